@@ -1,0 +1,1 @@
+//! Verbs measurements, and the host and RoCE audit.
