@@ -1,0 +1,5 @@
+//! Sending and receiving management datagrams.
+
+mod transport;
+
+pub use transport::{LocalPort, Received, Sink, Transport};

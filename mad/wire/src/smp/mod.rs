@@ -1,0 +1,11 @@
+//! The attributes of subnet management packets.
+
+mod node;
+mod notice;
+mod port;
+mod tables;
+
+pub use node::{NodeDescription, NodeInfo, NodeType, SmControl, SmInfo, SmState, SwitchInfo};
+pub use notice::{Notice, trap};
+pub use port::{Capabilities, Capabilities2, MlnxExtPortInfo, PhysState, PortInfo, PortState};
+pub use tables::{GuidInfo, LftBlock, MftBlock, PKeyBlock, SlToVl, VlArbBlock, VlWeight};
