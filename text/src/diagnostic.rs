@@ -1,0 +1,153 @@
+//! Errors and warnings that show the place in a file and the cure.
+
+use std::fmt::{self, Display};
+use std::ops::Range;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+
+use crate::{ReadError, Source, printable};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    Note,
+    Warning,
+    Error,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Place {
+    file: String,
+    line: usize,
+    column: usize,
+    /// The line's text and the part of it at fault.
+    excerpt: Option<(String, Range<usize>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnostic {
+    pub severity: Severity,
+    pub message: String,
+    pub help: Option<String>,
+    place: Option<Box<Place>>,
+}
+
+impl Diagnostic {
+    pub fn new(severity: Severity, message: impl Into<String>) -> Diagnostic {
+        Diagnostic { severity, message: message.into(), help: None, place: None }
+    }
+
+    pub fn error(message: impl Into<String>) -> Diagnostic {
+        Diagnostic::new(Severity::Error, message)
+    }
+
+    pub fn warning(message: impl Into<String>) -> Diagnostic {
+        Diagnostic::new(Severity::Warning, message)
+    }
+
+    pub fn note(message: impl Into<String>) -> Diagnostic {
+        Diagnostic::new(Severity::Note, message)
+    }
+
+    /// Points at `span`, in bytes of `source`'s text.
+    pub fn at(mut self, source: &Source, span: Range<usize>) -> Diagnostic {
+        let text = &source.text;
+        let start = text.floor_char_boundary(span.start);
+        let line_start = text[..start].rfind('\n').map_or(0, |newline| newline + 1);
+        let line_end = text[start..].find('\n').map_or(text.len(), |newline| start + newline);
+        let end = text.floor_char_boundary(span.end.clamp(start, line_end));
+        let clean = |part: &str| printable(&part.replace('\t', " ")).into_owned();
+        let (before, marked) = (clean(&text[line_start..start]), clean(&text[start..end]));
+        let marks = before.len()..before.len() + marked.len();
+        self.place = Some(Box::new(Place {
+            file: source.name.clone(),
+            line: text[..start].matches('\n').count() + 1,
+            column: text[line_start..start].chars().count() + 1,
+            excerpt: Some((before + &marked + &clean(&text[end..line_end]), marks)),
+        }));
+        self
+    }
+
+    /// Names the place but does not quote it, for a line that may hold a key.
+    pub fn without_excerpt(mut self) -> Diagnostic {
+        if let Some(place) = &mut self.place {
+            place.excerpt = None;
+        }
+        self
+    }
+
+    pub fn help(mut self, help: impl Into<String>) -> Diagnostic {
+        self.help = Some(help.into());
+        self
+    }
+
+    /// From 1.
+    pub fn line(&self) -> Option<usize> {
+        self.place.as_ref().map(|place| place.line)
+    }
+
+    /// All of it on one line: `file:3:45: message. Help`.
+    pub fn brief(&self) -> String {
+        let place = self.place.as_ref().map(|p| format!("{}:{}:{}: ", p.file, p.line, p.column)).unwrap_or_default();
+        let help = self.help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
+        printable(&format!("{place}{}{help}", self.message)).into_owned()
+    }
+}
+
+impl Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let level = match self.severity {
+            Severity::Note => Level::NOTE,
+            Severity::Warning => Level::WARNING,
+            Severity::Error => Level::ERROR,
+        };
+        let mut group = Group::with_title(level.primary_title(printable(&self.message)));
+        if let Some(place) = &self.place {
+            group = match &place.excerpt {
+                Some((line, marks)) => group.element(
+                    Snippet::source(line)
+                        .path(printable(&place.file))
+                        .line_start(place.line)
+                        .annotation(AnnotationKind::Primary.span(marks.clone())),
+                ),
+                None => group.element(Origin::path(printable(&place.file)).line(place.line).char_column(place.column)),
+            };
+        }
+        if let Some(help) = &self.help {
+            group = group.element(Level::HELP.message(printable(help)));
+        }
+        f.write_str(&Renderer::plain().render(&[group]))
+    }
+}
+
+impl std::error::Error for Diagnostic {}
+
+impl From<ReadError> for Diagnostic {
+    fn from(error: ReadError) -> Diagnostic {
+        Diagnostic::error(error.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_shows_the_line_and_the_cure() {
+        let source = Source::new("p.conf", "a\nALL=ful1 \x1b[2J;\n");
+        let error = Diagnostic::error("unknown membership `ful1`").at(&source, 6..10).help("write full");
+        let shown = error.to_string();
+        for part in ["error: unknown membership `ful1`", "--> p.conf:2:5", "2 | ALL=ful1", "^^^^", "help: write full"] {
+            assert!(shown.contains(part), "{part} in {shown}");
+        }
+        assert!(!shown.contains('\x1b') && !error.clone().without_excerpt().to_string().contains("ALL"));
+        assert_eq!(error.brief(), "p.conf:2:5: unknown membership `ful1`; write full");
+    }
+
+    #[test]
+    fn any_span_can_be_shown() {
+        let source = Source::new("f", "é\t漢\n\nx");
+        for (start, end) in (0..12).flat_map(|start| (0..12).map(move |end| (start, end))) {
+            assert!(Diagnostic::warning("w").at(&source, start..end).to_string().contains("--> f:"));
+        }
+    }
+}
