@@ -1,0 +1,102 @@
+//! Who may talk to whom.
+
+use std::ops::RangeInclusive;
+
+use mad_wire::{Gid, Guid, Mtu, PKey, Rate};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Policy {
+    /// One for each P_Key, in the file's order. The default partition is always among them.
+    pub partitions: Vec<Partition>,
+    pub enforcement: Enforcement,
+    /// Whether [`Membership::Both`] gives a port two keys. Otherwise it means full.
+    pub allow_both: bool,
+}
+
+/// The open default: every port is a full member of the default partition, which carries IPoIB.
+impl Default for Policy {
+    fn default() -> Self {
+        let default = Partition {
+            name: "Default".into(),
+            pkey: PKey::DEFAULT,
+            index0: false,
+            sl: 0,
+            members: vec![(Member::All, Membership::Full)],
+            groups: vec![Group::ipoib_broadcast(PKey::DEFAULT)],
+        };
+        Policy { partitions: vec![default], enforcement: Enforcement::Both, allow_both: false }
+    }
+}
+
+/// The directions in which a switch port that faces an end node checks P_Keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Enforcement {
+    Off,
+    Inbound,
+    Outbound,
+    Both,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Partition {
+    pub name: String,
+    /// Without the full-member bit.
+    pub pkey: PKey,
+    /// Whether members hold this key at index 0.
+    pub index0: bool,
+    pub sl: u8,
+    /// In the file's order. Where several entries match a port, the last one decides.
+    pub members: Vec<(Member, Membership)>,
+    /// The multicast groups that exist before anyone joins.
+    pub groups: Vec<Group>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Member {
+    All,
+    Cas,
+    Switches,
+    Routers,
+    /// The manager's own port.
+    Manager,
+    Port(Guid),
+    /// The end ports cabled to these ports of the switch with this name or GUID.
+    SwitchPorts {
+        switch: String,
+        ports: RangeInclusive<u8>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Membership {
+    Limited,
+    Full,
+    Both,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Group {
+    /// With its scope and, for an IP group, the partition's full P_Key filled in.
+    pub mgid: Gid,
+    pub qkey: u32,
+    pub mtu: Mtu,
+    pub rate: Rate,
+    pub sl: u8,
+    pub traffic_class: u8,
+    pub flow_label: u32,
+}
+
+impl Group {
+    /// The link-local group that IPoIB joins first, with OpenSM's defaults.
+    pub fn ipoib_broadcast(pkey: PKey) -> Group {
+        Group {
+            mgid: Gid(0xff12_401b << 96 | u128::from(pkey.full().0) << 80 | 0xffff_ffff),
+            qkey: 0x0b1b,
+            mtu: Mtu::B2048,
+            rate: Rate::GBPS_10,
+            sl: 0,
+            traffic_class: 0,
+            flow_label: 0,
+        }
+    }
+}

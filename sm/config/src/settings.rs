@@ -1,0 +1,178 @@
+//! Everything that an administrator can set, whichever file or flag set it.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use mad_wire::smp::VlWeight;
+use mad_wire::{Gid, Guid, Key, Mtu};
+
+use crate::Policy;
+
+/// A checked configuration, with the contents of every file that it names.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Config {
+    pub manager: Manager,
+    pub subnet: Subnet,
+    pub ports: Ports,
+    pub routing: sm_routing::Options,
+    pub policy: Policy,
+    /// `None` leaves the SL-to-VL and VL arbitration tables alone.
+    pub qos: Option<Qos>,
+    pub keys: Keys,
+    pub counters: Counters,
+    /// Names that replace node descriptions, by node GUID.
+    pub node_names: BTreeMap<Guid, String>,
+    /// The hosts that a bare `rsmctl perf` tests, as a host list.
+    pub perf_hosts: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Manager {
+    /// The local port: a GUID, or a name such as `mlx5_0:1`.
+    pub port: Option<String>,
+    pub priority: u8,
+    pub start_inactive: bool,
+    /// Stay master when a manager of higher rank returns.
+    pub keep_master: bool,
+    /// `None` sweeps on traps only.
+    pub sweep_interval: Option<Duration>,
+    pub smps_in_flight: usize,
+    pub timeout: Duration,
+    pub retries: u8,
+    /// How often a standby asks the master whether it lives.
+    pub poll_interval: Duration,
+    /// The polls in a row that must fail before a standby takes over.
+    pub poll_retries: u8,
+    pub log_file: Option<PathBuf>,
+    pub metrics: Option<SocketAddr>,
+}
+
+impl Default for Manager {
+    fn default() -> Self {
+        Manager {
+            port: None,
+            priority: 0,
+            start_inactive: false,
+            keep_master: false,
+            sweep_interval: Some(Duration::from_secs(10)),
+            smps_in_flight: 64,
+            timeout: Duration::from_millis(200),
+            retries: 3,
+            poll_interval: Duration::from_millis(250),
+            poll_retries: 6,
+            log_file: None,
+            metrics: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Subnet {
+    pub prefix: u64,
+    pub lmc: u8,
+    /// Whether an enhanced switch port 0 gets the LMC too.
+    pub lmc_on_switches: bool,
+    pub reassign_lids: bool,
+    /// No link, path or group gets a larger MTU.
+    pub max_mtu: Option<Mtu>,
+    /// The SL on which ports talk to the manager.
+    pub sm_sl: u8,
+    /// This and the other lifetimes are exponents: 4.096 us times two to this power.
+    pub subnet_timeout: u8,
+    /// Whether all IPv6 solicited-node groups of a partition share one MLID.
+    pub share_solicited_node_mlid: bool,
+}
+
+impl Default for Subnet {
+    fn default() -> Self {
+        Subnet {
+            prefix: Gid::DEFAULT_PREFIX,
+            lmc: 0,
+            lmc_on_switches: false,
+            reassign_lids: false,
+            max_mtu: None,
+            sm_sl: 0,
+            subnet_timeout: 18,
+            share_solicited_node_mlid: true,
+        }
+    }
+}
+
+/// Link-level settings, as PortInfo and SwitchInfo encode them. `leaf` means a switch port that faces an end node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ports {
+    pub packet_life_time: u8,
+    pub hoq_life: u8,
+    pub leaf_hoq_life: u8,
+    pub vl_stall_count: u8,
+    pub leaf_vl_stall_count: u8,
+    pub max_operational_vls: u8,
+    pub local_phy_errors: u8,
+    pub overrun_errors: u8,
+}
+
+impl Default for Ports {
+    fn default() -> Self {
+        Ports {
+            packet_life_time: 0x12,
+            hoq_life: 0x12,
+            leaf_hoq_life: 0x10,
+            vl_stall_count: 7,
+            leaf_vl_stall_count: 7,
+            max_operational_vls: 5,
+            local_phy_errors: 8,
+            overrun_errors: 8,
+        }
+    }
+}
+
+/// The tables for each kind of port, with every default filled in.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Qos {
+    pub ca: QosTables,
+    pub router: QosTables,
+    pub switch_port0: QosTables,
+    pub switch_external: QosTables,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct QosTables {
+    /// The most data VLs to use, 1 to 15.
+    pub max_vls: u8,
+    pub high_limit: u8,
+    pub vlarb_high: Vec<VlWeight>,
+    pub vlarb_low: Vec<VlWeight>,
+    pub sl_to_vl: [u8; 16],
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Keys {
+    pub sm_key: Key,
+    pub sa_key: Key,
+    pub m_key: Key,
+    /// In seconds; 0 never expires.
+    pub m_key_lease: u16,
+    pub m_key_protection: u8,
+}
+
+impl Default for Keys {
+    fn default() -> Self {
+        Keys { sm_key: Key(1), sa_key: Key(1), m_key: Key(0), m_key_lease: 0, m_key_protection: 0 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Counters {
+    pub enabled: bool,
+    pub interval: Duration,
+    /// Whether the master clears a device's counter that is about to saturate.
+    pub clear: bool,
+}
+
+impl Default for Counters {
+    fn default() -> Self {
+        Counters { enabled: true, interval: Duration::from_secs(30), clear: true }
+    }
+}
