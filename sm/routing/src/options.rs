@@ -33,3 +33,25 @@ pub struct FileEntry {
     /// The destination, where the dump names it. It decides if its LID has changed since.
     pub guid: Option<Guid>,
 }
+
+impl Engine {
+    const ALL: [Engine; 6] =
+        [Engine::Auto, Engine::MinHop, Engine::UpDown, Engine::DownUp, Engine::FatTree, Engine::File];
+
+    /// As `-R` spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Engine::Auto => "auto",
+            Engine::MinHop => "minhop",
+            Engine::UpDown => "updn",
+            Engine::DownUp => "dnup",
+            Engine::FatTree => "ftree",
+            Engine::File => "file",
+        }
+    }
+
+    /// In any letter case.
+    pub fn from_name(name: &str) -> Option<Engine> {
+        Engine::ALL.into_iter().find(|engine| engine.name().eq_ignore_ascii_case(name))
+    }
+}
