@@ -11,6 +11,8 @@ pub struct Policy {
     pub enforcement: Enforcement,
     /// Whether [`Membership::Both`] gives a port two keys. Otherwise it means full.
     pub allow_both: bool,
+    /// Whether QoS is on. Without it the parser makes every partition's SL 0, as OpenSM does.
+    pub qos: bool,
 }
 
 /// The open default: every port is a full member of the default partition, which carries IPoIB.
@@ -20,11 +22,12 @@ impl Default for Policy {
             name: "Default".into(),
             pkey: PKey::DEFAULT,
             index0: false,
+            index0_exempt: Vec::new(),
             sl: 0,
             members: vec![(Member::All, Membership::Full)],
             groups: vec![Group::ipoib_broadcast(PKey::DEFAULT)],
         };
-        Policy { partitions: vec![default], enforcement: Enforcement::Both, allow_both: false }
+        Policy { partitions: vec![default], enforcement: Enforcement::Both, allow_both: false, qos: false }
     }
 }
 
@@ -44,6 +47,9 @@ pub struct Partition {
     pub pkey: PKey,
     /// Whether members hold this key at index 0.
     pub index0: bool,
+    /// Positions in `members`, rising, of the entries whose rule lacks `indx0` while another rule has it. A port that
+    /// such an entry decides does not claim index 0.
+    pub index0_exempt: Vec<usize>,
     pub sl: u8,
     /// In the file's order. Where several entries match a port, the last one decides.
     pub members: Vec<(Member, Membership)>,
