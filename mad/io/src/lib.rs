@@ -1,5 +1,12 @@
-//! Sending and receiving management datagrams.
+//! Sending and receiving management datagrams: the transport trait, the kernel's umad transport, and a windowed
+//! client with timeouts and retries.
 
+mod batch;
+mod client;
+mod exchange;
 mod transport;
+pub mod umad;
 
+pub use batch::Batch;
+pub use client::{Client, Failure, Stats, Timing};
 pub use transport::{LocalPort, Received, Sink, Transport};

@@ -1,0 +1,170 @@
+//! One port's MAD traffic: requests with their replies, and handlers for what arrives unasked.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use mad_wire::{Class, Mad, Packet, Status};
+use parking_lot::{Mutex, RwLock};
+use rustc_hash::FxHashMap;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use crate::exchange::Exchange;
+use crate::{Batch, LocalPort, Received, Transport};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timing {
+    /// For each try.
+    pub timeout: Duration,
+    pub retries: u8,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Timing { timeout: Duration::from_millis(200), retries: 3 }
+    }
+}
+
+/// Why a request has no good reply.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    #[error("no reply")]
+    Silent,
+    /// The whole reply, whose status is not success.
+    #[error("refused with {}", .0.status())]
+    Refused(Mad),
+    #[error("not sent, because this manager is not the master")]
+    Forbidden,
+    #[error("not sent: {0}")]
+    NotSent(std::io::ErrorKind),
+}
+
+impl Failure {
+    pub fn status(&self) -> Option<Status> {
+        if let Failure::Refused(mad) = self { Some(mad.status()) } else { None }
+    }
+}
+
+/// Totals since the start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stats {
+    /// Requests of every class, each retry included.
+    pub sent: u64,
+    pub retries: u64,
+    /// Requests that got no reply to any try.
+    pub timeouts: u64,
+    pub malformed: u64,
+    /// Replies that came late, twice or unasked, and requests that nothing handles.
+    pub unexpected: u64,
+}
+
+type Handler = Arc<dyn Fn(&Client, Packet) + Send + Sync>;
+
+pub(crate) struct Shared {
+    pub transport: Arc<dyn Transport>,
+    pub exchange: Mutex<Exchange>,
+    handlers: RwLock<FxHashMap<Class, Handler>>,
+    closed: watch::Sender<Option<String>>,
+}
+
+/// Clones share the port.
+#[derive(Clone)]
+pub struct Client(pub(crate) Arc<Shared>);
+
+impl Client {
+    /// Starts the transport. The client refuses to send a Set until [`Client::allow_sets_until`].
+    pub fn new(transport: Arc<dyn Transport>, timing: Timing) -> Client {
+        let exchange = Mutex::new(Exchange::new(transport.clone(), timing));
+        let shared =
+            Arc::new(Shared { transport, exchange, handlers: RwLock::default(), closed: watch::channel(None).0 });
+        let weak = Arc::downgrade(&shared);
+        shared.transport.start(Arc::new(move |received| {
+            if let Some(shared) = weak.upgrade() {
+                Client(shared).receive(received);
+            }
+        }));
+        Client(shared)
+    }
+
+    fn receive(&self, received: Received) {
+        match received {
+            Received::Packet(packet) if packet.mad.method().is_response() => self.0.exchange.lock().reply(packet.mad),
+            Received::Packet(packet) => {
+                let handler = self.0.handlers.read().get(&packet.mad.class()).cloned();
+                match handler {
+                    Some(handler) => handler(self, packet),
+                    None => self.0.exchange.lock().stats.unexpected += 1,
+                }
+            }
+            Received::Lost { class, tid } => self.0.exchange.lock().lost(class, tid),
+            Received::Malformed => self.0.exchange.lock().stats.malformed += 1,
+            Received::Closed(error) => drop(self.0.closed.send_replace(Some(error.to_string()))),
+        }
+    }
+
+    pub fn local_port(&self) -> &LocalPort {
+        self.0.transport.local_port()
+    }
+
+    /// See [`Transport::claim_sm`].
+    pub fn claim_sm(&self) -> std::io::Result<()> {
+        self.0.transport.claim_sm()
+    }
+
+    /// Applies to batches made from now on.
+    pub fn set_timing(&self, timing: Timing) {
+        self.0.exchange.lock().timing = timing;
+    }
+
+    /// Lets Sets that change a device go out until `deadline`. The check is made as each one leaves, so a process that
+    /// was frozen past its lease sends none of those that it had queued. SMInfo and the SA are exempt.
+    pub fn allow_sets_until(&self, deadline: Option<Instant>) {
+        self.0.exchange.lock().sets_until = deadline;
+    }
+
+    /// Has `handler` called for each request or trap of `class`. It runs on the thread that receives, so it must not
+    /// block; in return it is never held up by a sweep.
+    pub fn on_request(&self, class: Class, handler: impl Fn(&Client, Packet) + Send + Sync + 'static) {
+        self.0.handlers.write().insert(class, Arc::new(handler));
+    }
+
+    /// Sends a response, or anything else that awaits no reply. The peer asks again if it is lost.
+    pub fn respond(&self, packet: &Packet) {
+        if let Err(error) = self.0.transport.send(packet, None) {
+            tracing::debug!("cannot send {:?}: {error}", packet.mad);
+        }
+    }
+
+    /// Many requests, of which at most `window` are in flight at once.
+    pub fn batch<Tag>(&self, window: usize) -> Batch<Tag> {
+        Batch::new(self.clone(), window, None)
+    }
+
+    /// A batch with a timing of its own.
+    pub fn batch_with<Tag>(&self, window: usize, timing: Timing) -> Batch<Tag> {
+        Batch::new(self.clone(), window, Some(timing))
+    }
+
+    pub async fn request(&self, packet: Packet) -> Result<Mad, Failure> {
+        let mut batch = self.batch(1);
+        batch.push((), 0, packet);
+        batch.next().await.map_or(Err(Failure::Silent), |((), result)| result)
+    }
+
+    pub fn stats(&self) -> Stats {
+        self.0.exchange.lock().stats
+    }
+
+    /// Waits until the device goes away, and gives the cause.
+    pub async fn closed(&self) -> String {
+        let mut closed = self.0.closed.subscribe();
+        closed.wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone()).unwrap_or_default()
+    }
+
+    /// Releases the port, and the handlers with all that they hold.
+    pub fn close(&self) {
+        self.allow_sets_until(None);
+        self.0.transport.close();
+        self.0.handlers.write().clear();
+    }
+}

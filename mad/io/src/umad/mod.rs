@@ -1,0 +1,217 @@
+//! The transport over Linux's `ib_umad`. The same code runs under ibsim's `LD_PRELOAD` shim.
+
+mod abi;
+mod ports;
+mod sys;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use mad_wire::{Class, MAD_SIZE, Method, Packet};
+use parking_lot::{Mutex, RwLock};
+
+use crate::{LocalPort, Received, Sink, Transport};
+use abi::Agent;
+use ports::Node;
+use sys::Fd;
+
+const SYSFS: &str = "/sys/class";
+const CLASSES: [Class; 5] = [Class::SubnDirected, Class::SubnLid, Class::SubnAdm, Class::Perf, Class::Vendor];
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(
+        "no InfiniBand adapter was found{passed_over}. Check `ibstat` and that the adapter's driver is loaded, or try \
+         `rsm --simulate`, which needs no hardware"
+    )]
+    NoAdapter { passed_over: String },
+    #[error("{device} has no umad device. Run `modprobe ib_umad`")]
+    NoUmad { device: String },
+    #[error("no InfiniBand port is `{wanted}`. This host has {known}")]
+    NoSuchPort { wanted: String, known: String },
+    #[error("the link of {ports} is down. Check the cable and the switch, or choose another port with -g")]
+    LinkDown { ports: String },
+    #[error("no permission to open {}. Run as root, or give this user access to /dev/infiniband", path.display())]
+    Permission { path: PathBuf },
+    #[error("cannot open {}: {source}", path.display())]
+    Open { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Register(io::Error),
+}
+
+impl OpenError {
+    /// Whether a driver or a link that is late would explain it.
+    pub fn may_pass(&self) -> bool {
+        match self {
+            OpenError::Permission { .. } | OpenError::Register(_) => false,
+            OpenError::Open { source, .. } => source.kind() == io::ErrorKind::NotFound,
+            _ => true,
+        }
+    }
+}
+
+/// One open umad file.
+struct Device {
+    fd: Fd,
+    name: String,
+    /// The classes that go through it.
+    classes: Vec<Class>,
+    /// The first agent of a class sends its requests.
+    agents: RwLock<Vec<(Class, Agent)>>,
+}
+
+impl Device {
+    fn open(node: &Node, classes: Vec<Class>) -> Result<Device, OpenError> {
+        let path = node.device_file("umad");
+        let fd = Fd::open(&path).map_err(|source| match source.kind() {
+            io::ErrorKind::PermissionDenied => OpenError::Permission { path: path.clone() },
+            _ => OpenError::Open { path: path.clone(), source },
+        })?;
+        let device = Device { fd, name: node.port.to_string(), classes, agents: RwLock::default() };
+        device.register(|_| Some(&[])).map_err(OpenError::Register)?;
+        Ok(device)
+    }
+
+    fn register(&self, methods_of: impl Fn(Class) -> Option<&'static [Method]>) -> io::Result<()> {
+        for (class, methods) in self.classes.iter().filter_map(|&class| Some((class, methods_of(class)?))) {
+            let agent = abi::register(&self.fd, class, methods).map_err(|error| {
+                // The kernel gives each method of a class to one agent on a port.
+                let taken = !methods.is_empty() && error.kind() == io::ErrorKind::InvalidInput;
+                let message = format!("cannot register class {:#04x} on {}: {error}", class.code(), self.name);
+                io::Error::new(if taken { io::ErrorKind::WouldBlock } else { error.kind() }, message)
+            })?;
+            self.agents.write().push((class, agent));
+        }
+        Ok(())
+    }
+
+    fn receive(&self, sink: &Sink, stop: &AtomicBool) {
+        let Some(header) = self.agents.read().first().map(|(_, agent)| agent.header) else { return };
+        let mut buffer = vec![0; header + 2 * MAD_SIZE];
+        while !stop.load(Ordering::Relaxed) {
+            match self.fd.read(&mut buffer) {
+                Ok(Some(len)) => abi::decode(&buffer[..len], header).into_iter().for_each(|received| sink(received)),
+                Ok(None) => self.fd.wait(Duration::from_millis(50)),
+                // A transfer of many segments stays first in the queue until there is room for it.
+                Err(error) if error.raw_os_error() == Some(libc::ENOSPC) => {
+                    buffer.resize(abi::length(&buffer).max(buffer.len() * 2), 0);
+                }
+                Err(error) => return sink(Received::Closed(error)),
+            }
+        }
+    }
+}
+
+pub struct Umad {
+    port: LocalPort,
+    issm_path: PathBuf,
+    issm: Mutex<Option<Fd>>,
+    /// Two where SMPs and other MADs go through separate devices, as on ConnectX-8.
+    devices: RwLock<Vec<Arc<Device>>>,
+    stop: Arc<AtomicBool>,
+    readers: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Umad {
+    /// Opens the port with this GUID or name (`mlx5_0:1`), or else the first InfiniBand port whose link is up.
+    pub fn open(wanted: Option<&str>) -> Result<Umad, OpenError> {
+        let (smi, gsi) = ports::choose(Path::new(SYSFS), wanted)?;
+        let (smp, other) = CLASSES.into_iter().partition(|class| class.is_smp());
+        let devices = match gsi {
+            Some(gsi) => vec![Device::open(&smi, smp)?, Device::open(&gsi, other)?],
+            None => vec![Device::open(&smi, CLASSES.into())?],
+        };
+        Ok(Umad {
+            issm_path: smi.device_file("issm"),
+            port: smi.port,
+            issm: Mutex::default(),
+            devices: RwLock::new(devices.into_iter().map(Arc::new).collect()),
+            stop: Arc::default(),
+            readers: Mutex::default(),
+        })
+    }
+
+    fn held_by_another(&self) -> io::Error {
+        let holder = sys::holder_of(&self.issm_path).unwrap_or_else(|| "another subnet manager".into());
+        let message = format!("{holder} already manages {}. Stop it, or choose another port with -g", self.port);
+        io::Error::new(io::ErrorKind::WouldBlock, message)
+    }
+}
+
+/// What a manager takes unasked.
+fn manager_methods(class: Class) -> Option<&'static [Method]> {
+    use Method::{Delete, Get, GetMulti, GetTable, GetTraceTable, Set, Trap};
+    match class {
+        Class::SubnDirected | Class::Vendor => Some(&[Get, Set]),
+        Class::SubnLid => Some(&[Get, Set, Trap]),
+        Class::SubnAdm => Some(&[Get, Set, GetTable, GetTraceTable, GetMulti, Delete]),
+        _ => None,
+    }
+}
+
+impl Transport for Umad {
+    fn local_port(&self) -> &LocalPort {
+        &self.port
+    }
+
+    fn start(&self, sink: Sink) {
+        for device in self.devices.read().iter().cloned() {
+            let (reader_sink, stop) = (sink.clone(), self.stop.clone());
+            match std::thread::Builder::new().name("umad".into()).spawn(move || device.receive(&reader_sink, &stop)) {
+                Ok(reader) => self.readers.lock().push(reader),
+                Err(error) => sink(Received::Closed(error)),
+            }
+        }
+    }
+
+    fn send(&self, packet: &Packet, reply_within: Option<Duration>) -> io::Result<()> {
+        let class = packet.mad.class();
+        for device in self.devices.read().iter() {
+            let agent = device.agents.read().iter().find(|agent| agent.0 == class).map(|agent| agent.1);
+            if let Some(agent) = agent {
+                return device.fd.write(&abi::encode(packet, agent, reply_within));
+            }
+        }
+        Err(io::ErrorKind::NotConnected.into())
+    }
+
+    fn claim_sm(&self) -> io::Result<()> {
+        let explain = |error: io::Error| match error.kind() {
+            io::ErrorKind::WouldBlock => self.held_by_another(),
+            _ => error,
+        };
+        // Agents first: requests come as soon as IsSM is set.
+        self.devices.read().iter().try_for_each(|device| device.register(manager_methods)).map_err(explain)?;
+        let issm = Fd::open(&self.issm_path).map_err(|error| {
+            explain(io::Error::new(error.kind(), format!("cannot open {}: {error}", self.issm_path.display())))
+        })?;
+        *self.issm.lock() = Some(issm);
+        Ok(())
+    }
+
+    /// Waits for the readers, because the shim frees what they use when the process exits.
+    fn close(&self) {
+        self.issm.lock().take();
+        self.stop.store(true, Ordering::Relaxed);
+        let readers = std::mem::take(&mut *self.readers.lock());
+        for reader in readers.into_iter().filter(|reader| reader.thread().id() != std::thread::current().id()) {
+            let _ = reader.join();
+        }
+        for device in self.devices.write().drain(..) {
+            // The shim crashes on a MAD for a closed file, and late ones do come. It has no kernel state to release.
+            if device.agents.read().iter().any(|(_, agent)| agent.is_shim()) {
+                std::mem::forget(device);
+            }
+        }
+    }
+}
+
+impl Drop for Umad {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

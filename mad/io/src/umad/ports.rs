@@ -1,0 +1,181 @@
+//! Choosing the local port from sysfs.
+
+use std::path::{Path, PathBuf};
+
+use mad_wire::smp::{Capabilities, PortState};
+use mad_wire::{Gid, Guid, PortNum};
+
+use super::OpenError;
+use super::sys::read_line;
+use crate::LocalPort;
+
+/// A port of an RDMA device.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub port: LocalPort,
+    /// The N of its `umadN` and `issmN`.
+    index: Option<u32>,
+    is_infiniband: bool,
+    sends_smps: bool,
+    link_up: bool,
+}
+
+impl Node {
+    pub fn device_file(&self, kind: &str) -> PathBuf {
+        PathBuf::from(format!("/dev/infiniband/{kind}{}", self.index.unwrap_or_default()))
+    }
+
+    fn is(&self, wanted: &str) -> bool {
+        let guid = wanted.parse().ok().or_else(|| u64::from_str_radix(wanted, 16).ok().map(Guid));
+        wanted == self.port.device || wanted == self.port.to_string() || guid == Some(self.port.guid)
+    }
+
+    fn why_unfit(&self) -> Option<&'static str> {
+        [(self.is_infiniband, "is Ethernet"), (self.sends_smps, "cannot send SMPs"), (self.link_up, "has no link")]
+            .into_iter()
+            .find_map(|(fit, why)| (!fit).then_some(why))
+    }
+}
+
+/// Shortest first, so that `mlx5_2` comes before `mlx5_10`.
+fn names_in(folder: &Path) -> Vec<String> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
+    names
+}
+
+fn scan(sysfs: &Path) -> Vec<Node> {
+    let (devices, mad) = (sysfs.join("infiniband"), sysfs.join("infiniband_mad"));
+    let umads: Vec<(String, String, u32)> = names_in(&mad)
+        .into_iter()
+        .filter_map(|name| {
+            let (index, folder) = (name.strip_prefix("umad")?.parse().ok()?, mad.join(&name));
+            Some((read_line(&folder.join("ibdev"))?, read_line(&folder.join("port"))?, index))
+        })
+        .collect();
+    let mut nodes = Vec::new();
+    for device in names_in(&devices) {
+        let ports = devices.join(&device).join("ports");
+        for name in names_in(&ports) {
+            let Ok(number) = name.parse().map(PortNum) else { continue };
+            let read = |file: &str| read_line(&ports.join(&name).join(file)).unwrap_or_default();
+            let capabilities = u32::from_str_radix(read("cap_mask").trim_start_matches("0x"), 16).unwrap_or(0);
+            let state = read("state").split(':').next().and_then(|code| code.parse().ok()).unwrap_or(0);
+            nodes.push(Node {
+                index: umads.iter().find(|umad| umad.0 == device && umad.1 == name).map(|umad| umad.2),
+                is_infiniband: read("link_layer") != "Ethernet",
+                sends_smps: capabilities & Capabilities::SM_DISABLED.bits() == 0,
+                // A switch's port 0 needs no link.
+                link_up: PortState::from_code(state).is_up() || number == PortNum::MANAGEMENT,
+                port: LocalPort {
+                    device: device.clone(),
+                    number,
+                    guid: read("gids/0").parse().map(Gid::guid).unwrap_or_default(),
+                },
+            });
+        }
+    }
+    nodes
+}
+
+/// The port for SMPs and, where it is another device's, the one for all other classes.
+pub fn choose(sysfs: &Path, wanted: Option<&str>) -> Result<(Node, Option<Node>), OpenError> {
+    let nodes = scan(sysfs);
+    let list =
+        |nodes: Vec<&Node>, show: fn(&Node) -> String| nodes.into_iter().map(show).collect::<Vec<_>>().join(", ");
+    let excuse = |node: &Node| format!("{} {}", node.port, node.why_unfit().unwrap_or_default());
+    let mut fit: Vec<&Node> = nodes.iter().filter(|node| node.is_infiniband && node.sends_smps).collect();
+    if fit.is_empty() {
+        let reasons = list(nodes.iter().collect(), excuse);
+        return Err(OpenError::NoAdapter {
+            passed_over: if nodes.is_empty() { reasons } else { format!(" ({reasons})") },
+        });
+    }
+    if let Some(wanted) = wanted {
+        let known = list(fit.clone(), |node| format!("{} ({})", node.port, node.port.guid));
+        // Either device of a pair names the pair, and they share a GUID.
+        fit.retain(|node| nodes.iter().any(|named| named.is(wanted) && named.port.guid == node.port.guid));
+        if fit.is_empty() {
+            return Err(OpenError::NoSuchPort { wanted: wanted.escape_default().to_string(), known });
+        }
+    }
+    let Some(&smi) = fit.iter().find(|node| node.link_up) else {
+        return Err(OpenError::LinkDown { ports: list(fit, |node| node.port.to_string()) });
+    };
+    let gsi = nodes.iter().find(|node| node.is_infiniband && !node.sends_smps && node.port.guid == smi.port.guid);
+    if let Some(node) = [Some(smi), gsi].into_iter().flatten().find(|node| node.index.is_none()) {
+        return Err(OpenError::NoUmad { device: node.port.to_string() });
+    }
+    let earlier = nodes.iter().take_while(|node| node.port != smi.port);
+    for node in earlier.filter(|node| wanted.is_none() && node.port.guid != smi.port.guid) {
+        tracing::info!("passed over a port: {}", excuse(node));
+    }
+    Ok((smi.clone(), gsi.cloned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each port is a device, its link layer, state, capability mask and the end of its GUID.
+    fn sysfs(ports: &[(&str, &str, &str, &str, &str)]) -> tempfile::TempDir {
+        let root = tempfile::tempdir().unwrap();
+        let write = |path: String, text: &str| {
+            std::fs::create_dir_all(root.path().join(&path).parent().unwrap()).unwrap();
+            std::fs::write(root.path().join(path), format!("{text}\n")).unwrap();
+        };
+        for (index, (device, layer, state, mask, guid)) in ports.iter().enumerate() {
+            let gid = format!("fe80:0000:0000:0000:0002:c903:0000:{guid}");
+            for (file, text) in [("link_layer", *layer), ("state", state), ("cap_mask", mask), ("gids/0", &gid)] {
+                write(format!("infiniband/{device}/ports/1/{file}"), text);
+            }
+            write(format!("infiniband_mad/umad{index}/ibdev"), device);
+            write(format!("infiniband_mad/umad{index}/port"), "1");
+        }
+        root
+    }
+
+    fn chosen(root: &tempfile::TempDir, wanted: Option<&str>) -> String {
+        match choose(root.path(), wanted) {
+            Ok((smi, gsi)) => format!("{} {:?}", smi.device_file("umad").display(), gsi.map(|gsi| gsi.port.device)),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn an_ethernet_port_and_a_dead_link_are_passed_over() {
+        let root = sysfs(&[
+            ("mlx5_0", "Ethernet", "4: ACTIVE", "0x0", "0001"),
+            ("mlx5_1", "InfiniBand", "1: DOWN", "0x2651e848", "0002"),
+            ("mlx5_2", "InfiniBand", "2: INIT", "0x2651e848", "0003"),
+        ]);
+        for wanted in [None, Some("mlx5_2:1"), Some("mlx5_2"), Some("0x0002c90300000003")] {
+            assert_eq!(chosen(&root, wanted), "/dev/infiniband/umad2 None");
+        }
+        assert!(chosen(&root, Some("mlx5_1:1")).contains("the link of mlx5_1:1 is down"));
+        assert!(chosen(&root, Some("mlx5_0:1")).contains("This host has mlx5_1:1 (0x0002c90300000002), mlx5_2:1"));
+    }
+
+    #[test]
+    fn connectx8_sends_smps_through_a_device_of_their_own() {
+        let root = sysfs(&[
+            ("mlx5_0", "InfiniBand", "2: INIT", "0x400", "0001"),
+            ("smi0", "InfiniBand", "2: INIT", "0x0", "0001"),
+        ]);
+        for wanted in [None, Some("mlx5_0:1"), Some("smi0")] {
+            assert_eq!(chosen(&root, wanted), "/dev/infiniband/umad1 Some(\"mlx5_0\")");
+        }
+    }
+
+    #[test]
+    fn each_missing_piece_has_its_own_cure() {
+        assert!(chosen(&sysfs(&[]), None).contains("rsm --simulate"));
+        assert!(
+            chosen(&sysfs(&[("rxe0", "Ethernet", "4: ACTIVE", "0x0", "0001")]), None).contains("rxe0:1 is Ethernet")
+        );
+        let root = sysfs(&[("mlx5_0", "InfiniBand", "2: INIT", "0x0", "0001")]);
+        std::fs::remove_dir_all(root.path().join("infiniband_mad")).unwrap();
+        assert!(chosen(&root, None).contains("modprobe ib_umad"));
+    }
+}

@@ -1,0 +1,138 @@
+//! The client against a wire that the test works by hand.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use mad_io::{Client, Failure, LocalPort, Received, Sink, Timing, Transport};
+use mad_wire::smp::{NodeInfo, PortInfo, SmInfo};
+use mad_wire::{Address, Class, Guid, Mad, Packet, PortNum, Status};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+struct Wire {
+    port: LocalPort,
+    sent: Mutex<Vec<Packet>>,
+    sink: Mutex<Option<Sink>>,
+}
+
+impl Transport for Wire {
+    fn local_port(&self) -> &LocalPort {
+        &self.port
+    }
+
+    fn start(&self, sink: Sink) {
+        *self.sink.lock() = Some(sink);
+    }
+
+    fn send(&self, packet: &Packet, _: Option<Duration>) -> std::io::Result<()> {
+        self.sent.lock().push(packet.clone());
+        Ok(())
+    }
+
+    fn claim_sm(&self) -> std::io::Result<()> {
+        Ok(())
+    }
+
+    fn close(&self) {}
+}
+
+impl Wire {
+    fn with_client() -> (Arc<Wire>, Client) {
+        let port = LocalPort { device: "test".into(), number: PortNum(1), guid: Guid(1) };
+        let wire = Arc::new(Wire { port, sent: Mutex::default(), sink: Mutex::default() });
+        (wire.clone(), Client::new(wire, Timing::default()))
+    }
+
+    async fn take_after(&self, ms: u64) -> Vec<Packet> {
+        sleep(Duration::from_millis(ms)).await;
+        std::mem::take(&mut self.sent.lock())
+    }
+
+    fn deliver(&self, received: Received) {
+        let sink = self.sink.lock().clone().unwrap();
+        sink(received);
+    }
+
+    fn answer(&self, request: &Packet, status: Status) {
+        self.deliver(Received::Packet(Packet { mad: request.mad.response(status), ..request.clone() }));
+    }
+}
+
+fn directed(mad: Mad) -> Packet {
+    Packet { address: Address::DIRECTED, mad }
+}
+
+fn get(modifier: u32) -> Packet {
+    directed(Mad::get::<NodeInfo>(Class::SubnDirected, modifier))
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_window_stays_full_and_no_agent_gets_more_than_four() {
+    let (wire, client) = Wire::with_client();
+    let run = tokio::spawn(async move {
+        let (mut batch, mut answered) = (client.batch(10), 0);
+        let mut requests = (0..3000).map(|n| (n, u64::from(n / 100), get(n)));
+        while let Some((n, reply)) = batch.next_from(&mut requests).await {
+            assert_eq!(reply.unwrap().modifier(), n);
+            answered += 1;
+        }
+        answered
+    });
+    assert_eq!(wire.take_after(1).await.iter().inspect(|request| wire.answer(request, Status::OK)).count(), 10);
+    while !run.is_finished() {
+        let mut agents: Vec<u32> = Vec::new();
+        for request in wire.take_after(1).await {
+            agents.push(request.mad.modifier() / 100);
+            wire.answer(&request, Status::OK);
+        }
+        agents.sort_unstable();
+        assert!(agents.len() <= 10 && agents.chunk_by(|a, b| a == b).all(|same| same.len() <= 4));
+    }
+    assert_eq!(run.await.unwrap(), 3000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn silence_is_retried_under_new_tids_and_then_reported() {
+    let (wire, client) = Wire::with_client();
+    let start = Instant::now();
+    assert_eq!(client.request(get(0)).await, Err(Failure::Silent));
+    let mut tids: Vec<u64> = wire.take_after(0).await.iter().map(|packet| packet.mad.tid()).collect();
+    tids.dedup();
+    assert_eq!((tids.len(), start.elapsed().as_millis() / 100), (4, 8));
+    assert_eq!((client.stats().retries, client.stats().timeouts), (3, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_reply_counts_once_and_strays_are_dropped() {
+    let (wire, client) = Wire::with_client();
+    let request = tokio::spawn({
+        let client = client.clone();
+        async move { client.request(get(0)).await }
+    });
+    let tries = wire.take_after(300).await;
+    let mut other_attribute = directed(Mad::get::<PortInfo>(Class::SubnDirected, 0));
+    other_attribute.mad.set_tid(tries[0].mad.tid());
+    wire.answer(&other_attribute, Status::OK);
+    wire.answer(&tries[1], Status::BUSY);
+    wire.answer(&tries[0], Status::OK);
+    wire.answer(&tries[1], Status::OK);
+    wire.deliver(Received::Packet(get(0)));
+    wire.deliver(Received::Malformed);
+    assert!(request.await.unwrap().is_ok());
+    assert_eq!((client.stats().unexpected, client.stats().malformed), (3, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_set_leaves_without_a_lease_not_even_a_retry() {
+    let (wire, client) = Wire::with_client();
+    let set = directed(Mad::set(Class::SubnDirected, 0, &PortInfo::default()));
+    assert_eq!(client.request(set.clone()).await, Err(Failure::Forbidden));
+    assert!(wire.take_after(0).await.is_empty());
+
+    client.allow_sets_until(Some(Instant::now() + Duration::from_millis(100)));
+    assert_eq!(client.request(set).await, Err(Failure::Forbidden));
+    assert_eq!(wire.take_after(0).await.len(), 1);
+
+    let handover = directed(Mad::set(Class::SubnDirected, 1, &SmInfo::default()));
+    assert_eq!(client.request(handover).await, Err(Failure::Silent));
+}
