@@ -1,1 +1,28 @@
-//! A strict simulated subnet.
+//! A strict simulated subnet behind [`mad_io::Transport`].
+//!
+//! A [`Blueprint`] says what is cabled. A [`Sim`] runs it: its devices refuse what hardware refuses, forward by the
+//! tables that were programmed, and send traps. It shares only the wire formats with the manager, so that it cannot
+//! share the manager's mistakes.
+//!
+//! Methods that take a [`PortRef`] or a node's GUID panic if the blueprint has no such thing. Resolve what a person
+//! typed with [`Sim::port`] and [`Sim::node`].
+
+mod attachment;
+mod blueprint;
+mod device;
+mod engine;
+mod faults;
+mod forward;
+mod inspect;
+mod oracle;
+mod pma;
+mod record;
+mod sim;
+mod sma;
+mod traps;
+
+pub use blueprint::{Blueprint, Cable, Device, EndPort, NodeSpec, Pma, PortRef};
+pub use device::counters::Counter;
+pub use faults::Refusal;
+pub use record::{Offence, SetEvent, Stats, Tally, Violation};
+pub use sim::{Error, Sim};

@@ -1,0 +1,200 @@
+//! A transport on a simulated port, which behaves as the kernel's does.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mad_io::{LocalPort, Received, Sink, Transport};
+use mad_wire::smp::Capabilities;
+use mad_wire::{Class, Lid, MAD_SIZE, Mad, Packet};
+use rustc_hash::FxHashMap;
+use tokio::time::Instant;
+
+use crate::Sim;
+use crate::device::PortId;
+use crate::engine::{Call, Event, World};
+
+/// The kernel drops what comes beyond this many unread MADs.
+const MOST_UNREAD: usize = 200_000;
+
+/// Also the top half of the TID of the transport's requests.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ClientId(pub u32);
+
+/// The simulation's side of a transport.
+pub(crate) struct Client {
+    pub port: PortId,
+    /// Shared with the [`Attachment`], so that its address tells which transport this is.
+    pub local: Arc<LocalPort>,
+    pub is_sm: bool,
+    pub frozen: bool,
+    pub sink: Option<Sink>,
+    unread: Vec<Received>,
+    /// Until when each request's response is wanted, by class and the low half of its TID.
+    outstanding: FxHashMap<(Class, u32), Instant>,
+}
+
+impl Client {
+    pub fn take(&mut self, received: Received) -> Option<Call> {
+        match &self.sink {
+            Some(sink) if !self.frozen => return Some(Call::Sink(sink.clone(), received)),
+            _ if self.unread.len() < MOST_UNREAD => self.unread.push(received),
+            _ => {}
+        }
+        None
+    }
+
+    /// Whether `response` is the first to a request, and in time.
+    pub fn awaits(&mut self, response: &Mad, now: Instant) -> bool {
+        self.outstanding.remove(&(response.class(), response.tid() as u32)).is_some_and(|until| now <= until)
+    }
+
+    fn expect(&mut self, request: &Mad, now: Instant, within: Duration) -> io::Result<()> {
+        if self.outstanding.len() == self.outstanding.capacity() {
+            self.outstanding.retain(|_, until| now <= *until);
+            self.outstanding.reserve(self.outstanding.len());
+        }
+        let key = (request.class(), request.tid() as u32);
+        if self.outstanding.get(&key).is_some_and(|&until| now < until) {
+            return Err(invalid("a request with this class and TID is still outstanding"));
+        }
+        self.outstanding.insert(key, now + within.min(Duration::from_millis(u32::MAX.into())));
+        Ok(())
+    }
+}
+
+fn invalid(what: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, what)
+}
+
+fn closed() -> io::Error {
+    io::Error::new(io::ErrorKind::NotConnected, "the simulated port is closed")
+}
+
+impl World {
+    /// Delivers what came while the transport was not listening.
+    pub fn flush(&mut self, id: ClientId) {
+        let unread = self.clients.get_mut(&id).map(|client| std::mem::take(&mut client.unread));
+        unread.into_iter().flatten().for_each(|received| self.schedule(Duration::ZERO, Event::Deliver(id, received)));
+    }
+
+    pub fn set_is_sm(&mut self, id: ClientId, is_sm: bool) {
+        let Some(client) = self.clients.get_mut(&id).filter(|client| client.is_sm != is_sm) else { return };
+        client.is_sm = is_sm;
+        let port = client.port;
+        self.fabric[port].info.capabilities.set(Capabilities::IS_SM, is_sm);
+        self.raise_local_change(port, 0);
+    }
+
+    pub fn has_manager(&self, port: PortId) -> bool {
+        self.clients.values().any(|client| client.port == port && client.is_sm)
+    }
+}
+
+pub(crate) struct Attachment {
+    sim: Sim,
+    pub id: ClientId,
+    local: Arc<LocalPort>,
+}
+
+impl Attachment {
+    pub fn new(sim: &Sim, port: PortId) -> Attachment {
+        let mut world = sim.lock();
+        world.attached.push(port);
+        let id = ClientId(world.attached.len() as u32);
+        let (number, guid) = (world.fabric[port].number, world.fabric.port_guid(port));
+        let local = Arc::new(LocalPort { device: "sim0".into(), number, guid });
+        let (unread, outstanding) = Default::default();
+        let client =
+            Client { port, local: local.clone(), is_sm: false, frozen: false, sink: None, unread, outstanding };
+        world.clients.insert(id, client);
+        Attachment { sim: sim.clone(), id, local }
+    }
+
+    fn check_route(&self, mad: &Mad) -> io::Result<()> {
+        if mad.class() != Class::SubnDirected {
+            return Ok(());
+        }
+        let is_response = mad.method().is_response();
+        if mad.field::<bool>(32, 1) != is_response {
+            return Err(invalid("the direction bit does not suit the method"));
+        }
+        let starts_here = !is_response && mad.directed_lids()[0] == Lid::PERMISSIVE;
+        let other_port = mad.initial_path().ports().first().is_some_and(|&first| first != self.local.number.0);
+        if starts_here && (mad.hop_pointer() != 0 || other_port && self.local.number.0 != 0) {
+            return Err(invalid("a directed route must start at the local port, with hop pointer 0"));
+        }
+        Ok(())
+    }
+}
+
+impl Transport for Attachment {
+    fn local_port(&self) -> &LocalPort {
+        &self.local
+    }
+
+    fn start(&self, sink: Sink) {
+        let mut sink = Some(sink);
+        self.sim.change(|world| {
+            if let Some(client) = world.clients.get_mut(&self.id) {
+                std::mem::swap(&mut client.sink, &mut sink);
+            }
+            world.flush(self.id);
+        });
+    }
+
+    fn send(&self, packet: &Packet, reply_within: Option<Duration>) -> io::Result<()> {
+        let mut packet = packet.clone();
+        let mad = &mut packet.mad;
+        let is_table = mad.class() == Class::SubnAdm && mad.field::<bool>(215, 1);
+        if !is_table {
+            if mad.bytes().len() > MAD_SIZE {
+                return Err(invalid("more than 256 bytes without RMPP"));
+            }
+            mad.resize(MAD_SIZE);
+        }
+        if mad.class().is_smp() != (packet.address.qpn == 0) {
+            return Err(invalid("SMPs go to QP0, and no other class does"));
+        }
+        self.check_route(mad)?;
+        self.sim.change(|world| {
+            let client = world.clients.get_mut(&self.id).ok_or_else(closed)?;
+            if client.frozen {
+                return Ok(());
+            }
+            let mad = &mut packet.mad;
+            if !mad.method().is_response() {
+                mad.set_tid(u64::from(self.id.0) << 32 | mad.tid() & 0xffff_ffff);
+                reply_within.map_or(Ok(()), |within| client.expect(mad, world.now, within))?;
+            }
+            let port = client.port;
+            world.send(port, packet);
+            Ok(())
+        })
+    }
+
+    fn claim_sm(&self) -> io::Result<()> {
+        self.sim.change(|world| {
+            let client = world.clients.get(&self.id).ok_or_else(closed)?;
+            if !client.is_sm && world.has_manager(client.port) {
+                return Err(io::Error::new(io::ErrorKind::WouldBlock, "another manager holds the port"));
+            }
+            world.set_is_sm(self.id, true);
+            Ok(())
+        })
+    }
+
+    fn close(&self) {
+        // The sink may own transports, so it is dropped after the lock.
+        drop(self.sim.change(|world| {
+            world.set_is_sm(self.id, false);
+            world.clients.remove(&self.id)
+        }));
+    }
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

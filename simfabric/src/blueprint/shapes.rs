@@ -1,0 +1,145 @@
+//! Fabrics by size. The trees have the names, GUIDs and cabling that `topogen` gives them, so that one partition file
+//! serves both.
+
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use mad_wire::Guid;
+use mad_wire::smp::NodeType;
+use rand_mt::Mt;
+use rsm_text::Diagnostic;
+use rustc_hash::FxHashSet;
+
+use super::{Blueprint, HOST_OUI, NodeSpec, PortRef, SWITCH_OUI};
+
+pub(super) const SHAPES: &str = "the shapes are fat-tree:K, leaf-spine:K, ring:N and random:N[:SEED]";
+
+/// `None` if `spec` is meant as a file.
+pub(super) fn build(spec: &str) -> Option<Result<Blueprint, Diagnostic>> {
+    let (name, size) = spec.split_once(':').unwrap_or((spec, ""));
+    let name = name.to_ascii_lowercase();
+    let known = ["fat-tree", "leaf-spine", "ring", "random"].contains(&name.as_str());
+    if !known || size.is_empty() && Path::new(spec).exists() {
+        return None;
+    }
+    let number = |text: &str, what: &str, range: RangeInclusive<u32>, step: u32| {
+        text.parse().ok().filter(|n: &u32| range.contains(n) && n.is_multiple_of(step)).ok_or_else(|| {
+            let (even, low, high) = (if step == 2 { "an even" } else { "a" }, range.start(), range.end());
+            Diagnostic::error(format!("cannot build `{spec}`"))
+                .help(format!("give {what}, {even} number from {low} to {high}, as in {name}:8"))
+        })
+    };
+    let (ports, switches) = ("the ports of a switch", "the number of switches");
+    Some(match name.as_str() {
+        "fat-tree" => number(size, ports, 2..=64, 2).map(fat_tree),
+        "leaf-spine" => number(size, ports, 2..=254, 2).map(leaf_spine),
+        "ring" => number(size, switches, 1..=4096, 1).map(ring),
+        _ => {
+            let (size, seed) = size.split_once(':').unwrap_or((size, "1"));
+            let seed = seed.parse().map_err(|_| {
+                Diagnostic::error(format!("cannot build `{spec}`")).help("the seed is a number, as in random:8:42")
+            });
+            number(size, switches, 1..=4096, 1).and_then(|size| Ok(random(size, seed?)))
+        }
+    })
+}
+
+struct Builder {
+    plan: Blueprint,
+    /// The generator and seed of Python's `random.Random(1)`.
+    random: Mt,
+    used: FxHashSet<u64>,
+    hosts: usize,
+}
+
+impl Builder {
+    fn new() -> Builder {
+        Builder { plan: Blueprint::default(), random: Mt::new_with_key([1]), used: FxHashSet::default(), hosts: 0 }
+    }
+
+    fn node(&mut self, kind: NodeType, oui: u64, name: &str) -> usize {
+        let guid = loop {
+            let guid = oui << 40 | u64::from(self.random.next_u32() & !15);
+            if self.used.insert(guid) {
+                break Guid(guid);
+            }
+        };
+        self.plan.nodes.push(NodeSpec::new(kind, guid, name, 0));
+        self.plan.nodes.len() - 1
+    }
+
+    fn switch(&mut self, name: String, hosts: u32) -> usize {
+        let switch = self.node(NodeType::Switch, SWITCH_OUI, &name);
+        for _ in 0..hosts {
+            let host = self.node(NodeType::Ca, HOST_OUI, &format!("node{:05} mlx5_0", self.hosts));
+            self.hosts += 1;
+            self.cable(switch, host);
+        }
+        switch
+    }
+
+    fn cable(&mut self, a: usize, b: usize) {
+        let [a, b] = [a, b].map(|index| {
+            let node = &mut self.plan.nodes[index];
+            node.ports += 1;
+            PortRef::new(node.guid, node.ports)
+        });
+        self.plan.cable_ports(a, b);
+    }
+
+    fn ring(&mut self, switches: u32, hosts: u32) -> Vec<usize> {
+        let ring: Vec<usize> = (0..switches).map(|i| self.switch(format!("sw{i:03}"), hosts)).collect();
+        for (&a, &b) in ring.iter().zip(ring.iter().cycle().skip(1)).filter(|(a, b)| a != b) {
+            self.cable(a, b);
+        }
+        ring
+    }
+
+    /// Puts the hosts first, and gives every switch `radix` ports.
+    fn finish(mut self, radix: u32) -> Blueprint {
+        self.plan.nodes.sort_by_key(|node| node.kind == NodeType::Switch);
+        self.plan.nodes[self.hosts..].iter_mut().for_each(|switch| switch.ports = radix as u8);
+        self.plan
+    }
+}
+
+fn leaf_spine(radix: u32) -> Blueprint {
+    let mut builder = Builder::new();
+    let leaves: Vec<usize> = (0..radix).map(|i| builder.switch(format!("leaf{i:03}"), radix / 2)).collect();
+    for i in 0..radix / 2 {
+        let spine = builder.switch(format!("spine{i:03}"), 0);
+        leaves.iter().for_each(|&leaf| builder.cable(leaf, spine));
+    }
+    builder.finish(radix)
+}
+
+fn fat_tree(radix: u32) -> Blueprint {
+    let (mut builder, half) = (Builder::new(), radix / 2);
+    let cores: Vec<Vec<usize>> =
+        (0..half).map(|i| (0..half).map(|j| builder.switch(format!("core{i:02}-{j:02}"), 0)).collect()).collect();
+    for pod in 0..radix {
+        let leaves: Vec<usize> = (0..half).map(|i| builder.switch(format!("leaf{pod:02}-{i:02}"), half)).collect();
+        for (i, cores) in cores.iter().enumerate() {
+            let spine = builder.switch(format!("spine{pod:02}-{i:02}"), 0);
+            leaves.iter().chain(cores).for_each(|&peer| builder.cable(spine, peer));
+        }
+    }
+    builder.finish(radix)
+}
+
+fn ring(switches: u32) -> Blueprint {
+    let mut builder = Builder::new();
+    builder.ring(switches, 1);
+    builder.finish(8)
+}
+
+/// A ring with two hosts on each switch, and about two chords from each.
+fn random(switches: u32, seed: u64) -> Blueprint {
+    let mut builder = Builder::new();
+    let mut stubs = builder.ring(switches, 2).repeat(2);
+    fastrand::Rng::with_seed(seed).shuffle(&mut stubs);
+    for pair in stubs.chunks_exact(2).filter(|pair| pair[0] != pair[1]) {
+        builder.cable(pair[0], pair[1]);
+    }
+    builder.finish(8)
+}

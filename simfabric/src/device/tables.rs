@@ -1,0 +1,116 @@
+//! The tables that a manager programs. Each takes memory only once it is written.
+
+use mad_wire::smp::{LftBlock, MftBlock, SlToVl, SwitchInfo, VlArbBlock, VlWeight};
+use mad_wire::{Guid, Layout, Lid, PKey, PortNum};
+use rustc_hash::FxHashMap;
+
+use super::VL_ARB_CAP;
+
+/// Reads `N` entries from `start`; those that were never written are `blank`.
+pub(crate) fn read_block<T: Copy, const N: usize>(table: &[T], start: usize, blank: T) -> [T; N] {
+    std::array::from_fn(|i| table.get(start + i).copied().unwrap_or(blank))
+}
+
+pub(crate) fn write_block<T: Copy>(table: &mut Vec<T>, start: usize, block: &[T], blank: T) {
+    let end = start + block.len();
+    if table.len() < end {
+        table.resize(end, blank);
+    }
+    table[start..end].copy_from_slice(block);
+}
+
+pub(crate) struct SwitchTables {
+    pub info: SwitchInfo,
+    lft: Vec<u8>,
+    /// By the attribute modifier.
+    pub mft: FxHashMap<u32, MftBlock>,
+}
+
+impl SwitchTables {
+    pub fn new(info: SwitchInfo) -> SwitchTables {
+        SwitchTables { info, lft: Vec::new(), mft: FxHashMap::default() }
+    }
+
+    pub fn lft_block(&self, block: usize) -> LftBlock {
+        LftBlock { ports: read_block(&self.lft, block * LftBlock::LEN, PortNum::NONE.0) }
+    }
+
+    pub fn set_lft_block(&mut self, block: usize, ports: &[u8]) {
+        // These tables are most of a large fabric's memory, so they do not grow by doubling.
+        let room = ((block + 1) * LftBlock::LEN).max(self.info.linear_fdb_top.index()).next_multiple_of(1024);
+        self.lft.reserve_exact(room.saturating_sub(self.lft.len()));
+        write_block(&mut self.lft, block * LftBlock::LEN, ports, PortNum::NONE.0);
+    }
+
+    /// Where the switch sends `lid`, which is [`PortNum::NONE`] past LinearFDBTop.
+    pub fn route(&self, lid: Lid) -> PortNum {
+        self.lft
+            .get(lid.index())
+            .filter(|_| lid <= self.info.linear_fdb_top)
+            .map_or(PortNum::NONE, |&port| PortNum(port))
+    }
+
+    /// The ports that get a copy of a packet to `mlid`. A MulticastFDBTop of 0 sets no bound.
+    pub fn fan_out(&self, mlid: Lid) -> Vec<PortNum> {
+        let top = self.info.multicast_fdb_top;
+        if !mlid.is_multicast() || top != Lid(0) && mlid > top {
+            return Vec::new();
+        }
+        let index = mlid.index() - Lid::FIRST_MULTICAST.index();
+        let member = |port: &u8| {
+            let block = self.mft.get(&MftBlock::modifier(port / 16, (index / MftBlock::LEN) as u16));
+            block.is_some_and(|block| block.masks[index % MftBlock::LEN] >> (port % 16) & 1 != 0)
+        };
+        (0..PortNum::NONE.0).filter(member).map(PortNum).collect()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct PortTables {
+    pkeys: Vec<PKey>,
+    /// As on the wire, by input port. A single entry stands for all inputs.
+    sl_to_vl: Vec<[u8; 8]>,
+    /// The low-priority table, then the high-priority one.
+    vl_arbitration: Vec<VlWeight>,
+    /// Entry 0 is not used: it reads as the port's own GUID.
+    pub alias_guids: Vec<Guid>,
+}
+
+impl PortTables {
+    /// The entries past these are empty.
+    pub fn pkeys(&self) -> &[PKey] {
+        if self.pkeys.is_empty() { &[PKey(0xffff)] } else { &self.pkeys }
+    }
+
+    pub fn set_pkeys(&mut self, start: usize, keys: &[PKey]) {
+        self.pkeys = self.pkeys().to_vec();
+        write_block(&mut self.pkeys, start, keys, PKey::EMPTY);
+    }
+
+    /// After a reset every SL maps to VL0.
+    pub fn sl_to_vl(&self, input: PortNum) -> SlToVl {
+        SlToVl::decode(self.sl_to_vl.get(input.index()).or(self.sl_to_vl.first()).unwrap_or(&[0; 8]))
+    }
+
+    /// For one of the `inputs` ports, or for all.
+    pub fn set_sl_to_vl(&mut self, input: Option<PortNum>, inputs: usize, table: &SlToVl) {
+        let mut bytes = [0; 8];
+        table.encode(&mut bytes);
+        match input {
+            None => self.sl_to_vl = vec![bytes],
+            Some(input) => {
+                self.sl_to_vl.resize(inputs, self.sl_to_vl.first().copied().unwrap_or_default());
+                self.sl_to_vl[input.index()] = bytes;
+            }
+        }
+    }
+
+    pub fn vl_arbitration(&self, high: bool) -> [VlWeight; VL_ARB_CAP as usize] {
+        read_block(&self.vl_arbitration, usize::from(high) * usize::from(VL_ARB_CAP), VlWeight::default())
+    }
+
+    pub fn set_vl_arbitration(&mut self, high: bool, block: &VlArbBlock) {
+        let cap = usize::from(VL_ARB_CAP);
+        write_block(&mut self.vl_arbitration, usize::from(high) * cap, &block.entries[..cap], VlWeight::default());
+    }
+}

@@ -1,0 +1,223 @@
+//! The queue of things that are about to happen, and who gets each packet.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mad_io::{Received, Sink};
+use mad_wire::smp::{NodeInfo, SmInfo};
+use mad_wire::{Attribute, Class, Mad, Method, Packet, Status};
+use tokio::time::Instant;
+
+use crate::attachment::{Client, ClientId};
+use crate::device::{Fabric, PortId};
+use crate::forward::Arrival;
+use crate::traps::Traps;
+use crate::{Blueprint, Offence, SetEvent, Sim, Stats, Violation};
+
+/// The SMPs that a switch's agent can hold.
+const AGENT_QUEUE: usize = 8;
+/// So that a simulation that runs for days does not grow.
+const MOST_VIOLATIONS: usize = 10_000;
+
+pub(crate) type Observer = Arc<dyn Fn(&Sim, &SetEvent) + Send + Sync>;
+
+pub(crate) enum Event {
+    /// A packet leaves an end port.
+    Depart(PortId, Packet),
+    /// An agent gets round to a request.
+    Serve(Arrival),
+    Deliver(ClientId, Received),
+    /// The trap with this TID is sent, unless it has been repressed.
+    Trap(PortId, u64),
+    /// One trap of a storm, and how many follow at what interval.
+    Storm(PortId, u16, u32, Duration),
+}
+
+/// A call to the outside, which is made without the lock.
+pub(crate) enum Call {
+    Sink(Sink, Received),
+    Observer(Observer, SetEvent),
+}
+
+/// The faults that belong to no one node.
+#[derive(Default)]
+pub(crate) struct Weather {
+    /// The chance that a packet is lost.
+    pub loss: f64,
+    pub delay: Option<RangeInclusive<Duration>>,
+    /// The chance that a response arrives twice.
+    pub duplicates: f64,
+}
+
+pub(crate) struct World {
+    pub now: Instant,
+    pub fabric: Fabric,
+    pub clients: BTreeMap<ClientId, Client>,
+    /// Every port that has had a transport.
+    pub attached: Vec<PortId>,
+    pub traps: Traps,
+    pub weather: Weather,
+    pub stats: Stats,
+    pub violations: Vec<Violation>,
+    pub observer: Option<Observer>,
+    random: fastrand::Rng,
+    ready: VecDeque<Event>,
+    /// The number keeps events of one instant in order.
+    later: BTreeMap<(Instant, u64), Event>,
+    scheduled: u64,
+}
+
+impl World {
+    pub fn new(blueprint: &Blueprint, seed: u64) -> World {
+        let now = Instant::now();
+        World {
+            now,
+            fabric: Fabric::new(blueprint, now),
+            clients: BTreeMap::new(),
+            attached: Vec::new(),
+            traps: Traps::default(),
+            weather: Weather::default(),
+            stats: Stats::default(),
+            violations: Vec::new(),
+            observer: None,
+            random: fastrand::Rng::with_seed(seed),
+            ready: VecDeque::new(),
+            later: BTreeMap::new(),
+            scheduled: 0,
+        }
+    }
+
+    pub fn schedule(&mut self, after: Duration, event: Event) {
+        if after.is_zero() {
+            self.ready.push_back(event);
+        } else if let Some(due) = self.now.checked_add(after) {
+            self.scheduled += 1;
+            self.later.insert((due, self.scheduled), event);
+        }
+    }
+
+    /// How many events are due, and when the next one after them is.
+    pub fn due(&mut self) -> (usize, Option<Instant>) {
+        while let Some(entry) = self.later.first_entry().filter(|entry| entry.key().0 <= self.now) {
+            self.ready.push_back(entry.remove());
+        }
+        (self.ready.len(), self.later.first_key_value().map(|(key, _)| key.0))
+    }
+
+    pub fn step(&mut self) -> Option<Call> {
+        match self.ready.pop_front()? {
+            Event::Depart(from, packet) => self.depart(from, packet),
+            Event::Serve(arrival) => return self.serve(arrival),
+            Event::Deliver(client, received) => return self.clients.get_mut(&client)?.take(received),
+            Event::Trap(port, tid) => self.send_trap(port, tid),
+            Event::Storm(port, number, left, interval) => self.storm(port, number, left, interval),
+        }
+        None
+    }
+
+    fn chance(&mut self, probability: f64) -> bool {
+        probability > 0.0 && self.random.f64() < probability
+    }
+
+    fn draw(&mut self, delay: Option<RangeInclusive<Duration>>) -> Duration {
+        let Some((least, most)) = delay.map(RangeInclusive::into_inner) else { return Duration::ZERO };
+        least + most.saturating_sub(least).mul_f64(self.random.f64())
+    }
+
+    pub fn send(&mut self, from: PortId, packet: Packet) {
+        let delay = self.draw(self.weather.delay.clone());
+        self.schedule(delay, Event::Depart(from, packet));
+    }
+
+    pub fn answer(&mut self, request: &Arrival, response: Mad) {
+        self.send(self.fabric.end_port(request.port), Packet { address: request.packet.address, mad: response });
+    }
+
+    fn depart(&mut self, from: PortId, packet: Packet) {
+        if !self.fabric.node_of(from).powered {
+            return;
+        }
+        let Some(arrival) = self.fabric.carry(from, packet) else { return };
+        let [near, far] = [from, arrival.port].map(|port| self.fabric.node_of(port).faults.loss);
+        if arrival.port != from && [self.weather.loss, near, far].into_iter().any(|loss| self.chance(loss)) {
+            return;
+        }
+        let mad = &arrival.packet.mad;
+        let for_manager = mad.attribute_id() == SmInfo::ID || mad.method() == Method::Trap;
+        match (mad.class(), mad.method()) {
+            (class, Method::TrapRepress) if class.is_smp() => self.repress(&arrival),
+            (_, method) if method.is_response() => self.hand_back(arrival),
+            (class, _) if class.is_smp() && !for_manager || class == Class::Perf => self.enqueue(arrival),
+            _ => self.hand_up(arrival),
+        }
+    }
+
+    /// Gives a response to the transport that asked, whose number is the top half of the TID.
+    fn hand_back(&mut self, Arrival { port, packet, .. }: Arrival) {
+        let (id, port) = (ClientId((packet.mad.tid() >> 32) as u32), self.fabric.end_port(port));
+        let client = self.clients.get_mut(&id).filter(|client| client.port == port);
+        if !client.is_some_and(|client| client.awaits(&packet.mad, self.now)) {
+            return;
+        }
+        if self.chance(self.weather.duplicates) {
+            self.ready.push_back(Event::Deliver(id, Received::Packet(packet.clone())));
+        }
+        self.ready.push_back(Event::Deliver(id, Received::Packet(packet)));
+    }
+
+    /// Gives a request to the port's manager, and the SA's reports to its other transports.
+    fn hand_up(&mut self, arrival: Arrival) {
+        let (port, mad) = (self.fabric.end_port(arrival.port), &arrival.packet.mad);
+        let takes = |client: &Client| client.port == port && client.is_sm != (mad.method() == Method::Report);
+        let takers: Vec<ClientId> =
+            self.clients.iter().filter(|(_, client)| takes(client)).map(|(&id, _)| id).collect();
+        if takers.is_empty() && matches!(mad.method(), Method::Get | Method::Set) {
+            self.answer(&arrival, mad.response(Status::UNSUPPORTED_ATTRIBUTE));
+        }
+        self.ready.extend(takers.into_iter().map(|id| Event::Deliver(id, Received::Packet(arrival.packet.clone()))));
+    }
+
+    /// A manager cannot know whose NodeInfo it asks for, so those do not count as a flood.
+    fn takes_a_slot(&self, arrival: &Arrival) -> bool {
+        let mad = &arrival.packet.mad;
+        mad.class().is_smp() && mad.attribute_id() != NodeInfo::ID && self.fabric.node_of(arrival.port).is_switch()
+    }
+
+    fn enqueue(&mut self, arrival: Arrival) {
+        let node = self.fabric[arrival.port].node;
+        if self.takes_a_slot(&arrival) {
+            if self.fabric[node].queued == AGENT_QUEUE {
+                return self.violate(&arrival, Offence::Flood, &format!("dropped, since {AGENT_QUEUE} SMPs wait"));
+            }
+            self.fabric[node].queued += 1;
+            self.stats.most_queued = self.stats.most_queued.max(self.fabric[node].queued);
+        }
+        let delay = self.draw(self.fabric[node].faults.delay.clone());
+        self.schedule(delay, Event::Serve(arrival));
+    }
+
+    fn serve(&mut self, arrival: Arrival) -> Option<Call> {
+        let node = self.fabric[arrival.port].node;
+        self.fabric[node].queued -= usize::from(self.takes_a_slot(&arrival));
+        if !self.fabric[node].powered {
+            return None;
+        }
+        let is_smp = arrival.packet.mad.class().is_smp();
+        let response = if is_smp { self.serve_smp(&arrival) } else { self.serve_pma(&arrival) }?;
+        let status = response.status();
+        self.answer(&arrival, response);
+        self.report_link_changes();
+        let observer = self.observer.clone().filter(|_| is_smp && arrival.packet.mad.method() == Method::Set)?;
+        let [from, at] = [arrival.from, arrival.port].map(|port| self.fabric.port_ref(port));
+        Some(Call::Observer(observer, SetEvent { number: self.stats.sets, from, at, mad: arrival.packet.mad, status }))
+    }
+
+    pub fn violate(&mut self, request: &Arrival, offence: Offence, what: &str) {
+        if self.violations.len() < MOST_VIOLATIONS {
+            let message = format!("{:?} in by {}: {what}", request.packet.mad, self.fabric.name(request.port));
+            self.violations.push(Violation { offence, at: self.fabric.port_ref(request.port), message });
+        }
+    }
+}

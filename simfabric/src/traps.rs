@@ -1,0 +1,122 @@
+//! Traps, which a port sends until its manager represses them.
+
+use std::time::Duration;
+
+use mad_wire::smp::{Notice, trap};
+use mad_wire::{Address, Attribute, Class, Field, Mad, Method, Packet};
+use rustc_hash::FxHashMap;
+
+use crate::device::PortId;
+use crate::engine::{Event, World};
+use crate::forward::Arrival;
+
+/// About what the usual SubnetTimeOut allows.
+const REPEAT: Duration = Duration::from_secs(1);
+/// In trap 144's ChangeFlags.
+pub(crate) const DESCRIPTION_CHANGED: u16 = 1;
+
+#[derive(Default)]
+pub(crate) struct Traps {
+    pub dropped: bool,
+    /// Each end port's latest trap of each number, with its TID.
+    unanswered: FxHashMap<PortId, Vec<(u64, Notice)>>,
+    last_tid: u64,
+}
+
+impl Traps {
+    pub fn forget(&mut self, port: PortId) {
+        self.unanswered.remove(&port);
+    }
+}
+
+impl World {
+    /// The trap `number` about `port`, with the details that follow from those two.
+    pub fn notice(&self, port: PortId, number: u16) -> Notice {
+        let info = &self.fabric[self.fabric.end_port(port)].info;
+        let mut details = [0; 54];
+        info.lid.put(&mut details, if number == trap::LINK_STATE_CHANGED { 0 } else { 16 }, 16);
+        let (urgent, security, informational) = (1, 2, 4);
+        let severity = match number {
+            trap::LINK_INTEGRITY..=trap::FLOW_CONTROL_WATCHDOG => {
+                self.fabric[port].number.put(&mut details, 32, 8);
+                urgent
+            }
+            trap::LOCAL_CHANGE => {
+                info.capabilities.put(&mut details, 48, 32);
+                info.capabilities2.put(&mut details, 96, 16);
+                informational
+            }
+            trap::SYSTEM_IMAGE_CHANGED => {
+                self.fabric.node_of(port).spec.system_guid.put(&mut details, 48, 64);
+                informational
+            }
+            trap::BAD_M_KEY..=trap::BAD_P_KEY_AT_SWITCH => security,
+            _ => urgent,
+        };
+        let producer_type = self.fabric.node_of(port).spec.kind.code().into();
+        let (trap_number, issuer_lid) = (number, info.lid);
+        Notice { is_generic: true, severity, producer_type, trap_number, issuer_lid, details, toggle: false, count: 0 }
+    }
+
+    /// A port that knows of no manager sends nothing.
+    pub fn raise(&mut self, port: PortId, notice: Notice) {
+        let port = self.fabric.end_port(port);
+        if self.traps.dropped || !self.fabric[port].info.master_sm_lid.is_unicast() {
+            return;
+        }
+        self.traps.last_tid += 1;
+        let (tid, unanswered) = (self.traps.last_tid, self.traps.unanswered.entry(port).or_default());
+        unanswered.retain(|(_, older)| older.trap_number != notice.trap_number);
+        unanswered.push((tid, notice));
+        self.send_trap(port, tid);
+    }
+
+    /// Trap 144. `changes` is empty for a change of capabilities.
+    pub fn raise_local_change(&mut self, port: PortId, changes: u16) {
+        let mut notice = self.notice(port, trap::LOCAL_CHANGE);
+        (changes != 0).put(&mut notice.details, 47, 1);
+        changes.put(&mut notice.details, 80, 16);
+        self.raise(port, notice);
+    }
+
+    /// Has each switch whose links have changed send one trap 128.
+    pub fn report_link_changes(&mut self) {
+        let mut changed = std::mem::take(&mut self.fabric.changed);
+        changed.sort_by_key(|node| node.0);
+        changed.dedup();
+        for node in changed {
+            if let Some(port) = self.fabric[node].ports().next() {
+                self.raise(port, self.notice(port, trap::LINK_STATE_CHANGED));
+            }
+        }
+    }
+
+    pub fn send_trap(&mut self, port: PortId, tid: u64) {
+        let mut unanswered = self.traps.unanswered.get(&port).into_iter().flatten();
+        let Some(&(_, notice)) = unanswered.find(|trap| trap.0 == tid) else { return };
+        self.schedule(REPEAT, Event::Trap(port, tid));
+        if self.traps.dropped || self.fabric.node_of(port).faults.dead_sma {
+            return;
+        }
+        let info = &self.fabric[port].info;
+        let mut mad = Mad::new(Class::SubnLid, Method::Trap, Notice::ID, 0).with(&notice).with_m_key(info.m_key);
+        mad.set_tid(tid);
+        self.stats.traps += 1;
+        self.send(port, Packet { address: Address::smp(info.master_sm_lid), mad });
+    }
+
+    pub fn repress(&mut self, arrival: &Arrival) {
+        if self.check_m_key(arrival).is_some()
+            && let Some(unanswered) = self.traps.unanswered.get_mut(&self.fabric.end_port(arrival.port))
+        {
+            unanswered.retain(|trap| trap.0 != arrival.packet.mad.tid());
+        }
+    }
+
+    pub fn storm(&mut self, port: PortId, number: u16, left: u32, interval: Duration) {
+        if let Some(left) = left.checked_sub(1) {
+            self.raise(port, self.notice(port, number));
+            self.schedule(interval, Event::Storm(port, number, left, interval));
+        }
+    }
+}
