@@ -1,1 +1,10 @@
-//! The subnet manager's pure logic.
+//! The subnet manager's pure logic: no I/O, no clock and no tasks.
+
+pub mod damping;
+pub mod election;
+pub mod fabric;
+pub mod plan;
+pub mod problems;
+mod snapshot;
+
+pub use snapshot::{Hop, NoRoute, Snapshot};

@@ -1,0 +1,176 @@
+//! Who is master: the specification's state machine, as functions of what was heard.
+
+use std::cmp::Reverse;
+
+use mad_wire::smp::{SmControl, SmInfo, SmState};
+use mad_wire::{Guid, Key, Layout, Lid, Mad, attribute};
+
+use crate::fabric::PortId;
+
+attribute! {
+    /// What rsm managers tell each other in the bytes of an SMP that SMInfo leaves unused.
+    pub struct Hello {
+        192 + 32 => magic: u32,
+        /// The sender gave up being master when told to, and does not want it back while there is one.
+        224 +  1 => yielding: bool,
+        256 + 64 => policy_digest: u64,
+        /// Names the state that the master has to share, or that a standby has a copy of.
+        320 + 64 => replica: u64,
+    }
+}
+
+impl Hello {
+    pub const MAGIC: u32 = u32::from_be_bytes(*b"rsm1");
+}
+
+/// What a manager says of itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub info: SmInfo,
+    /// Only rsm has one.
+    pub hello: Option<Hello>,
+}
+
+impl Claim {
+    pub fn read(mad: &Mad) -> Claim {
+        Claim {
+            info: mad.attribute(),
+            hello: Some(mad.attribute::<Hello>()).filter(|hello| hello.magic == Hello::MAGIC),
+        }
+    }
+
+    pub fn write(&self, mad: Mad) -> Mad {
+        let mut mad = mad.with(&self.info);
+        self.hello.inspect(|hello| hello.encode(mad.data_mut()));
+        mad
+    }
+
+    /// Priority, then the lower GUID. One that is yielding comes after all that are not.
+    fn rank(&self) -> (bool, u8, Reverse<Guid>) {
+        (!self.hello.is_some_and(|hello| hello.yielding), self.info.priority, Reverse(self.info.guid))
+    }
+
+    pub fn outranks(&self, other: &Claim) -> bool {
+        self.rank() > other.rank()
+    }
+
+    /// A manager with another SM_Key is ignored, as OpenSM does it. With key 0, none is.
+    pub fn trusts(&self, other: &Claim) -> bool {
+        self.info.sm_key == Key(0) || self.info.sm_key == other.info.sm_key
+    }
+}
+
+/// Another port that has IsSM set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Peer {
+    pub port: PortId,
+    pub guid: Guid,
+    pub lid: Lid,
+    /// `None` if it did not answer.
+    pub claim: Option<Claim>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// Be master, or stay it.
+    Lead,
+    /// Stand by, and poll this manager.
+    Follow(Peer),
+    /// This manager should be master in our place.
+    HandOver(Peer),
+    /// This is a second master, of lower rank. Change nothing until it has handed over.
+    Await(Peer),
+}
+
+/// The highest manager that `me` trusts and `accept` takes.
+fn best(me: &Claim, peers: &[Peer], accept: impl Fn(&Claim) -> bool) -> Option<(Peer, Claim)> {
+    let heard = peers.iter().filter_map(|peer| Some((*peer, peer.claim?)));
+    heard.filter(|(_, claim)| me.trusts(claim) && accept(claim)).max_by_key(|(_, claim)| claim.rank())
+}
+
+/// With `keep_master`, a master gives way only to another master.
+pub fn decide(me: &Claim, keep_master: bool, peers: &[Peer]) -> Verdict {
+    let master = best(me, peers, |claim| claim.info.state == SmState::Master);
+    let above = |states: &[SmState]| best(me, peers, |claim| states.contains(&claim.info.state) && claim.outranks(me));
+    match (me.info.state, master) {
+        (SmState::Master, Some((peer, claim))) if claim.outranks(me) => Verdict::HandOver(peer),
+        (SmState::Master, Some((peer, _))) => Verdict::Await(peer),
+        (SmState::Master, None) => above(&[SmState::Standby])
+            .filter(|_| !keep_master)
+            .map_or(Verdict::Lead, |(peer, _)| Verdict::HandOver(peer)),
+        (_, Some((peer, _))) => Verdict::Follow(peer),
+        (_, None) => {
+            above(&[SmState::Standby, SmState::Discovering]).map_or(Verdict::Lead, |(peer, _)| Verdict::Follow(peer))
+        }
+    }
+}
+
+/// The standby to hand over to when the master is told to go.
+pub fn successor(me: &Claim, peers: &[Peer]) -> Option<Peer> {
+    best(me, peers, |claim| claim.info.state == SmState::Standby).map(|(peer, _)| peer)
+}
+
+/// The state that a Set of SMInfo leads to, or `None` if it is to be refused.
+pub fn on_control(me: &Claim, control: SmControl, sender: &Claim) -> Option<SmState> {
+    use SmState::{Discovering, Master, NotActive, Standby};
+    match (me.info.state, control, sender.info.state) {
+        // OpenSM leaves its key out when it hands over to one that is master already, and this changes no state.
+        (Master, SmControl::Handover, Master) => Some(Master),
+        _ if !me.trusts(sender) => None,
+        (Standby, SmControl::Handover, Master) => Some(Master),
+        (Discovering, SmControl::Handover, Master) => Some(Discovering),
+        (state, SmControl::Acknowledge, _) => Some(state),
+        (Standby, SmControl::Disable, Master) => Some(NotActive),
+        (Standby, SmControl::Discover, Master) => Some(Discovering),
+        (NotActive, SmControl::Standby, Master) => Some(Standby),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use SmState::{Discovering, Master, NotActive, Standby};
+
+    use super::*;
+
+    fn claim(guid: u64, priority: u8, state: SmState) -> Claim {
+        Claim { info: SmInfo { guid: Guid(guid), sm_key: Key(1), act_count: 0, priority, state }, hello: None }
+    }
+
+    fn peer(claim: Claim) -> Peer {
+        Peer { port: PortId::default(), guid: claim.info.guid, lid: Lid(1), claim: Some(claim) }
+    }
+
+    #[test]
+    fn a_newcomer_follows_any_master_and_the_master_hands_over_by_priority_then_guid() {
+        let (low, high) = (peer(claim(1, 0, Master)), peer(claim(9, 5, Standby)));
+        assert_eq!(decide(&claim(9, 5, Discovering), false, &[low]), Verdict::Follow(low));
+        assert_eq!(decide(&claim(1, 0, Master), false, &[high]), Verdict::HandOver(high));
+        assert_eq!(decide(&claim(1, 0, Master), true, &[high]), Verdict::Lead);
+        assert_eq!(decide(&claim(1, 5, Master), false, &[high]), Verdict::Lead);
+    }
+
+    #[test]
+    fn of_two_masters_the_lower_gives_way_even_if_told_to_keep_its_place() {
+        let (a, b) = (claim(1, 0, Master), claim(2, 0, Master));
+        assert_eq!(decide(&a, true, &[peer(b)]), Verdict::Await(peer(b)));
+        assert_eq!(decide(&b, true, &[peer(a)]), Verdict::HandOver(peer(a)));
+    }
+
+    #[test]
+    fn silent_inactive_and_foreign_managers_do_not_count() {
+        let mut foreign = claim(1, 15, Master);
+        foreign.info.sm_key = Key(2);
+        let peers = [peer(foreign), peer(claim(2, 15, NotActive)), Peer { claim: None, ..peer(foreign) }];
+        assert_eq!(decide(&claim(9, 0, Discovering), false, &peers), Verdict::Lead);
+        assert_eq!(on_control(&claim(9, 0, Standby), SmControl::Handover, &foreign), None);
+        assert_eq!(on_control(&claim(9, 0, Standby), SmControl::Handover, &claim(1, 0, Master)), Some(Master));
+    }
+
+    #[test]
+    fn a_manager_that_was_told_to_hand_over_is_not_handed_back_to() {
+        let hello = Some(Hello { magic: Hello::MAGIC, yielding: true, ..Hello::default() });
+        let sent = Claim { hello, ..claim(1, 15, Standby) }.write(Mad::get::<SmInfo>(mad_wire::Class::SubnDirected, 0));
+        assert_eq!(decide(&claim(9, 0, Master), false, &[peer(Claim::read(&sent))]), Verdict::Lead);
+    }
+}

@@ -1,0 +1,156 @@
+//! What is cabled, and what each device is known to hold.
+
+mod names;
+mod node;
+mod paths;
+
+use std::sync::Arc;
+
+use mad_wire::{Guid, LinkSpeed, Mtu, PortNum};
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
+
+pub use names::NameError;
+pub use node::{Node, Obstacle, Port, Switch};
+pub use paths::Paths;
+
+/// A port by its node's GUID, which outlasts any sweep, restart or failover.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PortId {
+    pub node: Guid,
+    pub port: PortNum,
+}
+
+impl PortId {
+    pub fn new(node: Guid, port: PortNum) -> PortId {
+        PortId { node, port }
+    }
+}
+
+/// A clone shares every node until one of the two changes it, so snapshots are cheap.
+#[derive(Clone, Debug, Default)]
+pub struct Fabric {
+    /// By GUID, after [`Fabric::settle`].
+    nodes: Vec<Arc<Node>>,
+    index: Arc<FxHashMap<Guid, u32>>,
+    /// The manager's own port.
+    pub local: PortId,
+}
+
+impl Fabric {
+    pub fn nodes(&self) -> impl ExactSizeIterator<Item = &Node> + Clone {
+        self.nodes.iter().map(Arc::as_ref)
+    }
+
+    pub fn switches(&self) -> impl Iterator<Item = (&Node, &Switch)> + Clone {
+        self.nodes().filter_map(|node| Some((node, node.switch.as_deref()?)))
+    }
+
+    /// Every port that has been read.
+    pub fn ports(&self) -> impl Iterator<Item = (PortId, &Node, &Port)> + Clone {
+        self.nodes().flat_map(|node| node.ports().map(move |(id, port)| (id, node, port)))
+    }
+
+    /// The ports that have LIDs: those of adapters and routers, and port 0 of each switch.
+    pub fn end_ports(&self) -> impl Iterator<Item = (PortId, &Node, &Port)> + Clone {
+        self.nodes().flat_map(|node| node.end_ports().map(move |(id, port)| (id, node, port)))
+    }
+
+    /// Each cable once, from its lower end.
+    pub fn links(&self) -> impl Iterator<Item = (PortId, PortId)> + Clone {
+        self.ports().filter_map(|(id, _, port)| Some((id, port.peer?))).filter(|(id, peer)| id <= peer)
+    }
+
+    pub fn node(&self, guid: Guid) -> Option<&Node> {
+        self.nodes.get(*self.index.get(&guid)? as usize).map(Arc::as_ref)
+    }
+
+    pub fn switch(&self, guid: Guid) -> Option<&Switch> {
+        self.node(guid)?.switch.as_deref()
+    }
+
+    pub fn port(&self, id: PortId) -> Option<&Port> {
+        self.node(id.node)?.port(id.port)
+    }
+
+    pub fn peer(&self, id: PortId) -> Option<PortId> {
+        self.port(id)?.peer
+    }
+
+    /// The lower end of the cable in this port, which names the cable.
+    pub fn cable(&self, id: PortId) -> PortId {
+        self.peer(id).map_or(id, |peer| peer.min(id))
+    }
+
+    pub fn speed(&self, id: PortId) -> Option<LinkSpeed> {
+        self.node(id.node)?.speed(id.port)
+    }
+
+    /// The largest MTU that both ends of the port's cable can do, within the subnet's cap.
+    pub fn link_mtu(&self, id: PortId, cap: Option<Mtu>) -> Option<Mtu> {
+        let port = self.port(id)?;
+        let far = port.peer.and_then(|peer| self.port(peer)).unwrap_or(port);
+        Some(port.info.mtu_cap.min(far.info.mtu_cap).min(cap.unwrap_or(Mtu::B4096)).max(Mtu::B256))
+    }
+
+    pub fn node_mut(&mut self, guid: Guid) -> Option<&mut Node> {
+        self.nodes.get_mut(*self.index.get(&guid)? as usize).map(Arc::make_mut)
+    }
+
+    pub fn switch_mut(&mut self, guid: Guid) -> Option<&mut Switch> {
+        self.node_mut(guid)?.switch.as_deref_mut()
+    }
+
+    pub fn port_mut(&mut self, id: PortId) -> Option<&mut Port> {
+        self.node_mut(id.node)?.port_mut(id.port)
+    }
+
+    /// Adds a node whose GUID is new.
+    pub fn insert(&mut self, node: Node) {
+        Arc::make_mut(&mut self.index).insert(node.guid(), self.nodes.len() as u32);
+        self.nodes.push(Arc::new(node));
+    }
+
+    /// Records a cable, in place of any that either port had.
+    pub fn link(&mut self, a: PortId, b: PortId) {
+        for (near, far) in [(a, b), (b, a)] {
+            if self.peer(near) != Some(far) {
+                self.unlink(near);
+            }
+        }
+        for (near, far) in [(a, b), (b, a)] {
+            if let Some(port) = self.port_mut(near) {
+                (port.peer, port.obstacle) = (Some(far), None);
+            }
+        }
+    }
+
+    /// Forgets a cable and what was programmed at its ends, and gives the far end.
+    pub fn unlink(&mut self, id: PortId) -> Option<PortId> {
+        let peer = self.peer(id)?;
+        for end in [id, peer] {
+            if let Some(port) = self.port_mut(end) {
+                port.peer = None;
+                port.forget();
+            }
+        }
+        Some(peer)
+    }
+
+    /// Ends a round of changes: drops what no cable leads to any more, and gives the nodes that were dropped.
+    pub fn settle(&mut self, paths: &Paths) -> Vec<Arc<Node>> {
+        let cut_off = |id: PortId| !paths.reaches(self, id);
+        let lost: Vec<PortId> = self.end_ports().map(|(id, ..)| id).filter(|&id| cut_off(id)).collect();
+        let is_gone = |guid| self.node(guid).is_some_and(|node| node.end_ports().all(|(id, _)| cut_off(id)));
+        let gone: FxHashSet<Guid> = lost.iter().map(|id| id.node).filter(|&guid| is_gone(guid)).collect();
+        for id in lost.into_iter().filter(|id| !gone.contains(&id.node)) {
+            self.node_mut(id.node).into_iter().for_each(|node| node.remove_port(id.port));
+        }
+        let dropped: Vec<_> = self.nodes.extract_if(.., |node| gone.contains(&node.guid())).collect();
+        if !dropped.is_empty() || !self.nodes.is_sorted_by_key(|node| node.guid()) {
+            self.nodes.sort_by_key(|node| node.guid());
+            self.index = Arc::new(self.nodes.iter().zip(0..).map(|(node, at)| (node.guid(), at)).collect());
+        }
+        dropped
+    }
+}

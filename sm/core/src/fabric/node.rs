@@ -1,0 +1,199 @@
+//! Nodes and their ports.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use mad_wire::smp::{Capabilities, NodeInfo, NodeType, PortInfo, PortState, SwitchInfo};
+use mad_wire::{Guid, Lid, LinkSpeed, PKey, PortNum};
+use sm_routing::Table;
+
+use super::PortId;
+use crate::plan::{PortSettings, QosPlan};
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// As seen through the first port that was found.
+    pub info: NodeInfo,
+    /// What the node calls itself. Untrusted.
+    pub description: Arc<str>,
+    /// What to call it: its entry in the node name map, or else its description. Untrusted.
+    pub name: Arc<str>,
+    pub switch: Option<Box<Switch>>,
+    /// By number. An adapter has only those that are cabled into this subnet.
+    ports: Vec<Option<Port>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Switch {
+    pub info: SwitchInfo,
+    /// The forwarding table, as far as it has been read or written.
+    pub lft: Table,
+    /// Blocks of `lft` whose Set failed, so that the switch may hold anything there.
+    pub unsure_blocks: BTreeSet<u16>,
+    /// Changes whenever the switch may have lost what was programmed.
+    pub epoch: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Port {
+    /// For every port of a switch, that of its port 0.
+    pub guid: Guid,
+    /// Its state is `NoChange` until it has been read.
+    pub info: PortInfo,
+    pub peer: Option<PortId>,
+    /// Why a port whose link is up has no peer.
+    pub obstacle: Option<Box<Obstacle>>,
+    pub fdr10: bool,
+    /// The P_Key table without its empty tail, where it is known.
+    pub pkeys: Option<Arc<[PKey]>>,
+    /// The last settings that the port took. Some agents do not give back all that was set.
+    pub settings: Option<PortSettings>,
+    /// The SL-to-VL and VL arbitration tables that the port took.
+    pub qos: Option<Arc<QosPlan>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// Nothing answers at the far end.
+    Silent,
+    /// The far end has a GUID that `original` has too.
+    Duplicate { guid: Guid, original: PortId },
+    /// The far end is no valid node, or is further than a directed route can go.
+    Unusable,
+}
+
+impl Port {
+    pub fn is_read(&self) -> bool {
+        self.info.state != PortState::NoChange
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.info.state == PortState::Active
+    }
+
+    pub fn is_manager(&self) -> bool {
+        self.info.capabilities.contains(Capabilities::IS_SM)
+    }
+
+    /// After a link went down, the device at either end may have been reset or replaced.
+    pub fn forget(&mut self) {
+        (self.pkeys, self.settings, self.qos) = (None, None, None);
+    }
+}
+
+impl Switch {
+    /// The port by which the switch is known to forward `lid`.
+    pub fn route(&self, lid: Lid) -> Option<PortNum> {
+        let sure = lid <= self.info.linear_fdb_top && !self.unsure_blocks.contains(&(lid.0 / 64));
+        self.lft.get(lid.index()).map(|&port| PortNum(port)).filter(|&port| sure && port != PortNum::NONE)
+    }
+}
+
+impl Node {
+    /// A switch with all its ports unread, or another node with the one port that `info` came through.
+    pub fn new(info: NodeInfo) -> Node {
+        let is_switch = info.node_type == NodeType::Switch;
+        let mut node = Node { info, description: "".into(), name: "".into(), switch: None, ports: Vec::new() };
+        if is_switch {
+            node.switch = Some(Box::default());
+            node.ports = vec![Some(Port { guid: info.port_guid, ..Port::default() }); usize::from(info.num_ports) + 1];
+        } else {
+            node.add_port(info.local_port, info.port_guid);
+        }
+        node
+    }
+
+    pub fn guid(&self) -> Guid {
+        self.info.node_guid
+    }
+
+    pub fn is_switch(&self) -> bool {
+        self.switch.is_some()
+    }
+
+    /// A SHARP aggregation node: an adapter inside a switch.
+    pub fn is_aggregation(&self) -> bool {
+        self.info.node_type == NodeType::Ca && self.description.ends_with("Aggregation Node")
+    }
+
+    /// An adapter or a router that carries users' traffic.
+    pub fn is_host(&self) -> bool {
+        !self.is_switch() && !self.is_aggregation()
+    }
+
+    /// The first word of the name: `node01` of `node01 mlx5_0`.
+    pub fn host_name(&self) -> &str {
+        self.name.split_whitespace().next().unwrap_or_default()
+    }
+
+    pub fn port(&self, number: PortNum) -> Option<&Port> {
+        self.ports.get(number.index())?.as_ref()
+    }
+
+    pub fn port_mut(&mut self, number: PortNum) -> Option<&mut Port> {
+        self.ports.get_mut(number.index())?.as_mut()
+    }
+
+    pub fn add_port(&mut self, number: PortNum, guid: Guid) {
+        if self.ports.len() <= number.index() {
+            self.ports.reserve_exact(number.index() + 1 - self.ports.len());
+            self.ports.resize(number.index() + 1, None);
+        }
+        self.ports[number.index()].get_or_insert_default().guid = guid;
+    }
+
+    pub(super) fn remove_port(&mut self, number: PortNum) {
+        self.ports.get_mut(number.index()).map(Option::take);
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = (PortId, &Port)> + Clone {
+        let numbered = self.ports.iter().zip(0..=u8::MAX);
+        numbered.filter_map(|(port, number)| Some((PortId::new(self.guid(), PortNum(number)), port.as_ref()?)))
+    }
+
+    pub fn end_ports(&self) -> impl Iterator<Item = (PortId, &Port)> + Clone {
+        self.ports().take(if self.is_switch() { 1 } else { usize::MAX })
+    }
+
+    pub fn is_end_port(&self, number: PortNum) -> bool {
+        !self.is_switch() || number == PortNum::MANAGEMENT
+    }
+
+    /// The port that holds the LID, keys and capabilities for port `number`.
+    pub fn end_port(&self, number: PortNum) -> Option<&Port> {
+        self.port(if self.is_switch() { PortNum::MANAGEMENT } else { number })
+    }
+
+    /// A switch's port 0 that is not enhanced has no link settings and no states to go through.
+    pub fn is_base_port0(&self, number: PortNum) -> bool {
+        number == PortNum::MANAGEMENT && self.switch.as_ref().is_some_and(|switch| !switch.info.enhanced_port0)
+    }
+
+    /// The attribute modifier for this port's PortInfo.
+    pub fn port_info_modifier(&self, number: PortNum) -> u32 {
+        let extended =
+            self.end_port(number).is_some_and(|p| p.info.capabilities.contains(Capabilities::EXTENDED_SPEEDS));
+        u32::from(number.0) | if extended { PortInfo::EXTENDED_SPEEDS } else { 0 }
+    }
+
+    pub fn speed(&self, number: PortNum) -> Option<LinkSpeed> {
+        let port = self.port(number)?;
+        match port.info.active_speed(&self.end_port(number)?.info) {
+            LinkSpeed::Qdr if port.fdr10 => Some(LinkSpeed::Fdr10),
+            speed => Some(speed),
+        }
+    }
+
+    /// The port's nominal rate, where its speed and width are known codes.
+    pub fn mbps(&self, number: PortNum) -> Option<u32> {
+        self.speed(number)?.mbps(self.port(number)?.info.link_width_active)
+    }
+
+    /// The entries in the port's P_Key table.
+    pub fn pkey_capacity(&self, number: PortNum) -> usize {
+        usize::from(match &self.switch {
+            Some(switch) if number != PortNum::MANAGEMENT => switch.info.partition_enforcement_cap,
+            _ => self.info.partition_cap,
+        })
+    }
+}

@@ -1,0 +1,117 @@
+//! Which P_Keys the policy gives each end port.
+
+use std::collections::BTreeMap;
+
+use mad_wire::smp::NodeType;
+use mad_wire::{Guid, PKey, PortNum};
+use rustc_hash::FxHashMap;
+use sm_config::{Member, Membership, Policy};
+
+use crate::fabric::{Fabric, Node, PortId};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Keys {
+    /// In the order in which they get free entries: the default partition first. "Both" is two keys, full first.
+    pub keys: Vec<PKey>,
+    /// The one that has to stand at index 0.
+    pub index0: Option<PKey>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Members {
+    keys: FxHashMap<PortId, Keys>,
+    /// Entries of the policy that match no port here, with their partitions.
+    pub absent: Vec<(PKey, Member)>,
+    /// Names in the policy that several switches have. They match nothing.
+    pub ambiguous: Vec<String>,
+    /// Ports on which a second partition claims index 0, with the one that got it and the one that did not.
+    pub index0_clashes: Vec<(PortId, PKey, PKey)>,
+}
+
+/// The end ports, numbered densely.
+struct Roster<'a> {
+    fabric: &'a Fabric,
+    ports: Vec<(PortId, NodeType)>,
+    by_guid: FxHashMap<Guid, usize>,
+    switches: BTreeMap<&'a str, Vec<&'a Node>>,
+}
+
+impl<'a> Roster<'a> {
+    fn index(&self, id: PortId) -> Option<usize> {
+        self.by_guid.get(&self.fabric.port(id)?.guid).copied().filter(|&at| self.ports[at].0 == id)
+    }
+
+    fn select(&mut self, member: &'a Member, found: &mut Vec<usize>) {
+        let of_type =
+            |wanted| self.ports.iter().enumerate().filter(move |(_, port)| port.1 == wanted).map(|(at, _)| at);
+        match member {
+            Member::All => found.extend(0..self.ports.len()),
+            Member::Cas => found.extend(of_type(NodeType::Ca)),
+            Member::Switches => found.extend(of_type(NodeType::Switch)),
+            Member::Routers => found.extend(of_type(NodeType::Router)),
+            Member::Manager => found.extend(self.index(self.fabric.local)),
+            Member::Port(guid) => found.extend(self.by_guid.get(guid)),
+            Member::SwitchPorts { switch, ports } => {
+                let named =
+                    self.switches.entry(switch).or_insert_with(|| self.fabric.matching_among(switch, Node::is_switch));
+                if let [switch] = named[..] {
+                    let peers = ports.clone().filter_map(|number| switch.port(PortNum(number))?.peer);
+                    found.extend(peers.filter_map(|peer| self.index(peer)));
+                }
+            }
+        }
+    }
+}
+
+impl Members {
+    pub fn resolve(fabric: &Fabric, policy: &Policy) -> Members {
+        let mut roster = Roster {
+            fabric,
+            ports: fabric.end_ports().map(|(id, node, _)| (id, node.info.node_type)).collect(),
+            by_guid: fabric.end_ports().enumerate().map(|(at, (_, _, port))| (port.guid, at)).collect(),
+            switches: BTreeMap::new(),
+        };
+        let (mut members, mut keys) = (Members::default(), vec![Keys::default(); roster.ports.len()]);
+        let mut partitions: Vec<_> = policy.partitions.iter().collect();
+        // OpenSM fills a fresh table in the order of the keys' bytes, low byte first, and sites have come to know it.
+        partitions.sort_by_key(|partition| (partition.pkey != PKey::DEFAULT, partition.pkey.0.swap_bytes()));
+
+        let (mut found, mut chosen) = (Vec::new(), FxHashMap::default());
+        for partition in partitions {
+            for (member, membership) in &partition.members {
+                roster.select(member, &mut found);
+                if found.is_empty() && matches!(member, Member::Port(_) | Member::SwitchPorts { .. }) {
+                    members.absent.push((partition.pkey, member.clone()));
+                }
+                chosen.extend(found.drain(..).map(|at| (at, *membership)));
+            }
+            // Limited members have to reach the SA.
+            if let Some(manager) = roster.index(fabric.local).filter(|_| partition.pkey == PKey::DEFAULT)
+                && chosen.get(&manager) != Some(&Membership::Both)
+            {
+                chosen.insert(manager, Membership::Full);
+            }
+            for (at, membership) in chosen.drain() {
+                let first = if membership == Membership::Limited { partition.pkey } else { partition.pkey.full() };
+                keys[at].keys.push(first);
+                keys[at].keys.extend((membership == Membership::Both && policy.allow_both).then_some(partition.pkey));
+                match keys[at].index0 {
+                    Some(holder) if partition.index0 => {
+                        members.index0_clashes.push((roster.ports[at].0, holder, first))
+                    }
+                    None if partition.index0 => keys[at].index0 = Some(first),
+                    _ => {}
+                }
+            }
+        }
+        members.index0_clashes.sort_unstable();
+        members.ambiguous =
+            roster.switches.iter().filter(|(_, nodes)| nodes.len() > 1).map(|(name, _)| (*name).into()).collect();
+        members.keys = roster.ports.iter().map(|port| port.0).zip(keys).collect();
+        members
+    }
+
+    pub fn of(&self, id: PortId) -> Option<&Keys> {
+        self.keys.get(&id)
+    }
+}

@@ -1,0 +1,113 @@
+//! Laying P_Keys out in a table. Queue pairs refer to a key by its index, so a key in use never moves.
+
+use std::borrow::Cow;
+
+use mad_wire::PKey;
+use mad_wire::smp::PKeyBlock;
+use sm_config::{Enforcement, Policy};
+
+use super::{Keys, Members};
+use crate::fabric::{Fabric, Node, Port, PortId};
+
+/// The table that a port should hold, without its empty tail, or `None` if it has none to manage. Keys that do not fit
+/// are left out. A switch port that faces an end node gets that node's keys, to enforce.
+pub fn pkey_table<'a>(
+    fabric: &Fabric,
+    members: &Members,
+    policy: &Policy,
+    (id, node, port): (PortId, &Node, &'a Port),
+) -> Option<Cow<'a, [PKey]>> {
+    let capacity = Some(node.pkey_capacity(id.port)).filter(|&capacity| capacity > 0)?;
+    let held = port.pkeys.as_deref().unwrap_or_default();
+    if node.is_end_port(id.port) {
+        let Keys { keys, index0 } = members.of(id)?;
+        // IPoIB and many applications use index 0, so it is never left empty or given to whichever key comes next.
+        let stays = held.first().is_some_and(|first| keys.iter().any(|key| key.base() == first.base()));
+        return Some(lay_out(keys, index0.or(keys.first().copied().filter(|_| !stays)), held, capacity));
+    }
+    let peer = port.peer.filter(|_| policy.enforcement != Enforcement::Off)?;
+    let Keys { keys, index0 } = members.of(peer)?;
+    if held == &keys[..] && keys.len() == 1 {
+        return Some(held.into());
+    }
+    // What the end node really holds comes first, in case the switch has less room than the policy has keys.
+    let theirs = fabric.port(peer)?.pkeys.as_deref().unwrap_or_default();
+    let mut wanted: Vec<PKey> =
+        keys.iter().copied().filter(|key| key.is_full() || !keys.contains(&key.full())).collect();
+    wanted.sort_by_key(|key| (Some(*key) != *index0, !theirs.contains(key)));
+    Some(lay_out(&wanted, None, held, capacity))
+}
+
+fn lay_out<'a>(wanted: &[PKey], index0: Option<PKey>, held: &'a [PKey], capacity: usize) -> Cow<'a, [PKey]> {
+    if held == wanted && index0.is_none_or(|key| held.first() == Some(&key)) {
+        return held.into();
+    }
+    let mut table = vec![PKey::EMPTY; capacity.min(held.len() + wanted.len())];
+    let mut rest: Vec<PKey> = wanted.iter().copied().filter(|&key| Some(key) != index0).collect();
+    table.first_mut().into_iter().zip(index0).for_each(|(first, key)| *first = key);
+    let rules: [fn(PKey, PKey) -> bool; 4] = [
+        |key, old| key == old,
+        |key, old| key.base() == old.base(),
+        // An entry that was just given up comes last: a queue pair that still refers to it would join another partition.
+        |_, old| !old.is_valid(),
+        |_, _| true,
+    ];
+    for rule in rules {
+        for (at, entry) in table.iter_mut().enumerate().filter(|(_, entry)| **entry == PKey::EMPTY) {
+            let old = held.get(at).copied().unwrap_or_default();
+            *entry = rest.iter().position(|&key| rule(key, old)).map_or(PKey::EMPTY, |found| rest.remove(found));
+        }
+    }
+    table.truncate(table.iter().rposition(|key| key.is_valid()).map_or(0, |last| last + 1));
+    table.into()
+}
+
+/// The blocks that turn `held` into `wanted`. Where what is held is not known, that is all of them.
+pub fn pkey_blocks(wanted: &[PKey], held: Option<&[PKey]>, capacity: usize) -> Vec<(u16, PKeyBlock)> {
+    let block = |table: &[PKey], number: usize| PKeyBlock {
+        keys: std::array::from_fn(|at| table.get(number * PKeyBlock::LEN + at).copied().unwrap_or_default()),
+    };
+    let len = held.map_or(capacity, |held| held.len().max(wanted.len()));
+    let numbers =
+        (0..len.div_ceil(PKeyBlock::LEN)).filter(|&n| held.is_none_or(|held| block(held, n) != block(wanted, n)));
+    numbers.map(|number| (number as u16, block(wanted, number))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn table(wanted: &[u16], index0: Option<u16>, held: &[u16], capacity: usize) -> Vec<u16> {
+        let keys = |list: &[u16]| list.iter().copied().map(PKey).collect::<Vec<_>>();
+        lay_out(&keys(wanted), index0.map(PKey), &keys(held), capacity).iter().map(|key| key.0).collect()
+    }
+
+    #[test]
+    fn a_key_keeps_its_index_when_others_leave_or_its_membership_changes() {
+        assert_eq!(table(&[0x7fff, 0x8002, 3], None, &[0xffff, 3, 1, 2], 8), [0x7fff, 3, 0, 0x8002]);
+    }
+
+    #[test]
+    fn a_new_key_takes_a_freed_index_only_if_it_has_to() {
+        assert_eq!(table(&[0xffff, 2], None, &[0xffff, 1], 8), [0xffff, 0, 2]);
+        assert_eq!(table(&[0xffff, 2], None, &[0xffff, 1], 2), [0xffff, 2]);
+    }
+
+    #[test]
+    fn a_claim_on_index_0_moves_only_the_key_that_was_there() {
+        assert_eq!(table(&[0xffff, 1, 0x8005], Some(0x8005), &[0xffff, 1], 8), [0x8005, 1, 0xffff]);
+    }
+
+    #[test]
+    fn a_full_table_keeps_the_keys_in_use() {
+        assert_eq!(table(&[0xffff, 1, 2], None, &[0xffff, 2], 2), [0xffff, 2]);
+    }
+
+    #[test]
+    fn only_blocks_that_differ_are_written() {
+        let (held, mut wanted) = (vec![PKey(1); 40], vec![PKey(1); 40]);
+        wanted[35] = PKey(2);
+        let numbers = |held| pkey_blocks(&wanted, held, 128).iter().map(|block| block.0).collect::<Vec<_>>();
+        assert_eq!((numbers(Some(&held)), numbers(None)), (vec![1], vec![0, 1, 2, 3]));
+    }
+}

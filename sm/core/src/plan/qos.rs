@@ -1,0 +1,87 @@
+//! SL-to-VL and VL arbitration tables.
+
+use std::sync::Arc;
+
+use mad_wire::smp::{Capabilities, NodeType, SlToVl, VlArbBlock, VlWeight};
+use mad_wire::{Class, Mad, PortNum};
+use sm_config::{Config, QosTables};
+
+use crate::fabric::Node;
+
+/// In an SL-to-VL table: drop the packet.
+const DROP: u8 = 15;
+
+/// One port's tables, fitted to its lanes and capacities.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QosPlan {
+    sl_to_vl: Option<SlToVl>,
+    arbitration: Vec<(u8, VlArbBlock)>,
+}
+
+pub(super) fn tables_for<'a>(config: &'a Config, node: &Node, port: PortNum) -> Option<&'a QosTables> {
+    let qos = config.qos.as_ref().filter(|_| !node.is_base_port0(port))?;
+    Some(match node.info.node_type {
+        NodeType::Switch if port == PortNum::MANAGEMENT => &qos.switch_port0,
+        NodeType::Switch => &qos.switch_external,
+        NodeType::Router => &qos.router,
+        _ => &qos.ca,
+    })
+}
+
+/// The few distinct plans of a fabric, which its many ports share.
+#[derive(Default)]
+pub struct QosPlans(Vec<Arc<QosPlan>>);
+
+impl QosPlans {
+    /// `None` with QoS off. `operational_vls` is PortInfo's code for the lanes that the port is to have.
+    pub fn for_port(
+        &mut self,
+        config: &Config,
+        node: &Node,
+        port: PortNum,
+        operational_vls: u8,
+    ) -> Option<Arc<QosPlan>> {
+        let (tables, info) = (tables_for(config, node, port)?, &node.port(port)?.info);
+        let mask = (1 << (operational_vls.clamp(1, 5) - 1)) - 1;
+        let maps = node.end_port(port)?.info.capabilities.contains(Capabilities::SL_MAPPING);
+        let sl_to_vl = maps.then(|| SlToVl { vls: tables.sl_to_vl.map(|vl| if vl == DROP { vl } else { vl & mask }) });
+
+        let mut arbitration = Vec::new();
+        let halves = [(1, &tables.vlarb_low, info.vl_arb_low_cap), (3, &tables.vlarb_high, info.vl_arb_high_cap)];
+        for (first, weights, capacity) in halves.into_iter().filter(|_| info.vl_cap > 1) {
+            let entry = |at: usize| {
+                weights.get(at).filter(|_| at < capacity.into()).map(|w| VlWeight { vl: w.vl & mask, ..*w })
+            };
+            for block in 0..capacity.div_ceil(32).min(2) {
+                let entries = std::array::from_fn(|at| entry(usize::from(block) * 32 + at).unwrap_or_default());
+                arbitration.push((first + block, VlArbBlock { entries }));
+            }
+        }
+        let plan = QosPlan { sl_to_vl, arbitration };
+        let at = self.0.iter().position(|known| **known == plan).unwrap_or_else(|| {
+            self.0.push(Arc::new(plan));
+            self.0.len() - 1
+        });
+        self.0.get(at).cloned()
+    }
+}
+
+impl QosPlan {
+    /// The Sets that program a port. A switch maps SLs for each pair of ports, unless it can take all inputs at once.
+    pub fn sets(&self, node: &Node, port: PortNum) -> Vec<Mad> {
+        let modifiers = match &node.switch {
+            None => vec![0],
+            Some(switch) if switch.info.optimized_sl_to_vl & 1 != 0 => {
+                vec![SlToVl::ALL_INPUTS | SlToVl::modifier(PortNum(0), port)]
+            }
+            Some(_) => node.ports().map(|(input, _)| SlToVl::modifier(input.port, port)).collect(),
+        };
+        let maps =
+            self.sl_to_vl.iter().flat_map(|map| modifiers.iter().map(|&m| Mad::set(Class::SubnDirected, m, map)));
+        let weights = self.arbitration.iter();
+        weights
+            .map(|(n, block)| Mad::set(Class::SubnDirected, VlArbBlock::modifier(port, *n), block))
+            .chain(maps)
+            .collect()
+    }
+}

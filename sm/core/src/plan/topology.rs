@@ -1,0 +1,88 @@
+//! The fabric as routing sees it.
+
+use mad_wire::{Guid, PortNum};
+use rustc_hash::FxHashMap;
+use sm_routing::{Endpoint, EndpointKind, Link, Options, Report, Routing, Switch, Table, Topology};
+
+use super::{Avoid, Lids};
+use crate::fabric::{Fabric, Node, PortId};
+
+pub fn topology(fabric: &Fabric, lids: &Lids, avoid: &Avoid) -> Topology {
+    topology_of(fabric, lids, avoid, |_| true)
+}
+
+/// Takes over the tables that the switches hold, if they are sound. Switches that hold none are left out, for a repair
+/// to add. `None` if no switch holds a table.
+pub fn adopt(fabric: &Fabric, lids: &Lids, avoid: &Avoid, options: &Options) -> Option<Result<Routing, Report>> {
+    let table = |node: &Node| node.switch.as_ref().map(|switch| switch.lft.clone()).filter(|table| !table.is_empty());
+    let tables: Vec<Table> = fabric.nodes().filter_map(table).collect();
+    // Routes may still cross what is to be avoided from now on, and that is no reason to refuse them.
+    let avoid = Avoid { dead: avoid.dead.clone(), ..Avoid::default() };
+    let topology = topology_of(fabric, lids, &avoid, |node| table(node).is_some());
+    (!tables.is_empty()).then(|| sm_routing::adopt(topology, tables, options))
+}
+
+fn topology_of(fabric: &Fabric, lids: &Lids, avoid: &Avoid, include: impl Fn(&Node) -> bool) -> Topology {
+    let nodes: Vec<&Node> = fabric.nodes().filter(|node| node.is_switch() && include(node)).collect();
+    let index: FxHashMap<Guid, u32> = nodes.iter().map(|node| node.guid()).zip(0..).collect();
+    let (mut switches, mut spare) = (Vec::with_capacity(nodes.len()), Vec::new());
+    for (node, at) in nodes.iter().zip(0..) {
+        let mut links = Vec::new();
+        for (id, peer) in node.ports().filter_map(|(id, port)| Some((id, port.peer?))) {
+            let Some(&far) = index.get(&peer.node).filter(|&&far| far != at) else { continue };
+            let link =
+                Link { port: id.port, peer: far, peer_port: peer.port, mbps: node.mbps(id.port).unwrap_or(2_500) };
+            let among = |cables: &std::collections::BTreeSet<PortId>| cables.contains(&id) || cables.contains(&peer);
+            match (among(&avoid.dead), among(&avoid.drained), among(&avoid.held)) {
+                (false, false, false) => links.push(link),
+                (false, drained, _) if id < peer => spare.push((drained, at, link)),
+                _ => {}
+            }
+        }
+        switches.push(Switch { guid: node.guid(), links, transit: !avoid.distrusted.contains(&node.guid()) });
+    }
+    reconnect(&mut switches, spare);
+
+    let endpoints = fabric.end_ports().filter_map(|(id, node, port)| {
+        let (kind, place) = match node {
+            _ if node.is_switch() => (EndpointKind::Switch, PortId::new(id.node, PortNum::MANAGEMENT)),
+            _ if node.is_aggregation() => (EndpointKind::Aggregation, port.peer?),
+            _ => (EndpointKind::Host, port.peer?),
+        };
+        let ((lid, lmc), switch) = (lids.of(id)?, *index.get(&place.node)?);
+        let name = node.description.clone();
+        Some(Endpoint { guid: port.guid, node: id.node, name, kind, lid, lmc, switch, port: place.port })
+    });
+    Topology { switches, endpoints: endpoints.collect() }
+}
+
+/// Puts back as few of the cables that were left out as it takes to reach everything, drained ones last.
+fn reconnect(switches: &mut [Switch], mut spare: Vec<(bool, u32, Link)>) {
+    if spare.is_empty() {
+        return;
+    }
+    let mut parents: Vec<usize> = (0..switches.len()).collect();
+    let mut join = |a: u32, b: u32| {
+        let [a, b] = [a, b].map(|start| {
+            let mut at = start as usize;
+            while parents[at] != at {
+                parents[at] = parents[parents[at]];
+                at = parents[at];
+            }
+            at
+        });
+        parents[a] = b;
+        a != b
+    };
+    for (switch, at) in switches.iter().zip(0..) {
+        switch.links.iter().for_each(|link| _ = join(at, link.peer));
+    }
+    spare.sort_by_key(|(drained, ..)| *drained);
+    for (_, at, link) in spare.into_iter().filter(|(_, at, link)| join(*at, link.peer)) {
+        let back = Link { port: link.peer_port, peer: at, peer_port: link.port, ..link };
+        for (end, link) in [(at, link), (link.peer, back)] {
+            let links = &mut switches[end as usize].links;
+            links.insert(links.partition_point(|other| other.port < link.port), link);
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! What stands between a snapshot and `SUBNET UP`, and what the manager knows to be amiss besides.
+
+use std::collections::BTreeSet;
+
+use mad_wire::smp::{Capabilities, Capabilities2, SmState};
+use mad_wire::{Guid, PortNum};
+use rsm_text::{count, printable};
+
+use crate::Snapshot;
+use crate::election::Claim;
+use crate::fabric::{Fabric, Obstacle, PortId};
+use crate::plan::{Plan, pkey_table};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    OutOfLids,
+    DuplicateGuid,
+    SilentPort,
+    FailingNode,
+    NotActive,
+    Unrouted,
+    CreditLoop,
+    PkeysNotHeld,
+    TwoMasters,
+    // Those above mean that the subnet is not up.
+    PkeyTableFull,
+    PartitionPolicy,
+    Flapping,
+    ForeignManager,
+    PolicyDiffers,
+    Virtualization,
+}
+
+impl Kind {
+    pub fn keeps_subnet_down(self) -> bool {
+        self <= Kind::TwoMasters
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Problem {
+    pub kind: Kind,
+    /// Safe to print.
+    pub message: String,
+    pub action: &'static str,
+    /// Both ends of each cable concerned.
+    pub ports: Vec<PortId>,
+}
+
+struct Finder<'a> {
+    snapshot: &'a Snapshot,
+    fabric: &'a Fabric,
+    found: Vec<Problem>,
+    /// Ports and nodes whose trouble has a cause already, so that its effects are not listed too.
+    explained: BTreeSet<PortId>,
+}
+
+/// Worst first. `me` is this manager, if it takes part in the election.
+pub fn find(snapshot: &Snapshot, me: Option<&Claim>) -> Vec<Problem> {
+    let mut finder = Finder { snapshot, fabric: &snapshot.fabric, found: Vec::new(), explained: BTreeSet::new() };
+    finder.obstacles();
+    finder.failures();
+    if let Some(plan) = &snapshot.plan {
+        finder.lids(plan);
+        finder.partitions(plan);
+        finder.routes(plan);
+    }
+    finder.links();
+    finder.managers(me);
+    finder.virtualization();
+    finder.found.sort();
+    finder.found
+}
+
+impl Finder<'_> {
+    fn add(&mut self, kind: Kind, ports: &[PortId], message: String, action: &'static str) {
+        let ports: Vec<PortId> = ports.iter().flat_map(|&id| [Some(id), self.fabric.peer(id)]).flatten().collect();
+        self.explained.extend(ports.iter().filter(|_| kind.keeps_subnet_down()));
+        self.found.push(Problem { kind, message, action, ports });
+    }
+
+    fn is_failing(&self, node: Guid) -> bool {
+        self.snapshot.failures.contains_key(&node)
+    }
+
+    fn duplicate(&mut self, guid: Guid, newcomer: PortId, original: PortId) {
+        let (first, second) = (self.fabric.cable_label(original), self.fabric.cable_label(newcomer));
+        let message = format!("GUID {guid} answers on two cables: {first} is kept, and {second} is left in Init");
+        self.add(Kind::DuplicateGuid, &[newcomer, original], message, "Give one of the two devices a GUID of its own.");
+    }
+
+    fn obstacles(&mut self) {
+        for (id, _, port) in self.fabric.ports() {
+            let what = match port.obstacle.as_deref() {
+                None => continue,
+                Some(&Obstacle::Duplicate { guid, original }) => {
+                    self.duplicate(guid, id, original);
+                    continue;
+                }
+                Some(Obstacle::Silent) => "nothing answers",
+                Some(Obstacle::Unusable) => "no usable node answers",
+            };
+            let message = format!("the link of {} is up, but {what} at its far end", self.fabric.label(id));
+            self.add(Kind::SilentPort, &[id], message, "Check that device's driver, firmware and M_Key.");
+        }
+    }
+
+    fn failures(&mut self) {
+        for (&guid, failure) in &self.snapshot.failures {
+            let ports: Vec<PortId> =
+                self.fabric.node(guid).iter().flat_map(|n| n.end_ports()).map(|(id, _)| id).collect();
+            let detour = if self.snapshot.avoid.distrusted.contains(&guid) { "; routes go round it" } else { "" };
+            let message = format!("{}: {failure}{detour}", self.fabric.node_label(guid));
+            self.add(
+                Kind::FailingNode,
+                &ports,
+                message,
+                "Check its firmware and M_Key, or restart it. rsm keeps trying.",
+            );
+        }
+    }
+
+    fn lids(&mut self, plan: &Plan) {
+        let lids = &plan.lids;
+        for &(newcomer, original) in &lids.duplicates {
+            self.duplicate(self.fabric.port(original).map_or(Guid(0), |port| port.guid), newcomer, original);
+        }
+        if !lids.unserved.is_empty() {
+            let (needed, left_out) = (count(lids.needed, "LID"), count(lids.unserved.len(), "port"));
+            let message =
+                format!("the subnet needs {needed} and has only {}: there is none for {left_out}", lids.limit);
+            self.add(Kind::OutOfLids, &lids.unserved, message, "Lower the LMC, or split the fabric into subnets.");
+        }
+    }
+
+    fn partitions(&mut self, plan: &Plan) {
+        let (fabric, members) = (self.fabric, &plan.members);
+        for (id, node, port) in fabric.ports().filter(|(id, ..)| !self.snapshot.failures.contains_key(&id.node)) {
+            let Some(table) = pkey_table(fabric, members, &self.snapshot.config.policy, (id, node, port)) else {
+                continue;
+            };
+            if port.pkeys.as_deref() != Some(&*table) && port.is_active() {
+                let message = format!("{} does not hold the P_Keys that the policy gives it", fabric.label(id));
+                self.add(Kind::PkeysNotHeld, &[id], message, "Run `rsmctl sweep`.");
+            }
+            let keys = members.of(if node.is_end_port(id.port) { id } else { port.peer.unwrap_or(id) });
+            let keys = keys.iter().flat_map(|keys| &keys.keys);
+            let missing: Vec<_> = keys.filter(|key| !table.contains(key) && !table.contains(&key.full())).collect();
+            if let Some(first) = missing.first() {
+                let (label, capacity) = (fabric.label(id), node.pkey_capacity(id.port));
+                let left_out = count(missing.len(), "partition");
+                let message =
+                    format!("the P_Key table of {label} holds {capacity}, which leaves out {left_out}, from {first}");
+                self.add(Kind::PkeyTableFull, &[id], message, "Put this port in fewer partitions.");
+            }
+        }
+        for &(id, holder, other) in &members.index0_clashes {
+            let message =
+                format!("{holder} and {other} both claim index 0 of {}, and {holder} has it", fabric.label(id));
+            self.add(Kind::PartitionPolicy, &[id], message, "Leave the port in only one partition that has indx0.");
+        }
+        for name in &members.ambiguous {
+            let message = format!("several switches are called `{}`, so its ports join no partition", printable(name));
+            self.add(Kind::PartitionPolicy, &[], message, "Name the switch by its GUID in the policy.");
+        }
+    }
+
+    fn routes(&mut self, plan: &Plan) {
+        let fabric = self.fabric;
+        let stale = fabric.switches().filter(|(node, switch)| {
+            let holds =
+                |table: &sm_routing::Table| std::sync::Arc::ptr_eq(table, &switch.lft) || switch.lft.starts_with(table);
+            !(self.is_failing(node.guid())
+                || plan.table(node.guid()).is_some_and(holds) && switch.unsure_blocks.is_empty())
+        });
+        let stale: Vec<PortId> = stale.map(|(node, _)| PortId::new(node.guid(), PortNum::MANAGEMENT)).collect();
+        if let Some(first) = stale.first() {
+            let (switches, example) = (count(stale.len(), "switch"), fabric.node_label(first.node));
+            let message = format!("the planned routes are not on {switches}, such as {example}");
+            self.add(Kind::Unrouted, &stale, message, "See the log for why.");
+        }
+        let Some(routing) = &plan.routing else { return };
+        let (report, switches) = (routing.report(), &routing.topology().switches);
+        let port = |at: u32, port| PortId::new(switches.get(at as usize).map_or(Guid(0), |switch| switch.guid), port);
+        if let Some((at, lid)) = report.example.filter(|_| report.unreachable + report.loops > 0) {
+            let (routes, from) = (count(report.unreachable + report.loops, "route"), port(at, PortNum::MANAGEMENT));
+            let message =
+                format!("{routes} would not arrive, such as from {} to LID {lid}", fabric.node_label(from.node));
+            self.add(Kind::Unrouted, &[from], message, "Use the `auto` routing engine.");
+        }
+        if let Some(cycle) = &report.credit_loop {
+            let cycle: Vec<PortId> = cycle.iter().map(|&(at, number)| port(at, number)).collect();
+            let message = format!("the routes can deadlock: {}", describe_cycle(fabric, &cycle));
+            self.add(Kind::CreditLoop, &cycle, message, "Use the `auto` routing engine.");
+        }
+    }
+
+    fn links(&mut self) {
+        let (fabric, avoid) = (self.fabric, &self.snapshot.avoid);
+        let state = |id| fabric.port(id).map(|port| port.info.state);
+        for (id, node, port) in fabric.ports().filter(|(_, _, port)| port.info.state.is_up() && !port.is_active()) {
+            let peer = port.peer.unwrap_or(id);
+            if !(node.is_base_port0(id.port)
+                || self.explained.contains(&id)
+                || self.is_failing(id.node)
+                || self.is_failing(peer.node))
+            {
+                let states = format!("{} and {}", port.info.state, state(peer).unwrap_or(port.info.state));
+                let message = format!("{} is not Active: its ends are {states}", fabric.cable_label(id));
+                self.add(Kind::NotActive, &[id], message, "Check that a master is running, and see its log.");
+            }
+        }
+        for &cable in &avoid.held {
+            let message = format!("{} is flapping, and is held out of routing", fabric.cable_label(cable));
+            self.add(
+                Kind::Flapping,
+                &[cable],
+                message,
+                "Reseat or replace the cable. `rsmctl port release` ends the hold.",
+            );
+        }
+    }
+
+    fn managers(&mut self, me: Option<&Claim>) {
+        let heard = self.snapshot.peers.iter().filter_map(|peer| Some((peer.port, peer.claim?)));
+        let everyone = me.map(|me| (self.fabric.local, *me)).into_iter().chain(heard.clone());
+        let masters: Vec<PortId> =
+            everyone.filter(|(_, claim)| claim.info.state == SmState::Master).map(|m| m.0).collect();
+        if masters.len() > 1 {
+            let names = masters.iter().map(|&id| self.fabric.label(id)).collect::<Vec<_>>().join(" and ");
+            self.add(
+                Kind::TwoMasters,
+                &masters,
+                format!("{names} each act as master"),
+                "Give them one SM_Key, or stop one.",
+            );
+        }
+        let Some(me) = me else { return };
+        for (id, claim) in heard {
+            let name = self.fabric.label(id);
+            if !me.trusts(&claim) {
+                let message = format!("the manager on {name} has another SM_Key, and is ignored");
+                self.add(Kind::ForeignManager, &[id], message, "Give every manager the same SM_Key.");
+            } else if me.hello.zip(claim.hello).is_some_and(|(mine, theirs)| mine.policy_digest != theirs.policy_digest)
+            {
+                let message =
+                    format!("the manager on {name} has different partitions, so a failover would change them");
+                self.add(Kind::PolicyDiffers, &[id], message, "Copy the partition file to every manager, and reload.");
+            }
+        }
+    }
+
+    fn virtualization(&mut self) {
+        let virtualized = self.fabric.end_ports().filter(|(_, node, port)| {
+            let info = &port.info;
+            node.is_host()
+                && info.capabilities.contains(Capabilities::MASK2)
+                && info.capabilities2.contains(Capabilities2::VIRTUALIZATION)
+        });
+        let ports: Vec<PortId> = virtualized.map(|(id, ..)| id).collect();
+        if let Some(&first) = ports.first() {
+            let (number, example) = (count(ports.len(), "port"), self.fabric.label(first));
+            let message =
+                format!("rsm does not program virtualization, which is offered by {number}, such as {example}");
+            self.add(
+                Kind::Virtualization,
+                &ports,
+                message,
+                "Virtual functions stay down under rsm. Keep NVIDIA's manager if you use them.",
+            );
+        }
+    }
+}
+
+/// `a/1 -> b/2 -> a/1`, by the ports that the packets leave by.
+pub fn describe_cycle(fabric: &Fabric, cycle: &[PortId]) -> String {
+    cycle.iter().chain(cycle.first()).map(|&id| fabric.label(id)).collect::<Vec<_>>().join(" -> ")
+}

@@ -1,0 +1,122 @@
+//! The subnet at one moment. It never changes, so its readers never wait for a sweep.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use mad_wire::{Address, Guid, Lid, PKey, PortNum};
+use rustc_hash::FxHashMap;
+use sm_config::Config;
+
+use crate::election::Peer;
+use crate::fabric::{Fabric, Paths, PortId};
+use crate::plan::{Avoid, Plan};
+
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    /// What the devices are known to hold.
+    pub fabric: Fabric,
+    pub paths: Arc<Paths>,
+    pub config: Arc<Config>,
+    /// What they should hold. Only a master has one.
+    pub plan: Option<Plan>,
+    pub avoid: Avoid,
+    /// The other managers.
+    pub peers: Vec<Peer>,
+    /// For each node that an SMP failed on, what failed.
+    pub failures: BTreeMap<Guid, String>,
+    index: OnceLock<Index>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Index {
+    by_lid: FxHashMap<Lid, PortId>,
+    by_guid: FxHashMap<Guid, PortId>,
+}
+
+/// One cable of a route.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hop {
+    pub from: PortId,
+    pub to: PortId,
+}
+
+/// Where and why a packet would be lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NoRoute {
+    #[error("no port has that LID")]
+    UnknownLid,
+    #[error("the switch has no entry for that LID")]
+    NoEntry(Guid),
+    #[error("the route leaves by a port with no cable")]
+    NoCable(PortId),
+    #[error("the route ends at the wrong port")]
+    WrongPort(PortId),
+    #[error("the route loops")]
+    Loop,
+}
+
+impl Snapshot {
+    pub fn new(fabric: Fabric, paths: Arc<Paths>, config: Arc<Config>) -> Snapshot {
+        Snapshot { fabric, paths, config, ..Snapshot::default() }
+    }
+
+    fn index(&self) -> &Index {
+        self.index.get_or_init(|| {
+            let mut index = Index::default();
+            for (id, _, port) in self.fabric.end_ports() {
+                // A port that is still to be given its LID may hold another's.
+                let planned = self.plan.as_ref().map(|plan| plan.lids.of(id).map(|(lid, _)| lid));
+                if port.info.lid.is_unicast() && planned.is_none_or(|lid| lid == Some(port.info.lid)) {
+                    index.by_lid.extend(port.info.lid.range(port.info.lmc).map(|lid| (lid, id)));
+                }
+                if planned != Some(None) {
+                    index.by_guid.entry(port.guid).or_insert(id);
+                }
+            }
+            index
+        })
+    }
+
+    /// The end port that answers to `lid`.
+    pub fn by_lid(&self, lid: Lid) -> Option<PortId> {
+        self.index().by_lid.get(&lid).copied()
+    }
+
+    /// The end port with this port GUID.
+    pub fn by_guid(&self, guid: Guid) -> Option<PortId> {
+        self.index().by_guid.get(&guid).copied()
+    }
+
+    /// The base LID by which a port is reached, if it holds a valid one. A switch's ports share that of port 0.
+    pub fn lid(&self, id: PortId) -> Option<Lid> {
+        let lid = self.fabric.node(id.node)?.end_port(id.port)?.info.lid;
+        self.by_lid(lid).filter(|owner| owner.node == id.node).map(|_| lid)
+    }
+
+    /// How to reach the QP1 of a port, in the default partition.
+    pub fn gsi_address(&self, lid: Lid) -> Address {
+        let keys = self.fabric.port(self.fabric.local).and_then(|port| port.pkeys.as_deref()).unwrap_or_default();
+        let index = |key| keys.iter().position(|held| *held == key);
+        let pkey_index = index(PKey::DEFAULT.full()).or(index(PKey::DEFAULT)).unwrap_or(0) as u16;
+        Address { pkey_index, sl: self.config.subnet.sm_sl, ..Address::gsi(lid) }
+    }
+
+    /// Follows the tables that the switches hold from the end port `from` to `lid`, and calls `visit` for each cable.
+    pub fn walk(&self, from: PortId, lid: Lid, mut visit: impl FnMut(Hop)) -> Result<(), NoRoute> {
+        let (target, mut at) = (self.by_lid(lid).ok_or(NoRoute::UnknownLid)?, from);
+        for hops in 0..=u8::MAX {
+            let out = match self.fabric.switch(at.node) {
+                _ if at == target => return Ok(()),
+                Some(switch) => PortId::new(at.node, switch.route(lid).ok_or(NoRoute::NoEntry(at.node))?),
+                None if hops == 0 => at,
+                None => return Err(NoRoute::WrongPort(at)),
+            };
+            if out.port == PortNum::MANAGEMENT {
+                return if out == target { Ok(()) } else { Err(NoRoute::WrongPort(out)) };
+            }
+            at = self.fabric.peer(out).ok_or(NoRoute::NoCable(out))?;
+            visit(Hop { from: out, to: at });
+        }
+        Err(NoRoute::Loop)
+    }
+}
