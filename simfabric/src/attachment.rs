@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use mad_io::{LocalPort, Received, Sink, Transport};
 use mad_wire::smp::Capabilities;
-use mad_wire::{Class, Lid, MAD_SIZE, Mad, Packet};
+use mad_wire::{Class, Lid, MAD_SIZE, Mad, Method, Packet};
 use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
@@ -27,6 +27,8 @@ pub(crate) struct Client {
     /// Shared with the [`Attachment`], so that its address tells which transport this is.
     pub local: Arc<LocalPort>,
     pub is_sm: bool,
+    /// Whether it has asked the SA anything, and so may have subscribed to its reports.
+    pub uses_sa: bool,
     pub frozen: bool,
     pub sink: Option<Sink>,
     unread: Vec<Received>,
@@ -94,6 +96,7 @@ impl World {
 pub(crate) struct Attachment {
     sim: Sim,
     pub id: ClientId,
+    pub port: PortId,
     local: Arc<LocalPort>,
 }
 
@@ -105,10 +108,18 @@ impl Attachment {
         let (number, guid) = (world.fabric[port].number, world.fabric.port_guid(port));
         let local = Arc::new(LocalPort { device: "sim0".into(), number, guid });
         let (unread, outstanding) = Default::default();
-        let client =
-            Client { port, local: local.clone(), is_sm: false, frozen: false, sink: None, unread, outstanding };
+        let client = Client {
+            port,
+            local: local.clone(),
+            is_sm: false,
+            uses_sa: false,
+            frozen: false,
+            sink: None,
+            unread,
+            outstanding,
+        };
         world.clients.insert(id, client);
-        Attachment { sim: sim.clone(), id, local }
+        Attachment { sim: sim.clone(), id, port, local }
     }
 
     fn check_route(&self, mad: &Mad) -> io::Result<()> {
@@ -164,6 +175,7 @@ impl Transport for Attachment {
             }
             let mad = &mut packet.mad;
             if !mad.method().is_response() {
+                client.uses_sa |= mad.class() == Class::SubnAdm && mad.method() != Method::Report;
                 mad.set_tid(u64::from(self.id.0) << 32 | mad.tid() & 0xffff_ffff);
                 reply_within.map_or(Ok(()), |within| client.expect(mad, world.now, within))?;
             }

@@ -147,7 +147,10 @@ impl World {
         let mad = &arrival.packet.mad;
         let for_manager = mad.attribute_id() == SmInfo::ID || mad.method() == Method::Trap;
         match (mad.class(), mad.method()) {
-            (class, Method::TrapRepress) if class.is_smp() => self.repress(&arrival),
+            (class, Method::TrapRepress) if class.is_smp() => {
+                self.repress(&arrival);
+                self.hand_back(arrival);
+            }
             (_, method) if method.is_response() => self.hand_back(arrival),
             (class, _) if class.is_smp() && !for_manager || class == Class::Perf => self.enqueue(arrival),
             _ => self.hand_up(arrival),
@@ -167,10 +170,12 @@ impl World {
         self.ready.push_back(Event::Deliver(id, Received::Packet(packet)));
     }
 
-    /// Gives a request to the port's manager, and the SA's reports to its other transports.
+    /// Gives a request to the port's manager, and the SA's reports to the transports there that use the SA.
     fn hand_up(&mut self, arrival: Arrival) {
         let (port, mad) = (self.fabric.end_port(arrival.port), &arrival.packet.mad);
-        let takes = |client: &Client| client.port == port && client.is_sm != (mad.method() == Method::Report);
+        let takes = |client: &Client| {
+            client.port == port && if mad.method() == Method::Report { client.uses_sa } else { client.is_sm }
+        };
         let takers: Vec<ClientId> =
             self.clients.iter().filter(|(_, client)| takes(client)).map(|(&id, _)| id).collect();
         if takers.is_empty() && matches!(mad.method(), Method::Get | Method::Set) {

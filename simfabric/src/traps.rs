@@ -105,11 +105,13 @@ impl World {
         self.send(port, Packet { address: Address::smp(info.master_sm_lid), mad });
     }
 
+    /// ibsim's shim writes over the top half of a repress's TID, so the low half has to do.
     pub fn repress(&mut self, arrival: &Arrival) {
-        if self.check_m_key(arrival).is_some()
-            && let Some(unanswered) = self.traps.unanswered.get_mut(&self.fabric.end_port(arrival.port))
-        {
-            unanswered.retain(|trap| trap.0 != arrival.packet.mad.tid());
+        let port = self.fabric.end_port(arrival.port);
+        let is_it = |trap: &(u64, Notice)| trap.0 as u32 == arrival.packet.mad.tid() as u32;
+        let is_pending = self.traps.unanswered.get(&port).is_some_and(|traps| traps.iter().any(is_it));
+        if is_pending && self.check_m_key(arrival).is_some() {
+            self.traps.unanswered.entry(port).or_default().retain(|trap| !is_it(trap));
         }
     }
 

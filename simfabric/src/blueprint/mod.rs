@@ -1,5 +1,7 @@
 //! What is cabled, as plain data.
 
+mod lines;
+mod reader;
 mod shapes;
 
 use std::fmt::{self, Display};
@@ -168,13 +170,15 @@ impl NodeSpec {
 impl Blueprint {
     /// Reads the output of `ibnetdiscover`, or a net file of ibsim.
     pub fn parse(source: &Source) -> Result<Blueprint, Diagnostic> {
-        Err(Diagnostic::error(format!("cannot read {}: topology files are not supported yet", source.name))
-            .help(shapes::SHAPES))
+        reader::read(source)
     }
 
     /// A shape, such as `fat-tree:8`, or else a topology file.
     pub fn load(spec: &str) -> Result<Blueprint, Diagnostic> {
-        shapes::build(spec).unwrap_or_else(|| Blueprint::parse(&Source::read(spec.as_ref(), 1 << 28)?))
+        shapes::build(spec).unwrap_or_else(|| match Source::read(spec.as_ref(), reader::MOST_BYTES) {
+            Err(error) if error.is_not_found() => Err(Diagnostic::from(error).help(shapes::SHAPES)),
+            source => Blueprint::parse(&source?),
+        })
     }
 
     pub fn switch(&mut self, description: &str, ports: u8) -> Guid {

@@ -12,7 +12,8 @@ use rustc_hash::FxHashSet;
 
 use super::{Blueprint, HOST_OUI, NodeSpec, PortRef, SWITCH_OUI};
 
-pub(super) const SHAPES: &str = "the shapes are fat-tree:K, leaf-spine:K, ring:N and random:N[:SEED]";
+pub(super) const SHAPES: &str =
+    "give a file that ibnetdiscover wrote, or one of fat-tree:K, leaf-spine:K, ring:N and random:N[:SEED]";
 
 /// `None` if `spec` is meant as a file.
 pub(super) fn build(spec: &str) -> Option<Result<Blueprint, Diagnostic>> {

@@ -207,7 +207,7 @@ impl Fabric {
             neighbor_mtu: Mtu::B256,
             mtu_cap: device.mtu_cap,
             vl_cap: device.vl_cap,
-            operational_vls: 1,
+            operational_vls: device.vl_cap,
             vl_arb_high_cap: VL_ARB_CAP,
             vl_arb_low_cap: VL_ARB_CAP,
             ..PortInfo::default()

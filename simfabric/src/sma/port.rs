@@ -49,8 +49,6 @@ impl Exchange<'_> {
             (info.link_speed_ext_active, info.link_speed_ext_supported, info.link_speed_ext_enabled) = (0, 0, 0);
             (info.link_speed_ext2_active, info.link_speed_ext2_supported, info.link_speed_ext2_enabled) = (0, 0, 0);
         }
-        // The response shows the link as the Set left it, before it trains again.
-        self.world.fabric.train(id, self.world.now);
         self.reply(&info).and(outcome)
     }
 
@@ -79,6 +77,8 @@ impl Exchange<'_> {
         }
         if has_link {
             self.transition(id, wanted);
+            // OpenSM counts on the response to Down showing Init, as ibsim's does.
+            self.world.fabric.train(id, self.world.now);
         }
         Ok(())
     }
