@@ -39,6 +39,14 @@ impl<Tag> Batch<Tag> {
         self.fresh.push(Queued { slot, agent, packet });
     }
 
+    /// Takes back the requests for `agent` that are still waiting their turn.
+    pub fn recall(&mut self, agent: u64) -> Vec<Tag> {
+        let mut recalled = self.client.0.exchange.lock().recall(self.lane, agent);
+        recalled.extend(self.fresh.extract_if(.., |request| request.agent == agent));
+        self.free.extend(recalled.iter().map(|request| request.slot));
+        recalled.iter().filter_map(|request| self.tags[request.slot as usize].take()).collect()
+    }
+
     /// The requests whose results have not been taken yet.
     pub fn outstanding(&self) -> usize {
         self.tags.len() - self.free.len()

@@ -131,6 +131,11 @@ impl Exchange {
         }
     }
 
+    pub fn recall(&mut self, lane: LaneId, agent: u64) -> VecDeque<Queued> {
+        let agent = self.lanes.get_mut(&lane).and_then(|lane| lane.agents.get_mut(&agent));
+        agent.map(|agent| std::mem::take(&mut agent.waiting)).unwrap_or_default()
+    }
+
     /// Takes a batch's new requests, retries its overdue ones, hands it its results, and says when to call again.
     pub fn turn(&mut self, id: LaneId, fresh: &mut Vec<Queued>, done: &mut VecDeque<Done>) -> Instant {
         let now = Instant::now();

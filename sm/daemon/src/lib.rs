@@ -1,1 +1,12 @@
-//! The subnet manager's tasks.
+//! The subnet manager's tasks. They share one [`Hub`]: the manager publishes snapshots there, and the others read them.
+
+mod courier;
+mod events;
+mod hub;
+mod settings;
+mod store;
+
+pub use events::{Event, Events, Level};
+pub use hub::{Command, Hub, Mode, PortAction, Progress, Standing, Sweep};
+pub use settings::Settings;
+pub use store::Store;

@@ -1,0 +1,236 @@
+//! Getting SMPs to their nodes. Silence is never taken at its word: the courier tries another route, and any other
+//! M_Key that the port may hold, before it gives up on a node.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use mad_io::{Batch, Failure};
+use mad_wire::smp::PortInfo;
+use mad_wire::{Address, Attribute, Guid, Key, Mad, Method, Packet, PortNum};
+use rustc_hash::FxHashMap;
+use sm_core::Snapshot;
+use sm_core::fabric::{Fabric, Paths, PortId};
+
+use crate::Hub;
+
+/// The routes to try before a node counts as silent.
+const ROUTES: usize = 3;
+/// The most requests that [`Courier::run`] has built and not yet seen answered.
+const BACKLOG: usize = 1024;
+
+/// A fabric with the routes into it.
+#[derive(Clone, Default)]
+pub(crate) struct Site {
+    pub fabric: Fabric,
+    pub paths: Arc<Paths>,
+}
+
+impl Site {
+    pub fn of(snapshot: &Snapshot) -> Site {
+        Site { fabric: snapshot.fabric.clone(), paths: snapshot.paths.clone() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Target {
+    /// The agent that answers for this port.
+    Port(PortId),
+    /// Whatever is cabled to this port.
+    Beyond(PortId),
+}
+
+impl Target {
+    pub fn switch(guid: Guid) -> Target {
+        Target::Port(PortId::new(guid, PortNum::MANAGEMENT))
+    }
+
+    fn port(self) -> PortId {
+        let (Target::Port(id) | Target::Beyond(id)) = self;
+        id
+    }
+}
+
+/// The M_Keys that ports may hold: the configured one first, then those of the past.
+#[derive(Clone, Debug)]
+pub(crate) struct Keyring {
+    pub keys: Vec<Key>,
+    /// The agents that hold another key than the first, as far as is known.
+    exceptions: FxHashMap<Target, Key>,
+}
+
+impl Keyring {
+    pub fn new(current: Key) -> Keyring {
+        Keyring { keys: vec![current], exceptions: FxHashMap::default() }
+    }
+
+    fn key(&self, target: Target) -> Key {
+        self.exceptions.get(&target).or(self.keys.first()).copied().unwrap_or_default()
+    }
+
+    fn learn(&mut self, target: Target, key: Key) {
+        if self.keys.first() == Some(&key) {
+            self.exceptions.remove(&target);
+        } else {
+            self.exceptions.insert(target, key);
+        }
+    }
+
+    fn try_next(&mut self, target: Target) {
+        let at = self.keys.iter().position(|&key| key == self.key(target)).map_or(0, |at| at + 1);
+        self.learn(target, self.keys.get(at).or(self.keys.first()).copied().unwrap_or_default());
+    }
+
+    /// Makes `key` the configured one. The ports of `fabric` go on being asked with the key that they have.
+    pub fn change_to(&mut self, key: Key, fabric: &Fabric) {
+        let held: Vec<_> = fabric.end_ports().map(|(id, ..)| Target::Port(id)).map(|at| (at, self.key(at))).collect();
+        self.keys.retain(|&other| other != key);
+        self.keys.insert(0, key);
+        held.into_iter().for_each(|(target, key)| self.learn(target, key));
+    }
+}
+
+struct Parcel<Tag> {
+    tag: Tag,
+    target: Target,
+    mad: Mad,
+    /// The target's [`Record::attempt`] when this was sent.
+    attempt: usize,
+    silences: usize,
+}
+
+/// Kept only for targets that have been silent.
+#[derive(Clone, Copy, Default)]
+struct Record {
+    /// Counts the changes of route and key.
+    attempt: usize,
+    /// The attempts since the last reply.
+    in_vain: usize,
+}
+
+pub(crate) struct Courier<'a, Tag> {
+    hub: &'a Hub,
+    batch: Batch<Parcel<Tag>>,
+    records: FxHashMap<Target, Record>,
+    failed: VecDeque<Tag>,
+    patience: usize,
+}
+
+impl<'a, Tag> Courier<'a, Tag> {
+    pub fn new(hub: &'a Hub) -> Self {
+        Courier::with_window(hub, hub.config().manager.smps_in_flight)
+    }
+
+    pub fn with_window(hub: &'a Hub, window: usize) -> Self {
+        let patience = ROUTES.max(hub.keyring.read().keys.len() + 2);
+        Courier {
+            hub,
+            batch: hub.client.batch(window),
+            records: FxHashMap::default(),
+            failed: VecDeque::new(),
+            patience,
+        }
+    }
+
+    /// Gives up after one route.
+    pub fn impatient(self) -> Self {
+        Courier { patience: 1, ..self }
+    }
+
+    pub fn send(&mut self, site: &Site, tag: Tag, mut target: Target, mad: Mad) {
+        if let Target::Port(id) = target
+            && site.fabric.switch(id.node).is_some()
+        {
+            target = Target::switch(id.node);
+        }
+        self.dispatch(site, Parcel { tag, target, mad, attempt: 0, silences: 0 });
+    }
+
+    fn dispatch(&mut self, site: &Site, mut parcel: Parcel<Tag>) {
+        let record = self.records.get(&parcel.target).copied().unwrap_or_default();
+        let (path, key_of) = match parcel.target {
+            Target::Port(id) => (site.paths.to(&site.fabric, id), parcel.target),
+            Target::Beyond(id) => (site.paths.beyond(&site.fabric, id), parcel.target),
+        };
+        let Some(path) = path.filter(|_| record.in_vain.max(parcel.silences) < self.patience) else {
+            return self.failed.push_back(parcel.tag);
+        };
+        parcel.attempt = record.attempt;
+        parcel.mad = parcel.mad.along(&path).with_m_key(self.hub.keyring.read().key(key_of));
+        let packet = Packet { address: Address::DIRECTED, mad: parcel.mad.clone() };
+        self.batch.push(parcel, key_of.port().node.0, packet);
+    }
+
+    pub fn outstanding(&self) -> usize {
+        self.batch.outstanding() + self.failed.len()
+    }
+
+    /// The next result, or `None` when nothing is outstanding.
+    pub async fn next(&mut self, site: &mut Site) -> Option<(Tag, Result<Mad, Failure>)> {
+        loop {
+            if let Some(tag) = self.failed.pop_front() {
+                return Some((tag, Err(Failure::Silent)));
+            }
+            let (mut parcel, result) = self.batch.next().await?;
+            if result != Err(Failure::Silent) {
+                self.records.entry(parcel.target).and_modify(|record| record.in_vain = 0);
+                result.iter().for_each(|reply| self.learn_key(&parcel, reply));
+                return Some((parcel.tag, result));
+            }
+            parcel.silences += 1;
+            let (target, record) = (parcel.target, self.records.entry(parcel.target).or_default());
+            let mut again = vec![parcel];
+            if again[0].attempt == record.attempt {
+                *record = Record { attempt: record.attempt + 1, in_vain: record.in_vain + 1 };
+                if record.in_vain < self.patience {
+                    self.change_course(site, target);
+                }
+                again.extend(self.batch.recall(target.port().node.0));
+            }
+            again.into_iter().for_each(|parcel| self.dispatch(site, parcel));
+        }
+    }
+
+    fn change_course(&mut self, site: &mut Site, target: Target) {
+        self.hub.keyring.write().try_next(target);
+        let id = target.port();
+        let switch = if site.fabric.switch(id.node).is_some() { id } else { site.fabric.peer(id).unwrap_or(id) };
+        let paths = Arc::make_mut(&mut site.paths);
+        paths.shun_route_to(switch.node);
+        paths.rebuild(&site.fabric);
+    }
+
+    /// A port shows its M_Key to whoever may see it, and takes a new one from a Set.
+    fn learn_key(&mut self, parcel: &Parcel<Tag>, reply: &Mad) {
+        let Target::Port(id) = parcel.target else { return };
+        let is_external = id.port == PortNum::MANAGEMENT && parcel.mad.modifier() as u8 != 0;
+        if reply.attribute_id() == PortInfo::ID && !is_external {
+            let is_set = parcel.mad.method() == Method::Set;
+            let key: Key = if is_set { &parcel.mad } else { reply }.field(64 * 8, 64);
+            if (is_set || key != Key(0)) && self.hub.keyring.read().key(parcel.target) != key {
+                self.hub.keyring.write().learn(parcel.target, key);
+            }
+        }
+    }
+
+    /// Sends what `build` makes of each job, and hands each result to `done`. The jobs are taken only as they are needed.
+    pub async fn run(
+        mut self,
+        site: &mut Site,
+        jobs: impl IntoIterator<Item = Tag>,
+        build: impl Fn(&Fabric, &Tag) -> Option<(Target, Mad)>,
+        mut done: impl FnMut(&mut Fabric, Tag, Result<Mad, Failure>),
+    ) {
+        let mut jobs = jobs.into_iter().fuse();
+        loop {
+            while self.outstanding() < BACKLOG
+                && let Some(job) = jobs.next()
+            {
+                if let Some((target, mad)) = build(&site.fabric, &job) {
+                    self.send(site, job, target, mad);
+                }
+            }
+            let Some((job, result)) = self.next(site).await else { return };
+            done(&mut site.fabric, job, result);
+        }
+    }
+}

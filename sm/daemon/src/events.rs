@@ -1,0 +1,65 @@
+//! What happened lately. Each event also goes to the log.
+
+use std::collections::VecDeque;
+
+use jiff::Timestamp;
+use tokio::sync::watch;
+
+const KEPT: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    Info,
+    Warning,
+    Error,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    /// Counts from 1.
+    pub number: u64,
+    pub time: Timestamp,
+    pub level: Level,
+    /// Such as `link_down`.
+    pub kind: &'static str,
+    /// Safe to print.
+    pub message: String,
+}
+
+#[derive(Default)]
+pub struct Events(watch::Sender<VecDeque<Event>>);
+
+impl Events {
+    pub fn info(&self, kind: &'static str, message: String) {
+        tracing::info!(event = kind, "{message}");
+        self.keep(Level::Info, kind, message);
+    }
+
+    pub fn warning(&self, kind: &'static str, message: String) {
+        tracing::warn!(event = kind, "{message}");
+        self.keep(Level::Warning, kind, message);
+    }
+
+    pub fn error(&self, kind: &'static str, message: String) {
+        tracing::error!(event = kind, "{message}");
+        self.keep(Level::Error, kind, message);
+    }
+
+    fn keep(&self, level: Level, kind: &'static str, message: String) {
+        self.0.send_modify(|events| {
+            let number = events.back().map_or(1, |last| last.number + 1);
+            events.drain(..events.len().saturating_sub(KEPT - 1));
+            events.push_back(Event { number, time: Timestamp::now(), level, kind, message });
+        });
+    }
+
+    /// Those that are still kept, oldest first.
+    pub fn after(&self, number: u64) -> Vec<Event> {
+        self.0.borrow().iter().filter(|event| event.number > number).cloned().collect()
+    }
+
+    /// Waits until there is one past `number`.
+    pub async fn wait_past(&self, number: u64) {
+        let _ = self.0.subscribe().wait_for(|events| events.back().is_some_and(|last| last.number > number)).await;
+    }
+}

@@ -1,0 +1,112 @@
+//! The configuration in force, and the last good one across a restart.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rsm_text::{Diagnostic, Severity};
+use sm_config::{Config, Flags, Loaded, Search, Sources};
+use tokio::sync::watch;
+
+use crate::Store;
+use crate::store::Stored;
+
+impl Stored for Sources {
+    const FILE: &'static str = "last-good-config.json";
+    const VERSION: u32 = 1;
+}
+
+pub struct Settings {
+    flags: Flags,
+    /// `/etc`, or `None` to read nothing there.
+    system: Option<std::path::PathBuf>,
+    store: Store,
+    config: watch::Sender<Arc<Config>>,
+    sources: Mutex<Sources>,
+    /// Why the files on disk are not what is in force.
+    refused: Mutex<Vec<Diagnostic>>,
+}
+
+impl Settings {
+    /// Reads the files, or else falls back on the last good copy. With neither, it gives the files' errors.
+    pub fn load(flags: Flags, system: Option<std::path::PathBuf>, store: Store) -> Result<Settings, Vec<Diagnostic>> {
+        let saved: Option<Sources> = store.load();
+        let settings = Settings { flags, system, store, ..Settings::fixed(Config::default()) };
+        match settings.read(saved.clone()) {
+            Ok(loaded) => settings.install(loaded),
+            Err(errors) => {
+                // A start with no files at all is no policy that anyone wrote, and it is wide open.
+                let written = saved.filter(|saved| saved.policy_path().is_some());
+                let Some(Ok(loaded)) = written.map(|saved| sm_config::load_saved(&settings.flags, &saved)) else {
+                    return Err(errors);
+                };
+                settings.install(loaded);
+                settings.refuse(errors);
+            }
+        }
+        Ok(settings)
+    }
+
+    /// A configuration that comes from no file.
+    pub fn fixed(config: Config) -> Settings {
+        let (flags, system, store, sources, refused) = Default::default();
+        Settings { flags, system, store, config: watch::Sender::new(Arc::new(config)), sources, refused }
+    }
+
+    fn read(&self, previous: Option<Sources>) -> Result<Loaded, Vec<Diagnostic>> {
+        let in_use = previous.as_ref().map(Sources::paths).unwrap_or_default();
+        sm_config::load(&self.flags, &Search { system: self.system.clone(), in_use, previous })
+    }
+
+    fn install(&self, loaded: Loaded) {
+        for note in &loaded.notes {
+            match note.severity {
+                Severity::Note => tracing::info!("{}", note.brief()),
+                _ => tracing::warn!("{}", note.brief()),
+            }
+        }
+        self.store.save(&loaded.sources);
+        *self.sources.lock() = loaded.sources;
+        self.refused.lock().clear();
+        self.replace(loaded.config);
+    }
+
+    fn refuse(&self, errors: Vec<Diagnostic>) {
+        errors.iter().for_each(|error| tracing::error!("{}", error.brief()));
+        tracing::error!("the last good configuration stays in force");
+        *self.refused.lock() = errors;
+    }
+
+    /// Reads the files again, all or nothing, and gives their warnings or their errors. It blocks.
+    pub(crate) fn reload(&self) -> Result<Vec<Diagnostic>, Vec<Diagnostic>> {
+        let loaded = self.read(Some(self.sources())).inspect_err(|errors| self.refuse(errors.clone()))?;
+        let notes = loaded.notes.clone();
+        self.install(loaded);
+        Ok(notes)
+    }
+
+    /// Puts a configuration in force without touching any file.
+    pub fn replace(&self, config: Config) {
+        self.config.send_if_modified(|current| {
+            **current != config && {
+                *current = Arc::new(config);
+                true
+            }
+        });
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.config.borrow().clone()
+    }
+
+    pub fn changes(&self) -> watch::Receiver<Arc<Config>> {
+        self.config.subscribe()
+    }
+
+    pub fn sources(&self) -> Sources {
+        self.sources.lock().clone()
+    }
+
+    pub fn refused(&self) -> Vec<Diagnostic> {
+        self.refused.lock().clone()
+    }
+}
