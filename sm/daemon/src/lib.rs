@@ -3,10 +3,12 @@
 mod courier;
 mod events;
 mod hub;
+mod sa;
 mod settings;
 mod store;
 
 pub use events::{Event, Events, Level};
 pub use hub::{Command, Hub, Mode, PortAction, Progress, Standing, Sweep};
+pub use sa::{GroupMember, MulticastGroup, RefusedJoin, SaStats};
 pub use settings::Settings;
 pub use store::Store;
