@@ -1,8 +1,10 @@
 //! The subnet manager's tasks. They share one [`Hub`]: the manager publishes snapshots there, and the others read them.
 
+pub mod counters;
 mod courier;
 mod events;
 mod hub;
+pub mod metrics;
 mod sa;
 mod settings;
 mod store;
