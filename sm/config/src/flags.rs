@@ -1,10 +1,236 @@
-//! The command-line flags that change the configuration.
+//! The command-line flags that change the configuration, with OpenSM's letters and long names.
 
+use std::collections::BTreeMap;
+use std::fmt::{self, Debug};
 use std::path::PathBuf;
 
-#[derive(clap::Args, Clone, Debug, Default)]
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use rsm_text::Diagnostic;
+
+use self::Effect::*;
+use crate::opensm::{self, Settings};
+use crate::options::{Assignment, Draft, Origin};
+use crate::report::Report;
+use crate::value::Parsed;
+
+#[derive(Clone, Copy)]
+enum Effect {
+    /// Gives its value, or TRUE, to this key of opensm.conf.
+    Key(&'static str),
+    /// The same for a number that is hexadecimal with or without `0x`.
+    HexKey(&'static str),
+    /// Sets this key of rsm.toml to its value, or to false.
+    Own(&'static str),
+    QosPolicy,
+    /// Accepted, with this note.
+    Noted(&'static str),
+    /// Accepted, with a warning that this key of opensm.conf is not supported.
+    Ignored(&'static str),
+    /// Refused, since this key of opensm.conf is not supported and going on without it would mislead.
+    Refused(&'static str),
+}
+
+/// The letter, the long name and the value's name, each of which may be absent; the effect; and the help, without which
+/// the flag is hidden.
+type Flag = (&'static str, Effect, &'static str);
+
+const LOGGING: Effect = Noted("rsm logs to the journal, standard error or -f FILE, and says more with -v");
+const ENGINE_TUNING: Effect = Noted("it tunes a routing engine that rsm does not have");
+
+#[rustfmt::skip]
+const FLAGS: &[Flag] = &[
+    ("-g --guid GUID", HexKey("guid"), "The local port, by GUID or as mlx5_0:1 [default: the first InfiniBand port that is up]"),
+    ("-p --priority N", Key("sm_priority"), "Priority in the election, 0 to 15; the highest becomes master [default: 0]"),
+    ("-k --smkey KEY", HexKey("sm_key"), "The SM_Key in hex, the same on every manager. Other users can see a command line, so prefer the file [default: 1]"),
+    ("--subnet_prefix PREFIX", HexKey("subnet_prefix"), "The subnet prefix in hex [default: 0xfe80000000000000]"),
+    ("-l --lmc LMC", Key("lmc"), "Give each adapter port 2^LMC LIDs, 0 to 7 [default: 0]"),
+    ("-r --reassign_lids", Key("reassign_lids"), "Number all ports afresh. This disturbs running jobs"),
+    ("-P --Pconfig FILE", Key("partition_config_file"), "Read the partitions from this file [default: partitions.conf in /etc/rsm, /etc/opensm or /etc/rdma]"),
+    ("-Z --part_enforce MODE", Key("part_enforce"), "Where switches check P_Keys: both, in, out or off [default: both]"),
+    ("-W --allow_both_pkeys", Key("allow_both_pkeys"), "Let a port be a full and a limited member of one partition"),
+    ("-Q --qos", Key("qos"), "Program the SL-to-VL and VL arbitration tables, and use each partition's SL"),
+    ("-R --routing_engine LIST", Key("routing_engine"), "Engines to try in order: auto, minhop, updn, dnup, ftree, file. auto comes last unless the list has no_fallback"),
+    ("-a --root_guid_file FILE", Key("root_guid_file"), "The root switches for updn and ftree, one GUID on each line"),
+    ("-U --lfts_file FILE", Key("lfts_file"), "Forwarding tables for the file engine, as dump_fts prints them"),
+    ("-s --sweep SECONDS", Key("sweep_interval"), "Seconds between sweeps; 0 sweeps on traps only [default: 10]"),
+    ("-I --inactive", Key("sm_inactive"), "Start in the not-active state"),
+    ("-n --maxsmps N", Key("max_wire_smps"), "The most SMPs in flight [default: 64]"),
+    ("-t --timeout MS", Key("transaction_timeout"), "Milliseconds to wait for the reply to an SMP [default: 200]"),
+    ("--retries N", Key("transaction_retries"), "How many times an unanswered SMP is sent again [default: 3]"),
+    ("-f --log_file FILE", Key("log_file"), "Log to this file [default: standard error, or the journal under systemd]"),
+    ("--metrics ADDR", Own("manager.metrics"), "Serve /metrics for Prometheus on this address, such as 127.0.0.1:9315"),
+    ("--perfmgr", Key("perfmgr"), ""),
+    ("--no-perfmgr", Own("counters.enabled"), "Do not poll port counters"),
+    ("--perfmgr_sweep_time_s SECONDS", Key("perfmgr_sweep_time_s"), "Seconds between polls of the port counters [default: 30]"),
+    ("-N --no_part_enforce", Key("no_partition_enforcement"), ""),
+    ("--sm_sl SL", Key("sm_sl"), ""),
+    ("--consolidate_ipv6_snm_req", Key("consolidate_ipv6_snm_req"), ""),
+    ("-Y --qos_policy_file FILE", QosPolicy, ""),
+    ("-A --ucast_cache", Noted("rsm always keeps the routes that a change does not touch"), ""),
+    ("-z --connect_roots", Noted("rsm always routes to every switch"), ""),
+    ("-x --honor_guid2lid", Noted("rsm always keeps live and saved LIDs"), ""),
+    ("-y --stay_on_fatal", Noted("rsm always carries on past a duplicate GUID or a bad link"), ""),
+    ("--dump_files_dir DIR", Noted("rsm writes no dumps; rsmctl shows the same"), ""),
+    ("-D --D FLAGS", LOGGING, ""),
+    ("-V --V", LOGGING, ""),
+    ("-e --erase_log_file", LOGGING, ""),
+    ("--log_prefix TEXT", LOGGING, ""),
+    ("--do_mesh_analysis", ENGINE_TUNING, ""),
+    ("--lash_start_vl VL", ENGINE_TUNING, ""),
+    ("--nue_max_num_vls N", ENGINE_TUNING, ""),
+    ("--torus_config FILE", ENGINE_TUNING, ""),
+    ("--guid_routing_order_no_scatter", ENGINE_TUNING, ""),
+    ("-L --log_limit MB", Ignored("log_max_size"), ""),
+    ("-q --console MODE", Ignored("console"), ""),
+    ("-C --console-port PORT", Ignored("console"), ""),
+    ("-S --sadb_file FILE", Ignored("sa_db_file"), ""),
+    ("-u --cn_guid_file FILE", Ignored("cn_guid_file"), ""),
+    ("-G --io_guid_file FILE", Ignored("io_guid_file"), ""),
+    ("-H --max_reverse_hops N", Ignored("max_reverse_hops"), ""),
+    ("-m --ids_guid_file FILE", Ignored("ids_guid_file"), ""),
+    ("-X --guid_routing_order_file FILE", Ignored("guid_routing_order_file"), ""),
+    ("-i --ignore_guids FILE", Ignored("port_prof_ignore_file"), ""),
+    ("-O --port_search_ordering_file FILE", Ignored("port_search_ordering_file"), ""),
+    ("--dimn_ports_file FILE", Ignored("dimn_ports_file"), ""),
+    ("--port-shifting", Ignored("port_shifting"), ""),
+    ("--scatter-ports SEED", Ignored("scatter_ports"), ""),
+    ("-w --hop_weights_file FILE", Refused("hop_weights_file"), ""),
+    ("-M --lid_matrix_file FILE", Refused("lid_matrix_dump_file"), ""),
+    ("-d --debug N", Refused("ignore_other_sm"), ""),
+    ("--congestion_control", Refused("congestion_control"), ""),
+    ("--cc_key KEY", Refused("congestion_control"), ""),
+    ("--prefix_routes_file FILE", Refused("prefix_routes_file"), ""),
+    ("--pgrp_policy_file FILE", Refused("pgrp_policy_file"), ""),
+    ("--topo_policy_file FILE", Refused("topo_policy_file"), ""),
+    ("--rch_policy_file FILE", Refused("rch_policy_file"), ""),
+    ("--enhanced_qos_policy_file FILE", Refused("enhanced_qos_policy_file"), ""),
+    ("--congestion_control_policy_file FILE", Refused("congestion_control_policy_file"), ""),
+];
+
+/// OpenSM's flags and `--metrics`, to be flattened into the command's own.
+#[derive(Clone, Default)]
 pub struct Flags {
-    /// Read this configuration: rsm.toml or opensm.conf
-    #[arg(short = 'F', long = "config", value_name = "FILE")]
+    /// `-F`.
     pub config: Option<PathBuf>,
+    /// By long name. A flag without a value has the empty one.
+    given: BTreeMap<&'static str, String>,
+}
+
+struct Spelling {
+    short: Option<char>,
+    long: &'static str,
+    value: Option<&'static str>,
+}
+
+impl Spelling {
+    fn of(usage: &'static str) -> Spelling {
+        let (short, rest) = usage.split_once("--").unwrap_or_default();
+        let (long, value) = rest.split_once(' ').map_or((rest, None), |(long, value)| (long, Some(value)));
+        Spelling { short: short.chars().nth(1), long, value }
+    }
+
+    fn shown(&self) -> String {
+        self.short.map_or_else(|| format!("--{}", self.long), |short| format!("-{short} (--{})", self.long))
+    }
+}
+
+impl Effect {
+    /// The key of rsm.toml that the flag sets, and its value.
+    fn setting(self, text: Option<&str>) -> Option<Parsed<(&'static str, String)>> {
+        Some(match (self, text) {
+            (HexKey(key), Some(text)) if !text.is_empty() && text.chars().all(|c| c.is_ascii_hexdigit()) => {
+                opensm::translate(key, &format!("0x{text}"))
+            }
+            (Key(key) | HexKey(key), _) => opensm::translate(key, text.unwrap_or("TRUE")),
+            (Own(key), _) => Ok((key, text.unwrap_or("false").into())),
+            _ => return None,
+        })
+    }
+
+    /// Makes a bad value wrong usage. clap repeats the value, so a key is checked later.
+    fn check(self, text: &str) -> Parsed<String> {
+        if let Some(setting) = self.setting(Some(text)).filter(|_| !matches!(self, HexKey("sm_key"))) {
+            setting.and_then(|(key, value)| Draft::default().set(key, &value))?;
+        }
+        Ok(text.into())
+    }
+}
+
+impl Flags {
+    pub(crate) fn add_to(&self, settings: &mut Settings, report: &mut Report) {
+        for &(usage, effect, _) in FLAGS {
+            let spelling = Spelling::of(usage);
+            let Some(text) = self.given.get(spelling.long) else { continue };
+            let name = spelling.shown();
+            let assignment =
+                |key: &str, value| Assignment { key: key.into(), value, written: name.clone(), origin: Origin::Flag };
+            let instead = |key| opensm::instead_of(key).unwrap_or_default();
+            match (effect, effect.setting(spelling.value.map(|_| text.as_str()))) {
+                (_, Some(Ok((key, value)))) => settings.assignments.push(assignment(key, value)),
+                (_, Some(Err(help))) => report.add(Diagnostic::error(format!("bad value for {name}")).help(help)),
+                (Noted(why), _) => report.add(Diagnostic::note(format!("{name} is not needed: {why}"))),
+                // Of OpenSM's debug options only 0 and 3, which ignore other managers and multicast, touch the subnet.
+                (Refused(_), _) if spelling.long == "debug" && text != "0" => match text.as_str() {
+                    "3" => report.add(Diagnostic::error("-d 3 is not supported").help(instead("disable_multicast"))),
+                    _ => report.add(Diagnostic::note(format!("{name} is not needed: rsm says more with -v"))),
+                },
+                (Ignored(key), _) => report.add(Diagnostic::warning(format!("{name} is ignored")).help(instead(key))),
+                (Refused(key), _) => {
+                    report.add(Diagnostic::error(format!("{name} is not supported")).help(instead(key)))
+                }
+                _ => settings.qos_policy = Some(assignment("", text.clone())),
+            }
+        }
+    }
+}
+
+/// Names the flags but not their values, one of which is a key.
+impl Debug for Flags {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Flags").field("config", &self.config).field("given", &self.given.keys()).finish()
+    }
+}
+
+impl Args for Flags {
+    fn augment_args(command: Command) -> Command {
+        let config = Arg::new("config")
+            .short('F')
+            .long("config")
+            .value_name("FILE")
+            .value_parser(clap::value_parser!(PathBuf))
+            .help("Read this rsm.toml or opensm.conf [default: /etc/rsm/rsm.toml, or else OpenSM's file]");
+        let others = FLAGS.iter().map(|&(usage, effect, help)| {
+            let Spelling { short, long, value } = Spelling::of(usage);
+            let arg = Arg::new(long).short(short).long(long).help(help).hide(help.is_empty());
+            match value {
+                Some(name) => arg.value_name(name).value_parser(move |text: &str| effect.check(text)),
+                None => arg.action(ArgAction::SetTrue),
+            }
+        });
+        // As with OpenSM, a flag may be repeated, and the last one counts.
+        let args = [config].into_iter().chain(others);
+        command.args(args.map(|arg| arg.clone().overrides_with(arg.get_id()).help_heading("Subnet options")))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Flags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut flags = Flags::default();
+        flags.update_from_arg_matches(matches).map(|()| flags)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        self.config = matches.get_one("config").cloned().or(self.config.take());
+        for Spelling { long, value, .. } in FLAGS.iter().map(|flag| Spelling::of(flag.0)) {
+            if matches.value_source(long) == Some(ValueSource::CommandLine) {
+                self.given.insert(long, value.and_then(|_| matches.get_one(long).cloned()).unwrap_or_default());
+            }
+        }
+        Ok(())
+    }
 }

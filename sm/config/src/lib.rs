@@ -1,13 +1,31 @@
 //! Configuration and partition policy, in rsm's formats and OpenSM's.
 
+mod document;
+pub mod edit;
 mod flags;
-mod pending;
+mod guid_files;
+mod load;
+mod opensm;
+mod options;
+mod partitions;
 mod policy;
+mod qos;
+mod report;
+mod rsm_toml;
 mod settings;
 mod sources;
+mod value;
 
 pub use flags::Flags;
-pub use pending::*;
+pub use guid_files::{parse_guid2lid, parse_guid2mkey};
+pub use load::{Loaded, load, load_saved};
+pub use opensm::import_opensm;
+pub use partitions::parse_policy;
 pub use policy::{Enforcement, Group, Member, Membership, Partition, Policy};
 pub use settings::{Config, Counters, Keys, Manager, Ports, Qos, QosTables, Subnet};
 pub use sources::{Search, Sources, find_opensm_conf};
+
+/// A commented rsm.toml that changes nothing.
+pub fn sample() -> &'static str {
+    include_str!("../../../configs/rsm.toml")
+}

@@ -51,13 +51,14 @@ pub struct Partition {
     /// such an entry decides does not claim index 0.
     pub index0_exempt: Vec<usize>,
     pub sl: u8,
-    /// In the file's order. Where several entries match a port, the last one decides.
+    /// Where several entries match a port, the last one decides. The default partition's entries cover every port:
+    /// those that OpenSM implies come first.
     pub members: Vec<(Member, Membership)>,
     /// The multicast groups that exist before anyone joins.
     pub groups: Vec<Group>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Member {
     All,
     Cas,

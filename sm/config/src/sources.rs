@@ -5,6 +5,7 @@ use std::fmt::{self, Debug};
 use std::path::{Path, PathBuf};
 
 use mad_wire::PKey;
+use rsm_text::Source;
 use serde::{Deserialize, Serialize};
 
 /// Where to look for the files that nothing names.
@@ -29,7 +30,7 @@ pub(crate) enum Role {
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-struct Copy {
+struct File {
     path: PathBuf,
     text: String,
 }
@@ -37,21 +38,29 @@ struct Copy {
 /// Every file that a configuration was read from. The text may hold keys, so store it for the owner's eyes only.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sources {
-    files: BTreeMap<Role, Copy>,
-    /// The file that holds the partitions, or would take the first one.
+    files: BTreeMap<Role, File>,
+    /// The file that holds the partitions.
     pub(crate) policy: Option<Role>,
-    /// The P_Keys of the partitions that name none.
-    pub(crate) generated: BTreeMap<String, PKey>,
+    /// The P_Key of each partition by its name, since a generated one depends on what came before.
+    pub(crate) pkeys: BTreeMap<String, PKey>,
 }
 
 impl Sources {
     pub fn paths(&self) -> Vec<PathBuf> {
-        self.files.values().map(|copy| copy.path.clone()).collect()
+        self.files.values().map(|file| file.path.clone()).collect()
     }
 
     /// The file that holds the partitions. `None` when the open default is in force because no file has any.
     pub fn policy_path(&self) -> Option<&Path> {
         Some(&self.files.get(&self.policy?)?.path)
+    }
+
+    pub(crate) fn get(&self, role: Role) -> Option<(PathBuf, Source)> {
+        self.files.get(&role).map(|file| (file.path.clone(), Source::new(file.path.display().to_string(), &file.text)))
+    }
+
+    pub(crate) fn keep(&mut self, role: Role, path: PathBuf, source: &Source) {
+        self.files.insert(role, File { path, text: source.text.clone() });
     }
 }
 
@@ -61,7 +70,22 @@ impl Debug for Sources {
     }
 }
 
+/// The folders under `/etc` in which distributions keep OpenSM's files.
+const OPENSM_FOLDERS: [&str; 2] = ["opensm", "rdma"];
+
+/// Where OpenSM would keep its file of this name under `system`.
+pub(crate) fn opensm_paths(system: &Path, name: &str) -> [PathBuf; 2] {
+    OPENSM_FOLDERS.map(|folder| system.join(folder).join(name))
+}
+
+/// Whether generated files name this path whether or not it exists. Builds from source put it under their prefix.
+pub(crate) fn is_stock(path: &Path) -> bool {
+    let etc = ["/etc", "/usr/etc", "/usr/local/etc"].map(Path::new);
+    let names = ["partitions.conf", "qos-policy.conf", "root_guid.conf"];
+    etc.iter().any(|etc| names.iter().any(|name| opensm_paths(etc, name).iter().any(|stock| stock == path)))
+}
+
 /// OpenSM's configuration file under `system`, which is `/etc`, if there is one.
 pub fn find_opensm_conf(system: &Path) -> Option<PathBuf> {
-    ["opensm/opensm.conf", "rdma/opensm.conf"].iter().map(|name| system.join(name)).find(|path| path.exists())
+    opensm_paths(system, "opensm.conf").into_iter().find(|path| path.exists())
 }

@@ -1,0 +1,82 @@
+//! TOML with the place of every key and value.
+
+use rsm_text::{Diagnostic, Source};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::report::{Report, Span};
+use crate::value::{code, integer, trim};
+
+const VERSION: u64 = 1;
+
+pub(crate) type Value<'a> = Spanned<DeValue<'a>>;
+
+/// Tells rsm.toml from OpenSM's two formats, which have no `[section]` and do not begin with `key = value`.
+pub(crate) fn is_toml(source: &Source) -> bool {
+    let mut lines = source.lines().map(|(_, line)| trim(code(line))).filter(|line| !line.is_empty()).peekable();
+    // A partition's rule also begins with `name=`, but goes on to a colon outside quotes.
+    let assigns = |line: &&str| {
+        line.split_once('=').is_some_and(|(key, value)| {
+            let (key, value) = (trim(key), trim(value));
+            let one_word = key.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c));
+            let plain = (key == "version" || key.contains('.')) && !value.contains([':', ',']);
+            one_word && (plain || value.starts_with(['"', '\'', '[', '{']))
+        })
+    };
+    lines.peek().is_some_and(assigns) || lines.any(|line| line.starts_with('['))
+}
+
+/// The whole file, if its syntax is sound and its version is one that this release reads.
+pub(crate) fn parse<'a>(source: &'a Source, report: &mut Report) -> Option<DeTable<'a>> {
+    let table = match DeTable::parse(&source.text) {
+        Ok(table) => table.into_inner(),
+        Err(error) => {
+            let span = error.span().unwrap_or(0..0);
+            let before = &source.text[..source.text.floor_char_boundary(span.start)];
+            let section = before.lines().rev().map(trim).find(|line| line.starts_with('['));
+            let error = Diagnostic::error(format!("this is not valid TOML: {}", error.message()))
+                .help("write `key = value`, with text and times in straight double quotes and each key once");
+            if section.is_some_and(|section| !section.to_ascii_lowercase().contains("key")) {
+                report.at(source, span, error);
+            } else {
+                report.at_unquoted(source, span, error);
+            }
+            return None;
+        }
+    };
+    let Some(version) = table.get("version") else { return Some(table) };
+    let error = match scalar(version).as_deref().and_then(integer) {
+        Some(VERSION) => return Some(table),
+        Some(newer) if newer > VERSION => {
+            Diagnostic::error(format!("this file has version {newer}, and this rsm reads version {VERSION}"))
+                .help("upgrade rsm, or use the file that was written for this release")
+        }
+        _ => Diagnostic::error("bad value for `version`").help(format!("write version = {VERSION}")),
+    };
+    report.at(source, version.span(), error);
+    None
+}
+
+/// A single value as text. Integers may use all 64 bits, as GUIDs and keys do.
+pub(crate) fn scalar(value: &Value) -> Option<String> {
+    match value.get_ref() {
+        DeValue::String(text) => Some(trim(text).into()),
+        DeValue::Integer(number) => {
+            Some(match (number.radix(), u64::from_str_radix(number.as_str(), number.radix())) {
+                (16, _) => format!("0x{}", number.as_str()),
+                (_, Ok(value)) => value.to_string(),
+                (_, Err(_)) => "out of range".into(),
+            })
+        }
+        DeValue::Float(number) => Some(number.as_str().into()),
+        DeValue::Boolean(truth) => Some(truth.to_string()),
+        _ => None,
+    }
+}
+
+/// Each key, its place and its value, in the file's order.
+pub(crate) fn fields<'t, 'a>(table: &'t DeTable<'a>) -> Vec<(&'t str, Span, &'t Value<'a>)> {
+    let mut fields: Vec<_> = table.iter().map(|(key, value)| (key.get_ref().as_ref(), key.span(), value)).collect();
+    fields.sort_by_key(|field| field.1.start);
+    fields
+}

@@ -1,0 +1,89 @@
+//! Replacing a file so that readers see all of the old text or all of the new, and writers take turns.
+
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rsm_text::{Diagnostic, Source};
+
+use super::splice::OPEN_CONF;
+use crate::load::FILE_LIMIT;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The lock is on the folder, because a rename would leave a lock on the file behind with the old text.
+struct Locked {
+    /// Where any symbolic link leads.
+    path: PathBuf,
+    folder: File,
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+impl Locked {
+    fn new(path: &Path) -> io::Result<Locked> {
+        let path = match fs::canonicalize(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => path.to_owned(),
+            resolved => resolved?,
+        };
+        let (folder, start) = (File::open(folder_of(&path))?, Instant::now());
+        loop {
+            match folder.try_lock() {
+                Ok(()) => return Ok(Locked { path, folder }),
+                Err(TryLockError::Error(error)) => return Err(error),
+                Err(_) if start.elapsed() > PATIENCE => {
+                    return Err(io::Error::other("another program locks its folder"));
+                }
+                Err(_) => std::thread::sleep(Duration::from_millis(2)),
+            }
+        }
+    }
+
+    fn write(&self, text: &str) -> io::Result<()> {
+        let mut new = tempfile::Builder::new().prefix(".rsm-").tempfile_in(folder_of(&self.path))?;
+        new.write_all(text.as_bytes())?;
+        let permissions = match fs::metadata(&self.path) {
+            Ok(old) if !old.is_file() => return Err(io::Error::other("it is not a regular file")),
+            Ok(old) => fchown(new.as_file(), Some(old.uid()), Some(old.gid())).map(|()| old.permissions())?,
+            Err(error) if error.kind() == ErrorKind::NotFound => Permissions::from_mode(0o644),
+            Err(error) => return Err(error),
+        };
+        new.as_file().set_permissions(permissions)?;
+        new.as_file().sync_all()?;
+        new.persist(&self.path)?;
+        self.folder.sync_all()
+    }
+}
+
+fn cannot_write(path: &Path) -> impl Fn(io::Error) -> Diagnostic {
+    move |error| {
+        Diagnostic::error(format!("cannot write {}: {error}", path.display()))
+            .help("this takes the file's owner or root, and a writable folder with free space")
+    }
+}
+
+/// Replaces or creates the file. It keeps its mode and owner, and a symbolic link to it stays one.
+pub fn write_atomically(path: &Path, text: &str) -> Result<(), Diagnostic> {
+    Locked::new(path).and_then(|file| file.write(text)).map_err(cannot_write(path))
+}
+
+/// Reads the file, and writes what `change` makes of it, while other writers wait. Says whether anything changed.
+pub fn update(path: &Path, change: impl FnOnce(&Source) -> Result<String, Diagnostic>) -> Result<bool, Diagnostic> {
+    let file = Locked::new(path).map_err(cannot_write(path))?;
+    let source = Source::read(path, FILE_LIMIT)?;
+    let text = change(&source)?;
+    if text == source.text {
+        return Ok(false);
+    }
+    file.write(&text).map(|()| true).map_err(cannot_write(path))
+}
+
+/// For a site's first edit: writes a partitions.conf that spells out the open default, unless the file exists.
+pub fn create(path: &Path) -> Result<(), Diagnostic> {
+    let file = fs::create_dir_all(folder_of(path)).and_then(|()| Locked::new(path));
+    file.and_then(|file| if file.path.exists() { Ok(()) } else { file.write(OPEN_CONF) }).map_err(cannot_write(path))
+}

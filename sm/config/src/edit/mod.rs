@@ -1,0 +1,243 @@
+//! Changing the partitions in a file of either format, and nothing else in it.
+//!
+//! Each edit returns the whole new text, which has been read again and found to mean what was asked. An edit that is
+//! already made returns the text as it is.
+
+mod file;
+mod splice;
+
+use std::collections::{HashMap, HashSet};
+
+use mad_wire::{Guid, Mtu, PKey};
+use rsm_text::{Diagnostic, Source};
+
+pub use self::file::{create, update, write_atomically};
+use crate::partitions::{self, Built, Rule};
+use crate::report::{Report, Span, quoted};
+use crate::{Group, Member, Membership, Partition, Policy, document, value};
+
+/// The longest name that OpenSM keeps whole.
+const LONGEST_NAME: usize = 31;
+
+/// For a partition that does not exist yet. One that does must agree with it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NewPartition {
+    /// By default the one after the highest in the file.
+    pub pkey: Option<PKey>,
+    pub mtu: Option<Mtu>,
+    pub ipoib: bool,
+}
+
+/// A sound file with what it means.
+struct File {
+    source: Source,
+    is_toml: bool,
+    rules: Vec<Rule>,
+    built: Built,
+}
+
+impl File {
+    fn read(source: Source) -> Result<File, Diagnostic> {
+        let mut report = Report::default();
+        let rules = partitions::read(&source, &mut report);
+        let base = Policy { qos: true, allow_both: true, ..Policy::default() };
+        let built = partitions::build(&source, &rules, &base, &base.pkeys(), &mut report);
+        if report.failed() {
+            return Err(report.into_list().swap_remove(0));
+        }
+        Ok(File { is_toml: document::is_toml(&source), source, rules, built })
+    }
+
+    /// Spells out what the file implies: a last `;`, or the open default of an rsm.toml without partitions.
+    fn open(source: &Source) -> Result<File, Diagnostic> {
+        let file = File::read(source.clone())?;
+        if let Some(last) = file.rules.last() {
+            let (rules, rest) = source.text.split_at(last.extent.end);
+            return if file.is_toml || rules.ends_with(';') { Ok(file) } else { file.with(format!("{rules} ;{rest}")) };
+        }
+        let mut report = Report::default();
+        let table = document::parse(source, &mut report);
+        if table.is_some_and(|table| table.get("policy").is_some_and(|policy| policy.get_ref().get("file").is_some())) {
+            let error = Diagnostic::error(format!("{} keeps its partitions in another file", source.name));
+            return Err(error.help("edit the one that `file` names under [policy]"));
+        }
+        file.with(splice::append(&source.text, splice::OPEN_TOML))
+    }
+
+    fn with(&self, text: String) -> Result<File, Diagnostic> {
+        File::read(Source { name: self.source.name.clone(), text })
+    }
+
+    fn partition(&self, pkey: PKey) -> Option<&Partition> {
+        self.built.policy.partitions.iter().find(|partition| partition.pkey == pkey)
+    }
+
+    fn rules_of(&self, pkey: PKey) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().zip(&self.built.pkeys).filter(move |(_, own)| **own == pkey).map(|(rule, _)| rule)
+    }
+
+    /// By name, then by name in any letter case, then by P_Key.
+    fn find(&self, name: &str) -> Result<Option<&Partition>, Diagnostic> {
+        let of_rules =
+            self.rules.iter().zip(&self.built.pkeys).filter_map(|(rule, pkey)| Some((rule.name.as_ref()?, *pkey)));
+        let names: Vec<_> = self.built.policy.partitions.iter().map(|p| (&p.name, p.pkey)).chain(of_rules).collect();
+        for same in [str::eq, str::eq_ignore_ascii_case] {
+            let mut found = names.iter().filter(|(known, _)| same(known, name)).map(|(_, pkey)| *pkey);
+            let Some(first) = found.next() else { continue };
+            return match found.find(|pkey| *pkey != first) {
+                Some(second) => Err(Diagnostic::error(format!("more than one partition is named {}", quoted(name)))
+                    .help(format!("name it by its P_Key, such as {first} or {second}"))),
+                None => Ok(self.partition(first)),
+            };
+        }
+        Ok(value::pkey(name).ok().and_then(|pkey| self.partition(pkey)))
+    }
+
+    fn without(&self, pkey: PKey, guids: &HashSet<Guid>) -> Result<File, Diagnostic> {
+        let entries = self.rules_of(pkey).flat_map(|rule| &rule.entries);
+        let named = entries.filter(|entry| matches!(entry.member, Member::Port(guid) if guids.contains(&guid)));
+        let spans: Vec<Span> = named.map(|entry| entry.span.clone()).collect();
+        let file = self.with(splice::remove_items(&self.source.text, spans, self.is_toml))?;
+        if self.is_toml { Ok(file) } else { file.with(splice::close_up(&file.source.text, file.rules_of(pkey))) }
+    }
+
+    fn with_rule(&self, name: &str, pkey: PKey, new: &NewPartition) -> Result<File, Diagnostic> {
+        self.with(splice::append(&self.source.text, &splice::rule(name, pkey, new, self.is_toml)))
+    }
+
+    fn free_pkey(&self, wanted: Option<PKey>) -> Result<PKey, Diagnostic> {
+        let used: HashSet<u16> = self.built.policy.partitions.iter().map(|partition| partition.pkey.0).collect();
+        let highest = used.iter().copied().filter(|pkey| *pkey != PKey::DEFAULT.0).max().unwrap_or(0);
+        let next = || (highest + 1..PKey::DEFAULT.0).chain(1..highest).find(|pkey| !used.contains(pkey)).map(PKey);
+        match wanted.map(PKey::base).or_else(next).map(|pkey| (pkey, self.partition(pkey))) {
+            Some((pkey, None)) if pkey.is_valid() => Ok(pkey),
+            Some((pkey, Some(owner))) => {
+                Err(Diagnostic::error(format!("P_Key {pkey} belongs to {}", quoted(&owner.name)))
+                    .help("choose another, or add to that partition"))
+            }
+            _ => Err(Diagnostic::error("that P_Key cannot be used").help("choose a free one from 0x0001 to 0x7ffe")),
+        }
+    }
+
+    /// The last guard: every partition but this one is as it was.
+    fn finish(self, before: &File, pkey: PKey, done: bool) -> Result<String, Diagnostic> {
+        fn others(file: &File, pkey: PKey) -> HashMap<PKey, &Partition> {
+            file.built.policy.partitions.iter().filter(|other| other.pkey != pkey).map(|p| (p.pkey, p)).collect()
+        }
+        if done && others(&self, pkey) == others(before, pkey) {
+            return Ok(self.source.text);
+        }
+        Err(Diagnostic::error(format!("{} cannot be changed safely, and is left as it is", self.source.name))
+            .help("make this change in an editor, and give every partition a P_Key of its own"))
+    }
+}
+
+/// The membership of each port that its own GUID decides, and that no later keyword overrides.
+fn named_members(partition: &Partition) -> HashMap<Guid, Membership> {
+    let decisive =
+        partition.members.iter().rev().take_while(|(member, _)| !matches!(member, Member::All | Member::Cas));
+    let mut members = HashMap::new();
+    for (member, membership) in decisive {
+        if let Member::Port(guid) = member {
+            members.entry(*guid).or_insert(*membership);
+        }
+    }
+    members
+}
+
+fn check_name(name: &str) -> Result<(), Diagnostic> {
+    let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+    if plain && name.starts_with(|c: char| c.is_ascii_alphabetic()) && name.len() <= LONGEST_NAME {
+        return Ok(());
+    }
+    Err(Diagnostic::error(format!("there is no partition {}, and a new one cannot have that name", quoted(name)))
+        .help(format!("start with a letter, and use up to {LONGEST_NAME} letters, digits, `_`, `-` and `.`")))
+}
+
+fn check_agreement(file: &File, partition: &Partition, new: &NewPartition) -> Result<(), Diagnostic> {
+    let default = Group::ipoib_broadcast(partition.pkey);
+    let broadcast = partition.groups.iter().find(|group| group.mgid == default.mgid);
+    let written = file.rules_of(partition.pkey).find_map(|rule| rule.flags.mtu);
+    let mtu = broadcast.map(|group| group.mtu).or(written).unwrap_or(default.mtu);
+    let difference = match *new {
+        NewPartition { pkey: Some(pkey), .. } if pkey.base() != partition.pkey => format!("P_Key {}", partition.pkey),
+        NewPartition { mtu: Some(wanted), .. } if wanted != mtu => format!("MTU {mtu}"),
+        NewPartition { ipoib: true, .. } if broadcast.is_none() => "no IPoIB".into(),
+        _ => return Ok(()),
+    };
+    Err(Diagnostic::error(format!("partition {} exists already, with {difference}", quoted(&partition.name)))
+        .help(format!("leave that option out, or change the partition in {}", file.source.name)))
+}
+
+/// Gives each port this membership of the partition with this name or P_Key, which is created if need be. Each port's
+/// name goes into a comment.
+pub fn add(
+    source: &Source,
+    partition: &str,
+    members: &[(Guid, String)],
+    membership: Membership,
+    new: &NewPartition,
+) -> Result<String, Diagnostic> {
+    let before = File::open(source)?;
+    let existing = before.find(partition)?;
+    let (name, pkey) = match existing {
+        Some(found) => check_agreement(&before, found, new).map(|()| (found.name.as_str(), found.pkey))?,
+        None => (check_name(partition).map(|()| partition)?, before.free_pkey(new.pkey)?),
+    };
+    let (held, mut guids) = (existing.map(named_members).unwrap_or_default(), HashSet::new());
+    let missing: Vec<_> =
+        members.iter().filter(|(guid, _)| held.get(guid) != Some(&membership) && guids.insert(*guid)).collect();
+    if existing.is_some() && missing.is_empty() {
+        return Ok(source.text.clone());
+    }
+    let mut file = before.without(pkey, &guids)?;
+    if file.rules_of(pkey).next().is_none() {
+        file = file.with_rule(name, pkey, new)?;
+    }
+    // A rule of its own would reset the partition's SL, so the members join the last one.
+    if let Some(rule) = file.rules_of(pkey).last().filter(|_| !missing.is_empty()) {
+        let insert = if file.is_toml { splice::add_to_table } else { splice::add_to_rule };
+        file = file.with(insert(&file.source.text, rule, &missing, membership))?;
+    }
+    let held = file.partition(pkey).map(named_members).unwrap_or_default();
+    file.finish(&before, pkey, members.iter().all(|(guid, _)| held.get(guid) == Some(&membership)))
+}
+
+/// Takes these ports out of the partition with this name or P_Key, or with `None` removes the partition.
+pub fn remove(source: &Source, partition: &str, members: Option<&[Guid]>) -> Result<String, Diagnostic> {
+    let before = File::open(source)?;
+    let Some(found) = before.find(partition)? else { return Ok(source.text.clone()) };
+    let Some(members) = members else { return remove_partition(&before, found.pkey) };
+    let keyword = found.members.iter().rev().find(|(member, _)| matches!(member, Member::All | Member::Cas));
+    // No port can leave the default partition; a limited member is as far out as it gets.
+    if let Some((member, _)) = keyword.filter(|(_, given)| found.pkey != PKey::DEFAULT || *given != Membership::Limited)
+    {
+        let keyword = if *member == Member::All { "ALL" } else { "ALL_CAS" };
+        let error =
+            Diagnostic::error(format!("{} would still hold these ports, through {keyword}", quoted(&found.name)));
+        return Err(error.help(format!("replace {keyword} in {} by the ports that stay", source.name)));
+    }
+    let guids: HashSet<Guid> = members.iter().copied().collect();
+    let file = before.without(found.pkey, &guids)?;
+    let is_named = |(member, _): &(Member, Membership)| matches!(member, Member::Port(guid) if guids.contains(guid));
+    if !found.members.iter().any(is_named) {
+        return Ok(source.text.clone());
+    }
+    let done = file.partition(found.pkey).is_some_and(|partition| !partition.members.iter().any(is_named));
+    file.finish(&before, found.pkey, done)
+}
+
+fn remove_partition(before: &File, pkey: PKey) -> Result<String, Diagnostic> {
+    if pkey == PKey::DEFAULT {
+        let error = Diagnostic::error("the default partition cannot be removed");
+        return Err(error.help("the manager reaches hosts through it. Make them limited members instead"));
+    }
+    let mut text = splice::remove_rules(&before.source.text, before.rules_of(pkey));
+    // A file without rules would be refused, or would mean the open default.
+    if before.built.pkeys.iter().all(|other| *other == pkey) {
+        text = splice::append(&text, if before.is_toml { splice::CLOSED_TOML } else { splice::CLOSED_CONF });
+    }
+    let file = before.with(text)?;
+    let done = file.partition(pkey).is_none();
+    file.finish(before, pkey, done)
+}

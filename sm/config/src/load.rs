@@ -1,0 +1,277 @@
+//! Putting the flags and every file together, all or nothing.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use mad_wire::PKey;
+use rsm_text::{Diagnostic, Source};
+use sm_routing::Engine;
+
+use crate::options::{Assignment, Assignments, ENGINES, NAMES_FILE, Origin, PARTITION_FILE, ROOTS_FILE, TABLES_FILE};
+use crate::partitions::{self, Rule};
+use crate::report::Report;
+use crate::sources::{Role, is_stock, opensm_paths};
+use crate::{Config, Flags, Search, Sources, document, guid_files, opensm, rsm_toml, value};
+
+pub(crate) const FILE_LIMIT: u64 = 64 << 20;
+/// A dump has a line for each LID on each switch.
+const TABLES_LIMIT: u64 = 1 << 30;
+
+#[derive(Clone, Debug)]
+pub struct Loaded {
+    pub config: Config,
+    /// Warnings and notes.
+    pub notes: Vec<Diagnostic>,
+    /// The tuning keys that have OpenSM's default and so count as unset, as in `max_wire_smps 4`.
+    pub unset: Vec<String>,
+    pub sources: Sources,
+}
+
+/// Reads the configuration and every file that it names. Flags win over files.
+pub fn load(flags: &Flags, search: &Search) -> Result<Loaded, Vec<Diagnostic>> {
+    Loader::new(Store::Disk(search)).load(flags)
+}
+
+/// The same from the copy of an earlier load, whatever is on disk now. The copy's files stand in for any that the
+/// flags name.
+pub fn load_saved(flags: &Flags, saved: &Sources) -> Result<Loaded, Vec<Diagnostic>> {
+    Loader::new(Store::Saved(saved)).load(flags)
+}
+
+#[derive(Clone, Copy)]
+enum Store<'a> {
+    Disk(&'a Search),
+    Saved(&'a Sources),
+}
+
+struct Loader<'a> {
+    store: Store<'a>,
+    sources: Sources,
+    report: Report,
+}
+
+pub(crate) fn refuse_empty(source: &Source, report: &mut Report) {
+    if value::trim(&source.text).is_empty() {
+        let help = "restore it. An empty file is more often an accident than a wish";
+        report.add(Diagnostic::error(format!("{} is empty", source.name)).help(help));
+    }
+}
+
+/// Warns if the QoS policy at `path` is in use: it has more than comments, or it cannot be read at a site's own path.
+pub(crate) fn report_qos_policy(path: &Path, named: Option<(&Assignment, Option<&Source>)>, report: &mut Report) {
+    let in_use = match Source::read(path, FILE_LIMIT) {
+        Ok(policy) => policy.lines().any(|(_, line)| !value::trim(value::code(line)).is_empty()),
+        Err(error) => !error.is_not_found() || named.is_some_and(|(named, _)| !is_stock(Path::new(&named.value))),
+    };
+    let warning = Diagnostic::warning(format!("the QoS policy file {} is not yet supported", path.display()))
+        .help("rsm applies the SL-to-VL and arbitration tables, and the `sl` of each partition");
+    match named {
+        Some((named, source)) if in_use => named.report(source, warning, report),
+        None if in_use => report.add(warning),
+        _ => {}
+    }
+}
+
+impl Search {
+    /// Where a stock path lies for this search.
+    fn locate(&self, stock: &Path) -> Option<PathBuf> {
+        let system = self.system.as_ref()?;
+        Some(stock.strip_prefix("/etc").map_or_else(|_| stock.into(), |rest| system.join(rest)))
+    }
+
+    /// rsm's file, and then OpenSM's.
+    fn usual(&self, own: &str, theirs: &str) -> Vec<PathBuf> {
+        let paths = |system: &PathBuf| [&[system.join("rsm").join(own)][..], &opensm_paths(system, theirs)].concat();
+        self.system.as_ref().map(paths).unwrap_or_default()
+    }
+
+    fn usual_partitions(&self) -> Vec<PathBuf> {
+        self.usual("partitions.conf", "partitions.conf")
+    }
+
+    /// Whether something is at `path`, or should be. A dangling link and a folder that cannot be entered count.
+    fn expects(&self, path: &Path) -> bool {
+        let absent = path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
+        !absent || self.was_using(path)
+    }
+
+    fn was_using(&self, path: &Path) -> bool {
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        self.in_use.iter().any(|used| std::path::absolute(used).is_ok_and(|used| used == path))
+    }
+}
+
+impl<'a> Loader<'a> {
+    fn new(store: Store<'a>) -> Loader<'a> {
+        Loader { store, sources: Sources::default(), report: Report::default() }
+    }
+
+    /// The file for `role`: the saved one, or the one at the path that `find` gives.
+    fn open(
+        &mut self,
+        role: Role,
+        find: impl FnOnce(&Search) -> Option<PathBuf>,
+    ) -> Result<Option<Source>, Diagnostic> {
+        let found = match self.store {
+            Store::Saved(saved) => saved.get(role),
+            Store::Disk(search) => {
+                let Some(path) = find(search) else { return Ok(None) };
+                let limit = if role == Role::Tables { TABLES_LIMIT } else { FILE_LIMIT };
+                let source = Source::read(&path, limit).map_err(|error| match error.is_not_found() {
+                    true if search.was_using(&path) => {
+                        Diagnostic::error(format!("{} was in use and is now missing", path.display()))
+                            .help("restore it, or name the file that replaces it")
+                    }
+                    true => Diagnostic::from(error).help("create the file, or correct its path"),
+                    false => error.into(),
+                })?;
+                Some((std::path::absolute(&path).unwrap_or(path), source))
+            }
+        };
+        let Some((path, source)) = found else { return Ok(None) };
+        self.sources.keep(role, path, &source);
+        Ok(Some(source))
+    }
+
+    /// The file that `key` names. Where opensm.conf names a stock path, or nothing does, it is the first of that path
+    /// and `usual` that exists, if any.
+    fn open_named(
+        &mut self,
+        role: Role,
+        key: &str,
+        assignments: &Assignments,
+        usual: impl FnOnce(&Search) -> Vec<PathBuf>,
+    ) -> Option<Source> {
+        let named = assignments.get(key);
+        let find = |search: &Search| match named {
+            Some(named) if !matches!(named.origin, Origin::OpensmConf(_)) || !is_stock(Path::new(&named.value)) => {
+                Some(PathBuf::from(&named.value)).filter(|_| !named.value.is_empty())
+            }
+            _ => {
+                let stock = named.and_then(|named| search.locate(Path::new(&named.value)));
+                stock.into_iter().chain(usual(search)).find(|path| search.expects(path))
+            }
+        };
+        let opened = self.open(role, find).map_err(|error| assignments.report(key, error, &mut self.report));
+        opened.ok().flatten().inspect(|source| {
+            if role != Role::Partitions {
+                refuse_empty(source, &mut self.report);
+            }
+        })
+    }
+
+    fn load(mut self, flags: &Flags) -> Result<Loaded, Vec<Diagnostic>> {
+        let find = |search: &Search| match &flags.config {
+            // The usual way to tell OpenSM to read no configuration.
+            Some(path) => Some(path.clone()).filter(|path| path != Path::new("/dev/null")),
+            None => search.usual("rsm.toml", "opensm.conf").into_iter().find(|path| search.expects(path)),
+        };
+        let file = self.open(Role::Settings, find).map_err(|error| vec![error])?;
+        let (mut settings, mut own_rules) = (opensm::Settings::default(), Vec::new());
+        let is_toml = file.as_ref().is_some_and(document::is_toml);
+        match &file {
+            Some(source) if is_toml => {
+                if let Some(table) = document::parse(source, &mut self.report) {
+                    settings.assignments = rsm_toml::read(source, &table, &mut self.report);
+                    own_rules = partitions::read_tables(source, &table, &mut self.report);
+                }
+            }
+            Some(source) => {
+                refuse_empty(source, &mut self.report);
+                settings = opensm::read(source, &mut self.report);
+            }
+            None => {}
+        }
+        flags.add_to(&mut settings, &mut self.report);
+        let assignments = Assignments { list: settings.assignments, source: file.as_ref() };
+        let mut config = assignments.apply(&mut self.report);
+        self.partitions(&mut config, &assignments, own_rules);
+        self.routing(&mut config, &assignments);
+        if let Some(source) = self.open_named(Role::NodeNames, NAMES_FILE, &assignments, |_| Vec::new()) {
+            config.node_names = guid_files::node_names(&source, &mut self.report);
+        }
+        if let (Store::Disk(search), Some(_)) = (self.store, &config.qos) {
+            let named = settings.qos_policy.as_ref();
+            let default = (!is_toml).then_some("/etc/opensm/qos-policy.conf");
+            let path = named.map(|named| named.value.as_str()).or(default).map(Path::new);
+            if let Some(path) =
+                path.and_then(|path| if is_stock(path) { search.locate(path) } else { Some(path.into()) })
+            {
+                report_qos_policy(&path, named.map(|named| (named, file.as_ref())), &mut self.report);
+            }
+        }
+        let (sources, notes) = self.report.finish(self.sources)?;
+        Ok(Loaded { config, notes, unset: settings.unset, sources })
+    }
+
+    fn previous(&self) -> Option<&'a Sources> {
+        match self.store {
+            Store::Disk(search) => search.previous.as_ref(),
+            Store::Saved(saved) => Some(saved),
+        }
+    }
+
+    /// -P wins over rsm.toml's own partitions, and those over a partitions.conf that merely exists.
+    fn partitions(&mut self, config: &mut Config, assignments: &Assignments, own_rules: Vec<Rule>) {
+        let has_own = !own_rules.is_empty();
+        let usual = |search: &Search| if has_own { Vec::new() } else { search.usual_partitions() };
+        let file = self.open_named(Role::Partitions, PARTITION_FILE, assignments, usual);
+        if let Some(named) = assignments.get(PARTITION_FILE).filter(|_| has_own) {
+            let clash = match named.origin {
+                Origin::Flag => Diagnostic::warning("-P overrides the partitions of rsm.toml"),
+                _ => Diagnostic::error("partitions are defined both here and in another file"),
+            };
+            named.report(assignments.source, clash.help("keep them in one place"), &mut self.report);
+        }
+        if let (Store::Disk(search), true, None) = (self.store, has_own, &file)
+            && let Some(unread) = search.usual_partitions().iter().find(|path| path.exists())
+        {
+            self.report.add(Diagnostic::note(format!("{} is not read: rsm.toml has partitions", unread.display())));
+        }
+        let (role, source, rules) = match (&file, assignments.source) {
+            (Some(source), _) => (Role::Partitions, source, partitions::read(source, &mut self.report)),
+            (None, Some(source)) if has_own => (Role::Settings, source, own_rules),
+            _ => return self.stay_closed(),
+        };
+        partitions::require_rules(source, &rules, &mut self.report);
+        let none = BTreeMap::<String, PKey>::new();
+        let kept = self.previous().map_or(&none, |previous| &previous.pkeys);
+        config.policy = partitions::build(source, &rules, &config.policy, kept, &mut self.report).policy;
+        (self.sources.policy, self.sources.pkeys) = (Some(role), config.policy.pkeys());
+    }
+
+    /// The open default is for a site that never had partitions, not for one that lost them.
+    fn stay_closed(&mut self) {
+        if let Some(path) = self.previous().and_then(Sources::policy_path).filter(|_| !self.report.failed()) {
+            let message = format!("the partitions in {} were in force, and now there are none", path.display());
+            let help = "restore them. To put every port in one partition, define `Default` with ALL as full members";
+            self.report.add(Diagnostic::error(message).help(help));
+        }
+    }
+
+    fn routing(&mut self, config: &mut Config, assignments: &Assignments) {
+        if let Some(source) = self.open_named(Role::Roots, ROOTS_FILE, assignments, |_| Vec::new()) {
+            config.routing.roots = guid_files::roots(&source, &mut self.report);
+        } else if let Some(named) = assignments.get(ROOTS_FILE) {
+            let warning = Diagnostic::warning(format!("{} was not read, so rsm finds the roots itself", named.value));
+            named.report(assignments.source, warning.help("create the file, or take this line out"), &mut self.report);
+        }
+        let (wanted, named) = (config.routing.engines.contains(&Engine::File), assignments.get(TABLES_FILE).is_some());
+        if wanted && !named {
+            let help = "name a dump of them with -U, `lfts_file` in opensm.conf, or `tables_file` under [routing]";
+            assignments.report(
+                ENGINES,
+                Diagnostic::error("the `file` engine has no tables").help(help),
+                &mut self.report,
+            );
+        } else if named && !wanted {
+            let warning = Diagnostic::warning("the forwarding tables in this file are not used");
+            assignments.report(TABLES_FILE, warning.help("add `file` to the routing engines"), &mut self.report);
+        } else if wanted && let Some(source) = self.open_named(Role::Tables, TABLES_FILE, assignments, |_| Vec::new()) {
+            match sm_routing::parse_dump(&source) {
+                Ok(tables) => config.routing.file = tables,
+                Err(error) => self.report.add(error),
+            }
+        }
+    }
+}

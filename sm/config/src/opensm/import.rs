@@ -1,0 +1,66 @@
+//! Writing the rsm.toml that means what an opensm.conf means.
+
+use std::path::Path;
+
+use rsm_text::{Diagnostic, Source, printable};
+
+use crate::load::{refuse_empty, report_qos_policy};
+use crate::options::{Assignment, Assignments, ENGINES, KEYS, LOG_FILE, PATHS, is_terminal};
+use crate::report::Report;
+use crate::sources::is_stock;
+use crate::{Config, document, value};
+
+/// The rsm.toml for an opensm.conf, and what does not carry over. Keys are never printed: each is left as a
+/// placeholder that rsm refuses, so that none is lost unnoticed.
+pub fn import_opensm(source: &Source) -> Result<(String, Vec<Diagnostic>), Vec<Diagnostic>> {
+    let mut report = Report::default();
+    if document::is_toml(source) {
+        return Err(vec![Diagnostic::error(format!("{} is an rsm.toml already", source.name)).help("use it with -F")]);
+    }
+    refuse_empty(source, &mut report);
+    let settings = super::read(source, &mut report);
+    let assignments = Assignments { list: settings.assignments, source: Some(source) };
+    let config = assignments.apply(&mut report);
+    if let Some(named) = settings.qos_policy.filter(|_| config.qos.is_some()) {
+        report_qos_policy(Path::new(&named.value), Some((&named, Some(source))), &mut report);
+    }
+    let mut text = format!("# Imported from {}\nversion = 1\n", printable(&source.name));
+    let mut current = "";
+    for key in KEYS.iter() {
+        let (Some(assignment), Some((section, name))) = (assignments.get(key), key.rsplit_once('.')) else { continue };
+        let value = if name.ends_with("_key") {
+            let warning = Diagnostic::warning(format!("`{name}` is a secret, and is not printed"));
+            assignment.report(Some(source), warning.help("copy its value into rsm.toml"), &mut report);
+            Some(format!("\"copy {name} from opensm.conf\""))
+        } else {
+            spell(assignment, &config)
+        };
+        let Some(value) = value else { continue };
+        if std::mem::replace(&mut current, section) != section {
+            text += &format!("\n[{section}]\n");
+        }
+        text += &format!("{name} = {value}\n");
+    }
+    report.finish(text)
+}
+
+/// `None` for a stock path with no file, which rsm.toml would insist on.
+fn spell(assignment: &Assignment, config: &Config) -> Option<String> {
+    let (key, text) = (assignment.key.as_str(), assignment.value.as_str());
+    let string = |text: &str| toml::Value::from(text).to_string();
+    if PATHS.contains(&key) && !is_terminal(text) {
+        let path = std::path::absolute(text).ok()?;
+        return (key == LOG_FILE || !is_stock(&path) || path.exists()).then(|| string(&path.to_string_lossy()));
+    }
+    Some(match (key, value::integer(text)) {
+        (ENGINES, _) => {
+            let names = config.routing.engines.iter().map(|engine| engine.name());
+            let names = names.chain(config.routing.no_fallback.then_some("no_fallback"));
+            toml::Value::from(names.collect::<Vec<_>>()).to_string()
+        }
+        ("manager.port" | "subnet.prefix", Some(number)) => string(&format!("{number:#018x}")),
+        (_, Some(number)) => number.to_string(),
+        _ if matches!(text, "true" | "false") => text.into(),
+        _ => string(text),
+    })
+}

@@ -1,0 +1,185 @@
+//! opensm.conf, translated into rsm's settings.
+
+mod import;
+mod keys;
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use mad_wire::Mtu;
+use rsm_text::{Diagnostic, Severity, Source};
+
+pub use self::import::import_opensm;
+use self::keys::{APPLIED, Form, NEEDLESS, TUNING, UNSUPPORTED};
+use crate::options::{Assignment, DATA_VLS, Origin, PARTITION_FILE};
+use crate::report::{Report, nearest, quoted};
+use crate::value::{self, Parsed, boolean, code, integer, number, trim};
+
+const NULL: &str = "(null)";
+
+/// What `max_wire_smps 0` becomes. Devices drop SMPs long before there is no limit.
+const WIDEST_WINDOW: u64 = 256;
+
+enum Fate {
+    Applied { default: &'static str, form: Form, key: String, tuning: bool },
+    Unsupported { harmless: &'static str, instead: &'static str },
+    QosPolicy,
+    Needless,
+}
+
+static FATES: LazyLock<BTreeMap<String, Fate>> = LazyLock::new(|| {
+    let mut fates: BTreeMap<_, _> = value::items(NEEDLESS).map(|name| (name.to_owned(), Fate::Needless)).collect();
+    for (table, tuning) in [(APPLIED, false), (TUNING, true)] {
+        for &(name, default, form, key) in table {
+            fates.insert(name.into(), Fate::Applied { default, form, key: key.into(), tuning });
+        }
+    }
+    for (key, name, default) in crate::qos::names() {
+        fates.insert(name, Fate::Applied { default, form: Form::Same, key, tuning: false });
+    }
+    for &(instead, keys) in UNSUPPORTED {
+        for key in value::items(keys) {
+            let (name, harmless) = key.split_once('=').unwrap_or((key, "(null)|FALSE|0"));
+            fates.insert(name.into(), Fate::Unsupported { harmless, instead });
+        }
+    }
+    fates.insert("qos_policy_file".into(), Fate::QosPolicy);
+    fates
+});
+
+fn fate(name: &str) -> Option<&'static Fate> {
+    let family = |end: usize| FATES.get(&format!("{}*", &name[..=end]));
+    FATES.get(name).or_else(|| name.match_indices('_').take(4).find_map(|(end, _)| family(end)))
+}
+
+/// rsm.toml's name for one of OpenSM's keys.
+pub(crate) fn own_name(name: &str) -> Option<&'static str> {
+    match FATES.get(name)? {
+        Fate::Applied { key, .. } => Some(key),
+        _ => None,
+    }
+}
+
+/// rsm's key and value for one of OpenSM's keys that is applied.
+pub(crate) fn translate(name: &str, text: &str) -> Parsed<(&'static str, String)> {
+    let Some(Fate::Applied { form, key, .. }) = FATES.get(name) else { return Err("rsm has no such setting".into()) };
+    let count = || number::<u64>(text, 0..=u32::MAX.into());
+    let truth = || boolean(text).map_err(|_| "write TRUE or FALSE");
+    let value = match form {
+        Form::Same => text.into(),
+        Form::Boolean => truth()?.to_string(),
+        Form::Seconds => format!("{}s", count()?),
+        Form::Milliseconds => format!("{}ms", count()?),
+        Form::Window => Some(count()?).filter(|count| (1..=4096).contains(count)).unwrap_or(WIDEST_WINDOW).to_string(),
+        Form::VlCode => DATA_VLS[number::<usize>(text, 1..=5)? - 1].to_string(),
+        Form::MtuCode => Mtu(number(text, 1..=5)?).to_string(),
+        Form::Raised => (number::<u8>(text, 0..=15)? > 0).to_string(),
+        Form::Unenforced => if truth()? { "off" } else { "both" }.into(),
+    };
+    Ok((key, value))
+}
+
+/// What rsm does in place of what one of OpenSM's keys asks for.
+pub(crate) fn instead_of(name: &str) -> Option<&'static str> {
+    match FATES.get(name)? {
+        Fate::Unsupported { instead, .. } => Some(instead),
+        _ => None,
+    }
+}
+
+fn equal(text: &str, known: &str) -> bool {
+    match known {
+        NULL => text.is_empty() || text.eq_ignore_ascii_case(NULL),
+        "TRUE" | "FALSE" => boolean(text) == boolean(known),
+        _ if known.starts_with('*') => text.ends_with(&known[1..]),
+        _ => text == known || integer(text).is_some_and(|value| Some(value) == integer(known)),
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Settings {
+    pub assignments: Vec<Assignment>,
+    /// The tuning keys that have OpenSM's default, each with its value.
+    pub unset: Vec<String>,
+    pub qos_policy: Option<Assignment>,
+}
+
+/// A key and its value. People also write `key=value`, and OpenSM takes a value in quotes.
+fn split(line: &str) -> (&str, &str) {
+    let (name, rest) = line.split_at(line.find(|c: char| c.is_whitespace() || c == '=').unwrap_or(line.len()));
+    let text = trim(trim(rest).strip_prefix('=').unwrap_or(rest));
+    let unquoted = ['"', '\''].iter().find_map(|&quote| text.strip_prefix(quote)?.strip_suffix(quote));
+    (name, unquoted.unwrap_or(text))
+}
+
+pub(crate) fn read(source: &Source, report: &mut Report) -> Settings {
+    let mut last = BTreeMap::new();
+    let mut first_unknown = None;
+    for line in source.lines().map(|(_, line)| trim(code(line))).filter(|line| !line.is_empty()) {
+        let (written, text) = split(line);
+        let name = written.to_ascii_lowercase();
+        let Some(fate) = fate(&name) else {
+            first_unknown.get_or_insert(written);
+            unknown(source, written, report);
+            continue;
+        };
+        let misread = name != written || trim(&line[written.len()..]).starts_with('=');
+        let lower_true = matches!(fate, Fate::Applied { form: Form::Boolean | Form::Unenforced, .. })
+            && text != "TRUE"
+            && boolean(text) == Ok(true);
+        if (misread || lower_true) && matches!(fate, Fate::Applied { .. }) {
+            let warning = Diagnostic::warning(format!("rsm applies this `{name}`, which OpenSM would not"));
+            let help = "OpenSM wants the key in small letters, a space, and TRUE in capitals";
+            report.at(source, source.span_of(written), warning.help(help));
+        }
+        last.insert(name, (fate, source.span_of(line), text));
+    }
+    if let Some(written) = first_unknown.filter(|_| last.is_empty()) {
+        let error = Diagnostic::error(format!("{} has no setting of rsm.toml or of opensm.conf", source.name));
+        let help = "name a partition file with -P. `rsm -c FILE` writes a configuration to start from";
+        report.at_unquoted(source, source.span_of(written), error.help(help));
+    }
+    let mut lines: Vec<_> = last.into_iter().collect();
+    // The older key overrides `part_enforce` wherever it stands.
+    lines.sort_by_key(|(name, (_, span, _))| (name == "no_partition_enforcement", span.start));
+    let mut settings = Settings::default();
+    for (name, (fate, span, text)) in lines {
+        let origin = Origin::OpensmConf(span.clone());
+        let assignment = |key: &str, value| Assignment { key: key.into(), value, written: name.clone(), origin };
+        match fate {
+            Fate::Applied { default, tuning: true, .. } if equal(text, default) => {
+                settings.unset.push(format!("{name} {default}"));
+            }
+            Fate::Applied { key, .. } if key == PARTITION_FILE && text.is_empty() => {
+                settings.assignments.push(assignment(key, String::new()));
+            }
+            Fate::Applied { default, .. } if equal(text, default) || text == NULL && default.starts_with('/') => {}
+            Fate::Applied { .. } => match translate(&name, text) {
+                Ok((key, value)) => settings.assignments.push(assignment(key, value)),
+                Err(help) => report.at(source, span, Diagnostic::error(format!("bad value for `{name}`")).help(help)),
+            },
+            Fate::Unsupported { harmless, instead } if !harmless.split('|').any(|known| equal(text, known)) => {
+                report.at(source, span, Diagnostic::warning(format!("`{name}` is not supported")).help(*instead));
+            }
+            Fate::QosPolicy if !equal(text, NULL) => settings.qos_policy = Some(assignment("", text.into())),
+            _ => {}
+        }
+    }
+    settings
+}
+
+/// Each release of NVIDIA's manager adds keys, so an unknown one is only a warning. Its line may hold a key.
+fn unknown(source: &Source, written: &str, report: &mut Report) {
+    let is_word = written.starts_with(char::is_alphabetic) && !written.contains("0x") && value::guid(written).is_none();
+    let message = if is_word { format!("unknown key {}", quoted(written)) } else { "this line has no key".into() };
+    let shown = report.has_room(Severity::Warning);
+    let known = FATES.keys().map(String::as_str).take_while(|_| shown).filter(|name| !name.ends_with('*'));
+    let known = known.chain(["partition_config_file"]);
+    let diagnostic = match nearest(written, known) {
+        // To pass over this one would put every host in one partition.
+        Some(name @ "partition_config_file") => Diagnostic::error(message).help(format!("did you mean `{name}`?")),
+        Some(name) => Diagnostic::warning(message).help(format!("did you mean `{name}`? The line is ignored")),
+        None => Diagnostic::warning(message).help("the line is ignored. A comment starts with `#`"),
+    };
+    report.at_unquoted(source, source.span_of(written), diagnostic);
+}

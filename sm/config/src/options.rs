@@ -1,0 +1,301 @@
+//! Every setting by its name in rsm.toml. opensm.conf and the flags are translated into these names.
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use mad_wire::{Gid, Key};
+use rsm_text::{Diagnostic, Source};
+use sm_routing::Engine;
+
+use crate::qos::{self, QosDraft};
+use crate::report::{Report, Span, quoted, suggest};
+use crate::value::{self, Parsed, boolean, duration, duration_or_off, lifetime, number};
+use crate::{Config, Enforcement};
+
+pub(crate) const PARTITION_FILE: &str = "policy.file";
+pub(crate) const ROOTS_FILE: &str = "routing.root_guid_file";
+pub(crate) const TABLES_FILE: &str = "routing.tables_file";
+pub(crate) const NAMES_FILE: &str = "manager.node_name_map";
+pub(crate) const LOG_FILE: &str = "manager.log_file";
+pub(crate) const ENGINES: &str = "routing.engines";
+pub(crate) const PATHS: [&str; 5] = [PARTITION_FILE, ROOTS_FILE, TABLES_FILE, NAMES_FILE, LOG_FILE];
+
+const MILLISECOND: Duration = Duration::from_millis(1);
+const SECOND: Duration = Duration::from_secs(1);
+const HOUR: Duration = Duration::from_secs(3600);
+const DAY: Duration = Duration::from_secs(86_400);
+
+const OWN_ENGINES: [&str; 7] = ["auto", "minhop", "updn", "dnup", "ftree", "file", "no_fallback"];
+const FOREIGN_ENGINES: &str = "lash dor torus-2QoS sssp dfsssp ar_minhop ar_updn ar_ftree ar_dor ar_torus dfp dfp2 pqft \
+                               chain kdor-hc";
+
+#[derive(Clone, Debug)]
+pub(crate) enum Origin {
+    RsmToml(Span),
+    OpensmConf(Span),
+    Flag,
+}
+
+/// One value for one setting.
+#[derive(Clone)]
+pub(crate) struct Assignment {
+    pub key: String,
+    pub value: String,
+    /// The key or flag as its author wrote it.
+    pub written: String,
+    pub origin: Origin,
+}
+
+impl Assignment {
+    /// Reports at the place where this was written, which is in `source` unless it is a flag.
+    pub fn report(&self, source: Option<&Source>, diagnostic: Diagnostic, report: &mut Report) {
+        match (&self.origin, source) {
+            (Origin::RsmToml(span) | Origin::OpensmConf(span), Some(source)) => {
+                report.at(source, span.clone(), diagnostic);
+            }
+            _ => report.add(diagnostic),
+        }
+    }
+}
+
+/// The settings so far, before the files that they name are read.
+#[derive(Default)]
+pub(crate) struct Draft {
+    pub config: Config,
+    qos: QosDraft,
+    foreign_engines: Vec<String>,
+}
+
+macro_rules! settings {
+    (|$draft:ident, $config:ident, $text:ident| $($key:expr => $action:expr,)*) => {
+        const PLAIN_KEYS: &[&str] = &[$($key),*];
+
+        impl Draft {
+            pub fn set(&mut self, key: &str, $text: &str) -> Parsed<()> {
+                let $draft = self;
+                let $config = &mut $draft.config;
+                match key {
+                    $(_ if key == $key => $action,)*
+                    _ => $draft.qos.set(key, $text)?,
+                }
+                Ok(())
+            }
+        }
+    };
+}
+
+settings! { |draft, c, v|
+    "manager.port" => c.manager.port = port(v)?,
+    "manager.priority" => c.manager.priority = number(v, 0..=15)?,
+    "manager.start_inactive" => c.manager.start_inactive = boolean(v)?,
+    "manager.keep_master" => c.manager.keep_master = boolean(v)?,
+    "manager.sweep_interval" => c.manager.sweep_interval = duration_or_off(v, SECOND / 10..=DAY)?,
+    "manager.smps_in_flight" => c.manager.smps_in_flight = number(v, 1..=4096)?,
+    "manager.timeout" => c.manager.timeout = duration(v, MILLISECOND..=HOUR)?,
+    "manager.retries" => c.manager.retries = number(v, 0..=255)?,
+    "manager.poll_interval" => c.manager.poll_interval = duration(v, MILLISECOND * 10..=HOUR)?,
+    "manager.poll_retries" => c.manager.poll_retries = number(v, 1..=255)?,
+    LOG_FILE => c.manager.log_file = Some(path(v)?).filter(|_| !is_terminal(v)),
+    "manager.metrics" => c.manager.metrics = address(v)?,
+    NAMES_FILE => drop(path(v)?),
+    "subnet.prefix" => c.subnet.prefix = prefix(v)?,
+    "subnet.lmc" => c.subnet.lmc = number(v, 0..=7)?,
+    "subnet.lmc_on_switches" => c.subnet.lmc_on_switches = boolean(v)?,
+    "subnet.reassign_lids" => c.subnet.reassign_lids = boolean(v)?,
+    "subnet.max_mtu" => c.subnet.max_mtu = Some(value::mtu(v)?),
+    "subnet.sm_sl" => c.subnet.sm_sl = number(v, 0..=15)?,
+    "subnet.timeout" => c.subnet.subnet_timeout = lifetime(v)?,
+    "subnet.share_solicited_node_mlid" => c.subnet.share_solicited_node_mlid = boolean(v)?,
+    "ports.packet_lifetime" => c.ports.packet_life_time = lifetime(v)?,
+    "ports.hoq_lifetime" => c.ports.hoq_life = lifetime(v)?,
+    "ports.leaf_hoq_lifetime" => c.ports.leaf_hoq_life = lifetime(v)?,
+    "ports.vl_stall_count" => c.ports.vl_stall_count = number(v, 0..=7)?,
+    "ports.leaf_vl_stall_count" => c.ports.leaf_vl_stall_count = number(v, 0..=7)?,
+    "ports.data_vls" => c.ports.max_operational_vls = operational_vls(v)?,
+    "ports.local_phy_errors" => c.ports.local_phy_errors = number(v, 0..=15)?,
+    "ports.overrun_errors" => c.ports.overrun_errors = number(v, 0..=15)?,
+    ENGINES => draft.set_engines(v)?,
+    ROOTS_FILE => drop(path(v)?),
+    TABLES_FILE => drop(path(v)?),
+    "keys.sm_key" => c.keys.sm_key = key(v)?,
+    "keys.sa_key" => c.keys.sa_key = key(v)?,
+    "keys.m_key" => c.keys.m_key = key(v)?,
+    "keys.m_key_lease" => c.keys.m_key_lease = lease(v)?,
+    "keys.m_key_protection" => c.keys.m_key_protection = number(v, 0..=3)?,
+    "counters.enabled" => c.counters.enabled = boolean(v)?,
+    "counters.interval" => c.counters.interval = duration(v, SECOND / 10..=DAY)?,
+    "counters.clear" => c.counters.clear = boolean(v)?,
+    "perf.hosts" => c.perf_hosts = Some(hosts(v)?),
+    PARTITION_FILE => drop(path(v)?),
+    "policy.enforcement" => c.policy.enforcement = enforcement(v)?,
+    "policy.allow_both" => c.policy.allow_both = boolean(v)?,
+    "qos.enabled" => c.policy.qos = boolean(v)?,
+}
+
+/// Every key, in the order of the sample.
+pub(crate) static KEYS: LazyLock<Vec<String>> =
+    LazyLock::new(|| PLAIN_KEYS.iter().map(|key| (*key).to_owned()).chain(qos::keys()).collect());
+
+/// The names that OpenSM takes in place of a log file's.
+pub(crate) fn is_terminal(name: &str) -> bool {
+    matches!(name, "stderr" | "stdout" | "-")
+}
+
+fn path(text: &str) -> Parsed<PathBuf> {
+    if text.is_empty() { Err("write the file's path".into()) } else { Ok(text.into()) }
+}
+
+fn port(text: &str) -> Parsed<Option<String>> {
+    if value::integer(text) == Some(0) {
+        return Ok(None);
+    }
+    let (device, port) = text.split_once([':', '/']).unwrap_or((text, "1"));
+    let named = device.starts_with(char::is_alphabetic) && !device.contains(' ') && port.parse::<u8>().is_ok();
+    let port = value::guid(text).map(|guid| guid.to_string()).or_else(|| named.then(|| text.replace('/', ":")));
+    port.map(Some).ok_or_else(|| "write the port's GUID, or its device and number, such as mlx5_0:1".into())
+}
+
+fn address(text: &str) -> Parsed<Option<std::net::SocketAddr>> {
+    let full = match text.rsplit_once(':') {
+        None if text == "off" => return Ok(None),
+        None => format!("127.0.0.1:{text}"),
+        Some(("localhost", port)) => format!("127.0.0.1:{port}"),
+        Some(("", port)) => format!("0.0.0.0:{port}"),
+        Some(_) => text.into(),
+    };
+    full.parse().map(Some).map_err(|_| "write an IP address and a port, such as 127.0.0.1:9315".into())
+}
+
+fn prefix(text: &str) -> Parsed<u64> {
+    let gid = || text.trim_end_matches("/64").parse::<Gid>().ok().filter(|gid| gid.guid().0 == 0).map(Gid::prefix);
+    let prefix = value::integer(text).or_else(gid).filter(|prefix| *prefix != 0 && prefix >> 56 != 0xff);
+    prefix.ok_or_else(|| "write a unicast prefix of 64 bits, such as 0xfe80000000000000".into())
+}
+
+fn key(text: &str) -> Parsed<Key> {
+    value::integer(text).map(Key).ok_or_else(|| "write 0x and up to 16 hex digits".into())
+}
+
+fn lease(text: &str) -> Parsed<u16> {
+    Ok(duration_or_off(text, SECOND..=SECOND * 0xffff)?.map_or(0, |lease| lease.as_secs() as u16))
+}
+
+/// The number of data VLs for each code of OperationalVLs, from 1.
+pub(crate) const DATA_VLS: [u64; 5] = [1, 2, 4, 8, 15];
+
+fn operational_vls(text: &str) -> Parsed<u8> {
+    let code = (1..).zip(DATA_VLS).find(|(_, count)| value::integer(text) == Some(*count));
+    code.map(|(code, _)| code).ok_or_else(|| "write 1, 2, 4, 8 or 15".into())
+}
+
+fn hosts(text: &str) -> Parsed<String> {
+    match rsm_text::hostlist::expand(text).map_err(|error| error.to_string())?.len() {
+        0 => Err("write hosts, such as \"node[01-16]\"".into()),
+        _ => Ok(text.into()),
+    }
+}
+
+fn enforcement(text: &str) -> Parsed<Enforcement> {
+    match text.to_ascii_lowercase().as_str() {
+        "both" => Ok(Enforcement::Both),
+        "in" => Ok(Enforcement::Inbound),
+        "out" => Ok(Enforcement::Outbound),
+        "off" => Ok(Enforcement::Off),
+        _ => Err("write both, in, out or off".into()),
+    }
+}
+
+impl Draft {
+    fn set_engines(&mut self, text: &str) -> Parsed<()> {
+        let routing = &mut self.config.routing;
+        (routing.engines, routing.no_fallback, self.foreign_engines) = (Vec::new(), false, Vec::new());
+        for name in value::items(text) {
+            let is = |known: &str| known.eq_ignore_ascii_case(name);
+            let engine = match Engine::from_name(name) {
+                Some(engine) => engine,
+                None if is("no_fallback") => {
+                    routing.no_fallback = true;
+                    continue;
+                }
+                // Both route any fabric without deadlock on one VL.
+                None if is("nue") => Engine::Auto,
+                None if value::items(FOREIGN_ENGINES).any(is) => {
+                    self.foreign_engines.push(quoted(name));
+                    Engine::Auto
+                }
+                None => return Err(format!("{} is no engine; {}", quoted(name), suggest(name, &OWN_ENGINES))),
+            };
+            if !routing.engines.contains(&engine) {
+                routing.engines.push(engine);
+            }
+        }
+        if routing.engines.is_empty() { Err("name an engine, such as auto".into()) } else { Ok(()) }
+    }
+}
+
+/// Assignments in rising precedence.
+pub(crate) struct Assignments<'a> {
+    pub list: Vec<Assignment>,
+    /// The file that those which are not flags come from.
+    pub source: Option<&'a Source>,
+}
+
+impl Assignments<'_> {
+    pub fn get(&self, key: &str) -> Option<&Assignment> {
+        self.list.iter().rfind(|assignment| assignment.key == key)
+    }
+
+    /// Reports at the assignment that decides `key`.
+    pub fn report(&self, key: &str, diagnostic: Diagnostic, report: &mut Report) {
+        match self.get(key) {
+            Some(assignment) => assignment.report(self.source, diagnostic, report),
+            None => report.add(diagnostic),
+        }
+    }
+
+    /// The configuration, but for what other files hold.
+    pub fn apply(&self, report: &mut Report) -> Config {
+        let mut draft = Draft::default();
+        for assignment in &self.list {
+            if let Err(help) = draft.set(&assignment.key, &assignment.value) {
+                let error = Diagnostic::error(format!("bad value for `{}`", assignment.written)).help(help);
+                assignment.report(self.source, error, report);
+            }
+        }
+        let Draft { mut config, qos, foreign_engines } = draft;
+        if !foreign_engines.is_empty() {
+            let message = format!("rsm has no routing engine {}: it routes with `auto`", foreign_engines.join(" or "));
+            let help = "routes will differ and will be static, with no adaptive routing. `rsmctl plan` shows them";
+            self.report(ENGINES, Diagnostic::warning(message).help(help), report);
+        }
+        config.qos = config.policy.qos.then(|| qos.finish());
+        let is_table = |assignment: &&Assignment| qos::keys().any(|key| key == assignment.key);
+        if let Some(table) = self.list.iter().filter(|_| config.qos.is_none()).find(is_table) {
+            let warning = Diagnostic::warning("the QoS tables have no effect, because QoS is off");
+            let help = "turn it on with -Q, `qos TRUE` in opensm.conf, or `enabled = true` under [qos]";
+            table.report(self.source, warning.help(help), report);
+        }
+        self.keep_the_lease_alive(&mut config, report);
+        config
+    }
+
+    /// A port drops its protection when a wrong key is not followed by the right one within the lease.
+    fn keep_the_lease_alive(&self, config: &mut Config, report: &mut Report) {
+        let (keys, interval) = (&mut config.keys, &mut config.manager.sweep_interval);
+        if keys.m_key == Key(0) || keys.m_key_protection == 0 || keys.m_key_lease == 0 {
+            return;
+        }
+        let lease = SECOND * keys.m_key_lease.into();
+        let change = match *interval {
+            Some(every) if every < lease => return,
+            Some(every) if every.as_secs() < 0xffff => {
+                keys.m_key_lease = every.as_secs() as u16 + 1;
+                format!("the lease is raised to {} s", keys.m_key_lease)
+            }
+            _ => format!("rsm sweeps every {:?}", interval.insert((lease - SECOND).max(SECOND / 2))),
+        };
+        let warning = Diagnostic::warning(format!("the M_Key lease would run out between sweeps, so {change}"));
+        self.report("keys.m_key_lease", warning.help("make the lease longer than the sweep interval"), report);
+    }
+}

@@ -1,0 +1,251 @@
+//! From rules to a policy, with the meaning that OpenSM gives them.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use mad_wire::{Gid, PKey};
+use rsm_text::{Diagnostic, Source};
+
+use super::{GroupRule, Rule, meaning};
+use crate::report::{Report, Span, quoted};
+use crate::{Group, Member, Membership, Partition, Policy};
+
+const LINK_LOCAL: u16 = 2;
+/// Where an MGID has its scope and, for an IP group, its P_Key.
+const SCOPE_SHIFT: u32 = 112;
+const PKEY_SHIFT: u32 = 80;
+
+pub(crate) struct Built {
+    pub policy: Policy,
+    /// The partition of each rule.
+    pub pkeys: Vec<PKey>,
+}
+
+struct Builder<'a> {
+    source: &'a Source,
+    report: &'a mut Report,
+    /// Every group so far, with its partition.
+    groups: HashMap<Gid, (PKey, Group)>,
+}
+
+/// `base` gives everything but the partitions. `kept` has the P_Keys that partitions had before, by name.
+pub(crate) fn build(
+    source: &Source,
+    rules: &[Rule],
+    base: &Policy,
+    kept: &BTreeMap<String, PKey>,
+    report: &mut Report,
+) -> Built {
+    let mut policy = Policy { partitions: Vec::new(), ..*base };
+    if report.failed() {
+        return Built { policy, pkeys: Vec::new() };
+    }
+    let mut builder = Builder { source, report, groups: HashMap::new() };
+    let pkeys = builder.assign_pkeys(rules, kept);
+    let mut merged: Vec<(PKey, Vec<&Rule>)> = Vec::new();
+    if !pkeys.contains(&PKey::DEFAULT) {
+        merged.push((PKey::DEFAULT, Vec::new()));
+    }
+    let mut positions = HashMap::new();
+    for (rule, &pkey) in rules.iter().zip(&pkeys) {
+        let position = *positions.entry(pkey).or_insert(merged.len());
+        if position == merged.len() {
+            merged.push((pkey, Vec::new()));
+        }
+        merged[position].1.push(rule);
+    }
+    policy.partitions = merged.iter().map(|(pkey, rules)| builder.partition(*pkey, rules, base.qos)).collect();
+    // Where two rules define one group the first in the file wins, so groups cannot be made partition by partition.
+    for (rule, pkey) in rules.iter().zip(&pkeys) {
+        builder.add_groups(rule, &mut policy.partitions[positions[pkey]], base.qos);
+    }
+    builder.check(&policy, &merged);
+    Built { policy, pkeys }
+}
+
+fn with_field(mgid: Gid, shift: u32, mask: u16, value: u16) -> Gid {
+    Gid(mgid.0 & !(u128::from(mask) << shift) | u128::from(value) << shift)
+}
+
+/// An IP group cannot do without a Q_Key.
+fn with_ip_qkey(group: Group, pkey: PKey) -> Group {
+    Group { qkey: if group.qkey == 0 { Group::ipoib_broadcast(pkey).qkey } else { group.qkey }, ..group }
+}
+
+impl Builder<'_> {
+    fn warn(&mut self, span: &Span, message: impl Into<String>, help: impl Into<String>) {
+        self.report.at(self.source, span.clone(), Diagnostic::warning(message).help(help));
+    }
+
+    /// A rule without a P_Key continues the partition of its name, or gets the next free key. OpenSM looks only at the
+    /// rules above, and so merges it with a stranger further down; here that key is not free.
+    fn assign_pkeys(&mut self, rules: &[Rule], kept: &BTreeMap<String, PKey>) -> Vec<PKey> {
+        let written: HashMap<PKey, _> = rules.iter().rev().filter_map(|rule| Some((rule.pkey?, &rule.name))).collect();
+        let held: HashSet<PKey> = kept.values().copied().collect();
+        let mut used = HashSet::from([PKey::DEFAULT]);
+        let mut by_name = HashMap::from([("Default", PKey::DEFAULT)]);
+        let mut counter = (1..PKey::DEFAULT.0).map(PKey);
+        let mut assign = |rule: &Rule, by_name: &HashMap<&str, PKey>, used: &HashSet<PKey>| {
+            let name = rule.name.as_deref();
+            if let Some(pkey) = rule.pkey.or_else(|| by_name.get(name?).copied()) {
+                return pkey;
+            }
+            let free = |pkey: &PKey| {
+                !used.contains(pkey) && written.get(pkey).is_none_or(|owner| name.is_some() && owner.as_deref() == name)
+            };
+            let before = name.and_then(|name| kept.get(name)).copied().filter(free);
+            let pkey = before.or_else(|| counter.find(|pkey| free(pkey) && !held.contains(pkey)));
+            let diagnostic = match pkey {
+                Some(pkey) => Diagnostic::note(format!("this partition names no P_Key, and gets {pkey}"))
+                    .help(format!("write `={pkey}` after its name, so that every manager gives it the same one")),
+                None => Diagnostic::error("no P_Key is left for this partition").help("a subnet has 32,767"),
+            };
+            self.report.at(self.source, rule.head.clone(), diagnostic);
+            pkey.unwrap_or(PKey::EMPTY)
+        };
+        let mut pkeys = Vec::with_capacity(rules.len());
+        for rule in rules {
+            let pkey = assign(rule, &by_name, &used);
+            if let (true, Some(name)) = (used.insert(pkey), &rule.name) {
+                by_name.entry(name).and_modify(|lowest| *lowest = pkey.min(*lowest)).or_insert(pkey);
+            }
+            pkeys.push(pkey);
+        }
+        pkeys
+    }
+
+    fn partition(&mut self, pkey: PKey, rules: &[&Rule], qos: bool) -> Partition {
+        let entries = || rules.iter().flat_map(|rule| rule.entries.iter().map(|entry| (entry, rule.index0)));
+        let mut members = Vec::with_capacity(rules.iter().map(|rule| rule.entries.len()).sum());
+        if pkey == PKey::DEFAULT && !entries().any(|(entry, _)| entry.member == Member::All) {
+            members.extend([(Member::All, Membership::Limited), (Member::Manager, Membership::Full)]);
+        }
+        let index0 = rules.iter().any(|rule| rule.index0);
+        let mut index0_exempt: Vec<usize> = (0..members.len()).filter(|_| index0).collect();
+        for (entry, claims) in entries() {
+            if index0 && !claims {
+                index0_exempt.push(members.len());
+            }
+            members.push((entry.member.clone(), entry.membership));
+        }
+        let name = match rules.first().and_then(|rule| rule.name.clone()) {
+            _ if pkey == PKey::DEFAULT => "Default".into(),
+            name => name.unwrap_or_else(|| format!("{:04x}", pkey.0)),
+        };
+        let sl = rules.last().and_then(|rule| rule.flags.sl).filter(|_| qos).unwrap_or(0);
+        if let Some(rule) = rules.iter().find(|rule| rule.flags.sl.is_some_and(|wanted| wanted != sl)) {
+            let help = if qos { "its last rule decides, so repeat `sl` there" } else { "turn QoS on, as with -Q" };
+            self.warn(&rule.head, format!("partition {} uses SL {sl}, not the one written here", quoted(&name)), help);
+        }
+        Partition { name, pkey, index0, index0_exempt, sl, members, groups: Vec::new() }
+    }
+
+    fn add_groups(&mut self, rule: &Rule, partition: &mut Partition, qos: bool) {
+        let mut inherited = rule.flags.over(Group { qkey: 0, ..Group::ipoib_broadcast(partition.pkey) });
+        inherited.sl = if qos { inherited.sl } else { 0 };
+        // The scopes of a rule apply to its `mgid` lines only: this group is always link-local.
+        if rule.ipoib {
+            let broadcast = with_ip_qkey(inherited, partition.pkey);
+            let first = self.groups.get(&broadcast.mgid).map(|(_, first)| *first);
+            if first.is_some_and(|first| rule.flags.over(first) != Group { sl: rule.flags.over(first).sl, ..first }) {
+                let help = "the first rule with `ipoib` decides, so set the flags there";
+                self.warn(&rule.head, "these flags do not change the partition's IPoIB group", help);
+            }
+            self.create(broadcast, partition, &rule.head);
+        }
+        for group in &rule.groups {
+            if let Err(why) = self.add_group(group, inherited, rule.flags.scopes, partition) {
+                self.warn(&group.span, "this multicast group is left out, as OpenSM leaves it out", why);
+            }
+        }
+    }
+
+    fn add_group(
+        &mut self,
+        rule: &GroupRule,
+        inherited: Group,
+        scopes: u16,
+        partition: &mut Partition,
+    ) -> Result<(), &'static str> {
+        let mut group = rule.flags.over(Group { mgid: rule.mgid, ..inherited });
+        let same_link = |a: &Group, b: &Group| (a.mtu, a.rate) == (b.mtu, b.rate);
+        let other_link = "an IP group must have the MTU and rate of its rule and of its broadcast group";
+        let is_ip = matches!((rule.mgid.0 >> 96) as u16, 0x401b | 0x601b);
+        if is_ip {
+            let (written, own) = ((rule.mgid.0 >> PKEY_SHIFT) as u16, partition.pkey.full().0);
+            if written != 0 && written != own && rule.mgid != Group::ipoib_broadcast(PKey::DEFAULT).mgid {
+                return Err("its third group of digits must be 0, or the partition's P_Key with the top bit set");
+            }
+            if !same_link(&group, &inherited) {
+                return Err(other_link);
+            }
+            group =
+                with_ip_qkey(Group { mgid: with_field(rule.mgid, PKEY_SHIFT, 0xffff, own), ..group }, partition.pkey);
+        } else if rule.mgid.0 >> (SCOPE_SHIFT + 5) & 7 != 0 {
+            return Err("an MGID starts with ff0 or ff1");
+        }
+        if self.groups.get(&group.mgid).is_some_and(|(owner, _)| *owner == partition.pkey) {
+            return Ok(());
+        }
+        let scopes = Some(scopes | rule.flags.scopes).filter(|&bits| bits != 0).unwrap_or(1 << LINK_LOCAL);
+        let mut result = Ok(());
+        for scope in (1..16).filter(|scope| scopes >> scope & 1 != 0) {
+            let scoped = |mgid| with_field(mgid, SCOPE_SHIFT, 0xf, scope);
+            let (group, broadcast) = (Group { mgid: scoped(group.mgid), ..group }, scoped(inherited.mgid));
+            let needs_broadcast = is_ip && group.mgid != broadcast;
+            match self.groups.get(&broadcast) {
+                None if needs_broadcast => {
+                    result = Err("an IP group needs a broadcast group of its scope: add `ipoib`")
+                }
+                Some((_, broadcast)) if needs_broadcast && !same_link(&group, broadcast) => result = Err(other_link),
+                _ => self.create(group, partition, &rule.span),
+            }
+        }
+        result
+    }
+
+    fn create(&mut self, group: Group, partition: &mut Partition, span: &Span) {
+        match self.groups.get(&group.mgid) {
+            None => {
+                self.groups.insert(group.mgid, (partition.pkey, group));
+                partition.groups.push(group);
+            }
+            Some(&(owner, _)) if owner != partition.pkey => {
+                let message = format!("the group {} already belongs to partition {owner}", group.mgid);
+                self.warn(span, message, "give each partition's group an MGID of its own");
+            }
+            Some(_) => {}
+        }
+    }
+
+    fn check(&mut self, policy: &Policy, merged: &[(PKey, Vec<&Rule>)]) {
+        let partitions = || policy.partitions.iter().zip(merged.iter().map(|(_, rules)| rules));
+        for (partition, rules) in partitions().filter(|(partition, _)| partition.pkey == PKey::DEFAULT) {
+            let Some(last) = rules.last() else {
+                let message = format!(
+                    "{} has no rule for the default partition, so hosts are limited members of it and IPoIB on ib0 \
+                     does not work",
+                    self.source.name
+                );
+                let help = "if hosts should talk there, define `Default` with P_Key 0x7fff, `ipoib` and ALL as full";
+                self.report.add(Diagnostic::warning(message).help(help));
+                continue;
+            };
+            if meaning::manager_is_limited(partition) {
+                let message =
+                    "the manager is a limited member of the default partition, so limited hosts cannot query it";
+                self.warn(&last.head, message, "make SELF a full member, at the end of this rule");
+            }
+        }
+        let mut entries = merged.iter().flat_map(|(_, rules)| rules).flat_map(|rule| &rule.entries);
+        if let Some(entry) = entries.find(|entry| !policy.allow_both && entry.membership == Membership::Both) {
+            self.warn(&entry.span, "`both` means full here", "allow both memberships, as with -W");
+        }
+        if let Some((port, first, second)) = meaning::index0_clash(policy) {
+            let name = |position: usize| quoted(&policy.partitions[position].name);
+            let message = format!("partitions {} and {} both claim index 0 of {port}", name(first), name(second));
+            let head = merged[second].1.iter().find(|rule| rule.index0).map_or(0..0, |rule| rule.head.clone());
+            let help = "a port has one index 0, so take the claim or the port out of one of them";
+            self.report.at(self.source, head, Diagnostic::error(message).help(help));
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Reading partitions. Both formats become [`Rule`]s, and those a [`Policy`].
+
+mod build;
+mod conf;
+mod meaning;
+mod tables;
+
+use std::collections::BTreeMap;
+
+use mad_wire::{Gid, Mtu, PKey, Rate};
+use rsm_text::{Diagnostic, Source};
+
+pub(crate) use self::build::{Built, build};
+pub(crate) use self::tables::read as read_tables;
+use crate::report::{Report, Span};
+use crate::{Group, Member, Membership, Policy, document, value};
+
+/// One rule of partitions.conf, or one `[[partition]]`.
+#[derive(Default)]
+pub(crate) struct Rule {
+    pub name: Option<String>,
+    pub pkey: Option<PKey>,
+    pub index0: bool,
+    pub ipoib: bool,
+    pub flags: GroupFlags,
+    pub entries: Vec<Entry>,
+    pub groups: Vec<GroupRule>,
+    /// What messages point at.
+    pub head: Span,
+    /// All of its text, with the closing `;`.
+    pub extent: Span,
+    /// The end of its last item or key: more can be written here.
+    pub tail: usize,
+    /// The arrays of a `[[partition]]`, with their brackets.
+    pub lists: Vec<(Membership, Span)>,
+}
+
+pub(crate) struct Entry {
+    pub member: Member,
+    pub membership: Membership,
+    pub span: Span,
+}
+
+pub(crate) struct GroupRule {
+    pub mgid: Gid,
+    pub flags: GroupFlags,
+    pub span: Span,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct GroupFlags {
+    pub mtu: Option<Mtu>,
+    pub rate: Option<Rate>,
+    pub sl: Option<u8>,
+    pub qkey: Option<u32>,
+    pub traffic_class: u8,
+    pub flow_label: Option<u32>,
+    /// One bit for each scope.
+    pub scopes: u16,
+}
+
+impl GroupFlags {
+    /// Sets a flag by its name in rsm.toml.
+    fn set(&mut self, name: &str, text: &str) -> Option<value::Parsed<()>> {
+        Some(match name {
+            "mtu" => value::mtu(text).map(|mtu| self.mtu = Some(mtu)),
+            "rate" => value::rate(text).map(|rate| self.rate = Some(rate)),
+            "sl" => value::number(text, 0..=15).map(|sl| self.sl = Some(sl)),
+            "qkey" => value::number(text, 0..=0xffff_ffff).map(|qkey| self.qkey = Some(qkey)),
+            "traffic_class" => value::number(text, 0..=255).map(|class| self.traffic_class = class),
+            "flow_label" => value::number(text, 0..=0xf_ffff).map(|label| self.flow_label = Some(label)),
+            "scope" => value::number::<u8>(text, 1..=15).map(|scope| self.scopes |= 1 << scope),
+            _ => return None,
+        })
+    }
+
+    /// `group` with these flags applied. The traffic class is never inherited.
+    fn over(&self, group: Group) -> Group {
+        Group {
+            mgid: group.mgid,
+            qkey: self.qkey.unwrap_or(group.qkey),
+            mtu: self.mtu.unwrap_or(group.mtu),
+            rate: self.rate.unwrap_or(group.rate),
+            sl: self.sl.unwrap_or(group.sl),
+            traffic_class: self.traffic_class,
+            flow_label: self.flow_label.unwrap_or(group.flow_label),
+        }
+    }
+}
+
+/// In the order in which OpenSM tries abbreviations.
+const KEYWORDS: [(&str, Member); 5] = [
+    ("ALL", Member::All),
+    ("ALL_CAS", Member::Cas),
+    ("ALL_SWITCHES", Member::Switches),
+    ("ALL_ROUTERS", Member::Routers),
+    ("SELF", Member::Manager),
+];
+
+fn keyword(word: &str) -> Option<Member> {
+    KEYWORDS.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(word)).map(|(_, member)| member)
+}
+
+impl Membership {
+    pub(crate) const ALL: [Membership; 3] = [Membership::Full, Membership::Both, Membership::Limited];
+
+    /// As both formats spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Membership::Limited => "limited",
+            Membership::Full => "full",
+            Membership::Both => "both",
+        }
+    }
+}
+
+impl Policy {
+    /// Each partition's P_Key by its name, so that a generated one can stay as it is.
+    pub(crate) fn pkeys(&self) -> BTreeMap<String, PKey> {
+        self.partitions.iter().rev().map(|partition| (partition.name.clone(), partition.pkey)).collect()
+    }
+}
+
+/// The rules of a file in either format. An rsm.toml may have none.
+pub(crate) fn read(source: &Source, report: &mut Report) -> Vec<Rule> {
+    if document::is_toml(source) {
+        let Some(table) = document::parse(source, report) else { return Vec::new() };
+        // A misspelt `[[partition]]` must not pass for a file without that partition.
+        crate::rsm_toml::read(source, &table, report);
+        return tables::read(source, &table, report);
+    }
+    let rules = conf::read(source, report);
+    require_rules(source, &rules, report);
+    rules
+}
+
+pub(crate) fn require_rules(source: &Source, rules: &[Rule], report: &mut Report) {
+    if rules.is_empty() && !report.failed() {
+        let help = if document::is_toml(source) {
+            "add a [[partition]], or name the partitions.conf that this file uses"
+        } else {
+            "restore the file. To put every port in one partition, write `Default=0x7fff, ipoib : ALL=full ;`"
+        };
+        let state = if value::trim(&source.text).is_empty() { "is empty" } else { "defines no partition" };
+        report.add(Diagnostic::error(format!("{} {state}", source.name)).help(help));
+    }
+}
+
+/// Reads a partitions.conf, or the partitions of an rsm.toml. `base` gives everything but the partitions, and a
+/// partition that names no P_Key keeps the one that it has there.
+pub fn parse_policy(source: &Source, base: &Policy) -> Result<(Policy, Vec<Diagnostic>), Vec<Diagnostic>> {
+    let mut report = Report::default();
+    let rules = read(source, &mut report);
+    require_rules(source, &rules, &mut report);
+    let built = build(source, &rules, base, &base.pkeys(), &mut report);
+    report.finish(built.policy)
+}

@@ -1,0 +1,104 @@
+//! Collecting what is wrong with a file.
+
+use std::ops::Range;
+
+use rsm_text::{Diagnostic, Severity, Source};
+
+pub(crate) type Span = Range<usize>;
+
+/// The most errors, and the most warnings, that one reading shows. Placing one costs a pass over the file.
+const MOST: usize = 50;
+
+#[derive(Default)]
+pub(crate) struct Report {
+    items: Vec<Diagnostic>,
+    errors: usize,
+    others: usize,
+}
+
+impl Report {
+    pub fn add(&mut self, diagnostic: Diagnostic) {
+        if self.admit(diagnostic.severity) {
+            self.items.push(diagnostic);
+        }
+    }
+
+    /// Adds `diagnostic` with its place, which is quoted unless the line may hold a key.
+    pub fn at(&mut self, source: &Source, span: Span, diagnostic: Diagnostic) {
+        let hide = self.has_room(diagnostic.severity) && may_hold_key(source, span.start);
+        self.place(source, span, diagnostic, hide);
+    }
+
+    pub fn at_unquoted(&mut self, source: &Source, span: Span, diagnostic: Diagnostic) {
+        self.place(source, span, diagnostic, true);
+    }
+
+    fn place(&mut self, source: &Source, span: Span, diagnostic: Diagnostic, hide: bool) {
+        if self.admit(diagnostic.severity) {
+            let placed = diagnostic.at(source, span);
+            self.items.push(if hide { placed.without_excerpt() } else { placed });
+        }
+    }
+
+    pub fn has_room(&self, severity: Severity) -> bool {
+        (if severity == Severity::Error { self.errors } else { self.others }) < MOST
+    }
+
+    fn admit(&mut self, severity: Severity) -> bool {
+        let room = self.has_room(severity);
+        *(if severity == Severity::Error { &mut self.errors } else { &mut self.others }) += 1;
+        room
+    }
+
+    pub fn failed(&self) -> bool {
+        self.errors > 0
+    }
+
+    /// The errors if there are any, and otherwise the warnings and notes.
+    pub fn into_list(mut self) -> Vec<Diagnostic> {
+        let failed = self.failed();
+        self.items.retain(|item| !failed || item.severity == Severity::Error);
+        let (total, noun) = if failed { (self.errors, "more error") } else { (self.others, "more warning") };
+        if total > MOST {
+            self.items.push(Diagnostic::note(format!("{} not shown", rsm_text::count(total - MOST, noun))));
+        }
+        self.items
+    }
+
+    pub fn finish<T>(self, value: T) -> Result<(T, Vec<Diagnostic>), Vec<Diagnostic>> {
+        if self.failed() { Err(self.into_list()) } else { Ok((value, self.into_list())) }
+    }
+}
+
+/// The line that holds the byte at `offset`, without its end.
+pub(crate) fn line_around(text: &str, offset: usize) -> Span {
+    let offset = text.floor_char_boundary(offset);
+    text[..offset].rfind('\n').map_or(0, |at| at + 1)..text[offset..].find('\n').map_or(text.len(), |at| offset + at)
+}
+
+/// P_Keys and Q_Keys are no secrets; any other word that ends in `key` may name one.
+fn may_hold_key(source: &Source, offset: usize) -> bool {
+    let line = source.text[line_around(&source.text, offset)].to_ascii_lowercase();
+    line.match_indices("key").any(|(at, _)| !line[..at].trim_end_matches('_').ends_with(['p', 'q']))
+}
+
+/// The known word that `word` is most likely a slip for.
+pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = (word.len() <= 64).then(|| word.to_ascii_lowercase())?;
+    let scored = known.into_iter().map(|name| (strsim::osa_distance(&word, &name.to_ascii_lowercase()), name));
+    scored.min_by_key(|score| score.0).filter(|score| score.0 <= (word.len() / 4).clamp(1, 4)).map(|score| score.1)
+}
+
+/// A suggestion, or else every word that is allowed.
+pub(crate) fn suggest(word: &str, known: &[&str]) -> String {
+    match nearest(word, known.iter().copied()) {
+        Some(name) => format!("did you mean `{name}`?"),
+        None => format!("write one of {}", known.join(", ")),
+    }
+}
+
+/// Text from a file, in backquotes and short enough for a message.
+pub(crate) fn quoted(text: &str) -> String {
+    let shown = &text[..text.floor_char_boundary(60)];
+    format!("`{shown}{}`", if shown.len() < text.len() { "..." } else { "" })
+}
