@@ -4,7 +4,7 @@ use rsm_text::{Diagnostic, Source};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::report::{Report, Span};
+use crate::report::{Report, Span, line_around};
 use crate::value::{code, integer, trim};
 
 const VERSION: u64 = 1;
@@ -34,8 +34,14 @@ pub(crate) fn parse<'a>(source: &'a Source, report: &mut Report) -> Option<DeTab
             let span = error.span().unwrap_or(0..0);
             let before = &source.text[..source.text.floor_char_boundary(span.start)];
             let section = before.lines().rev().map(trim).find(|line| line.starts_with('['));
-            let error = Diagnostic::error(format!("this is not valid TOML: {}", error.message()))
-                .help("write `key = value`, with text and times in straight double quotes and each key once");
+            let help = match &source.text[line_around(&source.text, span.start)] {
+                line if line.contains(['\u{a0}', '\u{200b}']) => {
+                    "retype this line: it has a no-break or invisible space"
+                }
+                line if line.starts_with("```") => "take out this Markdown fence",
+                _ => "write `key = value`, with text and times in straight double quotes and each key once",
+            };
+            let error = Diagnostic::error(format!("this is not valid TOML: {}", error.message())).help(help);
             if section.is_some_and(|section| !section.to_ascii_lowercase().contains("key")) {
                 report.at(source, span, error);
             } else {

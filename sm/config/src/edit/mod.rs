@@ -93,12 +93,16 @@ impl File {
         Ok(value::pkey(name).ok().and_then(|pkey| self.partition(pkey)))
     }
 
-    fn without(&self, pkey: PKey, guids: &HashSet<Guid>) -> Result<File, Diagnostic> {
+    /// `None` if the partition names none of these ports.
+    fn without(&self, pkey: PKey, guids: &HashSet<Guid>) -> Result<Option<File>, Diagnostic> {
         let entries = self.rules_of(pkey).flat_map(|rule| &rule.entries);
         let named = entries.filter(|entry| matches!(entry.member, Member::Port(guid) if guids.contains(&guid)));
         let spans: Vec<Span> = named.map(|entry| entry.span.clone()).collect();
+        if spans.is_empty() {
+            return Ok(None);
+        }
         let file = self.with(splice::remove_items(&self.source.text, spans, self.is_toml))?;
-        if self.is_toml { Ok(file) } else { file.with(splice::close_up(&file.source.text, file.rules_of(pkey))) }
+        Ok(Some(if self.is_toml { file } else { file.with(splice::close_up(&file.source.text, file.rules_of(pkey)))? }))
     }
 
     fn with_rule(&self, name: &str, pkey: PKey, new: &NewPartition) -> Result<File, Diagnostic> {
@@ -190,15 +194,17 @@ pub fn add(
     if existing.is_some() && missing.is_empty() {
         return Ok(source.text.clone());
     }
-    let mut file = before.without(pkey, &guids)?;
-    if file.rules_of(pkey).next().is_none() {
-        file = file.with_rule(name, pkey, new)?;
+    let mut edited = before.without(pkey, &guids)?;
+    if before.rules_of(pkey).next().is_none() {
+        edited = Some(before.with_rule(name, pkey, new)?);
     }
+    let file = edited.as_ref().unwrap_or(&before);
     // A rule of its own would reset the partition's SL, so the members join the last one.
     if let Some(rule) = file.rules_of(pkey).last().filter(|_| !missing.is_empty()) {
         let insert = if file.is_toml { splice::add_to_table } else { splice::add_to_rule };
-        file = file.with(insert(&file.source.text, rule, &missing, membership))?;
+        edited = Some(file.with(insert(&file.source.text, rule, &missing, membership))?);
     }
+    let Some(file) = edited else { return Ok(source.text.clone()) };
     let held = file.partition(pkey).map(named_members).unwrap_or_default();
     file.finish(&before, pkey, members.iter().all(|(guid, _)| held.get(guid) == Some(&membership)))
 }
@@ -218,11 +224,8 @@ pub fn remove(source: &Source, partition: &str, members: Option<&[Guid]>) -> Res
         return Err(error.help(format!("replace {keyword} in {} by the ports that stay", source.name)));
     }
     let guids: HashSet<Guid> = members.iter().copied().collect();
-    let file = before.without(found.pkey, &guids)?;
+    let Some(file) = before.without(found.pkey, &guids)? else { return Ok(source.text.clone()) };
     let is_named = |(member, _): &(Member, Membership)| matches!(member, Member::Port(guid) if guids.contains(guid));
-    if !found.members.iter().any(is_named) {
-        return Ok(source.text.clone());
-    }
     let done = file.partition(found.pkey).is_some_and(|partition| !partition.members.iter().any(is_named));
     file.finish(&before, found.pkey, done)
 }

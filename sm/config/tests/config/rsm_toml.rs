@@ -87,6 +87,7 @@ fn mistakes_are_named_with_their_line_and_cure() {
         ("[manager]\npriority = [1]".into(), 2, "a single value"),
         ("[manager]\nsweep_interval = 10".into(), 2, "with its unit"),
         ("[manager]\nsweep_interval = 10s".into(), 2, "double quotes"),
+        ("[manager]\npriority\u{a0}= 1".into(), 2, "no-break"),
         ("[routing]\nengines = ['ftre']".into(), 2, "did you mean `ftree`?"),
         ("[[partitions]]\nname = 'a'".into(), 1, "did you mean `partition`?"),
         ("[partition]\nname = 'a'".into(), 1, "in double brackets"),
