@@ -110,11 +110,20 @@ impl World {
         match self.ready.pop_front()? {
             Event::Depart(from, packet) => self.depart(from, packet),
             Event::Serve(arrival) => return self.serve(arrival),
-            Event::Deliver(client, received) => return self.clients.get_mut(&client)?.take(received),
+            Event::Deliver(client, received) => return self.deliver(client, received),
             Event::Trap(port, tid) => self.send_trap(port, tid),
             Event::Storm(port, number, left, interval) => self.storm(port, number, left, interval),
         }
         None
+    }
+
+    fn deliver(&mut self, id: ClientId, received: Received) -> Option<Call> {
+        let is_last = matches!(received, Received::Closed(_));
+        let call = self.clients.get_mut(&id)?.take(received)?;
+        if is_last {
+            self.clients.remove(&id);
+        }
+        Some(call)
     }
 
     fn chance(&mut self, probability: f64) -> bool {

@@ -50,7 +50,8 @@ impl Sim {
         self.change_cable(port, |plug| (plug.cut, plug.limit) = (false, plug.sound));
     }
 
-    /// Has the link train again, no wider or faster than this, until [`Sim::mend`]. What its ends enable stays.
+    /// Has the link train again, no wider or faster than this, until [`Sim::mend`]. What its ends enable stays. With
+    /// `LinkSpeed::Unknown(8)` it reports a code that no speed has.
     pub fn degrade(&self, port: PortRef, width: Option<LinkWidth>, speed: Option<LinkSpeed>) {
         self.change_cable(port, |plug| {
             plug.limit = Grade { width: width.unwrap_or(plug.limit.width), speed: speed.unwrap_or(plug.limit.speed) };

@@ -41,8 +41,10 @@ impl Fabric {
     pub fn carry(&mut self, from: PortId, packet: Packet) -> Option<Arrival> {
         let Packet { address: to, mut mad } = packet;
         let (port, address) = match mad.class() {
-            Class::SubnDirected if mad.method().is_response() => (self.carry_back(from, &mut mad)?, Address::DIRECTED),
-            Class::SubnDirected => (self.carry_out(from, to.lid, &mut mad)?, Address::DIRECTED),
+            Class::SubnDirected if mad.method().is_response() => {
+                (self.carry_back(from, to.lid, &mut mad)?, Address::DIRECTED)
+            }
+            Class::SubnDirected => self.carry_out(from, to.lid, &mut mad)?,
             Class::SubnLid => {
                 let port = self.walk(from, to.lid, Lane::Management, |_| ()).ok()?;
                 (port, self.sender(from, port, &to, 0))
@@ -92,7 +94,7 @@ impl Fabric {
         self[out].peer()
     }
 
-    fn carry_out(&self, from: PortId, first_lid: Lid, mad: &mut Mad) -> Option<PortId> {
+    fn carry_out(&self, from: PortId, first_lid: Lid, mad: &mut Mad) -> Option<(PortId, Address)> {
         let [source, destination] = mad.directed_lids();
         let mut at = if source == Lid::PERMISSIVE { from } else { self.by_lid_unless_permissive(from, first_lid)? };
         let mut entered = [0; DirectedPath::MAX_HOPS];
@@ -103,16 +105,19 @@ impl Fabric {
         }
         mad.set_return_path(&DirectedPath::new(&entered[..path.hops()])?);
         mad.put(48, 8, mad.hop_count() + 1);
-        self.by_lid_unless_permissive(at, destination)
+        let last_sender = if destination == Lid::PERMISSIVE { destination } else { self[self.end_port(at)].info.lid };
+        Some((self.by_lid_unless_permissive(at, destination)?, Address::smp(last_sender)))
     }
 
-    fn carry_back(&self, from: PortId, mad: &mut Mad) -> Option<PortId> {
-        let mut at = from;
+    fn carry_back(&self, from: PortId, first_lid: Lid, mad: &mut Mad) -> Option<PortId> {
+        let [source, destination] = mad.directed_lids();
+        let mut at =
+            if destination == Lid::PERMISSIVE { from } else { self.by_lid_unless_permissive(from, first_lid)? };
         for (hop, &out) in mad.return_path().ports().iter().rev().enumerate() {
-            at = self.hop(at, out, hop == 0)?;
+            at = self.hop(at, out, hop == 0 && at == from)?;
         }
         mad.put(48, 8, 0u8);
-        self.by_lid_unless_permissive(at, mad.directed_lids()[0])
+        self.by_lid_unless_permissive(at, source)
     }
 
     /// Follows `lid` from the end port `from`, and gives the port by which the packet enters its last node. `visit`

@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 
-use mad_wire::smp::NodeType;
 use mad_wire::{Lid, PortNum};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -212,11 +211,7 @@ impl Island<'_> {
     /// For each port of a switch, the ports of the next switch that host-to-host packets go on to wait for.
     fn dependencies(&self) -> Vec<Vec<PortId>> {
         let fabric = self.fabric;
-        let runs_jobs = |&host: &PortId| {
-            let spec = &fabric.node_of(host).spec;
-            spec.kind != NodeType::Switch && !spec.is_aggregation_node()
-        };
-        let hosts = || self.hosts.iter().copied().filter(runs_jobs);
+        let hosts = || self.hosts.iter().copied().filter(|&host| !fabric.node_of(host).spec.is_aggregation_node());
         let leaves = self.one_per_switch(hosts());
         let (mut waits, mut marks) = (vec![Vec::new(); fabric.ports.len()], Marks::new(fabric));
         for lid in hosts().flat_map(|host| fabric.lids(host)) {

@@ -203,14 +203,12 @@ impl Exchange<'_> {
             self.harm(&format!("port {number} went Active without a LID"));
         }
         let Some(peer) = peer else { return };
-        if info.neighbor_mtu > peer.mtu_cap {
-            self.harm(&format!(
-                "port {number} went Active with MTU {}; its peer takes {}",
-                info.neighbor_mtu, peer.mtu_cap
-            ));
+        let [(mtu, vls), (peer_mtu, peer_vls)] = [info, peer].map(|end| (end.neighbor_mtu, end.operational_vls));
+        if mtu != peer_mtu {
+            self.harm(&format!("port {number} went Active with MTU {mtu}, and its peer has {peer_mtu}"));
         }
-        if info.operational_vls > peer.vl_cap {
-            self.harm(&format!("port {number} went Active with more VLs than its peer has"));
+        if vls != peer_vls {
+            self.harm(&format!("port {number} went Active with OperationalVLs {vls}, and its peer has {peer_vls}"));
         }
     }
 

@@ -1,5 +1,11 @@
 //! The simulator's own tests, in one binary so that they link once.
 
+mod agents;
+mod counters;
+mod delivery;
+mod faults;
+mod oracle;
+mod probe;
 mod stock_tools;
 mod topology;
 
