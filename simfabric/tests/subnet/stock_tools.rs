@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use mad_wire::smp::{Capabilities, PortState};
-use mad_wire::{Key, Lid, PKey, PortNum};
+use mad_wire::smp::Capabilities;
+use mad_wire::{Key, PKey, PortNum};
 use rsm_text::Source;
 use simfabric::{Blueprint, Counter, Sim, serve_ibsim};
 use tempfile::TempDir;
@@ -183,22 +183,23 @@ fn opensm_programs_odd_devices_with_keys_partitions_and_qos() {
 }
 
 #[test]
-fn two_opensms_elect_one_master_and_a_killed_one_gives_up_its_port() {
+fn a_standby_opensm_takes_over_from_one_that_is_killed() {
     let Some(mut lab) = Lab::new(&Blueprint::load("leaf-spine:4").unwrap()) else { return };
     let sim = lab.sim.clone();
     let [first, second] = ["node00000", "node00005"].map(|name| sim.port(name).unwrap());
-    lab.start_opensm("node00000", "sm_priority 1");
+    let is_sm = |port| sim.port_info(port).capabilities.contains(Capabilities::IS_SM);
+    lab.start_opensm("node00000", "sm_priority 9");
     eventually("bring-up", || sim.check());
-    lab.start_opensm("node00005", "sm_priority 9");
-    eventually("the handover", || {
-        let master = sim.port_info(first).master_sm_lid;
-        if master == sim.lid(second) && master != Lid(0) { sim.check() } else { Err(format!("the master is {master}")) }
+    lab.start_opensm("node00005", "sm_priority 1\nsminfo_polling_timeout 200");
+    eventually("the standby", || {
+        let state =
+            if is_sm(second) { lab.run("node00003", &format!("sminfo {}", sim.lid(second))) } else { "none".into() };
+        if state.contains("SMINFO_STANDBY") { Ok(()) } else { Err(state) }
     });
     lab.managers[0].kill().unwrap();
-    eventually("IsSM", || {
-        let info = sim.port_info(first);
-        assert_eq!(info.state, PortState::Active);
-        if info.capabilities.contains(Capabilities::IS_SM) { Err("is still set".into()) } else { Ok(()) }
+    eventually("the takeover", || {
+        let master = sim.port_info(first).master_sm_lid;
+        if master == sim.lid(second) && !is_sm(first) { sim.check() } else { Err(format!("the master is {master}")) }
     });
     lab.expect_no_violation();
 }
