@@ -1,1 +1,3 @@
 //! The command lines of `rsm` and `rsmctl`.
+
+pub mod ctl;

@@ -1,1 +1,5 @@
-fn main() {}
+//! Queries and controls the subnet manager.
+
+fn main() -> std::process::ExitCode {
+    rsm::ctl::main()
+}

@@ -1,5 +1,6 @@
 //! The subnet manager's tasks. They share one [`Hub`]: the manager publishes snapshots there, and the others read them.
 
+pub mod control;
 pub mod counters;
 mod courier;
 mod events;

@@ -1,0 +1,111 @@
+//! What many replies share.
+
+use std::fmt::{self, Display};
+
+use mad_wire::{Guid, PortNum};
+use rsm_text::{Diagnostic, Severity, printable};
+use serde::{Deserialize, Serialize};
+
+/// A port. It displays as `leaf01/7`, safe to print.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Port {
+    /// The node's whole description. Untrusted.
+    pub node: String,
+    /// The node's GUID.
+    pub guid: Guid,
+    pub port: PortNum,
+    /// The node's entry in the node name map.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+}
+
+impl Port {
+    /// What to call the node, safe to print.
+    pub fn node_label(&self) -> String {
+        match self.name.as_ref().unwrap_or(&self.node).trim() {
+            "" => self.guid.to_string(),
+            name => printable(name).into_owned(),
+        }
+    }
+}
+
+impl Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.node_label(), self.port)
+    }
+}
+
+/// An error, a warning or a note about a file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Note {
+    pub severity: String,
+    /// The place, the cause and the cure on one line.
+    pub message: String,
+    /// The same for a terminal, with the line at fault.
+    pub rendered: String,
+}
+
+impl Note {
+    pub fn list(diagnostics: &[Diagnostic]) -> Vec<Note> {
+        let note = |diagnostic: &Diagnostic| {
+            let severity = match diagnostic.severity {
+                Severity::Note => "note",
+                Severity::Warning => "warning",
+                Severity::Error => "error",
+            };
+            Note { severity: severity.into(), message: diagnostic.brief(), rendered: diagnostic.to_string() }
+        };
+        diagnostics.iter().map(note).collect()
+    }
+}
+
+/// The result of a request that changes something.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Done {
+    /// Safe to print.
+    pub message: String,
+    pub notes: Vec<Note>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RefusalKind {
+    /// The answer is no.
+    Refused,
+    Usage,
+    Unreachable,
+    /// Nothing was done, and the same request may be made again.
+    Busy,
+}
+
+/// Why a request has no reply.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub kind: RefusalKind,
+    pub message: String,
+    pub notes: Vec<Note>,
+}
+
+impl Refusal {
+    pub fn new(kind: RefusalKind, message: impl Display) -> Refusal {
+        Refusal { kind, message: message.to_string(), notes: Vec::new() }
+    }
+
+    pub fn refused(message: impl Display) -> Refusal {
+        Refusal::new(RefusalKind::Refused, message)
+    }
+
+    /// Also for a name that names nothing, so that a script never takes a typo for the answer no.
+    pub fn usage(message: impl Display) -> Refusal {
+        Refusal::new(RefusalKind::Usage, message)
+    }
+
+    pub fn unreachable(message: impl Display) -> Refusal {
+        Refusal::new(RefusalKind::Unreachable, message)
+    }
+
+    pub fn because(self, diagnostics: &[Diagnostic]) -> Refusal {
+        Refusal { notes: Note::list(diagnostics), ..self }
+    }
+}

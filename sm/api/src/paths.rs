@@ -1,0 +1,128 @@
+//! Where control sockets are, and which one a command means.
+
+use std::fmt::Display;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use nix::unistd::geteuid;
+use rsm_text::printable;
+
+use crate::Refusal;
+
+const FOLDER: &str = "/run/rsm";
+const SIMULATION: &str = "simulation.sock";
+
+/// The socket of the daemon on a port, by the port's GUID or its name.
+pub fn default_socket(port: impl Display) -> PathBuf {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "_-:".contains(c);
+    Path::new(FOLDER).join(port.to_string().replace(|c| !plain(c), "_") + ".sock")
+}
+
+/// The socket of this user's simulation. It makes the folder, and refuses one that someone else could write to.
+pub fn simulation_socket() -> io::Result<PathBuf> {
+    let made = |folder: &PathBuf| {
+        let _ = fs::DirBuilder::new().mode(0o700).create(folder);
+        is_private(folder)
+    };
+    let folders = simulation_folders();
+    let folder = folders.iter().find(|folder| made(folder)).ok_or_else(|| {
+        let names: Vec<_> = folders.iter().map(|folder| folder.display().to_string()).collect();
+        let message = format!("{} is not a folder of this user's alone. Give --socket PATH", names.join(" or "));
+        io::Error::new(io::ErrorKind::PermissionDenied, message)
+    })?;
+    Ok(folder.join(SIMULATION))
+}
+
+fn simulation_folders() -> Vec<PathBuf> {
+    let session = env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from).filter(|folder| is_private(folder));
+    let temporary = env::temp_dir().join(format!("rsm-{}", geteuid()));
+    session.map(|folder| folder.join("rsm")).into_iter().chain([temporary]).collect()
+}
+
+fn is_private(folder: &Path) -> bool {
+    let found = folder.symlink_metadata();
+    found.is_ok_and(|found| found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o022 == 0)
+}
+
+/// The daemons that listen on default sockets.
+#[derive(Debug)]
+pub struct Daemons {
+    real: Vec<PathBuf>,
+    simulation: Option<PathBuf>,
+}
+
+impl Daemons {
+    pub fn find() -> Daemons {
+        Daemons::find_in(Path::new(FOLDER), &simulation_folders())
+    }
+
+    fn find_in(real: &Path, simulations: &[PathBuf]) -> Daemons {
+        // One that this user may not open still counts, or a command meant for it would go to a simulation.
+        let listens = |path: &PathBuf| {
+            UnixStream::connect(path).map_or_else(|error| error.kind() == io::ErrorKind::PermissionDenied, |_| true)
+        };
+        let files = fs::read_dir(real).into_iter().flatten().flatten().map(|entry| entry.path());
+        let mut real: Vec<_> = files.filter(|path| path.extension() == Some("sock".as_ref())).filter(listens).collect();
+        real.sort();
+        let simulations = simulations.iter().filter(|folder| is_private(folder));
+        Daemons { real, simulation: simulations.map(|folder| folder.join(SIMULATION)).find(listens) }
+    }
+
+    /// The socket for a command that names none, or `None` if no daemon runs.
+    pub fn choose(self, changes_something: bool) -> Result<Option<PathBuf>, Refusal> {
+        let why = match (&self.real[..], &self.simulation) {
+            ([], _) => return Ok(self.simulation),
+            ([_], Some(_)) if changes_something => {
+                "a real daemon and a simulation both run, and this changes something"
+            }
+            ([only], _) => return Ok(Some(only.clone())),
+            _ => "several daemons run",
+        };
+        let option = |path: &PathBuf| format!("\n  --socket {}", printable(&path.to_string_lossy()));
+        let simulation = self.simulation.iter().map(|path| option(path) + "  (SIMULATED)");
+        let options: String = self.real.iter().map(option).chain(simulation).collect();
+        Err(Refusal::usage(format!("{why}. Choose one:{options}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+    use std::os::unix::net::UnixListener;
+
+    use super::*;
+
+    #[test]
+    fn a_rehearsal_cannot_reach_the_real_fabric() {
+        let [real, private] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        fs::set_permissions(private.path(), fs::Permissions::from_mode(0o700)).unwrap();
+        let choose = |changes| Daemons::find_in(real.path(), &[private.path().into()]).choose(changes);
+        let (first, simulation) = (real.path().join("a.sock"), private.path().join(SIMULATION));
+
+        drop(UnixListener::bind(real.path().join("stale.sock")));
+        assert_eq!(choose(true), Ok(None));
+        let _simulation = UnixListener::bind(&simulation).unwrap();
+        assert_eq!(choose(true), Ok(Some(simulation)));
+        let _first = UnixListener::bind(&first).unwrap();
+        assert_eq!(choose(false), Ok(Some(first)));
+        assert!(choose(true).unwrap_err().message.ends_with("simulation.sock  (SIMULATED)"));
+        let _second = UnixListener::bind(real.path().join("b.sock")).unwrap();
+        assert_eq!(choose(false).unwrap_err().message.matches("--socket").count(), 3);
+    }
+
+    #[test]
+    fn a_simulation_in_a_folder_that_others_can_write_is_not_trusted() {
+        let folder = tempfile::tempdir().unwrap();
+        let _listener = UnixListener::bind(folder.path().join(SIMULATION)).unwrap();
+        fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777)).unwrap();
+        assert_eq!(Daemons::find_in(&folder.path().join("none"), &[folder.path().into()]).choose(false), Ok(None));
+    }
+
+    #[test]
+    fn a_ports_name_stays_inside_the_folder() {
+        assert_eq!(default_socket("mlx5_0:1"), Path::new("/run/rsm/mlx5_0:1.sock"));
+        assert_eq!(default_socket("../x"), Path::new("/run/rsm/___x.sock"));
+    }
+}

@@ -1,0 +1,73 @@
+//! The requests that the manager or the simulation carries out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sm_api::{Done, Event, Events, Fault, Note, Refusal};
+use tokio::time::timeout;
+
+use crate::{Command, Hub, Level, PortAction};
+
+/// The fabric of `rsm --simulate`.
+pub trait Simulation: Send + Sync {
+    /// Says what was done to the cable in `port`, which is `NODE/PORT`, and whether the link changed.
+    fn inflict(&self, port: &str, fault: &Fault) -> Result<(String, bool), Refusal>;
+}
+
+pub(super) async fn events(hub: &Hub, after: u64, wait: bool) -> Events {
+    if wait {
+        let _ = timeout(Duration::from_secs(5), hub.events.wait_past(after)).await;
+    }
+    let events = hub.events.after(after).into_iter().map(|event| Event {
+        number: event.number,
+        time: format!("{:.3}", event.time),
+        severity: String::from(match event.level {
+            Level::Info => "note",
+            Level::Warning => "warning",
+            Level::Error => "error",
+        }),
+        kind: event.kind.into(),
+        message: event.message,
+    });
+    Events { started: format!("{:.3}", hub.started), events: events.collect() }
+}
+
+pub(super) async fn command(hub: &Hub, command: Command) -> Result<Done, Refusal> {
+    Ok(Done { message: hub.command(command).await.map_err(Refusal::refused)?, notes: Vec::new() })
+}
+
+pub(super) async fn reload(hub: &Arc<Hub>) -> Result<Done, Refusal> {
+    let refused = |errors: Vec<_>| Refusal::refused("the last good configuration stays in force").because(&errors);
+    let notes = hub.reload().await.map_err(refused)?;
+    Ok(Done { message: "the configuration was read again, and is in force".into(), notes: Note::list(&notes) })
+}
+
+pub(super) async fn port(hub: &Hub, name: &str, action: sm_api::PortAction, force: bool) -> Result<Done, Refusal> {
+    let port = super::discovered(hub)?.fabric.find_port(name).map_err(Refusal::usage)?;
+    let action = match action {
+        sm_api::PortAction::Disable => PortAction::Disable,
+        sm_api::PortAction::Enable => PortAction::Enable,
+        sm_api::PortAction::Reset => PortAction::Reset,
+        sm_api::PortAction::Drain => PortAction::Drain,
+        sm_api::PortAction::Release => PortAction::Release,
+    };
+    command(hub, Command::Port { port, action, force }).await
+}
+
+pub(super) async fn sim(
+    hub: &Hub,
+    simulation: Option<&dyn Simulation>,
+    name: &str,
+    fault: Fault,
+) -> Result<Done, Refusal> {
+    let real = || Refusal::refused("this daemon manages a real fabric, and `sim` works only on `rsm --simulate`");
+    // The manager knows LIDs and mapped names, but only the simulation knows a node that is cut off.
+    let known = hub.snapshot().fabric.find_port(name).ok().map(|id| format!("{}/{}", id.node, id.port));
+    let mut sweeps = hub.sweep.subscribe();
+    let (message, changed) = simulation.ok_or_else(real)?.inflict(known.as_deref().unwrap_or(name), &fault)?;
+    if changed {
+        // So that the next command of a script sees what the manager made of it.
+        let _ = timeout(Duration::from_secs(2), sweeps.changed()).await;
+    }
+    Ok(Done { message, notes: Vec::new() })
+}

@@ -1,0 +1,73 @@
+//! Keeping queries out of the manager's way, and guests out of root's.
+
+use std::sync::Arc;
+
+use rayon::ThreadPoolBuilder;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::hub::blocking;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Caller {
+    /// Root, or the daemon's user.
+    Owner,
+    Guest,
+}
+
+/// Runs one job at a time, off the runtime. Guests queue among themselves first, so an owner waits for one at most.
+pub(super) struct Lane {
+    guests: Arc<Semaphore>,
+    turn: Arc<Semaphore>,
+}
+
+impl Lane {
+    fn new() -> Lane {
+        Lane { guests: Arc::new(Semaphore::new(1)), turn: Arc::new(Semaphore::new(1)) }
+    }
+
+    pub async fn run<T: Send + 'static>(&self, caller: Caller, job: impl FnOnce() -> T + Send + 'static) -> T {
+        let guest = if caller == Caller::Guest { self.guests.clone().acquire_owned().await.ok() } else { None };
+        let turn = self.turn.clone().acquire_owned().await;
+        blocking(move || {
+            // The job outlives a client that hangs up, and so must its turn.
+            let _held = (guest, turn);
+            aside(job)
+        })
+        .await
+    }
+}
+
+/// Routing spreads over rayon's threads. Those of the global pool are for healing, so queries get their own.
+pub(super) fn aside<T: Send>(job: impl FnOnce() -> T + Send) -> T {
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2).min(8));
+    let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "query".into()).build();
+    match pool {
+        Ok(pool) => pool.install(job),
+        Err(_) => job(),
+    }
+}
+
+pub(super) struct Lanes {
+    /// For work that grows as the fabric does.
+    pub listing: Lane,
+    /// For routing, and for files that a client sent.
+    pub costly: Lane,
+    /// For SMPs sent on a client's behalf, by [`Caller`].
+    devices: [Semaphore; 2],
+    long_requests: [Semaphore; 2],
+}
+
+impl Lanes {
+    pub fn new() -> Lanes {
+        let pair = || [Semaphore::new(1), Semaphore::new(1)];
+        Lanes { listing: Lane::new(), costly: Lane::new(), devices: pair(), long_requests: pair() }
+    }
+
+    pub async fn devices(&self, caller: Caller) -> Option<SemaphorePermit<'_>> {
+        self.devices[caller as usize].acquire().await.ok()
+    }
+
+    pub async fn long_request(&self, caller: Caller) -> Option<SemaphorePermit<'_>> {
+        self.long_requests[caller as usize].acquire().await.ok()
+    }
+}
