@@ -1,0 +1,66 @@
+"""What the system tests and the benchmarks share: the programs under test, fabrics, and waiting."""
+import os
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from simlab import Lab
+
+T = TypeVar("T")
+
+ROOT = Path(__file__).resolve().parents[2]
+RELEASE = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "release"
+RSM = str(Path(os.environ.get("RSM", RELEASE / "rsm")).absolute())
+RSMCTL = str(Path(os.environ.get("RSMCTL", RELEASE / "rsmctl")).absolute())
+# Third-party inputs, which are not in the repository.
+SHARED = Path(os.environ.get("RSM_SHARED", ROOT.parent / "shared"))
+
+
+def topogen(shape: str, folder: Path) -> Path:
+    """Write the fabric that `topogen SHAPE` prints, such as `fat3 12 --cut 3`."""
+    path = folder / f"{shape.replace(' ', '_')}.topo"
+    with path.open("w") as out:
+        subprocess.run([sys.executable, Path(__file__).with_name("topogen"), *shape.split()], stdout=out, check=True)
+    return path
+
+
+def node_ids(topology: Path) -> dict[str, str]:
+    """ibsim's id of each node, such as H-b8cef60091b75840, by the first word of its description."""
+    records = re.findall(r'^(?:Switch|Ca|Rt)\s*\d+ "(.+?)"\s*# "([^ "]*)', topology.read_text(errors="replace"), re.M)
+    return {name: node for node, name in records}
+
+
+def wait_for(what: str, probe: Callable[[], T | None], limit: float = 180, pause: float = 0.1) -> T:
+    """Poll until `probe` gives something true. The limit only ends a hang, so it is far above any normal time."""
+    deadline = time.monotonic() + limit
+    while not (found := probe()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {limit} s for {what}")
+        time.sleep(pause)
+    return found
+
+
+def log_of(lab: Lab, host: str = "") -> str:
+    log = lab.home(host) / "log"
+    return log.read_text(errors="replace") if log.exists() else ""
+
+
+def bring_up(lab: Lab, command: str, host: str = "", limit: float = 180) -> subprocess.Popen[bytes]:
+    """Start a manager, and wait until it logs SUBNET UP. OpenSM needs `-d 2` to write that at once."""
+    earlier = log_of(lab, host).count("SUBNET UP")
+    manager = lab.start(command, host)
+
+    def is_up() -> bool:
+        ended = manager.poll() is not None
+        if log_of(lab, host).count("SUBNET UP") > earlier:
+            return True
+        if ended:
+            raise RuntimeError(f"`{command}` exited with status {manager.returncode}: {log_of(lab, host)[-500:]}")
+        return False
+
+    wait_for("SUBNET UP", is_up, limit)
+    return manager
