@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use mad_wire::{Guid, Lid, PortNum};
 use rsm_text::{Diagnostic, Source};
+use rustc_hash::FxHashMap;
 
-use crate::FileEntry;
+use crate::graph::Graph;
+use crate::{FileEntry, Table, Topology};
 
 const ENTRY_HELP: &str = "write the LID in hex and then the port, as in `0x001a 007`";
 
@@ -64,4 +66,25 @@ enum Section {
 fn guid_after(line: &str, key: &str) -> Option<Guid> {
     let word = line.split_whitespace().skip_while(|word| !word.eq_ignore_ascii_case(key)).nth(1)?;
     word.trim_end_matches([':', ')', ',']).parse().ok()
+}
+
+/// The file's entries under today's LIDs, or `None` if it is about other switches.
+pub(crate) fn tables(topology: &Topology, graph: &Graph, file: &BTreeMap<Guid, Vec<FileEntry>>) -> Option<Vec<Table>> {
+    let ports: FxHashMap<_, _> = topology.endpoints.iter().map(|endpoint| (endpoint.guid, endpoint)).collect();
+    let present_lid = |entry: &FileEntry| match entry.guid.filter(|guid| guid.0 != 0) {
+        Some(guid) => ports.get(&guid).map(|port| port.lid.index() + entry.lid.index() % (1 << (port.lmc & 7))),
+        None => Some(entry.lid.index()),
+    };
+    let table = |entries: &[FileEntry]| {
+        let mut table = graph.blank_table().to_vec();
+        for entry in entries {
+            if let Some(target) = present_lid(entry).and_then(|lid| graph.target(lid)) {
+                table[target.index()] = entry.port.0;
+            }
+        }
+        Table::from(table)
+    };
+    let entries = topology.switches.iter().map(|switch| file.get(&switch.guid).map_or(&[][..], Vec::as_slice));
+    (topology.switches.is_empty() || entries.clone().any(|entries| !entries.is_empty()))
+        .then(|| entries.map(table).collect())
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use mad_wire::{Guid, Lid, PortNum};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Engine {
     Auto,
     MinHop,

@@ -57,3 +57,9 @@ pub enum EndpointKind {
     Aggregation,
     Switch,
 }
+
+impl Topology {
+    pub(crate) fn switch_index(&self, guid: Guid) -> Option<u32> {
+        self.switches.binary_search_by_key(&guid, |switch| switch.guid).ok().map(|index| index as u32)
+    }
+}

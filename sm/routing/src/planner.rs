@@ -1,0 +1,153 @@
+//! Changes tables one destination at a time, and never in a way that makes a credit loop.
+
+use crate::Table;
+use crate::flows::Flows;
+use crate::graph::{Fate, Graph, Target};
+use crate::search::{Search, UNWELCOME, View};
+use crate::turns::TurnSet;
+use crate::verify::Ledger;
+
+/// Some host has no way to a destination but by a turn that is forbidden.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stuck;
+
+pub(crate) struct Planner<'a> {
+    pub graph: &'a Graph,
+    pub tables: Vec<Table>,
+    pub ledger: Ledger,
+    /// The turns that the engine rules out, and those that were found to close a cycle.
+    pub forbidden: TurnSet,
+    pub search: Search,
+    pub flows: Flows,
+    /// All false between calls.
+    pub seen: Vec<bool>,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(graph: &'a Graph, tables: Vec<Table>, ledger: Ledger) -> Planner<'a> {
+        let (forbidden, seen) = (TurnSet::new(graph), vec![false; graph.len()]);
+        Planner { graph, tables, ledger, forbidden, search: Search::new(graph), flows: Flows::new(graph), seen }
+    }
+
+    pub fn set(&mut self, switch: u32, target: Target, port: u8) {
+        let table = &mut self.tables[switch as usize];
+        if table[target.index()] != port {
+            Table::make_mut(table)[target.index()] = port;
+        }
+    }
+
+    /// Takes the traffic of the hosts of `sources` off the books, so that a search sees only its rivals.
+    pub fn lift(&mut self, target: Target, sources: &[u32]) {
+        self.book(target, sources, u32::saturating_sub);
+    }
+
+    pub fn lay(&mut self, target: Target, sources: &[u32]) {
+        self.book(target, sources, u32::saturating_add);
+    }
+
+    fn book(&mut self, target: Target, sources: &[u32], change: impl Fn(u32, u32) -> u32) {
+        if target.is_host {
+            let load = &mut self.ledger.load;
+            let entry = |at| target.entry(&self.tables, at);
+            self.flows.follow(self.graph, target, sources.iter().copied(), entry, |hop| {
+                load[hop.channel] = change(load[hop.channel], hop.flows);
+            });
+        }
+    }
+
+    /// Searches with no regard to turns that are not yet known to be forbidden.
+    pub fn explore(&mut self, target: Target, free: &[u32], bias: impl Fn(&[Table], u32, u8, u32) -> u64) {
+        let (graph, tables) = (self.graph, &self.tables[..]);
+        let view = View { graph, tables, load: &self.ledger.load, forbidden: &self.forbidden, target };
+        self.search.run(view, free, |at, port, peer| bias(tables, at, port, peer));
+    }
+
+    /// Books the turns that the hosts of `sources` would take, and forbids each that would close a cycle. `entry`
+    /// chooses between a switch's entry in the tables and that of the last search.
+    pub fn admit(&mut self, target: Target, sources: &[u32], entry: impl Fn(&[Table], &Search, u32) -> u8) -> bool {
+        let mut admitted = true;
+        if target.is_host {
+            let entry = |at| entry(&self.tables, &self.search, at);
+            self.flows.follow(self.graph, target, sources.iter().copied(), entry, |hop| {
+                if let Some(port) = hop.onward
+                    && (self.forbidden.contains(hop.channel, port)
+                        || !self.ledger.turns.admit(self.graph, hop.channel, port))
+                {
+                    self.forbidden.insert(hop.channel, port);
+                    admitted = false;
+                }
+            });
+        }
+        admitted
+    }
+
+    /// Admits the turns of the present routes from `sources`.
+    pub fn admit_tables(&mut self, target: Target, sources: &[u32]) -> bool {
+        self.admit(target, sources, |tables, _, at| target.entry(tables, at))
+    }
+
+    /// Searches until the hosts of the `free` switches have paths whose turns are all admitted. Each failure forbids
+    /// another turn, so this ends.
+    pub fn solve(
+        &mut self,
+        target: Target,
+        free: &[u32],
+        bias: impl Fn(&[Table], u32, u8, u32) -> u64,
+    ) -> Result<(), Stuck> {
+        loop {
+            self.explore(target, free, &bias);
+            let mut leaves = free.iter().filter(|&&at| self.graph.is_leaf(at) && self.graph.connects(at, target));
+            if !leaves.all(|&leaf| self.search.is_lawful(leaf)) {
+                return Err(Stuck);
+            }
+            if self.admit(target, free, |_, search, at| search.port(at)) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The switches on the paths that the last search found from `starts`.
+    pub fn found_paths(&mut self, target: Target, starts: impl IntoIterator<Item = u32>) -> Vec<u32> {
+        let (graph, mut on_paths) = (self.graph, Vec::new());
+        for mut at in starts.into_iter().filter(|&at| graph.connects(at, target)) {
+            while !std::mem::replace(&mut self.seen[at as usize], true) {
+                on_paths.push(at);
+                at = graph.departure(at, self.search.port(at)).map_or(at, |channel| graph.receiver(channel));
+            }
+        }
+        on_paths.iter().for_each(|&at| self.seen[at as usize] = false);
+        on_paths
+    }
+
+    /// Writes the choices of the last search into the tables of `switches`.
+    pub fn commit(&mut self, target: Target, switches: &[u32]) {
+        switches.iter().for_each(|&at| self.set(at, target, self.search.port(at)));
+    }
+
+    /// The switches whose own entry is at fault: it leads nowhere, round a loop, or to a switch that is shunned.
+    pub fn faults(&self, target: Target) -> Vec<u32> {
+        let graph = self.graph;
+        let at_fault = |&at: &u32| {
+            let port = target.entry(&self.tables, at);
+            if at == target.home {
+                return port != target.port;
+            }
+            graph.departure(at, port).is_none_or(|channel| graph.shuns(graph.receiver(channel), target))
+                || graph.walk(&self.tables, at, target, |_| ()) == Fate::Looping
+        };
+        graph.switches().filter(|&at| graph.connects(at, target)).filter(at_fault).collect()
+    }
+}
+
+/// The bias of a search that changes an entry only for a shorter path.
+pub(crate) fn conservative(target: Target) -> impl Fn(&[Table], u32, u8, u32) -> u64 + Copy {
+    move |tables, at, port, _| if target.entry(tables, at) == port { 0 } else { UNWELCOME }
+}
+
+/// The bias of a search that parts the LIDs of one port.
+pub(crate) fn diverse(target: Target) -> impl Fn(&[Table], u32, u8, u32) -> u64 + Copy {
+    let earlier = target.index() - usize::from(target.offset);
+    move |tables, at, port, _| {
+        if target.offset > 0 && tables[at as usize][earlier..target.index()].contains(&port) { UNWELCOME } else { 0 }
+    }
+}

@@ -1,0 +1,127 @@
+//! Which way is up, and in what order hosts are taken.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+
+use crate::graph::{Graph, OUTSIDE, Target};
+use crate::{Endpoint, EndpointKind, Topology};
+
+/// No tree has more levels than this, even counting those that idle switches seem to add.
+const MOST_LEVELS: u32 = 8;
+
+/// Each switch's distance from the nearest of `origins`, or zero if it reaches none.
+pub(crate) fn distances(graph: &Graph, origins: impl IntoIterator<Item = u32>) -> Vec<u32> {
+    let mut distance = vec![OUTSIDE; graph.len()];
+    let mut queue: VecDeque<u32> = origins.into_iter().inspect(|&at| distance[at as usize] = 0).collect();
+    while let Some(at) = queue.pop_front() {
+        for peer in graph.peers(at) {
+            if distance[peer as usize] == OUTSIDE {
+                distance[peer as usize] = distance[at as usize] + 1;
+                queue.push_back(peer);
+            }
+        }
+    }
+    distance.into_iter().map(|distance| if distance == OUTSIDE { 0 } else { distance }).collect()
+}
+
+/// Each switch's level when `roots` are the top.
+pub(crate) fn levels_below(graph: &Graph, roots: &[u32]) -> Vec<u32> {
+    let depth = distances(graph, roots.iter().copied());
+    let deepest = depth.iter().copied().max().unwrap_or(0);
+    depth.iter().map(|depth| deepest - depth).collect()
+}
+
+/// Each switch's level in the tree that the fabric resembles, from 0 for the leaves. A few hosts on a spine do not
+/// make it a leaf, and a leaf whose hosts are off is not taken for a top switch.
+pub(crate) fn levels(graph: &Graph) -> Vec<u32> {
+    let hosts = |at: u32| graph.senders[at as usize];
+    let most = graph.senders.iter().copied().max().unwrap_or(0);
+    let is_bottom = |&at: &u32| hosts(at) * 4 > most && graph.peers(at).all(|peer| hosts(peer) < hosts(at) * 2);
+    let bottom: Vec<u32> = graph.leaves.iter().copied().filter(is_bottom).collect();
+    let distance = distances(graph, bottom.iter().copied());
+    let mut level = distance.clone();
+    for top in 0..MOST_LEVELS {
+        let pod = graph.components(|at| distance[at as usize] <= top);
+        let mut pod_of_island = vec![None; graph.len()];
+        let joined = |&at: &u32| {
+            *pod_of_island[graph.island[at as usize] as usize].get_or_insert(pod[at as usize]) == pod[at as usize]
+        };
+        if bottom.iter().all(joined) {
+            // What lies beyond the level that joins all leaves hangs down from it.
+            level.iter_mut().filter(|level| **level > top).for_each(|level| *level = (2 * top).saturating_sub(*level));
+            break;
+        }
+        for at in graph.switches().filter(|&at| top > 0 && distance[at as usize] == top + 1) {
+            let mut pods = graph.peers(at).map(|peer| pod[peer as usize]);
+            if pods.next().is_some_and(|first| first != OUTSIDE && pods.all(|pod| pod == first)) {
+                level[at as usize] = top - 1;
+            }
+        }
+    }
+    level
+}
+
+/// Whether every cable joins one level to the next.
+pub(crate) fn is_tree(graph: &Graph, level: &[u32]) -> bool {
+    graph.switches().all(|at| {
+        let here = level[at as usize];
+        here < MOST_LEVELS && graph.peers(at).all(|peer| peer == at || level[peer as usize].abs_diff(here) == 1)
+    })
+}
+
+/// A height for each switch, no two alike. A path that never climbs after it has descended is in no credit loop.
+pub(crate) struct Heights(Vec<u32>);
+
+impl Heights {
+    /// By level alone. Two hosts may have no lawful path.
+    pub fn of_levels(level: &[u32]) -> Heights {
+        Heights((0..).zip(level).map(|(at, level)| level * (1 << 16) + at).collect())
+    }
+
+    /// Grows downwards from one switch, always to the neighbour with the highest `priority`. Every other switch then has
+    /// a higher neighbour, so every pair has a lawful path.
+    pub fn grown<P: Ord>(graph: &Graph, priority: impl Fn(u32) -> P) -> Heights {
+        let key = |at: u32| (graph.transit[at as usize], priority(at), Reverse(at));
+        let mut tops: Vec<u32> = graph.switches().collect();
+        tops.sort_by_cached_key(|&at| Reverse(key(at)));
+        let (mut height, mut met, mut next) = (vec![0; graph.len()], vec![false; graph.len()], graph.len() as u32);
+        let mut meet = |at: &u32| !std::mem::replace(&mut met[*at as usize], true);
+        for top in tops {
+            let mut frontier: BinaryHeap<_> = Some(top).filter(&mut meet).map(key).into_iter().collect();
+            while let Some((_, _, Reverse(at))) = frontier.pop() {
+                (height[at as usize], next) = (next, next - 1);
+                frontier.extend(graph.peers(at).filter(&mut meet).map(key));
+            }
+        }
+        Heights(height)
+    }
+
+    pub fn climbs(&self, from: u32, to: u32) -> bool {
+        self.0[from as usize] < self.0[to as usize]
+    }
+
+    pub fn allows(&self, from: u32, at: u32, to: u32) -> bool {
+        from != at && at != to && from != to && (self.climbs(from, at) || !self.climbs(at, to))
+    }
+}
+
+/// The base LID of each host, in the order of their names. Schedulers give out hosts in this order.
+pub(crate) fn hosts_by_name(topology: &Topology, graph: &Graph) -> Vec<Target> {
+    let mut hosts: Vec<&Endpoint> = topology.endpoints.iter().filter(|e| e.kind == EndpointKind::Host).collect();
+    hosts.sort_by_key(|host| (&host.name, host.switch, host.port));
+    hosts.iter().filter_map(|host| graph.target(host.lid.index())).filter(|target| target.is_host).collect()
+}
+
+/// The same hosts pod by pod and leaf by leaf, and otherwise still in order.
+pub(crate) fn hosts_by_place(graph: &Graph, level: &[u32], by_name: &[Target]) -> Vec<Target> {
+    let mut hosts = by_name.to_vec();
+    let top = level.iter().copied().max().unwrap_or(0).min(MOST_LEVELS);
+    let pods = (1..top).map(|top| graph.components(|at| level[at as usize] <= top));
+    for group in std::iter::once(graph.switches().collect()).chain(pods) {
+        let group_of = |host: &Target| group[host.home as usize].min(graph.len() as u32) as usize;
+        let mut first = vec![0; graph.len() + 1];
+        hosts.iter().enumerate().rev().for_each(|(place, host)| first[group_of(host)] = place);
+        hosts.sort_by_key(|host| first[group_of(host)]);
+    }
+    hosts
+}

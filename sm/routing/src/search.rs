@@ -1,0 +1,180 @@
+//! Finds the best next hop towards one destination, for some switches or for all.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use crate::Table;
+use crate::graph::{Channel, Graph, NO_ROUTE, Target};
+use crate::turns::TurnSet;
+
+// The cost of a path is one number. From the top: whether it takes a forbidden turn, its length, whether its first
+// hop is unwelcome, and the traffic to other destinations that it meets.
+const FORBIDDEN: u64 = 1 << 62;
+const HOP: u64 = 1 << 36;
+/// Longer than any path, so that a hop with this cost is taken only if it must be.
+const LAST_RESORT: u64 = HOP << 8;
+/// Longer than any path, even one with such hops.
+pub(crate) const OVERRIDING: u64 = HOP << 16;
+/// Decides between next hops that are equally far away, and is not passed on to other switches.
+pub(crate) const UNWELCOME: u64 = HOP >> 1;
+const NO_PATH: u64 = u64::MAX;
+
+/// What a search looks at.
+#[derive(Clone, Copy)]
+pub(crate) struct View<'a> {
+    pub graph: &'a Graph,
+    pub tables: &'a [Table],
+    pub load: &'a [u32],
+    pub forbidden: &'a TurnSet,
+    pub target: Target,
+}
+
+#[derive(Clone, Copy)]
+struct Path {
+    search: u32,
+    port: u8,
+    cost: u64,
+}
+
+impl View<'_> {
+    /// The least that it costs to go on along `path` after entering `via`.
+    fn entering(&self, via: u32, path: Path) -> u64 {
+        path.cost + if self.graph.shuns(via, self.target) { LAST_RESORT } else { HOP }
+    }
+
+    fn traffic(&self, channel: Channel) -> u64 {
+        (u64::from(self.load[channel]) + 1) * u64::from(self.graph.slowness[channel])
+    }
+
+    fn turning(&self, channel: Channel, via: u32, path: Path) -> u64 {
+        let turns = self.target.is_host && via != self.target.home;
+        if turns && self.forbidden.contains(channel, path.port) { FORBIDDEN } else { 0 }
+    }
+}
+
+/// Dijkstra's algorithm from the destination. It holds the last result, and is reused to spare allocation.
+pub(crate) struct Search {
+    number: u32,
+    paths: Vec<Path>,
+    /// The best offer to each switch that has yet to choose, and zero for the others.
+    offer: Vec<u64>,
+    queue: BinaryHeap<Reverse<u64>>,
+    trail: Vec<(u32, Channel)>,
+}
+
+impl Search {
+    pub fn new(graph: &Graph) -> Search {
+        let paths = vec![Path { search: 0, port: NO_ROUTE, cost: NO_PATH }; graph.len()];
+        Search { number: 0, paths, offer: vec![0; graph.len()], queue: BinaryHeap::new(), trail: Vec::new() }
+    }
+
+    /// Lets the `free` switches choose; the others keep their entries, and none of those may lead to a free one.
+    /// `bias` adds to the cost of leaving a switch by a port for a peer.
+    pub fn run(&mut self, view: View, free: &[u32], bias: impl Fn(u32, u8, u32) -> u64) {
+        let (graph, home) = (view.graph, view.target.home);
+        self.number += 1;
+        for &at in free {
+            self.offer[at as usize] = NO_PATH;
+            self.paths[at as usize] = Path { search: self.number, port: NO_ROUTE, cost: NO_PATH };
+        }
+        self.offer[home as usize] = 0;
+        self.paths[home as usize] = Path { search: self.number, port: view.target.port, cost: 0 };
+        if free.len() == graph.len() {
+            self.announce(view, home, &bias);
+        } else {
+            free.iter().filter(|&&at| at != home).for_each(|&at| self.ask_neighbours(view, at, &bias));
+        }
+        while let Some(Reverse(entry)) = self.queue.pop() {
+            let at = entry as u32;
+            let cost = std::mem::take(&mut self.offer[at as usize]);
+            if cost != 0 {
+                self.paths[at as usize].cost = cost & !UNWELCOME;
+                self.announce(view, at, &bias);
+            }
+        }
+        free.iter().for_each(|&at| self.offer[at as usize] = 0);
+    }
+
+    fn announce(&mut self, view: View, via: u32, bias: &impl Fn(u32, u8, u32) -> u64) {
+        let path = self.paths[via as usize];
+        let base = view.entering(via, path);
+        for cable in view.graph.cables(via) {
+            if base < self.offer[cable.peer as usize] {
+                let channel = view.graph.arrival(via, cable.port);
+                let cost = (base + view.traffic(channel)) | view.turning(channel, via, path);
+                self.propose(cable.peer, cable.peer_port, cost + bias(cable.peer, cable.peer_port, via));
+            }
+        }
+    }
+
+    fn ask_neighbours(&mut self, view: View, at: u32, bias: &impl Fn(u32, u8, u32) -> u64) {
+        for cable in view.graph.cables(at) {
+            let cost = self.cost_over(view, view.graph.arrival(cable.peer, cable.peer_port));
+            if cost != NO_PATH {
+                self.propose(at, cable.port, cost + bias(at, cable.port, cable.peer));
+            }
+        }
+    }
+
+    fn propose(&mut self, at: u32, port: u8, cost: u64) {
+        let best = &mut self.offer[at as usize];
+        if cost < *best {
+            // Switches at one distance do not depend on each other, so the queue need not know their traffic.
+            if cost / HOP < *best / HOP {
+                self.queue.push(Reverse((cost / HOP * HOP) | u64::from(at)));
+            }
+            *best = cost;
+            self.paths[at as usize].port = port;
+        }
+    }
+
+    /// The cost of crossing a channel and then following the tables.
+    fn cost_over(&mut self, view: View, first: Channel) -> u64 {
+        let mut at = view.graph.receiver(first);
+        while self.paths[at as usize].search != self.number {
+            let port = view.target.entry(view.tables, at);
+            self.paths[at as usize] = Path { search: self.number, port, cost: NO_PATH };
+            let Some(channel) = view.graph.departure(at, port) else { break };
+            self.trail.push((at, channel));
+            at = view.graph.receiver(channel);
+        }
+        let over = |paths: &[Path], channel: Channel| {
+            let via = view.graph.receiver(channel);
+            match paths[via as usize] {
+                Path { cost: NO_PATH, .. } => NO_PATH,
+                path => (view.entering(via, path) + view.traffic(channel)) | view.turning(channel, via, path),
+            }
+        };
+        while let Some((at, channel)) = self.trail.pop() {
+            self.paths[at as usize].cost = over(&self.paths, channel);
+        }
+        over(&self.paths, first)
+    }
+
+    /// For a free switch, or one on the path of a free switch.
+    pub fn port(&self, switch: u32) -> u8 {
+        self.paths[switch as usize].port
+    }
+
+    /// Whether a free switch found a path with no forbidden turn.
+    pub fn is_lawful(&self, switch: u32) -> bool {
+        self.paths[switch as usize].cost < FORBIDDEN
+    }
+
+    /// The length of a free switch's path, in the units of [`length`].
+    pub fn length(&self, switch: u32) -> u64 {
+        self.paths[switch as usize].cost / HOP
+    }
+}
+
+/// What crossing a channel adds to the length of a path.
+pub(crate) fn step(graph: &Graph, channel: Channel, target: Target) -> u64 {
+    if graph.shuns(graph.receiver(channel), target) { LAST_RESORT / HOP } else { 1 }
+}
+
+/// The length of the path that the tables give.
+pub(crate) fn length(graph: &Graph, tables: &[Table], from: u32, target: Target) -> u64 {
+    let mut length = 0;
+    graph.walk(tables, from, target, |channel| length += step(graph, channel, target));
+    length
+}

@@ -1,0 +1,192 @@
+//! The channel dependency graph. A turn is a step from one channel to the next; a cycle of turns is a credit loop.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+
+use mad_wire::PortNum;
+use rustc_hash::FxHashMap;
+
+use crate::graph::{Channel, Graph, ones};
+
+/// For each channel, a set of the ports by which its packets go on.
+#[derive(Clone, Debug)]
+pub(crate) struct TurnSet {
+    words: usize,
+    bits: Vec<u64>,
+}
+
+impl TurnSet {
+    pub fn new(graph: &Graph) -> TurnSet {
+        let words = graph.stride().div_ceil(64);
+        TurnSet { words, bits: vec![0; graph.channel_limit() * words] }
+    }
+
+    /// The turns that `keep` accepts, given the switches before, at and after the turn.
+    pub fn matching(graph: &Graph, keep: impl Fn(u32, u32, u32) -> bool) -> TurnSet {
+        let mut set = TurnSet::new(graph);
+        for at in graph.switches() {
+            for from in graph.cables(at) {
+                for to in graph.cables(at).iter().filter(|to| keep(from.peer, at, to.peer)) {
+                    set.insert(graph.arrival(at, from.port), to.port);
+                }
+            }
+        }
+        set
+    }
+
+    fn place(&self, channel: Channel, port: u8) -> (usize, u64) {
+        (channel * self.words + usize::from(port / 64), 1 << (port % 64))
+    }
+
+    pub fn contains(&self, channel: Channel, port: u8) -> bool {
+        let (word, bit) = self.place(channel, port);
+        self.bits[word] & bit != 0
+    }
+
+    pub fn insert(&mut self, channel: Channel, port: u8) {
+        let (word, bit) = self.place(channel, port);
+        self.bits[word] |= bit;
+    }
+
+    fn remove(&mut self, channel: Channel, port: u8) {
+        let (word, bit) = self.place(channel, port);
+        self.bits[word] &= !bit;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bits.iter().all(|&word| word == 0)
+    }
+
+    pub fn merge(&mut self, other: &TurnSet) {
+        self.bits.iter_mut().zip(&other.bits).for_each(|(ours, theirs)| *ours |= theirs);
+    }
+
+    fn after<'a>(&'a self, graph: &'a Graph, channel: Channel) -> impl Iterator<Item = Channel> + 'a {
+        let ports = ones(&self.bits[channel * self.words..][..self.words]);
+        ports.filter_map(move |port| graph.departure(graph.receiver(channel), port as u8))
+    }
+
+    fn before<'a>(&'a self, graph: &'a Graph, channel: Channel) -> impl Iterator<Item = Channel> + 'a {
+        let (switch, port) = graph.sender(channel);
+        let arrivals = graph.cables(switch).iter().map(move |cable| graph.arrival(switch, cable.port));
+        arrivals.filter(move |&arrival| self.contains(arrival, port.0))
+    }
+
+    /// The shortest cycle through a channel that is on one.
+    fn cycle_through(&self, graph: &Graph, first: Channel) -> Vec<(u32, PortNum)> {
+        let (mut next_of, mut queue) = (FxHashMap::default(), VecDeque::from([first]));
+        while let Some(at) = queue.pop_front() {
+            for earlier in self.before(graph, at) {
+                next_of.entry(earlier).or_insert_with(|| {
+                    queue.push_back(earlier);
+                    at
+                });
+            }
+        }
+        let next = |at: &Channel| next_of.get(at).copied().filter(|&next| next != first);
+        std::iter::successors(Some(first), next).map(|channel| graph.sender(channel)).collect()
+    }
+}
+
+/// Turns without a cycle. The proof is a level for each channel, which rises with every turn.
+#[derive(Clone, Debug)]
+pub(crate) struct Turns {
+    set: TurnSet,
+    level: Vec<u32>,
+}
+
+impl Turns {
+    pub fn none(graph: &Graph) -> Turns {
+        Turns { set: TurnSet::new(graph), level: vec![0; graph.channel_limit()] }
+    }
+
+    /// Fails with a cycle, as the switch and output port of each of its channels.
+    pub fn order(graph: &Graph, set: TurnSet) -> Result<Turns, Vec<(u32, PortNum)>> {
+        let channels = 0..graph.channel_limit();
+        let mut waiting = vec![0u16; channels.len()];
+        channels.clone().for_each(|channel| set.after(graph, channel).for_each(|next| waiting[next] += 1));
+        let mut level = vec![0; channels.len()];
+        let mut ready: Vec<Channel> = channels.clone().filter(|&channel| waiting[channel] == 0).collect();
+        while let Some(at) = ready.pop() {
+            set.after(graph, at).for_each(|next| {
+                level[next] = level[next].max(level[at] + 1);
+                waiting[next] -= 1;
+                if waiting[next] == 0 {
+                    ready.push(next);
+                }
+            });
+        }
+        let Some(mut at) = waiting.iter().position(|&count| count > 0) else { return Ok(Turns { set, level }) };
+        // Each channel that is left waits for another such, so going back from any of them ends on a cycle.
+        let mut seen = vec![false; channels.len()];
+        while !std::mem::replace(&mut seen[at], true) {
+            at = set.before(graph, at).find(|&earlier| waiting[earlier] > 0).unwrap_or(at);
+        }
+        Err(set.cycle_through(graph, at))
+    }
+
+    /// Whether the turn is one of these, and its levels show that it closes no cycle.
+    pub fn proves(&self, graph: &Graph, channel: Channel, port: u8) -> bool {
+        let next = graph.departure(graph.receiver(channel), port);
+        next.is_some_and(|next| self.set.contains(channel, port) && self.level[channel] < self.level[next])
+    }
+
+    /// Whether `holds` for the switches before, at and after each turn.
+    pub fn all(&self, graph: &Graph, holds: impl Fn(u32, u32, u32) -> bool) -> bool {
+        (0..graph.channel_limit()).all(|channel| {
+            let mut onward = self.set.after(graph, channel);
+            onward.all(|next| holds(graph.sender(channel).0, graph.receiver(channel), graph.receiver(next)))
+        })
+    }
+
+    /// Adds the turn unless that would close a cycle.
+    pub fn admit(&mut self, graph: &Graph, channel: Channel, port: u8) -> bool {
+        let Some(next) = graph.departure(graph.receiver(channel), port) else { return false };
+        let admitted = self.level[channel] < self.level[next] || self.raise(graph, next, channel);
+        if admitted {
+            self.set.insert(channel, port);
+        }
+        admitted
+    }
+
+    /// Lifts `first` above `floor`, and what follows it as far as needed. Fails if `floor` follows it.
+    fn raise(&mut self, graph: &Graph, first: Channel, floor: Channel) -> bool {
+        let mut raised = FxHashMap::from_iter([(first, self.level[floor] + 1)]);
+        // In the order of the old levels, a channel comes up only after all that can lift it.
+        let mut queue = BinaryHeap::from([Reverse((self.level[first], first))]);
+        while let Some(Reverse((_, at))) = queue.pop() {
+            let least = raised[&at] + 1;
+            for next in self.set.after(graph, at).filter(|&next| self.level[next] < least) {
+                if next == floor {
+                    return false;
+                }
+                let level = raised.entry(next).or_insert_with(|| {
+                    queue.push(Reverse((self.level[next], next)));
+                    least
+                });
+                *level = least.max(*level);
+            }
+        }
+        raised.into_iter().for_each(|(channel, level)| self.level[channel] = level);
+        true
+    }
+
+    /// Drops the turns into and out of a port whose cable is gone.
+    pub fn unplug(&mut self, graph: &Graph, switch: u32, port: u8) {
+        for other in (0..=u8::MAX).take(graph.stride()) {
+            self.set.remove(graph.arrival(switch, port), other);
+            self.set.remove(graph.arrival(switch, other), port);
+        }
+    }
+
+    /// The same turns under the channel numbers of `graph`.
+    pub fn renumbered(&self, graph: &Graph, old_and_new: impl Iterator<Item = (Channel, Channel)>) -> Turns {
+        let mut turns = Turns::none(graph);
+        for (old, new) in old_and_new {
+            turns.level[new] = self.level[old];
+            let ports = ones(&self.set.bits[old * self.set.words..][..self.set.words]);
+            ports.take_while(|&port| port < graph.stride()).for_each(|port| turns.set.insert(new, port as u8));
+        }
+        turns
+    }
+}

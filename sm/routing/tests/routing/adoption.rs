@@ -1,0 +1,77 @@
+//! A manager starts on a fabric that is already routed.
+
+use sm_routing::{Options, Routing, Table, adopt, grade, moved, write_order};
+
+use crate::checker::{assert_sound, detours, held};
+use crate::fabrics::Fabric;
+use crate::{after, routed};
+
+fn restarted(routing: &Routing, fabric: &Fabric) -> Routing {
+    let topology = fabric.topology();
+    let adopted = adopt(topology.clone(), held(routing, &topology), &Options::default()).unwrap();
+    assert_sound(&adopted);
+    adopted
+}
+
+#[test]
+fn a_restart_writes_nothing_whatever_the_unused_entries_hold() {
+    let fabric = Fabric::shape("fat3 6 --cut 5", 1);
+    let pad = |(extra, table): (usize, &Table)| [&table[..120], &vec![2; 8 + extra % 3 * 64]].concat().into();
+    let live: Vec<Table> = routed(&fabric).tables().iter().enumerate().map(pad).collect();
+    let adopted = adopt(fabric.topology(), live.clone(), &Options::default()).unwrap();
+    assert!(write_order(&adopted, &live.into_iter().map(Some).collect::<Vec<_>>()).is_empty());
+}
+
+#[test]
+fn a_cable_mended_after_a_restart_gets_its_very_routes_back() {
+    let mut fabric = Fabric::shape("fat3 8", 1);
+    let (before, cable) = (routed(&fabric), fabric.between("leaf1-1", "spine1-3"));
+    let cut = after(&before, &mut fabric, |fabric| fabric.cables[cable].present = false);
+    let mended = after(&restarted(&cut, &fabric), &mut fabric, |fabric| fabric.cables[cable].present = true);
+    assert!(mended.tables() == before.tables());
+}
+
+#[test]
+fn what_changed_while_no_manager_ran_is_repaired_and_the_rest_is_kept() {
+    let mut fabric = Fabric::shape("fat2 8", 1);
+    let (before, cable) = (routed(&fabric), fabric.between("leaf1", "spine3"));
+    fabric.cables[cable].present = false;
+    let leaf = fabric.switch("new", 2);
+    for spine in ["spine0", "spine1"] {
+        fabric.cable(leaf, fabric.named(spine));
+    }
+    fabric.host(fabric.named("leaf2"));
+    let adopted = restarted(&before, &fabric);
+    assert_eq!((moved(&before, &adopted), detours(&adopted)), (14, 0));
+    assert!(adopted.reason().contains("lacked"));
+}
+
+#[test]
+fn the_tables_of_another_manager_are_repaired_and_not_replaced() {
+    let mut fabric = Fabric::shape("fat2 12", 1);
+    let mut renamed = fabric.clone();
+    renamed.hosts.iter_mut().for_each(|host| host.name = fabric.rng.u32(..).to_string());
+    let (theirs, cable) = (restarted(&routed(&renamed), &fabric), fabric.between("leaf4", "spine2"));
+    let cut = after(&theirs, &mut fabric, |fabric| fabric.cables[cable].present = false);
+    let mended = after(&cut, &mut fabric, |fabric| fabric.cables[cable].present = true);
+    assert_eq!(moved(&theirs, &cut), 22);
+    let busiest = |routing: &Routing| grade(routing.topology(), routing.tables()).busiest.unwrap().2;
+    assert_eq!((moved(&cut, &mended), busiest(&mended)), (22, busiest(&theirs)));
+}
+
+#[test]
+fn blank_or_wrong_tables_are_refused() {
+    let fabric = Fabric::shape("fat2 8", 1);
+    let (good, topology) = (routed(&fabric), fabric.topology());
+    assert_eq!(adopt(topology.clone(), Vec::new(), &Options::default()).unwrap_err().unreachable, 12 * 44);
+
+    let [host, stranger] =
+        [0, 31].map(|host| topology.endpoints.iter().find(|e| e.guid == fabric.hosts[host].guid).unwrap());
+    let spine = topology.switches[host.switch as usize].links[0];
+    for (switch, port) in [(stranger.switch, 255), (stranger.switch, stranger.port.0), (host.switch, spine.port.0)] {
+        let mut tables = good.tables().to_vec();
+        Table::make_mut(&mut tables[switch as usize])[host.lid.index()] = port;
+        let report = adopt(topology.clone(), tables, &Options::default()).unwrap_err();
+        assert_eq!(report.example.map(|(_, lid)| lid), Some(host.lid));
+    }
+}

@@ -1,0 +1,156 @@
+//! A slow and plain judge of tables, which shares no code with `verify`.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use mad_wire::{Guid, Lid};
+use sm_routing::{Endpoint, EndpointKind, Routing, Table, Topology, write_order};
+
+/// A switch and an output port.
+pub type Port = (Guid, u8);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Lost {
+    Dropped,
+    Looping,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Verdict {
+    pub unreachable: usize,
+    pub loops: usize,
+    pub credit_loop: bool,
+}
+
+pub fn path(topology: &Topology, tables: &[Table], mut at: usize, to: &Endpoint, lid: Lid) -> Result<Vec<Port>, Lost> {
+    let mut hops = Vec::new();
+    loop {
+        let (switch, port) = (&topology.switches[at], *tables[at].get(lid.index()).ok_or(Lost::Dropped)?);
+        if (at as u32, port) == (to.switch, to.port.0) {
+            return Ok(hops);
+        }
+        if hops.contains(&(switch.guid, port)) {
+            return Err(Lost::Looping);
+        }
+        hops.push((switch.guid, port));
+        at = switch.links.iter().find(|link| link.port.0 == port).ok_or(Lost::Dropped)?.peer as usize;
+    }
+}
+
+pub fn distances(topology: &Topology, from: usize) -> BTreeMap<usize, usize> {
+    let (mut seen, mut queue) = (BTreeMap::new(), VecDeque::from([(from, 0)]));
+    while let Some((at, distance)) = queue.pop_front() {
+        seen.entry(at).or_insert_with(|| {
+            queue.extend(topology.switches[at].links.iter().map(|link| (link.peer as usize, distance + 1)));
+            distance
+        });
+    }
+    seen
+}
+
+pub fn hosts(topology: &Topology) -> impl Iterator<Item = &Endpoint> {
+    topology.endpoints.iter().filter(|endpoint| endpoint.kind == EndpointKind::Host)
+}
+
+pub fn leaves(topology: &Topology) -> BTreeSet<usize> {
+    hosts(topology).map(|host| host.switch as usize).collect()
+}
+
+pub fn judge(topology: &Topology, tables: &[Table]) -> Verdict {
+    let (mut verdict, leaves) = (Verdict::default(), leaves(topology));
+    let mut waits = BTreeSet::new();
+    for from in 0..topology.switches.len() {
+        let connected = distances(topology, from);
+        for to in topology.endpoints.iter().filter(|to| connected.contains_key(&(to.switch as usize))) {
+            for lid in to.lid.range(to.lmc) {
+                match path(topology, tables, from, to, lid) {
+                    Ok(hops) if to.kind == EndpointKind::Host && leaves.contains(&from) => {
+                        waits.extend(hops.windows(2).map(|pair| (pair[0], pair[1])));
+                    }
+                    Ok(_) => {}
+                    Err(lost) => {
+                        verdict.unreachable += 1;
+                        verdict.loops += usize::from(lost == Lost::Looping);
+                    }
+                }
+            }
+        }
+    }
+    // A port that waits for nothing drains, and so in turn do those that wait only for such ports.
+    loop {
+        let (before, waiting) = (waits.len(), waits.iter().map(|wait| wait.0).collect::<BTreeSet<_>>());
+        waits.retain(|wait| waiting.contains(&wait.1));
+        if waits.len() == before {
+            return Verdict { credit_loop: before > 0, ..verdict };
+        }
+    }
+}
+
+#[track_caller]
+pub fn assert_sound(routing: &Routing) {
+    assert_eq!(judge(routing.topology(), routing.tables()), Verdict::default(), "{routing:?}");
+    assert!(routing.report().is_sound());
+}
+
+/// The path from each switch with hosts to each host's base LID, by their GUIDs.
+pub fn host_routes(routing: &Routing) -> BTreeMap<(Guid, Guid), Vec<Port>> {
+    let topology = routing.topology();
+    let pairs = leaves(topology).into_iter().flat_map(|leaf| hosts(topology).map(move |host| (leaf, host)));
+    let route = |(leaf, host): (usize, &Endpoint)| {
+        Some(((topology.switches[leaf].guid, host.guid), path(topology, routing.tables(), leaf, host, host.lid).ok()?))
+    };
+    pairs.filter_map(route).collect()
+}
+
+/// The routes between hosts that are longer than the cabling demands.
+pub fn detours(routing: &Routing) -> usize {
+    let topology = routing.topology();
+    let from = |leaf: usize| {
+        let distance = distances(topology, leaf);
+        let hops = |host: &Endpoint| path(topology, routing.tables(), leaf, host, host.lid).map(|hops| hops.len()).ok();
+        hosts(topology).filter(|host| hops(host) != distance.get(&(host.switch as usize)).copied()).count()
+    };
+    leaves(topology).into_iter().map(from).sum()
+}
+
+/// What the switches of `topology` hold once `before` is sent. A new switch holds nothing.
+pub fn held(before: &Routing, topology: &Topology) -> Vec<Table> {
+    let old = |guid| before.topology().switches.iter().position(|switch| switch.guid == guid);
+    topology.switches.iter().map(|s| old(s.guid).map_or(Table::from([]), |at| before.tables()[at].clone())).collect()
+}
+
+/// Sends the writes of each wave in a random order. After each, no route loops and none has stopped working, unless
+/// it did so from the start. Gives the number of writes.
+#[track_caller]
+pub fn assert_safe_transition(mut tables: Vec<Table>, after: &Routing, rng: &mut fastrand::Rng) -> usize {
+    let topology = after.topology();
+    let waves = write_order(after, &tables.iter().cloned().map(Some).collect::<Vec<_>>());
+    let owners: BTreeMap<_, _> =
+        topology.endpoints.iter().flat_map(|e| e.lid.range(e.lmc).map(move |l| (l, e))).collect();
+    let (start, mut writes) = (tables.clone(), 0);
+    for mut wave in waves {
+        rng.shuffle(&mut wave);
+        for write in wave {
+            let (at, first) = (write.switch as usize, usize::from(write.block) * 64);
+            let mut table = tables[at].to_vec();
+            table.resize(table.len().max(first + 64), 255);
+            let changed: Vec<Lid> =
+                (0..64).filter(|&i| table[first + i] != write.ports[i]).map(|i| Lid((first + i) as u16)).collect();
+            assert!(!changed.is_empty(), "a write that changes nothing");
+            table[first..first + 64].copy_from_slice(&write.ports);
+            (tables[at], writes) = (table.into(), writes + 1);
+            for (lid, to) in changed.iter().filter_map(|lid| owners.get_key_value(lid)) {
+                let (was, now) = (path(topology, &start, at, to, *lid), path(topology, &tables, at, to, *lid));
+                assert!(now != Err(Lost::Looping) || had_loop(topology, &start, to, *lid), "LID {lid} loops");
+                assert!(now.is_ok() || was.is_err(), "LID {lid} is lost on the way");
+            }
+        }
+    }
+    for (table, wanted) in tables.iter().zip(after.tables()) {
+        assert!(table.iter().chain(std::iter::repeat(&255)).take(wanted.len()).eq(wanted.iter()));
+    }
+    writes
+}
+
+fn had_loop(topology: &Topology, tables: &[Table], to: &Endpoint, lid: Lid) -> bool {
+    (0..tables.len()).any(|at| path(topology, tables, at, to, lid) == Err(Lost::Looping))
+}

@@ -1,0 +1,164 @@
+//! What a fault moves, and what it leaves alone.
+
+use std::sync::Arc;
+
+use sm_routing::{Engine, Routing, Table, grade, moved, repair, write_order};
+
+use crate::checker::{assert_safe_transition, detours, held, host_routes};
+use crate::fabrics::Fabric;
+use crate::{after, only, routed};
+
+fn routes_over(routing: &Routing, fabric: &Fabric, cable: usize) -> usize {
+    let ends = fabric.cables[cable].ends.map(|(switch, port)| (fabric.switches[switch].guid, port));
+    host_routes(routing).values().filter(|path| path.iter().any(|hop| ends.contains(hop))).count()
+}
+
+fn routes_through(routing: &Routing, fabric: &Fabric, switch: usize) -> usize {
+    host_routes(routing).values().filter(|path| path.iter().any(|hop| hop.0 == fabric.switches[switch].guid)).count()
+}
+
+fn shares_all_tables(a: &Routing, b: &Routing) -> bool {
+    a.tables().iter().zip(b.tables()).all(|(a, b)| Arc::ptr_eq(a, b))
+}
+
+#[test]
+fn a_pulled_uplink_costs_one_block_on_each_other_leaf() {
+    let mut fabric = Fabric::shape("fat3 8", 1);
+    let (before, cable) = (routed(&fabric), fabric.between("leaf3-1", "spine3-2"));
+    let cut = after(&before, &mut fabric, |fabric| fabric.cables[cable].present = false);
+    assert_eq!((moved(&before, &cut), detours(&cut)), (routes_over(&before, &fabric, cable), 0));
+    let blocks = before.tables()[0].len() / 64;
+    let writes = assert_safe_transition(held(&before, cut.topology()), &cut, &mut fabric.rng);
+    assert!(writes <= 31 + 3 * blocks, "{writes}");
+    let untouched = before.tables().iter().zip(cut.tables()).filter(|(a, b)| a == b);
+    assert!(untouched.clone().count() >= 40 && untouched.into_iter().all(|(a, b)| Arc::ptr_eq(a, b)));
+}
+
+#[test]
+fn a_whole_tree_gets_its_very_tables_back_when_the_last_cable_is_mended() {
+    let mut fabric = Fabric::shape("fat3 8", 2);
+    let before = routed(&fabric);
+    let cables = [fabric.between("leaf0-0", "spine0-1"), fabric.between("spine5-2", "core2-3")];
+    let mut routing = before.clone();
+    for (cable, present) in [(0, false), (1, false), (0, true), (1, true)] {
+        routing = after(&routing, &mut fabric, |fabric| fabric.cables[cables[cable]].present = present);
+    }
+    assert!(routing.tables() == before.tables());
+}
+
+#[test]
+fn a_cable_mended_in_a_damaged_tree_gets_its_share_back() {
+    for seed in 0..6 {
+        let mut fabric = Fabric::shape("fat3 8 --cut 3", seed);
+        let cable = fabric.cables.iter().skip(5).position(|cable| cable.present).unwrap() + 5 + seed as usize % 2 * 4;
+        fabric.cables[cable].present = true;
+        let before = routed(&fabric);
+        let cut = after(&before, &mut fabric, |fabric| fabric.cables[cable].present = false);
+        let mended = after(&cut, &mut fabric, |fabric| fabric.cables[cable].present = true);
+        let (share, now) = (routes_over(&before, &fabric, cable), routes_over(&mended, &fabric, cable));
+        assert!(now * 3 >= share * 2 && moved(&cut, &mended) <= now * 5 / 4, "{seed}: {now} of {share}");
+        assert!(detours(&mended) <= detours(&before), "{seed}");
+    }
+}
+
+#[test]
+fn a_host_that_reboots_changes_no_table() {
+    for shape in ["fat3 6", "torus 4 3 2 1", "fat2 8 --cut 10"] {
+        let mut fabric = Fabric::shape(shape, 3);
+        // Alone in the last block, as a host that joined late may be.
+        fabric.hosts[5].lid.0 = 700;
+        let before = routed(&fabric);
+        let away = after(&before, &mut fabric, |fabric| fabric.hosts[5].present = false);
+        let back = after(&away, &mut fabric, |fabric| fabric.hosts[5].present = true);
+        assert!(shares_all_tables(&before, &away) && shares_all_tables(&before, &back), "{shape}");
+    }
+}
+
+#[test]
+fn a_host_that_was_away_during_a_cut_comes_back_without_moving_others() {
+    let mut fabric = Fabric::shape("fat2 8", 1);
+    let away =
+        after(&routed(&fabric), &mut fabric, |fabric| fabric.hosts[..4].iter_mut().for_each(|h| h.present = false));
+    let cable = fabric.between("leaf0", "spine1");
+    let cut = after(&away, &mut fabric, |fabric| fabric.cables[cable].present = false);
+    let back = after(&cut, &mut fabric, |fabric| fabric.hosts[..4].iter_mut().for_each(|h| h.present = true));
+    let routes = host_routes(&back);
+    assert!(host_routes(&cut).iter().all(|(pair, path)| routes[pair] == *path));
+    assert_eq!(detours(&back), 0);
+}
+
+#[test]
+fn hosts_that_boot_one_by_one_into_an_empty_tree_end_up_balanced() {
+    let mut fabric = Fabric::shape("fat3 8", 1);
+    let ideal = routed(&fabric);
+    fabric.hosts[1..].iter_mut().for_each(|host| host.present = false);
+    let mut routing = routed(&fabric);
+    let mut order: Vec<usize> = (1..fabric.hosts.len()).collect();
+    fabric.rng.shuffle(&mut order);
+    for host in order {
+        fabric.hosts[host].present = true;
+        routing = repair(&routing, fabric.topology(), &Default::default()).unwrap();
+    }
+    let [ideal, grown] = [&ideal, &routing].map(|routing| grade(routing.topology(), routing.tables()).random_bw);
+    assert!(grown > 0.85 * ideal && detours(&routing) == 0, "{grown} of {ideal}");
+}
+
+#[test]
+fn a_rebooted_spine_is_filled_before_traffic_is_sent_to_it() {
+    let mut fabric = Fabric::shape("fat3 6", 1);
+    let (before, spine) = (routed(&fabric), fabric.named("spine2-1"));
+    let gone = after(&before, &mut fabric, |fabric| fabric.switches[spine].present = false);
+    assert_eq!(moved(&before, &gone), routes_through(&before, &fabric, spine));
+    let back = after(&gone, &mut fabric, |fabric| fabric.switches[spine].present = true);
+    assert_safe_transition(held(&gone, back.topology()), &back, &mut fabric.rng);
+    assert_eq!(moved(&before, &back), 0);
+}
+
+#[test]
+fn a_switch_that_refuses_its_tables_carries_only_what_has_no_other_way() {
+    let mut fabric = Fabric::shape("fat2 8", 1);
+    let (before, spine) = (routed(&fabric), fabric.named("spine1"));
+    let shunned = after(&before, &mut fabric, |fabric| fabric.switches[spine].transit = false);
+    assert_eq!((routes_through(&shunned, &fabric, spine), routes_through(&routed(&fabric), &fabric, spine)), (0, 0));
+    assert_eq!(moved(&before, &shunned), routes_through(&before, &fabric, spine));
+    let trusted = after(&shunned, &mut fabric, |fabric| fabric.switches[spine].transit = true);
+    assert_eq!(moved(&before, &trusted), 0);
+
+    let others = ["spine0", "spine2", "spine3"].map(|other| fabric.between("leaf0", other));
+    let needed = after(&trusted, &mut fabric, |fabric| {
+        fabric.switches[spine].transit = false;
+        others.iter().for_each(|&cable| fabric.cables[cable].present = false);
+    });
+    assert_eq!(routes_through(&needed, &fabric, spine), 28 + 7 * 4);
+}
+
+#[test]
+fn a_change_of_engine_routes_afresh() {
+    let fabric = Fabric::shape("torus 3 3 1 2", 1);
+    let changed = repair(&routed(&fabric), fabric.topology(), &only(Engine::UpDown)).unwrap();
+    assert_eq!(changed.engine(), Engine::UpDown);
+}
+
+#[test]
+fn blocks_that_wait_for_each_other_are_written_twice_and_no_others() {
+    let mut fabric = Fabric::shape("torus 3 1 1 1", 1);
+    fabric.hosts[0].at = fabric.free_port(2);
+    fabric.hosts[1].present = false;
+    let [first, second] = [0, 2].map(|host| fabric.hosts[host].lid.index());
+    let topology = fabric.topology();
+    let index = |at: usize| topology.switches.iter().position(|s| s.guid == fabric.switches[at].guid).unwrap();
+    let port =
+        |from, to| topology.switches[index(from)].links.iter().find(|l| l.peer as usize == index(to)).unwrap().port.0;
+    // For one host, switch 0 goes through switch 1, and for the other it is the reverse. Then the two swap.
+    let tables = |a: usize, b: usize| {
+        let mut tables: Vec<Vec<u8>> = routed(&fabric).tables().iter().map(|table| table.to_vec()).collect();
+        (tables[index(0)][a], tables[index(1)][b]) = (port(0, 1), port(1, 0));
+        tables.into_iter().map(Table::from).collect::<Vec<_>>()
+    };
+    let wanted = sm_routing::adopt(topology.clone(), tables(second, first), &Default::default()).unwrap();
+    assert_eq!(assert_safe_transition(tables(first, second), &wanted, &mut fastrand::Rng::with_seed(1)), 3);
+
+    let mut unknown: Vec<_> = tables(first, second).into_iter().map(Some).collect();
+    unknown[index(0)] = None;
+    assert!(write_order(&wanted, &unknown).iter().flatten().map(|write| write.switch as usize).eq([index(1)]));
+}

@@ -1,0 +1,92 @@
+//! The bandwidth of `auto`. The floors are the best that any engine of OpenSM 3.3.23 reaches on the same fabric.
+
+use std::path::PathBuf;
+
+use sm_routing::{Routing, grade};
+
+use crate::checker::{assert_sound, detours, host_routes};
+use crate::fabrics::Fabric;
+use crate::routed;
+
+#[track_caller]
+fn assert_at_least(routing: &Routing, random: f64, shift: f64) {
+    let grade = grade(routing.topology(), routing.tables());
+    assert!(grade.random_bw >= random && grade.shift_bw >= shift, "{grade:?} by {}", routing.reason());
+}
+
+#[test]
+fn trees_whole_and_damaged_have_shortest_paths_and_beat_ftree_and_dfsssp() {
+    for (shape, random, shift) in [
+        ("fat3 12", 0.551, 1.0),
+        ("fat3 12 --cut 3", 0.468, 0.558),
+        ("fat2 36", 0.66, 1.0),
+        ("fat2 36 --cut 3", 0.59, 0.819),
+    ] {
+        let routing = routed(&Fabric::shape(shape, 7));
+        assert_at_least(&routing, random, shift);
+        assert_eq!(detours(&routing), 0, "{shape}");
+    }
+}
+
+#[test]
+fn real_clusters_beat_dfsssp() {
+    let beside = || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../../shared");
+    let folder = std::env::var_os("RSM_SHARED").map_or_else(beside, PathBuf::from).join("data/topologies");
+    for (name, random, shift) in [("selene-compute.topo", 0.464, 0.558), ("ndr-topograph.topo", 0.602, 0.662)] {
+        match std::fs::read_to_string(folder.join(name)) {
+            Ok(text) => assert_at_least(&routed(&Fabric::parse(&text)), random, shift),
+            Err(_) => eprintln!("skipped: {name} is not in {}", folder.display()),
+        }
+    }
+}
+
+#[test]
+fn the_order_of_the_cables_in_a_switch_does_not_matter() {
+    let mut fabric = Fabric::shape("fat3 8", 1);
+    let shuffled = |_| {
+        let mut ports: Vec<u8> = (1..=8).collect();
+        fabric.rng.shuffle(&mut ports);
+        ports
+    };
+    let ports: Vec<Vec<u8>> = (0..80).map(shuffled).collect();
+    let ends =
+        fabric.cables.iter_mut().flat_map(|cable| &mut cable.ends).chain(fabric.hosts.iter_mut().map(|h| &mut h.at));
+    ends.for_each(|(switch, port)| *port = ports[*switch][usize::from(*port) - 1]);
+    assert_at_least(&routed(&fabric), 0.58, 1.0);
+}
+
+#[test]
+fn parallel_cables_all_carry_their_share() {
+    let mut fabric = Fabric::shape("fat3 4", 1);
+    for cable in fabric.cables.clone() {
+        fabric.cable(cable.ends[0].0, cable.ends[1].0);
+    }
+    for host in fabric.hosts.clone() {
+        let twin = fabric.host(host.at.0);
+        fabric.hosts[twin].name = format!("{}b", host.name);
+    }
+    assert_at_least(&routed(&fabric), 0.6, 1.0);
+}
+
+#[test]
+fn hosts_on_spines_and_idle_racks_do_not_hide_the_tree() {
+    let mut fabric = Fabric::shape("fat3 12 6", 1);
+    for switch in ["spine0-0", "spine4-3", "core2-1", "core5-5"] {
+        fabric.host(fabric.named(switch));
+    }
+    fabric.hosts[60..108].iter_mut().for_each(|host| host.present = false);
+    let routing = routed(&fabric);
+    assert_sound(&routing);
+    assert_at_least(&routing, 0.56, 0.9);
+}
+
+#[test]
+fn a_cable_that_trained_slow_is_spared() {
+    let mut fabric = Fabric::shape("fat2 12", 1);
+    let cable = fabric.between("leaf3", "spine2");
+    fabric.cables[cable].mbps = 10_000;
+    let ends = fabric.cables[cable].ends.map(|(switch, port)| (fabric.switches[switch].guid, port));
+    let crossing =
+        host_routes(&routed(&fabric)).values().filter(|path| path.iter().any(|hop| ends.contains(hop))).count();
+    assert!(crossing <= 5, "{crossing} of the usual 22");
+}
