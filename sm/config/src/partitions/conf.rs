@@ -115,6 +115,9 @@ impl Parser<'_> {
             (number, None) if number.starts_with(|c: char| c.is_ascii_digit()) => ("", Some(number)),
             pair => pair,
         };
+        if name.starts_with('[') {
+            self.error(name, "a name cannot start with `[`", "at the start of a line that marks an rsm.toml");
+        }
         self.rule.name = Some(name.to_owned()).filter(|name| !name.is_empty());
         if let Some(text) = pkey {
             match value::pkey(text) {

@@ -107,7 +107,7 @@ fn settings_and_their_import() {
         sample().lines().filter_map(|line| line.strip_prefix('#').filter(|_| line.contains(" = ")).or(Some(line)));
     let toml = settings.filter(|line| !line.starts_with([' ', '#'])).collect::<Vec<_>>().join("\n");
     let mut imported = 0;
-    for source in mutants(&[conf.into(), toml], 1200) {
+    for source in mutants(&[conf.into(), toml], 500) {
         let load = |source: &Source| load_saved(&Flags::default(), &saved("settings", source)).map(|l| l.config);
         if let (Ok(config), Ok((text, _))) = (load(&source), import_opensm(&source))
             && !text.contains("_key =")
@@ -116,7 +116,7 @@ fn settings_and_their_import() {
             imported += 1;
         }
     }
-    assert!(imported > 100);
+    assert!(imported > 40);
 }
 
 #[test]

@@ -100,6 +100,7 @@ fn slips_that_opensm_lets_pass_are_errors() {
         ("a=1 : 0x1 0x2 ;", "put a comma between members"),
         ("a=1 : a, b ;", "`a` is not a port GUID"),
         ("a=1 : ALL_CAZ ;", "did you mean `ALL_CAS`?"),
+        ("a=1 : ; [b]=2 : ;", "cannot start with `[`"),
         ("a=1 : 0x0 ;", "is not zero"),
         ("a=1 : leaf01/1-16 ;", "only rsm.toml"),
         ("a=1 : mgid=fe80::1 ;", "multicast GID"),
