@@ -1,21 +1,32 @@
 //! Verbs measurements, and the host and RoCE audit.
 
+mod check;
+mod error;
+#[cfg(test)]
+mod fixture;
+mod fleet;
+mod host;
+mod inventory;
+mod link;
+mod measure;
+mod output;
+mod perf;
+mod roce;
+mod verbs;
+
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use mad_wire::Guid;
 
-#[derive(clap::Args, Debug)]
-pub struct Args {}
-
 #[derive(clap::Subcommand, Debug)]
 pub enum Command {
     /// Prove that the hosts get the bandwidth and latency that their links should give
-    Perf(Args),
+    Perf(Box<perf::Args>),
     /// Audit adapters: port state, rate, firmware, driver, PCIe link and the memlock limit
-    Host(Args),
+    Host(host::Args),
     /// Audit the settings of lossless RoCE. Changes nothing
-    Roce(Args),
+    Roce(roce::Args),
 }
 
 /// What a running subnet manager knows of the fabric.
@@ -43,7 +54,17 @@ pub struct Context<'a> {
 }
 
 /// Prints its own output.
-pub fn run(command: Command, _context: &Context) -> ExitCode {
-    eprintln!("error: this build cannot run {command:?}");
-    ExitCode::from(3)
+pub fn run(command: Command, context: &Context) -> ExitCode {
+    let answer = match &command {
+        Command::Perf(args) => perf::run(args, context),
+        Command::Host(args) => host::run(args, context.json),
+        Command::Roce(args) => roce::run(args, context.json),
+    };
+    ExitCode::from(answer.map_or_else(
+        |error| {
+            output::remark(&format!("error: {error}"));
+            error.status()
+        },
+        |yes| u8::from(!yes),
+    ))
 }

@@ -1,0 +1,153 @@
+//! `rsmctl perf`: the acceptance check.
+
+mod endpoint;
+mod expect;
+mod report;
+mod search;
+#[cfg(test)]
+mod tests;
+mod trials;
+mod verdict;
+
+use std::path::PathBuf;
+
+use mad_wire::PKey;
+use rsm_text::{count, hostlist};
+
+use self::endpoint::Endpoint;
+use self::expect::{Framing, Limits, Metric};
+use self::report::Report;
+use self::trials::{Bench, Lab};
+use crate::Context;
+use crate::error::{Error, Result};
+use crate::fleet::{self, Fleet, Hosts, Surveys};
+use crate::measure::{Length, Spec, Test};
+use crate::output::{Progress, faults, print_json, print_line};
+use crate::{host, output};
+
+#[derive(clap::Parser, Debug, PartialEq)]
+#[group(skip)]
+pub struct Args {
+    #[command(flatten)]
+    hosts: Hosts,
+    /// Check only these adapters or ports, such as mlx5_0,mlx5_1:1
+    #[arg(short = 'd', long, value_name = "LIST", value_delimiter = ',')]
+    ib_dev: Vec<String>,
+    /// How long each bandwidth run lasts
+    #[arg(short = 'D', long, value_name = "SECONDS", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=600))]
+    duration: u32,
+    /// The partition, by its P_Key's value
+    #[arg(long)]
+    pkey: Option<PKey>,
+    /// The service level
+    #[arg(short = 'S', long)]
+    sl: Option<u8>,
+    /// The traffic class: the DSCP times four, plus the ECN bits
+    #[arg(short = 'T', long, alias = "tclass", value_name = "CLASS")]
+    tos: Option<u8>,
+    #[command(flatten)]
+    limits: Limits,
+    /// Save the results
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// Compare with saved results
+    #[arg(long, value_name = "FILE")]
+    since: Option<PathBuf>,
+}
+
+impl Args {
+    pub fn are_defaults(&self) -> bool {
+        <Args as clap::Parser>::try_parse_from(["perf"]).is_ok_and(|plain| plain == *self)
+    }
+
+    fn spec(&self, metric: Metric) -> Spec {
+        let plain = match metric {
+            // Two queue pairs fill an NDR link, and the buffers fit under a memlock limit of 8 MiB.
+            Metric::Bandwidth => Spec {
+                sizes: vec![256 << 10],
+                queues: 2,
+                depth: 16,
+                length: Length::Seconds(self.duration),
+                ..Spec::new(Test::WriteBw)
+            },
+            Metric::Latency => Spec::new(Test::WriteLat),
+        };
+        Spec { pkey: self.pkey, sl: self.sl, traffic_class: self.tos, ..plain }
+    }
+
+    /// Drops the ports that -d does not name. A host left with none has failed.
+    fn narrow(&self, surveys: &mut Surveys) {
+        for (_, survey) in surveys.iter_mut().filter(|_| !self.ib_dev.is_empty()) {
+            let Ok(found) = survey else { continue };
+            found.ports.retain(|port| self.ib_dev.iter().any(|name| port.is_called(name)));
+            if found.ports.is_empty() {
+                *survey = Err(Error::Unreachable(format!("it has no {}", self.ib_dev.join(" or "))));
+            }
+        }
+    }
+}
+
+struct RealHosts<'a>(&'a Fleet, &'a Args);
+
+impl Bench for RealHosts<'_> {
+    fn measure(&self, metric: Metric, ends: [&Endpoint; 2]) -> Result<(f64, Framing)> {
+        let measurement = self.0.measure(ends.map(Endpoint::selection), &self.1.spec(metric))?;
+        let row = measurement.rows.first().ok_or_else(|| Error::Failed("the run gave no figure".into()))?;
+        Ok((row.headline(), Framing { mtu: measurement.route.mtu, grh: measurement.route.grh }))
+    }
+}
+
+/// Says whether the fabric passed.
+pub fn run(args: &Args, context: &Context) -> Result<bool> {
+    args.spec(Metric::Bandwidth).validate()?;
+    let list = args.hosts.hosts.as_ref().or(context.configured_hosts.as_ref());
+    let hosts = list.map(|list| fleet::names(list)).transpose()?;
+    let earlier = args.since.as_deref().map(Report::load).transpose()?;
+    args.save.as_deref().map(report::can_save).transpose()?;
+
+    let scope = match &hosts {
+        None => "Checking this host's adapters, since no hosts are configured or given with --hosts".into(),
+        Some(hosts) => {
+            let source = if args.hosts.hosts.is_some() { "" } else { " from the configuration" };
+            format!(
+                "Checking {}{source}: {}",
+                count(hosts.len(), "host"),
+                hostlist::compress(hosts.iter().map(String::as_str))
+            )
+        }
+    };
+    if context.json {
+        output::remark(&scope);
+    } else {
+        print_line(&scope);
+    }
+    let progress = if context.json { Progress::hidden() } else { Progress::shown() };
+    let (fleet, mut surveys) = match &hosts {
+        Some(hosts) => Fleet::start(hosts, args.hosts.commands()?, &progress),
+        None => Fleet::local()?,
+    };
+    args.narrow(&mut surveys);
+    host::require_one(&surveys)?;
+    progress.stage("Checking the links", surveys.len());
+    let mut findings = host::audit(&surveys);
+    let (endpoints, left_out) = endpoint::usable(&surveys, !args.ib_dev.is_empty());
+    if endpoints.is_empty() {
+        let reasons: Vec<_> = findings.iter().take(3).map(|finding| finding.message.as_str()).collect();
+        return Err(Error::Unreachable(format!("no port can carry traffic. {}", reasons.join("; "))));
+    }
+    let bench = RealHosts(&fleet, args);
+    let (trials, more) = verdict::examine(&mut Lab::new(&endpoints, &bench, context.manager, args.limits, &progress));
+    drop((progress, fleet));
+
+    findings.extend(more.into_iter().chain(left_out));
+    let mut report = Report::new(trials, findings);
+    earlier.iter().for_each(|earlier| report.compare(earlier));
+    report.findings.sort_by_key(|finding| finding.severity);
+    if context.json {
+        print_json(&report);
+    } else {
+        report.show();
+    }
+    args.save.as_deref().map(|path| report.save(path)).transpose()?;
+    Ok(faults(&report.findings) == 0)
+}

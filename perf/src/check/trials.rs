@@ -1,0 +1,198 @@
+//! Measuring pairs of ports and judging each result.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::rc::Rc;
+use std::thread;
+
+use serde::{Deserialize, Serialize};
+
+use super::endpoint::Endpoint;
+use super::expect::{self, Framing, Limits, Metric};
+use crate::error::Result;
+use crate::output::Progress;
+use crate::{Hop, Manager};
+
+const PAIRS_AT_ONCE: usize = 16;
+
+/// From one endpoint to another, by index.
+pub type Pair = (usize, usize);
+
+/// What makes the measurements: the hosts, or a model of them.
+pub trait Bench: Sync {
+    fn measure(&self, metric: Metric, ends: [&Endpoint; 2]) -> Result<(f64, Framing)>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Ok,
+    /// Measured, with no limit to hold it to.
+    Unjudged,
+    Slow,
+    Failed,
+}
+
+/// A cable of a pair's path.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cable {
+    pub from: String,
+    pub to: String,
+    pub data_mbps: Option<u32>,
+    /// By how much its counters rose during the run.
+    pub rose: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    #[serde(skip)]
+    pub pair: Pair,
+    pub metric: Metric,
+    pub from: String,
+    pub to: String,
+    pub measured: Option<f64>,
+    pub expected: Option<f64>,
+    pub limit: Option<f64>,
+    pub verdict: Verdict,
+    pub error: Option<String>,
+    /// Whether it was made only to find a fault.
+    pub retest: bool,
+    pub path: Vec<Cable>,
+}
+
+impl Trial {
+    pub fn is_bad(&self) -> bool {
+        matches!(self.verdict, Verdict::Slow | Verdict::Failed)
+    }
+}
+
+pub struct Lab<'a> {
+    pub endpoints: &'a [Endpoint],
+    pub progress: &'a Progress,
+    bench: &'a dyn Bench,
+    manager: Option<&'a dyn Manager>,
+    limits: Limits,
+    routes: HashMap<Pair, Rc<[Hop]>>,
+}
+
+impl<'a> Lab<'a> {
+    pub fn new(
+        endpoints: &'a [Endpoint],
+        bench: &'a dyn Bench,
+        manager: Option<&'a dyn Manager>,
+        limits: Limits,
+        progress: &'a Progress,
+    ) -> Lab<'a> {
+        Lab { endpoints, progress, bench, manager, limits, routes: HashMap::new() }
+    }
+
+    fn ends(&self, pair: Pair) -> [&'a Endpoint; 2] {
+        [&self.endpoints[pair.0], &self.endpoints[pair.1]]
+    }
+
+    /// Empty where no manager knows it.
+    fn read_route(&mut self, pair: Pair) -> Rc<[Hop]> {
+        let [from, to] = self.ends(pair);
+        let ask = || self.manager.filter(|_| !from.is_same_port(to))?.path(from.guid()?, to.guid()?);
+        let route: Rc<[Hop]> = ask().unwrap_or_default().into();
+        self.routes.insert(pair, route.clone());
+        route
+    }
+
+    pub fn route(&mut self, pair: Pair) -> Rc<[Hop]> {
+        self.routes.get(&pair).cloned().unwrap_or_else(|| self.read_route(pair))
+    }
+
+    /// Puts the hosts of each leaf switch together, or leaves the list's order where the leaves are unknown.
+    pub fn sort_by_leaf(&mut self, rail: &mut [usize]) {
+        let anchors = [rail[0], rail[rail.len() - 1]];
+        rail.sort_by_cached_key(|&index| {
+            let route = self.route((index, anchors[usize::from(index == anchors[0])]));
+            route.first().and_then(|hop| hop.to.rsplit_once('/')).map(|(leaf, _)| leaf.to_owned())
+        });
+    }
+
+    /// Runs the pairs at the same time.
+    pub fn run(&mut self, metric: Metric, pairs: &[Pair]) -> Vec<Trial> {
+        let before: Vec<_> = pairs.iter().map(|&pair| self.read_route(pair)).collect();
+        let results: Vec<_> = thread::scope(|scope| {
+            let start = |&pair| {
+                let (bench, ends) = (self.bench, self.ends(pair));
+                scope.spawn(move || bench.measure(metric, ends))
+            };
+            let runs: Vec<_> = pairs.iter().map(start).collect();
+            runs.into_iter().map(|run| run.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+        });
+        pairs
+            .iter()
+            .zip(before)
+            .zip(results)
+            .map(|((&pair, path), result)| self.judge(metric, pair, &path, result))
+            .collect()
+    }
+
+    fn judge(&mut self, metric: Metric, pair: Pair, path: &[Hop], result: Result<(f64, Framing)>) -> Trial {
+        let ends = self.ends(pair);
+        let framing = result.as_ref().ok().filter(|_| metric == Metric::Bandwidth).map(|sample| sample.1);
+        let expected = framing.and_then(|framing| expect::bandwidth(ends, path, framing));
+        let limit = match metric {
+            Metric::Bandwidth => self.limits.bandwidth(expected),
+            Metric::Latency => self.limits.latency(ends, path),
+        };
+        let measured = result.as_ref().ok().map(|sample| sample.0);
+        let verdict = match (measured, limit) {
+            (None, _) => Verdict::Failed,
+            (_, None) => Verdict::Unjudged,
+            (Some(figure), Some(limit)) if metric.meets(figure, limit) => Verdict::Ok,
+            _ => Verdict::Slow,
+        };
+        let after = self.read_route(pair);
+        let cable = |hop: &Hop| {
+            let later = after.iter().filter(|later| later.from == hop.from).flat_map(|later| &later.counters);
+            let rises =
+                later.filter_map(|(name, total)| Some((name.clone(), total.checked_sub(*hop.counters.get(name)?)?)));
+            let rose = rises.filter(|rise| rise.1 > 0).collect();
+            Cable { from: hop.from.clone(), to: hop.to.clone(), data_mbps: hop.data_mbps, rose }
+        };
+        let [from, to] = ends.map(Endpoint::name);
+        let (error, path) = (result.err().map(|error| error.to_string()), path.iter().map(cable).collect());
+        Trial { pair, metric, from, to, measured, expected, limit, verdict, error, retest: false, path }
+    }
+
+    /// Measures every pair. Those that share no host and no known cable run together, and one that falls short is
+    /// tried again alone, since the others may have been in its way. Also gives the pairs that had no such excuse.
+    pub fn cover(&mut self, metric: Metric, pairs: &[Pair]) -> (Vec<Trial>, Vec<Trial>) {
+        let (mut waiting, mut trials, mut unsteady) = (pairs.to_vec(), Vec::new(), Vec::new());
+        let mut relapses = 0;
+        while !waiting.is_empty() {
+            let (mut batch, mut busy) = (Vec::new(), HashSet::new());
+            waiting.retain(|&pair| {
+                if batch.len() == PAIRS_AT_ONCE {
+                    return true;
+                }
+                let route = self.route(pair);
+                let hosts = self.ends(pair).map(|end| end.host.clone());
+                let uses: Vec<_> = route.iter().map(|hop| hop.from.clone()).chain(hosts).collect();
+                let clashes = uses.iter().any(|part| busy.contains(part));
+                if !clashes {
+                    busy.extend(uses);
+                    batch.push(pair);
+                }
+                clashes
+            });
+            for first in self.run(metric, &batch) {
+                // When nothing at all passes, a second try of each of thousands of pairs would only waste time.
+                let hopeless = relapses >= PAIRS_AT_ONCE && relapses == trials.len();
+                let trial =
+                    if first.is_bad() && !hopeless { self.run(metric, &[first.pair]).remove(0) } else { first.clone() };
+                relapses += usize::from(trial.is_bad());
+                if first.is_bad() && !trial.is_bad() && (batch.len() == 1 || first.verdict == Verdict::Failed) {
+                    unsteady.push(first);
+                }
+                trials.push(trial);
+                self.progress.advance(1);
+            }
+        }
+        trials.sort_by_key(|trial| (trial.pair.0.min(trial.pair.1), trial.pair));
+        (trials, unsteady)
+    }
+}

@@ -1,0 +1,163 @@
+//! The stages of a check, and its findings in words.
+
+use std::collections::BTreeSet;
+
+use rsm_text::count;
+
+use super::endpoint::{self, Endpoint};
+use super::expect::{Metric, USUAL_SWITCHES};
+use super::search::{Blame, Part, Search};
+use super::trials::{Lab, Trial, Verdict};
+use crate::host::group;
+use crate::output::{Finding, Severity};
+
+/// Measures bandwidth, then latency, and finds what is at fault.
+pub fn examine(lab: &mut Lab) -> (Vec<Trial>, Vec<Finding>) {
+    let endpoints = lab.endpoints;
+    let mut rails = endpoint::rails(endpoints);
+    rails.iter_mut().for_each(|rail| lab.sort_by_leaf(rail));
+    let mut pairs: Vec<_> = rails.iter().flat_map(|rail| endpoint::pairs(rail)).collect();
+    // The way back is another route.
+    let mut both_ways = pairs.clone();
+    both_ways.extend(pairs.iter().filter(|pair| pair.0 != pair.1).map(|&(a, b)| (b, a)));
+
+    lab.progress.stage("Measuring bandwidth", both_ways.len());
+    let (mut trials, mut findings) = stage(lab, Metric::Bandwidth, &both_ways, &rails);
+    // A port that never connected is explained already, and its partner needs another.
+    let reached: BTreeSet<_> =
+        trials.iter().filter(|t| t.measured.is_some()).flat_map(|t| [t.pair.0, t.pair.1]).collect();
+    if reached.len() < endpoints.len() {
+        rails.iter_mut().for_each(|rail| rail.retain(|index| reached.contains(index)));
+        pairs = rails.iter().flat_map(|rail| endpoint::pairs(rail)).collect();
+    }
+    lab.progress.stage("Measuring latency", pairs.len());
+    let (latencies, more) = stage(lab, Metric::Latency, &pairs, &rails);
+    trials.extend(latencies);
+    findings.extend(more);
+    findings.extend(narrow_cables(&trials));
+    findings.extend(caveats(&trials, endpoints));
+    (trials, findings)
+}
+
+fn stage(lab: &mut Lab, metric: Metric, pairs: &[(usize, usize)], rails: &[Vec<usize>]) -> (Vec<Trial>, Vec<Finding>) {
+    let (endpoints, (trials, unsteady)) = (lab.endpoints, lab.cover(metric, pairs));
+    let mut search = Search::new(lab, metric, trials);
+    search.investigate(rails);
+    let mut findings: Vec<_> = if search.all_bad() {
+        let message = format!("every pair falls short, such as {}", outcome(&search.trials[0]));
+        let action = "Look for a common cause: the limits, the partition, other traffic, CPU power saving, the IOMMU.";
+        vec![Finding::new(Severity::Error, "all-pairs", message, action)]
+    } else {
+        search.blame().iter().map(|blame| accuse(blame, &search.trials, endpoints)).collect()
+    };
+    findings.extend(unsteady.iter().map(|first| {
+        let message = format!("a pair passed only at the second try; at the first, {}", outcome(first));
+        Finding::new(Severity::Warning, "unsteady", message, "Run the check again with a longer -D.")
+            .about([&first.from, &first.to])
+    }));
+    (search.trials, findings)
+}
+
+fn outcome(trial: &Trial) -> String {
+    let result = match (trial.measured, trial.limit) {
+        (Some(figure), Some(limit)) => {
+            format!("gave {} against a limit of {}", trial.metric.show(figure), trial.metric.show(limit))
+        }
+        _ => format!("failed: {}", trial.error.as_deref().unwrap_or_default()),
+    };
+    format!("{} to {} {result}", trial.from, trial.to)
+}
+
+fn accuse(blame: &Blame, trials: &[Trial], endpoints: &[Endpoint]) -> Finding {
+    let first = &trials[blame.trials[0]];
+    let describe = |part: &Part| match part {
+        Part::Sender(end) => format!("{} when sending", endpoints[*end].name()),
+        Part::Receiver(end) => format!("{} when receiving", endpoints[*end].name()),
+        Part::Port(end) => endpoints[*end].name(),
+        Part::Cable(from, to) => format!("the cable from {from} to {to}"),
+    };
+    let subjects = blame.parts.iter().flat_map(|part| match part {
+        Part::Sender(end) | Part::Receiver(end) | Part::Port(end) => vec![endpoints[*end].name()],
+        Part::Cable(from, to) => vec![from.clone(), to.clone()],
+    });
+    let names: Vec<_> = blame.parts.iter().map(describe).collect();
+    let (kind, culprit, action) = match &blame.parts[..] {
+        [] => (
+            "path",
+            "the path between two ports that do well with others".into(),
+            if first.path.is_empty() {
+                "With rsm running, or `rsm --watch` beside another manager, the check finds an InfiniBand cable itself."
+            } else {
+                "Each cable of it did well in another run: look for other traffic, and see `rsmctl doctor`."
+            },
+        ),
+        [Part::Cable(..)] => {
+            ("cable", names.concat(), "Take it out of use with `rsmctl port drain`, and reseat or replace it.")
+        }
+        [_] => {
+            ("port", names.concat(), "Check its cable and PCIe slot, and the host's load, power settings and IOMMU.")
+        }
+        _ => (
+            "unresolved",
+            format!("one of {}", names.join("; ")),
+            "No pair of these hosts tells them apart: add more hosts.",
+        ),
+    };
+    let others = match blame.trials.len() - 1 {
+        0 => String::new(),
+        more => format!(" ({} with it also fell short)", count(more, "other pair")),
+    };
+    let finding =
+        Finding::new(Severity::Error, kind, format!("the fault is in {culprit}: {}{others}", outcome(first)), action);
+    if blame.parts.is_empty() {
+        finding.about([&first.from, &first.to])
+    } else {
+        finding.about(subjects.collect::<BTreeSet<_>>())
+    }
+}
+
+/// A slow cable between switches lowers what its path should give, so its pair may pass all the same.
+fn narrow_cables(trials: &[Trial]) -> Vec<Finding> {
+    let narrow = trials.iter().flat_map(|trial| {
+        let hosts = trial.path.first().zip(trial.path.last()).and_then(|(a, b)| a.data_mbps.min(b.data_mbps));
+        trial.path.iter().filter_map(move |cable| {
+            let mut ends = [&cable.from, &cable.to];
+            ends.sort();
+            Some(((ends, cable.data_mbps.filter(|&mbps| Some(mbps) < hosts)?), hosts?))
+        })
+    });
+    let finding = |(([a, b], mbps), hosts): (([&String; 2], u32), Vec<u32>)| {
+        let (own, hosts) = (mbps / 1000, hosts[0] / 1000);
+        let message = format!("the cable from {a} to {b} carries {own} Gb/s, and hosts that use it {hosts} Gb/s");
+        Finding::new(Severity::Warning, "narrow-cable", message, "See `rsmctl doctor` for what its ends can do.")
+            .about([a, b])
+    };
+    group(narrow).into_iter().map(finding).collect()
+}
+
+/// What the figures do not prove.
+fn caveats(trials: &[Trial], endpoints: &[Endpoint]) -> Vec<Finding> {
+    let ends = |trial: &Trial| [&endpoints[trial.pair.0], &endpoints[trial.pair.1]];
+    let looped = |trial: &Trial| ends(trial)[0].is_same_port(ends(trial)[1]);
+    let software = |trial: &Trial| ends(trial).iter().any(|end| end.port.software);
+    let unjudged = |trial: &Trial| trial.verdict == Verdict::Unjudged && !looped(trial);
+    let blind = |trial: &Trial| trial.path.is_empty() && !looped(trial) && !software(trial);
+    let mut notes = Vec::new();
+    let mut note = |applies: &dyn Fn(&Trial) -> bool, kind, message: &str, action| {
+        notes.extend(trials.iter().any(applies).then(|| Finding::new(Severity::Note, kind, message, action)));
+    };
+    let limits = "Set limits with --min-gbps and --max-latency.";
+    let guess = format!(
+        "no manager gave the paths, so pairs follow the list's order and {USUAL_SWITCHES} switches are assumed"
+    );
+    note(
+        &looped,
+        "loopback",
+        "a port was measured against itself, which uses no cable",
+        "Name more hosts with --hosts.",
+    );
+    note(&|t| unjudged(t) && software(t), "unjudged", "Soft-RoCE runs at the CPU's speed, so it is not judged", limits);
+    note(&|t| unjudged(t) && !software(t), "unjudged", "a port's rate is unknown, so it is not judged", limits);
+    note(&blind, "no-path", &guess, "");
+    notes
+}

@@ -1,0 +1,260 @@
+//! The agents of a check, and runs between them. Their messages pass through here, so the hosts need no IP
+//! connection to each other.
+
+pub mod agent;
+mod launch;
+
+use std::collections::HashMap;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use parking_lot::Mutex;
+
+use self::agent::{Job, MANNERS, Order, Reply};
+pub use self::launch::{Hosts, names};
+use crate::error::{Error, Result};
+use crate::host::{Survey, own_name};
+use crate::link::{self, Inbox, Outbox};
+use crate::measure::{Measurement, Selection, Spec};
+use crate::output::Progress;
+
+const LOGINS_AT_ONCE: usize = 32;
+const FAREWELL: Duration = Duration::from_secs(3);
+
+/// Where an agent's replies go, by job; or why there will be no more.
+type Jobs = Arc<Mutex<Result<HashMap<Job, Sender<Reply>>>>>;
+
+struct Agent {
+    outbox: Outbox<Order>,
+    jobs: Jobs,
+}
+
+/// Dropping it ends every agent.
+#[derive(Default)]
+pub struct Fleet {
+    agents: HashMap<String, Agent>,
+    launchers: Vec<Child>,
+    next_job: AtomicU64,
+}
+
+/// Each host's name, with what it has or why that is unknown.
+pub type Surveys = Vec<(String, Result<Survey>)>;
+
+impl Agent {
+    fn meet(reader: impl Read + Send + 'static, writer: impl Write + Send + 'static) -> Result<(Agent, Survey)> {
+        let (inbox, outbox, _) = link::open(reader, writer, MANNERS)?;
+        let Some(Reply::Survey(survey)) = inbox.receive(MANNERS.silence)? else {
+            return Err(Error::Unreachable(format!("no answer in {} s", MANNERS.silence.as_secs())));
+        };
+        let (survey, jobs) = (survey?, Arc::new(Mutex::new(Ok(HashMap::new()))));
+        let shared = jobs.clone();
+        link::spawn(move || dispatch(&inbox, &shared))?;
+        Ok((Agent { outbox, jobs }, survey))
+    }
+
+    fn launch(mut command: Command, launchers: &Mutex<Vec<Child>>) -> Result<(Agent, Survey)> {
+        let program = command.get_program().display().to_string();
+        let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let mut child =
+            started.map_err(|e| Error::Unreachable(format!("cannot run {program}: {e}; see --launcher")))?;
+        let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        launchers.lock().push(child);
+        let (Some(stdin), Some(stdout), Some(stderr)) = pipes else { unreachable!("all three are piped") };
+        let complaint = link::spawn(move || last_line(stderr))?;
+        Agent::meet(stdout, stdin).map_err(|error| match finished(complaint) {
+            Some(line) if error.to_string().contains("without a greeting") => Error::Unreachable(line),
+            _ => error,
+        })
+    }
+}
+
+fn last_line(stream: impl Read) -> Option<String> {
+    let mut stream = BufReader::new(stream);
+    let lines = stream.by_ref().take(1 << 16).lines().map_while(io::Result::ok);
+    let lines: Vec<_> = lines.filter(|line| !line.trim().is_empty()).collect();
+    let _ = io::copy(&mut stream, &mut io::sink());
+    // An rsmctl that does not know the command gives the reason first and its usage after.
+    lines.iter().find(|line| line.starts_with("error")).or(lines.last()).map(|line| format!("{:.300}", line.trim()))
+}
+
+fn within(time: Duration, mut done: impl FnMut() -> bool) -> bool {
+    let start = Instant::now();
+    while !done() {
+        if start.elapsed() > time {
+            return false;
+        }
+        thread::sleep(Duration::from_millis(5));
+    }
+    true
+}
+
+fn finished(thread: JoinHandle<Option<String>>) -> Option<String> {
+    within(FAREWELL, || thread.is_finished()).then(|| thread.join().ok())??
+}
+
+fn dispatch(inbox: &Inbox<Reply>, jobs: &Jobs) {
+    let error = loop {
+        match inbox.receive(Duration::from_secs(1)) {
+            Ok(Some(reply @ (Reply::Forward(job, _) | Reply::Ended(job, _)))) => {
+                let _ = jobs.lock().as_ref().ok().and_then(|jobs| jobs.get(&job)).map(|run| run.send(reply));
+            }
+            Ok(_) => {}
+            Err(error) => break error,
+        }
+    };
+    for (job, run) in std::mem::replace(&mut *jobs.lock(), Err(error.clone())).into_iter().flatten() {
+        let _ = run.send(Reply::Ended(job, Err(error.clone())));
+    }
+}
+
+impl Fleet {
+    /// This host alone, with its agent in a thread.
+    pub fn local() -> Result<(Fleet, Surveys)> {
+        let pipe = || io::pipe().map_err(|error| Error::Failed(format!("cannot make a pipe: {error}")));
+        let (orders, replies) = (pipe()?, pipe()?);
+        link::spawn(move || agent::serve(orders.0, replies.1))?;
+        let (agent, survey) = Agent::meet(replies.0, orders.1)?;
+        let mut fleet = Fleet::default();
+        fleet.agents.insert(own_name(), agent);
+        Ok((fleet, vec![(own_name(), Ok(survey))]))
+    }
+
+    pub fn start(hosts: &[String], command: impl Fn(&str) -> Command + Sync, progress: &Progress) -> (Fleet, Surveys) {
+        // Each host takes three descriptors.
+        let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+        progress.stage("Starting the far ends", hosts.len());
+        let (next, launchers, met) = (AtomicUsize::new(0), Mutex::default(), Mutex::new(HashMap::new()));
+        thread::scope(|scope| {
+            for _ in 0..LOGINS_AT_ONCE.min(hosts.len()) {
+                scope.spawn(|| {
+                    while let Some(host) = hosts.get(next.fetch_add(1, Ordering::Relaxed)) {
+                        let result = Agent::launch(command(host), &launchers);
+                        met.lock().insert(host, result);
+                        progress.advance(1);
+                    }
+                });
+            }
+        });
+        let (mut fleet, mut met) = (Fleet::default(), met.into_inner());
+        fleet.launchers = launchers.into_inner();
+        let surveys = hosts.iter().filter_map(|host| {
+            let survey = met.remove(host)?.map(|(agent, survey)| {
+                fleet.agents.insert(host.clone(), agent);
+                survey
+            });
+            Some((host.clone(), survey))
+        });
+        let surveys = surveys.collect();
+        (fleet, surveys)
+    }
+
+    /// Runs `spec` from the first of two ports, each a host with a selection, to the second.
+    pub fn measure(&self, ends: [(&str, Selection); 2], spec: &Spec) -> Result<Measurement> {
+        let first = self.next_job.fetch_add(2, Ordering::Relaxed);
+        let (agents, jobs) = (ends.each_ref().map(|end| &self.agents[end.0]), [first, first + 1]);
+        let (run, replies) = mpsc::channel();
+        let converse = || {
+            for side in 0..2 {
+                let mut waiting = agents[side].jobs.lock();
+                waiting.as_mut().map_err(|error| error.clone().at(ends[side].0))?.insert(jobs[side], run.clone());
+            }
+            // The server first, so that its job exists when the client's request comes.
+            for side in [1, 0] {
+                let (selection, peer) = (ends[side].1.clone(), ends[1 - side].0.to_owned());
+                let spec = (side == 0).then(|| spec.clone());
+                let _ = agents[side].outbox.send(Order::Start { job: jobs[side], selection, peer, spec });
+            }
+            let (mut measurement, mut ended) = (None, 0);
+            while ended < 2 {
+                match replies.recv() {
+                    Ok(Reply::Forward(job, message)) => {
+                        let other = usize::from(job == first);
+                        let _ = agents[other].outbox.send(Order::Deliver(jobs[other], message));
+                    }
+                    Ok(Reply::Ended(job, result)) => {
+                        measurement =
+                            result.map_err(|error| error.at(ends[usize::from(job != first)].0))?.or(measurement);
+                        ended += 1;
+                    }
+                    _ => break,
+                }
+            }
+            measurement.map(|boxed| *boxed).ok_or_else(|| Error::Failed("the run ended without a result".into()))
+        };
+        let result = converse();
+        for (agent, job) in agents.into_iter().zip(jobs) {
+            let _ = agent.jobs.lock().as_mut().map(|jobs| jobs.remove(&job));
+            let _ = agent.outbox.send(Order::Abandon(job));
+        }
+        result
+    }
+}
+
+impl Drop for Fleet {
+    fn drop(&mut self) {
+        self.agents.clear();
+        // srun cancels its step on SIGTERM, and cannot on SIGKILL.
+        for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+            within(FAREWELL, || {
+                self.launchers.retain_mut(|child| matches!(child.try_wait(), Ok(None)));
+                self.launchers.is_empty()
+            });
+            for child in &self.launchers {
+                let _ = kill(Pid::from_raw(child.id() as i32), signal);
+            }
+        }
+        for child in &mut self.launchers {
+            let _ = child.wait();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::measure::Test;
+
+    /// Each host is a shell script that stands for ssh and what it starts.
+    fn fleet(scripts: &[&str]) -> (Fleet, Surveys) {
+        let hosts: Vec<_> = (0..scripts.len()).map(|index| index.to_string()).collect();
+        let command = |host: &str| {
+            let mut shell = Command::new("sh");
+            shell.args(["-c", scripts[host.parse::<usize>().unwrap()]]);
+            shell
+        };
+        Fleet::start(&hosts, command, &Progress::hidden())
+    }
+
+    const ARRIVES: &str =
+        r#"echo Welcome; echo rsm-perf protocol 1; echo '{"survey":{"Ok":{"kernel":"6.1","ports":[]}}}'"#;
+
+    #[test]
+    fn a_host_that_does_not_start_gives_its_own_reason() {
+        let refused = "echo 'Permission denied (publickey).' >&2; exit 255";
+        let (_, surveys) = fleet(&[refused, "echo rsm-perf protocol 9", ARRIVES]);
+        assert_eq!(surveys[0].1.as_ref().unwrap_err().to_string(), "Permission denied (publickey).");
+        assert!(surveys[1].1.as_ref().unwrap_err().to_string().contains("version 9"));
+        assert_eq!(surveys[2].1.as_ref().unwrap().kernel.as_deref(), Some("6.1"));
+    }
+
+    #[test]
+    fn a_host_that_dies_in_a_run_is_named_and_nothing_is_left_running() {
+        let (fleet, _) = fleet(&[&format!("{ARRIVES}; cat > /dev/null"), &format!("{ARRIVES}; grep -q start")]);
+        let ends = ["0", "1"].map(|host| (host, Selection::default()));
+        for _ in 0..2 {
+            let error = fleet.measure(ends.clone(), &Spec::new(Test::Ping)).unwrap_err();
+            assert!(error.to_string().starts_with("1: the connection was closed"), "{error}");
+        }
+        let processes: Vec<_> = fleet.launchers.iter().map(|child| Pid::from_raw(child.id() as i32)).collect();
+        drop(fleet);
+        assert!(processes.into_iter().all(|process| kill(process, None).is_err()));
+    }
+}
