@@ -93,7 +93,7 @@ impl Client {
                 let handler = self.0.handlers.read().get(&packet.mad.class()).cloned();
                 match handler {
                     Some(handler) => handler(self, packet),
-                    None => self.0.exchange.lock().stats.unexpected += 1,
+                    None => self.count_unexpected(),
                 }
             }
             Received::Lost { class, tid } => self.0.exchange.lock().lost(class, tid),
@@ -120,6 +120,14 @@ impl Client {
     /// was frozen past its lease sends none of those that it had queued. SMInfo and the SA are exempt.
     pub fn allow_sets_until(&self, deadline: Option<Instant>) {
         self.0.exchange.lock().sets_until = deadline;
+    }
+
+    /// Makes a lease that still runs last `time` from now. False if it had run out, which ends it.
+    pub fn extend_sets(&self, time: Duration) -> bool {
+        let (mut exchange, now) = (self.0.exchange.lock(), Instant::now());
+        let has_run_out = exchange.sets_until.take_if(|deadline| *deadline < now).is_some();
+        exchange.sets_until = exchange.sets_until.map(|_| now + time);
+        !has_run_out
     }
 
     /// Has `handler` called for each request or trap of `class`. It runs on the thread that receives, so it must not
@@ -149,6 +157,11 @@ impl Client {
         let mut batch = self.batch(1);
         batch.push((), 0, packet);
         batch.next().await.map_or(Err(Failure::Silent), |((), result)| result)
+    }
+
+    /// Counts a request that its handler dropped.
+    pub fn count_unexpected(&self) {
+        self.0.exchange.lock().stats.unexpected += 1;
     }
 
     pub fn stats(&self) -> Stats {

@@ -50,6 +50,17 @@ impl Claim {
         (!self.hello.is_some_and(|hello| hello.yielding), self.info.priority, Reverse(self.info.guid))
     }
 
+    /// Whether the two differ only in what changes all the time, or in a key that one of them withholds.
+    pub fn is_like(&self, other: &Claim) -> bool {
+        let steady = |claim: &Claim| {
+            (
+                SmInfo { act_count: 0, sm_key: Key(0), ..claim.info },
+                claim.hello.map(|hello| Hello { replica: 0, ..hello }),
+            )
+        };
+        steady(self) == steady(other)
+    }
+
     pub fn outranks(&self, other: &Claim) -> bool {
         self.rank() > other.rank()
     }

@@ -168,6 +168,11 @@ impl Finder<'_> {
 
     fn routes(&mut self, plan: &Plan) {
         let fabric = self.fabric;
+        if let Some(error) = &self.snapshot.routing_error {
+            let action = "Use the `auto` routing engine, or allow a fallback to it.";
+            self.explained.extend(fabric.ports().map(|(id, ..)| id));
+            return self.add(Kind::Unrouted, &[], format!("no routes were sent: {}", printable(error)), action);
+        }
         let stale = fabric.switches().filter(|(node, switch)| {
             let holds =
                 |table: &sm_routing::Table| std::sync::Arc::ptr_eq(table, &switch.lft) || switch.lft.starts_with(table);

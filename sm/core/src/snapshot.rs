@@ -24,6 +24,8 @@ pub struct Snapshot {
     pub peers: Vec<Peer>,
     /// For each node that an SMP failed on, what failed.
     pub failures: BTreeMap<Guid, String>,
+    /// Why the plan's routes, if it has any, are those of an earlier fabric.
+    pub routing_error: Option<String>,
     index: OnceLock<Index>,
 }
 

@@ -2,10 +2,11 @@
 //! M_Key that the port may hold, before it gives up on a node.
 
 use std::collections::VecDeque;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use mad_io::{Batch, Failure};
-use mad_wire::smp::PortInfo;
+use mad_wire::smp::{NodeInfo, NodeType, PortInfo};
 use mad_wire::{Address, Attribute, Guid, Key, Mad, Method, Packet, PortNum};
 use rustc_hash::FxHashMap;
 use sm_core::Snapshot;
@@ -15,8 +16,8 @@ use crate::Hub;
 
 /// The routes to try before a node counts as silent.
 const ROUTES: usize = 3;
-/// The most requests that [`Courier::run`] has built and not yet seen answered.
-const BACKLOG: usize = 1024;
+/// The most requests to have built and not yet seen answered.
+pub(crate) const BACKLOG: usize = 1024;
 
 /// A fabric with the routes into it.
 #[derive(Clone, Default)]
@@ -28,6 +29,14 @@ pub(crate) struct Site {
 impl Site {
     pub fn of(snapshot: &Snapshot) -> Site {
         Site { fabric: snapshot.fabric.clone(), paths: snapshot.paths.clone() }
+    }
+
+    /// Finds another route to a port, if there is one.
+    pub fn detour(&mut self, id: PortId) {
+        let switch = if self.fabric.switch(id.node).is_some() { id } else { self.fabric.peer(id).unwrap_or(id) };
+        let paths = Arc::make_mut(&mut self.paths);
+        paths.shun_route_to(switch.node);
+        paths.rebuild(&self.fabric);
     }
 }
 
@@ -63,7 +72,12 @@ impl Keyring {
         Keyring { keys: vec![current], exceptions: FxHashMap::default() }
     }
 
-    fn key(&self, target: Target) -> Key {
+    pub fn remember(&mut self, past: impl Iterator<Item = Key>) {
+        let current = self.keys.first().copied();
+        self.keys.extend(past.filter(|&key| Some(key) != current));
+    }
+
+    pub fn key(&self, target: Target) -> Key {
         self.exceptions.get(&target).or(self.keys.first()).copied().unwrap_or_default()
     }
 
@@ -147,17 +161,18 @@ impl<'a, Tag> Courier<'a, Tag> {
 
     fn dispatch(&mut self, site: &Site, mut parcel: Parcel<Tag>) {
         let record = self.records.get(&parcel.target).copied().unwrap_or_default();
-        let (path, key_of) = match parcel.target {
-            Target::Port(id) => (site.paths.to(&site.fabric, id), parcel.target),
-            Target::Beyond(id) => (site.paths.beyond(&site.fabric, id), parcel.target),
+        let target = parcel.target;
+        let path = match target {
+            Target::Port(id) => site.paths.to(&site.fabric, id),
+            Target::Beyond(id) => site.paths.beyond(&site.fabric, id),
         };
         let Some(path) = path.filter(|_| record.in_vain.max(parcel.silences) < self.patience) else {
             return self.failed.push_back(parcel.tag);
         };
         parcel.attempt = record.attempt;
-        parcel.mad = parcel.mad.along(&path).with_m_key(self.hub.keyring.read().key(key_of));
+        parcel.mad = parcel.mad.along(&path).with_m_key(self.hub.keyring.read().key(target));
         let packet = Packet { address: Address::DIRECTED, mad: parcel.mad.clone() };
-        self.batch.push(parcel, key_of.port().node.0, packet);
+        self.batch.push(parcel, target.port().node.0, packet);
     }
 
     pub fn outstanding(&self) -> usize {
@@ -182,7 +197,8 @@ impl<'a, Tag> Courier<'a, Tag> {
             if again[0].attempt == record.attempt {
                 *record = Record { attempt: record.attempt + 1, in_vain: record.in_vain + 1 };
                 if record.in_vain < self.patience {
-                    self.change_course(site, target);
+                    self.hub.keyring.write().try_next(target);
+                    site.detour(target.port());
                 }
                 again.extend(self.batch.recall(target.port().node.0));
             }
@@ -190,18 +206,9 @@ impl<'a, Tag> Courier<'a, Tag> {
         }
     }
 
-    fn change_course(&mut self, site: &mut Site, target: Target) {
-        self.hub.keyring.write().try_next(target);
-        let id = target.port();
-        let switch = if site.fabric.switch(id.node).is_some() { id } else { site.fabric.peer(id).unwrap_or(id) };
-        let paths = Arc::make_mut(&mut site.paths);
-        paths.shun_route_to(switch.node);
-        paths.rebuild(&site.fabric);
-    }
-
     /// A port shows its M_Key to whoever may see it, and takes a new one from a Set.
     fn learn_key(&mut self, parcel: &Parcel<Tag>, reply: &Mad) {
-        let Target::Port(id) = parcel.target else { return };
+        let Target::Port(id) = parcel.target else { return self.learn_key_of_stranger(parcel, reply) };
         let is_external = id.port == PortNum::MANAGEMENT && parcel.mad.modifier() as u8 != 0;
         if reply.attribute_id() == PortInfo::ID && !is_external {
             let is_set = parcel.mad.method() == Method::Set;
@@ -212,25 +219,42 @@ impl<'a, Tag> Courier<'a, Tag> {
         }
     }
 
-    /// Sends what `build` makes of each job, and hands each result to `done`. The jobs are taken only as they are needed.
-    pub async fn run(
-        mut self,
-        site: &mut Site,
-        jobs: impl IntoIterator<Item = Tag>,
-        build: impl Fn(&Fabric, &Tag) -> Option<(Target, Mad)>,
-        mut done: impl FnMut(&mut Fabric, Tag, Result<Mad, Failure>),
-    ) {
-        let mut jobs = jobs.into_iter().fuse();
-        loop {
-            while self.outstanding() < BACKLOG
-                && let Some(job) = jobs.next()
-            {
-                if let Some((target, mad)) = build(&site.fabric, &job) {
-                    self.send(site, job, target, mad);
-                }
-            }
-            let Some((job, result)) = self.next(site).await else { return };
-            done(&mut site.fabric, job, result);
+    /// The key that got a probe answered is the one to go on with.
+    fn learn_key_of_stranger(&mut self, parcel: &Parcel<Tag>, reply: &Mad) {
+        let key = parcel.mad.m_key();
+        if reply.attribute_id() == NodeInfo::ID && self.hub.keyring.read().keys.first() != Some(&key) {
+            let info: NodeInfo = reply.attribute();
+            let port = if info.node_type == NodeType::Switch { PortNum::MANAGEMENT } else { info.local_port };
+            self.hub.keyring.write().learn(Target::Port(PortId::new(info.node_guid, port)), key);
         }
+    }
+
+    /// Sends what `build` makes of each job, and hands each result to `done`. The jobs are taken only as they are needed.
+    // Boxed, because the compiler cannot show that a future is Send when it holds an iterator with closures.
+    pub fn run<'b>(
+        mut self,
+        site: &'b mut Site,
+        jobs: impl IntoIterator<Item = Tag, IntoIter: Send + 'b>,
+        build: impl Fn(&Fabric, &Tag) -> Option<(Target, Mad)> + Send + 'b,
+        mut done: impl FnMut(&mut Fabric, Tag, Result<Mad, Failure>) + Send + 'b,
+    ) -> Pin<Box<dyn Future<Output = ()> + Send + 'b>>
+    where
+        'a: 'b,
+        Tag: Send + 'b,
+    {
+        let mut jobs = jobs.into_iter().fuse();
+        Box::pin(async move {
+            loop {
+                while self.outstanding() < BACKLOG
+                    && let Some(job) = jobs.next()
+                {
+                    if let Some((target, mad)) = build(&site.fabric, &job) {
+                        self.send(site, job, target, mad);
+                    }
+                }
+                let Some((job, result)) = self.next(site).await else { return };
+                done(&mut site.fabric, job, result);
+            }
+        })
     }
 }

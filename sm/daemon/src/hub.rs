@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use mad_io::{Client, Timing, Transport};
-use mad_wire::smp::SmState;
+use mad_wire::smp::{SmInfo, SmState};
 use parking_lot::{Mutex, RwLock};
 use rsm_text::Diagnostic;
 use sm_config::Config;
 use sm_core::Snapshot;
+use sm_core::election::{Claim, Hello};
 use sm_core::fabric::PortId;
 use sm_core::problems::Problem;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -98,12 +99,15 @@ pub struct Hub {
     pub store: Store,
     pub events: Events,
     pub started: Timestamp,
+    pub(crate) born: tokio::time::Instant,
     /// It has a plan only while this manager is master and the SA should answer.
     pub snapshot: watch::Sender<Arc<Snapshot>>,
     pub standing: watch::Sender<Standing>,
     pub progress: watch::Sender<Progress>,
     pub sweep: watch::Sender<Option<Arc<Sweep>>>,
     pub(crate) keyring: RwLock<Keyring>,
+    pub(crate) hints: crate::manager::Mailbox,
+    pub(crate) replica: crate::replica::Replica,
     orders: mpsc::Sender<Order>,
     pub(crate) inbox: Mutex<Option<mpsc::Receiver<Order>>>,
     /// Held from reading the configuration's files, or editing them, until the result is in force.
@@ -124,11 +128,14 @@ impl Hub {
             store,
             events: Events::default(),
             started: Timestamp::now(),
+            born: tokio::time::Instant::now(),
             keyring: RwLock::new(Keyring::new(config.keys.m_key)),
             snapshot: watch::Sender::new(Arc::new(Snapshot::new(Default::default(), Arc::default(), config))),
             standing: watch::Sender::new(Standing { state, yielding: false }),
             progress: watch::Sender::default(),
             sweep: watch::Sender::default(),
+            hints: Default::default(),
+            replica: Default::default(),
             orders,
             inbox: Mutex::new(Some(inbox)),
             configuring: tokio::sync::Mutex::default(),
@@ -145,6 +152,24 @@ impl Hub {
 
     pub fn state(&self) -> SmState {
         self.standing.borrow().state
+    }
+
+    /// What this manager tells the others of itself.
+    pub fn claim(&self) -> Claim {
+        let (config, Standing { state, yielding }) = (self.config(), *self.standing.borrow());
+        let hello = Hello {
+            magic: Hello::MAGIC,
+            yielding,
+            policy_digest: self.settings.policy_digest(),
+            replica: crate::replica::version(self),
+        };
+        // OpenSM knows nothing of yielding, and goes by priority.
+        let priority = if yielding { 0 } else { config.manager.priority };
+        // It has to grow while the manager lives, whether or not there is work.
+        let act_count = (self.client.stats().sent as u32).wrapping_add(self.born.elapsed().as_millis() as u32 / 100);
+        let info =
+            SmInfo { guid: self.client.local_port().guid, sm_key: config.keys.sm_key, act_count, priority, state };
+        Claim { info, hello: Some(hello) }
     }
 
     /// Has the manager carry out `command`, and waits for the result.
@@ -179,11 +204,15 @@ pub(crate) fn timing(config: &Config) -> Timing {
 }
 
 /// Runs work that would hold up the other tasks on a thread of its own.
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(result) => result,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and will drop this task.
-        Err(Err(_)) => std::future::pending().await,
+/// It starts at once, not when it is first awaited.
+pub(crate) fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> impl Future<Output = T> {
+    let task = tokio::task::spawn_blocking(work);
+    async {
+        match task.await.map_err(tokio::task::JoinError::try_into_panic) {
+            Ok(result) => result,
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            // The runtime is shutting down, and will drop this task.
+            Err(Err(_)) => std::future::pending().await,
+        }
     }
 }

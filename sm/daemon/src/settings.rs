@@ -1,6 +1,7 @@
 //! The configuration in force, and the last good one across a restart.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use rsm_text::{Diagnostic, Severity};
@@ -21,6 +22,8 @@ pub struct Settings {
     system: Option<std::path::PathBuf>,
     store: Store,
     config: watch::Sender<Arc<Config>>,
+    /// Of the policy in force. Every SMInfo carries it.
+    digest: AtomicU64,
     sources: Mutex<Sources>,
     /// Why the files on disk are not what is in force.
     refused: Mutex<Vec<Diagnostic>>,
@@ -49,7 +52,8 @@ impl Settings {
     /// A configuration that comes from no file.
     pub fn fixed(config: Config) -> Settings {
         let (flags, system, store, sources, refused) = Default::default();
-        Settings { flags, system, store, config: watch::Sender::new(Arc::new(config)), sources, refused }
+        let digest = AtomicU64::new(config.policy.digest());
+        Settings { flags, system, store, digest, config: watch::Sender::new(Arc::new(config)), sources, refused }
     }
 
     fn read(&self, previous: Option<Sources>) -> Result<Loaded, Vec<Diagnostic>> {
@@ -86,6 +90,7 @@ impl Settings {
 
     /// Puts a configuration in force without touching any file.
     pub fn replace(&self, config: Config) {
+        self.digest.store(config.policy.digest(), Ordering::Relaxed);
         self.config.send_if_modified(|current| {
             **current != config && {
                 *current = Arc::new(config);
@@ -96,6 +101,10 @@ impl Settings {
 
     pub fn config(&self) -> Arc<Config> {
         self.config.borrow().clone()
+    }
+
+    pub(crate) fn policy_digest(&self) -> u64 {
+        self.digest.load(Ordering::Relaxed)
     }
 
     pub fn changes(&self) -> watch::Receiver<Arc<Config>> {

@@ -15,6 +15,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub(crate) const FILE_LIMIT: u64 = 256 << 20;
+/// Stands in for a file that is no longer wanted.
+pub(crate) const NOTHING: &[u8] = b"null";
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
 /// The contents of one file.
@@ -34,6 +36,8 @@ struct Envelope<T> {
 struct Files {
     latest: BTreeMap<&'static str, Arc<[u8]>>,
     unwritten: BTreeSet<&'static str>,
+    /// How often each has changed.
+    revisions: BTreeMap<&'static str, u64>,
     trouble: Option<String>,
 }
 
@@ -67,7 +71,7 @@ impl Store {
 
     /// `None` if there is no such file. One that cannot be understood is set aside, with a warning.
     pub(crate) fn load<T: Stored>(&self) -> Option<T> {
-        let bytes = self.bytes(T::FILE)?;
+        let bytes = self.bytes(T::FILE).filter(|bytes| **bytes != *NOTHING)?;
         let parsed = match serde_json::from_slice::<Envelope<serde::de::IgnoredAny>>(&bytes) {
             Ok(Envelope { version, .. }) if version != T::VERSION => Err(format!("it has format version {version}")),
             // The parser's own message can quote a key.
@@ -99,12 +103,20 @@ impl Store {
 
     pub(crate) fn put(&self, file: &'static str, bytes: Arc<[u8]>) {
         let mut files = self.files.lock();
-        if files.latest.insert(file, bytes.clone()) != Some(bytes)
-            && let Some((_, wake)) = &self.disk
+        if files.latest.insert(file, bytes.clone()) == Some(bytes) {
+            return;
+        }
+        *files.revisions.entry(file).or_default() += 1;
+        if let Some((_, wake)) = &self.disk
             && files.unwritten.insert(file)
         {
             let _ = wake.send(());
         }
+    }
+
+    /// Grows with each change of `file`.
+    pub(crate) fn revision(&self, file: &str) -> u64 {
+        self.files.lock().revisions.get(file).copied().unwrap_or_default()
     }
 
     fn set_aside(&self, file: &'static str, why: &str) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use mad_wire::smp::{Capabilities, NodeInfo, NodeType, PortInfo, PortState, SwitchInfo};
+use mad_wire::smp::{Capabilities, NodeInfo, NodeType, PKeyBlock, PortInfo, PortState, SwitchInfo};
 use mad_wire::{Guid, Lid, LinkSpeed, PKey, PortNum};
 use sm_routing::Table;
 
@@ -174,6 +174,11 @@ impl Node {
         let extended =
             self.end_port(number).is_some_and(|p| p.info.capabilities.contains(Capabilities::EXTENDED_SPEEDS));
         u32::from(number.0) | if extended { PortInfo::EXTENDED_SPEEDS } else { 0 }
+    }
+
+    /// The attribute modifier for a block of this port's P_Key table. Only a switch is told the port.
+    pub fn pkey_modifier(&self, number: PortNum, block: u16) -> u32 {
+        PKeyBlock::modifier(if self.is_switch() { number } else { PortNum::MANAGEMENT }, block)
     }
 
     pub fn speed(&self, number: PortNum) -> Option<LinkSpeed> {

@@ -78,28 +78,21 @@ impl Members {
 
         let (mut found, mut chosen) = (Vec::new(), FxHashMap::default());
         for partition in partitions {
-            for (member, membership) in &partition.members {
+            for (position, (member, membership)) in partition.members.iter().enumerate() {
+                let index0 = partition.index0 && partition.index0_exempt.binary_search(&position).is_err();
                 roster.select(member, &mut found);
                 if found.is_empty() && matches!(member, Member::Port(_) | Member::SwitchPorts { .. }) {
                     members.absent.push((partition.pkey, member.clone()));
                 }
-                chosen.extend(found.drain(..).map(|at| (at, *membership)));
+                chosen.extend(found.drain(..).map(|at| (at, (*membership, index0))));
             }
-            // Limited members have to reach the SA.
-            if let Some(manager) = roster.index(fabric.local).filter(|_| partition.pkey == PKey::DEFAULT)
-                && chosen.get(&manager) != Some(&Membership::Both)
-            {
-                chosen.insert(manager, Membership::Full);
-            }
-            for (at, membership) in chosen.drain() {
+            for (at, (membership, index0)) in chosen.drain() {
                 let first = if membership == Membership::Limited { partition.pkey } else { partition.pkey.full() };
                 keys[at].keys.push(first);
                 keys[at].keys.extend((membership == Membership::Both && policy.allow_both).then_some(partition.pkey));
                 match keys[at].index0 {
-                    Some(holder) if partition.index0 => {
-                        members.index0_clashes.push((roster.ports[at].0, holder, first))
-                    }
-                    None if partition.index0 => keys[at].index0 = Some(first),
+                    Some(holder) if index0 => members.index0_clashes.push((roster.ports[at].0, holder, first)),
+                    None if index0 => keys[at].index0 = Some(first),
                     _ => {}
                 }
             }

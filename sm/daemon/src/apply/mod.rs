@@ -1,0 +1,42 @@
+//! Sending the difference between a plan and what the devices hold, and checking each reply.
+
+mod lft;
+mod pkeys;
+mod ports;
+
+use std::collections::BTreeSet;
+
+use mad_wire::Guid;
+use sm_config::Config;
+use sm_core::fabric::PortId;
+
+use crate::Hub;
+use crate::courier::Site;
+use crate::failures::Failures;
+
+/// One round of programming. A node or port is left alone for the rest of the round once an SMP to it has failed.
+pub(crate) struct Applier<'a> {
+    pub hub: &'a Hub,
+    pub config: &'a Config,
+    pub site: &'a mut Site,
+    /// Nodes that are known to fail, and are not due to be tried again.
+    pub resting: &'a BTreeSet<Guid>,
+    pub failures: &'a mut Failures,
+}
+
+impl Applier<'_> {
+    fn is_usable(&self, node: Guid) -> bool {
+        !self.resting.contains(&node) && !self.failures.has(node)
+    }
+
+    fn is_port_usable(&self, id: PortId) -> bool {
+        self.is_usable(id.node) && !self.failures.ports.contains_key(&id)
+    }
+
+    /// Those of `ports` that can be programmed, ordered so that neighbours in the list are on different nodes.
+    fn usable(&self, ports: &[PortId]) -> Vec<PortId> {
+        let mut usable: Vec<PortId> = ports.iter().copied().filter(|&id| self.is_port_usable(id)).collect();
+        usable.sort_unstable_by_key(|id| (id.port, id.node));
+        usable
+    }
+}

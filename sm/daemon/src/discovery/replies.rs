@@ -1,0 +1,206 @@
+//! Entering what nodes say of themselves.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use mad_io::Failure;
+use mad_wire::smp::{Capabilities, MlnxExtPortInfo, NodeDescription, PortInfo, PortState, SwitchInfo};
+use mad_wire::{Guid, LinkSpeed, Mad, PortNum};
+use sm_core::fabric::{Fabric, Node, Obstacle, PortId};
+use sm_core::plan::PortSettings;
+
+use super::{Ask, Depth, Explorer};
+
+pub(super) fn next_epoch() -> u64 {
+    static EPOCH: AtomicU64 = AtomicU64::new(1);
+    EPOCH.fetch_add(1, Ordering::Relaxed)
+}
+
+pub(super) fn model(node: &Node) -> (u32, u16) {
+    (node.info.vendor_id, node.info.device_id)
+}
+
+/// Mellanox's adapters from ConnectX-3 and its switches from SwitchX, and Bull's builds of them. Other devices may
+/// take the vendor attribute for something else.
+fn may_have_fdr10(node: &Node) -> bool {
+    const BULL: u32 = 0x119f;
+    match model(node) {
+        (BULL, device) => (0x1b02..=0x1bf0).contains(&device),
+        (_, device) => {
+            matches!(device, 0x1003..=0x101b | 0xa2d2 | 0xc738..=0xc73b | 0xc839 | 0xcb20 | 0xcf08 | 0xcf09 | 0xd2f0)
+        }
+    }
+}
+
+/// Enters a port's PortInfo. True if it differs in anything that a plan depends on.
+pub(crate) fn record_port_info(fabric: &mut Fabric, id: PortId, mut info: PortInfo) -> bool {
+    let Some((node, old)) = fabric.node(id.node).and_then(|node| Some((node, node.port(id.port)?.info))) else {
+        return false;
+    };
+    if info.state == PortState::NoChange || node.is_base_port0(id.port) {
+        info.state = if node.is_base_port0(id.port) { PortState::Active } else { PortState::Down };
+    }
+    let settings_differ = PortSettings::of(&old) != PortSettings::of(&info);
+    if let Some(port) = (PortInfo { local_port: old.local_port, ..info } != old).then(|| fabric.port_mut(id)).flatten()
+    {
+        port.info = info;
+        port.settings.take_if(|_| settings_differ);
+    }
+    let essence = |info: &PortInfo| (info.state, info.capabilities, info.link_width_active, info.active_speed(info));
+    settings_differ || essence(&old) != essence(&info)
+}
+
+impl Explorer<'_> {
+    pub(super) fn on_reply(&mut self, ask: Ask, reply: &Mad) {
+        match ask {
+            Ask::Probe(from) => self.on_probe(from, reply.attribute()),
+            Ask::Description(id) => self.on_description(id.node, &reply.attribute()),
+            Ask::SwitchInfo(guid, depth) => self.on_switch_info(guid, depth, reply.attribute()),
+            Ask::ClearChange(guid, depth) => {
+                self.site.fabric.switch_mut(guid).into_iter().for_each(|switch| switch.info.port_state_change = false);
+                self.read_ports(guid, depth);
+            }
+            Ask::Port(id, depth) => self.on_port_info(id, depth, reply),
+            Ask::Fdr10(id) => {
+                let fdr10 = reply.attribute::<MlnxExtPortInfo>().link_speed_active & 1 != 0;
+                self.site.fabric.port_mut(id).into_iter().for_each(|port| port.fdr10 = fdr10);
+            }
+        }
+    }
+
+    pub(super) fn on_failure(&mut self, ask: Ask, failure: &Failure) {
+        let fabric = &self.site.fabric;
+        let (id, what) = match (ask, failure) {
+            (Ask::Probe(id), _) => match fabric.peer(id) {
+                Some(far) => (far, "Get of NodeInfo"),
+                None if self.site.paths.beyond(fabric, id).is_none() => return self.obstruct(id, Obstacle::Unusable),
+                None => return self.obstruct(id, Obstacle::Silent),
+            },
+            // A node is of use without a name, and a port without FDR10.
+            (Ask::Description(_) | Ask::Fdr10(_), Failure::Refused(_)) => return,
+            (Ask::Port(id, _), Failure::Refused(reply))
+                if reply.modifier() & PortInfo::EXTENDED_SPEEDS != 0
+                    && fabric
+                        .node(id.node)
+                        .is_some_and(|node| node.port_info_modifier(id.port) != reply.modifier()) =>
+            {
+                fabric.node(id.node).inspect(|node| _ = self.extended_models.remove(&model(node)));
+                return self.asks.push_back(ask);
+            }
+            // The ports are worth reading even on a switch that takes no Set.
+            (Ask::ClearChange(guid, depth), _) => {
+                self.changes.failures.forbidden |= *failure == Failure::Forbidden;
+                return self.read_ports(guid, depth);
+            }
+            (Ask::SwitchInfo(guid, _), _) => return self.changes.failures.on_node(guid, "Get of SwitchInfo", failure),
+            (Ask::Description(id), _) => (id, "Get of NodeDescription"),
+            (Ask::Port(id, _) | Ask::Fdr10(id), _) => (id, "Get of PortInfo"),
+        };
+        self.changes.failures.on_port(id, what, failure);
+    }
+
+    fn on_description(&mut self, guid: Guid, description: &NodeDescription) {
+        let text = description.text();
+        let name = self.config.node_names.get(&guid).unwrap_or(&text);
+        let differs = self.site.fabric.node(guid).is_some_and(|node| *node.description != text || *node.name != **name);
+        if let Some(node) = differs.then(|| self.site.fabric.node_mut(guid)).flatten() {
+            node.description = text.as_str().into();
+            node.name = if *name == text { node.description.clone() } else { name.as_str().into() };
+            self.changes.touched.insert(guid);
+        }
+    }
+
+    fn on_switch_info(&mut self, guid: Guid, depth: Depth, info: SwitchInfo) {
+        let Some(held) = self.site.fabric.switch(guid) else { return };
+        let differs = held.info != info;
+        if held.info.linear_fdb_top != info.linear_fdb_top && !held.lft.is_empty() {
+            self.reset_switch(guid);
+        }
+        if let Some(switch) = differs.then(|| self.site.fabric.switch_mut(guid)).flatten() {
+            switch.info = info;
+        }
+        // Cleared before the ports are read, so that a change in between sets it again. A switch that is new may be
+        // another master's, and waits until the election has been held.
+        if info.port_state_change && self.may_set && !self.changes.added.contains(&guid) {
+            self.asks.push_back(Ask::ClearChange(guid, depth));
+        } else {
+            self.read_ports(guid, depth);
+        }
+    }
+
+    pub(super) fn reset_switch(&mut self, guid: Guid) {
+        let Some(node) = self.site.fabric.node_mut(guid) else { return };
+        let numbers: Vec<PortNum> = node.ports().map(|(id, _)| id.port).collect();
+        numbers.into_iter().for_each(|number| node.port_mut(number).into_iter().for_each(|port| port.forget()));
+        if let Some(switch) = node.switch.as_deref_mut() {
+            (switch.lft, switch.unsure_blocks, switch.epoch) = (Default::default(), Default::default(), next_epoch());
+        }
+        self.changes.touched.insert(guid);
+        if !self.changes.reset.contains(&guid) {
+            self.changes.reset.push(guid);
+        }
+    }
+
+    fn read_ports(&mut self, guid: Guid, depth: Depth) {
+        match depth {
+            Depth::CatchUp => self.read_external_ports(guid, depth),
+            _ => self.asks.push_back(Ask::Port(PortId::new(guid, PortNum::MANAGEMENT), depth)),
+        }
+    }
+
+    fn read_external_ports(&mut self, guid: Guid, depth: Depth) {
+        let ports = self.site.fabric.node(guid).into_iter().flat_map(|node| node.ports().skip(1));
+        let wanted = ports.filter(|(_, port)| depth > Depth::CatchUp || port.info.state != PortState::Init);
+        let mut asks: Vec<Ask> = wanted.map(|(id, _)| Ask::Port(id, depth)).collect();
+        // Switches of one tier have the same neighbours on the same ports. Each starts at a port of its own, or they
+        // would all probe one neighbour at once.
+        let start = (guid.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % asks.len().max(1);
+        asks.rotate_left(start);
+        self.asks.extend(asks);
+    }
+
+    fn on_port_info(&mut self, id: PortId, depth: Depth, reply: &Mad) {
+        let Some(old) = self.site.fabric.port(id).map(|port| port.info) else { return };
+        if record_port_info(&mut self.site.fabric, id, reply.attribute()) {
+            self.changes.touched.insert(id.node);
+        }
+        if !self.changes.added.contains(&id.node) {
+            self.read.insert(id);
+        }
+        let Some((node, port)) = self.site.fabric.node(id.node).and_then(|n| Some((n, n.port(id.port)?))) else {
+            return;
+        };
+        let (info, is_switch) = (port.info, node.is_switch());
+        if node.is_end_port(id.port) && info.capabilities.contains(Capabilities::EXTENDED_SPEEDS) {
+            self.extended_models.insert(model(node));
+            if reply.modifier() & PortInfo::EXTENDED_SPEEDS == 0 && old.state == PortState::NoChange {
+                return self.asks.push_back(Ask::Port(id, depth));
+            }
+        }
+        if is_switch && id.port == PortNum::MANAGEMENT {
+            if old.lid != info.lid && node.switch.as_ref().is_some_and(|switch| !switch.lft.is_empty()) {
+                self.reset_switch(id.node);
+            }
+            return self.read_external_ports(id.node, depth);
+        }
+
+        let is_new_link = info.state == PortState::Init || !old.state.is_up() || self.changes.added.contains(&id.node);
+        let is_qdr = info.state.is_up() && matches!(node.speed(id.port), Some(LinkSpeed::Qdr | LinkSpeed::Fdr10));
+        if is_qdr && is_new_link && may_have_fdr10(node) {
+            self.asks.push_back(Ask::Fdr10(id));
+        }
+        let bounced = info.state == PortState::Init && old.state.code() > PortState::Init.code();
+        if bounced || !info.state.is_up() {
+            self.lose_cable(id);
+        }
+        let Some(port) = self.site.fabric.port(id) else { return };
+        let is_wanted = match (port.peer, port.obstacle.as_deref()) {
+            _ if depth == Depth::Thorough => true,
+            (Some(_), _) => !port.is_active(),
+            // Asking a silent port again costs seconds, so it has a timer of its own.
+            (None, obstacle) => obstacle != Some(&Obstacle::Silent),
+        };
+        if info.state.is_up() && is_wanted && (is_switch || id == self.site.fabric.local) {
+            self.asks.push_back(Ask::Probe(id));
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! What administrators have the master do.
+
+use std::sync::Arc;
+
+use mad_wire::smp::{PhysState, PortInfo, PortState, SmState};
+use mad_wire::{Class, Mad, PortNum};
+use rsm_text::count;
+use sm_core::fabric::{Paths, PortId};
+
+use super::master::{End, Master};
+use super::routes::Basis;
+use super::set_state;
+use crate::courier::{Courier, Site, Target};
+use crate::discovery::{Depth, deepen};
+use crate::hub::{Answer, Order};
+use crate::observe::Start;
+use crate::{Command, Exit, PortAction};
+
+impl Master {
+    pub(super) async fn obey(&mut self, (command, answer): Order) -> Result<(), End> {
+        let start = Start::now(&self.hub, "command");
+        let result = match command {
+            Command::Sweep { reroute } => {
+                self.plan_full_sweep(reroute);
+                self.sweep_and_tell(start).await?
+            }
+            Command::Apply => {
+                self.adopt_config().await;
+                self.sweep_and_tell(start).await?
+            }
+            Command::Port { port, action, force } => self.act_on_port(port, action, force, start).await?,
+            Command::Handover => match self.find_heir().await {
+                Some(heir) => self.hand_over(heir, true).await,
+                None => Err("there is no standby to hand over to. Start a manager on another host first".into()),
+            },
+            Command::Stop => self.abdicate().await,
+        };
+        let _ = answer.send(result);
+        match command {
+            Command::Stop => Err(End::Exit(Exit::Stopped)),
+            _ if self.hub.state() != SmState::Master => Err(End::Role),
+            _ => Ok(()),
+        }
+    }
+
+    async fn abdicate(&mut self) -> Answer {
+        self.save_everything();
+        let outcome = match self.find_heir().await {
+            Some(heir) => self.hand_over(heir, true).await,
+            None => Ok("stopped, with no standby to hand over to".into()),
+        };
+        set_state(&self.hub, SmState::NotActive, outcome.as_ref().unwrap_or_else(|why| why));
+        outcome
+    }
+
+    /// Nothing that is known is taken on trust: every node, cable and table is read again.
+    fn plan_full_sweep(&mut self, reroute: bool) {
+        self.site.paths = Arc::new(Paths::new(&self.site.fabric));
+        let ports: Vec<PortId> = self.site.fabric.ports().map(|(id, ..)| id).collect();
+        for id in ports {
+            self.site.fabric.port_mut(id).into_iter().for_each(|port| port.pkeys = None);
+            if let Some(switch) = self.site.fabric.switch_mut(id.node).filter(|_| id.port == PortNum::MANAGEMENT) {
+                (switch.lft, switch.unsure_blocks) = Default::default();
+            }
+            self.troubles.wake(id.node);
+            deepen(&mut self.work.looks, id.node, Depth::Thorough);
+        }
+        self.work.all_nodes = true;
+        self.survey_within(std::time::Duration::ZERO);
+        if reroute {
+            self.basis = Basis::Nothing;
+        }
+    }
+
+    async fn sweep_and_tell(&mut self, start: Start) -> Result<Answer, End> {
+        let sweep = self.sweep(start).await?;
+        Ok(match sweep.problems.first().filter(|_| !sweep.subnet_up) {
+            None => Ok(format!("SUBNET UP, after {:.1?} and {}", sweep.took, count(sweep.smps as usize, "SMP"))),
+            Some(worst) => Err(format!("the subnet is not complete: {}", worst.message)),
+        })
+    }
+
+    async fn act_on_port(&mut self, id: PortId, action: PortAction, force: bool, start: Start) -> Result<Answer, End> {
+        let fabric = &self.site.fabric;
+        let (peer, label) = (fabric.peer(id), fabric.cable_label(id));
+        if fabric.port(id).is_none() || id.port == PortNum::MANAGEMENT {
+            return Ok(Err(format!("{label} is not a port that takes a cable")));
+        }
+        let without = self.without_cable(id);
+        let lost =
+            fabric.end_ports().filter(|(end, node, _)| node.is_host() && !without.paths.reaches(&without.fabric, *end));
+        let lost: Vec<PortId> = lost.map(|(end, ..)| end).collect();
+        if let (Some(&first), false, PortAction::Disable | PortAction::Reset | PortAction::Drain) =
+            (lost.first(), force, action)
+        {
+            let (hosts, example) = (count(lost.len(), "host port"), fabric.label(first));
+            return Ok(Err(format!("{label} is the only way to {hosts}, such as {example}. Add --force to go ahead")));
+        }
+        let ends: Vec<PortId> = [Some(id), peer].into_iter().flatten().collect();
+        let done = match action {
+            PortAction::Drain => {
+                self.avoid.drained.extend(&ends);
+                Ok(format!("{label} is drained: it carries only what has no other way"))
+            }
+            PortAction::Release => {
+                self.avoid.drained.retain(|end| !ends.contains(end));
+                ends.iter().for_each(|&end| self.damper.release(end));
+                Ok(format!("{label} is released"))
+            }
+            _ => self.set_link(&ends, action, without, start).await?,
+        };
+        self.save_routing();
+        self.work.routes = true;
+        self.sweep(start).await?;
+        if matches!(action, PortAction::Disable | PortAction::Reset) {
+            // What an administrator does is no flap.
+            ends.iter().for_each(|&end| self.damper.release(end));
+        }
+        done.iter().for_each(|message| self.hub.events.info("port", message.clone()));
+        Ok(done)
+    }
+
+    fn without_cable(&self, id: PortId) -> Site {
+        let mut fabric = self.site.fabric.clone();
+        fabric.unlink(id);
+        Site { paths: Arc::new(Paths::new(&fabric)), fabric }
+    }
+
+    /// The Set goes to an end that is on a switch and can be reached without the cable, or it could not be undone.
+    async fn set_link(
+        &mut self,
+        ends: &[PortId],
+        action: PortAction,
+        mut without: Site,
+        start: Start,
+    ) -> Result<Result<String, String>, End> {
+        let can_take =
+            |end: &&PortId| without.fabric.switch(end.node).is_some() && without.paths.reaches(&without.fabric, **end);
+        let Some(&end) = ends.iter().find(can_take) else {
+            return Ok(Err("that is the manager's own cable, and it could not be enabled again from here".into()));
+        };
+        if action != PortAction::Enable && ends.iter().all(|end| self.site.fabric.switch(end.node).is_some()) {
+            // Traffic leaves the cable before the cable goes.
+            let drained = self.avoid.drained.clone();
+            self.avoid.drained.extend(ends);
+            self.work.routes = true;
+            self.sweep(start).await?;
+            self.avoid.drained = drained;
+        }
+        let (node, label) = (without.fabric.node(end.node), without.fabric.label(end));
+        let Some((modifier, info)) =
+            node.and_then(|node| Some((node.port_info_modifier(end.port), node.port(end.port)?.info)))
+        else {
+            return Ok(Err(format!("{label} is gone")));
+        };
+        let (info, verb) = match action {
+            PortAction::Enable if info.phys_state != PhysState::Disabled && info.state.is_up() => {
+                return Ok(Ok(format!("{label} is enabled already")));
+            }
+            PortAction::Disable => (PortInfo { phys_state: PhysState::Disabled, ..info.unchanged() }, "disabled"),
+            PortAction::Enable => (PortInfo { phys_state: PhysState::Polling, ..info.unchanged() }, "enabled"),
+            _ => (PortInfo { state: PortState::Down, phys_state: PhysState::Polling, ..info.unchanged() }, "reset"),
+        };
+        let mut courier = Courier::new(&self.hub);
+        courier.send(&without, (), Target::Port(end), Mad::set(Class::SubnDirected, modifier, &info));
+        let result = courier.next(&mut without).await.map_or(Err(mad_io::Failure::Silent), |((), result)| result);
+        deepen(&mut self.work.looks, end.node, Depth::Ports);
+        Ok(result.map(|_| format!("{label} is {verb}")).map_err(|failure| format!("{label} was not {verb}: {failure}")))
+    }
+}

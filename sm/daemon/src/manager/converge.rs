@@ -1,0 +1,238 @@
+//! One sweep: read what has changed, plan, and send the difference, in rounds until nothing more can be done.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use mad_wire::Guid;
+use rsm_text::count;
+use sm_core::fabric::PortId;
+use sm_core::plan::{Lids, Members};
+use sm_routing::Routing;
+
+use super::master::{End, Master};
+use super::routes::{self, Basis};
+use crate::apply::Applier;
+use crate::discovery::tables::read_lfts;
+use crate::discovery::{Depth, deepen, explore};
+use crate::failures::Failures;
+use crate::hub::blocking;
+use crate::saved::SavedLids;
+use crate::{Exit, Mode};
+
+/// After this many rounds the master reports and takes commands before it goes on.
+const ROUNDS: usize = 12;
+
+impl Master {
+    /// False if nothing had changed.
+    pub(super) async fn converge(&mut self) -> Result<bool, End> {
+        let mut changed = false;
+        for _ in 0..ROUNDS {
+            let (looks, troubles) = (std::mem::take(&mut self.work.looks), &self.troubles);
+            let changes = explore(&self.hub, &mut self.site, looks.clone(), &|guid| troubles.is_silent(guid)).await;
+            let unread: BTreeSet<Guid> = changes.failures.by_node().into_keys().collect();
+            let forbidden = changes.failures.forbidden;
+            self.absorb(&looks, changes).await?;
+            if forbidden {
+                self.check_role().await?;
+            }
+            if self.work.has_programming() {
+                changed = true;
+                self.program(&unread).await?;
+            }
+            if self.work.is_empty() {
+                break;
+            }
+            self.read_hints().await?;
+        }
+        Ok(changed)
+    }
+
+    /// Plans, and programs the nodes that have work. Those in `unread` keep their trouble even if all goes well here.
+    async fn program(&mut self, unread: &BTreeSet<Guid>) -> Result<(), End> {
+        let (mut failures, resting) = (Failures::default(), self.troubles.resting());
+        self.assign_lids()?;
+        let switches =
+            self.nodes_with_work().filter(|guid| self.site.fabric.switch(*guid).is_some() && !resting.contains(guid));
+        let switches: Vec<Guid> = switches.collect();
+        read_lfts(&self.hub, &mut self.site, &switches, &mut failures).await;
+
+        // Routing has the other cores while this task sends what does not depend on it.
+        self.avoid.held = self.damper.held();
+        let routing = self.start_routing();
+        self.resolve_members();
+        let (nodes, ports) = self.take_work();
+        let (hub, config, plan) = (self.hub.clone(), self.config.clone(), self.plan.clone());
+        let is_switch = |id: PortId| self.site.fabric.switch(id.node).is_some();
+        let (trunks, edges): (Vec<PortId>, Vec<PortId>) =
+            ports.iter().partition(|&&id| is_switch(id) && self.site.fabric.peer(id).is_some_and(is_switch));
+        let mut applier =
+            Applier { hub: &hub, config: &config, site: &mut self.site, resting: &resting, failures: &mut failures };
+        applier.program_pkeys(&plan.members, &edges).await;
+        applier.arm(&plan, &ports).await;
+        applier.program_qos(&plan, &ports).await;
+        // Cables between switches go Active before any route crosses them.
+        applier.activate(&plan, &trunks, &mut self.reregister).await;
+
+        let mut routing = routing.await;
+        if self.mark_dead_cables(&trunks) {
+            self.basis = routing.map_or(self.basis.clone(), Basis::Routes);
+            routing = self.start_routing().await;
+        }
+        let routing = self.take_routing(routing);
+        let prove = &self.avoid.distrusted & &nodes;
+        let mut applier =
+            Applier { hub: &hub, config: &config, site: &mut self.site, resting: &resting, failures: &mut failures };
+        if let Some(routing) = &routing {
+            applier.program_lfts(routing, &prove).await;
+        }
+        let is_routed = !applier.has_lost_a_switch();
+        // Hosts ask the SA the moment that they go Active, and send the moment that it answers.
+        if is_routed && self.plan.routing.is_some() {
+            let is_waiting = |id: &PortId| {
+                self.reregister.contains(id)
+                    || self.site.fabric.port(*id).is_some_and(|port| port.info.state == mad_wire::smp::PortState::Armed)
+            };
+            if edges.iter().any(is_waiting) {
+                self.publish();
+            }
+            let mut applier = Applier {
+                hub: &hub,
+                config: &config,
+                site: &mut self.site,
+                resting: &resting,
+                failures: &mut failures,
+            };
+            applier.activate(&self.plan, &edges, &mut self.reregister).await;
+        }
+
+        if is_routed && !failures.forbidden {
+            let failed = failures.by_node();
+            let is_over = |guid, rests: bool| {
+                !rests && nodes.contains(&guid) && !failed.contains_key(&guid) && !unread.contains(&guid)
+            };
+            for guid in self.troubles.clear(is_over) {
+                self.work.routes |= self.avoid.distrusted.remove(&guid);
+            }
+        } else {
+            self.work.nodes.extend(nodes);
+            self.work.routes = true;
+        }
+        self.enter_failures(&failures);
+        if failures.forbidden { self.check_role().await } else { Ok(()) }
+    }
+
+    fn nodes_with_work(&self) -> impl Iterator<Item = Guid> {
+        let all =
+            self.site.fabric.nodes().take(if self.work.all_nodes { usize::MAX } else { 0 }).map(|node| node.guid());
+        all.chain(self.work.nodes.iter().copied().filter(|_| !self.work.all_nodes))
+    }
+
+    /// The nodes that have work, and their ports with the far end of each cable.
+    fn take_work(&mut self) -> (BTreeSet<Guid>, Vec<PortId>) {
+        let nodes: BTreeSet<Guid> = self.nodes_with_work().collect();
+        (self.work.all_nodes, self.work.routes, self.work.nodes) = (false, false, BTreeSet::new());
+        let own = nodes.iter().filter_map(|&guid| self.site.fabric.node(guid)).flat_map(|node| node.ports());
+        let with_far = own.flat_map(|(id, port)| [Some(id), port.peer.filter(|peer| !nodes.contains(&peer.node))]);
+        let ports = with_far.flatten().collect();
+        (nodes, ports)
+    }
+
+    fn has_work_on_end_ports(&self) -> bool {
+        let is_settled = |guid: &Guid| {
+            self.site.fabric.node(*guid).is_some_and(|node| {
+                let holds_lid =
+                    node.end_ports().all(|(id, port)| self.plan.lids.of(id) == Some((port.info.lid, port.info.lmc)));
+                node.is_switch() && holds_lid
+            })
+        };
+        self.work.all_nodes || !self.work.nodes.iter().all(is_settled)
+    }
+
+    fn assign_lids(&mut self) -> Result<(), End> {
+        if !self.has_work_on_end_ports() {
+            return Ok(());
+        }
+        let fabric = &self.site.fabric;
+        let lids = Lids::assign(fabric, &self.config.subnet, &self.book, self.reassign_lids && !self.is_serving);
+        if self.hub.mode == Mode::Once && !lids.unserved.is_empty() {
+            let message = format!(
+                "the subnet needs {} and has only {}, so nothing was changed",
+                count(lids.needed, "LID"),
+                lids.limit
+            );
+            self.hub.events.error("subnet_incomplete", message);
+            return Err(End::Exit(Exit::Once { subnet_up: false }));
+        }
+        self.work.all_nodes |= lids.of(fabric.local) != self.plan.lids.of(fabric.local);
+        self.work.nodes.extend(
+            fabric.end_ports().filter(|(id, ..)| lids.of(*id) != self.plan.lids.of(*id)).map(|(id, ..)| id.node),
+        );
+        if lids.record(fabric, &mut self.book) {
+            self.hub.store.save(&SavedLids(self.book.clone()));
+        }
+        self.plan.lids = Arc::new(lids);
+        Ok(())
+    }
+
+    fn resolve_members(&mut self) {
+        let names_switches = self
+            .config
+            .policy
+            .partitions
+            .iter()
+            .flat_map(|p| &p.members)
+            .any(|m| matches!(m.0, sm_config::Member::SwitchPorts { .. }));
+        if self.has_work_on_end_ports() || names_switches {
+            let (fabric, before) = (&self.site.fabric, &self.plan.members);
+            let members = Members::resolve(fabric, &self.config.policy);
+            self.work.nodes.extend(
+                fabric.end_ports().filter(|(id, ..)| members.of(*id) != before.of(*id)).map(|(id, ..)| id.node),
+            );
+            self.plan.members = Arc::new(members);
+        }
+    }
+
+    fn start_routing(&self) -> impl Future<Output = Result<Arc<Routing>, String>> + use<> {
+        let (hub, fabric, lids) = (self.hub.clone(), self.site.fabric.clone(), self.plan.lids.clone());
+        let (avoid, config, basis) = (self.avoid.clone(), self.config.clone(), self.basis.clone());
+        blocking(move || routes::compute(&hub, fabric, &lids, &avoid, &config, basis))
+    }
+
+    /// With no new routes the old ones stay on the switches, and are not written again.
+    fn take_routing(&mut self, routing: Result<Arc<Routing>, String>) -> Option<Arc<Routing>> {
+        self.routing_error = routing.as_ref().err().cloned();
+        let routing = routing.ok()?;
+        if !matches!(self.basis, Basis::Routes(_)) || self.plan.routing.is_none() {
+            self.save_routing();
+        }
+        (self.basis, self.plan.routing) = (Basis::Routes(routing.clone()), Some(routing.clone()));
+        Some(routing)
+    }
+
+    /// True if the set of cables that would not go Active has changed.
+    fn mark_dead_cables(&mut self, trunks: &[PortId]) -> bool {
+        let (fabric, before) = (&self.site.fabric, std::mem::take(&mut self.avoid.dead));
+        let is_dead = |id: &PortId| {
+            fabric.peer(*id).is_some_and(|peer| {
+                [*id, peer].iter().any(|&end| fabric.port(end).is_none_or(|port| !port.is_active()))
+            })
+        };
+        self.avoid.dead = trunks.iter().chain(&before).copied().filter(is_dead).map(|id| fabric.cable(id)).collect();
+        self.avoid.dead != before
+    }
+
+    fn enter_failures(&mut self, failures: &Failures) {
+        for guid in self.troubles.enter(failures, false) {
+            deepen(&mut self.work.looks, guid, Depth::Ports);
+            self.work.nodes.insert(guid);
+        }
+        for guid in self.troubles.resting() {
+            let Some(switch) = self.site.fabric.switch(guid) else { continue };
+            let holds_plan = switch.unsure_blocks.is_empty()
+                && self.plan.table(guid).is_some_and(|table| switch.lft.starts_with(table));
+            if !holds_plan && self.avoid.distrusted.insert(guid) {
+                self.work.routes = true;
+            }
+        }
+    }
+}

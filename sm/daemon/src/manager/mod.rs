@@ -1,0 +1,238 @@
+//! The manager's life: finding its role, and playing it.
+
+mod actions;
+mod converge;
+mod lease;
+mod listener;
+mod master;
+mod news;
+mod patrol;
+mod peers;
+mod routes;
+mod standby;
+mod succession;
+mod troubles;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mad_wire::Guid;
+use mad_wire::smp::SmState;
+use sm_core::Snapshot;
+use sm_core::election::{self, Peer, Verdict};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep};
+
+pub(crate) use lease::keep_lease;
+pub(crate) use listener::{Mailbox, listen};
+pub(crate) use peers::survey;
+
+use crate::courier::Site;
+use crate::discovery::discover;
+use crate::failures::Failures;
+use crate::hub::{Order, timing};
+use crate::observe::{Start, observe, publish_unplanned};
+use crate::saved::SavedKeys;
+use crate::{Command, Exit, Hub, Mode, Standing};
+
+/// How often to look whether the manager's own link is back.
+const LINK_POLL: Duration = Duration::from_millis(500);
+
+/// The commands that wait for the manager, oldest first.
+struct Inbox {
+    /// Those that came while the role was open.
+    deferred: VecDeque<Order>,
+    receiver: mpsc::Receiver<Order>,
+}
+
+impl Inbox {
+    async fn next(&mut self) -> Order {
+        match self.deferred.pop_front() {
+            Some(order) => order,
+            None => self.next_new().await,
+        }
+    }
+
+    async fn next_new(&mut self) -> Order {
+        match self.receiver.recv().await {
+            Some(order) => order,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+/// A fabric as it was just read, with the other managers on it.
+struct Finding {
+    site: Site,
+    failures: Failures,
+    peers: Vec<Peer>,
+    start: Start,
+}
+
+pub(crate) async fn run(hub: &Arc<Hub>) -> Exit {
+    let Some(receiver) = hub.inbox.lock().take() else { return Exit::Refused("this manager has run before".into()) };
+    let mut inbox = Inbox { deferred: VecDeque::new(), receiver };
+    let past_keys = hub.store.load::<SavedKeys>().unwrap_or_default();
+    hub.keyring.write().remember(past_keys.keys());
+    let (mut cause, mut suspect) = ("start", None);
+    loop {
+        hub.client.set_timing(timing(&hub.config()));
+        if hub.state() == SmState::NotActive {
+            match as_onlooker(hub, &mut inbox, std::future::pending::<()>()).await {
+                Err(exit) => return exit,
+                Ok(_) => continue,
+            }
+        }
+        let finding = match find(hub, &mut inbox, cause, suspect.take()).await {
+            Ok(finding) => finding,
+            Err(exit) => return exit,
+        };
+        cause = "takeover";
+        let outcome = match (hub.state(), election::decide(&hub.claim(), true, &finding.peers)) {
+            (SmState::NotActive, _) => continue,
+            (SmState::Master, _) | (_, Verdict::Lead | Verdict::HandOver(_) | Verdict::Await(_)) => {
+                let outcome = master::reign(hub, &mut inbox, finding).await;
+                withdraw_plan(hub);
+                outcome
+            }
+            (_, Verdict::Follow(leader)) => {
+                let leader_name = finding.site.fabric.label(leader.port);
+                if hub.mode == Mode::Once {
+                    hub.events.error("role", format!("{leader_name} manages this subnet, so nothing was changed"));
+                    return Exit::Once { subnet_up: false };
+                }
+                set_state(hub, SmState::Standby, &format!("behind {leader_name}"));
+                let Finding { site, failures, peers, start } = finding;
+                publish_unplanned(hub, &site, &failures, peers, start);
+                as_onlooker(hub, &mut inbox, standby::follow(hub, site, leader))
+                    .await
+                    .map(|lost| suspect = lost.flatten())
+            }
+        };
+        if let Err(exit) = outcome {
+            return exit;
+        }
+    }
+}
+
+/// Discovers the fabric and its managers, and waits for the link if it has to. `suspect` has just failed its polls.
+async fn find(hub: &Hub, inbox: &mut Inbox, cause: &'static str, suspect: Option<Guid>) -> Result<Finding, Exit> {
+    let mut complaint = None;
+    loop {
+        let look = async {
+            if complaint.is_some() {
+                sleep(LINK_POLL).await;
+            }
+            let start = Start::now(hub, cause);
+            hub.hints.forget_fabric();
+            let (mut site, failures) = discover(hub).await?;
+            let peers = survey(hub, &mut site, suspect).await;
+            Ok::<_, String>(Finding { site, failures, peers, start })
+        };
+        let why = tokio::select! {
+            biased;
+            exit = defer_orders(inbox) => return Err(exit),
+            found = look => match found {
+                Ok(finding) => return Ok(finding),
+                Err(why) => why,
+            },
+        };
+        inbox.deferred.drain(..).for_each(|(_, answer)| drop(answer.send(Err(why.clone()))));
+        if complaint.as_ref() != Some(&why) {
+            hub.events.error("local_link", why.clone());
+        }
+        if hub.mode == Mode::Once {
+            return Err(Exit::Once { subnet_up: false });
+        }
+        set_state(hub, SmState::Discovering, "waiting for the link");
+        hub.report("waiting for the link", 0, 0);
+        complaint = Some(why);
+    }
+}
+
+async fn defer_orders(inbox: &mut Inbox) -> Exit {
+    loop {
+        match inbox.next_new().await {
+            (Command::Stop, answer) => {
+                let _ = answer.send(Ok("stopped".into()));
+                return Exit::Stopped;
+            }
+            order => inbox.deferred.push_back(order),
+        }
+    }
+}
+
+/// Runs `role` while keeping the snapshot fresh and turning down what only a master can do. `None` if another manager
+/// changed this one's state first.
+async fn as_onlooker<T>(hub: &Hub, inbox: &mut Inbox, role: impl Future<Output = T>) -> Result<Option<T>, Exit> {
+    let (state, mut standing) = (hub.state(), hub.standing.subscribe());
+    let serve = async {
+        loop {
+            let (command, answer) = inbox.next().await;
+            let _ = answer.send(match command {
+                Command::Stop => Ok("stopped".into()),
+                Command::Apply => Ok("the configuration takes effect when this manager is master".into()),
+                Command::Sweep { reroute: false } => {
+                    observe(hub, true).await.map(|()| "the fabric was read again".into())
+                }
+                _ => Err("only the master can do that; `rsmctl smquery state` names it".into()),
+            });
+            if command == Command::Stop {
+                return Exit::Stopped;
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        _ = standing.wait_for(|standing| standing.state != state) => Ok(None),
+        exit = serve => Err(exit),
+        outcome = role => Ok(Some(outcome)),
+        exit = keep_looking(hub) => Err(exit),
+    }
+}
+
+/// Reading everything is the only way to see changes without clearing PortStateChange, so it is done sparingly.
+async fn keep_looking(hub: &Hub) -> Exit {
+    let mut complaint = None;
+    loop {
+        let began = Instant::now();
+        let why = observe(hub, true).await.err();
+        if let Some(why) = why.as_ref().filter(|_| why != complaint) {
+            hub.events.error("local_link", why.clone());
+        }
+        match hub.config().manager.sweep_interval {
+            _ if hub.mode == Mode::Once => return Exit::Once { subnet_up: false },
+            _ if why.is_some() => sleep(LINK_POLL).await,
+            Some(interval) => sleep(interval.max(began.elapsed() * 20)).await,
+            None => std::future::pending().await,
+        }
+        complaint = why;
+    }
+}
+
+fn set_state(hub: &Hub, state: SmState, why: &str) {
+    let changed = hub.standing.send_if_modified(|standing| {
+        let yielding = standing.yielding && state != SmState::Master;
+        std::mem::replace(standing, Standing { state, yielding }).state != state
+    });
+    if state != SmState::Master {
+        hub.client.allow_sets_until(None);
+    }
+    if changed {
+        let name = match state {
+            SmState::NotActive => "NOT ACTIVE".into(),
+            other => other.to_string().to_uppercase(),
+        };
+        hub.events.info("role", format!("Entering {name} state: {why}"));
+    }
+}
+
+/// With no plan in the snapshot, the SA and multicast stand down.
+fn withdraw_plan(hub: &Hub) {
+    hub.snapshot.send_modify(|snapshot| {
+        let mut bare = Snapshot::new(snapshot.fabric.clone(), snapshot.paths.clone(), snapshot.config.clone());
+        bare.peers = snapshot.peers.clone();
+        *snapshot = Arc::new(bare);
+    });
+}

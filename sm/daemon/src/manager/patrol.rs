@@ -1,0 +1,76 @@
+//! The master's errands. They wait on nodes that may be silent, so they run beside it and never hold up healing.
+
+use std::sync::Arc;
+
+use mad_wire::smp::{NodeInfo, PortInfo, SwitchInfo};
+use mad_wire::{Class, Guid, Mad};
+use sm_core::election::Peer;
+use sm_core::fabric::{Fabric, Obstacle, PortId};
+use sm_core::plan::PortSettings;
+
+use super::{peers, survey};
+use crate::Hub;
+use crate::courier::{Courier, Site, Target};
+use crate::discovery::{Depth, Looks};
+
+/// Leaves most of the wire to healing and the SA.
+const WINDOW: usize = 16;
+
+pub(super) enum Errand {
+    Patrolled(Looks),
+    /// The troubled nodes that answer, and the switches whose obstacles are worth another look.
+    Knocked(Vec<Guid>, Looks),
+    Surveyed(Vec<Peer>),
+    Acknowledged,
+}
+
+/// The periodic sweep: one SMP to each switch finds the changes whose traps were lost.
+pub(super) async fn patrol(hub: Arc<Hub>, mut site: Site, skip: Vec<Guid>) -> Errand {
+    let (mut looks, local) = (Looks::new(), site.fabric.local);
+    let essence = |info: &PortInfo| (info.state, PortSettings::of(info));
+    let now = peers::port_info(&hub, &mut site, local).await;
+    if local.port.0 != 0 && now.as_ref().map(essence) != site.fabric.port(local).map(|port| essence(&port.info)) {
+        return Errand::Patrolled(Looks::from([(local.node, Depth::Ports)]));
+    }
+    let switches: Vec<Guid> =
+        site.fabric.switches().map(|(node, _)| node.guid()).filter(|guid| !skip.contains(guid)).collect();
+    let build = |_: &Fabric, &guid: &Guid| Some((Target::switch(guid), Mad::get::<SwitchInfo>(Class::SubnDirected, 0)));
+    let courier = Courier::with_window(&hub, WINDOW.min(hub.config().manager.smps_in_flight)).impatient();
+    let judge = |fabric: &mut Fabric, guid, reply: Result<Mad, _>| {
+        let top = fabric.switch(guid).map(|switch| switch.info.linear_fdb_top);
+        let info = reply.ok().map(|reply| reply.attribute::<SwitchInfo>());
+        if info.is_none_or(|info| info.port_state_change || Some(info.linear_fdb_top) != top) {
+            looks.insert(guid, Depth::Ports);
+        }
+    };
+    courier.run(&mut site, switches, build, judge).await;
+    Errand::Patrolled(looks)
+}
+
+/// Finds out which of the troubled nodes, and of the ports with an obstacle, answer at all.
+pub(super) async fn knock(hub: Arc<Hub>, mut site: Site, troubled: Vec<Guid>) -> Errand {
+    let first_port = |guid: &Guid| site.fabric.node(*guid)?.end_ports().next().map(|(id, _)| Target::Port(id));
+    let can_change = |obstacle: &Obstacle| *obstacle != Obstacle::Unusable;
+    let blocked = site.fabric.ports().filter(|(_, _, port)| port.obstacle.as_deref().is_some_and(can_change));
+    let targets: Vec<Target> =
+        troubled.iter().filter_map(first_port).chain(blocked.map(|(id, ..)| Target::Beyond(id))).collect();
+    let (mut awake, mut looks) = (Vec::new(), Looks::new());
+    let build = |_: &Fabric, &target: &Target| Some((target, Mad::get::<NodeInfo>(Class::SubnDirected, 0)));
+    let note = |_: &mut Fabric, target, reply: Result<Mad, _>| match target {
+        _ if reply.is_err() => {}
+        Target::Port(PortId { node, .. }) => awake.push(node),
+        Target::Beyond(PortId { node, .. }) => drop(looks.insert(node, Depth::Thorough)),
+    };
+    Courier::with_window(&hub, WINDOW).run(&mut site, targets, build, note).await;
+    Errand::Knocked(awake, looks)
+}
+
+pub(super) async fn ask_peers(hub: Arc<Hub>, mut site: Site) -> Errand {
+    Errand::Surveyed(survey(&hub, &mut site, None).await)
+}
+
+pub(super) async fn acknowledge(hub: Arc<Hub>, mut site: Site, predecessor: Peer) -> Errand {
+    // A manager that handed over because it was stopping is gone by now.
+    let _ = peers::control(&hub, &mut site, &predecessor, mad_wire::smp::SmControl::Acknowledge).await;
+    Errand::Acknowledged
+}

@@ -1,0 +1,91 @@
+//! Reading a fabric that this process does not manage, and telling the other tasks what was found.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use mad_wire::Guid;
+use rsm_text::count;
+use sm_core::Snapshot;
+use sm_core::election::Peer;
+use sm_core::fabric::PortId;
+use sm_core::problems::{self, Problem};
+use tokio::time::Instant;
+
+use crate::courier::Site;
+use crate::discovery::{discover, tables};
+use crate::failures::Failures;
+use crate::manager::survey;
+use crate::{Hub, Mode, Sweep};
+
+/// The most problems that one sweep puts in the log.
+const LOGGED: usize = 20;
+
+/// When a sweep began, and why.
+#[derive(Clone, Copy)]
+pub(crate) struct Start {
+    pub cause: &'static str,
+    at: Instant,
+    sent: u64,
+}
+
+impl Start {
+    pub fn now(hub: &Hub, cause: &'static str) -> Start {
+        Start { cause, at: Instant::now(), sent: hub.client.stats().sent }
+    }
+}
+
+/// Discovers the fabric without a Set, and publishes it. With `tables`, it reads the forwarding and P_Key tables too.
+pub async fn observe(hub: &Hub, tables: bool) -> Result<(), String> {
+    let start = Start::now(hub, "read");
+    let (mut site, mut failures) = discover(hub).await?;
+    if tables {
+        let switches: Vec<Guid> = site.fabric.switches().map(|(node, _)| node.guid()).collect();
+        tables::read_lfts(hub, &mut site, &switches, &mut failures).await;
+        let is_end = |id: PortId| site.fabric.node(id.node).is_some_and(|node| node.is_end_port(id.port));
+        let with_keys = site.fabric.ports().filter(|(id, _, port)| is_end(*id) || port.peer.is_some_and(is_end));
+        let ports: Vec<PortId> = with_keys.map(|(id, ..)| id).filter(|id| !failures.has(id.node)).collect();
+        tables::read_pkeys(hub, &mut site, &ports, &mut failures).await;
+    }
+    let peers = survey(hub, &mut site, None).await;
+    publish_unplanned(hub, &site, &failures, peers, start);
+    Ok(())
+}
+
+pub(crate) fn publish_unplanned(hub: &Hub, site: &Site, failures: &Failures, peers: Vec<Peer>, start: Start) {
+    let mut snapshot = Snapshot::new(site.fabric.clone(), site.paths.clone(), hub.config());
+    (snapshot.peers, snapshot.failures) = (peers, failures.by_node());
+    hub.snapshot.send_replace(Arc::new(snapshot));
+    conclude(hub, start);
+}
+
+/// Ends a sweep: judges the published snapshot, and logs what has changed in that judgement.
+pub(crate) fn conclude(hub: &Hub, start: Start) -> Arc<Sweep> {
+    let (took, snapshot, before) = (start.at.elapsed(), hub.snapshot(), hub.sweep.borrow().clone());
+    let problems = problems::find(&snapshot, Some(&hub.claim()).filter(|_| hub.mode != Mode::Watch));
+    let sweep = Arc::new(Sweep {
+        number: before.as_ref().map_or(1, |sweep| sweep.number + 1),
+        cause: start.cause,
+        ended: Timestamp::now(),
+        took,
+        smps: hub.client.stats().sent - start.sent,
+        subnet_up: !problems.iter().any(|problem| problem.kind.keeps_subnet_down()),
+        problems,
+    });
+    let known: &[Problem] = before.as_ref().map_or(&[], |sweep| &sweep.problems);
+    let is_master = snapshot.plan.is_some();
+    // Ports that wait in Init are the master's business, and no news to a manager that has only just looked.
+    let is_news = |problem: &&Problem| {
+        known.binary_search(problem).is_err() && (is_master || problem.kind != problems::Kind::NotActive)
+    };
+    let news: Vec<&Problem> = sweep.problems.iter().filter(is_news).collect();
+    for problem in news.iter().take(LOGGED) {
+        hub.events.warning("problem", format!("{}. {}", problem.message, problem.action));
+    }
+    if news.len() > LOGGED {
+        hub.events
+            .warning("problem", format!("and {}; see `rsmctl doctor`", count(news.len() - LOGGED, "more problem")));
+    }
+    hub.report("", 0, 0);
+    hub.sweep.send_replace(Some(sweep.clone()));
+    sweep
+}

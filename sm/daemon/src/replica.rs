@@ -1,0 +1,117 @@
+//! The warm standby: it copies the master's saved state over the fabric, so that a takeover is just a restart.
+//!
+//! The standby learns from SMInfo that the state has changed, and reads it in pieces by a vendor class. Each request
+//! carries the SM_Key. M_Keys and the configuration are never sent.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use mad_wire::smp::SmState;
+use mad_wire::{Attribute, Class, Key, Lid, Mad, Method, Packet, Status, attribute};
+use parking_lot::Mutex;
+
+use crate::Hub;
+use crate::saved::{SavedLids, SavedRouting};
+use crate::store::{FILE_LIMIT, NOTHING, Stored};
+
+/// Each is one line of JSON, and the copy is those lines in this order. A later release may add more at the end.
+const FILES: [&str; 3] = [SavedLids::FILE, SavedRouting::FILE, "registry.json"];
+/// So that a piece fits the 224 bytes that ibsim's shim delivers.
+const PIECE: usize = 176;
+/// The versions that standbys may still be in the middle of.
+const KEPT: usize = 4;
+
+attribute! {
+    /// The modifier numbers the piece. A request for version 0 gets the latest.
+    struct Piece = 0xff10 {
+          0 +   64 => sm_key: Key,
+         64 +   64 => version: u64,
+        128 +   32 => total_len: u32,
+        192 + 1408 => bytes: [u8; PIECE],
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Replica {
+    served: Mutex<VecDeque<(u64, Arc<[u8]>)>>,
+    copied: AtomicU64,
+}
+
+/// For a master, what names its state now. For a standby, what it has a copy of.
+pub(crate) fn version(hub: &Hub) -> u64 {
+    if hub.state() != SmState::Master {
+        return hub.replica.copied.load(Ordering::Relaxed);
+    }
+    let start = hub.started.as_nanosecond() as u64 ^ hub.client.local_port().guid.0;
+    FILES.iter().fold(start, |version, file| version.wrapping_add(hub.store.revision(file))).max(1)
+}
+
+pub(crate) fn serve(hub: &Hub, request: Packet) {
+    let asked: Piece = request.mad.attribute();
+    let is_allowed = hub.state() == SmState::Master && asked.sm_key == hub.config().keys.sm_key;
+    let is_valid = request.mad.method() == Method::Get && request.mad.attribute_id() == Piece::ID;
+    let piece = (is_allowed && is_valid).then(|| piece(hub, asked.version, request.mad.modifier() as usize)).flatten();
+    let status = if piece.is_some() { Status::OK } else { Status::INVALID_FIELD };
+    hub.client.respond(&Packet { mad: request.mad.response(status).with(&piece.unwrap_or_default()), ..request });
+}
+
+fn piece(hub: &Hub, asked: u64, number: usize) -> Option<Piece> {
+    let (mut served, version) = (hub.replica.served.lock(), if asked == 0 { version(hub) } else { asked });
+    if asked == 0 && served.iter().all(|copy| copy.0 != version) {
+        let files = FILES.map(|file| hub.store.bytes(file));
+        let lines = files.each_ref().map(|bytes| bytes.as_deref().map_or(NOTHING, <[u8]>::trim_ascii));
+        served.truncate(KEPT - 1);
+        served.push_front((version, lines.join(&b'\n').into()));
+    }
+    let whole = &served.iter().find(|copy| copy.0 == version)?.1;
+    let mut piece = Piece { version, total_len: whole.len() as u32, ..Piece::default() };
+    piece.bytes.iter_mut().zip(whole.get(number.checked_mul(PIECE)?..)?).for_each(|(to, from)| *to = *from);
+    Some(piece)
+}
+
+/// Copies the state of the master at `lid` into the store, whole or not at all.
+pub(crate) async fn copy(hub: &Hub, lid: Lid) -> Result<(), String> {
+    if !lid.is_unicast() {
+        return Err("it has not given this port its LID".into());
+    }
+    let (address, sm_key) = (hub.snapshot().gsi_address(lid), hub.config().keys.sm_key);
+    let request = |version, number: usize| {
+        let asked = Piece { sm_key, version, ..Piece::default() };
+        Packet { address, mad: Mad::get::<Piece>(Class::Vendor, number as u32).with(&asked) }
+    };
+    let first: Piece = hub.client.request(request(0, 0)).await.map_err(|failure| failure.to_string())?.attribute();
+    if u64::from(first.total_len) > FILE_LIMIT {
+        return Err(format!("it is larger than {} MiB", FILE_LIMIT >> 20));
+    }
+    let mut whole = vec![0; first.total_len as usize];
+    let mut pieces =
+        (0..whole.len().div_ceil(PIECE)).map(|number| (number, number as u64, request(first.version, number)));
+    let mut batch = hub.client.batch(16);
+    while let Some((number, reply)) = batch.next_from(&mut pieces).await {
+        let piece: Piece = reply.map_err(|failure| failure.to_string())?.attribute();
+        whole[number * PIECE..].iter_mut().zip(piece.bytes).for_each(|(to, from)| *to = from);
+    }
+    let lines = split(&whole).ok_or("it is damaged")?;
+    FILES.into_iter().zip(lines).for_each(|(file, line)| hub.store.put(file, line.into()));
+    hub.replica.copied.store(first.version, Ordering::Relaxed);
+    Ok(())
+}
+
+fn split(whole: &[u8]) -> Option<Vec<&[u8]>> {
+    let lines: Vec<&[u8]> = whole.split(|&byte| byte == b'\n').take(FILES.len()).collect();
+    let is_json = |line: &&[u8]| serde_json::from_slice::<serde::de::IgnoredAny>(line).is_ok();
+    (lines.len() == FILES.len() && lines.iter().all(is_json)).then_some(lines)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_is_taken_whole_or_not_at_all() {
+        let whole = b"{\"version\":1}\n{}\nnull\n[\"from a later release\"]";
+        assert_eq!(split(whole).unwrap(), [&b"{\"version\":1}"[..], b"{}", b"null"]);
+        assert!((0..21).all(|len| split(&whole[..len]).is_none()));
+    }
+}

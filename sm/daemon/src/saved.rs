@@ -1,0 +1,115 @@
+//! What the manager itself saves, and what it takes over from OpenSM's cache.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use mad_wire::Key;
+use rsm_text::{Source, count};
+use serde::{Deserialize, Serialize};
+use sm_core::fabric::PortId;
+use sm_core::plan::LidBook;
+
+use crate::Store;
+use crate::store::Stored;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct SavedLids(pub LidBook);
+
+impl Stored for SavedLids {
+    const FILE: &'static str = "lids.json";
+    const VERSION: u32 = 1;
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct SavedRouting {
+    /// The engines and roots that made the tables. Under other ones, the tables are not adopted.
+    pub engines: String,
+    pub drained: BTreeSet<PortId>,
+}
+
+impl Stored for SavedRouting {
+    const FILE: &'static str = "routing.json";
+    const VERSION: u32 = 1;
+}
+
+/// Every M_Key that a port may still hold, latest first.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct SavedKeys(Vec<u64>);
+
+impl Stored for SavedKeys {
+    const FILE: &'static str = "m-keys.json";
+    const VERSION: u32 = 1;
+}
+
+impl SavedKeys {
+    /// Each key of the past costs a timeout on a node that is silent.
+    const KEPT: usize = 8;
+
+    pub fn of(keys: impl IntoIterator<Item = Key>) -> SavedKeys {
+        // A port with no key takes any.
+        SavedKeys(keys.into_iter().map(|key| key.0).filter(|&key| key != 0).take(Self::KEPT).collect())
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = Key> {
+        self.0.iter().copied().map(Key)
+    }
+}
+
+/// At the first start, takes the LIDs and M_Keys that OpenSM gave out from its cache in `folder`.
+pub fn import_opensm_cache(store: &Store, folder: &Path) {
+    let read = |name: &str| match Source::read(&folder.join(name), 16 << 20) {
+        Err(error) if !error.is_not_found() => {
+            tracing::warn!("{error}. rsm goes on without it");
+            None
+        }
+        source => source.ok(),
+    };
+    if store.bytes(SavedLids::FILE).is_some() {
+        return;
+    }
+    if let Some(source) = read("guid2lid") {
+        let (book, notes) = sm_config::parse_guid2lid(&source);
+        notes.iter().for_each(|note| tracing::warn!("{}", note.brief()));
+        tracing::info!("took {} from {}", count(book.len(), "LID"), source.name);
+        store.save(&SavedLids(book));
+    }
+    if let Some(source) = read("guid2mkey").filter(|_| store.bytes(SavedKeys::FILE).is_none()) {
+        let keys: BTreeSet<Key> = sm_config::parse_guid2mkey(&source).0.into_values().collect();
+        store.save(&SavedKeys::of(keys));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use mad_wire::{Guid, Lid, PortNum};
+
+    use super::*;
+
+    #[test]
+    fn the_samples_of_version_1_open_whole() {
+        let store = Store::default();
+        store.put(SavedLids::FILE, include_bytes!("../tests/state-v1/lids.json")[..].into());
+        store.put(SavedRouting::FILE, include_bytes!("../tests/state-v1/routing.json")[..].into());
+        store.put(SavedKeys::FILE, include_bytes!("../tests/state-v1/m-keys.json")[..].into());
+        let routing: SavedRouting = store.load().unwrap();
+        assert_eq!(
+            store.load::<SavedLids>().unwrap().0,
+            LidBook::from([(Guid(0x11), Lid(1)), (Guid(0x22), Lid(49151))])
+        );
+        assert_eq!(
+            (&routing.engines[..], routing.drained),
+            ("updn 0x0000000000000022", [PortId::new(Guid(0x22), PortNum(7))].into())
+        );
+        assert!(store.load::<SavedKeys>().unwrap().keys().eq([Key(u64::MAX), Key(5)]));
+    }
+
+    #[test]
+    fn opensms_lids_are_taken_only_at_the_first_start() {
+        let (store, cache) = (Store::default(), tempfile::tempdir().unwrap());
+        for lid in ["0x0007", "0x0009"] {
+            std::fs::write(cache.path().join("guid2lid"), format!("0x0002c90300000001 {lid} {lid}\r\n\r\n")).unwrap();
+            import_opensm_cache(&store, cache.path());
+            assert_eq!(store.load::<SavedLids>().unwrap().0, LidBook::from([(Guid(0x0002_c903_0000_0001), Lid(7))]));
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! A simulated fabric with a manager on it, on tokio's paused clock.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mad_io::Transport;
+use mad_wire::{Guid, PortNum};
+use simfabric::{Blueprint, PortRef, Sim};
+use sm_config::Config;
+use sm_core::fabric::PortId;
+use sm_core::problems::Kind;
+use sm_daemon::{Exit, Hub, Mode, Settings, Store};
+use tokio::task::JoinHandle;
+
+/// A shape such as `fat-tree:4`.
+pub fn shape(spec: &str) -> Blueprint {
+    Blueprint::load(spec).unwrap()
+}
+
+pub async fn wait(seconds: f64) {
+    tokio::time::sleep(Duration::from_secs_f64(seconds)).await;
+}
+
+pub fn id(port: PortRef) -> PortId {
+    PortId::new(port.node, port.port)
+}
+
+/// One rsm process.
+pub struct Manager {
+    pub hub: Arc<Hub>,
+    pub transport: Arc<dyn Transport>,
+    pub task: JoinHandle<Exit>,
+}
+
+impl Manager {
+    /// On the first host, unless `host` names another.
+    pub fn start(sim: &Sim, host: Option<&str>, mode: Mode, config: Config, store: Store) -> Manager {
+        // RSM_LOG=1 shows the log of a test that fails.
+        if std::env::var_os("RSM_LOG").is_some() {
+            let _ = tracing_subscriber::fmt().without_time().with_target(false).with_test_writer().try_init();
+        }
+        let transport = sim.attach(host, None).unwrap();
+        let hub = Hub::new(transport.clone(), mode, Settings::fixed(config), store);
+        Manager { task: tokio::spawn(sm_daemon::run(hub.clone())), hub, transport }
+    }
+
+    /// `kill -9`. What it had saved stays in the store.
+    pub fn kill(&self) -> Store {
+        self.task.abort();
+        self.hub.client.close();
+        self.hub.store.clone()
+    }
+
+    /// Changes the configuration as a reload does, and waits for the fabric.
+    pub async fn reconfigure(&self, change: impl FnOnce(&mut Config)) -> Result<String, String> {
+        let mut config = Config::clone(&self.hub.config());
+        change(&mut config);
+        self.hub.settings.replace(config);
+        self.hub.command(sm_daemon::Command::Apply).await
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.hub.sweep.borrow().as_ref().is_some_and(|sweep| sweep.subnet_up)
+    }
+
+    pub fn problems(&self) -> Vec<(Kind, String)> {
+        let sweep = self.hub.sweep.borrow().clone();
+        sweep.iter().flat_map(|sweep| &sweep.problems).map(|problem| (problem.kind, problem.message.clone())).collect()
+    }
+
+    /// The messages of the events of one kind.
+    pub fn events(&self, kind: &str) -> Vec<String> {
+        self.hub.events.after(0).into_iter().filter(|event| event.kind == kind).map(|event| event.message).collect()
+    }
+}
+
+impl Drop for Manager {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+pub struct Lab {
+    pub sim: Sim,
+    pub manager: Manager,
+}
+
+impl Deref for Lab {
+    type Target = Manager;
+
+    fn deref(&self) -> &Manager {
+        &self.manager
+    }
+}
+
+impl Lab {
+    /// A sound subnet, with the simulator's statistics at zero.
+    pub async fn up(blueprint: Blueprint) -> Lab {
+        Lab::up_with(blueprint, Config::default()).await
+    }
+
+    pub async fn up_with(blueprint: Blueprint, config: Config) -> Lab {
+        let lab = Lab::start(Sim::new(&blueprint, 1), config);
+        wait(1.0).await;
+        lab.assert_sound();
+        lab.sim.take_stats();
+        lab
+    }
+
+    pub fn start(sim: Sim, config: Config) -> Lab {
+        Lab { manager: Manager::start(&sim, None, Mode::Manage, config, Store::default()), sim }
+    }
+
+    /// Kills the manager, and starts it again with what it had saved.
+    pub fn restart(&mut self, config: Config) {
+        self.manager = Manager::start(&self.sim, None, Mode::Manage, config, self.manager.kill());
+    }
+
+    pub fn port(&self, name: &str) -> PortRef {
+        self.sim.port(name).unwrap()
+    }
+
+    pub fn node(&self, name: &str) -> Guid {
+        self.sim.node(name).unwrap()
+    }
+
+    /// The ports of a switch that lead to other switches.
+    pub fn trunks(&self, switch: &str) -> Vec<PortRef> {
+        let (node, switches) = (self.node(switch), self.sim.switches());
+        let ends = self.sim.cables().into_iter().flat_map(|cable| cable.ends);
+        ends.filter(|end| end.node == node && self.sim.peer(*end).is_some_and(|far| switches.contains(&far.node)))
+            .collect()
+    }
+
+    pub fn tables(&self) -> BTreeMap<Guid, Vec<PortNum>> {
+        self.sim.switches().into_iter().map(|switch| (switch, self.sim.lft(switch))).collect()
+    }
+
+    /// The ports that each pair of hosts' packets leave by.
+    pub fn routes(&self) -> BTreeMap<(PortRef, PortRef), Vec<PortRef>> {
+        let hosts: Vec<PortRef> = self.sim.hosts().into_iter().map(|node| PortRef { node, port: PortNum(1) }).collect();
+        let pairs = hosts.iter().flat_map(|&from| hosts.iter().map(move |&to| (from, to)));
+        pairs.filter_map(|(from, to)| Some(((from, to), self.sim.route(from, to).ok()?))).collect()
+    }
+
+    /// How many routes between hosts cross a cable.
+    pub fn load(&self, port: PortRef) -> usize {
+        let ends = [Some(port), self.sim.peer(port)];
+        self.routes().values().filter(|route| route.iter().any(|hop| ends.contains(&Some(*hop)))).count()
+    }
+
+    /// The simulator and the manager agree that all is well, and no device was misused.
+    #[track_caller]
+    pub fn assert_sound(&self) {
+        assert_eq!(self.sim.check(), Ok(()), "{:?}", self.problems());
+        assert!(self.sim.violations().is_empty(), "{:?}", &self.sim.violations()[0]);
+        assert!(self.is_up(), "{:?}", self.problems());
+    }
+}

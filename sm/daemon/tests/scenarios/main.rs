@@ -1,0 +1,4 @@
+//! Whole managers on simulated fabrics. Each test tells the incident that it guards against.
+
+mod bring_up;
+mod lab;
