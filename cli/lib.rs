@@ -1,3 +1,4 @@
 //! The command lines of `rsm` and `rsmctl`.
 
 pub mod ctl;
+pub mod daemon;

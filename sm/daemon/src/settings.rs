@@ -49,6 +49,13 @@ impl Settings {
         Ok(settings)
     }
 
+    /// The last good configuration in a port's state folder. It changes nothing there: the folder may be another's.
+    pub fn saved_in(folder: &std::path::Path) -> Option<Sources> {
+        let store = Store::default();
+        store.put(Sources::FILE, std::fs::read(folder.join(Sources::FILE)).ok()?.into());
+        store.load()
+    }
+
     /// A configuration that comes from no file.
     pub fn fixed(config: Config) -> Settings {
         let (flags, system, store, sources, refused) = Default::default();

@@ -1,0 +1,97 @@
+//! The command line. The flags that change the configuration are `sm_config`'s.
+
+use std::path::PathBuf;
+
+use clap::{ArgAction, Parser, ValueHint};
+use sm_config::Flags;
+use sm_daemon::Mode;
+
+const AFTER_HELP: &str = "\
+Signals: SIGHUP reloads the configuration, SIGHUP and SIGUSR1 reopen the log file, and SIGTERM and SIGINT hand over to \
+a standby and exit.
+
+Exit status: 0 stopped as asked; 1 a refused configuration, a port that is already managed, or with -o a subnet that \
+is not up; 2 wrong usage; 3 no usable port.
+
+Other flags of OpenSM are accepted with a note, or refused by name. rsmctl talks to the running manager.";
+
+/// An InfiniBand subnet manager. It takes OpenSM's flags and files.
+#[derive(Parser)]
+#[command(name = "rsm", version, disable_version_flag = true, args_override_self = true, after_help = AFTER_HELP)]
+pub struct Args {
+    /// Manage a simulated fabric: an ibnetdiscover file, fat-tree:K, leaf-spine:K, ring:N or random:N[:SEED]. Needs no
+    /// root, touches no device, reads nothing under /etc and saves nothing [default: fat-tree:8]
+    #[arg(long, value_name = "FABRIC", num_args = 0..=1, default_missing_value = "fat-tree:8")]
+    pub simulate: Option<String>,
+
+    /// Let programs under ibsim's shim attach to the simulated fabric, with IBSIM_SOCKNAME=NAME
+    #[arg(long, value_name = "NAME", requires = "simulate")]
+    pub ibsim_socket: Option<String>,
+
+    /// Discover, poll counters and answer rsmctl beside any other manager, and change nothing
+    #[arg(long, conflicts_with = "once")]
+    pub watch: bool,
+
+    /// Check the configuration and every file that it names, then exit
+    #[arg(long)]
+    pub check: bool,
+
+    /// Write a commented rsm.toml to a new file, then exit
+    #[arg(short = 'c', long, value_name = "FILE", conflicts_with = "check")]
+    pub create_config: Option<PathBuf>,
+
+    /// Configure the subnet once, then exit, with status 0 only if it is up
+    #[arg(short, long)]
+    pub once: bool,
+
+    /// Go into the background once started. Without -f, the log is /var/log/rsm.log
+    #[arg(short = 'B', long)]
+    pub daemon: bool,
+
+    /// Keep the process ID in this file
+    #[arg(short = 'J', long, value_name = "FILE")]
+    pub pidfile: Option<PathBuf>,
+
+    /// Keep saved state here, in a folder for each port
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, env = "RSM_STATE_DIR", default_value = "/var/lib/rsm")]
+    pub state_dir: PathBuf,
+
+    /// The control socket [default: one for each port under /run/rsm]
+    #[arg(long, value_name = "PATH", env = "RSM_SOCKET")]
+    pub socket: Option<PathBuf>,
+
+    /// Log more; twice for everything
+    #[arg(short, long, action = ArgAction::Count)]
+    pub verbose: u8,
+
+    /// Write the manual pages and shell completions under this folder, laid out as under /usr/share
+    #[arg(long, value_name = "DIR", hide = true)]
+    pub write_manuals: Option<PathBuf>,
+
+    /// Print the version
+    #[arg(long, action = ArgAction::Version)]
+    version: (),
+
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+impl Args {
+    pub fn mode(&self) -> Mode {
+        match self {
+            Args { watch: true, .. } => Mode::Watch,
+            Args { once: true, .. } => Mode::Once,
+            _ => Mode::Manage,
+        }
+    }
+
+    /// Where the files that nothing names are looked for.
+    pub fn system(&self) -> Option<PathBuf> {
+        self.simulate.is_none().then(|| "/etc".into())
+    }
+
+    /// A rehearsal leaves alone what belongs to the real manager: its state, and the log that its file names.
+    pub fn is_rehearsal(&self) -> bool {
+        self.watch || self.simulate.is_some()
+    }
+}

@@ -1,0 +1,88 @@
+//! The configuration before there is a port: `--check`, `-c`, and learning which port to open.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use rsm_text::{Diagnostic, count, printable};
+use simfabric::Blueprint;
+use sm_config::{Loaded, Manager, Search, Sources};
+use sm_daemon::Settings;
+
+use super::args::Args;
+use super::failure::Failure;
+
+fn load(args: &Args, previous: Option<Sources>) -> Result<Loaded, Vec<Diagnostic>> {
+    let in_use = previous.as_ref().map(Sources::paths).unwrap_or_default();
+    sm_config::load(&args.flags, &Search { system: args.system(), in_use, previous })
+}
+
+pub fn flags_alone(args: &Args) -> Manager {
+    sm_config::load_saved(&args.flags, &Sources::default()).map(|loaded| loaded.config.manager).unwrap_or_default()
+}
+
+/// What this command line last ran with. State is kept by port, and the port may be named only in a file that is now
+/// broken or gone, so every port's folder is looked at.
+fn last_good(args: &Args) -> Option<Loaded> {
+    let folders = fs::read_dir(&args.state_dir).ok().filter(|_| !args.is_rehearsal())?.flatten();
+    let named_port = flags_alone(args).port;
+    let is_ours = |loaded: &Loaded| match (&args.flags.config, loaded.sources.paths().first()) {
+        (Some(named), saved) if named != Path::new("/dev/null") => std::path::absolute(named).ok().as_ref() == saved,
+        (_, saved) => loaded.config.manager.port == named_port || saved.is_some_and(|path| path.starts_with("/etc")),
+    };
+    let copies = folders.filter_map(|folder| {
+        let loaded = sm_config::load_saved(&args.flags, &Settings::saved_in(&folder.path())?).ok().filter(is_ours)?;
+        Some((folder.metadata().and_then(|folder| folder.modified()).ok(), loaded))
+    });
+    copies.max_by_key(|(modified, _)| *modified).map(|(_, loaded)| loaded)
+}
+
+/// The settings that are needed before the port, and with it the saved state, is known.
+pub fn first_look(args: &Args) -> Result<Manager, Failure> {
+    let is_missing_a_file = |saved: &Loaded| saved.sources.paths().iter().any(|path| !path.exists());
+    let loaded = match load(args, None) {
+        Ok(fresh) if fresh.config.manager.port.is_some() => fresh,
+        Ok(fresh) => last_good(args).filter(is_missing_a_file).unwrap_or(fresh),
+        Err(errors) => last_good(args).ok_or(errors)?,
+    };
+    let mut manager = loaded.config.manager;
+    if args.is_rehearsal() {
+        manager.log_file = flags_alone(args).log_file;
+    }
+    Ok(manager)
+}
+
+/// Gives the report of `--check`.
+pub fn check(args: &Args) -> Result<String, Failure> {
+    let loaded = load(args, None)?;
+    args.simulate.as_deref().map(Blueprint::load).transpose()?;
+    let mut lines: Vec<String> = loaded.notes.iter().map(|note| format!("{note}\n")).collect();
+    if !loaded.unset.is_empty() {
+        lines.push("These keys have OpenSM's default, so they count as unset and rsm uses its own:".into());
+        lines.extend(loaded.unset.iter().map(|key| format!("  {}", printable(key))));
+    }
+    let paths = loaded.sources.paths();
+    lines.extend(paths.iter().map(|path| format!("Read {}", printable(&path.to_string_lossy()))));
+    if paths.is_empty() {
+        lines.push("No file was found, so the defaults apply.".into());
+    }
+    lines.push(match loaded.sources.policy_path() {
+        Some(_) => format!("The configuration is good: {}.", count(loaded.config.policy.partitions.len(), "partition")),
+        None => "The configuration is good. It has no partitions, so every port can reach every other.".into(),
+    });
+    Ok(lines.join("\n"))
+}
+
+pub fn create(path: &Path) -> Result<(), Failure> {
+    let sample = sm_config::sample();
+    let has_text = fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0);
+    if has_text && !fs::read(path).is_ok_and(|text| text == sample.as_bytes()) {
+        let help = "name a new file. `rsmctl import-opensm` turns an opensm.conf into rsm.toml";
+        return Err(Diagnostic::error(format!("{} exists, and is left as it is", path.display())).help(help).into());
+    }
+    let written = match path == Path::new("-") {
+        true => io::stdout().write_all(sample.as_bytes()),
+        false => File::create(path).and_then(|mut file| file.write_all(sample.as_bytes())),
+    };
+    written.map_err(|error| Failure::refused(format!("cannot write {}: {error}", path.display())))
+}

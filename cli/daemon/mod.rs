@@ -1,0 +1,75 @@
+//! The `rsm` command: everything between the process and [`sm_daemon::run`].
+
+mod args;
+mod failure;
+mod files;
+mod hardware;
+mod log;
+mod manuals;
+mod process;
+mod session;
+mod simulate;
+mod status;
+mod supervisor;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use rsm_text::Diagnostic;
+
+use self::args::Args;
+use self::failure::Failure;
+use self::supervisor::Supervisor;
+
+pub fn main() -> ExitCode {
+    start(&Args::parse()).unwrap_or_else(|failure| {
+        failure.errors.iter().for_each(log::tell);
+        ExitCode::from(failure.status)
+    })
+}
+
+fn start(args: &Args) -> Result<ExitCode, Failure> {
+    if let Some(path) = &args.create_config {
+        files::create(path)?;
+    } else if let Some(folder) = &args.write_manuals {
+        manuals::write(folder).map_err(|error| Failure::refused(format!("{}: {error}", folder.display())))?;
+    } else if args.check {
+        log::print(&files::check(args)?);
+    } else if args.daemon && !process::is_in_background() {
+        return process::start_in_background()
+            .map_err(|error| Failure::refused(format!("cannot go into the background: {error}")));
+    } else {
+        manage(args)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn manage(args: &Args) -> Result<(), Failure> {
+    let first = files::first_look(args)?;
+    log::start(args, first.log_file.as_deref())?;
+    // A manager that has lost one task would still answer polls, and so keep its standby from taking over.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        log::tell(&Diagnostic::error(format!("rsm has a fault, and ends: {panic}")));
+        std::process::abort();
+    }));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let runtime = runtime.map_err(|error| Failure::refused(format!("cannot start threads: {error}")))?;
+    let outcome = runtime.block_on(async {
+        let supervisor = &mut Supervisor::new(args)?;
+        let work = async {
+            match &args.simulate {
+                Some(fabric) => simulate::manage(args, supervisor, fabric).await,
+                None => hardware::manage(args, supervisor, first.port).await,
+            }
+        };
+        tokio::select! {
+            outcome = work => outcome,
+            never = supervisor::feed_watchdog() => match never {},
+        }
+    });
+    // Routing that is under way is of no use now.
+    runtime.shutdown_background();
+    outcome
+}

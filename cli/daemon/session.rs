@@ -1,0 +1,126 @@
+//! One run of the manager on one port, with its servers, until it ends.
+
+use std::path::Path;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rsm_text::Diagnostic;
+use sd_notify::NotifyState;
+use sm_daemon::control::{self, Simulation};
+use sm_daemon::{Command, Exit, Hub, Mode, metrics};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::failure::Failure;
+use super::status;
+use super::supervisor::{Request, Supervisor, notify};
+
+/// A start that takes longer than this to settle is reported ready all the same, within systemd's 90 s.
+const START_LIMIT: Duration = Duration::from_secs(60);
+const HANDOVER_LIMIT: Duration = Duration::from_secs(10);
+
+pub enum End {
+    Finished,
+    DeviceGone(String),
+}
+
+/// Leaves the state on disk and the port closed, however it ends.
+pub async fn run(
+    hub: &Arc<Hub>,
+    supervisor: &mut Supervisor,
+    socket: &Path,
+    simulation: Option<Arc<dyn Simulation>>,
+) -> Result<End, Failure> {
+    let exit = serve(hub, supervisor, socket, simulation).await;
+    if let Err(trouble) = hub.store.flush() {
+        tracing::warn!("{trouble}");
+    }
+    hub.client.close();
+    match exit? {
+        Exit::Refused(why) => Err(Failure::refused(why)),
+        Exit::DeviceGone(cause) => Ok(End::DeviceGone(cause)),
+        Exit::Once { subnet_up: true } => Ok(End::Finished),
+        Exit::Stopped if hub.mode != Mode::Once => {
+            tracing::info!(event = "stop", "stopped");
+            Ok(End::Finished)
+        }
+        Exit::Stopped | Exit::Once { .. } => Err(Failure::refused(why_not_up(hub))),
+    }
+}
+
+fn why_not_up(hub: &Hub) -> String {
+    let problem = hub.sweep.borrow().as_ref().and_then(|sweep| sweep.problems.first().cloned());
+    match problem {
+        Some(problem) => format!("the subnet is not up: {}", problem.message),
+        None => "the subnet was not configured. The log says why".into(),
+    }
+}
+
+async fn serve(
+    hub: &Arc<Hub>,
+    supervisor: &mut Supervisor,
+    socket: &Path,
+    simulation: Option<Arc<dyn Simulation>>,
+) -> Result<Exit, Failure> {
+    let mut servers = JoinSet::new();
+    if hub.mode != Mode::Once {
+        servers.spawn(control::serve(hub.clone(), control::bind(socket).map_err(Failure::refused)?, simulation));
+        if let Some(address) = hub.config().manager.metrics {
+            let listener = TcpListener::bind(address).await.map_err(|error| {
+                Diagnostic::error(format!("cannot serve metrics on {address}: {error}"))
+                    .help("name another address with --metrics")
+            })?;
+            servers.spawn(metrics::serve(hub.clone(), listener));
+        }
+    }
+    let port = hub.client.local_port();
+    tracing::info!(event = "start", "rsm {} starts on {port}, GUID {}", env!("CARGO_PKG_VERSION"), port.guid);
+    // The manager comes first, so that a port that is held is refused before the pid file is written.
+    let exit = tokio::select! {
+        biased;
+        exit = sm_daemon::run(hub.clone()) => exit,
+        () = obey(hub, supervisor) => Exit::Stopped,
+        never = status::tell_systemd(hub) => match never {},
+        never = status::show_progress(hub) => match never {},
+    };
+    servers.shutdown().await;
+    Ok(exit)
+}
+
+/// Returns only if the manager does not stop when it is told to.
+async fn obey(hub: &Arc<Hub>, supervisor: &mut Supervisor) {
+    supervisor.running();
+    let mut settled = pin!(timeout(START_LIMIT, status::settled(hub)));
+    let mut is_ready = hub.mode == Mode::Once;
+    let mut reloads = JoinSet::new();
+    loop {
+        tokio::select! {
+            _ = &mut settled, if !is_ready => {
+                is_ready = true;
+                supervisor.ready();
+            }
+            Some(_) = reloads.join_next() => if is_ready && reloads.is_empty() {
+                supervisor.ready();
+            },
+            request = supervisor.request() => match request {
+                Request::Stop => break,
+                Request::Reload => {
+                    notify(&[NotifyState::Reloading]);
+                    let hub = hub.clone();
+                    // What it finds goes to the log and to `rsmctl status`.
+                    reloads.spawn(async move { drop(hub.reload().await) });
+                }
+            },
+        }
+    }
+    notify(&[NotifyState::Stopping]);
+    let told_again = async { while !matches!(supervisor.request().await, Request::Stop) {} };
+    let stop = async { tokio::join!(hub.command(Command::Stop), std::future::pending::<()>()) };
+    tokio::select! {
+        _ = timeout(HANDOVER_LIMIT, stop) => {}
+        () = told_again => {}
+    }
+    tracing::warn!("stopping without waiting for a handover");
+}

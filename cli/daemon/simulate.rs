@@ -1,0 +1,105 @@
+//! Managing a simulated fabric.
+
+use std::convert::Infallible;
+
+use rsm_text::printable;
+use simfabric::{Blueprint, Sim};
+use sm_core::Snapshot;
+use sm_core::fabric::Node;
+use sm_daemon::{Hub, Settings, Store};
+
+use super::args::Args;
+use super::failure::Failure;
+use super::supervisor::Supervisor;
+use super::{log, session, status};
+
+pub async fn manage(args: &Args, supervisor: &mut Supervisor, fabric: &str) -> Result<(), Failure> {
+    let sim = Sim::new(&Blueprint::load(fabric)?, 1);
+    let settings = Settings::load(args.flags.clone(), args.system(), Store::default())?;
+    // A site's own file may name a port that this fabric does not have.
+    let node = settings.config().manager.port.clone().filter(|port| sim.node(port).is_ok());
+    let transport = sim.attach(node.as_deref(), None).map_err(Failure::refused)?;
+    let hub = Hub::new(transport, args.mode(), settings, Store::default());
+    let socket = args.socket.clone().map_or_else(sm_api::simulation_socket, Ok).map_err(Failure::refused)?;
+    let ibsim = async {
+        match &args.ibsim_socket {
+            Some(name) => simfabric::serve_ibsim(sim.clone(), name).await,
+            None => std::future::pending().await,
+        }
+    };
+    let simulation = crate::ctl::simulation(sim.clone());
+    tokio::select! {
+        biased;
+        Err(error) = ibsim => return Err(Failure::refused(error)),
+        never = introduce(args, &hub, fabric) => match never {},
+        end = session::run(&hub, supervisor, &socket, Some(simulation)) => end?,
+    };
+    if args.once {
+        log::print(&summary(&hub, fabric));
+    }
+    Ok(())
+}
+
+async fn introduce(args: &Args, hub: &Hub, fabric: &str) -> Infallible {
+    if !args.once {
+        status::settled(hub).await;
+        log::print(&format!("\n{}\n{}", summary(hub, fabric), suggestions(args, &hub.snapshot())));
+    }
+    std::future::pending().await
+}
+
+fn summary(hub: &Hub, fabric: &str) -> String {
+    let outcome = match hub.sweep.borrow().as_deref() {
+        Some(sweep) if sweep.subnet_up => format!("It came up in {:.0?}.", sweep.took),
+        _ => "It is not up: `rsmctl status` says why.".into(),
+    };
+    format!("SIMULATED {}: {}. {outcome}", printable(fabric), status::size(hub))
+}
+
+/// A name that a shell passes on as it is, and that means this node alone.
+fn word(snapshot: &Snapshot, node: &Node) -> String {
+    let name = node.host_name();
+    let is_plain = name.starts_with(char::is_alphabetic)
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        && snapshot.fabric.matching(name).len() == 1;
+    if is_plain { name.into() } else { node.guid().to_string() }
+}
+
+fn suggestions(args: &Args, snapshot: &Snapshot) -> String {
+    let fabric = &snapshot.fabric;
+    let mut hosts: Vec<&Node> = fabric.nodes().filter(|node| node.is_host()).collect();
+    hosts.sort_by_key(|host| host.host_name());
+    let mut commands = vec![("status".to_owned(), "the manager and the subnet")];
+    if let [first, .., last] = hosts[..] {
+        commands.push((format!("path {} {}", word(snapshot, first), word(snapshot, last)), "a route, hop by hop"));
+    }
+    let trunk = fabric.links().find(|(a, b)| fabric.switch(a.node).and(fabric.switch(b.node)).is_some());
+    if let Some((switch, port)) = trunk.and_then(|(end, _)| Some((fabric.node(end.node)?, end.port))) {
+        commands.push((format!("sim cut {}/{port}", word(snapshot, switch)), "pull a cable"));
+        commands.push(("events".into(), "how the manager healed it"));
+    }
+    commands.push(("doctor".into(), "what is wrong, and what to do"));
+
+    let socket = args.socket.as_ref().map(|path| format!(" --socket '{}'", path.display())).unwrap_or_default();
+    let width = commands.iter().map(|(command, _)| command.len()).max().unwrap_or_default();
+    let mut text = String::from("In another terminal, try:\n");
+    text.extend(commands.iter().map(|(command, what)| format!("  {}{socket} {command:width$}  # {what}\n", rsmctl())));
+    text.extend(args.ibsim_socket.iter().map(|name| format!("  IBSIM_SOCKNAME={name} ibsim-run ibnetdiscover\n")));
+    text + "Ctrl-C ends the simulation.\n"
+}
+
+/// How to run the rsmctl that belongs to this rsm.
+fn rsmctl() -> String {
+    let beside = std::env::current_exe().map(|rsm| rsm.with_file_name("rsmctl")).unwrap_or_default();
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    if std::env::var_os("CARGO_MANIFEST_DIR").is_some() {
+        // `cargo run` builds only the binary that it runs.
+        format!("cargo run -q{} --bin rsmctl --", if cfg!(debug_assertions) { "" } else { " --release" })
+    } else if beside.exists() && !std::env::split_paths(&path).any(|folder| folder.join("rsmctl") == beside) {
+        let here = std::env::current_dir().unwrap_or_default();
+        let relative = beside.strip_prefix(here).ok().filter(|relative| relative.components().count() > 1);
+        relative.unwrap_or(&beside).display().to_string()
+    } else {
+        "rsmctl".into()
+    }
+}
