@@ -1,4 +1,5 @@
 """What the system tests and the benchmarks share: the programs under test, fabrics, and waiting."""
+import json
 import os
 import re
 import subprocess
@@ -6,9 +7,10 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from simlab import Lab
+from witness import faults, role
 
 T = TypeVar("T")
 
@@ -64,3 +66,25 @@ def bring_up(lab: Lab, command: str, host: str = "", limit: float = 180) -> subp
 
     wait_for("SUBNET UP", is_up, limit)
     return manager
+
+
+def until_sound(lab: Lab, host: str = "") -> None:
+    """Wait until the stock tools find nothing wrong with the fabric."""
+    try:
+        wait_for("a sound fabric", lambda: not faults(lab, host))
+    except TimeoutError as error:
+        raise TimeoutError(f"{error}: {faults(lab, host)[:5]}") from None
+
+
+def until_role(lab: Lab, host: str, wanted: str) -> None:
+    wait_for(f"{wanted} on {host}", lambda: role(lab, host) == wanted)
+
+
+def smbench(topology: Path, command: str) -> dict[str, dict[str, Any]]:
+    """smbench's row for each phase. A manager that leaves a port short of Active has no time worth printing."""
+    done = subprocess.run([sys.executable, Path(__file__).with_name("smbench"), topology, command], text=True,
+                          stdout=subprocess.PIPE, check=True)
+    rows = {row["phase"]: row for row in map(json.loads, done.stdout.splitlines())}
+    if any(row["inactive_ports"] for row in rows.values()):
+        raise RuntimeError(f"`{command}` left ports that are not Active: {rows}")
+    return rows

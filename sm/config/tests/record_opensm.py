@@ -12,7 +12,7 @@ from pathlib import Path
 
 TOOLS = Path(__file__).resolve().parents[3] / "tests" / "tools"
 sys.path.insert(0, str(TOOLS))
-from simlab import Lab
+from simlab import Lab  # noqa: E402
 
 
 def tables(lab: Lab) -> list[str]:

@@ -1,0 +1,34 @@
+"""Cold start, a cut cable, its mending, a restart and memory, beside OpenSM's best settings."""
+import tempfile
+from pathlib import Path
+
+from rig import RSM, smbench, topogen
+from tables import duration, is_quick, ratio, row, table
+
+OPENSM = ["opensm -F /dev/null -s 0 -n 64 -A", "opensm -F /dev/null -s 0 -n 64 -R ftree"]
+PHASES = {"cold": "Cold start", "cut": "Cable cut", "mend": "Cable mended", "restart": "Restart"}
+
+
+def main() -> None:
+    shapes = ["fat3 6"] if is_quick(__doc__) else ["fat3 24", "fat3 36"]
+    table("Bring-up and healing", "`smbench` on ibsim. OpenSM's figure is the better of `-s 0 -n 64 -A` and "
+          "`-s 0 -n 64 -R ftree` in each row; rsm runs with `-s 0 --no-perfmgr`.",
+          "Fabric", "Measure", "OpenSM", "rsm", "Factor", "SMPs, OpenSM", "SMPs, rsm", "LFT Sets, OpenSM",
+          "LFT Sets, rsm")
+    for shape in shapes:
+        with tempfile.TemporaryDirectory() as folder:
+            topology = topogen(shape, Path(folder))
+            theirs = [smbench(topology, command) for command in OPENSM]
+            ours = smbench(topology, f"{RSM} -F /dev/null -s 0 --no-perfmgr")
+        for phase, name in PHASES.items():
+            best, own = min((run[phase] for run in theirs), key=lambda r: r["seconds"] or float("inf")), ours[phase]
+            row(f"`{shape}`", name, duration(best["seconds"]), duration(own["seconds"]),
+                ratio(best["seconds"], own["seconds"]), best["smps"], own["smps"], best["lft_sets"], own["lft_sets"])
+        for name, phases in ("Peak memory, cold start", ["cold"]), ("Peak memory, all phases", list(PHASES)):
+            least = min(max(run[phase]["peak_mib"] for phase in phases) for run in theirs)
+            used = max(ours[phase]["peak_mib"] for phase in phases)
+            row(f"`{shape}`", name, f"{least} MiB", f"{used} MiB", ratio(least, used), "", "", "", "")
+
+
+if __name__ == "__main__":
+    main()
