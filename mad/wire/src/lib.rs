@@ -9,6 +9,7 @@ mod link;
 mod mad;
 mod path;
 pub mod pma;
+pub mod sa;
 pub mod smp;
 
 pub use attribute::{Attribute, Field, FieldSpec, Layout};

@@ -4,8 +4,10 @@ pub mod counters;
 pub mod damping;
 pub mod election;
 pub mod fabric;
+pub mod multicast;
 pub mod plan;
 pub mod problems;
+pub mod sa;
 mod snapshot;
 
 pub use snapshot::{Hop, NoRoute, Snapshot};

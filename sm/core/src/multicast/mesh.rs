@@ -1,0 +1,81 @@
+//! The fabric as a multicast tree sees it.
+
+use mad_wire::{Guid, Mtu, PortNum};
+use rustc_hash::FxHashMap;
+
+use super::{PortSet, positions};
+use crate::Snapshot;
+use crate::fabric::{Node, Port, PortId};
+use crate::sa::link::programmed_mtu;
+
+/// An Active link to another switch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Link {
+    pub port: PortNum,
+    pub far: usize,
+    pub far_port: PortNum,
+    pub mtu: Mtu,
+    /// To be used only where there is no other way.
+    pub is_shunned: bool,
+}
+
+#[derive(PartialEq, Eq)]
+pub(super) struct Junction {
+    pub guid: Guid,
+    pub epoch: u64,
+    /// The MLIDs that its table has room for.
+    pub capacity: u16,
+    pub positions: u8,
+    pub links: Vec<Link>,
+    /// Port 0 and the ports that face end nodes. A copy that leaves by one of them goes no further.
+    pub exits: PortSet,
+}
+
+#[derive(Default, PartialEq, Eq)]
+pub(super) struct Mesh {
+    pub switches: Vec<Junction>,
+    /// For each end port's GUID, its switch and the port there.
+    pub attachments: FxHashMap<Guid, (usize, PortNum)>,
+}
+
+impl Mesh {
+    pub fn of(snapshot: &Snapshot) -> Mesh {
+        let (fabric, avoid, mut mesh) = (&snapshot.fabric, &snapshot.avoid, Mesh::default());
+        let index: FxHashMap<Guid, usize> = fabric.switches().map(|(node, _)| node.guid()).zip(0..).collect();
+        let link = |node: &Node, (id, port): (PortId, &Port), (peer, far_port): (PortId, &Port)| {
+            let either = |test: &dyn Fn(&PortId) -> bool| test(&id) || test(&peer);
+            let is_live = port.is_active() && far_port.is_active() && !either(&|end| avoid.dead.contains(end));
+            let is_shunned = either(&|end| {
+                avoid.drained.contains(end) || avoid.held.contains(end) || avoid.distrusted.contains(&end.node)
+            });
+            let (far, mtu) = (*index.get(&peer.node)?, programmed_mtu(node, id.port, port));
+            (is_live && peer.node != id.node).then_some(Link {
+                port: id.port,
+                far,
+                far_port: peer.port,
+                mtu,
+                is_shunned,
+            })
+        };
+        for (at, (node, switch)) in fabric.switches().enumerate() {
+            let (mut links, mut exits) = (Vec::new(), PortSet::default());
+            for (id, port) in node.ports() {
+                let far = port.peer.and_then(|peer| Some((peer, fabric.port(peer)?)));
+                let end = match far {
+                    Some(far) if index.contains_key(&far.0.node) => {
+                        links.extend(link(node, (id, port), far));
+                        continue;
+                    }
+                    Some((_, end)) => end,
+                    None if id.port == PortNum::MANAGEMENT => port,
+                    None => continue,
+                };
+                exits.insert(id.port);
+                mesh.attachments.insert(end.guid, (at, id.port));
+            }
+            let (guid, epoch, capacity) = (node.guid(), switch.epoch, switch.info.multicast_fdb_cap);
+            mesh.switches.push(Junction { guid, epoch, capacity, positions: positions(node), links, exits });
+        }
+        mesh
+    }
+}

@@ -1,0 +1,122 @@
+//! Who sent a request, and what that port may see.
+
+use mad_wire::sa::Components;
+use mad_wire::{Gid, Guid, Key, Lid, Mad, PKey, Packet};
+
+use crate::Snapshot;
+use crate::fabric::{Node, Port, PortId};
+
+/// An end port that has its LID.
+#[derive(Clone, Copy)]
+pub(super) struct EndPort<'a> {
+    pub id: PortId,
+    pub node: &'a Node,
+    pub port: &'a Port,
+    pub keys: &'a [PKey],
+}
+
+impl<'a> EndPort<'a> {
+    fn at(snapshot: &'a Snapshot, id: PortId) -> Option<Self> {
+        let node = snapshot.fabric.node(id.node)?;
+        let port = node.port(id.port)?;
+        let planned = || Some(&snapshot.plan.as_ref()?.members.of(id)?.keys[..]);
+        Some(EndPort { id, node, port, keys: port.pkeys.as_deref().or_else(planned).unwrap_or_default() })
+    }
+
+    pub fn by_lid(snapshot: &'a Snapshot, lid: Lid) -> Option<Self> {
+        Self::at(snapshot, snapshot.by_lid(lid)?)
+    }
+
+    pub fn by_guid(snapshot: &'a Snapshot, guid: Guid) -> Option<Self> {
+        Self::of(snapshot, snapshot.by_guid(guid)?)
+    }
+
+    /// The link-local prefix is as good as the subnet's.
+    pub fn by_gid(snapshot: &'a Snapshot, gid: Gid) -> Option<Self> {
+        Self::by_guid(snapshot, gid.guid()).filter(|_| is_local(snapshot, gid))
+    }
+
+    /// The end port that stands for any port.
+    pub fn of(snapshot: &'a Snapshot, id: PortId) -> Option<Self> {
+        Self::by_lid(snapshot, snapshot.lid(id)?)
+    }
+
+    pub fn all(snapshot: &'a Snapshot) -> impl Iterator<Item = Self> {
+        snapshot.fabric.end_ports().filter_map(|(id, ..)| Self::of(snapshot, id).filter(|end| end.id == id))
+    }
+
+    pub fn lid(&self) -> Lid {
+        self.port.info.lid
+    }
+
+    pub fn gid(&self, snapshot: &Snapshot) -> Gid {
+        Gid::new(snapshot.config.subnet.prefix, self.port.guid)
+    }
+
+    /// Whether the port is in the partition, as a member of either kind.
+    pub fn holds(&self, pkey: PKey) -> bool {
+        pkey.is_valid() && self.keys.iter().any(|key| key.base() == pkey.base())
+    }
+
+    /// All ports of a switch, or else this one alone.
+    pub fn ports(&self) -> impl Iterator<Item = (PortId, &'a Port)> + use<'a> {
+        let (id, is_switch) = (self.id, self.node.is_switch());
+        self.node.ports().filter(move |(other, port)| (is_switch || *other == id) && port.is_read())
+    }
+}
+
+pub(super) fn is_local(snapshot: &Snapshot, gid: Gid) -> bool {
+    [Gid::DEFAULT_PREFIX, snapshot.config.subnet.prefix].contains(&gid.prefix())
+}
+
+pub(super) fn can_talk(ours: &[PKey], theirs: &[PKey]) -> bool {
+    ours.iter().any(|key| theirs.iter().any(|other| key.reaches(*other)))
+}
+
+pub struct Asker<'a> {
+    pub(super) snapshot: &'a Snapshot,
+    pub(super) end: EndPort<'a>,
+    pub(super) qpn: u32,
+    /// It presented the SA key.
+    pub(super) is_trusted: bool,
+}
+
+impl<'a> Asker<'a> {
+    /// `None` for a request that gets no reply: one from an unknown LID or, as the specification has it, with a wrong
+    /// key.
+    pub fn of(snapshot: &'a Snapshot, packet: &Packet) -> Option<Self> {
+        let (key, end) = (packet.mad.sa_key(), EndPort::by_lid(snapshot, packet.address.lid)?);
+        let is_trusted = key != Key(0);
+        (!is_trusted || key == snapshot.config.keys.sa_key).then_some(Asker {
+            snapshot,
+            end,
+            qpn: packet.address.qpn,
+            is_trusted,
+        })
+    }
+
+    pub fn guid(&self) -> Guid {
+        self.end.port.guid
+    }
+
+    pub(super) fn sees(&self, other: &EndPort) -> bool {
+        self.is_trusted || self.end.id == other.id || can_talk(self.end.keys, other.keys)
+    }
+
+    /// A switch's port goes with the switch, and with the end port that it faces.
+    pub(super) fn sees_port(&self, owner: &EndPort, port: &Port) -> bool {
+        let faced = || EndPort::of(self.snapshot, port.peer?).filter(|far| !far.node.is_switch());
+        self.sees(owner) || owner.node.is_switch() && faced().is_some_and(|far| self.sees(&far))
+    }
+
+    pub(super) fn sees_partition(&self, pkey: PKey) -> bool {
+        self.is_trusted || self.end.holds(pkey)
+    }
+
+    /// The end port whose LID starts the request's record, or all of them if that component is not in the mask.
+    pub(super) fn subjects(&self, request: &Mad) -> impl Iterator<Item = EndPort<'a>> + use<'a> {
+        let is_named = request.components().has(Components::bit(0));
+        let named = is_named.then(|| EndPort::by_lid(self.snapshot, mad_wire::Field::get(request.data(), 0, 16)));
+        named.flatten().into_iter().chain((!is_named).then(|| EndPort::all(self.snapshot)).into_iter().flatten())
+    }
+}

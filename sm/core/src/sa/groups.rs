@@ -1,0 +1,213 @@
+//! The multicast groups, their members and their MLIDs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mad_wire::sa::{JoinState, McMemberRecord, Selector};
+use mad_wire::smp::trap;
+use mad_wire::{Gid, Guid, Lid};
+use rustc_hash::FxHashMap;
+use sm_config::Config;
+
+use super::{Changes, Happening, mgid};
+use crate::multicast::Audience;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub state: JoinState,
+    /// Another port made the join.
+    pub is_proxy: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Group {
+    /// Its parameters. The fields that describe a member are zero.
+    pub record: McMemberRecord,
+    /// The port that created it, or `None` for a group of the policy, which needs no members.
+    pub founder: Option<Guid>,
+    pub members: BTreeMap<Guid, Member>,
+}
+
+#[derive(Default)]
+pub(super) struct Groups {
+    by_mgid: BTreeMap<Gid, Group>,
+    by_mlid: BTreeMap<Lid, BTreeSet<Gid>>,
+    joined: FxHashMap<Guid, usize>,
+    pub memberships: usize,
+    /// The entries of the smallest multicast table among the switches.
+    pub mlid_capacity: u16,
+}
+
+/// A record with the selectors that every response has.
+pub(super) fn exact() -> McMemberRecord {
+    let exactly = Selector::Exactly;
+    McMemberRecord { mtu_selector: exactly, rate_selector: exactly, life_selector: exactly, ..Default::default() }
+}
+
+impl Groups {
+    pub fn get(&self, mgid: Gid) -> Option<&Group> {
+        self.by_mgid.get(&mgid)
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Group> {
+        self.by_mgid.values()
+    }
+
+    fn at(&self, mlid: Lid) -> impl Iterator<Item = &Group> {
+        self.by_mlid.get(&mlid).into_iter().flatten().filter_map(|mgid| self.get(*mgid))
+    }
+
+    pub fn joined_by(&self, port: Guid) -> usize {
+        self.joined.get(&port).copied().unwrap_or(0)
+    }
+
+    /// The MLIDs that are in use only for a group that `port` created.
+    pub fn mlids_taken_by(&self, port: Guid) -> usize {
+        let unshared = self.by_mlid.values().filter(|mgids| mgids.len() == 1).flatten();
+        unshared.filter(|mgid| self.get(**mgid).is_some_and(|group| group.founder == Some(port))).count()
+    }
+
+    /// The MLIDs that have members.
+    pub fn busy_mlids(&self) -> impl DoubleEndedIterator<Item = Lid> {
+        self.by_mlid.keys().copied().filter(|&mlid| self.at(mlid).any(|group| !group.members.is_empty()))
+    }
+
+    pub fn audience(&self, mlid: Lid) -> Audience {
+        let members = self.at(mlid).flat_map(|group| &group.members);
+        Audience {
+            ports: members.map(|(port, member)| (*port, member.state.receives())).collect(),
+            mtu: self.at(mlid).map(|group| group.record.mtu).max().unwrap_or_default(),
+        }
+    }
+
+    /// The MLID that a new group with this MGID shares with others.
+    pub fn shared_mlid(&self, mgid: Gid, config: &Config) -> Option<Lid> {
+        let range = mgid::solicited_node_range(mgid).filter(|_| config.subnet.share_solicited_node_mlid)?;
+        self.by_mgid.range(range).next().map(|(_, sibling)| sibling.record.mlid)
+    }
+
+    /// The lowest, so that the tables in the switches stay short.
+    pub fn free_mlid(&self) -> Option<Lid> {
+        let mut used = self.by_mlid.keys();
+        let all = (Lid::FIRST_MULTICAST.0..=Lid::MAX_MULTICAST.0).take(self.mlid_capacity.into());
+        all.map(Lid).find(|mlid| used.next() != Some(mlid))
+    }
+
+    /// Adds a group whose MGID is new.
+    pub fn create(&mut self, record: McMemberRecord, founder: Option<Guid>, changes: &mut Changes) {
+        self.by_mlid.entry(record.mlid).or_default().insert(record.mgid);
+        self.by_mgid.insert(record.mgid, Group { record, founder, members: BTreeMap::new() });
+        changes.happenings.push(Happening::to_group(trap::GROUP_CREATED, &record));
+        changes.unsaved = true;
+    }
+
+    /// Gives a port this membership, or none if its state is empty.
+    pub fn set_member(&mut self, mgid: Gid, port: Guid, member: Member, changes: &mut Changes) {
+        let Some(group) = self.by_mgid.get_mut(&mgid) else { return };
+        let now = Some(member).filter(|member| !member.state.is_empty());
+        let before = if now.is_some() { group.members.insert(port, member) } else { group.members.remove(&port) };
+        if before == now {
+            return;
+        }
+        changes.mlids.insert(group.record.mlid);
+        changes.unsaved = true;
+        let (gained, lost) = (usize::from(now.is_some()), usize::from(before.is_some()));
+        self.memberships = self.memberships + gained - lost;
+        match self.joined_by(port) + gained - lost {
+            0 => self.joined.remove(&port),
+            count => self.joined.insert(port, count),
+        };
+    }
+
+    fn expel(&mut self, mgid: Gid, out: impl Fn(&Group, Guid) -> bool, changes: &mut Changes) {
+        let members = self.get(mgid).into_iter().flat_map(|group| group.members.keys().map(move |port| (group, *port)));
+        for port in members.filter(|&(group, port)| out(group, port)).map(|(_, port)| port).collect::<Vec<_>>() {
+            self.set_member(mgid, port, Member { state: JoinState::empty(), is_proxy: false }, changes);
+        }
+    }
+
+    fn delete(&mut self, mgid: Gid, changes: &mut Changes) {
+        self.expel(mgid, |_, _| true, changes);
+        let Some(Group { record, .. }) = self.by_mgid.remove(&mgid) else { return };
+        if self.by_mlid.get_mut(&record.mlid).is_some_and(|mgids| mgids.remove(&mgid) && mgids.is_empty()) {
+            self.by_mlid.remove(&record.mlid);
+        }
+        changes.happenings.push(Happening::to_group(trap::GROUP_DELETED, &record));
+        changes.unsaved = true;
+    }
+
+    /// A group that a host created ends with its last full member.
+    pub fn delete_if_abandoned(&mut self, mgid: Gid, changes: &mut Changes) {
+        let is_needed = |group: &Group| group.founder.is_none() || group.members.values().any(|it| it.state.sustains());
+        if !self.get(mgid).is_none_or(is_needed) {
+            self.delete(mgid, changes);
+        }
+    }
+
+    /// Ends each membership that `out` objects to.
+    pub fn expel_all(&mut self, out: impl Fn(&Group, Guid) -> bool, changes: &mut Changes) {
+        for mgid in self.by_mgid.keys().copied().collect::<Vec<_>>() {
+            self.expel(mgid, &out, changes);
+            self.delete_if_abandoned(mgid, changes);
+        }
+    }
+
+    /// A group, and the IPoIB groups that took their parameters from it. Their members have to join afresh to learn of
+    /// a change.
+    fn disturb(&self, mgid: Gid, changes: &mut Changes) -> Vec<Gid> {
+        let family = self.iter().filter(|group| {
+            group.record.mgid == mgid || group.founder.is_some() && mgid::broadcast_of(group.record.mgid) == Some(mgid)
+        });
+        family.inspect(|group| changes.misinformed.extend(group.members.keys())).map(|it| it.record.mgid).collect()
+    }
+
+    /// Makes the groups of the policy what it says. One that stays keeps its MLID and its members.
+    pub fn follow_policy(&mut self, config: &Config, changes: &mut Changes) {
+        let wanted = policy_groups(config);
+        let named: BTreeSet<Gid> = wanted.iter().map(|record| record.mgid).collect();
+        let dropped = self.iter().filter(|group| group.founder.is_none() && !named.contains(&group.record.mgid));
+        for mgid in dropped.map(|group| group.record.mgid).collect::<Vec<_>>() {
+            self.disturb(mgid, changes).into_iter().for_each(|mgid| self.delete(mgid, changes));
+        }
+        for record in wanted {
+            let Some(group) = self.by_mgid.get_mut(&record.mgid) else {
+                match self.free_mlid() {
+                    Some(mlid) => self.create(McMemberRecord { mlid, ..record }, None, changes),
+                    None => changes.without_mlid.push(record.mgid),
+                }
+                continue;
+            };
+            changes.unsaved |= group.founder.take().is_some();
+            if group.record != (McMemberRecord { mlid: group.record.mlid, ..record }) {
+                for mgid in self.disturb(record.mgid, changes) {
+                    let Some(group) = self.by_mgid.get_mut(&mgid) else { continue };
+                    group.record = McMemberRecord { mgid, mlid: group.record.mlid, ..record };
+                    changes.mlids.extend(group.members.first_key_value().map(|_| group.record.mlid));
+                }
+                changes.unsaved = true;
+            }
+        }
+    }
+}
+
+/// The default partition's come first, so that its broadcast group has MLID 0xc000 as under other managers.
+fn policy_groups(config: &Config) -> Vec<McMemberRecord> {
+    let mut partitions: Vec<_> = config.policy.partitions.iter().collect();
+    partitions.sort_by_key(|partition| partition.pkey != mad_wire::PKey::DEFAULT);
+    let groups = partitions.into_iter().flat_map(|partition| partition.groups.iter().map(|it| (partition.pkey, it)));
+    let mut seen = BTreeSet::new();
+    let records = groups.filter(|(_, group)| seen.insert(group.mgid)).map(|(pkey, group)| McMemberRecord {
+        mgid: group.mgid,
+        qkey: group.qkey,
+        mtu: config.subnet.max_mtu.map_or(group.mtu, |most| group.mtu.min(most)),
+        traffic_class: group.traffic_class,
+        pkey: pkey.full(),
+        rate: group.rate,
+        life: config.subnet.subnet_timeout,
+        sl: group.sl,
+        flow_label: group.flow_label,
+        hop_limit: if mgid::scope(group.mgid) == mgid::LINK_LOCAL { 0 } else { u8::MAX },
+        scope: mgid::scope(group.mgid),
+        ..exact()
+    });
+    records.collect()
+}

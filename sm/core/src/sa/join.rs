@@ -1,0 +1,252 @@
+//! MCMemberRecord requests: create, join, leave and list.
+
+use mad_wire::sa::{Components, JoinState, McMemberRecord as R};
+use mad_wire::{Gid, Guid, Lid, Mad, Mtu, PKey, Rate, Status};
+
+use super::asker::{EndPort, is_local};
+use super::groups::{Group, Groups, Member, exact};
+use super::link::{Capacity, mtus};
+use super::refusal::Refusal;
+use super::table::{Table, Wish, given};
+use super::{Answer, Asker, Cause, Changes, Verdict, limits, mgid};
+
+struct Request<'a> {
+    mad: &'a Mad,
+    asker: &'a Asker<'a>,
+    asked: R,
+    mtu: Wish<Mtu>,
+    rate: Wish<Rate>,
+}
+
+impl<'a> Request<'a> {
+    fn new(mad: &'a Mad, asker: &'a Asker) -> Result<Self, Status> {
+        let asked: R = mad.attribute();
+        let mtu = Wish::of(mad, R::MTU_SELECTOR | R::MTU, asked.mtu_selector, asked.mtu);
+        let rate = Wish::of(mad, R::RATE_SELECTOR | R::RATE, asked.rate_selector, asked.rate);
+        let (mtu, rate) = (mtu.checked(|mtu| mtu.bytes().is_some())?, rate.checked(|rate| rate.mbps().is_some())?);
+        Ok(Request { mad, asker, asked, mtu, rate })
+    }
+
+    /// The port that joins or leaves.
+    fn port(&self) -> Result<EndPort<'a>, Status> {
+        let snapshot = self.asker.snapshot;
+        if !self.mad.components().has(R::MGID | R::PORT_GID | R::JOIN_STATE) {
+            return Err(Status::INSUFFICIENT_COMPONENTS);
+        }
+        if !is_local(snapshot, self.asked.port_gid) {
+            return Err(Status::INVALID_GID);
+        }
+        let port = EndPort::by_gid(snapshot, self.asked.port_gid).filter(|port| self.asker.sees(port));
+        port.filter(|_| !self.asked.join_state.is_empty()).ok_or(Status::REQUEST_INVALID)
+    }
+
+    /// A port's own membership is its own to change. One made by proxy is any partition member's.
+    fn may_change(&self, port: &EndPort, group: &R, held: Option<&Member>) -> bool {
+        let by_proxy = || self.asker.sees_partition(group.pkey) && held.is_none_or(|member| member.is_proxy);
+        port.id == self.asker.end.id || self.asker.is_trusted || by_proxy()
+    }
+
+    /// The first parameter in which the request contradicts a group, with both values.
+    fn contradiction(&self, group: &R) -> Option<(String, String)> {
+        let (asked, components) = (&self.asked, self.mad.components());
+        let numbers = [
+            (R::PKEY, "P_Key", asked.pkey.full().0.into(), group.pkey.full().0.into()),
+            (R::QKEY, "Q_Key", asked.qkey, group.qkey),
+            (R::SL, "SL", asked.sl.into(), group.sl.into()),
+            (R::TRAFFIC_CLASS, "traffic class", asked.traffic_class.into(), group.traffic_class.into()),
+            (R::FLOW_LABEL, "flow label", asked.flow_label, group.flow_label),
+            (R::HOP_LIMIT, "hop limit", asked.hop_limit.into(), group.hop_limit.into()),
+        ];
+        match numbers.into_iter().find(|&(component, _, ours, theirs)| components.has(component) && ours != theirs) {
+            // A Q_Key is a secret of the group's members.
+            Some((R::QKEY, ..)) => Some(("one Q_Key".into(), "another Q_Key".into())),
+            Some((R::PKEY, name, ours, theirs)) => {
+                Some((format!("{name} {ours:#06x}"), format!("{name} {theirs:#06x}")))
+            }
+            Some((_, name, ours, theirs)) => Some((format!("{name} {ours}"), format!("{name} {theirs}"))),
+            None => None,
+        }
+    }
+
+    fn unmet_wish(&self, group: &R) -> Option<(String, String)> {
+        if !self.mtu.admits(group.mtu) {
+            Some((format!("MTU {}", self.mtu), format!("MTU {}", group.mtu)))
+        } else {
+            (!self.rate.admits(group.rate)).then(|| (format!("rate {}", self.rate), format!("rate {}", group.rate)))
+        }
+    }
+
+    fn response(&self, group: &R, member: Member) -> Mad {
+        let record = R { port_gid: self.asked.port_gid, join_state: member.state, ..*group };
+        self.mad.sa_record(&R { proxy_join: member.is_proxy, ..record })
+    }
+}
+
+fn agreed(difference: Option<(String, String)>) -> Result<(), Refusal> {
+    difference.map_or(Ok(()), |(asked, held)| Err(Refusal::because(Cause::Parameters, asked, held)))
+}
+
+fn too_narrow(mtu: impl std::fmt::Display, link: Capacity) -> Refusal {
+    Refusal::because(Cause::Mtu, format!("MTU {mtu}"), format!("MTU {}", link.mtu))
+}
+
+fn too_slow(rate: impl std::fmt::Display, link: Capacity) -> Refusal {
+    Refusal::because(Cause::Rate, format!("rate {rate}"), format!("rate {}", link.rate()))
+}
+
+fn check_partition(port: &EndPort, pkey: PKey) -> Result<(), Refusal> {
+    const SHOWN: usize = 8;
+    if port.holds(pkey) {
+        return Ok(());
+    }
+    let mut held: Vec<_> = port.keys.iter().filter(|key| key.is_valid()).map(|key| key.base().to_string()).collect();
+    if held.len() > SHOWN {
+        held.splice(SHOWN.., ["...".into()]);
+    }
+    let held = if held.is_empty() { "no partition".into() } else { format!("only {}", held.join(", ")) };
+    Err(Refusal::because(Cause::Partition, format!("partition {}", pkey.base()), held))
+}
+
+fn check_limit(used: usize, most: usize, what: &str) -> Result<(), Refusal> {
+    let refusal = || Refusal::because(Cause::Limit, format!("{} {what}", used + 1), format!("a limit of {most}"));
+    if used < most { Ok(()) } else { Err(refusal()) }
+}
+
+impl Groups {
+    pub fn join(&mut self, mad: &Mad, asker: &Asker, changes: &mut Changes) -> Answer {
+        let request = Request::new(mad, asker)?;
+        let port = request.port()?;
+        let (guid, mgid) = (port.port.guid, request.asked.mgid);
+        let (group, member) = self.admit(&request, &port).map_err(|Refusal { status, objection }| {
+            changes.verdicts.extend(objection.map(|it| Verdict { port: guid, mgid, objection: Some(it) }));
+            status
+        })?;
+        if self.get(group.mgid).is_none() {
+            self.create(group, Some(asker.guid()), changes);
+        }
+        self.set_member(group.mgid, guid, member, changes);
+        changes.verdicts.push(Verdict { port: guid, mgid, objection: None });
+        Ok(request.response(&group, member))
+    }
+
+    /// The group, which may be still to create, and what the port will be in it.
+    fn admit(&self, request: &Request, port: &EndPort) -> Result<(R, Member), Refusal> {
+        let (existing, link) = (self.get(request.asked.mgid), Capacity::of(request.asker.snapshot, port.id));
+        let group = existing.map_or_else(|| self.design(request, port, link), |group| Ok(group.record))?;
+        let held = existing.and_then(|group| group.members.get(&port.port.guid));
+        if !request.may_change(port, &group, held) {
+            return Err(Status::REQUEST_INVALID.into());
+        }
+        check_partition(port, group.pkey)?;
+        agreed(request.contradiction(&group).or_else(|| request.unmet_wish(&group)))?;
+        if group.mtu > link.mtu {
+            return Err(too_narrow(group.mtu, link));
+        } else if group.rate > link.rate() {
+            return Err(too_slow(group.rate, link));
+        } else if held.is_none() {
+            check_limit(self.joined_by(port.port.guid), limits::MEMBERSHIPS_PER_PORT, "memberships for one port")?;
+            check_limit(self.memberships, limits::MEMBERSHIPS, "memberships in all")?;
+        }
+        let state = request.asked.join_state | held.map_or(JoinState::empty(), |member| member.state);
+        let is_proxy = port.id != request.asker.end.id && held.is_none_or(|member| member.is_proxy);
+        Ok((group, Member { state, is_proxy }))
+    }
+
+    /// The group that a join would create.
+    fn design(&self, request: &Request, port: &EndPort, link: Capacity) -> Result<R, Refusal> {
+        let (asked, mad, config) = (&request.asked, request.mad, &request.asker.snapshot.config);
+        let broadcast = mgid::broadcast_of(asked.mgid);
+        let no_broadcast = |status| {
+            let needed = format!("the IPoIB broadcast group of partition {}", mgid::partition(asked.mgid).base());
+            Refusal { status, ..Refusal::because(Cause::NoGroup, needed, "no such group".into()) }
+        };
+        if !asked.join_state.sustains() {
+            return Err(Status::REQUEST_INVALID.into());
+        } else if !mad.components().has(R::QKEY | R::PKEY | R::SL | R::FLOW_LABEL | R::TRAFFIC_CLASS) {
+            let status = Status::INSUFFICIENT_COMPONENTS;
+            return Err(if mgid::is_broadcast(asked.mgid) { no_broadcast(status) } else { status.into() });
+        } else if !asked.pkey.is_valid() || asked.mgid != Gid(0) && !mgid::may_be_chosen(asked.mgid) {
+            return Err(Status::REQUEST_INVALID.into());
+        }
+        check_partition(port, asked.pkey)?;
+        // Or a host could take another partition's MGID, and keep its members out.
+        if broadcast.is_some() && mgid::partition(asked.mgid).base() != asked.pkey.base() {
+            return Err(Status::REQUEST_INVALID.into());
+        }
+        if let Some(broadcast) = broadcast.filter(|&broadcast| broadcast != asked.mgid) {
+            let parent = self.get(broadcast).ok_or_else(|| no_broadcast(Status::REQUEST_INVALID))?;
+            agreed(request.contradiction(&parent.record))?;
+        }
+        let scope = given(mad, R::SCOPE, asked.scope).unwrap_or(mgid::LINK_LOCAL);
+        let mut unused = (1..=u32::MAX).map(|serial| mgid::assigned(scope, config.subnet.prefix, serial));
+        let chosen = Some(asked.mgid).filter(|&mgid| mgid != Gid(0));
+        let mgid = chosen.or_else(|| unused.find(|&mgid| self.get(mgid).is_none())).ok_or(Status::NO_RESOURCES)?;
+        let life = Wish::of(mad, R::LIFE_SELECTOR | R::LIFE, asked.life_selector, asked.life);
+        Ok(R {
+            mgid,
+            qkey: asked.qkey,
+            mtu: request.mtu.fit(link.mtu, mtus()).ok_or_else(|| too_narrow(request.mtu, link))?,
+            traffic_class: asked.traffic_class,
+            pkey: asked.pkey,
+            rate: request.rate.fit(link.rate(), Rate::all()).ok_or_else(|| too_slow(request.rate, link))?,
+            life: life.fit(config.subnet.subnet_timeout, 0..64).unwrap_or(config.subnet.subnet_timeout),
+            sl: asked.sl,
+            flow_label: asked.flow_label,
+            hop_limit: asked.hop_limit,
+            scope: mgid::scope(mgid),
+            mlid: self.shared_mlid(mgid, config).map_or_else(|| self.own_mlid(request.asker.guid()), Ok)?,
+            ..exact()
+        })
+    }
+
+    fn own_mlid(&self, founder: Guid) -> Result<Lid, Refusal> {
+        check_limit(self.mlids_taken_by(founder), limits::MLIDS_PER_PORT, "groups created by one port")?;
+        let none = || format!("none left of the {} that the switches hold", self.mlid_capacity);
+        self.free_mlid().ok_or_else(|| Refusal::because(Cause::NoMlid, "a free MLID".into(), none()))
+    }
+
+    pub fn leave(&mut self, mad: &Mad, asker: &Asker, changes: &mut Changes) -> Answer {
+        let request = Request::new(mad, asker)?;
+        let (port, leaving) = (request.port()?, request.asked.join_state);
+        let Group { record, members, .. } = self.get(request.asked.mgid).ok_or(Status::REQUEST_INVALID)?;
+        let held = members.get(&port.port.guid).filter(|held| held.state.contains(leaving));
+        let held = held.filter(|held| request.may_change(&port, record, Some(held))).ok_or(Status::REQUEST_INVALID)?;
+        let (group, member) = (*record, Member { state: held.state - leaving, ..*held });
+        self.set_member(group.mgid, port.port.guid, member, changes);
+        self.delete_if_abandoned(group.mgid, changes);
+        Ok(request.response(&group, member))
+    }
+
+    /// With the SA key, a record for each member. Without it, one for each group, which names no member.
+    pub fn query(&self, mad: &Mad, asker: &Asker) -> Answer {
+        let request = Request::new(mad, asker)?;
+        let (asked, snapshot) = (&request.asked, asker.snapshot);
+        let port = given(mad, R::PORT_GID, asked.port_gid.guid());
+        let state = given(mad, R::JOIN_STATE, asked.join_state);
+        let compared = Components(mad.components().0 & (R::MLID | R::SCOPE | R::PROXY_JOIN).0);
+        let mut table = Table::new::<R>(mad, mad.components().without(compared));
+        let groups: Vec<_> = match given(mad, R::MGID, asked.mgid) {
+            Some(mgid) => self.get(mgid).into_iter().collect(),
+            None => self.iter().collect(),
+        };
+        if port.is_some_and(|port| !EndPort::by_guid(snapshot, port).is_some_and(|end| asker.sees(&end))) {
+            return table.finish();
+        }
+        for Group { record, members, .. } in groups.into_iter().filter(|it| asker.sees_partition(it.record.pkey)) {
+            if request.contradiction(record).is_some() || request.unmet_wish(record).is_some() {
+                continue;
+            }
+            let candidates = members.range(port.map_or(Guid(0)..=Guid(u64::MAX), |port| port..=port));
+            let mut matching = candidates.filter(|(_, member)| state.is_none_or(|state| member.state == state));
+            if asker.is_trusted {
+                matching.try_for_each(|(port, member)| {
+                    let port_gid = Gid::new(snapshot.config.subnet.prefix, *port);
+                    table.offer(&R { port_gid, join_state: member.state, proxy_join: member.is_proxy, ..*record })
+                })?;
+            } else if port.is_none() && state.is_none_or(|it| it == JoinState::FULL) || matching.next().is_some() {
+                table.offer(record)?;
+            }
+        }
+        table.finish()
+    }
+}

@@ -1,0 +1,165 @@
+//! Subnet administration: the answer to each request, from a snapshot and the registry.
+
+mod asker;
+mod groups;
+mod join;
+mod limits;
+pub(crate) mod link;
+mod mgid;
+mod paths;
+mod records;
+mod refusal;
+mod registry;
+mod saved;
+mod services;
+mod subscriptions;
+mod survey;
+mod table;
+
+use std::time::Duration;
+
+use mad_wire::pma::ClassPortInfo;
+use mad_wire::sa::{
+    GuidInfoRecord, InformInfo, InformInfoRecord, LftRecord, LinkRecord, McMemberRecord, MftRecord, NodeRecord,
+    PKeyTableRecord, PathRecord, PortInfoRecord, ServiceRecord, SlToVlRecord, SmInfoRecord, SwitchInfoRecord,
+    VlArbRecord,
+};
+use mad_wire::smp::SmInfo;
+use mad_wire::{Attribute, Class, Mad, Method, Status};
+
+pub use asker::Asker;
+pub use groups::Group;
+pub use mgid::is_broadcast;
+pub use refusal::{Cause, Verdict};
+pub use registry::{Changes, Registry};
+pub use saved::Saved;
+pub use subscriptions::Happening;
+pub use survey::Survey;
+
+/// A response, or the status to refuse with.
+pub type Answer = Result<Mad, Status>;
+
+/// The attributes that the SA serves, by their names in the specification.
+pub const ATTRIBUTES: [(u16, &str); 17] = [
+    (PathRecord::ID, "PathRecord"),
+    (McMemberRecord::ID, "MCMemberRecord"),
+    (ClassPortInfo::ID, "ClassPortInfo"),
+    (NodeRecord::ID, "NodeRecord"),
+    (PortInfoRecord::ID, "PortInfoRecord"),
+    (LinkRecord::ID, "LinkRecord"),
+    (SwitchInfoRecord::ID, "SwitchInfoRecord"),
+    (SmInfoRecord::ID, "SMInfoRecord"),
+    (LftRecord::ID, "LinearForwardingTableRecord"),
+    (MftRecord::ID, "MulticastForwardingTableRecord"),
+    (PKeyTableRecord::ID, "P_KeyTableRecord"),
+    (SlToVlRecord::ID, "SLtoVLMappingTableRecord"),
+    (VlArbRecord::ID, "VLArbitrationTableRecord"),
+    (GuidInfoRecord::ID, "GUIDInfoRecord"),
+    (ServiceRecord::ID, "ServiceRecord"),
+    (InformInfo::ID, "InformInfo"),
+    (InformInfoRecord::ID, "InformInfoRecord"),
+];
+
+/// What it takes to answer a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    /// Microseconds, and only the snapshot: [`glance`].
+    Glance,
+    /// [`Registry::change`].
+    Change,
+    /// [`query`], about one port or group.
+    Lookup,
+    /// [`query`], which may go through the whole fabric.
+    Scan,
+    /// A [`Survey`] of the devices.
+    Survey,
+}
+
+impl Work {
+    /// Refuses what the SA does not serve.
+    pub fn of(request: &Mad, asker: &Asker) -> Result<Work, Status> {
+        let by = |component| if request.components().has_any(component) { Work::Lookup } else { Work::Scan };
+        if request.class_version() != Class::SubnAdm.version() {
+            return Err(Status::BAD_VERSION);
+        }
+        Ok(match (request.method(), request.attribute_id()) {
+            (Method::Get, ClassPortInfo::ID) => Work::Glance,
+            (Method::Get | Method::GetTable, id) => match id {
+                PathRecord::ID => paths::work(request, asker),
+                McMemberRecord::ID if asker.is_trusted => Work::Scan,
+                McMemberRecord::ID => by(McMemberRecord::MGID),
+                NodeRecord::ID => by(NodeRecord::LID | NodeRecord::PORT_GUID),
+                PortInfoRecord::ID => by(PortInfoRecord::LID),
+                LinkRecord::ID => by(LinkRecord::FROM_LID),
+                SwitchInfoRecord::ID => by(SwitchInfoRecord::LID),
+                SmInfoRecord::ID => Work::Lookup,
+                LftRecord::ID | ServiceRecord::ID | InformInfoRecord::ID => Work::Scan,
+                MftRecord::ID | PKeyTableRecord::ID | SlToVlRecord::ID | VlArbRecord::ID | GuidInfoRecord::ID => {
+                    Work::Survey
+                }
+                _ => return Err(Status::UNSUPPORTED_ATTRIBUTE),
+            },
+            (Method::Set | Method::Delete, McMemberRecord::ID | ServiceRecord::ID) | (Method::Set, InformInfo::ID) => {
+                Work::Change
+            }
+            (Method::Set | Method::Delete, _) => return Err(Status::UNSUPPORTED_ATTRIBUTE),
+            _ => return Err(Status::UNSUPPORTED_METHOD),
+        })
+    }
+}
+
+pub fn glance(request: &Mad, asker: &Asker) -> Answer {
+    match request.attribute_id() {
+        ClassPortInfo::ID => Ok(request.sa_record(&class_port_info())),
+        _ => paths::unicast(request, asker),
+    }
+}
+
+/// Answers a Get or GetTable. `me` is this manager, and `now` the time since 1970. The registry is asked for only where
+/// it is needed, so that a long table of the fabric holds up no join.
+pub fn query<R>(request: &Mad, asker: &Asker, registry: impl FnOnce() -> R, me: SmInfo, now: Duration) -> Answer
+where
+    R: std::ops::Deref<Target = Registry>,
+{
+    match request.attribute_id() {
+        PathRecord::ID if paths::is_to_group(request) => paths::multicast(request, asker, &registry()),
+        McMemberRecord::ID => registry().groups.query(request, asker),
+        ServiceRecord::ID => registry().services.query(request, asker, now),
+        InformInfoRecord::ID => registry().subscriptions.query(request, asker),
+        NodeRecord::ID => records::nodes(request, asker),
+        PortInfoRecord::ID => records::ports(request, asker),
+        LinkRecord::ID => records::links(request, asker),
+        SwitchInfoRecord::ID => records::switches(request, asker),
+        SmInfoRecord::ID => records::managers(request, asker, me),
+        LftRecord::ID => records::forwarding(request, asker),
+        _ => glance(request, asker),
+    }
+}
+
+fn class_port_info() -> ClassPortInfo {
+    const UD_MULTICAST: u16 = 1 << 9;
+    const CAPABILITY_MATCH: u16 = 1 << 13;
+    const MULTICAST_FDB_TOP: u32 = 1 << 3;
+    const FULL_PORT_INFO: u32 = 1 << 6;
+    const EXTENDED_SPEEDS: u32 = 1 << 7;
+    const MULTICAST_SERVICES: u32 = 1 << 8;
+    const CAPABILITY2_MATCH: u32 = 1 << 10;
+    const SEND_ONLY_FULL_MEMBER: u32 = 1 << 12;
+    const WIDTH_2X: u32 = 1 << 13;
+    const HDR: u32 = 1 << 15;
+    const NDR: u32 = 1 << 17;
+    const QP1_QKEY: u32 = 0x8001_0000;
+    let links = FULL_PORT_INFO | EXTENDED_SPEEDS | CAPABILITY2_MATCH | WIDTH_2X | HDR | NDR;
+    ClassPortInfo {
+        base_version: 1,
+        class_version: Class::SubnAdm.version(),
+        capabilities: UD_MULTICAST | CAPABILITY_MATCH,
+        capabilities2: links | MULTICAST_FDB_TOP | MULTICAST_SERVICES | SEND_ONLY_FULL_MEMBER,
+        // About a quarter of a second.
+        resp_time_value: 16,
+        redirect_qp: 1,
+        redirect_qkey: QP1_QKEY,
+        trap_qkey: QP1_QKEY,
+        ..ClassPortInfo::default()
+    }
+}

@@ -1,0 +1,210 @@
+//! PathRecords: what the programmed routes allow.
+
+use mad_wire::sa::{PathRecord, Selector};
+use mad_wire::smp::Capabilities2;
+use mad_wire::{Gid, Lid, Mad, Method, Mtu, PKey, Rate, Status};
+
+use super::asker::EndPort;
+use super::link::{Capacity, mtus};
+use super::table::{Table, Wish, given};
+use super::{Answer, Asker, Registry, Work, limits, mgid};
+
+/// In an SL-to-VL table: drop the packet.
+const DROP: u8 = 15;
+/// 28 and 50 Gb/s. They came with 2x links, and older adapters do not know their codes.
+const RATES_OF_2X: [Rate; 2] = [Rate(19), Rate(20)];
+
+pub(super) fn is_to_group(request: &Mad) -> bool {
+    request.components().has(PathRecord::DGID) && request.attribute::<PathRecord>().dgid.is_multicast()
+}
+
+pub(super) fn work(request: &Mad, asker: &Asker) -> Work {
+    let has = |either| request.components().has_any(either);
+    if is_to_group(request) {
+        Work::Lookup
+    } else if !has(PathRecord::SGID | PathRecord::SLID) || !has(PathRecord::DGID | PathRecord::DLID) {
+        Work::Scan
+    } else if asker.snapshot.config.subnet.lmc <= 2 || request.components().has(PathRecord::SLID | PathRecord::DLID) {
+        Work::Glance
+    } else if request.method() == Method::Get {
+        Work::Lookup
+    } else {
+        Work::Scan
+    }
+}
+
+struct Query<'a> {
+    request: &'a Mad,
+    asker: &'a Asker<'a>,
+    asked: PathRecord,
+    mtu: Wish<Mtu>,
+    rate: Wish<Rate>,
+    life: Wish<u8>,
+}
+
+impl<'a> Query<'a> {
+    fn new(request: &'a Mad, asker: &'a Asker) -> Result<Self, Status> {
+        use PathRecord as P;
+        let (asked, service_id) = (request.attribute::<P>(), P::SERVICE_ID_HIGH | P::SERVICE_ID_LOW);
+        let mtu = Wish::of(request, P::MTU_SELECTOR | P::MTU, asked.mtu_selector, asked.mtu);
+        let rate = Wish::of(request, P::RATE_SELECTOR | P::RATE, asked.rate_selector, asked.rate);
+        let life = Wish::of(request, P::LIFE_SELECTOR | P::LIFE, asked.life_selector, asked.life);
+        let (mtu, rate) = (mtu.checked(|mtu| mtu.bytes().is_some())?, rate.checked(|rate| rate.mbps().is_some())?);
+        if request.components().has_any(service_id) != request.components().has(service_id) {
+            return Err(Status::INSUFFICIENT_COMPONENTS);
+        }
+        Ok(Query { request, asker, asked, mtu, rate, life })
+    }
+
+    /// The ports that one end of the path may be.
+    fn ends(&self, gid: Option<Gid>, lid: Option<Lid>) -> Result<Vec<EndPort<'a>>, Status> {
+        let snapshot = self.asker.snapshot;
+        let seen = |end: &EndPort| self.asker.sees(end);
+        let by_gid = gid.map(|gid| EndPort::by_gid(snapshot, gid).filter(seen));
+        match (by_gid, lid.map(|lid| EndPort::by_lid(snapshot, lid).filter(seen))) {
+            (None, None) => Ok(EndPort::all(snapshot).filter(seen).collect()),
+            (Some(Some(a)), Some(Some(b))) if a.id != b.id => Err(Status::REQUEST_INVALID),
+            (Some(None), _) | (_, Some(None)) => Ok(Vec::new()),
+            (Some(Some(end)), _) | (_, Some(Some(end))) => Ok(vec![end]),
+        }
+    }
+
+    fn most_per_pair(&self) -> usize {
+        let asked = given(self.request, PathRecord::NUMB_PATH, self.asked.numb_path.into());
+        if self.request.method() == Method::Get { 1 } else { asked.unwrap_or(usize::MAX) }
+    }
+
+    /// Without a wish, the partition that OpenSM would choose: sites have come to rely on its order.
+    fn pkey(&self, from: &EndPort, to: &EndPort) -> Option<PKey> {
+        let asked = given(self.request, PathRecord::PKEY, self.asked.pkey);
+        let usable = from.keys.iter().copied().filter(|key| {
+            asked.is_none_or(|asked| asked.base() == key.base())
+                && to.keys.iter().any(|other| key.reaches(*other))
+                && self.asker.sees_partition(*key)
+        });
+        usable.min_by_key(|key| (key.base().0.swap_bytes(), !key.is_full())).map(|key| asked.unwrap_or(key))
+    }
+
+    fn sl(&self, pkey: PKey) -> Option<u8> {
+        let config = &self.asker.snapshot.config;
+        let partition = || config.policy.partitions.iter().find(|partition| partition.pkey == pkey.base());
+        let sl = given(self.request, PathRecord::SL, self.asked.sl).or_else(|| Some(partition()?.sl)).unwrap_or(0);
+        let mut tables = config.qos.iter().flat_map(|qos| [&qos.ca, &qos.switch_external]);
+        tables.all(|tables| tables.sl_to_vl[usize::from(sl & 15)] != DROP).then_some(sl)
+    }
+
+    fn path(&self, from: &EndPort, slid: Lid, to: &EndPort, dlid: Lid) -> Option<PathRecord> {
+        use PathRecord as P;
+        let (snapshot, request, asked) = (self.asker.snapshot, self.request, &self.asked);
+        let pkey = self.pkey(from, to)?;
+        let mut capacity = Capacity::of(snapshot, from.id);
+        capacity.through(snapshot, to.id);
+        snapshot.walk(from.id, dlid, |hop| capacity.through(snapshot, hop.from)).ok()?;
+        // A connection uses one record for both directions, so the way back limits it too.
+        let mut both_ways = capacity;
+        let reversible = snapshot.walk(to.id, slid, |hop| both_ways.through(snapshot, hop.from)).is_ok();
+        if reversible {
+            capacity = both_ways;
+        } else if given(request, P::REVERSIBLE, asked.reversible) == Some(true) {
+            return None;
+        }
+        let knows_2x = |end: &EndPort| end.port.info.capabilities2.contains(Capabilities2::WIDTH_2X);
+        let is_known = |rate: &Rate| !RATES_OF_2X.contains(rate) || knows_2x(from) && knows_2x(to);
+        let mut rate = capacity.rate();
+        if !is_known(&rate) {
+            rate = Rate::all().filter(|slower| *slower < rate && is_known(slower)).max()?;
+        }
+        let life = if from.id == to.id { 0 } else { snapshot.config.subnet.subnet_timeout };
+        let raw_traffic = given(request, P::RAW_TRAFFIC, asked.raw_traffic) == Some(true);
+        Some(PathRecord {
+            service_id: given(request, P::SERVICE_ID_LOW, asked.service_id).unwrap_or(0),
+            dgid: given(request, P::DGID, asked.dgid).unwrap_or(to.gid(snapshot)),
+            sgid: given(request, P::SGID, asked.sgid).unwrap_or(from.gid(snapshot)),
+            dlid,
+            slid,
+            raw_traffic,
+            flow_label: given(request, P::FLOW_LABEL, asked.flow_label).unwrap_or(0),
+            hop_limit: given(request, P::HOP_LIMIT, asked.hop_limit).unwrap_or(0),
+            traffic_class: given(request, P::TRAFFIC_CLASS, asked.traffic_class).unwrap_or(0),
+            reversible,
+            pkey: if raw_traffic { PKey::EMPTY } else { pkey },
+            sl: self.sl(pkey)?,
+            mtu: self.mtu.fit(capacity.mtu, mtus())?,
+            rate: self.rate.fit(rate, Rate::all().filter(is_known))?,
+            life: self.life.fit(life, 0..life)?,
+            ..exact()
+        })
+    }
+}
+
+fn exact() -> PathRecord {
+    let exactly = Selector::Exactly;
+    PathRecord { mtu_selector: exactly, rate_selector: exactly, life_selector: exactly, ..PathRecord::default() }
+}
+
+/// With LMC, the pairs of equal offset come first and are preferred, since no two of them share a LID.
+fn lid_pairs(sources: (Lid, u16), targets: (Lid, u16)) -> impl Iterator<Item = (Lid, Lid, u8)> {
+    let equal = (0..sources.1.min(targets.1)).map(|offset| (offset, offset, 0));
+    let mixed = (0..sources.1).flat_map(move |s| (0..targets.1).filter(move |&d| d != s).map(move |d| (s, d, 2)));
+    equal.chain(mixed).map(move |(s, d, preference)| (Lid(sources.0.0 + s), Lid(targets.0.0 + d), preference))
+}
+
+pub(super) fn unicast(request: &Mad, asker: &Asker) -> Answer {
+    use PathRecord as P;
+    let query = Query::new(request, asker)?;
+    let (slid, dlid) = (given(request, P::SLID, query.asked.slid), given(request, P::DLID, query.asked.dlid));
+    let sources = query.ends(given(request, P::SGID, query.asked.sgid), slid)?;
+    let targets = query.ends(given(request, P::DGID, query.asked.dgid), dlid)?;
+    if sources.len().saturating_mul(targets.len()) > limits::PATHS {
+        return Err(Status::NO_RESOURCES);
+    }
+    let lids = |end: &EndPort, lid: Option<Lid>| lid.map_or((end.lid(), 1 << (end.port.info.lmc & 7)), |lid| (lid, 1));
+    let (mut table, mut tries) = (Table::unfiltered::<P>(request), 0);
+    for (from, to) in targets.iter().flat_map(|to| sources.iter().map(move |from| (from, to))) {
+        let pairs = lid_pairs(lids(from, slid), lids(to, dlid)).inspect(|_| tries += 1);
+        let paths =
+            pairs.filter_map(|(slid, dlid, preference)| Some(P { preference, ..query.path(from, slid, to, dlid)? }));
+        paths.take(query.most_per_pair()).try_for_each(|path| table.offer(&path))?;
+        if tries > limits::PATHS {
+            return Err(Status::NO_RESOURCES);
+        } else if request.method() == Method::Get && !table.is_empty() {
+            break;
+        }
+    }
+    table.finish()
+}
+
+pub(super) fn multicast(request: &Mad, asker: &Asker, registry: &Registry) -> Answer {
+    use PathRecord as P;
+    let query = Query::new(request, asker)?;
+    let (sgid, slid) = (given(request, P::SGID, query.asked.sgid), given(request, P::SLID, query.asked.slid));
+    let sources = (sgid.is_some() || slid.is_some()).then(|| query.ends(sgid, slid)).transpose()?;
+    let group = registry.groups.get(query.asked.dgid).filter(|group| {
+        let is_member = |end: &EndPort| group.members.contains_key(&end.port.guid);
+        asker.sees_partition(group.record.pkey)
+            && sources.is_none_or(|sources| sources.iter().any(is_member))
+            && given(request, P::PKEY, query.asked.pkey).is_none_or(|pkey| pkey.base() == group.record.pkey.base())
+            && query.mtu.admits(group.record.mtu)
+            && query.rate.admits(group.record.rate)
+            && query.most_per_pair() > 0
+    });
+    let path = group.map(|group| group.record).map(|group| PathRecord {
+        service_id: query.asked.service_id,
+        dgid: group.mgid,
+        sgid: query.asked.sgid,
+        dlid: group.mlid,
+        slid: query.asked.slid,
+        flow_label: group.flow_label,
+        hop_limit: if mgid::scope(group.mgid) == mgid::LINK_LOCAL { group.hop_limit } else { u8::MAX },
+        traffic_class: group.traffic_class,
+        numb_path: 1,
+        pkey: group.pkey,
+        sl: group.sl,
+        mtu: group.mtu,
+        rate: group.rate,
+        life: group.life,
+        ..exact()
+    });
+    let compared = P::DLID | P::FLOW_LABEL | P::HOP_LIMIT | P::TRAFFIC_CLASS | P::SL;
+    Table::of(request, request.components().without(compared), path)
+}

@@ -1,0 +1,180 @@
+//! All that hosts have left with the SA, kept in step with the fabric and the policy.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mad_wire::sa::{McMemberRecord, ServiceRecord};
+use mad_wire::smp::trap;
+use mad_wire::{Attribute, Gid, Guid, Lid, Mad, Method, Mtu, PKey, Packet};
+use rustc_hash::{FxHashMap, FxHashSet};
+use sm_config::Config;
+
+use super::asker::EndPort;
+use super::groups::Groups;
+use super::link::Capacity;
+use super::services::Services;
+use super::subscriptions::Subscriptions;
+use super::{Answer, Asker, Group, Happening, Saved, Verdict};
+use crate::Snapshot;
+use crate::multicast::Audience;
+
+/// What is to be done about changes to the registry.
+#[derive(Debug, Default)]
+pub struct Changes {
+    pub unsaved: bool,
+    /// Those whose trees have to follow.
+    pub mlids: BTreeSet<Lid>,
+    pub happenings: Vec<Happening>,
+    pub verdicts: Vec<Verdict>,
+    /// Ports whose groups changed under them. They have to be told to register again.
+    pub misinformed: BTreeSet<Guid>,
+    /// Groups of the policy that the switches have no room for.
+    pub without_mlid: Vec<Gid>,
+}
+
+/// What the registry has to know of an end port to tell what changed.
+#[derive(PartialEq, Eq)]
+struct Standing {
+    lid: Lid,
+    is_active: bool,
+    mtu: Mtu,
+    keys: Arc<[PKey]>,
+}
+
+impl Standing {
+    fn all(snapshot: &Snapshot) -> FxHashMap<Guid, Standing> {
+        let standing = |end: &EndPort| Standing {
+            lid: end.lid(),
+            is_active: end.port.is_active() || end.node.is_base_port0(end.id.port),
+            mtu: Capacity::of(snapshot, end.id).mtu,
+            keys: end.port.pkeys.clone().unwrap_or_else(|| end.keys.into()),
+        };
+        EndPort::all(snapshot).map(|end| (end.port.guid, standing(&end))).collect()
+    }
+
+    fn holds(&self, pkey: PKey) -> bool {
+        self.keys.iter().any(|key| key.base() == pkey.base())
+    }
+}
+
+#[derive(Default)]
+pub struct Registry {
+    pub(super) groups: Groups,
+    pub(super) services: Services,
+    pub(super) subscriptions: Subscriptions,
+    ports: FxHashMap<Guid, Standing>,
+    config: Option<Arc<Config>>,
+}
+
+impl Registry {
+    /// The registry of a manager that has just become master. A port that is not Active has lost its link since
+    /// `saved` was written, and what it had registered with that.
+    pub fn new(saved: Option<&Saved>, snapshot: &Snapshot, now: Duration, changes: &mut Changes) -> Registry {
+        let mut registry = Registry { ports: Standing::all(snapshot), ..Registry::default() };
+        saved.inspect(|saved| saved.restore(&mut registry, now, changes));
+        changes.happenings.clear();
+        changes.unsaved = true;
+        registry.follow_policy(snapshot, changes);
+        registry.evict(|_, standing| !standing.is_active, changes);
+        registry
+    }
+
+    pub fn follow(&mut self, snapshot: &Snapshot, changes: &mut Changes) {
+        let before = std::mem::replace(&mut self.ports, Standing::all(snapshot));
+        if !self.follow_policy(snapshot, changes) && before == self.ports {
+            return;
+        }
+        let active_only_in = |ports: &FxHashMap<Guid, Standing>, other: &FxHashMap<Guid, Standing>, trap| {
+            let alone =
+                ports.iter().filter(|(port, it)| it.is_active && !other.get(port).is_some_and(|it| it.is_active));
+            let happenings = alone.map(|(port, it)| {
+                let gid = Gid::new(snapshot.config.subnet.prefix, *port);
+                Happening { trap, gid, lid: it.lid, keys: it.keys.clone() }
+            });
+            happenings.collect::<Vec<_>>()
+        };
+        let gone = active_only_in(&before, &self.ports, trap::GID_OUT_OF_SERVICE);
+        let restarted: FxHashSet<Guid> = gone.iter().map(|happening| happening.gid.guid()).collect();
+        changes.happenings.extend(gone);
+        changes.happenings.extend(active_only_in(&self.ports, &before, trap::GID_IN_SERVICE));
+        self.evict(|port, _| restarted.contains(&port), changes);
+    }
+
+    /// Gives whether there was anything new to follow.
+    fn follow_policy(&mut self, snapshot: &Snapshot, changes: &mut Changes) -> bool {
+        let capacities = snapshot.fabric.switches().map(|(_, switch)| switch.info.multicast_fdb_cap);
+        let capacity = capacities.filter(|&entries| entries > 0).min().unwrap_or(u16::MAX);
+        let is_new = std::mem::replace(&mut self.groups.mlid_capacity, capacity) != capacity
+            || !self.config.as_ref().is_some_and(|config| Arc::ptr_eq(config, &snapshot.config));
+        if is_new {
+            self.config = Some(snapshot.config.clone());
+            self.groups.follow_policy(&snapshot.config, changes);
+        }
+        is_new
+    }
+
+    /// Drops all of ports that are gone or that `has_restarted`, and of others what they may no longer have.
+    fn evict(&mut self, has_restarted: impl Fn(Guid, &Standing) -> bool, changes: &mut Changes) {
+        let present = |port| self.ports.get(&port).filter(|standing| !has_restarted(port, standing));
+        let fits =
+            |group: &McMemberRecord, standing: &Standing| standing.holds(group.pkey) && standing.mtu >= group.mtu;
+        self.groups.expel_all(|group, port| !present(port).is_some_and(|it| fits(&group.record, it)), changes);
+        changes.unsaved |= self.services.retain(|service| {
+            present(service.host()).is_some_and(|it| !service.record.pkey.is_valid() || it.holds(service.record.pkey))
+        });
+        changes.unsaved |= self.subscriptions.0.extract_if(.., |port, _| present(*port).is_none()).count() > 0;
+    }
+
+    /// Answers a Set or a Delete. `now` is the time since 1970.
+    pub fn change(&mut self, request: &Mad, asker: &Asker, now: Duration, changes: &mut Changes) -> Answer {
+        let answer = match (request.attribute_id(), request.method()) {
+            (McMemberRecord::ID, Method::Set) => return self.groups.join(request, asker, changes),
+            (McMemberRecord::ID, _) => return self.groups.leave(request, asker, changes),
+            (ServiceRecord::ID, Method::Set) => self.services.register(request, asker, now),
+            (ServiceRecord::ID, _) => self.services.delete(request, asker, now),
+            _ => self.subscriptions.set(request, asker),
+        };
+        changes.unsaved |= answer.is_ok();
+        answer
+    }
+
+    /// Forgets the services whose leases have ended. No answer shows them in any case.
+    pub fn expire(&mut self, now: Duration, changes: &mut Changes) {
+        changes.unsaved |= self.services.expire(now);
+    }
+
+    pub fn reports<'a>(&'a self, snapshot: &'a Snapshot, happening: &'a Happening) -> impl Iterator<Item = Packet> {
+        self.subscriptions.reports(snapshot, happening)
+    }
+
+    /// By MGID.
+    pub fn groups(&self) -> impl ExactSizeIterator<Item = &Group> {
+        self.groups.iter()
+    }
+
+    /// The MLIDs that have members, rising.
+    pub fn busy_mlids(&self) -> impl DoubleEndedIterator<Item = Lid> {
+        self.groups.busy_mlids()
+    }
+
+    pub fn audience(&self, mlid: Lid) -> Audience {
+        self.groups.audience(mlid)
+    }
+
+    pub fn membership_count(&self) -> usize {
+        self.groups.memberships
+    }
+
+    pub fn service_count(&self) -> usize {
+        self.services.iter().len()
+    }
+
+    pub fn subscription_count(&self) -> usize {
+        self.subscriptions.0.values().map(Vec::len).sum()
+    }
+
+    pub fn has_subscribers(&self) -> bool {
+        !self.subscriptions.0.is_empty()
+    }
+}

@@ -1,0 +1,118 @@
+//! ServiceRecords and their leases.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use mad_wire::sa::ServiceRecord as R;
+use mad_wire::{Gid, Guid, Key, Mad, PKey, Status};
+
+use super::asker::EndPort;
+use super::table::{Table, given};
+use super::{Answer, Asker, limits};
+
+const NO_KEY: [Key; 2] = [Key(0); 2];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Service {
+    pub record: R,
+    /// The port that registered it.
+    pub registrar: Guid,
+    /// Since 1970.
+    pub expires: Option<Duration>,
+}
+
+impl Service {
+    /// The port that it lives and dies with.
+    pub fn host(&self) -> Guid {
+        if self.record.gid.is_multicast() { self.registrar } else { self.record.gid.guid() }
+    }
+
+    fn is_alive(&self, now: Duration) -> bool {
+        self.expires.is_none_or(|expires| now < expires)
+    }
+
+    fn is_seen_by(&self, asker: &Asker) -> bool {
+        let host = || EndPort::by_guid(asker.snapshot, self.host());
+        let pkey = self.record.pkey;
+        if pkey.is_valid() { asker.sees_partition(pkey) } else { host().is_some_and(|host| asker.sees(&host)) }
+    }
+
+    /// The key lets a service move to another host's care, as a failover needs.
+    fn may_be_changed_by(&self, asker: &Asker, asked: &R) -> bool {
+        let has_key = self.record.key != NO_KEY && self.record.key == asked.key;
+        asker.is_trusted || [self.registrar, self.host()].contains(&asker.guid()) || has_key
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Services(BTreeMap<(u64, Gid, PKey), Service>);
+
+fn name(record: &R) -> (u64, Gid, PKey) {
+    (record.id, record.gid, record.pkey)
+}
+
+impl Services {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Service> {
+        self.0.values()
+    }
+
+    pub fn insert(&mut self, service: Service) {
+        self.0.insert(name(&service.record), service);
+    }
+
+    /// Gives whether any went.
+    pub fn retain(&mut self, stays: impl Fn(&Service) -> bool) -> bool {
+        self.0.extract_if(.., |_, service| !stays(service)).count() > 0
+    }
+
+    pub fn expire(&mut self, now: Duration) -> bool {
+        self.retain(|service| service.is_alive(now))
+    }
+
+    pub fn register(&mut self, request: &Mad, asker: &Asker, now: Duration) -> Answer {
+        let mut record: R = request.attribute();
+        record.lease = given(request, R::LEASE, record.lease).unwrap_or(R::FOR_EVER);
+        let expires = (record.lease != R::FOR_EVER).then(|| now + Duration::from_secs(record.lease.into()));
+        let service = Service { record, registrar: asker.guid(), expires };
+        let host =
+            if record.gid.is_multicast() { Some(asker.end) } else { EndPort::by_gid(asker.snapshot, record.gid) };
+        let may_host = |host: EndPort| asker.sees(&host) && (!record.pkey.is_valid() || host.holds(record.pkey));
+        if !request.components().has(R::SERVICE_ID | R::GID)
+            || !host.is_some_and(may_host)
+            || !service.is_seen_by(asker)
+        {
+            return Err(Status::REQUEST_INVALID);
+        }
+        let held = self.0.get(&name(&record)).filter(|held| held.is_alive(now));
+        if held.is_some_and(|held| !held.may_be_changed_by(asker, &record)) {
+            return Err(Status::DENIED);
+        }
+        let own = || self.iter().filter(|other| other.registrar == service.registrar && other.is_alive(now)).count();
+        if held.is_none() && self.0.len() >= limits::SERVICES
+            || held.is_none_or(|held| held.registrar != service.registrar) && own() >= limits::SERVICES_PER_PORT
+        {
+            return Err(Status::NO_RESOURCES);
+        }
+        self.insert(service);
+        let pkey = given(request, R::PKEY, record.pkey).unwrap_or(PKey::DEFAULT.full());
+        Ok(request.sa_record(&R { pkey, key: NO_KEY, ..record }))
+    }
+
+    pub fn delete(&mut self, request: &Mad, asker: &Asker, now: Duration) -> Answer {
+        let asked: R = request.attribute();
+        let held = self.0.get(&name(&asked)).filter(|held| held.is_alive(now) && held.is_seen_by(asker));
+        let held = *held.ok_or(Status::NO_RECORDS)?;
+        if !held.may_be_changed_by(asker, &asked) {
+            return Err(Status::DENIED);
+        }
+        self.0.remove(&name(&asked));
+        Ok(request.sa_record(&R { key: NO_KEY, ..held.record }))
+    }
+
+    pub fn query(&self, request: &Mad, asker: &Asker, now: Duration) -> Answer {
+        let key = given(request, R::KEY, request.attribute::<R>().key);
+        let found = self.iter().filter(|it| key.is_none_or(|key| key == it.record.key) && it.is_alive(now));
+        let records = found.filter(|service| service.is_seen_by(asker)).map(|it| R { key: NO_KEY, ..it.record });
+        Table::of(request, R::KEY | R::LEASE, records)
+    }
+}

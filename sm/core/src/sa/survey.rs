@@ -1,0 +1,180 @@
+//! The records that no sweep collects. They are read from the devices when someone asks.
+
+use mad_wire::sa::{Components, GuidInfoRecord, MftRecord, PKeyTableRecord, Record, SlToVlRecord, VlArbRecord};
+use mad_wire::smp::{Capabilities, GuidInfo, MftBlock, PKeyBlock, SlToVl, VlArbBlock};
+use mad_wire::{Attribute, Class, Field, Layout, Lid, Mad, Method, PKey, PortNum, Status};
+
+use super::asker::EndPort;
+use super::table::{Table, given};
+use super::{Answer, Asker, limits};
+use crate::fabric::PortId;
+use crate::multicast::{block_of, positions};
+
+/// Each of these records is this many bytes that say what it is about, and then an SMP's attribute.
+const HEAD: usize = 8;
+
+struct Read {
+    head: [u8; HEAD],
+    port: PortId,
+    modifier: u32,
+}
+
+pub struct Survey<'a> {
+    request: &'a Mad,
+    table: Table<'a>,
+    attribute: u16,
+    reads: Vec<Read>,
+}
+
+impl<'a> Survey<'a> {
+    /// `top_mlid` is the highest MLID that has members.
+    pub fn new(request: &'a Mad, asker: &Asker, top_mlid: Option<Lid>) -> Result<Self, Status> {
+        let ends = asker.subjects(request);
+        let mut survey;
+        match request.attribute_id() {
+            // Other ports' P_Keys are secrets in themselves.
+            PKeyTableRecord::ID if !asker.is_trusted => return Err(Status::REQUEST_INVALID),
+            PKeyTableRecord::ID => {
+                survey = Self::of::<PKeyTableRecord, PKeyBlock>(request, PKeyTableRecord::PORT);
+                ends.into_iter().try_for_each(|end| survey.pkeys(&end))?;
+            }
+            SlToVlRecord::ID => {
+                survey = Self::of::<SlToVlRecord, SlToVl>(request, SlToVlRecord::INPUT | SlToVlRecord::OUTPUT);
+                ends.filter(|end| asker.sees(end)).try_for_each(|end| survey.sl_to_vl(&end))?;
+            }
+            VlArbRecord::ID => {
+                survey = Self::of::<VlArbRecord, VlArbBlock>(request, VlArbRecord::PORT);
+                ends.filter(|end| asker.sees(end)).try_for_each(|end| survey.arbitration(&end))?;
+            }
+            GuidInfoRecord::ID => {
+                survey = Self::of::<GuidInfoRecord, GuidInfo>(request, Components::NONE);
+                ends.filter(|end| asker.sees(end)).try_for_each(|end| survey.guids(&end))?;
+            }
+            _ => {
+                survey = Self::of::<MftRecord, MftBlock>(request, Components::NONE);
+                ends.filter(|end| asker.sees(end)).try_for_each(|end| survey.multicast(&end, top_mlid))?;
+            }
+        }
+        Ok(survey)
+    }
+
+    /// `ports` are the components that count only on a switch.
+    fn of<R: Record, A: Attribute>(request: &'a Mad, ports: Components) -> Self {
+        let table = Table::new::<R>(request, Components::bit(0) | ports);
+        Survey { request, table, attribute: A::ID, reads: Vec::new() }
+    }
+
+    fn read(&mut self, record: &impl Layout, port: PortId, modifier: u32) -> Result<(), Status> {
+        let mut head = [0; HEAD];
+        record.encode(&mut head);
+        self.reads.push(Read { head, port, modifier });
+        if self.reads.len() > limits::SURVEY_SMPS { Err(Status::NO_RESOURCES) } else { Ok(()) }
+    }
+
+    /// The ports of `end` that the request is about.
+    fn ports(&self, end: &EndPort, component: Components, asked: PortNum) -> Vec<PortNum> {
+        let asked = given(self.request, component, asked).filter(|_| end.node.is_switch());
+        end.ports().map(|(id, _)| id.port).filter(|&port| asked.is_none_or(|asked| asked == port)).collect()
+    }
+
+    /// Those of `all` that the request is about.
+    fn among<T: Copy + Eq, I: Iterator<Item = T>>(&self, all: I, component: Components, asked: T) -> Vec<T> {
+        let asked = given(self.request, component, asked);
+        all.filter(|&value| asked.is_none_or(|asked| asked == value)).collect()
+    }
+
+    fn pkeys(&mut self, end: &EndPort) -> Result<(), Status> {
+        let asked: PKeyTableRecord = self.request.attribute();
+        for port in self.ports(end, PKeyTableRecord::PORT, asked.port) {
+            let blocks = 0..end.node.pkey_capacity(port).div_ceil(PKeyBlock::LEN) as u16;
+            for block in self.among(blocks, PKeyTableRecord::BLOCK, asked.block) {
+                let mut record = PKeyTableRecord { lid: end.lid(), block, port, ..Default::default() };
+                if let Some(keys) = end.node.port(port).and_then(|port| port.pkeys.as_deref()) {
+                    let key = |at| keys.get(usize::from(block) * PKeyBlock::LEN + at).copied().unwrap_or(PKey::EMPTY);
+                    record.table.keys = std::array::from_fn(key);
+                    self.table.offer(&record)?;
+                } else {
+                    self.read(&record, end.id, PKeyBlock::modifier(on_switch(end, port), block))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn sl_to_vl(&mut self, end: &EndPort) -> Result<(), Status> {
+        let asked: SlToVlRecord = self.request.attribute();
+        let maps = end.port.info.capabilities.contains(Capabilities::SL_MAPPING);
+        let inputs = self.ports(end, SlToVlRecord::INPUT, asked.input);
+        for output in self.ports(end, SlToVlRecord::OUTPUT, asked.output) {
+            for &input in inputs.iter().filter(|_| maps || !end.node.is_end_port(output)) {
+                let (input, output) = (on_switch(end, input), on_switch(end, output));
+                let record = SlToVlRecord { lid: end.lid(), input, output, ..Default::default() };
+                self.read(&record, end.id, SlToVl::modifier(input, output))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn arbitration(&mut self, end: &EndPort) -> Result<(), Status> {
+        let asked: VlArbRecord = self.request.attribute();
+        for port in self.ports(end, VlArbRecord::PORT, asked.port) {
+            let Some(info) = end.node.port(port).map(|port| &port.info).filter(|info| info.vl_cap > 1) else {
+                continue;
+            };
+            let blocks = |first: u8, entries: u8| first..first + entries.div_ceil(32).min(2);
+            let all = blocks(1, info.vl_arb_low_cap).chain(blocks(3, info.vl_arb_high_cap));
+            for block in self.among(all.filter(|_| !end.node.is_base_port0(port)), VlArbRecord::BLOCK, asked.block) {
+                let record = VlArbRecord { lid: end.lid(), port, block, ..Default::default() };
+                self.read(&record, end.id, VlArbBlock::modifier(on_switch(end, port), block))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn guids(&mut self, end: &EndPort) -> Result<(), Status> {
+        let asked: GuidInfoRecord = self.request.attribute();
+        self.among(0..end.port.info.guid_cap.div_ceil(8), GuidInfoRecord::BLOCK, asked.block).into_iter().try_for_each(
+            |block| self.read(&GuidInfoRecord { lid: end.lid(), block, ..Default::default() }, end.id, block.into()),
+        )
+    }
+
+    fn multicast(&mut self, end: &EndPort, top_mlid: Option<Lid>) -> Result<(), Status> {
+        let (asked, Some(switch)) = (self.request.attribute::<MftRecord>(), &end.node.switch) else { return Ok(()) };
+        let last = given(self.request, MftRecord::BLOCK, asked.block).or(top_mlid.map(block_of));
+        let blocks = last.map_or(0, |last| last + 1).min(switch.info.multicast_fdb_cap.div_ceil(MftBlock::LEN as u16));
+        for block in self.among(0..blocks, MftRecord::BLOCK, asked.block) {
+            for position in self.among(0..positions(end.node), MftRecord::POSITION, asked.position) {
+                let record = MftRecord { lid: end.lid(), position, block, ..Default::default() };
+                self.read(&record, end.id, MftBlock::modifier(position, block))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The number of SMPs that it takes.
+    pub fn smps(&self) -> usize {
+        self.reads.len()
+    }
+
+    pub fn smp(&self, number: usize) -> Option<(PortId, Mad)> {
+        let read = self.reads.get(number)?;
+        Some((read.port, Mad::new(Class::SubnDirected, Method::Get, self.attribute, read.modifier)))
+    }
+
+    /// Takes the reply to each SMP, or `None` where the device has no such table.
+    pub fn finish(mut self, replies: &[Option<Mad>]) -> Answer {
+        for (read, reply) in self.reads.iter().zip(replies) {
+            let Some(reply) = reply else { continue };
+            self.table.offer_with(|bytes| {
+                read.head.put(bytes, 0, HEAD * 8);
+                bytes[HEAD..].iter_mut().zip(reply.data()).for_each(|(byte, value)| *byte = *value);
+            })?;
+        }
+        self.table.finish()
+    }
+}
+
+/// Other nodes answer for the port by which the SMP came in.
+fn on_switch(end: &EndPort, port: PortNum) -> PortNum {
+    if end.node.is_switch() { port } else { PortNum(0) }
+}

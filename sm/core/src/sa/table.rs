@@ -1,0 +1,122 @@
+//! Matching records against a request, and collecting them into its response.
+
+use mad_wire::sa::{Components, Record, Selector};
+use mad_wire::{Layout, Mad, Method, Status};
+
+use super::{Answer, limits};
+
+pub(super) struct Table<'a> {
+    request: &'a Mad,
+    stride: usize,
+    /// The bits in which a record has to equal the request's. Empty if there are none.
+    care: Vec<u8>,
+    records: Vec<u8>,
+}
+
+impl<'a> Table<'a> {
+    /// The caller sees to the `special` components. All others in the request's mask have to be equal.
+    pub fn new<R: Record>(request: &'a Mad, special: Components) -> Self {
+        let (components, mut table) = (request.components().without(special), Table::unfiltered::<R>(request));
+        let mut offset = 0;
+        for (&width, number) in R::WIDTHS.iter().zip(0..) {
+            let end = offset + usize::from(width);
+            if components.has(Components::bit(number)) {
+                table.care.resize(end.div_ceil(8), 0);
+                (offset..end).for_each(|bit| table.care[bit / 8] |= 0x80 >> (bit % 8));
+            }
+            offset = end;
+        }
+        table
+    }
+
+    pub fn unfiltered<R: Record>(request: &'a Mad) -> Self {
+        Table { request, stride: R::STRIDE, care: Vec::new(), records: Vec::new() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty()
+    }
+
+    /// Adds the record if it matches.
+    pub fn offer(&mut self, record: &impl Layout) -> Result<(), Status> {
+        self.offer_with(|bytes| record.encode(bytes))
+    }
+
+    pub fn offer_with(&mut self, encode: impl FnOnce(&mut [u8])) -> Result<(), Status> {
+        let start = self.records.len();
+        self.records.resize(start + self.stride, 0);
+        encode(&mut self.records[start..]);
+        let asked = self.request.data().iter().chain(std::iter::repeat(&0));
+        if self
+            .care
+            .iter()
+            .zip(&self.records[start..])
+            .zip(asked)
+            .any(|((care, byte), asked)| (byte ^ asked) & care != 0)
+        {
+            self.records.truncate(start);
+            Ok(())
+        } else if start > 0 && self.request.method() == Method::Get {
+            Err(Status::TOO_MANY_RECORDS)
+        } else if self.records.len() > limits::TABLE_BYTES {
+            Err(Status::NO_RESOURCES)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn finish(self) -> Answer {
+        if self.is_empty() && self.request.method() == Method::Get {
+            return Err(Status::NO_RECORDS);
+        }
+        Ok(self.request.sa_records(&self.records, self.stride))
+    }
+
+    /// The answer made of those of `records` that match.
+    pub fn of<R: Record>(request: &Mad, special: Components, records: impl IntoIterator<Item = R>) -> Answer {
+        let mut table = Table::new::<R>(request, special);
+        records.into_iter().try_for_each(|record| table.offer(&record))?;
+        table.finish()
+    }
+}
+
+/// The component's value, if the request's mask has it.
+pub(super) fn given<T>(request: &Mad, component: Components, value: T) -> Option<T> {
+    request.components().has(component).then_some(value)
+}
+
+/// An MTU, a rate or a lifetime with its selector.
+#[derive(Clone, Copy)]
+pub(super) struct Wish<T>(pub Option<(Selector, T)>);
+
+impl<T: Copy + Ord> Wish<T> {
+    /// `both` is the selector's component and the value's. Without either there is no wish.
+    pub fn of(request: &Mad, both: Components, selector: Selector, value: T) -> Self {
+        Wish(given(request, both, (selector, value)).filter(|_| selector != Selector::Best))
+    }
+
+    /// Refuses a value that is no code of the specification.
+    pub fn checked(self, is_known: impl Fn(T) -> bool) -> Result<Self, Status> {
+        if self.0.is_none_or(|(_, value)| is_known(value)) { Ok(self) } else { Err(Status::REQUEST_INVALID) }
+    }
+
+    pub fn admits(self, value: T) -> bool {
+        self.0.is_none_or(|(selector, asked)| selector.admits(value, asked))
+    }
+
+    /// The largest of `all` that does not exceed `most` and is as wished.
+    pub fn fit(self, most: T, all: impl Iterator<Item = T>) -> Option<T> {
+        if self.admits(most) { Some(most) } else { all.filter(|&value| value < most && self.admits(value)).max() }
+    }
+}
+
+impl<T: std::fmt::Display> std::fmt::Display for Wish<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.0 {
+            Some((Selector::GreaterThan, value)) => write!(f, "above {value}"),
+            Some((Selector::LessThan, value)) => write!(f, "below {value}"),
+            Some((_, value)) => value.fmt(f),
+            None => f.write_str("any"),
+        }
+    }
+}
