@@ -43,9 +43,9 @@ def await_listener(port: int, server: "subprocess.Popen[bytes]") -> None:
 def perftest(test: str) -> float:
     """Millions of messages a second, which has more digits than the bandwidth, or the typical microseconds."""
     command = ["ib_" + test.replace("-", "_"), "-F", "-x", "1", "-n", str(ITERATIONS[test]), "-p", "18600"]
-    with subprocess.Popen([*command, "-d", "rxe1"], stdout=subprocess.DEVNULL) as server:
+    with subprocess.Popen([*command, "-d", "rxe1"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         await_listener(18600, server)
-        output = subprocess.check_output([*command, "-d", "rxe0", SERVER], text=True)
+        output = subprocess.check_output([*command, "-d", "rxe0", SERVER], text=True, stderr=subprocess.STDOUT)
     rows = [line.split() for line in output.splitlines()]
     return next(float(row[4]) for row in rows if row and row[0].isdigit())
 
@@ -80,7 +80,7 @@ def main() -> int:
     rsmctl = str(Path(os.environ.get("RSMCTL", ROOT / "target/release/rsmctl")).resolve())
     if not Path("/run/ibvm").is_dir():
         guest = [str(ROOT / "tests/tools/ibvm/ibvm"), "--roce", "--timeout", "3600", "--"]
-        return subprocess.call([*guest, "env", f"RSMCTL={rsmctl}", str(Path(__file__).resolve()), *sys.argv[1:]])
+        return subprocess.call([*guest, "env", f"RSMCTL={rsmctl}", sys.executable, __file__, *sys.argv[1:]])
 
     rsmctl = shutil.copy(rsmctl, "/run/rsmctl")
     serve = [rsmctl, "perf", "serve", "-d", "rxe1", "--bind", SERVER]

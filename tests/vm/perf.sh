@@ -104,6 +104,7 @@ check 'results are compared' exits 1 'warning: .* gives .* and gave' rsmctl perf
 check 'host lists both adapters' holds '[.ports[] | .device + .state] == ["rxe0ACTIVE", "rxe1ACTIVE"]' host
 
 # Two hosts, node1 and node2: each login sees one of the adapters. node3 has no sshd.
+# HOME is moved because the host's login scripts can take a minute under emulation.
 ssh-keygen -q -t ed25519 -N '' -f /run/keys/key
 cat > /run/keys/login <<'END'
 #!/bin/bash
@@ -123,7 +124,8 @@ printf '%s\n' 'Host *' 'IdentityFile /run/keys/key' 'UserKnownHostsFile /run/key
     >> /run/keys/config
 echo "127.0.0.* $(< /run/keys/key.pub)" > /run/keys/known
 /usr/sbin/sshd -f /dev/null -h /run/keys/key -E "$logs/sshd.log" -o 'ListenAddress 127.0.0.1' -o 'ListenAddress 127.0.0.2' \
-    -o 'AuthorizedKeysFile /run/keys/key.pub' -o 'StrictModes no' -o 'ForceCommand unshare -m /run/keys/login'
+    -o 'AuthorizedKeysFile /run/keys/key.pub' -o 'StrictModes no' -o 'SetEnv HOME=/run/keys' \
+    -o 'ForceCommand unshare -m /run/keys/login'
 eventually 'sshd listens' listening 22
 
 no_agents() { ! grep -qsa 'perf.agen[t]' /proc/[0-9]*/cmdline; }

@@ -14,8 +14,8 @@ use crate::inventory::SYSFS;
 use crate::link::{self, Manners, Outbox};
 use crate::measure::{Allowance, Carrier, Measurement, Message, Peer, Request, Selection, Spec, lead};
 
-/// Long enough for a login that is slow to start.
-pub const MANNERS: Manners = Manners { silence: Duration::from_secs(30), noise: 1000 };
+/// The silence has to outlast a login.
+pub const MANNERS: Manners = Manners { silence: Duration::from_secs(40), noise: 1000 };
 const ALLOWANCE: Allowance = Allowance { memory: 1 << 30, time: Duration::from_secs(3600) };
 
 /// One end of one run.

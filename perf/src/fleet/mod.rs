@@ -27,6 +27,7 @@ use crate::measure::{Measurement, Selection, Spec};
 use crate::output::Progress;
 
 const LOGINS_AT_ONCE: usize = 32;
+const LOGIN: Duration = Duration::from_secs(30);
 const FAREWELL: Duration = Duration::from_secs(3);
 
 /// Where an agent's replies go, by job; or why there will be no more.
@@ -51,8 +52,11 @@ pub type Surveys = Vec<(String, Result<Survey>)>;
 impl Agent {
     fn meet(reader: impl Read + Send + 'static, writer: impl Write + Send + 'static) -> Result<(Agent, Survey)> {
         let (inbox, outbox, _) = link::open(reader, writer, MANNERS)?;
-        let Some(Reply::Survey(survey)) = inbox.receive(MANNERS.silence)? else {
-            return Err(Error::Unreachable(format!("no answer in {} s", MANNERS.silence.as_secs())));
+        let Some(Reply::Survey(survey)) = inbox.receive(LOGIN)? else {
+            return Err(Error::Unreachable(format!(
+                "rsmctl did not start in {} s: the login is slow, or the host is busy",
+                LOGIN.as_secs()
+            )));
         };
         let (survey, jobs) = (survey?, Arc::new(Mutex::new(Ok(HashMap::new()))));
         let shared = jobs.clone();

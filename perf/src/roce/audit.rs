@@ -181,8 +181,13 @@ impl Auditor<'_> {
                 self.unknown(&format!("ECN ({point}) is unknown: the driver does not expose it"), "");
                 continue;
             };
-            for priority in priorities.iter().filter(|priority| !enabled.contains(priority)) {
-                let message = format!("{point} is off for priority {priority}, so the port does not {duty}");
+            let mut off: Vec<_> = priorities.iter().filter(|p| !enabled.contains(p)).map(u8::to_string).collect();
+            if priorities.is_empty() && enabled.is_empty() {
+                off.push("PRIORITY".into());
+            }
+            for priority in off {
+                let scope = if enabled.is_empty() { "every priority".into() } else { format!("priority {priority}") };
+                let message = format!("{point} is off for {scope}, so the port does not {duty}");
                 let action = format!("echo 1 > /sys/class/net/{}/ecn/{point}/enable/{priority}", self.netdev);
                 self.add(Severity::Error, "no-ecn", &message, &action);
             }

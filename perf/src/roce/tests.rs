@@ -98,6 +98,13 @@ fn ecn_has_to_be_on_at_both_ends_of_the_loop() {
 }
 
 #[test]
+fn ecn_that_is_off_everywhere_is_a_fault_whatever_the_priority() {
+    let tree = host();
+    (0..8).for_each(|priority| _ = tree.write(&format!("class/net/eth2/ecn/roce_rp/enable/{priority}"), "0"));
+    assert!(examine(&tree, None, None, None).findings[0].message.contains("roce_rp is off for every priority"));
+}
+
+#[test]
 fn cnps_that_queue_with_the_data_are_moved() {
     let tree = host();
     tree.write("class/net/eth2/ecn/roce_np/cnp_dscp", "26");
