@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from rig import RSM, RSMCTL, SHARED, bring_up, log_of, node_ids
+from rig import RSM, RSMCTL, SHARED, bring_up, log_of, node_ids, wait_for
 from routes import Subnet
 from witness import faults, port_info, stranded
 
 MANAGER = f"{RSM} -F /dev/null -s 0 --no-perfmgr"
+OPENSM = "opensm -F /dev/null -s 0 -d 2"
 CLUSTERS = ["ibtopotool-3", "ufm-small", "loginoff", "ndr-topograph", "selene-compute"]
 
 
@@ -94,14 +95,41 @@ def settings(lab):
     return found
 
 
+def differences(theirs, ours):
+    """For each field that differs, the kinds of port, and OpenSM's and rsm's values."""
+    assert theirs.keys() == ours.keys() and len(ours) > 1500
+    found = defaultdict(set)
+    for (node, port, field), value in theirs.items():
+        # These two tell of the route that the query took, and of the moment.
+        if ours[node, port, field] != value and field not in ("LocalPort", "StateChange"):
+            kind = "host" if node.startswith("node") else {0: "port 0", "switch": "switch"}.get(port, "external")
+            found[field].add((kind, value, ours[node, port, field]))
+    return dict(found)
+
+
+# rsm rounds the top of the table up to the end of its block, so that most new LIDs need no Set of SwitchInfo.
+TABLE_TOP = {"LinearFdbTop": {("switch", "14", "63")}}
+
+
 def test_ports_and_switches_are_set_up_as_opensm_does_it(open_lab):
     theirs, ours = open_lab("fat2 4"), open_lab("fat2 4")
-    bring_up(theirs, "opensm -F /dev/null -s 0 -d 2")
+    bring_up(theirs, OPENSM)
     bring_up(ours, MANAGER)
-    theirs, ours = settings(theirs), settings(ours)
-    assert theirs.keys() == ours.keys() and len(ours) > 1500
-    differences = defaultdict(set)
-    for (node, port, field), value in theirs.items():
-        if ours[node, port, field] != value:
-            differences[field].add((port, value, ours[node, port, field]))
-    assert dict(differences) == {}
+    assert differences(settings(theirs), settings(ours)) == TABLE_TOP
+
+
+def test_so_are_the_fields_that_ibsim_forgets(open_lab):
+    """rsm's own simulator keeps them, and stands in for ibsim under the shim."""
+    found = []
+    for watch in "--watch", "":
+        lab = open_lab("fat2 4")
+        lab.sim.kill()
+        lab.sim.wait()
+        command = f"{RSM} --simulate leaf-spine:4 --ibsim-socket {lab.dir.name} --no-perfmgr {watch}"
+        lab.start(f"env -u LD_PRELOAD {command}", "simulator")
+        wait_for("the simulator", lambda lab=lab: "Ctrl-C" in (lab.home("simulator") / "output").read_text())
+        if watch:
+            bring_up(lab, OPENSM)
+        found.append(settings(lab))
+    # With the multicast top at its highest, a new group needs no Set of SwitchInfo either.
+    assert differences(*found) == TABLE_TOP | {"MulticastFDBTop": {("switch", "0x0000", "0xfffe")}}

@@ -36,7 +36,7 @@ def node_ids(topology: Path) -> dict[str, str]:
     return {name: node for node, name in records}
 
 
-def wait_for(what: str, probe: Callable[[], T | None], limit: float = 180, pause: float = 0.1) -> T:
+def wait_for(what: str, probe: Callable[[], T | None], limit: float = 120, pause: float = 0.1) -> T:
     """Poll until `probe` gives something true. The limit only ends a hang, so it is far above any normal time."""
     deadline = time.monotonic() + limit
     while not (found := probe()):
@@ -51,7 +51,7 @@ def log_of(lab: Lab, host: str = "") -> str:
     return log.read_text(errors="replace") if log.exists() else ""
 
 
-def bring_up(lab: Lab, command: str, host: str = "", limit: float = 180) -> subprocess.Popen[bytes]:
+def bring_up(lab: Lab, command: str, host: str = "", limit: float = 120) -> subprocess.Popen[bytes]:
     """Start a manager, and wait until it logs SUBNET UP. OpenSM needs `-d 2` to write that at once."""
     earlier = log_of(lab, host).count("SUBNET UP")
     manager = lab.start(command, host)
