@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use mad_io::umad::Umad;
 use mad_io::{LocalPort, Transport};
+use simfabric::{Blueprint, Sim};
 use sm_api::{Reading, Refusal, Request};
 use sm_config::{Config, Flags, Search};
 use sm_daemon::control::{self, Answer};
-use sm_daemon::{Hub, Mode, Settings, Store};
+use sm_daemon::{Hub, Mode, Settings, Store, observe};
 use tokio::runtime::{Builder, Runtime};
 
 pub(super) struct Direct {
@@ -17,13 +18,26 @@ pub(super) struct Direct {
     runtime: Runtime,
 }
 
+/// The defaults, unless this user can read this host's configuration and it is sound.
+pub(super) fn host_config() -> Config {
+    let search = Search { system: Some("/etc".into()), ..Search::default() };
+    sm_config::load(&Flags::default(), &search).map(|loaded| loaded.config).unwrap_or_default()
+}
+
 impl Direct {
-    /// This host's configuration gives the port, the M_Key and the node names, if it can be read.
+    /// This host's configuration gives the port, the M_Key and the node names.
     pub fn open() -> Result<Direct, String> {
-        let search = Search { system: Some("/etc".into()), ..Search::default() };
-        let config = sm_config::load(&Flags::default(), &search).map(|loaded| loaded.config).unwrap_or_default();
+        let config = host_config();
         let port = config.manager.port.clone();
         Direct::over(config, || Ok(Arc::new(Umad::open(port.as_deref()).map_err(|error| error.to_string())?)))
+    }
+
+    /// Over a simulation of a topology file, or of a shape such as `fat-tree:8`.
+    pub fn topology(spec: &str) -> Result<Direct, Refusal> {
+        let blueprint =
+            Blueprint::load(spec).map_err(|error| Refusal::refused("the topology is refused").because(&[error]))?;
+        let attach = || Sim::new(&blueprint, 0).attach(None, None).map_err(|error| error.to_string());
+        Direct::over(Config::default(), attach).map_err(Refusal::refused)
     }
 
     fn over(config: Config, open: impl FnOnce() -> Result<Arc<dyn Transport>, String>) -> Result<Direct, String> {
@@ -48,10 +62,6 @@ impl Direct {
             control::answer(self.hub.clone(), request.clone()).await
         })
     }
-}
-
-async fn observe(_: &Hub, _: bool) -> Result<(), String> {
-    Err("this build cannot discover a fabric".into())
 }
 
 /// The thread that reads the port has to stop before the process does.

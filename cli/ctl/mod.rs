@@ -2,8 +2,18 @@
 
 mod actions;
 mod direct;
+mod import;
+mod listings;
+mod partitions;
+mod path;
+mod perf;
+mod plan;
 mod session;
 mod simulation;
+mod smquery;
+mod status;
+mod topology;
+mod words;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -45,12 +55,34 @@ struct Options {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Show the role, counts, routing engine, last sweep and open problems
+    Status,
+    /// Show the managers, or one attribute as its device holds it now
+    #[command(subcommand)]
+    Smquery(smquery::Query),
+    /// List the switches and hosts
+    Nodes,
+    /// List the cables, with their state, rate and MTU
+    Links,
+    /// List the multicast groups
+    Groups,
     /// List what has happened lately
     Events {
         /// Keep printing events as they happen
         #[arg(short, long)]
         follow: bool,
     },
+    /// Print the cabling
+    Topology {
+        #[arg(long, value_enum, default_value_t)]
+        format: topology::Format,
+    },
+    /// Show each hop from A to B with its rate, MTU and errors, and the partitions that they share
+    Path(path::Ends),
+    /// Show what would change, and how good the routes would be. Sends nothing
+    Plan(plan::Args),
+    /// List, check, preview, edit and explain partitions
+    Partitions(partitions::Args),
     /// Act on a link
     #[command(subcommand)]
     Port(actions::PortCommand),
@@ -67,6 +99,13 @@ enum Command {
     /// Break the fabric of `rsm --simulate`
     #[command(subcommand)]
     Sim(simulation::SimCommand),
+    /// Print the rsm.toml for an opensm.conf, and name the settings that do not carry over
+    ImportOpensm {
+        /// [default: opensm.conf in /etc/opensm or /etc/rdma]
+        file: Option<PathBuf>,
+    },
+    #[command(flatten)]
+    Perf(rsm_perf::Command),
 }
 
 /// The command line, for man pages and completions.
@@ -78,6 +117,17 @@ pub fn main() -> ExitCode {
     let Arguments { options, command } = Arguments::parse();
     let session = Session::new(options);
     let outcome = match command {
+        Command::Status => status::run(&session),
+        Command::Smquery(query) => smquery::run(&session, query),
+        Command::Nodes => listings::nodes(&session),
+        Command::Links => listings::links(&session),
+        Command::Groups => listings::groups(&session),
+        Command::Topology { format } => topology::run(&session, format),
+        Command::Path(ends) => path::run(&session, ends),
+        Command::Plan(args) => plan::run(&session, args),
+        Command::Partitions(args) => partitions::run(&session, args),
+        Command::ImportOpensm { file } => import::run(&session, file),
+        Command::Perf(command) => return perf::run(&session, command),
         Command::Events { follow } => actions::events(&session, follow),
         Command::Port(command) => actions::change(&session, &command.request()),
         Command::Sweep { reroute } => actions::change(&session, &Request::Sweep { reroute }),

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use rsm_text::printable;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use sm_api::{Daemons, Note, Refusal, RefusalKind, Request};
 use sm_daemon::control::Answer;
 
@@ -56,19 +57,20 @@ impl Session {
                 }
             },
         };
-        serde_json::from_str(reply.get()).map_err(|error| {
-            Refusal::unreachable(format!(
-                "the daemon's reply is not understood: {error}. Restart rsm if it was upgraded"
-            ))
-        })
+        decode(&reply)
+    }
+
+    /// Asks a daemon that manages a real fabric, if there is one.
+    pub fn ask_real<T: DeserializeOwned>(&self, request: &Request) -> Option<T> {
+        let reply = self.ask_daemon(request).ok()?.ok()?.ok().filter(|_| !self.simulated.get())?;
+        decode(&reply).ok()
     }
 
     /// The inner error says that there is no daemon.
     fn ask_daemon(&self, request: &Request) -> Result<Result<Answer, String>, Refusal> {
         let Some(path) = self.socket(request)? else { return Ok(Err("no rsm daemon runs".into())) };
         let (name, start) = (path.display(), Instant::now());
-        // A sweep or a plan of the largest fabric takes minutes.
-        let patience = Duration::from_secs(if request.changes_something() { 900 } else { 15 });
+        let patience = request.patience();
         loop {
             let stream = match UnixStream::connect(path) {
                 Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
@@ -163,6 +165,12 @@ impl Session {
             let _ = self.show(&Complaint { error: &refusal.message, notes: &refusal.notes }, |_| String::new());
         }
     }
+}
+
+pub(super) fn decode<T: DeserializeOwned>(reply: &RawValue) -> Result<T, Refusal> {
+    serde_json::from_str(reply.get()).map_err(|error| {
+        Refusal::unreachable(format!("the daemon's reply is not understood: {error}. Restart rsm if it was upgraded"))
+    })
 }
 
 /// A message on standard error.

@@ -27,12 +27,28 @@ impl Port {
             name => printable(name).into_owned(),
         }
     }
+
+    /// The first word of the node's name, unless that is still the one from the factory, which many share.
+    pub fn host_name(&self) -> Option<&str> {
+        let name = self.name.as_ref().unwrap_or(&self.node);
+        name.split_whitespace().next().filter(|_| !name.contains("Mellanox Technologies"))
+    }
+
+    fn host_label(&self) -> String {
+        self.host_name().map_or_else(|| self.guid.to_string(), |name| printable(name).into_owned())
+    }
 }
 
 impl Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.node_label(), self.port)
     }
+}
+
+/// The nodes of these ports in few words, safe to print: `node[01-16]`.
+pub fn host_list<'a>(ports: impl IntoIterator<Item = &'a Port>) -> String {
+    let labels: Vec<String> = ports.into_iter().map(Port::host_label).collect();
+    rsm_text::hostlist::compress(labels.iter().map(String::as_str))
 }
 
 /// An error, a warning or a note about a file.

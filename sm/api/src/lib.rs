@@ -4,13 +4,19 @@
 //! names are promised; the requests and the framing are not, and have a version.
 
 mod common;
+mod fabric;
 mod frame;
 mod manager;
+mod partitions;
 mod paths;
+mod plan;
 mod request;
 
-pub use common::{Done, Note, Port, Refusal, RefusalKind};
+pub use common::{Done, Note, Port, Refusal, RefusalKind, host_list};
+pub use fabric::*;
 pub use frame::{REQUEST_LIMIT, Reply, decode_request, encode_request, exchange};
 pub use manager::*;
+pub use partitions::*;
 pub use paths::{Daemons, default_socket, simulation_socket};
-pub use request::{Fault, PortAction, Reading, Request};
+pub use plan::*;
+pub use request::{Attribute, Edit, Fault, File, PortAction, Reading, Request};

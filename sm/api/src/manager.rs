@@ -1,6 +1,149 @@
 //! What the manager says of itself.
 
+use mad_wire::{Gid, Guid, Lid, PKey};
 use serde::{Deserialize, Serialize};
+
+use crate::Port;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    /// `MASTER`, `STANDBY`, `DISCOVERING`, `NOT_ACTIVE` or `WATCHING`.
+    pub state: String,
+    /// The local port, such as `mlx5_0:1`.
+    pub device: String,
+    pub priority: u8,
+    pub uptime_s: u64,
+    /// The work in hand, in words.
+    pub activity: Option<String>,
+    pub subnet_up: bool,
+    pub switches: usize,
+    pub hosts: usize,
+    pub links: usize,
+    pub active_links: usize,
+    /// Both ends of each.
+    pub drained: Vec<Vec<Port>>,
+    /// Only a master has one.
+    pub routing: Option<Routing>,
+    pub partitions: usize,
+    pub partition_file: Option<String>,
+    pub last_sweep: Option<Sweep>,
+    pub managers: Vec<Manager>,
+    pub sa: SaStats,
+    pub mads: MadStats,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Routing {
+    pub engine: String,
+    pub reason: String,
+    /// `None` until it has been worked out for these routes.
+    pub quality: Option<Quality>,
+}
+
+/// The routes in force beside those that `sweep --reroute` would give.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Quality {
+    pub now: Bandwidth,
+    pub rerouted: Bandwidth,
+    pub reroute_advised: bool,
+}
+
+/// The share of line rate that a flow gets when all hosts send at once.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bandwidth {
+    pub random_bw: f64,
+    pub shift_bw: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sweep {
+    pub number: u64,
+    pub cause: String,
+    pub age_s: f64,
+    pub duration_s: f64,
+    pub smps: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SaStats {
+    pub requests: u64,
+    pub requests_per_s: f64,
+    pub errors: u64,
+    pub busy: u64,
+    pub latency_p50_us: u64,
+    pub latency_p99_us: u64,
+    pub groups: usize,
+    pub memberships: usize,
+    pub services: usize,
+    pub subscriptions: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MadStats {
+    pub sent: u64,
+    pub retries: u64,
+    pub timeouts: u64,
+    pub malformed: u64,
+    pub unexpected: u64,
+}
+
+/// It has the fields of a finding of `doctor`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Problem {
+    pub kind: String,
+    pub severity: String,
+    pub message: String,
+    pub action: String,
+    pub ports: Vec<Port>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Managers {
+    /// That of the manager on the local port, or `NONE`.
+    pub state: String,
+    pub managers: Vec<Manager>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manager {
+    #[serde(flatten)]
+    pub port: Port,
+    pub port_guid: Guid,
+    pub lid: Lid,
+    pub local: bool,
+    /// `SILENT` for one that does not answer.
+    pub state: String,
+    pub priority: Option<u8>,
+    pub activity_count: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Groups {
+    pub groups: Vec<Group>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Group {
+    pub mgid: Gid,
+    pub mlid: Lid,
+    pub pkey: PKey,
+    pub partition: Option<String>,
+    pub qkey: u32,
+    pub mtu: Option<u16>,
+    pub rate_gbps: Option<f64>,
+    pub sl: u8,
+    pub members: Vec<GroupMember>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GroupMember {
+    #[serde(flatten)]
+    pub port: Port,
+    pub port_guid: Guid,
+    pub join_states: Vec<String>,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Events {

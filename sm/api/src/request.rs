@@ -1,11 +1,44 @@
 //! What can be asked. Nodes and ports are named as a person typed them, and a file travels as its text.
 
+use std::time::Duration;
+
+use mad_wire::{Mtu, PKey};
 use serde::{Deserialize, Serialize};
+
+use crate::Membership;
 
 /// Each variant names the type of its reply.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
+    /// [`crate::Status`].
+    Status,
+    /// [`crate::Managers`].
+    Managers,
+    /// [`crate::Decoded`], [`crate::PKeyTable`] or [`crate::ForwardingTable`].
+    Attribute { attribute: Attribute, name: String },
+    /// [`crate::Nodes`].
+    Nodes,
+    /// [`crate::Links`].
+    Links,
+    /// [`crate::Topology`].
+    Topology,
+    /// [`crate::Groups`].
+    Groups,
+    /// [`crate::Path`].
+    Path { from: String, to: String },
+    /// [`crate::Plan`]. `engines` is a list as `-R` takes it.
+    Plan { without: Vec<String>, engines: Option<String> },
+    /// [`crate::Partitions`].
+    Partitions,
+    /// [`crate::Preview`].
+    PartitionsDiff(File),
+    /// [`crate::Edited`].
+    PartitionsEdit(Edit),
+    /// [`crate::Why`].
+    Why { from: String, to: String },
+    /// The configured host list, as an `Option<String>`.
+    PerfHosts,
     /// [`crate::Events`] past a number. With `wait`, the reply is held back for a while if there are none.
     Events { after: u64, wait: bool },
     /// [`crate::Done`].
@@ -32,13 +65,64 @@ impl Request {
     /// Whether it is only for root and the daemon's user.
     pub fn changes_something(&self) -> bool {
         use Request::*;
-        matches!(self, Sweep { .. } | Reload | Handover | Port { .. } | Sim { .. })
+        matches!(self, Sweep { .. } | Reload | Handover | Port { .. } | Sim { .. } | PartitionsEdit(_))
     }
 
     /// `None` if only a daemon can answer.
     pub fn without_daemon(&self) -> Option<Reading> {
-        None
+        use Request::*;
+        match self {
+            Managers | Attribute { .. } | Nodes | Links | Topology | Path { .. } => Some(Reading::Cabling),
+            _ => None,
+        }
     }
+
+    /// How long a daemon may be silent before it counts as stuck.
+    pub fn patience(&self) -> Duration {
+        Duration::from_secs(match self {
+            Request::Status | Request::Managers | Request::Events { .. } | Request::PerfHosts => 15,
+            // A sweep or a plan of the largest fabric takes minutes.
+            Request::Plan { .. } => 900,
+            _ if self.changes_something() => 900,
+            _ => 120,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Attribute {
+    NodeInfo,
+    PortInfo,
+    SwitchInfo,
+    Pkeys,
+    Lft,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct File {
+    /// Only for messages: the daemon never opens it.
+    pub name: String,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Edit {
+    Apply(File),
+    Add {
+        name: String,
+        members: Vec<String>,
+        membership: Membership,
+        pkey: Option<PKey>,
+        mtu: Option<Mtu>,
+        ipoib: bool,
+    },
+    /// With no members, the whole partition.
+    Remove {
+        name: String,
+        members: Vec<String>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -20,6 +20,7 @@ pub use flags::Flags;
 pub use guid_files::{parse_guid2lid, parse_guid2mkey};
 pub use load::{Loaded, load, load_saved};
 pub use opensm::import_opensm;
+pub use options::with_engines;
 pub use partitions::parse_policy;
 pub use policy::{Enforcement, Group, Member, Membership, Partition, Policy};
 pub use settings::{Config, Counters, Keys, Manager, Ports, Qos, QosTables, Subnet};

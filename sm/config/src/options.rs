@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use mad_wire::{Gid, Key};
 use rsm_text::{Diagnostic, Source};
-use sm_routing::Engine;
+use sm_routing::{Engine, Options};
 
 use crate::qos::{self, QosDraft};
 use crate::report::{Report, Span, quoted, suggest};
@@ -232,6 +232,15 @@ impl Draft {
         }
         if routing.engines.is_empty() { Err("name an engine, such as auto".into()) } else { Ok(()) }
     }
+}
+
+/// `options` with the engines of a list as `-R` takes it, and the warnings that the list earns.
+pub fn with_engines(options: &Options, list: &str) -> Result<(Options, Vec<Diagnostic>), Vec<Diagnostic>> {
+    let flag = Assignment { key: ENGINES.into(), value: list.into(), written: "-R".into(), origin: Origin::Flag };
+    let mut report = Report::default();
+    let Options { engines, no_fallback, .. } =
+        Assignments { list: vec![flag], source: None }.apply(&mut report).routing;
+    report.finish(Options { engines, no_fallback, ..options.clone() })
 }
 
 /// Assignments in rising precedence.

@@ -55,6 +55,11 @@ impl Sources {
         Some(&self.files.get(&self.policy?)?.path)
     }
 
+    /// The rsm.toml that was read, if the configuration is one.
+    pub fn toml_path(&self) -> Option<PathBuf> {
+        self.get(Role::Settings).filter(|(_, source)| crate::document::is_toml(source)).map(|(path, _)| path)
+    }
+
     pub(crate) fn get(&self, role: Role) -> Option<(PathBuf, Source)> {
         self.files.get(&role).map(|file| (file.path.clone(), Source::new(file.path.display().to_string(), &file.text)))
     }

@@ -95,6 +95,26 @@ impl Settings {
         Ok(notes)
     }
 
+    /// What a reload would find now, without putting it in force. It blocks.
+    pub(crate) fn on_disk(&self) -> Result<Sources, Vec<Diagnostic>> {
+        self.read(Some(self.sources())).map(|loaded| loaded.sources)
+    }
+
+    /// After a refused edit was undone, the files may be sound again. It blocks.
+    pub(crate) fn recheck(&self) {
+        let errors = self.on_disk().err().unwrap_or_default();
+        *self.refused.lock() = errors;
+    }
+
+    /// Whether -F named the configuration.
+    pub(crate) fn is_named(&self) -> bool {
+        self.flags.config.is_some()
+    }
+
+    pub(crate) fn system(&self) -> Option<&std::path::Path> {
+        self.system.as_deref()
+    }
+
     /// Puts a configuration in force without touching any file.
     pub fn replace(&self, config: Config) {
         self.digest.store(config.policy.digest(), Ordering::Relaxed);

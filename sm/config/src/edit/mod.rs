@@ -230,6 +230,37 @@ pub fn remove(source: &Source, partition: &str, members: Option<&[Guid]>) -> Res
     file.finish(&before, found.pkey, done)
 }
 
+/// The partitions.conf that means the same as having none.
+pub fn open_default() -> &'static str {
+    splice::OPEN_CONF
+}
+
+/// The text that puts the partitions of `new` in force. `settings` is the rsm.toml that holds them now, if one does,
+/// and keeps all else that it has. Of an rsm.toml only the partitions are taken, so that its keys are never copied.
+pub fn replace(settings: Option<&Source>, new: &Source) -> Result<String, Diagnostic> {
+    let new = File::read(new.clone())?;
+    let table = |rule: &Rule| format!("\n{}\n", &new.source.text[rule.extent.clone()]);
+    let tables = || new.rules.iter().map(table).collect::<String>();
+    let text = match settings {
+        Some(settings) if settings.text == new.source.text => return Ok(new.source.text),
+        Some(settings) if !new.is_toml => {
+            let error = Diagnostic::error(format!("the partitions are kept in {}, which is TOML", settings.name));
+            return Err(error.help("give [[partition]] tables, or name this file with `file` under [policy] there"));
+        }
+        Some(settings) => {
+            let rest = splice::remove_rules(&settings.text, File::read(settings.clone())?.rules.iter());
+            splice::append(&rest, &tables())
+        }
+        None if new.is_toml => splice::append("version = 1", &tables()),
+        None => return Ok(new.source.text),
+    };
+    match new.with(text) {
+        Ok(file) if file.built.policy == new.built.policy => Ok(file.source.text),
+        _ => Err(Diagnostic::error(format!("the partitions of {} cannot be carried over safely", new.source.name))
+            .help("write each as a [[partition]] table, or copy them in an editor and reload")),
+    }
+}
+
 fn remove_partition(before: &File, pkey: PKey) -> Result<String, Diagnostic> {
     if pkey == PKey::DEFAULT {
         let error = Diagnostic::error("the default partition cannot be removed");

@@ -31,7 +31,7 @@ impl Lane {
         blocking(move || {
             // The job outlives a client that hangs up, and so must its turn.
             let _held = (guest, turn);
-            aside(job)
+            job()
         })
         .await
     }
@@ -50,7 +50,7 @@ pub(super) fn aside<T: Send>(job: impl FnOnce() -> T + Send) -> T {
 pub(super) struct Lanes {
     /// For work that grows as the fabric does.
     pub listing: Lane,
-    /// For routing, and for files that a client sent.
+    /// For routing, which goes [`aside`], and for files that a client sent.
     pub costly: Lane,
     /// For SMPs sent on a client's behalf, by [`Caller`].
     devices: [Semaphore; 2],

@@ -1,9 +1,18 @@
 //! The control socket, and the answer to each of its requests.
 
 mod actions;
+mod attributes;
+mod devices;
 mod lanes;
+mod listings;
+mod managers;
+mod partitions;
+mod path;
+mod plan;
+mod quality;
 mod server;
 mod socket;
+mod status;
 
 use std::sync::Arc;
 
@@ -11,7 +20,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use sm_api::{Refusal, Request};
 use sm_core::Snapshot;
-use sm_core::fabric::{Fabric, PortId};
+use sm_core::fabric::{Fabric, NameError, PortId};
 
 pub use actions::Simulation;
 use lanes::{Caller, Lanes};
@@ -27,6 +36,8 @@ struct Control {
     hub: Arc<Hub>,
     simulation: Option<Arc<dyn Simulation>>,
     lanes: Lanes,
+    grader: quality::Grader,
+    rehearsal: partitions::Rehearsal,
 }
 
 /// Answers with no socket, for a command that has read the fabric itself.
@@ -36,7 +47,7 @@ pub async fn answer(hub: Arc<Hub>, request: Request) -> Answer {
 
 impl Control {
     fn new(hub: Arc<Hub>, simulation: Option<Arc<dyn Simulation>>) -> Control {
-        Control { hub, simulation, lanes: Lanes::new() }
+        Control { hub, simulation, lanes: Lanes::new(), grader: Default::default(), rehearsal: Default::default() }
     }
 
     async fn answer(&self, request: Request, caller: Caller) -> Answer {
@@ -45,6 +56,23 @@ impl Control {
         }
         let hub = &self.hub;
         match request {
+            Request::Status => self.status(caller).await,
+            Request::Managers => self.managers(caller).await,
+            Request::Attribute { attribute, name } => self.attribute(caller, attribute, name).await,
+            Request::Nodes => self.list(caller, |snapshot| Ok(listings::nodes(snapshot))).await,
+            Request::Links => self.list(caller, |snapshot| Ok(listings::links(snapshot))).await,
+            Request::Topology => self.list(caller, |snapshot| Ok(listings::topology(snapshot))).await,
+            Request::Groups => {
+                let hub = hub.clone();
+                self.list(caller, move |snapshot| listings::groups(&hub, snapshot)).await
+            }
+            Request::Path { from, to } => self.path(caller, from, to).await,
+            Request::Plan { without, engines } => self.plan(caller, without, engines).await,
+            Request::Partitions => self.partitions(caller).await,
+            Request::PartitionsDiff(file) => self.diff(caller, file).await,
+            Request::PartitionsEdit(edit) => self.edit(edit).await,
+            Request::Why { from, to } => self.why(caller, from, to).await,
+            Request::PerfHosts => json(&hub.config().perf_hosts),
             Request::Events { after, wait } => json(actions::events(hub, after, wait).await),
             Request::Sweep { reroute } => json(actions::command(hub, Command::Sweep { reroute }).await?),
             Request::Reload => json(actions::reload(hub).await?),
@@ -62,6 +90,17 @@ impl Control {
     ) -> Answer {
         let hub = self.hub.clone();
         self.lanes.listing.run(caller, move || json(job(&*discovered(&hub)?)?)).await
+    }
+
+    /// Looks a name up in the latest snapshot, off the runtime, since that takes a pass over every node.
+    async fn find<T: Send + 'static>(
+        &self,
+        caller: Caller,
+        find: impl FnOnce(&Fabric) -> Result<T, NameError> + Send + 'static,
+    ) -> Result<(Arc<Snapshot>, T), Refusal> {
+        let snapshot = discovered(&self.hub)?;
+        let job = move || find(&snapshot.fabric).map(|found| (snapshot, found)).map_err(Refusal::usage);
+        self.lanes.listing.run(caller, job).await
     }
 }
 
@@ -85,4 +124,13 @@ pub(crate) fn port(fabric: &Fabric, id: PortId) -> sm_api::Port {
         port: id.port,
         name: node.filter(|node| node.name != node.description).map(|node| node.name.to_string()),
     }
+}
+
+/// The port, and the far end of its cable if it has one.
+fn cable(fabric: &Fabric, id: PortId) -> Vec<sm_api::Port> {
+    std::iter::once(id).chain(fabric.peer(id)).map(|id| port(fabric, id)).collect()
+}
+
+fn gbps(mbps: u32) -> f64 {
+    f64::from(mbps) / 1000.0
 }

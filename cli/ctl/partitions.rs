@@ -1,0 +1,214 @@
+//! `rsmctl partitions`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use clap::builder::TypedValueParser;
+use mad_wire::{Mtu, PKey};
+use rsm_text::{Source, Table, count, printable};
+use serde::Serialize;
+use sm_api::{
+    Edit, Edited, File, Member, Membership, Note, Partition, PartitionChange, Partitions, Port, Preview, REQUEST_LIMIT,
+    Refusal, Request, Why, host_list, partition_label,
+};
+use sm_config::Policy;
+
+use super::path::Ends;
+use super::words::{self, or_dash};
+use super::{Outcome, Session};
+
+/// Half of what a request may hold, which leaves room for JSON's escapes.
+const FILE_LIMIT: u64 = REQUEST_LIMIT as u64 / 2;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Alone, it lists each partition's P_Key, MTU and members, and whether the ports hold it.")]
+pub(super) struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// Validate a partitions.conf, or the partitions of an rsm.toml. Needs no daemon
+    Check { file: PathBuf },
+    /// Preview who would gain and lose under a file. Exits with 1 if anything would change
+    Diff { file: PathBuf },
+    /// Replace the daemon's partitions by those of a file, and put them in force
+    Apply { file: PathBuf },
+    /// Add hosts to a partition, which is created if need be, and put that in force
+    Add {
+        /// The partition's name or P_Key
+        name: String,
+        /// Hosts such as node[01-16], port GUIDs, or a switch's ports such as leaf01/1-16. Their GUIDs are stored
+        #[arg(required = true)]
+        members: Vec<String>,
+        #[arg(long, default_value = "full", value_parser = membership())]
+        membership: Membership,
+        /// Of a new partition [default: the next that is free]
+        #[arg(long)]
+        pkey: Option<PKey>,
+        /// Of a new partition's groups [default: 2048]
+        #[arg(long, value_name = "BYTES", value_parser = mtu)]
+        mtu: Option<Mtu>,
+        /// Give a new partition an IPoIB broadcast group
+        #[arg(long)]
+        ipoib: bool,
+    },
+    /// Take hosts out of a partition, or with none remove it, and put that in force
+    Remove {
+        /// The partition's name or P_Key
+        name: String,
+        /// As for `add`
+        members: Vec<String>,
+    },
+    /// Explain why two hosts can or cannot talk
+    Why(Ends),
+}
+
+fn membership() -> impl TypedValueParser<Value = Membership> {
+    clap::builder::PossibleValuesParser::new(["full", "limited", "both"]).map(|name| match name.as_str() {
+        "full" => Membership::Full,
+        "both" => Membership::Both,
+        _ => Membership::Limited,
+    })
+}
+
+fn mtu(text: &str) -> Result<Mtu, &'static str> {
+    text.parse().ok().and_then(Mtu::from_bytes).ok_or("write 256, 512, 1024, 2048 or 4096")
+}
+
+fn read(path: &Path) -> Result<Source, Refusal> {
+    Source::read(path, FILE_LIMIT).map_err(|error| Refusal::refused("the file is refused").because(&[error.into()]))
+}
+
+fn file(path: &Path) -> Result<File, Refusal> {
+    read(path).map(|Source { name, text }| File { name, text })
+}
+
+pub(super) fn run(session: &Session, args: Args) -> Outcome {
+    let edit = match args.command {
+        None => return session.show(&session.ask(&Request::Partitions)?, listing).map(|()| true),
+        Some(Command::Check { file }) => return check(session, &read(&file)?),
+        Some(Command::Diff { file: path }) => {
+            let preview: Preview = session.ask(&Request::PartitionsDiff(file(&path)?))?;
+            let same = preview.partitions.is_empty();
+            session.warn(&preview.notes);
+            session
+                .show(&preview, |preview| changes(preview) + if same { "No partition would change.\n" } else { "" })?;
+            return Ok(same);
+        }
+        Some(Command::Why(Ends { from, to })) => {
+            let why: Why = session.ask(&Request::Why { from, to })?;
+            session.show(&why, explanation)?;
+            return Ok(why.can_talk && !why.ipoib_blocked);
+        }
+        Some(Command::Apply { file: path }) => Edit::Apply(file(&path)?),
+        Some(Command::Add { name, members, membership, pkey, mtu, ipoib }) => {
+            Edit::Add { name, members, membership, pkey, mtu, ipoib }
+        }
+        Some(Command::Remove { name, members }) => Edit::Remove { name, members },
+    };
+    let edited: Edited = session.ask(&Request::PartitionsEdit(edit))?;
+    session.warn(&edited.preview.notes);
+    session.show(&edited, |edited| format!("{}{}.\n", changes(&edited.preview), printable(&edited.message)))?;
+    Ok(edited.held)
+}
+
+fn check(session: &Session, source: &Source) -> Outcome {
+    #[derive(Serialize)]
+    struct Checked<'a> {
+        file: &'a str,
+        partitions: Vec<Named>,
+        notes: Vec<Note>,
+    }
+    #[derive(Serialize)]
+    struct Named {
+        name: String,
+        pkey: PKey,
+    }
+    // The file alone does not say whether QoS or both memberships are on, so neither earns a warning.
+    let parsed = sm_config::parse_policy(source, &Policy { qos: true, allow_both: true, ..Policy::default() });
+    let (policy, notes) = parsed.map_err(|errors| Refusal::refused("the file is refused").because(&errors))?;
+    let partitions = policy.partitions.into_iter().map(|found| Named { name: found.name, pkey: found.pkey }).collect();
+    let checked = Checked { file: &source.name, partitions, notes: Note::list(&notes) };
+    session.warn(&checked.notes);
+    session.show(&checked, |checked| {
+        format!("{} is valid: {}\n", printable(checked.file), count(checked.partitions.len(), "partition"))
+    })?;
+    Ok(true)
+}
+
+/// Hosts by name, and the rest by their number.
+fn roster<'a>(members: impl Iterator<Item = &'a Member>) -> Option<String> {
+    let (others, hosts): (Vec<_>, Vec<_>) = members.partition(|member| member.infrastructure);
+    let hosts = (!hosts.is_empty()).then(|| host_list(hosts.iter().map(|member| &member.port)));
+    let others = (!others.is_empty()).then(|| format!("{} of switches", count(others.len(), "port")));
+    Some(hosts.into_iter().chain(others).collect::<Vec<_>>().join(" and ")).filter(|text| !text.is_empty())
+}
+
+fn listing(reply: &Partitions) -> String {
+    let mut table = Table::new(&["NAME", "P_KEY", "FULL KEY", "MTU", "FLAGS", "PORTS", "HELD", "MEMBERS"]);
+    let mut below = String::new();
+    for partition in &reply.partitions {
+        let Partition { name, pkey, member_count, held_count, members, .. } = partition;
+        let sl = format!("sl={}", partition.sl);
+        let flags = [(partition.ipoib, "ipoib"), (partition.index0, "index0"), (partition.sl != 0, &sl)];
+        let flags: Vec<_> = flags.into_iter().filter(|flag| flag.0).map(|flag| flag.1).collect();
+        let flags = or_dash(Some(flags.join(",")).filter(|flags| !flags.is_empty()));
+        let held = if held_count == member_count { "yes".into() } else { format!("only {held_count}") };
+        let kinds = [Membership::Full, Membership::Both, Membership::Limited].into_iter().filter_map(|kind| {
+            Some(format!("{kind}: {}", roster(members.iter().filter(|member| member.membership == kind))?))
+        });
+        let kinds = kinds.collect::<Vec<_>>().join("; ");
+        table.row(&[name, pkey, &pkey.full(), &or_dash(partition.mtu), &flags, member_count, &held, &kinds]);
+
+        let label = partition_label(Some(name), *pkey);
+        let lacking = members.iter().filter(|member| !member.held).map(|member| &member.port);
+        below.extend(lacking.clone().next().map(|_| format!("{label} is NOT HELD by {}\n", words::hosts(lacking))));
+        let absent = printable(&partition.absent.join(", ")).into_owned();
+        below.extend((!absent.is_empty()).then(|| format!("{label} also names, absent from the fabric: {absent}\n")));
+    }
+    for stray in &reply.strays {
+        below += &format!("{} is held against the policy by {}\n", stray.pkey, words::hosts(stray.ports.iter()));
+    }
+    format!("{table}{}{below}{}", if below.is_empty() { "" } else { "\n" }, omitted(reply.members_omitted))
+}
+
+fn omitted(members: usize) -> String {
+    if members == 0 { String::new() } else { format!("{} not listed.\n", count(members, "more member")) }
+}
+
+fn changes(preview: &Preview) -> String {
+    let partition = |change: &PartitionChange| {
+        let name = Some(change.name.as_str()).filter(|name| !name.is_empty());
+        let mut text = format!("{}: {}\n", partition_label(name, change.pkey), change.change);
+        text.extend(change.details.iter().map(|detail| format!("  {}\n", printable(detail))));
+        let mut moves = BTreeMap::<_, Vec<&Port>>::new();
+        change
+            .members
+            .iter()
+            .for_each(|member| moves.entry((member.before, member.after)).or_default().push(&member.port));
+        for (kind, ports) in moves {
+            let what = match kind {
+                (None, Some(after)) => format!("+ gains, as {after},"),
+                (Some(before), Some(after)) => format!("~ from {before} to {after},"),
+                (_, None) => "- loses".into(),
+            };
+            text += &format!("  {what} {}\n", words::hosts(ports.into_iter()));
+        }
+        text
+    };
+    preview.partitions.iter().map(partition).collect::<String>()
+        + &omitted(preview.members_omitted)
+        + &words::problems(&preview.problems)
+}
+
+fn explanation(why: &Why) -> String {
+    let verdict = match (why.can_talk, why.ipoib_blocked) {
+        (false, _) => "cannot talk",
+        (true, true) => "cannot talk over IPoIB, only by RDMA that does without it",
+        (true, false) => "can talk",
+    };
+    let reasons: String = why.reasons.iter().map(|reason| format!("  {}\n", printable(reason))).collect();
+    format!("{} and {} {verdict}:\n{reasons}", why.from, why.to)
+}

@@ -1,0 +1,67 @@
+//! `rsmctl path`.
+
+use rsm_text::Table;
+use sm_api::{Hop, Path, Request, SharedPartition, partition_label};
+
+use super::words::{self, Summary, or_dash};
+use super::{Outcome, Session};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Ends {
+    /// A node, or NODE/PORT where it has several
+    #[arg(value_name = "A")]
+    pub from: String,
+    /// Another
+    #[arg(value_name = "B")]
+    pub to: String,
+}
+
+pub(super) fn run(session: &Session, Ends { from, to }: Ends) -> Outcome {
+    let path: Path = session.ask(&Request::Path { from, to })?;
+    session.show(&path, render)?;
+    Ok(path.obstacle.is_none() && !path.partitions.is_empty())
+}
+
+fn errors(hop: &Hop) -> String {
+    let ends = hop.link.ports.iter().zip(&hop.counters).filter_map(|(port, totals)| {
+        let Some(totals) = totals else { return Some(format!("{port} not read")) };
+        let counted = totals.iter().filter(|&(name, &total)| total > 0 && name != "xmit_wait");
+        let counted: Vec<_> = counted.map(|(name, total)| format!("{name} {total}")).collect();
+        (!counted.is_empty()).then(|| format!("{port}: {}", counted.join(", ")))
+    });
+    match ends.collect::<Vec<_>>() {
+        _ if hop.counters == [None, None] => "not read".into(),
+        ends if ends.is_empty() => "0".into(),
+        ends => ends.join("; "),
+    }
+}
+
+fn render(path: &Path) -> String {
+    let mut table = Table::new(&["HOP", "FROM", "TO", "LINK", "Gb/s", "MTU", "ERRORS"]);
+    for (hop, number) in path.hops.iter().zip(1..) {
+        let (link, [from, to]) = (&hop.link, &hop.link.ports);
+        table.row(&[
+            &number,
+            from,
+            to,
+            &words::grade(link),
+            &or_dash(link.rate_gbps),
+            &or_dash(link.mtu),
+            &errors(hop),
+        ]);
+    }
+    let mut summary = Summary::default();
+    match &path.obstacle {
+        Some(obstacle) => summary.line("No path", format!("{} does not reach {}: {obstacle}", path.from, path.to)),
+        None if path.hops.is_empty() => summary.line("Path", format!("both are {}", path.from)),
+        None => summary.line("Path", format!("{} Gb/s, MTU {}", or_dash(path.rate_gbps), or_dash(path.mtu))),
+    }
+    let shared = |SharedPartition { name, pkey, memberships: [a, b] }: &SharedPartition| {
+        format!("{}, as {a} and {b} members", partition_label(name.as_deref(), *pkey))
+    };
+    summary.lines("Partitions", path.partitions.iter().map(shared));
+    if path.partitions.is_empty() {
+        summary.line("Partitions", "none in which they can talk. `rsmctl partitions why` explains");
+    }
+    if path.hops.is_empty() { summary.text() } else { format!("{table}\n{}", summary.text()) }
+}

@@ -1,0 +1,94 @@
+//! `rsmctl smquery`, which covers `sminfo` and `smpquery`.
+
+use rsm_text::{Table, count};
+use serde_json::Value;
+use sm_api::{Attribute, Decoded, ForwardingTable, Managers, PKeyTable, Request};
+
+use super::words::or_dash;
+use super::{Outcome, Session};
+
+#[derive(Debug, clap::Subcommand)]
+pub(super) enum Query {
+    /// The state of the local manager, and then every manager seen
+    State,
+    /// A node's identity
+    Nodeinfo(Name),
+    /// A port's state and settings
+    Portinfo(Name),
+    /// A switch's capacities and settings
+    Switchinfo(Name),
+    /// A port's P_Key table
+    Pkeys(Name),
+    /// A switch's unicast forwarding table
+    Lft(Name),
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Name {
+    /// A description, a host name, a GUID or a LID. A switch alone means its port 0
+    #[arg(value_name = "NODE[/PORT]")]
+    name: String,
+}
+
+pub(super) fn run(session: &Session, query: Query) -> Outcome {
+    let request = |attribute, Name { name }| Request::Attribute { attribute, name };
+    match query {
+        Query::State => {
+            let reply: Managers = session.ask(&Request::Managers)?;
+            session.show(&reply, managers)?;
+            return Ok(reply.state != "NONE" || reply.managers.iter().any(|manager| manager.priority.is_some()));
+        }
+        Query::Nodeinfo(name) => session.show(&session.ask(&request(Attribute::NodeInfo, name))?, decoded),
+        Query::Portinfo(name) => session.show(&session.ask(&request(Attribute::PortInfo, name))?, decoded),
+        Query::Switchinfo(name) => session.show(&session.ask(&request(Attribute::SwitchInfo, name))?, decoded),
+        Query::Pkeys(name) => session.show(&session.ask(&request(Attribute::Pkeys, name))?, pkeys),
+        Query::Lft(name) => session.show(&session.ask(&request(Attribute::Lft, name))?, routes),
+    }
+    .map(|()| true)
+}
+
+fn managers(reply: &Managers) -> String {
+    let mut table = Table::new(&["MANAGER", "PORT GUID", "LID", "STATE", "PRIORITY", "ACTIVITY", ""]);
+    for manager in &reply.managers {
+        let (priority, activity) = (or_dash(manager.priority), or_dash(manager.activity_count));
+        let local = if manager.local { "(local)" } else { "" };
+        table.row(&[&manager.port, &manager.port_guid, &manager.lid, &manager.state, &priority, &activity, &local]);
+    }
+    let remark = match (reply.state.as_str(), reply.managers.is_empty()) {
+        ("NONE", true) => "No subnet manager runs on this subnet.\n".into(),
+        ("NONE", false) => format!("No manager runs on this port. The subnet has:\n{table}"),
+        (_, true) => String::new(),
+        (_, false) => table.to_string(),
+    };
+    format!("State: {}\n{remark}", reply.state)
+}
+
+fn decoded(reply: &Decoded) -> String {
+    let mut table = Table::new(&["FIELD", "VALUE"]);
+    for (name, value) in &reply.fields.0 {
+        let value = match (name.as_str(), value.as_u64(), value) {
+            ("vendor_id" | "device_id" | "revision", Some(code), _) => format!("{code:#x}"),
+            (_, _, Value::String(text)) => text.clone(),
+            (_, _, Value::Null) => "unknown".into(),
+            _ => value.to_string(),
+        };
+        table.row(&[name, &value]);
+    }
+    format!("{} of {} ({})\n{table}", reply.attribute, reply.port, reply.port.guid)
+}
+
+fn pkeys(reply: &PKeyTable) -> String {
+    let mut table = Table::new(&["INDEX", "P_KEY", "MEMBERSHIP", "PARTITION"]);
+    for entry in &reply.pkeys {
+        let membership = if entry.pkey.is_full() { "full" } else { "limited" };
+        table.row(&[&entry.index, &entry.pkey, &membership, &or_dash(entry.partition.as_ref())]);
+    }
+    format!("P_Keys of {} ({}): {} of {}\n{table}", reply.port, reply.port.guid, reply.pkeys.len(), reply.capacity)
+}
+
+fn routes(reply: &ForwardingTable) -> String {
+    let mut table = Table::new(&["LID", "PORT", "DESTINATION"]);
+    reply.routes.iter().for_each(|route| table.row(&[&route.lid, &route.port, &or_dash(route.destination.as_ref())]));
+    let (name, routes) = (reply.port.node_label(), count(reply.routes.len(), "route"));
+    format!("Forwarding table of {name} ({}): {routes}, up to LID {}\n{table}", reply.port.guid, reply.top_lid)
+}

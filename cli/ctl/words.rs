@@ -1,0 +1,77 @@
+//! Values as a terminal shows them.
+
+use std::fmt::Display;
+
+use rsm_text::{count, printable};
+use sm_api::{Bandwidth, Link, Port, Problem, host_list};
+
+/// The most lines of one kind that a summary has. JSON has them all.
+const MOST_LINES: usize = 20;
+
+pub(super) fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".into(), |value| value.to_string())
+}
+
+/// `4x HDR`.
+pub(super) fn grade(link: &Link) -> String {
+    format!("{} {}", link.lanes.map_or_else(|| "?x".into(), |lanes| format!("{lanes}x")), link.speed)
+}
+
+pub(super) fn joined(items: &[impl ToString], between: &str) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(between)
+}
+
+/// `16 ports: node[01-16]`.
+pub(super) fn hosts<'a>(ports: impl Iterator<Item = &'a Port> + Clone) -> String {
+    format!("{}: {}", count(ports.clone().count(), "port"), host_list(ports))
+}
+
+pub(super) fn bandwidth(Bandwidth { random_bw, shift_bw }: Bandwidth) -> String {
+    format!("{:.0}% of line rate for random traffic, {:.0}% for shifts", random_bw * 100.0, shift_bw * 100.0)
+}
+
+pub(super) fn duration(seconds: f64) -> String {
+    match seconds as u64 {
+        0 if seconds < 0.001 => format!("{:.0} us", seconds * 1e6),
+        0 => format!("{:.0} ms", seconds * 1e3),
+        1..10 => format!("{seconds:.1} s"),
+        whole @ 10..120 => format!("{whole} s"),
+        whole @ 120..7200 => format!("{} min", whole / 60),
+        whole @ 7200..172_800 => format!("{} h", whole / 3600),
+        whole => format!("{} days", whole / 86_400),
+    }
+}
+
+/// Lines of `Name:  value`, with the values in one column.
+#[derive(Default)]
+pub(super) struct Summary(Vec<(&'static str, String)>);
+
+impl Summary {
+    pub fn line(&mut self, name: &'static str, value: impl Display) {
+        self.0.push((name, printable(&value.to_string()).into_owned()));
+    }
+
+    /// The first few, one under the other.
+    pub fn lines(&mut self, mut name: &'static str, values: impl IntoIterator<Item = String>) {
+        let mut values = values.into_iter();
+        values.by_ref().take(MOST_LINES).for_each(|value| self.line(std::mem::take(&mut name), value));
+        if let more @ 1.. = values.count() {
+            self.line("", format!("and {more} more, which --json lists"));
+        }
+    }
+
+    pub fn text(&self) -> String {
+        let width = self.0.iter().map(|(name, _)| name.len() + 2).max().unwrap_or(0);
+        let label = |name: &str| if name.is_empty() { String::new() } else { format!("{name}:") };
+        self.0.iter().map(|(name, value)| format!("{:width$}{value}\n", label(name))).collect()
+    }
+}
+
+pub(super) fn problems(problems: &[Problem]) -> String {
+    let entry = |problem: &Problem| {
+        format!("{}: {}\n  {}\n", problem.severity, printable(&problem.message), printable(&problem.action))
+    };
+    let more =
+        problems.len().checked_sub(MOST_LINES + 1).map(|more| format!("and {} more, which --json lists\n", more + 1));
+    problems.iter().take(MOST_LINES).map(entry).chain(more).collect()
+}

@@ -1,0 +1,141 @@
+//! Partitions: as they are, as they would be, and between two ports.
+
+use std::fmt::{self, Display};
+
+use mad_wire::{Guid, PKey};
+use serde::{Deserialize, Serialize};
+
+use crate::{Change, Note, Port, Problem};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Membership {
+    Full,
+    Both,
+    Limited,
+}
+
+impl Membership {
+    /// What a table of keys makes its port in a partition.
+    pub fn of(keys: &[PKey], partition: PKey) -> Option<Membership> {
+        match (keys.contains(&partition.full()), keys.contains(&partition.base())) {
+            (true, true) => Some(Membership::Both),
+            (true, false) => Some(Membership::Full),
+            (false, limited) => limited.then_some(Membership::Limited),
+        }
+    }
+}
+
+impl Display for Membership {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Membership::Full => "full",
+            Membership::Both => "both",
+            Membership::Limited => "limited",
+        })
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Partitions {
+    /// `None` while the partitions come from no file.
+    pub file: Option<String>,
+    pub partitions: Vec<Partition>,
+    /// Keys that ports hold and that the policy does not give them.
+    pub strays: Vec<Stray>,
+    /// The members past the most that one reply lists.
+    pub members_omitted: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Partition {
+    pub name: String,
+    /// Without the top bit, here and wherever a P_Key names a partition.
+    pub pkey: PKey,
+    pub index0: bool,
+    pub sl: u8,
+    pub ipoib: bool,
+    /// Those of its IPoIB group, or else of its first group.
+    pub mtu: Option<u16>,
+    pub rate_gbps: Option<f64>,
+    pub member_count: usize,
+    /// The members whose ports are known to hold its key as the policy gives it.
+    pub held_count: usize,
+    pub members: Vec<Member>,
+    /// The GUIDs and switch ports that it names, and that are not on the fabric.
+    pub absent: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Member {
+    #[serde(flatten)]
+    pub port: Port,
+    pub port_guid: Guid,
+    /// A switch's own port, or an aggregation node.
+    pub infrastructure: bool,
+    pub membership: Membership,
+    pub held: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stray {
+    pub pkey: PKey,
+    pub ports: Vec<Port>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Preview {
+    /// Those that would change.
+    pub partitions: Vec<PartitionChange>,
+    pub problems: Vec<Problem>,
+    pub members_omitted: usize,
+    pub notes: Vec<Note>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PartitionChange {
+    pub name: String,
+    pub pkey: PKey,
+    /// `added`, `removed` or `changed`.
+    pub change: String,
+    /// What changes but for the members on the fabric, in words.
+    pub details: Vec<String>,
+    pub members: Vec<Change<Option<Membership>>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Edited {
+    /// What was written, if anything was.
+    pub file: Option<String>,
+    pub message: String,
+    /// False if a port that is Active does not hold what the policy now gives it.
+    pub held: bool,
+    #[serde(flatten)]
+    pub preview: Preview,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Why {
+    pub from: Port,
+    pub to: Port,
+    pub can_talk: bool,
+    /// They can, but in every partition that they share one of them cannot join the IPoIB group.
+    pub ipoib_blocked: bool,
+    /// Those in which the two can talk.
+    pub partitions: Vec<SharedPartition>,
+    pub reasons: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SharedPartition {
+    /// `None` for a key that the policy does not have.
+    pub name: Option<String>,
+    pub pkey: PKey,
+    /// Of the two ports.
+    pub memberships: [Membership; 2],
+}
+
+/// `storage (0x0002)`, safe to print.
+pub fn partition_label(name: Option<&str>, pkey: PKey) -> String {
+    name.map_or_else(|| pkey.base().to_string(), |name| format!("{} ({})", rsm_text::printable(name), pkey.base()))
+}

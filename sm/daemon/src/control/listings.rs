@@ -1,0 +1,132 @@
+//! Nodes, links and multicast groups.
+
+use mad_wire::smp::{NodeType, PhysState, PortState, SmState};
+use mad_wire::{LinkSpeed, Mtu};
+use sm_api::{EndPort, Group, GroupMember, Groups, Link, Links, LoosePort, NodeKind, Nodes, Refusal, Topology};
+use sm_core::Snapshot;
+use sm_core::fabric::{Node, Obstacle, PortId};
+
+use super::partitions::name_of;
+use super::{gbps, port};
+use crate::Hub;
+
+fn kind(node: &Node) -> NodeKind {
+    match node.info.node_type {
+        NodeType::Switch => NodeKind::Switch,
+        NodeType::Router => NodeKind::Router,
+        _ if node.is_aggregation() => NodeKind::Aggregation,
+        _ => NodeKind::Host,
+    }
+}
+
+fn place(node: &Node) -> impl Ord {
+    (kind(node), &node.name, node.guid())
+}
+
+fn in_order(snapshot: &Snapshot) -> Vec<&Node> {
+    let mut nodes: Vec<&Node> = snapshot.fabric.nodes().collect();
+    nodes.sort_by_key(|&node| place(node));
+    nodes
+}
+
+pub(super) fn nodes(snapshot: &Snapshot) -> Nodes {
+    let describe = |node: &Node| {
+        let named = port(&snapshot.fabric, PortId { node: node.guid(), ..PortId::default() });
+        let ports = node.end_ports().map(|(id, port)| EndPort {
+            port: id.port,
+            port_guid: port.guid,
+            lid: port.info.lid,
+            lmc: port.info.lmc,
+            state: state(port.info.state),
+        });
+        sm_api::Node {
+            node: named.node,
+            guid: named.guid,
+            name: named.name,
+            kind: kind(node),
+            system_guid: node.info.system_image_guid,
+            vendor_id: node.info.vendor_id,
+            device_id: node.info.device_id,
+            num_ports: node.info.num_ports,
+            enhanced_port0: node.switch.as_ref().is_some_and(|switch| switch.info.enhanced_port0),
+            ports: ports.collect(),
+        }
+    };
+    Nodes { nodes: in_order(snapshot).into_iter().map(describe).collect() }
+}
+
+fn state(state: PortState) -> String {
+    if state == PortState::NoChange { "Unknown".into() } else { state.to_string() }
+}
+
+pub(super) fn link(snapshot: &Snapshot, ends: [PortId; 2]) -> Link {
+    let (fabric, avoid) = (&snapshot.fabric, &snapshot.avoid);
+    let known = ends.into_iter().filter_map(|id| Some((id, fabric.port(id).filter(|port| port.is_read())?.info)));
+    // Only an adapter's end, or only a switch's, may show an extended speed.
+    let speed = known.clone().filter_map(|(id, _)| fabric.speed(id)).max().unwrap_or(LinkSpeed::Unknown(0));
+    let width = known.clone().next().map(|(_, info)| info.link_width_active).unwrap_or_default();
+    let states = ends.map(|id| fabric.port(id).map_or(PortState::NoChange, |port| port.info.state));
+    let reasons = [(&avoid.dead, "failed"), (&avoid.drained, "drained"), (&avoid.held, "flapping")];
+    Link {
+        ports: ends.map(|id| port(fabric, id)),
+        state: state(std::cmp::min_by_key(states[0], states[1], |state| state.code())),
+        lanes: width.lanes(),
+        speed: speed.to_string(),
+        rate_gbps: speed.mbps(width).map(gbps),
+        data_gbps: speed.data_mbps(width).map(gbps),
+        mtu: known.map(|(_, info)| info.neighbor_mtu).min().and_then(Mtu::bytes),
+        avoided: reasons.iter().find(|(set, _)| ends.iter().any(|id| set.contains(id))).map(|(_, why)| (*why).into()),
+    }
+}
+
+pub(super) fn links(snapshot: &Snapshot) -> Links {
+    let (fabric, mut links, mut loose_ports) = (&snapshot.fabric, Vec::new(), Vec::new());
+    for node in in_order(snapshot) {
+        for (id, near) in node.ports() {
+            let state = match (near.peer, near.obstacle.as_deref()) {
+                (Some(peer), _) => {
+                    let first = fabric.node(peer.node).is_some_and(|far| (place(node), id) <= (place(far), peer));
+                    links.extend(first.then(|| link(snapshot, [id, peer])));
+                    continue;
+                }
+                (None, Some(Obstacle::Silent)) => "silent",
+                (None, Some(Obstacle::Duplicate { .. })) => "duplicate_guid",
+                (None, Some(Obstacle::Unusable)) => "unusable",
+                (None, None) if near.info.phys_state == PhysState::Disabled => "disabled",
+                (None, None) => continue,
+            };
+            loose_ports.push(LoosePort { port: port(fabric, id), state: state.into() });
+        }
+    }
+    Links { links, loose_ports }
+}
+
+pub(super) fn topology(snapshot: &Snapshot) -> Topology {
+    let from = port(&snapshot.fabric, snapshot.fabric.local);
+    Topology { from, nodes: nodes(snapshot).nodes, links: links(snapshot).links }
+}
+
+pub(super) fn groups(hub: &Hub, snapshot: &Snapshot) -> Result<Groups, Refusal> {
+    if hub.state() != SmState::Master {
+        return Err(Refusal::refused("only the master knows the groups. `rsmctl smquery state` says where it is"));
+    }
+    let groups = hub.multicast_groups().into_iter().map(|group| {
+        let members = group.members.iter().map(|member| GroupMember {
+            port: port(&snapshot.fabric, member.port),
+            port_guid: member.port_guid,
+            join_states: member.states.iter().map(|&state| state.into()).collect(),
+        });
+        Group {
+            mgid: group.mgid,
+            mlid: group.mlid,
+            pkey: group.pkey.base(),
+            partition: name_of(&snapshot.config.policy, group.pkey),
+            qkey: group.qkey,
+            mtu: group.mtu.bytes(),
+            rate_gbps: group.rate.mbps().map(gbps),
+            sl: group.sl,
+            members: members.collect(),
+        }
+    });
+    Ok(Groups { groups: groups.collect() })
+}

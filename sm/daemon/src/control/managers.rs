@@ -1,0 +1,84 @@
+//! Which managers there are, and in what state.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use mad_wire::smp::{SmInfo, SmState};
+use mad_wire::{Class, Mad};
+use sm_api::{Manager, Managers};
+use sm_core::Snapshot;
+use sm_core::fabric::PortId;
+use tokio::time::timeout;
+
+use super::lanes::Caller;
+use super::{Answer, Control, json, port};
+use crate::courier::{Courier, Site, Target};
+use crate::{Hub, Mode};
+
+/// Scripts poll the state during a failover, so a dead peer must not slow the answer.
+const FRESH_WITHIN: Duration = Duration::from_millis(50);
+
+/// What each manager last said, if it answered.
+type Heard = BTreeMap<PortId, Option<SmInfo>>;
+
+pub(super) fn state_name(state: SmState) -> String {
+    match state {
+        SmState::NotActive => "NOT_ACTIVE".into(),
+        state => state.to_string().to_uppercase(),
+    }
+}
+
+pub(super) fn heard(snapshot: &Snapshot) -> Heard {
+    snapshot.peers.iter().map(|peer| (peer.port, peer.claim.map(|claim| claim.info))).collect()
+}
+
+/// The local one first.
+pub(super) fn describe(hub: &Hub, snapshot: &Snapshot, mut heard: Heard) -> Vec<Manager> {
+    let fabric = &snapshot.fabric;
+    if hub.mode != Mode::Watch {
+        heard.insert(fabric.local, Some(hub.claim().info));
+    }
+    let manager = |(id, info): (PortId, Option<SmInfo>)| {
+        let known = fabric.port(id)?;
+        Some(Manager {
+            port: port(fabric, id),
+            port_guid: known.guid,
+            lid: known.info.lid,
+            local: id == fabric.local,
+            state: info.map_or_else(|| "SILENT".into(), |info| state_name(info.state)),
+            priority: info.map(|info| info.priority),
+            activity_count: info.map(|info| info.act_count),
+        })
+    };
+    let mut managers: Vec<Manager> = heard.into_iter().filter_map(manager).collect();
+    managers.sort_by_key(|manager| !manager.local);
+    managers
+}
+
+impl Control {
+    pub(super) async fn managers(&self, caller: Caller) -> Answer {
+        let watching = self.hub.mode == Mode::Watch;
+        let snapshot = if watching { super::discovered(&self.hub)? } else { self.hub.snapshot() };
+        let (fabric, mut heard) = (&snapshot.fabric, heard(&snapshot));
+        if watching && fabric.port(fabric.local).is_some_and(|port| port.is_manager()) {
+            heard.entry(fabric.local).or_default();
+        }
+        let ask_again = async {
+            let _turn = self.lanes.devices(caller).await;
+            let ports: Vec<PortId> = heard.keys().copied().collect();
+            let get = |_: &_, &id: &PortId| Some((Target::Port(id), Mad::get::<SmInfo>(Class::SubnDirected, 0)));
+            let courier = Courier::new(&self.hub).impatient();
+            let note =
+                |_: &mut _, id, reply: Result<Mad, _>| _ = heard.insert(id, reply.ok().map(|mad| mad.attribute()));
+            courier.run(&mut Site::of(&snapshot), ports, get, note).await;
+        };
+        let _ = timeout(if watching { Duration::from_secs(10) } else { FRESH_WITHIN }, ask_again).await;
+        let managers = describe(&self.hub, &snapshot, heard);
+        let state = match managers.first().filter(|manager| manager.local) {
+            Some(local) => local.state.clone(),
+            None if watching => "NONE".into(),
+            None => state_name(self.hub.state()),
+        };
+        json(Managers { state, managers })
+    }
+}

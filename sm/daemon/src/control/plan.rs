@@ -1,0 +1,215 @@
+//! What the manager would do, by the steps that it takes itself, short of sending anything.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use mad_wire::smp::LftBlock;
+use mad_wire::{Guid, PortNum};
+use rsm_text::count;
+use rustc_hash::FxHashSet;
+use sm_api::{BusiestLink, Change, CreditLoop, Grade, Note, Plan, Refusal, Takeover};
+use sm_core::Snapshot;
+use sm_core::fabric::{Fabric, Paths, PortId};
+use sm_core::plan::{LidBook, Lids, Members, adopt, pkey_table, topology};
+use sm_core::problems::{self, describe_cycle};
+use sm_routing::{EndpointKind, Engine, Options, Report, Routing, Table, Topology};
+
+use super::lanes::{Caller, aside};
+use super::{Answer, Control, cable, json, port, quality};
+
+impl Control {
+    pub(super) async fn plan(&self, caller: Caller, without: Vec<String>, engines: Option<String>) -> Answer {
+        let snapshot = self.with_tables(caller, true).await?;
+        self.lanes.costly.run(caller, move || json(aside(|| plan(&snapshot, &without, engines.as_deref()))?)).await
+    }
+}
+
+/// The cables that these names stand for: all of a node's, or the one in a port.
+fn cables(fabric: &Fabric, names: &[String]) -> Result<BTreeSet<PortId>, Refusal> {
+    const MOST_NAMES: usize = 4096;
+    if names.len() > MOST_NAMES {
+        return Err(Refusal::usage(format!("a plan can do without at most {}", count(MOST_NAMES, "name"))));
+    }
+    let mut cables = BTreeSet::new();
+    for name in names {
+        let ports: Vec<PortId> = if fabric.matching(name).is_empty() {
+            vec![fabric.find_port(name).map_err(Refusal::usage)?]
+        } else {
+            fabric.find_node(name).map_err(Refusal::usage)?.ports().map(|(id, _)| id).collect()
+        };
+        if let [id] = ports[..]
+            && fabric.peer(id).is_none()
+        {
+            return Err(Refusal::usage(format!("{} has no link. `rsmctl links` lists them", fabric.label(id))));
+        }
+        cables.extend(ports.into_iter().filter(|&id| fabric.peer(id).is_some()).map(|id| fabric.cable(id)));
+    }
+    Ok(cables)
+}
+
+/// The part that keeps the most hosts when these cables go. That need not be the manager's.
+fn remainder(whole: &Fabric, cables: &BTreeSet<PortId>) -> Fabric {
+    let mut fabric = whole.clone();
+    if cables.is_empty() {
+        return fabric;
+    }
+    cables.iter().for_each(|&id| _ = fabric.unlink(id));
+    let (mut seen, mut best) = (FxHashSet::default(), None);
+    for (first, _) in fabric.switches() {
+        let (mut queue, mut size) = (vec![first], (0, 0));
+        while let Some(node) = queue.pop() {
+            if seen.insert(node.guid()) {
+                let peers = node.ports().filter_map(|(_, port)| fabric.node(port.peer?.node));
+                size = (size.0 + peers.clone().filter(|peer| peer.is_host()).count(), size.1 + 1);
+                queue.extend(peers.filter(|peer| peer.is_switch()));
+            }
+        }
+        best = best.max(Some((size, first.guid())));
+    }
+    fabric.local = best.map_or(fabric.local, |(_, switch)| PortId::new(switch, PortNum::MANAGEMENT));
+    fabric.settle(&Paths::new(&fabric));
+    fabric
+}
+
+fn cycle(topology: &Topology, report: &Report) -> Option<Vec<PortId>> {
+    Some(report.credit_loop.as_ref()?.iter().map(|&(at, number)| port_at(topology, at, number)).collect())
+}
+
+fn port_at(topology: &Topology, switch: u32, number: PortNum) -> PortId {
+    PortId::new(topology.switches.get(switch as usize).map_or(Guid(0), |switch| switch.guid), number)
+}
+
+fn grade(fabric: &Fabric, topology: &Topology, tables: &[Table]) -> Grade {
+    let grade = sm_routing::grade(topology, tables);
+    let link = |(at, number, routes)| BusiestLink { ports: cable(fabric, port_at(topology, at, number)), routes };
+    Grade { bandwidth: quality::bandwidth(&grade), busiest_link: grade.busiest.map(link) }
+}
+
+/// Routes afresh, or from `previous`. A refusal shows the cycle of each engine that could deadlock.
+fn route(fabric: &Fabric, wanted: Topology, previous: Option<&Routing>, options: &Options) -> Result<Routing, Refusal> {
+    let routed = match previous {
+        Some(previous) => sm_routing::repair(previous, wanted.clone(), options),
+        None => sm_routing::route(wanted.clone(), options),
+    };
+    routed.map_err(|error| {
+        let loops = error.rejected().iter().filter_map(|(engine, report)| {
+            Some(format!(
+                "\nthe credit loop of {}: {}",
+                engine.name(),
+                describe_cycle(fabric, &cycle(&wanted, report)?)
+            ))
+        });
+        Refusal::refused(format!("{error}{}", loops.collect::<String>()))
+    })
+}
+
+/// The routes that a change starts from.
+struct Start {
+    routing: Option<Arc<Routing>>,
+    /// By the order of the whole fabric's switches. Empty for a switch that holds none.
+    tables: Vec<Table>,
+    /// Why the live tables cannot be kept.
+    refused: Option<String>,
+}
+
+fn start(snapshot: &Snapshot, whole: &Topology, lids: &Lids) -> Start {
+    let fabric = &snapshot.fabric;
+    let held = |guid| fabric.switch(guid).map(|switch| switch.lft.clone()).unwrap_or_default();
+    let tables = whole.switches.iter().map(|switch| held(switch.guid)).collect();
+    let (routing, refused) = match &snapshot.plan {
+        Some(plan) => (plan.routing.clone(), None),
+        None => match adopt(fabric, lids, &snapshot.avoid, &snapshot.config.routing) {
+            None => (None, None),
+            Some(Ok(routing)) => (Some(Arc::new(routing)), None),
+            Some(Err(report)) if report.credit_loop.is_some() => (None, Some("they have a credit loop".into())),
+            Some(Err(report)) => {
+                (None, Some(format!("{} would not arrive", count(report.unreachable + report.loops, "route"))))
+            }
+        },
+    };
+    Start { routing, tables, refused }
+}
+
+fn plan(snapshot: &Snapshot, without: &[String], engines: Option<&str>) -> Result<Plan, Refusal> {
+    let (fabric, config) = (&snapshot.fabric, &snapshot.config);
+    let named = engines.map(|list| sm_config::with_engines(&config.routing, list)).transpose();
+    let named = named.map_err(|errors| Refusal::usage("no plan was made").because(&errors))?;
+    let (options, notes) = named.as_ref().map_or((&config.routing, &[][..]), |(options, notes)| (options, notes));
+    let gone = cables(fabric, without)?;
+    let lids = snapshot.plan.as_ref().map(|plan| plan.lids.clone()).unwrap_or_else(|| {
+        Arc::new(Lids::assign(fabric, &config.subnet, &LidBook::new(), config.subnet.reassign_lids))
+    });
+    let whole = topology(fabric, &lids, &snapshot.avoid);
+    let mut start = start(snapshot, &whole, &lids);
+    let is_live = fabric.ports().any(|(id, node, port)| port.is_active() && !node.is_base_port0(id.port));
+    if !is_live && !gone.is_empty() {
+        // A fabric that nobody has set up loses its cables after it has been routed.
+        let routing = route(fabric, whole.clone(), None, options)?;
+        (start.tables, start.routing) = (routing.tables().into(), Some(Arc::new(routing)));
+    }
+
+    let rest = remainder(fabric, &gone);
+    let previous = start.routing.as_deref().filter(|_| named.is_none() || !is_live);
+    let after = route(fabric, topology(&rest, &lids, &snapshot.avoid), previous, options)?;
+    let hosts = after.topology().endpoints.iter().filter(|endpoint| endpoint.kind == EndpointKind::Host);
+    let leaves: FxHashSet<u32> = hosts.clone().map(|host| host.switch).collect();
+    let is_lost = |id| !gone.is_empty() && rest.port(id).is_none_or(|port| port.peer.is_none() && id.port.0 > 0);
+    let cut_off = fabric.end_ports().filter(|&(id, node, _)| node.is_host() && is_lost(id));
+    let credit_loop = |(engine, report): &(Engine, Report)| {
+        let ports = cycle(after.topology(), report)?.into_iter().map(|id| port(fabric, id)).collect();
+        Some(CreditLoop { engine: engine.name().into(), ports })
+    };
+    let written = blocks_written(&whole, &start.tables, &after);
+    let has_routes = start.tables.iter().any(|table| !table.is_empty());
+    let is_gradable =
+        has_routes && (start.routing.is_some() || sm_routing::verify(&whole, &start.tables).unreachable == 0);
+    Ok(Plan {
+        switches: fabric.switches().count(),
+        hosts: fabric.nodes().filter(|node| node.is_host()).count(),
+        without: gone.iter().map(|&id| cable(fabric, id)).collect(),
+        engine: after.engine().name().into(),
+        reason: after.reason().into(),
+        cut_off: cut_off.map(|(id, ..)| port(fabric, id)).collect(),
+        manager_cut_off: is_live && is_lost(fabric.local),
+        routes_moved: start.routing.as_ref().map(|before| sm_routing::moved(before, &after)),
+        routes: hosts.count() * leaves.len().saturating_sub(1),
+        blocks_written: written.iter().sum(),
+        switches_written: written.iter().filter(|&&blocks| blocks > 0).count(),
+        before: is_gradable.then(|| grade(fabric, &whole, &start.tables)),
+        after: grade(fabric, after.topology(), after.tables()),
+        credit_loops: after.rejected().iter().filter_map(credit_loop).collect(),
+        takeover: (is_live && snapshot.plan.is_none()).then(|| takeover(snapshot, &lids, start.refused)),
+        notes: Note::list(notes),
+    })
+}
+
+/// For each switch of `after`, how many of its blocks differ from those that it holds.
+fn blocks_written(whole: &Topology, held: &[Table], after: &Routing) -> Vec<usize> {
+    let differing = |(switch, table): (&sm_routing::Switch, &Table)| {
+        let at = whole.switches.binary_search_by_key(&switch.guid, |switch| switch.guid).ok();
+        let mut held = at.map_or(&[][..], |at| &held[at]).chunks(LftBlock::LEN);
+        table.chunks(LftBlock::LEN).filter(|&block| held.next() != Some(block)).count()
+    };
+    after.topology().switches.iter().zip(after.tables()).map(differing).collect()
+}
+
+fn takeover(snapshot: &Snapshot, lids: &Lids, tables_refused: Option<String>) -> Takeover {
+    let (fabric, policy) = (&snapshot.fabric, &snapshot.config.policy);
+    let members = Members::resolve(fabric, policy);
+    let mut takeover = Takeover { tables_refused, lids: Vec::new(), pkeys: Vec::new(), warnings: Vec::new() };
+    for (id, node, held) in fabric.end_ports() {
+        let (before, after) = (held.info.lid, lids.of(id).unwrap_or_default().0);
+        takeover.lids.extend((before != after).then(|| Change { port: port(fabric, id), before, after }));
+        if let Some((before, after)) = held.pkeys.as_ref().zip(pkey_table(fabric, &members, policy, (id, node, held)))
+            && **before != *after
+        {
+            takeover.pkeys.push(Change { port: port(fabric, id), before: before.to_vec(), after: after.into() });
+        }
+    }
+    let mut warn_of = |kind| {
+        let found = problems::find(snapshot, None).into_iter().filter(|problem| problem.kind == kind);
+        takeover.warnings.extend(found.map(|problem| format!("{}. {}", problem.message, problem.action)));
+    };
+    [problems::Kind::Virtualization, problems::Kind::FailingNode].into_iter().for_each(&mut warn_of);
+    takeover
+}

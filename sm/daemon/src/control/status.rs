@@ -1,0 +1,111 @@
+//! The manager and its subnet on one screen.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use rsm_text::Severity;
+use sm_api::{MadStats, Problem, Quality, Routing, SaStats, Status, Sweep};
+use sm_core::Snapshot;
+
+use super::lanes::Caller;
+use super::{Answer, Control, cable, json, managers, port};
+use crate::{Hub, Mode, Progress};
+
+impl Control {
+    pub(super) async fn status(&self, caller: Caller) -> Answer {
+        let (hub, snapshot) = (self.hub.clone(), self.hub.snapshot());
+        let quality = match snapshot.plan.as_ref().and_then(|plan| plan.routing.as_ref()) {
+            Some(routing) => self.grader.quality(routing, snapshot.config.clone()).await,
+            None => None,
+        };
+        self.lanes.listing.run(caller, move || json(status(&hub, &snapshot, quality))).await
+    }
+}
+
+fn status(hub: &Hub, snapshot: &Snapshot, quality: Option<Quality>) -> Status {
+    let (fabric, config, sweep) = (&snapshot.fabric, hub.config(), hub.sweep.borrow().clone());
+    let age = |time| Timestamp::now().duration_since(time).as_secs_f64().max(0.0);
+    let is_active = |id| fabric.port(id).is_some_and(|port| port.is_active());
+    let drained: BTreeSet<_> = snapshot.avoid.drained.iter().map(|&id| fabric.cable(id)).collect();
+    let routing = snapshot.plan.as_ref().and_then(|plan| plan.routing.as_ref());
+    let mads = hub.client.stats();
+    Status {
+        version: env!("CARGO_PKG_VERSION").into(),
+        state: if hub.mode == Mode::Watch { "WATCHING".into() } else { managers::state_name(hub.state()) },
+        device: hub.client.local_port().to_string(),
+        priority: config.manager.priority,
+        uptime_s: age(hub.started) as u64,
+        activity: activity(*hub.progress.borrow()),
+        subnet_up: sweep.as_ref().is_some_and(|sweep| sweep.subnet_up),
+        switches: fabric.switches().count(),
+        hosts: fabric.nodes().filter(|node| node.is_host()).count(),
+        links: fabric.links().count(),
+        active_links: fabric.links().filter(|&(a, b)| is_active(a) && is_active(b)).count(),
+        drained: drained.into_iter().map(|id| cable(fabric, id)).collect(),
+        routing: routing.map(|made| Routing {
+            engine: made.engine().name().into(),
+            reason: made.reason().into(),
+            quality,
+        }),
+        partitions: config.policy.partitions.len(),
+        partition_file: super::partitions::file(hub),
+        last_sweep: sweep.as_ref().map(|sweep| Sweep {
+            number: sweep.number,
+            cause: sweep.cause.into(),
+            age_s: age(sweep.ended),
+            duration_s: sweep.took.as_secs_f64(),
+            smps: sweep.smps,
+        }),
+        managers: managers::describe(hub, snapshot, managers::heard(snapshot)),
+        sa: sa(hub.sa_stats()),
+        mads: MadStats {
+            sent: mads.sent,
+            retries: mads.retries,
+            timeouts: mads.timeouts,
+            malformed: mads.malformed,
+            unexpected: mads.unexpected,
+        },
+        problems: problems(hub, snapshot, sweep.as_ref().map_or(&[], |sweep| &sweep.problems)),
+    }
+}
+
+fn activity(Progress { step, done, total }: Progress) -> Option<String> {
+    (!step.is_empty()).then(|| if total == 0 { step.into() } else { format!("{step}, {done} of {total}") })
+}
+
+fn sa(stats: crate::SaStats) -> SaStats {
+    SaStats {
+        requests: stats.requests,
+        requests_per_s: stats.per_second,
+        errors: stats.errors,
+        busy: stats.busy,
+        latency_p50_us: stats.latency_p50.as_micros() as u64,
+        latency_p99_us: stats.latency_p99.as_micros() as u64,
+        groups: stats.groups,
+        memberships: stats.memberships,
+        services: stats.services,
+        subscriptions: stats.subscriptions,
+    }
+}
+
+fn problems(hub: &Hub, snapshot: &Snapshot, found: &[sm_core::problems::Problem]) -> Vec<Problem> {
+    let own = |kind: &str, severity: &str, message, action: &str| Problem {
+        kind: kind.into(),
+        severity: severity.into(),
+        message,
+        action: action.into(),
+        ports: Vec::new(),
+    };
+    let cure = "The last good configuration stays in force. Correct the file, and run `rsmctl reload`.";
+    let refused = hub.settings.refused().into_iter().filter(|error| error.severity == Severity::Error);
+    let refused = refused.map(|error| own("configuration", "error", error.brief(), cure));
+    let found = found.iter().map(|problem| {
+        let kind = serde_json::to_value(problem.kind).unwrap_or_default();
+        let severity = if problem.kind.keeps_subnet_down() { "error" } else { "warning" };
+        let ports = problem.ports.iter().map(|&id| port(&snapshot.fabric, id)).collect();
+        Problem { ports, ..own(kind.as_str().unwrap_or_default(), severity, problem.message.clone(), problem.action) }
+    });
+    let cure = "Free some space or correct the folder's permissions, or a restart will forget what is not saved.";
+    let unsaved = hub.store.trouble().map(|trouble| own("state_not_saved", "warning", trouble, cure));
+    refused.chain(found).chain(unsaved).collect()
+}
