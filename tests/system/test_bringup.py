@@ -107,7 +107,7 @@ def differences(theirs, ours):
     return dict(found)
 
 
-# rsm rounds the top of the table up to the end of its block, so that most new LIDs need no Set of SwitchInfo.
+# rsm's tables are whole blocks of 64 LIDs, so most new LIDs need no Set of SwitchInfo.
 TABLE_TOP = {"LinearFdbTop": {("switch", "14", "63")}}
 
 

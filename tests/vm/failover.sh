@@ -59,4 +59,13 @@ eventually 'and has handed over' is sim2 MASTER
 eventually 'the hosts turn to the third' prints "SM lid: $(lid sim2)\$" ibstat sim3
 eventually 'new neighbours resolve again' ping_from 0 3
 check 'no interface ever lost its carrier' diff <(echo "$changes") <(carrier_changes)
+
+SM='opensm -F /dev/null' start_sm sim3 -p 12
+opensm=$!
+eventually 'an OpenSM of higher priority is handed the subnet' prints "SM lid: $(lid sim3)\$" ibstat sim0
+eventually 'and rsm stands by' is sim2 STANDBY
+kill -KILL "$opensm"
+wait "$opensm" 2> /dev/null || true
+eventually 'rsm takes it back when OpenSM dies' prints "SM lid: $(lid sim2)\$" ibstat sim0
+eventually 'and new neighbours resolve' ping_from 1 3
 finish
