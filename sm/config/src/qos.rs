@@ -15,8 +15,7 @@ const KINDS: [(&str, &str); 5] = [
 ];
 
 /// How they end, and what opensm.conf writes for "not set".
-const FIELDS: [(&str, &str, &str); 5] = [
-    ("max_vls", "max_vls", "0"),
+const FIELDS: [(&str, &str, &str); 4] = [
     ("high_limit", "high_limit", "-1"),
     ("vlarb_high", "vlarb_high", "(null)"),
     ("vlarb_low", "vlarb_low", "(null)"),
@@ -36,7 +35,6 @@ pub(crate) fn keys() -> impl Iterator<Item = String> {
 
 #[derive(Default)]
 struct Partial {
-    max_vls: Option<u8>,
     high_limit: Option<u8>,
     vlarb_high: Option<Vec<VlWeight>>,
     vlarb_low: Option<Vec<VlWeight>>,
@@ -49,7 +47,6 @@ pub(crate) struct QosDraft([Partial; KINDS.len()]);
 impl Partial {
     fn over(self, base: &QosTables) -> QosTables {
         QosTables {
-            max_vls: self.max_vls.unwrap_or(base.max_vls),
             high_limit: self.high_limit.unwrap_or(base.high_limit),
             vlarb_high: self.vlarb_high.unwrap_or_else(|| base.vlarb_high.clone()),
             vlarb_low: self.vlarb_low.unwrap_or_else(|| base.vlarb_low.clone()),
@@ -62,7 +59,6 @@ impl QosDraft {
     pub fn set(&mut self, key: &str, text: &str) -> Parsed<()> {
         let mut kinds = KINDS.iter().zip(&mut self.0).rev();
         match kinds.find_map(|(kind, tables)| Some((key.strip_prefix(kind.0)?, tables))) {
-            Some(("max_vls", tables)) => tables.max_vls = Some(number(text, 1..=15)?),
             Some(("high_limit", tables)) => tables.high_limit = Some(number(text, 0..=255)?),
             Some(("vlarb_high", tables)) => tables.vlarb_high = Some(arbitration(text)?),
             Some(("vlarb_low", tables)) => tables.vlarb_low = Some(arbitration(text)?),
@@ -76,7 +72,6 @@ impl QosDraft {
         let weights = |first, rest| (0..15).map(move |vl| VlWeight { vl, weight: if vl == 0 { first } else { rest } });
         let [common, ca, router, switch_port0, switch_external] = self.0;
         let common = common.over(&QosTables {
-            max_vls: 15,
             high_limit: 0,
             vlarb_high: weights(4, 0).collect(),
             vlarb_low: weights(0, 4).collect(),

@@ -139,8 +139,6 @@ pub struct Qos {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct QosTables {
-    /// The most data VLs to use, 1 to 15.
-    pub max_vls: u8,
     pub high_limit: u8,
     pub vlarb_high: Vec<VlWeight>,
     pub vlarb_low: Vec<VlWeight>,

@@ -89,9 +89,11 @@ impl Keyring {
         }
     }
 
-    fn try_next(&mut self, target: Target) {
-        let at = self.keys.iter().position(|&key| key == self.key(target)).map_or(0, |at| at + 1);
-        self.learn(target, self.keys.get(at).or(self.keys.first()).copied().unwrap_or_default());
+    fn try_after(&mut self, target: Target, failed: Key) {
+        if failed == self.key(target) {
+            let at = self.keys.iter().position(|&key| key == failed).map_or(0, |at| at + 1);
+            self.learn(target, self.keys.get(at).or(self.keys.first()).copied().unwrap_or_default());
+        }
     }
 
     /// Makes `key` the configured one. The ports of `fabric` go on being asked with the key that they have.
@@ -101,6 +103,18 @@ impl Keyring {
         self.keys.insert(0, key);
         held.into_iter().for_each(|(target, key)| self.learn(target, key));
     }
+}
+
+/// The port whose M_Key guards a target: port 0 on a switch, and the far end of a cable that is known.
+fn key_holder(site: &Site, target: Target) -> Target {
+    let id = match target {
+        Target::Port(id) => Some(id),
+        Target::Beyond(id) => site.fabric.peer(id),
+    };
+    id.map_or(
+        target,
+        |id| if site.fabric.switch(id.node).is_some() { Target::switch(id.node) } else { Target::Port(id) },
+    )
 }
 
 struct Parcel<Tag> {
@@ -150,12 +164,8 @@ impl<'a, Tag> Courier<'a, Tag> {
         Courier { patience: 1, ..self }
     }
 
-    pub fn send(&mut self, site: &Site, tag: Tag, mut target: Target, mad: Mad) {
-        if let Target::Port(id) = target
-            && site.fabric.switch(id.node).is_some()
-        {
-            target = Target::switch(id.node);
-        }
+    pub fn send(&mut self, site: &Site, tag: Tag, target: Target, mad: Mad) {
+        let target = if matches!(target, Target::Port(_)) { key_holder(site, target) } else { target };
         self.dispatch(site, Parcel { tag, target, mad, attempt: 0, silences: 0 });
     }
 
@@ -170,7 +180,7 @@ impl<'a, Tag> Courier<'a, Tag> {
             return self.failed.push_back(parcel.tag);
         };
         parcel.attempt = record.attempt;
-        parcel.mad = parcel.mad.along(&path).with_m_key(self.hub.keyring.read().key(target));
+        parcel.mad = parcel.mad.along(&path).with_m_key(self.hub.keyring.read().key(key_holder(site, target)));
         let packet = Packet { address: Address::DIRECTED, mad: parcel.mad.clone() };
         self.batch.push(parcel, target.port().node.0, packet);
     }
@@ -197,7 +207,7 @@ impl<'a, Tag> Courier<'a, Tag> {
             if again[0].attempt == record.attempt {
                 *record = Record { attempt: record.attempt + 1, in_vain: record.in_vain + 1 };
                 if record.in_vain < self.patience {
-                    self.hub.keyring.write().try_next(target);
+                    self.hub.keyring.write().try_after(key_holder(site, target), again[0].mad.m_key());
                     site.detour(target.port());
                 }
                 again.extend(self.batch.recall(target.port().node.0));
@@ -225,7 +235,9 @@ impl<'a, Tag> Courier<'a, Tag> {
         if reply.attribute_id() == NodeInfo::ID && self.hub.keyring.read().keys.first() != Some(&key) {
             let info: NodeInfo = reply.attribute();
             let port = if info.node_type == NodeType::Switch { PortNum::MANAGEMENT } else { info.local_port };
-            self.hub.keyring.write().learn(Target::Port(PortId::new(info.node_guid, port)), key);
+            let mut keyring = self.hub.keyring.write();
+            keyring.exceptions.remove(&parcel.target);
+            keyring.learn(Target::Port(PortId::new(info.node_guid, port)), key);
         }
     }
 

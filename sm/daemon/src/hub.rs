@@ -13,7 +13,9 @@ use sm_core::Snapshot;
 use sm_core::election::{Claim, Hello};
 use sm_core::fabric::PortId;
 use sm_core::problems::Problem;
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinError;
 
 use crate::courier::Keyring;
 use crate::{Events, Settings, Store};
@@ -203,12 +205,17 @@ pub(crate) fn timing(config: &Config) -> Timing {
     Timing { timeout: config.manager.timeout, retries: config.manager.retries }
 }
 
-/// Runs work that would hold up the other tasks on a thread of its own.
-/// It starts at once, not when it is first awaited.
+/// Runs work that would hold up the other tasks on a thread of its own. It starts at once, not when it is first awaited.
+/// A runtime of one thread is a simulation's, which has to replay exactly, so there it runs in place.
 pub(crate) fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> impl Future<Output = T> {
-    let task = tokio::task::spawn_blocking(work);
+    let is_single = Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread;
+    let started = if is_single { Ok(work()) } else { Err(tokio::task::spawn_blocking(work)) };
     async {
-        match task.await.map_err(tokio::task::JoinError::try_into_panic) {
+        let outcome = match started {
+            Ok(result) => return result,
+            Err(task) => task.await,
+        };
+        match outcome.map_err(JoinError::try_into_panic) {
             Ok(result) => result,
             Err(Ok(panic)) => std::panic::resume_unwind(panic),
             // The runtime is shutting down, and will drop this task.

@@ -58,6 +58,28 @@ pub(crate) fn publish_unplanned(hub: &Hub, site: &Site, failures: &Failures, pee
     conclude(hub, start);
 }
 
+/// The fabric cannot be seen at all, so what was last known of it no longer counts as up.
+pub(crate) fn report_blind(hub: &Hub, why: &str) {
+    let before = hub.sweep.borrow().clone();
+    if before.as_ref().is_some_and(|sweep| sweep.problems.iter().any(|problem| problem.message == why)) {
+        return;
+    }
+    hub.events.error("local_link", why.into());
+    let ports =
+        [hub.snapshot().fabric.local].into_iter().filter(|&id| hub.snapshot().fabric.port(id).is_some()).collect();
+    let problem =
+        Problem { kind: problems::Kind::NotActive, message: why.into(), action: "rsm goes on when it is back.", ports };
+    hub.sweep.send_replace(Some(Arc::new(Sweep {
+        number: before.map_or(1, |sweep| sweep.number + 1),
+        cause: "read",
+        ended: Timestamp::now(),
+        took: std::time::Duration::ZERO,
+        smps: 0,
+        subnet_up: false,
+        problems: vec![problem],
+    })));
+}
+
 /// Ends a sweep: judges the published snapshot, and logs what has changed in that judgement.
 pub(crate) fn conclude(hub: &Hub, start: Start) -> Arc<Sweep> {
     let (took, snapshot, before) = (start.at.elapsed(), hub.snapshot(), hub.sweep.borrow().clone());

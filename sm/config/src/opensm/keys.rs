@@ -134,6 +134,7 @@ pub(super) const UNSUPPORTED: &[(&str, &str)] = &[
 /// Keys that tune OpenSM's own workings, ask for what rsm always does, or refine a feature that another key turns on.
 /// A `*` stands for any ending.
 pub(super) const NEEDLESS: &str = "
+    qos_max_vls qos_ca_max_vls qos_rtr_max_vls qos_sw0_max_vls qos_swe_max_vls
     m_key_lookup max_wire_smps2 max_smps_timeout long_transaction_timeout max_msg_fifo_timeout max_msg_fifo_len
     single_thread console_port use_mfttop force_heavy_sweep force_heavy_sweep_window connect_roots use_ucast_cache
     log_flags force_log_flush accum_log_file log_prefix per_module_logging_file syslog_log_flags keep_pkey_indexes

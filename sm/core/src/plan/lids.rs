@@ -73,7 +73,11 @@ impl Lids {
         }
 
         // Neighbours get neighbouring LIDs, so that a change near them touches few blocks of each table.
-        claims.sort_by_key(|claim| (claim.place, claim.id));
+        // If some port has to go without, it is not the manager's, and not a switch, which needs one to send traps.
+        let can_wait = |claim: &Claim| {
+            lids.needed > limit.index() && claim.place.node != claim.id.node && claim.id != fabric.local
+        };
+        claims.sort_by_key(|claim| (can_wait(claim), claim.place, claim.id));
         let mut unpromised = Pool { taken: pool.taken.clone() };
         if !afresh && !claims.is_empty() {
             let absent = book.iter().filter(|(_, lid)| pool.fits(**lid, 0));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use mad_wire::smp::{Capabilities, PortInfo, PortState};
-use mad_wire::{Class, Mad};
+use mad_wire::{Class, Mad, PortNum};
 use sm_core::fabric::{Fabric, Node, Port, PortId};
 use sm_core::plan::{Plan, PortSettings, QosPlans, pkey_table};
 
@@ -83,8 +83,15 @@ impl Applier<'_> {
         }
     }
 
-    async fn set_ports(&mut self, step: &'static str, jobs: Vec<Job>) {
-        let refused = self.send_port_infos(step, jobs).await;
+    async fn set_ports(&mut self, step: &'static str, mut jobs: Vec<Job>) {
+        // A switch that takes a new M_Key drops whatever is on its way with the old one, so that goes first and alone.
+        let rekeys = |job: &Job| {
+            job.id.port == PortNum::MANAGEMENT
+                && self.hub.keyring.read().key(Target::Port(job.id)) != job.settings.m_key
+        };
+        let first = jobs.extract_if(.., |job| rekeys(job)).collect();
+        let mut refused = self.send_port_infos(step, first).await;
+        refused.extend(self.send_port_infos(step, jobs).await);
         // Some devices want their settings first and the new state apart. A refusal may also mean that an earlier
         // try got through and only its reply was lost. Either way the reply to the settings alone gives the state.
         let apart = refused.iter().map(|job| Job { state: PortState::NoChange, ..*job }).collect();

@@ -79,6 +79,9 @@ struct Explorer<'a> {
     /// Nodes that are known not to answer.
     skip: &'a (dyn Fn(Guid) -> bool + Sync),
     asks: VecDeque<Ask>,
+    /// Once a new switch turns out to be in use: probes of links that are not Active. They wait until the rest is known, so
+    /// that of two devices with one GUID the one in use is found first.
+    late_probes: Option<Vec<Ask>>,
     pending: Looks,
     looks: FxHashMap<Guid, u8>,
     /// The ports of known nodes that were read in this round.
@@ -125,7 +128,7 @@ pub(crate) async fn explore(hub: &Hub, site: &mut Site, looks: Looks, skip: &(dy
 
 impl<'a> Explorer<'a> {
     fn new(hub: &'a Hub, site: &'a mut Site, may_set: bool, skip: &'a (dyn Fn(Guid) -> bool + Sync)) -> Self {
-        let (asks, pending, looks, read, confirmed, claims, extended_models, changes) = Default::default();
+        let (asks, late_probes, pending, looks, read, confirmed, claims, extended_models, changes) = Default::default();
         let config = hub.config();
         Explorer {
             hub,
@@ -134,6 +137,7 @@ impl<'a> Explorer<'a> {
             may_set,
             skip,
             asks,
+            late_probes,
             pending,
             looks,
             read,
@@ -157,6 +161,9 @@ impl<'a> Explorer<'a> {
             match courier.next(self.site).await {
                 Some((ask, Ok(reply))) => self.on_reply(ask, &reply),
                 Some((ask, Err(failure))) => self.on_failure(ask, &failure),
+                None if self.late_probes.as_ref().is_some_and(|late| !late.is_empty()) => {
+                    self.asks.extend(self.late_probes.take().into_iter().flatten())
+                }
                 None if self.look_at_nearest() || self.settle_claims() => {}
                 None => return self.finish(),
             }

@@ -177,6 +177,11 @@ impl Explorer<'_> {
             }
         }
         if is_switch && id.port == PortNum::MANAGEMENT {
+            if node.switch.as_ref().is_some_and(|switch| switch.info.linear_fdb_top.is_unicast())
+                && self.changes.added.contains(&id.node)
+            {
+                self.late_probes.get_or_insert_default();
+            }
             if old.lid != info.lid && node.switch.as_ref().is_some_and(|switch| !switch.lft.is_empty()) {
                 self.reset_switch(id.node);
             }
@@ -199,8 +204,11 @@ impl Explorer<'_> {
             // Asking a silent port again costs seconds, so it has a timer of its own.
             (None, obstacle) => obstacle != Some(&Obstacle::Silent),
         };
-        if info.state.is_up() && is_wanted && (is_switch || id == self.site.fabric.local) {
-            self.asks.push_back(Ask::Probe(id));
+
+        match self.late_probes.as_mut().filter(|_| !port.is_active()) {
+            _ if !(info.state.is_up() && is_wanted && (is_switch || id == self.site.fabric.local)) => {}
+            Some(late) => late.push(Ask::Probe(id)),
+            None => self.asks.push_back(Ask::Probe(id)),
         }
     }
 }

@@ -275,7 +275,7 @@ impl Master {
             (_, Some(worst)) => {
                 self.hub.events.error("subnet_incomplete", format!("the subnet is not complete: {}", worst.message))
             }
-            (Some(true), None) => tracing::info!("SUBNET UP again after {cost} ({})", start.cause),
+            (Some(true), None) => tracing::info!("SUBNET UP, after a sweep of {cost} ({})", start.cause),
             (_, None) => {
                 let (hosts, switches) =
                     (fabric.nodes().filter(|node| node.is_host()).count(), fabric.switches().count());

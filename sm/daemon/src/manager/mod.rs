@@ -32,7 +32,7 @@ use crate::courier::Site;
 use crate::discovery::discover;
 use crate::failures::Failures;
 use crate::hub::{Order, timing};
-use crate::observe::{Start, observe, publish_unplanned};
+use crate::observe::{Start, observe, publish_unplanned, report_blind};
 use crate::saved::SavedKeys;
 use crate::{Command, Exit, Hub, Mode, Standing};
 
@@ -118,10 +118,10 @@ pub(crate) async fn run(hub: &Arc<Hub>) -> Exit {
 
 /// Discovers the fabric and its managers, and waits for the link if it has to. `suspect` has just failed its polls.
 async fn find(hub: &Hub, inbox: &mut Inbox, cause: &'static str, suspect: Option<Guid>) -> Result<Finding, Exit> {
-    let mut complaint = None;
+    let mut is_waiting = false;
     loop {
         let look = async {
-            if complaint.is_some() {
+            if is_waiting {
                 sleep(LINK_POLL).await;
             }
             let start = Start::now(hub, cause);
@@ -139,15 +139,13 @@ async fn find(hub: &Hub, inbox: &mut Inbox, cause: &'static str, suspect: Option
             },
         };
         inbox.deferred.drain(..).for_each(|(_, answer)| drop(answer.send(Err(why.clone()))));
-        if complaint.as_ref() != Some(&why) {
-            hub.events.error("local_link", why.clone());
-        }
+        report_blind(hub, &why);
         if hub.mode == Mode::Once {
             return Err(Exit::Once { subnet_up: false });
         }
         set_state(hub, SmState::Discovering, "waiting for the link");
         hub.report("waiting for the link", 0, 0);
-        complaint = Some(why);
+        is_waiting = true;
     }
 }
 
@@ -194,20 +192,16 @@ async fn as_onlooker<T>(hub: &Hub, inbox: &mut Inbox, role: impl Future<Output =
 
 /// Reading everything is the only way to see changes without clearing PortStateChange, so it is done sparingly.
 async fn keep_looking(hub: &Hub) -> Exit {
-    let mut complaint = None;
     loop {
         let began = Instant::now();
         let why = observe(hub, true).await.err();
-        if let Some(why) = why.as_ref().filter(|_| why != complaint) {
-            hub.events.error("local_link", why.clone());
-        }
+        why.iter().for_each(|why| report_blind(hub, why));
         match hub.config().manager.sweep_interval {
             _ if hub.mode == Mode::Once => return Exit::Once { subnet_up: false },
             _ if why.is_some() => sleep(LINK_POLL).await,
             Some(interval) => sleep(interval.max(began.elapsed() * 20)).await,
             None => std::future::pending().await,
         }
-        complaint = why;
     }
 }
 

@@ -30,18 +30,31 @@ pub fn id(port: PortRef) -> PortId {
 /// One rsm process.
 pub struct Manager {
     pub hub: Arc<Hub>,
-    pub transport: Arc<dyn Transport>,
+    transport: Arc<dyn Transport>,
     pub task: JoinHandle<Exit>,
+}
+
+/// Thaws its manager when it is dropped.
+pub struct Frozen(Sim, Arc<dyn Transport>);
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        self.0.thaw(&*self.1);
+    }
 }
 
 impl Manager {
     /// On the first host, unless `host` names another.
     pub fn start(sim: &Sim, host: Option<&str>, mode: Mode, config: Config, store: Store) -> Manager {
+        Manager::start_on(sim.attach(host, None).unwrap(), mode, config, store)
+    }
+
+    pub fn start_on(transport: Arc<dyn Transport>, mode: Mode, config: Config, store: Store) -> Manager {
         // RSM_LOG=1 shows the log of a test that fails.
         if std::env::var_os("RSM_LOG").is_some() {
             let _ = tracing_subscriber::fmt().without_time().with_target(false).with_test_writer().try_init();
         }
-        let transport = sim.attach(host, None).unwrap();
+
         let hub = Hub::new(transport.clone(), mode, Settings::fixed(config), store);
         Manager { task: tokio::spawn(sm_daemon::run(hub.clone())), hub, transport }
     }
@@ -53,12 +66,26 @@ impl Manager {
         self.hub.store.clone()
     }
 
+    /// `kill -STOP`. Its tasks share the test's clock and cannot be stopped, so it is cut off and its lease runs out.
+    pub fn freeze(&self, sim: &Sim) -> Frozen {
+        sim.freeze(&*self.transport);
+        self.hub.client.allow_sets_until(tokio::time::Instant::now().checked_sub(Duration::from_nanos(1)));
+        Frozen(sim.clone(), self.transport.clone())
+    }
+
     /// Changes the configuration as a reload does, and waits for the fabric.
     pub async fn reconfigure(&self, change: impl FnOnce(&mut Config)) -> Result<String, String> {
         let mut config = Config::clone(&self.hub.config());
         change(&mut config);
         self.hub.settings.replace(config);
         self.hub.command(sm_daemon::Command::Apply).await
+    }
+
+    /// Whether it has ended, or its port was closed under it.
+    pub fn is_dead(&self) -> bool {
+        let probe = mad_wire::Mad::new(mad_wire::Class::SubnLid, mad_wire::Method::GetResp, 0, 0);
+        let packet = mad_wire::Packet { address: mad_wire::Address::smp(mad_wire::Lid(0)), mad: probe };
+        self.task.is_finished() || self.transport.send(&packet, None).is_err()
     }
 
     pub fn is_up(&self) -> bool {
@@ -158,4 +185,10 @@ impl Lab {
         assert!(self.sim.violations().is_empty(), "{:?}", &self.sim.violations()[0]);
         assert!(self.is_up(), "{:?}", self.problems());
     }
+}
+
+/// The default configuration with the partitions of this `partitions.conf`.
+pub fn with_partitions(text: &str) -> Config {
+    let source = rsm_text::Source::new("partitions.conf", text);
+    Config { policy: sm_config::parse_policy(&source, &Default::default()).unwrap().0, ..Config::default() }
 }

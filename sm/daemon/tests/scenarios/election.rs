@@ -1,0 +1,191 @@
+//! Several managers on one fabric.
+
+use mad_wire::Key;
+use mad_wire::smp::SmState::{self, Master, NotActive, Standby};
+use simfabric::Sim;
+use sm_config::Config;
+use sm_core::problems::Kind;
+use sm_daemon::{Command, Exit, Mode, PortAction, Store};
+
+use crate::lab::{Lab, Manager, id, shape, wait, with_partitions};
+
+fn priority(priority: u8) -> Config {
+    let mut config = Config::default();
+    config.manager.priority = priority;
+    config
+}
+
+fn join(sim: &Sim, host: &str, config: Config) -> Manager {
+    Manager::start(sim, Some(host), Mode::Manage, config, Store::default())
+}
+
+fn states<const N: usize>(managers: [&Manager; N]) -> [SmState; N] {
+    managers.map(|manager| manager.hub.state())
+}
+
+async fn pair() -> (Lab, Manager) {
+    let lab = Lab::up_with(shape("fat-tree:4"), priority(5)).await;
+    let standby = join(&lab.sim, "node00015", priority(1));
+    wait(2.0).await;
+    assert_eq!(states([&lab, &standby]), [Master, Standby]);
+    lab.sim.take_stats();
+    (lab, standby)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_takes_over_from_a_killed_master_with_all_that_it_knew() {
+    let (lab, standby) = pair().await;
+    let (drained, absent) = (lab.trunks("leaf01-01")[0], lab.port("node00004/1"));
+    let lid = lab.sim.lid(absent);
+    lab.hub.command(Command::Port { port: id(drained), action: PortAction::Drain, force: false }).await.unwrap();
+    lab.sim.power_off(absent.node);
+    wait(1.0).await;
+    let before = lab.routes();
+    lab.sim.take_stats();
+    lab.kill();
+    wait(3.0).await;
+    assert!(standby.hub.state() == Master && standby.is_up());
+    assert_eq!((lab.routes(), lab.sim.stats().lft_sets), (before, 0));
+    let host = lab.port("node00007/1");
+    assert_eq!(
+        (lab.sim.reregistrations(host), lab.sim.port_info(host).master_sm_lid),
+        (2, lab.sim.lid(lab.port("node00015/1")))
+    );
+    lab.sim.power_on(absent.node);
+    wait(1.0).await;
+    assert_eq!((lab.sim.lid(absent), lab.load(drained), lab.sim.check()), (lid, 0, Ok(())));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clean_stop_hands_over_first() {
+    let (mut lab, standby) = pair().await;
+    assert!(lab.hub.command(Command::Stop).await.unwrap().contains("node00015"));
+    assert_eq!(((&mut lab.manager.task).await.unwrap(), standby.hub.state()), (Exit::Stopped, Master));
+    lab.kill();
+    wait(0.5).await;
+    assert!(standby.hub.snapshot().plan.is_some() && lab.sim.stats().lft_sets == 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handover_to_a_lower_standby_lasts_until_that_one_dies() {
+    let (lab, standby) = pair().await;
+    lab.hub.command(Command::Handover).await.unwrap();
+    wait(60.0).await;
+    assert_eq!(states([&lab, &standby]), [Standby, Master]);
+    assert!(lab.hub.command(Command::Handover).await.unwrap_err().contains("only the master"));
+    standby.kill();
+    wait(3.0).await;
+    lab.assert_sound();
+    assert!(lab.hub.command(Command::Handover).await.unwrap_err().contains("no standby"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_higher_manager_takes_over_unless_the_master_is_to_be_kept() {
+    for (keep_master, expected) in [(false, [Standby, Master]), (true, [Master, Standby])] {
+        let mut config = Config::default();
+        (config.manager.keep_master, config.manager.sweep_interval) = (keep_master, None);
+        let lab = Lab::up_with(shape("fat-tree:4"), config).await;
+        let higher = join(&lab.sim, "node00009", priority(9));
+        wait(2.0).await;
+        assert_eq!((states([&lab, &higher]), lab.sim.stats().lft_sets, lab.sim.check()), (expected, 0, Ok(())));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn loss_and_a_cut_on_the_way_to_the_master_start_no_takeover() {
+    let (lab, standby) = pair().await;
+    lab.sim.set_loss(Some(lab.node("node00000")), 0.2);
+    for trunk in lab.trunks("leaf00-00") {
+        lab.sim.cut(trunk);
+        wait(150.0).await;
+        lab.sim.mend(trunk);
+        wait(150.0).await;
+    }
+    assert_eq!(
+        (states([&lab, &standby]), standby.events("role").len()),
+        ([Master, Standby], 1),
+        "{:?}",
+        standby.events("role")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_master_that_wakes_from_a_freeze_sends_no_set_before_it_has_checked_its_role() {
+    let lab = Lab::up(shape("fat-tree:4")).await;
+    let standby = join(&lab.sim, "node00015", Config::default());
+    wait(2.0).await;
+    let (old, new) = if lab.hub.state() == Master { (&lab.manager, &standby) } else { (&standby, &lab.manager) };
+    new.reconfigure(|config| config.manager.keep_master = true).await.unwrap();
+    let frozen = old.freeze(&lab.sim);
+    lab.sim.cut(lab.trunks("leaf01-00")[0]);
+    wait(10.0).await;
+    assert_eq!((new.hub.state(), lab.sim.check()), (Master, Ok(())));
+    lab.sim.take_stats();
+    drop(frozen);
+    wait(10.0).await;
+    assert_eq!((states([old, new]), lab.sim.stats().sets), ([Standby, Master], 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_fabrics_that_are_joined_end_with_one_master_and_no_clashing_lid() {
+    let sim = Sim::new(&shape("ring:4"), 1);
+    let switches = sim.switches();
+    let trunks: Vec<_> = sim
+        .cables()
+        .into_iter()
+        .map(|cable| cable.ends)
+        .filter(|ends| ends.iter().all(|end| switches.contains(&end.node)))
+        .collect();
+    let seams = [trunks[0][0], trunks[2][0]];
+    seams.into_iter().for_each(|seam| sim.cut(seam));
+    let host_on = |switch| {
+        sim.hosts()
+            .into_iter()
+            .find(|&host| sim.peer(simfabric::PortRef::new(host, 1)).unwrap().node == switch)
+            .unwrap()
+    };
+    let [a, b] = trunks[0].map(|end| host_on(end.node));
+    let (low, high) = (join(&sim, &a.to_string(), priority(1)), join(&sim, &b.to_string(), priority(2)));
+    wait(2.0).await;
+    assert_eq!(states([&low, &high]), [Master, Master]);
+    let told = sim.reregistrations(simfabric::PortRef::new(a, 1));
+    seams.into_iter().for_each(|seam| sim.mend(seam));
+    wait(5.0).await;
+    assert_eq!((states([&low, &high]), sim.check(), high.is_up()), ([Standby, Master], Ok(()), true));
+    assert!(sim.reregistrations(simfabric::PortRef::new(a, 1)) > told);
+}
+
+#[tokio::test(start_paused = true)]
+async fn different_partitions_are_reported_on_both_sides() {
+    let (lab, standby) = pair().await;
+    let differs = |manager: &Manager| manager.problems().iter().any(|(kind, _)| *kind == Kind::PolicyDiffers);
+    for (manager, expected) in [(&standby, true), (&lab.manager, false)] {
+        manager.reconfigure(|config| config.policy = with_partitions("a=1: ALL=full;").policy).await.unwrap();
+        wait(1.0).await;
+        assert_eq!([differs(&lab), differs(&standby)], [expected; 2]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_manager_with_another_key_is_named_and_gets_no_handover() {
+    let lab = Lab::up(shape("leaf-spine:4")).await;
+    let mut config = priority(9);
+    (config.keys.sm_key, config.manager.start_inactive) = (Key(7), true);
+    let foreign = join(&lab.sim, "node00005", config);
+    wait(15.0).await;
+    assert_eq!((states([&lab, &foreign]), lab.problems()[0].0), ([Master, NotActive], Kind::ForeignManager));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watcher_sees_changes_and_never_sends_a_set() {
+    let sim = Sim::new(&shape("leaf-spine:4"), 1);
+    let watcher = Manager::start(&sim, Some("node00005"), Mode::Watch, Config::default(), Store::default());
+    wait(60.0).await;
+    assert_eq!((sim.stats().sets, sim.stats().pma_sets, watcher.is_up()), (0, 0, false));
+    let lab = Lab::start(sim, Config::default());
+    wait(15.0).await;
+    let snapshot = watcher.hub.snapshot();
+    assert!(watcher.is_up() && lab.hub.snapshot().peers.is_empty());
+    assert_eq!(snapshot.peers[0].claim.unwrap().info.state, Master);
+    assert_eq!(snapshot.walk(id(lab.port("node00001/1")), lab.sim.lid(lab.port("node00007/1")), drop), Ok(()));
+}

@@ -1,0 +1,188 @@
+//! Partitions, MTU, QoS and M_Keys, as the devices come to hold them.
+
+use std::sync::Arc;
+
+use mad_wire::smp::{PKeyBlock, PortInfo, PortState, VlWeight};
+use mad_wire::{Attribute, Key, Mtu, PortNum};
+use parking_lot::Mutex;
+use simfabric::{Blueprint, PortRef, Refusal, Sim};
+use sm_config::{Config, Flags, Qos, QosTables, Search};
+use sm_core::problems::Kind;
+
+use crate::lab::{Lab, shape, wait, with_partitions};
+
+fn keys(sim: &Sim, port: PortRef) -> Vec<u16> {
+    sim.pkeys(port).iter().map(|key| key.0).collect()
+}
+
+fn tenants(sim: &Sim, rules: &[(&str, &[&str])]) -> Config {
+    let guid = |host: &&str| sim.port_guid(sim.port(&format!("{host}/1")).unwrap()).to_string();
+    let rules = rules.iter().map(|(head, hosts)| {
+        format!("{head},defmember=full: {};\n", hosts.iter().map(guid).collect::<Vec<_>>().join(","))
+    });
+    with_partitions(&format!("Default=0x7fff: ALL=limited, SELF=full;\n{}", rules.collect::<String>()))
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_port_is_ever_armed_with_more_than_the_policy_gives_it() {
+    let sim = Sim::new(&shape("leaf-spine:4"), 1);
+    let (host, too_early) = (sim.port("node00003/1").unwrap(), Arc::new(Mutex::new(0)));
+    let ends = [host, sim.peer(host).unwrap()];
+    sim.on_set({
+        let too_early = too_early.clone();
+        move |sim, _| {
+            let is_live = ends.iter().any(|&end| sim.port_info(end).state.code() >= PortState::Armed.code());
+            *too_early.lock() += usize::from(is_live && ends.iter().any(|&end| keys(sim, end) != [0x7fff, 0x8001]));
+        }
+    });
+    sim.refuse_sets(host.node, Refusal::Attribute(PKeyBlock::ID));
+    let lab = Lab::start(sim.clone(), tenants(&sim, &[("a=1", &["node00003"])]));
+    wait(5.0).await;
+    assert_eq!((sim.port_info(host).state, lab.is_up()), (PortState::Init, false));
+    sim.refuse_sets(host.node, Refusal::None);
+    wait(30.0).await;
+    sim.reboot(host.node);
+    wait(1.0).await;
+    sim.reboot(ends[1].node);
+    wait(1.0).await;
+    lab.assert_sound();
+    let PortInfo { partition_enforcement_inbound, partition_enforcement_outbound, .. } = sim.port_info(ends[1]);
+    assert_eq!((*too_early.lock(), partition_enforcement_inbound, partition_enforcement_outbound), (0, true, true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn indexes_stay_put_across_a_reload_and_a_restart_and_a_new_member_costs_two_sets() {
+    let sim = Sim::new(&shape("leaf-spine:4"), 1);
+    let (host, one): (_, &[&str]) = (sim.port("node00003/1").unwrap(), &["node00003"]);
+    let mut lab = Lab::start(sim.clone(), tenants(&sim, &[("b=5", one), ("c=9", one)]));
+    wait(1.0).await;
+    sim.take_stats();
+    let more = tenants(&sim, &[("c=9", one), ("a=1", one), ("b=5", one)]);
+    lab.reconfigure(|config| *config = more).await.unwrap();
+    assert_eq!((keys(&sim, host), sim.stats().smps), (vec![0x7fff, 0x8005, 0x8009, 0x8001], 2));
+    lab.restart(tenants(&sim, &[("a=1", one), ("c=9", one)]));
+    wait(1.0).await;
+    assert_eq!(keys(&sim, host), [0x7fff, 0, 0x8009, 0x8001]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn index_0_goes_to_its_claimant_and_back_to_the_default_partition() {
+    let lab = Lab::up(shape("leaf-spine:4")).await;
+    let host = lab.port("node00003/1");
+    for (rules, expected) in [(&[("a=1,indx0", &["node00003"][..])][..], &[0x8001, 0x7fff][..]), (&[], &[0x7fff])] {
+        lab.reconfigure(|config| *config = tenants(&lab.sim, rules)).await.unwrap();
+        assert_eq!(keys(&lab.sim, host), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_table_that_is_too_small_is_reported_by_port() {
+    let mut blueprint = shape("leaf-spine:4");
+    blueprint.nodes.iter_mut().find(|node| node.description.starts_with("node00003")).unwrap().device.partition_cap = 2;
+    let lab = Lab::up_with(blueprint, with_partitions("a=1: ALL=full; b=2: ALL=full;")).await;
+    let problems = lab.problems();
+    assert!(
+        matches!(&problems[..], [(Kind::PkeyTableFull, text)] if text.contains("node00003 mlx5_0/1 holds 2")),
+        "{problems:?}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_18_port_sample_separates_compute_from_storage_by_where_a_host_is_plugged_in() {
+    let mut blueprint = Blueprint::default();
+    let switch = blueprint.switch("leaf01", 18);
+    // One host takes the switch's name, which must gain it nothing.
+    for name in (1..18).map(|number| format!("host{number}")).chain(["leaf01".into()]) {
+        let host = blueprint.host(&name, 1);
+        blueprint.cable(host, switch);
+    }
+    let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/../../configs/18-port-switch.toml");
+    let mut flags = Flags::default();
+    flags.config = Some(sample.into());
+    let loaded = sm_config::load(&flags, &Search::default()).unwrap();
+    let lab = Lab::up_with(blueprint, loaded.config).await;
+    let behind = |port| keys(&lab.sim, lab.sim.peer(PortRef::new(switch, port)).unwrap())[1..].to_vec();
+    assert!((1..=18).all(|port| behind(port) == [if port <= 16 { 0x8001 } else { 0x8002 }]));
+
+    let (storage, compute) = (lab.port("host17/1"), lab.port("host2/1"));
+    [storage, compute].into_iter().for_each(|port| lab.sim.cut(port));
+    lab.sim.connect(storage, PortRef::new(switch, 2)).unwrap();
+    wait(1.0).await;
+    assert_eq!(behind(2).into_iter().filter(|&key| key != 0).collect::<Vec<_>>(), [0x8001]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_subnets_mtu_cap_reaches_every_link() {
+    let lab = Lab::up(shape("leaf-spine:4")).await;
+    lab.reconfigure(|config| config.subnet.max_mtu = Some(Mtu::B2048)).await.unwrap();
+    assert!(
+        lab.sim
+            .cables()
+            .iter()
+            .flat_map(|cable| cable.ends)
+            .all(|end| lab.sim.port_info(end).neighbor_mtu == Mtu::B2048)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn qos_tables_are_fitted_to_each_ports_lanes() {
+    let weights = vec![VlWeight { vl: 0, weight: 8 }, VlWeight { vl: 5, weight: 64 }];
+    let sl_to_vl = [0, 5, 15, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+    let tables = QosTables { high_limit: 6, vlarb_high: Vec::new(), vlarb_low: weights.clone(), sl_to_vl };
+    let qos = Qos { ca: tables.clone(), router: tables.clone(), switch_port0: tables.clone(), switch_external: tables };
+    let mut blueprint = shape("leaf-spine:4");
+    for node in &mut blueprint.nodes {
+        node.device.optimized_sl_to_vl = node.description != "leaf001";
+        node.device.vl_cap = if node.description.starts_with("node00003") { 3 } else { 4 };
+    }
+    let lab = Lab::up_with(blueprint, Config { qos: Some(qos), ..Config::default() }).await;
+    for (host, lane) in [("node00000/1", 5), ("node00002/1", 5), ("node00003/1", 1)] {
+        for end in [lab.port(host), lab.sim.peer(lab.port(host)).unwrap()] {
+            assert_eq!(lab.sim.sl_to_vl(end, PortNum(3)).vls[..3], [0, lane, 15], "{host}");
+            assert!(
+                lab.sim
+                    .vl_arbitration(end)
+                    .iter()
+                    .any(|table| table[..2] == [weights[0], VlWeight { vl: lane, weight: 64 }])
+            );
+            assert_eq!(lab.sim.port_info(end).vl_high_limit, 6);
+        }
+    }
+}
+
+fn keyed(key: u64, protection: u8) -> Config {
+    let mut config = Config::default();
+    (config.keys.m_key, config.keys.m_key_protection) = (Key(key), protection);
+    config
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_manager_killed_while_it_changes_the_m_key_is_not_locked_out() {
+    // Killed after this many Sets, and started again with the new key, the old one, or none.
+    for (protection, sets, next) in [(2, 1, 0xb), (2, 7, 0xa), (1, 7, 0xb), (0, 7, 0xb), (2, 9, 0)] {
+        let mut lab = Lab::up_with(shape("leaf-spine:4"), keyed(0xa, protection)).await;
+        let (client, count) = (lab.hub.client.clone(), Mutex::new(0));
+        lab.sim.on_set(move |_, _| {
+            *count.lock() += 1;
+            if *count.lock() == sets {
+                client.close();
+            }
+        });
+        lab.hub.settings.replace(keyed(0xb, protection));
+        wait(0.1).await;
+        lab.restart(keyed(next, protection));
+        wait(60.0).await;
+        assert!(lab.is_up() && lab.sim.check().is_ok(), "{protection} {sets} {next}: {:?}", lab.problems());
+        let ends = lab
+            .sim
+            .hosts()
+            .into_iter()
+            .map(|n| PortRef::new(n, 1))
+            .chain(lab.sim.switches().into_iter().map(|n| PortRef::new(n, 0)));
+        assert!(ends.into_iter().all(|end| lab.sim.port_info(end).m_key == Key(next)));
+
+        lab.sim.reboot(lab.node("leaf002"));
+        wait(1.0).await;
+        assert_eq!(lab.sim.check(), Ok(()));
+    }
+}
