@@ -184,13 +184,13 @@ const TRAITS: [Trait; 4] = [
     },
 ];
 
-/// The best value is the norm where values have merit, and else the commonest.
+/// The commonest value is the norm, and of equally common ones the best.
 fn odd_ones(seats: &[Seat], of: &Trait, findings: &mut Vec<Finding>) {
     for alike in group(seats.iter().filter_map(|seat| Some(((of.class)(seat)?, *seat)))).into_values() {
         let valued =
             alike.into_iter().filter_map(|seat| (of.value)(&seat).map(|(value, merit)| ((merit as u64, value), seat)));
         let mut values: Vec<_> = group(valued).into_iter().collect();
-        values.sort_by_key(|((merit, _), seats)| (*merit, seats.len()));
+        values.sort_by_key(|((merit, _), seats)| (seats.len(), *merit));
         let Some(((_, norm), normal)) = values.pop() else { continue };
         for ((_, value), odd) in values {
             let what = format!("{} is {value}, and {norm} on {}", of.name, count(normal.len(), "like port"));

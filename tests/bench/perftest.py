@@ -2,6 +2,7 @@
 """Compare rsmctl perf with perftest, in alternating runs in one Soft-RoCE guest.
 
 Soft-RoCE under emulation shows that the two tools agree. It says nothing of any hardware.
+The guest needs both of its CPUs, so run this on an idle machine.
 Exits with 1 unless each median bandwidth is at least 0.95 of perftest's and each latency at most 1.05.
 """
 
@@ -57,7 +58,8 @@ def rsm(rsmctl: str, test: str) -> float:
 
 
 def compare(rsmctl: str, test: str, runs: int) -> bool:
-    ours, theirs = zip(*((rsm(rsmctl, test), perftest(test)) for _ in range(runs)))
+    turns = [(rsm(rsmctl, test), perftest(test)) for _ in range(runs)]
+    ours, theirs = [turn[0] for turn in turns], [turn[1] for turn in turns]
     ratio = statistics.median(ours) / statistics.median(theirs)
     bandwidth = test.endswith("bw")
     passed = ratio >= 0.95 if bandwidth else ratio <= 1.05

@@ -45,7 +45,13 @@ start_run() {
     client=$!
     until (($(packets) - before > 50)); do kill -0 "$client" || fail "$1 starts"; sleep 0.1; done
 }
-run_ends() { wait "$client" || local status=$?; cat "$logs/run.log"; ((${status:-0} == $1)) && grep -Eq "$2" "$logs/run.log"; }
+# run_ends STATUS REGEX: as exits, for that run.
+run_ends() {
+    local status=0
+    wait "$client" || status=$?
+    cat "$logs/run.log"
+    ((status == $1)) && grep -Eq -- "$2" "$logs/run.log"
+}
 
 serve 18515
 for cm in '' -R; do
@@ -62,7 +68,8 @@ check 'all sizes' holds '[.rows[].bytes] | length == 23 and last == 8388608' per
 check 'three queue pairs, both ways, with rdma_cm' measures 4096 600 send-bw -q 3 -b -R -s 4K -n 200 -t 8 --tos 106
 check "perftest's other options" measures 1048576 4 read-bw -d rxe0 -i 1 -x 1 -s 1M -n 4 -m 1024 -S 3 -F -c RC \
     --tos 106 --pkey 0xffff --report_gbits
-check 'a duration' holds '.rows[0] | .iterations / .msg_rate_mpps / 1e6 | . >= 1 and . < 20' perf send-bw 192.0.2.2 -D 1 -s 64
+check 'a duration' holds '.rows[0] | .iterations / .msg_rate_mpps / 1e6 | . >= 1 and . < 20' \
+    perf send-bw 192.0.2.2 -D 1 -s 64
 check 'a write too long to go inline, past the 256th' measures 5001 300 write-lat -s 5001 -n 300
 ip link set roce1 mtu 1500
 check 'the lower MTU is used and named' prints 'MTU is 4096 and the server.s 1024, so the run uses 1024' \
@@ -82,7 +89,8 @@ check 'the server outlives a client that dies' prints answered rsmctl perf ping 
 
 start_run send-bw -s 4K -t 4
 check 'roce sees the traffic, and calls hidden settings unknown' \
-    holds '.ports[0] | .rates.tx_gbps > 0 and .rates.retransmits != null and .pfc == null and .verdict == "unknown"' roce
+    holds '.ports[0] | .rates.tx_gbps > 0 and .rates.retransmits != null
+        and .pfc == null and .verdict == "unknown"' roce
 modprobe sch_netem
 tc qdisc add dev roce0 root netem loss 100%
 check 'a cut link ends the run with its likely cause' run_ends 3 'retry counter exceeded.*link or route is down'
@@ -120,10 +128,11 @@ exec /usr/bin/ssh -F /run/keys/config "$@"
 END
 chmod +x /run/keys/login '/run/rsm bin/ssh'
 printf 'Host node%s\nHostName 127.0.0.%s\n' 1 1 2 2 3 3 > /run/keys/config
-printf '%s\n' 'Host *' 'IdentityFile /run/keys/key' 'UserKnownHostsFile /run/keys/known' 'KexAlgorithms curve25519-sha256' \
-    >> /run/keys/config
+printf '%s\n' 'Host *' 'IdentityFile /run/keys/key' 'UserKnownHostsFile /run/keys/known' \
+    'KexAlgorithms curve25519-sha256' >> /run/keys/config
 echo "127.0.0.* $(< /run/keys/key.pub)" > /run/keys/known
-/usr/sbin/sshd -f /dev/null -h /run/keys/key -E "$logs/sshd.log" -o 'ListenAddress 127.0.0.1' -o 'ListenAddress 127.0.0.2' \
+/usr/sbin/sshd -f /dev/null -h /run/keys/key -E "$logs/sshd.log" \
+    -o 'ListenAddress 127.0.0.1' -o 'ListenAddress 127.0.0.2' \
     -o 'AuthorizedKeysFile /run/keys/key.pub' -o 'StrictModes no' -o 'SetEnv HOME=/run/keys' \
     -o 'ForceCommand unshare -m /run/keys/login'
 eventually 'sshd listens' listening 22

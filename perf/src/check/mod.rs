@@ -34,7 +34,8 @@ pub struct Args {
     #[arg(short = 'd', long, value_name = "LIST", value_delimiter = ',')]
     ib_dev: Vec<String>,
     /// How long each bandwidth run lasts
-    #[arg(short = 'D', long, value_name = "SECONDS", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=600))]
+    #[arg(short = 'D', long, value_name = "SECONDS", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=600))]
     duration: u32,
     /// The partition, by its P_Key's value
     #[arg(long)]

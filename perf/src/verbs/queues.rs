@@ -305,7 +305,8 @@ impl Adapter {
 fn memory_error(error: &std::io::Error, bytes: usize) -> Error {
     let cause = match (error.raw_os_error(), memlock_limit()) {
         (Some(libc::ENOMEM | libc::EPERM), Some(limit)) => format!(
-            "the limit on locked memory (ulimit -l) is {}. Raise memlock in /etc/security/limits.conf, or lower -s or -q",
+            "the limit on locked memory (ulimit -l) is {}. \
+             Raise memlock in /etc/security/limits.conf, or lower -s or -q",
             size(limit)
         ),
         _ => error.to_string(),
