@@ -62,7 +62,13 @@ impl Claim {
     }
 
     pub fn outranks(&self, other: &Claim) -> bool {
-        self.rank() > other.rank()
+        // OpenSM cannot see that a manager is yielding, and both sides have to agree.
+        let plain = |claim: &Claim| Claim { hello: None, ..*claim }.rank();
+        if self.hello.is_some() && other.hello.is_some() {
+            self.rank() > other.rank()
+        } else {
+            plain(self) > plain(other)
+        }
     }
 
     /// A manager with another SM_Key is ignored, as OpenSM does it. With key 0, none is.
@@ -181,7 +187,13 @@ mod tests {
     #[test]
     fn a_manager_that_was_told_to_hand_over_is_not_handed_back_to() {
         let hello = Some(Hello { magic: Hello::MAGIC, yielding: true, ..Hello::default() });
+        let me = Claim { hello: Some(Hello::default()), ..claim(9, 0, Master) };
         let sent = Claim { hello, ..claim(1, 15, Standby) }.write(Mad::get::<SmInfo>(mad_wire::Class::SubnDirected, 0));
-        assert_eq!(decide(&claim(9, 0, Master), false, &[peer(Claim::read(&sent))]), Verdict::Lead);
+        assert_eq!(decide(&me, false, &[peer(Claim::read(&sent))]), Verdict::Lead);
+        // OpenSM waits for it all the same, so it must not wait for OpenSM.
+        assert_eq!(
+            decide(&Claim { hello, ..claim(1, 0, Standby) }, false, &[peer(claim(9, 0, Standby))]),
+            Verdict::Lead
+        );
     }
 }

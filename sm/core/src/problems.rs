@@ -6,9 +6,11 @@ use mad_wire::smp::{Capabilities, Capabilities2, SmState};
 use mad_wire::{Guid, PortNum};
 use rsm_text::{count, printable};
 
+use sm_config::Enforcement;
+
 use crate::Snapshot;
 use crate::election::Claim;
-use crate::fabric::{Fabric, Obstacle, PortId};
+use crate::fabric::{Fabric, Obstacle, Port, PortId};
 use crate::plan::{Plan, pkey_table};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
@@ -26,6 +28,7 @@ pub enum Kind {
     // Those above mean that the subnet is not up.
     PkeyTableFull,
     PartitionPolicy,
+    Unenforced,
     Flapping,
     ForeignManager,
     PolicyDiffers,
@@ -64,6 +67,7 @@ pub fn find(snapshot: &Snapshot, me: Option<&Claim>) -> Vec<Problem> {
     if let Some(plan) = &snapshot.plan {
         finder.lids(plan);
         finder.partitions(plan);
+        finder.enforcement();
         finder.routes(plan);
     }
     finder.links();
@@ -163,6 +167,25 @@ impl Finder<'_> {
         for name in &members.ambiguous {
             let message = format!("several switches are called `{}`, so its ports join no partition", printable(name));
             self.add(Kind::PartitionPolicy, &[], message, "Name the switch by its GUID in the policy.");
+        }
+    }
+
+    fn enforcement(&mut self) {
+        let (fabric, policy) = (self.fabric, &self.snapshot.config.policy);
+        if policy.enforcement == Enforcement::Off || policy.partitions.len() < 2 {
+            return;
+        }
+        let checks = |port: &Port| port.info.partition_enforcement_inbound || port.info.partition_enforcement_outbound;
+        let faced = fabric
+            .end_ports()
+            .filter(|(_, node, port)| node.is_host() && port.is_active())
+            .filter_map(|(_, _, port)| port.peer);
+        let open: Vec<PortId> =
+            faced.filter(|&id| fabric.switch(id.node).is_some() && !fabric.port(id).is_some_and(checks)).collect();
+        if let Some(&first) = open.first() {
+            let (ports, example) = (count(open.len(), "switch port"), fabric.label(first));
+            let message = format!("P_Key enforcement did not take on {ports}, such as {example}");
+            self.add(Kind::Unenforced, &open, message, "There, only the hosts' own adapters keep partitions apart.");
         }
     }
 

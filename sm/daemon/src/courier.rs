@@ -2,12 +2,13 @@
 //! M_Key that the port may hold, before it gives up on a node.
 
 use std::collections::VecDeque;
+use std::io::ErrorKind;
 use std::pin::Pin;
 use std::sync::Arc;
 
 use mad_io::{Batch, Failure};
-use mad_wire::smp::{NodeInfo, NodeType, PortInfo};
-use mad_wire::{Address, Attribute, Guid, Key, Mad, Method, Packet, PortNum};
+
+use mad_wire::{Address, Guid, Mad, Packet, PortNum};
 use rustc_hash::FxHashMap;
 use sm_core::Snapshot;
 use sm_core::fabric::{Fabric, Paths, PortId};
@@ -56,52 +57,6 @@ impl Target {
     fn port(self) -> PortId {
         let (Target::Port(id) | Target::Beyond(id)) = self;
         id
-    }
-}
-
-/// The M_Keys that ports may hold: the configured one first, then those of the past.
-#[derive(Clone, Debug)]
-pub(crate) struct Keyring {
-    pub keys: Vec<Key>,
-    /// The agents that hold another key than the first, as far as is known.
-    exceptions: FxHashMap<Target, Key>,
-}
-
-impl Keyring {
-    pub fn new(current: Key) -> Keyring {
-        Keyring { keys: vec![current], exceptions: FxHashMap::default() }
-    }
-
-    pub fn remember(&mut self, past: impl Iterator<Item = Key>) {
-        let current = self.keys.first().copied();
-        self.keys.extend(past.filter(|&key| Some(key) != current));
-    }
-
-    pub fn key(&self, target: Target) -> Key {
-        self.exceptions.get(&target).or(self.keys.first()).copied().unwrap_or_default()
-    }
-
-    fn learn(&mut self, target: Target, key: Key) {
-        if self.keys.first() == Some(&key) {
-            self.exceptions.remove(&target);
-        } else {
-            self.exceptions.insert(target, key);
-        }
-    }
-
-    fn try_after(&mut self, target: Target, failed: Key) {
-        if failed == self.key(target) {
-            let at = self.keys.iter().position(|&key| key == failed).map_or(0, |at| at + 1);
-            self.learn(target, self.keys.get(at).or(self.keys.first()).copied().unwrap_or_default());
-        }
-    }
-
-    /// Makes `key` the configured one. The ports of `fabric` go on being asked with the key that they have.
-    pub fn change_to(&mut self, key: Key, fabric: &Fabric) {
-        let held: Vec<_> = fabric.end_ports().map(|(id, ..)| Target::Port(id)).map(|at| (at, self.key(at))).collect();
-        self.keys.retain(|&other| other != key);
-        self.keys.insert(0, key);
-        held.into_iter().for_each(|(target, key)| self.learn(target, key));
     }
 }
 
@@ -196,9 +151,12 @@ impl<'a, Tag> Courier<'a, Tag> {
                 return Some((tag, Err(Failure::Silent)));
             }
             let (mut parcel, result) = self.batch.next().await?;
-            if result != Err(Failure::Silent) {
+            // The local port is asked inside `write`, so a wrong M_Key comes back from there as an error.
+            if !matches!(result, Err(Failure::Silent | Failure::NotSent(ErrorKind::InvalidInput))) {
                 self.records.entry(parcel.target).and_modify(|record| record.in_vain = 0);
-                result.iter().for_each(|reply| self.learn_key(&parcel, reply));
+                if let Ok(reply) = &result {
+                    self.hub.keyring.write().learn(key_holder(site, parcel.target), &parcel.mad, reply);
+                }
                 return Some((parcel.tag, result));
             }
             parcel.silences += 1;
@@ -213,31 +171,6 @@ impl<'a, Tag> Courier<'a, Tag> {
                 again.extend(self.batch.recall(target.port().node.0));
             }
             again.into_iter().for_each(|parcel| self.dispatch(site, parcel));
-        }
-    }
-
-    /// A port shows its M_Key to whoever may see it, and takes a new one from a Set.
-    fn learn_key(&mut self, parcel: &Parcel<Tag>, reply: &Mad) {
-        let Target::Port(id) = parcel.target else { return self.learn_key_of_stranger(parcel, reply) };
-        let is_external = id.port == PortNum::MANAGEMENT && parcel.mad.modifier() as u8 != 0;
-        if reply.attribute_id() == PortInfo::ID && !is_external {
-            let is_set = parcel.mad.method() == Method::Set;
-            let key: Key = if is_set { &parcel.mad } else { reply }.field(64 * 8, 64);
-            if (is_set || key != Key(0)) && self.hub.keyring.read().key(parcel.target) != key {
-                self.hub.keyring.write().learn(parcel.target, key);
-            }
-        }
-    }
-
-    /// The key that got a probe answered is the one to go on with.
-    fn learn_key_of_stranger(&mut self, parcel: &Parcel<Tag>, reply: &Mad) {
-        let key = parcel.mad.m_key();
-        if reply.attribute_id() == NodeInfo::ID && self.hub.keyring.read().keys.first() != Some(&key) {
-            let info: NodeInfo = reply.attribute();
-            let port = if info.node_type == NodeType::Switch { PortNum::MANAGEMENT } else { info.local_port };
-            let mut keyring = self.hub.keyring.write();
-            keyring.exceptions.remove(&parcel.target);
-            keyring.learn(Target::Port(PortId::new(info.node_guid, port)), key);
         }
     }
 

@@ -17,7 +17,7 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinError;
 
-use crate::courier::Keyring;
+use crate::keyring::Keyring;
 use crate::{Events, Settings, Store};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,6 +8,7 @@ mod discovery;
 mod events;
 mod failures;
 mod hub;
+mod keyring;
 mod manager;
 pub mod metrics;
 mod observe;

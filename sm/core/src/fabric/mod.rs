@@ -56,6 +56,25 @@ impl Fabric {
         self.nodes().flat_map(|node| node.end_ports().map(move |(id, port)| (id, node, port)))
     }
 
+    /// End ports whose port GUID another node has too, each with the port that keeps it: the one whose switch has it
+    /// in use. A host's word for its own state counts for nothing.
+    pub fn duplicate_ports(&self) -> Vec<(PortId, PortId)> {
+        let in_use = |id: PortId| self.peer(id).and_then(|peer| self.port(peer)).is_none_or(Port::is_active);
+        let mut holders = FxHashMap::with_capacity_and_hasher(self.nodes.len(), Default::default());
+        let mut duplicates = Vec::new();
+        for (mut id, _, port) in self.end_ports() {
+            let holder = holders.entry(port.guid).or_insert(id);
+            if *holder != id {
+                if id == self.local || *holder != self.local && in_use(id) && !in_use(*holder) {
+                    std::mem::swap(holder, &mut id);
+                }
+                duplicates.push((id, port.guid));
+            }
+        }
+        duplicates.sort_unstable();
+        duplicates.into_iter().map(|(id, guid)| (id, holders[&guid])).collect()
+    }
+
     /// Each cable once, from its lower end.
     pub fn links(&self) -> impl Iterator<Item = (PortId, PortId)> + Clone {
         self.ports().filter_map(|(id, _, port)| Some((id, port.peer?))).filter(|(id, peer)| id <= peer)

@@ -26,7 +26,6 @@ pub struct Lids {
 
 struct Claim {
     id: PortId,
-    guid: Guid,
     lmc: u8,
     live: Lid,
     saved: Lid,
@@ -54,9 +53,12 @@ impl Lids {
     /// Keeps a valid live LID, then a saved one. Of two ports with one LID, the one that the book names keeps it, and
     /// else one that is Active. With `afresh`, live and saved LIDs count for nothing.
     pub fn assign(fabric: &Fabric, subnet: &Subnet, book: &LidBook, afresh: bool) -> Lids {
-        let caps = fabric.switches().map(|(_, switch)| switch.info.linear_fdb_cap).filter(|&cap| cap > 0);
+        // A switch too small for the LIDs that this manager has given out fails alone, and takes nobody's LID away.
+        let given = fabric.end_ports().filter(|(_, _, port)| !afresh && book.get(&port.guid) == Some(&port.info.lid));
+        let highest = given.map(|(_, _, port)| port.info.lid.0).max().unwrap_or(0);
+        let caps = fabric.switches().map(|(_, switch)| switch.info.linear_fdb_cap).filter(|&cap| cap > highest);
         let limit = caps.min().map_or(Lid::MAX_UNICAST, |cap| Lid(cap - 1).min(Lid::MAX_UNICAST));
-        let mut lids = Lids { limit, ..Lids::default() };
+        let mut lids = Lids { limit, duplicates: fabric.duplicate_ports(), ..Lids::default() };
         let mut claims = lids.claims(fabric, subnet, book);
         lids.needed = claims.iter().map(|claim| 1 << claim.lmc).sum();
         lids.assigned.reserve(claims.len());
@@ -99,32 +101,21 @@ impl Lids {
         lids
     }
 
-    fn claims(&mut self, fabric: &Fabric, subnet: &Subnet, book: &LidBook) -> Vec<Claim> {
-        let mut claims: Vec<Claim> = Vec::with_capacity(fabric.nodes().len());
-        let mut by_guid = FxHashMap::with_capacity_and_hasher(claims.capacity(), Default::default());
-        for (id, node, port) in fabric.end_ports().filter(|(_, _, port)| port.is_read()) {
+    fn claims(&self, fabric: &Fabric, subnet: &Subnet, book: &LidBook) -> Vec<Claim> {
+        let is_original = |id: &PortId| self.duplicates.binary_search_by_key(id, |pair| pair.0).is_err();
+        let ports = fabric.end_ports().filter(|(id, _, port)| port.is_read() && is_original(id));
+        let claims = ports.map(|(id, node, port)| {
             let with_lmc = !node.is_switch() || subnet.lmc_on_switches && !node.is_base_port0(id.port);
-            let mut claim = Claim {
+            Claim {
                 id,
-                guid: port.guid,
                 lmc: if with_lmc { subnet.lmc & 7 } else { 0 },
                 live: port.info.lid,
                 saved: book.get(&port.guid).copied().unwrap_or_default(),
-                active: port.is_active(),
+                active: port.peer.and_then(|peer| fabric.port(peer)).unwrap_or(port).is_active(),
                 place: port.peer.unwrap_or(PortId::new(id.node, PortNum::MANAGEMENT)),
-            };
-            let at = *by_guid.entry(claim.guid).or_insert(claims.len());
-            match claims.get_mut(at) {
-                None => claims.push(claim),
-                Some(first) => {
-                    if claim.active && !first.active {
-                        std::mem::swap(first, &mut claim);
-                    }
-                    self.duplicates.push((claim.id, first.id));
-                }
             }
-        }
-        claims
+        });
+        claims.collect()
     }
 
     /// True if the claim is still open.
@@ -203,6 +194,11 @@ mod tests {
             assign(&fabric(32, &[(5, Active), (8, Active), (32, Active), (0xffff, Init)]), 2, &[]),
             [4, 8, 12, 16]
         );
+    }
+
+    #[test]
+    fn a_small_new_switch_takes_no_lid_away() {
+        assert_eq!(assign(&fabric(32, &[(700, Active)]), 0, &[(1, 700)]), [700]);
     }
 
     #[test]

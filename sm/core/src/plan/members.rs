@@ -65,10 +65,13 @@ impl<'a> Roster<'a> {
 
 impl Members {
     pub fn resolve(fabric: &Fabric, policy: &Policy) -> Members {
+        let duplicates = fabric.duplicate_ports();
+        let originals =
+            fabric.end_ports().filter(|(id, ..)| duplicates.binary_search_by_key(id, |pair| pair.0).is_err());
         let mut roster = Roster {
             fabric,
-            ports: fabric.end_ports().map(|(id, node, _)| (id, node.info.node_type)).collect(),
-            by_guid: fabric.end_ports().enumerate().map(|(at, (_, _, port))| (port.guid, at)).collect(),
+            ports: originals.clone().map(|(id, node, _)| (id, node.info.node_type)).collect(),
+            by_guid: originals.enumerate().map(|(at, (_, _, port))| (port.guid, at)).collect(),
             switches: BTreeMap::new(),
         };
         let (mut members, mut keys) = (Members::default(), vec![Keys::default(); roster.ports.len()]);

@@ -1,6 +1,6 @@
 //! The fields of PortInfo and SwitchInfo that the manager sets.
 
-use mad_wire::smp::{Capabilities, PhysState, PortInfo, SwitchInfo};
+use mad_wire::smp::{Capabilities, NodeType, PhysState, PortInfo, PortState, SwitchInfo};
 use mad_wire::{Key, Lid, Mtu, PortNum};
 use sm_config::{Config, Enforcement};
 
@@ -82,7 +82,7 @@ impl PortSettings {
         settings.neighbor_mtu =
             port.info.mtu_cap.min(far.info.mtu_cap).min(config.subnet.max_mtu.unwrap_or(Mtu::B4096)).max(Mtu::B256);
         // Changing the lanes of a link in use breaks its flow control, so that waits until the link next comes up.
-        if !port.is_active() || settings.operational_vls == 0 {
+        if port.info.state == PortState::Init || settings.operational_vls == 0 {
             settings.operational_vls = port.info.vl_cap.min(far.info.vl_cap).min(ports.max_operational_vls).max(1);
         }
         (settings.local_phy_errors, settings.overrun_errors) = (ports.local_phy_errors, ports.overrun_errors);
@@ -99,7 +99,7 @@ impl PortSettings {
             let wants = |direction| enforces && [direction, Enforcement::Both].contains(&config.policy.enforcement);
             settings.partition_enforcement_inbound = wants(Enforcement::Inbound);
             settings.partition_enforcement_outbound = wants(Enforcement::Outbound);
-        } else if node.info.node_type == mad_wire::smp::NodeType::Router {
+        } else if node.info.node_type == NodeType::Router {
             settings.hoq_life = ports.leaf_hoq_life;
         }
         Some(settings)

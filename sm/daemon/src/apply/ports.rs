@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use mad_wire::smp::{Capabilities, PortInfo, PortState};
 use mad_wire::{Class, Mad, PortNum};
-use sm_core::fabric::{Fabric, Node, Port, PortId};
+use sm_core::fabric::{Fabric, Node, Obstacle, Port, PortId};
 use sm_core::plan::{Plan, PortSettings, QosPlans, pkey_table};
 
 use super::Applier;
@@ -45,13 +45,40 @@ impl Applier<'_> {
     pub async fn arm(&mut self, plan: &Plan, ports: &[PortId]) {
         let jobs = self.usable(ports).into_iter().filter_map(|id| {
             let (_, node, port) = lookup(&self.site.fabric, id)?;
-            let is_unaddressed = node.is_base_port0(id.port) && !port.info.lid.is_unicast();
+            // Port 0 needs its LID in any state, for the switch to send traps.
+            let is_stateless =
+                node.is_base_port0(id.port) || id.port == PortNum::MANAGEMENT && !port.info.state.is_up();
+            let is_unaddressed = is_stateless && !(port.info.lid.is_unicast() && port.is_active());
             let settings = (port.info.state == PortState::Init || is_unaddressed).then(|| self.wanted(plan, id))??;
             let state = if is_unaddressed { PortState::NoChange } else { PortState::Armed };
             self.is_link_safe(plan, id).then_some(Job { id, settings, state, reregister: false })
         });
         let jobs: Vec<Job> = jobs.collect();
         self.set_ports("arming ports", jobs).await;
+    }
+
+    /// Takes back to Init the links on which a duplicate of another device is already in use, as after two fabrics were
+    /// joined. No policy covers it, so it must not keep the partitions that it has.
+    pub async fn shut_out_duplicates(&mut self, plan: &Plan, ports: &[PortId]) -> Vec<PortId> {
+        let is_due = |&id: &PortId| {
+            lookup(&self.site.fabric, id).is_some_and(|(_, node, port)| {
+                let is_duplicate = matches!(port.obstacle.as_deref(), Some(Obstacle::Duplicate { .. }))
+                    || plan.lids.duplicates.iter().any(|pair| Some(pair.0) == port.peer);
+                is_duplicate && node.is_switch() && port.info.state.code() > PortState::Init.code()
+            })
+        };
+        let due: Vec<PortId> = ports.iter().copied().filter(|id| is_due(id) && self.is_port_usable(*id)).collect();
+        let build = |fabric: &Fabric, &id: &PortId| {
+            let (_, node, port) = lookup(fabric, id)?;
+            let down = PortInfo { state: PortState::Down, ..port.info.unchanged() };
+            Some((Target::Port(id), Mad::set(Class::SubnDirected, node.port_info_modifier(id.port), &down)))
+        };
+        let failures = &mut *self.failures;
+        let note = |_: &mut Fabric, id, result: Result<Mad, _>| {
+            result.err().inspect(|failure| failures.on_port(id, "Set of PortInfo", failure));
+        };
+        Courier::new(self.hub).run(self.site, due.clone(), build, note).await;
+        due
     }
 
     /// Takes Armed ports to Active, and corrects the settings of Active ones. End ports that go Active, or that are
@@ -131,7 +158,8 @@ impl Applier<'_> {
                 let Some((_, node, before)) = lookup(fabric, id) else { return };
                 let expected = if state == PortState::NoChange { before.info.state } else { state };
                 let has_fallen = info.state.code() < expected.code() && !node.is_base_port0(id.port);
-                let has_lid = !node.is_end_port(id.port) || info.lid == settings.lid;
+                let addresses = |of: &PortSettings| (of.lid, of.lmc, of.master_sm_lid);
+                let has_lid = !node.is_end_port(id.port) || addresses(&PortSettings::of(&info)) == addresses(&settings);
                 // A link that fell is left as it was known, for discovery to find with all that follows from it.
                 if has_fallen {
                     return failures.blame_port(id, format_args!("it is {}, not {expected}", info.state));
@@ -139,7 +167,7 @@ impl Applier<'_> {
                 record_port_info(fabric, id, info);
                 match fabric.port_mut(id) {
                     Some(port) if has_lid => port.settings = Some(settings),
-                    _ => failures.blame_port(id, format_args!("it did not take LID {}", settings.lid)),
+                    _ => failures.blame_port(id, "it did not take its LID, LMC or SM LID"),
                 }
             })
             .await;

@@ -98,6 +98,7 @@ struct Explorer<'a> {
 /// Reads the whole fabric, and sends no Set.
 pub(crate) async fn discover(hub: &Hub) -> Result<(Site, Failures), String> {
     let mut site = Site::default();
+    hub.keyring.write().forget_ports();
     let mut courier = Courier::new(hub);
     courier.send(&site, (), Target::Port(site.fabric.local), Mad::get::<NodeInfo>(Class::SubnDirected, 0));
     let info: NodeInfo = match courier.next(&mut site).await {

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use mad_io::Failure;
 use mad_wire::smp::{Capabilities, MlnxExtPortInfo, NodeDescription, PortInfo, PortState, SwitchInfo};
-use mad_wire::{Guid, LinkSpeed, Mad, PortNum};
+use mad_wire::{Guid, Lid, LinkSpeed, Mad, PortNum};
 use sm_core::fabric::{Fabric, Node, Obstacle, PortId};
 use sm_core::plan::PortSettings;
 
@@ -77,13 +77,10 @@ impl Explorer<'_> {
             },
             // A node is of use without a name, and a port without FDR10.
             (Ask::Description(_) | Ask::Fdr10(_), Failure::Refused(_)) => return,
-            (Ask::Port(id, _), Failure::Refused(reply))
-                if reply.modifier() & PortInfo::EXTENDED_SPEEDS != 0
-                    && fabric
-                        .node(id.node)
-                        .is_some_and(|node| node.port_info_modifier(id.port) != reply.modifier()) =>
+            // Its model was taken to have extended speeds, and this one may not.
+            (Ask::Port(id, _), Failure::Refused(_))
+                if fabric.node(id.node).is_some_and(|node| self.extended_models.remove(&model(node))) =>
             {
-                fabric.node(id.node).inspect(|node| _ = self.extended_models.remove(&model(node)));
                 return self.asks.push_back(ask);
             }
             // The ports are worth reading even on a switch that takes no Set.
@@ -109,7 +106,11 @@ impl Explorer<'_> {
         }
     }
 
-    fn on_switch_info(&mut self, guid: Guid, depth: Depth, info: SwitchInfo) {
+    fn on_switch_info(&mut self, guid: Guid, depth: Depth, mut info: SwitchInfo) {
+        // Some of Mellanox's firmware starts with a top that is no LID.
+        if info.linear_fdb_top > Lid::MAX_UNICAST || info.linear_fdb_top.0 >= info.linear_fdb_cap {
+            info.linear_fdb_top = Lid::UNASSIGNED;
+        }
         let Some(held) = self.site.fabric.switch(guid) else { return };
         let differs = held.info != info;
         if held.info.linear_fdb_top != info.linear_fdb_top && !held.lft.is_empty() {

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use mad_io::Failure;
 use mad_wire::smp::{LftBlock, PKeyBlock};
-use mad_wire::{Class, Guid, Lid, Mad, PKey, PortNum};
+use mad_wire::{Class, Guid, Mad, PKey, PortNum};
 use sm_core::fabric::{Node, PortId};
 
 use crate::Hub;
@@ -15,7 +16,7 @@ pub(crate) async fn read_lfts(hub: &Hub, site: &mut Site, switches: &[Guid], fai
     let top_of = |node: &Node| {
         let switch = node.switch.as_ref().filter(|switch| switch.lft.is_empty() && switch.info.linear_fdb_top.0 > 0)?;
         let in_use = node.ports().skip(1).any(|(_, port)| port.is_active());
-        in_use.then(|| switch.info.linear_fdb_top.min(Lid::MAX_UNICAST).index())
+        in_use.then(|| switch.info.linear_fdb_top.index())
     };
     let mut tables: Vec<(Guid, Arc<[u8]>)> = (switches.iter())
         .filter_map(|&guid| Some((guid, top_of(site.fabric.node(guid)?)?)))
@@ -26,7 +27,7 @@ pub(crate) async fn read_lfts(hub: &Hub, site: &mut Site, switches: &[Guid], fai
     let jobs = (0..most)
         .flat_map(|block| (0..sizes.len()).map(move |at| (at, block)))
         .filter(|&(at, block)| block < sizes[at].1);
-    let mut done = 0usize;
+    let (mut done, mut refused) = (0usize, Vec::new());
     Courier::new(hub)
         .run(
             site,
@@ -41,6 +42,8 @@ pub(crate) async fn read_lfts(hub: &Hub, site: &mut Site, switches: &[Guid], fai
                         .iter_mut()
                         .zip(reply.data())
                         .for_each(|(to, from)| *to = *from),
+                    // It is written whole instead.
+                    Err(Failure::Refused(_)) => refused.push(*guid),
                     Err(failure) => failures.on_node(*guid, "Get of its forwarding table", &failure),
                 }
                 done += 1;
@@ -50,7 +53,7 @@ pub(crate) async fn read_lfts(hub: &Hub, site: &mut Site, switches: &[Guid], fai
             },
         )
         .await;
-    for (guid, table) in tables.into_iter().filter(|(guid, ..)| !failures.has(*guid)) {
+    for (guid, table) in tables.into_iter().filter(|(guid, ..)| !failures.has(*guid) && !refused.contains(guid)) {
         site.fabric.switch_mut(guid).into_iter().for_each(|switch| switch.lft = table.clone());
     }
 }

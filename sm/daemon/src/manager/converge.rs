@@ -67,6 +67,9 @@ impl Master {
             ports.iter().partition(|&&id| is_switch(id) && self.site.fabric.peer(id).is_some_and(is_switch));
         let mut applier =
             Applier { hub: &hub, config: &config, site: &mut self.site, resting: &resting, failures: &mut failures };
+        for id in applier.shut_out_duplicates(&plan, &ports).await {
+            deepen(&mut self.work.looks, id.node, Depth::Ports);
+        }
         applier.program_pkeys(&plan.members, &edges).await;
         applier.arm(&plan, &ports).await;
         applier.program_qos(&plan, &ports).await;

@@ -8,8 +8,8 @@ use tokio::time::{Instant, sleep};
 
 use crate::Hub;
 
-const LEASE: Duration = Duration::from_secs(1);
-const RENEWAL: Duration = Duration::from_millis(100);
+pub(super) const LEASE: Duration = Duration::from_secs(1);
+pub(super) const RENEWAL: Duration = Duration::from_millis(100);
 
 pub(super) fn grant(hub: &Hub) {
     hub.client.allow_sets_until(Some(Instant::now() + LEASE));

@@ -96,7 +96,7 @@ fn on_trap(hub: &Hub, mad: &Mad, from: Lid) -> Option<Mad> {
         _ => {}
     });
     // A port checks the M_Key of a repress as it does that of a Set.
-    let key = hub.snapshot().by_lid(from).map_or(Key(0), |id| hub.keyring.read().key(Target::Port(id)));
+    let key = hub.keyring.read().key(Target::Port(hub.snapshot().by_lid(from).unwrap_or_default()));
     Some(mad.response(Status::OK).with_m_key(key))
 }
 

@@ -39,6 +39,9 @@ use crate::{Command, Exit, Hub, Mode, Standing};
 /// How often to look whether the manager's own link is back.
 const LINK_POLL: Duration = Duration::from_millis(500);
 
+/// A manager of higher rank that has not become master by then never will. OpenSM takes a minute by default.
+const LONGEST_INTERREGNUM: Duration = Duration::from_secs(90);
+
 /// The commands that wait for the manager, oldest first.
 struct Inbox {
     /// Those that came while the role was open.
@@ -75,7 +78,7 @@ pub(crate) async fn run(hub: &Arc<Hub>) -> Exit {
     let mut inbox = Inbox { deferred: VecDeque::new(), receiver };
     let past_keys = hub.store.load::<SavedKeys>().unwrap_or_default();
     hub.keyring.write().remember(past_keys.keys());
-    let (mut cause, mut suspect) = ("start", None);
+    let (mut cause, mut suspect, mut masterless_since) = ("start", None, None);
     loop {
         hub.client.set_timing(timing(&hub.config()));
         if hub.state() == SmState::NotActive {
@@ -89,7 +92,13 @@ pub(crate) async fn run(hub: &Arc<Hub>) -> Exit {
             Err(exit) => return exit,
         };
         cause = "takeover";
-        let outcome = match (hub.state(), election::decide(&hub.claim(), true, &finding.peers)) {
+        let mut verdict = election::decide(&hub.claim(), true, &finding.peers);
+        let is_waiting = matches!(verdict, Verdict::Follow(peer) if peer.claim.is_some_and(|claim| claim.info.state != SmState::Master));
+        masterless_since = is_waiting.then(|| masterless_since.unwrap_or_else(Instant::now));
+        if masterless_since.take_if(|since| since.elapsed() > LONGEST_INTERREGNUM).is_some() {
+            verdict = Verdict::Lead;
+        }
+        let outcome = match (hub.state(), verdict) {
             (SmState::NotActive, _) => continue,
             (SmState::Master, _) | (_, Verdict::Lead | Verdict::HandOver(_) | Verdict::Await(_)) => {
                 let outcome = master::reign(hub, &mut inbox, finding).await;
@@ -126,6 +135,7 @@ async fn find(hub: &Hub, inbox: &mut Inbox, cause: &'static str, suspect: Option
             }
             let start = Start::now(hub, cause);
             hub.hints.forget_fabric();
+            hub.keyring.write().remember([hub.config().keys.m_key]);
             let (mut site, failures) = discover(hub).await?;
             let peers = survey(hub, &mut site, suspect).await;
             Ok::<_, String>(Finding { site, failures, peers, start })

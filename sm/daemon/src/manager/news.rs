@@ -109,6 +109,18 @@ impl Master {
             set_state(&self.hub, SmState::Discovering, "its own link went down");
             return Err(End::Role);
         }
+        let master_lid =
+            self.site.fabric.port(local).filter(|port| port.settings.is_none()).map(|port| port.info.master_sm_lid);
+        let own_lid = self.plan.lids.of(local).map(|(lid, _)| lid);
+        let was_ours = self.hub.snapshot().fabric.port(local).map(|port| port.info.master_sm_lid) == own_lid;
+        if self.is_serving && was_ours && master_lid.is_some() && master_lid != own_lid {
+            set_state(
+                &self.hub,
+                SmState::Discovering,
+                "another manager has programmed its port, and may have changed anything",
+            );
+            return Err(End::Role);
+        }
         self.false_alarms.retain(|guid, (_, last)| !changes.touched.contains(guid) && last.elapsed() < 4 * STORM_PACE);
         for (&guid, _) in
             asked.iter().filter(|(guid, depth)| **depth > Depth::CatchUp && !changes.touched.contains(guid))

@@ -44,6 +44,12 @@ pub(super) async fn patrol(hub: Arc<Hub>, mut site: Site, skip: Vec<Guid>) -> Er
         }
     };
     courier.run(&mut site, switches, build, judge).await;
+
+    // Any SMP with the right M_Key renews a port's lease.
+    let hosts = site.fabric.end_ports().filter(|(_, node, _)| hub.config().keys.m_key_lease > 0 && !node.is_switch());
+    let hosts: Vec<PortId> = hosts.map(|(id, ..)| id).collect();
+    let build = |_: &Fabric, &id: &PortId| Some((Target::Port(id), Mad::get::<NodeInfo>(Class::SubnDirected, 0)));
+    Courier::with_window(&hub, WINDOW).impatient().run(&mut site, hosts, build, |_, _, _| {}).await;
     Errand::Patrolled(looks)
 }
 

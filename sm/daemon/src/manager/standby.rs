@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use mad_io::Timing;
 use mad_wire::smp::{Capabilities, SmState};
-use mad_wire::{Address, Guid, Packet};
+use mad_wire::{Address, Guid, Key, Packet};
 use sm_core::election::{Claim, Peer};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{peers, set_state};
+use super::{lease, peers, set_state};
 use crate::courier::{Site, Target};
 use crate::observe::{Start, conclude};
 use crate::{Hub, replica};
@@ -41,7 +41,10 @@ async fn poll(hub: &Hub, mut site: Site, mut leader: Peer, offer: watch::Sender<
             Some(claim) => {
                 let (me, was) = (hub.claim(), leader.claim.replace(claim));
                 (heard, misses) = (asked, 0);
-                if !me.trusts(&claim) || !is_master(leader.claim) && (is_master(was) || began.elapsed() > INTERREGNUM) {
+                // A leader that withholds its key has a new M_Key, and is still the leader.
+                if !me.trusts(&claim) && claim.info.sm_key != Key(0)
+                    || !is_master(leader.claim) && (is_master(was) || began.elapsed() > INTERREGNUM)
+                {
                     return None;
                 }
                 refresh_view(hub, &leader);
@@ -60,6 +63,7 @@ async fn poll(hub: &Hub, mut site: Site, mut leader: Peer, offer: watch::Sender<
                 site.detour(leader.port);
                 let is_rsm = leader.claim.is_some_and(|claim| claim.hello.is_some());
                 if misses >= settings.poll_retries.into()
+                    && heard.elapsed() > lease::LEASE + lease::RENEWAL
                     && (is_rsm
                         || heard.elapsed() >= FOREIGN_PATIENCE
                         || !still_holds_port(hub, &mut site, &leader).await)
@@ -80,10 +84,19 @@ async fn poll(hub: &Hub, mut site: Site, mut leader: Peer, offer: watch::Sender<
 /// Two tries within one interval, so that a little loss is not even a missed poll.
 async fn ask(hub: &Hub, site: &Site, leader: &Peer, interval: Duration) -> Option<Claim> {
     let path = site.paths.to(&site.fabric, leader.port)?;
-    let mad = peers::question(hub, leader).along(&path).with_m_key(hub.keyring.read().key(Target::Port(leader.port)));
+    let target = Target::Port(leader.port);
+    let key = hub.keyring.read().key(target);
+    let mad = peers::question(hub, leader).along(&path).with_m_key(key);
     let mut batch = hub.client.batch_with(1, Timing { timeout: interval / 2, retries: 1 });
     batch.push((), 0, Packet { address: Address::DIRECTED, mad });
-    peers::claim_in(batch.next().await?.1, leader)
+    let claim = peers::claim_in(batch.next().await?.1, leader);
+    // The M_Key may be in the middle of a change, with only one of the two managers reloaded.
+    if claim.is_none_or(|claim| claim.info.sm_key == Key(0)) {
+        let mut keyring = hub.keyring.write();
+        keyring.remember([hub.config().keys.m_key]);
+        keyring.try_after(target, key);
+    }
+    claim
 }
 
 /// The kernel clears IsSM when a manager dies, and that needs no more waiting.

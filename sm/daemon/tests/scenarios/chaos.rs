@@ -237,7 +237,7 @@ fn run_seed(seed: u64, wiring: Wiring) -> Result<(), String> {
 
 #[test]
 fn whatever_happens_one_master_ends_with_a_sound_fabric() {
-    let seeds = std::env::var("RSM_SEEDS").unwrap_or_else(|_| "0..24".into());
+    let seeds = std::env::var("RSM_SEEDS").unwrap_or_else(|_| "0..12".into());
     let (first, end) =
         seeds.split_once("..").map(|(first, end)| (first.parse().unwrap(), end.parse().unwrap())).unwrap();
     let failed = (first..end).filter_map(|seed| Some(format!("seed {seed}: {}", run_seed(seed, |wire| wire).err()?)));

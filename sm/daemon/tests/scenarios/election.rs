@@ -189,3 +189,31 @@ async fn a_watcher_sees_changes_and_never_sends_a_set() {
     assert_eq!(snapshot.peers[0].claim.unwrap().info.state, Master);
     assert_eq!(snapshot.walk(id(lab.port("node00001/1")), lab.sim.lid(lab.port("node00007/1")), drop), Ok(()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn changing_the_m_key_one_manager_at_a_time_makes_no_second_master() {
+    for protection in [1, 2] {
+        let (lab, standby) = pair().await;
+        for (manager, key) in [(&lab.manager, 0xa), (&standby, 0xa), (&standby, 0xb), (&lab.manager, 0xb)] {
+            let _ = manager.reconfigure(|c| (c.keys.m_key, c.keys.m_key_protection) = (Key(key), protection)).await;
+            wait(20.0).await;
+            assert!(!standby.events("role").concat().contains("MASTER"), "{:?}", standby.events("role"));
+        }
+        assert_eq!(states([&lab, &standby]), [Master, Standby]);
+        lab.kill();
+        wait(10.0).await;
+        assert!(standby.hub.state() == Master && standby.is_up());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_passing_foreign_manager_changed_is_put_right() {
+    let lab = Lab::up_with(shape("leaf-spine:4"), with_partitions("a=1: ALL=full;")).await;
+    let (host, mut config) = (lab.port("node00006/1"), Config::default());
+    let before = (lab.sim.pkeys(host), lab.sim.port_info(host).master_sm_lid);
+    config.keys.sm_key = Key(7);
+    (&mut Manager::start(&lab.sim, Some("node00005"), Mode::Once, config, Store::default()).task).await.unwrap();
+    assert_ne!(lab.sim.pkeys(host), before.0);
+    wait(15.0).await;
+    assert_eq!((lab.sim.pkeys(host), lab.sim.port_info(host).master_sm_lid), before);
+}

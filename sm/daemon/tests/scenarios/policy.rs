@@ -186,3 +186,35 @@ async fn a_manager_killed_while_it_changes_the_m_key_is_not_locked_out() {
         assert_eq!(lab.sim.check(), Ok(()));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_host_that_takes_anothers_port_guid_gets_neither_its_lid_nor_its_partitions() {
+    let mut blueprint = shape("leaf-spine:4");
+    let hosts: Vec<_> =
+        blueprint.nodes.iter().filter(|node| node.description.starts_with("node")).map(|node| node.guid).collect();
+    for (victim, thief) in [(hosts[2], hosts[5]), (hosts[5], hosts[2])] {
+        blueprint.nodes.iter_mut().for_each(|node| node.end_ports.clear());
+        let stolen = blueprint.node_mut(victim).end_port(PortNum(1));
+        blueprint.node_mut(thief).end_ports.push(stolen);
+        let sim = Sim::new(&blueprint, 1);
+        sim.power_off(thief);
+        let lab = Lab::start(sim.clone(), with_partitions(&format!("a=1: {}=full;", stolen.guid)));
+        wait(1.0).await;
+        let [victim, thief] = [victim, thief].map(|node| PortRef::new(node, 1));
+        let lid = sim.lid(victim);
+        sim.power_on(thief.node);
+        wait(1.0).await;
+        assert_eq!((keys(&sim, victim), sim.lid(victim)), (vec![0x7fff, 0x8001], lid));
+        assert_eq!((sim.port_info(thief).state, lab.problems()[0].0), (PortState::Init, Kind::DuplicateGuid));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn switches_that_cannot_enforce_partitions_are_reported() {
+    let mut blueprint = shape("leaf-spine:4");
+    blueprint.nodes.iter_mut().find(|node| node.description == "leaf002").unwrap().device.enforcement_cap = 0;
+    let lab = Lab::up_with(blueprint, with_partitions("a=1: ALL=full;")).await;
+    assert!(
+        matches!(&lab.problems()[..], [(Kind::Unenforced, text)] if text.contains("2 switch ports, such as leaf002/"))
+    );
+}

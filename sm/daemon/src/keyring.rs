@@ -1,0 +1,86 @@
+//! Which M_Key to ask each port with. A port drops what has the wrong one, so each wrong guess costs a timeout.
+
+use mad_wire::smp::{NodeInfo, NodeType, PortInfo};
+use mad_wire::{Attribute, Key, Mad, Method, PortNum};
+use rustc_hash::FxHashMap;
+use sm_core::fabric::{Fabric, PortId};
+
+use crate::courier::Target;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Keyring {
+    /// Those that ports may hold: the one that this manager gives out, then the others.
+    pub keys: Vec<Key>,
+    /// Empty while there has only ever been one key.
+    known: FxHashMap<Target, Key>,
+    /// The last that a port turned out to hold. Ports mostly hold the same.
+    likely: Key,
+}
+
+impl Keyring {
+    pub fn new(current: Key) -> Keyring {
+        Keyring { keys: vec![current], known: FxHashMap::default(), likely: current }
+    }
+
+    /// Adds keys to try.
+    pub fn remember(&mut self, keys: impl IntoIterator<Item = Key>) {
+        for key in keys {
+            self.keys.extend((!self.keys.contains(&key)).then_some(key));
+        }
+    }
+
+    /// Makes `key` the one that this manager gives out. Ports go on being asked with the key that they have.
+    pub fn change_to(&mut self, key: Key, fabric: &Fabric) {
+        for (id, ..) in fabric.end_ports().filter(|_| self.likely != key) {
+            self.known.entry(Target::Port(id)).or_insert(self.likely);
+        }
+        self.keys.retain(|&other| other != key);
+        self.keys.insert(0, key);
+    }
+
+    /// Another manager may have changed every port's key.
+    pub fn forget_ports(&mut self) {
+        self.known.clear();
+    }
+
+    pub fn key(&self, target: Target) -> Key {
+        self.known.get(&target).copied().unwrap_or(self.likely)
+    }
+
+    pub fn try_after(&mut self, target: Target, failed: Key) {
+        if failed == self.key(target) && self.keys != [failed] {
+            let next = self.keys.iter().skip_while(|&&key| key != failed).nth(1).or(self.keys.first());
+            self.known.extend(next.map(|&key| (target, key)));
+        }
+    }
+
+    /// A port shows its M_Key to whoever may see it, and takes a new one from a Set. Failing that, a key that got an
+    /// answer is the one to go on with.
+    pub fn learn(&mut self, mut target: Target, request: &Mad, reply: &Mad) {
+        let is_external =
+            matches!(target, Target::Port(id) if id.port == PortNum::MANAGEMENT && request.modifier() as u8 != 0);
+        let shown = match request.method() {
+            _ if request.attribute_id() != PortInfo::ID || is_external => None,
+            Method::Set => Some(request.attribute::<PortInfo>().m_key),
+            _ => Some(reply.field(64 * 8, 64)).filter(|&key| key != Key(0)),
+        };
+        let key = shown.unwrap_or(request.m_key());
+        if self.keys == [key] && self.likely == key && self.known.is_empty() {
+            return;
+        }
+        if matches!(target, Target::Beyond(_)) && reply.attribute_id() == NodeInfo::ID {
+            let info: NodeInfo = reply.attribute();
+            let port = if info.node_type == NodeType::Switch { PortNum::MANAGEMENT } else { info.local_port };
+            self.known.remove(&target);
+            target = Target::Port(PortId::new(info.node_guid, port));
+        }
+        // A key that only a port vouches for is used on that port alone.
+        if self.keys.contains(&key) && (shown.is_some() || self.known.get(&target).is_none_or(|&known| known == key)) {
+            self.likely = key;
+        }
+        match shown {
+            Some(key) => drop(self.known.insert(target, key)),
+            None => drop(self.known.entry(target).or_insert(key)),
+        }
+    }
+}
