@@ -34,8 +34,7 @@ impl Direct {
 
     /// Over a simulation of a topology file, or of a shape such as `fat-tree:8`.
     pub fn topology(spec: &str) -> Result<Direct, Refusal> {
-        let blueprint =
-            Blueprint::load(spec).map_err(|error| Refusal::refused("the topology is refused").because(&[error]))?;
+        let blueprint = Blueprint::load(spec).map_err(|error| Refusal::bad_file(vec![error]))?;
         let attach = || Sim::new(&blueprint, 0).attach(None, None).map_err(|error| error.to_string());
         Direct::over(Config::default(), attach).map_err(Refusal::refused)
     }

@@ -21,7 +21,7 @@ pub(super) fn run(session: &Session, file: Option<PathBuf>) -> Outcome {
     let file = file.or_else(|| sm_config::find_opensm_conf(Path::new("/etc"))).ok_or_else(none)?;
     let source = Source::read(&file, FILE_LIMIT).map_err(|error| vec![error.into()]);
     let imported = source.and_then(|source| sm_config::import_opensm(&source));
-    let (toml, notes) = imported.map_err(|errors| Refusal::refused("the file is refused").because(&errors))?;
+    let (toml, notes) = imported.map_err(Refusal::bad_file)?;
     let imported = Imported { toml, notes: Note::list(&notes) };
     session.warn(&imported.notes);
     session.show(&imported, |imported| imported.toml.clone())?;

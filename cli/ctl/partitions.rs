@@ -8,8 +8,8 @@ use mad_wire::{Mtu, PKey};
 use rsm_text::{Source, Table, count, printable};
 use serde::Serialize;
 use sm_api::{
-    Edit, Edited, File, Member, Membership, Note, Partition, PartitionChange, Partitions, Port, Preview, REQUEST_LIMIT,
-    Refusal, Request, Why, host_list, partition_label,
+    Edit, Edited, File, MemberChange, Membership, Note, Partition, PartitionChange, Partitions, Port, Preview,
+    REQUEST_LIMIT, Refusal, Request, Why, host_list, partition_label,
 };
 use sm_config::Policy;
 
@@ -78,7 +78,7 @@ fn mtu(text: &str) -> Result<Mtu, &'static str> {
 }
 
 fn read(path: &Path) -> Result<Source, Refusal> {
-    Source::read(path, FILE_LIMIT).map_err(|error| Refusal::refused("the file is refused").because(&[error.into()]))
+    Source::read(path, FILE_LIMIT).map_err(|error| Refusal::bad_file(vec![error.into()]))
 }
 
 fn file(path: &Path) -> Result<File, Refusal> {
@@ -128,7 +128,7 @@ fn check(session: &Session, source: &Source) -> Outcome {
     }
     // The file alone does not say whether QoS or both memberships are on, so neither earns a warning.
     let parsed = sm_config::parse_policy(source, &Policy { qos: true, allow_both: true, ..Policy::default() });
-    let (policy, notes) = parsed.map_err(|errors| Refusal::refused("the file is refused").because(&errors))?;
+    let (policy, notes) = parsed.map_err(Refusal::bad_file)?;
     let partitions = policy.partitions.into_iter().map(|found| Named { name: found.name, pkey: found.pkey }).collect();
     let checked = Checked { file: &source.name, partitions, notes: Note::list(&notes) };
     session.warn(&checked.notes);
@@ -138,11 +138,11 @@ fn check(session: &Session, source: &Source) -> Outcome {
     Ok(true)
 }
 
-/// Hosts by name, and the rest by their number.
-fn roster<'a>(members: impl Iterator<Item = &'a Member>) -> Option<String> {
-    let (others, hosts): (Vec<_>, Vec<_>) = members.partition(|member| member.infrastructure);
-    let hosts = (!hosts.is_empty()).then(|| host_list(hosts.iter().map(|member| &member.port)));
-    let others = (!others.is_empty()).then(|| format!("{} of switches", count(others.len(), "port")));
+/// Hosts by name, and the ports that are marked as infrastructure by their number.
+fn roster<'a>(members: impl Iterator<Item = (&'a Port, bool)>) -> Option<String> {
+    let (others, hosts): (Vec<_>, Vec<_>) = members.partition(|member| member.1);
+    let hosts = (!hosts.is_empty()).then(|| host_list(hosts.iter().map(|member| member.0)));
+    let others = (!others.is_empty()).then(|| count(others.len(), "switch port"));
     Some(hosts.into_iter().chain(others).collect::<Vec<_>>().join(" and ")).filter(|text| !text.is_empty())
 }
 
@@ -157,7 +157,8 @@ fn listing(reply: &Partitions) -> String {
         let flags = or_dash(Some(flags.join(",")).filter(|flags| !flags.is_empty()));
         let held = if held_count == member_count { "yes".into() } else { format!("only {held_count}") };
         let kinds = [Membership::Full, Membership::Both, Membership::Limited].into_iter().filter_map(|kind| {
-            Some(format!("{kind}: {}", roster(members.iter().filter(|member| member.membership == kind))?))
+            let members = members.iter().filter(|member| member.membership == kind);
+            Some(format!("{kind}: {}", roster(members.map(|member| (&member.port, member.infrastructure)))?))
         });
         let kinds = kinds.collect::<Vec<_>>().join("; ");
         table.row(&[name, pkey, &pkey.full(), &or_dash(partition.mtu), &flags, member_count, &held, &kinds]);
@@ -183,18 +184,17 @@ fn changes(preview: &Preview) -> String {
         let name = Some(change.name.as_str()).filter(|name| !name.is_empty());
         let mut text = format!("{}: {}\n", partition_label(name, change.pkey), change.change);
         text.extend(change.details.iter().map(|detail| format!("  {}\n", printable(detail))));
-        let mut moves = BTreeMap::<_, Vec<&Port>>::new();
-        change
-            .members
-            .iter()
-            .for_each(|member| moves.entry((member.before, member.after)).or_default().push(&member.port));
+        let mut moves = BTreeMap::<_, Vec<_>>::new();
+        for MemberChange { port, infrastructure, before, after } in &change.members {
+            moves.entry((before, after)).or_default().push((port, *infrastructure));
+        }
         for (kind, ports) in moves {
             let what = match kind {
-                (None, Some(after)) => format!("+ gains, as {after},"),
-                (Some(before), Some(after)) => format!("~ from {before} to {after},"),
+                (None, Some(after)) => format!("+ gains as {after}"),
+                (Some(before), Some(after)) => format!("~ from {before} to {after}"),
                 (_, None) => "- loses".into(),
             };
-            text += &format!("  {what} {}\n", words::hosts(ports.into_iter()));
+            text += &format!("  {what}: {}\n", roster(ports.into_iter()).unwrap_or_default());
         }
         text
     };

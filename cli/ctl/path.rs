@@ -1,7 +1,7 @@
 //! `rsmctl path`.
 
 use rsm_text::Table;
-use sm_api::{Hop, Path, Request, SharedPartition, partition_label};
+use sm_api::{Hop, Path, Request};
 
 use super::words::{self, Summary, or_dash};
 use super::{Outcome, Session};
@@ -56,10 +56,7 @@ fn render(path: &Path) -> String {
         None if path.hops.is_empty() => summary.line("Path", format!("both are {}", path.from)),
         None => summary.line("Path", format!("{} Gb/s, MTU {}", or_dash(path.rate_gbps), or_dash(path.mtu))),
     }
-    let shared = |SharedPartition { name, pkey, memberships: [a, b] }: &SharedPartition| {
-        format!("{}, as {a} and {b} members", partition_label(name.as_deref(), *pkey))
-    };
-    summary.lines("Partitions", path.partitions.iter().map(shared));
+    summary.lines("Partitions", path.partitions.iter().map(ToString::to_string));
     if path.partitions.is_empty() {
         summary.line("Partitions", "none in which they can talk. `rsmctl partitions why` explains");
     }

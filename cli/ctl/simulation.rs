@@ -102,7 +102,7 @@ impl Simulation for Breakable {
                 return Ok((format!("{name}: the first end counts {per_second} symbol errors a second"), false));
             }
         }
-        let state = cable().map_or("cut".into(), |cable| format!("good for {} {}", cable.width, cable.speed));
+        let state = cable().map_or("cut".into(), |cable| format!("good for at most {} {}", cable.width, cable.speed));
         Ok((format!("{name} is {state}"), cable() != before))
     }
 }

@@ -121,6 +121,10 @@ impl Refusal {
         Refusal::new(RefusalKind::Unreachable, message)
     }
 
+    pub fn bad_file(errors: Vec<Diagnostic>) -> Refusal {
+        Refusal::refused("the file is refused").because(&errors)
+    }
+
     pub fn because(self, diagnostics: &[Diagnostic]) -> Refusal {
         Refusal { notes: Note::list(diagnostics), ..self }
     }

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use mad_wire::{Guid, PKey};
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, Note, Port, Problem};
+use crate::{Note, Port, Problem};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -100,7 +100,16 @@ pub struct PartitionChange {
     pub change: String,
     /// What changes but for the members on the fabric, in words.
     pub details: Vec<String>,
-    pub members: Vec<Change<Option<Membership>>>,
+    pub members: Vec<MemberChange>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MemberChange {
+    #[serde(flatten)]
+    pub port: Port,
+    pub infrastructure: bool,
+    pub before: Option<Membership>,
+    pub after: Option<Membership>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -108,7 +117,7 @@ pub struct Edited {
     /// What was written, if anything was.
     pub file: Option<String>,
     pub message: String,
-    /// False if a port that is Active does not hold what the policy now gives it.
+    /// False if a port whose partitions changed is not known to hold them.
     pub held: bool,
     #[serde(flatten)]
     pub preview: Preview,
@@ -133,6 +142,17 @@ pub struct SharedPartition {
     pub pkey: PKey,
     /// Of the two ports.
     pub memberships: [Membership; 2],
+}
+
+impl Display for SharedPartition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let label = partition_label(self.name.as_deref(), self.pkey);
+        match self.memberships.map(|membership| membership == Membership::Limited) {
+            [true, _] => write!(f, "{label}, in which the first is a limited member and the second a full one"),
+            [_, true] => write!(f, "{label}, in which the first is a full member and the second a limited one"),
+            _ => write!(f, "{label}, in which both are full members"),
+        }
+    }
 }
 
 /// `storage (0x0002)`, safe to print.

@@ -77,6 +77,24 @@ impl Request {
         }
     }
 
+    /// Whether the reply depends on the cables, LIDs or tables as they are now.
+    pub fn is_about_the_fabric(&self) -> bool {
+        use Request::*;
+        !matches!(
+            self,
+            Status
+                | Managers
+                | Groups
+                | Events { .. }
+                | PerfHosts
+                | Sweep { .. }
+                | Reload
+                | Handover
+                | Port { .. }
+                | Sim { .. }
+        )
+    }
+
     /// How long a daemon may be silent before it counts as stuck.
     pub fn patience(&self) -> Duration {
         Duration::from_secs(match self {

@@ -2,14 +2,11 @@
 
 use std::sync::Arc;
 
-use mad_wire::smp::SmState;
-use mad_wire::{Attribute, Class, Guid, Mad, PKey};
+use mad_wire::{Attribute, Class, Mad, PKey};
 use sm_api::Refusal;
 use sm_core::Snapshot;
 use sm_core::fabric::PortId;
 
-use super::lanes::Caller;
-use super::{Control, discovered};
 use crate::Hub;
 use crate::courier::{Courier, Site, Target};
 use crate::discovery::tables;
@@ -44,32 +41,5 @@ impl<'a> Reader<'a> {
             Some(failure) => Err(Refusal::unreachable(format!("{}: {failure}", fabric.label(id)))),
             None => Ok(fabric.port(id).and_then(|port| port.pkeys.clone()).unwrap_or_default()),
         }
-    }
-}
-
-impl Control {
-    /// The latest snapshot with the end ports' P_Keys, and with `routes` the forwarding tables. The master knows them;
-    /// anyone else has to read them, because the master may have changed them at any time.
-    pub(super) async fn with_tables(&self, caller: Caller, routes: bool) -> Result<Arc<Snapshot>, Refusal> {
-        let (hub, snapshot) = (&self.hub, discovered(&self.hub)?);
-        if hub.state() == SmState::Master && snapshot.plan.is_some() {
-            return Ok(snapshot);
-        }
-        let _turn = self.lanes.devices(caller).await;
-        let (mut site, mut failures) = (Site::of(&snapshot), Failures::default());
-        let ports: Vec<PortId> = site.fabric.end_ports().map(|(id, ..)| id).collect();
-        ports.iter().for_each(|&id| site.fabric.port_mut(id).into_iter().for_each(|port| port.pkeys = None));
-        tables::read_pkeys(hub, &mut site, &ports, &mut failures).await;
-        if routes {
-            let switches: Vec<Guid> = site.fabric.switches().map(|(node, _)| node.guid()).collect();
-            for &guid in &switches {
-                site.fabric.switch_mut(guid).into_iter().for_each(|switch| switch.lft = Default::default());
-            }
-            tables::read_lfts(hub, &mut site, &switches, &mut failures).await;
-            hub.report("", 0, 0);
-        }
-        let mut read = Snapshot::new(site.fabric, site.paths, hub.config());
-        (read.avoid, read.failures) = (snapshot.avoid.clone(), failures.nodes);
-        Ok(Arc::new(read))
     }
 }

@@ -15,7 +15,10 @@ mod socket;
 mod status;
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use jiff::Timestamp;
+use mad_wire::smp::SmState;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use sm_api::{Refusal, Request};
@@ -29,6 +32,9 @@ pub use socket::{Socket, bind};
 
 use crate::{Command, Hub};
 
+/// How long a reading of the fabric serves queries, at the least.
+const FRESH_FOR: Duration = Duration::from_millis(500);
+
 /// A reply as JSON.
 pub type Answer = Result<Box<RawValue>, Refusal>;
 
@@ -38,22 +44,31 @@ struct Control {
     lanes: Lanes,
     grader: quality::Grader,
     rehearsal: partitions::Rehearsal,
+    catching_up: tokio::sync::Mutex<()>,
 }
 
 /// Answers with no socket, for a command that has read the fabric itself.
 pub async fn answer(hub: Arc<Hub>, request: Request) -> Answer {
-    Control::new(hub, None).answer(request, Caller::Owner).await
+    Control::new(hub, None).dispatch(request, Caller::Owner).await
 }
 
 impl Control {
     fn new(hub: Arc<Hub>, simulation: Option<Arc<dyn Simulation>>) -> Control {
-        Control { hub, simulation, lanes: Lanes::new(), grader: Default::default(), rehearsal: Default::default() }
+        let (grader, rehearsal, catching_up) = Default::default();
+        Control { hub, simulation, lanes: Lanes::new(), grader, rehearsal, catching_up }
     }
 
     async fn answer(&self, request: Request, caller: Caller) -> Answer {
         if request.changes_something() && caller != Caller::Owner {
             return Err(Refusal::refused("only root or the daemon's user may change anything. Try sudo"));
         }
+        if request.is_about_the_fabric() {
+            self.catch_up().await;
+        }
+        self.dispatch(request, caller).await
+    }
+
+    async fn dispatch(&self, request: Request, caller: Caller) -> Answer {
         let hub = &self.hub;
         match request {
             Request::Status => self.status(caller).await,
@@ -79,6 +94,19 @@ impl Control {
             Request::Handover => json(actions::command(hub, Command::Handover).await?),
             Request::Port { port, action, force } => json(actions::port(hub, &port, action, force).await?),
             Request::Sim { port, fault } => json(actions::sim(hub, self.simulation.as_deref(), &port, fault).await?),
+        }
+    }
+
+    /// A standby or a watcher hears no traps, so it looks again before it answers, unless it has only just looked.
+    async fn catch_up(&self) {
+        let _turn = self.catching_up.lock().await;
+        let (hub, sweep) = (&self.hub, self.hub.sweep.borrow().clone());
+        let is_stale = sweep.is_some_and(|sweep| {
+            let age = Timestamp::now().duration_since(sweep.ended).unsigned_abs();
+            age > FRESH_FOR.max(sweep.took * 20) || !Arc::ptr_eq(&hub.snapshot().config, &hub.config())
+        });
+        if is_stale && matches!(hub.state(), SmState::Standby | SmState::NotActive) {
+            let _ = hub.command(Command::Sweep { reroute: false }).await;
         }
     }
 

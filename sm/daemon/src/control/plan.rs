@@ -15,18 +15,18 @@ use sm_core::problems::{self, describe_cycle};
 use sm_routing::{EndpointKind, Engine, Options, Report, Routing, Table, Topology};
 
 use super::lanes::{Caller, aside};
-use super::{Answer, Control, cable, json, port, quality};
+use super::{Answer, Control, cable, discovered, json, port, quality};
 
 impl Control {
     pub(super) async fn plan(&self, caller: Caller, without: Vec<String>, engines: Option<String>) -> Answer {
-        let snapshot = self.with_tables(caller, true).await?;
+        let snapshot = discovered(&self.hub)?;
         self.lanes.costly.run(caller, move || json(aside(|| plan(&snapshot, &without, engines.as_deref()))?)).await
     }
 }
 
 /// The cables that these names stand for: all of a node's, or the one in a port.
 fn cables(fabric: &Fabric, names: &[String]) -> Result<BTreeSet<PortId>, Refusal> {
-    const MOST_NAMES: usize = 4096;
+    const MOST_NAMES: usize = 1024;
     if names.len() > MOST_NAMES {
         return Err(Refusal::usage(format!("a plan can do without at most {}", count(MOST_NAMES, "name"))));
     }

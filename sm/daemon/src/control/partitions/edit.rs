@@ -4,18 +4,20 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use mad_wire::Guid;
 use mad_wire::smp::SmState;
 use parking_lot::Mutex;
-use rsm_text::{Diagnostic, Source};
-use sm_api::{Edit, Edited, Membership, Note, Preview, Refusal};
+use rsm_text::{Diagnostic, Source, count};
+use rustc_hash::FxHashSet;
+use sm_api::{Edit, Edited, Membership, Note, PartitionChange, Preview, Refusal, partition_label};
 use sm_config::edit::{self, NewPartition};
 use sm_config::{Config, Policy};
 use sm_core::Snapshot;
 use sm_core::problems::Kind;
 
 use super::{members, preview::preview};
-use crate::control::lanes::Caller;
-use crate::control::{Answer, Control, json};
+
+use crate::control::{Answer, Control, discovered, json};
 use crate::hub::blocking;
 use crate::{Command, Hub, Mode};
 
@@ -74,11 +76,12 @@ fn home(hub: &Hub, edit: &Edit) -> Result<Option<Home>, Refusal> {
 fn draft(snapshot: &Snapshot, edit: &Edit, current: &Source, is_settings: bool) -> Result<Draft, Refusal> {
     let resolve = |names| members::resolve(&snapshot.fabric, names);
     let parse = |source: &Source| sm_config::parse_policy(source, &snapshot.config.policy).map_err(|e| refused(&e));
+    let mut own_notes = None;
     let text = match edit {
         Edit::Apply(file) => {
             let new = Source::new(file.name.as_str(), &file.text);
-            // For all of its errors, under the name that its author knows.
-            parse(&new)?;
+            // Messages point into the file as its author knows it.
+            own_notes = Some(parse(&new)?.1);
             edit::replace(Some(current).filter(|_| is_settings), &new)
         }
         &Edit::Add { ref name, ref members, membership, pkey, mtu, ipoib } => {
@@ -102,7 +105,7 @@ fn draft(snapshot: &Snapshot, edit: &Edit, current: &Source, is_settings: bool) 
         }
         parsed => parsed?,
     };
-    let preview = Preview { notes: Note::list(&notes), ..preview(snapshot, &policy) };
+    let preview = Preview { notes: Note::list(&own_notes.unwrap_or(notes)), ..preview(snapshot, &policy) };
     let errors = preview.problems.iter().filter(|problem| problem.severity == "error");
     let errors: Vec<_> = errors.map(|problem| Diagnostic::error(&problem.message).help(&problem.action)).collect();
     if errors.is_empty() { Ok(Draft { text: new.text, policy, preview }) } else { Err(refused(&errors)) }
@@ -155,6 +158,34 @@ fn undo(path: &Path, Undo { old, written }: Undo) -> Result<(), Diagnostic> {
     }
 }
 
+/// For the log.
+fn summary(preview: &Preview) -> String {
+    let each = preview.partitions.iter().take(3).map(|PartitionChange { name, pkey, change, members, .. }| {
+        format!("{} {change}, on {}", partition_label(Some(name), *pkey), count(members.len(), "port"))
+    });
+    let more =
+        (preview.partitions.len() > 3).then(|| format!("{} in all", count(preview.partitions.len(), "partition")));
+    each.chain(more).collect::<Vec<_>>().join("; ")
+}
+
+/// What the ports hold now, in words, and whether those that the edit changed hold it.
+fn verdict(hub: &Hub, preview: &Preview) -> (&'static str, bool) {
+    let (snapshot, sweep) = (hub.snapshot(), hub.sweep.borrow().clone());
+    let Some(sweep) = sweep.filter(|_| hub.state() == SmState::Master && snapshot.plan.is_some()) else {
+        return ("This manager is not the master, so the ports hold the master's partitions", true);
+    };
+    let in_doubt = |kind| matches!(kind, Kind::PkeysNotHeld | Kind::PkeyTableFull | Kind::FailingNode);
+    let doubts = sweep.problems.iter().filter(|problem| in_doubt(problem.kind));
+    let doubtful: FxHashSet<Guid> = doubts.flat_map(|problem| &problem.ports).map(|id| id.node).collect();
+    let mut changed = preview.partitions.iter().flat_map(|partition| &partition.members);
+    let words = match (doubtful.is_empty(), snapshot.peers.is_empty()) {
+        (false, _) => "Not every port is known to hold its partitions: `rsmctl status` says why",
+        (true, true) => "Every port holds its partitions",
+        (true, false) => "Every port holds its partitions. Make the same change on each standby",
+    };
+    (words, !changed.any(|member| doubtful.contains(&member.port.guid)))
+}
+
 impl Control {
     pub(in crate::control) async fn edit(&self, edit: Edit) -> Answer {
         let hub = &self.hub;
@@ -162,7 +193,7 @@ impl Control {
             return Err(Refusal::refused("`rsm --watch` changes nothing. `rsmctl partitions diff` previews a file"));
         }
         let _configuring = hub.configuring.lock().await;
-        let (snapshot, edit) = (self.with_tables(Caller::Owner, false).await?, Arc::new(edit));
+        let (snapshot, edit) = (discovered(&self.hub)?, Arc::new(edit));
         let home = blocking({
             let (hub, edit) = (hub.clone(), edit.clone());
             move || home(&hub, &edit)
@@ -176,20 +207,11 @@ impl Control {
             }
             home => self.in_memory(snapshot, edit, home).await?,
         };
-        let sweep = hub.sweep.borrow().clone();
-        let lacking = sweep
-            .iter()
-            .flat_map(|sweep| &sweep.problems)
-            .any(|problem| matches!(problem.kind, Kind::PkeysNotHeld | Kind::PkeyTableFull | Kind::FailingNode));
-        let is_master = hub.state() == SmState::Master;
-        let outcome = match (is_master, lacking) {
-            (false, _) => "This manager is not the master, so the ports hold the master's partitions",
-            (true, true) => "Not every port is known to hold its partitions: `rsmctl status` says why",
-            (true, false) if sweep.is_none() => "The ports have not been set up yet",
-            (true, false) if hub.snapshot().peers.is_empty() => "Every port holds its partitions",
-            (true, false) => "Every port holds its partitions. Make the same change on each standby",
-        };
-        json(Edited { file, message: format!("{done}. {outcome}"), held: !(is_master && lacking), preview })
+        if !preview.partitions.is_empty() {
+            hub.events.info("partitions", summary(&preview));
+        }
+        let (outcome, held) = verdict(hub, &preview);
+        json(Edited { file, message: format!("{done}. {outcome}"), held, preview })
     }
 
     async fn on_disk(&self, snapshot: Arc<Snapshot>, edit: Arc<Edit>, home: Home) -> Result<Outcome, Refusal> {
@@ -208,7 +230,6 @@ impl Control {
             ]),
         });
         let (file, Err(mut errors)) = (written.as_ref().map(|_| name.clone()), reloaded) else {
-            hub.events.info("partitions", format!("the partitions of {} are in force", rsm_text::printable(&name)));
             let done = format!("{} {name}", if written.is_some() { "Wrote" } else { "Read" });
             return Ok((draft.preview, written.map(|_| name), done));
         };
@@ -244,7 +265,8 @@ impl Control {
             Ok::<_, Refusal>(preview)
         });
         let preview = preview.await?;
-        self.hub.command(Command::Apply).await.map_err(Refusal::refused)?;
+        // A subnet that is not complete is no reason to refuse, and the verdict says what the ports hold.
+        let _ = self.hub.command(Command::Apply).await;
         Ok((preview, None, "Kept in memory until the next reload, and written to no file".into()))
     }
 }

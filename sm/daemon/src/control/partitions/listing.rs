@@ -12,11 +12,11 @@ use sm_core::plan::Members;
 
 use super::{MOST_MEMBERS, group_mtu, ipoib_group, spell};
 use crate::control::lanes::Caller;
-use crate::control::{Answer, Control, gbps, json, port};
+use crate::control::{Answer, Control, discovered, gbps, json, port};
 
 impl Control {
     pub(in crate::control) async fn partitions(&self, caller: Caller) -> Answer {
-        let (snapshot, file) = (self.with_tables(caller, false).await?, super::file(&self.hub));
+        let (snapshot, file) = (discovered(&self.hub)?, super::file(&self.hub));
         self.lanes.listing.run(caller, move || json(list(&snapshot, file))).await
     }
 }

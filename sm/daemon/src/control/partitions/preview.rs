@@ -5,22 +5,37 @@ use std::collections::{BTreeMap, BTreeSet};
 use mad_wire::PKey;
 use rsm_text::{Source, count};
 use rustc_hash::FxHashMap;
-use sm_api::{Change, File, Membership, Note, PartitionChange, Preview, Problem, Refusal, host_list};
-use sm_config::{Partition, Policy};
+use sm_api::{File, MemberChange, Membership, Note, PartitionChange, Preview, Problem, Refusal, host_list};
+use sm_config::{Group, Member, Partition, Policy};
 use sm_core::Snapshot;
 use sm_core::fabric::PortId;
 use sm_core::plan::{Members, pkey_table};
 
 use super::{MOST_MEMBERS, Shortfall, ipoib_group, listing, shortfalls, spell};
 use crate::control::lanes::Caller;
-use crate::control::{Answer, Control, json, port};
+use crate::control::{Answer, Control, discovered, json, port};
+
+/// Each message repeats the file's name.
+const LONGEST_NAME: usize = 4096;
+/// The most memberships that a guest's file may make the daemon work out.
+const GUEST_WORK: usize = 5_000_000;
+
+/// The entries that each take a pass over the whole fabric.
+fn sweeping_entries(policy: &Policy) -> usize {
+    let entries = policy.partitions.iter().flat_map(|partition| &partition.members);
+    entries.filter(|(member, _)| !matches!(member, Member::Port(_) | Member::Manager)).count()
+}
 
 impl Control {
     pub(in crate::control) async fn diff(&self, caller: Caller, file: File) -> Answer {
-        let snapshot = self.with_tables(caller, false).await?;
+        let snapshot = discovered(&self.hub)?;
         let job = move || {
-            let parsed = sm_config::parse_policy(&Source::new(file.name, &file.text), &snapshot.config.policy);
-            let (policy, notes) = parsed.map_err(|errors| Refusal::refused("the file is refused").because(&errors))?;
+            let source = Source::new(file.name.chars().take(LONGEST_NAME).collect::<String>(), &file.text);
+            let (policy, notes) =
+                sm_config::parse_policy(&source, &snapshot.config.policy).map_err(Refusal::bad_file)?;
+            if caller == Caller::Guest && sweeping_entries(&policy) * snapshot.fabric.nodes().len() > GUEST_WORK {
+                return Err(Refusal::refused("only root or the daemon's user may preview so many partitions of ALL"));
+            }
             json(Preview { notes: Note::list(&notes), ..preview(&snapshot, &policy) })
         };
         self.lanes.costly.run(caller, job).await
@@ -42,10 +57,17 @@ fn by_key(policy: &Policy) -> ByKey<'_> {
     policy.partitions.iter().map(|partition| (partition.pkey, partition)).collect()
 }
 
+/// A group that asks as much of a link as any of the partition's.
+fn hardest_group(partition: &Partition) -> Option<Group> {
+    partition.groups.iter().copied().reduce(|a, b| Group { mtu: a.mtu.max(b.mtu), rate: a.rate.max(b.rate), ..a })
+}
+
 pub(super) fn preview(snapshot: &Snapshot, policy: &Policy) -> Preview {
     let (fabric, config) = (&snapshot.fabric, &snapshot.config);
     let (old, new) = (listing::members(snapshot), Members::resolve(fabric, policy));
     let (was, is) = (by_key(&config.policy), by_key(policy));
+    let demands: FxHashMap<PKey, Group> =
+        is.iter().filter_map(|(&pkey, one)| Some((pkey, hardest_group(one)?))).collect();
     let (mut moves, mut listed) = (BTreeMap::<PKey, Vec<_>>::new(), 0);
     let mut troubles = BTreeMap::<Trouble, Vec<PortId>>::new();
     let mut note = |trouble, id| troubles.entry(trouble).or_default().push(id);
@@ -62,7 +84,12 @@ pub(super) fn preview(snapshot: &Snapshot, policy: &Policy) -> Preview {
                     |keys: &BTreeSet<PKey>| [pkey, pkey.full()].map(|key| keys.get(&key).copied().unwrap_or_default());
                 let [before, after] = [&before, &after].map(|keys| Membership::of(&held(keys), pkey));
                 listed += 1;
-                let change = (listed <= MOST_MEMBERS).then(|| Change { port: port(fabric, id), before, after });
+                let change = (listed <= MOST_MEMBERS).then(|| MemberChange {
+                    port: port(fabric, id),
+                    infrastructure: !node.is_host(),
+                    before,
+                    after,
+                });
                 moves.entry(pkey).or_default().extend(change);
             }
         }
@@ -79,15 +106,12 @@ pub(super) fn preview(snapshot: &Snapshot, policy: &Policy) -> Preview {
             if let Some((&held, &next)) = end.pkeys.as_deref().and_then(<[_]>::first).zip(table.first())
                 && (holder.0 == id && node.is_host() && held != next)
             {
+                let [held, next] = if held.base() == next.base() { [held, next] } else { [held.base(), next.base()] };
                 note(Trouble::Index0(held, next), id);
             }
         }
-        for partition in wanted.iter().filter_map(|key| is.get(&key.base())) {
-            let found = partition.groups.iter().flat_map(|group| shortfalls(fabric, config, id, group));
-            found
-                .collect::<BTreeSet<_>>()
-                .into_iter()
-                .for_each(|found| note(Trouble::Group(partition.pkey, found), id));
+        for (pkey, group) in wanted.iter().filter_map(|key| demands.get_key_value(&key.base())) {
+            shortfalls(fabric, config, id, group).into_iter().for_each(|found| note(Trouble::Group(*pkey, found), id));
         }
     }
     new.index0_clashes.iter().for_each(|&(id, holder, other)| note(Trouble::Index0Clash(holder, other), id));
@@ -96,7 +120,11 @@ pub(super) fn preview(snapshot: &Snapshot, policy: &Policy) -> Preview {
         let partition = is.get(&pkey.base()).or(was.get(&pkey.base()));
         sm_api::partition_label(partition.map(|partition| partition.name.as_str()), pkey)
     };
-    let problems = troubles.into_iter().map(|(trouble, ports)| problem(snapshot, trouble, ports, label));
+    // Each lists its ports, so their number bounds the reply.
+    let mut room = MOST_MEMBERS;
+    let troubles =
+        troubles.into_iter().take_while(|(_, ports)| room.checked_sub(ports.len()).map(|left| room = left).is_some());
+    let problems = troubles.map(|(trouble, ports)| problem(snapshot, trouble, ports, label));
     let problems = problems.chain(new.ambiguous.iter().map(|name| ambiguous(name))).collect();
     let partitions = changes([&was, &is], [&old, &new], moves);
     Preview { partitions, problems, members_omitted: listed.saturating_sub(MOST_MEMBERS), notes: Vec::new() }
@@ -105,7 +133,7 @@ pub(super) fn preview(snapshot: &Snapshot, policy: &Policy) -> Preview {
 fn changes(
     [was, is]: [&ByKey; 2],
     members: [&Members; 2],
-    mut moves: BTreeMap<PKey, Vec<Change<Option<Membership>>>>,
+    mut moves: BTreeMap<PKey, Vec<MemberChange>>,
 ) -> Vec<PartitionChange> {
     let [absent_before, absent_after] = members
         .map(|members| members.absent.iter().map(|(pkey, member)| (*pkey, spell(member))).collect::<BTreeSet<_>>());
@@ -171,7 +199,8 @@ fn details(before: Option<&Partition>, after: &Partition) -> Vec<String> {
     details
 }
 
-fn problem(snapshot: &Snapshot, trouble: Trouble, ports: Vec<PortId>, label: impl Fn(PKey) -> String) -> Problem {
+fn problem(snapshot: &Snapshot, trouble: Trouble, mut ports: Vec<PortId>, label: impl Fn(PKey) -> String) -> Problem {
+    ports.dedup();
     let ports: Vec<_> = ports.into_iter().map(|id| port(&snapshot.fabric, id)).collect();
     let who = match &ports[..] {
         few if few.len() <= 4 => few.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),

@@ -72,9 +72,9 @@ impl Control {
         let Shared { usable, obstacles, tables } = shared(&mut reader, &snapshot, ends).await?;
 
         let (mut reasons, mut unhindered) = (Vec::from_iter(unrouted.clone()), false);
-        for SharedPartition { pkey, memberships: [a, b], .. } in &usable {
+        for shared @ SharedPartition { pkey, .. } in &usable {
             let name = label(&config.policy, *pkey);
-            reasons.push(format!("they share {name}, as {a} and {b} members"));
+            reasons.push(format!("they share {shared}"));
             let (group, known) = (find(&config.policy, *pkey).and_then(ipoib_group), reasons.len());
             for (&id, group) in ends.iter().filter_map(|id| Some((id, group?))) {
                 reasons.extend(shortfalls(fabric, config, id, group).into_iter().map(|found| {

@@ -1,0 +1,140 @@
+//! A folder of its own with a simulation in it.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const RSMCTL: &str = env!("CARGO_BIN_EXE_rsmctl");
+
+#[derive(Debug)]
+pub struct Run {
+    pub status: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl Run {
+    pub fn of(command: &mut Command) -> Run {
+        let output = command.output().unwrap();
+        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Run { status: output.status.code().unwrap(), out, err }
+    }
+
+    #[track_caller]
+    pub fn exits(self, status: i32) -> Run {
+        assert_eq!(self.status, status, "{}{}", self.out, self.err);
+        self
+    }
+
+    /// On either stream.
+    #[track_caller]
+    pub fn says(self, text: &str) -> Run {
+        assert!(self.out.contains(text) || self.err.contains(text), "no `{text}` in:\n{}{}", self.out, self.err);
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+    }
+}
+
+pub struct Desk {
+    folder: TempDir,
+    daemon: Option<Child>,
+}
+
+/// The limit only ends a hang.
+#[track_caller]
+pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !done() {
+        assert!(began.elapsed() < Duration::from_secs(60), "waited in vain for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().unwrap_or_else(|| panic!("{list} is no list"))
+}
+
+impl Desk {
+    pub fn new() -> Desk {
+        Desk { folder: tempfile::tempdir().unwrap(), daemon: None }
+    }
+
+    /// `arguments` follow `rsm --simulate`.
+    pub fn simulating(arguments: &str) -> Desk {
+        Desk::new().simulate(arguments)
+    }
+
+    pub fn simulate(mut self, arguments: &str) -> Desk {
+        let log = File::create(self.path("log")).unwrap();
+        let mut rsm = self.program(env!("CARGO_BIN_EXE_rsm"));
+        rsm.arg("--simulate").args(arguments.split(' ')).stdout(log.try_clone().unwrap()).stderr(log);
+        let mut daemon = rsm.spawn().unwrap();
+        wait_until("the first sweep", || {
+            assert!(daemon.try_wait().unwrap().is_none(), "rsm ended: {}", self.read("log"));
+            self.run("status --json").json()["last_sweep"].is_object()
+        });
+        self.daemon = Some(daemon);
+        self
+    }
+
+    pub fn with(self, name: &str, text: &str) -> Desk {
+        self.write(name, text);
+        self
+    }
+
+    pub fn write(&self, name: &str, text: &str) {
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// With the socket named, so that no test can reach another daemon.
+    pub fn program(&self, program: impl Into<PathBuf>) -> Command {
+        let mut command = Command::new(program.into());
+        command.current_dir(self.folder.path()).env("RSM_SOCKET", self.path("socket")).stdin(Stdio::null());
+        command
+    }
+
+    /// Runs `rsmctl` with these words.
+    pub fn run(&self, arguments: &str) -> Run {
+        Run::of(self.program(RSMCTL).args(arguments.split(' ')))
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &str) -> Value {
+        self.run(&format!("{arguments} --json")).exits(0).json()
+    }
+
+    /// The keys in use, read from the port.
+    #[track_caller]
+    pub fn pkeys(&self, port: &str) -> Vec<String> {
+        let table = self.json(&format!("smquery pkeys {port}"));
+        items(&table["pkeys"]).iter().map(|entry| entry["pkey"].as_str().unwrap().into()).collect()
+    }
+
+    pub fn daemon_id(&self) -> u32 {
+        self.daemon.as_ref().unwrap().id()
+    }
+}
+
+impl Drop for Desk {
+    fn drop(&mut self) {
+        if let Some(daemon) = &mut self.daemon {
+            let _ = daemon.kill().and_then(|()| daemon.wait());
+        }
+    }
+}

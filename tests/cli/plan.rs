@@ -1,0 +1,86 @@
+//! What would change.
+
+use serde_json::{Value, json};
+
+use crate::desk::{Desk, items, wait_until};
+
+fn tables(desk: &Desk) -> Vec<Value> {
+    ["leaf00-00", "leaf01-00", "spine01-00", "core00-00"].map(|name| desk.json(&format!("smquery lft {name}"))).into()
+}
+
+#[test]
+fn a_plan_sends_nothing_and_comes_true() {
+    let desk = Desk::simulating("fat-tree:4");
+    let (idle, before) = (desk.json("plan"), tables(&desk));
+    assert_eq!((&idle["routes_moved"], &idle["blocks_written"]), (&json!(0), &json!(0)));
+
+    let plan = desk.json("plan --without leaf01-00/3");
+    assert!(plan["routes_moved"].as_u64() > Some(0) && items(&plan["cut_off"]).is_empty());
+    assert!(plan["after"]["random_bw"].as_f64() < plan["before"]["random_bw"].as_f64());
+    assert_eq!(tables(&desk), before);
+    desk.run("sim cut leaf01-00/3").exits(0);
+    assert_eq!(desk.json("plan")["before"], plan["after"]);
+}
+
+#[test]
+fn losing_the_managers_own_leaf_cuts_off_only_that_leafs_hosts() {
+    let desk = Desk::simulating("fat-tree:4");
+    desk.run("plan --without leaf00-00").exits(1).says("2 ports: node[00000-00001]").says("the manager too");
+    desk.run("plan --without leaf01-00/3 --without leaf01-00/4").exits(1).says("node[00004-00005]");
+    desk.run("plan --without leaf01-00/9").exits(2).says("has no port 9");
+}
+
+#[test]
+fn a_file_is_planned_with_no_daemon_and_a_credit_loop_is_printed() {
+    let desk = Desk::new();
+    assert_eq!(desk.json("plan --topology ring:6")["credit_loops"], json!([]));
+    let plan = desk.run("plan --topology ring:6 -R minhop --json").exits(1).json();
+    assert_eq!((&plan["engine"], &plan["credit_loops"][0]["engine"]), (&json!("auto"), &json!("minhop")));
+    assert_eq!(items(&plan["credit_loops"][0]["ports"]).len(), 6);
+    let refused = desk.run("plan --topology ring:6 -R minhop,no_fallback").exits(1).says("the credit loop of minhop");
+    assert_eq!(refused.err.lines().last().unwrap().matches(" -> ").count(), 6);
+    desk.run("plan --topology ring:6 -R dfsssp").exits(0).says("no routing engine `dfsssp`");
+    desk.run("plan --topology ring:6 -R mnihop").exits(2).says("minhop");
+    desk.write("cut-short.topo", "Switch 8 \"a\"\n[1] \"b\"[1]\n");
+    desk.run("plan --topology cut-short.topo").exits(1).says("cut-short.topo:2");
+}
+
+#[test]
+fn a_watcher_cannot_change_anything() {
+    let desk =
+        Desk::new().with("p.conf", "Default=0x7fff, ipoib : ALL=full ;\n").simulate("fat-tree:4 --watch -P p.conf");
+    desk.run("status").exits(0).says("WATCHING").says("INCOMPLETE");
+    desk.run("smquery state").exits(1).says("State: NONE");
+    assert_eq!(desk.json("plan")["switches_written"], 20);
+    desk.run("partitions add storage node00001").exits(1).says("changes nothing");
+    desk.run("port disable leaf01-00/3").exits(1).says("only the master");
+    desk.run("path node00000 node00001").exits(1).says("has no LID");
+}
+
+#[test]
+fn poor_routes_are_graded_as_such_and_a_reroute_that_would_not_help_is_not_advised() {
+    // Every leaf sends everything that is not its own up one cable.
+    let first = Desk::simulating("leaf-spine:8");
+    let mut dump = String::new();
+    for switch in items(&first.json("nodes")["nodes"]).iter().filter(|node| node["kind"] == "switch") {
+        let (guid, is_leaf) = (switch["guid"].as_str().unwrap(), switch["node"].as_str().unwrap().starts_with("leaf"));
+        dump += &format!("Unicast lids [0x0-0x40] of switch Lid 1 guid {guid} (x):\n");
+        for route in items(&first.json(&format!("smquery lft {guid}"))["routes"]) {
+            let (port, to_host) = (route["port"].as_u64().unwrap(), route["destination"]["port"] == 1);
+            let port = if is_leaf && to_host { port.min(5) } else { port };
+            dump += &format!("{:#06x} {port:03}\n", route["lid"].as_u64().unwrap());
+        }
+    }
+    let desk = Desk::new().with("lfts", &dump).with("opensm.conf", "routing_engine file\nlfts_file lfts\n");
+    let desk = desk.simulate("leaf-spine:8 -F opensm.conf");
+    let plan = desk.json("plan -R auto");
+    assert!(plan["after"]["random_bw"].as_f64().unwrap() > 1.5 * plan["before"]["random_bw"].as_f64().unwrap());
+
+    // The named engine would give the same routes again, so there is nothing to advise.
+    let quality = || desk.json("status")["routing"]["quality"].clone();
+    wait_until("the grade", || quality().is_object());
+    assert_eq!(
+        (&quality()["now"]["random_bw"], &quality()["reroute_advised"]),
+        (&plan["before"]["random_bw"], &json!(false))
+    );
+}

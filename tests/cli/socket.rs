@@ -1,0 +1,151 @@
+//! Clients that stall, flood, talk nonsense or lack the right.
+
+use std::fs::{self, Permissions};
+use std::io::{Read, Write};
+use std::net::Shutdown;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+
+use mad_wire::{Mtu, PKey};
+use sm_api::{Attribute, Edit, Fault, File, Membership, PortAction, REQUEST_LIMIT, Reply, Request, encode_request};
+
+use crate::desk::{Desk, RSMCTL, Run, wait_until};
+
+fn connect(desk: &Desk) -> UnixStream {
+    UnixStream::connect(desk.path("socket")).unwrap()
+}
+
+/// Every request gets one well-formed reply, whatever it is.
+fn send(desk: &Desk, bytes: &[u8]) -> Reply {
+    let (mut stream, mut reply) = (connect(desk), Vec::new());
+    let _ = stream.write_all(bytes).and_then(|()| stream.shutdown(Shutdown::Write));
+    let _ = stream.read_to_end(&mut reply);
+    let request = String::from_utf8_lossy(&bytes[..bytes.len().min(400)]);
+    serde_json::from_slice(&reply).unwrap_or_else(|error| panic!("{error} for {request}\n{}", desk.read("log")))
+}
+
+fn any_request(random: &mut fastrand::Rng) -> Request {
+    const NAMES: [&str; 20] = [
+        "node00003",
+        "node00012/1",
+        "leaf01-00",
+        "leaf01-00/3",
+        "leaf01-00/0",
+        "leaf01-00/255",
+        "leaf01-00/4-1",
+        "core00-00/2",
+        "",
+        "/",
+        "1",
+        "49151",
+        "0x0",
+        "0xffffffffffffffff",
+        "node[0-",
+        "node[00001-00004]",
+        "é/\u{0}",
+        "Default",
+        "a",
+        "minhop",
+    ];
+    let mut name = || String::from(NAMES[random.usize(..NAMES.len())]);
+    let (a, b, number) = (name(), name(), random.u8(..));
+    let file =
+        File { name: a.clone(), text: format!("x={number}, indx0, mtu={} : ALL, 0x{number}=both ;", number % 7) };
+    let attributes =
+        [Attribute::NodeInfo, Attribute::PortInfo, Attribute::SwitchInfo, Attribute::Pkeys, Attribute::Lft];
+    let (pkey, mtu) = (random.bool().then(|| PKey(random.u16(..))), random.bool().then_some(Mtu(number)));
+    match random.u8(..13) {
+        0 => Request::Attribute { attribute: attributes[random.usize(..5)], name: a },
+        1 => Request::Path { from: a, to: b },
+        2 => Request::Why { from: a, to: b },
+        3 => Request::Plan { without: vec![a], engines: random.bool().then_some(b) },
+        4 => Request::PartitionsDiff(file),
+        5 => Request::PartitionsEdit(Edit::Apply(file)),
+        6 => Request::PartitionsEdit(Edit::Remove { name: a, members: vec![b; random.usize(..2)] }),
+        7 => Request::PartitionsEdit(Edit::Add {
+            name: "a".into(),
+            members: vec![b],
+            membership: Membership::Both,
+            pkey,
+            mtu,
+            ipoib: true,
+        }),
+        8 => {
+            Request::Port { port: a, action: [PortAction::Drain, PortAction::Release][random.usize(..2)], force: false }
+        }
+        9 => Request::Sim { port: a, fault: Fault::Degrade { lanes: Some(number), speed: Some(b) } },
+        10 => Request::Sim { port: a, fault: Fault::Errors { per_second: u32::MAX } },
+        11 => Request::Events { after: random.u64(..), wait: false },
+        _ => [Request::Partitions, Request::Topology, Request::Managers, Request::Groups][random.usize(..4)].clone(),
+    }
+}
+
+#[test]
+fn fuzzed_requests_each_get_a_reply_and_leave_the_subnet_up() {
+    let (desk, mut random) = (Desk::simulating("fat-tree:4"), fastrand::Rng::with_seed(1));
+    let mut answered = 0;
+    for round in 0..1500 {
+        let mut bytes = encode_request(&any_request(&mut random));
+        for _ in 0..round % 3 {
+            let at = random.usize(..bytes.len());
+            match random.u8(..4) {
+                0 => bytes[at] = random.u8(..),
+                1 => bytes.truncate(at + 1),
+                2 => drop(bytes.splice(at..at, [b'['; 300])),
+                _ => bytes.insert(at, random.digit(10) as u8),
+            }
+        }
+        answered += usize::from(send(&desk, &bytes).result.is_ok());
+    }
+    assert!(answered > 100, "only {answered} requests got past the parser");
+    desk.run("sweep").exits(0).says("SUBNET UP");
+    assert!(!desk.read("log").contains("panicked"));
+}
+
+#[test]
+fn an_endless_request_and_another_version_are_refused() {
+    let desk = Desk::simulating("fat-tree:4");
+    assert!(send(&desk, &vec![b' '; REQUEST_LIMIT + 1]).result.unwrap_err().message.contains("at most 32 MiB"));
+    assert!(send(&desk, br#"{"version":2,"request":"status"}"#).result.unwrap_err().message.contains("restart rsm"));
+}
+
+#[test]
+fn stalled_clients_hold_up_neither_healing_nor_other_clients() {
+    let desk = Desk::simulating("fat-tree:4");
+    let stall = |_| {
+        let mut stream = connect(&desk);
+        let _ = stream.write_all(b"{\"vers");
+        stream
+    };
+    let stalled: Vec<UnixStream> = (0..600).map(stall).collect();
+    desk.run("sim cut leaf01-00/3").exits(0);
+    wait_until("the repair", || desk.json("status")["links"] == 47);
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", desk.daemon_id())).unwrap().count();
+    assert!(descriptors < 200, "{descriptors} descriptors for {} clients", stalled.len());
+}
+
+#[test]
+fn anyone_may_look_and_only_the_owner_may_change() {
+    const NOBODY: u32 = 65534;
+    if !nix::unistd::geteuid().is_root() {
+        return eprintln!("skipped: it takes root to be another user");
+    }
+    let desk = Desk::simulating("fat-tree:4").with("p.conf", "Default=0x7fff : ALL=limited ;\n");
+    // The build folder may be closed to others. A child's copy leaves no descriptor open for a parallel test to inherit.
+    Run::of(desk.program("cp").args([RSMCTL, "rsmctl"])).exits(0);
+    for name in ["", "rsmctl", "p.conf"] {
+        fs::set_permissions(desk.path(name), Permissions::from_mode(0o755)).unwrap();
+    }
+    let guest = |words: &str| Run::of(desk.program(desk.path("rsmctl")).args(words.split(' ')).uid(NOBODY).gid(NOBODY));
+    for query in ["status", "links", "plan", "path node00000 node00005", "smquery lft leaf00-00"] {
+        guest(query).exits(0);
+    }
+    guest("partitions diff p.conf").exits(1).says("from full to limited");
+    let edits = ["partitions apply p.conf", "partitions add a node00001", "partitions remove a"];
+    for change in ["sweep", "reload", "handover", "port drain leaf01-00/3", "sim cut leaf01-00/3"].iter().chain(&edits)
+    {
+        guest(change).exits(1).says("only root or the daemon's user");
+    }
+    assert_eq!((desk.json("status")["links"].as_u64(), desk.pkeys("node00001")), (Some(48), vec!["0xffff".into()]));
+}
