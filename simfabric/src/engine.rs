@@ -161,7 +161,9 @@ impl World {
                 self.hand_back(arrival);
             }
             (_, method) if method.is_response() => self.hand_back(arrival),
-            (class, _) if class.is_smp() && !for_manager || class == Class::Perf => self.enqueue(arrival),
+            (class, _) if class.is_smp() && !for_manager || matches!(class, Class::Perf | Class::Mellanox) => {
+                self.enqueue(arrival)
+            }
             _ => self.hand_up(arrival),
         }
     }
@@ -219,7 +221,11 @@ impl World {
             return None;
         }
         let is_smp = arrival.packet.mad.class().is_smp();
-        let response = if is_smp { self.serve_smp(&arrival) } else { self.serve_pma(&arrival) }?;
+        let response = match arrival.packet.mad.class() {
+            Class::Perf => self.serve_pma(&arrival)?,
+            Class::Mellanox => self.serve_mellanox(&arrival),
+            _ => self.serve_smp(&arrival)?,
+        };
         let status = response.status();
         self.answer(&arrival, response);
         self.report_link_changes();

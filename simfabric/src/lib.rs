@@ -15,6 +15,7 @@ mod faults;
 mod forward;
 mod ibsim;
 mod inspect;
+mod mellanox;
 mod oracle;
 mod pma;
 mod record;

@@ -106,6 +106,11 @@ impl Client {
         self.0.transport.local_port()
     }
 
+    /// See [`Transport::ports_in_init`].
+    pub fn ports_in_init(&self) -> Vec<LocalPort> {
+        self.0.transport.ports_in_init()
+    }
+
     /// See [`Transport::claim_sm`].
     pub fn claim_sm(&self) -> std::io::Result<()> {
         self.0.transport.claim_sm()

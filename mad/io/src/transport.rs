@@ -40,6 +40,11 @@ pub type Sink = Arc<dyn Fn(Received) + Send + Sync>;
 pub trait Transport: Send + Sync {
     fn local_port(&self) -> &LocalPort;
 
+    /// The ports of this host, on any adapter, that have a link and wait for a manager.
+    fn ports_in_init(&self) -> Vec<LocalPort> {
+        Vec::new()
+    }
+
     /// Starts to deliver. The sink is never called from inside [`Transport::send`].
     fn start(&self, sink: Sink);
 

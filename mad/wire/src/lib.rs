@@ -7,6 +7,7 @@ mod attribute;
 mod ids;
 mod link;
 mod mad;
+pub mod mellanox;
 mod path;
 pub mod pma;
 pub mod sa;

@@ -16,6 +16,8 @@ codes! {
         SubnLid = 0x01,
         SubnAdm = 0x03,
         Perf = 0x04,
+        /// Mellanox's class, in which its devices give their firmware versions.
+        Mellanox = 0x0a,
         /// A vendor class, in which rsm managers talk to each other.
         Vendor = 0x0c,
         SubnDirected = 0x81,
@@ -37,7 +39,7 @@ impl Class {
         match self {
             Class::SubnLid | Class::SubnDirected | Class::Perf => 64,
             Class::SubnAdm => 56,
-            Class::Vendor | Class::Unknown(_) => COMMON_HEADER,
+            Class::Mellanox | Class::Vendor | Class::Unknown(_) => COMMON_HEADER,
         }
     }
 }

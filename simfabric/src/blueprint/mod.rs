@@ -89,6 +89,8 @@ pub struct Device {
     pub vendor_id: u32,
     pub device_id: u16,
     pub revision: u32,
+    /// What Mellanox's vendor class reports, if the device has it.
+    pub firmware: Option<[u32; 3]>,
     pub mtu_cap: Mtu,
     /// As PortInfo codes it: 1 is VL0 alone, 4 is VL0 to VL7.
     pub vl_cap: u8,
@@ -116,6 +118,7 @@ impl Device {
             vendor_id: MELLANOX,
             device_id: if is_switch { 0xd2f0 } else { 0x101b },
             revision: 0xa0,
+            firmware: Some(if is_switch { [27, 2010, 6102] } else { [20, 39, 1002] }),
             mtu_cap: Mtu::B4096,
             vl_cap: 4,
             partition_cap: if is_switch { 8 } else { 128 },

@@ -20,7 +20,8 @@ use ports::Node;
 use sys::Fd;
 
 const SYSFS: &str = "/sys/class";
-const CLASSES: [Class; 5] = [Class::SubnDirected, Class::SubnLid, Class::SubnAdm, Class::Perf, Class::Vendor];
+const CLASSES: [Class; 6] =
+    [Class::SubnDirected, Class::SubnLid, Class::SubnAdm, Class::Perf, Class::Mellanox, Class::Vendor];
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -158,6 +159,10 @@ impl Transport for Umad {
         &self.port
     }
 
+    fn ports_in_init(&self) -> Vec<LocalPort> {
+        ports::in_init(Path::new(SYSFS))
+    }
+
     fn start(&self, sink: Sink) {
         for device in self.devices.read().clone() {
             let (reader_sink, stop) = (sink.clone(), self.stop.clone());
@@ -172,7 +177,8 @@ impl Transport for Umad {
         let class = packet.mad.class();
         for device in self.devices.read().iter() {
             let agent = device.agents.read().iter().find(|agent| agent.0 == class).map(|agent| agent.1);
-            if let Some(agent) = agent {
+            // ibsim hands Mellanox's class to whichever program is on the port, and that one's shim crashes on it.
+            if let Some(agent) = agent.filter(|agent| !(agent.is_shim() && class == Class::Mellanox)) {
                 return device.fd.write(&abi::encode(packet, agent, reply_within));
             }
         }

@@ -18,6 +18,7 @@ pub struct Node {
     is_infiniband: bool,
     sends_smps: bool,
     link_up: bool,
+    in_init: bool,
 }
 
 impl Node {
@@ -68,6 +69,7 @@ fn scan(sysfs: &Path) -> Vec<Node> {
                 sends_smps: capabilities & Capabilities::SM_DISABLED.bits() == 0,
                 // A switch's port 0 needs no link.
                 link_up: PortState::from_code(state).is_up() || number == PortNum::MANAGEMENT,
+                in_init: PortState::from_code(state) == PortState::Init,
                 port: LocalPort {
                     device: device.clone(),
                     number,
@@ -77,6 +79,10 @@ fn scan(sysfs: &Path) -> Vec<Node> {
         }
     }
     nodes
+}
+
+pub fn in_init(sysfs: &Path) -> Vec<LocalPort> {
+    scan(sysfs).into_iter().filter(|node| node.in_init && node.why_unfit().is_none()).map(|node| node.port).collect()
 }
 
 /// The port for SMPs and, where it is another device's, the one for all other classes.
