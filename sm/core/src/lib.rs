@@ -4,6 +4,7 @@ pub mod counters;
 pub mod damping;
 pub mod election;
 pub mod fabric;
+pub mod health;
 pub mod multicast;
 pub mod plan;
 pub mod problems;

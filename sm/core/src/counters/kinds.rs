@@ -1,10 +1,13 @@
 //! The counters of a port, and a value for each.
 
+use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
+use serde::{Deserialize, Serialize};
+
 macro_rules! counters {
-    ($($variant:ident, $name:literal, $key:literal, $bits:literal;)*) => {
-        /// Up to `XmitWait` they are in the order of PortCounters' CounterSelect.
+    ($($variant:ident, $name:literal, $bits:literal;)*) => {
+        /// Up to `XmitWait` they are in the order of PortCounters' CounterSelect. Saved totals depend on the order.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum Counter { $($variant,)* }
 
@@ -14,11 +17,6 @@ macro_rules! counters {
             /// As `perfquery` prints it.
             pub fn name(self) -> &'static str {
                 match self { $(Counter::$variant => $name,)* }
-            }
-
-            /// As JSON has it.
-            pub fn key(self) -> &'static str {
-                match self { $(Counter::$variant => $key,)* }
             }
 
             /// Its width in PortCounters, where it stops at the largest value. 0 if it is not there.
@@ -32,43 +30,41 @@ macro_rules! counters {
 pub(super) const COUNT: usize = 22;
 
 counters! {
-    SymbolErrors, "SymbolErrorCounter", "symbol_errors", 16;
-    LinkErrorRecovery, "LinkErrorRecoveryCounter", "link_error_recovery", 8;
-    LinkDowned, "LinkDownedCounter", "link_downed", 8;
-    RcvErrors, "PortRcvErrors", "rcv_errors", 16;
-    RcvRemotePhysicalErrors, "PortRcvRemotePhysicalErrors", "rcv_remote_physical_errors", 16;
-    RcvSwitchRelayErrors, "PortRcvSwitchRelayErrors", "rcv_switch_relay_errors", 16;
-    XmitDiscards, "PortXmitDiscards", "xmit_discards", 16;
-    XmitConstraintErrors, "PortXmitConstraintErrors", "xmit_constraint_errors", 8;
-    RcvConstraintErrors, "PortRcvConstraintErrors", "rcv_constraint_errors", 8;
-    LocalLinkIntegrityErrors, "LocalLinkIntegrityErrors", "local_link_integrity_errors", 4;
-    ExcessiveBufferOverruns, "ExcessiveBufferOverrunErrors", "excessive_buffer_overruns", 4;
-    Vl15Dropped, "VL15Dropped", "vl15_dropped", 16;
-    XmitData, "PortXmitData", "xmit_bytes", 32;
-    RcvData, "PortRcvData", "rcv_bytes", 32;
-    XmitPackets, "PortXmitPkts", "xmit_packets", 32;
-    RcvPackets, "PortRcvPkts", "rcv_packets", 32;
-    XmitWait, "PortXmitWait", "xmit_wait", 32;
-    Qp1Dropped, "QP1Dropped", "qp1_dropped", 16;
-    UnicastXmitPackets, "PortUnicastXmitPkts", "unicast_xmit_packets", 0;
-    UnicastRcvPackets, "PortUnicastRcvPkts", "unicast_rcv_packets", 0;
-    MulticastXmitPackets, "PortMulticastXmitPkts", "multicast_xmit_packets", 0;
-    MulticastRcvPackets, "PortMulticastRcvPkts", "multicast_rcv_packets", 0;
+    SymbolErrors, "SymbolErrorCounter", 16;
+    LinkErrorRecovery, "LinkErrorRecoveryCounter", 8;
+    LinkDowned, "LinkDownedCounter", 8;
+    RcvErrors, "PortRcvErrors", 16;
+    RcvRemotePhysicalErrors, "PortRcvRemotePhysicalErrors", 16;
+    RcvSwitchRelayErrors, "PortRcvSwitchRelayErrors", 16;
+    XmitDiscards, "PortXmitDiscards", 16;
+    XmitConstraintErrors, "PortXmitConstraintErrors", 8;
+    RcvConstraintErrors, "PortRcvConstraintErrors", 8;
+    LocalLinkIntegrityErrors, "LocalLinkIntegrityErrors", 4;
+    ExcessiveBufferOverruns, "ExcessiveBufferOverrunErrors", 4;
+    Vl15Dropped, "VL15Dropped", 16;
+    XmitData, "PortXmitData", 32;
+    RcvData, "PortRcvData", 32;
+    XmitPackets, "PortXmitPkts", 32;
+    RcvPackets, "PortRcvPkts", 32;
+    XmitWait, "PortXmitWait", 32;
+    Qp1Dropped, "QP1Dropped", 16;
+    UnicastXmitPackets, "PortUnicastXmitPkts", 0;
+    UnicastRcvPackets, "PortUnicastRcvPkts", 0;
+    MulticastXmitPackets, "PortMulticastXmitPkts", 0;
+    MulticastRcvPackets, "PortMulticastRcvPkts", 0;
 }
 
 impl Counter {
+    /// Devices count data in words of this many bytes.
+    pub const WORD: u8 = 4;
+
     pub fn is_error(self) -> bool {
         self <= Counter::Vl15Dropped || self == Counter::Qp1Dropped
-    }
-
-    /// What one count is worth to a reader: devices count data in four-byte words, and people want bytes.
-    pub fn unit(self) -> u8 {
-        if matches!(self, Counter::XmitData | Counter::RcvData) { 4 } else { 1 }
     }
 }
 
 /// A set of counters.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CounterSet(pub(super) u32);
 
 impl CounterSet {
@@ -101,6 +97,15 @@ impl Counts {
         self.nonzero_errors().fold(0, |sum, (_, count)| sum.saturating_add(count))
     }
 
+    pub fn plus(&self, more: &Sparse) -> Counts {
+        Counts(Counter::ALL.map(|counter| self[counter].saturating_add(more.get(counter))))
+    }
+
+    /// The error counters that are not zero, by name.
+    pub fn named_errors(&self) -> BTreeMap<String, u64> {
+        self.nonzero_errors().map(|(counter, count)| (counter.name().into(), count)).collect()
+    }
+
     pub fn nonzero_errors(&self) -> impl Iterator<Item = (Counter, u64)> {
         Counter::ALL.into_iter().zip(self.0).filter(|&(counter, count)| counter.is_error() && count > 0)
     }
@@ -117,5 +122,35 @@ impl Index<Counter> for Counts {
 impl IndexMut<Counter> for Counts {
     fn index_mut(&mut self, counter: Counter) -> &mut u64 {
         &mut self.0[counter as usize]
+    }
+}
+
+/// [`Counts`] without the zeros, which most are: which counters have a value, and those values.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sparse(CounterSet, Box<[u64]>);
+
+impl Sparse {
+    pub fn counts(&self) -> Counts {
+        let mut counts = Counts::default();
+        self.0.iter().zip(&self.1).for_each(|(counter, &value)| counts[counter] = value);
+        counts
+    }
+
+    pub fn get(&self, counter: Counter) -> u64 {
+        let before = (self.0.0 & ((1 << counter as u32) - 1)).count_ones() as usize;
+        self.1.get(before).filter(|_| self.0.contains(counter)).copied().unwrap_or(0)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.1.is_empty()
+    }
+}
+
+impl From<Counts> for Sparse {
+    fn from(counts: Counts) -> Sparse {
+        let set: CounterSet = Counter::ALL.into_iter().filter(|&counter| counts[counter] != 0).collect();
+        let mut values = Vec::with_capacity(set.0.count_ones() as usize);
+        values.extend(counts.0.into_iter().filter(|&value| value != 0));
+        Sparse(set, values.into())
     }
 }

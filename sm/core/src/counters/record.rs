@@ -1,0 +1,213 @@
+//! One port's totals, rates and recent errors.
+
+use std::time::Duration;
+
+use mad_wire::PortNum;
+use serde::{Deserialize, Serialize};
+
+use super::{Abilities, Counter, CounterSet, Counts, Reading, Sparse};
+
+/// Readings closer than this say more about the reader's timing than about the traffic.
+const SHORTEST_RATE: Duration = Duration::from_millis(250);
+const TRAFFIC: [Counter; 5] =
+    [Counter::XmitData, Counter::RcvData, Counter::XmitPackets, Counter::RcvPackets, Counter::XmitWait];
+
+/// Errors that came between two times.
+#[derive(Clone, Debug)]
+pub struct Burst {
+    pub from: Duration,
+    pub to: Duration,
+    pub errors: Sparse,
+}
+
+/// Counters fell between two times, and not because this manager cleared them.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Fall {
+    pub from: Duration,
+    pub to: Duration,
+    pub traffic_too: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Incidents {
+    /// Oldest first.
+    bursts: Vec<Burst>,
+    fall: Option<Fall>,
+}
+
+/// What only this run of the program knows.
+#[derive(Clone, Debug, Default)]
+struct Live {
+    present: CounterSet,
+    saturated: CounterSet,
+    /// A clear was sent for these, and may have been carried out.
+    clearing: CounterSet,
+    /// The first of an unbroken run of readings, and the last.
+    watched: Option<(Duration, Duration)>,
+    /// By [`TRAFFIC`], in counts a second.
+    rates: Option<[f32; TRAFFIC.len()]>,
+    incidents: Option<Box<Incidents>>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Record {
+    pub(super) port: PortNum,
+    wide: CounterSet,
+    /// What the device held when it was last read.
+    held: Sparse,
+    /// What it had counted before it was last cleared.
+    #[serde(default, skip_serializing_if = "Sparse::is_empty")]
+    carried: Sparse,
+    #[serde(skip)]
+    live: Live,
+}
+
+/// Counters are meant to stop at their ceiling, yet some roll over. A clear takes several counters at once, and is
+/// unlikely to come just as one nears its end.
+fn wrapped(before: u64, ceiling: u64, fell_alone: bool) -> bool {
+    let near_the_end = before < ceiling && before > ceiling - ceiling / 16;
+    near_the_end && (ceiling == u64::MAX || ceiling == u64::from(u32::MAX) && fell_alone)
+}
+
+impl Record {
+    pub(super) fn new(port: PortNum, abilities: Abilities) -> Record {
+        Record { port, wide: abilities.wide, ..Record::default() }
+    }
+
+    pub(super) fn update(&mut self, reading: &Reading, now: Duration, memory: Duration) {
+        let (abilities, before, mut carried) = (reading.abilities, self.held.counts(), self.carried.counts());
+        let same_source = |counter| self.wide.contains(counter) == abilities.wide.contains(counter);
+        let comparable = || abilities.present.iter().filter(|&counter| same_source(counter));
+        let fallen: CounterSet = comparable().filter(|&counter| reading.counts[counter] < before[counter]).collect();
+        let (mut gained, mut cleared) = (Counts::default(), Vec::new());
+        for counter in comparable() {
+            let (old, new, ceiling) = (before[counter], reading.counts[counter], abilities.ceiling(counter));
+            gained[counter] = match new.checked_sub(old) {
+                Some(gain) => gain,
+                None if self.live.clearing.contains(counter) => new,
+                None if wrapped(old, ceiling, fallen.iter().count() == 1) => new.wrapping_sub(old) & ceiling,
+                None => {
+                    cleared.push(counter);
+                    new
+                }
+            };
+        }
+        for counter in Counter::ALL {
+            let total = carried[counter].wrapping_add(before[counter]).wrapping_add(gained[counter]);
+            carried[counter] = total.wrapping_sub(reading.counts[counter]);
+        }
+        (self.wide, self.held, self.carried) = (abilities.wide, reading.counts.into(), carried.into());
+
+        let live = &mut self.live;
+        (live.present, live.clearing) = (abilities.present, CounterSet::default());
+        live.saturated = live.present.iter().filter(|&c| reading.counts[c] == abilities.ceiling(c)).collect();
+        // After a long gap, nothing says when in it the counts were gained.
+        match live.watched.filter(|&(_, last)| now.saturating_sub(last) <= memory) {
+            Some((first, last)) => {
+                live.watched = Some((first, now));
+                let fall = Fall { from: last, to: now, traffic_too: cleared.contains(&Counter::XmitPackets) };
+                live.note(gained, Some(fall).filter(|_| !cleared.is_empty()), last, now, memory);
+            }
+            None => (live.watched, live.rates, live.incidents) = (Some((now, now)), None, None),
+        }
+    }
+
+    /// Says that a clear is on its way, so that it is not taken for another tool's even if its reply is lost.
+    pub fn expect_clear(&mut self, counters: CounterSet) {
+        self.live.clearing = counters;
+    }
+
+    /// Says that the device has carried out the expected clear.
+    pub fn confirm_clear(&mut self) {
+        let (mut held, mut carried) = (self.held.counts(), self.carried.counts());
+        for counter in std::mem::take(&mut self.live.clearing).iter() {
+            carried[counter] = carried[counter].wrapping_add(std::mem::take(&mut held[counter]));
+        }
+        (self.held, self.carried) = (held.into(), carried.into());
+    }
+
+    pub fn total(&self, counter: Counter) -> u64 {
+        self.held.get(counter).wrapping_add(self.carried.get(counter))
+    }
+
+    pub fn totals(&self) -> Counts {
+        Counts(Counter::ALL.map(|counter| self.total(counter)))
+    }
+
+    /// As `perfquery` would have shown them.
+    pub fn held(&self) -> Counts {
+        self.held.counts()
+    }
+
+    /// The counters that the device has. None until it has been read in this run.
+    pub fn present(&self) -> CounterSet {
+        self.live.present
+    }
+
+    /// Those that stood at their ceiling when last read, so that their totals and rates are too low.
+    pub fn saturated(&self) -> CounterSet {
+        self.live.saturated
+    }
+
+    pub fn read_at(&self) -> Option<Duration> {
+        Some(self.live.watched?.1)
+    }
+
+    /// For how long the port has been read without a gap.
+    pub fn watched(&self) -> Duration {
+        self.live.watched.map_or(Duration::ZERO, |(first, last)| last.saturating_sub(first))
+    }
+
+    /// Counts a second between the last two readings, for data, packets and XmitWait. A saturated counter gives the
+    /// least that it can have been.
+    pub fn least_rate(&self, counter: Counter) -> Option<f64> {
+        let at = TRAFFIC.iter().position(|&known| known == counter).filter(|_| self.present().contains(counter))?;
+        Some(self.live.rates?[at].into())
+    }
+
+    /// [`Record::least_rate`], where that is the whole truth.
+    pub fn rate(&self, counter: Counter) -> Option<f64> {
+        self.least_rate(counter).filter(|_| !self.saturated().contains(counter))
+    }
+
+    /// Oldest first, as far back as the ledger remembers.
+    pub fn bursts(&self) -> &[Burst] {
+        self.live.incidents.as_ref().map_or(&[], |incidents| &incidents.bursts)
+    }
+
+    /// The sum of [`Record::bursts`].
+    pub fn recent_errors(&self) -> Counts {
+        self.bursts().iter().fold(Counts::default(), |sum, burst| sum.plus(&burst.errors))
+    }
+
+    pub(super) fn fall(&self) -> Option<Fall> {
+        self.live.incidents.as_ref()?.fall
+    }
+}
+
+impl Live {
+    fn note(&mut self, gained: Counts, fall: Option<Fall>, from: Duration, to: Duration, memory: Duration) {
+        let elapsed = to.saturating_sub(from);
+        if elapsed >= SHORTEST_RATE {
+            self.rates = Some(TRAFFIC.map(|counter| (gained[counter] as f64 / elapsed.as_secs_f64()) as f32));
+        }
+        if self.incidents.is_none() && fall.is_none() && gained.errors() == 0 {
+            return;
+        }
+        let Incidents { bursts, fall: last_fall } = &mut **self.incidents.get_or_insert_default();
+        *last_fall = fall.or(*last_fall).filter(|fall| fall.to + memory > to);
+        bursts.retain(|burst| burst.to + memory > to);
+        let errors = Counts(Counter::ALL.map(|counter| if counter.is_error() { gained[counter] } else { 0 }));
+        match bursts.last_mut() {
+            _ if errors.errors() == 0 => {}
+            // Merging bounds the history, however often the port is read.
+            Some(last) if last.from + memory / 10 > to => {
+                (last.to, last.errors) = (to, errors.plus(&last.errors).into())
+            }
+            _ => bursts.push(Burst { from, to, errors: errors.into() }),
+        }
+        if bursts.is_empty() && last_fall.is_none() {
+            self.incidents = None;
+        }
+    }
+}

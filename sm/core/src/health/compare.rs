@@ -1,0 +1,256 @@
+//! The fabric against an earlier report, or against the cabling that was intended.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use mad_wire::Guid;
+use rsm_text::count;
+
+use super::cabling::{Gap, missing};
+use super::errors::{FLAPS, RESEAT, describe_signal, is_bad_signal};
+use super::finding::{self, some_of, span};
+use super::{Cable, End, Finding, Kind, NodeKind, Report, ReportNode, Severity};
+use crate::counters::{Counter, Ledger};
+use crate::fabric::{Fabric, PortId};
+
+/// Nodes and cables, with the cable of each port.
+struct Wiring<'a> {
+    nodes: BTreeMap<Guid, &'a ReportNode>,
+    cables: BTreeMap<PortId, (PortId, &'a Cable)>,
+}
+
+impl<'a> Wiring<'a> {
+    fn new(nodes: &'a [ReportNode], cables: &'a [Cable], identity: impl Fn(Guid) -> Guid) -> Wiring<'a> {
+        let ends = |cable: &'a Cable| {
+            let [a, b] = cable.ends.each_ref().map(|end| PortId::new(identity(end.guid), end.port));
+            [(a, (b, cable)), (b, (a, cable))]
+        };
+        Wiring {
+            nodes: nodes.iter().map(|node| (identity(node.guid), node)).collect(),
+            cables: cables.iter().flat_map(ends).collect(),
+        }
+    }
+
+    fn peer(&self, id: PortId) -> Option<PortId> {
+        Some(self.cables.get(&id)?.0)
+    }
+
+    /// Each cable once.
+    fn links(&self) -> impl Iterator<Item = (PortId, PortId, &'a Cable)> {
+        self.cables.iter().map(|(&a, &(b, cable))| (a, b, cable)).filter(|(a, b, _)| a <= b)
+    }
+}
+
+/// The live GUID of each expected node that is not here under its own, yet has a name that one live node has too. A
+/// plan has made-up GUIDs, and a replaced adapter has a new one.
+fn namesakes(live: &[ReportNode], expected: &[ReportNode]) -> BTreeMap<Guid, Guid> {
+    let named = |nodes: &[ReportNode]| {
+        nodes
+            .iter()
+            .map(|node| (node.guid, node.description.as_ref().unwrap_or(&node.name).clone()))
+            .collect::<BTreeMap<_, _>>()
+    };
+    let (live, expected) = (named(live), named(expected));
+    let mut by_name = BTreeMap::<&str, [Vec<Guid>; 2]>::new();
+    for (side, (nodes, others)) in [(&expected, &live), (&live, &expected)].into_iter().enumerate() {
+        for (guid, name) in nodes.iter().filter(|(guid, name)| others.get(guid) != Some(name)) {
+            by_name.entry(name.trim()).or_default()[side].push(*guid);
+        }
+    }
+    let mut pairs: BTreeMap<Guid, Guid> = by_name
+        .into_values()
+        .filter(|[old, new]| old.len() == 1 && new.len() == 1)
+        .map(|[a, b]| (a[0], b[0]))
+        .collect();
+    // A node that kept its GUID under a new name must not lose it to a namesake.
+    let moved: BTreeSet<Guid> = pairs.keys().copied().collect();
+    pairs.retain(|_, new| !expected.contains_key(new) || moved.contains(new));
+    pairs
+}
+
+struct Comparison<'a> {
+    live: Wiring<'a>,
+    expected: Wiring<'a>,
+    /// Ends a sentence, as in `since the saved report`.
+    against: &'static str,
+    findings: Vec<Finding>,
+}
+
+impl<'a> Comparison<'a> {
+    fn new(report: &'a Report, nodes: &'a [ReportNode], cables: &'a [Cable], against: &'static str) -> Comparison<'a> {
+        let namesakes = namesakes(&report.nodes, nodes);
+        let expected = Wiring::new(nodes, cables, |guid| namesakes.get(&guid).copied().unwrap_or(guid));
+        let live = Wiring::new(&report.nodes, &report.cables, |guid| guid);
+        let mut comparison = Comparison { live, expected, against, findings: Vec::new() };
+        let moved = comparison.swapped();
+        comparison.missing(&moved);
+        comparison.added(&moved);
+        comparison.slower();
+        comparison
+    }
+
+    fn end(&self, id: PortId) -> End {
+        let node = self.live.nodes.get(&id.node).or(self.expected.nodes.get(&id.node));
+        let name = node.map_or("", |node| &node.name);
+        End::new(id, node.and_then(|node| node.description.as_deref()).unwrap_or(name), name)
+    }
+
+    fn label(&self, a: PortId, b: PortId) -> String {
+        format!("{} <-> {}", self.end(a), self.end(b))
+    }
+
+    fn add(&mut self, kind: Kind, severity: Severity, ports: &[PortId], message: String, action: &str) {
+        let ports = ports.iter().map(|&id| self.end(id)).collect();
+        self.findings.push(Finding { kind, severity, message, action: action.into(), ports });
+    }
+
+    /// A port that leads elsewhere than it should ties an expected cable to a live one, and their other ends may tie
+    /// in more. Each such chain is one mistake. Gives the ports of them all.
+    fn swapped(&mut self) -> BTreeSet<PortId> {
+        let differs = |id: &PortId| self.live.peer(*id).is_some_and(|peer| Some(peer) != self.expected.peer(*id));
+        let (starts, mut seen): (Vec<PortId>, _) =
+            (self.expected.cables.keys().copied().filter(differs).collect(), BTreeSet::new());
+        for start in starts {
+            let (mut chain, mut open) = (Vec::new(), vec![start]);
+            while let Some(id) = open.pop() {
+                if seen.insert(id) {
+                    chain.push(id);
+                    open.extend([self.expected.peer(id), self.live.peer(id)].into_iter().flatten());
+                }
+            }
+            let list = |wiring: &Wiring| {
+                let cables = chain.iter().filter_map(|&a| wiring.peer(a).filter(|&b| a <= b).map(|b| self.label(a, b)));
+                some_of(cables.collect::<Vec<_>>().into_iter())
+            };
+            if !chain.is_empty() {
+                let (live, expected) = (list(&self.live), list(&self.expected));
+                let message = format!("the cabling is {live}, where {} has {expected}", self.against);
+                self.add(
+                    Kind::SwappedCable,
+                    Severity::Warning,
+                    &chain,
+                    message,
+                    "Move the cables to the expected ports.",
+                );
+            }
+        }
+        seen
+    }
+
+    fn missing(&mut self, moved: &BTreeSet<PortId>) {
+        let is_here = |guid| self.live.nodes.contains_key(&guid);
+        let absent = self.expected.cables.iter().map(|(&near, &(far, _))| (near, far));
+        let absent =
+            absent.filter(|(near, _)| is_here(near.node) && !moved.contains(near) && self.live.peer(*near).is_none());
+        let gaps = absent.map(|(near, far)| Gap {
+            near: self.end(near),
+            far: self.end(far),
+            far_is_switch: self.expected.nodes.get(&far.node).is_some_and(|node| node.kind == NodeKind::Switch),
+        });
+        for mut finding in missing(gaps.collect(), is_here) {
+            finding.also(&format!("{} has it", self.against));
+            self.findings.push(finding);
+        }
+    }
+
+    /// The cables of a new switch are one finding.
+    fn added(&mut self, moved: &BTreeSet<PortId>) {
+        let is_new_switch = |id: &PortId| {
+            let is_switch = self.live.nodes.get(&id.node).is_some_and(|node| node.kind == NodeKind::Switch);
+            is_switch && !self.expected.nodes.contains_key(&id.node)
+        };
+        let mut causes = BTreeMap::<PortId, Vec<[PortId; 2]>>::new();
+        for (a, b, _) in self.live.links().filter(|(a, ..)| !moved.contains(a) && self.expected.peer(*a).is_none()) {
+            let switch = [a, b].into_iter().find(is_new_switch).map(|id| PortId::new(id.node, Default::default()));
+            causes.entry(switch.unwrap_or(a)).or_default().push([a, b]);
+        }
+        for (cause, cables) in causes {
+            let what = match cables[..] {
+                [[a, b]] => self.label(a, b),
+                _ => format!("the switch {} with {}", self.end(cause).name(), count(cables.len(), "cable")),
+            };
+            let message = format!("{what} is new: {} does not have it", self.against);
+            let action = "Remove it, or save the cabling anew if it is meant to be there.";
+            self.add(Kind::NewCable, Severity::Warning, cables.as_flattened(), message, action);
+        }
+    }
+
+    /// The cables that are where they should be, as they are and as expected.
+    fn unmoved(&self) -> Vec<(PortId, PortId, &'a Cable, &'a Cable)> {
+        let with_expected = |(a, b, live)| self.expected.cables.get(&a).filter(|e| e.0 == b).map(|e| (a, b, live, e.1));
+        self.live.links().filter_map(with_expected).collect()
+    }
+
+    fn slower(&mut self) {
+        for (a, b, live, expected) in self.unmoved() {
+            if live.mbps.zip(expected.mbps).is_some_and(|(live, expected)| live < expected) {
+                let (label, was) = (self.label(a, b), rsm_text::printable(&expected.link));
+                let message = format!("{label} runs at {}, where {} has {was}", live.link, self.against);
+                self.add(Kind::SlowLink, Severity::Warning, &[a, b], message, "Reseat or replace the cable.");
+            }
+        }
+    }
+
+    fn errors(&mut self, time: Duration) {
+        for (a, b, live, saved) in self.unmoved() {
+            let gained = live.ends.iter().filter_map(|end| {
+                let earlier = saved.ends.iter().find(|earlier| earlier.id() == end.id())?;
+                Some((self.end(end.id()).to_string(), end.errors_since(earlier)?))
+            });
+            let (gained, label): (Vec<_>, _) = (gained.collect(), self.label(a, b));
+            let downs = gained.iter().map(|(_, errors)| errors[Counter::LinkDowned]).max().unwrap_or(0);
+            let bad = gained.iter().filter(|(_, errors)| is_bad_signal(errors, time, live.mbps));
+            let bad: Vec<_> = bad.map(|(port, errors)| describe_signal(port, errors, time, live.mbps)).collect();
+            if !bad.is_empty() {
+                let message = format!("{label} has had errors since the saved report: {}", bad.join("; "));
+                self.add(Kind::LinkErrors, Severity::Error, &[a, b], message, RESEAT);
+            } else if downs >= FLAPS * (1 + time.as_secs() / 3600) {
+                let times = count(downs as usize, "time");
+                let message = format!("{label} went down {times} in the {} since the saved report", span(time));
+                self.add(Kind::Flapping, Severity::Warning, &[a, b], message, RESEAT);
+            }
+        }
+    }
+}
+
+/// Adds the findings of a comparison. They know more than a note or a guess about the same port, and less than
+/// the live finding that already explains it.
+fn merge(report: &mut Report, mut new: Vec<Finding>) {
+    let ports = |findings: &[Finding], wanted: &dyn Fn(&Finding) -> bool| -> BTreeSet<PortId> {
+        findings.iter().filter(|finding| wanted(finding)).flat_map(|finding| &finding.ports).map(End::id).collect()
+    };
+    let on_one_cable = |finding: &Finding| {
+        use Kind::*;
+        matches!(finding.kind, LinkErrors | Flapping | SlowLink | SilentPort | DuplicateGuid)
+    };
+    let explained = ports(&report.findings, &on_one_cable);
+    new.retain(|finding| {
+        let is_rewiring = matches!(finding.kind, Kind::SwappedCable | Kind::NewCable);
+        is_rewiring || finding.ports.len() > 2 || !finding.ports.iter().any(|end| explained.contains(&end.id()))
+    });
+    let named = ports(&new, &|_| true);
+    let rewired = ports(&new, &|finding| matches!(finding.kind, Kind::MissingCable | Kind::SwappedCable));
+    let rewired: BTreeSet<Guid> = rewired.into_iter().map(|id| id.node).collect();
+    report.findings.retain(|old| match old.kind {
+        Kind::UnevenUplinks => old.ports.first().is_none_or(|end| !rewired.contains(&end.guid)),
+        Kind::MissingCable | Kind::PastErrors => !old.ports.iter().all(|end| named.contains(&end.id())),
+        _ => true,
+    });
+    report.findings.extend(new);
+    finding::sort(&mut report.findings);
+}
+
+/// Adds the cables that differ from an earlier report's, and the errors since.
+pub fn compare_with_saved(report: &mut Report, saved: &Report) {
+    let mut comparison = Comparison::new(report, &saved.nodes, &saved.cables, "the saved report");
+    comparison.errors(Duration::try_from_secs_f64(report.time - saved.time).unwrap_or_default());
+    let findings = comparison.findings;
+    merge(report, findings);
+}
+
+/// Adds the cables that differ from those of `plan`.
+pub fn compare_with_plan(report: &mut Report, plan: &Fabric) {
+    let (nodes, cables) = super::report::map(plan, &Ledger::default());
+    let findings = Comparison::new(report, &nodes, &cables, "the plan").findings;
+    merge(report, findings);
+}

@@ -1,0 +1,103 @@
+//! Devices that clash with each other, differ from their like, or give no counters.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mad_wire::Guid;
+use rsm_text::{count, printable};
+
+use super::case::Case;
+use super::finding::some_of;
+use super::links::model;
+use super::{Kind, Mute, Severity};
+use crate::fabric::{Node, PortId};
+
+/// Words of the descriptions that devices have until someone names them.
+const FACTORY_NAMES: [&str; 6] = ["mellanox technologies", "nvidia", "infiniscale", "qlogic", "voltaire", "intel "];
+
+fn end_ports(nodes: &[&Node]) -> Vec<PortId> {
+    nodes.iter().flat_map(|node| node.end_ports()).map(|(id, _)| id).collect()
+}
+
+pub(super) fn duplicate_lids(case: &mut Case) {
+    let mut by_lid = BTreeMap::<_, Vec<PortId>>::new();
+    for (id, node, port) in case.fabric.end_ports() {
+        if port.info.lid.is_unicast() && (port.is_active() || node.is_switch()) && !case.is_blamed(id) {
+            by_lid.entry(port.info.lid).or_default().push(id);
+        }
+    }
+    for (lid, ports) in by_lid.into_iter().filter(|(_, ports)| ports.len() > 1) {
+        let message = format!("LID {lid} is held by {}", some_of(ports.iter().map(|&id| case.fabric.label(id))));
+        case.add(Kind::DuplicateLid, Severity::Error, &ports, message, "Have the master sweep the fabric.");
+    }
+}
+
+pub(super) fn names(case: &mut Case) {
+    let mut by_name = BTreeMap::<_, Vec<&Node>>::new();
+    case.fabric.nodes().for_each(|node| by_name.entry(node.name.trim()).or_default().push(node));
+    for (name, nodes) in by_name.into_iter().filter(|(name, nodes)| nodes.len() > 1 && !name.is_empty()) {
+        let lower = name.to_lowercase();
+        let chassis: BTreeSet<Guid> = nodes.iter().map(|node| node.info.system_image_guid).collect();
+        let one_chassis = chassis.len() == 1 && !chassis.contains(&Guid(0));
+        if one_chassis || FACTORY_NAMES.iter().any(|words| lower.contains(words)) {
+            continue;
+        }
+        let guids = some_of(nodes.iter().map(|node| node.guid().to_string()));
+        let message = format!("{} are called `{}`: {guids}", count(nodes.len(), "node"), printable(name));
+        let action = "Give each host its own name and run rdma-ndd there, or name them in the node name map.";
+        case.add(Kind::DuplicateName, Severity::Warning, &end_ports(&nodes), message, action);
+    }
+}
+
+pub(super) fn firmware(case: &mut Case) {
+    let mut boards = BTreeMap::<_, BTreeMap<[u32; 3], Vec<&Node>>>::new();
+    for (node, firmware) in case.fabric.nodes().filter_map(|n| Some((n, case.evidence.firmware.get(&n.guid())?))) {
+        boards.entry((model(node), &firmware.psid)).or_default().entry(firmware.version).or_default().push(node);
+    }
+    let dotted = |[major, minor, patch]: [u32; 3]| format!("{major}.{minor}.{patch}");
+    for (((_, _, device), psid), mut versions) in boards.into_iter().filter(|(_, versions)| versions.len() > 1) {
+        let usual = versions.iter().max_by_key(|(_, nodes)| nodes.len()).map(|(version, _)| *version);
+        let Some((usual, most)) = usual.and_then(|usual| versions.remove_entry(&usual)) else { continue };
+        let describe = |(version, nodes): (&[u32; 3], &Vec<&Node>)| {
+            format!("{} on {}", dotted(*version), some_of(nodes.iter().map(|node| case.fabric.node_label(node.guid()))))
+        };
+        let (others, most) = (versions.iter().map(describe).collect::<Vec<_>>().join("; "), count(most.len(), "node"));
+        let (psid, usual) = (printable(psid), dotted(usual));
+        let message = format!("devices of model {device:#06x} ({psid}) have firmware {usual} on {most}, but {others}");
+        let ports = end_ports(&versions.into_values().flatten().collect::<Vec<_>>());
+        case.add(Kind::MixedFirmware, Severity::Warning, &ports, message, "Bring them to one version.");
+    }
+}
+
+/// Whether what is known to be wrong would keep this port's replies from the manager.
+fn is_behind_a_fault(case: &Case, id: PortId) -> bool {
+    let (snapshot, mut faulty) = (case.evidence.snapshot, case.is_blamed(id));
+    for (from, to) in [(case.fabric.local, id), (id, case.fabric.local)] {
+        let Some(lid) = snapshot.lid(to) else { continue };
+        let _ = snapshot.walk(from, lid, |hop| faulty |= case.loses_packets(hop.from));
+    }
+    faulty
+}
+
+pub(super) fn mute(case: &mut Case) {
+    for (how, severity, says, action) in [
+        (Mute::Stopped, Severity::Warning, "counters can no longer be read from", "Check whether it has hung."),
+        (
+            Mute::NoAgent,
+            Severity::Note,
+            "no counters are to be had from",
+            "Only the far ends of its cables are checked.",
+        ),
+    ] {
+        let mute = case.evidence.mute.iter().filter(|(id, mute)| **mute == how && case.fabric.port(**id).is_some());
+        let ports: Vec<PortId> = mute.map(|(id, _)| *id).filter(|&id| !is_behind_a_fault(case, id)).collect();
+        if !ports.is_empty() {
+            let message = format!("{says} {}", some_of(ports.iter().map(|id| case.fabric.node_label(id.node))));
+            case.add(Kind::NoCounters, severity, &ports, message, action);
+        }
+    }
+    if case.records().next().is_none() && !case.has(Kind::NoCounters) {
+        let message = "no counters could be read, so errors and congestion were not checked".into();
+        let action = "Counters travel only between ports that a manager has brought up.";
+        case.add(Kind::NotChecked, Severity::Note, &[], message, action);
+    }
+}

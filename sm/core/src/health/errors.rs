@@ -1,0 +1,189 @@
+//! What error counters say about cables.
+
+use std::time::Duration;
+
+use rsm_text::count;
+
+use super::case::Case;
+use super::finding::{some_of, span};
+use super::{Kind, Severity};
+use crate::counters::{Burst, Counter, Counts, Record, Restart};
+use crate::fabric::PortId;
+
+/// Counted by the end that receives a damaged signal. PortRcvRemotePhysicalErrors is not among them: it counts packets
+/// that an earlier cable damaged.
+const SIGNAL: [Counter; 5] = [
+    Counter::SymbolErrors,
+    Counter::RcvErrors,
+    Counter::LinkErrorRecovery,
+    Counter::LocalLinkIntegrityErrors,
+    Counter::ExcessiveBufferOverruns,
+];
+const CONSTRAINTS: [Counter; 2] = [Counter::XmitConstraintErrors, Counter::RcvConstraintErrors];
+pub(super) const FLAPS: u64 = 3;
+/// A host's link goes down about this often as it boots: for the firmware, the boot loader and the driver.
+const DOWNS_IN_A_BOOT: u64 = 3;
+/// Notes on cables whose errors have stopped. The rest share one.
+const MOST_NOTES: usize = 10;
+
+pub(super) const RESEAT: &str = "Reseat and clean both ends, then replace the cable if it goes on. `rsmctl port drain` \
+                                 takes it out of routing meanwhile.";
+
+/// Errors a minute: three at 4x QDR, and in proportion to the rate.
+fn limit(mbps: Option<u32>) -> f64 {
+    3.0 * f64::from(mbps.unwrap_or(40_000)) / 40_000.0
+}
+
+fn sum(counts: &Counts, counters: &[Counter]) -> u64 {
+    counters.iter().fold(0, |sum, &counter| sum.saturating_add(counts[counter]))
+}
+
+/// A short look gets a whole minute's allowance, so that one stray error is no alarm.
+fn exceeds(errors: u64, time: Duration, mbps: Option<u32>) -> bool {
+    errors as f64 > limit(mbps) * (time.as_secs_f64() / 60.0).max(1.0)
+}
+
+/// Each of the last two counters already stands for many errors in a row, and a recovery stalls the link.
+pub(super) fn is_bad_signal(errors: &Counts, time: Duration, mbps: Option<u32>) -> bool {
+    exceeds(sum(errors, &SIGNAL), time, mbps)
+        || exceeds(errors[Counter::LinkErrorRecovery], time, None)
+        || sum(errors, &SIGNAL[3..]) > 0
+}
+
+pub(super) fn describe_signal(port: &str, errors: &Counts, time: Duration, mbps: Option<u32>) -> String {
+    let limit = (limit(mbps) * 10.0).round() / 10.0;
+    format!("{port} counted {} in {}, where the limit is {limit} a minute", list(errors, &SIGNAL), span(time))
+}
+
+/// `SymbolErrorCounter 12, PortRcvErrors 3`.
+fn list(counts: &Counts, counters: &[Counter]) -> String {
+    let named = counters.iter().filter(|&&counter| counts[counter] > 0);
+    named.map(|&counter| format!("{} {}", counter.name(), counts[counter])).collect::<Vec<_>>().join(", ")
+}
+
+/// The longest stretch up to now whose errors `too_many` objects to, so that a quiet past does not hide a new fault.
+fn stretch(record: &Record, now: Duration, too_many: impl Fn(&Counts, Duration) -> bool) -> Option<(Counts, Duration)> {
+    let stretches = record.bursts().iter().rev().scan(Counts::default(), |errors, burst: &Burst| {
+        *errors = errors.plus(&burst.errors);
+        Some((*errors, now.saturating_sub(burst.from)))
+    });
+    stretches.filter(|(errors, time)| too_many(errors, *time)).last()
+}
+
+fn mbps(case: &Case, id: PortId) -> Option<u32> {
+    case.fabric.node(id.node)?.mbps(id.port)
+}
+
+/// A link that goes down counts errors and discards as it does.
+fn only_rebooted(case: &Case, id: PortId) -> bool {
+    let (ledger, ends) = (&case.evidence.ledger, || [Some(id), case.fabric.peer(id)].into_iter().flatten());
+    let downs = ends().filter_map(|end| Some(ledger.get(end)?.recent_errors()[Counter::LinkDowned])).max();
+    downs <= Some(DOWNS_IN_A_BOOT) && ends().any(|end| ledger.restart(case.fabric, end) == Some(Restart::Rebooted))
+}
+
+fn is_down(case: &Case, id: PortId) -> bool {
+    case.fabric.port(id).is_none_or(|port| !port.info.state.is_up())
+}
+
+pub(super) fn bad_cables(case: &mut Case) {
+    let now = case.evidence.now;
+    for (cable, ends) in case.cables_where(|record| !record.bursts().is_empty()) {
+        if only_rebooted(case, cable) {
+            continue;
+        }
+        let flaps = ends.iter().filter_map(|&(id, record)| {
+            let first = record.bursts().iter().find(|burst| burst.errors.get(Counter::LinkDowned) > 0)?;
+            Some((record.recent_errors()[Counter::LinkDowned], now.saturating_sub(first.from), id))
+        });
+        if let Some((downs, time, id)) = flaps.max().filter(|flaps| flaps.0 >= FLAPS) {
+            let does = format!("flaps: its link went down {} in {}", count(downs as usize, "time"), span(time));
+            case.blame(Kind::Flapping, Severity::Error, id, &does, RESEAT);
+        }
+        let bad = ends.iter().filter(|(id, _)| !is_down(case, *id)).filter_map(|&(id, record)| {
+            let mbps = mbps(case, id);
+            let (errors, time) = stretch(record, now, |errors, time| is_bad_signal(errors, time, mbps))?;
+            Some((id, describe_signal(&case.fabric.label(id), &errors, time, mbps)))
+        });
+        let (ports, evidence): (Vec<_>, Vec<_>) = bad.unzip();
+        if let Some(&id) = ports.first() {
+            case.blame(Kind::LinkErrors, Severity::Error, id, &format!("has errors: {}", evidence.join("; ")), RESEAT);
+        }
+    }
+}
+
+/// The port's recent discards, if they are too many.
+pub(super) fn discards(case: &Case, id: PortId) -> Option<String> {
+    too_many(case, id, &[Counter::XmitDiscards])
+}
+
+fn too_many(case: &Case, id: PortId, counters: &[Counter]) -> Option<String> {
+    let over = |errors: &Counts, time| exceeds(sum(errors, counters), time, mbps(case, id));
+    let (errors, time) = stretch(case.evidence.ledger.get(id)?, case.evidence.now, over)?;
+    Some(format!("{} counted {} in {}", case.fabric.label(id), list(&errors, counters), span(time)))
+}
+
+/// `congested` ports have had their discards put down to that.
+pub(super) fn dropped_packets(case: &mut Case, congested: &[PortId]) {
+    for (id, record) in case.records().filter(|(_, record)| !record.bursts().is_empty()) {
+        // What is routed to a port while it is down is discarded there.
+        let was_down = is_down(case, id) || record.recent_errors()[Counter::LinkDowned] > 0;
+        if let Some(evidence) = discards(case, id).filter(|_| !was_down && !congested.contains(&id)) {
+            let action = "The far end does not take packets in time, or they exceed the link's MTU. Check that \
+                          device's driver and load, and the MTU that the senders use.";
+            case.blame(Kind::Discards, Severity::Warning, id, &format!("discards packets: {evidence}"), action);
+        }
+        if let Some(evidence) = too_many(case, id, &CONSTRAINTS) {
+            let does = format!("drops packets of a partition that it is not in: {evidence}");
+            let action = "Find the program that uses that P_Key. `rsmctl partitions why` says who may talk.";
+            case.blame(Kind::Partition, Severity::Warning, id, &does, action);
+        }
+    }
+}
+
+/// Notes on counters that raise no alarm: they are stuck, have stopped, or rise within the limit.
+pub(super) fn quiet(case: &mut Case) {
+    let stuck = case.cables_where(|record| !record.saturated().is_empty());
+    let stuck: Vec<_> = stuck.into_iter().filter(|(cable, _)| !case.is_blamed(*cable)).flat_map(|c| c.1).collect();
+    if !stuck.is_empty() {
+        let names = |record: &Record| record.saturated().iter().map(Counter::name).collect::<Vec<_>>().join(", ");
+        let examples =
+            some_of(stuck.iter().map(|&(id, record)| format!("{} ({})", case.fabric.label(id), names(record))));
+        let message = format!("counters are saturated, so nothing shows whether they still rise, on {examples}");
+        let action = "An rsm master clears them, unless it is set not to. Otherwise run `perfquery -R LID PORT`.";
+        let ports: Vec<PortId> = stuck.iter().map(|(id, _)| *id).collect();
+        case.add(Kind::SaturatedCounter, Severity::Note, &ports, message, action);
+    }
+
+    let shown: Vec<Counter> = SIGNAL.into_iter().chain([Counter::LinkDowned, Counter::XmitDiscards]).collect();
+    // Every reboot adds a few losses of link.
+    let weight = |record: &Record| {
+        let totals = record.totals();
+        sum(&totals, &SIGNAL).saturating_add(totals[Counter::LinkDowned] / 32 + totals[Counter::XmitDiscards] / 100)
+    };
+    let is_news = |cable| !case.is_blamed(cable) && !stuck.iter().any(|&(id, _)| case.fabric.cable(id) == cable);
+    let cables = case.cables_where(|record| weight(record) > 0).into_iter().filter(|(cable, _)| is_news(*cable));
+    let mut cables: Vec<_> = cables.map(|(_, ends)| ends).collect();
+    cables.sort_by_cached_key(|ends| {
+        let worst = ends.iter().map(|(_, record)| (sum(&record.recent_errors(), &SIGNAL), weight(record))).max();
+        std::cmp::Reverse(worst)
+    });
+    let action = "Nothing, unless they rise. `rsmctl doctor --interval 300` watches them for five minutes under load.";
+    let rest: Vec<PortId> = cables.iter().skip(MOST_NOTES).map(|ends| ends[0].0).collect();
+    for ends in cables.iter().take(MOST_NOTES) {
+        let describe = |&(id, record): &(PortId, &Record)| {
+            let trend = match sum(&record.recent_errors(), &shown) {
+                0 => "none of them new".into(),
+                new => format!("{new} of them new, which is within the limit"),
+            };
+            format!("{} has counted {}, {trend}", case.fabric.label(id), list(&record.totals(), &shown))
+        };
+        let evidence = ends.iter().map(describe).collect::<Vec<_>>().join("; ");
+        let message = format!("{} has had errors: {evidence}", case.cable_label(ends[0].0));
+        case.add(Kind::PastErrors, Severity::Note, &[ends[0].0], message, action);
+    }
+    if !rest.is_empty() {
+        let message =
+            format!("fewer errors, none over the limit, were counted on {}", count(rest.len(), "other cable"));
+        case.add(Kind::PastErrors, Severity::Note, &rest, message, "`rsmctl counters --errors` lists them.");
+    }
+}

@@ -1,0 +1,147 @@
+//! What the doctor says.
+
+use std::fmt::{self, Display};
+use std::time::Duration;
+
+use mad_wire::{Guid, PortNum};
+use rsm_text::{count, printable};
+use serde::{Deserialize, Serialize};
+
+use crate::fabric::{Fabric, PortId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Error,
+    Warning,
+    Note,
+}
+
+impl Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(["error", "warning", "note"][*self as usize])
+    }
+}
+
+/// Within one severity, findings come in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    NoManager,
+    TwoMasters,
+    OutOfLids,
+    DuplicateGuid,
+    DuplicateLid,
+    Unrouted,
+    CreditLoop,
+    FailingNode,
+    SilentPort,
+    NotActive,
+    Flapping,
+    LinkErrors,
+    MissingCable,
+    SwappedCable,
+    SlowLink,
+    Discards,
+    Congestion,
+    Partition,
+    RefusedJoin,
+    RefusedConfiguration,
+    MixedMtu,
+    UnevenUplinks,
+    NewCable,
+    ForeignManager,
+    Virtualization,
+    MixedFirmware,
+    DuplicateName,
+    NoCounters,
+    SaturatedCounter,
+    PastErrors,
+    OutOfService,
+    NoStandby,
+    NotChecked,
+    /// A later version wrote the report.
+    #[serde(other)]
+    Unknown,
+}
+
+/// A port, with its node's whole description. Both names are untrusted.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct End {
+    pub node: String,
+    pub guid: Guid,
+    pub port: PortNum,
+    /// The node's entry in the node name map.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+}
+
+impl End {
+    pub(super) fn of(fabric: &Fabric, id: PortId) -> End {
+        fabric.node(id.node).map_or_else(|| End::new(id, "", ""), |node| End::new(id, &node.description, &node.name))
+    }
+
+    pub(super) fn new(id: PortId, description: &str, name: &str) -> End {
+        End { node: description.into(), guid: id.node, port: id.port, name: (name != description).then(|| name.into()) }
+    }
+
+    pub(super) fn id(&self) -> PortId {
+        PortId::new(self.guid, self.port)
+    }
+
+    /// Safe to print.
+    pub(super) fn name(&self) -> String {
+        let name = self.name.as_ref().unwrap_or(&self.node).trim();
+        if name.is_empty() { self.guid.to_string() } else { printable(name).into() }
+    }
+}
+
+/// `leaf01/7`, safe to print.
+impl Display for End {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.name(), self.port)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    pub kind: Kind,
+    pub severity: Severity,
+    /// What is wrong, with the evidence. Safe to print.
+    pub message: String,
+    pub action: String,
+    /// Both ends of each cable concerned.
+    pub ports: Vec<End>,
+}
+
+impl Finding {
+    /// Adds an effect of the same cause.
+    pub(super) fn also(&mut self, effect: &str) {
+        self.message = format!("{}; {effect}", self.message);
+    }
+}
+
+pub(super) fn sort(findings: &mut [Finding]) {
+    findings.sort_by_key(|finding| (finding.severity, finding.kind));
+}
+
+/// `a, b, c and 4 more`.
+pub(super) fn some_of(names: impl ExactSizeIterator<Item = String>) -> String {
+    const SHOWN: usize = 4;
+    let more = names.len().saturating_sub(SHOWN);
+    let mut shown: Vec<String> = names.take(SHOWN).collect();
+    let last = if more > 0 { Some(format!("{more} more")) } else { shown.pop() }.unwrap_or_default();
+    if shown.is_empty() { last } else { format!("{} and {last}", shown.join(", ")) }
+}
+
+/// `40 seconds`, `5 minutes`.
+pub(super) fn span(time: Duration) -> String {
+    let seconds = time.as_secs_f64();
+    let (length, unit) = match time.as_secs() {
+        ..120 => (1.0, "second"),
+        120..7200 => (60.0, "minute"),
+        7200..172_800 => (3600.0, "hour"),
+        _ => (86_400.0, "day"),
+    };
+    count((seconds / length).round().max(1.0) as usize, unit)
+}

@@ -1,0 +1,85 @@
+//! What the manager already knows to be wrong, and whether there is a manager at all.
+
+use std::collections::BTreeMap;
+
+use mad_wire::smp::SmState;
+use rsm_text::{count, printable};
+
+use super::case::Case;
+use super::{Finding, Kind, Refusal, Severity};
+use crate::problems::{self, Kind as Problem};
+
+pub(super) fn problems(case: &mut Case) {
+    let evidence = case.evidence;
+    let mut found = problems::find(evidence.snapshot, evidence.me.as_ref());
+    let claims = || evidence.snapshot.peers.iter().filter_map(|peer| peer.claim).chain(evidence.me);
+    let any_in = |state| claims().any(|claim| claim.info.state == state);
+    if !any_in(SmState::Master) {
+        let waiting: Vec<_> = found.extract_if(.., |problem| problem.kind == Problem::NotActive).collect();
+        let (severity, effect) = match waiting.len() {
+            0 => (Severity::Warning, "nothing would mend a fault or answer a host that starts".into()),
+            links => (Severity::Error, format!("nothing brings up the {} in Init", count(links, "link"))),
+        };
+        let ports: Vec<_> = waiting.into_iter().flat_map(|problem| problem.ports).collect();
+        let message = format!("no subnet manager answers as master, so {effect}");
+        case.add(Kind::NoManager, severity, &ports, message, "Start `rsm` on a host of this subnet.");
+    } else if !any_in(SmState::Standby) && !found.iter().any(|problem| problem.kind == Problem::TwoMasters) {
+        let message = "no standby manager would take over if the master stopped".into();
+        case.add(Kind::NoStandby, Severity::Note, &[], message, "Run a manager on a second host.");
+    }
+    for port in &evidence.unmanaged {
+        let message = format!("this host's port {} is cabled into a subnet that has no manager", printable(port));
+        case.add(Kind::NoManager, Severity::Warning, &[], message, "Run one `rsm -g PORT` for each subnet.");
+    }
+    if let Some(why) = &evidence.refused_configuration {
+        let message = format!("the configuration on disk was refused, and the one before it is in force: {why}");
+        let action = "Correct it and run `rsmctl reload`. `rsm --check` shows each error.";
+        case.add(Kind::RefusedConfiguration, Severity::Warning, &[], message, action);
+    }
+
+    for problem in found {
+        let (kind, is_cause) = match problem.kind {
+            Problem::OutOfLids => (Kind::OutOfLids, true),
+            Problem::DuplicateGuid => (Kind::DuplicateGuid, true),
+            Problem::SilentPort => (Kind::SilentPort, true),
+            Problem::FailingNode => (Kind::FailingNode, true),
+            Problem::NotActive => (Kind::NotActive, true),
+            Problem::Flapping => (Kind::Flapping, true),
+            Problem::Unrouted => (Kind::Unrouted, false),
+            Problem::CreditLoop => (Kind::CreditLoop, false),
+            Problem::TwoMasters => (Kind::TwoMasters, false),
+            Problem::ForeignManager => (Kind::ForeignManager, false),
+            Problem::Virtualization => (Kind::Virtualization, false),
+            Problem::PkeysNotHeld | Problem::PkeyTableFull | Problem::PartitionPolicy | Problem::PolicyDiffers => {
+                (Kind::Partition, false)
+            }
+        };
+        let is_grave = problem.kind.keeps_subnet_down() || kind == Kind::Flapping;
+        let severity = if is_grave { Severity::Error } else { Severity::Warning };
+        let ports = case.ends(&problem.ports);
+        // A bad cable loses the manager's packets as well.
+        let one_cable = ports.len() <= 2 && is_cause && kind != Kind::DuplicateGuid;
+        let effect = if kind == Kind::Flapping { "it is held out of routing" } else { &problem.message };
+        if one_cable && ports.iter().any(|end| case.add_effect(end.id(), effect)) {
+            continue;
+        }
+        let finding = Finding { kind, severity, message: problem.message, action: problem.action.into(), ports };
+        if is_cause { case.push_cause(finding) } else { case.findings.push(finding) }
+    }
+}
+
+pub(super) fn refusals(case: &mut Case) {
+    let mut by_port = BTreeMap::<_, Vec<&Refusal>>::new();
+    case.evidence.refusals.iter().for_each(|refusal| by_port.entry(refusal.port).or_default().push(refusal));
+    for (id, refusals) in by_port {
+        let mut message = refusals[0].message.trim_end_matches('.').to_owned();
+        if refusals.len() > 1 {
+            message += &format!("; it was also refused by {}", count(refusals.len() - 1, "other group"));
+        }
+        // A link that trained low is too slow for its groups.
+        if !(case.cause(id).is_some_and(|cause| cause.kind == Kind::SlowLink) && case.add_effect(id, &message)) {
+            let (ports, action) = (case.ends(&[id]), refusals[0].action.into());
+            case.push_cause(Finding { kind: Kind::RefusedJoin, severity: Severity::Warning, message, action, ports });
+        }
+    }
+}

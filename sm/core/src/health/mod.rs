@@ -1,0 +1,97 @@
+//! The doctor: from what is known of a fabric to findings, one for each cause.
+
+mod cabling;
+mod case;
+mod compare;
+mod congestion;
+mod devices;
+mod errors;
+mod finding;
+mod links;
+mod management;
+mod report;
+mod routes;
+mod uplinks;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use mad_wire::Guid;
+
+pub use cabling::Losses;
+pub use compare::{compare_with_plan, compare_with_saved};
+pub use congestion::load;
+pub use finding::{End, Finding, Kind, Severity};
+pub use report::{Cable, CableEnd, NodeKind, Report, ReportNode, Summary};
+
+use crate::Snapshot;
+use crate::counters::Ledger;
+use crate::election::Claim;
+use crate::fabric::PortId;
+use case::Case;
+
+/// Why an end port gives no counters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mute {
+    /// It refuses, or has never answered.
+    NoAgent,
+    Stopped,
+}
+
+/// A multicast join that the SA refused.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub port: PortId,
+    /// Safe to print.
+    pub message: String,
+    pub action: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Firmware {
+    /// Names the board, each of which has its own builds. Untrusted.
+    pub psid: String,
+    pub version: [u32; 3],
+}
+
+/// All that the doctor goes by. Times are those of the ledger.
+#[derive(Clone, Debug)]
+pub struct Evidence<'a> {
+    pub snapshot: &'a Snapshot,
+    /// This manager, if it takes part in the election.
+    pub me: Option<Claim>,
+    pub ledger: Ledger,
+    pub now: Duration,
+    pub mute: BTreeMap<PortId, Mute>,
+    pub losses: Losses,
+    pub refusals: Vec<Refusal>,
+    pub firmware: BTreeMap<Guid, Firmware>,
+    /// This host's other ports that are cabled into a subnet where no manager has brought them up.
+    pub unmanaged: Vec<String>,
+    /// Why the configuration on disk is not the one in force. Safe to print.
+    pub refused_configuration: Option<String>,
+}
+
+/// Worst first. Causes are looked for before their effects, which then join the cause's finding.
+pub fn examine(evidence: &Evidence) -> Vec<Finding> {
+    let mut case = Case::new(evidence);
+    errors::bad_cables(&mut case);
+    management::problems(&mut case);
+    cabling::lost(&mut case);
+    links::slow(&mut case);
+    management::refusals(&mut case);
+    links::mtus(&mut case);
+    let congested = congestion::trace(&mut case);
+    errors::dropped_packets(&mut case, &congested);
+    uplinks::uneven(&mut case);
+    devices::duplicate_lids(&mut case);
+    routes::check(&mut case);
+    devices::names(&mut case);
+    devices::firmware(&mut case);
+    devices::mute(&mut case);
+    errors::quiet(&mut case);
+    links::set_aside(&mut case);
+    let mut findings = case.findings;
+    finding::sort(&mut findings);
+    findings
+}

@@ -1,0 +1,182 @@
+//! The doctor's whole answer. Saved as JSON, it is what a later run is compared with.
+
+use std::collections::BTreeMap;
+
+use mad_wire::{Guid, PortNum};
+use rsm_text::{Diagnostic, Source};
+use serde::{Deserialize, Serialize};
+
+use super::{Evidence, Finding, Severity, congestion, uplinks};
+use crate::counters::{Counter, Counts, Ledger};
+use crate::fabric::{Fabric, PortId};
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub version: u32,
+    /// In seconds since 1970.
+    pub time: f64,
+    pub summary: Summary,
+    pub findings: Vec<Finding>,
+    pub nodes: Vec<ReportNode>,
+    pub cables: Vec<Cable>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Summary {
+    pub switches: usize,
+    pub hosts: usize,
+    pub cables: usize,
+    /// The ports whose counters were read, and the nodes whose firmware was.
+    pub counters_read: usize,
+    pub firmware_read: usize,
+    /// For how long the counters of most ports have been watched.
+    pub watched_seconds: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeKind {
+    Switch,
+    Host,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReportNode {
+    /// Its entry in the node name map, or else its description. Untrusted.
+    pub name: String,
+    /// Its description, where that differs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    pub guid: Guid,
+    pub kind: NodeKind,
+    /// 0 for hosts, 1 for their switches, and so on up.
+    pub tier: u8,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cable {
+    pub ends: [CableEnd; 2],
+    pub state: String,
+    /// Such as `4x EDR`.
+    pub link: String,
+    pub mbps: Option<u32>,
+    pub mtu: Option<u16>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CableEnd {
+    pub guid: Guid,
+    pub port: PortNum,
+    /// The share of the link's rate that this end sends. It is missing where it is not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load: Option<f32>,
+    /// The totals that are not zero. They are missing where the counters were not read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub errors: Option<BTreeMap<String, u64>>,
+    /// What the device itself holds, where a clear has made that differ.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held: Option<BTreeMap<String, u64>>,
+}
+
+impl CableEnd {
+    fn of(fabric: &Fabric, ledger: &Ledger, id: PortId) -> CableEnd {
+        let record = ledger.get(id);
+        let errors = record.map(|record| record.totals().named_errors());
+        let held = record.map(|record| record.held().named_errors()).filter(|held| Some(held) != errors.as_ref());
+        let load = record.and_then(|record| congestion::load(fabric, id, record));
+        CableEnd {
+            guid: id.node,
+            port: id.port,
+            load: load.map(|load| (load * 1e3).round() as f32 / 1e3),
+            errors,
+            held,
+        }
+    }
+
+    pub(super) fn id(&self) -> PortId {
+        PortId::new(self.guid, self.port)
+    }
+
+    /// The errors that this end has counted since it was as `earlier`.
+    pub(super) fn errors_since(&self, earlier: &CableEnd) -> Option<Counts> {
+        let mut counts = Counts::default();
+        let (totals, old_totals) = (self.errors.as_ref()?, earlier.errors.as_ref()?);
+        let (held, old_held) = (self.held.as_ref().unwrap_or(totals), earlier.held.as_ref().unwrap_or(old_totals));
+        for counter in Counter::ALL {
+            let [total, old_total, held, old_held] =
+                [totals, old_totals, held, old_held].map(|named| named.get(counter.name()).copied().unwrap_or(0));
+            // The totals of a daemon and those of a direct reading differ by what was cleared, so they are compared
+            // only where the device's own count shows a clear.
+            counts[counter] = held.checked_sub(old_held).or(total.checked_sub(old_total)).unwrap_or(held);
+        }
+        Some(counts)
+    }
+}
+
+impl Report {
+    /// Without `cabling`, it has no nodes and cables.
+    pub fn new(evidence: &Evidence, time: f64, cabling: bool) -> Report {
+        let (fabric, ledger) = (&evidence.snapshot.fabric, &evidence.ledger);
+        let records = fabric.nodes().flat_map(|node| ledger.in_use(fabric, node.guid()));
+        let mut watched: Vec<_> = records.map(|(_, record)| record.watched()).collect();
+        watched.sort_unstable();
+        let summary = Summary {
+            switches: fabric.switches().count(),
+            hosts: fabric.nodes().filter(|node| node.is_host()).count(),
+            cables: super::links::cables(fabric).count(),
+            counters_read: watched.len(),
+            firmware_read: evidence.firmware.len(),
+            watched_seconds: watched.get(watched.len() / 2).map_or(0.0, |time| time.as_secs_f64()),
+        };
+        let (nodes, cables) = if cabling { map(fabric, ledger) } else { Default::default() };
+        Report { version: VERSION, time, summary, findings: super::examine(evidence), nodes, cables }
+    }
+
+    /// Reads what `rsmctl doctor --json` printed.
+    pub fn parse(source: &Source) -> Result<Report, Diagnostic> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let refuse = |why: String, help| Diagnostic::error(format!("cannot use {}: {why}", source.name)).help(help);
+        match serde_json::from_str(&source.text) {
+            Ok(Versioned { version }) if version != VERSION => Err(refuse(
+                format!("it has format version {version}, and this rsmctl reads version {VERSION}"),
+                "use the rsmctl that saved it",
+            )),
+            _ => serde_json::from_str(&source.text).map_err(|error| {
+                let why: String = rsm_text::printable(&error.to_string()).chars().take(200).collect();
+                refuse(format!("it is not a doctor's report ({why})"), "save one with `rsmctl doctor --json > FILE`")
+            }),
+        }
+    }
+
+    /// Whether there is nothing worse than a note.
+    pub fn is_healthy(&self) -> bool {
+        self.findings.iter().all(|finding| finding.severity == Severity::Note)
+    }
+}
+
+pub(super) fn map(fabric: &Fabric, ledger: &Ledger) -> (Vec<ReportNode>, Vec<Cable>) {
+    let tiers = uplinks::tiers(fabric);
+    let nodes = fabric.nodes().filter(|node| !node.is_aggregation()).map(|node| ReportNode {
+        name: node.name.to_string(),
+        description: (node.name != node.description).then(|| node.description.to_string()),
+        guid: node.guid(),
+        kind: if node.is_switch() { NodeKind::Switch } else { NodeKind::Host },
+        tier: tiers.get(&node.guid()).copied().unwrap_or(1),
+    });
+    let cables = super::links::cables(fabric).filter_map(|(a, b)| {
+        let (near, far) = (&fabric.port(a)?.info, &fabric.port(b)?.info);
+        Some(Cable {
+            ends: [a, b].map(|id| CableEnd::of(fabric, ledger, id)),
+            state: if near.state.code() < far.state.code() { near.state } else { far.state }.to_string(),
+            link: format!("{} {}", near.link_width_active, fabric.speed(a)?),
+            mbps: fabric.node(a.node)?.mbps(a.port),
+            mtu: near.neighbor_mtu.min(far.neighbor_mtu).bytes(),
+        })
+    });
+    (nodes.collect(), cables.collect())
+}

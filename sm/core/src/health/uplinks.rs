@@ -1,0 +1,132 @@
+//! Switches that have fewer ways up than their like.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use mad_wire::Guid;
+use rsm_text::count;
+use rustc_hash::FxHashMap;
+
+use super::case::Case;
+use super::finding::some_of;
+use super::{Kind, Severity};
+use crate::fabric::{Fabric, Node, PortId};
+
+/// Each node's distance in cables from the nearest host. A switch with a stray host or two, such as a spine with the
+/// manager on it, counts as having none if it can be reached from the others.
+pub(super) fn tiers(fabric: &Fabric) -> FxHashMap<Guid, u8> {
+    let neighbours =
+        |node: &Node| node.ports().filter_map(|(_, port)| fabric.node(port.peer?.node)).collect::<Vec<_>>();
+    let hosts_on = |node: &Node| neighbours(node).iter().filter(|far| far.is_host()).count();
+    let hosts: FxHashMap<Guid, usize> = fabric.switches().map(|(node, _)| (node.guid(), hosts_on(node))).collect();
+    let is_leaf = |node: &&Node| {
+        let own = hosts[&node.guid()];
+        own > 0 && !neighbours(node).iter().any(|far| hosts.get(&far.guid()).is_some_and(|&theirs| theirs >= 4 * own))
+    };
+    let mut tiers: FxHashMap<Guid, u8> = fabric.nodes().filter(|n| !n.is_switch()).map(|n| (n.guid(), 0)).collect();
+    let mut queue: VecDeque<_> = fabric.switches().map(|(node, _)| node).filter(is_leaf).map(|n| (n, 1u8)).collect();
+    while let Some((node, tier)) = queue.pop_front() {
+        if let std::collections::hash_map::Entry::Vacant(entry) = tiers.entry(node.guid()) {
+            entry.insert(tier);
+            queue.extend(neighbours(node).into_iter().map(|far| (far, tier.saturating_add(1))));
+        }
+    }
+    tiers
+}
+
+#[derive(Default)]
+struct Wiring {
+    /// The cables to each switch of the tier above.
+    up: BTreeMap<Guid, usize>,
+    below: Vec<Guid>,
+    downlinks: usize,
+}
+
+impl Wiring {
+    fn uplinks(&self) -> usize {
+        self.up.values().sum()
+    }
+}
+
+fn wirings(fabric: &Fabric) -> BTreeMap<Guid, Wiring> {
+    let tiers = tiers(fabric);
+    let wiring = |node: &Node| {
+        let mut wiring = Wiring::default();
+        for far in node.ports().filter_map(|(_, port)| fabric.node(port.peer?.node)).filter(|n| !n.is_aggregation()) {
+            let order = tiers.get(&far.guid()).cmp(&tiers.get(&node.guid()));
+            if order.is_gt() {
+                *wiring.up.entry(far.guid()).or_default() += 1;
+            } else if order.is_lt() {
+                wiring.downlinks += 1;
+                wiring.below.extend(Some(far.guid()).filter(|guid| far.is_switch() && !wiring.below.contains(guid)));
+            }
+        }
+        wiring
+    };
+    fabric.switches().map(|(node, _)| (node.guid(), wiring(node))).collect()
+}
+
+fn median(values: impl Iterator<Item = usize>) -> usize {
+    let mut values: Vec<usize> = values.collect();
+    values.sort_unstable();
+    values.get(values.len().saturating_sub(1) / 2).copied().unwrap_or(0)
+}
+
+/// The switches that share at least half of their parents with this one.
+fn siblings(wirings: &BTreeMap<Guid, Wiring>, guid: Guid) -> Vec<&Wiring> {
+    let (own, mut shared) = (&wirings[&guid], FxHashMap::<Guid, usize>::default());
+    for other in own.up.keys().flat_map(|parent| &wirings[parent].below).filter(|&&other| other != guid) {
+        *shared.entry(*other).or_default() += 1;
+    }
+    let alike = shared.iter().map(|(other, shared)| (&wirings[other], shared));
+    alike.filter(|(other, shared)| 2 * **shared >= other.up.len().max(own.up.len())).map(|(other, _)| other).collect()
+}
+
+pub(super) fn uneven(case: &mut Case) {
+    let (fabric, wirings) = (case.fabric, wirings(case.fabric));
+    let ports = |guid| fabric.node(guid).into_iter().flat_map(Node::ports).filter(|(id, _)| id.port.0 > 0);
+    let empty = |guid| ports(guid).filter(|(_, port)| port.peer.is_none()).map(|(id, _)| id).collect::<Vec<PortId>>();
+    for (&guid, own) in &wirings {
+        let siblings = siblings(&wirings, guid);
+        let usual = median(siblings.iter().map(|other| other.uplinks()));
+        let usual_down = median(siblings.iter().map(|other| other.downlinks));
+        let is_known = |&id: &PortId| case.is_blamed(id) || case.evidence.losses.far_end(id).is_some();
+        let accounted_for = empty(guid).into_iter().filter(is_known).count();
+        // One with fewer hosts needs fewer uplinks.
+        if own.uplinks() + accounted_for >= usual || own.downlinks * usual <= usual_down * own.uplinks() {
+            continue;
+        }
+        let mut parents: Vec<Guid> = siblings.iter().flat_map(|other| other.up.keys().copied()).collect();
+        parents.sort_unstable();
+        parents.dedup();
+        let cables = |wiring: &Wiring, parent| wiring.up.get(parent).copied().unwrap_or(0);
+        let short =
+            |parent| median(siblings.iter().map(|other| cables(other, parent))).saturating_sub(cables(own, parent));
+        let short: Vec<(Guid, usize)> = parents.iter().map(|p| (*p, short(p))).filter(|(_, by)| *by > 0).collect();
+
+        // The empty ports are the missing cables' only where there are no others.
+        let ends = [(guid, usual - own.uplinks())].into_iter().chain(short.iter().copied());
+        let mut ends: Vec<PortId> =
+            ends.flat_map(|(at, by)| Some(empty(at)).filter(|e| e.len() == by)).flatten().collect();
+        let mut message = format!(
+            "{} has {}, where most of the {} like it have {usual}",
+            fabric.node_label(guid),
+            count(own.uplinks(), "uplink"),
+            count(siblings.len(), "switch"),
+        );
+        if !short.is_empty() {
+            message += &format!("; it lacks cables to {}", some_of(short.iter().map(|(at, _)| fabric.node_label(*at))));
+        }
+        if !ends.is_empty() {
+            message += &format!("; no link is up on {}", some_of(ends.iter().map(|&id| fabric.label(id))));
+        }
+        if ends.first().is_none_or(|end| end.node != guid) {
+            ends.insert(0, PortId::new(guid, mad_wire::PortNum::MANAGEMENT));
+        }
+        // In a tree that is built to one pattern, a gap is a fault. Elsewhere it may be the design.
+        let to_pattern = siblings.iter().all(|other| other.uplinks() <= usual && other.downlinks <= own.downlinks + 1);
+        let severity = if to_pattern && !short.is_empty() { Severity::Warning } else { Severity::Note };
+        let action = "Its hosts share less bandwidth than the others. Look for a loose or missing cable; `rsmctl doctor \
+                      --topology` names it from a cabling plan.";
+        case.add(Kind::UnevenUplinks, severity, &ends, message, action);
+    }
+}
