@@ -52,6 +52,12 @@ impl Direct {
         self.hub.client.local_port()
     }
 
+    /// The fabric's nodes and cables.
+    pub fn cabling(&self) -> Result<Arc<sm_core::Snapshot>, Refusal> {
+        self.runtime.block_on(observe(&self.hub, false)).map_err(Refusal::refused)?;
+        Ok(self.hub.snapshot())
+    }
+
     pub fn answer(&self, request: &Request, reading: Reading) -> Answer {
         self.runtime.block_on(async {
             if self.read.get() < Some(reading) {

@@ -1,7 +1,10 @@
 //! `rsmctl`: each command makes a request through a [`Session`], and renders the reply.
 
 mod actions;
+mod counters;
 mod direct;
+mod doctor;
+mod html;
 mod import;
 mod listings;
 mod partitions;
@@ -12,6 +15,7 @@ mod session;
 mod simulation;
 mod smquery;
 mod status;
+mod top;
 mod topology;
 mod words;
 
@@ -83,6 +87,12 @@ enum Command {
     Plan(plan::Args),
     /// List, check, preview, edit and explain partitions
     Partitions(partitions::Args),
+    /// Read the ports' counters, and show their totals and rates
+    Counters(counters::Args),
+    /// Show the busiest, most congested and sickest links, live
+    Top(top::Args),
+    /// Look for faults, and name each one's cable and what to do. The exit status is 1 if there is one
+    Doctor(doctor::Args),
     /// Act on a link
     #[command(subcommand)]
     Port(actions::PortCommand),
@@ -126,6 +136,9 @@ pub fn main() -> ExitCode {
         Command::Path(ends) => path::run(&session, ends),
         Command::Plan(args) => plan::run(&session, args),
         Command::Partitions(args) => partitions::run(&session, args),
+        Command::Counters(args) => counters::run(&session, args),
+        Command::Top(args) => top::run(&session, args),
+        Command::Doctor(args) => doctor::run(&session, args),
         Command::ImportOpensm { file } => import::run(&session, file),
         Command::Perf(command) => return perf::run(&session, command),
         Command::Events { follow } => actions::events(&session, follow),

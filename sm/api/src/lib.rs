@@ -4,6 +4,7 @@
 //! names are promised; the requests and the framing are not, and have a version.
 
 mod common;
+mod counters;
 mod fabric;
 mod frame;
 mod manager;
@@ -13,6 +14,7 @@ mod plan;
 mod request;
 
 pub use common::{Done, Note, Port, Refusal, RefusalKind, host_list};
+pub use counters::*;
 pub use fabric::*;
 pub use frame::{REQUEST_LIMIT, Reply, decode_request, encode_request, exchange};
 pub use manager::*;

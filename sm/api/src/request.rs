@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mad_wire::{Mtu, PKey};
+use mad_wire::{Guid, Mtu, PKey};
 use serde::{Deserialize, Serialize};
 
 use crate::Membership;
@@ -37,6 +37,15 @@ pub enum Request {
     PartitionsEdit(Edit),
     /// [`crate::Why`].
     Why { from: String, to: String },
+    /// [`crate::Polled`], once the counters of a node or port, or else of all, have been read afresh. `since` is how long
+    /// ago this client last asked. The three requests below show what was read.
+    Poll { name: Option<String>, since: Duration },
+    /// [`crate::CounterPage`], from the node with this GUID on.
+    Counters { name: Option<String>, errors_only: bool, from: Guid },
+    /// [`crate::Top`].
+    Top { rows: usize },
+    /// `sm_core::health::Report`.
+    Doctor { cabling: bool },
     /// The configured host list, as an `Option<String>`.
     PerfHosts,
     /// [`crate::Events`] past a number. With `wait`, the reply is held back for a while if there are none.
@@ -73,6 +82,8 @@ impl Request {
         use Request::*;
         match self {
             Managers | Attribute { .. } | Nodes | Links | Topology | Path { .. } => Some(Reading::Cabling),
+            Poll { .. } | Counters { .. } | Top { .. } => Some(Reading::Cabling),
+            Doctor { .. } => Some(Reading::Tables),
             _ => None,
         }
     }
@@ -100,7 +111,7 @@ impl Request {
         Duration::from_secs(match self {
             Request::Status | Request::Managers | Request::Events { .. } | Request::PerfHosts => 15,
             // A sweep or a plan of the largest fabric takes minutes.
-            Request::Plan { .. } => 900,
+            Request::Plan { .. } | Request::Doctor { .. } => 900,
             _ if self.changes_something() => 900,
             _ => 120,
         })

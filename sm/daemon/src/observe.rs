@@ -37,6 +37,13 @@ impl Start {
 /// Discovers the fabric without a Set, and publishes it. With `tables`, it reads the forwarding and P_Key tables too.
 pub async fn observe(hub: &Hub, tables: bool) -> Result<(), String> {
     let start = Start::now(hub, "read");
+    hub.snapshot.send_replace(Arc::new(look(hub, tables).await?));
+    conclude(hub, start);
+    Ok(())
+}
+
+/// [`observe`] without the publishing. The caller ends the progress that it reports.
+pub(crate) async fn look(hub: &Hub, tables: bool) -> Result<Snapshot, String> {
     let (mut site, mut failures) = discover(hub).await?;
     if tables {
         let switches: Vec<Guid> = site.fabric.switches().map(|(node, _)| node.guid()).collect();
@@ -47,14 +54,17 @@ pub async fn observe(hub: &Hub, tables: bool) -> Result<(), String> {
         tables::read_pkeys(hub, &mut site, &ports, &mut failures).await;
     }
     let peers = survey(hub, &mut site, None).await;
-    publish_unplanned(hub, &site, &failures, peers, start);
-    Ok(())
+    Ok(unplanned(hub, &site, &failures, peers))
+}
+
+fn unplanned(hub: &Hub, site: &Site, failures: &Failures, peers: Vec<Peer>) -> Snapshot {
+    let mut snapshot = Snapshot::new(site.fabric.clone(), site.paths.clone(), hub.config());
+    (snapshot.peers, snapshot.failures) = (peers, failures.by_node());
+    snapshot
 }
 
 pub(crate) fn publish_unplanned(hub: &Hub, site: &Site, failures: &Failures, peers: Vec<Peer>, start: Start) {
-    let mut snapshot = Snapshot::new(site.fabric.clone(), site.paths.clone(), hub.config());
-    (snapshot.peers, snapshot.failures) = (peers, failures.by_node());
-    hub.snapshot.send_replace(Arc::new(snapshot));
+    hub.snapshot.send_replace(Arc::new(unplanned(hub, site, failures, peers)));
     conclude(hub, start);
 }
 

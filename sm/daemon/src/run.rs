@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
-use crate::{Hub, Mode, manager};
+use crate::{Hub, Mode, counters, manager};
 
 /// Why a manager ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,17 +30,22 @@ pub async fn run(hub: Arc<Hub>) -> Exit {
             return Exit::Refused(error.to_string());
         }
     }
+    tasks.spawn(counters::poll_for_ever(hub.clone()));
+    tasks.spawn(counters::notice_losses(hub.clone()));
     let mut manager = std::pin::pin!(manager::run(&hub));
     loop {
         tokio::select! {
-            biased;
-            cause = hub.client.closed() => return Exit::DeviceGone(cause),
-            exit = &mut manager => return exit,
-            Some(Err(error)) = tasks.join_next() => {
-                if let Ok(panic) = error.try_into_panic() {
-                    std::panic::resume_unwind(panic);
-                }
-            }
+                   biased;
+                   cause = hub.client.closed() => return Exit::DeviceGone(cause),
+                   exit = &mut manager => {
+        counters::save(&hub);
+        return exit;
         }
+                   Some(Err(error)) = tasks.join_next() => {
+                       if let Ok(panic) = error.try_into_panic() {
+                           std::panic::resume_unwind(panic);
+                       }
+                   }
+               }
     }
 }

@@ -2,7 +2,9 @@
 
 mod actions;
 mod attributes;
+mod counters;
 mod devices;
+mod doctor;
 mod lanes;
 mod listings;
 mod managers;
@@ -87,6 +89,10 @@ impl Control {
             Request::PartitionsDiff(file) => self.diff(caller, file).await,
             Request::PartitionsEdit(edit) => self.edit(edit).await,
             Request::Why { from, to } => self.why(caller, from, to).await,
+            Request::Poll { name, since } => self.poll(caller, name, since).await,
+            Request::Counters { name, errors_only, from } => self.counters(caller, name, errors_only, from).await,
+            Request::Top { rows } => self.top(caller, rows).await,
+            Request::Doctor { cabling } => self.doctor(caller, cabling).await,
             Request::PerfHosts => json(&hub.config().perf_hosts),
             Request::Events { after, wait } => json(actions::events(hub, after, wait).await),
             Request::Sweep { reroute } => json(actions::command(hub, Command::Sweep { reroute }).await?),

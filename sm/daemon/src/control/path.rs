@@ -75,7 +75,7 @@ pub(super) async fn there_and_back(
 
 fn totals(counts: Counts) -> BTreeMap<String, u64> {
     let wanted = Counter::ALL.into_iter().filter(|&counter| counter.is_error() || counter == Counter::XmitWait);
-    wanted.map(|counter| (counter.key().into(), counts[counter])).collect()
+    wanted.map(|counter| (counter.name().into(), counts[counter])).collect()
 }
 
 impl Control {

@@ -1,11 +1,164 @@
-//! Reading every port's counters.
+//! Reading every port's counters: in the background, and when someone asks.
 
-use sm_core::counters::Counts;
+mod agents;
+mod pass;
+mod schedule;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use sm_core::counters::{Counts, Ledger};
 use sm_core::fabric::PortId;
+use sm_core::health::{Losses, Mute};
+use tokio::time::Instant;
+
+pub(crate) use schedule::{notice_losses, poll_for_ever};
 
 use crate::Hub;
+use crate::store::Stored;
+use agents::{Agents, Target};
+
+/// Requests in flight for someone who waits. With the manager's own, they stay within what ibsim can hold.
+const EAGER_WINDOW: usize = 64;
+
+impl Stored for Ledger {
+    const FILE: &'static str = "counters.json";
+    const VERSION: u32 = 1;
+}
+
+/// The last time that every port was read.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Round {
+    pub ended: Timestamp,
+    /// Without the pauses that spread it.
+    pub busy: Duration,
+}
+
+#[derive(Default)]
+struct State {
+    /// `None` until it is first needed, when the saved one is read.
+    ledger: Option<Ledger>,
+    agents: Agents,
+    losses: Losses,
+    round: Option<Round>,
+    /// A device's counter was cleared since the last save, so that only the totals have its count.
+    unsaved_clear: bool,
+}
+
+pub(crate) struct Counters {
+    state: Mutex<State>,
+    origin: Instant,
+    /// Two readings of one port that overtook each other would look like a clear. It holds when the last reading of
+    /// all ports at once began.
+    turn: tokio::sync::Mutex<Option<Instant>>,
+}
+
+impl Default for Counters {
+    fn default() -> Self {
+        Counters { state: Mutex::default(), origin: Instant::now(), turn: Default::default() }
+    }
+}
+
+impl Counters {
+    /// The time as the ledger has it.
+    pub fn now(&self) -> Duration {
+        self.origin.elapsed()
+    }
+
+    pub fn ledger(&self) -> Ledger {
+        self.state.lock().ledger.clone().unwrap_or_default()
+    }
+
+    pub fn losses(&self) -> Losses {
+        self.state.lock().losses.clone()
+    }
+
+    pub fn round(&self) -> Option<Round> {
+        self.state.lock().round
+    }
+
+    /// The end ports whose agents give no counters.
+    pub fn mute(&self) -> BTreeMap<PortId, Mute> {
+        self.state.lock().agents.mute()
+    }
+
+    /// Whether some agent has failed once, so that one more reading would tell whether it is mute.
+    pub fn has_doubts(&self) -> bool {
+        self.state.lock().agents.has_doubts()
+    }
+}
+
+/// For how long errors count as recent: ten polls, or long enough to span a caller's two readings.
+fn memory(hub: &Hub, since: Duration) -> Duration {
+    const DAY: Duration = Duration::from_secs(24 * 3600);
+    hub.config()
+        .counters
+        .interval
+        .saturating_mul(10)
+        .max(since.saturating_mul(2))
+        .clamp(Duration::from_secs(30), 30 * DAY)
+}
 
 /// Reads these ports afresh, and gives their totals in the same order: `None` for one that does not answer.
-pub async fn read(_hub: &Hub, ports: &[PortId]) -> Vec<Option<Counts>> {
-    vec![None; ports.len()]
+pub async fn read(hub: &Hub, ports: &[PortId]) -> Vec<Option<Counts>> {
+    read_since(hub, ports, Duration::ZERO).await
+}
+
+/// `since` is how long ago the caller last did this, so that what happened between its two readings counts as recent
+/// however far apart it chose to take them.
+pub(crate) async fn read_since(hub: &Hub, ports: &[PortId], since: Duration) -> Vec<Option<Counts>> {
+    let _turn = hub.counters.turn.lock().await;
+    let (snapshot, began) = (hub.snapshot(), hub.counters.now());
+    pass::run(hub, &snapshot, Target::of(&snapshot, ports), EAGER_WINDOW, since).await;
+    let ledger = hub.counters.ledger();
+    ports.iter().map(|&id| Some(ledger.get(id).filter(|record| record.read_at() >= Some(began))?.totals())).collect()
+}
+
+/// Reads every port afresh. Callers that wait together share one reading.
+pub(crate) async fn read_all(hub: &Hub, since: Duration) {
+    let asked = Instant::now();
+    let mut turn = hub.counters.turn.lock().await;
+    if turn.is_none_or(|began| began <= asked) {
+        let (snapshot, began) = (hub.snapshot(), Instant::now());
+        pass::run(hub, &snapshot, Target::all(&snapshot), EAGER_WINDOW, since).await;
+        *turn = Some(began);
+        hub.counters.state.lock().round = Some(Round { ended: Timestamp::now(), busy: began.elapsed() });
+    }
+}
+
+/// Puts the totals in the store.
+pub(crate) fn save(hub: &Hub) {
+    let ledger = {
+        let mut state = hub.counters.state.lock();
+        state.unsaved_clear = false;
+        state.ledger.clone()
+    };
+    if let Some(ledger) = ledger {
+        hub.store.save(&ledger);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use mad_wire::pma::{ClassPortInfo, PortCounters};
+    use mad_wire::{Guid, PortNum};
+    use sm_core::counters::{Abilities, Counter, Reading};
+
+    use super::*;
+    use crate::Store;
+
+    #[test]
+    fn version_1_of_the_saved_totals_is_still_read() {
+        const SAMPLE: &str = r#"{"version":1,"data":{"nodes":{"0x0002c90300000007":[
+            {"port":3,"wide":0,"held":[4097,[12,900]],"carried":[1,[50000]]}]}}}"#;
+        let store = Store::default();
+        store.put(Ledger::FILE, SAMPLE.as_bytes().into());
+        let mut reading = Reading::new(Abilities::of(&ClassPortInfo::default()));
+        reading.take_narrow(&PortCounters { symbol_errors: 15, xmit_data: 100, ..PortCounters::default() });
+        let (mut ledger, port) = (store.load::<Ledger>().unwrap(), PortId::new(Guid(0x2_c903_0000_0007), PortNum(3)));
+        let record = ledger.update(port, &reading, Duration::ZERO, Duration::MAX / 2);
+        assert_eq!((record.total(Counter::SymbolErrors), record.total(Counter::XmitData)), (50_015, 1000));
+    }
 }

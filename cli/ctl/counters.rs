@@ -1,0 +1,164 @@
+//! `rsmctl counters`.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use mad_wire::Guid;
+use rsm_text::Table;
+use sm_api::{CounterPage, Polled, PortCounters, Refusal, Request, Restart};
+
+use super::Outcome;
+use super::session::{Session, remark};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// A node, or one port as NODE/PORT [default: every port]
+    node: Option<String>,
+    /// Only the ports that have counted errors
+    #[arg(long)]
+    errors: bool,
+    /// Take two readings this far apart, and give the rates between them
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    interval: Option<Duration>,
+}
+
+pub(super) fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().filter(|seconds| (0.25..=86_400.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or_else(|| "give a number of seconds from 0.25 to 86400".into())
+}
+
+/// Has the counters read, again and again.
+pub(super) struct Poller<'a> {
+    session: &'a Session,
+    name: Option<String>,
+    last: Option<Instant>,
+}
+
+impl<'a> Poller<'a> {
+    pub fn new(session: &'a Session, name: Option<String>) -> Poller<'a> {
+        Poller { session, name, last: None }
+    }
+
+    pub fn poll(&mut self) -> Result<Polled, Refusal> {
+        let since = self.last.replace(Instant::now()).map_or(Duration::ZERO, |last| last.elapsed());
+        self.session.ask(&Request::Poll { name: self.name.clone(), since })
+    }
+
+    /// Reads the counters so that they have been watched for at least `least`, or twice if there is an `interval`.
+    pub fn watch(&mut self, interval: Option<Duration>, least: Duration) -> Result<Polled, Refusal> {
+        let first = self.poll()?;
+        let pause = interval.unwrap_or(if first.watched < least { least } else { Duration::ZERO });
+        if first.ports > 0 && !pause.is_zero() {
+            if pause >= Duration::from_secs(5) {
+                remark(&format!("watching the counters for {} s", pause.as_secs()));
+            }
+            std::thread::sleep(pause);
+        } else if !first.doubts {
+            return Ok(first);
+        }
+        self.poll()
+    }
+}
+
+/// `12.5 GB`, `300 k`.
+pub(super) fn scaled(value: f64, unit: &str) -> String {
+    let power = (1..=6).take_while(|&power| value >= 999.5 * 1000f64.powi(power - 1)).last().unwrap_or(0);
+    let (value, prefix) = (value / 1000f64.powi(power), ["", "k", "M", "G", "T", "P", "E"][power as usize]);
+    let decimals = if power == 0 || value >= 99.95 { 0 } else { 1 };
+    format!("{value:.decimals$} {prefix}{unit}").trim_end().into()
+}
+
+/// Never a rate of zero for a counter that cannot move.
+fn rate(port: &PortCounters, counter: &str, per_second: Option<f64>, unit: &str) -> String {
+    match per_second {
+        _ if port.saturated.iter().any(|name| name == counter) => "saturated".into(),
+        Some(rate) => format!("{}/s", scaled(rate, unit)),
+        None => "-".into(),
+    }
+}
+
+/// Sending, receiving and waiting.
+pub(super) fn rates(port: &PortCounters) -> [String; 3] {
+    [
+        rate(port, "PortXmitData", port.xmit_bytes_per_second.map(|bytes| bytes * 8.0), "b"),
+        rate(port, "PortRcvData", port.rcv_bytes_per_second.map(|bytes| bytes * 8.0), "b"),
+        rate(port, "PortXmitWait", port.xmit_wait_per_second, ""),
+    ]
+}
+
+pub(super) fn peer(port: &PortCounters) -> String {
+    port.peer.as_ref().map_or_else(|| "-".into(), ToString::to_string)
+}
+
+/// `SymbolErrorCounter=120(+7)`, with the part that is recent.
+pub(super) fn errors(port: &PortCounters) -> String {
+    let describe = |(name, total): (&String, &u64)| {
+        let recent = port.recent_errors.get(name).map(|recent| format!("(+{recent})")).unwrap_or_default();
+        format!("{name}={total}{recent}{}", if port.saturated.contains(name) { "(saturated)" } else { "" })
+    };
+    let restart = port.restart.map(|restart| match restart {
+        Restart::Cleared => "[cleared by another tool]".into(),
+        Restart::Rebooted => "[rebooted]".into(),
+    });
+    port.errors.iter().map(describe).chain(restart).collect::<Vec<String>>().join(" ")
+}
+
+fn render(all: &CounterPage, exact: bool) -> String {
+    let mut table =
+        Table::new(&["PORT", "PEER", "SENT", "RECEIVED", "SENDING", "RECEIVING", "WAIT", "WAITING", "ERRORS"]);
+    for port in &all.ports {
+        let bytes = |bytes: u64| if exact { format!("{bytes} B") } else { scaled(bytes as f64, "B") };
+        let [sending, receiving, waiting] = rates(port);
+        let wait = port.xmit_wait.map_or_else(|| "-".into(), |ticks| ticks.to_string());
+        let (sent, received) = (bytes(port.xmit_bytes), bytes(port.rcv_bytes));
+        table.row(&[&port.port, &peer(port), &sent, &received, &sending, &receiving, &wait, &waiting, &errors(port)]);
+    }
+    table.to_string()
+}
+
+pub(super) fn run(session: &Session, args: Args) -> Outcome {
+    // One node is worth a second's wait for its rates. The whole fabric is read once unless told otherwise.
+    let least = Duration::from_secs(args.node.is_some().into());
+    let polled = Poller::new(session, args.node.clone()).watch(args.interval, least)?;
+    let (mut all, mut next) = (CounterPage::default(), Some(Guid(0)));
+    while let Some(from) = next {
+        let request = Request::Counters { name: args.node.clone(), errors_only: args.errors, from };
+        let page: CounterPage = session.ask(&request)?;
+        all.ports.extend(page.ports);
+        all.silent.extend(page.silent);
+        next = page.next;
+    }
+    let silent: BTreeMap<_, _> = all.silent.iter().map(|port| (port.guid, port.node_label())).collect();
+    let examples = silent.values().take(5).cloned().collect::<Vec<_>>().join(", ");
+    if polled.ports == 0 {
+        let why = if silent.is_empty() {
+            "only cabled ports that a manager has brought up have them".into()
+        } else {
+            format!("no answer from {examples}")
+        };
+        return Err(Refusal::unreachable(format!("no counters could be read: {why}")));
+    } else if !silent.is_empty() {
+        let nodes = rsm_text::count(silent.len(), "node");
+        remark(&format!("note: no counters came from {nodes} ({examples}), so any that are shown for them are old"));
+    }
+    all.ports.sort_by_cached_key(|row| (row.port.node_label(), row.port.guid, row.port.port));
+    session.show(&all, |all| render(all, args.node.is_some()))?;
+    Ok(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_keep_three_digits() {
+        let sizes = [0.0, 999.0, 999.6, 12.5e9, 99.96e6, u64::MAX as f64].map(|size| scaled(size, "B"));
+        assert_eq!(sizes, ["0 B", "999 B", "1.0 kB", "12.5 GB", "100 MB", "18.4 EB"]);
+    }
+
+    #[test]
+    fn an_interval_is_a_sane_number_of_seconds() {
+        assert_eq!(seconds("0.5"), Ok(Duration::from_millis(500)));
+        assert!(["0", "-1", "NaN", "inf", "1e30", "5m", ""].iter().all(|text| seconds(text).is_err()));
+    }
+}

@@ -1,0 +1,100 @@
+//! `rsmctl doctor`.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rsm_text::{Source, count, printable};
+use sm_api::{Refusal, Request};
+use sm_core::health::{Report, Severity, compare_with_plan, compare_with_saved};
+
+use super::Outcome;
+use super::counters::{Poller, seconds};
+use super::direct::Direct;
+use super::html;
+use super::session::Session;
+
+/// Long enough to tell rising errors from old ones, where there is no earlier reading.
+const LEAST_WATCH: Duration = Duration::from_secs(2);
+const REPORT_LIMIT: u64 = 256 << 20;
+/// Of one kind, this many findings are printed.
+const SHOWN: usize = 50;
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// Also write the findings and a map of the fabric as one web page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Compare the cables and errors with a report that `rsmctl doctor --json` saved
+    #[arg(long, value_name = "SAVED.json")]
+    since: Option<PathBuf>,
+    /// Compare the cables with the intended ones, in ibnetdiscover's format
+    #[arg(long, value_name = "FILE")]
+    topology: Option<String>,
+    /// Watch the counters for this long [default: 2, unless the daemon has been watching them]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    interval: Option<Duration>,
+}
+
+fn saved(path: &Path) -> Result<Report, Refusal> {
+    let source = Source::read(path, REPORT_LIMIT).map_err(Refusal::refused)?;
+    Report::parse(&source).map_err(|error| Refusal::refused("the saved report is refused").because(&[error]))
+}
+
+/// What was found, and what was checked.
+pub(super) fn verdict(report: &Report) -> [String; 2] {
+    let tally = |severity: Severity| {
+        let found = report.findings.iter().filter(|finding| finding.severity == severity).count();
+        (found > 0).then(|| count(found, &severity.to_string()))
+    };
+    let faults = report.is_healthy().then(|| "No faults".into());
+    let found =
+        faults.into_iter().chain([Severity::Error, Severity::Warning, Severity::Note].into_iter().filter_map(tally));
+    let summary = &report.summary;
+    let checked = format!(
+        "Checked {}, {} and {}; the counters of {} over {:.0} s; the firmware of {}.",
+        count(summary.switches, "switch"),
+        count(summary.hosts, "host"),
+        count(summary.cables, "cable"),
+        count(summary.counters_read, "port"),
+        summary.watched_seconds,
+        count(summary.firmware_read, "node"),
+    );
+    [found.collect::<Vec<_>>().join(", "), checked]
+}
+
+fn render(report: &Report) -> String {
+    let mut text = String::new();
+    for alike in report.findings.chunk_by(|a, b| (a.kind, a.severity) == (b.kind, b.severity)) {
+        for finding in alike.iter().take(SHOWN) {
+            let (message, action) = (printable(&finding.message), printable(&finding.action));
+            let _ = writeln!(text, "{}: {message}\n  = help: {action}\n", finding.severity);
+        }
+        if alike.len() > SHOWN {
+            let _ = writeln!(text, "... and {} more of this kind, which --json and --html list\n", alike.len() - SHOWN);
+        }
+    }
+    let [found, checked] = verdict(report);
+    format!("{text}{found}. {checked}\n")
+}
+
+pub(super) fn run(session: &Session, args: Args) -> Outcome {
+    // A wrong file is refused before the wait.
+    let saved = args.since.as_deref().map(saved).transpose()?;
+    let plan = args.topology.as_deref().map(|file| Direct::topology(file)?.cabling()).transpose()?;
+    Poller::new(session, None).watch(args.interval, LEAST_WATCH)?;
+    let cabling = session.json() || args.html.is_some() || saved.is_some() || plan.is_some();
+    let mut report: Report = session.ask(&Request::Doctor { cabling })?;
+    if let Some(plan) = plan {
+        compare_with_plan(&mut report, &plan.fabric);
+    }
+    if let Some(saved) = saved {
+        compare_with_saved(&mut report, &saved);
+    }
+    session.show(&report, render)?;
+    if let Some(path) = args.html {
+        let written = html::page(&report, session.claim_simulated()).and_then(|page| std::fs::write(&path, page));
+        written.map_err(|error| Refusal::refused(format!("cannot write {}: {error}", path.display())))?;
+    }
+    Ok(report.is_healthy())
+}

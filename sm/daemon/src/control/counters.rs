@@ -1,0 +1,133 @@
+//! Counters as `rsmctl counters` and `rsmctl top` show them.
+
+use std::time::Duration;
+
+use mad_wire::Guid;
+use sm_api::{CounterPage, Polled, PortCounters, Refusal, Top};
+use sm_core::counters::{Counter, Ledger, Record, Restart};
+use sm_core::fabric::{Fabric, NameError, Node, PortId};
+use sm_core::health;
+
+use super::lanes::Caller;
+use super::{Answer, Control, port};
+use crate::{Hub, counters};
+
+/// About this many ports go in one reply, which bounds the daemon's memory.
+const PAGE: usize = 2000;
+
+/// The ports that a name means, and whether it is that of one port.
+type Selection = (Vec<PortId>, bool);
+
+fn select(fabric: &Fabric, name: &str) -> Result<Selection, NameError> {
+    // A host name means all the adapters of that host.
+    let nodes = match fabric.matching(name) {
+        nodes if !nodes.is_empty() => nodes,
+        _ if name.contains('/') => return Ok((vec![fabric.find_port(name)?], true)),
+        _ => vec![fabric.find_node(name)?],
+    };
+    Ok((nodes.into_iter().flat_map(Node::ports).map(|(id, _)| id).collect(), false))
+}
+
+impl Control {
+    async fn select(&self, caller: Caller, name: Option<String>) -> Result<Option<Selection>, Refusal> {
+        Ok(self.find(caller, move |fabric| name.map(|name| select(fabric, &name)).transpose()).await?.1)
+    }
+
+    pub(super) async fn poll(&self, caller: Caller, name: Option<String>, since: Duration) -> Answer {
+        let (hub, selection) = (self.hub.clone(), self.select(caller, name).await?);
+        let began = hub.counters.now();
+        match &selection {
+            Some((ports, _)) => drop(counters::read_since(&hub, ports, since).await),
+            None => counters::read_all(&hub, since).await,
+        }
+        self.list(caller, move |snapshot| {
+            let (ledger, fabric) = (hub.counters.ledger(), &snapshot.fabric);
+            let ports = selection.map_or_else(|| fabric.ports().map(|(id, ..)| id).collect(), |(ports, _)| ports);
+            let fresh = ports.iter().filter_map(|&id| ledger.get(id)).filter(|record| record.read_at() >= Some(began));
+            let watched = fresh.clone().map(Record::watched).min().unwrap_or_default();
+            Ok(Polled { ports: fresh.count(), watched, doubts: hub.counters.has_doubts() })
+        })
+        .await
+    }
+
+    pub(super) async fn counters(&self, caller: Caller, name: Option<String>, errors_only: bool, from: Guid) -> Answer {
+        let (hub, selection) = (self.hub.clone(), self.select(caller, name).await?);
+        self.list(caller, move |snapshot| Ok(page(&hub, &snapshot.fabric, selection, errors_only, from))).await
+    }
+
+    pub(super) async fn top(&self, caller: Caller, rows: usize) -> Answer {
+        let hub = self.hub.clone();
+        self.list(caller, move |snapshot| Ok(top(&hub, &snapshot.fabric, rows))).await
+    }
+}
+
+fn row(fabric: &Fabric, ledger: &Ledger, now: Duration, (id, record): (PortId, &Record)) -> PortCounters {
+    let (totals, word) = (record.totals(), Counter::WORD);
+    let rate = |counter, unit: u8| record.rate(counter).map(|rate| (rate * f64::from(unit)).round());
+    PortCounters {
+        port: port(fabric, id),
+        peer: fabric.peer(id).map(|peer| port(fabric, peer)),
+        age_seconds: now.saturating_sub(record.read_at().unwrap_or_default()).as_secs(),
+        xmit_bytes: totals[Counter::XmitData].saturating_mul(word.into()),
+        rcv_bytes: totals[Counter::RcvData].saturating_mul(word.into()),
+        xmit_packets: totals[Counter::XmitPackets],
+        rcv_packets: totals[Counter::RcvPackets],
+        xmit_wait: record.present().contains(Counter::XmitWait).then_some(totals[Counter::XmitWait]),
+        xmit_bytes_per_second: rate(Counter::XmitData, word),
+        rcv_bytes_per_second: rate(Counter::RcvData, word),
+        xmit_wait_per_second: rate(Counter::XmitWait, 1),
+        load: health::load(fabric, id, record).map(|load| (load * 1e3).round() / 1e3),
+        errors: totals.named_errors(),
+        recent_errors: record.recent_errors().named_errors(),
+        saturated: record.saturated().iter().map(|counter| counter.name().into()).collect(),
+        restart: ledger.restart(fabric, id).map(|restart| {
+            if restart == Restart::Rebooted { sm_api::Restart::Rebooted } else { sm_api::Restart::Cleared }
+        }),
+    }
+}
+
+fn page(hub: &Hub, fabric: &Fabric, selected: Option<Selection>, errors: bool, from: Guid) -> CounterPage {
+    let (ledger, now, mut page) = (hub.counters.ledger(), hub.counters.now(), CounterPage::default());
+    let is_selected = |id: PortId| selected.as_ref().is_none_or(|(ports, _)| ports.contains(&id));
+    let by_number = selected.as_ref().is_some_and(|(_, by_number)| *by_number);
+    let mute = hub.counters.mute();
+    for node in fabric.nodes().filter(|node| node.guid() >= from) {
+        if page.ports.len() >= PAGE {
+            page.next = Some(node.guid());
+            break;
+        }
+        let records: Vec<_> = if by_number {
+            ledger.records(node.guid()).collect()
+        } else {
+            ledger.in_use(fabric, node.guid()).collect()
+        };
+        let wanted =
+            records.into_iter().filter(|(id, record)| is_selected(*id) && (!errors || record.totals().errors() > 0));
+        page.ports.extend(wanted.map(|found| row(fabric, &ledger, now, found)));
+        let is_asked = || node.ports().any(|(id, _)| is_selected(id));
+        page.silent.extend(
+            node.end_ports().filter(|(id, _)| mute.contains_key(id) && is_asked()).map(|(id, _)| port(fabric, id)),
+        );
+    }
+    page
+}
+
+fn top(hub: &Hub, fabric: &Fabric, rows: usize) -> Top {
+    let (ledger, now, mute) = (hub.counters.ledger(), hub.counters.now(), hub.counters.mute());
+    let answering = fabric.nodes().filter(|node| !node.end_ports().any(|(id, _)| mute.contains_key(&id)));
+    let records: Vec<_> = answering.flat_map(|node| ledger.in_use(fabric, node.guid())).collect();
+    let worst = |measure: &dyn Fn(PortId, &Record) -> Option<f64>| {
+        let measured = records.iter().filter_map(|&(id, record)| Some((measure(id, record)?, (id, record))));
+        let mut measured: Vec<_> = measured.filter(|(value, _)| *value > 0.0).collect();
+        measured.sort_by(|a, b| b.0.total_cmp(&a.0));
+        measured.into_iter().take(rows.min(PAGE / 3)).map(|(_, found)| row(fabric, &ledger, now, found)).collect()
+    };
+    Top {
+        ports: records.len(),
+        busiest: worst(&|id, record| health::load(fabric, id, record)),
+        congested: worst(&|_, record| {
+            if record.saturated().contains(Counter::XmitWait) { Some(f64::MAX) } else { record.rate(Counter::XmitWait) }
+        }),
+        sickest: worst(&|_, record| Some(record.recent_errors().errors() as f64)),
+    }
+}

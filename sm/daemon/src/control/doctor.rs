@@ -1,0 +1,132 @@
+//! Gathering what the doctor goes by.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use mad_io::Timing;
+use mad_wire::mellanox::{self, GeneralInfo};
+use mad_wire::smp::{PortInfo, PortState};
+use mad_wire::{Address, Class, DirectedPath, Guid, Mad, Packet, PortNum};
+use sm_api::Refusal;
+use sm_core::Snapshot;
+use sm_core::fabric::Node;
+use sm_core::health::{self, Evidence, Firmware, Report};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::lanes::Caller;
+use super::{Answer, Control, discovered, json};
+use crate::{Hub, Mode};
+
+/// In the middle of a sweep, ports are in Init that will be Active in a moment.
+const FOR_A_SWEEP: Duration = Duration::from_secs(20);
+const FOR_FIRMWARE: Duration = Duration::from_secs(5);
+/// Of each model, this many devices are asked first, and the others only if one of those answers.
+const SCOUTS: usize = 3;
+
+impl Control {
+    pub(super) async fn doctor(&self, caller: Caller, cabling: bool) -> Answer {
+        let hub = self.hub.clone();
+        let _ = timeout(FOR_A_SWEEP, hub.progress.subscribe().wait_for(|progress| progress.step.is_empty())).await;
+        let (snapshot, firmware, unmanaged) = {
+            let _turn = self.lanes.devices(caller).await;
+            let snapshot = with_tables(&hub).await?;
+            let (firmware, unmanaged) = tokio::join!(firmware(&hub, &snapshot), unmanaged(&hub, &snapshot));
+            (snapshot, firmware, unmanaged)
+        };
+        let examine = move || {
+            // Senders probe for groups that do not exist all the time.
+            let refusals = hub.refused_joins().into_iter().filter(|join| join.is_broadcast || join.kind != "no_group");
+            let evidence = Evidence {
+                snapshot: &snapshot,
+                me: Some(hub.claim()).filter(|_| hub.mode != Mode::Watch),
+                ledger: hub.counters.ledger(),
+                now: hub.counters.now(),
+                mute: hub.counters.mute(),
+                losses: hub.counters.losses(),
+                refusals: refusals
+                    .map(|j| health::Refusal { port: j.port, message: j.message, action: j.action })
+                    .collect(),
+                firmware,
+                unmanaged,
+                refused_configuration: hub.settings.refused().first().map(|error| error.brief()),
+            };
+            json(Report::new(&evidence, Timestamp::now().as_millisecond() as f64 / 1e3, cabling))
+        };
+        self.lanes.costly.run(caller, examine).await
+    }
+}
+
+/// Ends the progress of a look at the fabric, even if its client hangs up.
+struct Idle<'a>(&'a Hub);
+
+impl Drop for Idle<'_> {
+    fn drop(&mut self) {
+        self.0.report("", 0, 0);
+    }
+}
+
+/// Only a master keeps the switches' tables, so the others look afresh.
+async fn with_tables(hub: &Hub) -> Result<Arc<Snapshot>, Refusal> {
+    let snapshot = discovered(hub)?;
+    if snapshot.plan.is_some() || snapshot.fabric.switches().any(|(_, switch)| !switch.lft.is_empty()) {
+        return Ok(snapshot);
+    }
+    let _idle = Idle(hub);
+    crate::observe::look(hub, true).await.map(Arc::new).map_err(Refusal::unreachable)
+}
+
+async fn firmware(hub: &Hub, snapshot: &Snapshot) -> BTreeMap<Guid, Firmware> {
+    let mut models = BTreeMap::<u16, Vec<&Node>>::new();
+    for node in
+        snapshot.fabric.nodes().filter(|node| node.info.vendor_id == mellanox::VENDOR_ID && !node.is_aggregation())
+    {
+        models.entry(node.info.device_id).or_default().push(node);
+    }
+    let (deadline, mut found) = (Instant::now() + FOR_FIRMWARE, BTreeMap::new());
+    for scouting in [true, false] {
+        let nodes = models.values().map(|nodes| nodes.split_at(nodes.len().min(SCOUTS))).flat_map(|(scouts, rest)| {
+            match scouting {
+                true => scouts,
+                false if scouts.iter().any(|node| found.contains_key(&node.guid())) => rest,
+                false => &[],
+            }
+        });
+        let mut requests = nodes.collect::<Vec<_>>().into_iter().filter_map(|node| {
+            let (id, _) = node.end_ports().find(|(_, port)| port.is_active() || node.is_switch())?;
+            let (address, mad) = (snapshot.gsi_address(snapshot.lid(id)?), Mad::get::<GeneralInfo>(Class::Mellanox, 0));
+            Some((node.guid(), node.guid().0, Packet { address, mad }))
+        });
+        let mut batch = hub.client.batch_with(32, Timing { retries: 1, ..crate::hub::timing(&snapshot.config) });
+        while let Ok(Some((guid, reply))) = timeout_at(deadline, batch.next_from(&mut requests)).await {
+            let info = reply.map(|reply| reply.attribute::<GeneralInfo>()).unwrap_or_default();
+            let psid = String::from_utf8_lossy(&info.psid).trim_end_matches('\0').to_owned();
+            if info.firmware_version() != [0; 3] {
+                found.insert(guid, Firmware { psid, version: info.firmware_version() });
+            }
+        }
+    }
+    found
+}
+
+/// This host's ports that wait for a manager, and are not in this subnet.
+async fn unmanaged(hub: &Hub, snapshot: &Snapshot) -> Vec<String> {
+    let (fabric, local) = (&snapshot.fabric, hub.client.local_port());
+    let waiting = hub.client.ports_in_init().into_iter().filter(|port| snapshot.by_guid(port.guid).is_none());
+    let mut names: BTreeSet<String> = waiting.map(|port| port.to_string()).collect();
+    // ibsim shows a program one port only, so the adapter is asked about its others.
+    let is_managed = fabric.port(fabric.local).is_some_and(|port| port.is_active());
+    let Some(node) = fabric.node(fabric.local.node).filter(|node| !node.is_switch() && is_managed) else {
+        return names.into_iter().collect();
+    };
+    for number in (1..=node.info.num_ports.min(4)).filter(|&number| node.port(PortNum(number)).is_none()) {
+        let mad = Mad::get::<PortInfo>(Class::SubnLid, number.into()).with_m_key(snapshot.config.keys.m_key);
+        let reply =
+            hub.client.request(Packet { address: Address::DIRECTED, mad: mad.along(&DirectedPath::LOCAL) }).await;
+        if reply.is_ok_and(|reply| reply.attribute::<PortInfo>().state == PortState::Init) {
+            names.insert(format!("{}:{number}", local.device));
+        }
+    }
+    names.into_iter().collect()
+}

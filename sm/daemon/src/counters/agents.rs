@@ -1,0 +1,111 @@
+//! The performance agents: which there are, and what is known of each.
+
+use std::collections::BTreeMap;
+
+use mad_wire::{Address, Lid, PortNum};
+use rustc_hash::FxHashMap;
+use sm_core::Snapshot;
+use sm_core::counters::Abilities;
+use sm_core::fabric::{Node, PortId};
+use sm_core::health::Mute;
+
+/// Readings in a row that must fail. A single one may have met a cable that was being routed round.
+const STRIKES: u8 = 2;
+
+/// An agent, and the ports to ask it about.
+#[derive(Clone, Debug)]
+pub(super) struct Target {
+    /// The end port that it lives behind.
+    pub agent: PortId,
+    pub lid: Lid,
+    pub ports: Vec<PortNum>,
+}
+
+impl Target {
+    /// `None` where no packet could arrive. Aggregation nodes have no cable of their own, and often no agent.
+    fn new(snapshot: &Snapshot, node: &Node, agent: PortId, ports: Vec<PortNum>) -> Option<Target> {
+        let is_active = |id: PortId| {
+            snapshot.fabric.switch(id.node).is_some() || snapshot.fabric.port(id).is_some_and(|p| p.is_active())
+        };
+        let reachable = is_active(snapshot.fabric.local) && is_active(agent) && !node.is_aggregation();
+        Some(Target { agent, lid: snapshot.lid(agent).filter(|_| reachable && !ports.is_empty())?, ports })
+    }
+
+    /// A switch's ports that are down are read too: a cable that flaps is down half of the time.
+    pub fn all(snapshot: &Snapshot) -> Vec<Target> {
+        let target = |(id, node, _): (PortId, &Node, _)| {
+            let ports = if node.is_switch() {
+                (1..=node.info.num_ports.min(254)).map(PortNum).collect()
+            } else {
+                vec![id.port]
+            };
+            Target::new(snapshot, node, id, ports)
+        };
+        snapshot.fabric.end_ports().filter_map(target).collect()
+    }
+
+    pub fn of(snapshot: &Snapshot, ports: &[PortId]) -> Vec<Target> {
+        let mut by_agent = BTreeMap::<PortId, Vec<PortNum>>::new();
+        for id in ports.iter().filter(|id| id.port != PortNum::MANAGEMENT && snapshot.fabric.port(**id).is_some()) {
+            let end = if snapshot.fabric.switch(id.node).is_some() { PortNum::MANAGEMENT } else { id.port };
+            let ports = by_agent.entry(PortId::new(id.node, end)).or_default();
+            ports.extend(Some(id.port).filter(|port| !ports.contains(port)));
+        }
+        let target =
+            |(agent, ports): (PortId, _)| Target::new(snapshot, snapshot.fabric.node(agent.node)?, agent, ports);
+        by_agent.into_iter().filter_map(target).collect()
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Agent {
+    /// `None` until it has been asked, and again after it has failed: it may come back as another device.
+    pub abilities: Option<Abilities>,
+    pub redirect: Option<Box<Address>>,
+    strikes: u8,
+    has_answered: bool,
+}
+
+impl Agent {
+    pub fn mute(&self) -> Option<Mute> {
+        (self.strikes >= STRIKES).then_some(if self.has_answered { Mute::Stopped } else { Mute::NoAgent })
+    }
+
+    /// True if that is news.
+    pub fn answered(&mut self) -> bool {
+        let was_mute = self.mute().is_some();
+        (self.strikes, self.has_answered) = (0, true);
+        was_mute
+    }
+
+    /// Gives what it has become, if that is news.
+    pub fn failed(&mut self) -> Option<Mute> {
+        let before = self.mute();
+        (self.abilities, self.redirect, self.strikes) = (None, None, self.strikes.saturating_add(1));
+        self.mute().filter(|_| before.is_none())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Agents(FxHashMap<PortId, Agent>);
+
+impl Agents {
+    pub fn get(&mut self, id: PortId) -> &mut Agent {
+        self.0.entry(id).or_default()
+    }
+
+    /// Forgets those that cannot be reached now, so that a host that boots is not held to be mute.
+    pub fn keep_reachable(&mut self, snapshot: &Snapshot) {
+        let is_up =
+            |id: PortId| id.port == PortNum::MANAGEMENT || snapshot.fabric.port(id).is_some_and(|p| p.is_active());
+        self.0.retain(|&id, _| snapshot.lid(id).is_some() && is_up(id));
+    }
+
+    pub fn mute(&self) -> BTreeMap<PortId, Mute> {
+        self.0.iter().filter_map(|(&id, agent)| Some((id, agent.mute()?))).collect()
+    }
+
+    pub fn has_doubts(&self) -> bool {
+        self.0.values().any(|agent| (1..STRIKES).contains(&agent.strikes))
+    }
+}

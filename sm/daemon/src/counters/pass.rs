@@ -1,0 +1,243 @@
+//! One reading of some agents' ports.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use mad_io::{Batch, Failure, Timing};
+use mad_wire::pma::{ClassPortInfo, PortCounters, PortCountersExtended};
+use mad_wire::smp::SmState;
+use mad_wire::{Address, Class, Mad, Packet, PortNum, Status};
+use rustc_hash::FxHashMap;
+use sm_core::Snapshot;
+use sm_core::counters::{Abilities, CounterSet, Reading};
+use sm_core::fabric::PortId;
+use sm_core::health::Mute;
+use tokio::time::{Instant, timeout_at};
+
+use super::State;
+use super::agents::Target;
+use crate::hub::{blocking, timing};
+use crate::{Hub, Mode};
+
+/// Requests that are made ready ahead of the wire.
+const BACKLOG: usize = 1024;
+/// However many agents are slow, others wait for their turn.
+const LONGEST: Duration = Duration::from_secs(60);
+const MUTE_WINDOW: usize = 32;
+/// After this many unanswered requests an agent is asked no more in this pass.
+const SILENCES: u8 = 3;
+
+#[derive(Clone, Copy)]
+enum Ask {
+    Abilities,
+    Narrow(PortNum),
+    Wide(PortNum),
+    Clear(PortNum, CounterSet),
+}
+
+#[derive(Clone, Copy)]
+struct Tag {
+    target: usize,
+    ask: Ask,
+    redirected: bool,
+}
+
+/// How an agent has fared in this pass.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    outstanding: u16,
+    silences: u8,
+    gave_counters: bool,
+    refused_wide: bool,
+    /// The pass could not ask it, which is not its fault.
+    excused: bool,
+}
+
+struct Pass<'a> {
+    hub: &'a Hub,
+    snapshot: &'a Snapshot,
+    memory: Duration,
+    may_clear: bool,
+    targets: Vec<Target>,
+    tallies: Vec<Tally>,
+    waiting: VecDeque<usize>,
+    batch: Batch<Tag>,
+    partial: FxHashMap<PortId, Reading>,
+}
+
+/// The caller holds the turn. Agents that are known to be mute get one try each on a lane of their own, and hold up
+/// nobody.
+pub(super) async fn run(hub: &Hub, snapshot: &Snapshot, targets: Vec<Target>, window: usize, since: Duration) {
+    if hub.counters.state.lock().ledger.is_none() {
+        let store = hub.store.clone();
+        let saved = blocking(move || store.load()).await;
+        hub.counters.state.lock().ledger = Some(saved.unwrap_or_default());
+    }
+    let (mute, sound): (Vec<_>, Vec<_>) = {
+        let mut state = hub.counters.state.lock();
+        targets.into_iter().partition(|target| state.agents.get(target.agent).mute().is_some())
+    };
+    let (config, now) = (hub.config(), Instant::now());
+    let pass = |targets: Vec<Target>, window, timing| Pass {
+        hub,
+        snapshot,
+        memory: super::memory(hub, since),
+        may_clear: config.counters.clear && hub.mode != Mode::Watch && hub.state() == SmState::Master,
+        tallies: vec![Tally::default(); targets.len()],
+        waiting: (0..targets.len()).collect(),
+        targets,
+        batch: hub.client.batch_with(window, timing),
+        partial: FxHashMap::default(),
+    };
+    let once = Timing { retries: 0, ..timing(&config) };
+    tokio::join!(
+        pass(sound, window, timing(&config)).run(now + LONGEST),
+        pass(mute, MUTE_WINDOW, once).run(now + once.timeout * 2),
+    );
+}
+
+impl Pass<'_> {
+    async fn run(mut self, deadline: Instant) {
+        loop {
+            self.top_up();
+            let Ok(Some((tag, result))) = timeout_at(deadline, self.batch.next()).await else { return };
+            let state = &mut *self.hub.counters.state.lock();
+            self.tallies[tag.target].outstanding -= 1;
+            match result {
+                Ok(reply) => self.take(state, tag, &reply),
+                Err(failure) => self.miss(state, tag, failure),
+            }
+            if self.tallies[tag.target].outstanding == 0 && self.waiting.front() != Some(&tag.target) {
+                self.conclude(state, tag.target);
+            }
+        }
+    }
+
+    fn top_up(&mut self) {
+        while self.batch.outstanding() < BACKLOG
+            && let Some(target) = self.waiting.pop_front()
+        {
+            let state = &mut *self.hub.counters.state.lock();
+            let Some(abilities) = state.agents.get(self.targets[target].agent).abilities else {
+                self.send(state, Tag { target, ask: Ask::Abilities, redirected: false });
+                continue;
+            };
+            for at in 0..self.targets[target].ports.len() {
+                let port = self.targets[target].ports[at];
+                self.partial.insert(PortId::new(self.targets[target].agent.node, port), Reading::new(abilities));
+                let asks = [(abilities.needs_narrow(), Ask::Narrow(port)), (abilities.needs_wide(), Ask::Wide(port))];
+                for (_, ask) in asks.into_iter().filter(|(needed, _)| *needed) {
+                    self.send(state, Tag { target, ask, redirected: false });
+                }
+            }
+        }
+    }
+
+    fn send(&mut self, state: &mut State, tag: Tag) {
+        let mad = match tag.ask {
+            Ask::Abilities => Mad::get::<ClassPortInfo>(Class::Perf, 0),
+            Ask::Narrow(port_select) => {
+                Mad::get::<PortCounters>(Class::Perf, 0).with(&PortCounters { port_select, ..Default::default() })
+            }
+            Ask::Wide(port_select) => Mad::get::<PortCountersExtended>(Class::Perf, 0)
+                .with(&PortCountersExtended { port_select, ..Default::default() }),
+            Ask::Clear(port, counters) => Mad::set(Class::Perf, 0, &counters.clearing(port)),
+        };
+        let target = &self.targets[tag.target];
+        let redirect = state.agents.get(target.agent).redirect.as_deref().copied();
+        let address = redirect.unwrap_or_else(|| self.snapshot.gsi_address(target.lid));
+        self.tallies[tag.target].outstanding += 1;
+        self.batch.push(tag, tag.target as u64, Packet { address, mad });
+    }
+
+    /// Has the agent's ports read next, with these abilities.
+    fn start_over(&mut self, state: &mut State, target: usize, abilities: Abilities) {
+        state.agents.get(self.targets[target].agent).abilities = Some(abilities);
+        self.waiting.push_front(target);
+    }
+
+    fn take(&mut self, state: &mut State, tag: Tag, reply: &Mad) {
+        let node = self.targets[tag.target].agent.node;
+        let (port, ledger) = match tag.ask {
+            Ask::Abilities => return self.start_over(state, tag.target, Abilities::of(&reply.attribute())),
+            Ask::Narrow(port) | Ask::Wide(port) | Ask::Clear(port, _) => (port, state.ledger.get_or_insert_default()),
+        };
+        let id = PortId::new(node, port);
+        let reading = match (tag.ask, self.partial.get_mut(&id)) {
+            (Ask::Clear(..), _) => return ledger.get_mut(id).into_iter().for_each(|record| record.confirm_clear()),
+            (_, reading) => reading,
+        };
+        let Some(reading) = reading else { return };
+        match tag.ask {
+            Ask::Wide(_) => reading.take_wide(&reply.attribute()),
+            _ => reading.take_narrow(&reply.attribute()),
+        }
+        if reading.is_whole() {
+            let (record, full) =
+                (ledger.update(id, reading, self.hub.counters.now(), self.memory), reading.nearly_full());
+            self.partial.remove(&id);
+            self.tallies[tag.target].gave_counters = true;
+            if self.may_clear && !full.is_empty() {
+                record.expect_clear(full);
+                state.unsaved_clear = true;
+                self.send(state, Tag { ask: Ask::Clear(port, full), ..tag });
+            }
+        }
+    }
+
+    fn miss(&mut self, state: &mut State, tag: Tag, failure: Failure) {
+        let tally = &mut self.tallies[tag.target];
+        match (failure, tag.ask) {
+            (Failure::Refused(reply), _) if reply.status() == Status::REDIRECT && !tag.redirected => {
+                let address = self.redirection(self.targets[tag.target].lid, &reply.attribute());
+                state.agents.get(self.targets[tag.target].agent).redirect = Some(Box::new(address));
+                self.send(state, Tag { redirected: true, ..tag });
+            }
+            // The oldest agents have PortCounters and nothing else.
+            (Failure::Refused(_), Ask::Abilities) => {
+                self.start_over(state, tag.target, Abilities::of(&ClassPortInfo::default()));
+            }
+            (Failure::Refused(reply), Ask::Wide(_)) => {
+                tally.refused_wide |= reply.status() == Status::UNSUPPORTED_ATTRIBUTE
+            }
+            (Failure::Refused(_) | Failure::Forbidden, _) => {}
+            (Failure::NotSent(_), _) => tally.excused = true,
+            (Failure::Silent, _) => {
+                tally.silences = tally.silences.saturating_add(1);
+                if tally.silences == SILENCES {
+                    tally.outstanding -= self.batch.recall(tag.target as u64).len() as u16;
+                }
+            }
+        }
+    }
+
+    fn redirection(&self, lid: mad_wire::Lid, info: &ClassPortInfo) -> Address {
+        let usual = self.snapshot.gsi_address(if info.redirect_lid.is_unicast() { info.redirect_lid } else { lid });
+        let keys = self.snapshot.fabric.port(self.snapshot.fabric.local).and_then(|port| port.pkeys.as_deref());
+        let index = keys.unwrap_or_default().iter().position(|key| key.reaches(info.redirect_pkey));
+        let pkey_index = index.map_or(usual.pkey_index, |index| index as u16);
+        Address { qpn: info.redirect_qp.max(1), sl: info.redirect_sl, pkey_index, ..usual }
+    }
+
+    fn conclude(&mut self, state: &mut State, at: usize) {
+        let (tally, target) = (std::mem::take(&mut self.tallies[at]), &self.targets[at]);
+        target.ports.iter().for_each(|&port| _ = self.partial.remove(&PortId::new(target.agent.node, port)));
+        let (agent, name) = (state.agents.get(target.agent), || self.snapshot.fabric.node_label(target.agent.node));
+        if tally.gave_counters {
+            if agent.answered() {
+                self.hub.events.info("counters", format!("{} gives its counters again", name()));
+            }
+        } else if let Some(abilities) = agent.abilities.filter(|abilities| tally.refused_wide && abilities.needs_wide())
+        {
+            self.start_over(state, at, abilities.without_wide());
+        } else if !tally.excused {
+            match agent.failed() {
+                Some(Mute::Stopped) => {
+                    self.hub.events.warning("counters", format!("{} no longer gives its counters", name()))
+                }
+                Some(Mute::NoAgent) => self.hub.events.info("counters", format!("{} gives no counters", name())),
+                None => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The background tasks: polling a slice of the fabric at a time, and noticing cables that go.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use mad_wire::smp::SmState;
+use sm_core::Snapshot;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::agents::Target;
+use super::{Round, pass};
+use crate::hub::blocking;
+use crate::{Hub, Mode};
+
+/// About this many ports are read at a go, with this many requests in flight.
+const SLICE: usize = 512;
+const GENTLE_WINDOW: usize = 16;
+const SAVE_EVERY: Duration = Duration::from_secs(600);
+/// The first round comes soon, so that there is something to compare with, yet after the hosts' first rush.
+const SETTLE: Duration = Duration::from_secs(2);
+
+fn should_poll(hub: &Hub) -> bool {
+    hub.config().counters.enabled
+        && (hub.mode == Mode::Watch || hub.mode == Mode::Manage && hub.state() == SmState::Master)
+}
+
+pub(crate) async fn poll_for_ever(hub: Arc<Hub>) {
+    let (mut standing, mut config, mut saved) = (hub.standing.subscribe(), hub.settings.changes(), Instant::now());
+    let _ = hub.sweep.subscribe().wait_for(Option::is_some).await;
+    let mut began = None;
+    loop {
+        let interval = hub.config().counters.interval;
+        let due = began.map_or(Instant::now() + SETTLE.min(interval), |began| began + interval);
+        tokio::select! {
+            () = sleep_until(due), if should_poll(&hub) => {}
+            _ = standing.changed() => continue,
+            _ = config.changed() => continue,
+        }
+        let spread = if began.replace(Instant::now()).is_none() { interval.min(SETTLE) } else { interval };
+        round(&hub, spread).await;
+        if hub.counters.state.lock().unsaved_clear || saved.elapsed() >= SAVE_EVERY {
+            let hub = hub.clone();
+            blocking(move || super::save(&hub)).await;
+            saved = Instant::now();
+        }
+    }
+}
+
+async fn round(hub: &Hub, spread: Duration) {
+    let (began, mut busy, mut ports) = (Instant::now(), Duration::ZERO, 0);
+    let all = Target::all(&hub.snapshot());
+    let slices: Vec<_> = all
+        .chunk_by(|target, _| {
+            ports += target.ports.len();
+            ports < SLICE || std::mem::take(&mut ports) == 0
+        })
+        .collect();
+    for (slice, number) in slices.iter().zip(0..) {
+        sleep_until(began + spread * number / slices.len() as u32).await;
+        // Healing comes first, but a manager that is never idle must not leave the counters unread.
+        let _ = timeout(spread, hub.progress.subscribe().wait_for(|progress| progress.step.is_empty())).await;
+        let _turn = hub.counters.turn.lock().await;
+        if !should_poll(hub) {
+            return;
+        }
+        let (snapshot, start) = (hub.snapshot(), Instant::now());
+        pass::run(hub, &snapshot, still_there(&snapshot, slice), GENTLE_WINDOW, Duration::ZERO).await;
+        busy += start.elapsed();
+    }
+    hub.counters.state.lock().round = Some(Round { ended: Timestamp::now(), busy });
+}
+
+/// Since the round began, nodes may have gone and their LIDs passed to others.
+fn still_there(snapshot: &Snapshot, targets: &[Target]) -> Vec<Target> {
+    targets.iter().filter(|target| snapshot.lid(target.agent) == Some(target.lid)).cloned().collect()
+}
+
+pub(crate) async fn notice_losses(hub: Arc<Hub>) {
+    let (mut sweeps, mut before) = (hub.sweep.subscribe(), hub.snapshot());
+    while sweeps.changed().await.is_ok() {
+        let after = hub.snapshot();
+        let state = &mut *hub.counters.state.lock();
+        state.losses.update(&before.fabric, &after.fabric, hub.counters.now());
+        state.agents.keep_reachable(&after);
+        state.ledger.iter_mut().for_each(|ledger| ledger.prune(&after.fabric));
+        before = after;
+    }
+}

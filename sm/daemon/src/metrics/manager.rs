@@ -1,0 +1,145 @@
+//! The metrics of the manager itself.
+
+use std::fmt::Display;
+
+use jiff::Timestamp;
+use mad_wire::smp::SmState;
+use sm_core::health::Mute;
+
+use super::exposition::{heading, sample};
+use crate::Hub;
+
+#[derive(Default)]
+struct Text(String);
+
+impl Text {
+    fn one(&mut self, name: &str, help: &str, value: impl Display) {
+        heading(&mut self.0, name, help);
+        sample(&mut self.0, name, &[], value);
+    }
+
+    fn by<V: Display>(
+        &mut self,
+        name: &str,
+        help: &str,
+        label: &str,
+        values: impl IntoIterator<Item = (&'static str, V)>,
+    ) {
+        heading(&mut self.0, name, help);
+        values.into_iter().for_each(|(key, value)| sample(&mut self.0, name, &[(label, &key)], value));
+    }
+}
+
+fn seconds(time: Timestamp) -> f64 {
+    time.as_millisecond() as f64 / 1e3
+}
+
+pub(super) fn render(hub: &Hub) -> String {
+    let mut text = Text::default();
+    role(&mut text, hub);
+    sweeps(&mut text, hub);
+    requests(&mut text, hub);
+    polling(&mut text, hub);
+    text.0
+}
+
+fn role(text: &mut Text, hub: &Hub) {
+    let states = [
+        ("not_active", SmState::NotActive),
+        ("discovering", SmState::Discovering),
+        ("standby", SmState::Standby),
+        ("master", SmState::Master),
+    ];
+    let peers = hub.snapshot().peers.clone();
+    let others = |state| peers.iter().filter(|peer| peer.claim.is_some_and(|claim| claim.info.state == state)).count();
+    text.by("rsm_build_info", "The version of rsm.", "version", [(env!("CARGO_PKG_VERSION"), 1)]);
+    text.one("rsm_start_time_seconds", "When this process started.", seconds(hub.started));
+    text.by(
+        "rsm_state",
+        "1 for this manager's state.",
+        "state",
+        states.map(|(key, s)| (key, u8::from(hub.state() == s))),
+    );
+    text.by("rsm_other_managers", "The other managers that answer.", "state", states.map(|(key, s)| (key, others(s))));
+    let refused = u8::from(!hub.settings.refused().is_empty());
+    text.one("rsm_configuration_refused", "1 if the configuration on disk is not the one in force.", refused);
+    text.one("rsm_state_unsaved", "1 if the state cannot be written to disk.", u8::from(hub.store.trouble().is_some()));
+}
+
+fn sweeps(text: &mut Text, hub: &Hub) {
+    let (snapshot, sweep) = (hub.snapshot(), hub.sweep.borrow().clone());
+    let up = u8::from(sweep.as_ref().is_some_and(|sweep| sweep.subnet_up));
+    text.one("rsm_subnet_up", "1 if every port that can be is Active and routed.", up);
+    text.one("rsm_sweeps_total", "Sweeps that have ended.", sweep.as_ref().map_or(0, |sweep| sweep.number));
+    let Some(sweep) = sweep else { return };
+    text.one("rsm_last_sweep_time_seconds", "When the last sweep ended.", seconds(sweep.ended));
+    text.one("rsm_last_sweep_duration_seconds", "How long the last sweep took.", sweep.took.as_secs_f64());
+    text.one("rsm_problems", "The open problems that rsmctl status lists.", sweep.problems.len());
+    let (fabric, avoid) = (&snapshot.fabric, &snapshot.avoid);
+    let nodes = [("switch", fabric.switches().count()), ("host", fabric.nodes().filter(|node| node.is_host()).count())];
+    text.by("rsm_nodes", "The nodes of the subnet.", "kind", nodes);
+    let is_active = |id| fabric.port(id).is_some_and(|port| port.is_active());
+    let active = fabric.links().filter(|&(a, b)| is_active(a) && is_active(b)).count();
+    text.by(
+        "rsm_links",
+        "The links that are up.",
+        "state",
+        [("active", active), ("not_active", fabric.links().count() - active)],
+    );
+    let avoided = [("drained", avoid.drained.len()), ("flapping", avoid.held.len())];
+    text.by("rsm_links_avoided", "The links that routes keep away from.", "reason", avoided);
+}
+
+fn requests(text: &mut Text, hub: &Hub) {
+    let (mads, sa) = (hub.client.stats(), hub.sa_stats());
+    text.one("rsm_mads_sent_total", "Requests sent to devices, with their retries.", mads.sent);
+    text.one("rsm_mad_retries_total", "Requests that were sent again.", mads.retries);
+    text.one("rsm_mad_timeouts_total", "Requests that got no reply to any try.", mads.timeouts);
+    text.by("rsm_sa_requests_total", "Requests to the SA.", "attribute", sa.by_attribute);
+    text.one("rsm_sa_errors_total", "Requests that the SA refused.", sa.errors);
+    text.one("rsm_sa_busy_total", "Requests that the SA was too busy for.", sa.busy);
+    text.one(
+        "rsm_sa_latency_p99_seconds",
+        "The SA's recent time to reply, 99th percentile.",
+        sa.latency_p99.as_secs_f64(),
+    );
+    text.one("rsm_multicast_groups", "The multicast groups.", sa.groups);
+    text.one(
+        "rsm_refused_joins",
+        "Multicast joins that were refused and have not succeeded since.",
+        hub.refused_joins().len(),
+    );
+}
+
+/// The exporter's own health, which its alert rules watch.
+fn polling(text: &mut Text, hub: &Hub) {
+    let Some(round) = hub.counters.round() else { return };
+    let (snapshot, mute) = (hub.snapshot(), hub.counters.mute());
+    let collectors = [("switch", true), ("hca", false)];
+    let count = |how| {
+        let mute = || {
+            mute.iter().filter(move |(_, mute)| **mute == how).map(|(id, _)| snapshot.fabric.switch(id.node).is_some())
+        };
+        collectors.map(|(key, of_switches)| (key, mute().filter(|&is_switch| is_switch == of_switches).count()))
+    };
+    let both = |value: f64| collectors.map(|(key, _)| (key, value));
+    let mut put = |end: &str, help, values: [(&'static str, f64); 2]| {
+        text.by(&format!("infiniband_exporter_{end}"), help, "collector", values)
+    };
+    put(
+        "collect_errors",
+        "Devices that have never given counters.",
+        count(Mute::NoAgent).map(|(key, n)| (key, n as f64)),
+    );
+    put(
+        "collect_timeouts",
+        "Devices that have stopped giving counters.",
+        count(Mute::Stopped).map(|(key, n)| (key, n as f64)),
+    );
+    put(
+        "collector_duration_seconds",
+        "The time that the last reading of all ports took.",
+        both(round.busy.as_secs_f64()),
+    );
+    put("last_execution", "When the last reading of all ports ended.", both(seconds(round.ended)));
+}
