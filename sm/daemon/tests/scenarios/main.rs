@@ -2,6 +2,8 @@
 
 mod bring_up;
 mod chaos;
+mod counters;
+mod doctor;
 mod election;
 mod healing;
 mod lab;

@@ -1,0 +1,334 @@
+//! Each fault gives one finding, on the right cable, and a healthy fabric gives none.
+
+use mad_wire::{LinkSpeed, LinkWidth, Mtu};
+use simfabric::{Blueprint, Counter, NodeSpec, PortRef, Sim};
+use sm_api::Request;
+use sm_config::Config;
+use sm_core::health::{Kind, Report, Severity, compare_with_plan, compare_with_saved};
+use sm_daemon::{Command, Mode, PortAction, Store};
+
+use crate::counters::{ask, poll};
+use crate::lab::{Lab, Manager, id, shape, wait};
+
+async fn doctor(manager: &Manager) -> Report {
+    poll(manager).await;
+    wait(2.0).await;
+    poll(manager).await;
+    ask(manager, Request::Doctor { cabling: true }).await
+}
+
+async fn watcher(sim: &Sim) -> Manager {
+    let watcher = Manager::start(sim, Some("node00001"), Mode::Watch, Config::default(), Store::default());
+    wait(0.5).await;
+    watcher
+}
+
+fn spec<'a>(blueprint: &'a mut Blueprint, name: &str) -> &'a mut NodeSpec {
+    blueprint.nodes.iter_mut().find(|node| node.description.starts_with(name)).unwrap()
+}
+
+fn cable(lab: &Lab, port: PortRef) -> Vec<PortRef> {
+    vec![port, lab.sim.peer(port).unwrap()]
+}
+
+/// The faults are these and no others. Gives their messages.
+#[track_caller]
+fn expect(report: &Report, faults: &[(Kind, Vec<PortRef>)]) -> String {
+    let alarms = || report.findings.iter().filter(|finding| finding.severity != Severity::Note);
+    let sorted = |(kind, mut ports): (Kind, Vec<PortRef>)| {
+        ports.sort();
+        (kind, ports)
+    };
+    let found =
+        alarms().map(|f| (f.kind, f.ports.iter().map(|end| PortRef { node: end.guid, port: end.port }).collect()));
+    let messages = alarms().map(|finding| finding.message.as_str()).collect::<Vec<_>>().join("\n");
+    assert_eq!(
+        found.map(sorted).collect::<Vec<_>>(),
+        faults.iter().cloned().map(sorted).collect::<Vec<_>>(),
+        "{messages}"
+    );
+    messages
+}
+
+fn notes(report: &Report) -> Vec<Kind> {
+    report.findings.iter().filter(|finding| finding.severity == Severity::Note).map(|finding| finding.kind).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn healthy_fabrics_under_load_give_no_warning() {
+    for (name, seed) in ["fat-tree:4", "leaf-spine:8", "ring:5", "random:12:7"].into_iter().zip(1..) {
+        let (lab, mut random) = (Lab::up(shape(name)).await, fastrand::Rng::with_seed(seed));
+        for port in lab.sim.cables().into_iter().flat_map(|cable| cable.ends) {
+            lab.sim.set_traffic(port, 12.4e9 * (0.2 + 0.8 * random.f64()));
+            lab.sim.set_rate(port, Counter::XmitWait, 5e6 * random.f64());
+            lab.sim.set_rate(port, Counter::SymbolErrors, 0.05 * random.f64());
+            lab.sim.set_rate(port, Counter::RcvSwitchRelayErrors, 1.0);
+        }
+        wait(400.0).await;
+        expect(&doctor(&lab).await, &[]);
+        expect(&doctor(&watcher(&lab.sim).await).await, &[]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn split_ports_older_adapters_and_factory_names_are_no_fault() {
+    let mut blueprint = shape("leaf-spine:12");
+    blueprint.cables.iter_mut().for_each(|cable| cable.speed = LinkSpeed::Hdr);
+    let [split, old] = ["node00002", "node00003"].map(|name| spec(&mut blueprint, name).guid);
+    spec(&mut blueprint, "node00003").device.device_id = 0x1013;
+    for cable in &mut blueprint.cables {
+        let has = |node| cable.ends.iter().any(|end| end.node == node);
+        match (has(split), has(old)) {
+            (true, _) => cable.width = LinkWidth::from_lanes(2).unwrap(),
+            (_, true) => cable.speed = LinkSpeed::Edr,
+            _ => {}
+        }
+    }
+    for name in ["spine000", "spine001"] {
+        let spine = spec(&mut blueprint, name);
+        spine.description = "Quantum Mellanox Technologies".into();
+        let guid = spine.guid;
+        blueprint.aggregation_node(guid);
+    }
+    let report = doctor(&Lab::up(blueprint).await.manager).await;
+    expect(&report, &[]);
+    assert_eq!(notes(&report), [Kind::NoStandby]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_cable_is_one_finding_until_its_errors_have_stopped() {
+    let lab = Lab::up(shape("leaf-spine:8")).await;
+    let bad = lab.port("leaf002/6");
+    lab.sim.degrade(bad, LinkWidth::from_lanes(1), None);
+    let faults = [
+        (bad, Counter::SymbolErrors, 20.0),
+        (lab.sim.peer(bad).unwrap(), Counter::RcvErrors, 5.0),
+        (bad, Counter::XmitDiscards, 5.0),
+        (lab.port("node00009"), Counter::RcvRemotePhysicalErrors, 20.0),
+        (lab.port("node00008"), Counter::XmitWait, 1e8),
+    ];
+    faults.iter().for_each(|&(port, counter, rate)| lab.sim.set_rate(port, counter, rate));
+    lab.sim.set_traffic(bad, 1e9);
+    wait(60.0).await;
+    let message = expect(&doctor(&lab).await, &[(Kind::LinkErrors, cable(&lab, bad))]);
+    for evidence in ["SymbolErrorCounter", "PortRcvErrors", "1x EDR", "holds up 1 port (node00008", "PortXmitDiscards"]
+    {
+        assert!(message.contains(evidence), "{evidence}: {message}");
+    }
+    faults.iter().for_each(|&(port, counter, _)| lab.sim.set_rate(port, counter, 0.0));
+    lab.sim.mend(bad);
+    wait(400.0).await;
+    for report in [doctor(&lab).await, doctor(&watcher(&lab.sim).await).await] {
+        expect(&report, &[]);
+        assert_eq!(notes(&report), [Kind::PastErrors, Kind::NoStandby]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_limit_is_three_errors_a_minute_at_qdr_and_grows_with_the_rate() {
+    for (speed, per_minute, alarm) in [
+        (LinkSpeed::Qdr, 2.0, false),
+        (LinkSpeed::Qdr, 5.0, true),
+        (LinkSpeed::Hdr, 12.0, false),
+        (LinkSpeed::Hdr, 20.0, true),
+    ] {
+        let mut blueprint = shape("leaf-spine:4");
+        blueprint.cables.iter_mut().for_each(|cable| cable.speed = speed);
+        let lab = Lab::up(blueprint).await;
+        lab.sim.set_rate(lab.port("leaf001/3"), Counter::SymbolErrors, per_minute / 60.0);
+        wait(300.0).await;
+        assert_eq!(doctor(&lab).await.is_healthy(), !alarm, "{per_minute} a minute at {speed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn slow_links_show_against_their_masks_or_their_siblings() {
+    let mut blueprint = shape("leaf-spine:8");
+    let host = spec(&mut blueprint, "node00020").guid;
+    blueprint.cables.iter_mut().find(|cable| cable.ends.iter().any(|end| end.node == host)).unwrap().speed =
+        LinkSpeed::Fdr;
+    let lab = Lab::up(blueprint).await;
+    let (masked, trained_low) = (lab.port("node00020"), lab.port("leaf001/7"));
+    assert!(expect(&doctor(&lab).await, &[(Kind::SlowLink, cable(&lab, masked))]).contains("3 of 3 like links"));
+    lab.sim.cut(masked);
+    lab.sim.degrade(trained_low, LinkWidth::from_lanes(1), Some(LinkSpeed::Qdr));
+    wait(1.0).await;
+    let message = expect(&doctor(&watcher(&lab.sim).await).await, &[(Kind::SlowLink, cable(&lab, trained_low))]);
+    assert!(message.contains("1x QDR (10 Gb/s), though both ends have 4x EDR"), "{message}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flapping_cable_is_found_and_a_reboot_is_not() {
+    let lab = Lab::up(shape("leaf-spine:8")).await;
+    let (flapping, host) = (lab.port("leaf004/5"), lab.port("node00007"));
+    lab.sim.set_traffic(host, 1e9);
+    wait(70.0).await;
+    lab.sim.set_traffic(host, 0.0);
+    lab.sim.add_errors(lab.sim.peer(host).unwrap(), Counter::SymbolErrors, 500);
+    lab.sim.reboot(host.node);
+    for _ in 0..4 {
+        lab.sim.flap(flapping);
+        wait(2.0).await;
+    }
+    let message = expect(&doctor(&lab).await, &[(Kind::Flapping, cable(&lab, flapping))]);
+    assert!(message.contains("4 times") && message.contains("held out of routing"), "{message}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn congestion_is_traced_to_the_slow_host_or_the_full_link() {
+    for slow_host in [true, false] {
+        let lab = Lab::up(shape("leaf-spine:8")).await;
+        let sink = lab.port("node00031");
+        let last = lab.sim.peer(sink).unwrap();
+        for sender in ["node00001", "node00005", "node00010"] {
+            for hop in
+                lab.sim.route(lab.port(sender), sink).unwrap().into_iter().filter(|&hop| slow_host || hop != last)
+            {
+                lab.sim.set_rate(hop, Counter::XmitWait, 6e7);
+                lab.sim.set_rate(hop, Counter::XmitDiscards, 1.0);
+            }
+        }
+        lab.sim.set_traffic(last, if slow_host { 1e9 } else { 12e9 });
+        wait(60.0).await;
+        let message = expect(&doctor(&lab).await, &[(Kind::Congestion, cable(&lab, sink))]);
+        assert!(message.contains(if slow_host { "takes data too slowly" } else { "is full, at 96%" }), "{message}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn dropped_packets_and_a_hung_agent_are_found() {
+    let lab = Lab::up(shape("leaf-spine:8")).await;
+    let [discarding, stranger, hung] = ["leaf001/2", "leaf002/2", "node00030"].map(|name| lab.port(name));
+    wait(10.0).await;
+    lab.sim.set_rate(discarding, Counter::XmitDiscards, 10.0);
+    lab.sim.set_rate(stranger, Counter::RcvConstraintErrors, 10.0);
+    lab.sim.set_pma_dead(hung.node, true);
+    let faults = [(Kind::Discards, discarding), (Kind::Partition, stranger), (Kind::NoCounters, hung)];
+    expect(&doctor(&lab).await, &faults.map(|(kind, port)| (kind, cable(&lab, port))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn odd_mtus_firmware_and_names_are_found() {
+    let mut blueprint = shape("leaf-spine:8");
+    spec(&mut blueprint, "node00004").device.mtu_cap = Mtu::B2048;
+    spec(&mut blueprint, "node00009").device.firmware = Some([20, 31, 1014]);
+    let lab = Lab::up(blueprint).await;
+    let [small, old, twin, original] = ["node00004", "node00009", "node00014", "node00019"].map(|name| lab.port(name));
+    lab.sim.set_description(twin.node, "node00019 mlx5_0");
+    wait(1.0).await;
+    let twins = [cable(&lab, twin), cable(&lab, original)].concat();
+    let faults =
+        [(Kind::MixedMtu, cable(&lab, small)), (Kind::MixedFirmware, cable(&lab, old)), (Kind::DuplicateName, twins)];
+    assert!(expect(&doctor(&lab).await, &faults).contains("but 20.31.1014 on node00009"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_duplicate_guid_and_a_silent_host_are_one_finding_each() {
+    let lab = Lab::up(shape("leaf-spine:8")).await;
+    let [clone, original, silent] = ["node00006", "node00012", "node00022"].map(|name| lab.port(name));
+    lab.sim.duplicate_guid(clone.node, original.node);
+    lab.sim.set_sma_dead(silent.node, true);
+    lab.sim.reboot(silent.node);
+    wait(30.0).await;
+    let report = doctor(&lab).await;
+    let kinds: Vec<Kind> = report.findings.iter().map(|finding| finding.kind).collect();
+    assert_eq!(kinds, [Kind::DuplicateGuid, Kind::SilentPort, Kind::NoStandby], "{:#?}", report.findings);
+    for (finding, host) in report.findings.iter().zip([clone, silent]) {
+        let place = lab.sim.peer(host).unwrap();
+        assert!(finding.ports.iter().any(|end| (end.guid, end.port) == (place.node, place.port)), "{finding:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pulled_uplink_is_named_with_or_without_having_seen_it_go() {
+    let lab = Lab::up(shape("fat-tree:6")).await;
+    let uplink = lab.trunks("leaf02-01")[1];
+    lab.sim.cut(uplink);
+    wait(1.0).await;
+    expect(&doctor(&lab).await, &[(Kind::MissingCable, cable(&lab, uplink))]);
+    expect(&doctor(&watcher(&lab.sim).await).await, &[(Kind::UnevenUplinks, cable(&lab, uplink))]);
+    lab.sim.mend(uplink);
+    wait(1.0).await;
+    expect(&doctor(&lab).await, &[]);
+
+    lab.hub.command(Command::Port { port: id(uplink), action: PortAction::Disable, force: false }).await.unwrap();
+    wait(1.0).await;
+    let report = doctor(&lab).await;
+    expect(&report, &[]);
+    assert!(notes(&report).contains(&Kind::OutOfService));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_switch_is_one_finding() {
+    let lab = Lab::up(shape("leaf-spine:8")).await;
+    let cables = lab.trunks("leaf005").into_iter().flat_map(|port| cable(&lab, port)).collect();
+    lab.sim.power_off(lab.node("leaf005"));
+    wait(20.0).await;
+    assert!(expect(&doctor(&lab).await, &[(Kind::MissingCable, cables)]).contains("the switch leaf005 is missing"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn managers_are_counted() {
+    let sim = Sim::new(&shape("leaf-spine:4"), 1);
+    let kinds = |report: Report| report.findings.iter().map(|finding| finding.kind).collect::<Vec<_>>();
+    assert_eq!(kinds(doctor(&watcher(&sim).await).await), [Kind::NoManager, Kind::NotChecked, Kind::NotChecked]);
+    let lab = Lab::start(sim, Config::default());
+    wait(2.0).await;
+    let standby = Manager::start(&lab.sim, Some("node00005"), Mode::Manage, Config::default(), Store::default());
+    wait(30.0).await;
+    for manager in [&lab.manager, &standby] {
+        assert_eq!(kinds(doctor(manager).await), []);
+    }
+    let mut config = Config::default();
+    config.keys.sm_key.0 = 7;
+    let _stranger = Manager::start(&lab.sim, Some("node00007"), Mode::Manage, config, Store::default());
+    wait(30.0).await;
+    assert!(kinds(doctor(&watcher(&lab.sim).await).await).contains(&Kind::TwoMasters));
+}
+
+#[tokio::test(start_paused = true)]
+async fn back_to_back_hosts_hear_of_the_second_subnet() {
+    let mut blueprint = Blueprint::default();
+    let [a, b] = ["a", "b"].map(|name| blueprint.host(name, 2));
+    blueprint.cable(a, b);
+    blueprint.cable(a, b);
+    let lab = Lab::start(Sim::new(&blueprint, 1), Config::default());
+    wait(2.0).await;
+    assert!(
+        expect(&doctor(&lab).await, &[(Kind::NoManager, vec![])])
+            .contains(":2 is cabled into a subnet that has no manager")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plan_and_a_saved_report_show_swapped_missing_and_new_cables_and_errors_since() {
+    let lab = Lab::up(shape("leaf-spine:8")).await;
+    let [spare, pulled, noisy] = ["node00030", "leaf003/6", "leaf006/7"].map(|name| lab.port(name));
+    lab.sim.add_errors(noisy, Counter::SymbolErrors, 5000);
+    lab.sim.cut(spare);
+    wait(1.0).await;
+    let before = watcher(&lab.sim).await;
+    let (saved, plan) = (doctor(&before).await, before.hub.snapshot());
+
+    let [a, b] = ["node00002", "node00017"].map(|name| lab.port(name));
+    let (swapped, [far_a, far_b]) =
+        ([cable(&lab, a), cable(&lab, b)].concat(), [a, b].map(|p| lab.sim.peer(p).unwrap()));
+    [a, b, pulled].into_iter().for_each(|port| lab.sim.cut(port));
+    lab.sim.connect(a, far_b).unwrap();
+    lab.sim.connect(b, far_a).unwrap();
+    lab.sim.mend(spare);
+    lab.sim.add_errors(noisy, Counter::SymbolErrors, 900);
+    wait(20.0).await;
+    let mut report = doctor(&watcher(&lab.sim).await).await;
+    let mut planned = report.clone();
+    let rewired = [
+        (Kind::MissingCable, cable(&lab, pulled)),
+        (Kind::SwappedCable, swapped),
+        (Kind::NewCable, cable(&lab, spare)),
+    ];
+    compare_with_plan(&mut planned, &plan.fabric);
+    expect(&planned, &rewired);
+    compare_with_saved(&mut report, &saved);
+    let message = expect(&report, &[&[(Kind::LinkErrors, cable(&lab, noisy))], &rewired[..]].concat());
+    assert!(message.contains("SymbolErrorCounter 900 "), "{message}");
+}
