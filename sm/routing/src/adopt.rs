@@ -77,12 +77,13 @@ pub(crate) fn complete(graph: &Graph, tables: Vec<Table>, survey: Survey) -> Res
     if survey.report.is_sound() && !shuns_some {
         return Ok((tables, survey));
     }
-    let mut planner = Planner::new(graph, tables, survey.ledger);
-    let mut targets = if shuns_some { graph.targets().collect() } else { survey.faulty };
+    let mut planner = Planner::new(graph, tables.clone(), survey.ledger.clone());
+    let mut targets = if shuns_some { graph.targets().collect() } else { survey.faulty.clone() };
     targets.sort_by_key(|target| (target.offset, target.home, target.port));
-    if targets.into_iter().try_for_each(|target| planner.restore(target)).is_err() {
-        return Err(survey.report);
+    let restored = targets.into_iter().try_for_each(|target| planner.restore(target));
+    match restored.map(|()| Survey::of(graph, &planner.tables)) {
+        Ok(completed) if completed.report.is_sound() => Ok((planner.tables, completed)),
+        _ if survey.report.is_sound() => Ok((tables, survey)),
+        _ => Err(survey.report),
     }
-    let completed = Survey::of(graph, &planner.tables);
-    if completed.report.is_sound() { Ok((planner.tables, completed)) } else { Err(survey.report) }
 }

@@ -8,33 +8,32 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use crate::Table;
-use crate::graph::{Graph, NO_ROUTE, Target, ones};
+use crate::graph::{Graph, NO_ROUTE, Target, all_ones};
 
 /// Paths longer than this are left to the planner.
 const MOST_HOPS: usize = 16;
 /// How many times slower a cable is that has trained at 1x.
 const LAME: u8 = 4;
 
-/// Minimum-hop tables, and whether the tree is whole: no cable is missing or slower than its siblings.
+/// Minimum-hop tables, and whether the tree is whole: no cable is missing, stray or slower than its siblings.
 pub(crate) fn tables(graph: &Graph, level: &[u32], hosts: &[Target]) -> (Vec<Table>, bool) {
     let sound_cables = without_lame_cables(graph, level);
     let graph = sound_cables.as_ref().unwrap_or(graph);
-    let numbered = (0..).zip(hosts).flat_map(|(number, host)| {
-        let lids =
-            (host.index()..).zip(0..).map_while(|(lid, offset)| graph.target(lid).filter(|t| t.offset == offset));
-        lids.map(move |target| (target, number))
-    });
+    let numbered = (0..).zip(hosts).flat_map(|(number, &host)| graph.lids_of(host).map(move |lid| (lid, number)));
     let others = graph.targets().filter(|target| !target.is_host).map(|target| (target, target.home));
     let (targets, digits): (Vec<Target>, Vec<Digits>) = numbered
         .chain(others)
         .map(|(target, number)| (target, Digits { number, turn: target.offset.into(), lane: 0, lanes: 1 }))
         .unzip();
     let top = level.iter().copied().max().unwrap_or(0);
-    let planes = (0..=top).map(|floor| graph.components(|at| level[at as usize] > floor)).collect();
+    let level_of = |switch: u32| level[switch as usize];
+    let upright = graph.without(|channel| level_of(graph.sender(channel).0) == level_of(graph.receiver(channel)));
+    let planes = (0..=top).map(|floor| upright.components(|at| level_of(at) > floor)).collect();
+    let plain = sound_cables.is_none() && upright.channel_count() == graph.channel_count();
     let tree = Tree { graph, level, planes, reach: Reach::new(graph), targets };
     let mut rows = tree.route_plane(&graph.switches().collect::<Vec<_>>(), 0, &digits);
     rows.sort_unstable_by_key(|row| row.switch);
-    let whole = sound_cables.is_none() && rows.iter().all(|row| row.whole);
+    let whole = plain && rows.iter().all(|row| row.whole);
     (rows.into_iter().map(|row| row.table).collect(), whole)
 }
 
@@ -241,7 +240,7 @@ impl Reach {
                 let nearer = self.through(graph, cable.peer, hops).iter().zip(self.of(switch, hops));
                 set.iter_mut().zip(nearer).for_each(|(set, (theirs, ours))| *set |= theirs & !ours);
             }
-            ones(set).for_each(|to| {
+            all_ones(set).for_each(|to| {
                 ways.ports[to * stride + usize::from(ways.counts[to])] = cable.port;
                 ways.counts[to] += 1;
             });

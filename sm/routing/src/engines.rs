@@ -1,19 +1,33 @@
-//! Each engine is a choice of law and of method, over the same two methods.
+//! Each engine is a choice of law and of method, over the same three methods.
 
+use rayon::prelude::*;
 use rsm_text::count;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::adopt::complete;
 use crate::grade::bandwidths;
 use crate::graph::{Graph, Target};
-use crate::greedy::{Greedy, Law};
+use crate::greedy::Greedy;
+use crate::mesh::{self, Mesh};
+use crate::order::Order;
 use crate::planner::Stuck;
 use crate::ranks::{self, Heights};
 use crate::verify::Survey;
 use crate::{Engine, Options, Report, Table, Topology, dmodk, dump};
 
-/// The channels that the greedy method may look at for a gain that is not sure. About half a second's worth.
-const EFFORT: usize = 200_000_000;
-const MOST_PASSES: usize = 4;
+/// The channels that a method may look at for a gain that is not sure, which takes about a second. Work is counted and
+/// not timed, so that equal inputs give equal tables.
+const EFFORT: usize = 150_000_000;
+/// Beyond this for a single pass, a fabric that is no tree gets plain up-then-down routes.
+const MOST_EFFORT: usize = 200_000_000;
+const MOST_PASSES: usize = 3;
+const LEARNING_PASSES: usize = 16;
+/// Routing by load does not reach this shift bandwidth on a tree.
+const UNBEATABLE: f64 = 0.8;
+/// Longer paths must score this much better to be chosen.
+const FOR_SHORTEST_PATHS: f64 = 1.05;
+
+type Method<'a> = Box<dyn Fn() -> Result<Plan, Refusal> + Sync + 'a>;
 
 /// Sound tables.
 pub(crate) struct Plan {
@@ -66,13 +80,13 @@ pub(crate) fn run(engine: Engine, topology: &Topology, graph: &Graph, options: &
         return from_file(topology, graph, options);
     }
     let fabric = Fabric::new(engine, topology, graph, options)?;
+    let (grown, levels) = (|| Heights::grown(graph, &fabric.level), || Heights::of_levels(&fabric.level));
     match engine {
-        Engine::MinHop => fabric.balance(Law::Anything),
+        Engine::MinHop => fabric.balance(None, false),
         Engine::FatTree if !fabric.is_tree => Err(Refusal::NotATree),
-        Engine::UpDown if fabric.rooted => fabric.balance(Law::UpDown(&Heights::of_levels(&fabric.level))),
-        Engine::UpDown => fabric.balance(Law::UpDown(&fabric.heights())),
-        Engine::DownUp => fabric.balance(Law::UpDown(&Heights::of_levels(&fabric.level))),
-        Engine::Auto | Engine::FatTree | Engine::File => fabric.balance(Law::Acyclic(&fabric.heights())),
+        Engine::UpDown if !fabric.rooted => fabric.balance(Some(&grown()), false),
+        Engine::UpDown | Engine::DownUp => fabric.balance(Some(&levels()), false),
+        Engine::Auto | Engine::FatTree | Engine::File => fabric.balance(Some(&grown()), true),
     }
 }
 
@@ -82,6 +96,11 @@ pub(crate) fn ideal(engine: Engine, topology: &Topology, graph: &Graph, options:
         return from_file(topology, graph, options).ok();
     }
     let fabric = Fabric::new(engine, topology, graph, options).ok().filter(|fabric| fabric.is_tree)?;
+    let mut cables_at_level = FxHashMap::default();
+    let mut sizes = graph.switches().map(|at| (fabric.level[at as usize], graph.cables(at).len()));
+    if !sizes.all(|(level, cables)| *cables_at_level.entry(level).or_insert(cables) == cables) {
+        return None;
+    }
     let (tables, whole) = dmodk::tables(graph, &fabric.level, &fabric.by_place);
     whole.then(|| Plan::check(graph, tables, "").ok())?
 }
@@ -117,68 +136,91 @@ impl<'a> Fabric<'a> {
         Ok(Fabric { graph, is_tree: ranks::is_tree(graph, &level), level, rooted, by_name, by_place })
     }
 
-    /// Heights that follow the levels of a tree, and in any other fabric the distance from its middle.
-    fn heights(&self) -> Heights {
-        let depth = ranks::distances(self.graph, self.graph.switches().take(1));
-        Heights::grown(self.graph, |at| (self.level[at as usize], std::cmp::Reverse(depth[at as usize])))
+    /// How many passes over all hosts a method can make for `effort`.
+    fn passes(&self, effort: usize) -> usize {
+        effort / (self.by_name.len() * self.graph.channel_count()).max(1)
     }
 
-    fn balance(&self, law: Law) -> Result<Plan, Refusal> {
-        let passes = (EFFORT / (self.by_name.len() * self.graph.channel_count()).max(1)).min(MOST_PASSES);
-        let mut plans = Vec::new();
+    /// The best of the methods that suit the fabric. `inventive` allows turns that the law forbids.
+    fn balance(&self, law: Option<&Heights>, inventive: bool) -> Result<Plan, Refusal> {
+        let mut methods: Vec<Method> = vec![Box::new(|| self.by_load(law))];
         if self.is_tree {
-            match self.by_arithmetic(law) {
-                Ok((plan, whole)) if whole || passes == 0 => return Ok(plan),
-                result => plans.push(result.map(|(plan, _)| plan)),
+            let (tables, whole) = dmodk::tables(self.graph, &self.level, &self.by_place);
+            let by_arithmetic = |tables| self.legalise(tables, law, inventive);
+            if whole || self.passes(EFFORT) == 0 || bandwidths(self.graph, &tables, &self.by_name).1 > UNBEATABLE {
+                return by_arithmetic(tables);
+            }
+            methods.push(Box::new(move || by_arithmetic(tables.clone())));
+            if inventive && self.passes(EFFORT) >= 2 * MOST_PASSES {
+                methods.push(Box::new(|| self.by_load(None)));
+            }
+        } else if inventive && self.passes(MOST_EFFORT) > 0 {
+            if let Ok(plan) = self.by_load(None) {
+                return Ok(plan);
+            }
+            methods.push(Box::new(|| self.by_learning(mesh::CHEAP_HOP)));
+            if self.passes(EFFORT) >= 100 * LEARNING_PASSES {
+                methods.push(Box::new(|| self.by_learning(mesh::DEAR_HOP)));
             }
         }
-        plans.push(self.by_load(law, passes.max(1)));
-        let score = |plan: &Plan| {
-            let (random, shift) = bandwidths(self.graph, &plan.tables, &self.by_name);
-            random * random * shift
-        };
-        let scored = plans.into_iter().map(|plan| (plan.as_ref().map_or(0.0, score), plan));
-        scored.max_by(|a, b| a.0.total_cmp(&b.0)).map_or(Err(Refusal::NotATree), |(_, plan)| plan)
+        let plans: Vec<_> = methods.par_iter().map(|method| method()).collect();
+        let scored = plans.into_iter().rev().map(|plan| (plan.as_ref().map_or(0.0, |plan| self.score(plan)), plan));
+        scored.max_by(|a, b| a.0.total_cmp(&b.0)).map_or(Err(Refusal::NoLawfulPath), |(_, plan)| plan)
     }
 
-    /// Also whether the tree is whole.
-    fn by_arithmetic(&self, law: Law) -> Result<(Plan, bool), Refusal> {
-        let (tables, whole) = dmodk::tables(self.graph, &self.level, &self.by_place);
+    fn score(&self, plan: &Plan) -> f64 {
+        let (random, shift) = bandwidths(self.graph, &plan.tables, &self.by_name);
+        random * random * shift * if self.is_minimal(plan) { FOR_SHORTEST_PATHS } else { 1.0 }
+    }
+
+    /// Whether the routes between hosts have no more hops in all than the cabling demands.
+    fn is_minimal(&self, plan: &Plan) -> bool {
+        let graph = self.graph;
+        let mut lids = vec![0; graph.len()];
+        graph.targets().filter(|target| target.is_host).for_each(|target| lids[target.home as usize] += 1);
+        let least_from = |&leaf: &u32| {
+            let hops =
+                ranks::distances(graph, [leaf]).into_iter().zip(&lids).map(|(hops, lids)| u64::from(hops) * lids);
+            hops.sum::<u64>() * u64::from(graph.senders[leaf as usize])
+        };
+        plan.survey.ledger.load.iter().map(|&load| u64::from(load)).sum::<u64>()
+            == graph.leaves.iter().map(least_from).sum()
+    }
+
+    fn legalise(&self, tables: Vec<Table>, law: Option<&Heights>, inventive: bool) -> Result<Plan, Refusal> {
         let survey = Survey::of(self.graph, &tables);
-        let lawful = match law {
-            Law::UpDown(heights) => survey.ledger.turns.all(self.graph, |from, at, to| heights.allows(from, at, to)),
-            Law::Anything | Law::Acyclic(_) => true,
-        };
-        if survey.report.is_sound() && lawful {
-            let method = format!("minimum-hop D-mod-K routes on a{} fat tree", if whole { "" } else { "n uneven" });
-            return Ok((Plan { tables, survey, method }, whole));
+        let obeys =
+            |heights: &Heights| survey.ledger.turns.all(self.graph, |from, at, to| heights.allows(from, at, to));
+        if survey.report.is_sound() && (inventive || law.is_none_or(obeys)) {
+            return Ok(Plan { tables, survey, method: "D-mod-K routes on a fat tree".into() });
         }
-        let mut greedy = Greedy::resume(self.graph, law, tables, survey.ledger.load);
-        greedy.legalise()?;
-        let method = "D-mod-K routes on an uneven fat tree, changed where they would make a credit loop";
-        Ok((Plan::check(self.graph, greedy.into_tables(), method)?, false))
+        let tables = Greedy::resume(self.graph, law, tables, survey.ledger.load).legalise(&survey.faulty)?;
+        Plan::check(self.graph, tables, "D-mod-K routes on a fat tree, changed where they might make a credit loop")
     }
 
-    fn by_load(&self, law: Law, passes: usize) -> Result<Plan, Refusal> {
+    fn by_load(&self, law: Option<&Heights>) -> Result<Plan, Refusal> {
         let mut greedy = Greedy::new(self.graph, law);
-        for _ in 0..passes {
-            greedy.pass(self.by_place.iter().copied())?;
-        }
-        greedy.route_the_rest()?;
-        let method = match law {
-            Law::UpDown(_) => "up-then-down routes, balanced by load",
-            Law::Acyclic(_) if greedy.was_hindered() => {
-                "the shortest routes that make no credit loop, balanced by load"
-            }
-            Law::Anything | Law::Acyclic(_) => "minimum-hop routes, balanced by load",
+        (0..self.passes(EFFORT).clamp(1, MOST_PASSES)).try_for_each(|_| greedy.pass(&self.by_place))?;
+        let method = if law.is_some() {
+            "up-then-down routes, balanced by load"
+        } else {
+            "minimum-hop routes, balanced by load"
         };
-        Plan::check(self.graph, greedy.into_tables(), method)
+        Plan::check(self.graph, greedy.finish()?, method)
+    }
+
+    fn by_learning(&self, hop: f32) -> Result<Plan, Refusal> {
+        let passes = self.passes(EFFORT).clamp(2, LEARNING_PASSES);
+        let order = Order::up_down(self.graph, &Heights::grown(self.graph, &self.level));
+        let (tables, load) = Mesh::new(self.graph, &self.by_place, order, hop).learn(passes)?;
+        let method = "routes that follow one order of all links, as plain minimum-hop routes make a credit loop";
+        Plan::check(self.graph, Greedy::resume(self.graph, None, tables, load).finish()?, method)
     }
 }
 
 /// The GUID of a host or of its port stands for its switch.
 fn roots(topology: &Topology, options: &Options) -> Result<Vec<u32>, Refusal> {
-    let named: rustc_hash::FxHashSet<_> = options.roots.iter().collect();
+    let named: FxHashSet<_> = options.roots.iter().collect();
     let hosts = topology.endpoints.iter().filter(|e| named.contains(&e.guid) || named.contains(&e.node));
     let switches = options.roots.iter().filter_map(|&guid| topology.switch_index(guid));
     let roots: Vec<u32> = switches.chain(hosts.map(|endpoint| endpoint.switch)).collect();

@@ -1,5 +1,6 @@
 //! Follows the traffic of many hosts to one destination at once.
 
+use crate::Table;
 use crate::graph::{Channel, Graph, Target};
 
 /// Scratch space. Flows that meet travel on together, so a tree costs little more than its leaves.
@@ -21,6 +22,18 @@ pub(crate) struct Hop {
 impl Flows {
     pub fn new(graph: &Graph) -> Flows {
         Flows { wave: Vec::new(), reached: Vec::new(), arrived: vec![0; graph.len()] }
+    }
+
+    /// As [`Flows::follow`], by the entries of `tables`.
+    pub fn follow_tables(
+        &mut self,
+        graph: &Graph,
+        tables: &[Table],
+        target: Target,
+        sources: &[u32],
+        visit: impl FnMut(Hop),
+    ) {
+        self.follow(graph, target, sources.iter().copied(), |at| target.entry(tables, at), visit);
     }
 
     /// Sends a flow from each host of `sources` until it arrives or is dropped. `entry` gives each switch's port.

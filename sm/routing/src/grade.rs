@@ -33,9 +33,7 @@ pub fn grade(topology: &Topology, tables: &[Table]) -> Grade {
     let (mut flows, mut load) = (Flows::new(&graph), vec![0; graph.channel_limit()]);
     hosts.sort_unstable_by_key(|host| host.lid);
     for host in hosts {
-        let entry = |at| host.entry(tables, at);
-        flows
-            .follow(&graph, host, graph.leaves.iter().copied(), entry, |hop| load[hop.channel] += u64::from(hop.flows));
+        flows.follow_tables(&graph, tables, host, &graph.leaves, |hop| load[hop.channel] += u64::from(hop.flows));
     }
     let busiest = load.into_iter().enumerate().filter(|&(_, routes)| routes > 0).max_by_key(|&(_, routes)| routes);
     let busiest = busiest.map(|(channel, routes)| (graph.sender(channel), routes));

@@ -206,6 +206,13 @@ impl Graph {
         *self.by_lid.get(lid)?
     }
 
+    /// A port's base LID and those that follow it.
+    pub fn lids_of(&self, base: Target) -> impl Iterator<Item = Target> {
+        (base.index()..)
+            .zip(0..=u8::MAX)
+            .map_while(|(lid, offset)| self.target(lid).filter(|next| next.offset == offset))
+    }
+
     pub fn blank_table(&self) -> Table {
         vec![NO_ROUTE; self.by_lid.len()].into()
     }
@@ -264,6 +271,19 @@ impl Graph {
     }
 }
 
+/// Replaces each switch's next hop to each of `N` destinations by the end of its path, in steps that double. An end is
+/// its own next hop, and what stays below `first_end` loops.
+pub(crate) fn follow_to_the_end<const N: usize>(next: &mut [[u32; N]], first_end: u32) {
+    let mut unfinished: Vec<usize> = (0..first_end as usize).collect();
+    for _ in 0..=next.len().ilog2() {
+        unfinished.retain(|&at| {
+            let further: [u32; N] = std::array::from_fn(|i| next[next[at][i] as usize][i]);
+            next[at] = further;
+            further.into_iter().fold(false, |any, end| any | (end < first_end))
+        });
+    }
+}
+
 /// A block of a table of any length.
 pub(crate) fn block_of(table: &[u8], block: usize) -> [u8; BLOCK] {
     let held = table.get(block * BLOCK..).unwrap_or_default();
@@ -286,11 +306,20 @@ pub(crate) fn resized(table: &Table, length: usize) -> Table {
     entries.into()
 }
 
-/// The positions of the ones in a set of bits.
-pub(crate) fn ones(words: &[u64]) -> impl Iterator<Item = usize> {
-    words.iter().enumerate().flat_map(|(word, &bits)| {
-        let rest = |bits: &u64| Some(bits & (bits - 1)).filter(|&bits| bits != 0);
-        std::iter::successors((bits != 0).then_some(bits), rest)
-            .map(move |bits| word * 64 + bits.trailing_zeros() as usize)
+/// The positions of the ones in a word.
+pub(crate) fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let position = (bits != 0).then_some(bits.trailing_zeros() as usize);
+        bits &= bits.wrapping_sub(1);
+        position
     })
+}
+
+pub(crate) fn all_ones(words: &[u64]) -> impl Iterator<Item = usize> {
+    words.iter().enumerate().flat_map(|(word, &bits)| ones(bits).map(move |bit| word * 64 + bit))
+}
+
+/// A bit for each entry of a block.
+pub(crate) fn mask(holds: impl Fn(usize) -> bool) -> u64 {
+    (0..BLOCK).fold(0, |mask, entry| mask | u64::from(holds(entry)) << entry)
 }

@@ -88,7 +88,8 @@ impl Mender<'_, '_> {
         self.planner.lift(target, &graph.leaves);
         if self.planner.solve(target, &everywhere, conservative(target)).is_ok() {
             let shorter = |&at: &u32| self.planner.search.length(at) < length(graph, &self.planner.tables, at, target);
-            let movers: Vec<u32> = graph.switches().filter(shorter).collect();
+            let movers: Vec<u32> =
+                graph.switches().filter(shorter).filter(|&at| self.found_path_is_new(target, at)).collect();
             let changing = self.planner.found_paths(target, movers);
             self.apply(target, &everywhere, &changing);
         }

@@ -2,7 +2,7 @@
 
 use crate::Table;
 use crate::flows::Flows;
-use crate::graph::{Fate, Graph, Target};
+use crate::graph::{Graph, Target, follow_to_the_end};
 use crate::search::{Search, UNWELCOME, View};
 use crate::turns::TurnSet;
 use crate::verify::Ledger;
@@ -48,8 +48,7 @@ impl<'a> Planner<'a> {
     fn book(&mut self, target: Target, sources: &[u32], change: impl Fn(u32, u32) -> u32) {
         if target.is_host {
             let load = &mut self.ledger.load;
-            let entry = |at| target.entry(&self.tables, at);
-            self.flows.follow(self.graph, target, sources.iter().copied(), entry, |hop| {
+            self.flows.follow_tables(self.graph, &self.tables, target, sources, |hop| {
                 load[hop.channel] = change(load[hop.channel], hop.flows);
             });
         }
@@ -96,14 +95,18 @@ impl<'a> Planner<'a> {
     ) -> Result<(), Stuck> {
         loop {
             self.explore(target, free, &bias);
-            let mut leaves = free.iter().filter(|&&at| self.graph.is_leaf(at) && self.graph.connects(at, target));
-            if !leaves.all(|&leaf| self.search.is_lawful(leaf)) {
-                return Err(Stuck);
-            }
+            self.check_lawful(target, free)?;
             if self.admit(target, free, |_, search, at| search.port(at)) {
                 return Ok(());
             }
         }
+    }
+
+    /// Whether the last search found a path with no forbidden turn for the hosts of these free switches.
+    pub fn check_lawful(&self, target: Target, free: &[u32]) -> Result<(), Stuck> {
+        let served =
+            |&at: &u32| self.search.is_lawful(at) || !self.graph.is_leaf(at) || !self.graph.connects(at, target);
+        if free.iter().all(served) { Ok(()) } else { Err(Stuck) }
     }
 
     /// The switches on the paths that the last search found from `starts`.
@@ -126,16 +129,19 @@ impl<'a> Planner<'a> {
 
     /// The switches whose own entry is at fault: it leads nowhere, round a loop, or to a switch that is shunned.
     pub fn faults(&self, target: Target) -> Vec<u32> {
-        let graph = self.graph;
-        let at_fault = |&at: &u32| {
-            let port = target.entry(&self.tables, at);
-            if at == target.home {
-                return port != target.port;
-            }
-            graph.departure(at, port).is_none_or(|channel| graph.shuns(graph.receiver(channel), target))
-                || graph.walk(&self.tables, at, target, |_| ()) == Fate::Looping
+        let (graph, stopped) = (self.graph, self.graph.len() as u32);
+        let onward = |at: u32| {
+            let channel = graph.departure(at, target.entry(&self.tables, at)).filter(|_| at != target.home);
+            channel.map(|channel| graph.receiver(channel)).filter(|&peer| !graph.shuns(peer, target)).unwrap_or(stopped)
         };
-        graph.switches().filter(|&at| graph.connects(at, target)).filter(at_fault).collect()
+        let next: Vec<u32> = graph.switches().map(onward).chain([stopped]).collect();
+        let mut end: Vec<[u32; 1]> = next.iter().map(|&next| [next]).collect();
+        follow_to_the_end(&mut end, stopped);
+        let at_fault = |&at: &u32| match at == target.home {
+            true => target.entry(&self.tables, at) != target.port,
+            false => next[at as usize] == stopped || end[at as usize] != [stopped],
+        };
+        graph.switches().filter(at_fault).filter(|&at| graph.connects(at, target)).collect()
     }
 }
 

@@ -61,12 +61,13 @@ pub(crate) fn levels(graph: &Graph) -> Vec<u32> {
     level
 }
 
-/// Whether every cable joins one level to the next.
+/// Whether nearly every cable joins one level to the next.
 pub(crate) fn is_tree(graph: &Graph, level: &[u32]) -> bool {
-    graph.switches().all(|at| {
-        let here = level[at as usize];
-        here < MOST_LEVELS && graph.peers(at).all(|peer| peer == at || level[peer as usize].abs_diff(here) == 1)
-    })
+    let stray = |at: u32| {
+        graph.peers(at).filter(move |&peer| peer != at && level[peer as usize].abs_diff(level[at as usize]) != 1)
+    };
+    level.iter().all(|&level| level < MOST_LEVELS)
+        && graph.switches().flat_map(stray).count() * 20 <= graph.channel_count()
 }
 
 /// A height for each switch, no two alike. A path that never climbs after it has descended is in no credit loop.
@@ -78,10 +79,18 @@ impl Heights {
         Heights((0..).zip(level).map(|(at, level)| level * (1 << 16) + at).collect())
     }
 
-    /// Grows downwards from one switch, always to the neighbour with the highest `priority`. Every other switch then has
-    /// a higher neighbour, so every pair has a lawful path.
-    pub fn grown<P: Ord>(graph: &Graph, priority: impl Fn(u32) -> P) -> Heights {
-        let key = |at: u32| (graph.transit[at as usize], priority(at), Reverse(at));
+    /// Grows downwards from one switch, always to the neighbour on the highest level, and else to the nearest. Every other
+    /// switch then has a higher neighbour, so every pair has a lawful path. In a tree, a single leaf rises above some of
+    /// its spines. It takes all traffic that has to change planes, and no path that goes up and then down is lost.
+    pub fn grown(graph: &Graph, level: &[u32]) -> Heights {
+        let cables = |at: u32| graph.cables(at).len();
+        // That leaf should be a whole one, beside the leaf that is most likely to need it.
+        let neediest = graph.leaves.iter().copied().min_by_key(|&at| cables(at)).filter(|_| is_tree(graph, level));
+        let depth = distances(graph, neediest.or_else(|| graph.switches().max_by_key(|&at| cables(at))));
+        let key = |at: u32| {
+            let depth = if Some(at) == neediest { OUTSIDE } else { depth[at as usize] };
+            (graph.transit[at as usize], (level[at as usize], Reverse(depth), cables(at)), Reverse(at))
+        };
         let mut tops: Vec<u32> = graph.switches().collect();
         tops.sort_by_cached_key(|&at| Reverse(key(at)));
         let (mut height, mut met, mut next) = (vec![0; graph.len()], vec![false; graph.len()], graph.len() as u32);
@@ -94,6 +103,10 @@ impl Heights {
             }
         }
         Heights(height)
+    }
+
+    pub fn of(&self, switch: u32) -> u32 {
+        self.0[switch as usize]
     }
 
     pub fn climbs(&self, from: u32, to: u32) -> bool {

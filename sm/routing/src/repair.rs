@@ -3,22 +3,27 @@
 use std::sync::Arc;
 
 use crate::graph::{Channel, Graph, NO_ROUTE, Target, resized};
+use crate::mesh::{CHEAP_HOP, Mesh};
+use crate::order::Order;
 use crate::planner::{Planner, Stuck};
+use crate::ranks::hosts_by_name;
 use crate::routing::{Origin, fingerprint};
 use crate::search::length;
 use crate::turns::Turns;
 use crate::verify::{Ledger, Survey, still_sound};
 use crate::{Error, Options, Report, Routing, Table, Topology, engines, mend, route};
 
+/// Fewer new hosts than this are always fitted in, however few were there before.
+const CROWD: usize = 64;
+
 /// Routes `topology` from the tables of `previous`. Switches match by GUID, and a table that does not change is shared.
 ///
-/// It routes afresh instead if the options differ, if most switches are new, or if the routes that stay leave no way
+/// It routes afresh instead if the options differ, if most switches or hosts are new, or if the routes that stay leave no way
 /// round without a credit loop.
 pub fn repair(previous: &Routing, topology: Topology, options: &Options) -> Result<Routing, Error> {
     let graph = Graph::new(&topology);
     let change = Change::between(previous, &topology, &graph);
-    let newcomers = change.was.iter().filter(|was| was.is_none()).count();
-    if fingerprint(options) != previous.origin.options || newcomers * 2 > graph.len() {
+    if fingerprint(options) != previous.origin.options || change.is_mostly_new() {
         return route(topology, options);
     }
     let ideal = || {
@@ -34,8 +39,9 @@ pub fn repair(previous: &Routing, topology: Topology, options: &Options) -> Resu
         Some((tables, plan.survey.ledger, plan.survey.report))
     };
     let ideal = if change.gained.is_empty() { None } else { ideal() };
-    // The first try goes by the books, which still hold the turns of routes that have since moved.
-    let Some((tables, ledger, report)) = ideal.or_else(|| change.follow(false)).or_else(|| change.follow(true)) else {
+    let attempts = [Attempt::ByTheBooks, Attempt::Recount, Attempt::MakeRoom];
+    let repaired = ideal.or_else(|| attempts.into_iter().find_map(|attempt| change.follow(attempt, &topology)));
+    let Some((tables, ledger, report)) = repaired else {
         return route(topology, options);
     };
     let tables = tables.into_iter().zip(&change.was).map(|(table, was)| {
@@ -51,6 +57,17 @@ pub fn repair(previous: &Routing, topology: Topology, options: &Options) -> Resu
         report,
         origin,
     })
+}
+
+/// Ways to repair, from the quickest.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Attempt {
+    /// Keep clear of every turn on the books, though some belong to routes that have since moved.
+    ByTheBooks,
+    /// Keep clear of just the turns that routes take now.
+    Recount,
+    /// Move other routes too, where their turns stand in the way.
+    MakeRoom,
 }
 
 /// How a fabric differs from that of a routing. Switches have their new indexes.
@@ -102,6 +119,17 @@ impl<'a> Change<'a> {
                 || old_island(at) != old_island(graph.island[at as usize]);
         }
         Change { previous, graph, was, same_switches, unplugged, gained, widespread }
+    }
+
+    /// A host that finds its entry in place is back from a reboot, and not new.
+    fn is_mostly_new(&self) -> bool {
+        let hosts = self.graph.targets().filter(|target| target.is_host && target.offset == 0);
+        let is_new = |host: &Target| {
+            self.was[host.home as usize].is_none_or(|was| host.entry(&self.previous.tables, was) != host.port)
+        };
+        let newcomers = hosts.clone().filter(is_new).count();
+        (newcomers >= CROWD && newcomers * 2 > hosts.count())
+            || self.was.iter().filter(|was| was.is_none()).count() * 2 > self.graph.len()
     }
 
     fn carry_tables(&self) -> Vec<Table> {
@@ -157,11 +185,18 @@ impl<'a> Change<'a> {
         Arc::new(Origin { rejected: rejected.collect(), ..Origin::clone(origin) })
     }
 
-    /// Repaired tables, if they pass verification. `recount` takes the books from the tables.
-    fn follow(&self, recount: bool) -> Option<(Vec<Table>, Ledger, Report)> {
+    /// Repaired tables, if they pass verification.
+    fn follow(&self, attempt: Attempt, topology: &Topology) -> Option<(Vec<Table>, Ledger, Report)> {
         let (previous, graph) = (self.previous, self.graph);
         let mut planner = Planner::new(graph, self.carry_tables(), self.carry_ledger());
-        let severed = self.sever(&mut planner.tables);
+        let mut severed = self.sever(&mut planner.tables);
+        if attempt == Attempt::MakeRoom {
+            let order = Order::by_key(graph, |channel| planner.ledger.turns.level(channel));
+            let mesh = Mesh::new(graph, &hosts_by_name(topology, graph), order, CHEAP_HOP);
+            planner.tables = mesh.repair(&planner.tables).ok()?;
+            severed.clear();
+        }
+        let recount = attempt != Attempt::ByTheBooks;
         if recount {
             planner.ledger = Survey::of(graph, &planner.tables).ledger;
         } else {
@@ -173,7 +208,7 @@ impl<'a> Change<'a> {
             mend::share_out(&mut planner, &self.gained);
         }
         let Planner { tables, ledger, .. } = planner;
-        if self.same_switches && !self.widespread && self.gained.is_empty() {
+        if self.same_switches && !self.widespread && self.gained.is_empty() && !recount {
             let sound =
                 still_sound((&previous.graph, &previous.tables), (graph, &tables), &self.unplugged, &ledger.turns);
             return sound.then(|| (tables, ledger, Report::default()));

@@ -35,7 +35,7 @@ impl Planner<'_> {
             let idle = self.clear_of(graph, target, &others);
             if self.solve(target, &idle, conservative(target)).is_err() {
                 self.lift(target, &others);
-                self.force_through(target)?;
+                self.solve(target, &graph.switches().collect::<Vec<_>>(), conservative(target))?;
                 leaves.extend(others);
             }
         }
@@ -54,10 +54,5 @@ impl Planner<'_> {
             graph.walk(&self.tables, leaf, target, |channel| busy[graph.receiver(channel) as usize] = true);
         }
         graph.switches().filter(|&at| !busy[at as usize]).collect()
-    }
-
-    fn force_through(&mut self, target: Target) -> Result<(), Stuck> {
-        let everywhere: Vec<u32> = self.graph.switches().collect();
-        self.solve(target, &everywhere, conservative(target))
     }
 }

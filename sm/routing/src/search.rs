@@ -1,7 +1,7 @@
 //! Finds the best next hop towards one destination, for some switches or for all.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 
 use crate::Table;
 use crate::graph::{Channel, Graph, NO_ROUTE, Target};
@@ -58,14 +58,14 @@ pub(crate) struct Search {
     paths: Vec<Path>,
     /// The best offer to each switch that has yet to choose, and zero for the others.
     offer: Vec<u64>,
-    queue: BinaryHeap<Reverse<u64>>,
+    queue: Queue,
     trail: Vec<(u32, Channel)>,
 }
 
 impl Search {
     pub fn new(graph: &Graph) -> Search {
         let paths = vec![Path { search: 0, port: NO_ROUTE, cost: NO_PATH }; graph.len()];
-        Search { number: 0, paths, offer: vec![0; graph.len()], queue: BinaryHeap::new(), trail: Vec::new() }
+        Search { number: 0, paths, offer: vec![0; graph.len()], queue: Queue::default(), trail: Vec::new() }
     }
 
     /// Lets the `free` switches choose; the others keep their entries, and none of those may lead to a free one.
@@ -84,7 +84,7 @@ impl Search {
         } else {
             free.iter().filter(|&&at| at != home).for_each(|&at| self.ask_neighbours(view, at, &bias));
         }
-        while let Some(Reverse(entry)) = self.queue.pop() {
+        while let Some(entry) = self.queue.pop() {
             let at = entry as u32;
             let cost = std::mem::take(&mut self.offer[at as usize]);
             if cost != 0 {
@@ -99,9 +99,10 @@ impl Search {
         let path = self.paths[via as usize];
         let base = view.entering(via, path);
         for cable in view.graph.cables(via) {
-            if base < self.offer[cable.peer as usize] {
-                let channel = view.graph.arrival(via, cable.port);
-                let cost = (base + view.traffic(channel)) | view.turning(channel, via, path);
+            let channel = view.graph.arrival(via, cable.port);
+            let cost = base + view.traffic(channel);
+            if cost < self.offer[cable.peer as usize] {
+                let cost = cost | view.turning(channel, via, path);
                 self.propose(cable.peer, cable.peer_port, cost + bias(cable.peer, cable.peer_port, via));
             }
         }
@@ -116,12 +117,13 @@ impl Search {
         }
     }
 
+    #[inline]
     fn propose(&mut self, at: u32, port: u8, cost: u64) {
         let best = &mut self.offer[at as usize];
         if cost < *best {
             // Switches at one distance do not depend on each other, so the queue need not know their traffic.
             if cost / HOP < *best / HOP {
-                self.queue.push(Reverse((cost / HOP * HOP) | u64::from(at)));
+                self.queue.push((cost / HOP * HOP) | u64::from(at));
             }
             *best = cost;
             self.paths[at as usize].port = port;
@@ -164,6 +166,30 @@ impl Search {
     /// The length of a free switch's path, in the units of [`length`].
     pub fn length(&self, switch: u32) -> u64 {
         self.paths[switch as usize].cost / HOP
+    }
+}
+
+/// Switches by the lengths of their paths. Nearly all come in that order, and so need no heap.
+#[derive(Default)]
+struct Queue {
+    in_order: VecDeque<u64>,
+    others: BinaryHeap<Reverse<u64>>,
+    next_length: u64,
+}
+
+impl Queue {
+    fn push(&mut self, entry: u64) {
+        if entry / HOP == self.next_length { self.in_order.push_back(entry) } else { self.others.push(Reverse(entry)) }
+    }
+
+    fn pop(&mut self) -> Option<u64> {
+        let entry = match (self.in_order.front(), self.others.peek()) {
+            (Some(first), Some(Reverse(other))) if first < other => self.in_order.pop_front(),
+            (_, Some(_)) => self.others.pop().map(|Reverse(entry)| entry),
+            (_, None) => self.in_order.pop_front(),
+        };
+        self.next_length = entry.map_or(0, |entry| entry / HOP) + 1;
+        entry
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::{BinaryHeap, VecDeque};
 use mad_wire::PortNum;
 use rustc_hash::FxHashMap;
 
-use crate::graph::{Channel, Graph, ones};
+use crate::graph::{Channel, Graph, all_ones};
 
 /// For each channel, a set of the ports by which its packets go on.
 #[derive(Clone, Debug)]
@@ -53,8 +53,8 @@ impl TurnSet {
         self.bits[word] &= !bit;
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.bits.iter().all(|&word| word == 0)
+    pub fn swap(&mut self, a: Channel, b: Channel) {
+        (0..self.words).for_each(|word| self.bits.swap(a * self.words + word, b * self.words + word));
     }
 
     pub fn merge(&mut self, other: &TurnSet) {
@@ -62,7 +62,7 @@ impl TurnSet {
     }
 
     fn after<'a>(&'a self, graph: &'a Graph, channel: Channel) -> impl Iterator<Item = Channel> + 'a {
-        let ports = ones(&self.bits[channel * self.words..][..self.words]);
+        let ports = all_ones(&self.bits[channel * self.words..][..self.words]);
         ports.filter_map(move |port| graph.departure(graph.receiver(channel), port as u8))
     }
 
@@ -125,6 +125,10 @@ impl Turns {
         Err(set.cycle_through(graph, at))
     }
 
+    pub fn level(&self, channel: Channel) -> u32 {
+        self.level[channel]
+    }
+
     /// Whether the turn is one of these, and its levels show that it closes no cycle.
     pub fn proves(&self, graph: &Graph, channel: Channel, port: u8) -> bool {
         let next = graph.departure(graph.receiver(channel), port);
@@ -184,7 +188,7 @@ impl Turns {
         let mut turns = Turns::none(graph);
         for (old, new) in old_and_new {
             turns.level[new] = self.level[old];
-            let ports = ones(&self.set.bits[old * self.set.words..][..self.set.words]);
+            let ports = all_ones(&self.set.bits[old * self.set.words..][..self.set.words]);
             ports.take_while(|&port| port < graph.stride()).for_each(|port| turns.set.insert(new, port as u8));
         }
         turns

@@ -4,8 +4,9 @@ use mad_wire::{Lid, PortNum};
 use rayon::prelude::*;
 
 use crate::flows::Flows;
-use crate::graph::{BLOCK, Fate, Graph, NO_ROUTE, Target, block_of, changed_blocks};
-use crate::turns::{TurnSet, Turns};
+use crate::graph::{BLOCK, Fate, Graph, Target, changed_blocks};
+use crate::tally::Tally;
+use crate::turns::Turns;
 use crate::{Table, Topology};
 
 /// The verdict on a set of tables. Switches are indexes into [`Topology::switches`].
@@ -61,7 +62,8 @@ impl Survey {
             tally
         };
         let tally = (0..parts).into_par_iter().map(tally_part).reduce_with(Tally::merge);
-        let Tally { mut report, load, turns, mut faulty, .. } = tally.unwrap_or_else(|| Tally::new(graph));
+        let Tally { mut report, load, turns, mut faulty, .. } =
+            tally.unwrap_or_else(|| Tally::new(graph)).finish(graph);
         faulty.sort_unstable_by_key(|target| target.lid);
         report.example = faulty.first().and_then(|&target| {
             let fails =
@@ -73,95 +75,6 @@ impl Survey {
             Turns::none(graph)
         });
         Survey { report, ledger: Ledger { load, turns }, faulty }
-    }
-}
-
-struct Tally {
-    report: Report,
-    load: Vec<u32>,
-    turns: TurnSet,
-    faulty: Vec<Target>,
-    flows: Flows,
-    /// One block of every table.
-    tile: Vec<[u8; BLOCK]>,
-    /// For each LID of that block, where each switch sends it.
-    next: Vec<u32>,
-}
-
-impl Tally {
-    fn new(graph: &Graph) -> Tally {
-        Tally {
-            report: Report::default(),
-            load: vec![0; graph.channel_limit()],
-            turns: TurnSet::new(graph),
-            faulty: Vec::new(),
-            flows: Flows::new(graph),
-            tile: vec![[NO_ROUTE; BLOCK]; graph.len()],
-            next: vec![0; BLOCK * (graph.len() + 2)],
-        }
-    }
-
-    fn add_block(&mut self, graph: &Graph, tables: &[Table], block: usize) {
-        let targets = &graph.by_lid[block * BLOCK..][..BLOCK];
-        if targets.iter().all(Option::is_none) {
-            return;
-        }
-        // Two made-up switches, which keep what they get, stand for the two ends of a packet.
-        let (delivered, dropped, width) = (graph.len() as u32, graph.len() as u32 + 1, graph.len() + 2);
-        self.tile.iter_mut().zip(tables).for_each(|(ports, table)| *ports = block_of(table, block));
-        for (at, ports) in (0..).zip(&self.tile) {
-            for (column, &port) in self.next.chunks_exact_mut(width).zip(ports) {
-                column[at as usize] = graph.departure(at, port).map_or(dropped, |channel| graph.receiver(channel));
-            }
-        }
-        for ((i, target), end) in targets.iter().enumerate().zip(self.next.chunks_exact_mut(width)) {
-            let Some(target) = *target else { continue };
-            let entry = |at: u32| self.tile[at as usize][i];
-            (end[delivered as usize], end[dropped as usize]) = (delivered, dropped);
-            if entry(target.home) == target.port {
-                end[target.home as usize] = delivered;
-            }
-            follow_to_the_end(end, delivered);
-            if end[..graph.len()].iter().fold(false, |any, &end| any | (end != delivered)) {
-                let failing =
-                    graph.switches().filter(|&at| end[at as usize] != delivered && graph.connects(at, target));
-                let (all, loops) =
-                    failing.fold((0, 0), |(n, m), at| (n + 1, m + usize::from(end[at as usize] != dropped)));
-                self.report.unreachable += all;
-                self.report.loops += loops;
-                self.faulty.extend((all > 0).then_some(target));
-            }
-            if target.is_host {
-                let sources = graph.leaves.iter().copied().filter(|&leaf| end[leaf as usize] == delivered);
-                self.flows.follow(graph, target, sources, entry, |hop| {
-                    self.load[hop.channel] += hop.flows;
-                    hop.onward.inspect(|&port| self.turns.insert(hop.channel, port));
-                });
-            }
-        }
-    }
-
-    fn merge(mut self, other: Tally) -> Tally {
-        self.report.unreachable += other.report.unreachable;
-        self.report.loops += other.report.loops;
-        self.load.iter_mut().zip(other.load).for_each(|(ours, theirs)| *ours += theirs);
-        self.turns.merge(&other.turns);
-        self.faulty.extend(other.faulty);
-        self
-    }
-}
-
-/// Replaces each next hop by the end of its path, in steps that double. What stays below `first_end` loops.
-fn follow_to_the_end(next: &mut [u32], first_end: u32) {
-    for _ in 0..=next.len().ilog2() {
-        let mut lowest = u32::MAX;
-        for at in 0..next.len() {
-            next[at] = next[next[next[at] as usize] as usize];
-            lowest = lowest.min(next[at]);
-        }
-        if lowest >= first_end {
-            return;
-        }
     }
 }
 
@@ -188,15 +101,9 @@ pub(crate) fn still_sound(
         let mut sound = seeds.iter().all(arrives);
         if sound && target.is_host {
             let sources = graph.upstream(new, target, seeds, &mut seen);
-            flows.follow(
-                graph,
-                target,
-                sources,
-                |at| target.entry(new, at),
-                |hop| {
-                    sound &= hop.onward.is_none_or(|port| turns.proves(graph, hop.channel, port));
-                },
-            );
+            flows.follow_tables(graph, new, target, &sources, |hop| {
+                sound &= hop.onward.is_none_or(|port| turns.proves(graph, hop.channel, port));
+            });
         }
         sound
     };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
-use crate::graph::{BLOCK, Graph, NO_ROUTE, block_of, changed_blocks, ones};
+use crate::graph::{BLOCK, Graph, NO_ROUTE, block_of, changed_blocks, mask, ones};
 use crate::{Routing, Table};
 
 /// One Set of a LinearForwardingTable block.
@@ -88,7 +88,7 @@ impl<'a> Transition<'a> {
     fn fill_wave(&mut self, pending: &[u32], live: u64) {
         let idle = |this: &Self| pending.iter().all(|&at| this.in_flight[at as usize] == 0);
         for &at in pending {
-            if ones(&[self.stale[at as usize] & live]).all(|entry| self.is_safe(at, entry)) {
+            if ones(self.stale[at as usize] & live).all(|entry| self.is_safe(at, entry)) {
                 self.in_flight[at as usize] = self.stale[at as usize];
             }
         }
@@ -96,12 +96,10 @@ impl<'a> Transition<'a> {
             for &at in pending {
                 let moves = |peer: u32| self.in_flight[peer as usize] != 0;
                 // A part of another block, which this wave writes, may be all that this one waits for.
-                if ones(&[self.stale[at as usize]])
-                    .any(|entry| self.peer(at, self.future(at, entry)).is_some_and(moves))
-                {
+                if ones(self.stale[at as usize]).any(|entry| self.peer(at, self.future(at, entry)).is_some_and(moves)) {
                     continue;
                 }
-                for entry in ones(&[self.stale[at as usize]]) {
+                for entry in ones(self.stale[at as usize]) {
                     self.in_flight[at as usize] |= u64::from(self.is_safe(at, entry)) << entry;
                 }
             }
@@ -117,7 +115,7 @@ impl<'a> Transition<'a> {
         self.stale[switch as usize] &= !written;
         (written != 0).then(|| {
             let mut ports = block_of(&self.wanted[switch as usize], self.block);
-            ones(&[self.stale[switch as usize]]).for_each(|entry| ports[entry] = self.present(switch, entry));
+            ones(self.stale[switch as usize]).for_each(|entry| ports[entry] = self.present(switch, entry));
             BlockWrite { switch, block: self.block as u16, ports }
         })
     }
@@ -165,8 +163,4 @@ impl<'a> Transition<'a> {
         let end = path.take(self.graph.len()).last().map(|at| (at, self.present(at, entry)));
         self.graph.target(self.block * BLOCK + entry).is_some_and(|target| end == Some((target.home, target.port)))
     }
-}
-
-fn mask(holds: impl Fn(usize) -> bool) -> u64 {
-    (0..BLOCK).fold(0, |mask, entry| mask | u64::from(holds(entry)) << entry)
 }

@@ -62,7 +62,7 @@ fn leaves_in_different_planes_meet_through_another_leaf() {
     for engine in [Engine::Auto, Engine::FatTree, Engine::UpDown] {
         assert_sound(&route(fabric.topology(), &only(engine)).unwrap());
     }
-    assert!(detours(&routed(&fabric)) <= 6, "only the routes between those two leaves may be longer");
+    assert_eq!(detours(&routed(&fabric)), 0);
 }
 
 #[test]

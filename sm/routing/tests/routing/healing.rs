@@ -57,8 +57,20 @@ fn a_cable_mended_in_a_damaged_tree_gets_its_share_back() {
         let mended = after(&cut, &mut fabric, |fabric| fabric.cables[cable].present = true);
         let (share, now) = (routes_over(&before, &fabric, cable), routes_over(&mended, &fabric, cable));
         assert!(now * 3 >= share * 2 && moved(&cut, &mended) <= now * 5 / 4, "{seed}: {now} of {share}");
-        assert!(detours(&mended) <= detours(&before), "{seed}");
+        assert_eq!((detours(&before), detours(&mended)), (0, 0), "{seed}");
     }
+}
+
+#[test]
+fn no_cut_in_a_fabric_that_is_no_tree_moves_much_more_than_it_must() {
+    let mut fabric = Fabric::shape("random 24 4 2", 1);
+    let (before, mut must_move, mut did_move) = (routed(&fabric), 0, 0);
+    for cable in 0..fabric.cables.len() {
+        let cut = after(&before, &mut fabric, |fabric| fabric.cables[cable].present = false);
+        (must_move, did_move) = (must_move + routes_over(&before, &fabric, cable), did_move + moved(&before, &cut));
+        fabric.cables[cable].present = true;
+    }
+    assert!(did_move * 4 <= must_move * 5, "{did_move} for {must_move}");
 }
 
 #[test]
@@ -101,6 +113,17 @@ fn hosts_that_boot_one_by_one_into_an_empty_tree_end_up_balanced() {
     }
     let [ideal, grown] = [&ideal, &routing].map(|routing| grade(routing.topology(), routing.tables()).random_bw);
     assert!(grown > 0.85 * ideal && detours(&routing) == 0, "{grown} of {ideal}");
+}
+
+#[test]
+fn a_cluster_that_is_switched_on_all_at_once_is_routed_afresh_but_not_one_that_reboots() {
+    let mut fabric = Fabric::shape("fat3 8", 1);
+    let ideal = routed(&fabric);
+    let power = |on: bool| move |fabric: &mut Fabric| fabric.hosts[1..].iter_mut().for_each(|host| host.present = on);
+    let off = after(&ideal, &mut fabric, power(false));
+    let never_on = routed(&fabric);
+    assert!(shares_all_tables(&after(&off, &mut fabric, power(true)), &ideal));
+    assert!(after(&never_on, &mut fabric, power(true)).tables() == ideal.tables());
 }
 
 #[test]

@@ -29,6 +29,33 @@ fn trees_whole_and_damaged_have_shortest_paths_and_beat_ftree_and_dfsssp() {
 }
 
 #[test]
+fn fabrics_that_are_no_tree_beat_nue() {
+    for (shape, random, shift) in
+        [("dragonfly 8 4 2", 0.314, 0.155), ("torus 4 4 4 4", 0.298, 0.177), ("random 64 6 6", 0.245, 0.139)]
+    {
+        let routing = routed(&Fabric::shape(shape, 7));
+        assert_sound(&routing);
+        assert_at_least(&routing, random, shift);
+    }
+}
+
+#[test]
+fn a_fabric_that_is_no_tree_keeps_its_shortest_paths_where_they_are_safe() {
+    for shape in ["torus 4 1 1 2", "torus 3 3 1 1", "torus 2 2 2 2", "dragonfly 6 2 0"] {
+        assert_eq!(detours(&routed(&Fabric::shape(shape, 1))), 0, "{shape}");
+    }
+}
+
+#[test]
+fn a_stray_cable_between_two_spines_does_not_hide_the_tree() {
+    let mut fabric = Fabric::shape("fat3 8", 1);
+    fabric.cable(fabric.named("spine0-0"), fabric.named("spine1-1"));
+    let routing = routed(&fabric);
+    assert_sound(&routing);
+    assert_at_least(&routing, 0.58, 0.95);
+}
+
+#[test]
 fn real_clusters_beat_dfsssp() {
     let beside = || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../../shared");
     let folder = std::env::var_os("RSM_SHARED").map_or_else(beside, PathBuf::from).join("data/topologies");

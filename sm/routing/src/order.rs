@@ -1,0 +1,135 @@
+//! An order of all channels, which adapts to the turns that are wanted. Routes that ascend it make no credit loop.
+
+use fastrand::Rng;
+
+use crate::graph::{Channel, Graph, NO_ROUTE, Target};
+use crate::ranks::Heights;
+
+/// More than all flows together.
+const INDISPENSABLE: f32 = 1e13;
+
+pub(crate) struct Order<'a> {
+    graph: &'a Graph,
+    /// In order.
+    channels: Vec<Channel>,
+    /// For each channel, from 0 to 1.
+    pub place: Vec<f32>,
+    /// For each channel and onward port, the recent flows that took that turn.
+    demand: Vec<f32>,
+    /// The turns that must always ascend.
+    backbone: Vec<(Channel, u8)>,
+    rng: Rng,
+}
+
+impl<'a> Order<'a> {
+    pub fn by_key<K: Ord>(graph: &'a Graph, key: impl Fn(Channel) -> K) -> Order<'a> {
+        let arrivals = |at| graph.cables(at).iter().map(move |cable| graph.arrival(at, cable.port));
+        let mut order = Order {
+            graph,
+            channels: graph.switches().flat_map(arrivals).collect(),
+            place: vec![0.0; graph.channel_limit()],
+            demand: vec![0.0; graph.channel_limit() * graph.stride()],
+            backbone: Vec::new(),
+            rng: Rng::with_seed(1),
+        };
+        order.channels.sort_by_key(|&channel| key(channel));
+        order.spread();
+        order
+    }
+
+    /// Starts as up and then down. However it is revised, the paths of one spanning tree ascend it, so that every pair
+    /// of switches keeps a way.
+    pub fn up_down(graph: &'a Graph, heights: &Heights) -> Order<'a> {
+        let mut order = Order::by_key(graph, |channel| {
+            let (from, to) = (graph.sender(channel).0, graph.receiver(channel));
+            if heights.climbs(from, to) { (false, heights.of(from)) } else { (true, !heights.of(to)) }
+        });
+        let mut branches = vec![Vec::new(); graph.len()];
+        for at in graph.switches() {
+            let upward = graph.cables(at).iter().filter(|cable| heights.climbs(at, cable.peer));
+            let burden = |peer: u32| (!graph.transit[peer as usize], branches[peer as usize].len());
+            if let Some(cable) = upward.min_by_key(|cable| burden(cable.peer)) {
+                branches[at as usize].push(cable.port);
+                branches[cable.peer as usize].push(cable.peer_port);
+            }
+        }
+        for (at, ports) in (0..).zip(&branches) {
+            let turns = ports.iter().flat_map(|&from| ports.iter().map(move |&to| (from, to)));
+            order
+                .backbone
+                .extend(turns.filter(|(from, to)| from != to).map(|(from, to)| (graph.arrival(at, from), to)));
+        }
+        order
+    }
+
+    fn spread(&mut self) {
+        for (rank, &channel) in self.channels.iter().enumerate() {
+            self.place[channel] = rank as f32 / self.channels.len() as f32;
+        }
+    }
+
+    pub fn descends(&self, channel: Channel, port: u8) -> bool {
+        let next = self.graph.departure(self.graph.receiver(channel), port);
+        next.is_none_or(|next| self.place[channel] >= self.place[next])
+    }
+
+    pub fn want(&mut self, channel: Channel, port: u8, flows: f32) {
+        self.demand[channel * self.graph.stride() + usize::from(port)] += flows;
+    }
+
+    /// For each switch, the port of the highest channel from which an ascending path leads to `target`. Each leaves the
+    /// most room for others to come in, so together they serve every switch that can be served.
+    pub fn highest_ports(&self, target: Target) -> Vec<u8> {
+        let mut ports = vec![NO_ROUTE; self.graph.len()];
+        ports[target.home as usize] = target.port;
+        for &channel in self.channels.iter().rev() {
+            let (sender, port) = self.graph.sender(channel);
+            if ports[sender as usize] == NO_ROUTE && ports[self.graph.receiver(channel) as usize] != NO_ROUTE {
+                ports[sender as usize] = port.0;
+            }
+        }
+        ports
+    }
+
+    /// Moves each channel to its best place, and then forgets all but `memory` of the demand.
+    pub fn revise(&mut self, memory: f32) {
+        for &(channel, port) in &self.backbone {
+            self.demand[channel * self.graph.stride() + usize::from(port)] = INDISPENSABLE;
+        }
+        for _ in 0..2 {
+            self.channels.sort_by_cached_key(|_| self.rng.u32(..));
+            for &channel in &self.channels {
+                let (low, high) = self.best_gap(channel);
+                self.place[channel] = low + (high - low) * (0.1 + 0.8 * self.rng.f32());
+            }
+            self.channels.sort_by(|&a, &b| self.place[a].total_cmp(&self.place[b]));
+            self.spread();
+        }
+        self.demand.iter_mut().for_each(|demand| *demand *= memory);
+    }
+
+    /// The stretch in which the channel comes after most of what feeds it, and before most of what it feeds.
+    fn best_gap(&self, channel: Channel) -> (f32, f32) {
+        let graph = self.graph;
+        let demand = |channel: Channel, port: u8| self.demand[channel * graph.stride() + usize::from(port)];
+        let (sender, port) = graph.sender(channel);
+        let feeders = graph.cables(sender).iter().map(|cable| graph.arrival(sender, cable.port));
+        let fed = graph.cables(graph.receiver(channel)).iter();
+        let mut marks: Vec<(f32, f32)> = feeders
+            .map(|feeder| (self.place[feeder], demand(feeder, port.0)))
+            .chain(
+                fed.map(|cable| (self.place[graph.arrival(cable.peer, cable.peer_port)], -demand(channel, cable.port))),
+            )
+            .filter(|&(_, gain)| gain != 0.0)
+            .collect();
+        marks.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let (mut sum, mut best, mut passed) = (0.0, 0.0, 0);
+        for (count, &(_, gain)) in (1..).zip(&marks) {
+            sum += f64::from(gain);
+            if sum > best {
+                (best, passed) = (sum, count);
+            }
+        }
+        (marks[..passed].last().map_or(-0.01, |mark| mark.0), marks.get(passed).map_or(1.01, |mark| mark.0))
+    }
+}
