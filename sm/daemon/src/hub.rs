@@ -111,6 +111,7 @@ pub struct Hub {
     pub(crate) keyring: RwLock<Keyring>,
     pub(crate) hints: crate::manager::Mailbox,
     pub(crate) replica: crate::replica::Replica,
+    pub(crate) sa: crate::sa::Sa,
     orders: mpsc::Sender<Order>,
     pub(crate) inbox: Mutex<Option<mpsc::Receiver<Order>>>,
     /// Held from reading the configuration's files, or editing them, until the result is in force.
@@ -140,6 +141,7 @@ impl Hub {
             sweep: watch::Sender::default(),
             hints: Default::default(),
             replica: Default::default(),
+            sa: Default::default(),
             orders,
             inbox: Mutex::new(Some(inbox)),
             configuring: tokio::sync::Mutex::default(),

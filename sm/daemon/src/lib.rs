@@ -11,6 +11,7 @@ mod hub;
 mod keyring;
 mod manager;
 pub mod metrics;
+mod multicast;
 mod observe;
 mod replica;
 mod run;

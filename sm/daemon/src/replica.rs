@@ -16,7 +16,7 @@ use crate::saved::{SavedLids, SavedRouting};
 use crate::store::{FILE_LIMIT, NOTHING, Stored};
 
 /// Each is one line of JSON, and the copy is those lines in this order. A later release may add more at the end.
-const FILES: [&str; 3] = [SavedLids::FILE, SavedRouting::FILE, "registry.json"];
+const FILES: [&str; 3] = [SavedLids::FILE, SavedRouting::FILE, sm_core::sa::Saved::FILE];
 /// So that a piece fits the 224 bytes that ibsim's shim delivers.
 const PIECE: usize = 176;
 /// The versions that standbys may still be in the middle of.

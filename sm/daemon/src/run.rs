@@ -23,6 +23,9 @@ pub enum Exit {
 /// Runs the manager to its end. Dropping the future ends every task at once; the caller closes `hub.client`.
 pub async fn run(hub: Arc<Hub>) -> Exit {
     let mut tasks = JoinSet::new();
+    if hub.mode == Mode::Manage {
+        crate::sa::start(&hub, &mut tasks);
+    }
     if hub.mode != Mode::Watch {
         manager::listen(&hub);
         tasks.spawn(manager::keep_lease(hub.clone()));

@@ -121,9 +121,11 @@ impl Forwarding {
         self.depth > 0
     }
 
-    /// Has the tables looked after at least as far as `mlid`.
-    pub fn cover(&mut self, mlid: Lid) {
-        self.depth = self.depth.max(block_of(mlid) + 1);
+    /// Has the tables looked after at least as far as `mlid`. Gives whether that is further than before.
+    pub fn cover(&mut self, mlid: Lid) -> bool {
+        let before = self.depth;
+        self.depth = before.max(block_of(mlid) + 1);
+        self.depth > before
     }
 
     /// Gives whether anything changed that a tree may depend on.
@@ -197,11 +199,6 @@ impl Forwarding {
 
     pub fn retry(&mut self) {
         self.holdings.iter_mut().for_each(|holding| holding.is_stuck = false);
-    }
-
-    /// Has every table read again.
-    pub fn doubt(&mut self) {
-        self.holdings.iter_mut().for_each(|holding| holding.fresh = 0);
     }
 
     /// The MLIDs that some switch has an entry for.

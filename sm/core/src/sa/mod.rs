@@ -117,20 +117,24 @@ pub fn glance(request: &Mad, asker: &Asker) -> Answer {
 
 /// Answers a Get or GetTable. `me` is this manager, and `now` the time since 1970. The registry is asked for only where
 /// it is needed, so that a long table of the fabric holds up no join.
-pub fn query<R>(request: &Mad, asker: &Asker, registry: impl FnOnce() -> R, me: SmInfo, now: Duration) -> Answer
-where
-    R: std::ops::Deref<Target = Registry>,
-{
+pub fn query<R: std::ops::Deref<Target = Registry>>(
+    request: &Mad,
+    asker: &Asker,
+    registry: impl FnOnce() -> Option<R>,
+    me: impl FnOnce() -> SmInfo,
+    now: Duration,
+) -> Answer {
+    let registry = || registry().ok_or(Status::BUSY);
     match request.attribute_id() {
-        PathRecord::ID if paths::is_to_group(request) => paths::multicast(request, asker, &registry()),
-        McMemberRecord::ID => registry().groups.query(request, asker),
-        ServiceRecord::ID => registry().services.query(request, asker, now),
-        InformInfoRecord::ID => registry().subscriptions.query(request, asker),
+        PathRecord::ID if paths::is_to_group(request) => paths::multicast(request, asker, &*registry()?),
+        McMemberRecord::ID => registry()?.groups.query(request, asker),
+        ServiceRecord::ID => registry()?.services.query(request, asker, now),
+        InformInfoRecord::ID => registry()?.subscriptions.query(request, asker),
         NodeRecord::ID => records::nodes(request, asker),
         PortInfoRecord::ID => records::ports(request, asker),
         LinkRecord::ID => records::links(request, asker),
         SwitchInfoRecord::ID => records::switches(request, asker),
-        SmInfoRecord::ID => records::managers(request, asker, me),
+        SmInfoRecord::ID => records::managers(request, asker, me()),
         LftRecord::ID => records::forwarding(request, asker),
         _ => glance(request, asker),
     }

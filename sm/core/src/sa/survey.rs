@@ -151,14 +151,10 @@ impl<'a> Survey<'a> {
         Ok(())
     }
 
-    /// The number of SMPs that it takes.
-    pub fn smps(&self) -> usize {
-        self.reads.len()
-    }
-
-    pub fn smp(&self, number: usize) -> Option<(PortId, Mad)> {
-        let read = self.reads.get(number)?;
-        Some((read.port, Mad::new(Class::SubnDirected, Method::Get, self.attribute, read.modifier)))
+    pub fn smps(&self) -> impl ExactSizeIterator<Item = (PortId, Mad)> {
+        self.reads
+            .iter()
+            .map(|read| (read.port, Mad::new(Class::SubnDirected, Method::Get, self.attribute, read.modifier)))
     }
 
     /// Takes the reply to each SMP, or `None` where the device has no such table.

@@ -18,6 +18,8 @@ use sm_core::fabric::{Node, Paths, PortId};
 
 pub(crate) use replies::record_port_info;
 
+pub(crate) use replies::next_epoch;
+
 use crate::Hub;
 use crate::courier::{BACKLOG, Courier, Site, Target};
 use crate::failures::Failures;
@@ -227,7 +229,7 @@ impl<'a> Explorer<'a> {
         self.asks.push_back(Ask::Description(id));
         match self.site.fabric.switch_mut(id.node) {
             Some(switch) => {
-                switch.epoch = replies::next_epoch();
+                switch.epoch = next_epoch();
                 self.asks.push_back(Ask::SwitchInfo(id.node, Depth::Ports));
             }
             None => self.asks.push_back(Ask::Port(id, Depth::Ports)),

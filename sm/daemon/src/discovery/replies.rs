@@ -10,7 +10,7 @@ use sm_core::plan::PortSettings;
 
 use super::{Ask, Depth, Explorer};
 
-pub(super) fn next_epoch() -> u64 {
+pub(crate) fn next_epoch() -> u64 {
     static EPOCH: AtomicU64 = AtomicU64::new(1);
     EPOCH.fetch_add(1, Ordering::Relaxed)
 }

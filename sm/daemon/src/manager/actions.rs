@@ -11,7 +11,7 @@ use super::master::{End, Master};
 use super::routes::Basis;
 use super::set_state;
 use crate::courier::{Courier, Site, Target};
-use crate::discovery::{Depth, deepen};
+use crate::discovery::{Depth, deepen, next_epoch};
 use crate::hub::{Answer, Order};
 use crate::observe::Start;
 use crate::{Command, Exit, PortAction};
@@ -61,6 +61,7 @@ impl Master {
             self.site.fabric.port_mut(id).into_iter().for_each(|port| port.pkeys = None);
             if let Some(switch) = self.site.fabric.switch_mut(id.node).filter(|_| id.port == PortNum::MANAGEMENT) {
                 (switch.lft, switch.unsure_blocks) = Default::default();
+                switch.epoch = next_epoch();
             }
             self.troubles.wake(id.node);
             deepen(&mut self.work.looks, id.node, Depth::Thorough);

@@ -268,6 +268,10 @@ impl Master {
         self.publish();
         self.schedule_retries();
         let sweep = conclude(&self.hub, start);
+        for id in crate::sa::take_misinformed(&self.hub) {
+            self.reregister.insert(id);
+            self.work.nodes.insert(id.node);
+        }
         let fabric = &self.site.fabric;
         let cost = format!("{:.1?} and {}", sweep.took, count(sweep.smps as usize, "SMP"));
         match (self.was_up.replace(sweep.subnet_up), sweep.problems.first().filter(|_| !sweep.subnet_up)) {

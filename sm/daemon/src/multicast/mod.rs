@@ -1,0 +1,189 @@
+//! Keeping the switches' multicast tables in line with the groups' members and the cabling.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mad_io::Failure;
+use mad_wire::smp::MftBlock;
+use mad_wire::{Class, Lid, Mad};
+use sm_core::Snapshot;
+use sm_core::multicast::{Cell, Forwarding};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::Hub;
+use crate::courier::{Courier, Site, Target};
+use crate::hub::blocking;
+use crate::sa::{Start, catch_up};
+
+/// Joins are gathered for this long after the first, and for [`REST`] after a round that sent something.
+const GATHER: Duration = Duration::from_millis(1);
+const REST: Duration = Duration::from_millis(20);
+/// How long hosts have to join again after a takeover, before the entries that no one has claimed are cleared.
+const GRACE: Duration = Duration::from_secs(15);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LAST_RETRY: Duration = Duration::from_secs(60);
+/// Half of a sweep's default, so that both together stay within what a switch's agent holds.
+const WINDOW: usize = 32;
+
+struct Forester<'a> {
+    hub: &'a Hub,
+    start: Start,
+    tables: Forwarding,
+    /// The snapshot that `tables` follows.
+    seen: Option<Arc<Snapshot>>,
+    /// Every tree has to be looked at, and not just those whose members changed.
+    revise_all: bool,
+    rested_at: Instant,
+    grace_ends: Option<Instant>,
+    retry_at: Option<Instant>,
+    backoff: Duration,
+}
+
+pub(crate) async fn run(hub: Arc<Hub>) {
+    let mut snapshots = hub.snapshot.subscribe();
+    loop {
+        let start = catch_up(&hub, &mut hub.sa.term.write()).map(|term| term.start);
+        match start {
+            Some(start) => Forester::new(&hub, start).serve(&mut snapshots).await,
+            None => drop(snapshots.changed().await),
+        }
+    }
+}
+
+impl<'a> Forester<'a> {
+    fn new(hub: &'a Hub, start: Start) -> Self {
+        let mut tables = Forwarding::new(start.was_live);
+        if start.may_hold_entries {
+            tables.cover(Lid::FIRST_MULTICAST);
+        }
+        Forester {
+            hub,
+            start,
+            tables,
+            seen: None,
+            revise_all: true,
+            rested_at: start.time,
+            grace_ends: start.was_live.then(|| start.time + GRACE),
+            retry_at: None,
+            backoff: FIRST_RETRY,
+        }
+    }
+
+    /// Until the term ends.
+    async fn serve(mut self, snapshots: &mut watch::Receiver<Arc<Snapshot>>) {
+        while self.round().await.is_some() {
+            if self.revise_all {
+                continue;
+            } else if !self.tables.has_stuck_switches() {
+                (self.retry_at, self.backoff) = (None, FIRST_RETRY);
+            } else if self.retry_at.is_none() {
+                self.retry_at = Some(Instant::now() + self.backoff);
+                self.backoff = (self.backoff * 2).min(LAST_RETRY);
+            }
+            let joins = async {
+                sleep_until(self.rested_at).await;
+                self.hub.sa.trees_wanted.notified().await;
+                sleep(GATHER).await;
+            };
+            tokio::select! {
+                _ = snapshots.changed() => {}
+                () = joins => {}
+                () = until(self.grace_ends) => {
+                    self.tables.disinherit();
+                    (self.grace_ends, self.revise_all) = (None, true);
+                }
+                () = until(self.retry_at) => {
+                    self.tables.retry();
+                    (self.retry_at, self.revise_all) = (None, true);
+                }
+            }
+        }
+    }
+
+    /// `None` if the term has ended.
+    fn with_term<T>(&self, look: impl FnOnce(&Arc<Snapshot>, &sm_core::sa::Registry) -> T) -> Option<T> {
+        let mut term = self.hub.sa.term.write();
+        let term = catch_up(self.hub, &mut term).filter(|term| term.start == self.start)?;
+        Some(look(&term.snapshot, &term.registry))
+    }
+
+    async fn round(&mut self) -> Option<()> {
+        let (snapshot, top) =
+            self.with_term(|snapshot, registry| (snapshot.clone(), registry.busy_mlids().next_back()))?;
+        if let Some(mlid) = top {
+            self.tables.cover(mlid);
+        }
+        if !self.tables.is_in_use() {
+            self.revise_all = false;
+            return Some(());
+        }
+        if !self.seen.replace(snapshot.clone()).is_some_and(|seen| Arc::ptr_eq(&seen, &snapshot)) {
+            self.revise_all |= self.tables.follow(&snapshot);
+        }
+        let mut site = Site::of(&snapshot);
+        while let unread = self.tables.take_unread()
+            && !unread.is_empty()
+        {
+            self.exchange(&mut site, unread.into_iter().map(|cell| (cell, None))).await;
+            self.revise_all = true;
+        }
+
+        let mut mlids = std::mem::take(&mut *self.hub.sa.stale_trees.lock());
+        let revise_all = std::mem::take(&mut self.revise_all);
+        mlids.extend(if revise_all { self.tables.held_mlids() } else { BTreeSet::new() });
+        let audiences: Vec<_> = self.with_term(|_, registry| {
+            mlids.extend(registry.busy_mlids().filter(|_| revise_all));
+            mlids.into_iter().map(|mlid| (mlid, registry.audience(mlid))).collect()
+        })?;
+        if audiences.is_empty() {
+            return Some(());
+        }
+        // A join that came during the reads can be past them.
+        for (mlid, _) in audiences.iter().filter(|(_, audience)| !audience.ports.is_empty()) {
+            self.revise_all |= self.tables.cover(*mlid);
+        }
+        let mut tables = std::mem::take(&mut self.tables);
+        let steps;
+        (steps, self.tables) = blocking(move || (tables.plan(&audiences), tables)).await;
+        for sets in [steps.removals, steps.additions] {
+            if !sets.is_empty() && !self.revise_all {
+                self.exchange(&mut site, sets.into_iter().map(|(cell, block)| (cell, Some(block)))).await;
+                self.rested_at = Instant::now() + REST;
+            }
+        }
+        Some(())
+    }
+
+    /// Writes the cells that come with a block, and reads the others. After a failure the trees are planned afresh.
+    async fn exchange(&mut self, site: &mut Site, jobs: impl Iterator<Item = (Cell, Option<MftBlock>)> + Send) {
+        let window = WINDOW.min(self.hub.config().manager.smps_in_flight);
+        let build = |_: &_, (cell, block): &(Cell, Option<MftBlock>)| {
+            let (class, modifier) = (Class::SubnDirected, MftBlock::modifier(cell.position, cell.block));
+            let mad = block.map_or_else(|| Mad::get::<MftBlock>(class, modifier), |it| Mad::set(class, modifier, &it));
+            Some((Target::switch(cell.switch), mad))
+        };
+        let courier = Courier::with_window(self.hub, window);
+        let sent = courier.run(site, jobs, build, |fabric, (cell, block), result| match (result, block) {
+            (Ok(_), Some(block)) => self.tables.was_written(cell, block),
+            (Ok(reply), None) => self.tables.was_read(cell, reply.attribute()),
+            (Err(failure), _) => {
+                self.revise_all = true;
+                if self.tables.has_failed(cell.switch) && failure != Failure::Forbidden && self.backoff == FIRST_RETRY {
+                    let (switch, verb) = (fabric.node_label(cell.switch), if block.is_some() { "set" } else { "read" });
+                    let message = format!("cannot {verb} the multicast table of {switch}: {failure}. rsm keeps trying");
+                    self.hub.events.warning("multicast_failed", message);
+                }
+            }
+        });
+        sent.await;
+    }
+}
+
+async fn until(time: Option<Instant>) {
+    match time {
+        Some(time) => sleep_until(time).await,
+        None => std::future::pending().await,
+    }
+}

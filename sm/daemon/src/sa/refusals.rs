@@ -1,0 +1,78 @@
+//! The joins that were refused and have not succeeded since.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use mad_wire::{Gid, Guid};
+use sm_core::Snapshot;
+use sm_core::sa::{Verdict, is_broadcast};
+use tokio::time::Instant;
+
+use super::RefusedJoin;
+use super::allowance::Allowance;
+use crate::Hub;
+
+const KEPT: usize = 16_384;
+const KEPT_PER_PORT: usize = 16;
+/// A wrong MTU refuses every host at once, which must not wash all else out of the log.
+const EVENTS_PER_MINUTE: u32 = 20;
+
+pub(super) struct Refusals {
+    latest: BTreeMap<(Guid, Gid), RefusedJoin>,
+    events: Allowance,
+}
+
+impl Default for Refusals {
+    fn default() -> Refusals {
+        Refusals { latest: BTreeMap::new(), events: Allowance::new(EVENTS_PER_MINUTE, Duration::from_secs(60)) }
+    }
+}
+
+impl Refusals {
+    pub fn iter(&self) -> impl Iterator<Item = &RefusedJoin> {
+        self.latest.values()
+    }
+
+    pub fn follow(&mut self, snapshot: &Snapshot) {
+        self.latest.retain(|(port, _), _| snapshot.plan.is_some() && snapshot.by_guid(*port).is_some());
+    }
+
+    pub fn note(&mut self, hub: &Hub, snapshot: &Snapshot, Verdict { port: guid, mgid, objection }: Verdict) {
+        let before = self.latest.remove(&(guid, mgid));
+        let Some((objection, port)) = objection.zip(snapshot.by_guid(guid)) else { return };
+        let (host, is_broadcast) = (snapshot.fabric.label(port), is_broadcast(mgid));
+        let group = if is_broadcast { "the IPoIB broadcast group" } else { "the group" };
+        let message = format!("{host} may not join {group} {mgid}: {}", objection.explanation());
+        let before = before.filter(|before| before.message == message);
+        if !self.make_room(guid) {
+            return;
+        } else if before.is_none() && self.events.take(Instant::now()) {
+            hub.events.warning("join_refused", message.clone());
+        }
+        let refused = RefusedJoin {
+            port,
+            port_guid: guid,
+            mgid,
+            kind: objection.cause.name(),
+            asked: objection.asked,
+            allowed: objection.allowed,
+            message,
+            action: objection.cause.action(),
+            is_broadcast,
+            time: Timestamp::now(),
+            count: before.map_or(1, |before| before.count + 1),
+        };
+        self.latest.insert((guid, mgid), refused);
+    }
+
+    /// A port that has its share gives up its oldest, and those of broadcast groups last.
+    fn make_room(&mut self, port: Guid) -> bool {
+        let own = self.latest.range((port, Gid(0))..=(port, Gid(u128::MAX)));
+        if own.clone().count() < KEPT_PER_PORT && self.latest.len() < KEPT {
+            return true;
+        }
+        let oldest = own.min_by_key(|(_, refused)| (refused.is_broadcast, refused.time)).map(|(key, _)| *key);
+        oldest.and_then(|key| self.latest.remove(&key)).is_some()
+    }
+}

@@ -1,0 +1,139 @@
+//! The registry during one term as master: loading it, keeping it in step with the snapshot, and saving it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mad_wire::Guid;
+use rsm_text::count;
+use sm_core::Snapshot;
+use sm_core::fabric::PortId;
+use sm_core::sa::{Changes, Registry, Saved};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::now;
+use crate::Hub;
+use crate::hub::blocking;
+use crate::store::Stored;
+
+/// A change is saved after the first of these, and no more often than the two together allow.
+const GATHER: Duration = Duration::from_millis(50);
+const REST: Duration = Duration::from_millis(200);
+/// How often services whose leases have ended are forgotten.
+const SWEEP_LEASES: Duration = Duration::from_secs(10);
+
+impl Stored for Saved {
+    const FILE: &'static str = "registry.json";
+    const VERSION: u32 = 1;
+}
+
+/// How a term began.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Start {
+    pub time: Instant,
+    /// Hosts were Active already, so the switches may be serving groups.
+    pub was_live: bool,
+    /// The saved registry does not vouch that the multicast tables are empty.
+    pub may_hold_entries: bool,
+}
+
+pub(crate) struct Term {
+    pub start: Start,
+    /// The one that the registry is in step with.
+    pub snapshot: Arc<Snapshot>,
+    pub registry: Registry,
+    misinformed: BTreeSet<Guid>,
+}
+
+impl Term {
+    fn begin(hub: &Hub, snapshot: Arc<Snapshot>, changes: &mut Changes) -> Term {
+        let saved: Option<Saved> = hub.store.load();
+        let registry = Registry::new(saved.as_ref(), &snapshot, now(hub), changes);
+        let was_live = snapshot.fabric.end_ports().any(|(_, node, port)| !node.is_switch() && port.is_active());
+        let may_hold_entries = if saved.is_some() { !changes.mlids.is_empty() } else { was_live };
+        let start = Start { time: Instant::now(), was_live, may_hold_entries };
+        Term { start, snapshot, registry, misinformed: BTreeSet::new() }
+    }
+
+    /// Sets in motion all that follows from a change.
+    pub(super) fn announce(&mut self, hub: &Hub, changes: Changes) {
+        let sa = &hub.sa;
+        if changes.unsaved {
+            sa.save_wanted.notify_one();
+        }
+        if !changes.mlids.is_empty() {
+            sa.stale_trees.lock().extend(changes.mlids);
+            sa.trees_wanted.notify_one();
+        }
+        if self.registry.has_subscribers() {
+            sa.notices.post(changes.happenings);
+        }
+        changes.verdicts.into_iter().for_each(|verdict| sa.refusals.lock().note(hub, &self.snapshot, verdict));
+        self.misinformed.extend(changes.misinformed);
+        if let Some(first) = changes.without_mlid.first() {
+            let groups = count(changes.without_mlid.len(), "group");
+            let message = format!("the switches have no MLID left for {groups} of the partition policy, {first} first");
+            hub.events.error("no_mlid", message);
+        }
+    }
+}
+
+/// Brings the term in step with the latest snapshot. Whatever changes the registry does this first, so that a join that
+/// came after a port's restart is never taken for one that came before it.
+pub(crate) fn catch_up<'a>(hub: &Hub, term: &'a mut Option<Term>) -> Option<&'a mut Term> {
+    let (snapshot, mut changes) = (hub.snapshot(), Changes::default());
+    if term.as_ref().is_some_and(|term| Arc::ptr_eq(&term.snapshot, &snapshot)) {
+        return term.as_mut();
+    }
+    match term {
+        _ if snapshot.plan.is_none() => *term = None,
+        Some(term) => {
+            term.registry.follow(&snapshot, &mut changes);
+            term.snapshot = snapshot.clone();
+        }
+        None => *term = Some(Term::begin(hub, snapshot.clone(), &mut changes)),
+    }
+    hub.sa.refusals.lock().follow(&snapshot);
+    let term = term.as_mut()?;
+    term.announce(hub, changes);
+    Some(term)
+}
+
+/// The ports whose groups have changed under them. The manager tells them to register again.
+pub(crate) fn take_misinformed(hub: &Hub) -> Vec<PortId> {
+    let mut term = hub.sa.term.write();
+    let Some(term) = catch_up(hub, &mut term) else { return Vec::new() };
+    std::mem::take(&mut term.misinformed).into_iter().filter_map(|guid| term.snapshot.by_guid(guid)).collect()
+}
+
+pub(super) async fn follow(hub: Arc<Hub>) {
+    let mut snapshots = hub.snapshot.subscribe();
+    loop {
+        if let Some(term) = catch_up(&hub, &mut hub.sa.term.write()) {
+            let mut changes = Changes::default();
+            term.registry.expire(now(&hub), &mut changes);
+            term.announce(&hub, changes);
+        }
+        let _ = timeout(SWEEP_LEASES, snapshots.changed()).await;
+    }
+}
+
+pub(super) async fn keep_saved(hub: Arc<Hub>) {
+    loop {
+        hub.sa.save_wanted.notified().await;
+        sleep(GATHER).await;
+        let (saver, began) = (hub.clone(), Instant::now());
+        blocking(move || save_now(&saver)).await;
+        sleep(REST.max(began.elapsed() * 10)).await;
+    }
+}
+
+/// Puts the registry in the store now, rather than with the next batch.
+pub(crate) fn save_now(hub: &Hub) {
+    let _saving = hub.sa.saving.lock();
+    let saved = hub.sa.term.read().as_ref().map(|term| Saved::of(&term.registry));
+    // Once another manager is master, the store holds a copy of that one's registry.
+    if let Some(saved) = saved.filter(|_| hub.snapshot.borrow().plan.is_some()) {
+        hub.store.save(&saved);
+    }
+}
