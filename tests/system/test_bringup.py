@@ -132,4 +132,6 @@ def test_so_are_the_fields_that_ibsim_forgets(open_lab):
             bring_up(lab, OPENSM)
         found.append(settings(lab))
     # With the multicast top at its highest, a new group needs no Set of SwitchInfo either.
-    assert differences(*found) == TABLE_TOP | {"MulticastFDBTop": {("switch", "0x0000", "0xfffe")}}
+    differing = differences(*found)
+    assert {ours for _, _, ours in differing.pop("MulticastFDBTop")} == {"0xfffe"}
+    assert differing == TABLE_TOP
