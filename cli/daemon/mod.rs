@@ -65,8 +65,9 @@ fn manage(args: &Args) -> Result<(), Failure> {
             }
         };
         tokio::select! {
-            outcome = work => outcome,
+            biased;
             never = supervisor::feed_watchdog() => match never {},
+            outcome = work => outcome,
         }
     });
     // Routing that is under way is of no use now.

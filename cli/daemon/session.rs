@@ -77,13 +77,13 @@ async fn serve(
     }
     let port = hub.client.local_port();
     tracing::info!(event = "start", "rsm {} starts on {port}, GUID {}", env!("CARGO_PKG_VERSION"), port.guid);
-    // The manager comes first, so that a port that is held is refused before the pid file is written.
+    // The manager comes last: a busy one uses up the task's budget, and whatever follows it would starve.
     let exit = tokio::select! {
         biased;
-        exit = sm_daemon::run(hub.clone()) => exit,
         () = obey(hub, supervisor) => Exit::Stopped,
         never = status::tell_systemd(hub) => match never {},
         never = status::show_progress(hub) => match never {},
+        exit = sm_daemon::run(hub.clone()) => exit,
     };
     servers.shutdown().await;
     Ok(exit)
@@ -91,6 +91,8 @@ async fn serve(
 
 /// Returns only if the manager does not stop when it is told to.
 async fn obey(hub: &Arc<Hub>, supervisor: &mut Supervisor) {
+    // A port that is held must be refused before the pid file is written, and the manager claims it at once.
+    tokio::task::yield_now().await;
     supervisor.running();
     let mut settled = pin!(timeout(START_LIMIT, status::settled(hub)));
     let mut is_ready = hub.mode == Mode::Once;

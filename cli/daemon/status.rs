@@ -87,11 +87,11 @@ async fn draw(hub: &Hub) -> Infallible {
             _ => "{elapsed:>4} {msg} {wide_bar} {human_pos}/{human_len}",
         };
         bar.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()));
+        bar.set_message(progress.step);
         bar.update(|state| {
             state.set_len(progress.total as u64);
             state.set_pos(progress.done as u64);
         });
-        bar.set_message(progress.step);
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }

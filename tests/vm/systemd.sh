@@ -28,7 +28,8 @@ check 'and enables none' fails systemctl is-enabled rsm
 mkdir -p /etc/opensm
 printf 'guid %s\nsm_priority 7\n' "$(guid sim0)" > /etc/opensm/opensm.conf
 echo 'Default=0x7fff, ipoib : ALL=full ;' > /etc/opensm/partitions.conf
-check 'systemctl start rsm' systemctl start rsm
+rmmod ib_umad
+check 'systemctl start rsm, which loads ib_umad' systemctl start rsm
 check 'rsmctl says MASTER' is_master
 eventually 'the adapters are ACTIVE' all_active
 check "the site's opensm.conf is in force" prints 'priority 7 .*SMINFO_MASTER' sminfo -C sim2
@@ -60,6 +61,16 @@ check 'it reloads by its own socket' systemctl reload rsm@sim1:1
 check 'systemctl stop' systemctl stop rsm
 check 'is a success' prints '^success$' property rsm Result
 eventually 'and the instance is MASTER' is_master
+
+# The adapters last as long as ibvm's bridge does.
+pid=$(property rsm@sim1:1 MainPID)
+bridge=$(pidof bridge)
+mapfile -d '' bridge_command < "/proc/$bridge/cmdline"
+kill "$bridge"
+eventually 'it waits when its adapter goes away' prints '^Waiting for a port' property rsm@sim1:1 StatusText
+check 'the adapter comes back' "${bridge_command[@]}"
+eventually 'and it is MASTER again' is_master
+check 'in the same process' prints "^$pid\$" property rsm@sim1:1 MainPID
 
 check 'a manager starts before its adapter is there' systemctl start rsm@late0:1
 check 'and says that it waits' prints '^Waiting for a port' property rsm@late0:1 StatusText
