@@ -50,9 +50,11 @@ pub(super) fn problems(case: &mut Case) {
             Problem::TwoMasters => (Kind::TwoMasters, false),
             Problem::ForeignManager => (Kind::ForeignManager, false),
             Problem::Virtualization => (Kind::Virtualization, false),
-            Problem::PkeysNotHeld | Problem::PkeyTableFull | Problem::PartitionPolicy | Problem::PolicyDiffers => {
-                (Kind::Partition, false)
-            }
+            Problem::Unenforced
+            | Problem::PkeysNotHeld
+            | Problem::PkeyTableFull
+            | Problem::PartitionPolicy
+            | Problem::PolicyDiffers => (Kind::Partition, false),
         };
         let is_grave = problem.kind.keeps_subnet_down() || kind == Kind::Flapping;
         let severity = if is_grave { Severity::Error } else { Severity::Warning };
