@@ -68,7 +68,7 @@ def compare(rsmctl: str, test: str, runs: int) -> bool:
         f"{statistics.median(side) * scale:.0f} {unit} ({min(side) * scale:.0f}-{max(side) * scale:.0f})"
         for side in (ours, theirs)
     ]
-    print(f"{test:<11} {cells[0]:<28} {cells[1]:<28} {ratio:.2f} {'ok' if passed else 'MISSED'}", flush=True)
+    print(f"| `{test}` | {cells[0]} | {cells[1]} | {ratio:.2f}{'' if passed else ', missed'} |", flush=True)
     return passed
 
 
@@ -76,7 +76,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=9, help="of each tool for each test")
     parser.add_argument("tests", nargs="*", metavar="TEST", help="such as write-bw; all eight by default")
+    parser.add_argument("--quick", action="store_true", help="one run of one test, only to see that it works")
     arguments = parser.parse_args()
+    if arguments.quick:
+        arguments.runs, arguments.tests = 1, ["write-bw"]
     if not set(arguments.tests) <= set(ITERATIONS):
         parser.error("the tests are " + ", ".join(ITERATIONS))
     rsmctl = str(Path(os.environ.get("RSMCTL", ROOT / "target/release/rsmctl")).resolve())
@@ -89,11 +92,12 @@ def main() -> int:
     with subprocess.Popen(serve, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             await_listener(18515, server)
-            print(f"{'TEST':<11} {'RSMCTL: MEDIAN (RANGE)':<28} {'PERFTEST':<28} RATIO", flush=True)
+            print("\n## Verbs measurements\n\nOn Soft-RoCE in an emulated guest: the median and range of the runs.\n")
+            print("| Test | `rsmctl perf` | perftest | Ratio |\n|---|---|---|---|", flush=True)
             results = [compare(rsmctl, test, arguments.runs) for test in arguments.tests or ITERATIONS]
         finally:
             server.terminate()
-    return 0 if all(results) else 1
+    return 0 if all(results) or arguments.quick else 1
 
 
 if __name__ == "__main__":

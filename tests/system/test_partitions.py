@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from rig import RSM, RSMCTL, ROOT, SHARED, bring_up
+from rig import ROOT, RSM, RSMCTL, SHARED, bring_up
 
 FILES = SHARED / "data/partitions"
 CLOSED = "# Ask Storage first\nDefault=0x7fff, ipoib : ALL=limited, SELF=full ;\n"
@@ -48,7 +48,8 @@ def test_one_more_member_takes_a_few_smps_and_moves_no_index(open_lab):
     assert lab.tap().smps - smps <= 10
     ask(lab, "partitions remove compute")
     held = tables(lab)
-    assert [held[f"node0000{n}"] for n in (3, 4, 5, 6)] == [[0x7FFF], [0x7FFF, 0, 0x8002], [0x7FFF, 0x8002], [0x7FFF, 2]]
+    wanted = [[0x7FFF], [0x7FFF, 0, 0x8002], [0x7FFF, 0x8002], [0x7FFF, 2]]
+    assert [held[f"node0000{n}"] for n in (3, 4, 5, 6)] == wanted
     facing = ask(lab, "path node00006 node00005")["hops"][0]["ports"][1]
     switch = ask(lab, f"smquery portinfo {facing['guid']}")["fields"]["lid"]
     assert set(table(lab, f"{switch} {facing['port']}")) == {0x7FFF, 2}
