@@ -18,11 +18,12 @@ use crate::{Engine, Options, Report, Table, Topology, dmodk, dump};
 /// The channels that a method may look at for a gain that is not sure, which takes about a second. Work is counted and
 /// not timed, so that equal inputs give equal tables.
 const EFFORT: usize = 150_000_000;
-/// Beyond this for a single pass, a fabric that is no tree gets plain up-then-down routes.
-const MOST_EFFORT: usize = 200_000_000;
+/// Beyond this for a single pass, a tree gets arithmetic alone, and any other fabric plain up-then-down routes.
+const LARGEST_TREE: usize = 600_000_000;
+const LARGEST_MESH: usize = 200_000_000;
 const MOST_PASSES: usize = 3;
 const LEARNING_PASSES: usize = 16;
-/// Routing by load does not reach this shift bandwidth on a tree.
+/// Routing by load does not reach this share of a tree's taper as its shift bandwidth.
 const UNBEATABLE: f64 = 0.8;
 /// Longer paths must score this much better to be chosen.
 const FOR_SHORTEST_PATHS: f64 = 1.05;
@@ -141,20 +142,33 @@ impl<'a> Fabric<'a> {
         effort / (self.by_name.len() * self.graph.channel_count()).max(1)
     }
 
+    /// The uplinks for each host, at the level of a tree that has fewest, and at most 1.
+    fn taper(&self) -> f64 {
+        let mut uplinks = FxHashMap::<u32, usize>::default();
+        for (at, &level) in (0..).zip(&self.level) {
+            *uplinks.entry(level).or_default() +=
+                self.graph.peers(at).filter(|&peer| self.level[peer as usize] > level).count();
+        }
+        // A level with next to no uplinks is the top, with something odd above it.
+        let shares = uplinks.into_values().map(|uplinks| uplinks as f64 / self.by_name.len() as f64);
+        shares.filter(|&share| share > 0.1).fold(1.0, f64::min)
+    }
+
     /// The best of the methods that suit the fabric. `inventive` allows turns that the law forbids.
     fn balance(&self, law: Option<&Heights>, inventive: bool) -> Result<Plan, Refusal> {
         let mut methods: Vec<Method> = vec![Box::new(|| self.by_load(law))];
         if self.is_tree {
             let (tables, whole) = dmodk::tables(self.graph, &self.level, &self.by_place);
             let by_arithmetic = |tables| self.legalise(tables, law, inventive);
-            if whole || self.passes(EFFORT) == 0 || bandwidths(self.graph, &tables, &self.by_name).1 > UNBEATABLE {
+            let unbeatable = || bandwidths(self.graph, &tables, &self.by_name).1 > UNBEATABLE * self.taper();
+            if whole || self.passes(LARGEST_TREE) == 0 || unbeatable() {
                 return by_arithmetic(tables);
             }
             methods.push(Box::new(move || by_arithmetic(tables.clone())));
             if inventive && self.passes(EFFORT) >= 2 * MOST_PASSES {
                 methods.push(Box::new(|| self.by_load(None)));
             }
-        } else if inventive && self.passes(MOST_EFFORT) > 0 {
+        } else if inventive && self.passes(LARGEST_MESH) > 0 {
             if let Ok(plan) = self.by_load(None) {
                 return Ok(plan);
             }
@@ -200,7 +214,9 @@ impl<'a> Fabric<'a> {
 
     fn by_load(&self, law: Option<&Heights>) -> Result<Plan, Refusal> {
         let mut greedy = Greedy::new(self.graph, law);
-        (0..self.passes(EFFORT).clamp(1, MOST_PASSES)).try_for_each(|_| greedy.pass(&self.by_place))?;
+        // On a tree the second pass gains a tenth, and elsewhere next to nothing.
+        let passes = if self.is_tree { self.passes(EFFORT).clamp(2, MOST_PASSES) } else { 1 };
+        (0..passes).try_for_each(|_| greedy.pass(&self.by_place))?;
         let method = if law.is_some() {
             "up-then-down routes, balanced by load"
         } else {
@@ -210,7 +226,8 @@ impl<'a> Fabric<'a> {
     }
 
     fn by_learning(&self, hop: f32) -> Result<Plan, Refusal> {
-        let passes = self.passes(EFFORT).clamp(2, LEARNING_PASSES);
+        let lids_per_host = self.by_name.first().map_or(1, |&host| self.graph.lids_of(host).count());
+        let passes = self.passes(EFFORT / lids_per_host).clamp(2, LEARNING_PASSES);
         let order = Order::up_down(self.graph, &Heights::grown(self.graph, &self.level));
         let (tables, load) = Mesh::new(self.graph, &self.by_place, order, hop).learn(passes)?;
         let method = "routes that follow one order of all links, as plain minimum-hop routes make a credit loop";

@@ -14,7 +14,7 @@ pub enum Engine {
     File,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Options {
     /// Tried in order. `auto` comes last unless `no_fallback` is set.
     pub engines: Vec<Engine>,
@@ -26,7 +26,7 @@ pub struct Options {
 }
 
 /// One line of a dump of forwarding tables.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FileEntry {
     pub lid: Lid,
     pub port: PortNum,

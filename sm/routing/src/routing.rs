@@ -117,8 +117,7 @@ pub fn route(topology: Topology, options: &Options) -> Result<Routing, Error> {
     Err(Error { reason: refusals.join("; "), rejected })
 }
 
-/// Tells whether the options have changed, without a copy of the file's tables. It samples those, to stay quick.
+/// Tells whether the options have changed, without a copy of the file's tables.
 pub(crate) fn fingerprint(options: &Options) -> u64 {
-    let sizes: Vec<_> = options.file.iter().map(|(switch, entries)| (switch, entries.len())).collect();
-    FxBuildHasher.hash_one((&options.engines, options.no_fallback, &options.roots, sizes))
+    FxBuildHasher.hash_one(options)
 }

@@ -2,7 +2,7 @@
 
 use mad_wire::{Guid, Lid, PortNum};
 use rsm_text::Source;
-use sm_routing::{Engine, FileEntry, Options, adopt, parse_dump, repair, route};
+use sm_routing::{Engine, FileEntry, Options, adopt, moved, parse_dump, repair, route};
 
 use crate::checker::assert_sound;
 use crate::fabrics::Fabric;
@@ -76,6 +76,15 @@ fn the_file_rules_again_after_a_mend_and_after_a_restart() {
     fabric.cables[0].present = true;
     assert!(repair(&cut, fabric.topology(), &options).unwrap().tables() == before.tables());
     assert!(adopt(fabric.topology(), routed(&fabric).tables().to_vec(), &options).unwrap().tables() == before.tables());
+}
+
+#[test]
+fn an_edit_of_one_entry_takes_effect() {
+    let (mut options, topology) = (options(OPENSM), fabric().topology());
+    let before = route(topology.clone(), &options).unwrap();
+    let leaf = options.file.get_mut(&Guid(0x0c42_a100_414c_3430)).unwrap();
+    assert_eq!(std::mem::replace(&mut leaf[0].port, PortNum(4)), PortNum(3));
+    assert_eq!(moved(&before, &repair(&before, topology, &options).unwrap()), 1);
 }
 
 #[test]
