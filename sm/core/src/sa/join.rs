@@ -214,7 +214,8 @@ impl Groups {
         let (group, member) = (*record, Member { state: held.state - leaving, ..*held });
         self.set_member(group.mgid, port.port.guid, member, changes);
         self.delete_if_abandoned(group.mgid, changes);
-        Ok(request.response(&group, member))
+        let state = self.get(group.mgid).map_or(JoinState::empty(), |_| member.state);
+        Ok(request.response(&group, Member { state, ..member }))
     }
 
     /// With the SA key, a record for each member. Without it, one for each group, which names no member.

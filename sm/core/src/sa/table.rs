@@ -92,7 +92,7 @@ pub(super) struct Wish<T>(pub Option<(Selector, T)>);
 impl<T: Copy + Ord> Wish<T> {
     /// `both` is the selector's component and the value's. Without either there is no wish.
     pub fn of(request: &Mad, both: Components, selector: Selector, value: T) -> Self {
-        Wish(given(request, both, (selector, value)).filter(|_| selector != Selector::Best))
+        Wish(given(request, both, (selector, value)))
     }
 
     /// Refuses a value that is no code of the specification.
@@ -115,8 +115,8 @@ impl<T: std::fmt::Display> std::fmt::Display for Wish<T> {
         match &self.0 {
             Some((Selector::GreaterThan, value)) => write!(f, "above {value}"),
             Some((Selector::LessThan, value)) => write!(f, "below {value}"),
-            Some((_, value)) => value.fmt(f),
-            None => f.write_str("any"),
+            Some((Selector::Exactly, value)) => value.fmt(f),
+            _ => f.write_str("any"),
         }
     }
 }
