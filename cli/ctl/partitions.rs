@@ -42,7 +42,8 @@ enum Command {
         /// Hosts such as node[01-16], port GUIDs, or a switch's ports such as leaf01/1-16. Their GUIDs are stored
         #[arg(required = true)]
         members: Vec<String>,
-        #[arg(long, default_value = "full", value_parser = membership())]
+        /// A limited member reaches only full ones
+        #[arg(long, value_name = "KIND", default_value = "full", value_parser = membership())]
         membership: Membership,
         /// Of a new partition [default: the next that is free]
         #[arg(long)]

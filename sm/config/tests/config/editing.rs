@@ -153,3 +153,15 @@ fn a_sites_first_file_spells_out_the_open_default_and_replaces_nothing() {
     edit::create(&path).unwrap();
     assert_eq!(read(&path).text, CONF);
 }
+
+#[test]
+fn replacing_takes_only_the_partitions_of_an_rsm_toml_and_never_its_keys() {
+    let tables = "[[partition]]\nname = \"a\"\npkey = 1\nfull = [\"ALL\"]\n[[partition.group]]\nmgid = \"ff12::1\"\n";
+    let new = Source::new("new", &format!("version = 1\n{tables}[keys]\nm_key = 0x5ec7e7\n"));
+    let settings = Source::new("old", &add("version = 1\n[manager]\npriority = 7\n", "b", &[1]));
+    for target in [None, Some(&settings)] {
+        let text = edit::replace(target, &new).unwrap();
+        assert_eq!(policy(&text), policy(&new.text));
+        assert_eq!((text.contains("5ec7e7"), text.contains("priority = 7")), (false, target.is_some()), "{text}");
+    }
+}

@@ -4,6 +4,7 @@ mod bring_up;
 mod chaos;
 mod counters;
 mod doctor;
+mod editing;
 mod election;
 mod healing;
 mod host;

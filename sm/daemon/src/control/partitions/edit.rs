@@ -111,6 +111,11 @@ fn draft(snapshot: &Snapshot, edit: &Edit, current: &Source, is_settings: bool) 
     if errors.is_empty() { Ok(Draft { text: new.text, policy, preview }) } else { Err(refused(&errors)) }
 }
 
+/// By its name, or by where its links lead.
+fn is_under(path: &Path, folder: impl AsRef<Path>) -> bool {
+    path.starts_with(&folder) || path.canonicalize().is_ok_and(|real| real.starts_with(&folder))
+}
+
 fn open_default(name: impl Into<String>) -> Source {
     Source::new(name, edit::open_default())
 }
@@ -198,11 +203,8 @@ impl Control {
             let (hub, edit) = (hub.clone(), edit.clone());
             move || home(&hub, &edit)
         });
-        let is_system = |home: &Home| {
-            [Some(home.path.clone()), home.path.canonicalize().ok()].iter().flatten().any(|p| p.starts_with("/etc"))
-        };
         let (preview, file, done) = match home.await? {
-            Some(home) if !(self.simulation.is_some() && is_system(&home)) => {
+            Some(home) if !(self.simulation.is_some() && is_under(&home.path, "/etc")) => {
                 self.on_disk(snapshot, edit, home).await?
             }
             home => self.in_memory(snapshot, edit, home).await?,
@@ -273,3 +275,19 @@ impl Control {
 
 /// What changed, the file that was written, and a sentence on that.
 type Outcome = (Preview, Option<String>, String);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_does_not_lead_a_rehearsal_into_the_systems_files() {
+        let root = tempfile::tempdir().unwrap();
+        let [system, real, link, own] = ["etc", "etc/p.conf", "link", "own"].map(|name| root.path().join(name));
+        fs::create_dir(&system).unwrap();
+        [&real, &own].into_iter().for_each(|file| fs::write(file, "").unwrap());
+        std::os::unix::fs::symlink(&real, &link).unwrap();
+        let system = system.canonicalize().unwrap();
+        assert_eq!([real, link, own].map(|path| is_under(&path, &system)), [true, true, false]);
+    }
+}
