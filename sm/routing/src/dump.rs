@@ -19,7 +19,11 @@ pub fn parse_dump(source: &Source) -> Result<BTreeMap<Guid, Vec<FileEntry>>, Dia
     for (_, line) in source.lines() {
         let mut words = line.split_whitespace();
         let Some(first) = words.next() else { continue };
-        if first.eq_ignore_ascii_case("multicast") {
+        if first.contains('\x1b') {
+            return Err(
+                at(first, "the line has a terminal's colour codes".into()).help("save the dump with `dump_fts > FILE`")
+            );
+        } else if first.eq_ignore_ascii_case("multicast") {
             section = Section::Multicast;
         } else if first.eq_ignore_ascii_case("unicast") {
             let guid = guid_after(line, "guid").ok_or_else(|| {

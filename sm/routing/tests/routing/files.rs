@@ -45,6 +45,7 @@ fn a_damaged_dump_is_refused_with_its_line() {
         (format!("{heading}\n0x0001 001\n{heading}\n"), Some(3), "a second table"),
         ("Unicast lids [0-14] of switch Lid 2\n".into(), Some(1), "names no switch"),
         ("\n0x0001 001\n".into(), Some(2), "before any switch"),
+        (format!("{heading}\n\x1b[31m0x0001 001\n"), Some(2), "colour codes"),
         (String::new(), None, "holds no unicast forwarding table"),
     ] {
         let error = parse_dump(&Source::new("lfts", &text)).unwrap_err();
