@@ -27,7 +27,7 @@ first=$!
 eventually 'the adapters become ACTIVE' all_active
 eventually 'rsmctl says MASTER' is sim0 MASTER
 check 'sminfo agrees' prints "guid $(guid sim0),.* priority 9 .*SMINFO_MASTER" sminfo -C sim2
-check 'rsmctl has the LID that the kernel has' prints "node00004 .* $(lid sim2)( |\$)" ctl sim0 nodes
+check 'rsmctl has the LID that the kernel has' prints " $(guid sim2) +$(lid sim2) +Active +node00004" ctl sim0 nodes
 check 'ibnetdiscover and rsmctl topology agree' diff <(cabling ibnetdiscover -C sim2) <(cabling ctl sim0 topology)
 check 'the kernel refuses a second manager, which names the first' \
     prints "rsm \\(process $first\\) already manages sim0:1" \

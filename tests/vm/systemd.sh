@@ -17,6 +17,11 @@ trap '(($? == 0)) || journal -n 30' EXIT
 
 # The guest's changes are thrown away, and the host's own files must not count.
 rm -rf /etc/rsm /etc/opensm /etc/rdma/{opensm,partitions}.conf /etc/default/rsm* /var/lib/rsm
+# Under emulation, reading the host's package database and running its triggers takes minutes.
+dpkg -s libc6 > /run/status
+mount -t tmpfs dpkg /var/lib/dpkg
+mkdir /var/lib/dpkg/{info,updates}
+cp /run/status /var/lib/dpkg/status
 check 'the package installs' dpkg -i "$package"
 dpkg -L rsm > /run/files
 check 'it puts nothing under /etc' counts 0 '^/etc' cat /run/files
