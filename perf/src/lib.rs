@@ -38,7 +38,7 @@ pub trait Manager {
 /// One cable of a path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hop {
-    /// `NODE/PORT`.
+    /// `NODE/PORT`, where no two nodes have the same `NODE`: cables and leaf switches are told apart by it.
     pub from: String,
     pub to: String,
     pub data_mbps: Option<u32>,

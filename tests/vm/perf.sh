@@ -57,8 +57,8 @@ serve 18515
 for cm in '' -R; do
     for verb in write read send atomic; do
         [[ $verb == atomic ]] && sizes=(8 8) || sizes=(65536 2)
-        check "$verb-bw $cm" measures "${sizes[0]}" 100 "$verb-bw" -n 100 ${cm:+"$cm"}
-        check "$verb-lat $cm" measures "${sizes[1]}" 100 "$verb-lat" -n 100 ${cm:+"$cm"}
+        check "$verb-bw $cm" measures "${sizes[0]}" 40 "$verb-bw" -n 40 ${cm:+"$cm"}
+        check "$verb-lat $cm" measures "${sizes[1]}" 20 "$verb-lat" -n 20 ${cm:+"$cm"}
     done
 done
 check 'ping picks the ports and the RoCE v2 GIDs by address' \

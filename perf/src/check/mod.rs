@@ -71,7 +71,8 @@ impl Args {
                 length: Length::Seconds(self.duration),
                 ..Spec::new(Test::WriteBw)
             },
-            Metric::Latency => Spec::new(Test::WriteLat),
+            // A time and not a count, so that a path with a dreadful latency does not hold up the check.
+            Metric::Latency => Spec { length: Length::Seconds(1), ..Spec::new(Test::WriteLat) },
         };
         Spec { pkey: self.pkey, sl: self.sl, traffic_class: self.tos, ..plain }
     }
