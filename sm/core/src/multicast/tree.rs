@@ -61,9 +61,6 @@ pub(super) fn grow(mesh: &Mesh, mlid: Lid, mtu: Mtu, seats: &mut [Seat]) {
     // More than one root only where the usable links fall apart.
     for &root in &needed {
         let mut queue = BinaryHeap::from([Reverse((0, Rank::Forced, 0, root))]);
-        if !reached[root] {
-            parents[root] = None;
-        }
         while let Some(Reverse((cost, _, _, at))) = queue.pop().filter(|_| missing > 0) {
             if std::mem::replace(&mut reached[at], true) {
                 continue;
