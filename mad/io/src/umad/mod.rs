@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use mad_wire::{Class, MAD_SIZE, Method, Packet};
+use mad_wire::{Class, MAD_SIZE, Mad, Method, Packet};
 use parking_lot::{Mutex, RwLock};
 
 use crate::{LocalPort, Received, Sink, Transport};
@@ -61,7 +61,7 @@ struct Device {
     name: String,
     /// The classes that go through it.
     classes: Vec<Class>,
-    /// The first agent of a class sends its requests.
+    /// For each class one that takes only responses, and in a manager a second that takes requests.
     agents: RwLock<Vec<(Class, Agent)>>,
 }
 
@@ -143,6 +143,13 @@ impl Umad {
     }
 }
 
+/// The kernel hands the ACKs of an RMPP response to the agent that takes the request's method, so a table that any
+/// other agent sends stalls after its first segment.
+fn sender<A: Copy>(agents: &[(Class, A)], mad: &Mad) -> Option<A> {
+    let mut of_class = agents.iter().filter(|agent| agent.0 == mad.class()).map(|agent| agent.1);
+    if mad.class() == Class::SubnAdm && mad.method().is_response() { of_class.next_back() } else { of_class.next() }
+}
+
 /// What a manager takes unasked.
 fn manager_methods(class: Class) -> Option<&'static [Method]> {
     use Method::{Delete, Get, GetMulti, GetTable, GetTraceTable, Set, Trap};
@@ -176,7 +183,7 @@ impl Transport for Umad {
     fn send(&self, packet: &Packet, reply_within: Option<Duration>) -> io::Result<()> {
         let class = packet.mad.class();
         for device in self.devices.read().iter() {
-            let agent = device.agents.read().iter().find(|agent| agent.0 == class).map(|agent| agent.1);
+            let agent = sender(&device.agents.read(), &packet.mad);
             // ibsim hands Mellanox's class to whichever program is on the port, and that one's shim crashes on it.
             if let Some(agent) = agent.filter(|agent| !(agent.is_shim() && class == Class::Mellanox)) {
                 return device.fd.write(&abi::encode(packet, agent, reply_within));
@@ -219,5 +226,17 @@ impl Transport for Umad {
 impl Drop for Umad {
     fn drop(&mut self) {
         self.close();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_goes_out_by_the_agent_that_gets_its_acks() {
+        let agents = [(Class::SubnAdm, "asks"), (Class::Perf, "counts"), (Class::SubnAdm, "serves")];
+        let by = |method| sender(&agents, &Mad::new(Class::SubnAdm, method, 0, 0));
+        assert_eq!([by(Method::GetTableResp), by(Method::Report)], [Some("serves"), Some("asks")]);
     }
 }
