@@ -2,6 +2,7 @@
 
 use rsm_text::Table;
 use sm_api::{Hop, Path, Request};
+use sm_core::counters::Counter;
 
 use super::words::{self, Summary, or_dash};
 use super::{Outcome, Session};
@@ -25,7 +26,7 @@ pub(super) fn run(session: &Session, Ends { from, to }: Ends) -> Outcome {
 fn errors(hop: &Hop) -> String {
     let ends = hop.link.ports.iter().zip(&hop.counters).filter_map(|(port, totals)| {
         let Some(totals) = totals else { return Some(format!("{port} not read")) };
-        let counted = totals.iter().filter(|&(name, &total)| total > 0 && name != "xmit_wait");
+        let counted = totals.iter().filter(|&(name, &total)| total > 0 && name != Counter::XmitWait.name());
         let counted: Vec<_> = counted.map(|(name, total)| format!("{name} {total}")).collect();
         (!counted.is_empty()).then(|| format!("{port}: {}", counted.join(", ")))
     });

@@ -120,3 +120,24 @@ fn a_handover_needs_a_standby() {
     desk.run("handover").exits(1).says("no standby");
     desk.run("sweep").exits(0).says("SUBNET UP");
 }
+
+#[test]
+fn a_path_shows_which_end_of_which_cable_counts_errors() {
+    let desk = Desk::simulating("fat-tree:4");
+    desk.run("sim errors node00001 --rate 1000").exits(0);
+    let symbol_errors = |hop: usize, end: usize| {
+        desk.json("path node00000 node00001")["hops"][hop]["counters"][end]["SymbolErrorCounter"].as_u64().unwrap()
+    };
+    wait_until("the first error", || symbol_errors(1, 1) > 0);
+    assert_eq!([symbol_errors(0, 0), symbol_errors(0, 1), symbol_errors(1, 0)], [0; 3]);
+    desk.run("path node00000 node00001").exits(0).says("node00001 mlx5_0/1: ");
+}
+
+#[test]
+fn a_new_ipoib_partition_gets_its_group() {
+    let desk = Desk::simulating("fat-tree:4");
+    desk.run("partitions add storage node00001 --ipoib --mtu 4096").exits(0);
+    let is_storage = |group: &serde_json::Value| group["mgid"] == "ff12:401b:8001::ffff:ffff" && group["mtu"] == 4096;
+    wait_until("the group", || items(&desk.json("groups")["groups"]).iter().any(is_storage));
+    desk.run("groups").exits(0).says("storage (0x0001)");
+}

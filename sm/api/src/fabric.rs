@@ -118,7 +118,7 @@ pub struct Hop {
     /// Its ports are in the order of travel.
     #[serde(flatten)]
     pub link: Link,
-    /// For each of the ports, the totals of its errors and `xmit_wait`, or `None` if it did not answer.
+    /// For each of the ports, the totals of its errors and `PortXmitWait`, or `None` if it did not answer.
     pub counters: [Option<BTreeMap<String, u64>>; 2],
 }
 

@@ -88,7 +88,7 @@ impl Request {
         }
     }
 
-    /// Whether the reply depends on the cables, LIDs or tables as they are now.
+    /// Whether it is worth reading the fabric again for, where no trap says that it has changed.
     pub fn is_about_the_fabric(&self) -> bool {
         use Request::*;
         !matches!(
@@ -98,6 +98,9 @@ impl Request {
                 | Groups
                 | Events { .. }
                 | PerfHosts
+                | Poll { .. }
+                | Counters { .. }
+                | Top { .. }
                 | Sweep { .. }
                 | Reload
                 | Handover
