@@ -58,12 +58,15 @@ impl Master {
         self.site.paths = Arc::new(Paths::new(&self.site.fabric));
         let ports: Vec<PortId> = self.site.fabric.ports().map(|(id, ..)| id).collect();
         for id in ports {
-            self.site.fabric.port_mut(id).into_iter().for_each(|port| port.pkeys = None);
-            if let Some(switch) = self.site.fabric.switch_mut(id.node).filter(|_| id.port == PortNum::MANAGEMENT) {
+            // What cannot be read again now is still the best that is known.
+            let is_readable = !self.troubles.wake(id.node);
+            self.site.fabric.port_mut(id).filter(|_| is_readable).into_iter().for_each(|port| port.pkeys = None);
+            if let Some(switch) =
+                self.site.fabric.switch_mut(id.node).filter(|_| is_readable && id.port == PortNum::MANAGEMENT)
+            {
                 (switch.lft, switch.unsure_blocks) = Default::default();
                 switch.epoch = next_epoch();
             }
-            self.troubles.wake(id.node);
             deepen(&mut self.work.looks, id.node, Depth::Thorough);
         }
         self.work.all_nodes = true;

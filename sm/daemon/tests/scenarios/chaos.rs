@@ -9,13 +9,16 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use mad_io::{LocalPort, Received, Sink, Transport};
+use mad_wire::sa::JoinState;
 use mad_wire::smp::{LftBlock, PKeyBlock, PortState, SmState};
 use mad_wire::{Attribute, Guid, Lid, Method, PKey, Packet, Status};
 use parking_lot::Mutex;
 use simfabric::{Offence, PortRef, Sim};
 use sm_config::Config;
 use sm_daemon::{Command, Mode, Store};
+use tokio::runtime::Handle;
 
+use crate::host::{Host, ipv4_group};
 use crate::lab::{Frozen, Manager, shape, wait, with_partitions};
 
 /// What the manager is given to send through.
@@ -43,6 +46,7 @@ struct Run {
     /// One end of each, whether or not it is cut.
     cables: Vec<PortRef>,
     seats: Vec<Seat>,
+    hosts: Vec<Arc<Host>>,
     wiring: Wiring,
     /// Which hosts are in partition 1 now. The others of even index are in 2, and the rest in neither.
     members: Vec<bool>,
@@ -77,6 +81,7 @@ impl Run {
             }
         });
         Run {
+            hosts: (0..sim.hosts().len()).map(|number| Arc::new(Host::new(&sim, number))).collect(),
             cables: sim.cables().iter().map(|cable| cable.ends[0]).collect(),
             members: vec![false; sim.hosts().len()],
             sim,
@@ -122,7 +127,7 @@ impl Run {
             let hub = seat.manager.as_ref().map(|manager| manager.hub.clone());
             hub.map(|hub| tokio::spawn(async move { hub.command(command).await }))
         };
-        let kind = random.u8(..18);
+        let kind = random.u8(..19);
         tracing::info!("upset {kind}: cable {cable}, node {}, seat {at}", sim.description(node));
         match kind {
             0 | 1 => sim.cut(cable),
@@ -143,6 +148,14 @@ impl Run {
             }
             15 => drop(order(seat, Command::Handover)),
             16 => drop(order(seat, Command::Sweep { reroute: random.bool() })),
+            17 => {
+                let host = random.choice(&self.hosts).unwrap().clone();
+                let (group, joins) = (ipv4_group(random.u32(..3)), random.bool());
+                let state = JoinState::FULL;
+                tokio::spawn(async move {
+                    if joins { host.join(group, state).await } else { host.leave(group, state).await }
+                });
+            }
             _ => {
                 self.members.iter_mut().for_each(|member| *member = random.bool());
                 for seat in &self.seats {
@@ -162,6 +175,7 @@ impl Run {
             .chain([None])
             .for_each(|node| sim.set_loss(node, 0.0));
         sim.drop_traps(false);
+        sim.duplicate_replies(0.0);
         self.watch.lock().victim = None;
         for at in 0..self.seats.len() {
             self.seats[at].frozen = None;
@@ -169,7 +183,7 @@ impl Run {
                 self.start(at);
             }
         }
-        wait(90.0).await;
+        wait(45.0).await;
     }
 
     fn judge(&self) -> Result<(), String> {
@@ -205,6 +219,22 @@ impl Run {
         self.judge()
     }
 
+    /// Every host joins the broadcast group, as IPoIB does when it is told to register again, and hears each packet once.
+    async fn judge_multicast(&self) -> Result<(), String> {
+        let mut mlid = Lid::default();
+        for host in &self.hosts {
+            mlid = host.join_broadcast(0xffff).await.map_err(|status| format!("a join got {status}"))?.mlid;
+        }
+        wait(2.0).await;
+        for host in &self.hosts {
+            let copies = self.sim.multicast(host.port, mlid)?;
+            if self.hosts.iter().any(|other| other.port != host.port && copies.get(&other.port) != Some(&1)) {
+                return Err(format!("a broadcast from {} is delivered as {copies:?}", host.port));
+            }
+        }
+        Ok(())
+    }
+
     fn lids(&self) -> BTreeMap<PortRef, Lid> {
         host_ports(&self.sim).into_iter().map(|port| (port, self.sim.lid(port))).collect()
     }
@@ -214,7 +244,8 @@ async fn soak(seed: u64, wiring: Wiring) -> Result<(), String> {
     let mut run = Run::new(seed, wiring);
     run.calm().await;
     run.judge_whole().map_err(|fault| format!("at the start: {fault}"))?;
-    let lids = run.lids();
+    run.judge_multicast().await?;
+    let (lids, tasks) = (run.lids(), Handle::current().metrics().num_alive_tasks());
     for act in 0..3 {
         for _ in 0..run.random.usize(1..12) {
             run.upset();
@@ -227,6 +258,11 @@ async fn soak(seed: u64, wiring: Wiring) -> Result<(), String> {
     [run.sim.hosts(), run.sim.switches()].concat().into_iter().for_each(|node| run.sim.power_on(node));
     run.calm().await;
     run.judge_whole().map_err(|fault| format!("at the end: {fault}"))?;
+    run.judge_multicast().await?;
+    // What a manager holds hangs on its tasks, so one that leaks shows here. A few come and go with the master's errands.
+    if Handle::current().metrics().num_alive_tasks() > tasks + 4 {
+        return Err("tasks have piled up".into());
+    }
     if run.lids() == lids { Ok(()) } else { Err("a LID has changed".into()) }
 }
 
