@@ -7,7 +7,7 @@ use rsm_text::count;
 use super::case::Case;
 use super::finding::{some_of, span};
 use super::{Kind, Severity};
-use crate::counters::{Burst, Counter, Counts, Record, Restart};
+use crate::counters::{Counter, Counts, Record, Restart};
 use crate::fabric::PortId;
 
 /// Counted by the end that receives a damaged signal. PortRcvRemotePhysicalErrors is not among them: it counts packets
@@ -62,12 +62,23 @@ fn list(counts: &Counts, counters: &[Counter]) -> String {
 }
 
 /// The longest stretch up to now whose errors `too_many` objects to, so that a quiet past does not hide a new fault.
-fn stretch(record: &Record, now: Duration, too_many: impl Fn(&Counts, Duration) -> bool) -> Option<(Counts, Duration)> {
-    let stretches = record.bursts().iter().rev().scan(Counts::default(), |errors, burst: &Burst| {
+/// `None` also once the errors have plainly stopped: at their rate, the quiet since would have brought many more.
+fn stretch(
+    case: &Case,
+    record: &Record,
+    counters: &[Counter],
+    too_many: impl Fn(&Counts, Duration) -> bool,
+) -> Option<(Counts, Duration)> {
+    const MANY: f64 = 20.0;
+    let bursts = record.bursts().iter().rev().filter(|burst| sum(&burst.errors.counts(), counters) > 0);
+    let quiet = record.read_at()?.saturating_sub(bursts.clone().next()?.to);
+    let stretches = bursts.scan(Counts::default(), |errors, burst| {
         *errors = errors.plus(&burst.errors);
-        Some((*errors, now.saturating_sub(burst.from)))
+        Some((*errors, case.evidence.now.saturating_sub(burst.from)))
     });
-    stretches.filter(|(errors, time)| too_many(errors, *time)).last()
+    let (errors, time) = stretches.filter(|(errors, time)| too_many(errors, *time)).last()?;
+    let expected = sum(&errors, counters) as f64 * quiet.div_duration_f64(time.saturating_sub(quiet));
+    (quiet < case.evidence.memory / 3 || expected < MANY).then_some((errors, time))
 }
 
 fn mbps(case: &Case, id: PortId) -> Option<u32> {
@@ -101,7 +112,7 @@ pub(super) fn bad_cables(case: &mut Case) {
         }
         let bad = ends.iter().filter(|(id, _)| !is_down(case, *id)).filter_map(|&(id, record)| {
             let mbps = mbps(case, id);
-            let (errors, time) = stretch(record, now, |errors, time| is_bad_signal(errors, time, mbps))?;
+            let (errors, time) = stretch(case, record, &SIGNAL, |errors, time| is_bad_signal(errors, time, mbps))?;
             Some((id, describe_signal(&case.fabric.label(id), &errors, time, mbps)))
         });
         let (ports, evidence): (Vec<_>, Vec<_>) = bad.unzip();
@@ -118,7 +129,7 @@ pub(super) fn discards(case: &Case, id: PortId) -> Option<String> {
 
 fn too_many(case: &Case, id: PortId, counters: &[Counter]) -> Option<String> {
     let over = |errors: &Counts, time| exceeds(sum(errors, counters), time, mbps(case, id));
-    let (errors, time) = stretch(case.evidence.ledger.get(id)?, case.evidence.now, over)?;
+    let (errors, time) = stretch(case, case.evidence.ledger.get(id)?, counters, over)?;
     Some(format!("{} counted {} in {}", case.fabric.label(id), list(&errors, counters), span(time)))
 }
 
@@ -173,7 +184,7 @@ pub(super) fn quiet(case: &mut Case) {
         let describe = |&(id, record): &(PortId, &Record)| {
             let trend = match sum(&record.recent_errors(), &shown) {
                 0 => "none of them new".into(),
-                new => format!("{new} of them new, which is within the limit"),
+                new => format!("{new} of them lately, which have stopped or are within the limit"),
             };
             format!("{} has counted {}, {trend}", case.fabric.label(id), list(&record.totals(), &shown))
         };

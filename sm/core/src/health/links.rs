@@ -87,6 +87,7 @@ pub(super) fn slow(case: &mut Case) {
             let does = format!("runs at {active}, though both ends have {enabled} enabled");
             case.blame(Kind::SlowLink, Severity::Warning, a, &does, action);
         } else if Some(active.mbps) < fastest
+            && a.node != b.node
             && let Some((usual, faster, all)) = usual(fabric, a, b)
             && usual.mbps > active.mbps
             && !(active.is_split() && active.speed >= usual.speed)

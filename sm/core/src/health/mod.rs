@@ -62,6 +62,8 @@ pub struct Evidence<'a> {
     pub me: Option<Claim>,
     pub ledger: Ledger,
     pub now: Duration,
+    /// For how long the ledger keeps errors as recent.
+    pub memory: Duration,
     pub mute: BTreeMap<PortId, Mute>,
     pub losses: Losses,
     pub refusals: Vec<Refusal>,

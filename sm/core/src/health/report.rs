@@ -180,3 +180,35 @@ pub(super) fn map(fabric: &Fabric, ledger: &Ledger) -> (Vec<ReportNode>, Vec<Cab
     });
     (nodes.collect(), cables.collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::health::{Kind, compare_with_saved};
+
+    const VERSION_1: &str = include_str!("report-v1.json");
+
+    fn parse(text: &str) -> Result<Report, Diagnostic> {
+        Report::parse(&Source::new("saved.json", text))
+    }
+
+    #[test]
+    fn version_1_is_still_compared_with_and_a_clear_in_between_is_no_alarm() {
+        for (errors, kinds) in [("5000", vec![Kind::LinkErrors]), ("42", vec![]), ("3", vec![])] {
+            let later = VERSION_1.replace(r#"Counter": 40"#, &format!(r#"Counter": {errors}"#));
+            let mut report = Report { findings: Vec::new(), ..parse(&later).unwrap() };
+            report.time += 300.0;
+            compare_with_saved(&mut report, &parse(VERSION_1).unwrap());
+            assert_eq!(report.findings.iter().map(|finding| finding.kind).collect::<Vec<_>>(), kinds);
+        }
+    }
+
+    #[test]
+    fn other_files_are_refused_with_the_cause() {
+        let refusal = |text: &str| parse(text).unwrap_err().brief();
+        assert!(refusal(&VERSION_1.replace(r#""version": 1"#, r#""version": 2"#)).contains("format version 2"));
+        for text in ["", "{}", "error: leaf01/1 has errors", &VERSION_1[..300]] {
+            assert!(refusal(text).contains("not a doctor's report"), "{text}");
+        }
+    }
+}

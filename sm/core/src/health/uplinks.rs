@@ -119,12 +119,12 @@ pub(super) fn uneven(case: &mut Case) {
         if !ends.is_empty() {
             message += &format!("; no link is up on {}", some_of(ends.iter().map(|&id| fabric.label(id))));
         }
-        if ends.first().is_none_or(|end| end.node != guid) {
+        // Where the like of this switch use every port, a gap is a fault. With ports to spare it may be the design.
+        let is_sure = ends.first().is_some_and(|end| end.node == guid);
+        if !is_sure {
             ends.insert(0, PortId::new(guid, mad_wire::PortNum::MANAGEMENT));
         }
-        // In a tree that is built to one pattern, a gap is a fault. Elsewhere it may be the design.
-        let to_pattern = siblings.iter().all(|other| other.uplinks() <= usual && other.downlinks <= own.downlinks + 1);
-        let severity = if to_pattern && !short.is_empty() { Severity::Warning } else { Severity::Note };
+        let severity = if is_sure && !short.is_empty() { Severity::Warning } else { Severity::Note };
         let action = "Its hosts share less bandwidth than the others. Look for a loose or missing cable; `rsmctl doctor \
                       --topology` names it from a cabling plan.";
         case.add(Kind::UnevenUplinks, severity, &ends, message, action);

@@ -43,6 +43,7 @@ impl Control {
                 me: Some(hub.claim()).filter(|_| hub.mode != Mode::Watch),
                 ledger: hub.counters.ledger(),
                 now: hub.counters.now(),
+                memory: crate::counters::memory(&hub, Duration::ZERO),
                 mute: hub.counters.mute(),
                 losses: hub.counters.losses(),
                 refusals: refusals

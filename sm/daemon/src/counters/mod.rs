@@ -91,7 +91,7 @@ impl Counters {
 }
 
 /// For how long errors count as recent: ten polls, or long enough to span a caller's two readings.
-fn memory(hub: &Hub, since: Duration) -> Duration {
+pub(crate) fn memory(hub: &Hub, since: Duration) -> Duration {
     const DAY: Duration = Duration::from_secs(24 * 3600);
     hub.config()
         .counters

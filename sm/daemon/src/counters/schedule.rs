@@ -17,8 +17,9 @@ use crate::{Hub, Mode};
 const SLICE: usize = 512;
 const GENTLE_WINDOW: usize = 16;
 const SAVE_EVERY: Duration = Duration::from_secs(600);
-/// The first round comes soon, so that there is something to compare with, yet after the hosts' first rush.
-const SETTLE: Duration = Duration::from_secs(2);
+/// The first round comes soon and is short: errors from before it are of unknown age.
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const FIRST_SPREAD: Duration = Duration::from_secs(2);
 
 fn should_poll(hub: &Hub) -> bool {
     hub.config().counters.enabled
@@ -31,13 +32,13 @@ pub(crate) async fn poll_for_ever(hub: Arc<Hub>) {
     let mut began = None;
     loop {
         let interval = hub.config().counters.interval;
-        let due = began.map_or(Instant::now() + SETTLE.min(interval), |began| began + interval);
+        let due = began.map_or(Instant::now() + FIRST_PAUSE, |began| began + interval);
         tokio::select! {
             () = sleep_until(due), if should_poll(&hub) => {}
             _ = standing.changed() => continue,
             _ = config.changed() => continue,
         }
-        let spread = if began.replace(Instant::now()).is_none() { interval.min(SETTLE) } else { interval };
+        let spread = if began.replace(Instant::now()).is_none() { interval.min(FIRST_SPREAD) } else { interval };
         round(&hub, spread).await;
         if hub.counters.state.lock().unsaved_clear || saved.elapsed() >= SAVE_EVERY {
             let hub = hub.clone();

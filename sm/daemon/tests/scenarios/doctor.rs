@@ -8,6 +8,7 @@ use sm_core::health::{Kind, Report, Severity, compare_with_plan, compare_with_sa
 use sm_daemon::{Command, Mode, PortAction, Store};
 
 use crate::counters::{ask, poll};
+use crate::host::Host;
 use crate::lab::{Lab, Manager, id, shape, wait};
 
 async fn doctor(manager: &Manager) -> Report {
@@ -117,7 +118,7 @@ async fn a_bad_cable_is_one_finding_until_its_errors_have_stopped() {
     }
     faults.iter().for_each(|&(port, counter, _)| lab.sim.set_rate(port, counter, 0.0));
     lab.sim.mend(bad);
-    wait(400.0).await;
+    wait(140.0).await;
     for report in [doctor(&lab).await, doctor(&watcher(&lab.sim).await).await] {
         expect(&report, &[]);
         assert_eq!(notes(&report), [Kind::PastErrors, Kind::NoStandby]);
@@ -220,6 +221,18 @@ async fn odd_mtus_firmware_and_names_are_found() {
     let faults =
         [(Kind::MixedMtu, cable(&lab, small)), (Kind::MixedFirmware, cable(&lab, old)), (Kind::DuplicateName, twins)];
     assert!(expect(&doctor(&lab).await, &faults).contains("but 20.31.1014 on node00009"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_join_has_both_mtus_and_is_not_also_a_mixed_mtu() {
+    let (mut blueprint, mut config) = (shape("leaf-spine:4"), Config::default());
+    spec(&mut blueprint, "node00005").device.mtu_cap = Mtu::B2048;
+    config.policy.partitions[0].groups[0].mtu = Mtu::B4096;
+    let lab = Lab::up_with(blueprint, config).await;
+    let host = Host::new(&lab.sim, 5);
+    assert!(host.join_broadcast(0x7fff).await.is_err());
+    let message = expect(&doctor(&lab).await, &[(Kind::RefusedJoin, cable(&lab, host.port))]);
+    assert!(message.contains("MTU 4096") && message.contains("MTU 2048"), "{message}");
 }
 
 #[tokio::test(start_paused = true)]

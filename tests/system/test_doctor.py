@@ -1,0 +1,187 @@
+"""Faults planted in ibsim are found on the right cable, and the counters agree with perfquery's."""
+import html
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import urllib.request
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from rig import ROOT, RSM, RSMCTL, SHARED, bring_up, node_ids, topogen, wait_for
+from simlab import Lab
+
+OpenLab = Callable[[Path | str], Lab]
+Fault = tuple[str, set[str]]
+HOSTILE = "</script><img src=x onerror=document.title=1>\x1b[2J"
+
+
+def ask(lab: Lab, command: str) -> Any:
+    return json.loads(lab.run(f"{RSMCTL} --json {command}").stdout)
+
+
+def faults(lab: Lab, options: str = "--interval 0.25") -> list[Fault]:
+    """Each warning and error with its ports, such as leaf001/3. The exit status has to agree."""
+    result = lab.run(f"{RSMCTL} --json doctor {options}")
+    found = [finding for finding in json.loads(result.stdout)["findings"] if finding["severity"] != "note"]
+    assert result.returncode == bool(found), result.stderr
+    return [(f["kind"], {f"{end['node'].split()[0]}/{end['port']}" for end in f["ports"]}) for f in found]
+
+
+def perfquery(lab: Lab, node: str, port: int, options: str = "") -> dict[str, int]:
+    output = lab.run(f"perfquery {options} -G 0x{node[2:]} {port}").stdout
+    return {name: int(value) for name, value in re.findall(r"^(\w+):\.+(\d+)$", output, re.M)}
+
+
+def plant(lab: Lab, node: str, port: int, counter: str, value: int, attribute: str = "PortCounters") -> None:
+    lab.console(f'PerformanceSet "{node}"[{port}] {attribute}.{counter}={value}')
+    options = "" if attribute == "PortCounters" else "-x"
+    wait_for(f"ibsim to set {counter}", lambda: perfquery(lab, node, port, options).get(counter, 0) >= value)
+
+
+def edited(topology: Path, change: Callable[[str], str]) -> Path:
+    path = topology.with_name("edited.topo")
+    path.write_text(change(topology.read_text()))
+    return path
+
+
+def slow_host(text: str, node: str) -> str:
+    """Both ends of a host's cable at 1x SDR."""
+    text = re.sub(rf'^(\[\d+\]\t"{node}".*) 4xEDR$', r"\1 1xSDR", text, flags=re.M)
+    return re.sub(rf'(^Ca\t1 "{node}".*\n.*) 4xEDR$', r"\1 1xSDR", text, flags=re.M)
+
+
+def test_faults_from_the_console_are_found_and_nothing_else_is_blamed(open_lab: OpenLab, tmp_path: Path) -> None:
+    topology = topogen("fat2 8", tmp_path)
+    lab, ids = open_lab(topology), node_ids(topology)
+    bring_up(lab, RSM)
+    assert faults(lab) == []
+    plant(lab, ids["leaf002"], 6, "SymbolErrorCounter", 4000)
+    plant(lab, ids["leaf003"], 1, "LinkDownedCounter", 9)
+    plant(lab, ids["spine000"], 8, "PortXmitDiscards", 700)
+    lab.console(f'Unlink "{ids["leaf005"]}"[8]')
+    wait_for("the cable to go", lambda: len(ask(lab, "links")["links"]) == 63)
+    assert faults(lab) == [
+        ("flapping", {"leaf003/1", "node00012/1"}),
+        ("link_errors", {"leaf002/6", "spine001/3"}),
+        ("missing_cable", {"leaf005/8", "spine003/6"}),
+        ("discards", {"spine000/8", "leaf007/5"}),
+    ]
+
+
+def test_a_cable_that_drops_packets_is_the_only_one_blamed(open_lab: OpenLab, tmp_path: Path) -> None:
+    topology = topogen("fat2 8", tmp_path)
+    lab, ids = open_lab(topology), node_ids(topology)
+    bring_up(lab, RSM)
+    assert faults(lab) == []
+    lab.console(f'Error "{ids["spine002"]}"[1] 30')
+    for _ in range(10):
+        lab.run(f"{RSMCTL} counters")
+    assert faults(lab) == [("link_errors", {"spine002/1", "leaf000/7"})]
+
+
+def test_with_no_daemon_it_reads_under_opensm_and_changes_nothing(open_lab: OpenLab, tmp_path: Path) -> None:
+    plan = topogen("fat2 8", tmp_path)
+    ids = node_ids(plan)
+    lab = open_lab(edited(plan, lambda text: slow_host(text, ids["node00021"]).replace("node00030 ", "node00029 ")))
+    lab.settle(bring_up(lab, "opensm -d 2 -s 0"), quiet=0.5)
+    plant(lab, ids["leaf001"], 5, "SymbolErrorCounter", 65000)
+    sets, saved = lab.tap().sets, tmp_path / "saved.json"
+    saved.write_text(lab.run(f"{RSMCTL} --json doctor --interval 0.25").stdout)
+    slow = ("slow_link", {"leaf005/2", "node00021/1"})
+    twins = ("duplicate_name", {"leaf007/2", "leaf007/3", "node00029/1"})
+    assert faults(lab, f"--interval 0.25 --since {saved}") == [slow, twins]
+    assert (lab.tap().sets, perfquery(lab, ids["leaf001"], 5)["SymbolErrorCounter"]) == (sets, 65000)
+
+    plant(lab, ids["leaf001"], 5, "SymbolErrorCounter", 65400)
+    lab.console(f'Unlink "{ids["leaf006"]}"[7]')
+    pulled = {"leaf006/7", "spine002/7"}
+    wait_for("OpenSM to reroute", lambda: faults(lab) == [slow, ("uneven_uplinks", pulled), twins], limit=60)
+    assert faults(lab, f"--interval 0.25 --topology {plan}") == [("missing_cable", pulled), slow, twins]
+    assert faults(lab, f"--interval 0.25 --since {saved}")[0] == ("link_errors", {"leaf001/5", "spine000/2"})
+
+
+def test_the_credit_loop_of_minhop_on_a_ring_is_printed(open_lab: OpenLab) -> None:
+    lab = open_lab("torus 6 1 1 1")
+    bring_up(lab, "opensm -d 2 -R minhop")
+    [(kind, ports)] = faults(lab)
+    assert (kind, len(ports)) == ("credit_loop", 12)
+
+
+@pytest.mark.parametrize("name", ["ibtopotool-3", "loginoff", "ufm-small", "ndr-topograph"])
+def test_real_clusters_raise_no_false_alarm(open_lab: OpenLab, name: str) -> None:
+    topology = SHARED / "data/topologies" / f"{name}.topo"
+    if not topology.exists():
+        pytest.skip(f"{topology} is absent")
+    lab = open_lab(topology)
+    bring_up(lab, RSM)
+    assert faults(lab) == []
+
+
+def test_totals_agree_with_perfquery_and_outlast_its_clear_and_a_restart(open_lab: OpenLab, tmp_path: Path) -> None:
+    topology = topogen("fat2 8", tmp_path)
+    lab, leaf = open_lab(topology), node_ids(topology)["leaf004"]
+    manager = bring_up(lab, f"{RSM} --no-perfmgr")
+    plant(lab, leaf, 2, "PortRcvErrors", 77)
+    plant(lab, leaf, 2, "PortXmitWait", 123456)
+    plant(lab, leaf, 2, "PortXmitData", 10**13, "PortCountersExtended")
+    [port] = ask(lab, "counters leaf004/2")["ports"]
+    narrow, wide = perfquery(lab, leaf, 2), perfquery(lab, leaf, 2, "-x")
+    assert (port["errors"], port["xmit_wait"]) == ({"PortRcvErrors": narrow["PortRcvErrors"]}, narrow["PortXmitWait"])
+    assert (port["xmit_bytes"], port["rcv_packets"]) == (4 * wide["PortXmitData"], wide["PortRcvPkts"])
+
+    perfquery(lab, leaf, 2, "-R")
+    plant(lab, leaf, 2, "PortRcvErrors", 3)
+    assert ask(lab, "counters leaf004/2")["ports"][0]["restart"] == "cleared"
+    manager.terminate()
+    manager.wait()
+    bring_up(lab, f"{RSM} --no-perfmgr")
+    assert [port["errors"] for port in ask(lab, "counters --errors")["ports"]] == [{"PortRcvErrors": 80}]
+
+
+def test_promtool_takes_a_scrape_and_the_alert_rules(open_lab: OpenLab, tmp_path: Path) -> None:
+    if not shutil.which("promtool"):
+        pytest.skip("promtool is not installed")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    lab = open_lab(edited(topogen("fat2 4", tmp_path), lambda text: text.replace("node00003", "a\\b{}\x1b")))
+    bring_up(lab, f"{RSM} --no-perfmgr --metrics {address}")
+    lab.run(f"{RSMCTL} counters")
+    scrape = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}/metrics").read()
+    assert scrape.count(b"\ninfiniband_switch_port_symbol_error_total{") == 24
+    assert b"\x1b" not in scrape
+    subprocess.run(["promtool", "check", "metrics"], input=scrape, check=True)
+    subprocess.run(["promtool", "test", "rules", Path(__file__).with_name("alerts.yml")], check=True)
+    for name in re.findall(r"\b(?:rsm|infiniband)_\w+", (ROOT / "configs/rsm-alerts.yml").read_text()):
+        assert f"\n{name}".encode() in scrape
+
+
+def test_the_page_shows_a_clicked_cable_and_keeps_names_as_text(open_lab: OpenLab, tmp_path: Path) -> None:
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    plan, page = topogen("fat2 8", tmp_path), tmp_path / "report.html"
+    host = node_ids(plan)["node00021"]
+    lab = open_lab(edited(plan, lambda text: slow_host(text, host).replace("node00021 mlx5_0", HOSTILE)))
+    bring_up(lab, RSM)
+    assert "\x1b" not in lab.run(f"{RSMCTL} doctor --interval 0.25 --html {page}").stdout
+    # What a reader would do: search for a host, and then click the middle of the faulty cable.
+    page.write_text(page.read_text() + """<script>draw();
+        const said = [], say = () => said.push($("details").innerText);
+        $("search").value = "NODE00007"; $("search").dispatchEvent(new Event("input")); say();
+        const [[ax, ay], [bx, by]] = points(cables.find(fault));
+        choose([placeAt((ax + bx) / 2, (ay + by) / 2)]); say();
+        document.body.replaceChildren(element("pre", "", JSON.stringify([document.images.length, ...said])));
+        </script>""")
+    flags = ("--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+             "--disable-component-update --disable-sync --window-size=1280,800 --dump-dom").split()
+    flags += [f"--user-data-dir={tmp_path / 'profile'}"] + ["--no-sandbox"] * (os.geteuid() == 0)
+    dom = subprocess.check_output([chromium, *flags, page.as_uri()], text=True, timeout=180)
+    images, searched, clicked = json.loads(html.unescape(dom.partition("<pre>")[2].partition("</pre>")[0]))
+    assert images == 0 and "<title>rsmctl doctor</title>" in dom
+    assert "node00007 mlx5_0" in searched and "leaf001/4" in searched
+    assert "leaf005/2" in clicked and "1x SDR" in clicked and HOSTILE.replace("\x1b", r"\u{1b}") in clicked
