@@ -82,8 +82,7 @@ impl Request {
         use Request::*;
         match self {
             Managers | Attribute { .. } | Nodes | Links | Topology | Path { .. } => Some(Reading::Cabling),
-            Poll { .. } | Counters { .. } | Top { .. } => Some(Reading::Cabling),
-            Doctor { .. } => Some(Reading::Tables),
+            Poll { .. } | Counters { .. } | Top { .. } | Doctor { .. } => Some(Reading::Cabling),
             _ => None,
         }
     }

@@ -137,7 +137,8 @@ fn too_many(case: &Case, id: PortId, counters: &[Counter]) -> Option<String> {
 pub(super) fn dropped_packets(case: &mut Case, congested: &[PortId]) {
     for (id, record) in case.records().filter(|(_, record)| !record.bursts().is_empty()) {
         // What is routed to a port while it is down is discarded there.
-        let was_down = is_down(case, id) || record.recent_errors()[Counter::LinkDowned] > 0;
+        let last = record.bursts().iter().rfind(|burst| burst.errors.get(Counter::XmitDiscards) > 0);
+        let was_down = is_down(case, id) || last.is_some_and(|burst| burst.errors.get(Counter::LinkDowned) > 0);
         if let Some(evidence) = discards(case, id).filter(|_| !was_down && !congested.contains(&id)) {
             let action = "The far end does not take packets in time, or they exceed the link's MTU. Check that \
                           device's driver and load, and the MTU that the senders use.";

@@ -68,10 +68,10 @@ impl Drop for Idle<'_> {
     }
 }
 
-/// Only a master keeps the switches' tables, so the others look afresh.
+/// Only a master knows what the switches' tables hold now, so the others look afresh.
 async fn with_tables(hub: &Hub) -> Result<Arc<Snapshot>, Refusal> {
     let snapshot = discovered(hub)?;
-    if snapshot.plan.is_some() || snapshot.fabric.switches().any(|(_, switch)| !switch.lft.is_empty()) {
+    if snapshot.plan.is_some() {
         return Ok(snapshot);
     }
     let _idle = Idle(hub);

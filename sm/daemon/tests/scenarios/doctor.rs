@@ -296,7 +296,8 @@ async fn managers_are_counted() {
     config.keys.sm_key.0 = 7;
     let _stranger = Manager::start(&lab.sim, Some("node00007"), Mode::Manage, config, Store::default());
     wait(30.0).await;
-    assert!(kinds(doctor(&watcher(&lab.sim).await).await).contains(&Kind::TwoMasters));
+    let report = doctor(&watcher(&lab.sim).await).await;
+    assert!(report.findings.iter().any(|finding| finding.kind == Kind::TwoMasters), "{:?}", report.findings);
 }
 
 #[tokio::test(start_paused = true)]
