@@ -6,7 +6,7 @@ use std::sync::Arc;
 use mad_io::umad::Umad;
 use mad_io::{LocalPort, Transport};
 use simfabric::{Blueprint, Sim};
-use sm_api::{Reading, Refusal, Request};
+use sm_api::{Refusal, Request};
 use sm_config::{Config, Flags, Search};
 use sm_daemon::control::{self, Answer};
 use sm_daemon::{Hub, Mode, Settings, Store, observe};
@@ -14,7 +14,7 @@ use tokio::runtime::{Builder, Runtime};
 
 pub(super) struct Direct {
     hub: Arc<Hub>,
-    read: Cell<Option<Reading>>,
+    read: Cell<bool>,
     runtime: Runtime,
 }
 
@@ -45,7 +45,7 @@ impl Direct {
             let _inside = runtime.enter();
             Hub::new(open()?, Mode::Watch, Settings::fixed(config), Store::default())
         };
-        Ok(Direct { hub, read: Cell::new(None), runtime })
+        Ok(Direct { hub, read: Cell::new(false), runtime })
     }
 
     pub fn port(&self) -> &LocalPort {
@@ -58,11 +58,11 @@ impl Direct {
         Ok(self.hub.snapshot())
     }
 
-    pub fn answer(&self, request: &Request, reading: Reading) -> Answer {
+    pub fn answer(&self, request: &Request) -> Answer {
         self.runtime.block_on(async {
-            if self.read.get() < Some(reading) {
-                observe(&self.hub, reading == Reading::Tables).await.map_err(Refusal::unreachable)?;
-                self.read.set(Some(reading));
+            if !self.read.get() {
+                observe(&self.hub, false).await.map_err(Refusal::unreachable)?;
+                self.read.set(true);
             }
             control::answer(self.hub.clone(), request.clone()).await
         })

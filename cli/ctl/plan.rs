@@ -1,7 +1,7 @@
 //! `rsmctl plan`.
 
 use rsm_text::count;
-use sm_api::{BusiestLink, Change, Grade, Plan, Reading, Request, Takeover};
+use sm_api::{BusiestLink, Change, Grade, Plan, Request, Takeover};
 
 use super::direct::Direct;
 use super::session::decode;
@@ -24,7 +24,7 @@ pub(super) struct Args {
 pub(super) fn run(session: &Session, Args { topology, without, engines }: Args) -> Outcome {
     let request = Request::Plan { without, engines };
     let plan: Plan = match topology {
-        Some(file) => decode(&Direct::topology(&file)?.answer(&request, Reading::Cabling)?)?,
+        Some(file) => decode(&Direct::topology(&file)?.answer(&request)?)?,
         None => session.ask(&request)?,
     };
     session.warn(&plan.notes);

@@ -42,18 +42,18 @@ impl Session {
     /// Asks the daemon. With none, it reads the fabric itself, if that can answer the request.
     pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Refusal> {
         let reply = match (self.direct.get(), request.without_daemon()) {
-            (Some(direct), Some(reading)) => direct.answer(request, reading)?,
-            (_, reading) => match (self.ask_daemon(request)?, reading) {
+            (Some(direct), true) => direct.answer(request)?,
+            (_, can_read) => match (self.ask_daemon(request)?, can_read) {
                 (Ok(answer), _) => answer?,
-                (Err(absent), None) => {
+                (Err(absent), false) => {
                     let cure = "Start it with `systemctl start rsm`, or try `rsm --simulate`";
                     return Err(Refusal::unreachable(format!("{absent}. {cure}")));
                 }
-                (Err(absent), Some(reading)) => {
+                (Err(absent), true) => {
                     let neither = |error| format!("{absent}, and the fabric cannot be read: {error}");
                     let direct = Direct::open().map_err(neither).map_err(Refusal::unreachable)?;
                     remark(&format!("note: {absent}, so this reads the fabric through {}", direct.port()));
-                    self.direct.get_or_init(|| direct).answer(request, reading)?
+                    self.direct.get_or_init(|| direct).answer(request)?
                 }
             },
         };

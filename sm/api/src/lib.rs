@@ -21,4 +21,4 @@ pub use manager::*;
 pub use partitions::*;
 pub use paths::{Daemons, default_socket, simulation_socket};
 pub use plan::*;
-pub use request::{Attribute, Edit, Fault, File, PortAction, Reading, Request};
+pub use request::{Attribute, Edit, Fault, File, PortAction, Request};

@@ -62,14 +62,6 @@ pub enum Request {
     Sim { port: String, fault: Fault },
 }
 
-/// How much of the fabric has to be read to answer with no daemon.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reading {
-    Cabling,
-    /// Also the forwarding and P_Key tables.
-    Tables,
-}
-
 impl Request {
     /// Whether it is only for root and the daemon's user.
     pub fn changes_something(&self) -> bool {
@@ -77,14 +69,11 @@ impl Request {
         matches!(self, Sweep { .. } | Reload | Handover | Port { .. } | Sim { .. } | PartitionsEdit(_))
     }
 
-    /// `None` if only a daemon can answer.
-    pub fn without_daemon(&self) -> Option<Reading> {
+    /// Whether a reading of the fabric can answer it, with no daemon.
+    pub fn without_daemon(&self) -> bool {
         use Request::*;
-        match self {
-            Managers | Attribute { .. } | Nodes | Links | Topology | Path { .. } => Some(Reading::Cabling),
-            Poll { .. } | Counters { .. } | Top { .. } | Doctor { .. } => Some(Reading::Cabling),
-            _ => None,
-        }
+        matches!(self, Managers | Attribute { .. } | Nodes | Links | Topology | Path { .. })
+            || matches!(self, Poll { .. } | Counters { .. } | Top { .. } | Doctor { .. })
     }
 
     /// Whether it is worth reading the fabric again for, where no trap says that it has changed.
