@@ -22,7 +22,6 @@ pub enum Kind {
     FailingNode,
     NotActive,
     Unrouted,
-    CreditLoop,
     PkeysNotHeld,
     TwoMasters,
     // Those above mean that the subnet is not up.
@@ -207,20 +206,6 @@ impl Finder<'_> {
             let (switches, example) = (count(stale.len(), "switch"), fabric.node_label(first.node));
             let message = format!("the planned routes are not on {switches}, such as {example}");
             self.add(Kind::Unrouted, &stale, message, "See the log for why.");
-        }
-        let Some(routing) = &plan.routing else { return };
-        let (report, switches) = (routing.report(), &routing.topology().switches);
-        let port = |at: u32, port| PortId::new(switches.get(at as usize).map_or(Guid(0), |switch| switch.guid), port);
-        if let Some((at, lid)) = report.example.filter(|_| report.unreachable + report.loops > 0) {
-            let (routes, from) = (count(report.unreachable + report.loops, "route"), port(at, PortNum::MANAGEMENT));
-            let message =
-                format!("{routes} would not arrive, such as from {} to LID {lid}", fabric.node_label(from.node));
-            self.add(Kind::Unrouted, &[from], message, "Use the `auto` routing engine.");
-        }
-        if let Some(cycle) = &report.credit_loop {
-            let cycle: Vec<PortId> = cycle.iter().map(|&(at, number)| port(at, number)).collect();
-            let message = format!("the routes can deadlock: {}", describe_cycle(fabric, &cycle));
-            self.add(Kind::CreditLoop, &cycle, message, "Use the `auto` routing engine.");
         }
     }
 

@@ -46,7 +46,7 @@ pub(super) fn problems(case: &mut Case) {
             Problem::NotActive => (Kind::NotActive, true),
             Problem::Flapping => (Kind::Flapping, true),
             Problem::Unrouted => (Kind::Unrouted, false),
-            Problem::CreditLoop => (Kind::CreditLoop, false),
+
             Problem::TwoMasters => (Kind::TwoMasters, false),
             Problem::ForeignManager => (Kind::ForeignManager, false),
             Problem::Virtualization => (Kind::Virtualization, false),
@@ -57,7 +57,12 @@ pub(super) fn problems(case: &mut Case) {
             | Problem::PolicyDiffers => (Kind::Partition, false),
         };
         let is_grave = problem.kind.keeps_subnet_down() || kind == Kind::Flapping;
-        let severity = if is_grave { Severity::Error } else { Severity::Warning };
+        let severity = match problem.kind {
+            _ if is_grave => Severity::Error,
+            // That is how those switches are built, and nothing has gone wrong.
+            Problem::Unenforced => Severity::Note,
+            _ => Severity::Warning,
+        };
         let ports = case.ends(&problem.ports);
         // A bad cable loses the manager's packets as well.
         let one_cable = ports.len() <= 2 && is_cause && kind != Kind::DuplicateGuid;

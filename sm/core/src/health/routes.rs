@@ -47,7 +47,7 @@ pub(super) fn check(case: &mut Case) {
         topology.switches.iter().filter_map(|switch| fabric.switch(switch.guid)).map(table).collect();
     let report = sm_routing::verify(&topology, &tables);
     let guid = |at: u32| topology.switches.get(at as usize).map_or(Guid(0), |switch| switch.guid);
-    if let Some(cycle) = report.credit_loop.filter(|_| !case.has(Kind::CreditLoop)) {
+    if let Some(cycle) = report.credit_loop {
         let cycle: Vec<PortId> = cycle.into_iter().map(|(at, port)| PortId::new(guid(at), port)).collect();
         let message =
             format!("the live routes hold a credit loop, and can deadlock: {}", describe_cycle(fabric, &cycle));

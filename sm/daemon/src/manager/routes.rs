@@ -1,4 +1,4 @@
-//! Choosing between repairing, adopting and making routes, and refusing those that are unsound.
+//! Choosing between repairing, adopting and making routes, and saying why.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use sm_config::Config;
 use sm_core::fabric::{Fabric, PortId};
 use sm_core::plan::{self, Avoid, Lids};
 use sm_core::problems::describe_cycle;
-use sm_routing::{Options, Report, Routing, Topology};
+use sm_routing::{Engine, Options, Report, Routing};
 
 use crate::Hub;
 
@@ -54,46 +54,28 @@ pub(super) fn compute(
             None => None,
         },
     };
-    // The manager is changing ports meanwhile, and each node that this copy still shares would be copied for it.
-    let labels = Labels::of(fabric, options);
-    if let Some(previous) = previous {
-        if *previous.topology() == topology {
-            return Ok(previous);
-        }
-        if let Ok(repaired) = sm_routing::repair(&previous, topology, options).map(Arc::new) {
-            let (now, before) = (repaired.report(), previous.report());
-            if now.is_sound() || !before.is_sound() && now.loops == 0 {
-                return Ok(repaired);
-            }
-            return afresh(hub, repaired.topology().clone(), options, &labels);
-        }
-        return Err("no engine can route the fabric as it is now".into());
+    // The manager is changing ports meanwhile, and each node that this copy still shares would be copied for it. It is
+    // needed only to name the cycle of an engine that is turned down.
+    let names = Some(fabric).filter(|_| !options.engines.is_empty()).unwrap_or_default();
+    let switches: Vec<Guid> = topology.switches.iter().map(|switch| switch.guid).collect();
+    let outcome = match &previous {
+        Some(previous) if *previous.topology() == topology => return Ok(previous.clone()),
+        Some(previous) => sm_routing::repair(previous, topology, options),
+        None => sm_routing::route(topology, options),
+    };
+    let rejection = |(engine, report): &(Engine, Report)| {
+        let port = |&(at, port): &(u32, _)| Some(PortId::new(*switches.get(at as usize)?, port));
+        let cycle: Vec<PortId> = report.credit_loop.iter().flatten().filter_map(port).collect();
+        let cycle = if cycle.is_empty() { String::new() } else { format!(": {}", describe_cycle(&names, &cycle)) };
+        format!("{} was not used, because its tables {}{cycle}", engine.name(), fault(report))
+    };
+    let routing = outcome.map_err(|error| {
+        error.rejected().iter().map(rejection).chain([error.to_string()]).collect::<Vec<_>>().join("; ")
+    })?;
+    if previous.is_none_or(|previous| previous.reason() != routing.reason()) {
+        routing.rejected().iter().for_each(|rejected| hub.events.warning("routing", rejection(rejected)));
+        hub.events.info("routing", format!("routed with {}: {}", routing.engine().name(), routing.reason()));
     }
-    afresh(hub, topology, options, &labels)
-}
-
-/// The fabric, kept only where an engine may be turned down and its cycle has to be printed.
-struct Labels(Fabric);
-
-impl Labels {
-    fn of(fabric: Fabric, options: &Options) -> Labels {
-        Labels(if options.engines.is_empty() { Fabric::default() } else { fabric })
-    }
-}
-
-fn afresh(hub: &Hub, topology: Topology, options: &Options, labels: &Labels) -> Result<Arc<Routing>, String> {
-    let routing = sm_routing::route(topology, options).map_err(|error| error.to_string())?;
-    for (engine, report) in routing.rejected() {
-        let port = |&(at, port): &(u32, _)| PortId::new(routing.topology().switches[at as usize].guid, port);
-        let cycle = report.credit_loop.iter().flatten().map(port).collect::<Vec<_>>();
-        let cycle = if cycle.is_empty() { String::new() } else { format!(": {}", describe_cycle(&labels.0, &cycle)) };
-        hub.events
-            .warning("routing", format!("{} was not used, because its tables {}{cycle}", engine.name(), fault(report)));
-    }
-    if routing.report().loops > 0 {
-        return Err(format!("the tables of {} {}", routing.engine().name(), fault(routing.report())));
-    }
-    hub.events.info("routing", format!("routed with {}: {}", routing.engine().name(), routing.reason()));
     Ok(Arc::new(routing))
 }
 

@@ -112,6 +112,7 @@ async fn an_engine_that_would_deadlock_a_ring_is_turned_down_with_its_cycle() {
     lab = Lab::start(Sim::new(&shape("ring:5"), 1), config);
     wait(1.0).await;
     assert_eq!((lab.sim.stats().lft_sets, kinds(&lab)), (0, vec![Kind::Unrouted]));
+    assert_eq!(lab.problems()[0].1.matches(" -> ").count(), 5);
 }
 
 #[tokio::test(start_paused = true)]

@@ -9,6 +9,8 @@ use simfabric::{PortRef, Sim};
 use sm_config::{Config, Group, Membership, Partition};
 
 pub const SA_KEY: Key = Key(1);
+/// No SA gives this status.
+const NO_REPLY: Status = Status(0xffff);
 
 pub fn broadcast(pkey: u16) -> Gid {
     Group::ipoib_broadcast(PKey(pkey)).mgid
@@ -77,7 +79,7 @@ impl Host {
 
     pub async fn ask<A: Attribute>(&self, method: Method, components: Components, value: &A) -> Result<A, Status> {
         let reply = self.send(Mad::sa_request(method, components, value)).await;
-        reply.map(|mad| mad.attribute()).map_err(|failure| failure.status().expect("the SA answers"))
+        reply.map(|mad| mad.attribute()).map_err(|failure| failure.status().unwrap_or(NO_REPLY))
     }
 
     pub async fn table<R: Record>(&self, components: Components, value: &R) -> Result<Vec<R>, Status> {
