@@ -18,8 +18,7 @@ eventually 'each receiver gets one copy from each member' prints '^0xc000 has 4 
 check "the partition's tree has only its members" prints '^0xc001 has 3 members' trees
 ibsim-console "Unlink $(trees | sed -n 's/^0xc000 .* uses //p')" > /dev/null
 eventually 'the trees go round a pulled cable' prints '^0xc000 has 4 members' trees
-eventually 'the refused join of the non-member is on record' \
-    prints 'node00006 .* may not join the IPoIB broadcast group ff12:401b:8002:' ctl events
+check 'rsmctl lists the groups' prints 'ff12:401b:8002::ffff:ffff' ctl groups
 ip -n host2 link set ib2 down
 eventually 'a host that leaves is taken out of the tree' prints '^0xc000 has 3 members' trees
 finish

@@ -159,8 +159,9 @@ impl Exchange {
     pub fn reply(&mut self, mad: Mad) {
         let key = mad.tid() as u32 >> TRY_BITS;
         let answers = |request: &Mad| {
-            let redirected = mad.status() == Status::REDIRECT;
-            request.class() == mad.class() && (request.attribute_id() == mad.attribute_id() || redirected)
+            // A request for a MultiPathRecord is answered with PathRecords.
+            let may_differ = mad.status() == Status::REDIRECT || request.method() == Method::GetMulti;
+            request.class() == mad.class() && (request.attribute_id() == mad.attribute_id() || may_differ)
         };
         match self.in_flight.entry(key) {
             Entry::Occupied(mut entry) if answers(&entry.get().request.packet.mad) => match mad.status() {

@@ -6,7 +6,7 @@ mod registrations;
 
 use std::ops::BitOr;
 
-pub use paths::{JoinState, McMemberRecord, PathRecord, Selector};
+pub use paths::{JoinState, McMemberRecord, MultiPathRecord, PathRecord, Selector};
 pub use records::{
     GuidInfoRecord, LftRecord, LinkRecord, MftRecord, NodeRecord, PKeyTableRecord, PortInfoRecord, SlToVlRecord,
     SmInfoRecord, SwitchInfoRecord, VlArbRecord,
@@ -113,6 +113,9 @@ impl Mad {
         mad.put(RMPP_HEADER, 96, 0u128);
         mad.put(ATTRIBUTE_OFFSET, 32, 0u32);
         mad.data_mut().fill(0);
+        if self.method() == Method::GetMulti && self.attribute_id() == MultiPathRecord::ID {
+            mad.put(128, 16, PathRecord::ID);
+        }
         mad
     }
 
@@ -124,10 +127,10 @@ impl Mad {
         mad
     }
 
-    /// The response with these encoded records: a whole RMPP transfer for a GetTable, and otherwise one MAD.
+    /// The response with these encoded records: a whole RMPP transfer for a GetTable or GetMulti, or else one MAD.
     pub fn sa_records(&self, records: &[u8], stride: usize) -> Mad {
         let mut mad = self.sa_response(Status::OK);
-        if self.method() == Method::GetTable {
+        if matches!(self.method(), Method::GetTable | Method::GetMulti) {
             mad.put(RMPP_HEADER, 24, RMPP_ACTIVE);
             mad.resize(Class::SubnAdm.data_offset() + records.len());
         }

@@ -1,7 +1,7 @@
 //! How to reach a port or a multicast group.
 
-use super::record;
-use crate::{Field, Gid, Lid, Mtu, PKey, Rate, attribute, codes};
+use super::{Components, record};
+use crate::{Field, Gid, Layout, Lid, Mad, Method, Mtu, PKey, Rate, attribute, codes};
 
 codes! {
     /// How a request's MTU, rate or lifetime is meant. A response says `Exactly`.
@@ -56,6 +56,36 @@ record! {
     SERVICE_ID_HIGH = 0, SERVICE_ID_LOW = 1, DGID = 2, SGID = 3, DLID = 4, SLID = 5, RAW_TRAFFIC = 6, FLOW_LABEL = 8,
     HOP_LIMIT = 9, TRAFFIC_CLASS = 10, REVERSIBLE = 11, NUMB_PATH = 12, PKEY = 13, SL = 15, MTU_SELECTOR = 16,
     MTU = 17, RATE_SELECTOR = 18, RATE = 19, LIFE_SELECTOR = 20, LIFE = 21,
+}
+
+attribute! {
+    /// A request for paths between several ports. Their GIDs follow, sources first. The response has PathRecords.
+    pub struct MultiPathRecord = 0x003a {
+        /// A PathRecord's fields from `raw_traffic` to `life`.
+          0 + 104 => path: [u8; 13],
+        104 +   8 => service_id_high: u8,
+        120 +   8 => sources: u8,
+        128 +   8 => targets: u8,
+        136 +  56 => service_id_low: u64,
+    }
+}
+
+impl MultiPathRecord {
+    pub const COUNTS: Components = Components(0b11 << 19);
+
+    /// The GetTable for PathRecords that has the same wishes as `request`, and no ends.
+    pub fn as_path_request(request: &Mad) -> Mad {
+        let (asked, mask) = (request.attribute::<Self>(), request.components().0);
+        let components = Components((mask & 0xffff) << 6 | mask >> 16 & 1 | (mask >> 21 & 1) << 1);
+        let service_id = u64::from(asked.service_id_high) << 56 | asked.service_id_low;
+        let mut mad = Mad::sa_request(Method::GetTable, components, &PathRecord { service_id, ..Default::default() });
+        asked.path.put(mad.data_mut(), 352, 104);
+        mad
+    }
+
+    pub fn gids(request: &Mad) -> impl Iterator<Item = Gid> {
+        request.data().get(Self::SIZE..).unwrap_or_default().chunks_exact(16).map(|bytes| Gid::get(bytes, 0, 128))
+    }
 }
 
 bitflags::bitflags! {

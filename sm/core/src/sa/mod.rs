@@ -20,9 +20,9 @@ use std::time::Duration;
 
 use mad_wire::pma::ClassPortInfo;
 use mad_wire::sa::{
-    GuidInfoRecord, InformInfo, InformInfoRecord, LftRecord, LinkRecord, McMemberRecord, MftRecord, NodeRecord,
-    PKeyTableRecord, PathRecord, PortInfoRecord, ServiceRecord, SlToVlRecord, SmInfoRecord, SwitchInfoRecord,
-    VlArbRecord,
+    GuidInfoRecord, InformInfo, InformInfoRecord, LftRecord, LinkRecord, McMemberRecord, MftRecord, MultiPathRecord,
+    NodeRecord, PKeyTableRecord, PathRecord, PortInfoRecord, ServiceRecord, SlToVlRecord, SmInfoRecord,
+    SwitchInfoRecord, VlArbRecord,
 };
 use mad_wire::smp::SmInfo;
 use mad_wire::{Attribute, Class, Mad, Method, Status};
@@ -40,8 +40,9 @@ pub use survey::Survey;
 pub type Answer = Result<Mad, Status>;
 
 /// The attributes that the SA serves, by their names in the specification.
-pub const ATTRIBUTES: [(u16, &str); 17] = [
+pub const ATTRIBUTES: [(u16, &str); 18] = [
     (PathRecord::ID, "PathRecord"),
+    (MultiPathRecord::ID, "MultiPathRecord"),
     (McMemberRecord::ID, "MCMemberRecord"),
     (ClassPortInfo::ID, "ClassPortInfo"),
     (NodeRecord::ID, "NodeRecord"),
@@ -84,6 +85,7 @@ impl Work {
         }
         Ok(match (request.method(), request.attribute_id()) {
             (Method::Get, ClassPortInfo::ID) => Work::Glance,
+            (Method::GetMulti, MultiPathRecord::ID) => Work::Scan,
             (Method::Get | Method::GetTable, id) => match id {
                 PathRecord::ID => paths::work(request, asker),
                 McMemberRecord::ID if asker.is_trusted => Work::Scan,
@@ -102,7 +104,7 @@ impl Work {
             (Method::Set | Method::Delete, McMemberRecord::ID | ServiceRecord::ID) | (Method::Set, InformInfo::ID) => {
                 Work::Change
             }
-            (Method::Set | Method::Delete, _) => return Err(Status::UNSUPPORTED_ATTRIBUTE),
+            (Method::Set | Method::Delete | Method::GetMulti, _) => return Err(Status::UNSUPPORTED_ATTRIBUTE),
             _ => return Err(Status::UNSUPPORTED_METHOD),
         })
     }
@@ -115,7 +117,7 @@ pub fn glance(request: &Mad, asker: &Asker) -> Answer {
     }
 }
 
-/// Answers a Get or GetTable. `me` is this manager, and `now` the time since 1970. The registry is asked for only where
+/// Answers a Get, GetTable or GetMulti. `me` is this manager, and `now` the time since 1970. The registry is asked for only where
 /// it is needed, so that a long table of the fabric holds up no join.
 pub fn query<R: std::ops::Deref<Target = Registry>>(
     request: &Mad,
@@ -130,6 +132,7 @@ pub fn query<R: std::ops::Deref<Target = Registry>>(
         McMemberRecord::ID => registry()?.groups.query(request, asker),
         ServiceRecord::ID => registry()?.services.query(request, asker, now),
         InformInfoRecord::ID => registry()?.subscriptions.query(request, asker),
+        MultiPathRecord::ID => paths::among(request, asker),
         NodeRecord::ID => records::nodes(request, asker),
         PortInfoRecord::ID => records::ports(request, asker),
         LinkRecord::ID => records::links(request, asker),
@@ -142,6 +145,7 @@ pub fn query<R: std::ops::Deref<Target = Registry>>(
 
 fn class_port_info() -> ClassPortInfo {
     const UD_MULTICAST: u16 = 1 << 9;
+    const MULTI_PATH: u16 = 1 << 10;
     const CAPABILITY_MATCH: u16 = 1 << 13;
     const MULTICAST_FDB_TOP: u32 = 1 << 3;
     const FULL_PORT_INFO: u32 = 1 << 6;
@@ -157,7 +161,7 @@ fn class_port_info() -> ClassPortInfo {
     ClassPortInfo {
         base_version: 1,
         class_version: Class::SubnAdm.version(),
-        capabilities: UD_MULTICAST | CAPABILITY_MATCH,
+        capabilities: UD_MULTICAST | MULTI_PATH | CAPABILITY_MATCH,
         capabilities2: links | MULTICAST_FDB_TOP | MULTICAST_SERVICES | SEND_ONLY_FULL_MEMBER,
         // About a quarter of a second.
         resp_time_value: 16,

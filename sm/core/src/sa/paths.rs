@@ -1,6 +1,6 @@
 //! PathRecords: what the programmed routes allow.
 
-use mad_wire::sa::{PathRecord, Selector};
+use mad_wire::sa::{MultiPathRecord, PathRecord, Selector};
 use mad_wire::smp::Capabilities2;
 use mad_wire::{Gid, Lid, Mad, Method, Mtu, PKey, Rate, Status};
 
@@ -142,6 +142,11 @@ fn exact() -> PathRecord {
     PathRecord { mtu_selector: exactly, rate_selector: exactly, life_selector: exactly, ..PathRecord::default() }
 }
 
+/// The first and the number of the LIDs that an end may have.
+fn lids(end: &EndPort, asked: Option<Lid>) -> (Lid, u16) {
+    asked.map_or((end.lid(), 1 << (end.port.info.lmc & 7)), |lid| (lid, 1))
+}
+
 /// With LMC, the pairs of equal offset come first and are preferred, since no two of them share a LID.
 fn lid_pairs(sources: (Lid, u16), targets: (Lid, u16)) -> impl Iterator<Item = (Lid, Lid, u8)> {
     let equal = (0..sources.1.min(targets.1)).map(|offset| (offset, offset, 0));
@@ -158,7 +163,6 @@ pub(super) fn unicast(request: &Mad, asker: &Asker) -> Answer {
     if sources.len().saturating_mul(targets.len()) > limits::PATHS {
         return Err(Status::NO_RESOURCES);
     }
-    let lids = |end: &EndPort, lid: Option<Lid>| lid.map_or((end.lid(), 1 << (end.port.info.lmc & 7)), |lid| (lid, 1));
     let (mut table, mut tries) = (Table::unfiltered::<P>(request), 0);
     for (from, to) in targets.iter().flat_map(|to| sources.iter().map(move |from| (from, to))) {
         let pairs = lid_pairs(lids(from, slid), lids(to, dlid)).inspect(|_| tries += 1);
@@ -171,6 +175,35 @@ pub(super) fn unicast(request: &Mad, asker: &Asker) -> Answer {
             break;
         }
     }
+    table.finish()
+}
+
+/// Each pair of ports gets its first path before any gets a second, and pairs that share no port come first.
+pub(super) fn among(request: &Mad, asker: &Asker) -> Answer {
+    const MOST: usize = 127;
+    let (asked, wishes) = (request.attribute::<MultiPathRecord>(), MultiPathRecord::as_path_request(request));
+    let (query, count) = (Query::new(&wishes, asker)?, usize::from(asked.sources) + usize::from(asked.targets));
+    if !request.components().has(MultiPathRecord::COUNTS) || asked.sources == 0 || asked.targets == 0 {
+        return Err(Status::INSUFFICIENT_COMPONENTS);
+    }
+    let end = |gid| EndPort::by_gid(asker.snapshot, gid).filter(|end| asker.sees(end));
+    let ends: Option<Vec<_>> = MultiPathRecord::gids(request).take(count).map(end).collect();
+    let ends = ends.filter(|ends| ends.len() == count).ok_or(Status::INVALID_GID)?;
+    let (sources, targets) = ends.split_at(asked.sources.into());
+    let turned = |by| sources.iter().zip(targets.iter().cycle().skip(by));
+    let mut pairs: std::collections::VecDeque<_> = (0..targets.len())
+        .flat_map(turned)
+        .map(|(from, to)| (from, to, lid_pairs(lids(from, None), lids(to, None))))
+        .collect();
+    let tries = std::iter::from_fn(|| {
+        let (from, to, mut rest) = pairs.pop_front()?;
+        let Some((slid, dlid, preference)) = rest.next() else { return Some(None) };
+        pairs.push_back((from, to, rest));
+        Some(query.path(from, slid, to, dlid).map(|path| PathRecord { preference, ..path }))
+    });
+    let mut table = Table::unfiltered::<PathRecord>(request);
+    let mut paths = tries.take(limits::PATHS).flatten().take(query.most_per_pair().min(MOST));
+    paths.try_for_each(|path| table.offer(&path))?;
     table.finish()
 }
 

@@ -86,7 +86,7 @@ fn asker<'a>(snapshot: &'a Snapshot, packet: &Packet) -> Option<Asker<'a>> {
 
 fn reply(hub: &Hub, request: &Packet, arrived: Instant, answer: Answer) {
     let mad = answer.unwrap_or_else(|status| request.mad.sa_response(status));
-    hub.sa.stats.lock().count(mad.attribute_id(), mad.status(), arrived);
+    hub.sa.stats.lock().count(request.mad.attribute_id(), mad.status(), arrived);
     hub.client.respond(&Packet { address: request.address, mad });
 }
 

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use mad_io::{Failure, Timing};
 use mad_wire::pma::ClassPortInfo;
-use mad_wire::sa::{Components, InformInfo, JoinState, McMemberRecord, NodeRecord, PathRecord as P, Selector};
+use mad_wire::sa::{
+    Components, InformInfo, JoinState, McMemberRecord, MultiPathRecord, NodeRecord, PathRecord as P, Selector,
+};
 use mad_wire::{Class, Gid, Key, Lid, LinkSpeed, LinkWidth, Mad, Method, Mtu, PKey, Rate, Status};
 use simfabric::Sim;
 use sm_config::Config;
@@ -76,6 +78,24 @@ async fn with_lmc_the_paths_that_share_no_lid_come_first() {
     assert_eq!(a.table(P::SGID | P::DGID, &asked).await.unwrap().len(), 16);
     let third = Lid(b.lid().0 + 2);
     assert_eq!(a.ask(Method::Get, P::SGID | P::DLID, &P { dlid: third, ..asked }).await.unwrap().dlid, third);
+}
+
+fn among(sources: &[&Host], targets: &[&Host], numb_path: u8) -> Mad {
+    let mut asked =
+        MultiPathRecord { sources: sources.len() as u8, targets: targets.len() as u8, ..Default::default() };
+    asked.path[5] = numb_path;
+    let mut mad = Mad::sa_request(Method::GetMulti, MultiPathRecord::COUNTS | Components::bit(6), &asked);
+    sources.iter().chain(targets).zip(0..).for_each(|(host, at)| mad.put((80 + 16 * at) * 8, 128, host.gid()));
+    mad
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_the_paths_between_two_pairs_of_ports_those_that_share_none_come_first() {
+    let lab = Lab::up(shape("leaf-spine:4")).await;
+    let [a, b, c, d] = Host::several(&lab.sim, [1, 2, 5, 6]);
+    let reply = a.send(among(&[&a, &b], &[&c, &d], 3)).await.unwrap();
+    let ends: Vec<_> = reply.records::<P>().map(|path| (path.slid, path.dlid)).collect();
+    assert_eq!(ends, [(a.lid(), c.lid()), (b.lid(), d.lid()), (a.lid(), d.lid())]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -192,7 +212,8 @@ async fn what_is_not_served_gets_the_specifications_status() {
     old.put(16, 8, 1u8);
     for (mad, status) in [
         (old, Status::BAD_VERSION),
-        (request(Method::GetMulti, 0x3a), Status::UNSUPPORTED_METHOD),
+        (request(Method::GetTraceTable, 0x35), Status::UNSUPPORTED_METHOD),
+        (request(Method::GetMulti, 0x3a), Status::INSUFFICIENT_COMPONENTS),
         (request(Method::Set, 0x11), Status::UNSUPPORTED_ATTRIBUTE),
         (request(Method::Get, 0x77), Status::UNSUPPORTED_ATTRIBUTE),
         (request(Method::Get, 0x11), Status::TOO_MANY_RECORDS),
@@ -211,8 +232,11 @@ async fn every_garbled_request_gets_an_answer_and_no_key() {
     let (lab, mut random) = (Lab::up_with(shape("leaf-spine:2"), config).await, fastrand::Rng::with_seed(3));
     let (mut host, mut successes) = (Host::new(&lab.sim, 1), BTreeSet::new());
     let join = Mad::sa_request(Method::Set, Components(0x170c7), &host.member(ipv4_group(1), JoinState::FULL));
-    let sound =
-        [join, Mad::sa_request(Method::Set, Components::NONE, &InformInfo { subscribe: 1, ..Default::default() })];
+    let sound = [
+        join,
+        among(&[&host], &[&host], 3),
+        Mad::sa_request(Method::Set, Components::NONE, &InformInfo { subscribe: 1, ..Default::default() }),
+    ];
     for _ in 0..6000 {
         let method =
             *random.choice(&[Method::Get, Method::GetTable, Method::GetTable, Method::Set, Method::Delete]).unwrap();
