@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use mad_wire::Guid;
 use rsm_perf::{Command, Context, Hop, Manager};
+use rsm_text::printable;
 use sm_api::{Path, Request};
 
 use super::Session;
@@ -34,6 +35,9 @@ fn hop(sm_api::Hop { link, counters }: sm_api::Hop) -> Hop {
         }
         _ => BTreeMap::new(),
     };
-    let [from, to] = link.ports.map(|port| port.to_string());
+    // The search for the cable at fault goes by these names, and unmanaged switches all have one description.
+    let [from, to] = link
+        .ports
+        .map(|port| format!("{} ({})/{}", printable(port.name.as_ref().unwrap_or(&port.node)), port.guid, port.port));
     Hop { from, to, data_mbps: link.data_gbps.map(|gbps| (gbps * 1000.0).round() as u32), counters }
 }

@@ -79,6 +79,7 @@ pub(super) struct Master {
     pub logged: BTreeMap<(Lid, u16), Instant>,
     pub errands: JoinSet<Errand>,
     pub timers: Timers,
+    patrols: usize,
     was_up: Option<bool>,
 }
 
@@ -129,6 +130,7 @@ impl Master {
             logged: BTreeMap::new(),
             errands: JoinSet::new(),
             timers: Timers::default(),
+            patrols: 0,
             was_up: None,
             config,
             site,
@@ -191,7 +193,8 @@ impl Master {
         let is_due = |timer: &mut Option<Instant>| timer.take_if(|at| *at <= now).is_some();
         if !self.timers.is_patrolling && is_due(&mut self.timers.patrol) {
             let silent = self.troubles.resting().into_iter().filter(|&guid| self.troubles.is_silent(guid)).collect();
-            self.errands.spawn(patrol::patrol(hub.clone(), self.site.clone(), silent));
+            self.patrols += 1;
+            self.errands.spawn(patrol::patrol(hub.clone(), self.site.clone(), silent, self.patrols));
             self.timers.is_patrolling = true;
         }
         if !self.timers.is_surveying && is_due(&mut self.timers.survey) {
@@ -229,6 +232,7 @@ impl Master {
                 self.survey_within(Duration::ZERO);
                 (looks, "periodic")
             }
+            Errand::Overruled(id) => return Err(self.overruled(id)),
             Errand::Knocked(awake, looks) => {
                 awake.into_iter().for_each(|guid| self.retry(guid));
                 self.schedule_retries();
@@ -243,6 +247,16 @@ impl Master {
         };
         looks.into_iter().for_each(|(guid, depth)| deepen(&mut self.work.looks, guid, depth));
         Ok(cause)
+    }
+
+    /// Whoever wrote to this port may have changed anything, so a new term has to read it all again.
+    pub fn overruled(&self, id: PortId) -> End {
+        set_state(
+            &self.hub,
+            SmState::Discovering,
+            &format!("another manager has programmed {}", self.site.fabric.label(id)),
+        );
+        End::Role
     }
 
     pub fn retry(&mut self, guid: Guid) {

@@ -114,12 +114,7 @@ impl Master {
         let own_lid = self.plan.lids.of(local).map(|(lid, _)| lid);
         let was_ours = self.hub.snapshot().fabric.port(local).map(|port| port.info.master_sm_lid) == own_lid;
         if self.is_serving && was_ours && master_lid.is_some() && master_lid != own_lid {
-            set_state(
-                &self.hub,
-                SmState::Discovering,
-                "another manager has programmed its port, and may have changed anything",
-            );
-            return Err(End::Role);
+            return Err(self.overruled(local));
         }
         self.false_alarms.retain(|guid, (_, last)| !changes.touched.contains(guid) && last.elapsed() < 4 * STORM_PACE);
         for (&guid, _) in

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mad_wire::smp::{NodeInfo, PortInfo, SwitchInfo};
+use mad_wire::smp::{NodeInfo, PortInfo, PortState, SwitchInfo};
 use mad_wire::{Class, Guid, Mad};
 use sm_core::election::Peer;
 use sm_core::fabric::{Fabric, Obstacle, PortId};
@@ -15,17 +15,21 @@ use crate::discovery::{Depth, Looks};
 
 /// Leaves most of the wire to healing and the SA.
 const WINDOW: usize = 16;
+/// The end ports that each periodic sweep reads, in turn.
+const SAMPLE: usize = 64;
 
 pub(super) enum Errand {
     Patrolled(Looks),
+    /// A port has another manager's LID for its master.
+    Overruled(PortId),
     /// The troubled nodes that answer, and the switches whose obstacles are worth another look.
     Knocked(Vec<Guid>, Looks),
     Surveyed(Vec<Peer>),
     Acknowledged,
 }
 
-/// The periodic sweep: one SMP to each switch finds the changes whose traps were lost.
-pub(super) async fn patrol(hub: Arc<Hub>, mut site: Site, skip: Vec<Guid>) -> Errand {
+/// The periodic sweep: one SMP to each switch finds the changes whose traps were lost. `round` counts these sweeps.
+pub(super) async fn patrol(hub: Arc<Hub>, mut site: Site, skip: Vec<Guid>, round: usize) -> Errand {
     let (mut looks, local) = (Looks::new(), site.fabric.local);
     let essence = |info: &PortInfo| (info.state, PortSettings::of(info));
     let now = peers::port_info(&hub, &mut site, local).await;
@@ -44,6 +48,35 @@ pub(super) async fn patrol(hub: Arc<Hub>, mut site: Site, skip: Vec<Guid>) -> Er
         }
     };
     courier.run(&mut site, switches, build, judge).await;
+
+    // A rival that was master for a moment may have come and gone unseen, and no trap tells of what it wrote.
+    let ends = site.fabric.end_ports().filter(|(id, _, port)| port.is_active() && !skip.contains(&id.node));
+    let stride = ends.clone().count().div_ceil(SAMPLE).max(1);
+    let sample: Vec<PortId> = ends.skip(round % stride).step_by(stride).map(|(id, ..)| id).collect();
+    let build = |fabric: &Fabric, &id: &PortId| {
+        Some((
+            Target::Port(id),
+            Mad::get::<PortInfo>(Class::SubnDirected, fabric.node(id.node)?.port_info_modifier(id.port)),
+        ))
+    };
+    let mut overruled = None;
+    let judge = |fabric: &mut Fabric, id: PortId, reply: Result<Mad, _>| {
+        let Some((now, held)) = reply.ok().map(|reply| reply.attribute::<PortInfo>()).zip(fabric.port(id)) else {
+            return;
+        };
+        if now.master_sm_lid != held.info.master_sm_lid
+            && now.master_sm_lid.is_unicast()
+            && now.state == PortState::Active
+        {
+            overruled = Some(id);
+        } else if now.lid != held.info.lid {
+            looks.insert(id.node, Depth::Ports);
+        }
+    };
+    Courier::with_window(&hub, WINDOW).impatient().run(&mut site, sample, build, judge).await;
+    if let Some(id) = overruled {
+        return Errand::Overruled(id);
+    }
 
     // Any SMP with the right M_Key renews a port's lease.
     let hosts = site.fabric.end_ports().filter(|(_, node, _)| hub.config().keys.m_key_lease > 0 && !node.is_switch());

@@ -180,12 +180,12 @@ async fn ports_for_which_no_lid_is_left_stay_in_init_and_are_reported() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_idle_subnet_costs_one_get_for_each_switch_and_a_full_sweep_sets_nothing() {
+async fn an_idle_subnet_costs_a_get_for_each_switch_and_a_sample_of_ports_and_a_full_sweep_sets_nothing() {
     let mut config = Config::default();
     config.counters.enabled = false;
     let lab = Lab::up_with(shape("fat-tree:4"), config).await;
     wait(10.0).await;
-    assert_eq!(lab.sim.take_stats().smps, 20 + 1);
+    assert_eq!(lab.sim.take_stats().smps, 20 + 1 + 36);
     assert!(lab.hub.command(Command::Sweep { reroute: false }).await.unwrap().starts_with("SUBNET UP"));
     assert_eq!(lab.sim.stats().sets, 0);
 }
