@@ -74,8 +74,8 @@ impl Services {
         record.lease = given(request, R::LEASE, record.lease).unwrap_or(R::FOR_EVER);
         let expires = (record.lease != R::FOR_EVER).then(|| now + Duration::from_secs(record.lease.into()));
         let service = Service { record, registrar: asker.guid(), expires };
-        let host =
-            if record.gid.is_multicast() { Some(asker.end) } else { EndPort::by_gid(asker.snapshot, record.gid) };
+        // The GID's prefix is not looked at, because osmtest sends it with its bytes reversed.
+        let host = EndPort::by_guid(asker.snapshot, service.host());
         let may_host = |host: EndPort| asker.sees(&host) && (!record.pkey.is_valid() || host.holds(record.pkey));
         if !request.components().has(R::SERVICE_ID | R::GID)
             || !host.is_some_and(may_host)
