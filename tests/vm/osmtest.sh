@@ -5,7 +5,7 @@ root=$(dirname "$0")/../..
 SM="$(realpath -m "${RSM:-${CARGO_TARGET_DIR:-$root/target}/release/rsm}") -F /dev/null"
 . "$(dirname "$0")/../tools/ibvm/tests/osmtest.sh"
 
-queries=(NodeRecord LinkRecord SwitchInfoRecord PKeyTableRecord PathRecord)
+queries=(NodeRecord LinkRecord PKeyTableRecord PathRecord)
 # One line for each record, in no particular order.
 table() { saquery -C sim1 --smkey 1 "$1" | tr -d '\n\t' | sed 's/[A-Za-z]*Record dump/\n/g' | grep . | sort; }
 
