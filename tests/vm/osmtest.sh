@@ -6,8 +6,11 @@ SM="$(realpath -m "${RSM:-${CARGO_TARGET_DIR:-$root/target}/release/rsm}") -F /d
 . "$(dirname "$0")/../tools/ibvm/tests/osmtest.sh"
 
 queries=(NodeRecord LinkRecord PKeyTableRecord PathRecord)
-# One line for each record, in no particular order.
-table() { saquery -C sim1 --smkey 1 "$1" | tr -d '\n\t' | sed 's/[A-Za-z]*Record dump/\n/g' | grep . | sort; }
+# One line for each record, in no particular order. OpenSM reverses the bytes of a P_Key block's number.
+table() {
+    saquery -C sim1 --smkey 1 "$1" | tr -d '\n\t' | sed -E 's/(Block\.+)256/\11/g; s/[A-Za-z]*Record dump/\n/g' |
+        grep . | sort
+}
 
 for query in "${queries[@]}"; do table "$query" > "$logs/$query.rsm"; done
 kill -KILL %%
