@@ -276,6 +276,12 @@ impl<'a> Explorer<'a> {
         if !self.changes.down.is_empty() || !self.changes.added.is_empty() {
             self.changes.removed = self.site.fabric.settle(&self.site.paths);
         }
+        // A node may have been out of reach just when it was to be read, and its cable then found to be back.
+        let is_unread = |node: &&Node| node.ports().any(|(_, port)| port.peer.is_some() && !port.info.state.is_up());
+        let unread = self.changes.touched.iter().filter_map(|&guid| self.site.fabric.node(guid)).filter(is_unread);
+        for guid in unread.map(Node::guid).filter(|&guid| !(self.skip)(guid) && !self.changes.failures.has(guid)) {
+            deepen(&mut self.changes.unfinished, guid, Depth::Thorough);
+        }
         self.changes
     }
 }

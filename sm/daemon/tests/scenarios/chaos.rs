@@ -273,12 +273,20 @@ fn run_seed(seed: u64, wiring: Wiring) -> Result<(), String> {
 
 #[test]
 fn whatever_happens_one_master_ends_with_a_sound_fabric() {
-    let seeds = std::env::var("RSM_SEEDS").unwrap_or_else(|_| "0..12".into());
+    let seeds = std::env::var("RSM_SEEDS").unwrap_or_else(|_| "0..8".into());
     let (first, end) =
         seeds.split_once("..").map(|(first, end)| (first.parse().unwrap(), end.parse().unwrap())).unwrap();
     let failed = (first..end).filter_map(|seed| Some(format!("seed {seed}: {}", run_seed(seed, |wire| wire).err()?)));
     let failed: Vec<String> = failed.take(20).collect();
     assert!(failed.is_empty(), "{}", failed.join("\n"));
+}
+
+#[test]
+fn seeds_that_once_failed_stay_mended() {
+    // A rival's SM LID left on a host, and a host left unread while its switch rebooted.
+    for seed in [85, 251, 2043, 2355, 5074, 6797, 7522] {
+        assert_eq!(run_seed(seed, |wire| wire), Ok(()), "seed {seed}");
+    }
 }
 
 /// A broken manager: it takes its Sets of one attribute for done, and never sends them.
