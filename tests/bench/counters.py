@@ -20,11 +20,14 @@ COMMANDS = {
 }
 
 
-def seconds(lab: Lab, command: str) -> float:
+def seconds(lab: Lab, command: str, tries: int = 3) -> float:
     began = time.monotonic()
     result = lab.run(command)
+    # A stock tool now and then dies of a signal under the shim.
+    if result.returncode < 0 and tries > 1 and not command.startswith(RSMCTL):
+        return seconds(lab, command, tries - 1)
     if not result.stdout or (result.returncode and command.startswith(RSMCTL)):
-        raise RuntimeError(f"`{command}` failed: {result.stderr[-500:]}")
+        raise RuntimeError(f"`{command}` ended with {result.returncode}: {result.stderr[-500:]}")
     return time.monotonic() - began
 
 
