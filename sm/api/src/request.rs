@@ -152,6 +152,7 @@ pub enum PortAction {
     Enable,
     Reset,
     Drain,
+    /// Ends a drain, and a hold for flapping.
     Release,
 }
 

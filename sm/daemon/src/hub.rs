@@ -8,6 +8,7 @@ use mad_io::{Client, Timing, Transport};
 use mad_wire::smp::{SmInfo, SmState};
 use parking_lot::{Mutex, RwLock};
 use rsm_text::Diagnostic;
+use sm_api::PortAction;
 use sm_config::Config;
 use sm_core::Snapshot;
 use sm_core::election::{Claim, Hello};
@@ -60,16 +61,6 @@ pub struct Sweep {
     /// Whether every port that can be is Active and, as far as this manager programs them, routed.
     pub subnet_up: bool,
     pub problems: Vec<Problem>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PortAction {
-    Disable,
-    Enable,
-    Reset,
-    Drain,
-    /// Ends a drain, and a hold for flapping.
-    Release,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

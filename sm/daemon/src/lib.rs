@@ -21,10 +21,11 @@ mod settings;
 mod store;
 
 pub use events::{Event, Events, Level};
-pub use hub::{Command, Hub, Mode, PortAction, Progress, Standing, Sweep};
+pub use hub::{Command, Hub, Mode, Progress, Standing, Sweep};
 pub use observe::observe;
 pub use run::{Exit, run};
 pub use sa::{GroupMember, MulticastGroup, RefusedJoin, SaStats};
 pub use saved::import_opensm_cache;
 pub use settings::Settings;
+pub use sm_api::PortAction;
 pub use store::Store;

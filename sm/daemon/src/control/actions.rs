@@ -42,15 +42,8 @@ pub(super) async fn reload(hub: &Arc<Hub>) -> Result<Done, Refusal> {
     Ok(Done { message: "the configuration was read again, and is in force".into(), notes: Note::list(&notes) })
 }
 
-pub(super) async fn port(hub: &Hub, name: &str, action: sm_api::PortAction, force: bool) -> Result<Done, Refusal> {
+pub(super) async fn port(hub: &Hub, name: &str, action: PortAction, force: bool) -> Result<Done, Refusal> {
     let port = super::discovered(hub)?.fabric.find_port(name).map_err(Refusal::usage)?;
-    let action = match action {
-        sm_api::PortAction::Disable => PortAction::Disable,
-        sm_api::PortAction::Enable => PortAction::Enable,
-        sm_api::PortAction::Reset => PortAction::Reset,
-        sm_api::PortAction::Drain => PortAction::Drain,
-        sm_api::PortAction::Release => PortAction::Release,
-    };
     command(hub, Command::Port { port, action, force }).await
 }
 
