@@ -194,6 +194,9 @@ impl Transport for Attachment {
                     return Err(invalid("the local agent does not take this M_Key"));
                 }
             }
+            if let Some(timeout) = reply_within {
+                world.count_sent(&packet.mad, timeout);
+            }
             world.send(port, packet);
             Ok(())
         })
@@ -214,6 +217,7 @@ impl Transport for Attachment {
         // The sink may own transports, so it is dropped after the lock.
         drop(self.sim.change(|world| {
             world.set_is_sm(self.id, false);
+            world.in_flight.forget(self.id);
             world.clients.remove(&self.id)
         }));
     }

@@ -11,8 +11,10 @@ use mad_wire::{Attribute, Class, Mad, Method, Packet, Status};
 use tokio::time::Instant;
 
 use crate::attachment::{Client, ClientId};
-use crate::device::{Fabric, PortId};
+use crate::device::{Fabric, NodeId, PortId};
 use crate::forward::Arrival;
+use crate::in_flight::InFlight;
+use crate::transit::{Journey, Transit};
 use crate::traps::Traps;
 use crate::{Blueprint, Counter, Offence, SetEvent, Sim, Stats, Violation};
 
@@ -26,6 +28,8 @@ pub(crate) type Observer = Arc<dyn Fn(&Sim, &SetEvent) + Send + Sync>;
 pub(crate) enum Event {
     /// A packet leaves an end port.
     Depart(PortId, Packet),
+    /// A switch gets round to an SMP that passes through it.
+    PassOn(NodeId, Box<Journey>),
     /// An agent gets round to a request.
     Serve(Arrival, Slot),
     Deliver(ClientId, Received),
@@ -33,6 +37,8 @@ pub(crate) enum Event {
     Trap(PortId, u64),
     /// One trap of a storm, and how many follow at what interval.
     Storm(PortId, u16, u32, Duration),
+    /// The next trap of the series that has this number.
+    RepeatTrap(u64),
 }
 
 /// Whether a request takes up room in its agent's queue.
@@ -66,6 +72,8 @@ pub(crate) struct World {
     pub attached: Vec<PortId>,
     pub traps: Traps,
     pub weather: Weather,
+    pub transit: Transit,
+    pub in_flight: InFlight,
     pub stats: Stats,
     pub violations: Vec<Violation>,
     pub observer: Option<Observer>,
@@ -86,6 +94,8 @@ impl World {
             attached: Vec::new(),
             traps: Traps::default(),
             weather: Weather::default(),
+            transit: Transit::default(),
+            in_flight: InFlight::default(),
             stats: Stats::default(),
             violations: Vec::new(),
             observer: None,
@@ -116,10 +126,12 @@ impl World {
     pub fn step(&mut self) -> Option<Call> {
         match self.ready.pop_front()? {
             Event::Depart(from, packet) => self.depart(from, packet),
+            Event::PassOn(switch, journey) => self.pass_on(switch, *journey),
             Event::Serve(arrival, slot) => return self.serve(arrival, slot),
             Event::Deliver(client, received) => return self.deliver(client, received),
             Event::Trap(port, tid) => self.send_trap(port, tid),
             Event::Storm(port, number, left, interval) => self.storm(port, number, left, interval),
+            Event::RepeatTrap(series) => self.repeat_trap(series),
         }
         None
     }
@@ -155,11 +167,27 @@ impl World {
         if !self.fabric.node_of(from).powered {
             return;
         }
-        let Some(arrival) = self.fabric.carry(from, packet) else { return };
+        let is_limited = self.transit.is_limited() && packet.mad.class().is_smp();
+        let mut exits = Vec::new();
+        let mut visit = |exit| {
+            if is_limited {
+                exits.push(exit);
+            }
+        };
+        let Some(arrival) = self.fabric.carry(from, packet, &mut visit) else { return };
+        self.count_routed(&arrival);
         let [near, far] = [from, arrival.port].map(|port| self.fabric.node_of(port).faults.loss);
         if arrival.port != from && [self.weather.loss, near, far].into_iter().any(|loss| self.chance(loss)) {
             return;
         }
+        // The last link leads to the destination, which does not pass the packet on.
+        exits.pop();
+        let ahead = exits.into_iter().filter_map(|exit| self.fabric[exit].peer()).collect();
+        self.travel(Journey { arrival, ahead });
+    }
+
+    /// Gives a packet to the agent or the transport that it is for.
+    pub fn arrive(&mut self, arrival: Arrival) {
         let mad = &arrival.packet.mad;
         let for_manager = mad.attribute_id() == SmInfo::ID || mad.method() == Method::Trap;
         match (mad.class(), mad.method()) {
@@ -182,6 +210,7 @@ impl World {
         if !client.is_some_and(|client| client.awaits(&packet.mad, self.now)) {
             return;
         }
+        self.in_flight.note_response(&packet.mad);
         if self.chance(self.weather.duplicates) {
             self.ready.push_back(Event::Deliver(id, Received::Packet(packet.clone())));
         }

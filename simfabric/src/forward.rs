@@ -36,17 +36,20 @@ pub(crate) enum Lane {
     Data(Option<PKey>),
 }
 
+/// Sees each port that a packet leaves by.
+type Visit<'a> = &'a mut dyn FnMut(PortId);
+
 impl Fabric {
-    /// `None` if the packet is dropped on its way.
-    pub fn carry(&mut self, from: PortId, packet: Packet) -> Option<Arrival> {
+    /// `None` if the packet is dropped on its way. `visit` sees the way of an SMP only.
+    pub fn carry(&mut self, from: PortId, packet: Packet, visit: Visit) -> Option<Arrival> {
         let Packet { address: to, mut mad } = packet;
         let (port, address) = match mad.class() {
             Class::SubnDirected if mad.method().is_response() => {
-                (self.carry_back(from, to.lid, &mut mad)?, Address::DIRECTED)
+                (self.carry_back(from, to.lid, &mut mad, visit)?, Address::DIRECTED)
             }
-            Class::SubnDirected => self.carry_out(from, to.lid, &mut mad)?,
+            Class::SubnDirected => self.carry_out(from, to.lid, &mut mad, visit)?,
             Class::SubnLid => {
-                let port = self.walk(from, to.lid, Lane::Management, |_| ()).ok()?;
+                let port = self.walk(from, to.lid, Lane::Management, visit).ok()?;
                 (port, self.sender(from, port, &to, 0))
             }
             _ => self.carry_data(from, &to)?,
@@ -80,44 +83,46 @@ impl Fabric {
     }
 
     /// A directed route may start and end with a part that is routed by LID.
-    fn by_lid_unless_permissive(&self, at: PortId, lid: Lid) -> Option<PortId> {
+    fn by_lid_unless_permissive(&self, at: PortId, lid: Lid, visit: Visit) -> Option<PortId> {
         match lid {
             Lid::PERMISSIVE => Some(at),
-            _ => self.walk(self.end_port(at), lid, Lane::Management, |_| ()).ok(),
+            _ => self.walk(self.end_port(at), lid, Lane::Management, visit).ok(),
         }
     }
 
     /// Crosses one link. A host sends by its own port alone, and only what it made itself.
-    fn hop(&self, at: PortId, out: u8, first: bool) -> Option<PortId> {
+    fn hop(&self, at: PortId, out: u8, first: bool, visit: Visit) -> Option<PortId> {
         let node = self.node_of(at);
         let out = node.port(PortNum(out)).filter(|&out| node.is_switch() || first && out == at)?;
+        visit(out);
         self[out].peer()
     }
 
-    fn carry_out(&self, from: PortId, first_lid: Lid, mad: &mut Mad) -> Option<(PortId, Address)> {
+    fn carry_out(&self, from: PortId, first_lid: Lid, mad: &mut Mad, visit: Visit) -> Option<(PortId, Address)> {
         let [source, destination] = mad.directed_lids();
-        let mut at = if source == Lid::PERMISSIVE { from } else { self.by_lid_unless_permissive(from, first_lid)? };
+        let mut at =
+            if source == Lid::PERMISSIVE { from } else { self.by_lid_unless_permissive(from, first_lid, visit)? };
         let mut entered = [0; DirectedPath::MAX_HOPS];
         let path = mad.initial_path();
         for (hop, &out) in path.ports().iter().enumerate() {
-            at = self.hop(at, out, hop == 0 && at == from)?;
+            at = self.hop(at, out, hop == 0 && at == from, visit)?;
             entered[hop] = self[at].number.0;
         }
         mad.set_return_path(&DirectedPath::new(&entered[..path.hops()])?);
         mad.put(48, 8, mad.hop_count() + 1);
         let last_sender = if destination == Lid::PERMISSIVE { destination } else { self[self.end_port(at)].info.lid };
-        Some((self.by_lid_unless_permissive(at, destination)?, Address::smp(last_sender)))
+        Some((self.by_lid_unless_permissive(at, destination, visit)?, Address::smp(last_sender)))
     }
 
-    fn carry_back(&self, from: PortId, first_lid: Lid, mad: &mut Mad) -> Option<PortId> {
+    fn carry_back(&self, from: PortId, first_lid: Lid, mad: &mut Mad, visit: Visit) -> Option<PortId> {
         let [source, destination] = mad.directed_lids();
         let mut at =
-            if destination == Lid::PERMISSIVE { from } else { self.by_lid_unless_permissive(from, first_lid)? };
+            if destination == Lid::PERMISSIVE { from } else { self.by_lid_unless_permissive(from, first_lid, visit)? };
         for (hop, &out) in mad.return_path().ports().iter().rev().enumerate() {
-            at = self.hop(at, out, hop == 0 && at == from)?;
+            at = self.hop(at, out, hop == 0 && at == from, visit)?;
         }
         mad.put(48, 8, 0u8);
-        self.by_lid_unless_permissive(at, source)
+        self.by_lid_unless_permissive(at, source, visit)
     }
 
     /// Follows `lid` from the end port `from`, and gives the port by which the packet enters its last node. `visit`

@@ -169,6 +169,27 @@ impl Island<'_> {
         Ok(())
     }
 
+    fn virtual_lids(&self) -> Result<(), String> {
+        let fabric = self.fabric;
+        let mut sources = self.one_per_switch(self.hosts.iter().copied());
+        sources.extend(&self.switches);
+        let mut marks = Marks::new(fabric);
+        for &to in &self.hosts {
+            for &lid in &fabric[to].virtual_lids {
+                if let Some(other) = self.end_ports().find(|&other| other != to && fabric[other].owns(lid)) {
+                    let [other, to] = [other, to].map(|port| fabric.name(port));
+                    return Err(format!("{other} and a virtual function of {to} both have LID {lid}"));
+                }
+                let since = marks.start();
+                for &from in &sources {
+                    self.follow(from, to, lid, &mut marks, since)
+                        .map_err(|stop| fabric.explain(from, to, lid, stop))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Follows `lid` until it arrives, or meets the way of an earlier walk that did.
     fn follow(&self, from: PortId, to: PortId, lid: Lid, marks: &mut Marks, since: u64) -> Result<(), (PortId, Stop)> {
         let (fabric, walk) = (self.fabric, marks.start());
@@ -259,7 +280,7 @@ impl Island<'_> {
 }
 
 impl Sim {
-    /// All of the checks below. The error describes the first fault.
+    /// All of the checks below, but for that of virtual LIDs. The error describes the first fault.
     pub fn check(&self) -> Result<(), String> {
         self.judge(&[|i| i.active(), |i| i.lids(), |i| i.reach(), |i| i.loops(), |i| i.credit_loops()])
     }
@@ -287,6 +308,12 @@ impl Sim {
     /// Traffic between hosts, other than aggregation nodes, cannot deadlock on one VL.
     pub fn check_credit_loops(&self) -> Result<(), String> {
         self.judge(&[|island| island.credit_loops()])
+    }
+
+    /// No other port has the LID of a virtual function, and every end port reaches it. This is not part of
+    /// [`Sim::check`], since a manager cannot learn of such a LID once the live tables have lost it.
+    pub fn check_virtual_lids(&self) -> Result<(), String> {
+        self.judge(&[|island| island.virtual_lids()])
     }
 
     fn judge(&self, checks: &[Check]) -> Result<(), String> {

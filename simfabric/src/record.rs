@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
 use mad_wire::smp::LftBlock;
-use mad_wire::{Attribute, Mad, Method, Status};
+use mad_wire::{Attribute, Guid, Mad, Method, Status};
 
 use crate::PortRef;
 
-/// Counts of the requests that reached an agent.
+/// Counts of the requests that reached an agent, and of those on their way.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stats {
     /// Gets and Sets of subnet management.
@@ -24,6 +24,13 @@ pub struct Stats {
     pub most_queued: usize,
     /// Traps sent, with their repeats.
     pub traps: u64,
+    /// The SMPs that a switch dropped because of its [`TransitLimit`](crate::TransitLimit).
+    pub dropped_in_transit: u64,
+    /// The most SMPs in flight at once, from all transports. One is in flight until its response or its timeout.
+    pub most_in_flight: usize,
+    /// The same for each node that was asked. An SMP counts from the end of the delay that every packet has, and a Get
+    /// of NodeInfo does not count, since a manager cannot know whom it asks.
+    pub most_in_flight_by_node: BTreeMap<Guid, usize>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,18 +2,34 @@
 
 use std::time::Duration;
 
-use mad_wire::smp::{Notice, trap};
-use mad_wire::{Address, Attribute, Class, Field, Mad, Method, Packet};
+use mad_wire::smp::{KeyViolation, Notice, trap};
+use mad_wire::{Address, Attribute, Class, Field, Gid, Guid, Layout, Mad, Method, PKey, Packet};
 use rustc_hash::FxHashMap;
 
 use crate::device::PortId;
 use crate::engine::{Event, World};
 use crate::forward::Arrival;
+use crate::{Counter, PortRef, Sim};
 
 /// About what the usual SubnetTimeOut allows.
 const REPEAT: Duration = Duration::from_secs(1);
 /// In trap 144's ChangeFlags.
 pub(crate) const DESCRIPTION_CHANGED: u16 = 1;
+
+/// The key of a packet that a port refuses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BadKey {
+    PKey(PKey),
+    QKey(u32),
+}
+
+/// A trap that a port raises again and again.
+#[derive(Clone, Copy)]
+struct Series {
+    port: PortId,
+    number: u16,
+    interval: Duration,
+}
 
 #[derive(Default)]
 pub(crate) struct Traps {
@@ -21,6 +37,8 @@ pub(crate) struct Traps {
     /// Each end port's latest trap of each number, with its TID.
     unanswered: FxHashMap<PortId, Vec<(u64, Notice)>>,
     last_tid: u64,
+    series: FxHashMap<u64, Series>,
+    last_series: u64,
 }
 
 impl Traps {
@@ -120,5 +138,87 @@ impl World {
             self.raise(port, self.notice(port, number));
             self.schedule(interval, Event::Storm(port, number, left, interval));
         }
+    }
+
+    /// A link that is down has no errors, so the series pauses until it is up.
+    pub fn repeat_trap(&mut self, series: u64) {
+        let Some(&Series { port, number, interval }) = self.traps.series.get(&series) else { return };
+        self.schedule(interval, Event::RepeatTrap(series));
+        if !self.fabric[port].info.state.is_up() {
+            return;
+        }
+        let counters = &mut self.fabric[port].counters;
+        match number {
+            trap::LINK_INTEGRITY => counters.add(Counter::LocalLinkIntegrityErrors, 1, self.now, true),
+            trap::BUFFER_OVERRUN => counters.add(Counter::ExcessiveBufferOverruns, 1, self.now, true),
+            _ => {}
+        }
+        self.raise(port, self.notice(port, number));
+    }
+}
+
+impl Sim {
+    /// Has the port raise trap `number` now and after each `interval`, while its link is up, until
+    /// [`Sim::stop_traps`]. Traps 129 and 130 also move the port's counter of those errors.
+    pub fn repeat_trap(&self, port: PortRef, number: u16, interval: Duration) {
+        self.change(|world| {
+            let port = world.fabric.port_id(port);
+            // With no time between two traps, a paused clock would never move.
+            let interval = interval.max(Duration::from_millis(1));
+            let traps = &mut world.traps;
+            traps.series.retain(|_, series| (series.port, series.number) != (port, number));
+            traps.last_series += 1;
+            traps.series.insert(traps.last_series, Series { port, number, interval });
+            world.repeat_trap(world.traps.last_series);
+        });
+    }
+
+    /// Ends all that [`Sim::repeat_trap`] began on the port.
+    pub fn stop_traps(&self, port: PortRef) {
+        let world = &mut *self.lock();
+        let port = world.fabric.port_id(port);
+        world.traps.series.retain(|_, series| series.port != port);
+    }
+
+    /// As if `sender` had sent the port a packet with a key that it does not take. The port counts the violation, and
+    /// raises trap 257 or 258.
+    pub fn send_bad_key(&self, sender: PortRef, port: PortRef, key: BadKey) {
+        self.change(|world| {
+            let fabric = &mut world.fabric;
+            let [sender, port] = [sender, port].map(|end| fabric.end_port(fabric.port_id(end)));
+            let info = &mut fabric[port].info;
+            let (number, key, violations) = match key {
+                BadKey::PKey(key) => (trap::BAD_P_KEY, key.0.into(), &mut info.p_key_violations),
+                BadKey::QKey(key) => (trap::BAD_Q_KEY, key, &mut info.q_key_violations),
+            };
+            *violations = violations.saturating_add(1);
+            let gid = |end: PortId| Gid::new(fabric[end].info.gid_prefix, fabric.port_guid(end));
+            let violation = KeyViolation {
+                source_lid: fabric[sender].info.lid,
+                destination_lid: fabric[port].info.lid,
+                key,
+                sl: 0,
+                source_qp: 1,
+                destination_qp: 1,
+                source_gid: gid(sender),
+                destination_gid: gid(port),
+            };
+            let mut notice = world.notice(port, number);
+            violation.encode(&mut notice.details);
+            world.raise(port, notice);
+        });
+    }
+
+    /// Each end port of the node says so with trap 145.
+    pub fn set_system_image_guid(&self, node: Guid, guid: Guid) {
+        self.change(|world| {
+            let id = world.fabric.node_id(node);
+            world.fabric[id].spec.system_guid = guid;
+            for port in world.fabric[id].ports() {
+                if world.fabric.end_port(port) == port {
+                    world.raise(port, world.notice(port, trap::SYSTEM_IMAGE_CHANGED));
+                }
+            }
+        });
     }
 }

@@ -5,7 +5,7 @@ use mad_wire::{LinkSpeed, LinkWidth};
 use tokio::time::Instant;
 
 use super::{Fabric, Port, PortId};
-use crate::Counter;
+use crate::{Counter, Quirk};
 
 const BASE: [LinkSpeed; 3] = [LinkSpeed::Sdr, LinkSpeed::Ddr, LinkSpeed::Qdr];
 const EXTENDED: [LinkSpeed; 4] = [LinkSpeed::Fdr, LinkSpeed::Edr, LinkSpeed::Hdr, LinkSpeed::Ndr];
@@ -108,8 +108,20 @@ impl Fabric {
         for end in ends {
             self[end].counters.settle(now, false);
             self[end].come_up(Grade { width, speed });
+            self.start_vls(end);
             self.note_change(end);
         }
+    }
+
+    /// Without [`Quirk::StartsWithVls`], a port keeps its OperationalVLs when its link trains.
+    fn start_vls(&mut self, port: PortId) {
+        let mut vls = self[port].info.operational_vls;
+        for quirk in self.quirks(port) {
+            if let Quirk::StartsWithVls(code) = quirk {
+                vls = code.min(self[port].info.vl_cap).max(1);
+            }
+        }
+        self[port].info.operational_vls = vls;
     }
 
     /// Takes a link that is up to Down at both ends.

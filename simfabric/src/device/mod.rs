@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use self::counters::Counters;
 pub(crate) use self::link::Grade;
 use self::tables::{PortTables, SwitchTables};
-use crate::quirks::Pace;
+use crate::quirks::{Pace, PlacedQuirk};
 use crate::{Blueprint, NodeSpec, PortRef, Quirk, Refusal};
 
 /// The entries of each VL arbitration table.
@@ -63,7 +63,7 @@ pub(crate) struct NodeFaults {
     pub busy_pma: bool,
     pub refusal: Refusal,
     pub pace: Option<Pace>,
-    pub quirks: Vec<Quirk>,
+    pub quirks: Vec<PlacedQuirk>,
 }
 
 /// A cable as one of its ends sees it.
@@ -89,6 +89,8 @@ pub(crate) struct Port {
     pub counters: Counters,
     pub lease_ends: Option<Instant>,
     pub reregistrations: u32,
+    /// The LIDs of its virtual functions.
+    pub virtual_lids: Vec<Lid>,
 }
 
 impl Node {
@@ -126,7 +128,8 @@ impl Node {
 
 impl Port {
     pub fn owns(&self, lid: Lid) -> bool {
-        self.info.lid.is_unicast() && self.info.lid.0 >> self.info.lmc == lid.0 >> self.info.lmc
+        let in_range = self.info.lid.is_unicast() && self.info.lid.0 >> self.info.lmc == lid.0 >> self.info.lmc;
+        in_range || self.virtual_lids.contains(&lid)
     }
 
     /// The far end of the link, if it is up.
@@ -200,6 +203,7 @@ impl Fabric {
             counters: Counters::default(),
             lease_ends: None,
             reregistrations: 0,
+            virtual_lids: Vec::new(),
         }));
     }
 
@@ -224,6 +228,7 @@ impl Fabric {
             port.info = fresh;
             (port.tables, port.lease_ends) = (PortTables::default(), None);
             port.counters.reset();
+            port.virtual_lids.clear();
             port.enable_all(device.has_mlnx_ext_port_info());
             if !is_switch || port.number == PortNum::MANAGEMENT {
                 let guid_cap = if is_switch { 1 } else { GUID_CAP };
@@ -289,7 +294,10 @@ impl Fabric {
 
     /// The GUID that the port reports.
     pub fn port_guid(&self, port: PortId) -> Guid {
-        self[self.node_of(port).identity].spec.end_port(self[self.end_port(port)].number).guid
+        let node = self.node_of(port);
+        let is_shared = !node.is_switch() && self.has_quirk(port, Quirk::SharedPortGuid);
+        let number = if is_shared { PortNum(1) } else { self[self.end_port(port)].number };
+        self[node.identity].spec.end_port(number).guid
     }
 
     pub fn pkey_cap(&self, port: PortId) -> u16 {

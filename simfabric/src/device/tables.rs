@@ -44,6 +44,12 @@ impl SwitchTables {
         self.routes_adaptively = false;
     }
 
+    /// Writes one entry with no SMP, and raises LinearFDBTop to it.
+    pub fn preset_route(&mut self, lid: Lid, port: PortNum) {
+        write_block(&mut self.lft, lid.index(), &[port.0], PortNum::NONE.0);
+        self.info.linear_fdb_top = self.info.linear_fdb_top.max(lid);
+    }
+
     /// Where the switch sends `lid`, which is [`PortNum::NONE`] past LinearFDBTop.
     pub fn route(&self, lid: Lid) -> PortNum {
         self.lft

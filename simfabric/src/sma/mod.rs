@@ -178,8 +178,13 @@ impl Exchange<'_> {
         self.world.fabric.node_of(self.request.port)
     }
 
-    fn has(&self, quirk: Quirk) -> bool {
-        self.node().faults.quirks.contains(&quirk)
+    fn has(&self, port: PortId, quirk: Quirk) -> bool {
+        self.world.fabric.has_quirk(port, quirk)
+    }
+
+    /// Port 0 of a switch, or else the port that the request came in by.
+    fn end_port(&self) -> PortId {
+        self.world.fabric.end_port(self.request.port)
     }
 
     fn numbered(&self, number: u8) -> Result<PortId, Refused> {
@@ -207,8 +212,12 @@ impl Exchange<'_> {
 
     fn switch_info(&mut self) -> Outcome {
         let wanted = self.wanted::<SwitchInfo>();
+        let refuses_top = self.has(self.end_port(), Quirk::RefusesMulticastFdbTop);
         let info = &mut self.switch()?.info;
         if let Some(wanted) = wanted {
+            if refuses_top && wanted.multicast_fdb_top != info.multicast_fdb_top {
+                return Err(Refused::blameless(Status::INVALID_FIELD));
+            }
             let (top, cap) = (wanted.linear_fdb_top, info.linear_fdb_cap);
             require(top.0 < cap, || format!("LinearFDBTop {top} is past a table of {cap} entries"))?;
             // The LID below the first multicast one says that there is no group.

@@ -56,7 +56,7 @@ impl Exchange<'_> {
         let fabric = &self.world.fabric;
         let mut info = PortInfo { local_port: fabric[self.request.port].number, ..fabric[id].info };
         info.client_reregister = wanted.is_some_and(|wanted| wanted.client_reregister);
-        if self.has(Quirk::LateState) {
+        if self.has(id, Quirk::LateState) {
             info.state = state_before;
         }
         if !self.trusted {
@@ -83,10 +83,15 @@ impl Exchange<'_> {
         }
         let before = self.world.fabric[id].info;
         let changes_settings = (info.neighbor_mtu, info.lid) != (before.neighbor_mtu, before.lid);
-        if self.has(Quirk::SettingsApart) && changes_settings && wanted.state != PortState::NoChange {
+        if self.has(id, Quirk::SettingsApart) && changes_settings && wanted.state != PortState::NoChange {
             return Err(Refused::blameless(Status::INVALID_FIELD));
         }
-        if self.has(Quirk::FixedMtu) && before.state.takes_data() {
+        for quirk in self.world.fabric.quirks(id) {
+            if matches!(quirk, Quirk::RefusesField(field) if field.differs(&before, &info)) {
+                return Err(Refused::blameless(Status::INVALID_FIELD));
+            }
+        }
+        if self.has(id, Quirk::FixedMtu) && before.state.takes_data() {
             info.neighbor_mtu = before.neighbor_mtu;
         }
         let port = &mut self.world.fabric[id];
@@ -130,6 +135,7 @@ impl Exchange<'_> {
             init_type_reply: wanted.init_type_reply,
             m_key_violations: count(wanted.m_key_violations, info.m_key_violations),
             p_key_violations: count(wanted.p_key_violations, info.p_key_violations),
+            q_key_violations: count(wanted.q_key_violations, info.q_key_violations),
             ..*info
         };
         Ok(())

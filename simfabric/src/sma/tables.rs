@@ -24,7 +24,7 @@ impl Exchange<'_> {
     pub(super) fn lft(&mut self) -> Outcome {
         let (block, last) = (self.modifier(), self.node().spec.ports);
         let wanted = self.is_set().then(|| self.request.packet.mad.data());
-        if wanted.is_none() && self.has(Quirk::UnreadableLft) {
+        if wanted.is_none() && self.has(self.end_port(), Quirk::UnreadableLft) {
             return Err(Refused::blameless(Status::INVALID_FIELD));
         }
         let switch = self.switch()?;
@@ -103,6 +103,9 @@ impl Exchange<'_> {
         if let Some(wanted) = self.wanted::<SlToVl>() {
             let inputs = usize::from(node.spec.ports) + 1;
             let outputs: Vec<PortId> = if all_outputs { node.ports().collect() } else { vec![output] };
+            if outputs.iter().any(|&port| self.has(port, Quirk::RefusesSlToVl)) {
+                return Err(Refused::blameless(Status::UNSUPPORTED_ATTRIBUTE));
+            }
             for port in outputs {
                 self.world.fabric[port].tables.set_sl_to_vl((!all_inputs).then_some(input), inputs, &wanted);
             }
@@ -115,6 +118,9 @@ impl Exchange<'_> {
         require(!self.is_base_port0(id), || "a base port 0 has no VL arbitration".into())?;
         require(matches!(block, 1 | 3), || format!("the VL arbitration tables have no block {block}"))?;
         let wanted = self.wanted::<VlArbBlock>();
+        if wanted.is_some() && self.has(id, Quirk::RefusesVlArbitration) {
+            return Err(Refused::blameless(Status::UNSUPPORTED_ATTRIBUTE));
+        }
         let tables = &mut self.world.fabric[id].tables;
         if let Some(wanted) = wanted {
             tables.set_vl_arbitration(block == 3, &wanted);

@@ -6,8 +6,11 @@ mod delivery;
 mod faults;
 mod oracle;
 mod probe;
+mod quirks;
 mod stock_tools;
 mod topology;
+mod transit;
+mod traps;
 
 use std::path::PathBuf;
 
