@@ -12,6 +12,7 @@ journal() { journalctl --no-pager -u 'rsm*' "$@"; }
 property() { systemctl show --value -p "$2" "$1"; }
 restarted() { [[ $(property rsm MainPID) != @(0|"$1") ]] && systemctl is-active rsm; }
 is_master() { prints '^State: MASTER' rsmctl smquery state; }
+bridge_sockets() { grep -E '@(bridge:|sim:in)[0-9]' /proc/net/unix; }
 has_pkey() { grep -q "$2" "/sys/class/infiniband/$1/ports/1/pkeys/"[0-3]; }
 trap '(($? == 0)) || journal -n 30' EXIT
 
@@ -77,6 +78,7 @@ bridge=$(pidof bridge)
 mapfile -d '' bridge_command < "/proc/$bridge/cmdline"
 kill "$bridge"
 eventually 'it waits when its adapter goes away' prints '^Waiting for a port' property rsm@sim1:1 StatusText
+eventually 'the old bridge has closed its sockets' fails bridge_sockets
 check 'the adapter comes back' "${bridge_command[@]}"
 eventually 'and it is MASTER again' is_master
 check 'in the same process' prints "^$pid\$" property rsm@sim1:1 MainPID
