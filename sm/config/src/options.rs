@@ -78,12 +78,16 @@ settings! { |draft, c, v|
     "subnet.sm_sl" => c.subnet.sm_sl = number(v, 0..=15)?,
     "subnet.timeout" => c.subnet.subnet_timeout = lifetime(v)?,
     "subnet.share_solicited_node_mlid" => c.subnet.share_solicited_node_mlid = boolean(v)?,
+    "subnet.use_mfttop" => c.subnet.use_mfttop = boolean(v)?,
     "ports.packet_lifetime" => c.ports.packet_life_time = lifetime(v)?,
     "ports.hoq_lifetime" => c.ports.hoq_life = lifetime(v)?,
     "ports.leaf_hoq_lifetime" => c.ports.leaf_hoq_life = lifetime(v)?,
     "ports.vl_stall_count" => c.ports.vl_stall_count = number(v, 0..=7)?,
     "ports.leaf_vl_stall_count" => c.ports.leaf_vl_stall_count = number(v, 0..=7)?,
-    "ports.data_vls" => c.ports.max_operational_vls = operational_vls(v)?,
+    "ports.data_vls" => {
+        c.ports.max_operational_vls = operational_vls(v)?;
+        c.ports.max_operational_vls_is_set = true;
+    },
     "ports.local_phy_errors" => c.ports.local_phy_errors = number(v, 0..=15)?,
     "ports.overrun_errors" => c.ports.overrun_errors = number(v, 0..=15)?,
     ENGINES => draft.set_engines(v)?,

@@ -83,6 +83,8 @@ pub struct Subnet {
     pub subnet_timeout: u8,
     /// Whether all IPv6 solicited-node groups of a partition share one MLID.
     pub share_solicited_node_mlid: bool,
+    /// Whether MulticastFDBTop is set on the switches that advertise it.
+    pub use_mfttop: bool,
 }
 
 impl Default for Subnet {
@@ -96,6 +98,7 @@ impl Default for Subnet {
             sm_sl: 0,
             subnet_timeout: 18,
             share_solicited_node_mlid: true,
+            use_mfttop: true,
         }
     }
 }
@@ -109,8 +112,25 @@ pub struct Ports {
     pub vl_stall_count: u8,
     pub leaf_vl_stall_count: u8,
     pub max_operational_vls: u8,
+    /// Whether a file gave `max_operational_vls`, even if as the largest code. See [`Ports::configured_vls`].
+    pub max_operational_vls_is_set: bool,
     pub local_phy_errors: u8,
     pub overrun_errors: u8,
+}
+
+/// The code of OperationalVLs for VL0 to VL14.
+const ALL_VLS: u8 = 5;
+
+impl Ports {
+    /// The limit on OperationalVLs that the administrator chose, if any. `max_op_vls 5` in opensm.conf is no choice,
+    /// since OpenSM writes that line into every file that it generates.
+    pub fn configured_vls(&self) -> Option<u8> {
+        if self.max_operational_vls_is_set || self.max_operational_vls != ALL_VLS {
+            Some(self.max_operational_vls)
+        } else {
+            None
+        }
+    }
 }
 
 impl Default for Ports {
@@ -121,7 +141,8 @@ impl Default for Ports {
             leaf_hoq_life: 0x10,
             vl_stall_count: 7,
             leaf_vl_stall_count: 7,
-            max_operational_vls: 5,
+            max_operational_vls: ALL_VLS,
+            max_operational_vls_is_set: false,
             local_phy_errors: 8,
             overrun_errors: 8,
         }

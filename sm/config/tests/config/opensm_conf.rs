@@ -43,6 +43,28 @@ fn opensms_defaults_count_as_unset_and_raise_no_warning() {
 }
 
 #[test]
+fn the_multicast_top_can_be_turned_off_in_either_format() {
+    let uses_top = |text: &str| configure(text).unwrap().config.subnet.use_mfttop;
+    assert!(uses_top("lmc 1\n") && uses_top("use_mfttop TRUE\n"));
+    assert!(!uses_top("use_mfttop FALSE\n") && !uses_top("[subnet]\nuse_mfttop = false\n"));
+    assert!(!uses_top(&import_opensm(&Source::new("conf", "use_mfttop FALSE\n")).unwrap().0));
+}
+
+#[test]
+fn a_limit_on_vls_is_told_from_none_also_in_the_saved_copy() {
+    for (text, wanted) in [
+        ("lmc 1\n", None),
+        ("max_op_vls 5\n", None),
+        ("max_op_vls 3\n", Some(3)),
+        ("[ports]\ndata_vls = 15\n", Some(5)),
+    ] {
+        let loaded = configure(text).unwrap();
+        let saved = sm_config::load_saved(&try_flags("").unwrap(), &loaded.sources).unwrap();
+        assert_eq!([loaded, saved].map(|loaded| loaded.config.ports.configured_vls()), [wanted; 2], "{text}");
+    }
+}
+
+#[test]
 fn the_file_that_opensm_generates_changes_nothing() {
     let site = Site::with(&[]);
     let generated =
