@@ -7,6 +7,7 @@ mod files;
 mod hardware;
 mod log;
 mod manuals;
+mod metrics_port;
 mod process;
 mod session;
 mod simulate;

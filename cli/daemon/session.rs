@@ -5,15 +5,14 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rsm_text::Diagnostic;
 use sd_notify::NotifyState;
 use sm_daemon::control::{self, Simulation};
 use sm_daemon::{Command, Exit, Hub, Mode, metrics};
-use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::failure::Failure;
+use super::metrics_port::MetricsPort;
 use super::status;
 use super::supervisor::{Request, Supervisor, notify};
 
@@ -69,11 +68,9 @@ async fn serve(
     if hub.mode != Mode::Once {
         servers.spawn(control::serve(hub.clone(), control::bind(socket).map_err(Failure::refused)?, simulation));
         if let Some(address) = hub.config().manager.metrics {
-            let listener = TcpListener::bind(address).await.map_err(|error| {
-                Diagnostic::error(format!("cannot serve metrics on {address}: {error}"))
-                    .help("name another address with --metrics")
-            })?;
-            servers.spawn(metrics::serve(hub.clone(), listener));
+            let port = MetricsPort::open(address).await?;
+            let hub = hub.clone();
+            servers.spawn(async move { metrics::serve(hub, port.listener().await).await });
         }
     }
     let port = hub.client.local_port();

@@ -2,9 +2,11 @@
 import os
 import re
 import shlex
+import shutil
 import signal
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -175,3 +177,32 @@ def test_a_state_folder_that_cannot_be_made_does_not_stop_the_manager(open_lab):
     wait_for("the warning", lambda: "cannot save state" in log_of(lab))
     manager.terminate()
     assert manager.wait(60) == 0 and faults(lab) == []
+
+
+SIMULATED = f"{MANAGER} --simulate leaf-spine:4"
+SCRAPE = """import http.client
+prometheus = http.client.HTTPConnection("192.0.2.1", 9315)
+prometheus.request("GET", "/metrics")
+print(prometheus.getresponse().read().decode())"""
+
+
+def test_a_metrics_address_that_comes_later_is_waited_for(desk: Desk) -> None:
+    if not all(map(shutil.which, ["ip", "nsenter", "unshare"])) or desk.run("unshare -rn true").returncode:
+        pytest.skip("this needs `ip`, and a network namespace from `unshare -rn`")
+    # While its loopback interface is down, a new namespace lets any address be bound.
+    manager = desk.start(f"unshare -rn sh -c 'ip link set lo up && exec {SIMULATED} --metrics 192.0.2.1:9315 -f log'")
+    wait_for("the subnet, or an exit", lambda: "SUBNET UP" in desk.read("log") or manager.poll() is not None)
+    assert manager.poll() is None and "no interface has the address 192.0.2.1 yet" in desk.read("log")
+
+    inside = f"nsenter --target {manager.pid} --user --net --preserve-credentials"
+    assert desk.run(f"{inside} ip address add 192.0.2.1/32 dev lo").returncode == 0
+    wait_for("the listener", lambda: "serving metrics on 192.0.2.1:9315" in desk.read("log"))
+    assert "\nrsm_sweeps_total " in desk.run(f"{inside} {sys.executable} -c '{SCRAPE}'").stdout
+
+
+def test_a_metrics_address_that_is_in_use_or_malformed_is_an_error(desk: Desk) -> None:
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        taken = desk.run(f"{SIMULATED} --metrics 127.0.0.1:{holder.getsockname()[1]}")
+    assert taken.returncode == 1 and "cannot serve metrics on 127.0.0.1" in taken.stderr
+    malformed = desk.run(f"{SIMULATED} --metrics 127.0.0:x")
+    assert malformed.returncode == 2 and "write an IP address and a port" in malformed.stderr
