@@ -8,7 +8,7 @@ use mad_io::Transport;
 use mad_io::umad::Umad;
 use rsm_text::Diagnostic;
 use sd_notify::NotifyState;
-use sm_daemon::{Hub, Settings, Store, control};
+use sm_daemon::{Daemon, Settings, Store, control};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -34,9 +34,9 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, mut wanted: Option
             let cache = std::env::var_os("OSM_CACHE_DIR").map_or("/var/cache/opensm".into(), PathBuf::from);
             sm_daemon::import_opensm_cache(&store, &cache);
         }
-        let hub = Hub::new(Arc::new(umad), args.mode(), settings, store);
+        let daemon = Daemon::new(Arc::new(umad), args.mode(), settings, store);
         let socket = args.socket.clone().unwrap_or_else(|| sm_api::default_socket(&port));
-        match session::run(&hub, supervisor, &socket, None).await? {
+        match session::run(&daemon, supervisor, &socket, None).await? {
             End::Finished => break,
             End::DeviceGone(cause) if args.once => return Err(Failure::no_device(format!("lost {port}: {cause}"))),
             End::DeviceGone(cause) => tracing::error!(event = "device_gone", "lost {port}: {cause}"),

@@ -1,4 +1,4 @@
-//! The `rsm` command: everything between the process and [`sm_daemon::run`].
+//! The `rsm` command: everything between the process and [`sm_daemon::Daemon::run`].
 
 mod args;
 mod failure;

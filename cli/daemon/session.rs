@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use sd_notify::NotifyState;
 use sm_daemon::control::{self, Simulation};
-use sm_daemon::{Command, Exit, Hub, Mode, metrics};
+use sm_daemon::{Command, Daemon, Exit, Mode};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
@@ -28,30 +28,30 @@ pub enum End {
 
 /// Leaves the state on disk and the port closed, however it ends.
 pub async fn run(
-    hub: &Arc<Hub>,
+    daemon: &Arc<Daemon>,
     supervisor: &mut Supervisor,
     socket: &Path,
     simulation: Option<Arc<dyn Simulation>>,
 ) -> Result<End, Failure> {
-    let exit = serve(hub, supervisor, socket, simulation).await;
-    if let Err(trouble) = hub.store.flush_within(SAVE_LIMIT).await {
+    let exit = serve(daemon, supervisor, socket, simulation).await;
+    if let Err(trouble) = daemon.store.flush_within(SAVE_LIMIT).await {
         tracing::warn!("{trouble}");
     }
-    hub.client.close();
+    daemon.client.close();
     match exit? {
         Exit::Refused(why) => Err(Failure::refused(why)),
         Exit::DeviceGone(cause) => Ok(End::DeviceGone(cause)),
         Exit::Once { subnet_up: true } => Ok(End::Finished),
-        Exit::Stopped if hub.mode != Mode::Once => {
+        Exit::Stopped if daemon.mode != Mode::Once => {
             tracing::info!(event = "stop", "stopped");
             Ok(End::Finished)
         }
-        Exit::Stopped | Exit::Once { .. } => Err(Failure::refused(why_not_up(hub))),
+        Exit::Stopped | Exit::Once { .. } => Err(Failure::refused(why_not_up(daemon))),
     }
 }
 
-fn why_not_up(hub: &Hub) -> String {
-    let problem = hub.sweep.borrow().as_ref().and_then(|sweep| sweep.problems.first().cloned());
+fn why_not_up(daemon: &Daemon) -> String {
+    let problem = daemon.published.last_sweep().and_then(|sweep| sweep.problems.first().cloned());
     match problem {
         Some(problem) => format!("the subnet is not up: {}", problem.message),
         None => "the subnet was not configured. The log says why".into(),
@@ -59,41 +59,41 @@ fn why_not_up(hub: &Hub) -> String {
 }
 
 async fn serve(
-    hub: &Arc<Hub>,
+    daemon: &Arc<Daemon>,
     supervisor: &mut Supervisor,
     socket: &Path,
     simulation: Option<Arc<dyn Simulation>>,
 ) -> Result<Exit, Failure> {
     let mut servers = JoinSet::new();
-    if hub.mode != Mode::Once {
-        servers.spawn(control::serve(hub.clone(), control::bind(socket).map_err(Failure::refused)?, simulation));
-        if let Some(address) = hub.config().manager.metrics {
+    if daemon.mode != Mode::Once {
+        servers.spawn(daemon.clone().serve_control(control::bind(socket).map_err(Failure::refused)?, simulation));
+        if let Some(address) = daemon.config().manager.metrics {
             let port = MetricsPort::open(address).await?;
-            let hub = hub.clone();
-            servers.spawn(async move { metrics::serve(hub, port.listener().await).await });
+            let daemon = daemon.clone();
+            servers.spawn(async move { daemon.serve_metrics(port.listener().await).await });
         }
     }
-    let port = hub.client.local_port();
+    let port = daemon.client.local_port();
     tracing::info!(event = "start", "rsm {} starts on {port}, GUID {}", env!("CARGO_PKG_VERSION"), port.guid);
     // The manager comes last: a busy one uses up the task's budget, and whatever follows it would starve.
     let exit = tokio::select! {
         biased;
-        () = obey(hub, supervisor) => Exit::Stopped,
-        never = status::tell_systemd(hub) => match never {},
-        never = status::show_progress(hub) => match never {},
-        exit = sm_daemon::run(hub.clone()) => exit,
+        () = obey(daemon, supervisor) => Exit::Stopped,
+        never = status::tell_systemd(daemon) => match never {},
+        never = status::show_progress(daemon) => match never {},
+        exit = daemon.clone().run() => exit,
     };
     servers.shutdown().await;
     Ok(exit)
 }
 
 /// Returns only if the manager does not stop when it is told to.
-async fn obey(hub: &Arc<Hub>, supervisor: &mut Supervisor) {
+async fn obey(daemon: &Arc<Daemon>, supervisor: &mut Supervisor) {
     // A port that is held must be refused before the pid file is written, and the manager claims it at once.
     tokio::task::yield_now().await;
     supervisor.running();
-    let mut settled = pin!(timeout(START_LIMIT, status::settled(hub)));
-    let mut is_ready = hub.mode == Mode::Once;
+    let mut settled = pin!(timeout(START_LIMIT, status::settled(daemon)));
+    let mut is_ready = daemon.mode == Mode::Once;
     let mut reloads = JoinSet::new();
     loop {
         tokio::select! {
@@ -108,16 +108,16 @@ async fn obey(hub: &Arc<Hub>, supervisor: &mut Supervisor) {
                 Request::Stop => break,
                 Request::Reload => {
                     notify(&[NotifyState::Reloading]);
-                    let hub = hub.clone();
+                    let daemon = daemon.clone();
                     // What it finds goes to the log and to `rsmctl status`.
-                    reloads.spawn(async move { drop(hub.reload().await) });
+                    reloads.spawn(async move { drop(daemon.reload().await) });
                 }
             },
         }
     }
     notify(&[NotifyState::Stopping]);
     let told_again = async { while !matches!(supervisor.request().await, Request::Stop) {} };
-    let stop = async { tokio::join!(hub.command(Command::Stop), std::future::pending::<()>()) };
+    let stop = async { tokio::join!(daemon.command(Command::Stop), std::future::pending::<()>()) };
     tokio::select! {
         _ = timeout(HANDOVER_LIMIT, stop) => {}
         () = told_again => {}

@@ -9,7 +9,7 @@ use simfabric::{Blueprint, Sim};
 use sm_api::Daemons;
 use sm_core::Snapshot;
 use sm_core::fabric::Node;
-use sm_daemon::{Hub, Settings, Store};
+use sm_daemon::{Daemon, Settings, Store};
 
 use super::args::Args;
 use super::failure::Failure;
@@ -23,7 +23,7 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, fabric: &str) -> R
     // A site's own file may name a port that this fabric does not have.
     let node = settings.config().manager.port.clone().filter(|port| sim.node(port).is_ok());
     let transport = sim.attach(node.as_deref(), None).map_err(Failure::refused)?;
-    let hub = Hub::new(transport, args.mode(), settings, Store::default());
+    let daemon = Daemon::new(transport, args.mode(), settings, Store::default());
     let socket = args.socket.clone().map_or_else(sm_api::simulation_socket, Ok).map_err(Failure::refused)?;
     let ibsim = async {
         match &args.ibsim_socket {
@@ -35,29 +35,29 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, fabric: &str) -> R
     tokio::select! {
         biased;
         Err(error) = ibsim => return Err(Failure::refused(error)),
-        never = introduce(args, &hub, fabric, &socket) => match never {},
-        end = session::run(&hub, supervisor, &socket, Some(simulation)) => end?,
+        never = introduce(args, &daemon, fabric, &socket) => match never {},
+        end = session::run(&daemon, supervisor, &socket, Some(simulation)) => end?,
     };
     if args.once {
-        log::print(&summary(&hub, fabric));
+        log::print(&summary(&daemon, fabric));
     }
     Ok(())
 }
 
-async fn introduce(args: &Args, hub: &Hub, fabric: &str, socket: &Path) -> Infallible {
+async fn introduce(args: &Args, daemon: &Daemon, fabric: &str, socket: &Path) -> Infallible {
     if !args.once {
-        status::settled(hub).await;
-        log::print(&format!("\n{}\n{}", summary(hub, fabric), suggestions(args, socket, &hub.snapshot())));
+        status::settled(daemon).await;
+        log::print(&format!("\n{}\n{}", summary(daemon, fabric), suggestions(args, socket, &daemon.snapshot())));
     }
     std::future::pending().await
 }
 
-fn summary(hub: &Hub, fabric: &str) -> String {
-    let outcome = match hub.sweep.borrow().as_deref() {
+fn summary(daemon: &Daemon, fabric: &str) -> String {
+    let outcome = match daemon.published.last_sweep().as_deref() {
         Some(sweep) if sweep.subnet_up => format!("It came up in {:.0?}.", sweep.took),
         _ => "It is not up: `rsmctl status` says why.".into(),
     };
-    format!("SIMULATED {}: {}. {outcome}", printable(fabric), status::size(hub))
+    format!("SIMULATED {}: {}. {outcome}", printable(fabric), status::size(daemon))
 }
 
 /// A name that a shell passes on as it is, and that means this node alone.

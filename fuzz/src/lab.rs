@@ -10,8 +10,8 @@ use simfabric::{Blueprint, Sim};
 use sm_api::Request;
 use sm_config::{Config, parse_policy};
 use sm_core::Snapshot;
-use sm_daemon::control::{Answer, answer};
-use sm_daemon::{Exit, Hub, Mode, Settings, Store};
+use sm_daemon::control::Answer;
+use sm_daemon::{Daemon, Exit, Mode, Settings, Store};
 use tokio::task::JoinHandle;
 
 /// Three switches with a host on each, since most inputs cost a bring-up.
@@ -33,7 +33,7 @@ pub static SUBNET: LazyLock<Arc<Snapshot>> = LazyLock::new(|| {
         let manager = Manager::start(&sim, config, Store::default());
         wait(1.0).await;
         assert_eq!(sim.check(), Ok(()));
-        manager.hub.snapshot()
+        manager.daemon.snapshot()
     })
 });
 
@@ -84,7 +84,7 @@ impl Transport for Tap {
 
 /// Dropping it is `kill -9`.
 pub struct Manager {
-    pub hub: Arc<Hub>,
+    pub daemon: Arc<Daemon>,
     tap: Arc<Tap>,
     task: JoinHandle<Exit>,
 }
@@ -103,8 +103,8 @@ impl Manager {
         forgery: impl Fn(&mut Packet) + Send + Sync + 'static,
     ) -> Manager {
         let tap = Arc::new(Tap { port, forgery: Arc::new(forgery), sink: OnceLock::new() });
-        let hub = Hub::new(tap.clone(), Mode::Manage, Settings::fixed(config), store);
-        Manager { task: tokio::spawn(sm_daemon::run(hub.clone())), hub, tap }
+        let daemon = Daemon::new(tap.clone(), Mode::Manage, Settings::fixed(config), store);
+        Manager { task: tokio::spawn(daemon.clone().run()), daemon, tap }
     }
 
     pub fn receive(&self, packet: Packet) {
@@ -113,7 +113,7 @@ impl Manager {
 
     pub async fn ask(&self, request: Request) -> Answer {
         let patience = request.patience();
-        let answered = tokio::time::timeout(patience, answer(self.hub.clone(), request)).await;
+        let answered = tokio::time::timeout(patience, self.daemon.answer(request)).await;
         answered.expect("rsmctl would have given up")
     }
 
@@ -128,7 +128,7 @@ impl Manager {
 
     #[track_caller]
     pub fn assert_sound(&self, sim: &Sim) {
-        let sweep = self.hub.sweep.borrow().clone().expect("there was a sweep");
+        let sweep = self.daemon.published.last_sweep().expect("there was a sweep");
         assert_eq!((sim.check(), sweep.subnet_up), (Ok(()), true), "{:?}", sweep.problems);
         assert!(sim.violations().is_empty(), "{:?}", sim.violations()[0]);
     }
@@ -137,6 +137,6 @@ impl Manager {
 impl Drop for Manager {
     fn drop(&mut self) {
         self.task.abort();
-        self.hub.client.close();
+        self.daemon.client.close();
     }
 }

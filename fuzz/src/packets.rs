@@ -44,7 +44,7 @@ pub fn unasked_seeds() -> Inputs {
     let snapshot = simulate(async {
         let manager = Manager::start(&ring(), Config::default(), Store::default());
         wait(1.0).await;
-        manager.hub.snapshot()
+        manager.daemon.snapshot()
     });
     let (host, mut seeds) = crate::sa::stories(&snapshot);
     for trap_number in [trap::LINK_STATE_CHANGED, trap::LINK_INTEGRITY, trap::LOCAL_CHANGE, trap::BAD_P_KEY] {

@@ -65,14 +65,14 @@ pub fn seeds() -> Inputs {
         let sim = ring();
         let manager = Manager::start(&sim, Config::default(), Store::on(disk.clone()));
         wait(1.0).await;
-        let (host, mut stories) = crate::sa::stories(&manager.hub.snapshot());
+        let (host, mut stories) = crate::sa::stories(&manager.daemon.snapshot());
         stories.swap_remove(0).into_iter().for_each(|mad| manager.receive(Packet { address: Address::gsi(host), mad }));
         sim.add_errors(sim.port("sw001/2").unwrap(), simfabric::Counter::SymbolErrors, 60_000);
         manager.ask(Request::Port { port: "sw000/2".into(), action: PortAction::Drain, force: true }).await.unwrap();
         wait(70.0).await;
-        let _ = manager.hub.command(Command::Stop).await;
+        let _ = manager.daemon.command(Command::Stop).await;
         wait(1.0).await;
-        manager.hub.store.flush().unwrap();
+        manager.daemon.store.flush().unwrap();
     });
     disk.write("m-keys.json", crate::sample("sm/daemon/tests/state-v1/m-keys.json").trim_ascii()).unwrap();
     vec![FILES.map(|file| disk.read(file).unwrap().expect(file)).join(&b'\n')]
@@ -99,11 +99,11 @@ pub fn synced(input: &[u8]) -> Used {
         let (port, store) = (sim.attach(Some("node00001"), None).unwrap(), Store::on(disk.clone()));
         let standby = Manager::deceived(port, Config::default(), store, move |packet| replace_piece(&state, packet));
         wait(0.6).await;
-        standby.hub.store.flush().unwrap();
+        standby.daemon.store.flush().unwrap();
         disk.read(FILES[0]).unwrap().filter(|lids| Some(&lids[..]) == lines(input).next())?;
         drop(master);
         wait(3.0).await;
-        assert_eq!(standby.hub.state(), SmState::Master);
+        assert_eq!(standby.daemon.state(), SmState::Master);
         standby.assert_alive().await;
         standby.assert_sound(&sim);
         Some(())

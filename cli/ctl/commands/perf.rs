@@ -65,7 +65,7 @@ mod tests {
     use simfabric::{Blueprint, Sim};
     use sm_api::Fault;
     use sm_daemon::control::{self, Simulation};
-    use sm_daemon::{Hub, Mode, Settings, Store};
+    use sm_daemon::{Daemon, Mode, Settings, Store};
     use tokio::runtime::Runtime;
 
     use super::*;
@@ -89,18 +89,18 @@ mod tests {
             sim.set_description(sim.node(switch).unwrap(), "Quantum Mellanox Technologies");
         }
         let settings = Settings::fixed(Default::default());
-        let hub = Hub::new(sim.attach(None, None).unwrap(), Mode::Manage, settings, Store::default());
-        runtime.spawn(control::serve(hub.clone(), control::bind(&socket).unwrap(), simulation));
+        let daemon = Daemon::new(sim.attach(None, None).unwrap(), Mode::Manage, settings, Store::default());
+        runtime.spawn(daemon.clone().serve_control(control::bind(&socket).unwrap(), simulation));
         let session = Session::new(Options { socket: Some(socket), ..Options::default() });
-        let (manager, handle) = (hub.clone(), runtime.handle().clone());
-        let manager = std::thread::spawn(move || handle.block_on(sm_daemon::run(manager)));
-        let swept = async { hub.sweep.subscribe().wait_for(Option::is_some).await.map(drop) };
+        let (manager, handle) = (daemon.clone(), runtime.handle().clone());
+        let manager = std::thread::spawn(move || handle.block_on(manager.run()));
+        let swept = async { daemon.published.watch_sweeps().wait_for(Option::is_some).await.map(drop) };
         runtime.block_on(tokio::time::timeout(Duration::from_secs(60), swept)).unwrap().unwrap();
 
-        let fabric = &hub.snapshot().fabric;
+        let fabric = &daemon.snapshot().fabric;
         let guid = |name| fabric.port(fabric.find_port(name).unwrap()).unwrap().guid;
         test(&sim, &session, ["node00000", "node00003"].map(guid));
-        let _ = runtime.block_on(hub.command(sm_daemon::Command::Stop));
+        let _ = runtime.block_on(daemon.command(sm_daemon::Command::Stop));
         manager.join().unwrap();
     }
 

@@ -9,14 +9,14 @@ use serde::de::DeserializeOwned;
 use simfabric::{Blueprint, Sim};
 use sm_api::{Refusal, Request};
 use sm_config::{Config, Flags, Search};
-use sm_daemon::control::{self, Answer};
-use sm_daemon::{Hub, Mode, Settings, Store, observe};
+use sm_daemon::control::Answer;
+use sm_daemon::{Daemon, Mode, Settings, Store};
 use tokio::runtime::{Builder, Runtime};
 
 use super::decode;
 
 pub struct Direct {
-    hub: Arc<Hub>,
+    daemon: Arc<Daemon>,
     read: Cell<bool>,
     runtime: Runtime,
 }
@@ -44,21 +44,21 @@ impl Direct {
 
     fn over(config: Config, open: impl FnOnce() -> Result<Arc<dyn Transport>, String>) -> Result<Direct, String> {
         let runtime = Builder::new_current_thread().enable_all().build().map_err(|error| error.to_string())?;
-        let hub = {
+        let daemon = {
             let _inside = runtime.enter();
-            Hub::new(open()?, Mode::Watch, Settings::fixed(config), Store::default())
+            Daemon::new(open()?, Mode::Watch, Settings::fixed(config), Store::default())
         };
-        Ok(Direct { hub, read: Cell::new(false), runtime })
+        Ok(Direct { daemon, read: Cell::new(false), runtime })
     }
 
     pub fn port(&self) -> &LocalPort {
-        self.hub.client.local_port()
+        self.daemon.client.local_port()
     }
 
     /// The fabric's nodes and cables.
     pub fn cabling(&self) -> Result<Arc<sm_core::Snapshot>, Refusal> {
-        self.runtime.block_on(observe(&self.hub, false)).map_err(Refusal::refused)?;
-        Ok(self.hub.snapshot())
+        self.runtime.block_on(self.daemon.discover()).map_err(Refusal::refused)?;
+        Ok(self.daemon.snapshot())
     }
 
     pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Refusal> {
@@ -68,10 +68,10 @@ impl Direct {
     pub(super) fn answer(&self, request: &Request) -> Answer {
         self.runtime.block_on(async {
             if !self.read.get() {
-                observe(&self.hub, false).await.map_err(Refusal::unreachable)?;
+                self.daemon.discover().await.map_err(Refusal::unreachable)?;
                 self.read.set(true);
             }
-            control::answer(self.hub.clone(), request.clone()).await
+            self.daemon.answer(request.clone()).await
         })
     }
 }
@@ -79,6 +79,6 @@ impl Direct {
 /// The thread that reads the port has to stop before the process does.
 impl Drop for Direct {
     fn drop(&mut self) {
-        self.hub.client.close();
+        self.daemon.client.close();
     }
 }

@@ -1,23 +1,30 @@
-//! The subnet manager's tasks. They share one [`Hub`]: the manager publishes snapshots there, and the others read them.
+//! The subnet manager's tasks. A [`Daemon`] assembles and runs them.
+//!
+//! Each task owns its state, and is given handles for what it needs of the others. The manager publishes what it
+//! knows in [`Published`], and takes requests as a [`Command`].
 
-mod apply;
 mod blocking;
+mod command;
 pub mod control;
-pub mod counters;
-mod discovery;
-mod hub;
+mod counters;
+mod daemon;
+mod events;
 mod manager;
-pub mod metrics;
+mod metrics;
 mod multicast;
-mod observe;
-mod run;
+mod published;
+mod reload;
 mod sa;
-mod smp;
+mod sender;
+mod settings;
 mod state;
 
-pub use hub::{Command, Event, Events, Hub, Level, Mode, Progress, Settings, Standing, Sweep};
-pub use observe::observe;
-pub use run::{Exit, run};
+pub use command::Command;
+pub use daemon::Daemon;
+pub use events::{Event, Events, Level};
+pub use manager::Exit;
+pub use published::{Mode, Progress, Published, Role, Sweep};
 pub use sa::{GroupMember, MulticastGroup, RefusedJoin, SaStats};
+pub use settings::Settings;
 pub use sm_api::PortAction;
 pub use state::{Disk, Store, import_opensm_cache};

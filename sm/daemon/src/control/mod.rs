@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use mad_io::Client;
 use mad_wire::smp::SmState;
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -24,12 +25,21 @@ use sm_core::fabric::Fabric;
 pub use handlers::Simulation;
 use handlers::{Grader, Rehearsal, actions};
 use lanes::{Caller, Lanes};
-pub use server::serve;
+pub(crate) use server::serve;
 pub use socket::{Socket, bind};
 use views::listings;
 pub use waiting::refuse_all;
 
-use crate::{Command, Hub};
+use crate::command::{Command, Commands};
+use crate::counters::Counters;
+use crate::events::Events;
+use crate::manager::FabricReader;
+use crate::published::Published;
+use crate::reload::Reloader;
+use crate::sa::SaStatus;
+use crate::sender::Smps;
+use crate::settings::Settings;
+use crate::state::Store;
 
 /// How long a reading of the fabric serves queries, at the least.
 const FRESH_FOR: Duration = Duration::from_millis(500);
@@ -37,8 +47,24 @@ const FRESH_FOR: Duration = Duration::from_millis(500);
 /// A reply as JSON.
 pub type Answer = Result<Box<RawValue>, Refusal>;
 
+/// All that the handlers can reach.
+pub(crate) struct Handles {
+    pub client: Client,
+    pub smps: Smps,
+    pub published: Published,
+    pub settings: Arc<Settings>,
+    pub store: Store,
+    pub events: Events,
+    pub commands: Commands,
+    pub reloader: Reloader,
+    pub fabric_reader: FabricReader,
+    pub sa: SaStatus,
+    pub counters: Arc<Counters>,
+}
+
+/// Answers the requests of all connections. [`Control::answer`] checks the caller's rights and picks the handler.
 struct Control {
-    hub: Arc<Hub>,
+    handles: Arc<Handles>,
     simulation: Option<Arc<dyn Simulation>>,
     lanes: Lanes,
     grader: Grader,
@@ -47,14 +73,14 @@ struct Control {
 }
 
 /// Answers with no socket, for a command that has read the fabric itself.
-pub async fn answer(hub: Arc<Hub>, request: Request) -> Answer {
-    Control::new(hub, None).dispatch(request, Caller::Owner).await
+pub(crate) async fn answer(handles: Handles, request: Request) -> Answer {
+    Control::new(handles, None).dispatch(request, Caller::Owner).await
 }
 
 impl Control {
-    fn new(hub: Arc<Hub>, simulation: Option<Arc<dyn Simulation>>) -> Control {
+    fn new(handles: Handles, simulation: Option<Arc<dyn Simulation>>) -> Control {
         let (grader, rehearsal, catching_up) = Default::default();
-        Control { hub, simulation, lanes: Lanes::new(), grader, rehearsal, catching_up }
+        Control { handles: Arc::new(handles), simulation, lanes: Lanes::new(), grader, rehearsal, catching_up }
     }
 
     async fn answer(&self, request: Request, caller: Caller) -> Answer {
@@ -68,7 +94,7 @@ impl Control {
     }
 
     async fn dispatch(&self, request: Request, caller: Caller) -> Answer {
-        let hub = &self.hub;
+        let handles = &self.handles;
         match request {
             Request::Status => self.status(caller).await,
             Request::Managers => self.managers(caller).await,
@@ -88,29 +114,32 @@ impl Control {
             Request::Top { rows } => self.top(caller, rows).await,
             Request::Doctor { cabling } => self.doctor(caller, cabling).await,
             Request::LocalPort => {
-                let port = hub.client.local_port();
+                let port = handles.client.local_port();
                 json((&port.device, port.number, port.guid))
             }
-            Request::PerfHosts => json(&hub.config().perf_hosts),
-            Request::Events { after, wait } => json(actions::events(hub, after, wait).await),
-            Request::Sweep { reroute } => json(actions::command(hub, Command::Sweep { reroute }).await?),
-            Request::Reload => json(actions::reload(hub).await?),
-            Request::Handover => json(actions::command(hub, Command::Handover).await?),
-            Request::Port { port, action, force } => json(actions::port(hub, &port, action, force).await?),
-            Request::Sim { port, fault } => json(actions::sim(hub, self.simulation.as_deref(), &port, fault).await?),
+            Request::PerfHosts => json(&handles.settings.config().perf_hosts),
+            Request::Events { after, wait } => json(actions::events(handles, after, wait).await),
+            Request::Sweep { reroute } => json(actions::command(handles, Command::Sweep { reroute }).await?),
+            Request::Reload => json(actions::reload(handles).await?),
+            Request::Handover => json(actions::command(handles, Command::Handover).await?),
+            Request::Port { port, action, force } => json(actions::port(handles, &port, action, force).await?),
+            Request::Sim { port, fault } => {
+                json(actions::sim(handles, self.simulation.as_deref(), &port, fault).await?)
+            }
         }
     }
 
     /// A standby or a watcher hears no traps, so it looks again before it answers, unless it has only just looked.
     async fn catch_up(&self) {
         let _turn = self.catching_up.lock().await;
-        let (hub, sweep) = (&self.hub, self.hub.sweep.borrow().clone());
+        let (handles, sweep) = (&self.handles, self.handles.published.last_sweep());
         let is_stale = sweep.is_some_and(|sweep| {
             let age = Timestamp::now().duration_since(sweep.ended).unsigned_abs();
-            age > FRESH_FOR.max(sweep.took * 20) || !Arc::ptr_eq(&hub.snapshot().config, &hub.config())
+            age > FRESH_FOR.max(sweep.took * 20)
+                || !Arc::ptr_eq(&handles.published.snapshot().config, &handles.settings.config())
         });
-        if is_stale && matches!(hub.state(), SmState::Standby | SmState::NotActive) {
-            let _ = hub.command(Command::Sweep { reroute: false }).await;
+        if is_stale && matches!(handles.published.state(), SmState::Standby | SmState::NotActive) {
+            let _ = handles.commands.send(Command::Sweep { reroute: false }).await;
         }
     }
 
@@ -120,8 +149,8 @@ impl Control {
         caller: Caller,
         job: impl FnOnce(&Snapshot) -> Result<T, Refusal> + Send + 'static,
     ) -> Answer {
-        let hub = self.hub.clone();
-        self.lanes.listing.run(caller, move || json(job(&*discovered(&hub)?)?)).await
+        let handles = self.handles.clone();
+        self.lanes.listing.run(caller, move || json(job(&*discovered(&handles)?)?)).await
     }
 
     /// Looks a name up in the latest snapshot, off the runtime, since that takes a pass over every node.
@@ -130,7 +159,7 @@ impl Control {
         caller: Caller,
         find: impl FnOnce(&Fabric) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<(Arc<Snapshot>, T), Refusal> {
-        let snapshot = discovered(&self.hub)?;
+        let snapshot = discovered(&self.handles)?;
         let job = move || find(&snapshot.fabric).map(|found| (snapshot, found));
         self.lanes.listing.run(caller, job).await
     }
@@ -141,8 +170,8 @@ fn json(reply: impl Serialize) -> Answer {
 }
 
 /// An empty list would read as an empty fabric.
-fn discovered(hub: &Hub) -> Result<Arc<Snapshot>, Refusal> {
-    Some(hub.snapshot()).filter(|snapshot| snapshot.fabric.nodes().len() > 0).ok_or_else(|| {
+fn discovered(handles: &Handles) -> Result<Arc<Snapshot>, Refusal> {
+    Some(handles.published.snapshot()).filter(|snapshot| snapshot.fabric.nodes().len() > 0).ok_or_else(|| {
         Refusal::unreachable("the daemon has not discovered the fabric yet. `rsmctl status` shows how far it is")
     })
 }

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::lanes::Caller;
 use super::{Answer, Control, Simulation, Socket};
-use crate::Hub;
+use crate::control::Handles;
 
 /// The most connections. Together they stay far below descriptor 1024, from which ibsim's shim takes over.
 const OWNER_SEATS: usize = 128;
@@ -62,12 +62,12 @@ fn busy() -> Refusal {
 }
 
 /// Answers requests until it is dropped, which also ends the connections and removes the socket.
-pub async fn serve(hub: Arc<Hub>, socket: Socket, simulation: Option<Arc<dyn Simulation>>) {
+pub(crate) async fn serve(handles: Handles, socket: Socket, simulation: Option<Arc<dyn Simulation>>) {
     let listener = match socket.listener.try_clone().and_then(UnixListener::from_std) {
         Ok(listener) => listener,
         Err(error) => return tracing::error!("cannot serve the control socket: {error}"),
     };
-    let control = Arc::new(Control::new(hub, simulation));
+    let control = Arc::new(Control::new(handles, simulation));
     let (mut seats, mut tasks) = (Seats::default(), JoinSet::new());
     loop {
         while tasks.try_join_next().is_some() {}

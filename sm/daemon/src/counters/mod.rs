@@ -5,19 +5,22 @@ mod pass;
 mod schedule;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use mad_io::Client;
 use parking_lot::Mutex;
 use sm_core::counters::{Counts, Ledger};
 use sm_core::fabric::PortId;
 use sm_core::health::{Losses, Mute};
+use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-pub(crate) use schedule::{notice_losses, poll_for_ever};
-
-use crate::Hub;
-use crate::state::Stored;
+use crate::events::Events;
+use crate::published::Published;
+use crate::settings::Settings;
+use crate::state::{Store, Stored};
 use agents::{Agents, Target};
 
 /// Requests in flight for someone who waits. With the manager's own, they stay within what ibsim can hold.
@@ -47,7 +50,16 @@ struct State {
     unsaved_clear: bool,
 }
 
+/// The performance manager: it reads the ports' counters and keeps their totals.
+///
+/// After [`Counters::start`] it polls in the background. The `read` methods ask the devices now, and the getters give
+/// what was last read.
 pub(crate) struct Counters {
+    client: Client,
+    published: Published,
+    settings: Arc<Settings>,
+    store: Store,
+    events: Events,
     state: Mutex<State>,
     origin: Instant,
     /// Two readings of one port that overtook each other would look like a clear. It holds when the last reading of
@@ -55,13 +67,31 @@ pub(crate) struct Counters {
     turn: tokio::sync::Mutex<Option<Instant>>,
 }
 
-impl Default for Counters {
-    fn default() -> Self {
-        Counters { state: Mutex::default(), origin: Instant::now(), turn: Default::default() }
-    }
-}
-
 impl Counters {
+    pub fn new(
+        client: Client,
+        published: Published,
+        settings: Arc<Settings>,
+        store: Store,
+        events: Events,
+    ) -> Arc<Counters> {
+        Arc::new(Counters {
+            client,
+            published,
+            settings,
+            store,
+            events,
+            state: Mutex::default(),
+            origin: Instant::now(),
+            turn: Default::default(),
+        })
+    }
+
+    pub fn start(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
+        tasks.spawn(schedule::poll_for_ever(self.clone()));
+        tasks.spawn(schedule::notice_losses(self.clone()));
+    }
+
     /// The time as the ledger has it.
     pub fn now(&self) -> Duration {
         self.origin.elapsed()
@@ -88,55 +118,59 @@ impl Counters {
     pub fn has_doubts(&self) -> bool {
         self.state.lock().agents.has_doubts()
     }
-}
 
-/// For how long errors count as recent: ten polls, or long enough to span a caller's two readings.
-pub(crate) fn memory(hub: &Hub, since: Duration) -> Duration {
-    const DAY: Duration = Duration::from_secs(24 * 3600);
-    hub.config()
-        .counters
-        .interval
-        .saturating_mul(10)
-        .max(since.saturating_mul(2))
-        .clamp(Duration::from_secs(30), 30 * DAY)
-}
-
-/// Reads these ports afresh, and gives their totals in the same order: `None` for one that does not answer.
-pub async fn read(hub: &Hub, ports: &[PortId]) -> Vec<Option<Counts>> {
-    read_since(hub, ports, Duration::ZERO).await
-}
-
-/// `since` is how long ago the caller last did this, so that what happened between its two readings counts as recent
-/// however far apart it chose to take them.
-pub(crate) async fn read_since(hub: &Hub, ports: &[PortId], since: Duration) -> Vec<Option<Counts>> {
-    let _turn = hub.counters.turn.lock().await;
-    let (snapshot, began) = (hub.snapshot(), hub.counters.now());
-    pass::run(hub, &snapshot, Target::of(&snapshot, ports), EAGER_WINDOW, since).await;
-    let ledger = hub.counters.ledger();
-    ports.iter().map(|&id| Some(ledger.get(id).filter(|record| record.read_at() >= Some(began))?.totals())).collect()
-}
-
-/// Reads every port afresh. Callers that wait together share one reading.
-pub(crate) async fn read_all(hub: &Hub, since: Duration) {
-    let asked = Instant::now();
-    let mut turn = hub.counters.turn.lock().await;
-    if turn.is_none_or(|began| began <= asked) {
-        let (snapshot, began) = (hub.snapshot(), Instant::now());
-        pass::run(hub, &snapshot, Target::all(&snapshot), EAGER_WINDOW, since).await;
-        *turn = Some(began);
-        hub.counters.state.lock().round = Some(Round { ended: Timestamp::now(), busy: began.elapsed() });
+    /// For how long errors count as recent: ten polls, or long enough to span a caller's two readings.
+    pub fn memory(&self, since: Duration) -> Duration {
+        const DAY: Duration = Duration::from_secs(24 * 3600);
+        self.settings
+            .config()
+            .counters
+            .interval
+            .saturating_mul(10)
+            .max(since.saturating_mul(2))
+            .clamp(Duration::from_secs(30), 30 * DAY)
     }
-}
 
-/// Puts the totals in the store.
-pub(crate) fn save(hub: &Hub) {
-    let ledger = {
-        let mut state = hub.counters.state.lock();
-        state.unsaved_clear = false;
-        state.ledger.clone()
-    };
-    if let Some(ledger) = ledger {
-        hub.store.save(&ledger);
+    /// Reads these ports afresh, and gives their totals in the same order: `None` for one that does not answer.
+    pub async fn read(&self, ports: &[PortId]) -> Vec<Option<Counts>> {
+        self.read_since(ports, Duration::ZERO).await
+    }
+
+    /// `since` is how long ago the caller last did this, so that what happened between its two readings counts as recent
+    /// however far apart it chose to take them.
+    pub async fn read_since(&self, ports: &[PortId], since: Duration) -> Vec<Option<Counts>> {
+        let _turn = self.turn.lock().await;
+        let (snapshot, began) = (self.published.snapshot(), self.now());
+        pass::run(self, &snapshot, Target::of(&snapshot, ports), EAGER_WINDOW, since).await;
+        let ledger = self.ledger();
+        ports
+            .iter()
+            .map(|&id| Some(ledger.get(id).filter(|record| record.read_at() >= Some(began))?.totals()))
+            .collect()
+    }
+
+    /// Reads every port afresh. Callers that wait together share one reading.
+    pub async fn read_all(&self, since: Duration) {
+        let asked = Instant::now();
+        let mut turn = self.turn.lock().await;
+        if turn.is_none_or(|began| began <= asked) {
+            let (snapshot, began) = (self.published.snapshot(), Instant::now());
+            pass::run(self, &snapshot, Target::all(&snapshot), EAGER_WINDOW, since).await;
+            *turn = Some(began);
+            self.state.lock().round = Some(Round { ended: Timestamp::now(), busy: began.elapsed() });
+        }
+    }
+
+    /// Puts the totals in the store.
+    pub fn save(&self) {
+        let ledger = {
+            let mut state = self.state.lock();
+            state.unsaved_clear = false;
+            state.ledger.clone()
+        };
+        if let Some(ledger) = ledger {
+            self.store.save(&ledger);
+        }
     }
 }
 
@@ -147,7 +181,6 @@ mod tests {
     use sm_core::counters::{Abilities, Counter, Reading};
 
     use super::*;
-    use crate::Store;
 
     #[test]
     fn version_1_of_the_saved_totals_is_still_read() {

@@ -15,11 +15,12 @@ use sm_core::fabric::PortId;
 use sm_core::health::Mute;
 use tokio::time::{Instant, timeout_at};
 
+use super::Counters;
 use super::State;
 use super::agents::Target;
 use crate::blocking::blocking;
-use crate::hub::timing;
-use crate::{Hub, Mode};
+use crate::published::Mode;
+use crate::settings::timing;
 
 /// Requests that are made ready ahead of the wire.
 const BACKLOG: usize = 1024;
@@ -56,7 +57,7 @@ struct Tally {
 }
 
 struct Pass<'a> {
-    hub: &'a Hub,
+    counters: &'a Counters,
     snapshot: &'a Snapshot,
     memory: Duration,
     may_clear: bool,
@@ -69,26 +70,34 @@ struct Pass<'a> {
 
 /// The caller holds the turn. Agents that are known to be mute get one try each on a lane of their own, and hold up
 /// nobody.
-pub(super) async fn run(hub: &Hub, snapshot: &Snapshot, targets: Vec<Target>, window: usize, since: Duration) {
-    if hub.counters.state.lock().ledger.is_none() {
-        let store = hub.store.clone();
+pub(super) async fn run(
+    counters: &Counters,
+    snapshot: &Snapshot,
+    targets: Vec<Target>,
+    window: usize,
+    since: Duration,
+) {
+    if counters.state.lock().ledger.is_none() {
+        let store = counters.store.clone();
         let saved = blocking(move || store.load()).await;
-        hub.counters.state.lock().ledger = Some(saved.unwrap_or_default());
+        counters.state.lock().ledger = Some(saved.unwrap_or_default());
     }
     let (mute, sound): (Vec<_>, Vec<_>) = {
-        let mut state = hub.counters.state.lock();
+        let mut state = counters.state.lock();
         targets.into_iter().partition(|target| state.agents.get(target.agent).mute().is_some())
     };
-    let (config, now) = (hub.config(), Instant::now());
+    let (config, now) = (counters.settings.config(), Instant::now());
     let pass = |targets: Vec<Target>, window, timing| Pass {
-        hub,
+        counters,
         snapshot,
-        memory: super::memory(hub, since),
-        may_clear: config.counters.clear && hub.mode != Mode::Watch && hub.state() == SmState::Master,
+        memory: counters.memory(since),
+        may_clear: config.counters.clear
+            && counters.published.mode() != Mode::Watch
+            && counters.published.state() == SmState::Master,
         tallies: vec![Tally::default(); targets.len()],
         waiting: (0..targets.len()).collect(),
         targets,
-        batch: hub.client.batch_with(window, timing),
+        batch: counters.client.batch_with(window, timing),
         partial: FxHashMap::default(),
     };
     let once = Timing { retries: 0, ..timing(&config) };
@@ -103,7 +112,7 @@ impl Pass<'_> {
         loop {
             self.top_up();
             let Ok(Some((tag, result))) = timeout_at(deadline, self.batch.next()).await else { return };
-            let state = &mut *self.hub.counters.state.lock();
+            let state = &mut *self.counters.state.lock();
             self.tallies[tag.target].outstanding -= 1;
             match result {
                 Ok(reply) => self.take(state, tag, &reply),
@@ -119,7 +128,7 @@ impl Pass<'_> {
         while self.batch.outstanding() < BACKLOG
             && let Some(target) = self.waiting.pop_front()
         {
-            let state = &mut *self.hub.counters.state.lock();
+            let state = &mut *self.counters.state.lock();
             let Some(abilities) = state.agents.get(self.targets[target].agent).abilities else {
                 self.send(state, Tag { target, ask: Ask::Abilities, redirected: false });
                 continue;
@@ -181,7 +190,7 @@ impl Pass<'_> {
             return;
         }
         let reading = partial.remove();
-        let record = state.ledger.get_or_insert_default().update(id, &reading, self.hub.counters.now(), self.memory);
+        let record = state.ledger.get_or_insert_default().update(id, &reading, self.counters.now(), self.memory);
         self.tallies[tag.target].gave_counters = true;
         let full = reading.nearly_full();
         if self.may_clear && !full.is_empty() {
@@ -239,7 +248,7 @@ impl Pass<'_> {
         let (agent, name) = (state.agents.get(target.agent), || self.snapshot.fabric.node_label(target.agent.node));
         if tally.gave_counters {
             if agent.answered() {
-                self.hub.events.info("counters", format!("{} gives its counters again", name()));
+                self.counters.events.info("counters", format!("{} gives its counters again", name()));
             }
         } else if let Some(abilities) = agent.abilities.filter(|abilities| tally.refused_wide && abilities.needs_wide())
         {
@@ -247,9 +256,9 @@ impl Pass<'_> {
         } else if !tally.excused {
             match agent.failed() {
                 Some(Mute::Stopped) => {
-                    self.hub.events.warning("counters", format!("{} no longer gives its counters", name()))
+                    self.counters.events.warning("counters", format!("{} no longer gives its counters", name()))
                 }
-                Some(Mute::NoAgent) => self.hub.events.info("counters", format!("{} gives no counters", name())),
+                Some(Mute::NoAgent) => self.counters.events.info("counters", format!("{} gives no counters", name())),
                 None => {}
             }
         }

@@ -8,10 +8,11 @@ use mad_wire::smp::SmState;
 use sm_core::Snapshot;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::Counters;
 use super::agents::Target;
 use super::{Round, pass};
 use crate::blocking::blocking;
-use crate::{Hub, Mode};
+use crate::published::Mode;
 
 /// About this many ports are read at a go, with this many requests in flight.
 const SLICE: usize = 512;
@@ -21,36 +22,38 @@ const SAVE_EVERY: Duration = Duration::from_secs(600);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const FIRST_SPREAD: Duration = Duration::from_secs(2);
 
-fn should_poll(hub: &Hub) -> bool {
-    hub.config().counters.enabled
-        && (hub.mode == Mode::Watch || hub.mode == Mode::Manage && hub.state() == SmState::Master)
+fn should_poll(counters: &Counters) -> bool {
+    counters.settings.config().counters.enabled
+        && (counters.published.mode() == Mode::Watch
+            || counters.published.mode() == Mode::Manage && counters.published.state() == SmState::Master)
 }
 
-pub(crate) async fn poll_for_ever(hub: Arc<Hub>) {
-    let (mut standing, mut config, mut saved) = (hub.standing.subscribe(), hub.settings.changes(), Instant::now());
-    let _ = hub.sweep.subscribe().wait_for(Option::is_some).await;
+pub(super) async fn poll_for_ever(counters: Arc<Counters>) {
+    let (mut role, mut config, mut saved) =
+        (counters.published.watch_role(), counters.settings.changes(), Instant::now());
+    let _ = counters.published.watch_sweeps().wait_for(Option::is_some).await;
     let mut began = None;
     loop {
-        let interval = hub.config().counters.interval;
+        let interval = counters.settings.config().counters.interval;
         let due = began.map_or(Instant::now() + FIRST_PAUSE, |began| began + interval);
         tokio::select! {
-            () = sleep_until(due), if should_poll(&hub) => {}
-            _ = standing.changed() => continue,
+            () = sleep_until(due), if should_poll(&counters) => {}
+            _ = role.changed() => continue,
             _ = config.changed() => continue,
         }
         let spread = if began.replace(Instant::now()).is_none() { interval.min(FIRST_SPREAD) } else { interval };
-        round(&hub, spread).await;
-        if hub.counters.state.lock().unsaved_clear || saved.elapsed() >= SAVE_EVERY {
-            let hub = hub.clone();
-            blocking(move || super::save(&hub)).await;
+        round(&counters, spread).await;
+        if counters.state.lock().unsaved_clear || saved.elapsed() >= SAVE_EVERY {
+            let counters = counters.clone();
+            blocking(move || counters.save()).await;
             saved = Instant::now();
         }
     }
 }
 
-async fn round(hub: &Hub, spread: Duration) {
+async fn round(counters: &Counters, spread: Duration) {
     let (began, mut busy, mut ports) = (Instant::now(), Duration::ZERO, 0);
-    let all = Target::all(&hub.snapshot());
+    let all = Target::all(&counters.published.snapshot());
     let slices: Vec<_> = all
         .chunk_by(|target, _| {
             ports += target.ports.len();
@@ -60,16 +63,16 @@ async fn round(hub: &Hub, spread: Duration) {
     for (slice, number) in slices.iter().zip(0..) {
         sleep_until(began + spread * number / slices.len() as u32).await;
         // Healing comes first, but a manager that is never idle must not leave the counters unread.
-        let _ = timeout(spread, hub.progress.subscribe().wait_for(|progress| progress.step.is_empty())).await;
-        let _turn = hub.counters.turn.lock().await;
-        if !should_poll(hub) {
+        let _ = timeout(spread, counters.published.idle()).await;
+        let _turn = counters.turn.lock().await;
+        if !should_poll(counters) {
             return;
         }
-        let (snapshot, start) = (hub.snapshot(), Instant::now());
-        pass::run(hub, &snapshot, still_there(&snapshot, slice), GENTLE_WINDOW, Duration::ZERO).await;
+        let (snapshot, start) = (counters.published.snapshot(), Instant::now());
+        pass::run(counters, &snapshot, still_there(&snapshot, slice), GENTLE_WINDOW, Duration::ZERO).await;
         busy += start.elapsed();
     }
-    hub.counters.state.lock().round = Some(Round { ended: Timestamp::now(), busy });
+    counters.state.lock().round = Some(Round { ended: Timestamp::now(), busy });
 }
 
 /// Since the round began, nodes may have gone and their LIDs passed to others.
@@ -77,12 +80,12 @@ fn still_there(snapshot: &Snapshot, targets: &[Target]) -> Vec<Target> {
     targets.iter().filter(|target| snapshot.lid(target.agent) == Some(target.lid)).cloned().collect()
 }
 
-pub(crate) async fn notice_losses(hub: Arc<Hub>) {
-    let (mut sweeps, mut before) = (hub.sweep.subscribe(), hub.snapshot());
+pub(super) async fn notice_losses(counters: Arc<Counters>) {
+    let (mut sweeps, mut before) = (counters.published.watch_sweeps(), counters.published.snapshot());
     while sweeps.changed().await.is_ok() {
-        let after = hub.snapshot();
-        let state = &mut *hub.counters.state.lock();
-        state.losses.update(&before.fabric, &after.fabric, hub.counters.now());
+        let after = counters.published.snapshot();
+        let state = &mut *counters.state.lock();
+        state.losses.update(&before.fabric, &after.fabric, counters.now());
         state.agents.keep_reachable(&after);
         state.ledger.iter_mut().for_each(|ledger| ledger.prune(&after.fabric));
         before = after;

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 
 use tokio::sync::mpsc;
 
-use crate::hub::Order;
-use crate::{Command, Exit};
+use crate::command::Command;
+use crate::command::Order;
+use crate::manager::Exit;
 
 pub(super) struct Inbox {
     /// Those that came while the role was open.

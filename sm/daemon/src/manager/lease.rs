@@ -6,21 +6,21 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::Hub;
+use crate::manager::Handles;
 
 pub(super) const LEASE: Duration = Duration::from_secs(1);
 pub(super) const RENEWAL: Duration = Duration::from_millis(100);
 
-pub(super) fn grant(hub: &Hub) {
-    hub.client.allow_sets_until(Some(Instant::now() + LEASE));
+pub(super) fn grant(handles: &Handles) {
+    handles.client.allow_sets_until(Some(Instant::now() + LEASE));
 }
 
 /// Renews a lease that has not run out, and tells the manager of one that has.
-pub(crate) async fn keep_lease(hub: Arc<Hub>) {
+pub(crate) async fn keep_lease(handles: Arc<Handles>) {
     loop {
         sleep(RENEWAL).await;
-        if !hub.client.extend_sets(LEASE) {
-            hub.hints.post(|hints| hints.woke = true);
+        if !handles.client.extend_sets(LEASE) {
+            handles.hints.post(|hints| hints.woke = true);
         }
     }
 }

@@ -10,10 +10,9 @@ use parking_lot::Mutex;
 use sm_core::election::{self, Claim};
 use tokio::sync::Notify;
 
-use crate::Hub;
-use crate::discovery::Depth;
-use crate::smp::Target;
-use crate::state::replica;
+use crate::manager::Handles;
+use crate::manager::discovery::Depth;
+use crate::sender::Target;
 
 /// The most of each kind of hint that can wait, where the wire decides how many there are.
 const MOST: usize = 64;
@@ -59,37 +58,41 @@ impl Mailbox {
     }
 }
 
-pub(crate) fn listen(hub: &Arc<Hub>) {
+pub(crate) fn listen(handles: &Arc<Handles>) {
     for class in [Class::SubnLid, Class::SubnDirected, Class::Vendor] {
-        let handler = if class.is_smp() { on_smp } else { replica::serve };
-        let weak = Arc::downgrade(hub);
-        hub.client.on_request(class, move |_, packet| {
-            if let Some(hub) = weak.upgrade() {
-                handler(&hub, packet);
+        let handler = if class.is_smp() {
+            on_smp
+        } else {
+            |handles: &Handles, request| handles.replica.serve(request, handles.state(), handles.config().keys.sm_key)
+        };
+        let weak = Arc::downgrade(handles);
+        handles.client.on_request(class, move |_, packet| {
+            if let Some(handles) = weak.upgrade() {
+                handler(&handles, packet);
             }
         });
     }
 }
 
-fn on_smp(hub: &Hub, request: Packet) {
+fn on_smp(handles: &Handles, request: Packet) {
     let mad = &request.mad;
     let reply = match (mad.method(), mad.attribute_id()) {
         _ if mad.class_version() != 1 => Some(mad.response(Status::BAD_VERSION)),
-        (Method::Trap, Notice::ID) => on_trap(hub, mad, request.address.lid),
-        (Method::Get | Method::Set, SmInfo::ID) => on_sm_info(hub, mad),
+        (Method::Trap, Notice::ID) => on_trap(handles, mad, request.address.lid),
+        (Method::Get | Method::Set, SmInfo::ID) => on_sm_info(handles, mad),
         (Method::Get | Method::Set, _) => Some(mad.response(Status::UNSUPPORTED_ATTRIBUTE)),
         _ => None,
     };
     match reply {
-        Some(mad) => hub.client.respond(&Packet { mad, ..request }),
-        None => hub.client.count_unexpected(),
+        Some(mad) => handles.client.respond(&Packet { mad, ..request }),
+        None => handles.client.count_unexpected(),
     }
 }
 
-fn on_trap(hub: &Hub, mad: &Mad, from: Lid) -> Option<Mad> {
-    let notice = Some(mad.attribute::<Notice>()).filter(|_| hub.state() == SmState::Master)?;
+fn on_trap(handles: &Handles, mad: &Mad, from: Lid) -> Option<Mad> {
+    let notice = Some(mad.attribute::<Notice>()).filter(|_| handles.state() == SmState::Master)?;
     let subject = Some(notice.subject()).filter(|lid| lid.is_unicast()).unwrap_or(notice.issuer_lid);
-    hub.hints.post(|hints| match notice.trap_number {
+    handles.hints.post(|hints| match notice.trap_number {
         _ if !notice.is_generic => {}
         trap::LINK_STATE_CHANGED => drop(hints.changed.entry(subject).or_insert(Depth::Ports)),
         trap::LOCAL_CHANGE | trap::SYSTEM_IMAGE_CHANGED => drop(hints.changed.insert(subject, Depth::Thorough)),
@@ -97,13 +100,13 @@ fn on_trap(hub: &Hub, mad: &Mad, from: Lid) -> Option<Mad> {
         _ => {}
     });
     // A port checks the M_Key of a repress as it does that of a Set.
-    let key = hub.keyring.read().key(Target::Port(hub.snapshot().by_lid(from).unwrap_or_default()));
+    let key = handles.smps.keyring().read().key(Target::Port(handles.snapshot().by_lid(from).unwrap_or_default()));
     Some(mad.response(Status::OK).with_m_key(key))
 }
 
 /// The kernel leaves the M_Key check of SMInfo to the manager. As in OpenSM, the SM_Key is shown to whoever passes it.
-fn on_sm_info(hub: &Hub, mad: &Mad) -> Option<Mad> {
-    let keys = hub.config().keys.clone();
+fn on_sm_info(handles: &Handles, mad: &Mad) -> Option<Mad> {
+    let keys = handles.config().keys.clone();
     let holds_m_key = keys.m_key == Key(0) || mad.m_key() == keys.m_key;
     if !holds_m_key && (mad.method() == Method::Set || keys.m_key_protection > 1) {
         return None;
@@ -111,18 +114,19 @@ fn on_sm_info(hub: &Hub, mad: &Mad) -> Option<Mad> {
     let (caller, mut status) = (Claim::read(mad), Status::OK);
     if mad.method() == Method::Set {
         let control = SmControl::from_code(u8::try_from(mad.modifier()).unwrap_or(0));
-        match election::on_control(&hub.claim(), control, &caller) {
+        match election::on_control(&handles.claim(), control, &caller) {
             Some(state) => {
-                hub.hints
+                handles
+                    .hints
                     .post(|hints| hints.predecessor = (control == SmControl::Handover).then_some(caller.info.guid));
-                super::set_state(hub, state, &format!("{control} from {}", caller.info.guid));
+                super::set_state(handles, state, &format!("{control} from {}", caller.info.guid));
             }
             None => status = Status::INVALID_FIELD,
         }
     }
-    let mut me = hub.claim();
-    if caller.hello.is_some() && me.info.state == SmState::Master && is_news(hub, &caller) {
-        hub.hints.post(|hints| hints.callers.extend((hints.callers.len() < MOST).then_some(caller.info.guid)));
+    let mut me = handles.claim();
+    if caller.hello.is_some() && me.info.state == SmState::Master && is_news(handles, &caller) {
+        handles.hints.post(|hints| hints.callers.extend((hints.callers.len() < MOST).then_some(caller.info.guid)));
     }
     if !holds_m_key && keys.m_key_protection > 0 {
         (me.info.sm_key, me.hello) = (Key(0), None);
@@ -131,6 +135,6 @@ fn on_sm_info(hub: &Hub, mad: &Mad) -> Option<Mad> {
 }
 
 /// Whether a manager's state, rank or policy is other than the master last heard.
-fn is_news(hub: &Hub, caller: &Claim) -> bool {
-    !hub.snapshot().peers.iter().filter_map(|peer| peer.claim).any(|known| known.is_like(caller))
+fn is_news(handles: &Handles, caller: &Claim) -> bool {
+    !handles.snapshot().peers.iter().filter_map(|peer| peer.claim).any(|known| known.is_like(caller))
 }

@@ -7,7 +7,7 @@ use mad_wire::smp::SmState;
 use sm_core::health::Mute;
 
 use super::exposition::{heading, sample};
-use crate::Hub;
+use crate::metrics::Handles;
 
 #[derive(Default)]
 struct Text(String);
@@ -34,40 +34,44 @@ fn seconds(time: Timestamp) -> f64 {
     time.as_millisecond() as f64 / 1e3
 }
 
-pub(super) fn render(hub: &Hub) -> String {
+pub(super) fn render(handles: &Handles) -> String {
     let mut text = Text::default();
-    role(&mut text, hub);
-    sweeps(&mut text, hub);
-    requests(&mut text, hub);
-    polling(&mut text, hub);
+    role(&mut text, handles);
+    sweeps(&mut text, handles);
+    requests(&mut text, handles);
+    polling(&mut text, handles);
     text.0
 }
 
-fn role(text: &mut Text, hub: &Hub) {
+fn role(text: &mut Text, handles: &Handles) {
     let states = [
         ("not_active", SmState::NotActive),
         ("discovering", SmState::Discovering),
         ("standby", SmState::Standby),
         ("master", SmState::Master),
     ];
-    let peers = hub.snapshot().peers.clone();
+    let peers = handles.published.snapshot().peers.clone();
     let others = |state| peers.iter().filter(|peer| peer.claim.is_some_and(|claim| claim.info.state == state)).count();
     text.by("rsm_build_info", "The version of rsm.", "version", [(env!("CARGO_PKG_VERSION"), 1)]);
-    text.one("rsm_start_time_seconds", "When this process started.", seconds(hub.started));
+    text.one("rsm_start_time_seconds", "When this process started.", seconds(handles.published.started()));
     text.by(
         "rsm_state",
         "1 for this manager's state.",
         "state",
-        states.map(|(key, s)| (key, u8::from(hub.state() == s))),
+        states.map(|(key, s)| (key, u8::from(handles.published.state() == s))),
     );
     text.by("rsm_other_managers", "The other managers that answer.", "state", states.map(|(key, s)| (key, others(s))));
-    let refused = u8::from(!hub.settings.refused().is_empty());
+    let refused = u8::from(!handles.settings.refused().is_empty());
     text.one("rsm_configuration_refused", "1 if the configuration on disk is not the one in force.", refused);
-    text.one("rsm_state_unsaved", "1 if the state cannot be written to disk.", u8::from(hub.store.trouble().is_some()));
+    text.one(
+        "rsm_state_unsaved",
+        "1 if the state cannot be written to disk.",
+        u8::from(handles.store.trouble().is_some()),
+    );
 }
 
-fn sweeps(text: &mut Text, hub: &Hub) {
-    let (snapshot, sweep) = (hub.snapshot(), hub.sweep.borrow().clone());
+fn sweeps(text: &mut Text, handles: &Handles) {
+    let (snapshot, sweep) = (handles.published.snapshot(), handles.published.last_sweep());
     let up = u8::from(sweep.as_ref().is_some_and(|sweep| sweep.subnet_up));
     text.one("rsm_subnet_up", "1 if every port that can be is Active and routed.", up);
     text.one("rsm_sweeps_total", "Sweeps that have ended.", sweep.as_ref().map_or(0, |sweep| sweep.number));
@@ -92,8 +96,8 @@ fn sweeps(text: &mut Text, hub: &Hub) {
     text.by("rsm_links_avoided", "The links that routes keep away from.", "reason", avoided);
 }
 
-fn requests(text: &mut Text, hub: &Hub) {
-    let (mads, sa) = (hub.client.stats(), hub.sa_stats());
+fn requests(text: &mut Text, handles: &Handles) {
+    let (mads, sa) = (handles.client.stats(), handles.sa.stats());
     text.one("rsm_mads_sent_total", "Requests sent to devices, with their retries.", mads.sent);
     text.one("rsm_mad_retries_total", "Requests that were sent again.", mads.retries);
     text.one("rsm_mad_timeouts_total", "Requests that got no reply to any try.", mads.timeouts);
@@ -109,14 +113,14 @@ fn requests(text: &mut Text, hub: &Hub) {
     text.one(
         "rsm_refused_joins",
         "Multicast joins that were lately refused and have not succeeded since.",
-        hub.refused_joins().len(),
+        handles.sa.refused_joins().len(),
     );
 }
 
 /// The exporter's own health, which its alert rules watch.
-fn polling(text: &mut Text, hub: &Hub) {
-    let Some(round) = hub.counters.round() else { return };
-    let (snapshot, mute) = (hub.snapshot(), hub.counters.mute());
+fn polling(text: &mut Text, handles: &Handles) {
+    let Some(round) = handles.counters.round() else { return };
+    let (snapshot, mute) = (handles.published.snapshot(), handles.counters.mute());
     let collectors = [("switch", true), ("hca", false)];
     let count = |how| {
         let mute = || {

@@ -16,12 +16,16 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Response, StatusCode, header};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use mad_io::Client;
 use tokio::net::{TcpListener, TcpStream};
-
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
-use crate::Hub;
+use crate::counters::Counters;
+use crate::published::Published;
+use crate::sa::SaStatus;
+use crate::settings::Settings;
+use crate::state::Store;
 
 /// Each may hold on to a snapshot and a ledger. It is far below descriptor 1024, from which ibsim's shim takes over.
 const CONNECTIONS: usize = 32;
@@ -29,9 +33,20 @@ const CONNECTIONS_PER_ADDRESS: usize = 8;
 const FOR_THE_REQUEST: Duration = Duration::from_secs(3);
 const FOR_THE_WHOLE: Duration = Duration::from_secs(60);
 
+/// What a scrape reads.
+pub(crate) struct Handles {
+    pub client: Client,
+    pub published: Published,
+    pub settings: Arc<Settings>,
+    pub store: Store,
+    pub sa: SaStatus,
+    pub counters: Arc<Counters>,
+}
+
 /// The text of a scrape, made piece by piece as it is taken: for a large fabric it is far more than the daemon's memory.
-pub fn render(hub: &Hub) -> impl Iterator<Item = String> + Send + use<> {
-    std::iter::once(manager::render(hub)).chain(fabric::render(hub.snapshot(), hub.counters.ledger()))
+pub(crate) fn render(handles: &Handles) -> impl Iterator<Item = String> + Send + use<> {
+    std::iter::once(manager::render(handles))
+        .chain(fabric::render(handles.published.snapshot(), handles.counters.ledger()))
 }
 
 struct Pieces(Box<dyn Iterator<Item = String> + Send>);
@@ -45,10 +60,10 @@ impl Body for Pieces {
     }
 }
 
-fn respond(hub: &Hub, method: &Method, path: &str) -> hyper::http::Result<Response<Pieces>> {
+fn respond(handles: &Handles, method: &Method, path: &str) -> hyper::http::Result<Response<Pieces>> {
     let say = |text: &str| Pieces(Box::new(std::iter::once(format!("{text}\n"))));
     let (status, body) = match (method, path) {
-        (&Method::GET | &Method::HEAD, "/metrics") => (StatusCode::OK, Pieces(Box::new(render(hub)))),
+        (&Method::GET | &Method::HEAD, "/metrics") => (StatusCode::OK, Pieces(Box::new(render(handles)))),
         (_, "/metrics") => (StatusCode::METHOD_NOT_ALLOWED, say("Use GET.")),
         _ => (StatusCode::NOT_FOUND, say("rsm serves /metrics.")),
     };
@@ -58,8 +73,8 @@ fn respond(hub: &Hub, method: &Method, path: &str) -> hyper::http::Result<Respon
         .body(body)
 }
 
-async fn converse(hub: Arc<Hub>, stream: TcpStream) {
-    let service = service_fn(|request| std::future::ready(respond(&hub, request.method(), request.uri().path())));
+async fn converse(handles: Arc<Handles>, stream: TcpStream) {
+    let service = service_fn(|request| std::future::ready(respond(&handles, request.method(), request.uri().path())));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(FOR_THE_REQUEST).keep_alive(false).max_buf_size(32 << 10);
     let _ = timeout(FOR_THE_WHOLE, http.half_close(true).serve_connection(TokioIo::new(stream), service)).await;
@@ -78,7 +93,7 @@ fn to_evict(open: &[IpAddr], newcomer: IpAddr) -> Option<usize> {
 }
 
 /// Answers scrapes until it is dropped.
-pub async fn serve(hub: Arc<Hub>, listener: TcpListener) {
+pub(crate) async fn serve(handles: Arc<Handles>, listener: TcpListener) {
     let (mut tasks, mut open) = (JoinSet::new(), Vec::<(IpAddr, AbortHandle)>::new());
     loop {
         let Ok((stream, peer)) = listener.accept().await else {
@@ -92,7 +107,7 @@ pub async fn serve(hub: Arc<Hub>, listener: TcpListener) {
         if let Some(at) = to_evict(&addresses, peer.ip()) {
             open.remove(at).1.abort();
         }
-        open.push((peer.ip(), tasks.spawn(converse(hub.clone(), stream))));
+        open.push((peer.ip(), tasks.spawn(converse(handles.clone(), stream))));
         // The one that was evicted gets to close its descriptor.
         tokio::task::yield_now().await;
     }

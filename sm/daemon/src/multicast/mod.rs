@@ -13,10 +13,12 @@ use sm_core::multicast::{Cell, Forwarding};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::Hub;
 use crate::blocking::blocking;
-use crate::sa::{Start, catch_up};
-use crate::smp::{Courier, Site, Target};
+use crate::events::Events;
+use crate::published::Published;
+use crate::sa::{Members, Start};
+use crate::sender::{FabricView, Smps, Target};
+use crate::settings::Settings;
 
 /// Joins are gathered for this long after the first, and for [`REST`] after a round that sent something.
 const GATHER: Duration = Duration::from_millis(1);
@@ -28,8 +30,19 @@ const LAST_RETRY: Duration = Duration::from_secs(60);
 /// Half of a sweep's default, so that both together stay within what a switch's agent holds.
 const WINDOW: usize = 32;
 
-struct Forester<'a> {
-    hub: &'a Hub,
+/// All that the multicast task can reach.
+pub(crate) struct Handles {
+    pub members: Members,
+    pub published: Published,
+    pub settings: Arc<Settings>,
+    pub smps: Smps,
+    pub events: Events,
+}
+
+/// Programs the switches' multicast forwarding tables (MFTs) during one term as master. `serve` runs a round whenever
+/// the members or the snapshot change, and each round writes only the blocks that differ.
+struct MftProgrammer<'a> {
+    handles: &'a Handles,
     start: Start,
     tables: Forwarding,
     /// The snapshot that `tables` follows.
@@ -42,25 +55,24 @@ struct Forester<'a> {
     backoff: Duration,
 }
 
-pub(crate) async fn run(hub: Arc<Hub>) {
-    let mut snapshots = hub.snapshot.subscribe();
+pub(crate) async fn run(handles: Handles) {
+    let mut snapshots = handles.published.watch_snapshot();
     loop {
-        let start = catch_up(&hub, &mut hub.sa.term.write()).map(|term| term.start);
-        match start {
-            Some(start) => Forester::new(&hub, start).serve(&mut snapshots).await,
+        match handles.members.term_start() {
+            Some(start) => MftProgrammer::new(&handles, start).serve(&mut snapshots).await,
             None => drop(snapshots.changed().await),
         }
     }
 }
 
-impl<'a> Forester<'a> {
-    fn new(hub: &'a Hub, start: Start) -> Self {
+impl<'a> MftProgrammer<'a> {
+    fn new(handles: &'a Handles, start: Start) -> Self {
         let mut tables = Forwarding::new(start.was_live);
         if start.may_hold_entries {
             tables.cover(Lid::FIRST_MULTICAST);
         }
-        Forester {
-            hub,
+        MftProgrammer {
+            handles,
             start,
             tables,
             seen: None,
@@ -85,7 +97,7 @@ impl<'a> Forester<'a> {
             }
             let joins = async {
                 sleep_until(self.rested_at).await;
-                self.hub.sa.trees_wanted.notified().await;
+                self.handles.members.changed().await;
                 sleep(GATHER).await;
             };
             tokio::select! {
@@ -103,16 +115,11 @@ impl<'a> Forester<'a> {
         }
     }
 
-    /// `None` if the term has ended.
-    fn with_term<T>(&self, look: impl FnOnce(&Arc<Snapshot>, &sm_core::sa::Registry) -> T) -> Option<T> {
-        let mut term = self.hub.sa.term.write();
-        let term = catch_up(self.hub, &mut term).filter(|term| term.start == self.start)?;
-        Some(look(&term.snapshot, &term.registry))
-    }
-
     async fn round(&mut self) -> Option<()> {
-        let (snapshot, top) =
-            self.with_term(|snapshot, registry| (snapshot.clone(), registry.busy_mlids().next_back()))?;
+        let (snapshot, top) = self
+            .handles
+            .members
+            .read(self.start, |snapshot, registry| (snapshot.clone(), registry.busy_mlids().next_back()))?;
         if let Some(mlid) = top {
             self.tables.cover(mlid);
         }
@@ -123,18 +130,18 @@ impl<'a> Forester<'a> {
         if !self.seen.replace(snapshot.clone()).is_some_and(|seen| Arc::ptr_eq(&seen, &snapshot)) {
             self.revise_all |= self.tables.follow(&snapshot);
         }
-        let mut site = Site::of(&snapshot);
+        let mut view = FabricView::of(&snapshot);
         while let unread = self.tables.take_unread()
             && !unread.is_empty()
         {
-            self.exchange(&mut site, unread.into_iter().map(|cell| (cell, None))).await;
+            self.exchange(&mut view, unread.into_iter().map(|cell| (cell, None))).await;
             self.revise_all = true;
         }
 
-        let mut mlids = std::mem::take(&mut *self.hub.sa.stale_trees.lock());
+        let mut mlids = self.handles.members.take_changed();
         let revise_all = std::mem::take(&mut self.revise_all);
         mlids.extend(if revise_all { self.tables.held_mlids() } else { BTreeSet::new() });
-        let audiences: Vec<_> = self.with_term(|_, registry| {
+        let audiences: Vec<_> = self.handles.members.read(self.start, |_, registry| {
             mlids.extend(registry.busy_mlids().filter(|_| revise_all));
             mlids.into_iter().map(|mlid| (mlid, registry.audience(mlid))).collect()
         })?;
@@ -150,7 +157,7 @@ impl<'a> Forester<'a> {
         (steps, self.tables) = blocking(move || (tables.plan(&audiences), tables)).await;
         for sets in [steps.removals, steps.additions] {
             if !sets.is_empty() && !self.revise_all {
-                self.exchange(&mut site, sets.into_iter().map(|(cell, block)| (cell, Some(block)))).await;
+                self.exchange(&mut view, sets.into_iter().map(|(cell, block)| (cell, Some(block)))).await;
                 self.rested_at = Instant::now() + REST;
             }
         }
@@ -158,15 +165,15 @@ impl<'a> Forester<'a> {
     }
 
     /// Writes the cells that come with a block, and reads the others. After a failure the trees are planned afresh.
-    async fn exchange(&mut self, site: &mut Site, jobs: impl Iterator<Item = (Cell, Option<MftBlock>)> + Send) {
-        let window = WINDOW.min(self.hub.config().manager.smps_in_flight);
+    async fn exchange(&mut self, view: &mut FabricView, jobs: impl Iterator<Item = (Cell, Option<MftBlock>)> + Send) {
+        let window = WINDOW.min(self.handles.settings.config().manager.smps_in_flight);
         let build = |_: &_, (cell, block): &(Cell, Option<MftBlock>)| {
             let (class, modifier) = (Class::SubnDirected, MftBlock::modifier(cell.position, cell.block));
             let mad = block.map_or_else(|| Mad::get::<MftBlock>(class, modifier), |it| Mad::set(class, modifier, &it));
             Some((Target::switch(cell.switch), mad))
         };
-        let courier = Courier::with_window(self.hub, window);
-        let sent = courier.run(site, jobs, build, |fabric, (cell, wanted), result| {
+        let sender = self.handles.smps.sender_with_window(window);
+        let sent = sender.run(view, jobs, build, |fabric, (cell, wanted), result| {
             match (result.map(|reply| reply.attribute::<MftBlock>()), wanted) {
                 (Ok(held), None) => self.tables.was_read(cell, held),
                 (Ok(held), Some(wanted)) if held == wanted => self.tables.was_written(cell, held),
@@ -185,7 +192,7 @@ impl<'a> Forester<'a> {
         if let Some(why) = why.filter(|_| is_news) {
             let switch = fabric.node_label(cell.switch);
             let message = format!("cannot program the multicast table of {switch}: {why}. rsm keeps trying");
-            self.hub.events.warning("multicast_failed", message);
+            self.handles.events.warning("multicast_failed", message);
         }
     }
 }

@@ -12,12 +12,12 @@ use sm_core::sa::{self, Answer, Asker, Changes, Survey, Work};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use super::Sa;
 use super::allowance::Allowance;
 use super::queue::{Job, Queue};
-use super::{catch_up, now};
-use crate::Hub;
+use super::term::catch_up;
 use crate::blocking::blocking;
-use crate::smp::{Courier, Site, Target};
+use crate::sender::{FabricView, Target};
 
 /// The receiving thread also takes the replies to SMPs, so it sends at most this many replies in each slice of time.
 /// The rest waits its turn in the queues.
@@ -54,20 +54,20 @@ impl Desk {
     }
 }
 
-pub(super) fn open(hub: &Arc<Hub>, tasks: &mut JoinSet<()>) {
-    let weak = Arc::downgrade(hub);
-    hub.client.on_request(Class::SubnAdm, move |_, packet| weak.upgrade().iter().for_each(|hub| receive(hub, &packet)));
-    tasks.spawn(serve_quick(hub.clone()));
-    tasks.spawn(serve_scans(hub.clone()));
-    tasks.spawn(serve_surveys(hub.clone()));
+pub(super) fn open(sa: &Arc<Sa>, tasks: &mut JoinSet<()>) {
+    let weak = Arc::downgrade(sa);
+    sa.client.on_request(Class::SubnAdm, move |_, packet| weak.upgrade().iter().for_each(|sa| receive(sa, &packet)));
+    tasks.spawn(serve_quick(sa.clone()));
+    tasks.spawn(serve_scans(sa.clone()));
+    tasks.spawn(serve_surveys(sa.clone()));
 }
 
-fn receive(hub: &Hub, packet: &Packet) {
-    let (desk, arrived, snapshot) = (&hub.sa.desk, Instant::now(), hub.snapshot());
+fn receive(sa: &Sa, packet: &Packet) {
+    let (desk, arrived, snapshot) = (&sa.desk, Instant::now(), sa.published.snapshot());
     let Some(asker) = asker(&snapshot, packet) else { return };
     let (queue, most_bytes) = match Work::of(&packet.mad, &asker) {
         work @ (Ok(Work::Glance) | Err(_)) if desk.answers.take(arrived) => {
-            return reply(hub, packet, arrived, work.and_then(|_| sa::glance(&packet.mad, &asker)));
+            return reply(sa, packet, arrived, work.and_then(|_| sa::glance(&packet.mad, &asker)));
         }
         Ok(Work::Glance | Work::Change | Work::Lookup) | Err(_) => (&desk.quick, MAD_SIZE),
         Ok(Work::Scan) => (&desk.scans, LONGEST_REQUEST),
@@ -76,8 +76,8 @@ fn receive(hub: &Hub, packet: &Packet) {
     let Some(job) = Job::new(packet, arrived, most_bytes) else { return };
     if queue.push(asker.guid(), job).is_some() {
         match desk.busy_replies.take(arrived) {
-            true => reply(hub, packet, arrived, Err(Status::BUSY)),
-            false => hub.sa.stats.lock().count(packet.mad.attribute_id(), Status::BUSY, arrived),
+            true => reply(sa, packet, arrived, Err(Status::BUSY)),
+            false => sa.stats.lock().count(packet.mad.attribute_id(), Status::BUSY, arrived),
         }
     }
 }
@@ -87,69 +87,69 @@ fn asker<'a>(snapshot: &'a Snapshot, packet: &Packet) -> Option<Asker<'a>> {
     snapshot.plan.as_ref().and_then(|_| Asker::of(snapshot, packet))
 }
 
-fn reply(hub: &Hub, request: &Packet, arrived: Instant, answer: Answer) {
+fn reply(sa: &Sa, request: &Packet, arrived: Instant, answer: Answer) {
     let mad = answer.unwrap_or_else(|status| request.mad.sa_response(status));
-    hub.sa.stats.lock().count(request.mad.attribute_id(), mad.status(), arrived);
-    hub.client.respond(&Packet { address: request.address, mad });
+    sa.stats.lock().count(request.mad.attribute_id(), mad.status(), arrived);
+    sa.client.respond(&Packet { address: request.address, mad });
 }
 
-fn serve(hub: &Hub, Job { packet, arrived }: &Job) {
-    let snapshot = hub.snapshot();
+fn serve(sa: &Sa, Job { packet, arrived }: &Job) {
+    let snapshot = sa.published.snapshot();
     let answer = asker(&snapshot, packet).and_then(|asker| match Work::of(&packet.mad, &asker) {
         Err(status) => Some(Err(status)),
         Ok(Work::Glance) => Some(sa::glance(&packet.mad, &asker)),
-        Ok(Work::Change) => change(hub, packet),
-        Ok(_) => Some(sa::query(&packet.mad, &asker, || registry(hub), || hub.claim().info, now(hub))),
+        Ok(Work::Change) => change(sa, packet),
+        Ok(_) => Some(sa::query(&packet.mad, &asker, || registry(sa), || sa.published.claim().info, sa.now())),
     });
-    answer.into_iter().for_each(|answer| reply(hub, packet, *arrived, answer));
+    answer.into_iter().for_each(|answer| reply(sa, packet, *arrived, answer));
 }
 
-fn registry(hub: &Hub) -> Option<impl std::ops::Deref<Target = sa::Registry>> {
-    let mut term = hub.sa.term.write();
-    catch_up(hub, &mut term);
+fn registry(sa: &Sa) -> Option<impl std::ops::Deref<Target = sa::Registry>> {
+    let mut term = sa.term.write();
+    catch_up(sa, &mut term);
     RwLockReadGuard::try_map(RwLockWriteGuard::downgrade(term), |term| Some(&term.as_ref()?.registry)).ok()
 }
 
-fn change(hub: &Hub, packet: &Packet) -> Option<Answer> {
-    let (mut term, mut changes) = (hub.sa.term.write(), Changes::default());
-    let term = catch_up(hub, &mut term)?;
-    let answer = term.registry.change(&packet.mad, &Asker::of(&term.snapshot, packet)?, now(hub), &mut changes);
-    term.announce(hub, changes);
+fn change(sa: &Sa, packet: &Packet) -> Option<Answer> {
+    let (mut term, mut changes) = (sa.term.write(), Changes::default());
+    let term = catch_up(sa, &mut term)?;
+    let answer = term.registry.change(&packet.mad, &Asker::of(&term.snapshot, packet)?, sa.now(), &mut changes);
+    term.announce(sa, changes);
     Some(answer)
 }
 
-async fn serve_quick(hub: Arc<Hub>) {
+async fn serve_quick(sa: Arc<Sa>) {
     loop {
-        serve(&hub, &hub.sa.desk.quick.next().await);
+        serve(&sa, &sa.desk.quick.next().await);
     }
 }
 
-async fn serve_scans(hub: Arc<Hub>) {
+async fn serve_scans(sa: Arc<Sa>) {
     loop {
-        let (job, hub) = (hub.sa.desk.scans.next().await, hub.clone());
-        blocking(move || serve(&hub, &job)).await;
+        let (job, sa) = (sa.desk.scans.next().await, sa.clone());
+        blocking(move || serve(&sa, &job)).await;
     }
 }
 
-async fn serve_surveys(hub: Arc<Hub>) {
+async fn serve_surveys(sa: Arc<Sa>) {
     loop {
-        let (Job { packet, arrived }, snapshot) = (hub.sa.desk.surveys.next().await, hub.snapshot());
+        let (Job { packet, arrived }, snapshot) = (sa.desk.surveys.next().await, sa.published.snapshot());
         if let Some(asker) = asker(&snapshot, &packet) {
-            reply(&hub, &packet, arrived, survey(&hub, &snapshot, &packet.mad, &asker).await);
+            reply(&sa, &packet, arrived, survey(&sa, &snapshot, &packet.mad, &asker).await);
         }
     }
 }
 
-async fn survey(hub: &Hub, snapshot: &Snapshot, request: &Mad, asker: &Asker<'_>) -> Answer {
-    let top_mlid = registry(hub).and_then(|registry| registry.busy_mlids().next_back());
+async fn survey(sa: &Sa, snapshot: &Snapshot, request: &Mad, asker: &Asker<'_>) -> Answer {
+    let top_mlid = registry(sa).and_then(|registry| registry.busy_mlids().next_back());
     let survey = Survey::new(request, asker, top_mlid)?;
-    let (mut site, mut courier) = (Site::of(snapshot), Courier::with_window(hub, SURVEY_WINDOW).impatient());
+    let (mut view, mut sender) = (FabricView::of(snapshot), sa.smps.sender_with_window(SURVEY_WINDOW).impatient());
     let (mut smps, mut replies) = (survey.smps().enumerate(), vec![None; survey.smps().len()]);
     loop {
-        for (number, (port, mad)) in smps.by_ref().take((2 * SURVEY_WINDOW).saturating_sub(courier.outstanding())) {
-            courier.send(&site, number, Target::Port(port), mad);
+        for (number, (port, mad)) in smps.by_ref().take((2 * SURVEY_WINDOW).saturating_sub(sender.outstanding())) {
+            sender.send(&view, number, Target::Port(port), mad);
         }
-        match courier.next(&mut site).await {
+        match sender.next(&mut view).await {
             Some((number, Ok(reply))) => replies[number] = Some(reply),
             Some((_, Err(Failure::Refused(_)))) => {}
             // A table with holes would pass for a whole one.

@@ -1,6 +1,5 @@
 //! What the SA tells the rest of the daemon, as plain data.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -9,8 +8,6 @@ use mad_wire::{Gid, Guid, Lid, Mtu, PKey, Rate};
 use sm_core::Snapshot;
 use sm_core::fabric::PortId;
 use sm_core::sa::Group;
-
-use crate::Hub;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MulticastGroup {
@@ -87,36 +84,11 @@ const STATE_NAMES: [(JoinState, &str); 4] = [
     (JoinState::SEND_ONLY_FULL, "send-only-full"),
 ];
 
-fn describe(Group { record, founder, members }: &Group, snapshot: &Snapshot) -> MulticastGroup {
+pub(super) fn describe(Group { record, founder, members }: &Group, snapshot: &Snapshot) -> MulticastGroup {
     let members = members.iter().filter_map(|(&port_guid, member)| {
         let states = STATE_NAMES.iter().filter(|(state, _)| member.state.contains(*state)).map(|named| named.1);
         Some(GroupMember { port: snapshot.by_guid(port_guid)?, port_guid, states: states.collect() })
     });
     let McMemberRecord { mgid, mlid, pkey, qkey, mtu, rate, sl, .. } = *record;
     MulticastGroup { mgid, mlid, pkey, qkey, mtu, rate, sl, from_policy: founder.is_none(), members: members.collect() }
-}
-
-impl Hub {
-    /// By MGID. There are none unless this manager is master.
-    pub fn multicast_groups(&self) -> Vec<MulticastGroup> {
-        let term = self.sa.term.read();
-        term.iter().flat_map(|term| term.registry.groups().map(|group| describe(group, &term.snapshot))).collect()
-    }
-
-    /// Newest first.
-    pub fn refused_joins(&self) -> Vec<RefusedJoin> {
-        let mut refused: Vec<_> = self.sa.refusals.lock().iter().cloned().collect();
-        refused.sort_by_key(|refused| Reverse(refused.time));
-        refused
-    }
-
-    pub fn sa_stats(&self) -> SaStats {
-        let mut stats = self.sa.stats.lock().summary();
-        stats.queued = self.sa.desk.queued();
-        if let Some(registry) = self.sa.term.read().as_ref().map(|term| &term.registry) {
-            (stats.groups, stats.memberships) = (registry.groups().len(), registry.membership_count());
-            (stats.services, stats.subscriptions) = (registry.service_count(), registry.subscription_count());
-        }
-        stats
-    }
 }

@@ -2,6 +2,7 @@
 
 mod allowance;
 mod desk;
+mod handles;
 mod listings;
 mod notices;
 mod queue;
@@ -13,24 +14,36 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use mad_io::Client;
 use mad_wire::Lid;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
+pub(crate) use handles::{Members, SaControl, SaStatus};
 pub use listings::{GroupMember, MulticastGroup, RefusedJoin, SaStats};
-pub(crate) use term::{Start, catch_up, save_now, take_misinformed};
+pub(crate) use term::Start;
 
-use crate::Hub;
+use crate::events::Events;
+use crate::published::Published;
+use crate::sender::Smps;
+use crate::state::Store;
 
-/// What the SA's tasks share with each other and with multicast.
-#[derive(Default)]
+/// The subnet administrator: the state that its tasks share.
+///
+/// After [`Sa::start`] it follows the published snapshot, and answers requests while that has a plan. Other tasks reach
+/// it through [`SaControl`], [`Members`] and [`SaStatus`].
 pub(crate) struct Sa {
+    client: Client,
+    smps: Smps,
+    published: Published,
+    store: Store,
+    events: Events,
     /// Only while this manager is master.
-    pub term: RwLock<Option<term::Term>>,
+    term: RwLock<Option<term::Term>>,
     /// The MLIDs whose trees are behind their members.
-    pub stale_trees: Mutex<BTreeSet<Lid>>,
-    pub trees_wanted: Notify,
+    stale_trees: Mutex<BTreeSet<Lid>>,
+    trees_wanted: Notify,
     save_wanted: Notify,
     /// Held from reading the registry until it is in the store, so that an older copy never lands last.
     saving: Mutex<()>,
@@ -40,16 +53,48 @@ pub(crate) struct Sa {
     stats: Mutex<stats::Stats>,
 }
 
-/// Takes requests from now on, and starts the tasks that serve them.
-pub(crate) fn start(hub: &Arc<Hub>, tasks: &mut JoinSet<()>) {
-    desk::open(hub, tasks);
-    tasks.spawn(term::follow(hub.clone()));
-    tasks.spawn(term::keep_saved(hub.clone()));
-    tasks.spawn(notices::deliver(hub.clone()));
-    tasks.spawn(crate::multicast::run(hub.clone()));
-}
+impl Sa {
+    pub fn new(client: Client, smps: Smps, published: Published, store: Store, events: Events) -> Arc<Sa> {
+        Arc::new(Sa {
+            client,
+            smps,
+            published,
+            store,
+            events,
+            term: RwLock::default(),
+            stale_trees: Mutex::default(),
+            trees_wanted: Notify::new(),
+            save_wanted: Notify::new(),
+            saving: Mutex::default(),
+            desk: Default::default(),
+            notices: Default::default(),
+            refusals: Mutex::default(),
+            stats: Mutex::default(),
+        })
+    }
 
-/// The time since 1970, which no change of the system's clock moves while the manager runs.
-fn now(hub: &Hub) -> Duration {
-    hub.started.as_duration().unsigned_abs() + hub.born.elapsed()
+    /// Takes requests from now on, and starts the tasks that serve them.
+    pub fn start(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
+        desk::open(self, tasks);
+        tasks.spawn(term::follow(self.clone()));
+        tasks.spawn(term::keep_saved(self.clone()));
+        tasks.spawn(notices::deliver(self.clone()));
+    }
+
+    pub fn control(self: &Arc<Self>) -> SaControl {
+        SaControl(self.clone())
+    }
+
+    pub fn members(self: &Arc<Self>) -> Members {
+        Members(self.clone())
+    }
+
+    pub fn status(self: &Arc<Self>) -> SaStatus {
+        SaStatus(self.clone())
+    }
+
+    /// The time since 1970, which no change of the system's clock moves while the manager runs.
+    fn now(&self) -> Duration {
+        self.published.started().as_duration().unsigned_abs() + self.published.start_instant().elapsed()
+    }
 }

@@ -12,7 +12,7 @@ use sm_core::sa::{Happening, Subscriber};
 use tokio::sync::Notify;
 use tokio::task::coop::consume_budget;
 
-use crate::Hub;
+use super::Sa;
 
 /// A subscriber that falls further behind misses the oldest. It has to be able to live without a report in any case.
 const MOST_HAPPENINGS: usize = 65_536;
@@ -58,7 +58,7 @@ impl Outbox {
 }
 
 struct Postman {
-    hub: Arc<Hub>,
+    sa: Arc<Sa>,
     /// Each report, with its subscriber and the number of its happening.
     batch: Batch<(Subscriber, usize)>,
     /// Those with a report under way. All others have had what they want of the happenings before `dealt`.
@@ -69,8 +69,8 @@ struct Postman {
 impl Postman {
     /// Starts the idle subscribers on what is new in the log.
     async fn deal(&mut self) {
-        let from = std::mem::replace(&mut self.dealt, self.hub.sa.notices.log.lock().end());
-        let subscribers = self.hub.sa.term.read().as_ref().map(|term| term.registry.subscribers());
+        let from = std::mem::replace(&mut self.dealt, self.sa.notices.log.lock().end());
+        let subscribers = self.sa.term.read().as_ref().map(|term| term.registry.subscribers());
         for subscriber in subscribers.unwrap_or_default() {
             if !self.busy.contains(&subscriber) {
                 self.send_next(subscriber, from);
@@ -81,8 +81,8 @@ impl Postman {
 
     /// Sends the subscriber's next report, if there is one among the happenings from number `from` on.
     fn send_next(&mut self, subscriber: Subscriber, from: usize) {
-        let term = self.hub.sa.term.read();
-        let log = self.hub.sa.notices.log.lock();
+        let term = self.sa.term.read();
+        let log = self.sa.notices.log.lock();
         let from = from.max(log.first);
         let unseen = log.happenings.range(from - log.first..).take(self.dealt.saturating_sub(from));
         let next = term.as_ref().and_then(|term| term.registry.next_report(&term.snapshot, subscriber, unseen));
@@ -94,12 +94,12 @@ impl Postman {
     }
 }
 
-pub(super) async fn deliver(hub: Arc<Hub>) {
-    let batch = hub.client.batch_with(WINDOW, TIMING);
-    let mut postman = Postman { hub: hub.clone(), batch, busy: FxHashSet::default(), dealt: 0 };
+pub(super) async fn deliver(sa: Arc<Sa>) {
+    let batch = sa.client.batch_with(WINDOW, TIMING);
+    let mut postman = Postman { sa: sa.clone(), batch, busy: FxHashSet::default(), dealt: 0 };
     loop {
         tokio::select! {
-            () = hub.sa.notices.posted.notified() => postman.deal().await,
+            () = sa.notices.posted.notified() => postman.deal().await,
             Some(((subscriber, number), result)) = postman.batch.next(), if !postman.busy.is_empty() => {
                 postman.busy.remove(&subscriber);
                 // One that does not answer misses what has happened since, and is tried again with the next news.
@@ -109,7 +109,7 @@ pub(super) async fn deliver(hub: Arc<Hub>) {
             }
         }
         if postman.busy.is_empty() {
-            hub.sa.notices.log.lock().forget_before(postman.dealt);
+            sa.notices.log.lock().forget_before(postman.dealt);
         }
     }
 }

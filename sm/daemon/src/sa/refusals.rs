@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::RefusedJoin;
 use super::allowance::Allowance;
-use crate::Hub;
+use crate::events::Events;
 
 const KEPT: usize = 16_384;
 const KEPT_PER_PORT: usize = 16;
@@ -44,7 +44,7 @@ impl Refusals {
         self.latest.retain(|_, (time, _)| time.elapsed() < KEPT_FOR);
     }
 
-    pub fn note(&mut self, hub: &Hub, snapshot: &Snapshot, Verdict { port: guid, mgid, objection }: Verdict) {
+    pub fn note(&mut self, events: &Events, snapshot: &Snapshot, Verdict { port: guid, mgid, objection }: Verdict) {
         let before = self.latest.remove(&(guid, mgid)).map(|(_, refused)| refused);
         let Some((objection, port)) = objection.zip(snapshot.by_guid(guid)) else { return };
         let (host, is_broadcast) = (snapshot.fabric.label(port), is_broadcast(mgid));
@@ -54,7 +54,7 @@ impl Refusals {
         if !self.make_room(guid) {
             return;
         } else if before.is_none() && self.events.take(Instant::now()) {
-            hub.events.warning("join_refused", message.clone());
+            events.warning("join_refused", message.clone());
         }
         let refused = RefusedJoin {
             port,

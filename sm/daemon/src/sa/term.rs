@@ -11,8 +11,7 @@ use sm_core::fabric::PortId;
 use sm_core::sa::{Changes, Registry, Saved};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::now;
-use crate::Hub;
+use super::Sa;
 use crate::blocking::blocking;
 use crate::state::Stored;
 
@@ -37,7 +36,7 @@ pub(crate) struct Start {
     pub may_hold_entries: bool,
 }
 
-pub(crate) struct Term {
+pub(super) struct Term {
     pub start: Start,
     /// The one that the registry is in step with.
     pub snapshot: Arc<Snapshot>,
@@ -46,9 +45,9 @@ pub(crate) struct Term {
 }
 
 impl Term {
-    fn begin(hub: &Hub, snapshot: Arc<Snapshot>, changes: &mut Changes) -> Term {
-        let saved: Option<Saved> = hub.store.load();
-        let registry = Registry::new(saved.as_ref(), &snapshot, now(hub), changes);
+    fn begin(sa: &Sa, snapshot: Arc<Snapshot>, changes: &mut Changes) -> Term {
+        let saved: Option<Saved> = sa.store.load();
+        let registry = Registry::new(saved.as_ref(), &snapshot, sa.now(), changes);
         let was_live = snapshot.fabric.end_ports().any(|(_, node, port)| !node.is_switch() && port.is_active());
         let may_hold_entries = if saved.is_some() { !changes.mlids.is_empty() } else { was_live };
         let start = Start { time: Instant::now(), was_live, may_hold_entries };
@@ -56,8 +55,7 @@ impl Term {
     }
 
     /// Sets in motion all that follows from a change.
-    pub(super) fn announce(&mut self, hub: &Hub, changes: Changes) {
-        let sa = &hub.sa;
+    pub(super) fn announce(&mut self, sa: &Sa, changes: Changes) {
         if changes.unsaved {
             sa.save_wanted.notify_one();
         }
@@ -68,20 +66,20 @@ impl Term {
         if self.registry.has_subscribers() {
             sa.notices.post(changes.happenings);
         }
-        changes.verdicts.into_iter().for_each(|verdict| sa.refusals.lock().note(hub, &self.snapshot, verdict));
+        changes.verdicts.into_iter().for_each(|verdict| sa.refusals.lock().note(&sa.events, &self.snapshot, verdict));
         self.misinformed.extend(changes.misinformed);
         if let Some(first) = changes.without_mlid.first() {
             let groups = count(changes.without_mlid.len(), "group");
             let message = format!("the switches have no MLID left for {groups} of the partition policy, {first} first");
-            hub.events.error("no_mlid", message);
+            sa.events.error("no_mlid", message);
         }
     }
 }
 
 /// Brings the term in step with the latest snapshot. Whatever changes the registry does this first, so that a join that
 /// came after a port's restart is never taken for one that came before it.
-pub(crate) fn catch_up<'a>(hub: &Hub, term: &'a mut Option<Term>) -> Option<&'a mut Term> {
-    let (snapshot, mut changes) = (hub.snapshot(), Changes::default());
+pub(super) fn catch_up<'a>(sa: &Sa, term: &'a mut Option<Term>) -> Option<&'a mut Term> {
+    let (snapshot, mut changes) = (sa.published.snapshot(), Changes::default());
     if term.as_ref().is_some_and(|term| Arc::ptr_eq(&term.snapshot, &snapshot)) {
         return term.as_mut();
     }
@@ -91,50 +89,50 @@ pub(crate) fn catch_up<'a>(hub: &Hub, term: &'a mut Option<Term>) -> Option<&'a 
             term.registry.follow(&snapshot, &mut changes);
             term.snapshot = snapshot.clone();
         }
-        None => *term = Some(Term::begin(hub, snapshot.clone(), &mut changes)),
+        None => *term = Some(Term::begin(sa, snapshot.clone(), &mut changes)),
     }
-    hub.sa.refusals.lock().follow(&snapshot);
+    sa.refusals.lock().follow(&snapshot);
     let term = term.as_mut()?;
-    term.announce(hub, changes);
+    term.announce(sa, changes);
     Some(term)
 }
 
 /// The ports whose groups have changed under them. The manager tells them to register again.
-pub(crate) fn take_misinformed(hub: &Hub) -> Vec<PortId> {
-    let mut term = hub.sa.term.write();
-    let Some(term) = catch_up(hub, &mut term) else { return Vec::new() };
+pub(super) fn take_misinformed(sa: &Sa) -> Vec<PortId> {
+    let mut term = sa.term.write();
+    let Some(term) = catch_up(sa, &mut term) else { return Vec::new() };
     std::mem::take(&mut term.misinformed).into_iter().filter_map(|guid| term.snapshot.by_guid(guid)).collect()
 }
 
-pub(super) async fn follow(hub: Arc<Hub>) {
-    let mut snapshots = hub.snapshot.subscribe();
+pub(super) async fn follow(sa: Arc<Sa>) {
+    let mut snapshots = sa.published.watch_snapshot();
     loop {
-        if let Some(term) = catch_up(&hub, &mut hub.sa.term.write()) {
+        if let Some(term) = catch_up(&sa, &mut sa.term.write()) {
             let mut changes = Changes::default();
-            term.registry.expire(now(&hub), &mut changes);
-            term.announce(&hub, changes);
+            term.registry.expire(sa.now(), &mut changes);
+            term.announce(&sa, changes);
         }
-        hub.sa.refusals.lock().expire();
+        sa.refusals.lock().expire();
         let _ = timeout(FORGET_EVERY, snapshots.changed()).await;
     }
 }
 
-pub(super) async fn keep_saved(hub: Arc<Hub>) {
+pub(super) async fn keep_saved(sa: Arc<Sa>) {
     loop {
-        hub.sa.save_wanted.notified().await;
+        sa.save_wanted.notified().await;
         sleep(GATHER).await;
-        let (saver, began) = (hub.clone(), Instant::now());
+        let (saver, began) = (sa.clone(), Instant::now());
         blocking(move || save_now(&saver)).await;
         sleep(REST.max(began.elapsed() * 10)).await;
     }
 }
 
 /// Puts the registry in the store now, rather than with the next batch.
-pub(crate) fn save_now(hub: &Hub) {
-    let _saving = hub.sa.saving.lock();
-    let saved = hub.sa.term.read().as_ref().map(|term| Saved::of(&term.registry));
+pub(super) fn save_now(sa: &Sa) {
+    let _saving = sa.saving.lock();
+    let saved = sa.term.read().as_ref().map(|term| Saved::of(&term.registry));
     // Once another manager is master, the store holds a copy of that one's registry.
-    if let Some(saved) = saved.filter(|_| hub.snapshot.borrow().plan.is_some()) {
-        hub.store.save(&saved);
+    if let Some(saved) = saved.filter(|_| sa.published.snapshot().plan.is_some()) {
+        sa.store.save(&saved);
     }
 }

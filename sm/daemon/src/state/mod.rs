@@ -1,10 +1,11 @@
 //! What outlives a manager: on its own disk, and as a copy on each standby.
 
 mod folder;
-pub(crate) mod replica;
+mod replica;
 mod saved;
 mod store;
 
+pub(crate) use replica::Replica;
 pub use saved::import_opensm_cache;
 pub(crate) use saved::{SavedKeys, SavedLids, SavedRouting};
 pub use store::{Disk, Store};

@@ -7,13 +7,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use jiff::Timestamp;
+use mad_io::Client;
 use mad_wire::smp::SmState;
-use mad_wire::{Attribute, Class, Key, Lid, Mad, Method, Packet, Status, attribute};
+use mad_wire::{Address, Attribute, Class, Key, Mad, Method, Packet, Status, attribute};
 use parking_lot::Mutex;
 
 use super::saved::{SavedLids, SavedRouting};
-use super::store::{FILE_LIMIT, NOTHING, Stored};
-use crate::Hub;
+use super::store::{FILE_LIMIT, NOTHING, Store, Stored};
 
 /// Each is one line of JSON, and the copy is those lines in this order. A later release may add more at the end.
 const FILES: [&str; 3] = [SavedLids::FILE, SavedRouting::FILE, sm_core::sa::Saved::FILE];
@@ -22,8 +23,6 @@ const PIECE: usize = 160;
 /// The versions that standbys may still be in the middle of.
 const KEPT: usize = 4;
 const PIECES_IN_FLIGHT: usize = 16;
-/// The version of a standby that has copied nothing from its master. No master's state has it.
-pub(crate) const NONE: u64 = 0;
 
 attribute! {
     /// The modifier numbers the piece. A request for version 0 gets the latest.
@@ -35,73 +34,95 @@ attribute! {
     }
 }
 
-#[derive(Default)]
+/// Both ends of the copy. A master passes each request of the vendor class to [`Replica::serve`], and a standby calls
+/// [`Replica::copy`] when the master's SMInfo shows another [`Replica::version`] than its own.
 pub(crate) struct Replica {
+    client: Client,
+    store: Store,
+    /// The version of an unchanged store. It differs between managers, and between runs of one.
+    first_version: u64,
     served: Mutex<VecDeque<(u64, Arc<[u8]>)>>,
     copied: AtomicU64,
 }
 
-/// For a master, what names its state now. For a standby, what it has a copy of.
-pub(crate) fn version(hub: &Hub) -> u64 {
-    if hub.state() != SmState::Master {
-        return hub.replica.copied.load(Ordering::Relaxed);
-    }
-    let start = hub.started.as_nanosecond() as u64 ^ hub.client.local_port().guid.0;
-    FILES.iter().fold(start, |version, file| version.wrapping_add(hub.store.revision(file))).max(1)
-}
+impl Replica {
+    /// The version of a standby that has copied nothing from its master. No master's state has it.
+    pub const NONE: u64 = 0;
 
-/// What was copied in an earlier time as standby says nothing of the present master.
-pub(crate) fn start_afresh(hub: &Hub) {
-    hub.replica.copied.store(NONE, Ordering::Relaxed);
-}
+    pub fn new(client: Client, store: Store) -> Replica {
+        let first_version = Timestamp::now().as_nanosecond() as u64 ^ client.local_port().guid.0;
+        Replica { client, store, first_version, served: Mutex::default(), copied: AtomicU64::new(Replica::NONE) }
+    }
 
-pub(crate) fn serve(hub: &Hub, request: Packet) {
-    let asked: Piece = request.mad.attribute();
-    let is_allowed = hub.state() == SmState::Master && asked.sm_key == hub.config().keys.sm_key;
-    let is_valid = request.mad.method() == Method::Get && request.mad.attribute_id() == Piece::ID;
-    let piece = (is_allowed && is_valid).then(|| piece(hub, asked.version, request.mad.modifier() as usize)).flatten();
-    let status = if piece.is_some() { Status::OK } else { Status::INVALID_FIELD };
-    hub.client.respond(&Packet { mad: request.mad.response(status).with(&piece.unwrap_or_default()), ..request });
-}
+    /// For a master, what names its state now. For a standby, what it has a copy of.
+    pub fn version(&self, state: SmState) -> u64 {
+        if state != SmState::Master {
+            return self.copied.load(Ordering::Relaxed);
+        }
+        FILES.iter().fold(self.first_version, |version, file| version.wrapping_add(self.store.revision(file))).max(1)
+    }
 
-fn piece(hub: &Hub, asked: u64, number: usize) -> Option<Piece> {
-    let (mut served, version) = (hub.replica.served.lock(), if asked == 0 { version(hub) } else { asked });
-    if asked == 0 && served.iter().all(|copy| copy.0 != version) {
-        served.truncate(KEPT - 1);
-        served.push_front((version, join(FILES.map(|file| hub.store.bytes(file))).into()));
+    /// Call it at each change of state: what was copied earlier says nothing of the present master.
+    pub fn forget_copy(&self) {
+        self.copied.store(Replica::NONE, Ordering::Relaxed);
     }
-    let whole = &served.iter().find(|copy| copy.0 == version)?.1;
-    let mut piece = Piece { version, total_len: whole.len() as u32, ..Piece::default() };
-    piece.bytes.iter_mut().zip(whole.get(number.checked_mul(PIECE)?..)?).for_each(|(to, from)| *to = *from);
-    Some(piece)
-}
 
-/// Copies the state of the master at `lid` into the store, whole or not at all.
-pub(crate) async fn copy(hub: &Hub, lid: Lid) -> Result<(), String> {
-    if !lid.is_unicast() {
-        return Err("it has not given this port its LID".into());
+    /// Answers a request for a piece. It is refused unless `state` is Master and the request carries `sm_key`.
+    pub fn serve(&self, request: Packet, state: SmState, sm_key: Key) {
+        let asked: Piece = request.mad.attribute();
+        let is_allowed = state == SmState::Master && asked.sm_key == sm_key;
+        let is_valid = request.mad.method() == Method::Get && request.mad.attribute_id() == Piece::ID;
+        let piece =
+            if is_allowed && is_valid { self.piece(asked.version, request.mad.modifier() as usize) } else { None };
+        let status = if piece.is_some() { Status::OK } else { Status::INVALID_FIELD };
+        self.client.respond(&Packet { mad: request.mad.response(status).with(&piece.unwrap_or_default()), ..request });
     }
-    let (address, sm_key) = (hub.snapshot().gsi_address(lid), hub.config().keys.sm_key);
-    let request = |version, number: usize| {
-        let asked = Piece { sm_key, version, ..Piece::default() };
-        Packet { address, mad: Mad::get::<Piece>(Class::Vendor, number as u32).with(&asked) }
-    };
-    let first: Piece = hub.client.request(request(0, 0)).await.map_err(|failure| failure.to_string())?.attribute();
-    if u64::from(first.total_len) > FILE_LIMIT {
-        return Err(format!("it is larger than {} MiB", FILE_LIMIT >> 20));
+
+    fn piece(&self, asked: u64, number: usize) -> Option<Piece> {
+        let mut served = self.served.lock();
+        let version = if asked == 0 { self.version(SmState::Master) } else { asked };
+        if asked == 0 && served.iter().all(|copy| copy.0 != version) {
+            served.truncate(KEPT - 1);
+            served.push_front((version, join(FILES.map(|file| self.store.bytes(file))).into()));
+        }
+        let whole = &served.iter().find(|copy| copy.0 == version)?.1;
+        let mut piece = Piece { version, total_len: whole.len() as u32, ..Piece::default() };
+        for (to, from) in piece.bytes.iter_mut().zip(whole.get(number.checked_mul(PIECE)?..)?) {
+            *to = *from;
+        }
+        Some(piece)
     }
-    let mut whole = vec![0; first.total_len as usize];
-    let mut pieces =
-        (0..whole.len().div_ceil(PIECE)).map(|number| (number, number as u64, request(first.version, number)));
-    let mut batch = hub.client.batch(PIECES_IN_FLIGHT);
-    while let Some((number, reply)) = batch.next_from(&mut pieces).await {
-        let piece: Piece = reply.map_err(|failure| failure.to_string())?.attribute();
-        whole[number * PIECE..].iter_mut().zip(piece.bytes).for_each(|(to, from)| *to = from);
+
+    /// Copies the state of the master at `address` into the store, whole or not at all.
+    pub async fn copy(&self, address: Address, sm_key: Key) -> Result<(), String> {
+        if !address.lid.is_unicast() {
+            return Err("it has not given this port its LID".into());
+        }
+        let request = |version, number: usize| {
+            let asked = Piece { sm_key, version, ..Piece::default() };
+            Packet { address, mad: Mad::get::<Piece>(Class::Vendor, number as u32).with(&asked) }
+        };
+        let first: Piece = self.client.request(request(0, 0)).await.map_err(|failure| failure.to_string())?.attribute();
+        if u64::from(first.total_len) > FILE_LIMIT {
+            return Err(format!("it is larger than {} MiB", FILE_LIMIT >> 20));
+        }
+        let mut whole = vec![0; first.total_len as usize];
+        let mut pieces =
+            (0..whole.len().div_ceil(PIECE)).map(|number| (number, number as u64, request(first.version, number)));
+        let mut batch = self.client.batch(PIECES_IN_FLIGHT);
+        while let Some((number, reply)) = batch.next_from(&mut pieces).await {
+            let piece: Piece = reply.map_err(|failure| failure.to_string())?.attribute();
+            for (to, from) in whole[number * PIECE..].iter_mut().zip(piece.bytes) {
+                *to = from;
+            }
+        }
+        let lines = split(&whole).ok_or("it is damaged")?;
+        for (file, line) in FILES.into_iter().zip(lines) {
+            self.store.put(file, line.into());
+        }
+        self.copied.store(first.version, Ordering::Relaxed);
+        Ok(())
     }
-    let lines = split(&whole).ok_or("it is damaged")?;
-    FILES.into_iter().zip(lines).for_each(|(file, line)| hub.store.put(file, line.into()));
-    hub.replica.copied.store(first.version, Ordering::Relaxed);
-    Ok(())
 }
 
 /// A file that someone has edited may have many lines. JSON takes a space wherever it takes a line end.

@@ -10,7 +10,7 @@ use sm_core::fabric::PortId;
 use sm_core::plan::LidBook;
 
 use super::store::Stored;
-use crate::Store;
+use crate::state::Store;
 
 /// Of each file in OpenSM's cache.
 const CACHE_LIMIT: u64 = 16 << 20;

@@ -27,7 +27,7 @@ async fn slow_agents_are_never_flooded() {
     wait(5.0).await;
     lab.assert_sound();
     assert!(lab.sim.stats().most_queued <= 5, "{}", lab.sim.stats().most_queued);
-    assert_eq!(lab.hub.client.stats().retries, 0);
+    assert_eq!(lab.daemon.client.stats().retries, 0);
 }
 
 /// An enhanced port 0, a router, a dual-port host, an aggregation node, a cable to itself and every speed.
@@ -55,7 +55,7 @@ fn zoo() -> Blueprint {
 #[tokio::test(start_paused = true)]
 async fn every_kind_of_device_comes_up_with_its_own_speed_and_mtu() {
     let lab = Lab::up(zoo()).await;
-    let fabric = &lab.hub.snapshot().fabric;
+    let fabric = &lab.daemon.snapshot().fabric;
     for speed in LinkSpeed::ALL {
         let port = lab.port(&format!("{speed}/1"));
         assert_eq!([port, lab.sim.peer(port).unwrap()].map(|end| fabric.speed(id(end))), [Some(speed); 2]);
@@ -74,7 +74,7 @@ async fn a_speed_that_has_no_name_yet_still_comes_up() {
     lab.sim.degrade(port, None, Some(LinkSpeed::Unknown(8)));
     wait(1.0).await;
     lab.assert_sound();
-    assert_eq!(lab.hub.snapshot().fabric.speed(id(port)), Some(LinkSpeed::Unknown(8)));
+    assert_eq!(lab.daemon.snapshot().fabric.speed(id(port)), Some(LinkSpeed::Unknown(8)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -186,6 +186,6 @@ async fn an_idle_subnet_costs_a_get_for_each_switch_and_a_sample_of_ports_and_a_
     let lab = Lab::up_with(shape("fat-tree:4"), config).await;
     wait(10.0).await;
     assert_eq!(lab.sim.take_stats().smps, 20 + 1 + 36);
-    assert!(lab.hub.command(Command::Sweep { reroute: false }).await.unwrap().starts_with("SUBNET UP"));
+    assert!(lab.daemon.command(Command::Sweep { reroute: false }).await.unwrap().starts_with("SUBNET UP"));
     assert_eq!(lab.sim.stats().sets, 0);
 }

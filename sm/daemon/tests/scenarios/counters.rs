@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use simfabric::{Counter, Pma, Sim};
 use sm_api::{CounterPage, Polled, PortCounters, Request, Restart, Top};
 use sm_config::Config;
-use sm_daemon::{Command, Mode, Store, control, metrics};
+use sm_daemon::{Command, Mode, Store};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::Instant;
@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use crate::lab::{Lab, Manager, shape, wait};
 
 pub async fn ask<T: DeserializeOwned>(manager: &Manager, request: Request) -> T {
-    serde_json::from_str(control::answer(manager.hub.clone(), request).await.unwrap().get()).unwrap()
+    serde_json::from_str(manager.daemon.answer(request).await.unwrap().get()).unwrap()
 }
 
 pub async fn poll(manager: &Manager) -> Polled {
@@ -128,7 +128,7 @@ async fn totals_outlast_a_clear_a_reboot_and_a_restart_of_the_manager() {
     assert_eq!(count(&lab, 100).await, (1100, Some(Restart::Cleared)));
     lab.sim.reboot(port.node);
     assert_eq!(count(&lab, 10).await, (1110, Some(Restart::Rebooted)));
-    lab.hub.command(Command::Stop).await.unwrap();
+    lab.daemon.command(Command::Stop).await.unwrap();
     wait(1.0).await;
     lab.restart(Config::default());
     assert_eq!(count(&lab, 1).await, (1111, None));
@@ -193,7 +193,7 @@ async fn a_scrape_has_the_exporters_names_and_plain_text_and_sends_nothing() {
     lab.sim.add_errors(lab.port("leaf001/1"), Counter::XmitData, 1000);
     wait(40.0).await;
     lab.sim.take_stats();
-    let (text, guid): (String, _) = (metrics::render(&lab.hub).collect(), lab.sim.port_guid(host));
+    let (text, guid): (String, _) = (lab.daemon.metrics().collect(), lab.sim.port_guid(host));
     for line in [
         format!(r#"infiniband_switch_port_transmit_data_bytes_total{{guid="{leaf}",port="1"}} 4000"#),
         format!(r#"infiniband_switch_port_raw_rate_bytes_per_second{{guid="{leaf}",port="1"}} 12890625000"#),
@@ -211,7 +211,7 @@ async fn idle_and_garbled_connections_do_not_stop_a_scrape() {
     let lab = Lab::start(Sim::new(&shape("leaf-spine:4"), 1), Config::default());
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
-    tokio::spawn(metrics::serve(lab.hub.clone(), listener));
+    tokio::spawn(lab.daemon.clone().serve_metrics(listener));
     let mut idle = Vec::new();
     for _ in 0..40 {
         idle.push(TcpStream::connect(address).await.unwrap());

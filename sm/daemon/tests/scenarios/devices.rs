@@ -65,7 +65,7 @@ async fn an_smp_that_waits_its_turn_at_a_slow_switch_is_not_sent_twice() {
     let lab = Lab::start(sim, Config::default());
     wait(9.0).await;
     lab.assert_sound();
-    assert_eq!(lab.hub.client.stats().retries, 0);
+    assert_eq!(lab.daemon.client.stats().retries, 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -86,14 +86,14 @@ async fn a_switch_may_take_twice_the_timeout_over_its_qos_tables() {
     let lab = Lab::up_with(shape("leaf-spine:8"), config).await;
     lab.sim.set_pace(lab.node("spine001"), Duration::from_millis(400), 8);
     lab.reconfigure(|config| config.qos = qos(0)).await.unwrap();
-    assert_eq!(lab.hub.client.stats().retries, 0);
+    assert_eq!(lab.daemon.client.stats().retries, 0);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_sweep_on_request_writes_the_qos_tables_again() {
     let lab = Lab::up_with(shape("leaf-spine:4"), Config { qos: qos(0), ..Config::default() }).await;
     let written = watch(&lab.sim, |_, SetEvent { mad, .. }| (mad.attribute_id() == SlToVl::ID).then_some(()));
-    lab.hub.command(Command::Sweep { reroute: false }).await.unwrap();
+    lab.daemon.command(Command::Sweep { reroute: false }).await.unwrap();
     assert!(written.lock().len() >= lab.sim.hosts().len());
 }
 
@@ -132,7 +132,7 @@ async fn new_lanes_wait_for_the_link_and_are_reported_until_both_ends_have_them(
     assert_eq!(lab.events("link_down"), Vec::<String>::new());
 
     let port = lab.trunks("leaf001")[0];
-    lab.hub.command(Command::Port { port: id(port), action: PortAction::Reset, force: false }).await.unwrap();
+    lab.daemon.command(Command::Port { port: id(port), action: PortAction::Reset, force: false }).await.unwrap();
     wait(1.0).await;
     pending("on 16 links");
     lab.sim.cables().iter().for_each(|cable| lab.sim.flap(cable.ends[0]));
@@ -144,7 +144,7 @@ async fn new_lanes_wait_for_the_link_and_are_reported_until_both_ends_have_them(
 #[tokio::test(start_paused = true)]
 async fn a_link_that_an_earlier_manager_armed_at_one_end_gets_the_same_lanes_at_both() {
     let mut lab = Lab::start(Sim::new(&shape("leaf-spine:4"), 1), with_lanes(2));
-    let client = lab.hub.client.clone();
+    let client = lab.daemon.client.clone();
     lab.sim.on_set(move |_, SetEvent { mad, .. }| {
         if mad.attribute_id() == PortInfo::ID && mad.attribute::<PortInfo>().state == PortState::Armed {
             client.close();
@@ -194,10 +194,10 @@ async fn adapters_of_one_model_may_differ_in_having_extended_speeds() {
     let sim = Sim::new(&blueprint, 1);
     let watcher = Manager::start(&sim, None, Mode::Watch, Config::default(), Store::default());
     wait(0.5).await;
-    assert_eq!(watcher.hub.snapshot().failures, [].into());
+    assert_eq!(watcher.daemon.snapshot().failures, [].into());
     drop(watcher);
     let lab = Lab::up(blueprint).await;
-    assert!(lab.hub.snapshot().fabric.ports().all(|(_, _, port)| !port.info.client_reregister));
+    assert!(lab.daemon.snapshot().fabric.ports().all(|(_, _, port)| !port.info.client_reregister));
 }
 
 #[tokio::test(start_paused = true)]

@@ -8,7 +8,7 @@ use simfabric::{Blueprint, Counter, NodeSpec, PortRef, Sim};
 use sm_api::Request;
 use sm_config::Config;
 use sm_core::health::{Kind, Report, Severity, compare_with_first, compare_with_plan, compare_with_saved};
-use sm_daemon::{Command, Hub, Mode, PortAction, Settings, Store};
+use sm_daemon::{Command, Daemon, Mode, PortAction, Settings, Store};
 
 use crate::counters::{ask, poll};
 use crate::host::Host;
@@ -312,7 +312,7 @@ async fn a_pulled_uplink_is_named_with_or_without_having_seen_it_go() {
     wait(1.0).await;
     expect(&doctor(&lab).await, &[]);
 
-    lab.hub.command(Command::Port { port: id(uplink), action: PortAction::Disable, force: false }).await.unwrap();
+    lab.daemon.command(Command::Port { port: id(uplink), action: PortAction::Disable, force: false }).await.unwrap();
     wait(1.0).await;
     let report = doctor(&lab).await;
     expect(&report, &[]);
@@ -370,15 +370,15 @@ async fn a_table_that_lacks_a_host_is_found_with_the_switch_and_the_host() {
 async fn a_refused_reload_is_a_finding_until_the_file_is_mended() {
     let (etc, sim) = (tempfile::tempdir().unwrap(), Sim::new(&shape("leaf-spine:2"), 1));
     let settings = Settings::load(Default::default(), Some(etc.path().into()), Store::default()).unwrap();
-    let hub = Hub::new(sim.attach(None, None).unwrap(), Mode::Manage, settings, Store::default());
-    tokio::spawn(sm_daemon::run(hub.clone()));
+    let daemon = Daemon::new(sim.attach(None, None).unwrap(), Mode::Manage, settings, Store::default());
+    tokio::spawn(daemon.clone().run());
     wait(1.0).await;
     std::fs::create_dir(etc.path().join("rsm")).unwrap();
     for (membership, faults) in [("ful1", vec![(Kind::RefusedConfiguration, vec![])]), ("full", vec![])] {
         let rule = format!("Default=0x7fff, ipoib : ALL={membership};\n");
         std::fs::write(etc.path().join("rsm/partitions.conf"), rule).unwrap();
-        assert_eq!(hub.reload().await.is_ok(), faults.is_empty());
-        let report = sm_daemon::control::answer(hub.clone(), Request::Doctor { cabling: false }).await.unwrap();
+        assert_eq!(daemon.reload().await.is_ok(), faults.is_empty());
+        let report = daemon.answer(Request::Doctor { cabling: false }).await.unwrap();
         let message = expect(&serde_json::from_str(report.get()).unwrap(), &faults);
         assert_eq!(message.contains("partitions.conf:1"), !faults.is_empty(), "{message}");
     }
@@ -437,7 +437,7 @@ async fn a_plan_and_a_saved_report_show_swapped_missing_and_new_cables_and_error
     lab.sim.cut(spare);
     wait(1.0).await;
     let before = watcher(&lab.sim).await;
-    let (saved, plan) = (doctor(&before).await, before.hub.snapshot());
+    let (saved, plan) = (doctor(&before).await, before.daemon.snapshot());
 
     let [a, b] = ["node00002", "node00017"].map(|name| lab.port(name));
     let (swapped, [far_a, far_b]) =

@@ -20,7 +20,7 @@ fn join(sim: &Sim, host: &str, config: Config) -> Manager {
 }
 
 fn states<const N: usize>(managers: [&Manager; N]) -> [SmState; N] {
-    managers.map(|manager| manager.hub.state())
+    managers.map(|manager| manager.daemon.state())
 }
 
 async fn pair() -> (Lab, Manager) {
@@ -37,14 +37,14 @@ async fn a_standby_takes_over_from_a_killed_master_with_all_that_it_knew() {
     let (lab, standby) = pair().await;
     let (drained, absent) = (lab.trunks("leaf01-01")[0], lab.port("node00004/1"));
     let lid = lab.sim.lid(absent);
-    lab.hub.command(Command::Port { port: id(drained), action: PortAction::Drain, force: false }).await.unwrap();
+    lab.daemon.command(Command::Port { port: id(drained), action: PortAction::Drain, force: false }).await.unwrap();
     lab.sim.power_off(absent.node);
     wait(1.0).await;
     let before = lab.routes();
     lab.sim.take_stats();
     lab.kill();
     wait(3.0).await;
-    assert!(standby.hub.state() == Master && standby.is_up());
+    assert!(standby.daemon.state() == Master && standby.is_up());
     assert_eq!((lab.routes(), lab.sim.stats().lft_sets), (before, 0));
     let host = lab.port("node00007/1");
     assert_eq!(
@@ -59,24 +59,24 @@ async fn a_standby_takes_over_from_a_killed_master_with_all_that_it_knew() {
 #[tokio::test(start_paused = true)]
 async fn a_clean_stop_hands_over_first() {
     let (mut lab, standby) = pair().await;
-    assert!(lab.hub.command(Command::Stop).await.unwrap().contains("node00015"));
-    assert_eq!(((&mut lab.manager.task).await.unwrap(), standby.hub.state()), (Exit::Stopped, Master));
+    assert!(lab.daemon.command(Command::Stop).await.unwrap().contains("node00015"));
+    assert_eq!(((&mut lab.manager.task).await.unwrap(), standby.daemon.state()), (Exit::Stopped, Master));
     lab.kill();
     wait(0.5).await;
-    assert!(standby.hub.snapshot().plan.is_some() && lab.sim.stats().lft_sets == 0);
+    assert!(standby.daemon.snapshot().plan.is_some() && lab.sim.stats().lft_sets == 0);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_handover_to_a_lower_standby_lasts_until_that_one_dies() {
     let (lab, standby) = pair().await;
-    lab.hub.command(Command::Handover).await.unwrap();
+    lab.daemon.command(Command::Handover).await.unwrap();
     wait(60.0).await;
     assert_eq!(states([&lab, &standby]), [Standby, Master]);
-    assert!(lab.hub.command(Command::Handover).await.unwrap_err().contains("only the master"));
+    assert!(lab.daemon.command(Command::Handover).await.unwrap_err().contains("only the master"));
     standby.kill();
     wait(3.0).await;
     lab.assert_sound();
-    assert!(lab.hub.command(Command::Handover).await.unwrap_err().contains("no standby"));
+    assert!(lab.daemon.command(Command::Handover).await.unwrap_err().contains("no standby"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -114,12 +114,12 @@ async fn a_master_that_wakes_from_a_freeze_sends_no_set_before_it_has_checked_it
     let lab = Lab::up(shape("fat-tree:4")).await;
     let standby = join(&lab.sim, "node00015", Config::default());
     wait(2.0).await;
-    let (old, new) = if lab.hub.state() == Master { (&lab.manager, &standby) } else { (&standby, &lab.manager) };
+    let (old, new) = if lab.daemon.state() == Master { (&lab.manager, &standby) } else { (&standby, &lab.manager) };
     new.reconfigure(|config| config.manager.keep_master = true).await.unwrap();
     let frozen = old.freeze(&lab.sim);
     lab.sim.cut(lab.trunks("leaf01-00")[0]);
     wait(10.0).await;
-    assert_eq!((new.hub.state(), lab.sim.check()), (Master, Ok(())));
+    assert_eq!((new.daemon.state(), lab.sim.check()), (Master, Ok(())));
     lab.sim.take_stats();
     drop(frozen);
     wait(10.0).await;
@@ -184,8 +184,8 @@ async fn a_watcher_sees_changes_and_never_sends_a_set() {
     assert_eq!((sim.stats().sets, sim.stats().pma_sets, watcher.is_up()), (0, 0, false));
     let lab = Lab::start(sim, Config::default());
     wait(15.0).await;
-    let snapshot = watcher.hub.snapshot();
-    assert!(watcher.is_up() && lab.hub.snapshot().peers.is_empty());
+    let snapshot = watcher.daemon.snapshot();
+    assert!(watcher.is_up() && lab.daemon.snapshot().peers.is_empty());
     assert_eq!(snapshot.peers[0].claim.unwrap().info.state, Master);
     assert_eq!(snapshot.walk(id(lab.port("node00001/1")), lab.sim.lid(lab.port("node00007/1")), drop), Ok(()));
 }
@@ -202,7 +202,7 @@ async fn changing_the_m_key_one_manager_at_a_time_makes_no_second_master() {
         assert_eq!(states([&lab, &standby]), [Master, Standby]);
         lab.kill();
         wait(10.0).await;
-        assert!(standby.hub.state() == Master && standby.is_up());
+        assert!(standby.daemon.state() == Master && standby.is_up());
     }
 }
 
@@ -226,12 +226,12 @@ async fn a_standby_that_is_restarted_with_the_next_m_key_still_knows_the_one_tha
         manager.reconfigure(rekey(0xa)).await.unwrap();
     }
     wait(20.0).await;
-    let (host, mut config) = (standby.hub.snapshot().fabric.local.node.to_string(), Config::default());
+    let (host, mut config) = (standby.daemon.snapshot().fabric.local.node.to_string(), Config::default());
     rekey(0xb)(&mut config);
     lab.kill();
     let heir = Manager::start(&lab.sim, Some(&host), Mode::Manage, config, standby.kill());
     wait(60.0).await;
-    assert!(heir.hub.state() == Master && heir.is_up(), "{:?}", heir.problems());
+    assert!(heir.daemon.state() == Master && heir.is_up(), "{:?}", heir.problems());
     assert_eq!(lab.sim.port_info(lab.port("node00003/1")).m_key, Key(0xb));
 }
 
@@ -243,7 +243,7 @@ async fn a_manager_that_returns_gets_the_subnet_back_with_what_was_drained_meanw
         let (old_files, drained) = (lab.kill(), lab.trunks("leaf01-01")[0]);
         wait(3.0).await;
         let drain = Command::Port { port: id(drained), action: PortAction::Drain, force: false };
-        standby.hub.command(drain).await.unwrap();
+        standby.daemon.command(drain).await.unwrap();
 
         let until = tokio::time::Instant::now() + std::time::Duration::from_secs(seconds);
         let is_sent =
@@ -255,6 +255,6 @@ async fn a_manager_that_returns_gets_the_subnet_back_with_what_was_drained_meanw
         wait(if is_in_time { 5.0 } else { 30.0 }).await;
         assert_eq!((states([&first, &standby]), lab.sim.check()), ([Master, Standby], Ok(())));
         let is_warned = standby.events("standby").concat().contains("has no copy of this master's state");
-        assert_eq!((first.hub.snapshot().avoid.drained.is_empty(), is_warned), (!is_in_time, !is_in_time));
+        assert_eq!((first.daemon.snapshot().avoid.drained.is_empty(), is_warned), (!is_in_time, !is_in_time));
     }
 }

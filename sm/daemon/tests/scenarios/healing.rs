@@ -74,7 +74,7 @@ async fn a_hosts_reboot_moves_no_route() {
     lab.sim.power_off(host);
     wait(30.0).await;
     assert!(lab.routes().iter().all(|(pair, route)| before[pair] == *route));
-    assert!(lab.hub.snapshot().fabric.node(host).is_none());
+    assert!(lab.daemon.snapshot().fabric.node(host).is_none());
     lab.sim.power_on(host);
     wait(0.01).await;
     lab.assert_sound();
@@ -150,7 +150,7 @@ async fn a_switch_that_loses_a_third_of_its_smps_loses_no_port_and_no_route() {
     lab.assert_sound();
     let before = lab.tables();
     for _ in 0..5 {
-        lab.hub.command(Command::Sweep { reroute: false }).await.unwrap();
+        lab.daemon.command(Command::Sweep { reroute: false }).await.unwrap();
         wait(60.0).await;
     }
     assert_eq!((lab.tables(), lab.events("node_gone"), lab.events("link_down")), (before, vec![], vec![]));
@@ -281,7 +281,7 @@ async fn the_managers_own_link_goes_down_and_nothing_is_torn_down() {
     lab.sim.cut(own);
     wait(30.0).await;
     assert!(lab.events("local_link").concat().contains("is down") && !lab.is_up());
-    assert!(lab.hub.command(Command::Sweep { reroute: false }).await.unwrap_err().contains("is down"));
+    assert!(lab.daemon.command(Command::Sweep { reroute: false }).await.unwrap_err().contains("is down"));
     lab.sim.mend(own);
     wait(1.0).await;
     lab.assert_sound();
@@ -293,12 +293,12 @@ async fn port_commands_say_when_they_have_not_done_it() {
     let lab = Lab::up(shape("leaf-spine:4")).await;
     let near = lab.trunks("leaf002")[0];
     let far = lab.sim.peer(near).unwrap();
-    let act = async |port, action| lab.hub.command(Command::Port { port: id(port), action, force: false }).await;
+    let act = async |port, action| lab.daemon.command(Command::Port { port: id(port), action, force: false }).await;
     act(near, PortAction::Drain).await.unwrap();
     act(near, PortAction::Disable).await.unwrap();
     wait(1.0).await;
     act(far, PortAction::Release).await.unwrap();
-    assert!(lab.hub.snapshot().avoid.drained.is_empty());
+    assert!(lab.daemon.snapshot().avoid.drained.is_empty());
     act(near, PortAction::Drain).await.unwrap();
     for action in [PortAction::Release, PortAction::Enable] {
         assert!(act(far, action).await.unwrap_err().contains("Name the end that is: leaf002/"));
@@ -318,8 +318,9 @@ async fn port_commands_say_when_they_have_not_done_it() {
 async fn a_cable_can_be_drained_and_disabled_but_not_if_hosts_need_it() {
     let mut lab = Lab::up(shape("leaf-spine:4")).await;
     let [first, second] = lab.trunks("leaf002")[..] else { panic!() };
-    let act =
-        async |lab: &Lab, port, action, force| lab.hub.command(Command::Port { port: id(port), action, force }).await;
+    let act = async |lab: &Lab, port, action, force| {
+        lab.daemon.command(Command::Port { port: id(port), action, force }).await
+    };
     act(&lab, first, PortAction::Drain, false).await.unwrap();
     lab.restart(Config::default());
     wait(1.0).await;

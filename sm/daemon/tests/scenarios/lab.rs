@@ -11,7 +11,7 @@ use simfabric::{Blueprint, PortRef, Sim};
 use sm_config::Config;
 use sm_core::fabric::PortId;
 use sm_core::problems::Kind;
-use sm_daemon::{Exit, Hub, Mode, Settings, Store};
+use sm_daemon::{Daemon, Exit, Mode, Settings, Store};
 use tokio::task::JoinHandle;
 
 /// A shape such as `fat-tree:4`.
@@ -62,7 +62,7 @@ impl<F: Fn(&mut Mad) -> bool + Send + Sync> Transport for Tampered<F> {
 
 /// One rsm process.
 pub struct Manager {
-    pub hub: Arc<Hub>,
+    pub daemon: Arc<Daemon>,
     transport: Arc<dyn Transport>,
     pub task: JoinHandle<Exit>,
 }
@@ -88,30 +88,30 @@ impl Manager {
             let _ = tracing_subscriber::fmt().without_time().with_target(false).with_test_writer().try_init();
         }
 
-        let hub = Hub::new(transport.clone(), mode, Settings::fixed(config), store);
-        Manager { task: tokio::spawn(sm_daemon::run(hub.clone())), hub, transport }
+        let daemon = Daemon::new(transport.clone(), mode, Settings::fixed(config), store);
+        Manager { task: tokio::spawn(daemon.clone().run()), daemon, transport }
     }
 
     /// `kill -9`. What it had saved stays in the store.
     pub fn kill(&self) -> Store {
         self.task.abort();
-        self.hub.client.close();
-        self.hub.store.clone()
+        self.daemon.client.close();
+        self.daemon.store.clone()
     }
 
     /// `kill -STOP`. Its tasks share the test's clock and cannot be stopped, so it is cut off and its lease runs out.
     pub fn freeze(&self, sim: &Sim) -> Frozen {
         sim.freeze(&*self.transport);
-        self.hub.client.allow_sets_until(tokio::time::Instant::now().checked_sub(Duration::from_nanos(1)));
+        self.daemon.client.allow_sets_until(tokio::time::Instant::now().checked_sub(Duration::from_nanos(1)));
         Frozen(sim.clone(), self.transport.clone())
     }
 
     /// Changes the configuration as a reload does, and waits for the fabric.
     pub async fn reconfigure(&self, change: impl FnOnce(&mut Config)) -> Result<String, String> {
-        let mut config = Config::clone(&self.hub.config());
+        let mut config = Config::clone(&self.daemon.config());
         change(&mut config);
-        self.hub.settings.replace(config);
-        self.hub.command(sm_daemon::Command::Apply).await
+        self.daemon.settings.replace(config);
+        self.daemon.command(sm_daemon::Command::Apply).await
     }
 
     /// Whether it has ended, or its port was closed under it.
@@ -122,17 +122,17 @@ impl Manager {
     }
 
     pub fn is_up(&self) -> bool {
-        self.hub.sweep.borrow().as_ref().is_some_and(|sweep| sweep.subnet_up)
+        self.daemon.published.last_sweep().is_some_and(|sweep| sweep.subnet_up)
     }
 
     pub fn problems(&self) -> Vec<(Kind, String)> {
-        let sweep = self.hub.sweep.borrow().clone();
+        let sweep = self.daemon.published.last_sweep();
         sweep.iter().flat_map(|sweep| &sweep.problems).map(|problem| (problem.kind, problem.message.clone())).collect()
     }
 
     /// The messages of the events of one kind.
     pub fn events(&self, kind: &str) -> Vec<String> {
-        self.hub.events.after(0).into_iter().filter(|event| event.kind == kind).map(|event| event.message).collect()
+        self.daemon.events.after(0).into_iter().filter(|event| event.kind == kind).map(|event| event.message).collect()
     }
 }
 

@@ -56,7 +56,7 @@ async fn with_no_members_neither_a_start_nor_a_restart_nor_a_cut_touches_a_table
     wait(30.0).await;
     lab.sim.cut(lab.trunks("leaf01-00")[0]);
     wait(30.0).await;
-    assert_eq!((smps(&lab), lab.hub.multicast_groups().len()), (Tally::default(), 1));
+    assert_eq!((smps(&lab), lab.daemon.multicast_groups().len()), (Tally::default(), 1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -102,10 +102,10 @@ async fn a_send_only_member_is_heard_and_hears_nothing() {
     assert_eq!((sender.reaches(mlid), receiver.reaches(mlid)), (ports([&receiver, &router]), ports([&router])));
 
     receiver.leave(ipv4_group(5), JoinState::FULL).await.unwrap();
-    assert_eq!(lab.hub.multicast_groups().len(), 2, "a send-only full member keeps the group");
+    assert_eq!(lab.daemon.multicast_groups().len(), 2, "a send-only full member keeps the group");
     sender.leave(ipv4_group(5), JoinState::SEND_ONLY_FULL).await.unwrap();
     wait(1.0).await;
-    assert_eq!((lab.hub.multicast_groups().len(), entries(&lab, mlid)), (1, 0));
+    assert_eq!((lab.daemon.multicast_groups().len(), entries(&lab, mlid)), (1, 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -130,7 +130,7 @@ async fn a_drained_cable_leaves_the_tree_with_no_loop_on_the_way() {
     let found = loops.clone();
     lab.sim.on_set(move |sim, _| found.lock().extend(sim.multicast(sender, MLID).err()));
     let cable = in_tree(&lab, &lab.sim.description(lab.sim.peer(sender).unwrap().node));
-    lab.hub.command(Command::Port { port: id(cable), action: PortAction::Drain, force: false }).await.unwrap();
+    lab.daemon.command(Command::Port { port: id(cable), action: PortAction::Drain, force: false }).await.unwrap();
     wait(1.0).await;
     assert_all_hear_all(&hosts);
     assert!(!lab.sim.mft(cable.node, MLID).contains(&cable.port));
@@ -204,11 +204,11 @@ async fn a_restart_keeps_the_members_and_writes_nothing() {
     let (mut lab, hosts) = joined("fat-tree:4", 16).await;
     lab.sim.cut(in_tree(&lab, "leaf01-00"));
     wait(1.0).await;
-    let before = (lab.hub.multicast_groups(), smps(&lab));
+    let before = (lab.daemon.multicast_groups(), smps(&lab));
     lab.restart(Config::default());
     wait(60.0).await;
     assert_all_hear_all(&hosts);
-    assert_eq!((lab.hub.multicast_groups(), smps(&lab).sets), (before.0, 0));
+    assert_eq!((lab.daemon.multicast_groups(), smps(&lab).sets), (before.0, 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -249,7 +249,7 @@ async fn solicited_node_groups_share_an_mlid_unless_told_not_to() {
         hosts[3].leave(own(&hosts[3]), JoinState::FULL).await.unwrap();
         hosts[3].join(own(&hosts[3]), JoinState::FULL).await.unwrap();
         wait(1.0).await;
-        let used: std::collections::BTreeSet<Lid> = lab.hub.multicast_groups().iter().map(|it| it.mlid).collect();
+        let used: std::collections::BTreeSet<Lid> = lab.daemon.multicast_groups().iter().map(|it| it.mlid).collect();
         assert_eq!((used.len(), hosts[0].reaches(mlid)), (mlids, ports(&hosts[if share { 1 } else { 7 }..])));
     }
 }

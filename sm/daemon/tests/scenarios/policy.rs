@@ -240,14 +240,14 @@ async fn a_manager_killed_while_it_changes_the_m_key_is_not_locked_out() {
     // another key than it tries first, the kernel fails the write, and there is no timeout.
     for (protection, sets, next) in [(2, 1, 0xb), (2, 7, 0xa), (1, 7, 0xb), (0, 7, 0xb), (2, 9, 0)] {
         let mut lab = Lab::up_with(shape("leaf-spine:4"), keyed(0xa, protection)).await;
-        let (client, count) = (lab.hub.client.clone(), Mutex::new(0));
+        let (client, count) = (lab.daemon.client.clone(), Mutex::new(0));
         lab.sim.on_set(move |_, _| {
             *count.lock() += 1;
             if *count.lock() == sets {
                 client.close();
             }
         });
-        lab.hub.settings.replace(keyed(0xb, protection));
+        lab.daemon.settings.replace(keyed(0xb, protection));
         wait(0.1).await;
         lab.restart(keyed(next, protection));
         wait(60.0).await;
@@ -307,7 +307,7 @@ async fn a_second_switch_with_a_name_from_the_policy_gives_no_host_more() {
     let hosts = ["leaf001/1", "leaf002/1", "leaf002/2"].map(|port| lab.sim.peer(lab.port(port)).unwrap());
     assert_eq!(keys(&lab.sim, hosts[0]), [0x7fff, 0x0001, 0x8002, 0x0003]);
     lab.sim.set_description(lab.node("leaf002"), "leaf001");
-    let _ = lab.hub.command(sm_daemon::Command::Sweep { reroute: false }).await;
+    let _ = lab.daemon.command(sm_daemon::Command::Sweep { reroute: false }).await;
     assert_eq!(hosts.map(|host| keys(&lab.sim, host)), [[0x7fff, 0x0001], [0x7fff, 0x0001], [0x7fff, 0x8001]]);
     assert!(lab.problems().iter().any(|(_, text)| text.contains("several switches are called `leaf001`")));
 }

@@ -176,8 +176,8 @@ async fn a_job_that_starts_during_a_sweep_gets_every_path() {
     let lab = Lab::up(shape("fat-tree:4")).await;
     let hosts: Vec<Host> = (0..16).map(|number| Host::new(&lab.sim, number)).collect();
     lab.sim.set_delay(Some(lab.node("leaf01-00")), Duration::from_millis(50)..=Duration::from_millis(50));
-    let hub = lab.hub.clone();
-    let sweep = tokio::spawn(async move { hub.command(sm_daemon::Command::Sweep { reroute: true }).await });
+    let daemon = lab.daemon.clone();
+    let sweep = tokio::spawn(async move { daemon.command(sm_daemon::Command::Sweep { reroute: true }).await });
     let mut ranks = tokio::task::JoinSet::new();
     for host in &hosts {
         let mut batch = host.client.batch_with(128, Timing { retries: 0, ..Timing::default() });
@@ -192,7 +192,7 @@ async fn a_job_that_starts_during_a_sweep_gets_every_path() {
     }
     ranks.join_all().await;
     assert!(!sweep.is_finished());
-    let stats = lab.hub.sa_stats();
+    let stats = lab.daemon.sa_stats();
     assert_eq!(
         (stats.requests, stats.by_attribute[0], stats.busy, stats.errors),
         (32_768, ("PathRecord", 32_768), 0, 0)
@@ -213,10 +213,10 @@ async fn a_noisy_host_is_told_to_wait_and_a_quiet_one_is_served_at_once() {
     };
     flood(by_lids(&noisy, &quiet), 20_000);
     quiet.join_broadcast(0x7fff).await.unwrap();
-    let stats = lab.hub.sa_stats();
+    let stats = lab.daemon.sa_stats();
     assert!(stats.busy > 0 && stats.queued > 10_000 && stats.queued <= 16_384, "{stats:?}");
     wait(1.0).await;
-    assert_eq!((lab.hub.sa_stats().queued, lab.hub.sa_stats().requests), (0, 20_001));
+    assert_eq!((lab.daemon.sa_stats().queued, lab.daemon.sa_stats().requests), (0, 20_001));
 }
 
 #[tokio::test(start_paused = true)]

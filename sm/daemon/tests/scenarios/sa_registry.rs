@@ -51,7 +51,7 @@ async fn subscribe(host: &Host) -> Arc<Mutex<Vec<(u16, Gid)>>> {
 }
 
 fn sizes(manager: &Manager) -> [usize; 3] {
-    let stats = manager.hub.sa_stats();
+    let stats = manager.daemon.sa_stats();
     [stats.memberships, stats.services, stats.subscriptions]
 }
 
@@ -66,7 +66,7 @@ async fn a_join_refused_for_its_mtu_is_recorded_with_both_values_until_it_succee
     let [old, new] = Host::several(&lab.sim, [5, 6]);
     assert_eq!(new.join_broadcast(0x7fff).await.unwrap().mtu, Mtu::B4096);
     assert_eq!([old.join_broadcast(0x7fff).await, old.join_broadcast(0x7fff).await], [Err(INVALID); 2]);
-    let [refused] = &lab.hub.refused_joins()[..] else { panic!() };
+    let [refused] = &lab.daemon.refused_joins()[..] else { panic!() };
     assert_eq!((refused.kind, refused.port_guid, refused.count, refused.is_broadcast), ("mtu", old.guid, 2, true));
     let message = "node00005 mlx5_0/1 may not join the IPoIB broadcast group ff12:401b:ffff::ffff:ffff: the group needs \
                    MTU 4096, and the port's link allows MTU 2048";
@@ -77,7 +77,7 @@ async fn a_join_refused_for_its_mtu_is_recorded_with_both_values_until_it_succee
     wait(1.0).await;
     assert_eq!([&old, &new].map(|host| lab.sim.reregistrations(host.port)), [told[0], told[1] + 1]);
     assert_eq!(old.join_broadcast(0x7fff).await.map(|it| (it.mtu, it.mlid)), Ok((Mtu::B2048, Lid(0xc000))));
-    assert_eq!(lab.hub.refused_joins(), []);
+    assert_eq!(lab.daemon.refused_joins(), []);
 }
 
 #[tokio::test(start_paused = true)]
@@ -92,7 +92,7 @@ async fn each_reason_for_an_interface_without_carrier_is_named() {
     assert_eq!(member.join_broadcast(2).await, Err(Status::INSUFFICIENT_COMPONENTS));
     assert_eq!(member.join(ipv4_group(9), JoinState::SEND_ONLY).await, Err(INVALID), "routine, so not recorded");
     let mut refused: Vec<_> =
-        lab.hub.refused_joins().iter().map(|it| format!("{}: {}; {}", it.kind, it.asked, it.allowed)).collect();
+        lab.daemon.refused_joins().iter().map(|it| format!("{}: {}; {}", it.kind, it.asked, it.allowed)).collect();
     refused.sort();
     let no_group = "no_group: the IPoIB broadcast group of partition 0x0002; no such group";
     assert_eq!(refused, [no_group, "partition: partition 0x0001; only 0x7fff", "rate: rate 10 Gb/s; rate 2.5 Gb/s"]);
@@ -106,9 +106,9 @@ async fn a_refusal_is_forgotten_once_the_host_has_stopped_trying() {
         assert!(host.join_broadcast(5).await.is_err());
         wait(400.0).await;
     }
-    assert_eq!(lab.hub.refused_joins()[0].count, 3);
+    assert_eq!(lab.daemon.refused_joins()[0].count, 3);
     wait(220.0).await;
-    assert_eq!(lab.hub.refused_joins(), []);
+    assert_eq!(lab.daemon.refused_joins(), []);
 }
 
 #[tokio::test(start_paused = true)]
@@ -171,7 +171,7 @@ async fn one_port_cannot_use_up_the_sa() {
         assert!(outcomes.iter().flatten().all(|status| *status == Status::NO_RESOURCES));
         granted.iter_mut().zip(outcomes).for_each(|(count, outcome)| *count += usize::from(outcome.is_none()));
     }
-    assert_eq!((granted, lab.hub.refused_joins().len()), ([512, 256, 64], 16));
+    assert_eq!((granted, lab.daemon.refused_joins().len()), ([512, 256, 64], 16));
     other.join(ipv4_group(9999), JoinState::FULL).await.unwrap();
 }
 
@@ -183,7 +183,7 @@ async fn no_mlid_is_given_out_that_a_switch_cannot_hold() {
     let host = Host::new(&lab.sim, 1);
     host.join(ipv4_group(1), JoinState::FULL).await.unwrap();
     assert_eq!(host.join(ipv4_group(2), JoinState::FULL).await, Err(Status::NO_RESOURCES));
-    assert_eq!(lab.hub.refused_joins()[0].kind, "no_mlid");
+    assert_eq!(lab.daemon.refused_joins()[0].kind, "no_mlid");
     host.leave(ipv4_group(1), JoinState::FULL).await.unwrap();
     assert_eq!(host.join(ipv4_group(2), JoinState::FULL).await.unwrap().mlid, Lid(0xc001));
 }
@@ -238,7 +238,7 @@ async fn groups_and_members_follow_a_reload() {
     assert_eq!(c.join_broadcast(2).await.unwrap().mlid, Lid(0xc002));
     lab.reconfigure(|config| config.policy = tenants(&[]).policy).await.unwrap();
     wait(1.0).await;
-    assert_eq!((lab.hub.multicast_groups().len(), a.reaches(Lid(0xc001))), (1, vec![]));
+    assert_eq!((lab.daemon.multicast_groups().len(), a.reaches(Lid(0xc001))), (1, vec![]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -265,7 +265,7 @@ async fn everything_survives_a_restart_a_failover_and_a_handover() {
     let third = Manager::start(&lab.sim, Some("node00005"), Mode::Manage, Config::default(), Store::default());
     wait(10.0).await;
     b.join(ipv4_group(1), JoinState::FULL).await.unwrap();
-    second.hub.command(Command::Stop).await.unwrap();
+    second.daemon.command(Command::Stop).await.unwrap();
     wait(10.0).await;
     assert_eq!((sizes(&third), a.reaches(mlid)), ([2, 1, 1], ports([&b])));
     assert_eq!(b.all::<S>().await, [service(&a, 1, 3600)]);

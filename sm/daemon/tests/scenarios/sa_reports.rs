@@ -95,7 +95,7 @@ async fn a_slow_subscriber_that_is_far_behind_holds_up_no_other() {
 #[tokio::test(start_paused = true)]
 async fn a_daemon_that_is_killed_again_and_again_can_still_subscribe() {
     let lab = Lab::up(shape("leaf-spine:2")).await;
-    let (host, snapshot, mut changes) = (Host::new(&lab.sim, 1), lab.hub.snapshot(), Changes::default());
+    let (host, snapshot, mut changes) = (Host::new(&lab.sim, 1), lab.daemon.snapshot(), Changes::default());
     let mut registry = Registry::new(None, &snapshot, Duration::ZERO, &mut changes);
     for qpn in 100..200 {
         let packet = Packet { address: Address { qpn, ..Address::gsi(host.lid()) }, mad: subscription(everything()) };

@@ -52,7 +52,7 @@ async fn joins_by_proxy_neither_use_up_a_ports_share_nor_get_it_blamed() {
     for number in 0..300 {
         granted += usize::from(proxy.ask(Method::Set, CREATE, &creation(&host, solicited(number))).await.is_ok());
     }
-    assert_eq!((granted, lab.hub.refused_joins()), (256, vec![]));
+    assert_eq!((granted, lab.daemon.refused_joins()), (256, vec![]));
     host.join_broadcast(0x7fff).await.unwrap();
     assert!(proxy.trusted().ask(Method::Set, CREATE, &creation(&host, solicited(999))).await.unwrap().proxy_join);
 }
@@ -66,7 +66,7 @@ async fn on_switches_with_small_tables_a_port_gets_a_sixteenth_of_the_mlids() {
     for number in 1..100 {
         granted += usize::from(host.join(ipv4_group(number), JoinState::FULL).await.is_ok());
     }
-    assert_eq!((granted, lab.hub.refused_joins()[0].kind), (64, "limit"));
+    assert_eq!((granted, lab.daemon.refused_joins()[0].kind), (64, "limit"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -22,7 +22,7 @@ impl Control {
             return Err(Refusal::usage(format!("{} is no switch", fabric.node_label(id.node))));
         }
         let (port, turn) = (port(fabric, id), self.lanes.devices(caller).await);
-        let mut reader = Reader::new(&self.hub, &snapshot);
+        let mut reader = Reader::new(&self.handles.smps, &snapshot);
         let (attribute, fields) = match attribute {
             Attribute::NodeInfo => (NodeInfo::NAME, fields(&reader.get::<NodeInfo>(id, 0).await?)),
             Attribute::SwitchInfo => (SwitchInfo::NAME, fields(&reader.get::<SwitchInfo>(id, 0).await?)),

@@ -8,11 +8,11 @@ use sm_core::counters::{Counter, Ledger, Record, Restart};
 use sm_core::fabric::{Fabric, PortId};
 use sm_core::health;
 
+use crate::control::Handles;
 use crate::control::lanes::Caller;
 use crate::control::views::names::{self, Selection};
 use crate::control::views::port;
 use crate::control::{Answer, Control};
-use crate::{Hub, counters};
 
 /// About this many ports go in one reply, which bounds the daemon's memory.
 const PAGE: usize = 2000;
@@ -23,30 +23,30 @@ impl Control {
     }
 
     pub async fn poll(&self, caller: Caller, name: Option<String>, since: Duration) -> Answer {
-        let (hub, selection) = (self.hub.clone(), self.select(caller, name).await?);
-        let (began, named) = (hub.counters.now(), selection.map(|selection| Vec::from_iter(selection.ports)));
+        let (handles, selection) = (self.handles.clone(), self.select(caller, name).await?);
+        let (began, named) = (handles.counters.now(), selection.map(|selection| Vec::from_iter(selection.ports)));
         match &named {
-            Some(ports) => drop(counters::read_since(&hub, ports, since).await),
-            None => counters::read_all(&hub, since).await,
+            Some(ports) => drop(handles.counters.read_since(ports, since).await),
+            None => handles.counters.read_all(since).await,
         }
         self.list(caller, move |snapshot| {
-            let (ledger, fabric) = (hub.counters.ledger(), &snapshot.fabric);
+            let (ledger, fabric) = (handles.counters.ledger(), &snapshot.fabric);
             let ports = named.unwrap_or_else(|| fabric.ports().map(|(id, ..)| id).collect());
             let fresh = ports.iter().filter_map(|&id| ledger.get(id)).filter(|record| record.read_at() >= Some(began));
             let watched = fresh.clone().map(Record::watched).min().unwrap_or_default();
-            Ok(Polled { ports: fresh.count(), watched, doubts: hub.counters.has_doubts() })
+            Ok(Polled { ports: fresh.count(), watched, doubts: handles.counters.has_doubts() })
         })
         .await
     }
 
     pub async fn counters(&self, caller: Caller, name: Option<String>, errors_only: bool, from: Guid) -> Answer {
-        let (hub, selection) = (self.hub.clone(), self.select(caller, name).await?);
-        self.list(caller, move |snapshot| Ok(page(&hub, &snapshot.fabric, selection, errors_only, from))).await
+        let (handles, selection) = (self.handles.clone(), self.select(caller, name).await?);
+        self.list(caller, move |snapshot| Ok(page(&handles, &snapshot.fabric, selection, errors_only, from))).await
     }
 
     pub async fn top(&self, caller: Caller, rows: usize) -> Answer {
-        let hub = self.hub.clone();
-        self.list(caller, move |snapshot| Ok(top(&hub, &snapshot.fabric, rows))).await
+        let handles = self.handles.clone();
+        self.list(caller, move |snapshot| Ok(top(&handles, &snapshot.fabric, rows))).await
     }
 }
 
@@ -75,11 +75,11 @@ fn row(fabric: &Fabric, ledger: &Ledger, now: Duration, (id, record): (PortId, &
     }
 }
 
-fn page(hub: &Hub, fabric: &Fabric, selected: Option<Selection>, errors: bool, from: Guid) -> CounterPage {
-    let (ledger, now, mut page) = (hub.counters.ledger(), hub.counters.now(), CounterPage::default());
+fn page(handles: &Handles, fabric: &Fabric, selected: Option<Selection>, errors: bool, from: Guid) -> CounterPage {
+    let (ledger, now, mut page) = (handles.counters.ledger(), handles.counters.now(), CounterPage::default());
     let is_selected = |id: PortId| selected.as_ref().is_none_or(|selected| selected.ports.contains(&id));
     let by_number = |node| selected.iter().flat_map(|selected| &selected.by_number).any(|id| id.node == node);
-    let mute = hub.counters.mute();
+    let mute = handles.counters.mute();
     for node in fabric.nodes().filter(|node| node.guid() >= from) {
         if page.ports.len() >= PAGE {
             page.next = Some(node.guid());
@@ -101,8 +101,8 @@ fn page(hub: &Hub, fabric: &Fabric, selected: Option<Selection>, errors: bool, f
     page
 }
 
-fn top(hub: &Hub, fabric: &Fabric, rows: usize) -> Top {
-    let (ledger, now, mute) = (hub.counters.ledger(), hub.counters.now(), hub.counters.mute());
+fn top(handles: &Handles, fabric: &Fabric, rows: usize) -> Top {
+    let (ledger, now, mute) = (handles.counters.ledger(), handles.counters.now(), handles.counters.mute());
     let answering = fabric.nodes().filter(|node| !node.end_ports().any(|(id, _)| mute.contains_key(&id)));
     let records: Vec<_> = answering.flat_map(|node| ledger.in_use(fabric, node.guid())).collect();
     let worst = |measure: &dyn Fn(PortId, &Record) -> Option<f64>| {

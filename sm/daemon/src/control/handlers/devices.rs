@@ -2,43 +2,66 @@
 
 use std::sync::Arc;
 
+use mad_io::Failure;
+use mad_wire::smp::PKeyBlock;
 use mad_wire::{Attribute, Class, Mad, PKey};
 use sm_api::Refusal;
 use sm_core::Snapshot;
 use sm_core::fabric::PortId;
 
-use crate::Hub;
-use crate::discovery::tables;
-use crate::smp::{Courier, Failures, Site, Target};
+use crate::sender::{FabricView, Smps, Target};
 
 pub struct Reader<'a> {
-    hub: &'a Hub,
-    site: Site,
+    smps: &'a Smps,
+    view: FabricView,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(hub: &'a Hub, snapshot: &Snapshot) -> Reader<'a> {
-        Reader { hub, site: Site::of(snapshot) }
+    pub fn new(smps: &'a Smps, snapshot: &Snapshot) -> Reader<'a> {
+        Reader { smps, view: FabricView::of(snapshot) }
     }
 
     pub async fn get<A: Attribute>(&mut self, id: PortId, modifier: u32) -> Result<A, Refusal> {
-        let mut courier = Courier::new(self.hub).impatient();
-        courier.send(&self.site, (), Target::Port(id), Mad::get::<A>(Class::SubnDirected, modifier));
-        let result = courier.next(&mut self.site).await.map_or(Err(mad_io::Failure::Silent), |((), result)| result);
+        let mut sender = self.smps.sender().impatient();
+        sender.send(&self.view, (), Target::Port(id), Mad::get::<A>(Class::SubnDirected, modifier));
+        let result = sender.next(&mut self.view).await.map_or(Err(Failure::Silent), |((), result)| result);
         result.map(|reply| reply.attribute()).map_err(|failure| {
-            let node = self.site.fabric.node_label(id.node);
+            let node = self.view.fabric.node_label(id.node);
             Refusal::unreachable(format!("{node}: Get of its {}: {failure}", A::NAME))
         })
     }
 
     /// The port's P_Key table, without its empty tail.
     pub async fn pkeys(&mut self, id: PortId) -> Result<Arc<[PKey]>, Refusal> {
-        let mut failures = Failures::default();
-        tables::read_pkeys(self.hub, &mut self.site, &[id], &mut failures).await;
-        let fabric = &self.site.fabric;
-        match failures.nodes.into_values().next() {
-            Some(failure) => Err(Refusal::unreachable(format!("{}: {failure}", fabric.label(id)))),
-            None => Ok(fabric.port(id).and_then(|port| port.pkeys.clone()).unwrap_or_default()),
+        let Some(node) = self.view.fabric.node(id.node) else { return Ok(Arc::default()) };
+        let capacity = node.pkey_capacity(id.port);
+        let mut sender = self.smps.sender();
+        for block in 0..capacity.div_ceil(PKeyBlock::LEN) {
+            let mad = Mad::get::<PKeyBlock>(Class::SubnDirected, node.pkey_modifier(id.port, block as u16));
+            sender.send(&self.view, block, Target::Port(id), mad);
         }
+        let mut table = vec![PKey::EMPTY; capacity];
+        while let Some((block, result)) = sender.next(&mut self.view).await {
+            let fabric = &self.view.fabric;
+            let keys = match result {
+                Ok(reply) => reply.attribute::<PKeyBlock>().keys,
+                // A port that will not show its table is taken to hold what the manager last knew.
+                Err(Failure::Refused(_)) => {
+                    return Ok(fabric.port(id).and_then(|port| port.pkeys.clone()).unwrap_or_default());
+                }
+                Err(failure) => {
+                    let port = fabric.label(id);
+                    return Err(Refusal::unreachable(format!("{port}: Get of its P_Key table: {failure}")));
+                }
+            };
+            for (entry, key) in table.iter_mut().skip(block * PKeyBlock::LEN).zip(keys) {
+                if key.is_valid() {
+                    *entry = key;
+                }
+            }
+        }
+        let used = table.iter().rposition(|key| key.is_valid()).map_or(0, |last| last + 1);
+        table.truncate(used);
+        Ok(table.into())
     }
 }

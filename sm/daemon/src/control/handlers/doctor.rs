@@ -15,9 +15,10 @@ use sm_core::fabric::Node;
 use sm_core::health::{self, Evidence, Firmware, Report};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::control::Handles;
 use crate::control::lanes::Caller;
 use crate::control::{Answer, Control, discovered, json};
-use crate::{Hub, Mode};
+use crate::published::Mode;
 
 /// In the middle of a sweep, ports are in Init that will be Active in a moment.
 const FOR_A_SWEEP: Duration = Duration::from_secs(20);
@@ -27,59 +28,51 @@ const SCOUTS: usize = 3;
 
 impl Control {
     pub async fn doctor(&self, caller: Caller, cabling: bool) -> Answer {
-        let hub = self.hub.clone();
-        let _ = timeout(FOR_A_SWEEP, hub.progress.subscribe().wait_for(|progress| progress.step.is_empty())).await;
+        let handles = self.handles.clone();
+        let _ = timeout(FOR_A_SWEEP, handles.published.idle()).await;
         let (snapshot, firmware, unmanaged) = {
             let _turn = self.lanes.devices(caller).await;
-            let snapshot = with_tables(&hub).await?;
-            let (firmware, unmanaged) = tokio::join!(firmware(&hub, &snapshot), unmanaged(&hub, &snapshot));
+            let snapshot = with_tables(&handles).await?;
+            let (firmware, unmanaged) = tokio::join!(firmware(&handles, &snapshot), unmanaged(&handles, &snapshot));
             (snapshot, firmware, unmanaged)
         };
         let examine = move || {
             // Senders probe for groups that do not exist all the time.
-            let refusals = hub.refused_joins().into_iter().filter(|join| join.is_broadcast || join.kind != "no_group");
+            let refusals =
+                handles.sa.refused_joins().into_iter().filter(|join| join.is_broadcast || join.kind != "no_group");
             let evidence = Evidence {
                 snapshot: &snapshot,
-                me: Some(hub.claim()).filter(|_| hub.mode != Mode::Watch),
-                ledger: hub.counters.ledger(),
-                now: hub.counters.now(),
-                memory: crate::counters::memory(&hub, Duration::ZERO),
-                mute: hub.counters.mute(),
-                losses: hub.counters.losses(),
+                me: Some(handles.published.claim()).filter(|_| handles.published.mode() != Mode::Watch),
+                ledger: handles.counters.ledger(),
+                now: handles.counters.now(),
+                memory: handles.counters.memory(Duration::ZERO),
+                mute: handles.counters.mute(),
+                losses: handles.counters.losses(),
                 refusals: refusals
                     .map(|j| health::Refusal { port: j.port, message: j.message, action: j.action })
                     .collect(),
                 firmware,
                 unmanaged,
-                refused_configuration: hub.settings.refused().first().map(|error| error.brief()),
+                refused_configuration: handles.settings.refused().first().map(|error| error.brief()),
             };
-            let [started, now] = [hub.started, Timestamp::now()].map(|time| time.as_microsecond() as f64 / 1e6);
+            let [started, now] =
+                [handles.published.started(), Timestamp::now()].map(|time| time.as_microsecond() as f64 / 1e6);
             json(Report::new(&evidence, started, now, cabling))
         };
         self.lanes.costly.run(caller, examine).await
     }
 }
 
-/// Ends the progress of a look at the fabric, even if its client hangs up.
-struct Idle<'a>(&'a Hub);
-
-impl Drop for Idle<'_> {
-    fn drop(&mut self) {
-        self.0.report("", 0, 0);
-    }
-}
-
-/// Only a master knows what the switches' tables hold now, so the others look afresh.
-async fn with_tables(hub: &Hub) -> Result<Arc<Snapshot>, Refusal> {
-    let snapshot = discovered(hub)?;
+/// Only a master knows what the switches' tables hold now, so the others read them again.
+async fn with_tables(handles: &Handles) -> Result<Arc<Snapshot>, Refusal> {
+    let snapshot = discovered(handles)?;
     if snapshot.plan.is_some() {
         return Ok(snapshot);
     }
-    let _idle = Idle(hub);
-    crate::observe::look(hub, true).await.map(Arc::new).map_err(Refusal::unreachable)
+    handles.fabric_reader.read().await.map(Arc::new).map_err(Refusal::unreachable)
 }
 
-async fn firmware(hub: &Hub, snapshot: &Snapshot) -> BTreeMap<Guid, Firmware> {
+async fn firmware(handles: &Handles, snapshot: &Snapshot) -> BTreeMap<Guid, Firmware> {
     let mut models = BTreeMap::<u16, Vec<&Node>>::new();
     for node in
         snapshot.fabric.nodes().filter(|node| node.info.vendor_id == mellanox::VENDOR_ID && !node.is_aggregation())
@@ -100,7 +93,8 @@ async fn firmware(hub: &Hub, snapshot: &Snapshot) -> BTreeMap<Guid, Firmware> {
             let (address, mad) = (snapshot.gsi_address(snapshot.lid(id)?), Mad::get::<GeneralInfo>(Class::Mellanox, 0));
             Some((node.guid(), node.guid().0, Packet { address, mad }))
         });
-        let mut batch = hub.client.batch_with(32, Timing { retries: 1, ..crate::hub::timing(&snapshot.config) });
+        let mut batch =
+            handles.client.batch_with(32, Timing { retries: 1, ..crate::settings::timing(&snapshot.config) });
         while let Ok(Some((guid, reply))) = timeout_at(deadline, batch.next_from(&mut requests)).await {
             let info = reply.map(|reply| reply.attribute::<GeneralInfo>()).unwrap_or_default();
             let psid = String::from_utf8_lossy(&info.psid).trim_end_matches('\0').to_owned();
@@ -113,9 +107,9 @@ async fn firmware(hub: &Hub, snapshot: &Snapshot) -> BTreeMap<Guid, Firmware> {
 }
 
 /// This host's ports that wait for a manager, and are not in this subnet.
-async fn unmanaged(hub: &Hub, snapshot: &Snapshot) -> Vec<String> {
-    let (fabric, local) = (&snapshot.fabric, hub.client.local_port());
-    let waiting = hub.client.ports_in_init().into_iter().filter(|port| snapshot.by_guid(port.guid).is_none());
+async fn unmanaged(handles: &Handles, snapshot: &Snapshot) -> Vec<String> {
+    let (fabric, local) = (&snapshot.fabric, handles.client.local_port());
+    let waiting = handles.client.ports_in_init().into_iter().filter(|port| snapshot.by_guid(port.guid).is_none());
     let mut names: BTreeSet<String> = waiting.map(|port| port.to_string()).collect();
     // ibsim shows a program one port only, so the adapter is asked about its others.
     let is_managed = fabric.port(fabric.local).is_some_and(|port| port.is_active());
@@ -125,7 +119,7 @@ async fn unmanaged(hub: &Hub, snapshot: &Snapshot) -> Vec<String> {
     for number in (1..=node.info.num_ports.min(4)).filter(|&number| node.port(PortNum(number)).is_none()) {
         let mad = Mad::get::<PortInfo>(Class::SubnLid, number.into()).with_m_key(snapshot.config.keys.m_key);
         let reply =
-            hub.client.request(Packet { address: Address::DIRECTED, mad: mad.along(&DirectedPath::LOCAL) }).await;
+            handles.client.request(Packet { address: Address::DIRECTED, mad: mad.along(&DirectedPath::LOCAL) }).await;
         if reply.is_ok_and(|reply| reply.attribute::<PortInfo>().state == PortState::Init) {
             names.insert(format!("{}:{number}", local.device));
         }

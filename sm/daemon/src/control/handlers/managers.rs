@@ -10,11 +10,12 @@ use sm_core::Snapshot;
 use sm_core::fabric::PortId;
 use tokio::time::timeout;
 
+use crate::control::Handles;
 use crate::control::lanes::Caller;
 use crate::control::views::port;
 use crate::control::{Answer, Control, discovered, json};
-use crate::smp::{Courier, Site, Target};
-use crate::{Hub, Mode};
+use crate::published::Mode;
+use crate::sender::{FabricView, Target};
 
 /// Scripts poll the state during a failover, so a dead peer must not slow the answer.
 const FRESH_WITHIN: Duration = Duration::from_millis(50);
@@ -34,10 +35,10 @@ pub fn heard(snapshot: &Snapshot) -> Heard {
 }
 
 /// The local one first.
-pub fn describe(hub: &Hub, snapshot: &Snapshot, mut heard: Heard) -> Vec<Manager> {
+pub fn describe(handles: &Handles, snapshot: &Snapshot, mut heard: Heard) -> Vec<Manager> {
     let fabric = &snapshot.fabric;
-    if hub.mode != Mode::Watch {
-        heard.insert(fabric.local, Some(hub.claim().info));
+    if handles.published.mode() != Mode::Watch {
+        heard.insert(fabric.local, Some(handles.published.claim().info));
     }
     let manager = |(id, info): (PortId, Option<SmInfo>)| {
         let known = fabric.port(id)?;
@@ -58,8 +59,8 @@ pub fn describe(hub: &Hub, snapshot: &Snapshot, mut heard: Heard) -> Vec<Manager
 
 impl Control {
     pub async fn managers(&self, caller: Caller) -> Answer {
-        let watching = self.hub.mode == Mode::Watch;
-        let snapshot = if watching { discovered(&self.hub)? } else { self.hub.snapshot() };
+        let watching = self.handles.published.mode() == Mode::Watch;
+        let snapshot = if watching { discovered(&self.handles)? } else { self.handles.published.snapshot() };
         let (fabric, mut heard) = (&snapshot.fabric, heard(&snapshot));
         if watching && fabric.port(fabric.local).is_some_and(|port| port.is_manager()) {
             heard.entry(fabric.local).or_default();
@@ -68,17 +69,17 @@ impl Control {
             let _turn = self.lanes.devices(caller).await;
             let ports: Vec<PortId> = heard.keys().copied().collect();
             let get = |_: &_, &id: &PortId| Some((Target::Port(id), Mad::get::<SmInfo>(Class::SubnDirected, 0)));
-            let courier = Courier::new(&self.hub).impatient();
+            let sender = self.handles.smps.sender().impatient();
             let note =
                 |_: &mut _, id, reply: Result<Mad, _>| _ = heard.insert(id, reply.ok().map(|mad| mad.attribute()));
-            courier.run(&mut Site::of(&snapshot), ports, get, note).await;
+            sender.run(&mut FabricView::of(&snapshot), ports, get, note).await;
         };
         let _ = timeout(if watching { Duration::from_secs(10) } else { FRESH_WITHIN }, ask_again).await;
-        let managers = describe(&self.hub, &snapshot, heard);
+        let managers = describe(&self.handles, &snapshot, heard);
         let state = match managers.first().filter(|manager| manager.local) {
             Some(local) => local.state.clone(),
             None if watching => "NONE".into(),
-            None => state_name(self.hub.state()),
+            None => state_name(self.handles.published.state()),
         };
         json(Managers { state, managers })
     }

@@ -17,8 +17,8 @@ pub use actions::Simulation;
 pub use edit::Rehearsal;
 pub use grader::Grader;
 
-use crate::Hub;
+use crate::control::Handles;
 
-fn partition_file(hub: &Hub) -> Option<String> {
-    hub.settings.sources().policy_path().map(|path| path.display().to_string())
+fn partition_file(handles: &Handles) -> Option<String> {
+    handles.settings.sources().policy_path().map(|path| path.display().to_string())
 }

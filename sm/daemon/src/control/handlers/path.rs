@@ -75,13 +75,13 @@ impl Control {
     pub async fn path(&self, caller: Caller, from: String, to: String) -> Answer {
         let (snapshot, ends) = self.find(caller, |fabric| names::ends(fabric, [from, to])).await?;
         let _turn = self.lanes.devices(caller).await;
-        let mut reader = Reader::new(&self.hub, &snapshot);
+        let mut reader = Reader::new(&self.handles.smps, &snapshot);
         let (cables, obstacle) = there_and_back(&mut reader, &snapshot, ends).await;
         let (partitions, obstacle) = match (why::shared(&mut reader, &snapshot, ends).await, obstacle) {
             (Ok(shared), obstacle) => (shared.usable, obstacle),
             (Err(Refusal { message, .. }), obstacle) => (Vec::new(), obstacle.or(Some(message))),
         };
-        let mut counts = crate::counters::read(&self.hub, cables.as_flattened()).await.into_iter();
+        let mut counts = self.handles.counters.read(cables.as_flattened()).await.into_iter();
         let hop = |&ends| Hop {
             link: listings::link(&snapshot, ends),
             counters: [(); 2].map(|()| counts.next().flatten().map(totals)),

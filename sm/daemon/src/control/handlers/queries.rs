@@ -24,26 +24,26 @@ fn sweeping_entries(policy: &Policy) -> usize {
 
 impl Control {
     pub async fn groups(&self, caller: Caller) -> Answer {
-        let hub = self.hub.clone();
-        self.list(caller, move |snapshot| match hub.state() {
-            SmState::Master => Ok(listings::groups(snapshot, hub.multicast_groups())),
+        let handles = self.handles.clone();
+        self.list(caller, move |snapshot| match handles.published.state() {
+            SmState::Master => Ok(listings::groups(snapshot, handles.sa.multicast_groups())),
             _ => Err(Refusal::refused("only the master knows the groups. `rsmctl smquery state` says where it is")),
         })
         .await
     }
 
     pub async fn plan(&self, caller: Caller, without: Vec<String>, engines: Option<String>) -> Answer {
-        let snapshot = discovered(&self.hub)?;
+        let snapshot = discovered(&self.handles)?;
         self.lanes.costly.run(caller, move || json(aside(|| plan(&snapshot, &without, engines.as_deref()))?)).await
     }
 
     pub async fn partitions(&self, caller: Caller) -> Answer {
-        let file = partition_file(&self.hub);
+        let file = partition_file(&self.handles);
         self.list(caller, move |snapshot| Ok(partitions::list(snapshot, file))).await
     }
 
     pub async fn diff(&self, caller: Caller, file: File) -> Answer {
-        let snapshot = discovered(&self.hub)?;
+        let snapshot = discovered(&self.handles)?;
         let job = move || {
             let source = Source::new(file.name.chars().take(LONGEST_NAME).collect::<String>(), &file.text);
             let (policy, notes) =

@@ -8,36 +8,41 @@ use sm_api::{MadStats, Problem, Quality, Routing, SaStats, Status, Sweep};
 use sm_core::Snapshot;
 
 use super::{managers, partition_file};
+use crate::control::Handles;
 use crate::control::lanes::Caller;
 use crate::control::views::{cable, port};
 use crate::control::{Answer, Control, json};
-use crate::{Hub, Mode, Progress};
+use crate::published::{Mode, Progress};
 
 impl Control {
     pub async fn status(&self, caller: Caller) -> Answer {
-        let (hub, snapshot) = (self.hub.clone(), self.hub.snapshot());
+        let (handles, snapshot) = (self.handles.clone(), self.handles.published.snapshot());
         let quality = match snapshot.plan.as_ref().and_then(|plan| plan.routing.as_ref()) {
             Some(routing) => self.grader.quality(routing, snapshot.config.clone()).await,
             None => None,
         };
-        self.lanes.listing.run(caller, move || json(status(&hub, &snapshot, quality))).await
+        self.lanes.listing.run(caller, move || json(status(&handles, &snapshot, quality))).await
     }
 }
 
-fn status(hub: &Hub, snapshot: &Snapshot, quality: Option<Quality>) -> Status {
-    let (fabric, config, sweep) = (&snapshot.fabric, hub.config(), hub.sweep.borrow().clone());
+fn status(handles: &Handles, snapshot: &Snapshot, quality: Option<Quality>) -> Status {
+    let (fabric, config, sweep) = (&snapshot.fabric, handles.settings.config(), handles.published.last_sweep());
     let age = |time| Timestamp::now().duration_since(time).as_secs_f64().max(0.0);
     let is_active = |id| fabric.port(id).is_some_and(|port| port.is_active());
     let drained: BTreeSet<_> = snapshot.avoid.drained.iter().map(|&id| fabric.cable(id)).collect();
     let routing = snapshot.plan.as_ref().and_then(|plan| plan.routing.as_ref());
-    let mads = hub.client.stats();
+    let mads = handles.client.stats();
     Status {
         version: env!("CARGO_PKG_VERSION").into(),
-        state: if hub.mode == Mode::Watch { "WATCHING".into() } else { managers::state_name(hub.state()) },
-        device: hub.client.local_port().to_string(),
+        state: if handles.published.mode() == Mode::Watch {
+            "WATCHING".into()
+        } else {
+            managers::state_name(handles.published.state())
+        },
+        device: handles.client.local_port().to_string(),
         priority: config.manager.priority,
-        uptime_seconds: age(hub.started) as u64,
-        activity: activity(*hub.progress.borrow()),
+        uptime_seconds: age(handles.published.started()) as u64,
+        activity: activity(handles.published.progress()),
         subnet_up: sweep.as_ref().is_some_and(|sweep| sweep.subnet_up),
         switches: fabric.switches().count(),
         hosts: fabric.nodes().filter(|node| node.is_host()).count(),
@@ -50,7 +55,7 @@ fn status(hub: &Hub, snapshot: &Snapshot, quality: Option<Quality>) -> Status {
             quality,
         }),
         partitions: config.policy.partitions.len(),
-        partition_file: partition_file(hub),
+        partition_file: partition_file(handles),
         last_sweep: sweep.as_ref().map(|sweep| Sweep {
             number: sweep.number,
             cause: sweep.cause.into(),
@@ -58,8 +63,8 @@ fn status(hub: &Hub, snapshot: &Snapshot, quality: Option<Quality>) -> Status {
             duration_seconds: sweep.took.as_secs_f64(),
             smps: sweep.smps,
         }),
-        managers: managers::describe(hub, snapshot, managers::heard(snapshot)),
-        sa: sa(hub.sa_stats()),
+        managers: managers::describe(handles, snapshot, managers::heard(snapshot)),
+        sa: sa(handles.sa.stats()),
         mads: MadStats {
             sent: mads.sent,
             retries: mads.retries,
@@ -67,7 +72,7 @@ fn status(hub: &Hub, snapshot: &Snapshot, quality: Option<Quality>) -> Status {
             malformed: mads.malformed,
             unexpected: mads.unexpected,
         },
-        problems: problems(hub, snapshot, sweep.as_ref().map_or(&[], |sweep| &sweep.problems)),
+        problems: problems(handles, snapshot, sweep.as_ref().map_or(&[], |sweep| &sweep.problems)),
     }
 }
 
@@ -75,7 +80,7 @@ fn activity(Progress { step, done, total }: Progress) -> Option<String> {
     (!step.is_empty()).then(|| if total == 0 { step.into() } else { format!("{step}, {done} of {total}") })
 }
 
-fn sa(stats: crate::SaStats) -> SaStats {
+fn sa(stats: crate::sa::SaStats) -> SaStats {
     SaStats {
         requests: stats.requests,
         requests_per_second: stats.per_second,
@@ -90,7 +95,7 @@ fn sa(stats: crate::SaStats) -> SaStats {
     }
 }
 
-fn problems(hub: &Hub, snapshot: &Snapshot, found: &[sm_core::problems::Problem]) -> Vec<Problem> {
+fn problems(handles: &Handles, snapshot: &Snapshot, found: &[sm_core::problems::Problem]) -> Vec<Problem> {
     let own = |kind: &str, severity, message, action: &str| Problem {
         kind: kind.into(),
         severity,
@@ -99,7 +104,7 @@ fn problems(hub: &Hub, snapshot: &Snapshot, found: &[sm_core::problems::Problem]
         ports: Vec::new(),
     };
     let cure = "The last good configuration stays in force. Correct the file, and run `rsmctl reload`.";
-    let refused = hub.settings.refused().into_iter().filter(|error| error.severity == Severity::Error);
+    let refused = handles.settings.refused().into_iter().filter(|error| error.severity == Severity::Error);
     let refused = refused.map(|error| own("refused_configuration", Severity::Error, error.brief(), cure));
     let found = found.iter().map(|problem| {
         let kind = serde_json::to_value(problem.kind).unwrap_or_default();
@@ -108,6 +113,6 @@ fn problems(hub: &Hub, snapshot: &Snapshot, found: &[sm_core::problems::Problem]
         Problem { ports, ..own(kind.as_str().unwrap_or_default(), severity, problem.message.clone(), problem.action) }
     });
     let cure = "Free some space or correct the folder's permissions, or a restart will forget what is not saved.";
-    let unsaved = hub.store.trouble().map(|trouble| own("state_not_saved", Severity::Warning, trouble, cure));
+    let unsaved = handles.store.trouble().map(|trouble| own("state_not_saved", Severity::Warning, trouble, cure));
     refused.chain(found).chain(unsaved).collect()
 }

@@ -64,7 +64,7 @@ impl Control {
         let (snapshot, ends) = self.find(caller, |fabric| names::ends(fabric, [from, to])).await?;
         let (fabric, config) = (&snapshot.fabric, &snapshot.config);
         let _turn = self.lanes.devices(caller).await;
-        let mut reader = Reader::new(&self.hub, &snapshot);
+        let mut reader = Reader::new(&self.handles.smps, &snapshot);
         let (_, unrouted) = path::there_and_back(&mut reader, &snapshot, ends).await;
         let Shared { usable, obstacles, tables } = shared(&mut reader, &snapshot, ends).await?;
 

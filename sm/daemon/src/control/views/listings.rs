@@ -8,7 +8,7 @@ use sm_core::fabric::{Node, Obstacle, PortId};
 
 use super::partitions::name_of;
 use super::{gbps, port};
-use crate::MulticastGroup;
+use crate::sa::MulticastGroup;
 
 fn kind(node: &Node) -> NodeKind {
     match node.info.node_type {

@@ -1,4 +1,4 @@
-//! Replies as pure functions of a snapshot: no I/O, no clock and no hub.
+//! Replies as pure functions of a snapshot: no I/O, no clock and no task.
 
 pub mod attributes;
 pub mod listings;

@@ -9,18 +9,20 @@ use sm_core::fabric::{Paths, PortId};
 
 use super::routes::Basis;
 use super::{End, Master};
-use crate::discovery::{Depth, next_epoch};
-use crate::hub::{Answer, Order};
+use crate::command::Command;
+use crate::command::{Answer, Order};
+use crate::manager::Exit;
+use crate::manager::discovery::{Depth, next_epoch};
+use crate::manager::observe::Start;
 use crate::manager::{peers, set_state};
-use crate::observe::Start;
-use crate::smp::{Courier, Site, Target};
-use crate::{Command, Exit, PortAction};
+use crate::sender::{FabricView, Target};
+use sm_api::PortAction;
 
 const MOST_NAMED: usize = 10;
 
 impl Master {
     pub(super) async fn obey(&mut self, (command, answer): Order) -> Result<(), End> {
-        let start = Start::now(&self.hub, "command");
+        let start = Start::now(&self.handles, "command");
         let result = match command {
             Command::Sweep { reroute } => {
                 self.plan_full_sweep(reroute);
@@ -40,7 +42,7 @@ impl Master {
         let _ = answer.send(result);
         match command {
             Command::Stop => Err(End::Exit(Exit::Stopped)),
-            _ if self.hub.state() != SmState::Master => Err(End::Role),
+            _ if self.handles.state() != SmState::Master => Err(End::Role),
             _ => Ok(()),
         }
     }
@@ -51,7 +53,7 @@ impl Master {
             Some(heir) => self.hand_over(heir, true).await,
             None => Ok("stopped, with no standby to hand over to".into()),
         };
-        set_state(&self.hub, SmState::NotActive, outcome.as_ref().unwrap_or_else(|why| why));
+        set_state(&self.handles, SmState::NotActive, outcome.as_ref().unwrap_or_else(|why| why));
         outcome
     }
 
@@ -133,7 +135,7 @@ impl Master {
             // What an administrator does is no flap.
             ends.iter().for_each(|&end| self.damper.release(end));
         }
-        done.iter().for_each(|message| self.hub.events.info("port", message.clone()));
+        done.iter().for_each(|message| self.handles.events.info("port", message.clone()));
         Ok(done)
     }
 
@@ -152,10 +154,10 @@ impl Master {
         })
     }
 
-    fn without_cable(&self, id: PortId) -> Site {
+    fn without_cable(&self, id: PortId) -> FabricView {
         let mut fabric = self.site.fabric.clone();
         fabric.unlink(id);
-        Site { paths: Arc::new(Paths::new(&fabric)), fabric }
+        FabricView { paths: Arc::new(Paths::new(&fabric)), fabric }
     }
 
     /// The Set goes to an end that is on a switch and can be reached without the cable, or it could not be undone.
@@ -164,7 +166,7 @@ impl Master {
         ends: &[PortId],
         action: PortAction,
         force: bool,
-        mut without: Site,
+        mut without: FabricView,
         start: Start,
     ) -> Result<Answer, End> {
         let can_take =
@@ -185,7 +187,7 @@ impl Master {
         }
         let label = without.fabric.label(end);
         // A Set writes every field, so it starts from what the port holds now.
-        let info = peers::port_info(&self.hub, &mut without, end).await;
+        let info = peers::port_info(&self.handles, &mut without, end).await;
         let Some((info, modifier)) =
             info.zip(without.fabric.node(end.node).map(|node| node.port_info_modifier(end.port)))
         else {
@@ -204,9 +206,9 @@ impl Master {
             PortAction::Enable => (PortInfo { phys_state: PhysState::Polling, ..info.unchanged() }, "enabled"),
             _ => (PortInfo { state: PortState::Down, phys_state: PhysState::Polling, ..info.unchanged() }, "reset"),
         };
-        let mut courier = Courier::new(&self.hub);
-        courier.send(&without, (), Target::Port(end), Mad::set(Class::SubnDirected, modifier, &info));
-        let result = courier.next(&mut without).await.map_or(Err(mad_io::Failure::Silent), |((), result)| result);
+        let mut sender = self.handles.smps.sender();
+        sender.send(&without, (), Target::Port(end), Mad::set(Class::SubnDirected, modifier, &info));
+        let result = sender.next(&mut without).await.map_or(Err(mad_io::Failure::Silent), |((), result)| result);
         self.work.look_at(end.node, Depth::Ports);
         Ok(result.map(|_| format!("{label} is {verb}")).map_err(|failure| format!("{label} was not {verb}: {failure}")))
     }

@@ -4,8 +4,9 @@ use mad_wire::smp::trap;
 use rsm_text::{count, printable};
 use sm_core::fabric::Fabric;
 
-use crate::discovery::Changes;
-use crate::{Events, Level, Sweep};
+use crate::events::{Events, Level};
+use crate::manager::discovery::Changes;
+use crate::published::Sweep;
 
 /// The most events of one kind for one round. Beyond that they are counted.
 const LISTED: usize = 40;

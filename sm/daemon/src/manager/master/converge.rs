@@ -13,28 +13,35 @@ use sm_routing::Routing;
 
 use super::routes::{self, Basis};
 use super::{End, Master, storms};
-use crate::apply::Applier;
 use crate::blocking::blocking;
-use crate::discovery::tables::read_lfts;
-use crate::discovery::{Depth, explore};
-use crate::smp::{Failures, Site};
+use crate::manager::apply::Applier;
+use crate::manager::discovery::tables::read_lfts;
+use crate::manager::discovery::{Depth, explore};
+use crate::manager::{Exit, Handles};
+use crate::published::Mode;
+use crate::sender::{FabricView, Failures};
 use crate::state::SavedLids;
-use crate::{Exit, Hub, Mode};
 
 /// After this many rounds the master reports and takes commands before it goes on.
 const ROUNDS: usize = 12;
 
 /// What the steps of one round of programming share.
 struct Round<'a> {
-    hub: &'a Hub,
+    handles: &'a Handles,
     config: &'a Config,
     resting: BTreeSet<Guid>,
     failures: Failures,
 }
 
 impl Round<'_> {
-    fn applier<'a>(&'a mut self, site: &'a mut Site) -> Applier<'a> {
-        Applier { hub: self.hub, config: self.config, site, resting: &self.resting, failures: &mut self.failures }
+    fn applier<'a>(&'a mut self, site: &'a mut FabricView) -> Applier<'a> {
+        Applier {
+            handles: self.handles,
+            config: self.config,
+            site,
+            resting: &self.resting,
+            failures: &mut self.failures,
+        }
     }
 }
 
@@ -69,7 +76,7 @@ impl Master {
         let mut changed = false;
         for _ in 0..ROUNDS {
             let (looks, troubles) = (std::mem::take(&mut self.work.looks), &self.troubles);
-            let changes = explore(&self.hub, &mut self.site, looks.clone(), &|guid| troubles.is_silent(guid)).await;
+            let changes = explore(&self.handles, &mut self.site, looks.clone(), &|guid| troubles.is_silent(guid)).await;
             let unread: BTreeSet<Guid> = changes.failures.by_node().into_keys().collect();
             let forbidden = changes.failures.forbidden;
             self.absorb(&looks, changes).await?;
@@ -91,9 +98,13 @@ impl Master {
 
     /// Plans, and programs the nodes that have work. Those in `unread` keep their trouble even if all goes well here.
     async fn program(&mut self, unread: &BTreeSet<Guid>) -> Result<(), End> {
-        let (hub, config) = (self.hub.clone(), self.config.clone());
-        let mut round =
-            Round { hub: &hub, config: &config, resting: self.troubles.resting(), failures: Failures::default() };
+        let (handles, config) = (self.handles.clone(), self.config.clone());
+        let mut round = Round {
+            handles: &handles,
+            config: &config,
+            resting: self.troubles.resting(),
+            failures: Failures::default(),
+        };
         self.assign_lids()?;
         self.read_live_tables(&mut round).await;
 
@@ -134,7 +145,7 @@ impl Master {
         // The table of a switch that routes adaptively says nothing, and is written whole.
         let switches: Vec<Guid> =
             nodes.filter(|&guid| fabric.switch(guid).is_some_and(|switch| !switch.routes_adaptively)).collect();
-        read_lfts(&self.hub, &mut self.site, &switches, &mut round.failures).await;
+        read_lfts(&self.handles, &mut self.site, &switches, &mut round.failures).await;
     }
 
     /// Leaves the hosts Armed. Cables between switches go Active, before any route crosses them.
@@ -183,13 +194,13 @@ impl Master {
         }
         let fabric = &self.site.fabric;
         let lids = Lids::assign(fabric, &self.config.subnet, &self.book, self.reassign_lids && !self.is_serving);
-        if self.hub.mode == Mode::Once && !lids.unserved.is_empty() {
+        if self.handles.mode == Mode::Once && !lids.unserved.is_empty() {
             let message = format!(
                 "the subnet needs {} and has only {}, so nothing was changed",
                 count(lids.needed, "LID"),
                 lids.limit
             );
-            self.hub.events.error("subnet_incomplete", message);
+            self.handles.events.error("subnet_incomplete", message);
             return Err(End::Exit(Exit::Once { subnet_up: false }));
         }
         self.work.all_nodes |= lids.of(fabric.local) != self.plan.lids.of(fabric.local);
@@ -197,7 +208,7 @@ impl Master {
             fabric.end_ports().filter(|(id, ..)| lids.of(*id) != self.plan.lids.of(*id)).map(|(id, ..)| id.node),
         );
         if lids.record(fabric, &mut self.book) {
-            self.hub.store.save(&SavedLids(self.book.clone()));
+            self.handles.store.save(&SavedLids(self.book.clone()));
         }
         self.plan.lids = Arc::new(lids);
         Ok(())
@@ -217,9 +228,9 @@ impl Master {
     }
 
     fn start_routing(&self) -> impl Future<Output = Result<Arc<Routing>, String>> + use<> {
-        let (hub, fabric, lids) = (self.hub.clone(), self.site.fabric.clone(), self.plan.lids.clone());
+        let (handles, fabric, lids) = (self.handles.clone(), self.site.fabric.clone(), self.plan.lids.clone());
         let (avoid, config, basis) = (self.avoid.clone(), self.config.clone(), self.basis.clone());
-        blocking(move || routes::compute(&hub, fabric, &lids, &avoid, &config, basis))
+        blocking(move || routes::compute(&handles, fabric, &lids, &avoid, &config, basis))
     }
 
     /// With no new routes the old ones stay on the switches, and are not written again.

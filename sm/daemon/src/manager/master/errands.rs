@@ -11,10 +11,10 @@ use sm_core::fabric::{Fabric, Obstacle, PortId};
 use sm_core::plan::PortSettings;
 use tokio::time::Instant;
 
-use crate::Hub;
-use crate::discovery::{Depth, Looks};
+use crate::manager::Handles;
+use crate::manager::discovery::{Depth, Looks};
 use crate::manager::{peers, survey};
-use crate::smp::{Courier, Site, Target};
+use crate::sender::{FabricView, Sender, Target};
 
 /// Leaves most of the wire to healing and the SA.
 const WINDOW: usize = 16;
@@ -66,30 +66,35 @@ impl Recurring {
     }
 }
 
-fn gentle_courier<Tag>(hub: &Hub) -> Courier<'_, Tag> {
-    Courier::with_window(hub, WINDOW.min(hub.config().manager.smps_in_flight))
+fn gentle_sender<Tag>(handles: &Handles) -> Sender<'_, Tag> {
+    handles.smps.sender_with_window(WINDOW.min(handles.config().manager.smps_in_flight))
 }
 
 /// The periodic sweep, which finds the changes whose traps were lost. `round` counts these sweeps.
-pub(super) async fn patrol(hub: Arc<Hub>, mut site: Site, silent: BTreeSet<Guid>, round: usize) -> Errand {
+pub(super) async fn patrol(
+    handles: Arc<Handles>,
+    mut site: FabricView,
+    silent: BTreeSet<Guid>,
+    round: usize,
+) -> Errand {
     let local = site.fabric.local;
     let essence = |info: &PortInfo| (info.state, PortSettings::of(info));
-    let now = peers::port_info(&hub, &mut site, local).await;
+    let now = peers::port_info(&handles, &mut site, local).await;
     if local.port.0 != 0 && now.as_ref().map(essence) != site.fabric.port(local).map(|port| essence(&port.info)) {
         return Errand::Patrolled(Looks::from([(local.node, Depth::Ports)]));
     }
-    let mut looks = changed_switches(&hub, &mut site, &silent).await;
-    if let Some(id) = sample_end_ports(&hub, &mut site, &silent, round, &mut looks).await {
+    let mut looks = changed_switches(&handles, &mut site, &silent).await;
+    if let Some(id) = sample_end_ports(&handles, &mut site, &silent, round, &mut looks).await {
         return Errand::Overruled(id);
     }
-    if hub.config().keys.m_key_lease > 0 {
-        renew_m_key_leases(&hub, &mut site).await;
+    if handles.config().keys.m_key_lease > 0 {
+        renew_m_key_leases(&handles, &mut site).await;
     }
     Errand::Patrolled(looks)
 }
 
 /// One SMP to each switch.
-async fn changed_switches(hub: &Hub, site: &mut Site, silent: &BTreeSet<Guid>) -> Looks {
+async fn changed_switches(handles: &Handles, site: &mut FabricView, silent: &BTreeSet<Guid>) -> Looks {
     let switches: Vec<Guid> =
         site.fabric.switches().map(|(node, _)| node.guid()).filter(|guid| !silent.contains(guid)).collect();
     let build = |_: &Fabric, &guid: &Guid| Some((Target::switch(guid), Mad::get::<SwitchInfo>(Class::SubnDirected, 0)));
@@ -101,15 +106,15 @@ async fn changed_switches(hub: &Hub, site: &mut Site, silent: &BTreeSet<Guid>) -
             looks.insert(guid, Depth::Ports);
         }
     };
-    gentle_courier(hub).impatient().run(site, switches, build, judge).await;
+    gentle_sender(handles).impatient().run(site, switches, build, judge).await;
     looks
 }
 
 /// A rival that was master for a moment may have come and gone unseen, and no trap tells of what it wrote. This gives a
 /// port that has its LID for the master's, and adds to `looks` the nodes whose own LID has changed.
 async fn sample_end_ports(
-    hub: &Hub,
-    site: &mut Site,
+    handles: &Handles,
+    site: &mut FabricView,
     silent: &BTreeSet<Guid>,
     round: usize,
     looks: &mut Looks,
@@ -133,20 +138,20 @@ async fn sample_end_ports(
             looks.insert(id.node, Depth::Ports);
         }
     };
-    gentle_courier(hub).impatient().run(site, sample, build, judge).await;
+    gentle_sender(handles).impatient().run(site, sample, build, judge).await;
     overruled
 }
 
 /// Any SMP with the right M_Key renews a port's lease, and the switches have just had theirs.
-async fn renew_m_key_leases(hub: &Hub, site: &mut Site) {
+async fn renew_m_key_leases(handles: &Handles, site: &mut FabricView) {
     let hosts = site.fabric.end_ports().filter(|(_, node, _)| !node.is_switch());
     let hosts: Vec<PortId> = hosts.map(|(id, ..)| id).collect();
     let build = |_: &Fabric, &id: &PortId| Some((Target::Port(id), Mad::get::<NodeInfo>(Class::SubnDirected, 0)));
-    gentle_courier(hub).impatient().run(site, hosts, build, |_, _, _| {}).await;
+    gentle_sender(handles).impatient().run(site, hosts, build, |_, _, _| {}).await;
 }
 
 /// Finds out which of the troubled nodes, and of the ports with an obstacle, answer at all.
-pub(super) async fn knock(hub: Arc<Hub>, mut site: Site, troubled: Vec<Guid>) -> Errand {
+pub(super) async fn knock(handles: Arc<Handles>, mut site: FabricView, troubled: Vec<Guid>) -> Errand {
     let first_port = |guid: &Guid| site.fabric.node(*guid)?.end_ports().next().map(|(id, _)| Target::Port(id));
     let can_change = |obstacle: &Obstacle| *obstacle != Obstacle::Unusable;
     let blocked = site.fabric.ports().filter(|(_, _, port)| port.obstacle.as_deref().is_some_and(can_change));
@@ -159,16 +164,16 @@ pub(super) async fn knock(hub: Arc<Hub>, mut site: Site, troubled: Vec<Guid>) ->
         Target::Port(PortId { node, .. }) => awake.push(node),
         Target::Beyond(id) => open.push(id),
     };
-    gentle_courier(&hub).run(&mut site, targets, build, note).await;
+    gentle_sender(&handles).run(&mut site, targets, build, note).await;
     Errand::Knocked(awake, open)
 }
 
-pub(super) async fn ask_peers(hub: Arc<Hub>, mut site: Site) -> Errand {
-    Errand::Surveyed(survey(&hub, &mut site, None).await)
+pub(super) async fn ask_peers(handles: Arc<Handles>, mut site: FabricView) -> Errand {
+    Errand::Surveyed(survey(&handles, &mut site, None).await)
 }
 
-pub(super) async fn acknowledge(hub: Arc<Hub>, mut site: Site, predecessor: Peer) -> Errand {
+pub(super) async fn acknowledge(handles: Arc<Handles>, mut site: FabricView, predecessor: Peer) -> Errand {
     // A manager that handed over because it was stopping is gone by now.
-    let _ = peers::control(&hub, &mut site, &predecessor, SmControl::Acknowledge).await;
+    let _ = peers::control(&handles, &mut site, &predecessor, SmControl::Acknowledge).await;
     Errand::Acknowledged
 }

@@ -34,11 +34,12 @@ use self::storms::Storms;
 use self::troubles::Troubles;
 use self::work::Work;
 use super::{Finding, Inbox, lease, set_state};
-use crate::discovery::Depth;
-use crate::observe::{Start, conclude};
-use crate::smp::Site;
+use crate::manager::discovery::Depth;
+use crate::manager::observe::{Start, conclude};
+use crate::manager::{Exit, Handles};
+use crate::published::{Mode, Sweep};
+use crate::sender::FabricView;
 use crate::state::{SavedLids, SavedRouting};
-use crate::{Exit, Hub, Mode, Sweep};
 
 /// Why a term ends.
 enum End {
@@ -48,9 +49,9 @@ enum End {
 }
 
 struct Master {
-    hub: Arc<Hub>,
+    handles: Arc<Handles>,
     config: Arc<Config>,
-    site: Site,
+    site: FabricView,
     plan: Plan,
     /// Whether the SA has been given a snapshot with a plan.
     is_serving: bool,
@@ -80,35 +81,35 @@ struct Master {
     was_up: Option<bool>,
 }
 
-pub(super) async fn reign(hub: &Arc<Hub>, inbox: &mut Inbox, finding: Finding) -> Result<(), Exit> {
+pub(super) async fn reign(handles: &Arc<Handles>, inbox: &mut Inbox, finding: Finding) -> Result<(), Exit> {
     let why =
         if finding.peers.iter().any(|peer| peer.claim.is_some()) { "elected" } else { "no other manager answers" };
-    set_state(hub, SmState::Master, why);
-    lease::grant(hub);
+    set_state(handles, SmState::Master, why);
+    lease::grant(handles);
     let start = finding.start;
-    let mut master = Master::new(hub, finding);
+    let mut master = Master::new(handles, finding);
     let Err(end) = master.serve(inbox, start).await;
-    hub.client.allow_sets_until(None);
+    handles.client.allow_sets_until(None);
     if let End::Exit(exit) = end { Err(exit) } else { Ok(()) }
 }
 
 impl Master {
-    fn new(hub: &Arc<Hub>, Finding { site, failures, peers, start }: Finding) -> Master {
-        let (config, saved) = (hub.config(), hub.store.load::<SavedRouting>().unwrap_or_default());
+    fn new(handles: &Arc<Handles>, Finding { site, failures, peers, start }: Finding) -> Master {
+        let (config, saved) = (handles.config(), handles.store.load::<SavedRouting>().unwrap_or_default());
         let reassign_lids = config.subnet.reassign_lids && start.cause == "start";
         let is_same_engine = saved.engines == routes::engines(&config.routing) && config.routing.file.is_empty();
         let mut troubles = Troubles::default();
         troubles.enter(&failures, true);
         let looks = site.fabric.switches().map(|(node, _)| (node.guid(), Depth::CatchUp)).collect();
         Master {
-            hub: hub.clone(),
+            handles: handles.clone(),
             plan: Plan::default(),
             is_serving: false,
             basis: if is_same_engine && !reassign_lids { Basis::LiveTables } else { Basis::Nothing },
             routing_error: None,
             avoid: Avoid { drained: saved.drained, ..Avoid::default() },
             drained_cables: saved.drained_cables,
-            book: hub.store.load::<SavedLids>().unwrap_or_default().0,
+            book: handles.store.load::<SavedLids>().unwrap_or_default().0,
             reassign_lids,
             damper: Damper::default(),
             reregister: site.fabric.end_ports().map(|(id, ..)| id).collect(),
@@ -131,12 +132,12 @@ impl Master {
         self.secure_m_key().await;
         self.hold_election().await?;
         let sweep = self.sweep(start).await?;
-        if self.hub.mode == Mode::Once {
+        if self.handles.mode == Mode::Once {
             return Err(End::Exit(Exit::Once { subnet_up: sweep.subnet_up }));
         }
         // Until the tables were written, no trap could have got here.
         self.patrol.within(Duration::ZERO);
-        let mut configs = self.hub.settings.changes();
+        let mut configs = self.handles.settings.changes();
         configs.mark_changed();
         loop {
             let (cause, wake_at) = (self.read_hints().await?, self.next_timer());
@@ -153,41 +154,41 @@ impl Master {
                     self.adopt_config().await;
                     "reload"
                 }
-                () = self.hub.hints.posted() => continue,
+                () = self.handles.hints.posted() => continue,
             };
             if !self.work.is_empty() {
-                self.sweep(Start::now(&self.hub, cause)).await?;
+                self.sweep(Start::now(&self.handles, cause)).await?;
             }
         }
     }
 
     /// The time since the manager started, as the damper counts it.
     fn clock(&self) -> Duration {
-        self.hub.born.elapsed()
+        self.handles.published.start_instant().elapsed()
     }
 
     fn next_timer(&self) -> Option<Instant> {
-        let holds = self.damper.next_expiry().map(|time| self.hub.born + time);
+        let holds = self.damper.next_expiry().map(|time| self.handles.published.start_instant() + time);
         let timers = [self.patrol.due(), self.survey.due(), self.storms.due, self.troubles.retry_at, holds];
         timers.into_iter().flatten().min()
     }
 
     fn on_timers(&mut self) -> &'static str {
-        let (now, hub, site) = (Instant::now(), &self.hub, &self.site);
+        let (now, handles, site) = (Instant::now(), &self.handles, &self.site);
         if let Some(round) = self.patrol.begin(now) {
-            self.errands.spawn(errands::patrol(hub.clone(), site.clone(), self.troubles.silent(), round));
+            self.errands.spawn(errands::patrol(handles.clone(), site.clone(), self.troubles.silent(), round));
         }
         if self.survey.begin(now).is_some() {
-            self.errands.spawn(errands::ask_peers(hub.clone(), site.clone()));
+            self.errands.spawn(errands::ask_peers(handles.clone(), site.clone()));
         }
         if self.troubles.retry_at.take_if(|at| *at <= now).is_some() {
             let troubled = self.troubles.messages().into_keys().collect();
-            self.errands.spawn(errands::knock(hub.clone(), site.clone(), troubled));
+            self.errands.spawn(errands::knock(handles.clone(), site.clone(), troubled));
         }
         self.work.look_at_all(self.storms.release(now));
         for cable in self.damper.expire(self.clock()) {
             let label = site.fabric.cable_label(cable);
-            hub.events.info("link_released", format!("{label} has been steady, and is used again"));
+            handles.events.info("link_released", format!("{label} has been steady, and is used again"));
             self.work.routes = true;
         }
         "timer"
@@ -221,7 +222,7 @@ impl Master {
     /// Whoever wrote to this port may have changed anything, so a new term has to read it all again.
     fn overruled(&self, id: PortId) -> End {
         set_state(
-            &self.hub,
+            &self.handles,
             SmState::Discovering,
             &format!("another manager has programmed {}", self.site.fabric.label(id)),
         );
@@ -252,17 +253,17 @@ impl Master {
     async fn sweep(&mut self, start: Start) -> Result<Arc<Sweep>, End> {
         let changed = self.converge().await?;
         let is_news = changed || start.cause == "command" || self.was_up.is_none();
-        if !is_news && let Some(last) = self.hub.sweep.borrow().clone() {
+        if !is_news && let Some(last) = self.handles.published.last_sweep() {
             return Ok(last);
         }
         self.publish();
         self.schedule_retries();
-        let sweep = conclude(&self.hub, start);
-        for id in crate::sa::take_misinformed(&self.hub) {
+        let sweep = conclude(&self.handles, start);
+        for id in self.handles.sa.take_ports_to_reregister() {
             self.reregister.insert(id);
             self.work.nodes.insert(id.node);
         }
-        announce::outcome(&self.hub.events, &self.site.fabric, &sweep, self.was_up.replace(sweep.subnet_up));
+        announce::outcome(&self.handles.events, &self.site.fabric, &sweep, self.was_up.replace(sweep.subnet_up));
         Ok(sweep)
     }
 
@@ -272,13 +273,13 @@ impl Master {
         (snapshot.avoid, snapshot.peers) = (self.avoid.clone(), self.peers.clone());
         snapshot.failures = self.troubles.messages();
         snapshot.routing_error = self.routing_error.clone();
-        self.hub.snapshot.send_replace(Arc::new(snapshot));
+        self.handles.publisher.set_snapshot(Arc::new(snapshot));
         self.is_serving = true;
     }
 
     fn save_routing(&self) {
         let engines = routes::engines(&self.config.routing);
         let (drained, drained_cables) = (self.avoid.drained.clone(), self.drained_cables.clone());
-        self.hub.store.save(&SavedRouting { engines, drained, drained_cables });
+        self.handles.store.save(&SavedRouting { engines, drained, drained_cables });
     }
 }

@@ -7,7 +7,7 @@ use mad_wire::{Guid, Lid};
 use sm_core::fabric::{Obstacle, PortId};
 
 use super::{End, Master, announce, errands, storms};
-use crate::discovery::{Changes, Depth, Looks};
+use crate::manager::discovery::{Changes, Depth, Looks};
 use crate::manager::set_state;
 
 /// Lets a manager that has just spoken finish its change of state before it is asked.
@@ -16,7 +16,7 @@ const SETTLING: Duration = Duration::from_millis(20);
 impl Master {
     /// Gives the cause of the work that it may have added.
     pub(super) async fn read_hints(&mut self) -> Result<&'static str, End> {
-        let hints = self.hub.hints.take();
+        let hints = self.handles.hints.take();
         if hints.woke {
             self.check_role().await?;
         }
@@ -37,7 +37,7 @@ impl Master {
         }
         if let Some(guid) = hints.predecessor {
             if let Some(&peer) = self.peers.iter().find(|peer| peer.guid == guid && peer.claim.is_some()) {
-                self.errands.spawn(errands::acknowledge(self.hub.clone(), self.site.clone(), peer));
+                self.errands.spawn(errands::acknowledge(self.handles.clone(), self.site.clone(), peer));
             }
             self.survey_within(Duration::ZERO);
         }
@@ -45,7 +45,7 @@ impl Master {
     }
 
     fn node_at(&self, lid: Lid) -> Option<Guid> {
-        let published = self.hub.snapshot().by_lid(lid).filter(|_| self.is_serving);
+        let published = self.handles.snapshot().by_lid(lid).filter(|_| self.is_serving);
         published
             .or_else(|| self.site.fabric.end_ports().find(|(_, _, port)| port.info.lid == lid).map(|(id, ..)| id))
             .map(|id| id.node)
@@ -70,7 +70,7 @@ impl Master {
     fn on_alarm(&mut self, lid: Lid, number: u16) {
         if self.storms.admit_alarm(lid, number) {
             let name = self.node_at(lid).map_or_else(|| format!("LID {lid}"), |guid| self.site.fabric.node_label(guid));
-            announce::alarm(&self.hub.events, &name, number);
+            announce::alarm(&self.handles.events, &name, number);
         }
     }
 
@@ -79,7 +79,7 @@ impl Master {
         self.check_own_port(&changes)?;
         self.storms.judge(asked, &changes.touched);
         self.storms.postpone(&changes.unfinished);
-        announce::changes(&self.hub.events, &self.site.fabric, &changes);
+        announce::changes(&self.handles.events, &self.site.fabric, &changes);
         self.count_flaps(&changes);
         self.work.nodes.extend(changes.touched.iter().copied().chain(changes.failures.by_node().into_keys()));
         changes.added.iter().for_each(|&guid| self.welcome(guid));
@@ -97,13 +97,13 @@ impl Master {
     fn check_own_port(&self, changes: &Changes) -> Result<(), End> {
         let local = self.site.fabric.local;
         if changes.down.iter().any(|(near, far, _)| [*near, *far].contains(&local)) {
-            set_state(&self.hub, SmState::Discovering, "its own link went down");
+            set_state(&self.handles, SmState::Discovering, "its own link went down");
             return Err(End::Role);
         }
         let master_lid =
             self.site.fabric.port(local).filter(|port| port.settings.is_none()).map(|port| port.info.master_sm_lid);
         let own_lid = self.plan.lids.of(local).map(|(lid, _)| lid);
-        let was_ours = self.hub.snapshot().fabric.port(local).map(|port| port.info.master_sm_lid) == own_lid;
+        let was_ours = self.handles.snapshot().fabric.port(local).map(|port| port.info.master_sm_lid) == own_lid;
         if self.is_serving && was_ours && master_lid.is_some() && master_lid != own_lid {
             return Err(self.overruled(local));
         }
@@ -143,7 +143,7 @@ impl Master {
         for (near, far, label) in cables {
             if let Some(hold) = self.damper.went_down(*near.min(far), now) {
                 let seconds = hold.as_secs();
-                self.hub.events.warning(
+                self.handles.events.warning(
                     "link_held",
                     format!("{label} is flapping: held out of routing until it is steady for {seconds} s"),
                 );

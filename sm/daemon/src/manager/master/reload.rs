@@ -8,20 +8,20 @@ use sm_config::Config;
 
 use super::Master;
 use super::routes::Basis;
-use crate::hub::timing;
 use crate::manager::m_keys;
+use crate::settings::timing;
 
 /// Nothing heals while the master waits for the disk.
 const DISK_PATIENCE: Duration = Duration::from_secs(2);
 
 impl Master {
     pub(super) async fn adopt_config(&mut self) {
-        let config = self.hub.config();
+        let config = self.handles.config();
         let old = std::mem::replace(&mut self.config, config.clone());
         if old == config {
             return;
         }
-        self.hub.client.set_timing(timing(&config));
+        self.handles.client.set_timing(timing(&config));
         self.work.all_nodes = true;
         if old.routing != config.routing {
             self.basis = Basis::Nothing;
@@ -51,22 +51,22 @@ impl Master {
     /// that is killed half-way then still finds its way into every port.
     pub(super) async fn secure_m_key(&mut self) {
         let key = self.config.keys.m_key;
-        m_keys::note(&self.hub, key);
-        let before = self.hub.keyring.read().keys.first().copied().unwrap_or(key);
+        m_keys::note(&self.handles, key);
+        let before = self.handles.smps.keyring().read().keys.first().copied().unwrap_or(key);
         // A port with no key takes any.
-        let saved = if key == Key(0) { Ok(()) } else { self.hub.store.flush_within(DISK_PATIENCE).await };
+        let saved = if key == Key(0) { Ok(()) } else { self.handles.store.flush_within(DISK_PATIENCE).await };
         match saved {
             Err(why) if before != key => {
-                self.hub.events.error("m_key", format!("the M_Key was not changed: {why}. Mend that, and reload"));
+                self.handles.events.error("m_key", format!("the M_Key was not changed: {why}. Mend that, and reload"));
                 Arc::make_mut(&mut self.config).keys.m_key = before;
             }
             saved => {
                 // Ports may hold this key already, so going without it could open them to anyone.
                 if let Err(why) = saved {
                     let message = format!("the M_Key is in use but not saved: {why}. Mend that before you change it");
-                    self.hub.events.warning("m_key", message);
+                    self.handles.events.warning("m_key", message);
                 }
-                self.hub.keyring.write().change_to(key, &self.site.fabric);
+                self.handles.smps.keyring().write().change_to(key, &self.site.fabric);
             }
         }
     }

@@ -10,7 +10,7 @@ use sm_core::plan::{self, Avoid, Lids};
 use sm_core::problems::describe_cycle;
 use sm_routing::{Engine, Options, Report, Routing};
 
-use crate::Hub;
+use crate::manager::Handles;
 
 /// What to start from.
 #[derive(Clone)]
@@ -30,7 +30,7 @@ pub(super) fn engines(options: &Options) -> String {
 
 /// It blocks, on all cores.
 pub(super) fn compute(
-    hub: &Hub,
+    handles: &Handles,
     fabric: Fabric,
     lids: &Lids,
     avoid: &Avoid,
@@ -43,12 +43,13 @@ pub(super) fn compute(
         Basis::Nothing => None,
         Basis::LiveTables => match plan::adopt(&fabric, lids, avoid, options) {
             Some(Ok(routing)) => {
-                hub.events
+                handles
+                    .events
                     .info("routing", format!("adopted the tables of {}", count(routing.tables().len(), "switch")));
                 Some(Arc::new(routing))
             }
             Some(Err(report)) => {
-                hub.events.info("routing", format!("routing afresh, because the live tables {}", fault(&report)));
+                handles.events.info("routing", format!("routing afresh, because the live tables {}", fault(&report)));
                 None
             }
             None => None,
@@ -73,8 +74,8 @@ pub(super) fn compute(
         error.rejected().iter().map(rejection).chain([error.to_string()]).collect::<Vec<_>>().join("; ")
     })?;
     if previous.is_none_or(|previous| previous.reason() != routing.reason()) {
-        routing.rejected().iter().for_each(|rejected| hub.events.warning("routing", rejection(rejected)));
-        hub.events.info("routing", format!("routed with {}: {}", routing.engine().name(), routing.reason()));
+        routing.rejected().iter().for_each(|rejected| handles.events.warning("routing", rejection(rejected)));
+        handles.events.info("routing", format!("routed with {}: {}", routing.engine().name(), routing.reason()));
     }
     Ok(Arc::new(routing))
 }

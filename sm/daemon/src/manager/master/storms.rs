@@ -6,7 +6,7 @@ use std::time::Duration;
 use mad_wire::{Guid, Lid};
 use tokio::time::Instant;
 
-use crate::discovery::{Depth, Looks, deepen};
+use crate::manager::discovery::{Depth, Looks, deepen};
 
 /// After this many traps in a row that meant nothing, a node is looked at only every [`PACE`].
 const STORM: u8 = 3;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use mad_wire::Guid;
 use tokio::time::Instant;
 
-use crate::smp::Failures;
+use crate::sender::Failures;
 
 const STRIKES: u8 = 3;
 const FIRST_WAIT: Duration = Duration::from_secs(1);

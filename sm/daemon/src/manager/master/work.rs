@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use mad_wire::Guid;
 use sm_core::fabric::Fabric;
 
-use crate::discovery::{Depth, Looks, deepen};
+use crate::manager::discovery::{Depth, Looks, deepen};
 
 #[derive(Default)]
 pub(super) struct Work {

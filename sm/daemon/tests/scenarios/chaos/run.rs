@@ -44,14 +44,14 @@ pub struct Seat {
 
 impl Seat {
     fn order(&self, command: Command) {
-        if let Some(hub) = self.manager.as_ref().map(|manager| manager.hub.clone()) {
-            tokio::spawn(async move { hub.command(command).await });
+        if let Some(daemon) = self.manager.as_ref().map(|manager| manager.daemon.clone()) {
+            tokio::spawn(async move { daemon.command(command).await });
         }
     }
 
     /// The disk catches up.
     fn save(&self) {
-        self.manager.iter().filter(|manager| !manager.is_dead()).for_each(|manager| drop(manager.hub.store.flush()));
+        self.manager.iter().filter(|manager| !manager.is_dead()).for_each(|manager| drop(manager.daemon.store.flush()));
     }
 }
 
@@ -158,7 +158,7 @@ impl Run {
 
     fn reload(&self) {
         for seat in &self.seats {
-            seat.manager.iter().for_each(|manager| manager.hub.settings.replace(self.config(seat.priority)));
+            seat.manager.iter().for_each(|manager| manager.daemon.settings.replace(self.config(seat.priority)));
             seat.order(Command::Apply);
         }
     }
@@ -172,7 +172,7 @@ impl Run {
         match kind {
             0 => seat.disk.lock().is_full = true,
             1 | 2 if self.trial.kills => {
-                seat.disk.lock().victim = seat.manager.as_ref().map(|m| (fate.u32(..4), m.hub.client.clone()))
+                seat.disk.lock().victim = seat.manager.as_ref().map(|m| (fate.u32(..4), m.daemon.client.clone()))
             }
             3 | 4 if self.m_key != Key(0) => {
                 (self.m_key, self.has_changed_m_key) = (Key(fate.u64(1..5)), true);
@@ -218,7 +218,7 @@ impl Run {
             11..=13 if !self.trial.kills => {}
             11 => (seat.frozen, seat.manager) = (None, None),
             12 => self.start(at),
-            13 => self.watch.lock().victim = seat.manager.as_ref().map(|m| (random.u32(..40), m.hub.client.clone())),
+            13 => self.watch.lock().victim = seat.manager.as_ref().map(|m| (random.u32(..40), m.daemon.client.clone())),
             14 => {
                 seat.frozen = seat.frozen.take().map_or_else(|| seat.manager.as_ref().map(|m| m.freeze(&sim)), |_| None)
             }
@@ -262,12 +262,12 @@ impl Run {
             // A full disk may have held back a change of the M_Key. The reload is answered after all earlier commands.
             wait(45.0).await;
             for manager in self.seats.iter().filter_map(|seat| seat.manager.as_ref()) {
-                let _ = timeout(Duration::from_secs(600), manager.hub.command(Command::Apply)).await;
+                let _ = timeout(Duration::from_secs(600), manager.daemon.command(Command::Apply)).await;
             }
         }
         wait(45.0).await;
         self.seats.iter().for_each(Seat::save);
-        let is_stuck = |manager: &Manager| manager.hub.state() == SmState::Master && !manager.is_up();
+        let is_stuck = |manager: &Manager| manager.daemon.state() == SmState::Master && !manager.is_up();
         if self.judge().is_err() || self.seats.iter().flat_map(|seat| &seat.manager).any(is_stuck) {
             self.teach_missed_m_keys().await;
         }
@@ -287,7 +287,7 @@ impl Run {
                 for key in [key, self.m_key] {
                     let mut config = self.config(seat.priority);
                     config.keys.m_key = key;
-                    seat.manager.iter().for_each(|manager| manager.hub.settings.replace(config.clone()));
+                    seat.manager.iter().for_each(|manager| manager.daemon.settings.replace(config.clone()));
                     seat.order(Command::Apply);
                     wait(90.0).await;
                 }
@@ -309,7 +309,7 @@ impl Run {
             list.len().next_power_of_two() * size_of::<T>() + list.iter().map(|it| text(it).len()).sum::<usize>()
         }
         let managers = self.seats.iter().filter_map(|seat| seat.manager.as_ref());
-        let events = managers.map(|manager| bytes(&manager.hub.events.after(0), |event: &Event| &event.message));
+        let events = managers.map(|manager| bytes(&manager.daemon.events.after(0), |event: &Event| &event.message));
         (events.sum::<usize>() + bytes(&self.sim.violations(), |violation: &Violation| &violation.message)) as i64
     }
 }

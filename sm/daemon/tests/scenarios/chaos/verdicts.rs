@@ -29,13 +29,13 @@ impl Run {
     pub fn judge_whole(&self) -> Result<(), String> {
         let managers = self.seats.iter().filter_map(|seat| seat.manager.as_ref());
         let masters: Vec<&Manager> =
-            managers.clone().filter(|manager| manager.hub.state() == SmState::Master).collect();
-        let standbys = managers.filter(|manager| manager.hub.state() == SmState::Standby).count();
+            managers.clone().filter(|manager| manager.daemon.state() == SmState::Master).collect();
+        let standbys = managers.filter(|manager| manager.daemon.state() == SmState::Standby).count();
         let ([master], true) = (&masters[..], standbys == self.seats.len() - 1) else {
             return Err(format!("{} masters and {standbys} standbys", masters.len()));
         };
         let (known, nodes) =
-            (master.hub.snapshot().fabric.nodes().len(), self.sim.hosts().len() + self.sim.switches().len());
+            (master.daemon.snapshot().fabric.nodes().len(), self.sim.hosts().len() + self.sim.switches().len());
         if !master.is_up() || known != nodes {
             return Err(format!("the master knows {known} of {nodes} nodes, and says {:?}", master.problems()));
         }

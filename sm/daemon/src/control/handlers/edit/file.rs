@@ -8,7 +8,7 @@ use sm_api::{Edit, Refusal};
 use sm_config::{FILE_LIMIT, edit};
 use sm_core::Snapshot;
 
-use crate::Hub;
+use crate::control::Handles;
 use crate::control::views::partitions::{Draft, draft, unchanged};
 
 /// The file that holds the partitions, or is to.
@@ -30,12 +30,12 @@ pub enum Undo {
     Impossible,
 }
 
-/// A site's first partitions go in the rsm.toml that -F names, or else in the first place that rsm looks for them.
-pub fn home(hub: &Hub, edit: &Edit) -> Result<Option<Home>, Refusal> {
-    let mut sources = hub.settings.sources();
+/// A view's first partitions go in the rsm.toml that -F names, or else in the first place that rsm looks for them.
+pub fn home(handles: &Handles, edit: &Edit) -> Result<Option<Home>, Refusal> {
+    let mut sources = handles.settings.sources();
     if sources.policy_path().is_none() {
         // A file that has appeared since the last reload must not be hidden behind a new one.
-        sources = hub.settings.on_disk().map_err(|errors| unchanged(&errors))?;
+        sources = handles.settings.on_disk().map_err(|errors| unchanged(&errors))?;
     }
     let toml = sources.toml_path();
     let fits_toml = |path: &PathBuf| match edit {
@@ -43,8 +43,8 @@ pub fn home(hub: &Hub, edit: &Edit) -> Result<Option<Home>, Refusal> {
             .is_ok_and(|settings| edit::replace(Some(&settings), &Source::new("", &file.text)).is_ok()),
         _ => true,
     };
-    let named = || toml.clone().filter(|path| hub.settings.is_named() && fits_toml(path));
-    let usual = || hub.settings.system().map(|system| system.join("rsm/partitions.conf"));
+    let named = || toml.clone().filter(|path| handles.settings.is_named() && fits_toml(path));
+    let usual = || handles.settings.system().map(|system| system.join("rsm/partitions.conf"));
     let path = sources.policy_path().map(Path::to_owned).or_else(named).or_else(usual);
     Ok(path.map(|path| Home { is_settings: Some(&path) == toml.as_ref(), path }))
 }
@@ -59,10 +59,15 @@ pub fn open_default(name: impl Into<String>) -> Source {
 }
 
 /// Gives no [`Undo`] if the file is as it was.
-pub fn write(hub: &Hub, snapshot: &Snapshot, edit: &Edit, home: &Home) -> Result<(Draft, Option<Undo>), Refusal> {
+pub fn write(
+    handles: &Handles,
+    snapshot: &Snapshot,
+    edit: &Edit,
+    home: &Home,
+) -> Result<(Draft, Option<Undo>), Refusal> {
     let (path, failed) = (&home.path, |error| unchanged(&[error]));
     let exists = path.symlink_metadata().is_ok();
-    let is_new = !exists && hub.settings.sources().policy_path().is_none();
+    let is_new = !exists && handles.settings.sources().policy_path().is_none();
     // A file that is lost, or too damaged to read, is no reason to refuse the one that replaces it.
     let replaces = matches!(edit, Edit::Apply(_)) && !home.is_settings && Source::read(path, FILE_LIMIT).is_err();
     if is_new {

@@ -16,9 +16,12 @@ use sm_core::problems::Kind;
 
 use self::file::{Home, home, is_under, open_default, undo, write};
 use crate::blocking::blocking;
+use crate::command::Command;
+use crate::control::Handles;
 use crate::control::views::partitions::{Draft, draft, unchanged};
 use crate::control::{Answer, Control, discovered, json};
-use crate::{Command, Hub, Mode};
+use crate::published::Mode;
+use crate::reload::ConfigLock;
 
 const NOTHING_TO_DO: &str = "Nothing had to change";
 
@@ -45,9 +48,9 @@ fn summary(preview: &Preview) -> String {
 }
 
 /// What the ports hold now, in words, and whether those that the edit changed hold it.
-fn verdict(hub: &Hub, preview: &Preview) -> (&'static str, bool) {
-    let (snapshot, sweep) = (hub.snapshot(), hub.sweep.borrow().clone());
-    let Some(sweep) = sweep.filter(|_| hub.state() == SmState::Master && snapshot.plan.is_some()) else {
+fn verdict(handles: &Handles, preview: &Preview) -> (&'static str, bool) {
+    let (snapshot, sweep) = (handles.published.snapshot(), handles.published.last_sweep());
+    let Some(sweep) = sweep.filter(|_| handles.published.state() == SmState::Master && snapshot.plan.is_some()) else {
         return ("This manager is not the master, so the ports hold the master's partitions", true);
     };
     let in_doubt = |kind| matches!(kind, Kind::PkeysNotHeld | Kind::PkeyTableFull | Kind::FailingNode);
@@ -64,38 +67,44 @@ fn verdict(hub: &Hub, preview: &Preview) -> (&'static str, bool) {
 
 impl Control {
     pub async fn edit(&self, edit: Edit) -> Answer {
-        let hub = &self.hub;
-        if hub.mode == Mode::Watch {
+        let handles = &self.handles;
+        if handles.published.mode() == Mode::Watch {
             return Err(Refusal::refused("`rsm --watch` changes nothing. `rsmctl partitions diff` previews a file"));
         }
-        let _configuring = hub.configuring.lock().await;
-        let (snapshot, edit) = (discovered(&self.hub)?, Arc::new(edit));
+        let lock = handles.reloader.lock().await;
+        let (snapshot, edit) = (discovered(&self.handles)?, Arc::new(edit));
         let home = blocking({
-            let (hub, edit) = (hub.clone(), edit.clone());
-            move || home(&hub, &edit)
+            let (handles, edit) = (handles.clone(), edit.clone());
+            move || home(&handles, &edit)
         });
         let Outcome { preview, file, done } = match home.await? {
             Some(home) if !(self.simulation.is_some() && is_under(&home.path, "/etc")) => {
-                self.on_disk(snapshot, edit, home).await?
+                self.on_disk(&lock, snapshot, edit, home).await?
             }
             home => self.in_memory(snapshot, edit, home).await?,
         };
         if !preview.partitions.is_empty() {
-            hub.events.info("partitions", summary(&preview));
+            handles.events.info("partitions", summary(&preview));
         }
-        let (outcome, held) = verdict(hub, &preview);
+        let (outcome, held) = verdict(handles, &preview);
         json(Edited { file, message: format!("{done}. {outcome}"), held, preview })
     }
 
-    async fn on_disk(&self, snapshot: Arc<Snapshot>, edit: Arc<Edit>, home: Home) -> Result<Outcome, Refusal> {
-        let (hub, path) = (self.hub.clone(), home.path.clone());
-        let (draft, written) = blocking(move || write(&hub, &snapshot, &edit, &home)).await?;
-        let (hub, name, Draft { policy, preview, .. }) = (self.hub.clone(), path.display().to_string(), draft);
-        let in_force = policy == hub.config().policy && hub.settings.refused().is_empty();
+    async fn on_disk(
+        &self,
+        lock: &ConfigLock<'_>,
+        snapshot: Arc<Snapshot>,
+        edit: Arc<Edit>,
+        home: Home,
+    ) -> Result<Outcome, Refusal> {
+        let (handles, path) = (self.handles.clone(), home.path.clone());
+        let (draft, written) = blocking(move || write(&handles, &snapshot, &edit, &home)).await?;
+        let (handles, name, Draft { policy, preview, .. }) = (self.handles.clone(), path.display().to_string(), draft);
+        let in_force = policy == handles.settings.config().policy && handles.settings.refused().is_empty();
         if written.is_none() && (in_force || !path.exists()) {
             return Ok(Outcome { preview, file: None, done: NOTHING_TO_DO.into() });
         }
-        let reloaded = hub.reload_locked().await.and_then(|_| match hub.settings.sources().policy_path() {
+        let reloaded = lock.reload().await.and_then(|_| match handles.settings.sources().policy_path() {
             Some(used) if used == path => Ok(()),
             _ => Err(vec![
                 Diagnostic::error(format!("the configuration does not take its partitions from {name}"))
@@ -106,8 +115,9 @@ impl Control {
             let done = format!("{} {name}", if written.is_some() { "Wrote" } else { "Read" });
             return Ok(Outcome { preview, file: written.map(|_| name), done });
         };
-        let undone =
-            blocking(move || written.map_or(Ok(()), |written| undo(&path, written)).map(|()| hub.settings.recheck()));
+        let undone = blocking(move || {
+            written.map_or(Ok(()), |written| undo(&path, written)).map(|()| handles.settings.recheck())
+        });
         let Err(error) = undone.await else { return Err(unchanged(&errors)) };
         errors.push(error);
         Err(Refusal::refused(format!("{name} was changed, but is not in force")).because(&errors))
@@ -119,9 +129,9 @@ impl Control {
         edit: Arc<Edit>,
         home: Option<Home>,
     ) -> Result<Outcome, Refusal> {
-        let (hub, Rehearsal(kept)) = (self.hub.clone(), self.rehearsal.clone());
+        let (handles, Rehearsal(kept)) = (self.handles.clone(), self.rehearsal.clone());
         let outcome = blocking(move || {
-            let (mut kept, config) = (kept.lock(), hub.config());
+            let (mut kept, config) = (kept.lock(), handles.settings.config());
             // A reload has gone back to the files if the policy is no longer the one that was kept.
             let current = match (kept.as_ref().filter(|(_, policy)| *policy == config.policy), &home) {
                 (Some((source, _)), _) => source.clone(),
@@ -136,13 +146,13 @@ impl Control {
                 return Ok(Outcome { preview, file: None, done: NOTHING_TO_DO.into() });
             }
             *kept = Some((Source { text, ..current }, policy.clone()));
-            hub.settings.replace(Config { policy, ..Config::clone(&config) });
+            handles.settings.replace(Config { policy, ..Config::clone(&config) });
             let done = "Kept in memory until the next reload, and written to no file".into();
             Ok::<_, Refusal>(Outcome { preview, file: None, done })
         });
         let outcome = outcome.await?;
         // A subnet that is not complete is no reason to refuse, and the verdict says what the ports hold.
-        let _ = self.hub.command(Command::Apply).await;
+        let _ = self.handles.commands.send(Command::Apply).await;
         Ok(outcome)
     }
 }

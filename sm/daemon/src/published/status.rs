@@ -7,9 +7,19 @@ use mad_wire::smp::SmState;
 use rsm_text::count;
 use sm_core::problems::Problem;
 
+/// What the daemon was started to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Manage,
+    /// Configure the subnet once, and stop.
+    Once,
+    /// Only read, beside any other manager.
+    Watch,
+}
+
 /// This manager's place in the election.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Standing {
+pub struct Role {
     pub state: SmState,
     /// It handed over when told to, and does not want to be handed back to.
     pub yielding: bool,

@@ -8,8 +8,8 @@ use mad_wire::smp::{LftBlock, PKeyBlock};
 use mad_wire::{Class, Guid, Mad, PKey, PortNum};
 use sm_core::fabric::{Fabric, Node, PortId};
 
-use crate::Hub;
-use crate::smp::{Courier, Failures, Site, Tally, Target, interleave};
+use crate::manager::Handles;
+use crate::sender::{FabricView, Failures, Tally, Target, interleave};
 
 /// The blocks of a switch's forwarding table, if that is in use and not known.
 fn unread_blocks(node: &Node) -> Option<usize> {
@@ -19,16 +19,19 @@ fn unread_blocks(node: &Node) -> Option<usize> {
 }
 
 /// Reads the forwarding table of each of these switches that is in use and whose table is not known.
-pub(crate) async fn read_lfts(hub: &Hub, site: &mut Site, switches: &[Guid], failures: &mut Failures) {
+pub(crate) async fn read_lfts(handles: &Handles, site: &mut FabricView, switches: &[Guid], failures: &mut Failures) {
     let (guids, sizes): (Vec<Guid>, Vec<usize>) =
         switches.iter().filter_map(|&guid| Some((guid, unread_blocks(site.fabric.node(guid)?)?))).unzip();
     let mut tables: Vec<Arc<[u8]>> =
         sizes.iter().map(|size| vec![PortNum::NONE.0; size * LftBlock::LEN].into()).collect();
-    let (mut tally, mut refused) = (Tally::new(hub, "reading tables", sizes.iter().sum()), BTreeSet::new());
+    let (mut tally, mut refused) =
+        (Tally::new(&handles.publisher, "reading tables", sizes.iter().sum()), BTreeSet::new());
     let build = |_: &Fabric, &(at, block): &(usize, usize)| {
         Some((Target::switch(guids[at]), Mad::get::<LftBlock>(Class::SubnDirected, block as u32)))
     };
-    Courier::new(hub)
+    handles
+        .smps
+        .sender()
         .run(site, interleave(sizes), build, |_, (at, block), result| {
             tally.count();
             match result {
@@ -52,7 +55,7 @@ pub(crate) async fn read_lfts(hub: &Hub, site: &mut Site, switches: &[Guid], fai
 }
 
 /// Reads the whole P_Key table of each of these ports.
-pub(crate) async fn read_pkeys(hub: &Hub, site: &mut Site, ports: &[PortId], failures: &mut Failures) {
+pub(crate) async fn read_pkeys(handles: &Handles, site: &mut FabricView, ports: &[PortId], failures: &mut Failures) {
     let capacity = |id: &PortId| site.fabric.node(id.node).map_or(0, |node| node.pkey_capacity(id.port));
     let capacities: Vec<usize> = ports.iter().map(capacity).collect();
     let jobs = interleave(capacities.iter().map(|capacity| capacity.div_ceil(PKeyBlock::LEN)).collect());
@@ -61,7 +64,9 @@ pub(crate) async fn read_pkeys(hub: &Hub, site: &mut Site, ports: &[PortId], fai
         let modifier = fabric.node(ports[at].node)?.pkey_modifier(ports[at].port, block as u16);
         Some((Target::Port(ports[at]), Mad::get::<PKeyBlock>(Class::SubnDirected, modifier)))
     };
-    Courier::new(hub)
+    handles
+        .smps
+        .sender()
         .run(site, jobs, build, |_, (at, block), result| match (result, &mut tables[at]) {
             (Ok(reply), Some(table)) => {
                 let keys = (block * PKeyBlock::LEN..capacities[at]).zip(reply.attribute::<PKeyBlock>().keys);

@@ -36,7 +36,7 @@ impl Explorer<'_> {
             self.site.fabric.insert(Node::new(info));
             self.changes.added.insert(to.node);
             if self.changes.added.len().is_multiple_of(64) {
-                self.hub.report("discovering", self.changes.added.len(), 0);
+                self.handles.report("discovering", self.changes.added.len(), 0);
             }
             self.connect(from, &info);
             return self.welcome(to);

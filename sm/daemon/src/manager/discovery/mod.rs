@@ -19,8 +19,8 @@ use sm_core::fabric::{Node, Paths, PortId};
 
 pub(crate) use self::adaptive::read_adaptive_routing;
 pub(crate) use self::replies::{next_epoch, record_port_info};
-use crate::Hub;
-use crate::smp::{BACKLOG, Courier, Failures, Site, Target};
+use crate::manager::Handles;
+use crate::sender::{BACKLOG, FabricView, Failures, Target};
 
 /// A switch that keeps changing while it is read is left for the next round after this many looks.
 const MOST_LOOKS: u8 = 4;
@@ -72,9 +72,9 @@ enum Ask {
 }
 
 struct Explorer<'a> {
-    hub: &'a Hub,
+    handles: &'a Handles,
     config: Arc<Config>,
-    site: &'a mut Site,
+    site: &'a mut FabricView,
     may_set: bool,
     /// Nodes that are known not to answer.
     skip: &'a (dyn Fn(Guid) -> bool + Sync),
@@ -96,14 +96,14 @@ struct Explorer<'a> {
 }
 
 /// Reads the whole fabric, and sends no Set.
-pub(crate) async fn discover(hub: &Hub) -> Result<(Site, Failures), String> {
-    let mut site = Site::default();
-    hub.keyring.write().forget_ports();
-    let mut courier = Courier::new(hub);
-    courier.send(&site, (), Target::Port(site.fabric.local), Mad::get::<NodeInfo>(Class::SubnDirected, 0));
-    let info: NodeInfo = match courier.next(&mut site).await {
+pub(crate) async fn discover(handles: &Handles) -> Result<(FabricView, Failures), String> {
+    let mut site = FabricView::default();
+    handles.smps.keyring().write().forget_ports();
+    let mut sender = handles.smps.sender();
+    sender.send(&site, (), Target::Port(site.fabric.local), Mad::get::<NodeInfo>(Class::SubnDirected, 0));
+    let info: NodeInfo = match sender.next(&mut site).await {
         Some((_, Ok(reply))) => reply.attribute(),
-        _ => return Err(format!("{} does not answer. Check its driver, and the M_Key", hub.client.local_port())),
+        _ => return Err(format!("{} does not answer. Check its driver, and the M_Key", handles.client.local_port())),
     };
     let node = Node::new(info);
     let local = PortId::new(node.guid(), if node.is_switch() { PortNum::MANAGEMENT } else { info.local_port });
@@ -111,28 +111,38 @@ pub(crate) async fn discover(hub: &Hub) -> Result<(Site, Failures), String> {
     site.fabric.insert(node);
     site.paths = Arc::new(Paths::new(&site.fabric));
 
-    let mut explorer = Explorer::new(hub, &mut site, false, &|_| false);
+    let mut explorer = Explorer::new(handles, &mut site, false, &|_| false);
     explorer.welcome(local);
     let failures = explorer.run().await.failures;
     match site.fabric.port(local) {
         Some(port) if local.port == PortNum::MANAGEMENT || port.info.state.is_up() => Ok((site, failures)),
-        _ => Err(format!("the link of {} is down. Check the cable and the switch", hub.client.local_port())),
+        _ => Err(format!("the link of {} is down. Check the cable and the switch", handles.client.local_port())),
     }
 }
 
 /// Looks at these nodes, and follows whatever is new. It clears PortStateChange, which only the master may.
-pub(crate) async fn explore(hub: &Hub, site: &mut Site, looks: Looks, skip: &(dyn Fn(Guid) -> bool + Sync)) -> Changes {
-    let mut explorer = Explorer::new(hub, site, true, skip);
+pub(crate) async fn explore(
+    handles: &Handles,
+    site: &mut FabricView,
+    looks: Looks,
+    skip: &(dyn Fn(Guid) -> bool + Sync),
+) -> Changes {
+    let mut explorer = Explorer::new(handles, site, true, skip);
     explorer.pending = looks;
     explorer.run().await
 }
 
 impl<'a> Explorer<'a> {
-    fn new(hub: &'a Hub, site: &'a mut Site, may_set: bool, skip: &'a (dyn Fn(Guid) -> bool + Sync)) -> Self {
+    fn new(
+        handles: &'a Handles,
+        site: &'a mut FabricView,
+        may_set: bool,
+        skip: &'a (dyn Fn(Guid) -> bool + Sync),
+    ) -> Self {
         let (asks, late_probes, pending, looks, read, confirmed, claims, extended_models, changes) = Default::default();
-        let config = hub.config();
+        let config = handles.config();
         Explorer {
-            hub,
+            handles,
             config,
             site,
             may_set,
@@ -150,16 +160,16 @@ impl<'a> Explorer<'a> {
     }
 
     async fn run(mut self) -> Changes {
-        let mut courier = Courier::new(self.hub);
+        let mut sender = self.handles.smps.sender();
         loop {
-            while courier.outstanding() < BACKLOG
+            while sender.outstanding() < BACKLOG
                 && let Some(ask) = self.asks.pop_front()
             {
                 if let Some((target, mad)) = self.request(ask) {
-                    courier.send(self.site, ask, target, mad);
+                    sender.send(self.site, ask, target, mad);
                 }
             }
-            match courier.next(self.site).await {
+            match sender.next(self.site).await {
                 Some((ask, Ok(reply))) => self.on_reply(ask, &reply),
                 Some((ask, Err(failure))) => self.on_failure(ask, &failure),
                 None if self.late_probes.as_ref().is_some_and(|late| !late.is_empty()) => {
@@ -172,7 +182,7 @@ impl<'a> Explorer<'a> {
         // Only a switch that is new to this manager can hold what another one has programmed.
         let added = self.changes.added.iter().copied().chain((!self.may_set).then_some(self.site.fabric.local.node));
         let answering = added.filter(|&guid| !self.changes.failures.has(guid)).collect();
-        read_adaptive_routing(self.hub, self.site, answering).await;
+        read_adaptive_routing(self.handles, self.site, answering).await;
         self.finish()
     }
 

@@ -1,6 +1,6 @@
 //! Long runs of SMPs: their order, and their progress.
 
-use crate::Hub;
+use crate::published::{Progress, Publisher};
 
 /// The tables that are worked on together: enough to fill the window, and few enough for the cache.
 const TABLES_AT_ONCE: usize = 128;
@@ -19,21 +19,21 @@ pub(crate) fn interleave(sizes: Vec<usize>) -> impl Iterator<Item = (usize, usiz
 
 /// Counts the SMPs of a long step, and reports now and then.
 pub(crate) struct Tally<'a> {
-    hub: &'a Hub,
+    publisher: &'a Publisher,
     step: &'static str,
     done: usize,
     total: usize,
 }
 
 impl<'a> Tally<'a> {
-    pub fn new(hub: &'a Hub, step: &'static str, total: usize) -> Self {
-        Tally { hub, step, done: 0, total }
+    pub fn new(publisher: &'a Publisher, step: &'static str, total: usize) -> Self {
+        Tally { publisher, step, done: 0, total }
     }
 
     pub fn count(&mut self) {
         self.done += 1;
         if self.done.is_multiple_of(1024) {
-            self.hub.report(self.step, self.done, self.total);
+            self.publisher.set_progress(Progress { step: self.step, done: self.done, total: self.total });
         }
     }
 }

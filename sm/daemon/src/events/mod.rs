@@ -26,7 +26,8 @@ pub struct Event {
     pub message: String,
 }
 
-#[derive(Default)]
+/// The log of recent events. Clones share it: tasks record, and `rsmctl events` reads and waits.
+#[derive(Clone, Default)]
 pub struct Events(watch::Sender<VecDeque<Event>>);
 
 impl Events {

@@ -1,4 +1,4 @@
-//! Getting SMPs to their nodes. Silence is never taken at its word: the courier tries another route, and any other
+//! Getting SMPs to their nodes. Silence is never taken at its word: the sender tries another route, and any other
 //! M_Key that the port may hold, before it gives up on a node.
 
 use std::collections::VecDeque;
@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use sm_core::Snapshot;
 use sm_core::fabric::{Fabric, Paths, PortId};
 
-use crate::Hub;
+use super::Smps;
 
 /// The routes to try before a node counts as silent.
 const ROUTES: usize = 3;
@@ -21,14 +21,14 @@ pub(crate) const BACKLOG: usize = 1024;
 
 /// A fabric with the routes into it.
 #[derive(Clone, Default)]
-pub(crate) struct Site {
+pub(crate) struct FabricView {
     pub fabric: Fabric,
     pub paths: Arc<Paths>,
 }
 
-impl Site {
-    pub fn of(snapshot: &Snapshot) -> Site {
-        Site { fabric: snapshot.fabric.clone(), paths: snapshot.paths.clone() }
+impl FabricView {
+    pub fn of(snapshot: &Snapshot) -> FabricView {
+        FabricView { fabric: snapshot.fabric.clone(), paths: snapshot.paths.clone() }
     }
 
     /// Finds another route to a port, if there is one.
@@ -60,20 +60,20 @@ impl Target {
 }
 
 /// All ports of a switch share the agent and the M_Key of port 0.
-fn agent_of(site: &Site, id: PortId) -> Target {
-    let is_external = id.port != PortNum::MANAGEMENT && site.fabric.switch(id.node).is_some();
+fn agent_of(view: &FabricView, id: PortId) -> Target {
+    let is_external = id.port != PortNum::MANAGEMENT && view.fabric.switch(id.node).is_some();
     if is_external { Target::switch(id.node) } else { Target::Port(id) }
 }
 
-/// The port whose M_Key guards a parcel's target: for a cable that is known, the one at its far end.
-fn key_holder(site: &Site, target: Target) -> Target {
+/// The port whose M_Key guards an SMP's target: for a cable that is known, the one at its far end.
+fn key_holder(view: &FabricView, target: Target) -> Target {
     match target {
         Target::Port(_) => target,
-        Target::Beyond(id) => site.fabric.peer(id).map_or(target, |peer| agent_of(site, peer)),
+        Target::Beyond(id) => view.fabric.peer(id).map_or(target, |peer| agent_of(view, peer)),
     }
 }
 
-struct Parcel<Tag> {
+struct PendingSmp<Tag> {
     tag: Tag,
     target: Target,
     mad: Mad,
@@ -91,24 +91,21 @@ struct Record {
     in_vain: usize,
 }
 
-pub(crate) struct Courier<'a, Tag> {
-    hub: &'a Hub,
-    batch: Batch<Parcel<Tag>>,
+/// Sends the directed-route SMPs of one job. Call `send` for each and `next` for the results, or `run` for both.
+pub(crate) struct Sender<'a, Tag> {
+    smps: &'a Smps,
+    batch: Batch<PendingSmp<Tag>>,
     records: FxHashMap<Target, Record>,
     failed: VecDeque<Tag>,
     patience: usize,
 }
 
-impl<'a, Tag> Courier<'a, Tag> {
-    pub fn new(hub: &'a Hub) -> Self {
-        Courier::with_window(hub, hub.config().manager.smps_in_flight)
-    }
-
-    pub fn with_window(hub: &'a Hub, window: usize) -> Self {
-        let patience = ROUTES.max(hub.keyring.read().keys.len() + 2);
-        Courier {
-            hub,
-            batch: hub.client.batch(window),
+impl<'a, Tag> Sender<'a, Tag> {
+    pub(super) fn new(smps: &'a Smps, window: usize) -> Self {
+        let patience = ROUTES.max(smps.keyring().read().keys.len() + 2);
+        Sender {
+            smps,
+            batch: smps.client.batch(window),
             records: FxHashMap::default(),
             failed: VecDeque::new(),
             patience,
@@ -117,31 +114,31 @@ impl<'a, Tag> Courier<'a, Tag> {
 
     /// Gives up after one route.
     pub fn impatient(self) -> Self {
-        Courier { patience: 1, ..self }
+        Sender { patience: 1, ..self }
     }
 
-    pub fn send(&mut self, site: &Site, tag: Tag, target: Target, mad: Mad) {
+    pub fn send(&mut self, view: &FabricView, tag: Tag, target: Target, mad: Mad) {
         let target = match target {
-            Target::Port(id) => agent_of(site, id),
+            Target::Port(id) => agent_of(view, id),
             beyond => beyond,
         };
-        self.dispatch(site, Parcel { tag, target, mad, attempt: 0, silences: 0 });
+        self.dispatch(view, PendingSmp { tag, target, mad, attempt: 0, silences: 0 });
     }
 
-    fn dispatch(&mut self, site: &Site, mut parcel: Parcel<Tag>) {
-        let record = self.records.get(&parcel.target).copied().unwrap_or_default();
-        let target = parcel.target;
+    fn dispatch(&mut self, view: &FabricView, mut smp: PendingSmp<Tag>) {
+        let record = self.records.get(&smp.target).copied().unwrap_or_default();
+        let target = smp.target;
         let path = match target {
-            Target::Port(id) => site.paths.to(&site.fabric, id),
-            Target::Beyond(id) => site.paths.beyond(&site.fabric, id),
+            Target::Port(id) => view.paths.to(&view.fabric, id),
+            Target::Beyond(id) => view.paths.beyond(&view.fabric, id),
         };
-        let Some(path) = path.filter(|_| record.in_vain.max(parcel.silences) < self.patience) else {
-            return self.failed.push_back(parcel.tag);
+        let Some(path) = path.filter(|_| record.in_vain.max(smp.silences) < self.patience) else {
+            return self.failed.push_back(smp.tag);
         };
-        parcel.attempt = record.attempt;
-        parcel.mad = parcel.mad.along(&path).with_m_key(self.hub.keyring.read().key(key_holder(site, target)));
-        let packet = Packet { address: Address::DIRECTED, mad: parcel.mad.clone() };
-        self.batch.push(parcel, target.port().node.0, packet);
+        smp.attempt = record.attempt;
+        smp.mad = smp.mad.along(&path).with_m_key(self.smps.keyring().read().key(key_holder(view, target)));
+        let packet = Packet { address: Address::DIRECTED, mad: smp.mad.clone() };
+        self.batch.push(smp, target.port().node.0, packet);
     }
 
     pub fn outstanding(&self) -> usize {
@@ -149,32 +146,32 @@ impl<'a, Tag> Courier<'a, Tag> {
     }
 
     /// The next result, or `None` when nothing is outstanding.
-    pub async fn next(&mut self, site: &mut Site) -> Option<(Tag, Result<Mad, Failure>)> {
+    pub async fn next(&mut self, view: &mut FabricView) -> Option<(Tag, Result<Mad, Failure>)> {
         loop {
             if let Some(tag) = self.failed.pop_front() {
                 return Some((tag, Err(Failure::Silent)));
             }
-            let (mut parcel, result) = self.batch.next().await?;
+            let (mut smp, result) = self.batch.next().await?;
             // The local port is asked inside `write`, so a wrong M_Key comes back from there as an error.
             if !matches!(result, Err(Failure::Silent | Failure::NotSent(ErrorKind::InvalidInput))) {
-                self.records.entry(parcel.target).and_modify(|record| record.in_vain = 0);
+                self.records.entry(smp.target).and_modify(|record| record.in_vain = 0);
                 if let Ok(reply) = &result {
-                    self.hub.keyring.write().learn(key_holder(site, parcel.target), &parcel.mad, reply);
+                    self.smps.keyring().write().learn(key_holder(view, smp.target), &smp.mad, reply);
                 }
-                return Some((parcel.tag, result));
+                return Some((smp.tag, result));
             }
-            parcel.silences += 1;
-            let (target, record) = (parcel.target, self.records.entry(parcel.target).or_default());
-            let mut again = vec![parcel];
+            smp.silences += 1;
+            let (target, record) = (smp.target, self.records.entry(smp.target).or_default());
+            let mut again = vec![smp];
             if again[0].attempt == record.attempt {
                 *record = Record { attempt: record.attempt + 1, in_vain: record.in_vain + 1 };
                 if record.in_vain < self.patience {
-                    self.hub.keyring.write().try_after(key_holder(site, target), again[0].mad.m_key());
-                    site.detour(target.port());
+                    self.smps.keyring().write().try_after(key_holder(view, target), again[0].mad.m_key());
+                    view.detour(target.port());
                 }
                 again.extend(self.batch.recall(target.port().node.0));
             }
-            again.into_iter().for_each(|parcel| self.dispatch(site, parcel));
+            again.into_iter().for_each(|smp| self.dispatch(view, smp));
         }
     }
 
@@ -182,7 +179,7 @@ impl<'a, Tag> Courier<'a, Tag> {
     // Boxed, because the compiler cannot show that a future is Send when it holds an iterator with closures.
     pub fn run<'b>(
         mut self,
-        site: &'b mut Site,
+        view: &'b mut FabricView,
         jobs: impl IntoIterator<Item = Tag, IntoIter: Send + 'b>,
         build: impl Fn(&Fabric, &Tag) -> Option<(Target, Mad)> + Send + 'b,
         mut done: impl FnMut(&mut Fabric, Tag, Result<Mad, Failure>) + Send + 'b,
@@ -197,12 +194,12 @@ impl<'a, Tag> Courier<'a, Tag> {
                 while self.outstanding() < BACKLOG
                     && let Some(job) = jobs.next()
                 {
-                    if let Some((target, mad)) = build(&site.fabric, &job) {
-                        self.send(site, job, target, mad);
+                    if let Some((target, mad)) = build(&view.fabric, &job) {
+                        self.send(view, job, target, mad);
                     }
                 }
-                let Some((job, result)) = self.next(site).await else { return };
-                done(&mut site.fabric, job, result);
+                let Some((job, result)) = self.next(view).await else { return };
+                done(&mut view.fabric, job, result);
             }
         })
     }

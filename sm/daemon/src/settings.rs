@@ -3,19 +3,20 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use mad_io::Timing;
 use parking_lot::Mutex;
 use rsm_text::{Diagnostic, Severity, Source};
 use sm_config::{Config, Flags, Loaded, Search, Sources};
 use tokio::sync::watch;
 
-use crate::Store;
-use crate::state::{FILE_LIMIT, Stored};
+use crate::state::{FILE_LIMIT, Store, Stored};
 
 impl Stored for Sources {
     const FILE: &'static str = "last-good-config.json";
     const VERSION: u32 = 1;
 }
 
+/// The configuration in force. Any task may read it or watch for changes, and a reload replaces it whole.
 pub struct Settings {
     flags: Flags,
     /// `/etc`, or `None` to read nothing there.
@@ -82,7 +83,9 @@ impl Settings {
     }
 
     fn refuse(&self, errors: Vec<Diagnostic>) {
-        errors.iter().for_each(|error| tracing::error!("{}", error.brief()));
+        for error in &errors {
+            tracing::error!("{}", error.brief());
+        }
         tracing::error!("the last good configuration stays in force");
         *self.refused.lock() = errors;
     }
@@ -145,4 +148,9 @@ impl Settings {
     pub fn refused(&self) -> Vec<Diagnostic> {
         self.refused.lock().clone()
     }
+}
+
+/// The configured timeout and retries of a MAD.
+pub(crate) fn timing(config: &Config) -> Timing {
+    Timing { timeout: config.manager.timeout, retries: config.manager.retries }
 }

@@ -6,8 +6,8 @@ use sm_core::fabric::{Fabric, PortId};
 use sm_core::plan::PortSettings;
 
 use super::Applier;
-use crate::discovery::record_port_info;
-use crate::smp::{Courier, Tally, Target};
+use crate::manager::discovery::record_port_info;
+use crate::sender::{Tally, Target};
 
 #[derive(Clone, Copy)]
 pub(super) struct Job {
@@ -45,7 +45,7 @@ impl Applier<'_> {
         // A switch that takes a new M_Key drops whatever is on its way with the old one, so that goes first and alone.
         let rekeys = |job: &Job| {
             job.id.port == PortNum::MANAGEMENT
-                && self.hub.keyring.read().key(Target::Port(job.id)) != job.settings.m_key
+                && self.handles.smps.keyring().read().key(Target::Port(job.id)) != job.settings.m_key
         };
         let first = jobs.extract_if(.., |job| rekeys(job)).collect();
         let mut refused = self.send(step, first).await;
@@ -65,7 +65,7 @@ impl Applier<'_> {
     /// Gives back the jobs whose change of state was refused.
     async fn send(&mut self, step: &'static str, jobs: Vec<Job>) -> Vec<Job> {
         let (failures, mut tally, mut refused) =
-            (&mut *self.failures, Tally::new(self.hub, step, jobs.len()), Vec::new());
+            (&mut *self.failures, Tally::new(&self.handles.publisher, step, jobs.len()), Vec::new());
         if jobs.is_empty() {
             return refused;
         }
@@ -76,7 +76,9 @@ impl Applier<'_> {
                 ..job.settings.onto(held)
             })
         };
-        Courier::new(self.hub)
+        self.handles
+            .smps
+            .sender()
             .run(self.site, jobs, build, |fabric, job, result| {
                 tally.count();
                 match result.map(|reply| accept(fabric, job, reply.attribute())) {
@@ -96,7 +98,9 @@ impl Applier<'_> {
         let build = |fabric: &Fabric, &id: &PortId| {
             set(fabric, id, |held| PortInfo { state: PortState::Down, ..held.unchanged() })
         };
-        Courier::new(self.hub)
+        self.handles
+            .smps
+            .sender()
             .run(self.site, ports.to_vec(), build, |_, id, result| {
                 if let Err(failure) = result {
                     failures.on_port(id, "Set of PortInfo", &failure);

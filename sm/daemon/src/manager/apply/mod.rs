@@ -13,17 +13,17 @@ use sm_config::Config;
 use sm_core::fabric::{Located, PortId};
 use sm_core::plan::{Plan, PortSettings};
 
-use crate::Hub;
-use crate::smp::{Failures, Site};
+use crate::manager::Handles;
+use crate::sender::{FabricView, Failures};
 
 /// The ports that are worked on together: those of enough switches to fill the window, and few enough for the cache.
 const PORTS_AT_ONCE: usize = 4096;
 
 /// One round of programming. A node or port is left alone for the rest of the round once an SMP to it has failed.
 pub(crate) struct Applier<'a> {
-    pub hub: &'a Hub,
+    pub handles: &'a Handles,
     pub config: &'a Config,
-    pub site: &'a mut Site,
+    pub site: &'a mut FabricView,
     /// Nodes that are known to fail, and are not due to be tried again.
     pub resting: &'a BTreeSet<Guid>,
     pub failures: &'a mut Failures,

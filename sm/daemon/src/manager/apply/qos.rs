@@ -5,7 +5,7 @@ use sm_core::fabric::{Fabric, PortId};
 use sm_core::plan::{Plan, QosPlans};
 
 use super::Applier;
-use crate::smp::{Courier, Target};
+use crate::sender::Target;
 
 impl Applier<'_> {
     /// Writes the tables of these ports, if QoS is on.
@@ -30,7 +30,9 @@ impl Applier<'_> {
             sets.into_iter().map(|mad| (*id, mad))
         });
         let build = |_: &Fabric, (id, mad): &(PortId, Mad)| Some((Target::Port(*id), mad.clone()));
-        Courier::new(self.hub)
+        self.handles
+            .smps
+            .sender()
             .run(self.site, sets, build, |_, (id, _), result| {
                 if let Err(failure) = result {
                     failures.on_port(id, "Set of its QoS tables", &failure);

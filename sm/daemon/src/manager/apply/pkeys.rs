@@ -8,8 +8,8 @@ use sm_core::fabric::{Fabric, Located, PortId};
 use sm_core::plan::{Members, pkey_blocks, pkey_table};
 
 use super::Applier;
-use crate::discovery::tables::read_pkeys;
-use crate::smp::{Courier, Target};
+use crate::manager::discovery::tables::read_pkeys;
+use crate::sender::Target;
 
 struct Write {
     id: PortId,
@@ -36,7 +36,7 @@ impl Applier<'_> {
                 && pkey_table(&self.site.fabric, members, &self.config.policy, (id, node, port)).is_some()
         };
         let unknown: Vec<PortId> = self.usable(ports).filter(is_unknown).map(|(id, ..)| id).collect();
-        read_pkeys(self.hub, self.site, &unknown, self.failures).await;
+        read_pkeys(self.handles, self.site, &unknown, self.failures).await;
         // What a switch port should hold depends on what its end port has taken.
         for on_end_ports in [true, false] {
             self.write_pkeys(members, ports, on_end_ports).await;
@@ -63,7 +63,9 @@ impl Applier<'_> {
         let build = |_: &Fabric, write: &Write| {
             Some((Target::Port(write.id), Mad::set(Class::SubnDirected, write.modifier, &write.block)))
         };
-        Courier::new(self.hub)
+        self.handles
+            .smps
+            .sender()
             .run(self.site, writes, build, |_, write, result| {
                 match result {
                     Ok(reply) if write.is_shown_by(&reply) => return,

@@ -12,8 +12,8 @@ use sm_core::plan::switch_settings;
 use sm_routing::{BlockWrite, Routing, Table};
 
 use super::Applier;
-use crate::discovery::read_adaptive_routing;
-use crate::smp::{Courier, Tally, Target, interleave};
+use crate::manager::discovery::read_adaptive_routing;
+use crate::sender::{Tally, Target, interleave};
 
 const LEN: usize = LftBlock::LEN;
 
@@ -60,7 +60,7 @@ impl Applier<'_> {
         // In OpenSM's order: no switch is known to keep a block that lies past its top.
         self.set_tops(routing).await;
         self.fill_gaps(routing, prove).await;
-        read_adaptive_routing(self.hub, self.site, adaptive).await;
+        read_adaptive_routing(self.handles, self.site, adaptive).await;
         if !self.has_lost_a_switch() {
             self.change_routes(routing).await;
         }
@@ -82,7 +82,7 @@ impl Applier<'_> {
             let message = format!(
                 "static routes replace adaptive routing on {switches}, such as {example}. Bandwidth may fall under load"
             );
-            self.hub.events.warning("routing", message);
+            self.handles.events.warning("routing", message);
         }
         due
     }
@@ -101,7 +101,9 @@ impl Applier<'_> {
         let build = |_: &Fabric, (guid, info): &(Guid, SwitchInfo)| {
             Some((Target::switch(*guid), Mad::set(Class::SubnDirected, 0, info)))
         };
-        Courier::new(self.hub)
+        self.handles
+            .smps
+            .sender()
             .run(self.site, due, build, |fabric, (guid, wanted), result| {
                 match (result.map(|reply| reply.attribute::<SwitchInfo>()), fabric.switch_mut(guid)) {
                     // As wanted, because some agents do not give back all that was set.
@@ -173,12 +175,14 @@ impl Applier<'_> {
     ) -> Lost {
         let guid_of = |write: &BlockWrite| routing.topology().switches[write.switch as usize].guid;
         let (failures, mut lost) = (&mut *self.failures, Lost::new());
-        let mut tally = Tally::new(self.hub, "writing tables", total);
+        let mut tally = Tally::new(&self.handles.publisher, "writing tables", total);
         let build = |_: &Fabric, write: &BlockWrite| {
             let block = LftBlock { ports: write.ports };
             Some((Target::switch(guid_of(write)), Mad::set(Class::SubnDirected, write.block.into(), &block)))
         };
-        Courier::new(self.hub)
+        self.handles
+            .smps
+            .sender()
             .run(self.site, writes, build, |_, write, result| {
                 tally.count();
                 let failure = match result {

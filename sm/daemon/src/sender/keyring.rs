@@ -5,7 +5,7 @@ use mad_wire::{Attribute, Key, Mad, Method, PortNum};
 use rustc_hash::FxHashMap;
 use sm_core::fabric::{Fabric, PortId};
 
-use super::courier::Target;
+use super::Target;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Keyring {

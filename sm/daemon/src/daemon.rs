@@ -1,0 +1,224 @@
+//! Assembling the tasks of one manager, and running them.
+
+use std::sync::Arc;
+
+use mad_io::{Client, Transport};
+use mad_wire::smp::SmState;
+use parking_lot::Mutex;
+use rsm_text::Diagnostic;
+use sm_api::Request;
+use sm_config::Config;
+use sm_core::Snapshot;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use crate::command::{self, Command, CommandReceiver, Commands};
+use crate::control::{self, Answer, Simulation, Socket};
+use crate::counters::Counters;
+use crate::events::Events;
+use crate::manager::{self, Exit, FabricReader};
+use crate::published::{Mode, Published, Publisher};
+use crate::reload::Reloader;
+use crate::sa::{MulticastGroup, RefusedJoin, Sa, SaStats};
+use crate::sender::Smps;
+use crate::settings::{Settings, timing};
+use crate::state::{Replica, Store};
+use crate::{metrics, multicast};
+
+/// One subnet manager on one port: the only type that knows every task.
+///
+/// [`Daemon::new`] gives each task its handles, and [`Daemon::run`] runs the tasks until the manager ends. The control
+/// socket and the metrics are served only if the caller also runs [`Daemon::serve_control`] and
+/// [`Daemon::serve_metrics`]. The caller flushes `store` and closes `client` afterwards.
+pub struct Daemon {
+    pub client: Client,
+    pub mode: Mode,
+    pub settings: Arc<Settings>,
+    pub store: Store,
+    pub events: Events,
+    pub published: Published,
+    smps: Smps,
+    commands: Commands,
+    /// The manager takes it when it starts.
+    command_receiver: Mutex<Option<CommandReceiver>>,
+    reloader: Reloader,
+    manager: Arc<manager::Handles>,
+    sa: Arc<Sa>,
+    counters: Arc<Counters>,
+}
+
+impl Daemon {
+    /// Starts the transport, and nothing else.
+    pub fn new(transport: Arc<dyn Transport>, mode: Mode, settings: Settings, store: Store) -> Arc<Daemon> {
+        let settings = Arc::new(settings);
+        let client = Client::new(transport, timing(&settings.config()));
+        let events = Events::default();
+        let smps = Smps::new(client.clone(), settings.clone());
+        let replica = Arc::new(Replica::new(client.clone(), store.clone()));
+        let publisher = Publisher::new(mode, client.clone(), settings.clone(), replica.clone());
+        let published = publisher.published();
+        let (commands, command_receiver) = command::channel();
+        let reloader = Reloader::new(settings.clone(), commands.clone(), events.clone());
+        let sa = Sa::new(client.clone(), smps.clone(), published.clone(), store.clone(), events.clone());
+        let counters =
+            Counters::new(client.clone(), published.clone(), settings.clone(), store.clone(), events.clone());
+        let manager = Arc::new(manager::Handles {
+            mode,
+            client: client.clone(),
+            smps: smps.clone(),
+            settings: settings.clone(),
+            store: store.clone(),
+            events: events.clone(),
+            publisher,
+            published: published.clone(),
+            replica,
+            sa: sa.control(),
+            hints: Default::default(),
+        });
+        Arc::new(Daemon {
+            client,
+            mode,
+            settings,
+            store,
+            events,
+            published,
+            smps,
+            commands,
+            command_receiver: Mutex::new(Some(command_receiver)),
+            reloader,
+            manager,
+            sa,
+            counters,
+        })
+    }
+
+    /// Runs the manager to its end. Dropping the future ends every task at once.
+    pub async fn run(self: Arc<Self>) -> Exit {
+        let Some(commands) = self.command_receiver.lock().take() else {
+            return Exit::Refused("this manager has run before".into());
+        };
+        let mut tasks = JoinSet::new();
+        if self.mode == Mode::Manage {
+            self.sa.start(&mut tasks);
+            tasks.spawn(multicast::run(multicast::Handles {
+                members: self.sa.members(),
+                published: self.published.clone(),
+                settings: self.settings.clone(),
+                smps: self.smps.clone(),
+                events: self.events.clone(),
+            }));
+        }
+        if self.mode != Mode::Watch {
+            manager::listen(&self.manager);
+            tasks.spawn(manager::keep_lease(self.manager.clone()));
+            if let Err(error) = self.client.claim_sm() {
+                return Exit::Refused(error.to_string());
+            }
+        }
+        self.counters.start(&mut tasks);
+        let mut manager = std::pin::pin!(manager::run(&self.manager, commands));
+        loop {
+            tokio::select! {
+                biased;
+                cause = self.client.closed() => return Exit::DeviceGone(cause),
+                exit = &mut manager => {
+                    self.counters.save();
+                    return exit;
+                }
+                Some(Err(error)) = tasks.join_next() => {
+                    if let Ok(panic) = error.try_into_panic() {
+                        std::panic::resume_unwind(panic);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Answers requests until it is dropped, which also ends the connections and removes the socket.
+    pub async fn serve_control(self: Arc<Self>, socket: Socket, simulation: Option<Arc<dyn Simulation>>) {
+        control::serve(self.control_handles(), socket, simulation).await;
+    }
+
+    /// Answers a request of the control socket without a socket, as for root.
+    pub async fn answer(&self, request: Request) -> Answer {
+        control::answer(self.control_handles(), request).await
+    }
+
+    fn control_handles(&self) -> control::Handles {
+        control::Handles {
+            client: self.client.clone(),
+            smps: self.smps.clone(),
+            published: self.published.clone(),
+            settings: self.settings.clone(),
+            store: self.store.clone(),
+            events: self.events.clone(),
+            commands: self.commands.clone(),
+            reloader: self.reloader.clone(),
+            fabric_reader: FabricReader::new(self.manager.clone()),
+            sa: self.sa.status(),
+            counters: self.counters.clone(),
+        }
+    }
+
+    /// Answers Prometheus's scrapes until it is dropped.
+    pub async fn serve_metrics(self: Arc<Self>, listener: TcpListener) {
+        metrics::serve(Arc::new(self.metrics_handles()), listener).await;
+    }
+
+    /// The text of one scrape, in pieces.
+    pub fn metrics(&self) -> impl Iterator<Item = String> + Send + use<> {
+        metrics::render(&self.metrics_handles())
+    }
+
+    fn metrics_handles(&self) -> metrics::Handles {
+        metrics::Handles {
+            client: self.client.clone(),
+            published: self.published.clone(),
+            settings: self.settings.clone(),
+            store: self.store.clone(),
+            sa: self.sa.status(),
+            counters: self.counters.clone(),
+        }
+    }
+
+    /// Discovers the nodes and cables without a Set, and publishes them. It is for a daemon that is not run.
+    pub async fn discover(&self) -> Result<(), String> {
+        manager::observe(&self.manager, false).await
+    }
+
+    /// Has the manager carry out `command`, and waits for the result.
+    pub async fn command(&self, command: Command) -> Result<String, String> {
+        self.commands.send(command).await
+    }
+
+    /// Reads the configuration again and waits until the fabric has it. It gives the files' warnings, or their errors.
+    pub async fn reload(&self) -> Result<Vec<Diagnostic>, Vec<Diagnostic>> {
+        self.reloader.reload().await
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.settings.config()
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.published.snapshot()
+    }
+
+    pub fn state(&self) -> SmState {
+        self.published.state()
+    }
+
+    /// By MGID. There are none unless this manager is master.
+    pub fn multicast_groups(&self) -> Vec<MulticastGroup> {
+        self.sa.status().multicast_groups()
+    }
+
+    /// Newest first.
+    pub fn refused_joins(&self) -> Vec<RefusedJoin> {
+        self.sa.status().refused_joins()
+    }
+
+    pub fn sa_stats(&self) -> SaStats {
+        self.sa.status().stats()
+    }
+}

@@ -1,0 +1,79 @@
+//! What the manager is given, and what it gives to the control socket.
+
+use std::sync::Arc;
+
+use mad_io::Client;
+use mad_wire::smp::SmState;
+use sm_config::Config;
+use sm_core::Snapshot;
+use sm_core::election::Claim;
+
+use super::Mailbox;
+use crate::events::Events;
+use crate::published::{Mode, Progress, Published, Publisher};
+use crate::sa::SaControl;
+use crate::sender::Smps;
+use crate::settings::Settings;
+use crate::state::{Replica, Store};
+
+/// All that the manager can reach. Only the manager and the code that assembles it name this type.
+pub(crate) struct Handles {
+    pub mode: Mode,
+    pub client: Client,
+    pub smps: Smps,
+    pub settings: Arc<Settings>,
+    pub store: Store,
+    pub events: Events,
+    pub publisher: Publisher,
+    pub published: Published,
+    pub replica: Arc<Replica>,
+    pub sa: SaControl,
+    pub hints: Mailbox,
+}
+
+impl Handles {
+    pub(super) fn config(&self) -> Arc<Config> {
+        self.settings.config()
+    }
+
+    pub(super) fn snapshot(&self) -> Arc<Snapshot> {
+        self.published.snapshot()
+    }
+
+    pub(super) fn state(&self) -> SmState {
+        self.published.state()
+    }
+
+    pub(super) fn claim(&self) -> Claim {
+        self.published.claim()
+    }
+
+    pub(super) fn report(&self, step: &'static str, done: usize, total: usize) {
+        self.publisher.set_progress(Progress { step, done, total });
+    }
+}
+
+/// Reads the whole fabric for the doctor. It sends no Set, and works whether or not the manager is running.
+#[derive(Clone)]
+pub(crate) struct FabricReader(Arc<Handles>);
+
+impl FabricReader {
+    pub fn new(handles: Arc<Handles>) -> FabricReader {
+        FabricReader(handles)
+    }
+
+    /// The nodes, cables, LFTs and P_Key tables as they are now. The snapshot is not published.
+    pub async fn read(&self) -> Result<Snapshot, String> {
+        let _idle = IdleOnDrop(&self.0.publisher);
+        super::observe::look(&self.0, true).await
+    }
+}
+
+/// Ends the progress of a reading, even if its client hangs up.
+struct IdleOnDrop<'a>(&'a Publisher);
+
+impl Drop for IdleOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.set_progress(Progress::default());
+    }
+}

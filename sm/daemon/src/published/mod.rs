@@ -1,0 +1,170 @@
+//! What the manager publishes for the other tasks to read.
+
+mod status;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use mad_io::Client;
+use mad_wire::smp::{SmInfo, SmState};
+use sm_core::Snapshot;
+use sm_core::election::{Claim, Hello};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+pub use self::status::{Mode, Progress, Role, Sweep};
+use crate::settings::Settings;
+use crate::state::Replica;
+
+struct Shared {
+    mode: Mode,
+    started: Timestamp,
+    start_instant: Instant,
+    snapshot: watch::Sender<Arc<Snapshot>>,
+    role: watch::Sender<Role>,
+    progress: watch::Sender<Progress>,
+    sweep: watch::Sender<Option<Arc<Sweep>>>,
+    // These three go into the SMInfo claim.
+    client: Client,
+    settings: Arc<Settings>,
+    replica: Arc<Replica>,
+}
+
+/// The writing end of [`Published`]. There is one, and the manager holds it.
+///
+/// Each call replaces a value and wakes the tasks that watch it. None waits for a reader.
+pub(crate) struct Publisher(Arc<Shared>);
+
+impl Publisher {
+    /// Starts with an empty fabric, in the Discovering state unless the manager is to stay passive.
+    pub fn new(mode: Mode, client: Client, settings: Arc<Settings>, replica: Arc<Replica>) -> Publisher {
+        let config = settings.config();
+        let is_passive = mode == Mode::Watch || config.manager.start_inactive;
+        let state = if is_passive { SmState::NotActive } else { SmState::Discovering };
+        Publisher(Arc::new(Shared {
+            mode,
+            started: Timestamp::now(),
+            start_instant: Instant::now(),
+            snapshot: watch::Sender::new(Arc::new(Snapshot::new(Default::default(), Arc::default(), config))),
+            role: watch::Sender::new(Role { state, yielding: false }),
+            progress: watch::Sender::default(),
+            sweep: watch::Sender::default(),
+            client,
+            settings,
+            replica,
+        }))
+    }
+
+    pub fn published(&self) -> Published {
+        Published(self.0.clone())
+    }
+
+    /// The SA and multicast serve while the snapshot has a plan, and stand down when it has none.
+    pub fn set_snapshot(&self, snapshot: Arc<Snapshot>) {
+        self.0.snapshot.send_replace(snapshot);
+    }
+
+    /// Returns whether the state is a new one. A manager that becomes master no longer yields.
+    pub fn set_state(&self, state: SmState) -> bool {
+        self.0.role.send_if_modified(|role| {
+            if state == SmState::Master {
+                role.yielding = false;
+            }
+            std::mem::replace(&mut role.state, state) != state
+        })
+    }
+
+    pub fn set_yielding(&self, yielding: bool) {
+        self.0.role.send_modify(|role| role.yielding = yielding);
+    }
+
+    /// The default says that the manager is idle, which the counters and the doctor wait for.
+    pub fn set_progress(&self, progress: Progress) {
+        self.0.progress.send_replace(progress);
+    }
+
+    pub fn set_last_sweep(&self, sweep: Arc<Sweep>) {
+        self.0.sweep.send_replace(Some(sweep));
+    }
+}
+
+/// A read-only view of what the manager knows. Clones share it.
+///
+/// A getter gives the latest value without waiting for a sweep. A `watch_` method gives a receiver that wakes at the
+/// next change.
+#[derive(Clone)]
+pub struct Published(Arc<Shared>);
+
+impl Published {
+    pub fn mode(&self) -> Mode {
+        self.0.mode
+    }
+
+    /// When the daemon started, by the system's clock.
+    pub fn started(&self) -> Timestamp {
+        self.0.started
+    }
+
+    /// When the daemon started, by the monotonic clock.
+    pub(crate) fn start_instant(&self) -> Instant {
+        self.0.start_instant
+    }
+
+    /// It has a plan only while this manager is master and the SA should answer.
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.0.snapshot.borrow().clone()
+    }
+
+    pub fn watch_snapshot(&self) -> watch::Receiver<Arc<Snapshot>> {
+        self.0.snapshot.subscribe()
+    }
+
+    pub fn role(&self) -> Role {
+        *self.0.role.borrow()
+    }
+
+    pub fn state(&self) -> SmState {
+        self.role().state
+    }
+
+    pub fn watch_role(&self) -> watch::Receiver<Role> {
+        self.0.role.subscribe()
+    }
+
+    pub fn progress(&self) -> Progress {
+        *self.0.progress.borrow()
+    }
+
+    /// Waits until the manager has no work in hand.
+    pub(crate) async fn idle(&self) {
+        let _ = self.0.progress.subscribe().wait_for(|progress| progress.step.is_empty()).await;
+    }
+
+    /// `None` until the first sweep has ended.
+    pub fn last_sweep(&self) -> Option<Arc<Sweep>> {
+        self.0.sweep.borrow().clone()
+    }
+
+    pub fn watch_sweeps(&self) -> watch::Receiver<Option<Arc<Sweep>>> {
+        self.0.sweep.subscribe()
+    }
+
+    /// The SMInfo that this manager shows to the others.
+    pub fn claim(&self) -> Claim {
+        let Shared { client, settings, replica, start_instant, .. } = &*self.0;
+        let config = settings.config();
+        let Role { state, yielding } = self.role();
+        let hello = Hello {
+            magic: Hello::MAGIC,
+            yielding,
+            policy_digest: settings.policy_digest(),
+            replica: replica.version(state),
+        };
+        // OpenSM knows nothing of yielding, and goes by priority.
+        let priority = if yielding { 0 } else { config.manager.priority };
+        // ActCount has to grow while the manager lives, whether or not there is work.
+        let act_count = (client.stats().sent as u32).wrapping_add(start_instant.elapsed().as_millis() as u32 / 100);
+        let info = SmInfo { guid: client.local_port().guid, sm_key: config.keys.sm_key, act_count, priority, state };
+        Claim { info, hello: Some(hello) }
+    }
+}

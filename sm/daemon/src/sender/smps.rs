@@ -1,0 +1,38 @@
+//! The handle through which a task sends SMPs.
+
+use std::sync::Arc;
+
+use mad_io::Client;
+use parking_lot::RwLock;
+
+use super::{Keyring, Sender};
+use crate::settings::Settings;
+
+/// Makes a [`Sender`] for each job. Clones share the port, and what has been learnt of each port's M_Key.
+#[derive(Clone)]
+pub(crate) struct Smps {
+    pub(super) client: Client,
+    keyring: Arc<RwLock<Keyring>>,
+    settings: Arc<Settings>,
+}
+
+impl Smps {
+    pub fn new(client: Client, settings: Arc<Settings>) -> Smps {
+        let keyring = Arc::new(RwLock::new(Keyring::new(settings.config().keys.m_key)));
+        Smps { client, keyring, settings }
+    }
+
+    /// A sender with the configured window.
+    pub fn sender<Tag>(&self) -> Sender<'_, Tag> {
+        self.sender_with_window(self.settings.config().manager.smps_in_flight)
+    }
+
+    /// A sender that has at most `window` SMPs in flight.
+    pub fn sender_with_window<Tag>(&self, window: usize) -> Sender<'_, Tag> {
+        Sender::new(self, window)
+    }
+
+    pub fn keyring(&self) -> &RwLock<Keyring> {
+        &self.keyring
+    }
+}
