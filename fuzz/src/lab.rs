@@ -112,8 +112,8 @@ impl Manager {
     }
 
     pub async fn ask(&self, request: Request) -> Answer {
-        let patience = request.patience();
-        let answered = tokio::time::timeout(patience, self.daemon.answer(request)).await;
+        let limit = request.timeout();
+        let answered = tokio::time::timeout(limit, self.daemon.answer(request)).await;
         answered.expect("rsmctl would have given up")
     }
 

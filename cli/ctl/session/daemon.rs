@@ -58,7 +58,7 @@ impl Daemon {
                 }
                 Err(error) => return failed(format!("cannot connect to {name}: {error}")),
             };
-            match sm_api::exchange(stream, request, request.patience()) {
+            match sm_api::exchange(stream, request, request.timeout()) {
                 Ok(Reply { result: Err(Refusal { kind: RefusalKind::Busy, .. }), .. })
                     if start.elapsed() < WHILE_BUSY => {}
                 Ok(reply) => return Ok(reply),
@@ -71,7 +71,7 @@ impl Daemon {
 
 fn why(error: &io::Error, request: &Request) -> String {
     let cause = match error.kind() {
-        ErrorKind::WouldBlock => format!("nothing came in {} s", request.patience().as_secs()),
+        ErrorKind::WouldBlock => format!("nothing came in {} s", request.timeout().as_secs()),
         _ => error.to_string(),
     };
     if request.changes_something() { cause + ". The change may or may not have been made" } else { cause }

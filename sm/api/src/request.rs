@@ -64,37 +64,131 @@ pub enum Request {
     Sim { port: String, fault: Fault },
 }
 
+// No match here has a wildcard, so a new request does not compile until each question is answered for it.
+#[deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 impl Request {
     /// Whether it is only for root and the daemon's user.
     pub fn changes_something(&self) -> bool {
-        use Request::*;
-        matches!(self, Sweep { .. } | Reload | Handover | Port { .. } | Sim { .. } | PartitionsEdit(_))
+        match self {
+            Request::PartitionsEdit(_)
+            | Request::Sweep { .. }
+            | Request::Reload
+            | Request::Handover
+            | Request::Port { .. }
+            | Request::Sim { .. } => true,
+            Request::Status
+            | Request::Managers
+            | Request::Attribute { .. }
+            | Request::Nodes
+            | Request::Links
+            | Request::Topology
+            | Request::Groups
+            | Request::Path { .. }
+            | Request::Plan { .. }
+            | Request::Partitions
+            | Request::PartitionsDiff(_)
+            | Request::Why { .. }
+            | Request::Poll { .. }
+            | Request::Counters { .. }
+            | Request::Top { .. }
+            | Request::Doctor { .. }
+            | Request::LocalPort
+            | Request::PerfHosts
+            | Request::Events { .. } => false,
+        }
     }
 
     /// Whether a reading of the fabric can answer it, with no daemon.
     pub fn without_daemon(&self) -> bool {
-        use Request::*;
-        matches!(self, Managers | Attribute { .. } | Nodes | Links | Topology | Path { .. })
-            || matches!(self, Poll { .. } | Counters { .. } | Top { .. } | Doctor { .. })
+        match self {
+            Request::Managers
+            | Request::Attribute { .. }
+            | Request::Nodes
+            | Request::Links
+            | Request::Topology
+            | Request::Path { .. }
+            | Request::Poll { .. }
+            | Request::Counters { .. }
+            | Request::Top { .. }
+            | Request::Doctor { .. } => true,
+            Request::Status
+            | Request::Groups
+            | Request::Plan { .. }
+            | Request::Partitions
+            | Request::PartitionsDiff(_)
+            | Request::PartitionsEdit(_)
+            | Request::Why { .. }
+            | Request::LocalPort
+            | Request::PerfHosts
+            | Request::Events { .. }
+            | Request::Sweep { .. }
+            | Request::Reload
+            | Request::Handover
+            | Request::Port { .. }
+            | Request::Sim { .. } => false,
+        }
     }
 
     /// Whether it is worth reading the fabric again for, where no trap says that it has changed.
     pub fn is_about_the_fabric(&self) -> bool {
-        use Request::*;
-        matches!(self, Attribute { .. } | Nodes | Links | Topology | Path { .. } | Plan { .. } | Doctor { .. })
-            || matches!(self, Partitions | PartitionsDiff(_) | PartitionsEdit(_) | Why { .. })
+        match self {
+            Request::Attribute { .. }
+            | Request::Nodes
+            | Request::Links
+            | Request::Topology
+            | Request::Path { .. }
+            | Request::Plan { .. }
+            | Request::Partitions
+            | Request::PartitionsDiff(_)
+            | Request::PartitionsEdit(_)
+            | Request::Why { .. }
+            | Request::Doctor { .. } => true,
+            Request::Status
+            | Request::Managers
+            | Request::Groups
+            | Request::Poll { .. }
+            | Request::Counters { .. }
+            | Request::Top { .. }
+            | Request::LocalPort
+            | Request::PerfHosts
+            | Request::Events { .. }
+            | Request::Sweep { .. }
+            | Request::Reload
+            | Request::Handover
+            | Request::Port { .. }
+            | Request::Sim { .. } => false,
+        }
     }
 
     /// How long a daemon may be silent before it counts as stuck.
-    pub fn patience(&self) -> Duration {
-        use Request::*;
-        Duration::from_secs(match self {
-            Status | Managers | Events { .. } | LocalPort | PerfHosts => 15,
+    pub fn timeout(&self) -> Duration {
+        let seconds = match self {
+            Request::Status | Request::Managers | Request::LocalPort | Request::PerfHosts | Request::Events { .. } => {
+                15
+            }
+            Request::Attribute { .. }
+            | Request::Nodes
+            | Request::Links
+            | Request::Topology
+            | Request::Groups
+            | Request::Path { .. }
+            | Request::Partitions
+            | Request::PartitionsDiff(_)
+            | Request::Why { .. }
+            | Request::Poll { .. }
+            | Request::Counters { .. }
+            | Request::Top { .. } => 120,
             // A sweep or a plan of the largest fabric takes minutes.
-            Plan { .. } | Doctor { .. } => 900,
-            _ if self.changes_something() => 900,
-            _ => 120,
-        })
+            Request::Plan { .. }
+            | Request::PartitionsEdit(_)
+            | Request::Doctor { .. }
+            | Request::Sweep { .. }
+            | Request::Reload
+            | Request::Handover
+            | Request::Port { .. }
+            | Request::Sim { .. } => 900,
+        };
+        Duration::from_secs(seconds)
     }
 }
 

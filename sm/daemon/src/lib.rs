@@ -21,7 +21,7 @@ mod state;
 
 pub use command::Command;
 pub use daemon::Daemon;
-pub use events::{Event, Events, Level};
+pub use events::{EditedPartition, Event, Events, Level, LoggedEvent, MftFailure};
 pub use manager::Exit;
 pub use published::{Mode, Progress, Published, Role, Sweep};
 pub use sa::{GroupMember, MulticastGroup, RefusedJoin, SaStats};

@@ -7,7 +7,7 @@ use tokio::sync::{Mutex, MutexGuard};
 
 use crate::blocking::blocking;
 use crate::command::{Command, Commands};
-use crate::events::Events;
+use crate::events::{Event, Events};
 use crate::settings::Settings;
 
 /// Puts the configuration's files in force, for SIGHUP and for the control socket. Clones share one lock, so that
@@ -47,7 +47,7 @@ impl ConfigLock<'_> {
         let Reloader { settings, commands, events, .. } = self.reloader;
         let settings = settings.clone();
         let mut notes = blocking(move || settings.reload()).await?;
-        events.info("reload", "the configuration was read again".into());
+        events.record(Event::ConfigurationReloaded);
         if let Err(why) = commands.send(Command::Apply).await {
             notes.push(Diagnostic::warning(why));
         }

@@ -35,7 +35,7 @@ pub use asker::Asker;
 pub use groups::Group;
 pub use happening::Happening;
 pub use mgid::is_broadcast;
-pub use refusal::{Cause, Verdict};
+pub use refusal::{Cause, Objection, Verdict};
 pub use registry::{Changes, Registry};
 pub use saved::Saved;
 pub use subscriptions::Subscriber;

@@ -19,6 +19,7 @@ use super::Counters;
 use super::State;
 use super::agents::Target;
 use crate::blocking::blocking;
+use crate::events::Event;
 use crate::published::Mode;
 use crate::settings::timing;
 
@@ -244,21 +245,26 @@ impl Pass<'_> {
 
     fn conclude(&mut self, state: &mut State, at: usize) {
         let (tally, target) = (std::mem::take(&mut self.tallies[at]), &self.targets[at]);
-        target.ports.iter().for_each(|&port| _ = self.partial.remove(&PortId::new(target.agent.node, port)));
-        let (agent, name) = (state.agents.get(target.agent), || self.snapshot.fabric.node_label(target.agent.node));
+        let node = target.agent.node;
+        for &port in &target.ports {
+            self.partial.remove(&PortId::new(node, port));
+        }
+        let agent = state.agents.get(target.agent);
+        let name = || self.snapshot.fabric.node_label(node);
+        let events = &self.counters.events;
         if tally.gave_counters {
             if agent.answered() {
-                self.counters.events.info("counters", format!("{} gives its counters again", name()));
+                events.record(Event::CountersResumed { node, name: name() });
             }
-        } else if let Some(abilities) = agent.abilities.filter(|abilities| tally.refused_wide && abilities.needs_wide())
+        } else if tally.refused_wide
+            && let Some(abilities) = agent.abilities
+            && abilities.needs_wide()
         {
             self.start_over(state, at, abilities.without_wide());
         } else if !tally.excused {
             match agent.failed() {
-                Some(Mute::Stopped) => {
-                    self.counters.events.warning("counters", format!("{} no longer gives its counters", name()))
-                }
-                Some(Mute::NoAgent) => self.counters.events.info("counters", format!("{} gives no counters", name())),
+                Some(Mute::Stopped) => events.record(Event::CountersStopped { node, name: name() }),
+                Some(Mute::NoAgent) => events.record(Event::CountersUnavailable { node, name: name() }),
                 None => {}
             }
         }

@@ -1,64 +1,64 @@
 //! What happened lately. Each event also goes to the log.
 
+mod event;
+
 use std::collections::VecDeque;
 
 use jiff::Timestamp;
 use tokio::sync::watch;
 
+pub use event::{EditedPartition, Event, Level, MftFailure};
+
 const KEPT: usize = 4096;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Level {
-    Info,
-    Warning,
-    Error,
-}
-
+/// An event with its place in the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Event {
+pub struct LoggedEvent {
     /// Counts from 1.
     pub number: u64,
     pub time: Timestamp,
-    pub level: Level,
-    /// Such as `link_down`.
-    pub kind: &'static str,
-    /// Safe to print.
-    pub message: String,
+    pub event: Event,
 }
 
 /// The log of recent events. Clones share it: tasks record, and `rsmctl events` reads and waits.
 #[derive(Clone, Default)]
-pub struct Events(watch::Sender<VecDeque<Event>>);
+pub struct Events(watch::Sender<VecDeque<LoggedEvent>>);
 
 impl Events {
     pub(crate) fn info(&self, kind: &'static str, message: String) {
-        self.record(Level::Info, kind, message);
+        self.record_text(Level::Info, kind, message);
     }
 
     pub(crate) fn warning(&self, kind: &'static str, message: String) {
-        self.record(Level::Warning, kind, message);
+        self.record_text(Level::Warning, kind, message);
     }
 
     pub(crate) fn error(&self, kind: &'static str, message: String) {
-        self.record(Level::Error, kind, message);
+        self.record_text(Level::Error, kind, message);
     }
 
-    pub(crate) fn record(&self, level: Level, kind: &'static str, mut message: String) {
+    /// Records an [`Event::Manager`].
+    pub(crate) fn record_text(&self, level: Level, kind: &'static str, mut message: String) {
         message.shrink_to_fit();
-        match level {
-            Level::Info => tracing::info!(event = kind, "{message}"),
-            Level::Warning => tracing::warn!(event = kind, "{message}"),
-            Level::Error => tracing::error!(event = kind, "{message}"),
+        self.record(Event::Manager { level, kind, message });
+    }
+
+    pub(crate) fn record(&self, event: Event) {
+        let kind = event.kind();
+        match event.level() {
+            Level::Info => tracing::info!(event = kind, "{event}"),
+            Level::Warning => tracing::warn!(event = kind, "{event}"),
+            Level::Error => tracing::error!(event = kind, "{event}"),
         }
         self.0.send_modify(|events| {
             let number = events.back().map_or(1, |last| last.number + 1);
             events.drain(..events.len().saturating_sub(KEPT - 1));
-            events.push_back(Event { number, time: Timestamp::now(), level, kind, message });
+            events.push_back(LoggedEvent { number, time: Timestamp::now(), event });
         });
     }
 
     /// Those that are still kept, oldest first.
-    pub fn after(&self, number: u64) -> Vec<Event> {
+    pub fn after(&self, number: u64) -> Vec<LoggedEvent> {
         self.0.borrow().iter().filter(|event| event.number > number).cloned().collect()
     }
 

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::blocking::blocking;
-use crate::events::Events;
+use crate::events::{Event, Events, MftFailure};
 use crate::published::Published;
 use crate::sa::{Members, Start};
 use crate::sender::{FabricView, Smps, Target};
@@ -177,22 +177,21 @@ impl<'a> MftProgrammer<'a> {
             match (result.map(|reply| reply.attribute::<MftBlock>()), wanted) {
                 (Ok(held), None) => self.tables.was_read(cell, held),
                 (Ok(held), Some(wanted)) if held == wanted => self.tables.was_written(cell, held),
-                (Ok(_), Some(_)) => self.fail(fabric, cell, Some("it does not hold what was sent".into())),
+                (Ok(_), Some(_)) => self.fail(fabric, cell, Some(MftFailure::Mismatch)),
                 (Err(Failure::Forbidden), _) => self.fail(fabric, cell, None),
-                (Err(failure), _) => self.fail(fabric, cell, Some(failure.to_string())),
+                (Err(failure), _) => self.fail(fabric, cell, Some(MftFailure::Smp(failure))),
             }
         });
         sent.await;
     }
 
-    /// Has the trees make do without the cell's switch. `why` is `None` if the switch is not to blame.
-    fn fail(&mut self, fabric: &Fabric, cell: Cell, why: Option<String>) {
+    /// Has the trees make do without the cell's switch. `cause` is `None` if the switch is not to blame.
+    fn fail(&mut self, fabric: &Fabric, cell: Cell, cause: Option<MftFailure>) {
         self.revise_all = true;
-        let is_news = self.tables.has_failed(cell.switch) && self.backoff == FIRST_RETRY;
-        if let Some(why) = why.filter(|_| is_news) {
-            let switch = fabric.node_label(cell.switch);
-            let message = format!("cannot program the multicast table of {switch}: {why}. rsm keeps trying");
-            self.handles.events.warning("multicast_failed", message);
+        let is_first_failure = self.tables.has_failed(cell.switch) && self.backoff == FIRST_RETRY;
+        if is_first_failure && let Some(cause) = cause {
+            let name = fabric.node_label(cell.switch);
+            self.handles.events.record(Event::MftFailed { switch: cell.switch, name, cause });
         }
     }
 }

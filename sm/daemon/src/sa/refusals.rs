@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::RefusedJoin;
 use super::allowance::Allowance;
-use crate::events::Events;
+use crate::events::{Event, Events};
 
 const KEPT: usize = 16_384;
 const KEPT_PER_PORT: usize = 16;
@@ -47,14 +47,15 @@ impl Refusals {
     pub fn note(&mut self, events: &Events, snapshot: &Snapshot, Verdict { port: guid, mgid, objection }: Verdict) {
         let before = self.latest.remove(&(guid, mgid)).map(|(_, refused)| refused);
         let Some((objection, port)) = objection.zip(snapshot.by_guid(guid)) else { return };
-        let (host, is_broadcast) = (snapshot.fabric.label(port), is_broadcast(mgid));
-        let group = if is_broadcast { "the IPoIB broadcast group" } else { "the group" };
-        let message = format!("{host} may not join {group} {mgid}: {}", objection.explanation());
+        let name = snapshot.fabric.label(port);
+        let event = Event::JoinRefused { port, name, mgid, objection: objection.clone() };
+        let message = event.to_string();
         let before = before.filter(|before| before.message == message);
         if !self.make_room(guid) {
             return;
-        } else if before.is_none() && self.events.take(Instant::now()) {
-            events.warning("join_refused", message.clone());
+        }
+        if before.is_none() && self.events.take(Instant::now()) {
+            events.record(event);
         }
         let refused = RefusedJoin {
             port,
@@ -65,7 +66,7 @@ impl Refusals {
             allowed: objection.allowed,
             message,
             action: objection.cause.action(),
-            is_broadcast,
+            is_broadcast: is_broadcast(mgid),
             time: Timestamp::now(),
             count: before.map_or(1, |before| before.count + 1),
         };

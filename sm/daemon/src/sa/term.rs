@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mad_wire::Guid;
-use rsm_text::count;
 use sm_core::Snapshot;
 use sm_core::fabric::PortId;
 use sm_core::sa::{Changes, Registry, Saved};
@@ -13,6 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Sa;
 use crate::blocking::blocking;
+use crate::events::Event;
 use crate::state::Stored;
 
 /// A change is saved after the first of these, and no more often than the two together allow.
@@ -66,12 +66,12 @@ impl Term {
         if self.registry.has_subscribers() {
             sa.notices.post(changes.happenings);
         }
-        changes.verdicts.into_iter().for_each(|verdict| sa.refusals.lock().note(&sa.events, &self.snapshot, verdict));
+        for verdict in changes.verdicts {
+            sa.refusals.lock().note(&sa.events, &self.snapshot, verdict);
+        }
         self.misinformed.extend(changes.misinformed);
-        if let Some(first) = changes.without_mlid.first() {
-            let groups = count(changes.without_mlid.len(), "group");
-            let message = format!("the switches have no MLID left for {groups} of the partition policy, {first} first");
-            sa.events.error("no_mlid", message);
+        if let Some(&first) = changes.without_mlid.first() {
+            sa.events.record(Event::NoMlid { groups: changes.without_mlid.len(), first });
         }
     }
 }

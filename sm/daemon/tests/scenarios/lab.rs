@@ -132,7 +132,8 @@ impl Manager {
 
     /// The messages of the events of one kind.
     pub fn events(&self, kind: &str) -> Vec<String> {
-        self.daemon.events.after(0).into_iter().filter(|event| event.kind == kind).map(|event| event.message).collect()
+        let events = self.daemon.events.after(0).into_iter().map(|logged| logged.event);
+        events.filter(|event| event.kind() == kind).map(|event| event.to_string()).collect()
     }
 }
 

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use crate::command::Command;
 use crate::control::Handles;
 use crate::control::discovered;
-use crate::events::Level;
+use crate::events::{Level, LoggedEvent};
 use sm_api::PortAction;
 
 /// Shorter than the patience of the client that follows the events.
@@ -26,16 +26,16 @@ pub async fn events(handles: &Handles, after: u64, wait: bool) -> Events {
     if wait {
         let _ = timeout(FOR_AN_EVENT, handles.events.wait_past(after)).await;
     }
-    let events = handles.events.after(after).into_iter().map(|event| Event {
-        number: event.number,
-        time: format!("{:.3}", event.time),
-        severity: match event.level {
+    let events = handles.events.after(after).into_iter().map(|LoggedEvent { number, time, event }| Event {
+        number,
+        time: format!("{time:.3}"),
+        severity: match event.level() {
             Level::Info => Severity::Note,
             Level::Warning => Severity::Warning,
             Level::Error => Severity::Error,
         },
-        kind: event.kind.into(),
-        message: event.message,
+        kind: event.kind().into(),
+        message: event.to_string(),
     });
     Events { started: format!("{:.3}", handles.published.started()), events: events.collect() }
 }

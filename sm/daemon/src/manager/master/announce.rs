@@ -16,7 +16,7 @@ pub(super) fn changes(events: &Events, fabric: &Fabric, changes: &Changes) {
         let rest = names.len().saturating_sub(LISTED);
         let rest = (rest > 0).then(|| count(rest, &format!("more {noun}")));
         for name in names.into_iter().take(LISTED).chain(rest) {
-            events.record(level, kind, format!("{verb}: {name}"));
+            events.record_text(level, kind, format!("{verb}: {name}"));
         }
     };
     let down = changes.down.iter().map(|(.., label)| label.clone());

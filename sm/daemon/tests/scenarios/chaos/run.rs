@@ -11,7 +11,7 @@ use mad_wire::{Guid, Key, PKey};
 use parking_lot::Mutex;
 use simfabric::{PortRef, Sim, Violation};
 use sm_config::Config;
-use sm_daemon::{Command, Event, Mode, PortAction};
+use sm_daemon::{Command, LoggedEvent, Mode, PortAction};
 use tokio::time::timeout;
 
 use super::broken::{Broken, Defect};
@@ -305,11 +305,13 @@ impl Run {
 
     /// What the managers' events and the simulator's violations take. Those lists grow until they are full.
     pub fn bytes_of_records(&self) -> i64 {
-        fn bytes<T>(list: &[T], text: impl Fn(&T) -> &str) -> usize {
-            list.len().next_power_of_two() * size_of::<T>() + list.iter().map(|it| text(it).len()).sum::<usize>()
+        fn bytes<T>(list: &[T], text_len: impl Fn(&T) -> usize) -> usize {
+            list.len().next_power_of_two() * size_of::<T>() + list.iter().map(text_len).sum::<usize>()
         }
         let managers = self.seats.iter().filter_map(|seat| seat.manager.as_ref());
-        let events = managers.map(|manager| bytes(&manager.daemon.events.after(0), |event: &Event| &event.message));
-        (events.sum::<usize>() + bytes(&self.sim.violations(), |violation: &Violation| &violation.message)) as i64
+        let events = managers.map(|manager| {
+            bytes(&manager.daemon.events.after(0), |logged: &LoggedEvent| logged.event.to_string().len())
+        });
+        (events.sum::<usize>() + bytes(&self.sim.violations(), |violation: &Violation| violation.message.len())) as i64
     }
 }

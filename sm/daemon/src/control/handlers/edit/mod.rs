@@ -7,9 +7,9 @@ use std::sync::Arc;
 use mad_wire::Guid;
 use mad_wire::smp::SmState;
 use parking_lot::Mutex;
-use rsm_text::{Diagnostic, Source, count};
+use rsm_text::{Diagnostic, Source};
 use rustc_hash::FxHashSet;
-use sm_api::{Edit, Edited, PartitionChange, Preview, Refusal, partition_label};
+use sm_api::{Edit, Edited, PartitionChange, Preview, Refusal};
 use sm_config::{Config, FILE_LIMIT, Policy};
 use sm_core::Snapshot;
 use sm_core::problems::Kind;
@@ -20,10 +20,13 @@ use crate::command::Command;
 use crate::control::Handles;
 use crate::control::views::partitions::{Draft, draft, unchanged};
 use crate::control::{Answer, Control, discovered, json};
+use crate::events::{EditedPartition, Event};
 use crate::published::Mode;
 use crate::reload::ConfigLock;
 
 const NOTHING_TO_DO: &str = "Nothing had to change";
+/// The most partitions that the event of one edit names.
+const LISTED: usize = 3;
 
 struct Outcome {
     preview: Preview,
@@ -37,14 +40,12 @@ struct Outcome {
 #[derive(Clone, Default)]
 pub struct Rehearsal(Arc<Mutex<Option<(Source, Policy)>>>);
 
-/// For the log.
-fn summary(preview: &Preview) -> String {
-    let each = preview.partitions.iter().take(3).map(|PartitionChange { name, pkey, change, members, .. }| {
-        format!("{} {change}, on {}", partition_label(Some(name), *pkey), count(members.len(), "port"))
-    });
-    let more =
-        (preview.partitions.len() > 3).then(|| format!("{} in all", count(preview.partitions.len(), "partition")));
-    each.chain(more).collect::<Vec<_>>().join("; ")
+fn edited(preview: &Preview) -> Event {
+    let mut listed = Vec::new();
+    for PartitionChange { name, pkey, change, members, .. } in preview.partitions.iter().take(LISTED) {
+        listed.push(EditedPartition { name: name.clone(), pkey: *pkey, change: change.clone(), ports: members.len() });
+    }
+    Event::PartitionsEdited { listed, total: preview.partitions.len() }
 }
 
 /// What the ports hold now, in words, and whether those that the edit changed hold it.
@@ -84,7 +85,7 @@ impl Control {
             home => self.in_memory(snapshot, edit, home).await?,
         };
         if !preview.partitions.is_empty() {
-            handles.events.info("partitions", summary(&preview));
+            handles.events.record(edited(&preview));
         }
         let (outcome, held) = verdict(handles, &preview);
         json(Edited { file, message: format!("{done}. {outcome}"), held, preview })

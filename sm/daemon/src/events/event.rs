@@ -1,0 +1,176 @@
+//! The things that can happen, and how each is put in words.
+
+use std::fmt;
+
+use mad_io::Failure;
+use mad_wire::{Gid, Guid, PKey};
+use rsm_text::count;
+use sm_api::partition_label;
+use sm_core::fabric::PortId;
+use sm_core::sa::{Objection, is_broadcast};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    Info,
+    Warning,
+    Error,
+}
+
+/// Something that an operator may want to know of. A task passes it to `Events::record`.
+///
+/// A `name` is what the node or port was called at the time, since it may be gone when the event is read. Scripts
+/// match on [`Event::kind`], so those strings do not change. `Display` gives the message, which is safe to print.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    ConfigurationReloaded,
+    /// An edit changed `total` partitions, of which `listed` are the first few.
+    PartitionsEdited {
+        listed: Vec<EditedPartition>,
+        total: usize,
+    },
+    /// The SA refused a port's join of a multicast group.
+    JoinRefused {
+        port: PortId,
+        name: String,
+        mgid: Gid,
+        objection: Objection,
+    },
+    /// The switches' multicast tables have no room for this many groups of the partition policy.
+    NoMlid {
+        groups: usize,
+        first: Gid,
+    },
+    /// A switch's multicast forwarding table could not be read or written.
+    MftFailed {
+        switch: Guid,
+        name: String,
+        cause: MftFailure,
+    },
+    /// A node's performance management agent has never answered.
+    CountersUnavailable {
+        node: Guid,
+        name: String,
+    },
+    /// A node's performance management agent has stopped answering.
+    CountersStopped {
+        node: Guid,
+        name: String,
+    },
+    CountersResumed {
+        node: Guid,
+        name: String,
+    },
+    /// An event of the manager, which puts its own in words.
+    Manager {
+        level: Level,
+        kind: &'static str,
+        message: String,
+    },
+}
+
+/// One partition of [`Event::PartitionsEdited`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EditedPartition {
+    pub name: String,
+    pub pkey: PKey,
+    /// `added`, `removed` or `changed`, as in [`sm_api::PartitionChange`].
+    pub change: String,
+    /// The ports whose membership changed.
+    pub ports: usize,
+}
+
+/// The cause of [`Event::MftFailed`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MftFailure {
+    /// The reply to a Set shows another block than was sent.
+    Mismatch,
+    Smp(Failure),
+}
+
+impl Event {
+    /// Such as `join_refused`.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Event::ConfigurationReloaded => "reload",
+            Event::PartitionsEdited { .. } => "partitions",
+            Event::JoinRefused { .. } => "join_refused",
+            Event::NoMlid { .. } => "no_mlid",
+            Event::MftFailed { .. } => "multicast_failed",
+            Event::CountersUnavailable { .. } | Event::CountersStopped { .. } | Event::CountersResumed { .. } => {
+                "counters"
+            }
+            Event::Manager { kind, .. } => kind,
+        }
+    }
+
+    pub fn level(&self) -> Level {
+        match self {
+            Event::ConfigurationReloaded
+            | Event::PartitionsEdited { .. }
+            | Event::CountersUnavailable { .. }
+            | Event::CountersResumed { .. } => Level::Info,
+            Event::JoinRefused { .. } | Event::MftFailed { .. } | Event::CountersStopped { .. } => Level::Warning,
+            Event::NoMlid { .. } => Level::Error,
+            Event::Manager { level, .. } => *level,
+        }
+    }
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Event::ConfigurationReloaded => f.write_str("the configuration was read again"),
+            Event::PartitionsEdited { listed, total } => {
+                let mut parts: Vec<String> = listed.iter().map(EditedPartition::to_string).collect();
+                if *total > listed.len() {
+                    parts.push(format!("{} in all", count(*total, "partition")));
+                }
+                f.write_str(&parts.join("; "))
+            }
+            Event::JoinRefused { name, mgid, objection, .. } => {
+                let group = if is_broadcast(*mgid) { "the IPoIB broadcast group" } else { "the group" };
+                write!(f, "{name} may not join {group} {mgid}: {}", objection.explanation())
+            }
+            Event::NoMlid { groups, first } => {
+                let groups = count(*groups, "group");
+                write!(f, "the switches have no MLID left for {groups} of the partition policy, {first} first")
+            }
+            Event::MftFailed { name, cause, .. } => {
+                write!(f, "cannot program the multicast table of {name}: {cause}. rsm keeps trying")
+            }
+            Event::CountersUnavailable { name, .. } => write!(f, "{name} gives no counters"),
+            Event::CountersStopped { name, .. } => write!(f, "{name} no longer gives its counters"),
+            Event::CountersResumed { name, .. } => write!(f, "{name} gives its counters again"),
+            Event::Manager { message, .. } => f.write_str(message),
+        }
+    }
+}
+
+impl fmt::Display for EditedPartition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let EditedPartition { name, pkey, change, ports } = self;
+        write!(f, "{} {change}, on {}", partition_label(Some(name), *pkey), count(*ports, "port"))
+    }
+}
+
+impl fmt::Display for MftFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            MftFailure::Mismatch => f.write_str("it does not hold what was sent"),
+            MftFailure::Smp(failure) => failure.fmt(f),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_edit_of_more_partitions_than_are_listed_gives_their_number() {
+        let partition = EditedPartition { name: "blue".into(), pkey: PKey(0x10), change: "added".into(), ports: 2 };
+        let message = |total| Event::PartitionsEdited { listed: vec![partition.clone()], total }.to_string();
+        assert_eq!(message(1), "blue (0x0010) added, on 2 ports");
+        assert_eq!(message(5), "blue (0x0010) added, on 2 ports; 5 partitions in all");
+    }
+}
