@@ -8,6 +8,7 @@
 //! | `SEED`, `ENGINE`, `LMC` | Default: 1, `auto` and 0 |
 //! | `SCATTER` | LIDs in a random order, and not by cabling as rsm gives them out |
 //! | `COLD` | Make no faults |
+//! | `ONE_CUT` | Instead of the usual faults, cut one leaf's cable 200 times, and give the median |
 //! | `EVERY_CUT` | Instead of the usual faults, cut each cable alone, and compare the routes that move with those that must |
 //! | `GRADE` | Grade the routes and count those that moved, which takes longer than all the rest |
 
@@ -25,7 +26,7 @@ use fabrics::Fabric;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use rustc_hash::FxBuildHasher;
-use sm_routing::{Engine, Options, Routing, grade, moved, repair, route, verify, write_order};
+use sm_routing::{Engine, Grade, Options, Routing, grade, moved, repair, route, verify, write_order};
 
 fn is_set(variable: &str) -> bool {
     std::env::var_os(variable).is_some()
@@ -49,7 +50,8 @@ fn describe(routing: &Routing) -> String {
     }
     let grade = grade(routing.topology(), routing.tables());
     let busiest = grade.busiest.map_or(0, |(_, _, routes)| routes);
-    format!("{digest}, random {:.3}, shift {:.3}, busiest {busiest}", grade.random_bw, grade.shift_bw)
+    let Grade { random_bw, shift_bw, shift_worst, .. } = grade;
+    format!("{digest}, random {random_bw:.3}, shift {shift_bw:.3}, worst {shift_worst:.2}, busiest {busiest}")
 }
 
 struct Bench {
@@ -85,6 +87,24 @@ impl Bench {
     fn fail_and_return(&mut self, what: &str, set_present: impl Fn(&mut Fabric, bool)) {
         self.change(&format!("{what} fails"), |fabric| set_present(fabric, false));
         self.change("it returns", |fabric| set_present(fabric, true));
+    }
+
+    fn cut_one_cable(&mut self) {
+        let uplink = self.fabric.hosts.last().and_then(|host| self.fabric.cables_of(host.at.0).pop());
+        let Some(cable) = uplink else { return };
+        self.fabric.cables[cable].present = false;
+        let topology = self.fabric.topology();
+        let held: Vec<_> = self.routing.tables().iter().cloned().map(Some).collect();
+        let (mut repairing, mut ordering) = (Vec::new(), Vec::new());
+        for _ in 0..200 {
+            let topology = topology.clone();
+            let (after, time) = timed(|| repair(&self.routing, topology, &self.options).unwrap());
+            repairing.push(time);
+            ordering.push(timed(|| write_order(&after, &held)).1);
+        }
+        repairing.sort_by(f64::total_cmp);
+        ordering.sort_by(f64::total_cmp);
+        println!("  a leaf's cable fails: {:.2} + {:.2} ms", repairing[100], ordering[100]);
     }
 
     fn cut_each_cable(&mut self) {
@@ -167,6 +187,8 @@ fn main() {
         let mut bench = Bench::start(&spec, fabric, options.clone());
         if is_set("EVERY_CUT") {
             bench.cut_each_cable();
+        } else if is_set("ONE_CUT") {
+            bench.cut_one_cable();
         } else if !is_set("COLD") {
             bench.make_faults();
         }

@@ -20,6 +20,9 @@ pub struct Grade {
     pub random_bw: f64,
     /// Each host sends to the one a fixed number of places on, in the order of their names.
     pub shift_bw: f64,
+    /// The flows on the most crowded link during such a shift, as a mean over the shifts. A job that waits for its
+    /// slowest flow is so many times slower than on an ideal fabric, where this is 1.
+    pub shift_worst: f64,
     /// The switch and output port with the most host-to-host routes, and their number.
     pub busiest: Option<(u32, PortNum, u64)>,
 }
@@ -29,7 +32,7 @@ pub fn grade(topology: &Topology, tables: &[Table]) -> Grade {
     let mut graph = Graph::new(topology);
     graph.slowness.fill(FULL_SPEED);
     let mut hosts = graph.hosts_by_name(topology);
-    let (random_bw, shift_bw) = bandwidths(&graph, tables, &hosts);
+    let Quality { random_bw, shift_bw, shift_worst } = Quality::of(&graph, tables, &hosts);
     let (mut flows, mut load) = (Flows::new(&graph), vec![0; graph.channel_limit()]);
     hosts.sort_unstable_by_key(|host| host.lid);
     for host in hosts {
@@ -37,30 +40,49 @@ pub fn grade(topology: &Topology, tables: &[Table]) -> Grade {
     }
     let busiest = load.into_iter().enumerate().filter(|&(_, routes)| routes > 0).max_by_key(|&(_, routes)| routes);
     let busiest = busiest.map(|(channel, routes)| (graph.sender(channel), routes));
-    Grade { random_bw, shift_bw, busiest: busiest.map(|((switch, port), routes)| (switch, port, routes)) }
+    Grade { random_bw, shift_bw, shift_worst, busiest: busiest.map(|((switch, port), routes)| (switch, port, routes)) }
 }
 
-/// The random and the shift bandwidth, as shares of the fastest cable's rate.
-pub(crate) fn bandwidths(graph: &Graph, tables: &[Table], hosts: &[Target]) -> (f64, f64) {
-    if hosts.len() < 2 {
-        return (1.0, 1.0);
+/// The measures of a [`Grade`] that tables are chosen by. A slow cable counts as that many times more crowded.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Quality {
+    pub random_bw: f64,
+    pub shift_bw: f64,
+    pub shift_worst: f64,
+}
+
+impl Quality {
+    /// `hosts` are in the order of their names.
+    pub fn of(graph: &Graph, tables: &[Table], hosts: &[Target]) -> Quality {
+        if hosts.len() < 2 {
+            return Quality { random_bw: 1.0, shift_bw: 1.0, shift_worst: 1.0 };
+        }
+        let patterns = (LEAST_FLOWS / hosts.len()).clamp(PATTERNS, 5 * PATTERNS);
+        let sample = |pattern: usize| {
+            let mut rng = fastrand::Rng::with_seed(pattern as u64);
+            let mut targets = hosts.to_vec();
+            // One shift is taken from each stretch of the possible ones.
+            let shifts = hosts.len() - 1;
+            targets.rotate_left(1 + (pattern * shifts + rng.u32(..shifts as u32) as usize) / patterns);
+            let (shift_bw, shift_worst) = send_at_once(graph, tables, hosts, &targets);
+            rng.shuffle(&mut targets);
+            let (random_bw, _) = send_at_once(graph, tables, hosts, &targets);
+            Quality { random_bw, shift_bw, shift_worst }
+        };
+        let samples: Vec<Quality> = (0..patterns).into_par_iter().map(sample).collect();
+        let mean = |measure: fn(&Quality) -> f64| samples.iter().map(measure).sum::<f64>() / patterns as f64;
+        Quality {
+            random_bw: mean(|sample| sample.random_bw),
+            shift_bw: mean(|sample| sample.shift_bw),
+            shift_worst: mean(|sample| sample.shift_worst),
+        }
     }
-    let patterns = (LEAST_FLOWS / hosts.len()).clamp(PATTERNS, 5 * PATTERNS);
-    let sample = |pattern: usize| {
-        let (mut rng, mut targets) = (fastrand::Rng::with_seed(pattern as u64), hosts.to_vec());
-        // One shift from each stretch of the possible ones.
-        targets.rotate_left(1 + (pattern * (hosts.len() - 1) + rng.u32(..hosts.len() as u32 - 1) as usize) / patterns);
-        let shift = bandwidth(graph, tables, hosts, &targets);
-        rng.shuffle(&mut targets);
-        (bandwidth(graph, tables, hosts, &targets), shift)
-    };
-    let samples: Vec<(f64, f64)> = (0..patterns).into_par_iter().map(sample).collect();
-    let (random, shift) = samples.iter().fold((0.0, 0.0), |sum, sample| (sum.0 + sample.0, sum.1 + sample.1));
-    (random / patterns as f64, shift / patterns as f64)
 }
 
-fn bandwidth(graph: &Graph, tables: &[Table], senders: &[Target], targets: &[Target]) -> f64 {
-    let (mut channels, mut paths) = (Vec::<Channel>::new(), Vec::with_capacity(senders.len()));
+/// The mean share of line rate that a flow gets, and the flows on the most crowded link.
+fn send_at_once(graph: &Graph, tables: &[Table], senders: &[Target], targets: &[Target]) -> (f64, f64) {
+    let mut channels = Vec::<Channel>::new();
+    let mut paths = Vec::with_capacity(senders.len());
     for (sender, &target) in senders.iter().zip(targets) {
         let start = channels.len();
         match graph.walk(tables, sender.home, target, |channel| channels.push(channel)) {
@@ -69,11 +91,17 @@ fn bandwidth(graph: &Graph, tables: &[Table], senders: &[Target], targets: &[Tar
         }
     }
     let mut time = vec![0; graph.channel_limit()];
-    channels.iter().for_each(|&channel| time[channel] += u32::from(graph.slowness[channel]));
-    let slowest = |path| channels[path as std::ops::Range<usize>].iter().map(|&channel| time[channel]).max();
-    let shares =
-        paths.into_iter().map(|path| slowest(path).map_or(1.0, |time| f64::from(FULL_SPEED) / f64::from(time)));
-    shares.sum::<f64>() / senders.len() as f64
+    for &channel in &channels {
+        time[channel] += u32::from(graph.slowness[channel]);
+    }
+    let (mut shares, mut worst) = (0.0, 1.0);
+    for path in paths {
+        let slowest = channels[path].iter().map(|&channel| time[channel]).max();
+        let crowding = slowest.map_or(1.0, |time| f64::from(time) / f64::from(FULL_SPEED));
+        shares += 1.0 / crowding;
+        worst = crowding.max(worst);
+    }
+    (shares / senders.len() as f64, worst)
 }
 
 /// How many routes from a switch with hosts to a host take other cables than they did. Switches and hosts that are in

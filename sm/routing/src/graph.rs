@@ -244,13 +244,6 @@ impl Graph {
             .map_while(|(lid, offset)| self.target(lid).filter(|next| next.offset == offset))
     }
 
-    /// The base LID of each host, in the order of their names. Schedulers give out hosts in this order.
-    pub fn hosts_by_name(&self, topology: &Topology) -> Vec<Target> {
-        let mut hosts: Vec<&Endpoint> = topology.endpoints.iter().filter(|e| e.kind == EndpointKind::Host).collect();
-        hosts.sort_by_key(|host| (&host.name, host.switch, host.port));
-        hosts.iter().filter_map(|host| self.target(host.lid.index())).filter(|target| target.is_host).collect()
-    }
-
     pub fn blank_table(&self) -> Table {
         std::iter::repeat_n(NO_ROUTE, self.by_lid.len()).collect()
     }

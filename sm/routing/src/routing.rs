@@ -19,9 +19,19 @@ pub struct Routing {
     pub(crate) memory: Arc<Memory>,
 }
 
+/// Which manager computed a set of tables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Author {
+    /// This rsm, or one before it.
+    Rsm,
+    /// Another manager. Its tables are repaired, but not improved until someone asks for that.
+    Other,
+}
+
 /// How the tables were first made. Repairs keep it.
 #[derive(Clone, Debug)]
 pub(crate) struct Origin {
+    pub author: Author,
     pub engine: Engine,
     pub reason: String,
     pub rejected: Vec<(Engine, Report)>,
@@ -49,6 +59,17 @@ impl Routing {
     /// The engine that ran. For adopted tables, the one that is asked for.
     pub fn engine(&self) -> Engine {
         self.origin.engine
+    }
+
+    /// [`Author::Other`] for adopted tables and their repairs, unless [`Routing::with_author`] has said otherwise.
+    pub fn author(&self) -> Author {
+        self.origin.author
+    }
+
+    /// The same tables, known to be those of `author`. Nothing in adopted tables tells who wrote them.
+    pub fn with_author(mut self, author: Author) -> Routing {
+        Arc::make_mut(&mut self.origin).author = author;
+        self
     }
 
     /// One line on the method, and on why the engines before it gave up.

@@ -20,7 +20,7 @@ use crate::graph::Graph;
 use crate::planner::{Stuck, complete};
 use crate::routing::Origin;
 use crate::verify::{Ledger, Survey};
-use crate::{Engine, Options, Report, Routing, Table, Topology};
+use crate::{Author, Engine, Options, Report, Routing, Table, Topology};
 
 /// The channels that a method may look at for a gain that is not sure, which takes about a second. Work is counted and
 /// not timed, so that equal inputs give equal tables.
@@ -53,7 +53,7 @@ pub fn route(topology: Topology, options: &Options) -> Result<Routing, Error> {
         match run(engine, &topology, &graph, options) {
             Ok(plan) => {
                 let reason = [vec![plan.method], refusals].concat().join("; ");
-                let origin = Origin { engine, reason, rejected, options: options.fingerprint() };
+                let origin = Origin { author: Author::Rsm, engine, reason, rejected, options: options.fingerprint() };
                 return Ok(Routing::new(topology, graph, plan.tables, plan.ledger, origin));
             }
             Err(refusal) => {

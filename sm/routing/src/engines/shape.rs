@@ -8,7 +8,7 @@ use super::mesh::{self, Mesh};
 use super::order::Order;
 use super::ranks::{self, Heights};
 use super::{EFFORT, LARGEST_MESH, LARGEST_TREE, Plan, Refusal, dmodk};
-use crate::grade::bandwidths;
+use crate::grade::Quality;
 use crate::graph::{Graph, Target};
 use crate::verify::Survey;
 use crate::{Engine, Options, Table, Topology};
@@ -101,7 +101,7 @@ impl<'a> Shape<'a> {
         if self.is_tree {
             let (tables, whole) = dmodk::tables(self.graph, &self.level, &self.by_place);
             let by_arithmetic = |tables| self.legalise(tables, law);
-            let unbeatable = || bandwidths(self.graph, &tables, &self.by_name).1 > UNBEATABLE * self.taper();
+            let unbeatable = || Quality::of(self.graph, &tables, &self.by_name).shift_bw > UNBEATABLE * self.taper();
             if whole || self.passes(LARGEST_TREE) == 0 || unbeatable() {
                 return by_arithmetic(tables);
             }
@@ -127,8 +127,8 @@ impl<'a> Shape<'a> {
     }
 
     fn score(&self, plan: &Plan) -> f64 {
-        let (random, shift) = bandwidths(self.graph, &plan.tables, &self.by_name);
-        random * random * shift * if self.is_minimal(plan) { FOR_SHORTEST_PATHS } else { 1.0 }
+        let Quality { random_bw, shift_bw, .. } = Quality::of(self.graph, &plan.tables, &self.by_name);
+        random_bw * random_bw * shift_bw * if self.is_minimal(plan) { FOR_SHORTEST_PATHS } else { 1.0 }
     }
 
     /// Whether the routes between hosts have no more hops in all than the cabling demands.

@@ -8,13 +8,14 @@ use crate::planner::complete;
 use crate::routing::Origin;
 use crate::table::{BLOCK, NO_ROUTE, resized};
 use crate::verify::Survey;
-use crate::{Engine, Options, Report, Routing, Table, Topology, route};
+use crate::{Author, Engine, Options, Report, Routing, Table, Topology, route};
 
 /// Keeps live tables, one for each switch and of any length, if they pass verification. Entries for unused LIDs keep
 /// their bytes.
 ///
 /// What happens while no manager runs is repaired: hosts and switches that came, and cables that went. Any other defect
-/// is refused, and so are tables that lack most routes. If the first engine is `file`, the file decides.
+/// is refused, and so are tables that lack most routes. The engines in `options` play no part, with one exception: if
+/// the first is `file` and the file suits the fabric, the file decides.
 pub fn adopt(topology: Topology, tables: Vec<Table>, options: &Options) -> Result<Routing, Report> {
     adopt_keeping(0, topology, tables, options)
 }
@@ -37,7 +38,7 @@ pub fn adopt_keeping(
     let tables: Vec<Table> = tables.map(|table| resized(&table, length)).collect();
     let survey = Survey::of(&graph, &tables);
     let lacking = survey.report.unreachable;
-    if lacking * 2 > graph.len() * graph.targets().count() || !only_outdated(&graph, &tables, &survey.faulty) {
+    if is_mostly_blank(&graph, &tables, lacking) || !only_outdated(&graph, &tables, &survey.faulty) {
         return Err(survey.report);
     }
     let (tables, ledger) = complete(&graph, tables, survey)?;
@@ -46,8 +47,18 @@ pub fn adopt_keeping(
         _ => format!("adopted the live tables, and added {} that they lacked", count(lacking, "route")),
     };
     let engine = options.engines.iter().copied().find(|&engine| engine != Engine::File).unwrap_or(Engine::Auto);
-    let origin = Origin { engine, reason, rejected: Vec::new(), options: options.fingerprint() };
+    let origin = Origin { author: Author::Other, engine, reason, rejected: Vec::new(), options: options.fingerprint() };
     Ok(Routing::new(topology, graph, tables, ledger, origin))
+}
+
+/// Whether most routes are lacking. Some engines fill in only the entries that host traffic meets, which in a tree are
+/// the smaller part, so tables in which most hosts have their routes are not blank.
+fn is_mostly_blank(graph: &Graph, tables: &[Table], lacking: usize) -> bool {
+    if lacking * 2 <= graph.len() * graph.targets().count() {
+        return false;
+    }
+    let is_routed = |&host: &Target| graph.leaves.iter().all(|&leaf| host.entry(tables, leaf) != NO_ROUTE);
+    graph.host_targets().filter(is_routed).count() * 2 <= graph.host_targets().count()
 }
 
 /// Whether each defect is one that sound tables come by as the fabric changes under them.

@@ -1,8 +1,8 @@
 //! A manager starts on a fabric that is already routed.
 
-use sm_routing::{Options, Routing, Table, adopt, grade, moved, write_order};
+use sm_routing::{Author, Engine, Options, Routing, Table, adopt, grade, moved, repair, write_order};
 
-use crate::checker::detours;
+use crate::checker::{assert_sound, detours, host_routes, hosts, leaves, path};
 use crate::fabrics::Fabric;
 use crate::{after, restarted, routed};
 
@@ -64,6 +64,35 @@ fn the_tables_of_another_manager_are_repaired_and_not_replaced() {
     assert_eq!(moved(&theirs, &cut), 22);
     let busiest = |routing: &Routing| grade(routing.topology(), routing.tables()).busiest.unwrap().2;
     assert_eq!((moved(&cut, &mended), busiest(&mended)), (22, busiest(&theirs)));
+}
+
+#[test]
+fn tables_with_only_the_entries_that_hosts_need_are_kept_under_any_engine() {
+    let fabric = Fabric::shape("fat3 6 --cut 4", 1);
+    let mut renamed = fabric.clone();
+    for host in &mut renamed.hosts {
+        host.name = renamed.rng.u32(..).to_string();
+    }
+    let theirs = routed(&renamed);
+    let topology = fabric.topology();
+    let mut live = vec![vec![255; theirs.tables()[0].len()]; topology.switches.len()];
+    for host in hosts(&topology) {
+        live[host.switch as usize][host.lid.index()] = host.port.0;
+        for leaf in leaves(&topology) {
+            for (guid, port) in path(&topology, theirs.tables(), leaf, host, host.lid).unwrap() {
+                live[topology.switches.iter().position(|switch| switch.guid == guid).unwrap()][host.lid.index()] = port;
+            }
+        }
+    }
+    let live: Vec<Table> = live.into_iter().map(Table::from).collect();
+    for engines in [vec![], vec![Engine::FatTree, Engine::UpDown], vec![Engine::MinHop], vec![Engine::DownUp]] {
+        let options = Options { engines, roots: vec![fabric.switches[0].guid], ..Options::default() };
+        let adopted = adopt(topology.clone(), live.clone(), &options).unwrap();
+        let repaired = repair(&adopted, topology.clone(), &options).unwrap();
+        assert_sound(&repaired);
+        assert!(host_routes(&repaired) == host_routes(&theirs), "{options:?}");
+        assert_eq!((theirs.author(), repaired.author()), (Author::Rsm, Author::Other));
+    }
 }
 
 #[test]

@@ -126,3 +126,15 @@ fn a_cable_that_trained_slow_is_spared() {
         host_routes(&routed(&fabric)).values().filter(|path| path.iter().any(|hop| ends.contains(hop))).count();
     assert!(crossing <= 5, "{crossing} of the usual 22");
 }
+
+#[test]
+fn hosts_whose_numbers_are_not_padded_get_the_same_routes() {
+    let mut fabric = Fabric::shape("fat2 8", 1);
+    let padded = routed(&fabric);
+    for (number, host) in fabric.hosts.iter_mut().enumerate() {
+        host.name = format!("node{number}");
+    }
+    let plain = routed(&fabric);
+    assert!(plain.tables() == padded.tables());
+    assert_eq!(grade(plain.topology(), plain.tables()).shift_worst, 1.0);
+}
