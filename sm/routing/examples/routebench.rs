@@ -10,6 +10,8 @@
 //! | `COLD` | Make no faults |
 //! | `ONE_CUT` | Instead of the usual faults, cut one leaf's cable 200 times, and give the median |
 //! | `EVERY_CUT` | Instead of the usual faults, cut each cable alone, and compare the routes that move with those that must |
+//! | `BOOT` | Instead of the usual faults, boot the hosts in a random order, and then improve the routes |
+//! | `IMPROVE` | Improve the routes after each change |
 //! | `GRADE` | Grade the routes and count those that moved, which takes longer than all the rest |
 
 #[allow(dead_code, reason = "the tests use the rest")]
@@ -21,12 +23,13 @@ mod fabrics;
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
+use std::sync::atomic::AtomicBool;
 
 use fabrics::Fabric;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use rustc_hash::FxBuildHasher;
-use sm_routing::{Engine, Grade, Options, Routing, grade, moved, repair, route, verify, write_order};
+use sm_routing::{Engine, Grade, Options, Routing, grade, improve, moved, repair, route, verify, write_order};
 
 fn is_set(variable: &str) -> bool {
     std::env::var_os(variable).is_some()
@@ -82,6 +85,39 @@ impl Bench {
         let moved = if is_set("GRADE") { format!(", {} moved", moved(before, &after)) } else { String::new() };
         println!("  {what}: {repairing:.2} + {ordering:.2} ms, {writes}{moved}, {}", describe(&after));
         self.routing = after;
+        if is_set("IMPROVE") {
+            self.improve();
+        }
+    }
+
+    fn improve(&mut self) {
+        let (mut steps, cancel) = (0, AtomicBool::new(false));
+        let ((), time) = timed(|| {
+            while let Some(next) = improve(&self.routing, &self.options, &cancel) {
+                self.routing = next;
+                steps += 1;
+            }
+        });
+        println!("    improved in {steps} steps: {time:.1} ms, {}", describe(&self.routing));
+    }
+
+    fn boot_hosts(&mut self) {
+        let mut order: Vec<usize> = (1..self.fabric.hosts.len()).collect();
+        self.fabric.rng.shuffle(&mut order);
+        for &host in &order {
+            self.fabric.hosts[host].present = false;
+        }
+        self.routing = route(self.fabric.topology(), &self.options).unwrap();
+        let ((), time) = timed(|| {
+            for hosts in order.chunks(order.len().div_ceil(400).max(1)) {
+                for &host in hosts {
+                    self.fabric.hosts[host].present = true;
+                }
+                self.routing = repair(&self.routing, self.fabric.topology(), &self.options).unwrap();
+            }
+        });
+        println!("  the hosts boot: {time:.1} ms, {}", describe(&self.routing));
+        self.improve();
     }
 
     fn fail_and_return(&mut self, what: &str, set_present: impl Fn(&mut Fabric, bool)) {
@@ -187,6 +223,8 @@ fn main() {
         let mut bench = Bench::start(&spec, fabric, options.clone());
         if is_set("EVERY_CUT") {
             bench.cut_each_cable();
+        } else if is_set("BOOT") {
+            bench.boot_hosts();
         } else if is_set("ONE_CUT") {
             bench.cut_one_cable();
         } else if !is_set("COLD") {

@@ -43,6 +43,11 @@ impl Target {
     pub fn entry(self, tables: &[Table], switch: u32) -> u8 {
         tables.get(switch as usize).and_then(|table| table.get(self.index())).copied().unwrap_or(NO_ROUTE)
     }
+
+    /// Its entry in each of the tables.
+    pub fn entries(self, tables: &[Table]) -> Vec<u8> {
+        (0..tables.len() as u32).map(|switch| self.entry(tables, switch)).collect()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -156,6 +161,11 @@ impl Graph {
 
     pub fn channel_count(&self) -> usize {
         self.cables.len()
+    }
+
+    /// The channels that are looked at when each LID of a host is routed by a search of its own.
+    pub fn work_of_a_pass(&self) -> usize {
+        (self.host_targets().count() * self.channel_count()).max(1)
     }
 
     pub fn cables(&self, switch: u32) -> &[Cable] {

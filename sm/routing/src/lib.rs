@@ -1,16 +1,19 @@
 //! Unicast routing: engines, repair, verification and grading. Pure and deterministic.
 //!
-//! [`route`] makes tables afresh, [`adopt`] takes over live ones, and [`repair`] follows a change. Each gives a
-//! [`Routing`] that has passed [`verify`], and [`write_order`] says how to send it. `docs/routing.md` has the method.
+//! [`route`] makes tables afresh, [`adopt`] takes over live ones, [`repair`] follows a change, and [`improve`]
+//! undoes what repairs have cost. Each gives a [`Routing`] that has passed [`verify`], and [`write_order`] says how to
+//! send it. `docs/routing.md` has the methods.
 //!
 //! Each folder builds on those before it: `verify` follows routes, `planner` changes those to one destination,
-//! `engines` makes whole tables, and `healing` keeps them up to date.
+//! `engines` makes whole tables, `healing` keeps them up to date, and `improve` keeps them good.
 
 mod bits;
 mod engines;
 mod grade;
 mod graph;
 mod healing;
+mod improve;
+mod multicast;
 mod names;
 mod options;
 mod paths;
@@ -24,6 +27,8 @@ mod writes;
 pub use engines::{Error, parse_dump, route};
 pub use grade::{Grade, grade, moved};
 pub use healing::{adopt, adopt_keeping, repair};
+pub use improve::{Gain, improve, reroute_gain};
+pub use multicast::{ChannelDependencyGraph, verify_with_multicast};
 pub use options::{Engine, FileEntry, Options};
 pub use routing::{Author, Routing};
 pub use table::Table;

@@ -44,14 +44,19 @@ impl Graph {
 
     /// For each switch, whether its packets arrive.
     pub fn delivering(&self, tables: &[Table], target: Target) -> Vec<bool> {
+        self.delivering_by(|at| target.entry(tables, at), target)
+    }
+
+    /// The same, where `entry` gives each switch's port.
+    pub fn delivering_by(&self, entry: impl Fn(u32) -> u8, target: Target) -> Vec<bool> {
         let (mut delivers, mut followed, mut trail) = (vec![false; self.len()], vec![false; self.len()], Vec::new());
         let home = target.home as usize;
-        (delivers[home], followed[home]) = (target.entry(tables, target.home) == target.port, true);
+        (delivers[home], followed[home]) = (entry(target.home) == target.port, true);
         for from in self.switches() {
             let mut end = Some(from);
             while let Some(at) = end.filter(|&at| !std::mem::replace(&mut followed[at as usize], true)) {
                 trail.push(at);
-                end = self.peer(at, target.entry(tables, at));
+                end = self.peer(at, entry(at));
             }
             let arrives = end.is_some_and(|end| delivers[end as usize]);
             trail.drain(..).for_each(|at| delivers[at as usize] = arrives);

@@ -3,9 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::engines::Plan;
 use crate::graph::Graph;
 use crate::healing::Memory;
-use crate::verify::Ledger;
+use crate::improve::Outlook;
+use crate::verify::{Ledger, SpanningTree};
 use crate::{Engine, Report, Table, Topology};
 
 /// Forwarding tables for one topology, which have passed verification. A clone shares their memory.
@@ -15,6 +17,9 @@ pub struct Routing {
     pub(crate) graph: Arc<Graph>,
     pub(crate) tables: Vec<Table>,
     pub(crate) ledger: Arc<Ledger>,
+    /// Its turns are among those of `ledger`.
+    pub(crate) tree: Option<Arc<SpanningTree>>,
+    pub(crate) outlook: Outlook,
     pub(crate) origin: Arc<Origin>,
     pub(crate) memory: Arc<Memory>,
 }
@@ -41,9 +46,17 @@ pub(crate) struct Origin {
 
 impl Routing {
     /// Tables with no past.
-    pub(crate) fn new(topology: Topology, graph: Graph, tables: Vec<Table>, ledger: Ledger, origin: Origin) -> Routing {
-        let (topology, graph, ledger) = (Arc::new(topology), Arc::new(graph), Arc::new(ledger));
-        Routing { topology, graph, tables, ledger, origin: Arc::new(origin), memory: Arc::default() }
+    pub(crate) fn new(topology: Topology, graph: Graph, plan: Plan, origin: Origin, outlook: Outlook) -> Routing {
+        Routing {
+            topology: Arc::new(topology),
+            graph: Arc::new(graph),
+            tables: plan.tables,
+            ledger: Arc::new(plan.ledger),
+            tree: plan.tree.map(Arc::new),
+            outlook,
+            origin: Arc::new(origin),
+            memory: Arc::default(),
+        }
     }
 
     pub fn topology(&self) -> &Topology {

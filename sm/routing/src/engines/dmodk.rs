@@ -17,15 +17,35 @@ use crate::table::NO_ROUTE;
 /// How many times slower a cable is that has trained at 1x.
 const LAME: u8 = 4;
 
-/// Minimum-hop tables, and whether the tree is whole: no cable is missing, stray or slower than its siblings.
-pub(super) fn tables(graph: &Graph, level: &[u32], hosts: &[Target]) -> (Vec<Table>, bool) {
-    let sound_cables = without_lame_cables(graph, level);
-    let graph = sound_cables.as_ref().unwrap_or(graph);
+pub(super) struct Tables {
+    /// They have minimum-hop routes.
+    pub tables: Vec<Table>,
+    /// Whether no cable is missing, stray or slower than its siblings.
+    pub is_whole: bool,
+    /// The switches and LIDs that take a spare uplink, because their own does not start a shortest path.
+    pub displaced: Vec<(u32, usize)>,
+}
+
+/// `hosts` are numbered in the order that they have.
+pub(super) fn tables(graph: &Graph, level: &[u32], hosts: &[Target]) -> Tables {
     let numbered = (0..).zip(hosts).flat_map(|(number, &host)| graph.lids_of(host).map(move |lid| (lid, number)));
     let others = graph.targets().filter(|target| !target.is_host).map(|target| (target, target.home));
+    route(graph, level, &numbered.chain(others).collect::<Vec<_>>(), graph.by_lid.len())
+}
+
+/// For each switch, its entry for each of some destinations that have these numbers.
+pub(super) fn entries(graph: &Graph, level: &[u32], numbered: &[(Target, u32)]) -> Vec<Table> {
+    let in_a_row = (0..).zip(numbered).map(|(lid, &(target, number))| (Target { lid, ..target }, number));
+    route(graph, level, &in_a_row.collect::<Vec<_>>(), numbered.len()).tables
+}
+
+/// Each table has `length` entries.
+fn route(graph: &Graph, level: &[u32], numbered: &[(Target, u32)], length: usize) -> Tables {
+    let sound_cables = without_lame_cables(graph, level);
+    let graph = sound_cables.as_ref().unwrap_or(graph);
     let (targets, digits): (Vec<Target>, Vec<Digits>) = numbered
-        .chain(others)
-        .map(|(target, number)| (target, Digits { number, turn: target.offset.into(), lane: 0, lanes: 1 }))
+        .iter()
+        .map(|&(target, number)| (target, Digits { number, turn: target.offset.into(), lane: 0, lanes: 1 }))
         .unzip();
     let top = level.iter().copied().max().unwrap_or(0);
     let level_of = |switch: u32| level[switch as usize];
@@ -38,11 +58,12 @@ pub(super) fn tables(graph: &Graph, level: &[u32], hosts: &[Target]) -> (Vec<Tab
         (run[0].home, end - run.len()..end)
     });
     let (runs, lids) = (runs.collect(), targets.iter().map(|target| target.lid).collect());
-    let tree = Tree { graph, level, planes, reach: Reach::new(graph), lids, runs };
+    let tree = Tree { graph, level, planes, reach: Reach::new(graph), lids, targets, runs, length };
     let mut rows = tree.route_plane(&graph.switches().collect::<Vec<_>>(), 0, &|index| digits[index]);
     rows.sort_unstable_by_key(|row| row.switch);
-    let whole = plain && rows.iter().all(|row| row.whole);
-    (rows.into_iter().map(|row| row.table).collect(), whole)
+    let is_whole = plain && rows.iter().all(|row| row.whole);
+    let displaced = rows.iter().flat_map(|row| row.displaced.iter().map(|&lid| (row.switch, lid.into()))).collect();
+    Tables { tables: rows.into_iter().map(|row| row.table).collect(), is_whole, displaced }
 }
 
 /// A cable that is far slower than another to the same level would hold up whole jobs, so it counts as missing.
@@ -81,6 +102,7 @@ struct Row {
     switch: u32,
     table: Table,
     whole: bool,
+    displaced: Vec<u16>,
 }
 
 struct Tree<'a> {
@@ -91,6 +113,8 @@ struct Tree<'a> {
     reach: Reach,
     /// The destinations. Digits and choices are given by the indexes of this.
     lids: Vec<u16>,
+    targets: Vec<Target>,
+    length: usize,
     /// The stretches of `lids` that are on one switch, each with that switch.
     runs: Vec<(u32, Range<usize>)>,
 }
@@ -143,19 +167,32 @@ impl Tree<'_> {
     fn route_switch(&self, switch: u32, uplinks: &[u8], choices: &[u32], spread: impl Fn(usize) -> u32) -> Row {
         let ways = self.reach.ways(self.graph, switch);
         let all_uplinks = ways.set_of(uplinks).filter(|_| !uplinks.is_empty());
-        let mut table = self.graph.blank_table();
+        let mut displaced = Vec::new();
+        let mut table: Table = std::iter::repeat_n(NO_ROUTE, self.length).collect();
         let entries = Table::make_mut(&mut table);
         for (home, run) in &self.runs {
             let (shortest, lids) = (ways.to(*home), self.lids[run.clone()].iter().map(|&lid| usize::from(lid)));
             if *home == switch {
-                lids.filter_map(|lid| self.graph.target(lid)).for_each(|own| entries[own.index()] = own.port);
+                for own in &self.targets[run.clone()] {
+                    entries[own.index()] = own.port;
+                }
             } else if all_uplinks.is_some_and(|all| shortest.includes(all)) {
                 lids.zip(&choices[run.clone()]).for_each(|(lid, &choice)| entries[lid] = uplinks[choice as usize]);
             } else if let count @ 2.. = shortest.len() {
+                let climbs = uplinks.iter().any(|&port| ways.holds(shortest, port));
                 for (lid, index) in lids.zip(run.clone()) {
                     let chosen = choices.get(index).and_then(|&choice| uplinks.get(choice as usize));
-                    let chosen = chosen.copied().filter(|&port| ways.holds(shortest, port));
-                    entries[lid] = chosen.unwrap_or_else(|| ways.nth(shortest, spread(index) % count));
+                    entries[lid] = match chosen {
+                        Some(&port) if ways.holds(shortest, port) => port,
+                        // Neighbours that are sent to at once lost different uplinks, and so take different spares.
+                        Some(_) if climbs => {
+                            if self.targets[index].is_host {
+                                displaced.push(lid as u16);
+                            }
+                            ways.nth(shortest, spread(index).wrapping_add(choices[index]) % count)
+                        }
+                        _ => ways.nth(shortest, spread(index) % count),
+                    };
                 }
             } else {
                 let only = ways.nth(shortest, 0);
@@ -164,7 +201,7 @@ impl Tree<'_> {
         }
         let slowness = |&port: &u8| self.graph.departure(switch, port).map(|channel| self.graph.slowness[channel]);
         let whole = uplinks.iter().all(|port| slowness(port).is_some() && slowness(port) == slowness(&uplinks[0]));
-        Row { switch, table, whole }
+        Row { switch, table, whole, displaced }
     }
 }
 

@@ -1,9 +1,15 @@
 //! Routes any fabric one destination at a time, along the shortest lawful paths that meet the least traffic.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rayon::prelude::*;
+
+use super::batches;
 use super::ranks::Heights;
 use crate::Table;
 use crate::graph::{Graph, Target};
-use crate::planner::{OVERRIDING, Planner, Stuck, conservative, diverse};
+use crate::planner::{OVERRIDING, Planner, Search, Stuck, View, conservative, diverse};
+use crate::table::set_entry;
 use crate::verify::{Ledger, TurnSet, Turns};
 
 pub(super) struct Greedy<'a> {
@@ -28,17 +34,75 @@ impl<'a> Greedy<'a> {
     }
 
     /// Routes each of `targets` anew, against the traffic to all others. A further pass can only lessen collisions.
-    pub fn pass(&mut self, targets: &[Target]) -> Result<(), Stuck> {
-        targets.iter().try_for_each(|&target| self.route(target, diverse(target)))
+    pub fn pass(&mut self, targets: &[Target], cancel: &AtomicBool) -> Result<(), Stuck> {
+        for &target in targets {
+            if cancel.load(Ordering::Relaxed) {
+                return Err(Stuck);
+            }
+            self.route(target, diverse(target))?;
+        }
+        Ok(())
+    }
+
+    /// The same on all cores. It balances a little less well, which shows on a tree but not on a mesh.
+    pub fn pass_in_batches(&mut self, targets: &[Target], cancel: &AtomicBool) -> Result<(), Stuck> {
+        let graph = self.planner.graph;
+        for batch in batches(targets, graph.host_count()) {
+            if cancel.load(Ordering::Relaxed) {
+                return Err(Stuck);
+            }
+            for &target in &batch {
+                self.planner.lift(target, &graph.leaves);
+            }
+            let found: Vec<_> = batch
+                .par_iter()
+                .map_init(|| Search::new(graph), |search, &target| self.search(search, target))
+                .collect();
+            for (target, ports) in batch.into_iter().zip(found) {
+                for (table, port) in self.planner.tables.iter_mut().zip(ports?) {
+                    set_entry(table, target.index(), port);
+                }
+                self.planner.lay(target, &graph.leaves);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the routes to `targets` close a cycle.
+    pub fn has_credit_loop(mut self, targets: &[Target]) -> bool {
+        let Planner { graph, tables, flows, .. } = &mut self.planner;
+        let mut turns = TurnSet::new(graph);
+        for &target in targets {
+            flows.follow_tables(graph, tables, target, &graph.leaves, |hop| {
+                if let Some(port) = hop.onward {
+                    turns.insert(hop.channel, port);
+                }
+            });
+        }
+        Turns::order(graph, turns).is_err()
     }
 
     /// Routes the LIDs that have no route yet.
-    pub fn finish(mut self) -> Result<Vec<Table>, Stuck> {
+    pub fn finish(mut self, cancel: &AtomicBool) -> Result<Vec<Table>, Stuck> {
         let unrouted = |target: &Target| target.entry(&self.planner.tables, target.home) != target.port;
         let mut rest: Vec<Target> = self.planner.graph.targets().filter(unrouted).collect();
         rest.sort_by_key(|target| (!target.is_host, target.offset, target.home));
-        self.pass(&rest)?;
+        // The base LIDs of switches add nothing to the load, so they do not depend on each other.
+        let (independent, others): (Vec<Target>, Vec<Target>) =
+            rest.into_iter().partition(|target| !target.is_host && target.offset == 0);
+        let (hosts, further_lids) = others.split_at(others.partition_point(|target| target.is_host));
+        self.pass(hosts, cancel)?;
+        self.pass_in_batches(&independent, cancel)?;
+        self.pass(further_lids, cancel)?;
         Ok(self.planner.tables)
+    }
+
+    /// Each switch's port for a destination whose own flows are not counted in the load.
+    fn search(&self, search: &mut Search, target: Target) -> Result<Vec<u8>, Stuck> {
+        let Planner { graph, tables, ledger, forbidden, .. } = &self.planner;
+        let view = View { graph, tables, load: &ledger.load, forbidden, target };
+        search_lawfully(search, view, self.law, &self.everywhere, diverse(target))?;
+        Ok(graph.switches().map(|at| search.port(at)).collect())
     }
 
     /// Changes only the `faulty` destinations, and those that are reached by an unlawful turn.
@@ -62,19 +126,43 @@ impl<'a> Greedy<'a> {
     fn route(&mut self, target: Target, bias: impl Fn(&[Table], u32, u8, u32) -> u64 + Copy) -> Result<(), Stuck> {
         let (planner, everywhere) = (&mut self.planner, &self.everywhere);
         planner.lift(target, &planner.graph.leaves);
-        planner.explore(target, everywhere, bias);
-        if let Some(heights) = self.law
-            && planner.check_lawful(target, &planner.graph.leaves).is_err()
-        {
-            // A table has one entry for all who come in. A switch that climbs, because that is shorter, bars the way of
-            // those above it. If each descends whenever it can, none is barred.
-            planner.explore(target, everywhere, |tables, at, port, peer| {
-                bias(tables, at, port, peer) + if heights.climbs(at, peer) { OVERRIDING } else { 0 }
-            });
-            planner.check_lawful(target, &planner.graph.leaves)?;
-        }
+        let Planner { graph, tables, ledger, forbidden, search, .. } = planner;
+        search_lawfully(
+            search,
+            View { graph, tables, load: &ledger.load, forbidden, target },
+            self.law,
+            everywhere,
+            bias,
+        )?;
         planner.commit(target, everywhere);
         planner.lay(target, &planner.graph.leaves);
         Ok(())
     }
+}
+
+/// Lets every switch choose its port, so that all hosts have paths with no forbidden turn.
+fn search_lawfully(
+    search: &mut Search,
+    view: View,
+    law: Option<&Heights>,
+    everywhere: &[u32],
+    bias: impl Fn(&[Table], u32, u8, u32) -> u64,
+) -> Result<(), Stuck> {
+    let View { graph, tables, target, .. } = view;
+    let serves_all =
+        |search: &Search| graph.leaves.iter().all(|&leaf| search.is_lawful(leaf) || !graph.connects(leaf, target));
+    search.run(view, everywhere, |at, port, peer| bias(tables, at, port, peer));
+    if let Some(heights) = law
+        && !serves_all(search)
+    {
+        // A table has one entry for all who come in. A switch that climbs, because that is shorter, bars the way of
+        // those above it. If each descends whenever it can, none is barred.
+        search.run(view, everywhere, |at, port, peer| {
+            bias(tables, at, port, peer) + if heights.climbs(at, peer) { OVERRIDING } else { 0 }
+        });
+        if !serves_all(search) {
+            return Err(Stuck);
+        }
+    }
+    Ok(())
 }

@@ -5,21 +5,27 @@ mod dmodk;
 mod dump;
 mod greedy;
 mod mesh;
+mod newcomers;
 mod order;
 mod ranks;
 mod reach;
 mod shape;
 
+use std::sync::atomic::AtomicBool;
+
 use rsm_text::count;
 
 pub use self::dump::parse_dump;
 pub(crate) use self::mesh::ways_to_make_room;
+pub(crate) use self::newcomers::route_newcomers;
 use self::ranks::Heights;
 use self::shape::{Law, Shape};
-use crate::graph::Graph;
+use crate::graph::{Graph, Target};
+use crate::improve::Outlook;
 use crate::planner::{Stuck, complete};
 use crate::routing::Origin;
-use crate::verify::{Ledger, Survey};
+use crate::table::set_entry;
+use crate::verify::{Ledger, SpanningTree, Survey};
 use crate::{Author, Engine, Options, Report, Routing, Table, Topology};
 
 /// The channels that a method may look at for a gain that is not sure, which takes about a second. Work is counted and
@@ -28,6 +34,9 @@ const EFFORT: usize = 150_000_000;
 /// Beyond this for a single pass, a tree gets arithmetic alone, and any other fabric plain up-then-down routes.
 const LARGEST_TREE: usize = 600_000_000;
 const LARGEST_MESH: usize = 200_000_000;
+
+const DESTINATIONS_PER_MEMBER: usize = 128;
+const LARGEST_BATCH: usize = 32;
 
 /// Every engine gave up, and `no_fallback` forbids another.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -46,15 +55,21 @@ impl Error {
 
 /// Routes afresh with the first engine whose tables pass verification.
 pub fn route(topology: Topology, options: &Options) -> Result<Routing, Error> {
+    route_unless(topology, options, &AtomicBool::new(false))
+}
+
+/// The same, but it ends soon after `cancel` is set, with a result that is not to be used.
+pub(crate) fn route_unless(topology: Topology, options: &Options, cancel: &AtomicBool) -> Result<Routing, Error> {
     let graph = Graph::new(&topology);
     let fallback = (!options.no_fallback || options.engines.is_empty()).then_some(Engine::Auto);
     let (mut refusals, mut rejected) = (Vec::new(), Vec::new());
     for engine in options.engines.iter().copied().chain(fallback) {
-        match run(engine, &topology, &graph, options) {
+        match run(engine, &topology, &graph, options, cancel) {
             Ok(plan) => {
-                let reason = [vec![plan.method], refusals].concat().join("; ");
+                let plan = if engine == Engine::File { plan } else { ready_for_more_hosts(plan, &topology, &graph) };
+                let reason = [vec![plan.method.clone()], refusals].concat().join("; ");
                 let origin = Origin { author: Author::Rsm, engine, reason, rejected, options: options.fingerprint() };
-                return Ok(Routing::new(topology, graph, plan.tables, plan.ledger, origin));
+                return Ok(Routing::new(topology, graph, plan, origin, Outlook::Best));
             }
             Err(refusal) => {
                 refusals.push(format!("{} gave up, as {refusal}", engine.name()));
@@ -71,6 +86,7 @@ pub fn route(topology: Topology, options: &Options) -> Result<Routing, Error> {
 pub(crate) struct Plan {
     pub tables: Vec<Table>,
     pub ledger: Ledger,
+    pub tree: Option<SpanningTree>,
     method: String,
 }
 
@@ -103,21 +119,33 @@ impl From<Stuck> for Refusal {
 }
 
 impl Plan {
+    /// `ledger` is that of sound `tables`.
+    pub fn new(graph: &Graph, tables: Vec<Table>, mut ledger: Ledger, method: &str) -> Plan {
+        let tree = SpanningTree::find(graph, &mut ledger.turns, std::iter::once_with(|| usual_tree(graph)));
+        Plan { tables, ledger, tree, method: method.into() }
+    }
+
     fn check(graph: &Graph, tables: Vec<Table>, method: &str) -> Result<Plan, Refusal> {
         let survey = Survey::of(graph, &tables);
         if survey.report.is_sound() {
-            Ok(Plan { tables, ledger: survey.ledger, method: method.into() })
+            Ok(Plan::new(graph, tables, survey.ledger, method))
         } else {
             Err(Refusal::Unsound(survey.report))
         }
     }
 }
 
-fn run(engine: Engine, topology: &Topology, graph: &Graph, options: &Options) -> Result<Plan, Refusal> {
+fn run(
+    engine: Engine,
+    topology: &Topology,
+    graph: &Graph,
+    options: &Options,
+    cancel: &AtomicBool,
+) -> Result<Plan, Refusal> {
     if engine == Engine::File {
         return from_file(topology, graph, options);
     }
-    let shape = Shape::new(engine, topology, graph, options)?;
+    let shape = Shape::new(engine, topology, graph, options, cancel)?;
     let (grown, levels) = (|| Heights::grown(graph, &shape.level), || Heights::of_levels(&shape.level));
     match engine {
         Engine::MinHop => shape.balance(Law::None),
@@ -128,12 +156,45 @@ fn run(engine: Engine, topology: &Topology, graph: &Graph, options: &Options) ->
     }
 }
 
+/// While all hosts are on one switch, as when the manager's is the first to boot, no route to them is better than
+/// another. On a tree they then get the routes that suit the hosts that are yet to come.
+fn ready_for_more_hosts(plan: Plan, topology: &Topology, graph: &Graph) -> Plan {
+    if graph.leaves.len() != 1 {
+        return plan;
+    }
+    let hosts: Vec<Target> = graph.host_targets().collect();
+    let Some(newcomers) = route_newcomers(topology, graph, &hosts) else { return plan };
+    let mut tables = plan.tables.clone();
+    for (table, entries) in tables.iter_mut().zip(&newcomers.entries) {
+        for (host, &port) in hosts.iter().zip(entries.iter()) {
+            set_entry(table, host.index(), port);
+        }
+    }
+    Plan::check(graph, tables, &plan.method).unwrap_or(plan)
+}
+
 /// What `engine` gives afresh, if the fabric is a whole tree. Those tables are quick to make, and none are better.
 pub(crate) fn ideal(engine: Engine, topology: &Topology, graph: &Graph, options: &Options) -> Option<Plan> {
     if engine == Engine::File {
         return from_file(topology, graph, options).ok();
     }
-    Shape::new(engine, topology, graph, options).ok()?.of_whole_tree()
+    Shape::new(engine, topology, graph, options, &AtomicBool::new(false)).ok()?.of_whole_tree()
+}
+
+/// The spanning tree that routes from scratch leave room for, unless roots are named.
+pub(crate) fn usual_tree(graph: &Graph) -> SpanningTree {
+    Heights::grown(graph, &ranks::levels(graph)).spanning_tree(graph)
+}
+
+pub(crate) fn is_tree(graph: &Graph) -> bool {
+    ranks::is_tree(graph, &ranks::levels(graph))
+}
+
+/// Splits destinations into batches that are routed side by side, each member blind to the others' new routes. So a
+/// batch is a small share of `all` destinations, and its members are far apart. The number of cores plays no part.
+fn batches<T: Copy>(destinations: &[T], all: usize) -> impl Iterator<Item = Vec<T>> {
+    let count = destinations.len().div_ceil((all / DESTINATIONS_PER_MEMBER).clamp(1, LARGEST_BATCH));
+    (0..count).map(move |first| destinations[first..].iter().step_by(count).copied().collect())
 }
 
 fn from_file(topology: &Topology, graph: &Graph, options: &Options) -> Result<Plan, Refusal> {
@@ -144,5 +205,5 @@ fn from_file(topology: &Topology, graph: &Graph, options: &Options) -> Result<Pl
         lacking => format!("the tables of the file, and {} that it lacks", count(lacking, "route")),
     };
     let (tables, ledger) = complete(graph, tables, survey).map_err(Refusal::Unsound)?;
-    Ok(Plan { tables, ledger, method })
+    Ok(Plan::new(graph, tables, ledger, &method))
 }

@@ -44,21 +44,7 @@ impl<'a> Order<'a> {
             let (from, to) = (graph.sender(channel).0, graph.receiver(channel));
             if heights.climbs(from, to) { (false, heights.of(from)) } else { (true, !heights.of(to)) }
         });
-        let mut branches = vec![Vec::new(); graph.len()];
-        for at in graph.switches() {
-            let upward = graph.cables(at).iter().filter(|cable| heights.climbs(at, cable.peer));
-            let burden = |peer: u32| (!graph.transit[peer as usize], branches[peer as usize].len());
-            if let Some(cable) = upward.min_by_key(|cable| burden(cable.peer)) {
-                branches[at as usize].push(cable.port);
-                branches[cable.peer as usize].push(cable.peer_port);
-            }
-        }
-        for (at, ports) in (0..).zip(&branches) {
-            let turns = ports.iter().flat_map(|&from| ports.iter().map(move |&to| (from, to)));
-            order
-                .backbone
-                .extend(turns.filter(|(from, to)| from != to).map(|(from, to)| (graph.arrival(at, from), to)));
-        }
+        order.backbone = heights.spanning_tree(graph).turns(graph);
         order
     }
 
@@ -96,10 +82,11 @@ impl<'a> Order<'a> {
         for &(channel, port) in &self.backbone {
             self.demand[channel * self.graph.stride() + usize::from(port)] = INDISPENSABLE;
         }
+        let mut marks = Vec::new();
         for _ in 0..2 {
             self.channels.sort_by_cached_key(|_| self.rng.u32(..));
             for &channel in &self.channels {
-                let (low, high) = self.best_gap(channel);
+                let (low, high) = self.best_gap(channel, &mut marks);
                 self.place[channel] = low + (high - low) * (0.1 + 0.8 * self.rng.f32());
             }
             self.channels.sort_by(|&a, &b| self.place[a].total_cmp(&self.place[b]));
@@ -109,22 +96,25 @@ impl<'a> Order<'a> {
     }
 
     /// The stretch in which the channel comes after most of what feeds it, and before most of what it feeds.
-    fn best_gap(&self, channel: Channel) -> (f32, f32) {
+    /// `marks` is scratch space.
+    fn best_gap(&self, channel: Channel, marks: &mut Vec<(f32, f32)>) -> (f32, f32) {
         let graph = self.graph;
         let demand = |channel: Channel, port: u8| self.demand[channel * graph.stride() + usize::from(port)];
         let (sender, port) = graph.sender(channel);
-        let feeders = graph.arrivals(sender);
-        let fed = graph.cables(graph.receiver(channel)).iter();
-        let mut marks: Vec<(f32, f32)> = feeders
-            .map(|feeder| (self.place[feeder], demand(feeder, port.0)))
-            .chain(
-                fed.map(|cable| (self.place[graph.arrival(cable.peer, cable.peer_port)], -demand(channel, cable.port))),
-            )
-            .filter(|&(_, gain)| gain != 0.0)
-            .collect();
+        marks.clear();
+        for feeder in graph.arrivals(sender) {
+            if demand(feeder, port.0) != 0.0 {
+                marks.push((self.place[feeder], demand(feeder, port.0)));
+            }
+        }
+        for cable in graph.cables(graph.receiver(channel)) {
+            if demand(channel, cable.port) != 0.0 {
+                marks.push((self.place[graph.arrival(cable.peer, cable.peer_port)], -demand(channel, cable.port)));
+            }
+        }
         marks.sort_by(|a, b| a.0.total_cmp(&b.0));
         let (mut sum, mut best, mut passed) = (0.0, 0.0, 0);
-        for (count, &(_, gain)) in (1..).zip(&marks) {
+        for (count, &(_, gain)) in (1..).zip(&*marks) {
             sum += f64::from(gain);
             if sum > best {
                 (best, passed) = (sum, count);

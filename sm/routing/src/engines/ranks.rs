@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::graph::{Graph, OUTSIDE, Target};
+use crate::graph::{Graph, OUTSIDE};
+use crate::verify::SpanningTree;
 
 /// No tree has more levels than this, even counting those that idle switches seem to add.
 const MOST_LEVELS: u32 = 8;
@@ -91,6 +92,22 @@ impl Heights {
         Heights(height)
     }
 
+    /// Each switch hangs from one higher neighbour, so every turn of the tree goes up and then down.
+    pub fn spanning_tree(&self, graph: &Graph) -> SpanningTree {
+        let mut links = vec![0; graph.len()];
+        let mut channels = Vec::new();
+        for at in graph.switches() {
+            let upward = graph.cables(at).iter().filter(|cable| self.climbs(at, cable.peer));
+            let burden = |peer: u32| (!graph.transit[peer as usize], links[peer as usize]);
+            if let Some(cable) = upward.min_by_key(|cable| burden(cable.peer)) {
+                links[at as usize] += 1;
+                links[cable.peer as usize] += 1;
+                channels.extend([graph.arrival(at, cable.port), graph.arrival(cable.peer, cable.peer_port)]);
+            }
+        }
+        SpanningTree::new(channels)
+    }
+
     pub fn of(&self, switch: u32) -> u32 {
         self.0[switch as usize]
     }
@@ -104,16 +121,16 @@ impl Heights {
     }
 }
 
-/// The hosts pod by pod and leaf by leaf, and otherwise still in the order of their names.
-pub(super) fn hosts_by_place(graph: &Graph, level: &[u32], by_name: &[Target]) -> Vec<Target> {
-    let mut hosts = by_name.to_vec();
+/// Sorts things pod by pod and switch by switch, and otherwise leaves them in their order. `home` gives their switches.
+pub(super) fn sort_by_place<T>(graph: &Graph, level: &[u32], things: &mut [T], home: impl Fn(&T) -> u32) {
     let top = level.iter().copied().max().unwrap_or(0).min(MOST_LEVELS);
     let pods = (1..top).map(|top| graph.components(|at| level[at as usize] <= top));
     for group in std::iter::once(graph.switches().collect()).chain(pods) {
-        let group_of = |host: &Target| group[host.home as usize].min(graph.len() as u32) as usize;
+        let group_of = |thing: &T| group[home(thing) as usize].min(graph.len() as u32) as usize;
         let mut first = vec![0; graph.len() + 1];
-        hosts.iter().enumerate().rev().for_each(|(place, host)| first[group_of(host)] = place);
-        hosts.sort_by_key(|host| first[group_of(host)]);
+        for (place, thing) in things.iter().enumerate().rev() {
+            first[group_of(thing)] = place;
+        }
+        things.sort_by_key(|thing| first[group_of(thing)]);
     }
-    hosts
 }

@@ -1,5 +1,7 @@
 //! Sees what shape a fabric has, tries the methods that suit it, and keeps the best tables.
 
+use std::sync::atomic::AtomicBool;
+
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -10,6 +12,7 @@ use super::ranks::{self, Heights};
 use super::{EFFORT, LARGEST_MESH, LARGEST_TREE, Plan, Refusal, dmodk};
 use crate::grade::Quality;
 use crate::graph::{Graph, Target};
+use crate::planner::Planner;
 use crate::verify::Survey;
 use crate::{Engine, Options, Table, Topology};
 
@@ -21,6 +24,15 @@ const SMALL_MESH_PASSES: usize = 100 * LEARNING_PASSES;
 const UNBEATABLE: f64 = 0.8;
 /// Longer paths must score this much better to be chosen.
 const FOR_SHORTEST_PATHS: f64 = 1.05;
+
+/// A mesh that is too large for so many passes is routed in batches, and only by the method that is likely to win.
+const LARGE_MESH_PASSES: usize = 2 * LEARNING_PASSES;
+/// Learning a mesh gets this share of the effort, because its searches cost that much more than those by load.
+const LEARNING_SHARE: usize = 4;
+/// One host in so many is routed to see whether the shortest paths of a large mesh have a credit loop.
+const SAMPLE: usize = 16;
+/// Displaced routes are spread by counting each shift, if that takes no more bytes than this.
+const LARGEST_COUNT: usize = 1 << 24;
 
 const BY_ARITHMETIC: &str = "D-mod-K routes on a fat tree";
 
@@ -55,15 +67,23 @@ pub(super) struct Shape<'a> {
     pub is_tree: bool,
     by_name: Vec<Target>,
     by_place: Vec<Target>,
+    cancel: &'a AtomicBool,
 }
 
 impl<'a> Shape<'a> {
-    pub fn new(engine: Engine, topology: &Topology, graph: &'a Graph, options: &Options) -> Result<Shape<'a>, Refusal> {
+    pub fn new(
+        engine: Engine,
+        topology: &Topology,
+        graph: &'a Graph,
+        options: &Options,
+        cancel: &'a AtomicBool,
+    ) -> Result<Shape<'a>, Refusal> {
         let rooted = matches!(engine, Engine::UpDown | Engine::FatTree) && !options.roots.is_empty();
         let level = if rooted { ranks::levels_below(graph, &roots(topology, options)?) } else { ranks::levels(graph) };
         let by_name = graph.hosts_by_name(topology);
-        let by_place = ranks::hosts_by_place(graph, &level, &by_name);
-        Ok(Shape { graph, is_tree: ranks::is_tree(graph, &level), level, rooted, by_name, by_place })
+        let mut by_place = by_name.clone();
+        ranks::sort_by_place(graph, &level, &mut by_place, |host| host.home);
+        Ok(Shape { graph, is_tree: ranks::is_tree(graph, &level), level, rooted, by_name, by_place, cancel })
     }
 
     /// How many passes over all hosts a method can make for `effort`.
@@ -90,8 +110,8 @@ impl<'a> Shape<'a> {
         if !self.is_tree || !sizes.all(|(level, cables)| *cables_at_level.entry(level).or_insert(cables) == cables) {
             return None;
         }
-        let (tables, whole) = dmodk::tables(self.graph, &self.level, &self.by_place);
-        whole.then(|| Plan::check(self.graph, tables, BY_ARITHMETIC).ok())?
+        let dmodk::Tables { tables, is_whole, .. } = dmodk::tables(self.graph, &self.level, &self.by_place);
+        is_whole.then(|| Plan::check(self.graph, tables, BY_ARITHMETIC).ok())?
     }
 
     /// The best of the methods that suit the fabric.
@@ -99,10 +119,11 @@ impl<'a> Shape<'a> {
         let inventive = matches!(law, Law::Lenient(_));
         let mut methods: Vec<Method> = vec![Box::new(|| self.by_load(law.heights()))];
         if self.is_tree {
-            let (tables, whole) = dmodk::tables(self.graph, &self.level, &self.by_place);
+            let dmodk::Tables { tables, is_whole, displaced } = dmodk::tables(self.graph, &self.level, &self.by_place);
+            let tables = self.spread(tables, displaced);
             let by_arithmetic = |tables| self.legalise(tables, law);
             let unbeatable = || Quality::of(self.graph, &tables, &self.by_name).shift_bw > UNBEATABLE * self.taper();
-            if whole || self.passes(LARGEST_TREE) == 0 || unbeatable() {
+            if is_whole || self.passes(LARGEST_TREE) == 0 || unbeatable() {
                 return by_arithmetic(tables);
             }
             methods.push(Box::new(move || by_arithmetic(tables.clone())));
@@ -110,8 +131,13 @@ impl<'a> Shape<'a> {
                 methods.push(Box::new(|| self.by_load(None)));
             }
         } else if inventive && self.passes(LARGEST_MESH) > 0 {
-            if let Ok(plan) = self.by_load(None) {
+            if !self.is_sure_to_deadlock()
+                && let Ok(plan @ Plan { tree: Some(_), .. }) = self.by_load(None)
+            {
                 return Ok(plan);
+            }
+            if self.is_large_mesh() {
+                return self.by_learning(mesh::CHEAP_HOP).or_else(|_| self.by_load(law.heights()));
             }
             methods.push(Box::new(|| self.by_learning(mesh::CHEAP_HOP)));
             if self.passes(EFFORT) >= SMALL_MESH_PASSES {
@@ -126,9 +152,40 @@ impl<'a> Shape<'a> {
         scored.max_by(|a, b| a.0.total_cmp(&b.0)).map_or(Err(Refusal::NoLawfulPath), |(_, plan)| plan)
     }
 
+    fn is_large_mesh(&self) -> bool {
+        !self.is_tree && self.passes(EFFORT) < LARGE_MESH_PASSES
+    }
+
+    /// Whether the shortest paths to a few of a large mesh's hosts have a credit loop already.
+    fn is_sure_to_deadlock(&self) -> bool {
+        if !self.is_large_mesh() {
+            return false;
+        }
+        let sample: Vec<Target> = self.by_place.iter().copied().step_by(SAMPLE).collect();
+        let mut greedy = Greedy::new(self.graph, None);
+        greedy.pass_in_batches(&sample, self.cancel).is_err() || greedy.has_credit_loop(&sample)
+    }
+
+    /// Moves the `displaced` entries of D-mod-K tables apart, where the tree is small enough for that.
+    fn spread(&self, tables: Vec<Table>, displaced: Vec<(u32, usize)>) -> Vec<Table> {
+        if displaced.is_empty() || self.passes(LARGEST_COUNT) == 0 {
+            return tables;
+        }
+        let Some(ledger) = Survey::of(self.graph, &tables).if_sound() else { return tables };
+        let mut planner = Planner::new(self.graph, tables, ledger);
+        planner.spread(&self.by_name, &displaced);
+        planner.tables
+    }
+
+    /// The mean bandwidths count for most, and the worst link for the rest. Tables that leave no room for multicast
+    /// are the last choice.
     fn score(&self, plan: &Plan) -> f64 {
-        let Quality { random_bw, shift_bw, .. } = Quality::of(self.graph, &plan.tables, &self.by_name);
-        random_bw * random_bw * shift_bw * if self.is_minimal(plan) { FOR_SHORTEST_PATHS } else { 1.0 }
+        if plan.tree.is_none() {
+            return f64::MIN_POSITIVE;
+        }
+        let Quality { random_bw, shift_bw, shift_worst } = Quality::of(self.graph, &plan.tables, &self.by_name);
+        random_bw * random_bw * shift_bw / shift_worst.sqrt()
+            * if self.is_minimal(plan) { FOR_SHORTEST_PATHS } else { 1.0 }
     }
 
     /// Whether the routes between hosts have no more hops in all than the cabling demands.
@@ -150,7 +207,10 @@ impl<'a> Shape<'a> {
             Law::None | Law::Lenient(_) => true,
         };
         if survey.report.is_sound() && obeys() {
-            return Ok(Plan { tables, ledger: survey.ledger, method: BY_ARITHMETIC.into() });
+            let plan = Plan::new(self.graph, tables.clone(), survey.ledger.clone(), BY_ARITHMETIC);
+            if plan.tree.is_some() || !matches!(law, Law::Lenient(_)) {
+                return Ok(plan);
+            }
         }
         let tables = Greedy::resume(self.graph, law.heights(), tables, survey.ledger.load).legalise(&survey.faulty)?;
         Plan::check(self.graph, tables, &format!("{BY_ARITHMETIC}, changed where they might make a credit loop"))
@@ -160,22 +220,28 @@ impl<'a> Shape<'a> {
         let mut greedy = Greedy::new(self.graph, law);
         // On a tree the second pass gains a tenth, and elsewhere next to nothing.
         let passes = if self.is_tree { self.passes(EFFORT).clamp(2, MOST_PASSES) } else { 1 };
-        (0..passes).try_for_each(|_| greedy.pass(&self.by_place))?;
+        for _ in 0..passes {
+            if self.is_large_mesh() {
+                greedy.pass_in_batches(&self.by_place, self.cancel)?;
+            } else {
+                greedy.pass(&self.by_place, self.cancel)?;
+            }
+        }
         let method = if law.is_some() {
             "up-then-down routes, balanced by load"
         } else {
             "minimum-hop routes, balanced by load"
         };
-        Plan::check(self.graph, greedy.finish()?, method)
+        Plan::check(self.graph, greedy.finish(self.cancel)?, method)
     }
 
     fn by_learning(&self, hop: f32) -> Result<Plan, Refusal> {
         let lids_per_host = self.by_name.first().map_or(1, |&host| self.graph.lids_of(host).count());
-        let passes = self.passes(EFFORT / lids_per_host).clamp(2, LEARNING_PASSES);
+        let passes = self.passes(EFFORT / LEARNING_SHARE / lids_per_host).clamp(2, LEARNING_PASSES);
         let order = Order::up_down(self.graph, &Heights::grown(self.graph, &self.level));
-        let (tables, load) = Mesh::new(self.graph, &self.by_place, order, hop).learn(passes)?;
+        let (tables, load) = Mesh::new(self.graph, &self.by_place, order, hop).learn(passes, self.cancel)?;
         let method = "routes that follow one order of all links, as plain minimum-hop routes make a credit loop";
-        Plan::check(self.graph, Greedy::resume(self.graph, None, tables, load).finish()?, method)
+        Plan::check(self.graph, Greedy::resume(self.graph, None, tables, load).finish(self.cancel)?, method)
     }
 }
 

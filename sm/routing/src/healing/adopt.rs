@@ -3,7 +3,9 @@
 use rsm_text::count;
 use rustc_hash::FxHashSet;
 
+use crate::engines::Plan;
 use crate::graph::{Graph, Target};
+use crate::improve::Outlook;
 use crate::planner::complete;
 use crate::routing::Origin;
 use crate::table::{BLOCK, NO_ROUTE, resized};
@@ -48,7 +50,8 @@ pub fn adopt_keeping(
     };
     let engine = options.engines.iter().copied().find(|&engine| engine != Engine::File).unwrap_or(Engine::Auto);
     let origin = Origin { author: Author::Other, engine, reason, rejected: Vec::new(), options: options.fingerprint() };
-    Ok(Routing::new(topology, graph, tables, ledger, origin))
+    let plan = Plan::new(&graph, tables, ledger, &origin.reason);
+    Ok(Routing::new(topology, graph, plan, origin, Outlook::Unknown))
 }
 
 /// Whether most routes are lacking. Some engines fill in only the entries that host traffic meets, which in a tree are

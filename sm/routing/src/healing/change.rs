@@ -47,7 +47,7 @@ pub(super) struct Change<'a> {
     pub was: Vec<Option<u32>>,
     pub now: Vec<Option<u32>>,
     pub same_switches: bool,
-    /// The switches and ports whose cable is gone or leads elsewhere.
+    /// The switches and ports whose cable is gone or leads elsewhere, in order.
     pub unplugged: Vec<(u32, u8)>,
     /// The channels that are new, or that lead to a switch that is trusted again.
     pub gained: Vec<Channel>,
@@ -174,7 +174,7 @@ impl<'a> Change<'a> {
         self.graph.switches().map(|at| resized(self.old_table(at).unwrap_or(&blank), length)).collect()
     }
 
-    fn keeps_channel_numbers(&self) -> bool {
+    pub fn keeps_channel_numbers(&self) -> bool {
         self.same_switches && self.previous.graph.stride() == self.graph.stride()
     }
 

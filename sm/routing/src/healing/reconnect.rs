@@ -1,11 +1,12 @@
 //! Finds ways for the routes that a change has broken, and for new destinations.
 
 use super::change::{Change, Entry};
+use super::tree::ALLOWANCE;
 use crate::graph::Target;
 use crate::planner::{Planner, Scope, Stuck, length};
-use crate::table::NO_ROUTE;
+use crate::table::{NO_ROUTE, set_entry};
 use crate::verify::Survey;
-use crate::{Routing, Table};
+use crate::{Routing, Table, engines};
 
 impl Change<'_> {
     /// Looks only at the destinations that the change touches. It keeps clear of every turn on the books, though some
@@ -13,11 +14,16 @@ impl Change<'_> {
     pub fn reconnect_by_the_books(&self, tables: Vec<Table>, severed: &[Entry]) -> Result<Planner<'_>, Stuck> {
         let graph = self.graph;
         let mut planner = Planner::new(graph, tables, self.carry_ledger());
+        planner.ledger.turns.allow(ALLOWANCE);
         let mut suspects = self.new_targets.clone();
         if self.same_switches {
             self.lost_targets.iter().for_each(|&target| planner.lift(target, &graph.leaves));
         }
         suspects.iter().for_each(|&target| planner.lay(target, &graph.leaves));
+        // A fault comes first, and new hosts then make do with the routes that a search finds.
+        if severed.is_empty() {
+            self.place_new_hosts(&mut planner);
+        }
         if self.joins_islands {
             return self.restore(planner, Scope::BrokenRoutes, graph.targets().collect());
         }
@@ -36,11 +42,47 @@ impl Change<'_> {
         self.restore(planner, Scope::BrokenRoutes, suspects)
     }
 
+    /// On a tree, gives each host that has no routes yet those of D-mod-K, unless others have taken its place.
+    fn place_new_hosts(&self, planner: &mut Planner) {
+        let graph = self.graph;
+        // A host that is back from a reboot, or in another port of the same switch, finds its routes in place.
+        let lacks_routes = |host: &Target| {
+            let port = host.entry(&planner.tables, host.home);
+            host.is_host && (port == NO_ROUTE || graph.peer(host.home, port).is_some())
+        };
+        let hosts: Vec<Target> = self.new_targets.iter().copied().filter(lacks_routes).collect();
+        if hosts.is_empty() {
+            return;
+        }
+        let Some(newcomers) = engines::route_newcomers(self.topology, graph, &hosts) else { return };
+        for (index, &host) in hosts.iter().enumerate() {
+            let entry = |at: u32| newcomers.entries[at as usize][index];
+            let mut downlink = None;
+            if let Some(&sender) = graph.leaves.iter().find(|&&leaf| leaf != host.home) {
+                graph.walk_by(entry, sender, host, |channel| downlink = Some(channel));
+            }
+            // The load of a downlink tells how many LIDs are reached through it.
+            let senders = graph.host_count() as u32 - graph.senders[host.home as usize];
+            let lids_behind =
+                downlink.map_or(0, |channel| (planner.ledger.load[channel] + senders / 2) / senders.max(1));
+            let base = graph.target(host.index() - usize::from(host.offset)).unwrap_or(host);
+            if lids_behind < newcomers.hosts_per_uplink * graph.lids_of(base).count() as u32 {
+                planner.lift(host, &graph.leaves);
+                for (at, table) in (0..).zip(&mut planner.tables) {
+                    set_entry(table, host.index(), entry(at));
+                }
+                planner.lay(host, &graph.leaves);
+            }
+        }
+    }
+
     /// Keeps clear of just the turns that the `survey` of the tables found.
     pub fn reconnect_by_recount(&self, survey: Survey, tables: Vec<Table>, scope: Scope) -> Result<Planner<'_>, Stuck> {
         let all_are_suspect = survey.report.credit_loop.is_some() || !self.distrusted.is_empty();
         let suspects = if all_are_suspect { self.graph.targets().collect() } else { survey.faulty };
-        self.restore(Planner::new(self.graph, tables, survey.ledger), scope, suspects)
+        let mut planner = Planner::new(self.graph, tables, survey.ledger);
+        planner.ledger.turns.allow(ALLOWANCE);
+        self.restore(planner, scope, suspects)
     }
 
     /// The entries that are blank, or lead to a switch that is no longer trusted, in order.
@@ -73,7 +115,7 @@ impl Change<'_> {
     }
 
     /// The length that the path from a switch had. Any will do where there was none.
-    fn old_length(&self, switch: u32, target: Target) -> u64 {
+    pub fn old_length(&self, switch: u32, target: Target) -> u64 {
         let Routing { graph, tables, .. } = self.previous;
         let old_target = graph.target(target.index()).filter(|_| self.is_known(target));
         let pair = self.was[switch as usize].zip(old_target).filter(|&(was, target)| graph.connects(was, target));

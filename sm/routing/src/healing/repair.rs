@@ -3,12 +3,19 @@
 use std::sync::Arc;
 
 use super::change::{Change, Entry};
+use super::tree::ALLOWANCE;
 use super::{Memory, mend};
 use crate::graph::Graph;
+use crate::improve::Outlook;
 use crate::planner::{Planner, Scope};
 use crate::table::{NO_ROUTE, set_entry};
-use crate::verify::{Ledger, Survey};
+use crate::verify::{Ledger, SpanningTree, Survey};
 use crate::{Error, Options, Routing, Table, Topology, engines, route};
+
+/// With no more hosts than this, a repair counts each shift to spread what it displaces. That takes milliseconds.
+const FEW_HOSTS: usize = 1024;
+/// On a mesh with more hosts times channels than this, a new cable gets its share from `improve`, not from the repair.
+const LARGE_MESH: usize = 2_000_000;
 
 /// Routes `topology` from the tables of `previous`. Switches match by GUID, and a table that does not change is shared.
 ///
@@ -23,14 +30,16 @@ pub fn repair(previous: &Routing, topology: Topology, options: &Options) -> Resu
     };
     let memory = memory.after(&change, &repair.tables, &repair.differences);
     let (tables, origin) = (change.share_unchanged(repair.tables, &repair.differences), change.carry_origin());
+    let outlook = if topology == *previous.topology { previous.outlook.clone() } else { Outlook::Unknown };
     let (topology, graph, ledger) = (Arc::new(topology), Arc::new(graph), Arc::new(repair.ledger));
-    Ok(Routing { topology, graph, tables, ledger, origin, memory })
+    Ok(Routing { topology, graph, tables, ledger, tree: repair.tree, outlook, origin, memory })
 }
 
 /// Sound tables.
-struct Repair {
+pub(super) struct Repair {
     tables: Vec<Table>,
     ledger: Ledger,
+    tree: Option<Arc<SpanningTree>>,
     differences: Vec<Entry>,
 }
 
@@ -43,7 +52,7 @@ impl Change<'_> {
         severed.iter().for_each(|entry| set_entry(&mut live[entry.switch as usize], entry.lid, NO_ROUTE));
         let anyhow = || {
             let sparing = self.spare_other_routes(&live, &severed, None);
-            sparing.or_else(|| self.finish(self.make_room(&live, &severed)?, None))
+            sparing.or_else(|| self.make_room(&live, &severed))
         };
         if self.gained.is_empty() {
             return Some((anyhow()?, memory.clone()));
@@ -58,14 +67,18 @@ impl Change<'_> {
 
     /// A repair in which no route gives way to a broken one. `memory` is given if the tables were recalled from it.
     fn spare_other_routes(&self, tables: &[Table], severed: &[Entry], memory: Option<&Memory>) -> Option<Repair> {
+        let tree = self.rest_of_tree();
         let by_the_books = self.reconnect_by_the_books(tables.to_vec(), severed).ok();
-        by_the_books.and_then(|planner| self.finish(planner, memory)).or_else(|| {
+        by_the_books.and_then(|planner| self.finish(planner, &tree, memory)).or_else(|| {
+            if memory.is_none() && !self.can_afford_tries() {
+                return None;
+            }
             let survey = Survey::of(self.graph, tables);
             // Routes of before may clash with the detours round other faults, and are not worth moving those.
             if memory.is_some() && survey.report.credit_loop.is_some() {
                 return None;
             }
-            self.finish(self.reconnect_by_recount(survey, tables.to_vec(), Scope::BrokenRoutes).ok()?, memory)
+            self.finish(self.reconnect_by_recount(survey, tables.to_vec(), Scope::BrokenRoutes).ok()?, &tree, memory)
         })
     }
 
@@ -73,13 +86,21 @@ impl Change<'_> {
         let engine = self.previous.engine();
         let ideal = engines::ideal(engine, self.topology, self.graph, options)?;
         let tables = mend::snap(self.graph, live, ideal.tables, &ideal.ledger, &self.gained, engine)?;
-        Some(Repair { differences: self.differences(&tables), tables, ledger: ideal.ledger })
+        Some(Repair {
+            differences: self.differences(&tables),
+            tables,
+            ledger: ideal.ledger,
+            tree: ideal.tree.map(Arc::new),
+        })
     }
 
-    /// Moves onto the gained channels what `memory` has not put back, and verifies the tables.
-    fn finish(&self, mut planner: Planner, memory: Option<&Memory>) -> Option<Repair> {
+    /// Moves onto the gained channels what `memory` has not put back, verifies the tables, and fits a spanning tree like
+    /// `model`. `None` also if the previous routes had such a tree and these leave no room for one.
+    pub fn finish(&self, mut planner: Planner, model: &SpanningTree, memory: Option<&Memory>) -> Option<Repair> {
+        let graph = self.graph;
         let claimants = match memory {
             _ if self.gained.is_empty() => Vec::new(),
+            _ if graph.work_of_a_pass() > LARGE_MESH && !engines::is_tree(graph) => Vec::new(),
             Some(memory) => {
                 let on_detours = memory.on_detours(self, &planner.tables);
                 mend::shorten(&mut planner, &self.gained, on_detours);
@@ -88,12 +109,35 @@ impl Change<'_> {
             None => self.graph.targets().collect(),
         };
         if !claimants.is_empty() {
-            planner.ledger = Survey::of(self.graph, &planner.tables).if_sound()?;
+            planner.ledger = Survey::of(graph, &planner.tables).if_sound()?;
+            if let Some(turns) = planner.ledger.turns.with(graph, &model.turns(graph)) {
+                planner.ledger.turns = turns;
+            }
+            planner.ledger.turns.allow(ALLOWANCE);
             mend::share_out(&mut planner, &self.gained, claimants);
         }
-        let Planner { tables, ledger, .. } = planner;
+        if self.gained.is_empty() && !self.unplugged.is_empty() {
+            self.spread_displaced_routes(&mut planner);
+        }
+        let Planner { tables, mut ledger, .. } = planner;
+        ledger.turns.allow(usize::MAX);
         let differences = self.differences(&tables);
-        Some(Repair { ledger: self.recheck(&tables, &differences, ledger.turns)?, tables, differences })
+        let mut ledger = self.recheck(&tables, &differences, ledger.turns)?;
+        let mut tree = self.fit_tree(&mut ledger.turns, model);
+        if tree.is_none() && self.previous.tree.is_some() {
+            // The turns of routes that have since moved may be all that is in the way.
+            ledger = Survey::of(graph, &tables).if_sound()?;
+            tree = Some(self.fit_tree(&mut ledger.turns, model)?);
+        }
+        Some(Repair { ledger, tables, tree, differences })
+    }
+
+    /// On a small tree, keeps the routes that this repair moves from meeting those that other faults have displaced.
+    fn spread_displaced_routes(&self, planner: &mut Planner) {
+        if self.graph.host_count() <= FEW_HOSTS && engines::is_tree(self.graph) {
+            let displaced: Vec<_> = self.differences(&planner.tables).iter().map(|e| (e.switch, e.lid)).collect();
+            planner.spread(&self.graph.hosts_by_name(self.topology), &displaced);
+        }
     }
 
     /// A table that was changed and then changed back is the old one again.

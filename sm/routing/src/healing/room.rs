@@ -3,35 +3,58 @@
 //! No quick method finds the fewest that must give way. So several are tried, until one moves few enough.
 
 use super::change::{Change, Entry};
+use super::repair::Repair;
 use crate::graph::Target;
 use crate::planner::{Planner, Scope, length};
 use crate::table::set_entry;
-use crate::verify::Survey;
+use crate::verify::{SpanningTree, Survey};
 use crate::{Table, engines};
 
 /// The routes that may move for each that has to.
 pub(super) const TOLERANCE: f64 = 1.25;
+/// The most hosts times channels of a fabric on which several repairs are tried.
+const SMALL_FABRIC: usize = 500_000;
 
 impl Change<'_> {
     /// `live` has the `severed` entries blanked.
-    pub fn make_room(&self, live: &[Table], severed: &[Entry]) -> Option<Planner<'_>> {
-        let (graph, hosts) = (self.graph, self.graph.hosts_by_name(self.topology));
+    pub fn make_room(&self, live: &[Table], severed: &[Entry]) -> Option<Repair> {
+        let graph = self.graph;
+        if !self.can_afford_tries() {
+            let (planner, tree) = self.reconnect_round_a_tree(live).next()?;
+            return self.finish(planner, &tree, None);
+        }
+        let hosts = graph.hosts_by_name(self.topology);
         let survey = Survey::of(graph, live);
         let turns = if survey.report.credit_loop.is_none() { survey.ledger.turns } else { self.carry_ledger().turns };
         let must_move = self.routes_through(live, severed);
-        let mut best: Option<(usize, Planner)> = None;
-        for tables in std::iter::once(live.to_vec()).chain(engines::ways_to_make_room(graph, &hosts, live, &turns)) {
-            let reconnected = self.reconnect_by_recount(Survey::of(graph, &tables), tables, Scope::AllRoutes);
-            let Some(planner) = reconnected.ok().and_then(|planner| self.give_back(planner.tables, live)) else {
-                continue;
-            };
+        let bent = std::iter::once(live.to_vec()).chain(engines::ways_to_make_room(graph, &hosts, live, &turns));
+        let reconnected = bent.filter_map(|tables| {
+            Some(self.reconnect_by_recount(Survey::of(graph, &tables), tables, Scope::AllRoutes).ok()?.tables)
+        });
+        // The routes come first in these tries, and the spanning tree then has to be fitted in.
+        let routes_first = reconnected.filter_map(|tables| {
+            let tables = self.give_back(tables, live, &SpanningTree::default())?.tables;
+            self.reconnect_round_a_tree(&tables).next().map(|(planner, tree)| (planner.tables, tree))
+        });
+        let tree_first = self.reconnect_round_a_tree(live).map(|(planner, tree)| (planner.tables, tree));
+        let mut best: Option<(usize, Planner, SpanningTree)> = None;
+        for (tables, tree) in tree_first.chain(routes_first) {
+            let Some(planner) = self.give_back(tables, live, &tree) else { continue };
             let moved = self.routes_through(&planner.tables, &self.differences(&planner.tables));
-            if moved as f64 <= must_move as f64 * TOLERANCE {
-                return Some(planner);
+            if best.as_ref().is_none_or(|(fewest, ..)| moved < *fewest) {
+                best = Some((moved, planner, tree));
             }
-            best = best.filter(|(fewest, _)| *fewest <= moved).or(Some((moved, planner)));
+            if moved as f64 <= must_move as f64 * TOLERANCE {
+                break;
+            }
         }
-        best.map(|(_, planner)| planner)
+        let (_, planner, tree) = best?;
+        self.finish(planner, &tree, None)
+    }
+
+    /// Whether the fabric is small enough to try several repairs, and to keep the one that moves least.
+    pub fn can_afford_tries(&self) -> bool {
+        self.graph.work_of_a_pass() <= SMALL_FABRIC
     }
 
     /// How many routes from a switch with hosts to a host meet one of the sorted `entries`.
@@ -45,9 +68,9 @@ impl Change<'_> {
         entries.chunk_by(Entry::same_lid).filter_map(to_one_host).sum()
     }
 
-    /// Puts back each entry that still worked in `live`, if that closes no cycle. Each that goes back may free a turn
+    /// Puts back each entry that still worked in `live`, if that closes no cycle with the `tree`. Each that goes back may free a turn
     /// for the next round.
-    fn give_back(&self, mut tables: Vec<Table>, live: &[Table]) -> Option<Planner<'_>> {
+    fn give_back(&self, mut tables: Vec<Table>, live: &[Table], tree: &SpanningTree) -> Option<Planner<'_>> {
         let graph = self.graph;
         let worked = |&(target, at): &(Target, u32)| {
             let old = target.entry(live, at);
@@ -58,7 +81,9 @@ impl Change<'_> {
         let mut moved: Vec<(Target, u32)> = moved.filter(worked).collect();
         moved.sort_by_cached_key(|&(target, at)| (target.lid, length(graph, live, at, target)));
         loop {
-            let (ledger, before) = (Survey::of(graph, &tables).if_sound()?, moved.len());
+            let before = moved.len();
+            let mut ledger = Survey::of(graph, &tables).if_sound()?;
+            ledger.turns = ledger.turns.with(graph, &tree.turns(graph))?;
             let mut planner = Planner::new(graph, tables, ledger);
             moved.retain(|&(target, at)| !try_entry(&mut planner, target, at, target.entry(live, at)));
             if moved.len() == before {

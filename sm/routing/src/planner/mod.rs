@@ -1,13 +1,16 @@
 //! Changes tables one destination at a time, and never in a way that makes a credit loop.
 
 mod complete;
+mod escape;
 mod reroute;
 mod search;
+mod spread;
 
 pub(crate) use self::complete::complete;
 pub(crate) use self::reroute::Scope;
+use self::search::UNWELCOME;
+pub(crate) use self::search::View;
 pub(crate) use self::search::{OVERRIDING, Search, length, step};
-use self::search::{UNWELCOME, View};
 use crate::Table;
 use crate::graph::{Graph, Target};
 use crate::table::set_entry;
@@ -27,12 +30,23 @@ pub(crate) struct Planner<'a> {
     pub flows: Flows,
     /// All false between calls.
     pub seen: Vec<bool>,
+    /// Whether every turn that does not ascend is forbidden.
+    is_order_fixed: bool,
 }
 
 impl<'a> Planner<'a> {
     pub fn new(graph: &'a Graph, tables: Vec<Table>, ledger: Ledger) -> Planner<'a> {
         let (forbidden, seen) = (TurnSet::new(graph), vec![false; graph.len()]);
-        Planner { graph, tables, ledger, forbidden, search: Search::new(graph), flows: Flows::new(graph), seen }
+        Planner {
+            graph,
+            tables,
+            ledger,
+            forbidden,
+            search: Search::new(graph),
+            flows: Flows::new(graph),
+            seen,
+            is_order_fixed: false,
+        }
     }
 
     /// Takes the traffic of the hosts of `sources` off the books, so that a search sees only its rivals.
@@ -98,7 +112,25 @@ impl<'a> Planner<'a> {
             if self.admit(target, free, |_, search, at| search.port(at)) {
                 return Ok(());
             }
+            if !self.ledger.turns.spend(free.len()) && !self.is_order_fixed {
+                self.fix_order();
+            }
         }
+    }
+
+    /// Forbids all turns that do not ascend, so that no search has to find them out one by one.
+    fn fix_order(&mut self) {
+        let graph = self.graph;
+        for at in graph.switches() {
+            for channel in graph.arrivals(at) {
+                for cable in graph.cables(at) {
+                    if !self.ledger.turns.ascends(graph, channel, cable.port) {
+                        self.forbidden.insert(channel, cable.port);
+                    }
+                }
+            }
+        }
+        self.is_order_fixed = true;
     }
 
     /// Whether the last search found a path with no forbidden turn for the hosts of these free switches.

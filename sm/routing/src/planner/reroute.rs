@@ -52,6 +52,7 @@ impl Planner<'_> {
             leaves.iter().for_each(|&leaf| self.seen[leaf as usize] = false);
             if self.solve(target, &self.clear_of(target, &others), conservative(target)).is_err() {
                 if scope == Scope::BrokenRoutes {
+                    self.lay(target, &leaves);
                     return Err(Stuck);
                 }
                 self.lift(target, &others);

@@ -1,15 +1,17 @@
 //! Proves tables sound: every packet arrives, and host traffic makes no credit loop.
 
 mod flows;
+mod spanning;
 mod tally;
 mod turns;
 
 use mad_wire::{Lid, PortNum};
 use rayon::prelude::*;
 
-pub(crate) use self::flows::Flows;
+pub(crate) use self::flows::{Flows, Hop};
+pub(crate) use self::spanning::SpanningTree;
 use self::tally::{Follower, STRIP, Tally, Tour};
-pub(crate) use self::turns::{TurnSet, Turns};
+pub(crate) use self::turns::{Turn, TurnSet, Turns};
 use crate::graph::{Graph, Target};
 use crate::{Table, Topology};
 

@@ -9,6 +9,9 @@ use rustc_hash::FxHashMap;
 use crate::bits::all_ones;
 use crate::graph::{Channel, Graph};
 
+/// A channel, and the port by which its packets go on.
+pub(crate) type Turn = (Channel, u8);
+
 /// For each channel, a set of the ports by which its packets go on.
 #[derive(Clone, Debug)]
 pub(crate) struct TurnSet {
@@ -98,11 +101,13 @@ impl TurnSet {
 pub(crate) struct Turns {
     set: TurnSet,
     level: Vec<u32>,
+    /// How many more channels the searches for cycles may look at. Then only turns that ascend already are admitted.
+    allowance: usize,
 }
 
 impl Turns {
     pub fn none(graph: &Graph) -> Turns {
-        Turns { set: TurnSet::new(graph), level: vec![0; graph.channel_limit()] }
+        Turns { set: TurnSet::new(graph), level: vec![0; graph.channel_limit()], allowance: usize::MAX }
     }
 
     /// Fails with a cycle, as the switch and output port of each of its channels.
@@ -121,13 +126,71 @@ impl Turns {
                 }
             });
         }
-        let Some(mut at) = waiting.iter().position(|&count| count > 0) else { return Ok(Turns { set, level }) };
+        let Some(mut at) = waiting.iter().position(|&count| count > 0) else {
+            return Ok(Turns { set, level, allowance: usize::MAX });
+        };
         // Each channel that is left waits for another such, so going back from any of them ends on a cycle.
         let mut seen = vec![false; channels.len()];
         while !std::mem::replace(&mut seen[at], true) {
             at = set.before(graph, at).find(|&earlier| waiting[earlier] > 0).unwrap_or(at);
         }
         Err(set.cycle_through(graph, at))
+    }
+
+    /// The same for these turns and some `more`. For many turns this is quicker than admitting each.
+    pub fn order_with(&self, graph: &Graph, more: impl Iterator<Item = Turn>) -> Result<Turns, Vec<(u32, PortNum)>> {
+        let mut set = self.set.clone();
+        for (channel, port) in more {
+            set.insert(channel, port);
+        }
+        Turns::order(graph, set)
+    }
+
+    /// These turns and some `more`, unless they have a cycle.
+    pub fn with(&self, graph: &Graph, more: &[Turn]) -> Option<Turns> {
+        self.order_with(graph, more.iter().copied()).ok()
+    }
+
+    /// Whether these turns and the `others` have no cycle together.
+    pub fn fits(&self, graph: &Graph, others: &Turns) -> bool {
+        let mut set = self.set.clone();
+        set.merge(&others.set);
+        Turns::order(graph, set).is_ok()
+    }
+
+    /// Lifts channels until the `needed` turns, which have no cycle, all ascend. Gives the result, and the turns that
+    /// were dropped from it because they no longer ascend.
+    pub fn giving_way_to(&self, graph: &Graph, needed: &[Turn]) -> (Turns, Vec<Turn>) {
+        let mut bent = Turns { level: self.level.clone(), ..Turns::none(graph) };
+        bent.admit_all(graph, needed);
+        let mut dropped = Vec::new();
+        for channel in 0..graph.channel_limit() {
+            for next in self.set.after(graph, channel) {
+                let port = graph.sender(next).1.0;
+                if bent.level[channel] < bent.level[next] {
+                    bent.set.insert(channel, port);
+                } else {
+                    dropped.push((channel, port));
+                }
+            }
+        }
+        (bent, dropped)
+    }
+
+    /// Bounds the time that admitting turns may take from now on.
+    pub fn allow(&mut self, channels: usize) {
+        self.allowance = channels;
+    }
+
+    /// Counts other work against the allowance, and gives whether any is left.
+    pub fn spend(&mut self, channels: usize) -> bool {
+        self.allowance = self.allowance.saturating_sub(channels);
+        self.allowance > 0
+    }
+
+    /// Whether a turn leads to a higher level, and so closes no cycle.
+    pub fn ascends(&self, graph: &Graph, channel: Channel, port: u8) -> bool {
+        graph.departure(graph.receiver(channel), port).is_some_and(|next| self.level[channel] < self.level[next])
     }
 
     pub fn level(&self, channel: Channel) -> u32 {
@@ -152,12 +215,33 @@ impl Turns {
         admitted
     }
 
+    /// Adds all of the turns, or none if they would close a cycle.
+    pub fn admit_all(&mut self, graph: &Graph, turns: &[Turn]) -> bool {
+        let mut added = Vec::new();
+        for &(channel, port) in turns {
+            if usize::from(port) < graph.stride() && self.set.contains(channel, port) {
+                continue;
+            }
+            if !self.admit(graph, channel, port) {
+                for (channel, port) in added {
+                    self.set.remove(channel, port);
+                }
+                return false;
+            }
+            added.push((channel, port));
+        }
+        true
+    }
+
     /// Lifts `first` above `floor`, and what follows it as far as needed. Fails if `floor` follows it.
     fn raise(&mut self, graph: &Graph, first: Channel, floor: Channel) -> bool {
         let mut raised = FxHashMap::from_iter([(first, self.level[floor] + 1)]);
         // In the order of the old levels, a channel comes up only after all that can lift it.
         let mut queue = BinaryHeap::from([Reverse((self.level[first], first))]);
         while let Some(Reverse((_, at))) = queue.pop() {
+            if !self.spend(1) {
+                return false;
+            }
             let least = raised[&at] + 1;
             for next in self.set.after(graph, at).filter(|&next| self.level[next] < least) {
                 if next == floor {

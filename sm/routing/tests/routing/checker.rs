@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use mad_wire::{Guid, Lid};
+use mad_wire::{Guid, Lid, PortNum};
 use sm_routing::{Endpoint, EndpointKind, Routing, Table, Topology, verify, write_order};
 
 /// A switch and an output port.
@@ -75,14 +75,68 @@ pub fn judge(topology: &Topology, tables: &[Table]) -> Verdict {
             }
         }
     }
+    Verdict { credit_loop: has_cycle(waits), ..verdict }
+}
+
+/// Pairs of ports, of which the first waits for the second.
+pub type Waits = BTreeSet<(Port, Port)>;
+
+pub fn has_cycle(mut waits: Waits) -> bool {
     // A port that waits for nothing drains, and so in turn do those that wait only for such ports.
     loop {
         let (before, waiting) = (waits.len(), waits.iter().map(|wait| wait.0).collect::<BTreeSet<_>>());
         waits.retain(|wait| waiting.contains(&wait.1));
         if waits.len() == before {
-            return Verdict { credit_loop: before > 0, ..verdict };
+            return before > 0;
         }
     }
+}
+
+/// Those of host traffic, if each switch may follow either its `old` or its `new` table.
+pub fn unicast_waits(topology: &Topology, old: &[Table], new: &[Table]) -> Waits {
+    let mut waits = Waits::new();
+    for lid in hosts(topology).flat_map(|host| host.lid.range(host.lmc)) {
+        let exits = |at: usize| {
+            let ports = [old[at][lid.index()], new[at][lid.index()]];
+            topology.switches[at].links.iter().filter(move |link| ports.contains(&link.port.0))
+        };
+        let home = hosts(topology).find(|host| host.lid.range(host.lmc).any(|own| own == lid)).unwrap().switch;
+        let connected = distances(topology, home as usize);
+        let mut met: BTreeSet<usize> = leaves(topology).into_iter().filter(|at| connected.contains_key(at)).collect();
+        let mut open = Vec::from_iter(met.clone());
+        while let Some(at) = open.pop() {
+            for link in exits(at) {
+                let peer = link.peer as usize;
+                let port = (topology.switches[at].guid, link.port.0);
+                waits.extend(exits(peer).map(|next| (port, (topology.switches[peer].guid, next.port.0))));
+                if met.insert(peer) {
+                    open.push(peer);
+                }
+            }
+        }
+    }
+    waits
+}
+
+/// Those of a multicast tree, which is given as switches and their ports.
+pub fn tree_waits(topology: &Topology, tree: &[(u32, PortNum)]) -> Waits {
+    let mut waits = Waits::new();
+    for &(at, port) in tree {
+        let switch = &topology.switches[at as usize];
+        let link = switch.links.iter().find(|link| link.port == port).unwrap();
+        for &(peer, onward) in tree {
+            if peer == link.peer && onward != link.peer_port {
+                waits.insert(((switch.guid, port.0), (topology.switches[peer as usize].guid, onward.0)));
+            }
+        }
+    }
+    waits
+}
+
+/// Whichever of the writes between two routings of one topology have landed.
+#[track_caller]
+pub fn assert_no_credit_loop_on_the_way(before: &Routing, after: &Routing) {
+    assert!(!has_cycle(unicast_waits(after.topology(), before.tables(), after.tables())));
 }
 
 #[track_caller]

@@ -268,6 +268,21 @@ impl Fabric {
         stubs.chunks_exact(2).filter(|pair| pair[0] != pair[1]).for_each(|pair| _ = self.cable(pair[0], pair[1]));
     }
 
+    /// Without the switches that a manager on the first host cannot reach.
+    pub fn seen_from_first_host(&self) -> Fabric {
+        let mut seen = self.clone();
+        for switch in &mut seen.switches {
+            switch.present = false;
+        }
+        let mut open = vec![self.hosts[0].at.0];
+        while let Some(at) = open.pop() {
+            if self.switches[at].present && !std::mem::replace(&mut seen.switches[at].present, true) {
+                open.extend(self.cables_of(at).into_iter().flat_map(|cable| self.cables[cable].ends.map(|end| end.0)));
+            }
+        }
+        seen
+    }
+
     pub fn topology(&self) -> Topology {
         let mut present: Vec<usize> = (0..self.switches.len()).filter(|&at| self.switches[at].present).collect();
         present.sort_by_key(|&at| self.switches[at].guid);

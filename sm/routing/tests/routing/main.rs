@@ -6,6 +6,8 @@ mod engines;
 mod fabrics;
 mod files;
 mod healing;
+mod history;
+mod multicast;
 mod properties;
 mod quality;
 

@@ -9,8 +9,9 @@ use sm_routing::{Engine, Options, Table, adopt, moved, repair, route, verify};
 
 use crate::checker::{assert_safe_transition, assert_sound, held, host_routes, judge};
 use crate::fabrics::Fabric;
+use crate::multicast::assert_room_for_multicast;
 
-const SHAPES: [&str; 16] = [
+pub const SHAPES: [&str; 16] = [
     "fat2 4",
     "fat2 8",
     "fat2 8 --cut 25",
@@ -29,7 +30,7 @@ const SHAPES: [&str; 16] = [
     "random 12 5 0",
 ];
 
-fn config() -> ProptestConfig {
+pub fn config() -> ProptestConfig {
     ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..ProptestConfig::default() }
 }
 
@@ -39,7 +40,7 @@ fn fabric(shape: &str, seed: u64, lmc: u8) -> Fabric {
     fabric
 }
 
-fn disturb(fabric: &mut Fabric) {
+pub fn disturb(fabric: &mut Fabric) {
     let mut rng = fabric.rng.fork();
     let (switch, other) = (rng.u32(..fabric.switches.len() as u32) as usize, rng.usize(..fabric.switches.len()));
     let (cable, host) = (rng.usize(..fabric.cables.len()), rng.choice(0..fabric.hosts.len()));
@@ -76,6 +77,9 @@ proptest! {
             (0..=fabric.rng.u32(..5) / 3).for_each(|_| disturb(&mut fabric));
             let after = repair(&routing, fabric.topology(), &options).unwrap();
             assert_sound(&after);
+            if engine == Engine::Auto {
+ assert_room_for_multicast(&after);
+}
             assert_safe_transition(held(&routing, after.topology()), &after, &mut fabric.rng);
             let again = repair(&routing, fabric.topology(), &options).unwrap();
             prop_assert_eq!(again.tables(), after.tables());

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use sm_routing::{Routing, grade};
+use sm_routing::{Routing, grade, repair};
 
 use crate::checker::{assert_sound, detours, host_routes};
 use crate::fabrics::Fabric;
@@ -137,4 +137,25 @@ fn hosts_whose_numbers_are_not_padded_get_the_same_routes() {
     let plain = routed(&fabric);
     assert!(plain.tables() == padded.tables());
     assert_eq!(grade(plain.topology(), plain.tables()).shift_worst, 1.0);
+}
+
+#[test]
+fn displaced_routes_do_not_crowd_the_same_spares() {
+    for seed in 0..6 {
+        let mut fabric = Fabric::shape("fat2 36 --cut 3", seed);
+        let from_scratch = routed(&fabric);
+        let cut: Vec<usize> = (0..fabric.cables.len()).filter(|&cable| !fabric.cables[cable].present).collect();
+        for &cable in &cut {
+            fabric.cables[cable].present = true;
+        }
+        let mut repaired = routed(&fabric);
+        for cable in cut {
+            fabric.cables[cable].present = false;
+            repaired = repair(&repaired, fabric.topology(), &Default::default()).unwrap();
+        }
+        for routing in [from_scratch, repaired] {
+            let grade = grade(routing.topology(), routing.tables());
+            assert!(grade.shift_worst <= 2.5 && grade.shift_bw >= 0.9, "seed {seed}: {grade:?}");
+        }
+    }
 }

@@ -1,0 +1,97 @@
+//! Keeps a spanning tree that fits the unicast routes through a change, and repairs round one in bounded time.
+
+use std::sync::Arc;
+
+use super::change::Change;
+use crate::planner::{Planner, Scope};
+use crate::verify::{SpanningTree, Survey, Turns};
+use crate::{Table, engines};
+
+/// The channels that a repair may look at while it searches for cycles. It then keeps to the order that it has.
+pub(super) const ALLOWANCE: usize = 1_000_000;
+/// The ways to join a tree's pieces that are compared, when none fits the routes.
+const COMPLETIONS: usize = 16;
+
+impl Change<'_> {
+    /// The links of the previous spanning tree that are still there.
+    pub fn rest_of_tree(&self) -> SpanningTree {
+        let old = &*self.previous.graph;
+        let mut channels = Vec::new();
+        for &channel in self.previous.tree.iter().flat_map(|tree| tree.channels()) {
+            let port = old.arrival_port(channel);
+            if let Some(at) = self.now[old.receiver(channel) as usize]
+                && self.unplugged.binary_search(&(at, port)).is_err()
+            {
+                channels.push(self.graph.arrival(at, port));
+            }
+        }
+        SpanningTree::new(channels)
+    }
+
+    /// The previous tree, if the change leaves it whole and asks nothing more of it.
+    fn untouched_tree(&self, model: &SpanningTree) -> Option<&Arc<SpanningTree>> {
+        let has_new_leaf = self.graph.leaves.iter().any(|&leaf| self.old_senders(leaf) == 0);
+        if !self.keeps_channel_numbers() || has_new_leaf || self.joins_islands || !self.distrusted.is_empty() {
+            return None;
+        }
+        let tree = self.previous.tree.as_ref()?;
+        (tree.channels() == model.channels() && tree.channels() == self.rest_of_tree().channels()).then_some(tree)
+    }
+
+    /// A spanning tree that fits `turns`, which then hold its own. It is like `model` if that can be.
+    pub fn fit_tree(&self, turns: &mut Turns, model: &SpanningTree) -> Option<Arc<SpanningTree>> {
+        let graph = self.graph;
+        if let Some(tree) = self.untouched_tree(model) {
+            let needed = tree.turns(graph);
+            if needed.iter().all(|&(channel, port)| turns.ascends(graph, channel, port))
+                && turns.admit_all(graph, &needed)
+            {
+                return Some(tree.clone());
+            }
+        }
+        let models = std::iter::once(model.clone()).chain(std::iter::once_with(|| engines::usual_tree(graph)));
+        SpanningTree::find(graph, turns, models).map(Arc::new)
+    }
+
+    /// Repairs that always restore reach, each with its spanning tree. The tree comes first, and routes that do not fit
+    /// it give way. There are several only if no tree fits the routes that still work, the most promising first.
+    pub fn reconnect_round_a_tree(&self, live: &[Table]) -> impl Iterator<Item = (Planner<'_>, SpanningTree)> {
+        let graph = self.graph;
+        let Survey { report, mut ledger, faulty } = Survey::of(graph, live);
+        let rest = self.rest_of_tree();
+        let mut all_are_suspect = report.credit_loop.is_some() || !self.distrusted.is_empty();
+        if report.credit_loop.is_some() {
+            ledger.turns = self.carry_ledger().turns;
+        }
+        let mut choices = Vec::new();
+        if let Some(tree) = self.fit_tree(&mut ledger.turns, &rest) {
+            choices.push((SpanningTree::clone(&tree), ledger.turns.clone()));
+        } else {
+            all_are_suspect = true;
+            let turns = ledger.turns.with(graph, &rest.turns(graph)).unwrap_or_else(|| ledger.turns.clone());
+            let mut rated = Vec::new();
+            for tree in rest.completions(graph).take(COMPLETIONS) {
+                let (bent, evicted) = turns.giving_way_to(graph, &tree.turns(graph));
+                rated.push((
+                    evicted.iter().map(|&(channel, _)| u64::from(ledger.load[channel])).sum::<u64>(),
+                    tree,
+                    bent,
+                ));
+            }
+            rated.sort_by_key(|&(burden, ..)| burden);
+            choices.extend(rated.into_iter().map(|(_, tree, turns)| (tree, turns)));
+        }
+        let suspects = if all_are_suspect { graph.targets().collect() } else { faulty };
+        choices.into_iter().filter_map(move |(tree, turns)| {
+            let mut planner = Planner::new(graph, live.to_vec(), ledger.clone());
+            planner.ledger.turns = turns;
+            planner.ledger.turns.allow(ALLOWANCE);
+            for &target in &suspects {
+                if planner.restore(target, Scope::BrokenRoutes, |at| self.old_length(at, target)).is_err() {
+                    planner.escape(target).ok()?;
+                }
+            }
+            Some((planner, tree))
+        })
+    }
+}

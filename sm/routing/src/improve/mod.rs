@@ -1,0 +1,166 @@
+//! Undoes what repairs have cost, a step at a time.
+//!
+//! Repairs move as little as they can, so the routes come to depend on the order in which things happened. This picks
+//! better tables as a goal, and `step` leads there with no credit loop on the way.
+
+mod step;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use self::step::{Size, step_towards};
+use crate::engines::route_unless;
+use crate::grade::Quality;
+use crate::planner::{Planner, diverse};
+use crate::verify::{SpanningTree, Survey};
+use crate::{Author, Engine, Error, Grade, Options, Routing, Table, grade, route};
+
+/// Live routes are moved only for a gain of this much in some measure.
+const NOTICEABLE: f64 = 1.025;
+/// Tables that fall short of those from scratch must gain this much in all measures together.
+const WORTH_A_DETOUR: f64 = 1.05;
+/// A trial of the way to a goal ends after so many steps, each as large as can be.
+const TRIAL_STEPS: usize = 12;
+const REBALANCING_PASSES: usize = 2;
+/// The channels that rebalancing may look at while it searches for cycles.
+const ALLOWANCE: usize = 10_000_000;
+
+/// What is known of how much better a routing could be.
+#[derive(Clone, Default)]
+pub(crate) enum Outlook {
+    #[default]
+    Unknown,
+    OnTheWay(Arc<Goal>),
+    /// The tables are those from scratch.
+    Best,
+}
+
+pub(crate) struct Goal {
+    tables: Vec<Table>,
+    tree: Option<Arc<SpanningTree>>,
+    /// The outlook once it is reached.
+    then: Outlook,
+}
+
+/// What routing from scratch would gain.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gain {
+    pub now: Grade,
+    pub from_scratch: Grade,
+}
+
+/// Routes the same topology from scratch and grades both, whoever wrote the tables.
+pub fn reroute_gain(routing: &Routing, options: &Options) -> Result<Gain, Error> {
+    let now = grade(routing.topology(), routing.tables());
+    if matches!(routing.outlook, Outlook::Best) && options.fingerprint() == routing.origin.options {
+        return Ok(Gain { from_scratch: now.clone(), now });
+    }
+    let fresh = route(routing.topology().clone(), options)?;
+    Ok(Gain { now, from_scratch: grade(fresh.topology(), fresh.tables()) })
+}
+
+/// The next step towards routes as good as those from scratch, for the same topology. Call it again with the result
+/// once that is written, until it gives `None`. However the writes of a step land, no route has a credit loop.
+///
+/// It gives `None` if there is nothing to gain, if `cancel` was set meanwhile, and for tables that another manager
+/// wrote, that come from a file or that were made with other `options`.
+///
+/// The first call after a change routes from scratch, and the results hold those tables until the last step. The work
+/// runs on threads of its own, half as many as there are cores, so that a [`repair`](crate::repair) never queues
+/// behind it.
+pub fn improve(routing: &Routing, options: &Options, cancel: &AtomicBool) -> Option<Routing> {
+    if matches!(routing.outlook, Outlook::Best)
+        || routing.author() == Author::Other
+        || routing.engine() == Engine::File
+        || options.fingerprint() != routing.origin.options
+    {
+        return None;
+    }
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().ok()?;
+    let next = pool.install(|| match &routing.outlook {
+        Outlook::OnTheWay(goal) => step_towards(routing, goal, Size::Small, cancel),
+        Outlook::Unknown | Outlook::Best => {
+            let start = without_stale_turns(routing)?;
+            step_towards(&start, &choose_goal(&start, options, cancel)?, Size::Small, cancel)
+        }
+    });
+    if cancel.load(Ordering::Relaxed) { None } else { next }
+}
+
+/// Repairs leave the turns of routes that have moved in the channel dependency graph, where they bar other routes.
+fn without_stale_turns(routing: &Routing) -> Option<Routing> {
+    let mut ledger = Survey::of(&routing.graph, &routing.tables).if_sound()?;
+    if let Some(tree) = &routing.tree {
+        ledger.turns = ledger.turns.with(&routing.graph, &tree.turns(&routing.graph))?;
+    }
+    Some(Routing { ledger: Arc::new(ledger), ..routing.clone() })
+}
+
+fn choose_goal(start: &Routing, options: &Options, cancel: &AtomicBool) -> Option<Arc<Goal>> {
+    let graph = &*start.graph;
+    let hosts = graph.hosts_by_name(start.topology());
+    let now = Quality::of(graph, &start.tables, &hosts);
+    let fresh = route_unless(start.topology().clone(), options, cancel).ok()?;
+    if !is_noticeably_better(Quality::of(graph, &fresh.tables, &hosts), now) {
+        return None;
+    }
+    let has_clear_way = start.ledger.turns.fits(graph, &fresh.ledger.turns);
+    let from_scratch = Arc::new(Goal { tables: fresh.tables, tree: fresh.tree, then: Outlook::Best });
+    if has_clear_way {
+        return Some(from_scratch);
+    }
+    let nearest = try_the_way(start, &from_scratch, cancel);
+    if matches!(nearest.outlook, Outlook::Best) {
+        return Some(from_scratch);
+    }
+    // The two channel orders differ too much. What is left is to go part of the way, or to keep to the present order.
+    let rebalanced = Arc::new(Goal { tables: rebalance(start, cancel)?, tree: None, then: Outlook::Unknown });
+    let merit = |quality: Quality| quality.random_bw * quality.shift_bw / quality.shift_worst;
+    let rated = [nearest, try_the_way(start, &rebalanced, cancel)]
+        .map(|reached| (merit(Quality::of(graph, &reached.tables, &hosts)), reached));
+    let (best_merit, best) = rated.into_iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let goal = Goal { tables: best.tables, tree: best.tree, then: Outlook::Unknown };
+    (best_merit > merit(now) * WORTH_A_DETOUR).then(|| Arc::new(goal))
+}
+
+/// The worst link decides. The means count only where it is about the same.
+fn is_noticeably_better(new: Quality, old: Quality) -> bool {
+    let worst = old.shift_worst / new.shift_worst;
+    let random = new.random_bw / old.random_bw;
+    let shift = new.shift_bw / old.shift_bw;
+    worst > NOTICEABLE || (worst * NOTICEABLE > 1.0 && random.max(shift) > NOTICEABLE && random * shift > NOTICEABLE)
+}
+
+/// Where the steps towards `goal` would end.
+fn try_the_way(start: &Routing, goal: &Arc<Goal>, cancel: &AtomicBool) -> Routing {
+    let mut reached = start.clone();
+    for _ in 0..TRIAL_STEPS {
+        match step_towards(&reached, goal, Size::Unlimited, cancel) {
+            Some(next) => reached = next,
+            None => break,
+        }
+    }
+    reached
+}
+
+/// Routes each host again by the least traffic, with turns that fit those of the present routes.
+fn rebalance(start: &Routing, cancel: &AtomicBool) -> Option<Vec<Table>> {
+    let graph = &*start.graph;
+    let everywhere: Vec<u32> = graph.switches().collect();
+    let mut planner = Planner::new(graph, start.tables.clone(), (*start.ledger).clone());
+    planner.ledger.turns.allow(ALLOWANCE);
+    for _ in 0..REBALANCING_PASSES {
+        for target in graph.host_targets() {
+            if cancel.load(Ordering::Relaxed) {
+                return None;
+            }
+            planner.lift(target, &graph.leaves);
+            if planner.solve(target, &everywhere, diverse(target)).is_ok() {
+                planner.commit(target, &everywhere);
+            }
+            planner.lay(target, &graph.leaves);
+        }
+    }
+    Some(planner.tables)
+}

@@ -1,0 +1,121 @@
+//! The way out for a destination that no search can serve without closing a cycle.
+//!
+//! The levels of the channel dependency graph are an order that every route ascends. If the turns of a spanning tree
+//! ascend it too, every switch has an ascending path, and one search finds them all.
+
+use std::collections::BinaryHeap;
+
+use super::{Planner, Scope, Stuck};
+use crate::graph::{Channel, Target};
+use crate::table::{NO_ROUTE, set_entry};
+
+/// The number of hops of a switch whose route does not arrive, or does not ascend.
+const UNSERVED: u32 = u32::MAX;
+
+impl Planner<'_> {
+    /// Serves every switch, and moves working routes where they bar the way. The destination's flows must be counted
+    /// in the channel load.
+    pub fn escape(&mut self, target: Target) -> Result<(), Stuck> {
+        let graph = self.graph;
+        self.lift(target, &graph.leaves);
+        set_entry(&mut self.tables[target.home as usize], target.index(), target.port);
+        let highest = self.highest_ports(target);
+        let mut hops = self.ascending_hops(target);
+        let mut unserved: Vec<u32> = graph.switches().filter(|&at| hops[at as usize] == UNSERVED).collect();
+        let distance = graph.distances([target.home]);
+        unserved.sort_by_key(|&at| distance[at as usize]);
+        for at in unserved {
+            let needs_a_way = graph.is_leaf(at) && graph.connects(at, target);
+            if hops[at as usize] == UNSERVED && !self.join_a_neighbour(target, at, &mut hops) && needs_a_way {
+                self.climb(target, at, &highest, &mut hops)?;
+            }
+        }
+        self.lay(target, &graph.leaves);
+        // This serves the switches without hosts. It fails if the only way leads through a switch that is shunned.
+        match self.restore(target, Scope::BrokenRoutes, |_| u64::MAX) {
+            Err(Stuck) if !graph.all_serve(&self.tables, target) => Err(Stuck),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether a packet that arrives by `channel` is delivered there, or goes on by a higher channel.
+    fn ascends_after(&self, target: Target, channel: Channel) -> bool {
+        let at = self.graph.receiver(channel);
+        at == target.home || self.ledger.turns.ascends(self.graph, channel, target.entry(&self.tables, at))
+    }
+
+    /// For each switch, the hops of its route if that arrives and ascends.
+    fn ascending_hops(&self, target: Target) -> Vec<u32> {
+        let mut hops = vec![UNSERVED; self.graph.len()];
+        hops[target.home as usize] = 0;
+        let mut served = vec![target.home];
+        while let Some(via) = served.pop() {
+            for cable in self.graph.cables(via) {
+                let comes_here = target.entry(&self.tables, cable.peer) == cable.peer_port;
+                if comes_here
+                    && hops[cable.peer as usize] == UNSERVED
+                    && self.ascends_after(target, self.graph.arrival(via, cable.port))
+                {
+                    hops[cable.peer as usize] = hops[via as usize] + 1;
+                    served.push(cable.peer);
+                }
+            }
+        }
+        hops
+    }
+
+    /// Has a switch send to the nearest neighbour that is served and can take it. Gives whether there is one.
+    fn join_a_neighbour(&mut self, target: Target, at: u32, hops: &mut [u32]) -> bool {
+        let mut best = None;
+        for cable in self.graph.cables(at) {
+            let channel = self.graph.arrival(cable.peer, cable.peer_port);
+            if hops[cable.peer as usize] != UNSERVED && self.ascends_after(target, channel) {
+                let is_shunned = self.graph.shuns(cable.peer, target);
+                let offer = (is_shunned, hops[cable.peer as usize], self.ledger.load[channel], cable.port);
+                best = Some(best.map_or(offer, |best| offer.min(best)));
+            }
+        }
+        let Some((_, hops_beyond, _, port)) = best else { return false };
+        set_entry(&mut self.tables[at as usize], target.index(), port);
+        hops[at as usize] = hops_beyond + 1;
+        true
+    }
+
+    /// Follows the `highest` ports from a switch, and writes them into the tables until a route can be joined. A served
+    /// switch on the way only moves to a higher channel, so those that send to it stay served.
+    fn climb(&mut self, target: Target, mut at: u32, highest: &[u8], hops: &mut [u32]) -> Result<(), Stuck> {
+        let mut path = Vec::new();
+        loop {
+            let channel = self.graph.departure(at, highest[at as usize]).ok_or(Stuck)?;
+            set_entry(&mut self.tables[at as usize], target.index(), highest[at as usize]);
+            path.push(at);
+            at = self.graph.receiver(channel);
+            if hops[at as usize] != UNSERVED && self.ascends_after(target, channel) {
+                break;
+            }
+        }
+        for (count, &switch) in (hops[at as usize] + 1..).zip(path.iter().rev()) {
+            hops[switch as usize] = count;
+        }
+        Ok(())
+    }
+
+    /// For each switch, the port of the highest channel from which an ascending path leads to `target`.
+    fn highest_ports(&self, target: Target) -> Vec<u8> {
+        let mut ports = vec![NO_ROUTE; self.graph.len()];
+        let mut offers = BinaryHeap::from([(u32::MAX, target.home, target.port)]);
+        while let Some((ceiling, via, port)) = offers.pop() {
+            if ports[via as usize] != NO_ROUTE {
+                continue;
+            }
+            ports[via as usize] = port;
+            for cable in self.graph.cables(via) {
+                let level = self.ledger.turns.level(self.graph.arrival(via, cable.port));
+                if level < ceiling && ports[cable.peer as usize] == NO_ROUTE {
+                    offers.push((level, cable.peer, cable.peer_port));
+                }
+            }
+        }
+        ports
+    }
+}

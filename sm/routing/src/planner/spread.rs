@@ -1,0 +1,175 @@
+//! Spreads displaced routes over the spare links, so that they do not meet in the same phase of an all-to-all.
+//!
+//! A link's total load does not tell that: two routes that share a link hinder each other only if one shift uses both.
+//! So this counts the flows on every channel in every shift, and moves each displaced route to the way, among those
+//! that are equally short, on which it makes the least crowd.
+
+use super::{Planner, step};
+use crate::Table;
+use crate::graph::{Channel, Graph, Target};
+use crate::paths::Fate;
+use crate::table::set_entry;
+
+/// A second round lets the first routes react to the later ones, and a fourth gains next to nothing.
+const ROUNDS: usize = 3;
+/// Joining a channel with one more flow on it costs `1 << STEEPNESS` times as much.
+const STEEPNESS: u32 = 3;
+/// Beyond so many flows the cost rises no further, which keeps it in range.
+const MOST_FLOWS: u8 = 13;
+
+/// The number of flows on each channel during each shift.
+struct Shifts {
+    hosts: usize,
+    /// For each switch, the places of its hosts in the order of names.
+    senders: Vec<Vec<usize>>,
+    /// For each channel, where its shifts start in `flows`.
+    first: Vec<usize>,
+    flows: Vec<u8>,
+}
+
+impl Shifts {
+    fn count(graph: &Graph, tables: &[Table], hosts: &[Target]) -> Shifts {
+        let mut first = vec![0; graph.channel_limit()];
+        for (row, channel) in graph.switches().flat_map(|at| graph.arrivals(at)).enumerate() {
+            first[channel] = row * hosts.len();
+        }
+        let mut senders = vec![Vec::new(); graph.len()];
+        for (place, host) in hosts.iter().enumerate() {
+            senders[host.home as usize].push(place);
+        }
+        let mut counts =
+            Shifts { hosts: hosts.len(), senders, first, flows: vec![0; graph.channel_count() * hosts.len()] };
+        let mut shifts = Vec::new();
+        for (place, &host) in hosts.iter().enumerate() {
+            for &leaf in &graph.leaves {
+                counts.between(&[leaf], place, &mut shifts);
+                graph.walk(tables, leaf, host, |channel| counts.change(channel, &shifts, u8::saturating_add));
+            }
+        }
+        counts
+    }
+
+    /// Fills `shifts` with those in which a host of one of the `sources` sends to the host at `place`.
+    fn between(&self, sources: &[u32], place: usize, shifts: &mut Vec<usize>) {
+        shifts.clear();
+        for &source in sources {
+            let senders = self.senders[source as usize].iter();
+            shifts.extend(
+                senders.map(|&sender| if sender <= place { place - sender } else { place + self.hosts - sender }),
+            );
+        }
+    }
+
+    fn change(&mut self, channel: Channel, shifts: &[usize], by: impl Fn(u8, u8) -> u8) {
+        let flows = &mut self.flows[self.first[channel]..][..self.hosts];
+        for &shift in shifts {
+            flows[shift] = by(flows[shift], 1);
+        }
+    }
+
+    /// What one more flow on `path` costs in these shifts.
+    fn cost(&self, graph: &Graph, path: &[Channel], shifts: &[usize]) -> u64 {
+        let mut cost = 0u64;
+        for &channel in path {
+            let flows = &self.flows[self.first[channel]..][..self.hosts];
+            let crowd: u64 =
+                shifts.iter().map(|&shift| 1 << (STEEPNESS * u32::from(flows[shift].min(MOST_FLOWS)))).sum();
+            cost = cost.saturating_add(crowd.saturating_mul(graph.slowness[channel].into()));
+        }
+        cost
+    }
+}
+
+impl Planner<'_> {
+    /// Changes only `displaced` entries, each given as a switch and a LID. `hosts` are in the order of their names.
+    ///
+    /// It takes a byte for each channel and host, and time in proportion to the square of the hosts.
+    pub fn spread(&mut self, hosts: &[Target], displaced: &[(u32, usize)]) {
+        let mut place_of = vec![None; self.graph.by_lid.len()];
+        for (place, host) in hosts.iter().enumerate() {
+            place_of[host.index()] = Some(place);
+        }
+        let mut counts = Shifts::count(self.graph, &self.tables, hosts);
+        for _ in 0..ROUNDS {
+            let mut any_moved = false;
+            for &(switch, lid) in displaced {
+                if let Some(&Some(place)) = place_of.get(lid) {
+                    any_moved |= self.move_to_least_crowded(&mut counts, switch, hosts[place], place);
+                }
+            }
+            if !any_moved {
+                break;
+            }
+        }
+    }
+
+    /// Gives whether the entry of `switch` for the host at `place` changed.
+    fn move_to_least_crowded(&mut self, counts: &mut Shifts, switch: u32, target: Target, place: usize) -> bool {
+        let graph = self.graph;
+        let sources = graph.upstream(&self.tables, target, &[switch], &mut self.seen);
+        let mut shifts = Vec::new();
+        counts.between(&sources, place, &mut shifts);
+        let mut present = Vec::new();
+        graph.walk(&self.tables, switch, target, |channel| present.push(channel));
+        if shifts.is_empty() || present.is_empty() {
+            return false;
+        }
+        for &channel in &present {
+            counts.change(channel, &shifts, u8::saturating_sub);
+        }
+        let better = self.least_crowded(counts, target, &present, &shifts);
+        let mut moved = false;
+        if let Some(path) = better {
+            let port = graph.sender(path[0]).1.0;
+            moved = self.admit(
+                target,
+                &sources,
+                |tables, _, at| if at == switch { port } else { target.entry(tables, at) },
+            );
+            if moved {
+                self.lift(target, &sources);
+                set_entry(&mut self.tables[switch as usize], target.index(), port);
+                self.lay(target, &sources);
+                present = path;
+            }
+        }
+        for &channel in &present {
+            counts.change(channel, &shifts, u8::saturating_add);
+        }
+        moved
+    }
+
+    /// The cheapest path that starts where `present` does and is as long and as fast, if it is cheaper.
+    fn least_crowded(
+        &self,
+        counts: &Shifts,
+        target: Target,
+        present: &[Channel],
+        shifts: &[usize],
+    ) -> Option<Vec<Channel>> {
+        let graph = self.graph;
+        let (switch, _) = graph.sender(present[0]);
+        let length = |path: &[Channel]| path.iter().map(|&channel| step(graph, channel, target)).sum::<u64>();
+        let slowness = |path: &[Channel]| path.iter().map(|&channel| graph.slowness[channel]).max();
+        let present_cost = counts.cost(graph, present, shifts);
+        let mut best: Option<((u64, u32), Vec<Channel>)> = None;
+        let mut path = Vec::new();
+        for cable in graph.cables(switch) {
+            // The LIDs of one port should keep to different cables.
+            if graph.lids_of(target).any(|lid| lid.entry(&self.tables, switch) == cable.port) {
+                continue;
+            }
+            path.clear();
+            path.push(graph.arrival(cable.peer, cable.peer_port));
+            let fate = graph.walk(&self.tables, cable.peer, target, |channel| path.push(channel));
+            if fate != Fate::Delivered || length(&path) != length(present) || slowness(&path) > slowness(present) {
+                continue;
+            }
+            let rating = (counts.cost(graph, &path, shifts), self.ledger.load[path[0]]);
+            if rating.0 < present_cost && best.as_ref().is_none_or(|(least, _)| rating < *least) {
+                best = Some((rating, path.clone()));
+            }
+        }
+        best.map(|(_, path)| path)
+    }
+}
