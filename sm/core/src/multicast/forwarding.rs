@@ -5,13 +5,16 @@
 //! earlier one left, without reading thousands of empty blocks.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use mad_wire::smp::MftBlock;
 use mad_wire::{Guid, Lid, PortNum};
 use rustc_hash::FxHashMap;
+use sm_routing::Routing;
 
+use super::fit::Room;
 use super::mesh::{Junction, Mesh};
-use super::tree::{Seat, grow};
+use super::tree::{Group, Preference, Seat, grow};
 use super::{Audience, PortSet, block_of, entry_of};
 use crate::Snapshot;
 
@@ -59,6 +62,23 @@ impl Blocks {
         }
     }
 
+    /// For each port up to the last that has a link, the MLIDs that use it.
+    fn load(&self, switch: &Junction) -> Vec<u32> {
+        let ports = switch.links.iter().map(|link| link.port.index() + 1).max().unwrap_or(0);
+        let mut load = vec![0; ports];
+        for (&(_, position), block) in &self.0 {
+            for mut mask in block.masks {
+                while mask != 0 {
+                    if let Some(count) = load.get_mut(usize::from(position) * 16 + mask.trailing_zeros() as usize) {
+                        *count += 1;
+                    }
+                    mask &= mask - 1;
+                }
+            }
+        }
+        load
+    }
+
     fn mlids(&self) -> impl Iterator<Item = Lid> {
         self.0.iter().flat_map(|(&(block, _), value)| {
             let used = (0..LEN).filter(|&at| value.masks[usize::from(at)] != 0);
@@ -102,6 +122,10 @@ pub struct Forwarding {
     /// The blocks that are read on every switch.
     depth: u16,
     is_inheriting: bool,
+    /// The unicast routes, and what they leave to the trees. That is worked out when a tree first needs it.
+    routing: Option<Arc<Routing>>,
+    room: Option<Room>,
+    may_deadlock: BTreeSet<Lid>,
 }
 
 impl Forwarding {
@@ -130,10 +154,15 @@ impl Forwarding {
 
     /// Gives whether anything changed that a tree may depend on.
     pub fn follow(&mut self, snapshot: &Snapshot) -> bool {
-        let mesh = Mesh::of(snapshot);
-        if mesh == self.mesh {
+        self.follow_mesh(Mesh::of(snapshot), snapshot.plan.as_ref().and_then(|plan| plan.routing.as_ref()))
+    }
+
+    pub(super) fn follow_mesh(&mut self, mesh: Mesh, routing: Option<&Arc<Routing>>) -> bool {
+        if mesh == self.mesh && routing.map(Arc::as_ptr) == self.routing.as_ref().map(Arc::as_ptr) {
             return false;
         }
+        self.routing = routing.cloned();
+        self.room = None;
         let holdings = mesh.switches.iter().map(|switch| {
             let before = self.index.get(&switch.guid).map(|&at| std::mem::take(&mut self.holdings[at]));
             before
@@ -206,6 +235,20 @@ impl Forwarding {
         self.holdings.iter().flat_map(|holding| holding.held.mlids()).collect()
     }
 
+    /// The MLIDs for which no tree was found that is sure to close no credit loop with the unicast routes.
+    pub fn mlids_that_may_deadlock(&self) -> &BTreeSet<Lid> {
+        &self.may_deadlock
+    }
+
+    /// Adds the tree's links to each seat's `wanted`.
+    fn grow(&mut self, group: Group, seats: &mut Vec<Seat>) {
+        let Some(routing) = &self.routing else { return grow(&self.mesh, group, Preference::Held, seats) };
+        let room = self.room.get_or_insert_with(|| Room::new(&self.mesh, routing));
+        if !room.grow(&self.mesh, group, seats) {
+            self.may_deadlock.insert(group.mlid);
+        }
+    }
+
     fn seats(&mut self, mlid: Lid, audience: &Audience) -> Vec<Seat> {
         let mut seats = vec![Seat::default(); self.holdings.len()];
         for (guid, receives) in &audience.ports {
@@ -232,15 +275,26 @@ impl Forwarding {
     pub fn plan(&mut self, audiences: &[(Lid, Audience)]) -> Steps {
         self.holdings.iter_mut().for_each(|holding| holding.known = holding.known.max(holding.fresh));
         let mut wanted: BTreeMap<(u16, usize, u8), MftBlock> = BTreeMap::new();
+        let mut load: Vec<Vec<u32>> =
+            self.holdings.iter().zip(&self.mesh.switches).map(|(holding, switch)| holding.held.load(switch)).collect();
         for (mlid, audience) in audiences {
+            self.may_deadlock.remove(mlid);
             let mut seats = self.seats(*mlid, audience);
             if seats.iter().any(|seat| seat.wanted.len() > 0) {
-                grow(&self.mesh, *mlid, audience.mtu, &mut seats);
+                self.grow(Group { mlid: *mlid, mtu: audience.mtu, load: &load }, &mut seats);
             }
             for (at, (seat, switch)) in seats.iter().zip(&self.mesh.switches).enumerate() {
                 let Some(held) = seat.held.filter(|_| !seat.is_stuck && entry_of(*mlid) < switch.capacity) else {
                     continue;
                 };
+                if held == seat.wanted {
+                    continue;
+                }
+                for link in &switch.links {
+                    let count = &mut load[at][link.port.index()];
+                    *count =
+                        (*count + u32::from(seat.wanted.has(link.port))).saturating_sub(held.has(link.port).into());
+                }
                 for position in
                     (0..switch.positions).filter(|&p| held.0[usize::from(p)] != seat.wanted.0[usize::from(p)])
                 {

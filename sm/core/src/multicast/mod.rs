@@ -1,7 +1,12 @@
 //! Multicast forwarding: a loop-free tree for each MLID, changed as little as a join, a leave or a fault allows.
+//!
+//! The trees fit the unicast routes, so that the two close no credit loop together.
 
+mod fit;
 mod forwarding;
 mod mesh;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 use mad_wire::smp::MftBlock;

@@ -12,7 +12,29 @@ use super::mesh::{Link, Mesh};
 use super::{PortSet, entry_of};
 
 /// More than any detour costs.
-const SHUNNED: u64 = 1 << 20;
+const SHUNNED: u64 = 1 << 40;
+/// More than any detour within the links that are preferred.
+const OUTSIDE: u64 = 1 << 20;
+
+/// What a tree is grown for.
+#[derive(Clone, Copy)]
+pub(super) struct Group<'a> {
+    pub mlid: Lid,
+    pub mtu: Mtu,
+    /// For each switch and port, the MLIDs that use it.
+    pub load: &'a [Vec<u32>],
+}
+
+/// Which links a tree takes where it has the choice.
+#[derive(Clone, Copy)]
+pub(super) enum Preference<'a> {
+    /// Those that it has.
+    Held,
+    /// The shortest paths from one member's switch, which lies `root / of` of the way through them.
+    FromScratch { root: usize, of: usize },
+    /// These, for each switch.
+    Within(&'a [PortSet]),
+}
 
 /// One switch's part in one MLID.
 #[derive(Clone, Copy, Default)]
@@ -37,14 +59,19 @@ enum Rank {
     New,
 }
 
-fn toll(link: &Link, near: &Seat, far: &Seat, mtu: Mtu) -> Option<(u64, Rank)> {
+/// The cost of a link of the switch `at`, or `None` if it cannot be used.
+fn toll(link: &Link, at: usize, seats: &[Seat], mtu: Mtu, preference: Preference) -> Option<(u64, Rank)> {
+    let (near, far) = (&seats[at], &seats[link.far]);
     let (here, there) = (near.held.map(|set| set.has(link.port)), far.held.map(|set| set.has(link.far_port)));
     // A switch that could not be read is taken to agree with its neighbour.
     let (here, there) = (here.or(there) == Some(true), there.or(here) == Some(true));
     let penalty = if link.is_shunned || link.mtu < mtu { SHUNNED } else { 0 };
+    let is_outside = matches!(preference, Preference::Within(ports) if !ports[at].has(link.port));
+    let penalty = penalty + if is_outside { OUTSIDE } else { 0 };
     match (here, there) {
         _ if near.is_stuck && !here || far.is_stuck && !there => None,
         _ if near.is_stuck || far.is_stuck => Some((0, Rank::Forced)),
+        _ if matches!(preference, Preference::FromScratch { .. }) => Some((penalty + 1, Rank::New)),
         (true, true) => Some((penalty, Rank::InUse)),
         (false, false) => Some((penalty + 1, Rank::New)),
         _ => Some((penalty, Rank::HalfInUse)),
@@ -52,9 +79,15 @@ fn toll(link: &Link, near: &Seat, far: &Seat, mtu: Mtu) -> Option<(u64, Rank)> {
 }
 
 /// Adds the tree's links to each seat's `wanted`.
-pub(super) fn grow(mesh: &Mesh, mlid: Lid, mtu: Mtu, seats: &mut [Seat]) {
+pub(super) fn grow(mesh: &Mesh, group: Group, preference: Preference, seats: &mut [Seat]) {
+    let Group { mlid, mtu, load } = group;
     let has_room = |at: usize| entry_of(mlid) < mesh.switches[at].capacity;
-    let needed: Vec<usize> = (0..seats.len()).filter(|&at| seats[at].is_needed && has_room(at)).collect();
+    let mut needed: Vec<usize> = (0..seats.len()).filter(|&at| seats[at].is_needed && has_room(at)).collect();
+    if let Preference::FromScratch { root, of } = preference {
+        let first = needed.len() * root / of;
+        needed.rotate_left(first);
+    }
+    let mut links: Vec<&Link> = Vec::new();
     let mut parents: Vec<Option<(usize, &Link)>> = vec![None; seats.len()];
     let (mut best, mut reached) = (vec![(u64::MAX, Rank::New); seats.len()], vec![false; seats.len()]);
     let (mut missing, mut offers) = (needed.len(), 0u64);
@@ -66,11 +99,18 @@ pub(super) fn grow(mesh: &Mesh, mlid: Lid, mtu: Mtu, seats: &mut [Seat]) {
                 continue;
             }
             missing -= usize::from(seats[at].is_needed);
-            // Each MLID starts with another link, which spreads the trees over the spines.
-            let links = &mesh.switches[at].links;
-            let (later, first) = links.split_at(usize::from(mlid.0) % links.len().max(1));
-            for link in first.iter().chain(later).filter(|link| !reached[link.far] && has_room(link.far)) {
-                let Some((toll, rank)) = toll(link, &seats[at], &seats[link.far], mtu) else { continue };
+            // The link that is offered first wins a tie. Starting with the least used spreads the trees over the spines.
+            let all = &mesh.switches[at].links;
+            let (later, first) = all.split_at(usize::from(mlid.0) % all.len().max(1));
+            links.clear();
+            links.extend(first.iter().chain(later).filter(|link| !reached[link.far] && has_room(link.far)));
+            links.sort_by_key(|link| load[at][link.port.index()]);
+            if matches!(preference, Preference::FromScratch { .. }) {
+                // A spine that has all its cables reaches every leaf with no turn that goes down and then up.
+                links.sort_by_key(|link| Reverse(mesh.switches[link.far].links.len()));
+            }
+            for &link in &links {
+                let Some((toll, rank)) = toll(link, at, seats, mtu, preference) else { continue };
                 if (cost + toll, rank) < best[link.far] {
                     (best[link.far], parents[link.far]) = ((cost + toll, rank), Some((at, link)));
                     offers += 1;
