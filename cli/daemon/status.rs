@@ -13,7 +13,7 @@ use super::log::Bar;
 use super::supervisor::notify;
 
 /// Work that ends sooner than this shows no bar.
-const PATIENCE: Duration = Duration::from_millis(500);
+const BAR_DELAY: Duration = Duration::from_millis(500);
 
 /// `128 hosts, 80 switches, 384 links`.
 pub fn size(daemon: &Daemon) -> String {
@@ -76,7 +76,7 @@ pub async fn show_progress(daemon: &Daemon) -> Infallible {
 }
 
 async fn draw(daemon: &Daemon) -> Infallible {
-    tokio::time::sleep(PATIENCE).await;
+    tokio::time::sleep(BAR_DELAY).await;
     let bar = Bar;
     loop {
         bar.show(daemon.published.progress());

@@ -7,22 +7,22 @@ use mad_wire::smp::SmInfo;
 use mad_wire::{Class, Gid, Key, Lid, Mad, Method, PKey, Packet, Status};
 use sm_config::Group;
 use sm_core::Snapshot;
-use sm_core::sa::{self, Answer, Asker, Changes, Registry, Saved, Survey, Work};
+use sm_core::sa::{self, Answer, Changes, DeviceQuery, Registry, Requester, Saved, Work};
 
 use crate::lab::SUBNET;
 use crate::{Inputs, Used, packets};
 
 const NOW: Duration = Duration::from_secs(1_800_000_000);
 
-fn answer(request: &Mad, asker: &Asker, registry: &mut Registry, changes: &mut Changes) -> Answer {
-    match Work::of(request, asker)? {
-        Work::Glance => sa::glance(request, asker),
-        Work::Change => registry.change(request, asker, NOW, changes),
-        Work::Lookup | Work::Scan => sa::query(request, asker, || Some(&*registry), SmInfo::default, NOW),
-        Work::Survey => {
-            let survey = Survey::new(request, asker, registry.busy_mlids().next_back())?;
-            let replies: Vec<_> = survey.smps().map(|(_, smp)| Some(smp.response(Status::OK))).collect();
-            survey.finish(&replies)
+fn answer(request: &Mad, requester: &Requester, registry: &mut Registry, changes: &mut Changes) -> Answer {
+    match Work::of(request, requester)? {
+        Work::Immediate => sa::answer_immediately(request, requester),
+        Work::Change => registry.change(request, requester, NOW, changes),
+        Work::Lookup | Work::Scan => sa::query(request, requester, || Some(&*registry), SmInfo::default, NOW),
+        Work::DeviceQuery => {
+            let query = DeviceQuery::new(request, requester, registry.busy_mlids().next_back())?;
+            let replies: Vec<_> = query.smps().map(|(_, smp)| Some(smp.response(Status::OK))).collect();
+            query.finish(&replies)
         }
     }
 }
@@ -32,14 +32,14 @@ pub fn requests(input: &[u8]) -> Used {
     let mut registry = Registry::new(None, snapshot, NOW, &mut changes);
     let is_request = |packet: &Packet| packet.mad.class() == Class::SubnAdm && !packet.mad.method().is_response();
     for packet in packets::decode(input).into_iter().filter(is_request) {
-        let Some(asker) = Asker::of(snapshot, &packet) else { continue };
-        if let Ok(reply) = answer(&packet.mad, &asker, &mut registry, &mut changes) {
+        let Some(requester) = Requester::of(snapshot, &packet) else { continue };
+        if let Ok(reply) = answer(&packet.mad, &requester, &mut registry, &mut changes) {
             assert!(reply.method().is_response() && (reply.tid(), reply.sa_key()) == (packet.mad.tid(), Key(0)));
             used = Some(());
         }
     }
     for subscriber in registry.subscribers() {
-        registry.next_report(snapshot, subscriber, changes.happenings.iter());
+        registry.next_report(snapshot, subscriber, changes.notices.iter());
     }
     if registry.membership_count() + registry.service_count() + registry.subscription_count() > 0 {
         let stored = |registry: &Registry| serde_json::to_string(&Saved::of(registry)).unwrap();

@@ -1,8 +1,8 @@
 //! The log, and all else that the daemon writes for people. Writing never holds up the manager.
 
 mod progress;
-mod scribe;
 mod target;
+mod writer;
 
 use std::fmt::{self, Write as _};
 use std::io::{self, Write};
@@ -40,26 +40,26 @@ pub fn start(args: &Args, file: Option<&Path>) -> Result<(), Failure> {
     };
     let level = [LevelFilter::INFO, LevelFilter::DEBUG, LevelFilter::TRACE][usize::from(args.verbose.min(2))];
     let lines = Lines(TARGET.get_or_init(|| named.unwrap_or_else(|| Target::inherited(level))));
-    scribe::start().map_err(|error| Failure::refused(format!("cannot start threads: {error}")))?;
+    writer::start().map_err(|error| Failure::refused(format!("cannot start threads: {error}")))?;
     tracing::subscriber::set_global_default(tracing_subscriber::registry().with(level).with(lines))
         .map_err(Failure::refused)
 }
 
 /// For logrotate, which has renamed the file.
 pub fn reopen() {
-    scribe::later(|| TARGET.get().into_iter().for_each(Target::reopen));
+    writer::later(|| TARGET.get().into_iter().for_each(Target::reopen));
 }
 
 /// Before the process ends or leaves its terminal.
 pub fn flush() {
-    scribe::flush(FLUSH_LIMIT);
+    writer::flush(FLUSH_LIMIT);
 }
 
 /// Tells both the log and whoever started rsm, once each.
 pub fn tell(diagnostic: &Diagnostic) {
     if !matches!(TARGET.get(), Some(Target::Stderr | Target::Journal(_))) {
         let text = diagnostic.to_string();
-        scribe::later(move || _ = progress::around(|| writeln!(io::stderr(), "{text}")));
+        writer::later(move || _ = progress::around(|| writeln!(io::stderr(), "{text}")));
     }
     match diagnostic.severity {
         Severity::Error => tracing::error!("{}", diagnostic.brief()),
@@ -71,7 +71,7 @@ pub fn tell(diagnostic: &Diagnostic) {
 /// Prints on standard output, which may have been closed.
 pub fn print(text: &str) {
     let text = text.to_owned();
-    scribe::later(move || _ = progress::around(|| writeln!(io::stdout(), "{text}")));
+    writer::later(move || _ = progress::around(|| writeln!(io::stdout(), "{text}")));
 }
 
 struct Lines(&'static Target);
@@ -82,22 +82,22 @@ impl<S: Subscriber> Layer<S> for Lines {
             Line { time: Timestamp::now(), level: *event.metadata().level(), event: None, text: String::new() };
         event.record(&mut line);
         let target = self.0;
-        if !scribe::later(move || write(target, &line)) {
-            scribe::count_lost(1);
+        if !writer::later(move || write(target, &line)) {
+            writer::count_lost(1);
         }
     }
 }
 
 fn write(target: &Target, line: &Line) {
-    let lost = scribe::take_lost();
+    let lost = writer::take_lost();
     if lost > 0 {
         let text = format!("the log was full or too slow, and has lost {}", count(lost, "line"));
         if target.write(&Line { time: line.time, level: Level::WARN, event: None, text }).is_err() {
-            scribe::count_lost(lost);
+            writer::count_lost(lost);
         }
     }
     if target.write(line).is_err() {
-        scribe::count_lost(1);
+        writer::count_lost(1);
     }
 }
 

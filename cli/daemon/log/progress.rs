@@ -1,10 +1,10 @@
-//! The progress bar. Only the scribe touches it, since drawing can block.
+//! The progress bar. Only the log writer touches it, since drawing can block.
 
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 use sm_daemon::Progress;
 
-use super::scribe;
+use super::writer;
 
 static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
@@ -13,7 +13,7 @@ pub struct Bar;
 
 impl Bar {
     pub fn show(&self, progress: Progress) {
-        scribe::later(move || {
+        writer::later(move || {
             let bar = BAR.lock().get_or_insert_with(ProgressBar::no_length).clone();
             let template = match (progress.done, progress.total) {
                 (0, 0) => "{elapsed:>4} {msg}",
@@ -32,7 +32,7 @@ impl Bar {
 
 impl Drop for Bar {
     fn drop(&mut self) {
-        scribe::later(|| BAR.lock().take().iter().for_each(ProgressBar::finish_and_clear));
+        writer::later(|| BAR.lock().take().iter().for_each(ProgressBar::finish_and_clear));
     }
 }
 

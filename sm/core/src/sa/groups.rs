@@ -8,7 +8,7 @@ use mad_wire::{Gid, Guid, Lid};
 use rustc_hash::FxHashMap;
 use sm_config::Config;
 
-use super::{Changes, Happening, mgid};
+use super::{Changes, Notice, mgid};
 use crate::multicast::Audience;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,7 +99,7 @@ impl Groups {
     pub fn create(&mut self, record: McMemberRecord, founder: Option<Guid>, changes: &mut Changes) {
         self.by_mlid.entry(record.mlid).or_default().insert(record.mgid);
         self.by_mgid.insert(record.mgid, Group { record, founder, members: BTreeMap::new() });
-        changes.happenings.push(Happening::to_group(trap::GROUP_CREATED, &record));
+        changes.notices.push(Notice::to_group(trap::GROUP_CREATED, &record));
         changes.unsaved = true;
     }
 
@@ -141,7 +141,7 @@ impl Groups {
         if self.by_mlid.get_mut(&record.mlid).is_some_and(|mgids| mgids.remove(&mgid) && mgids.is_empty()) {
             self.by_mlid.remove(&record.mlid);
         }
-        changes.happenings.push(Happening::to_group(trap::GROUP_DELETED, &record));
+        changes.notices.push(Notice::to_group(trap::GROUP_DELETED, &record));
         changes.unsaved = true;
     }
 
@@ -161,7 +161,7 @@ impl Groups {
         }
     }
 
-    /// A group, and the IPoIB groups that took their parameters from it. Their members have to join afresh to learn of
+    /// A group, and the IPoIB groups that took their parameters from it. Their members have to join again to learn of
     /// a change.
     fn disturb(&self, mgid: Gid, changes: &mut Changes) -> Vec<Gid> {
         let family = self.iter().filter(|group| {

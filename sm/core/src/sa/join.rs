@@ -3,47 +3,47 @@
 use mad_wire::sa::{Components, JoinState, McMemberRecord as R};
 use mad_wire::{Gid, Guid, Lid, Mad, Mtu, PKey, Rate, Status};
 
-use super::asker::{EndPort, is_local};
 use super::groups::{Group, Groups, Member, exact};
 use super::link::{Capacity, mtus};
 use super::refusal::Refusal;
-use super::table::{Table, Wish, given};
-use super::{Answer, Asker, Cause, Changes, Verdict, limits, mgid};
+use super::requester::{EndPort, is_local};
+use super::table::{Constraint, Table, given};
+use super::{Answer, Cause, Changes, Requester, Verdict, limits, mgid};
 
 struct Request<'a> {
     mad: &'a Mad,
-    asker: &'a Asker<'a>,
+    requester: &'a Requester<'a>,
     asked: R,
-    mtu: Wish<Mtu>,
-    rate: Wish<Rate>,
+    mtu: Constraint<Mtu>,
+    rate: Constraint<Rate>,
 }
 
 impl<'a> Request<'a> {
-    fn new(mad: &'a Mad, asker: &'a Asker) -> Result<Self, Status> {
+    fn new(mad: &'a Mad, requester: &'a Requester) -> Result<Self, Status> {
         let asked: R = mad.attribute();
-        let mtu = Wish::of(mad, R::MTU_SELECTOR | R::MTU, asked.mtu_selector, asked.mtu);
-        let rate = Wish::of(mad, R::RATE_SELECTOR | R::RATE, asked.rate_selector, asked.rate);
+        let mtu = Constraint::of(mad, R::MTU_SELECTOR | R::MTU, asked.mtu_selector, asked.mtu);
+        let rate = Constraint::of(mad, R::RATE_SELECTOR | R::RATE, asked.rate_selector, asked.rate);
         let (mtu, rate) = (mtu.checked(|mtu| mtu.bytes().is_some())?, rate.checked(|rate| rate.mbps().is_some())?);
-        Ok(Request { mad, asker, asked, mtu, rate })
+        Ok(Request { mad, requester, asked, mtu, rate })
     }
 
     /// The port that joins or leaves.
     fn port(&self) -> Result<EndPort<'a>, Status> {
-        let snapshot = self.asker.snapshot;
+        let snapshot = self.requester.snapshot;
         if !self.mad.components().has(R::MGID | R::PORT_GID | R::JOIN_STATE) {
             return Err(Status::INSUFFICIENT_COMPONENTS);
         }
         if !is_local(snapshot, self.asked.port_gid) {
             return Err(Status::INVALID_GID);
         }
-        let port = EndPort::by_gid(snapshot, self.asked.port_gid).filter(|port| self.asker.sees(port));
+        let port = EndPort::by_gid(snapshot, self.asked.port_gid).filter(|port| self.requester.sees(port));
         port.filter(|_| !self.asked.join_state.is_empty()).ok_or(Status::REQUEST_INVALID)
     }
 
     /// A port's own membership is its own to change. One made by proxy is any partition member's.
     fn may_change(&self, port: &EndPort, group: &R, held: Option<&Member>) -> bool {
-        let by_proxy = || self.asker.sees_partition(group.pkey) && held.is_none_or(|member| member.is_proxy);
-        port.id == self.asker.end.id || self.asker.is_trusted || by_proxy()
+        let by_proxy = || self.requester.sees_partition(group.pkey) && held.is_none_or(|member| member.is_proxy);
+        port.id == self.requester.end.id || self.requester.is_trusted || by_proxy()
     }
 
     /// The first parameter in which the request contradicts a group, with both values.
@@ -68,7 +68,7 @@ impl<'a> Request<'a> {
         }
     }
 
-    fn unmet_wish(&self, group: &R) -> Option<(String, String)> {
+    fn unmet_constraint(&self, group: &R) -> Option<(String, String)> {
         if !self.mtu.admits(group.mtu) {
             Some((format!("MTU {}", self.mtu), format!("MTU {}", group.mtu)))
         } else {
@@ -78,14 +78,14 @@ impl<'a> Request<'a> {
 
     /// Refuses a request that a group's parameters do not satisfy.
     fn agree_with(&self, group: &R) -> Result<(), Refusal> {
-        let difference = self.contradiction(group).or_else(|| self.unmet_wish(group));
+        let difference = self.contradiction(group).or_else(|| self.unmet_constraint(group));
         difference.map_or(Ok(()), |(asked, held)| Err(Refusal::because(Cause::Parameters, asked, held)))
     }
 
     /// The parameters of a group that is the request's own to choose. It has no MLID yet.
     fn chosen_group(&self, mgid: Gid, link: Capacity) -> Result<R, Refusal> {
-        let (asked, usual_life) = (&self.asked, self.asker.snapshot.config.subnet.subnet_timeout);
-        let life = Wish::of(self.mad, R::LIFE_SELECTOR | R::LIFE, asked.life_selector, asked.life);
+        let (asked, usual_life) = (&self.asked, self.requester.snapshot.config.subnet.subnet_timeout);
+        let life = Constraint::of(self.mad, R::LIFE_SELECTOR | R::LIFE, asked.life_selector, asked.life);
         Ok(R {
             mgid,
             qkey: asked.qkey,
@@ -140,12 +140,12 @@ fn check_limit(used: usize, most: usize, what: &str) -> Result<(), Refusal> {
 }
 
 impl Groups {
-    pub fn join(&mut self, mad: &Mad, asker: &Asker, changes: &mut Changes) -> Answer {
-        let request = Request::new(mad, asker)?;
+    pub fn join(&mut self, mad: &Mad, requester: &Requester, changes: &mut Changes) -> Answer {
+        let request = Request::new(mad, requester)?;
         let port = request.port()?;
         let (guid, mgid) = (port.port.guid, request.asked.mgid);
         // Or a host could have another one blamed for a join that it never asked for.
-        let is_on_record = guid == asker.guid() || asker.is_trusted;
+        let is_on_record = guid == requester.guid() || requester.is_trusted;
         let (group, member) = self.admit(&request, &port).map_err(|Refusal { status, objection }| {
             if is_on_record && objection.is_some() {
                 changes.verdicts.push(Verdict { port: guid, mgid, objection });
@@ -153,7 +153,7 @@ impl Groups {
             status
         })?;
         if self.get(group.mgid).is_none() {
-            self.create(group, Some(asker.guid()), changes);
+            self.create(group, Some(requester.guid()), changes);
         }
         self.set_member(group.mgid, guid, member, changes);
         changes.verdicts.push(Verdict { port: guid, mgid, objection: None });
@@ -162,7 +162,7 @@ impl Groups {
 
     /// The group, which may be still to create, and what the port will be in it.
     fn admit(&self, request: &Request, port: &EndPort) -> Result<(R, Member), Refusal> {
-        let (existing, link) = (self.get(request.asked.mgid), Capacity::of(request.asker.snapshot, port.id));
+        let (existing, link) = (self.get(request.asked.mgid), Capacity::of(request.requester.snapshot, port.id));
         let group = existing.map_or_else(|| self.design(request, port, link), |group| Ok(group.record))?;
         let held = existing.and_then(|group| group.members.get(&port.port.guid));
         if !request.may_change(port, &group, held) {
@@ -176,9 +176,9 @@ impl Groups {
             return Err(too_slow(group.rate, link));
         }
         let state = request.asked.join_state | held.map_or(JoinState::empty(), |member| member.state);
-        let is_proxy = port.id != request.asker.end.id && held.is_none_or(|member| member.is_proxy);
+        let is_proxy = port.id != request.requester.end.id && held.is_none_or(|member| member.is_proxy);
         if held.is_none_or(|member| member.is_proxy != is_proxy) {
-            self.check_room(port.port.guid, is_proxy, request.asker.is_trusted)?;
+            self.check_room(port.port.guid, is_proxy, request.requester.is_trusted)?;
         }
         Ok((group, Member { state, is_proxy }))
     }
@@ -198,7 +198,7 @@ impl Groups {
 
     /// The group that a join would create.
     fn design(&self, request: &Request, port: &EndPort, link: Capacity) -> Result<R, Refusal> {
-        let (asked, config) = (&request.asked, &request.asker.snapshot.config);
+        let (asked, config) = (&request.asked, &request.requester.snapshot.config);
         if !asked.join_state.sustains() {
             return Err(Status::REQUEST_INVALID.into());
         } else if !request.mad.components().has(R::QKEY | R::PKEY | R::SL | R::FLOW_LABEL | R::TRAFFIC_CLASS) {
@@ -226,14 +226,14 @@ impl Groups {
             }
             None => request.chosen_group(mgid, link)?,
         };
-        let mlid = self.shared_mlid(mgid, config).map_or_else(|| self.own_mlid(request.asker.guid()), Ok)?;
+        let mlid = self.shared_mlid(mgid, config).map_or_else(|| self.own_mlid(request.requester.guid()), Ok)?;
         Ok(R { mlid, ..group })
     }
 
     /// For a request that leaves the MGID to the SA.
     fn unused_mgid(&self, request: &Request) -> Result<Gid, Status> {
         let scope = given(request.mad, R::SCOPE, request.asked.scope).unwrap_or(mgid::LINK_LOCAL);
-        let prefix = request.asker.snapshot.config.subnet.prefix;
+        let prefix = request.requester.snapshot.config.subnet.prefix;
         let mut all = (1..=u32::MAX).map(|serial| mgid::assigned(scope, prefix, serial));
         all.find(|&mgid| self.get(mgid).is_none()).ok_or(Status::NO_RESOURCES)
     }
@@ -245,8 +245,8 @@ impl Groups {
         self.free_mlid().ok_or_else(|| Refusal::because(Cause::NoMlid, "a free MLID".into(), none()))
     }
 
-    pub fn leave(&mut self, mad: &Mad, asker: &Asker, changes: &mut Changes) -> Answer {
-        let request = Request::new(mad, asker)?;
+    pub fn leave(&mut self, mad: &Mad, requester: &Requester, changes: &mut Changes) -> Answer {
+        let request = Request::new(mad, requester)?;
         let (port, leaving) = (request.port()?, request.asked.join_state);
         let Group { record, members, .. } = self.get(request.asked.mgid).ok_or(Status::REQUEST_INVALID)?;
         let held = members.get(&port.port.guid).filter(|held| held.state.contains(leaving));
@@ -259,9 +259,9 @@ impl Groups {
     }
 
     /// With the SA key, a record for each member. Without it, one for each group, which names no member.
-    pub fn query(&self, mad: &Mad, asker: &Asker) -> Answer {
-        let request = Request::new(mad, asker)?;
-        let (asked, snapshot) = (&request.asked, asker.snapshot);
+    pub fn query(&self, mad: &Mad, requester: &Requester) -> Answer {
+        let request = Request::new(mad, requester)?;
+        let (asked, snapshot) = (&request.asked, requester.snapshot);
         let port = given(mad, R::PORT_GID, asked.port_gid.guid());
         let state = given(mad, R::JOIN_STATE, asked.join_state);
         let compared = Components(mad.components().0 & (R::MLID | R::SCOPE | R::PROXY_JOIN).0);
@@ -270,16 +270,16 @@ impl Groups {
             Some(mgid) => self.get(mgid).into_iter().collect(),
             None => self.iter().collect(),
         };
-        if port.is_some_and(|port| !EndPort::by_guid(snapshot, port).is_some_and(|end| asker.sees(&end))) {
+        if port.is_some_and(|port| !EndPort::by_guid(snapshot, port).is_some_and(|end| requester.sees(&end))) {
             return table.finish();
         }
-        for Group { record, members, .. } in groups.into_iter().filter(|it| asker.sees_partition(it.record.pkey)) {
+        for Group { record, members, .. } in groups.into_iter().filter(|it| requester.sees_partition(it.record.pkey)) {
             if request.agree_with(record).is_err() {
                 continue;
             }
             let candidates = members.range(port.map_or(Guid(0)..=Guid(u64::MAX), |port| port..=port));
             let mut matching = candidates.filter(|(_, member)| state.is_none_or(|state| member.state == state));
-            if asker.is_trusted {
+            if requester.is_trusted {
                 matching.try_for_each(|(port, member)| {
                     let port_gid = Gid::new(snapshot.config.subnet.prefix, *port);
                     table.offer(&R { port_gid, join_state: member.state, proxy_join: member.is_proxy, ..*record })

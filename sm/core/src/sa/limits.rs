@@ -4,7 +4,7 @@ pub const TABLE_BYTES: usize = 32 << 20;
 /// The pairs of LIDs that one query may try.
 pub const PATHS: usize = 1 << 18;
 /// The SMPs that one query may cause.
-pub const SURVEY_SMPS: usize = 1 << 14;
+pub const DEVICE_QUERY_SMPS: usize = 1 << 14;
 /// An IPv6 host joins a group for each neighbour that it sends to.
 pub const MEMBERSHIPS_PER_PORT: usize = 16_384;
 pub const MEMBERSHIPS: usize = 1 << 20;

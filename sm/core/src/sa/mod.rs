@@ -1,23 +1,23 @@
 //! Subnet administration: the answer to each request, from a snapshot and the registry.
 //!
-//! [`Work::of`] sorts a request from an [`Asker`], who decides what may be seen. `paths`, `records` and `survey` answer
+//! [`Work::of`] sorts a request from a [`Requester`], who decides what may be seen. `paths`, `records` and `device_query` answer
 //! from the fabric. The [`Registry`] holds what hosts have left: `groups`, `services` and `subscriptions`.
 
-mod asker;
+mod device_query;
 mod groups;
-mod happening;
 mod join;
 mod limits;
 mod link;
 mod mgid;
+mod notice;
 mod paths;
 mod records;
 mod refusal;
 mod registry;
+mod requester;
 mod saved;
 mod services;
 mod subscriptions;
-mod survey;
 mod table;
 
 use std::time::Duration;
@@ -31,15 +31,15 @@ use mad_wire::sa::{
 use mad_wire::smp::SmInfo;
 use mad_wire::{Attribute, Class, Mad, Method, Status};
 
-pub use asker::Asker;
+pub use device_query::DeviceQuery;
 pub use groups::Group;
-pub use happening::Happening;
 pub use mgid::is_broadcast;
+pub use notice::Notice;
 pub use refusal::{Cause, Objection, Verdict};
 pub use registry::{Changes, Registry};
+pub use requester::Requester;
 pub use saved::Saved;
 pub use subscriptions::Subscriber;
-pub use survey::Survey;
 
 /// A response, or the status to refuse with.
 pub type Answer = Result<Mad, Status>;
@@ -69,31 +69,31 @@ pub const ATTRIBUTES: [(u16, &str); 18] = [
 /// What it takes to answer a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
-    /// Microseconds, and only the snapshot: [`glance`].
-    Glance,
+    /// Microseconds, and only the snapshot: [`answer_immediately`].
+    Immediate,
     /// [`Registry::change`].
     Change,
     /// [`query`], about one port or group.
     Lookup,
     /// [`query`], which may go through the whole fabric.
     Scan,
-    /// A [`Survey`] of the devices.
-    Survey,
+    /// A [`DeviceQuery`], which sends SMPs.
+    DeviceQuery,
 }
 
 impl Work {
     /// Refuses what the SA does not serve.
-    pub fn of(request: &Mad, asker: &Asker) -> Result<Work, Status> {
+    pub fn of(request: &Mad, requester: &Requester) -> Result<Work, Status> {
         let by = |component| if request.components().has_any(component) { Work::Lookup } else { Work::Scan };
         if request.class_version() != Class::SubnAdm.version() {
             return Err(Status::BAD_VERSION);
         }
         Ok(match (request.method(), request.attribute_id()) {
-            (Method::Get, ClassPortInfo::ID) => Work::Glance,
+            (Method::Get, ClassPortInfo::ID) => Work::Immediate,
             (Method::GetMulti, MultiPathRecord::ID) => Work::Scan,
             (Method::Get | Method::GetTable, id) => match id {
-                PathRecord::ID => paths::work(request, asker),
-                McMemberRecord::ID if asker.is_trusted => Work::Scan,
+                PathRecord::ID => paths::work(request, requester),
+                McMemberRecord::ID if requester.is_trusted => Work::Scan,
                 McMemberRecord::ID => by(McMemberRecord::MGID),
                 NodeRecord::ID => by(NodeRecord::LID | NodeRecord::PORT_GUID),
                 PortInfoRecord::ID => by(PortInfoRecord::LID),
@@ -102,7 +102,7 @@ impl Work {
                 SmInfoRecord::ID => Work::Lookup,
                 LftRecord::ID | ServiceRecord::ID | InformInfoRecord::ID => Work::Scan,
                 MftRecord::ID | PKeyTableRecord::ID | SlToVlRecord::ID | VlArbRecord::ID | GuidInfoRecord::ID => {
-                    Work::Survey
+                    Work::DeviceQuery
                 }
                 _ => return Err(Status::UNSUPPORTED_ATTRIBUTE),
             },
@@ -115,10 +115,10 @@ impl Work {
     }
 }
 
-pub fn glance(request: &Mad, asker: &Asker) -> Answer {
+pub fn answer_immediately(request: &Mad, requester: &Requester) -> Answer {
     match request.attribute_id() {
         ClassPortInfo::ID => Ok(request.sa_record(&class_port_info())),
-        _ => paths::unicast(request, asker),
+        _ => paths::unicast(request, requester),
     }
 }
 
@@ -126,25 +126,25 @@ pub fn glance(request: &Mad, asker: &Asker) -> Answer {
 /// only where it is needed, so that a long table of the fabric holds up no join.
 pub fn query<R: std::ops::Deref<Target = Registry>>(
     request: &Mad,
-    asker: &Asker,
+    requester: &Requester,
     registry: impl FnOnce() -> Option<R>,
     me: impl FnOnce() -> SmInfo,
     now: Duration,
 ) -> Answer {
     let registry = || registry().ok_or(Status::BUSY);
     match request.attribute_id() {
-        PathRecord::ID if paths::is_to_group(request) => paths::multicast(request, asker, &*registry()?),
-        McMemberRecord::ID => registry()?.groups.query(request, asker),
-        ServiceRecord::ID => registry()?.services.query(request, asker, now),
-        InformInfoRecord::ID => registry()?.subscriptions.query(request, asker),
-        MultiPathRecord::ID => paths::among(request, asker),
-        NodeRecord::ID => records::nodes(request, asker),
-        PortInfoRecord::ID => records::ports(request, asker),
-        LinkRecord::ID => records::links(request, asker),
-        SwitchInfoRecord::ID => records::switches(request, asker),
-        SmInfoRecord::ID => records::managers(request, asker, me()),
-        LftRecord::ID => records::forwarding(request, asker),
-        _ => glance(request, asker),
+        PathRecord::ID if paths::is_to_group(request) => paths::multicast(request, requester, &*registry()?),
+        McMemberRecord::ID => registry()?.groups.query(request, requester),
+        ServiceRecord::ID => registry()?.services.query(request, requester, now),
+        InformInfoRecord::ID => registry()?.subscriptions.query(request, requester),
+        MultiPathRecord::ID => paths::among(request, requester),
+        NodeRecord::ID => records::nodes(request, requester),
+        PortInfoRecord::ID => records::ports(request, requester),
+        LinkRecord::ID => records::links(request, requester),
+        SwitchInfoRecord::ID => records::switches(request, requester),
+        SmInfoRecord::ID => records::managers(request, requester, me()),
+        LftRecord::ID => records::forwarding(request, requester),
+        _ => answer_immediately(request, requester),
     }
 }
 

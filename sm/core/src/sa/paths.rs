@@ -4,10 +4,10 @@ use mad_wire::sa::{MultiPathRecord, PathRecord, Selector};
 use mad_wire::smp::Capabilities2;
 use mad_wire::{Gid, Lid, Mad, Method, Mtu, PKey, Rate, Status};
 
-use super::asker::EndPort;
 use super::link::{Capacity, mtus};
-use super::table::{Table, Wish, given};
-use super::{Answer, Asker, Registry, Work, limits, mgid};
+use super::requester::EndPort;
+use super::table::{Constraint, Table, given};
+use super::{Answer, Registry, Requester, Work, limits, mgid};
 
 /// In an SL-to-VL table: drop the packet.
 const DROP: u8 = 15;
@@ -18,14 +18,15 @@ pub(super) fn is_to_group(request: &Mad) -> bool {
     request.components().has(PathRecord::DGID) && request.attribute::<PathRecord>().dgid.is_multicast()
 }
 
-pub(super) fn work(request: &Mad, asker: &Asker) -> Work {
+pub(super) fn work(request: &Mad, requester: &Requester) -> Work {
     let has = |either| request.components().has_any(either);
     if is_to_group(request) {
         Work::Lookup
     } else if !has(PathRecord::SGID | PathRecord::SLID) || !has(PathRecord::DGID | PathRecord::DLID) {
         Work::Scan
-    } else if asker.snapshot.config.subnet.lmc <= 2 || request.components().has(PathRecord::SLID | PathRecord::DLID) {
-        Work::Glance
+    } else if requester.snapshot.config.subnet.lmc <= 2 || request.components().has(PathRecord::SLID | PathRecord::DLID)
+    {
+        Work::Immediate
     } else if request.method() == Method::Get {
         Work::Lookup
     } else {
@@ -35,31 +36,31 @@ pub(super) fn work(request: &Mad, asker: &Asker) -> Work {
 
 struct Query<'a> {
     request: &'a Mad,
-    asker: &'a Asker<'a>,
+    requester: &'a Requester<'a>,
     asked: PathRecord,
-    mtu: Wish<Mtu>,
-    rate: Wish<Rate>,
-    life: Wish<u8>,
+    mtu: Constraint<Mtu>,
+    rate: Constraint<Rate>,
+    life: Constraint<u8>,
 }
 
 impl<'a> Query<'a> {
-    fn new(request: &'a Mad, asker: &'a Asker) -> Result<Self, Status> {
+    fn new(request: &'a Mad, requester: &'a Requester) -> Result<Self, Status> {
         use PathRecord as P;
         let (asked, service_id) = (request.attribute::<P>(), P::SERVICE_ID_HIGH | P::SERVICE_ID_LOW);
-        let mtu = Wish::of(request, P::MTU_SELECTOR | P::MTU, asked.mtu_selector, asked.mtu);
-        let rate = Wish::of(request, P::RATE_SELECTOR | P::RATE, asked.rate_selector, asked.rate);
-        let life = Wish::of(request, P::LIFE_SELECTOR | P::LIFE, asked.life_selector, asked.life);
+        let mtu = Constraint::of(request, P::MTU_SELECTOR | P::MTU, asked.mtu_selector, asked.mtu);
+        let rate = Constraint::of(request, P::RATE_SELECTOR | P::RATE, asked.rate_selector, asked.rate);
+        let life = Constraint::of(request, P::LIFE_SELECTOR | P::LIFE, asked.life_selector, asked.life);
         let (mtu, rate) = (mtu.checked(|mtu| mtu.bytes().is_some())?, rate.checked(|rate| rate.mbps().is_some())?);
         if request.components().has_any(service_id) != request.components().has(service_id) {
             return Err(Status::INSUFFICIENT_COMPONENTS);
         }
-        Ok(Query { request, asker, asked, mtu, rate, life })
+        Ok(Query { request, requester, asked, mtu, rate, life })
     }
 
     /// The ports that one end of the path may be.
     fn ends(&self, gid: Option<Gid>, lid: Option<Lid>) -> Result<Vec<EndPort<'a>>, Status> {
-        let snapshot = self.asker.snapshot;
-        let seen = |end: &EndPort| self.asker.sees(end);
+        let snapshot = self.requester.snapshot;
+        let seen = |end: &EndPort| self.requester.sees(end);
         let by_gid = gid.map(|gid| EndPort::by_gid(snapshot, gid).filter(seen));
         match (by_gid, lid.map(|lid| EndPort::by_lid(snapshot, lid).filter(seen))) {
             (None, None) => Ok(EndPort::all(snapshot).filter(seen).collect()),
@@ -74,19 +75,19 @@ impl<'a> Query<'a> {
         if self.request.method() == Method::Get { 1 } else { asked.unwrap_or(usize::MAX) }
     }
 
-    /// Without a wish, the partition that OpenSM would choose: sites have come to rely on its order.
+    /// Unless the request names one, the partition that OpenSM would choose: sites have come to rely on its order.
     fn pkey(&self, from: &EndPort, to: &EndPort) -> Option<PKey> {
         let asked = given(self.request, PathRecord::PKEY, self.asked.pkey);
         let usable = from.keys.iter().copied().filter(|key| {
             asked.is_none_or(|asked| asked.base() == key.base())
                 && to.keys.iter().any(|other| key.reaches(*other))
-                && self.asker.sees_partition(*key)
+                && self.requester.sees_partition(*key)
         });
         usable.min_by_key(|key| (key.base().0.swap_bytes(), !key.is_full())).map(|key| asked.unwrap_or(key))
     }
 
     fn sl(&self, pkey: PKey) -> Option<u8> {
-        let config = &self.asker.snapshot.config;
+        let config = &self.requester.snapshot.config;
         let partition = || config.policy.partitions.iter().find(|partition| partition.pkey == pkey.base());
         let sl = given(self.request, PathRecord::SL, self.asked.sl).or_else(|| Some(partition()?.sl)).unwrap_or(0);
         let mut tables = config.qos.iter().flat_map(|qos| [&qos.ca, &qos.switch_external]);
@@ -95,7 +96,7 @@ impl<'a> Query<'a> {
 
     fn path(&self, from: &EndPort, slid: Lid, to: &EndPort, dlid: Lid) -> Option<PathRecord> {
         use PathRecord as P;
-        let (snapshot, request, asked) = (self.asker.snapshot, self.request, &self.asked);
+        let (snapshot, request, asked) = (self.requester.snapshot, self.request, &self.asked);
         let pkey = self.pkey(from, to)?;
         let mut capacity = Capacity::of(snapshot, from.id);
         capacity.through(snapshot, to.id);
@@ -154,9 +155,9 @@ fn lid_pairs(sources: (Lid, u16), targets: (Lid, u16)) -> impl Iterator<Item = (
     equal.chain(mixed).map(move |(s, d, preference)| (Lid(sources.0.0 + s), Lid(targets.0.0 + d), preference))
 }
 
-pub(super) fn unicast(request: &Mad, asker: &Asker) -> Answer {
+pub(super) fn unicast(request: &Mad, requester: &Requester) -> Answer {
     use PathRecord as P;
-    let query = Query::new(request, asker)?;
+    let query = Query::new(request, requester)?;
     let (slid, dlid) = (given(request, P::SLID, query.asked.slid), given(request, P::DLID, query.asked.dlid));
     let sources = query.ends(given(request, P::SGID, query.asked.sgid), slid)?;
     let targets = query.ends(given(request, P::DGID, query.asked.dgid), dlid)?;
@@ -179,14 +180,14 @@ pub(super) fn unicast(request: &Mad, asker: &Asker) -> Answer {
 }
 
 /// Each pair of ports gets its first path before any gets a second, and pairs that share no port come first.
-pub(super) fn among(request: &Mad, asker: &Asker) -> Answer {
+pub(super) fn among(request: &Mad, requester: &Requester) -> Answer {
     const MOST: usize = 127;
-    let (asked, wishes) = (request.attribute::<MultiPathRecord>(), MultiPathRecord::as_path_request(request));
-    let (query, count) = (Query::new(&wishes, asker)?, usize::from(asked.sources) + usize::from(asked.targets));
+    let (asked, as_path) = (request.attribute::<MultiPathRecord>(), MultiPathRecord::as_path_request(request));
+    let (query, count) = (Query::new(&as_path, requester)?, usize::from(asked.sources) + usize::from(asked.targets));
     if !request.components().has(MultiPathRecord::COUNTS) || asked.sources == 0 || asked.targets == 0 {
         return Err(Status::INSUFFICIENT_COMPONENTS);
     }
-    let end = |gid| EndPort::by_gid(asker.snapshot, gid).filter(|end| asker.sees(end));
+    let end = |gid| EndPort::by_gid(requester.snapshot, gid).filter(|end| requester.sees(end));
     let ends: Option<Vec<_>> = MultiPathRecord::gids(request).take(count).map(end).collect();
     let ends = ends.filter(|ends| ends.len() == count).ok_or(Status::INVALID_GID)?;
     let (sources, targets) = ends.split_at(asked.sources.into());
@@ -207,14 +208,14 @@ pub(super) fn among(request: &Mad, asker: &Asker) -> Answer {
     table.finish()
 }
 
-pub(super) fn multicast(request: &Mad, asker: &Asker, registry: &Registry) -> Answer {
+pub(super) fn multicast(request: &Mad, requester: &Requester, registry: &Registry) -> Answer {
     use PathRecord as P;
-    let query = Query::new(request, asker)?;
+    let query = Query::new(request, requester)?;
     let (sgid, slid) = (given(request, P::SGID, query.asked.sgid), given(request, P::SLID, query.asked.slid));
     let sources = (sgid.is_some() || slid.is_some()).then(|| query.ends(sgid, slid)).transpose()?;
     let group = registry.groups.get(query.asked.dgid).filter(|group| {
         let is_member = |end: &EndPort| group.members.contains_key(&end.port.guid);
-        asker.sees_partition(group.record.pkey)
+        requester.sees_partition(group.record.pkey)
             && sources.is_none_or(|sources| sources.iter().any(is_member))
             && given(request, P::PKEY, query.asked.pkey).is_none_or(|pkey| pkey.base() == group.record.pkey.base())
             && query.mtu.admits(group.record.mtu)

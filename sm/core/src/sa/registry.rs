@@ -10,13 +10,13 @@ use mad_wire::{Attribute, Gid, Guid, Lid, Mad, Method, Mtu, PKey, Packet};
 use rustc_hash::{FxHashMap, FxHashSet};
 use sm_config::Config;
 
-use super::asker::EndPort;
 use super::groups::Groups;
-use super::happening::News;
 use super::link::Capacity;
+use super::notice::NoticeKind;
+use super::requester::EndPort;
 use super::services::Services;
 use super::subscriptions::Subscriptions;
-use super::{Answer, Asker, Group, Happening, Saved, Subscriber, Verdict};
+use super::{Answer, Group, Notice, Requester, Saved, Subscriber, Verdict};
 use crate::Snapshot;
 use crate::multicast::Audience;
 
@@ -26,7 +26,7 @@ pub struct Changes {
     pub unsaved: bool,
     /// Those whose trees have to follow.
     pub mlids: BTreeSet<Lid>,
-    pub happenings: Vec<Happening>,
+    pub notices: Vec<Notice>,
     pub verdicts: Vec<Verdict>,
     /// Ports whose groups changed under them. They have to be told to register again.
     pub misinformed: BTreeSet<Guid>,
@@ -36,7 +36,7 @@ pub struct Changes {
 
 /// What the registry has to know of an end port to tell what changed.
 #[derive(PartialEq, Eq)]
-struct Standing {
+struct KnownPort {
     lid: Lid,
     is_active: bool,
     mtu: Mtu,
@@ -45,9 +45,9 @@ struct Standing {
     capabilities: (Capabilities, Capabilities2),
 }
 
-impl Standing {
-    fn all(snapshot: &Snapshot) -> FxHashMap<Guid, Standing> {
-        let standing = |end: &EndPort| Standing {
+impl KnownPort {
+    fn all(snapshot: &Snapshot) -> FxHashMap<Guid, KnownPort> {
+        let known = |end: &EndPort| KnownPort {
             lid: end.lid(),
             is_active: end.port.is_active() || end.node.is_base_port0(end.id.port),
             mtu: Capacity::of(snapshot, end.id).mtu,
@@ -55,7 +55,7 @@ impl Standing {
             node_type: end.node.info.node_type,
             capabilities: (end.port.info.capabilities, end.port.info.capabilities2),
         };
-        EndPort::all(snapshot).map(|end| (end.port.guid, standing(&end))).collect()
+        EndPort::all(snapshot).map(|end| (end.port.guid, known(&end))).collect()
     }
 
     fn holds(&self, pkey: PKey) -> bool {
@@ -68,7 +68,7 @@ pub struct Registry {
     pub(super) groups: Groups,
     pub(super) services: Services,
     pub(super) subscriptions: Subscriptions,
-    ports: FxHashMap<Guid, Standing>,
+    ports: FxHashMap<Guid, KnownPort>,
     config: Option<Arc<Config>>,
 }
 
@@ -76,40 +76,40 @@ impl Registry {
     /// The registry of a manager that has just become master. A port that is not Active has lost its link since
     /// `saved` was written, and what it had registered with that.
     pub fn new(saved: Option<&Saved>, snapshot: &Snapshot, now: Duration, changes: &mut Changes) -> Registry {
-        let mut registry = Registry { ports: Standing::all(snapshot), ..Registry::default() };
+        let mut registry = Registry { ports: KnownPort::all(snapshot), ..Registry::default() };
         saved.inspect(|saved| saved.restore(&mut registry, now, changes));
-        changes.happenings.clear();
+        changes.notices.clear();
         changes.unsaved = true;
         registry.follow_policy(snapshot, changes);
-        registry.evict(|_, standing| !standing.is_active, changes);
+        registry.evict(|_, known| !known.is_active, changes);
         registry
     }
 
     pub fn follow(&mut self, snapshot: &Snapshot, changes: &mut Changes) {
-        let before = std::mem::replace(&mut self.ports, Standing::all(snapshot));
+        let before = std::mem::replace(&mut self.ports, KnownPort::all(snapshot));
         if !self.follow_policy(snapshot, changes) && before == self.ports {
             return;
         }
-        let mut tell = |news, port: &Guid, it: &Standing| {
+        let mut tell = |kind, port: &Guid, it: &KnownPort| {
             let gid = Gid::new(snapshot.config.subnet.prefix, *port);
-            changes.happenings.push(Happening { news, gid, lid: it.lid, keys: it.keys.clone() });
+            changes.notices.push(Notice { kind, gid, lid: it.lid, keys: it.keys.clone() });
         };
         let mut restarted = FxHashSet::default();
         for (port, old) in before.iter().filter(|(_, old)| old.is_active) {
             match self.ports.get(port).filter(|new| new.is_active) {
                 None => {
                     restarted.insert(*port);
-                    tell(News::Existence(trap::GID_OUT_OF_SERVICE), port, old);
+                    tell(NoticeKind::Existence(trap::GID_OUT_OF_SERVICE), port, old);
                 }
                 Some(new) if new.capabilities != old.capabilities => {
-                    tell(News::Capabilities(new.node_type, new.capabilities.0, new.capabilities.1), port, new);
+                    tell(NoticeKind::Capabilities(new.node_type, new.capabilities.0, new.capabilities.1), port, new);
                 }
                 Some(_) => {}
             }
         }
         for (port, new) in &self.ports {
             if new.is_active && !before.get(port).is_some_and(|old| old.is_active) {
-                tell(News::Existence(trap::GID_IN_SERVICE), port, new);
+                tell(NoticeKind::Existence(trap::GID_IN_SERVICE), port, new);
             }
         }
         self.evict(|port, _| restarted.contains(&port), changes);
@@ -129,10 +129,9 @@ impl Registry {
     }
 
     /// Drops all of ports that are gone or that `has_restarted`, and of others what they may no longer have.
-    fn evict(&mut self, has_restarted: impl Fn(Guid, &Standing) -> bool, changes: &mut Changes) {
-        let present = |port| self.ports.get(&port).filter(|standing| !has_restarted(port, standing));
-        let fits =
-            |group: &McMemberRecord, standing: &Standing| standing.holds(group.pkey) && standing.mtu >= group.mtu;
+    fn evict(&mut self, has_restarted: impl Fn(Guid, &KnownPort) -> bool, changes: &mut Changes) {
+        let present = |port| self.ports.get(&port).filter(|known| !has_restarted(port, known));
+        let fits = |group: &McMemberRecord, known: &KnownPort| known.holds(group.pkey) && known.mtu >= group.mtu;
         // Nothing else tells a port that its link has become too small for a group.
         for group in self.groups.iter() {
             let is_outgrown = |port: &&Guid| present(**port).is_some_and(|it| it.mtu < group.record.mtu);
@@ -146,13 +145,13 @@ impl Registry {
     }
 
     /// Answers a Set or a Delete. `now` is the time since 1970.
-    pub fn change(&mut self, request: &Mad, asker: &Asker, now: Duration, changes: &mut Changes) -> Answer {
+    pub fn change(&mut self, request: &Mad, requester: &Requester, now: Duration, changes: &mut Changes) -> Answer {
         let answer = match (request.attribute_id(), request.method()) {
-            (McMemberRecord::ID, Method::Set) => return self.groups.join(request, asker, changes),
-            (McMemberRecord::ID, _) => return self.groups.leave(request, asker, changes),
-            (ServiceRecord::ID, Method::Set) => self.services.register(request, asker, now),
-            (ServiceRecord::ID, _) => self.services.delete(request, asker, now),
-            _ => self.subscriptions.set(request, asker),
+            (McMemberRecord::ID, Method::Set) => return self.groups.join(request, requester, changes),
+            (McMemberRecord::ID, _) => return self.groups.leave(request, requester, changes),
+            (ServiceRecord::ID, Method::Set) => self.services.register(request, requester, now),
+            (ServiceRecord::ID, _) => self.services.delete(request, requester, now),
+            _ => self.subscriptions.set(request, requester),
         };
         changes.unsaved |= answer.is_ok();
         answer
@@ -167,14 +166,14 @@ impl Registry {
         self.subscriptions.subscribers()
     }
 
-    /// The first of `happenings` that the subscriber wants and may hear of: its place among them, and its report.
+    /// The first of `notices` that the subscriber wants and may hear of: its place among them, and its report.
     pub fn next_report<'a>(
         &self,
         snapshot: &Snapshot,
         subscriber: Subscriber,
-        happenings: impl Iterator<Item = &'a Happening>,
+        notices: impl Iterator<Item = &'a Notice>,
     ) -> Option<(usize, Packet)> {
-        self.subscriptions.next_report(snapshot, subscriber, happenings)
+        self.subscriptions.next_report(snapshot, subscriber, notices)
     }
 
     /// By MGID.

@@ -6,9 +6,9 @@ use std::time::Duration;
 use mad_wire::sa::ServiceRecord as R;
 use mad_wire::{Gid, Guid, Key, Mad, PKey, Status};
 
-use super::asker::EndPort;
+use super::requester::EndPort;
 use super::table::{Table, given};
-use super::{Answer, Asker, limits};
+use super::{Answer, Requester, limits};
 
 const NO_KEY: [Key; 2] = [Key(0); 2];
 
@@ -32,18 +32,20 @@ impl Service {
     }
 
     /// Limited members of one partition cannot talk, and so do not learn of each other from their services.
-    fn is_seen_by(&self, asker: &Asker) -> bool {
-        let sees_host = || EndPort::by_guid(asker.snapshot, self.host()).is_some_and(|host| asker.sees(&host));
+    fn is_seen_by(&self, requester: &Requester) -> bool {
+        let sees_host = || EndPort::by_guid(requester.snapshot, self.host()).is_some_and(|host| requester.sees(&host));
         match self.record.pkey {
-            pkey if pkey.is_valid() => asker.sees_partition(pkey) && (self.record.gid.is_multicast() || sees_host()),
+            pkey if pkey.is_valid() => {
+                requester.sees_partition(pkey) && (self.record.gid.is_multicast() || sees_host())
+            }
             _ => sees_host(),
         }
     }
 
     /// The key lets a service move to another host's care, as a failover needs.
-    fn may_be_changed_by(&self, asker: &Asker, asked: &R) -> bool {
+    fn may_be_changed_by(&self, requester: &Requester, asked: &R) -> bool {
         let has_key = self.record.key != NO_KEY && self.record.key == asked.key;
-        asker.is_trusted || [self.registrar, self.host()].contains(&asker.guid()) || has_key
+        requester.is_trusted || [self.registrar, self.host()].contains(&requester.guid()) || has_key
     }
 }
 
@@ -72,22 +74,22 @@ impl Services {
         self.retain(|service| service.is_alive(now))
     }
 
-    pub fn register(&mut self, request: &Mad, asker: &Asker, now: Duration) -> Answer {
+    pub fn register(&mut self, request: &Mad, requester: &Requester, now: Duration) -> Answer {
         let mut record: R = request.attribute();
         record.lease = given(request, R::LEASE, record.lease).unwrap_or(R::FOR_EVER);
         let expires = (record.lease != R::FOR_EVER).then(|| now + Duration::from_secs(record.lease.into()));
-        let service = Service { record, registrar: asker.guid(), expires };
+        let service = Service { record, registrar: requester.guid(), expires };
         // The GID's prefix is not looked at, because osmtest sends it with its bytes reversed.
-        let host = EndPort::by_guid(asker.snapshot, service.host());
-        let may_host = |host: EndPort| asker.sees(&host) && (!record.pkey.is_valid() || host.holds(record.pkey));
+        let host = EndPort::by_guid(requester.snapshot, service.host());
+        let may_host = |host: EndPort| requester.sees(&host) && (!record.pkey.is_valid() || host.holds(record.pkey));
         if !request.components().has(R::SERVICE_ID | R::GID)
             || !host.is_some_and(may_host)
-            || !service.is_seen_by(asker)
+            || !service.is_seen_by(requester)
         {
             return Err(Status::REQUEST_INVALID);
         }
         let held = self.0.get(&name(&record)).filter(|held| held.is_alive(now));
-        if held.is_some_and(|held| !held.may_be_changed_by(asker, &record)) {
+        if held.is_some_and(|held| !held.may_be_changed_by(requester, &record)) {
             return Err(Status::DENIED);
         }
         let own = || self.iter().filter(|other| other.registrar == service.registrar && other.is_alive(now)).count();
@@ -101,21 +103,21 @@ impl Services {
         Ok(request.sa_record(&R { pkey, key: NO_KEY, ..record }))
     }
 
-    pub fn delete(&mut self, request: &Mad, asker: &Asker, now: Duration) -> Answer {
+    pub fn delete(&mut self, request: &Mad, requester: &Requester, now: Duration) -> Answer {
         let asked: R = request.attribute();
-        let held = self.0.get(&name(&asked)).filter(|held| held.is_alive(now) && held.is_seen_by(asker));
+        let held = self.0.get(&name(&asked)).filter(|held| held.is_alive(now) && held.is_seen_by(requester));
         let held = *held.ok_or(Status::NO_RECORDS)?;
-        if !held.may_be_changed_by(asker, &asked) {
+        if !held.may_be_changed_by(requester, &asked) {
             return Err(Status::DENIED);
         }
         self.0.remove(&name(&asked));
         Ok(request.sa_record(&R { key: NO_KEY, ..held.record }))
     }
 
-    pub fn query(&self, request: &Mad, asker: &Asker, now: Duration) -> Answer {
+    pub fn query(&self, request: &Mad, requester: &Requester, now: Duration) -> Answer {
         let key = given(request, R::KEY, request.attribute::<R>().key);
         let found = self.iter().filter(|it| key.is_none_or(|key| key == it.record.key) && it.is_alive(now));
-        let records = found.filter(|service| service.is_seen_by(asker)).map(|it| R { key: NO_KEY, ..it.record });
+        let records = found.filter(|service| service.is_seen_by(requester)).map(|it| R { key: NO_KEY, ..it.record });
         Table::of(request, R::KEY | R::LEASE, records)
     }
 }

@@ -6,9 +6,9 @@ use mad_wire::sa::{Components, InformInfo, InformInfoRecord, Report};
 use mad_wire::smp::trap;
 use mad_wire::{Address, Gid, Guid, Lid, Mad, Method, PKey, Packet, Status};
 
-use super::asker::{EndPort, can_talk, own_keys};
+use super::requester::{EndPort, can_talk, own_keys};
 use super::table::Table;
-use super::{Answer, Asker, Happening, limits};
+use super::{Answer, Notice, Requester, limits};
 use crate::Snapshot;
 
 /// A queue pair that takes reports.
@@ -41,28 +41,28 @@ fn names_lid(info: &InformInfo, lid: Lid) -> bool {
 }
 
 /// A subscription may name the port that the trap is about, or the manager that issues it.
-fn wants(info: &InformInfo, happening: &Happening, report: &Report) -> bool {
-    let notice = &report.notice;
+fn wants(info: &InformInfo, notice: &Notice, report: &Report) -> bool {
+    let trap = &report.notice;
     let names = |(gid, lid): (Gid, Lid)| match info.gid {
         Gid(0) => names_lid(info, lid),
         named => named == gid || !named.is_multicast() && !gid.is_multicast() && named.guid() == gid.guid(),
     };
     info.is_generic != 0
-        && [u16::MAX, notice.trap_number].contains(&info.trap_number)
-        && [u16::MAX, notice.severity.into()].contains(&info.severity)
-        && [0xff_ffff, notice.producer_type].contains(&info.producer_type)
-        && (names((happening.gid, happening.lid)) || names((report.issuer, notice.issuer_lid)))
+        && [u16::MAX, trap.trap_number].contains(&info.trap_number)
+        && [u16::MAX, trap.severity.into()].contains(&info.severity)
+        && [0xff_ffff, trap.producer_type].contains(&info.producer_type)
+        && (names((notice.gid, notice.lid)) || names((report.issuer, trap.issuer_lid)))
 }
 
-fn may_subscribe(info: &InformInfo, asker: &Asker) -> bool {
+fn may_subscribe(info: &InformInfo, requester: &Requester) -> bool {
     let is_about_keys =
         info.is_generic != 0 && (trap::BAD_M_KEY..=trap::BAD_P_KEY_AT_SWITCH).contains(&info.trap_number);
     let sees_subjects = match info.gid {
         Gid(0) if info.first_lid == Lid::PERMISSIVE => true,
-        Gid(0) => EndPort::all(asker.snapshot).all(|end| !names_lid(info, end.lid()) || asker.sees(&end)),
-        gid => gid.is_multicast() || EndPort::by_gid(asker.snapshot, gid).is_some_and(|end| asker.sees(&end)),
+        Gid(0) => EndPort::all(requester.snapshot).all(|end| !names_lid(info, end.lid()) || requester.sees(&end)),
+        gid => gid.is_multicast() || EndPort::by_gid(requester.snapshot, gid).is_some_and(|end| requester.sees(&end)),
     };
-    sees_subjects && (asker.is_trusted || !is_about_keys)
+    sees_subjects && (requester.is_trusted || !is_about_keys)
 }
 
 /// A program that was killed leaves its subscriptions behind, and has another QP when it starts again. So a port that
@@ -87,31 +87,32 @@ impl Subscriptions {
         self.iter().map(|(port, subscription)| Subscriber { port, qpn: subscription.info.qpn }).collect()
     }
 
-    pub fn set(&mut self, request: &Mad, asker: &Asker) -> Answer {
+    pub fn set(&mut self, request: &Mad, requester: &Requester) -> Answer {
         let asked: InformInfo = request.attribute();
-        let info = InformInfo { subscribe: 1, qpn: asker.address.qpn & 0xff_ffff, ..asked };
-        let pkey = own_keys(asker.snapshot).get(usize::from(asker.address.pkey_index)).copied();
-        let subscription = Subscription { info, pkey: pkey.filter(|key| key.is_valid()), is_trusted: asker.is_trusted };
-        let held = self.0.entry(asker.guid()).or_default();
+        let info = InformInfo { subscribe: 1, qpn: requester.address.qpn & 0xff_ffff, ..asked };
+        let pkey = own_keys(requester.snapshot).get(usize::from(requester.address.pkey_index)).copied();
+        let subscription =
+            Subscription { info, pkey: pkey.filter(|key| key.is_valid()), is_trusted: requester.is_trusted };
+        let held = self.0.entry(requester.guid()).or_default();
         let same = held.iter().position(|it| InformInfo { resp_time_value: info.resp_time_value, ..it.info } == info);
         let outcome = match (asked.subscribe, same) {
             (0, Some(at)) => Ok(_ = held.remove(at)),
-            (1, _) if !may_subscribe(&info, asker) => Err(Status::REQUEST_INVALID),
+            (1, _) if !may_subscribe(&info, requester) => Err(Status::REQUEST_INVALID),
             (1, Some(at)) => Ok(_ = std::mem::replace(&mut held[at], subscription)),
             (1, None) => make_room(held, info.qpn).map(|()| held.push(subscription)),
             _ => Err(Status::REQUEST_INVALID),
         };
         if held.is_empty() {
-            self.0.remove(&asker.guid());
+            self.0.remove(&requester.guid());
         }
         outcome.map(|()| request.sa_record(&asked))
     }
 
-    pub fn query(&self, request: &Mad, asker: &Asker) -> Answer {
+    pub fn query(&self, request: &Mad, requester: &Requester) -> Answer {
         let records = self.iter().filter_map(|(port, Subscription { info, .. })| {
-            let end = EndPort::by_guid(asker.snapshot, port).filter(|end| asker.sees(end))?;
-            let info = InformInfo { qpn: if asker.is_trusted { info.qpn } else { 0 }, ..*info };
-            Some(InformInfoRecord { subscriber: end.gid(asker.snapshot), number: 0, info })
+            let end = EndPort::by_guid(requester.snapshot, port).filter(|end| requester.sees(end))?;
+            let info = InformInfo { qpn: if requester.is_trusted { info.qpn } else { 0 }, ..*info };
+            Some(InformInfoRecord { subscriber: end.gid(requester.snapshot), number: 0, info })
         });
         Table::of(request, Components::NONE, records)
     }
@@ -120,16 +121,15 @@ impl Subscriptions {
         &self,
         snapshot: &Snapshot,
         subscriber: Subscriber,
-        happenings: impl Iterator<Item = &'a Happening>,
+        notices: impl Iterator<Item = &'a Notice>,
     ) -> Option<(usize, Packet)> {
         let (end, held) = (EndPort::by_guid(snapshot, subscriber.port)?, self.0.get(&subscriber.port)?);
         let manager = EndPort::of(snapshot, snapshot.fabric.local).map(|end| (end.gid(snapshot), end.lid()))?;
-        happenings.enumerate().find_map(|(place, happening)| {
-            let report = happening.report(manager);
-            let may_hear = |it: &Subscription| it.is_trusted || can_talk(end.keys, &happening.keys);
+        notices.enumerate().find_map(|(place, notice)| {
+            let report = notice.report(manager);
+            let may_hear = |it: &Subscription| it.is_trusted || can_talk(end.keys, &notice.keys);
             let mut own = held.iter().filter(|it| it.info.qpn == subscriber.qpn);
-            let address =
-                own.find(|it| wants(&it.info, happening, &report) && may_hear(it))?.address(snapshot, end.lid());
+            let address = own.find(|it| wants(&it.info, notice, &report) && may_hear(it))?.address(snapshot, end.lid());
             Some((place, Packet { address, mad: Mad::sa_request(Method::Report, Components::NONE, &report) }))
         })
     }

@@ -87,12 +87,12 @@ pub(super) fn given<T>(request: &Mad, component: Components, value: T) -> Option
 
 /// An MTU, a rate or a lifetime with its selector.
 #[derive(Clone, Copy)]
-pub(super) struct Wish<T>(pub Option<(Selector, T)>);
+pub(super) struct Constraint<T>(pub Option<(Selector, T)>);
 
-impl<T: Copy + Ord> Wish<T> {
-    /// `both` is the selector's component and the value's. Without either there is no wish.
+impl<T: Copy + Ord> Constraint<T> {
+    /// `both` is the selector's component and the value's. Without either there is no constraint.
     pub fn of(request: &Mad, both: Components, selector: Selector, value: T) -> Self {
-        Wish(given(request, both, (selector, value)))
+        Constraint(given(request, both, (selector, value)))
     }
 
     /// Refuses a value that is no code of the specification.
@@ -104,13 +104,13 @@ impl<T: Copy + Ord> Wish<T> {
         self.0.is_none_or(|(selector, asked)| selector.admits(value, asked))
     }
 
-    /// The largest of `all` that does not exceed `most` and is as wished.
+    /// The largest of `all` that does not exceed `most` and meets the constraint.
     pub fn fit(self, most: T, all: impl Iterator<Item = T>) -> Option<T> {
         if self.admits(most) { Some(most) } else { all.filter(|&value| value < most && self.admits(value)).max() }
     }
 }
 
-impl<T: std::fmt::Display> std::fmt::Display for Wish<T> {
+impl<T: std::fmt::Display> std::fmt::Display for Constraint<T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.0 {
             Some((Selector::GreaterThan, value)) => write!(f, "above {value}"),

@@ -4,7 +4,7 @@
 //! use [`views`], which are pure functions of a snapshot.
 
 mod handlers;
-mod lanes;
+mod queues;
 mod server;
 mod socket;
 mod views;
@@ -24,7 +24,7 @@ use sm_core::fabric::Fabric;
 
 pub use handlers::Simulation;
 use handlers::{Grader, Rehearsal, actions};
-use lanes::{Caller, Lanes};
+use queues::{Caller, Queues};
 pub(crate) use server::serve;
 pub use socket::{Socket, bind};
 use views::listings;
@@ -66,7 +66,7 @@ pub(crate) struct Handles {
 struct Control {
     handles: Arc<Handles>,
     simulation: Option<Arc<dyn Simulation>>,
-    lanes: Lanes,
+    queues: Queues,
     grader: Grader,
     rehearsal: Rehearsal,
     catching_up: tokio::sync::Mutex<()>,
@@ -80,7 +80,7 @@ pub(crate) async fn answer(handles: Handles, request: Request) -> Answer {
 impl Control {
     fn new(handles: Handles, simulation: Option<Arc<dyn Simulation>>) -> Control {
         let (grader, rehearsal, catching_up) = Default::default();
-        Control { handles: Arc::new(handles), simulation, lanes: Lanes::new(), grader, rehearsal, catching_up }
+        Control { handles: Arc::new(handles), simulation, queues: Queues::new(), grader, rehearsal, catching_up }
     }
 
     async fn answer(&self, request: Request, caller: Caller) -> Answer {
@@ -150,7 +150,7 @@ impl Control {
         job: impl FnOnce(&Snapshot) -> Result<T, Refusal> + Send + 'static,
     ) -> Answer {
         let handles = self.handles.clone();
-        self.lanes.listing.run(caller, move || json(job(&*discovered(&handles)?)?)).await
+        self.queues.listing.run(caller, move || json(job(&*discovered(&handles)?)?)).await
     }
 
     /// Looks a name up in the latest snapshot, off the runtime, since that takes a pass over every node.
@@ -161,7 +161,7 @@ impl Control {
     ) -> Result<(Arc<Snapshot>, T), Refusal> {
         let snapshot = discovered(&self.handles)?;
         let job = move || find(&snapshot.fabric).map(|found| (snapshot, found));
-        self.lanes.listing.run(caller, job).await
+        self.queues.listing.run(caller, job).await
     }
 }
 

@@ -12,20 +12,21 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::lanes::Caller;
+use super::queues::Caller;
 use super::{Answer, Control, Simulation, Socket};
 use crate::control::Handles;
 
 /// The most connections. Together they stay far below descriptor 1024, from which ibsim's shim takes over.
-const OWNER_SEATS: usize = 128;
-const GUEST_SEATS: usize = 64;
-const SEATS_PER_GUEST: usize = 16;
+const OWNER_CONNECTIONS: usize = 128;
+const GUEST_CONNECTIONS: usize = 64;
+const CONNECTIONS_PER_GUEST: usize = 16;
 /// For sending a request, and again for taking its reply.
-const PATIENCE: Duration = Duration::from_secs(10);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer requests are read one at a time, which bounds the memory that they take.
 const SMALL_REQUEST: usize = 64 << 10;
 
-struct Seat {
+/// A client's connection, as far as the limits on their number need to know it.
+struct Connection {
     uid: u32,
     caller: Caller,
     /// False while the daemon waits for the client.
@@ -33,27 +34,30 @@ struct Seat {
     evicted: Notify,
 }
 
-/// Oldest first. A seat is free again once its connection has let go of it.
+/// The open connections, oldest first. One counts until its task has dropped it.
 #[derive(Default)]
-struct Seats(Vec<Arc<Seat>>);
+struct Connections(Vec<Arc<Connection>>);
 
-impl Seats {
+impl Connections {
     /// Where there is no room, the oldest rival that keeps the daemon waiting has to go. Guests never take an owner's.
-    fn take(&mut self, uid: u32, caller: Caller) -> Option<Arc<Seat>> {
-        self.0.retain(|seat| Arc::strong_count(seat) > 1);
+    fn admit(&mut self, uid: u32, caller: Caller) -> Option<Arc<Connection>> {
+        self.0.retain(|connection| Arc::strong_count(connection) > 1);
         let rivals = |same_user: bool| {
-            self.0.iter().enumerate().filter(move |(_, seat)| seat.caller == caller && (!same_user || seat.uid == uid))
+            self.0
+                .iter()
+                .enumerate()
+                .filter(move |(_, connection)| connection.caller == caller && (!same_user || connection.uid == uid))
         };
         let limits: &[_] = match caller {
-            Caller::Owner => &[(false, OWNER_SEATS)],
-            Caller::Guest => &[(true, SEATS_PER_GUEST), (false, GUEST_SEATS)],
+            Caller::Owner => &[(false, OWNER_CONNECTIONS)],
+            Caller::Guest => &[(true, CONNECTIONS_PER_GUEST), (false, GUEST_CONNECTIONS)],
         };
         if let Some(&(same_user, _)) = limits.iter().find(|&&(same_user, most)| rivals(same_user).count() >= most) {
-            let (at, _) = rivals(same_user).find(|(_, seat)| !seat.working.load(Ordering::Relaxed))?;
+            let (at, _) = rivals(same_user).find(|(_, connection)| !connection.working.load(Ordering::Relaxed))?;
             self.0.remove(at).evicted.notify_one();
         }
-        let seat = Seat { uid, caller, working: AtomicBool::new(false), evicted: Notify::new() };
-        Some(self.0.push_mut(Arc::new(seat)).clone())
+        let connection = Connection { uid, caller, working: AtomicBool::new(false), evicted: Notify::new() };
+        Some(self.0.push_mut(Arc::new(connection)).clone())
     }
 }
 
@@ -68,7 +72,7 @@ pub(crate) async fn serve(handles: Handles, socket: Socket, simulation: Option<A
         Err(error) => return tracing::error!("cannot serve the control socket: {error}"),
     };
     let control = Arc::new(Control::new(handles, simulation));
-    let (mut seats, mut tasks) = (Seats::default(), JoinSet::new());
+    let (mut connections, mut tasks) = (Connections::default(), JoinSet::new());
     loop {
         while tasks.try_join_next().is_some() {}
         let Ok((stream, _)) = listener.accept().await else {
@@ -78,8 +82,8 @@ pub(crate) async fn serve(handles: Handles, socket: Socket, simulation: Option<A
         };
         let Ok(uid) = stream.peer_cred().map(|peer| peer.uid()) else { continue };
         let caller = if uid == 0 || uid == geteuid().as_raw() { Caller::Owner } else { Caller::Guest };
-        match seats.take(uid, caller) {
-            Some(seat) => drop(tasks.spawn(converse(control.clone(), stream, seat))),
+        match connections.admit(uid, caller) {
+            Some(connection) => drop(tasks.spawn(converse(control.clone(), stream, connection))),
             None => turn_away(&control, stream),
         }
         tokio::task::yield_now().await;
@@ -94,29 +98,31 @@ fn encode(control: &Control, result: Answer) -> Vec<u8> {
     Reply { simulated: control.simulation.is_some(), result }.encode()
 }
 
-async fn converse(control: Arc<Control>, mut stream: UnixStream, seat: Arc<Seat>) {
+async fn converse(control: Arc<Control>, mut stream: UnixStream, connection: Arc<Connection>) {
     let received = tokio::select! {
         biased;
-        () = seat.evicted.notified() => return turn_away(&control, stream),
-        received = timeout(PATIENCE, receive(&control, &mut stream, seat.caller)) => received,
+        () = connection.evicted.notified() => return turn_away(&control, stream),
+        received = timeout(CLIENT_TIMEOUT, receive(&control, &mut stream, connection.caller)) => received,
     };
-    seat.working.store(true, Ordering::Relaxed);
+    connection.working.store(true, Ordering::Relaxed);
     let (result, changed) = match received {
         Err(_) => (Err(Refusal::new(RefusalKind::Busy, "the request took too long to arrive")), false),
         Ok(Err(refusal)) => (Err(refusal), false),
         // A change goes on to its end, whatever becomes of the client.
-        Ok(Ok((request, _turn))) if request.changes_something() => (control.answer(request, seat.caller).await, true),
+        Ok(Ok((request, _turn))) if request.changes_something() => {
+            (control.answer(request, connection.caller).await, true)
+        }
         Ok(Ok((request, _turn))) => tokio::select! {
-            result = control.answer(request, seat.caller) => (result, false),
+            result = control.answer(request, connection.caller) => (result, false),
             () = hung_up(&stream) => return,
         },
     };
-    seat.working.store(changed, Ordering::Relaxed);
+    connection.working.store(changed, Ordering::Relaxed);
     let reply = encode(&control, result);
     tokio::select! {
         biased;
-        _ = timeout(PATIENCE, stream.write_all(&reply)) => {}
-        () = seat.evicted.notified() => {}
+        _ = timeout(CLIENT_TIMEOUT, stream.write_all(&reply)) => {}
+        () = connection.evicted.notified() => {}
     }
 }
 
@@ -138,7 +144,7 @@ async fn receive<'a>(
     if line.len() < SMALL_REQUEST || line.ends_with(b"\n") {
         return Ok((sm_api::decode_request(&line)?, None));
     }
-    let turn = control.lanes.long_request(caller).await;
+    let turn = control.queues.long_request(caller).await;
     reader.set_limit((REQUEST_LIMIT - SMALL_REQUEST) as u64);
     reader.read_until(b'\n', &mut line).await.map_err(Refusal::unreachable)?;
     if line.len() == REQUEST_LIMIT && !line.ends_with(b"\n") {
@@ -154,29 +160,32 @@ async fn receive<'a>(
 mod tests {
     use super::*;
 
-    fn work(seat: Arc<Seat>) -> Arc<Seat> {
-        seat.working.store(true, Ordering::Relaxed);
-        seat
+    fn work(connection: Arc<Connection>) -> Arc<Connection> {
+        connection.working.store(true, Ordering::Relaxed);
+        connection
     }
 
     #[test]
     fn guests_cannot_crowd_out_root_or_each_other() {
-        let mut seats = Seats::default();
-        let flood: Vec<_> = (0..1000).map_while(|_| seats.take(1000, Caller::Guest).map(work)).collect();
-        assert_eq!(flood.len(), SEATS_PER_GUEST);
-        let crowd: Vec<_> = (1001..2000).map_while(|uid| seats.take(uid, Caller::Guest).map(work)).collect();
-        assert_eq!(crowd.len(), GUEST_SEATS - SEATS_PER_GUEST);
-        assert!(seats.take(0, Caller::Owner).is_some());
+        let mut connections = Connections::default();
+        let flood: Vec<_> = (0..1000).map_while(|_| connections.admit(1000, Caller::Guest).map(work)).collect();
+        assert_eq!(flood.len(), CONNECTIONS_PER_GUEST);
+        let crowd: Vec<_> = (1001..2000).map_while(|uid| connections.admit(uid, Caller::Guest).map(work)).collect();
+        assert_eq!(crowd.len(), GUEST_CONNECTIONS - CONNECTIONS_PER_GUEST);
+        assert!(connections.admit(0, Caller::Owner).is_some());
         drop(flood);
-        assert!(seats.take(1000, Caller::Guest).is_some());
+        assert!(connections.admit(1000, Caller::Guest).is_some());
     }
 
     #[test]
     fn a_stalled_connection_gives_way_and_a_working_one_does_not() {
-        let mut seats = Seats::default();
-        let working = seats.take(0, Caller::Owner).map(work).unwrap();
-        let stalled: Vec<_> = (0..1000).map(|_| seats.take(0, Caller::Owner).unwrap()).collect();
-        assert_eq!(seats.0.len(), OWNER_SEATS);
-        assert!(Arc::ptr_eq(&seats.0[0], &working) && Arc::ptr_eq(&seats.0[OWNER_SEATS - 1], &stalled[999]));
+        let mut connections = Connections::default();
+        let working = connections.admit(0, Caller::Owner).map(work).unwrap();
+        let stalled: Vec<_> = (0..1000).map(|_| connections.admit(0, Caller::Owner).unwrap()).collect();
+        assert_eq!(connections.0.len(), OWNER_CONNECTIONS);
+        assert!(
+            Arc::ptr_eq(&connections.0[0], &working)
+                && Arc::ptr_eq(&connections.0[OWNER_CONNECTIONS - 1], &stalled[999])
+        );
     }
 }

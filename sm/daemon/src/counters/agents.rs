@@ -14,37 +14,37 @@ const STRIKES: u8 = 2;
 
 /// An agent, and the ports to ask it about.
 #[derive(Clone, Debug)]
-pub(super) struct Target {
+pub(super) struct AgentPorts {
     /// The end port that it lives behind.
     pub agent: PortId,
     pub lid: Lid,
     pub ports: Vec<PortNum>,
 }
 
-impl Target {
+impl AgentPorts {
     /// `None` where no packet could arrive. Aggregation nodes have no cable of their own, and often no agent.
-    fn new(snapshot: &Snapshot, node: &Node, agent: PortId, ports: Vec<PortNum>) -> Option<Target> {
+    fn new(snapshot: &Snapshot, node: &Node, agent: PortId, ports: Vec<PortNum>) -> Option<AgentPorts> {
         let is_active = |id: PortId| {
             snapshot.fabric.switch(id.node).is_some() || snapshot.fabric.port(id).is_some_and(|p| p.is_active())
         };
         let reachable = is_active(snapshot.fabric.local) && is_active(agent) && !node.is_aggregation();
-        Some(Target { agent, lid: snapshot.lid(agent).filter(|_| reachable && !ports.is_empty())?, ports })
+        Some(AgentPorts { agent, lid: snapshot.lid(agent).filter(|_| reachable && !ports.is_empty())?, ports })
     }
 
     /// A switch's ports that are down are read too: a cable that flaps is down half of the time.
-    pub fn all(snapshot: &Snapshot) -> Vec<Target> {
+    pub fn all(snapshot: &Snapshot) -> Vec<AgentPorts> {
         let target = |(id, node, _): (PortId, &Node, _)| {
             let ports = if node.is_switch() {
                 (1..=node.info.num_ports.min(254)).map(PortNum).collect()
             } else {
                 vec![id.port]
             };
-            Target::new(snapshot, node, id, ports)
+            AgentPorts::new(snapshot, node, id, ports)
         };
         snapshot.fabric.end_ports().filter_map(target).collect()
     }
 
-    pub fn of(snapshot: &Snapshot, ports: &[PortId]) -> Vec<Target> {
+    pub fn of(snapshot: &Snapshot, ports: &[PortId]) -> Vec<AgentPorts> {
         let mut by_agent = BTreeMap::<PortId, Vec<PortNum>>::new();
         for id in ports.iter().filter(|id| id.port != PortNum::MANAGEMENT && snapshot.fabric.port(**id).is_some()) {
             let end = if snapshot.fabric.switch(id.node).is_some() { PortNum::MANAGEMENT } else { id.port };
@@ -52,7 +52,7 @@ impl Target {
             ports.extend(Some(id.port).filter(|port| !ports.contains(port)));
         }
         let target =
-            |(agent, ports): (PortId, _)| Target::new(snapshot, snapshot.fabric.node(agent.node)?, agent, ports);
+            |(agent, ports): (PortId, _)| AgentPorts::new(snapshot, snapshot.fabric.node(agent.node)?, agent, ports);
         by_agent.into_iter().filter_map(target).collect()
     }
 }
@@ -71,14 +71,14 @@ impl Agent {
         (self.strikes >= STRIKES).then_some(if self.has_answered { Mute::Stopped } else { Mute::NoAgent })
     }
 
-    /// True if that is news.
+    /// Returns whether it was mute until now.
     pub fn answered(&mut self) -> bool {
         let was_mute = self.mute().is_some();
         (self.strikes, self.has_answered) = (0, true);
         was_mute
     }
 
-    /// Gives what it has become, if that is news.
+    /// Gives what it has become, if that has changed.
     pub fn failed(&mut self) -> Option<Mute> {
         let before = self.mute();
         (self.abilities, self.redirect, self.strikes) = (None, None, self.strikes.saturating_add(1));

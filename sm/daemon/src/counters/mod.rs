@@ -21,7 +21,7 @@ use crate::events::Events;
 use crate::published::Published;
 use crate::settings::Settings;
 use crate::state::{Store, Stored};
-use agents::{Agents, Target};
+use agents::{AgentPorts, Agents};
 
 /// Requests in flight for someone who waits. With the manager's own, they stay within what ibsim can hold.
 const EAGER_WINDOW: usize = 64;
@@ -131,7 +131,7 @@ impl Counters {
             .clamp(Duration::from_secs(30), 30 * DAY)
     }
 
-    /// Reads these ports afresh, and gives their totals in the same order: `None` for one that does not answer.
+    /// Reads these ports now, and gives their totals in the same order: `None` for one that does not answer.
     pub async fn read(&self, ports: &[PortId]) -> Vec<Option<Counts>> {
         self.read_since(ports, Duration::ZERO).await
     }
@@ -141,7 +141,7 @@ impl Counters {
     pub async fn read_since(&self, ports: &[PortId], since: Duration) -> Vec<Option<Counts>> {
         let _turn = self.turn.lock().await;
         let (snapshot, began) = (self.published.snapshot(), self.now());
-        pass::run(self, &snapshot, Target::of(&snapshot, ports), EAGER_WINDOW, since).await;
+        pass::run(self, &snapshot, AgentPorts::of(&snapshot, ports), EAGER_WINDOW, since).await;
         let ledger = self.ledger();
         ports
             .iter()
@@ -149,13 +149,13 @@ impl Counters {
             .collect()
     }
 
-    /// Reads every port afresh. Callers that wait together share one reading.
+    /// Reads every port now. Callers that wait together share one reading.
     pub async fn read_all(&self, since: Duration) {
         let asked = Instant::now();
         let mut turn = self.turn.lock().await;
         if turn.is_none_or(|began| began <= asked) {
             let (snapshot, began) = (self.published.snapshot(), Instant::now());
-            pass::run(self, &snapshot, Target::all(&snapshot), EAGER_WINDOW, since).await;
+            pass::run(self, &snapshot, AgentPorts::all(&snapshot), EAGER_WINDOW, since).await;
             *turn = Some(began);
             self.state.lock().round = Some(Round { ended: Timestamp::now(), busy: began.elapsed() });
         }

@@ -17,7 +17,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Counters;
 use super::State;
-use super::agents::Target;
+use super::agents::AgentPorts;
 use crate::blocking::blocking;
 use crate::events::Event;
 use crate::published::Mode;
@@ -62,19 +62,19 @@ struct Pass<'a> {
     snapshot: &'a Snapshot,
     memory: Duration,
     may_clear: bool,
-    targets: Vec<Target>,
+    targets: Vec<AgentPorts>,
     tallies: Vec<Tally>,
     waiting: VecDeque<usize>,
     batch: Batch<Tag>,
     partial: FxHashMap<PortId, Reading>,
 }
 
-/// The caller holds the turn. Agents that are known to be mute get one try each on a lane of their own, and hold up
+/// The caller holds the turn. Agents that are known to be mute get one try each in a batch of their own, and hold up
 /// nobody.
 pub(super) async fn run(
     counters: &Counters,
     snapshot: &Snapshot,
-    targets: Vec<Target>,
+    targets: Vec<AgentPorts>,
     window: usize,
     since: Duration,
 ) {
@@ -88,7 +88,7 @@ pub(super) async fn run(
         targets.into_iter().partition(|target| state.agents.get(target.agent).mute().is_some())
     };
     let (config, now) = (counters.settings.config(), Instant::now());
-    let pass = |targets: Vec<Target>, window, timing| Pass {
+    let pass = |targets: Vec<AgentPorts>, window, timing| Pass {
         counters,
         snapshot,
         memory: counters.memory(since),

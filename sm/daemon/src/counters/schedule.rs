@@ -9,7 +9,7 @@ use sm_core::Snapshot;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Counters;
-use super::agents::Target;
+use super::agents::AgentPorts;
 use super::{Round, pass};
 use crate::blocking::blocking;
 use crate::published::Mode;
@@ -53,7 +53,7 @@ pub(super) async fn poll_for_ever(counters: Arc<Counters>) {
 
 async fn round(counters: &Counters, spread: Duration) {
     let (began, mut busy, mut ports) = (Instant::now(), Duration::ZERO, 0);
-    let all = Target::all(&counters.published.snapshot());
+    let all = AgentPorts::all(&counters.published.snapshot());
     let slices: Vec<_> = all
         .chunk_by(|target, _| {
             ports += target.ports.len();
@@ -76,7 +76,7 @@ async fn round(counters: &Counters, spread: Duration) {
 }
 
 /// Since the round began, nodes may have gone and their LIDs passed to others.
-fn still_there(snapshot: &Snapshot, targets: &[Target]) -> Vec<Target> {
+fn still_there(snapshot: &Snapshot, targets: &[AgentPorts]) -> Vec<AgentPorts> {
     targets.iter().filter(|target| snapshot.lid(target.agent) == Some(target.lid)).cloned().collect()
 }
 

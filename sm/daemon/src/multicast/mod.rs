@@ -164,7 +164,7 @@ impl<'a> MftProgrammer<'a> {
         Some(())
     }
 
-    /// Writes the cells that come with a block, and reads the others. After a failure the trees are planned afresh.
+    /// Writes the cells that come with a block, and reads the others. After a failure the trees are planned again.
     async fn exchange(&mut self, view: &mut FabricView, jobs: impl Iterator<Item = (Cell, Option<MftBlock>)> + Send) {
         let window = WINDOW.min(self.handles.settings.config().manager.smps_in_flight);
         let build = |_: &_, (cell, block): &(Cell, Option<MftBlock>)| {

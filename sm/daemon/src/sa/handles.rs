@@ -80,7 +80,7 @@ impl SaStatus {
 
     pub fn stats(&self) -> SaStats {
         let mut stats = self.0.stats.lock().summary();
-        stats.queued = self.0.desk.queued();
+        stats.queued = self.0.dispatcher.queued();
         if let Some(term) = &*self.0.term.read() {
             stats.groups = term.registry.groups().len();
             stats.memberships = term.registry.membership_count();

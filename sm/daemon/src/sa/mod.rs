@@ -1,7 +1,7 @@
 //! Subnet administration: the answers that hosts need before they send a byte.
 
 mod allowance;
-mod desk;
+mod dispatcher;
 mod handles;
 mod listings;
 mod notices;
@@ -47,7 +47,7 @@ pub(crate) struct Sa {
     save_wanted: Notify,
     /// Held from reading the registry until it is in the store, so that an older copy never lands last.
     saving: Mutex<()>,
-    desk: desk::Desk,
+    dispatcher: dispatcher::Dispatcher,
     notices: notices::Outbox,
     refusals: Mutex<refusals::Refusals>,
     stats: Mutex<stats::Stats>,
@@ -66,7 +66,7 @@ impl Sa {
             trees_wanted: Notify::new(),
             save_wanted: Notify::new(),
             saving: Mutex::default(),
-            desk: Default::default(),
+            dispatcher: Default::default(),
             notices: Default::default(),
             refusals: Mutex::default(),
             stats: Mutex::default(),
@@ -75,7 +75,7 @@ impl Sa {
 
     /// Takes requests from now on, and starts the tasks that serve them.
     pub fn start(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
-        desk::open(self, tasks);
+        dispatcher::open(self, tasks);
         tasks.spawn(term::follow(self.clone()));
         tasks.spawn(term::keep_saved(self.clone()));
         tasks.spawn(notices::deliver(self.clone()));

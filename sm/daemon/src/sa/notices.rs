@@ -1,4 +1,4 @@
-//! Sending reports to subscribers. Each goes through one log of happenings at its own pace, so that a slow or dead one
+//! Sending reports to subscribers. Each goes through one log of notices at its own pace, so that a slow or dead one
 //! holds up no other port.
 
 use std::collections::VecDeque;
@@ -8,33 +8,33 @@ use std::time::Duration;
 use mad_io::{Batch, Timing};
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
-use sm_core::sa::{Happening, Subscriber};
+use sm_core::sa::{Notice, Subscriber};
 use tokio::sync::Notify;
 use tokio::task::coop::consume_budget;
 
 use super::Sa;
 
 /// A subscriber that falls further behind misses the oldest. It has to be able to live without a report in any case.
-const MOST_HAPPENINGS: usize = 65_536;
+const MOST_NOTICES: usize = 65_536;
 const WINDOW: usize = 32;
 const TIMING: Timing = Timing { timeout: Duration::from_millis(500), retries: 3 };
 
-/// Happenings are numbered from the start of the program.
+/// Notices are numbered from the start of the program.
 #[derive(Default)]
 struct Log {
     /// The number of the first that is still here.
     first: usize,
-    happenings: VecDeque<Happening>,
+    notices: VecDeque<Notice>,
 }
 
 impl Log {
     fn end(&self) -> usize {
-        self.first + self.happenings.len()
+        self.first + self.notices.len()
     }
 
     fn forget_before(&mut self, number: usize) {
         let count = number.saturating_sub(self.first);
-        self.happenings.drain(..count);
+        self.notices.drain(..count);
         self.first += count;
     }
 }
@@ -46,27 +46,28 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub fn post(&self, happenings: Vec<Happening>) {
-        if !happenings.is_empty() {
+    pub fn post(&self, notices: Vec<Notice>) {
+        if !notices.is_empty() {
             let mut log = self.log.lock();
-            log.happenings.extend(happenings);
-            let oldest = log.end().saturating_sub(MOST_HAPPENINGS);
+            log.notices.extend(notices);
+            let oldest = log.end().saturating_sub(MOST_NOTICES);
             log.forget_before(oldest);
             self.posted.notify_one();
         }
     }
 }
 
-struct Postman {
+/// Keeps one Report in flight for each subscriber that is behind the log.
+struct ReportSender {
     sa: Arc<Sa>,
-    /// Each report, with its subscriber and the number of its happening.
+    /// Each report, with its subscriber and the number of its notice.
     batch: Batch<(Subscriber, usize)>,
-    /// Those with a report under way. All others have had what they want of the happenings before `dealt`.
+    /// Those with a report under way. All others have had what they want of the notices before `dealt`.
     busy: FxHashSet<Subscriber>,
     dealt: usize,
 }
 
-impl Postman {
+impl ReportSender {
     /// Starts the idle subscribers on what is new in the log.
     async fn deal(&mut self) {
         let from = std::mem::replace(&mut self.dealt, self.sa.notices.log.lock().end());
@@ -79,12 +80,12 @@ impl Postman {
         }
     }
 
-    /// Sends the subscriber's next report, if there is one among the happenings from number `from` on.
+    /// Sends the subscriber's next report, if there is one among the notices from number `from` on.
     fn send_next(&mut self, subscriber: Subscriber, from: usize) {
         let term = self.sa.term.read();
         let log = self.sa.notices.log.lock();
         let from = from.max(log.first);
-        let unseen = log.happenings.range(from - log.first..).take(self.dealt.saturating_sub(from));
+        let unseen = log.notices.range(from - log.first..).take(self.dealt.saturating_sub(from));
         let next = term.as_ref().and_then(|term| term.registry.next_report(&term.snapshot, subscriber, unseen));
         if let Some((place, report)) = next {
             // By port, so that the many QPs of one cannot fill the window.
@@ -96,20 +97,20 @@ impl Postman {
 
 pub(super) async fn deliver(sa: Arc<Sa>) {
     let batch = sa.client.batch_with(WINDOW, TIMING);
-    let mut postman = Postman { sa: sa.clone(), batch, busy: FxHashSet::default(), dealt: 0 };
+    let mut sender = ReportSender { sa: sa.clone(), batch, busy: FxHashSet::default(), dealt: 0 };
     loop {
         tokio::select! {
-            () = sa.notices.posted.notified() => postman.deal().await,
-            Some(((subscriber, number), result)) = postman.batch.next(), if !postman.busy.is_empty() => {
-                postman.busy.remove(&subscriber);
-                // One that does not answer misses what has happened since, and is tried again with the next news.
+            () = sa.notices.posted.notified() => sender.deal().await,
+            Some(((subscriber, number), result)) = sender.batch.next(), if !sender.busy.is_empty() => {
+                sender.busy.remove(&subscriber);
+                // One that does not answer misses what has happened since, and is tried again with the next notice.
                 if result.is_ok() {
-                    postman.send_next(subscriber, number + 1);
+                    sender.send_next(subscriber, number + 1);
                 }
             }
         }
-        if postman.busy.is_empty() {
-            sa.notices.log.lock().forget_before(postman.dealt);
+        if sender.busy.is_empty() {
+            sa.notices.log.lock().forget_before(sender.dealt);
         }
     }
 }

@@ -64,7 +64,7 @@ impl Term {
             sa.trees_wanted.notify_one();
         }
         if self.registry.has_subscribers() {
-            sa.notices.post(changes.happenings);
+            sa.notices.post(changes.notices);
         }
         for verdict in changes.verdicts {
             sa.refusals.lock().note(&sa.events, &self.snapshot, verdict);

@@ -18,7 +18,7 @@ impl Disk for Folder {
     }
 
     fn read(&self, file: &str) -> io::Result<Option<Vec<u8>>> {
-        // Someone may have mended it in an editor.
+        // Someone may have repaired it in an editor.
         match Source::read(&self.0.join(file), FILE_LIMIT) {
             Ok(source) => Ok(Some(source.text.into())),
             Err(ReadError::Io { source, .. }) => match source.kind() {

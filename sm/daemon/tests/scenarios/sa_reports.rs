@@ -9,7 +9,7 @@ use mad_wire::{Address, Class, Field, Mad, Method, PKey, Packet, Status};
 use parking_lot::Mutex;
 use simfabric::Sim;
 use sm_config::Membership::Full;
-use sm_core::sa::{Asker, Changes, Registry};
+use sm_core::sa::{Changes, Registry, Requester};
 
 use crate::host::{Host, ipv4_group, tenants};
 use crate::lab::{Lab, shape, wait};
@@ -99,8 +99,8 @@ async fn a_daemon_that_is_killed_again_and_again_can_still_subscribe() {
     let mut registry = Registry::new(None, &snapshot, Duration::ZERO, &mut changes);
     for qpn in 100..200 {
         let packet = Packet { address: Address { qpn, ..Address::gsi(host.lid()) }, mad: subscription(everything()) };
-        let asker = Asker::of(&snapshot, &packet).unwrap();
-        registry.change(&packet.mad, &asker, Duration::ZERO, &mut changes).unwrap();
+        let requester = Requester::of(&snapshot, &packet).unwrap();
+        registry.change(&packet.mad, &requester, Duration::ZERO, &mut changes).unwrap();
     }
     assert_eq!(registry.subscription_count(), 64);
 }

@@ -12,7 +12,7 @@ use crate::control::discovered;
 use crate::events::{Level, LoggedEvent};
 use sm_api::PortAction;
 
-/// Shorter than the patience of the client that follows the events.
+/// Shorter than the timeout of the client that follows the events.
 const FOR_AN_EVENT: Duration = Duration::from_secs(5);
 const FOR_A_SWEEP: Duration = Duration::from_secs(2);
 

@@ -6,7 +6,7 @@ use sm_api::{Attribute, Decoded, Fields, ForwardingTable, PKeyEntry, PKeyTable, 
 use sm_core::fabric::PortId;
 
 use super::devices::Reader;
-use crate::control::lanes::Caller;
+use crate::control::queues::Caller;
 use crate::control::views::attributes::{fields, find, routes};
 use crate::control::views::partitions::name_of;
 use crate::control::views::{gbps, port};
@@ -21,7 +21,7 @@ impl Control {
         if matches!(attribute, Attribute::SwitchInfo | Attribute::Lft) && !node.is_switch() {
             return Err(Refusal::usage(format!("{} is no switch", fabric.node_label(id.node))));
         }
-        let (port, turn) = (port(fabric, id), self.lanes.devices(caller).await);
+        let (port, turn) = (port(fabric, id), self.queues.devices(caller).await);
         let mut reader = Reader::new(&self.handles.smps, &snapshot);
         let (attribute, fields) = match attribute {
             Attribute::NodeInfo => (NodeInfo::NAME, fields(&reader.get::<NodeInfo>(id, 0).await?)),

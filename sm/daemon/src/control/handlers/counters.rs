@@ -9,7 +9,7 @@ use sm_core::fabric::{Fabric, PortId};
 use sm_core::health;
 
 use crate::control::Handles;
-use crate::control::lanes::Caller;
+use crate::control::queues::Caller;
 use crate::control::views::names::{self, Selection};
 use crate::control::views::port;
 use crate::control::{Answer, Control};

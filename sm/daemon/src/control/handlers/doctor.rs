@@ -16,7 +16,7 @@ use sm_core::health::{self, Evidence, Firmware, Report};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::control::Handles;
-use crate::control::lanes::Caller;
+use crate::control::queues::Caller;
 use crate::control::{Answer, Control, discovered, json};
 use crate::published::Mode;
 
@@ -31,7 +31,7 @@ impl Control {
         let handles = self.handles.clone();
         let _ = timeout(FOR_A_SWEEP, handles.published.idle()).await;
         let (snapshot, firmware, unmanaged) = {
-            let _turn = self.lanes.devices(caller).await;
+            let _turn = self.queues.devices(caller).await;
             let snapshot = with_tables(&handles).await?;
             let (firmware, unmanaged) = tokio::join!(firmware(&handles, &snapshot), unmanaged(&handles, &snapshot));
             (snapshot, firmware, unmanaged)
@@ -59,7 +59,7 @@ impl Control {
                 [handles.published.started(), Timestamp::now()].map(|time| time.as_microsecond() as f64 / 1e6);
             json(Report::new(&evidence, started, now, cabling))
         };
-        self.lanes.costly.run(caller, examine).await
+        self.queues.costly.run(caller, examine).await
     }
 }
 

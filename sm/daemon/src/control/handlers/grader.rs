@@ -9,7 +9,7 @@ use sm_routing::Routing;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::control::lanes::aside;
+use crate::control::queues::aside;
 use crate::control::views::quality::compare;
 
 /// Enough for a small fabric to have its answer the first time that it is asked for.

@@ -11,7 +11,7 @@ use sm_core::fabric::PortId;
 use tokio::time::timeout;
 
 use crate::control::Handles;
-use crate::control::lanes::Caller;
+use crate::control::queues::Caller;
 use crate::control::views::port;
 use crate::control::{Answer, Control, discovered, json};
 use crate::published::Mode;
@@ -66,7 +66,7 @@ impl Control {
             heard.entry(fabric.local).or_default();
         }
         let ask_again = async {
-            let _turn = self.lanes.devices(caller).await;
+            let _turn = self.queues.devices(caller).await;
             let ports: Vec<PortId> = heard.keys().copied().collect();
             let get = |_: &_, &id: &PortId| Some((Target::Port(id), Mad::get::<SmInfo>(Class::SubnDirected, 0)));
             let sender = self.handles.smps.sender().impatient();

@@ -9,7 +9,7 @@ use sm_core::fabric::PortId;
 
 use super::devices::Reader;
 use super::why;
-use crate::control::lanes::Caller;
+use crate::control::queues::Caller;
 use crate::control::views::{listings, names, port};
 use crate::control::{Answer, Control, json};
 
@@ -74,7 +74,7 @@ fn totals(counts: Counts) -> HopCounters {
 impl Control {
     pub async fn path(&self, caller: Caller, from: String, to: String) -> Answer {
         let (snapshot, ends) = self.find(caller, |fabric| names::ends(fabric, [from, to])).await?;
-        let _turn = self.lanes.devices(caller).await;
+        let _turn = self.queues.devices(caller).await;
         let mut reader = Reader::new(&self.handles.smps, &snapshot);
         let (cables, obstacle) = there_and_back(&mut reader, &snapshot, ends).await;
         let (partitions, obstacle) = match (why::shared(&mut reader, &snapshot, ends).await, obstacle) {

@@ -1,4 +1,4 @@
-//! The queries that need only a snapshot, and a lane to work in.
+//! The queries that need only a snapshot, and a queue to wait in.
 
 use mad_wire::smp::SmState;
 use rsm_text::Source;
@@ -6,7 +6,7 @@ use sm_api::{File, Note, Preview, Refusal};
 use sm_config::{Member, Policy};
 
 use super::partition_file;
-use crate::control::lanes::{Caller, aside};
+use crate::control::queues::{Caller, aside};
 use crate::control::views::partitions::{self, preview};
 use crate::control::views::{listings, plan::plan};
 use crate::control::{Answer, Control, discovered, json};
@@ -34,7 +34,7 @@ impl Control {
 
     pub async fn plan(&self, caller: Caller, without: Vec<String>, engines: Option<String>) -> Answer {
         let snapshot = discovered(&self.handles)?;
-        self.lanes.costly.run(caller, move || json(aside(|| plan(&snapshot, &without, engines.as_deref()))?)).await
+        self.queues.costly.run(caller, move || json(aside(|| plan(&snapshot, &without, engines.as_deref()))?)).await
     }
 
     pub async fn partitions(&self, caller: Caller) -> Answer {
@@ -53,6 +53,6 @@ impl Control {
             }
             json(Preview { notes: Note::list(&notes), ..preview(&snapshot, &policy) })
         };
-        self.lanes.costly.run(caller, job).await
+        self.queues.costly.run(caller, job).await
     }
 }

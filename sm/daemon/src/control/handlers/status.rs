@@ -9,7 +9,7 @@ use sm_core::Snapshot;
 
 use super::{managers, partition_file};
 use crate::control::Handles;
-use crate::control::lanes::Caller;
+use crate::control::queues::Caller;
 use crate::control::views::{cable, port};
 use crate::control::{Answer, Control, json};
 use crate::published::{Mode, Progress};
@@ -21,7 +21,7 @@ impl Control {
             Some(routing) => self.grader.quality(routing, snapshot.config.clone()).await,
             None => None,
         };
-        self.lanes.listing.run(caller, move || json(status(&handles, &snapshot, quality))).await
+        self.queues.listing.run(caller, move || json(status(&handles, &snapshot, quality))).await
     }
 }
 
@@ -103,16 +103,16 @@ fn problems(handles: &Handles, snapshot: &Snapshot, found: &[sm_core::problems::
         action: action.into(),
         ports: Vec::new(),
     };
-    let cure = "The last good configuration stays in force. Correct the file, and run `rsmctl reload`.";
+    let fix = "The last good configuration stays in force. Correct the file, and run `rsmctl reload`.";
     let refused = handles.settings.refused().into_iter().filter(|error| error.severity == Severity::Error);
-    let refused = refused.map(|error| own("refused_configuration", Severity::Error, error.brief(), cure));
+    let refused = refused.map(|error| own("refused_configuration", Severity::Error, error.brief(), fix));
     let found = found.iter().map(|problem| {
         let kind = serde_json::to_value(problem.kind).unwrap_or_default();
         let severity = if problem.kind.keeps_subnet_down() { Severity::Error } else { Severity::Warning };
         let ports = problem.ports.iter().map(|&id| port(&snapshot.fabric, id)).collect();
         Problem { ports, ..own(kind.as_str().unwrap_or_default(), severity, problem.message.clone(), problem.action) }
     });
-    let cure = "Free some space or correct the folder's permissions, or a restart will forget what is not saved.";
-    let unsaved = handles.store.trouble().map(|trouble| own("state_not_saved", Severity::Warning, trouble, cure));
+    let fix = "Free some space or correct the folder's permissions, or a restart will forget what is not saved.";
+    let unsaved = handles.store.trouble().map(|trouble| own("state_not_saved", Severity::Warning, trouble, fix));
     refused.chain(found).chain(unsaved).collect()
 }

@@ -10,7 +10,7 @@ use sm_core::fabric::PortId;
 
 use super::devices::Reader;
 use super::path;
-use crate::control::lanes::Caller;
+use crate::control::queues::Caller;
 use crate::control::views::partitions::{find, gate, ipoib_group, label, name_of, shortfalls};
 use crate::control::views::{names, port};
 use crate::control::{Answer, Control, json};
@@ -63,7 +63,7 @@ impl Control {
     pub async fn why(&self, caller: Caller, from: String, to: String) -> Answer {
         let (snapshot, ends) = self.find(caller, |fabric| names::ends(fabric, [from, to])).await?;
         let (fabric, config) = (&snapshot.fabric, &snapshot.config);
-        let _turn = self.lanes.devices(caller).await;
+        let _turn = self.queues.devices(caller).await;
         let mut reader = Reader::new(&self.handles.smps, &snapshot);
         let (_, unrouted) = path::there_and_back(&mut reader, &snapshot, ends).await;
         let Shared { usable, obstacles, tables } = shared(&mut reader, &snapshot, ends).await?;

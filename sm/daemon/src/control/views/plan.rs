@@ -55,7 +55,7 @@ fn grade(fabric: &Fabric, topology: &Topology, tables: &[Table]) -> Grade {
     Grade { bandwidth: quality::bandwidth(&grade), busiest_link: grade.busiest.map(link) }
 }
 
-/// Routes afresh, or from `previous`. A refusal shows the cycle of each engine that could deadlock.
+/// Routes from scratch, or from `previous`. A refusal shows the cycle of each engine that could deadlock.
 fn route(fabric: &Fabric, wanted: Topology, previous: Option<&Routing>, options: &Options) -> Result<Routing, Refusal> {
     let routed = match previous {
         Some(previous) => sm_routing::repair(previous, wanted.clone(), options),

@@ -1,4 +1,4 @@
-//! Whether routing afresh would gain much.
+//! Whether routing from scratch would gain much.
 
 use sm_api::{Bandwidth, Quality};
 use sm_config::Config;

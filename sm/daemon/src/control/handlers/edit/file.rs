@@ -75,8 +75,8 @@ pub fn write(
         if first.text == edit::open_default() {
             return Ok((first, None));
         }
-        let cure = "give rsm a partition file that it may write, with -P or `file` under [policy]";
-        edit::create(path).map_err(|error| failed(error.help(cure)))?;
+        let fix = "give rsm a partition file that it may write, with -P or `file` under [policy]";
+        edit::create(path).map_err(|error| failed(error.help(fix)))?;
     } else if replaces {
         let draft = draft(snapshot, edit, &open_default(path.display().to_string()), false)?;
         edit::write_atomically(path, &draft.text).map_err(failed)?;

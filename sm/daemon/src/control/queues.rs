@@ -15,14 +15,14 @@ pub(super) enum Caller {
 }
 
 /// Runs one job at a time, off the runtime. Guests queue among themselves first, so an owner waits for one at most.
-pub(super) struct Lane {
+pub(super) struct JobQueue {
     guests: Arc<Semaphore>,
     turn: Arc<Semaphore>,
 }
 
-impl Lane {
-    fn new() -> Lane {
-        Lane { guests: Arc::new(Semaphore::new(1)), turn: Arc::new(Semaphore::new(1)) }
+impl JobQueue {
+    fn new() -> JobQueue {
+        JobQueue { guests: Arc::new(Semaphore::new(1)), turn: Arc::new(Semaphore::new(1)) }
     }
 
     pub async fn run<T: Send + 'static>(&self, caller: Caller, job: impl FnOnce() -> T + Send + 'static) -> T {
@@ -47,20 +47,20 @@ pub(super) fn aside<T: Send>(job: impl FnOnce() -> T + Send) -> T {
     }
 }
 
-pub(super) struct Lanes {
+pub(super) struct Queues {
     /// For work that grows as the fabric does.
-    pub listing: Lane,
+    pub listing: JobQueue,
     /// For routing, which goes [`aside`], and for files that a client sent.
-    pub costly: Lane,
+    pub costly: JobQueue,
     /// For SMPs sent on a client's behalf, by [`Caller`].
     devices: [Semaphore; 2],
     long_requests: [Semaphore; 2],
 }
 
-impl Lanes {
-    pub fn new() -> Lanes {
+impl Queues {
+    pub fn new() -> Queues {
         let pair = || [Semaphore::new(1), Semaphore::new(1)];
-        Lanes { listing: Lane::new(), costly: Lane::new(), devices: pair(), long_requests: pair() }
+        Queues { listing: JobQueue::new(), costly: JobQueue::new(), devices: pair(), long_requests: pair() }
     }
 
     pub async fn devices(&self, caller: Caller) -> Option<SemaphorePermit<'_>> {

@@ -8,7 +8,7 @@ use mad_io::Failure;
 use mad_wire::{Class, MAD_SIZE, Mad, Packet, Status};
 use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
 use sm_core::Snapshot;
-use sm_core::sa::{self, Answer, Asker, Changes, Survey, Work};
+use sm_core::sa::{self, Answer, Changes, DeviceQuery, Requester, Work};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -24,33 +24,34 @@ use crate::sender::{FabricView, Target};
 const SLICE: Duration = Duration::from_millis(10);
 const REPLIES_PER_SLICE: u32 = 1000;
 /// So that no host's curiosity competes with a sweep.
-const SURVEY_WINDOW: usize = 8;
+const DEVICE_QUERY_WINDOW: usize = 8;
 /// The headers, a MultiPathRecord, and the GIDs of 255 sources and 255 targets.
 const LONGEST_REQUEST: usize = 56 + 24 + 2 * 255 * 16;
 
-pub(super) struct Desk {
+/// Sorts each request on the thread that receives it. A cheap one is answered there, and any other waits in a queue.
+pub(super) struct Dispatcher {
     answers: Allowance,
     busy_replies: Allowance,
     quick: Queue,
     scans: Queue,
-    surveys: Queue,
+    device_queries: Queue,
 }
 
-impl Default for Desk {
-    fn default() -> Desk {
-        Desk {
+impl Default for Dispatcher {
+    fn default() -> Dispatcher {
+        Dispatcher {
             answers: Allowance::new(REPLIES_PER_SLICE, SLICE),
             busy_replies: Allowance::new(REPLIES_PER_SLICE, SLICE),
             quick: Queue::new(16_384, 65_536),
             scans: Queue::new(64, 4096),
-            surveys: Queue::new(16, 256),
+            device_queries: Queue::new(16, 256),
         }
     }
 }
 
-impl Desk {
+impl Dispatcher {
     pub fn queued(&self) -> usize {
-        self.quick.len() + self.scans.len() + self.surveys.len()
+        self.quick.len() + self.scans.len() + self.device_queries.len()
     }
 }
 
@@ -59,23 +60,23 @@ pub(super) fn open(sa: &Arc<Sa>, tasks: &mut JoinSet<()>) {
     sa.client.on_request(Class::SubnAdm, move |_, packet| weak.upgrade().iter().for_each(|sa| receive(sa, &packet)));
     tasks.spawn(serve_quick(sa.clone()));
     tasks.spawn(serve_scans(sa.clone()));
-    tasks.spawn(serve_surveys(sa.clone()));
+    tasks.spawn(serve_device_queries(sa.clone()));
 }
 
 fn receive(sa: &Sa, packet: &Packet) {
-    let (desk, arrived, snapshot) = (&sa.desk, Instant::now(), sa.published.snapshot());
-    let Some(asker) = asker(&snapshot, packet) else { return };
-    let (queue, most_bytes) = match Work::of(&packet.mad, &asker) {
-        work @ (Ok(Work::Glance) | Err(_)) if desk.answers.take(arrived) => {
-            return reply(sa, packet, arrived, work.and_then(|_| sa::glance(&packet.mad, &asker)));
+    let (dispatcher, arrived, snapshot) = (&sa.dispatcher, Instant::now(), sa.published.snapshot());
+    let Some(requester) = requester(&snapshot, packet) else { return };
+    let (queue, most_bytes) = match Work::of(&packet.mad, &requester) {
+        work @ (Ok(Work::Immediate) | Err(_)) if dispatcher.answers.take(arrived) => {
+            return reply(sa, packet, arrived, work.and_then(|_| sa::answer_immediately(&packet.mad, &requester)));
         }
-        Ok(Work::Glance | Work::Change | Work::Lookup) | Err(_) => (&desk.quick, MAD_SIZE),
-        Ok(Work::Scan) => (&desk.scans, LONGEST_REQUEST),
-        Ok(Work::Survey) => (&desk.surveys, MAD_SIZE),
+        Ok(Work::Immediate | Work::Change | Work::Lookup) | Err(_) => (&dispatcher.quick, MAD_SIZE),
+        Ok(Work::Scan) => (&dispatcher.scans, LONGEST_REQUEST),
+        Ok(Work::DeviceQuery) => (&dispatcher.device_queries, MAD_SIZE),
     };
     let Some(job) = Job::new(packet, arrived, most_bytes) else { return };
-    if queue.push(asker.guid(), job).is_some() {
-        match desk.busy_replies.take(arrived) {
+    if queue.push(requester.guid(), job).is_some() {
+        match dispatcher.busy_replies.take(arrived) {
             true => reply(sa, packet, arrived, Err(Status::BUSY)),
             false => sa.stats.lock().count(packet.mad.attribute_id(), Status::BUSY, arrived),
         }
@@ -83,8 +84,8 @@ fn receive(sa: &Sa, packet: &Packet) {
 }
 
 /// `None` unless this manager is master and the request deserves a reply.
-fn asker<'a>(snapshot: &'a Snapshot, packet: &Packet) -> Option<Asker<'a>> {
-    snapshot.plan.as_ref().and_then(|_| Asker::of(snapshot, packet))
+fn requester<'a>(snapshot: &'a Snapshot, packet: &Packet) -> Option<Requester<'a>> {
+    snapshot.plan.as_ref().and_then(|_| Requester::of(snapshot, packet))
 }
 
 fn reply(sa: &Sa, request: &Packet, arrived: Instant, answer: Answer) {
@@ -95,11 +96,11 @@ fn reply(sa: &Sa, request: &Packet, arrived: Instant, answer: Answer) {
 
 fn serve(sa: &Sa, Job { packet, arrived }: &Job) {
     let snapshot = sa.published.snapshot();
-    let answer = asker(&snapshot, packet).and_then(|asker| match Work::of(&packet.mad, &asker) {
+    let answer = requester(&snapshot, packet).and_then(|requester| match Work::of(&packet.mad, &requester) {
         Err(status) => Some(Err(status)),
-        Ok(Work::Glance) => Some(sa::glance(&packet.mad, &asker)),
+        Ok(Work::Immediate) => Some(sa::answer_immediately(&packet.mad, &requester)),
         Ok(Work::Change) => change(sa, packet),
-        Ok(_) => Some(sa::query(&packet.mad, &asker, || registry(sa), || sa.published.claim().info, sa.now())),
+        Ok(_) => Some(sa::query(&packet.mad, &requester, || registry(sa), || sa.published.claim().info, sa.now())),
     });
     answer.into_iter().for_each(|answer| reply(sa, packet, *arrived, answer));
 }
@@ -113,40 +114,42 @@ fn registry(sa: &Sa) -> Option<impl std::ops::Deref<Target = sa::Registry>> {
 fn change(sa: &Sa, packet: &Packet) -> Option<Answer> {
     let (mut term, mut changes) = (sa.term.write(), Changes::default());
     let term = catch_up(sa, &mut term)?;
-    let answer = term.registry.change(&packet.mad, &Asker::of(&term.snapshot, packet)?, sa.now(), &mut changes);
+    let answer = term.registry.change(&packet.mad, &Requester::of(&term.snapshot, packet)?, sa.now(), &mut changes);
     term.announce(sa, changes);
     Some(answer)
 }
 
 async fn serve_quick(sa: Arc<Sa>) {
     loop {
-        serve(&sa, &sa.desk.quick.next().await);
+        serve(&sa, &sa.dispatcher.quick.next().await);
     }
 }
 
 async fn serve_scans(sa: Arc<Sa>) {
     loop {
-        let (job, sa) = (sa.desk.scans.next().await, sa.clone());
+        let (job, sa) = (sa.dispatcher.scans.next().await, sa.clone());
         blocking(move || serve(&sa, &job)).await;
     }
 }
 
-async fn serve_surveys(sa: Arc<Sa>) {
+async fn serve_device_queries(sa: Arc<Sa>) {
     loop {
-        let (Job { packet, arrived }, snapshot) = (sa.desk.surveys.next().await, sa.published.snapshot());
-        if let Some(asker) = asker(&snapshot, &packet) {
-            reply(&sa, &packet, arrived, survey(&sa, &snapshot, &packet.mad, &asker).await);
+        let (Job { packet, arrived }, snapshot) = (sa.dispatcher.device_queries.next().await, sa.published.snapshot());
+        if let Some(requester) = requester(&snapshot, &packet) {
+            reply(&sa, &packet, arrived, query_devices(&sa, &snapshot, &packet.mad, &requester).await);
         }
     }
 }
 
-async fn survey(sa: &Sa, snapshot: &Snapshot, request: &Mad, asker: &Asker<'_>) -> Answer {
+async fn query_devices(sa: &Sa, snapshot: &Snapshot, request: &Mad, requester: &Requester<'_>) -> Answer {
     let top_mlid = registry(sa).and_then(|registry| registry.busy_mlids().next_back());
-    let survey = Survey::new(request, asker, top_mlid)?;
-    let (mut view, mut sender) = (FabricView::of(snapshot), sa.smps.sender_with_window(SURVEY_WINDOW).impatient());
-    let (mut smps, mut replies) = (survey.smps().enumerate(), vec![None; survey.smps().len()]);
+    let query = DeviceQuery::new(request, requester, top_mlid)?;
+    let (mut view, mut sender) =
+        (FabricView::of(snapshot), sa.smps.sender_with_window(DEVICE_QUERY_WINDOW).impatient());
+    let (mut smps, mut replies) = (query.smps().enumerate(), vec![None; query.smps().len()]);
     loop {
-        for (number, (port, mad)) in smps.by_ref().take((2 * SURVEY_WINDOW).saturating_sub(sender.outstanding())) {
+        for (number, (port, mad)) in smps.by_ref().take((2 * DEVICE_QUERY_WINDOW).saturating_sub(sender.outstanding()))
+        {
             sender.send(&view, number, Target::Port(port), mad);
         }
         match sender.next(&mut view).await {
@@ -158,5 +161,5 @@ async fn survey(sa: &Sa, snapshot: &Snapshot, request: &Mad, asker: &Asker<'_>) 
         }
     }
     drop(smps);
-    survey.finish(&replies)
+    query.finish(&replies)
 }

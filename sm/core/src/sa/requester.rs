@@ -78,7 +78,7 @@ pub(super) fn can_talk(ours: &[PKey], theirs: &[PKey]) -> bool {
     ours.iter().any(|key| theirs.iter().any(|other| key.reaches(*other)))
 }
 
-pub struct Asker<'a> {
+pub struct Requester<'a> {
     pub(super) snapshot: &'a Snapshot,
     pub(super) end: EndPort<'a>,
     /// Where the request came from.
@@ -87,13 +87,13 @@ pub struct Asker<'a> {
     pub(super) is_trusted: bool,
 }
 
-impl<'a> Asker<'a> {
+impl<'a> Requester<'a> {
     /// `None` for a request that gets no reply: one from an unknown LID or, as the specification has it, with a wrong
     /// key.
     pub fn of(snapshot: &'a Snapshot, packet: &Packet) -> Option<Self> {
         let (key, end) = (packet.mad.sa_key(), EndPort::by_lid(snapshot, packet.address.lid)?);
         let is_trusted = key != Key(0);
-        (!is_trusted || key == snapshot.config.keys.sa_key).then_some(Asker {
+        (!is_trusted || key == snapshot.config.keys.sa_key).then_some(Requester {
             snapshot,
             end,
             address: packet.address,

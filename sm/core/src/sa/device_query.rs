@@ -4,9 +4,9 @@ use mad_wire::sa::{Components, GuidInfoRecord, MftRecord, PKeyTableRecord, Recor
 use mad_wire::smp::{Capabilities, GuidInfo, MftBlock, PKeyBlock, SlToVl, VlArbBlock};
 use mad_wire::{Attribute, Class, Field, Layout, Lid, Mad, Method, PKey, PortNum, Status};
 
-use super::asker::EndPort;
+use super::requester::EndPort;
 use super::table::{Table, given};
-use super::{Answer, Asker, limits};
+use super::{Answer, Requester, limits};
 use crate::fabric::PortId;
 use crate::multicast::{block_of, positions};
 
@@ -19,56 +19,56 @@ struct Read {
     modifier: u32,
 }
 
-pub struct Survey<'a> {
+pub struct DeviceQuery<'a> {
     request: &'a Mad,
     table: Table<'a>,
     attribute: u16,
     reads: Vec<Read>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> DeviceQuery<'a> {
     /// `top_mlid` is the highest MLID that has members.
-    pub fn new(request: &'a Mad, asker: &Asker, top_mlid: Option<Lid>) -> Result<Self, Status> {
-        let ends = asker.subjects(request);
-        let mut survey;
+    pub fn new(request: &'a Mad, requester: &Requester, top_mlid: Option<Lid>) -> Result<Self, Status> {
+        let ends = requester.subjects(request);
+        let mut query;
         match request.attribute_id() {
             // Other ports' P_Keys are secrets in themselves.
-            PKeyTableRecord::ID if !asker.is_trusted => return Err(Status::REQUEST_INVALID),
+            PKeyTableRecord::ID if !requester.is_trusted => return Err(Status::REQUEST_INVALID),
             PKeyTableRecord::ID => {
-                survey = Self::of::<PKeyTableRecord, PKeyBlock>(request, PKeyTableRecord::PORT);
-                ends.into_iter().try_for_each(|end| survey.pkeys(&end))?;
+                query = Self::of::<PKeyTableRecord, PKeyBlock>(request, PKeyTableRecord::PORT);
+                ends.into_iter().try_for_each(|end| query.pkeys(&end))?;
             }
             SlToVlRecord::ID => {
-                survey = Self::of::<SlToVlRecord, SlToVl>(request, SlToVlRecord::INPUT | SlToVlRecord::OUTPUT);
-                ends.filter(|end| asker.sees(end)).try_for_each(|end| survey.sl_to_vl(&end))?;
+                query = Self::of::<SlToVlRecord, SlToVl>(request, SlToVlRecord::INPUT | SlToVlRecord::OUTPUT);
+                ends.filter(|end| requester.sees(end)).try_for_each(|end| query.sl_to_vl(&end))?;
             }
             VlArbRecord::ID => {
-                survey = Self::of::<VlArbRecord, VlArbBlock>(request, VlArbRecord::PORT);
-                ends.filter(|end| asker.sees(end)).try_for_each(|end| survey.arbitration(&end))?;
+                query = Self::of::<VlArbRecord, VlArbBlock>(request, VlArbRecord::PORT);
+                ends.filter(|end| requester.sees(end)).try_for_each(|end| query.arbitration(&end))?;
             }
             GuidInfoRecord::ID => {
-                survey = Self::of::<GuidInfoRecord, GuidInfo>(request, Components::NONE);
-                ends.filter(|end| asker.sees(end)).try_for_each(|end| survey.guids(&end))?;
+                query = Self::of::<GuidInfoRecord, GuidInfo>(request, Components::NONE);
+                ends.filter(|end| requester.sees(end)).try_for_each(|end| query.guids(&end))?;
             }
             _ => {
-                survey = Self::of::<MftRecord, MftBlock>(request, Components::NONE);
-                ends.filter(|end| asker.sees(end)).try_for_each(|end| survey.multicast(&end, top_mlid))?;
+                query = Self::of::<MftRecord, MftBlock>(request, Components::NONE);
+                ends.filter(|end| requester.sees(end)).try_for_each(|end| query.multicast(&end, top_mlid))?;
             }
         }
-        Ok(survey)
+        Ok(query)
     }
 
     /// `ports` are the components that count only on a switch.
     fn of<R: Record, A: Attribute>(request: &'a Mad, ports: Components) -> Self {
         let table = Table::new::<R>(request, Components::bit(0) | ports);
-        Survey { request, table, attribute: A::ID, reads: Vec::new() }
+        DeviceQuery { request, table, attribute: A::ID, reads: Vec::new() }
     }
 
     fn read(&mut self, record: &impl Layout, port: PortId, modifier: u32) -> Result<(), Status> {
         let mut head = [0; HEAD];
         record.encode(&mut head);
         self.reads.push(Read { head, port, modifier });
-        if self.reads.len() > limits::SURVEY_SMPS { Err(Status::NO_RESOURCES) } else { Ok(()) }
+        if self.reads.len() > limits::DEVICE_QUERY_SMPS { Err(Status::NO_RESOURCES) } else { Ok(()) }
     }
 
     /// The ports of `end` that the request is about.

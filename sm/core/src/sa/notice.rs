@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mad_wire::sa::{McMemberRecord, Report};
-use mad_wire::smp::{Capabilities, Capabilities2, NodeType, Notice, trap};
+use mad_wire::smp::{self, Capabilities, Capabilities2, NodeType, trap};
 use mad_wire::{Field, Gid, Lid, PKey};
 
 /// Types of notices.
@@ -13,41 +13,41 @@ const INFORMATIONAL: u8 = 4;
 const CLASS_MANAGER: u32 = 4;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum News {
+pub(super) enum NoticeKind {
     /// One of traps 64 to 67, which the manager issues.
     Existence(u16),
     /// Trap 144, which a port issues. It is how srp_daemon hears of a target that starts on a link that is up already.
     Capabilities(NodeType, Capabilities, Capabilities2),
 }
 
-/// News of a port or a group.
+/// A change of a port or a group. Each subscriber that wants it is sent it in a Report.
 #[derive(Clone, Debug)]
-pub struct Happening {
-    pub(super) news: News,
+pub struct Notice {
+    pub(super) kind: NoticeKind,
     pub(super) gid: Gid,
     pub(super) lid: Lid,
     /// Only a port that can talk to these keys may hear of it.
     pub(super) keys: Arc<[PKey]>,
 }
 
-impl Happening {
-    pub(super) fn to_group(trap: u16, group: &McMemberRecord) -> Happening {
-        Happening { news: News::Existence(trap), gid: group.mgid, lid: group.mlid, keys: [group.pkey.full()].into() }
+impl Notice {
+    pub(super) fn to_group(trap: u16, group: &McMemberRecord) -> Notice {
+        Notice { kind: NoticeKind::Existence(trap), gid: group.mgid, lid: group.mlid, keys: [group.pkey.full()].into() }
     }
 
     /// `manager` is this manager's port.
     pub(super) fn report(&self, manager: (Gid, Lid)) -> Report {
-        let generic = Notice { is_generic: true, ..Notice::default() };
-        match self.news {
-            News::Existence(trap_number) => {
+        let generic = smp::Notice { is_generic: true, ..smp::Notice::default() };
+        match self.kind {
+            NoticeKind::Existence(trap_number) => {
                 let (severity, producer_type, issuer_lid) = (SUBNET_MANAGEMENT, CLASS_MANAGER, manager.1);
-                let notice = Notice { severity, producer_type, trap_number, issuer_lid, ..generic };
+                let notice = smp::Notice { severity, producer_type, trap_number, issuer_lid, ..generic };
                 Report { notice, subject: self.gid, issuer: manager.0 }
             }
-            News::Capabilities(node_type, mask, mask2) => {
+            NoticeKind::Capabilities(node_type, mask, mask2) => {
                 let (severity, producer_type, trap_number) =
                     (INFORMATIONAL, node_type.code().into(), trap::LOCAL_CHANGE);
-                let mut notice = Notice { severity, producer_type, trap_number, issuer_lid: self.lid, ..generic };
+                let mut notice = smp::Notice { severity, producer_type, trap_number, issuer_lid: self.lid, ..generic };
                 self.lid.put(&mut notice.details, 16, 16);
                 mask.put(&mut notice.details, 48, 32);
                 mask2.put(&mut notice.details, 96, 16);
