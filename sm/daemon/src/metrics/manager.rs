@@ -103,7 +103,7 @@ fn requests(text: &mut Text, handles: &Handles) {
     text.one("rsm_mad_timeouts_total", "Requests that got no reply to any try.", mads.timeouts);
     text.by("rsm_sa_requests_total", "Requests to the SA.", "attribute", sa.by_attribute);
     text.one("rsm_sa_errors_total", "Requests that the SA refused.", sa.errors);
-    text.one("rsm_sa_busy_total", "Requests that the SA was too busy for.", sa.busy);
+    text.one("rsm_sa_busy_total", "Requests that the SA was too busy for, and dropped.", sa.busy);
     text.one(
         "rsm_sa_latency_p99_seconds",
         "The SA's recent time to reply, 99th percentile.",

@@ -31,7 +31,6 @@ const LONGEST_REQUEST: usize = 56 + 24 + 2 * 255 * 16;
 /// Sorts each request on the thread that receives it. A cheap one is answered there, and any other waits in a queue.
 pub(super) struct Dispatcher {
     answers: Allowance,
-    busy_replies: Allowance,
     quick: Queue,
     scans: Queue,
     device_queries: Queue,
@@ -41,7 +40,6 @@ impl Default for Dispatcher {
     fn default() -> Dispatcher {
         Dispatcher {
             answers: Allowance::new(REPLIES_PER_SLICE, SLICE),
-            busy_replies: Allowance::new(REPLIES_PER_SLICE, SLICE),
             quick: Queue::new(16_384, 65_536),
             scans: Queue::new(64, 4096),
             device_queries: Queue::new(16, 256),
@@ -76,10 +74,7 @@ fn receive(sa: &Sa, packet: &Packet) {
     };
     let Some(job) = Job::new(packet, arrived, most_bytes) else { return };
     if queue.push(requester.guid(), job).is_some() {
-        match dispatcher.busy_replies.take(arrived) {
-            true => reply(sa, packet, arrived, Err(Status::BUSY)),
-            false => sa.stats.lock().count(packet.mad.attribute_id(), Status::BUSY, arrived),
-        }
+        reply(sa, packet, arrived, Err(Status::BUSY));
     }
 }
 
@@ -88,10 +83,14 @@ fn requester<'a>(snapshot: &'a Snapshot, packet: &Packet) -> Option<Requester<'a
     snapshot.plan.as_ref().and_then(|_| Requester::of(snapshot, packet))
 }
 
+/// Counts the request and sends its answer, unless that is "busy". Linux hands any status to the caller as an error
+/// (`drivers/infiniband/core/sa_query.c`), but asks again after a timeout, so such a request is dropped.
 fn reply(sa: &Sa, request: &Packet, arrived: Instant, answer: Answer) {
     let mad = answer.unwrap_or_else(|status| request.mad.sa_response(status));
     sa.stats.lock().count(request.mad.attribute_id(), mad.status(), arrived);
-    sa.client.respond(&Packet { address: request.address, mad });
+    if mad.status() != Status::BUSY {
+        sa.client.respond(&Packet { address: request.address, mad });
+    }
 }
 
 fn serve(sa: &Sa, Job { packet, arrived }: &Job) {

@@ -60,8 +60,9 @@ pub struct SaStats {
     pub requests: u64,
     /// The same by attribute, such as `PathRecord`.
     pub by_attribute: Vec<(&'static str, u64)>,
-    /// Requests that got an error status other than "no records" or "busy".
+    /// Requests that got an error status other than "no records".
     pub errors: u64,
+    /// Requests that were dropped because their queue was full.
     pub busy: u64,
     /// Waiting now.
     pub queued: usize,

@@ -201,7 +201,7 @@ async fn a_job_that_starts_during_a_sweep_gets_every_path() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_noisy_host_is_told_to_wait_and_a_quiet_one_is_served_at_once() {
+async fn a_noisy_host_loses_requests_and_a_quiet_one_is_served_at_once() {
     let lab = Lab::up(shape("leaf-spine:4")).await;
     let [noisy, quiet] = Host::several(&lab.sim, [3, 6]);
     let flood = |mad: Mad, count: u64| {
@@ -217,6 +217,20 @@ async fn a_noisy_host_is_told_to_wait_and_a_quiet_one_is_served_at_once() {
     assert!(stats.busy > 0 && stats.queued > 10_000 && stats.queued <= 16_384, "{stats:?}");
     wait(1.0).await;
     assert_eq!((lab.daemon.sa_stats().queued, lab.daemon.sa_stats().requests), (0, 20_001));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_finds_no_room_is_dropped_and_its_retry_is_answered() {
+    let lab = Lab::up(shape("leaf-spine:4")).await;
+    let [host, peer] = Host::several(&lab.sim, [3, 6]);
+    let request = host.packet(by_lids(&host, &peer));
+    for number in 0..20_000 {
+        let mut packet = request.clone();
+        packet.mad.set_tid(0x8000_0000 + number);
+        host.client.respond(&packet);
+    }
+    let reply = host.client.request(request).await.unwrap();
+    assert_eq!((reply.attribute::<P>().dlid, host.client.stats().retries), (peer.lid(), 1));
 }
 
 #[tokio::test(start_paused = true)]
