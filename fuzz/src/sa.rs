@@ -7,18 +7,24 @@ use mad_wire::smp::SmInfo;
 use mad_wire::{Class, Gid, Key, Lid, Mad, Method, PKey, Packet, Status};
 use sm_config::Group;
 use sm_core::Snapshot;
-use sm_core::sa::{self, Answer, Changes, DeviceQuery, Registry, Requester, Saved, Work};
+use sm_core::sa::{self, Answer, Changes, DeviceQuery, Registry, Requester, RouteIndex, Saved, Work};
 
 use crate::lab::SUBNET;
 use crate::{Inputs, Used, packets};
 
 const NOW: Duration = Duration::from_secs(1_800_000_000);
 
-fn answer(request: &Mad, requester: &Requester, registry: &mut Registry, changes: &mut Changes) -> Answer {
+fn answer(
+    request: &Mad,
+    requester: &Requester,
+    routes: &RouteIndex,
+    registry: &mut Registry,
+    changes: &mut Changes,
+) -> Answer {
     match Work::of(request, requester)? {
-        Work::Immediate => sa::answer_immediately(request, requester),
+        Work::Immediate => sa::answer_immediately(request, requester, routes),
         Work::Change => registry.change(request, requester, NOW, changes),
-        Work::Lookup | Work::Scan => sa::query(request, requester, || Some(&*registry), SmInfo::default, NOW),
+        Work::Lookup | Work::Scan => sa::query(request, requester, routes, || Some(&*registry), SmInfo::default, NOW),
         Work::DeviceQuery => {
             let query = DeviceQuery::new(request, requester, registry.busy_mlids().next_back())?;
             let replies: Vec<_> = query.smps().map(|(_, smp)| Some(smp.response(Status::OK))).collect();
@@ -30,10 +36,11 @@ fn answer(request: &Mad, requester: &Requester, registry: &mut Registry, changes
 pub fn requests(input: &[u8]) -> Used {
     let (snapshot, mut changes, mut used) = (&**SUBNET, Changes::default(), None);
     let mut registry = Registry::new(None, snapshot, NOW, &mut changes);
+    let routes = RouteIndex::new(SUBNET.clone());
     let is_request = |packet: &Packet| packet.mad.class() == Class::SubnAdm && !packet.mad.method().is_response();
     for packet in packets::decode(input).into_iter().filter(is_request) {
         let Some(requester) = Requester::of(snapshot, &packet) else { continue };
-        if let Ok(reply) = answer(&packet.mad, &requester, &mut registry, &mut changes) {
+        if let Ok(reply) = answer(&packet.mad, &requester, &routes, &mut registry, &mut changes) {
             assert!(reply.method().is_response() && (reply.tid(), reply.sa_key()) == (packet.mad.tid(), Key(0)));
             used = Some(());
         }

@@ -15,6 +15,7 @@ mod records;
 mod refusal;
 mod registry;
 mod requester;
+mod route_index;
 mod saved;
 mod services;
 mod subscriptions;
@@ -38,6 +39,7 @@ pub use notice::Notice;
 pub use refusal::{Cause, Objection, Verdict};
 pub use registry::{Changes, Registry};
 pub use requester::Requester;
+pub use route_index::RouteIndex;
 pub use saved::Saved;
 pub use subscriptions::Subscriber;
 
@@ -115,10 +117,11 @@ impl Work {
     }
 }
 
-pub fn answer_immediately(request: &Mad, requester: &Requester) -> Answer {
+/// Answers [`Work::Immediate`]. `routes` is the index of the snapshot that `requester` was found in.
+pub fn answer_immediately(request: &Mad, requester: &Requester, routes: &RouteIndex) -> Answer {
     match request.attribute_id() {
         ClassPortInfo::ID => Ok(request.sa_record(&class_port_info())),
-        _ => paths::unicast(request, requester),
+        _ => paths::unicast(request, requester, routes),
     }
 }
 
@@ -127,24 +130,25 @@ pub fn answer_immediately(request: &Mad, requester: &Requester) -> Answer {
 pub fn query<R: std::ops::Deref<Target = Registry>>(
     request: &Mad,
     requester: &Requester,
+    routes: &RouteIndex,
     registry: impl FnOnce() -> Option<R>,
     me: impl FnOnce() -> SmInfo,
     now: Duration,
 ) -> Answer {
     let registry = || registry().ok_or(Status::BUSY);
     match request.attribute_id() {
-        PathRecord::ID if paths::is_to_group(request) => paths::multicast(request, requester, &*registry()?),
+        PathRecord::ID if paths::is_to_group(request) => paths::multicast(request, requester, routes, &*registry()?),
         McMemberRecord::ID => registry()?.groups.query(request, requester),
         ServiceRecord::ID => registry()?.services.query(request, requester, now),
         InformInfoRecord::ID => registry()?.subscriptions.query(request, requester),
-        MultiPathRecord::ID => paths::among(request, requester),
+        MultiPathRecord::ID => paths::among(request, requester, routes),
         NodeRecord::ID => records::nodes(request, requester),
         PortInfoRecord::ID => records::ports(request, requester),
         LinkRecord::ID => records::links(request, requester),
         SwitchInfoRecord::ID => records::switches(request, requester),
         SmInfoRecord::ID => records::managers(request, requester, me()),
         LftRecord::ID => records::forwarding(request, requester),
-        _ => answer_immediately(request, requester),
+        _ => answer_immediately(request, requester, routes),
     }
 }
 

@@ -7,7 +7,7 @@ use mad_wire::{Gid, Lid, Mad, Method, Mtu, PKey, Rate, Status};
 use super::link::{Capacity, mtus};
 use super::requester::EndPort;
 use super::table::{Constraint, Table, given};
-use super::{Answer, Registry, Requester, Work, limits, mgid};
+use super::{Answer, Registry, Requester, RouteIndex, Work, limits, mgid};
 
 /// In an SL-to-VL table: drop the packet.
 const DROP: u8 = 15;
@@ -37,6 +37,7 @@ pub(super) fn work(request: &Mad, requester: &Requester) -> Work {
 struct Query<'a> {
     request: &'a Mad,
     requester: &'a Requester<'a>,
+    routes: &'a RouteIndex,
     asked: PathRecord,
     mtu: Constraint<Mtu>,
     rate: Constraint<Rate>,
@@ -44,7 +45,7 @@ struct Query<'a> {
 }
 
 impl<'a> Query<'a> {
-    fn new(request: &'a Mad, requester: &'a Requester) -> Result<Self, Status> {
+    fn new(request: &'a Mad, requester: &'a Requester, routes: &'a RouteIndex) -> Result<Self, Status> {
         use PathRecord as P;
         let (asked, service_id) = (request.attribute::<P>(), P::SERVICE_ID_HIGH | P::SERVICE_ID_LOW);
         let mtu = Constraint::of(request, P::MTU_SELECTOR | P::MTU, asked.mtu_selector, asked.mtu);
@@ -54,7 +55,7 @@ impl<'a> Query<'a> {
         if request.components().has_any(service_id) != request.components().has(service_id) {
             return Err(Status::INSUFFICIENT_COMPONENTS);
         }
-        Ok(Query { request, requester, asked, mtu, rate, life })
+        Ok(Query { request, requester, routes, asked, mtu, rate, life })
     }
 
     /// The ports that one end of the path may be.
@@ -98,14 +99,13 @@ impl<'a> Query<'a> {
         use PathRecord as P;
         let (snapshot, request, asked) = (self.requester.snapshot, self.request, &self.asked);
         let pkey = self.pkey(from, to)?;
-        let mut capacity = Capacity::of(snapshot, from.id);
-        capacity.through(snapshot, to.id);
-        snapshot.walk(from.id, dlid, |hop| capacity.through(snapshot, hop.from)).ok()?;
+        let ends = Capacity::of(snapshot, from.id).min(Capacity::of_port(to.node, to.id.port));
+        let mut capacity = ends.min(self.routes.capacity(from, to, dlid)?);
         // A connection uses one record for both directions, so the way back limits it too.
-        let mut both_ways = capacity;
-        let reversible = snapshot.walk(to.id, slid, |hop| both_ways.through(snapshot, hop.from)).is_ok();
-        if reversible {
-            capacity = both_ways;
+        let way_back = self.routes.capacity(to, from, slid);
+        let reversible = way_back.is_some();
+        if let Some(way_back) = way_back {
+            capacity = capacity.min(way_back);
         } else if given(request, P::REVERSIBLE, asked.reversible) == Some(true) {
             return None;
         }
@@ -155,9 +155,9 @@ fn lid_pairs(sources: (Lid, u16), targets: (Lid, u16)) -> impl Iterator<Item = (
     equal.chain(mixed).map(move |(s, d, preference)| (Lid(sources.0.0 + s), Lid(targets.0.0 + d), preference))
 }
 
-pub(super) fn unicast(request: &Mad, requester: &Requester) -> Answer {
+pub(super) fn unicast(request: &Mad, requester: &Requester, routes: &RouteIndex) -> Answer {
     use PathRecord as P;
-    let query = Query::new(request, requester)?;
+    let query = Query::new(request, requester, routes)?;
     let (slid, dlid) = (given(request, P::SLID, query.asked.slid), given(request, P::DLID, query.asked.dlid));
     let sources = query.ends(given(request, P::SGID, query.asked.sgid), slid)?;
     let targets = query.ends(given(request, P::DGID, query.asked.dgid), dlid)?;
@@ -180,10 +180,11 @@ pub(super) fn unicast(request: &Mad, requester: &Requester) -> Answer {
 }
 
 /// Each pair of ports gets its first path before any gets a second, and pairs that share no port come first.
-pub(super) fn among(request: &Mad, requester: &Requester) -> Answer {
+pub(super) fn among(request: &Mad, requester: &Requester, routes: &RouteIndex) -> Answer {
     const MOST: usize = 127;
     let (asked, as_path) = (request.attribute::<MultiPathRecord>(), MultiPathRecord::as_path_request(request));
-    let (query, count) = (Query::new(&as_path, requester)?, usize::from(asked.sources) + usize::from(asked.targets));
+    let (query, count) =
+        (Query::new(&as_path, requester, routes)?, usize::from(asked.sources) + usize::from(asked.targets));
     if !request.components().has(MultiPathRecord::COUNTS) || asked.sources == 0 || asked.targets == 0 {
         return Err(Status::INSUFFICIENT_COMPONENTS);
     }
@@ -208,9 +209,9 @@ pub(super) fn among(request: &Mad, requester: &Requester) -> Answer {
     table.finish()
 }
 
-pub(super) fn multicast(request: &Mad, requester: &Requester, registry: &Registry) -> Answer {
+pub(super) fn multicast(request: &Mad, requester: &Requester, routes: &RouteIndex, registry: &Registry) -> Answer {
     use PathRecord as P;
-    let query = Query::new(request, requester)?;
+    let query = Query::new(request, requester, routes)?;
     let (sgid, slid) = (given(request, P::SGID, query.asked.sgid), given(request, P::SLID, query.asked.slid));
     let sources = (sgid.is_some() || slid.is_some()).then(|| query.ends(sgid, slid)).transpose()?;
     let group = registry.groups.get(query.asked.dgid).filter(|group| {

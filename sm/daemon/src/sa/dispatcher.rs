@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use mad_io::Failure;
 use mad_wire::{Class, MAD_SIZE, Mad, Packet, Status};
-use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
+use parking_lot::{Mutex, RwLockReadGuard, RwLockWriteGuard};
 use sm_core::Snapshot;
-use sm_core::sa::{self, Answer, Changes, DeviceQuery, Requester, Work};
+use sm_core::sa::{self, Answer, Changes, DeviceQuery, Requester, RouteIndex, Work};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -30,6 +30,8 @@ const LONGEST_REQUEST: usize = 56 + 24 + 2 * 255 * 16;
 
 /// Sorts each request on the thread that receives it. A cheap one is answered there, and any other waits in a queue.
 pub(super) struct Dispatcher {
+    /// That of the snapshot which the last request was answered from.
+    routes: Mutex<Arc<RouteIndex>>,
     answers: Allowance,
     quick: Queue,
     scans: Queue,
@@ -39,6 +41,7 @@ pub(super) struct Dispatcher {
 impl Default for Dispatcher {
     fn default() -> Dispatcher {
         Dispatcher {
+            routes: Mutex::new(Arc::new(RouteIndex::new(Arc::default()))),
             answers: Allowance::new(REPLIES_PER_SLICE, SLICE),
             quick: Queue::new(16_384, 65_536),
             scans: Queue::new(64, 4096),
@@ -48,6 +51,15 @@ impl Default for Dispatcher {
 }
 
 impl Dispatcher {
+    /// The index of this snapshot's routes. It lets go of any other snapshot.
+    pub fn routes_of(&self, snapshot: Arc<Snapshot>) -> Arc<RouteIndex> {
+        let mut routes = self.routes.lock();
+        if !Arc::ptr_eq(routes.snapshot(), &snapshot) {
+            *routes = Arc::new(RouteIndex::new(snapshot));
+        }
+        routes.clone()
+    }
+
     pub fn queued(&self) -> usize {
         self.quick.len() + self.scans.len() + self.device_queries.len()
     }
@@ -55,18 +67,29 @@ impl Dispatcher {
 
 pub(super) fn open(sa: &Arc<Sa>, tasks: &mut JoinSet<()>) {
     let weak = Arc::downgrade(sa);
-    sa.client.on_request(Class::SubnAdm, move |_, packet| weak.upgrade().iter().for_each(|sa| receive(sa, &packet)));
+    sa.client.on_request(Class::SubnAdm, move |_, packet| {
+        if let Some(sa) = weak.upgrade() {
+            receive(&sa, &packet);
+        }
+    });
     tasks.spawn(serve_quick(sa.clone()));
     tasks.spawn(serve_scans(sa.clone()));
     tasks.spawn(serve_device_queries(sa.clone()));
 }
 
 fn receive(sa: &Sa, packet: &Packet) {
-    let (dispatcher, arrived, snapshot) = (&sa.dispatcher, Instant::now(), sa.published.snapshot());
-    let Some(requester) = requester(&snapshot, packet) else { return };
+    let dispatcher = &sa.dispatcher;
+    let arrived = Instant::now();
+    let routes = dispatcher.routes_of(sa.published.snapshot());
+    let Some(requester) = requester(routes.snapshot(), packet) else { return };
     let (queue, most_bytes) = match Work::of(&packet.mad, &requester) {
         work @ (Ok(Work::Immediate) | Err(_)) if dispatcher.answers.take(arrived) => {
-            return reply(sa, packet, arrived, work.and_then(|_| sa::answer_immediately(&packet.mad, &requester)));
+            return reply(
+                sa,
+                packet,
+                arrived,
+                work.and_then(|_| sa::answer_immediately(&packet.mad, &requester, &routes)),
+            );
         }
         Ok(Work::Immediate | Work::Change | Work::Lookup) | Err(_) => (&dispatcher.quick, MAD_SIZE),
         Ok(Work::Scan) => (&dispatcher.scans, LONGEST_REQUEST),
@@ -94,14 +117,18 @@ fn reply(sa: &Sa, request: &Packet, arrived: Instant, answer: Answer) {
 }
 
 fn serve(sa: &Sa, Job { packet, arrived }: &Job) {
-    let snapshot = sa.published.snapshot();
-    let answer = requester(&snapshot, packet).and_then(|requester| match Work::of(&packet.mad, &requester) {
+    let routes = sa.dispatcher.routes_of(sa.published.snapshot());
+    let answer = requester(routes.snapshot(), packet).and_then(|requester| match Work::of(&packet.mad, &requester) {
         Err(status) => Some(Err(status)),
-        Ok(Work::Immediate) => Some(sa::answer_immediately(&packet.mad, &requester)),
+        Ok(Work::Immediate) => Some(sa::answer_immediately(&packet.mad, &requester, &routes)),
         Ok(Work::Change) => change(sa, packet),
-        Ok(_) => Some(sa::query(&packet.mad, &requester, || registry(sa), || sa.published.claim().info, sa.now())),
+        Ok(_) => {
+            Some(sa::query(&packet.mad, &requester, &routes, || registry(sa), || sa.published.claim().info, sa.now()))
+        }
     });
-    answer.into_iter().for_each(|answer| reply(sa, packet, *arrived, answer));
+    if let Some(answer) = answer {
+        reply(sa, packet, *arrived, answer);
+    }
 }
 
 fn registry(sa: &Sa) -> Option<impl std::ops::Deref<Target = sa::Registry>> {

@@ -113,6 +113,8 @@ pub(super) async fn follow(sa: Arc<Sa>) {
             term.announce(&sa, changes);
         }
         sa.refusals.lock().expire();
+        // An SA that gets no requests must not keep an old snapshot in memory.
+        sa.dispatcher.routes_of(sa.published.snapshot());
         let _ = timeout(FORGET_EVERY, snapshots.changed()).await;
     }
 }

@@ -1,6 +1,7 @@
 //! PathRecords, and the SA under load and under nonsense.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use mad_io::{Failure, Timing};
@@ -8,11 +9,12 @@ use mad_wire::pma::ClassPortInfo;
 use mad_wire::sa::{
     Components, InformInfo, JoinState, McMemberRecord, MultiPathRecord, NodeRecord, PathRecord as P, Selector,
 };
-use mad_wire::{Class, Gid, Key, Lid, LinkSpeed, LinkWidth, Mad, Method, Mtu, PKey, Rate, Status};
+use mad_wire::{Address, Class, Gid, Key, Lid, LinkSpeed, LinkWidth, Mad, Method, Mtu, PKey, Packet, Rate, Status};
 use simfabric::Sim;
 use sm_config::Config;
 use sm_config::Membership::{Full, Limited};
-use sm_core::sa::ATTRIBUTES;
+use sm_core::Snapshot;
+use sm_core::sa::{ATTRIBUTES, Requester, RouteIndex, answer_immediately};
 use sm_daemon::{Mode, Store};
 
 use crate::host::{Host, SA_KEY, broadcast, ipv4_group, tenants};
@@ -307,4 +309,38 @@ async fn every_garbled_request_gets_an_answer_and_no_key() {
     }
     assert_eq!(successes.len(), ATTRIBUTES.len(), "{:x?}", successes);
     lab.assert_sound();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_path_exists_exactly_where_the_tables_lead_however_damaged_they_are() {
+    let lab = Lab::up(shape("fat-tree:4")).await;
+    let host = Host::new(&lab.sim, 1);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut snapshot = Snapshot::clone(&lab.daemon.snapshot());
+    let ends: Vec<_> = snapshot.fabric.end_ports().map(|(id, _, port)| (id, port.info.lid)).collect();
+    let switches: Vec<_> = snapshot.fabric.switches().map(|(node, _)| node.guid()).collect();
+    let mut outcomes = BTreeSet::new();
+    for round in 0..12 {
+        let routes = RouteIndex::new(Arc::new(snapshot.clone()));
+        for (&(from, slid), &(to, dlid)) in ends.iter().flat_map(|from| ends.iter().map(move |to| (from, to))) {
+            let mad = Mad::sa_request(Method::Get, P::SLID | P::DLID, &P { slid, dlid, ..P::default() });
+            let packet = Packet { address: Address::gsi(host.lid()), mad };
+            let requester = Requester::of(routes.snapshot(), &packet).unwrap();
+            let answer = answer_immediately(&packet.mad, &requester, &routes);
+            let reversible = answer.ok().map(|reply| reply.attribute::<P>().reversible);
+            let leads = |from, lid| snapshot.walk(from, lid, |_| {}).is_ok();
+            assert_eq!(reversible, leads(from, dlid).then(|| leads(to, slid)), "round {round}: {slid} to {dlid}");
+            outcomes.insert(reversible);
+        }
+        let node = snapshot.fabric.node_mut(switches[random.usize(..switches.len())]).unwrap();
+        let switch = node.switch.as_mut().unwrap();
+        match round {
+            4 => _ = switch.unsure_blocks.insert(0),
+            8 => switch.info.linear_fdb_top = Lid(10),
+            _ => {
+                switch.lft = switch.lft.iter().map(|&port| if random.bool() { port } else { random.u8(..6) }).collect()
+            }
+        }
+    }
+    assert_eq!(outcomes, BTreeSet::from([None, Some(false), Some(true)]));
 }
