@@ -103,11 +103,17 @@ pub(crate) struct Turns {
     level: Vec<u32>,
     /// How many more channels the searches for cycles may look at. Then only turns that ascend already are admitted.
     allowance: usize,
+    /// For each channel. All false between calls.
+    is_lifted: Vec<bool>,
 }
 
 impl Turns {
     pub fn none(graph: &Graph) -> Turns {
-        Turns { set: TurnSet::new(graph), level: vec![0; graph.channel_limit()], allowance: usize::MAX }
+        Turns::new(TurnSet::new(graph), vec![0; graph.channel_limit()])
+    }
+
+    fn new(set: TurnSet, level: Vec<u32>) -> Turns {
+        Turns { set, is_lifted: vec![false; level.len()], level, allowance: usize::MAX }
     }
 
     /// Fails with a cycle, as the switch and output port of each of its channels.
@@ -127,7 +133,7 @@ impl Turns {
             });
         }
         let Some(mut at) = waiting.iter().position(|&count| count > 0) else {
-            return Ok(Turns { set, level, allowance: usize::MAX });
+            return Ok(Turns::new(set, level));
         };
         // Each channel that is left waits for another such, so going back from any of them ends on a cycle.
         let mut seen = vec![false; channels.len()];
@@ -161,7 +167,7 @@ impl Turns {
     /// Lifts channels until the `needed` turns, which have no cycle, all ascend. Gives the result, and the turns that
     /// were dropped from it because they no longer ascend.
     pub fn giving_way_to(&self, graph: &Graph, needed: &[Turn]) -> (Turns, Vec<Turn>) {
-        let mut bent = Turns { level: self.level.clone(), ..Turns::none(graph) };
+        let mut bent = Turns::new(TurnSet::new(graph), self.level.clone());
         bent.admit_all(graph, needed);
         let mut dropped = Vec::new();
         for channel in 0..graph.channel_limit() {
@@ -235,27 +241,34 @@ impl Turns {
 
     /// Lifts `first` above `floor`, and what follows it as far as needed. Fails if `floor` follows it.
     fn raise(&mut self, graph: &Graph, first: Channel, floor: Channel) -> bool {
-        let mut raised = FxHashMap::from_iter([(first, self.level[floor] + 1)]);
+        // Each channel that was lifted, with the level that it had.
+        let mut lifted = vec![(self.level[first], first)];
         // In the order of the old levels, a channel comes up only after all that can lift it.
-        let mut queue = BinaryHeap::from([Reverse((self.level[first], first))]);
-        while let Some(Reverse((_, at))) = queue.pop() {
-            if !self.spend(1) {
-                return false;
-            }
-            let least = raised[&at] + 1;
-            for next in self.set.after(graph, at).filter(|&next| self.level[next] < least) {
-                if next == floor {
-                    return false;
+        let mut queue = BinaryHeap::from([Reverse(lifted[0])]);
+        self.level[first] = self.level[floor] + 1;
+        self.is_lifted[first] = true;
+        let mut has_failed = first == floor;
+        while !has_failed && let Some(Reverse((_, at))) = queue.pop() {
+            has_failed = !self.spend(1);
+            let least = self.level[at] + 1;
+            for next in self.set.after(graph, at) {
+                if self.level[next] < least {
+                    has_failed |= next == floor;
+                    if !std::mem::replace(&mut self.is_lifted[next], true) {
+                        lifted.push((self.level[next], next));
+                        queue.push(Reverse((self.level[next], next)));
+                    }
+                    self.level[next] = least;
                 }
-                let level = raised.entry(next).or_insert_with(|| {
-                    queue.push(Reverse((self.level[next], next)));
-                    least
-                });
-                *level = least.max(*level);
             }
         }
-        raised.into_iter().for_each(|(channel, level)| self.level[channel] = level);
-        true
+        for (old_level, channel) in lifted {
+            self.is_lifted[channel] = false;
+            if has_failed {
+                self.level[channel] = old_level;
+            }
+        }
+        !has_failed
     }
 
     /// Drops the turns into and out of a port whose cable is gone.
