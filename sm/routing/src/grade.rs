@@ -4,10 +4,10 @@ use mad_wire::PortNum;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use crate::graph::{Channel, FULL_SPEED, Graph, Target};
+use crate::graph::{Channel, Destination, FULL_SPEED, Graph};
 use crate::paths::Fate;
 use crate::verify::Flows;
-use crate::{EndpointKind, Routing, Table, Topology};
+use crate::{EndpointKind, Lft, Routing, Topology};
 
 /// The patterns of each kind that are tried, unless there are so few hosts that more come cheaply.
 const PATTERNS: usize = 40;
@@ -28,7 +28,7 @@ pub struct Grade {
 }
 
 /// Grades the routes to each host's base LID. It takes all cables to be equally fast.
-pub fn grade(topology: &Topology, tables: &[Table]) -> Grade {
+pub fn grade(topology: &Topology, tables: &[Lft]) -> Grade {
     let mut graph = Graph::new(topology);
     graph.slowness.fill(FULL_SPEED);
     let mut hosts = graph.hosts_by_name(topology);
@@ -53,7 +53,7 @@ pub(crate) struct Quality {
 
 impl Quality {
     /// `hosts` are in the order of their names.
-    pub fn of(graph: &Graph, tables: &[Table], hosts: &[Target]) -> Quality {
+    pub fn of(graph: &Graph, tables: &[Lft], hosts: &[Destination]) -> Quality {
         if hosts.len() < 2 {
             return Quality { random_bw: 1.0, shift_bw: 1.0, shift_worst: 1.0 };
         }
@@ -80,7 +80,7 @@ impl Quality {
 }
 
 /// The mean share of line rate that a flow gets, and the flows on the most crowded link.
-fn send_at_once(graph: &Graph, tables: &[Table], senders: &[Target], targets: &[Target]) -> (f64, f64) {
+fn send_at_once(graph: &Graph, tables: &[Lft], senders: &[Destination], targets: &[Destination]) -> (f64, f64) {
     let mut channels = Vec::<Channel>::new();
     let mut paths = Vec::with_capacity(senders.len());
     for (sender, &target) in senders.iter().zip(targets) {
@@ -111,7 +111,7 @@ pub fn moved(before: &Routing, after: &Routing) -> usize {
     let old_switch: Vec<Option<u32>> = new.switches.iter().map(|switch| old.switch_index(switch.guid)).collect();
     let old_lid: FxHashMap<_, _> = old.endpoints.iter().map(|endpoint| (endpoint.guid, endpoint.lid)).collect();
     let hosts = new.endpoints.iter().filter(|endpoint| endpoint.kind == EndpointKind::Host);
-    let mut hosts: Vec<(Target, Target)> = hosts
+    let mut hosts: Vec<(Destination, Destination)> = hosts
         .filter_map(|host| {
             before.graph.target(old_lid.get(&host.guid)?.index()).zip(after.graph.target(host.lid.index()))
         })
@@ -119,7 +119,7 @@ pub fn moved(before: &Routing, after: &Routing) -> usize {
     hosts.sort_unstable_by_key(|(_, host)| host.lid);
     let leaves: Vec<(u32, u32)> =
         after.graph.leaves.iter().filter_map(|&leaf| Some((old_switch[leaf as usize]?, leaf))).collect();
-    let moved_to = |&(was, is): &(Target, Target)| {
+    let moved_to = |&(was, is): &(Destination, Destination)| {
         let (mut old_path, mut new_path) = (Vec::new(), Vec::new());
         let differs = |&&(old_leaf, leaf): &&(u32, u32)| {
             let (old_graph, graph) = (&before.graph, &after.graph);

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use mad_wire::{Lid, PortNum};
 
-use crate::table::{BLOCK, NO_ROUTE};
-use crate::{Endpoint, EndpointKind, Link, Table, Topology};
+use crate::lft::{BLOCK, NO_ROUTE};
+use crate::{Endpoint, EndpointKind, Lft, Link, Topology};
 
 /// The slowness of the fabric's fastest cables.
 pub(crate) const FULL_SPEED: u8 = 4;
@@ -25,7 +25,7 @@ pub(crate) struct Cable {
 
 /// A LID in use, and where it is delivered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Target {
+pub(crate) struct Destination {
     pub lid: u16,
     pub home: u32,
     pub port: u8,
@@ -34,18 +34,18 @@ pub(crate) struct Target {
     pub is_host: bool,
 }
 
-impl Target {
+impl Destination {
     pub fn index(self) -> usize {
         usize::from(self.lid)
     }
 
     /// Its entry in the table of `switch`, which may be short or missing.
-    pub fn entry(self, tables: &[Table], switch: u32) -> u8 {
+    pub fn entry(self, tables: &[Lft], switch: u32) -> u8 {
         tables.get(switch as usize).and_then(|table| table.get(self.index())).copied().unwrap_or(NO_ROUTE)
     }
 
     /// Its entry in each of the tables.
-    pub fn entries(self, tables: &[Table]) -> Vec<u8> {
+    pub fn entries(self, tables: &[Lft]) -> Vec<u8> {
         (0..tables.len() as u32).map(|switch| self.entry(tables, switch)).collect()
     }
 }
@@ -68,7 +68,7 @@ pub(crate) struct Graph {
     /// The switches that have hosts.
     pub leaves: Vec<u32>,
     /// By LID, in whole blocks.
-    pub by_lid: Vec<Option<Target>>,
+    pub by_lid: Vec<Option<Destination>>,
 }
 
 impl Graph {
@@ -119,7 +119,7 @@ impl Graph {
         self.senders[home as usize] += u32::from(is_host);
         for (Lid(lid), offset) in endpoint.lid.range(endpoint.lmc).zip(0..) {
             if let Some(owner) = self.by_lid.get_mut(usize::from(lid)) {
-                owner.get_or_insert(Target { lid, home, port, offset, is_host });
+                owner.get_or_insert(Destination { lid, home, port, offset, is_host });
             }
         }
     }
@@ -221,21 +221,21 @@ impl Graph {
         self.senders[switch as usize] > 0
     }
 
-    pub fn connects(&self, switch: u32, target: Target) -> bool {
+    pub fn connects(&self, switch: u32, target: Destination) -> bool {
         self.island[switch as usize] == self.island[target.home as usize]
     }
 
     /// Whether a route to `target` that enters `switch` relies on a table that cannot be trusted.
-    pub fn shuns(&self, switch: u32, target: Target) -> bool {
+    pub fn shuns(&self, switch: u32, target: Destination) -> bool {
         !self.transit[switch as usize] && switch != target.home
     }
 
-    pub fn targets(&self) -> impl Iterator<Item = Target> + Clone {
+    pub fn targets(&self) -> impl Iterator<Item = Destination> + Clone {
         self.by_lid.iter().flatten().copied()
     }
 
     /// The LIDs of hosts.
-    pub fn host_targets(&self) -> impl Iterator<Item = Target> + Clone {
+    pub fn host_targets(&self) -> impl Iterator<Item = Destination> + Clone {
         self.targets().filter(|target| target.is_host)
     }
 
@@ -243,18 +243,18 @@ impl Graph {
         self.senders.iter().sum::<u32>() as usize
     }
 
-    pub fn target(&self, lid: usize) -> Option<Target> {
+    pub fn target(&self, lid: usize) -> Option<Destination> {
         *self.by_lid.get(lid)?
     }
 
     /// A port's base LID and those that follow it.
-    pub fn lids_of(&self, base: Target) -> impl Iterator<Item = Target> {
+    pub fn lids_of(&self, base: Destination) -> impl Iterator<Item = Destination> {
         (base.index()..)
             .zip(0..=u8::MAX)
             .map_while(|(lid, offset)| self.target(lid).filter(|next| next.offset == offset))
     }
 
-    pub fn blank_table(&self) -> Table {
+    pub fn blank_table(&self) -> Lft {
         std::iter::repeat_n(NO_ROUTE, self.by_lid.len()).collect()
     }
 

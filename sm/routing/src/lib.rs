@@ -1,6 +1,6 @@
 //! Unicast routing: engines, repair, verification and grading. Pure and deterministic.
 //!
-//! [`route`] makes tables afresh, [`adopt`] takes over live ones, [`repair`] follows a change, and [`improve`]
+//! [`route`] makes tables from scratch, [`adopt`] takes over live ones, [`repair`] follows a change, and [`improve`]
 //! undoes what repairs have cost. Each gives a [`Routing`] that has passed [`verify`], and [`write_order`] says how to
 //! send it. `docs/routing.md` has the methods.
 //!
@@ -13,13 +13,13 @@ mod grade;
 mod graph;
 mod healing;
 mod improve;
+mod lft;
 mod multicast;
 mod names;
 mod options;
 mod paths;
 mod planner;
 mod routing;
-mod table;
 mod topology;
 mod verify;
 mod writes;
@@ -28,10 +28,10 @@ pub use engines::{Error, parse_dump, route};
 pub use grade::{Grade, grade, moved};
 pub use healing::{adopt, adopt_keeping, repair};
 pub use improve::{Gain, improve, reroute_gain};
+pub use lft::{Lft, Table};
 pub use multicast::{ChannelDependencyGraph, verify_with_multicast};
 pub use options::{Engine, FileEntry, Options};
 pub use routing::{Author, Routing};
-pub use table::Table;
 pub use topology::{Endpoint, EndpointKind, Link, Switch, Topology};
 pub use verify::{Report, verify};
 pub use writes::{BlockWrite, write_order};

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use mad_wire::PortNum;
 
 use crate::graph::Graph;
-use crate::verify::{SpanningTree, Survey, Turn, Turns};
-use crate::{Report, Routing, Table, Topology};
+use crate::verify::{SpanningTree, Turn, Turns, Verification};
+use crate::{Lft, Report, Routing, Topology};
 
 /// How often one tree may have each channel looked at in the search for cycles, before it is turned down.
 const LOOKS_PER_CHANNEL: usize = 16;
@@ -32,7 +32,7 @@ impl ChannelDependencyGraph {
 impl Routing {
     /// It starts with the unicast routes and the [spanning tree](Routing::spanning_tree).
     pub fn channel_dependency_graph(&self) -> ChannelDependencyGraph {
-        ChannelDependencyGraph { graph: self.graph.clone(), turns: self.ledger.turns.clone() }
+        ChannelDependencyGraph { graph: self.graph.clone(), turns: self.channel_load.turns.clone() }
     }
 
     /// A tree that joins all switches with hosts. Any part of it is always admitted, whatever other trees were.
@@ -46,12 +46,12 @@ impl Routing {
 }
 
 /// As [`verify`](crate::verify), but a credit loop may also pass through the multicast `trees`.
-pub fn verify_with_multicast(topology: &Topology, tables: &[Table], trees: &[Vec<(u32, PortNum)>]) -> Report {
+pub fn verify_with_multicast(topology: &Topology, tables: &[Lft], trees: &[Vec<(u32, PortNum)>]) -> Report {
     let graph = Graph::new(topology);
-    let Survey { mut report, ledger, .. } = Survey::of(&graph, tables);
+    let Verification { mut report, channel_load, .. } = Verification::of(&graph, tables);
     if report.credit_loop.is_none() {
         let turns = trees.iter().flat_map(|tree| turns_of(&graph, tree));
-        report.credit_loop = ledger.turns.order_with(&graph, turns).err();
+        report.credit_loop = channel_load.turns.order_with(&graph, turns).err();
     }
     report
 }

@@ -2,14 +2,14 @@
 
 use std::cmp::Ordering;
 
-use crate::graph::{Graph, Target};
+use crate::graph::{Destination, Graph};
 use crate::{Endpoint, EndpointKind, Topology};
 
 impl Graph {
     /// The base LID of each host, in the natural order of their names: `node2` comes before `node10`, and a server's
     /// `mlx5_2` before its `mlx5_10`. Hosts that share a name, as all do that still have the factory's, are in the
     /// order of their switches' names and then of their ports.
-    pub fn hosts_by_name(&self, topology: &Topology) -> Vec<Target> {
+    pub fn hosts_by_name(&self, topology: &Topology) -> Vec<Destination> {
         let switch_rank = switch_ranks(topology);
         let place = |host: &Endpoint| (switch_rank[host.switch as usize], host.port);
         let mut hosts: Vec<&Endpoint> = topology.endpoints.iter().filter(|e| e.kind == EndpointKind::Host).collect();

@@ -1,7 +1,7 @@
 //! Follows the packets for one destination through the tables.
 
-use crate::Table;
-use crate::graph::{Channel, Graph, Target};
+use crate::Lft;
+use crate::graph::{Channel, Destination, Graph};
 
 /// What becomes of a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub(crate) enum Fate {
 
 impl Graph {
     /// Follows one packet, and shows each channel that it crosses to `visit`.
-    pub fn walk(&self, tables: &[Table], from: u32, target: Target, visit: impl FnMut(Channel)) -> Fate {
+    pub fn walk(&self, tables: &[Lft], from: u32, target: Destination, visit: impl FnMut(Channel)) -> Fate {
         self.walk_by(|at| target.entry(tables, at), from, target, visit)
     }
 
@@ -22,7 +22,7 @@ impl Graph {
         &self,
         entry: impl Fn(u32) -> u8,
         mut at: u32,
-        target: Target,
+        target: Destination,
         mut visit: impl FnMut(Channel),
     ) -> Fate {
         for _ in 0..self.len() {
@@ -38,17 +38,17 @@ impl Graph {
     }
 
     /// Whether a packet from `switch` arrives, or could not by any table.
-    pub fn serves(&self, tables: &[Table], switch: u32, target: Target) -> bool {
+    pub fn serves(&self, tables: &[Lft], switch: u32, target: Destination) -> bool {
         !self.connects(switch, target) || self.walk(tables, switch, target, |_| ()) == Fate::Delivered
     }
 
     /// For each switch, whether its packets arrive.
-    pub fn delivering(&self, tables: &[Table], target: Target) -> Vec<bool> {
+    pub fn delivering(&self, tables: &[Lft], target: Destination) -> Vec<bool> {
         self.delivering_by(|at| target.entry(tables, at), target)
     }
 
     /// The same, where `entry` gives each switch's port.
-    pub fn delivering_by(&self, entry: impl Fn(u32) -> u8, target: Target) -> Vec<bool> {
+    pub fn delivering_by(&self, entry: impl Fn(u32) -> u8, target: Destination) -> Vec<bool> {
         let (mut delivers, mut followed, mut trail) = (vec![false; self.len()], vec![false; self.len()], Vec::new());
         let home = target.home as usize;
         (delivers[home], followed[home]) = (entry(target.home) == target.port, true);
@@ -65,12 +65,12 @@ impl Graph {
     }
 
     /// Whether every switch [serves](Graph::serves) `target`.
-    pub fn all_serve(&self, tables: &[Table], target: Target) -> bool {
+    pub fn all_serve(&self, tables: &[Lft], target: Destination) -> bool {
         (0..).zip(self.delivering(tables, target)).all(|(at, delivers)| delivers || !self.connects(at, target))
     }
 
     /// `seeds`, and each switch whose route to `target` passes one of them. `seen` is all false before and after.
-    pub fn upstream(&self, tables: &[Table], target: Target, seeds: &[u32], seen: &mut [bool]) -> Vec<u32> {
+    pub fn upstream(&self, tables: &[Lft], target: Destination, seeds: &[u32], seen: &mut [bool]) -> Vec<u32> {
         let mut found: Vec<u32> = seeds.to_vec();
         found.retain(|&seed| !std::mem::replace(&mut seen[seed as usize], true));
         let mut next = 0;

@@ -7,17 +7,17 @@ use crate::engines::Plan;
 use crate::graph::Graph;
 use crate::healing::Memory;
 use crate::improve::Outlook;
-use crate::verify::{Ledger, SpanningTree};
-use crate::{Engine, Report, Table, Topology};
+use crate::verify::{ChannelLoad, SpanningTree};
+use crate::{Engine, Lft, Report, Topology};
 
 /// Forwarding tables for one topology, which have passed verification. A clone shares their memory.
 #[derive(Clone)]
 pub struct Routing {
     pub(crate) topology: Arc<Topology>,
     pub(crate) graph: Arc<Graph>,
-    pub(crate) tables: Vec<Table>,
-    pub(crate) ledger: Arc<Ledger>,
-    /// Its turns are among those of `ledger`.
+    pub(crate) tables: Vec<Lft>,
+    pub(crate) channel_load: Arc<ChannelLoad>,
+    /// Its turns are among those of `channel_load`.
     pub(crate) tree: Option<Arc<SpanningTree>>,
     pub(crate) outlook: Outlook,
     pub(crate) origin: Arc<Origin>,
@@ -51,7 +51,7 @@ impl Routing {
             topology: Arc::new(topology),
             graph: Arc::new(graph),
             tables: plan.tables,
-            ledger: Arc::new(plan.ledger),
+            channel_load: Arc::new(plan.channel_load),
             tree: plan.tree.map(Arc::new),
             outlook,
             origin: Arc::new(origin),
@@ -65,7 +65,7 @@ impl Routing {
 
     /// One for each of [`Topology::switches`]. All have one length: whole blocks that cover the LIDs in use. A repair
     /// never shortens them, so that a host that reboots finds its entries in place.
-    pub fn tables(&self) -> &[Table] {
+    pub fn tables(&self) -> &[Lft] {
         &self.tables
     }
 

@@ -6,8 +6,8 @@ use rayon::prelude::*;
 
 use crate::bits::{mask, ones};
 use crate::graph::Graph;
-use crate::table::{BLOCK, NO_ROUTE, block_of, changed_blocks};
-use crate::{Routing, Table};
+use crate::lft::{BLOCK, NO_ROUTE, block_of, changed_blocks};
+use crate::{Lft, Routing};
 
 /// Fewer writes than this are ordered sooner than other threads wake.
 const FEW_WRITES: usize = 2000;
@@ -25,9 +25,9 @@ pub struct BlockWrite {
 /// not sent to a switch that cannot yet carry it. A block is written twice only where blocks wait for each other.
 ///
 /// A held table may have any length. One that is `None` is left out, and taken to be written first.
-pub fn write_order(after: &Routing, held: &[Option<Table>]) -> Vec<Vec<BlockWrite>> {
+pub fn write_order(after: &Routing, held: &[Option<Lft>]) -> Vec<Vec<BlockWrite>> {
     let wanted = after.tables();
-    let held: Vec<&Table> =
+    let held: Vec<&Lft> =
         wanted.iter().enumerate().map(|(at, table)| held.get(at).and_then(Option::as_ref).unwrap_or(table)).collect();
     let mut by_block: BTreeMap<usize, Vec<u32>> = BTreeMap::new();
     for (switch, (old, new)) in (0..).zip(held.iter().zip(wanted)) {
@@ -53,8 +53,8 @@ pub fn write_order(after: &Routing, held: &[Option<Table>]) -> Vec<Vec<BlockWrit
 /// One block number on its way, across all switches. The masks have a bit for each entry of the block.
 struct Transition<'a> {
     graph: &'a Graph,
-    held: &'a [&'a Table],
-    wanted: &'a [Table],
+    held: &'a [&'a Lft],
+    wanted: &'a [Lft],
     block: usize,
     /// The entries that may still be the old ones.
     stale: Vec<u64>,
@@ -66,7 +66,7 @@ struct Transition<'a> {
 }
 
 impl<'a> Transition<'a> {
-    fn new(graph: &'a Graph, held: &'a [&'a Table], wanted: &'a [Table]) -> Transition<'a> {
+    fn new(graph: &'a Graph, held: &'a [&'a Lft], wanted: &'a [Lft]) -> Transition<'a> {
         let zeros = || vec![0; graph.len()];
         let (stale, in_flight, visited) = (zeros(), zeros(), zeros());
         Transition { graph, held, wanted, block: 0, stale, in_flight, visited, visit: 0, stack: Vec::new() }

@@ -99,7 +99,8 @@ pub(super) fn grow(mesh: &Mesh, group: Group, preference: Preference, seats: &mu
                 continue;
             }
             missing -= usize::from(seats[at].is_needed);
-            // The link that is offered first wins a tie. Starting with the least used spreads the trees over the spines.
+            // The link that is offered first wins a tie. Starting with the least used spreads the trees over the
+            // spines.
             let all = &mesh.switches[at].links;
             let (later, first) = all.split_at(usize::from(mlid.0) % all.len().max(1));
             links.clear();

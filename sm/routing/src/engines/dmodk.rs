@@ -10,16 +10,16 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::reach::Reach;
-use crate::Table;
-use crate::graph::{Graph, Target};
-use crate::table::NO_ROUTE;
+use crate::Lft;
+use crate::graph::{Destination, Graph};
+use crate::lft::NO_ROUTE;
 
 /// How many times slower a cable is that has trained at 1x.
 const LAME: u8 = 4;
 
 pub(super) struct Tables {
     /// They have minimum-hop routes.
-    pub tables: Vec<Table>,
+    pub tables: Vec<Lft>,
     /// Whether no cable is missing, stray or slower than its siblings.
     pub is_whole: bool,
     /// The switches and LIDs that take a spare uplink, because their own does not start a shortest path.
@@ -27,23 +27,23 @@ pub(super) struct Tables {
 }
 
 /// `hosts` are numbered in the order that they have.
-pub(super) fn tables(graph: &Graph, level: &[u32], hosts: &[Target]) -> Tables {
+pub(super) fn tables(graph: &Graph, level: &[u32], hosts: &[Destination]) -> Tables {
     let numbered = (0..).zip(hosts).flat_map(|(number, &host)| graph.lids_of(host).map(move |lid| (lid, number)));
     let others = graph.targets().filter(|target| !target.is_host).map(|target| (target, target.home));
     route(graph, level, &numbered.chain(others).collect::<Vec<_>>(), graph.by_lid.len())
 }
 
 /// For each switch, its entry for each of some destinations that have these numbers.
-pub(super) fn entries(graph: &Graph, level: &[u32], numbered: &[(Target, u32)]) -> Vec<Table> {
-    let in_a_row = (0..).zip(numbered).map(|(lid, &(target, number))| (Target { lid, ..target }, number));
+pub(super) fn entries(graph: &Graph, level: &[u32], numbered: &[(Destination, u32)]) -> Vec<Lft> {
+    let in_a_row = (0..).zip(numbered).map(|(lid, &(target, number))| (Destination { lid, ..target }, number));
     route(graph, level, &in_a_row.collect::<Vec<_>>(), numbered.len()).tables
 }
 
 /// Each table has `length` entries.
-fn route(graph: &Graph, level: &[u32], numbered: &[(Target, u32)], length: usize) -> Tables {
+fn route(graph: &Graph, level: &[u32], numbered: &[(Destination, u32)], length: usize) -> Tables {
     let sound_cables = without_lame_cables(graph, level);
     let graph = sound_cables.as_ref().unwrap_or(graph);
-    let (targets, digits): (Vec<Target>, Vec<Digits>) = numbered
+    let (targets, digits): (Vec<Destination>, Vec<Digits>) = numbered
         .iter()
         .map(|&(target, number)| (target, Digits { number, turn: target.offset.into(), lane: 0, lanes: 1 }))
         .unzip();
@@ -100,7 +100,7 @@ struct Plane {
 
 struct Row {
     switch: u32,
-    table: Table,
+    table: Lft,
     whole: bool,
     displaced: Vec<u16>,
 }
@@ -113,7 +113,7 @@ struct Tree<'a> {
     reach: Reach,
     /// The destinations. Digits and choices are given by the indexes of this.
     lids: Vec<u16>,
-    targets: Vec<Target>,
+    targets: Vec<Destination>,
     length: usize,
     /// The stretches of `lids` that are on one switch, each with that switch.
     runs: Vec<(u32, Range<usize>)>,
@@ -168,8 +168,8 @@ impl Tree<'_> {
         let ways = self.reach.ways(self.graph, switch);
         let all_uplinks = ways.set_of(uplinks).filter(|_| !uplinks.is_empty());
         let mut displaced = Vec::new();
-        let mut table: Table = std::iter::repeat_n(NO_ROUTE, self.length).collect();
-        let entries = Table::make_mut(&mut table);
+        let mut table: Lft = std::iter::repeat_n(NO_ROUTE, self.length).collect();
+        let entries = Lft::make_mut(&mut table);
         for (home, run) in &self.runs {
             let (shortest, lids) = (ways.to(*home), self.lids[run.clone()].iter().map(|&lid| usize::from(lid)));
             if *home == switch {

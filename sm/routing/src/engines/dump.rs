@@ -7,7 +7,7 @@ use rsm_text::{Diagnostic, Source};
 use rustc_hash::FxHashMap;
 
 use crate::graph::Graph;
-use crate::{FileEntry, Table, Topology};
+use crate::{FileEntry, Lft, Topology};
 
 const ENTRY_HELP: &str = "write the LID in hex and then the port, as in `0x001a 007`";
 
@@ -73,7 +73,7 @@ fn guid_after(line: &str, key: &str) -> Option<Guid> {
 }
 
 /// The file's entries under today's LIDs, or `None` if it is about other switches.
-pub(super) fn tables(topology: &Topology, graph: &Graph, file: &BTreeMap<Guid, Vec<FileEntry>>) -> Option<Vec<Table>> {
+pub(super) fn tables(topology: &Topology, graph: &Graph, file: &BTreeMap<Guid, Vec<FileEntry>>) -> Option<Vec<Lft>> {
     let ports: FxHashMap<_, _> = topology.endpoints.iter().map(|endpoint| (endpoint.guid, endpoint)).collect();
     let present_lid = |entry: &FileEntry| match entry.guid.filter(|guid| guid.0 != 0) {
         Some(guid) => ports.get(&guid).map(|port| port.lid.index() + entry.lid.index() % (1 << (port.lmc & 7))),
@@ -86,7 +86,7 @@ pub(super) fn tables(topology: &Topology, graph: &Graph, file: &BTreeMap<Guid, V
                 table[target.index()] = entry.port.0;
             }
         }
-        Table::from(table)
+        Lft::from(table)
     };
     let entries = topology.switches.iter().map(|switch| file.get(&switch.guid).map_or(&[][..], Vec::as_slice));
     (topology.switches.is_empty() || entries.clone().any(|entries| !entries.is_empty()))

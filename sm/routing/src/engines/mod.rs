@@ -1,5 +1,5 @@
-//! Routing afresh. Each engine is a choice of law and of method, over the same three methods: arithmetic (`dmodk`), by
-//! load (`greedy`) and by an order of channels (`mesh`).
+//! Routing from scratch. Each engine is a choice of turn rule and of method, over the same three methods: arithmetic
+//! (`dmodk`), by load (`greedy`) and by an order of channels (`mesh`).
 
 mod dmodk;
 mod dump;
@@ -19,14 +19,14 @@ pub use self::dump::parse_dump;
 pub(crate) use self::mesh::ways_to_make_room;
 pub(crate) use self::newcomers::route_newcomers;
 use self::ranks::Heights;
-use self::shape::{Law, Shape};
-use crate::graph::{Graph, Target};
+use self::shape::{Shape, TurnRule};
+use crate::graph::{Destination, Graph};
 use crate::improve::Outlook;
+use crate::lft::set_entry;
 use crate::planner::{Stuck, complete};
 use crate::routing::Origin;
-use crate::table::set_entry;
-use crate::verify::{Ledger, SpanningTree, Survey};
-use crate::{Author, Engine, Options, Report, Routing, Table, Topology};
+use crate::verify::{ChannelLoad, SpanningTree, Verification};
+use crate::{Author, Engine, Lft, Options, Report, Routing, Topology};
 
 /// The channels that a method may look at for a gain that is not sure, which takes about a second. Work is counted and
 /// not timed, so that equal inputs give equal tables.
@@ -53,7 +53,7 @@ impl Error {
     }
 }
 
-/// Routes afresh with the first engine whose tables pass verification.
+/// Routes from scratch with the first engine whose tables pass verification.
 pub fn route(topology: Topology, options: &Options) -> Result<Routing, Error> {
     route_unless(topology, options, &AtomicBool::new(false))
 }
@@ -84,8 +84,8 @@ pub(crate) fn route_unless(topology: Topology, options: &Options, cancel: &Atomi
 
 /// Sound tables.
 pub(crate) struct Plan {
-    pub tables: Vec<Table>,
-    pub ledger: Ledger,
+    pub tables: Vec<Lft>,
+    pub channel_load: ChannelLoad,
     pub tree: Option<SpanningTree>,
     method: String,
 }
@@ -97,7 +97,7 @@ enum Refusal {
     #[error("none of the root GUIDs is in the fabric")]
     NoRoots,
     #[error("some hosts have no path between them that goes up and then down")]
-    NoLawfulPath,
+    NoUpDownPath,
     #[error("the file has no table for a switch of this fabric")]
     NoTables,
     #[error("its tables {}", defect(.0))]
@@ -114,23 +114,23 @@ fn defect(report: &Report) -> String {
 
 impl From<Stuck> for Refusal {
     fn from(_: Stuck) -> Refusal {
-        Refusal::NoLawfulPath
+        Refusal::NoUpDownPath
     }
 }
 
 impl Plan {
-    /// `ledger` is that of sound `tables`.
-    pub fn new(graph: &Graph, tables: Vec<Table>, mut ledger: Ledger, method: &str) -> Plan {
-        let tree = SpanningTree::find(graph, &mut ledger.turns, std::iter::once_with(|| usual_tree(graph)));
-        Plan { tables, ledger, tree, method: method.into() }
+    /// `channel_load` is that of sound `tables`.
+    pub fn new(graph: &Graph, tables: Vec<Lft>, mut channel_load: ChannelLoad, method: &str) -> Plan {
+        let tree = SpanningTree::find(graph, &mut channel_load.turns, std::iter::once_with(|| usual_tree(graph)));
+        Plan { tables, channel_load, tree, method: method.into() }
     }
 
-    fn check(graph: &Graph, tables: Vec<Table>, method: &str) -> Result<Plan, Refusal> {
-        let survey = Survey::of(graph, &tables);
-        if survey.report.is_sound() {
-            Ok(Plan::new(graph, tables, survey.ledger, method))
+    fn check(graph: &Graph, tables: Vec<Lft>, method: &str) -> Result<Plan, Refusal> {
+        let verification = Verification::of(graph, &tables);
+        if verification.report.is_sound() {
+            Ok(Plan::new(graph, tables, verification.channel_load, method))
         } else {
-            Err(Refusal::Unsound(survey.report))
+            Err(Refusal::Unsound(verification.report))
         }
     }
 }
@@ -148,11 +148,11 @@ fn run(
     let shape = Shape::new(engine, topology, graph, options, cancel)?;
     let (grown, levels) = (|| Heights::grown(graph, &shape.level), || Heights::of_levels(&shape.level));
     match engine {
-        Engine::MinHop => shape.balance(Law::None),
+        Engine::MinHop => shape.balance(TurnRule::None),
         Engine::FatTree if !shape.is_tree => Err(Refusal::NotATree),
-        Engine::UpDown if !shape.rooted => shape.balance(Law::Strict(&grown())),
-        Engine::UpDown | Engine::DownUp => shape.balance(Law::Strict(&levels())),
-        Engine::Auto | Engine::FatTree | Engine::File => shape.balance(Law::Lenient(&grown())),
+        Engine::UpDown if !shape.rooted => shape.balance(TurnRule::Strict(&grown())),
+        Engine::UpDown | Engine::DownUp => shape.balance(TurnRule::Strict(&levels())),
+        Engine::Auto | Engine::FatTree | Engine::File => shape.balance(TurnRule::Lenient(&grown())),
     }
 }
 
@@ -162,7 +162,7 @@ fn ready_for_more_hosts(plan: Plan, topology: &Topology, graph: &Graph) -> Plan 
     if graph.leaves.len() != 1 {
         return plan;
     }
-    let hosts: Vec<Target> = graph.host_targets().collect();
+    let hosts: Vec<Destination> = graph.host_targets().collect();
     let Some(newcomers) = route_newcomers(topology, graph, &hosts) else { return plan };
     let mut tables = plan.tables.clone();
     for (table, entries) in tables.iter_mut().zip(&newcomers.entries) {
@@ -173,7 +173,8 @@ fn ready_for_more_hosts(plan: Plan, topology: &Topology, graph: &Graph) -> Plan 
     Plan::check(graph, tables, &plan.method).unwrap_or(plan)
 }
 
-/// What `engine` gives afresh, if the fabric is a whole tree. Those tables are quick to make, and none are better.
+/// What `engine` gives from scratch, if the fabric is a whole tree. Those tables are quick to make, and none are
+/// better.
 pub(crate) fn ideal(engine: Engine, topology: &Topology, graph: &Graph, options: &Options) -> Option<Plan> {
     if engine == Engine::File {
         return from_file(topology, graph, options).ok();
@@ -199,11 +200,11 @@ fn batches<T: Copy>(destinations: &[T], all: usize) -> impl Iterator<Item = Vec<
 
 fn from_file(topology: &Topology, graph: &Graph, options: &Options) -> Result<Plan, Refusal> {
     let tables = dump::tables(topology, graph, &options.file).ok_or(Refusal::NoTables)?;
-    let survey = Survey::of(graph, &tables);
-    let method = match survey.report.unreachable {
+    let verification = Verification::of(graph, &tables);
+    let method = match verification.report.unreachable {
         0 => "the tables of the file".into(),
         lacking => format!("the tables of the file, and {} that it lacks", count(lacking, "route")),
     };
-    let (tables, ledger) = complete(graph, tables, survey).map_err(Refusal::Unsound)?;
-    Ok(Plan::new(graph, tables, ledger, &method))
+    let (tables, channel_load) = complete(graph, tables, verification).map_err(Refusal::Unsound)?;
+    Ok(Plan::new(graph, tables, channel_load, &method))
 }

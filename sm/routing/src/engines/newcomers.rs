@@ -6,20 +6,20 @@
 use std::collections::BTreeMap;
 
 use super::{dmodk, ranks};
-use crate::graph::{Graph, Target};
+use crate::graph::{Destination, Graph};
 use crate::names::switch_ranks;
-use crate::{Table, Topology};
+use crate::{Lft, Topology};
 
 /// The routes to some hosts.
 pub(crate) struct Newcomers {
     /// For each switch, its entry for each of the LIDs that were asked for, in that order.
-    pub entries: Vec<Table>,
+    pub entries: Vec<Lft>,
     /// How many hosts share a leaf's uplink once the leaves are full.
     pub hosts_per_uplink: u32,
 }
 
 /// `None` if the fabric is not a tree.
-pub(crate) fn route_newcomers(topology: &Topology, graph: &Graph, targets: &[Target]) -> Option<Newcomers> {
+pub(crate) fn route_newcomers(topology: &Topology, graph: &Graph, targets: &[Destination]) -> Option<Newcomers> {
     let level = ranks::levels(&with_all_leaves(graph));
     if !ranks::is_tree(graph, &level) {
         return None;
@@ -36,13 +36,13 @@ pub(crate) fn route_newcomers(topology: &Topology, graph: &Graph, targets: &[Tar
     let uplinks = leaves.iter().map(|&leaf| graph.cables(leaf).len() as u32).max().filter(|&most| most > 0)?;
     let on_leaves = graph.host_targets().filter(|host| level[host.home as usize] == 0);
     let hosts_per_uplink = on_leaves.map(|host| slot(graph, host)).max()? / uplinks + 1;
-    let number = |host: Target| place[host.home as usize] * hosts_per_uplink * uplinks + slot(graph, host);
-    let numbered: Vec<(Target, u32)> = targets.iter().map(|&target| (target, number(target))).collect();
+    let number = |host: Destination| place[host.home as usize] * hosts_per_uplink * uplinks + slot(graph, host);
+    let numbered: Vec<(Destination, u32)> = targets.iter().map(|&target| (target, number(target))).collect();
     Some(Newcomers { entries: dmodk::entries(graph, &level, &numbered), hosts_per_uplink })
 }
 
 /// The place of a host's port among those of its switch that have no cable to another switch.
-fn slot(graph: &Graph, host: Target) -> u32 {
+fn slot(graph: &Graph, host: Destination) -> u32 {
     let cables_before = graph.cables(host.home).iter().filter(|cable| cable.port < host.port).count() as u32;
     u32::from(host.port).saturating_sub(cables_before + 1)
 }

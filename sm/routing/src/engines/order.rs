@@ -3,8 +3,8 @@
 use fastrand::Rng;
 
 use super::ranks::Heights;
-use crate::graph::{Channel, Graph, Target};
-use crate::table::NO_ROUTE;
+use crate::graph::{Channel, Destination, Graph};
+use crate::lft::NO_ROUTE;
 
 /// More than all flows together.
 const INDISPENSABLE: f32 = 1e13;
@@ -65,7 +65,7 @@ impl<'a> Order<'a> {
 
     /// For each switch, the port of the highest channel from which an ascending path leads to `target`. Each leaves the
     /// most room for others to come in, so together they serve every switch that can be served.
-    pub fn highest_ports(&self, target: Target) -> Vec<u8> {
+    pub fn highest_ports(&self, target: Destination) -> Vec<u8> {
         let mut ports = vec![NO_ROUTE; self.graph.len()];
         ports[target.home as usize] = target.port;
         for &channel in self.channels.iter().rev() {

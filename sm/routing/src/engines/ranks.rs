@@ -61,14 +61,15 @@ pub(super) fn is_tree(graph: &Graph, level: &[u32]) -> bool {
 pub(super) struct Heights(Vec<u32>);
 
 impl Heights {
-    /// By level alone. Two hosts may have no lawful path.
+    /// By level alone. Two hosts may have no allowed path.
     pub fn of_levels(level: &[u32]) -> Heights {
         Heights((0..).zip(level).map(|(at, level)| level * (1 << 16) + at).collect())
     }
 
-    /// Grows downwards from one switch, always to the neighbour on the highest level, and else to the nearest. Every other
-    /// switch then has a higher neighbour, so every pair has a lawful path. In a tree, a single leaf rises above some of
-    /// its spines. It takes all traffic that has to change planes, and no path that goes up and then down is lost.
+    /// Grows downwards from one switch, always to the neighbour on the highest level, and else to the nearest. Every
+    /// other switch then has a higher neighbour, so every pair has an allowed path. In a tree, a single leaf rises
+    /// above some of its spines. It takes all traffic that has to change planes, and no path that goes up and then down
+    /// is lost.
     pub fn grown(graph: &Graph, level: &[u32]) -> Heights {
         let cables = |at: u32| graph.cables(at).len();
         // That leaf should be a whole one, beside the leaf that is most likely to need it.

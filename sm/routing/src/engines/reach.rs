@@ -2,7 +2,7 @@
 
 use crate::bits::{all_ones, transpose};
 use crate::graph::Graph;
-use crate::table::NO_ROUTE;
+use crate::lft::NO_ROUTE;
 
 /// Paths longer than this are left to the planner.
 const MOST_HOPS: usize = 16;

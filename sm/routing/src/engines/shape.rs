@@ -11,10 +11,10 @@ use super::order::Order;
 use super::ranks::{self, Heights};
 use super::{EFFORT, LARGEST_MESH, LARGEST_TREE, Plan, Refusal, dmodk};
 use crate::grade::Quality;
-use crate::graph::{Graph, Target};
+use crate::graph::{Destination, Graph};
 use crate::planner::Planner;
-use crate::verify::Survey;
-use crate::{Engine, Options, Table, Topology};
+use crate::verify::Verification;
+use crate::{Engine, Lft, Options, Topology};
 
 const MOST_PASSES: usize = 3;
 const LEARNING_PASSES: usize = 16;
@@ -40,7 +40,7 @@ type Method<'a> = Box<dyn Fn() -> Result<Plan, Refusal> + Sync + 'a>;
 
 /// The turns that host traffic may take.
 #[derive(Clone, Copy)]
-pub(super) enum Law<'a> {
+pub(super) enum TurnRule<'a> {
     /// Any. Only verification tells if there is a credit loop.
     None,
     /// Up and then down.
@@ -49,11 +49,11 @@ pub(super) enum Law<'a> {
     Lenient(&'a Heights),
 }
 
-impl<'a> Law<'a> {
+impl<'a> TurnRule<'a> {
     fn heights(self) -> Option<&'a Heights> {
         match self {
-            Law::None => None,
-            Law::Strict(heights) | Law::Lenient(heights) => Some(heights),
+            TurnRule::None => None,
+            TurnRule::Strict(heights) | TurnRule::Lenient(heights) => Some(heights),
         }
     }
 }
@@ -65,8 +65,8 @@ pub(super) struct Shape<'a> {
     /// Whether the levels come from roots that were named.
     pub rooted: bool,
     pub is_tree: bool,
-    by_name: Vec<Target>,
-    by_place: Vec<Target>,
+    by_name: Vec<Destination>,
+    by_place: Vec<Destination>,
     cancel: &'a AtomicBool,
 }
 
@@ -115,13 +115,13 @@ impl<'a> Shape<'a> {
     }
 
     /// The best of the methods that suit the fabric.
-    pub fn balance(&self, law: Law) -> Result<Plan, Refusal> {
-        let inventive = matches!(law, Law::Lenient(_));
-        let mut methods: Vec<Method> = vec![Box::new(|| self.by_load(law.heights()))];
+    pub fn balance(&self, rule: TurnRule) -> Result<Plan, Refusal> {
+        let inventive = matches!(rule, TurnRule::Lenient(_));
+        let mut methods: Vec<Method> = vec![Box::new(|| self.by_load(rule.heights()))];
         if self.is_tree {
             let dmodk::Tables { tables, is_whole, displaced } = dmodk::tables(self.graph, &self.level, &self.by_place);
             let tables = self.spread(tables, displaced);
-            let by_arithmetic = |tables| self.legalise(tables, law);
+            let by_arithmetic = |tables| self.enforce_rule(tables, rule);
             let unbeatable = || Quality::of(self.graph, &tables, &self.by_name).shift_bw > UNBEATABLE * self.taper();
             if is_whole || self.passes(LARGEST_TREE) == 0 || unbeatable() {
                 return by_arithmetic(tables);
@@ -137,7 +137,7 @@ impl<'a> Shape<'a> {
                 return Ok(plan);
             }
             if self.is_large_mesh() {
-                return self.by_learning(mesh::CHEAP_HOP).or_else(|_| self.by_load(law.heights()));
+                return self.by_learning(mesh::CHEAP_HOP).or_else(|_| self.by_load(rule.heights()));
             }
             methods.push(Box::new(|| self.by_learning(mesh::CHEAP_HOP)));
             if self.passes(EFFORT) >= SMALL_MESH_PASSES {
@@ -149,7 +149,7 @@ impl<'a> Shape<'a> {
         }
         let plans: Vec<_> = methods.par_iter().map(|method| method()).collect();
         let scored = plans.into_iter().rev().map(|plan| (plan.as_ref().map_or(0.0, |plan| self.score(plan)), plan));
-        scored.max_by(|a, b| a.0.total_cmp(&b.0)).map_or(Err(Refusal::NoLawfulPath), |(_, plan)| plan)
+        scored.max_by(|a, b| a.0.total_cmp(&b.0)).map_or(Err(Refusal::NoUpDownPath), |(_, plan)| plan)
     }
 
     fn is_large_mesh(&self) -> bool {
@@ -161,18 +161,18 @@ impl<'a> Shape<'a> {
         if !self.is_large_mesh() {
             return false;
         }
-        let sample: Vec<Target> = self.by_place.iter().copied().step_by(SAMPLE).collect();
+        let sample: Vec<Destination> = self.by_place.iter().copied().step_by(SAMPLE).collect();
         let mut greedy = Greedy::new(self.graph, None);
         greedy.pass_in_batches(&sample, self.cancel).is_err() || greedy.has_credit_loop(&sample)
     }
 
     /// Moves the `displaced` entries of D-mod-K tables apart, where the tree is small enough for that.
-    fn spread(&self, tables: Vec<Table>, displaced: Vec<(u32, usize)>) -> Vec<Table> {
+    fn spread(&self, tables: Vec<Lft>, displaced: Vec<(u32, usize)>) -> Vec<Lft> {
         if displaced.is_empty() || self.passes(LARGEST_COUNT) == 0 {
             return tables;
         }
-        let Some(ledger) = Survey::of(self.graph, &tables).if_sound() else { return tables };
-        let mut planner = Planner::new(self.graph, tables, ledger);
+        let Some(channel_load) = Verification::of(self.graph, &tables).if_sound() else { return tables };
+        let mut planner = Planner::new(self.graph, tables, channel_load);
         planner.spread(&self.by_name, &displaced);
         planner.tables
     }
@@ -197,27 +197,31 @@ impl<'a> Shape<'a> {
             let hops = graph.distances([leaf]).into_iter().zip(&lids).map(|(hops, lids)| u64::from(hops) * lids);
             hops.sum::<u64>() * u64::from(graph.senders[leaf as usize])
         };
-        plan.ledger.load.iter().map(|&load| u64::from(load)).sum::<u64>() == graph.leaves.iter().map(least_from).sum()
+        plan.channel_load.routes.iter().map(|&load| u64::from(load)).sum::<u64>()
+            == graph.leaves.iter().map(least_from).sum()
     }
 
-    fn legalise(&self, tables: Vec<Table>, law: Law) -> Result<Plan, Refusal> {
-        let survey = Survey::of(self.graph, &tables);
-        let obeys = || match law {
-            Law::Strict(heights) => survey.ledger.turns.all(self.graph, |from, at, to| heights.allows(from, at, to)),
-            Law::None | Law::Lenient(_) => true,
+    fn enforce_rule(&self, tables: Vec<Lft>, rule: TurnRule) -> Result<Plan, Refusal> {
+        let verification = Verification::of(self.graph, &tables);
+        let obeys = || match rule {
+            TurnRule::Strict(heights) => {
+                verification.channel_load.turns.all(self.graph, |from, at, to| heights.allows(from, at, to))
+            }
+            TurnRule::None | TurnRule::Lenient(_) => true,
         };
-        if survey.report.is_sound() && obeys() {
-            let plan = Plan::new(self.graph, tables.clone(), survey.ledger.clone(), BY_ARITHMETIC);
-            if plan.tree.is_some() || !matches!(law, Law::Lenient(_)) {
+        if verification.report.is_sound() && obeys() {
+            let plan = Plan::new(self.graph, tables.clone(), verification.channel_load.clone(), BY_ARITHMETIC);
+            if plan.tree.is_some() || !matches!(rule, TurnRule::Lenient(_)) {
                 return Ok(plan);
             }
         }
-        let tables = Greedy::resume(self.graph, law.heights(), tables, survey.ledger.load).legalise(&survey.faulty)?;
+        let tables = Greedy::resume(self.graph, rule.heights(), tables, verification.channel_load.routes)
+            .enforce_rule(&verification.faulty)?;
         Plan::check(self.graph, tables, &format!("{BY_ARITHMETIC}, changed where they might make a credit loop"))
     }
 
-    fn by_load(&self, law: Option<&Heights>) -> Result<Plan, Refusal> {
-        let mut greedy = Greedy::new(self.graph, law);
+    fn by_load(&self, rule: Option<&Heights>) -> Result<Plan, Refusal> {
+        let mut greedy = Greedy::new(self.graph, rule);
         // On a tree the second pass gains a tenth, and elsewhere next to nothing.
         let passes = if self.is_tree { self.passes(EFFORT).clamp(2, MOST_PASSES) } else { 1 };
         for _ in 0..passes {
@@ -227,7 +231,7 @@ impl<'a> Shape<'a> {
                 greedy.pass(&self.by_place, self.cancel)?;
             }
         }
-        let method = if law.is_some() {
+        let method = if rule.is_some() {
             "up-then-down routes, balanced by load"
         } else {
             "minimum-hop routes, balanced by load"

@@ -4,13 +4,13 @@ use rsm_text::count;
 use rustc_hash::FxHashSet;
 
 use crate::engines::Plan;
-use crate::graph::{Graph, Target};
+use crate::graph::{Destination, Graph};
 use crate::improve::Outlook;
+use crate::lft::{BLOCK, NO_ROUTE, resized};
 use crate::planner::complete;
 use crate::routing::Origin;
-use crate::table::{BLOCK, NO_ROUTE, resized};
-use crate::verify::Survey;
-use crate::{Author, Engine, Options, Report, Routing, Table, Topology, route};
+use crate::verify::Verification;
+use crate::{Author, Engine, Lft, Options, Report, Routing, Topology, route};
 
 /// Keeps live tables, one for each switch and of any length, if they pass verification. Entries for unused LIDs keep
 /// their bytes.
@@ -18,7 +18,7 @@ use crate::{Author, Engine, Options, Report, Routing, Table, Topology, route};
 /// What happens while no manager runs is repaired: hosts and switches that came, and cables that went. Any other defect
 /// is refused, and so are tables that lack most routes. The engines in `options` play no part, with one exception: if
 /// the first is `file` and the file suits the fabric, the file decides.
-pub fn adopt(topology: Topology, tables: Vec<Table>, options: &Options) -> Result<Routing, Report> {
+pub fn adopt(topology: Topology, tables: Vec<Lft>, options: &Options) -> Result<Routing, Report> {
     adopt_keeping(0, topology, tables, options)
 }
 
@@ -26,7 +26,7 @@ pub fn adopt(topology: Topology, tables: Vec<Table>, options: &Options) -> Resul
 pub fn adopt_keeping(
     entries: usize,
     topology: Topology,
-    tables: Vec<Table>,
+    tables: Vec<Lft>,
     options: &Options,
 ) -> Result<Routing, Report> {
     if options.engines.first() == Some(&Engine::File)
@@ -37,35 +37,35 @@ pub fn adopt_keeping(
     let graph = Graph::new(&topology);
     let (length, blank) = (graph.by_lid.len().max(entries.next_multiple_of(BLOCK)), graph.blank_table());
     let tables = tables.into_iter().chain(std::iter::repeat(blank)).take(graph.len());
-    let tables: Vec<Table> = tables.map(|table| resized(&table, length)).collect();
-    let survey = Survey::of(&graph, &tables);
-    let lacking = survey.report.unreachable;
-    if is_mostly_blank(&graph, &tables, lacking) || !only_outdated(&graph, &tables, &survey.faulty) {
-        return Err(survey.report);
+    let tables: Vec<Lft> = tables.map(|table| resized(&table, length)).collect();
+    let verification = Verification::of(&graph, &tables);
+    let lacking = verification.report.unreachable;
+    if is_mostly_blank(&graph, &tables, lacking) || !only_outdated(&graph, &tables, &verification.faulty) {
+        return Err(verification.report);
     }
-    let (tables, ledger) = complete(&graph, tables, survey)?;
+    let (tables, channel_load) = complete(&graph, tables, verification)?;
     let reason = match lacking {
         0 => "adopted the live tables, which are sound".into(),
         _ => format!("adopted the live tables, and added {} that they lacked", count(lacking, "route")),
     };
     let engine = options.engines.iter().copied().find(|&engine| engine != Engine::File).unwrap_or(Engine::Auto);
     let origin = Origin { author: Author::Other, engine, reason, rejected: Vec::new(), options: options.fingerprint() };
-    let plan = Plan::new(&graph, tables, ledger, &origin.reason);
+    let plan = Plan::new(&graph, tables, channel_load, &origin.reason);
     Ok(Routing::new(topology, graph, plan, origin, Outlook::Unknown))
 }
 
 /// Whether most routes are lacking. Some engines fill in only the entries that host traffic meets, which in a tree are
 /// the smaller part, so tables in which most hosts have their routes are not blank.
-fn is_mostly_blank(graph: &Graph, tables: &[Table], lacking: usize) -> bool {
+fn is_mostly_blank(graph: &Graph, tables: &[Lft], lacking: usize) -> bool {
     if lacking * 2 <= graph.len() * graph.targets().count() {
         return false;
     }
-    let is_routed = |&host: &Target| graph.leaves.iter().all(|&leaf| host.entry(tables, leaf) != NO_ROUTE);
+    let is_routed = |&host: &Destination| graph.leaves.iter().all(|&leaf| host.entry(tables, leaf) != NO_ROUTE);
     graph.host_targets().filter(is_routed).count() * 2 <= graph.host_targets().count()
 }
 
 /// Whether each defect is one that sound tables come by as the fabric changes under them.
-fn only_outdated(graph: &Graph, tables: &[Table], faulty: &[Target]) -> bool {
+fn only_outdated(graph: &Graph, tables: &[Lft], faulty: &[Destination]) -> bool {
     if faulty.is_empty() {
         return true;
     }

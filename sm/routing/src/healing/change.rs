@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use crate::graph::{Channel, Graph, Target};
+use crate::graph::{Channel, Destination, Graph};
+use crate::lft::{changed_lids, resized};
 use crate::routing::Origin;
-use crate::table::{changed_lids, resized};
-use crate::verify::{Ledger, Turns};
-use crate::{Routing, Table, Topology};
+use crate::verify::{ChannelLoad, Turns};
+use crate::{Lft, Routing, Topology};
 
 /// Fewer new hosts than this are always fitted in, however few were there before.
 const CROWD: usize = 64;
@@ -24,7 +24,7 @@ pub(super) struct Entry {
 
 impl Entry {
     /// The entries of one switch that name `port`.
-    pub fn naming(tables: &[Table], switch: u32, port: u8) -> impl Iterator<Item = Entry> {
+    pub fn naming(tables: &[Lft], switch: u32, port: u8) -> impl Iterator<Item = Entry> {
         let entries = tables[switch as usize].iter().enumerate();
         entries.filter(move |&(_, &entry)| entry == port).map(move |(lid, _)| Entry { lid, switch })
     }
@@ -54,8 +54,8 @@ pub(super) struct Change<'a> {
     /// The switches that are no longer trusted.
     pub distrusted: Vec<u32>,
     /// The destinations that are new or somewhere else now, and the old ones that are gone or were somewhere else.
-    pub new_targets: Vec<Target>,
-    pub lost_targets: Vec<Target>,
+    pub new_targets: Vec<Destination>,
+    pub lost_targets: Vec<Destination>,
     /// Whether switches that were apart are now connected.
     pub joins_islands: bool,
 }
@@ -83,7 +83,7 @@ impl<'a> Change<'a> {
         };
         if !same_switches || graph.by_lid != previous.graph.by_lid {
             change.new_targets = graph.targets().filter(|&target| !change.is_known(target)).collect();
-            let stays = |old: &Target| graph.target(old.index()).is_some_and(|target| change.is_known(target));
+            let stays = |old: &Destination| graph.target(old.index()).is_some_and(|target| change.is_known(target));
             change.lost_targets = previous.graph.targets().filter(|old| !stays(old)).collect();
         }
         let mut old_island_of = vec![None; graph.len()];
@@ -130,20 +130,21 @@ impl<'a> Change<'a> {
         self.was[switch as usize].map_or(0, |was| self.previous.graph.senders[was as usize])
     }
 
-    pub fn old_table(&self, switch: u32) -> Option<&'a Table> {
+    pub fn old_table(&self, switch: u32) -> Option<&'a Lft> {
         self.was[switch as usize].map(|was| &self.previous.tables[was as usize])
     }
 
     /// Whether the LID led to the same place before.
-    pub fn is_known(&self, target: Target) -> bool {
-        let as_it_was = self.was[target.home as usize].map(|home| Target { home, ..target });
+    pub fn is_known(&self, target: Destination) -> bool {
+        let as_it_was = self.was[target.home as usize].map(|home| Destination { home, ..target });
         as_it_was.is_some() && self.previous.graph.target(target.index()) == as_it_was
     }
 
     /// A host that finds its entry in place is back from a reboot, and not new.
     pub fn is_mostly_new(&self) -> bool {
-        let has_entry =
-            |host: &Target| self.old_table(host.home).is_some_and(|table| table.get(host.index()) == Some(&host.port));
+        let has_entry = |host: &Destination| {
+            self.old_table(host.home).is_some_and(|table| table.get(host.index()) == Some(&host.port))
+        };
         let hosts = self.new_targets.iter().filter(|target| target.is_host && target.offset == 0);
         let newcomers = hosts.filter(|host| !has_entry(host)).count();
         (newcomers >= CROWD && newcomers * 2 > self.graph.host_count())
@@ -151,16 +152,16 @@ impl<'a> Change<'a> {
     }
 
     /// The entries that name an unplugged port, in order.
-    pub fn entries_to_unplugged(&self, tables: &[Table]) -> Vec<Entry> {
+    pub fn entries_to_unplugged(&self, tables: &[Lft]) -> Vec<Entry> {
         let mut entries = Vec::from_iter(self.unplugged.iter().flat_map(|&(at, port)| Entry::naming(tables, at, port)));
         entries.sort();
         entries
     }
 
     /// The entries that differ from those of before, in order. New switches are left out.
-    pub fn differences(&self, tables: &[Table]) -> Vec<Entry> {
+    pub fn differences(&self, tables: &[Lft]) -> Vec<Entry> {
         let copied = self.graph.switches().filter_map(|at| Some((at, self.old_table(at)?, &tables[at as usize])));
-        let copied: Vec<_> = copied.filter(|(_, old, new)| !Table::ptr_eq(old, new)).collect();
+        let copied: Vec<_> = copied.filter(|(_, old, new)| !Lft::ptr_eq(old, new)).collect();
         let mut entries: Vec<Entry> = (copied.par_iter().with_min_len(TABLES_PER_THREAD))
             .flat_map_iter(|&(switch, old, new)| changed_lids(old, new).map(move |lid| Entry { lid, switch }))
             .collect();
@@ -168,9 +169,9 @@ impl<'a> Change<'a> {
         entries
     }
 
-    pub fn carry_tables(&self) -> Vec<Table> {
+    pub fn carry_tables(&self) -> Vec<Lft> {
         let length = self.previous.tables.first().map_or(0, |table| table.len()).max(self.graph.by_lid.len());
-        let blank = Table::from([]);
+        let blank = Lft::from([]);
         self.graph.switches().map(|at| resized(self.old_table(at).unwrap_or(&blank), length)).collect()
     }
 
@@ -198,18 +199,18 @@ impl<'a> Change<'a> {
         load
     }
 
-    pub fn carry_ledger(&self) -> Ledger {
-        let (graph, books) = (self.graph, &*self.previous.ledger);
-        let mut load = self.carry_load(books.load.clone());
+    pub fn carry_channel_load(&self) -> ChannelLoad {
+        let (graph, before) = (self.graph, &*self.previous.channel_load);
+        let mut load = self.carry_load(before.routes.clone());
         let mut turns: Turns = match self.keeps_channel_numbers() {
-            true => books.turns.clone(),
-            false => books.turns.renumbered(graph, self.channel_numbers()),
+            true => before.turns.clone(),
+            false => before.turns.renumbered(graph, self.channel_numbers()),
         };
         for &(at, port) in self.unplugged.iter().filter(|&&(_, port)| usize::from(port) < graph.stride()) {
             turns.unplug(graph, at, port);
             load[graph.arrival(at, port)] = 0;
         }
-        Ledger { load, turns }
+        ChannelLoad { routes: load, turns }
     }
 
     /// The verdicts on other engines name switches by index. One that names a switch that is gone is dropped.

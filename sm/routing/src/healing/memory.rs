@@ -9,10 +9,10 @@ use std::sync::Arc;
 use mad_wire::Guid;
 
 use super::change::{Change, Entry};
-use crate::graph::{Channel, Graph, Target};
+use crate::graph::{Channel, Destination, Graph};
+use crate::lft::{NO_ROUTE, changed_lids, set_entry};
 use crate::paths::Fate;
-use crate::table::{NO_ROUTE, changed_lids, set_entry};
-use crate::{Table, Topology};
+use crate::{Lft, Topology};
 
 /// With more entries or tables than these, the next loss starts a new memory. Some cables never return.
 const MOST_ENTRIES: usize = 1 << 19;
@@ -49,7 +49,7 @@ pub(crate) struct Memory {
     /// By LID and switch.
     displaced: Vec<Displaced>,
     /// The last table of each switch that is gone.
-    tables: BTreeMap<Guid, Table>,
+    tables: BTreeMap<Guid, Lft>,
     /// The LIDs that were first routed after a loss, and so have nothing to go back to.
     newcomers: BTreeSet<u16>,
 }
@@ -66,11 +66,11 @@ impl Memory {
 
     /// Puts back each route that crossed a gained channel and has all its cables again. When the last one returns, the
     /// entries that were changed to make way go back too.
-    pub(super) fn recall(&self, change: &Change, live: &[Table]) -> Vec<Table> {
+    pub(super) fn recall(&self, change: &Change, live: &[Lft]) -> Vec<Lft> {
         let mut tables = live.to_vec();
         let (graph, all_are_back) = (change.graph, self.still_lost(change).is_empty());
         let is_gained = graph.flags(&change.gained);
-        let returning: Vec<(u32, &Table)> =
+        let returning: Vec<(u32, &Lft)> =
             change.new_switches().filter_map(|at| Some((at, self.table_of(change, at)?))).collect();
         let (mut former, mut rest) = (vec![None; graph.len()], &self.displaced[..]);
         let (mut candidates, mut going_back) = (Vec::new(), Vec::new());
@@ -105,30 +105,31 @@ impl Memory {
     }
 
     /// The destinations with routes that are still displaced in `tables`. A gained channel may shorten them.
-    pub(super) fn on_detours(&self, change: &Change, tables: &[Table]) -> Vec<Target> {
+    pub(super) fn on_detours(&self, change: &Change, tables: &[Lft]) -> Vec<Destination> {
         targets(change.graph, self.still_displaced(change, tables).map(|entry| entry.lid).collect())
     }
 
     /// The destinations that are owed a share of the gained channels, though they never crossed them: the newcomers,
     /// and those that a neighbouring cable displaced, if that is still lost.
-    pub(super) fn claimants(&self, change: &Change, tables: &[Table]) -> Vec<Target> {
-        let mended: BTreeSet<Guid> = gained(change).flat_map(|way| way.switches).collect();
+    pub(super) fn claimants(&self, change: &Change, tables: &[Lft]) -> Vec<Destination> {
+        let returned: BTreeSet<Guid> = gained(change).flat_map(|way| way.switches).collect();
         let switches = self.still_lost(change).into_iter().map(|way| way.switches);
-        let near: BTreeSet<Guid> = switches.filter(|pair| pair.iter().any(|s| mended.contains(s))).flatten().collect();
+        let near: BTreeSet<Guid> =
+            switches.filter(|pair| pair.iter().any(|s| returned.contains(s))).flatten().collect();
         let displaced = self.still_displaced(change, tables).filter(|entry| near.contains(&entry.switch));
         targets(change.graph, displaced.map(|entry| entry.lid).chain(self.newcomers.iter().copied()).collect())
     }
 
-    fn still_displaced(&self, change: &Change, tables: &[Table]) -> impl Iterator<Item = &Displaced> {
+    fn still_displaced(&self, change: &Change, tables: &[Lft]) -> impl Iterator<Item = &Displaced> {
         self.displaced.iter().filter(|entry| !entry.is_in(change.topology, tables))
     }
 
-    fn table_of(&self, change: &Change, switch: u32) -> Option<&Table> {
+    fn table_of(&self, change: &Change, switch: u32) -> Option<&Lft> {
         self.tables.get(&change.topology.switches[switch as usize].guid)
     }
 
     /// The memory once the change has led to `tables`.
-    pub(super) fn after(self: Arc<Self>, change: &Change, tables: &[Table], differences: &[Entry]) -> Arc<Memory> {
+    pub(super) fn after(self: Arc<Self>, change: &Change, tables: &[Lft], differences: &[Entry]) -> Arc<Memory> {
         let mut lost = lost(change).peekable();
         if lost.peek().is_none() && change.gained.is_empty() && change.same_switches && differences.is_empty() {
             return self;
@@ -148,10 +149,10 @@ impl Memory {
     }
 
     /// Notes what each changed entry held, and forgets those that hold it again.
-    fn note_entries(&mut self, change: &Change, tables: &[Table], differences: &[Entry]) {
+    fn note_entries(&mut self, change: &Change, tables: &[Lft], differences: &[Entry]) {
         let mut changed = differences.to_vec();
         for switch in change.new_switches() {
-            let blank = Table::from([]);
+            let blank = Lft::from([]);
             let lids = changed_lids(self.table_of(change, switch).unwrap_or(&blank), &tables[switch as usize]);
             changed.extend(lids.map(|lid| Entry { lid, switch }));
         }
@@ -176,12 +177,12 @@ impl Memory {
 }
 
 impl Displaced {
-    fn is_in(&self, topology: &Topology, tables: &[Table]) -> bool {
+    fn is_in(&self, topology: &Topology, tables: &[Lft]) -> bool {
         topology.switch_index(self.switch).is_some_and(|at| tables[at as usize][usize::from(self.lid)] == self.port)
     }
 }
 
-fn targets(graph: &Graph, lids: BTreeSet<u16>) -> Vec<Target> {
+fn targets(graph: &Graph, lids: BTreeSet<u16>) -> Vec<Destination> {
     lids.into_iter().filter_map(|lid| graph.target(lid.into())).collect()
 }
 
@@ -192,7 +193,7 @@ fn gained(change: &Change) -> impl Iterator<Item = Way> {
 /// Leaves out each cable and switch that carried no host's traffic. It may have been drained or shunned under the
 /// manager before this one, and is then owed more than it had.
 fn lost(change: &Change) -> impl Iterator<Item = Way> {
-    let (old, load) = (&*change.previous.graph, &change.previous.ledger.load);
+    let (old, load) = (&*change.previous.graph, &change.previous.channel_load.routes);
     let both_ways = move |was: u32, port: u8| old.departure(was, port).into_iter().chain([old.arrival(was, port)]);
     let is_used = move |was: u32, port: u8| both_ways(was, port).any(|channel| load[channel] > 0);
     let is_busy = move |&was: &u32| old.cables(was).iter().any(|cable| is_used(was, cable.port));

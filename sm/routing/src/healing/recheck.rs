@@ -4,9 +4,9 @@
 //! switch, and ends at a destination that is where it was. It takes nothing on trust from the repair but the turns.
 
 use super::change::{Change, Entry};
-use crate::Table;
-use crate::graph::Target;
-use crate::verify::{Flows, Ledger, Survey, Turns};
+use crate::Lft;
+use crate::graph::Destination;
+use crate::verify::{ChannelLoad, Flows, Turns, Verification};
 
 /// Following one route alone costs as much as so many entries do in a full verification.
 const ENTRIES_PER_ROUTE: usize = 32;
@@ -15,7 +15,7 @@ const FEW_ROUTES: usize = 20_000;
 
 impl Change<'_> {
     /// What host traffic does under `tables`, if they are sound. `turns` holds at least those of the routes that stay.
-    pub fn recheck(&self, tables: &[Table], differences: &[Entry], turns: Turns) -> Option<Ledger> {
+    pub fn recheck(&self, tables: &[Lft], differences: &[Entry], turns: Turns) -> Option<ChannelLoad> {
         let (old, graph) = (&*self.previous.graph, self.graph);
         let mut suspects = [differences, &self.entries_to_unplugged(tables)].concat();
         suspects.sort();
@@ -29,7 +29,7 @@ impl Change<'_> {
             + rows * graph.by_lid.len()
             + (self.lost_targets.len() + self.new_targets.len()) * graph.len();
         if self.joins_islands || routes > FEW_ROUTES.max(graph.len() * graph.by_lid.len() / ENTRIES_PER_ROUTE) {
-            return Survey::of(graph, tables).if_sound();
+            return Verification::of(graph, tables).if_sound();
         }
 
         let mut audit = Audit::new(self, tables, turns);
@@ -61,16 +61,18 @@ impl Change<'_> {
                 audit.enter(target, &sources)?;
             }
         }
-        let ledger = audit.finish();
-        debug_assert!(Survey::of(graph, tables).if_sound().is_some_and(|full| full.load == ledger.load));
-        Some(ledger)
+        let channel_load = audit.finish();
+        debug_assert!(
+            Verification::of(graph, tables).if_sound().is_some_and(|full| full.routes == channel_load.routes)
+        );
+        Some(channel_load)
     }
 }
 
-/// Brings the books of the previous routing up to date.
+/// Brings the channel load of the previous routing up to date.
 struct Audit<'a> {
     change: &'a Change<'a>,
-    tables: &'a [Table],
+    tables: &'a [Lft],
     /// The load that stays, by old channels, and that which is added, by new ones.
     staying: Vec<u32>,
     added: Vec<i64>,
@@ -79,15 +81,15 @@ struct Audit<'a> {
 }
 
 impl<'a> Audit<'a> {
-    fn new(change: &'a Change, tables: &'a [Table], turns: Turns) -> Audit<'a> {
+    fn new(change: &'a Change, tables: &'a [Lft], turns: Turns) -> Audit<'a> {
         let (old, graph) = (&*change.previous.graph, change.graph);
         let flows = Flows::new(if old.len() > graph.len() { old } else { graph });
-        let (staying, added) = (change.previous.ledger.load.clone(), vec![0; graph.channel_limit()]);
+        let (staying, added) = (change.previous.channel_load.routes.clone(), vec![0; graph.channel_limit()]);
         Audit { change, tables, staying, added, turns, flows }
     }
 
-    /// Takes old routes off the books. The destination and the switches are those of the old fabric.
-    fn strike_out(&mut self, target: Target, sources: impl Iterator<Item = u32>) {
+    /// Subtracts old routes from the load. The destination and the switches are those of the old fabric.
+    fn strike_out(&mut self, target: Destination, sources: impl Iterator<Item = u32>) {
         let previous = self.change.previous;
         if target.is_host {
             let entry = |at| target.entry(&previous.tables, at);
@@ -95,8 +97,8 @@ impl<'a> Audit<'a> {
         }
     }
 
-    /// Books routes that arrive. `None` if one of their turns closes a cycle.
-    fn enter(&mut self, target: Target, sources: &[u32]) -> Option<()> {
+    /// Adds routes that arrive. `None` if one of their turns closes a cycle.
+    fn enter(&mut self, target: Destination, sources: &[u32]) -> Option<()> {
         let (graph, mut admitted) = (self.change.graph, true);
         if target.is_host {
             self.flows.follow_tables(graph, self.tables, target, sources, |hop| {
@@ -107,8 +109,8 @@ impl<'a> Audit<'a> {
         admitted.then_some(())
     }
 
-    /// Books the hosts that came or went on a route that is as it was.
-    fn recount_hosts(&mut self, target: Target, leaf: u32) {
+    /// Counts the hosts that came or went on a route that is as it was.
+    fn recount_hosts(&mut self, target: Destination, leaf: u32) {
         let graph = self.change.graph;
         let more = i64::from(graph.senders[leaf as usize]) - i64::from(self.change.old_senders(leaf));
         if graph.connects(leaf, target) {
@@ -116,9 +118,9 @@ impl<'a> Audit<'a> {
         }
     }
 
-    fn finish(self) -> Ledger {
+    fn finish(self) -> ChannelLoad {
         let mut load = self.change.carry_load(self.staying);
         load.iter_mut().zip(self.added).for_each(|(load, added)| *load = (i64::from(*load) + added) as u32);
-        Ledger { load, turns: self.turns }
+        ChannelLoad { routes: load, turns: self.turns }
     }
 }

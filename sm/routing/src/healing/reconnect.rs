@@ -2,24 +2,24 @@
 
 use super::change::{Change, Entry};
 use super::tree::ALLOWANCE;
-use crate::graph::Target;
+use crate::graph::Destination;
+use crate::lft::{NO_ROUTE, set_entry};
 use crate::planner::{Planner, Scope, Stuck, length};
-use crate::table::{NO_ROUTE, set_entry};
-use crate::verify::Survey;
-use crate::{Routing, Table, engines};
+use crate::verify::Verification;
+use crate::{Lft, Routing, engines};
 
 impl Change<'_> {
-    /// Looks only at the destinations that the change touches. It keeps clear of every turn on the books, though some
-    /// belong to routes that have since moved.
-    pub fn reconnect_by_the_books(&self, tables: Vec<Table>, severed: &[Entry]) -> Result<Planner<'_>, Stuck> {
+    /// Looks only at the destinations that the change touches. It keeps clear of every turn that is on record, though
+    /// some belong to routes that have since moved.
+    pub fn reconnect_incrementally(&self, tables: Vec<Lft>, severed: &[Entry]) -> Result<Planner<'_>, Stuck> {
         let graph = self.graph;
-        let mut planner = Planner::new(graph, tables, self.carry_ledger());
-        planner.ledger.turns.allow(ALLOWANCE);
+        let mut planner = Planner::new(graph, tables, self.carry_channel_load());
+        planner.channel_load.turns.allow(ALLOWANCE);
         let mut suspects = self.new_targets.clone();
         if self.same_switches {
-            self.lost_targets.iter().for_each(|&target| planner.lift(target, &graph.leaves));
+            self.lost_targets.iter().for_each(|&target| planner.subtract_flows(target, &graph.leaves));
         }
-        suspects.iter().for_each(|&target| planner.lay(target, &graph.leaves));
+        suspects.iter().for_each(|&target| planner.add_flows(target, &graph.leaves));
         // A fault comes first, and new hosts then make do with the routes that a search finds.
         if severed.is_empty() {
             self.place_new_hosts(&mut planner);
@@ -46,11 +46,11 @@ impl Change<'_> {
     fn place_new_hosts(&self, planner: &mut Planner) {
         let graph = self.graph;
         // A host that is back from a reboot, or in another port of the same switch, finds its routes in place.
-        let lacks_routes = |host: &Target| {
+        let lacks_routes = |host: &Destination| {
             let port = host.entry(&planner.tables, host.home);
             host.is_host && (port == NO_ROUTE || graph.peer(host.home, port).is_some())
         };
-        let hosts: Vec<Target> = self.new_targets.iter().copied().filter(lacks_routes).collect();
+        let hosts: Vec<Destination> = self.new_targets.iter().copied().filter(lacks_routes).collect();
         if hosts.is_empty() {
             return;
         }
@@ -64,29 +64,34 @@ impl Change<'_> {
             // The load of a downlink tells how many LIDs are reached through it.
             let senders = graph.host_count() as u32 - graph.senders[host.home as usize];
             let lids_behind =
-                downlink.map_or(0, |channel| (planner.ledger.load[channel] + senders / 2) / senders.max(1));
+                downlink.map_or(0, |channel| (planner.channel_load.routes[channel] + senders / 2) / senders.max(1));
             let base = graph.target(host.index() - usize::from(host.offset)).unwrap_or(host);
             if lids_behind < newcomers.hosts_per_uplink * graph.lids_of(base).count() as u32 {
-                planner.lift(host, &graph.leaves);
+                planner.subtract_flows(host, &graph.leaves);
                 for (at, table) in (0..).zip(&mut planner.tables) {
                     set_entry(table, host.index(), entry(at));
                 }
-                planner.lay(host, &graph.leaves);
+                planner.add_flows(host, &graph.leaves);
             }
         }
     }
 
-    /// Keeps clear of just the turns that the `survey` of the tables found.
-    pub fn reconnect_by_recount(&self, survey: Survey, tables: Vec<Table>, scope: Scope) -> Result<Planner<'_>, Stuck> {
-        let all_are_suspect = survey.report.credit_loop.is_some() || !self.distrusted.is_empty();
-        let suspects = if all_are_suspect { self.graph.targets().collect() } else { survey.faulty };
-        let mut planner = Planner::new(self.graph, tables, survey.ledger);
-        planner.ledger.turns.allow(ALLOWANCE);
+    /// Keeps clear of just the turns that the `verification` of the tables found.
+    pub fn reconnect_by_recount(
+        &self,
+        verification: Verification,
+        tables: Vec<Lft>,
+        scope: Scope,
+    ) -> Result<Planner<'_>, Stuck> {
+        let all_are_suspect = verification.report.credit_loop.is_some() || !self.distrusted.is_empty();
+        let suspects = if all_are_suspect { self.graph.targets().collect() } else { verification.faulty };
+        let mut planner = Planner::new(self.graph, tables, verification.channel_load);
+        planner.channel_load.turns.allow(ALLOWANCE);
         self.restore(planner, scope, suspects)
     }
 
     /// The entries that are blank, or lead to a switch that is no longer trusted, in order.
-    fn faults(&self, tables: &[Table], severed: &[Entry]) -> Vec<Entry> {
+    fn faults(&self, tables: &[Lft], severed: &[Entry]) -> Vec<Entry> {
         let graph = self.graph;
         let mut faults = severed.to_vec();
         faults.retain(|entry| tables[entry.switch as usize][entry.lid] == NO_ROUTE);
@@ -103,7 +108,7 @@ impl Change<'_> {
         &self,
         mut planner: Planner<'p>,
         scope: Scope,
-        mut targets: Vec<Target>,
+        mut targets: Vec<Destination>,
     ) -> Result<Planner<'p>, Stuck> {
         // New neighbours are routed one after another, which spreads them. The others keep to the order of the tables.
         targets.sort_by_cached_key(|&t| (!self.is_known(t)).then_some((t.offset, t.home, t.port)));
@@ -115,7 +120,7 @@ impl Change<'_> {
     }
 
     /// The length that the path from a switch had. Any will do where there was none.
-    pub fn old_length(&self, switch: u32, target: Target) -> u64 {
+    pub fn old_length(&self, switch: u32, target: Destination) -> u64 {
         let Routing { graph, tables, .. } = self.previous;
         let old_target = graph.target(target.index()).filter(|_| self.is_known(target));
         let pair = self.was[switch as usize].zip(old_target).filter(|&(was, target)| graph.connects(was, target));

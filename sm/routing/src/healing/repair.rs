@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use super::change::{Change, Entry};
 use super::tree::ALLOWANCE;
-use super::{Memory, mend};
+use super::{Memory, new_cables};
 use crate::graph::Graph;
 use crate::improve::Outlook;
+use crate::lft::{NO_ROUTE, set_entry};
 use crate::planner::{Planner, Scope};
-use crate::table::{NO_ROUTE, set_entry};
-use crate::verify::{Ledger, SpanningTree, Survey};
-use crate::{Error, Options, Routing, Table, Topology, engines, route};
+use crate::verify::{ChannelLoad, SpanningTree, Verification};
+use crate::{Error, Lft, Options, Routing, Topology, engines, route};
 
 /// With no more hosts than this, a repair counts each shift to spread what it displaces. That takes milliseconds.
 const FEW_HOSTS: usize = 1024;
@@ -19,7 +19,7 @@ const LARGE_MESH: usize = 2_000_000;
 
 /// Routes `topology` from the tables of `previous`. Switches match by GUID, and a table that does not change is shared.
 ///
-/// It routes afresh instead if the options differ, if most switches or hosts are new, or if it finds no way round
+/// It routes from scratch instead if the options differ, if most switches or hosts are new, or if it finds no way round
 /// without a credit loop.
 pub fn repair(previous: &Routing, topology: Topology, options: &Options) -> Result<Routing, Error> {
     let graph = Graph::new(&topology);
@@ -31,14 +31,14 @@ pub fn repair(previous: &Routing, topology: Topology, options: &Options) -> Resu
     let memory = memory.after(&change, &repair.tables, &repair.differences);
     let (tables, origin) = (change.share_unchanged(repair.tables, &repair.differences), change.carry_origin());
     let outlook = if topology == *previous.topology { previous.outlook.clone() } else { Outlook::Unknown };
-    let (topology, graph, ledger) = (Arc::new(topology), Arc::new(graph), Arc::new(repair.ledger));
-    Ok(Routing { topology, graph, tables, ledger, tree: repair.tree, outlook, origin, memory })
+    let (topology, graph, channel_load) = (Arc::new(topology), Arc::new(graph), Arc::new(repair.channel_load));
+    Ok(Routing { topology, graph, tables, channel_load, tree: repair.tree, outlook, origin, memory })
 }
 
 /// Sound tables.
 pub(super) struct Repair {
-    tables: Vec<Table>,
-    ledger: Ledger,
+    tables: Vec<Lft>,
+    channel_load: ChannelLoad,
     tree: Option<Arc<SpanningTree>>,
     differences: Vec<Entry>,
 }
@@ -66,36 +66,40 @@ impl Change<'_> {
     }
 
     /// A repair in which no route gives way to a broken one. `memory` is given if the tables were recalled from it.
-    fn spare_other_routes(&self, tables: &[Table], severed: &[Entry], memory: Option<&Memory>) -> Option<Repair> {
+    fn spare_other_routes(&self, tables: &[Lft], severed: &[Entry], memory: Option<&Memory>) -> Option<Repair> {
         let tree = self.rest_of_tree();
-        let by_the_books = self.reconnect_by_the_books(tables.to_vec(), severed).ok();
-        by_the_books.and_then(|planner| self.finish(planner, &tree, memory)).or_else(|| {
+        let incremental = self.reconnect_incrementally(tables.to_vec(), severed).ok();
+        incremental.and_then(|planner| self.finish(planner, &tree, memory)).or_else(|| {
             if memory.is_none() && !self.can_afford_tries() {
                 return None;
             }
-            let survey = Survey::of(self.graph, tables);
+            let verification = Verification::of(self.graph, tables);
             // Routes of before may clash with the detours round other faults, and are not worth moving those.
-            if memory.is_some() && survey.report.credit_loop.is_some() {
+            if memory.is_some() && verification.report.credit_loop.is_some() {
                 return None;
             }
-            self.finish(self.reconnect_by_recount(survey, tables.to_vec(), Scope::BrokenRoutes).ok()?, &tree, memory)
+            self.finish(
+                self.reconnect_by_recount(verification, tables.to_vec(), Scope::BrokenRoutes).ok()?,
+                &tree,
+                memory,
+            )
         })
     }
 
-    fn go_back_to_ideal(&self, live: &[Table], options: &Options) -> Option<Repair> {
+    fn go_back_to_ideal(&self, live: &[Lft], options: &Options) -> Option<Repair> {
         let engine = self.previous.engine();
         let ideal = engines::ideal(engine, self.topology, self.graph, options)?;
-        let tables = mend::snap(self.graph, live, ideal.tables, &ideal.ledger, &self.gained, engine)?;
+        let tables = new_cables::snap(self.graph, live, ideal.tables, &ideal.channel_load, &self.gained, engine)?;
         Some(Repair {
             differences: self.differences(&tables),
             tables,
-            ledger: ideal.ledger,
+            channel_load: ideal.channel_load,
             tree: ideal.tree.map(Arc::new),
         })
     }
 
-    /// Moves onto the gained channels what `memory` has not put back, verifies the tables, and fits a spanning tree like
-    /// `model`. `None` also if the previous routes had such a tree and these leave no room for one.
+    /// Moves onto the gained channels what `memory` has not put back, verifies the tables, and fits a spanning tree
+    /// like `model`. `None` also if the previous routes had such a tree and these leave no room for one.
     pub fn finish(&self, mut planner: Planner, model: &SpanningTree, memory: Option<&Memory>) -> Option<Repair> {
         let graph = self.graph;
         let claimants = match memory {
@@ -103,33 +107,33 @@ impl Change<'_> {
             _ if graph.work_of_a_pass() > LARGE_MESH && !engines::is_tree(graph) => Vec::new(),
             Some(memory) => {
                 let on_detours = memory.on_detours(self, &planner.tables);
-                mend::shorten(&mut planner, &self.gained, on_detours);
+                new_cables::shorten(&mut planner, &self.gained, on_detours);
                 memory.claimants(self, &planner.tables)
             }
             None => self.graph.targets().collect(),
         };
         if !claimants.is_empty() {
-            planner.ledger = Survey::of(graph, &planner.tables).if_sound()?;
-            if let Some(turns) = planner.ledger.turns.with(graph, &model.turns(graph)) {
-                planner.ledger.turns = turns;
+            planner.channel_load = Verification::of(graph, &planner.tables).if_sound()?;
+            if let Some(turns) = planner.channel_load.turns.with(graph, &model.turns(graph)) {
+                planner.channel_load.turns = turns;
             }
-            planner.ledger.turns.allow(ALLOWANCE);
-            mend::share_out(&mut planner, &self.gained, claimants);
+            planner.channel_load.turns.allow(ALLOWANCE);
+            new_cables::share_out(&mut planner, &self.gained, claimants);
         }
         if self.gained.is_empty() && !self.unplugged.is_empty() {
             self.spread_displaced_routes(&mut planner);
         }
-        let Planner { tables, mut ledger, .. } = planner;
-        ledger.turns.allow(usize::MAX);
+        let Planner { tables, mut channel_load, .. } = planner;
+        channel_load.turns.allow(usize::MAX);
         let differences = self.differences(&tables);
-        let mut ledger = self.recheck(&tables, &differences, ledger.turns)?;
-        let mut tree = self.fit_tree(&mut ledger.turns, model);
+        let mut channel_load = self.recheck(&tables, &differences, channel_load.turns)?;
+        let mut tree = self.fit_tree(&mut channel_load.turns, model);
         if tree.is_none() && self.previous.tree.is_some() {
             // The turns of routes that have since moved may be all that is in the way.
-            ledger = Survey::of(graph, &tables).if_sound()?;
-            tree = Some(self.fit_tree(&mut ledger.turns, model)?);
+            channel_load = Verification::of(graph, &tables).if_sound()?;
+            tree = Some(self.fit_tree(&mut channel_load.turns, model)?);
         }
-        Some(Repair { ledger, tables, tree, differences })
+        Some(Repair { channel_load, tables, tree, differences })
     }
 
     /// On a small tree, keeps the routes that this repair moves from meeting those that other faults have displaced.
@@ -141,7 +145,7 @@ impl Change<'_> {
     }
 
     /// A table that was changed and then changed back is the old one again.
-    fn share_unchanged(&self, mut tables: Vec<Table>, differences: &[Entry]) -> Vec<Table> {
+    fn share_unchanged(&self, mut tables: Vec<Lft>, differences: &[Entry]) -> Vec<Lft> {
         let mut differs = vec![false; tables.len()];
         differences.iter().for_each(|entry| differs[entry.switch as usize] = true);
         for (at, table) in (0..).zip(&mut tables) {

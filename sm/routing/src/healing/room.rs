@@ -4,11 +4,11 @@
 
 use super::change::{Change, Entry};
 use super::repair::Repair;
-use crate::graph::Target;
+use crate::graph::Destination;
+use crate::lft::set_entry;
 use crate::planner::{Planner, Scope, length};
-use crate::table::set_entry;
-use crate::verify::{SpanningTree, Survey};
-use crate::{Table, engines};
+use crate::verify::{SpanningTree, Verification};
+use crate::{Lft, engines};
 
 /// The routes that may move for each that has to.
 pub(super) const TOLERANCE: f64 = 1.25;
@@ -17,19 +17,23 @@ const SMALL_FABRIC: usize = 500_000;
 
 impl Change<'_> {
     /// `live` has the `severed` entries blanked.
-    pub fn make_room(&self, live: &[Table], severed: &[Entry]) -> Option<Repair> {
+    pub fn make_room(&self, live: &[Lft], severed: &[Entry]) -> Option<Repair> {
         let graph = self.graph;
         if !self.can_afford_tries() {
             let (planner, tree) = self.reconnect_round_a_tree(live).next()?;
             return self.finish(planner, &tree, None);
         }
         let hosts = graph.hosts_by_name(self.topology);
-        let survey = Survey::of(graph, live);
-        let turns = if survey.report.credit_loop.is_none() { survey.ledger.turns } else { self.carry_ledger().turns };
+        let verification = Verification::of(graph, live);
+        let turns = if verification.report.credit_loop.is_none() {
+            verification.channel_load.turns
+        } else {
+            self.carry_channel_load().turns
+        };
         let must_move = self.routes_through(live, severed);
         let bent = std::iter::once(live.to_vec()).chain(engines::ways_to_make_room(graph, &hosts, live, &turns));
         let reconnected = bent.filter_map(|tables| {
-            Some(self.reconnect_by_recount(Survey::of(graph, &tables), tables, Scope::AllRoutes).ok()?.tables)
+            Some(self.reconnect_by_recount(Verification::of(graph, &tables), tables, Scope::AllRoutes).ok()?.tables)
         });
         // The routes come first in these tries, and the spanning tree then has to be fitted in.
         let routes_first = reconnected.filter_map(|tables| {
@@ -58,7 +62,7 @@ impl Change<'_> {
     }
 
     /// How many routes from a switch with hosts to a host meet one of the sorted `entries`.
-    fn routes_through(&self, tables: &[Table], entries: &[Entry]) -> usize {
+    fn routes_through(&self, tables: &[Lft], entries: &[Entry]) -> usize {
         let (graph, mut seen) = (self.graph, vec![false; self.graph.len()]);
         let to_one_host = |entries: &[Entry]| {
             let target = graph.target(entries[0].lid).filter(|target| target.is_host)?;
@@ -68,23 +72,23 @@ impl Change<'_> {
         entries.chunk_by(Entry::same_lid).filter_map(to_one_host).sum()
     }
 
-    /// Puts back each entry that still worked in `live`, if that closes no cycle with the `tree`. Each that goes back may free a turn
-    /// for the next round.
-    fn give_back(&self, mut tables: Vec<Table>, live: &[Table], tree: &SpanningTree) -> Option<Planner<'_>> {
+    /// Puts back each entry that still worked in `live`, if that closes no cycle with the `tree`. Each that goes back
+    /// may free a turn for the next round.
+    fn give_back(&self, mut tables: Vec<Lft>, live: &[Lft], tree: &SpanningTree) -> Option<Planner<'_>> {
         let graph = self.graph;
-        let worked = |&(target, at): &(Target, u32)| {
+        let worked = |&(target, at): &(Destination, u32)| {
             let old = target.entry(live, at);
             let is_shunned = graph.peer(at, old).is_some_and(|peer| graph.shuns(peer, target));
             self.is_known(target) && graph.connects(at, target) && graph.serves(live, at, target) && !is_shunned
         };
         let moved = self.differences(&tables).into_iter().filter_map(|e| Some((graph.target(e.lid)?, e.switch)));
-        let mut moved: Vec<(Target, u32)> = moved.filter(worked).collect();
+        let mut moved: Vec<(Destination, u32)> = moved.filter(worked).collect();
         moved.sort_by_cached_key(|&(target, at)| (target.lid, length(graph, live, at, target)));
         loop {
             let before = moved.len();
-            let mut ledger = Survey::of(graph, &tables).if_sound()?;
-            ledger.turns = ledger.turns.with(graph, &tree.turns(graph))?;
-            let mut planner = Planner::new(graph, tables, ledger);
+            let mut channel_load = Verification::of(graph, &tables).if_sound()?;
+            channel_load.turns = channel_load.turns.with(graph, &tree.turns(graph))?;
+            let mut planner = Planner::new(graph, tables, channel_load);
             moved.retain(|&(target, at)| !try_entry(&mut planner, target, at, target.entry(live, at)));
             if moved.len() == before {
                 return Some(planner);
@@ -95,7 +99,7 @@ impl Change<'_> {
 }
 
 /// Changes one entry, unless its routes would then fail or close a cycle.
-fn try_entry(planner: &mut Planner, target: Target, switch: u32, port: u8) -> bool {
+fn try_entry(planner: &mut Planner, target: Destination, switch: u32, port: u8) -> bool {
     let (graph, old) = (planner.graph, target.entry(&planner.tables, switch));
     let sources = graph.upstream(&planner.tables, target, &[switch], &mut planner.seen);
     set_entry(&mut planner.tables[switch as usize], target.index(), port);

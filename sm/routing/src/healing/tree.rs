@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::change::Change;
 use crate::planner::{Planner, Scope};
-use crate::verify::{SpanningTree, Survey, Turns};
-use crate::{Table, engines};
+use crate::verify::{SpanningTree, Turns, Verification};
+use crate::{Lft, engines};
 
 /// The channels that a repair may look at while it searches for cycles. It then keeps to the order that it has.
 pub(super) const ALLOWANCE: usize = 1_000_000;
@@ -55,25 +55,26 @@ impl Change<'_> {
 
     /// Repairs that always restore reach, each with its spanning tree. The tree comes first, and routes that do not fit
     /// it give way. There are several only if no tree fits the routes that still work, the most promising first.
-    pub fn reconnect_round_a_tree(&self, live: &[Table]) -> impl Iterator<Item = (Planner<'_>, SpanningTree)> {
+    pub fn reconnect_round_a_tree(&self, live: &[Lft]) -> impl Iterator<Item = (Planner<'_>, SpanningTree)> {
         let graph = self.graph;
-        let Survey { report, mut ledger, faulty } = Survey::of(graph, live);
+        let Verification { report, mut channel_load, faulty } = Verification::of(graph, live);
         let rest = self.rest_of_tree();
         let mut all_are_suspect = report.credit_loop.is_some() || !self.distrusted.is_empty();
         if report.credit_loop.is_some() {
-            ledger.turns = self.carry_ledger().turns;
+            channel_load.turns = self.carry_channel_load().turns;
         }
         let mut choices = Vec::new();
-        if let Some(tree) = self.fit_tree(&mut ledger.turns, &rest) {
-            choices.push((SpanningTree::clone(&tree), ledger.turns.clone()));
+        if let Some(tree) = self.fit_tree(&mut channel_load.turns, &rest) {
+            choices.push((SpanningTree::clone(&tree), channel_load.turns.clone()));
         } else {
             all_are_suspect = true;
-            let turns = ledger.turns.with(graph, &rest.turns(graph)).unwrap_or_else(|| ledger.turns.clone());
+            let turns =
+                channel_load.turns.with(graph, &rest.turns(graph)).unwrap_or_else(|| channel_load.turns.clone());
             let mut rated = Vec::new();
             for tree in rest.completions(graph).take(COMPLETIONS) {
                 let (bent, evicted) = turns.giving_way_to(graph, &tree.turns(graph));
                 rated.push((
-                    evicted.iter().map(|&(channel, _)| u64::from(ledger.load[channel])).sum::<u64>(),
+                    evicted.iter().map(|&(channel, _)| u64::from(channel_load.routes[channel])).sum::<u64>(),
                     tree,
                     bent,
                 ));
@@ -83,9 +84,9 @@ impl Change<'_> {
         }
         let suspects = if all_are_suspect { graph.targets().collect() } else { faulty };
         choices.into_iter().filter_map(move |(tree, turns)| {
-            let mut planner = Planner::new(graph, live.to_vec(), ledger.clone());
-            planner.ledger.turns = turns;
-            planner.ledger.turns.allow(ALLOWANCE);
+            let mut planner = Planner::new(graph, live.to_vec(), channel_load.clone());
+            planner.channel_load.turns = turns;
+            planner.channel_load.turns.allow(ALLOWANCE);
             for &target in &suspects {
                 if planner.restore(target, Scope::BrokenRoutes, |at| self.old_length(at, target)).is_err() {
                     planner.escape(target).ok()?;

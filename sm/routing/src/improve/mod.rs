@@ -12,8 +12,8 @@ use self::step::{Size, step_towards};
 use crate::engines::route_unless;
 use crate::grade::Quality;
 use crate::planner::{Planner, diverse};
-use crate::verify::{SpanningTree, Survey};
-use crate::{Author, Engine, Error, Grade, Options, Routing, Table, grade, route};
+use crate::verify::{SpanningTree, Verification};
+use crate::{Author, Engine, Error, Grade, Lft, Options, Routing, grade, route};
 
 /// Live routes are moved only for a gain of this much in some measure.
 const NOTICEABLE: f64 = 1.025;
@@ -36,7 +36,7 @@ pub(crate) enum Outlook {
 }
 
 pub(crate) struct Goal {
-    tables: Vec<Table>,
+    tables: Vec<Lft>,
     tree: Option<Arc<SpanningTree>>,
     /// The outlook once it is reached.
     then: Outlook,
@@ -90,11 +90,11 @@ pub fn improve(routing: &Routing, options: &Options, cancel: &AtomicBool) -> Opt
 
 /// Repairs leave the turns of routes that have moved in the channel dependency graph, where they bar other routes.
 fn without_stale_turns(routing: &Routing) -> Option<Routing> {
-    let mut ledger = Survey::of(&routing.graph, &routing.tables).if_sound()?;
+    let mut channel_load = Verification::of(&routing.graph, &routing.tables).if_sound()?;
     if let Some(tree) = &routing.tree {
-        ledger.turns = ledger.turns.with(&routing.graph, &tree.turns(&routing.graph))?;
+        channel_load.turns = channel_load.turns.with(&routing.graph, &tree.turns(&routing.graph))?;
     }
-    Some(Routing { ledger: Arc::new(ledger), ..routing.clone() })
+    Some(Routing { channel_load: Arc::new(channel_load), ..routing.clone() })
 }
 
 fn choose_goal(start: &Routing, options: &Options, cancel: &AtomicBool) -> Option<Arc<Goal>> {
@@ -105,7 +105,7 @@ fn choose_goal(start: &Routing, options: &Options, cancel: &AtomicBool) -> Optio
     if !is_noticeably_better(Quality::of(graph, &fresh.tables, &hosts), now) {
         return None;
     }
-    let has_clear_way = start.ledger.turns.fits(graph, &fresh.ledger.turns);
+    let has_clear_way = start.channel_load.turns.fits(graph, &fresh.channel_load.turns);
     let from_scratch = Arc::new(Goal { tables: fresh.tables, tree: fresh.tree, then: Outlook::Best });
     if has_clear_way {
         return Some(from_scratch);
@@ -145,21 +145,21 @@ fn try_the_way(start: &Routing, goal: &Arc<Goal>, cancel: &AtomicBool) -> Routin
 }
 
 /// Routes each host again by the least traffic, with turns that fit those of the present routes.
-fn rebalance(start: &Routing, cancel: &AtomicBool) -> Option<Vec<Table>> {
+fn rebalance(start: &Routing, cancel: &AtomicBool) -> Option<Vec<Lft>> {
     let graph = &*start.graph;
     let everywhere: Vec<u32> = graph.switches().collect();
-    let mut planner = Planner::new(graph, start.tables.clone(), (*start.ledger).clone());
-    planner.ledger.turns.allow(ALLOWANCE);
+    let mut planner = Planner::new(graph, start.tables.clone(), (*start.channel_load).clone());
+    planner.channel_load.turns.allow(ALLOWANCE);
     for _ in 0..REBALANCING_PASSES {
         for target in graph.host_targets() {
             if cancel.load(Ordering::Relaxed) {
                 return None;
             }
-            planner.lift(target, &graph.leaves);
+            planner.subtract_flows(target, &graph.leaves);
             if planner.solve(target, &everywhere, diverse(target)).is_ok() {
                 planner.commit(target, &everywhere);
             }
-            planner.lay(target, &graph.leaves);
+            planner.add_flows(target, &graph.leaves);
         }
     }
     Some(planner.tables)

@@ -9,11 +9,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::{Goal, Outlook};
 use crate::bits::{mask, ones};
-use crate::graph::{Channel, Graph, Target};
+use crate::graph::{Channel, Destination, Graph};
+use crate::lft::{BLOCK, block_of, set_entry};
 use crate::paths::Fate;
-use crate::table::{BLOCK, block_of, set_entry};
-use crate::verify::{Survey, Turn, Turns};
-use crate::{Routing, Table};
+use crate::verify::{Turn, Turns, Verification};
+use crate::{Lft, Routing};
 
 /// A small step ends with the block in which it has moved this share of the LIDs, or written so many blocks.
 const SHARE_OF_LIDS: usize = 8;
@@ -31,11 +31,12 @@ pub(super) enum Size {
 pub(super) fn step_towards(from: &Routing, goal: &Arc<Goal>, size: Size, cancel: &AtomicBool) -> Option<Routing> {
     let graph = &*from.graph;
     let mut tree = from.tree.clone();
-    let mut tables = advance(graph, &from.tables, from.ledger.turns.clone(), &goal.tables, size, cancel);
+    let mut tables = advance(graph, &from.tables, from.channel_load.turns.clone(), &goal.tables, size, cancel);
     if tables.is_none() {
         // The spanning tree may be what bars the way, and that of the goal does not.
         tree = Some(goal.tree.clone()?);
-        let turns = Survey::of(graph, &from.tables).if_sound()?.turns.with(graph, &tree.as_ref()?.turns(graph))?;
+        let turns =
+            Verification::of(graph, &from.tables).if_sound()?.turns.with(graph, &tree.as_ref()?.turns(graph))?;
         tables = advance(graph, &from.tables, turns, &goal.tables, size, cancel);
     }
     let tables = tables?;
@@ -44,16 +45,23 @@ pub(super) fn step_towards(from: &Routing, goal: &Arc<Goal>, size: Size, cancel:
         outlook = goal.then.clone();
         tree = goal.tree.clone().or(tree);
     }
-    let mut ledger = Survey::of(graph, &tables).if_sound()?;
+    let mut channel_load = Verification::of(graph, &tables).if_sound()?;
     if let Some(tree) = &tree {
-        ledger.turns = ledger.turns.with(graph, &tree.turns(graph))?;
+        channel_load.turns = channel_load.turns.with(graph, &tree.turns(graph))?;
     }
     // What is remembered of lost cables belongs to the old tables.
-    Some(Routing { tables, ledger: Arc::new(ledger), tree, outlook, memory: Arc::default(), ..from.clone() })
+    Some(Routing {
+        tables,
+        channel_load: Arc::new(channel_load),
+        tree,
+        outlook,
+        memory: Arc::default(),
+        ..from.clone()
+    })
 }
 
 /// A bit for each LID in use of one block on which the tables differ, and the number of switches where they do.
-fn differing(graph: &Graph, tables: &[Table], goal: &[Table], block: usize) -> (u64, usize) {
+fn differing(graph: &Graph, tables: &[Lft], goal: &[Lft], block: usize) -> (u64, usize) {
     let in_use = mask(|entry| graph.target(block * BLOCK + entry).is_some());
     let (mut lids, mut switches) = (0, 0);
     for (table, wanted) in tables.iter().zip(goal) {
@@ -69,12 +77,12 @@ fn differing(graph: &Graph, tables: &[Table], goal: &[Table], block: usize) -> (
 
 fn advance(
     graph: &Graph,
-    live: &[Table],
+    live: &[Lft],
     mut turns: Turns,
-    goal: &[Table],
+    goal: &[Lft],
     size: Size,
     cancel: &AtomicBool,
-) -> Option<Vec<Table>> {
+) -> Option<Vec<Lft>> {
     turns.allow(ALLOWANCE);
     let mut tables = live.to_vec();
     let mut mixture = Mixture::new(graph);
@@ -120,7 +128,7 @@ impl<'a> Mixture<'a> {
     }
 
     /// Gives the switches whose entries can take their `wanted` values in this step.
-    fn move_towards(&mut self, target: Target, old: Vec<u8>, wanted: &[u8], turns: &mut Turns) -> Vec<u32> {
+    fn move_towards(&mut self, target: Destination, old: Vec<u8>, wanted: &[u8], turns: &mut Turns) -> Vec<u32> {
         let graph = self.graph;
         self.new.clone_from(&old);
         self.old = old;
@@ -146,7 +154,7 @@ impl<'a> Mixture<'a> {
         changed
     }
 
-    fn mark_present_traffic(&mut self, target: Target) {
+    fn mark_present_traffic(&mut self, target: Destination) {
         let graph = self.graph;
         self.carries.fill(false);
         for feeders in &mut self.feeders {
@@ -166,7 +174,7 @@ impl<'a> Mixture<'a> {
     }
 
     /// Admits the turns that traffic can take because of the new entry of `switch`, unless they close a cycle.
-    fn admit_new_entry(&mut self, target: Target, switch: u32, turns: &mut Turns) -> bool {
+    fn admit_new_entry(&mut self, target: Destination, switch: u32, turns: &mut Turns) -> bool {
         if !self.carries[switch as usize] {
             return true;
         }

@@ -2,25 +2,29 @@
 
 use super::{Planner, Scope};
 use crate::graph::Graph;
-use crate::verify::{Ledger, Survey};
-use crate::{Report, Table};
+use crate::verify::{ChannelLoad, Verification};
+use crate::{Lft, Report};
 
-/// Adds the routes that surveyed tables lack. Loops of either kind are refused.
-pub(crate) fn complete(graph: &Graph, tables: Vec<Table>, survey: Survey) -> Result<(Vec<Table>, Ledger), Report> {
+/// Adds the routes that verified tables lack. Loops of either kind are refused.
+pub(crate) fn complete(
+    graph: &Graph,
+    tables: Vec<Lft>,
+    verification: Verification,
+) -> Result<(Vec<Lft>, ChannelLoad), Report> {
     let shuns_some = graph.transit.contains(&false);
-    if survey.report.loops > 0 || survey.report.credit_loop.is_some() {
-        return Err(survey.report);
+    if verification.report.loops > 0 || verification.report.credit_loop.is_some() {
+        return Err(verification.report);
     }
-    if survey.report.is_sound() && !shuns_some {
-        return Ok((tables, survey.ledger));
+    if verification.report.is_sound() && !shuns_some {
+        return Ok((tables, verification.channel_load));
     }
-    let mut planner = Planner::new(graph, tables.clone(), survey.ledger.clone());
-    let mut targets = if shuns_some { graph.targets().collect() } else { survey.faulty.clone() };
+    let mut planner = Planner::new(graph, tables.clone(), verification.channel_load.clone());
+    let mut targets = if shuns_some { graph.targets().collect() } else { verification.faulty.clone() };
     targets.sort_by_key(|target| (target.offset, target.home, target.port));
     let restored = targets.into_iter().try_for_each(|target| planner.restore(target, Scope::AllRoutes, |_| u64::MAX));
-    match restored.map(|()| Survey::of(graph, &planner.tables)) {
-        Ok(completed) if completed.report.is_sound() => Ok((planner.tables, completed.ledger)),
-        _ if survey.report.is_sound() => Ok((tables, survey.ledger)),
-        _ => Err(survey.report),
+    match restored.map(|()| Verification::of(graph, &planner.tables)) {
+        Ok(completed) if completed.report.is_sound() => Ok((planner.tables, completed.channel_load)),
+        _ if verification.report.is_sound() => Ok((tables, verification.channel_load)),
+        _ => Err(verification.report),
     }
 }

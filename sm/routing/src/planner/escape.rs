@@ -6,8 +6,8 @@
 use std::collections::BinaryHeap;
 
 use super::{Planner, Scope, Stuck};
-use crate::graph::{Channel, Target};
-use crate::table::{NO_ROUTE, set_entry};
+use crate::graph::{Channel, Destination};
+use crate::lft::{NO_ROUTE, set_entry};
 
 /// The number of hops of a switch whose route does not arrive, or does not ascend.
 const UNSERVED: u32 = u32::MAX;
@@ -15,9 +15,9 @@ const UNSERVED: u32 = u32::MAX;
 impl Planner<'_> {
     /// Serves every switch, and moves working routes where they bar the way. The destination's flows must be counted
     /// in the channel load.
-    pub fn escape(&mut self, target: Target) -> Result<(), Stuck> {
+    pub fn escape(&mut self, target: Destination) -> Result<(), Stuck> {
         let graph = self.graph;
-        self.lift(target, &graph.leaves);
+        self.subtract_flows(target, &graph.leaves);
         set_entry(&mut self.tables[target.home as usize], target.index(), target.port);
         let highest = self.highest_ports(target);
         let mut hops = self.ascending_hops(target);
@@ -30,7 +30,7 @@ impl Planner<'_> {
                 self.climb(target, at, &highest, &mut hops)?;
             }
         }
-        self.lay(target, &graph.leaves);
+        self.add_flows(target, &graph.leaves);
         // This serves the switches without hosts. It fails if the only way leads through a switch that is shunned.
         match self.restore(target, Scope::BrokenRoutes, |_| u64::MAX) {
             Err(Stuck) if !graph.all_serve(&self.tables, target) => Err(Stuck),
@@ -39,13 +39,13 @@ impl Planner<'_> {
     }
 
     /// Whether a packet that arrives by `channel` is delivered there, or goes on by a higher channel.
-    fn ascends_after(&self, target: Target, channel: Channel) -> bool {
+    fn ascends_after(&self, target: Destination, channel: Channel) -> bool {
         let at = self.graph.receiver(channel);
-        at == target.home || self.ledger.turns.ascends(self.graph, channel, target.entry(&self.tables, at))
+        at == target.home || self.channel_load.turns.ascends(self.graph, channel, target.entry(&self.tables, at))
     }
 
     /// For each switch, the hops of its route if that arrives and ascends.
-    fn ascending_hops(&self, target: Target) -> Vec<u32> {
+    fn ascending_hops(&self, target: Destination) -> Vec<u32> {
         let mut hops = vec![UNSERVED; self.graph.len()];
         hops[target.home as usize] = 0;
         let mut served = vec![target.home];
@@ -65,13 +65,13 @@ impl Planner<'_> {
     }
 
     /// Has a switch send to the nearest neighbour that is served and can take it. Gives whether there is one.
-    fn join_a_neighbour(&mut self, target: Target, at: u32, hops: &mut [u32]) -> bool {
+    fn join_a_neighbour(&mut self, target: Destination, at: u32, hops: &mut [u32]) -> bool {
         let mut best = None;
         for cable in self.graph.cables(at) {
             let channel = self.graph.arrival(cable.peer, cable.peer_port);
             if hops[cable.peer as usize] != UNSERVED && self.ascends_after(target, channel) {
                 let is_shunned = self.graph.shuns(cable.peer, target);
-                let offer = (is_shunned, hops[cable.peer as usize], self.ledger.load[channel], cable.port);
+                let offer = (is_shunned, hops[cable.peer as usize], self.channel_load.routes[channel], cable.port);
                 best = Some(best.map_or(offer, |best| offer.min(best)));
             }
         }
@@ -83,7 +83,7 @@ impl Planner<'_> {
 
     /// Follows the `highest` ports from a switch, and writes them into the tables until a route can be joined. A served
     /// switch on the way only moves to a higher channel, so those that send to it stay served.
-    fn climb(&mut self, target: Target, mut at: u32, highest: &[u8], hops: &mut [u32]) -> Result<(), Stuck> {
+    fn climb(&mut self, target: Destination, mut at: u32, highest: &[u8], hops: &mut [u32]) -> Result<(), Stuck> {
         let mut path = Vec::new();
         loop {
             let channel = self.graph.departure(at, highest[at as usize]).ok_or(Stuck)?;
@@ -101,7 +101,7 @@ impl Planner<'_> {
     }
 
     /// For each switch, the port of the highest channel from which an ascending path leads to `target`.
-    fn highest_ports(&self, target: Target) -> Vec<u8> {
+    fn highest_ports(&self, target: Destination) -> Vec<u8> {
         let mut ports = vec![NO_ROUTE; self.graph.len()];
         let mut offers = BinaryHeap::from([(u32::MAX, target.home, target.port)]);
         while let Some((ceiling, via, port)) = offers.pop() {
@@ -110,7 +110,7 @@ impl Planner<'_> {
             }
             ports[via as usize] = port;
             for cable in self.graph.cables(via) {
-                let level = self.ledger.turns.level(self.graph.arrival(via, cable.port));
+                let level = self.channel_load.turns.level(self.graph.arrival(via, cable.port));
                 if level < ceiling && ports[cable.peer as usize] == NO_ROUTE {
                     offers.push((level, cable.peer, cable.peer_port));
                 }

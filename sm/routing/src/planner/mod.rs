@@ -11,10 +11,10 @@ pub(crate) use self::reroute::Scope;
 use self::search::UNWELCOME;
 pub(crate) use self::search::View;
 pub(crate) use self::search::{OVERRIDING, Search, length, step};
-use crate::Table;
-use crate::graph::{Graph, Target};
-use crate::table::set_entry;
-use crate::verify::{Flows, Ledger, TurnSet};
+use crate::Lft;
+use crate::graph::{Destination, Graph};
+use crate::lft::set_entry;
+use crate::verify::{ChannelLoad, Flows, TurnSet};
 
 /// Some host has no way to a destination but by a turn that is forbidden.
 #[derive(Clone, Copy, Debug)]
@@ -22,8 +22,8 @@ pub(crate) struct Stuck;
 
 pub(crate) struct Planner<'a> {
     pub graph: &'a Graph,
-    pub tables: Vec<Table>,
-    pub ledger: Ledger,
+    pub tables: Vec<Lft>,
+    pub channel_load: ChannelLoad,
     /// The turns that the engine rules out, and those that were found to close a cycle.
     pub forbidden: TurnSet,
     pub search: Search,
@@ -35,12 +35,12 @@ pub(crate) struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(graph: &'a Graph, tables: Vec<Table>, ledger: Ledger) -> Planner<'a> {
+    pub fn new(graph: &'a Graph, tables: Vec<Lft>, channel_load: ChannelLoad) -> Planner<'a> {
         let (forbidden, seen) = (TurnSet::new(graph), vec![false; graph.len()]);
         Planner {
             graph,
             tables,
-            ledger,
+            channel_load,
             forbidden,
             search: Search::new(graph),
             flows: Flows::new(graph),
@@ -49,18 +49,19 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Takes the traffic of the hosts of `sources` off the books, so that a search sees only its rivals.
-    pub fn lift(&mut self, target: Target, sources: &[u32]) {
-        self.book(target, sources, u32::saturating_sub);
+    /// Subtracts the flows of the hosts of `sources` from the channel load, so that a search sees only its rivals.
+    pub fn subtract_flows(&mut self, target: Destination, sources: &[u32]) {
+        self.count_flows(target, sources, u32::saturating_sub);
     }
 
-    pub fn lay(&mut self, target: Target, sources: &[u32]) {
-        self.book(target, sources, u32::saturating_add);
+    /// Adds them to it.
+    pub fn add_flows(&mut self, target: Destination, sources: &[u32]) {
+        self.count_flows(target, sources, u32::saturating_add);
     }
 
-    fn book(&mut self, target: Target, sources: &[u32], change: impl Fn(u32, u32) -> u32) {
+    fn count_flows(&mut self, target: Destination, sources: &[u32], change: impl Fn(u32, u32) -> u32) {
         if target.is_host {
-            let load = &mut self.ledger.load;
+            let load = &mut self.channel_load.routes;
             self.flows.follow_tables(self.graph, &self.tables, target, sources, |hop| {
                 load[hop.channel] = change(load[hop.channel], hop.flows);
             });
@@ -68,22 +69,22 @@ impl<'a> Planner<'a> {
     }
 
     /// Searches with no regard to turns that are not yet known to be forbidden.
-    pub fn explore(&mut self, target: Target, free: &[u32], bias: impl Fn(&[Table], u32, u8, u32) -> u64) {
+    pub fn explore(&mut self, target: Destination, free: &[u32], bias: impl Fn(&[Lft], u32, u8, u32) -> u64) {
         let (graph, tables) = (self.graph, &self.tables[..]);
-        let view = View { graph, tables, load: &self.ledger.load, forbidden: &self.forbidden, target };
+        let view = View { graph, tables, load: &self.channel_load.routes, forbidden: &self.forbidden, target };
         self.search.run(view, free, |at, port, peer| bias(tables, at, port, peer));
     }
 
-    /// Books the turns that the hosts of `sources` would take, and forbids each that would close a cycle. `entry`
+    /// Admits the turns that the hosts of `sources` would take, and forbids each that would close a cycle. `entry`
     /// chooses between a switch's entry in the tables and that of the last search.
-    pub fn admit(&mut self, target: Target, sources: &[u32], entry: impl Fn(&[Table], &Search, u32) -> u8) -> bool {
+    pub fn admit(&mut self, target: Destination, sources: &[u32], entry: impl Fn(&[Lft], &Search, u32) -> u8) -> bool {
         let mut admitted = true;
         if target.is_host {
             let entry = |at| entry(&self.tables, &self.search, at);
             self.flows.follow(self.graph, target, sources.iter().copied(), entry, |hop| {
                 if let Some(port) = hop.onward
                     && (self.forbidden.contains(hop.channel, port)
-                        || !self.ledger.turns.admit(self.graph, hop.channel, port))
+                        || !self.channel_load.turns.admit(self.graph, hop.channel, port))
                 {
                     self.forbidden.insert(hop.channel, port);
                     admitted = false;
@@ -94,7 +95,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Admits the turns of the present routes from `sources`.
-    pub fn admit_tables(&mut self, target: Target, sources: &[u32]) -> bool {
+    pub fn admit_tables(&mut self, target: Destination, sources: &[u32]) -> bool {
         self.admit(target, sources, |tables, _, at| target.entry(tables, at))
     }
 
@@ -102,17 +103,17 @@ impl<'a> Planner<'a> {
     /// another turn, so this ends.
     pub fn solve(
         &mut self,
-        target: Target,
+        target: Destination,
         free: &[u32],
-        bias: impl Fn(&[Table], u32, u8, u32) -> u64,
+        bias: impl Fn(&[Lft], u32, u8, u32) -> u64,
     ) -> Result<(), Stuck> {
         loop {
             self.explore(target, free, &bias);
-            self.check_lawful(target, free)?;
+            self.check_turn_rule(target, free)?;
             if self.admit(target, free, |_, search, at| search.port(at)) {
                 return Ok(());
             }
-            if !self.ledger.turns.spend(free.len()) && !self.is_order_fixed {
+            if !self.channel_load.turns.spend(free.len()) && !self.is_order_fixed {
                 self.fix_order();
             }
         }
@@ -124,7 +125,7 @@ impl<'a> Planner<'a> {
         for at in graph.switches() {
             for channel in graph.arrivals(at) {
                 for cable in graph.cables(at) {
-                    if !self.ledger.turns.ascends(graph, channel, cable.port) {
+                    if !self.channel_load.turns.ascends(graph, channel, cable.port) {
                         self.forbidden.insert(channel, cable.port);
                     }
                 }
@@ -134,14 +135,14 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether the last search found a path with no forbidden turn for the hosts of these free switches.
-    pub fn check_lawful(&self, target: Target, free: &[u32]) -> Result<(), Stuck> {
+    pub fn check_turn_rule(&self, target: Destination, free: &[u32]) -> Result<(), Stuck> {
         let served =
-            |&at: &u32| self.search.is_lawful(at) || !self.graph.is_leaf(at) || !self.graph.connects(at, target);
+            |&at: &u32| self.search.has_allowed_path(at) || !self.graph.is_leaf(at) || !self.graph.connects(at, target);
         if free.iter().all(served) { Ok(()) } else { Err(Stuck) }
     }
 
     /// The switches on the paths that the last search found from `starts`.
-    pub fn found_paths(&mut self, target: Target, starts: impl IntoIterator<Item = u32>) -> Vec<u32> {
+    pub fn found_paths(&mut self, target: Destination, starts: impl IntoIterator<Item = u32>) -> Vec<u32> {
         let (graph, mut on_paths) = (self.graph, Vec::new());
         for mut at in starts.into_iter().filter(|&at| graph.connects(at, target)) {
             while !std::mem::replace(&mut self.seen[at as usize], true) {
@@ -154,18 +155,18 @@ impl<'a> Planner<'a> {
     }
 
     /// Writes the choices of the last search into the tables of `switches`.
-    pub fn commit(&mut self, target: Target, switches: &[u32]) {
+    pub fn commit(&mut self, target: Destination, switches: &[u32]) {
         switches.iter().for_each(|&at| set_entry(&mut self.tables[at as usize], target.index(), self.search.port(at)));
     }
 }
 
 /// The bias of a search that changes an entry only for a shorter path.
-pub(crate) fn conservative(target: Target) -> impl Fn(&[Table], u32, u8, u32) -> u64 + Copy {
+pub(crate) fn conservative(target: Destination) -> impl Fn(&[Lft], u32, u8, u32) -> u64 + Copy {
     move |tables, at, port, _| if target.entry(tables, at) == port { 0 } else { UNWELCOME }
 }
 
 /// The bias of a search that parts the LIDs of one port.
-pub(crate) fn diverse(target: Target) -> impl Fn(&[Table], u32, u8, u32) -> u64 + Copy {
+pub(crate) fn diverse(target: Destination) -> impl Fn(&[Lft], u32, u8, u32) -> u64 + Copy {
     let earlier = target.index() - usize::from(target.offset);
     move |tables, at, port, _| {
         if target.offset > 0 && tables[at as usize][earlier..target.index()].contains(&port) { UNWELCOME } else { 0 }

@@ -1,8 +1,8 @@
 //! Moves the routes to one destination that have to move, and no others.
 
 use super::{Planner, Stuck, conservative};
-use crate::graph::Target;
-use crate::table::set_entry;
+use crate::graph::Destination;
+use crate::lft::set_entry;
 
 /// Which of the routes to a destination may move.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -13,16 +13,18 @@ pub(crate) enum Scope {
 }
 
 impl Planner<'_> {
-    /// Makes a destination whole, whatever its entries hold. Its traffic must be on the books.
-    pub fn restore(&mut self, target: Target, scope: Scope, was: impl Fn(u32) -> u64) -> Result<(), Stuck> {
+    /// Repairs every switch's LFT entry for one destination, whatever the entries hold.
+    ///
+    /// The destination's present flows must be counted in the channel load, because they are subtracted first.
+    pub fn restore(&mut self, target: Destination, scope: Scope, was: impl Fn(u32) -> u64) -> Result<(), Stuck> {
         let (graph, faults) = (self.graph, self.faults(target));
         if !faults.is_empty() {
             self.reroute(target, &faults, scope, was)?;
         }
         if !self.admit_tables(target, &graph.leaves) {
-            let unlawful = |&leaf: &u32| !self.admit_tables(target, &[leaf]);
-            let unlawful: Vec<u32> = graph.leaves.iter().copied().filter(unlawful).collect();
-            self.reroute(target, &unlawful, scope, |_| u64::MAX)?;
+            let barred = |&leaf: &u32| !self.admit_tables(target, &[leaf]);
+            let barred: Vec<u32> = graph.leaves.iter().copied().filter(barred).collect();
+            self.reroute(target, &barred, scope, |_| u64::MAX)?;
         }
         Ok(())
     }
@@ -33,7 +35,7 @@ impl Planner<'_> {
     /// change would cost a write, and would help only the switch's own few packets.
     pub fn reroute(
         &mut self,
-        target: Target,
+        target: Destination,
         faults: &[u32],
         scope: Scope,
         was: impl Fn(u32) -> u64,
@@ -42,7 +44,7 @@ impl Planner<'_> {
         let broken = graph.upstream(&self.tables, target, faults, &mut self.seen);
         let carries = |at: u32| target.is_host && graph.is_leaf(at) && graph.connects(at, target);
         let mut leaves: Vec<u32> = broken.iter().copied().filter(|&at| carries(at)).collect();
-        self.lift(target, &leaves);
+        self.subtract_flows(target, &leaves);
         let solved = self.solve(target, &broken, conservative(target)).is_ok();
         let has_idle_switches = graph.leaves.len() < graph.len();
         if !solved || (has_idle_switches && leaves.iter().any(|&leaf| self.search.length(leaf) > was(leaf))) {
@@ -52,10 +54,10 @@ impl Planner<'_> {
             leaves.iter().for_each(|&leaf| self.seen[leaf as usize] = false);
             if self.solve(target, &self.clear_of(target, &others), conservative(target)).is_err() {
                 if scope == Scope::BrokenRoutes {
-                    self.lay(target, &leaves);
+                    self.add_flows(target, &leaves);
                     return Err(Stuck);
                 }
-                self.lift(target, &others);
+                self.subtract_flows(target, &others);
                 self.solve(target, &graph.switches().collect::<Vec<_>>(), conservative(target))?;
                 leaves.extend(others);
             }
@@ -63,12 +65,12 @@ impl Planner<'_> {
         set_entry(&mut self.tables[target.home as usize], target.index(), target.port);
         let changing = self.found_paths(target, leaves.iter().chain(faults).copied());
         self.commit(target, &changing);
-        self.lay(target, &leaves);
+        self.add_flows(target, &leaves);
         Ok(())
     }
 
     /// The switches whose own entry is at fault: it leads nowhere, round a loop, or to a switch that is shunned.
-    fn faults(&self, target: Target) -> Vec<u32> {
+    fn faults(&self, target: Destination) -> Vec<u32> {
         let (graph, stopped) = (self.graph, self.graph.len() as u32);
         let onward = |at: u32| {
             let peer = graph.peer(at, target.entry(&self.tables, at));
@@ -91,7 +93,7 @@ impl Planner<'_> {
     }
 
     /// The switches that are on no path from `leaves`.
-    fn clear_of(&self, target: Target, leaves: &[u32]) -> Vec<u32> {
+    fn clear_of(&self, target: Destination, leaves: &[u32]) -> Vec<u32> {
         let (graph, mut busy) = (self.graph, vec![false; self.graph.len()]);
         for &leaf in leaves {
             let mut next = Some(leaf);

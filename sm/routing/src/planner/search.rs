@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use crate::Table;
-use crate::graph::{Channel, Graph, Target};
-use crate::table::NO_ROUTE;
+use crate::Lft;
+use crate::graph::{Channel, Destination, Graph};
+use crate::lft::NO_ROUTE;
 use crate::verify::TurnSet;
 
 // The cost of a path is one number. From the top: whether it takes a forbidden turn, its length, whether its first
@@ -24,10 +24,10 @@ const NO_PATH: u64 = u64::MAX;
 #[derive(Clone, Copy)]
 pub(crate) struct View<'a> {
     pub graph: &'a Graph,
-    pub tables: &'a [Table],
+    pub tables: &'a [Lft],
     pub load: &'a [u32],
     pub forbidden: &'a TurnSet,
-    pub target: Target,
+    pub target: Destination,
 }
 
 #[derive(Clone, Copy)]
@@ -188,7 +188,7 @@ impl Search {
     }
 
     /// Whether a free switch found a path with no forbidden turn.
-    pub fn is_lawful(&self, switch: u32) -> bool {
+    pub fn has_allowed_path(&self, switch: u32) -> bool {
         self.paths[switch as usize].cost < FORBIDDEN
     }
 
@@ -223,12 +223,12 @@ impl Queue {
 }
 
 /// What crossing a channel adds to the length of a path.
-pub(crate) fn step(graph: &Graph, channel: Channel, target: Target) -> u64 {
+pub(crate) fn step(graph: &Graph, channel: Channel, target: Destination) -> u64 {
     if graph.shuns(graph.receiver(channel), target) { LAST_RESORT / HOP } else { 1 }
 }
 
 /// The length of the path that the tables give.
-pub(crate) fn length(graph: &Graph, tables: &[Table], from: u32, target: Target) -> u64 {
+pub(crate) fn length(graph: &Graph, tables: &[Lft], from: u32, target: Destination) -> u64 {
     let mut length = 0;
     graph.walk(tables, from, target, |channel| length += step(graph, channel, target));
     length

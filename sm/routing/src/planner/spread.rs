@@ -5,10 +5,10 @@
 //! that are equally short, on which it makes the least crowd.
 
 use super::{Planner, step};
-use crate::Table;
-use crate::graph::{Channel, Graph, Target};
+use crate::Lft;
+use crate::graph::{Channel, Destination, Graph};
+use crate::lft::set_entry;
 use crate::paths::Fate;
-use crate::table::set_entry;
 
 /// A second round lets the first routes react to the later ones, and a fourth gains next to nothing.
 const ROUNDS: usize = 3;
@@ -28,7 +28,7 @@ struct Shifts {
 }
 
 impl Shifts {
-    fn count(graph: &Graph, tables: &[Table], hosts: &[Target]) -> Shifts {
+    fn count(graph: &Graph, tables: &[Lft], hosts: &[Destination]) -> Shifts {
         let mut first = vec![0; graph.channel_limit()];
         for (row, channel) in graph.switches().flat_map(|at| graph.arrivals(at)).enumerate() {
             first[channel] = row * hosts.len();
@@ -84,7 +84,7 @@ impl Planner<'_> {
     /// Changes only `displaced` entries, each given as a switch and a LID. `hosts` are in the order of their names.
     ///
     /// It takes a byte for each channel and host, and time in proportion to the square of the hosts.
-    pub fn spread(&mut self, hosts: &[Target], displaced: &[(u32, usize)]) {
+    pub fn spread(&mut self, hosts: &[Destination], displaced: &[(u32, usize)]) {
         let mut place_of = vec![None; self.graph.by_lid.len()];
         for (place, host) in hosts.iter().enumerate() {
             place_of[host.index()] = Some(place);
@@ -104,7 +104,7 @@ impl Planner<'_> {
     }
 
     /// Gives whether the entry of `switch` for the host at `place` changed.
-    fn move_to_least_crowded(&mut self, counts: &mut Shifts, switch: u32, target: Target, place: usize) -> bool {
+    fn move_to_least_crowded(&mut self, counts: &mut Shifts, switch: u32, target: Destination, place: usize) -> bool {
         let graph = self.graph;
         let sources = graph.upstream(&self.tables, target, &[switch], &mut self.seen);
         let mut shifts = Vec::new();
@@ -127,9 +127,9 @@ impl Planner<'_> {
                 |tables, _, at| if at == switch { port } else { target.entry(tables, at) },
             );
             if moved {
-                self.lift(target, &sources);
+                self.subtract_flows(target, &sources);
                 set_entry(&mut self.tables[switch as usize], target.index(), port);
-                self.lay(target, &sources);
+                self.add_flows(target, &sources);
                 present = path;
             }
         }
@@ -143,7 +143,7 @@ impl Planner<'_> {
     fn least_crowded(
         &self,
         counts: &Shifts,
-        target: Target,
+        target: Destination,
         present: &[Channel],
         shifts: &[usize],
     ) -> Option<Vec<Channel>> {
@@ -165,7 +165,7 @@ impl Planner<'_> {
             if fate != Fate::Delivered || length(&path) != length(present) || slowness(&path) > slowness(present) {
                 continue;
             }
-            let rating = (counts.cost(graph, &path, shifts), self.ledger.load[path[0]]);
+            let rating = (counts.cost(graph, &path, shifts), self.channel_load.routes[path[0]]);
             if rating.0 < present_cost && best.as_ref().is_none_or(|(least, _)| rating < *least) {
                 best = Some((rating, path.clone()));
             }

@@ -1,7 +1,7 @@
 //! Follows the traffic of many hosts to one destination at once.
 
-use crate::Table;
-use crate::graph::{Channel, Graph, Target};
+use crate::Lft;
+use crate::graph::{Channel, Destination, Graph};
 
 /// Scratch space. Flows that meet travel on together, so a tree costs little more than its leaves.
 pub(crate) struct Flows {
@@ -28,8 +28,8 @@ impl Flows {
     pub fn follow_tables(
         &mut self,
         graph: &Graph,
-        tables: &[Table],
-        target: Target,
+        tables: &[Lft],
+        target: Destination,
         sources: &[u32],
         visit: impl FnMut(Hop),
     ) {
@@ -40,7 +40,7 @@ impl Flows {
     pub fn follow(
         &mut self,
         graph: &Graph,
-        target: Target,
+        target: Destination,
         sources: impl IntoIterator<Item = u32>,
         entry: impl Fn(u32) -> u8,
         mut visit: impl FnMut(Hop),

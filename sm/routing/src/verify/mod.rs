@@ -12,8 +12,8 @@ pub(crate) use self::flows::{Flows, Hop};
 pub(crate) use self::spanning::SpanningTree;
 use self::tally::{Follower, STRIP, Tally, Tour};
 pub(crate) use self::turns::{Turn, TurnSet, Turns};
-use crate::graph::{Graph, Target};
-use crate::{Table, Topology};
+use crate::graph::{Destination, Graph};
+use crate::{Lft, Topology};
 
 /// Each thread holds a whole tally, so their number is kept small on any machine.
 const MOST_THREADS: usize = 8;
@@ -40,30 +40,30 @@ impl Report {
 }
 
 /// Checks every entry for a LID in use. A table may have any length.
-pub fn verify(topology: &Topology, tables: &[Table]) -> Report {
-    Survey::of(&Graph::new(topology), tables).report
+pub fn verify(topology: &Topology, tables: &[Lft]) -> Report {
+    Verification::of(&Graph::new(topology), tables).report
 }
 
-/// What host traffic does on a fabric.
+/// How many routes between hosts each channel carries, and which channels they go on to.
 #[derive(Clone, Debug)]
-pub(crate) struct Ledger {
+pub(crate) struct ChannelLoad {
     /// The host-to-host routes on each channel.
-    pub load: Vec<u32>,
+    pub routes: Vec<u32>,
     /// Every turn that those routes take, and after repairs some that they took.
     pub turns: Turns,
 }
 
 /// A full verification, with what it learnt on the way about the routes that arrive.
-pub(crate) struct Survey {
+pub(crate) struct Verification {
     pub report: Report,
     /// It has no turns if there is a credit loop.
-    pub ledger: Ledger,
+    pub channel_load: ChannelLoad,
     /// The destinations that some switch does not reach.
-    pub faulty: Vec<Target>,
+    pub faulty: Vec<Destination>,
 }
 
-impl Survey {
-    pub fn of(graph: &Graph, tables: &[Table]) -> Survey {
+impl Verification {
+    pub fn of(graph: &Graph, tables: &[Lft]) -> Verification {
         let (strips, tour) = (graph.by_lid.len().div_ceil(STRIP), Tour::new(graph));
         let worthwhile = strips.min(graph.by_lid.len() * graph.len() / ENTRIES_PER_THREAD);
         let parts = rayon::current_num_threads().min(MOST_THREADS).min(worthwhile).max(1);
@@ -82,10 +82,10 @@ impl Survey {
             report.credit_loop = Some(cycle);
             Turns::none(graph)
         });
-        Survey { report, ledger: Ledger { load, turns }, faulty }
+        Verification { report, channel_load: ChannelLoad { routes: load, turns }, faulty }
     }
 
-    pub fn if_sound(self) -> Option<Ledger> {
-        self.report.is_sound().then_some(self.ledger)
+    pub fn if_sound(self) -> Option<ChannelLoad> {
+        self.report.is_sound().then_some(self.channel_load)
     }
 }

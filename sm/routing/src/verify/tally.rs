@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 
 use super::TurnSet;
 use crate::bits::{all_ones, mask, ones};
-use crate::graph::{Graph, Target};
-use crate::table::{NO_ROUTE, entries_from};
-use crate::{Report, Table};
+use crate::graph::{Destination, Graph};
+use crate::lft::{NO_ROUTE, entries_from};
+use crate::{Lft, Report};
 
 const WORDS: usize = 4;
 /// The LIDs that are followed together. With fewer, more time goes on fetching each switch's cables.
@@ -38,7 +38,7 @@ pub(super) struct Tally {
     pub report: Report,
     pub load: Vec<u32>,
     pub turns: TurnSet,
-    pub faulty: Vec<Target>,
+    pub faulty: Vec<Destination>,
 }
 
 impl Tally {
@@ -118,8 +118,8 @@ impl<'a> Follower<'a> {
     }
 
     /// Follows the strip that starts at the LID `first`.
-    pub fn follow(&mut self, tables: &[Table], first: usize) {
-        let targets: [Option<Target>; STRIP] = std::array::from_fn(|lid| self.graph.target(first + lid));
+    pub fn follow(&mut self, tables: &[Lft], first: usize) {
+        let targets: [Option<Destination>; STRIP] = std::array::from_fn(|lid| self.graph.target(first + lid));
         if targets.iter().any(Option::is_some) {
             self.ports.iter_mut().zip(tables).for_each(|(ports, table)| *ports = entries_from(table, first));
             let unused = lids_where(|lid| targets[lid].is_none());
@@ -131,7 +131,7 @@ impl<'a> Follower<'a> {
         }
     }
 
-    fn start_at_homes(&mut self, targets: &[Option<Target>; STRIP], unused: Lids) {
+    fn start_at_homes(&mut self, targets: &[Option<Destination>; STRIP], unused: Lids) {
         self.delivered.fill(unused);
         self.fates.fill(Fates { followed: NONE, dropped: NONE });
         for (lid, target) in targets.iter().enumerate() {
@@ -188,7 +188,7 @@ impl<'a> Follower<'a> {
         self.trail.clear();
     }
 
-    fn count_failures(&mut self, targets: &[Option<Target>; STRIP]) {
+    fn count_failures(&mut self, targets: &[Option<Destination>; STRIP]) {
         let (report, mut faulty) = (&mut self.tally.report, NONE);
         for (at, delivered) in (0..).zip(&self.delivered).filter(|(_, delivered)| **delivered != ALL) {
             let lost = delivered.map(|word| !word);
@@ -201,7 +201,7 @@ impl<'a> Follower<'a> {
         self.tally.faulty.extend(all_ones(&faulty).filter_map(|lid| targets[lid]));
     }
 
-    fn follow_flows(&mut self, targets: &[Option<Target>; STRIP]) {
+    fn follow_flows(&mut self, targets: &[Option<Destination>; STRIP]) {
         let hosts = lids_where(|lid| targets[lid].is_some_and(|target| target.is_host));
         let homes = targets.map(|target| target.map_or(0, |target| target.home));
         // For each port of the twins in hand: the LIDs that it carries, and the ports by which they go on.

@@ -1,6 +1,6 @@
 //! A manager starts on a fabric that is already routed.
 
-use sm_routing::{Author, Engine, Options, Routing, Table, adopt, grade, moved, repair, write_order};
+use sm_routing::{Author, Engine, Lft, Options, Routing, adopt, grade, moved, repair, write_order};
 
 use crate::checker::{assert_sound, detours, host_routes, hosts, leaves, path};
 use crate::fabrics::Fabric;
@@ -9,8 +9,8 @@ use crate::{after, restarted, routed};
 #[test]
 fn a_restart_writes_nothing_whatever_the_unused_entries_hold() {
     let fabric = Fabric::shape("fat3 6 --cut 5", 1);
-    let pad = |(extra, table): (usize, &Table)| [&table[..120], &vec![2; 8 + extra % 3 * 64]].concat().into();
-    let live: Vec<Table> = routed(&fabric).tables().iter().enumerate().map(pad).collect();
+    let pad = |(extra, table): (usize, &Lft)| [&table[..120], &vec![2; 8 + extra % 3 * 64]].concat().into();
+    let live: Vec<Lft> = routed(&fabric).tables().iter().enumerate().map(pad).collect();
     let adopted = adopt(fabric.topology(), live.clone(), &Options::default()).unwrap();
     assert!(write_order(&adopted, &live.into_iter().map(Some).collect::<Vec<_>>()).is_empty());
 }
@@ -84,7 +84,7 @@ fn tables_with_only_the_entries_that_hosts_need_are_kept_under_any_engine() {
             }
         }
     }
-    let live: Vec<Table> = live.into_iter().map(Table::from).collect();
+    let live: Vec<Lft> = live.into_iter().map(Lft::from).collect();
     for engines in [vec![], vec![Engine::FatTree, Engine::UpDown], vec![Engine::MinHop], vec![Engine::DownUp]] {
         let options = Options { engines, roots: vec![fabric.switches[0].guid], ..Options::default() };
         let adopted = adopt(topology.clone(), live.clone(), &options).unwrap();
@@ -106,7 +106,7 @@ fn blank_or_wrong_tables_are_refused() {
     let spine = topology.switches[host.switch as usize].links[0];
     for (switch, port) in [(stranger.switch, 255), (stranger.switch, stranger.port.0), (host.switch, spine.port.0)] {
         let mut tables = good.tables().to_vec();
-        Table::make_mut(&mut tables[switch as usize])[host.lid.index()] = port;
+        Lft::make_mut(&mut tables[switch as usize])[host.lid.index()] = port;
         let report = adopt(topology.clone(), tables, &Options::default()).unwrap_err();
         assert_eq!(report.example.map(|(_, lid)| lid), Some(host.lid));
     }

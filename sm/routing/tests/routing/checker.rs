@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use mad_wire::{Guid, Lid, PortNum};
-use sm_routing::{Endpoint, EndpointKind, Routing, Table, Topology, verify, write_order};
+use sm_routing::{Endpoint, EndpointKind, Lft, Routing, Topology, verify, write_order};
 
 /// A switch and an output port.
 pub type Port = (Guid, u8);
@@ -21,7 +21,7 @@ pub struct Verdict {
     pub credit_loop: bool,
 }
 
-pub fn path(topology: &Topology, tables: &[Table], mut at: usize, to: &Endpoint, lid: Lid) -> Result<Vec<Port>, Lost> {
+pub fn path(topology: &Topology, tables: &[Lft], mut at: usize, to: &Endpoint, lid: Lid) -> Result<Vec<Port>, Lost> {
     let mut hops = Vec::new();
     loop {
         let (switch, port) = (&topology.switches[at], *tables[at].get(lid.index()).ok_or(Lost::Dropped)?);
@@ -55,7 +55,7 @@ pub fn leaves(topology: &Topology) -> BTreeSet<usize> {
     hosts(topology).map(|host| host.switch as usize).collect()
 }
 
-pub fn judge(topology: &Topology, tables: &[Table]) -> Verdict {
+pub fn judge(topology: &Topology, tables: &[Lft]) -> Verdict {
     let (mut verdict, leaves) = (Verdict::default(), leaves(topology));
     let mut waits = BTreeSet::new();
     for from in 0..topology.switches.len() {
@@ -93,7 +93,7 @@ pub fn has_cycle(mut waits: Waits) -> bool {
 }
 
 /// Those of host traffic, if each switch may follow either its `old` or its `new` table.
-pub fn unicast_waits(topology: &Topology, old: &[Table], new: &[Table]) -> Waits {
+pub fn unicast_waits(topology: &Topology, old: &[Lft], new: &[Lft]) -> Waits {
     let mut waits = Waits::new();
     for lid in hosts(topology).flat_map(|host| host.lid.range(host.lmc)) {
         let exits = |at: usize| {
@@ -167,15 +167,15 @@ pub fn detours(routing: &Routing) -> usize {
 }
 
 /// What the switches of `topology` hold once `before` is sent. A new switch holds nothing.
-pub fn held(before: &Routing, topology: &Topology) -> Vec<Table> {
+pub fn held(before: &Routing, topology: &Topology) -> Vec<Lft> {
     let old = |guid| before.topology().switches.iter().position(|switch| switch.guid == guid);
-    topology.switches.iter().map(|s| old(s.guid).map_or(Table::from([]), |at| before.tables()[at].clone())).collect()
+    topology.switches.iter().map(|s| old(s.guid).map_or(Lft::from([]), |at| before.tables()[at].clone())).collect()
 }
 
 /// Sends the writes of each wave in a random order. After each, no route loops and none has stopped working, unless
 /// it did so from the start. Gives the number of writes.
 #[track_caller]
-pub fn assert_safe_transition(mut tables: Vec<Table>, after: &Routing, rng: &mut fastrand::Rng) -> usize {
+pub fn assert_safe_transition(mut tables: Vec<Lft>, after: &Routing, rng: &mut fastrand::Rng) -> usize {
     let topology = after.topology();
     let waves = write_order(after, &tables.iter().cloned().map(Some).collect::<Vec<_>>());
     let owners: BTreeMap<_, _> =
@@ -205,6 +205,6 @@ pub fn assert_safe_transition(mut tables: Vec<Table>, after: &Routing, rng: &mut
     writes
 }
 
-fn had_loop(topology: &Topology, tables: &[Table], to: &Endpoint, lid: Lid) -> bool {
+fn had_loop(topology: &Topology, tables: &[Lft], to: &Endpoint, lid: Lid) -> bool {
     (0..tables.len()).any(|at| path(topology, tables, at, to, lid) == Err(Lost::Looping))
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sm_routing::{Engine, Routing, Table, grade, moved, repair, write_order};
+use sm_routing::{Engine, Lft, Routing, grade, moved, repair, verify_with_multicast, write_order};
 
 use crate::checker::{assert_safe_transition, assert_sound, detours, held, host_routes};
 use crate::fabrics::Fabric;
@@ -191,7 +191,7 @@ fn hosts_that_boot_one_by_one_into_an_empty_tree_end_up_balanced() {
 }
 
 #[test]
-fn a_cluster_that_is_switched_on_all_at_once_is_routed_afresh_but_not_one_that_reboots() {
+fn a_cluster_that_is_switched_on_all_at_once_is_routed_from_scratch_but_not_one_that_reboots() {
     let mut fabric = Fabric::shape("fat3 8", 1);
     let ideal = routed(&fabric);
     let power = |on: bool| move |fabric: &mut Fabric| fabric.hosts[1..].iter_mut().for_each(|host| host.present = on);
@@ -231,7 +231,7 @@ fn a_switch_that_refuses_its_tables_carries_only_what_has_no_other_way() {
 }
 
 #[test]
-fn a_change_of_engine_routes_afresh() {
+fn a_change_of_engine_routes_from_scratch() {
     let fabric = Fabric::shape("torus 3 3 1 2", 1);
     let changed = repair(&routed(&fabric), fabric.topology(), &only(Engine::UpDown)).unwrap();
     assert_eq!(changed.engine(), Engine::UpDown);
@@ -251,7 +251,7 @@ fn blocks_that_wait_for_each_other_are_written_twice_and_no_others() {
     let tables = |a: usize, b: usize| {
         let mut tables: Vec<Vec<u8>> = routed(&fabric).tables().iter().map(|table| table.to_vec()).collect();
         (tables[index(0)][a], tables[index(1)][b]) = (port(0, 1), port(1, 0));
-        tables.into_iter().map(Table::from).collect::<Vec<_>>()
+        tables.into_iter().map(Lft::from).collect::<Vec<_>>()
     };
     let wanted = sm_routing::adopt(topology.clone(), tables(second, first), &Default::default()).unwrap();
     assert_eq!(assert_safe_transition(tables(first, second), &wanted, &mut fastrand::Rng::with_seed(1)), 3);
@@ -259,4 +259,26 @@ fn blocks_that_wait_for_each_other_are_written_twice_and_no_others() {
     let mut unknown: Vec<_> = tables(first, second).into_iter().map(Some).collect();
     unknown[index(0)] = None;
     assert!(write_order(&wanted, &unknown).iter().flatten().map(|write| write.switch as usize).eq([index(1)]));
+}
+
+#[test]
+fn a_large_mesh_is_repaired_and_not_routed_from_scratch_even_where_its_spanning_tree_is_hit() {
+    for shape in ["torus 6 6 6 2", "random 200 4 4"] {
+        let mut fabric = Fabric::shape(shape, 1);
+        let mut routing = routed(&fabric);
+        let all_routes = fabric.switches.len() * fabric.hosts.len();
+        for fault in 0..8 {
+            let tree = routing.spanning_tree().unwrap();
+            let (switch, port) = tree[fabric.rng.usize(..tree.len())];
+            let end = (routing.topology().switches[switch as usize].guid, port.0);
+            let cable = (0..fabric.cables.len()).find(|&cable| fabric.ends_of(cable).contains(&end)).unwrap();
+            fabric.cables[cable].present = false;
+            fabric.switches[fabric.cables[cable].ends[0].0].present = fault % 2 == 0;
+            let next = repair(&routing, fabric.topology(), &Default::default()).unwrap();
+            assert!(verify_with_multicast(next.topology(), next.tables(), &[next.spanning_tree().unwrap()]).is_sound());
+            let did_move = moved(&routing, &next);
+            assert!(did_move * 3 < all_routes, "{shape}, fault {fault}: {did_move} of {all_routes}");
+            routing = next;
+        }
+    }
 }

@@ -227,7 +227,11 @@ proptest! {
     }
 
     #[test]
-    fn each_step_after_any_faults_on_any_fabric_is_safe(shape in prop::sample::select(&SHAPES[..]), seed: u64, lmc in 0..2u8) {
+    fn each_step_after_any_faults_on_any_fabric_is_safe(
+        shape in prop::sample::select(&SHAPES[..]),
+        seed: u64,
+        lmc in 0..2u8,
+    ) {
         let mut fabric = Fabric::shape(shape, seed).with_lmc(lmc);
         let mut routing = routed(&fabric);
         for _ in 0..20 {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use sm_routing::{Engine, Options, Table, adopt, moved, repair, route, verify};
+use sm_routing::{Engine, Lft, Options, adopt, moved, repair, route, verify};
 
 use crate::checker::{assert_safe_transition, assert_sound, held, host_routes, judge};
 use crate::fabrics::Fabric;
@@ -87,8 +87,8 @@ proptest! {
         }
         let adopted = adopt(fabric.topology(), routing.tables().to_vec(), &options).unwrap();
         assert_sound(&adopted);
-        let afresh = route(fabric.topology(), &Options::default()).unwrap();
-        assert_safe_transition(routing.tables().to_vec(), &afresh, &mut fabric.rng);
+        let fresh = route(fabric.topology(), &Options::default()).unwrap();
+        assert_safe_transition(routing.tables().to_vec(), &fresh, &mut fabric.rng);
     }
 
     #[test]
@@ -102,7 +102,7 @@ proptest! {
         }
         let length = if rng.u32(..4) == 0 { rng.usize(..64) } else { usize::MAX };
         tables[0].truncate(length);
-        let tables: Vec<Table> = tables.into_iter().map(Table::from).collect();
+        let tables: Vec<Lft> = tables.into_iter().map(Lft::from).collect();
         let (report, verdict) = (verify(&topology, &tables), judge(&topology, &tables));
         prop_assert_eq!(
             (report.unreachable, report.loops, report.example.is_some(), report.credit_loop.is_some()),
@@ -134,7 +134,7 @@ proptest! {
 
 #[test]
 fn the_number_of_threads_changes_no_byte() {
-    for shape in ["fat3 12", "fat3 8 --cut 5", "random 24 4 2"] {
+    for shape in ["fat3 12", "fat3 8 --cut 5", "random 24 4 2", "torus 4 4 4 4"] {
         let on = |threads| {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
             pool.install(|| route(Fabric::shape(shape, 1).topology(), &Options::default()).unwrap().tables().to_vec())

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::Mesh;
-use crate::graph::{FULL_SPEED, Target};
-use crate::table::NO_ROUTE;
+use crate::graph::{Destination, FULL_SPEED};
+use crate::lft::NO_ROUTE;
 use crate::verify::Hop;
 
 const SHUNNED: f32 = 2e4;
@@ -65,7 +65,7 @@ impl Mesh<'_> {
     }
 
     /// The traffic from all hosts, once for each channel that it crosses. `ports` has each switch's entry.
-    pub(super) fn hops(&self, target: Target, ports: &[u8]) -> Vec<Hop> {
+    pub(super) fn hops(&self, target: Destination, ports: &[u8]) -> Vec<Hop> {
         let graph = self.graph;
         let mut feeders = vec![0u32; graph.len()];
         for (at, &port) in (0..).zip(ports) {

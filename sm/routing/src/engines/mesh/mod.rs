@@ -16,10 +16,10 @@ use self::destination::Rerouted;
 pub(crate) use self::room::ways_to_make_room;
 use super::batches;
 use super::order::Order;
-use crate::Table;
-use crate::graph::{Graph, Target};
+use crate::Lft;
+use crate::graph::{Destination, Graph};
+use crate::lft::NO_ROUTE;
 use crate::planner::Stuck;
-use crate::table::NO_ROUTE;
 use crate::verify::Hop;
 
 // Costs are in the flows that a flow can expect to meet when all hosts send at once.
@@ -38,7 +38,7 @@ const MOST_STEPS: usize = 64;
 pub(super) struct Mesh<'a> {
     graph: &'a Graph,
     /// The hosts in their order, once for each of their LIDs.
-    targets: Vec<Target>,
+    targets: Vec<Destination>,
     /// For each LID of a host, its index in `targets`.
     index_of: Vec<usize>,
     hop: f32,
@@ -51,8 +51,8 @@ pub(super) struct Mesh<'a> {
 }
 
 impl<'a> Mesh<'a> {
-    pub fn new(graph: &'a Graph, hosts: &[Target], order: Order<'a>, hop: f32) -> Mesh<'a> {
-        let mut targets: Vec<Target> = hosts.iter().flat_map(|&host| graph.lids_of(host)).collect();
+    pub fn new(graph: &'a Graph, hosts: &[Destination], order: Order<'a>, hop: f32) -> Mesh<'a> {
+        let mut targets: Vec<Destination> = hosts.iter().flat_map(|&host| graph.lids_of(host)).collect();
         targets.sort_by_key(|target| target.offset);
         let mut index_of = vec![0; graph.by_lid.len()];
         for (index, target) in targets.iter().enumerate() {
@@ -63,7 +63,7 @@ impl<'a> Mesh<'a> {
     }
 
     /// The hosts' entries and their loads, after about so many passes over them.
-    pub fn learn(mut self, passes: usize, cancel: &AtomicBool) -> Result<(Vec<Table>, Vec<u32>), Stuck> {
+    pub fn learn(mut self, passes: usize, cancel: &AtomicBool) -> Result<(Vec<Lft>, Vec<u32>), Stuck> {
         let all: Vec<usize> = (0..self.targets.len()).collect();
         let steps = MOST_STEPS.min(passes * STEPS_PER_PASS);
         let slices = steps.div_ceil(passes);
@@ -129,9 +129,9 @@ impl<'a> Mesh<'a> {
     }
 
     /// `tables` with the hosts' entries filled in.
-    fn tables(&self, mut tables: Vec<Table>) -> Vec<Table> {
+    fn tables(&self, mut tables: Vec<Lft>) -> Vec<Lft> {
         for (at, table) in tables.iter_mut().enumerate() {
-            let entries = Table::make_mut(table);
+            let entries = Lft::make_mut(table);
             for (target, ports) in self.targets.iter().zip(&self.ports) {
                 entries[target.index()] = ports[at];
             }

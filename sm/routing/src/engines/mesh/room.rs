@@ -4,10 +4,10 @@ use std::ops::RangeInclusive;
 
 use super::destination::PROHIBITIVE;
 use super::{CHEAP_HOP, Mesh};
-use crate::Table;
+use crate::Lft;
 use crate::engines::EFFORT;
 use crate::engines::order::Order;
-use crate::graph::{Graph, Target};
+use crate::graph::{Destination, Graph};
 use crate::verify::{Hop, Turns};
 
 const FIRST_FINE: f32 = 0.5;
@@ -20,10 +20,10 @@ const MOST_TRIES: usize = 16;
 /// have in another way, and with it a few other routes.
 pub(crate) fn ways_to_make_room(
     graph: &Graph,
-    hosts: &[Target],
-    live: &[Table],
+    hosts: &[Destination],
+    live: &[Lft],
     turns: &Turns,
-) -> impl Iterator<Item = Vec<Table>> {
+) -> impl Iterator<Item = Vec<Lft>> {
     let affordable = EFFORT / graph.work_of_a_pass();
     let steps = affordable.clamp(*STEPS.start(), *STEPS.end());
     let tries = (affordable / steps).clamp(1, MOST_TRIES);
@@ -34,7 +34,7 @@ pub(crate) fn ways_to_make_room(
 }
 
 impl Mesh<'_> {
-    fn repair(mut self, live: &[Table], steps: usize) -> Option<Vec<Table>> {
+    fn repair(mut self, live: &[Lft], steps: usize) -> Option<Vec<Lft>> {
         let graph = self.graph;
         let count = self.targets.len();
         self.live = self.targets.iter().map(|target| target.entries(live)).collect();

@@ -1,4 +1,4 @@
-//! Gives new and mended cables their share of the traffic.
+//! Gives new and returned cables their share of the traffic.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -6,11 +6,11 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 
 use super::room::TOLERANCE;
-use crate::graph::{Channel, Graph, Target};
+use crate::graph::{Channel, Destination, Graph};
+use crate::lft::resized;
 use crate::planner::{Planner, Search, conservative, diverse, length, step};
-use crate::table::resized;
-use crate::verify::Ledger;
-use crate::{Engine, Table};
+use crate::verify::ChannelLoad;
+use crate::{Engine, Lft};
 
 /// Compares the length of a path by a gained channel with that of the present one.
 type Compare = fn(u64, u64) -> bool;
@@ -20,63 +20,64 @@ const NO_LONGER: Compare = |by_it, now| by_it <= now;
 /// The `ideal` tables, unless going there would move many more routes than the `gained` channels carry.
 pub(super) fn snap(
     graph: &Graph,
-    present: &[Table],
-    ideal: Vec<Table>,
-    ledger: &Ledger,
+    present: &[Lft],
+    ideal: Vec<Lft>,
+    channel_load: &ChannelLoad,
     gained: &[Channel],
     engine: Engine,
-) -> Option<Vec<Table>> {
-    let hosts: Vec<usize> = graph.host_targets().map(Target::index).collect();
+) -> Option<Vec<Lft>> {
+    let hosts: Vec<usize> = graph.host_targets().map(Destination::index).collect();
     let moving = |&leaf: &u32| {
         let (present, ideal) = (&present[leaf as usize], &ideal[leaf as usize]);
         hosts.iter().filter(|&&lid| present[lid] != ideal[lid]).count() * graph.senders[leaf as usize] as usize
     };
-    let share: usize = gained.iter().map(|&channel| ledger.load[channel] as usize).sum();
+    let share: usize = gained.iter().map(|&channel| channel_load.routes[channel] as usize).sum();
     if engine != Engine::File && graph.leaves.iter().map(moving).sum::<usize>() as f64 > share as f64 * TOLERANCE {
         return None;
     }
     let unused: Vec<usize> = (0..present.first()?.len()).filter(|&lid| graph.target(lid).is_none()).collect();
-    let with_unused_entries = |(ideal, present): (Table, &Table)| {
+    let with_unused_entries = |(ideal, present): (Lft, &Lft)| {
         let mut table = if ideal.len() == present.len() { ideal } else { resized(&ideal, present.len()) };
-        let entries = Table::make_mut(&mut table);
+        let entries = Lft::make_mut(&mut table);
         unused.iter().for_each(|&lid| entries[lid] = present[lid]);
         if table == *present { present.clone() } else { table }
     };
     Some(ideal.into_iter().zip(present).map(with_unused_entries).collect())
 }
 
-/// Moves onto the `gained` channels each route to `targets` that they shorten, and then those that gain most from the room.
-pub(super) fn share_out(planner: &mut Planner, gained: &[Channel], targets: Vec<Target>) {
-    let (mut mender, mut moves) = (Mender::new(planner, gained), Vec::new());
+/// Moves onto the `gained` channels each route to `targets` that they shorten, and then those that gain most from the
+/// room.
+pub(super) fn share_out(planner: &mut Planner, gained: &[Channel], targets: Vec<Destination>) {
+    let (mut sharer, mut moves) = (Sharer::new(planner, gained), Vec::new());
     for target in targets {
-        mender.shorten(target);
+        sharer.shorten(target);
         if target.is_host {
-            moves.extend(mender.unload(target, false).map(|gain| (gain, target)));
+            moves.extend(sharer.unload(target, false).map(|gain| (gain, target)));
         }
     }
     moves.sort_unstable_by_key(|&(gain, target)| (Reverse(gain), target.lid));
-    moves.into_iter().for_each(|(_, target)| _ = mender.unload(target, true));
+    moves.into_iter().for_each(|(_, target)| _ = sharer.unload(target, true));
 }
 
 /// Moves onto the `gained` channels the routes to `targets` that they shorten.
-pub(super) fn shorten(planner: &mut Planner, gained: &[Channel], targets: Vec<Target>) {
-    let mut mender = Mender::new(planner, gained);
-    targets.into_iter().for_each(|target| mender.shorten(target));
+pub(super) fn shorten(planner: &mut Planner, gained: &[Channel], targets: Vec<Destination>) {
+    let mut sharer = Sharer::new(planner, gained);
+    targets.into_iter().for_each(|target| sharer.shorten(target));
 }
 
-struct Mender<'a, 'b> {
+struct Sharer<'a, 'b> {
     planner: &'a mut Planner<'b>,
     gained: &'a [Channel],
     is_gained: Vec<bool>,
 }
 
-impl<'a, 'b> Mender<'a, 'b> {
-    fn new(planner: &'a mut Planner<'b>, gained: &'a [Channel]) -> Mender<'a, 'b> {
-        Mender { is_gained: planner.graph.flags(gained), planner, gained }
+impl<'a, 'b> Sharer<'a, 'b> {
+    fn new(planner: &'a mut Planner<'b>, gained: &'a [Channel]) -> Sharer<'a, 'b> {
+        Sharer { is_gained: planner.graph.flags(gained), planner, gained }
     }
 
     /// The switches with a gained channel for which `compare` holds, each with its length by that channel.
-    fn entrances(&self, target: Target, compare: Compare) -> impl Iterator<Item = (u32, u64)> {
+    fn entrances(&self, target: Destination, compare: Compare) -> impl Iterator<Item = (u32, u64)> {
         let Planner { graph, tables, forbidden, .. } = &*self.planner;
         self.gained.iter().filter_map(move |&channel| {
             let (from, to) = (graph.sender(channel).0, graph.receiver(channel));
@@ -88,7 +89,7 @@ impl<'a, 'b> Mender<'a, 'b> {
         })
     }
 
-    fn found_path_is_new(&self, target: Target, from: u32) -> bool {
+    fn found_path_is_new(&self, target: Destination, from: u32) -> bool {
         let (graph, search) = (self.planner.graph, &self.planner.search);
         let onward = |at: u32| graph.departure(at, search.port(at)).filter(|_| at != target.home);
         std::iter::successors(onward(from), |&channel| onward(graph.receiver(channel))).any(|c| self.is_gained[c])
@@ -96,7 +97,7 @@ impl<'a, 'b> Mender<'a, 'b> {
 
     /// The switches for which `compare` holds, of their lengths by way of a gained channel and at present, and those
     /// whose routes pass them.
-    fn within_reach(&mut self, target: Target, compare: Compare) -> Vec<u32> {
+    fn within_reach(&mut self, target: Destination, compare: Compare) -> Vec<u32> {
         let mut queue: VecDeque<(u32, u64)> = self.entrances(target, compare).collect();
         let Planner { graph, tables, seen, .. } = &mut *self.planner;
         let mut least = FxHashMap::default();
@@ -116,12 +117,12 @@ impl<'a, 'b> Mender<'a, 'b> {
         graph.upstream(tables, target, &reached, seen)
     }
 
-    fn shorten(&mut self, target: Target) {
+    fn shorten(&mut self, target: Destination) {
         let (graph, free) = (self.planner.graph, self.within_reach(target, SHORTER));
         if free.is_empty() {
             return;
         }
-        self.planner.lift(target, &free);
+        self.planner.subtract_flows(target, &free);
         if self.planner.solve(target, &free, conservative(target)).is_ok() {
             let shorter = |&at: &u32| self.planner.search.length(at) < length(graph, &self.planner.tables, at, target);
             let movers: Vec<u32> =
@@ -129,18 +130,18 @@ impl<'a, 'b> Mender<'a, 'b> {
             let changing = self.planner.found_paths(target, movers);
             self.apply(target, &free, &changing);
         }
-        self.planner.lay(target, &free);
+        self.planner.add_flows(target, &free);
     }
 
     /// By how much the destination's flows would meet less traffic if those that prefer a gained channel took it.
-    fn unload(&mut self, target: Target, apply: bool) -> Option<u64> {
+    fn unload(&mut self, target: Destination, apply: bool) -> Option<u64> {
         let (graph, free) = (self.planner.graph, self.within_reach(target, NO_LONGER));
         let leaves: Vec<u32> =
             free.iter().copied().filter(|&at| graph.is_leaf(at) && graph.connects(at, target)).collect();
         if leaves.is_empty() {
             return None;
         }
-        self.planner.lift(target, &graph.leaves);
+        self.planner.subtract_flows(target, &graph.leaves);
         self.planner.explore(target, &free, diverse(target));
         let movers: Vec<u32> = leaves.iter().copied().filter(|&leaf| self.found_path_is_new(target, leaf)).collect();
         let changing = self.planner.found_paths(target, movers);
@@ -149,13 +150,13 @@ impl<'a, 'b> Mender<'a, 'b> {
         if gain.is_some() && apply {
             self.apply(target, &leaves, &changing);
         }
-        self.planner.lay(target, &graph.leaves);
+        self.planner.add_flows(target, &graph.leaves);
         gain
     }
 
     /// The summed length of the flows from `leaves`, and the traffic that they meet, if `changing` were committed.
-    fn cost(&mut self, target: Target, leaves: &[u32], changing: &[u32]) -> (u64, u64) {
-        let Planner { graph, tables, ledger, search, flows, .. } = &mut *self.planner;
+    fn cost(&mut self, target: Destination, leaves: &[u32], changing: &[u32]) -> (u64, u64) {
+        let Planner { graph, tables, channel_load, search, flows, .. } = &mut *self.planner;
         let (entry, mut cost) = (overlay(graph, target, changing), (0, 0));
         flows.follow(
             graph,
@@ -165,14 +166,14 @@ impl<'a, 'b> Mender<'a, 'b> {
             |hop| {
                 let (flows, slowness) = (u64::from(hop.flows), u64::from(graph.slowness[hop.channel]));
                 cost.0 += flows * step(graph, hop.channel, target);
-                cost.1 += flows * slowness * u64::from(ledger.load[hop.channel]);
+                cost.1 += flows * slowness * u64::from(channel_load.routes[hop.channel]);
             },
         );
         cost
     }
 
     /// Commits `changing` unless the routes of `sources` would then make a credit loop.
-    fn apply(&mut self, target: Target, sources: &[u32], changing: &[u32]) {
+    fn apply(&mut self, target: Destination, sources: &[u32], changing: &[u32]) {
         if self.planner.admit(target, sources, overlay(self.planner.graph, target, changing)) {
             self.planner.commit(target, changing);
         }
@@ -180,7 +181,7 @@ impl<'a, 'b> Mender<'a, 'b> {
 }
 
 /// Each switch's entry, if the choices of the last search were committed for `changing`.
-fn overlay(graph: &Graph, target: Target, changing: &[u32]) -> impl Fn(&[Table], &Search, u32) -> u8 + use<> {
+fn overlay(graph: &Graph, target: Destination, changing: &[u32]) -> impl Fn(&[Lft], &Search, u32) -> u8 + use<> {
     let mut changes = vec![false; graph.len()];
     changing.iter().for_each(|&at| changes[at as usize] = true);
     move |tables, search, at| if changes[at as usize] { search.port(at) } else { target.entry(tables, at) }

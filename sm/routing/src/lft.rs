@@ -6,7 +6,9 @@ use mad_wire::PortNum;
 
 /// A switch's linear forwarding table: the output port for each LID, or [`PortNum::NONE`]. Its length is a whole
 /// number of 64-entry blocks. Tables that did not change share their memory.
-pub type Table = Arc<[u8]>;
+pub type Lft = Arc<[u8]>;
+/// Another name for [`Lft`].
+pub type Table = Lft;
 
 pub(crate) const NO_ROUTE: u8 = PortNum::NONE.0;
 /// The entries in a block.
@@ -23,11 +25,11 @@ pub(crate) fn block_of(table: &[u8], block: usize) -> [u8; BLOCK] {
 }
 
 /// The numbers of the blocks of `new` that `old` does not hold.
-pub(crate) fn changed_blocks(old: &Table, new: &Table) -> Vec<usize> {
+pub(crate) fn changed_blocks(old: &Lft, new: &Lft) -> Vec<usize> {
     /// Most of a changed table is as it was, and long stretches are the quickest to compare.
     const STRETCH: usize = 16 * BLOCK;
     let mut changed = Vec::new();
-    if !Table::ptr_eq(old, new) {
+    if !Lft::ptr_eq(old, new) {
         for first in (0..new.len()).step_by(STRETCH) {
             let end = new.len().min(first + STRETCH);
             if old.get(first..end) != Some(&new[first..end]) {
@@ -39,7 +41,7 @@ pub(crate) fn changed_blocks(old: &Table, new: &Table) -> Vec<usize> {
 }
 
 /// The LIDs whose entries in `new` are not those in `old`.
-pub(crate) fn changed_lids<'a>(old: &'a Table, new: &'a Table) -> impl Iterator<Item = usize> + 'a {
+pub(crate) fn changed_lids<'a>(old: &'a Lft, new: &'a Lft) -> impl Iterator<Item = usize> + 'a {
     changed_blocks(old, new).into_iter().flat_map(|block| {
         let (old, new) = (block_of(old, block), block_of(new, block));
         (0..BLOCK).filter(move |&entry| old[entry] != new[entry]).map(move |entry| block * BLOCK + entry)
@@ -47,7 +49,7 @@ pub(crate) fn changed_lids<'a>(old: &'a Table, new: &'a Table) -> impl Iterator<
 }
 
 /// The table cut or padded to `length`.
-pub(crate) fn resized(table: &Table, length: usize) -> Table {
+pub(crate) fn resized(table: &Lft, length: usize) -> Lft {
     if table.len() == length {
         return table.clone();
     }
@@ -57,8 +59,8 @@ pub(crate) fn resized(table: &Table, length: usize) -> Table {
 }
 
 /// A table that does not change stays shared.
-pub(crate) fn set_entry(table: &mut Table, lid: usize, port: u8) {
+pub(crate) fn set_entry(table: &mut Lft, lid: usize, port: u8) {
     if table[lid] != port {
-        Table::make_mut(table)[lid] = port;
+        Lft::make_mut(table)[lid] = port;
     }
 }
