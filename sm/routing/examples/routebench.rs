@@ -10,6 +10,7 @@
 //! | `COLD` | Make no faults |
 //! | `ONE_CUT` | Instead of the usual faults, cut one leaf's cable 200 times, and give the median |
 //! | `EVERY_CUT` | Instead of the usual faults, cut each cable alone, and compare the routes that move with those that must |
+//! | `RANDOM_CUTS` | Instead of the usual faults, cut ten cables at random, one after another |
 //! | `BOOT` | Instead of the usual faults, boot the hosts in a random order, and then improve the routes |
 //! | `IMPROVE` | Improve the routes after each change |
 //! | `GRADE` | Grade the routes and count those that moved, which takes longer than all the rest |
@@ -223,6 +224,11 @@ fn main() {
         let mut bench = Bench::start(&spec, fabric, options.clone());
         if is_set("EVERY_CUT") {
             bench.cut_each_cable();
+        } else if is_set("RANDOM_CUTS") {
+            for _ in 0..10 {
+                let cable = bench.fabric.rng.usize(..bench.fabric.cables.len());
+                bench.change("a cable fails", |fabric| fabric.cables[cable].present = false);
+            }
         } else if is_set("BOOT") {
             bench.boot_hosts();
         } else if is_set("ONE_CUT") {

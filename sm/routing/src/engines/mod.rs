@@ -16,8 +16,10 @@ use std::sync::atomic::AtomicBool;
 use rsm_text::count;
 
 pub use self::dump::parse_dump;
+use self::mesh::Mesh;
 pub(crate) use self::mesh::ways_to_make_room;
 pub(crate) use self::newcomers::route_newcomers;
+use self::order::Order;
 use self::ranks::Heights;
 use self::shape::{Shape, TurnRule};
 use crate::graph::{Destination, Graph};
@@ -66,7 +68,7 @@ pub(crate) fn route_unless(topology: Topology, options: &Options, cancel: &Atomi
     for engine in options.engines.iter().copied().chain(fallback) {
         match run(engine, &topology, &graph, options, cancel) {
             Ok(plan) => {
-                let plan = if engine == Engine::File { plan } else { ready_for_more_hosts(plan, &topology, &graph) };
+                let plan = ready_for_more_hosts(plan, engine, &topology, &graph, cancel);
                 let reason = [vec![plan.method.clone()], refusals].concat().join("; ");
                 let origin = Origin { author: Author::Rsm, engine, reason, rejected, options: options.fingerprint() };
                 return Ok(Routing::new(topology, graph, plan, origin, Outlook::Best));
@@ -157,20 +159,45 @@ fn run(
 }
 
 /// While all hosts are on one switch, as when the manager's is the first to boot, no route to them is better than
-/// another. On a tree they then get the routes that suit the hosts that are yet to come.
-fn ready_for_more_hosts(plan: Plan, topology: &Topology, graph: &Graph) -> Plan {
-    if graph.leaves.len() != 1 {
+/// another. So they get the routes that suit the hosts that are yet to come.
+fn ready_for_more_hosts(
+    mut plan: Plan,
+    engine: Engine,
+    topology: &Topology,
+    graph: &Graph,
+    cancel: &AtomicBool,
+) -> Plan {
+    if graph.leaves.len() != 1 || engine == Engine::File {
         return plan;
     }
     let hosts: Vec<Destination> = graph.host_targets().collect();
-    let Some(newcomers) = route_newcomers(topology, graph, &hosts) else { return plan };
-    let mut tables = plan.tables.clone();
-    for (table, entries) in tables.iter_mut().zip(&newcomers.entries) {
-        for (host, &port) in hosts.iter().zip(entries.iter()) {
-            set_entry(table, host.index(), port);
+    if let Some(newcomers) = route_newcomers(topology, graph, &hosts) {
+        let mut tables = plan.tables.clone();
+        for (table, entries) in tables.iter_mut().zip(&newcomers.entries) {
+            for (host, &port) in hosts.iter().zip(entries.iter()) {
+                set_entry(table, host.index(), port);
+            }
         }
+        return Plan::check(graph, tables, &plan.method).unwrap_or(plan);
     }
-    Plan::check(graph, tables, &plan.method).unwrap_or(plan)
+    // In a mesh the first routes would fix the channel order by chance, and it cannot be changed safely later. So the
+    // turns that a full mesh would take are kept free from the start.
+    let full = newcomers::with_stand_ins(topology, graph);
+    if engine == Engine::Auto
+        && let Ok(future) = run(engine, &full, &Graph::new(&full), &Options::default(), cancel)
+    {
+        plan.channel_load.turns = future.channel_load.turns;
+        plan.tree = future.tree;
+    }
+    plan
+}
+
+/// The tables of `routing`, balanced anew with turns that fit those of its present routes.
+pub(crate) fn rebalance(routing: &Routing, hosts: &[Destination], cancel: &AtomicBool) -> Option<Vec<Lft>> {
+    let graph = &*routing.graph;
+    let order = Order::by_key(graph, 1, |channel| routing.channel_load.turns.level(channel));
+    let hop = if is_tree(graph) { mesh::DEAR_HOP } else { mesh::CHEAP_HOP };
+    Mesh::new(graph, hosts, order, hop).rebalance(&routing.tables, cancel)
 }
 
 /// What `engine` gives from scratch, if the fabric is a whole tree. Those tables are quick to make, and none are

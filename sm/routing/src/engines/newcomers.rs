@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::{dmodk, ranks};
 use crate::graph::{Destination, Graph};
 use crate::names::switch_ranks;
-use crate::{Lft, Topology};
+use crate::{EndpointKind, Lft, Topology};
 
 /// The routes to some hosts.
 pub(crate) struct Newcomers {
@@ -39,6 +39,17 @@ pub(crate) fn route_newcomers(topology: &Topology, graph: &Graph, targets: &[Des
     let number = |host: Destination| place[host.home as usize] * hosts_per_uplink * uplinks + slot(graph, host);
     let numbered: Vec<(Destination, u32)> = targets.iter().map(|&target| (target, number(target))).collect();
     Some(Newcomers { entries: dmodk::entries(graph, &level, &numbered), hosts_per_uplink })
+}
+
+/// The topology with one host on each switch that looks like a leaf, and no other. The switch's own port plays that host.
+pub(super) fn with_stand_ins(topology: &Topology, graph: &Graph) -> Topology {
+    let full = with_all_leaves(graph);
+    let mut topology = topology.clone();
+    topology.endpoints.retain(|endpoint| endpoint.kind == EndpointKind::Switch && full.is_leaf(endpoint.switch));
+    for endpoint in &mut topology.endpoints {
+        endpoint.kind = EndpointKind::Host;
+    }
+    topology
 }
 
 /// The place of a host's port among those of its switch that have no cable to another switch.

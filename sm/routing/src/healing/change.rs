@@ -117,6 +117,11 @@ impl<'a> Change<'a> {
         self.distrusted.extend((was_trusted && !trusted).then_some(at));
     }
 
+    /// Whether nothing has changed but what hangs on the switches.
+    pub fn keeps_cabling(&self) -> bool {
+        self.same_switches && self.unplugged.is_empty() && self.gained.is_empty() && self.distrusted.is_empty()
+    }
+
     pub fn new_switches(&self) -> impl Iterator<Item = u32> {
         self.graph.switches().filter(|&at| self.was[at as usize].is_none())
     }

@@ -29,7 +29,14 @@ impl Change<'_> {
             + rows * graph.by_lid.len()
             + (self.lost_targets.len() + self.new_targets.len()) * graph.len();
         if self.joins_islands || routes > FEW_ROUTES.max(graph.len() * graph.by_lid.len() / ENTRIES_PER_ROUTE) {
-            return Verification::of(graph, tables).if_sound();
+            let mut exact = Verification::of(graph, tables).if_sound()?;
+            // Turns that are kept free for hosts that are yet to boot stay so.
+            if self.keeps_cabling()
+                && let Some(all) = exact.turns.joined(graph, &turns)
+            {
+                exact.turns = all;
+            }
+            return Some(exact);
         }
 
         let mut audit = Audit::new(self, tables, turns);

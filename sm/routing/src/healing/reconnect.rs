@@ -114,7 +114,13 @@ impl Change<'_> {
         targets.sort_by_cached_key(|&t| (!self.is_known(t)).then_some((t.offset, t.home, t.port)));
         for target in targets {
             let scope = if self.is_known(target) { scope } else { Scope::AllRoutes };
-            planner.restore(target, scope, |at| self.old_length(at, target))?;
+            if planner.restore(target, scope, |at| self.old_length(at, target)).is_err() {
+                // Hosts that come and go are fitted into the channel order that there is.
+                if !self.keeps_cabling() {
+                    return Err(Stuck);
+                }
+                planner.escape(target)?;
+            }
         }
         Ok(planner)
     }

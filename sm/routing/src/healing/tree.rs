@@ -30,7 +30,9 @@ impl Change<'_> {
 
     /// The previous tree, if the change leaves it whole and asks nothing more of it.
     fn untouched_tree(&self, model: &SpanningTree) -> Option<&Arc<SpanningTree>> {
-        let has_new_leaf = self.graph.leaves.iter().any(|&leaf| self.old_senders(leaf) == 0);
+        let is_in_model =
+            |at: u32| self.graph.arrivals(at).any(|channel| model.channels().binary_search(&channel).is_ok());
+        let has_new_leaf = self.graph.leaves.iter().any(|&leaf| self.old_senders(leaf) == 0 && !is_in_model(leaf));
         if !self.keeps_channel_numbers() || has_new_leaf || self.joins_islands || !self.distrusted.is_empty() {
             return None;
         }

@@ -9,9 +9,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use self::step::{Size, step_towards};
-use crate::engines::route_unless;
+use crate::engines::{rebalance, route_unless};
 use crate::grade::Quality;
-use crate::planner::{Planner, diverse};
 use crate::verify::{SpanningTree, Verification};
 use crate::{Author, Engine, Error, Grade, Lft, Options, Routing, grade, route};
 
@@ -21,9 +20,6 @@ const NOTICEABLE: f64 = 1.025;
 const WORTH_A_DETOUR: f64 = 1.05;
 /// A trial of the way to a goal ends after so many steps, each as large as can be.
 const TRIAL_STEPS: usize = 12;
-const REBALANCING_PASSES: usize = 2;
-/// The channels that rebalancing may look at while it searches for cycles.
-const ALLOWANCE: usize = 10_000_000;
 
 /// What is known of how much better a routing could be.
 #[derive(Clone, Default)]
@@ -105,7 +101,7 @@ fn choose_goal(start: &Routing, options: &Options, cancel: &AtomicBool) -> Optio
     if !is_noticeably_better(Quality::of(graph, &fresh.tables, &hosts), now) {
         return None;
     }
-    let has_clear_way = start.channel_load.turns.fits(graph, &fresh.channel_load.turns);
+    let has_clear_way = start.channel_load.turns.joined(graph, &fresh.channel_load.turns).is_some();
     let from_scratch = Arc::new(Goal { tables: fresh.tables, tree: fresh.tree, then: Outlook::Best });
     if has_clear_way {
         return Some(from_scratch);
@@ -115,7 +111,7 @@ fn choose_goal(start: &Routing, options: &Options, cancel: &AtomicBool) -> Optio
         return Some(from_scratch);
     }
     // The two channel orders differ too much. What is left is to go part of the way, or to keep to the present order.
-    let rebalanced = Arc::new(Goal { tables: rebalance(start, cancel)?, tree: None, then: Outlook::Unknown });
+    let rebalanced = Arc::new(Goal { tables: rebalance(start, &hosts, cancel)?, tree: None, then: Outlook::Unknown });
     let merit = |quality: Quality| quality.random_bw * quality.shift_bw / quality.shift_worst;
     let rated = [nearest, try_the_way(start, &rebalanced, cancel)]
         .map(|reached| (merit(Quality::of(graph, &reached.tables, &hosts)), reached));
@@ -142,25 +138,4 @@ fn try_the_way(start: &Routing, goal: &Arc<Goal>, cancel: &AtomicBool) -> Routin
         }
     }
     reached
-}
-
-/// Routes each host again by the least traffic, with turns that fit those of the present routes.
-fn rebalance(start: &Routing, cancel: &AtomicBool) -> Option<Vec<Lft>> {
-    let graph = &*start.graph;
-    let everywhere: Vec<u32> = graph.switches().collect();
-    let mut planner = Planner::new(graph, start.tables.clone(), (*start.channel_load).clone());
-    planner.channel_load.turns.allow(ALLOWANCE);
-    for _ in 0..REBALANCING_PASSES {
-        for target in graph.host_targets() {
-            if cancel.load(Ordering::Relaxed) {
-                return None;
-            }
-            planner.subtract_flows(target, &graph.leaves);
-            if planner.solve(target, &everywhere, diverse(target)).is_ok() {
-                planner.commit(target, &everywhere);
-            }
-            planner.add_flows(target, &graph.leaves);
-        }
-    }
-    Some(planner.tables)
 }

@@ -58,8 +58,11 @@ impl Planner<'_> {
                     return Err(Stuck);
                 }
                 self.subtract_flows(target, &others);
-                self.solve(target, &graph.switches().collect::<Vec<_>>(), conservative(target))?;
                 leaves.extend(others);
+                if self.solve(target, &graph.switches().collect::<Vec<_>>(), conservative(target)).is_err() {
+                    self.add_flows(target, &leaves);
+                    return Err(Stuck);
+                }
             }
         }
         set_entry(&mut self.tables[target.home as usize], target.index(), target.port);

@@ -49,7 +49,8 @@ pub fn verify(topology: &Topology, tables: &[Lft]) -> Report {
 pub(crate) struct ChannelLoad {
     /// The host-to-host routes on each channel.
     pub routes: Vec<u32>,
-    /// Every turn that those routes take, and after repairs some that they took.
+    /// Every turn that those routes take, and maybe others: some that they took before a repair, those of the
+    /// spanning tree, and some that are kept free for hosts that are yet to boot.
     pub turns: Turns,
 }
 

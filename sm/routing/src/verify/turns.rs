@@ -157,11 +157,11 @@ impl Turns {
         self.order_with(graph, more.iter().copied()).ok()
     }
 
-    /// Whether these turns and the `others` have no cycle together.
-    pub fn fits(&self, graph: &Graph, others: &Turns) -> bool {
+    /// These turns and the `others`, unless they have a cycle together.
+    pub fn joined(&self, graph: &Graph, others: &Turns) -> Option<Turns> {
         let mut set = self.set.clone();
         set.merge(&others.set);
-        Turns::order(graph, set).is_ok()
+        Turns::order(graph, set).ok()
     }
 
     /// Lifts channels until the `needed` turns, which have no cycle, all ascend. Gives the result, and the turns that

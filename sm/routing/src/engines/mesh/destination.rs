@@ -29,8 +29,7 @@ impl Mesh<'_> {
         Rerouted { index, new_hops: self.hops(self.targets[index], &ports), ports, old_hops }
     }
 
-    /// Routes that arrive and ascend, or `None` if the present ones do. If there are none, they descend as seldom as
-    /// can be.
+    /// As [`Mesh::route_ascending`], or `None` if the present routes arrive and ascend.
     pub(super) fn force(&self, index: usize) -> Option<Rerouted> {
         let (graph, target) = (self.graph, self.targets[index]);
         let old_hops = self.hops(target, &self.ports[index]);
@@ -39,6 +38,13 @@ impl Mesh<'_> {
         if all_arrive && self.descending(&old_hops).is_empty() {
             return None;
         }
+        Some(self.route_ascending(index))
+    }
+
+    /// The cheapest routes that ascend. If there are none, they descend as seldom as can be.
+    pub(super) fn route_ascending(&self, index: usize) -> Rerouted {
+        let (graph, target) = (self.graph, self.targets[index]);
+        let old_hops = self.hops(target, &self.ports[index]);
         let tolls = self.tolls(index, &old_hops);
         let mut highest = None;
         // For each switch, the lowest place of a channel that it may leave by.
@@ -59,7 +65,7 @@ impl Mesh<'_> {
                 }
             }
             if !raised {
-                return Some(Rerouted { index, ports, old_hops, new_hops });
+                return Rerouted { index, ports, old_hops, new_hops };
             }
         }
     }

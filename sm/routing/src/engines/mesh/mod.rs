@@ -34,6 +34,7 @@ const FORGETTING: f32 = 0.7;
 /// How often the order is revised while the fine rises: so many times in each pass, but no more than so many in all.
 const STEPS_PER_PASS: usize = 8;
 const MOST_STEPS: usize = 64;
+const REBALANCING_PASSES: usize = 2;
 
 pub(super) struct Mesh<'a> {
     graph: &'a Graph,
@@ -80,6 +81,21 @@ impl<'a> Mesh<'a> {
             return Err(Stuck);
         }
         Ok((self.tables(vec![self.graph.blank_table(); self.graph.len()]), self.load))
+    }
+
+    /// Routes each host of sound `live` tables again by the least traffic, and leaves the order as it is.
+    pub fn rebalance(mut self, live: &[Lft], cancel: &AtomicBool) -> Option<Vec<Lft>> {
+        self.ports = self.targets.iter().map(|target| target.entries(live)).collect();
+        for index in 0..self.targets.len() {
+            for hop in self.hops(self.targets[index], &self.ports[index]) {
+                self.load[hop.channel] += hop.flows;
+            }
+        }
+        let all: Vec<usize> = (0..self.targets.len()).collect();
+        for _ in 0..REBALANCING_PASSES {
+            self.pass(&all, 0.0, cancel, |mesh, index| Some(mesh.route_ascending(index))).ok()?;
+        }
+        Some(self.tables(live.to_vec()))
     }
 
     /// Has `route` choose for each of `indexes`, a batch at a time on all cores. Gives whether all new routes ascend.
