@@ -33,6 +33,11 @@ const LEARNING_SHARE: usize = 4;
 const SAMPLE: usize = 16;
 /// Displaced routes are spread by counting each shift, if that takes no more bytes than this.
 const LARGEST_COUNT: usize = 1 << 24;
+/// The same where every route may move, which takes far longer.
+const LARGEST_SPREAD_OF_ALL: usize = 1 << 21;
+/// It starts with the links that have more flows than this, and keeps this share of the random bandwidth.
+const MOST_TOLERATED: u8 = 6;
+const RANDOM_KEPT: f64 = 0.975;
 
 const BY_ARITHMETIC: &str = "D-mod-K routes on a fat tree";
 
@@ -149,7 +154,32 @@ impl<'a> Shape<'a> {
         }
         let plans: Vec<_> = methods.par_iter().map(|method| method()).collect();
         let scored = plans.into_iter().rev().map(|plan| (plan.as_ref().map_or(0.0, |plan| self.score(plan)), plan));
-        scored.max_by(|a, b| a.0.total_cmp(&b.0)).map_or(Err(Refusal::NoUpDownPath), |(_, plan)| plan)
+        let best = scored.max_by(|a, b| a.0.total_cmp(&b.0)).map_or(Err(Refusal::NoUpDownPath), |(_, plan)| plan)?;
+        Ok(if inventive && self.is_tree { self.spread_all(best) } else { best })
+    }
+
+    /// On a badly damaged tree every route is as good as displaced. So all may move apart, if that scores better.
+    fn spread_all(&self, mut plan: Plan) -> Plan {
+        if self.passes(LARGEST_SPREAD_OF_ALL) == 0 {
+            return plan;
+        }
+        let entries_of = |switch: u32| self.by_place.iter().map(move |host| (switch, host.index()));
+        let entries: Vec<(u32, usize)> = self.graph.switches().flat_map(entries_of).collect();
+        let before = Quality::of(self.graph, &plan.tables, &self.by_name);
+        let most_tolerated = (before.shift_worst as u8).min(MOST_TOLERATED);
+        // The most crowded links come first, because each further round costs random traffic more.
+        for tolerated in (2..=most_tolerated).rev() {
+            let mut planner = Planner::new(self.graph, plan.tables.clone(), plan.channel_load.clone());
+            planner.spread(&self.by_name, &entries, tolerated);
+            let Ok(spread) = Plan::check(self.graph, planner.tables, &plan.method) else { break };
+            if Quality::of(self.graph, &spread.tables, &self.by_name).random_bw < before.random_bw * RANDOM_KEPT {
+                break;
+            }
+            if self.score(&spread) > self.score(&plan) {
+                plan = spread;
+            }
+        }
+        plan
     }
 
     fn is_large_mesh(&self) -> bool {
@@ -173,7 +203,7 @@ impl<'a> Shape<'a> {
         }
         let Some(channel_load) = Verification::of(self.graph, &tables).if_sound() else { return tables };
         let mut planner = Planner::new(self.graph, tables, channel_load);
-        planner.spread(&self.by_name, &displaced);
+        planner.spread(&self.by_name, &displaced, 1);
         planner.tables
     }
 

@@ -140,7 +140,7 @@ impl Change<'_> {
     fn spread_displaced_routes(&self, planner: &mut Planner) {
         if self.graph.host_count() <= FEW_HOSTS && engines::is_tree(self.graph) {
             let displaced: Vec<_> = self.differences(&planner.tables).iter().map(|e| (e.switch, e.lid)).collect();
-            planner.spread(&self.graph.hosts_by_name(self.topology), &displaced);
+            planner.spread(&self.graph.hosts_by_name(self.topology), &displaced, 1);
         }
     }
 

@@ -67,6 +67,11 @@ impl Shifts {
         }
     }
 
+    /// The most flows that a channel has in any of these shifts.
+    fn most(&self, channel: Channel, shifts: &[usize]) -> u8 {
+        shifts.iter().map(|&shift| self.flows[self.first[channel] + shift]).max().unwrap_or(0)
+    }
+
     /// What one more flow on `path` costs in these shifts.
     fn cost(&self, graph: &Graph, path: &[Channel], shifts: &[usize]) -> u64 {
         let mut cost = 0u64;
@@ -82,9 +87,10 @@ impl Shifts {
 
 impl Planner<'_> {
     /// Changes only `displaced` entries, each given as a switch and a LID. `hosts` are in the order of their names.
+    /// A route stays if none of its channels ever has more than the `tolerated` flows.
     ///
     /// It takes a byte for each channel and host, and time in proportion to the square of the hosts.
-    pub fn spread(&mut self, hosts: &[Destination], displaced: &[(u32, usize)]) {
+    pub fn spread(&mut self, hosts: &[Destination], displaced: &[(u32, usize)], tolerated: u8) {
         let mut place_of = vec![None; self.graph.by_lid.len()];
         for (place, host) in hosts.iter().enumerate() {
             place_of[host.index()] = Some(place);
@@ -94,7 +100,7 @@ impl Planner<'_> {
             let mut any_moved = false;
             for &(switch, lid) in displaced {
                 if let Some(&Some(place)) = place_of.get(lid) {
-                    any_moved |= self.move_to_least_crowded(&mut counts, switch, hosts[place], place);
+                    any_moved |= self.move_to_least_crowded(&mut counts, switch, hosts[place], place, tolerated);
                 }
             }
             if !any_moved {
@@ -104,14 +110,21 @@ impl Planner<'_> {
     }
 
     /// Gives whether the entry of `switch` for the host at `place` changed.
-    fn move_to_least_crowded(&mut self, counts: &mut Shifts, switch: u32, target: Destination, place: usize) -> bool {
+    fn move_to_least_crowded(
+        &mut self,
+        counts: &mut Shifts,
+        switch: u32,
+        target: Destination,
+        place: usize,
+        tolerated: u8,
+    ) -> bool {
         let graph = self.graph;
         let sources = graph.upstream(&self.tables, target, &[switch], &mut self.seen);
         let mut shifts = Vec::new();
         counts.between(&sources, place, &mut shifts);
         let mut present = Vec::new();
         graph.walk(&self.tables, switch, target, |channel| present.push(channel));
-        if shifts.is_empty() || present.is_empty() {
+        if present.iter().all(|&channel| counts.most(channel, &shifts) <= tolerated) {
             return false;
         }
         for &channel in &present {
