@@ -116,6 +116,13 @@ fn a_leaf_or_a_pod_whose_cables_return_in_any_order_ends_as_from_scratch() {
 }
 
 #[test]
+fn a_rebooted_leaf_or_pod_of_a_full_sized_tree_ends_as_from_scratch() {
+    let leaf = reboot(&mut Fabric::shape("fat2 36", 5), |name| name == "leaf5");
+    let pod = reboot(&mut Fabric::shape("fat3 12", 5), |name| name.contains("f3-") || name.contains("ne3-"));
+    assert_eq!([leaf, pod].map(|routing| graded(&improved(routing, false)).shift_worst), [1.0, 1.0]);
+}
+
+#[test]
 fn a_moved_cable_and_a_replaced_switch_end_as_from_scratch() {
     for name in ["leaf2-1", "spine4-0", "core1-1"] {
         let mut fabric = Fabric::shape("fat3 8", 1);
