@@ -7,13 +7,16 @@ use super::repair::Repair;
 use crate::graph::Destination;
 use crate::lft::set_entry;
 use crate::planner::{Planner, Scope, length};
-use crate::verify::{SpanningTree, Verification};
+use crate::verify::{ChannelLoad, SpanningTree, Verification};
 use crate::{Lft, engines};
 
 /// The routes that may move for each that has to.
 pub(super) const TOLERANCE: f64 = 1.25;
 /// The most hosts times channels of a fabric on which several repairs are tried.
 const SMALL_FABRIC: usize = 500_000;
+/// The same for a mesh that is routed from scratch rather than have its busiest link carry so many times more routes.
+const SOON_ROUTED: usize = 50_000_000;
+const CRIPPLING: u64 = 3;
 
 impl Change<'_> {
     /// `live` has the `severed` entries blanked.
@@ -21,6 +24,13 @@ impl Change<'_> {
         let graph = self.graph;
         if !self.can_afford_tries() {
             let (planner, tree) = self.reconnect_round_a_tree(live).next()?;
+            // A cut near the root of the channel order can leave one link to carry most of the traffic, and no safe
+            // steps lead away from that. Routing from scratch is then better, if it takes only seconds.
+            let busiest = |load: &ChannelLoad| u64::from(load.routes.iter().copied().max().unwrap_or(0));
+            let is_crippled = busiest(&planner.channel_load) > CRIPPLING * busiest(&self.previous.channel_load);
+            if is_crippled && graph.work_of_a_pass() <= SOON_ROUTED && !engines::is_tree(graph) {
+                return None;
+            }
             return self.finish(planner, &tree, None);
         }
         let hosts = graph.hosts_by_name(self.topology);
