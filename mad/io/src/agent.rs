@@ -6,47 +6,68 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::exchange::Queued;
+use crate::request::{Priority, Queued};
 
-/// The most requests that one agent has to hold for a batch: OpenSM's limit for the whole subnet.
+/// The most requests that one agent has to hold, from all batches together. It is OpenSM's default for the whole subnet
+/// (`OSM_DEFAULT_SMP_MAX_ON_WIRE`). A repair may be one more.
 const PER_AGENT: usize = 4;
+/// How long an agent is treated with care after it has lost a request.
+const STRAIN_LASTS: Duration = Duration::from_secs(5);
 
+/// What is known of an agent that answers, and yet has lost a request.
+#[derive(Clone, Copy)]
+struct Strain {
+    until: Instant,
+    /// Its replies come at once or not at all, so there is no point in waiting long for one.
+    is_quick: bool,
+}
+
+/// The requests for one agent, and how well it keeps up with them.
 #[derive(Default)]
 pub(crate) struct Agent {
+    /// The requests that are on the wire, or may go on it as soon as the window has room.
     admitted: usize,
-    /// Of those admitted. Nothing new is sent meanwhile, or it would keep taking their place in the queue.
+    /// The repairs among them.
+    admitted_repairs: usize,
+    /// Those among them that have needed a retry. Nothing new is sent meanwhile, or it would keep taking their place in
+    /// the agent's queue.
     retried: usize,
-    /// It is alive and yet needed a retry, so it gets one request at a time for the rest of the batch.
-    is_strained: bool,
+    strain: Option<Strain>,
     /// The key of the last request that it was slow to answer, and when it did.
     slow_reply: Option<(u32, Instant)>,
-    waiting: VecDeque<Queued>,
+    /// Most urgent first.
+    pub waiting: VecDeque<Queued>,
 }
 
 impl Agent {
-    fn has_room(&self) -> bool {
-        self.retried == 0 && self.admitted < if self.is_strained { 1 } else { PER_AGENT }
+    fn has_room(&self, priority: Priority) -> bool {
+        let limit = if self.strain.is_some() { 1 } else { PER_AGENT };
+        let is_first_repair = priority == Priority::Repair && self.admitted_repairs == 0;
+        is_first_repair || self.retried == 0 && self.admitted < limit
+    }
+
+    fn admit(&mut self, request: Queued) -> Queued {
+        self.admitted += 1;
+        self.admitted_repairs += usize::from(request.priority == Priority::Repair);
+        request
     }
 
     /// Gives the request back if it may be sent now, and else keeps it waiting.
     pub fn offer(&mut self, request: Queued) -> Option<Queued> {
-        if !self.has_room() {
-            self.waiting.push_back(request);
-            return None;
+        if self.has_room(request.priority) {
+            return Some(self.admit(request));
         }
-        self.admitted += 1;
-        Some(request)
+        let place = self.waiting.partition_point(|other| other.priority <= request.priority);
+        self.waiting.insert(place, request);
+        None
     }
 
     pub fn admit_next(&mut self) -> Option<Queued> {
-        let request = self.has_room().then(|| self.waiting.pop_front())??;
-        self.admitted += 1;
-        Some(request)
-    }
-
-    /// Takes back the requests that wait.
-    pub fn recall(&mut self) -> VecDeque<Queued> {
-        std::mem::take(&mut self.waiting)
+        if !self.has_room(self.waiting.front()?.priority) {
+            return None;
+        }
+        let request = self.waiting.pop_front()?;
+        Some(self.admit(request))
     }
 
     /// An admitted request is being sent for the second time.
@@ -54,27 +75,44 @@ impl Agent {
         self.retried += 1;
     }
 
-    /// An admitted request is over.
-    pub fn note_end(&mut self, was_retried: bool, is_answered: bool) {
+    /// An admitted request no longer takes up room.
+    pub fn release(&mut self, priority: Priority, was_retried: bool) {
         self.admitted -= 1;
+        self.admitted_repairs -= usize::from(priority == Priority::Repair);
         self.retried -= usize::from(was_retried);
-        self.is_strained |= was_retried && is_answered;
     }
 
-    /// Quick replies hold nothing up, and may come from the nodes behind a switch.
-    pub fn note_reply(&mut self, key: u32, sent: Instant, timeout: Duration) {
-        let now = Instant::now();
-        if (now - sent) * 2 * PER_AGENT as u32 > timeout {
+    /// Takes note of a reply that came `took` after the last try of the request with this key.
+    pub fn note_reply(&mut self, key: u32, took: Duration, was_retried: bool, timeout: Duration, now: Instant) {
+        let is_slow = took * 2 * PER_AGENT as u32 > timeout;
+        if is_slow {
             self.slow_reply = Some((key, now));
         }
+        if was_retried {
+            self.strain = Some(Strain { until: now + STRAIN_LASTS, is_quick: self.slow_reply.is_none() });
+        } else if let Some(strain) = &mut self.strain {
+            strain.is_quick &= !is_slow;
+        }
+        self.relax(now);
+    }
+
+    /// Ends a strain that has run its time.
+    pub fn relax(&mut self, now: Instant) {
+        self.strain.take_if(|strain| strain.until <= now);
+    }
+
+    /// Whether it loses requests, but is quick to answer those that it gets.
+    pub fn is_lossy(&self) -> bool {
+        self.strain.is_some_and(|strain| strain.is_quick)
     }
 
     /// When the agent was last seen to be busy with a request from before the one with this key.
     pub fn turn_of(&self, key: u32) -> Option<Instant> {
-        self.slow_reply.filter(|&(answered, _)| answered < key).map(|(_, at)| at)
+        let (answered, at) = self.slow_reply?;
+        (answered < key).then_some(at)
     }
 
     pub fn can_be_forgotten(&self) -> bool {
-        self.admitted == 0 && !self.is_strained
+        self.admitted == 0 && self.waiting.is_empty() && self.strain.is_none()
     }
 }

@@ -5,66 +5,130 @@ use std::sync::Arc;
 
 use mad_wire::{Mad, Packet};
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
-use crate::exchange::{Done, LaneId, Queued};
+use crate::exchange::Done;
+use crate::request::{AgentKey, BatchId, Priority, Queued, Recipient, Revision};
 use crate::{Client, Failure, Timing};
 
+/// So many requests of one priority are kept at hand, so that the wire stays busy while the batch's task works.
+const BACKLOG: usize = 1024;
+/// With fewer than these ready to leave, more are wanted however many are stuck behind slow agents.
+const FEW_READY: usize = 64;
+
+/// Requests that one task sends and collects. It pushes them, and calls [`Batch::next`] until that gives `None`.
 /// Dropping a batch abandons what is left of it.
 pub struct Batch<Tag> {
     client: Client,
-    lane: LaneId,
+    id: BatchId,
     wake: Arc<Notify>,
-    tags: Vec<Option<Tag>>,
+    tags: Vec<Option<(Tag, Priority)>>,
     free: Vec<u32>,
     /// Pushed since the lock was last taken.
     fresh: Vec<Queued>,
     done: VecDeque<Done>,
+    /// By priority, the requests whose results have not been taken.
+    outstanding: [usize; 3],
+    /// By priority, those that were ready to leave at the last turn, and those pushed since.
+    ready: [usize; 3],
 }
 
 impl<Tag> Batch<Tag> {
     pub(crate) fn new(client: Client, window: usize, timing: Option<Timing>) -> Self {
         let wake = Arc::new(Notify::new());
-        let lane = client.0.exchange.lock().open(window, timing, wake.clone());
-        Batch { client, lane, wake, tags: Vec::new(), free: Vec::new(), fresh: Vec::new(), done: VecDeque::new() }
+        let id = client.0.exchange.lock().open(window, timing, wake.clone());
+        Batch {
+            client,
+            id,
+            wake,
+            tags: Vec::new(),
+            free: Vec::new(),
+            fresh: Vec::new(),
+            done: VecDeque::new(),
+            outstanding: [0; 3],
+            ready: [0; 3],
+        }
     }
 
-    /// Queues a request, to be sent by [`Batch::next`]. Those with one `agent` go in order and only a few at a time,
-    /// because management packets have no flow control and a switch drops what it cannot hold.
+    /// Applies to each try that is sent from now on.
+    pub fn set_timing(&mut self, timing: Timing) {
+        self.client.0.exchange.lock().set_batch_timing(self.id, timing);
+    }
+
+    /// Queues a request of normal priority for the node `agent`.
     pub fn push(&mut self, tag: Tag, agent: u64, packet: Packet) {
+        self.push_at(Priority::Normal, tag, Recipient::Node(agent), packet);
+    }
+
+    /// Queues a request, to be sent by [`Batch::next`]. Only a few go to one recipient at a time, because management
+    /// packets have no flow control and a switch drops what it cannot hold.
+    pub fn push_at(&mut self, priority: Priority, tag: Tag, recipient: Recipient, packet: Packet) {
         let slot = self.free.pop().unwrap_or_else(|| {
             self.tags.push(None);
             self.tags.len() as u32 - 1
         });
-        self.tags[slot as usize] = Some(tag);
-        self.fresh.push(Queued { slot, agent, packet });
+        self.tags[slot as usize] = Some((tag, priority));
+        self.outstanding[priority as usize] += 1;
+        self.ready[priority as usize] += 1;
+        let agent = AgentKey { recipient, is_smp: packet.mad.class().is_smp() };
+        self.fresh.push(Queued { batch: self.id, slot, priority, agent, packet });
     }
 
-    /// Takes back the requests for `agent` that are still waiting their turn.
-    pub fn recall(&mut self, agent: u64) -> Vec<Tag> {
-        let mut recalled = self.client.0.exchange.lock().recall(self.lane, agent);
-        recalled.extend(self.fresh.extract_if(.., |request| request.agent == agent));
-        self.free.extend(recalled.iter().map(|request| request.slot));
-        recalled.iter().filter_map(|request| self.tags[request.slot as usize].take()).collect()
+    /// Whether more requests of this priority would help to keep the wire busy.
+    pub fn wants_more(&mut self, priority: Priority) -> bool {
+        if self.outstanding[priority as usize] < BACKLOG {
+            return true;
+        }
+        // Those that were just pushed may all turn out to wait for one agent.
+        if self.fresh.len() >= FEW_READY {
+            self.turn();
+        }
+        self.ready[priority as usize] < FEW_READY
+    }
+
+    /// Lets `judge` change or end each request that has no result yet.
+    pub fn revise(&mut self, mut judge: impl FnMut(&mut Tag, &mut Packet) -> Revision) {
+        self.turn();
+        let tags = &mut self.tags;
+        self.client.0.exchange.lock().revise(self.id, |slot, packet| match &mut tags[slot as usize] {
+            Some((tag, _)) => judge(tag, packet),
+            None => Revision::Keep,
+        });
     }
 
     /// The requests whose results have not been taken yet.
     pub fn outstanding(&self) -> usize {
-        self.tags.len() - self.free.len()
+        self.outstanding.iter().sum()
+    }
+
+    /// Sends what has been pushed, and collects results. It gives the time by which it has to be called again.
+    fn turn(&mut self) -> Instant {
+        let turn = self.client.0.exchange.lock().turn(self.id, &mut self.fresh, &mut self.done);
+        self.ready = turn.ready;
+        turn.check_at
+    }
+
+    /// A result that has been collected already.
+    pub fn try_next(&mut self) -> Option<(Tag, Result<Mad, Failure>)> {
+        let Done { slot, result } = self.done.pop_front()?;
+        let (tag, priority) = self.tags[slot as usize].take()?;
+        self.free.push(slot);
+        self.outstanding[priority as usize] -= 1;
+        Some((tag, result))
     }
 
     /// The next result, or `None` when nothing is outstanding. It is safe to cancel.
     pub async fn next(&mut self) -> Option<(Tag, Result<Mad, Failure>)> {
         loop {
-            if let Some(Done { slot, result }) = self.done.pop_front() {
-                self.free.push(slot);
-                return self.tags[slot as usize].take().map(|tag| (tag, result));
+            if let Some(result) = self.try_next() {
+                return Some(result);
             }
             if self.outstanding() == 0 {
                 return None;
             }
-            let deadline = self.client.0.exchange.lock().turn(self.lane, &mut self.fresh, &mut self.done);
+            let check_at = self.turn();
             if self.done.is_empty() {
-                let _ = tokio::time::timeout_at(deadline, self.wake.notified()).await;
+                let _ = tokio::time::timeout_at(check_at, self.wake.notified()).await;
             } else {
                 tokio::task::coop::consume_budget().await;
             }
@@ -77,7 +141,6 @@ impl<Tag> Batch<Tag> {
         &mut self,
         requests: &mut impl Iterator<Item = (Tag, u64, Packet)>,
     ) -> Option<(Tag, Result<Mad, Failure>)> {
-        const BACKLOG: usize = 1024;
         for (tag, agent, packet) in requests.take(BACKLOG.saturating_sub(self.outstanding())) {
             self.push(tag, agent, packet);
         }
@@ -87,6 +150,6 @@ impl<Tag> Batch<Tag> {
 
 impl<Tag> Drop for Batch<Tag> {
     fn drop(&mut self) {
-        self.client.0.exchange.lock().close(self.lane);
+        self.client.0.exchange.lock().close(self.id, self.outstanding() > 0);
     }
 }

@@ -121,6 +121,16 @@ impl Client {
         self.0.exchange.lock().timing = timing;
     }
 
+    /// Sets the most SMPs that are in flight at once, from all batches together.
+    pub fn set_smp_window(&self, size: usize) {
+        self.0.exchange.lock().window.resize(size);
+    }
+
+    /// How many SMPs are sent at once at present. It is less than what was set while the fabric drops them under load.
+    pub fn smp_window(&self) -> usize {
+        self.0.exchange.lock().window.limit()
+    }
+
     /// Lets Sets that change a device go out until `deadline`. The check is made as each one leaves, so a process that
     /// was frozen past its lease sends none of those that it had queued. SMInfo and the SA are exempt.
     pub fn allow_sets_until(&self, deadline: Option<Instant>) {

@@ -1,87 +1,83 @@
 //! The requests in flight. A reply sends the next request from the thread that received it, so the wire stays busy
 //! while the task that owns the batch sleeps or works.
+//!
+//! A request first waits at its [`Agent`], then in its batch's ready queue for room in the [`Window`], and is then on
+//! the wire until it is answered or has used up its tries.
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
-use std::time::Duration;
 
-use mad_wire::smp::{SlToVl, SmInfo, VlArbBlock};
-use mad_wire::{Attribute, Class, Mad, Method, Packet, Status};
+use mad_wire::{Class, Mad, Method, Packet, Status};
 use rustc_hash::FxHashMap;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::agent::Agent;
+use crate::request::{AgentKey, BatchId, Priority, Queued, Recipient, Revision, needs_lease, timeout};
+use crate::window::{MAX_WINDOW, Window};
 use crate::{Failure, Stats, Timing, Transport};
 
-/// ibsim's shim deadlocks past 256 in all, and a few batches run at once.
-const MAX_WINDOW: usize = 128;
 /// With plenty queued, the batch's task is woken only for this many results.
 const WAKE_AT: usize = 256;
 /// The low bits of a TID count the tries, because the kernel refuses a TID that is still outstanding.
 const TRY_BITS: u32 = 4;
-const MAX_RETRIES: u8 = (1 << TRY_BITS) - 1;
-
-pub(crate) type LaneId = u64;
-
-pub(crate) struct Queued {
-    pub slot: u32,
-    pub agent: u64,
-    pub packet: Packet,
-}
+const MAX_TRIES: u8 = 1 << TRY_BITS;
+/// A Get to a lossy agent has this many quick tries besides the usual ones.
+const QUICK_TRIES: u8 = 3;
+/// A quick try, and a neighbour's turn, last this fraction of the timeout.
+const QUICK_DIVISOR: u32 = 8;
 
 pub(crate) struct Done {
     pub slot: u32,
     pub result: Result<Mad, Failure>,
 }
 
+/// A request that has been sent at least once.
 struct InFlight {
-    lane: LaneId,
     request: Queued,
     tries: u8,
+    /// The tries among those that do not count against the retries.
+    extra_tries: u8,
+    /// Some try has gone unanswered.
     is_retried: bool,
-    /// Of its last try.
+    /// Whether it counts against its agent's limit.
+    holds_turn: bool,
+    /// When its last try was sent.
     sent: Instant,
-    deadline: Instant,
+    /// `None` while its next try waits for room in the window.
+    deadline: Option<Instant>,
     /// What to report if no try does better.
     failure: Failure,
 }
 
+impl InFlight {
+    /// When a request for an unknown neighbour lets the next one go.
+    fn turn_ends(&self, timing: Timing) -> Option<Instant> {
+        let is_for_neighbour = matches!(self.request.agent.recipient, Recipient::NeighbourOf(_));
+        (is_for_neighbour && self.holds_turn).then(|| self.sent + timing.timeout / QUICK_DIVISOR)
+    }
+}
+
 /// The part of a batch that replies have to reach.
-struct Lane {
+struct BatchState {
+    id: BatchId,
     window: usize,
     timing: Timing,
     wake: Arc<Notify>,
-    agents: FxHashMap<u64, Agent>,
-    ready: VecDeque<Queued>,
+    /// By priority.
+    ready: [VecDeque<Queued>; 3],
     in_flight: usize,
     done: VecDeque<Done>,
-    /// No request of this lane times out before this.
+    /// No request of this batch needs its timer looked at before this.
     check_at: Instant,
 }
 
-impl Lane {
-    fn admit(&mut self, request: Queued) {
-        self.ready.extend(self.agents.entry(request.agent).or_default().offer(request));
-    }
-
-    /// `answered` is the request's key, if the agent has replied to it.
-    fn finish(&mut self, request: &InFlight, answered: Option<u32>, result: Result<Mad, Failure>) {
-        self.in_flight -= 1;
-        self.done.push_back(Done { slot: request.request.slot, result });
-        if let Entry::Occupied(mut entry) = self.agents.entry(request.request.agent) {
-            let agent = entry.get_mut();
-            agent.note_end(request.is_retried, answered.is_some());
-            if let Some(key) = answered {
-                agent.note_reply(key, request.sent, self.timing.timeout);
-            }
-            self.ready.extend(std::iter::from_fn(|| agent.admit_next()));
-            if agent.can_be_forgotten() {
-                entry.remove();
-            }
-        }
-    }
+/// What a batch learns each time that it turns to the exchange.
+pub(crate) struct Turn {
+    pub check_at: Instant,
+    /// By priority, the requests that wait only for room in the window.
+    pub ready: [usize; 3],
 }
 
 pub(crate) struct Exchange {
@@ -89,71 +85,122 @@ pub(crate) struct Exchange {
     pub timing: Timing,
     pub sets_until: Option<Instant>,
     pub stats: Stats,
-    lanes: FxHashMap<LaneId, Lane>,
-    next_lane: LaneId,
+    pub window: Window,
+    batches: Vec<BatchState>,
+    next_batch: BatchId,
+    agents: FxHashMap<AgentKey, Agent>,
     /// By TID without its try bits.
     in_flight: FxHashMap<u32, InFlight>,
-    next_id: u32,
+    /// The keys of the SMPs whose next try waits for room in the window.
+    due_retries: VecDeque<u32>,
+    next_key: u32,
 }
 
 impl Exchange {
     pub fn new(transport: Arc<dyn Transport>, timing: Timing) -> Exchange {
-        let (lanes, in_flight) = Default::default();
         Exchange {
             transport,
             timing,
             sets_until: None,
             stats: Stats::default(),
-            lanes,
-            next_lane: 0,
-            in_flight,
-            next_id: 1,
+            window: Window::new(MAX_WINDOW),
+            batches: Vec::new(),
+            next_batch: 0,
+            agents: FxHashMap::default(),
+            in_flight: FxHashMap::default(),
+            due_retries: VecDeque::new(),
+            next_key: 1,
         }
     }
 
-    pub fn open(&mut self, window: usize, timing: Option<Timing>, wake: Arc<Notify>) -> LaneId {
-        let mut timing = timing.unwrap_or(self.timing);
-        timing.retries = timing.retries.min(MAX_RETRIES);
-        let (agents, ready, done) = Default::default();
-        let (window, check_at) = (window.clamp(1, MAX_WINDOW), Instant::now());
-        self.next_lane += 1;
-        self.lanes.insert(self.next_lane, Lane { window, timing, wake, agents, ready, in_flight: 0, done, check_at });
-        self.next_lane
+    fn batch(&mut self, id: BatchId) -> Option<&mut BatchState> {
+        self.batches.iter_mut().find(|batch| batch.id == id)
     }
 
-    pub fn close(&mut self, lane: LaneId) {
-        if self.lanes.remove(&lane).is_some_and(|lane| lane.in_flight > 0) {
-            self.in_flight.retain(|_, request| request.lane != lane);
+    pub fn open(&mut self, window: usize, timing: Option<Timing>, wake: Arc<Notify>) -> BatchId {
+        self.next_batch += 1;
+        self.batches.push(BatchState {
+            id: self.next_batch,
+            window: window.clamp(1, MAX_WINDOW),
+            timing: timing.unwrap_or(self.timing),
+            wake,
+            ready: Default::default(),
+            in_flight: 0,
+            done: VecDeque::new(),
+            check_at: Instant::now(),
+        });
+        self.next_batch
+    }
+
+    pub fn set_batch_timing(&mut self, id: BatchId, timing: Timing) {
+        if let Some(batch) = self.batch(id) {
+            batch.timing = timing;
         }
     }
 
-    pub fn recall(&mut self, lane: LaneId, agent: u64) -> VecDeque<Queued> {
-        let agent = self.lanes.get_mut(&lane).and_then(|lane| lane.agents.get_mut(&agent));
-        agent.map(Agent::recall).unwrap_or_default()
+    pub fn close(&mut self, id: BatchId, has_requests: bool) {
+        if has_requests {
+            self.revise(id, |_, _| Revision::GiveUp);
+        }
+        self.batches.retain(|batch| batch.id != id);
     }
 
-    /// Takes a batch's new requests, retries its overdue ones, hands it its results, and says when to call again.
-    pub fn turn(&mut self, id: LaneId, fresh: &mut Vec<Queued>, done: &mut VecDeque<Done>) -> Instant {
+    /// Takes a batch's new requests, retries its overdue ones, and adds its results to `done`.
+    pub fn turn(&mut self, id: BatchId, fresh: &mut Vec<Queued>, done: &mut VecDeque<Done>) -> Turn {
         let now = Instant::now();
-        let Some(lane) = self.lanes.get_mut(&id) else { return now };
-        fresh.drain(..).for_each(|request| lane.admit(request));
-        if lane.check_at <= now {
-            let (mut overdue, mut check_at) = (Vec::new(), now + lane.timing.timeout);
-            for (&key, request) in self.in_flight.iter_mut().filter(|(_, request)| request.lane == id) {
-                // The time that a request spends in its agent's queue does not count.
-                if let Some(since) = lane.agents.get(&request.request.agent).and_then(|agent| agent.turn_of(key)) {
-                    request.deadline = request.deadline.max(since + timeout(&request.request.packet.mad, lane.timing));
-                }
-                if request.deadline <= now { overdue.push(key) } else { check_at = check_at.min(request.deadline) }
+        for request in fresh.drain(..) {
+            let agent = self.agents.entry(request.agent).or_default();
+            if let Some(request) = agent.offer(request) {
+                self.make_ready(request);
             }
-            lane.check_at = check_at;
-            overdue.sort_unstable();
-            overdue.into_iter().for_each(|key| self.retry(key));
         }
-        self.fill(id);
-        let Some(lane) = self.lanes.get_mut(&id) else { return now };
-        std::mem::swap(done, &mut lane.done);
-        lane.check_at
+        self.check_timers(id, now);
+        self.fill(now);
+        let Some(batch) = self.batch(id) else { return Turn { check_at: now, ready: [0; 3] } };
+        done.append(&mut batch.done);
+        Turn { check_at: batch.check_at, ready: batch.ready.each_ref().map(VecDeque::len) }
+    }
+
+    /// Lets `judge` change or end each request of a batch that has no result yet. It is given the request's slot.
+    pub fn revise(&mut self, id: BatchId, mut judge: impl FnMut(u32, &mut Packet) -> Revision) {
+        let now = Instant::now();
+        let Some(batch) = self.batches.iter_mut().find(|batch| batch.id == id) else { return };
+        let mut keeps = |request: &mut Queued| {
+            let is_kept = request.batch != id || judge(request.slot, &mut request.packet) != Revision::GiveUp;
+            if !is_kept {
+                batch.done.push_back(Done { slot: request.slot, result: Err(Failure::Silent) });
+            }
+            is_kept
+        };
+        for agent in self.agents.values_mut() {
+            agent.waiting.retain_mut(&mut keeps);
+        }
+        let mut released = Vec::new();
+        for queue in &mut batch.ready {
+            queue.retain_mut(|request| {
+                let is_kept = keeps(request);
+                if !is_kept {
+                    released.push((request.agent, request.priority));
+                }
+                is_kept
+            });
+        }
+        let mut verdicts = Vec::new();
+        for (&key, sent) in self.in_flight.iter_mut().filter(|(_, sent)| sent.request.batch == id) {
+            verdicts.push((key, judge(sent.request.slot, &mut sent.request.packet)));
+        }
+        verdicts.sort_unstable_by_key(|&(key, _)| key);
+        for (agent, priority) in released {
+            self.release_turn(agent, priority, false);
+        }
+        for (key, verdict) in verdicts {
+            match verdict {
+                Revision::Keep => {}
+                Revision::Resend => self.resend(key, now),
+                Revision::GiveUp => self.finish(key, Err(Failure::Silent)),
+            }
+        }
+        self.fill(now);
     }
 
     pub fn reply(&mut self, mad: Mad) {
@@ -163,107 +210,249 @@ impl Exchange {
             let may_differ = mad.status() == Status::REDIRECT || request.method() == Method::GetMulti;
             request.class() == mad.class() && (request.attribute_id() == mad.attribute_id() || may_differ)
         };
-        match self.in_flight.entry(key) {
-            Entry::Occupied(mut entry) if answers(&entry.get().request.packet.mad) => match mad.status() {
-                // The timer asks again, which gives the agent time.
-                Status::BUSY => entry.get_mut().failure = Failure::Refused(mad),
-                status => {
-                    let request = entry.remove();
-                    let result = if status == Status::OK { Ok(mad) } else { Err(Failure::Refused(mad)) };
-                    if let Some(lane) = self.lanes.get_mut(&request.lane) {
-                        lane.finish(&request, Some(key), result);
-                    }
-                    self.proceed(request.lane);
-                }
-            },
-            _ => self.stats.unexpected += 1,
+        let Some(sent) = self.in_flight.get_mut(&key).filter(|sent| answers(&sent.request.packet.mad)) else {
+            self.stats.unexpected += 1;
+            return;
+        };
+        if mad.status() == Status::BUSY {
+            // The timer asks again, which gives the agent time.
+            sent.failure = Failure::Refused(mad);
+            return;
         }
+        let now = Instant::now();
+        let agent = sent.request.agent;
+        if agent.is_smp {
+            self.window.note_reply(agent, sent.is_retried, self.timing.timeout, now);
+        }
+        if let (Recipient::Node(_), Some(state)) = (agent.recipient, self.agents.get_mut(&agent)) {
+            let batch = self.batches.iter().find(|batch| batch.id == sent.request.batch);
+            let timing = batch.map_or(self.timing, |batch| batch.timing);
+            state.note_reply(key, now - sent.sent, sent.is_retried, timing.timeout, now);
+        }
+        let result = if mad.status() == Status::OK { Ok(mad) } else { Err(Failure::Refused(mad)) };
+        self.finish(key, result);
+        self.fill(now);
     }
 
     pub fn lost(&mut self, class: Class, tid: u32) {
         let key = tid >> TRY_BITS;
-        let latest = |sent: &Mad| sent.class() == class && sent.tid() as u32 == tid;
-        if let Some(lane) = self.in_flight.get(&key).filter(|r| latest(&r.request.packet.mad)).map(|r| r.lane) {
-            self.retry(key);
-            self.proceed(lane);
+        let is_latest_try = self.in_flight.get(&key).is_some_and(|sent| {
+            let mad = &sent.request.packet.mad;
+            sent.deadline.is_some() && mad.class() == class && mad.tid() as u32 == tid
+        });
+        if is_latest_try {
+            let now = Instant::now();
+            self.time_out(key, now);
+            self.fill(now);
         }
     }
 
-    fn retry(&mut self, key: u32) {
-        let Some(mut request) = self.in_flight.remove(&key) else { return };
-        let Some(lane) = self.lanes.get_mut(&request.lane) else { return };
-        let timing = lane.timing;
-        if request.tries > timing.retries {
-            self.stats.timeouts += u64::from(request.failure == Failure::Silent);
-            return self.fail(&request, request.failure.clone());
+    fn make_ready(&mut self, request: Queued) {
+        if let Some(batch) = self.batch(request.batch) {
+            batch.ready[request.priority as usize].push_back(request);
         }
-        if let Some(agent) = lane.agents.get_mut(&request.request.agent).filter(|_| !request.is_retried) {
+    }
+
+    /// Gives an agent's room to the requests that wait for it.
+    fn release_turn(&mut self, key: AgentKey, priority: Priority, was_retried: bool) {
+        let Entry::Occupied(mut entry) = self.agents.entry(key) else { return };
+        let agent = entry.get_mut();
+        agent.release(priority, was_retried);
+        while let Some(request) = agent.admit_next() {
+            if let Some(batch) = self.batches.iter_mut().find(|batch| batch.id == request.batch) {
+                batch.ready[request.priority as usize].push_back(request);
+            }
+        }
+        if agent.can_be_forgotten() {
+            entry.remove();
+        }
+    }
+
+    fn check_timers(&mut self, id: BatchId, now: Instant) {
+        let Some(batch) = self.batches.iter_mut().find(|batch| batch.id == id && batch.check_at <= now) else { return };
+        let timing = batch.timing;
+        let mut check_at = now + timing.timeout;
+        let mut overdue = Vec::new();
+        let mut turns_over = Vec::new();
+        for (&key, sent) in self.in_flight.iter_mut().filter(|(_, sent)| sent.request.batch == id) {
+            match sent.turn_ends(timing) {
+                Some(end) if end <= now => turns_over.push(key),
+                Some(end) => check_at = check_at.min(end),
+                None => {}
+            }
+            let Some(deadline) = &mut sent.deadline else { continue };
+            // The time that a request spends in its agent's queue does not count.
+            if let Some(since) = self.agents.get(&sent.request.agent).and_then(|agent| agent.turn_of(key)) {
+                *deadline = (*deadline).max(since + timeout(&sent.request.packet.mad, timing));
+            }
+            if *deadline <= now { overdue.push(key) } else { check_at = check_at.min(*deadline) }
+        }
+        batch.check_at = check_at;
+        turns_over.sort_unstable();
+        for key in turns_over {
+            self.end_turn(key);
+        }
+        overdue.sort_unstable();
+        for key in overdue {
+            self.time_out(key, now);
+        }
+        if self.in_flight.is_empty() {
+            self.agents.retain(|_, agent| {
+                agent.relax(now);
+                !agent.can_be_forgotten()
+            });
+        }
+    }
+
+    fn end_turn(&mut self, key: u32) {
+        if let Some(sent) = self.in_flight.get_mut(&key)
+            && std::mem::take(&mut sent.holds_turn)
+        {
+            let (agent, priority, was_retried) = (sent.request.agent, sent.request.priority, sent.is_retried);
+            self.release_turn(agent, priority, was_retried);
+        }
+    }
+
+    /// The latest try of a request has gone unanswered.
+    fn time_out(&mut self, key: u32, now: Instant) {
+        let Some(sent) = self.in_flight.get(&key) else { return };
+        if matches!(sent.request.agent.recipient, Recipient::NeighbourOf(_)) {
+            self.end_turn(key);
+        }
+        let Some(sent) = self.in_flight.get_mut(&key) else { return };
+        let Some(batch) = self.batches.iter().find(|batch| batch.id == sent.request.batch) else { return };
+        if sent.tries - sent.extra_tries > batch.timing.retries || sent.tries == MAX_TRIES {
+            let failure = sent.failure.clone();
+            self.stats.timeouts += u64::from(failure == Failure::Silent);
+            return self.finish(key, Err(failure));
+        }
+        let Queued { agent, priority, .. } = sent.request;
+        if agent.is_smp {
+            self.window.leave(priority, sent.is_retried);
+        }
+        if !sent.is_retried
+            && sent.holds_turn
+            && let Some(agent) = self.agents.get_mut(&agent)
+        {
             agent.note_retry();
-            request.is_retried = true;
         }
+        sent.is_retried = true;
+        sent.deadline = None;
         self.stats.retries += 1;
-        self.transmit(key, request, timing);
-    }
-
-    fn fail(&mut self, request: &InFlight, failure: Failure) {
-        if let Some(lane) = self.lanes.get_mut(&request.lane) {
-            lane.finish(request, None, Err(failure));
+        if agent.is_smp && priority != Priority::Repair {
+            self.due_retries.push_back(key);
+        } else {
+            self.transmit(key, now);
         }
     }
 
-    fn proceed(&mut self, id: LaneId) {
-        self.fill(id);
-        if let Some(lane) = self.lanes.get(&id)
-            && !lane.done.is_empty()
-            && (lane.ready.is_empty() || lane.done.len() >= WAKE_AT)
+    /// Sends a try in place of one that cannot arrive. That is no fault of the agent's.
+    fn resend(&mut self, key: u32, now: Instant) {
+        let Some(sent) = self.in_flight.get_mut(&key) else { return };
+        if sent.tries < MAX_TRIES && sent.deadline.take().is_some() {
+            sent.extra_tries = sent.tries.min(sent.extra_tries + 1);
+            if sent.request.agent.is_smp {
+                self.window.leave(sent.request.priority, sent.is_retried);
+            }
+            self.transmit(key, now);
+        }
+    }
+
+    fn finish(&mut self, key: u32, result: Result<Mad, Failure>) {
+        let Some(sent) = self.in_flight.remove(&key) else { return };
+        let Queued { batch, slot, priority, agent, .. } = sent.request;
+        if agent.is_smp && sent.deadline.is_some() {
+            self.window.leave(priority, sent.is_retried);
+        }
+        if sent.holds_turn {
+            self.release_turn(agent, priority, sent.is_retried);
+        }
+        let Some(batch) = self.batch(batch) else { return };
+        batch.in_flight -= 1;
+        batch.done.push_back(Done { slot, result });
+        // The request that this result has made room for is about to leave the ready queue.
+        if batch.ready[priority as usize].len() <= 1 || batch.done.len() == WAKE_AT || sent.is_retried {
+            batch.wake.notify_one();
+        }
+    }
+
+    /// Sends what the windows have room for, most urgent first.
+    fn fill(&mut self, now: Instant) {
+        while let Some(request) = self.next_ready(Priority::Repair) {
+            self.start(request, now);
+        }
+        while self.window.has_room_for_retry()
+            && let Some(key) = self.due_retries.pop_front()
         {
-            lane.wake.notify_one();
+            self.transmit(key, now);
+        }
+        while let Some(request) = self.next_ready(Priority::Normal).or_else(|| self.next_ready(Priority::Background)) {
+            self.start(request, now);
         }
     }
 
-    fn fill(&mut self, id: LaneId) {
-        while let Some(lane) = self.lanes.get_mut(&id).filter(|lane| lane.in_flight < lane.window)
-            && let Some(request) = lane.ready.pop_front()
-        {
-            lane.in_flight += 1;
-            let (key, timing, deadline) = (self.next_id, lane.timing, lane.check_at);
-            self.next_id = key % (u32::MAX >> TRY_BITS) + 1;
-            let failure = Failure::Silent;
-            self.transmit(
-                key,
-                InFlight { lane: id, request, tries: 0, is_retried: false, sent: deadline, deadline, failure },
-                timing,
-            );
-        }
+    /// Of the batches that could send at this priority, the one with the fewest in flight goes first.
+    fn next_ready(&mut self, priority: Priority) -> Option<Queued> {
+        let has_room_for_smp = self.window.has_room_for_first_try(priority);
+        let can_send = |batch: &&mut BatchState| {
+            let first = batch.ready[priority as usize].front();
+            first.is_some_and(|first| has_room_for_smp || !first.agent.is_smp) && batch.in_flight < batch.window
+        };
+        let batch = self.batches.iter_mut().filter(can_send).min_by_key(|batch| batch.in_flight)?;
+        batch.in_flight += 1;
+        batch.ready[priority as usize].pop_front()
     }
 
-    fn transmit(&mut self, key: u32, mut request: InFlight, timing: Timing) {
-        let (now, packet) = (Instant::now(), &mut request.request.packet);
-        if changes_a_device(&packet.mad) && self.sets_until.is_none_or(|deadline| deadline < now) {
-            return self.fail(&request, Failure::Forbidden);
+    fn start(&mut self, request: Queued, now: Instant) {
+        let key = self.next_key;
+        self.next_key = key % (u32::MAX >> TRY_BITS) + 1;
+        let sent = InFlight {
+            request,
+            tries: 0,
+            extra_tries: 0,
+            is_retried: false,
+            holds_turn: true,
+            sent: now,
+            deadline: None,
+            failure: Failure::Silent,
+        };
+        self.in_flight.insert(key, sent);
+        self.transmit(key, now);
+    }
+
+    /// Sends the next try of a request that has no place in the window at present.
+    fn transmit(&mut self, key: u32, now: Instant) {
+        let Some(sent) = self.in_flight.get_mut(&key) else { return };
+        let Some(batch) = self.batches.iter_mut().find(|batch| batch.id == sent.request.batch) else { return };
+        let packet = &mut sent.request.packet;
+        // The clock is read again, since the process may have been frozen since `now`.
+        if needs_lease(&packet.mad) && self.sets_until.is_none_or(|end| end < Instant::now()) {
+            return self.finish(key, Err(Failure::Forbidden));
         }
-        packet.mad.set_tid(u64::from(key << TRY_BITS | u32::from(request.tries)));
-        let timeout = timeout(&packet.mad, timing);
+        packet.mad.set_tid(u64::from(key << TRY_BITS | u32::from(sent.tries)));
+        let full_wait = timeout(&packet.mad, batch.timing);
         // A slow agent's reply to an earlier try is as good as any, so the kernel has to wait for it to the end.
-        let patience = timeout * u32::from(timing.retries - request.tries + 1);
-        if let Err(error) = self.transport.send(packet, Some(patience)) {
-            return self.fail(&request, Failure::NotSent(error.kind()));
+        let tries_left = u32::from(batch.timing.retries.saturating_sub(sent.tries - sent.extra_tries)) + 1;
+        if let Err(error) = self.transport.send(packet, Some(full_wait * tries_left)) {
+            return self.finish(key, Err(Failure::NotSent(error.kind())));
         }
+        // A Set is never repeated early, because a late copy of it could undo the next one.
+        let is_quick = packet.mad.method() == Method::Get
+            && sent.extra_tries < QUICK_TRIES
+            && self.agents.get(&sent.request.agent).is_some_and(Agent::is_lossy);
+        let deadline = now + if is_quick { full_wait / QUICK_DIVISOR } else { full_wait };
         self.stats.sent += 1;
-        request.tries += 1;
-        (request.sent, request.deadline) = (now, now + timeout);
-        self.in_flight.insert(key, request);
+        sent.tries += 1;
+        sent.extra_tries += u8::from(is_quick);
+        sent.sent = now;
+        sent.deadline = Some(deadline);
+        if sent.request.agent.is_smp {
+            self.window.enter(sent.request.priority, sent.is_retried);
+        }
+        let check_at = sent.turn_ends(batch.timing).unwrap_or(deadline);
+        if check_at < batch.check_at {
+            batch.check_at = check_at;
+            batch.wake.notify_one();
+        }
     }
-}
-
-/// A switch is slow to map the SLs of many ports at once, and a port's other QoS tables wait behind that. OpenSM allows
-/// 500 ms for it in place of 200.
-fn timeout(mad: &Mad, timing: Timing) -> Duration {
-    let is_qos = mad.class().is_smp() && matches!(mad.attribute_id(), SlToVl::ID | VlArbBlock::ID);
-    if is_qos && mad.method() == Method::Set { timing.timeout * 5 / 2 } else { timing.timeout }
-}
-
-fn changes_a_device(mad: &Mad) -> bool {
-    let class = mad.class();
-    mad.method() == Method::Set && (class == Class::Perf || class.is_smp() && mad.attribute_id() != SmInfo::ID)
 }

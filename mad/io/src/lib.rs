@@ -5,9 +5,12 @@ mod agent;
 mod batch;
 mod client;
 mod exchange;
+mod request;
 mod transport;
 pub mod umad;
+mod window;
 
 pub use batch::Batch;
 pub use client::{Client, Failure, Stats, Timing};
+pub use request::{Priority, Recipient, Revision};
 pub use transport::{LocalPort, Received, Sink, Transport};

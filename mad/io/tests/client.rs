@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use mad_io::{Client, Failure, LocalPort, Received, Sink, Timing, Transport};
+use mad_io::{Client, Failure, LocalPort, Priority, Received, Recipient, Revision, Sink, Timing, Transport};
 use mad_wire::smp::{NodeInfo, PortInfo, SmInfo};
 use mad_wire::{Address, Class, Guid, Mad, Packet, PortNum, Status};
 use parking_lot::Mutex;
@@ -166,4 +166,68 @@ async fn no_set_leaves_without_a_lease_not_even_a_retry() {
 
     let handover = directed(Mad::set(Class::SubnDirected, 1, &SmInfo::default()));
     assert_eq!(client.request(handover).await, Err(Failure::Silent));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_of_a_class_that_is_not_known_to_be_harmless_needs_the_lease() {
+    let (_wire, client) = Wire::with_client();
+    for class in [Class::Perf, Class::Mellanox, Class::Unknown(0x21)] {
+        let set = Packet { address: Address::gsi(mad_wire::Lid(1)), mad: Mad::set(class, 0, &NodeInfo::default()) };
+        assert_eq!(client.request(set).await, Err(Failure::Forbidden));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_agent_gets_four_from_all_batches_together() {
+    let (wire, client) = Wire::with_client();
+    ask_one_agent(&client, 3);
+    ask_one_agent(&client, 3);
+    assert_eq!(wire.take_after(1).await.len(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repair_leaves_at_once_although_silent_nodes_fill_the_window_and_its_agents_queue() {
+    let (wire, client) = Wire::with_client();
+    client.set_smp_window(16);
+    ask_one_agent(&client, 8);
+    let mut probes = client.batch(128);
+    (1..500).for_each(|node| probes.push((), node, get(0)));
+    tokio::spawn(async move { while probes.next().await.is_some() {} });
+    wire.take_after(500).await;
+
+    let mut repairs = client.batch(1);
+    repairs.push_at(Priority::Repair, (), Recipient::Node(0), get(77));
+    tokio::spawn(async move { repairs.next().await });
+    assert_eq!(wire.take_after(1).await.iter().map(|packet| packet.mad.modifier()).collect::<Vec<_>>(), [77]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn silent_neighbours_of_a_switch_soon_let_the_next_be_asked() {
+    let (wire, client) = Wire::with_client();
+    let mut probes = client.batch(64);
+    (0..12).for_each(|port| probes.push_at(Priority::Normal, (), Recipient::NeighbourOf(1), get(port)));
+    tokio::spawn(async move { while probes.next().await.is_some() {} });
+    assert_eq!([wire.take_after(1).await.len(), wire.take_after(60).await.len()], [4, 8]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_can_be_sent_another_way_or_given_up() {
+    let (wire, client) = Wire::with_client();
+    let mut batch = client.batch(10);
+    (0..6).for_each(|number| batch.push(number, 0, get(number)));
+    batch.revise(|&mut number, packet| match number {
+        0 => {
+            *packet = get(100);
+            Revision::Resend
+        }
+        _ => Revision::GiveUp,
+    });
+    let sent = wire.take_after(0).await;
+    assert_eq!(sent.iter().map(|packet| packet.mad.modifier()).collect::<Vec<_>>(), [0, 1, 2, 3, 100]);
+    wire.answer(&sent[4], Status::OK);
+    let mut answered = Vec::new();
+    while let Some((number, result)) = batch.next().await {
+        answered.extend(result.map(|_| number));
+    }
+    assert_eq!(answered, [0]);
 }
