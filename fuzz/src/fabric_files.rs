@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use mad_wire::{Guid, Lid};
 use simfabric::{Blueprint, Sim};
 use sm_config::{Config, parse_guid2lid, parse_guid2mkey};
-use sm_core::plan::Lids;
+use sm_core::plan::{Earlier, Lids};
 use sm_daemon::Store;
 use sm_routing::{Engine, Options, parse_dump, route, verify};
 
@@ -58,7 +58,7 @@ pub fn guids(input: &[u8]) -> Used {
     let (book, notes) = parse_guid2lid(&source);
     show(&notes);
     assert!(book.values().all(|lid| lid.is_unicast()));
-    let lids = Lids::assign(fabric, &SUBNET.config.subnet, &book, false);
+    let lids = Lids::assign(fabric, &SUBNET.config.subnet, &book, Earlier::Nothing);
     let given: HashSet<Lid> = fabric.end_ports().map(|(id, ..)| lids.of(id).unwrap().0).collect();
     assert_eq!(given.len(), fabric.end_ports().count());
     assert!(!parse_guid2mkey(&source).0.contains_key(&Guid(0)));

@@ -21,7 +21,7 @@ impl Bar {
                 _ => "{elapsed:>4} {msg} {wide_bar} {human_pos}/{human_len}",
             };
             bar.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()));
-            bar.set_message(progress.step);
+            bar.set_message(progress.step.to_string());
             bar.update(|state| {
                 state.set_len(progress.total as u64);
                 state.set_pos(progress.done as u64);

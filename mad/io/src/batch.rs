@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::exchange::Done;
-use crate::request::{AgentKey, BatchId, Priority, Queued, Recipient, Revision};
+use crate::request::{AgentKey, BatchId, Priority, Queued, Recipient, Revision, Stage};
 use crate::{Client, Failure, Timing};
 
 /// So many requests of one priority are kept at hand, so that the wire stays busy while the batch's task works.
@@ -87,11 +87,11 @@ impl<Tag> Batch<Tag> {
     }
 
     /// Lets `judge` change or end each request that has no result yet.
-    pub fn revise(&mut self, mut judge: impl FnMut(&mut Tag, &mut Packet) -> Revision) {
+    pub fn revise(&mut self, mut judge: impl FnMut(&mut Tag, &mut Packet, Stage) -> Revision) {
         self.turn();
         let tags = &mut self.tags;
-        self.client.0.exchange.lock().revise(self.id, |slot, packet| match &mut tags[slot as usize] {
-            Some((tag, _)) => judge(tag, packet),
+        self.client.0.exchange.lock().revise(self.id, |slot, packet, stage| match &mut tags[slot as usize] {
+            Some((tag, _)) => judge(tag, packet, stage),
             None => Revision::Keep,
         });
     }

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::agent::Agent;
-use crate::request::{AgentKey, BatchId, Priority, Queued, Recipient, Revision, needs_lease, timeout};
+use crate::request::{AgentKey, BatchId, Priority, Queued, Recipient, Revision, Stage, needs_lease, timeout};
 use crate::window::{MAX_WINDOW, Window};
 use crate::{Failure, Stats, Timing, Transport};
 
@@ -140,7 +140,7 @@ impl Exchange {
 
     pub fn close(&mut self, id: BatchId, has_requests: bool) {
         if has_requests {
-            self.revise(id, |_, _| Revision::GiveUp);
+            self.revise(id, |_, _, _| Revision::GiveUp);
         }
         self.batches.retain(|batch| batch.id != id);
     }
@@ -162,11 +162,12 @@ impl Exchange {
     }
 
     /// Lets `judge` change or end each request of a batch that has no result yet. It is given the request's slot.
-    pub fn revise(&mut self, id: BatchId, mut judge: impl FnMut(u32, &mut Packet) -> Revision) {
+    pub fn revise(&mut self, id: BatchId, mut judge: impl FnMut(u32, &mut Packet, Stage) -> Revision) {
         let now = Instant::now();
         let Some(batch) = self.batches.iter_mut().find(|batch| batch.id == id) else { return };
         let mut keeps = |request: &mut Queued| {
-            let is_kept = request.batch != id || judge(request.slot, &mut request.packet) != Revision::GiveUp;
+            let is_kept =
+                request.batch != id || judge(request.slot, &mut request.packet, Stage::Waiting) != Revision::GiveUp;
             if !is_kept {
                 batch.done.push_back(Done { slot: request.slot, result: Err(Failure::Silent) });
             }
@@ -187,7 +188,7 @@ impl Exchange {
         }
         let mut verdicts = Vec::new();
         for (&key, sent) in self.in_flight.iter_mut().filter(|(_, sent)| sent.request.batch == id) {
-            verdicts.push((key, judge(sent.request.slot, &mut sent.request.packet)));
+            verdicts.push((key, judge(sent.request.slot, &mut sent.request.packet, Stage::Sent)));
         }
         verdicts.sort_unstable_by_key(|&(key, _)| key);
         for (agent, priority) in released {
@@ -237,8 +238,8 @@ impl Exchange {
     pub fn lost(&mut self, class: Class, tid: u32) {
         let key = tid >> TRY_BITS;
         let is_latest_try = self.in_flight.get(&key).is_some_and(|sent| {
-            let mad = &sent.request.packet.mad;
-            sent.deadline.is_some() && mad.class() == class && mad.tid() as u32 == tid
+            let latest = key << TRY_BITS | u32::from(sent.tries - 1);
+            sent.deadline.is_some() && sent.request.packet.mad.class() == class && tid == latest
         });
         if is_latest_try {
             let now = Instant::now();

@@ -12,5 +12,5 @@ mod window;
 
 pub use batch::Batch;
 pub use client::{Client, Failure, Stats, Timing};
-pub use request::{Priority, Recipient, Revision};
+pub use request::{Priority, Recipient, Revision, Stage};
 pub use transport::{LocalPort, Received, Sink, Transport};

@@ -50,6 +50,13 @@ pub(crate) struct Queued {
     pub packet: Packet,
 }
 
+/// How far a request with no result has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Waiting,
+    Sent,
+}
+
 /// What is to become of a request that has not been answered yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Revision {

@@ -215,7 +215,7 @@ async fn a_request_can_be_sent_another_way_or_given_up() {
     let (wire, client) = Wire::with_client();
     let mut batch = client.batch(10);
     (0..6).for_each(|number| batch.push(number, 0, get(number)));
-    batch.revise(|&mut number, packet| match number {
+    batch.revise(|&mut number, packet, _| match number {
         0 => {
             *packet = get(100);
             Revision::Resend

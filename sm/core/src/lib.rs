@@ -1,14 +1,17 @@
 //! The subnet manager's pure logic: no I/O, no clock and no tasks.
 
 pub mod counters;
-pub mod damping;
+pub mod discovery;
 pub mod election;
 pub mod fabric;
 pub mod health;
 pub mod multicast;
 pub mod plan;
 pub mod problems;
+pub mod program;
 pub mod sa;
+pub mod smp;
 mod snapshot;
+pub mod sweep;
 
 pub use snapshot::{Hop, NoRoute, Snapshot};

@@ -1,8 +1,8 @@
 //! What stands between a snapshot and `SUBNET UP`, and what the manager knows to be amiss besides.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use mad_wire::smp::{Capabilities, Capabilities2, SmState};
+use mad_wire::smp::SmState;
 use mad_wire::{Guid, PortNum};
 use rsm_text::{count, printable};
 
@@ -10,7 +10,7 @@ use sm_config::Enforcement;
 
 use crate::Snapshot;
 use crate::election::Claim;
-use crate::fabric::{Fabric, Obstacle, Port, PortId};
+use crate::fabric::{Fabric, Obstacle, OptionalSetting, Port, PortId};
 use crate::plan::{Plan, pkey_table};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
@@ -34,6 +34,9 @@ pub enum Kind {
     LinkSettings,
     Virtualization,
     AdaptiveRouting,
+    RefusedSetting,
+    Planes,
+    LacksMKey,
 }
 
 impl Kind {
@@ -71,10 +74,12 @@ pub fn find(snapshot: &Snapshot, me: Option<&Claim>) -> Vec<Problem> {
         finder.enforcement();
         finder.routes(plan);
         finder.link_settings();
+        finder.refused_settings();
     }
     finder.links();
     finder.managers(me);
     finder.virtualization();
+    finder.planes();
     finder.adaptive_routing();
     finder.found.sort();
     finder.found
@@ -100,6 +105,13 @@ impl Finder<'_> {
     fn obstacles(&mut self) {
         for (id, _, port) in self.fabric.ports() {
             let what = match port.obstacle.as_deref() {
+                None if id.port == PortNum::MANAGEMENT || self.is_failing(id.node) => continue,
+                None if !port.is_read() => {
+                    let message = format!("{} has not answered yet", self.fabric.label(id));
+                    self.add(Kind::SilentPort, &[id], message, "Check its firmware and M_Key if that goes on.");
+                    continue;
+                }
+                None if port.peer.is_none() && port.info.state.is_up() => "nothing has been found yet",
                 None => continue,
                 Some(&Obstacle::Duplicate { guid, original }) => {
                     self.duplicate(guid, id, original);
@@ -195,16 +207,18 @@ impl Finder<'_> {
 
     fn routes(&mut self, plan: &Plan) {
         let fabric = self.fabric;
-        if let Some(error) = &self.snapshot.routing_error {
+        if let Some(error) = &plan.routing_error {
             let action = "Use the `auto` routing engine, or allow a fallback to it.";
             self.explained.extend(fabric.ports().map(|(id, ..)| id));
-            return self.add(Kind::Unrouted, &[], format!("no routes were sent: {}", printable(error)), action);
+            return self.add(
+                Kind::Unrouted,
+                &[],
+                format!("no routes were sent: {}", printable(&error.to_string())),
+                action,
+            );
         }
         let stale = fabric.switches().filter(|(node, switch)| {
-            let holds =
-                |table: &sm_routing::Table| std::sync::Arc::ptr_eq(table, &switch.lft) || switch.lft.starts_with(table);
-            !(self.is_failing(node.guid())
-                || plan.table(node.guid()).is_some_and(holds) && switch.unsure_blocks.is_empty())
+            !self.is_failing(node.guid()) && !plan.table(node.guid()).is_some_and(|table| switch.holds(table))
         });
         let stale: Vec<PortId> = stale.map(|(node, _)| PortId::new(node.guid(), PortNum::MANAGEMENT)).collect();
         if let Some(first) = stale.first() {
@@ -230,7 +244,8 @@ impl Finder<'_> {
             }
         }
         for &cable in &avoid.held {
-            let message = format!("{} is flapping, and is held out of routing", fabric.cable_label(cable));
+            let reason = if avoid.erring.contains(&cable) { "keeps reporting errors" } else { "is flapping" };
+            let message = format!("{} {reason}, and is held out of routing", fabric.cable_label(cable));
             self.add(
                 Kind::Flapping,
                 &[cable],
@@ -244,14 +259,22 @@ impl Finder<'_> {
     fn link_settings(&mut self) {
         let (fabric, config) = (self.fabric, &self.snapshot.config);
         let wanted = |near: &Port, far: &Port| {
-            (near.mtu_with(far, config.subnet.max_mtu), near.vls_with(far, config.ports.max_operational_vls))
+            // With no setting, any number of VLs will do that both ends have.
+            let vls =
+                config.ports.configured_vls().map_or(near.info.operational_vls, |limit| near.vls_with(far, limit));
+            (near.mtu_with(far, config.subnet.max_mtu), vls)
         };
         let held = |port: &Port| (port.info.neighbor_mtu, port.info.operational_vls);
         let differing = fabric.ports().filter_map(|(id, _, near)| {
             let peer = near.peer.filter(|&peer| id < peer && near.is_active())?;
             let far = fabric.port(peer).filter(|far| far.is_active())?;
             let odd = [near, far].map(held).into_iter().find(|&held| held != wanted(near, far))?;
-            (!self.is_failing(id.node) && !self.is_failing(peer.node)).then(|| (id, odd, wanted(near, far)))
+            let refuses = |port: &Port| {
+                port.refused.contains(OptionalSetting::NeighborMtu)
+                    || port.refused.contains(OptionalSetting::OperationalVls)
+            };
+            let is_explained = self.is_failing(id.node) || self.is_failing(peer.node) || refuses(near) || refuses(far);
+            (!is_explained).then(|| (id, odd, wanted(near, far)))
         });
         let differing: Vec<_> = differing.collect();
         if let Some(&(first, held, wanted)) = differing.first() {
@@ -262,6 +285,31 @@ impl Finder<'_> {
             let ports: Vec<PortId> = differing.iter().map(|link| link.0).collect();
             let action = "A link takes them when it next comes up. `rsmctl port reset` does that now.";
             self.add(Kind::LinkSettings, &ports, message, action);
+        }
+    }
+
+    fn refused_settings(&mut self) {
+        let mut refusing = BTreeMap::<OptionalSetting, Vec<PortId>>::new();
+        for (id, _, port) in self.fabric.ports().filter(|(_, _, port)| !port.refused.is_empty()) {
+            for setting in port.refused.iter() {
+                refusing.entry(setting).or_default().push(id);
+            }
+        }
+        for (setting, ports) in refusing {
+            let number = count(ports.len(), "port");
+            let message = format!("{number} did not take {setting}, such as {}", self.fabric.label(ports[0]));
+            let action = "The link is in use without it. Check the device's firmware; `rsmctl sweep` tries again.";
+            self.add(Kind::RefusedSetting, &ports, message, action);
+        }
+    }
+
+    fn planes(&mut self) {
+        for node in self.fabric.nodes().filter(|node| node.has_planes()) {
+            let ports: Vec<PortId> = node.ports().map(|(id, _)| id).collect();
+            let name = self.fabric.node_label(node.guid());
+            let message = format!("ports of {name} share one port GUID, as planes do, and planes are not supported");
+            let action = "rsm leaves that node's links as they are. Keep NVIDIA's manager if you need them brought up.";
+            self.add(Kind::Planes, &ports, message, action);
         }
     }
 
@@ -293,7 +341,16 @@ impl Finder<'_> {
             );
         }
         let Some(me) = me else { return };
-        for (id, claim) in heard {
+        let lacking: Vec<PortId> = self.snapshot.peers.iter().filter(|it| it.lacks_m_key).map(|it| it.port).collect();
+        for peer in self.snapshot.peers.iter().filter(|peer| peer.lacks_m_key) {
+            let name = self.fabric.label(peer.port);
+            let message = match peer.claim {
+                Some(_) => format!("the manager on {name} lacks the M_Key in force, so it could not take over"),
+                None => format!("the manager on {name} does not answer to the M_Key in force, and may lack it"),
+            };
+            self.add(Kind::LacksMKey, &[peer.port], message, "Give every manager the same M_Key, and reload.");
+        }
+        for (id, claim) in heard.filter(|(id, _)| !lacking.contains(id)) {
             let name = self.fabric.label(id);
             if !me.trusts(&claim) {
                 let message = format!("the manager on {name} has another SM_Key, and is ignored");
@@ -308,12 +365,7 @@ impl Finder<'_> {
     }
 
     fn virtualization(&mut self) {
-        let virtualized = self.fabric.end_ports().filter(|(_, node, port)| {
-            let info = &port.info;
-            node.is_host()
-                && info.capabilities.contains(Capabilities::MASK2)
-                && info.capabilities2.contains(Capabilities2::VIRTUALIZATION)
-        });
+        let virtualized = self.fabric.end_ports().filter(|(_, node, port)| node.is_host() && port.has_virtualization());
         let ports: Vec<PortId> = virtualized.map(|(id, ..)| id).collect();
         if let Some(&first) = ports.first() {
             let (number, example) = (count(ports.len(), "port"), self.fabric.label(first));
@@ -329,12 +381,7 @@ impl Finder<'_> {
     }
 }
 
-/// How many lanes a code of OperationalVLs stands for.
-fn data_vls(code: u8) -> usize {
+/// How many VLs a code of OperationalVLs stands for.
+pub fn data_vls(code: u8) -> usize {
     [0, 1, 2, 4, 8].get(usize::from(code)).copied().unwrap_or(15)
-}
-
-/// `a/1 -> b/2 -> a/1`, by the ports that the packets leave by.
-pub fn describe_cycle(fabric: &Fabric, cycle: &[PortId]) -> String {
-    cycle.iter().chain(cycle.first()).map(|&id| fabric.label(id)).collect::<Vec<_>>().join(" -> ")
 }

@@ -8,8 +8,9 @@ use rustc_hash::FxHashMap;
 use sm_config::Config;
 
 use crate::election::Peer;
-use crate::fabric::{Fabric, Paths, PortId};
+use crate::fabric::{Fabric, FabricView, Paths, PortId};
 use crate::plan::{Avoid, Keys, Plan};
+use crate::smp::NodeFault;
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
@@ -23,9 +24,7 @@ pub struct Snapshot {
     /// The other managers.
     pub peers: Vec<Peer>,
     /// For each node that an SMP failed on, what failed.
-    pub failures: BTreeMap<Guid, String>,
-    /// Why the plan's routes, if it has any, are those of an earlier fabric.
-    pub routing_error: Option<String>,
+    pub failures: BTreeMap<Guid, NodeFault>,
     index: OnceLock<Index>,
 }
 
@@ -62,6 +61,11 @@ pub enum NoRoute {
 impl Snapshot {
     pub fn new(fabric: Fabric, paths: Arc<Paths>, config: Arc<Config>) -> Snapshot {
         Snapshot { fabric, paths, config, ..Snapshot::default() }
+    }
+
+    /// For sending SMPs to what the snapshot shows.
+    pub fn view(&self) -> FabricView {
+        FabricView { fabric: self.fabric.clone(), paths: self.paths.clone() }
     }
 
     fn index(&self) -> &Index {

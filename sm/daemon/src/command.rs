@@ -1,8 +1,15 @@
-//! What the other tasks can have the manager do.
+//! What the other tasks can have the manager do, and what can come of that.
 
+use std::fmt;
+use std::sync::Arc;
+
+use rsm_text::count;
 use sm_api::PortAction;
 use sm_core::fabric::PortId;
+use sm_core::smp::Failure;
 use tokio::sync::{mpsc, oneshot};
+
+use crate::published::{Blindness, Sweep};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command {
@@ -22,8 +29,94 @@ pub enum Command {
     Stop,
 }
 
-/// What was done, or why not. Either is safe to print.
-pub(crate) type Answer = Result<String, String>;
+/// What a command has done. Its text is safe to print, as are the names and labels in it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Done {
+    SubnetUp(Arc<Sweep>),
+    /// By a manager that is not the master.
+    FabricRead,
+    /// The same.
+    ConfigurationKept,
+    Port {
+        port: PortId,
+        label: String,
+        action: PortAction,
+    },
+    EnabledAlready {
+        label: String,
+        has_link: bool,
+    },
+    HandedOver {
+        name: String,
+    },
+    Stopped,
+    StoppedWithoutStandby,
+}
+
+impl fmt::Display for Done {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Done::SubnetUp(sweep) => write!(f, "SUBNET UP, after {}", sweep.cost()),
+            Done::FabricRead => f.write_str("the fabric was read again"),
+            Done::ConfigurationKept => f.write_str("the configuration takes effect when this manager is master"),
+            Done::Port { label, action: PortAction::Drain, .. } => {
+                write!(f, "{label} is drained: it carries only what has no other way")
+            }
+            Done::Port { label, action, .. } => write!(f, "{label} is {}", participle(*action)),
+            Done::EnabledAlready { label, has_link: true } => write!(f, "{label} is enabled already"),
+            Done::EnabledAlready { label, has_link: false } => write!(f, "{label} is enabled already, and has no link"),
+            Done::HandedOver { name } => write!(f, "{name} is master now"),
+            Done::Stopped => f.write_str("stopped"),
+            Done::StoppedWithoutStandby => f.write_str("stopped, with no standby to hand over to"),
+        }
+    }
+}
+
+fn participle(action: PortAction) -> &'static str {
+    match action {
+        PortAction::Disable => "disabled",
+        PortAction::Enable => "enabled",
+        PortAction::Reset => "reset",
+        PortAction::Drain => "drained",
+        PortAction::Release => "released",
+    }
+}
+
+/// Why a command was not carried out, or not all of it. Its text is safe to print.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum CommandError {
+    #[error("only the master can do that; `rsmctl smquery state` names it")]
+    NotMaster,
+    #[error("the manager changed its role or stopped before it was done")]
+    Interrupted,
+    #[error(transparent)]
+    Blind(#[from] Blindness),
+    #[error("{}", .0.shortfall().unwrap_or_default())]
+    Incomplete(Arc<Sweep>),
+    #[error("there is no standby to hand over to. Start a manager on another host first")]
+    NoStandby,
+    #[error("the handover to {name} {} {failure}", if matches!(.failure, mad_io::Failure::Refused(_)) { "was" } else { "got" })]
+    Handover { name: String, failure: mad_io::Failure },
+    #[error("{label} is not a port that takes a cable")]
+    NoCablePort { label: String },
+    #[error("{label} is the only way to {}, such as {example}. Add --force to go ahead", count(*.hosts, "host port"))]
+    OnlyWay { label: String, hosts: usize, example: String },
+    /// A link that is down does not show its far end, which may be among `candidates`.
+    #[error("{label} is not {}, and has no link. Name the end that is: {}", participle(*.undone), .candidates.join(", "))]
+    OtherEnd { label: String, undone: PortAction, candidates: Vec<String> },
+    #[error("that is the manager's own cable, and it could not be enabled again from here")]
+    OwnCable,
+    #[error("{label} is marked as drained, but may still carry routes, since {}", .sweep.shortfall().unwrap_or_default())]
+    DrainIncomplete { label: String, sweep: Arc<Sweep> },
+    #[error("the link may still carry routes, since {}. Add --force to go ahead", .0.shortfall().unwrap_or_default())]
+    StillRouted(Arc<Sweep>),
+    #[error("{label} does not answer, so nothing was changed")]
+    PortSilent { label: String },
+    #[error("{label} was not {}: {failure}", participle(*.action))]
+    PortSetFailed { label: String, action: PortAction, failure: Failure },
+}
+
+pub(crate) type Answer = Result<Done, CommandError>;
 pub(crate) type Order = (Command, oneshot::Sender<Answer>);
 
 /// The manager's end of [`Commands`].
@@ -46,6 +139,6 @@ impl Commands {
     pub async fn send(&self, command: Command) -> Answer {
         let (answer, answered) = oneshot::channel();
         let _ = self.0.send((command, answer)).await;
-        answered.await.unwrap_or_else(|_| Err("the manager changed its role or stopped before it was done".into()))
+        answered.await.unwrap_or(Err(CommandError::Interrupted))
     }
 }

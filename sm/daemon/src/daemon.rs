@@ -12,12 +12,12 @@ use sm_core::Snapshot;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use crate::command::{self, Command, CommandReceiver, Commands};
+use crate::command::{self, Command, CommandError, CommandReceiver, Commands, Done};
 use crate::control::{self, Answer, Simulation, Socket};
 use crate::counters::Counters;
 use crate::events::Events;
 use crate::manager::{self, Exit, FabricReader};
-use crate::published::{Mode, Published, Publisher};
+use crate::published::{Blindness, Mode, Published, Publisher};
 use crate::reload::Reloader;
 use crate::sa::{MulticastGroup, RefusedJoin, Sa, SaStats};
 use crate::sender::Smps;
@@ -73,7 +73,7 @@ impl Daemon {
             published: published.clone(),
             replica,
             sa: sa.control(),
-            hints: Default::default(),
+            traps: Default::default(),
         });
         Arc::new(Daemon {
             client,
@@ -182,12 +182,12 @@ impl Daemon {
     }
 
     /// Discovers the nodes and cables without a Set, and publishes them. It is for a daemon that is not run.
-    pub async fn discover(&self) -> Result<(), String> {
-        manager::observe(&self.manager, false).await
+    pub async fn discover(&self) -> Result<(), Blindness> {
+        manager::observe(&self.manager, manager::Tables::Skip).await
     }
 
     /// Has the manager carry out `command`, and waits for the result.
-    pub async fn command(&self, command: Command) -> Result<String, String> {
+    pub async fn command(&self, command: Command) -> Result<Done, CommandError> {
         self.commands.send(command).await
     }
 

@@ -19,12 +19,13 @@ mod sender;
 mod settings;
 mod state;
 
-pub use command::Command;
+pub use command::{Command, CommandError, Done};
 pub use daemon::Daemon;
-pub use events::{EditedPartition, Event, Events, Level, LoggedEvent, MftFailure};
+pub use events::{EditedPartition, Event, Events, Level, LoggedEvent, ManagerEvent, MftFailure};
 pub use manager::Exit;
-pub use published::{Mode, Progress, Published, Role, Sweep};
+pub use published::{Blindness, Mode, Published, Sweep};
 pub use sa::{GroupMember, MulticastGroup, RefusedJoin, SaStats};
 pub use settings::Settings;
 pub use sm_api::PortAction;
+pub use sm_core::sweep::Progress;
 pub use state::{Disk, Store, import_opensm_cache};

@@ -49,7 +49,7 @@ impl ConfigLock<'_> {
         let mut notes = blocking(move || settings.reload()).await?;
         events.record(Event::ConfigurationReloaded);
         if let Err(why) = commands.send(Command::Apply).await {
-            notes.push(Diagnostic::warning(why));
+            notes.push(Diagnostic::warning(why.to_string()));
         }
         Ok(notes)
     }

@@ -119,10 +119,9 @@ fn sm_daemon_has_no_import_cycle() {
 
 #[test]
 fn sm_core_has_no_import_cycle() {
-    let mut imports = imports_of("core");
+    let imports = imports_of("core");
     assert!(imports["sa"].contains("snapshot"), "{imports:?}");
-    // The one exception: a port remembers the planned settings that it was sent.
-    imports.get_mut("fabric").unwrap().remove("plan");
+    assert!(!imports["fabric"].contains("plan"), "what is observed must not depend on what is planned");
     assert_eq!(in_cycles(imports), Imports::new());
 }
 

@@ -3,9 +3,12 @@
 mod names;
 mod node;
 mod paths;
+mod settings;
+mod view;
 
 use std::sync::Arc;
 
+use mad_wire::smp::{PortInfo, PortState};
 use mad_wire::{Guid, LinkSpeed, Mtu, PortNum};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
@@ -13,6 +16,8 @@ use serde::{Deserialize, Serialize};
 pub use names::NameError;
 pub use node::{Node, Obstacle, Port, Switch};
 pub use paths::Paths;
+pub use settings::{OptionalSetting, OptionalSettings, PortSettings, SetStyle};
+pub use view::FabricView;
 
 /// A port by its node's GUID, which outlasts any sweep, restart or failover.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -27,17 +32,28 @@ impl PortId {
     }
 }
 
+/// A moment in the history of one [`Fabric`]'s cabling. Later ones are greater.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Stamp(u64);
+
+impl Stamp {
+    /// Later than any plan, for a link that no plan may cover yet.
+    pub const NEVER: Stamp = Stamp(u64::MAX);
+}
+
 /// A port with its name and its node.
 pub type Located<'a> = (PortId, &'a Node, &'a Port);
 
 /// A clone shares every node until one of the two changes it, so snapshots are cheap.
 #[derive(Clone, Debug, Default)]
 pub struct Fabric {
-    /// By GUID, after [`Fabric::settle`].
+    /// By GUID, after [`Fabric::sort`].
     nodes: Vec<Arc<Node>>,
     index: Arc<FxHashMap<Guid, u32>>,
     /// The manager's own port.
     pub local: PortId,
+    clock: Stamp,
+    cuts: u64,
 }
 
 impl Fabric {
@@ -60,14 +76,15 @@ impl Fabric {
     }
 
     /// End ports whose port GUID another node has too, each with the port that keeps it: the one whose switch has it
-    /// in use. A host's word for its own state counts for nothing.
+    /// in use. A host's word for its own state counts for nothing. The [planes](Node::has_planes) of one node are no
+    /// duplicates of each other.
     pub fn duplicate_ports(&self) -> Vec<(PortId, PortId)> {
         let in_use = |id: PortId| self.peer(id).and_then(|peer| self.port(peer)).is_none_or(Port::is_active);
         let mut holders = FxHashMap::with_capacity_and_hasher(self.nodes.len(), Default::default());
         let mut duplicates = Vec::new();
         for (mut id, _, port) in self.end_ports() {
             let holder = holders.entry(port.guid).or_insert(id);
-            if *holder != id {
+            if holder.node != id.node {
                 if id == self.local || *holder != self.local && in_use(id) && !in_use(*holder) {
                     std::mem::swap(holder, &mut id);
                 }
@@ -147,25 +164,114 @@ impl Fabric {
         }
         for (near, far) in [(a, b), (b, a)] {
             if let Some(port) = self.port_mut(near) {
-                (port.peer, port.obstacle) = (Some(far), None);
+                port.peer = Some(far);
+                port.obstacle = None;
             }
+            self.stamp(near);
         }
     }
 
-    /// Forgets a cable and what was programmed at its ends, and gives the far end.
+    /// Forgets a cable, and gives the far end.
     pub fn unlink(&mut self, id: PortId) -> Option<PortId> {
         let peer = self.peer(id)?;
+        self.cuts += 1;
         for end in [id, peer] {
             if let Some(port) = self.port_mut(end) {
                 port.peer = None;
-                port.forget();
             }
+            self.stamp(end);
         }
         Some(peer)
     }
 
-    /// Ends a round of changes: drops what no cable leads to any more, and gives the nodes that were dropped.
-    pub fn settle(&mut self, paths: &Paths) -> Vec<Arc<Node>> {
+    /// How many cables have been forgotten so far.
+    pub fn cuts(&self) -> u64 {
+        self.cuts
+    }
+
+    /// The latest [`Port::linked_at`].
+    pub fn now(&self) -> Stamp {
+        self.clock
+    }
+
+    /// Notes that what is cabled to a port has changed.
+    pub fn stamp(&mut self, id: PortId) {
+        self.clock.0 += 1;
+        let now = self.clock;
+        if let Some(port) = self.port_mut(id) {
+            port.linked_at = now;
+        }
+    }
+
+    /// Whether this port's cable joins two switches.
+    pub fn is_trunk(&self, id: PortId) -> bool {
+        self.switch(id.node).is_some() && self.peer(id).is_some_and(|peer| self.switch(peer.node).is_some())
+    }
+
+    /// Whether this port has a cable, of which one end or both are not Active.
+    pub fn is_inactive_link(&self, id: PortId) -> bool {
+        let is_active = |end| self.port(end).is_some_and(Port::is_active);
+        self.peer(id).is_some_and(|peer| !is_active(id) || !is_active(peer))
+    }
+
+    /// Enters a port's PortInfo. True if it differs in anything that a plan depends on.
+    pub fn record_port_info(&mut self, id: PortId, mut info: PortInfo) -> bool {
+        let Some((_, node, &Port { info: old, .. })) = self.locate(id) else { return false };
+        if node.is_base_port0(id.port) {
+            info.state = PortState::Active;
+        } else if info.state == PortState::NoChange {
+            info.state = PortState::Down;
+        }
+        // The reply to a Set repeats this bit, which is a request and no state.
+        info.client_reregister = false;
+        let settings_differ = PortSettings::of(&old) != PortSettings::of(&info);
+        let differs = PortInfo { local_port: old.local_port, ..info } != old;
+        if differs && let Some(port) = self.port_mut(id) {
+            port.info = info;
+            port.revision = port.revision.wrapping_add(1);
+            if settings_differ {
+                port.settings = None;
+            }
+        }
+        let essence =
+            |info: &PortInfo| (info.state, info.capabilities, info.link_width_active, info.active_speed(info));
+        settings_differ || essence(&old) != essence(&info)
+    }
+
+    /// This fabric as if these nodes had not been found.
+    pub fn without(&self, nodes: &FxHashSet<Guid>) -> Fabric {
+        let mut rest = self.clone();
+        if nodes.is_empty() {
+            return rest;
+        }
+        for node in nodes.iter().filter_map(|&guid| self.node(guid)) {
+            for peer in node.ports().filter_map(|(_, port)| port.peer) {
+                if !nodes.contains(&peer.node)
+                    && let Some(port) = rest.port_mut(peer)
+                {
+                    port.peer = None;
+                }
+            }
+        }
+        rest.nodes.retain(|node| !nodes.contains(&node.guid()));
+        rest.reindex();
+        rest
+    }
+
+    /// Puts the nodes in the order of their GUIDs, which plans rely on.
+    pub fn sort(&mut self) {
+        if !self.nodes.is_sorted_by_key(|node| node.guid()) {
+            self.reindex();
+        }
+    }
+
+    fn reindex(&mut self) {
+        self.nodes.sort_by_key(|node| node.guid());
+        self.index = Arc::new(self.nodes.iter().zip(0..).map(|(node, at)| (node.guid(), at)).collect());
+    }
+
+    /// Drops what no cable leads to any more, and gives the nodes that were dropped.
+    pub fn drop_unreachable(&mut self, paths: &Paths) -> Vec<Arc<Node>> {
         let cut_off = |id: PortId| !paths.reaches(self, id);
         let lost: Vec<PortId> = self.end_ports().map(|(id, ..)| id).filter(|&id| cut_off(id)).collect();
         let is_gone = |guid| self.node(guid).is_some_and(|node| node.end_ports().all(|(id, _)| cut_off(id)));
@@ -174,9 +280,8 @@ impl Fabric {
             self.node_mut(id.node).into_iter().for_each(|node| node.remove_port(id.port));
         }
         let dropped: Vec<_> = self.nodes.extract_if(.., |node| gone.contains(&node.guid())).collect();
-        if !dropped.is_empty() || !self.nodes.is_sorted_by_key(|node| node.guid()) {
-            self.nodes.sort_by_key(|node| node.guid());
-            self.index = Arc::new(self.nodes.iter().zip(0..).map(|(node, at)| (node.guid(), at)).collect());
+        if !dropped.is_empty() {
+            self.reindex();
         }
         dropped
     }

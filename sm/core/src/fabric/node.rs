@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use mad_wire::smp::{Capabilities, LftBlock, NodeInfo, NodeType, PKeyBlock, PortInfo, PortState, SwitchInfo};
+use mad_wire::smp::{
+    Capabilities, Capabilities2, LftBlock, NodeInfo, NodeType, PKeyBlock, PortInfo, PortState, SwitchInfo,
+};
 use mad_wire::{Guid, Lid, LinkSpeed, Mtu, PKey, PortNum};
 use sm_routing::Table;
 
-use super::PortId;
-use crate::plan::{PortSettings, QosPlan};
+use super::{OptionalSettings, PortId, PortSettings, SetStyle, Stamp};
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -34,6 +36,9 @@ pub struct Switch {
     pub epoch: u64,
     /// Another manager has turned adaptive routing on, so the switch forwards by other tables than `lft`.
     pub routes_adaptively: bool,
+    /// Counts the starts and ends of Sets of SwitchInfo, and so is odd while one is on its way. Two at once could undo
+    /// each other, and a Get that overlaps one may show either value.
+    pub info_revision: u32,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -50,8 +55,19 @@ pub struct Port {
     pub pkeys: Option<Arc<[PKey]>>,
     /// The last settings that the port took. Some agents do not give back all that was set.
     pub settings: Option<PortSettings>,
-    /// The SL-to-VL and VL arbitration tables that the port took.
-    pub qos: Option<Arc<QosPlan>>,
+    /// The fingerprint of the SL-to-VL and VL arbitration tables that the port was last sent.
+    pub qos: Option<u64>,
+    /// What the port would not take. On port 0, that includes what concerns the whole switch.
+    pub refused: OptionalSettings,
+    pub set_style: SetStyle,
+    /// A heavy sweep wants the P_Key table read again. Until then `pkeys` is still the best that is known.
+    pub doubts_pkeys: bool,
+    /// Its clients have been told to register with this master's SA.
+    pub has_reregistered: bool,
+    /// When its cable last changed, or its device was reset. A plan or a reply from before that is not about this link.
+    pub linked_at: Stamp,
+    /// Counts the changes of `info`, so that the reply to a Get which one of them overtook can be told.
+    pub revision: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -82,6 +98,23 @@ impl Port {
         self.info.state.takes_data() && matches!(self.obstacle.as_deref(), Some(Obstacle::Silent | Obstacle::Unusable))
     }
 
+    /// Whether traffic may be passing to ports that are not known, because the far end or this port has not answered.
+    pub fn may_hide_ports(&self) -> bool {
+        let is_duplicate = matches!(self.obstacle.as_deref(), Some(Obstacle::Duplicate { .. }));
+        self.peer.is_none() && !is_duplicate && (self.info.state.takes_data() || !self.is_read())
+    }
+
+    /// Whether the port can have virtual ports behind it.
+    pub fn has_virtualization(&self) -> bool {
+        self.info.capabilities.contains(Capabilities::MASK2)
+            && self.info.capabilities2.contains(Capabilities2::VIRTUALIZATION)
+    }
+
+    /// Whether the port has these settings, as read or as acknowledged.
+    pub fn has_settings(&self, settings: &PortSettings) -> bool {
+        self.settings.as_ref() == Some(settings) || PortSettings::of(&self.info) == *settings
+    }
+
     /// The largest MTU that this port and `far` can both do, within the subnet's cap.
     pub(crate) fn mtu_with(&self, far: &Port, cap: Option<Mtu>) -> Mtu {
         self.info.mtu_cap.min(far.info.mtu_cap).min(cap.unwrap_or(Mtu::B4096)).max(Mtu::B256)
@@ -91,14 +124,49 @@ impl Port {
     pub(crate) fn vls_with(&self, far: &Port, cap: u8) -> u8 {
         self.info.vl_cap.min(far.info.vl_cap).min(cap).max(1)
     }
-
-    /// After a link went down, the device at either end may have been reset or replaced.
-    pub(super) fn forget(&mut self) {
-        (self.pkeys, self.settings, self.qos) = (None, None, None);
-    }
 }
 
 impl Switch {
+    /// Tells those who keep track of its other tables that these may have changed.
+    pub fn start_epoch(&mut self) {
+        static EPOCH: AtomicU64 = AtomicU64::new(1);
+        self.epoch = EPOCH.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub fn is_setting_info(&self) -> bool {
+        self.info_revision % 2 == 1
+    }
+
+    /// Marks the start of a Set of SwitchInfo.
+    pub fn begin_setting_info(&mut self) {
+        self.info_revision |= 1;
+    }
+
+    pub fn end_setting_info(&mut self) {
+        self.info_revision = (self.info_revision | 1).wrapping_add(1);
+    }
+
+    /// One block of the forwarding table, if the switch is known to hold it.
+    pub fn block(&self, number: u16) -> Option<&[u8; LftBlock::LEN]> {
+        let block = self.lft.get(usize::from(number) * LftBlock::LEN..)?.first_chunk()?;
+        (!self.unsure_blocks.contains(&number)).then_some(block)
+    }
+
+    /// Enters one block of the forwarding table. The table stops sharing its memory only if that changes it.
+    pub fn set_block(&mut self, number: u16, ports: &[u8; LftBlock::LEN]) {
+        let start = usize::from(number) * LftBlock::LEN;
+        let range = start..start + LftBlock::LEN;
+        if self.lft.get(range.clone()).is_some_and(|held| held != ports) {
+            Arc::make_mut(&mut self.lft)[range].copy_from_slice(ports);
+        }
+        self.unsure_blocks.remove(&number);
+    }
+
+    /// Whether the switch is known to hold all of `table`.
+    pub fn holds(&self, table: &Table) -> bool {
+        self.unsure_blocks.is_empty() && (Arc::ptr_eq(table, &self.lft) || self.lft.starts_with(table))
+    }
+
     /// The port by which the switch is known to forward `lid`.
     pub fn route(&self, lid: Lid) -> Option<PortNum> {
         let sure = lid <= self.info.linear_fdb_top && !self.unsure_blocks.contains(&(lid.0 / LftBlock::LEN as u16));
@@ -161,9 +229,12 @@ impl Node {
         self.ports[number.index()].get_or_insert_default().guid = guid;
     }
 
-    /// Forgets what was programmed on every port.
-    pub fn forget_ports(&mut self) {
-        self.ports.iter_mut().flatten().for_each(Port::forget);
+    /// Whether several ports of this adapter have one port GUID, as the planes of an XDR port are believed to.
+    pub fn has_planes(&self) -> bool {
+        let shares_guid = |(id, port): (PortId, &Port)| {
+            self.ports().any(|(other_id, other)| other_id < id && other.guid == port.guid)
+        };
+        !self.is_switch() && self.ports.len() > 2 && self.ports().any(shares_guid)
     }
 
     pub(super) fn remove_port(&mut self, number: PortNum) {

@@ -57,6 +57,11 @@ impl Paths {
         self.steps.get(&switch)?.parent
     }
 
+    /// How many switches there is a route to.
+    pub fn switches(&self) -> usize {
+        self.steps.len()
+    }
+
     /// Reaches a switch that was just found beyond `parent`.
     pub fn extend(&mut self, fabric: &Fabric, parent: PortId, switch: Guid) {
         if let Some(path) = self.beyond(fabric, parent) {

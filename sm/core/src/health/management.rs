@@ -50,6 +50,9 @@ pub(super) fn problems(case: &mut Case) {
             Problem::ForeignManager => (Kind::ForeignManager, false),
             Problem::LinkSettings => (Kind::LinkSettings, false),
             Problem::Virtualization => (Kind::Virtualization, false),
+            Problem::RefusedSetting => (Kind::RefusedSetting, false),
+            Problem::Planes => (Kind::Planes, false),
+            Problem::LacksMKey => (Kind::LacksMKey, false),
             Problem::AdaptiveRouting => (Kind::AdaptiveRouting, false),
             Problem::Unenforced
             | Problem::PkeysNotHeld

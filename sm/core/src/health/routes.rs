@@ -9,13 +9,13 @@ use sm_routing::{EndpointKind, Table, Topology};
 use super::case::Case;
 use super::{Kind, Severity};
 use crate::fabric::{PortId, Switch};
-use crate::plan::{self, Avoid, LidBook, Lids};
-use crate::problems::describe_cycle;
+use crate::plan::describe_cycle;
+use crate::plan::{self, Avoid, Earlier, LidMap, Lids};
 
 /// The fabric with the LIDs that its ports hold now.
 fn live_topology(case: &Case) -> Topology {
     let (snapshot, lids) =
-        (case.evidence.snapshot, Lids::assign(case.fabric, &Subnet::default(), &LidBook::new(), false));
+        (case.evidence.snapshot, Lids::assign(case.fabric, &Subnet::default(), &LidMap::new(), Earlier::Nothing));
     let mut topology = plan::topology(case.fabric, &lids, &Avoid::default());
     topology.endpoints.retain_mut(|endpoint| {
         let port = snapshot.by_guid(endpoint.guid).and_then(|id| case.fabric.port(id));

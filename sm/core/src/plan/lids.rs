@@ -1,19 +1,22 @@
 //! Giving each end port its LIDs.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use mad_wire::{Guid, Lid, PortNum};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sm_config::Subnet;
 
-use crate::fabric::{Fabric, PortId};
+use crate::fabric::{Fabric, Located, PortId};
 
-/// The base LID that each port GUID had last, whether or not the port is here now.
-pub type LidBook = BTreeMap<Guid, Lid>;
+/// The GUID-to-LID map: the base LID that each port GUID had last, whether or not the port is here now.
+pub type LidMap = BTreeMap<Guid, Lid>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lids {
     assigned: FxHashMap<PortId, (Lid, u8)>,
+    /// The same by base LID, in order.
+    holders: Vec<(Lid, PortId)>,
     /// The highest LID that every switch can route.
     pub limit: Lid,
     /// The LIDs that the end ports need between them.
@@ -22,11 +25,24 @@ pub struct Lids {
     pub unserved: Vec<PortId>,
     /// Ports that get none because the second port of the pair has the same port GUID.
     pub duplicates: Vec<(PortId, PortId)>,
+    /// The LIDs that another manager gave to virtual functions, each with the port that it is delivered to.
+    pub virtual_lids: Vec<(Lid, PortId)>,
+}
+
+/// What counts besides the LIDs that are live or saved.
+#[derive(Clone, Copy)]
+pub enum Earlier<'a> {
+    Nothing,
+    /// Those of the plan in force stand, whether or not their ports have taken them yet.
+    Planned(&'a Lids),
+    /// Not even live and saved LIDs count, as with OpenSM's `--reassign_lids`.
+    Disregarded,
 }
 
 struct Claim {
     id: PortId,
     lmc: u8,
+    planned: Option<Lid>,
     live: Lid,
     saved: Lid,
     active: bool,
@@ -52,35 +68,73 @@ impl Pool {
 /// The LIDs that ports behind silent devices may hold: those that are routed to one, or whose route is unknown.
 fn hidden(fabric: &Fabric) -> impl Iterator<Item = Lid> {
     fabric.switches().flat_map(|(node, switch)| {
-        let gates: Vec<u8> = node.ports().filter(|(_, port)| port.faces_stranger()).map(|(id, _)| id.port.0).collect();
+        let gates: Vec<u8> =
+            node.ports().filter(|(id, port)| id.port.0 > 0 && port.may_hide_ports()).map(|(id, _)| id.port.0).collect();
         let top = if gates.is_empty() { 0 } else { switch.info.linear_fdb_top.0 };
         (1..=top).map(Lid).filter(move |lid| switch.lft.get(lid.index()).is_none_or(|port| gates.contains(port)))
     })
 }
 
+/// The LIDs that a leaf delivers to a port which is in use and has virtualization, and that are no known port's.
+/// NVIDIA's manager gives virtual functions LIDs of their own, which show nowhere else without vendor attributes.
+fn virtual_lids(fabric: &Fabric, pool: &Pool, saved: &LidMap) -> Vec<(Lid, PortId)> {
+    let mut found = Vec::new();
+    for (node, switch) in fabric.switches() {
+        let mut hosts = [None; 256];
+        for (id, port) in node.ports().filter(|(_, port)| port.is_active()) {
+            let is_virtualized = |&peer: &PortId| {
+                fabric.locate(peer).is_some_and(|(_, far_node, far)| far_node.is_host() && far.has_virtualization())
+            };
+            hosts[id.port.index()] = port.peer.filter(is_virtualized);
+        }
+        if hosts.iter().any(Option::is_some) {
+            for lid in (1..=switch.info.linear_fdb_top.0).map(Lid).filter(|&lid| pool.fits(lid, 0)) {
+                found.extend(switch.route(lid).and_then(|port| hosts[port.index()]).map(|host| (lid, host)));
+            }
+        }
+    }
+    if !found.is_empty() {
+        // The entries of a port that has left stay in the tables for its return.
+        let promised: FxHashSet<Lid> = saved.values().copied().collect();
+        found.retain(|(lid, _)| !promised.contains(lid));
+        found.sort_unstable();
+        found.dedup_by_key(|(lid, _)| *lid);
+    }
+    found
+}
+
 impl Lids {
-    /// Keeps a valid live LID, then a saved one. Of two ports with one LID, the one that the book names keeps it, and
-    /// else one that is Active. With `afresh`, live and saved LIDs count for nothing.
-    pub fn assign(fabric: &Fabric, subnet: &Subnet, book: &LidBook, afresh: bool) -> Lids {
+    /// Keeps a valid live LID, then a saved one. Of two ports with one LID, the one that the saved map names keeps it, and
+    /// else one that is Active.
+    pub fn assign(fabric: &Fabric, subnet: &Subnet, saved: &LidMap, earlier: Earlier) -> Lids {
+        let from_scratch = matches!(earlier, Earlier::Disregarded);
         // A switch too small for the LIDs that this manager has given out fails alone, and takes nobody's LID away.
-        let given = fabric.end_ports().filter(|(_, _, port)| !afresh && book.get(&port.guid) == Some(&port.info.lid));
+        let given =
+            fabric.end_ports().filter(|(_, _, port)| !from_scratch && saved.get(&port.guid) == Some(&port.info.lid));
         let highest = given.map(|(_, _, port)| port.info.lid.0).max().unwrap_or(0);
         let caps = fabric.switches().map(|(_, switch)| switch.info.linear_fdb_cap).filter(|&cap| cap > highest);
         let limit = caps.min().map_or(Lid::MAX_UNICAST, |cap| Lid(cap - 1).min(Lid::MAX_UNICAST));
         let mut lids = Lids { limit, duplicates: fabric.duplicate_ports(), ..Lids::default() };
-        let mut claims = lids.claims(fabric, subnet, book);
+        let mut claims = lids.claims(fabric, subnet, saved, earlier);
         lids.needed = claims.iter().map(|claim| 1 << claim.lmc).sum();
         lids.assigned.reserve(claims.len());
 
         let mut pool = Pool { taken: vec![false; limit.index() + 1] };
         let rules: [fn(&Claim) -> Option<Lid>; 4] = [
+            |claim| claim.planned,
             |claim| (claim.live == claim.saved).then_some(claim.live),
             |claim| claim.active.then_some(claim.live),
             |claim| Some(claim.live),
-            |claim| Some(claim.saved),
         ];
-        for rule in rules.into_iter().filter(|_| !afresh) {
-            claims.retain(|claim| lids.grant(&mut pool, claim, rule(claim)));
+        if !from_scratch {
+            for rule in rules {
+                claims.retain(|claim| lids.grant(&mut pool, claim, rule(claim)));
+            }
+            claims.retain(|claim| lids.grant(&mut pool, claim, Some(claim.saved)));
+            lids.virtual_lids = virtual_lids(fabric, &pool, saved);
+            for &(lid, _) in &lids.virtual_lids {
+                pool.mark(lid, 0);
+            }
         }
 
         // Neighbours get neighbouring LIDs, so that a change near them touches few blocks of each table.
@@ -91,12 +145,12 @@ impl Lids {
         claims.sort_by_key(|claim| (can_wait(claim), claim.place, claim.id));
         let mut unpromised = Pool { taken: pool.taken.clone() };
         let mut unsuspected = Pool { taken: pool.taken.clone() };
-        if !afresh && !claims.is_empty() {
-            let absent = book.iter().filter(|(_, lid)| pool.fits(**lid, 0));
+        if !from_scratch && !claims.is_empty() {
+            let absent = saved.iter().filter(|(_, lid)| pool.fits(**lid, 0));
             absent.for_each(|(_, &lid)| unpromised.mark(lid, subnet.lmc.min(lid.0.trailing_zeros() as u8)));
             hidden(fabric).for_each(|lid| unsuspected.mark(lid, 0));
         }
-        // The LIDs of ports that may be hidden go only when no others are left, and those of the book last of all.
+        // The LIDs of ports that may be hidden go only when no others are left, and those of the saved map last of all.
         for sparing in [&[&unpromised, &unsuspected][..], &[&unpromised], &[]] {
             let mut next = [1; 8];
             claims.retain(|claim| {
@@ -108,20 +162,34 @@ impl Lids {
                 lids.grant(&mut pool, claim, Some(Lid(*next)))
             });
         }
+        lids.holders = lids.assigned.iter().map(|(&id, &(lid, _))| (lid, id)).collect();
+        lids.holders.sort_unstable();
         lids.unserved = claims.into_iter().map(|claim| claim.id).collect();
         lids
     }
 
-    fn claims(&self, fabric: &Fabric, subnet: &Subnet, book: &LidBook) -> Vec<Claim> {
+    fn claims(&self, fabric: &Fabric, subnet: &Subnet, saved: &LidMap, earlier: Earlier) -> Vec<Claim> {
         let is_original = |id: &PortId| self.duplicates.binary_search_by_key(id, |pair| pair.0).is_err();
-        let ports = fabric.end_ports().filter(|(id, _, port)| port.is_read() && is_original(id));
+        // Planes are left as they are, so only the LID that the first of them holds is kept and routed.
+        let is_spare_plane = |&(id, node, port): &Located| {
+            let is_first = || node.ports().all(|(other_id, other)| other_id >= id || other.guid != port.guid);
+            node.has_planes() && !(is_first() && port.info.lid.is_unicast())
+        };
+        let ports =
+            fabric.end_ports().filter(|end @ (id, _, port)| port.is_read() && is_original(id) && !is_spare_plane(end));
         let claims = ports.map(|(id, node, port)| {
             let with_lmc = !node.is_switch() || subnet.lmc_on_switches && !node.is_base_port0(id.port);
             Claim {
                 id,
                 lmc: if with_lmc { subnet.lmc & 7 } else { 0 },
+                planned: match earlier {
+                    Earlier::Planned(lids) => {
+                        lids.of(id).map(|(lid, _)| lid).filter(|lid| saved.get(&port.guid) == Some(lid))
+                    }
+                    Earlier::Nothing | Earlier::Disregarded => None,
+                },
                 live: port.info.lid,
-                saved: book.get(&port.guid).copied().unwrap_or_default(),
+                saved: saved.get(&port.guid).copied().unwrap_or_default(),
                 active: port.peer.and_then(|peer| fabric.port(peer)).unwrap_or(port).is_active(),
                 place: port.peer.unwrap_or(PortId::new(id.node, PortNum::MANAGEMENT)),
             }
@@ -142,16 +210,22 @@ impl Lids {
         self.assigned.get(&id).copied()
     }
 
-    /// Enters these LIDs in the book, and strikes out the absent ports whose LIDs they took. True if it changed.
-    pub fn record(&self, fabric: &Fabric, book: &mut LidBook) -> bool {
+    /// The end port whose base LID this is.
+    pub fn holder(&self, lid: Lid) -> Option<PortId> {
+        self.holders.binary_search_by_key(&lid, |&(lid, _)| lid).ok().map(|at| self.holders[at].1)
+    }
+
+    /// Enters these LIDs in the saved map, and strikes out the absent ports whose LIDs they took. True if it changed.
+    pub fn record(&self, fabric: &Fabric, saved: &mut Arc<LidMap>) -> bool {
         let present = || fabric.end_ports().filter_map(|(id, _, port)| Some((port.guid, self.of(id)?)));
-        if present().all(|(guid, (lid, _))| book.get(&guid) == Some(&lid)) {
+        if present().all(|(guid, (lid, _))| saved.get(&guid) == Some(&lid)) {
             return false;
         }
+        let saved = Arc::make_mut(saved);
         let mut pool = Pool { taken: vec![false; Lid::FIRST_MULTICAST.index()] };
         present().for_each(|(_, (lid, lmc))| pool.mark(lid, lmc));
-        book.retain(|_, lid| pool.fits(*lid, 0));
-        book.extend(present().map(|(guid, (lid, _))| (guid, lid)));
+        saved.retain(|_, lid| pool.fits(*lid, 0));
+        saved.extend(present().map(|(guid, (lid, _))| (guid, lid)));
         true
     }
 }
@@ -178,9 +252,9 @@ mod tests {
         fabric
     }
 
-    fn assign(fabric: &Fabric, lmc: u8, book: &[(u64, u16)]) -> Vec<u16> {
-        let book = book.iter().map(|&(guid, lid)| (Guid(guid), Lid(lid))).collect();
-        let lids = Lids::assign(fabric, &Subnet { lmc, ..Subnet::default() }, &book, false);
+    fn assign(fabric: &Fabric, lmc: u8, saved: &[(u64, u16)]) -> Vec<u16> {
+        let saved = saved.iter().map(|&(guid, lid)| (Guid(guid), Lid(lid))).collect();
+        let lids = Lids::assign(fabric, &Subnet { lmc, ..Subnet::default() }, &saved, Earlier::Nothing);
         fabric
             .end_ports()
             .filter(|(_, node, _)| node.is_host())
@@ -189,12 +263,12 @@ mod tests {
     }
 
     #[test]
-    fn a_live_lid_beats_a_stale_book_and_the_book_beats_a_new_lid() {
+    fn a_live_lid_beats_a_stale_saved_map_and_the_saved_map_beats_a_new_lid() {
         assert_eq!(assign(&fabric(64, &[(7, Active), (0, Init), (0, Init)]), 0, &[(1, 3), (2, 7), (3, 9)]), [7, 1, 9]);
     }
 
     #[test]
-    fn a_clash_goes_to_the_book_and_then_to_the_port_in_use() {
+    fn a_clash_goes_to_the_saved_map_and_then_to_the_port_in_use() {
         let fabric = fabric(64, &[(5, Init), (5, Active), (6, Active), (6, Active)]);
         assert_eq!(assign(&fabric, 0, &[(4, 6)]), [1, 5, 2, 6]);
     }
@@ -218,7 +292,7 @@ mod tests {
     }
 
     #[test]
-    fn lids_that_a_silent_device_may_hide_go_late_and_those_of_the_book_last() {
+    fn lids_that_a_silent_device_may_hide_go_late_and_those_of_the_saved_map_last() {
         for (top, expected) in [(9, 10), (63, 2)] {
             let (mut fabric, guid) = (fabric(64, &[(0, Init)]), Guid(98));
             let info = NodeInfo { node_type: NodeType::Switch, node_guid: guid, num_ports: 1, ..NodeInfo::default() };
@@ -232,10 +306,11 @@ mod tests {
     }
 
     #[test]
-    fn the_book_never_names_one_lid_twice() {
-        let (fabric, mut book) = (fabric(64, &[(7, Active)]), LidBook::from([(Guid(50), Lid(7)), (Guid(51), Lid(8))]));
-        let lids = Lids::assign(&fabric, &Subnet::default(), &book, false);
-        assert!(lids.record(&fabric, &mut book) && !lids.record(&fabric, &mut book));
-        assert_eq!(book, LidBook::from([(Guid(1), Lid(7)), (Guid(51), Lid(8))]));
+    fn the_saved_map_never_names_one_lid_twice() {
+        let (fabric, mut saved) =
+            (fabric(64, &[(7, Active)]), Arc::new(LidMap::from([(Guid(50), Lid(7)), (Guid(51), Lid(8))])));
+        let lids = Lids::assign(&fabric, &Subnet::default(), &saved, Earlier::Nothing);
+        assert!(lids.record(&fabric, &mut saved) && !lids.record(&fabric, &mut saved));
+        assert_eq!(*saved, LidMap::from([(Guid(1), Lid(7)), (Guid(51), Lid(8))]));
     }
 }

@@ -133,6 +133,14 @@ impl Members {
         members.ambiguous =
             roster.switches.iter().filter(|(_, nodes)| nodes.len() > 1).map(|(name, _)| (*name).into()).collect();
         members.keys = roster.ports.iter().map(|port| port.0).zip(keys).collect();
+        // The planes of a port have one GUID, so what the policy gives to that is for each of them.
+        for node in fabric.nodes().filter(|node| node.has_planes()) {
+            for (id, port) in node.ports() {
+                let named = roster.by_guid.get(&port.guid).map(|&at| roster.ports[at].0);
+                let shared = named.filter(|named| named.node == id.node).and_then(|named| members.of(named).cloned());
+                members.keys.extend(shared.map(|keys| (id, keys)));
+            }
+        }
         members
     }
 

@@ -1,33 +1,77 @@
 //! What should be programmed. Equal inputs give equal plans, whatever the order in which replies arrived.
+//!
+//! [`plan`] is the only planner. The master calls it and sends the difference; a preview calls it and shows that.
 
 mod lids;
 mod members;
 mod pkeys;
 mod ports;
 mod qos;
+mod routes;
 mod topology;
 
 use std::collections::BTreeSet;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use mad_wire::Guid;
+use rustc_hash::FxHasher;
+use sm_config::Config;
 use sm_routing::{Routing, Table};
 
-pub use lids::{LidBook, Lids};
+pub use lids::{Earlier, LidMap, Lids};
 pub use members::{Keys, Members};
 pub use pkeys::{pkey_blocks, pkey_table};
-pub use ports::{PortSettings, switch_settings};
-pub use qos::{QosPlan, QosPlans};
-pub use topology::{adopt, topology};
+pub use qos::QosPlan;
+pub use routes::{Defect, Rejection, RoutingError, RoutingNote, describe_cycle};
+pub use topology::topology;
 
-use crate::fabric::PortId;
+use crate::fabric::{Fabric, PortId, Stamp};
 
+/// All that a plan is made from.
+#[derive(Clone, Debug)]
+pub struct PlanInput {
+    pub fabric: Fabric,
+    pub config: Arc<Config>,
+    /// The saved GUID-to-LID map.
+    pub lid_map: Arc<LidMap>,
+    pub avoid: Avoid,
+    /// The plan in force, which the new one changes as little as it can. A new master has none.
+    pub previous: Option<Arc<Plan>>,
+    pub scope: Scope,
+}
+
+/// How much of what is in use a plan may discard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Nothing that works. It repairs the previous routes, or else adopts the live tables if they verify.
+    Keep,
+    /// The routes.
+    Reroute,
+    /// The LIDs and the routes.
+    ReassignLids,
+}
+
+/// What every device should hold.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
+    pub config: Arc<Config>,
+    /// It covers the links that have not changed since.
+    pub as_of: Stamp,
     pub lids: Arc<Lids>,
+    /// The GUID-to-LID map with this plan's LIDs in it. It is the input's own if nothing had to be entered.
+    pub lid_map: Arc<LidMap>,
     pub members: Arc<Members>,
+    /// The code of OperationalVLs that a link gets at most.
+    pub vl_limit: u8,
     /// `None` until some engine has given tables.
     pub routing: Option<Arc<Routing>>,
+    /// Why the routes, if there are any, are those of an earlier fabric.
+    pub routing_error: Option<RoutingError>,
+    /// How the routes came about, unless they are the previous ones or a repair of them.
+    pub routing_notes: Vec<RoutingNote>,
+    /// The fingerprint of what `lids` and `members` were worked out from.
+    end_ports: u64,
 }
 
 impl Plan {
@@ -43,10 +87,64 @@ impl Plan {
 pub struct Avoid {
     /// By an administrator. Like `held` cables, they still carry what has no other way.
     pub drained: BTreeSet<PortId>,
-    /// Because they flap.
+    /// Because they flap, or keep reporting errors.
     pub held: BTreeSet<PortId>,
-    /// They will not go Active, so they carry nothing.
+    /// Those of `held` that are there for their errors.
+    pub erring: BTreeSet<PortId>,
+    /// They are not Active, and are not waited for, so they carry nothing.
     pub dead: BTreeSet<PortId>,
     /// Switches that do not take their tables.
     pub distrusted: BTreeSet<Guid>,
+}
+
+/// Works out what every device should hold. It can take seconds, on all cores.
+pub fn plan(input: PlanInput) -> Plan {
+    let PlanInput { fabric, config, mut lid_map, avoid, previous, scope } = input;
+    let previous = previous.as_deref();
+    let end_ports = fingerprint_end_ports(&fabric);
+    // A cut between two switches changes no LID and no partition, and its repair should not wait for them.
+    let unchanged = previous.filter(|previous| {
+        let is_complete = previous.lids.unserved.is_empty() && previous.lids.duplicates.is_empty();
+        let is_same = previous.end_ports == end_ports && Arc::ptr_eq(&previous.config, &config);
+        is_same && is_complete && scope != Scope::ReassignLids
+    });
+    let lids = match (unchanged, previous, scope) {
+        (Some(unchanged), ..) => unchanged.lids.clone(),
+        (None, _, Scope::ReassignLids) => Lids::assign(&fabric, &config.subnet, &lid_map, Earlier::Disregarded).into(),
+        (None, Some(plan), _) => Lids::assign(&fabric, &config.subnet, &lid_map, Earlier::Planned(&plan.lids)).into(),
+        (None, None, _) => Lids::assign(&fabric, &config.subnet, &lid_map, Earlier::Nothing).into(),
+    };
+    let members = match unchanged {
+        Some(unchanged) => unchanged.members.clone(),
+        None => {
+            lids.record(&fabric, &mut lid_map);
+            Arc::new(Members::resolve(&fabric, &config.policy))
+        }
+    };
+    let vl_limit = match previous {
+        Some(previous) if previous.config.ports == config.ports => previous.vl_limit,
+        _ => ports::vl_limit(&fabric, &config),
+    };
+
+    let earlier_routes = previous.and_then(|previous| previous.routing.as_ref());
+    let mut routing_notes = Vec::new();
+    let routed = routes::route(&fabric, &lids, &avoid, &config.routing, earlier_routes, scope, &mut routing_notes);
+    let (routing, routing_error) = match routed {
+        Ok(routing) => (Some(routing), None),
+        Err(error) => (earlier_routes.cloned(), Some(error)),
+    };
+    let as_of = fabric.now();
+    Plan { config, as_of, lids, lid_map, members, vl_limit, routing, routing_error, routing_notes, end_ports }
+}
+
+/// Changes with all that LIDs and memberships depend on, besides the configuration and the LIDs that ports hold.
+fn fingerprint_end_ports(fabric: &Fabric) -> u64 {
+    let mut hasher = FxHasher::default();
+    for (id, node, port) in fabric.end_ports() {
+        (id, port.guid, port.peer, port.linked_at, port.is_read()).hash(&mut hasher);
+        if let Some(switch) = &node.switch {
+            (&node.name, &node.description, switch.info.linear_fdb_cap, switch.info.enhanced_port0).hash(&mut hasher);
+        }
+    }
+    hasher.finish()
 }

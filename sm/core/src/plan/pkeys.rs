@@ -20,6 +20,9 @@ pub fn pkey_table<'a>(
 ) -> Option<Cow<'a, [PKey]>> {
     let capacity = Some(node.pkey_capacity(id.port)).filter(|&capacity| capacity > 0)?;
     let held = port.pkeys.as_deref().unwrap_or_default();
+    if node.has_planes() {
+        return None;
+    }
     if node.is_end_port(id.port) {
         let Keys { keys, index0 } = members.of(id)?;
         // IPoIB and many applications use index 0, so it is never left empty or given to whichever key comes next.

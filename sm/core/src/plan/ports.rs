@@ -1,62 +1,51 @@
-//! The fields of PortInfo and SwitchInfo that the manager sets.
+//! What each port's PortInfo should hold.
 
-use mad_wire::smp::{Capabilities, NodeType, PhysState, PortInfo, PortState, SwitchInfo};
-use mad_wire::{Key, Lid, Mtu, PortNum};
+use mad_wire::PortNum;
+use mad_wire::smp::{NodeType, PhysState, PortState};
 use sm_config::{Config, Enforcement};
 
-use super::Lids;
+use super::Plan;
 use super::qos::high_limit;
-use crate::fabric::{Fabric, Located, Node, Port};
+use crate::fabric::{Fabric, Located, OptionalSetting, Port, PortSettings};
 
-macro_rules! port_settings {
-    ($($field:ident: $ty:ty),* $(,)?) => {
-        /// A field that does not apply to a port keeps the value that the port has.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub struct PortSettings { $(pub $field: $ty),* }
+/// The code of OperationalVLs that links get at most. With no setting, that is what the links in use have, so that a
+/// fabric which another manager set up does not drift to a mixture.
+pub(super) fn vl_limit(fabric: &Fabric, config: &Config) -> u8 {
+    if let Some(configured) = config.ports.configured_vls() {
+        return configured;
+    }
+    let mut most_in_use = 0;
+    let mut is_limited = false;
+    for (_, _, port) in fabric.ports().filter(|(_, _, port)| port.is_active()) {
+        most_in_use = most_in_use.max(if port.peer.is_some() { port.info.operational_vls } else { 0 });
+        if let Some(far) = port.peer.and_then(|peer| fabric.port(peer)).filter(|far| far.is_active()) {
+            is_limited |= port.info.operational_vls < port.vls_with(far, u8::MAX);
+        }
+    }
+    if is_limited && most_in_use > 0 { most_in_use } else { config.ports.max_operational_vls }
+}
 
-        impl PortSettings {
-            pub fn of(info: &PortInfo) -> PortSettings {
-                PortSettings { $($field: info.$field),* }
-            }
-
-            /// The Set that gives a port these settings and changes nothing else.
-            pub fn onto(&self, info: &PortInfo) -> PortInfo {
-                PortInfo { $($field: self.$field,)* ..info.unchanged() }
+impl Plan {
+    /// `None` for a port that is to be left as it is: an idle one with no known cable, or one with no LID to be had.
+    /// A setting that the port has refused keeps the port's value.
+    pub fn port_settings(&self, fabric: &Fabric, located @ (_, _, port): Located) -> Option<PortSettings> {
+        let mut settings = self.settings_if_taken(fabric, located)?;
+        if !port.refused.is_empty() {
+            let held = PortSettings::of(&port.info);
+            for setting in port.refused.iter() {
+                setting.copy(&held, &mut settings);
             }
         }
-    };
-}
+        Some(settings)
+    }
 
-port_settings! {
-    m_key: Key,
-    m_key_lease_period: u16,
-    m_key_protect_bits: u8,
-    gid_prefix: u64,
-    lid: Lid,
-    lmc: u8,
-    master_sm_lid: Lid,
-    master_sm_sl: u8,
-    subnet_timeout: u8,
-    link_down_default_state: PhysState,
-    neighbor_mtu: Mtu,
-    operational_vls: u8,
-    vl_high_limit: u8,
-    vl_stall_count: u8,
-    hoq_life: u8,
-    local_phy_errors: u8,
-    overrun_errors: u8,
-    partition_enforcement_inbound: bool,
-    partition_enforcement_outbound: bool,
-}
-
-impl PortSettings {
-    /// `None` for a port that is to be left as it is: an idle one with no known cable, or one with no LID to be had.
-    pub fn wanted(fabric: &Fabric, lids: &Lids, config: &Config, (id, node, port): Located) -> Option<PortSettings> {
+    fn settings_if_taken(&self, fabric: &Fabric, (id, node, port): Located) -> Option<PortSettings> {
+        let config = &*self.config;
         let mut settings = PortSettings::of(&port.info);
         if node.is_end_port(id.port) {
-            (settings.lid, settings.lmc) = lids.of(id)?;
-            settings.master_sm_lid = lids.of(fabric.local)?.0;
-            settings.join_subnet(config);
+            (settings.lid, settings.lmc) = self.lids.of(id)?;
+            settings.master_sm_lid = self.lids.of(fabric.local)?.0;
+            join_subnet(&mut settings, config);
         }
         if let Some(limit) = high_limit(config, (id, node, port)) {
             settings.vl_high_limit = limit;
@@ -69,70 +58,61 @@ impl PortSettings {
         }
 
         let far = port.peer.and_then(|peer| fabric.locate(peer));
+        if node.has_planes() || far.is_some_and(|(_, far_node, _)| far_node.has_planes()) {
+            return None;
+        }
         let faces_switch = far.is_some_and(|(_, far_node, _)| far_node.is_switch());
         match far.filter(|(.., far)| far.is_read() && port.info.state.is_up()) {
-            Some((.., far)) => settings.agree_on_link(config, port, far),
+            Some((.., far)) => self.agree_on_link(&mut settings, port, far),
             // A host must not escape enforcement by keeping silent.
             None if node.is_switch() && port.info.state.takes_data() && far.is_some() && !faces_switch => {}
             None if node.is_switch() && port.faces_stranger() => {}
             None => return None,
         }
         match node.info.node_type {
-            NodeType::Switch => settings.guard(config, faces_switch, node.pkey_capacity(id.port) > 0),
+            NodeType::Switch => guard(&mut settings, config, faces_switch, node.pkey_capacity(id.port) > 0),
             NodeType::Router => settings.hoq_life = config.ports.leaf_hoq_life,
             _ => {}
         }
         Some(settings)
     }
 
-    /// What every end port is told alike.
-    fn join_subnet(&mut self, Config { subnet, keys, .. }: &Config) {
-        self.master_sm_sl = subnet.sm_sl;
-        self.gid_prefix = subnet.prefix;
-        self.subnet_timeout = subnet.subnet_timeout;
-        self.m_key = keys.m_key;
-        self.m_key_lease_period = keys.m_key_lease;
-        self.m_key_protect_bits = keys.m_key_protection;
-    }
-
-    /// What both ends of a cable are told alike.
-    fn agree_on_link(&mut self, config: &Config, port: &Port, far: &Port) {
-        self.link_down_default_state = PhysState::Polling;
-        self.neighbor_mtu = port.mtu_with(far, config.subnet.max_mtu);
-        // Changing the lanes of a link in use breaks its flow control, so that waits until the link next comes up.
-        let is_in_use = port.info.state != PortState::Init && (port.is_active() || far.is_active());
-        if !is_in_use || self.operational_vls == 0 {
-            self.operational_vls = port.vls_with(far, config.ports.max_operational_vls);
-        }
-        self.local_phy_errors = config.ports.local_phy_errors;
-        self.overrun_errors = config.ports.overrun_errors;
-    }
-
-    /// How a switch port protects the fabric from its far end: from stalls, and from other partitions' packets.
-    fn guard(&mut self, Config { ports, policy, .. }: &Config, faces_switch: bool, can_enforce: bool) {
-        (self.hoq_life, self.vl_stall_count) = match faces_switch {
-            true => (ports.hoq_life, ports.vl_stall_count),
-            false => (ports.leaf_hoq_life, ports.leaf_vl_stall_count),
+    /// What both ends of a cable are told alike. Where the far end refuses a value, this one follows it if it can.
+    fn agree_on_link(&self, settings: &mut PortSettings, port: &Port, far: &Port) {
+        let config = &*self.config;
+        settings.link_down_default_state = PhysState::Polling;
+        settings.neighbor_mtu = if far.refused.contains(OptionalSetting::NeighborMtu) {
+            port.mtu_with(far, Some(far.info.neighbor_mtu))
+        } else {
+            port.mtu_with(far, config.subnet.max_mtu)
         };
-        let enforces = |way| can_enforce && !faces_switch && [way, Enforcement::Both].contains(&policy.enforcement);
-        self.partition_enforcement_inbound = enforces(Enforcement::Inbound);
-        self.partition_enforcement_outbound = enforces(Enforcement::Outbound);
-    }
-
-    /// Whether the port has these settings, as read or as acknowledged.
-    pub fn are_on(&self, port: &Port) -> bool {
-        port.settings == Some(*self) || PortSettings::of(&port.info) == *self
+        // Changing the VLs of a link in use breaks its flow control, so that waits until the link next comes up.
+        let is_in_use = port.info.state != PortState::Init && (port.is_active() || far.is_active());
+        if !is_in_use || settings.operational_vls == 0 {
+            let far_refuses = far.refused.contains(OptionalSetting::OperationalVls);
+            let limit = if far_refuses { far.info.operational_vls } else { self.vl_limit };
+            settings.operational_vls = port.vls_with(far, limit);
+        }
+        settings.local_phy_errors = config.ports.local_phy_errors;
+        settings.overrun_errors = config.ports.overrun_errors;
     }
 }
 
-/// The SwitchInfo for a switch whose table ends at `top`. As a Set, it leaves PortStateChange alone.
-pub fn switch_settings(node: &Node, config: &Config, top: Lid) -> Option<SwitchInfo> {
-    let held = node.switch.as_ref()?.info;
-    let mut info =
-        SwitchInfo { linear_fdb_top: top, life_time: config.ports.packet_life_time, port_state_change: false, ..held };
-    // At its highest, so that multicast never has to share this attribute with unicast.
-    if node.port(PortNum::MANAGEMENT)?.info.capabilities.contains(Capabilities::MULTICAST_FDB_TOP) {
-        info.multicast_fdb_top = Lid(Lid::MAX_UNICAST.0.saturating_add(held.multicast_fdb_cap)).min(Lid::MAX_MULTICAST);
-    }
-    Some(info)
+/// What every end port is told alike.
+fn join_subnet(settings: &mut PortSettings, Config { subnet, keys, .. }: &Config) {
+    settings.master_sm_sl = subnet.sm_sl;
+    settings.gid_prefix = subnet.prefix;
+    settings.subnet_timeout = subnet.subnet_timeout;
+    settings.m_key = keys.m_key;
+    settings.m_key_lease_period = keys.m_key_lease;
+    settings.m_key_protect_bits = keys.m_key_protection;
+}
+
+/// How a switch port protects the fabric from its far end: from stalls, and from other partitions' packets.
+fn guard(settings: &mut PortSettings, Config { ports, policy, .. }: &Config, faces_switch: bool, can_enforce: bool) {
+    settings.hoq_life = if faces_switch { ports.hoq_life } else { ports.leaf_hoq_life };
+    settings.vl_stall_count = if faces_switch { ports.vl_stall_count } else { ports.leaf_vl_stall_count };
+    let enforces = |way| can_enforce && !faces_switch && [way, Enforcement::Both].contains(&policy.enforcement);
+    settings.partition_enforcement_inbound = enforces(Enforcement::Inbound);
+    settings.partition_enforcement_outbound = enforces(Enforcement::Outbound);
 }

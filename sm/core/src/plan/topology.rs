@@ -18,14 +18,14 @@ pub fn topology(fabric: &Fabric, lids: &Lids, avoid: &Avoid) -> Topology {
 
 /// Takes over the tables that the switches hold, if they are sound. Switches that hold none are left out, for a repair
 /// to add. `None` if no switch holds a table.
-pub fn adopt(fabric: &Fabric, lids: &Lids, avoid: &Avoid, options: &Options) -> Option<Result<Routing, Report>> {
+pub(super) fn adopt(fabric: &Fabric, lids: &Lids, avoid: &Avoid, options: &Options) -> Option<Result<Routing, Report>> {
     let table = |node: &Node| node.switch.as_ref().map(|switch| switch.lft.clone()).filter(|table| !table.is_empty());
     let tables: Vec<Table> = fabric.nodes().filter_map(table).collect();
     // Routes may still cross what is to be avoided from now on, and that is no reason to refuse them.
     let avoid = Avoid { dead: avoid.dead.clone(), ..Avoid::default() };
     let topology = topology_of(fabric, lids, &avoid, |node| table(node).is_some());
     // Ports behind a silent switch may have LIDs above all that are known, and their routes still work.
-    let gates = fabric.switches().filter(|(node, _)| node.ports().any(|(_, port)| port.faces_stranger()));
+    let gates = fabric.switches().filter(|(node, _)| node.ports().skip(1).any(|(_, port)| port.may_hide_ports()));
     let entries = gates.map(|(_, switch)| switch.lft.len()).max().unwrap_or(0).min(lids.limit.index() + 1);
     (!tables.is_empty()).then(|| sm_routing::adopt_keeping(entries, topology, tables, options))
 }
@@ -65,7 +65,25 @@ fn topology_of(fabric: &Fabric, lids: &Lids, avoid: &Avoid, include: impl Fn(&No
         let name = node.description.clone();
         Some(Endpoint { guid: port.guid, node: id.node, name, kind, lid, lmc, switch, port: place.port })
     });
-    Topology { switches, endpoints: endpoints.collect() }
+    let mut endpoints: Vec<Endpoint> = endpoints.collect();
+    add_virtual_functions(&mut endpoints, fabric, lids);
+    Topology { switches, endpoints }
+}
+
+/// Routes each LID of a virtual function as a further host on its port's cable.
+fn add_virtual_functions(endpoints: &mut Vec<Endpoint>, fabric: &Fabric, lids: &Lids) {
+    if lids.virtual_lids.is_empty() {
+        return;
+    }
+    let by_guid: FxHashMap<Guid, usize> = endpoints.iter().map(|endpoint| endpoint.guid).zip(0..).collect();
+    for &(lid, id) in &lids.virtual_lids {
+        if let Some(&at) = fabric.port(id).and_then(|port| by_guid.get(&port.guid)) {
+            // Its own GUID is not known. No device has one that starts with the bits of a group address.
+            let guid = Guid(0xffff << 48 | u64::from(lid.0));
+            endpoints.push(Endpoint { guid, lid, lmc: 0, ..endpoints[at].clone() });
+        }
+    }
+    endpoints.sort_by_key(|endpoint| endpoint.node);
 }
 
 /// Puts back as few of the cables that were left out as it takes to reach everything, drained ones last.

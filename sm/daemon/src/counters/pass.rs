@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::time::Duration;
 
-use mad_io::{Batch, Failure, Timing};
+use mad_io::{Batch, Failure, Revision, Stage, Timing};
 use mad_wire::pma::{ClassPortInfo, PortCounters, PortCountersExtended};
 use mad_wire::smp::SmState;
 use mad_wire::{Address, Class, Lid, Mad, Packet, PortNum, Status};
@@ -159,7 +159,7 @@ impl Pass<'_> {
         let redirect = state.agents.get(target.agent).redirect.as_deref().copied();
         let address = redirect.unwrap_or_else(|| self.snapshot.gsi_address(target.lid));
         self.tallies[tag.target].outstanding += 1;
-        self.batch.push(tag, tag.target as u64, Packet { address, mad });
+        self.batch.push(tag, self.targets[tag.target].agent.node.0, Packet { address, mad });
     }
 
     /// Has the agent's ports read next, with these abilities.
@@ -228,7 +228,9 @@ impl Pass<'_> {
         let tally = &mut self.tallies[target];
         tally.silences = tally.silences.saturating_add(1);
         if tally.silences == SILENCES {
-            tally.outstanding -= self.batch.recall(target as u64).len() as u16;
+            self.batch.revise(|tag, _, stage| {
+                if tag.target == target && stage == Stage::Waiting { Revision::GiveUp } else { Revision::Keep }
+            });
         }
     }
 

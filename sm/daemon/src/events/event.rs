@@ -2,12 +2,15 @@
 
 use std::fmt;
 
-use mad_io::Failure;
 use mad_wire::{Gid, Guid, PKey};
-use rsm_text::count;
+use rsm_text::{Severity, count};
 use sm_api::partition_label;
 use sm_core::fabric::PortId;
 use sm_core::sa::{Objection, is_broadcast};
+use sm_core::smp::Failure;
+use sm_core::sweep::FabricEvent;
+
+use super::ManagerEvent;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
@@ -20,7 +23,7 @@ pub enum Level {
 ///
 /// A `name` is what the node or port was called at the time, since it may be gone when the event is read. Scripts
 /// match on [`Event::kind`], so those strings do not change. `Display` gives the message, which is safe to print.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     ConfigurationReloaded,
     /// An edit changed `total` partitions, of which `listed` are the first few.
@@ -60,12 +63,8 @@ pub enum Event {
         node: Guid,
         name: String,
     },
-    /// An event of the manager, which puts its own in words.
-    Manager {
-        level: Level,
-        kind: &'static str,
-        message: String,
-    },
+    Fabric(FabricEvent),
+    Manager(ManagerEvent),
 }
 
 /// One partition of [`Event::PartitionsEdited`].
@@ -99,7 +98,8 @@ impl Event {
             Event::CountersUnavailable { .. } | Event::CountersStopped { .. } | Event::CountersResumed { .. } => {
                 "counters"
             }
-            Event::Manager { kind, .. } => kind,
+            Event::Fabric(event) => event.kind(),
+            Event::Manager(event) => event.kind_and_level().0,
         }
     }
 
@@ -111,7 +111,12 @@ impl Event {
             | Event::CountersResumed { .. } => Level::Info,
             Event::JoinRefused { .. } | Event::MftFailed { .. } | Event::CountersStopped { .. } => Level::Warning,
             Event::NoMlid { .. } => Level::Error,
-            Event::Manager { level, .. } => *level,
+            Event::Fabric(event) => match event.severity() {
+                Severity::Note => Level::Info,
+                Severity::Warning => Level::Warning,
+                Severity::Error => Level::Error,
+            },
+            Event::Manager(event) => event.kind_and_level().1,
         }
     }
 }
@@ -141,7 +146,8 @@ impl fmt::Display for Event {
             Event::CountersUnavailable { name, .. } => write!(f, "{name} gives no counters"),
             Event::CountersStopped { name, .. } => write!(f, "{name} no longer gives its counters"),
             Event::CountersResumed { name, .. } => write!(f, "{name} gives its counters again"),
-            Event::Manager { message, .. } => f.write_str(message),
+            Event::Fabric(event) => event.fmt(f),
+            Event::Manager(event) => event.fmt(f),
         }
     }
 }

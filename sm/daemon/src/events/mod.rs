@@ -1,6 +1,7 @@
 //! What happened lately. Each event also goes to the log.
 
 mod event;
+mod manager;
 
 use std::collections::VecDeque;
 
@@ -8,11 +9,12 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 
 pub use event::{EditedPartition, Event, Level, MftFailure};
+pub use manager::ManagerEvent;
 
 const KEPT: usize = 4096;
 
 /// An event with its place in the log.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct LoggedEvent {
     /// Counts from 1.
     pub number: u64,
@@ -25,24 +27,6 @@ pub struct LoggedEvent {
 pub struct Events(watch::Sender<VecDeque<LoggedEvent>>);
 
 impl Events {
-    pub(crate) fn info(&self, kind: &'static str, message: String) {
-        self.record_text(Level::Info, kind, message);
-    }
-
-    pub(crate) fn warning(&self, kind: &'static str, message: String) {
-        self.record_text(Level::Warning, kind, message);
-    }
-
-    pub(crate) fn error(&self, kind: &'static str, message: String) {
-        self.record_text(Level::Error, kind, message);
-    }
-
-    /// Records an [`Event::Manager`].
-    pub(crate) fn record_text(&self, level: Level, kind: &'static str, mut message: String) {
-        message.shrink_to_fit();
-        self.record(Event::Manager { level, kind, message });
-    }
-
     pub(crate) fn record(&self, event: Event) {
         let kind = event.kind();
         match event.level() {

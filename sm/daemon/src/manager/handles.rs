@@ -7,10 +7,12 @@ use mad_wire::smp::SmState;
 use sm_config::Config;
 use sm_core::Snapshot;
 use sm_core::election::Claim;
+use sm_core::sweep::Progress;
 
-use super::Mailbox;
+use super::observe::{self, Tables};
+use super::trap_queue::TrapQueue;
 use crate::events::Events;
-use crate::published::{Mode, Progress, Published, Publisher};
+use crate::published::{Blindness, Mode, Published, Publisher};
 use crate::sa::SaControl;
 use crate::sender::Smps;
 use crate::settings::Settings;
@@ -28,7 +30,7 @@ pub(crate) struct Handles {
     pub published: Published,
     pub replica: Arc<Replica>,
     pub sa: SaControl,
-    pub hints: Mailbox,
+    pub traps: TrapQueue,
 }
 
 impl Handles {
@@ -47,10 +49,6 @@ impl Handles {
     pub(super) fn claim(&self) -> Claim {
         self.published.claim()
     }
-
-    pub(super) fn report(&self, step: &'static str, done: usize, total: usize) {
-        self.publisher.set_progress(Progress { step, done, total });
-    }
 }
 
 /// Reads the whole fabric for the doctor. It sends no Set, and works whether or not the manager is running.
@@ -63,9 +61,9 @@ impl FabricReader {
     }
 
     /// The nodes, cables, LFTs and P_Key tables as they are now. The snapshot is not published.
-    pub async fn read(&self) -> Result<Snapshot, String> {
+    pub async fn read(&self) -> Result<Snapshot, Blindness> {
         let _idle = IdleOnDrop(&self.0.publisher);
-        super::observe::look(&self.0, true).await
+        observe::look(&self.0, Tables::Read).await
     }
 }
 

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use tokio::sync::mpsc;
 
-use crate::command::Command;
-use crate::command::Order;
-use crate::manager::Exit;
+use super::Exit;
+use crate::command::{Command, Done, Order};
+use crate::published::Blindness;
 
 pub(super) struct Inbox {
     /// Those that came while the role was open.
@@ -38,7 +38,7 @@ impl Inbox {
         loop {
             match self.next_new().await {
                 (Command::Stop, answer) => {
-                    let _ = answer.send(Ok("stopped".into()));
+                    let _ = answer.send(Ok(Done::Stopped));
                     return Exit::Stopped;
                 }
                 order => self.deferred.push_back(order),
@@ -46,7 +46,9 @@ impl Inbox {
         }
     }
 
-    pub fn refuse_deferred(&mut self, why: &str) {
-        self.deferred.drain(..).for_each(|(_, answer)| drop(answer.send(Err(why.into()))));
+    pub fn refuse_deferred(&mut self, blindness: &Blindness) {
+        for (_, answer) in self.deferred.drain(..) {
+            let _ = answer.send(Err(blindness.clone().into()));
+        }
     }
 }

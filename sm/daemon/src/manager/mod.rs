@@ -1,17 +1,20 @@
 //! The manager's life: finding its role, and playing it.
 
-mod apply;
-mod discovery;
+mod driver;
 mod handles;
 mod inbox;
-mod lease;
 mod listener;
 mod m_keys;
 mod master;
 mod observe;
-mod onlooker;
+mod passive;
 mod peers;
+mod port_commands;
+mod report;
+mod role;
 mod standby;
+mod succession;
+mod trap_queue;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,29 +22,23 @@ use std::time::Duration;
 use mad_wire::Guid;
 use mad_wire::smp::SmState;
 use sm_core::Snapshot;
-use sm_core::election::{self, Peer, Verdict};
-
+use sm_core::election::{self, Peer, RoleEvent, Verdict};
+use sm_core::sweep::{Cause, Progress, Step};
 use tokio::time::{Instant, sleep};
 
-pub(crate) use handles::{FabricReader, Handles};
-pub(crate) use lease::keep_lease;
-pub(crate) use listener::{Mailbox, listen};
-pub(crate) use observe::observe;
-pub(crate) use peers::survey;
-
+use self::driver::{Driver, Pause};
+pub(crate) use self::handles::{FabricReader, Handles};
 use self::inbox::Inbox;
-use self::onlooker::look_on;
-use crate::manager::discovery::discover;
-use crate::manager::observe::{Start, publish_unplanned, report_blind};
-use crate::sender::{FabricView, Failures};
-use crate::settings::timing;
-
+pub(crate) use self::listener::listen;
+pub(crate) use self::observe::{Tables, observe};
+use self::passive::stay_passive;
+pub(crate) use self::role::keep_lease;
 use crate::command::CommandReceiver;
-use crate::published::Mode;
+use crate::events::{Event, ManagerEvent};
+use crate::published::{Blindness, Mode};
 
 /// How often to look whether the manager's own link is back.
 const LINK_POLL: Duration = Duration::from_millis(500);
-
 /// A manager of higher rank that has not become master by then never will. OpenSM takes a minute by default.
 const LONGEST_INTERREGNUM: Duration = Duration::from_secs(90);
 /// A device can end each term as it begins. After this many such terms in a row, the manager pauses between them.
@@ -62,31 +59,24 @@ pub enum Exit {
     Refused(String),
 }
 
-/// A fabric as it was just read, with the other managers on it.
-struct Finding {
-    site: FabricView,
-    failures: Failures,
-    peers: Vec<Peer>,
-    start: Start,
-}
-
 pub(crate) async fn run(handles: &Arc<Handles>, receiver: CommandReceiver) -> Exit {
     m_keys::recall(handles);
     let inbox = Inbox::new(receiver);
-    let mut career = Career { handles, inbox, cause: "start", suspect: None, masterless_since: None, brief_terms: 0 };
+    let mut manager =
+        Manager { handles, inbox, cause: Cause::Start, suspect: None, masterless_since: None, brief_terms: 0 };
     loop {
-        if let Err(exit) = career.play_next_role().await {
+        if let Err(exit) = manager.play_next_role().await {
             return exit;
         }
     }
 }
 
 /// What a manager carries from one role to the next.
-struct Career<'a> {
+struct Manager<'a> {
     handles: &'a Arc<Handles>,
     inbox: Inbox,
     /// Of the next reading of the fabric.
-    cause: &'static str,
+    cause: Cause,
     /// The master that has just failed its polls.
     suspect: Option<Guid>,
     /// Since when it has waited for a manager of higher rank to become master.
@@ -94,21 +84,57 @@ struct Career<'a> {
     brief_terms: u8,
 }
 
-impl Career<'_> {
+impl<'a> Manager<'a> {
     async fn play_next_role(&mut self) -> Result<(), Exit> {
         let handles = self.handles;
-        handles.client.set_timing(timing(&handles.config()));
         m_keys::note(handles, handles.config().keys.m_key);
         if handles.state() == SmState::NotActive {
-            return look_on(handles, &mut self.inbox, std::future::pending::<()>()).await.map(drop);
+            return stay_passive(handles, &mut self.inbox, std::future::pending::<()>()).await.map(drop);
         }
-        let finding = find(handles, &mut self.inbox, self.cause, self.suspect.take()).await?;
-        self.cause = "takeover";
-        match (self.leader_among(&finding.peers), handles.state()) {
+        let (driver, peers) = self.discover().await?;
+        self.cause = Cause::Takeover;
+        match (self.leader_among(&peers), handles.state()) {
             // Another manager may have set either state while the fabric was read.
             (_, SmState::NotActive) => Ok(()),
-            (None, _) | (_, SmState::Master) => self.lead(finding).await,
-            (Some(leader), _) => self.follow(leader, finding).await,
+            (None, _) | (_, SmState::Master) => self.lead(driver, peers).await,
+            (Some(leader), _) => self.follow(leader, driver, peers).await,
+        }
+    }
+
+    /// Discovers the fabric and its managers, and waits for the link if it has to.
+    async fn discover(&mut self) -> Result<(Driver<'a>, Vec<Peer>), Exit> {
+        let handles = self.handles;
+        let suspect = self.suspect.take();
+        let mut pause = Duration::ZERO;
+        loop {
+            let cause = self.cause;
+            let attempt = async {
+                if !pause.is_zero() {
+                    sleep(pause).await;
+                }
+                discover_once(handles, cause, suspect).await
+            };
+            let blindness = tokio::select! {
+                biased;
+                exit = self.inbox.defer_until_stop() => return Err(exit),
+                found = attempt => match found {
+                    Ok(found) => return Ok(found),
+                    Err(blindness) => blindness,
+                },
+            };
+            self.inbox.refuse_deferred(&blindness);
+            report::blind(handles, &blindness);
+            if handles.mode == Mode::Once {
+                return Err(Exit::Once { subnet_up: false });
+            }
+            handles.change_role(match blindness {
+                Blindness::LinkDown { .. } => RoleEvent::LinkDown,
+                Blindness::OwnPortSilent { .. } | Blindness::SwitchSilent { .. } | Blindness::LockedOut { .. } => {
+                    RoleEvent::LockedOut
+                }
+            });
+            handles.publisher.set_progress(Progress::at(Step::WaitingForLink));
+            pause = LINK_POLL;
         }
     }
 
@@ -121,12 +147,12 @@ impl Career<'_> {
         let is_waiting = leader.is_some_and(|leader| !leader.is(SmState::Master));
         self.masterless_since = is_waiting.then(|| self.masterless_since.unwrap_or_else(Instant::now));
         let is_in_vain = self.masterless_since.take_if(|since| since.elapsed() > LONGEST_INTERREGNUM).is_some();
-        leader.filter(|_| !is_in_vain)
+        if is_in_vain { None } else { leader }
     }
 
-    async fn lead(&mut self, finding: Finding) -> Result<(), Exit> {
+    async fn lead(&mut self, driver: Driver<'a>, peers: Vec<Peer>) -> Result<(), Exit> {
         let began = Instant::now();
-        let outcome = master::reign(self.handles, &mut self.inbox, finding).await;
+        let outcome = master::serve(self.handles, &mut self.inbox, driver, peers).await;
         withdraw_plan(self.handles);
         outcome?;
         self.brief_terms = if began.elapsed() < BRIEF_TERM { self.brief_terms.saturating_add(1) } else { 0 };
@@ -136,73 +162,40 @@ impl Career<'_> {
         Ok(())
     }
 
-    async fn follow(&mut self, leader: Peer, Finding { site, failures, peers, start }: Finding) -> Result<(), Exit> {
-        let (handles, name) = (self.handles, site.fabric.label(leader.port));
+    async fn follow(&mut self, leader: Peer, driver: Driver<'a>, peers: Vec<Peer>) -> Result<(), Exit> {
+        let handles = self.handles;
+        let view = driver.view().clone();
+        let name = view.fabric.label(leader.port);
         if handles.mode == Mode::Once {
-            handles.events.error("role", format!("{name} manages this subnet, so nothing was changed"));
+            handles.events.record(Event::Manager(ManagerEvent::ManagedByAnother { name }));
             return Err(Exit::Once { subnet_up: false });
         }
-        set_state(handles, SmState::Standby, &format!("behind {name}"));
-        publish_unplanned(handles, &site, &failures, peers, start);
-        self.suspect = look_on(handles, &mut self.inbox, standby::follow(handles, site, leader)).await?.flatten();
+        handles.change_role(RoleEvent::Outranked { name });
+        driver.publish_as_standby(peers);
+        self.suspect = stay_passive(handles, &mut self.inbox, standby::follow(handles, view, leader)).await?.flatten();
         Ok(())
     }
 }
 
-/// Discovers the fabric and its managers, and waits for the link if it has to. `suspect` has just failed its polls.
-async fn find(
+/// Reads the fabric, without waiting for silent hosts, and asks its managers. `suspect` has just failed its polls.
+async fn discover_once(
     handles: &Handles,
-    inbox: &mut Inbox,
-    cause: &'static str,
+    cause: Cause,
     suspect: Option<Guid>,
-) -> Result<Finding, Exit> {
-    let mut is_waiting = false;
-    loop {
-        let look = async {
-            if is_waiting {
-                sleep(LINK_POLL).await;
-            }
-            let start = Start::now(handles, cause);
-            handles.hints.forget_fabric();
-            m_keys::note(handles, handles.config().keys.m_key);
-            let (mut site, failures) = discover(handles).await?;
-            let peers = survey(handles, &mut site, suspect).await;
-            Ok::<_, String>(Finding { site, failures, peers, start })
-        };
-        let why = tokio::select! {
-            biased;
-            exit = inbox.defer_until_stop() => return Err(exit),
-            found = look => match found {
-                Ok(finding) => return Ok(finding),
-                Err(why) => why,
-            },
-        };
-        inbox.refuse_deferred(&why);
-        report_blind(handles, &why);
-        if handles.mode == Mode::Once {
-            return Err(Exit::Once { subnet_up: false });
-        }
-        set_state(handles, SmState::Discovering, "waiting for the link");
-        handles.report("waiting for the link", 0, 0);
-        is_waiting = true;
+) -> Result<(Driver<'_>, Vec<Peer>), Blindness> {
+    handles.traps.forget_fabric();
+    m_keys::note(handles, handles.config().keys.m_key);
+    let mut driver = Driver::start(handles, cause).await?;
+    driver.discover(Pause::WhenSettled).await;
+    observe::check_own_link(handles, &driver.view().fabric)?;
+    // A host that has not answered yet may be the master, and only unlucky.
+    let expects_master = suspect.is_none() && handles.state() != SmState::Master;
+    if expects_master && !driver.has_discovered_all() && peers::is_master_unseen(handles, driver.view()).await {
+        driver.discover(Pause::WhenIdle).await;
     }
-}
-
-fn set_state(handles: &Handles, state: SmState, why: &str) {
-    if handles.state() != state {
-        handles.replica.forget_copy();
-    }
-    let changed = handles.publisher.set_state(state);
-    if state != SmState::Master {
-        handles.client.allow_sets_until(None);
-    }
-    if changed {
-        let name = match state {
-            SmState::NotActive => "NOT ACTIVE".into(),
-            other => other.to_string().to_uppercase(),
-        };
-        handles.events.info("role", format!("Entering {name} state: {why}"));
-    }
+    let peers = peers::survey(handles, driver.view().clone(), suspect).await;
+    m_keys::check_access(handles, driver.view(), &peers).await?;
+    Ok((driver, peers))
 }
 
 /// With no plan in the snapshot, the SA and multicast stand down.

@@ -1,132 +1,184 @@
 //! Reading a fabric that this process does not manage, and telling the other tasks what was found.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use mad_wire::Guid;
-use rsm_text::count;
+use mad_wire::smp::NodeInfo;
+use mad_wire::{Class, Guid, Mad, PortNum};
 use sm_core::Snapshot;
-use sm_core::election::Peer;
-use sm_core::fabric::PortId;
-use sm_core::problems::{self, Problem};
-use tokio::time::Instant;
+use sm_core::discovery::{Discovery, Finding};
+use sm_core::fabric::{Fabric, FabricView, PortId};
+use sm_core::program::{Job, ReadPKeys};
+use sm_core::smp::{Failure, Fault, NodeFault, Priority, Target};
+use sm_core::sweep::{Cause, Progress, Step};
+use tokio::time::{Instant, timeout_at};
 
-use crate::manager::Handles;
-use crate::manager::discovery::{discover, tables};
-use crate::manager::survey;
-use crate::published::{Mode, Sweep};
-use crate::sender::{FabricView, Failures};
+use super::report::{self, Start};
+use super::{Handles, peers};
+use crate::published::Blindness;
+use crate::sender::Smps;
 
-/// The most problems that one sweep puts in the log.
-const LOGGED: usize = 20;
-
-/// When a sweep began, and why.
-#[derive(Clone, Copy)]
-pub(crate) struct Start {
-    pub cause: &'static str,
-    at: Instant,
-    sent: u64,
+/// Whether a reading includes the forwarding and P_Key tables.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tables {
+    Read,
+    Skip,
 }
 
-impl Start {
-    pub fn now(handles: &Handles, cause: &'static str) -> Start {
-        Start { cause, at: Instant::now(), sent: handles.client.stats().sent }
-    }
-}
-
-/// Discovers the fabric without a Set, and publishes it. With `tables`, it reads the forwarding and P_Key tables too.
-pub async fn observe(handles: &Handles, tables: bool) -> Result<(), String> {
-    let start = Start::now(handles, "read");
-    handles.publisher.set_snapshot(Arc::new(look(handles, tables).await?));
-    conclude(handles, start);
+/// Discovers the fabric without a Set, and publishes it.
+pub(crate) async fn observe(handles: &Handles, tables: Tables) -> Result<(), Blindness> {
+    let start = Start::now(handles);
+    let snapshot = Arc::new(look(handles, tables).await?);
+    handles.publisher.set_snapshot(snapshot.clone());
+    report::conclude_now(handles, &snapshot, Cause::Read, start);
     Ok(())
 }
 
 /// [`observe`] without the publishing. The caller ends the progress that it reports.
-pub(crate) async fn look(handles: &Handles, tables: bool) -> Result<Snapshot, String> {
-    let (mut site, mut failures) = discover(handles).await?;
-    if tables {
-        let switches: Vec<Guid> = site.fabric.switches().map(|(node, _)| node.guid()).collect();
-        tables::read_lfts(handles, &mut site, &switches, &mut failures).await;
-        let is_end = |id: PortId| site.fabric.node(id.node).is_some_and(|node| node.is_end_port(id.port));
-        let with_keys = site.fabric.ports().filter(|(id, _, port)| is_end(*id) || port.peer.is_some_and(is_end));
-        let ports: Vec<PortId> = with_keys.map(|(id, ..)| id).filter(|id| !failures.has(id.node)).collect();
-        tables::read_pkeys(handles, &mut site, &ports, &mut failures).await;
+pub(super) async fn look(handles: &Handles, tables: Tables) -> Result<Snapshot, Blindness> {
+    let (mut view, mut failures) = discover(handles, tables).await?;
+    if tables == Tables::Read {
+        let fabric = &view.fabric;
+        let is_end = |id: PortId| fabric.node(id.node).is_some_and(|node| node.is_end_port(id.port));
+        let with_keys = fabric
+            .ports()
+            .filter(|(id, _, port)| is_end(*id) || port.peer.is_some_and(is_end) || port.faces_stranger());
+        let mut ports: Vec<PortId> =
+            with_keys.map(|(id, ..)| id).filter(|id| !failures.contains_key(&id.node)).collect();
+        ports.sort_unstable_by_key(|id| (id.port, id.node));
+        let jobs = ports.into_iter().map(|id| (id, Box::new(ReadPKeys) as Box<dyn Job>)).collect();
+        for fault in run_jobs(&handles.smps, &mut view, jobs).await {
+            failures.entry(fault.node).or_insert(fault);
+        }
     }
-    let peers = survey(handles, &mut site, None).await;
-    Ok(unplanned(handles, &site, &failures, peers))
+    let peers = peers::survey(handles, view.clone(), None).await;
+    let mut snapshot = Snapshot::new(view.fabric, view.paths, handles.config());
+    snapshot.peers = peers;
+    snapshot.failures = failures;
+    Ok(snapshot)
 }
 
-fn unplanned(handles: &Handles, site: &FabricView, failures: &Failures, peers: Vec<Peer>) -> Snapshot {
-    let mut snapshot = Snapshot::new(site.fabric.clone(), site.paths.clone(), handles.config());
-    (snapshot.peers, snapshot.failures) = (peers, failures.by_node());
-    snapshot
+/// The first SMP of any discovery.
+pub(super) async fn own_node_info(handles: &Handles) -> Result<NodeInfo, Blindness> {
+    // Another manager may have changed every port's key.
+    handles.smps.keyring().write().forget_ports();
+    let mut view = FabricView::default();
+    let mut sender = handles.smps.sender();
+    sender.send(&view, (), Target::Port(view.fabric.local), Mad::get::<NodeInfo>(Class::SubnDirected, 0));
+    match sender.next(&mut view).await {
+        Some((_, Ok(reply))) => Ok(reply.attribute()),
+        _ => Err(Blindness::OwnPortSilent { device: handles.client.local_port().to_string() }),
+    }
 }
 
-pub(crate) fn publish_unplanned(
-    handles: &Handles,
-    site: &FabricView,
-    failures: &Failures,
-    peers: Vec<Peer>,
-    start: Start,
-) {
-    handles.publisher.set_snapshot(Arc::new(unplanned(handles, site, failures, peers)));
-    conclude(handles, start);
+/// A manager that sees nothing beyond its own port has nothing to say of the fabric, and must not claim it.
+pub(super) fn check_own_link(handles: &Handles, fabric: &Fabric) -> Result<(), Blindness> {
+    let device = handles.client.local_port().to_string();
+    match fabric.port(fabric.local) {
+        Some(_) if fabric.local.port == PortNum::MANAGEMENT => Ok(()),
+        Some(port) if !port.is_read() => Err(Blindness::OwnPortSilent { device }),
+        Some(port) if port.info.state.is_up() && port.peer.is_some() => Ok(()),
+        Some(port) if port.info.state.is_up() => Err(Blindness::SwitchSilent { device }),
+        _ => Err(Blindness::LinkDown { device }),
+    }
 }
 
-/// The fabric cannot be seen at all, so what was last known of it no longer counts as up.
-pub(crate) fn report_blind(handles: &Handles, why: &str) {
-    let before = handles.published.last_sweep();
-    if before.as_ref().is_some_and(|sweep| sweep.problems.iter().any(|problem| problem.message == why)) {
-        return;
+/// Reads every node and cable, and waits for each to answer or to fail.
+async fn discover(handles: &Handles, tables: Tables) -> Result<(FabricView, BTreeMap<Guid, NodeFault>), Blindness> {
+    let config = handles.config();
+    let mut sender = handles.smps.sender();
+    sender.reconfigure(&config);
+    let (mut discovery, mut view) = Discovery::start(config, own_node_info(handles).await?, Instant::now().into_std());
+    if tables == Tables::Read {
+        discovery.start_reading_tables(&view);
     }
-    handles.events.error("local_link", why.into());
-    let ports = [handles.snapshot().fabric.local]
-        .into_iter()
-        .filter(|&id| handles.snapshot().fabric.port(id).is_some())
-        .collect();
-    let problem =
-        Problem { kind: problems::Kind::NotActive, message: why.into(), action: "rsm goes on when it is back.", ports };
-    handles.publisher.set_last_sweep(Arc::new(Sweep {
-        number: before.map_or(1, |sweep| sweep.number + 1),
-        cause: "read",
-        ended: Timestamp::now(),
-        took: std::time::Duration::ZERO,
-        smps: 0,
-        subnet_up: false,
-        problems: vec![problem],
-    }));
+    let mut failures = BTreeMap::new();
+    loop {
+        discovery.set_time(Instant::now().into_std());
+        discovery.advance(&mut view);
+        for priority in Priority::ALL {
+            while sender.has_room(priority)
+                && let Some(request) = discovery.poll(&mut view, priority)
+            {
+                sender.submit(&view, request);
+            }
+        }
+        for finding in discovery.take_findings() {
+            if let Finding::Failed(fault) = finding {
+                failures.entry(fault.node).or_insert(fault);
+            }
+        }
+        if discovery.is_idle() {
+            break;
+        }
+        handles.publisher.set_progress(Progress { step: Step::Discovering, done: view.fabric.nodes().len(), total: 0 });
+        // With nothing outstanding, the next pass has claims to settle or late probes to send.
+        let soon = Instant::now() + handles.smps.timeout() / if sender.outstanding() == 0 { 200 } else { 1 };
+        let deadline = discovery.next_timeout(&view).map_or(soon, |at| soon.min(at.into()));
+        let first = async {
+            match sender.next(&mut view).await {
+                Some(first) => first,
+                None => std::future::pending().await,
+            }
+        };
+        let mut next = timeout_at(deadline, first).await.ok();
+        discovery.set_time(Instant::now().into_std());
+        while let Some((query, outcome)) = next {
+            discovery.on_outcome(&mut view, query, outcome);
+            next = sender.try_next(&mut view);
+        }
+    }
+    discovery.drop_unreachable(&mut view);
+    view.fabric.sort();
+    failures.retain(|&guid, _| view.fabric.node(guid).is_some());
+    check_own_link(handles, &view.fabric)?;
+    Ok((view, failures))
 }
 
-/// Ends a sweep: judges the published snapshot, and logs what has changed in that judgement.
-pub(crate) fn conclude(handles: &Handles, start: Start) -> Arc<Sweep> {
-    let (took, snapshot, before) = (start.at.elapsed(), handles.snapshot(), handles.published.last_sweep());
-    let problems = problems::find(&snapshot, Some(&handles.claim()).filter(|_| handles.mode != Mode::Watch));
-    let sweep = Arc::new(Sweep {
-        number: before.as_ref().map_or(1, |sweep| sweep.number + 1),
-        cause: start.cause,
-        ended: Timestamp::now(),
-        took,
-        smps: handles.client.stats().sent - start.sent,
-        subnet_up: !problems.iter().any(|problem| problem.kind.keeps_subnet_down()),
-        problems,
-    });
-    let known: &[Problem] = before.as_ref().map_or(&[], |sweep| &sweep.problems);
-    let is_master = snapshot.plan.is_some();
-    // Ports that wait in Init are the master's business, and no news to a manager that has only just looked.
-    let is_news = |problem: &&Problem| {
-        known.binary_search(problem).is_err() && (is_master || problem.kind != problems::Kind::NotActive)
-    };
-    let news: Vec<&Problem> = sweep.problems.iter().filter(is_news).collect();
-    for problem in news.iter().take(LOGGED) {
-        handles.events.warning("problem", format!("{}. {}", problem.message, problem.action));
+/// Runs jobs that only read, enters what they find in `view`, and gives the faults.
+pub(crate) async fn run_jobs(smps: &Smps, view: &mut FabricView, jobs: Vec<(PortId, Box<dyn Job>)>) -> Vec<NodeFault> {
+    struct Running {
+        port: PortId,
+        job: Box<dyn Job>,
+        replies: Vec<Option<Mad>>,
+        outstanding: usize,
+        failure: Option<Failure>,
     }
-    if news.len() > LOGGED {
-        handles
-            .events
-            .warning("problem", format!("and {}; see `rsmctl doctor`", count(news.len() - LOGGED, "more problem")));
+    let mut sender = smps.sender();
+    let mut jobs = jobs.into_iter().enumerate();
+    let mut running = BTreeMap::new();
+    let mut faults = Vec::new();
+    loop {
+        while sender.has_room(Priority::Normal)
+            && let Some((number, (port, mut job))) = jobs.next()
+        {
+            let mads = job.start(&mut view.fabric, port);
+            let outstanding = mads.len();
+            for (position, mad) in mads.into_iter().enumerate() {
+                sender.send(view, (number, position), Target::Port(port), mad);
+            }
+            if outstanding > 0 {
+                running.insert(
+                    number,
+                    Running { port, job, replies: vec![None; outstanding], outstanding, failure: None },
+                );
+            }
+        }
+        let Some(((number, position), outcome)) = sender.next(view).await else { return faults };
+        let Some(state) = running.get_mut(&number) else { continue };
+        match outcome {
+            Ok(reply) | Err(Failure::Refused(reply)) => state.replies[position] = Some(reply),
+            Err(failure) => state.failure = Some(failure),
+        }
+        state.outstanding -= 1;
+        if state.outstanding == 0
+            && let Some(Running { port, job, replies, failure, .. }) = running.remove(&number)
+        {
+            let finished = match failure {
+                Some(failure) => Err(Fault::Failed { request: job.name(), failure }),
+                None => job.finish(&mut view.fabric, port, &replies.into_iter().flatten().collect::<Vec<_>>()),
+            };
+            faults.extend(finished.err().map(|fault| NodeFault::of_port(port, fault)));
+        }
     }
-    handles.report("", 0, 0);
-    handles.publisher.set_last_sweep(sweep.clone());
-    sweep
 }

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mad_io::Failure;
 use mad_wire::smp::MftBlock;
 use mad_wire::{Class, Lid, Mad};
 use sm_core::Snapshot;
 use sm_core::fabric::Fabric;
+use sm_core::fabric::FabricView;
 use sm_core::multicast::{Cell, Forwarding};
+use sm_core::smp::{Failure, Target};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -17,7 +18,7 @@ use crate::blocking::blocking;
 use crate::events::{Event, Events, MftFailure};
 use crate::published::Published;
 use crate::sa::{Members, Start};
-use crate::sender::{FabricView, Smps, Target};
+use crate::sender::Smps;
 use crate::settings::Settings;
 
 /// Joins are gathered for this long after the first, and for [`REST`] after a round that sent something.
@@ -130,7 +131,7 @@ impl<'a> MftProgrammer<'a> {
         if !self.seen.replace(snapshot.clone()).is_some_and(|seen| Arc::ptr_eq(&seen, &snapshot)) {
             self.revise_all |= self.tables.follow(&snapshot);
         }
-        let mut view = FabricView::of(&snapshot);
+        let mut view = snapshot.view();
         while let unread = self.tables.take_unread()
             && !unread.is_empty()
         {

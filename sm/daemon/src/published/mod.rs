@@ -8,11 +8,13 @@ use jiff::Timestamp;
 use mad_io::Client;
 use mad_wire::smp::{SmInfo, SmState};
 use sm_core::Snapshot;
-use sm_core::election::{Claim, Hello};
+use sm_core::election::{Claim, Hello, Role};
+use sm_core::sweep::{Progress, Step};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-pub use self::status::{Mode, Progress, Role, Sweep};
+pub(crate) use self::status::cost;
+pub use self::status::{Blindness, Mode, Sweep};
 use crate::settings::Settings;
 use crate::state::Replica;
 
@@ -46,7 +48,7 @@ impl Publisher {
             started: Timestamp::now(),
             start_instant: Instant::now(),
             snapshot: watch::Sender::new(Arc::new(Snapshot::new(Default::default(), Arc::default(), config))),
-            role: watch::Sender::new(Role { state, yielding: false }),
+            role: watch::Sender::new(Role::new(state)),
             progress: watch::Sender::default(),
             sweep: watch::Sender::default(),
             client,
@@ -64,23 +66,14 @@ impl Publisher {
         self.0.snapshot.send_replace(snapshot);
     }
 
-    /// Returns whether the state is a new one. A manager that becomes master no longer yields.
-    pub fn set_state(&self, state: SmState) -> bool {
-        self.0.role.send_if_modified(|role| {
-            if state == SmState::Master {
-                role.yielding = false;
-            }
-            std::mem::replace(&mut role.state, state) != state
-        })
-    }
-
-    pub fn set_yielding(&self, yielding: bool) {
-        self.0.role.send_modify(|role| role.yielding = yielding);
+    /// Only the state machine calls this. No other change of the role can come between its reading and its writing.
+    pub fn update_role(&self, update: impl FnOnce(Role) -> Role) {
+        self.0.role.send_if_modified(|role| std::mem::replace(role, update(*role)) != *role);
     }
 
     /// The default says that the manager is idle, which the counters and the doctor wait for.
     pub fn set_progress(&self, progress: Progress) {
-        self.0.progress.send_replace(progress);
+        self.0.progress.send_if_modified(|shown| std::mem::replace(shown, progress) != progress);
     }
 
     pub fn set_last_sweep(&self, sweep: Arc<Sweep>) {
@@ -137,7 +130,7 @@ impl Published {
 
     /// Waits until the manager has no work in hand.
     pub(crate) async fn idle(&self) {
-        let _ = self.0.progress.subscribe().wait_for(|progress| progress.step.is_empty()).await;
+        let _ = self.0.progress.subscribe().wait_for(|progress| progress.step == Step::Idle).await;
     }
 
     /// `None` until the first sweep has ended.
@@ -153,12 +146,15 @@ impl Published {
     pub fn claim(&self) -> Claim {
         let Shared { client, settings, replica, start_instant, .. } = &*self.0;
         let config = settings.config();
-        let Role { state, yielding } = self.role();
+        let Role { state, yielding, is_locked_out, .. } = self.role();
+        let yielding = yielding || is_locked_out;
         let hello = Hello {
             magic: Hello::MAGIC,
             yielding,
+            is_locked_out,
             policy_digest: settings.policy_digest(),
             replica: replica.version(state),
+            ..Hello::default()
         };
         // OpenSM knows nothing of yielding, and goes by priority.
         let priority = if yielding { 0 } else { config.manager.priority };

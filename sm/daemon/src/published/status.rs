@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use mad_wire::smp::SmState;
 use rsm_text::count;
 use sm_core::problems::Problem;
+use sm_core::sweep::Cause;
 
 /// What the daemon was started to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,22 +17,17 @@ pub enum Mode {
     Watch,
 }
 
-/// This manager's place in the election.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Role {
-    pub state: SmState,
-    /// It handed over when told to, and does not want to be handed back to.
-    pub yielding: bool,
-}
-
-/// How far the work in hand has come.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Progress {
-    /// Empty when there is none.
-    pub step: &'static str,
-    pub done: usize,
-    /// 0 where it is not known.
-    pub total: usize,
+/// Why a manager can say nothing of the fabric. A `device` is its own port, such as `mlx5_0:1`.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Blindness {
+    #[error("{device} does not answer. Check its driver, and the M_Key")]
+    OwnPortSilent { device: String },
+    #[error("the link of {device} is down. Check the cable and the switch")]
+    LinkDown { device: String },
+    #[error("the link of {device} is up, but nothing answers at its far end. Check that device, and the M_Key")]
+    SwitchSilent { device: String },
+    #[error("this manager lacks the M_Key of {example} and others. Give it the key that the master has, and reload")]
+    LockedOut { example: String },
 }
 
 /// The outcome of the latest look at the fabric.
@@ -40,8 +35,7 @@ pub struct Progress {
 pub struct Sweep {
     /// Counts from 1.
     pub number: u64,
-    /// Such as `start` or `trap`.
-    pub cause: &'static str,
+    pub cause: Cause,
     pub ended: Timestamp,
     pub took: Duration,
     pub smps: u64,
@@ -50,10 +44,14 @@ pub struct Sweep {
     pub problems: Vec<Problem>,
 }
 
+/// Such as `17.2ms and 411 SMPs`.
+pub(crate) fn cost(took: Duration, smps: u64) -> String {
+    format!("{took:.1?} and {}", count(smps as usize, "SMP"))
+}
+
 impl Sweep {
-    /// Such as `17.2ms and 411 SMPs`.
     pub(crate) fn cost(&self) -> String {
-        format!("{:.1?} and {}", self.took, count(self.smps as usize, "SMP"))
+        cost(self.took, self.smps)
     }
 
     /// Why the subnet is not up.

@@ -4,11 +4,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use mad_io::Failure;
 use mad_wire::{Class, MAD_SIZE, Mad, Packet, Status};
 use parking_lot::{Mutex, RwLockReadGuard, RwLockWriteGuard};
 use sm_core::Snapshot;
 use sm_core::sa::{self, Answer, Changes, DeviceQuery, Requester, RouteIndex, Work};
+use sm_core::smp::{Failure, Target};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -17,7 +17,6 @@ use super::allowance::Allowance;
 use super::queue::{Job, Queue};
 use super::term::catch_up;
 use crate::blocking::blocking;
-use crate::sender::{FabricView, Target};
 
 /// The receiving thread also takes the replies to SMPs, so it sends at most this many replies in each slice of time.
 /// The rest waits its turn in the queues.
@@ -170,8 +169,7 @@ async fn serve_device_queries(sa: Arc<Sa>) {
 async fn query_devices(sa: &Sa, snapshot: &Snapshot, request: &Mad, requester: &Requester<'_>) -> Answer {
     let top_mlid = registry(sa).and_then(|registry| registry.busy_mlids().next_back());
     let query = DeviceQuery::new(request, requester, top_mlid)?;
-    let (mut view, mut sender) =
-        (FabricView::of(snapshot), sa.smps.sender_with_window(DEVICE_QUERY_WINDOW).impatient());
+    let (mut view, mut sender) = (snapshot.view(), sa.smps.sender_with_window(DEVICE_QUERY_WINDOW).impatient());
     let (mut smps, mut replies) = (query.smps().enumerate(), vec![None; query.smps().len()]);
     loop {
         for (number, (port, mad)) in smps.by_ref().take((2 * DEVICE_QUERY_WINDOW).saturating_sub(sender.outstanding()))

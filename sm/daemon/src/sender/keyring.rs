@@ -4,8 +4,7 @@ use mad_wire::smp::{NodeInfo, NodeType, PortInfo};
 use mad_wire::{Attribute, Key, Mad, Method, PortNum};
 use rustc_hash::FxHashMap;
 use sm_core::fabric::{Fabric, PortId};
-
-use super::Target;
+use sm_core::smp::Target;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Keyring {
@@ -55,8 +54,8 @@ impl Keyring {
     }
 
     /// A port shows its M_Key to whoever may see it, and takes a new one from a Set. Failing that, a key that got an
-    /// answer is the one to go on with.
-    pub fn learn(&mut self, mut target: Target, request: &Mad, reply: &Mad) {
+    /// answer is the one to go on with. True if the port is to be asked with another key from now on.
+    pub fn learn(&mut self, mut target: Target, request: &Mad, reply: &Mad) -> bool {
         let is_external =
             matches!(target, Target::Port(id) if id.port == PortNum::MANAGEMENT && request.modifier() as u8 != 0);
         let shown = match request.method() {
@@ -66,7 +65,7 @@ impl Keyring {
         };
         let key = shown.unwrap_or(request.m_key());
         if self.keys == [key] && self.likely == key && self.known.is_empty() {
-            return;
+            return false;
         }
         if matches!(target, Target::Beyond(_)) && reply.attribute_id() == NodeInfo::ID {
             let info: NodeInfo = reply.attribute();
@@ -82,5 +81,6 @@ impl Keyring {
             Some(key) => drop(self.known.insert(target, key)),
             None => drop(self.known.entry(target).or_insert(key)),
         }
+        key != request.m_key()
     }
 }

@@ -1,13 +1,9 @@
-//! How the tasks get their SMPs to nodes, and keep account of those that fail.
+//! How the tasks get their SMPs to nodes.
 
-mod bulk;
-mod failures;
 mod keyring;
 mod send;
 mod smps;
 
-pub(crate) use bulk::{Tally, interleave};
-pub(crate) use failures::Failures;
 pub(crate) use keyring::Keyring;
-pub(crate) use send::{BACKLOG, FabricView, Sender, Target};
+pub(crate) use send::Sender;
 pub(crate) use smps::Smps;

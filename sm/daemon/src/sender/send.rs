@@ -4,185 +4,305 @@
 use std::collections::VecDeque;
 use std::io::ErrorKind;
 use std::pin::Pin;
-use std::sync::Arc;
 
-use mad_io::{Batch, Failure};
-use mad_wire::{Address, Guid, Mad, Packet, PortNum};
+use mad_io::{Batch, Recipient, Revision, Stage};
+use mad_wire::{Address, DirectedPath, Key, Mad, Method, Packet, PortNum};
 use rustc_hash::FxHashMap;
-use sm_core::Snapshot;
-use sm_core::fabric::{Fabric, Paths, PortId};
+use sm_core::fabric::{Fabric, FabricView, PortId};
+use sm_core::smp::{Effort, Failure, Outcome, Priority, Request, Target};
+use tokio::time::Instant;
 
 use super::Smps;
+use crate::settings::timing;
 
 /// The routes to try before a node counts as silent.
 const ROUTES: usize = 3;
-/// The most requests to have built and not yet seen answered.
-pub(crate) const BACKLOG: usize = 1024;
-
-/// A fabric with the routes into it.
-#[derive(Clone, Default)]
-pub(crate) struct FabricView {
-    pub fabric: Fabric,
-    pub paths: Arc<Paths>,
-}
-
-impl FabricView {
-    pub fn of(snapshot: &Snapshot) -> FabricView {
-        FabricView { fabric: snapshot.fabric.clone(), paths: snapshot.paths.clone() }
-    }
-
-    /// Finds another route to a port, if there is one.
-    pub fn detour(&mut self, id: PortId) {
-        let switch = if self.fabric.switch(id.node).is_some() { id } else { self.fabric.peer(id).unwrap_or(id) };
-        let paths = Arc::make_mut(&mut self.paths);
-        paths.shun_route_to(switch.node);
-        paths.rebuild(&self.fabric);
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Target {
-    /// The agent that answers for this port.
-    Port(PortId),
-    /// Whatever is cabled to this port.
-    Beyond(PortId),
-}
-
-impl Target {
-    pub fn switch(guid: Guid) -> Target {
-        Target::Port(PortId::new(guid, PortNum::MANAGEMENT))
-    }
-
-    fn port(self) -> PortId {
-        let (Target::Port(id) | Target::Beyond(id)) = self;
-        id
-    }
-}
 
 /// All ports of a switch share the agent and the M_Key of port 0.
-fn agent_of(view: &FabricView, id: PortId) -> Target {
-    let is_external = id.port != PortNum::MANAGEMENT && view.fabric.switch(id.node).is_some();
+fn agent_of(fabric: &Fabric, id: PortId) -> Target {
+    let is_external = id.port != PortNum::MANAGEMENT && fabric.switch(id.node).is_some();
     if is_external { Target::switch(id.node) } else { Target::Port(id) }
 }
 
-/// The port whose M_Key guards an SMP's target: for a cable that is known, the one at its far end.
-fn key_holder(view: &FabricView, target: Target) -> Target {
+/// The agent that will answer for a target: for a cable that is known, the one at its far end.
+fn answerer(fabric: &Fabric, target: Target) -> Target {
     match target {
         Target::Port(_) => target,
-        Target::Beyond(id) => view.fabric.peer(id).map_or(target, |peer| agent_of(view, peer)),
+        Target::Beyond(id) => fabric.peer(id).map_or(target, |peer| agent_of(fabric, peer)),
+    }
+}
+
+fn route_to(view: &FabricView, target: Target) -> Option<DirectedPath> {
+    match target {
+        Target::Port(id) => view.paths.to(&view.fabric, id),
+        Target::Beyond(id) => view.paths.beyond(&view.fabric, id),
+    }
+}
+
+fn wire_priority(priority: Priority) -> mad_io::Priority {
+    match priority {
+        Priority::Repair => mad_io::Priority::Repair,
+        Priority::Normal => mad_io::Priority::Normal,
+        Priority::Background => mad_io::Priority::Background,
     }
 }
 
 struct PendingSmp<Tag> {
-    tag: Tag,
-    target: Target,
-    mad: Mad,
-    /// The target's [`Record::attempt`] when this was sent.
+    request: Request<Tag>,
+    /// The target's [`Silence::attempt`] when this was sent.
     attempt: usize,
+    /// The ways that this SMP has gone in vain.
     silences: usize,
+    is_given_up: bool,
 }
 
 /// Kept only for targets that have been silent.
 #[derive(Clone, Copy, Default)]
-struct Record {
+struct Silence {
     /// Counts the changes of route and key.
     attempt: usize,
     /// The attempts since the last reply.
     in_vain: usize,
+    /// Every way has been tried. Until this time, what else was meant for the target fails at once.
+    dead_until: Option<Instant>,
 }
 
-/// Sends the directed-route SMPs of one job. Call `send` for each and `next` for the results, or `run` for both.
+/// Sends one task's SMPs by directed route, and gives their outcomes as they come.
+///
+/// The task calls [`Sender::send`] while the sender [has room](Sender::has_room), and [`Sender::next`] for each outcome.
+/// It passes its view of the fabric to both, and the sender changes the directed routes in it when SMPs are lost.
 pub(crate) struct Sender<'a, Tag> {
     smps: &'a Smps,
     batch: Batch<PendingSmp<Tag>>,
-    records: FxHashMap<Target, Record>,
+    /// For the SMPs of [`Sender::send`] and [`Sender::run`].
+    effort: Effort,
+    silences: FxHashMap<Target, Silence>,
+    /// Those that are to go another way, and the ports to find another route to.
+    unanswered: Vec<PendingSmp<Tag>>,
+    detours: Vec<PortId>,
+    /// What is queued may have the wrong route or key.
+    needs_revision: bool,
+    /// [`Fabric::cuts`] when that was last checked.
+    cuts: u64,
     failed: VecDeque<Tag>,
-    patience: usize,
 }
 
 impl<'a, Tag> Sender<'a, Tag> {
     pub(super) fn new(smps: &'a Smps, window: usize) -> Self {
-        let patience = ROUTES.max(smps.keyring().read().keys.len() + 2);
         Sender {
             smps,
             batch: smps.client.batch(window),
-            records: FxHashMap::default(),
+            effort: Effort::EveryWay,
+            silences: FxHashMap::default(),
+            unanswered: Vec::new(),
+            detours: Vec::new(),
+            needs_revision: false,
+            cuts: 0,
             failed: VecDeque::new(),
-            patience,
         }
     }
 
     /// Gives up after one route.
     pub fn impatient(self) -> Self {
-        Sender { patience: 1, ..self }
+        Sender { effort: Effort::OneWay, ..self }
+    }
+
+    /// Takes up the timeout, the retries and the window of a new configuration.
+    pub fn reconfigure(&mut self, config: &sm_config::Config) {
+        self.smps.client.set_timing(timing(config));
+        self.smps.client.set_smp_window(config.manager.smps_in_flight);
+        self.batch.set_timing(timing(config));
+    }
+
+    pub fn has_room(&mut self, priority: Priority) -> bool {
+        self.batch.wants_more(wire_priority(priority))
     }
 
     pub fn send(&mut self, view: &FabricView, tag: Tag, target: Target, mad: Mad) {
-        let target = match target {
-            Target::Port(id) => agent_of(view, id),
-            beyond => beyond,
-        };
-        self.dispatch(view, PendingSmp { tag, target, mad, attempt: 0, silences: 0 });
+        self.submit(view, Request::new(tag, target, mad, Priority::Normal).with_effort(self.effort));
     }
 
-    fn dispatch(&mut self, view: &FabricView, mut smp: PendingSmp<Tag>) {
-        let record = self.records.get(&smp.target).copied().unwrap_or_default();
-        let target = smp.target;
-        let path = match target {
-            Target::Port(id) => view.paths.to(&view.fabric, id),
-            Target::Beyond(id) => view.paths.beyond(&view.fabric, id),
+    pub fn submit(&mut self, view: &FabricView, mut request: Request<Tag>) {
+        if let Target::Port(id) = request.target {
+            request.target = agent_of(&view.fabric, id);
+        }
+        self.dispatch(view, PendingSmp { request, attempt: 0, silences: 0, is_given_up: false });
+    }
+
+    fn dispatch(&mut self, view: &FabricView, mut pending: PendingSmp<Tag>) {
+        let target = pending.request.target;
+        let silence = self.silences.get(&target).copied().unwrap_or_default();
+        let is_dead = silence.dead_until.is_some_and(|until| Instant::now() < until);
+        let Some(path) = route_to(view, target).filter(|_| !is_dead) else {
+            return self.failed.push_back(pending.request.tag);
         };
-        let Some(path) = path.filter(|_| record.in_vain.max(smp.silences) < self.patience) else {
-            return self.failed.push_back(smp.tag);
+        let answerer = answerer(&view.fabric, target);
+        let recipient = match answerer {
+            Target::Port(id) => Recipient::Node(id.node.0),
+            Target::Beyond(id) => Recipient::NeighbourOf(id.node.0),
         };
-        smp.attempt = record.attempt;
-        smp.mad = smp.mad.along(&path).with_m_key(self.smps.keyring().read().key(key_holder(view, target)));
-        let packet = Packet { address: Address::DIRECTED, mad: smp.mad.clone() };
-        self.batch.push(smp, target.port().node.0, packet);
+        pending.attempt = silence.attempt;
+        pending.request.mad = pending.request.mad.along(&path).with_m_key(self.smps.keyring().read().key(answerer));
+        let packet = Packet { address: Address::DIRECTED, mad: pending.request.mad.clone() };
+        self.batch.push_at(wire_priority(pending.request.priority), pending, recipient, packet);
     }
 
     pub fn outstanding(&self) -> usize {
-        self.batch.outstanding() + self.failed.len()
+        self.batch.outstanding() + self.unanswered.len() + self.failed.len()
     }
 
-    /// The next result, or `None` when nothing is outstanding.
-    pub async fn next(&mut self, view: &mut FabricView) -> Option<(Tag, Result<Mad, Failure>)> {
+    /// An outcome that has come already.
+    pub fn try_next(&mut self, view: &mut FabricView) -> Option<(Tag, Outcome)> {
         loop {
             if let Some(tag) = self.failed.pop_front() {
                 return Some((tag, Err(Failure::Silent)));
             }
-            let (mut smp, result) = self.batch.next().await?;
-            // The local port is asked inside `write`, so a wrong M_Key comes back from there as an error.
-            if !matches!(result, Err(Failure::Silent | Failure::NotSent(ErrorKind::InvalidInput))) {
-                self.records.entry(smp.target).and_modify(|record| record.in_vain = 0);
-                if let Ok(reply) = &result {
-                    self.smps.keyring().write().learn(key_holder(view, smp.target), &smp.mad, reply);
+            match self.batch.try_next() {
+                Some((pending, result)) => {
+                    if let Some(outcome) = self.judge(view, pending, result) {
+                        return Some(outcome);
+                    }
                 }
-                return Some((smp.tag, result));
+                None if self.find_other_ways(view) => {}
+                None => return None,
             }
-            smp.silences += 1;
-            let (target, record) = (smp.target, self.records.entry(smp.target).or_default());
-            let mut again = vec![smp];
-            if again[0].attempt == record.attempt {
-                *record = Record { attempt: record.attempt + 1, in_vain: record.in_vain + 1 };
-                if record.in_vain < self.patience {
-                    self.smps.keyring().write().try_after(key_holder(view, target), again[0].mad.m_key());
-                    view.detour(target.port());
-                }
-                again.extend(self.batch.recall(target.port().node.0));
-            }
-            again.into_iter().for_each(|smp| self.dispatch(view, smp));
         }
     }
 
-    /// Sends what `build` makes of each job, and hands each result to `done`. The jobs are taken only as they are needed.
+    /// The next outcome, or `None` when nothing is outstanding. It is safe to cancel.
+    pub async fn next(&mut self, view: &mut FabricView) -> Option<(Tag, Outcome)> {
+        loop {
+            if let Some(outcome) = self.try_next(view) {
+                return Some(outcome);
+            }
+            let Some((pending, result)) = self.batch.next().await else {
+                self.silences.clear();
+                return None;
+            };
+            if let Some(outcome) = self.judge(view, pending, result) {
+                return Some(outcome);
+            }
+        }
+    }
+
+    /// `None` if the SMP is to go another way.
+    fn judge(
+        &mut self,
+        view: &FabricView,
+        pending: PendingSmp<Tag>,
+        result: Result<Mad, mad_io::Failure>,
+    ) -> Option<(Tag, Outcome)> {
+        let outcome = match result {
+            Ok(reply) => Ok(reply),
+            Err(mad_io::Failure::Refused(reply)) => Err(Failure::Refused(reply)),
+            Err(mad_io::Failure::Forbidden) => return Some((pending.request.tag, Err(Failure::Forbidden))),
+            // The local port is asked inside `write`, so a wrong M_Key comes back from there as an error.
+            Err(mad_io::Failure::Silent | mad_io::Failure::NotSent(ErrorKind::InvalidInput)) => {
+                return self.on_silence(view, pending).map(|tag| (tag, Err(Failure::Silent)));
+            }
+            Err(mad_io::Failure::NotSent(kind)) => return Some((pending.request.tag, Err(Failure::NotSent(kind)))),
+        };
+        let Request { tag, target, mad, .. } = pending.request;
+        if let Some(silence) = self.silences.get_mut(&target) {
+            *silence = Silence { attempt: silence.attempt, ..Silence::default() };
+        }
+        if let Ok(reply) = &outcome {
+            self.needs_revision |= self.smps.keyring().write().learn(answerer(&view.fabric, target), &mad, reply);
+        }
+        Some((tag, outcome))
+    }
+
+    /// Gives the tag back if there is no other way to try.
+    fn on_silence(&mut self, view: &FabricView, mut pending: PendingSmp<Tag>) -> Option<Tag> {
+        let Request { target, effort, .. } = pending.request;
+        let mut keyring = self.smps.keyring().write();
+        let keys = keyring.keys.len();
+        let ways = match effort {
+            Effort::EveryWay => ROUTES.max(keys + 2),
+            Effort::EveryKey if keys > 1 => keys + 1,
+            Effort::EveryKey | Effort::OneWay => 1,
+        };
+        pending.silences += 1;
+        let failed_key: Key = pending.request.mad.m_key();
+        if pending.is_given_up {
+            return Some(pending.request.tag);
+        }
+        if effort == Effort::EveryWay {
+            let silence = self.silences.entry(target).or_default();
+            // Several SMPs that went the same way count as one attempt.
+            if pending.attempt == silence.attempt {
+                silence.attempt += 1;
+                silence.in_vain += 1;
+                self.needs_revision = true;
+                if silence.in_vain < ways {
+                    keyring.try_after(answerer(&view.fabric, target), failed_key);
+                    self.detours.push(target.port());
+                } else {
+                    silence.in_vain = 0;
+                    silence.dead_until = Some(Instant::now() + self.smps.timeout());
+                }
+            }
+        } else if pending.silences < ways {
+            keyring.try_after(answerer(&view.fabric, target), failed_key);
+        }
+        if pending.silences >= ways {
+            return Some(pending.request.tag);
+        }
+        self.unanswered.push(pending);
+        None
+    }
+
+    /// Sends on what has gone unanswered, and what was on its way across a cable that has since been lost. It runs once
+    /// for a whole run of outcomes, because finding routes takes a pass over the fabric. False if there was nothing.
+    fn find_other_ways(&mut self, view: &mut FabricView) -> bool {
+        let has_new_cut = std::mem::replace(&mut self.cuts, view.fabric.cuts()) != view.fabric.cuts();
+        if !has_new_cut && !self.needs_revision && self.unanswered.is_empty() {
+            return false;
+        }
+        if !self.detours.is_empty() {
+            view.detour(self.detours.drain(..));
+        }
+        if (std::mem::take(&mut self.needs_revision) || has_new_cut) && self.batch.outstanding() > 0 {
+            self.revise(view);
+        }
+        for pending in std::mem::take(&mut self.unanswered) {
+            self.dispatch(view, pending);
+        }
+        true
+    }
+
+    fn revise(&mut self, view: &FabricView) {
+        let keyring = self.smps.keyring().read().clone();
+        let now = Instant::now();
+        self.batch.revise(|pending, packet, stage| {
+            let target = pending.request.target;
+            let silence = self.silences.get(&target).copied().unwrap_or_default();
+            let is_dead = silence.dead_until.is_some_and(|until| now < until);
+            let Some(path) = route_to(view, target).filter(|path| !is_dead && !view.is_broken(path)) else {
+                pending.is_given_up = true;
+                return Revision::GiveUp;
+            };
+            let key = match stage {
+                Stage::Waiting => keyring.key(answerer(&view.fabric, target)),
+                Stage::Sent if view.is_broken(&packet.mad.initial_path()) => packet.mad.m_key(),
+                Stage::Sent => return Revision::Keep,
+            };
+            packet.mad = pending.request.mad.clone().along(&path).with_m_key(key);
+            pending.request.mad = packet.mad.clone();
+            pending.attempt = silence.attempt;
+            // A Set may have got through before the cut. Its copy waits for the timeout, so as not to undo a later one.
+            if packet.mad.method() == Method::Get { Revision::Resend } else { Revision::Keep }
+        });
+    }
+
+    /// Sends what `build` makes of each job, and hands each outcome to `done`. The jobs are taken only as they are needed.
     // Boxed, because the compiler cannot show that a future is Send when it holds an iterator with closures.
     pub fn run<'b>(
         mut self,
         view: &'b mut FabricView,
         jobs: impl IntoIterator<Item = Tag, IntoIter: Send + 'b>,
         build: impl Fn(&Fabric, &Tag) -> Option<(Target, Mad)> + Send + 'b,
-        mut done: impl FnMut(&mut Fabric, Tag, Result<Mad, Failure>) + Send + 'b,
+        mut done: impl FnMut(&mut Fabric, Tag, Outcome) + Send + 'b,
     ) -> Pin<Box<dyn Future<Output = ()> + Send + 'b>>
     where
         'a: 'b,
@@ -191,15 +311,15 @@ impl<'a, Tag> Sender<'a, Tag> {
         let mut jobs = jobs.into_iter().fuse();
         Box::pin(async move {
             loop {
-                while self.outstanding() < BACKLOG
+                while self.has_room(Priority::Normal)
                     && let Some(job) = jobs.next()
                 {
                     if let Some((target, mad)) = build(&view.fabric, &job) {
                         self.send(view, job, target, mad);
                     }
                 }
-                let Some((job, result)) = self.next(view).await else { return };
-                done(&mut view.fabric, job, result);
+                let Some((job, outcome)) = self.next(view).await else { return };
+                done(&mut view.fabric, job, outcome);
             }
         })
     }

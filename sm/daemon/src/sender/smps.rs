@@ -1,6 +1,7 @@
 //! The handle through which a task sends SMPs.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use mad_io::Client;
 use parking_lot::RwLock;
@@ -19,17 +20,23 @@ pub(crate) struct Smps {
 impl Smps {
     pub fn new(client: Client, settings: Arc<Settings>) -> Smps {
         let keyring = Arc::new(RwLock::new(Keyring::new(settings.config().keys.m_key)));
+        client.set_smp_window(settings.config().manager.smps_in_flight);
         Smps { client, keyring, settings }
     }
 
-    /// A sender with the configured window.
+    /// A sender that may use all of the window, which all senders share.
     pub fn sender<Tag>(&self) -> Sender<'_, Tag> {
-        self.sender_with_window(self.settings.config().manager.smps_in_flight)
+        self.sender_with_window(usize::MAX)
     }
 
     /// A sender that has at most `window` SMPs in flight.
     pub fn sender_with_window<Tag>(&self, window: usize) -> Sender<'_, Tag> {
         Sender::new(self, window)
+    }
+
+    /// For each try.
+    pub fn timeout(&self) -> Duration {
+        self.settings.config().manager.timeout
     }
 
     pub fn keyring(&self) -> &RwLock<Keyring> {

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Arc;
 
-use mad_wire::Key;
+use mad_wire::{Guid, Key};
 use rsm_text::{Source, count};
 use serde::{Deserialize, Serialize};
 use sm_core::fabric::PortId;
-use sm_core::plan::LidBook;
+use sm_core::plan::LidMap;
+use sm_core::sweep::{Drains, Saved};
 
 use super::store::Stored;
 use crate::state::Store;
@@ -16,7 +18,7 @@ use crate::state::Store;
 const CACHE_LIMIT: u64 = 16 << 20;
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct SavedLids(pub LidBook);
+pub(crate) struct SavedLids(pub Arc<LidMap>);
 
 impl Stored for SavedLids {
     const FILE: &'static str = "lids.json";
@@ -25,12 +27,24 @@ impl Stored for SavedLids {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct SavedRouting {
-    /// The engines and roots that made the tables. Under other ones, the tables are not adopted.
+    /// The engines and roots that made the tables. Release 0.1.0 adopts the tables only under the same ones.
     pub engines: String,
     pub drained: BTreeSet<PortId>,
     /// Those of them that were the two ends of one cable.
     #[serde(default)]
     pub drained_cables: BTreeSet<[PortId; 2]>,
+}
+
+impl SavedRouting {
+    pub fn of(options: &sm_routing::Options, drains: Drains) -> SavedRouting {
+        let chosen = options.engines.iter().map(|engine| engine.name()).take_while(|name| *name != "auto");
+        let words: Vec<String> = chosen.map(String::from).chain(options.roots.iter().map(Guid::to_string)).collect();
+        SavedRouting { engines: words.join(" "), drained: drains.ends, drained_cables: drains.cables }
+    }
+
+    pub fn drains(self) -> Drains {
+        Drains { ends: self.drained, cables: self.drained_cables }
+    }
 }
 
 impl Stored for SavedRouting {
@@ -49,7 +63,7 @@ impl Stored for SavedKeys {
 
 impl SavedKeys {
     /// Each key of the past costs a timeout on a node that is silent.
-    const KEPT: usize = 8;
+    pub const KEPT: usize = 8;
 
     pub fn of(keys: impl IntoIterator<Item = Key>) -> SavedKeys {
         // A port with no key takes any.
@@ -58,6 +72,14 @@ impl SavedKeys {
 
     pub fn keys(&self) -> impl Iterator<Item = Key> {
         self.0.iter().copied().map(Key).take(Self::KEPT)
+    }
+}
+
+impl Store {
+    /// What a term as master starts from.
+    pub(crate) fn saved(&self) -> Saved {
+        let lid_map = self.load::<SavedLids>().unwrap_or_default().0;
+        Saved { lid_map, drains: self.load::<SavedRouting>().unwrap_or_default().drains() }
     }
 }
 
@@ -77,7 +99,7 @@ pub fn import_opensm_cache(store: &Store, folder: &Path) {
         let (book, notes) = sm_config::parse_guid2lid(&source);
         notes.iter().for_each(|note| tracing::warn!("{}", note.brief()));
         tracing::info!("took {} from {}", count(book.len(), "LID"), source.name);
-        store.save(&SavedLids(book));
+        store.save(&SavedLids(book.into()));
     }
     if let Some(source) = read("guid2mkey").filter(|_| store.bytes(SavedKeys::FILE).is_none()) {
         let (by_port, notes) = sm_config::parse_guid2mkey(&source);
@@ -93,7 +115,7 @@ pub fn import_opensm_cache(store: &Store, folder: &Path) {
 
 #[cfg(test)]
 mod tests {
-    use mad_wire::{Guid, Lid, PortNum};
+    use mad_wire::{Lid, PortNum};
 
     use super::*;
 
@@ -105,8 +127,8 @@ mod tests {
         store.put(SavedKeys::FILE, include_bytes!("../../tests/state-v1/m-keys.json")[..].into());
         let routing: SavedRouting = store.load().unwrap();
         assert_eq!(
-            store.load::<SavedLids>().unwrap().0,
-            LidBook::from([(Guid(0x11), Lid(1)), (Guid(0x22), Lid(49151))])
+            *store.load::<SavedLids>().unwrap().0,
+            LidMap::from([(Guid(0x11), Lid(1)), (Guid(0x22), Lid(49151))])
         );
         assert_eq!(
             (&routing.engines[..], routing.drained),
@@ -121,7 +143,7 @@ mod tests {
         for bytes in [text.into(), text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>()] {
             std::fs::write(folder.path().join(SavedLids::FILE), bytes).unwrap();
             let lids: SavedLids = Store::open(folder.path().into()).load().unwrap();
-            assert_eq!(lids.0, LidBook::from([(Guid(0x11), Lid(7))]));
+            assert_eq!(*lids.0, LidMap::from([(Guid(0x11), Lid(7))]));
         }
     }
 
@@ -131,7 +153,7 @@ mod tests {
         for lid in ["0x0007", "0x0009"] {
             std::fs::write(cache.path().join("guid2lid"), format!("0x0002c90300000001 {lid} {lid}\r\n\r\n")).unwrap();
             import_opensm_cache(&store, cache.path());
-            assert_eq!(store.load::<SavedLids>().unwrap().0, LidBook::from([(Guid(0x0002_c903_0000_0001), Lid(7))]));
+            assert_eq!(*store.load::<SavedLids>().unwrap().0, LidMap::from([(Guid(0x0002_c903_0000_0001), Lid(7))]));
         }
     }
 }

@@ -186,6 +186,6 @@ async fn an_idle_subnet_costs_a_get_for_each_switch_and_a_sample_of_ports_and_a_
     let lab = Lab::up_with(shape("fat-tree:4"), config).await;
     wait(10.0).await;
     assert_eq!(lab.sim.take_stats().smps, 20 + 1 + 36);
-    assert!(lab.daemon.command(Command::Sweep { reroute: false }).await.unwrap().starts_with("SUBNET UP"));
+    assert!(lab.daemon.command(Command::Sweep { reroute: false }).await.unwrap().to_string().starts_with("SUBNET UP"));
     assert_eq!(lab.sim.stats().sets, 0);
 }

@@ -35,7 +35,7 @@ fn with_lanes(code: u8) -> Config {
     config
 }
 
-fn qos(high_limit: u8) -> Option<Qos> {
+pub fn qos(high_limit: u8) -> Option<Qos> {
     let vlarb_low = vec![VlWeight { vl: 1, weight: 8 }];
     let tables = QosTables { high_limit, vlarb_high: Vec::new(), vlarb_low, sl_to_vl: [1; 16] };
     Some(Qos { ca: tables.clone(), router: tables.clone(), switch_port0: tables.clone(), switch_external: tables })

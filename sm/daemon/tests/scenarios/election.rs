@@ -59,7 +59,7 @@ async fn a_standby_takes_over_from_a_killed_master_with_all_that_it_knew() {
 #[tokio::test(start_paused = true)]
 async fn a_clean_stop_hands_over_first() {
     let (mut lab, standby) = pair().await;
-    assert!(lab.daemon.command(Command::Stop).await.unwrap().contains("node00015"));
+    assert!(lab.daemon.command(Command::Stop).await.unwrap().to_string().contains("node00015"));
     assert_eq!(((&mut lab.manager.task).await.unwrap(), standby.daemon.state()), (Exit::Stopped, Master));
     lab.kill();
     wait(0.5).await;
@@ -72,11 +72,11 @@ async fn a_handover_to_a_lower_standby_lasts_until_that_one_dies() {
     lab.daemon.command(Command::Handover).await.unwrap();
     wait(60.0).await;
     assert_eq!(states([&lab, &standby]), [Standby, Master]);
-    assert!(lab.daemon.command(Command::Handover).await.unwrap_err().contains("only the master"));
+    assert!(lab.daemon.command(Command::Handover).await.unwrap_err().to_string().contains("only the master"));
     standby.kill();
     wait(3.0).await;
     lab.assert_sound();
-    assert!(lab.daemon.command(Command::Handover).await.unwrap_err().contains("no standby"));
+    assert!(lab.daemon.command(Command::Handover).await.unwrap_err().to_string().contains("no standby"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -82,7 +82,7 @@ async fn a_hosts_reboot_moves_no_route() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_restart_adopts_the_tables_and_a_new_engine_does_not() {
+async fn a_restart_adopts_the_tables_whichever_engine_is_configured_and_a_reroute_uses_that_engine() {
     let mut lab = Lab::up(shape("fat-tree:4")).await;
     lab.sim.cut(lab.trunks("leaf01-00")[0]);
     wait(1.0).await;
@@ -97,7 +97,13 @@ async fn a_restart_adopts_the_tables_and_a_new_engine_does_not() {
     lab.restart(config);
     wait(1.0).await;
     lab.assert_sound();
-    assert!(lab.events("routing").concat().starts_with("routed with updn"), "{:?}", lab.events("routing"));
+    assert_eq!(
+        (lab.events("routing"), lab.sim.stats().lft_sets),
+        (vec!["adopted the tables of 20 switches".into()], 0)
+    );
+    lab.daemon.command(Command::Sweep { reroute: true }).await.unwrap();
+    lab.assert_sound();
+    assert!(lab.events("routing")[1].starts_with("routed with updn"), "{:?}", lab.events("routing"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -281,7 +287,7 @@ async fn the_managers_own_link_goes_down_and_nothing_is_torn_down() {
     lab.sim.cut(own);
     wait(30.0).await;
     assert!(lab.events("local_link").concat().contains("is down") && !lab.is_up());
-    assert!(lab.daemon.command(Command::Sweep { reroute: false }).await.unwrap_err().contains("is down"));
+    assert!(lab.daemon.command(Command::Sweep { reroute: false }).await.unwrap_err().to_string().contains("is down"));
     lab.sim.mend(own);
     wait(1.0).await;
     lab.assert_sound();
@@ -301,7 +307,7 @@ async fn port_commands_say_when_they_have_not_done_it() {
     assert!(lab.daemon.snapshot().avoid.drained.is_empty());
     act(near, PortAction::Drain).await.unwrap();
     for action in [PortAction::Release, PortAction::Enable] {
-        assert!(act(far, action).await.unwrap_err().contains("Name the end that is: leaf002/"));
+        assert!(act(far, action).await.unwrap_err().to_string().contains("Name the end that is: leaf002/"));
         act(near, action).await.unwrap();
     }
     wait(1.0).await;
@@ -309,7 +315,7 @@ async fn port_commands_say_when_they_have_not_done_it() {
 
     lab.sim.refuse_sets(near.node, Refusal::Attribute(LftBlock::ID));
     for action in [PortAction::Disable, PortAction::Drain] {
-        assert!(act(near, action).await.unwrap_err().contains("may still carry routes"), "{action:?}");
+        assert!(act(near, action).await.unwrap_err().to_string().contains("may still carry routes"), "{action:?}");
     }
     assert_eq!(lab.sim.port_info(near).phys_state, PhysState::LinkUp);
 }
@@ -331,8 +337,20 @@ async fn a_cable_can_be_drained_and_disabled_but_not_if_hosts_need_it() {
     act(&lab, first, PortAction::Disable, false).await.unwrap();
     assert_eq!(lab.sim.port_info(first).phys_state, PhysState::Disabled);
     lab.assert_sound();
-    assert!(act(&lab, second, PortAction::Disable, false).await.unwrap_err().contains("only way to 2 host ports"));
-    assert!(act(&lab, lab.port("node00000/1"), PortAction::Disable, true).await.unwrap_err().contains("own cable"));
+    assert!(
+        act(&lab, second, PortAction::Disable, false)
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("only way to 2 host ports")
+    );
+    assert!(
+        act(&lab, lab.port("node00000/1"), PortAction::Disable, true)
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("own cable")
+    );
     for action in [PortAction::Enable, PortAction::Reset, PortAction::Reset, PortAction::Reset] {
         act(&lab, first, action, false).await.unwrap();
         wait(1.0).await;

@@ -107,7 +107,10 @@ impl Manager {
     }
 
     /// Changes the configuration as a reload does, and waits for the fabric.
-    pub async fn reconfigure(&self, change: impl FnOnce(&mut Config)) -> Result<String, String> {
+    pub async fn reconfigure(
+        &self,
+        change: impl FnOnce(&mut Config),
+    ) -> Result<sm_daemon::Done, sm_daemon::CommandError> {
         let mut config = Config::clone(&self.daemon.config());
         change(&mut config);
         self.daemon.settings.replace(config);

@@ -41,7 +41,7 @@ pub async fn events(handles: &Handles, after: u64, wait: bool) -> Events {
 }
 
 pub async fn command(handles: &Handles, command: Command) -> Result<Done, Refusal> {
-    Ok(Done { message: handles.commands.send(command).await.map_err(Refusal::refused)?, notes: Vec::new() })
+    Ok(Done { message: handles.commands.send(command).await.map_err(Refusal::refused)?.to_string(), notes: Vec::new() })
 }
 
 pub async fn reload(handles: &Handles) -> Result<Done, Refusal> {

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use mad_io::Failure;
 use mad_wire::smp::PKeyBlock;
 use mad_wire::{Attribute, Class, Mad, PKey};
 use sm_api::Refusal;
 use sm_core::Snapshot;
+use sm_core::fabric::FabricView;
 use sm_core::fabric::PortId;
+use sm_core::smp::{Failure, Target};
 
-use crate::sender::{FabricView, Smps, Target};
+use crate::sender::Smps;
 
 pub struct Reader<'a> {
     smps: &'a Smps,
@@ -18,7 +19,7 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(smps: &'a Smps, snapshot: &Snapshot) -> Reader<'a> {
-        Reader { smps, view: FabricView::of(snapshot) }
+        Reader { smps, view: snapshot.view() }
     }
 
     pub async fn get<A: Attribute>(&mut self, id: PortId, modifier: u32) -> Result<A, Refusal> {

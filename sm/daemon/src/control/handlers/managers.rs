@@ -8,6 +8,7 @@ use mad_wire::{Class, Mad};
 use sm_api::{Manager, Managers};
 use sm_core::Snapshot;
 use sm_core::fabric::PortId;
+use sm_core::smp::Target;
 use tokio::time::timeout;
 
 use crate::control::Handles;
@@ -15,7 +16,6 @@ use crate::control::queues::Caller;
 use crate::control::views::port;
 use crate::control::{Answer, Control, discovered, json};
 use crate::published::Mode;
-use crate::sender::{FabricView, Target};
 
 /// Scripts poll the state during a failover, so a dead peer must not slow the answer.
 const FRESH_WITHIN: Duration = Duration::from_millis(50);
@@ -72,7 +72,7 @@ impl Control {
             let sender = self.handles.smps.sender().impatient();
             let note =
                 |_: &mut _, id, reply: Result<Mad, _>| _ = heard.insert(id, reply.ok().map(|mad| mad.attribute()));
-            sender.run(&mut FabricView::of(&snapshot), ports, get, note).await;
+            sender.run(&mut snapshot.view(), ports, get, note).await;
         };
         let _ = timeout(if watching { Duration::from_secs(10) } else { FRESH_WITHIN }, ask_again).await;
         let managers = describe(&self.handles, &snapshot, heard);

@@ -34,7 +34,11 @@ impl Control {
 
     pub async fn plan(&self, caller: Caller, without: Vec<String>, engines: Option<String>) -> Answer {
         let snapshot = discovered(&self.handles)?;
-        self.queues.costly.run(caller, move || json(aside(|| plan(&snapshot, &without, engines.as_deref()))?)).await
+        let store = self.handles.store.clone();
+        self.queues
+            .costly
+            .run(caller, move || json(aside(|| plan(&snapshot, store.saved(), &without, engines.as_deref()))?))
+            .await
     }
 
     pub async fn partitions(&self, caller: Caller) -> Answer {

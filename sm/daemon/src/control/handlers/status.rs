@@ -6,13 +6,14 @@ use jiff::Timestamp;
 use rsm_text::Severity;
 use sm_api::{MadStats, Problem, Quality, Routing, SaStats, Status, Sweep};
 use sm_core::Snapshot;
+use sm_core::sweep::{Progress, Step};
 
 use super::{managers, partition_file};
 use crate::control::Handles;
 use crate::control::queues::Caller;
 use crate::control::views::{cable, port};
 use crate::control::{Answer, Control, json};
-use crate::published::{Mode, Progress};
+use crate::published::Mode;
 
 impl Control {
     pub async fn status(&self, caller: Caller) -> Answer {
@@ -58,7 +59,7 @@ fn status(handles: &Handles, snapshot: &Snapshot, quality: Option<Quality>) -> S
         partition_file: partition_file(handles),
         last_sweep: sweep.as_ref().map(|sweep| Sweep {
             number: sweep.number,
-            cause: sweep.cause.into(),
+            cause: sweep.cause.to_string(),
             age_seconds: age(sweep.ended),
             duration_seconds: sweep.took.as_secs_f64(),
             smps: sweep.smps,
@@ -77,7 +78,7 @@ fn status(handles: &Handles, snapshot: &Snapshot, quality: Option<Quality>) -> S
 }
 
 fn activity(Progress { step, done, total }: Progress) -> Option<String> {
-    (!step.is_empty()).then(|| if total == 0 { step.into() } else { format!("{step}, {done} of {total}") })
+    (step != Step::Idle).then(|| if total == 0 { step.to_string() } else { format!("{step}, {done} of {total}") })
 }
 
 fn sa(stats: crate::sa::SaStats) -> SaStats {

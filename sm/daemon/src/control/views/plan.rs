@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use mad_wire::smp::LftBlock;
 use mad_wire::{Guid, PortNum};
-use rsm_text::count;
 use rustc_hash::FxHashSet;
 use sm_api::{BusiestLink, CreditLoop, Grade, Note, Plan, Refusal};
+use sm_config::Config;
 use sm_core::Snapshot;
 use sm_core::fabric::{Fabric, Paths, PortId};
-use sm_core::plan::{LidBook, Lids, adopt, topology};
-use sm_core::problems::describe_cycle;
+use sm_core::plan::{Avoid, PlanInput, RoutingNote, Scope};
+use sm_core::sweep::Saved;
 use sm_routing::{EndpointKind, Engine, Options, Report, Routing, Table, Topology};
 
 use super::takeover::takeover;
@@ -37,7 +37,7 @@ fn remainder(whole: &Fabric, cables: &BTreeSet<PortId>) -> Fabric {
         best = best.max(Some((size, first.guid())));
     }
     fabric.local = best.map_or(fabric.local, |(_, switch)| PortId::new(switch, PortNum::MANAGEMENT));
-    fabric.settle(&Paths::new(&fabric));
+    fabric.drop_unreachable(&Paths::new(&fabric));
     fabric
 }
 
@@ -55,78 +55,82 @@ fn grade(fabric: &Fabric, topology: &Topology, tables: &[Table]) -> Grade {
     Grade { bandwidth: quality::bandwidth(&grade), busiest_link: grade.busiest.map(link) }
 }
 
-/// Routes from scratch, or from `previous`. A refusal shows the cycle of each engine that could deadlock.
-fn route(fabric: &Fabric, wanted: Topology, previous: Option<&Routing>, options: &Options) -> Result<Routing, Refusal> {
-    let routed = match previous {
-        Some(previous) => sm_routing::repair(previous, wanted.clone(), options),
-        None => sm_routing::route(wanted.clone(), options),
+/// The plan's routes. A refusal shows the cycle of each engine that could deadlock.
+fn routes_of(plan: &sm_core::plan::Plan) -> Result<Arc<Routing>, Refusal> {
+    let Some(error) = &plan.routing_error else {
+        return plan.routing.clone().ok_or_else(|| Refusal::refused("no routes were made"));
     };
-    routed.map_err(|error| {
-        let loops = error.rejected().iter().filter_map(|(engine, report)| {
-            Some(format!(
-                "\nthe credit loop of {}: {}",
-                engine.name(),
-                describe_cycle(fabric, &cycle(&wanted, report)?)
-            ))
-        });
-        Refusal::refused(format!("{error}{}", loops.collect::<String>()))
-    })
+    let loops = error.rejections.iter().filter(|rejection| !rejection.cycle.is_empty());
+    let loops = loops.map(|it| format!("\nthe credit loop of {}: {}", it.engine.name(), it.cycle_text));
+    Err(Refusal::refused(format!("{}{}", error.reason, loops.collect::<String>())))
 }
 
-/// The routes that a change starts from.
-struct Start {
-    routing: Option<Arc<Routing>>,
-    /// By the order of the whole fabric's switches. Empty for a switch that holds none.
-    tables: Vec<Table>,
-    /// Why the live tables cannot be kept.
-    refused: Option<String>,
-}
-
-fn start(snapshot: &Snapshot, whole: &Topology, lids: &Lids) -> Start {
+/// `saved` is what this manager would start a term with.
+pub fn plan(snapshot: &Snapshot, saved: Saved, without: &[String], engines: Option<&str>) -> Result<Plan, Refusal> {
     let fabric = &snapshot.fabric;
-    let held = |guid| fabric.switch(guid).map(|switch| switch.lft.clone()).unwrap_or_default();
-    let tables = whole.switches.iter().map(|switch| held(switch.guid)).collect();
-    let (routing, refused) = match &snapshot.plan {
-        Some(plan) => (plan.routing.clone(), None),
-        None => match adopt(fabric, lids, &snapshot.avoid, &snapshot.config.routing) {
-            None => (None, None),
-            Some(Ok(routing)) => (Some(Arc::new(routing)), None),
-            Some(Err(report)) if report.credit_loop.is_some() => (None, Some("they have a credit loop".into())),
-            Some(Err(report)) => {
-                (None, Some(format!("{} would not arrive", count(report.unreachable + report.loops, "route"))))
-            }
-        },
-    };
-    Start { routing, tables, refused }
-}
-
-pub fn plan(snapshot: &Snapshot, without: &[String], engines: Option<&str>) -> Result<Plan, Refusal> {
-    let (fabric, config) = (&snapshot.fabric, &snapshot.config);
-    let named = engines.map(|list| sm_config::with_engines(&config.routing, list)).transpose();
+    let named = engines.map(|list| sm_config::with_engines(&snapshot.config.routing, list)).transpose();
     let named = named.map_err(|errors| Refusal::usage("no plan was made").because(&errors))?;
-    let (options, notes) = named.as_ref().map_or((&config.routing, &[][..]), |(options, notes)| (options, notes));
+    let notes = named.as_ref().map_or(&[][..], |(_, notes)| notes);
+    let config = match &named {
+        Some((routing, _)) => Arc::new(Config { routing: routing.clone(), ..Config::clone(&snapshot.config) }),
+        None => snapshot.config.clone(),
+    };
     let gone = names::cables(fabric, without)?;
-    let lids = snapshot.plan.as_ref().map(|plan| plan.lids.clone()).unwrap_or_else(|| {
-        Arc::new(Lids::assign(fabric, &config.subnet, &LidBook::new(), config.subnet.reassign_lids))
-    });
-    let whole = topology(fabric, &lids, &snapshot.avoid);
-    let mut start = start(snapshot, &whole, &lids);
     let is_live = fabric.ports().any(|(id, node, port)| port.is_active() && !node.is_base_port0(id.port));
-    if !is_live && !gone.is_empty() {
-        // A fabric that nobody has set up loses its cables after it has been routed.
-        let routing = route(fabric, whole.clone(), None, options)?;
-        (start.tables, start.routing) = (routing.tables().into(), Some(Arc::new(routing)));
-    }
 
+    let previous = snapshot.plan.clone().map(Arc::new);
+    let input = PlanInput {
+        fabric: fabric.clone(),
+        config,
+        lid_map: previous.as_ref().map_or(saved.lid_map, |plan| plan.lid_map.clone()),
+        avoid: match previous {
+            Some(_) => snapshot.avoid.clone(),
+            None => Avoid { drained: saved.drains.ends, ..Avoid::default() },
+        },
+        scope: match (&previous, &named) {
+            (None, _) if snapshot.config.subnet.reassign_lids => Scope::ReassignLids,
+            (_, Some(_)) => Scope::Reroute,
+            (_, None) => Scope::Keep,
+        },
+        previous,
+    };
+    // Cables are taken away from the fabric as this manager would have it.
+    let whole = Arc::new(sm_core::plan::plan(input.clone()));
+    let planned = if gone.is_empty() {
+        whole.clone()
+    } else {
+        let rest =
+            PlanInput { fabric: remainder(fabric, &gone), previous: Some(whole.clone()), scope: Scope::Keep, ..input };
+        Arc::new(sm_core::plan::plan(rest))
+    };
+    let (whole_routes, after) = (routes_of(&whole)?, routes_of(&planned)?);
+    let topology = whole_routes.topology();
+    let held = |guid| fabric.switch(guid).map(|switch| switch.lft.clone()).unwrap_or_default();
+    let (tables, before): (Vec<Table>, _) = if !is_live && !gone.is_empty() {
+        (whole_routes.tables().into(), Some(whole_routes.clone()))
+    } else {
+        let adopted = || {
+            sm_routing::adopt(
+                topology.clone(),
+                topology.switches.iter().map(|it| held(it.guid)).collect(),
+                &Options::default(),
+            )
+            .ok()
+            .map(Arc::new)
+        };
+        let before = snapshot.plan.as_ref().map_or_else(adopted, |plan| plan.routing.clone());
+        (topology.switches.iter().map(|switch| held(switch.guid)).collect(), before)
+    };
+    let refused = whole.routing_notes.iter().find_map(|note| match note {
+        RoutingNote::LiveTablesRefused(defect) => Some(format!("they {defect}")),
+        _ => None,
+    });
     let rest = remainder(fabric, &gone);
-    let previous = start.routing.as_deref().filter(|_| named.is_none() || !is_live);
-    let after = route(fabric, topology(&rest, &lids, &snapshot.avoid), previous, options)?;
     let is_lost = |id| !gone.is_empty() && rest.port(id).is_none_or(|port| port.peer.is_none() && id.port.0 > 0);
     let cut_off = fabric.end_ports().filter(|&(id, node, _)| node.is_host() && is_lost(id));
-    let written = blocks_written(&whole, &start.tables, &after);
-    let has_routes = start.tables.iter().any(|table| !table.is_empty());
-    let is_gradable =
-        has_routes && (start.routing.is_some() || sm_routing::verify(&whole, &start.tables).unreachable == 0);
+    let written = blocks_written(topology, &tables, &after);
+    let has_routes = tables.iter().any(|table| !table.is_empty());
+    let is_gradable = has_routes && (before.is_some() || sm_routing::verify(topology, &tables).unreachable == 0);
     Ok(Plan {
         switches: fabric.switches().count(),
         hosts: fabric.nodes().filter(|node| node.is_host()).count(),
@@ -135,14 +139,14 @@ pub fn plan(snapshot: &Snapshot, without: &[String], engines: Option<&str>) -> R
         reason: after.reason().into(),
         cut_off: cut_off.map(|(id, ..)| port(fabric, id)).collect(),
         manager_cut_off: is_live && is_lost(fabric.local),
-        routes_moved: start.routing.as_ref().map(|before| sm_routing::moved(before, &after)),
+        routes_moved: before.as_ref().map(|before| sm_routing::moved(before, &after)),
         routes: routes(after.topology()),
         blocks_written: written.iter().sum(),
         switches_written: written.iter().filter(|&&blocks| blocks > 0).count(),
-        before: is_gradable.then(|| grade(fabric, &whole, &start.tables)),
+        before: is_gradable.then(|| grade(fabric, topology, &tables)),
         after: grade(fabric, after.topology(), after.tables()),
         credit_loops: credit_loops(fabric, &after),
-        takeover: (is_live && snapshot.plan.is_none()).then(|| takeover(snapshot, &lids, start.refused)),
+        takeover: (is_live && snapshot.plan.is_none()).then(|| takeover(snapshot, &whole.lids, refused)),
         notes: Note::list(notes),
     })
 }

@@ -110,13 +110,13 @@ fn however_long_it_goes_on_memory_does_not_grow() {
 fn seeds_that_once_failed_stay_mended() {
     // A rival's SM LID left on a host, and a host left unread while its switch rebooted.
     assert_all_pass([85, 251, 2043, 2355, 5074, 6797, 7522], |seed| {
-        soak(Trial { hardships: false, ..Trial::of(seed) })
+        soak(Trial { hardships: false, bad_devices: false, ..Trial::of(seed) })
     });
 }
 
 #[test]
-fn a_manager_that_missed_an_m_key_recovers_once_it_is_told() {
-    assert_all_pass([4991, 6283], |seed| soak(Trial::of(seed)));
+fn a_manager_that_missed_an_m_key_learns_it_from_another() {
+    assert_all_pass([3475, 4537, 4991, 5119, 6283, 7525], |seed| soak(Trial { bad_devices: false, ..Trial::of(seed) }));
 }
 
 #[test]

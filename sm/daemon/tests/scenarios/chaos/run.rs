@@ -1,18 +1,16 @@
 //! A fabric with its managers and hosts, and the faults that befall them.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
 use mad_wire::sa::JoinState;
-use mad_wire::smp::{PortState, SmState};
+use mad_wire::smp::PortState;
 use mad_wire::{Guid, Key, PKey};
 use parking_lot::Mutex;
-use simfabric::{PortRef, Sim, Violation};
+use simfabric::{PortField, PortRef, Quirk, Refusal, Sim, Violation};
 use sm_config::Config;
 use sm_daemon::{Command, LoggedEvent, Mode, PortAction};
-use tokio::time::timeout;
 
 use super::broken::{Broken, Defect};
 use super::disk::{self, Platter};
@@ -25,12 +23,14 @@ pub struct Trial {
     /// Full disks, kills while saving, changes of the M_Key, and commands on ports.
     pub hardships: bool,
     pub kills: bool,
+    /// Silent agents, and refused Sets and settings.
+    pub bad_devices: bool,
     pub defect: Option<Defect>,
 }
 
 impl Trial {
     pub fn of(seed: u64) -> Trial {
-        Trial { seed, hardships: true, kills: true, defect: None }
+        Trial { seed, hardships: true, kills: true, bad_devices: true, defect: None }
     }
 }
 
@@ -69,7 +69,9 @@ pub struct Run {
     pub random: Rng,
     /// For the hardships, so that a seed has the same other faults without them.
     fate: Rng,
-
+    /// The same for the bad devices.
+    devices: Rng,
+    has_qos: bool,
     /// One end of each, whether or not it is cut.
     cables: Vec<PortRef>,
     pub seats: Vec<Seat>,
@@ -118,6 +120,8 @@ impl Run {
             m_key: Key(u64::from(trial.hardships && fate.bool())),
             has_changed_m_key: false,
             m_key_protection: fate.u8(..3),
+            devices: Rng::with_seed(seed.rotate_left(32) ^ 0x5eed),
+            has_qos: trial.bad_devices && seed % 4 >= 2,
             trial,
             sim,
             random,
@@ -139,6 +143,9 @@ impl Run {
         });
         let mut config = with_partitions(&format!("Default=0x7fff,ipoib: ALL=full;\n{}", rules.collect::<String>()));
         (config.manager.priority, config.counters.enabled) = (priority, false);
+        if self.has_qos {
+            config.qos = crate::devices::qos(0);
+        }
         if self.m_key != Key(0) {
             (config.keys.m_key, config.keys.m_key_protection) = (self.m_key, self.m_key_protection);
         }
@@ -186,7 +193,36 @@ impl Run {
         }
     }
 
+    fn spoil_a_device(&mut self) {
+        let (sim, random) = (&self.sim, &mut self.devices);
+        let mut hosts = sim.hosts();
+        hosts.retain(|&host| self.seats.iter().all(|seat| seat.host != host));
+        let node = *random.choice(&[hosts.clone(), sim.switches()].concat()).unwrap();
+        let kind = random.u8(..16);
+        tracing::info!("bad device {kind}: {}", sim.description(node));
+        match kind {
+            0 => hosts.into_iter().filter(|_| random.bool()).for_each(|host| sim.set_sma_dead(host, true)),
+            1 => {
+                sim.set_sma_dead(node, true);
+                sim.reboot(node);
+            }
+            2 => sim.set_sma_dead(node, true),
+            3 => hosts.into_iter().chain(sim.switches()).for_each(|node| sim.set_sma_dead(node, false)),
+            4 => sim.add_quirk(node, Quirk::RefusesField(random.choice(PortField::ALL).unwrap())),
+            5 => {
+                let quirks = [Quirk::RefusesSlToVl, Quirk::RefusesVlArbitration, Quirk::RefusesMulticastFdbTop];
+                sim.add_quirk(node, random.choice(quirks).unwrap());
+            }
+            6 => sim.add_quirk(node, random.choice([Quirk::SettingsApart, Quirk::LateState]).unwrap()),
+            7 => sim.refuse_sets(node, random.choice([Refusal::All, Refusal::Tables]).unwrap()),
+            _ => {}
+        }
+    }
+
     pub fn upset(&mut self) {
+        if self.trial.bad_devices {
+            self.spoil_a_device();
+        }
         if self.trial.hardships {
             self.hardship()
         } else {
@@ -242,12 +278,13 @@ impl Run {
     /// Ends the faults that keep SMPs from arriving, starts the managers that are dead, and gives them time.
     pub async fn calm(&mut self) {
         let sim = &self.sim;
-        [sim.hosts(), sim.switches()]
-            .concat()
-            .into_iter()
-            .map(Some)
-            .chain([None])
-            .for_each(|node| sim.set_loss(node, 0.0));
+        sim.set_loss(None, 0.0);
+        // The settings that devices refuse stay refused to the end.
+        for node in [sim.hosts(), sim.switches()].concat() {
+            sim.set_loss(Some(node), 0.0);
+            sim.set_sma_dead(node, false);
+            sim.refuse_sets(node, Refusal::None);
+        }
         sim.drop_traps(false);
         sim.duplicate_replies(0.0);
         self.watch.lock().victim = None;
@@ -258,42 +295,8 @@ impl Run {
                 self.start(at);
             }
         }
-        if self.trial.hardships {
-            // A full disk may have held back a change of the M_Key. The reload is answered after all earlier commands.
-            wait(45.0).await;
-            for manager in self.seats.iter().filter_map(|seat| seat.manager.as_ref()) {
-                let _ = timeout(Duration::from_secs(600), manager.daemon.command(Command::Apply)).await;
-            }
-        }
-        wait(45.0).await;
+        wait(90.0).await;
         self.seats.iter().for_each(Seat::save);
-        let is_stuck = |manager: &Manager| manager.daemon.state() == SmState::Master && !manager.is_up();
-        if self.judge().is_err() || self.seats.iter().flat_map(|seat| &seat.manager).any(is_stuck) {
-            self.teach_missed_m_keys().await;
-        }
-    }
-
-    /// A manager that was down while the M_Key changed twice cannot know the key in between. This is the manual's cure.
-    /// It is no excuse for a key that no manager has saved.
-    async fn teach_missed_m_keys(&self) {
-        let switches = self.sim.switches().into_iter().map(|switch| PortRef::new(switch, 0));
-        let held: BTreeSet<u64> =
-            switches.chain(host_ports(&self.sim)).map(|port| self.sim.port_info(port).m_key.0).collect();
-        for key in held.into_iter().map(Key) {
-            let (knowing, ignorant): (Vec<_>, Vec<_>) =
-                self.seats.iter().partition(|seat| seat.disk.lock().has_m_key(key));
-            for seat in ignorant.into_iter().filter(|_| !knowing.is_empty()) {
-                tracing::info!("the manager on {} is told of the M_Key {}", seat.host, key.0);
-                for key in [key, self.m_key] {
-                    let mut config = self.config(seat.priority);
-                    config.keys.m_key = key;
-                    seat.manager.iter().for_each(|manager| manager.daemon.settings.replace(config.clone()));
-                    seat.order(Command::Apply);
-                    wait(90.0).await;
-                }
-                seat.save();
-            }
-        }
     }
 
     /// Mends every cable and powers every node as well.

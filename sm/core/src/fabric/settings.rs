@@ -1,0 +1,176 @@
+//! The settings that a manager gives a port, and what the port has made of them.
+
+use std::fmt;
+
+use mad_wire::smp::{PhysState, PortInfo};
+use mad_wire::{Key, Lid, Mtu};
+
+macro_rules! port_settings {
+    ($($field:ident: $ty:ty),* $(,)?) => {
+        /// The fields of PortInfo that the manager sets. One that does not apply to a port keeps the port's value.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub struct PortSettings { $(pub $field: $ty),* }
+
+        impl PortSettings {
+            pub fn of(info: &PortInfo) -> PortSettings {
+                PortSettings { $($field: info.$field),* }
+            }
+
+            /// The Set that gives a port these settings and changes nothing else.
+            pub fn onto(&self, info: &PortInfo) -> PortInfo {
+                PortInfo { $($field: self.$field,)* ..info.unchanged() }
+            }
+        }
+    };
+}
+
+port_settings! {
+    m_key: Key,
+    m_key_lease_period: u16,
+    m_key_protect_bits: u8,
+    gid_prefix: u64,
+    lid: Lid,
+    lmc: u8,
+    master_sm_lid: Lid,
+    master_sm_sl: u8,
+    subnet_timeout: u8,
+    link_down_default_state: PhysState,
+    neighbor_mtu: Mtu,
+    operational_vls: u8,
+    vl_high_limit: u8,
+    vl_stall_count: u8,
+    hoq_life: u8,
+    local_phy_errors: u8,
+    overrun_errors: u8,
+    partition_enforcement_inbound: bool,
+    partition_enforcement_outbound: bool,
+}
+
+/// Something that a link can do without. A device that refuses it is reported, and is used all the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum OptionalSetting {
+    NeighborMtu,
+    OperationalVls,
+    InboundEnforcement,
+    OutboundEnforcement,
+    MasterSmSl,
+    SubnetTimeout,
+    LinkDownDefaultState,
+    VlHighLimit,
+    VlStallCount,
+    HoqLife,
+    LocalPhyErrors,
+    OverrunErrors,
+    SlToVl,
+    VlArbitration,
+    MulticastFdbTop,
+    SwitchLifeTime,
+}
+
+impl OptionalSetting {
+    pub const ALL: [OptionalSetting; 16] = [
+        Self::NeighborMtu,
+        Self::OperationalVls,
+        Self::InboundEnforcement,
+        Self::OutboundEnforcement,
+        Self::MasterSmSl,
+        Self::SubnetTimeout,
+        Self::LinkDownDefaultState,
+        Self::VlHighLimit,
+        Self::VlStallCount,
+        Self::HoqLife,
+        Self::LocalPhyErrors,
+        Self::OverrunErrors,
+        Self::SlToVl,
+        Self::VlArbitration,
+        Self::MulticastFdbTop,
+        Self::SwitchLifeTime,
+    ];
+
+    pub fn is_of_port_info(self) -> bool {
+        !matches!(self, Self::SlToVl | Self::VlArbitration | Self::MulticastFdbTop | Self::SwitchLifeTime)
+    }
+
+    /// Copies this setting's field, if it is one of PortInfo.
+    pub fn copy(self, from: &PortSettings, to: &mut PortSettings) {
+        match self {
+            Self::NeighborMtu => to.neighbor_mtu = from.neighbor_mtu,
+            Self::OperationalVls => to.operational_vls = from.operational_vls,
+            Self::InboundEnforcement => to.partition_enforcement_inbound = from.partition_enforcement_inbound,
+            Self::OutboundEnforcement => to.partition_enforcement_outbound = from.partition_enforcement_outbound,
+            Self::MasterSmSl => to.master_sm_sl = from.master_sm_sl,
+            Self::SubnetTimeout => to.subnet_timeout = from.subnet_timeout,
+            Self::LinkDownDefaultState => to.link_down_default_state = from.link_down_default_state,
+            Self::VlHighLimit => to.vl_high_limit = from.vl_high_limit,
+            Self::VlStallCount => to.vl_stall_count = from.vl_stall_count,
+            Self::HoqLife => to.hoq_life = from.hoq_life,
+            Self::LocalPhyErrors => to.local_phy_errors = from.local_phy_errors,
+            Self::OverrunErrors => to.overrun_errors = from.overrun_errors,
+            Self::SlToVl | Self::VlArbitration | Self::MulticastFdbTop | Self::SwitchLifeTime => {}
+        }
+    }
+}
+
+impl fmt::Display for OptionalSetting {
+    /// As the specification names it.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NeighborMtu => "NeighborMTU",
+            Self::OperationalVls => "OperationalVLs",
+            Self::InboundEnforcement => "PartitionEnforcementInbound",
+            Self::OutboundEnforcement => "PartitionEnforcementOutbound",
+            Self::MasterSmSl => "MasterSMSL",
+            Self::SubnetTimeout => "SubnetTimeOut",
+            Self::LinkDownDefaultState => "LinkDownDefaultState",
+            Self::VlHighLimit => "VLHighLimit",
+            Self::VlStallCount => "VLStallCount",
+            Self::HoqLife => "HOQLife",
+            Self::LocalPhyErrors => "LocalPhyErrors",
+            Self::OverrunErrors => "OverrunErrors",
+            Self::SlToVl => "the SL-to-VL table",
+            Self::VlArbitration => "the VL arbitration table",
+            Self::MulticastFdbTop => "MulticastFDBTop",
+            Self::SwitchLifeTime => "the switch's LifeTimeValue",
+        })
+    }
+}
+
+/// A set of [`OptionalSetting`]s.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct OptionalSettings(u32);
+
+impl OptionalSettings {
+    pub fn contains(self, setting: OptionalSetting) -> bool {
+        self.0 & 1 << setting as u32 != 0
+    }
+
+    pub fn insert(&mut self, setting: OptionalSetting) {
+        self.0 |= 1 << setting as u32;
+    }
+
+    pub fn remove(&mut self, setting: OptionalSetting) {
+        self.0 &= !(1 << setting as u32);
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = OptionalSetting> {
+        OptionalSetting::ALL.into_iter().filter(move |&setting| self.contains(setting))
+    }
+}
+
+/// How a port has turned out to want its PortInfo. Each refusal leads to the next way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SetStyle {
+    /// The settings and the new state in one Set.
+    #[default]
+    Together,
+    /// The settings first, and then the state.
+    Apart,
+    /// The addresses and keys alone, to learn whether it is an optional field that the port objects to.
+    RequiredOnly,
+    /// One optional field in each Set. These have been tried.
+    FieldByField(OptionalSettings),
+}

@@ -1,0 +1,338 @@
+//! Working through the ports whose tables may differ from the plan, each at its own pace.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+
+use mad_wire::{Guid, Key, Mad, PortNum};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Context, Job, Routes, Step, TABLES};
+use crate::fabric::{Fabric, FabricView, Located, PortId, Stamp};
+use crate::plan::Plan;
+use crate::smp::{Failure, Fault, NodeFault, Outcome, Priority, Request, Target};
+
+/// The ports that are worked on together: those of enough switches to fill the window, and few enough for the cache.
+const PORTS_AT_ONCE: usize = 4096;
+/// So many ports that need nothing are passed over in one go, before a repair gets its chance.
+const MOST_IDLE_PORTS: usize = 2048;
+/// A port is blocked at its third fault in a row. The first ones are often only a link that has just fallen.
+const STRIKES: u8 = 3;
+/// A port that refuses every optional field needs about 20 jobs. One that needs more undoes what it is told.
+const MOST_JOBS: u8 = 64;
+
+/// Names one SMP of one port's job.
+#[derive(Clone, Copy, Debug)]
+pub struct JobTag {
+    port: PortId,
+    position: u16,
+}
+
+struct RunningJob {
+    job: Box<dyn Job>,
+    priority: Priority,
+    linked_at: Stamp,
+    replies: Vec<(u16, Mad)>,
+    outstanding: usize,
+    failure: Option<Failure>,
+}
+
+/// What the reconciler has to do about the end of a job.
+pub(crate) enum JobEnd {
+    Nothing,
+    /// The port is not as it was thought to be. It waits until its node has been read and [`PortProgrammer::resume`]d.
+    LookAgain(Guid),
+    /// The port or its node is given up on, until [`PortProgrammer::retry`].
+    Failed(NodeFault),
+}
+
+/// Brings each port's tables in line with the plan.
+///
+/// The reconciler marks the ports that may need something. For each in turn, the first table that has a step to take
+/// gets one job. When that ends, the port and its peer are looked at again. So a port never has two jobs at once, and it
+/// waits for nothing but the far end of its own cable.
+#[derive(Default)]
+pub(crate) struct PortProgrammer {
+    /// Of normal and of background priority.
+    queues: [VecDeque<PortId>; 2],
+    marked: FxHashMap<PortId, Priority>,
+    running: FxHashMap<PortId, RunningJob>,
+    outboxes: [VecDeque<Request<JobTag>>; 2],
+    strikes: FxHashMap<PortId, u8>,
+    waiting_for_look: FxHashSet<PortId>,
+    waiting_for_routes: FxHashSet<PortId>,
+    /// The external ports of switches whose port 0 is about to change its M_Key.
+    waiting_for_key: FxHashMap<Guid, Vec<PortId>>,
+    /// The ports that may go on although that wakes a host, with the link that this was decided for.
+    routed: FxHashMap<PortId, Stamp>,
+    /// How many jobs each port has had without coming to rest.
+    jobs_in_a_row: FxHashMap<PortId, u8>,
+}
+
+fn queue_of(priority: Priority) -> usize {
+    usize::from(priority == Priority::Background)
+}
+
+impl PortProgrammer {
+    pub fn mark(&mut self, id: PortId, priority: Priority) {
+        match self.marked.entry(id) {
+            Entry::Occupied(known) if *known.get() <= priority => return,
+            entry => drop(entry.insert_entry(priority)),
+        }
+        self.queues[queue_of(priority)].push_back(id);
+    }
+
+    /// Marks the ports of these nodes and the far ends of their cables, so that neighbours in the queue are on
+    /// different nodes.
+    pub fn mark_nodes(&mut self, fabric: &Fabric, nodes: impl IntoIterator<Item = Guid>, priority: Priority) {
+        let mut ports = Vec::new();
+        let mut peers = Vec::new();
+        for node in nodes.into_iter().filter_map(|guid| fabric.node(guid)) {
+            for (id, port) in node.ports() {
+                if port.info.state.is_up() || id.port == PortNum::MANAGEMENT {
+                    ports.push(id);
+                }
+                peers.extend(port.peer);
+            }
+        }
+        for group in ports.chunks_mut(PORTS_AT_ONCE) {
+            group.sort_unstable_by_key(|id| (id.port, id.node));
+        }
+        for id in ports.into_iter().chain(peers) {
+            self.mark(id, priority);
+        }
+    }
+
+    /// The next SMP of this priority. Nothing is sent to the nodes that `is_quarantined` names.
+    pub fn poll(
+        &mut self,
+        view: &mut FabricView,
+        plan: &Plan,
+        priority: Priority,
+        is_quarantined: impl Fn(Guid) -> bool,
+    ) -> Option<Request<JobTag>> {
+        let queue = queue_of(priority);
+        for _ in 0..MOST_IDLE_PORTS {
+            if let Some(request) = self.outboxes[queue].pop_front() {
+                return Some(request);
+            }
+            let id = self.queues[queue].pop_front()?;
+            if self.marked.remove(&id).is_none()
+                || self.running.contains_key(&id)
+                || self.waiting_for_look.contains(&id)
+            {
+                continue;
+            }
+            let job =
+                if is_quarantined(id.node) { None } else { self.next_job(Context { fabric: &view.fabric, plan }, id) };
+            match job.filter(|_| view.reaches(id)) {
+                Some(job) => self.start(&mut view.fabric, id, job, priority),
+                None => drop(self.jobs_in_a_row.remove(&id)),
+            }
+            if id.port == PortNum::MANAGEMENT && !self.running.contains_key(&id) {
+                self.release_external_ports(id.node, priority);
+            }
+        }
+        self.outboxes[queue].pop_front()
+    }
+
+    /// How many marks are still to be looked at.
+    pub fn queued(&self) -> usize {
+        self.queues.iter().map(VecDeque::len).sum()
+    }
+
+    pub fn is_blocked(&self, id: PortId) -> bool {
+        self.strikes.get(&id).is_some_and(|&strikes| strikes >= STRIKES)
+    }
+
+    fn next_job(&mut self, context: Context, id: PortId) -> Option<Box<dyn Job>> {
+        let located @ (_, _, port) = context.fabric.locate(id)?;
+        // Another device may be on the cable than the plan was made for. The next plan marks the port again.
+        if port.linked_at > context.plan.as_of || !port.is_read() && id.port != PortNum::MANAGEMENT {
+            return None;
+        }
+        if self.has_to_wait_for_key(context, located) {
+            self.waiting_for_key.entry(id.node).or_default().push(id);
+            return None;
+        }
+        let routes = if self.routed.get(&id) == Some(&port.linked_at) { Routes::InPlace } else { Routes::NotYet };
+        let is_blocked = self.is_blocked(id);
+        for table in TABLES.into_iter().filter(|table| !is_blocked || table.is_of_whole_node()) {
+            match table.next_step(context, located, routes) {
+                Step::Nothing => {}
+                Step::Send(job) => return Some(job),
+                Step::AwaitRoutes => {
+                    self.waiting_for_routes.insert(id);
+                    return None;
+                }
+            }
+        }
+        if port.is_active() && !is_blocked {
+            self.strikes.remove(&id);
+            self.routed.remove(&id);
+        }
+        None
+    }
+
+    /// A switch that takes a new M_Key drops whatever is on its way with the old one, so that goes first and alone.
+    fn has_to_wait_for_key(&self, context: Context, (id, node, _): Located) -> bool {
+        let port0 = PortId::new(id.node, PortNum::MANAGEMENT);
+        let Some(port) = node.port(port0.port).filter(|_| id != port0) else { return false };
+        let held = port.settings.map_or(port.info.m_key, |settings| settings.m_key);
+        let is_changing =
+            held != context.plan.config.keys.m_key && (held != Key(0) || port.info.m_key_protect_bits > 0);
+        is_changing && (self.running.contains_key(&port0) || self.marked.contains_key(&port0))
+    }
+
+    fn release_external_ports(&mut self, switch: Guid, priority: Priority) {
+        for id in self.waiting_for_key.remove(&switch).unwrap_or_default() {
+            self.mark(id, priority);
+        }
+    }
+
+    fn start(&mut self, fabric: &mut Fabric, id: PortId, mut job: Box<dyn Job>, priority: Priority) {
+        let mads = job.start(fabric, id);
+        let Some(port) = fabric.port(id).filter(|_| !mads.is_empty()) else { return };
+        let outstanding = mads.len();
+        let replies = Vec::with_capacity(outstanding);
+        self.running
+            .insert(id, RunningJob { job, priority, linked_at: port.linked_at, replies, outstanding, failure: None });
+        for (mad, position) in mads.into_iter().zip(0..) {
+            let request = Request::new(JobTag { port: id, position }, Target::Port(id), mad, priority);
+            self.outboxes[queue_of(priority)].push_back(request);
+        }
+    }
+
+    pub fn on_outcome(&mut self, view: &mut FabricView, tag: JobTag, outcome: Outcome) -> JobEnd {
+        let id = tag.port;
+        let Entry::Occupied(mut entry) = self.running.entry(id) else { return JobEnd::Nothing };
+        let running = entry.get_mut();
+        match outcome {
+            Ok(reply) | Err(Failure::Refused(reply)) => running.replies.push((tag.position, reply)),
+            Err(failure) => running.failure = Some(failure),
+        }
+        running.outstanding -= 1;
+        if running.outstanding > 0 {
+            return JobEnd::Nothing;
+        }
+        let running = entry.remove();
+        self.mark(id, running.priority);
+        if let Some(peer) = view.fabric.peer(id) {
+            self.mark(peer, running.priority);
+        }
+        if id.port == PortNum::MANAGEMENT {
+            self.release_external_ports(id.node, running.priority);
+        }
+        // A port that a cut has put out of reach is not to blame for its silence.
+        if running.failure.is_some() && !view.reaches(id) {
+            running.job.abandon(&mut view.fabric, id);
+            return JobEnd::Nothing;
+        }
+        self.end(&mut view.fabric, id, running)
+    }
+
+    fn end(&mut self, fabric: &mut Fabric, id: PortId, running: RunningJob) -> JobEnd {
+        let RunningJob { job, linked_at, mut replies, failure, .. } = running;
+        if fabric.port(id).is_none_or(|port| port.linked_at != linked_at) {
+            // The Set may have landed on the new link.
+            job.abandon(fabric, id);
+            return self.look_again(id);
+        }
+        if let Some(failure) = failure {
+            job.abandon(fabric, id);
+            return match failure {
+                Failure::Forbidden => JobEnd::Nothing,
+                _ => JobEnd::Failed(NodeFault::of_node(id.node, Fault::Failed { request: job.name(), failure })),
+            };
+        }
+        replies.sort_unstable_by_key(|(position, _)| *position);
+        let replies: Vec<Mad> = replies.into_iter().map(|(_, reply)| reply).collect();
+        let jobs = self.jobs_in_a_row.entry(id).or_default();
+        *jobs = jobs.saturating_add(1);
+        let fault = match job.finish(fabric, id, &replies) {
+            Ok(()) if *jobs < MOST_JOBS => return JobEnd::Nothing,
+            Ok(()) => Fault::NotTaken { what: "its settings for long" },
+            Err(fault) => fault,
+        };
+        if job.concerns_whole_node() {
+            return JobEnd::Failed(NodeFault::of_node(id.node, fault));
+        }
+        let strikes = self.strikes.entry(id).or_default();
+        *strikes = strikes.saturating_add(1);
+        if *strikes >= STRIKES { JobEnd::Failed(NodeFault::of_port(id, fault)) } else { self.look_again(id) }
+    }
+
+    fn look_again(&mut self, id: PortId) -> JobEnd {
+        self.waiting_for_look.insert(id);
+        JobEnd::LookAgain(id.node)
+    }
+
+    /// Lets the ports go on that waited for a look at their node, where `is_over` says that it has ended.
+    pub fn resume(&mut self, fabric: &Fabric, is_over: impl Fn(Guid) -> bool) {
+        let mut resumed: Vec<PortId> = self.waiting_for_look.extract_if(|id| is_over(id.node)).collect();
+        resumed.sort_unstable();
+        for id in resumed {
+            self.mark(id, Priority::Normal);
+            if let Some(peer) = fabric.peer(id) {
+                self.mark(peer, Priority::Normal);
+            }
+        }
+    }
+
+    /// Forgets the faults of a port whose link has fallen.
+    pub fn forgive(&mut self, id: PortId) {
+        self.strikes.remove(&id);
+        self.routed.remove(&id);
+    }
+
+    /// Unblocks the ports of a node.
+    pub fn retry(&mut self, node: Guid) {
+        self.strikes.retain(|id, _| id.node != node);
+    }
+
+    /// Whether some port waits for routes that are in place for the links that were known at `routed_as_of`.
+    pub fn has_ports_routed_by(&self, fabric: &Fabric, routed_as_of: Stamp) -> bool {
+        self.waiting_for_routes.iter().any(|&id| fabric.port(id).is_none_or(|port| port.linked_at <= routed_as_of))
+    }
+
+    /// Lets the ports go on that waited for routes, if their links are those that were known at `routed_as_of`.
+    pub fn routes_are_in_place(&mut self, fabric: &Fabric, routed_as_of: Stamp) {
+        let mut ports: Vec<PortId> = std::mem::take(&mut self.waiting_for_routes).into_iter().collect();
+        ports.sort_unstable_by_key(|id| (id.port, id.node));
+        for id in ports {
+            let Some(port) = fabric.port(id) else { continue };
+            if port.linked_at <= routed_as_of {
+                self.routed.insert(id, port.linked_at);
+                self.mark(id, Priority::Normal);
+            } else {
+                self.waiting_for_routes.insert(id);
+            }
+        }
+    }
+
+    /// Whether any port of this node has a job, or waits to be read.
+    pub fn is_working_on(&self, node: Guid) -> bool {
+        self.running.keys().chain(&self.waiting_for_look).any(|id| id.node == node)
+    }
+
+    /// Whether marked ports are still to be looked at.
+    pub fn has_queue(&self) -> bool {
+        !self.marked.is_empty()
+    }
+
+    /// Whether nothing is going on, and nothing will until something else changes.
+    pub fn is_idle(&self) -> bool {
+        !self.has_queue() && self.running.is_empty() && self.waiting_for_look.is_empty()
+    }
+
+    /// Gives back the room that a large change has taken.
+    pub fn shrink(&mut self) {
+        for queue in &mut self.queues {
+            queue.retain(|id| self.marked.contains_key(id));
+            queue.shrink_to(PORTS_AT_ONCE);
+        }
+        self.marked.shrink_to(PORTS_AT_ONCE);
+        self.running.shrink_to(0);
+        self.jobs_in_a_row.shrink_to(0);
+        self.routed.shrink_to(0);
+    }
+}

@@ -1,0 +1,168 @@
+//! What administrators have the master do, and when each command is done.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use sm_config::Config;
+
+use super::{Action, Cause, Command, Reconciler, Ticket};
+use crate::discovery::Depth;
+use crate::fabric::{Paths, PortId};
+use crate::plan::Scope;
+use crate::program::{self, Doubt};
+use crate::smp::Priority;
+
+/// The cables that administrators have taken out of routing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Drains {
+    pub ends: BTreeSet<PortId>,
+    /// Which of the ends belong together, which the fabric forgets while their link is down.
+    pub cables: BTreeSet<[PortId; 2]>,
+}
+
+#[derive(Default)]
+pub(super) struct Commands {
+    pub drains: Drains,
+    /// Cables that are out of routing only until they have been disabled or reset.
+    pub vacated: BTreeSet<PortId>,
+    waiting_for_routes: Vec<Ticket>,
+    pub waiting_for_report: Vec<Ticket>,
+}
+
+impl Reconciler {
+    pub(super) fn on_command(&mut self, ticket: Ticket, command: Command) {
+        match command {
+            Command::HeavySweep { reroute } => {
+                self.start_heavy_sweep(reroute);
+                self.await_report(ticket);
+            }
+            Command::Configure(config) => {
+                self.configure(config);
+                self.await_report(ticket);
+            }
+            Command::Look(guid) => {
+                self.discovery.look(&self.view, guid, Depth::Ports, Priority::Repair);
+                self.await_report(ticket);
+            }
+            Command::Settle => self.await_report(ticket),
+            Command::Drain(port) => {
+                self.drain(port);
+                self.await_routes(ticket);
+            }
+            Command::Release(port) => {
+                self.release(port);
+                self.await_routes(ticket);
+            }
+            Command::Vacate(port) => {
+                self.commands.vacated.extend(self.ends_of(port));
+                self.await_routes(ticket);
+            }
+            Command::EndVacate(ends) => {
+                for end in ends {
+                    self.commands.vacated.remove(&end);
+                    self.damper.release(end);
+                }
+                self.want_plan(Cause::Command);
+                self.actions.push_back(Action::Done(ticket));
+            }
+            Command::Reregister(ports) => {
+                for id in ports {
+                    if let Some(port) = self.view.fabric.port_mut(id) {
+                        port.has_reregistered = false;
+                    }
+                    self.ports.mark(id, Priority::Normal);
+                }
+                self.actions.push_back(Action::Done(ticket));
+            }
+        }
+    }
+
+    fn await_report(&mut self, ticket: Ticket) {
+        self.begin_sweep(Cause::Command);
+        self.reporting.note_news();
+        self.commands.waiting_for_report.push(ticket);
+    }
+
+    fn await_routes(&mut self, ticket: Ticket) {
+        self.want_plan(Cause::Command);
+        self.commands.waiting_for_routes.push(ticket);
+    }
+
+    pub(super) fn answer_commands(&mut self) {
+        if !self.commands.waiting_for_routes.is_empty() && self.is_routed() {
+            self.publish();
+            self.actions.extend(self.commands.waiting_for_routes.drain(..).map(Action::Done));
+        }
+    }
+
+    /// Nothing that is known is taken on trust: every node, cable and table is read again.
+    fn start_heavy_sweep(&mut self, reroute: bool) {
+        self.begin_sweep(Cause::Command);
+        self.view.paths = Arc::new(Paths::new(&self.view.fabric));
+        self.begin_all_trials();
+        self.discovery.look_at_everything(&self.view);
+        let newcomers = self.discovery.newcomers();
+        let nodes: Vec<_> =
+            self.view.fabric.nodes().map(|node| node.guid()).filter(|it| !newcomers.contains(it)).collect();
+        for &guid in &nodes {
+            program::forget_node(&mut self.view.fabric, guid, Doubt::HeavySweep);
+        }
+        self.ports.mark_nodes(&self.view.fabric, nodes, Priority::Background);
+        if !self.managers.peers.is_empty() {
+            self.ask_managers();
+        }
+        if reroute {
+            self.reroute();
+        }
+    }
+
+    fn reroute(&mut self) {
+        if self.planning.next_scope == Scope::Keep {
+            self.planning.next_scope = Scope::Reroute;
+        }
+    }
+
+    fn configure(&mut self, config: Arc<Config>) {
+        if Arc::ptr_eq(&self.config, &config) {
+            return;
+        }
+        let old = std::mem::replace(&mut self.config, config.clone());
+        self.begin_sweep(Cause::Reload);
+        self.discovery.reconfigure(&mut self.view, config.clone());
+        if old.routing != config.routing && !self.planning.is_untouched() {
+            self.reroute();
+        }
+        if old.manager.sweep_interval != config.manager.sweep_interval {
+            self.light_sweep.reschedule(self.now, config.manager.sweep_interval);
+        }
+        if !self.managers.peers.is_empty() {
+            self.ask_managers();
+        }
+    }
+
+    fn ends_of(&self, port: PortId) -> Vec<PortId> {
+        [Some(port), self.view.fabric.peer(port)].into_iter().flatten().collect()
+    }
+
+    fn drain(&mut self, port: PortId) {
+        let ends = self.ends_of(port);
+        let drains = &mut self.commands.drains;
+        drains.ends.extend(&ends);
+        if let [near, far] = ends[..] {
+            drains.cables.insert([near.min(far), near.max(far)]);
+        }
+        self.actions.push_back(Action::SaveDrains(drains.clone()));
+    }
+
+    fn release(&mut self, port: PortId) {
+        let mut ends = self.ends_of(port);
+        for &end in &ends {
+            self.damper.release(end);
+        }
+        let drains = &mut self.commands.drains;
+        let cables: Vec<_> = drains.cables.extract_if(.., |cable| cable.iter().any(|end| ends.contains(end))).collect();
+        ends.extend(cables.into_iter().flatten());
+        drains.ends.retain(|end| !ends.contains(end));
+        self.actions.push_back(Action::SaveDrains(drains.clone()));
+    }
+}

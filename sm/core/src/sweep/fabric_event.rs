@@ -1,0 +1,185 @@
+//! What the master tells the log and `rsmctl events` about the fabric.
+
+use std::fmt;
+use std::time::Duration;
+
+use mad_wire::Guid;
+use mad_wire::smp::trap;
+use rsm_text::{Severity, count};
+
+use super::damping::Reason;
+use super::traps::Alarm;
+use crate::fabric::PortId;
+use crate::plan::RoutingNote;
+
+/// A `name` or `label` is what something was called at the time, and is safe to print.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum FabricEvent {
+    LinkDown {
+        ends: [PortId; 2],
+        label: String,
+    },
+    LinkUp {
+        port: PortId,
+        label: String,
+    },
+    NodeFound {
+        guid: Guid,
+        name: String,
+    },
+    NodeGone {
+        guid: Guid,
+        name: String,
+    },
+    SwitchReset {
+        guid: Guid,
+        name: String,
+    },
+    /// So many further events of one kind were not listed.
+    More {
+        crowd: Crowd,
+        count: usize,
+    },
+    LinkHeld {
+        cable: PortId,
+        label: String,
+        reason: Reason,
+        steady_for: Duration,
+    },
+    LinkReleased {
+        cable: PortId,
+        label: String,
+    },
+    /// `sender` is that of the packet whose key was refused.
+    Alarm {
+        alarm: Alarm,
+        reporter: String,
+        sender: Option<String>,
+    },
+    Routing(RoutingNote),
+    AdaptiveRoutingEnds {
+        switches: usize,
+        example: String,
+    },
+}
+
+/// The kinds of event of which one fault can cause thousands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Crowd {
+    LinkDown,
+    NodeGone,
+    LinkUp,
+    NodeFound,
+    SwitchReset,
+}
+
+impl Crowd {
+    fn kind(self) -> &'static str {
+        match self {
+            Crowd::LinkDown => "link_down",
+            Crowd::NodeGone => "node_gone",
+            Crowd::LinkUp => "link_up",
+            Crowd::NodeFound => "node_new",
+            Crowd::SwitchReset => "switch_reset",
+        }
+    }
+
+    fn verb(self) -> &'static str {
+        match self {
+            Crowd::LinkDown => "link down",
+            Crowd::NodeGone => "gone",
+            Crowd::LinkUp => "link up",
+            Crowd::NodeFound => "found",
+            Crowd::SwitchReset => "to be programmed again",
+        }
+    }
+
+    fn noun(self) -> &'static str {
+        match self {
+            Crowd::LinkDown | Crowd::LinkUp => "more link",
+            Crowd::NodeGone | Crowd::NodeFound => "more node",
+            Crowd::SwitchReset => "more switch",
+        }
+    }
+}
+
+impl FabricEvent {
+    pub(super) fn crowd(&self) -> Option<Crowd> {
+        match self {
+            FabricEvent::LinkDown { .. } => Some(Crowd::LinkDown),
+            FabricEvent::LinkUp { .. } => Some(Crowd::LinkUp),
+            FabricEvent::NodeFound { .. } => Some(Crowd::NodeFound),
+            FabricEvent::NodeGone { .. } => Some(Crowd::NodeGone),
+            FabricEvent::SwitchReset { .. } => Some(Crowd::SwitchReset),
+            FabricEvent::More { crowd, .. } => Some(*crowd),
+            _ => None,
+        }
+    }
+
+    /// Scripts match on these strings, so they do not change.
+    pub fn kind(&self) -> &'static str {
+        match (self, self.crowd()) {
+            (_, Some(crowd)) => crowd.kind(),
+            (FabricEvent::LinkHeld { .. }, _) => "link_held",
+            (FabricEvent::LinkReleased { .. }, _) => "link_released",
+            (FabricEvent::Alarm { .. }, _) => "trap",
+            _ => "routing",
+        }
+    }
+
+    pub fn severity(&self) -> Severity {
+        match (self, self.crowd()) {
+            (_, Some(Crowd::LinkUp | Crowd::NodeFound)) | (FabricEvent::LinkReleased { .. }, _) => Severity::Note,
+            (FabricEvent::Routing(RoutingNote::Rejected(_)), _) => Severity::Warning,
+            (FabricEvent::Routing(_), _) => Severity::Note,
+            _ => Severity::Warning,
+        }
+    }
+}
+
+impl fmt::Display for FabricEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = self.crowd().map_or("", Crowd::verb);
+        match self {
+            FabricEvent::LinkDown { label, .. } | FabricEvent::LinkUp { label, .. } => write!(f, "{verb}: {label}"),
+            FabricEvent::NodeFound { name, .. }
+            | FabricEvent::NodeGone { name, .. }
+            | FabricEvent::SwitchReset { name, .. } => write!(f, "{verb}: {name}"),
+            FabricEvent::More { crowd, count: more } => write!(f, "{verb}: {}", count(*more, crowd.noun())),
+            FabricEvent::LinkHeld { label, reason, steady_for, .. } => {
+                write!(f, "{label} {reason}: held out of routing until it is steady for {} s", steady_for.as_secs())
+            }
+            FabricEvent::LinkReleased { label, .. } => write!(f, "{label} has been steady, and is used again"),
+            FabricEvent::Alarm { alarm, reporter, sender } => {
+                write!(f, "{reporter} reports {} (trap {})", meaning(alarm.number), alarm.number)?;
+                match (alarm.violation, sender) {
+                    (Some(packet), Some(sender)) if alarm.number == trap::BAD_P_KEY => {
+                        write!(f, ": P_Key {:#06x}, from {sender}", packet.key as u16)
+                    }
+                    (Some(packet), Some(sender)) => write!(f, ": Q_Key {:#010x}, from {sender}", packet.key),
+                    _ => Ok(()),
+                }
+            }
+            FabricEvent::Routing(note) => note.fmt(f),
+            FabricEvent::AdaptiveRoutingEnds { switches, example } => {
+                let switches = count(*switches, "switch");
+                write!(
+                    f,
+                    "static routes replace adaptive routing on {switches}, such as {example}. Bandwidth may fall under load"
+                )
+            }
+        }
+    }
+}
+
+fn meaning(trap_number: u16) -> &'static str {
+    match trap_number {
+        trap::LINK_INTEGRITY => "too many physical errors on a link",
+        trap::BUFFER_OVERRUN => "too many buffer overruns on a link",
+        trap::FLOW_CONTROL_WATCHDOG => "a link that gets no flow control updates",
+        trap::BAD_M_KEY => "an SMP with a wrong M_Key",
+        trap::BAD_P_KEY | trap::BAD_P_KEY_AT_SWITCH => "a packet from outside its partitions",
+        trap::BAD_Q_KEY => "a packet with a wrong Q_Key",
+        _ => "something that rsm does not know",
+    }
+}

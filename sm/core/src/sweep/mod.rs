@@ -1,0 +1,221 @@
+//! The reconciler: events in, SMPs and actions out.
+
+mod admission;
+mod backoff;
+mod commands;
+mod damping;
+mod fabric_event;
+mod faults;
+mod findings;
+mod interface;
+mod light;
+mod planning;
+mod reporting;
+mod routes;
+mod traps;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use mad_wire::smp::NodeInfo;
+use sm_config::Config;
+
+pub use self::commands::Drains;
+pub use self::damping::Reason;
+pub use self::fabric_event::{Crowd, FabricEvent};
+use self::interface::Owner;
+pub use self::interface::{Action, Cause, Command, Event, PlanTicket, Progress, Saved, Step, Tag, TermEnd, Ticket};
+pub use self::traps::{Alarm, Trap};
+use crate::discovery::Discovery;
+use crate::fabric::FabricView;
+use crate::program::{LftWriter, PortProgrammer};
+use crate::smp::{Outcome, Priority, Request};
+
+/// Keeps a subnet as it should be, for one term as master.
+///
+/// It does no I/O, never waits and reads no clock. Its driver repeats four calls:
+///
+/// 1. [`Reconciler::handle`] for each reply, trap, command or finished plan, and when the time of
+///    [`Reconciler::next_timeout`] has come.
+/// 2. [`Reconciler::poll_action`] until it gives nothing, carrying out each action in turn.
+/// 3. [`Reconciler::poll_mad`] until it gives nothing, sending each SMP. This comes after the actions, because a host
+///    is made Active only once the snapshot that the SA needs has been published.
+/// 4. [`Reconciler::next_timeout`], and then it sleeps until that time or the next event.
+///
+/// It begins by discovering the fabric with Gets alone, and then asks for the other managers. Only after
+/// [`Event::Elected`] does it plan and program. From then on nothing waits for a round to end: each reply is entered as
+/// it comes, a change starts a new plan at once, and a new plan is compared with what the devices have acknowledged.
+pub struct Reconciler {
+    /// The latest configuration. The devices follow the one in the plan.
+    config: Arc<Config>,
+    now: Instant,
+    view: FabricView,
+    is_elected: bool,
+    discovery: Discovery,
+    ports: PortProgrammer,
+    lfts: LftWriter,
+    managers: admission::Managers,
+    planning: planning::Planning,
+    routes: routes::RouteState,
+    faults: faults::Faults,
+    traps: traps::TrapLimits,
+    damper: damping::Damper,
+    light_sweep: light::LightSweep,
+    reporting: reporting::Reporting,
+    commands: commands::Commands,
+    actions: VecDeque<Action>,
+    /// Something has happened since [`Reconciler::advance`] last ran.
+    needs_advance: bool,
+}
+
+impl Reconciler {
+    /// `own` is the NodeInfo of the manager's own port.
+    pub fn new(config: Arc<Config>, own: NodeInfo, cause: Cause, now: Instant) -> Reconciler {
+        let (discovery, view) = Discovery::start(config.clone(), own, now);
+        Reconciler {
+            planning: planning::Planning::new(&config, cause),
+            config,
+            now,
+            view,
+            is_elected: false,
+            discovery,
+            ports: PortProgrammer::default(),
+            lfts: LftWriter::default(),
+            managers: Default::default(),
+            routes: Default::default(),
+            faults: Default::default(),
+            traps: Default::default(),
+            damper: Default::default(),
+            light_sweep: Default::default(),
+            reporting: reporting::Reporting::new(cause, now),
+            commands: Default::default(),
+            actions: VecDeque::new(),
+            needs_advance: true,
+        }
+    }
+
+    /// All that has been found, newcomers included.
+    pub fn view(&self) -> &FabricView {
+        &self.view
+    }
+
+    /// For the sender, which finds other directed routes when SMPs are lost.
+    pub fn view_mut(&mut self) -> &mut FabricView {
+        &mut self.view
+    }
+
+    /// Whether every port that has been found has answered or has been given up on.
+    pub fn has_discovered_all(&self) -> bool {
+        self.discovery.is_idle()
+    }
+
+    pub fn drains(&self) -> &Drains {
+        &self.commands.drains
+    }
+
+    pub fn handle(&mut self, event: Event, now: Instant) {
+        self.now = now;
+        self.discovery.set_time(now);
+        self.needs_advance = true;
+        match event {
+            Event::Outcome(tag, outcome) => self.on_outcome(tag, outcome),
+            Event::Timeout => {}
+            Event::Trap(trap) => self.on_trap(trap),
+            Event::Managers(peers) => self.on_managers(peers),
+            Event::Elected(saved) => self.on_elected(saved),
+            Event::Planned(ticket, plan) => self.on_plan(ticket, plan),
+            Event::Command(ticket, command) => self.on_command(ticket, command),
+        }
+        self.absorb_findings();
+    }
+
+    fn on_outcome(&mut self, Tag(owner): Tag, outcome: Outcome) {
+        match owner {
+            Owner::Discovery(query) => self.discovery.on_outcome(&mut self.view, query, outcome),
+            Owner::Port(tag) => {
+                let end = self.ports.on_outcome(&mut self.view, tag, outcome);
+                self.on_job_end(end);
+            }
+            Owner::Lft(tag) => self.on_block_outcome(tag, outcome),
+            Owner::LightSweep(check) => self.on_check(check, outcome),
+            Owner::Retry(guid) => self.on_retry_outcome(guid, &outcome),
+        }
+    }
+
+    /// The next thing for the driver to do.
+    pub fn poll_action(&mut self) -> Option<Action> {
+        if self.actions.is_empty() && std::mem::take(&mut self.needs_advance) {
+            self.advance();
+        }
+        self.actions.pop_front()
+    }
+
+    /// The most urgent SMP among the priorities that the sender has room for.
+    pub fn poll_mad(&mut self, mut has_room: impl FnMut(Priority) -> bool) -> Option<Request<Tag>> {
+        let queued = |this: &Reconciler| this.discovery.queued() + this.ports.queued() + this.lfts.queued();
+        let before = queued(self);
+        let request = Priority::ALL.into_iter().filter(|&it| has_room(it)).find_map(|it| self.poll_mad_of(it));
+        self.needs_advance |= request.is_some() || queued(self) != before;
+        request
+    }
+
+    fn poll_mad_of(&mut self, priority: Priority) -> Option<Request<Tag>> {
+        if let Some(request) = self.discovery.poll(&mut self.view, priority) {
+            return Some(request.map_tag(|query| Tag(Owner::Discovery(query))));
+        }
+        let of_lft = |request: Request<_>| request.map_tag(|tag| Tag(Owner::Lft(tag)));
+        match priority {
+            Priority::Repair => self.lfts.poll_change(&self.view.fabric).map(of_lft),
+            Priority::Normal => self.poll_ports(priority).or_else(|| self.lfts.poll_gap(&self.view.fabric).map(of_lft)),
+            Priority::Background => {
+                self.poll_retry().or_else(|| self.poll_check()).or_else(|| self.poll_ports(priority))
+            }
+        }
+    }
+
+    fn poll_ports(&mut self, priority: Priority) -> Option<Request<Tag>> {
+        let plan = self.planning.in_force.as_ref()?;
+        let request = self.ports.poll(&mut self.view, plan, priority, |guid| self.faults.is_quarantined(guid));
+        request.map(|request| request.map_tag(|tag| Tag(Owner::Port(tag))))
+    }
+
+    /// When to call [`Reconciler::handle`] with [`Event::Timeout`]. It is in the past if there is more to do at once.
+    pub fn next_timeout(&self) -> Option<Instant> {
+        if self.needs_advance {
+            return Some(self.now);
+        }
+        let timers = [
+            self.discovery.next_timeout(&self.view),
+            self.plan_due(),
+            self.routes.next_timeout(),
+            self.faults.next_timeout(),
+            self.traps.next_timeout(),
+            self.damper.next_expiry(),
+            self.light_sweep.next_timeout(),
+            self.report_due(),
+        ];
+        timers.into_iter().flatten().filter(|&at| at > self.now).min()
+    }
+
+    /// Takes the steps that do not follow from one event, each of which may clear the way for those after it.
+    fn advance(&mut self) {
+        if self.is_elected {
+            self.release_postponed_traps();
+            self.release_steady_cables();
+            self.retry_what_is_due();
+            self.start_light_sweep_if_due();
+        }
+        self.discovery.advance(&mut self.view);
+        self.absorb_findings();
+        self.admit_newcomers();
+        if self.is_elected {
+            self.ports.resume(&self.view.fabric, |guid| !self.discovery.is_reading(guid));
+            self.advance_routes();
+            self.end_trials();
+            self.start_plans();
+            self.report_if_due();
+            self.answer_commands();
+        }
+    }
+}

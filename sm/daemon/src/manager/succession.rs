@@ -1,0 +1,251 @@
+//! The master among the other managers: keeping its place, checking it, and giving it up.
+
+use std::time::Duration;
+
+use mad_io::Failure;
+use mad_wire::Guid;
+use mad_wire::smp::{SmControl, SmState};
+use sm_core::election::{self, Claim, Peer, RoleEvent, Verdict};
+use sm_core::sweep::{Progress, Step};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::driver::ReconcilerHandle;
+use super::{Exit, Handles, peers};
+use crate::command::{Answer, Command, CommandError, Done, Order};
+use crate::events::{Event, ManagerEvent};
+use crate::state::Replica;
+
+/// Lets a manager that has just spoken finish its change of state, and keeps a talkative one from having the wire.
+const SURVEY_PAUSE: Duration = Duration::from_millis(20);
+/// How often to ask a manager whose state is about to change.
+const UNSETTLED_POLL: Duration = Duration::from_millis(250);
+/// How long to wait for a second master to hand over, before reading the fabric again.
+const RIVAL_TIMEOUT: Duration = Duration::from_secs(10);
+const HANDOVER_RETRY: Duration = Duration::from_secs(2);
+/// How long a handover waits for its standby to catch up. Clients register again in any case.
+const CATCH_UP: Duration = Duration::from_millis(700);
+/// How long a manager of higher rank is kept waiting for its first copy. Its own files may lack a drain or a LID.
+const FIRST_COPY: Duration = Duration::from_secs(30);
+
+/// Whether it stands by as rsm, and holds no copy of this master's state.
+fn lacks_copy(standby: &Peer) -> bool {
+    copy_of(standby) == Some(Replica::NONE)
+}
+
+/// The version of the state that an rsm standby holds.
+fn copy_of(standby: &Peer) -> Option<u64> {
+    let hello = standby.claim?.hello?;
+    standby.is(SmState::Standby).then_some(hello.replica)
+}
+
+/// Why [`Succession::run`] returns.
+enum End {
+    RoleChanged,
+    Stopped,
+}
+
+/// Asks the other managers and acts on what they say, for one term. It runs beside the driver.
+pub(super) struct Succession<'a> {
+    handles: &'a Handles,
+    reconciler: &'a ReconcilerHandle,
+    peers: Vec<Peer>,
+    survey_at: Option<Instant>,
+    last_survey: Instant,
+    /// Since when a manager of higher rank has stood by without a copy of the state.
+    successor_waits_since: Option<Instant>,
+}
+
+impl<'a> Succession<'a> {
+    pub fn new(handles: &'a Handles, reconciler: &'a ReconcilerHandle, peers: Vec<Peer>) -> Succession<'a> {
+        let last_survey = Instant::now() - SURVEY_PAUSE;
+        Succession { handles, reconciler, peers, survey_at: None, last_survey, successor_waits_since: None }
+    }
+
+    /// Returns when this manager is no longer the master, or has to read the fabric again. `orders` has the commands to
+    /// hand over and to stop.
+    pub async fn run(mut self, mut orders: mpsc::UnboundedReceiver<Order>) -> Result<(), Exit> {
+        let mut step = self.hold_election().await;
+        loop {
+            match step {
+                Ok(()) => step = self.next_step(&mut orders).await,
+                Err(End::RoleChanged) => return Ok(()),
+                Err(End::Stopped) => return Err(Exit::Stopped),
+            }
+        }
+    }
+
+    async fn next_step(&mut self, orders: &mut mpsc::UnboundedReceiver<Order>) -> Result<(), End> {
+        let news = self.handles.traps.take_role_news();
+        if news.has_lease_lapsed {
+            self.check_role().await?;
+        }
+        let survey_at = self.survey_at;
+        tokio::select! {
+            biased;
+            () = std::future::ready(()), if news.predecessor.is_some() => self.acknowledge(news.predecessor).await,
+            Some(order) = orders.recv() => return self.obey(order).await,
+            () = self.handles.traps.role_news_posted() => {}
+            () = self.reconciler.survey_wanted.notified() => self.survey_by(self.last_survey + SURVEY_PAUSE),
+            () = due(survey_at) => return self.survey().await,
+        }
+        Ok(())
+    }
+
+    fn survey_by(&mut self, time: Instant) {
+        self.survey_at = Some(self.survey_at.map_or(time, |at| at.min(time)));
+    }
+
+    async fn survey(&mut self) -> Result<(), End> {
+        self.survey_at = None;
+        self.peers = peers::survey(self.handles, self.reconciler.view().await, None).await;
+        self.last_survey = Instant::now();
+        // The lease goes before the reconciler hears of a second master, because it then goes on to that one's nodes.
+        if election::decide(&self.handles.claim(), true, &self.peers) != Verdict::Lead {
+            self.handles.change_role(RoleEvent::RivalFound);
+        }
+        self.reconciler.tell_of_managers(self.peers.clone());
+        self.hold_election().await
+    }
+
+    async fn acknowledge(&mut self, predecessor: Option<Guid>) {
+        if let Some(peer) = self.peers.iter().find(|peer| Some(peer.guid) == predecessor && peer.claim.is_some()) {
+            // A manager that handed over because it was stopping is gone by now.
+            let _ = peers::control(self.handles, &self.reconciler.view().await, peer, SmControl::Acknowledge).await;
+        }
+        self.survey_by(Instant::now());
+    }
+
+    async fn hold_election(&mut self) -> Result<(), End> {
+        let is_serving = self.handles.snapshot().plan.is_some();
+        let is_unsettled = |peer: &Peer| peer.is(SmState::Discovering) && !peer.lacks_m_key;
+        if self.peers.iter().any(is_unsettled) || !is_serving && !self.peers.is_empty() {
+            self.survey_by(Instant::now() + UNSETTLED_POLL);
+        }
+        // A standby that has to wait for its first routes is no better off as master, and has nothing to copy yet.
+        let keep_master = self.handles.config().manager.keep_master || !is_serving;
+        let waiting_since = self.successor_waits_since.take().unwrap_or_else(Instant::now);
+        match election::decide(&self.handles.claim(), keep_master, &self.peers) {
+            Verdict::Lead | Verdict::Follow(_) => Ok(()),
+            Verdict::HandOver(peer) if lacks_copy(&peer) && waiting_since.elapsed() < FIRST_COPY => {
+                self.successor_waits_since = Some(waiting_since);
+                self.survey_by(Instant::now() + UNSETTLED_POLL);
+                Ok(())
+            }
+            Verdict::HandOver(peer) => match self.hand_over(peer, false).await {
+                Err(CommandError::Handover { name, failure }) if self.handles.state() == SmState::Master => {
+                    self.handles.events.record(Event::Manager(ManagerEvent::HandoverRefused { name, failure }));
+                    self.survey_by(Instant::now() + HANDOVER_RETRY);
+                    Ok(())
+                }
+                _ => Err(End::RoleChanged),
+            },
+            Verdict::Await(peer) => {
+                self.await_handover(peer).await;
+                Err(End::RoleChanged)
+            }
+        }
+    }
+
+    /// Sends no Set while there are two masters. The other one may have changed anything, so a new term follows.
+    async fn await_handover(&mut self, mut rival: Peer) {
+        let view = self.reconciler.view().await;
+        self.handles.change_role(RoleEvent::RivalFound);
+        self.handles.events.record(Event::Manager(ManagerEvent::SecondMaster { name: view.fabric.label(rival.port) }));
+        self.handles.publisher.set_progress(Progress::at(Step::WaitingForHandover));
+        let began = Instant::now();
+        while rival.is(SmState::Master) && began.elapsed() < RIVAL_TIMEOUT {
+            if !rival.is_rsm() {
+                peers::nudge(self.handles, &view.fabric, &rival);
+            }
+            sleep(UNSETTLED_POLL).await;
+            peers::ask(self.handles, &view, &mut rival).await;
+        }
+    }
+
+    async fn obey(&mut self, (command, answer): Order) -> Result<(), End> {
+        self.handles.sa.save_now();
+        let result = match (self.find_successor().await, command) {
+            (Some(successor), _) => self.hand_over(successor, true).await,
+            (None, Command::Stop) => Ok(Done::StoppedWithoutStandby),
+            (None, _) => Err(CommandError::NoStandby),
+        };
+        if command == Command::Stop {
+            let outcome = result.as_ref().map_or_else(ToString::to_string, ToString::to_string);
+            self.handles.change_role(RoleEvent::Stopped { outcome });
+        }
+        let _ = answer.send(result);
+        match command {
+            Command::Stop => Err(End::Stopped),
+            _ if self.handles.state() == SmState::Master => Ok(()),
+            _ => Err(End::RoleChanged),
+        }
+    }
+
+    /// The best standby that answers now.
+    async fn find_successor(&mut self) -> Option<Peer> {
+        let view = self.reconciler.view().await;
+        let mut known = self.peers.clone();
+        known.retain(|peer| peer.claim.is_some() && view.fabric.port(peer.port).is_some_and(|port| port.is_manager()));
+        for peer in &mut known {
+            peers::ask(self.handles, &view, peer).await;
+        }
+        election::successor(&self.handles.claim(), &known)
+    }
+
+    /// After a refusal this manager is still master. After silence it does not know, and is discovering.
+    async fn hand_over(&mut self, mut successor: Peer, yielding: bool) -> Answer {
+        let handles = self.handles;
+        let view = self.reconciler.view().await;
+        let name = view.fabric.label(successor.port);
+        let began = Instant::now();
+        handles.sa.save_now();
+        let is_behind =
+            |peer: &Peer| copy_of(peer).is_some_and(|copy| copy != handles.replica.version(SmState::Master));
+        while is_behind(&successor) && began.elapsed() < CATCH_UP {
+            sleep(Duration::from_millis(10)).await;
+            peers::ask(handles, &view, &mut successor).await;
+        }
+        if lacks_copy(&successor) {
+            handles.events.record(Event::Manager(ManagerEvent::SuccessorLacksState { name: name.clone() }));
+        }
+        handles.change_role(RoleEvent::HandingOver { name: name.clone(), yielding });
+        let Err(failure) = peers::control(handles, &view, &successor, SmControl::Handover).await else {
+            return Ok(Done::HandedOver { name });
+        };
+        let is_refused = matches!(failure, Failure::Refused(_));
+        handles.change_role(if is_refused { RoleEvent::HandoverRefused } else { RoleEvent::HandoverUnanswered });
+        Err(CommandError::Handover { name, failure })
+    }
+
+    /// The process did not run for a while, and a standby may have taken over. One that has would have put its own LID
+    /// into this port, or would at least no longer say that it stands by.
+    async fn check_role(&mut self) -> Result<(), End> {
+        let handles = self.handles;
+        let mut view = self.reconciler.view().await;
+        let local = view.fabric.local;
+        let known = view.fabric.port(local).map(|port| port.info.master_sm_lid);
+        let master_lid = peers::port_info(handles, &mut view, local).await.map(|info| info.master_sm_lid);
+        let peers = peers::survey(handles, view, None).await;
+        let me = handles.claim();
+        let is_rising =
+            |claim: Claim| me.trusts(&claim) && matches!(claim.info.state, SmState::Master | SmState::Discovering);
+        if master_lid != known
+            || peers.iter().filter(|peer| !peer.lacks_m_key).filter_map(|peer| peer.claim).any(is_rising)
+        {
+            handles.change_role(RoleEvent::RoleInDoubt);
+            return Err(End::RoleChanged);
+        }
+        tracing::warn!("the manager was stalled for over a second, and is still master");
+        handles.change_role(RoleEvent::RoleConfirmed);
+        Ok(())
+    }
+}
+
+async fn due(time: Option<Instant>) {
+    match time {
+        Some(time) if time <= Instant::now() => {}
+        Some(time) => sleep_until(time).await,
+        None => std::future::pending().await,
+    }
+}

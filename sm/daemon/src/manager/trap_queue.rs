@@ -1,0 +1,91 @@
+//! What the receiving thread leaves for the master. However many traps a node sends, they come to one entry.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mad_wire::{Guid, Lid, PortNum};
+use parking_lot::Mutex;
+use sm_core::discovery::Depth;
+use sm_core::sweep::{Alarm, Trap};
+use tokio::sync::Notify;
+
+/// The most alarms and callers that can wait, since the wire decides how many there are.
+const MOST: usize = 64;
+
+#[derive(Default)]
+struct Traps {
+    changed: BTreeMap<Lid, Depth>,
+    alarms: BTreeMap<(Lid, u16, Option<PortNum>), (Alarm, u32)>,
+    callers: BTreeSet<Guid>,
+}
+
+/// What concerns the manager's place among the others.
+#[derive(Default)]
+pub(super) struct RoleNews {
+    /// The manager that handed over to this one.
+    pub predecessor: Option<Guid>,
+    pub has_lease_lapsed: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct TrapQueue {
+    traps: Mutex<Traps>,
+    trap_posted: Notify,
+    role_news: Mutex<RoleNews>,
+    role_news_posted: Notify,
+}
+
+impl TrapQueue {
+    pub(super) fn post(&self, trap: Trap) {
+        let traps = &mut *self.traps.lock();
+        match trap {
+            Trap::Changed(lid, depth) => {
+                let known = traps.changed.entry(lid).or_insert(depth);
+                *known = depth.max(*known);
+            }
+            Trap::Alarm(alarm, count) if traps.alarms.len() < MOST || traps.alarms.contains_key(&alarm.identity()) => {
+                let (_, total) = traps.alarms.entry(alarm.identity()).or_insert((alarm, 0));
+                *total = total.saturating_add(count);
+            }
+            Trap::Caller(guid) if traps.callers.len() < MOST => {
+                traps.callers.insert(guid);
+            }
+            Trap::Alarm(..) | Trap::Caller(_) => {}
+        }
+        self.trap_posted.notify_one();
+    }
+
+    pub(super) fn take(&self) -> impl Iterator<Item = Trap> + use<> {
+        let Traps { changed, alarms, callers } = std::mem::take(&mut *self.traps.lock());
+        let changed = changed.into_iter().map(|(lid, depth)| Trap::Changed(lid, depth));
+        let alarms = alarms.into_values().map(|(alarm, count)| Trap::Alarm(alarm, count));
+        changed.chain(alarms).chain(callers.into_iter().map(Trap::Caller))
+    }
+
+    pub(super) async fn trap_posted(&self) {
+        self.trap_posted.notified().await;
+    }
+
+    /// Drops what a discovery that starts now will see for itself.
+    pub(super) fn forget_fabric(&self) {
+        *self.traps.lock() = Traps::default();
+        self.role_news.lock().has_lease_lapsed = false;
+    }
+
+    pub(super) fn post_predecessor(&self, predecessor: Option<Guid>) {
+        self.role_news.lock().predecessor = predecessor;
+        self.role_news_posted.notify_one();
+    }
+
+    pub(super) fn post_lapse(&self) {
+        self.role_news.lock().has_lease_lapsed = true;
+        self.role_news_posted.notify_one();
+    }
+
+    pub(super) fn take_role_news(&self) -> RoleNews {
+        std::mem::take(&mut self.role_news.lock())
+    }
+
+    pub(super) async fn role_news_posted(&self) {
+        self.role_news_posted.notified().await;
+    }
+}
