@@ -93,6 +93,7 @@ settings! { |draft, c, v|
     ENGINES => draft.set_engines(v)?,
     ROOTS_FILE => drop(path(v)?),
     TABLES_FILE => drop(path(v)?),
+    "routing.improve" => c.manager.improve_routes = boolean(v)?,
     "keys.sm_key" => c.keys.sm_key = key(v)?,
     "keys.sa_key" => c.keys.sa_key = key(v)?,
     "keys.m_key" => c.keys.m_key = key(v)?,

@@ -36,6 +36,8 @@ pub struct Manager {
     pub start_inactive: bool,
     /// Stay master when a manager of higher rank returns.
     pub keep_master: bool,
+    /// `routing.improve`. It is not among the routing options, because a change of those routes from scratch.
+    pub improve_routes: bool,
     /// `None` sweeps on traps only.
     pub sweep_interval: Option<Duration>,
     pub smps_in_flight: usize,
@@ -56,6 +58,7 @@ impl Default for Manager {
             priority: 0,
             start_inactive: false,
             keep_master: false,
+            improve_routes: true,
             sweep_interval: Some(Duration::from_secs(10)),
             smps_in_flight: 64,
             timeout: Duration::from_millis(200),

@@ -43,6 +43,7 @@ impl Reconciler {
         self.is_elected = true;
         self.planning.lid_map = saved.lid_map;
         self.commands.drains = saved.drains;
+        self.authorship.checksums = saved.own_tables;
         self.discovery.allow_sets();
         self.discovery.start_reading_tables(&self.view);
     }

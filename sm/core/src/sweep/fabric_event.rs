@@ -57,6 +57,11 @@ pub enum FabricEvent {
         sender: Option<String>,
     },
     Routing(RoutingNote),
+    RoutesImproved {
+        steps: usize,
+        /// No further step was found. Otherwise something has put an end to the improvement.
+        is_finished: bool,
+    },
     AdaptiveRoutingEnds {
         switches: usize,
         example: String,
@@ -131,7 +136,7 @@ impl FabricEvent {
         match (self, self.crowd()) {
             (_, Some(Crowd::LinkUp | Crowd::NodeFound)) | (FabricEvent::LinkReleased { .. }, _) => Severity::Note,
             (FabricEvent::Routing(RoutingNote::Rejected(_)), _) => Severity::Warning,
-            (FabricEvent::Routing(_), _) => Severity::Note,
+            (FabricEvent::Routing(_) | FabricEvent::RoutesImproved { .. }, _) => Severity::Note,
             _ => Severity::Warning,
         }
     }
@@ -161,6 +166,10 @@ impl fmt::Display for FabricEvent {
                 }
             }
             FabricEvent::Routing(note) => note.fmt(f),
+            FabricEvent::RoutesImproved { steps, is_finished } => {
+                let ending = if *is_finished { "" } else { ", and was interrupted" };
+                write!(f, "improved the routes in {}{ending}", count(*steps, "step"))
+            }
             FabricEvent::AdaptiveRoutingEnds { switches, example } => {
                 let switches = count(*switches, "switch");
                 write!(

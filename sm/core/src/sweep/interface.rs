@@ -1,13 +1,16 @@
 //! What goes into the reconciler, and what comes out.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
 use mad_wire::Guid;
 use sm_config::Config;
+use sm_routing::Routing;
 
 use super::commands::Drains;
 use super::fabric_event::FabricEvent;
+use super::improvement::ImprovementJob;
 use super::light::Check;
 use super::traps::Trap;
 use crate::Snapshot;
@@ -44,6 +47,8 @@ pub enum Event {
     Elected(Saved),
     /// The result of an [`Action::Plan`].
     Planned(PlanTicket, Arc<Plan>),
+    /// The result of an [`Action::Improve`].
+    Improved(Option<Arc<Routing>>),
     /// It is answered with [`Action::Done`].
     Command(Ticket, Command),
 }
@@ -53,6 +58,8 @@ pub enum Event {
 pub struct Saved {
     pub lid_map: Arc<LidMap>,
     pub drains: Drains,
+    /// See [`super::Reconciler::own_tables`].
+    pub own_tables: BTreeSet<u64>,
 }
 
 /// Chosen by the driver, to match a command with its answer.
@@ -96,6 +103,8 @@ pub enum Action {
     AskManagers,
     /// Call [`crate::plan::plan`] off the runtime, and answer with [`Event::Planned`].
     Plan(PlanTicket, Box<PlanInput>),
+    /// Run the job off the runtime, and answer with [`Event::Improved`].
+    Improve(ImprovementJob),
     /// Let the SA and all other readers have this snapshot.
     Publish(Arc<Snapshot>),
     /// Work has begun. [`Action::Report`] ends it, or [`Action::EndSweep`] if nothing turns out to have changed.
@@ -105,6 +114,8 @@ pub enum Action {
     Report(Cause),
     SaveLids(Arc<LidMap>),
     SaveDrains(Drains),
+    /// [`super::Reconciler::own_tables`] has changed.
+    SaveOwnTables,
     Log(FabricEvent),
     Done(Ticket),
     /// What is known of the fabric can no longer be relied on. Nothing is asked of this reconciler after that.

@@ -1,12 +1,14 @@
 //! The reconciler: events in, SMPs and actions out.
 
 mod admission;
+mod authorship;
 mod backoff;
 mod commands;
 mod damping;
 mod fabric_event;
 mod faults;
 mod findings;
+mod improvement;
 mod interface;
 mod light;
 mod planning;
@@ -24,6 +26,7 @@ use sm_config::Config;
 pub use self::commands::Drains;
 pub use self::damping::Reason;
 pub use self::fabric_event::{Crowd, FabricEvent};
+pub use self::improvement::ImprovementJob;
 use self::interface::Owner;
 pub use self::interface::{Action, Cause, Command, Event, PlanTicket, Progress, Saved, Step, Tag, TermEnd, Ticket};
 pub use self::traps::{Alarm, Trap};
@@ -58,6 +61,8 @@ pub struct Reconciler {
     managers: admission::Managers,
     planning: planning::Planning,
     routes: routes::RouteState,
+    improvement: improvement::Improvement,
+    authorship: authorship::Authorship,
     faults: faults::Faults,
     traps: traps::TrapLimits,
     damper: damping::Damper,
@@ -84,6 +89,8 @@ impl Reconciler {
             lfts: LftWriter::default(),
             managers: Default::default(),
             routes: Default::default(),
+            improvement: Default::default(),
+            authorship: Default::default(),
             faults: Default::default(),
             traps: Default::default(),
             damper: Default::default(),
@@ -125,6 +132,7 @@ impl Reconciler {
             Event::Managers(peers) => self.on_managers(peers),
             Event::Elected(saved) => self.on_elected(saved),
             Event::Planned(ticket, plan) => self.on_plan(ticket, plan),
+            Event::Improved(step) => self.improvement.on_step(step),
             Event::Command(ticket, command) => self.on_command(ticket, command),
         }
         self.absorb_findings();
@@ -189,6 +197,7 @@ impl Reconciler {
             self.discovery.next_timeout(&self.view),
             self.plan_due(),
             self.routes.next_timeout(),
+            self.improvement.next_timeout(),
             self.faults.next_timeout(),
             self.traps.next_timeout(),
             self.damper.next_expiry(),
@@ -216,6 +225,7 @@ impl Reconciler {
             self.start_plans();
             self.report_if_due();
             self.answer_commands();
+            self.advance_improvement();
         }
     }
 }

@@ -165,6 +165,7 @@ impl Reconciler {
     }
 
     pub(super) fn on_plan(&mut self, ticket: PlanTicket, plan: Arc<Plan>) {
+        let plan = self.recognise_own_tables(plan);
         for note in &plan.routing_notes {
             self.log(FabricEvent::Routing(note.clone()));
         }
@@ -186,7 +187,7 @@ impl Reconciler {
 
     /// Marks the ports on which the new plan can differ from the old: those of the `changed` nodes, and those whose LIDs
     /// or partitions have changed.
-    fn put_in_force(&mut self, plan: Arc<Plan>, mut changed: BTreeSet<Guid>) {
+    pub(super) fn put_in_force(&mut self, plan: Arc<Plan>, mut changed: BTreeSet<Guid>) {
         if !Arc::ptr_eq(&plan.lid_map, &self.planning.lid_map) {
             self.planning.lid_map = plan.lid_map.clone();
             self.actions.push_back(Action::SaveLids(plan.lid_map.clone()));

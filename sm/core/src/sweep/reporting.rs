@@ -116,7 +116,7 @@ impl Reconciler {
     }
 
     /// Whether nothing is left to do but to wait for probes.
-    fn has_done_its_part(&self) -> bool {
+    pub(super) fn has_done_its_part(&self) -> bool {
         let is_planned = self.is_routed() && self.planning.is_idle(&self.config);
         is_planned && self.ports.is_idle() && self.discovery.has_read_all() && !self.routes.has_hosts_waiting()
     }

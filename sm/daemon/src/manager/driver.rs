@@ -8,9 +8,9 @@ use mad_wire::smp::NodeInfo;
 use sm_config::Config;
 use sm_core::election::Peer;
 use sm_core::fabric::FabricView;
-use sm_core::plan::{Plan, plan};
+use sm_core::plan::plan;
 use sm_core::smp::{Failure, Outcome};
-use sm_core::sweep::{self, Action, Cause, PlanTicket, Reconciler, Saved, Tag, TermEnd, Ticket};
+use sm_core::sweep::{self, Action, Cause, Reconciler, Saved, Tag, TermEnd, Ticket};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
@@ -87,7 +87,8 @@ pub(super) struct Driver<'a> {
     handles: &'a Handles,
     reconciler: Reconciler,
     sender: Sender<'a, Tag>,
-    plans: JoinSet<(PlanTicket, Plan)>,
+    /// The plans and the step of improvement that are in the making, each of which ends in an event.
+    plans: JoinSet<sweep::Event>,
     /// The commands that are not done yet.
     waiting: BTreeMap<Ticket, oneshot::Sender<()>>,
     next_ticket: u64,
@@ -199,8 +200,8 @@ impl<'a> Driver<'a> {
                 biased;
                 () = self.handles.traps.trap_posted() => {}
                 Some(joined) = self.plans.join_next() => {
-                    let (ticket, plan) = joined.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
-                    self.reconciler.handle(sweep::Event::Planned(ticket, Arc::new(plan)), now());
+                    let event = joined.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+                    self.reconciler.handle(event, now());
                 }
                 Some(message) = term.messages.recv() => self.take_message(message),
                 Some((tag, outcome)) = self.sender.next(self.reconciler.view_mut()) => self.take_outcomes(tag, outcome),
@@ -245,7 +246,7 @@ impl<'a> Driver<'a> {
         if let sweep::Command::Configure(config) = &command {
             self.sender.reconfigure(config);
             self.config = config.clone();
-            self.save_drains(self.reconciler.drains().clone());
+            self.save_routing(self.reconciler.drains().clone());
         }
         let ticket = Ticket(self.next_ticket);
         self.next_ticket += 1;
@@ -253,15 +254,19 @@ impl<'a> Driver<'a> {
         self.reconciler.handle(sweep::Event::Command(ticket, command), now());
     }
 
-    fn save_drains(&self, drains: sweep::Drains) {
-        self.handles.store.save(&SavedRouting::of(&self.config.routing, drains));
+    fn save_routing(&self, drains: sweep::Drains) {
+        let own_tables = self.reconciler.own_tables().clone();
+        self.handles.store.save(&SavedRouting::of(&self.config.routing, drains, own_tables));
     }
 
     fn carry_out(&mut self, action: Action, term: &Term) -> Option<TermEnd> {
         let handles = self.handles;
         match action {
             Action::AskManagers => term.survey_wanted.notify_one(),
-            Action::Plan(ticket, input) => drop(self.plans.spawn(blocking(move || (ticket, plan(*input))))),
+            Action::Plan(ticket, input) => {
+                self.plans.spawn(blocking(move || sweep::Event::Planned(ticket, Arc::new(plan(*input)))));
+            }
+            Action::Improve(job) => drop(self.plans.spawn(blocking(move || sweep::Event::Improved(job.run())))),
             Action::Publish(snapshot) => handles.publisher.set_snapshot(snapshot),
             Action::BeginSweep => self.sweep_start = Start::now(handles),
             Action::EndSweep => {}
@@ -269,7 +274,8 @@ impl<'a> Driver<'a> {
                 let _ = term.reports.send(Report::Sweep(handles.snapshot(), self.sweep_start.end(handles, cause)));
             }
             Action::SaveLids(map) => handles.store.save(&SavedLids(map)),
-            Action::SaveDrains(drains) => self.save_drains(drains),
+            Action::SaveDrains(drains) => self.save_routing(drains),
+            Action::SaveOwnTables => self.save_routing(self.reconciler.drains().clone()),
             Action::Log(event) => handles.events.record(Event::Fabric(event)),
             // Whoever waits for it reads the report next, so this goes the same way.
             Action::Done(ticket) => {

@@ -33,13 +33,16 @@ pub(crate) struct SavedRouting {
     /// Those of them that were the two ends of one cable.
     #[serde(default)]
     pub drained_cables: BTreeSet<[PortId; 2]>,
+    /// A checksum of each forwarding table that rsm has written, by which the next master knows them for rsm's own.
+    #[serde(default)]
+    pub own_tables: BTreeSet<u64>,
 }
 
 impl SavedRouting {
-    pub fn of(options: &sm_routing::Options, drains: Drains) -> SavedRouting {
+    pub fn of(options: &sm_routing::Options, drains: Drains, own_tables: BTreeSet<u64>) -> SavedRouting {
         let chosen = options.engines.iter().map(|engine| engine.name()).take_while(|name| *name != "auto");
         let words: Vec<String> = chosen.map(String::from).chain(options.roots.iter().map(Guid::to_string)).collect();
-        SavedRouting { engines: words.join(" "), drained: drains.ends, drained_cables: drains.cables }
+        SavedRouting { engines: words.join(" "), drained: drains.ends, drained_cables: drains.cables, own_tables }
     }
 
     pub fn drains(self) -> Drains {
@@ -79,7 +82,8 @@ impl Store {
     /// What a term as master starts from.
     pub(crate) fn saved(&self) -> Saved {
         let lid_map = self.load::<SavedLids>().unwrap_or_default().0;
-        Saved { lid_map, drains: self.load::<SavedRouting>().unwrap_or_default().drains() }
+        let routing = self.load::<SavedRouting>().unwrap_or_default();
+        Saved { lid_map, own_tables: routing.own_tables.clone(), drains: routing.drains() }
     }
 }
 
