@@ -85,6 +85,11 @@ impl Routing {
         self
     }
 
+    /// Whether the tables are known to be those that routing this topology from scratch gives.
+    pub fn is_from_scratch(&self) -> bool {
+        matches!(self.outlook, Outlook::Best)
+    }
+
     /// One line on the method, and on why the engines before it gave up.
     pub fn reason(&self) -> &str {
         &self.origin.reason

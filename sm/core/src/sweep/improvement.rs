@@ -6,19 +6,23 @@
 //! The fabric counts as changed when a plan brings other routes. Light sweeps, traps that turn out to be false alarms
 //! and tries at silent ports bring none.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use mad_wire::Guid;
 use sm_config::Config;
-use sm_routing::Routing;
+use sm_routing::{Endpoint, Routing, Topology};
 
 use super::{Action, FabricEvent, Reconciler};
 use crate::plan::Plan;
 
 /// How long the routes must have stayed as they are, before they are improved.
 const QUIET: Duration = Duration::from_secs(5);
+/// The same, if all that has changed is that hosts have gone or come back. Routes from scratch would close the gap that
+/// a host leaves in their order, so without this wait every reboot would move routes twice.
+const TIME_FOR_A_REBOOT: Duration = Duration::from_secs(15 * 60);
 
 /// The making of one step.
 #[derive(Debug)]
@@ -49,11 +53,45 @@ enum Phase {
     Finished,
 }
 
+/// Routes that needed no improvement.
+struct Settled {
+    routing: Arc<Routing>,
+    /// The ports that have been away since. A host that boots has its factory's name for a while.
+    have_left: BTreeSet<Guid>,
+}
+
+impl Settled {
+    fn new(routing: &Arc<Routing>) -> Settled {
+        Settled { routing: routing.clone(), have_left: BTreeSet::new() }
+    }
+
+    /// Notes who is away. True if `topology` differs from that of the routes only in hosts that have left or returned.
+    fn follow(&mut self, topology: &Topology) -> bool {
+        let earlier = self.routing.topology();
+        if earlier.switches != topology.switches {
+            return false;
+        }
+        let mut unseen: BTreeMap<Guid, &Endpoint> = earlier.endpoints.iter().map(|it| (it.guid, it)).collect();
+        let place = |it: &Endpoint| (it.lid, it.lmc, it.switch, it.port);
+        for endpoint in &topology.endpoints {
+            let Some(known) = unseen.remove(&endpoint.guid) else { return false };
+            let is_renamed = known.name != endpoint.name && !self.have_left.contains(&endpoint.guid);
+            if is_renamed || place(known) != place(endpoint) {
+                return false;
+            }
+        }
+        self.have_left.extend(unseen.into_keys());
+        true
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Improvement {
     /// The routes that `phase` is about.
     routing: Weak<Routing>,
     phase: Phase,
+    /// It is kept for as long as hosts only leave and return.
+    settled: Option<Settled>,
     /// The flag that cancels the job that is running. No second job starts beside it, since each holds a set of tables.
     job: Option<Arc<AtomicBool>>,
     /// The steps that have been put in force and not logged yet.
@@ -68,6 +106,18 @@ impl Improvement {
         }
     }
 
+    /// A plan has brought other routes.
+    fn start_over(&mut self, routing: &Arc<Routing>) {
+        self.routing = Arc::downgrade(routing);
+        self.phase = Phase::Changed;
+        self.cancel_job();
+        if routing.is_from_scratch() {
+            self.settled = Some(Settled::new(routing));
+        } else if !self.settled.as_mut().is_some_and(|settled| settled.follow(routing.topology())) {
+            self.settled = None;
+        }
+    }
+
     fn cancel_job(&self) {
         if let Some(cancel) = &self.job {
             cancel.store(true, Ordering::Relaxed);
@@ -78,6 +128,10 @@ impl Improvement {
     pub fn on_step(&mut self, step: Option<Arc<Routing>>) {
         let is_wanted = self.job.take().is_some_and(|cancel| !cancel.load(Ordering::Relaxed));
         if is_wanted {
+            self.settled = match step {
+                Some(_) => None,
+                None => self.routing.upgrade().as_ref().map(Settled::new),
+            };
             self.phase = step.map_or(Phase::Finished, Phase::Made);
         }
     }
@@ -95,9 +149,7 @@ impl Reconciler {
         let Some(plan) = self.planning.in_force.clone() else { return };
         let Some(routing) = &plan.routing else { return };
         if self.improvement.routing.as_ptr() != Arc::as_ptr(routing) {
-            self.improvement.routing = Arc::downgrade(routing);
-            self.improvement.phase = Phase::Changed;
-            self.improvement.cancel_job();
+            self.improvement.start_over(routing);
             self.log_improvement(false);
         }
         // A plan that is on its way gets the cores, whether or not it turns out to move a route.
@@ -110,7 +162,8 @@ impl Reconciler {
         match &self.improvement.phase {
             Phase::Changed => {
                 self.record_own_tables(routing);
-                self.improvement.phase = Phase::Due(self.now + QUIET);
+                let wait = if self.improvement.settled.is_some() { TIME_FOR_A_REBOOT } else { QUIET };
+                self.improvement.phase = Phase::Due(self.now + wait);
             }
             Phase::Writing => {
                 self.record_own_tables(routing);
