@@ -8,6 +8,7 @@ mod doctor;
 mod editing;
 mod election;
 mod healing;
+mod histories;
 mod host;
 mod lab;
 mod multicast;
