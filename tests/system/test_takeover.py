@@ -114,3 +114,14 @@ def take_over(lab: Lab, engine: str, settings: str) -> Any:
 def test_with_no_engine_configured_the_live_routes_stay_as_foretold(open_lab: OpenLab, engine: str) -> None:
     plan = take_over(open_lab("fat3 6"), engine, "")
     assert (plan["routes_moved"], plan["takeover"]["lids"]) == (0, [])
+
+
+@pytest.mark.parametrize("engine", ["minhop", "updn", "ftree"])
+def test_with_engines_configured_the_live_routes_stay_as_foretold(open_lab: OpenLab, engine: str) -> None:
+    plan = take_over(open_lab("fat3 6"), engine, "routing_engine ftree,updn")
+    assert (plan["routes_moved"], plan["takeover"]["lids"]) == (0, [])
+
+
+def test_new_lids_and_the_routes_that_move_with_them_are_foretold(open_lab: OpenLab) -> None:
+    plan = take_over(open_lab("fat3 6"), "minhop", "reassign_lids TRUE")
+    assert plan["takeover"]["lids"]
