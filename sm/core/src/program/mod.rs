@@ -12,6 +12,7 @@ mod programmer;
 mod qos;
 mod switch_info;
 
+use mad_wire::smp::PortState;
 use mad_wire::{Guid, Lid, Mad, Mtu, PKey};
 
 pub(crate) use lft_writer::{BlockTag, LftWriter};
@@ -147,6 +148,11 @@ pub enum Change {
         before: u64,
         after: u64,
     },
+    /// The LID at which the port finds the manager and the SA.
+    SmLid {
+        before: Lid,
+        after: Lid,
+    },
     /// The SL by which the port reaches the SA.
     SmSl {
         before: u8,
@@ -160,6 +166,20 @@ pub enum Change {
     Vls {
         before: u8,
         after: u8,
+    },
+    /// The same for a link in use, which keeps its VLs until it next comes up.
+    VlsAtNextLinkUp {
+        before: u8,
+        after: u8,
+    },
+    State {
+        before: PortState,
+        after: PortState,
+    },
+    /// The highest LID that the switch forwards.
+    LftTop {
+        before: Lid,
+        after: Lid,
     },
     /// The M_Key, its lease or its protection level.
     MKey,
@@ -187,6 +207,15 @@ pub fn preview(context: Context) -> Vec<(PortId, Change)> {
         all.extend(changes.drain(..).map(|change| (id, change)));
     }
     all
+}
+
+/// Drops what ports have refused, as the master does when it takes up a new configuration and tries them again.
+pub fn forget_refusals(fabric: &mut Fabric) {
+    let refusing: Vec<PortId> =
+        fabric.ports().filter(|(_, _, port)| !port.refused.is_empty()).map(|(id, ..)| id).collect();
+    for id in refusing {
+        forget_port(fabric, id, Doubt::NewConfiguration);
+    }
 }
 
 /// The jobs that read those of a port's tables which discovery does not, so that a preview can compare them.

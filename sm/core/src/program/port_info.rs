@@ -46,7 +46,21 @@ impl Table for PortInfoTable {
     }
 
     fn preview(&self, context: Context, located @ (_, _, port): Located, changes: &mut Vec<Change>) {
+        if faces_duplicate(context, located) {
+            changes.push(Change::State { before: port.info.state, after: PortState::Down });
+            return;
+        }
         let Some(after) = context.plan.port_settings(context.fabric, located) else { return };
+        if let Some(far) = port.peer.and_then(|peer| context.fabric.port(peer)).filter(|far| far.is_read()) {
+            if port.info.state.is_up() && !port.is_active() {
+                changes.push(Change::State { before: port.info.state, after: PortState::Active });
+            }
+            let vls = port.vls_with(far, context.plan.vl_limit);
+            let is_refused = [port, far].iter().any(|end| end.refused.contains(OptionalSetting::OperationalVls));
+            if vls != after.operational_vls && !is_refused {
+                changes.push(Change::VlsAtNextLinkUp { before: after.operational_vls, after: vls });
+            }
+        }
         if port.has_settings(&after) {
             return;
         }
@@ -56,6 +70,9 @@ impl Table for PortInfoTable {
         }
         if before.lmc != after.lmc {
             changes.push(Change::Lmc { before: before.lmc, after: after.lmc });
+        }
+        if before.master_sm_lid != after.master_sm_lid {
+            changes.push(Change::SmLid { before: before.master_sm_lid, after: after.master_sm_lid });
         }
         if before.gid_prefix != after.gid_prefix {
             changes.push(Change::Prefix { before: before.gid_prefix, after: after.gid_prefix });

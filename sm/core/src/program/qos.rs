@@ -7,7 +7,7 @@ use mad_wire::smp::{SlToVl, VlArbBlock};
 use mad_wire::{Attribute, Mad, PortNum, Status};
 use rustc_hash::FxBuildHasher;
 
-use super::{Change, Context, Doubt, Job, Routes, Step, Table};
+use super::{Change, Context, Doubt, Job, Routes, Step, Table, require_success};
 use crate::fabric::{Fabric, Located, Node, OptionalSetting, PortId};
 use crate::plan::QosPlan;
 use crate::smp::{DIRECTED, Fault};
@@ -155,6 +155,7 @@ impl Job for CompareQos {
     }
 
     fn finish(&self, fabric: &mut Fabric, id: PortId, replies: &[Mad]) -> Result<(), Fault> {
+        require_success(self, replies)?;
         if differences(&self.0, fabric, id, replies).is_empty()
             && let Some(port) = fabric.port_mut(id)
         {

@@ -58,6 +58,9 @@ impl Table for SwitchInfoTable {
 
     fn preview(&self, context: Context, port: Located, changes: &mut Vec<Change>) {
         if let Some((held, wanted)) = difference(context, port) {
+            if held.linear_fdb_top != wanted.linear_fdb_top {
+                changes.push(Change::LftTop { before: held.linear_fdb_top, after: wanted.linear_fdb_top });
+            }
             changes.extend(optional_changes(&held, &wanted).into_iter().map(Change::Setting));
         }
     }

@@ -199,8 +199,9 @@ impl Groups {
     }
 }
 
-/// The default partition's come first, so that its broadcast group has MLID 0xc000 as under other managers.
-fn policy_groups(config: &Config) -> Vec<McMemberRecord> {
+/// The groups that the policy names, without MLIDs. The default partition's come first, so that its broadcast group has
+/// MLID 0xc000 as under other managers.
+pub fn policy_groups(config: &Config) -> Vec<McMemberRecord> {
     let mut partitions: Vec<_> = config.policy.partitions.iter().collect();
     partitions.sort_by_key(|partition| partition.pkey != mad_wire::PKey::DEFAULT);
     let groups = partitions.into_iter().flat_map(|partition| partition.groups.iter().map(|it| (partition.pkey, it)));

@@ -33,7 +33,7 @@ use mad_wire::smp::SmInfo;
 use mad_wire::{Attribute, Class, Mad, Method, Status};
 
 pub use device_query::DeviceQuery;
-pub use groups::Group;
+pub use groups::{Group, policy_groups};
 pub use mgid::is_broadcast;
 pub use notice::Notice;
 pub use refusal::{Cause, Objection, Verdict};
