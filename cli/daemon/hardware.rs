@@ -26,14 +26,12 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, mut wanted: Option
         let port = umad.local_port().clone();
         let folder = args.state_dir.join(port.guid.to_string());
         let (_lock, store) = match args.watch {
-            true => (None, Store::default()),
+            true => (None, Store::copy_of(&folder)),
             false => (PidFile::lock_state(&folder, &port)?, Store::open(folder)),
         };
         let settings = Settings::load(args.flags.clone(), args.system(), store.clone())?;
-        if !args.watch {
-            let cache = std::env::var_os("OSM_CACHE_DIR").map_or("/var/cache/opensm".into(), PathBuf::from);
-            sm_daemon::import_opensm_cache(&store, &cache);
-        }
+        let cache = std::env::var_os("OSM_CACHE_DIR").map_or("/var/cache/opensm".into(), PathBuf::from);
+        sm_daemon::import_opensm_cache(&store, &cache);
         let daemon = Daemon::new(Arc::new(umad), args.mode(), settings, store);
         let socket = args.socket.clone().unwrap_or_else(|| sm_api::default_socket(&port));
         match session::run(&daemon, supervisor, &socket, None).await? {

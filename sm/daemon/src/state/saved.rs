@@ -11,7 +11,7 @@ use sm_core::fabric::PortId;
 use sm_core::plan::LidMap;
 use sm_core::sweep::{Drains, Saved};
 
-use super::store::Stored;
+use super::store::{FILE_LIMIT, Stored};
 use crate::state::Store;
 
 /// Of each file in OpenSM's cache.
@@ -79,6 +79,20 @@ impl SavedKeys {
 }
 
 impl Store {
+    /// What a master would start from in a port's state folder, in memory only. It is for a watcher, which must change
+    /// nothing there.
+    pub fn copy_of(folder: &Path) -> Store {
+        let store = Store::default();
+        for file in [SavedLids::FILE, SavedRouting::FILE, SavedKeys::FILE] {
+            match Source::read(&folder.join(file), FILE_LIMIT) {
+                Ok(source) => store.put(file, source.text.into_bytes().into()),
+                Err(error) if error.is_not_found() => {}
+                Err(error) => store.note_unread(error.to_string()),
+            }
+        }
+        store
+    }
+
     /// What a term as master starts from.
     pub(crate) fn saved(&self) -> Saved {
         let lid_map = self.load::<SavedLids>().unwrap_or_default().0;
@@ -91,7 +105,7 @@ impl Store {
 pub fn import_opensm_cache(store: &Store, folder: &Path) {
     let read = |name: &str| match Source::read(&folder.join(name), CACHE_LIMIT) {
         Err(error) if !error.is_not_found() => {
-            tracing::warn!("{error}. rsm goes on without it");
+            store.note_unread(error.to_string());
             None
         }
         source => source.ok(),

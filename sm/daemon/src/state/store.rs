@@ -41,6 +41,8 @@ struct Files {
     /// How often each has changed.
     revisions: BTreeMap<&'static str, u64>,
     trouble: Option<String>,
+    /// Why files that a master would start from are not here.
+    unread: Vec<String>,
 }
 
 /// Where the files stay between runs. Each call may block for as long as the disk likes.
@@ -113,6 +115,16 @@ impl Store {
             Ok(bytes) => self.put(T::FILE, bytes.into()),
             Err(error) => tracing::error!("cannot save {}: {error}", T::FILE),
         }
+    }
+
+    pub(super) fn note_unread(&self, why: String) {
+        tracing::warn!("{why}. rsm goes on without it");
+        self.files().unread.push(why);
+    }
+
+    /// For each file that could not be copied or imported, why not.
+    pub(crate) fn unread(&self) -> Vec<String> {
+        self.files().unread.clone()
     }
 
     /// A file as it is stored.
