@@ -84,3 +84,38 @@ fn poor_routes_are_graded_as_such_and_a_reroute_that_would_not_help_is_not_advis
         (&plan["before"]["random_bw"], &json!(false))
     );
 }
+
+#[test]
+fn a_dry_run_of_a_reload_shows_the_files_on_disk_and_puts_nothing_in_force() {
+    let open = "Default=0x7fff, ipoib : ALL=full ;\n";
+    let desk = Desk::new()
+        .with("p.conf", open)
+        .with("opensm.conf", "sm_sl 0\n")
+        .simulate("fat-tree:4 -F opensm.conf -P p.conf");
+    let idle = desk.run("reload --dry-run").exits(0);
+    assert_eq!(idle.out.matches("none would change").count(), 11, "{}", idle.out);
+
+    desk.write("p.conf", "Default=0x7fff, ipoib, sl=1 : ALL=full ;\nstorage=0x5 : ALL_CAS=full ;\n");
+    desk.write("opensm.conf", "sm_sl 2\nm_key 0x5ec2e7\n");
+    let run = desk.run("reload --dry-run").exits(0).says("[0xffff] -> [0xffff 0x8005] on 32 ports");
+    let run = run.says("MasterSMSL: 0 -> 2 on 36 ports").says("the SL of partition 0x7fff: 0 -> 1").says("the M_Key");
+    assert!(!run.out.contains("5ec2e7"));
+    assert_eq!(desk.pkeys("node00001"), ["0xffff"]);
+
+    desk.write("p.conf", "storage=0x5 : nobody\n");
+    desk.run("reload --dry-run").exits(1).says("a reload would be refused").says("p.conf:1");
+    desk.run("status").exits(0);
+}
+
+#[test]
+fn a_dry_run_of_a_drain_refuses_what_the_drain_refuses_and_cuts_nobody_off() {
+    let desk = Desk::simulating("fat-tree:4");
+    let before = tables(&desk);
+    let plan = desk.json("port drain leaf01-00/3 --dry-run");
+    assert!(plan["routes_moved"].as_u64() > Some(0) && plan["drain"]["still_used"] == false);
+    assert_eq!(tables(&desk), before);
+
+    desk.run("sim cut leaf01-00/4").exits(0);
+    desk.run("port drain leaf01-00/3 --dry-run").exits(1).says("is the only way to 2 host ports");
+    desk.run("port drain leaf01-00/3 --dry-run --force").exits(0).says("would still carry what has no other way");
+}

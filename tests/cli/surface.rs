@@ -149,6 +149,11 @@ fn rare_fields(surface: &mut Surface) {
     let [lid, pkeys] = [json!(1), json!(["0xffff"])].map(|value| with_port(json!({ "before": value, "after": value })));
     let takeover = json!({ "tables_refused": null, "lids": [lid], "pkeys": [pkeys], "warnings": [] });
     surface.add("JSON of plan", fields_of::<sm_api::Takeover>("takeover.", &takeover));
+    let setting = json!({ "subject": "other", "setting": "", "before": null, "after": null, "ports": [port] });
+    let gap = json!({ "subjects": [], "reason": "", "ports": [port] });
+    let changes = json!({ "lids": [lid], "pkeys": [pkeys], "settings": [setting], "not_compared": [gap] });
+    surface.add("JSON of plan", fields_of::<sm_api::Changes>("changes.", &changes));
+    surface.add("JSON of plan", fields_of::<sm_api::Drain>("drain.", &json!({ "ports": [port], "still_used": false })));
     let stray = json!({ "pkey": "0x0001", "ports": [port] });
     surface.add("JSON of partitions", fields_of::<sm_api::Stray>("strays.", &stray));
     let member = with_port(json!({ "port_guid": port["guid"], "join_states": [] }));

@@ -14,7 +14,13 @@ pub enum PortCommand {
     /// Take a link down, and let it train again
     Reset(Risky),
     /// Move the routes off a link, and leave it up
-    Drain(Risky),
+    Drain {
+        #[command(flatten)]
+        risky: Risky,
+        /// Only show what would change
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Route over a link again that was drained, or held for flapping
     Release(Target),
 }
@@ -41,7 +47,10 @@ impl PortCommand {
             PortCommand::Disable(Risky { target, force }) => (PortAction::Disable, target, force),
             PortCommand::Enable(target) => (PortAction::Enable, target, false),
             PortCommand::Reset(Risky { target, force }) => (PortAction::Reset, target, force),
-            PortCommand::Drain(Risky { target, force }) => (PortAction::Drain, target, force),
+            PortCommand::Drain { risky, dry_run: false } => (PortAction::Drain, risky.target, risky.force),
+            PortCommand::Drain { risky, dry_run: true } => {
+                return Request::PlanDrain { port: risky.target.port, force: risky.force };
+            }
             PortCommand::Release(target) => (PortAction::Release, target, false),
         };
         Request::Port { port, action, force }

@@ -50,7 +50,7 @@ pub enum Command {
     },
     /// Show each hop from A to B with its rate, MTU and errors, and the partitions that they share
     Path(path::Ends),
-    /// Show what would change, and how good the routes would be. Sends nothing
+    /// Show what would change, and how good the routes would be. Changes nothing
     Plan(plan::Args),
     /// List, check, preview, edit and explain partitions
     Partitions(partitions::Args),
@@ -70,7 +70,11 @@ pub enum Command {
         reroute: bool,
     },
     /// Read the configuration again, all or nothing, and wait until the fabric has it
-    Reload,
+    Reload {
+        /// Only show what the files on disk would change
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Make a standby the master
     Handover,
     /// Break the fabric of `rsm --simulate`
@@ -102,9 +106,13 @@ pub(super) fn run(session: &Session, command: Command) -> Outcome {
         Command::ImportOpensm { file } => import::run(session, file),
         Command::Perf(command) => perf::run(session, command),
         Command::Events { follow } => events::run(session, follow),
-        Command::Port(command) => actions::change(session, &command.request()),
+        Command::Port(command) => match command.request() {
+            request @ Request::PlanDrain { .. } => plan::dry_run(session, &request),
+            request => actions::change(session, &request),
+        },
         Command::Sweep { reroute } => actions::change(session, &Request::Sweep { reroute }),
-        Command::Reload => actions::change(session, &Request::Reload),
+        Command::Reload { dry_run: false } => actions::change(session, &Request::Reload),
+        Command::Reload { dry_run: true } => plan::dry_run(session, &Request::PlanReload),
         Command::Handover => actions::change(session, &Request::Handover),
         Command::Sim(command) => actions::change(session, &command.request()),
     }

@@ -1,11 +1,34 @@
-//! `rsmctl plan`.
+//! `rsmctl plan`, and the `--dry-run` of `reload` and `port drain`.
+
+use std::collections::BTreeMap;
 
 use rsm_text::count;
-use sm_api::{BusiestLink, Change, Grade, Plan, Request, Takeover};
+use sm_api::{
+    BusiestLink, Change, Changes, Grade, NotCompared, Plan, Port, Request, SettingChange, Subject, host_list,
+};
 
 use crate::ctl::session::Direct;
 use crate::ctl::words::{self, Summary, joined};
 use crate::ctl::{Outcome, Session};
+
+const MOST_PORTS_NAMED: usize = 3;
+/// In bytes. JSON has every port.
+const LONGEST_NODE_LIST: usize = 120;
+
+/// The subjects besides the routes, each with its heading.
+const SUBJECTS: [(Subject, &str); 11] = [
+    (Subject::Lids, "LIDs"),
+    (Subject::Lmc, "LMC"),
+    (Subject::Pkeys, "P_Keys"),
+    (Subject::Prefix, "Prefix"),
+    (Subject::Sls, "Port SLs"),
+    (Subject::PathSls, "Path SLs"),
+    (Subject::Mtus, "MTUs"),
+    (Subject::Vls, "VLs"),
+    (Subject::MKey, "M_Key"),
+    (Subject::Groups, "Groups"),
+    (Subject::Other, "Other"),
+];
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -26,8 +49,16 @@ pub(super) fn run(session: &Session, Args { topology, without, engines }: Args) 
         Some(file) => Direct::topology(&file)?.ask(&request)?,
         None => session.ask(&request)?,
     };
+    show(session, &plan)
+}
+
+pub(super) fn dry_run(session: &Session, request: &Request) -> Outcome {
+    show(session, &session.ask(request)?)
+}
+
+fn show(session: &Session, plan: &Plan) -> Outcome {
     session.warn(&plan.notes);
-    session.show(&plan, render)?;
+    session.show(plan, render)?;
     Ok(plan.cut_off.is_empty() && plan.credit_loops.is_empty())
 }
 
@@ -45,6 +76,12 @@ fn render(plan: &Plan) -> String {
         many if many.len() > 4 => summary.line("Without", count(many.len(), "cable")),
         few => summary.lines("Without", few.iter().map(|ends| joined(ends, " <-> "))),
     }
+    if let Some(drain) = &plan.drain {
+        summary.line("Drained", joined(&drain.ports, " <-> "));
+        if drain.still_used {
+            summary.line("", "it would still carry what has no other way");
+        }
+    }
     for cycle in &plan.credit_loops {
         let ports: Vec<_> = cycle.ports.iter().chain(cycle.ports.first()).collect();
         summary.line(
@@ -57,6 +94,9 @@ fn render(plan: &Plan) -> String {
         .line("Hosts cut off", if plan.cut_off.is_empty() { "none".into() } else { words::hosts(plan.cut_off.iter()) });
     summary.lines("", plan.manager_cut_off.then(|| "the manager too, so only a standby could route the rest".into()));
     summary.lines("Routes moved", plan.routes_moved.map(|moved| format!("{moved} of {}", plan.routes)));
+    if plan.changes.as_ref().is_some_and(|changes| !is_compared(changes, Subject::Routes)) {
+        summary.line("", "as far as is known: see \"Not compared\"");
+    }
     let (blocks, switches) = (count(plan.blocks_written, "forwarding block"), count(plan.switches_written, "switch"));
     summary.line(
         "To write",
@@ -69,25 +109,86 @@ fn render(plan: &Plan) -> String {
     };
     summary.lines("Busiest link", compare(busiest));
     summary.lines("Bandwidth", compare(|grade| words::bandwidth(grade.bandwidth)));
-    if let Some(changes) = &plan.takeover {
-        takeover(&mut summary, changes);
+    if let Some(takeover) = &plan.takeover {
+        summary.line("Takeover", "this is what rsm would do if it became the master");
+        if let Some(why) = &takeover.tables_refused {
+            summary.line("", format!("rsm would replace the live tables, as {why}"));
+        }
+    }
+    if let Some(changes) = &plan.changes {
+        for (subject, name) in SUBJECTS {
+            summary.lines(name, subject_lines(changes, subject));
+        }
+        summary.lines("Not compared", changes.not_compared.iter().map(not_compared));
+    }
+    if let Some(takeover) = &plan.takeover {
+        summary.lines("Warning", takeover.warnings.iter().cloned());
     }
     summary.text()
 }
 
-fn takeover(summary: &mut Summary, takeover: &Takeover) {
-    fn changes<T>(summary: &mut Summary, name: &'static str, changes: &[Change<T>], show: impl Fn(&T) -> String) {
-        let total = if changes.is_empty() {
-            "none would change".into()
-        } else {
-            format!("those of {} would change", count(changes.len(), "port"))
-        };
-        summary.line(name, total);
-        summary.lines("", changes.iter().map(|c| format!("{}: {} -> {}", c.port, show(&c.before), show(&c.after))));
+fn is_compared(changes: &Changes, subject: Subject) -> bool {
+    !changes.not_compared.iter().any(|gap| gap.subjects.contains(&subject))
+}
+
+fn subject_lines(changes: &Changes, subject: Subject) -> Vec<String> {
+    let mut lines = match subject {
+        Subject::Lids => port_lines(&changes.lids, ToString::to_string),
+        Subject::Pkeys => port_lines(&changes.pkeys, |keys| format!("[{}]", joined(keys, " "))),
+        _ => changes.settings.iter().filter(|change| change.subject == subject).map(setting).collect(),
+    };
+    match (lines.is_empty(), is_compared(changes, subject)) {
+        (true, true) => lines.push("none would change".into()),
+        (true, false) => lines.push("not known: see \"Not compared\"".into()),
+        (false, true) => {}
+        (false, false) => lines.insert(0, "these, and perhaps more: see \"Not compared\"".into()),
     }
-    let refused = takeover.tables_refused.as_ref().map(|why| format!("rsm would replace the live tables, as {why}"));
-    summary.line("Takeover", refused.as_deref().unwrap_or("this is what rsm would do if it became the master"));
-    changes(summary, "LIDs", &takeover.lids, ToString::to_string);
-    changes(summary, "P_Keys", &takeover.pkeys, |keys| format!("[{}]", joined(keys, " ")));
-    summary.lines("Warning", takeover.warnings.iter().cloned());
+    lines
+}
+
+/// A total, and then one line for all the ports that change in the same way.
+fn port_lines<T>(changes: &[Change<T>], show: impl Fn(&T) -> String) -> Vec<String> {
+    if changes.is_empty() {
+        return Vec::new();
+    }
+    let mut alike: BTreeMap<String, Vec<Port>> = BTreeMap::new();
+    for change in changes {
+        let values = format!("{} -> {}", show(&change.before), show(&change.after));
+        alike.entry(values).or_default().push(change.port.clone());
+    }
+    let mut alike: Vec<_> = alike.into_iter().collect();
+    alike.sort_by(|(_, a), (_, b)| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
+    let mut lines = vec![format!("those of {} would change", count(changes.len(), "port"))];
+    for (values, ports) in alike {
+        lines.push(format!("{values} on {}", port_list(&ports)));
+    }
+    lines
+}
+
+fn setting(change: &SettingChange) -> String {
+    let mut line = match (&change.before, &change.after) {
+        (Some(before), Some(after)) => format!("{}: {before} -> {after}", change.setting),
+        _ => format!("{} would change", change.setting),
+    };
+    if !change.ports.is_empty() {
+        line += &format!(" on {}", port_list(&change.ports));
+    }
+    line
+}
+
+fn not_compared(gap: &NotCompared) -> String {
+    if gap.ports.is_empty() { gap.reason.clone() } else { format!("{}: {}", gap.reason, port_list(&gap.ports)) }
+}
+
+/// A few ports by name, or many by their nodes.
+fn port_list(ports: &[Port]) -> String {
+    if ports.len() <= MOST_PORTS_NAMED {
+        return joined(ports, ", ");
+    }
+    let (total, nodes) = (count(ports.len(), "port"), host_list(ports));
+    if nodes.len() <= LONGEST_NODE_LIST {
+        format!("{total} of {nodes}")
+    } else {
+        format!("{total}, such as {}", ports[0])
+    }
 }

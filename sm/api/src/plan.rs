@@ -11,12 +11,15 @@ pub struct Plan {
     pub hosts: usize,
     /// Both ends of each cable that is taken away.
     pub without: Vec<Vec<Port>>,
+    /// Only in the preview of a drain.
+    #[serde(default)]
+    pub drain: Option<Drain>,
     pub engine: String,
     pub reason: String,
     /// The hosts' ports that would be outside the largest part of the fabric.
     pub cut_off: Vec<Port>,
     pub manager_cut_off: bool,
-    /// From a switch with hosts to a host. `None` where there are no sound routes to compare with.
+    /// From a switch with hosts to a host. `None` where the switches hold no tables yet.
     pub routes_moved: Option<usize>,
     pub routes: usize,
     /// Blocks of forwarding tables that would be written.
@@ -27,6 +30,9 @@ pub struct Plan {
     pub after: Grade,
     /// The engines that were named, and whose routes could deadlock.
     pub credit_loops: Vec<CreditLoop>,
+    /// All that would change besides the routes. `None` where no manager has set the fabric up yet.
+    #[serde(default)]
+    pub changes: Option<Changes>,
     /// Only where another manager has set the fabric up.
     pub takeover: Option<Takeover>,
     pub notes: Vec<Note>,
@@ -55,11 +61,87 @@ pub struct CreditLoop {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Drain {
+    /// Both ends of the cable.
+    pub ports: Vec<Port>,
+    /// Whether some traffic has no other way, and would stay on the cable.
+    pub still_used: bool,
+}
+
+/// A subject stays as it is only if no list has it, `not_compared` included.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Changes {
+    pub lids: Vec<Change<Lid>>,
+    /// Whole tables, by index. Those of switch ports are among them.
+    pub pkeys: Vec<Change<Vec<PKey>>>,
+    pub settings: Vec<SettingChange>,
+    pub not_compared: Vec<NotCompared>,
+}
+
+/// What a preview answers for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    Routes,
+    Lids,
+    Lmc,
+    Pkeys,
+    Prefix,
+    /// The SM's SL, and the SL-to-VL and VL arbitration tables.
+    Sls,
+    /// The SL that the SA gives the paths of each partition.
+    PathSls,
+    Mtus,
+    Vls,
+    MKey,
+    /// Multicast groups.
+    Groups,
+    Other,
+}
+
+impl Subject {
+    /// Those that ports and switches hold, as against the SA.
+    pub const OF_DEVICES: [Subject; 10] = [
+        Subject::Routes,
+        Subject::Lids,
+        Subject::Lmc,
+        Subject::Pkeys,
+        Subject::Prefix,
+        Subject::Sls,
+        Subject::Mtus,
+        Subject::Vls,
+        Subject::MKey,
+        Subject::Other,
+    ];
+}
+
+/// One setting, with all the ports on which it would change in the same way.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SettingChange {
+    pub subject: Subject,
+    /// Such as `NeighborMTU`.
+    pub setting: String,
+    /// Keys and tables have no values here.
+    pub before: Option<String>,
+    pub after: Option<String>,
+    /// It is empty for a setting of the SA, such as the SL of a group.
+    pub ports: Vec<Port>,
+}
+
+/// Something that could not be read, and so may change.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NotCompared {
+    pub subjects: Vec<Subject>,
+    pub reason: String,
+    pub ports: Vec<Port>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Takeover {
     /// Why the live tables would not be kept.
     pub tables_refused: Option<String>,
     pub lids: Vec<Change<Lid>>,
-    /// Whole tables, by index.
+    /// The whole tables of end ports, by index.
     pub pkeys: Vec<Change<Vec<PKey>>>,
     pub warnings: Vec<String>,
 }

@@ -29,6 +29,10 @@ pub enum Request {
     Path { from: String, to: String },
     /// [`crate::Plan`]. `engines` is a list as `-R` takes it.
     Plan { without: Vec<String>, engines: Option<String> },
+    /// [`crate::Plan`], for the configuration's files as they are on disk.
+    PlanReload,
+    /// [`crate::Plan`], for a drain of the cable in this port.
+    PlanDrain { port: String, force: bool },
     /// [`crate::Partitions`].
     Partitions,
     /// [`crate::Preview`].
@@ -70,7 +74,9 @@ impl Request {
     /// Whether it is only for root and the daemon's user.
     pub fn changes_something(&self) -> bool {
         match self {
-            Request::PartitionsEdit(_)
+            // The preview of a reload quotes files that others may not read.
+            Request::PlanReload
+            | Request::PartitionsEdit(_)
             | Request::Sweep { .. }
             | Request::Reload
             | Request::Handover
@@ -85,6 +91,7 @@ impl Request {
             | Request::Groups
             | Request::Path { .. }
             | Request::Plan { .. }
+            | Request::PlanDrain { .. }
             | Request::Partitions
             | Request::PartitionsDiff(_)
             | Request::Why { .. }
@@ -114,6 +121,8 @@ impl Request {
             Request::Status
             | Request::Groups
             | Request::Plan { .. }
+            | Request::PlanReload
+            | Request::PlanDrain { .. }
             | Request::Partitions
             | Request::PartitionsDiff(_)
             | Request::PartitionsEdit(_)
@@ -138,6 +147,8 @@ impl Request {
             | Request::Topology
             | Request::Path { .. }
             | Request::Plan { .. }
+            | Request::PlanReload
+            | Request::PlanDrain { .. }
             | Request::Partitions
             | Request::PartitionsDiff(_)
             | Request::PartitionsEdit(_)
@@ -180,6 +191,8 @@ impl Request {
             | Request::Top { .. } => 120,
             // A sweep or a plan of the largest fabric takes minutes.
             Request::Plan { .. }
+            | Request::PlanReload
+            | Request::PlanDrain { .. }
             | Request::PartitionsEdit(_)
             | Request::Doctor { .. }
             | Request::Sweep { .. }

@@ -103,6 +103,11 @@ impl Settings {
         self.read(Some(self.sources())).map(|loaded| loaded.sources)
     }
 
+    /// The configuration that a reload would put in force now, with the files' warnings. It blocks.
+    pub(crate) fn config_on_disk(&self) -> Result<(Config, Vec<Diagnostic>), Vec<Diagnostic>> {
+        self.read(Some(self.sources())).map(|loaded| (loaded.config, loaded.notes))
+    }
+
     /// After a refused edit was undone, the files may be sound again. It blocks.
     pub(crate) fn recheck(&self) {
         let errors = self.on_disk().err().unwrap_or_default();

@@ -105,6 +105,8 @@ impl Control {
             Request::Groups => self.groups(caller).await,
             Request::Path { from, to } => self.path(caller, from, to).await,
             Request::Plan { without, engines } => self.plan(caller, without, engines).await,
+            Request::PlanReload => self.plan_reload(caller).await,
+            Request::PlanDrain { port, force } => self.plan_drain(caller, port, force).await,
             Request::Partitions => self.partitions(caller).await,
             Request::PartitionsDiff(file) => self.diff(caller, file).await,
             Request::PartitionsEdit(edit) => self.edit(edit).await,

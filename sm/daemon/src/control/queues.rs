@@ -55,16 +55,28 @@ pub(super) struct Queues {
     /// For SMPs sent on a client's behalf, by [`Caller`].
     devices: [Semaphore; 2],
     long_requests: [Semaphore; 2],
+    /// A preview holds a whole plan while it reads the devices, so each [`Caller`] has one at a time.
+    previews: [Semaphore; 2],
 }
 
 impl Queues {
     pub fn new() -> Queues {
         let pair = || [Semaphore::new(1), Semaphore::new(1)];
-        Queues { listing: JobQueue::new(), costly: JobQueue::new(), devices: pair(), long_requests: pair() }
+        Queues {
+            listing: JobQueue::new(),
+            costly: JobQueue::new(),
+            devices: pair(),
+            long_requests: pair(),
+            previews: pair(),
+        }
     }
 
     pub async fn devices(&self, caller: Caller) -> Option<SemaphorePermit<'_>> {
         self.devices[caller as usize].acquire().await.ok()
+    }
+
+    pub async fn preview(&self, caller: Caller) -> Option<SemaphorePermit<'_>> {
+        self.previews[caller as usize].acquire().await.ok()
     }
 
     pub async fn long_request(&self, caller: Caller) -> Option<SemaphorePermit<'_>> {

@@ -7,6 +7,9 @@ use mad_wire::smp::SmState;
 use sm_config::Config;
 use sm_core::Snapshot;
 use sm_core::election::Claim;
+use sm_core::fabric::{FabricView, PortId};
+use sm_core::program::Job;
+use sm_core::smp::NodeFault;
 use sm_core::sweep::Progress;
 
 use super::observe::{self, Tables};
@@ -51,7 +54,7 @@ impl Handles {
     }
 }
 
-/// Reads the whole fabric for the doctor. It sends no Set, and works whether or not the manager is running.
+/// Reads the fabric for the doctor and for previews. It sends no Set, and works whether or not the manager is running.
 #[derive(Clone)]
 pub(crate) struct FabricReader(Arc<Handles>);
 
@@ -64,6 +67,11 @@ impl FabricReader {
     pub async fn read(&self) -> Result<Snapshot, Blindness> {
         let _idle = IdleOnDrop(&self.0.publisher);
         observe::look(&self.0, Tables::Read).await
+    }
+
+    /// Enters in `view` what the jobs of [`sm_core::program::reads`] find, and gives their faults.
+    pub async fn read_tables(&self, view: &mut FabricView, reads: Vec<(PortId, Box<dyn Job>)>) -> Vec<NodeFault> {
+        observe::run_jobs(&self.0.smps, view, reads).await
     }
 }
 

@@ -9,6 +9,7 @@ mod edit;
 mod grader;
 mod managers;
 mod path;
+mod plan;
 mod queries;
 mod status;
 mod why;

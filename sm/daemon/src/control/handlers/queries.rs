@@ -6,9 +6,9 @@ use sm_api::{File, Note, Preview, Refusal};
 use sm_config::{Member, Policy};
 
 use super::partition_file;
-use crate::control::queues::{Caller, aside};
+use crate::control::queues::Caller;
+use crate::control::views::listings;
 use crate::control::views::partitions::{self, preview};
-use crate::control::views::{listings, plan::plan};
 use crate::control::{Answer, Control, discovered, json};
 
 /// Each message repeats the file's name.
@@ -30,15 +30,6 @@ impl Control {
             _ => Err(Refusal::refused("only the master knows the groups. `rsmctl smquery state` says where it is")),
         })
         .await
-    }
-
-    pub async fn plan(&self, caller: Caller, without: Vec<String>, engines: Option<String>) -> Answer {
-        let snapshot = discovered(&self.handles)?;
-        let store = self.handles.store.clone();
-        self.queues
-            .costly
-            .run(caller, move || json(aside(|| plan(&snapshot, store.saved(), &without, engines.as_deref()))?))
-            .await
     }
 
     pub async fn partitions(&self, caller: Caller) -> Answer {

@@ -6,7 +6,6 @@ pub mod names;
 pub mod partitions;
 pub mod plan;
 pub mod quality;
-mod takeover;
 
 use sm_core::fabric::{Fabric, PortId};
 

@@ -1,0 +1,162 @@
+//! The inputs that the master would plan from. The master's side of this is `sm_core::sweep`.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use mad_wire::{Guid, PortNum};
+use sm_api::{Note, Refusal};
+use sm_config::Config;
+use sm_core::Snapshot;
+use sm_core::fabric::{Fabric, FabricView, PortId};
+use sm_core::plan::{Avoid, PlanInput, Scope};
+use sm_core::program;
+use sm_core::sweep::Saved;
+
+use super::ends_of;
+use crate::command::CommandError;
+use crate::control::views::names;
+
+/// What to preview. A manager that is not the master answers for its takeover.
+pub enum Question {
+    /// The fabric without these nodes and cables, and routed afresh if engines are named.
+    Plan {
+        without: Vec<String>,
+        engines: Option<String>,
+    },
+    /// `notes` are the warnings of the configuration's files.
+    Reload {
+        config: Arc<Config>,
+        notes: Vec<Note>,
+    },
+    Drain {
+        port: String,
+        force: bool,
+    },
+}
+
+/// What this manager would begin a term as master with.
+pub struct Standing {
+    pub saved: Saved,
+    /// Why files that a master would start from could not be read.
+    pub unread_files: Vec<String>,
+    /// Whether the term would be the first thing that the process does. Only then does `reassign_lids` count.
+    pub is_at_start: bool,
+}
+
+pub(super) struct Inputs {
+    pub input: PlanInput,
+    /// They are still in `input`, and go after that has been planned.
+    pub lost_cables: BTreeSet<PortId>,
+    pub drained: Option<PortId>,
+    pub notes: Vec<Note>,
+}
+
+impl Inputs {
+    pub fn new(snapshot: &Snapshot, standing: Standing, question: Question) -> Result<Inputs, Refusal> {
+        let is_at_start = standing.is_at_start;
+        let mut input = present_input(snapshot, standing.saved);
+        let mut lost_cables = BTreeSet::new();
+        let mut drained = None;
+        let mut notes = Vec::new();
+        match question {
+            Question::Plan { without, engines } => {
+                lost_cables = names::cables(&input.fabric, &without)?;
+                if let Some(engines) = engines {
+                    notes = reroute(&mut input, &engines)?;
+                }
+            }
+            Question::Reload { config, notes: warnings } => {
+                reload(&mut input, config);
+                notes = warnings;
+            }
+            Question::Drain { port, force } => drained = Some(drain(&mut input, &port, force)?),
+        }
+        if input.previous.is_none() && is_at_start && input.config.subnet.reassign_lids {
+            input.scope = Scope::ReassignLids;
+        }
+        Ok(Inputs { input, lost_cables, drained, notes })
+    }
+}
+
+/// What the master would plan from now, or else what this manager's first plan as master would be made from.
+fn present_input(snapshot: &Snapshot, saved: Saved) -> PlanInput {
+    let mut input = PlanInput {
+        fabric: snapshot.fabric.clone(),
+        config: snapshot.config.clone(),
+        lid_map: saved.lid_map,
+        avoid: Avoid { drained: saved.drains.ends, ..Avoid::default() },
+        previous: None,
+        scope: Scope::Keep,
+    };
+    match &snapshot.plan {
+        Some(in_force) => {
+            input.lid_map = in_force.lid_map.clone();
+            input.avoid = snapshot.avoid.clone();
+            input.previous = Some(Arc::new(in_force.clone()));
+        }
+        None => forget_adaptive_tables(&mut input.fabric),
+    }
+    input
+}
+
+/// A new master does not read the table of a switch that routes adaptively, and writes it whole.
+fn forget_adaptive_tables(fabric: &mut Fabric) {
+    let adaptive: Vec<Guid> =
+        fabric.switches().filter(|(_, switch)| switch.routes_adaptively).map(|(node, _)| node.guid()).collect();
+    for guid in adaptive {
+        if let Some(switch) = fabric.switch_mut(guid) {
+            switch.lft = Default::default();
+        }
+    }
+}
+
+/// Gives the warnings about the list of engines.
+fn reroute(input: &mut PlanInput, engines: &str) -> Result<Vec<Note>, Refusal> {
+    let named = sm_config::with_engines(&input.config.routing, engines);
+    let (routing, notes) = named.map_err(|errors| Refusal::usage("no plan was made").because(&errors))?;
+    Arc::make_mut(&mut input.config).routing = routing;
+    input.scope = Scope::Reroute;
+    Ok(Note::list(&notes))
+}
+
+fn reload(input: &mut PlanInput, config: Arc<Config>) {
+    if config == input.config {
+        return;
+    }
+    // A new master adopts the live tables whichever engine is configured.
+    if input.previous.is_some() && config.routing != input.config.routing {
+        input.scope = Scope::Reroute;
+    }
+    // A partition may choose its members by name.
+    for &guid in input.config.node_names.keys().chain(config.node_names.keys()) {
+        if let Some(node) = input.fabric.node_mut(guid) {
+            let mapped = config.node_names.get(&guid);
+            node.name = mapped.map_or_else(|| node.description.clone(), |name| name.as_str().into());
+        }
+    }
+    program::forget_refusals(&mut input.fabric);
+    input.config = config;
+}
+
+/// It refuses what the drain would refuse.
+fn drain(input: &mut PlanInput, name: &str, force: bool) -> Result<PortId, Refusal> {
+    let fabric = &input.fabric;
+    let port = fabric.find_port(name).map_err(Refusal::usage)?;
+    let label = fabric.cable_label(port);
+    if input.previous.is_none() {
+        return Err(Refusal::refused(CommandError::NotMaster));
+    }
+    if port.port == PortNum::MANAGEMENT {
+        return Err(Refusal::refused(CommandError::NoCablePort { label }));
+    }
+    let mut rest = fabric.clone();
+    rest.unlink(port);
+    let rest = FabricView::new(rest);
+    let hosts = fabric.end_ports().filter(|(_, node, _)| node.is_host()).map(|(id, ..)| id);
+    let lost: Vec<PortId> = hosts.filter(|&id| !rest.reaches(id)).collect();
+    if !force && let Some(&first) = lost.first() {
+        return Err(Refusal::refused(CommandError::OnlyWay { label, hosts: lost.len(), example: fabric.label(first) }));
+    }
+    input.avoid.drained.extend(ends_of(fabric, port));
+    Ok(port)
+}

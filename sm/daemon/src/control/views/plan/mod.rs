@@ -1,0 +1,189 @@
+//! Previews: what the manager would do, by the steps that it takes itself, short of sending a Set.
+//!
+//! [`Draft::new`] plans from the inputs that the master would have. The caller then reads what discovery does not, and
+//! [`Draft::describe`] compares the plan with what the devices hold.
+
+mod inputs;
+mod ports;
+mod routes;
+mod sa;
+mod takeover;
+mod unread;
+mod without;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use mad_wire::Gid;
+use mad_wire::sa::McMemberRecord;
+use sm_api::{Changes, Drain, Note, Refusal};
+use sm_core::Snapshot;
+use sm_core::fabric::{Fabric, FabricView, Located, PortId};
+use sm_core::plan::{Plan, PlanInput, Scope, plan};
+use sm_core::program::{self, Context, Job};
+use sm_core::smp::NodeFault;
+use sm_routing::Routing;
+
+use self::inputs::Inputs;
+pub use self::inputs::{Question, Standing};
+use self::without::Loss;
+use super::{cable, port};
+
+/// A plan that has yet to be compared with the devices.
+pub struct Draft {
+    pub snapshot: Arc<Snapshot>,
+    /// What the devices hold, as the master would see it. The jobs of [`Draft::reads`] add to it.
+    pub view: FabricView,
+    /// For the fabric with all its cables.
+    whole: Arc<Plan>,
+    scope: Scope,
+    loss: Loss,
+    /// The repair of `whole` after the loss, or else `whole` itself.
+    outcome: Arc<Plan>,
+    /// The routes of `outcome`.
+    routing: Arc<Routing>,
+    drained: Option<PortId>,
+    unread_files: Vec<String>,
+    notes: Vec<Note>,
+}
+
+/// What was read for a [`Draft`].
+pub struct Readings {
+    /// Of the jobs of [`Draft::reads`].
+    pub faults: Vec<NodeFault>,
+    /// Those of [`Draft::groups_to_ask_for`] that the running master showed.
+    pub groups: BTreeMap<Gid, McMemberRecord>,
+}
+
+impl Draft {
+    pub fn new(snapshot: Arc<Snapshot>, standing: Standing, question: Question) -> Result<Draft, Refusal> {
+        let unread_files = standing.unread_files.clone();
+        let Inputs { input, lost_cables, drained, notes } = Inputs::new(&snapshot, standing, question)?;
+        let view = FabricView { fabric: input.fabric.clone(), paths: snapshot.paths.clone() };
+        let scope = input.scope;
+
+        let whole = Arc::new(plan(input.clone()));
+        let mut routing = routes_of(&whole)?;
+        let mut outcome = whole.clone();
+        let mut loss = Loss::default();
+        // Cables are taken away from the fabric as this manager would have it.
+        if !lost_cables.is_empty() {
+            let rest = without::remainder(&view.fabric, &lost_cables);
+            loss = Loss::of(&view.fabric, &rest, lost_cables);
+            let (previous, lid_map) = (Some(whole.clone()), whole.lid_map.clone());
+            outcome = Arc::new(plan(PlanInput { fabric: rest, previous, lid_map, scope: Scope::Keep, ..input }));
+            routing = routes_of(&outcome)?;
+        }
+        Ok(Draft { snapshot, view, whole, scope, loss, outcome, routing, drained, unread_files, notes })
+    }
+
+    /// Whether some manager has set the fabric up.
+    fn is_live(&self) -> bool {
+        let is_in_use = |(id, node, port): Located| port.is_active() && !node.is_base_port0(id.port);
+        self.snapshot.plan.is_some() || self.view.fabric.ports().any(is_in_use)
+    }
+
+    fn is_takeover(&self) -> bool {
+        self.snapshot.plan.is_none() && self.is_live()
+    }
+
+    /// Losing a cable changes only routes, so the ports are compared with the plan for the whole fabric.
+    fn context(&self) -> Context<'_> {
+        Context { fabric: &self.view.fabric, plan: &self.whole }
+    }
+
+    /// The jobs that read the tables which the plan has and discovery does not read.
+    pub fn reads(&self) -> Vec<(PortId, Box<dyn Job>)> {
+        let mut jobs = Vec::new();
+        if !self.is_live() {
+            return jobs;
+        }
+        for located @ (id, ..) in self.view.fabric.ports() {
+            // Each port of a silent node would cost timeouts, and the node is listed as unread anyway.
+            if !self.snapshot.failures.get(&id.node).is_some_and(|failure| failure.fault.is_silence()) {
+                jobs.extend(program::reads(self.context(), located).into_iter().map(|job| (id, job)));
+            }
+        }
+        // This order spreads the SMPs that are under way over many nodes.
+        jobs.sort_by_key(|(id, _)| (id.port, id.node));
+        jobs
+    }
+
+    /// The multicast groups whose present settings only the running master knows.
+    pub fn groups_to_ask_for(&self) -> Vec<Gid> {
+        if !self.is_takeover() {
+            return Vec::new();
+        }
+        sm_core::sa::policy_groups(&self.whole.config).iter().map(|group| group.mgid).collect()
+    }
+
+    pub fn describe(&self, readings: &Readings) -> sm_api::Plan {
+        let fabric = &self.view.fabric;
+        let is_live = self.is_live();
+        let held =
+            if is_live || self.loss.cables.is_empty() { fabric.clone() } else { routes::brought_up(self.context()) };
+        let written = routes::blocks_written(Context { fabric: &held, plan: &self.outcome });
+        let changes = is_live.then(|| self.changes(readings));
+        let takeover = match &changes {
+            Some(changes) if self.is_takeover() => Some(takeover::takeover(self, changes)),
+            _ => None,
+        };
+        let has_tables = is_live || held.switches().any(|(_, switch)| !switch.lft.is_empty());
+        sm_api::Plan {
+            switches: fabric.switches().count(),
+            hosts: fabric.nodes().filter(|node| node.is_host()).count(),
+            without: self.loss.cables.iter().map(|&id| cable(fabric, id)).collect(),
+            drain: self.drained.map(|id| self.drain(id)),
+            engine: self.routing.engine().name().into(),
+            reason: self.routing.reason().into(),
+            cut_off: self.loss.hosts.iter().map(|&id| port(fabric, id)).collect(),
+            manager_cut_off: is_live && self.loss.has_manager,
+            routes_moved: has_tables.then(|| routes::moved(&held, &self.routing)),
+            routes: routes::total(self.routing.topology()),
+            blocks_written: written.iter().sum(),
+            switches_written: written.len(),
+            before: routes::grade_held(&held, &self.whole.lids),
+            after: routes::grade(fabric, self.routing.topology(), self.routing.tables()),
+            credit_loops: routes::credit_loops(fabric, &self.routing),
+            changes,
+            takeover,
+            notes: self.notes.clone(),
+        }
+    }
+
+    fn changes(&self, readings: &Readings) -> Changes {
+        let fabric = &self.view.fabric;
+        let faults: Vec<&NodeFault> = self.snapshot.failures.values().chain(&readings.faults).collect();
+        let mut changes =
+            Changes { not_compared: unread::list(fabric, &faults, &self.unread_files), ..Changes::default() };
+        ports::compare(self.context(), &faults, &mut changes);
+        match &self.snapshot.plan {
+            Some(in_force) => sa::compare_configurations(&in_force.config, &self.whole.config, &mut changes),
+            None => sa::compare_with_master(&readings.groups, &self.whole.config, &mut changes),
+        }
+        changes
+    }
+
+    fn drain(&self, id: PortId) -> Drain {
+        let fabric = &self.view.fabric;
+        let is_used = |end: PortId| self.outcome.table(end.node).is_some_and(|table| table.contains(&end.port.0));
+        Drain { ports: cable(fabric, id), still_used: ends_of(fabric, id).any(is_used) }
+    }
+}
+
+/// The port, and its peer if it has one.
+fn ends_of(fabric: &Fabric, id: PortId) -> impl Iterator<Item = PortId> + use<> {
+    std::iter::once(id).chain(fabric.peer(id))
+}
+
+/// The plan's routes. A refusal shows the cycle of each engine that could deadlock.
+fn routes_of(plan: &Plan) -> Result<Arc<Routing>, Refusal> {
+    let Some(error) = &plan.routing_error else {
+        return plan.routing.clone().ok_or_else(|| Refusal::refused("no routes were made"));
+    };
+    let mut message = error.reason.clone();
+    for rejection in error.rejections.iter().filter(|rejection| !rejection.cycle.is_empty()) {
+        message += &format!("\nthe credit loop of {}: {}", rejection.engine.name(), rejection.cycle_text);
+    }
+    Err(Refusal::refused(message))
+}

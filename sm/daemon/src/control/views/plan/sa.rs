@@ -1,0 +1,91 @@
+//! What would change in the SA's answers: the multicast groups of the policy, and the SL of each partition's paths.
+
+use std::collections::BTreeMap;
+
+use mad_wire::Gid;
+use mad_wire::sa::McMemberRecord;
+use sm_api::{Changes, NotCompared, SettingChange, Subject};
+use sm_config::Config;
+use sm_core::sa::policy_groups;
+
+/// For a master, whose SA follows the configuration in force.
+pub(super) fn compare_configurations(before: &Config, after: &Config, changes: &mut Changes) {
+    let mut present: BTreeMap<Gid, McMemberRecord> =
+        policy_groups(before).into_iter().map(|it| (it.mgid, it)).collect();
+    for group in policy_groups(after) {
+        match present.remove(&group.mgid) {
+            Some(held) => compare_group(&held, &group, changes),
+            None => note(changes, Subject::Groups, format!("group {}", group.mgid), ["absent", "present"]),
+        }
+    }
+    for mgid in present.keys() {
+        note(changes, Subject::Groups, format!("group {mgid}"), ["present", "absent"]);
+    }
+
+    let sls: BTreeMap<_, _> = before.policy.partitions.iter().map(|it| (it.pkey, it.sl)).collect();
+    for partition in &after.policy.partitions {
+        if let Some(&sl) = sls.get(&partition.pkey) {
+            note(changes, Subject::PathSls, format!("the SL of partition {}", partition.pkey), [sl, partition.sl]);
+        }
+    }
+    let keys = [
+        ("the SM_Key", before.keys.sm_key, after.keys.sm_key),
+        ("the SA's key", before.keys.sa_key, after.keys.sa_key),
+    ];
+    for (name, before, after) in keys {
+        if before != after {
+            let setting = name.into();
+            changes.settings.push(SettingChange {
+                subject: Subject::Other,
+                setting,
+                before: None,
+                after: None,
+                ports: Vec::new(),
+            });
+        }
+    }
+}
+
+/// For a takeover. `shown` are the groups that the running master has shown, which are at most those of the partitions
+/// that this port is in.
+pub(super) fn compare_with_master(shown: &BTreeMap<Gid, McMemberRecord>, after: &Config, changes: &mut Changes) {
+    let gap = |subject, reason| NotCompared { subjects: vec![subject], reason, ports: Vec::new() };
+    changes.not_compared.push(gap(Subject::PathSls, "the SLs that the running master gives paths".into()));
+    changes.not_compared.push(gap(Subject::Groups, "multicast groups that this configuration does not name".into()));
+    for group in policy_groups(after) {
+        match shown.get(&group.mgid) {
+            Some(held) => compare_group(held, &group, changes),
+            None => {
+                let McMemberRecord { mgid, sl, mtu, .. } = group;
+                let reason = format!("group {mgid}, which no master shows. It would have SL {sl} and MTU {mtu}");
+                changes.not_compared.push(gap(Subject::Groups, reason));
+            }
+        }
+    }
+}
+
+fn compare_group(before: &McMemberRecord, after: &McMemberRecord, changes: &mut Changes) {
+    let fields = |group: &McMemberRecord| {
+        [
+            ("SL", group.sl.to_string()),
+            ("MTU", group.mtu.to_string()),
+            ("rate", group.rate.to_string()),
+            ("P_Key", group.pkey.base().to_string()),
+            ("Q_Key", format!("{:#x}", group.qkey)),
+            ("traffic class", group.traffic_class.to_string()),
+            ("flow label", group.flow_label.to_string()),
+            ("packet lifetime", group.life.to_string()),
+        ]
+    };
+    for ((name, held), (_, planned)) in fields(before).into_iter().zip(fields(after)) {
+        note(changes, Subject::Groups, format!("the {name} of group {}", after.mgid), [held, planned]);
+    }
+}
+
+/// Lists a setting if its values before and after differ.
+fn note(changes: &mut Changes, subject: Subject, setting: String, values: [impl ToString; 2]) {
+    let [before, after] = values.map(|value| Some(value.to_string()));
+    if before != after {
+        changes.settings.push(SettingChange { subject, setting, before, after, ports: Vec::new() });
+    }
+}
