@@ -107,6 +107,9 @@ def take_over(lab: Lab, engine: str, settings: str) -> Any:
     assert foretold(plan["takeover"]["lids"], int) == changes(before.lids, after.lids)
     pkeys = foretold(plan["takeover"]["pkeys"], lambda keys: [int(key, 16) for key in keys])
     assert pkeys == changes(before.pkeys, after.pkeys) and len(pkeys) == 2
+    # What OpenSM's SA shows of the broadcast group was compared, and so was all that the devices hold.
+    unknown = plan["changes"]["not_compared"]
+    assert [gap["subjects"] for gap in unknown] == [["path_sls"], ["groups"]], unknown
     return plan
 
 

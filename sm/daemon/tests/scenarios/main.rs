@@ -13,6 +13,7 @@ mod host;
 mod lab;
 mod multicast;
 mod policy;
+mod previews;
 mod sa_paths;
 mod sa_records;
 mod sa_registry;

@@ -1,0 +1,534 @@
+//! A preview equals what the takeover, the reload or the drain then does, as the simulator shows it.
+//!
+//! RSM_PREVIEW_SEEDS=1000 tries more fabrics.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::sync::Arc;
+
+use fastrand::Rng;
+use mad_wire::smp::{LftBlock, PKeyBlock, SlToVl, VlWeight};
+use mad_wire::{Attribute, Guid, Lid, PKey, PortNum};
+use simfabric::{PortRef, Quirk, Sim};
+use sm_api::{Changes, Plan, Refusal, Request, Subject};
+use sm_core::fabric::{OptionalSetting, PortSettings};
+use sm_daemon::{Command, Daemon, Exit, Mode, PortAction, Settings, Store};
+use tempfile::TempDir;
+use tokio::task::JoinHandle;
+
+use crate::lab::{id, shape, tampered, wait};
+
+fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("RSM_PREVIEW_SEEDS").map_or(24, |count| count.parse().unwrap())
+}
+
+/// The text of opensm.conf and of partitions.conf.
+#[derive(Clone, Debug, Default)]
+struct Files {
+    options: String,
+    partitions: String,
+}
+
+impl Files {
+    fn with_options(options: &str) -> Files {
+        Files { options: options.into(), partitions: "Default=0x7fff, ipoib : ALL=full ;\n".into() }
+    }
+
+    fn random(random: &mut Rng, sim: &Sim) -> Files {
+        let choices: [&[&str]; 12] = [
+            &["routing_engine minhop", "routing_engine updn", "routing_engine ftree,updn"],
+            &["lmc 1", "lmc 2"],
+            &["reassign_lids TRUE"],
+            &["subnet_prefix 0xfe80000000000012"],
+            &["sm_sl 1", "sm_sl 2"],
+            &["max_op_vls 2", "max_op_vls 3"],
+            &["qos TRUE", "qos TRUE\nqos_sl2vl 0,1,0,1,0,1,0,1,0,1,0,1,0,1,0,1\nqos_high_limit 4"],
+            &["part_enforce off", "part_enforce in"],
+            &["subnet_timeout 17"],
+            &["leaf_head_of_queue_lifetime 12", "packet_life_time 17"],
+            &["local_phy_errors_threshold 4"],
+            &["max_neighbor_mtu 4"],
+        ];
+        let mut files = Files::default();
+        for lines in choices {
+            if random.u8(..4) == 0 {
+                files.options += &format!("{}\n", lines[random.usize(..lines.len())]);
+            }
+        }
+        files.partitions =
+            format!("Default=0x7fff, ipoib, sl={}, mtu={} : ALL=full ;\n", random.u8(..2), random.u8(4..6));
+        for pkey in 1..=random.u8(..3) {
+            let mut members = vec!["SELF=full".to_string()];
+            for host in hosts(sim) {
+                if random.bool() {
+                    members.push(format!("{}={}", sim.port_guid(host), if random.bool() { "full" } else { "limited" }));
+                }
+            }
+            files.partitions += &format!("tenant{pkey}={pkey} : {} ;\n", members.join(", "));
+        }
+        files
+    }
+}
+
+/// One rsm process, with a folder that stands for its /etc.
+struct Process {
+    daemon: Arc<Daemon>,
+    task: JoinHandle<Exit>,
+    etc: TempDir,
+}
+
+impl Process {
+    async fn start(sim: &Sim, host: usize, mode: Mode, files: &Files, store: Store) -> Process {
+        let transport = sim.attach(Some(&sim.hosts()[host].to_string()), None).unwrap();
+        Process::start_on(transport, mode, files, store).await
+    }
+
+    async fn start_on(transport: Arc<dyn mad_io::Transport>, mode: Mode, files: &Files, store: Store) -> Process {
+        let etc = tempfile::tempdir().unwrap();
+        write(&etc, files);
+        let settings = Settings::load(Default::default(), Some(etc.path().into()), Store::default()).unwrap();
+        let daemon = Daemon::new(transport, mode, settings, store);
+        let process = Process { task: tokio::spawn(daemon.clone().run()), daemon, etc };
+        wait(8.0).await;
+        process
+    }
+
+    async fn ask(&self, request: Request) -> Result<Plan, Refusal> {
+        Ok(serde_json::from_str(self.daemon.answer(request).await?.get()).unwrap())
+    }
+
+    async fn plan(&self) -> Plan {
+        self.ask(Request::Plan { without: Vec::new(), engines: None }).await.unwrap()
+    }
+
+    /// The SL and the MTU of each multicast group, by the names that a preview has for them.
+    fn groups(&self) -> BTreeMap<String, String> {
+        let mut settings = BTreeMap::new();
+        for group in self.daemon.multicast_groups() {
+            let mgid = group.mgid;
+            settings.insert(format!("the SL of group {mgid}"), group.sl.to_string());
+            settings.insert(format!("the MTU of group {mgid}"), group.mtu.to_string());
+        }
+        settings
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.task.abort();
+        self.daemon.client.close();
+    }
+}
+
+fn write(etc: &TempDir, files: &Files) {
+    let folder = etc.path().join("opensm");
+    let partitions = folder.join("partitions.conf");
+    fs::create_dir_all(&folder).unwrap();
+    fs::write(&partitions, &files.partitions).unwrap();
+    fs::write(folder.join("opensm.conf"), format!("partition_config_file {}\n{}", partitions.display(), files.options))
+        .unwrap();
+}
+
+fn hosts(sim: &Sim) -> Vec<PortRef> {
+    sim.hosts().into_iter().map(|node| PortRef::new(node, 1)).collect()
+}
+
+fn random_fabric(random: &mut Rng) -> Sim {
+    let spec = match random.u8(..5) {
+        0 => "fat-tree:4".into(),
+        1 => "leaf-spine:6".into(),
+        2 => format!("ring:{}", random.u8(3..7)),
+        _ => format!("random:{}:{}", random.u8(3..9), random.u16(..)),
+    };
+    Sim::new(&shape(&spec), random.u64(..))
+}
+
+/// One end of each cable between two switches.
+fn trunks(sim: &Sim) -> Vec<PortRef> {
+    let switches = sim.switches();
+    let cables = sim.cables().into_iter().filter(|cable| cable.ends.iter().all(|end| switches.contains(&end.node)));
+    cables.map(|cable| cable.ends[0]).collect()
+}
+
+/// Half of the time, cuts a cable that the fabric can do without.
+fn perhaps_cut(sim: &Sim, random: &mut Rng) {
+    let is_up = |end: &PortRef| sim.port_info(*end).state.is_up();
+    let mut cables: Vec<PortRef> = trunks(sim).into_iter().filter(is_up).collect();
+    let cut = cables.swap_remove(random.usize(..cables.len()));
+    let mut reached = BTreeSet::from([cut.node]);
+    for _ in 0..cables.len() {
+        for &end in &cables {
+            let nodes = [end.node, sim.peer(end).unwrap().node];
+            if nodes.iter().any(|node| reached.contains(node)) {
+                reached.extend(nodes);
+            }
+        }
+    }
+    if reached.len() == sim.switches().len() && random.bool() {
+        sim.cut(cut);
+    }
+}
+
+/// What one port holds.
+struct PortState {
+    settings: PortSettings,
+    pkeys: Vec<PKey>,
+    qos: (SlToVl, [Vec<VlWeight>; 2]),
+}
+
+/// What the simulated devices hold.
+struct Devices {
+    ports: BTreeMap<PortRef, PortState>,
+    switches: BTreeMap<Guid, (mad_wire::smp::SwitchInfo, Vec<PortNum>)>,
+    /// From each switch with hosts to each host of another, the ports that packets leave by, for each of its LIDs.
+    routes: BTreeMap<(Guid, PortRef), Vec<Option<Vec<PortRef>>>>,
+}
+
+/// A port and a setting, with its values before and after where a preview shows them.
+type Difference = (PortRef, String, Option<(String, String)>);
+
+impl Devices {
+    fn read(sim: &Sim) -> Devices {
+        let mut ports = BTreeMap::new();
+        let cabled = sim.cables().into_iter().flat_map(|cable| cable.ends);
+        for port in cabled.chain(sim.switches().into_iter().map(|switch| PortRef::new(switch, 0))) {
+            let mut pkeys = sim.pkeys(port);
+            pkeys.truncate(pkeys.iter().rposition(|key| key.is_valid()).map_or(0, |last| last + 1));
+            let qos = (sim.sl_to_vl(port, PortNum(0)), sim.vl_arbitration(port));
+            ports.insert(port, PortState { settings: PortSettings::of(&sim.port_info(port)), pkeys, qos });
+        }
+        let switches = sim.switches().into_iter().map(|it| (it, (sim.switch_info(it), sim.lft(it)))).collect();
+
+        let leaf_of = |host: PortRef| sim.peer(host).unwrap().node;
+        let senders: BTreeMap<Guid, PortRef> = hosts(sim).into_iter().map(|host| (leaf_of(host), host)).collect();
+        let mut routes = BTreeMap::new();
+        for (&leaf, &sender) in &senders {
+            for host in hosts(sim).into_iter().filter(|&host| leaf_of(host) != leaf) {
+                let path_bits = 0..1 << sim.port_info(host).lmc;
+                routes.insert((leaf, host), path_bits.map(|bits| sim.route_with(sender, host, bits).ok()).collect());
+            }
+        }
+        Devices { ports, switches, routes }
+    }
+
+    fn routes_moved(&self, after: &Devices) -> usize {
+        let moved = self.routes.iter().filter(|(route, old)| old.iter().zip(&after.routes[route]).any(|(a, b)| a != b));
+        moved.count()
+    }
+
+    /// The blocks of the forwarding tables in which some entry differs.
+    fn blocks_changed(&self, after: &Devices) -> usize {
+        let mut blocks = BTreeSet::new();
+        for (guid, (_, table)) in &after.switches {
+            for (lid, port) in table.iter().enumerate() {
+                if self.switches[guid].1.get(lid).unwrap_or(&PortNum::NONE) != port {
+                    blocks.insert((guid, lid / LftBlock::LEN));
+                }
+            }
+        }
+        blocks.len()
+    }
+
+    fn differences(&self, after: &Devices) -> BTreeSet<Difference> {
+        let mut found = BTreeSet::new();
+        for (&port, old) in &self.ports {
+            let new = &after.ports[&port];
+            for ((name, before), (_, after)) in self.values(port).into_iter().zip(after.values(port)) {
+                if before != after {
+                    found.insert((port, name.into(), Some((before, after))));
+                }
+            }
+            let keys = |it: &PortSettings| (it.m_key, it.m_key_lease_period, it.m_key_protect_bits);
+            let mut names = Vec::new();
+            if keys(&old.settings) != keys(&new.settings) {
+                names.push("the M_Key, its lease or its protection level".to_string());
+            }
+            if old.qos != new.qos {
+                names.push("the SL-to-VL or VL arbitration tables".into());
+            }
+            let with_values =
+                [OptionalSetting::MasterSmSl, OptionalSetting::NeighborMtu, OptionalSetting::OperationalVls];
+            for setting in OptionalSetting::ALL.into_iter().filter(|setting| !with_values.contains(setting)) {
+                let mut changed = old.settings;
+                setting.copy(&new.settings, &mut changed);
+                if changed != old.settings {
+                    names.push(setting.to_string());
+                }
+            }
+            if port.port == PortNum::MANAGEMENT {
+                let (old, new) = (self.switches[&port.node].0, after.switches[&port.node].0);
+                if old.life_time != new.life_time {
+                    names.push(OptionalSetting::SwitchLifeTime.to_string());
+                }
+            }
+            found.extend(names.into_iter().map(|name| (port, name, None)));
+        }
+        found
+    }
+
+    /// The settings of a port whose values a preview shows.
+    fn values(&self, port: PortRef) -> Vec<(&'static str, String)> {
+        let PortState { settings, pkeys, .. } = &self.ports[&port];
+        let vls = ["none", "VL0", "VL0-1", "VL0-3", "VL0-7", "VL0-14"][usize::from(settings.operational_vls)];
+        let mut values = vec![
+            ("P_Keys", format!("{pkeys:?}")),
+            ("NeighborMTU", settings.neighbor_mtu.to_string()),
+            ("OperationalVLs", vls.into()),
+        ];
+        let switch = self.switches.get(&port.node);
+        if switch.is_none() || port.port == PortNum::MANAGEMENT {
+            values.extend([
+                ("LID", settings.lid.to_string()),
+                ("LMC", settings.lmc.to_string()),
+                ("GIDPrefix", format!("{:#018x}", settings.gid_prefix)),
+                ("MasterSMLID", settings.master_sm_lid.to_string()),
+                ("MasterSMSL", settings.master_sm_sl.to_string()),
+            ]);
+            values.extend(switch.map(|(info, _)| ("LinearFDBTop", info.linear_fdb_top.to_string())));
+        }
+        values
+    }
+}
+
+/// What a preview says that the ports would be given at once.
+fn foretold(changes: &Changes) -> BTreeSet<Difference> {
+    let at = |port: &sm_api::Port| PortRef { node: port.guid, port: port.port };
+    let mut all = BTreeSet::new();
+    for lid in &changes.lids {
+        all.insert((at(&lid.port), "LID".into(), Some((lid.before.to_string(), lid.after.to_string()))));
+    }
+    for keys in &changes.pkeys {
+        all.insert((
+            at(&keys.port),
+            "P_Keys".into(),
+            Some((format!("{:?}", keys.before), format!("{:?}", keys.after))),
+        ));
+    }
+    for change in changes.settings.iter().filter(|change| !change.setting.ends_with("when the link next comes up")) {
+        let values = change.before.clone().zip(change.after.clone());
+        all.extend(change.ports.iter().map(|port| (at(port), change.setting.clone(), values.clone())));
+    }
+    all
+}
+
+/// `before` was read when the preview was made. It gives the names of the settings that have changed.
+#[track_caller]
+fn assert_came_true(plan: &Plan, before: &Devices, sim: &Sim, case: &str) -> BTreeSet<String> {
+    let after = Devices::read(sim);
+    let changes = plan.changes.as_ref().unwrap();
+    assert_eq!(sim.check(), Ok(()), "{case}");
+    assert!(!is_any_unknown(changes, &Subject::OF_DEVICES), "{case}: {:?}", changes.not_compared);
+    assert_eq!(plan.routes_moved, Some(before.routes_moved(&after)), "{case}");
+    assert_eq!(plan.routes, after.routes.len(), "{case}");
+    // A block above the old LinearFDBTop is written even if it stays empty.
+    let is_top_kept = !changes.settings.iter().any(|change| change.setting == "LinearFDBTop");
+    let blocks = before.blocks_changed(&after);
+    assert!(plan.blocks_written == blocks || plan.blocks_written > blocks && !is_top_kept, "{case}: {blocks} {plan:?}");
+
+    let (said, done) = (foretold(changes), before.differences(&after));
+    let untold: Vec<_> = done.difference(&said).take(5).collect();
+    let untrue: Vec<_> = said.difference(&done).take(5).collect();
+    assert!(untold.is_empty() && untrue.is_empty(), "{case}\nnot foretold: {untold:?}\nnot done: {untrue:?}");
+    done.into_iter().map(|(_, name, _)| name).collect()
+}
+
+#[track_caller]
+fn assert_groups_came_true(plan: &Plan, before: &BTreeMap<String, String>, master: &Process, case: &str) {
+    let mut expected = before.clone();
+    for change in &plan.changes.as_ref().unwrap().settings {
+        if let Some(value) = expected.get_mut(&change.setting) {
+            assert_eq!(Some(&*value), change.before.as_ref(), "{case}");
+            *value = change.after.clone().unwrap();
+        }
+    }
+    assert_eq!(master.groups(), expected, "{case}");
+}
+
+fn is_any_unknown(changes: &Changes, subjects: &[Subject]) -> bool {
+    changes.not_compared.iter().flat_map(|gap| &gap.subjects).any(|subject| subjects.contains(subject))
+}
+
+async fn drain(master: &Process, port: PortRef) -> Result<sm_daemon::Done, sm_daemon::CommandError> {
+    master.daemon.command(Command::Port { port: id(port), action: PortAction::Drain, force: true }).await
+}
+
+/// A master with a random configuration, which may have routed round a cut and a drain.
+async fn lived_in(sim: &Sim, random: &mut Rng) -> (Process, Files) {
+    let files = Files::random(random, sim);
+    let master = Process::start(sim, 0, Mode::Manage, &files, Store::default()).await;
+    perhaps_cut(sim, random);
+    wait(1.0).await;
+    if random.u8(..3) == 0 {
+        drain(&master, random.choice(trunks(sim)).unwrap()).await.unwrap();
+        wait(1.0).await;
+    }
+    (master, files)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watcher_foretells_what_a_new_master_does() {
+    let mut tables_refused = 0;
+    for seed in seeds() {
+        let random = &mut Rng::with_seed(seed);
+        let sim = random_fabric(random);
+        let (old, old_files) = lived_in(&sim, random).await;
+        let files = Files::random(random, &sim);
+        let case = format!("seed {seed}, from {old_files:?} to {files:?}");
+        // It is either a restart with the saved LIDs and drains, or another host's first start.
+        let (host, store) = if random.bool() { (0, old.daemon.store.clone()) } else { (1, Store::default()) };
+        drop(old);
+        perhaps_cut(&sim, random);
+        if seed % 4 == 0 {
+            // Two switches send one host's packets back and forth.
+            let trunk = trunks(&sim).into_iter().find(|&end| sim.port_info(end).state.is_up()).unwrap();
+            for end in [trunk, sim.peer(trunk).unwrap()] {
+                sim.set_lft_entry(end.node, sim.lid(hosts(&sim)[1]), end.port);
+            }
+        }
+
+        let before = Devices::read(&sim);
+        let plan = Process::start(&sim, host, Mode::Watch, &files, store.clone()).await.plan().await;
+        assert_eq!(before.differences(&Devices::read(&sim)), BTreeSet::new(), "{case}");
+        let _new = Process::start(&sim, host, Mode::Manage, &files, store).await;
+        assert_came_true(&plan, &before, &sim, &case);
+        tables_refused += usize::from(plan.takeover.unwrap().tables_refused.is_some());
+    }
+    assert!(tables_refused > 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_foretells_its_takeover() {
+    for seed in seeds() {
+        let random = &mut Rng::with_seed(1 << 32 | seed);
+        let sim = random_fabric(random);
+        let (old, old_files) = lived_in(&sim, random).await;
+        let files = Files::random(random, &sim);
+        let case = format!("seed {seed}, from {old_files:?} to {files:?}");
+        let priority = Files { options: format!("{}sm_priority 15\n", old_files.options), ..old_files };
+        write(&old.etc, &priority);
+        old.daemon.reload().await.unwrap();
+        let standby = Process::start(&sim, 1, Mode::Manage, &files, Store::default()).await;
+
+        let (before, groups) = (Devices::read(&sim), old.groups());
+        let plan = standby.plan().await;
+        drop(old);
+        wait(15.0).await;
+        assert_came_true(&plan, &before, &sim, &case);
+        assert_groups_came_true(&plan, &groups, &standby, &case);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dry_run_foretells_the_reload() {
+    let mut changed = BTreeSet::new();
+    for seed in seeds() {
+        let random = &mut Rng::with_seed(2 << 32 | seed);
+        let sim = random_fabric(random);
+        let (master, old_files) = lived_in(&sim, random).await;
+        let mut files = Files::random(random, &sim);
+        if seed % 4 == 0 {
+            files.options += "m_key 0x5ec2e7\n";
+        }
+        let case = format!("seed {seed}, from {old_files:?} to {files:?}");
+        write(&master.etc, &files);
+
+        let (before, groups) = (Devices::read(&sim), master.groups());
+        let plan = master.ask(Request::PlanReload).await.unwrap();
+        wait(1.0).await;
+        assert_eq!(before.differences(&Devices::read(&sim)), BTreeSet::new(), "{case}");
+        let json = serde_json::to_string(&plan).unwrap();
+        assert!(!json.contains("5ec2e7") && !json.contains(&0x5ec2e7.to_string()), "{case}");
+        master.daemon.reload().await.unwrap();
+        wait(2.0).await;
+        changed.extend(assert_came_true(&plan, &before, &sim, &case));
+        assert_groups_came_true(&plan, &groups, &master, &case);
+    }
+    for name in
+        ["LID", "LMC", "P_Keys", "GIDPrefix", "MasterSMSL", "NeighborMTU", "the SL-to-VL or VL arbitration tables"]
+    {
+        assert!(changed.contains(name), "no seed changes {name}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dry_run_foretells_the_drain() {
+    for seed in seeds() {
+        let random = &mut Rng::with_seed(3 << 32 | seed);
+        let sim = random_fabric(random);
+        let (master, files) = lived_in(&sim, random).await;
+        // Later drains often meet a cable that has become the only way.
+        for _ in 0..3 {
+            let port = random.choice(trunks(&sim)).unwrap();
+            let case = format!("seed {seed}, {port:?}, with {files:?}");
+            let before = Devices::read(&sim);
+            let request = Request::PlanDrain { port: format!("{}/{}", port.node, port.port), force: true };
+            let plan = master.ask(request).await.unwrap();
+            drain(&master, port).await.unwrap();
+            wait(1.0).await;
+            assert_came_true(&plan, &before, &sim, &case);
+            let is_used =
+                [port, sim.peer(port).unwrap_or(port)].iter().any(|end| sim.lft(end.node).contains(&end.port));
+            assert_eq!(plan.drain.unwrap().still_used, is_used, "{case}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_could_not_be_read_is_listed() {
+    let sim = Sim::new(&shape("fat-tree:4"), 1);
+    let files = Files::with_options("qos TRUE\n");
+    let _master = Process::start(&sim, 0, Mode::Manage, &files, Store::default()).await;
+    let preview_without = async |unanswered: u16| {
+        let wire = tampered(sim.attach(Some("node00001"), None).unwrap(), move |mad| mad.attribute_id() != unanswered);
+        let watcher = Process::start_on(wire, Mode::Watch, &files, Store::default()).await;
+        wait(120.0).await;
+        watcher.plan().await.changes.unwrap()
+    };
+    assert!(!is_any_unknown(&preview_without(0).await, &Subject::OF_DEVICES));
+    assert!(is_any_unknown(&preview_without(PKeyBlock::ID).await, &[Subject::Pkeys]));
+    assert!(is_any_unknown(&preview_without(SlToVl::ID).await, &[Subject::Sls]));
+
+    sim.add_quirk(sim.node("leaf01-00").unwrap(), Quirk::UnreadableLft);
+    let changes = preview_without(0).await;
+    assert!(is_any_unknown(&changes, &[Subject::Routes]) && !is_any_unknown(&changes, &[Subject::Lids]));
+    sim.set_sma_dead(sim.node("node00009").unwrap(), true);
+    assert!(is_any_unknown(&preview_without(0).await, &[Subject::Lids]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watcher_follows_the_saved_lids_and_drains_and_leaves_their_folder_alone() {
+    let sim = Sim::new(&shape("fat-tree:4"), 1);
+    let (files, folder) = (Files::with_options(""), tempfile::tempdir().unwrap());
+    drop(Process::start(&sim, 0, Mode::Manage, &files, Store::default()).await);
+    let (host, trunk) = (hosts(&sim)[5], trunks(&sim)[0]);
+    sim.reboot(host.node);
+    let lids = serde_json::json!({ "version": 1, "data": { sim.port_guid(host).to_string(): 60 } });
+    let routing = serde_json::json!({ "version": 1, "data": { "engines": "", "drained": [id(trunk)] } });
+    fs::write(folder.path().join("lids.json"), lids.to_string()).unwrap();
+    fs::write(folder.path().join("routing.json"), routing.to_string()).unwrap();
+
+    let plan = Process::start(&sim, 0, Mode::Watch, &files, Store::copy_of(folder.path())).await.plan().await;
+    assert!(plan.routes_moved > Some(0));
+    assert_eq!(plan.changes.unwrap().lids.iter().map(|change| change.after).collect::<Vec<_>>(), [Lid(60)]);
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+
+    fs::create_dir(folder.path().join("m-keys.json")).unwrap();
+    let plan = Process::start(&sim, 0, Mode::Watch, &files, Store::copy_of(folder.path())).await.plan().await;
+    assert!(is_any_unknown(&plan.changes.unwrap(), &[Subject::Routes]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn vls_that_wait_for_the_link_to_come_up_again_are_foretold() {
+    let sim = Sim::new(&shape("fat-tree:4"), 1);
+    let master = Process::start(&sim, 0, Mode::Manage, &Files::with_options(""), Store::default()).await;
+    write(&master.etc, &Files::with_options("max_op_vls 2\n"));
+    let settings = master.ask(Request::PlanReload).await.unwrap().changes.unwrap().settings;
+    assert_eq!((settings[0].subject, settings[0].after.as_deref()), (Subject::Vls, Some("VL0-1")));
+    assert_eq!(settings[0].ports.len(), 2 * sim.cables().len());
+
+    master.daemon.reload().await.unwrap();
+    let trunk = trunks(&sim)[0];
+    sim.flap(trunk);
+    wait(5.0).await;
+    assert_eq!(sim.port_info(trunk).operational_vls, 2);
+}
