@@ -42,7 +42,9 @@ pub fn pkey_table<'a>(
     let theirs = port.peer.and_then(|peer| fabric.port(peer)?.pkeys.as_deref()).unwrap_or_default();
     let mut wanted: Vec<PKey> =
         keys.iter().copied().filter(|key| key.is_full() || !keys.contains(&key.full())).collect();
-    wanted.sort_by_key(|key| (Some(*key) != *index0, !theirs.contains(key)));
+    // With room for all, the order must not depend on which end of the cable is written first.
+    let is_short_of_room = wanted.len() > capacity;
+    wanted.sort_by_key(|key| (Some(*key) != *index0, is_short_of_room && !theirs.contains(key)));
     Some(lay_out(&wanted, None, held, capacity))
 }
 
