@@ -96,7 +96,7 @@ fn a_dry_run_of_a_reload_shows_the_files_on_disk_and_puts_nothing_in_force() {
     assert_eq!(idle.out.matches("none would change").count(), 11, "{}", idle.out);
 
     desk.write("p.conf", "Default=0x7fff, ipoib, sl=1 : ALL=full ;\nstorage=0x5 : ALL_CAS=full ;\n");
-    desk.write("opensm.conf", "sm_sl 2\nm_key 0x5ec2e7\n");
+    desk.write("opensm.conf", "qos TRUE\nsm_sl 2\nm_key 0x5ec2e7\n");
     let run = desk.run("reload --dry-run").exits(0).says("[0xffff] -> [0xffff 0x8005] on 32 ports");
     let run = run.says("MasterSMSL: 0 -> 2 on 36 ports").says("the SL of partition 0x7fff: 0 -> 1").says("the M_Key");
     assert!(!run.out.contains("5ec2e7"));

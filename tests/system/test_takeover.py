@@ -102,7 +102,7 @@ def take_over(lab: Lab, engine: str, settings: str) -> Any:
     after = read_back(lab)
 
     moved = sum(after.routes[route] != cables for route, cables in before.routes.items())
-    assert plan["routes_moved"] == moved
+    assert plan["routes_moved"] == moved and not plan["routes_improved_later"]
     assert (plan["blocks_written"] == 0) == (lab.tap().lft_sets == lft_sets)
     assert foretold(plan["takeover"]["lids"], int) == changes(before.lids, after.lids)
     pkeys = foretold(plan["takeover"]["pkeys"], lambda keys: [int(key, 16) for key in keys])

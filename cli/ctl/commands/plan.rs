@@ -97,6 +97,9 @@ fn render(plan: &Plan) -> String {
     if plan.changes.as_ref().is_some_and(|changes| !is_compared(changes, Subject::Routes)) {
         summary.line("", "as far as is known: see \"Not compared\"");
     }
+    if plan.routes_improved_later {
+        summary.line("", "more would move once the fabric is quiet, as rsm improves its routes");
+    }
     let (blocks, switches) = (count(plan.blocks_written, "forwarding block"), count(plan.switches_written, "switch"));
     summary.line(
         "To write",

@@ -22,6 +22,9 @@ pub struct Plan {
     /// From a switch with hosts to a host. `None` where the switches hold no tables yet.
     pub routes_moved: Option<usize>,
     pub routes: usize,
+    /// Whether the master would go on to move routes once the fabric is quiet, to improve them.
+    #[serde(default)]
+    pub routes_improved_later: bool,
     /// Blocks of forwarding tables that would be written.
     pub blocks_written: usize,
     pub switches_written: usize,

@@ -10,6 +10,7 @@ use mad_wire::{Guid, PortNum};
 use sm_routing::{Author, Engine, Routing, Table};
 
 use super::{Action, Reconciler};
+use crate::fabric::Fabric;
 use crate::plan::{Plan, RoutingNote};
 
 #[derive(Default)]
@@ -73,27 +74,28 @@ impl Reconciler {
     /// Marks the routes of a plan as rsm's, if it has adopted tables that rsm wrote. None of it has been written yet.
     pub(super) fn recognise_own_tables(&self, mut plan: Arc<Plan>) -> Arc<Plan> {
         let has_adopted = plan.routing_notes.iter().any(|note| matches!(note, RoutingNote::Adopted { .. }));
-        if has_adopted && self.are_live_tables_own() {
+        if has_adopted && are_own_tables(&self.admitted_fabric(), &self.authorship.checksums) {
             let routing = &mut Arc::make_mut(&mut plan).routing;
             *routing = routing.take().map(|adopted| Arc::new(Arc::unwrap_or_clone(adopted).with_author(Author::Rsm)));
         }
         plan
     }
+}
 
-    /// A switch that is new or has rebooted holds no routes, and says nothing either way.
-    fn are_live_tables_own(&self) -> bool {
-        let mut has_own = false;
-        for (node, switch) in self.view.fabric.switches() {
-            if used_part(&switch.lft).is_empty() || self.discovery.newcomers().contains(&node.guid()) {
-                continue;
-            }
-            if !self.authorship.checksums.contains(&checksum(node.guid(), &switch.lft)) {
-                return false;
-            }
-            has_own = true;
+/// Whether the switches' tables are those of the saved `checksums`. A switch that is new or has rebooted holds no routes,
+/// and says nothing either way.
+pub fn are_own_tables(fabric: &Fabric, checksums: &BTreeSet<u64>) -> bool {
+    let mut has_own = false;
+    for (node, switch) in fabric.switches() {
+        if used_part(&switch.lft).is_empty() {
+            continue;
         }
-        has_own
+        if !checksums.contains(&checksum(node.guid(), &switch.lft)) {
+            return false;
+        }
+        has_own = true;
     }
+    has_own
 }
 
 #[cfg(test)]

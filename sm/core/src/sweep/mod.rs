@@ -23,6 +23,7 @@ use std::time::Instant;
 use mad_wire::smp::NodeInfo;
 use sm_config::Config;
 
+pub use self::authorship::are_own_tables;
 pub use self::commands::Drains;
 pub use self::damping::Reason;
 pub use self::fabric_event::{Crowd, FabricEvent};

@@ -7,7 +7,7 @@ use std::fs;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use mad_wire::smp::{LftBlock, PKeyBlock, SlToVl, VlWeight};
+use mad_wire::smp::{LftBlock, PKeyBlock, SlToVl, SmState, SwitchInfo, VlWeight};
 use mad_wire::{Attribute, Guid, Lid, PKey, PortNum};
 use simfabric::{PortRef, Quirk, Sim};
 use sm_api::{Changes, Plan, Refusal, Request, Subject};
@@ -17,6 +17,9 @@ use tempfile::TempDir;
 use tokio::task::JoinHandle;
 
 use crate::lab::{id, shape, tampered, wait};
+
+/// In seconds. By then a master has finished improving its routes.
+const TIME_TO_IMPROVE: f64 = 20.0;
 
 fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("RSM_PREVIEW_SEEDS").map_or(24, |count| count.parse().unwrap())
@@ -89,7 +92,7 @@ impl Process {
         let settings = Settings::load(Default::default(), Some(etc.path().into()), Store::default()).unwrap();
         let daemon = Daemon::new(transport, mode, settings, store);
         let process = Process { task: tokio::spawn(daemon.clone().run()), daemon, etc };
-        wait(8.0).await;
+        wait(2.0).await;
         process
     }
 
@@ -179,7 +182,7 @@ struct PortState {
 /// What the simulated devices hold.
 struct Devices {
     ports: BTreeMap<PortRef, PortState>,
-    switches: BTreeMap<Guid, (mad_wire::smp::SwitchInfo, Vec<PortNum>)>,
+    switches: BTreeMap<Guid, (SwitchInfo, Vec<PortNum>)>,
     /// From each switch with hosts to each host of another, the ports that packets leave by, for each of its LIDs.
     routes: BTreeMap<(Guid, PortRef), Vec<Option<Vec<PortRef>>>>,
 }
@@ -312,8 +315,7 @@ fn foretold(changes: &Changes) -> BTreeSet<Difference> {
 }
 
 /// `before` was read when the preview was made. It gives the names of the settings that have changed.
-#[track_caller]
-fn assert_came_true(plan: &Plan, before: &Devices, sim: &Sim, case: &str) -> BTreeSet<String> {
+async fn assert_came_true(plan: &Plan, before: &Devices, sim: &Sim, case: &str) -> BTreeSet<String> {
     let after = Devices::read(sim);
     let changes = plan.changes.as_ref().unwrap();
     assert_eq!(sim.check(), Ok(()), "{case}");
@@ -329,6 +331,9 @@ fn assert_came_true(plan: &Plan, before: &Devices, sim: &Sim, case: &str) -> BTr
     let untold: Vec<_> = done.difference(&said).take(5).collect();
     let untrue: Vec<_> = said.difference(&done).take(5).collect();
     assert!(untold.is_empty() && untrue.is_empty(), "{case}\nnot foretold: {untold:?}\nnot done: {untrue:?}");
+
+    wait(TIME_TO_IMPROVE).await;
+    assert_eq!(plan.routes_improved_later, after.blocks_changed(&Devices::read(sim)) > 0, "{case}");
     done.into_iter().map(|(_, name, _)| name).collect()
 }
 
@@ -360,8 +365,8 @@ async fn lived_in(sim: &Sim, random: &mut Rng) -> (Process, Files) {
     wait(1.0).await;
     if random.u8(..3) == 0 {
         drain(&master, random.choice(trunks(sim)).unwrap()).await.unwrap();
-        wait(1.0).await;
     }
+    wait(TIME_TO_IMPROVE).await;
     (master, files)
 }
 
@@ -390,7 +395,7 @@ async fn a_watcher_foretells_what_a_new_master_does() {
         let plan = Process::start(&sim, host, Mode::Watch, &files, store.clone()).await.plan().await;
         assert_eq!(before.differences(&Devices::read(&sim)), BTreeSet::new(), "{case}");
         let _new = Process::start(&sim, host, Mode::Manage, &files, store).await;
-        assert_came_true(&plan, &before, &sim, &case);
+        assert_came_true(&plan, &before, &sim, &case).await;
         tables_refused += usize::from(plan.takeover.unwrap().tables_refused.is_some());
     }
     assert!(tables_refused > 0);
@@ -412,8 +417,13 @@ async fn a_standby_foretells_its_takeover() {
         let (before, groups) = (Devices::read(&sim), old.groups());
         let plan = standby.plan().await;
         drop(old);
-        wait(15.0).await;
-        assert_came_true(&plan, &before, &sim, &case);
+        for _ in 0..30 {
+            if standby.daemon.state() != SmState::Master {
+                wait(0.5).await;
+            }
+        }
+        wait(1.0).await;
+        assert_came_true(&plan, &before, &sim, &case).await;
         assert_groups_came_true(&plan, &groups, &standby, &case);
     }
 }
@@ -440,7 +450,7 @@ async fn a_dry_run_foretells_the_reload() {
         assert!(!json.contains("5ec2e7") && !json.contains(&0x5ec2e7.to_string()), "{case}");
         master.daemon.reload().await.unwrap();
         wait(2.0).await;
-        changed.extend(assert_came_true(&plan, &before, &sim, &case));
+        changed.extend(assert_came_true(&plan, &before, &sim, &case).await);
         assert_groups_came_true(&plan, &groups, &master, &case);
     }
     for name in
@@ -465,10 +475,10 @@ async fn a_dry_run_foretells_the_drain() {
             let plan = master.ask(request).await.unwrap();
             drain(&master, port).await.unwrap();
             wait(1.0).await;
-            assert_came_true(&plan, &before, &sim, &case);
             let is_used =
                 [port, sim.peer(port).unwrap_or(port)].iter().any(|end| sim.lft(end.node).contains(&end.port));
-            assert_eq!(plan.drain.unwrap().still_used, is_used, "{case}");
+            assert_eq!(plan.drain.as_ref().unwrap().still_used, is_used, "{case}");
+            assert_came_true(&plan, &before, &sim, &case).await;
         }
     }
 }

@@ -13,6 +13,7 @@ mod without;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use mad_wire::Gid;
 use mad_wire::sa::McMemberRecord;
@@ -22,7 +23,8 @@ use sm_core::fabric::{Fabric, FabricView, Located, PortId};
 use sm_core::plan::{Plan, PlanInput, Scope, plan};
 use sm_core::program::{self, Context, Job};
 use sm_core::smp::NodeFault;
-use sm_routing::Routing;
+use sm_core::sweep::are_own_tables;
+use sm_routing::{Author, Routing};
 
 use self::inputs::Inputs;
 pub use self::inputs::{Question, Standing};
@@ -42,6 +44,8 @@ pub struct Draft {
     outcome: Arc<Plan>,
     /// The routes of `outcome`.
     routing: Arc<Routing>,
+    /// Whether this manager would take over tables that rsm wrote.
+    has_own_tables: bool,
     drained: Option<PortId>,
     unread_files: Vec<String>,
     notes: Vec<Note>,
@@ -58,9 +62,11 @@ pub struct Readings {
 impl Draft {
     pub fn new(snapshot: Arc<Snapshot>, standing: Standing, question: Question) -> Result<Draft, Refusal> {
         let unread_files = standing.unread_files.clone();
+        let own_tables = standing.saved.own_tables.clone();
         let Inputs { input, lost_cables, drained, notes } = Inputs::new(&snapshot, standing, question)?;
         let view = FabricView { fabric: input.fabric.clone(), paths: snapshot.paths.clone() };
         let scope = input.scope;
+        let has_own_tables = input.previous.is_none() && are_own_tables(&input.fabric, &own_tables);
 
         let whole = Arc::new(plan(input.clone()));
         let mut routing = routes_of(&whole)?;
@@ -74,7 +80,7 @@ impl Draft {
             outcome = Arc::new(plan(PlanInput { fabric: rest, previous, lid_map, scope: Scope::Keep, ..input }));
             routing = routes_of(&outcome)?;
         }
-        Ok(Draft { snapshot, view, whole, scope, loss, outcome, routing, drained, unread_files, notes })
+        Ok(Draft { snapshot, view, whole, scope, loss, outcome, routing, has_own_tables, drained, unread_files, notes })
     }
 
     /// Whether some manager has set the fabric up.
@@ -140,6 +146,7 @@ impl Draft {
             manager_cut_off: is_live && self.loss.has_manager,
             routes_moved: has_tables.then(|| routes::moved(&held, &self.routing)),
             routes: routes::total(self.routing.topology()),
+            routes_improved_later: self.would_improve(),
             blocks_written: written.iter().sum(),
             switches_written: written.len(),
             before: routes::grade_held(&held, &self.whole.lids),
@@ -149,6 +156,17 @@ impl Draft {
             takeover,
             notes: self.notes.clone(),
         }
+    }
+
+    /// Whether the master would find a first step by which to improve the planned routes.
+    fn would_improve(&self) -> bool {
+        let config = &self.outcome.config;
+        let mut routing = Routing::clone(&self.routing);
+        if self.has_own_tables {
+            routing = routing.with_author(Author::Rsm);
+        }
+        config.manager.improve_routes
+            && sm_routing::improve(&routing, &config.routing, &AtomicBool::new(false)).is_some()
     }
 
     fn changes(&self, readings: &Readings) -> Changes {
