@@ -142,6 +142,8 @@ fn anyone_may_look_and_only_the_owner_may_change() {
     for query in ["status", "links", "plan", "path node00000 node00005", "smquery lft leaf00-00"] {
         guest(query).exits(0);
     }
+    guest("port drain leaf01-00/3 --dry-run").exits(0);
+    guest("reload --dry-run").exits(1).says("only root or the daemon's user");
     guest("partitions diff p.conf").exits(1).says("from full to limited");
     let edits = ["partitions apply p.conf", "partitions add a node00001", "partitions remove a"];
     for change in ["sweep", "reload", "handover", "port drain leaf01-00/3", "sim cut leaf01-00/3"].iter().chain(&edits)
