@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ibdm import join_broadcast, judge
-from rig import RSM, bring_up, until_sound, wait_for
+from rig import RSM, bring_up, log_of, until_sound, wait_for
 from simlab import Lab, ids_by_description
 
 OpenLab = Callable[[Path | str], Lab]
@@ -80,3 +80,23 @@ def test_hosts_that_boot_after_the_manager_in_any_order_never_share_a_link_in_a_
     until_sound(lab)
     grade = lab.subnet().grade()
     assert (grade["hosts"], grade["shift_worst"]) == (len(late) + 1, 1)
+
+
+def test_a_leaf_whose_cables_return_in_random_order_ends_with_routes_as_good_as_before(open_lab: OpenLab) -> None:
+    lab = open_lab("fat2 36")
+    manager = bring_up(lab, MANAGER)
+    whole = lab.subnet()
+    before = whole.grade()
+    leaf = whole.hosts[-1].switch
+    ports = [*whole.cables[leaf], *(host.port for host in whole.hosts if host.switch == leaf)]
+    lab.console(f'Unlink "S-{leaf:016x}"')
+    lab.settle(manager, quiet=0.5)
+    random.Random(1).shuffle(ports)
+    for port in ports:
+        lab.console(f'ReLink "S-{leaf:016x}"[{port}]')
+        lab.settle(manager, quiet=0.05)
+    wait_for("the improvement", lambda: "improved the routes" in log_of(lab), limit=30)
+    until_sound(lab)
+    after = lab.subnet().grade()
+    assert after["hosts"] == before["hosts"]
+    assert after["shift_worst"] <= 1.05 * before["shift_worst"]
