@@ -26,8 +26,10 @@ pub(super) fn hosts<'a>(ports: impl Iterator<Item = &'a Port> + Clone) -> String
     format!("{}: {}", count(ports.clone().count(), "port"), host_list(ports))
 }
 
-pub(super) fn bandwidth(Bandwidth { random_bw, shift_bw }: Bandwidth) -> String {
-    format!("{:.0}% of line rate for random traffic, {:.0}% for shifts", random_bw * 100.0, shift_bw * 100.0)
+pub(super) fn bandwidth(Bandwidth { random_bw, shift_bw, shift_worst }: Bandwidth) -> String {
+    let means =
+        format!("{:.0}% of line rate for random traffic, {:.0}% for shifts", random_bw * 100.0, shift_bw * 100.0);
+    if shift_worst == 0.0 { means } else { format!("{means}, {shift_worst:.2} flows on the worst link") }
 }
 
 pub(super) fn duration(seconds: f64) -> String {

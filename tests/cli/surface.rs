@@ -186,8 +186,13 @@ fn json(surface: &mut Surface, desk: &Desk) {
 }
 
 fn metrics(surface: &mut Surface, address: &str) {
-    let (mut stream, mut page) = (TcpStream::connect(address).unwrap(), String::new());
-    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut page)).unwrap();
+    let mut page = String::new();
+    wait_until("the grade among the metrics", || {
+        page.clear();
+        let mut stream = TcpStream::connect(address).unwrap();
+        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut page)).unwrap();
+        page.contains("rsm_shift_worst")
+    });
     surface.add("metrics", page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()));
     let series = page.lines().filter(|line| line.starts_with("infiniband_") || line.starts_with("rsm_"));
     let labels = series.filter_map(|line| line.split_once('{')).flat_map(|(_, labels)| labels.split("\","));

@@ -51,11 +51,14 @@ pub struct Quality {
     pub reroute_advised: bool,
 }
 
-/// The share of line rate that a flow gets when all hosts send at once.
+/// The share of line rate that a flow gets when all hosts send at once, and how crowded the worst link is.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bandwidth {
     pub random_bw: f64,
     pub shift_bw: f64,
+    /// The flows on the most crowded link during a shift. The ideal is 1. It is 0 from a daemon that does not say.
+    #[serde(default)]
+    pub shift_worst: f64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,11 +3,15 @@
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::JoinError;
 
+/// Whether the runtime has one thread, as a simulation's does.
+pub(crate) fn is_simulation() -> bool {
+    Handle::try_current().is_ok_and(|runtime| runtime.runtime_flavor() == RuntimeFlavor::CurrentThread)
+}
+
 /// Runs work that would hold up the other tasks on a thread of its own. It starts at once, not when it is first awaited.
 /// A runtime of one thread is a simulation's, which has to replay exactly, so there it runs in place.
 pub(crate) fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> impl Future<Output = T> {
-    let is_single = Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread;
-    let started = if is_single { Ok(work()) } else { Err(tokio::task::spawn_blocking(work)) };
+    let started = if is_simulation() { Ok(work()) } else { Err(tokio::task::spawn_blocking(work)) };
     async {
         let outcome = match started {
             Ok(result) => return result,

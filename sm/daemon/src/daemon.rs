@@ -45,6 +45,8 @@ pub struct Daemon {
     manager: Arc<manager::Handles>,
     sa: Arc<Sa>,
     counters: Arc<Counters>,
+    grader: control::Grader,
+    multicast: multicast::MulticastStatus,
 }
 
 impl Daemon {
@@ -89,6 +91,8 @@ impl Daemon {
             manager,
             sa,
             counters,
+            grader: Default::default(),
+            multicast: Default::default(),
         })
     }
 
@@ -102,6 +106,7 @@ impl Daemon {
             self.sa.start(&mut tasks);
             tasks.spawn(multicast::run(multicast::Handles {
                 members: self.sa.members(),
+                status: self.multicast.clone(),
                 published: self.published.clone(),
                 settings: self.settings.clone(),
                 smps: self.smps.clone(),
@@ -155,6 +160,8 @@ impl Daemon {
             commands: self.commands.clone(),
             reloader: self.reloader.clone(),
             fabric_reader: FabricReader::new(self.manager.clone()),
+            grader: self.grader.clone(),
+            multicast: self.multicast.clone(),
             sa: self.sa.status(),
             counters: self.counters.clone(),
         }
@@ -172,6 +179,7 @@ impl Daemon {
 
     fn metrics_handles(&self) -> metrics::Handles {
         metrics::Handles {
+            grader: self.grader.clone(),
             client: self.client.clone(),
             published: self.published.clone(),
             settings: self.settings.clone(),

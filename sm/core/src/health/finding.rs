@@ -36,6 +36,7 @@ pub enum Kind {
     MixedMtu,
     LinkSettings,
     UnevenUplinks,
+    CrowdedRoutes,
     NewCable,
     ForeignManager,
     Virtualization,

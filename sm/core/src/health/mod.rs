@@ -13,10 +13,11 @@ mod report;
 mod routes;
 mod uplinks;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use mad_wire::Guid;
+use mad_wire::{Guid, Lid};
+use sm_routing::{Author, Gain};
 
 pub use cabling::Losses;
 pub use compare::{compare_with_first, compare_with_plan, compare_with_saved};
@@ -55,6 +56,23 @@ pub struct Firmware {
     pub version: [u32; 3],
 }
 
+/// Whether routing from scratch would gain much over the master's routes.
+#[derive(Clone, Debug)]
+pub enum Reroute {
+    NotAdvised,
+    NotGradedYet,
+    Advised { gain: Gain, author: Author },
+}
+
+/// What the master knows of the multicast trees.
+#[derive(Clone, Debug)]
+pub struct MulticastTrees {
+    /// The MLIDs for which no tree was found that is sure to close no credit loop with the unicast routes.
+    pub may_deadlock: BTreeSet<Lid>,
+    /// Some switch does not let its multicast table be read or written.
+    pub has_failing_switch: bool,
+}
+
 /// All that the doctor goes by. Times are those of the ledger.
 #[derive(Clone, Debug)]
 pub struct Evidence<'a> {
@@ -71,6 +89,9 @@ pub struct Evidence<'a> {
     pub firmware: BTreeMap<Guid, Firmware>,
     /// This host's other ports that are cabled into a subnet where no manager has brought them up.
     pub unmanaged: Vec<String>,
+    pub reroute: Reroute,
+    /// `None` if the multicast tables have not been read.
+    pub multicast: Option<MulticastTrees>,
     /// Why the configuration on disk is not the one in force. Safe to print.
     pub refused_configuration: Option<String>,
 }
@@ -89,6 +110,7 @@ pub fn examine(evidence: &Evidence) -> Vec<Finding> {
     uplinks::uneven(&mut case);
     devices::duplicate_lids(&mut case);
     routes::check(&mut case);
+    routes::crowding(&mut case);
     devices::names(&mut case);
     devices::firmware(&mut case);
     devices::mute(&mut case);

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use mad_wire::{Guid, PortNum};
 use sm_config::Subnet;
-use sm_routing::{EndpointKind, Table, Topology};
+use sm_routing::{Author, EndpointKind, Gain, Table, Topology};
 
 use super::case::Case;
-use super::{Kind, Severity};
+use super::finding::some_of;
+use super::{Kind, Reroute, Severity};
 use crate::fabric::{PortId, Switch};
 use crate::plan::describe_cycle;
 use crate::plan::{self, Avoid, Earlier, LidMap, Lids};
@@ -34,6 +35,63 @@ fn table(switch: &Switch) -> Table {
     switch.lft.iter().enumerate().map(|(lid, &port)| if lid <= top { port } else { PortNum::NONE.0 }).collect()
 }
 
+/// Multicast packets take turns that no unicast route does, so sound unicast routes alone do not rule out a deadlock.
+fn multicast(case: &mut Case) {
+    let Some(trees) = &case.evidence.multicast else {
+        let message = "the multicast tables were not read, so only unicast routes were checked for credit loops".into();
+        let action = "If the master is rsm, run the doctor beside it.";
+        return case.add(Kind::NotChecked, Severity::Note, &[], message, action);
+    };
+    if !trees.may_deadlock.is_empty() {
+        let mlids = some_of(trees.may_deadlock.iter().map(|mlid| format!("{:#06x}", mlid.0)));
+        let message = format!(
+            "multicast to MLID {mlids} may deadlock: no tree was found that is sure to close no credit loop with the \
+             unicast routes"
+        );
+        let action = "Route with the `auto` engine, which leaves room for multicast, and run `rsmctl sweep --reroute`.";
+        case.add(Kind::CreditLoop, Severity::Warning, &[], message, action);
+    }
+    if trees.has_failing_switch {
+        let message = "a switch's multicast table could not be read or written, so it was not checked for credit loops";
+        case.add(Kind::NotChecked, Severity::Note, &[], message.into(), "`rsmctl events` names the switch.");
+    }
+}
+
+/// Says what routing from scratch would gain, if that is much.
+pub(super) fn crowding(case: &mut Case) {
+    match &case.evidence.reroute {
+        Reroute::NotAdvised => {}
+        Reroute::NotGradedYet => {
+            let message = "what routing from scratch would gain is still being worked out".into();
+            case.add(Kind::NotChecked, Severity::Note, &[], message, "Run the doctor again later.");
+        }
+        Reroute::Advised { gain: Gain { now, from_scratch }, author } => {
+            let message = format!(
+                "routing from scratch would take the worst link from {:.2} flows to {:.2}, random traffic from {:.0}% \
+                 of line rate to {:.0}%, and shifts from {:.0}% to {:.0}%",
+                now.shift_worst,
+                from_scratch.shift_worst,
+                now.random_bw * 100.0,
+                from_scratch.random_bw * 100.0,
+                now.shift_bw * 100.0,
+                from_scratch.shift_bw * 100.0,
+            );
+            let action = match author {
+                Author::Other => {
+                    "rsm does not improve tables that may be another manager's. Run `rsmctl sweep --reroute`."
+                }
+                Author::Rsm if !case.evidence.snapshot.config.manager.improve_routes => {
+                    "Run `rsmctl sweep --reroute`, or turn `routing.improve` on."
+                }
+                Author::Rsm => {
+                    "rsm improves its routes once the fabric is quiet. If this stays, run `rsmctl sweep --reroute`."
+                }
+            };
+            case.add(Kind::CrowdedRoutes, Severity::Note, &[], message, action);
+        }
+    }
+}
+
 pub(super) fn check(case: &mut Case) {
     let fabric = case.fabric;
     if fabric.switches().next().is_none() {
@@ -55,6 +113,7 @@ pub(super) fn check(case: &mut Case) {
                       virtual lanes, such as dfsssp or lash, may be safe all the same: lanes are not checked.";
         case.add(Kind::CreditLoop, Severity::Warning, &cycle, message, action);
     }
+    multicast(case);
     let explained = [Kind::Unrouted, Kind::FailingNode, Kind::DuplicateLid].into_iter().any(|kind| case.has(kind));
     if report.unreachable + report.loops == 0 || explained {
         return;

@@ -22,8 +22,9 @@ use sm_api::{Refusal, Request};
 use sm_core::Snapshot;
 use sm_core::fabric::Fabric;
 
+pub(crate) use handlers::Grader;
 pub use handlers::Simulation;
-use handlers::{Grader, Rehearsal, actions};
+use handlers::{Rehearsal, actions};
 use queues::{Caller, Queues};
 pub(crate) use server::serve;
 pub use socket::{Socket, bind};
@@ -34,6 +35,7 @@ use crate::command::{Command, Commands};
 use crate::counters::Counters;
 use crate::events::Events;
 use crate::manager::FabricReader;
+use crate::multicast::MulticastStatus;
 use crate::published::Published;
 use crate::reload::Reloader;
 use crate::sa::SaStatus;
@@ -60,6 +62,8 @@ pub(crate) struct Handles {
     pub fabric_reader: FabricReader,
     pub sa: SaStatus,
     pub counters: Arc<Counters>,
+    pub grader: Grader,
+    pub multicast: MulticastStatus,
 }
 
 /// Answers the requests of all connections. [`Control::answer`] checks the caller's rights and picks the handler.
@@ -67,7 +71,6 @@ struct Control {
     handles: Arc<Handles>,
     simulation: Option<Arc<dyn Simulation>>,
     queues: Queues,
-    grader: Grader,
     rehearsal: Rehearsal,
     catching_up: tokio::sync::Mutex<()>,
 }
@@ -79,8 +82,8 @@ pub(crate) async fn answer(handles: Handles, request: Request) -> Answer {
 
 impl Control {
     fn new(handles: Handles, simulation: Option<Arc<dyn Simulation>>) -> Control {
-        let (grader, rehearsal, catching_up) = Default::default();
-        Control { handles: Arc::new(handles), simulation, queues: Queues::new(), grader, rehearsal, catching_up }
+        let (rehearsal, catching_up) = Default::default();
+        Control { handles: Arc::new(handles), simulation, queues: Queues::new(), rehearsal, catching_up }
     }
 
     async fn answer(&self, request: Request, caller: Caller) -> Answer {

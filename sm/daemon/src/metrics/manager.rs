@@ -38,6 +38,7 @@ pub(super) fn render(handles: &Handles) -> String {
     let mut text = Text::default();
     role(&mut text, handles);
     sweeps(&mut text, handles);
+    routes(&mut text, handles);
     requests(&mut text, handles);
     polling(&mut text, handles);
     text.0
@@ -94,6 +95,20 @@ fn sweeps(text: &mut Text, handles: &Handles) {
         avoid.drained.iter().filter(|&&id| fabric.cable(id) == id || !avoid.drained.contains(&fabric.cable(id)));
     let avoided = [("drained", drained.count()), ("flapping", avoid.held.len())];
     text.by("rsm_links_avoided", "The links that routes keep away from.", "reason", avoided);
+}
+
+/// A scrape does not wait for the grade, so the first one after a change of routes lacks these.
+fn routes(text: &mut Text, handles: &Handles) {
+    let snapshot = handles.published.snapshot();
+    let Some(routing) = snapshot.plan.as_ref().and_then(|plan| plan.routing.as_ref()) else { return };
+    let Some(quality) = handles.grader.known_quality(routing, &snapshot.config) else { return };
+    text.by(
+        "rsm_shift_worst",
+        "The flows on the most crowded link during a shift. The ideal is 1.",
+        "routes",
+        [("now", quality.now.shift_worst), ("rerouted", quality.rerouted.shift_worst)],
+    );
+    text.one("rsm_reroute_advised", "1 if routing from scratch would gain much.", u8::from(quality.reroute_advised));
 }
 
 fn requests(text: &mut Text, handles: &Handles) {

@@ -21,6 +21,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
+use crate::control::Grader;
 use crate::counters::Counters;
 use crate::published::Published;
 use crate::sa::SaStatus;
@@ -41,6 +42,7 @@ pub(crate) struct Handles {
     pub store: Store,
     pub sa: SaStatus,
     pub counters: Arc<Counters>,
+    pub grader: Grader,
 }
 
 /// The text of a scrape, made piece by piece as it is taken: for a large fabric it is far more than the daemon's memory.

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use mad_wire::smp::MftBlock;
 use mad_wire::{Class, Lid, Mad};
+use parking_lot::Mutex;
 use sm_core::Snapshot;
 use sm_core::fabric::Fabric;
 use sm_core::fabric::FabricView;
+use sm_core::health::MulticastTrees;
 use sm_core::multicast::{Cell, Forwarding};
 use sm_core::smp::{Failure, Target};
 use tokio::sync::watch;
@@ -31,9 +33,25 @@ const LAST_RETRY: Duration = Duration::from_secs(60);
 /// Half of a sweep's default, so that both together stay within what a switch's agent holds.
 const WINDOW: usize = 32;
 
+/// What the last round found out about the trees, for the doctor. Clones share it.
+#[derive(Clone, Default)]
+pub(crate) struct MulticastStatus(Arc<Mutex<Option<MulticastTrees>>>);
+
+impl MulticastStatus {
+    /// `None` unless this manager is the master, and has looked at the trees.
+    pub fn trees(&self) -> Option<MulticastTrees> {
+        self.0.lock().clone()
+    }
+
+    fn set(&self, trees: Option<MulticastTrees>) {
+        *self.0.lock() = trees;
+    }
+}
+
 /// All that the multicast task can reach.
 pub(crate) struct Handles {
     pub members: Members,
+    pub status: MulticastStatus,
     pub published: Published,
     pub settings: Arc<Settings>,
     pub smps: Smps,
@@ -63,6 +81,7 @@ pub(crate) async fn run(handles: Handles) {
             Some(start) => MftProgrammer::new(&handles, start).serve(&mut snapshots).await,
             None => drop(snapshots.changed().await),
         }
+        handles.status.set(None);
     }
 }
 
@@ -90,7 +109,12 @@ impl<'a> MftProgrammer<'a> {
         while self.round().await.is_some() {
             if self.revise_all {
                 continue;
-            } else if !self.tables.has_stuck_switches() {
+            }
+            self.handles.status.set(Some(MulticastTrees {
+                may_deadlock: self.tables.mlids_that_may_deadlock().clone(),
+                has_failing_switch: self.tables.has_stuck_switches(),
+            }));
+            if !self.tables.has_stuck_switches() {
                 (self.retry_at, self.backoff) = (None, FIRST_RETRY);
             } else if self.retry_at.is_none() {
                 self.retry_at = Some(Instant::now() + self.backoff);

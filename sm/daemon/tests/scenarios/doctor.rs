@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use mad_wire::smp::{LftBlock, PhysState, PortInfo, PortState};
+use mad_wire::smp::{LftBlock, PhysState, PortInfo, PortState, SmState};
 use mad_wire::{Address, Class, DirectedPath, Lid, LinkSpeed, LinkWidth, Mad, Mtu, Packet, PortNum};
 use simfabric::{Blueprint, Counter, NodeSpec, PortRef, Sim};
 use sm_api::Request;
 use sm_config::Config;
+use sm_core::health::{Evidence, MulticastTrees, Reroute, examine};
 use sm_core::health::{Kind, Report, Severity, compare_with_first, compare_with_plan, compare_with_saved};
 use sm_daemon::{Command, Daemon, Mode, PortAction, Settings, Store};
 
@@ -122,10 +123,12 @@ async fn a_bad_cable_is_one_finding_until_its_errors_have_stopped() {
     faults.iter().for_each(|&(port, counter, _)| lab.sim.set_rate(port, counter, 0.0));
     lab.sim.mend(bad);
     wait(140.0).await;
-    for report in [doctor(&lab).await, doctor(&watcher(&lab.sim).await).await] {
-        expect(&report, &[]);
-        assert_eq!(notes(&report), [Kind::PastErrors, Kind::NoStandby]);
+    let reports = [doctor(&lab).await, doctor(&watcher(&lab.sim).await).await];
+    for report in &reports {
+        expect(report, &[]);
     }
+    assert_eq!(notes(&reports[0]), [Kind::PastErrors, Kind::NoStandby]);
+    assert_eq!(notes(&reports[1]), [Kind::PastErrors, Kind::NoStandby, Kind::NotChecked]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -392,7 +395,38 @@ async fn a_saturated_xmit_wait_does_not_hide_a_cables_past_errors() {
     lab.sim.add_errors(lab.port("leaf001/3"), Counter::XmitWait, 1 << 33);
     lab.sim.add_errors(lab.port("leaf001/3"), Counter::SymbolErrors, 900);
     let report = doctor(&watcher(&lab.sim).await).await;
-    assert_eq!(notes(&report), [Kind::SaturatedCounter, Kind::PastErrors, Kind::NoStandby]);
+    assert_eq!(notes(&report), [Kind::SaturatedCounter, Kind::PastErrors, Kind::NoStandby, Kind::NotChecked]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_multicast_tree_that_may_deadlock_is_named_and_unread_tables_are_not_vouched_for() {
+    let lab = Lab::up(shape("leaf-spine:4")).await;
+    let snapshot = lab.daemon.snapshot();
+    let about_multicast = |multicast| {
+        let evidence = Evidence {
+            snapshot: &snapshot,
+            me: None,
+            ledger: Default::default(),
+            now: Duration::ZERO,
+            memory: Duration::ZERO,
+            mute: Default::default(),
+            losses: Default::default(),
+            refusals: Vec::new(),
+            firmware: Default::default(),
+            unmanaged: Vec::new(),
+            reroute: Reroute::NotAdvised,
+            multicast,
+            refused_configuration: None,
+        };
+        examine(&evidence).into_iter().find(|finding| finding.message.contains("multicast"))
+    };
+    let sound = MulticastTrees { may_deadlock: [].into(), has_failing_switch: false };
+    assert_eq!(about_multicast(Some(sound.clone())), None);
+    let found = about_multicast(Some(MulticastTrees { may_deadlock: [Lid(0xc002)].into(), ..sound })).unwrap();
+    assert!(found.kind == Kind::CreditLoop && found.message.contains("MLID 0xc002"), "{found:?}");
+    for unread in [None, Some(MulticastTrees { has_failing_switch: true, ..sound })] {
+        assert_eq!(about_multicast(unread).unwrap().kind, Kind::NotChecked);
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -405,7 +439,9 @@ async fn managers_are_counted() {
     let standby = Manager::start(&lab.sim, Some("node00005"), Mode::Manage, Config::default(), Store::default());
     wait(30.0).await;
     for manager in [&lab.manager, &standby] {
-        assert_eq!(kinds(doctor(manager).await), []);
+        // Only the master has read the multicast tables.
+        let expected = if manager.daemon.state() == SmState::Master { vec![] } else { vec![Kind::NotChecked] };
+        assert_eq!(kinds(doctor(manager).await), expected);
     }
     let mut config = Config::default();
     config.keys.sm_key.0 = 7;

@@ -8,12 +8,15 @@ use mad_wire::smp::{LftBlock, trap};
 use mad_wire::{Attribute, Guid};
 use parking_lot::Mutex;
 use simfabric::{PortRef, Sim};
+use sm_api::{Request, Status};
 use sm_config::Config;
+use sm_core::health::{Finding, Kind, Report};
 use sm_daemon::{Command, Mode, Store};
 use sm_routing::{Options, Table, grade, route};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use crate::counters::ask;
 use crate::lab::{Lab, Manager, shape, wait};
 
 /// The `shift_worst` of the tables that the switches hold, as a multiple of that from scratch.
@@ -28,6 +31,11 @@ fn crowding(sim: &Sim, master: &Manager) -> f64 {
 
 fn improvements(manager: &Manager) -> Vec<String> {
     manager.events("routing").into_iter().filter(|event| event.starts_with("improved the routes")).collect()
+}
+
+async fn findings(manager: &Manager, kind: Kind) -> Vec<Finding> {
+    let report: Report = ask(manager, Request::Doctor { cabling: false }).await;
+    report.findings.into_iter().filter(|finding| finding.kind == kind).collect()
 }
 
 fn shuffled<T>(mut items: Vec<T>, seed: u64) -> Vec<T> {
@@ -286,6 +294,22 @@ async fn another_managers_tables_stay_until_someone_asks() {
     assert_eq!(lab.sim.stats().lft_sets, 0);
     lab.daemon.command(Command::Sweep { reroute: true }).await.unwrap();
     assert_ends_as_from_scratch(&lab.sim, &lab).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn status_the_metrics_and_the_doctor_say_what_rerouting_would_gain() {
+    let lab = grown(without_improvement()).await;
+    let quality = ask::<Status>(&lab, Request::Status).await.routing.unwrap().quality.unwrap();
+    let worst = quality.now.shift_worst;
+    assert!(quality.reroute_advised && (worst - crowding(&lab.sim, &lab)).abs() < 0.001, "{quality:?}");
+    let metrics: String = lab.daemon.metrics().collect();
+    assert!(metrics.contains(&format!("rsm_shift_worst{{routes=\"now\"}} {worst}\n")), "{metrics}");
+    let advice = findings(&lab, Kind::CrowdedRoutes).await;
+    assert!(advice[0].message.contains(&format!("the worst link from {worst:.2} flows to 1.00")), "{advice:?}");
+
+    lab.daemon.command(Command::Sweep { reroute: true }).await.unwrap();
+    assert_eq!(findings(&lab, Kind::CrowdedRoutes).await, []);
+    assert!(lab.daemon.metrics().collect::<String>().contains("rsm_reroute_advised 0\n"));
 }
 
 #[tokio::test(start_paused = true)]

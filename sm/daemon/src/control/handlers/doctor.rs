@@ -9,10 +9,11 @@ use mad_io::Timing;
 use mad_wire::mellanox::{self, GeneralInfo};
 use mad_wire::smp::{PortInfo, PortState};
 use mad_wire::{Address, Class, DirectedPath, Guid, Mad, Packet, PortNum};
-use sm_api::Refusal;
+use sm_api::{Bandwidth, Refusal};
 use sm_core::Snapshot;
 use sm_core::fabric::Node;
-use sm_core::health::{self, Evidence, Firmware, Report};
+use sm_core::health::{self, Evidence, Firmware, Report, Reroute};
+use sm_routing::{Gain, Grade};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::control::Handles;
@@ -22,6 +23,7 @@ use crate::published::Mode;
 
 /// In the middle of a sweep, ports are in Init that will be Active in a moment.
 const FOR_A_SWEEP: Duration = Duration::from_secs(20);
+const FOR_THE_GRADE: Duration = Duration::from_secs(5);
 const FOR_FIRMWARE: Duration = Duration::from_secs(5);
 /// Of each model, this many devices are asked first, and the others only if one of those answers.
 const SCOUTS: usize = 3;
@@ -36,6 +38,7 @@ impl Control {
             let (firmware, unmanaged) = tokio::join!(firmware(&handles, &snapshot), unmanaged(&handles, &snapshot));
             (snapshot, firmware, unmanaged)
         };
+        let reroute = reroute(&handles, &snapshot).await;
         let examine = move || {
             // Senders probe for groups that do not exist all the time.
             let refusals =
@@ -53,6 +56,8 @@ impl Control {
                     .collect(),
                 firmware,
                 unmanaged,
+                reroute,
+                multicast: if snapshot.plan.is_some() { handles.multicast.trees() } else { None },
                 refused_configuration: handles.settings.refused().first().map(|error| error.brief()),
             };
             let [started, now] =
@@ -70,6 +75,23 @@ async fn with_tables(handles: &Handles) -> Result<Arc<Snapshot>, Refusal> {
         return Ok(snapshot);
     }
     handles.fabric_reader.read().await.map(Arc::new).map_err(Refusal::unreachable)
+}
+
+/// What routing from scratch would gain. Only the master has routes to compare.
+async fn reroute(handles: &Handles, snapshot: &Snapshot) -> Reroute {
+    let Some(routing) = snapshot.plan.as_ref().and_then(|plan| plan.routing.as_ref()) else {
+        return Reroute::NotAdvised;
+    };
+    let grade =
+        |Bandwidth { random_bw, shift_bw, shift_worst }| Grade { random_bw, shift_bw, shift_worst, busiest: None };
+    match handles.grader.quality(routing, &snapshot.config, FOR_THE_GRADE).await {
+        None => Reroute::NotGradedYet,
+        Some(quality) if !quality.reroute_advised => Reroute::NotAdvised,
+        Some(quality) => Reroute::Advised {
+            gain: Gain { now: grade(quality.now), from_scratch: grade(quality.rerouted) },
+            author: routing.author(),
+        },
+    }
 }
 
 async fn firmware(handles: &Handles, snapshot: &Snapshot) -> BTreeMap<Guid, Firmware> {

@@ -9,11 +9,12 @@ use sm_routing::Routing;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use crate::blocking::is_simulation;
 use crate::control::queues::aside;
 use crate::control::views::quality::compare;
 
 /// Enough for a small fabric to have its answer the first time that it is asked for.
-const BRIEFLY: Duration = Duration::from_millis(100);
+pub const BRIEFLY: Duration = Duration::from_millis(100);
 /// After each grading the grader rests this many times as long, so that polling cannot keep a core busy.
 const REST: u32 = 4;
 
@@ -26,11 +27,13 @@ struct State {
     rests_until: Option<Instant>,
 }
 
-#[derive(Default)]
+/// Clones share it, so that `status`, the doctor and the metrics have each set of routes graded once.
+#[derive(Clone, Default)]
 pub struct Grader(watch::Sender<State>);
 
 impl Grader {
-    pub async fn quality(&self, routing: &Arc<Routing>, config: Arc<Config>) -> Option<Quality> {
+    /// The grade of these routes if it is known. If not, the work on it begins, unless the grader is busy or resting.
+    pub fn known_quality(&self, routing: &Arc<Routing>, config: &Arc<Config>) -> Option<Quality> {
         let is_current = |state: &State| state.routing.as_ptr() == Arc::as_ptr(routing);
         let start = self.0.send_if_modified(|state| {
             let start = !(is_current(state) || state.working || state.rests_until > Some(Instant::now()));
@@ -38,20 +41,43 @@ impl Grader {
             start
         });
         if start {
-            let (state, routing) = (self.0.clone(), routing.clone());
-            // Not one of the runtime's threads, which it would wait for when the daemon stops.
-            let grader = std::thread::Builder::new().name("grader".into()).spawn(move || {
-                let began = Instant::now();
-                let quality = Some(aside(|| compare(&routing, &config)));
-                let rests_until = Some(Instant::now() + began.elapsed().saturating_sub(BRIEFLY) * REST);
-                state.send_replace(State { routing: Arc::downgrade(&routing), quality, working: false, rests_until });
-            });
-            match grader {
-                Ok(_) => _ = timeout(BRIEFLY, self.0.subscribe().wait_for(|state| !state.working)).await,
-                Err(_) => self.0.send_modify(|state| state.working = false),
-            }
+            self.start(routing.clone(), config.clone());
         }
         let state = self.0.borrow();
-        state.quality.filter(|_| is_current(&state))
+        if is_current(&state) { state.quality } else { None }
+    }
+
+    /// The same, but it waits for the grade.
+    pub async fn quality(&self, routing: &Arc<Routing>, config: &Arc<Config>, patience: Duration) -> Option<Quality> {
+        let graded = async {
+            let mut changes = self.0.subscribe();
+            loop {
+                if let Some(quality) = self.known_quality(routing, config) {
+                    return quality;
+                }
+                // Nothing signals the end of a rest.
+                let _ = timeout(BRIEFLY, changes.changed()).await;
+            }
+        };
+        timeout(patience, graded).await.ok()
+    }
+
+    fn start(&self, routing: Arc<Routing>, config: Arc<Config>) {
+        // A simulation has to replay exactly, so there the work is done in place and takes no time to rest from.
+        let rest = if is_simulation() { 0 } else { REST };
+        let state = self.0.clone();
+        let grade = move || {
+            let began = Instant::now();
+            let quality = Some(aside(|| compare(&routing, &config)));
+            let rests_until = Some(Instant::now() + began.elapsed().saturating_sub(BRIEFLY) * rest);
+            state.send_replace(State { routing: Arc::downgrade(&routing), quality, working: false, rests_until });
+        };
+        if is_simulation() {
+            return grade();
+        }
+        // Not one of the runtime's threads, which it would wait for when the daemon stops.
+        if std::thread::Builder::new().name("grader".into()).spawn(grade).is_err() {
+            self.0.send_modify(|state| state.working = false);
+        }
     }
 }

@@ -8,6 +8,7 @@ use sm_api::{MadStats, Problem, Quality, Routing, SaStats, Status, Sweep};
 use sm_core::Snapshot;
 use sm_core::sweep::{Progress, Step};
 
+use super::grader::BRIEFLY;
 use super::{managers, partition_file};
 use crate::control::Handles;
 use crate::control::queues::Caller;
@@ -19,7 +20,7 @@ impl Control {
     pub async fn status(&self, caller: Caller) -> Answer {
         let (handles, snapshot) = (self.handles.clone(), self.handles.published.snapshot());
         let quality = match snapshot.plan.as_ref().and_then(|plan| plan.routing.as_ref()) {
-            Some(routing) => self.grader.quality(routing, snapshot.config.clone()).await,
+            Some(routing) => handles.grader.quality(routing, &snapshot.config, BRIEFLY).await,
             None => None,
         };
         self.queues.listing.run(caller, move || json(status(&handles, &snapshot, quality))).await
