@@ -13,7 +13,7 @@ use crate::settings::timing;
 use crate::state::SavedKeys;
 
 /// The routes to try before a manager counts as silent.
-const ROUTES: usize = 3;
+pub(super) const ROUTES: usize = 3;
 
 /// The other ports that have IsSM set, not yet asked.
 fn candidates(handles: &Handles, fabric: &Fabric) -> Vec<Peer> {

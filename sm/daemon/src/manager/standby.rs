@@ -123,9 +123,15 @@ impl Poller<'_> {
         if self.leader.is_rsm() || silence >= FOREIGN_TIMEOUT {
             return true;
         }
-        // The kernel clears IsSM when a manager dies, and that needs no more waiting.
-        let info = peers::port_info(self.handles, &mut self.view, self.leader.port).await;
-        !info.is_some_and(|info| info.capabilities.contains(Capabilities::IS_SM))
+        // The kernel clears IsSM when a manager dies, and that needs no more waiting. Silence by one route may only be
+        // a cut cable, which a busy master has not told anyone of.
+        for _ in 0..peers::ROUTES {
+            if let Some(info) = peers::port_info(self.handles, &mut self.view, self.leader.port).await {
+                return !info.capabilities.contains(Capabilities::IS_SM);
+            }
+            self.view.detour([self.leader.port]);
+        }
+        true
     }
 }
 
