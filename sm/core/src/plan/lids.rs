@@ -25,8 +25,11 @@ pub struct Lids {
     pub unserved: Vec<PortId>,
     /// Ports that get none because the second port of the pair has the same port GUID.
     pub duplicates: Vec<(PortId, PortId)>,
-    /// The LIDs that another manager gave to virtual functions, each with the port that it is delivered to.
+    /// The LIDs that another manager gave to virtual functions and to planes, each with the port that it is delivered
+    /// to. They are kept while that port is away.
     pub virtual_lids: Vec<(Lid, PortId)>,
+    /// The LIDs of hosts that are Active and have never answered, each with the switch port that leads to the host.
+    pub silent_hosts: Vec<(Lid, PortId)>,
 }
 
 /// What counts besides the LIDs that are live or saved.
@@ -77,7 +80,7 @@ fn hidden(fabric: &Fabric) -> impl Iterator<Item = Lid> {
 
 /// The LIDs that a leaf delivers to a port which is in use and has virtualization, and that are no known port's.
 /// NVIDIA's manager gives virtual functions LIDs of their own, which show nowhere else without vendor attributes.
-fn virtual_lids(fabric: &Fabric, pool: &Pool, saved: &LidMap) -> Vec<(Lid, PortId)> {
+fn virtual_lids(fabric: &Fabric, pool: &Pool, saved: &LidMap, earlier: Earlier) -> Vec<(Lid, PortId)> {
     let mut found = Vec::new();
     for (node, switch) in fabric.switches() {
         let mut hosts = [None; 256];
@@ -97,9 +100,40 @@ fn virtual_lids(fabric: &Fabric, pool: &Pool, saved: &LidMap) -> Vec<(Lid, PortI
         // The entries of a port that has left stay in the tables for its return.
         let promised: FxHashSet<Lid> = saved.values().copied().collect();
         found.retain(|(lid, _)| !promised.contains(lid));
-        found.sort_unstable();
-        found.dedup_by_key(|(lid, _)| *lid);
     }
+    let planes = fabric.end_ports().filter(|(_, node, port)| node.has_planes() && port.is_active());
+    found.extend(planes.map(|(id, _, port)| (port.info.lid, id)));
+    // The tables no longer show the LIDs of a port whose link has been down, or whose leaf has been reset.
+    if let Earlier::Planned(planned) = earlier {
+        found.extend(&planned.virtual_lids);
+    }
+    found.retain(|&(lid, _)| pool.fits(lid, 0));
+    found.sort_by_key(|(lid, _)| *lid);
+    found.dedup_by_key(|(lid, _)| *lid);
+    found
+}
+
+/// The LIDs that the tables deliver to hosts whose agents hang. Their jobs may run on, and need repairs as others do.
+///
+/// A silent device is taken for a host if it gets no more LIDs than a host has, none of them a known port's, and no other
+/// silent port gets them. A route into a silent switch could come back as a loop.
+fn silent_hosts(fabric: &Fabric, pool: &Pool, lmc: u8) -> Vec<(Lid, PortId)> {
+    let mut gates_of = BTreeMap::<Lid, usize>::new();
+    let mut found = Vec::new();
+    for (node, switch) in fabric.switches() {
+        for (id, _) in node.ports().skip(1).filter(|(_, port)| port.is_active() && port.may_hide_ports()) {
+            let is_delivered = |lid: &Lid| switch.lft.get(lid.index()) == Some(&id.port.0);
+            let lids: Vec<Lid> = (1..=switch.info.linear_fdb_top.0).map(Lid).filter(is_delivered).collect();
+            for &lid in &lids {
+                *gates_of.entry(lid).or_default() += 1;
+            }
+            if lids.len() <= 1 << (lmc & 7) && lids.iter().all(|&lid| pool.fits(lid, 0)) {
+                found.extend(lids.into_iter().map(|lid| (lid, id)));
+            }
+        }
+    }
+    found.retain(|(lid, _)| gates_of[lid] == 1);
+    found.sort_unstable();
     found
 }
 
@@ -131,7 +165,7 @@ impl Lids {
                 claims.retain(|claim| lids.grant(&mut pool, claim, rule(claim)));
             }
             claims.retain(|claim| lids.grant(&mut pool, claim, Some(claim.saved)));
-            lids.virtual_lids = virtual_lids(fabric, &pool, saved);
+            lids.virtual_lids = virtual_lids(fabric, &pool, saved, earlier);
             for &(lid, _) in &lids.virtual_lids {
                 pool.mark(lid, 0);
             }
@@ -162,6 +196,9 @@ impl Lids {
                 lids.grant(&mut pool, claim, Some(Lid(*next)))
             });
         }
+        if !from_scratch {
+            lids.silent_hosts = silent_hosts(fabric, &pool, subnet.lmc);
+        }
         lids.holders = lids.assigned.iter().map(|(&id, &(lid, _))| (lid, id)).collect();
         lids.holders.sort_unstable();
         lids.unserved = claims.into_iter().map(|claim| claim.id).collect();
@@ -170,7 +207,7 @@ impl Lids {
 
     fn claims(&self, fabric: &Fabric, subnet: &Subnet, saved: &LidMap, earlier: Earlier) -> Vec<Claim> {
         let is_original = |id: &PortId| self.duplicates.binary_search_by_key(id, |pair| pair.0).is_err();
-        // Planes are left as they are, so only the LID that the first of them holds is kept and routed.
+        // Planes are left as they are, so only the first of them has a claim. Other LIDs that they hold are virtual.
         let is_spare_plane = |&(id, node, port): &Located| {
             let is_first = || node.ports().all(|(other_id, other)| other_id >= id || other.guid != port.guid);
             node.has_planes() && !(is_first() && port.info.lid.is_unicast())

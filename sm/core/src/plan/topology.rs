@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mad_wire::{Guid, PortNum};
+use mad_wire::{Guid, Lid, PortNum};
 use rustc_hash::FxHashMap;
 use sm_routing::{Endpoint, EndpointKind, Link, Options, Report, Routing, Switch, Table, Topology};
 
@@ -66,24 +66,33 @@ fn topology_of(fabric: &Fabric, lids: &Lids, avoid: &Avoid, include: impl Fn(&No
         Some(Endpoint { guid: port.guid, node: id.node, name, kind, lid, lmc, switch, port: place.port })
     });
     let mut endpoints: Vec<Endpoint> = endpoints.collect();
-    add_virtual_functions(&mut endpoints, fabric, lids);
+    add_unlisted_hosts(&mut endpoints, fabric, lids, &index);
     Topology { switches, endpoints }
 }
 
-/// Routes each LID of a virtual function as a further host on its port's cable.
-fn add_virtual_functions(endpoints: &mut Vec<Endpoint>, fabric: &Fabric, lids: &Lids) {
-    if lids.virtual_lids.is_empty() {
-        return;
-    }
-    let by_guid: FxHashMap<Guid, usize> = endpoints.iter().map(|endpoint| endpoint.guid).zip(0..).collect();
+/// Routes each LID that is in use, and is no known port's own, as a further host on the cable that it is delivered by.
+fn add_unlisted_hosts(endpoints: &mut Vec<Endpoint>, fabric: &Fabric, lids: &Lids, index: &FxHashMap<Guid, u32>) {
+    let listed = endpoints.len();
+    let mut add = |lid: Lid, node: Option<&Node>, place: PortId| {
+        let Some(&switch) = index.get(&place.node) else { return };
+        // Its own GUID is not known. No device has one that starts with the bits of a group address.
+        let guid = Guid(0xffff << 48 | u64::from(lid.0));
+        let (node, name) = node.map_or((guid, "".into()), |node| (node.guid(), node.description.clone()));
+        endpoints.push(Endpoint { guid, node, name, kind: EndpointKind::Host, lid, lmc: 0, switch, port: place.port });
+    };
     for &(lid, id) in &lids.virtual_lids {
-        if let Some(&at) = fabric.port(id).and_then(|port| by_guid.get(&port.guid)) {
-            // Its own GUID is not known. No device has one that starts with the bits of a group address.
-            let guid = Guid(0xffff << 48 | u64::from(lid.0));
-            endpoints.push(Endpoint { guid, lid, lmc: 0, ..endpoints[at].clone() });
+        if let Some(place) = fabric.peer(id) {
+            add(lid, fabric.node(id.node), place);
         }
     }
-    endpoints.sort_by_key(|endpoint| endpoint.node);
+    for &(lid, place) in &lids.silent_hosts {
+        if fabric.port(place).is_some_and(|port| port.may_hide_ports()) {
+            add(lid, None, place);
+        }
+    }
+    if endpoints.len() > listed {
+        endpoints.sort_by_key(|endpoint| endpoint.node);
+    }
 }
 
 /// Puts back as few of the cables that were left out as it takes to reach everything, drained ones last.
