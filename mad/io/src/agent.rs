@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use mad_wire::Method;
 use tokio::time::Instant;
 
 use crate::request::{Priority, Queued};
@@ -57,9 +58,19 @@ impl Agent {
         if self.has_room(request.priority) {
             return Some(self.admit(request));
         }
-        let place = self.waiting.partition_point(|other| other.priority <= request.priority);
+        // Sets that a cut has swallowed hold their room until they time out, and repairs then go one at a time. A
+        // repair's write must not wait behind the reading of every port.
+        let rank =
+            |it: &Queued| (it.priority, it.priority != Priority::Repair || it.packet.mad.method() != Method::Set);
+        let place = self.waiting.partition_point(|other| rank(other) <= rank(&request));
         self.waiting.insert(place, request);
         None
+    }
+
+    /// Has a request that was admitted, and never sent, wait again as the first of its priority.
+    pub fn put_back(&mut self, request: Queued) {
+        let place = self.waiting.partition_point(|other| other.priority < request.priority);
+        self.waiting.insert(place, request);
     }
 
     pub fn admit_next(&mut self) -> Option<Queued> {

@@ -9,7 +9,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use mad_wire::{Class, Mad, Method, Packet, Status};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -148,11 +148,17 @@ impl Exchange {
     /// Takes a batch's new requests, retries its overdue ones, and adds its results to `done`.
     pub fn turn(&mut self, id: BatchId, fresh: &mut Vec<Queued>, done: &mut VecDeque<Done>) -> Turn {
         let now = Instant::now();
+        let mut with_waiting_repairs = FxHashSet::default();
         for request in fresh.drain(..) {
-            let agent = self.agents.entry(request.agent).or_default();
-            if let Some(request) = agent.offer(request) {
-                self.make_ready(request);
+            let (key, priority) = (request.agent, request.priority);
+            match self.agents.entry(key).or_default().offer(request) {
+                Some(request) => self.make_ready(request),
+                None if priority == Priority::Repair => _ = with_waiting_repairs.insert(key),
+                None => {}
             }
+        }
+        if !with_waiting_repairs.is_empty() {
+            self.make_way_for_repairs(&with_waiting_repairs);
         }
         self.check_timers(id, now);
         self.fill(now);
@@ -251,6 +257,25 @@ impl Exchange {
     fn make_ready(&mut self, request: Queued) {
         if let Some(batch) = self.batch(request.batch) {
             batch.ready[request.priority as usize].push_back(request);
+        }
+    }
+
+    /// Takes back the room that these agents have given to requests which still wait for the window. Repairs go ahead
+    /// of those there, and so would otherwise pass them one at a time.
+    fn make_way_for_repairs(&mut self, agents: &FxHashSet<AgentKey>) {
+        let mut recalled = Vec::new();
+        for queue in self.batches.iter_mut().flat_map(|batch| &mut batch.ready[Priority::Normal as usize..]) {
+            for request in std::mem::take(queue) {
+                if agents.contains(&request.agent) { recalled.push(request) } else { queue.push_back(request) }
+            }
+        }
+        let mut turns = Vec::new();
+        for request in recalled.into_iter().rev() {
+            turns.push((request.agent, request.priority));
+            self.agents.entry(request.agent).or_default().put_back(request);
+        }
+        for (agent, priority) in turns {
+            self.release_turn(agent, priority, false);
         }
     }
 
@@ -397,7 +422,9 @@ impl Exchange {
         let has_room_for_smp = self.window.has_room_for_first_try(priority);
         let can_send = |batch: &&mut BatchState| {
             let first = batch.ready[priority as usize].front();
-            first.is_some_and(|first| has_room_for_smp || !first.agent.is_smp) && batch.in_flight < batch.window
+            // Requests that wait for their next try can fill a batch's window, and must not keep a repair out.
+            let has_room = batch.in_flight < batch.window || priority == Priority::Repair && batch.window == MAX_WINDOW;
+            first.is_some_and(|first| has_room_for_smp || !first.agent.is_smp) && has_room
         };
         let batch = self.batches.iter_mut().filter(can_send).min_by_key(|batch| batch.in_flight)?;
         batch.in_flight += 1;
