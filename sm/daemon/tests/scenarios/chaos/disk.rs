@@ -5,7 +5,9 @@ use std::io;
 use std::sync::Arc;
 
 use mad_io::Client;
+use mad_wire::Key;
 use parking_lot::Mutex;
+use serde_json::Value;
 use sm_daemon::{Disk, Store};
 
 #[derive(Default)]
@@ -21,6 +23,11 @@ pub struct Platter {
 impl Platter {
     pub fn make_sound(&mut self) {
         (self.is_full, self.victim) = (false, None);
+    }
+
+    pub fn has_m_key(&self, key: Key) -> bool {
+        let saved = self.files.get("m-keys.json").map(|bytes| serde_json::from_slice::<Value>(bytes).unwrap());
+        saved.is_some_and(|saved| saved["data"].as_array().unwrap().contains(&key.0.into()))
     }
 
     fn step(&mut self) {

@@ -35,9 +35,9 @@ impl Trial {
 }
 
 pub struct Seat {
-    host: Guid,
+    pub host: Guid,
     priority: u8,
-    disk: Arc<Mutex<Platter>>,
+    pub disk: Arc<Mutex<Platter>>,
     pub manager: Option<Manager>,
     frozen: Option<Frozen>,
 }
@@ -79,7 +79,7 @@ pub struct Run {
     /// What every manager's file says. It stays 0 in half of the runs.
     pub m_key: Key,
     pub has_changed_m_key: bool,
-    m_key_protection: u8,
+    pub m_key_protection: u8,
     /// Which hosts are in partition 1 now. The others of even index are in 2, and the rest in neither.
     members: Vec<bool>,
     pub watch: Arc<Mutex<Watch>>,

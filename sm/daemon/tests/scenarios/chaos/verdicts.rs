@@ -1,17 +1,50 @@
 //! What has to hold once the faults are over.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use mad_wire::smp::SmState;
-use mad_wire::{Lid, PKey};
+use mad_wire::{Guid, Key, Lid, PKey};
 use simfabric::{Offence, PortRef};
 
-use super::run::{Run, host_ports};
+use super::run::{Run, Seat, host_ports};
 use crate::lab::{Manager, wait};
 
 impl Run {
+    /// The nodes that links join to this one.
+    fn part_of(&self, node: Guid) -> BTreeSet<Guid> {
+        let ends = self.sim.cables().into_iter().map(|cable| cable.ends[0]).filter(|&end| self.sim.port_info(end).state.is_up());
+        let links: Vec<[Guid; 2]> = ends.filter_map(|end| Some([end.node, self.sim.peer(end)?.node])).collect();
+        let mut part = BTreeSet::from([node]);
+        while let Some(link) = links.iter().find(|[near, far]| part.contains(near) != part.contains(far)) {
+            part.extend(link);
+        }
+        part
+    }
+
+    /// The managers that a split has left with a port whose M_Key none of them was ever given. No product could get
+    /// into that port, since the managers that have the key are out of reach.
+    fn cut_off_from_a_key(&self) -> Vec<&Seat> {
+        let switches = self.sim.switches();
+        let is_cut_off = |seat: &&Seat| {
+            let part = self.part_of(seat.host);
+            let (near, far): (Vec<&Seat>, Vec<&Seat>) = self.seats.iter().partition(|other| part.contains(&other.host));
+            let knows = |seats: &[&Seat], key| seats.iter().any(|seat| seat.disk.lock().has_m_key(key));
+            let ports = part.iter().map(|node| PortRef::new(*node, u8::from(!switches.contains(node))));
+            let mut held = ports.map(|port| self.sim.port_info(port).m_key);
+            held.any(|key| key != Key(0) && !knows(&near, key) && knows(&far, key))
+        };
+        if self.m_key_protection == 0 { Vec::new() } else { self.seats.iter().filter(is_cut_off).collect() }
+    }
+
     pub fn judge(&self) -> Result<(), String> {
-        self.sim.check()?;
+        let cut_off = self.cut_off_from_a_key();
+        if let Err(fault) = self.sim.check() {
+            // They must say that they cannot manage their part. Once the fabric is whole, they are cut off no more.
+            let says_all_is_well = |seat: &&Seat| seat.manager.as_ref().is_some_and(|it| it.daemon.state() == SmState::Master && it.is_up());
+            if cut_off.is_empty() || cut_off.iter().any(says_all_is_well) {
+                return Err(fault);
+            }
+        }
         // A Set that was under way when its link fell, or when another master began, is refused and does no harm.
         // Nor can a manager know that a peer has just rebooted, and lost its VLs.
         // Managers that discover at one moment cannot know of each other's SMPs.
