@@ -79,6 +79,8 @@ pub struct Run {
     /// What every manager's file says. It stays 0 in half of the runs.
     pub m_key: Key,
     pub has_changed_m_key: bool,
+    /// The devices that refuse to change their NeighborMTU.
+    pub refuse_mtu: Vec<Guid>,
     pub m_key_protection: u8,
     /// Which hosts are in partition 1 now. The others of even index are in 2, and the rest in neither.
     members: Vec<bool>,
@@ -119,6 +121,7 @@ impl Run {
             members: vec![false; sim.hosts().len()],
             m_key: Key(u64::from(trial.hardships && fate.bool())),
             has_changed_m_key: false,
+            refuse_mtu: Vec::new(),
             m_key_protection: fate.u8(..3),
             devices: Rng::with_seed(seed.rotate_left(32) ^ 0x5eed),
             has_qos: trial.bad_devices && seed % 4 >= 2,
@@ -208,7 +211,11 @@ impl Run {
             }
             2 => sim.set_sma_dead(node, true),
             3 => hosts.into_iter().chain(sim.switches()).for_each(|node| sim.set_sma_dead(node, false)),
-            4 => sim.add_quirk(node, Quirk::RefusesField(random.choice(PortField::ALL).unwrap())),
+            4 => {
+                let field = random.choice(PortField::ALL).unwrap();
+                sim.add_quirk(node, Quirk::RefusesField(field));
+                self.refuse_mtu.extend((field == PortField::NeighborMtu).then_some(node));
+            }
             5 => {
                 let quirks = [Quirk::RefusesSlToVl, Quirk::RefusesVlArbitration, Quirk::RefusesMulticastFdbTop];
                 sim.add_quirk(node, random.choice(quirks).unwrap());

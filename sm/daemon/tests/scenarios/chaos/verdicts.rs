@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mad_wire::smp::SmState;
-use mad_wire::{Guid, Key, Lid, PKey};
+use mad_wire::{Guid, Key, Lid, Mtu, PKey};
 use simfabric::{Offence, PortRef};
 
 use super::run::{Run, Seat, host_ports};
@@ -12,7 +12,12 @@ use crate::lab::{Manager, wait};
 impl Run {
     /// The nodes that links join to this one.
     fn part_of(&self, node: Guid) -> BTreeSet<Guid> {
-        let ends = self.sim.cables().into_iter().map(|cable| cable.ends[0]).filter(|&end| self.sim.port_info(end).state.is_up());
+        let ends = self
+            .sim
+            .cables()
+            .into_iter()
+            .map(|cable| cable.ends[0])
+            .filter(|&end| self.sim.port_info(end).state.is_up());
         let links: Vec<[Guid; 2]> = ends.filter_map(|end| Some([end.node, self.sim.peer(end)?.node])).collect();
         let mut part = BTreeSet::from([node]);
         while let Some(link) = links.iter().find(|[near, far]| part.contains(near) != part.contains(far)) {
@@ -40,7 +45,9 @@ impl Run {
         let cut_off = self.cut_off_from_a_key();
         if let Err(fault) = self.sim.check() {
             // They must say that they cannot manage their part. Once the fabric is whole, they are cut off no more.
-            let says_all_is_well = |seat: &&Seat| seat.manager.as_ref().is_some_and(|it| it.daemon.state() == SmState::Master && it.is_up());
+            let says_all_is_well = |seat: &&Seat| {
+                seat.manager.as_ref().is_some_and(|it| it.daemon.state() == SmState::Master && it.is_up())
+            };
             if cut_off.is_empty() || cut_off.iter().any(says_all_is_well) {
                 return Err(fault);
             }
@@ -85,16 +92,32 @@ impl Run {
         self.judge()
     }
 
+    /// Whether a device that refuses a new MTU keeps this port's link below the broadcast group's.
+    fn is_too_narrow_for_broadcast(&self, port: PortRef) -> bool {
+        let mut ends = [Some(port), self.sim.peer(port)].into_iter().flatten();
+        ends.any(|end| self.refuse_mtu.contains(&end.node) && self.sim.port_info(end).neighbor_mtu < Mtu::B2048)
+    }
+
     /// Every host joins the broadcast group, as IPoIB does when it is told to register again, and hears each packet once.
+    /// One whose link cannot carry the group's packets has to be refused.
     pub async fn judge_multicast(&self) -> Result<(), String> {
         let mut mlid = Lid::default();
+        let mut members = Vec::new();
         for host in &self.hosts {
-            mlid = host.join_broadcast(0xffff).await.map_err(|status| format!("a join got {status}"))?.mlid;
+            match (host.join_broadcast(0xffff).await, self.is_too_narrow_for_broadcast(host.port)) {
+                (Ok(record), false) => {
+                    mlid = record.mlid;
+                    members.push(host);
+                }
+                (Err(_), true) => {}
+                (Ok(_), true) => return Err(format!("{} has joined a group whose MTU its link lacks", host.port)),
+                (Err(status), false) => return Err(format!("a join got {status}")),
+            }
         }
         wait(2.0).await;
-        for host in &self.hosts {
+        for host in &members {
             let copies = self.sim.multicast(host.port, mlid)?;
-            if self.hosts.iter().any(|other| other.port != host.port && copies.get(&other.port) != Some(&1)) {
+            if members.iter().any(|other| other.port != host.port && copies.get(&other.port) != Some(&1)) {
                 return Err(format!("a broadcast from {} is delivered as {copies:?}", host.port));
             }
         }
