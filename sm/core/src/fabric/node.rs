@@ -21,8 +21,10 @@ pub struct Node {
     /// What to call it: its entry in the node name map, or else its description. Untrusted.
     pub name: Arc<str>,
     pub switch: Option<Box<Switch>>,
-    /// By number. An adapter has only those that are cabled into this subnet.
-    ports: Vec<Option<Port>>,
+    /// By number, from `first_port` on. An adapter has only those that are cabled into this subnet. A clone shares them,
+    /// so that a change to a switch's forwarding table does not copy its ports.
+    ports: Arc<[Option<Port>]>,
+    first_port: PortNum,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -178,14 +180,11 @@ impl Node {
     /// A switch with all its ports unread, or another node with the one port that `info` came through.
     pub fn new(info: NodeInfo) -> Node {
         let is_switch = info.node_type == NodeType::Switch;
-        let mut node = Node { info, description: "".into(), name: "".into(), switch: None, ports: Vec::new() };
-        if is_switch {
-            node.switch = Some(Box::default());
-            node.ports = vec![Some(Port { guid: info.port_guid, ..Port::default() }); usize::from(info.num_ports) + 1];
-        } else {
-            node.add_port(info.local_port, info.port_guid);
-        }
-        node
+        let (first_port, count) =
+            if is_switch { (PortNum::MANAGEMENT, usize::from(info.num_ports) + 1) } else { (info.local_port, 1) };
+        let ports = std::iter::repeat_n(Some(Port { guid: info.port_guid, ..Port::default() }), count).collect();
+        let switch = is_switch.then(Box::default);
+        Node { info, description: Arc::default(), name: Arc::default(), switch, ports, first_port }
     }
 
     pub fn guid(&self) -> Guid {
@@ -214,19 +213,28 @@ impl Node {
     }
 
     pub fn port(&self, number: PortNum) -> Option<&Port> {
-        self.ports.get(number.index())?.as_ref()
+        self.ports[self.slot(number)?].as_ref()
     }
 
     pub fn port_mut(&mut self, number: PortNum) -> Option<&mut Port> {
-        self.ports.get_mut(number.index())?.as_mut()
+        let slot = self.slot(number)?;
+        Arc::make_mut(&mut self.ports)[slot].as_mut()
+    }
+
+    /// Where in `ports` the port with this number would be.
+    fn slot(&self, number: PortNum) -> Option<usize> {
+        number.index().checked_sub(self.first_port.index()).filter(|&slot| slot < self.ports.len())
     }
 
     pub fn add_port(&mut self, number: PortNum, guid: Guid) {
-        if self.ports.len() <= number.index() {
-            self.ports.reserve_exact(number.index() + 1 - self.ports.len());
-            self.ports.resize(number.index() + 1, None);
+        if self.slot(number).is_none() {
+            let first = self.first_port.min(number);
+            let last = self.ports().last().map_or(number, |(id, _)| id.port.max(number));
+            self.ports = (first.0..=last.0).map(|number| self.port(PortNum(number)).cloned()).collect();
+            self.first_port = first;
         }
-        self.ports[number.index()].get_or_insert_default().guid = guid;
+        let slot = number.index() - self.first_port.index();
+        Arc::make_mut(&mut self.ports)[slot].get_or_insert_default().guid = guid;
     }
 
     /// Whether several ports of this adapter have one port GUID, as the planes of an XDR port are believed to.
@@ -234,15 +242,17 @@ impl Node {
         let shares_guid = |(id, port): (PortId, &Port)| {
             self.ports().any(|(other_id, other)| other_id < id && other.guid == port.guid)
         };
-        !self.is_switch() && self.ports.len() > 2 && self.ports().any(shares_guid)
+        !self.is_switch() && self.ports.len() > 1 && self.ports().any(shares_guid)
     }
 
     pub(super) fn remove_port(&mut self, number: PortNum) {
-        self.ports.get_mut(number.index()).map(Option::take);
+        if let Some(slot) = self.slot(number) {
+            Arc::make_mut(&mut self.ports)[slot] = None;
+        }
     }
 
     pub fn ports(&self) -> impl Iterator<Item = (PortId, &Port)> + Clone {
-        let numbered = self.ports.iter().zip(0..=u8::MAX);
+        let numbered = self.ports.iter().zip(self.first_port.0..=u8::MAX);
         numbered.filter_map(|(port, number)| Some((PortId::new(self.guid(), PortNum(number)), port.as_ref()?)))
     }
 

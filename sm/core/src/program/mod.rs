@@ -210,12 +210,14 @@ pub fn preview(context: Context) -> Vec<(PortId, Change)> {
 }
 
 /// Drops what ports have refused, as the master does when it takes up a new configuration and tries them again.
-pub fn forget_refusals(fabric: &mut Fabric) {
+/// It gives the ports that had refused something.
+pub fn forget_refusals(fabric: &mut Fabric) -> Vec<PortId> {
     let refusing: Vec<PortId> =
         fabric.ports().filter(|(_, _, port)| !port.refused.is_empty()).map(|(id, ..)| id).collect();
-    for id in refusing {
+    for &id in &refusing {
         forget_port(fabric, id, Doubt::NewConfiguration);
     }
+    refusing
 }
 
 /// The jobs that read those of a port's tables which discovery does not, so that a preview can compare them.

@@ -16,7 +16,7 @@ use sm_config::Config;
 use super::{Action, Cause, FabricEvent, PlanTicket, Reconciler};
 use crate::fabric::Fabric;
 use crate::plan::{Avoid, LidMap, Plan, PlanInput, Scope};
-use crate::program::{self, Doubt};
+use crate::program;
 use crate::smp::Priority;
 
 /// A plan waits for the looks that are under way until they have been without progress for this long,
@@ -196,12 +196,7 @@ impl Reconciler {
         let fabric = &mut self.view.fabric;
         let is_reconfigured = !Arc::ptr_eq(&old.config, &plan.config);
         if is_reconfigured {
-            let refusing: Vec<_> =
-                fabric.ports().filter(|(_, _, port)| !port.refused.is_empty()).map(|(id, ..)| id).collect();
-            for id in refusing {
-                changed.insert(id.node);
-                program::forget_port(fabric, id, Doubt::NewConfiguration);
-            }
+            changed.extend(program::forget_refusals(fabric).iter().map(|id| id.node));
         }
         let is_for_all_ports = is_reconfigured && !differ_only_in_members(&old.config, &plan.config);
         if is_for_all_ports || old.lids.of(fabric.local) != plan.lids.of(fabric.local) || old.vl_limit != plan.vl_limit
