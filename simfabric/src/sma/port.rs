@@ -5,7 +5,7 @@ use mad_wire::{Key, LinkSpeed, LinkWidth, Mtu, PortNum, Status};
 
 use super::{Exchange, Outcome, Refused, require};
 use crate::device::PortId;
-use crate::{Offence, Quirk};
+use crate::{Offence, PortField, Quirk};
 
 /// The new value of a mask of enabled widths or speeds: 0 leaves it, and `all` stands for all that are supported.
 fn enabled(name: &str, wanted: u8, present: u8, supported: u8, all: u8) -> Result<u8, Refused> {
@@ -244,10 +244,16 @@ impl Exchange<'_> {
         }
         let Some(peer) = peer else { return };
         let [(mtu, vls), (peer_mtu, peer_vls)] = [info, peer].map(|end| (end.neighbor_mtu, end.operational_vls));
-        if mtu != peer_mtu {
+        // No manager can make two ends agree that both refuse to change.
+        let is_fixed = |field| {
+            let mut ends = [Some(id), self.world.fabric[id].peer()].into_iter().flatten();
+            ends.all(|end| self.has(end, Quirk::RefusesField(field)))
+        };
+        let (is_mtu_fixed, are_vls_fixed) = (is_fixed(PortField::NeighborMtu), is_fixed(PortField::OperationalVls));
+        if mtu != peer_mtu && !is_mtu_fixed {
             self.harm(&format!("port {number} went Active with MTU {mtu}, and its peer has {peer_mtu}"));
         }
-        if vls != peer_vls {
+        if vls != peer_vls && !are_vls_fixed {
             self.harm(&format!("port {number} went Active with OperationalVLs {vls}, and its peer has {peer_vls}"));
         }
     }

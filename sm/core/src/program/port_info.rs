@@ -5,7 +5,7 @@
 //! refuses an optional setting (`osm_link_mgr.c`).
 
 use mad_wire::smp::{Capabilities, PortInfo, PortState};
-use mad_wire::{Mad, PortNum, Status};
+use mad_wire::{Mad, Mtu, PortNum, Status};
 
 use super::{Change, Context, Doubt, Job, Routes, Step, TABLES, Table, require_success};
 use crate::fabric::{
@@ -129,12 +129,15 @@ fn has_vls(port: &Port, vls: u8) -> bool {
         || port.refused.contains(OptionalSetting::OperationalVls)
 }
 
-/// The same for the MTU too.
+/// The same for NeighborMTU.
+fn has_mtu(port: &Port, mtu: Mtu) -> bool {
+    port.info.neighbor_mtu == mtu
+        || port.settings.is_some_and(|settings| settings.neighbor_mtu == mtu)
+        || port.refused.contains(OptionalSetting::NeighborMtu)
+}
+
 fn agrees_with(port: &Port, settings: &PortSettings) -> bool {
-    let has_mtu = port.info.neighbor_mtu == settings.neighbor_mtu
-        || port.settings.is_some_and(|taken| taken.neighbor_mtu == settings.neighbor_mtu)
-        || port.refused.contains(OptionalSetting::NeighborMtu);
-    has_mtu && has_vls(port, settings.operational_vls)
+    has_mtu(port, settings.neighbor_mtu) && has_vls(port, settings.operational_vls)
 }
 
 /// A port with its planned settings and the far end of its cable.
@@ -214,7 +217,12 @@ impl<'a> Link<'a> {
         let is_corrected =
             || (reregister || !port.has_settings(&self.settings)) && (is_end_port || self.is_safe(self.near));
         let state = if goes_active { PortState::Active } else { PortState::NoChange };
-        (goes_active || is_corrected()).then(|| SetPort { reregister, ..self.set(state) })
+        let mut set = SetPort { reregister, ..self.set(state) };
+        // A far end that is Active already may yet refuse a new MTU, so the link comes into use with the one it has.
+        if let Some((.., far)) = self.far.filter(|(.., far)| goes_active && !has_mtu(far, self.settings.neighbor_mtu)) {
+            set.settings.neighbor_mtu = port.mtu_with(far, Some(far.info.neighbor_mtu));
+        }
+        (goes_active || is_corrected()).then_some(set)
     }
 }
 

@@ -187,7 +187,11 @@ async fn discover_once(
     m_keys::note(handles, handles.config().keys.m_key);
     let mut driver = Driver::start(handles, cause).await?;
     driver.discover(Pause::WhenSettled).await;
-    observe::check_own_link(handles, &driver.view().fabric)?;
+    // The switch at the far end may hold the last of the M_Keys to be tried.
+    if observe::check_own_link(handles, &driver.view().fabric).is_err() {
+        driver.discover(Pause::WhenIdle).await;
+        observe::check_own_link(handles, &driver.view().fabric)?;
+    }
     // A host that has not answered yet may be the master, and only unlucky.
     let expects_master = suspect.is_none() && handles.state() != SmState::Master;
     if expects_master && !driver.has_discovered_all() && peers::is_master_unseen(handles, driver.view()).await {

@@ -70,9 +70,10 @@ impl Run {
         let managers = self.seats.iter().filter_map(|seat| seat.manager.as_ref());
         let masters: Vec<&Manager> =
             managers.clone().filter(|manager| manager.daemon.state() == SmState::Master).collect();
-        let standbys = managers.filter(|manager| manager.daemon.state() == SmState::Standby).count();
+        let standbys = managers.clone().filter(|manager| manager.daemon.state() == SmState::Standby).count();
         let ([master], true) = (&masters[..], standbys == self.seats.len() - 1) else {
-            return Err(format!("{} masters and {standbys} standbys", masters.len()));
+            let states: Vec<_> = managers.map(|manager| (manager.daemon.state(), manager.problems())).collect();
+            return Err(format!("there is not one master with standbys: {states:?}"));
         };
         let (known, nodes) =
             (master.daemon.snapshot().fabric.nodes().len(), self.sim.hosts().len() + self.sim.switches().len());
