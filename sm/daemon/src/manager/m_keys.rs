@@ -3,6 +3,7 @@
 //! A manager that was down while the key changed twice has missed one. So managers tell each other their earlier keys.
 //! The configured key is never sent that way: it is what each side has to show first.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,9 +34,21 @@ fn saved(handles: &Handles) -> Vec<Key> {
     handles.store.load::<SavedKeys>().unwrap_or_default().keys().collect()
 }
 
-/// Adds `key` to those that are saved, and all of these to those that are tried. A standby does this too: the master
-/// may have given a key out, and be gone, by the time that the standby is restarted with the next one.
-pub(super) fn note(handles: &Handles, key: Key) {
+/// Notes every key that is configured, in any role. The master may have given a key out, and be gone, by the time that
+/// a standby is restarted with the next one.
+pub(super) async fn note_each_change(handles: &Handles) -> Infallible {
+    let mut changes = handles.settings.changes();
+    loop {
+        let key = changes.borrow_and_update().keys.m_key;
+        note(handles, key);
+        if changes.changed().await.is_err() {
+            return std::future::pending().await;
+        }
+    }
+}
+
+/// Adds `key` to those that are saved, and all of these to those that are tried.
+fn note(handles: &Handles, key: Key) {
     let earlier = saved(handles).into_iter().filter(|&other| other != key);
     let keys = SavedKeys::of(std::iter::once(key).chain(earlier));
     handles.smps.keyring().write().remember(std::iter::once(key).chain(keys.keys()));

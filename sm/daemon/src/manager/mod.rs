@@ -64,10 +64,17 @@ pub(crate) async fn run(handles: &Arc<Handles>, receiver: CommandReceiver) -> Ex
     let inbox = Inbox::new(receiver);
     let mut manager =
         Manager { handles, inbox, cause: Cause::Start, suspect: None, masterless_since: None, brief_terms: 0 };
-    loop {
-        if let Err(exit) = manager.play_next_role().await {
-            return exit;
+    let play = async {
+        loop {
+            if let Err(exit) = manager.play_next_role().await {
+                return exit;
+            }
         }
+    };
+    tokio::select! {
+        biased;
+        never = m_keys::note_each_change(handles) => match never {},
+        exit = play => exit,
     }
 }
 
@@ -87,7 +94,6 @@ struct Manager<'a> {
 impl<'a> Manager<'a> {
     async fn play_next_role(&mut self) -> Result<(), Exit> {
         let handles = self.handles;
-        m_keys::note(handles, handles.config().keys.m_key);
         if handles.state() == SmState::NotActive {
             return stay_passive(handles, &mut self.inbox, std::future::pending::<()>()).await.map(drop);
         }
@@ -184,7 +190,6 @@ async fn discover_once(
     suspect: Option<Guid>,
 ) -> Result<(Driver<'_>, Vec<Peer>), Blindness> {
     handles.traps.forget_fabric();
-    m_keys::note(handles, handles.config().keys.m_key);
     let mut driver = Driver::start(handles, cause).await?;
     driver.discover(Pause::WhenSettled).await;
     // The switch at the far end may hold the last of the M_Keys to be tried.

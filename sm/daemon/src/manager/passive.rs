@@ -3,7 +3,7 @@
 use tokio::time::{Instant, sleep};
 
 use super::observe::{Tables, observe};
-use super::{Exit, Handles, Inbox, LINK_POLL, m_keys, report};
+use super::{Exit, Handles, Inbox, LINK_POLL, report};
 use crate::command::{Command, CommandError, Done};
 use crate::published::Mode;
 
@@ -21,10 +21,7 @@ pub(super) async fn stay_passive<T>(
             let (command, answer) = inbox.next().await;
             let _ = answer.send(match command {
                 Command::Stop => Ok(Done::Stopped),
-                Command::Apply => {
-                    m_keys::note(handles, handles.config().keys.m_key);
-                    Ok(Done::ConfigurationKept)
-                }
+                Command::Apply => Ok(Done::ConfigurationKept),
                 Command::Sweep { reroute: false } => {
                     observe(handles, Tables::Read).await.map(|()| Done::FabricRead).map_err(CommandError::Blind)
                 }
