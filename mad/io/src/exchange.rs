@@ -145,7 +145,7 @@ impl Exchange {
         self.batches.retain(|batch| batch.id != id);
     }
 
-    /// Takes a batch's new requests, retries its overdue ones, and adds its results to `done`.
+    /// Takes a batch's new requests, retries all overdue ones, and adds the batch's results to `done`.
     pub fn turn(&mut self, id: BatchId, fresh: &mut Vec<Queued>, done: &mut VecDeque<Done>) -> Turn {
         let now = Instant::now();
         let mut with_waiting_repairs = FxHashSet::default();
@@ -160,7 +160,11 @@ impl Exchange {
         if !with_waiting_repairs.is_empty() {
             self.make_way_for_repairs(&with_waiting_repairs);
         }
-        self.check_timers(id, now);
+        // A batch that nobody is waiting on must not keep its places in the window and in the agents' queues.
+        let due: Vec<BatchId> = self.batches.iter().filter(|it| it.check_at <= now).map(|it| it.id).collect();
+        for batch in due {
+            self.check_timers(batch, now);
+        }
         self.fill(now);
         let Some(batch) = self.batch(id) else { return Turn { check_at: now, ready: [0; 3] } };
         done.append(&mut batch.done);
@@ -295,7 +299,7 @@ impl Exchange {
     }
 
     fn check_timers(&mut self, id: BatchId, now: Instant) {
-        let Some(batch) = self.batches.iter_mut().find(|batch| batch.id == id && batch.check_at <= now) else { return };
+        let Some(batch) = self.batches.iter_mut().find(|batch| batch.id == id) else { return };
         let timing = batch.timing;
         let mut check_at = now + timing.timeout;
         let mut overdue = Vec::new();
