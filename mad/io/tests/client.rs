@@ -7,7 +7,7 @@ use mad_io::{Client, Failure, LocalPort, Priority, Received, Recipient, Revision
 use mad_wire::smp::{NodeInfo, PortInfo, SmInfo};
 use mad_wire::{Address, Class, Guid, Mad, Packet, PortNum, Status};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 struct Wire {
     port: LocalPort,
@@ -230,4 +230,18 @@ async fn a_request_can_be_sent_another_way_or_given_up() {
         answered.extend(result.map(|_| number));
     }
     assert_eq!(answered, [0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_is_left_waiting_does_not_keep_another_from_its_agent() {
+    let (_wire, client) = Wire::with_client();
+    let mut left = client.batch(10);
+    for number in 0..4 {
+        left.push((), 7, get(number));
+    }
+    assert!(timeout(Duration::from_millis(1), left.next()).await.is_err());
+
+    let mut other = client.batch(1);
+    other.push((), 7, get(4));
+    assert_eq!(timeout(Duration::from_secs(5), other.next()).await, Ok(Some(((), Err(Failure::Silent)))));
 }

@@ -2,20 +2,21 @@
 //!
 //! RSM_PREVIEW_SEEDS=1000 tries more fabrics.
 
+mod devices;
+mod process;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::sync::Arc;
 
 use fastrand::Rng;
-use mad_wire::smp::{LftBlock, PKeyBlock, SlToVl, SmState, SwitchInfo, VlWeight};
-use mad_wire::{Attribute, Guid, Lid, PKey, PortNum};
+use mad_wire::smp::{PKeyBlock, SlToVl, SmState};
+use mad_wire::{Attribute, Lid};
 use simfabric::{PortRef, Quirk, Sim};
-use sm_api::{Changes, Plan, Refusal, Request, Subject};
-use sm_core::fabric::{OptionalSetting, PortSettings};
-use sm_daemon::{Command, Daemon, Exit, Mode, PortAction, Settings, Store};
-use tempfile::TempDir;
-use tokio::task::JoinHandle;
+use sm_api::{Changes, Plan, Request, Subject};
+use sm_daemon::{Command, Mode, PortAction, Store};
 
+use self::devices::{Devices, Difference};
+use self::process::{Files, Process, write};
 use crate::lab::{id, shape, tampered, wait};
 
 /// In seconds. By then a master has finished improving its routes.
@@ -23,113 +24,6 @@ const TIME_TO_IMPROVE: f64 = 20.0;
 
 fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("RSM_PREVIEW_SEEDS").map_or(24, |count| count.parse().unwrap())
-}
-
-/// The text of opensm.conf and of partitions.conf.
-#[derive(Clone, Debug, Default)]
-struct Files {
-    options: String,
-    partitions: String,
-}
-
-impl Files {
-    fn with_options(options: &str) -> Files {
-        Files { options: options.into(), partitions: "Default=0x7fff, ipoib : ALL=full ;\n".into() }
-    }
-
-    fn random(random: &mut Rng, sim: &Sim) -> Files {
-        let choices: [&[&str]; 12] = [
-            &["routing_engine minhop", "routing_engine updn", "routing_engine ftree,updn"],
-            &["lmc 1", "lmc 2"],
-            &["reassign_lids TRUE"],
-            &["subnet_prefix 0xfe80000000000012"],
-            &["sm_sl 1", "sm_sl 2"],
-            &["max_op_vls 2", "max_op_vls 3"],
-            &["qos TRUE", "qos TRUE\nqos_sl2vl 0,1,0,1,0,1,0,1,0,1,0,1,0,1,0,1\nqos_high_limit 4"],
-            &["part_enforce off", "part_enforce in"],
-            &["subnet_timeout 17"],
-            &["leaf_head_of_queue_lifetime 12", "packet_life_time 17"],
-            &["local_phy_errors_threshold 4"],
-            &["max_neighbor_mtu 4"],
-        ];
-        let mut files = Files::default();
-        for lines in choices {
-            if random.u8(..4) == 0 {
-                files.options += &format!("{}\n", lines[random.usize(..lines.len())]);
-            }
-        }
-        files.partitions =
-            format!("Default=0x7fff, ipoib, sl={}, mtu={} : ALL=full ;\n", random.u8(..2), random.u8(4..6));
-        for pkey in 1..=random.u8(..3) {
-            let mut members = vec!["SELF=full".to_string()];
-            for host in hosts(sim) {
-                if random.bool() {
-                    members.push(format!("{}={}", sim.port_guid(host), if random.bool() { "full" } else { "limited" }));
-                }
-            }
-            files.partitions += &format!("tenant{pkey}={pkey} : {} ;\n", members.join(", "));
-        }
-        files
-    }
-}
-
-/// One rsm process, with a folder that stands for its /etc.
-struct Process {
-    daemon: Arc<Daemon>,
-    task: JoinHandle<Exit>,
-    etc: TempDir,
-}
-
-impl Process {
-    async fn start(sim: &Sim, host: usize, mode: Mode, files: &Files, store: Store) -> Process {
-        let transport = sim.attach(Some(&sim.hosts()[host].to_string()), None).unwrap();
-        Process::start_on(transport, mode, files, store).await
-    }
-
-    async fn start_on(transport: Arc<dyn mad_io::Transport>, mode: Mode, files: &Files, store: Store) -> Process {
-        let etc = tempfile::tempdir().unwrap();
-        write(&etc, files);
-        let settings = Settings::load(Default::default(), Some(etc.path().into()), Store::default()).unwrap();
-        let daemon = Daemon::new(transport, mode, settings, store);
-        let process = Process { task: tokio::spawn(daemon.clone().run()), daemon, etc };
-        wait(2.0).await;
-        process
-    }
-
-    async fn ask(&self, request: Request) -> Result<Plan, Refusal> {
-        Ok(serde_json::from_str(self.daemon.answer(request).await?.get()).unwrap())
-    }
-
-    async fn plan(&self) -> Plan {
-        self.ask(Request::Plan { without: Vec::new(), engines: None }).await.unwrap()
-    }
-
-    /// The SL and the MTU of each multicast group, by the names that a preview has for them.
-    fn groups(&self) -> BTreeMap<String, String> {
-        let mut settings = BTreeMap::new();
-        for group in self.daemon.multicast_groups() {
-            let mgid = group.mgid;
-            settings.insert(format!("the SL of group {mgid}"), group.sl.to_string());
-            settings.insert(format!("the MTU of group {mgid}"), group.mtu.to_string());
-        }
-        settings
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        self.task.abort();
-        self.daemon.client.close();
-    }
-}
-
-fn write(etc: &TempDir, files: &Files) {
-    let folder = etc.path().join("opensm");
-    let partitions = folder.join("partitions.conf");
-    fs::create_dir_all(&folder).unwrap();
-    fs::write(&partitions, &files.partitions).unwrap();
-    fs::write(folder.join("opensm.conf"), format!("partition_config_file {}\n{}", partitions.display(), files.options))
-        .unwrap();
 }
 
 fn hosts(sim: &Sim) -> Vec<PortRef> {
@@ -169,127 +63,6 @@ fn perhaps_cut(sim: &Sim, random: &mut Rng) {
     }
     if reached.len() == sim.switches().len() && random.bool() {
         sim.cut(cut);
-    }
-}
-
-/// What one port holds.
-struct PortState {
-    settings: PortSettings,
-    pkeys: Vec<PKey>,
-    qos: (SlToVl, [Vec<VlWeight>; 2]),
-}
-
-/// What the simulated devices hold.
-struct Devices {
-    ports: BTreeMap<PortRef, PortState>,
-    switches: BTreeMap<Guid, (SwitchInfo, Vec<PortNum>)>,
-    /// From each switch with hosts to each host of another, the ports that packets leave by, for each of its LIDs.
-    routes: BTreeMap<(Guid, PortRef), Vec<Option<Vec<PortRef>>>>,
-}
-
-/// A port and a setting, with its values before and after where a preview shows them.
-type Difference = (PortRef, String, Option<(String, String)>);
-
-impl Devices {
-    fn read(sim: &Sim) -> Devices {
-        let mut ports = BTreeMap::new();
-        let cabled = sim.cables().into_iter().flat_map(|cable| cable.ends);
-        for port in cabled.chain(sim.switches().into_iter().map(|switch| PortRef::new(switch, 0))) {
-            let mut pkeys = sim.pkeys(port);
-            pkeys.truncate(pkeys.iter().rposition(|key| key.is_valid()).map_or(0, |last| last + 1));
-            let qos = (sim.sl_to_vl(port, PortNum(0)), sim.vl_arbitration(port));
-            ports.insert(port, PortState { settings: PortSettings::of(&sim.port_info(port)), pkeys, qos });
-        }
-        let switches = sim.switches().into_iter().map(|it| (it, (sim.switch_info(it), sim.lft(it)))).collect();
-
-        let leaf_of = |host: PortRef| sim.peer(host).unwrap().node;
-        let senders: BTreeMap<Guid, PortRef> = hosts(sim).into_iter().map(|host| (leaf_of(host), host)).collect();
-        let mut routes = BTreeMap::new();
-        for (&leaf, &sender) in &senders {
-            for host in hosts(sim).into_iter().filter(|&host| leaf_of(host) != leaf) {
-                let path_bits = 0..1 << sim.port_info(host).lmc;
-                routes.insert((leaf, host), path_bits.map(|bits| sim.route_with(sender, host, bits).ok()).collect());
-            }
-        }
-        Devices { ports, switches, routes }
-    }
-
-    fn routes_moved(&self, after: &Devices) -> usize {
-        let moved = self.routes.iter().filter(|(route, old)| old.iter().zip(&after.routes[route]).any(|(a, b)| a != b));
-        moved.count()
-    }
-
-    /// The blocks of the forwarding tables in which some entry differs.
-    fn blocks_changed(&self, after: &Devices) -> usize {
-        let mut blocks = BTreeSet::new();
-        for (guid, (_, table)) in &after.switches {
-            for (lid, port) in table.iter().enumerate() {
-                if self.switches[guid].1.get(lid).unwrap_or(&PortNum::NONE) != port {
-                    blocks.insert((guid, lid / LftBlock::LEN));
-                }
-            }
-        }
-        blocks.len()
-    }
-
-    fn differences(&self, after: &Devices) -> BTreeSet<Difference> {
-        let mut found = BTreeSet::new();
-        for (&port, old) in &self.ports {
-            let new = &after.ports[&port];
-            for ((name, before), (_, after)) in self.values(port).into_iter().zip(after.values(port)) {
-                if before != after {
-                    found.insert((port, name.into(), Some((before, after))));
-                }
-            }
-            let keys = |it: &PortSettings| (it.m_key, it.m_key_lease_period, it.m_key_protect_bits);
-            let mut names = Vec::new();
-            if keys(&old.settings) != keys(&new.settings) {
-                names.push("the M_Key, its lease or its protection level".to_string());
-            }
-            if old.qos != new.qos {
-                names.push("the SL-to-VL or VL arbitration tables".into());
-            }
-            let with_values =
-                [OptionalSetting::MasterSmSl, OptionalSetting::NeighborMtu, OptionalSetting::OperationalVls];
-            for setting in OptionalSetting::ALL.into_iter().filter(|setting| !with_values.contains(setting)) {
-                let mut changed = old.settings;
-                setting.copy(&new.settings, &mut changed);
-                if changed != old.settings {
-                    names.push(setting.to_string());
-                }
-            }
-            if port.port == PortNum::MANAGEMENT {
-                let (old, new) = (self.switches[&port.node].0, after.switches[&port.node].0);
-                if old.life_time != new.life_time {
-                    names.push(OptionalSetting::SwitchLifeTime.to_string());
-                }
-            }
-            found.extend(names.into_iter().map(|name| (port, name, None)));
-        }
-        found
-    }
-
-    /// The settings of a port whose values a preview shows.
-    fn values(&self, port: PortRef) -> Vec<(&'static str, String)> {
-        let PortState { settings, pkeys, .. } = &self.ports[&port];
-        let vls = ["none", "VL0", "VL0-1", "VL0-3", "VL0-7", "VL0-14"][usize::from(settings.operational_vls)];
-        let mut values = vec![
-            ("P_Keys", format!("{pkeys:?}")),
-            ("NeighborMTU", settings.neighbor_mtu.to_string()),
-            ("OperationalVLs", vls.into()),
-        ];
-        let switch = self.switches.get(&port.node);
-        if switch.is_none() || port.port == PortNum::MANAGEMENT {
-            values.extend([
-                ("LID", settings.lid.to_string()),
-                ("LMC", settings.lmc.to_string()),
-                ("GIDPrefix", format!("{:#018x}", settings.gid_prefix)),
-                ("MasterSMLID", settings.master_sm_lid.to_string()),
-                ("MasterSMSL", settings.master_sm_sl.to_string()),
-            ]);
-            values.extend(switch.map(|(info, _)| ("LinearFDBTop", info.linear_fdb_top.to_string())));
-        }
-        values
     }
 }
 

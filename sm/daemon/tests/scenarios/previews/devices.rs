@@ -1,0 +1,131 @@
+//! What the simulated devices hold, and how two such readings differ.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mad_wire::smp::{LftBlock, SlToVl, SwitchInfo, VlWeight};
+use mad_wire::{Guid, PKey, PortNum};
+use simfabric::{PortRef, Sim};
+use sm_core::fabric::{OptionalSetting, PortSettings};
+
+use super::hosts;
+
+/// What one port holds.
+struct PortState {
+    settings: PortSettings,
+    pkeys: Vec<PKey>,
+    qos: (SlToVl, [Vec<VlWeight>; 2]),
+}
+
+/// What the simulated devices hold.
+pub struct Devices {
+    ports: BTreeMap<PortRef, PortState>,
+    switches: BTreeMap<Guid, (SwitchInfo, Vec<PortNum>)>,
+    /// From each switch with hosts to each host of another, the ports that packets leave by, for each of its LIDs.
+    pub routes: BTreeMap<(Guid, PortRef), Vec<Option<Vec<PortRef>>>>,
+}
+
+/// A port and a setting, with its values before and after where a preview shows them.
+pub type Difference = (PortRef, String, Option<(String, String)>);
+
+impl Devices {
+    pub fn read(sim: &Sim) -> Devices {
+        let mut ports = BTreeMap::new();
+        let cabled = sim.cables().into_iter().flat_map(|cable| cable.ends);
+        for port in cabled.chain(sim.switches().into_iter().map(|switch| PortRef::new(switch, 0))) {
+            let mut pkeys = sim.pkeys(port);
+            pkeys.truncate(pkeys.iter().rposition(|key| key.is_valid()).map_or(0, |last| last + 1));
+            let qos = (sim.sl_to_vl(port, PortNum(0)), sim.vl_arbitration(port));
+            ports.insert(port, PortState { settings: PortSettings::of(&sim.port_info(port)), pkeys, qos });
+        }
+        let switches = sim.switches().into_iter().map(|it| (it, (sim.switch_info(it), sim.lft(it)))).collect();
+
+        let leaf_of = |host: PortRef| sim.peer(host).unwrap().node;
+        let senders: BTreeMap<Guid, PortRef> = hosts(sim).into_iter().map(|host| (leaf_of(host), host)).collect();
+        let mut routes = BTreeMap::new();
+        for (&leaf, &sender) in &senders {
+            for host in hosts(sim).into_iter().filter(|&host| leaf_of(host) != leaf) {
+                let path_bits = 0..1 << sim.port_info(host).lmc;
+                routes.insert((leaf, host), path_bits.map(|bits| sim.route_with(sender, host, bits).ok()).collect());
+            }
+        }
+        Devices { ports, switches, routes }
+    }
+
+    pub fn routes_moved(&self, after: &Devices) -> usize {
+        let moved = self.routes.iter().filter(|(route, old)| old.iter().zip(&after.routes[route]).any(|(a, b)| a != b));
+        moved.count()
+    }
+
+    /// The blocks of the forwarding tables in which some entry differs.
+    pub fn blocks_changed(&self, after: &Devices) -> usize {
+        let mut blocks = BTreeSet::new();
+        for (guid, (_, table)) in &after.switches {
+            for (lid, port) in table.iter().enumerate() {
+                if self.switches[guid].1.get(lid).unwrap_or(&PortNum::NONE) != port {
+                    blocks.insert((guid, lid / LftBlock::LEN));
+                }
+            }
+        }
+        blocks.len()
+    }
+
+    pub fn differences(&self, after: &Devices) -> BTreeSet<Difference> {
+        let mut found = BTreeSet::new();
+        for (&port, old) in &self.ports {
+            let new = &after.ports[&port];
+            for ((name, before), (_, after)) in self.values(port).into_iter().zip(after.values(port)) {
+                if before != after {
+                    found.insert((port, name.into(), Some((before, after))));
+                }
+            }
+            let keys = |it: &PortSettings| (it.m_key, it.m_key_lease_period, it.m_key_protect_bits);
+            let mut names = Vec::new();
+            if keys(&old.settings) != keys(&new.settings) {
+                names.push("the M_Key, its lease or its protection level".to_string());
+            }
+            if old.qos != new.qos {
+                names.push("the SL-to-VL or VL arbitration tables".into());
+            }
+            let with_values =
+                [OptionalSetting::MasterSmSl, OptionalSetting::NeighborMtu, OptionalSetting::OperationalVls];
+            for setting in OptionalSetting::ALL.into_iter().filter(|setting| !with_values.contains(setting)) {
+                let mut changed = old.settings;
+                setting.copy(&new.settings, &mut changed);
+                if changed != old.settings {
+                    names.push(setting.to_string());
+                }
+            }
+            if port.port == PortNum::MANAGEMENT {
+                let (old, new) = (self.switches[&port.node].0, after.switches[&port.node].0);
+                if old.life_time != new.life_time {
+                    names.push(OptionalSetting::SwitchLifeTime.to_string());
+                }
+            }
+            found.extend(names.into_iter().map(|name| (port, name, None)));
+        }
+        found
+    }
+
+    /// The settings of a port whose values a preview shows.
+    pub fn values(&self, port: PortRef) -> Vec<(&'static str, String)> {
+        let PortState { settings, pkeys, .. } = &self.ports[&port];
+        let vls = ["none", "VL0", "VL0-1", "VL0-3", "VL0-7", "VL0-14"][usize::from(settings.operational_vls)];
+        let mut values = vec![
+            ("P_Keys", format!("{pkeys:?}")),
+            ("NeighborMTU", settings.neighbor_mtu.to_string()),
+            ("OperationalVLs", vls.into()),
+        ];
+        let switch = self.switches.get(&port.node);
+        if switch.is_none() || port.port == PortNum::MANAGEMENT {
+            values.extend([
+                ("LID", settings.lid.to_string()),
+                ("LMC", settings.lmc.to_string()),
+                ("GIDPrefix", format!("{:#018x}", settings.gid_prefix)),
+                ("MasterSMLID", settings.master_sm_lid.to_string()),
+                ("MasterSMSL", settings.master_sm_sl.to_string()),
+            ]);
+            values.extend(switch.map(|(info, _)| ("LinearFDBTop", info.linear_fdb_top.to_string())));
+        }
+        values
+    }
+}
