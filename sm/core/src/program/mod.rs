@@ -181,8 +181,16 @@ pub enum Change {
         before: Lid,
         after: Lid,
     },
-    /// The M_Key, its lease or its protection level.
+    /// Its values are secret.
     MKey,
+    MKeyLease {
+        before: u16,
+        after: u16,
+    },
+    MKeyProtection {
+        before: u8,
+        after: u8,
+    },
     /// Any other optional field of PortInfo or SwitchInfo.
     Setting(OptionalSetting),
     /// Whole tables, by index. `before` is `None` where the table has not been read.

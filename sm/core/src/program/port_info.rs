@@ -77,9 +77,14 @@ impl Table for PortInfoTable {
         if before.gid_prefix != after.gid_prefix {
             changes.push(Change::Prefix { before: before.gid_prefix, after: after.gid_prefix });
         }
-        let keys = |settings: PortSettings| (settings.m_key, settings.m_key_lease_period, settings.m_key_protect_bits);
-        if keys(before) != keys(after) {
+        if before.m_key != after.m_key {
             changes.push(Change::MKey);
+        }
+        if before.m_key_lease_period != after.m_key_lease_period {
+            changes.push(Change::MKeyLease { before: before.m_key_lease_period, after: after.m_key_lease_period });
+        }
+        if before.m_key_protect_bits != after.m_key_protect_bits {
+            changes.push(Change::MKeyProtection { before: before.m_key_protect_bits, after: after.m_key_protect_bits });
         }
         for setting in differing(&before, &after) {
             changes.push(match setting {

@@ -104,7 +104,12 @@ impl Reconciler {
     pub(super) fn on_check(&mut self, Check { port: id, kind, revision }: Check, outcome: Outcome) {
         let Some((_, node, port)) = self.view.fabric.locate(id) else { return };
         let has_changed = match (kind, outcome) {
-            (CheckKind::Lease, _) | (CheckKind::EndPort, Err(_)) => false,
+            (CheckKind::Lease, _) => false,
+            // The look tries every way, and reports the node if it stays silent. No route depends on that.
+            (CheckKind::EndPort, Err(_)) => {
+                self.begin_sweep(Cause::Periodic);
+                return self.discovery.look(&self.view, id.node, Depth::Ports, Priority::Background);
+            }
             (CheckKind::OwnPort | CheckKind::Switch, Err(_)) => true,
             (CheckKind::Switch, Ok(reply)) => node.switch.as_ref().is_some_and(|switch| {
                 let info: SwitchInfo = reply.attribute();

@@ -62,8 +62,14 @@ pub enum Exit {
 pub(crate) async fn run(handles: &Arc<Handles>, receiver: CommandReceiver) -> Exit {
     m_keys::recall(handles);
     let inbox = Inbox::new(receiver);
-    let mut manager =
-        Manager { handles, inbox, cause: Cause::Start, suspect: None, masterless_since: None, brief_terms: 0 };
+    let mut manager = Manager {
+        handles,
+        inbox,
+        cause: Cause::Start,
+        last_master: LastMaster::Unknown,
+        masterless_since: None,
+        brief_terms: 0,
+    };
     let play = async {
         loop {
             if let Err(exit) = manager.play_next_role().await {
@@ -78,14 +84,23 @@ pub(crate) async fn run(handles: &Arc<Handles>, receiver: CommandReceiver) -> Ex
     }
 }
 
+/// What the last role has shown of the master.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LastMaster {
+    Unknown,
+    /// It has just failed its polls.
+    Lost(Guid),
+    /// This manager has just handed the subnet to it.
+    Successor,
+}
+
 /// What a manager carries from one role to the next.
 struct Manager<'a> {
     handles: &'a Arc<Handles>,
     inbox: Inbox,
     /// Of the next reading of the fabric.
     cause: Cause,
-    /// The master that has just failed its polls.
-    suspect: Option<Guid>,
+    last_master: LastMaster,
     /// Since when it has waited for a manager of higher rank to become master.
     masterless_since: Option<Instant>,
     brief_terms: u8,
@@ -110,7 +125,7 @@ impl<'a> Manager<'a> {
     /// Discovers the fabric and its managers, and waits for the link if it has to.
     async fn discover(&mut self) -> Result<(Driver<'a>, Vec<Peer>), Exit> {
         let handles = self.handles;
-        let suspect = self.suspect.take();
+        let last_master = std::mem::replace(&mut self.last_master, LastMaster::Unknown);
         let mut pause = Duration::ZERO;
         loop {
             let cause = self.cause;
@@ -118,7 +133,7 @@ impl<'a> Manager<'a> {
                 if !pause.is_zero() {
                     sleep(pause).await;
                 }
-                discover_once(handles, cause, suspect).await
+                discover_once(handles, cause, last_master).await
             };
             let blindness = tokio::select! {
                 biased;
@@ -161,6 +176,9 @@ impl<'a> Manager<'a> {
         let outcome = master::serve(self.handles, &mut self.inbox, driver, peers).await;
         withdraw_plan(self.handles);
         outcome?;
+        if self.handles.state() == SmState::Standby {
+            self.last_master = LastMaster::Successor;
+        }
         self.brief_terms = if began.elapsed() < BRIEF_TERM { self.brief_terms.saturating_add(1) } else { 0 };
         if self.brief_terms > MOST_BRIEF_TERMS {
             sleep(BRIEF_TERM).await;
@@ -178,16 +196,17 @@ impl<'a> Manager<'a> {
         }
         handles.change_role(RoleEvent::Outranked { name });
         driver.publish_as_standby(peers);
-        self.suspect = stay_passive(handles, &mut self.inbox, standby::follow(handles, view, leader)).await?.flatten();
+        let lost = stay_passive(handles, &mut self.inbox, standby::follow(handles, view, leader)).await?.flatten();
+        self.last_master = lost.map_or(LastMaster::Unknown, LastMaster::Lost);
         Ok(())
     }
 }
 
-/// Reads the fabric, without waiting for silent hosts, and asks its managers. `suspect` has just failed its polls.
+/// Reads the fabric, without waiting for silent hosts, and asks its managers.
 async fn discover_once(
     handles: &Handles,
     cause: Cause,
-    suspect: Option<Guid>,
+    last_master: LastMaster,
 ) -> Result<(Driver<'_>, Vec<Peer>), Blindness> {
     handles.traps.forget_fabric();
     let mut driver = Driver::start(handles, cause).await?;
@@ -198,8 +217,13 @@ async fn discover_once(
         observe::check_own_link(handles, &driver.view().fabric)?;
     }
     // A host that has not answered yet may be the master, and only unlucky.
-    let expects_master = suspect.is_none() && handles.state() != SmState::Master;
-    if expects_master && !driver.has_discovered_all() && peers::is_master_unseen(handles, driver.view()).await {
+    let (suspect, expects_master) = match last_master {
+        LastMaster::Lost(guid) => (Some(guid), false),
+        LastMaster::Successor => (None, true),
+        LastMaster::Unknown if handles.state() == SmState::Master || driver.has_discovered_all() => (None, false),
+        LastMaster::Unknown => (None, peers::is_master_unseen(handles, driver.view()).await),
+    };
+    if expects_master {
         driver.discover(Pause::WhenIdle).await;
     }
     let peers = peers::survey(handles, driver.view().clone(), suspect).await;

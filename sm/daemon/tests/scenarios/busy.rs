@@ -286,3 +286,15 @@ async fn a_dead_master_of_another_make_is_not_waited_for() {
         assert!(standby.daemon.state() == SmState::Master && standby.is_up(), "{has_lost_power}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_host_that_hangs_on_a_quiet_fabric_is_reported_until_it_answers() {
+    let lab = busy_lab(Config::default(), Duration::ZERO).await;
+    let host = lab.sim.hosts()[5];
+    lab.sim.set_sma_dead(host, true);
+    wait(20.0).await;
+    assert!(lab.problems().iter().any(|(_, message)| message.contains("node00005")), "{:?}", lab.problems());
+    lab.sim.set_sma_dead(host, false);
+    wait(40.0).await;
+    assert_eq!(lab.problems(), []);
+}

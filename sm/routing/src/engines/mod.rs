@@ -94,7 +94,7 @@ pub(crate) struct Plan {
 
 #[derive(Debug, thiserror::Error)]
 enum Refusal {
-    #[error("the fabric is not a tree")]
+    #[error("the fabric was not a tree when it was routed")]
     NotATree,
     #[error("none of the root GUIDs is in the fabric")]
     NoRoots,

@@ -3,6 +3,7 @@
 use rsm_text::count;
 use rustc_hash::FxHashSet;
 
+use super::unused;
 use crate::engines::Plan;
 use crate::graph::{Destination, Graph};
 use crate::improve::Outlook;
@@ -13,7 +14,7 @@ use crate::verify::Verification;
 use crate::{Author, Engine, Lft, Options, Report, Routing, Topology, route};
 
 /// Keeps live tables, one for each switch and of any length, if they pass verification. Entries for unused LIDs keep
-/// their bytes.
+/// their bytes, unless they make a forwarding loop.
 ///
 /// What happens while no manager runs is repaired: hosts and switches that came, and cables that went. Any other defect
 /// is refused, and so are tables that lack most routes. The engines in `options` play no part, with one exception: if
@@ -37,7 +38,8 @@ pub fn adopt_keeping(
     let graph = Graph::new(&topology);
     let (length, blank) = (graph.by_lid.len().max(entries.next_multiple_of(BLOCK)), graph.blank_table());
     let tables = tables.into_iter().chain(std::iter::repeat(blank)).take(graph.len());
-    let tables: Vec<Lft> = tables.map(|table| resized(&table, length)).collect();
+    let mut tables: Vec<Lft> = tables.map(|table| resized(&table, length)).collect();
+    unused::break_loops(&graph, &mut tables);
     let verification = Verification::of(&graph, &tables);
     let lacking = verification.report.unreachable;
     if is_mostly_blank(&graph, &tables, lacking) || !only_outdated(&graph, &tables, &verification.faulty) {

@@ -13,6 +13,7 @@ mod reconnect;
 mod repair;
 mod room;
 mod tree;
+mod unused;
 
 pub use self::adopt::{adopt, adopt_keeping};
 pub(crate) use self::memory::Memory;

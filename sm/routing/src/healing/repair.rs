@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::change::{Change, Entry};
 use super::tree::ALLOWANCE;
-use super::{Memory, new_cables};
+use super::{Memory, new_cables, unused};
 use crate::graph::Graph;
 use crate::improve::Outlook;
 use crate::lft::{NO_ROUTE, set_entry};
@@ -50,6 +50,10 @@ impl Change<'_> {
         // The entries of unused LIDs go too, or they could form a loop when the port is next cabled.
         let severed = self.entries_to_unplugged(&live);
         severed.iter().for_each(|entry| set_entry(&mut live[entry.switch as usize], entry.lid, NO_ROUTE));
+        // Adopted entries may name a port that had no cable then.
+        if !self.gained.is_empty() {
+            unused::break_loops(self.graph, &mut live);
+        }
         let anyhow = || {
             let sparing = self.spare_other_routes(&live, &severed, None);
             sparing.or_else(|| self.make_room(&live, &severed))

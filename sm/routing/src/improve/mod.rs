@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use self::step::{Size, step_towards};
 use crate::engines::{rebalance, route_unless};
 use crate::grade::Quality;
+use crate::routing::Origin;
 use crate::verify::{SpanningTree, Verification};
 use crate::{Author, Engine, Error, Grade, Lft, Options, Routing, grade, route};
 
@@ -36,6 +37,8 @@ pub(crate) struct Goal {
     tree: Option<Arc<SpanningTree>>,
     /// The outlook once it is reached.
     then: Outlook,
+    /// How the tables were made, as it is told once they are reached.
+    origin: Arc<Origin>,
 }
 
 /// What routing from scratch would gain.
@@ -102,7 +105,8 @@ fn choose_goal(start: &Routing, options: &Options, cancel: &AtomicBool) -> Optio
         return None;
     }
     let has_clear_way = start.channel_load.turns.joined(graph, &fresh.channel_load.turns).is_some();
-    let from_scratch = Arc::new(Goal { tables: fresh.tables, tree: fresh.tree, then: Outlook::Best });
+    let from_scratch =
+        Arc::new(Goal { tables: fresh.tables, tree: fresh.tree, then: Outlook::Best, origin: fresh.origin });
     if has_clear_way {
         return Some(from_scratch);
     }
@@ -111,13 +115,13 @@ fn choose_goal(start: &Routing, options: &Options, cancel: &AtomicBool) -> Optio
         return Some(from_scratch);
     }
     // The two channel orders differ too much. What is left is to go part of the way, or to keep to the present order.
-    let rebalanced = Arc::new(Goal { tables: rebalance(start, &hosts, cancel)?, tree: None, then: Outlook::Unknown });
+    let detour = |tables, tree| Arc::new(Goal { tables, tree, then: Outlook::Unknown, origin: start.origin.clone() });
+    let rebalanced = detour(rebalance(start, &hosts, cancel)?, None);
     let merit = |quality: Quality| quality.random_bw * quality.shift_bw / quality.shift_worst;
     let rated = [nearest, try_the_way(start, &rebalanced, cancel)]
         .map(|reached| (merit(Quality::of(graph, &reached.tables, &hosts)), reached));
     let (best_merit, best) = rated.into_iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
-    let goal = Goal { tables: best.tables, tree: best.tree, then: Outlook::Unknown };
-    (best_merit > merit(now) * WORTH_A_DETOUR).then(|| Arc::new(goal))
+    (best_merit > merit(now) * WORTH_A_DETOUR).then(|| detour(best.tables, best.tree))
 }
 
 /// The worst link decides. The means count only where it is about the same.

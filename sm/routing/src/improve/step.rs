@@ -41,8 +41,10 @@ pub(super) fn step_towards(from: &Routing, goal: &Arc<Goal>, size: Size, cancel:
     }
     let tables = tables?;
     let mut outlook = Outlook::OnTheWay(goal.clone());
+    let mut origin = from.origin.clone();
     if (0..graph.by_lid.len() / BLOCK).all(|block| differing(graph, &tables, &goal.tables, block).0 == 0) {
         outlook = goal.then.clone();
+        origin = goal.origin.clone();
         tree = goal.tree.clone().or(tree);
     }
     let mut channel_load = Verification::of(graph, &tables).if_sound()?;
@@ -52,6 +54,7 @@ pub(super) fn step_towards(from: &Routing, goal: &Arc<Goal>, size: Size, cancel:
     // What is remembered of lost cables belongs to the old tables.
     Some(Routing {
         tables,
+        origin,
         channel_load: Arc::new(channel_load),
         tree,
         outlook,

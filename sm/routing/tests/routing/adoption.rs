@@ -111,3 +111,18 @@ fn blank_or_wrong_tables_are_refused() {
         assert_eq!(report.example.map(|(_, lid)| lid), Some(host.lid));
     }
 }
+
+#[test]
+fn a_forwarding_loop_of_an_unused_lid_is_broken_with_one_write() {
+    let fabric = Fabric::shape("fat2 8", 1);
+    let routing = routed(&fabric);
+    let link = routing.topology().switches[0].links[0];
+    let mut live = routing.tables().to_vec();
+    let unused = live[0].len() - 1;
+    Lft::make_mut(&mut live[0])[unused] = link.port.0;
+    Lft::make_mut(&mut live[link.peer as usize])[unused] = link.peer_port.0;
+    let adopted = adopt(fabric.topology(), live.clone(), &Options::default()).unwrap();
+    let entries = [0, link.peer as usize].map(|switch| adopted.tables()[switch][unused]);
+    assert_ne!(entries, [link.port.0, link.peer_port.0]);
+    assert_eq!(write_order(&adopted, &live.into_iter().map(Some).collect::<Vec<_>>()).concat().len(), 1);
+}

@@ -35,7 +35,9 @@ fn a_ring_whose_routes_all_arrive_yet_deadlock_is_refused_with_its_cycle() {
         route(ring, &Options { engines: vec![Engine::FatTree, Engine::MinHop], ..Options::default() }).unwrap();
     assert_sound(&routing);
     assert_eq!((routing.engine(), routing.rejected()), (Engine::Auto, error.rejected()));
-    assert!(routing.reason().contains("; ftree gave up, as the fabric is not a tree; minhop gave up"));
+    assert!(
+        routing.reason().contains("; ftree gave up, as the fabric was not a tree when it was routed; minhop gave up")
+    );
 }
 
 #[test]

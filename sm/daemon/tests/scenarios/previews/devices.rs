@@ -78,10 +78,9 @@ impl Devices {
                     found.insert((port, name.into(), Some((before, after))));
                 }
             }
-            let keys = |it: &PortSettings| (it.m_key, it.m_key_lease_period, it.m_key_protect_bits);
             let mut names = Vec::new();
-            if keys(&old.settings) != keys(&new.settings) {
-                names.push("the M_Key, its lease or its protection level".to_string());
+            if old.settings.m_key != new.settings.m_key {
+                names.push("the M_Key".to_string());
             }
             if old.qos != new.qos {
                 names.push("the SL-to-VL or VL arbitration tables".into());
@@ -123,6 +122,8 @@ impl Devices {
                 ("GIDPrefix", format!("{:#018x}", settings.gid_prefix)),
                 ("MasterSMLID", settings.master_sm_lid.to_string()),
                 ("MasterSMSL", settings.master_sm_sl.to_string()),
+                ("M_KeyLeasePeriod", settings.m_key_lease_period.to_string()),
+                ("M_KeyProtectBits", settings.m_key_protect_bits.to_string()),
             ]);
             values.extend(switch.map(|(info, _)| ("LinearFDBTop", info.linear_fdb_top.to_string())));
         }

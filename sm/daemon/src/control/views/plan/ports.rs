@@ -52,7 +52,9 @@ pub(super) fn compare(context: Context, faults: &[&NodeFault], changes: &mut Cha
             Change::VlsAtNextLinkUp { before, after } => {
                 valued(Subject::Vls, "OperationalVLs, when the link next comes up", vls(before), vls(after))
             }
-            Change::MKey => (Subject::MKey, "the M_Key, its lease or its protection level".into(), None),
+            Change::MKey => (Subject::MKey, "the M_Key".into(), None),
+            Change::MKeyLease { before, after } => valued(Subject::MKey, "M_KeyLeasePeriod", before, after),
+            Change::MKeyProtection { before, after } => valued(Subject::MKey, "M_KeyProtectBits", before, after),
             Change::SmLid { before, after } => valued(Subject::Other, "MasterSMLID", before, after),
             Change::State { before, after } => valued(Subject::Other, "PortState", before, after),
             Change::LftTop { before, after } => valued(Subject::Other, "LinearFDBTop", before, after),
