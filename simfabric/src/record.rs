@@ -69,6 +69,8 @@ pub enum Offence {
     Flood,
     /// A port was armed with more VLs than its peer has, which makes the link train again.
     UnequalLanes,
+    /// A port went Active with another MTU than its peer has.
+    UnequalMtus,
     /// Hardware takes it, and traffic then suffers.
     Harmful,
 }

@@ -251,7 +251,8 @@ impl Exchange<'_> {
         };
         let (is_mtu_fixed, are_vls_fixed) = (is_fixed(PortField::NeighborMtu), is_fixed(PortField::OperationalVls));
         if mtu != peer_mtu && !is_mtu_fixed {
-            self.harm(&format!("port {number} went Active with MTU {mtu}, and its peer has {peer_mtu}"));
+            let what = format!("port {number} went Active with MTU {mtu}, and its peer has {peer_mtu}");
+            self.world.violate(self.request, Offence::UnequalMtus, &what);
         }
         if vls != peer_vls && !are_vls_fixed {
             self.harm(&format!("port {number} went Active with OperationalVLs {vls}, and its peer has {peer_vls}"));

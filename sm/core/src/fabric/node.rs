@@ -62,7 +62,7 @@ pub struct Port {
     /// What the port would not take. On port 0, that includes what concerns the whole switch.
     pub refused: OptionalSettings,
     pub set_style: SetStyle,
-    /// A heavy sweep wants the P_Key table read again. Until then `pkeys` is still the best that is known.
+    /// The P_Key table is to be read again. Until then `pkeys` is still the best that is known.
     pub doubts_pkeys: bool,
     /// Its clients have been told to register with this master's SA.
     pub has_reregistered: bool,

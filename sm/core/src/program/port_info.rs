@@ -335,10 +335,13 @@ impl Job for SetPort {
         let sent = &self.settings;
         let has_addresses = !node.is_end_port(id.port)
             || (info.lid, info.lmc, info.master_sm_lid) == (sent.lid, sent.lmc, sent.master_sm_lid);
+        let is_adapter = !node.is_switch();
         fabric.record_port_info(id, info);
         let Some(port) = fabric.port_mut(id).filter(|_| has_addresses) else {
             return Err(Fault::NotTaken { what: "its LID, LMC or SM LID" });
         };
+        // An adapter that reboots while in Init shows no sign of it, but has lost its P_Keys. From Armed on it would.
+        port.doubts_pkeys |= is_adapter && self.state == PortState::Armed && port.pkeys.is_some();
         self.on_success(port);
         Ok(())
     }

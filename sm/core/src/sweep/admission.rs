@@ -117,6 +117,10 @@ impl Reconciler {
                 self.routes.needs_light_sweep = true;
             }
         }
+        // A manager that was out of sight may have been master meanwhile, and no trap tells of what it wrote.
+        if !is_first && self.managers.peers.iter().any(|peer| admitted.contains(&peer.port.node)) {
+            self.start_heavy_sweep(false);
+        }
         self.planning.changed.extend(admitted);
         self.want_plan(Cause::Trap);
     }

@@ -96,7 +96,7 @@ impl Reconciler {
     }
 
     /// Nothing that is known is taken on trust: every node, cable and table is read again.
-    fn start_heavy_sweep(&mut self, reroute: bool) {
+    pub(super) fn start_heavy_sweep(&mut self, reroute: bool) {
         self.begin_sweep(Cause::Command);
         self.view.paths = Arc::new(Paths::new(&self.view.fabric));
         self.begin_all_trials();

@@ -112,8 +112,9 @@ fn seeds_that_once_failed_stay_mended() {
     assert_all_pass([85, 251, 2043, 2355, 5074, 6797, 7522], |seed| {
         soak(Trial { hardships: false, bad_devices: false, ..Trial::of(seed) })
     });
-    // A forwarding loop for a LID that no port holds, in tables that a new master adopts.
-    assert_all_pass([1862, 2289], |seed| soak(Trial::of(seed)));
+    // A forwarding loop for a LID that no port holds, in tables that a new master adopts; a host that
+    // reboots in Init after its P_Keys were written; and a rival that was never seen as master.
+    assert_all_pass([1862, 2289, 3705, 3959, 5275], |seed| soak(Trial::of(seed)));
 }
 
 #[test]

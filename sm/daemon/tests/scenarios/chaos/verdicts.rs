@@ -56,8 +56,10 @@ impl Run {
         // Nor can a manager know that a peer has just rebooted, and lost its VLs.
         // Managers that discover at one moment cannot know of each other's SMPs.
         // Which key a port holds after a change can only be found by trying.
+        // So can which port refuses a new MTU. The two ends of its link have to agree in the end.
         let is_excused = |offence| match offence {
             Offence::IllegalState | Offence::UnequalLanes => true,
+            Offence::UnequalMtus => !self.refuse_mtu.is_empty(),
             Offence::Flood => self.seats.len() > 1,
             Offence::WrongMKey => self.has_changed_m_key,
             _ => false,
@@ -88,6 +90,12 @@ impl Run {
             }
             if self.sim.port_info(port).m_key != self.m_key {
                 return Err(format!("host {index} does not hold the M_Key"));
+            }
+        }
+        for ends in self.sim.cables().into_iter().map(|cable| cable.ends) {
+            let [near, far] = ends.map(|end| self.sim.port_info(end).neighbor_mtu);
+            if near != far && !ends.iter().all(|end| self.refuse_mtu.contains(&end.node)) {
+                return Err(format!("{} has MTU {near}, and its peer has {far}", ends[0]));
             }
         }
         self.judge()
