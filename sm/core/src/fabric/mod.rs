@@ -3,6 +3,7 @@
 mod names;
 mod node;
 mod paths;
+mod servers;
 mod settings;
 mod view;
 
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use names::NameError;
 pub use node::{Node, Obstacle, Port, Switch};
 pub use paths::Paths;
+pub use servers::{Server, server_name};
 pub use settings::{OptionalSetting, OptionalSettings, PortSettings, SetStyle};
 pub use view::FabricView;
 
