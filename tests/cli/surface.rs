@@ -102,7 +102,7 @@ fn write_sysfs(desk: &Desk) {
 }
 
 /// Each command with its arguments, in an order that leaves few of their lists empty.
-const COMMANDS: [(&str, &str); 29] = [
+const COMMANDS: &[(&str, &str)] = &[
     ("sim", "errors node00001 --rate 100"),
     ("port", "disable leaf02-00/3"),
     ("port", "drain leaf01-00/3"),
@@ -124,6 +124,7 @@ const COMMANDS: [(&str, &str); 29] = [
     ("plan", "--topology ring:5 -R minhop"),
     ("partitions", ""),
     ("partitions why", "node00000 node00001"),
+    ("partitions isolation", ""),
     ("partitions check", "index0.conf"),
     ("partitions diff", "index0.conf"),
     ("counters", "node00001 --interval 0.25"),
@@ -160,6 +161,12 @@ fn rare_fields(surface: &mut Surface) {
     surface.add("JSON of groups", fields_of::<sm_api::GroupMember>("groups.members.", &member));
     let problem = json!({ "kind": "", "severity": "error", "message": "", "action": "", "ports": [port] });
     surface.add("JSON of status", fields_of::<sm_api::Problem>("problems.", &problem));
+    let tenant = json!({ "name": "", "pkey": "0x0001", "ports_read": 0, "absent": [] });
+    let pair = json!({ "tenants": ["0x0001", "0x0002"], "through": "0x0001", "ports": [port, port] });
+    let unread = with_port(json!({ "reason": "" }));
+    surface.add("JSON of partitions isolation", fields_of::<sm_api::Tenant>("tenants.", &tenant));
+    surface.add("JSON of partitions isolation", fields_of::<sm_api::OpenPair>("open_pairs.", &pair));
+    surface.add("JSON of partitions isolation", fields_of::<sm_api::Unread>("unread.", &unread));
     surface.add("JSON of counters", fields_of::<sm_api::Port>("silent.", &port));
 }
 

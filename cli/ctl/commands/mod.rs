@@ -5,6 +5,7 @@ mod counters;
 mod doctor;
 mod events;
 mod import;
+mod isolation;
 mod listings;
 mod partitions;
 mod path;

@@ -64,6 +64,8 @@ enum Command {
     },
     /// Explain why two hosts can or cannot talk
     Why(Ends),
+    /// Read from the devices whether members of different partitions can talk. Exits with 1 if any can, or if it cannot tell
+    Isolation(super::isolation::Args),
 }
 
 #[derive(Debug, clap::Args)]
@@ -104,6 +106,7 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
                 .show(&preview, |preview| changes(preview) + if same { "No partition would change.\n" } else { "" })?;
             return Ok(same);
         }
+        Some(Command::Isolation(args)) => return super::isolation::run(session, args),
         Some(Command::Why(Ends { from, to })) => {
             let why: Why = session.ask(&Request::Why { from, to })?;
             session.show(&why, explanation)?;

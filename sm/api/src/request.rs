@@ -41,6 +41,8 @@ pub enum Request {
     PartitionsEdit(Edit),
     /// [`crate::Why`].
     Why { from: String, to: String },
+    /// [`crate::Isolation`], of these tenants or else of all.
+    Isolation { names: Vec<String> },
     /// [`crate::Polled`], once the counters of a node or port, or else of all, have been read afresh. `since` is how long
     /// ago this client last asked. The three requests below show what was read.
     Poll { name: Option<String>, since: Duration },
@@ -99,6 +101,7 @@ impl Request {
             | Request::Counters { .. }
             | Request::Top { .. }
             | Request::Doctor { .. }
+            | Request::Isolation { .. }
             | Request::LocalPort
             | Request::PerfHosts
             | Request::Events { .. } => false,
@@ -127,6 +130,7 @@ impl Request {
             | Request::PartitionsDiff(_)
             | Request::PartitionsEdit(_)
             | Request::Why { .. }
+            | Request::Isolation { .. }
             | Request::LocalPort
             | Request::PerfHosts
             | Request::Events { .. }
@@ -160,6 +164,7 @@ impl Request {
             | Request::Poll { .. }
             | Request::Counters { .. }
             | Request::Top { .. }
+            | Request::Isolation { .. }
             | Request::LocalPort
             | Request::PerfHosts
             | Request::Events { .. }
@@ -195,6 +200,7 @@ impl Request {
             | Request::PlanDrain { .. }
             | Request::PartitionsEdit(_)
             | Request::Doctor { .. }
+            | Request::Isolation { .. }
             | Request::Sweep { .. }
             | Request::Reload
             | Request::Handover

@@ -114,6 +114,7 @@ impl Control {
             Request::PartitionsDiff(file) => self.diff(caller, file).await,
             Request::PartitionsEdit(edit) => self.edit(edit).await,
             Request::Why { from, to } => self.why(caller, from, to).await,
+            Request::Isolation { names } => self.isolation(caller, names).await,
             Request::Poll { name, since } => self.poll(caller, name, since).await,
             Request::Counters { name, errors_only, from } => self.counters(caller, name, errors_only, from).await,
             Request::Top { rows } => self.top(caller, rows).await,

@@ -1,8 +1,10 @@
 //! What the manager is given, and what it gives to the control socket.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use mad_io::Client;
+use mad_wire::Guid;
 use mad_wire::smp::SmState;
 use sm_config::Config;
 use sm_core::Snapshot;
@@ -67,6 +69,11 @@ impl FabricReader {
     pub async fn read(&self) -> Result<Snapshot, Blindness> {
         let _idle = IdleOnDrop(&self.0.publisher);
         observe::look(&self.0, Tables::Read).await
+    }
+
+    /// The nodes and cables as they are now, and the nodes that failed. The manager's progress is left as it is.
+    pub async fn discover(&self) -> Result<(FabricView, BTreeMap<Guid, NodeFault>), Blindness> {
+        observe::discover(&self.0, Tables::Skip, |_| {}).await
     }
 
     /// Enters in `view` what the jobs of [`sm_core::program::reads`] find, and gives their faults.

@@ -36,7 +36,8 @@ pub(crate) async fn observe(handles: &Handles, tables: Tables) -> Result<(), Bli
 
 /// [`observe`] without the publishing. The caller ends the progress that it reports.
 pub(super) async fn look(handles: &Handles, tables: Tables) -> Result<Snapshot, Blindness> {
-    let (mut view, mut failures) = discover(handles, tables).await?;
+    let show_progress = |done| handles.publisher.set_progress(Progress { step: Step::Discovering, done, total: 0 });
+    let (mut view, mut failures) = discover(handles, tables, show_progress).await?;
     if tables == Tables::Read {
         let fabric = &view.fabric;
         let is_end = |id: PortId| fabric.node(id.node).is_some_and(|node| node.is_end_port(id.port));
@@ -83,8 +84,13 @@ pub(super) fn check_own_link(handles: &Handles, fabric: &Fabric) -> Result<(), B
     }
 }
 
-/// Reads every node and cable, and waits for each to answer or to fail.
-async fn discover(handles: &Handles, tables: Tables) -> Result<(FabricView, BTreeMap<Guid, NodeFault>), Blindness> {
+/// Reads every node and cable, and waits for each to answer or to fail. `on_progress` is told how many nodes have
+/// been found.
+pub(super) async fn discover(
+    handles: &Handles,
+    tables: Tables,
+    on_progress: impl Fn(usize),
+) -> Result<(FabricView, BTreeMap<Guid, NodeFault>), Blindness> {
     let config = handles.config();
     let mut sender = handles.smps.sender();
     sender.reconfigure(&config);
@@ -111,7 +117,7 @@ async fn discover(handles: &Handles, tables: Tables) -> Result<(FabricView, BTre
         if discovery.is_idle() {
             break;
         }
-        handles.publisher.set_progress(Progress { step: Step::Discovering, done: view.fabric.nodes().len(), total: 0 });
+        on_progress(view.fabric.nodes().len());
         // With nothing outstanding, the next pass has claims to settle or late probes to send.
         let soon = Instant::now() + handles.smps.timeout() / if sender.outstanding() == 0 { 200 } else { 1 };
         let deadline = discovery.next_timeout(&view).map_or(soon, |at| soon.min(at.into()));

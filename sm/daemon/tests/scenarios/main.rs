@@ -12,6 +12,7 @@ mod healing;
 mod histories;
 mod host;
 mod inherited;
+mod isolation;
 mod keys;
 mod lab;
 mod multicast;

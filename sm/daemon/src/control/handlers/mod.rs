@@ -7,6 +7,7 @@ mod devices;
 mod doctor;
 mod edit;
 mod grader;
+mod isolation;
 mod managers;
 mod path;
 mod plan;

@@ -59,7 +59,7 @@ fn keys_of(members: &Members, id: PortId) -> &[PKey] {
 }
 
 /// An entry of the policy as its file would spell it.
-fn spell(member: &Member) -> String {
+pub fn spell(member: &Member) -> String {
     match member {
         Member::All => "ALL".into(),
         Member::Cas => "ALL_CAS".into(),

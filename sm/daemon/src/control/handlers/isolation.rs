@@ -1,0 +1,52 @@
+//! Reading the devices afresh for an audit of the partitions. It sends only Gets, and takes nothing from the manager.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use sm_api::{Refusal, RefusalKind};
+use sm_core::program::{Job, ReadPKeys};
+use tokio::time::timeout;
+
+use super::partition_file;
+use crate::control::queues::Caller;
+use crate::control::views::isolation::{Reading, Scope, judge, tables_to_read};
+use crate::control::{Answer, Control, Handles, json};
+
+/// How long to wait for the manager to finish what it is writing. After that the tables are judged as they are.
+const FOR_THE_MANAGER: Duration = Duration::from_secs(5);
+/// A reading during which the policy changed mixes two policies, and is made again.
+const TRIES: usize = 3;
+
+impl Control {
+    pub async fn isolation(&self, caller: Caller, names: Vec<String>) -> Answer {
+        let handles = &self.handles;
+        let _turn = self.queues.preview(caller).await;
+        for _ in 0..TRIES {
+            let config = handles.settings.config();
+            let scope = Scope::new(&config.policy, &names)?;
+            let _ = timeout(FOR_THE_MANAGER, handles.published.idle()).await;
+            let reading = read(handles).await?;
+            if Arc::ptr_eq(&config, &handles.settings.config()) {
+                let file = partition_file(handles);
+                return self.queues.costly.run(caller, move || json(judge(&reading, &config, &scope, file))).await;
+            }
+        }
+        Err(Refusal::new(RefusalKind::Busy, "the partitions kept changing while the devices were read. Try again"))
+    }
+}
+
+async fn read(handles: &Handles) -> Result<Reading, Refusal> {
+    let (mut view, failures) = handles.fabric_reader.discover().await.map_err(Refusal::unreachable)?;
+    let mut jobs = Vec::new();
+    for id in tables_to_read(&view.fabric) {
+        // A node that has been silent once would cost as many timeouts again.
+        if !failures.get(&id.node).is_some_and(|failure| failure.fault.is_silence()) {
+            jobs.push((id, Box::new(ReadPKeys) as Box<dyn Job>));
+        }
+    }
+    let mut faults = handles.fabric_reader.read_tables(&mut view, jobs).await;
+    faults.extend(failures.into_values());
+    let by_master = handles.published.snapshot().plan.is_some();
+    Ok(Reading { fabric: view.fabric, faults, by_master, ended: Timestamp::now() })
+}

@@ -1,0 +1,62 @@
+//! Keys that devices hold against the policy. Each shows that a Set did not arrive, or that someone else has sent one.
+
+use std::collections::BTreeMap;
+
+use mad_wire::PKey;
+use rsm_text::Severity;
+use sm_config::Enforcement;
+use sm_core::fabric::PortId;
+
+use super::Finding;
+use super::reading::{Audit, End};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Holder {
+    EndPort,
+    /// An end port whose switch port drops the key.
+    ShutInEndPort,
+    SwitchPort,
+}
+
+/// Whether it matters to the tenants that were asked about that `end` has this key.
+fn concerns(audit: &Audit, end: &End, key: PKey) -> bool {
+    key.base() == PKey::DEFAULT
+        || audit.scope.asks_about(key.base())
+        || end.tenants.iter().any(|&tenant| audit.asks_about(tenant))
+}
+
+pub(super) fn find(audit: &Audit) -> Vec<Finding> {
+    let mut strays = BTreeMap::<(Holder, PKey), Vec<PortId>>::new();
+    for end in &audit.ends {
+        let is_stray = |key: &&PKey| key.is_valid() && !end.may_hold(**key) && concerns(audit, end, **key);
+        for &key in end.held.iter().filter(is_stray) {
+            let holder = if end.passes(key) { Holder::EndPort } else { Holder::ShutInEndPort };
+            strays.entry((holder, key)).or_default().push(end.id);
+        }
+        let Some((id, gate)) = end.gate else { continue };
+        // With enforcement off, no manager writes a switch port's table and no switch looks at it.
+        let checks = gate.info.partition_enforcement_inbound || gate.info.partition_enforcement_outbound;
+        if checks || audit.policy.enforcement != Enforcement::Off {
+            for &key in gate.pkeys.as_deref().unwrap_or_default().iter().filter(is_stray) {
+                strays.entry((Holder::SwitchPort, key)).or_default().push(id);
+            }
+        }
+    }
+
+    let mut findings = Vec::new();
+    for ((holder, key), mut ports) in strays {
+        ports.dedup();
+        let membership = if key.is_full() { "full" } else { "limited" };
+        let (label, who) = (audit.label(key), audit.port_names(&ports));
+        let held = format!("{label} is held as {membership} by {who}, against the policy");
+        let message = match holder {
+            Holder::EndPort => held,
+            Holder::ShutInEndPort => format!("{held}. Only the switch port stops it"),
+            Holder::SwitchPort => format!("{held} for the host at the far end"),
+        };
+        let action =
+            "Run `rsmctl sweep`, which writes the table again. If it was not rsm that failed to, set an M_Key.";
+        findings.push(Finding { kind: "stray_key", severity: Severity::Error, message, action, ports });
+    }
+    findings
+}
