@@ -149,8 +149,42 @@ def test_a_watcher_audits_the_tables_that_opensm_wrote(open_lab):
     flags, watcher = write_policy(lab), node_ids(lab.topology)[name(14)]
     bring_up(lab, f"opensm -d 2 {flags}")
     lab.start(f"{RSM} --watch --no-perfmgr {flags}", watcher)
-    wait_for("the watcher", lambda: lab.run(f"{RSMCTL} nodes --socket {lab.home(watcher)}/rsm.sock", watcher).stdout
-             and (lab.home(watcher) / "rsm.sock").exists())
+    wait_for("the watcher", lambda: lab.run(f"{RSMCTL} partitions", watcher).returncode == 0)
     assert audit(lab, 0, host=watcher)["pair_count"] == 6
     set_pkeys(lab, hosts_of(lab)[7].lid, 0, 0xFFFF, 0x8003)
     assert open_pairs(audit(lab, 1, host=watcher)) == {(1, 3), (2, 3), (3, 4)}
+
+
+def test_why_and_path_take_whole_servers(open_lab):
+    lab = open_lab("rails 1 4 3")
+    (lab.dir / "p.conf").write_text(CLOSED)
+    bring_up(lab, f"{RSM} --no-perfmgr -F /dev/null -s 0 -P {lab.dir}/p.conf")
+    adapters = {host.name: host for host in lab.subnet().hosts}
+    _, a, b, c = sorted({adapter.split()[0] for adapter in adapters})
+
+    def ask(command, status):
+        done = lab.run(f"{RSMCTL} --json {command}")
+        assert done.returncode == status, done.stdout + done.stderr
+        return json.loads(done.stdout)
+
+    ask(f"partitions add red {a} {b}", 0)
+    ask(f"partitions add blue {c}", 0)
+    assert [pair["can_talk"] for pair in ask(f"partitions why {a} {b}", 0)["pairs"]] == [True] * 9
+    assert not ask(f"partitions why {a} {c}", 1)["can_talk"]
+    assert "the same holds for 8 more pairs" in lab.run(f"{RSMCTL} partitions why {a} {c}").stdout
+    paths = ask(f"path {a} {b}", 0)["paths"]
+    assert [(path["from"]["node"], path["to"]["node"], len(path["hops"])) for path in paths] == [
+        (f"{a} mlx5_{rail}", f"{b} mlx5_{rail}", 2) for rail in range(3)]
+    assert len(ask(f"path '{a} mlx5_1' {b}", 0)["paths"]) == 3
+    ask(f"path {a} nobody", 2)
+
+    # One adapter is enough for two servers to talk, and one that cannot is enough to fail a job.
+    set_pkeys(lab, adapters[f"{c} mlx5_2"].lid, 0, 0x7FFF, 0x8001)
+    pairs = ask(f"partitions why {a} {c}", 0)["pairs"]
+    assert [pair["to"]["node"] for pair in pairs if pair["can_talk"]] == [f"{c} mlx5_2"] * 3
+    assert [bool(path["partitions"]) for path in ask(f"path {a} {c}", 1)["paths"]] == [False, False, True]
+
+    lab.run(f"{RSMCTL} sweep").check_returncode()
+    ask(f"partitions remove blue '{c} mlx5_2'", 0)
+    ask(f"partitions add red '{c} mlx5_2'", 0)
+    assert "shared_server" in {finding["kind"] for finding in audit(lab, 0)["findings"]}

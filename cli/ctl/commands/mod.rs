@@ -1,6 +1,7 @@
 //! The commands: their arguments, the requests that they make, and their replies as text.
 
 mod actions;
+mod between_servers;
 mod counters;
 mod doctor;
 mod events;

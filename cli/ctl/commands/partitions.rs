@@ -13,6 +13,7 @@ use sm_api::{
 };
 use sm_config::Policy;
 
+use super::between_servers::{self, Pairing, Replies};
 use super::path::Ends;
 use crate::ctl::words::{self, or_dash};
 use crate::ctl::{Outcome, Session};
@@ -107,8 +108,12 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
             return Ok(same);
         }
         Some(Command::Isolation(args)) => return super::isolation::run(session, args),
-        Some(Command::Why(Ends { from, to })) => {
-            let why: Why = session.ask(&Request::Why { from, to })?;
+        Some(Command::Why(ends)) => {
+            let why: Why =
+                match between_servers::ask(session, &ends, Pairing::All, |from, to| Request::Why { from, to })? {
+                    Replies::OfPorts(why) => why,
+                    Replies::OfServers(pairs) => return between_servers::show_why(session, &ends, pairs, explanation),
+                };
             session.show(&why, explanation)?;
             return Ok(why.can_talk && !why.ipoib_blocked);
         }

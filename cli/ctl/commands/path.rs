@@ -3,12 +3,13 @@
 use rsm_text::Table;
 use sm_api::{Hop, Path, Request};
 
+use super::between_servers::{self, Pairing, Replies};
 use crate::ctl::words::{self, Summary, or_dash};
 use crate::ctl::{Outcome, Session};
 
 #[derive(Debug, clap::Args)]
 pub struct Ends {
-    /// A node, or NODE/PORT where it has several
+    /// A server, a node, or NODE/PORT
     #[arg(value_name = "A")]
     pub from: String,
     /// Another
@@ -16,10 +17,15 @@ pub struct Ends {
     pub to: String,
 }
 
-pub(super) fn run(session: &Session, Ends { from, to }: Ends) -> Outcome {
-    let path: Path = session.ask(&Request::Path { from, to })?;
-    session.show(&path, render)?;
-    Ok(path.obstacle.is_none() && !path.partitions.is_empty())
+pub(super) fn run(session: &Session, ends: Ends) -> Outcome {
+    match between_servers::ask(session, &ends, Pairing::ByRail, |from, to| Request::Path { from, to })? {
+        Replies::OfPorts(path) => session.show(&path, render).map(|()| works(&path)),
+        Replies::OfServers(paths) => between_servers::show_paths(session, paths, render, works),
+    }
+}
+
+fn works(path: &Path) -> bool {
+    path.obstacle.is_none() && !path.partitions.is_empty()
 }
 
 fn errors(hop: &Hop) -> String {

@@ -201,3 +201,17 @@ pub struct Route {
     pub port: PortNum,
     pub destination: Option<Port>,
 }
+
+/// The end ports on the fabric that each of two names stands for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NamedPorts {
+    pub from: Vec<NamedPort>,
+    pub to: Vec<NamedPort>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamedPort {
+    #[serde(flatten)]
+    pub port: Port,
+    pub port_guid: Guid,
+}

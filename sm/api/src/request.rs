@@ -27,6 +27,8 @@ pub enum Request {
     Groups,
     /// [`crate::Path`].
     Path { from: String, to: String },
+    /// [`crate::NamedPorts`], for names that may be those of whole servers.
+    NamedPorts { from: String, to: String },
     /// [`crate::Plan`]. `engines` is a list as `-R` takes it.
     Plan { without: Vec<String>, engines: Option<String> },
     /// [`crate::Plan`], for the configuration's files as they are on disk.
@@ -90,6 +92,7 @@ impl Request {
             | Request::Nodes
             | Request::Links
             | Request::Topology
+            | Request::NamedPorts { .. }
             | Request::Groups
             | Request::Path { .. }
             | Request::Plan { .. }
@@ -116,6 +119,7 @@ impl Request {
             | Request::Nodes
             | Request::Links
             | Request::Topology
+            | Request::NamedPorts { .. }
             | Request::Path { .. }
             | Request::Poll { .. }
             | Request::Counters { .. }
@@ -149,6 +153,7 @@ impl Request {
             | Request::Nodes
             | Request::Links
             | Request::Topology
+            | Request::NamedPorts { .. }
             | Request::Path { .. }
             | Request::Plan { .. }
             | Request::PlanReload
@@ -186,6 +191,7 @@ impl Request {
             | Request::Nodes
             | Request::Links
             | Request::Topology
+            | Request::NamedPorts { .. }
             | Request::Groups
             | Request::Path { .. }
             | Request::Partitions

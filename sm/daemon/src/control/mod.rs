@@ -107,6 +107,9 @@ impl Control {
             Request::Topology => self.list(caller, |snapshot| Ok(listings::topology(snapshot))).await,
             Request::Groups => self.groups(caller).await,
             Request::Path { from, to } => self.path(caller, from, to).await,
+            Request::NamedPorts { from, to } => {
+                self.list(caller, move |snapshot| views::names::named_ports(&snapshot.fabric, &from, &to)).await
+            }
             Request::Plan { without, engines } => self.plan(caller, without, engines).await,
             Request::PlanReload => self.plan_reload(caller).await,
             Request::PlanDrain { port, force } => self.plan_drain(caller, port, force).await,

@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 
 use mad_wire::PortNum;
-use rsm_text::hostlist;
-use sm_api::Refusal;
-use sm_core::fabric::{Fabric, Node, PortId};
+use rsm_text::{hostlist, printable};
+use sm_api::{NamedPort, NamedPorts, Refusal};
+use sm_core::fabric::{Fabric, Node, PortId, server_name};
 
 /// Each takes a pass over every node.
 const MOST_NAMES: usize = 1024;
+/// Each pair of two servers' ports is a question of its own.
+const MOST_SERVER_PORTS: usize = 64;
 
 /// The names in a list such as `node[01-16]`. A description may hold commas and brackets of its own.
 pub fn expand(fabric: &Fabric, list: &str) -> Result<Vec<String>, Refusal> {
@@ -38,6 +40,39 @@ pub fn ends(fabric: &Fabric, [from, to]: [String; 2]) -> Result<[PortId; 2], Ref
         Ok(fabric.switch(id.node).map_or(id, |_| PortId::new(id.node, PortNum::MANAGEMENT)))
     };
     Ok([end(&from)?, end(&to)?])
+}
+
+/// The end ports that two names mean, where either may be that of a server or of an adapter with several ports.
+pub fn named_ports(fabric: &Fabric, from: &str, to: &str) -> Result<NamedPorts, Refusal> {
+    Ok(NamedPorts { from: ports_named(fabric, from)?, to: ports_named(fabric, to)? })
+}
+
+fn ports_named(fabric: &Fabric, name: &str) -> Result<Vec<NamedPort>, Refusal> {
+    let ids: Vec<PortId> = match fabric.find_port(name) {
+        Ok(id) if fabric.switch(id.node).is_some() => vec![PortId::new(id.node, PortNum::MANAGEMENT)],
+        Ok(id) => vec![id],
+        Err(error) => {
+            let nodes = fabric.matching(name);
+            // A server's adapters have names that differ. Equal ones are two hosts that claim one name.
+            let names: BTreeSet<&str> = nodes.iter().map(|node| node.name.trim()).collect();
+            let servers: BTreeSet<_> = nodes.iter().map(|node| server_name(&node.name)).collect();
+            let is_server = names.len() == nodes.len() && servers.len() == 1 && !servers.contains(&None);
+            if !(is_server || nodes.len() == 1) || !nodes.iter().all(|node| node.is_host()) {
+                return Err(Refusal::usage(error));
+            }
+            nodes.iter().flat_map(|node| node.ports()).map(|(id, _)| id).collect()
+        }
+    };
+    if ids.len() > MOST_SERVER_PORTS {
+        let (name, ports) = (printable(name), ids.len());
+        return Err(Refusal::usage(format!(
+            "`{name}` has {ports} ports, and {MOST_SERVER_PORTS} is the most. Name one"
+        )));
+    }
+    let named = |id| Some(NamedPort { port: super::port(fabric, id), port_guid: fabric.port(id)?.guid });
+    let mut ports: Vec<NamedPort> = ids.into_iter().filter_map(named).collect();
+    ports.sort_by(|a, b| a.port.cmp(&b.port));
+    Ok(ports)
 }
 
 /// All of a node's cables, or the one in a port.

@@ -6,11 +6,10 @@ use mad_wire::Key;
 use rsm_text::{Severity, count};
 use sm_api::{EnforcementCounts, MKeyCounts};
 use sm_config::Enforcement;
-use sm_core::fabric::PortId;
+use sm_core::fabric::{PortId, server_name};
 
 use super::Finding;
 use super::reading::Audit;
-use crate::control::views::port;
 
 fn warning(kind: &'static str, message: String, action: &'static str, ports: Vec<PortId>) -> Finding {
     Finding { kind, severity: Severity::Warning, message, action, ports }
@@ -113,8 +112,8 @@ pub(super) fn m_keys(audit: &Audit, configured: Key) -> (MKeyCounts, Vec<Finding
 pub(super) fn shared_servers(audit: &Audit) -> Option<Finding> {
     let mut servers = BTreeMap::<String, (Vec<PortId>, BTreeSet<&[usize]>)>::new();
     for end in audit.ends.iter().filter(|end| !end.tenants.is_empty()) {
-        let named = port(audit.fabric, end.id);
-        let server = named.host_name().map_or_else(|| end.id.node.to_string(), String::from);
+        let name = audit.fabric.node(end.id.node).and_then(|node| server_name(&node.name));
+        let server = name.map_or_else(|| end.id.node.to_string(), String::from);
         let (ports, memberships) = servers.entry(server).or_default();
         ports.push(end.id);
         memberships.insert(&end.tenants);

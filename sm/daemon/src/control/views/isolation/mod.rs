@@ -92,7 +92,7 @@ pub fn judge(reading: &Reading, config: &Config, scope: &Scope, file: Option<Str
     let unread = reading.unread();
     Isolation {
         isolated: unread.is_empty() && findings.iter().all(|finding| finding.severity != Severity::Error),
-        read_at: reading.ended.to_string(),
+        read_at: format!("{:.0}", reading.ended),
         file,
         tenants: tenants(&audit),
         pair_count: scope.pair_count(audit.tenants.len() as u64),

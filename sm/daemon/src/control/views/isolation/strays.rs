@@ -14,7 +14,7 @@ use super::reading::{Audit, End};
 enum Holder {
     EndPort,
     /// An end port whose switch port drops the key.
-    ShutInEndPort,
+    BehindEnforcement,
     SwitchPort,
 }
 
@@ -30,7 +30,7 @@ pub(super) fn find(audit: &Audit) -> Vec<Finding> {
     for end in &audit.ends {
         let is_stray = |key: &&PKey| key.is_valid() && !end.may_hold(**key) && concerns(audit, end, **key);
         for &key in end.held.iter().filter(is_stray) {
-            let holder = if end.passes(key) { Holder::EndPort } else { Holder::ShutInEndPort };
+            let holder = if end.passes(key) { Holder::EndPort } else { Holder::BehindEnforcement };
             strays.entry((holder, key)).or_default().push(end.id);
         }
         let Some((id, gate)) = end.gate else { continue };
@@ -51,7 +51,7 @@ pub(super) fn find(audit: &Audit) -> Vec<Finding> {
         let held = format!("{label} is held as {membership} by {who}, against the policy");
         let message = match holder {
             Holder::EndPort => held,
-            Holder::ShutInEndPort => format!("{held}. Only the switch port stops it"),
+            Holder::BehindEnforcement => format!("{held}. Only the switch port stops it"),
             Holder::SwitchPort => format!("{held} for the host at the far end"),
         };
         let action =
