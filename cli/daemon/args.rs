@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{ArgAction, Parser, ValueHint};
+use clap::{ArgAction, Parser, ValueEnum, ValueHint};
 use sm_config::Flags;
 use sm_daemon::Mode;
 
@@ -36,9 +36,13 @@ pub struct Args {
     #[arg(long)]
     pub check: bool,
 
-    /// Write a commented rsm.toml to a new file, then exit
+    /// Write a configuration to a new file, then exit
     #[arg(short = 'c', long, value_name = "FILE", conflicts_with = "check")]
     pub create_config: Option<PathBuf>,
+
+    /// The format of -c [default: opensm if the file, its folder or this program is named after OpenSM, or else toml]
+    #[arg(long, value_name = "FORMAT", requires = "create_config")]
+    pub config_format: Option<Format>,
 
     /// Configure the subnet once, then exit, with status 0 only if it is up
     #[arg(short, long)]
@@ -74,6 +78,12 @@ pub struct Args {
 
     #[command(flatten)]
     pub flags: Flags,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    Toml,
+    Opensm,
 }
 
 impl Args {

@@ -1,9 +1,9 @@
-//! The configuration before there is a port: `--check`, `-c`, and learning which port to open.
+//! The configuration before there is a port: `--check`, and learning which port to open.
 
 use std::fs;
-use std::io::{self, Write};
 use std::path::Path;
 
+use mad_io::umad;
 use rsm_text::{Diagnostic, count, printable};
 use simfabric::Blueprint;
 use sm_config::{Loaded, Manager, Search, Sources};
@@ -11,6 +11,7 @@ use sm_daemon::Settings;
 
 use super::args::Args;
 use super::failure::Failure;
+use super::launcher;
 
 fn load(args: &Args, previous: Option<Sources>) -> Result<Loaded, Vec<Diagnostic>> {
     let in_use = previous.as_ref().map(Sources::paths).unwrap_or_default();
@@ -54,7 +55,14 @@ pub fn first_look(args: &Args) -> Result<Manager, Failure> {
 
 /// Gives the report of `--check`.
 pub fn check(args: &Args) -> Result<String, Failure> {
-    let loaded = load(args, None)?;
+    let mut loaded = load(args, None)?;
+    let launcher = launcher::read(args);
+    if let Some(system) = args.system() {
+        loaded.notes.extend(launcher::warnings(&launcher, &system, &umad::linked_ports()));
+    }
+    if let (Some(priority), None) = (launcher.priority, loaded.sources.toml_path()) {
+        loaded.notes.push(Diagnostic::note(format!("OpenSM's launcher has PRIORITY={priority}, which rsm takes too")));
+    }
     args.simulate.as_deref().map(Blueprint::load).transpose()?;
     let mut lines: Vec<String> = loaded.notes.iter().map(|note| format!("{note}\n")).collect();
     if !loaded.unset.is_empty() {
@@ -66,24 +74,10 @@ pub fn check(args: &Args) -> Result<String, Failure> {
     if paths.is_empty() {
         lines.push("No file was found, so the defaults apply.".into());
     }
+    lines.extend(launcher.read.iter().map(|path| format!("Read {}", path.display())));
     lines.push(match loaded.sources.policy_path() {
         Some(_) => format!("The configuration is good: {}.", count(loaded.config.policy.partitions.len(), "partition")),
         None => "The configuration is good. It has no partitions, so every port can reach every other.".into(),
     });
     Ok(lines.join("\n"))
-}
-
-pub fn create(path: &Path) -> Result<(), Failure> {
-    let sample = sm_config::sample();
-    let has_text = fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0);
-    if has_text && !fs::read(path).is_ok_and(|text| text == sample.as_bytes()) {
-        let help = "name a new file. `rsmctl import-opensm` turns an opensm.conf into rsm.toml";
-        return Err(Diagnostic::error(format!("{} exists, and is left as it is", path.display())).help(help).into());
-    }
-    let written = match path == Path::new("-") {
-        true => io::stdout().write_all(sample.as_bytes()),
-        // /etc/rsm does not exist before the first start.
-        false => path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, sample)),
-    };
-    written.map_err(|error| Failure::refused(format!("cannot write {}: {error}", path.display())))
 }

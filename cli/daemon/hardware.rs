@@ -1,13 +1,13 @@
 //! Managing a real port: waiting for it, and for it again when its driver is reloaded.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use mad_io::Transport;
-use mad_io::umad::Umad;
+use mad_io::umad::{self, Umad};
 use rsm_text::Diagnostic;
 use sd_notify::NotifyState;
+use sm_config::Launcher;
 use sm_daemon::{Daemon, Settings, Store, control};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -17,24 +17,30 @@ use super::failure::Failure;
 use super::process::PidFile;
 use super::session::{self, End};
 use super::supervisor::{Request, Supervisor, notify};
-use super::{files, log};
+use super::{files, launcher, log};
 
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 
 pub async fn manage(args: &Args, supervisor: &mut Supervisor, mut wanted: Option<String>) -> Result<(), Failure> {
-    while let Some(umad) = wait_for_port(args, supervisor, &mut wanted).await? {
+    let launcher = launcher::read(args);
+    while let Some(umad) = wait_for_port(args, supervisor, &launcher, &mut wanted).await? {
         let port = umad.local_port().clone();
+        if let Some(system) = args.system() {
+            for warning in launcher::warnings(&launcher, &system, &umad::linked_ports()) {
+                tracing::warn!("{}", warning.brief());
+            }
+        }
         let folder = args.state_dir.join(port.guid.to_string());
         let (_lock, store) = match args.watch {
             true => (None, Store::copy_of(&folder)),
             false => (PidFile::lock_state(&folder, &port)?, Store::open(folder)),
         };
-        let settings = Settings::load(args.flags.clone(), args.system(), store.clone())?;
-        let cache = std::env::var_os("OSM_CACHE_DIR").map_or("/var/cache/opensm".into(), PathBuf::from);
-        sm_daemon::import_opensm_cache(&store, &cache);
+        let flags = args.flags.with_launcher(&launcher, Some(port.guid));
+        let settings = Settings::load(flags, args.system(), store.clone())?;
+        sm_daemon::import_opensm_cache(&store, &sm_config::opensm_cache());
         let daemon = Daemon::new(Arc::new(umad), args.mode(), settings, store);
         let socket = args.socket.clone().unwrap_or_else(|| sm_api::default_socket(&port));
-        match session::run(&daemon, supervisor, &socket, None).await? {
+        match session::run(&daemon, supervisor, Some(&socket), None).await? {
             End::Finished => break,
             End::DeviceGone(cause) if args.once => return Err(Failure::no_device(format!("lost {port}: {cause}"))),
             End::DeviceGone(cause) => tracing::error!(event = "device_gone", "lost {port}: {cause}"),
@@ -50,12 +56,14 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, mut wanted: Option
 async fn wait_for_port(
     args: &Args,
     supervisor: &mut Supervisor,
+    launcher: &Launcher,
     wanted: &mut Option<String>,
 ) -> Result<Option<Umad>, Failure> {
     let (excuse, excuses) = watch::channel(String::new());
     let mut answering = JoinSet::new();
     let outcome = loop {
-        let why = match Umad::open(wanted.as_deref()) {
+        let listed = || launcher::first_port(launcher, &umad::ports()).map(|port| port.guid.to_string());
+        let why = match Umad::open(wanted.clone().or_else(listed).as_deref()) {
             Ok(umad) => break Ok(Some(umad)),
             Err(error) if error.may_pass() && !args.once => error.to_string(),
             Err(error) => break Err(error.into()),

@@ -1,16 +1,19 @@
 //! The `rsm` command: everything between the process and [`sm_daemon::Daemon::run`].
 
 mod args;
+mod create;
 mod failure;
 mod faults;
 mod files;
 mod hardware;
+mod launcher;
 mod log;
 mod manuals;
 mod metrics_port;
 mod process;
 mod session;
 mod simulate;
+mod spelling;
 mod status;
 mod supervisor;
 
@@ -28,7 +31,8 @@ pub fn command() -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
-    let status = start(&Args::parse()).unwrap_or_else(|failure| {
+    let words = spelling::normalise(command(), std::env::args_os()).unwrap_or_else(|error| error.exit());
+    let status = start(&Args::parse_from(words)).unwrap_or_else(|failure| {
         failure.errors.iter().for_each(log::tell);
         ExitCode::from(failure.status)
     });
@@ -38,7 +42,7 @@ pub fn main() -> ExitCode {
 
 fn start(args: &Args) -> Result<ExitCode, Failure> {
     if let Some(path) = &args.create_config {
-        files::create(path)?;
+        create::create(args, path)?;
     } else if let Some(folder) = &args.write_manuals {
         manuals::write(folder).map_err(|error| Failure::refused(format!("{}: {error}", folder.display())))?;
     } else if args.check {

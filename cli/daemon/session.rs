@@ -1,12 +1,13 @@
 //! One run of the manager on one port, with its servers, until it ends.
 
+use std::io;
 use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use sd_notify::NotifyState;
-use sm_daemon::control::{self, Simulation};
+use sm_daemon::control::{self, Simulation, Socket};
 use sm_daemon::{Command, Daemon, Exit, Mode};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -30,7 +31,7 @@ pub enum End {
 pub async fn run(
     daemon: &Arc<Daemon>,
     supervisor: &mut Supervisor,
-    socket: &Path,
+    socket: Option<&Path>,
     simulation: Option<Arc<dyn Simulation>>,
 ) -> Result<End, Failure> {
     let exit = serve(daemon, supervisor, socket, simulation).await;
@@ -61,12 +62,16 @@ fn why_not_up(daemon: &Daemon) -> String {
 async fn serve(
     daemon: &Arc<Daemon>,
     supervisor: &mut Supervisor,
-    socket: &Path,
+    socket: Option<&Path>,
     simulation: Option<Arc<dyn Simulation>>,
 ) -> Result<Exit, Failure> {
     let mut servers = JoinSet::new();
     if daemon.mode != Mode::Once {
-        servers.spawn(daemon.clone().serve_control(control::bind(socket).map_err(Failure::refused)?, simulation));
+        if let Some(path) = socket
+            && let Some(socket) = bind(daemon, path)?
+        {
+            servers.spawn(daemon.clone().serve_control(socket, simulation));
+        }
         if let Some(address) = daemon.config().manager.metrics {
             let port = MetricsPort::open(address).await?;
             let daemon = daemon.clone();
@@ -85,6 +90,20 @@ async fn serve(
     };
     servers.shutdown().await;
     Ok(exit)
+}
+
+/// A fabric can be managed with no control socket, as in a container whose root is read-only. A socket that is in use
+/// shows that another rsm runs, and a watcher that nobody can ask is of no use.
+fn bind(daemon: &Daemon, path: &Path) -> Result<Option<Socket>, Failure> {
+    let is_needed = daemon.mode == Mode::Watch && daemon.config().manager.metrics.is_none();
+    match control::bind(path) {
+        Ok(socket) => Ok(Some(socket)),
+        Err(error) if is_needed || error.kind() == io::ErrorKind::AddrInUse => Err(Failure::refused(error)),
+        Err(error) => {
+            tracing::warn!("{error}. rsm manages the fabric without one, so rsmctl cannot reach it");
+            Ok(None)
+        }
+    }
 }
 
 /// Returns only if the manager does not stop when it is told to.

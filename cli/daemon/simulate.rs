@@ -24,7 +24,14 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, fabric: &str) -> R
     let node = settings.config().manager.port.clone().filter(|port| sim.node(port).is_ok());
     let transport = sim.attach(node.as_deref(), None).map_err(Failure::refused)?;
     let daemon = Daemon::new(transport, args.mode(), settings, Store::default());
-    let socket = args.socket.clone().map_or_else(sm_api::simulation_socket, Ok).map_err(Failure::refused)?;
+    let socket = match args.socket.clone().map_or_else(sm_api::simulation_socket, Ok) {
+        Ok(path) => Some(path),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+            tracing::warn!("{error}. The simulation runs with no control socket, so rsmctl cannot reach it");
+            None
+        }
+        Err(error) => return Err(Failure::refused(error)),
+    };
     let ibsim = async {
         match &args.ibsim_socket {
             Some(name) => simfabric::serve_ibsim(sim.clone(), name).await,
@@ -35,8 +42,8 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, fabric: &str) -> R
     tokio::select! {
         biased;
         Err(error) = ibsim => return Err(Failure::refused(error)),
-        never = introduce(args, &daemon, fabric, &socket) => match never {},
-        end = session::run(&daemon, supervisor, &socket, Some(simulation)) => end?,
+        never = introduce(args, &daemon, fabric, socket.as_deref()) => match never {},
+        end = session::run(&daemon, supervisor, socket.as_deref(), Some(simulation)) => end?,
     };
     if args.once {
         log::print(&summary(&daemon, fabric));
@@ -44,10 +51,11 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, fabric: &str) -> R
     Ok(())
 }
 
-async fn introduce(args: &Args, daemon: &Daemon, fabric: &str, socket: &Path) -> Infallible {
+async fn introduce(args: &Args, daemon: &Daemon, fabric: &str, socket: Option<&Path>) -> Infallible {
     if !args.once {
         status::settled(daemon).await;
-        log::print(&format!("\n{}\n{}", summary(daemon, fabric), suggestions(args, socket, &daemon.snapshot())));
+        let suggestions = socket.filter(|it| it.exists()).map(|it| suggestions(args, it, &daemon.snapshot()));
+        log::print(&format!("\n{}\n{}", summary(daemon, fabric), suggestions.unwrap_or_default()));
     }
     std::future::pending().await
 }

@@ -166,7 +166,7 @@ fn a_refused_reload_does_not_delete_the_file_that_replaced_an_unreadable_one() {
     let desk = Desk::new().with("p.conf", CLOSED).with("new.conf", CLOSED).with("opensm.conf", "sm_priority 1\n");
     let desk = desk.simulate("fat-tree:4 -P p.conf -F opensm.conf");
     desk.write("p.conf", "\u{7f}ELF\u{2}\u{1}\0\0");
-    desk.write("opensm.conf", "sm_priority 99\n");
+    desk.write("opensm.conf", "m_key_protection_level 9\n");
     desk.run("partitions apply new.conf").exits(1).says("p.conf was changed, but is not in force");
     assert_eq!(desk.read("p.conf"), CLOSED);
 }

@@ -185,7 +185,7 @@ def test_an_example_holds(shell: Shell, example: Excerpt) -> None:
     ("sh", "sudo rsm --check && rsmctl sweep --afresh\n"),
     ("sh", "rsm -p 16\n"),
     ("toml", "[manager]\nprio = 1\n"),
-    ("opensm", "sm_priority 99\n"),
+    ("opensm", "m_key_protection_level 9\n"),
     ("partitions", "a=1 : ALL=ful1 ;\n"),
     ("rust", "sim.no_such_method();\n"),
     ("text", "$ rsmctl status\n"),

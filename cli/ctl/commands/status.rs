@@ -21,6 +21,7 @@ fn render(status: &Status) -> String {
     summary.line("State", &status.state);
     let (version, uptime) = (&status.version, duration(status.uptime_seconds.max(1) as f64));
     summary.line("Manager", format!("rsm {version} on {}{}, for {uptime}", status.device, place.unwrap_or_default()));
+    summary.lines("Config", status.config_file.clone());
     let others = status.managers.iter().filter(|manager| local.is_none() || !manager.local);
     summary.lines("Others", others.map(|Manager { port, state, .. }| format!("{state} on {port}")));
     summary.lines("Busy", status.activity.clone());

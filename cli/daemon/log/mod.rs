@@ -29,7 +29,13 @@ const FLUSH_LIMIT: Duration = Duration::from_secs(5);
 static TARGET: OnceLock<Target> = OnceLock::new();
 
 pub fn start(args: &Args, file: Option<&Path>) -> Result<(), Failure> {
-    let file = file.or(args.daemon.then_some(Path::new(BACKGROUND_LOG)));
+    let file = match (file, file.and_then(Path::to_str)) {
+        // In the background the streams lead nowhere.
+        (None, _) | (_, Some("stdout" | "-" | "stderr")) if args.daemon => Some(Path::new(BACKGROUND_LOG)),
+        // Under systemd that is the journal.
+        (_, Some("stderr")) => None,
+        _ => file,
+    };
     let named = match file.map(Target::named).transpose() {
         // A line in a file that was written for OpenSM is no reason to leave the fabric unmanaged.
         Err(error) if !args.daemon && files::flags_alone(args).log_file.is_none() => {

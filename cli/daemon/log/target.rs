@@ -46,7 +46,6 @@ impl Target {
     pub fn named(path: &Path) -> Result<Target, Diagnostic> {
         match path.to_str() {
             Some("stdout" | "-") => Ok(Target::Stdout),
-            Some("stderr") => Ok(Target::Stderr),
             _ => open(path).map(|file| Target::File(path.into(), Mutex::new(file))).map_err(|error| {
                 Diagnostic::error(format!("cannot open the log file {}: {error}", path.display()))
                     .help("name another with -f")

@@ -28,6 +28,9 @@ pub struct Status {
     pub routing: Option<Routing>,
     pub partitions: usize,
     pub partition_file: Option<String>,
+    /// The rsm.toml or opensm.conf in force. `None` if there is none.
+    #[serde(default)]
+    pub config_file: Option<String>,
     pub last_sweep: Option<Sweep>,
     pub managers: Vec<Manager>,
     pub sa: SaStats,

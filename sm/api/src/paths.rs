@@ -34,6 +34,10 @@ pub fn simulation_socket() -> io::Result<PathBuf> {
     let folders = simulation_folders();
     let folder = folders.iter().find(|folder| made(folder)).ok_or_else(|| {
         let names: Vec<_> = folders.iter().map(|folder| folder.display().to_string()).collect();
+        if folders.iter().all(|folder| folder.symlink_metadata().is_err()) {
+            let message = format!("cannot make the folder {}. Give --socket PATH", names.join(" or "));
+            return io::Error::new(io::ErrorKind::NotFound, message);
+        }
         let message = format!("{} is not a folder of this user's alone. Give --socket PATH", names.join(" or "));
         io::Error::new(io::ErrorKind::PermissionDenied, message)
     })?;

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use mad_wire::Guid;
 use rsm_text::Diagnostic;
 
 use self::Effect::*;
 use crate::assignments::{Assignment, Origin};
-use crate::opensm::{self, Settings};
+use crate::opensm::{self, Launch, Launcher, Settings};
 use crate::options::Draft;
 use crate::report::Report;
 use crate::value::Parsed;
@@ -46,9 +47,10 @@ const FLAGS: &[Flag] = &[
     ("-g --guid GUID", HexKey("guid"), "The local port, by GUID or as mlx5_0:1 [default: the first InfiniBand port that is up]"),
     ("-p --priority N", Key("sm_priority"), "Priority in the election, 0 to 15; the highest becomes master [default: 0]"),
     ("-k --smkey KEY", HexKey("sm_key"), "The SM_Key in hex, the same on every manager. Other users can see a command line, so prefer the file [default: 1]"),
-    ("--subnet_prefix PREFIX", HexKey("subnet_prefix"), "The subnet prefix in hex [default: 0xfe80000000000000]"),
+    ("--subnet_prefix PREFIX", HexKey("subnet_prefix"), "The subnet prefix in hex [default: the one in use, or else 0xfe80000000000000]"),
     ("-l --lmc LMC", Key("lmc"), "Give each adapter port 2^LMC LIDs, 0 to 7 [default: 0]"),
     ("-r --reassign_lids", Key("reassign_lids"), "Number all ports afresh. This disturbs running jobs"),
+    ("-x --honor_guid2lid", Key("honor_guid2lid_file"), "Give each port the LID that OpenSM's guid2lid has for it, even if it holds another"),
     ("-P --Pconfig FILE", Key("partition_config_file"), "Read the partitions from this file [default: partitions.conf in /etc/rsm, /etc/opensm or /etc/rdma]"),
     ("-Z --part_enforce MODE", Key("part_enforce"), "Where switches check P_Keys: both, in, out or off [default: both]"),
     ("-W --allow_both_pkeys", Key("allow_both_pkeys"), "Let a port be a full and a limited member of one partition"),
@@ -61,7 +63,7 @@ const FLAGS: &[Flag] = &[
     ("-n --maxsmps N", Key("max_wire_smps"), "The most SMPs in flight [default: 64]"),
     ("-t --timeout MS", Key("transaction_timeout"), "Milliseconds to wait for the reply to an SMP [default: 200]"),
     ("--retries N", Key("transaction_retries"), "How many times an unanswered SMP is sent again [default: 3]"),
-    ("-f --log_file FILE", Key("log_file"), "Log to this file [default: standard error, or the journal under systemd]"),
+    ("-f --log_file FILE", Key("log_file"), "Log to this file, or to stdout [default: standard error, or the journal under systemd]"),
     ("--metrics ADDR", Own("manager.metrics"), "Serve /metrics for Prometheus on this address, such as 127.0.0.1:9315"),
     ("--perfmgr", Key("perfmgr"), ""),
     ("--no-perfmgr", Own("counters.enabled"), "Do not poll port counters"),
@@ -72,7 +74,6 @@ const FLAGS: &[Flag] = &[
     ("-Y --qos_policy_file FILE", QosPolicy, ""),
     ("-A --ucast_cache", Noted("rsm always keeps the routes that a change does not touch"), ""),
     ("-z --connect_roots", Noted("rsm always routes to every switch"), ""),
-    ("-x --honor_guid2lid", Noted("rsm always keeps live and saved LIDs"), ""),
     ("-y --stay_on_fatal", Noted("rsm always carries on past a duplicate GUID or a bad link"), ""),
     ("--dump_files_dir DIR", Noted("rsm writes no dumps; rsmctl shows the same"), ""),
     ("-D --D FLAGS", LOGGING, ""),
@@ -118,6 +119,7 @@ pub struct Flags {
     pub config: Option<PathBuf>,
     /// By long name. A flag without a value has the empty one.
     given: BTreeMap<&'static str, String>,
+    pub(crate) launch: Launch,
 }
 
 struct Spelling {
@@ -175,6 +177,27 @@ impl Effect {
 }
 
 impl Flags {
+    /// These flags, after those that the distribution's launcher gave OpenSM on this port.
+    pub fn with_launcher(&self, launcher: &Launcher, port: Option<Guid>) -> Flags {
+        Flags { launch: launcher.launch(port), ..self.clone() }
+    }
+
+    /// The keys of opensm.conf that the flags set, with their values, and the names of the flags that have no such key.
+    pub(crate) fn opensm_keys(&self) -> (BTreeMap<&'static str, String>, Vec<String>) {
+        let (mut keys, mut others) = (BTreeMap::new(), Vec::new());
+        for &(usage, effect, _) in FLAGS {
+            let spelling = Spelling::of(usage);
+            let Some(text) = self.given.get(spelling.long) else { continue };
+            match effect {
+                HexKey(key) if text.chars().all(|c| c.is_ascii_hexdigit()) => _ = keys.insert(key, format!("0x{text}")),
+                Key(key) if spelling.value.is_none() => _ = keys.insert(key, "TRUE".into()),
+                Key(key) | HexKey(key) => _ = keys.insert(key, text.clone()),
+                _ => others.push(spelling.shown()),
+            }
+        }
+        (keys, others)
+    }
+
     pub(crate) fn add_to(&self, settings: &mut Settings, report: &mut Report) {
         for &(usage, effect, _) in FLAGS {
             let spelling = Spelling::of(usage);

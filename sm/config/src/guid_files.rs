@@ -1,12 +1,14 @@
 //! OpenSM's files with a GUID at the start of each line.
 
 use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
 
 use mad_wire::{Guid, Key, Lid};
 use rsm_text::{Diagnostic, Source};
 
 use crate::report::{Report, quoted};
 use crate::value::{self, code, trim};
+use crate::{FILE_LIMIT, Subnet};
 
 /// For each line that is more than a comment: its first word, the GUID if that is one, and the rest.
 fn lines(source: &Source) -> impl Iterator<Item = (&str, Option<Guid>, &str)> {
@@ -92,4 +94,25 @@ pub fn parse_guid2lid(source: &Source) -> (BTreeMap<Guid, Lid>, Vec<Diagnostic>)
 /// OpenSM's `guid2mkey`: the M_Key that each port was last given.
 pub fn parse_guid2mkey(source: &Source) -> (BTreeMap<Guid, Key>, Vec<Diagnostic>) {
     cache(source, "its M_Key", |rest| value::integer(rest).map(Key))
+}
+
+/// The folder in which OpenSM keeps `guid2lid` and `guid2mkey`.
+pub fn opensm_cache() -> PathBuf {
+    std::env::var_os("OSM_CACHE_DIR").map_or("/var/cache/opensm".into(), PathBuf::from)
+}
+
+/// The LIDs that `honor_guid2lid` asks for, as the file is now, and its warnings.
+pub fn honored_lids(subnet: &Subnet) -> (BTreeMap<Guid, Lid>, Vec<Diagnostic>) {
+    if !subnet.honor_guid2lid {
+        return Default::default();
+    }
+    let cause = if subnet.reassign_lids {
+        "`reassign_lids` is set".to_owned()
+    } else {
+        match Source::read(&opensm_cache().join("guid2lid"), FILE_LIMIT) {
+            Ok(source) => return parse_guid2lid(&source),
+            Err(error) => error.to_string(),
+        }
+    };
+    (BTreeMap::new(), vec![Diagnostic::warning(format!("guid2lid is not followed: {cause}"))])
 }

@@ -19,9 +19,9 @@ mod value;
 
 pub use assignments::with_engines;
 pub use flags::Flags;
-pub use guid_files::{parse_guid2lid, parse_guid2mkey};
+pub use guid_files::{honored_lids, opensm_cache, parse_guid2lid, parse_guid2mkey};
 pub use load::{FILE_LIMIT, Loaded, load, load_saved};
-pub use opensm::import_opensm;
+pub use opensm::{Launcher, LauncherPorts, OpensmConf, create_opensm_conf, import_opensm};
 pub use partitions::parse_policy;
 pub use policy::{Enforcement, Group, Member, Membership, Partition, Policy};
 pub use settings::{Config, Counters, Keys, Manager, Ports, Qos, QosTables, Subnet};

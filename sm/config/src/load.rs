@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use mad_wire::PKey;
-use rsm_text::{Diagnostic, Source};
+use rsm_text::{Diagnostic, Severity, Source};
 use sm_routing::Engine;
 
 use crate::assignments::{Assignment, Assignments, Origin};
-use crate::opensm::{Settings, qos_policy};
+use crate::opensm::{Launch, Settings, qos_policy};
 use crate::options::{ENGINES, NAMES_FILE, PARTITION_FILE, ROOTS_FILE, TABLES_FILE};
 use crate::partitions::{self, Rule};
 use crate::report::Report;
 use crate::sources::{Role, is_stock};
-use crate::{Config, Flags, Search, Sources, document, guid_files, opensm, rsm_toml};
+use crate::{Config, Flags, Search, Sources, Subnet, document, guid_files, opensm, rsm_toml};
 
 /// In bytes, for each file of a configuration but a dump of tables.
 pub const FILE_LIMIT: u64 = 64 << 20;
@@ -112,6 +112,36 @@ impl<'a> Loader<'a> {
         })
     }
 
+    /// Reads the file that `key` names, which protects nothing and which OpenSM runs without. If it is missing, empty or
+    /// faulty, that is a warning, and its last good copy stays in use. `instead` says what happens with no such copy.
+    fn open_hint<T>(
+        &mut self,
+        role: Role,
+        key: &str,
+        assignments: &Assignments,
+        instead: &str,
+        parse: impl Fn(&Source, &mut Report) -> T,
+    ) -> Option<T> {
+        let named = assignments.get(key)?;
+        let others = std::mem::take(&mut self.report);
+        let parsed = self.open_named(role, key, assignments, |_| Vec::new()).map(|it| parse(&it, &mut self.report));
+        let found = std::mem::replace(&mut self.report, others);
+        let is_sound = parsed.is_some() && !found.failed();
+        self.report.add_as_warnings(found);
+        if is_sound {
+            return parsed;
+        }
+        self.sources.discard(role);
+        let wanted = std::path::absolute(&named.value).ok();
+        let copy = self.previous().and_then(|it| it.get(role)).filter(|(path, _)| Some(path) == wanted.as_ref());
+        let instead = if copy.is_some() { "its last good copy stays in use" } else { instead };
+        let warning = Diagnostic::warning(format!("{} is not used, so {instead}", named.value));
+        named.report(assignments.source, warning.help("correct the file, or stop naming it"), &mut self.report);
+        let (path, source) = copy?;
+        self.sources.keep(role, path, &source);
+        Some(parse(&source, &mut Report::default()))
+    }
+
     fn load(mut self, flags: &Flags) -> Result<Loaded, Vec<Diagnostic>> {
         let find = |search: &Search| match &flags.config {
             // The usual way to tell OpenSM to read no configuration.
@@ -120,14 +150,16 @@ impl<'a> Loader<'a> {
         };
         let file = self.open(Role::Settings, find).map_err(|error| vec![error])?;
         let (mut settings, own_rules) = file.as_ref().map(|source| self.settings(source)).unwrap_or_default();
+        // A site that has written an rsm.toml has left OpenSM's launcher behind.
+        let launch = if file.as_ref().is_some_and(document::is_toml) { Launch::default() } else { flags.launch };
+        launch.add_to(&mut settings);
         flags.add_to(&mut settings, &mut self.report);
         let assignments = Assignments { list: settings.assignments, source: file.as_ref() };
         let mut config = assignments.apply(&mut self.report);
         self.partitions(&mut config, &assignments, own_rules);
         self.routing(&mut config, &assignments);
-        if let Some(source) = self.open_named(Role::NodeNames, NAMES_FILE, &assignments, |_| Vec::new()) {
-            config.node_names = guid_files::node_names(&source, &mut self.report);
-        }
+        self.node_names(&mut config, &assignments);
+        self.addresses(&mut config.subnet, launch);
         if config.qos.is_some() {
             self.qos_policy(settings.qos_policy.as_ref(), file.as_ref());
         }
@@ -139,7 +171,9 @@ impl<'a> Loader<'a> {
     fn settings(&mut self, source: &Source) -> (Settings, Vec<Rule>) {
         if !document::is_toml(source) {
             self.report.refuse_empty(source);
-            return (opensm::read(source, &mut self.report), Vec::new());
+            let mut settings = opensm::read(source, &mut self.report);
+            self.sources.kept_values = settings.pass_over_bad_values(source, self.previous(), &mut self.report);
+            return (settings, Vec::new());
         }
         let Some(table) = document::parse(source, &mut self.report) else { return Default::default() };
         let assignments = rsm_toml::read(source, &table, &mut self.report);
@@ -200,29 +234,70 @@ impl<'a> Loader<'a> {
         }
     }
 
-    fn routing(&mut self, config: &mut Config, assignments: &Assignments) {
-        if let Some(source) = self.open_named(Role::Roots, ROOTS_FILE, assignments, |_| Vec::new()) {
-            config.routing.roots = guid_files::roots(&source, &mut self.report);
-        } else if let Some(named) = assignments.get(ROOTS_FILE) {
-            let warning = Diagnostic::warning(format!("{} was not read, so rsm finds the roots itself", named.value));
-            named.report(assignments.source, warning.help("create the file, or take this line out"), &mut self.report);
+    fn addresses(&mut self, subnet: &mut Subnet, launch: Launch) {
+        subnet.default_prefix = launch.prefix.unwrap_or(subnet.default_prefix);
+        let (lids, notes) = guid_files::honored_lids(subnet);
+        subnet.guid2lid = lids;
+        for note in notes {
+            self.report.add(note);
         }
-        let (wanted, named) = (config.routing.engines.contains(&Engine::File), assignments.get(TABLES_FILE).is_some());
-        if wanted && !named {
-            let help = "name a dump of them with -U, `lfts_file` in opensm.conf, or `tables_file` under [routing]";
-            assignments.report(
-                ENGINES,
-                Diagnostic::error("the `file` engine has no tables").help(help),
-                &mut self.report,
-            );
-        } else if named && !wanted {
+    }
+
+    fn node_names(&mut self, config: &mut Config, assignments: &Assignments) {
+        // The map then decides who is in a partition.
+        if config.policy.depends_on_names() {
+            if let Some(source) = self.open_named(Role::NodeNames, NAMES_FILE, assignments, |_| Vec::new()) {
+                config.node_names = guid_files::node_names(&source, &mut self.report);
+            }
+            return;
+        }
+        let good_lines = |source: &Source, report: &mut Report| {
+            let mut found = Report::default();
+            let names = guid_files::node_names(source, &mut found);
+            report.add_as_warnings(found);
+            names
+        };
+        let instead = "nodes go by their own descriptions";
+        config.node_names =
+            self.open_hint(Role::NodeNames, NAMES_FILE, assignments, instead, good_lines).unwrap_or_default();
+    }
+
+    fn routing(&mut self, config: &mut Config, assignments: &Assignments) {
+        // With only some of the roots, all traffic would cross those few.
+        let instead = "rsm finds the roots itself";
+        config.routing.roots =
+            self.open_hint(Role::Roots, ROOTS_FILE, assignments, instead, guid_files::roots).unwrap_or_default();
+        if config.routing.engines.contains(&Engine::File) {
+            self.tables(&mut config.routing, assignments);
+        } else if assignments.get(TABLES_FILE).is_some() {
             let warning = Diagnostic::warning("the forwarding tables in this file are not used");
             assignments.report(TABLES_FILE, warning.help("add `file` to the routing engines"), &mut self.report);
-        } else if wanted && let Some(source) = self.open_named(Role::Tables, TABLES_FILE, assignments, |_| Vec::new()) {
-            match sm_routing::parse_dump(&source) {
-                Ok(tables) => config.routing.file = tables,
-                Err(error) => self.report.add(error),
-            }
+        }
+    }
+
+    /// Without its tables the `file` engine is passed over, unless no other may route.
+    fn tables(&mut self, routing: &mut sm_routing::Options, assignments: &Assignments) {
+        let parse = |source: &Source, report: &mut Report| sm_routing::parse_dump(source).map_err(|it| report.add(it));
+        let is_alone = routing.no_fallback && routing.engines == [Engine::File];
+        let tables = if is_alone {
+            self.open_named(Role::Tables, TABLES_FILE, assignments, |_| Vec::new())
+                .map(|it| parse(&it, &mut self.report))
+        } else {
+            self.open_hint(Role::Tables, TABLES_FILE, assignments, "the next engine routes", parse)
+        };
+        if let Some(Ok(tables)) = tables {
+            routing.file = tables;
+            return;
+        }
+        if assignments.get(TABLES_FILE).is_none() {
+            let severity = if is_alone { Severity::Error } else { Severity::Warning };
+            let help = "name a dump of them with -U, `lfts_file` in opensm.conf, or `tables_file` under [routing]";
+            let lack = Diagnostic::new(severity, "the `file` engine has no tables").help(help);
+            assignments.report(ENGINES, lack, &mut self.report);
+        }
+        routing.engines.retain(|&engine| engine != Engine::File);
+        if routing.engines.is_empty() {
+            routing.engines.push(Engine::Auto);
         }
     }
 }

@@ -31,6 +31,16 @@ impl Default for Policy {
     }
 }
 
+impl Policy {
+    /// Whether the names of nodes decide who is in a partition.
+    pub fn depends_on_names(&self) -> bool {
+        self.partitions.iter().flat_map(|partition| &partition.members).any(|(member, _)| match member {
+            Member::SwitchPorts { switch, .. } => switch.parse::<Guid>().is_err(),
+            Member::All | Member::Cas | Member::Switches | Member::Routers | Member::Manager | Member::Port(_) => false,
+        })
+    }
+}
+
 /// The directions in which a switch port that faces an end node checks P_Keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Enforcement {

@@ -42,6 +42,18 @@ impl Report {
         }
     }
 
+    /// Takes in what was found in a file that rsm can run without, with its errors as warnings.
+    pub fn add_as_warnings(&mut self, other: Report) {
+        let unlisted = (other.errors + other.others).saturating_sub(other.items.len());
+        for mut item in other.items {
+            if item.severity == Severity::Error {
+                item.severity = Severity::Warning;
+            }
+            self.add(item);
+        }
+        self.others += unlisted;
+    }
+
     pub fn refuse_empty(&mut self, source: &Source) {
         if crate::value::trim(&source.text).is_empty() {
             let help = "restore it. An empty file is more often an accident than a wish";

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use mad_wire::smp::VlWeight;
-use mad_wire::{Gid, Guid, Key, Mtu};
+use mad_wire::{Gid, Guid, Key, Lid, Mtu};
 
 use crate::Policy;
 
@@ -36,6 +36,8 @@ pub struct Manager {
     pub start_inactive: bool,
     /// Stay master when a manager of higher rank returns.
     pub keep_master: bool,
+    /// The same, but only against priorities up to this one. With 0 it has no effect.
+    pub master_priority: u8,
     /// `routing.improve`. It is not among the routing options, because a change of those routes from scratch.
     pub improve_routes: bool,
     /// `None` sweeps on traps only.
@@ -47,6 +49,7 @@ pub struct Manager {
     pub poll_interval: Duration,
     /// The polls in a row that must fail before a standby takes over.
     pub poll_retries: u8,
+    /// `stdout`, `-` and `stderr` name the streams.
     pub log_file: Option<PathBuf>,
     pub metrics: Option<SocketAddr>,
 }
@@ -58,6 +61,7 @@ impl Default for Manager {
             priority: 0,
             start_inactive: false,
             keep_master: false,
+            master_priority: 0,
             improve_routes: true,
             sweep_interval: Some(Duration::from_secs(10)),
             smps_in_flight: 64,
@@ -73,11 +77,18 @@ impl Default for Manager {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Subnet {
-    pub prefix: u64,
+    /// `None` keeps the prefix that is in use. The plan has the one that counts.
+    pub prefix: Option<u64>,
+    /// For a subnet that has no prefix yet, if none is configured.
+    pub default_prefix: u64,
     pub lmc: u8,
     /// Whether an enhanced switch port 0 gets the LMC too.
     pub lmc_on_switches: bool,
     pub reassign_lids: bool,
+    /// Whether OpenSM's `guid2lid` decides the LIDs.
+    pub honor_guid2lid: bool,
+    /// What that file holds, if so: base LIDs by port GUID.
+    pub guid2lid: BTreeMap<Guid, Lid>,
     /// No link, path or group gets a larger MTU.
     pub max_mtu: Option<Mtu>,
     /// The SL on which ports talk to the manager.
@@ -93,10 +104,13 @@ pub struct Subnet {
 impl Default for Subnet {
     fn default() -> Self {
         Subnet {
-            prefix: Gid::DEFAULT_PREFIX,
+            prefix: None,
+            default_prefix: Gid::DEFAULT_PREFIX,
             lmc: 0,
             lmc_on_switches: false,
             reassign_lids: false,
+            honor_guid2lid: false,
+            guid2lid: BTreeMap::new(),
             max_mtu: None,
             sm_sl: 0,
             subnet_timeout: 18,

@@ -72,6 +72,9 @@ pub struct Sources {
     pub(crate) policy: Option<Role>,
     /// The P_Key of each partition by its name, since a generated one depends on what came before.
     pub(crate) pkeys: BTreeMap<String, PKey>,
+    /// By rsm.toml's key, the values that stay in force because their lines in opensm.conf have gone bad.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) kept_values: BTreeMap<String, String>,
 }
 
 impl Sources {
@@ -82,6 +85,11 @@ impl Sources {
     /// The file that holds the partitions. `None` when the open default is in force because no file has any.
     pub fn policy_path(&self) -> Option<&Path> {
         Some(&self.files.get(&self.policy?)?.path)
+    }
+
+    /// The rsm.toml or opensm.conf that was read.
+    pub fn settings_path(&self) -> Option<&Path> {
+        Some(&self.files.get(&Role::Settings)?.path)
     }
 
     /// The rsm.toml that was read, if the configuration is one.
@@ -96,6 +104,10 @@ impl Sources {
     pub(crate) fn keep(&mut self, role: Role, path: PathBuf, source: &Source) {
         self.files.insert(role, File { path, text: source.text.clone() });
     }
+
+    pub(crate) fn discard(&mut self, role: Role) {
+        self.files.remove(&role);
+    }
 }
 
 impl Debug for Sources {
@@ -108,7 +120,7 @@ impl Debug for Sources {
 const OPENSM_FOLDERS: [&str; 2] = ["opensm", "rdma"];
 
 /// Where OpenSM would keep its file of this name under `system`.
-fn opensm_paths(system: &Path, name: &str) -> [PathBuf; 2] {
+pub(crate) fn opensm_paths(system: &Path, name: &str) -> [PathBuf; 2] {
     OPENSM_FOLDERS.map(|folder| system.join(folder).join(name))
 }
 

@@ -37,6 +37,7 @@ pub enum Kind {
     RefusedSetting,
     Planes,
     LacksMKey,
+    LidNotHonored,
 }
 
 impl Kind {
@@ -150,6 +151,22 @@ impl Finder<'_> {
             let message =
                 format!("the subnet needs {needed} and has only {}: there is none for {left_out}", lids.limit);
             self.add(Kind::OutOfLids, &lids.unserved, message, "Lower the LMC, or split the fabric into subnets.");
+        }
+        let mut passed_over = Vec::new();
+        for (id, _, port) in self.fabric.end_ports() {
+            if let (Some(&wanted), Some((given, _))) = (plan.config.subnet.guid2lid.get(&port.guid), lids.of(id))
+                && wanted != given
+            {
+                passed_over.push((id, wanted, given));
+            }
+        }
+        if let Some(&(first, wanted, given)) = passed_over.first() {
+            let (number, example) = (count(passed_over.len(), "port"), self.fabric.label(first));
+            let message = format!("guid2lid is not followed on {number}: {example} has LID {given}, not {wanted}");
+            let ports: Vec<PortId> = passed_over.iter().map(|port| port.0).collect();
+            let action =
+                "Give each port a range of its own that is aligned to the LMC and fits every switch, and reload.";
+            self.add(Kind::LidNotHonored, &ports, message, action);
         }
     }
 

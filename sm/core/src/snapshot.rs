@@ -63,6 +63,12 @@ impl Snapshot {
         Snapshot { fabric, paths, config, ..Snapshot::default() }
     }
 
+    /// The subnet prefix that the SA goes by.
+    pub fn prefix(&self) -> u64 {
+        let subnet = &self.config.subnet;
+        self.plan.as_ref().map(|plan| plan.prefix).or(subnet.prefix).unwrap_or(subnet.default_prefix)
+    }
+
     /// For sending SMPs to what the snapshot shows.
     pub fn view(&self) -> FabricView {
         FabricView { fabric: self.fabric.clone(), paths: self.paths.clone() }

@@ -2,18 +2,36 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use mad_io::Timing;
 use parking_lot::Mutex;
 use rsm_text::{Diagnostic, Severity, Source};
 use sm_config::{Config, Flags, Loaded, Search, Sources};
 use tokio::sync::watch;
+use tokio::time::timeout;
 
+use crate::blocking::blocking;
 use crate::state::{FILE_LIMIT, Store, Stored};
 
 impl Stored for Sources {
     const FILE: &'static str = "last-good-config.json";
     const VERSION: u32 = 1;
+}
+
+/// Where the text of the files came from.
+enum Origin {
+    Disk,
+    LastGood,
+}
+
+fn log(notes: &[Diagnostic]) {
+    for note in notes {
+        match note.severity {
+            Severity::Note => tracing::info!("{}", note.brief()),
+            _ => tracing::warn!("{}", note.brief()),
+        }
+    }
 }
 
 /// The configuration in force. Any task may read it or watch for changes, and a reload replaces it whole.
@@ -36,14 +54,14 @@ impl Settings {
         let saved: Option<Sources> = store.load();
         let settings = Settings { flags, system, store, ..Settings::fixed(Config::default()) };
         match settings.read(saved.clone()) {
-            Ok(loaded) => settings.install(loaded),
+            Ok(loaded) => settings.install(loaded, Origin::Disk),
             Err(errors) => {
                 // A start with no files at all is no policy that anyone wrote, and it is wide open.
                 let written = saved.filter(|saved| saved.policy_path().is_some());
                 let Some(Ok(loaded)) = written.map(|saved| sm_config::load_saved(&settings.flags, &saved)) else {
                     return Err(errors);
                 };
-                settings.install(loaded);
+                settings.install(loaded, Origin::LastGood);
                 settings.refuse(errors);
             }
         }
@@ -69,12 +87,13 @@ impl Settings {
         sm_config::load(&self.flags, &Search { system: self.system.clone(), in_use, previous })
     }
 
-    fn install(&self, loaded: Loaded) {
-        for note in &loaded.notes {
-            match note.severity {
-                Severity::Note => tracing::info!("{}", note.brief()),
-                _ => tracing::warn!("{}", note.brief()),
-            }
+    fn install(&self, loaded: Loaded, origin: Origin) {
+        log(&loaded.notes);
+        let files: Vec<String> = loaded.sources.paths().iter().map(|path| path.display().to_string()).collect();
+        match origin {
+            _ if files.is_empty() => tracing::info!("no configuration file is read"),
+            Origin::Disk => tracing::info!("the configuration is read from {}", files.join(", ")),
+            Origin::LastGood => tracing::info!("the configuration is the saved copy of {}", files.join(", ")),
         }
         self.store.save(&loaded.sources);
         *self.sources.lock() = loaded.sources;
@@ -94,7 +113,7 @@ impl Settings {
     pub(crate) fn reload(&self) -> Result<Vec<Diagnostic>, Vec<Diagnostic>> {
         let loaded = self.read(Some(self.sources())).inspect_err(|errors| self.refuse(errors.clone()))?;
         let notes = loaded.notes.clone();
-        self.install(loaded);
+        self.install(loaded, Origin::Disk);
         Ok(notes)
     }
 
@@ -112,6 +131,29 @@ impl Settings {
     pub(crate) fn recheck(&self) {
         let errors = self.on_disk().err().unwrap_or_default();
         *self.refused.lock() = errors;
+    }
+
+    /// Reads `guid2lid` again, if it is honoured. Sites copy it from the master to the standbys, and OpenSM reads it
+    /// when it comes out of standby. A disk that hangs holds up the caller for a second at most.
+    pub(crate) async fn read_guid2lid_again(&self) {
+        let config = self.config();
+        if !config.subnet.honor_guid2lid {
+            return;
+        }
+        let subnet = config.subnet.clone();
+        let reading = blocking(move || sm_config::honored_lids(&subnet));
+        let Ok((lids, notes)) = timeout(Duration::from_secs(1), reading).await else { return };
+        // A reload that came meanwhile has read the file too.
+        let has_changed = self.config.send_if_modified(|current| {
+            let is_news = Arc::ptr_eq(current, &config) && current.subnet.guid2lid != lids;
+            if is_news {
+                Arc::make_mut(current).subnet.guid2lid = lids;
+            }
+            is_news
+        });
+        if has_changed {
+            log(&notes);
+        }
     }
 
     /// Whether -F named the configuration.

@@ -64,6 +64,16 @@ pub fn guids_named(name: &str) -> Vec<Guid> {
     ports::guids_named(Path::new(SYSFS), name)
 }
 
+/// This host's InfiniBand ports from which a subnet can be managed.
+pub fn ports() -> Vec<LocalPort> {
+    ports::manageable(Path::new(SYSFS)).into_iter().map(|(port, _)| port).collect()
+}
+
+/// Those of [`ports`] that have a link.
+pub fn linked_ports() -> Vec<LocalPort> {
+    ports::manageable(Path::new(SYSFS)).into_iter().filter(|(_, state)| state.is_up()).map(|(port, _)| port).collect()
+}
+
 /// One open umad file.
 struct Device {
     fd: Fd,

@@ -39,7 +39,7 @@ pub struct Node {
     network: Network,
     sends_smps: bool,
     link_up: bool,
-    in_init: bool,
+    state: PortState,
 }
 
 impl Node {
@@ -93,7 +93,7 @@ fn scan(sysfs: &Path) -> Vec<Node> {
                 sends_smps: capabilities & Capabilities::SM_DISABLED.bits() == 0,
                 // A switch's port 0 needs no link.
                 link_up: PortState::from_code(state).is_up() || number == PortNum::MANAGEMENT,
-                in_init: PortState::from_code(state) == PortState::Init,
+                state: PortState::from_code(state),
                 port: LocalPort {
                     device: device.clone(),
                     number,
@@ -106,7 +106,19 @@ fn scan(sysfs: &Path) -> Vec<Node> {
 }
 
 pub fn in_init(sysfs: &Path) -> Vec<LocalPort> {
-    scan(sysfs).into_iter().filter(|node| node.in_init && node.why_unfit().is_none()).map(|node| node.port).collect()
+    scan(sysfs)
+        .into_iter()
+        .filter(|node| node.state == PortState::Init && node.why_unfit().is_none())
+        .map(|node| node.port)
+        .collect()
+}
+
+/// The InfiniBand ports that can send SMPs, each with its state. Those that manage NVLink switches are left out.
+pub fn manageable(sysfs: &Path) -> Vec<(LocalPort, PortState)> {
+    let mut nodes = scan(sysfs);
+    nodes.retain(|node| node.is_infiniband() && node.sends_smps);
+    nodes.retain(|node| !is_nvlink_bridge(&sysfs.join("infiniband").join(&node.port.device)));
+    nodes.into_iter().map(|node| (node.port, node.state)).collect()
 }
 
 pub fn guids_named(sysfs: &Path, name: &str) -> Vec<Guid> {

@@ -19,7 +19,8 @@ pub fn import_opensm(source: &Source) -> Result<(String, Vec<Diagnostic>), Vec<D
         return Err(vec![Diagnostic::error(format!("{} is an rsm.toml already", source.name)).help("use it with -F")]);
     }
     report.refuse_empty(source);
-    let settings = super::read(source, &mut report);
+    let mut settings = super::read(source, &mut report);
+    settings.pass_over_bad_values(source, None, &mut report);
     let assignments = Assignments { list: settings.assignments, source: Some(source) };
     let config = assignments.apply(&mut report);
     if let Some(named) = settings.qos_policy.filter(|_| config.qos.is_some()) {

@@ -14,8 +14,6 @@ pub(super) enum Form {
     Window,
     VlCode,
     MtuCode,
-    /// True where it is not zero.
-    Raised,
     /// True turns partition enforcement off.
     Unenforced,
 }
@@ -27,13 +25,13 @@ pub(super) type Applied = (&'static str, &'static str, Form, &'static str);
 pub(super) const APPLIED: &[Applied] = &[
     ("guid", "0", Same, "manager.port"),
     ("sm_priority", "0", Same, "manager.priority"),
-    ("master_sm_priority", "0", Raised, "manager.keep_master"),
+    ("master_sm_priority", "0", Same, "manager.master_priority"),
     ("sm_inactive", "FALSE", Boolean, "manager.start_inactive"),
     ("node_name_map_name", "(null)", Same, NAMES_FILE),
-    ("subnet_prefix", "0xfe80000000000000", Same, "subnet.prefix"),
     ("lmc", "0", Same, "subnet.lmc"),
     ("lmc_esp0", "FALSE", Boolean, "subnet.lmc_on_switches"),
     ("reassign_lids", "FALSE", Boolean, "subnet.reassign_lids"),
+    ("honor_guid2lid_file", "FALSE", Boolean, "subnet.honor_guid2lid"),
     ("max_neighbor_mtu", "0", MtuCode, "subnet.max_mtu"),
     ("sm_sl", "0", Same, "subnet.sm_sl"),
     ("subnet_timeout", "18", Same, "subnet.timeout"),
@@ -70,6 +68,7 @@ pub(super) const TUNING: &[Applied] = &[
     ("sminfo_polling_timeout", "10000", Milliseconds, "manager.poll_interval"),
     ("polling_retry_number", "4", Same, "manager.poll_retries"),
     ("log_file", "/var/log/opensm.log", Same, LOG_FILE),
+    ("subnet_prefix", "0xfe80000000000000", Same, "subnet.prefix"),
     ("consolidate_ipv6_snm_req", "FALSE", Boolean, "subnet.share_solicited_node_mlid"),
     ("perfmgr", "FALSE", Boolean, "counters.enabled"),
     ("perfmgr_sweep_time_s", "180", Seconds, "counters.interval"),
@@ -140,7 +139,7 @@ pub(super) const NEEDLESS: &str = "
     single_thread console_port force_heavy_sweep force_heavy_sweep_window connect_roots use_ucast_cache
     log_flags force_log_flush accum_log_file log_prefix per_module_logging_file syslog_log_flags keep_pkey_indexes
     sm_assigned_guid suppress_sl2vl_mad_status_errors dump_files_dir guid_routing_order_no_scatter sa_db_dump
-    torus_config do_mesh_analysis exit_on_fatal honor_guid2lid_file drop_event_subscriptions use_optimized_slvl
+    torus_config do_mesh_analysis exit_on_fatal drop_event_subscriptions use_optimized_slvl
     fsync_high_avail_files perfmgr_redir perfmgr_max_outstanding_queries perfmgr_rm_nodes perfmgr_log_errors
     perfmgr_query_cpi perfmgr_xmit_wait_log perfmgr_xmit_wait_threshold event_db_dump_file event_plugin_options
     lash_start_vl nue_max_num_vls nue_include_switches quasi_ftree_indexing cc_*

@@ -1,7 +1,10 @@
 //! opensm.conf, translated into rsm's settings.
 
+mod bad_values;
+mod create;
 mod import;
 mod keys;
+mod launcher;
 pub(crate) mod qos_policy;
 
 use std::collections::BTreeMap;
@@ -10,10 +13,14 @@ use std::sync::LazyLock;
 use mad_wire::Mtu;
 use rsm_text::{Diagnostic, Severity, Source};
 
+use self::bad_values::{BadValue, is_protective};
+pub use self::create::{OpensmConf, create_opensm_conf};
 pub use self::import::import_opensm;
 use self::keys::{APPLIED, Form, NEEDLESS, TUNING, UNSUPPORTED};
+pub(crate) use self::launcher::Launch;
+pub use self::launcher::{Launcher, LauncherPorts};
 use crate::assignments::{Assignment, Origin};
-use crate::options::{DATA_VLS, PARTITION_FILE};
+use crate::options::{DATA_VLS, Draft, PARTITION_FILE};
 use crate::report::{HOPELESS, Report, Span, nearest, quoted};
 use crate::value::{self, Parsed, boolean, code, integer, number, trim};
 
@@ -75,10 +82,16 @@ pub(crate) fn translate(name: &str, text: &str) -> Parsed<(&'static str, String)
         Form::Window => Some(count()?).filter(|count| (1..=4096).contains(count)).unwrap_or(WIDEST_WINDOW).to_string(),
         Form::VlCode => DATA_VLS[number::<usize>(text, 1..=5)? - 1].to_string(),
         Form::MtuCode => Mtu(number(text, 1..=5)?).to_string(),
-        Form::Raised => (number::<u8>(text, 0..=15)? > 0).to_string(),
         Form::Unenforced => if truth()? { "off" } else { "both" }.into(),
     };
     Ok((key, value))
+}
+
+/// rsm's value for one of OpenSM's keys that is applied, if rsm can use it.
+fn checked(name: &str, text: &str) -> Parsed<String> {
+    let (key, value) = translate(name, text)?;
+    Draft::default().set(key, &value)?;
+    Ok(value)
 }
 
 /// What rsm does in place of what one of OpenSM's keys asks for.
@@ -103,6 +116,8 @@ pub(crate) struct Settings {
     pub assignments: Vec<Assignment>,
     /// The tuning keys that have OpenSM's default, each with its value.
     pub unset: Vec<String>,
+    /// They wait for [`Settings::pass_over_bad_values`].
+    pub bad_values: Vec<BadValue>,
     pub qos_policy: Option<Assignment>,
 }
 
@@ -170,9 +185,17 @@ pub(crate) fn read(source: &Source, report: &mut Report) -> Settings {
                 settings.assignments.push(assignment(key, String::new()));
             }
             Fate::Applied { default, .. } if equal(text, default) || text == NULL && default.starts_with('/') => {}
-            Fate::Applied { .. } => match translate(&name, text) {
-                Ok((key, value)) => settings.assignments.push(assignment(key, value)),
-                Err(help) => report.at(source, span, Diagnostic::error(format!("bad value for `{name}`")).help(help)),
+            // OpenSM takes the lesser of this code and the link's own, so a code past the last one is no limit.
+            Fate::Applied { form: Form::VlCode, .. } if integer(text).is_some_and(|code| (6..=255).contains(&code)) => {
+                let warning = Diagnostic::warning(format!("`{name} {text}` sets no limit, since the value is a code"));
+                report.at(source, span, warning.help("write 1, 2, 3, 4 or 5, for 1, 2, 4, 8 or 15 VLs"));
+            }
+            Fate::Applied { key, .. } => match checked(&name, text) {
+                Ok(value) => settings.assignments.push(assignment(key, value)),
+                Err(help) if is_protective(key) => {
+                    report.at(source, span, Diagnostic::error(format!("bad value for `{name}`")).help(help));
+                }
+                Err(help) => settings.bad_values.push(BadValue { assignment: assignment(key, String::new()), help }),
             },
             Fate::Unsupported { harmless, instead } if !harmless.split('|').any(|known| equal(text, known)) => {
                 report.at(source, span, Diagnostic::warning(format!("`{name}` is not supported")).help(*instead));

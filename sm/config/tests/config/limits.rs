@@ -18,7 +18,7 @@ fn a_file_of_nothing_but_errors_is_not_read_to_its_end() {
         assert_says(&parse(&text).unwrap_err(), "too many errors to read on");
     }
     assert_says(&configure(&format!("lmc 1\n{}", many("x\n"))).unwrap_err(), "too many lines with no known key");
-    assert_says(&Site::with(&[("roots", &many("x\n"))]).load("-a @/roots").unwrap_err(), "too many errors");
+    assert_says(&Site::with(&[("roots", &many("x\n"))]).load("-a @/roots").unwrap().notes, "not shown");
 }
 
 #[test]

@@ -46,19 +46,17 @@ fn only_a_site_that_never_had_partitions_gets_the_open_default() {
 }
 
 #[test]
-fn a_missing_file_at_a_path_of_the_sites_own_is_an_error() {
-    for key in ["partition_config_file", "root_guid_file", "node_name_map_name"] {
-        let errors = configure(&format!("lmc 0\n{key} @/absent")).unwrap_err();
-        assert_eq!((errors.len(), errors[0].line()), (1, Some(2)), "{key}");
-    }
-    for flags in ["-F @/absent", "-P @/absent", "-a @/absent", "-R file -U @/absent"] {
+fn a_missing_file_that_may_hold_partitions_or_keys_is_an_error() {
+    let errors = configure("lmc 0\npartition_config_file @/absent").unwrap_err();
+    assert_eq!((errors.len(), errors[0].line()), (1, Some(2)));
+    for flags in ["-F @/absent", "-P @/absent", "-R file,no_fallback -U @/absent"] {
         assert_says(&Site::with(&[]).load(flags).unwrap_err(), "correct its path");
     }
 }
 
 #[test]
-fn an_empty_file_is_an_error() {
-    for flags in ["-F @/empty", "-P @/empty", "-a @/empty"] {
+fn an_empty_file_that_may_have_held_partitions_or_keys_is_an_error() {
+    for flags in ["-F @/empty", "-P @/empty"] {
         assert_says(&Site::with(&[("empty", "\n")]).load(flags).unwrap_err(), "is empty");
     }
 }

@@ -1,11 +1,13 @@
 //! The configuration crate, through its public interface.
 
 mod editing;
+mod launcher;
 mod limits;
 mod loading;
 mod opensm_conf;
 mod partitions;
 mod rsm_toml;
+mod tolerance;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -19,11 +19,11 @@ fn keys_are_applied_in_opensms_units() {
     let loaded = configure(TUNED).unwrap();
     assert_eq!(loaded.notes, []);
     let Config { manager, subnet, ports, routing, policy, qos, counters, .. } = loaded.config;
-    assert_eq!((manager.port.unwrap(), manager.priority, manager.keep_master), (host(1).to_string(), 5, true));
+    assert_eq!((manager.port.unwrap(), manager.priority, manager.master_priority), (host(1).to_string(), 5, 14));
     assert_eq!((manager.sweep_interval, manager.smps_in_flight), (None, 16));
     assert_eq!((manager.poll_interval, counters.interval), (Duration::from_secs(1), Duration::from_secs(5)));
     assert_eq!(manager.log_file.unwrap(), Path::new("/var/log/sm.log"));
-    assert_eq!((subnet.prefix, subnet.lmc, subnet.max_mtu), (0xfe80 << 48 | 0x12, 2, Some(Mtu::B2048)));
+    assert_eq!((subnet.prefix, subnet.lmc, subnet.max_mtu), (Some(0xfe80 << 48 | 0x12), 2, Some(Mtu::B2048)));
     assert_eq!((ports.max_operational_vls, ports.packet_life_time), (3, 0x14));
     assert_eq!((routing.engines, routing.no_fallback), (vec![Engine::FatTree, Engine::Auto], true));
     assert_eq!((policy.enforcement, policy.qos), (Enforcement::Inbound, true));
@@ -73,7 +73,7 @@ fn the_file_that_opensm_generates_changes_nothing() {
         return eprintln!("skipped: opensm is not installed");
     }
     let loaded = site.load("-F @/conf").unwrap();
-    assert_eq!((loaded.config, loaded.notes, loaded.unset.len()), (Config::default(), vec![], 10));
+    assert_eq!((loaded.config, loaded.notes, loaded.unset.len()), (Config::default(), vec![], 11));
 }
 
 #[test]
@@ -105,6 +105,11 @@ fn what_does_not_carry_over_is_named() {
         ("qos true", "which OpenSM would not"),
         ("sm_priority=4", "which OpenSM would not"),
         ("qos_sl2vl 0,1", "QoS is off"),
+        ("sm_priority 16", "from 0 to 15"),
+        ("sm_priority", "from 0 to 15"),
+        ("qos maybe", "TRUE or FALSE"),
+        ("qos_vlarb_low 0:256", "a weight (0 to 255)"),
+        ("routing_engine file", "has no tables"),
         ("qos TRUE\nqos_policy_file @/conf", "is not yet supported"),
         ("m_key 0x5\nm_key_protection_level 2\nm_key_lease_period 10", "raised to 11 s"),
         ("m_key 0x5\nm_key_protection_level 2\nm_key_lease_period 10\nsweep_interval 0", "sweeps every 9s"),
@@ -112,13 +117,14 @@ fn what_does_not_carry_over_is_named() {
         assert_says(&configure(text).expect(text).notes, words);
     }
     for (text, words) in [
-        ("sm_priority 16", "from 0 to 15"),
-        ("sm_priority", "from 0 to 15"),
-        ("qos maybe", "TRUE or FALSE"),
-        ("qos_vlarb_low 0:256", "a weight (0 to 255)"),
+        ("m_key_protection_level 4", "from 0 to 3"),
+        ("sm_key none", "hex digits"),
+        ("part_enforce sometimes", "write both, in, out or off"),
+        ("allow_both_pkeys maybe", "TRUE or FALSE"),
+        ("guid 0xzz", "the port's GUID"),
         ("lmc 0\npartition_config_fle /site/p.conf", "did you mean `partition_config_file`?"),
         ("partition_config_file", "write the file's path"),
-        ("routing_engine file", "has no tables"),
+        ("routing_engine file,no_fallback", "has no tables"),
         ("Default=0x7fff : ALL=full ;", "name a partition file with -P"),
     ] {
         assert_says(&configure(text).expect_err(text), words);
@@ -182,9 +188,9 @@ fn flags_win_over_the_file_even_with_opensms_default() {
     let Config { manager, subnet, routing, policy, counters, .. } = loaded.config;
     assert_eq!((manager.port.as_deref(), manager.priority, manager.smps_in_flight), (Some("mlx5_0:1"), 0, 4));
     assert_eq!((manager.sweep_interval, manager.timeout), (Some(Duration::from_secs(7)), Duration::from_millis(50)));
-    assert_eq!((manager.retries, manager.log_file, manager.metrics.unwrap().port()), (9, None, 9));
+    assert_eq!((manager.retries, manager.log_file, manager.metrics.unwrap().port()), (9, Some("stdout".into()), 9));
     assert_eq!((routing.engines, routing.no_fallback, loaded.notes), (vec![Engine::UpDown], false, vec![]));
-    assert_eq!((policy.enforcement, subnet.lmc, subnet.prefix), (Enforcement::Off, 0, 0xfe80 << 48 | 0x34));
+    assert_eq!((policy.enforcement, subnet.lmc, subnet.prefix), (Enforcement::Off, 0, Some(0xfe80 << 48 | 0x34)));
     assert!(policy.allow_both && subnet.reassign_lids && manager.start_inactive && !counters.enabled);
 }
 

@@ -59,7 +59,10 @@ fn values_are_read_as_people_write_them() {
     let Config { manager, subnet, keys, .. } = configure(text).unwrap().config;
     assert_eq!((manager.sweep_interval, manager.timeout), (Some(Duration::from_secs(90)), Duration::from_millis(500)));
     assert_eq!(manager.metrics.unwrap().to_string(), "127.0.0.1:9315");
-    assert_eq!((subnet.max_mtu, subnet.prefix, subnet.subnet_timeout), (Some(Mtu::B4096), 0xfe80 << 48 | 0x12, 20));
+    assert_eq!(
+        (subnet.max_mtu, subnet.prefix, subnet.subnet_timeout),
+        (Some(Mtu::B4096), Some(0xfe80 << 48 | 0x12), 20)
+    );
     assert_eq!(keys.m_key, Key(0xdead_beef_0000_0001));
 }
 

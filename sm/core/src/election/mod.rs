@@ -113,6 +113,12 @@ impl Peer {
         claims_are_alike && (self.port, self.lacks_m_key) == (other.port, other.lacks_m_key)
     }
 
+    /// Whether it is a standby to which a master with this `master_priority` does not give way.
+    pub fn stands_by_within(&self, master_priority: u8) -> bool {
+        let is_within = self.claim.is_some_and(|claim| claim.info.priority <= master_priority);
+        master_priority > 0 && is_within && self.is(SmState::Standby)
+    }
+
     /// Whether it answered as rsm does.
     pub fn is_rsm(&self) -> bool {
         self.claim.is_some_and(|claim| claim.hello.is_some())

@@ -44,6 +44,7 @@ pub enum Kind {
     RefusedSetting,
     Planes,
     LacksMKey,
+    LidNotHonored,
     MixedFirmware,
     DuplicateName,
     NoCounters,

@@ -53,6 +53,7 @@ pub(super) fn problems(case: &mut Case) {
             Problem::RefusedSetting => (Kind::RefusedSetting, false),
             Problem::Planes => (Kind::Planes, false),
             Problem::LacksMKey => (Kind::LacksMKey, false),
+            Problem::LidNotHonored => (Kind::LidNotHonored, false),
             Problem::AdaptiveRouting => (Kind::AdaptiveRouting, false),
             Problem::Unenforced
             | Problem::PkeysNotHeld

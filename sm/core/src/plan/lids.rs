@@ -45,6 +45,8 @@ pub enum Earlier<'a> {
 struct Claim {
     id: PortId,
     lmc: u8,
+    /// What `guid2lid` has for it, if that file is honoured.
+    prescribed: Option<Lid>,
     planned: Option<Lid>,
     live: Lid,
     saved: Lid,
@@ -138,8 +140,8 @@ fn silent_hosts(fabric: &Fabric, pool: &Pool, lmc: u8) -> Vec<(Lid, PortId)> {
 }
 
 impl Lids {
-    /// Keeps a valid live LID, then a saved one. Of two ports with one LID, the one that the saved map names keeps it, and
-    /// else one that is Active.
+    /// Follows `guid2lid` if that is honoured. Otherwise it keeps a valid live LID, then a saved one. Of two ports with
+    /// one LID, the one that the saved map names keeps it, and else one that is Active.
     pub fn assign(fabric: &Fabric, subnet: &Subnet, saved: &LidMap, earlier: Earlier) -> Lids {
         let from_scratch = matches!(earlier, Earlier::Disregarded);
         // A switch too small for the LIDs that this manager has given out fails alone, and takes nobody's LID away.
@@ -154,7 +156,8 @@ impl Lids {
         lids.assigned.reserve(claims.len());
 
         let mut pool = Pool { taken: vec![false; limit.index() + 1] };
-        let rules: [fn(&Claim) -> Option<Lid>; 4] = [
+        let rules: [fn(&Claim) -> Option<Lid>; 5] = [
+            |claim| claim.prescribed,
             |claim| claim.planned,
             |claim| (claim.live == claim.saved).then_some(claim.live),
             |claim| claim.active.then_some(claim.live),
@@ -180,7 +183,7 @@ impl Lids {
         let mut unpromised = Pool { taken: pool.taken.clone() };
         let mut unsuspected = Pool { taken: pool.taken.clone() };
         if !from_scratch && !claims.is_empty() {
-            let absent = saved.iter().filter(|(_, lid)| pool.fits(**lid, 0));
+            let absent = saved.iter().chain(&subnet.guid2lid).filter(|(_, lid)| pool.fits(**lid, 0));
             absent.for_each(|(_, &lid)| unpromised.mark(lid, subnet.lmc.min(lid.0.trailing_zeros() as u8)));
             hidden(fabric).for_each(|lid| unsuspected.mark(lid, 0));
         }
@@ -219,6 +222,7 @@ impl Lids {
             Claim {
                 id,
                 lmc: if with_lmc { subnet.lmc & 7 } else { 0 },
+                prescribed: subnet.guid2lid.get(&port.guid).copied(),
                 planned: match earlier {
                     Earlier::Planned(lids) => {
                         lids.of(id).map(|(lid, _)| lid).filter(|lid| saved.get(&port.guid) == Some(lid))

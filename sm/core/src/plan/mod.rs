@@ -6,6 +6,7 @@ mod lids;
 mod members;
 mod pkeys;
 mod ports;
+mod prefix;
 mod qos;
 mod routes;
 mod topology;
@@ -22,6 +23,7 @@ use sm_routing::{Routing, Table};
 pub use lids::{Earlier, LidMap, Lids};
 pub use members::{Keys, Members};
 pub use pkeys::{pkey_blocks, pkey_table};
+pub(crate) use prefix::live_prefix;
 pub use qos::QosPlan;
 pub use routes::{Defect, Rejection, RoutingError, RoutingNote, describe_cycle};
 pub use topology::topology;
@@ -62,6 +64,8 @@ pub struct Plan {
     /// The GUID-to-LID map with this plan's LIDs in it. It is the input's own if nothing had to be entered.
     pub lid_map: Arc<LidMap>,
     pub members: Arc<Members>,
+    /// The subnet prefix.
+    pub prefix: u64,
     /// The code of OperationalVLs that a link gets at most.
     pub vl_limit: u8,
     /// `None` until some engine has given tables.
@@ -121,6 +125,7 @@ pub fn plan(input: PlanInput) -> Plan {
             Arc::new(Members::resolve(&fabric, &config.policy))
         }
     };
+    let prefix = prefix::choose(&fabric, &config.subnet, previous);
     let vl_limit = match previous {
         Some(previous) if previous.config.ports == config.ports => previous.vl_limit,
         _ => ports::vl_limit(&fabric, &config),
@@ -134,7 +139,7 @@ pub fn plan(input: PlanInput) -> Plan {
         Err(error) => (earlier_routes.cloned(), Some(error)),
     };
     let as_of = fabric.now();
-    Plan { config, as_of, lids, lid_map, members, vl_limit, routing, routing_error, routing_notes, end_ports }
+    Plan { config, as_of, lids, lid_map, members, prefix, vl_limit, routing, routing_error, routing_notes, end_ports }
 }
 
 /// Changes with all that LIDs and memberships depend on, besides the configuration and the LIDs that ports hold.

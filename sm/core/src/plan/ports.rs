@@ -45,6 +45,7 @@ impl Plan {
         if node.is_end_port(id.port) {
             (settings.lid, settings.lmc) = self.lids.of(id)?;
             settings.master_sm_lid = self.lids.of(fabric.local)?.0;
+            settings.gid_prefix = self.prefix;
             join_subnet(&mut settings, config);
         }
         if let Some(limit) = high_limit(config, (id, node, port)) {
@@ -101,7 +102,6 @@ impl Plan {
 /// What every end port is told alike.
 fn join_subnet(settings: &mut PortSettings, Config { subnet, keys, .. }: &Config) {
     settings.master_sm_sl = subnet.sm_sl;
-    settings.gid_prefix = subnet.prefix;
     settings.subnet_timeout = subnet.subnet_timeout;
     settings.m_key = keys.m_key;
     settings.m_key_lease_period = keys.m_key_lease;

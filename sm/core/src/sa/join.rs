@@ -233,7 +233,7 @@ impl Groups {
     /// For a request that leaves the MGID to the SA.
     fn unused_mgid(&self, request: &Request) -> Result<Gid, Status> {
         let scope = given(request.mad, R::SCOPE, request.asked.scope).unwrap_or(mgid::LINK_LOCAL);
-        let prefix = request.requester.snapshot.config.subnet.prefix;
+        let prefix = request.requester.snapshot.prefix();
         let mut all = (1..=u32::MAX).map(|serial| mgid::assigned(scope, prefix, serial));
         all.find(|&mgid| self.get(mgid).is_none()).ok_or(Status::NO_RESOURCES)
     }
@@ -281,7 +281,7 @@ impl Groups {
             let mut matching = candidates.filter(|(_, member)| state.is_none_or(|state| member.state == state));
             if requester.is_trusted {
                 matching.try_for_each(|(port, member)| {
-                    let port_gid = Gid::new(snapshot.config.subnet.prefix, *port);
+                    let port_gid = Gid::new(snapshot.prefix(), *port);
                     table.offer(&R { port_gid, join_state: member.state, proxy_join: member.is_proxy, ..*record })
                 })?;
             } else if port.is_none() && state.is_none_or(|it| it == JoinState::FULL) || matching.next().is_some() {

@@ -91,7 +91,7 @@ impl Registry {
             return;
         }
         let mut tell = |kind, port: &Guid, it: &KnownPort| {
-            let gid = Gid::new(snapshot.config.subnet.prefix, *port);
+            let gid = Gid::new(snapshot.prefix(), *port);
             changes.notices.push(Notice { kind, gid, lid: it.lid, keys: it.keys.clone() });
         };
         let mut restarted = FxHashSet::default();

@@ -50,7 +50,7 @@ impl<'a> EndPort<'a> {
     }
 
     pub fn gid(&self, snapshot: &Snapshot) -> Gid {
-        Gid::new(snapshot.config.subnet.prefix, self.port.guid)
+        Gid::new(snapshot.prefix(), self.port.guid)
     }
 
     /// Whether the port is in the partition, as a member of either kind.
@@ -71,7 +71,7 @@ pub(super) fn own_keys(snapshot: &Snapshot) -> &[PKey] {
 }
 
 pub(super) fn is_local(snapshot: &Snapshot, gid: Gid) -> bool {
-    [Gid::DEFAULT_PREFIX, snapshot.config.subnet.prefix].contains(&gid.prefix())
+    [Gid::DEFAULT_PREFIX, snapshot.prefix()].contains(&gid.prefix())
 }
 
 pub(super) fn can_talk(ours: &[PKey], theirs: &[PKey]) -> bool {

@@ -66,6 +66,15 @@ pub enum FabricEvent {
         switches: usize,
         example: String,
     },
+    PrefixChanges {
+        before: u64,
+        after: u64,
+    },
+    /// No prefix is configured, and the one in use is not the default.
+    PrefixKept {
+        prefix: u64,
+        default: u64,
+    },
 }
 
 /// The kinds of event of which one fault can cause thousands.
@@ -128,6 +137,7 @@ impl FabricEvent {
             (FabricEvent::LinkHeld { .. }, _) => "link_held",
             (FabricEvent::LinkReleased { .. }, _) => "link_released",
             (FabricEvent::Alarm { .. }, _) => "trap",
+            (FabricEvent::PrefixChanges { .. } | FabricEvent::PrefixKept { .. }, _) => "prefix",
             _ => "routing",
         }
     }
@@ -166,6 +176,14 @@ impl fmt::Display for FabricEvent {
                 }
             }
             FabricEvent::Routing(note) => note.fmt(f),
+            FabricEvent::PrefixChanges { before, after } => {
+                write!(f, "the subnet prefix changes from {before:#018x} to {after:#018x}, and with it every GID")
+            }
+            FabricEvent::PrefixKept { prefix, default } => write!(
+                f,
+                "the subnet prefix {prefix:#018x} is kept, since none is configured. Configure it, or a start after \
+                 all ports were reset will use {default:#018x}"
+            ),
             FabricEvent::RoutesImproved { steps, is_finished } => {
                 let ending = if *is_finished { "" } else { ", and was interrupted" };
                 write!(f, "improved the routes in {}{ending}", count(*steps, "step"))

@@ -15,7 +15,7 @@ use sm_config::Config;
 
 use super::{Action, Cause, FabricEvent, PlanTicket, Reconciler};
 use crate::fabric::Fabric;
-use crate::plan::{Avoid, LidMap, Plan, PlanInput, Scope};
+use crate::plan::{Avoid, LidMap, Plan, PlanInput, Scope, live_prefix};
 use crate::program;
 use crate::smp::Priority;
 
@@ -185,6 +185,18 @@ impl Reconciler {
         }
     }
 
+    /// Says so if a plan changes the subnet prefix, or keeps one that no configuration names.
+    fn log_prefix(&mut self, plan: &Plan) {
+        let (subnet, prefix) = (&plan.config.subnet, plan.prefix);
+        match live_prefix(&self.view.fabric) {
+            Some(live) if live != prefix => self.log(FabricEvent::PrefixChanges { before: live, after: prefix }),
+            _ if subnet.prefix.is_none() && prefix != subnet.default_prefix => {
+                self.log(FabricEvent::PrefixKept { prefix, default: subnet.default_prefix });
+            }
+            _ => {}
+        }
+    }
+
     /// Marks the ports on which the new plan can differ from the old: those of the `changed` nodes, and those whose LIDs
     /// or partitions have changed.
     pub(super) fn put_in_force(&mut self, plan: Arc<Plan>, mut changed: BTreeSet<Guid>) {
@@ -193,6 +205,9 @@ impl Reconciler {
             self.actions.push_back(Action::SaveLids(plan.lid_map.clone()));
         }
         let old = self.planning.in_force.replace(plan.clone()).unwrap_or_default();
+        if old.prefix != plan.prefix {
+            self.log_prefix(&plan);
+        }
         let fabric = &mut self.view.fabric;
         let is_reconfigured = !Arc::ptr_eq(&old.config, &plan.config);
         if is_reconfigured {

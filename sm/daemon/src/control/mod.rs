@@ -142,12 +142,17 @@ impl Control {
     async fn catch_up(&self) {
         let _turn = self.catching_up.lock().await;
         let (handles, sweep) = (&self.handles, self.handles.published.last_sweep());
+        if !matches!(handles.published.state(), SmState::Standby | SmState::NotActive) {
+            return;
+        }
+        // A takeover would read it again, so its preview has to.
+        handles.settings.read_guid2lid_again().await;
         let is_stale = sweep.is_some_and(|sweep| {
             let age = Timestamp::now().duration_since(sweep.ended).unsigned_abs();
             age > FRESH_FOR.max(sweep.took * 20)
                 || !Arc::ptr_eq(&handles.published.snapshot().config, &handles.settings.config())
         });
-        if is_stale && matches!(handles.published.state(), SmState::Standby | SmState::NotActive) {
+        if is_stale {
             let _ = handles.commands.send(Command::Sweep { reroute: false }).await;
         }
     }

@@ -38,6 +38,7 @@ pub(super) async fn serve(
     if election::decide(&handles.claim(), true, &peers) != Verdict::Lead {
         handles.change_role(RoleEvent::RivalFound);
     }
+    handles.settings.read_guid2lid_again().await;
     let source = handles.config();
     let config = m_keys::secure(handles, source.clone(), &driver.view().fabric).await;
     let saved = handles.store.saved();

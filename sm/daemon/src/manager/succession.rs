@@ -123,10 +123,12 @@ impl<'a> Succession<'a> {
             self.survey_by(Instant::now() + UNSETTLED_POLL);
         }
         // A standby that has to wait for its first routes is no better off as master, and has nothing to copy yet.
-        let keep_master = self.handles.config().manager.keep_master || !is_serving;
+        let config = self.handles.config();
+        let keep_master = config.manager.keep_master || !is_serving;
         let waiting_since = self.successor_waits_since.take().unwrap_or_else(Instant::now);
         match election::decide(&self.handles.claim(), keep_master, &self.peers) {
             Verdict::Lead | Verdict::Follow(_) => Ok(()),
+            Verdict::HandOver(peer) if peer.stands_by_within(config.manager.master_priority) => Ok(()),
             Verdict::HandOver(peer) if lacks_copy(&peer) && waiting_since.elapsed() < FIRST_COPY => {
                 self.successor_waits_since = Some(waiting_since);
                 self.survey_by(Instant::now() + UNSETTLED_POLL);

@@ -92,6 +92,18 @@ async fn a_higher_manager_takes_over_unless_the_master_is_to_be_kept() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn master_priority_holds_only_against_priorities_up_to_it() {
+    for (returning, expected) in [(14, [Master, Standby]), (15, [Standby, Master])] {
+        let mut config = priority(3);
+        config.manager.master_priority = 14;
+        let lab = Lab::up_with(shape("leaf-spine:4"), config).await;
+        let higher = join(&lab.sim, "node00005", priority(returning));
+        wait(30.0).await;
+        assert_eq!((states([&lab, &higher]), lab.sim.check()), (expected, Ok(())));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn loss_and_a_cut_on_the_way_to_the_master_start_no_takeover() {
     let (lab, standby) = pair().await;
     lab.sim.set_loss(Some(lab.node("node00000")), 0.2);

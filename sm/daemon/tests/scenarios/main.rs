@@ -1,5 +1,6 @@
 //! Whole managers on simulated fabrics. Each test tells the incident that it guards against.
 
+mod addresses;
 mod bring_up;
 mod busy;
 mod chaos;

@@ -114,7 +114,7 @@ async fn a_refusal_is_forgotten_once_the_host_has_stopped_trying() {
 #[tokio::test(start_paused = true)]
 async fn under_another_prefix_a_host_may_still_join_as_fe80() {
     let mut config = Config::default();
-    config.subnet.prefix = 0xfec0 << 48 | 7;
+    config.subnet.prefix = Some(0xfec0 << 48 | 7);
     let lab = Lab::up_with(shape("leaf-spine:2"), config).await;
     let host = Host::new(&lab.sim, 1);
     assert_eq!(host.join_broadcast(0x7fff).await.unwrap().port_gid, host.gid());

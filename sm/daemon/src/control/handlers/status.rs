@@ -58,6 +58,7 @@ fn status(handles: &Handles, snapshot: &Snapshot, quality: Option<Quality>) -> S
         }),
         partitions: config.policy.partitions.len(),
         partition_file: partition_file(handles),
+        config_file: handles.settings.sources().settings_path().map(|path| path.display().to_string()),
         last_sweep: sweep.as_ref().map(|sweep| Sweep {
             number: sweep.number,
             cause: sweep.cause.to_string(),
