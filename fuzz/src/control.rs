@@ -35,7 +35,7 @@ pub fn seeds() -> Inputs {
     let file = |text: &str| File { name: "file".into(), text: text.into() };
     let (name, membership, pkey, mtu) = ("a".to_owned(), Membership::Limited, Some(PKey(2)), Some(Mtu::B4096));
     let members = vec!["node0000[0-1]".into(), "sw002/1-2".into(), "0x77".into()];
-    let add = Edit::Add { name: name.clone(), members, membership, pkey, mtu, ipoib: true };
+    let add = Edit::Add { name: name.clone(), members, membership, pkey, mtu, ipoib: true, exclusive: true };
     let port = |action| Port { port: "sw001/2".into(), action, force: false };
     let mut stories = vec![
         vec![Managers, Topology, PerfHosts, Events { after: 1, wait: true }],

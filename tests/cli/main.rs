@@ -7,3 +7,4 @@ mod plan;
 mod queries;
 mod socket;
 mod surface;
+mod tenants;

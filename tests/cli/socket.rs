@@ -71,6 +71,7 @@ fn any_request(random: &mut fastrand::Rng) -> Request {
             pkey,
             mtu,
             ipoib: true,
+            exclusive: false,
         }),
         8 => {
             Request::Port { port: a, action: [PortAction::Drain, PortAction::Release][random.usize(..2)], force: false }

@@ -155,6 +155,8 @@ fn rare_fields(surface: &mut Surface) {
     let changes = json!({ "lids": [lid], "pkeys": [pkeys], "settings": [setting], "not_compared": [gap] });
     surface.add("JSON of plan", fields_of::<sm_api::Changes>("changes.", &changes));
     surface.add("JSON of plan", fields_of::<sm_api::Drain>("drain.", &json!({ "ports": [port], "still_used": false })));
+    let standby = json!({ "name": "", "port_guid": port["guid"], "has_policy": true, "reason": null });
+    surface.add("JSON of partitions add, remove and apply", fields_of::<sm_api::Standby>("standbys.", &standby));
     let stray = json!({ "pkey": "0x0001", "ports": [port] });
     surface.add("JSON of partitions", fields_of::<sm_api::Stray>("strays.", &stray));
     let member = with_port(json!({ "port_guid": port["guid"], "join_states": [] }));
@@ -183,6 +185,7 @@ fn json(surface: &mut Surface, desk: &Desk) {
     }
     ask("a failure", "partitions check opensm.conf");
     ask("partitions add, remove and apply", "partitions apply index0.conf");
+    ask("partitions history", "partitions history");
     wait_until("the grade", || desk.json("status")["routing"]["quality"].is_object());
     ask("status", "status");
     // A list or an object that was empty in one place says nothing more than its fields in another.

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from simlab import Lab
+from simlab import Lab, ids_by_description
 from witness import faults, role
 
 T = TypeVar("T")
@@ -20,6 +20,9 @@ RSM = str(Path(os.environ.get("RSM", RELEASE / "rsm")).absolute())
 RSMCTL = str(Path(os.environ.get("RSMCTL", RELEASE / "rsmctl")).absolute())
 # Third-party inputs, which are not in the repository.
 SHARED = Path(os.environ.get("RSM_SHARED", ROOT.parent / "shared"))
+# The programs of the last release, which tests/setup builds from the history.
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+RELEASED = Path(os.environ.get("RSM_RELEASED", CACHE / "rsm-tests/released")).absolute()
 
 
 def topogen(shape: str, folder: Path) -> Path:
@@ -34,6 +37,14 @@ def node_ids(topology: Path) -> dict[str, str]:
     """ibsim's id of each node, such as H-b8cef60091b75840, by the first word of its description."""
     records = re.findall(r'^(?:Switch|Ca|Rt)\s*\d+ "(.+?)"\s*# "([^ "]*)', topology.read_text(errors="replace"), re.M)
     return {name: node for node, name in records}
+
+
+def ids_of_adapters(topology: Path) -> dict[str, list[str]]:
+    """ibsim's ids of each server's adapters, in the order of their descriptions."""
+    servers: dict[str, list[str]] = {}
+    for description, node in sorted(ids_by_description(topology).items()):
+        servers.setdefault(description.split()[0], []).append(node)
+    return servers
 
 
 def wait_for(what: str, probe: Callable[[], T | None], limit: float = 120, pause: float = 0.1) -> T:

@@ -1,8 +1,9 @@
 //! Acting on the manager and its links.
 
 use rsm_text::printable;
-use sm_api::{Done, PortAction, Request};
+use sm_api::{Done, PortAction, Refusal, RefusalKind, Request};
 
+use crate::ctl::session::remark;
 use crate::ctl::{Outcome, Session};
 
 #[derive(Debug, clap::Subcommand)]
@@ -60,6 +61,25 @@ impl PortCommand {
 pub(super) fn change(session: &Session, request: &Request) -> Outcome {
     let done: Done = session.ask(request)?;
     session.warn(&done.notes);
+    show(session, done)
+}
+
+pub(super) fn handover(session: &Session, is_confirmed: bool) -> Outcome {
+    let risks = match session.ask::<Done>(&Request::HandoverRisks) {
+        // The daemon is of an earlier release, as in the middle of an upgrade.
+        Err(Refusal { kind: RefusalKind::Usage, .. }) => Vec::new(),
+        risks => risks?.notes,
+    };
+    for risk in &risks {
+        remark(&risk.rendered);
+    }
+    if !risks.is_empty() && !is_confirmed && session.can_ask() {
+        session.confirm("Hand over all the same?")?;
+    }
+    show(session, session.ask(&Request::Handover)?)
+}
+
+fn show(session: &Session, done: Done) -> Outcome {
     session.show(&done, |done| done.message.lines().map(|line| printable(line).into_owned() + "\n").collect())?;
     Ok(true)
 }

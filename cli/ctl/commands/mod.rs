@@ -5,6 +5,7 @@ mod between_servers;
 mod counters;
 mod doctor;
 mod events;
+mod history;
 mod import;
 mod isolation;
 mod listings;
@@ -78,7 +79,11 @@ pub enum Command {
         dry_run: bool,
     },
     /// Make a standby the master
-    Handover,
+    Handover {
+        /// Do not ask on a terminal before handing over to a manager that cannot take the partitions
+        #[arg(short, long)]
+        yes: bool,
+    },
     /// Break the fabric of `rsm --simulate`
     #[command(subcommand)]
     Sim(sim::SimCommand),
@@ -115,7 +120,7 @@ pub(super) fn run(session: &Session, command: Command) -> Outcome {
         Command::Sweep { reroute } => actions::change(session, &Request::Sweep { reroute }),
         Command::Reload { dry_run: false } => actions::change(session, &Request::Reload),
         Command::Reload { dry_run: true } => plan::dry_run(session, &Request::PlanReload),
-        Command::Handover => actions::change(session, &Request::Handover),
+        Command::Handover { yes } => actions::handover(session, yes),
         Command::Sim(command) => actions::change(session, &command.request()),
     }
 }

@@ -14,6 +14,7 @@ use sm_api::{
 use sm_config::Policy;
 
 use super::between_servers::{self, Pairing, Replies};
+use super::history;
 use super::path::Ends;
 use crate::ctl::words::{self, or_dash};
 use crate::ctl::{Outcome, Session};
@@ -28,6 +29,13 @@ pub struct Args {
     command: Option<Command>,
 }
 
+#[derive(Debug, clap::Args)]
+struct Trial {
+    /// Only show who would gain and lose
+    #[arg(long)]
+    dry_run: bool,
+}
+
 #[derive(Debug, clap::Subcommand)]
 enum Command {
     /// Validate a partitions.conf, or the partitions of an rsm.toml. Needs no daemon
@@ -35,7 +43,12 @@ enum Command {
     /// Preview who would gain and lose under a file. Exits with 1 if anything would change
     Diff(PartitionFile),
     /// Replace the daemon's partitions by those of a file, and put them in force
-    Apply(PartitionFile),
+    Apply {
+        #[command(flatten)]
+        file: PartitionFile,
+        #[command(flatten)]
+        trial: Trial,
+    },
     /// Add hosts to a partition, which is created if need be, and put that in force
     Add {
         /// The partition's name or P_Key
@@ -55,6 +68,11 @@ enum Command {
         /// Give a new partition an IPoIB broadcast group
         #[arg(long)]
         ipoib: bool,
+        /// Make a new partition exclusive, so that its members can be in no other exclusive one
+        #[arg(long)]
+        exclusive: bool,
+        #[command(flatten)]
+        trial: Trial,
     },
     /// Take hosts out of a partition, or with none remove it, and put that in force
     Remove {
@@ -62,6 +80,51 @@ enum Command {
         name: String,
         /// Hosts such as node[01-16], port GUIDs, or a switch's ports such as leaf01/1-16
         members: Vec<String>,
+        /// Do not ask on a terminal before removing a partition that has members
+        #[arg(short, long)]
+        yes: bool,
+        #[command(flatten)]
+        trial: Trial,
+    },
+    /// Move hosts from one partition to another, in one change in which no port is in both
+    Move {
+        /// The name or P_Key of the partition that they leave
+        from: String,
+        /// The name or P_Key of the partition that they join
+        to: String,
+        /// Hosts such as node[01-16], port GUIDs, or a switch's ports such as leaf01/1-16
+        #[arg(required = true)]
+        members: Vec<String>,
+        /// A limited member reaches only full ones [default: the one that each port had]
+        #[arg(long, value_name = "KIND", value_parser = membership())]
+        membership: Option<Membership>,
+        #[command(flatten)]
+        trial: Trial,
+    },
+    /// Mark a partition as exclusive, so that its members can be in no other exclusive one
+    Exclusive {
+        /// The partition's name or P_Key
+        name: String,
+        /// Take the mark away
+        #[arg(long)]
+        off: bool,
+        #[command(flatten)]
+        trial: Trial,
+    },
+    /// List the changes to the partitions: who, when, how, and which ports gained or lost what
+    History {
+        /// Only those that concern this partition, server or port GUID
+        name: Option<String>,
+        /// How many of the latest to list
+        #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 20)]
+        last: usize,
+    },
+    /// Put the partitions back as they were after a change that `history` lists
+    Restore {
+        /// The change's number
+        number: u64,
+        #[command(flatten)]
+        trial: Trial,
     },
     /// Explain why two hosts can or cannot talk
     Why(Ends),
@@ -96,7 +159,7 @@ fn file(path: &Path) -> Result<File, Refusal> {
 }
 
 pub(super) fn run(session: &Session, args: Args) -> Outcome {
-    let edit = match args.command {
+    let (edit, trial) = match args.command {
         None => return session.show(&session.ask(&Request::Partitions)?, listing).map(|()| true),
         Some(Command::Check(PartitionFile { file })) => return check(session, &read(&file)?),
         Some(Command::Diff(PartitionFile { file: path })) => {
@@ -117,16 +180,42 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
             session.show(&why, explanation)?;
             return Ok(why.can_talk && !why.ipoib_blocked);
         }
-        Some(Command::Apply(PartitionFile { file: path })) => Edit::Apply(file(&path)?),
-        Some(Command::Add { name, members, membership, pkey, mtu, ipoib }) => {
-            Edit::Add { name, members, membership, pkey, mtu, ipoib }
+        Some(Command::History { name, last }) => return history::run(session, name, last),
+        Some(Command::Apply { file: PartitionFile { file: path }, trial }) => (Edit::Apply(file(&path)?), trial),
+        Some(Command::Add { name, members, membership, pkey, mtu, ipoib, exclusive, trial }) => {
+            (Edit::Add { name, members, membership, pkey, mtu, ipoib, exclusive }, trial)
         }
-        Some(Command::Remove { name, members }) => Edit::Remove { name, members },
+        Some(Command::Remove { name, members, yes, trial }) => {
+            if members.is_empty() && !yes && !trial.dry_run && session.can_ask() {
+                confirm_removal(session, &name)?;
+            }
+            (Edit::Remove { name, members }, trial)
+        }
+        Some(Command::Move { from, to, members, membership, trial }) => {
+            (Edit::Move { from, to, members, membership }, trial)
+        }
+        Some(Command::Exclusive { name, off, trial }) => (Edit::Exclusive { name, exclusive: !off }, trial),
+        Some(Command::Restore { number, trial }) => (Edit::Restore { number }, trial),
     };
-    let edited: Edited = session.ask(&Request::PartitionsEdit(edit))?;
+    let request = if trial.dry_run { Request::PartitionsDryRun(edit) } else { Request::PartitionsEdit(edit) };
+    let edited: Edited = session.ask(&request)?;
     session.warn(&edited.preview.notes);
     session.show(&edited, |edited| format!("{}{}.\n", changes(&edited.preview), printable(&edited.message)))?;
-    Ok(edited.held)
+    Ok(edited.held || edited.dry_run)
+}
+
+fn confirm_removal(session: &Session, name: &str) -> Result<(), Refusal> {
+    let listed: Partitions = session.ask(&Request::Partitions)?;
+    let pkey = name.parse::<PKey>().ok().map(PKey::base);
+    let is_meant = |partition: &&Partition| partition.name.eq_ignore_ascii_case(name) || Some(partition.pkey) == pkey;
+    let Some(partition) = listed.partitions.iter().find(is_meant) else { return Ok(()) };
+    let members = partition.member_count + partition.absent.len();
+    if members == 0 || partition.pkey == PKey::DEFAULT {
+        return Ok(());
+    }
+    let who = roster(partition.members.iter().map(|member| (&member.port, member.infrastructure)));
+    let (label, who) = (partition_label(Some(&partition.name), partition.pkey), who.map(|it| format!(": {it}")));
+    session.confirm(&format!("{label} has {}{}. Remove it?", count(members, "member"), who.unwrap_or_default()))
 }
 
 fn check(session: &Session, source: &Source) -> Outcome {
@@ -167,7 +256,12 @@ fn listing(reply: &Partitions) -> String {
     for partition in &reply.partitions {
         let Partition { name, pkey, member_count, held_count, members, .. } = partition;
         let sl = format!("sl={}", partition.sl);
-        let flags = [(partition.ipoib, "ipoib"), (partition.index0, "index0"), (partition.sl != 0, &sl)];
+        let flags = [
+            (partition.exclusive, "exclusive"),
+            (partition.ipoib, "ipoib"),
+            (partition.index0, "index0"),
+            (partition.sl != 0, &sl),
+        ];
         let flags: Vec<_> = flags.into_iter().filter(|flag| flag.0).map(|flag| flag.1).collect();
         let flags = or_dash(Some(flags.join(",")).filter(|flags| !flags.is_empty()));
         let held = if held_count == member_count { "yes".into() } else { format!("only {held_count}") };
@@ -203,12 +297,8 @@ fn changes(preview: &Preview) -> String {
         for MemberChange { port, infrastructure, before, after } in &change.members {
             moves.entry((before, after)).or_default().push((port, *infrastructure));
         }
-        for (kind, ports) in moves {
-            let what = match kind {
-                (None, Some(after)) => format!("+ gains as {after}"),
-                (Some(before), Some(after)) => format!("~ from {before} to {after}"),
-                (_, None) => "- loses".into(),
-            };
+        for ((before, after), ports) in moves {
+            let what = history::verb(*before, *after);
             text += &format!("  {what}: {}\n", roster(ports.into_iter()).unwrap_or_default());
         }
         text

@@ -1,6 +1,6 @@
 //! Printing replies and failures, as text or as JSON.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use rsm_text::printable;
 use serde::Serialize;
@@ -54,6 +54,21 @@ impl Session {
             written => self.pipe_closed.set(written.is_err() || self.pipe_closed.get()),
         }
         Ok(())
+    }
+
+    /// Whether a person is there to answer a question. A script is never asked.
+    pub fn can_ask(&self) -> bool {
+        io::stdin().is_terminal() && io::stderr().is_terminal() && !self.json()
+    }
+
+    /// Refuses unless the answer is yes.
+    pub fn confirm(&self, question: &str) -> Result<(), Refusal> {
+        self.say_simulated();
+        let _ = write!(io::stderr(), "{} [y/N] ", printable(question));
+        let mut answer = String::new();
+        let _ = io::stdin().read_line(&mut answer);
+        let is_yes = ["y", "yes"].iter().any(|yes| answer.trim().eq_ignore_ascii_case(yes));
+        if is_yes { Ok(()) } else { Err(Refusal::refused("nothing was changed")) }
     }
 
     /// Tells a command that prints for ever when to stop.

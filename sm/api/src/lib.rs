@@ -12,6 +12,7 @@ mod manager;
 mod partitions;
 mod paths;
 mod plan;
+mod record;
 mod request;
 
 pub use common::{Done, Note, Port, Refusal, RefusalKind, host_list};
@@ -23,4 +24,5 @@ pub use manager::*;
 pub use partitions::*;
 pub use paths::{Daemons, default_socket, simulation_socket, waiting_socket};
 pub use plan::*;
+pub use record::*;
 pub use request::{Attribute, Edit, Fault, File, PortAction, Request};

@@ -52,6 +52,8 @@ pub struct Partition {
     pub name: String,
     /// Without the top bit, here and wherever a P_Key names a partition.
     pub pkey: PKey,
+    #[serde(default)]
+    pub exclusive: bool,
     pub index0: bool,
     pub sl: u8,
     pub ipoib: bool,
@@ -112,15 +114,37 @@ pub struct MemberChange {
     pub after: Option<Membership>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Edited {
     /// What was written, if anything was.
     pub file: Option<String>,
     pub message: String,
     /// False if a port whose partitions changed is not known to hold them.
     pub held: bool,
+    #[serde(default)]
+    pub dry_run: bool,
+    /// Of the change in the record, if anything changed.
+    #[serde(default)]
+    pub number: Option<u64>,
+    /// The port GUIDs that the edit is about, and that are away or not known to hold their partitions.
+    #[serde(default)]
+    pub unreached: Vec<Guid>,
+    /// Every other manager that is known, also those that are away.
+    #[serde(default)]
+    pub standbys: Vec<Standby>,
     #[serde(flatten)]
     pub preview: Preview,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Standby {
+    /// Of its port. Safe to print.
+    pub name: String,
+    pub port_guid: Guid,
+    /// Whether it has the policy in force on its disk.
+    pub has_policy: bool,
+    /// Why not.
+    pub reason: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

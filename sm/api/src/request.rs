@@ -1,5 +1,6 @@
 //! What can be asked. Nodes and ports are named as a person typed them, and a file travels as its text.
 
+use std::fmt;
 use std::time::Duration;
 
 use mad_wire::{Guid, Mtu, PKey};
@@ -41,6 +42,10 @@ pub enum Request {
     PartitionsDiff(File),
     /// [`crate::Edited`].
     PartitionsEdit(Edit),
+    /// [`crate::Edited`], with nothing changed.
+    PartitionsDryRun(Edit),
+    /// [`crate::History`]: the `last` changes, or the last that concern a partition, a server or a port.
+    PartitionsHistory { last: usize, about: Option<String> },
     /// [`crate::Why`].
     Why { from: String, to: String },
     /// [`crate::Isolation`], of these tenants or else of all.
@@ -66,6 +71,8 @@ pub enum Request {
     Reload,
     /// [`crate::Done`].
     Handover,
+    /// [`crate::Done`], with a note for each thing that a handover would put at risk.
+    HandoverRisks,
     /// [`crate::Done`].
     Port { port: String, action: PortAction, force: bool },
     /// [`crate::Done`].
@@ -80,6 +87,8 @@ impl Request {
         match self {
             // The preview of a reload quotes files that others may not read.
             Request::PlanReload
+            | Request::PartitionsDryRun(_)
+            | Request::HandoverRisks
             | Request::PartitionsEdit(_)
             | Request::Sweep { .. }
             | Request::Reload
@@ -99,6 +108,7 @@ impl Request {
             | Request::PlanDrain { .. }
             | Request::Partitions
             | Request::PartitionsDiff(_)
+            | Request::PartitionsHistory { .. }
             | Request::Why { .. }
             | Request::Poll { .. }
             | Request::Counters { .. }
@@ -133,6 +143,9 @@ impl Request {
             | Request::Partitions
             | Request::PartitionsDiff(_)
             | Request::PartitionsEdit(_)
+            | Request::PartitionsDryRun(_)
+            | Request::PartitionsHistory { .. }
+            | Request::HandoverRisks
             | Request::Why { .. }
             | Request::Isolation { .. }
             | Request::LocalPort
@@ -161,9 +174,12 @@ impl Request {
             | Request::Partitions
             | Request::PartitionsDiff(_)
             | Request::PartitionsEdit(_)
+            | Request::PartitionsDryRun(_)
             | Request::Why { .. }
             | Request::Doctor { .. } => true,
             Request::Status
+            | Request::PartitionsHistory { .. }
+            | Request::HandoverRisks
             | Request::Managers
             | Request::Groups
             | Request::Poll { .. }
@@ -199,12 +215,15 @@ impl Request {
             | Request::Why { .. }
             | Request::Poll { .. }
             | Request::Counters { .. }
+            | Request::PartitionsHistory { .. }
+            | Request::HandoverRisks
             | Request::Top { .. } => 120,
             // A sweep or a plan of the largest fabric takes minutes.
             Request::Plan { .. }
             | Request::PlanReload
             | Request::PlanDrain { .. }
             | Request::PartitionsEdit(_)
+            | Request::PartitionsDryRun(_)
             | Request::Doctor { .. }
             | Request::Isolation { .. }
             | Request::Sweep { .. }
@@ -245,12 +264,48 @@ pub enum Edit {
         pkey: Option<PKey>,
         mtu: Option<Mtu>,
         ipoib: bool,
+        #[serde(default)]
+        exclusive: bool,
     },
     /// With no members, the whole partition.
     Remove {
         name: String,
         members: Vec<String>,
     },
+    /// With no membership, each port has the one that it had.
+    Move {
+        from: String,
+        to: String,
+        members: Vec<String>,
+        membership: Option<Membership>,
+    },
+    Exclusive {
+        name: String,
+        exclusive: bool,
+    },
+    /// Puts back the policy as it was after the change with this number.
+    Restore {
+        number: u64,
+    },
+}
+
+/// The command without its options, cut short if it is long.
+impl fmt::Display for Edit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const LONGEST: usize = 200;
+        let words = match self {
+            Edit::Apply(file) => format!("apply {}", file.name),
+            Edit::Add { name, members, .. } => format!("add {name} {}", members.join(" ")),
+            Edit::Remove { name, members } => format!("remove {name} {}", members.join(" ")),
+            Edit::Move { from, to, members, .. } => format!("move {from} {to} {}", members.join(" ")),
+            Edit::Exclusive { name, exclusive } => {
+                format!("exclusive {name} {}", if *exclusive { "" } else { "--off" })
+            }
+            Edit::Restore { number } => format!("restore {number}"),
+        };
+        let shown = words[..words.floor_char_boundary(LONGEST)].trim_end();
+        write!(f, "partitions {shown}{}", if words.len() > LONGEST { "..." } else { "" })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

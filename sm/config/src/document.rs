@@ -83,6 +83,19 @@ pub(crate) fn scalar(value: &Value) -> Option<String> {
     }
 }
 
+/// The text of a `[[partition]]` from its header to its last group, split into its own lines and those of any other
+/// section, such as `[keys]`, that stands between them.
+pub(crate) fn split_table(text: &str) -> (String, String) {
+    let (mut own, mut other, mut is_own) = (String::new(), String::new(), true);
+    for line in text.split_inclusive('\n') {
+        if trim(line).starts_with('[') {
+            is_own = trim(line).starts_with("[[");
+        }
+        if is_own { own += line } else { other += line }
+    }
+    (own, other)
+}
+
 /// Each key, its place and its value, in the file's order.
 pub(crate) fn fields<'t, 'a>(table: &'t DeTable<'a>) -> Vec<(&'t str, Span, &'t Value<'a>)> {
     let mut fields: Vec<_> = table.iter().map(|(key, value)| (key.get_ref().as_ref(), key.span(), value)).collect();

@@ -10,6 +10,7 @@ mod opensm;
 mod options;
 mod partitions;
 mod policy;
+mod policy_text;
 mod qos;
 mod report;
 mod rsm_toml;
@@ -22,8 +23,9 @@ pub use flags::Flags;
 pub use guid_files::{honored_lids, opensm_cache, parse_guid2lid, parse_guid2mkey};
 pub use load::{FILE_LIMIT, Loaded, load, load_saved};
 pub use opensm::{Launcher, LauncherPorts, OpensmConf, create_opensm_conf, import_opensm};
-pub use partitions::parse_policy;
+pub use partitions::{Difference, checksum, parse_policy};
 pub use policy::{Enforcement, Group, Member, Membership, Partition, Policy};
+pub use policy_text::PolicyText;
 pub use settings::{Config, Counters, Keys, Manager, Ports, Qos, QosTables, Subnet};
 pub use sources::{Search, Sources, find_opensm_conf};
 

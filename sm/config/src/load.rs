@@ -13,7 +13,7 @@ use crate::options::{ENGINES, NAMES_FILE, PARTITION_FILE, ROOTS_FILE, TABLES_FIL
 use crate::partitions::{self, Rule};
 use crate::report::Report;
 use crate::sources::{Role, is_stock};
-use crate::{Config, Flags, Search, Sources, Subnet, document, guid_files, opensm, rsm_toml};
+use crate::{Config, Flags, PolicyText, Search, Sources, Subnet, document, guid_files, opensm, rsm_toml};
 
 /// In bytes, for each file of a configuration but a dump of tables.
 pub const FILE_LIMIT: u64 = 64 << 20;
@@ -28,6 +28,8 @@ pub struct Loaded {
     /// The tuning keys that have OpenSM's default and so count as unset, as in `max_wire_smps 4`.
     pub unset: Vec<String>,
     pub sources: Sources,
+    /// What `config.policy` was read from.
+    pub policy_text: PolicyText,
 }
 
 /// Reads the configuration and every file that it names. Flags win over files.
@@ -156,7 +158,7 @@ impl<'a> Loader<'a> {
         flags.add_to(&mut settings, &mut self.report);
         let assignments = Assignments { list: settings.assignments, source: file.as_ref() };
         let mut config = assignments.apply(&mut self.report);
-        self.partitions(&mut config, &assignments, own_rules);
+        let policy_text = self.partitions(&mut config, &assignments, own_rules);
         self.routing(&mut config, &assignments);
         self.node_names(&mut config, &assignments);
         self.addresses(&mut config.subnet, launch);
@@ -164,7 +166,7 @@ impl<'a> Loader<'a> {
             self.qos_policy(settings.qos_policy.as_ref(), file.as_ref());
         }
         let (sources, notes) = self.report.finish(self.sources)?;
-        Ok(Loaded { config, notes, unset: settings.unset, sources })
+        Ok(Loaded { config, notes, unset: settings.unset, sources, policy_text })
     }
 
     /// What a file of either format sets, and the partitions of an rsm.toml.
@@ -197,7 +199,7 @@ impl<'a> Loader<'a> {
     }
 
     /// -P wins over rsm.toml's own partitions, and those over a partitions.conf that merely exists.
-    fn partitions(&mut self, config: &mut Config, assignments: &Assignments, own_rules: Vec<Rule>) {
+    fn partitions(&mut self, config: &mut Config, assignments: &Assignments, own_rules: Vec<Rule>) -> PolicyText {
         let has_own = !own_rules.is_empty();
         let usual = |search: &Search| if has_own { Vec::new() } else { search.usual_partitions() };
         let file = self.open_named(Role::Partitions, PARTITION_FILE, assignments, usual);
@@ -216,13 +218,18 @@ impl<'a> Loader<'a> {
         let (role, source, rules) = match (&file, assignments.source) {
             (Some(source), _) => (Role::Partitions, source, partitions::read(source, &mut self.report)),
             (None, Some(source)) if has_own => (Role::Settings, source, own_rules),
-            _ => return self.stay_closed(),
+            _ => {
+                self.stay_closed();
+                return PolicyText::default();
+            }
         };
         partitions::require_rules(source, &rules, &mut self.report);
         let none = BTreeMap::<String, PKey>::new();
         let kept = self.previous().map_or(&none, |previous| &previous.pkeys);
-        config.policy = partitions::build(source, &rules, &config.policy, kept, &mut self.report).policy;
+        let built = partitions::build(source, &rules, &config.policy, kept, &mut self.report);
+        config.policy = built.policy;
         (self.sources.policy, self.sources.pkeys) = (Some(role), config.policy.pkeys());
+        PolicyText::of(source, &rules, &built.pkeys)
     }
 
     /// The open default is for a site that never had partitions, not for one that lost them.

@@ -1,5 +1,6 @@
 //! Who may talk to whom.
 
+use std::fmt;
 use std::ops::RangeInclusive;
 
 use mad_wire::{Gid, Guid, Mtu, PKey, Rate};
@@ -13,6 +14,8 @@ pub struct Policy {
     pub allow_both: bool,
     /// Whether QoS is on. Without it the parser makes every partition's SL 0, as OpenSM does.
     pub qos: bool,
+    /// Another manager may have changed the partitions since, so ports that are in use keep the keys that they hold.
+    pub is_provisional: bool,
 }
 
 /// The open default: every port is a full member of the default partition, which carries IPoIB.
@@ -21,13 +24,15 @@ impl Default for Policy {
         let default = Partition {
             name: "Default".into(),
             pkey: PKey::DEFAULT,
+            exclusive: false,
             index0: false,
             index0_exempt: Vec::new(),
             sl: 0,
             members: vec![(Member::All, Membership::Full)],
             groups: vec![Group::ipoib_broadcast(PKey::DEFAULT)],
         };
-        Policy { partitions: vec![default], enforcement: Enforcement::Both, allow_both: false, qos: false }
+        let partitions = vec![default];
+        Policy { partitions, enforcement: Enforcement::Both, allow_both: false, qos: false, is_provisional: false }
     }
 }
 
@@ -55,6 +60,8 @@ pub struct Partition {
     pub name: String,
     /// Without the full-member bit.
     pub pkey: PKey,
+    /// Whether its members can be in no other exclusive partition.
+    pub exclusive: bool,
     /// Whether members hold this key at index 0.
     pub index0: bool,
     /// Positions in `members`, rising, of the entries whose rule lacks `indx0` while another rule has it. A port that
@@ -82,6 +89,22 @@ pub enum Member {
         switch: String,
         ports: RangeInclusive<u8>,
     },
+}
+
+/// As a file would spell it.
+impl fmt::Display for Member {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Member::All => f.write_str("ALL"),
+            Member::Cas => f.write_str("ALL_CAS"),
+            Member::Switches => f.write_str("ALL_SWITCHES"),
+            Member::Routers => f.write_str("ALL_ROUTERS"),
+            Member::Manager => f.write_str("SELF"),
+            Member::Port(guid) => write!(f, "{guid}"),
+            Member::SwitchPorts { switch, ports } if ports.len() == 1 => write!(f, "{switch}/{}", ports.start()),
+            Member::SwitchPorts { switch, ports } => write!(f, "{switch}/{}-{}", ports.start(), ports.end()),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

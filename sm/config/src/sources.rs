@@ -87,6 +87,23 @@ impl Sources {
         Some(&self.files.get(&self.policy?)?.path)
     }
 
+    /// The text of that file.
+    pub fn policy_source(&self) -> Option<Source> {
+        Some(self.get(self.policy?)?.1)
+    }
+
+    /// Has the next load give the partitions that name no P_Key those that they have in `policy`.
+    pub fn keep_pkeys_of(&mut self, policy: &crate::Policy) {
+        self.pkeys = policy.pkeys();
+    }
+
+    /// Notes that the file that holds the partitions has been written.
+    pub fn set_policy_file(&mut self, text: String) {
+        if let Some(file) = self.policy.and_then(|role| self.files.get_mut(&role)) {
+            file.text = text;
+        }
+    }
+
     /// The rsm.toml or opensm.conf that was read.
     pub fn settings_path(&self) -> Option<&Path> {
         Some(&self.files.get(&Role::Settings)?.path)

@@ -183,7 +183,8 @@ impl Finder<'_> {
             let keys = members.of(if node.is_end_port(id.port) { id } else { port.peer.unwrap_or(id) });
             let keys = keys.iter().flat_map(|keys| &keys.keys);
             let missing: Vec<_> = keys.filter(|key| !table.contains(key) && !table.contains(&key.full())).collect();
-            if let Some(first) = missing.first() {
+            // A provisional policy leaves keys out on purpose.
+            if let Some(first) = missing.first().filter(|_| !self.snapshot.config.policy.is_provisional) {
                 let (label, capacity) = (fabric.label(id), node.pkey_capacity(id.port));
                 let left_out = count(missing.len(), "partition");
                 let message =
@@ -195,6 +196,13 @@ impl Finder<'_> {
             let message =
                 format!("{holder} and {other} both claim index 0 of {}, and {holder} has it", fabric.label(id));
             self.add(Kind::PartitionPolicy, &[id], message, "Leave the port in only one partition that has indx0.");
+        }
+        for &(id, first, second) in &members.exclusive_clashes {
+            let message = format!(
+                "{} is in both {first} and {second}, which are exclusive, so it gets neither",
+                fabric.label(id)
+            );
+            self.add(Kind::PartitionPolicy, &[id], message, "Take the port or its switch port out of one of them.");
         }
         for name in &members.ambiguous {
             let message =
@@ -372,11 +380,15 @@ impl Finder<'_> {
             if !me.trusts(&claim) {
                 let message = format!("the manager on {name} has another SM_Key, and is ignored");
                 self.add(Kind::ForeignManager, &[id], message, "Give every manager the same SM_Key.");
-            } else if me.hello.zip(claim.hello).is_some_and(|(mine, theirs)| mine.policy_digest != theirs.policy_digest)
-            {
+            } else if me.hello.zip(claim.hello).is_some_and(|(mine, theirs)| mine.is_at_odds_with(&theirs)) {
                 let message =
                     format!("the manager on {name} has different partitions, so a failover would change them");
-                self.add(Kind::PolicyDiffers, &[id], message, "Copy the partition file to every manager, and reload.");
+                self.add(
+                    Kind::PolicyDiffers,
+                    &[id],
+                    message,
+                    "Give every manager the same partition file and [policy] settings, and reload.",
+                );
             }
         }
     }

@@ -6,7 +6,7 @@ use mad_io::{Client, Transport};
 use mad_wire::smp::SmState;
 use parking_lot::Mutex;
 use rsm_text::Diagnostic;
-use sm_api::Request;
+use sm_api::{Request, Way};
 use sm_config::Config;
 use sm_core::Snapshot;
 use tokio::net::TcpListener;
@@ -17,12 +17,14 @@ use crate::control::{self, Answer, Simulation, Socket};
 use crate::counters::Counters;
 use crate::events::Events;
 use crate::manager::{self, Exit, FabricReader};
+use crate::policy::Author;
 use crate::published::{Blindness, Mode, Published, Publisher};
 use crate::reload::Reloader;
 use crate::sa::{MulticastGroup, RefusedJoin, Sa, SaStats};
 use crate::sender::Smps;
 use crate::settings::{Settings, timing};
 use crate::state::{Replica, Store};
+use crate::tenancy::Tenancy;
 use crate::{metrics, multicast};
 
 /// One subnet manager on one port: the only type that knows every task.
@@ -46,6 +48,8 @@ pub struct Daemon {
     sa: Arc<Sa>,
     counters: Arc<Counters>,
     grader: control::Grader,
+    tenancy: Arc<Tenancy>,
+    edits: Arc<control::EditQueue>,
     multicast: multicast::MulticastStatus,
 }
 
@@ -54,6 +58,7 @@ impl Daemon {
     pub fn new(transport: Arc<dyn Transport>, mode: Mode, settings: Settings, store: Store) -> Arc<Daemon> {
         let settings = Arc::new(settings);
         let client = Client::new(transport, timing(&settings.config()));
+        settings.shared().sign(client.local_port().guid);
         let events = Events::default();
         let smps = Smps::new(client.clone(), settings.clone());
         let replica = Arc::new(Replica::new(client.clone(), store.clone()));
@@ -64,6 +69,7 @@ impl Daemon {
         let sa = Sa::new(client.clone(), smps.clone(), published.clone(), store.clone(), events.clone());
         let counters =
             Counters::new(client.clone(), published.clone(), settings.clone(), store.clone(), events.clone());
+        let tenancy = Tenancy::new(settings.clone(), published.clone(), store.clone(), events.clone());
         let manager = Arc::new(manager::Handles {
             mode,
             client: client.clone(),
@@ -76,6 +82,7 @@ impl Daemon {
             replica,
             sa: sa.control(),
             traps: Default::default(),
+            outbox: Default::default(),
         });
         Arc::new(Daemon {
             client,
@@ -92,6 +99,8 @@ impl Daemon {
             sa,
             counters,
             grader: Default::default(),
+            tenancy,
+            edits: Arc::default(),
             multicast: Default::default(),
         })
     }
@@ -121,6 +130,7 @@ impl Daemon {
             }
         }
         self.counters.start(&mut tasks);
+        tasks.spawn(self.tenancy.clone().run());
         let mut manager = std::pin::pin!(manager::run(&self.manager, commands));
         loop {
             tokio::select! {
@@ -161,6 +171,8 @@ impl Daemon {
             reloader: self.reloader.clone(),
             fabric_reader: FabricReader::new(self.manager.clone()),
             grader: self.grader.clone(),
+            tenancy: self.tenancy.clone(),
+            edits: self.edits.clone(),
             multicast: self.multicast.clone(),
             sa: self.sa.status(),
             counters: self.counters.clone(),
@@ -201,7 +213,7 @@ impl Daemon {
 
     /// Reads the configuration again and waits until the fabric has it. It gives the files' warnings, or their errors.
     pub async fn reload(&self) -> Result<Vec<Diagnostic>, Vec<Diagnostic>> {
-        self.reloader.reload().await
+        self.reloader.reload(Author::nobody(Way::Signal)).await
     }
 
     pub fn config(&self) -> Arc<Config> {

@@ -12,12 +12,14 @@ mod events;
 mod manager;
 mod metrics;
 mod multicast;
+mod policy;
 mod published;
 mod reload;
 mod sa;
 mod sender;
 mod settings;
 mod state;
+mod tenancy;
 
 pub use command::{Command, CommandError, Done};
 pub use daemon::Daemon;

@@ -1,18 +1,21 @@
 //! The configuration in force, and the last good one across a restart.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use mad_io::Timing;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use rsm_text::{Diagnostic, Severity, Source};
-use sm_config::{Config, Flags, Loaded, Search, Sources};
+use sm_api::{PolicyChange, Way};
+use sm_config::{Config, Flags, Loaded, Policy, PolicyText, Search, Sources};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::blocking::blocking;
-use crate::state::{FILE_LIMIT, Store, Stored};
+use crate::policy::{self, Author, Decision, History, Offer, Reading, SharedPolicy, Standing};
+use crate::state::{FILE_LIMIT, POLICY_FILE, Store, Stored};
 
 impl Stored for Sources {
     const FILE: &'static str = "last-good-config.json";
@@ -35,10 +38,12 @@ fn log(notes: &[Diagnostic]) {
 }
 
 /// The configuration in force. Any task may read it or watch for changes, and a reload replaces it whole.
+///
+/// Its partitions are those of the [`SharedPolicy`], which may be later than the files'.
 pub struct Settings {
     flags: Flags,
     /// `/etc`, or `None` to read nothing there.
-    system: Option<std::path::PathBuf>,
+    system: Option<PathBuf>,
     store: Store,
     config: watch::Sender<Arc<Config>>,
     /// Of the policy in force. Every SMInfo carries it.
@@ -46,30 +51,57 @@ pub struct Settings {
     sources: Mutex<Sources>,
     /// Why the files on disk are not what is in force.
     refused: Mutex<Vec<Diagnostic>>,
+    shared: SharedPolicy,
+    /// Why the partition file could not be brought up to the policy in force.
+    file_trouble: Mutex<Option<Diagnostic>>,
+    turn: Mutex<()>,
+}
+
+/// The sole right to change the configuration. Its holder may wait for the disk, and never for the fabric.
+pub(crate) struct Turn<'a> {
+    settings: &'a Settings,
+    _guard: MutexGuard<'a, ()>,
+}
+
+/// Edits that have led to a new policy.
+pub(crate) struct Edits {
+    pub changes: Vec<PolicyChange>,
+    pub text: PolicyText,
+    pub policy: Policy,
 }
 
 impl Settings {
     /// Reads the files, or else falls back on the last good copy. With neither, it gives the files' errors.
-    pub fn load(flags: Flags, system: Option<std::path::PathBuf>, store: Store) -> Result<Settings, Vec<Diagnostic>> {
+    pub fn load(flags: Flags, system: Option<PathBuf>, store: Store) -> Result<Settings, Vec<Diagnostic>> {
         let saved: Option<Sources> = store.load();
-        let settings = Settings { flags, system, store, ..Settings::fixed(Config::default()) };
-        match settings.read(saved.clone()) {
-            Ok(loaded) => settings.install(loaded, Origin::Disk),
+        let mut settings = Settings { flags, system, store, ..Settings::fixed(Config::default()) };
+        let (mut loaded, errors) = match settings.read(saved.clone()) {
+            Ok(loaded) => (loaded, None),
             Err(errors) => {
                 // A start with no files at all is no policy that anyone wrote, and it is wide open.
                 let written = saved.filter(|saved| saved.policy_path().is_some());
                 let Some(Ok(loaded)) = written.map(|saved| sm_config::load_saved(&settings.flags, &saved)) else {
                     return Err(errors);
                 };
-                settings.install(loaded, Origin::LastGood);
-                settings.refuse(errors);
+                (loaded, Some(errors))
             }
+        };
+        settings.shared = SharedPolicy::open(settings.store.clone(), &loaded.policy_text, &loaded.config.policy);
+        if errors.is_some() {
+            // The copy may be older than the history, and is nobody's change.
+            loaded.policy_text = settings.shared.standing().file.clone();
+            loaded.config.policy = loaded.policy_text.parse(&loaded.config.policy).map_err(|error| vec![error])?;
+        }
+        let origin = if errors.is_some() { Origin::LastGood } else { Origin::Disk };
+        settings.turn().install(loaded, origin, Author::nobody(Way::Start))?;
+        if let Some(errors) = errors {
+            settings.refuse(errors);
         }
         Ok(settings)
     }
 
     /// The last good configuration in a port's state folder. It changes nothing there: the folder may be another's.
-    pub fn saved_in(folder: &std::path::Path) -> Option<Sources> {
+    pub fn saved_in(folder: &Path) -> Option<Sources> {
         let store = Store::default();
         store.put(Sources::FILE, Source::read(&folder.join(Sources::FILE), FILE_LIMIT).ok()?.text.into_bytes().into());
         store.load()
@@ -77,9 +109,10 @@ impl Settings {
 
     /// A configuration that comes from no file.
     pub fn fixed(config: Config) -> Settings {
-        let (flags, system, store, sources, refused) = Default::default();
+        let (flags, system, store, sources, refused, file_trouble, turn) = Default::default();
         let digest = AtomicU64::new(config.policy.digest());
-        Settings { flags, system, store, digest, config: watch::Sender::new(Arc::new(config)), sources, refused }
+        let (config, shared) = (watch::Sender::new(Arc::new(config)), SharedPolicy::unshared());
+        Settings { flags, system, store, digest, config, sources, refused, shared, file_trouble, turn }
     }
 
     fn read(&self, previous: Option<Sources>) -> Result<Loaded, Vec<Diagnostic>> {
@@ -87,18 +120,11 @@ impl Settings {
         sm_config::load(&self.flags, &Search { system: self.system.clone(), in_use, previous })
     }
 
-    fn install(&self, loaded: Loaded, origin: Origin) {
-        log(&loaded.notes);
-        let files: Vec<String> = loaded.sources.paths().iter().map(|path| path.display().to_string()).collect();
-        match origin {
-            _ if files.is_empty() => tracing::info!("no configuration file is read"),
-            Origin::Disk => tracing::info!("the configuration is read from {}", files.join(", ")),
-            Origin::LastGood => tracing::info!("the configuration is the saved copy of {}", files.join(", ")),
-        }
-        self.store.save(&loaded.sources);
-        *self.sources.lock() = loaded.sources;
-        self.refused.lock().clear();
-        self.replace(loaded.config);
+    fn decide(&self, loaded: &Loaded, author: Author) -> Result<Decision, Vec<Diagnostic>> {
+        let managers = self.shared.managers();
+        let may_go_back = !managers.was_standby || managers.known.is_empty();
+        let reading = Reading { text: &loaded.policy_text, policy: &loaded.config.policy, author, may_go_back };
+        self.shared.decide(reading).map_err(|error| vec![error])
     }
 
     fn refuse(&self, errors: Vec<Diagnostic>) {
@@ -109,12 +135,9 @@ impl Settings {
         *self.refused.lock() = errors;
     }
 
-    /// Reads the files again, all or nothing, and gives their warnings or their errors. It blocks.
-    pub(crate) fn reload(&self) -> Result<Vec<Diagnostic>, Vec<Diagnostic>> {
-        let loaded = self.read(Some(self.sources())).inspect_err(|errors| self.refuse(errors.clone()))?;
-        let notes = loaded.notes.clone();
-        self.install(loaded, Origin::Disk);
-        Ok(notes)
+    /// It blocks while another has the turn.
+    pub(crate) fn turn(&self) -> Turn<'_> {
+        Turn { settings: self, _guard: self.turn.lock() }
     }
 
     /// What a reload would find now, without putting it in force. It blocks.
@@ -124,7 +147,10 @@ impl Settings {
 
     /// The configuration that a reload would put in force now, with the files' warnings. It blocks.
     pub(crate) fn config_on_disk(&self) -> Result<(Config, Vec<Diagnostic>), Vec<Diagnostic>> {
-        self.read(Some(self.sources())).map(|loaded| (loaded.config, loaded.notes))
+        let loaded = self.read(Some(self.sources()))?;
+        let Decision { mut policy, is_change, notes, .. } = self.decide(&loaded, Author::nobody(Way::Reload))?;
+        policy.is_provisional = !is_change && self.config().policy.is_provisional;
+        Ok((Config { policy, ..loaded.config }, [loaded.notes, notes].concat()))
     }
 
     /// After a refused edit was undone, the files may be sound again. It blocks.
@@ -161,19 +187,71 @@ impl Settings {
         self.flags.config.is_some()
     }
 
-    pub(crate) fn system(&self) -> Option<&std::path::Path> {
+    pub(crate) fn system(&self) -> Option<&Path> {
         self.system.as_deref()
     }
 
     /// Puts a configuration in force without touching any file.
-    pub fn replace(&self, config: Config) {
+    pub fn replace(&self, mut config: Config) {
         self.digest.store(config.policy.digest(), Ordering::Relaxed);
         self.config.send_if_modified(|current| {
+            config.policy.is_provisional = self.shared.awaited().is_some();
             **current != config && {
                 *current = Arc::new(config);
                 true
             }
         });
+    }
+
+    /// Makes the policy in force provisional if another manager's is awaited, and final if not.
+    pub(crate) fn refresh_doubt(&self) {
+        self.config.send_if_modified(|current| {
+            let is_provisional = self.shared.awaited().is_some();
+            current.policy.is_provisional != is_provisional && {
+                Arc::make_mut(current).policy.is_provisional = is_provisional;
+                true
+            }
+        });
+    }
+
+    pub(crate) fn end_doubt(&self) {
+        self.shared.update_managers(|managers| managers.awaited = None);
+        self.refresh_doubt();
+    }
+
+    /// Takes in another manager's policy, as a master does. True if that changes the partitions in force. It blocks.
+    pub(crate) fn join(&self, offer: Offer) -> Result<bool, String> {
+        let turn = self.turn();
+        let before = self.config();
+        if let Some(history) = self.shared.join(&offer, &before.policy).map_err(|error| error.brief())? {
+            turn.adopt(history)?;
+            self.shared.show(self.shared.stamp());
+        }
+        self.shared.note_judged(offer.stamp());
+        self.refresh_doubt();
+        Ok(before.policy != self.config().policy)
+    }
+
+    /// Takes the master's policy, as a standby does. False if this manager has changes that the master lacks. It blocks.
+    pub(crate) fn follow(&self, offer: Offer) -> Result<bool, String> {
+        let turn = self.turn();
+        let Some(history) = self.shared.follow(offer) else { return Ok(false) };
+        if history.stamp() != self.shared.standing().history.stamp() {
+            turn.adopt(history)?;
+        }
+        self.refresh_doubt();
+        self.store.flush_file(POLICY_FILE)?;
+        self.shared.show(self.shared.stamp());
+        Ok(true)
+    }
+
+    pub(crate) fn shared(&self) -> &SharedPolicy {
+        &self.shared
+    }
+
+    /// Why the partition file lacks some of the policy in force, if there is a file and it does.
+    pub(crate) fn file_trouble(&self) -> Option<Diagnostic> {
+        self.file_trouble.lock().clone().filter(|_| self.shared.standing().is_file_behind)
     }
 
     pub fn config(&self) -> Arc<Config> {
@@ -192,8 +270,117 @@ impl Settings {
         self.sources.lock().clone()
     }
 
+    /// The file that holds the partitions.
+    pub(crate) fn policy_path(&self) -> Option<PathBuf> {
+        self.sources.lock().policy_path().map(Path::to_owned)
+    }
+
     pub fn refused(&self) -> Vec<Diagnostic> {
         self.refused.lock().clone()
+    }
+}
+
+impl Turn<'_> {
+    /// Reads the files again, all or nothing, and gives their warnings or their errors.
+    pub fn reload(&self, author: Author) -> Result<Vec<Diagnostic>, Vec<Diagnostic>> {
+        let settings = self.settings;
+        let installed =
+            settings.read(Some(settings.sources())).and_then(|loaded| self.install(loaded, Origin::Disk, author));
+        installed.inspect_err(|errors| settings.refuse(errors.clone()))
+    }
+
+    /// A reload that follows `edits`, which have been written to `path`. If it fails, they are not recorded.
+    pub fn reload_edited(&self, path: &Path, edits: Edits, author: Author) -> Result<(), Vec<Diagnostic>> {
+        let settings = self.settings;
+        let loaded = settings.read(Some(settings.sources())).inspect_err(|errors| settings.refuse(errors.clone()))?;
+        if loaded.sources.policy_path() != Some(path) {
+            let message = format!("the configuration does not take its partitions from {}", path.display());
+            return Err(vec![
+                Diagnostic::error(message).help("name the partition file with -P or `file` under [policy], and reload"),
+            ]);
+        }
+        self.record(edits);
+        self.install(loaded, Origin::Disk, author).map(drop)
+    }
+
+    /// Puts edits in force that no file has. The next reload takes the files for a change.
+    pub fn rehearse(&self, edits: Edits) {
+        let (settings, policy) = (self.settings, edits.policy.clone());
+        self.record(edits);
+        settings.shared.save();
+        settings.replace(Config { policy, ..Config::clone(&settings.config()) });
+    }
+
+    fn record(&self, Edits { changes, text, policy }: Edits) {
+        let shared = &self.settings.shared;
+        let standing = shared.after_edits(changes, text.clone(), &policy);
+        shared.set(Standing { file: text, is_file_behind: false, ..standing });
+        shared.note_own_change();
+        shared.show(shared.stamp());
+    }
+
+    fn install(&self, mut loaded: Loaded, origin: Origin, author: Author) -> Result<Vec<Diagnostic>, Vec<Diagnostic>> {
+        let settings = self.settings;
+        let Decision { standing, policy, is_change, notes } = settings.decide(&loaded, author)?;
+        let notes = [loaded.notes, notes].concat();
+        log(&notes);
+        let files: Vec<String> = loaded.sources.paths().iter().map(|path| path.display().to_string()).collect();
+        match origin {
+            _ if files.is_empty() => tracing::info!("no configuration file is read"),
+            Origin::Disk => tracing::info!("the configuration is read from {}", files.join(", ")),
+            Origin::LastGood => tracing::info!("the configuration is the saved copy of {}", files.join(", ")),
+        }
+        if !standing.history.text.generated.is_empty() {
+            loaded.sources.keep_pkeys_of(&policy);
+        }
+        settings.shared.set(standing);
+        if is_change {
+            settings.shared.note_own_change();
+            settings.shared.show(settings.shared.stamp());
+        }
+        settings.replace(Config { policy, ..loaded.config });
+        settings.shared.save();
+        settings.store.save(&loaded.sources);
+        *settings.sources.lock() = loaded.sources;
+        settings.refused.lock().clear();
+        Ok(notes)
+    }
+
+    /// Puts a history in force that has come from another manager.
+    fn adopt(&self, history: History) -> Result<(), String> {
+        let settings = self.settings;
+        let (config, before) = (settings.config(), settings.shared.standing());
+        let policy = history.text.parse(&config.policy).map_err(|error| error.brief())?;
+        let is_file_behind = before.is_file_behind || policy.partitions != config.policy.partitions;
+        let is_dropped =
+            is_file_behind && before.history.is_untouched() && !history.has_had_policy(config.policy.fingerprint());
+        if let Some(path) = settings.policy_path().filter(|_| is_dropped) {
+            policy::file::keep_copy(&path, &before.file);
+        }
+        settings.sources.lock().keep_pkeys_of(&policy);
+        settings.shared.set(Standing { history, file: before.file.clone(), is_file_behind });
+        settings.replace(Config { policy, ..Config::clone(&config) });
+        if !self.catch_up_file() {
+            settings.shared.save();
+            settings.store.save(&settings.sources());
+        }
+        Ok(())
+    }
+
+    /// Writes the policy in force into the partition file, if there is one and it is behind. True if it has done that.
+    pub fn catch_up_file(&self) -> bool {
+        let settings = self.settings;
+        let standing = settings.shared.standing();
+        let Some(path) = settings.policy_path().filter(|_| standing.is_file_behind) else { return false };
+        let is_settings = settings.sources.lock().toml_path().is_some_and(|toml| toml == path);
+        let written = policy::file::catch_up(&path, is_settings, &standing, &settings.config().policy);
+        *settings.file_trouble.lock() = written.as_ref().err().cloned();
+        let Ok((whole, file)) = written else { return false };
+        settings.shared.set(Standing { file, is_file_behind: false, ..Standing::clone(&standing) });
+        settings.shared.save();
+        settings.sources.lock().set_policy_file(whole);
+        settings.store.save(&settings.sources());
+        true
     }
 }
 

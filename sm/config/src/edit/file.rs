@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use rsm_text::{Diagnostic, Source};
 
-use super::splice::OPEN_CONF;
 use crate::load::FILE_LIMIT;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -87,8 +86,9 @@ pub fn update(path: &Path, change: impl FnOnce(&Source) -> Result<String, Diagno
     file.write(&text).map(|()| true).map_err(cannot_write(path))
 }
 
-/// For a site's first edit: writes a partitions.conf that spells out the open default, unless the file exists.
-pub fn create(path: &Path) -> Result<(), Diagnostic> {
+/// For a site's first edit: writes a file that must not exist yet, and its folder.
+pub fn create(path: &Path, text: &str) -> Result<(), Diagnostic> {
     let file = fs::create_dir_all(folder_of(path)).and_then(|()| Locked::new(path));
-    file.and_then(|file| if file.path.exists() { Ok(()) } else { file.write(OPEN_CONF) }).map_err(cannot_write(path))
+    file.and_then(|file| if file.path.exists() { Err(ErrorKind::AlreadyExists.into()) } else { file.write(text) })
+        .map_err(cannot_write(path))
 }

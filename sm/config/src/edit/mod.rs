@@ -4,17 +4,21 @@
 //! already made returns the text as it is.
 
 mod file;
+mod fold;
+mod merge;
 mod splice;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use mad_wire::{Guid, Mtu, PKey};
 use rsm_text::{Diagnostic, Source};
 
 pub use self::file::{create, update, write_atomically};
+pub use self::fold::Folded;
+pub use self::merge::{Conflict, Merged, Precedence, Touched, merge};
 use crate::partitions::{self, Built, Rule};
 use crate::report::{Report, Span, quoted};
-use crate::{Group, Member, Membership, Partition, Policy, document, value};
+use crate::{Group, Member, Membership, Partition, Policy, PolicyText, document, value};
 
 /// The longest name that OpenSM keeps whole.
 const LONGEST_NAME: usize = 31;
@@ -26,6 +30,7 @@ pub struct NewPartition {
     pub pkey: Option<PKey>,
     pub mtu: Option<Mtu>,
     pub ipoib: bool,
+    pub exclusive: bool,
 }
 
 /// A sound file with what it means.
@@ -38,10 +43,20 @@ struct File {
 
 impl File {
     fn read(source: Source) -> Result<File, Diagnostic> {
+        File::read_keeping(source, &BTreeMap::new())
+    }
+
+    fn rules_in(source: &Source) -> Result<Vec<Rule>, Diagnostic> {
         let mut report = Report::default();
-        let rules = partitions::read(&source, &mut report);
+        let rules = partitions::read(source, &mut report);
+        if report.failed() { Err(report.into_list().swap_remove(0)) } else { Ok(rules) }
+    }
+
+    /// `generated` has the P_Keys of the partitions that name none.
+    fn read_keeping(source: Source, generated: &BTreeMap<String, PKey>) -> Result<File, Diagnostic> {
+        let (rules, mut report) = (File::rules_in(&source)?, Report::default());
         let base = Policy { qos: true, allow_both: true, ..Policy::default() };
-        let built = partitions::build(&source, &rules, &base, &base.pkeys(), &mut report);
+        let built = partitions::build(&source, &rules, &base, generated, &mut report);
         if report.failed() {
             return Err(report.into_list().swap_remove(0));
         }
@@ -66,6 +81,10 @@ impl File {
 
     fn with(&self, text: String) -> Result<File, Diagnostic> {
         File::read(Source { name: self.source.name.clone(), text })
+    }
+
+    fn text(&self) -> PolicyText {
+        PolicyText::of(&self.source, &self.rules, &self.built.pkeys)
     }
 
     fn partition(&self, pkey: PKey) -> Option<&Partition> {
@@ -95,14 +114,27 @@ impl File {
 
     /// `None` if the partition names none of these ports.
     fn without(&self, pkey: PKey, guids: &HashSet<Guid>) -> Result<Option<File>, Diagnostic> {
-        let entries = self.rules_of(pkey).flat_map(|rule| &rule.entries);
-        let named = entries.filter(|entry| matches!(entry.member, Member::Port(guid) if guids.contains(&guid)));
-        let spans: Vec<Span> = named.map(|entry| entry.span.clone()).collect();
+        self.without_entries(|own, member| own == pkey && matches!(member, Member::Port(guid) if guids.contains(guid)))
+    }
+
+    /// `None` if `goes` picks no entry of any partition.
+    fn without_entries(&self, goes: impl Fn(PKey, &Member) -> bool) -> Result<Option<File>, Diagnostic> {
+        let (mut spans, mut pkeys) = (Vec::<Span>::new(), HashSet::new());
+        for (rule, &pkey) in self.rules.iter().zip(&self.built.pkeys) {
+            for entry in rule.entries.iter().filter(|entry| goes(pkey, &entry.member)) {
+                spans.push(entry.span.clone());
+                pkeys.insert(pkey);
+            }
+        }
         if spans.is_empty() {
             return Ok(None);
         }
         let file = self.with(splice::remove_items(&self.source.text, spans, self.is_toml))?;
-        Ok(Some(if self.is_toml { file } else { file.with(splice::close_up(&file.source.text, file.rules_of(pkey)))? }))
+        if self.is_toml {
+            return Ok(Some(file));
+        }
+        let shortened = file.rules.iter().zip(&file.built.pkeys).filter(|(_, pkey)| pkeys.contains(pkey));
+        file.with(splice::close_up(&file.source.text, shortened.map(|(rule, _)| rule))).map(Some)
     }
 
     fn with_rule(&self, name: &str, pkey: PKey, new: &NewPartition) -> Result<File, Diagnostic> {
@@ -136,19 +168,6 @@ impl File {
     }
 }
 
-/// The membership of each port that its own GUID decides, and that no later keyword overrides.
-fn named_members(partition: &Partition) -> HashMap<Guid, Membership> {
-    let decisive =
-        partition.members.iter().rev().take_while(|(member, _)| !matches!(member, Member::All | Member::Cas));
-    let mut members = HashMap::new();
-    for (member, membership) in decisive {
-        if let Member::Port(guid) = member {
-            members.entry(*guid).or_insert(*membership);
-        }
-    }
-    members
-}
-
 fn check_name(name: &str) -> Result<(), Diagnostic> {
     let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
     if plain && name.starts_with(|c: char| c.is_ascii_alphabetic()) && name.len() <= LONGEST_NAME {
@@ -167,6 +186,7 @@ fn check_agreement(file: &File, partition: &Partition, new: &NewPartition) -> Re
         NewPartition { pkey: Some(pkey), .. } if pkey.base() != partition.pkey => format!("P_Key {}", partition.pkey),
         NewPartition { mtu: Some(wanted), .. } if wanted != mtu => format!("MTU {mtu}"),
         NewPartition { ipoib: true, .. } if broadcast.is_none() => "no IPoIB".into(),
+        NewPartition { exclusive: true, .. } if !partition.exclusive => "no mark as exclusive".into(),
         _ => return Ok(()),
     };
     Err(Diagnostic::error(format!("partition {} exists already, with {difference}", quoted(&partition.name)))
@@ -188,7 +208,7 @@ pub fn add(
         Some(found) => check_agreement(&before, found, new).map(|()| (found.name.as_str(), found.pkey))?,
         None => (check_name(partition).map(|()| partition)?, before.free_pkey(new.pkey)?),
     };
-    let (held, mut guids) = (existing.map(named_members).unwrap_or_default(), HashSet::new());
+    let (held, mut guids) = (existing.map(Partition::named_ports).unwrap_or_default(), HashSet::new());
     let missing: Vec<_> =
         members.iter().filter(|(guid, _)| held.get(guid) != Some(&membership) && guids.insert(*guid)).collect();
     if existing.is_some() && missing.is_empty() {
@@ -205,7 +225,7 @@ pub fn add(
         edited = Some(file.with(insert(&file.source.text, rule, &missing, membership))?);
     }
     let Some(file) = edited else { return Ok(source.text.clone()) };
-    let held = file.partition(pkey).map(named_members).unwrap_or_default();
+    let held = file.partition(pkey).map(Partition::named_ports).unwrap_or_default();
     file.finish(&before, pkey, members.iter().all(|(guid, _)| held.get(guid) == Some(&membership)))
 }
 
@@ -230,6 +250,18 @@ pub fn remove(source: &Source, partition: &str, members: Option<&[Guid]>) -> Res
     file.finish(&before, found.pkey, done)
 }
 
+/// Marks the partition with this name or P_Key as exclusive, or as not.
+pub fn set_exclusive(source: &Source, partition: &str, exclusive: bool) -> Result<String, Diagnostic> {
+    let before = File::open(source)?;
+    let Some(found) = before.find(partition)?.filter(|found| found.exclusive != exclusive) else {
+        return Ok(source.text.clone());
+    };
+    let rules: Vec<&Rule> = before.rules_of(found.pkey).collect();
+    let file = before.with(splice::set_exclusive(&before.source.text, &rules, exclusive, before.is_toml))?;
+    let done = file.partition(found.pkey) == Some(&Partition { exclusive, ..found.clone() });
+    file.finish(&before, found.pkey, done)
+}
+
 /// The partition that an edit with this name or P_Key would change.
 pub fn find(source: &Source, partition: &str) -> Result<Option<Partition>, Diagnostic> {
     Ok(File::open(source)?.find(partition)?.cloned())
@@ -244,7 +276,7 @@ pub fn open_default() -> &'static str {
 /// and keeps all else that it has. Of an rsm.toml only the partitions are taken, so that its keys are never copied.
 pub fn replace(settings: Option<&Source>, new: &Source) -> Result<String, Diagnostic> {
     let new = File::read(new.clone())?;
-    let table = |rule: &Rule| format!("\n{}\n", &new.source.text[rule.extent.clone()]);
+    let table = |rule: &Rule| format!("\n{}\n", document::split_table(&new.source.text[rule.extent.clone()]).0);
     let tables = || new.rules.iter().map(table).collect::<String>();
     let text = match settings {
         Some(settings) if settings.text == new.source.text => return Ok(new.source.text),

@@ -4,10 +4,10 @@ use mad_wire::{Guid, PKey};
 use rsm_text::printable;
 
 use super::NewPartition;
-use crate::Membership;
 use crate::partitions::Rule;
 use crate::report::{Span, line_around};
 use crate::value::{code, trim};
+use crate::{Membership, document};
 
 pub(super) const OPEN_CONF: &str = "Default=0x7fff, ipoib : ALL=full ;\n";
 pub(super) const CLOSED_CONF: &str = "Default=0x7fff : ALL=limited, SELF=full ;\n";
@@ -18,7 +18,7 @@ pub(super) const CLOSED_TOML: &str = "\n[[partition]]\nname = \"Default\"\npkey 
 const INDENT: &str = "    ";
 
 /// Each span gives way to its text. Spans may overlap.
-fn replace(text: &str, mut changes: Vec<(Span, String)>) -> String {
+pub(super) fn replace(text: &str, mut changes: Vec<(Span, String)>) -> String {
     changes.sort_by_key(|(span, _)| span.start);
     let (mut result, mut kept) = (String::with_capacity(text.len()), 0);
     for (span, new) in changes {
@@ -46,7 +46,7 @@ fn blanks_after(text: &str, at: usize) -> usize {
 }
 
 /// The whole lines of `span`, with the comment at their end, if nothing else stands on them.
-fn own_lines(text: &str, span: &Span) -> Option<Span> {
+pub(super) fn own_lines(text: &str, span: &Span) -> Option<Span> {
     let (start, after) = (blanks_before(text, span.start), blanks_after(text, span.end));
     let ends = after == text.len() || text[after..].starts_with(['\n', '#']);
     let alone = ends && (start == 0 || text[..start].ends_with('\n'));
@@ -79,11 +79,33 @@ pub(super) fn rule(name: &str, pkey: PKey, new: &NewPartition, is_toml: bool) ->
     if is_toml {
         let mtu = new.mtu.map(|mtu| format!("mtu = {mtu}\n")).unwrap_or_default();
         let ipoib = if new.ipoib { "ipoib = true\n" } else { "" };
-        format!("\n[[partition]]\nname = \"{name}\"\npkey = {pkey}\n{ipoib}{mtu}")
+        let exclusive = if new.exclusive { "exclusive = true\n" } else { "" };
+        format!("\n[[partition]]\nname = \"{name}\"\npkey = {pkey}\n{exclusive}{ipoib}{mtu}")
     } else {
         let mtu = new.mtu.map(|mtu| format!(", mtu={}", mtu.0)).unwrap_or_default();
-        format!("{name}={pkey}{}{mtu} : ;\n", if new.ipoib { ", ipoib" } else { "" })
+        let exclusive = if new.exclusive { ", exclusive" } else { "" };
+        format!("{name}={pkey}{exclusive}{}{mtu} : ;\n", if new.ipoib { ", ipoib" } else { "" })
     }
+}
+
+/// Marks the partition of these rules as exclusive, or takes every such mark away.
+pub(super) fn set_exclusive(text: &str, rules: &[&Rule], exclusive: bool, is_toml: bool) -> String {
+    let mut changes = Vec::new();
+    for (_, flag) in rules.iter().filter_map(|rule| rule.exclusive.clone()) {
+        changes.push(if is_toml {
+            (flag, exclusive.to_string())
+        } else {
+            delete(text[..flag.start].rfind(',').unwrap_or(flag.start)..flag.end)
+        });
+    }
+    match rules.first() {
+        Some(rule) if exclusive && !is_toml => changes.push(insert(rule.head.end, ", exclusive")),
+        Some(rule) if exclusive && changes.is_empty() => {
+            changes.push(insert(line_around(text, rule.tail).end, "\nexclusive = true"));
+        }
+        _ => {}
+    }
+    replace(text, changes)
 }
 
 /// Writes one member on each line after the rule's last item, and moves the `;` behind them.
@@ -181,5 +203,5 @@ pub(super) fn remove_rules<'a>(text: &str, rules: impl Iterator<Item = &'a Rule>
         Some(lines) => lines,
         None => rule.extent.start..blanks_after(text, rule.extent.end),
     };
-    replace(text, rules.map(span).map(delete).collect())
+    replace(text, rules.map(|rule| (span(rule), document::split_table(&text[rule.extent.clone()]).1)).collect())
 }

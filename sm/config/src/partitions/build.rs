@@ -107,7 +107,12 @@ impl Builder<'_> {
             let help = if qos { "its last rule decides, so repeat `sl` there" } else { "turn QoS on, as with -Q" };
             self.warn(&rule.head, format!("partition {} uses SL {sl}, not the one written here", quoted(&name)), help);
         }
-        Partition { name, pkey, index0, index0_exempt, sl, members, groups: Vec::new() }
+        let exclusive = rules.iter().any(|rule| matches!(rule.exclusive, Some((true, _))));
+        if let Some(rule) = rules.first().filter(|_| exclusive && pkey == PKey::DEFAULT) {
+            let error = Diagnostic::error("the default partition cannot be exclusive").help("every port is in it");
+            self.report.at(self.source, rule.head.clone(), error);
+        }
+        Partition { name, pkey, exclusive, index0, index0_exempt, sl, members, groups: Vec::new() }
     }
 
     fn add_groups(&mut self, rule: &Rule, partition: &mut Partition, qos: bool) {
@@ -216,8 +221,14 @@ impl Builder<'_> {
         if let Some(entry) = entries.find(|entry| !policy.allow_both && entry.membership == Membership::Both) {
             self.warn(&entry.span, "`both` means full here", "allow both memberships, as with -W");
         }
+        let name = |position: usize| quoted(&policy.partitions[position].name);
+        if let Some((port, first, second)) = meaning::exclusive_clash(policy) {
+            let message = format!("{port} would be in both {} and {}, which are exclusive", name(first), name(second));
+            let head = merged[second].1.first().map_or(0..0, |rule| rule.head.clone());
+            let help = "take it out of one of them. `rsmctl partitions move` does that and adds it in one step";
+            self.report.at(self.source, head, Diagnostic::error(message).help(help));
+        }
         if let Some((port, first, second)) = meaning::index0_clash(policy) {
-            let name = |position: usize| quoted(&policy.partitions[position].name);
             let message = format!("partitions {} and {} both claim index 0 of {port}", name(first), name(second));
             let head = merged[second].1.iter().find(|rule| rule.index0).map_or(0..0, |rule| rule.head.clone());
             let help = "a port has one index 0, so take the claim or the port out of one of them";

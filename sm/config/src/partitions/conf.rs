@@ -9,7 +9,9 @@ use crate::value::{self, code, trim};
 use crate::{Member, Membership};
 
 /// In the order in which OpenSM tries abbreviations, so `s` is `scope`. The first seven are a group's too.
-const FLAGS: [&str; 10] = ["mtu", "rate", "scope", "Q_Key", "TClass", "sl", "FlowLabel", "ipoib", "defmember", "indx0"];
+/// The last is rsm's own, and OpenSM passes over it.
+const FLAGS: [&str; 11] =
+    ["mtu", "rate", "scope", "Q_Key", "TClass", "sl", "FlowLabel", "ipoib", "defmember", "indx0", "exclusive"];
 /// The names of those seven in rsm.toml.
 const GROUP_FLAGS: [&str; 7] = ["mtu", "rate", "scope", "qkey", "traffic_class", "sl", "flow_label"];
 
@@ -152,7 +154,9 @@ impl Parser<'_> {
     }
 
     fn flag_index(&mut self, word: &str, known: &[&str]) -> Option<usize> {
-        let fits = |name: &&str| abbreviates(word, name) && (*name != "indx0" || word.len() == name.len());
+        let fits = |name: &&str| {
+            abbreviates(word, name) && (!matches!(*name, "indx0" | "exclusive") || word.len() == name.len())
+        };
         let index = known.iter().position(fits);
         match index {
             Some(index) => self.check_case(word, known[index]),
@@ -171,7 +175,8 @@ impl Parser<'_> {
         match (FLAGS[index], text) {
             ("ipoib", None) => self.rule.ipoib = true,
             ("indx0", None) => self.rule.index0 = true,
-            (name @ ("ipoib" | "indx0"), Some(_)) => {
+            ("exclusive", None) => self.rule.exclusive = Some((true, self.source.span_of(item))),
+            (name @ ("ipoib" | "indx0" | "exclusive"), Some(_)) => {
                 self.error(item, format!("`{name}` takes no value"), "write it alone, or leave it out");
             }
             ("defmember", text) => {

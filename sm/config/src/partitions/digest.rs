@@ -7,6 +7,8 @@ use crate::{Enforcement, Membership, Policy};
 struct Digest(u64);
 
 impl Digest {
+    const START: Digest = Digest(0xcbf2_9ce4_8422_2325);
+
     fn bytes(&mut self, bytes: &[u8]) {
         self.0 = bytes.iter().fold(self.0, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
     }
@@ -25,21 +27,46 @@ impl Digest {
     }
 }
 
+/// A checksum that is the same in every release and on every machine.
+pub fn checksum<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u64 {
+    let mut digest = Digest::START;
+    for part in parts {
+        digest.bytes(part);
+    }
+    digest.0
+}
+
 impl Policy {
     /// What managers compare to learn whether they would program the same. Names, order and spelling do not count.
     /// A GUID is taken to decide over a switch port, as in rsm.toml, the one format that has both.
     pub fn digest(&self) -> u64 {
-        let mut digest = Digest(0xcbf2_9ce4_8422_2325);
+        let mut digest = Digest::START;
         digest.number(match self.enforcement {
             Enforcement::Off => 0,
             Enforcement::Inbound => 1,
             Enforcement::Outbound => 2,
             Enforcement::Both => 3,
         });
+        self.digest_partitions(digest, self.allow_both)
+    }
+
+    /// Tells two sets of partitions apart. Names count here, and the settings under `[policy]` do not.
+    pub fn fingerprint(&self) -> u64 {
+        let mut names = 0u64;
+        for partition in &self.partitions {
+            let mut digest = Digest(partition.pkey.0.into());
+            digest.bytes(&[partition.exclusive.into()]);
+            digest.bytes(partition.name.as_bytes());
+            names = names.wrapping_add(digest.0.rotate_left(u32::from(partition.pkey.0)));
+        }
+        self.digest_partitions(Digest(names), true)
+    }
+
+    fn digest_partitions(&self, mut digest: Digest, allow_both: bool) -> u64 {
         let mut partitions: Vec<_> = self.partitions.iter().collect();
         partitions.sort_by_key(|partition| partition.pkey);
         for partition in partitions {
-            let meaning = Meaning::of(partition, self.allow_both);
+            let meaning = Meaning::of(partition, allow_both);
             digest.bytes(&partition.pkey.0.to_be_bytes());
             digest.bytes(&[partition.sl]);
             digest.grants(&meaning.others);

@@ -66,8 +66,17 @@ impl<'a> Meaning<'a> {
     }
 }
 
-fn claims(grant: &Grant) -> bool {
-    matches!(grant, Some((_, true)))
+/// Whether `inner` gives no port more than `outer` does.
+pub(crate) fn is_within(inner: &Partition, outer: &Partition) -> bool {
+    let [inner, outer] = [inner, outer].map(|partition| Meaning::of(partition, true));
+    let fits = |inner: &Grants, outer: &Grants| {
+        let [inner, outer] = [inner, outer].map(|grants| grants.map(|grant| grant.map(|(membership, _)| membership)));
+        inner.into_iter().zip(outer).all(|(inner, outer)| Membership::least(inner, outer) == inner)
+    };
+    let mut named = inner.named.keys().chain(outer.named.keys());
+    fits(&inner.others, &outer.others)
+        && named
+            .all(|it| fits(inner.named.get(it).unwrap_or(&inner.others), outer.named.get(it).unwrap_or(&outer.others)))
 }
 
 /// Whether the manager, on an adapter, is a limited member.
@@ -80,7 +89,20 @@ pub(super) fn manager_is_limited(partition: &Partition) -> bool {
 
 /// A port whose index 0 two partitions claim on any fabric, and their positions. Other clashes depend on the cabling.
 pub(super) fn index0_clash(policy: &Policy) -> Option<(String, usize, usize)> {
-    let claimants = policy.partitions.iter().enumerate().filter(|(_, partition)| partition.index0);
+    clash(policy, |partition| partition.index0, |grant| matches!(grant, Some((_, true))))
+}
+
+/// The same for a port that is in two exclusive partitions.
+pub(super) fn exclusive_clash(policy: &Policy) -> Option<(String, usize, usize)> {
+    clash(policy, |partition| partition.exclusive, Option::is_some)
+}
+
+fn clash(
+    policy: &Policy,
+    competes: fn(&Partition) -> bool,
+    claims: fn(&Grant) -> bool,
+) -> Option<(String, usize, usize)> {
+    let claimants = policy.partitions.iter().enumerate().filter(|(_, partition)| competes(partition));
     let claimants: Vec<_> = claimants.map(|(at, partition)| (at, Meaning::of(partition, false))).collect();
     let mut by_class = [None; 6];
     for (at, meaning) in &claimants {

@@ -2,6 +2,7 @@
 
 mod build;
 mod conf;
+mod difference;
 mod digest;
 mod meaning;
 mod pkeys;
@@ -13,9 +14,12 @@ use mad_wire::{Gid, Mtu, PKey, Rate};
 use rsm_text::{Diagnostic, Source, count};
 
 pub(crate) use self::build::{Built, build};
+pub use self::difference::Difference;
+pub use self::digest::checksum;
+pub(crate) use self::meaning::is_within;
 pub(crate) use self::tables::read as read_tables;
 use crate::report::{Report, Span};
-use crate::{Group, Member, Membership, Policy, document, value};
+use crate::{Group, Member, Membership, Policy, PolicyText, document, value};
 
 /// What one file may hold. A rule or a member can be two bytes of text, and takes a hundred in memory.
 const MOST_RULES: usize = 100_000;
@@ -52,6 +56,8 @@ impl Tally {
 pub(crate) struct Rule {
     pub name: Option<String>,
     pub pkey: Option<PKey>,
+    /// Its flag or key, if it has that.
+    pub exclusive: Option<(bool, Span)>,
     pub index0: bool,
     pub ipoib: bool,
     pub flags: GroupFlags,
@@ -187,9 +193,5 @@ pub(crate) fn require_rules(source: &Source, rules: &[Rule], report: &mut Report
 /// Reads a partitions.conf, or the partitions of an rsm.toml. `base` gives everything but the partitions, and a
 /// partition that names no P_Key keeps the one that it has there.
 pub fn parse_policy(source: &Source, base: &Policy) -> Result<(Policy, Vec<Diagnostic>), Vec<Diagnostic>> {
-    let mut report = Report::default();
-    let rules = read(source, &mut report);
-    require_rules(source, &rules, &mut report);
-    let built = build(source, &rules, base, &base.pkeys(), &mut report);
-    report.finish(built.policy)
+    PolicyText::read(source, base).map(|(_, policy, notes)| (policy, notes))
 }

@@ -13,7 +13,7 @@ use crate::value::{self, Parsed};
 use crate::{Member, Membership};
 
 const SHARED_KEYS: [&str; 6] = ["mtu", "rate", "sl", "qkey", "traffic_class", "flow_label"];
-const PARTITION_KEYS: [&str; 8] = ["name", "pkey", "ipoib", "index0", "full", "limited", "both", "group"];
+const PARTITION_KEYS: [&str; 9] = ["name", "pkey", "ipoib", "index0", "exclusive", "full", "limited", "both", "group"];
 
 const LAST_PORT: u8 = 254;
 /// A description has 64 bytes, and a node name map may give a longer name.
@@ -138,6 +138,7 @@ impl Reader<'_> {
                 ("pkey", _) => rule.pkey = self.value(key, value, value::pkey),
                 ("ipoib", _) => rule.ipoib = self.value(key, value, value::boolean) == Some(true),
                 ("index0", _) => rule.index0 = self.value(key, value, value::boolean) == Some(true),
+                ("exclusive", _) => rule.exclusive = self.value(key, value, value::boolean).zip(Some(value.span())),
                 ("group", _) => {
                     for (span, group) in self.tables(value, "partition.group") {
                         self.group(&mut rule, span, group);

@@ -35,7 +35,7 @@ fn adding_keeps_the_comments_is_safe_to_repeat_and_can_be_undone() {
 
 #[test]
 fn a_new_partition_gets_the_next_pkey_and_can_be_removed() {
-    let new = NewPartition { pkey: None, mtu: Some(Mtu::B4096), ipoib: true };
+    let new = NewPartition { pkey: None, mtu: Some(Mtu::B4096), ipoib: true, exclusive: false };
     let added = try_add(CONF, "web", &[1], new).unwrap();
     assert_eq!(added, format!("{CONF}web=0x0011, ipoib, mtu=5 :\n    0x0002c90300000001=full ;  # node1\n"));
     assert_eq!(try_add(&added, "web", &[1], new).unwrap(), added);
@@ -147,10 +147,10 @@ fn edits_at_once_all_land_and_keep_the_mode_and_the_link() {
 fn a_sites_first_file_spells_out_the_open_default_and_replaces_nothing() {
     let site = Site::with(&[]);
     let path = site.path("rsm/partitions.conf");
-    edit::create(&path).unwrap();
+    edit::create(&path, edit::open_default()).unwrap();
     assert_eq!(policy(&read(&path).text), Policy::default());
     edit::write_atomically(&path, CONF).unwrap();
-    edit::create(&path).unwrap();
+    edit::create(&path, edit::open_default()).unwrap_err();
     assert_eq!(read(&path).text, CONF);
 }
 

@@ -4,6 +4,7 @@ mod editing;
 mod launcher;
 mod limits;
 mod loading;
+mod merging;
 mod opensm_conf;
 mod partitions;
 mod rsm_toml;

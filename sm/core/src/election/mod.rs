@@ -18,6 +18,8 @@ attribute! {
         224 +  1 => yielding: bool,
         /// The sender cannot get into the devices. It is yielding too, for managers that do not know this bit.
         225 +  1 => is_locked_out: bool,
+        /// The sender knows of a manager that may have a later policy than its own.
+        226 +  1 => doubts_policy: bool,
         /// In a request, asks for one of the M_Keys that the manager has had before, counting from 1.
         232 +  8 => earlier_key_wanted: u8,
         256 + 64 => policy_digest: u64,
@@ -25,11 +27,23 @@ attribute! {
         320 + 64 => replica: u64,
         /// In a reply, the key that was asked for. In a request, one that the sender offers. 0 is none.
         384 + 64 => earlier_key: Key,
+        /// Names the shared policy that the sender has on its disk. It is 0 from a manager that shares none.
+        480 + 32 => policy_stamp: u32,
     }
 }
 
 impl Hello {
     pub const MAGIC: u32 = u32::from_be_bytes(*b"rsm1");
+
+    pub fn shares_policy(&self) -> bool {
+        self.policy_stamp != 0
+    }
+
+    /// Whether the two would program other P_Keys, and that is not just a change on its way from one to the other.
+    pub fn is_at_odds_with(&self, other: &Hello) -> bool {
+        let is_on_its_way = self.shares_policy() && other.shares_policy() && self.policy_stamp != other.policy_stamp;
+        self.policy_digest != other.policy_digest && !is_on_its_way
+    }
 }
 
 /// What a manager says of itself.

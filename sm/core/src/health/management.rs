@@ -80,6 +80,12 @@ pub(super) fn problems(case: &mut Case) {
     }
 }
 
+pub(super) fn tenancy(case: &mut Case) {
+    for remark in &case.evidence.tenancy {
+        case.add(remark.kind, Severity::Warning, &remark.ports, remark.message.clone(), &remark.action);
+    }
+}
+
 pub(super) fn refusals(case: &mut Case) {
     let mut by_port = BTreeMap::<_, Vec<&Refusal>>::new();
     case.evidence.refusals.iter().for_each(|refusal| by_port.entry(refusal.port).or_default().push(refusal));

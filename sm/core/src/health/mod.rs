@@ -49,6 +49,16 @@ pub struct Refusal {
     pub action: &'static str,
 }
 
+/// Something that the manager has found by what it remembers, and that a snapshot does not show.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Remark {
+    pub kind: Kind,
+    /// Safe to print, as is the action.
+    pub message: String,
+    pub action: String,
+    pub ports: Vec<PortId>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Firmware {
     /// Names the board, each of which has its own builds. Untrusted.
@@ -94,6 +104,8 @@ pub struct Evidence<'a> {
     pub multicast: Option<MulticastTrees>,
     /// Why the configuration on disk is not the one in force. Safe to print.
     pub refused_configuration: Option<String>,
+    /// What the manager has found among the tenants' servers and the managers' policies.
+    pub tenancy: Vec<Remark>,
 }
 
 /// Worst first. Causes are looked for before their effects, which then join the cause's finding.
@@ -104,6 +116,7 @@ pub fn examine(evidence: &Evidence) -> Vec<Finding> {
     cabling::lost(&mut case);
     links::slow(&mut case);
     management::refusals(&mut case);
+    management::tenancy(&mut case);
     links::mtus(&mut case);
     let congested = congestion::trace(&mut case);
     errors::dropped_packets(&mut case, &congested);

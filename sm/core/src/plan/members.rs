@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use mad_wire::smp::NodeType;
 use mad_wire::{Guid, PKey, PortNum};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sm_config::{Member, Membership, Partition, Policy};
 
 use crate::fabric::{Fabric, Node, PortId};
@@ -39,6 +39,8 @@ pub struct Members {
     pub ambiguous: Vec<String>,
     /// Ports on which a second partition claims index 0, with the one that got it and the one that did not.
     pub index0_clashes: Vec<(PortId, PKey, PKey)>,
+    /// Ports that the cabling puts in two exclusive partitions, with those two. They get no exclusive partition at all.
+    pub exclusive_clashes: Vec<(PortId, PKey, PKey)>,
 }
 
 /// The end ports, numbered densely.
@@ -130,6 +132,17 @@ impl Members {
             }
         }
         members.index0_clashes.sort_unstable();
+        let exclusive: FxHashSet<PKey> = policy.partitions.iter().filter(|it| it.exclusive).map(|it| it.pkey).collect();
+        for (given, (id, _)) in keys.iter_mut().zip(&roster.ports) {
+            let mut own = given.keys.iter().map(|key| key.base()).filter(|pkey| exclusive.contains(pkey));
+            if let Some(first) = own.next()
+                && let Some(second) = own.find(|pkey| *pkey != first)
+            {
+                members.exclusive_clashes.push((*id, first, second));
+                given.keys.retain(|key| !exclusive.contains(&key.base()));
+                given.index0.take_if(|key| exclusive.contains(&key.base()));
+            }
+        }
         members.ambiguous =
             roster.switches.iter().filter(|(_, nodes)| nodes.len() > 1).map(|(name, _)| (*name).into()).collect();
         members.keys = roster.ports.iter().map(|port| port.0).zip(keys).collect();

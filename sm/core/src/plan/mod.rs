@@ -22,6 +22,7 @@ use sm_routing::{Routing, Table};
 
 pub use lids::{Earlier, LidMap, Lids};
 pub use members::{Keys, Members};
+pub(crate) use pkeys::pkeys_on_the_way;
 pub use pkeys::{pkey_blocks, pkey_table};
 pub(crate) use prefix::live_prefix;
 pub use qos::QosPlan;

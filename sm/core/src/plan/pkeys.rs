@@ -23,6 +23,12 @@ pub fn pkey_table<'a>(
     if node.has_planes() {
         return None;
     }
+    let is_on_host_link = !node.is_switch() || port.peer.is_some_and(|peer| fabric.switch(peer.node).is_none());
+    if policy.is_provisional && is_on_host_link && port.is_active() && port.pkeys.is_some() {
+        let host = if node.is_switch() { port.peer? } else { id };
+        let is_managed = !node.is_switch() || policy.enforcement != Enforcement::Off;
+        return Some(keep(held, members.of(host)?, host == fabric.local)).filter(|_| is_managed);
+    }
     if node.is_end_port(id.port) {
         let Keys { keys, index0 } = members.of(id)?;
         // IPoIB and many applications use index 0, so it is never left empty or given to whichever key comes next.
@@ -48,6 +54,32 @@ pub fn pkey_table<'a>(
     Some(lay_out(&wanted, None, held, capacity))
 }
 
+/// What a port in use holds under a provisional policy. Only its membership of the default partition may change, since
+/// `SELF` follows the master, and only the manager's own port gains by that.
+fn keep<'a>(held: &'a [PKey], given: &Keys, is_manager: bool) -> Cow<'a, [PKey]> {
+    let full = PKey::DEFAULT.full();
+    let (from, to) = match (given.keys.contains(&full), is_manager) {
+        (true, true) if !held.contains(&full) => (PKey::DEFAULT, full),
+        (false, _) if held.contains(&full) => (full, PKey::DEFAULT),
+        _ => return held.into(),
+    };
+    held.iter().map(|&key| if key == from { to } else { key }).collect()
+}
+
+/// Stands in a port's known table for an entry that was emptied a moment ago, and is not to be used again yet.
+const JUST_FREED: PKey = PKey(0x8000);
+
+/// What a port that goes from `held` to `wanted` has to hold first, if that takes several Sets and they could leave it in
+/// an old and a new partition at once. It is `held` without the partitions that go.
+pub(crate) fn pkeys_on_the_way(wanted: &[PKey], held: &[PKey]) -> Option<Vec<PKey>> {
+    let is_in = |table: &[PKey], key: PKey| !key.is_valid() || table.iter().any(|other| other.base() == key.base());
+    let is_exchange = held.iter().any(|&key| !is_in(wanted, key)) && wanted.iter().any(|&key| !is_in(held, key));
+    if !is_exchange || pkey_blocks(wanted, Some(held), 0).len() < 2 {
+        return None;
+    }
+    Some(held.iter().map(|&key| if is_in(wanted, key) { key } else { JUST_FREED }).collect())
+}
+
 fn lay_out<'a>(wanted: &[PKey], index0: Option<PKey>, held: &'a [PKey], capacity: usize) -> Cow<'a, [PKey]> {
     if held == wanted && index0.is_none_or(|key| held.first() == Some(&key)) {
         return held.into();
@@ -59,7 +91,7 @@ fn lay_out<'a>(wanted: &[PKey], index0: Option<PKey>, held: &'a [PKey], capacity
         |key, old| key == old,
         |key, old| key.base() == old.base(),
         // An entry that was just given up comes last: a queue pair that still refers to it would join another partition.
-        |_, old| !old.is_valid(),
+        |_, old| old == PKey::EMPTY,
         |_, _| true,
     ];
     for rule in rules {
@@ -124,6 +156,18 @@ mod tests {
     fn a_full_table_never_lacks_the_default_partition() {
         assert_eq!(table(&[0xffff, 1, 2, 5], Some(5), &[0xffff, 1, 2], 3), [5, 1, 0xffff]);
         assert_eq!(table(&[0x7fff, 1, 2], None, &[1, 2], 2), [1, 0x7fff]);
+    }
+
+    #[test]
+    fn a_move_across_blocks_takes_the_old_key_away_first_and_does_not_reuse_its_index() {
+        let held: Vec<PKey> = (1..=32).map(PKey).collect();
+        let keys: Vec<PKey> = (1..=33).filter(|&key| key != 5).map(PKey).collect();
+        let wanted = lay_out(&keys, None, &held, 128);
+        let between = pkeys_on_the_way(&wanted, &held).unwrap();
+        assert!(!between.contains(&PKey(5)) && !between.contains(&PKey(33)));
+        assert_eq!(lay_out(&keys, None, &between, 128), wanted);
+        assert_eq!(pkeys_on_the_way(&wanted, &between), None);
+        assert_eq!(pkeys_on_the_way(&[PKey(1), PKey(0), PKey(3)], &[PKey(1), PKey(2)]), None, "one Set does both");
     }
 
     #[test]

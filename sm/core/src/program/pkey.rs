@@ -8,7 +8,7 @@ use mad_wire::{Mad, PKey};
 
 use super::{Change, Context, Doubt, Job, Routes, Step, Table, require_success};
 use crate::fabric::{Fabric, Located, Node, PortId};
-use crate::plan::{pkey_blocks, pkey_table};
+use crate::plan::{pkey_blocks, pkey_table, pkeys_on_the_way};
 use crate::smp::{DIRECTED, Fault};
 
 pub(super) struct PKeyTable;
@@ -39,6 +39,7 @@ impl Table for PKeyTable {
         if is_short_of_room && !port.is_active() && far.is_some_and(|far| !self.allows_traffic(context, far)) {
             return Step::Nothing;
         }
+        let table = port.pkeys.as_deref().and_then(|held| pkeys_on_the_way(&table, held)).map_or(table, Cow::Owned);
         let blocks = pkey_blocks(&table, port.pkeys.as_deref(), node.pkey_capacity(id.port));
         Step::Send(Box::new(WritePKeys { table: table.into(), blocks }))
     }

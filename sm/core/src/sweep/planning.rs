@@ -235,6 +235,6 @@ impl Reconciler {
 fn differ_only_in_members(old: &Config, new: &Config) -> bool {
     let Config { subnet, ports, policy, qos, keys, manager: _, routing: _, counters: _, node_names: _, perf_hosts: _ } =
         old;
-    (subnet, ports, qos, keys, policy.enforcement)
-        == (&new.subnet, &new.ports, &new.qos, &new.keys, new.policy.enforcement)
+    (subnet, ports, qos, keys, policy.enforcement, policy.is_provisional)
+        == (&new.subnet, &new.ports, &new.qos, &new.keys, new.policy.enforcement, new.policy.is_provisional)
 }

@@ -5,6 +5,7 @@
 
 mod handlers;
 mod queues;
+mod sender;
 mod server;
 mod socket;
 mod views;
@@ -22,10 +23,11 @@ use sm_api::{Refusal, Request};
 use sm_core::Snapshot;
 use sm_core::fabric::Fabric;
 
-pub(crate) use handlers::Grader;
 pub use handlers::Simulation;
-use handlers::{Rehearsal, actions};
+use handlers::actions;
+pub(crate) use handlers::{EditQueue, Grader};
 use queues::{Caller, Queues};
+use sender::Sender;
 pub(crate) use server::serve;
 pub use socket::{Socket, bind};
 use views::listings;
@@ -42,6 +44,7 @@ use crate::sa::SaStatus;
 use crate::sender::Smps;
 use crate::settings::Settings;
 use crate::state::Store;
+use crate::tenancy::Tenancy;
 
 /// How long a reading of the fabric serves queries, at the least.
 const FRESH_FOR: Duration = Duration::from_millis(500);
@@ -63,6 +66,8 @@ pub(crate) struct Handles {
     pub sa: SaStatus,
     pub counters: Arc<Counters>,
     pub grader: Grader,
+    pub tenancy: Arc<Tenancy>,
+    pub edits: Arc<EditQueue>,
     pub multicast: MulticastStatus,
 }
 
@@ -71,32 +76,31 @@ struct Control {
     handles: Arc<Handles>,
     simulation: Option<Arc<dyn Simulation>>,
     queues: Queues,
-    rehearsal: Rehearsal,
     catching_up: tokio::sync::Mutex<()>,
 }
 
 /// Answers with no socket, for a command that has read the fabric itself.
 pub(crate) async fn answer(handles: Handles, request: Request) -> Answer {
-    Control::new(handles, None).dispatch(request, Caller::Owner).await
+    Control::new(handles, None).dispatch(request, Caller::Owner, Sender::this_process()).await
 }
 
 impl Control {
     fn new(handles: Handles, simulation: Option<Arc<dyn Simulation>>) -> Control {
-        let (rehearsal, catching_up) = Default::default();
-        Control { handles: Arc::new(handles), simulation, queues: Queues::new(), rehearsal, catching_up }
+        let catching_up = Default::default();
+        Control { handles: Arc::new(handles), simulation, queues: Queues::new(), catching_up }
     }
 
-    async fn answer(&self, request: Request, caller: Caller) -> Answer {
+    async fn answer(&self, request: Request, caller: Caller, sender: Sender) -> Answer {
         if request.changes_something() && caller != Caller::Owner {
             return Err(Refusal::refused("only root or the daemon's user may change anything. Try sudo"));
         }
         if request.is_about_the_fabric() {
             self.catch_up().await;
         }
-        self.dispatch(request, caller).await
+        self.dispatch(request, caller, sender).await
     }
 
-    async fn dispatch(&self, request: Request, caller: Caller) -> Answer {
+    async fn dispatch(&self, request: Request, caller: Caller, sender: Sender) -> Answer {
         let handles = &self.handles;
         match request {
             Request::Status => self.status(caller).await,
@@ -115,7 +119,9 @@ impl Control {
             Request::PlanDrain { port, force } => self.plan_drain(caller, port, force).await,
             Request::Partitions => self.partitions(caller).await,
             Request::PartitionsDiff(file) => self.diff(caller, file).await,
-            Request::PartitionsEdit(edit) => self.edit(edit).await,
+            Request::PartitionsEdit(edit) => self.edit(edit, sender).await,
+            Request::PartitionsDryRun(edit) => self.dry_run(edit, sender).await,
+            Request::PartitionsHistory { last, about } => self.history(caller, last, about).await,
             Request::Why { from, to } => self.why(caller, from, to).await,
             Request::Isolation { names } => self.isolation(caller, names).await,
             Request::Poll { name, since } => self.poll(caller, name, since).await,
@@ -129,8 +135,9 @@ impl Control {
             Request::PerfHosts => json(&handles.settings.config().perf_hosts),
             Request::Events { after, wait } => json(actions::events(handles, after, wait).await),
             Request::Sweep { reroute } => json(actions::command(handles, Command::Sweep { reroute }).await?),
-            Request::Reload => json(actions::reload(handles).await?),
-            Request::Handover => json(actions::command(handles, Command::Handover).await?),
+            Request::Reload => json(actions::reload(handles, sender).await?),
+            Request::Handover => json(actions::handover(handles).await?),
+            Request::HandoverRisks => json(actions::handover_risks(handles).await),
             Request::Port { port, action, force } => json(actions::port(handles, &port, action, force).await?),
             Request::Sim { port, fault } => {
                 json(actions::sim(handles, self.simulation.as_deref(), &port, fault).await?)

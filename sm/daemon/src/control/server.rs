@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::queues::Caller;
-use super::{Answer, Control, Simulation, Socket};
+use super::{Answer, Control, Sender, Simulation, Socket};
 use crate::control::Handles;
 
 /// The most connections. Together they stay far below descriptor 1024, from which ibsim's shim takes over.
@@ -105,15 +105,16 @@ async fn converse(control: Arc<Control>, mut stream: UnixStream, connection: Arc
         received = timeout(CLIENT_TIMEOUT, receive(&control, &mut stream, connection.caller)) => received,
     };
     connection.working.store(true, Ordering::Relaxed);
+    let sender = Sender { uid: connection.uid, pid: stream.peer_cred().ok().and_then(|peer| peer.pid()) };
     let (result, changed) = match received {
         Err(_) => (Err(Refusal::new(RefusalKind::Busy, "the request took too long to arrive")), false),
         Ok(Err(refusal)) => (Err(refusal), false),
         // A change goes on to its end, whatever becomes of the client.
         Ok(Ok((request, _turn))) if request.changes_something() => {
-            (control.answer(request, connection.caller).await, true)
+            (control.answer(request, connection.caller, sender).await, true)
         }
         Ok(Ok((request, _turn))) => tokio::select! {
-            result = control.answer(request, connection.caller) => (result, false),
+            result = control.answer(request, connection.caller, sender) => (result, false),
             () = hung_up(&stream) => return,
         },
     };
@@ -151,7 +152,9 @@ async fn receive<'a>(
         return Err(Refusal::refused(format!("a request may have at most {} MiB", REQUEST_LIMIT >> 20)));
     }
     match crate::blocking::blocking(move || sm_api::decode_request(&line)).await? {
-        request @ (Request::PartitionsDiff(_) | Request::PartitionsEdit(_)) => Ok((request, turn)),
+        request @ (Request::PartitionsDiff(_) | Request::PartitionsEdit(_) | Request::PartitionsDryRun(_)) => {
+            Ok((request, turn))
+        }
         _ => Err(Refusal::usage(format!("only partitions may take more than {} KiB", SMALL_REQUEST >> 10))),
     }
 }

@@ -3,9 +3,10 @@
 use std::fmt;
 
 use mad_wire::{Gid, Guid, PKey};
-use rsm_text::{Severity, count};
-use sm_api::partition_label;
+use rsm_text::{Severity, count, printable};
+use sm_api::{PolicyChange, RecordedPartition, Way, partition_label};
 use sm_core::fabric::PortId;
+use sm_core::health::Remark;
 use sm_core::sa::{Objection, is_broadcast};
 use sm_core::smp::Failure;
 use sm_core::sweep::FabricEvent;
@@ -31,6 +32,17 @@ pub enum Event {
         listed: Vec<EditedPartition>,
         total: usize,
     },
+    /// The partitions have changed other than by an edit on this manager. `manager` is the other one that made it.
+    PolicyChanged {
+        number: u64,
+        way: Way,
+        manager: Option<Guid>,
+        listed: Vec<EditedPartition>,
+        total: usize,
+    },
+    /// This manager had only its file's partitions, and has taken another manager's in their place.
+    PolicyTaken,
+    Tenancy(Remark),
     /// The SA refused a port's join of a multicast group.
     JoinRefused {
         port: PortId,
@@ -87,11 +99,23 @@ pub enum MftFailure {
 }
 
 impl Event {
+    pub(crate) fn policy_changed(change: &PolicyChange, is_from_another: bool) -> Event {
+        const LISTED: usize = 3;
+        let mut listed = Vec::new();
+        for RecordedPartition { name, pkey, change, members, .. } in change.partitions.iter().take(LISTED) {
+            let change = printable(change).into();
+            listed.push(EditedPartition { name: name.clone(), pkey: *pkey, change, ports: members.len() });
+        }
+        let manager = is_from_another.then_some(change.manager_guid);
+        Event::PolicyChanged { number: change.number, way: change.way, manager, listed, total: change.partitions.len() }
+    }
+
     /// Such as `join_refused`.
     pub fn kind(&self) -> &'static str {
         match self {
             Event::ConfigurationReloaded => "reload",
-            Event::PartitionsEdited { .. } => "partitions",
+            Event::PartitionsEdited { .. } | Event::PolicyChanged { .. } | Event::PolicyTaken => "partitions",
+            Event::Tenancy(_) => "problem",
             Event::JoinRefused { .. } => "join_refused",
             Event::NoMlid { .. } => "no_mlid",
             Event::MftFailed { .. } => "multicast_failed",
@@ -107,9 +131,12 @@ impl Event {
         match self {
             Event::ConfigurationReloaded
             | Event::PartitionsEdited { .. }
+            | Event::PolicyChanged { .. }
+            | Event::PolicyTaken
             | Event::CountersUnavailable { .. }
             | Event::CountersResumed { .. } => Level::Info,
             Event::JoinRefused { .. } | Event::MftFailed { .. } | Event::CountersStopped { .. } => Level::Warning,
+            Event::Tenancy(_) => Level::Warning,
             Event::NoMlid { .. } => Level::Error,
             Event::Fabric(event) => match event.severity() {
                 Severity::Note => Level::Info,
@@ -125,13 +152,14 @@ impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Event::ConfigurationReloaded => f.write_str("the configuration was read again"),
-            Event::PartitionsEdited { listed, total } => {
-                let mut parts: Vec<String> = listed.iter().map(EditedPartition::to_string).collect();
-                if *total > listed.len() {
-                    parts.push(format!("{} in all", count(*total, "partition")));
-                }
-                f.write_str(&parts.join("; "))
+            Event::PartitionsEdited { listed, total } => f.write_str(&summary(listed, *total)),
+            Event::PolicyChanged { number, way, manager, listed, total } => {
+                let place = manager.map(|guid| format!(" on the manager {guid}")).unwrap_or_default();
+                let what = if *total == 0 { "no partition changed here".into() } else { summary(listed, *total) };
+                write!(f, "change {number}, {way}{place}: {what}")
             }
+            Event::PolicyTaken => f.write_str("this manager has taken the partitions that the others share"),
+            Event::Tenancy(remark) => write!(f, "{}. {}", remark.message, remark.action),
             Event::JoinRefused { name, mgid, objection, .. } => {
                 let group = if is_broadcast(*mgid) { "the IPoIB broadcast group" } else { "the group" };
                 write!(f, "{name} may not join {group} {mgid}: {}", objection.explanation())
@@ -150,6 +178,14 @@ impl fmt::Display for Event {
             Event::Manager(event) => event.fmt(f),
         }
     }
+}
+
+fn summary(listed: &[EditedPartition], total: usize) -> String {
+    let mut parts: Vec<String> = listed.iter().map(EditedPartition::to_string).collect();
+    if total > listed.len() {
+        parts.push(format!("{} in all", count(total, "partition")));
+    }
+    parts.join("; ")
 }
 
 impl fmt::Display for EditedPartition {

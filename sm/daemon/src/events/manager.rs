@@ -38,6 +38,14 @@ pub enum ManagerEvent {
     CannotCopyState {
         cause: String,
     },
+    CannotCopyPolicy {
+        name: String,
+        cause: String,
+    },
+    SuccessorLacksPolicy {
+        name: String,
+        why: &'static str,
+    },
     Blind(Blindness),
     MKeyNotChanged {
         cause: String,
@@ -71,6 +79,7 @@ impl ManagerEvent {
             Self::SecondMaster { .. } | Self::HandoverRefused { .. } => ("role", Level::Warning),
             Self::ManagedByAnother { .. } => ("role", Level::Error),
             Self::SuccessorLacksState { .. } | Self::CannotCopyState { .. } => ("standby", Level::Warning),
+            Self::CannotCopyPolicy { .. } | Self::SuccessorLacksPolicy { .. } => ("standby", Level::Warning),
             Self::Blind(_) => ("local_link", Level::Error),
             Self::MKeyNotChanged { .. } => ("m_key", Level::Error),
             Self::MKeyNotSaved { .. } => ("m_key", Level::Warning),
@@ -100,6 +109,12 @@ impl fmt::Display for ManagerEvent {
             }
             Self::CannotCopyState { cause } => {
                 write!(f, "cannot copy the master's state: {cause}. A takeover would lose its groups")
+            }
+            Self::CannotCopyPolicy { name, cause } => {
+                write!(f, "cannot copy the partitions of {name}: {}. rsm keeps trying", rsm_text::printable(cause))
+            }
+            Self::SuccessorLacksPolicy { name, why } => {
+                write!(f, "{name} takes over without this master's partitions: {why}")
             }
             Self::Blind(blindness) => blindness.fmt(f),
             Self::MKeyNotChanged { cause } => {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use mad_io::Client;
 use mad_wire::Guid;
 use mad_wire::smp::SmState;
+use sm_api::Standby;
 use sm_config::Config;
 use sm_core::Snapshot;
 use sm_core::election::Claim;
@@ -15,6 +16,8 @@ use sm_core::smp::NodeFault;
 use sm_core::sweep::Progress;
 
 use super::observe::{self, Tables};
+use super::policy_sync;
+use super::policy_transfer::Outbox;
 use super::trap_queue::TrapQueue;
 use crate::events::Events;
 use crate::published::{Blindness, Mode, Published, Publisher};
@@ -36,6 +39,7 @@ pub(crate) struct Handles {
     pub replica: Arc<Replica>,
     pub sa: SaControl,
     pub traps: TrapQueue,
+    pub outbox: Outbox,
 }
 
 impl Handles {
@@ -74,6 +78,16 @@ impl FabricReader {
     /// The nodes and cables as they are now, and the nodes that failed. The manager's progress is left as it is.
     pub async fn discover(&self) -> Result<(FabricView, BTreeMap<Guid, NodeFault>), Blindness> {
         observe::discover(&self.0, Tables::Skip, |_| {}).await
+    }
+
+    /// Waits until the standbys have the policy in force, and says which do not.
+    pub async fn await_standbys(&self) -> Vec<Standby> {
+        policy_sync::await_standbys(&self.0).await
+    }
+
+    /// The manager that a handover would go to and why, if that cannot take the policy in force.
+    pub async fn unfit_successor(&self) -> Option<(String, &'static str)> {
+        policy_sync::unfit_successor(&self.0).await
     }
 
     /// Enters in `view` what the jobs of [`sm_core::program::reads`] find, and gives their faults.

@@ -9,7 +9,7 @@ use sm_core::election::{Claim, RoleEvent};
 use sm_core::smp::Target;
 use sm_core::sweep::Trap;
 
-use super::{Handles, m_keys};
+use super::{Handles, m_keys, policy_sync, policy_transfer};
 
 pub(crate) fn listen(handles: &Arc<Handles>) {
     for class in [Class::SubnLid, Class::SubnDirected, Class::Vendor] {
@@ -63,8 +63,14 @@ fn on_sm_info(handles: &Handles, mad: &Mad) -> Option<Mad> {
     if !holds_m_key && (mad.method() == Method::Set || keys.m_key_protection > 1) {
         return None;
     }
+    if mad.method() == Method::Get && policy_transfer::is_request(mad) {
+        return Some(policy_transfer::answer(handles, mad, holds_m_key || keys.m_key_protection == 0));
+    }
     let caller = Claim::read(mad);
     let is_trusted = handles.claim().trusts(&caller);
+    if handles.state() == SmState::Standby && (holds_m_key || keys.m_key_protection == 0) {
+        policy_sync::hear(handles, &caller);
+    }
     let mut status = Status::OK;
     if mad.method() == Method::Set {
         let control = SmControl::from_code(u8::try_from(mad.modifier()).unwrap_or(0));

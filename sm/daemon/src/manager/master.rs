@@ -17,7 +17,7 @@ use super::driver::{Driver, ReconcilerHandle, Term};
 use super::inbox::Inbox;
 use super::report::{self, Report};
 use super::succession::Succession;
-use super::{Exit, Handles, m_keys, port_commands};
+use super::{Exit, Handles, m_keys, policy_sync, port_commands};
 use crate::command::{Answer, Command, CommandError, Done, Order};
 use crate::events::{Event, ManagerEvent};
 use crate::published::Mode;
@@ -39,6 +39,7 @@ pub(super) async fn serve(
         handles.change_role(RoleEvent::RivalFound);
     }
     handles.settings.read_guid2lid_again().await;
+    policy_sync::begin_term(handles, driver.view(), &peers).await;
     let source = handles.config();
     let config = m_keys::secure(handles, source.clone(), &driver.view().fabric).await;
     let saved = handles.store.saved();

@@ -9,6 +9,8 @@ mod master;
 mod observe;
 mod passive;
 mod peers;
+mod policy_sync;
+mod policy_transfer;
 mod port_commands;
 mod report;
 mod role;
@@ -175,6 +177,7 @@ impl<'a> Manager<'a> {
         let began = Instant::now();
         let outcome = master::serve(self.handles, &mut self.inbox, driver, peers).await;
         withdraw_plan(self.handles);
+        self.handles.settings.shared().end_term();
         outcome?;
         if self.handles.state() == SmState::Standby {
             self.last_master = LastMaster::Successor;

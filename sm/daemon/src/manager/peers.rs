@@ -24,7 +24,7 @@ fn candidates(handles: &Handles, fabric: &Fabric) -> Vec<Peer> {
         .collect()
 }
 
-fn packet(view: &FabricView, id: PortId, key: Key, mad: Mad) -> Option<Packet> {
+pub(super) fn packet(view: &FabricView, id: PortId, key: Key, mad: Mad) -> Option<Packet> {
     let path = view.paths.to(&view.fabric, id)?;
     Some(Packet { address: Address::DIRECTED, mad: mad.along(&path).with_m_key(key) })
 }

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::report::{self, Start};
-use super::{Handles, peers, role};
+use super::{Handles, peers, policy_sync, role};
 use crate::events::{Event, ManagerEvent};
 
 /// OpenSM answers SMInfo under the lock that it holds while it routes, so its silence says less than rsm's. This is how
@@ -30,6 +30,7 @@ pub(super) async fn follow(handles: &Handles, view: FabricView, leader: Peer) ->
     tokio::select! {
         biased;
         lost = poller.run(offer) => lost,
+        never = policy_sync::follow(handles, leader) => match never {},
         () = keep_copy(handles, offers) => None,
     }
 }
@@ -68,6 +69,8 @@ impl Poller<'_> {
                 if is_foreign || !is_master && (was_master || began.elapsed() > INTERREGNUM) {
                     return None;
                 }
+                policy_sync::hear(handles, &claim);
+                policy_sync::meet(handles, &self.view.fabric, &self.leader);
                 refresh_view(handles, &self.leader);
                 match claim.hello {
                     _ if !is_master => {}

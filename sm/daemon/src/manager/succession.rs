@@ -11,7 +11,8 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::driver::ReconcilerHandle;
-use super::{Exit, Handles, peers};
+use super::policy_sync::Gathered;
+use super::{Exit, Handles, peers, policy_sync};
 use crate::command::{Answer, Command, CommandError, Done, Order};
 use crate::events::{Event, ManagerEvent};
 use crate::state::Replica;
@@ -98,11 +99,22 @@ impl<'a> Succession<'a> {
 
     async fn survey(&mut self) -> Result<(), End> {
         self.survey_at = None;
-        self.peers = peers::survey(self.handles, self.reconciler.view().await, None).await;
+        let view = self.reconciler.view().await;
+        self.peers = peers::survey(self.handles, view.clone(), None).await;
         self.last_survey = Instant::now();
         // The lease goes before the reconciler hears of a second master, because it then goes on to that one's nodes.
         if election::decide(&self.handles.claim(), true, &self.peers) != Verdict::Lead {
             self.handles.change_role(RoleEvent::RivalFound);
+        }
+        let Gathered { is_change, unread } = policy_sync::gather(self.handles, &view, &self.peers).await;
+        // That manager may have been master of the switches that came with it, and the plan in force would undo its changes.
+        let admitted = &self.handles.snapshot().fabric;
+        let has_new_switches = view.fabric.switches().any(|(switch, _)| admitted.node(switch.guid()).is_none());
+        if has_new_switches && (is_change || !unread.is_empty()) {
+            return Err(End::RoleChanged);
+        }
+        if !unread.is_empty() {
+            self.survey_by(Instant::now() + HANDOVER_RETRY);
         }
         self.reconciler.tell_of_managers(self.peers.clone());
         self.hold_election().await
@@ -202,14 +214,20 @@ impl<'a> Succession<'a> {
         let name = view.fabric.label(successor.port);
         let began = Instant::now();
         handles.sa.save_now();
-        let is_behind =
-            |peer: &Peer| copy_of(peer).is_some_and(|copy| copy != handles.replica.version(SmState::Master));
+        let is_behind = |peer: &Peer| {
+            let hello = peer.claim.and_then(|claim| claim.hello).filter(|hello| hello.shares_policy());
+            let lacks_policy = hello.is_some_and(|hello| hello.policy_stamp != handles.settings.shared().stamp());
+            copy_of(peer).is_some_and(|copy| lacks_policy || copy != handles.replica.version(SmState::Master))
+        };
         while is_behind(&successor) && began.elapsed() < CATCH_UP {
             sleep(Duration::from_millis(10)).await;
             peers::ask(handles, &view, &mut successor).await;
         }
         if lacks_copy(&successor) {
             handles.events.record(Event::Manager(ManagerEvent::SuccessorLacksState { name: name.clone() }));
+        }
+        if let Some(why) = policy_sync::why_unfit(handles, &successor) {
+            handles.events.record(Event::Manager(ManagerEvent::SuccessorLacksPolicy { name: name.clone(), why }));
         }
         handles.change_role(RoleEvent::HandingOver { name: name.clone(), yielding });
         let Err(failure) = peers::control(handles, &view, &successor, SmControl::Handover).await else {

@@ -154,6 +154,8 @@ impl Published {
             is_locked_out,
             policy_digest: settings.policy_digest(),
             replica: replica.version(state),
+            policy_stamp: settings.shared().shown_stamp(),
+            doubts_policy: config.policy.is_provisional,
             ..Hello::default()
         };
         // OpenSM knows nothing of yielding, and goes by priority.

@@ -1,7 +1,7 @@
 //! The warm standby: it copies the master's saved state over the fabric, so that a takeover is just a restart.
 //!
 //! The standby learns from SMInfo that the state has changed, and reads it in pieces by a vendor class. Each request
-//! carries the SM_Key. M_Keys and the configuration are never sent.
+//! carries the SM_Key. M_Keys and the configuration are never sent, and the partitions go another way.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,11 +13,13 @@ use mad_wire::smp::SmState;
 use mad_wire::{Address, Attribute, Class, Key, Mad, Method, Packet, Status, attribute};
 use parking_lot::Mutex;
 
-use super::saved::{SavedLids, SavedRouting};
+use super::saved::{SERVERS_FILE, SavedLids, SavedRouting};
 use super::store::{FILE_LIMIT, NOTHING, Store, Stored};
 
 /// Each is one line of JSON, and the copy is those lines in this order. A later release may add more at the end.
-const FILES: [&str; 3] = [SavedLids::FILE, SavedRouting::FILE, sm_core::sa::Saved::FILE];
+const FILES: [&str; 4] = [SavedLids::FILE, SavedRouting::FILE, sm_core::sa::Saved::FILE, SERVERS_FILE];
+/// Release 0.1.0 sends only so many.
+const FEWEST_FILES: usize = 3;
 /// So that a piece fits the 224 bytes that ibsim's shim delivers.
 const PIECE: usize = 160;
 /// The versions that standbys may still be in the middle of.
@@ -134,7 +136,7 @@ fn join(files: [Option<Arc<[u8]>>; FILES.len()]) -> Vec<u8> {
 fn split(whole: &[u8]) -> Option<Vec<&[u8]>> {
     let lines: Vec<&[u8]> = whole.split(|&byte| byte == b'\n').take(FILES.len()).collect();
     let is_json = |line: &&[u8]| serde_json::from_slice::<serde::de::IgnoredAny>(line).is_ok();
-    (lines.len() == FILES.len() && lines.iter().all(is_json)).then_some(lines)
+    (lines.len() >= FEWEST_FILES && lines.iter().all(is_json)).then_some(lines)
 }
 
 #[cfg(test)]
@@ -143,14 +145,15 @@ mod tests {
 
     #[test]
     fn a_copy_is_taken_whole_or_not_at_all() {
-        let whole = b"{\"version\":1}\n{}\nnull\n[\"from a later release\"]";
-        assert_eq!(split(whole).unwrap(), [&b"{\"version\":1}"[..], b"{}", b"null"]);
+        let whole = b"{\"version\":1}\n{}\nnull\n1\n[\"from a later release\"]";
+        assert_eq!(split(whole).unwrap(), [&b"{\"version\":1}"[..], b"{}", b"null", b"1"]);
+        assert_eq!(split(&whole[..21]).unwrap().len(), FEWEST_FILES);
         assert!((0..21).all(|len| split(&whole[..len]).is_none()));
     }
 
     #[test]
     fn a_file_that_was_edited_into_many_lines_is_still_copied() {
-        let whole = join([Some(b"{\n\"version\": 1\n}\n"[..].into()), None, Some(b"{}"[..].into())]);
-        assert_eq!(split(&whole).unwrap(), [&b"{ \"version\": 1 }"[..], b"null", b"{}"]);
+        let whole = join([Some(b"{\n\"version\": 1\n}\n"[..].into()), None, Some(b"{}"[..].into()), None]);
+        assert_eq!(split(&whole).unwrap(), [&b"{ \"version\": 1 }"[..], b"null", b"{}", b"null"]);
     }
 }

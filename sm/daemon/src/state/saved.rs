@@ -14,6 +14,11 @@ use sm_core::sweep::{Drains, Saved};
 use super::store::{FILE_LIMIT, Stored};
 use crate::state::Store;
 
+// The files whose contents other modules define.
+pub(crate) const POLICY_FILE: &str = "policy.json";
+pub(crate) const MANAGERS_FILE: &str = "managers.json";
+pub(crate) const SERVERS_FILE: &str = "servers.json";
+
 /// Of each file in OpenSM's cache.
 const CACHE_LIMIT: u64 = 16 << 20;
 
@@ -83,7 +88,7 @@ impl Store {
     /// nothing there.
     pub fn copy_of(folder: &Path) -> Store {
         let store = Store::default();
-        for file in [SavedLids::FILE, SavedRouting::FILE, SavedKeys::FILE] {
+        for file in [SavedLids::FILE, SavedRouting::FILE, SavedKeys::FILE, POLICY_FILE, MANAGERS_FILE, SERVERS_FILE] {
             match Source::read(&folder.join(file), FILE_LIMIT) {
                 Ok(source) => store.put(file, source.text.into_bytes().into()),
                 Err(error) if error.is_not_found() => {}

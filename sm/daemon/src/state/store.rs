@@ -40,6 +40,8 @@ struct Files {
     missing: BTreeSet<&'static str>,
     /// How often each has changed.
     revisions: BTreeMap<&'static str, u64>,
+    /// Each file has one writer at a time, so that an older version never lands last.
+    turns: BTreeMap<&'static str, Arc<Mutex<()>>>,
     trouble: Option<String>,
     /// Why files that a master would start from are not here.
     unread: Vec<String>,
@@ -64,8 +66,6 @@ pub trait Disk: Send + Sync {
 struct Shared {
     files: Mutex<Files>,
     disk: Option<Arc<dyn Disk>>,
-    /// One writer at a time, so that an older version never lands last.
-    writing: Mutex<()>,
 }
 
 /// The default keeps nothing on disk.
@@ -108,6 +108,16 @@ impl Store {
                 .map_err(|error| format!("it is damaged at line {}, column {}", error.line(), error.column())),
         };
         parsed.map(|Envelope { data, .. }| data).inspect_err(|why| self.set_aside(T::FILE, why)).ok()
+    }
+
+    /// [`Store::load`] for a file that can be damaged and still parse.
+    pub(crate) fn load_if<T: Stored>(&self, is_sound: impl FnOnce(&T) -> bool) -> Option<T> {
+        let data = self.load()?;
+        if !is_sound(&data) {
+            self.set_aside(T::FILE, "it is damaged");
+            return None;
+        }
+        Some(data)
     }
 
     pub(crate) fn save<T: Stored>(&self, data: &T) {
@@ -171,14 +181,11 @@ impl Store {
     /// Blocks until all that was saved is on disk, or gives the reason why it is not.
     pub fn flush(&self) -> Result<(), String> {
         let Some(disk) = &self.shared.disk else { return Ok(()) };
-        let (_writing, mut trouble) = (self.shared.writing.lock(), None);
-        let unwritten = std::mem::take(&mut self.files().unwritten);
-        for file in unwritten {
-            let Some(bytes) = self.files().latest.get(file).cloned() else { continue };
-            if let Err(error) = disk.write(file, &bytes) {
-                trouble = Some(format!("cannot save state in {}: {error}", disk.name()));
-                self.files().unwritten.insert(file);
-            }
+        let mut trouble = None;
+        // One that is not among the unwritten may be on its way to the disk in another thread.
+        let files: Vec<&'static str> = self.files().latest.keys().copied().collect();
+        for file in files {
+            trouble = self.flush_file(file).err().or(trouble);
         }
         let before = std::mem::replace(&mut self.files().trouble, trouble.clone());
         match (before, &trouble) {
@@ -194,14 +201,40 @@ impl Store {
     /// [`Store::flush`] for a caller that has a fabric to look after, and cannot wait for a disk that hangs.
     pub async fn flush_within(&self, limit: Duration) -> Result<(), String> {
         let store = self.clone();
-        let flushed = tokio::time::timeout(limit, crate::blocking::blocking(move || store.flush())).await;
-        flushed.unwrap_or_else(|_| Err(format!("cannot save state: the disk has not answered for {limit:?}")))
+        within(limit, move || store.flush()).await
+    }
+
+    /// Blocks until one file is on disk, without waiting for the others.
+    pub(crate) fn flush_file(&self, file: &'static str) -> Result<(), String> {
+        let Some(disk) = &self.shared.disk else { return Ok(()) };
+        let turn = self.files().turns.entry(file).or_default().clone();
+        let _turn = turn.lock();
+        let unwritten = {
+            let mut files = self.files();
+            if files.unwritten.remove(file) { files.latest.get(file).cloned() } else { None }
+        };
+        let Some(bytes) = unwritten else { return Ok(()) };
+        disk.write(file, &bytes).map_err(|error| {
+            self.files().unwritten.insert(file);
+            format!("cannot save state in {}: {error}", disk.name())
+        })
+    }
+
+    /// [`Store::flush_file`] for a caller that cannot wait for a disk that hangs.
+    pub(crate) async fn flush_file_within(&self, file: &'static str, limit: Duration) -> Result<(), String> {
+        let store = self.clone();
+        within(limit, move || store.flush_file(file)).await
     }
 
     /// Why the disk is behind.
     pub fn trouble(&self) -> Option<String> {
         self.files().trouble.clone()
     }
+}
+
+async fn within(limit: Duration, flush: impl FnOnce() -> Result<(), String> + Send + 'static) -> Result<(), String> {
+    let flushed = tokio::time::timeout(limit, crate::blocking::blocking(flush)).await;
+    flushed.unwrap_or_else(|_| Err(format!("cannot save state: the disk has not answered for {limit:?}")))
 }
 
 #[cfg(test)]

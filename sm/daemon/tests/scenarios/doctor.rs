@@ -416,6 +416,7 @@ async fn a_multicast_tree_that_may_deadlock_is_named_and_unread_tables_are_not_v
             unmanaged: Vec::new(),
             reroute: Reroute::NotAdvised,
             multicast,
+            tenancy: Vec::new(),
             refused_configuration: None,
         };
         examine(&evidence).into_iter().find(|finding| finding.message.contains("multicast"))

@@ -27,7 +27,8 @@ async fn ask<T: DeserializeOwned>(daemon: &Arc<Daemon>, request: Request) -> Res
 
 async fn add(daemon: &Arc<Daemon>, hosts: &str) -> Result<Edited, Refusal> {
     let (name, members, mtu) = ("storage".into(), vec![hosts.into()], Some(Mtu::B4096));
-    let edit = Edit::Add { name, members, membership: Membership::Full, pkey: None, mtu, ipoib: true };
+    let edit =
+        Edit::Add { name, members, membership: Membership::Full, pkey: None, mtu, ipoib: true, exclusive: false };
     ask(daemon, Request::PartitionsEdit(edit)).await
 }
 

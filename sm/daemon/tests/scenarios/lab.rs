@@ -83,12 +83,16 @@ impl Manager {
     }
 
     pub fn start_on(transport: Arc<dyn Transport>, mode: Mode, config: Config, store: Store) -> Manager {
+        Manager::with_settings(transport, mode, Settings::fixed(config), store)
+    }
+
+    pub fn with_settings(transport: Arc<dyn Transport>, mode: Mode, settings: Settings, store: Store) -> Manager {
         // RSM_LOG=1 shows the log of a test that fails.
         if std::env::var_os("RSM_LOG").is_some() {
             let _ = tracing_subscriber::fmt().without_time().with_target(false).with_test_writer().try_init();
         }
 
-        let daemon = Daemon::new(transport.clone(), mode, Settings::fixed(config), store);
+        let daemon = Daemon::new(transport.clone(), mode, settings, store);
         Manager { task: tokio::spawn(daemon.clone().run()), daemon, transport }
     }
 

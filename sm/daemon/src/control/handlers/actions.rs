@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use rsm_text::Severity;
-use sm_api::{Done, Event, Events, Fault, Note, Refusal};
+use mad_wire::smp::SmState;
+use rsm_text::{Diagnostic, Severity};
+use sm_api::{Done, Event, Events, Fault, Note, Refusal, Standby, Way};
 use tokio::time::timeout;
 
+use crate::blocking::blocking;
 use crate::command::Command;
-use crate::control::Handles;
-use crate::control::discovered;
+use crate::control::{Handles, Sender, discovered};
 use crate::events::{Level, LoggedEvent};
+use crate::policy::Author;
 use sm_api::PortAction;
 
 /// Shorter than the timeout of the client that follows the events.
@@ -44,10 +46,38 @@ pub async fn command(handles: &Handles, command: Command) -> Result<Done, Refusa
     Ok(Done { message: handles.commands.send(command).await.map_err(Refusal::refused)?.to_string(), notes: Vec::new() })
 }
 
-pub async fn reload(handles: &Handles) -> Result<Done, Refusal> {
+/// What a handover would put at risk now.
+pub async fn handover_risks(handles: &Handles) -> Done {
+    let warning = |(name, why): (String, &str)| {
+        let warning = Diagnostic::warning(format!("{name} cannot take this manager's partitions: {why}"));
+        warning.help("it would program those of its own file, which may change who can talk. Copy the file there first")
+    };
+    let warnings = Vec::from_iter(handles.fabric_reader.unfit_successor().await.map(warning));
+    Done { message: String::new(), notes: Note::list(&warnings) }
+}
+
+pub async fn handover(handles: &Handles) -> Result<Done, Refusal> {
+    let risks = handover_risks(handles).await;
+    Ok(Done { notes: risks.notes, ..command(handles, Command::Handover).await? })
+}
+
+pub async fn reload(handles: &Handles, sender: Sender) -> Result<Done, Refusal> {
+    let author =
+        Author { way: Way::Reload, user: Some(blocking(move || sender.user()).await), command: Some("reload".into()) };
+    let before = handles.settings.shared().stamp();
     let refused = |errors: Vec<_>| Refusal::refused("the last good configuration stays in force").because(&errors);
-    let notes = handles.reloader.reload().await.map_err(refused)?;
+    let mut notes = handles.reloader.reload(author).await.map_err(refused)?;
+    if handles.settings.shared().stamp() != before && handles.published.state() == SmState::Master {
+        notes.extend(handles.fabric_reader.await_standbys().await.iter().filter_map(lacks_policy));
+    }
     Ok(Done { message: "the configuration was read again, and is in force".into(), notes: Note::list(&notes) })
+}
+
+/// A warning, if this manager does not have the policy in force.
+pub fn lacks_policy(standby: &Standby) -> Option<Diagnostic> {
+    let message =
+        format!("the manager on {} does not have these partitions: {}", standby.name, standby.reason.as_ref()?);
+    Some(Diagnostic::warning(message).help("a takeover by it could undo the change"))
 }
 
 pub async fn port(handles: &Handles, name: &str, action: PortAction, force: bool) -> Result<Done, Refusal> {

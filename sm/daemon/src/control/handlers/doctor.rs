@@ -58,6 +58,7 @@ impl Control {
                 unmanaged,
                 reroute,
                 multicast: if snapshot.plan.is_some() { handles.multicast.trees() } else { None },
+                tenancy: handles.tenancy.findings(),
                 refused_configuration: handles.settings.refused().first().map(|error| error.brief()),
             };
             let [started, now] =

@@ -7,6 +7,7 @@ mod devices;
 mod doctor;
 mod edit;
 mod grader;
+mod history;
 mod isolation;
 mod managers;
 mod path;
@@ -16,11 +17,11 @@ mod status;
 mod why;
 
 pub use actions::Simulation;
-pub use edit::Rehearsal;
+pub use edit::EditQueue;
 pub use grader::Grader;
 
 use crate::control::Handles;
 
 fn partition_file(handles: &Handles) -> Option<String> {
-    handles.settings.sources().policy_path().map(|path| path.display().to_string())
+    handles.settings.policy_path().map(|path| path.display().to_string())
 }

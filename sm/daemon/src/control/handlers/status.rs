@@ -117,5 +117,10 @@ fn problems(handles: &Handles, snapshot: &Snapshot, found: &[sm_core::problems::
     });
     let fix = "Free some space or correct the folder's permissions, or a restart will forget what is not saved.";
     let unsaved = handles.store.trouble().map(|trouble| own("state_not_saved", Severity::Warning, trouble, fix));
-    refused.chain(found).chain(unsaved).collect()
+    let tenancy = handles.tenancy.findings().into_iter().map(|remark| {
+        let kind = serde_json::to_value(remark.kind).unwrap_or_default();
+        let ports = remark.ports.iter().map(|&id| port(&snapshot.fabric, id)).collect();
+        Problem { ports, ..own(kind.as_str().unwrap_or_default(), Severity::Warning, remark.message, &remark.action) }
+    });
+    refused.chain(found).chain(tenancy).chain(unsaved).collect()
 }

@@ -15,7 +15,7 @@ pub enum Defect {
     LiesAbout(u16),
     /// It keeps a few bytes for each packet.
     Leaks,
-    /// It starts with an empty disk each time.
+    /// It starts with an empty disk and its first files each time.
     Forgets,
 }
 

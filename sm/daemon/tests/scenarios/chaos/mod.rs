@@ -5,9 +5,11 @@
 mod broken;
 mod disk;
 mod run;
+mod tenants;
 mod verdicts;
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use allocation_counter::measure;
 use mad_wire::Attribute;
@@ -20,8 +22,13 @@ use crate::lab::wait;
 
 /// For the simulator and up to three managers, on fabrics of up to 36 nodes.
 const PEAK_BYTES: u64 = 2 << 20;
+/// For their records of some hundred edits, and the copies that are on their way.
+const RECORD_BYTES: u64 = 3 << 20;
 /// Tables and queues keep the room of their worst moment, and stay below this however many faults there are.
 const CREEP_BYTES: i64 = 512 << 10;
+
+/// The edits that took a key away and were acknowledged, in all runs that have passed.
+static ACKNOWLEDGED: AtomicUsize = AtomicUsize::new(0);
 
 fn seeds(usual: Range<u64>) -> Range<u64> {
     let Ok(seeds) = std::env::var("RSM_SEEDS") else { return usual };
@@ -42,12 +49,19 @@ fn on_one_thread(test: impl FnOnce(Runtime) -> Result<(), String> + Send) -> Res
 }
 
 async fn three_acts(trial: Trial) -> Result<(), String> {
+    // The managers number their runs at random, and a replay needs the same numbers.
+    fastrand::seed(trial.seed);
     let mut run = Run::new(trial);
     run.calm().await;
     run.judge_whole().map_err(|fault| format!("at the start: {fault}"))?;
     run.judge_multicast().await?;
     let (lids, tasks) = (run.lids(), Handle::current().metrics().num_alive_tasks());
     for act in 0..3 {
+        // Edits begin in a calm too, so that most runs have some that were acknowledged.
+        for _ in (0..3).filter(|_| trial.edits) {
+            run.edit_tenants();
+            wait(1.0).await;
+        }
         for _ in 0..run.random.usize(1..12) {
             run.upset();
             wait([0.0, 0.002, 0.05, 1.0, 6.0][run.random.usize(..5)]).await;
@@ -58,6 +72,7 @@ async fn three_acts(trial: Trial) -> Result<(), String> {
     run.make_whole().await;
     run.judge_whole().map_err(|fault| format!("at the end: {fault}"))?;
     run.judge_multicast().await?;
+    ACKNOWLEDGED.fetch_add(run.tenants.as_ref().map_or(0, |it| it.acknowledged()), Ordering::Relaxed);
     // A few come and go with the master's errands.
     if Handle::current().metrics().num_alive_tasks() > tasks + 4 {
         return Err("tasks have piled up".into());
@@ -69,7 +84,11 @@ fn soak(trial: Trial) -> Result<(), String> {
     on_one_thread(|runtime| {
         let mut outcome = Ok(());
         let peak = measure(|| outcome = runtime.block_on(three_acts(trial))).bytes_max;
-        outcome.and(if peak > PEAK_BYTES { Err(format!("it took {peak} bytes")) } else { Ok(()) })
+        outcome.and(if peak > PEAK_BYTES + if trial.edits { RECORD_BYTES } else { 0 } {
+            Err(format!("it took {peak} bytes"))
+        } else {
+            Ok(())
+        })
     })
 }
 
@@ -99,6 +118,22 @@ fn endure(trial: Trial) -> Result<(), String> {
 #[test]
 fn whatever_happens_one_master_ends_with_a_sound_fabric() {
     assert_all_pass(seeds(0..8), |seed| soak(Trial::of(seed)));
+}
+
+#[test]
+fn no_port_ever_gets_back_a_key_that_an_acknowledged_edit_took() {
+    let seeds = seeds(0..6);
+    assert_all_pass(seeds.clone(), |seed| soak(Trial { edits: true, ..Trial::of(seed) }));
+    let acknowledged = ACKNOWLEDGED.load(Ordering::Relaxed);
+    println!("{acknowledged} edits were acknowledged");
+    assert!(acknowledged >= seeds.count());
+}
+
+#[test]
+fn the_check_of_tenants_catches_a_manager_that_forgets_its_edits() {
+    let forgetful = |seed| Trial { edits: true, defect: Some(Defect::Forgets), ..Trial::of(seed) };
+    let is_caught = |seed| soak(forgetful(seed)).is_err_and(|fault| fault.contains("which an acknowledged edit took"));
+    assert!((0..100).any(is_caught));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! A fabric with its managers and hosts, and the faults that befall them.
 
+use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,10 +11,13 @@ use mad_wire::{Guid, Key, PKey};
 use parking_lot::Mutex;
 use simfabric::{PortField, PortRef, Quirk, Refusal, Sim, Violation};
 use sm_config::Config;
-use sm_daemon::{Command, LoggedEvent, Mode, PortAction};
+use sm_daemon::{Command, LoggedEvent, Mode, PortAction, Settings};
+use tempfile::TempDir;
+use tokio::task::JoinSet;
 
 use super::broken::{Broken, Defect};
 use super::disk::{self, Platter};
+use super::tenants::Tenants;
 use crate::host::{Host, ipv4_group};
 use crate::lab::{Frozen, Manager, id, shape, wait, with_partitions};
 
@@ -25,12 +29,14 @@ pub struct Trial {
     pub kills: bool,
     /// Silent agents, and refused Sets and settings.
     pub bad_devices: bool,
+    /// The managers have files, and the partitions change by edits on one of them.
+    pub edits: bool,
     pub defect: Option<Defect>,
 }
 
 impl Trial {
     pub fn of(seed: u64) -> Trial {
-        Trial { seed, hardships: true, kills: true, bad_devices: true, defect: None }
+        Trial { seed, hardships: true, kills: true, bad_devices: true, edits: false, defect: None }
     }
 }
 
@@ -40,6 +46,9 @@ pub struct Seat {
     pub disk: Arc<Mutex<Platter>>,
     pub manager: Option<Manager>,
     frozen: Option<Frozen>,
+    /// What stands for /etc, and the edits that are under way, if the trial has edits.
+    etc: Option<TempDir>,
+    edits: JoinSet<()>,
 }
 
 impl Seat {
@@ -85,6 +94,7 @@ pub struct Run {
     /// Which hosts are in partition 1 now. The others of even index are in 2, and the rest in neither.
     members: Vec<bool>,
     pub watch: Arc<Mutex<Watch>>,
+    pub tenants: Option<Tenants>,
 }
 
 pub fn host_ports(sim: &Sim) -> Vec<PortRef> {
@@ -98,10 +108,23 @@ impl Run {
         let spec = ["fat-tree:4".into(), "leaf-spine:4".into(), "ring:5".into(), format!("random:7:{seed}")];
         let sim = Sim::new(&shape(&spec[random.usize(..spec.len())]), seed);
         let hosts = random.choose_multiple(sim.hosts(), if seed.is_multiple_of(2) { 1 } else { 3 });
-        let seat = |host| Seat { host, priority: random.u8(..3), disk: Arc::default(), manager: None, frozen: None };
+        let seat = |host| Seat {
+            host,
+            priority: random.u8(..3),
+            disk: Arc::default(),
+            manager: None,
+            frozen: None,
+            etc: None,
+            edits: JoinSet::new(),
+        };
         let (seats, watch) = (hosts.into_iter().map(seat).collect(), Arc::<Mutex<Watch>>::default());
         let (ports, shared) = (host_ports(&sim), watch.clone());
+        let tenants = trial.edits.then(|| Tenants::new(&sim));
+        let checker = tenants.clone();
         sim.on_set(move |sim, set| {
+            if let Some(tenants) = &checker {
+                tenants.after_set(sim, set.at);
+            }
             let mut watch = shared.lock();
             let is_live = sim.port_info(set.at).state.code() >= PortState::Armed.code();
             if let Some(index) = ports.iter().position(|&port| port == set.at).filter(|index| is_live && index % 2 == 1)
@@ -124,6 +147,7 @@ impl Run {
             refuse_mtu: Vec::new(),
             m_key_protection: fate.u8(..3),
             devices: Rng::with_seed(seed.rotate_left(32) ^ 0x5eed),
+            tenants,
             has_qos: trial.bad_devices && seed % 4 >= 2,
             trial,
             sim,
@@ -134,6 +158,7 @@ impl Run {
         }
     }
 
+    /// What the policy of the moment gives a host, in a trial without edits.
     pub fn keys_of(&self, index: usize) -> Vec<PKey> {
         let own = if self.members[index] { Some(0x8001) } else { index.is_multiple_of(2).then_some(0x8002) };
         own.into_iter().chain([0xffff]).map(PKey).collect()
@@ -155,21 +180,74 @@ impl Run {
         config
     }
 
+    /// [`Run::config`] as an rsm.toml, without the partitions.
+    fn settings_file(&self, priority: u8) -> String {
+        let (m_key, protection) = (self.m_key.0, if self.m_key == Key(0) { 0 } else { self.m_key_protection });
+        format!(
+            "[manager]\npriority = {priority}\n[counters]\nenabled = false\n[qos]\nenabled = {}\n\
+             [keys]\nm_key = {m_key}\nm_key_protection = {protection}\n",
+            self.has_qos
+        )
+    }
+
     fn start(&mut self, at: usize) {
-        let (config, seat) = (self.config(self.seats[at].priority), &mut self.seats[at]);
+        let priority = self.seats[at].priority;
+        let (config, file, seat) = (self.config(priority), self.settings_file(priority), &mut self.seats[at]);
+        seat.edits.abort_all();
         (seat.frozen, seat.manager) = (None, None);
         let transport = self.sim.attach(Some(&seat.host.to_string()), None).unwrap();
         if matches!(self.trial.defect, Some(Defect::Forgets)) {
-            seat.disk = Arc::default();
+            (seat.disk, seat.etc) = (Arc::default(), None);
         }
         let (transport, store) = (Broken::wrap(transport, self.trial.defect), disk::mount(&seat.disk));
-        seat.manager = Some(Manager::start_on(transport, Mode::Manage, config, store));
+        let Some(tenants) = &self.tenants else {
+            seat.manager = Some(Manager::start_on(transport, Mode::Manage, config, store));
+            return;
+        };
+        let etc = seat.etc.get_or_insert_with(|| {
+            let etc = tempfile::tempdir().unwrap();
+            fs::create_dir(etc.path().join("rsm")).unwrap();
+            fs::write(etc.path().join("rsm/partitions.conf"), tenants.first_policy()).unwrap();
+            etc
+        });
+        fs::write(etc.path().join("rsm/rsm.toml"), file).unwrap();
+        let settings = Settings::load(Default::default(), Some(etc.path().into()), store.clone()).unwrap();
+        tenants
+            .note_start(&seat.manager.insert(Manager::with_settings(transport, Mode::Manage, settings, store)).daemon);
     }
 
     fn reload(&self) {
         for seat in &self.seats {
-            seat.manager.iter().for_each(|manager| manager.daemon.settings.replace(self.config(seat.priority)));
-            seat.order(Command::Apply);
+            let Some(daemon) = seat.manager.as_ref().map(|manager| manager.daemon.clone()) else { continue };
+            if let Some(etc) = &seat.etc {
+                fs::write(etc.path().join("rsm/rsm.toml"), self.settings_file(seat.priority)).unwrap();
+                let daemon = Arc::downgrade(&daemon);
+                tokio::spawn(async move { daemon.upgrade()?.reload().await.ok() });
+            } else {
+                daemon.settings.replace(self.config(seat.priority));
+                seat.order(Command::Apply);
+            }
+        }
+    }
+
+    /// Sends edits to the managers, whatever their roles. Now and then one of them is also cut off from the rest.
+    pub fn edit_tenants(&mut self) {
+        let (Some(tenants), fate) = (&self.tenants, &mut self.fate) else { return };
+        for seat in &mut self.seats {
+            while seat.edits.try_join_next().is_some() {}
+            for manager in seat.manager.iter().filter(|manager| !manager.is_dead()) {
+                for _ in 0..fate.usize(..3) {
+                    seat.edits.spawn(tenants.edit(&self.sim, manager.daemon.clone(), fate));
+                }
+            }
+            let leaf = self.sim.peer(PortRef::new(seat.host, 1)).filter(|_| fate.u8(..24) == 0);
+            let switches = self.sim.switches();
+            for ends in self.sim.cables().into_iter().map(|cable| cable.ends) {
+                let is_uplink = |end: &PortRef| leaf.is_some_and(|leaf| leaf.node == end.node);
+                if ends.iter().any(is_uplink) && ends.iter().all(|end| switches.contains(&end.node)) {
+                    self.sim.cut(ends[0]);
+                }
+            }
         }
     }
 
@@ -227,6 +305,7 @@ impl Run {
     }
 
     pub fn upset(&mut self) {
+        self.edit_tenants();
         if self.trial.bad_devices {
             self.spoil_a_device();
         }

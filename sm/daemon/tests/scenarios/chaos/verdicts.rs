@@ -7,6 +7,7 @@ use mad_wire::{Guid, Key, Lid, Mtu, PKey};
 use simfabric::{Offence, PortRef};
 
 use super::run::{Run, Seat, host_ports};
+use super::tenants::Tenants;
 use crate::lab::{Manager, wait};
 
 impl Run {
@@ -42,6 +43,9 @@ impl Run {
     }
 
     pub fn judge(&self) -> Result<(), String> {
+        if let Some(fault) = self.tenants.as_ref().and_then(Tenants::fault) {
+            return Err(fault);
+        }
         let cut_off = self.cut_off_from_a_key();
         if let Err(fault) = self.sim.check() {
             // They must say that they cannot manage their part. Once the fabric is whole, they are cut off no more.
@@ -82,11 +86,13 @@ impl Run {
         if !master.is_up() || known != nodes {
             return Err(format!("the master knows {known} of {nodes} nodes, and says {:?}", master.problems()));
         }
+        self.tenants.as_ref().map_or(Ok(()), |tenants| tenants.judge_whole(&self.sim))?;
         for (index, port) in host_ports(&self.sim).into_iter().enumerate() {
             let mut keys: Vec<PKey> = self.sim.pkeys(port).into_iter().filter(|key| key.is_valid()).collect();
             keys.sort_unstable();
-            if keys != self.keys_of(index) {
-                return Err(format!("host {index} holds {keys:?}, not {:?}", self.keys_of(index)));
+            let due = self.tenants.as_ref().map_or_else(|| self.keys_of(index), |it| it.keys_of(&master.daemon, index));
+            if keys != due {
+                return Err(format!("host {index} holds {keys:?}, not {due:?}"));
             }
             if self.sim.port_info(port).m_key != self.m_key {
                 return Err(format!("host {index} does not hold the M_Key"));

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use rsm_text::{Diagnostic, Source};
 use sm_api::{Edit, Refusal};
 use sm_config::{FILE_LIMIT, edit};
-use sm_core::Snapshot;
 
+use super::batch::Draft;
 use crate::control::Handles;
-use crate::control::views::partitions::{Draft, draft, unchanged};
+use crate::control::views::partitions::unchanged;
+use crate::policy::{self, Standing};
 
 /// The file that holds the partitions, or is to.
 #[derive(Clone)]
@@ -54,47 +55,110 @@ pub fn is_under(path: &Path, folder: impl AsRef<Path>) -> bool {
     path.starts_with(&folder) || path.canonicalize().is_ok_and(|real| real.starts_with(&folder))
 }
 
-pub fn open_default(name: impl Into<String>) -> Source {
-    Source::new(name, edit::open_default())
+/// What edits start from.
+enum Start {
+    /// The file, as it is when it has been locked.
+    File,
+    /// The policy in force, because there is no file yet.
+    NewFile,
+    /// The same, because the file is lost or too damaged to read. That is no reason to refuse the one that replaces it.
+    Replacement { exists: bool },
 }
 
-/// Gives no [`Undo`] if the file is as it was.
-pub fn write(
-    handles: &Handles,
-    snapshot: &Snapshot,
-    edit: &Edit,
-    home: &Home,
-) -> Result<(Draft, Option<Undo>), Refusal> {
-    let (path, failed) = (&home.path, |error| unchanged(&[error]));
-    let exists = path.symlink_metadata().is_ok();
-    let is_new = !exists && handles.settings.sources().policy_path().is_none();
-    // A file that is lost, or too damaged to read, is no reason to refuse the one that replaces it.
-    let replaces = matches!(edit, Edit::Apply(_)) && !home.is_settings && Source::read(path, FILE_LIMIT).is_err();
-    if is_new {
-        let first = draft(snapshot, edit, &open_default(path.display().to_string()), false)?;
-        if first.text == edit::open_default() {
-            return Ok((first, None));
+/// The file of a set of edits, and the policy in force.
+pub struct Target<'a> {
+    pub home: &'a Home,
+    pub standing: &'a Standing,
+    /// Whether any file holds partitions now.
+    pub has_policy_file: bool,
+    /// Whether the edit puts a whole policy in place of the one in force.
+    pub replaces_all: bool,
+}
+
+impl Target<'_> {
+    fn start(&self) -> Start {
+        let Home { path, is_settings } = self.home;
+        let exists = path.symlink_metadata().is_ok();
+        if !exists && !self.has_policy_file {
+            Start::NewFile
+        } else if self.replaces_all && !is_settings && Source::read(path, FILE_LIMIT).is_err() {
+            Start::Replacement { exists }
+        } else {
+            Start::File
         }
-        let fix = "give rsm a partition file that it may write, with -P or `file` under [policy]";
-        edit::create(path).map_err(|error| failed(error.help(fix)))?;
-    } else if replaces {
-        let draft = draft(snapshot, edit, &open_default(path.display().to_string()), false)?;
-        edit::write_atomically(path, &draft.text).map_err(failed)?;
-        return Ok((draft, Some(if exists { Undo::Impossible } else { Undo::Remove })));
     }
-    let (mut outcome, mut old) = (Err(unchanged(&[])), None);
-    let changed = edit::update(path, |current| {
-        // As it is on disk, with its own line ends.
-        old = (!is_new).then(|| fs::read_to_string(path).unwrap_or_else(|_| current.text.clone()));
-        outcome = draft(snapshot, edit, current, home.is_settings);
-        Ok(outcome.as_ref().map_or(&current.text, |draft| &draft.text).clone())
-    });
-    if is_new && changed != Ok(true) && fs::read_to_string(path).is_ok_and(|text| text == edit::open_default()) {
-        let _ = fs::remove_file(path);
+
+    fn in_force(&self) -> Source {
+        Source { name: self.home.path.display().to_string(), ..self.standing.history.text.source() }
     }
-    let (changed, draft) = (changed.map_err(failed)?, outcome?);
-    let undo = changed.then(|| old.map_or(Undo::Remove, |old| Undo::Restore { old, written: draft.text.clone() }));
-    Ok((draft, undo))
+
+    /// `file` with the changes that it has missed.
+    fn caught_up(&self, file: &Source) -> Result<Source, Refusal> {
+        if !self.standing.is_file_behind || self.replaces_all {
+            return Ok(file.clone());
+        }
+        // A file that could be brought up to date has been by now, and one that has just appeared is nobody's to change.
+        if self.has_policy_file || !self.home.is_settings {
+            let error = Diagnostic::error(format!("{} lacks changes to the partitions in force", file.name));
+            return Err(unchanged(&[error.help("`rsmctl status` says why. Reload it if it was changed")]));
+        }
+        let text =
+            policy::file::holding(file, true, &self.standing.history.text).map_err(|error| unchanged(&[error]))?;
+        Ok(Source { name: file.name.clone(), text })
+    }
+
+    /// The text that [`Target::write`] would start from.
+    pub fn read(&self) -> Result<Source, Refusal> {
+        match self.start() {
+            Start::File => {
+                self.caught_up(&Source::read(&self.home.path, FILE_LIMIT).map_err(|it| unchanged(&[it.into()]))?)
+            }
+            Start::NewFile | Start::Replacement { .. } => Ok(self.in_force()),
+        }
+    }
+
+    /// Writes what `make` makes of the file, if it makes anything. It gives no [`Undo`] if the file is as it was.
+    pub fn write(
+        &self,
+        make: impl FnOnce(&Source) -> Result<Option<Draft>, Refusal>,
+    ) -> Result<Option<(Draft, Option<Undo>)>, Refusal> {
+        let (path, failed) = (&self.home.path, |error| unchanged(&[error]));
+        let start = self.start();
+        if matches!(start, Start::File) {
+            return self.update(make);
+        }
+        let Some(draft) = make(&self.in_force())? else { return Ok(None) };
+        let undo = if let Start::Replacement { exists } = start {
+            edit::write_atomically(path, &draft.text).map_err(failed)?;
+            Some(if exists { Undo::Impossible } else { Undo::Remove })
+        } else if draft.text != *self.standing.history.text.text {
+            let fix = "give rsm a partition file that it may write, with -P or `file` under [policy]";
+            edit::create(path, &draft.text).map_err(|error| failed(error.help(fix)))?;
+            Some(Undo::Remove)
+        } else {
+            None
+        };
+        Ok(Some((draft, undo)))
+    }
+
+    fn update(
+        &self,
+        make: impl FnOnce(&Source) -> Result<Option<Draft>, Refusal>,
+    ) -> Result<Option<(Draft, Option<Undo>)>, Refusal> {
+        let path = &self.home.path;
+        let (mut outcome, mut old) = (Ok(None), String::new());
+        let changed = edit::update(path, |current| {
+            // As it is on disk, with its own line ends.
+            old = fs::read_to_string(path).unwrap_or_else(|_| current.text.clone());
+            outcome = self.caught_up(current).and_then(|current| make(&current));
+            Ok(outcome.iter().flatten().next().map_or(&current.text, |draft| &draft.text).clone())
+        });
+        let changed = changed.map_err(|error| unchanged(&[error]))?;
+        Ok(outcome?.map(|draft| {
+            let undo = changed.then(|| Undo::Restore { old, written: draft.text.clone() });
+            (draft, undo)
+        }))
+    }
 }
 
 /// Leaves alone a file that someone else has changed meanwhile.

@@ -1,44 +1,47 @@
-//! Changing the partition file and putting it in force, both or neither.
+//! Edits of the partitions. Those that arrive while others are being made are then made together.
 
+mod batch;
+mod commit;
 mod file;
+mod receipt;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use mad_wire::Guid;
 use mad_wire::smp::SmState;
 use parking_lot::Mutex;
-use rsm_text::{Diagnostic, Source};
-use rustc_hash::FxHashSet;
-use sm_api::{Edit, Edited, PartitionChange, Preview, Refusal};
-use sm_config::{Config, FILE_LIMIT, Policy};
-use sm_core::Snapshot;
-use sm_core::problems::Kind;
+use sm_api::{Edit, Edited, File, PartitionChange, Preview, Refusal, RefusalKind, Way};
+use tokio::sync::oneshot;
 
-use self::file::{Home, home, is_under, open_default, undo, write};
+use self::batch::partitions_of;
+use self::commit::{Committed, Manner, commit};
+use self::receipt::{Fabric, Reach};
 use crate::blocking::blocking;
-use crate::command::Command;
-use crate::control::Handles;
-use crate::control::views::partitions::{Draft, draft, unchanged};
-use crate::control::{Answer, Control, discovered, json};
+use crate::command::{Command, CommandError};
+use crate::control::{Answer, Control, Handles, Sender, discovered, json};
 use crate::events::{EditedPartition, Event};
+use crate::policy::Author;
 use crate::published::Mode;
-use crate::reload::ConfigLock;
+use crate::state::POLICY_FILE;
 
-const NOTHING_TO_DO: &str = "Nothing had to change";
 /// The most partitions that the event of one edit names.
 const LISTED: usize = 3;
+/// How long an edit waits for its record to reach the disk.
+const DISK_TIMEOUT: Duration = Duration::from_secs(5);
 
-struct Outcome {
-    preview: Preview,
-    /// What was written, if anything was.
-    file: Option<String>,
-    /// A sentence on that.
-    done: String,
+pub struct Job {
+    edit: Edit,
+    author: Author,
 }
 
-/// The partitions of a simulation that has no file which it may write, with the policy that they gave.
-#[derive(Clone, Default)]
-pub struct Rehearsal(Arc<Mutex<Option<(Source, Policy)>>>);
+type Reply = oneshot::Sender<Result<Edited, Refusal>>;
+
+/// The edits that wait. Whoever gets the turn makes all of them.
+#[derive(Default)]
+pub struct EditQueue {
+    waiting: Mutex<Vec<(Job, Reply)>>,
+    turn: tokio::sync::Mutex<()>,
+}
 
 fn edited(preview: &Preview) -> Event {
     let mut listed = Vec::new();
@@ -48,112 +51,190 @@ fn edited(preview: &Preview) -> Event {
     Event::PartitionsEdited { listed, total: preview.partitions.len() }
 }
 
-/// What the ports hold now, in words, and whether those that the edit changed hold it.
-fn verdict(handles: &Handles, preview: &Preview) -> (&'static str, bool) {
-    let (snapshot, sweep) = (handles.published.snapshot(), handles.published.last_sweep());
-    let Some(sweep) = sweep.filter(|_| handles.published.state() == SmState::Master && snapshot.plan.is_some()) else {
-        return ("This manager is not the master, so the ports hold the master's partitions", true);
+/// It blocks, since it looks the user up and may have to rebuild an earlier policy.
+fn job(handles: &Handles, edit: Edit, sender: Sender) -> Result<Job, Refusal> {
+    let author = Author { way: Way::Command, user: Some(sender.user()), command: Some(edit.to_string()) };
+    let Edit::Restore { number } = edit else { return Ok(Job { edit, author }) };
+    let Some(text) = handles.settings.shared().standing().history.text_after(number) else {
+        let message =
+            format!("no policy is kept for change {number}. `rsmctl partitions history` marks those that are");
+        return Err(Refusal::usage(message));
     };
-    let in_doubt = |kind| matches!(kind, Kind::PkeysNotHeld | Kind::PkeyTableFull | Kind::FailingNode);
-    let doubts = sweep.problems.iter().filter(|problem| in_doubt(problem.kind));
-    let doubtful: FxHashSet<Guid> = doubts.flat_map(|problem| &problem.ports).map(|id| id.node).collect();
-    let mut changed = preview.partitions.iter().flat_map(|partition| &partition.members);
-    let words = match (doubtful.is_empty(), snapshot.peers.is_empty()) {
-        (false, _) => "Not every port is known to hold its partitions: `rsmctl status` says why",
-        (true, true) => "Every port holds its partitions",
-        (true, false) => "Every port holds its partitions. Make the same change on each standby",
-    };
-    (words, !changed.any(|member| doubtful.contains(&member.port.guid)))
+    Ok(Job { edit: Edit::Apply(File { name: format!("the policy after change {number}"), text }), author })
+}
+
+/// Where an edit has to be made.
+#[derive(PartialEq, Eq)]
+enum Place {
+    /// On this manager, which is the master or cannot take the master's policy.
+    Here,
+    /// On the master with this name. `is_alike` says whether this standby has its policy.
+    Master { name: String, is_alike: bool },
+    /// There is an election.
+    Unknown,
+}
+
+fn place(handles: &Handles) -> Place {
+    let (snapshot, shared) = (handles.published.snapshot(), handles.settings.shared());
+    match (handles.published.state(), snapshot.peers.iter().find(|peer| peer.is(SmState::Master))) {
+        (SmState::Master, _) if snapshot.plan.is_some() => Place::Here,
+        (SmState::NotActive, _) => Place::Here,
+        (SmState::Standby, Some(master)) => {
+            if !shared.is_shared() || !master.claim.and_then(|it| it.hello).is_some_and(|it| it.shares_policy()) {
+                return Place::Here;
+            }
+            let is_alike =
+                shared.heard().is_some_and(|it| it.master == master.guid && it.hello.policy_stamp == shared.stamp());
+            Place::Master { name: snapshot.fabric.label(master.port), is_alike }
+        }
+        _ => Place::Unknown,
+    }
 }
 
 impl Control {
-    pub async fn edit(&self, edit: Edit) -> Answer {
+    async fn prepare(&self, edit: Edit, sender: Sender) -> Result<Job, Refusal> {
+        let handles = self.handles.clone();
+        blocking(move || job(&handles, edit, sender)).await
+    }
+
+    async fn commit(&self, jobs: Vec<Job>, manner: Manner) -> (Vec<Job>, Result<Committed, Refusal>) {
+        let (handles, is_simulation) = (self.handles.clone(), self.simulation.is_some());
+        blocking(move || {
+            let committed =
+                discovered(&handles).and_then(|snapshot| commit(&handles, &snapshot, &jobs, manner, is_simulation));
+            (jobs, committed)
+        })
+        .await
+    }
+
+    async fn work_out(&self, job: Job) -> Result<batch::Made, Refusal> {
+        let verdict = self.commit(vec![job], Manner::DryRun).await.1?.verdicts.pop().flatten();
+        verdict.unwrap_or_else(|| Err(Refusal::refused("the edit could not be worked out")))
+    }
+
+    pub async fn dry_run(&self, edit: Edit, sender: Sender) -> Answer {
+        let preview = self.work_out(self.prepare(edit, sender).await?).await?.preview;
+        let message = if preview.partitions.is_empty() {
+            "Nothing would change"
+        } else {
+            "This was a dry run, so nothing was changed"
+        };
+        json(Edited { message: message.into(), dry_run: true, preview, ..Edited::default() })
+    }
+
+    pub async fn edit(&self, edit: Edit, sender: Sender) -> Answer {
         let handles = &self.handles;
         if handles.published.mode() == Mode::Watch {
-            return Err(Refusal::refused("`rsm --watch` changes nothing. `rsmctl partitions diff` previews a file"));
+            return Err(Refusal::refused("`rsm --watch` changes nothing. `--dry-run` previews an edit"));
         }
-        let lock = handles.reloader.lock().await;
-        let (snapshot, edit) = (discovered(&self.handles)?, Arc::new(edit));
-        let home = blocking({
-            let (handles, edit) = (handles.clone(), edit.clone());
-            move || home(&handles, &edit)
-        });
-        let Outcome { preview, file, done } = match home.await? {
-            Some(home) if !(self.simulation.is_some() && is_under(&home.path, "/etc")) => {
-                self.on_disk(&lock, snapshot, edit, home).await?
-            }
-            home => self.in_memory(snapshot, edit, home).await?,
-        };
-        if !preview.partitions.is_empty() {
-            handles.events.record(edited(&preview));
+        discovered(handles)?;
+        let job = self.prepare(edit, sender).await?;
+        // The first plan of a large fabric takes longer than rsmctl keeps trying.
+        while handles.published.state() == SmState::Master && place(handles) == Place::Unknown {
+            tokio::time::sleep(Duration::from_millis(50)).await;
         }
-        let (outcome, held) = verdict(handles, &preview);
-        json(Edited { file, message: format!("{done}. {outcome}"), held, preview })
+        if let Place::Master { name: master, is_alike } = place(handles) {
+            // A script may make each edit on every manager in turn, and by now the master's has arrived.
+            let made = self.work_out(job).await.ok().filter(|made| is_alike && made.change.is_none());
+            let made = made.ok_or_else(|| {
+                Refusal::refused(format!(
+                    "this manager is a standby, so nothing was changed. Run this on the master, {master}"
+                ))
+            })?;
+            let reach = Reach { fabric: Fabric::AsTheMasterHasIt, standbys: Vec::new(), unsaved: None };
+            return json(receipt::complete(
+                Edited { message: commit::NOTHING_TO_DO.into(), ..Edited::default() },
+                made,
+                &reach,
+            ));
+        }
+        let (reply, mut replied) = oneshot::channel();
+        handles.edits.waiting.lock().push((job, reply));
+        tokio::select! {
+            biased;
+            edited = &mut replied => return json(edited.map_err(Refusal::refused)??),
+            _turn = handles.edits.turn.lock() => self.make_waiting_edits().await,
+        }
+        json(replied.await.map_err(Refusal::refused)??)
     }
 
-    async fn on_disk(
-        &self,
-        lock: &ConfigLock<'_>,
-        snapshot: Arc<Snapshot>,
-        edit: Arc<Edit>,
-        home: Home,
-    ) -> Result<Outcome, Refusal> {
-        let (handles, path) = (self.handles.clone(), home.path.clone());
-        let (draft, written) = blocking(move || write(&handles, &snapshot, &edit, &home)).await?;
-        let (handles, name, Draft { policy, preview, .. }) = (self.handles.clone(), path.display().to_string(), draft);
-        let in_force = policy == handles.settings.config().policy && handles.settings.refused().is_empty();
-        if written.is_none() && (in_force || !path.exists()) {
-            return Ok(Outcome { preview, file: None, done: NOTHING_TO_DO.into() });
+    async fn make_waiting_edits(&self) {
+        let waiting = std::mem::take(&mut *self.handles.edits.waiting.lock());
+        let (together, mut alone): (Vec<_>, Vec<_>) =
+            waiting.into_iter().partition(|(job, _)| partitions_of(&job.edit).is_some());
+        if !together.is_empty() {
+            alone.splice(..0, self.make(together, Manner::Together).await);
         }
-        let reloaded = lock.reload().await.and_then(|_| match handles.settings.sources().policy_path() {
-            Some(used) if used == path => Ok(()),
-            _ => Err(vec![
-                Diagnostic::error(format!("the configuration does not take its partitions from {name}"))
-                    .help("name the partition file with -P or `file` under [policy], and reload"),
-            ]),
-        });
-        let Err(mut errors) = reloaded else {
-            let done = format!("{} {name}", if written.is_some() { "Wrote" } else { "Read" });
-            return Ok(Outcome { preview, file: written.map(|_| name), done });
-        };
-        let undone = blocking(move || {
-            written.map_or(Ok(()), |written| undo(&path, written)).map(|()| handles.settings.recheck())
-        });
-        let Err(error) = undone.await else { return Err(unchanged(&errors)) };
-        errors.push(error);
-        Err(Refusal::refused(format!("{name} was changed, but is not in force")).because(&errors))
+        for job in alone {
+            self.make(vec![job], Manner::Alone).await;
+        }
     }
 
-    async fn in_memory(
-        &self,
-        snapshot: Arc<Snapshot>,
-        edit: Arc<Edit>,
-        home: Option<Home>,
-    ) -> Result<Outcome, Refusal> {
-        let (handles, Rehearsal(kept)) = (self.handles.clone(), self.rehearsal.clone());
-        let outcome = blocking(move || {
-            let (mut kept, config) = (kept.lock(), handles.settings.config());
-            // A reload has gone back to the files if the policy is no longer the one that was kept.
-            let current = match (kept.as_ref().filter(|(_, policy)| *policy == config.policy), &home) {
-                (Some((source, _)), _) => source.clone(),
-                (None, Some(home)) if home.path.exists() => {
-                    Source::read(&home.path, FILE_LIMIT).map_err(|error| unchanged(&[error.into()]))?
+    /// Answers the jobs, but for those that it gives back to be made alone.
+    async fn make(&self, waiting: Vec<(Job, Reply)>, manner: Manner) -> Vec<(Job, Reply)> {
+        let handles = &self.handles;
+        let (jobs, replies): (Vec<Job>, Vec<Reply>) = waiting.into_iter().unzip();
+        let state = handles.published.state();
+
+        let (jobs, committed) = if place(handles) != Place::Here {
+            let message = "this manager is in the middle of an election, so nothing was changed. Try again";
+            (jobs, Err(Refusal::new(RefusalKind::Busy, message)))
+        } else {
+            self.commit(jobs, manner).await
+        };
+        let Committed { verdicts, file, done, first_number } = match committed {
+            Ok(committed) => committed,
+            Err(refusal) => {
+                for reply in replies {
+                    let _ = reply.send(Err(refusal.clone()));
                 }
-                (None, _) => open_default("the simulation"),
-            };
-            let Draft { text, policy, preview } =
-                draft(&snapshot, &edit, &current, home.is_some_and(|h| h.is_settings))?;
-            if text == current.text && policy == config.policy {
-                return Ok(Outcome { preview, file: None, done: NOTHING_TO_DO.into() });
+                return Vec::new();
             }
-            *kept = Some((Source { text, ..current }, policy.clone()));
-            handles.settings.replace(Config { policy, ..Config::clone(&config) });
-            let done = "Kept in memory until the next reload, and written to no file".into();
-            Ok::<_, Refusal>(Outcome { preview, file: None, done })
-        });
-        let outcome = outcome.await?;
-        // A subnet that is not complete is no reason to refuse, and the verdict says what the ports hold.
-        let _ = self.handles.commands.send(Command::Apply).await;
-        Ok(outcome)
+        };
+        let is_any_made = verdicts.iter().flatten().any(Result::is_ok);
+        let reach = if is_any_made { Some(self.spread(state).await) } else { None };
+        let mut left = Vec::new();
+        for ((job, reply), verdict) in jobs.into_iter().zip(replies).zip(verdicts) {
+            match (verdict, &reach) {
+                (Some(Ok(made)), Some(reach)) => {
+                    if !made.preview.partitions.is_empty() {
+                        handles.events.record(edited(&made.preview));
+                    }
+                    let number = made.change.map(|position| first_number + position as u64);
+                    let is_idle = manner == Manner::Together && number.is_none();
+                    let (file, message) =
+                        if is_idle { (None, commit::NOTHING_TO_DO.into()) } else { (file.clone(), done.clone()) };
+                    let _ = reply.send(Ok(receipt::complete(
+                        Edited { file, message, number, ..Edited::default() },
+                        made,
+                        reach,
+                    )));
+                }
+                (Some(Err(refusal)), _) => drop(reply.send(Err(refusal))),
+                _ => left.push((job, reply)),
+            }
+        }
+        left
+    }
+
+    /// Waits until the policy in force is on the ports, on the standbys and on disk. `state` is what it was before.
+    async fn spread(&self, state: SmState) -> Reach {
+        let handles = &self.handles;
+        let standbys =
+            async { if state == SmState::Master { handles.fabric_reader.await_standbys().await } else { Vec::new() } };
+        let saved = handles.store.flush_file_within(POLICY_FILE, DISK_TIMEOUT);
+        let (applied, standbys, saved) = tokio::join!(handles.commands.send(Command::Apply), standbys, saved);
+        let (snapshot, sweep) = (handles.published.snapshot(), handles.published.last_sweep());
+        // A subnet that is not complete is no reason to refuse, and the reply says what the ports hold.
+        let is_applied = matches!(applied, Ok(_) | Err(CommandError::Incomplete(_)));
+        let is_master = handles.published.role().may_set && snapshot.plan.is_some();
+        let is_current = Arc::ptr_eq(&snapshot.config, &handles.settings.config())
+            || snapshot.config.policy == handles.settings.config().policy;
+        let fabric = match sweep {
+            Some(sweep) if is_applied && is_master && is_current => Fabric::Programmed(snapshot, sweep),
+            _ if state == SmState::Master => Fabric::Interrupted,
+            _ => Fabric::OfAnother,
+        };
+        Reach { fabric, standbys, unsaved: saved.err() }
     }
 }

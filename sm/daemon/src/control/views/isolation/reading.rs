@@ -12,7 +12,6 @@ use sm_core::plan::Members;
 use sm_core::smp::NodeFault;
 
 use super::Scope;
-use crate::control::views::partitions::spell;
 use crate::control::views::port;
 
 /// A discovery of its own, with the P_Key tables that [`tables_to_read`] names.
@@ -166,7 +165,7 @@ impl<'a> Audit<'a> {
         let mut absent = vec![Vec::new(); tenants.len()];
         for (pkey, member) in &members.absent {
             if let Some(&tenant) = index.get(pkey) {
-                absent[tenant].push(spell(member));
+                absent[tenant].push(member.to_string());
             }
         }
 

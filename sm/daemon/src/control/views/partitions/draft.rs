@@ -1,77 +1,247 @@
 //! The text of a partition file after an edit, checked against the fabric.
 
+use std::collections::BTreeMap;
+
 use mad_wire::{Guid, PKey};
-use rsm_text::{Diagnostic, Severity, Source};
-use sm_api::{Edit, Membership, Note, Preview, Refusal};
-use sm_config::Policy;
+use rsm_text::{Diagnostic, Source, printable};
+use sm_api::{Edit, Membership, Refusal};
 use sm_config::edit::{self, NewPartition};
+use sm_config::{Member, Partition, Policy};
 use sm_core::Snapshot;
+use sm_core::fabric::{Node, PortId};
 use sm_core::plan::Members;
 
-use super::{members, preview};
+use super::members::{self, Meant, Trust};
+use crate::tenancy::Inventory;
 
-/// A new text that was found sound.
-pub struct Draft {
+/// What one edit makes of a text.
+#[derive(Default)]
+pub struct Step {
     pub text: String,
-    pub policy: Policy,
-    pub preview: Preview,
+    /// The ports that it is about, whether or not they had to change.
+    pub ports: Vec<Meant>,
+    pub notes: Vec<Diagnostic>,
+}
+
+/// What an edit goes by.
+#[derive(Clone, Copy)]
+pub struct Drafter<'a> {
+    pub snapshot: &'a Snapshot,
+    pub inventory: &'a Inventory,
+    /// Whether the text is the rsm.toml, which holds more than partitions.
+    pub is_settings: bool,
 }
 
 pub fn unchanged(errors: &[Diagnostic]) -> Refusal {
     Refusal::refused("nothing was changed").because(errors)
 }
 
-/// Only the fabric shows whom a switch's ports or SELF stand for. A limited member of the default partition is as far
-/// out of it as a port gets, and the manager stays a full one.
-fn check_gone(snapshot: &Snapshot, edited: &Source, name: &str, guids: &[Guid]) -> Result<(), Diagnostic> {
-    let Some(partition) = edit::find(edited, name)? else { return Ok(()) };
-    let (fabric, is_default) = (&snapshot.fabric, partition.pkey == PKey::DEFAULT);
-    let members = Members::resolve(fabric, &Policy { partitions: vec![partition], ..Policy::default() });
-    let stays = |id: &_| {
-        let key = members.of(*id).and_then(|held| held.keys.first());
-        key.is_some_and(|key| !is_default || key.is_full() && *id != fabric.local)
-    };
-    let Some(id) = guids.iter().filter_map(|guid| snapshot.by_guid(*guid)).find(stays) else { return Ok(()) };
-    let message = format!("`{name}` would still hold {}, through a switch's ports or a keyword", fabric.label(id));
-    Err(Diagnostic::error(message).help(format!("change that entry in {}, and reload", edited.name)))
+fn refuse(error: Diagnostic) -> Refusal {
+    unchanged(&[error])
 }
 
-/// `is_settings` says that `current` is the rsm.toml, which holds more than partitions.
-pub fn draft(snapshot: &Snapshot, edit: &Edit, current: &Source, is_settings: bool) -> Result<Draft, Refusal> {
-    let resolve = |names| members::resolve(&snapshot.fabric, names);
-    let parse = |source: &Source| sm_config::parse_policy(source, &snapshot.config.policy).map_err(|e| unchanged(&e));
-    let mut own_notes = None;
-    let text = match edit {
-        Edit::Apply(file) => {
-            let new = Source::new(file.name.as_str(), &file.text);
-            // Messages point into the file as its author knows it.
-            own_notes = Some(parse(&new)?.1);
-            edit::replace(Some(current).filter(|_| is_settings), &new)
+fn own(membership: Membership) -> sm_config::Membership {
+    match membership {
+        Membership::Full => sm_config::Membership::Full,
+        Membership::Both => sm_config::Membership::Both,
+        Membership::Limited => sm_config::Membership::Limited,
+    }
+}
+
+fn with_text(source: &Source, text: String) -> Source {
+    Source { name: source.name.clone(), text }
+}
+
+fn existing(source: &Source, name: &str) -> Result<Partition, Refusal> {
+    edit::find(source, name).map_err(refuse)?.ok_or_else(|| {
+        Refusal::usage(format!(
+            "there is no partition `{}`, so nothing was changed. `rsmctl partitions` lists them",
+            printable(name)
+        ))
+    })
+}
+
+fn entries<'a>(ports: impl IntoIterator<Item = &'a Meant>) -> Vec<(Guid, String)> {
+    ports.into_iter().map(|port| (port.guid, port.label.clone())).collect()
+}
+
+/// Says why a port that goes by a server's name is not given `partition` with the rest of it.
+fn left_out(port: &Meant, partition: &str) -> Diagnostic {
+    let why = match port.trust {
+        Trust::Foreign => "it was admitted as part of another server",
+        Trust::New => "it is new to that server",
+        _ => "it is not known to be in that server now",
+    };
+    let warning = Diagnostic::warning(format!("{} is left out: {why}", port.label));
+    warning.help(format!("if it belongs there, run `rsmctl partitions add {} {}`", printable(partition), port.guid))
+}
+
+impl Drafter<'_> {
+    /// A restore has to be turned into an [`Edit::Apply`] first.
+    pub fn step(&self, edit: &Edit, current: &Source) -> Result<Step, Refusal> {
+        match edit {
+            Edit::Apply(file) => {
+                let new = Source::new(file.name.as_str(), &file.text);
+                // Messages point into the file as its author knows it.
+                let (_, notes) =
+                    sm_config::parse_policy(&new, &self.snapshot.config.policy).map_err(|it| unchanged(&it))?;
+                let text = edit::replace(Some(current).filter(|_| self.is_settings), &new).map_err(refuse)?;
+                Ok(Step { text, notes, ports: Vec::new() })
+            }
+            &Edit::Add { ref name, ref members, membership, pkey, mtu, ipoib, exclusive } => {
+                self.add(current, name, members, own(membership), &NewPartition { pkey, mtu, ipoib, exclusive })
+            }
+            Edit::Remove { name, members } if members.is_empty() => {
+                let text = edit::remove(current, name, None).map_err(refuse)?;
+                let unknown = Diagnostic::warning(format!("there is no partition `{}`", printable(name)));
+                Ok(Step { notes: Vec::from_iter((text == current.text).then_some(unknown)), text, ports: Vec::new() })
+            }
+            Edit::Remove { name, members } => {
+                let ports: Vec<Meant> = self.resolve(members)?.into_iter().flat_map(|(_, ports)| ports).collect();
+                existing(current, name)?;
+                Ok(Step { text: self.take_out(current, name, &ports)?, ports, notes: Vec::new() })
+            }
+            Edit::Move { from, to, members, membership } => {
+                self.transfer(current, [from, to], members, membership.map(own))
+            }
+            Edit::Exclusive { name, exclusive } => {
+                existing(current, name)?;
+                Ok(Step { text: edit::set_exclusive(current, name, *exclusive).map_err(refuse)?, ..Step::default() })
+            }
+            Edit::Restore { number } => Err(Refusal::usage(format!("the policy after change {number} is not kept"))),
         }
-        &Edit::Add { ref name, ref members, membership, pkey, mtu, ipoib } => {
-            let membership = match membership {
-                Membership::Full => sm_config::Membership::Full,
-                Membership::Both => sm_config::Membership::Both,
-                Membership::Limited => sm_config::Membership::Limited,
+    }
+
+    fn resolve(&self, lists: &[String]) -> Result<Vec<(String, Vec<Meant>)>, Refusal> {
+        members::resolve(&self.snapshot.fabric, self.inventory, lists)
+    }
+
+    fn add(
+        &self,
+        current: &Source,
+        partition: &str,
+        lists: &[String],
+        membership: sm_config::Membership,
+        new: &NewPartition,
+    ) -> Result<Step, Refusal> {
+        let mut step = Step::default();
+        for (name, ports) in self.resolve(lists)? {
+            let (sure, unsure): (Vec<_>, Vec<_>) =
+                ports.into_iter().partition(|port| matches!(port.trust, Trust::Guid | Trust::Sure));
+            if sure.is_empty() {
+                let message =
+                    format!("no adapter is known to be in `{}` now, so nothing was changed", printable(&name));
+                return Err(Refusal::refused(message)
+                    .because(&unsure.iter().map(|it| left_out(it, partition)).collect::<Vec<_>>()));
+            }
+            step.notes.extend(unsure.iter().filter(|it| it.trust != Trust::Former).map(|it| left_out(it, partition)));
+            step.ports.extend(sure);
+        }
+        step.text = edit::add(current, partition, &entries(&step.ports), membership, new).map_err(refuse)?;
+        Ok(step)
+    }
+
+    fn take_out(&self, current: &Source, partition: &str, ports: &[Meant]) -> Result<String, Refusal> {
+        let guids: Vec<Guid> = ports.iter().map(|port| port.guid).collect();
+        let edited = with_text(current, edit::remove(current, partition, Some(&guids)).map_err(refuse)?);
+        let Some(port) = self.still_in(existing(&edited, partition)?, ports) else { return Ok(edited.text) };
+        let message = format!("`{partition}` would still hold {}, through a switch's ports or a keyword", port.label);
+        Err(refuse(Diagnostic::error(message).help(format!("change that entry in {}, and reload", edited.name))))
+    }
+
+    /// Only the fabric shows whom a switch's ports or SELF stand for. A limited member of the default partition is as far
+    /// out of it as a port gets, and the manager stays a full one.
+    fn still_in<'a>(&self, partition: Partition, ports: &'a [Meant]) -> Option<&'a Meant> {
+        if partition.members.iter().all(|(member, _)| matches!(member, Member::Port(_))) {
+            return None;
+        }
+        let (fabric, is_default) = (&self.snapshot.fabric, partition.pkey == PKey::DEFAULT);
+        let policy = Policy { partitions: vec![partition], ..Policy::default() };
+        let members = Members::resolve(fabric, &policy);
+        let would_get_it = |cable: PortId| {
+            let covers = |(member, _): &&(Member, _)| match member {
+                Member::SwitchPorts { switch, ports } if ports.contains(&cable.port.0) => {
+                    fabric.matching_among(switch, Node::is_switch).iter().any(|switch| switch.guid() == cable.node)
+                }
+                _ => false,
             };
-            edit::add(current, name, &resolve(members)?, membership, &NewPartition { pkey, mtu, ipoib })
+            let entry = policy.partitions.iter().flat_map(|partition| &partition.members).rfind(covers);
+            entry.is_some_and(|(_, membership)| !is_default || *membership != sm_config::Membership::Limited)
+        };
+        ports.iter().find(|port| match self.snapshot.by_guid(port.guid) {
+            Some(id) => {
+                let key = members.of(id).and_then(|held| held.keys.first());
+                key.is_some_and(|key| !is_default || key.is_full() && id != fabric.local)
+            }
+            // It would be a member again when its link returns.
+            None => {
+                let adapter = self.inventory.0.get(&port.guid).filter(|adapter| !adapter.is_replaced);
+                adapter.and_then(|adapter| adapter.cabled_to).is_some_and(would_get_it)
+            }
+        })
+    }
+
+    /// Only what was in the one partition enters the other, so a name alone gains nothing.
+    fn transfer(
+        &self,
+        current: &Source,
+        [from, to]: [&str; 2],
+        lists: &[String],
+        membership: Option<sm_config::Membership>,
+    ) -> Result<Step, Refusal> {
+        let (source, target) = (existing(current, from)?, existing(current, to)?);
+        if source.pkey == target.pkey {
+            return Err(Refusal::usage(format!("`{}` and `{}` are one partition", printable(from), printable(to))));
         }
-        Edit::Remove { name, members } => {
-            let guids: Vec<_> = resolve(members)?.into_iter().map(|(guid, _)| guid).collect();
-            let text = edit::remove(current, name, Some(&guids[..]).filter(|_| !members.is_empty()));
-            text.and_then(|text| check_gone(snapshot, &Source::new(&current.name, &text), name, &guids).map(|()| text))
+        let (leaving, arrived) = (source.named_ports(), target.named_ports());
+        // Every port is in the default partition, and comes from there as it would come from nowhere.
+        let had = |port: &Meant| match port.trust {
+            Trust::Guid | Trust::Sure if source.pkey == PKey::DEFAULT => Some(sm_config::Membership::Full),
+            _ => leaving.get(&port.guid).copied(),
+        };
+        let mut step = Step::default();
+        let mut moved = BTreeMap::<&str, (sm_config::Membership, Vec<(Guid, String)>)>::new();
+        let mut strangers = Vec::new();
+        for (name, ports) in self.resolve(lists)? {
+            let mut is_found = false;
+            for port in &ports {
+                match (had(port), port.trust) {
+                    (Some(_), Trust::Foreign) => return Err(disputed(&name, port)),
+                    // A GUID that was left behind leaves with its server, and gains nothing.
+                    (Some(_), Trust::Former) if self.inventory.0.get(&port.guid).is_some_and(|it| it.is_replaced) => {}
+                    (Some(had), _) => {
+                        let membership = membership.unwrap_or(had);
+                        moved.entry(membership.name()).or_insert((membership, Vec::new())).1.extend(entries([port]));
+                    }
+                    (None, _) if arrived.contains_key(&port.guid) => {}
+                    (None, Trust::New | Trust::Foreign) => {
+                        step.notes.push(left_out(port, to));
+                        continue;
+                    }
+                    (None, _) => continue,
+                }
+                is_found = true;
+            }
+            strangers.extend((!is_found).then_some(name));
+            step.ports.extend(ports);
         }
-    };
-    let new = Source { name: current.name.clone(), text: text.map_err(|error| unchanged(&[error]))? };
-    let (policy, notes) = match parse(&new) {
-        // An rsm.toml that has no partitions, and is given none.
-        Err(_) if is_settings && new.text == current.text && !matches!(edit, Edit::Apply(_)) => {
-            (snapshot.config.policy.clone(), Vec::new())
+        let mut edited = with_text(current, self.take_out(current, from, &step.ports)?);
+        if let Some(name) = strangers.first() {
+            let error = Diagnostic::error(format!("`{}` is in neither `{from}` nor `{to}`", printable(name)));
+            return Err(refuse(error.help("`rsmctl partitions` lists the members, and `add` admits a new one")));
         }
-        parsed => parsed?,
-    };
-    let preview = Preview { notes: Note::list(&own_notes.unwrap_or(notes)), ..preview(snapshot, &policy) };
-    let errors = preview.problems.iter().filter(|problem| problem.severity == Severity::Error);
-    let errors: Vec<_> = errors.map(|problem| Diagnostic::error(&problem.message).help(&problem.action)).collect();
-    if errors.is_empty() { Ok(Draft { text: new.text, policy, preview }) } else { Err(unchanged(&errors)) }
+        for (membership, ports) in moved.into_values() {
+            edited.text = edit::add(&edited, to, &ports, membership, &NewPartition::default()).map_err(refuse)?;
+        }
+        Ok(Step { text: edited.text, ..step })
+    }
+}
+
+fn disputed(name: &str, port: &Meant) -> Refusal {
+    Refusal::usage(format!(
+        "`{}` names two servers, so nothing was changed: {} ({}) was admitted under another name. Give the port GUIDs",
+        printable(name),
+        port.label,
+        port.guid
+    ))
 }

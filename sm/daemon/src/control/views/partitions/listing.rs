@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use sm_api::{Member, Membership, Partition, Partitions, Stray};
 use sm_core::Snapshot;
 
-use super::{MOST_MEMBERS, gate, group_mtu, ipoib_group, keys_of, members_in_force, spell};
+use super::{MOST_MEMBERS, gate, group_mtu, ipoib_group, keys_of, members_in_force};
 use crate::control::views::{gbps, port};
 
 pub fn list(snapshot: &Snapshot, file: Option<String>) -> Partitions {
@@ -17,6 +17,7 @@ pub fn list(snapshot: &Snapshot, file: Option<String>) -> Partitions {
         Partition {
             name: partition.name.clone(),
             pkey: partition.pkey,
+            exclusive: partition.exclusive,
             index0: partition.index0,
             sl: partition.sl,
             ipoib: ipoib_group(partition).is_some(),
@@ -31,7 +32,7 @@ pub fn list(snapshot: &Snapshot, file: Option<String>) -> Partitions {
     let mut partitions: Vec<Partition> = config.policy.partitions.iter().map(describe).collect();
     let index: FxHashMap<PKey, usize> = partitions.iter().map(|partition| partition.pkey).zip(0..).collect();
     for (pkey, member) in &members.absent {
-        index.get(pkey).into_iter().for_each(|&at| partitions[at].absent.push(spell(member)));
+        index.get(pkey).into_iter().for_each(|&at| partitions[at].absent.push(member.to_string()));
     }
 
     let (mut strays, mut listed) = (BTreeMap::<PKey, Vec<_>>::new(), 0);

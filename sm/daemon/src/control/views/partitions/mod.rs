@@ -9,14 +9,15 @@ mod troubles;
 use std::sync::Arc;
 
 use mad_wire::{Mtu, PKey};
-use sm_config::{Config, Group, Member, Partition, Policy};
+use sm_config::{Config, Group, Partition, Policy};
 use sm_core::Snapshot;
 use sm_core::fabric::{Fabric, PortId};
 use sm_core::plan::Members;
 
-pub use draft::{Draft, draft, unchanged};
+pub use draft::{Drafter, Step, unchanged};
 pub use listing::list;
-pub use preview::preview;
+pub use members::{Meant, Trust};
+pub use preview::{preview, preview_between, problems_under};
 
 /// The most members in one reply, which bounds its size however many partitions each port is in.
 const MOST_MEMBERS: usize = 250_000;
@@ -56,20 +57,6 @@ fn members_in_force(snapshot: &Snapshot) -> Arc<Members> {
 
 fn keys_of(members: &Members, id: PortId) -> &[PKey] {
     members.of(id).map_or(&[], |given| &given.keys)
-}
-
-/// An entry of the policy as its file would spell it.
-pub fn spell(member: &Member) -> String {
-    match member {
-        Member::All => "ALL".into(),
-        Member::Cas => "ALL_CAS".into(),
-        Member::Switches => "ALL_SWITCHES".into(),
-        Member::Routers => "ALL_ROUTERS".into(),
-        Member::Manager => "SELF".into(),
-        Member::Port(guid) => guid.to_string(),
-        Member::SwitchPorts { switch, ports } if ports.len() == 1 => format!("{switch}/{}", ports.start()),
-        Member::SwitchPorts { switch, ports } => format!("{switch}/{}-{}", ports.start(), ports.end()),
-    }
 }
 
 /// Why a host's link is too small or too slow to join a group.

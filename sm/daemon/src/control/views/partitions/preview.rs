@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use mad_wire::PKey;
 use rustc_hash::FxHashMap;
-use sm_api::{MemberChange, Membership, PartitionChange, Preview};
+use sm_api::{MemberChange, Membership, PartitionChange, Preview, Problem};
 use sm_config::{Partition, Policy};
 use sm_core::Snapshot;
 use sm_core::plan::Members;
 
-use super::{MOST_MEMBERS, ipoib_group, keys_of, members_in_force, spell, troubles};
+use super::{MOST_MEMBERS, keys_of, members_in_force, troubles};
 use crate::control::views::port;
 
 type ByKey<'a> = FxHashMap<PKey, &'a Partition>;
@@ -20,18 +20,32 @@ fn by_key(policy: &Policy) -> ByKey<'_> {
 
 pub fn preview(snapshot: &Snapshot, policy: &Policy) -> Preview {
     let (old, new) = (members_in_force(snapshot), Members::resolve(&snapshot.fabric, policy));
+    let preview = preview_between(snapshot, [(&snapshot.config.policy, &old), (policy, &new)]);
+    Preview { problems: problems(snapshot, policy, &new), ..preview }
+}
+
+/// What changes from one policy to another, each with its members. It leaves out the problems.
+pub fn preview_between(snapshot: &Snapshot, [(was, old), (is, new)]: [(&Policy, &Members); 2]) -> Preview {
+    let (moves, members_omitted) = moves(snapshot, [old, new]);
+    Preview {
+        partitions: changes([&by_key(was), &by_key(is)], [old, new], moves),
+        members_omitted,
+        ..Preview::default()
+    }
+}
+
+/// What would go wrong under `policy`.
+pub fn problems_under(snapshot: &Snapshot, policy: &Policy) -> Vec<Problem> {
+    problems(snapshot, policy, &Members::resolve(&snapshot.fabric, policy))
+}
+
+fn problems(snapshot: &Snapshot, policy: &Policy, members: &Members) -> Vec<Problem> {
     let (was, is) = (by_key(&snapshot.config.policy), by_key(policy));
     let label = |pkey: PKey| {
         let partition = is.get(&pkey.base()).or(was.get(&pkey.base()));
         sm_api::partition_label(partition.map(|partition| partition.name.as_str()), pkey)
     };
-    let (moves, members_omitted) = moves(snapshot, [&old, &new]);
-    Preview {
-        partitions: changes([&was, &is], [&old, &new], moves),
-        problems: troubles::problems(snapshot, policy, &new, label),
-        members_omitted,
-        notes: Vec::new(),
-    }
+    troubles::problems(snapshot, policy, members, label)
 }
 
 /// For each partition the ports that would gain or lose, and how many more there are than a reply lists.
@@ -39,8 +53,9 @@ fn moves(snapshot: &Snapshot, members: [&Members; 2]) -> (BTreeMap<PKey, Vec<Mem
     let (fabric, mut moves, mut listed) = (&snapshot.fabric, BTreeMap::<PKey, Vec<_>>::new(), 0);
     for (id, node, end) in fabric.end_ports() {
         let [given, wanted] = members.map(|members| keys_of(members, id));
-        // Beside another manager, the ports need not hold this one's policy.
-        let before = end.pkeys.as_deref().filter(|_| snapshot.plan.is_none()).unwrap_or(given);
+        // Beside another manager, or in doubt of another's policy, the ports need not hold this one's.
+        let is_programmed = snapshot.plan.is_some() && !snapshot.config.policy.is_provisional;
+        let before = if is_programmed { given } else { end.pkeys.as_deref().unwrap_or(given) };
         if before == wanted {
             continue;
         }
@@ -63,14 +78,15 @@ fn changes(
     members: [&Members; 2],
     mut moves: BTreeMap<PKey, Vec<MemberChange>>,
 ) -> Vec<PartitionChange> {
-    let [absent_before, absent_after] = members
-        .map(|members| members.absent.iter().map(|(pkey, member)| (*pkey, spell(member))).collect::<BTreeSet<_>>());
+    let [absent_before, absent_after] = members.map(|members| {
+        members.absent.iter().map(|(pkey, member)| (*pkey, member.to_string())).collect::<BTreeSet<_>>()
+    });
     let pkeys: BTreeSet<PKey> = was.keys().chain(is.keys()).chain(moves.keys()).copied().collect();
     let change = |pkey: PKey| {
         let (before, after) = (was.get(&pkey).copied(), is.get(&pkey).copied());
         let mut members = moves.remove(&pkey).unwrap_or_default();
         members.sort_by(|a, b| a.port.cmp(&b.port));
-        let mut details = after.map(|after| details(before, after)).unwrap_or_default();
+        let mut details = after.map(|after| after.settings_since(before)).unwrap_or_default();
         let span = (pkey, String::new())..(PKey(pkey.0 + 1), String::new());
         for (verb, these, others) in
             [("gains", &absent_after, &absent_before), ("loses", &absent_before, &absent_after)]
@@ -80,7 +96,7 @@ fn changes(
             details.extend((!names.is_empty()).then(|| format!("{verb}, though absent: {}", names.join(", "))));
         }
         let rules = |partition: &Partition| -> BTreeSet<_> {
-            partition.members.iter().map(|(member, membership)| (spell(member), membership.name())).collect()
+            partition.members.iter().map(|(member, membership)| (member.to_string(), membership.name())).collect()
         };
         if members.is_empty() && details.is_empty() && before != after && before.map(rules) != after.map(rules) {
             details.extend(before.and(after).map(|_| "its rules change, but for no port that is on the fabric".into()));
@@ -95,34 +111,4 @@ fn changes(
         Some(PartitionChange { name, pkey, change: change.into(), details, members })
     };
     pkeys.into_iter().filter_map(change).collect()
-}
-
-/// The settings that differ. For a new partition, those that it has.
-fn details(before: Option<&Partition>, after: &Partition) -> Vec<String> {
-    let settings = |partition: &Partition| {
-        let group = ipoib_group(partition).or(partition.groups.first());
-        [
-            ("name", Some(partition.name.clone())),
-            ("IPoIB", ipoib_group(partition).map(|_| "on".into())),
-            ("MTU", group.map(|group| group.mtu.to_string())),
-            ("rate", group.map(|group| group.rate.to_string())),
-            ("SL", (partition.sl != 0).then(|| partition.sl.to_string())),
-            ("index 0", partition.index0.then(|| "claimed".into())),
-        ]
-    };
-    let Some(before) = before else {
-        return settings(after)
-            .into_iter()
-            .skip(1)
-            .filter_map(|(name, value)| Some(format!("{name}: {}", value?)))
-            .collect();
-    };
-    let shown = |value: Option<String>| value.unwrap_or_else(|| "none".into());
-    let differing = settings(before).into_iter().zip(settings(after)).filter(|(old, new)| old != new);
-    let mut details: Vec<_> =
-        differing.map(|((name, old), (_, new))| format!("{name}: {} -> {}", shown(old), shown(new))).collect();
-    if details.is_empty() && before.groups != after.groups {
-        details.push("its multicast groups change".into());
-    }
-    details
 }

@@ -17,6 +17,7 @@ use crate::control::views::port;
 /// One kind of trouble, which any number of ports can share.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Trouble {
+    ExclusiveClash(PKey, PKey),
     Index0Clash(PKey, PKey),
     Index0(PKey, PKey),
     TableFull { capacity: usize, first: PKey, left_out: usize },
@@ -72,6 +73,9 @@ fn find(snapshot: &Snapshot, policy: &Policy, members: &Members) -> BTreeMap<Tro
             shortfalls(fabric, config, id, group).into_iter().for_each(|found| note(Trouble::Group(*pkey, found), id));
         }
     }
+    for &(id, first, second) in &members.exclusive_clashes {
+        note(Trouble::ExclusiveClash(first, second), id);
+    }
     members.index0_clashes.iter().for_each(|&(id, holder, other)| note(Trouble::Index0Clash(holder, other), id));
     troubles
 }
@@ -83,8 +87,17 @@ fn problem(snapshot: &Snapshot, trouble: Trouble, mut ports: Vec<PortId>, label:
         few if few.len() <= 4 => few.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
         many => format!("{} ({})", count(many.len(), "port"), host_list(many)),
     };
-    let severity = if matches!(trouble, Trouble::Index0Clash(..)) { Severity::Error } else { Severity::Warning };
+    let severity = if matches!(trouble, Trouble::ExclusiveClash(..) | Trouble::Index0Clash(..)) {
+        Severity::Error
+    } else {
+        Severity::Warning
+    };
     let (kind, message, action) = match trouble {
+        Trouble::ExclusiveClash(first, second) => (
+            "exclusive_clash",
+            format!("{who} would be in both {} and {}, which are exclusive", label(first), label(second)),
+            "Leave each port in only one exclusive partition.",
+        ),
         Trouble::Index0Clash(holder, other) => (
             "index0_clash",
             format!("{} and {} both claim index 0 of {who}", label(holder), label(other)),

@@ -1,0 +1,116 @@
+//! What an edit's reply says of the ports and the standbys. It claims only what has been checked.
+
+use std::sync::Arc;
+
+use mad_wire::Guid;
+use rsm_text::{Diagnostic, count};
+use rustc_hash::FxHashSet;
+use sm_api::{Edited, Note, Standby};
+use sm_core::Snapshot;
+use sm_core::fabric::PortId;
+use sm_core::plan::pkey_table;
+use sm_core::problems::Kind;
+
+use super::batch::Made;
+use crate::control::handlers::actions::lacks_policy;
+use crate::published::Sweep;
+
+/// How far a set of edits has come.
+pub struct Reach {
+    pub fabric: Fabric,
+    pub standbys: Vec<Standby>,
+    /// Why the record of the edits is not on disk.
+    pub unsaved: Option<String>,
+}
+
+pub enum Fabric {
+    /// This master has programmed the edits, with this outcome.
+    Programmed(Arc<Snapshot>, Arc<Sweep>),
+    /// Another manager is the master, and takes no policy from this one.
+    OfAnother,
+    /// This manager stands by, and has the master's policy.
+    AsTheMasterHasIt,
+    /// This manager stopped being the master.
+    Interrupted,
+}
+
+/// Whether a host's port and the switch port that faces it are both known to hold what the plan gives them.
+fn holds_its_keys(snapshot: &Snapshot, id: PortId) -> bool {
+    let (fabric, Some(plan)) = (&snapshot.fabric, &snapshot.plan) else { return false };
+    [Some(id), fabric.peer(id)].into_iter().flatten().filter_map(|end| fabric.locate(end)).all(|located| {
+        let wanted = pkey_table(fabric, &plan.members, &plan.config.policy, located);
+        wanted.is_none_or(|wanted| located.2.pkeys.as_deref() == Some(&*wanted))
+    })
+}
+
+/// What the ports hold now in words, whether those of the edit hold it, and those of them that are not known to.
+fn of_ports(made: &Made, snapshot: &Snapshot, sweep: &Sweep) -> (String, bool, Vec<Guid>) {
+    let in_doubt = |kind| matches!(kind, Kind::PkeysNotHeld | Kind::PkeyTableFull | Kind::FailingNode);
+    let doubts = sweep.problems.iter().filter(|problem| in_doubt(problem.kind));
+    let doubtful: FxHashSet<Guid> = doubts.flat_map(|problem| &problem.ports).map(|id| id.node).collect();
+    let changed = made.preview.partitions.iter().flat_map(|partition| &partition.members);
+    let mut ports: Vec<PortId> = changed.map(|member| PortId::new(member.port.guid, member.port.port)).collect();
+    let mut absent = Vec::new();
+    for &guid in &made.guids {
+        match snapshot.by_guid(guid) {
+            Some(id) => ports.push(id),
+            None => absent.push(guid),
+        }
+    }
+    absent.sort_unstable();
+    absent.dedup();
+    ports.retain(|&id| {
+        snapshot.fabric.port(id).is_none() || doubtful.contains(&id.node) || !holds_its_keys(snapshot, id)
+    });
+    let words = match absent.len() {
+        _ if !ports.is_empty() || !doubtful.is_empty() => {
+            "Not every port is known to hold its partitions: `rsmctl status` says why".into()
+        }
+        0 => "Every port holds its partitions".into(),
+        away => format!(
+            "Every port on the fabric holds its partitions. rsm cannot reach {} now, and programs each when it returns",
+            count(away, "other")
+        ),
+    };
+    let mut unreached = absent;
+    unreached.extend(ports.iter().filter_map(|&id| Some(snapshot.fabric.port(id)?.guid)));
+    unreached.sort_unstable();
+    unreached.dedup();
+    (words, ports.is_empty(), unreached)
+}
+
+/// `edited` has what was done, and gets how far that has come.
+pub fn complete(mut edited: Edited, made: Made, reach: &Reach) -> Edited {
+    let (outcome, held) = match &reach.fabric {
+        Fabric::Programmed(snapshot, sweep) => {
+            let (words, held, unreached) = of_ports(&made, snapshot, sweep);
+            edited.unreached = unreached;
+            (words, held)
+        }
+        Fabric::OfAnother => {
+            let words =
+                "This manager is not the master, so the ports hold the master's partitions. Make the same change there";
+            (words.into(), true)
+        }
+        Fabric::AsTheMasterHasIt => ("This standby has the master's partitions".into(), true),
+        Fabric::Interrupted => {
+            ("This manager stopped being the master before the ports were known to hold their partitions".into(), false)
+        }
+    };
+    let mut warnings: Vec<Diagnostic> = reach.standbys.iter().filter_map(lacks_policy).collect();
+    edited.message = match (reach.standbys.len(), warnings.len()) {
+        (0, _) => format!("{}. {outcome}", edited.message),
+        (1, 0) => format!("{}. {outcome}. The standby has the same policy", edited.message),
+        (_, 0) => format!("{}. {outcome}. Every standby has the same policy", edited.message),
+        _ => {
+            let lacking: Vec<&str> = reach.standbys.iter().filter(|it| !it.has_policy).map(|it| &it.name[..]).collect();
+            format!("{}. {outcome}. The policy is not on {}", edited.message, lacking.join(", "))
+        }
+    };
+    if let Some(why) = &reach.unsaved {
+        warnings.push(Diagnostic::warning(format!("the record of this change is not on disk yet: {why}")));
+    }
+    let mut preview = made.preview;
+    preview.notes.extend(Note::list(&warnings));
+    Edited { held, preview, standbys: reach.standbys.clone(), ..edited }
+}

@@ -1,0 +1,378 @@
+//! One partition policy for all managers: its history, and the rules by which the latest deliberate change wins.
+//!
+//! Each manager keeps a [`History`] in its state folder. Its partition file is only one way to change that: a file
+//! counts when it differs from what it was when it was last read. Histories travel in both directions, but only a
+//! master joins two that have gone apart, and a standby takes the master's as soon as that holds its own.
+
+pub(crate) mod file;
+mod history;
+mod managers;
+mod patch;
+mod record;
+mod rules;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use mad_wire::Guid;
+use parking_lot::Mutex;
+use rsm_text::Diagnostic;
+use serde::{Deserialize, Serialize};
+use sm_api::PolicyChange;
+use sm_config::{Policy, PolicyText};
+use sm_core::election::Hello;
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+
+pub(crate) use self::history::{History, short};
+use self::history::{Update, Writer};
+pub(crate) use self::managers::{Awaited, Known, Managers, today};
+pub(crate) use self::record::Author;
+use self::rules::Owed;
+pub(crate) use self::rules::{Decision, Reading, Standing};
+use crate::state::{POLICY_FILE, Store, Stored};
+
+/// A standby that heard its master this recently has missed no change that was acknowledged without a warning.
+const JUST_HEARD: Duration = Duration::from_secs(10);
+/// How many stamps of other managers are remembered as having nothing new.
+const STAMPS_KEPT: usize = 16;
+
+#[derive(Serialize, Deserialize)]
+struct SavedPolicy {
+    history: History,
+    /// `None` if it is the text in force.
+    file: Option<PolicyText>,
+    is_file_behind: bool,
+}
+
+impl Stored for SavedPolicy {
+    const FILE: &'static str = POLICY_FILE;
+    const VERSION: u32 = 1;
+}
+
+/// What one manager sends to another that asks for its policy.
+#[derive(Serialize, Deserialize)]
+struct Message {
+    version: u32,
+    update: Update,
+    awaited: Option<Awaited>,
+    known: BTreeMap<Guid, Known>,
+}
+
+const MESSAGE_VERSION: u32 = 1;
+
+/// Another manager's policy.
+pub(crate) struct Offer {
+    from: Guid,
+    /// From its SMInfo.
+    digest: u64,
+    history: History,
+    awaited: Option<Awaited>,
+    known: BTreeMap<Guid, Known>,
+}
+
+/// What a standby last heard from a master.
+#[derive(Clone, Copy)]
+pub(crate) struct Heard {
+    pub master: Guid,
+    pub hello: Hello,
+    at: Instant,
+}
+
+/// What is not saved.
+#[derive(Default)]
+struct Volatile {
+    heard: Option<Heard>,
+    /// Someone has changed the policy here since this manager was last master.
+    has_own_change: bool,
+    judged_stamps: VecDeque<u32>,
+}
+
+/// This manager's copy of the shared policy. The settings change it, one change at a time, and any task may read it.
+pub(crate) struct SharedPolicy {
+    store: Store,
+    /// False for a configuration that comes from no file, and so has no text to share.
+    is_shared: bool,
+    writer: Mutex<Writer>,
+    standing: watch::Sender<Arc<Standing>>,
+    changed_at: Mutex<Instant>,
+    /// The stamp that SMInfo shows. A standby shows a policy that it has copied only when that is on its disk.
+    shown_stamp: AtomicU32,
+    managers: Mutex<Managers>,
+    volatile: Mutex<Volatile>,
+    /// A master has shown its stamp.
+    pub master_heard: Notify,
+}
+
+impl SharedPolicy {
+    pub fn unshared() -> SharedPolicy {
+        SharedPolicy {
+            is_shared: false,
+            ..SharedPolicy::open(Store::default(), &PolicyText::default(), &Policy::default())
+        }
+    }
+
+    /// Goes on with the saved history, or else begins one with this policy.
+    pub fn open(store: Store, text: &PolicyText, policy: &Policy) -> SharedPolicy {
+        let writer = Writer { run: fastrand::u64(..), manager: Guid(0) };
+        let saved =
+            store.load_if(|saved: &SavedPolicy| saved.history.is_intact() && saved.history.text.parse(policy).is_ok());
+        let standing = match saved {
+            Some(SavedPolicy { history, file, is_file_behind }) => {
+                Standing { file: file.unwrap_or_else(|| history.text.clone()), history, is_file_behind }
+            }
+            None => Standing::first(writer, text, policy),
+        };
+        let mut managers: Managers = store.load().unwrap_or_default();
+        managers.forget_the_long_gone();
+        SharedPolicy {
+            store,
+            is_shared: true,
+            writer: Mutex::new(writer),
+            shown_stamp: AtomicU32::new(short(standing.history.stamp())),
+            standing: watch::Sender::new(Arc::new(standing)),
+            changed_at: Mutex::new(Instant::now()),
+            managers: Mutex::new(managers),
+            volatile: Mutex::default(),
+            master_heard: Notify::new(),
+        }
+    }
+
+    /// Names the manager's port, which is not known when the configuration is first read.
+    pub fn sign(&self, manager: Guid) {
+        self.writer.lock().manager = manager;
+        let mut standing = Standing::clone(&self.standing());
+        standing.history.sign(self.writer());
+        self.standing.send_replace(Arc::new(standing));
+        self.save();
+    }
+
+    fn writer(&self) -> Writer {
+        *self.writer.lock()
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.is_shared
+    }
+
+    pub fn standing(&self) -> Arc<Standing> {
+        self.standing.borrow().clone()
+    }
+
+    pub fn watch(&self) -> watch::Receiver<Arc<Standing>> {
+        self.standing.subscribe()
+    }
+
+    /// Of the history in memory.
+    pub fn stamp(&self) -> u32 {
+        short(self.standing.borrow().history.stamp())
+    }
+
+    /// For SMInfo.
+    pub fn shown_stamp(&self) -> u32 {
+        if self.is_shared { self.shown_stamp.load(Ordering::Relaxed) } else { 0 }
+    }
+
+    pub fn show(&self, stamp: u32) {
+        self.shown_stamp.store(stamp, Ordering::Relaxed);
+    }
+
+    /// How long the history has been as it is.
+    pub fn age(&self) -> Duration {
+        self.changed_at.lock().elapsed()
+    }
+
+    pub fn set(&self, standing: Standing) {
+        if standing.history.stamp() != self.standing().history.stamp() {
+            *self.changed_at.lock() = Instant::now();
+        }
+        self.standing.send_replace(Arc::new(standing));
+    }
+
+    pub fn save(&self) {
+        let Standing { history, file, is_file_behind } = Standing::clone(&self.standing());
+        if self.is_shared {
+            let file = Some(file).filter(|file| *file != history.text);
+            self.store.save(&SavedPolicy { history, file, is_file_behind });
+        }
+    }
+
+    /// What a file that has been read makes of the policy.
+    pub fn decide(&self, file: Reading) -> Result<Decision, Diagnostic> {
+        self.standing().after_reading(self.writer(), file)
+    }
+
+    /// The standing after edits that have led to `text`.
+    pub fn after_edits(&self, changes: Vec<PolicyChange>, text: PolicyText, policy: &Policy) -> Standing {
+        let mut standing = Standing::clone(&self.standing());
+        if !changes.is_empty() {
+            standing.history.append(self.writer(), changes, text, policy.fingerprint());
+        }
+        standing
+    }
+
+    pub fn managers(&self) -> Managers {
+        self.managers.lock().clone()
+    }
+
+    pub fn awaited(&self) -> Option<Awaited> {
+        self.managers.lock().awaited
+    }
+
+    /// Changes what is known of the other managers, and saves it.
+    pub fn update_managers(&self, update: impl FnOnce(&mut Managers)) {
+        update(&mut self.managers.lock());
+        self.save_managers();
+    }
+
+    pub fn save_managers(&self) {
+        let managers = self.managers.lock();
+        if self.is_shared && !managers.known.is_empty() {
+            self.store.save(&*managers);
+        }
+    }
+
+    /// Someone has said what the policy is to be, so no other manager's is waited for.
+    pub fn note_own_change(&self) {
+        self.volatile.lock().has_own_change = true;
+        self.update_managers(|managers| managers.awaited = None);
+    }
+
+    /// Notes a trusted rsm manager that has answered. `name` is safe to print.
+    pub fn meet(&self, guid: Guid, name: String, hello: &Hello) {
+        // The digest of a manager that shares its policy changes with each edit, and is not worth a write.
+        let old = self.managers.lock().known.get(&guid).cloned();
+        let digest = old.as_ref().filter(|_| hello.shares_policy()).map_or(hello.policy_digest, |old| old.digest);
+        let known = Known { name, last_heard: today(), digest };
+        if old.as_ref() != Some(&known) {
+            self.update_managers(|managers| managers.note(guid, known));
+        }
+    }
+
+    /// Notes what a trusted master says of its policy. Call it before [`SharedPolicy::meet`].
+    pub fn hear_master(&self, master: Guid, hello: Hello, own_digest: u64) {
+        if !self.is_shared {
+            return;
+        }
+        self.volatile.lock().heard = Some(Heard { master, hello, at: Instant::now() });
+        let lacked = Some(Awaited { manager: master, digest: hello.policy_digest });
+        let is_known = self.standing().history.has_had_stamp(hello.policy_stamp);
+        let mut managers = self.managers.lock();
+        let is_news = managers.known.get(&master).is_none_or(|known| known.digest != hello.policy_digest);
+        match (hello.shares_policy(), is_known) {
+            (true, false) => managers.awaited = lacked,
+            (true, true) if !hello.doubts_policy => managers.awaited = None,
+            (false, _) if hello.policy_digest == own_digest => managers.awaited = None,
+            // The policy of an earlier release cannot be copied. It is the later one if it has changed last.
+            (false, _) if is_news => managers.awaited = lacked,
+            _ => {}
+        }
+        drop(managers);
+        self.master_heard.notify_one();
+    }
+
+    pub fn heard(&self) -> Option<Heard> {
+        self.volatile.lock().heard
+    }
+
+    /// Notes that this manager becomes master. `absent_master` is a known one that was master last, and does not answer.
+    pub fn begin_term(&self, absent_master: Option<Guid>) {
+        let Volatile { heard, has_own_change, .. } = std::mem::take(&mut *self.volatile.lock());
+        let has_followed = |guid| heard.is_some_and(|heard| heard.master == guid && heard.at.elapsed() < JUST_HEARD);
+        self.update_managers(|managers| {
+            managers.was_standby = false;
+            if let Some(manager) = absent_master
+                && let Some(known) = managers.known.get(&manager)
+                && !has_followed(manager)
+                && !has_own_change
+            {
+                managers.awaited.get_or_insert(Awaited { manager, digest: known.digest });
+            }
+        });
+        self.show(self.stamp());
+    }
+
+    pub fn end_term(&self) {
+        self.volatile.lock().has_own_change = false;
+    }
+
+    /// Whether a manager that shows this stamp is known to have nothing new.
+    pub fn has_judged(&self, stamp: u32) -> bool {
+        self.standing().history.has_had_stamp(stamp) || self.volatile.lock().judged_stamps.contains(&stamp)
+    }
+
+    /// The answer to a manager whose history has this stamp.
+    pub fn message_since(&self, stamp: u64) -> Vec<u8> {
+        let Managers { known, awaited, .. } = self.managers();
+        let update = self.standing().history.update_since(stamp);
+        serde_json::to_vec(&Message { version: MESSAGE_VERSION, update, awaited, known }).unwrap_or_default()
+    }
+
+    /// The history that a master has once it has taken in `offer`, unless that stays as it is. It also stops waiting for
+    /// the manager that has made the offer.
+    pub fn join(&self, offer: &Offer, base: &Policy) -> Result<Option<History>, Diagnostic> {
+        let (standing, writer) = (self.standing(), self.writer());
+        let (ours, theirs) = (&standing.history, &offer.history);
+        let awaited = self.awaited().filter(|awaited| awaited.manager == offer.from);
+        // A manager that comes from an earlier release has no history to show that its policy is the later one.
+        let is_awaiting_us = offer.awaited.is_some_and(|it| it.manager == writer.manager && it.digest == base.digest());
+        let owed = match awaited {
+            Some(awaited) if theirs.is_untouched() && offer.digest != base.digest() => {
+                if awaited.digest != offer.digest {
+                    return Ok(None);
+                }
+                Owed::Them
+            }
+            _ if ours.is_untouched() && is_awaiting_us => Owed::Us,
+            _ => Owed::Nobody,
+        };
+        let joined = rules::join(writer, ours, theirs, owed, base)?;
+        if awaited.is_some() {
+            self.update_managers(|managers| managers.awaited = None);
+        }
+        Ok(joined)
+    }
+
+    /// Spares the master from asking for this offer again.
+    pub fn note_judged(&self, stamp: u32) {
+        let stamps = &mut self.volatile.lock().judged_stamps;
+        stamps.truncate(STAMPS_KEPT - 1);
+        stamps.push_front(stamp);
+    }
+
+    /// The master's history, if a standby may take that in place of its own. It then shares the master's doubt.
+    pub fn follow(&self, offer: Offer) -> Option<History> {
+        let me = self.writer().manager;
+        let is_awaiting_us = offer.awaited.is_some_and(|awaited| awaited.manager == me);
+        if is_awaiting_us || !offer.history.holds(&self.standing().history) {
+            return None;
+        }
+        self.update_managers(|managers| {
+            managers.awaited = offer.awaited;
+            for (guid, known) in offer.known {
+                if guid != me && managers.known.get(&guid).is_none_or(|own| own.last_heard < known.last_heard) {
+                    managers.note(guid, known);
+                }
+            }
+        });
+        Some(offer.history)
+    }
+}
+
+impl Offer {
+    /// Reads a [`SharedPolicy::message_since`] the stamp of `asked_with`.
+    pub fn read(bytes: &[u8], asked_with: &History, from: Guid, digest: u64) -> Result<Offer, String> {
+        let message: Message = serde_json::from_slice(bytes).map_err(|_| "it is not understood")?;
+        if message.version != MESSAGE_VERSION {
+            return Err(format!("it has format version {}", message.version));
+        }
+        let history = asked_with.updated_by(message.update).ok_or("it is damaged")?;
+        Ok(Offer { from, digest, history, awaited: message.awaited, known: message.known })
+    }
+
+    pub fn stamp(&self) -> u32 {
+        short(self.history.stamp())
+    }
+}

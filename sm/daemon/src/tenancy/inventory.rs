@@ -1,0 +1,301 @@
+//! Every host port that the manager has seen or that a tenant names, with the server that it belongs to.
+
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use mad_wire::{Guid, PKey, PortNum};
+use rsm_text::printable;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
+use sm_config::{Member, Policy, PolicyText};
+
+use sm_core::fabric::{Fabric, PortId, server_name};
+
+/// A port that is in no tenant is forgotten when it has been away for this many days.
+const DAYS_REMEMBERED: i64 = 7;
+/// Such ports are also forgotten while there are more of them than this, since a host can make up GUIDs.
+const MOST_ABSENT: usize = 50_000;
+
+fn is_false(flag: &bool) -> bool {
+    !flag
+}
+
+/// One port of an adapter. A *tenant* is any partition but the default one that names it by its GUID.
+#[derive(Clone, Debug, Hash, Serialize, Deserialize)]
+pub(crate) struct Adapter {
+    /// It follows what the host says only while the port is in no tenant. Untrusted.
+    pub name: Arc<str>,
+    /// What it last called itself, if that names another server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alias: Option<Arc<str>>,
+    pub port: PortNum,
+    /// The far end of its cable when it was last seen. `None` if only a comment in the policy tells of it.
+    pub cabled_to: Option<PortId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tenants: Vec<PKey>,
+    /// The day on which it was first missed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub absent_since: Option<i64>,
+    /// It has appeared under the name of a server that was in a tenant, and nobody has admitted it.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_new: bool,
+    /// It is away, and another adapter has its cable or its whole name.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_replaced: bool,
+    /// The tenants that the rest of its server has left while it was away.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_in: Vec<PKey>,
+}
+
+impl Adapter {
+    fn called(name: Arc<str>, port: PortNum) -> Adapter {
+        let (tenants, left_in) = Default::default();
+        Adapter {
+            name,
+            alias: None,
+            port,
+            cabled_to: None,
+            tenants,
+            absent_since: None,
+            is_new: false,
+            is_replaced: false,
+            left_in,
+        }
+    }
+
+    pub fn server(&self) -> Option<&str> {
+        server_name(&self.name)
+    }
+
+    /// `gpu07 mlx5_1/1`, safe to print.
+    pub fn label(&self) -> String {
+        format!("{}/{}", printable(self.name.trim()), self.port)
+    }
+}
+
+/// By port GUID.
+#[derive(Clone, Debug, Default, Hash, Serialize, Deserialize)]
+pub(crate) struct Inventory(pub BTreeMap<Guid, Adapter>);
+
+fn tenants_by_port(policy: &Policy) -> FxHashMap<Guid, Vec<PKey>> {
+    let mut tenants = FxHashMap::<Guid, Vec<PKey>>::default();
+    for partition in policy.partitions.iter().filter(|partition| partition.pkey != PKey::DEFAULT) {
+        for (member, _) in &partition.members {
+            if let Member::Port(guid) = member {
+                tenants.entry(*guid).or_default().push(partition.pkey);
+            }
+        }
+    }
+    for pkeys in tenants.values_mut() {
+        pkeys.sort_unstable();
+        pkeys.dedup();
+    }
+    tenants
+}
+
+/// For each server, its tenants.
+type Tenancies = FxHashMap<Box<str>, Vec<PKey>>;
+
+impl Inventory {
+    /// The ports of the server with this name, or else with that name in other letter case.
+    pub fn of_server(&self, name: &str) -> Vec<(Guid, &Adapter)> {
+        let named = |same: fn(&str, &str) -> bool| -> Vec<_> {
+            // The first test only saves time.
+            let is_it = |adapter: &Adapter| {
+                adapter.name.trim_start().get(..name.len()).is_some_and(|start| same(start, name))
+                    && adapter.server().is_some_and(|server| same(server, name))
+            };
+            self.0.iter().filter(|(_, adapter)| is_it(adapter)).map(|(guid, adapter)| (*guid, adapter)).collect()
+        };
+        Some(named(str::eq)).filter(|found| !found.is_empty()).unwrap_or_else(|| named(str::eq_ignore_ascii_case))
+    }
+
+    /// The ports that were admitted as part of another server, and last said that they were in this one.
+    pub fn claimants_of(&self, name: &str) -> Vec<(Guid, &Adapter)> {
+        let claims = |adapter: &Adapter| {
+            adapter.alias.as_deref().and_then(server_name).is_some_and(|it| it.eq_ignore_ascii_case(name))
+        };
+        self.0.iter().filter(|(_, adapter)| claims(adapter)).map(|(guid, adapter)| (*guid, adapter)).collect()
+    }
+
+    /// Notes what is on the fabric and in the policy now. True if anything has changed.
+    pub fn update(&mut self, fabric: &Fabric, policy: &Policy, text: &PolicyText, today: i64) -> bool {
+        let (before, earlier) = (FxBuildHasher.hash_one(&*self), self.tenancies());
+        let tenants = tenants_by_port(policy);
+        let (present, arrivals) = self.note_fabric(fabric, &tenants);
+        self.learn_from_comments(&tenants, text);
+        let mut left = Vec::new();
+        for (guid, adapter) in &mut self.0 {
+            let now = tenants.get(guid).map_or(&[][..], Vec::as_slice);
+            if adapter.tenants != now {
+                left.extend(
+                    adapter.tenants.iter().filter(|pkey| !now.contains(pkey)).map(|pkey| (adapter.name.clone(), *pkey)),
+                );
+                adapter.is_new &= now.is_empty();
+                adapter.tenants = now.into();
+                adapter.left_in.retain(|pkey| now.contains(pkey));
+            }
+            adapter.absent_since = if present.contains(guid) { None } else { adapter.absent_since.or(Some(today)) };
+        }
+        self.mark_new(&earlier, &arrivals);
+        self.mark_replaced();
+        self.mark_left_behind(&left);
+        self.forget_the_long_gone(today);
+        FxBuildHasher.hash_one(&*self) != before
+    }
+
+    /// Gives the ports that are there, and those of them that have come to a server's name.
+    fn note_fabric(&mut self, fabric: &Fabric, tenants: &FxHashMap<Guid, Vec<PKey>>) -> (FxHashSet<Guid>, Vec<Guid>) {
+        let (mut present, mut arrivals) = (FxHashSet::default(), Vec::new());
+        for (id, node, port) in fabric.end_ports().filter(|(_, node, _)| node.is_host()) {
+            if !present.insert(port.guid) {
+                continue;
+            }
+            let adapter = self.0.entry(port.guid).or_insert_with(|| Adapter::called(Arc::default(), id.port));
+            if adapter.name != node.name {
+                let (old, new) = (adapter.server(), server_name(&node.name));
+                let is_admitted = adapter.cabled_to.is_some() && tenants.contains_key(&port.guid);
+                // A host that is being installed has no name for a while, and is still the same server.
+                if old.is_none() || old == new || new.is_some() && !is_admitted {
+                    arrivals.extend((old != new).then_some(port.guid));
+                    (adapter.name, adapter.alias) = (node.name.clone(), None);
+                } else if new.is_some() {
+                    adapter.alias = Some(node.name.clone());
+                }
+            } else {
+                adapter.alias = None;
+            }
+            (adapter.port, adapter.is_replaced) = (id.port, false);
+            adapter.cabled_to = port.peer.or(adapter.cabled_to).or(Some(id));
+        }
+        (present, arrivals)
+    }
+
+    /// A member that has been down since before this manager's first start is known only by the comment on its line.
+    fn learn_from_comments(&mut self, tenants: &FxHashMap<Guid, Vec<PKey>>, text: &PolicyText) {
+        if tenants.keys().all(|guid| self.0.contains_key(guid)) {
+            return;
+        }
+        for (guid, comment) in text.comments() {
+            let label = comment.rsplit_once('/').and_then(|(name, port)| Some((name, PortNum(port.parse().ok()?))));
+            let (name, port) = label.unwrap_or((comment, PortNum(1)));
+            if tenants.contains_key(&guid) && server_name(name).is_some() {
+                self.0.entry(guid).or_insert_with(|| Adapter::called(name.into(), port));
+            }
+        }
+    }
+
+    /// The tenants of each server that has any.
+    fn tenancies(&self) -> Tenancies {
+        let mut tenancies = Tenancies::default();
+        for adapter in self.0.values().filter(|adapter| !adapter.tenants.is_empty()) {
+            if let Some(server) = adapter.server() {
+                let pkeys = tenancies.entry(server.into()).or_default();
+                pkeys.extend(&adapter.tenants);
+                pkeys.sort_unstable();
+                pkeys.dedup();
+            }
+        }
+        tenancies
+    }
+
+    fn mark_new(&mut self, earlier: &Tenancies, arrivals: &[Guid]) {
+        if arrivals.is_empty() && !self.0.values().any(|adapter| adapter.is_new) {
+            return;
+        }
+        let now = self.tenancies();
+        let is_among =
+            |tenancies: &Tenancies, adapter: &Adapter| adapter.server().is_some_and(|it| tenancies.contains_key(it));
+        for guid in arrivals {
+            if let Some(adapter) = self.0.get_mut(guid) {
+                adapter.is_new = adapter.tenants.is_empty() && is_among(earlier, adapter);
+            }
+        }
+        for adapter in self.0.values_mut().filter(|adapter| adapter.is_new) {
+            adapter.is_new = is_among(&now, adapter);
+        }
+    }
+
+    fn mark_replaced(&mut self) {
+        let is_in_question = |adapter: &Adapter| adapter.absent_since.is_some() && !adapter.is_replaced;
+        if !self.0.values().any(is_in_question) {
+            return;
+        }
+        let present = || self.0.values().filter(|adapter| adapter.absent_since.is_none());
+        let cables: FxHashSet<PortId> = present().filter_map(|adapter| adapter.cabled_to).collect();
+        let names: FxHashSet<(Arc<str>, PortNum)> =
+            present().map(|adapter| (adapter.name.clone(), adapter.port)).collect();
+        for adapter in self.0.values_mut().filter(|adapter| is_in_question(adapter)) {
+            let has_lost_its_name = adapter.server().is_some() && names.contains(&(adapter.name.clone(), adapter.port));
+            adapter.is_replaced = has_lost_its_name || adapter.cabled_to.is_some_and(|cable| cables.contains(&cable));
+        }
+    }
+
+    /// `left` has each adapter that has just left a tenant, by its name.
+    fn mark_left_behind(&mut self, left: &[(Arc<str>, PKey)]) {
+        if left.is_empty() && self.0.values().all(|adapter| adapter.left_in.is_empty()) {
+            return;
+        }
+        let left: FxHashSet<(&str, PKey)> =
+            left.iter().filter_map(|(name, pkey)| Some((server_name(name)?, *pkey))).collect();
+        let mut stayed = FxHashSet::<(Box<str>, PKey)>::default();
+        for adapter in self.0.values().filter(|adapter| adapter.absent_since.is_none()) {
+            let own = adapter.tenants.iter().filter(|pkey| !adapter.left_in.contains(pkey));
+            stayed.extend(own.filter_map(|pkey| Some((adapter.server()?.into(), *pkey))));
+        }
+        for adapter in self.0.values_mut() {
+            let Some(server) = server_name(&adapter.name) else { continue };
+            for &pkey in &adapter.tenants {
+                if adapter.absent_since.is_some() && left.contains(&(server, pkey)) && !adapter.left_in.contains(&pkey)
+                {
+                    adapter.left_in.push(pkey);
+                }
+            }
+            adapter.left_in.retain(|pkey| !stayed.contains(&(server.into(), *pkey)));
+        }
+    }
+
+    fn forget_the_long_gone(&mut self, today: i64) {
+        let mut room = MOST_ABSENT;
+        self.0.retain(|_, adapter| match adapter.absent_since {
+            Some(since) if adapter.tenants.is_empty() => {
+                room = room.saturating_sub(1);
+                let is_worth_keeping =
+                    !adapter.is_replaced && adapter.cabled_to.is_some() && adapter.server().is_some();
+                is_worth_keeping && room > 0 && today.saturating_sub(since) <= DAYS_REMEMBERED
+            }
+            _ => true,
+        });
+    }
+
+    /// Whether [`Inventory::confirm`] would change anything for this port.
+    pub fn awaits_decision(&self, guid: Guid) -> bool {
+        self.0
+            .get(&guid)
+            .is_some_and(|adapter| adapter.is_new || !adapter.left_in.is_empty() || adapter.alias.is_some())
+    }
+
+    /// An administrator has named these ports by GUID, and so has decided on them as they are now.
+    pub fn confirm(&mut self, guids: &FxHashSet<Guid>) {
+        for guid in guids {
+            if let Some(adapter) = self.0.get_mut(guid) {
+                adapter.is_new = false;
+                adapter.left_in.clear();
+                if let Some(alias) = adapter.alias.take() {
+                    adapter.name = alias;
+                }
+            }
+        }
+    }
+
+    /// What a look at the fabric would not tell again: the tenants' servers, and the ports that are away.
+    pub fn worth_saving(&self) -> Inventory {
+        let tenancies = self.tenancies();
+        let is_worth_it = |adapter: &Adapter| {
+            let has_tenants = || adapter.server().is_some_and(|server| tenancies.contains_key(server));
+            adapter.absent_since.is_some() || !adapter.tenants.is_empty() || !tenancies.is_empty() && has_tenants()
+        };
+        Inventory(self.0.iter().filter(|(_, it)| is_worth_it(it)).map(|(guid, it)| (*guid, it.clone())).collect())
+    }
+}

@@ -1,0 +1,152 @@
+//! Looking after the tenants: which adapters make up their servers, and what has become of the shared policy.
+
+mod findings;
+mod inventory;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mad_wire::Guid;
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
+use sm_api::Way;
+use sm_core::Snapshot;
+use sm_core::health::Remark;
+use tokio::time::{Instant, sleep};
+
+pub(crate) use self::findings::ports_left_alone;
+pub(crate) use self::inventory::{Adapter, Inventory};
+use crate::blocking::blocking;
+use crate::events::{Event, Events};
+use crate::policy::{History, short, today};
+use crate::published::{Mode, Published};
+use crate::settings::Settings;
+use crate::state::{SERVERS_FILE, Store, Stored};
+
+/// How often a partition file that could not be written is tried again.
+const RETRY_AFTER: Duration = Duration::from_secs(10);
+/// Lets an edit be answered before its sweep is looked at.
+const PAUSE: Duration = Duration::from_millis(100);
+/// A doubt ends when it has made no difference to any port for this long.
+const HARMLESS_DOUBT: Duration = Duration::from_secs(600);
+/// The most changes, and the most findings, that are logged at one time.
+const LOGGED: usize = 20;
+
+impl Stored for Inventory {
+    const FILE: &'static str = SERVERS_FILE;
+    const VERSION: u32 = 1;
+}
+
+#[derive(Default)]
+struct Kept {
+    inventory: Arc<Inventory>,
+    /// Of the store's file when it was last read or written. A standby's copy of the master's state changes it.
+    revision: Option<u64>,
+}
+
+/// Owns the inventory of adapters. Its methods block, since they pass over every port.
+pub(crate) struct Tenancy {
+    settings: Arc<Settings>,
+    published: Published,
+    store: Store,
+    events: Events,
+    kept: Mutex<Kept>,
+}
+
+impl Tenancy {
+    pub fn new(settings: Arc<Settings>, published: Published, store: Store, events: Events) -> Arc<Tenancy> {
+        Arc::new(Tenancy { settings, published, store, events, kept: Mutex::default() })
+    }
+
+    /// The inventory, brought up to date with `snapshot` and the policy in force.
+    pub fn inventory(&self, snapshot: &Snapshot) -> Arc<Inventory> {
+        self.confirm(snapshot, &FxHashSet::default())
+    }
+
+    /// The same, after [`Inventory::confirm`].
+    pub fn confirm(&self, snapshot: &Snapshot, guids: &FxHashSet<Guid>) -> Arc<Inventory> {
+        let mut kept = self.kept.lock();
+        let is_copied = kept.revision != Some(self.store.revision(Inventory::FILE));
+        let inventory = Arc::make_mut(&mut kept.inventory);
+        if is_copied {
+            inventory.0.extend(self.store.load::<Inventory>().unwrap_or_default().0);
+        }
+        let (config, standing) = (self.settings.config(), self.settings.shared().standing());
+        // Before the first discovery, every port would seem to be away.
+        let is_changed = snapshot.fabric.nodes().len() > 0
+            && inventory.update(&snapshot.fabric, &config.policy, &standing.history.text, today());
+        inventory.confirm(guids);
+        if is_changed || is_copied || !guids.is_empty() {
+            self.store.save(&inventory.worth_saving());
+        }
+        kept.revision = Some(self.store.revision(Inventory::FILE));
+        kept.inventory.clone()
+    }
+
+    /// For `status` and the doctor.
+    pub fn findings(&self) -> Vec<Remark> {
+        let snapshot = self.published.snapshot();
+        let mut remarks = findings::of_policy(&self.settings, &snapshot, self.published.state());
+        remarks.extend(findings::of_servers(&self.inventory(&snapshot), &snapshot, &self.settings.config().policy));
+        remarks
+    }
+
+    /// Follows the sweeps and the policy, and logs what is new.
+    pub async fn run(self: Arc<Self>) {
+        let (mut sweeps, mut standings) = (self.published.watch_sweeps(), self.settings.shared().watch());
+        let mut before = standings.borrow_and_update().clone();
+        let mut logged = BTreeSet::new();
+        let mut harmless_since = Instant::now();
+        loop {
+            let is_pending = before.is_file_behind || self.settings.config().policy.is_provisional;
+            tokio::select! {
+                biased;
+                _ = sweeps.changed() => {}
+                _ = standings.changed() => {}
+                () = sleep(RETRY_AFTER), if is_pending => {}
+            }
+            sleep(PAUSE).await;
+            sweeps.mark_unchanged();
+            let now = standings.borrow_and_update().clone();
+            self.log_changes(&before.history, &now.history);
+            before = now;
+
+            let tenancy = self.clone();
+            let (remarks, is_doubt_harmless) = blocking(move || tenancy.look()).await;
+            if !is_doubt_harmless {
+                harmless_since = Instant::now();
+            } else if harmless_since.elapsed() > HARMLESS_DOUBT {
+                self.settings.end_doubt();
+            }
+            let messages = remarks.iter().map(|remark| remark.message.clone()).collect();
+            let known = std::mem::replace(&mut logged, messages);
+            for remark in remarks.into_iter().filter(|remark| !known.contains(&remark.message)).take(LOGGED) {
+                self.events.record(Event::Tenancy(remark));
+            }
+        }
+    }
+
+    /// Gives the findings, and whether this master is in a doubt that makes no difference.
+    fn look(&self) -> (Vec<Remark>, bool) {
+        if self.published.mode() == Mode::Manage && self.settings.shared().standing().is_file_behind {
+            self.settings.turn().catch_up_file();
+        }
+        let snapshot = self.published.snapshot();
+        let is_in_doubt = snapshot.plan.is_some() && snapshot.config.policy.is_provisional;
+        (self.findings(), is_in_doubt && ports_left_alone(&snapshot).is_empty())
+    }
+
+    fn log_changes(&self, before: &History, now: &History) {
+        if before.is_untouched() && !now.has_had_stamp(short(before.stamp())) {
+            self.events.record(Event::PolicyTaken);
+        }
+        let me = self.published.claim().info.guid;
+        // An edit logs itself.
+        let news: Vec<_> =
+            now.changes_beyond(before).filter(|it| it.way != Way::Command || it.manager_guid != me).collect();
+        for change in &news[news.len().saturating_sub(LOGGED)..] {
+            self.events.record(Event::policy_changed(change, change.manager_guid != me));
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! One policy for all managers, through takeovers, changed files and splits.
+
+use mad_wire::smp::SmState::{Master, Standby};
+use sm_api::Way;
+use sm_daemon::{Command, Store};
+
+use crate::lab::wait;
+use crate::site::{A, B, C, GPU07, GPU08, Site};
+
+#[tokio::test(start_paused = true)]
+async fn a_move_outlasts_a_handover_a_failover_and_the_old_masters_return() {
+    let site = Site::new();
+    let (mut first, mut second) = site.pair().await;
+    let edited = first.edit("move b a gpu07").await;
+    assert!(edited.held && edited.standbys[0].has_policy && second.read() == first.read(), "{edited:?}");
+    let was_back = site.watch(GPU07[0], &[B]);
+    first.daemon.command(Command::Handover).await.unwrap();
+    wait(3.0).await;
+    second.die().await;
+    assert_eq!((first.state(), site.tenants(GPU07[0])), (Master, vec![A]));
+    second.start().await;
+    first.die().await;
+    let edited = second.edit("move a c gpu07").await;
+    assert!(!edited.standbys[0].has_policy && edited.message.contains("not on node00000"), "{edited:?}");
+    let was_back_again = site.watch(GPU07[0], &[A]);
+    first.start().await;
+    assert_eq!((first.state(), site.tenants(GPU07[0]), first.kinds().await), (Master, vec![C], vec![]));
+    assert!(!was_back.has_happened() && !was_back_again.has_happened());
+    assert_eq!((first.history().await, first.read()), (second.history().await, second.read()));
+    assert!(first.events("partitions").iter().any(|event| event.contains("change 3, an edit on the manager")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_master_that_returns_alone_leaves_the_ports_as_they_are_until_it_can_ask() {
+    let site = Site::new();
+    let (mut first, mut second) = site.pair().await;
+    first.die().await;
+    second.edit("move b a gpu07").await;
+    second.die().await;
+    let was_back = site.watch(GPU07[0], &[B]);
+    for _ in 0..2 {
+        first.start().await;
+        assert!(first.is_up() && first.kinds().await == ["policy_in_doubt"], "{:?}", first.findings().await);
+    }
+    first.reload().await;
+    assert!(first.try_edit("add c node00003").await.is_err());
+    second.start().await;
+    assert_eq!((site.tenants(GPU07[0]), first.kinds().await, was_back.has_happened()), (vec![A], vec![], false));
+}
+
+#[tokio::test(start_paused = true)]
+async fn applying_a_file_ends_a_doubt() {
+    let site = Site::new();
+    let (mut first, mut second) = site.pair().await;
+    first.die().await;
+    second.edit("move b a gpu07").await;
+    second.die().await;
+    first.start().await;
+    let edited = first.edit(&format!("apply {}", first.file().display())).await;
+    assert_eq!((edited.preview.partitions.len(), site.tenants(GPU07[0]), first.kinds().await), (2, vec![B], vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_manager_with_an_old_file_takes_the_policy_in_force_and_keeps_a_copy_of_its_own() {
+    let site = Site::new();
+    let first = site.manager("node00000", 1).await;
+    first.edit("move b a gpu07").await;
+    let (was_back, mut second) = (site.watch(GPU07[0], &[B]), site.seat("node00015", 9));
+    let own = site.policy([&[], &GPU07, &GPU08]);
+    second.write(&own);
+    second.start().await;
+    assert_eq!((second.state(), second.read(), was_back.has_happened()), (Master, first.read(), false));
+    assert_eq!(std::fs::read_to_string(second.file().with_added_extension("replaced")).unwrap(), own);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_copy_on_a_standby_never_wins_and_a_new_file_there_does() {
+    let site = Site::new();
+    let (first, mut second) = site.pair().await;
+    first.edit("move b a gpu07").await;
+    let was_back = site.watch(GPU07[0], &[B]);
+    second.write(&site.first_policy());
+    assert!(second.reload().await.contains("earlier ones, and are not used"));
+    second.write(&format!("# From the image\n{}", site.first_policy()));
+    second.restart().await;
+    assert_eq!((second.read(), was_back.has_happened()), (first.read(), false));
+
+    second.write(&site.policy([&[], &[], &GPU07]));
+    second.reload().await;
+    assert_eq!((site.tenants(GPU07[0]), first.read()), (vec![C], second.read()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_file_for_all_managers_goes_into_force_in_any_order_by_reload_or_restart() {
+    let site = Site::new();
+    let (first, second) = site.pair().await;
+    let mut seats = [first, second];
+    let files =
+        [(site.policy([&GPU07, &GPU08, &[]]), A), (site.policy([&[], &GPU08, &GPU07]), C), (site.first_policy(), B)];
+    for (round, (text, key)) in files.iter().cycle().take(24).enumerate() {
+        let (order, restarts, is_one_by_one) = ([round % 2, 1 - round % 2], round / 2 % 2 == 1, round / 4 % 2 == 1);
+        for seat in seats.iter().filter(|_| !is_one_by_one) {
+            seat.write(text);
+        }
+        for at in order {
+            if is_one_by_one {
+                seats[at].write(text);
+            }
+            if restarts { seats[at].restart().await } else { drop(seats[at].reload().await) }
+        }
+        assert_eq!(
+            (site.tenants(GPU07[0]), seats[0].read(), seats[1].read()),
+            (vec![*key], text.clone(), text.clone()),
+            "{round}"
+        );
+        assert!(seats[0].kinds().await.is_empty() && seats[1].kinds().await.is_empty(), "{round}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hand_edit_of_a_file_that_missed_a_change_keeps_that_change() {
+    let site = Site::new();
+    let (first, second) = site.pair().await;
+    let edited_by_hand = site.policy([&GPU08, &GPU07, &["node00003"]]);
+    second.write(&edited_by_hand);
+    assert!(first.edit("move b a gpu07").await.standbys[0].has_policy);
+    assert_eq!((second.read(), second.kinds().await), (edited_by_hand, vec!["policy_behind".into()]));
+    assert!(second.reload().await.contains("had missed changes"));
+    assert_eq!([GPU07[0], "node00003"].map(|it| site.tenants(it)), [[A], [C]]);
+    assert_eq!((second.read(), second.kinds().await), (first.read(), vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_that_has_no_file_holds_the_policy_and_makes_one_at_its_first_edit() {
+    let site = Site::new();
+    let mut first = site.manager("node00000", 5).await;
+    let mut second = site.seat("node00015", 1);
+    std::fs::remove_file(second.file()).unwrap();
+    second.start().await;
+    first.die().await;
+    second.start().await;
+    second.reload().await;
+    assert!(site.tenants(GPU07[0]) == [B] && !second.file().exists());
+    second.edit("add c node00003").await;
+    assert!(site.tenants(GPU07[0]) == [B] && second.read().starts_with("Default=0x7fff : ALL=limited"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_keys_and_settings_of_an_rsm_toml_stay_where_they_are() {
+    let site = Site::new();
+    let mut seats = [site.seat("node00000", 5), site.seat("node00015", 1)];
+    let toml = |seat: &crate::site::Seat| seat.etc.path().join("rsm/rsm.toml");
+    for (seat, (priority, key)) in seats.iter_mut().zip([(5, "0x5ec1e7"), (1, "0x0123")]) {
+        let table = format!("[[partition]]\nname = 'b'\npkey = 2\nfull = ['{}']\n", site.guid(GPU07[0]));
+        let group = "[[partition.group]]\nmgid = 'ff12::1'\n";
+        let text = format!("[manager]\npriority = {priority}\n{table}[keys]\nsa_key = {key}\n{group}");
+        std::fs::write(toml(seat), text).unwrap();
+        std::fs::remove_file(seat.file()).unwrap();
+        seat.start().await;
+    }
+    assert!(seats[0].edit("add c gpu08").await.standbys[0].has_policy);
+    let text = std::fs::read_to_string(toml(&seats[1])).unwrap();
+    assert!(text.contains("priority = 1") && text.contains("0x0123") && !text.contains("0x5ec1e7"), "{text}");
+    assert!(text.contains(&site.guid(GPU08[0])), "{text}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_refuses_an_edit_and_names_the_master_unless_that_has_made_it() {
+    let site = Site::new();
+    let (first, second) = site.pair().await;
+    assert!(
+        second.try_edit("remove b gpu07").await.unwrap_err().message.ends_with("on the master, node00000 mlx5_0/1")
+    );
+    first.edit("remove b gpu07").await;
+    assert!(second.edit("remove b gpu07").await.message.starts_with("Nothing had to change"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn edits_on_both_sides_of_a_split_are_joined_and_their_conflicts_narrowed() {
+    let site = Site::new();
+    let (first, second) = site.pair().await;
+    first.edit("add a node00012 node00013").await;
+    site.set_split(true).await;
+    assert_eq!((first.state(), second.state()), (Master, Master));
+    for command in ["remove a gpu08", "move a b node00012", "add left node00001"] {
+        assert!(!first.edit(command).await.standbys[0].has_policy);
+    }
+    for command in ["move a c node00012", "remove a node00013", "add b node00014", "add right node00015"] {
+        second.edit(command).await;
+    }
+    let regained = [site.watch(GPU08[0], &[A]), site.watch("node00013", &[A]), site.watch("node00012", &[B])];
+    site.set_split(false).await;
+    assert_eq!((first.state(), second.state()), (Master, Standby));
+    assert!(regained.iter().all(|flag| !flag.has_happened()));
+    // Both sides gave their new partition the next free P_Key, and its members must not meet.
+    let held = ["node00012", "node00014", "node00001", "node00015"].map(|it| site.tenants(it));
+    assert_eq!(held, [vec![], vec![B], vec![0x8004], vec![]]);
+    for seat in [&first, &second] {
+        let history = seat.history().await;
+        let merge = history.last().unwrap();
+        assert_eq!((history.len(), merge.way, merge.conflicts.len()), (10, Way::Merge, 3), "{merge:?}");
+        assert_eq!(seat.kinds().await, ["policy_conflict"]);
+        assert!(seat.events("problem").iter().any(|event| event.contains("3 conflicts")));
+    }
+    first.edit("restore 9").await;
+    assert_eq!((site.tenants("node00012"), first.kinds().await), (vec![C], vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_manager_with_another_sm_key_neither_gets_nor_gives_a_policy() {
+    let site = Site::new();
+    let first = site.manager("node00000", 5).await;
+    let mut other = site.seat("node00015", 1);
+    std::fs::write(other.etc.path().join("rsm/rsm.toml"), "[manager]\nstart_inactive = true\n[keys]\nsm_key = 2\n")
+        .unwrap();
+    other.start().await;
+    other.write(&site.policy([&GPU07, &[], &[]]));
+    other.reload().await;
+    let edited = first.edit("add c node00003").await;
+    assert_eq!(edited.standbys[0].reason.as_deref(), Some("it has another SM_Key or M_Key"));
+    assert_eq!((site.tenants(GPU07[0]), first.history().await.len(), other.history().await.len()), (vec![B], 2, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn edits_made_at_once_are_each_answered_and_recorded_and_a_bad_one_spoils_no_other() {
+    let site = Site::new();
+    let mut seat = site.seat("node00000", 0);
+    let others: String = (0x10..0x40).map(|pkey| format!("# Tenant {pkey}\np{pkey}={pkey} : ;\n")).collect();
+    seat.write(&(site.first_policy() + &others));
+    seat.start().await;
+    let commands = [
+        "add p20 node00001",
+        "add p30 nobody",
+        "move b p40 gpu07",
+        "add bad;name node00002",
+        "remove p21",
+        "add new node00003",
+    ];
+    let [a, b, c, d, e, f] = commands.map(|command| seat.try_edit(command));
+    let replies = <[_; 6]>::from(tokio::join!(a, b, c, d, e, f));
+    let changed =
+        replies.map(|reply| reply.ok().map(|edited| (edited.number.unwrap(), edited.preview.partitions.len())));
+    assert_eq!(changed, [Some((2, 1)), None, Some((3, 2)), None, Some((4, 1)), Some((5, 1))]);
+    assert_eq!(["node00001", GPU07[1], "node00003"].map(|it| site.tenants(it)), [[0x8014], [0x8028], [0x8040]]);
+    let kept: Vec<bool> = seat.history().await.iter().map(|change| change.can_restore).collect();
+    assert_eq!((kept, seat.read().matches("# Tenant").count()), (vec![true, true, false, false, true], 0x30));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_state_of_version_1_opens_whole() {
+    let (site, folder) = (Site::new(), tempfile::tempdir().unwrap());
+    let samples = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/state-v1");
+    for file in ["policy.json", "managers.json", "servers.json"] {
+        std::fs::copy(samples.join(file), folder.path().join(file)).unwrap();
+    }
+    site.sim.cut(site.port(GPU07[1]));
+    let mut seat = site.seat("node00000", 0);
+    seat.store = Store::open(folder.path().into());
+    seat.write(&site.policy([&GPU08, &GPU07, &["node00003"]]));
+    seat.start().await;
+    let ways: Vec<Way> = seat.history().await.iter().map(|change| change.way).collect();
+    assert_eq!(ways, [Way::First, Way::Command, Way::Reload]);
+    assert_eq!(seat.edit("remove b gpu07").await.unreached.len(), 1);
+    seat.edit("restore 1").await;
+    assert_eq!(seat.read(), site.first_policy());
+    assert!(
+        folder.path().read_dir().unwrap().all(|file| !file.unwrap().path().to_string_lossy().contains("unreadable"))
+    );
+}
