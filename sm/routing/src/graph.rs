@@ -41,7 +41,7 @@ impl Destination {
 
     /// Its entry in the table of `switch`, which may be short or missing.
     pub fn entry(self, tables: &[Lft], switch: u32) -> u8 {
-        tables.get(switch as usize).and_then(|table| table.get(self.index())).copied().unwrap_or(NO_ROUTE)
+        tables.get(switch as usize).map_or(NO_ROUTE, |table| table.port(self.index()))
     }
 
     /// Its entry in each of the tables.
@@ -255,7 +255,7 @@ impl Graph {
     }
 
     pub fn blank_table(&self) -> Lft {
-        std::iter::repeat_n(NO_ROUTE, self.by_lid.len()).collect()
+        Lft::blank(self.by_lid.len())
     }
 
     /// Labels each switch that is kept with the lowest one that it reaches through such switches.

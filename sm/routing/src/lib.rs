@@ -28,7 +28,7 @@ pub use engines::{Error, parse_dump, route};
 pub use grade::{Grade, grade, moved};
 pub use healing::{adopt, adopt_keeping, repair};
 pub use improve::{Gain, improve, reroute_gain};
-pub use lft::{Lft, Table};
+pub use lft::{Lft, PagePool, Table};
 pub use multicast::{ChannelDependencyGraph, verify_with_multicast};
 pub use options::{Engine, FileEntry, Options};
 pub use routing::{Author, Routing};

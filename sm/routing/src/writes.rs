@@ -131,7 +131,7 @@ impl<'a> Transition<'a> {
     fn present(&self, at: u32, entry: usize) -> u8 {
         let table =
             if self.stale[at as usize] >> entry & 1 == 1 { self.held[at as usize] } else { &self.wanted[at as usize] };
-        table.get(self.block * BLOCK + entry).copied().unwrap_or(NO_ROUTE)
+        table.port(self.block * BLOCK + entry)
     }
 
     fn future(&self, at: u32, entry: usize) -> u8 {

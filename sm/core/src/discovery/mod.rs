@@ -20,6 +20,7 @@ use mad_wire::smp::{
 use mad_wire::{Guid, Mad, PortNum};
 use rustc_hash::{FxHashMap, FxHashSet};
 use sm_config::Config;
+use sm_routing::PagePool;
 
 use self::cables::Claim;
 use self::looks::{LookLimit, NodeWork};
@@ -153,6 +154,7 @@ pub struct Discovery {
     /// The vendor and device IDs that have extended speeds, which saves asking their ports twice.
     extended_models: FxHashSet<(u32, u16)>,
     table_reads: FxHashMap<Guid, TableRead>,
+    table_pages: PagePool,
     /// The switches whose forwarding table has been asked for since they were found or reset.
     tables_asked: FxHashSet<Guid>,
     /// The newcomers that have been asked about adaptive routing.
@@ -192,6 +194,7 @@ impl Discovery {
             may_have_unreachable: false,
             extended_models: FxHashSet::default(),
             table_reads: FxHashMap::default(),
+            table_pages: PagePool::default(),
             tables_asked: FxHashSet::default(),
             adaptive_asked: FxHashSet::default(),
             findings: Vec::new(),
@@ -352,6 +355,7 @@ impl Discovery {
         }
         self.work.shrink_to(256);
         self.probes.shrink_to(256);
+        self.table_pages = PagePool::default();
         if self.is_idle() {
             self.confirmed = FxHashSet::default();
         }

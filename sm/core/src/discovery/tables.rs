@@ -107,7 +107,7 @@ impl Discovery {
         if let Some(read) = self.table_reads.remove(&guid)
             && let Some(switch) = view.fabric.switch_mut(guid).filter(|switch| switch.lft.is_empty())
         {
-            switch.lft = read.entries.into();
+            switch.lft = self.table_pages.table(&read.entries);
             if !self.newcomers.contains(&guid) {
                 self.findings.push(Finding::TableChanged(guid));
             }

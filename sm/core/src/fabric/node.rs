@@ -150,23 +150,19 @@ impl Switch {
 
     /// One block of the forwarding table, if the switch is known to hold it.
     pub fn block(&self, number: u16) -> Option<&[u8; LftBlock::LEN]> {
-        let block = self.lft.get(usize::from(number) * LftBlock::LEN..)?.first_chunk()?;
+        let block = self.lft.block(number.into())?;
         (!self.unsure_blocks.contains(&number)).then_some(block)
     }
 
-    /// Enters one block of the forwarding table. The table stops sharing its memory only if that changes it.
+    /// Enters one block of the forwarding table.
     pub fn set_block(&mut self, number: u16, ports: &[u8; LftBlock::LEN]) {
-        let start = usize::from(number) * LftBlock::LEN;
-        let range = start..start + LftBlock::LEN;
-        if self.lft.get(range.clone()).is_some_and(|held| held != ports) {
-            Arc::make_mut(&mut self.lft)[range].copy_from_slice(ports);
-        }
+        self.lft.set_block(number.into(), ports);
         self.unsure_blocks.remove(&number);
     }
 
     /// Whether the switch is known to hold all of `table`.
     pub fn holds(&self, table: &Table) -> bool {
-        self.unsure_blocks.is_empty() && (Arc::ptr_eq(table, &self.lft) || self.lft.starts_with(table))
+        self.unsure_blocks.is_empty() && (Table::ptr_eq(table, &self.lft) || self.lft.starts_with(table))
     }
 
     /// The port by which the switch is known to forward `lid`.

@@ -17,8 +17,8 @@ impl Table for Lft {
     fn preview(&self, context: Context, (id, node, _): Located, changes: &mut Vec<Change>) {
         let (PortNum::MANAGEMENT, Some(switch)) = (id.port, &node.switch) else { return };
         let Some(planned) = context.plan.table(id.node) else { return };
-        let blocks = (0..).zip(planned.chunks_exact(LftBlock::LEN));
-        let differing = blocks.filter(|&(number, block)| switch.block(number).is_none_or(|held| held != block)).count();
+        let blocks = 0..(planned.len() / LftBlock::LEN) as u16;
+        let differing = blocks.filter(|&number| switch.block(number) != planned.block(number.into())).count();
         if differing > 0 {
             changes.push(Change::LftBlocks(differing));
         }

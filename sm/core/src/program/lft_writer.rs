@@ -70,7 +70,7 @@ pub(crate) struct LftWriter {
 }
 
 fn block_of(table: &Table, number: u16) -> Option<&Block> {
-    table.get(usize::from(number) * LEN..)?.first_chunk()
+    table.block(number.into())
 }
 
 fn port0_stamp(fabric: &Fabric, switch: Guid) -> Option<Stamp> {
@@ -83,11 +83,13 @@ fn resize(switch: &mut Switch, planned: &Table) {
     let blocks = (planned.len() / LEN) as u16;
     switch.unsure_blocks.retain(|&block| block < blocks);
     switch.unsure_blocks.extend((known / LEN) as u16..blocks);
-    switch.lft = if switch.lft[..known] == planned[..known] {
-        planned.clone()
-    } else {
-        [&switch.lft[..known], &planned[known..]].concat().into()
-    };
+    let mut table = planned.clone();
+    for block in 0..known / LEN {
+        if let Some(held) = switch.lft.block(block) {
+            table.set_block(block, held);
+        }
+    }
+    switch.lft = table;
 }
 
 impl LftWriter {
@@ -343,14 +345,14 @@ impl LftWriter {
     pub fn on_outcome(&mut self, fabric: &mut Fabric, tag: BlockTag, outcome: Outcome) -> Option<NodeFault> {
         let InFlight { ports, linked_at } = self.in_flight.remove(&tag)?;
         let is_same_device = port0_stamp(fabric, tag.switch) == Some(linked_at);
-        let planned = self.planned(tag.switch).cloned();
+        let planned = self.planned(tag.switch);
         let Some(switch) = fabric.switch_mut(tag.switch) else {
             self.write_ended(tag.block);
             return None;
         };
         let fault = match outcome {
             Ok(reply) if reply.data() == ports && is_same_device => {
-                record(switch, planned.as_ref(), tag.block, &ports);
+                record(switch, planned, tag.block, &ports);
                 self.write_ended(tag.block);
                 return None;
             }
@@ -372,17 +374,12 @@ impl LftWriter {
     }
 }
 
-/// Enters a block. A table that is then the planned one shares that one's memory.
+/// Enters a block. What is then as planned shares the plan's memory.
 fn record(switch: &mut Switch, planned: Option<&Table>, block: u16, ports: &Block) {
-    let start = usize::from(block) * LEN;
     if let Some(planned) = planned
-        && !Arc::ptr_eq(planned, &switch.lft)
-        && planned.len() == switch.lft.len()
-        && block_of(planned, block) == Some(ports)
-        && planned[start + LEN..] == switch.lft[start + LEN..]
-        && planned[..start] == switch.lft[..start]
+        && switch.lft.block(block.into()).is_some_and(|held| held != ports)
     {
-        switch.lft = planned.clone();
+        switch.lft.set_block_towards(planned, block.into(), ports);
     }
     switch.set_block(block, ports);
 }

@@ -58,8 +58,8 @@ impl Reconciler {
         if routing.author() == Author::Rsm && routing.engine() != Engine::File {
             for (switch, table) in routing.topology().switches.iter().zip(routing.tables()) {
                 let sum = match earlier.get(&switch.guid) {
-                    Some((summed, sum)) if Arc::ptr_eq(summed, table) => *sum,
-                    _ => checksum(switch.guid, table),
+                    Some((summed, sum)) if Table::ptr_eq(summed, table) => *sum,
+                    _ => checksum(switch.guid, &table.to_vec()),
                 };
                 self.authorship.summed.insert(switch.guid, (table.clone(), sum));
             }
@@ -87,10 +87,11 @@ impl Reconciler {
 pub fn are_own_tables(fabric: &Fabric, checksums: &BTreeSet<u64>) -> bool {
     let mut has_own = false;
     for (node, switch) in fabric.switches() {
-        if used_part(&switch.lft).is_empty() {
+        let table = switch.lft.to_vec();
+        if used_part(&table).is_empty() {
             continue;
         }
-        if !checksums.contains(&checksum(node.guid(), &switch.lft)) {
+        if !checksums.contains(&checksum(node.guid(), &table)) {
             return false;
         }
         has_own = true;

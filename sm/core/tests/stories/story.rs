@@ -271,7 +271,7 @@ impl Story {
         assert_eq!(sm_core::problems::find(snapshot, None), []);
         for (guid, switch) in &self.fake.switches {
             let planned = snapshot.plan.as_ref().unwrap().table(*guid).unwrap();
-            assert_eq!(switch.lft.ports[..], planned[..], "the table of {guid}");
+            assert_eq!(switch.lft.ports[..], planned.to_vec(), "the table of {guid}");
         }
     }
 }

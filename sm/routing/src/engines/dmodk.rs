@@ -10,9 +10,9 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::reach::Reach;
-use crate::Lft;
 use crate::graph::{Destination, Graph};
 use crate::lft::NO_ROUTE;
+use crate::{Lft, PagePool};
 
 /// How many times slower a cable is that has trained at 1x.
 const LAME: u8 = 4;
@@ -58,7 +58,8 @@ fn route(graph: &Graph, level: &[u32], numbered: &[(Destination, u32)], length: 
         (run[0].home, end - run.len()..end)
     });
     let (runs, lids) = (runs.collect(), targets.iter().map(|target| target.lid).collect());
-    let tree = Tree { graph, level, planes, reach: Reach::new(graph), lids, targets, runs, length };
+    let pages = PagePool::default();
+    let tree = Tree { graph, level, planes, reach: Reach::new(graph), lids, targets, runs, length, pages };
     let mut rows = tree.route_plane(&graph.switches().collect::<Vec<_>>(), 0, &|index| digits[index]);
     rows.sort_unstable_by_key(|row| row.switch);
     let is_whole = plain && rows.iter().all(|row| row.whole);
@@ -117,6 +118,7 @@ struct Tree<'a> {
     length: usize,
     /// The stretches of `lids` that are on one switch, each with that switch.
     runs: Vec<(u32, Range<usize>)>,
+    pages: PagePool,
 }
 
 impl Tree<'_> {
@@ -168,8 +170,7 @@ impl Tree<'_> {
         let ways = self.reach.ways(self.graph, switch);
         let all_uplinks = ways.set_of(uplinks).filter(|_| !uplinks.is_empty());
         let mut displaced = Vec::new();
-        let mut table: Lft = std::iter::repeat_n(NO_ROUTE, self.length).collect();
-        let entries = Lft::make_mut(&mut table);
+        let mut entries = vec![NO_ROUTE; self.length];
         for (home, run) in &self.runs {
             let (shortest, lids) = (ways.to(*home), self.lids[run.clone()].iter().map(|&lid| usize::from(lid)));
             if *home == switch {
@@ -201,7 +202,7 @@ impl Tree<'_> {
         }
         let slowness = |&port: &u8| self.graph.departure(switch, port).map(|channel| self.graph.slowness[channel]);
         let whole = uplinks.iter().all(|port| slowness(port).is_some() && slowness(port) == slowness(&uplinks[0]));
-        Row { switch, table, whole, displaced }
+        Row { switch, table: self.pages.table(&entries), whole, displaced }
     }
 }
 

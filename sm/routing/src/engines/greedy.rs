@@ -8,7 +8,6 @@ use super::batches;
 use super::ranks::Heights;
 use crate::Lft;
 use crate::graph::{Destination, Graph};
-use crate::lft::set_entry;
 use crate::planner::{OVERRIDING, Planner, Search, Stuck, View, conservative, diverse};
 use crate::verify::{ChannelLoad, TurnSet, Turns};
 
@@ -60,7 +59,7 @@ impl<'a> Greedy<'a> {
                 .collect();
             for (target, ports) in batch.into_iter().zip(found) {
                 for (table, port) in self.planner.tables.iter_mut().zip(ports?) {
-                    set_entry(table, target.index(), port);
+                    table.set(target.index(), port);
                 }
                 self.planner.add_flows(target, &graph.leaves);
             }

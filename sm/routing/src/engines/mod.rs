@@ -24,7 +24,6 @@ use self::ranks::Heights;
 use self::shape::{Shape, TurnRule};
 use crate::graph::{Destination, Graph};
 use crate::improve::Outlook;
-use crate::lft::set_entry;
 use crate::planner::{Stuck, complete};
 use crate::routing::Origin;
 use crate::verify::{ChannelLoad, SpanningTree, Verification};
@@ -175,7 +174,7 @@ fn ready_for_more_hosts(
         let mut tables = plan.tables.clone();
         for (table, entries) in tables.iter_mut().zip(&newcomers.entries) {
             for (host, &port) in hosts.iter().zip(entries.iter()) {
-                set_entry(table, host.index(), port);
+                table.set(host.index(), port);
             }
         }
         return Plan::check(graph, tables, &plan.method).unwrap_or(plan);

@@ -7,7 +7,7 @@ use super::unused;
 use crate::engines::Plan;
 use crate::graph::{Destination, Graph};
 use crate::improve::Outlook;
-use crate::lft::{BLOCK, NO_ROUTE, resized};
+use crate::lft::{BLOCK, NO_ROUTE};
 use crate::planner::complete;
 use crate::routing::Origin;
 use crate::verify::Verification;
@@ -38,7 +38,7 @@ pub fn adopt_keeping(
     let graph = Graph::new(&topology);
     let (length, blank) = (graph.by_lid.len().max(entries.next_multiple_of(BLOCK)), graph.blank_table());
     let tables = tables.into_iter().chain(std::iter::repeat(blank)).take(graph.len());
-    let mut tables: Vec<Lft> = tables.map(|table| resized(&table, length)).collect();
+    let mut tables: Vec<Lft> = tables.map(|table| table.resized(length)).collect();
     unused::break_loops(&graph, &mut tables);
     let verification = Verification::of(&graph, &tables);
     let lacking = verification.report.unreachable;

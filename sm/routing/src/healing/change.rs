@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use crate::graph::{Channel, Destination, Graph};
-use crate::lft::{changed_lids, resized};
+use crate::lft::{PAGE, changed_lids};
 use crate::routing::Origin;
 use crate::verify::{ChannelLoad, Turns};
 use crate::{Lft, Routing, Topology};
@@ -25,8 +25,11 @@ pub(super) struct Entry {
 impl Entry {
     /// The entries of one switch that name `port`.
     pub fn naming(tables: &[Lft], switch: u32, port: u8) -> impl Iterator<Item = Entry> {
-        let entries = tables[switch as usize].iter().enumerate();
-        entries.filter(move |&(_, &entry)| entry == port).map(move |(lid, _)| Entry { lid, switch })
+        let pages = tables[switch as usize].chunks().enumerate().filter(move |(_, page)| page.contains(&port));
+        pages.flat_map(move |(number, page)| {
+            let entries = (number * PAGE..).zip(page);
+            entries.filter(move |&(_, &entry)| entry == port).map(move |(lid, _)| Entry { lid, switch })
+        })
     }
 
     pub fn same_lid(&self, other: &Entry) -> bool {
@@ -176,8 +179,8 @@ impl<'a> Change<'a> {
 
     pub fn carry_tables(&self) -> Vec<Lft> {
         let length = self.previous.tables.first().map_or(0, |table| table.len()).max(self.graph.by_lid.len());
-        let blank = Lft::from([]);
-        self.graph.switches().map(|at| resized(self.old_table(at).unwrap_or(&blank), length)).collect()
+        let blank = Lft::blank(length);
+        self.graph.switches().map(|at| self.old_table(at).unwrap_or(&blank).resized(length)).collect()
     }
 
     pub fn keeps_channel_numbers(&self) -> bool {

@@ -10,7 +10,7 @@ use mad_wire::Guid;
 
 use super::change::{Change, Entry};
 use crate::graph::{Channel, Destination, Graph};
-use crate::lft::{NO_ROUTE, changed_lids, set_entry};
+use crate::lft::{NO_ROUTE, changed_lids};
 use crate::paths::Fate;
 use crate::{Lft, Topology};
 
@@ -97,7 +97,7 @@ impl Memory {
                 }
             }
             for at in going_back.drain(..).map(|at| at as usize) {
-                former[at].into_iter().for_each(|port| set_entry(&mut tables[at], target.index(), port));
+                former[at].into_iter().for_each(|port| tables[at].set(target.index(), port));
             }
             candidates.drain(..).for_each(|at| former[at as usize] = None);
         }
@@ -152,7 +152,7 @@ impl Memory {
     fn note_entries(&mut self, change: &Change, tables: &[Lft], differences: &[Entry]) {
         let mut changed = differences.to_vec();
         for switch in change.new_switches() {
-            let blank = Lft::from([]);
+            let blank = Lft::default();
             let lids = changed_lids(self.table_of(change, switch).unwrap_or(&blank), &tables[switch as usize]);
             changed.extend(lids.map(|lid| Entry { lid, switch }));
         }

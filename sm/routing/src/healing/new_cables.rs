@@ -7,7 +7,6 @@ use rustc_hash::FxHashMap;
 
 use super::room::TOLERANCE;
 use crate::graph::{Channel, Destination, Graph};
-use crate::lft::resized;
 use crate::planner::{Planner, Search, conservative, diverse, length, step};
 use crate::verify::ChannelLoad;
 use crate::{Engine, Lft};
@@ -37,9 +36,10 @@ pub(super) fn snap(
     }
     let unused: Vec<usize> = (0..present.first()?.len()).filter(|&lid| graph.target(lid).is_none()).collect();
     let with_unused_entries = |(ideal, present): (Lft, &Lft)| {
-        let mut table = if ideal.len() == present.len() { ideal } else { resized(&ideal, present.len()) };
-        let entries = Lft::make_mut(&mut table);
-        unused.iter().for_each(|&lid| entries[lid] = present[lid]);
+        let mut table = ideal.resized(present.len());
+        for &lid in &unused {
+            table.set(lid, present[lid]);
+        }
         if table == *present { present.clone() } else { table }
     };
     Some(ideal.into_iter().zip(present).map(with_unused_entries).collect())

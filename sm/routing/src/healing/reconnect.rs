@@ -3,7 +3,7 @@
 use super::change::{Change, Entry};
 use super::tree::ALLOWANCE;
 use crate::graph::Destination;
-use crate::lft::{NO_ROUTE, set_entry};
+use crate::lft::NO_ROUTE;
 use crate::planner::{Planner, Scope, Stuck, length};
 use crate::verify::Verification;
 use crate::{Lft, Routing, engines};
@@ -69,7 +69,7 @@ impl Change<'_> {
             if lids_behind < newcomers.hosts_per_uplink * graph.lids_of(base).count() as u32 {
                 planner.subtract_flows(host, &graph.leaves);
                 for (at, table) in (0..).zip(&mut planner.tables) {
-                    set_entry(table, host.index(), entry(at));
+                    table.set(host.index(), entry(at));
                 }
                 planner.add_flows(host, &graph.leaves);
             }

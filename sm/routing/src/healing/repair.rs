@@ -7,7 +7,7 @@ use super::tree::ALLOWANCE;
 use super::{Memory, new_cables, unused};
 use crate::graph::Graph;
 use crate::improve::Outlook;
-use crate::lft::{NO_ROUTE, set_entry};
+use crate::lft::NO_ROUTE;
 use crate::planner::{Planner, Scope};
 use crate::verify::{ChannelLoad, SpanningTree, Verification};
 use crate::{Error, Lft, Options, Routing, Topology, engines, route};
@@ -49,7 +49,7 @@ impl Change<'_> {
         let (memory, mut live) = (&self.previous.memory, self.carry_tables());
         // The entries of unused LIDs go too, or they could form a loop when the port is next cabled.
         let severed = self.entries_to_unplugged(&live);
-        severed.iter().for_each(|entry| set_entry(&mut live[entry.switch as usize], entry.lid, NO_ROUTE));
+        severed.iter().for_each(|entry| live[entry.switch as usize].set(entry.lid, NO_ROUTE));
         // Adopted entries may name a port that had no cable then.
         if !self.gained.is_empty() {
             unused::break_loops(self.graph, &mut live);

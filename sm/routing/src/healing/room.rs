@@ -5,7 +5,6 @@
 use super::change::{Change, Entry};
 use super::repair::Repair;
 use crate::graph::Destination;
-use crate::lft::set_entry;
 use crate::planner::{Planner, Scope, length};
 use crate::verify::{ChannelLoad, SpanningTree, Verification};
 use crate::{Lft, engines};
@@ -112,10 +111,10 @@ impl Change<'_> {
 fn try_entry(planner: &mut Planner, target: Destination, switch: u32, port: u8) -> bool {
     let (graph, old) = (planner.graph, target.entry(&planner.tables, switch));
     let sources = graph.upstream(&planner.tables, target, &[switch], &mut planner.seen);
-    set_entry(&mut planner.tables[switch as usize], target.index(), port);
+    planner.tables[switch as usize].set(target.index(), port);
     let holds = graph.serves(&planner.tables, switch, target) && planner.admit_tables(target, &sources);
     if !holds {
-        set_entry(&mut planner.tables[switch as usize], target.index(), old);
+        planner.tables[switch as usize].set(target.index(), old);
     }
     holds
 }

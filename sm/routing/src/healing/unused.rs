@@ -2,7 +2,7 @@
 
 use crate::Lft;
 use crate::graph::Graph;
-use crate::lft::{NO_ROUTE, set_entry};
+use crate::lft::NO_ROUTE;
 
 /// Clears one entry of each forwarding loop that an unused LID has. Hosts go on sending to a port that has gone, and
 /// those packets would go round for ever.
@@ -18,7 +18,7 @@ pub(super) fn break_loops(graph: &Graph, tables: &mut [Lft]) {
                 passed_from[at as usize] = Some(start);
                 let Some(next) = graph.peer(at, tables[at as usize][lid]) else { break };
                 if passed_from[next as usize] == Some(start) {
-                    set_entry(&mut tables[at as usize], lid, NO_ROUTE);
+                    tables[at as usize].set(lid, NO_ROUTE);
                 }
                 at = next;
             }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::{Goal, Outlook};
 use crate::bits::{mask, ones};
 use crate::graph::{Channel, Destination, Graph};
-use crate::lft::{BLOCK, block_of, set_entry};
+use crate::lft::{BLOCK, block_of};
 use crate::paths::Fate;
 use crate::verify::{Turn, Turns, Verification};
 use crate::{Lft, Routing};
@@ -100,7 +100,7 @@ fn advance(
         for target in ones(lids).filter_map(|entry| graph.target(block * BLOCK + entry)) {
             let changed = mixture.move_towards(target, target.entries(live), &target.entries(goal), &mut turns);
             for &at in &changed {
-                set_entry(&mut tables[at as usize], target.index(), mixture.new[at as usize]);
+                tables[at as usize].set(target.index(), mixture.new[at as usize]);
             }
             moved += usize::from(!changed.is_empty());
         }

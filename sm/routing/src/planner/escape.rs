@@ -7,7 +7,7 @@ use std::collections::BinaryHeap;
 
 use super::{Planner, Scope, Stuck};
 use crate::graph::{Channel, Destination};
-use crate::lft::{NO_ROUTE, set_entry};
+use crate::lft::NO_ROUTE;
 
 /// The number of hops of a switch whose route does not arrive, or does not ascend.
 const UNSERVED: u32 = u32::MAX;
@@ -18,7 +18,7 @@ impl Planner<'_> {
     pub fn escape(&mut self, target: Destination) -> Result<(), Stuck> {
         let graph = self.graph;
         self.subtract_flows(target, &graph.leaves);
-        set_entry(&mut self.tables[target.home as usize], target.index(), target.port);
+        self.tables[target.home as usize].set(target.index(), target.port);
         let highest = self.highest_ports(target);
         let mut hops = self.ascending_hops(target);
         let mut unserved: Vec<u32> = graph.switches().filter(|&at| hops[at as usize] == UNSERVED).collect();
@@ -76,7 +76,7 @@ impl Planner<'_> {
             }
         }
         let Some((_, hops_beyond, _, port)) = best else { return false };
-        set_entry(&mut self.tables[at as usize], target.index(), port);
+        self.tables[at as usize].set(target.index(), port);
         hops[at as usize] = hops_beyond + 1;
         true
     }
@@ -87,7 +87,7 @@ impl Planner<'_> {
         let mut path = Vec::new();
         loop {
             let channel = self.graph.departure(at, highest[at as usize]).ok_or(Stuck)?;
-            set_entry(&mut self.tables[at as usize], target.index(), highest[at as usize]);
+            self.tables[at as usize].set(target.index(), highest[at as usize]);
             path.push(at);
             at = self.graph.receiver(channel);
             if hops[at as usize] != UNSERVED && self.ascends_after(target, channel) {

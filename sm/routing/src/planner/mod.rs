@@ -13,7 +13,6 @@ pub(crate) use self::search::View;
 pub(crate) use self::search::{OVERRIDING, Search, length, step};
 use crate::Lft;
 use crate::graph::{Destination, Graph};
-use crate::lft::set_entry;
 use crate::verify::{ChannelLoad, Flows, TurnSet};
 
 /// Some host has no way to a destination but by a turn that is forbidden.
@@ -156,7 +155,7 @@ impl<'a> Planner<'a> {
 
     /// Writes the choices of the last search into the tables of `switches`.
     pub fn commit(&mut self, target: Destination, switches: &[u32]) {
-        switches.iter().for_each(|&at| set_entry(&mut self.tables[at as usize], target.index(), self.search.port(at)));
+        switches.iter().for_each(|&at| self.tables[at as usize].set(target.index(), self.search.port(at)));
     }
 }
 
@@ -169,6 +168,6 @@ pub(crate) fn conservative(target: Destination) -> impl Fn(&[Lft], u32, u8, u32)
 pub(crate) fn diverse(target: Destination) -> impl Fn(&[Lft], u32, u8, u32) -> u64 + Copy {
     let earlier = target.index() - usize::from(target.offset);
     move |tables, at, port, _| {
-        if target.offset > 0 && tables[at as usize][earlier..target.index()].contains(&port) { UNWELCOME } else { 0 }
+        if (earlier..target.index()).any(|lid| tables[at as usize][lid] == port) { UNWELCOME } else { 0 }
     }
 }

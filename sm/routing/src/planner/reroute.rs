@@ -2,7 +2,6 @@
 
 use super::{Planner, Stuck, conservative};
 use crate::graph::Destination;
-use crate::lft::set_entry;
 
 /// Which of the routes to a destination may move.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,7 +64,7 @@ impl Planner<'_> {
                 }
             }
         }
-        set_entry(&mut self.tables[target.home as usize], target.index(), target.port);
+        self.tables[target.home as usize].set(target.index(), target.port);
         let changing = self.found_paths(target, leaves.iter().chain(faults).copied());
         self.commit(target, &changing);
         self.add_flows(target, &leaves);

@@ -7,7 +7,6 @@
 use super::{Planner, step};
 use crate::Lft;
 use crate::graph::{Channel, Destination, Graph};
-use crate::lft::set_entry;
 use crate::paths::Fate;
 
 /// A second round lets the first routes react to the later ones, and a fourth gains next to nothing.
@@ -141,7 +140,7 @@ impl Planner<'_> {
             );
             if moved {
                 self.subtract_flows(target, &sources);
-                set_entry(&mut self.tables[switch as usize], target.index(), port);
+                self.tables[switch as usize].set(target.index(), port);
                 self.add_flows(target, &sources);
                 present = path;
             }

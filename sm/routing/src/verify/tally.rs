@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use super::TurnSet;
 use crate::bits::{all_ones, mask, ones};
 use crate::graph::{Destination, Graph};
-use crate::lft::{NO_ROUTE, entries_from};
+use crate::lft::NO_ROUTE;
 use crate::{Lft, Report};
 
 const WORDS: usize = 4;
@@ -121,7 +121,7 @@ impl<'a> Follower<'a> {
     pub fn follow(&mut self, tables: &[Lft], first: usize) {
         let targets: [Option<Destination>; STRIP] = std::array::from_fn(|lid| self.graph.target(first + lid));
         if targets.iter().any(Option::is_some) {
-            self.ports.iter_mut().zip(tables).for_each(|(ports, table)| *ports = entries_from(table, first));
+            self.ports.iter_mut().zip(tables).for_each(|(ports, table)| *ports = *table.entries_from(first));
             let unused = lids_where(|lid| targets[lid].is_none());
             self.start_at_homes(&targets, unused);
             self.find_twins(unused);

@@ -9,7 +9,7 @@ use crate::{after, restarted, routed};
 #[test]
 fn a_restart_writes_nothing_whatever_the_unused_entries_hold() {
     let fabric = Fabric::shape("fat3 6 --cut 5", 1);
-    let pad = |(extra, table): (usize, &Lft)| [&table[..120], &vec![2; 8 + extra % 3 * 64]].concat().into();
+    let pad = |(extra, table): (usize, &Lft)| [&table.to_vec()[..120], &vec![2; 8 + extra % 3 * 64]].concat().into();
     let live: Vec<Lft> = routed(&fabric).tables().iter().enumerate().map(pad).collect();
     let adopted = adopt(fabric.topology(), live.clone(), &Options::default()).unwrap();
     assert!(write_order(&adopted, &live.into_iter().map(Some).collect::<Vec<_>>()).is_empty());
@@ -106,7 +106,7 @@ fn blank_or_wrong_tables_are_refused() {
     let spine = topology.switches[host.switch as usize].links[0];
     for (switch, port) in [(stranger.switch, 255), (stranger.switch, stranger.port.0), (host.switch, spine.port.0)] {
         let mut tables = good.tables().to_vec();
-        Lft::make_mut(&mut tables[switch as usize])[host.lid.index()] = port;
+        tables[switch as usize].set(host.lid.index(), port);
         let report = adopt(topology.clone(), tables, &Options::default()).unwrap_err();
         assert_eq!(report.example.map(|(_, lid)| lid), Some(host.lid));
     }
@@ -119,8 +119,8 @@ fn a_forwarding_loop_of_an_unused_lid_is_broken_with_one_write() {
     let link = routing.topology().switches[0].links[0];
     let mut live = routing.tables().to_vec();
     let unused = live[0].len() - 1;
-    Lft::make_mut(&mut live[0])[unused] = link.port.0;
-    Lft::make_mut(&mut live[link.peer as usize])[unused] = link.peer_port.0;
+    live[0].set(unused, link.port.0);
+    live[link.peer as usize].set(unused, link.peer_port.0);
     let adopted = adopt(fabric.topology(), live.clone(), &Options::default()).unwrap();
     let entries = [0, link.peer as usize].map(|switch| adopted.tables()[switch][unused]);
     assert_ne!(entries, [link.port.0, link.peer_port.0]);

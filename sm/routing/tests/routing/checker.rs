@@ -169,7 +169,7 @@ pub fn detours(routing: &Routing) -> usize {
 /// What the switches of `topology` hold once `before` is sent. A new switch holds nothing.
 pub fn held(before: &Routing, topology: &Topology) -> Vec<Lft> {
     let old = |guid| before.topology().switches.iter().position(|switch| switch.guid == guid);
-    topology.switches.iter().map(|s| old(s.guid).map_or(Lft::from([]), |at| before.tables()[at].clone())).collect()
+    topology.switches.iter().map(|s| old(s.guid).map_or(Lft::default(), |at| before.tables()[at].clone())).collect()
 }
 
 /// Sends the writes of each wave in a random order. After each, no route loops and none has stopped working, unless

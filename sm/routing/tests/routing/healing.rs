@@ -1,7 +1,5 @@
 //! What a fault moves, and what it leaves alone.
 
-use std::sync::Arc;
-
 use sm_routing::{Engine, Lft, Routing, grade, moved, repair, verify_with_multicast, write_order};
 
 use crate::checker::{assert_safe_transition, assert_sound, detours, held, host_routes};
@@ -18,7 +16,7 @@ fn routes_through(routing: &Routing, fabric: &Fabric, switch: usize) -> usize {
 }
 
 fn shares_all_tables(a: &Routing, b: &Routing) -> bool {
-    a.tables().iter().zip(b.tables()).all(|(a, b)| Arc::ptr_eq(a, b))
+    a.tables().iter().zip(b.tables()).all(|(a, b)| Lft::ptr_eq(a, b))
 }
 
 #[test]
@@ -31,7 +29,7 @@ fn a_pulled_uplink_costs_one_block_on_each_other_leaf() {
     let writes = assert_safe_transition(held(&before, cut.topology()), &cut, &mut fabric.rng);
     assert!(writes <= 31 + 3 * blocks, "{writes}");
     let untouched = before.tables().iter().zip(cut.tables()).filter(|(a, b)| a == b);
-    assert!(untouched.clone().count() >= 40 && untouched.into_iter().all(|(a, b)| Arc::ptr_eq(a, b)));
+    assert!(untouched.clone().count() >= 40 && untouched.into_iter().all(|(a, b)| Lft::ptr_eq(a, b)));
 }
 
 #[test]

@@ -147,10 +147,11 @@ impl<'a> Mesh<'a> {
     /// `tables` with the hosts' entries filled in.
     fn tables(&self, mut tables: Vec<Lft>) -> Vec<Lft> {
         for (at, table) in tables.iter_mut().enumerate() {
-            let entries = Lft::make_mut(table);
+            let mut entries = table.to_vec();
             for (target, ports) in self.targets.iter().zip(&self.ports) {
                 entries[target.index()] = ports[at];
             }
+            *table = entries.into();
         }
         tables
     }
