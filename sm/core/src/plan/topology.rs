@@ -35,7 +35,7 @@ fn topology_of(fabric: &Fabric, lids: &Lids, avoid: &Avoid, include: impl Fn(&No
     let index: FxHashMap<Guid, u32> = nodes.iter().map(|node| node.guid()).zip(0..).collect();
     let (mut switches, mut spare) = (Vec::with_capacity(nodes.len()), Vec::new());
     for (node, at) in nodes.iter().zip(0..) {
-        let mut links = Vec::new();
+        let mut links = Vec::with_capacity(node.info.num_ports.into());
         for (id, peer) in node.ports().filter_map(|(id, port)| Some((id, port.peer?))) {
             let Some(&far) = index.get(&peer.node).filter(|&&far| far != at) else { continue };
             let link = Link {
@@ -51,11 +51,12 @@ fn topology_of(fabric: &Fabric, lids: &Lids, avoid: &Avoid, include: impl Fn(&No
                 _ => {}
             }
         }
+        links.shrink_to_fit();
         switches.push(Switch { guid: node.guid(), links, transit: !avoid.distrusted.contains(&node.guid()) });
     }
     reconnect(&mut switches, spare);
 
-    let endpoints = fabric.end_ports().filter_map(|(id, node, port)| {
+    let listed = fabric.end_ports().filter_map(|(id, node, port)| {
         let (kind, place) = match node {
             _ if node.is_switch() => (EndpointKind::Switch, PortId::new(id.node, PortNum::MANAGEMENT)),
             _ if node.is_aggregation() => (EndpointKind::Aggregation, port.peer?),
@@ -65,7 +66,8 @@ fn topology_of(fabric: &Fabric, lids: &Lids, avoid: &Avoid, include: impl Fn(&No
         let name = node.description.clone();
         Some(Endpoint { guid: port.guid, node: id.node, name, kind, lid, lmc, switch, port: place.port })
     });
-    let mut endpoints: Vec<Endpoint> = endpoints.collect();
+    let mut endpoints = Vec::with_capacity(fabric.nodes().len());
+    endpoints.extend(listed);
     add_unlisted_hosts(&mut endpoints, fabric, lids, &index);
     Topology { switches, endpoints }
 }

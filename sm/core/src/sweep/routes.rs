@@ -268,6 +268,9 @@ impl Reconciler {
         let since = *self.routes.hosts_wait_since.get_or_insert(self.now);
         if self.ports.is_idle() || self.now >= since + HOST_PATIENCE {
             self.routes.hosts_wait_since = None;
+            // A cold start's memory peaks here, since each port that changes from now on is a copy of the snapshot's.
+            self.discovery.shrink();
+            self.ports.shrink();
             self.publish();
             self.ports.routes_are_in_place(&self.view.fabric, as_of);
         }
