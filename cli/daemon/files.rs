@@ -75,9 +75,23 @@ pub fn check(args: &Args) -> Result<String, Failure> {
         lines.push("No file was found, so the defaults apply.".into());
     }
     lines.extend(launcher.read.iter().map(|path| format!("Read {}", path.display())));
-    lines.push(match loaded.sources.policy_path() {
-        Some(_) => format!("The configuration is good: {}.", count(loaded.config.policy.partitions.len(), "partition")),
-        None => "The configuration is good. It has no partitions, so every port can reach every other.".into(),
-    });
+    if let Some(policy) = &loaded.config.qos_policy {
+        let rules = count(policy.rules.len(), "rule");
+        lines.push(format!("The QoS policy has {rules}, and gives other paths SL {}.", policy.default.sl));
+    }
+    lines.push(verdict(&loaded));
     Ok(lines.join("\n"))
+}
+
+/// The last line of `--check`. It says "good" only if nothing is lost.
+fn verdict(loaded: &Loaded) -> String {
+    const OPEN: &str = "It has no partitions, so every port can reach every other.";
+    let partitions = count(loaded.config.policy.partitions.len(), "partition");
+    let lost = sm_config::describe_lost(&loaded.lost);
+    match (loaded.lost.is_empty(), loaded.sources.policy_path()) {
+        (true, Some(_)) => format!("The configuration is good: {partitions}."),
+        (true, None) => format!("The configuration is good. {OPEN}"),
+        (false, Some(_)) => format!("The configuration can be used, but {lost}. It has {partitions}."),
+        (false, None) => format!("The configuration can be used, but {lost}. {OPEN}"),
+    }
 }

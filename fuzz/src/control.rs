@@ -39,7 +39,11 @@ pub fn seeds() -> Inputs {
     let port = |action| Port { port: "sw001/2".into(), action, force: false };
     let mut stories = vec![
         vec![Managers, Topology, PerfHosts, Events { after: 1, wait: true }],
-        vec![port(PortAction::Drain), Path { from: from(), to: to() }, port(PortAction::Release)],
+        vec![
+            port(PortAction::Drain),
+            Path { from: from(), to: to(), traffic: Default::default() },
+            port(PortAction::Release),
+        ],
         vec![port(PortAction::Disable), port(PortAction::Enable), Sweep { reroute: true }],
         vec![port(PortAction::Reset), Reload, Handover],
         vec![Plan { without: vec!["sw001/3".into(), "sw002".into()], engines: Some("ftree,updn".into()) }],

@@ -11,6 +11,7 @@ mod fabric_files;
 mod lab;
 mod mutation;
 mod packets;
+mod qos;
 mod reports;
 mod sa;
 mod state;
@@ -45,6 +46,8 @@ pub const TARGETS: &[Target] = &[
     Target { name: "configured", run: config::configured, seeds: config::settings_seeds },
     Target { name: "partitions", run: config::partitions, seeds: config::partition_seeds },
     Target { name: "edits", run: config::edits, seeds: config::partition_seeds },
+    Target { name: "qos_policy", run: qos::policy, seeds: qos::policy_seeds },
+    Target { name: "prefix_routes", run: qos::prefix_routes, seeds: qos::route_seeds },
     Target { name: "topology", run: fabric_files::topology, seeds: fabric_files::topology_seeds },
     Target { name: "tables", run: fabric_files::tables, seeds: fabric_files::table_seeds },
     Target { name: "guids", run: fabric_files::guids, seeds: fabric_files::guid_seeds },

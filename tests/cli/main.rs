@@ -4,6 +4,7 @@ mod desk;
 mod output;
 mod partitions;
 mod plan;
+mod qos;
 mod queries;
 mod socket;
 mod surface;

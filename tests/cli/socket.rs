@@ -58,7 +58,7 @@ fn any_request(random: &mut fastrand::Rng) -> Request {
     let (pkey, mtu) = (random.bool().then(|| PKey(random.u16(..))), random.bool().then_some(Mtu(number)));
     match random.u8(..13) {
         0 => Request::Attribute { attribute: attributes[random.usize(..5)], name: a },
-        1 => Request::Path { from: a, to: b },
+        1 => Request::Path { from: a, to: b, traffic: Default::default() },
         2 => Request::Why { from: a, to: b },
         3 => Request::Plan { without: vec![a], engines: random.bool().then_some(b) },
         4 => Request::PartitionsDiff(file),

@@ -160,6 +160,8 @@ def check_example(shell: Shell, example: Excerpt) -> None:
             check_commands(shell, example.text)
         case "toml" | "opensm":
             shell.accepts("example", example.text, "rsm --simulate --check -F")
+        case "qos":
+            shell.accepts("qos-policy.conf", example.text, "rsm --simulate --check -Q -Y")
         case "partitions":
             shell.accepts("partitions.conf", example.text, "rsmctl partitions check")
         case "yaml":
@@ -186,6 +188,7 @@ def test_an_example_holds(shell: Shell, example: Excerpt) -> None:
     ("sh", "rsm -p 16\n"),
     ("toml", "[manager]\nprio = 1\n"),
     ("opensm", "m_key_protection_level 9\n"),
+    ("qos", "qos-ulps\ndefault : 16\nend-qos-ulps\n"),
     ("partitions", "a=1 : ALL=ful1 ;\n"),
     ("rust", "sim.no_such_method();\n"),
     ("text", "$ rsmctl status\n"),

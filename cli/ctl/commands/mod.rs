@@ -52,7 +52,7 @@ pub enum Command {
         format: topology::Format,
     },
     /// Show each hop from A to B with its rate, MTU and errors, and the partitions that they share
-    Path(path::Ends),
+    Path(path::Args),
     /// Show what would change, and how good the routes would be. Changes nothing
     Plan(plan::Args),
     /// List, check, preview, edit and explain partitions

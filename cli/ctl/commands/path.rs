@@ -1,7 +1,8 @@
 //! `rsmctl path`.
 
+use mad_wire::PKey;
 use rsm_text::Table;
-use sm_api::{Hop, Path, Request};
+use sm_api::{Hop, Path, Request, Service, Traffic};
 
 use super::between_servers::{self, Pairing, Replies};
 use crate::ctl::words::{self, Summary, or_dash};
@@ -17,15 +18,36 @@ pub struct Ends {
     pub to: String,
 }
 
-pub(super) fn run(session: &Session, ends: Ends) -> Outcome {
-    match between_servers::ask(session, &ends, Pairing::ByRail, |from, to| Request::Path { from, to })? {
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    ends: Ends,
+    /// Show the SL for this service ID, such as 0x10603db for Lustre
+    #[arg(long, value_name = "ID", value_parser = service_id)]
+    service_id: Option<u64>,
+    /// Show the SL for this QoS class, which is rdma_cm's type of service
+    #[arg(long, value_name = "CLASS", value_parser = clap::value_parser!(u16).range(..4096))]
+    qos_class: Option<u16>,
+    /// Show the SL for a query that names this P_Key, as those of IPoIB and rdma_cm do
+    #[arg(long, value_name = "P_KEY")]
+    pkey: Option<PKey>,
+}
+
+fn service_id(text: &str) -> Result<u64, &'static str> {
+    let (digits, radix) = text.strip_prefix("0x").map_or((text, 10), |digits| (digits, 16));
+    u64::from_str_radix(digits, radix).map_err(|_| "write a number of up to 64 bits, such as 0x10603db")
+}
+
+pub(super) fn run(session: &Session, Args { ends, service_id, qos_class, pkey }: Args) -> Outcome {
+    let traffic = Traffic { service_id, qos_class, pkey };
+    match between_servers::ask(session, &ends, Pairing::ByRail, |from, to| Request::Path { from, to, traffic })? {
         Replies::OfPorts(path) => session.show(&path, render).map(|()| works(&path)),
         Replies::OfServers(paths) => between_servers::show_paths(session, paths, render, works),
     }
 }
 
 fn works(path: &Path) -> bool {
-    path.obstacle.is_none() && !path.partitions.is_empty()
+    path.obstacle.is_none() && !path.partitions.is_empty() && !matches!(path.sa, Service::Refused { .. })
 }
 
 fn errors(hop: &Hop) -> String {
@@ -41,8 +63,30 @@ fn errors(hop: &Hop) -> String {
     }
 }
 
+fn service(path: &Path) -> String {
+    let because = |level: &Option<String>, line: &Option<usize>| match (level, line) {
+        (Some(level), Some(line)) => format!(", by line {line} of the QoS policy (level {level})"),
+        (None, Some(line)) => format!(", by line {line} of the QoS policy"),
+        (Some(level), None) => format!(", by level {level} of the QoS policy"),
+        (None, None) => String::new(),
+    };
+    match &path.sa {
+        Service::Granted { sl, mtu, rate_gbps, qos_level, qos_rule_line, .. } => {
+            let mut text = format!("{sl}{}", because(qos_level, qos_rule_line));
+            if path.rate_gbps.is_some() && (*mtu, *rate_gbps) != (path.mtu, path.rate_gbps) {
+                text += &format!(". The SA gives {} Gb/s, MTU {}", or_dash(*rate_gbps), or_dash(*mtu));
+            }
+            text
+        }
+        Service::Refused { qos_level, qos_rule_line } => {
+            format!("none: the SA gives this traffic no path{}", because(qos_level, qos_rule_line))
+        }
+        Service::Unknown => "not known: no master shows this path here".into(),
+    }
+}
+
 fn render(path: &Path) -> String {
-    let mut table = Table::new(&["HOP", "FROM", "TO", "LINK", "Gb/s", "MTU", "ERRORS"]);
+    let mut table = Table::new(&["HOP", "FROM", "TO", "LINK", "Gb/s", "MTU", "VL", "ERRORS"]);
     for (hop, number) in path.hops.iter().zip(1..) {
         let (link, [from, to]) = (&hop.link, &hop.link.ports);
         table.row(&[
@@ -52,6 +96,7 @@ fn render(path: &Path) -> String {
             &words::grade(link),
             &or_dash(link.rate_gbps),
             &or_dash(link.mtu),
+            &or_dash(hop.vl),
             &errors(hop),
         ]);
     }
@@ -60,6 +105,9 @@ fn render(path: &Path) -> String {
         Some(obstacle) => summary.line("No path", format!("{} does not reach {}: {obstacle}", path.from, path.to)),
         None if path.hops.is_empty() => summary.line("Path", format!("both are {}", path.from)),
         None => summary.line("Path", format!("{} Gb/s, MTU {}", or_dash(path.rate_gbps), or_dash(path.mtu))),
+    }
+    if path.obstacle.is_none() && !path.partitions.is_empty() || path.sl.is_some() {
+        summary.line("SL", service(path));
     }
     summary.lines("Partitions", path.partitions.iter().map(ToString::to_string));
     if path.partitions.is_empty() {

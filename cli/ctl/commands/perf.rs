@@ -27,7 +27,8 @@ pub(super) fn run(session: &Session, command: Command) -> Outcome {
 
 impl Manager for Session {
     fn path(&self, from: Guid, to: Guid) -> Option<Vec<Hop>> {
-        let path: Path = self.ask_real(&Request::Path { from: from.to_string(), to: to.to_string() })?;
+        let path: Path =
+            self.ask_real(&Request::Path { from: from.to_string(), to: to.to_string(), traffic: Default::default() })?;
         path.obstacle.is_none().then(|| path.hops.into_iter().map(hop).collect())
     }
 }
@@ -44,7 +45,7 @@ fn sum(ends: [HopCounters; 2]) -> BTreeMap<String, u64> {
     Counter::ALL.into_iter().filter(|&counter| counter.is_error() || counter == Counter::XmitWait).map(total).collect()
 }
 
-fn hop(sm_api::Hop { link, counters }: sm_api::Hop) -> Hop {
+fn hop(sm_api::Hop { link, counters, .. }: sm_api::Hop) -> Hop {
     let counters = match counters {
         [Some(near), Some(far)] => sum([near, far]),
         // With one end missing, the next reading would seem to rise by that end's whole history.

@@ -127,6 +127,10 @@ fn render(plan: &Plan) -> String {
     if let Some(takeover) = &plan.takeover {
         summary.lines("Warning", takeover.warnings.iter().cloned());
     }
+    if !plan.lost_settings.is_empty() {
+        summary.line("Lost", sm_config::describe_lost(&plan.lost_settings));
+        summary.line("", "`rsm --check` says what rsm does in place of each");
+    }
     summary.text()
 }
 

@@ -2,7 +2,10 @@
 
 use rsm_text::{Table, count};
 use serde_json::Value;
-use sm_api::{Attribute, Decoded, ForwardingTable, Managers, PKeyTable, Request};
+use sm_api::{
+    ArbitrationEntry, ArbitrationTables, Attribute, Decoded, ForwardingTable, Managers, PKeyTable, Request, SlToVlRow,
+    SlToVlTable,
+};
 
 use crate::ctl::words::or_dash;
 use crate::ctl::{Outcome, Session};
@@ -21,6 +24,10 @@ pub enum Query {
     Pkeys(Name),
     /// A switch's unicast forwarding table
     Lft(Name),
+    /// The VL on which a port sends each SL
+    Sl2vl(Name),
+    /// A port's VL arbitration tables
+    Vlarb(Name),
 }
 
 #[derive(Debug, clap::Args)]
@@ -43,6 +50,8 @@ pub(super) fn run(session: &Session, query: Query) -> Outcome {
         Query::Switchinfo(name) => session.show(&session.ask(&request(Attribute::SwitchInfo, name))?, decoded),
         Query::Pkeys(name) => session.show(&session.ask(&request(Attribute::Pkeys, name))?, pkeys),
         Query::Lft(name) => session.show(&session.ask(&request(Attribute::Lft, name))?, routes),
+        Query::Sl2vl(name) => session.show(&session.ask(&request(Attribute::SlToVl, name))?, sl_to_vl),
+        Query::Vlarb(name) => session.show(&session.ask(&request(Attribute::VlArbitration, name))?, arbitration),
     }
     .map(|()| true)
 }
@@ -91,4 +100,31 @@ fn routes(reply: &ForwardingTable) -> String {
     reply.routes.iter().for_each(|route| table.row(&[&route.lid, &route.port, &or_dash(route.destination.as_ref())]));
     let (name, routes) = (reply.port.node_label(), count(reply.routes.len(), "route"));
     format!("Forwarding table of {name} ({}): {routes}, up to LID {}\n{table}", reply.port.guid, reply.top_lid)
+}
+
+/// Neighbouring input ports with the same table share a row.
+fn sl_to_vl(reply: &SlToVlTable) -> String {
+    let columns = |values: [u8; 16]| values.map(|value| format!("{value:2}")).join(" ");
+    let mut table = Table::new(&["FROM PORT", &format!("SL {}", columns(std::array::from_fn(|sl| sl as u8)))]);
+    for alike in reply.tables.chunk_by(|a, b| a.vls == b.vls) {
+        let inputs = match alike {
+            [SlToVlRow { input_port: Some(first), .. }, .., SlToVlRow { input_port: Some(last), .. }] => {
+                format!("{first}-{last}")
+            }
+            _ => or_dash(alike[0].input_port),
+        };
+        table.row(&[&inputs, &format!("VL {}", columns(alike[0].vls))]);
+    }
+    format!("SL-to-VL table of {} ({})\n{table}", reply.port, reply.port.guid)
+}
+
+/// The entries are written as the configuration has them, without those that have no weight.
+fn arbitration(reply: &ArbitrationTables) -> String {
+    let mut table = Table::new(&["PRIORITY", "ROOM", "VL:WEIGHT"]);
+    for (priority, entries) in [("high", &reply.high), ("low", &reply.low)] {
+        let show = |entry: &ArbitrationEntry| format!("{}:{}", entry.vl, entry.weight);
+        let used: Vec<String> = entries.iter().filter(|entry| entry.weight > 0).map(show).collect();
+        table.row(&[&priority, &entries.len(), &if used.is_empty() { "none".into() } else { used.join(",") }]);
+    }
+    format!("VL arbitration of {} ({}): high limit {}\n{table}", reply.port, reply.port.guid, reply.high_limit)
 }

@@ -8,7 +8,7 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use crate::{Port, SharedPartition};
+use crate::{Port, Service, SharedPartition};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Nodes {
@@ -111,6 +111,11 @@ pub struct Path {
     pub mtu: Option<u16>,
     /// Those in which the two can talk.
     pub partitions: Vec<SharedPartition>,
+    /// The SL that the SA gives the path, if that is known.
+    #[serde(default)]
+    pub sl: Option<u8>,
+    #[serde(default)]
+    pub sa: Service,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -120,6 +125,9 @@ pub struct Hop {
     pub link: Link,
     /// For each of the ports, or `None` if it did not answer.
     pub counters: [Option<HopCounters>; 2],
+    /// The VL that carries the path's SL on this cable, if both are known.
+    #[serde(default)]
+    pub vl: Option<u8>,
 }
 
 /// Totals, as in [`crate::PortCounters`].

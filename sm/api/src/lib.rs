@@ -12,6 +12,7 @@ mod manager;
 mod partitions;
 mod paths;
 mod plan;
+mod qos;
 mod record;
 mod request;
 
@@ -24,5 +25,6 @@ pub use manager::*;
 pub use partitions::*;
 pub use paths::{Daemons, default_socket, simulation_socket, waiting_socket};
 pub use plan::*;
+pub use qos::*;
 pub use record::*;
 pub use request::{Attribute, Edit, Fault, File, PortAction, Request};

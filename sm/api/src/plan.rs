@@ -38,6 +38,9 @@ pub struct Plan {
     pub changes: Option<Changes>,
     /// Only where another manager has set the fabric up.
     pub takeover: Option<Takeover>,
+    /// The settings of the configuration that OpenSM would act on and rsm runs without.
+    #[serde(default)]
+    pub lost_settings: Vec<String>,
     pub notes: Vec<Note>,
 }
 
@@ -92,7 +95,7 @@ pub enum Subject {
     Prefix,
     /// The SM's SL, and the SL-to-VL and VL arbitration tables.
     Sls,
-    /// The SL that the SA gives the paths of each partition.
+    /// The SL that the SA gives paths, by their partition or by the QoS policy.
     PathSls,
     Mtus,
     Vls,

@@ -27,7 +27,12 @@ pub enum Request {
     /// [`crate::Groups`].
     Groups,
     /// [`crate::Path`].
-    Path { from: String, to: String },
+    Path {
+        from: String,
+        to: String,
+        #[serde(default)]
+        traffic: crate::Traffic,
+    },
     /// [`crate::NamedPorts`], for names that may be those of whole servers.
     NamedPorts { from: String, to: String },
     /// [`crate::Plan`]. `engines` is a list as `-R` takes it.
@@ -244,6 +249,10 @@ pub enum Attribute {
     SwitchInfo,
     Pkeys,
     Lft,
+    /// [`crate::SlToVlTable`].
+    SlToVl,
+    /// [`crate::ArbitrationTables`].
+    VlArbitration,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -84,6 +84,7 @@ impl Assignments<'_> {
             let message = format!("rsm has no routing engine {}: it routes with `auto`", foreign_engines.join(" or "));
             let help = "routes will differ and will be static, with no adaptive routing. `rsmctl plan` shows them";
             self.report(ENGINES, Diagnostic::warning(message).help(help), report);
+            report.lose(&format!("routing_engine {}", foreign_engines.join(",").replace('`', "")));
         }
         config.qos = config.policy.qos.then(|| qos.finish());
         let is_table = |assignment: &&Assignment| qos::keys().any(|key| key == assignment.key);

@@ -24,7 +24,6 @@ enum Effect {
     HexKey(&'static str),
     /// Sets this key of rsm.toml to its value, or to false.
     Own(&'static str),
-    QosPolicy,
     /// Of OpenSM's debug options only 0 and 3, which ignore other managers and multicast, touch the subnet.
     DebugOption,
     /// Accepted, with this note.
@@ -55,6 +54,8 @@ const FLAGS: &[Flag] = &[
     ("-Z --part_enforce MODE", Key("part_enforce"), "Where switches check P_Keys: both, in, out or off [default: both]"),
     ("-W --allow_both_pkeys", Key("allow_both_pkeys"), "Let a port be a full and a limited member of one partition"),
     ("-Q --qos", Key("qos"), "Program the SL-to-VL and VL arbitration tables, and use each partition's SL"),
+    ("-Y --qos_policy_file FILE", Key("qos_policy_file"), "With -Q, give paths their SLs by this QoS policy [default: qos-policy.conf in /etc/rsm, /etc/opensm or /etc/rdma]"),
+    ("--prefix_routes_file FILE", Key("prefix_routes_file"), "The routers that lead to other subnets [default: prefix-routes.conf in /etc/rsm, /etc/opensm or /etc/rdma]"),
     ("-R --routing_engine LIST", Key("routing_engine"), "Engines to try in order: auto, minhop, updn, dnup, ftree, file. auto comes last unless the list has no_fallback"),
     ("-a --root_guid_file FILE", Key("root_guid_file"), "The root switches for updn and ftree, one GUID on each line"),
     ("-U --lfts_file FILE", Key("lfts_file"), "Forwarding tables for the file engine, as dump_fts prints them"),
@@ -71,7 +72,6 @@ const FLAGS: &[Flag] = &[
     ("-N --no_part_enforce", Key("no_partition_enforcement"), ""),
     ("--sm_sl SL", Key("sm_sl"), ""),
     ("--consolidate_ipv6_snm_req", Key("consolidate_ipv6_snm_req"), ""),
-    ("-Y --qos_policy_file FILE", QosPolicy, ""),
     ("-A --ucast_cache", Noted("rsm always keeps the routes that a change does not touch"), ""),
     ("-z --connect_roots", Noted("rsm always routes to every switch"), ""),
     ("-y --stay_on_fatal", Noted("rsm always carries on past a duplicate GUID or a bad link"), ""),
@@ -104,7 +104,6 @@ const FLAGS: &[Flag] = &[
     ("-d --debug N", DebugOption, ""),
     ("--congestion_control", Refused("congestion_control"), ""),
     ("--cc_key KEY", Refused("congestion_control"), ""),
-    ("--prefix_routes_file FILE", Refused("prefix_routes_file"), ""),
     ("--pgrp_policy_file FILE", Refused("pgrp_policy_file"), ""),
     ("--topo_policy_file FILE", Refused("topo_policy_file"), ""),
     ("--rch_policy_file FILE", Refused("rch_policy_file"), ""),
@@ -163,7 +162,7 @@ impl Effect {
             (DebugOption, "0") => Refused("ignore_other_sm").remark(name, text),
             (DebugOption, "3") => Refused("disable_multicast").remark("-d 3", text),
             (DebugOption, _) => Noted("rsm says more with -v").remark(name, text),
-            (Key(_) | HexKey(_) | Own(_) | QosPolicy, _) => None,
+            (Key(_) | HexKey(_) | Own(_), _) => None,
         }
     }
 
@@ -205,10 +204,12 @@ impl Flags {
             let name = spelling.shown();
             let assignment =
                 |key: &str, value| Assignment { key: key.into(), value, written: name.clone(), origin: Origin::Flag };
+            if matches!(effect, Ignored(_)) {
+                report.lose(&format!("--{}", spelling.long));
+            }
             match effect.setting(spelling.value.map(|_| text.as_str())) {
                 Some(Ok((key, value))) => settings.assignments.push(assignment(key, value)),
                 Some(Err(help)) => report.add(Diagnostic::error(format!("bad value for {name}")).help(help)),
-                None if matches!(effect, QosPolicy) => settings.qos_policy = Some(assignment("", text.clone())),
                 None => effect.remark(&name, text).into_iter().for_each(|remark| report.add(remark)),
             }
         }

@@ -1,6 +1,7 @@
 //! Configuration and partition policy, in rsm's formats and OpenSM's.
 
 mod assignments;
+mod digest;
 mod document;
 pub mod edit;
 mod flags;
@@ -11,7 +12,9 @@ mod options;
 mod partitions;
 mod policy;
 mod policy_text;
+mod prefix_routes;
 mod qos;
+mod qos_policy;
 mod report;
 mod rsm_toml;
 mod settings;
@@ -21,12 +24,14 @@ mod value;
 pub use assignments::with_engines;
 pub use flags::Flags;
 pub use guid_files::{honored_lids, opensm_cache, parse_guid2lid, parse_guid2mkey};
-pub use load::{FILE_LIMIT, Loaded, load, load_saved};
+pub use load::{FILE_LIMIT, Loaded, describe_lost, load, load_saved, load_with_last_qos_policy};
 pub use opensm::{Launcher, LauncherPorts, OpensmConf, create_opensm_conf, import_opensm};
 pub use partitions::{Difference, checksum, parse_policy};
 pub use policy::{Enforcement, Group, Member, Membership, Partition, Policy};
 pub use policy_text::PolicyText;
-pub use settings::{Config, Counters, Keys, Manager, Ports, Qos, QosTables, Subnet};
+pub use prefix_routes::PrefixRoute;
+pub use qos_policy::{PortGroup, QosLevel, QosPolicy, QosRule, Ranges, parse_qos_policy};
+pub use settings::{Config, Counters, Keys, Manager, Multicast, Ports, Qos, QosTables, Sa, Subnet};
 pub use sources::{Search, Sources, find_opensm_conf};
 
 /// A commented rsm.toml that changes nothing.

@@ -1,14 +1,16 @@
 //! Putting the flags and every file together, all or nothing.
 
+mod sa_files;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use mad_wire::PKey;
-use rsm_text::{Diagnostic, Severity, Source};
+use rsm_text::{Diagnostic, Severity, Source, count};
 use sm_routing::Engine;
 
-use crate::assignments::{Assignment, Assignments, Origin};
-use crate::opensm::{Launch, Settings, qos_policy};
+use crate::assignments::{Assignments, Origin};
+use crate::opensm::{Launch, Settings};
 use crate::options::{ENGINES, NAMES_FILE, PARTITION_FILE, ROOTS_FILE, TABLES_FILE};
 use crate::partitions::{self, Rule};
 use crate::report::Report;
@@ -27,9 +29,20 @@ pub struct Loaded {
     pub notes: Vec<Diagnostic>,
     /// The tuning keys that have OpenSM's default and so count as unset, as in `max_wire_smps 4`.
     pub unset: Vec<String>,
+    /// The settings that OpenSM would act on and rsm runs without, by their names. Each has a warning too.
+    pub lost: Vec<String>,
     pub sources: Sources,
     /// What `config.policy` was read from.
     pub policy_text: PolicyText,
+}
+
+/// The verdict on [`Loaded::lost`], as a clause.
+pub fn describe_lost(lost: &[String]) -> String {
+    const MOST_NAMED: usize = 20;
+    let verb = if lost.len() == 1 { "does" } else { "do" };
+    let names = lost[..lost.len().min(MOST_NAMED)].join(", ");
+    let rest = if lost.len() > MOST_NAMED { " and more" } else { "" };
+    format!("{} {verb} not carry over from OpenSM: {names}{rest}", count(lost.len(), "setting"))
 }
 
 /// Reads the configuration and every file that it names. Flags win over files.
@@ -43,6 +56,11 @@ pub fn load_saved(flags: &Flags, saved: &Sources) -> Result<Loaded, Vec<Diagnost
     Loader::new(Store::Saved(saved)).load(flags)
 }
 
+/// The same as [`load`], but with the QoS policy of the last good configuration in place of the one on disk.
+pub fn load_with_last_qos_policy(flags: &Flags, search: &Search) -> Result<Loaded, Vec<Diagnostic>> {
+    Loader { kept: Some(Role::QosPolicy), ..Loader::new(Store::Disk(search)) }.load(flags)
+}
+
 #[derive(Clone, Copy)]
 enum Store<'a> {
     Disk(&'a Search),
@@ -51,13 +69,15 @@ enum Store<'a> {
 
 struct Loader<'a> {
     store: Store<'a>,
+    /// The file that is taken from the last good configuration, though the others are read from disk.
+    kept: Option<Role>,
     sources: Sources,
     report: Report,
 }
 
 impl<'a> Loader<'a> {
     fn new(store: Store<'a>) -> Loader<'a> {
-        Loader { store, sources: Sources::default(), report: Report::default() }
+        Loader { store, kept: None, sources: Sources::default(), report: Report::default() }
     }
 
     /// The file for `role`: the saved one, or the one at the path that `find` gives.
@@ -68,6 +88,7 @@ impl<'a> Loader<'a> {
     ) -> Result<Option<Source>, Diagnostic> {
         let found = match self.store {
             Store::Saved(saved) => saved.get(role),
+            Store::Disk(search) if self.kept == Some(role) => search.previous.as_ref().and_then(|it| it.get(role)),
             Store::Disk(search) => {
                 let Some(path) = find(search) else { return Ok(None) };
                 let limit = if role == Role::Tables { TABLES_LIMIT } else { FILE_LIMIT };
@@ -162,11 +183,11 @@ impl<'a> Loader<'a> {
         self.routing(&mut config, &assignments);
         self.node_names(&mut config, &assignments);
         self.addresses(&mut config.subnet, launch);
-        if config.qos.is_some() {
-            self.qos_policy(settings.qos_policy.as_ref(), file.as_ref());
-        }
+        self.qos_policy(&mut config, &assignments);
+        self.prefix_routes(&mut config, &assignments);
+        let lost = self.report.take_lost();
         let (sources, notes) = self.report.finish(self.sources)?;
-        Ok(Loaded { config, notes, unset: settings.unset, sources, policy_text })
+        Ok(Loaded { config, notes, unset: settings.unset, lost, sources, policy_text })
     }
 
     /// What a file of either format sets, and the partitions of an rsm.toml.
@@ -180,15 +201,6 @@ impl<'a> Loader<'a> {
         let Some(table) = document::parse(source, &mut self.report) else { return Default::default() };
         let assignments = rsm_toml::read(source, &table, &mut self.report);
         (Settings { assignments, ..Settings::default() }, partitions::read_tables(source, &table, &mut self.report))
-    }
-
-    fn qos_policy(&mut self, named: Option<&Assignment>, file: Option<&Source>) {
-        let Store::Disk(search) = self.store else { return };
-        let default = (!file.is_some_and(document::is_toml)).then_some(qos_policy::DEFAULT_PATH);
-        let path = named.map(|named| named.value.as_str()).or(default).map(Path::new);
-        if let Some(path) = path.and_then(|path| if is_stock(path) { search.locate(path) } else { Some(path.into()) }) {
-            qos_policy::warn_if_in_use(&path, named.map(|named| (named, file)), &mut self.report);
-        }
     }
 
     fn previous(&self) -> Option<&'a Sources> {

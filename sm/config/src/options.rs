@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use mad_wire::{Gid, Key};
+use mad_wire::{Gid, Key, Rate};
 use sm_routing::Engine;
 
 use crate::qos::{self, QosDraft};
@@ -17,8 +17,12 @@ pub(crate) const ROOTS_FILE: &str = "routing.root_guid_file";
 pub(crate) const TABLES_FILE: &str = "routing.tables_file";
 pub(crate) const NAMES_FILE: &str = "manager.node_name_map";
 pub(crate) const LOG_FILE: &str = "manager.log_file";
+pub(crate) const QOS_POLICY_FILE: &str = "qos.policy_file";
+pub(crate) const PREFIX_ROUTES_FILE: &str = "sa.prefix_routes_file";
+pub(crate) const MAX_RATE_CODE: &str = "sa.max_rate_code";
 pub(crate) const ENGINES: &str = "routing.engines";
-pub(crate) const PATHS: [&str; 5] = [PARTITION_FILE, ROOTS_FILE, TABLES_FILE, NAMES_FILE, LOG_FILE];
+pub(crate) const PATHS: &[&str] =
+    &[PARTITION_FILE, ROOTS_FILE, TABLES_FILE, NAMES_FILE, LOG_FILE, QOS_POLICY_FILE, PREFIX_ROUTES_FILE];
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
@@ -96,6 +100,17 @@ settings! { |draft, c, v|
     ROOTS_FILE => drop(path(v)?),
     TABLES_FILE => drop(path(v)?),
     "routing.improve" => c.manager.improve_routes = boolean(v)?,
+    PREFIX_ROUTES_FILE => drop(path(v)?),
+    // Two keys of opensm.conf set it, and the stricter one counts.
+    MAX_RATE_CODE => {
+        let rate = value::rate_code(v)?;
+        c.sa.max_rate_code = Some(c.sa.max_rate_code.map_or(rate, |earlier| Rate(earlier.0.min(rate.0))));
+    },
+    "multicast.default_mtu" => c.multicast.default_mtu = Some(value::mtu(v)?),
+    "multicast.default_rate" => c.multicast.default_rate = Some(value::rate(v)?),
+    "multicast.sl" => c.multicast.sl = Some(number(v, 0..=15)?),
+    "multicast.check_joins" => c.multicast.check_joins = boolean(v)?,
+    "multicast.check_new_groups" => c.multicast.check_new_groups = boolean(v)?,
     "keys.sm_key" => c.keys.sm_key = key(v)?,
     "keys.sa_key" => c.keys.sa_key = key(v)?,
     "keys.m_key" => c.keys.m_key = key(v)?,
@@ -109,6 +124,7 @@ settings! { |draft, c, v|
     "policy.enforcement" => c.policy.enforcement = enforcement(v)?,
     "policy.allow_both" => c.policy.allow_both = boolean(v)?,
     "qos.enabled" => c.policy.qos = boolean(v)?,
+    QOS_POLICY_FILE => drop(path(v)?),
 }
 
 /// Every key, in the order of the sample.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rsm_text::{Diagnostic, Severity, Source};
+use rsm_text::{Diagnostic, Severity, Source, printable};
 
 pub(crate) type Span = Range<usize>;
 
@@ -10,12 +10,15 @@ pub(crate) type Span = Range<usize>;
 const MOST: usize = 50;
 /// A file with more bad lines than this is the wrong file, and the rest of it is not read.
 pub(crate) const HOPELESS: usize = 10_000;
+/// In bytes, of text from a file in a message.
+const LONGEST_QUOTE: usize = 60;
 
 #[derive(Default)]
 pub(crate) struct Report {
     items: Vec<Diagnostic>,
     errors: usize,
     others: usize,
+    lost: Vec<String>,
 }
 
 impl Report {
@@ -52,6 +55,19 @@ impl Report {
             self.add(item);
         }
         self.others += unlisted;
+    }
+
+    /// Records a setting, by the name that its author knows, which OpenSM would act on and rsm runs without. It goes
+    /// with a warning that has the place and the cure.
+    pub fn lose(&mut self, setting: &str) {
+        let setting = printable(&setting[..setting.floor_char_boundary(LONGEST_QUOTE)]).into_owned();
+        if !self.lost.contains(&setting) {
+            self.lost.push(setting);
+        }
+    }
+
+    pub fn take_lost(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.lost)
     }
 
     pub fn refuse_empty(&mut self, source: &Source) {
@@ -129,6 +145,6 @@ pub(crate) fn suggest(word: &str, known: &[&str]) -> String {
 
 /// Text from a file, in backquotes and short enough for a message.
 pub(crate) fn quoted(text: &str) -> String {
-    let shown = &text[..text.floor_char_boundary(60)];
+    let shown = &text[..text.floor_char_boundary(LONGEST_QUOTE)];
     format!("`{shown}{}`", if shown.len() < text.len() { "..." } else { "" })
 }

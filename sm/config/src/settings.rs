@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use mad_wire::smp::VlWeight;
-use mad_wire::{Gid, Guid, Key, Lid, Mtu};
+use mad_wire::{Gid, Guid, Key, Lid, Mtu, Rate};
 
-use crate::Policy;
+use crate::{Policy, PrefixRoute, QosPolicy};
 
 /// A checked configuration, with the contents of every file that it names.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,6 +21,10 @@ pub struct Config {
     pub policy: Policy,
     /// `None` leaves the SL-to-VL and VL arbitration tables alone.
     pub qos: Option<Qos>,
+    /// There is one only with QoS on. It then decides the SL of every path, and no partition's `sl` does.
+    pub qos_policy: Option<Arc<QosPolicy>>,
+    pub sa: Sa,
+    pub multicast: Multicast,
     pub keys: Keys,
     pub counters: Counters,
     /// Names that replace node descriptions, by node GUID.
@@ -181,6 +186,33 @@ pub struct QosTables {
     pub vlarb_high: Vec<VlWeight>,
     pub vlarb_low: Vec<VlWeight>,
     pub sl_to_vl: [u8; 16],
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sa {
+    pub prefix_routes: Vec<PrefixRoute>,
+    /// The highest code that a path's or a group's rate may have. Old drivers refuse those that came after them.
+    pub max_rate_code: Option<Rate>,
+}
+
+/// How the SA treats the groups that hosts create, and their joins.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Multicast {
+    /// For a new group whose creator leaves the choice to the SA. Without it, the group gets that of the creator's link.
+    pub default_mtu: Option<Mtu>,
+    pub default_rate: Option<Rate>,
+    /// It takes the place of the SL in each request to create or join a group.
+    pub sl: Option<u8>,
+    /// Whether a join is refused that names another Q_Key, SL or the like than its group has.
+    pub check_joins: bool,
+    /// Whether a new group needs a well-formed MGID and, for IPoIB, the parameters of its broadcast group.
+    pub check_new_groups: bool,
+}
+
+impl Default for Multicast {
+    fn default() -> Self {
+        Multicast { default_mtu: None, default_rate: None, sl: None, check_joins: true, check_new_groups: true }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

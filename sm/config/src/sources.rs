@@ -56,6 +56,8 @@ pub(crate) enum Role {
     Roots,
     Tables,
     NodeNames,
+    QosPolicy,
+    PrefixRoutes,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,6 +120,10 @@ impl Sources {
         self.files.get(&role).map(|file| (file.path.clone(), Source::new(file.path.display().to_string(), &file.text)))
     }
 
+    pub fn has_qos_policy(&self) -> bool {
+        self.files.contains_key(&Role::QosPolicy)
+    }
+
     pub(crate) fn keep(&mut self, role: Role, path: PathBuf, source: &Source) {
         self.files.insert(role, File { path, text: source.text.clone() });
     }
@@ -144,7 +150,7 @@ pub(crate) fn opensm_paths(system: &Path, name: &str) -> [PathBuf; 2] {
 /// Whether generated files name this path whether or not it exists. Builds from source put it under their prefix.
 pub(crate) fn is_stock(path: &Path) -> bool {
     let etc = ["/etc", "/usr/etc", "/usr/local/etc"].map(Path::new);
-    let names = ["partitions.conf", "qos-policy.conf", "root_guid.conf"];
+    let names = ["partitions.conf", "qos-policy.conf", "prefix-routes.conf", "root_guid.conf"];
     etc.iter().any(|etc| names.iter().any(|name| opensm_paths(etc, name).iter().any(|stock| stock == path)))
 }
 

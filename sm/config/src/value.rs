@@ -94,6 +94,14 @@ pub(crate) fn rate(text: &str) -> Parsed<Rate> {
     rate.ok_or_else(|| "write a link's rate in Gb/s, such as 10, 40, 56, 100, 200 or 400".into())
 }
 
+/// As a PathRecord has it.
+pub(crate) fn rate_code(text: &str) -> Parsed<Rate> {
+    let rate = Rate::all().find(|rate| integer(text) == Some(rate.0.into()));
+    rate.ok_or_else(|| {
+        "write a rate's code from 2 to 24, such as 3 for 10 Gb/s, 7 for 40, 16 for 100 or 17 for 200".into()
+    })
+}
+
 /// Without the full-member bit.
 pub(crate) fn pkey(text: &str) -> Parsed<PKey> {
     let pkey = number(text, 0..=0xffff).ok().map(PKey).filter(|pkey| pkey.is_valid());

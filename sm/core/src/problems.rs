@@ -31,6 +31,7 @@ pub enum Kind {
     Flapping,
     ForeignManager,
     PolicyDiffers,
+    QosPolicyDiffers,
     LinkSettings,
     Virtualization,
     AdaptiveRouting,
@@ -389,6 +390,14 @@ impl Finder<'_> {
                     message,
                     "Give every manager the same partition file and [policy] settings, and reload.",
                 );
+            }
+            if me.trusts(&claim)
+                && let Some((mine, theirs)) = me.hello.zip(claim.hello)
+                && mine.qos_digest != theirs.qos_digest
+            {
+                let what = if theirs.qos_digest == 0 { "no" } else { "another" };
+                let message = format!("the manager on {name} has {what} QoS policy, so a failover could change SLs");
+                self.add(Kind::QosPolicyDiffers, &[id], message, "Give every manager the same QoS policy, and reload.");
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
 use mad_io::Timing;
@@ -48,7 +48,10 @@ pub struct Settings {
     config: watch::Sender<Arc<Config>>,
     /// Of the policy in force. Every SMInfo carries it.
     digest: AtomicU64,
+    qos_digest: AtomicU32,
     sources: Mutex<Sources>,
+    /// See [`Loaded::lost`].
+    lost: Mutex<Vec<String>>,
     /// Why the files on disk are not what is in force.
     refused: Mutex<Vec<Diagnostic>>,
     shared: SharedPolicy,
@@ -75,24 +78,30 @@ impl Settings {
     pub fn load(flags: Flags, system: Option<PathBuf>, store: Store) -> Result<Settings, Vec<Diagnostic>> {
         let saved: Option<Sources> = store.load();
         let mut settings = Settings { flags, system, store, ..Settings::fixed(Config::default()) };
-        let (mut loaded, errors) = match settings.read(saved.clone()) {
-            Ok(loaded) => (loaded, None),
+        let (mut loaded, origin, errors) = match settings.read(saved.clone()) {
+            Ok(loaded) => (loaded, Origin::Disk, None),
             Err(errors) => {
                 // A start with no files at all is no policy that anyone wrote, and it is wide open.
-                let written = saved.filter(|saved| saved.policy_path().is_some());
-                let Some(Ok(loaded)) = written.map(|saved| sm_config::load_saved(&settings.flags, &saved)) else {
-                    return Err(errors);
+                let (last_good, origin) = match saved {
+                    Some(saved) if saved.policy_path().is_some() => {
+                        (sm_config::load_saved(&settings.flags, &saved), Origin::LastGood)
+                    }
+                    Some(saved) if saved.has_qos_policy() => (
+                        sm_config::load_with_last_qos_policy(&settings.flags, &settings.search(Some(saved))),
+                        Origin::Disk,
+                    ),
+                    _ => return Err(errors),
                 };
-                (loaded, Some(errors))
+                let Ok(loaded) = last_good else { return Err(errors) };
+                (loaded, origin, Some(errors))
             }
         };
         settings.shared = SharedPolicy::open(settings.store.clone(), &loaded.policy_text, &loaded.config.policy);
-        if errors.is_some() {
+        if matches!(origin, Origin::LastGood) {
             // The copy may be older than the history, and is nobody's change.
             loaded.policy_text = settings.shared.standing().file.clone();
             loaded.config.policy = loaded.policy_text.parse(&loaded.config.policy).map_err(|error| vec![error])?;
         }
-        let origin = if errors.is_some() { Origin::LastGood } else { Origin::Disk };
         settings.turn().install(loaded, origin, Author::nobody(Way::Start))?;
         if let Some(errors) = errors {
             settings.refuse(errors);
@@ -109,15 +118,33 @@ impl Settings {
 
     /// A configuration that comes from no file.
     pub fn fixed(config: Config) -> Settings {
-        let (flags, system, store, sources, refused, file_trouble, turn) = Default::default();
+        let (flags, system, store, sources, lost, refused, file_trouble, turn) = Default::default();
+        let qos_digest = AtomicU32::new(qos_digest(&config));
         let digest = AtomicU64::new(config.policy.digest());
         let (config, shared) = (watch::Sender::new(Arc::new(config)), SharedPolicy::unshared());
-        Settings { flags, system, store, digest, config, sources, refused, shared, file_trouble, turn }
+        Settings {
+            flags,
+            system,
+            store,
+            digest,
+            qos_digest,
+            config,
+            sources,
+            lost,
+            refused,
+            shared,
+            file_trouble,
+            turn,
+        }
+    }
+
+    fn search(&self, previous: Option<Sources>) -> Search {
+        let in_use = previous.as_ref().map(Sources::paths).unwrap_or_default();
+        Search { system: self.system.clone(), in_use, previous }
     }
 
     fn read(&self, previous: Option<Sources>) -> Result<Loaded, Vec<Diagnostic>> {
-        let in_use = previous.as_ref().map(Sources::paths).unwrap_or_default();
-        sm_config::load(&self.flags, &Search { system: self.system.clone(), in_use, previous })
+        sm_config::load(&self.flags, &self.search(previous))
     }
 
     fn decide(&self, loaded: &Loaded, author: Author) -> Result<Decision, Vec<Diagnostic>> {
@@ -146,11 +173,11 @@ impl Settings {
     }
 
     /// The configuration that a reload would put in force now, with the files' warnings. It blocks.
-    pub(crate) fn config_on_disk(&self) -> Result<(Config, Vec<Diagnostic>), Vec<Diagnostic>> {
+    pub(crate) fn config_on_disk(&self) -> Result<Loaded, Vec<Diagnostic>> {
         let loaded = self.read(Some(self.sources()))?;
         let Decision { mut policy, is_change, notes, .. } = self.decide(&loaded, Author::nobody(Way::Reload))?;
         policy.is_provisional = !is_change && self.config().policy.is_provisional;
-        Ok((Config { policy, ..loaded.config }, [loaded.notes, notes].concat()))
+        Ok(Loaded { config: Config { policy, ..loaded.config }, notes: [loaded.notes, notes].concat(), ..loaded })
     }
 
     /// After a refused edit was undone, the files may be sound again. It blocks.
@@ -194,6 +221,7 @@ impl Settings {
     /// Puts a configuration in force without touching any file.
     pub fn replace(&self, mut config: Config) {
         self.digest.store(config.policy.digest(), Ordering::Relaxed);
+        self.qos_digest.store(qos_digest(&config), Ordering::Relaxed);
         self.config.send_if_modified(|current| {
             config.policy.is_provisional = self.shared.awaited().is_some();
             **current != config && {
@@ -260,6 +288,15 @@ impl Settings {
 
     pub(crate) fn policy_digest(&self) -> u64 {
         self.digest.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn qos_digest(&self) -> u32 {
+        self.qos_digest.load(Ordering::Relaxed)
+    }
+
+    /// The settings that OpenSM would act on and rsm runs without.
+    pub(crate) fn lost(&self) -> Vec<String> {
+        self.lost.lock().clone()
     }
 
     pub fn changes(&self) -> watch::Receiver<Arc<Config>> {
@@ -342,6 +379,7 @@ impl Turn<'_> {
         settings.shared.save();
         settings.store.save(&loaded.sources);
         *settings.sources.lock() = loaded.sources;
+        *settings.lost.lock() = loaded.lost;
         settings.refused.lock().clear();
         Ok(notes)
     }
@@ -382,6 +420,10 @@ impl Turn<'_> {
         settings.store.save(&settings.sources());
         true
     }
+}
+
+fn qos_digest(config: &Config) -> u32 {
+    config.qos_policy.as_ref().map_or(0, |policy| policy.digest())
 }
 
 /// The configured timeout and retries of a MAD.

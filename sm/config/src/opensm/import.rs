@@ -1,12 +1,9 @@
 //! Writing the rsm.toml that means what an opensm.conf means.
 
-use std::path::Path;
-
 use rsm_text::{Diagnostic, Source, printable};
 
-use super::qos_policy;
 use crate::assignments::{Assignment, Assignments};
-use crate::options::{ENGINES, KEYS, LOG_FILE, PATHS, is_terminal};
+use crate::options::{ENGINES, KEYS, LOG_FILE, MAX_RATE_CODE, PATHS, is_terminal};
 use crate::report::Report;
 use crate::sources::is_stock;
 use crate::{Config, document, value};
@@ -23,9 +20,6 @@ pub fn import_opensm(source: &Source) -> Result<(String, Vec<Diagnostic>), Vec<D
     settings.pass_over_bad_values(source, None, &mut report);
     let assignments = Assignments { list: settings.assignments, source: Some(source) };
     let config = assignments.apply(&mut report);
-    if let Some(named) = settings.qos_policy.filter(|_| config.qos.is_some()) {
-        qos_policy::warn_if_in_use(Path::new(&named.value), Some((&named, Some(source))), &mut report);
-    }
     let mut text = format!("# Imported from {}\nversion = 1\n", printable(&source.name));
     let mut current = "";
     for key in KEYS.iter() {
@@ -60,6 +54,7 @@ fn spell(assignment: &Assignment, config: &Config) -> Option<String> {
             let names = names.chain(config.routing.no_fallback.then_some("no_fallback"));
             toml::Value::from(names.collect::<Vec<_>>()).to_string()
         }
+        (MAX_RATE_CODE, _) => config.sa.max_rate_code?.0.to_string(),
         ("manager.port" | "subnet.prefix", Some(number)) => string(&format!("{number:#018x}")),
         (_, Some(number)) => number.to_string(),
         _ if matches!(text, "true" | "false") => text.into(),

@@ -1,7 +1,10 @@
 //! What becomes of each key of OpenSM and of NVIDIA's subnet manager.
 
 use self::Form::*;
-use crate::options::{ENGINES, LOG_FILE, NAMES_FILE, PARTITION_FILE, ROOTS_FILE, TABLES_FILE};
+use crate::options::{
+    ENGINES, LOG_FILE, MAX_RATE_CODE, NAMES_FILE, PARTITION_FILE, PREFIX_ROUTES_FILE, QOS_POLICY_FILE, ROOTS_FILE,
+    TABLES_FILE,
+};
 
 /// How OpenSM writes a value that rsm.toml writes otherwise.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -14,6 +17,9 @@ pub(super) enum Form {
     Window,
     VlCode,
     MtuCode,
+    RateCode,
+    /// True allows only the rates that were known before 2x links and HDR.
+    OriginalRates,
     /// True turns partition enforcement off.
     Unenforced,
 }
@@ -57,6 +63,15 @@ pub(super) const APPLIED: &[Applied] = &[
     ("no_partition_enforcement", "FALSE", Unenforced, "policy.enforcement"),
     ("allow_both_pkeys", "FALSE", Boolean, "policy.allow_both"),
     ("qos", "FALSE", Boolean, "qos.enabled"),
+    ("qos_policy_file", "(null)", Same, QOS_POLICY_FILE),
+    ("prefix_routes_file", "(null)", Same, PREFIX_ROUTES_FILE),
+    ("max_rate_enum", "63", Same, MAX_RATE_CODE),
+    ("use_original_extended_sa_rates_only", "FALSE", OriginalRates, MAX_RATE_CODE),
+    ("default_mcg_mtu", "0", MtuCode, "multicast.default_mtu"),
+    ("default_mcg_rate", "0", RateCode, "multicast.default_rate"),
+    ("override_create_mcg_sl", "0xff", Same, "multicast.sl"),
+    ("mcgroup_join_validation", "TRUE", Boolean, "multicast.check_joins"),
+    ("ipoib_mcgroup_creation_validation", "TRUE", Boolean, "multicast.check_new_groups"),
 ];
 
 /// Keys that generated files spell out, and whose default therefore says nothing of what the site wants.
@@ -97,8 +112,8 @@ pub(super) const UNSUPPORTED: &[(&str, &str)] = &[
     ("rsm does not manage virtual ports, so SR-IOV functions that need them stay down", "virt_enabled=0|1"),
     ("rsm does not set up SHARP", "sharp_enabled=0|1"),
     (
-        "rsm does not route between subnets",
-        "prefix_routes_file=(null)|*/prefix-routes.conf router_policy_enabled rtr_aguid_enable lids_per_rtr",
+        "rsm gives paths to routers by `prefix_routes_file`, and does not set up NVIDIA's routers",
+        "router_policy_enabled rtr_aguid_enable lids_per_rtr",
     ),
     (
         "rsm protects the subnet with one M_Key, the SM_Key and the SA_Key only",
@@ -117,12 +132,7 @@ pub(super) const UNSUPPORTED: &[(&str, &str)] = &[
     ("rsm never disables a port of its own accord; `rsmctl doctor` names the noisy ones", "babbling_port_policy"),
     ("rsm always provides multicast", "disable_multicast"),
     ("rsm asks clients to register again whenever it lacks their state", "no_clients_rereg"),
-    ("rsm always checks joins and new groups", "ipoib_mcgroup_creation_validation=TRUE mcgroup_join_validation=TRUE"),
-    (
-        "set `mtu`, `rate` and `sl` in the partition's rule",
-        "default_mcg_mtu default_mcg_rate override_create_mcg_sl=0xff",
-    ),
-    ("rsm reports each path's true rate and MTU", "use_original_extended_sa_rates_only max_rate_enum=63 enable_quirks"),
+    ("rsm gives InfiniHost (Tavor) adapters the MTU that they have; `max_neighbor_mtu` caps all", "enable_quirks"),
     ("rsm keeps its own state, and does not read OpenSM's SA dump", "sa_db_file"),
     ("rsm polls the counters of every port", "perfmgr_ignore_cas"),
     ("rsm loads no plugins; see --metrics and `rsmctl events`", "event_plugin_name plugin_name"),

@@ -5,7 +5,6 @@ mod create;
 mod import;
 mod keys;
 mod launcher;
-pub(crate) mod qos_policy;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -32,7 +31,6 @@ const WIDEST_WINDOW: u64 = 256;
 enum Fate {
     Applied { default: &'static str, form: Form, key: String, tuning: bool },
     Unsupported { harmless: &'static str, instead: &'static str },
-    QosPolicy,
     Needless,
 }
 
@@ -52,7 +50,6 @@ static FATES: LazyLock<BTreeMap<String, Fate>> = LazyLock::new(|| {
             fates.insert(name.into(), Fate::Unsupported { harmless, instead });
         }
     }
-    fates.insert("qos_policy_file".into(), Fate::QosPolicy);
     fates
 });
 
@@ -82,6 +79,8 @@ pub(crate) fn translate(name: &str, text: &str) -> Parsed<(&'static str, String)
         Form::Window => Some(count()?).filter(|count| (1..=4096).contains(count)).unwrap_or(WIDEST_WINDOW).to_string(),
         Form::VlCode => DATA_VLS[number::<usize>(text, 1..=5)? - 1].to_string(),
         Form::MtuCode => Mtu(number(text, 1..=5)?).to_string(),
+        Form::RateCode => value::rate_code(text)?.to_string(),
+        Form::OriginalRates => if truth()? { "18" } else { "24" }.into(),
         Form::Unenforced => if truth()? { "off" } else { "both" }.into(),
     };
     Ok((key, value))
@@ -118,7 +117,6 @@ pub(crate) struct Settings {
     pub unset: Vec<String>,
     /// They wait for [`Settings::pass_over_bad_values`].
     pub bad_values: Vec<BadValue>,
-    pub qos_policy: Option<Assignment>,
 }
 
 /// A key and its value. People also write `key=value`, and OpenSM takes a value in quotes.
@@ -199,8 +197,8 @@ pub(crate) fn read(source: &Source, report: &mut Report) -> Settings {
             },
             Fate::Unsupported { harmless, instead } if !harmless.split('|').any(|known| equal(text, known)) => {
                 report.at(source, span, Diagnostic::warning(format!("`{name}` is not supported")).help(*instead));
+                report.lose(&name);
             }
-            Fate::QosPolicy if !equal(text, NULL) => settings.qos_policy = Some(assignment("", text.into())),
             _ => {}
         }
     }
@@ -214,6 +212,9 @@ fn unknown(source: &Source, written: &str, report: &mut Report) {
     let may_be_key = may_end_in_key || lower.contains("0x") || value::guid(written).is_some();
     let is_word = written.starts_with(char::is_alphabetic) && !may_be_key;
     let message = if is_word { format!("unknown key {}", quoted(written)) } else { "this line has no key".into() };
+    if is_word {
+        report.lose(written);
+    }
     let shown = report.has_room(Severity::Warning);
     let known = FATES.keys().map(String::as_str).take_while(|_| shown).filter(|name| !name.ends_with('*'));
     let known = known.chain(["partition_config_file"]);

@@ -1,22 +1,10 @@
 //! A number that stands for what a policy means.
 
 use super::meaning::{Grants, Meaning, Named};
+use crate::digest::Digest;
 use crate::{Enforcement, Membership, Policy};
 
-/// FNV-1a, which is the same in every release and on every machine.
-struct Digest(u64);
-
 impl Digest {
-    const START: Digest = Digest(0xcbf2_9ce4_8422_2325);
-
-    fn bytes(&mut self, bytes: &[u8]) {
-        self.0 = bytes.iter().fold(self.0, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
-    }
-
-    fn number(&mut self, number: u64) {
-        self.bytes(&number.to_be_bytes());
-    }
-
     fn grants(&mut self, grants: &Grants) {
         self.bytes(&grants.map(|grant| match grant {
             None => 0,
@@ -29,7 +17,7 @@ impl Digest {
 
 /// A checksum that is the same in every release and on every machine.
 pub fn checksum<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u64 {
-    let mut digest = Digest::START;
+    let mut digest = Digest::default();
     for part in parts {
         digest.bytes(part);
     }
@@ -40,7 +28,7 @@ impl Policy {
     /// What managers compare to learn whether they would program the same. Names, order and spelling do not count.
     /// A GUID is taken to decide over a switch port, as in rsm.toml, the one format that has both.
     pub fn digest(&self) -> u64 {
-        let mut digest = Digest::START;
+        let mut digest = Digest::default();
         digest.number(match self.enforcement {
             Enforcement::Off => 0,
             Enforcement::Inbound => 1,

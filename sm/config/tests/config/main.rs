@@ -7,7 +7,9 @@ mod loading;
 mod merging;
 mod opensm_conf;
 mod partitions;
+mod qos_policy;
 mod rsm_toml;
+mod sa_settings;
 mod tolerance;
 
 use std::fs;

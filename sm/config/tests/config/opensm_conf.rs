@@ -110,7 +110,7 @@ fn what_does_not_carry_over_is_named() {
         ("qos maybe", "TRUE or FALSE"),
         ("qos_vlarb_low 0:256", "a weight (0 to 255)"),
         ("routing_engine file", "has no tables"),
-        ("qos TRUE\nqos_policy_file @/conf", "is not yet supported"),
+        ("qos_policy_file @/conf", "QoS is off"),
         ("m_key 0x5\nm_key_protection_level 2\nm_key_lease_period 10", "raised to 11 s"),
         ("m_key 0x5\nm_key_protection_level 2\nm_key_lease_period 10\nsweep_interval 0", "sweeps every 9s"),
     ] {

@@ -29,10 +29,12 @@ fn the_samples_examples_load_and_paths_start_from_its_folder() {
     let dump = "Unicast lids [0x0-0x1] of switch Lid 1 guid 0x0002c90300000009 (s):\n0x0001 000\n";
     let files = [("rsm/roots", "0x9\n"), ("rsm/tables.dump", dump), ("rsm/node-name-map", "0x9 \"spine #1\"\n")];
     let site = Site::with(&files);
+    site.write("rsm/qos-policy.conf", "qos-ulps\ndefault : 3\nend-qos-ulps\n");
     site.write("rsm/rsm.toml", &uncommented("# "));
     let config = site.load("-Q").unwrap().config;
     assert_eq!((config.routing.roots, config.routing.file.len()), (vec![Guid(9)], 1));
     assert_eq!((config.node_names[&Guid(9)].as_str(), config.subnet.max_mtu), ("spine #1", Some(Mtu::B2048)));
+    assert_eq!(config.qos_policy.unwrap().default.sl, 3);
     assert_eq!(config.qos.unwrap().router.sl_to_vl[7], 3);
     assert_eq!(partition(&config.policy, 2).groups[0].rate, Rate(16));
 }

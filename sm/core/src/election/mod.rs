@@ -27,6 +27,8 @@ attribute! {
         320 + 64 => replica: u64,
         /// In a reply, the key that was asked for. In a request, one that the sender offers. 0 is none.
         384 + 64 => earlier_key: Key,
+        /// 0 if no QoS policy is in force, as on a manager that knows of none.
+        448 + 32 => qos_digest: u32,
         /// Names the shared policy that the sender has on its disk. It is 0 from a manager that shares none.
         480 + 32 => policy_stamp: u32,
     }

@@ -38,6 +38,8 @@ pub enum Kind {
     PolicyBehind,
     RefusedJoin,
     RefusedConfiguration,
+    LostSetting,
+    QosPolicyDiffers,
     MixedMtu,
     LinkSettings,
     UnevenUplinks,

@@ -36,6 +36,11 @@ pub(super) fn problems(case: &mut Case) {
         let action = "Correct it and run `rsmctl reload`. `rsm --check` shows each error.";
         case.add(Kind::RefusedConfiguration, Severity::Warning, &[], message, action);
     }
+    if !evidence.lost_settings.is_empty() {
+        let message = sm_config::describe_lost(&evidence.lost_settings);
+        let action = "`rsm --check` says what rsm does in place of each. Take out those that you can do without.";
+        case.add(Kind::LostSetting, Severity::Warning, &[], message, action);
+    }
 
     for problem in found {
         let (kind, is_cause) = match problem.kind {
@@ -51,6 +56,7 @@ pub(super) fn problems(case: &mut Case) {
             Problem::LinkSettings => (Kind::LinkSettings, false),
             Problem::Virtualization => (Kind::Virtualization, false),
             Problem::RefusedSetting => (Kind::RefusedSetting, false),
+            Problem::QosPolicyDiffers => (Kind::QosPolicyDiffers, false),
             Problem::Planes => (Kind::Planes, false),
             Problem::LacksMKey => (Kind::LacksMKey, false),
             Problem::LidNotHonored => (Kind::LidNotHonored, false),

@@ -106,6 +106,8 @@ pub struct Evidence<'a> {
     pub refused_configuration: Option<String>,
     /// What the manager has found among the tenants' servers and the managers' policies.
     pub tenancy: Vec<Remark>,
+    /// The settings that OpenSM would act on and rsm runs without.
+    pub lost_settings: Vec<String>,
 }
 
 /// Worst first. Causes are looked for before their effects, which then join the cause's finding.

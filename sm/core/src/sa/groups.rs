@@ -8,6 +8,7 @@ use mad_wire::{Gid, Guid, Lid};
 use rustc_hash::FxHashMap;
 use sm_config::Config;
 
+use super::link::with_allowed_code;
 use super::{Changes, Notice, mgid};
 use crate::multicast::Audience;
 
@@ -67,6 +68,10 @@ impl Groups {
     pub fn mlids_taken_by(&self, port: Guid) -> usize {
         let firsts = self.by_mlid.values().filter_map(BTreeSet::first);
         firsts.filter(|mgid| self.get(**mgid).is_some_and(|group| group.founder == Some(port))).count()
+    }
+
+    pub fn free_mlids(&self) -> usize {
+        usize::from(self.mlid_capacity).saturating_sub(self.by_mlid.len())
     }
 
     /// The MLIDs that have members.
@@ -212,7 +217,7 @@ pub fn policy_groups(config: &Config) -> Vec<McMemberRecord> {
         mtu: config.subnet.max_mtu.map_or(group.mtu, |most| group.mtu.min(most)),
         traffic_class: group.traffic_class,
         pkey: pkey.full(),
-        rate: group.rate,
+        rate: with_allowed_code(group.rate, config),
         life: config.subnet.subnet_timeout,
         sl: group.sl,
         flow_label: group.flow_label,

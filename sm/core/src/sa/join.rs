@@ -1,10 +1,11 @@
 //! MCMemberRecord requests: create, join, leave and list.
 
 use mad_wire::sa::{Components, JoinState, McMemberRecord as R};
-use mad_wire::{Gid, Guid, Lid, Mad, Mtu, PKey, Rate, Status};
+use mad_wire::{Gid, Guid, Lid, Mad, Method, Mtu, PKey, Rate, Status};
+use sm_config::Multicast;
 
 use super::groups::{Group, Groups, Member, exact};
-use super::link::{Capacity, mtus};
+use super::link::{Capacity, mtus, with_allowed_code};
 use super::refusal::Refusal;
 use super::requester::{EndPort, is_local};
 use super::table::{Constraint, Table, given};
@@ -25,6 +26,10 @@ impl<'a> Request<'a> {
         let rate = Constraint::of(mad, R::RATE_SELECTOR | R::RATE, asked.rate_selector, asked.rate);
         let (mtu, rate) = (mtu.checked(|mtu| mtu.bytes().is_some())?, rate.checked(|rate| rate.mbps().is_some())?);
         Ok(Request { mad, requester, asked, mtu, rate })
+    }
+
+    fn settings(&self) -> &Multicast {
+        &self.requester.snapshot.config.multicast
     }
 
     /// The port that joins or leaves.
@@ -48,7 +53,10 @@ impl<'a> Request<'a> {
 
     /// The first parameter in which the request contradicts a group, with both values.
     fn contradiction(&self, group: &R) -> Option<(String, String)> {
-        let (asked, components) = (&self.asked, self.mad.components());
+        let (asked, mut components) = (&self.asked, self.mad.components());
+        if self.mad.method() == Method::Set && self.settings().sl.is_some() {
+            components = components.without(R::SL);
+        }
         let numbers = [
             (R::PKEY, "P_Key", asked.pkey.full().0.into(), group.pkey.full().0.into()),
             (R::QKEY, "Q_Key", asked.qkey, group.qkey),
@@ -82,17 +90,32 @@ impl<'a> Request<'a> {
         difference.map_or(Ok(()), |(asked, held)| Err(Refusal::because(Cause::Parameters, asked, held)))
     }
 
+    /// The same for a join. Its MTU and rate count even if joins are not checked, as in OpenSM.
+    fn may_join(&self, group: &R) -> Result<(), Refusal> {
+        if self.settings().check_joins {
+            return self.agree_with(group);
+        }
+        let difference = self.unmet_constraint(group);
+        difference.map_or(Ok(()), |(asked, held)| Err(Refusal::because(Cause::Parameters, asked, held)))
+    }
+
     /// The parameters of a group that is the request's own to choose. It has no MLID yet.
     fn chosen_group(&self, mgid: Gid, link: Capacity) -> Result<R, Refusal> {
         let (asked, usual_life) = (&self.asked, self.requester.snapshot.config.subnet.subnet_timeout);
         let life = Constraint::of(self.mad, R::LIFE_SELECTOR | R::LIFE, asked.life_selector, asked.life);
+        // A default gives way to a request that wants more.
+        let usual_mtu = self.settings().default_mtu.and_then(|mtu| self.mtu.fit(mtu.min(link.mtu), mtus()));
+        let usual_rate = self.settings().default_rate.and_then(|it| self.rate.fit(it.min(link.rate()), Rate::all()));
+        let mtu = usual_mtu.or_else(|| self.mtu.fit(link.mtu, mtus())).ok_or_else(|| too_narrow(self.mtu, link))?;
+        let rate = usual_rate.or_else(|| self.rate.fit(link.rate(), Rate::all()));
+        let rate = rate.ok_or_else(|| too_slow(self.rate, link))?;
         Ok(R {
             mgid,
             qkey: asked.qkey,
-            mtu: self.mtu.fit(link.mtu, mtus()).ok_or_else(|| too_narrow(self.mtu, link))?,
+            mtu,
             traffic_class: asked.traffic_class,
             pkey: asked.pkey,
-            rate: self.rate.fit(link.rate(), Rate::all()).ok_or_else(|| too_slow(self.rate, link))?,
+            rate: with_allowed_code(rate, &self.requester.snapshot.config),
             life: life.fit(usual_life, 0..64).unwrap_or(usual_life),
             sl: asked.sl,
             flow_label: asked.flow_label,
@@ -169,7 +192,7 @@ impl Groups {
             return Err(Status::REQUEST_INVALID.into());
         }
         check_partition(port, group.pkey)?;
-        request.agree_with(&group)?;
+        request.may_join(&group)?;
         if group.mtu > link.mtu {
             return Err(too_narrow(group.mtu, link));
         } else if group.rate > link.rate() {
@@ -199,6 +222,8 @@ impl Groups {
     /// The group that a join would create.
     fn design(&self, request: &Request, port: &EndPort, link: Capacity) -> Result<R, Refusal> {
         let (asked, config) = (&request.asked, &request.requester.snapshot.config);
+        let is_checked = config.multicast.check_new_groups;
+        let is_well_formed = if is_checked { mgid::may_be_chosen(asked.mgid) } else { asked.mgid.is_multicast() };
         if !asked.join_state.sustains() {
             return Err(Status::REQUEST_INVALID.into());
         } else if !request.mad.components().has(R::QKEY | R::PKEY | R::SL | R::FLOW_LABEL | R::TRAFFIC_CLASS) {
@@ -208,7 +233,7 @@ impl Groups {
             } else {
                 status.into()
             });
-        } else if !asked.pkey.is_valid() || asked.mgid != Gid(0) && !mgid::may_be_chosen(asked.mgid) {
+        } else if !asked.pkey.is_valid() || asked.mgid != Gid(0) && !is_well_formed {
             return Err(Status::REQUEST_INVALID.into());
         }
         check_partition(port, asked.pkey)?;
@@ -217,17 +242,17 @@ impl Groups {
             return Err(Status::REQUEST_INVALID.into());
         }
         let mgid = if asked.mgid == Gid(0) { self.unused_mgid(request)? } else { asked.mgid };
-        let group = match mgid::broadcast_of(mgid).filter(|&broadcast| broadcast != mgid) {
+        let group = match mgid::broadcast_of(mgid) {
             // IPoIB joins with exactly the broadcast group's MTU and rate, so any others would keep every host out.
-            Some(broadcast) => {
+            Some(broadcast) if is_checked && broadcast != mgid => {
                 let parent = self.get(broadcast).ok_or_else(|| no_broadcast_group(mgid, Status::REQUEST_INVALID))?;
                 request.agree_with(&parent.record)?;
                 R { mgid, ..parent.record }
             }
-            None => request.chosen_group(mgid, link)?,
+            _ => request.chosen_group(mgid, link)?,
         };
         let mlid = self.shared_mlid(mgid, config).map_or_else(|| self.own_mlid(request.requester.guid()), Ok)?;
-        Ok(R { mlid, ..group })
+        Ok(R { mlid, sl: config.multicast.sl.unwrap_or(group.sl), ..group })
     }
 
     /// For a request that leaves the MGID to the SA.
@@ -239,8 +264,10 @@ impl Groups {
     }
 
     fn own_mlid(&self, founder: Guid) -> Result<Lid, Refusal> {
-        let most = limits::mlids_per_port(self.mlid_capacity);
-        check_limit(self.mlids_taken_by(founder), most, "groups created by one port")?;
+        if (1..=limits::reserved_mlids(self.mlid_capacity)).contains(&self.free_mlids()) {
+            let what = "groups created by one port while few MLIDs are left";
+            check_limit(self.mlids_taken_by(founder), limits::RESERVED_MLIDS_PER_PORT, what)?;
+        }
         let none = || format!("none left of the {} that the switches hold", self.mlid_capacity);
         self.free_mlid().ok_or_else(|| Refusal::because(Cause::NoMlid, "a free MLID".into(), none()))
     }

@@ -16,8 +16,10 @@ pub const PROXY_MEMBERSHIPS: usize = 65_536;
 pub const SERVICES_PER_PORT: usize = 256;
 pub const SERVICES: usize = 65_536;
 pub const SUBSCRIPTIONS_PER_PORT: usize = 64;
+/// A port whose groups take this many MLIDs gets none of the reserved ones. Its groups have no other limit.
+pub const RESERVED_MLIDS_PER_PORT: usize = 16;
 
-/// The MLIDs that the groups which one port created may take, where the switches hold `capacity`.
-pub fn mlids_per_port(capacity: u16) -> usize {
-    usize::from(capacity / 16).clamp(16, 512)
+/// The last free MLIDs, where the switches hold `capacity`. They keep one port from leaving the others none.
+pub fn reserved_mlids(capacity: u16) -> usize {
+    usize::from(capacity / 16)
 }

@@ -1,12 +1,42 @@
 //! What a port or a route can carry.
 
 use mad_wire::{Mtu, PortNum, Rate};
+use sm_config::Config;
 
 use crate::Snapshot;
 use crate::fabric::{Node, PortId};
 
 pub(super) fn mtus() -> impl Iterator<Item = Mtu> {
     (Mtu::B256.0..=Mtu::B4096.0).map(Mtu)
+}
+
+/// The data that a rate carries, in Mb/s. The codes up to 120 Gb/s name the signalling rate of links with 8b/10b
+/// coding, and later ones the data rate, so 120 Gb/s is slower than 100. OpenSM orders rates in this way.
+fn data_mbps(rate: Rate) -> u32 {
+    const LAST_WITH_8B10B: u8 = 10;
+    let mbps = rate.mbps().unwrap_or(0);
+    if rate.0 <= LAST_WITH_8B10B { mbps / 10 * 8 } else { mbps }
+}
+
+/// The rate under a QoS level's limit.
+pub(super) fn within_limit(rate: Rate, limit: Option<Rate>) -> Rate {
+    match limit {
+        Some(limit) if data_mbps(limit) < data_mbps(rate) => limit,
+        _ => rate,
+    }
+}
+
+/// The rate itself if its code is allowed, and otherwise the next slower one that is allowed and does not exceed the
+/// highest code's. It follows `osm_sa_limit_rate` of OpenSM.
+pub(super) fn with_allowed_code(rate: Rate, config: &Config) -> Rate {
+    match config.sa.max_rate_code {
+        Some(highest) if rate.0 > highest.0 => {
+            let most = data_mbps(rate).min(data_mbps(highest));
+            let allowed = Rate::all().filter(|other| other.0 <= highest.0 && data_mbps(*other) <= most);
+            allowed.max_by_key(|other| data_mbps(*other)).unwrap_or(Rate::SLOWEST)
+        }
+        _ => rate,
+    }
 }
 
 /// Linux's drivers refuse a queue pair whose path has a faster rate code.

@@ -11,6 +11,8 @@ mod link;
 mod mgid;
 mod notice;
 mod paths;
+mod policy_index;
+mod qos;
 mod records;
 mod refusal;
 mod registry;
@@ -36,6 +38,7 @@ pub use device_query::DeviceQuery;
 pub use groups::{Group, policy_groups};
 pub use mgid::is_broadcast;
 pub use notice::Notice;
+pub use qos::{PortRules, QosMatcher, Traffic};
 pub use refusal::{Cause, Objection, Verdict};
 pub use registry::{Changes, Registry};
 pub use requester::Requester;
@@ -120,7 +123,7 @@ impl Work {
 /// Answers [`Work::Immediate`]. `routes` is the index of the snapshot that `requester` was found in.
 pub fn answer_immediately(request: &Mad, requester: &Requester, routes: &RouteIndex) -> Answer {
     match request.attribute_id() {
-        ClassPortInfo::ID => Ok(request.sa_record(&class_port_info())),
+        ClassPortInfo::ID => Ok(request.sa_record(&class_port_info(&requester.snapshot.config))),
         _ => paths::unicast(request, requester, routes),
     }
 }
@@ -152,10 +155,11 @@ pub fn query<R: std::ops::Deref<Target = Registry>>(
     }
 }
 
-fn class_port_info() -> ClassPortInfo {
+fn class_port_info(config: &sm_config::Config) -> ClassPortInfo {
     const UD_MULTICAST: u16 = 1 << 9;
     const MULTI_PATH: u16 = 1 << 10;
     const CAPABILITY_MATCH: u16 = 1 << 13;
+    const QOS: u32 = 1 << 1;
     const MULTICAST_FDB_TOP: u32 = 1 << 3;
     const FULL_PORT_INFO: u32 = 1 << 6;
     const EXTENDED_SPEEDS: u32 = 1 << 7;
@@ -167,11 +171,12 @@ fn class_port_info() -> ClassPortInfo {
     const NDR: u32 = 1 << 17;
     const QP1_QKEY: u32 = 0x8001_0000;
     let links = FULL_PORT_INFO | EXTENDED_SPEEDS | CAPABILITY2_MATCH | WIDTH_2X | HDR | NDR;
+    let qos = if config.qos.is_some() { QOS } else { 0 };
     ClassPortInfo {
         base_version: 1,
         class_version: Class::SubnAdm.version(),
         capabilities: UD_MULTICAST | MULTI_PATH | CAPABILITY_MATCH,
-        capabilities2: links | MULTICAST_FDB_TOP | MULTICAST_SERVICES | SEND_ONLY_FULL_MEMBER,
+        capabilities2: qos | links | MULTICAST_FDB_TOP | MULTICAST_SERVICES | SEND_ONLY_FULL_MEMBER,
         // About a quarter of a second.
         resp_time_value: 16,
         redirect_qp: 1,

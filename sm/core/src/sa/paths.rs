@@ -1,10 +1,12 @@
 //! PathRecords: what the programmed routes allow.
 
 use mad_wire::sa::{MultiPathRecord, PathRecord, Selector};
-use mad_wire::smp::Capabilities2;
+use mad_wire::smp::{Capabilities2, NodeType};
 use mad_wire::{Gid, Lid, Mad, Method, Mtu, PKey, Rate, Status};
+use sm_config::{Qos, QosLevel, QosTables};
 
-use super::link::{Capacity, mtus};
+use super::link::{Capacity, mtus, with_allowed_code, within_limit};
+use super::qos::Traffic;
 use super::requester::EndPort;
 use super::table::{Constraint, Table, given};
 use super::{Answer, Registry, Requester, RouteIndex, Work, limits, mgid};
@@ -39,9 +41,21 @@ struct Query<'a> {
     requester: &'a Requester<'a>,
     routes: &'a RouteIndex,
     asked: PathRecord,
+    traffic: Traffic,
+    /// The router that stands for the destination, if that is in another subnet.
+    router: Option<EndPort<'a>>,
     mtu: Constraint<Mtu>,
     rate: Constraint<Rate>,
     life: Constraint<u8>,
+}
+
+/// What one direction of a path is given.
+struct Terms {
+    pkey: PKey,
+    sl: u8,
+    mtu: Mtu,
+    rate: Rate,
+    life: u8,
 }
 
 impl<'a> Query<'a> {
@@ -55,7 +69,10 @@ impl<'a> Query<'a> {
         if request.components().has_any(service_id) != request.components().has(service_id) {
             return Err(Status::INSUFFICIENT_COMPONENTS);
         }
-        Ok(Query { request, requester, routes, asked, mtu, rate, life })
+        let traffic = Traffic::of(request, &asked);
+        let dgid = given(request, P::DGID, asked.dgid).filter(|dgid| !dgid.is_multicast());
+        let router = dgid.and_then(|dgid| routes.policies.router(requester.snapshot, dgid));
+        Ok(Query { request, requester, routes, asked, traffic, router, mtu, rate, life })
     }
 
     /// The ports that one end of the path may be.
@@ -76,66 +93,118 @@ impl<'a> Query<'a> {
         if self.request.method() == Method::Get { 1 } else { asked.unwrap_or(usize::MAX) }
     }
 
+    fn is_raw(&self) -> bool {
+        given(self.request, PathRecord::RAW_TRAFFIC, self.asked.raw_traffic) == Some(true)
+    }
+
     /// Unless the request names one, the partition that OpenSM would choose: sites have come to rely on its order.
-    fn pkey(&self, from: &EndPort, to: &EndPort) -> Option<PKey> {
-        let asked = given(self.request, PathRecord::PKEY, self.asked.pkey);
+    fn pkey(&self, from: &EndPort, to: &EndPort, level: Option<&QosLevel>) -> Option<PKey> {
+        let asked = self.traffic.pkey;
         let usable = from.keys.iter().copied().filter(|key| {
             asked.is_none_or(|asked| asked.base() == key.base())
                 && to.keys.iter().any(|other| key.reaches(*other))
                 && self.requester.sees_partition(*key)
         });
-        usable.min_by_key(|key| (key.base().0.swap_bytes(), !key.is_full())).map(|key| asked.unwrap_or(key))
+        let chosen = match level {
+            Some(level) if !level.pkeys.is_empty() && !self.is_raw() => {
+                usable.map(PKey::base).filter(|key| level.pkeys.contains(key.0.into())).min()
+            }
+            _ => usable.min_by_key(|key| (key.base().0.swap_bytes(), !key.is_full())),
+        };
+        chosen.map(|key| asked.unwrap_or(key))
     }
 
-    fn sl(&self, pkey: PKey) -> Option<u8> {
+    /// The level's SL, which a request cannot override. With no level it is the request's, or else the partition's.
+    fn sl(&self, from: &EndPort, to: &EndPort, pkey: PKey, level: Option<&QosLevel>) -> Option<u8> {
         let config = &self.requester.snapshot.config;
-        let partition = || config.policy.partitions.iter().find(|partition| partition.pkey == pkey.base());
-        let sl = given(self.request, PathRecord::SL, self.asked.sl).or_else(|| Some(partition()?.sl)).unwrap_or(0);
-        let mut tables = config.qos.iter().flat_map(|qos| [&qos.ca, &qos.switch_external]);
-        tables.all(|tables| tables.sl_to_vl[usize::from(sl & 15)] != DROP).then_some(sl)
+        let sl = match (level, given(self.request, PathRecord::SL, self.asked.sl)) {
+            (Some(level), Some(asked)) if asked != level.sl => return None,
+            (Some(level), _) => level.sl,
+            (None, Some(asked)) => asked,
+            (None, None) => config.policy.partitions.iter().find(|it| it.pkey == pkey.base()).map_or(0, |it| it.sl),
+        };
+        if config.qos.as_ref().is_some_and(|qos| is_dropped(qos, from, to, sl)) { None } else { Some(sl) }
+    }
+
+    /// `None` if the request, the level and what the route can carry do not agree.
+    fn terms(&self, from: &EndPort, to: &EndPort, capacity: Capacity, level: Option<&QosLevel>) -> Option<Terms> {
+        let config = &self.requester.snapshot.config;
+        let knows_2x = |end: &EndPort| end.port.info.capabilities2.contains(Capabilities2::WIDTH_2X);
+        let is_known = |rate: &Rate| !RATES_OF_2X.contains(rate) || knows_2x(from) && knows_2x(to);
+        let mut rate = within_limit(capacity.rate(), level.and_then(|level| level.rate_limit));
+        if !is_known(&rate) {
+            rate = Rate::all().filter(|slower| *slower < rate && is_known(slower)).max()?;
+        }
+        let mtu = level.and_then(|level| level.mtu_limit).map_or(capacity.mtu, |limit| limit.min(capacity.mtu));
+        let life = level.and_then(|level| level.packet_life).unwrap_or(config.subnet.subnet_timeout);
+        let life = if from.id == to.id { 0 } else { life };
+        let pkey = self.pkey(from, to, level)?;
+        Some(Terms {
+            pkey,
+            sl: self.sl(from, to, pkey, level)?,
+            mtu: self.mtu.fit(mtu, mtus())?,
+            rate: with_allowed_code(self.rate.fit(rate, Rate::all().filter(is_known))?, config),
+            life: self.life.fit(life, 0..life)?,
+        })
     }
 
     fn path(&self, from: &EndPort, slid: Lid, to: &EndPort, dlid: Lid) -> Option<PathRecord> {
         use PathRecord as P;
         let (snapshot, request, asked) = (self.requester.snapshot, self.request, &self.asked);
-        let pkey = self.pkey(from, to)?;
         let ends = Capacity::of(snapshot, from.id).min(Capacity::of_port(to.node, to.id.port));
         let mut capacity = ends.min(self.routes.capacity(from, to, dlid)?);
         // A connection uses one record for both directions, so the way back limits it too.
         let way_back = self.routes.capacity(to, from, slid);
-        let reversible = way_back.is_some();
         if let Some(way_back) = way_back {
             capacity = capacity.min(way_back);
-        } else if given(request, P::REVERSIBLE, asked.reversible) == Some(true) {
+        }
+        let mut reversible = way_back.is_some();
+        let mut level = None;
+        if let Some((matcher, [ours, theirs])) = self.routes.policies.qos(snapshot, [from.id, to.id]) {
+            level = Some(matcher.level(ours, theirs, &self.traffic));
+            // As in OpenSM, the way back may have another level, but the request has to agree with that too.
+            if reversible && ours != theirs {
+                reversible = self.terms(to, from, capacity, Some(matcher.level(theirs, ours, &self.traffic))).is_some();
+            }
+        }
+        if !reversible && given(request, P::REVERSIBLE, asked.reversible) == Some(true) {
             return None;
         }
-        let knows_2x = |end: &EndPort| end.port.info.capabilities2.contains(Capabilities2::WIDTH_2X);
-        let is_known = |rate: &Rate| !RATES_OF_2X.contains(rate) || knows_2x(from) && knows_2x(to);
-        let mut rate = capacity.rate();
-        if !is_known(&rate) {
-            rate = Rate::all().filter(|slower| *slower < rate && is_known(slower)).max()?;
-        }
-        let life = if from.id == to.id { 0 } else { snapshot.config.subnet.subnet_timeout };
-        let raw_traffic = given(request, P::RAW_TRAFFIC, asked.raw_traffic) == Some(true);
+        let Terms { pkey, sl, mtu, rate, life } = self.terms(from, to, capacity, level)?;
+        let local_hop_limit = given(request, P::HOP_LIMIT, asked.hop_limit).unwrap_or(0);
         Some(PathRecord {
             service_id: given(request, P::SERVICE_ID_LOW, asked.service_id).unwrap_or(0),
             dgid: given(request, P::DGID, asked.dgid).unwrap_or(to.gid(snapshot)),
             sgid: given(request, P::SGID, asked.sgid).unwrap_or(from.gid(snapshot)),
             dlid,
             slid,
-            raw_traffic,
+            raw_traffic: self.is_raw(),
             flow_label: given(request, P::FLOW_LABEL, asked.flow_label).unwrap_or(0),
-            hop_limit: given(request, P::HOP_LIMIT, asked.hop_limit).unwrap_or(0),
+            hop_limit: if self.router.is_some() { u8::MAX } else { local_hop_limit },
             traffic_class: given(request, P::TRAFFIC_CLASS, asked.traffic_class).unwrap_or(0),
             reversible,
-            pkey: if raw_traffic { PKey::EMPTY } else { pkey },
-            sl: self.sl(pkey)?,
-            mtu: self.mtu.fit(capacity.mtu, mtus())?,
-            rate: self.rate.fit(rate, Rate::all().filter(is_known))?,
-            life: self.life.fit(life, 0..life)?,
+            pkey: if self.is_raw() { PKey::EMPTY } else { pkey },
+            sl,
+            mtu,
+            rate,
+            life,
             ..exact()
         })
     }
+}
+
+/// Whether a port that the path leaves by maps this SL to VL 15.
+fn is_dropped(qos: &Qos, from: &EndPort, to: &EndPort, sl: u8) -> bool {
+    let drops = |tables: &QosTables| tables.sl_to_vl[usize::from(sl & 15)] == DROP;
+    let at_source = match from.node.info.node_type {
+        NodeType::Switch => false,
+        NodeType::Router => drops(&qos.router),
+        _ => drops(&qos.ca),
+    };
+    let is_neighbor = from.port.peer.is_some_and(|peer| peer.node == to.id.node);
+    let leaves_a_switch = from.id != to.id && !is_neighbor;
+    let ends_at_enhanced_port0 = to.node.is_switch() && !to.node.is_base_port0(to.id.port);
+    at_source || leaves_a_switch && drops(&qos.switch_external) || ends_at_enhanced_port0 && drops(&qos.switch_port0)
 }
 
 fn exact() -> PathRecord {
@@ -160,7 +229,8 @@ pub(super) fn unicast(request: &Mad, requester: &Requester, routes: &RouteIndex)
     let query = Query::new(request, requester, routes)?;
     let (slid, dlid) = (given(request, P::SLID, query.asked.slid), given(request, P::DLID, query.asked.dlid));
     let sources = query.ends(given(request, P::SGID, query.asked.sgid), slid)?;
-    let targets = query.ends(given(request, P::DGID, query.asked.dgid), dlid)?;
+    let dgid = query.router.map(|router| router.gid(requester.snapshot)).or(given(request, P::DGID, query.asked.dgid));
+    let targets = query.ends(dgid, dlid)?;
     if sources.len().saturating_mul(targets.len()) > limits::PATHS {
         return Err(Status::NO_RESOURCES);
     }

@@ -4,9 +4,12 @@ use std::sync::{Arc, OnceLock};
 
 use mad_wire::{Guid, Lid, PortNum};
 use rustc_hash::FxHashMap;
+use sm_config::QosRule;
 use sm_routing::Table;
 
 use super::link::Capacity;
+use super::policy_index::PolicyIndex;
+use super::qos::Traffic;
 use super::requester::EndPort;
 use crate::Snapshot;
 use crate::fabric::{PortId, Switch};
@@ -21,6 +24,7 @@ use crate::fabric::{PortId, Switch};
 pub struct RouteIndex {
     snapshot: Arc<Snapshot>,
     switches: OnceLock<Switches>,
+    pub(super) policies: PolicyIndex,
 }
 
 struct Switches {
@@ -57,11 +61,17 @@ enum Next {
 
 impl RouteIndex {
     pub fn new(snapshot: Arc<Snapshot>) -> RouteIndex {
-        RouteIndex { snapshot, switches: OnceLock::new() }
+        RouteIndex { snapshot, switches: OnceLock::new(), policies: PolicyIndex::default() }
     }
 
     pub fn snapshot(&self) -> &Arc<Snapshot> {
         &self.snapshot
+    }
+
+    /// The rule of the QoS policy that decides a path from the first end port to the second, if any does.
+    pub fn qos_rule(&self, ends: [PortId; 2], traffic: &Traffic) -> Option<&QosRule> {
+        let (matcher, [from, to]) = self.policies.qos(&self.snapshot, ends)?;
+        matcher.rule(from, to, traffic)
     }
 
     /// What the switch ports on the route from `from` to `dlid` can carry, or `None` if a packet would not reach `to`.

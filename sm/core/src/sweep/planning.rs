@@ -233,8 +233,21 @@ impl Reconciler {
 
 /// Whether the partitions are all that differs, so that only the ports whose keys change need looking at.
 fn differ_only_in_members(old: &Config, new: &Config) -> bool {
-    let Config { subnet, ports, policy, qos, keys, manager: _, routing: _, counters: _, node_names: _, perf_hosts: _ } =
-        old;
+    let Config {
+        subnet,
+        ports,
+        policy,
+        qos,
+        keys,
+        manager: _,
+        routing: _,
+        counters: _,
+        node_names: _,
+        perf_hosts: _,
+        qos_policy: _,
+        sa: _,
+        multicast: _,
+    } = old;
     (subnet, ports, qos, keys, policy.enforcement, policy.is_provisional)
         == (&new.subnet, &new.ports, &new.qos, &new.keys, new.policy.enforcement, new.policy.is_provisional)
 }

@@ -110,7 +110,7 @@ impl Control {
             Request::Links => self.list(caller, |snapshot| Ok(listings::links(snapshot))).await,
             Request::Topology => self.list(caller, |snapshot| Ok(listings::topology(snapshot))).await,
             Request::Groups => self.groups(caller).await,
-            Request::Path { from, to } => self.path(caller, from, to).await,
+            Request::Path { from, to, traffic } => self.path(caller, from, to, traffic).await,
             Request::NamedPorts { from, to } => {
                 self.list(caller, move |snapshot| views::names::named_ports(&snapshot.fabric, &from, &to)).await
             }

@@ -153,6 +153,7 @@ impl Published {
             yielding,
             is_locked_out,
             policy_digest: settings.policy_digest(),
+            qos_digest: settings.qos_digest(),
             replica: replica.version(state),
             policy_stamp: settings.shared().shown_stamp(),
             doubts_policy: config.policy.is_provisional,

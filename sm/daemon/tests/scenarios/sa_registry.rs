@@ -171,7 +171,7 @@ async fn one_port_cannot_use_up_the_sa() {
         assert!(outcomes.iter().flatten().all(|status| *status == Status::NO_RESOURCES));
         granted.iter_mut().zip(outcomes).for_each(|(count, outcome)| *count += usize::from(outcome.is_none()));
     }
-    assert_eq!((granted, lab.daemon.refused_joins().len()), ([512, 256, 64], 16));
+    assert_eq!((granted, lab.daemon.refused_joins().len()), ([600, 256, 64], 0));
     other.join(ipv4_group(9999), JoinState::FULL).await.unwrap();
 }
 

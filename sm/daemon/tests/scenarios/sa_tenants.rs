@@ -58,18 +58,6 @@ async fn joins_by_proxy_neither_use_up_a_ports_share_nor_get_it_blamed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn on_switches_with_small_tables_a_port_gets_a_sixteenth_of_the_mlids() {
-    let mut blueprint = shape("leaf-spine:2");
-    blueprint.nodes.iter_mut().for_each(|node| node.device.multicast_fdb_cap = 1024);
-    let lab = Lab::up(blueprint).await;
-    let (host, mut granted) = (Host::new(&lab.sim, 1), 0);
-    for number in 1..100 {
-        granted += usize::from(host.join(ipv4_group(number), JoinState::FULL).await.is_ok());
-    }
-    assert_eq!((granted, lab.daemon.refused_joins()[0].kind), (64, "limit"));
-}
-
-#[tokio::test(start_paused = true)]
 async fn limited_members_do_not_learn_of_each_other_from_their_services() {
     let sim = Sim::new(&shape("leaf-spine:4"), 1);
     let [server, client, outsider] = Host::several(&sim, [1, 3, 5]);

@@ -6,6 +6,7 @@ use sm_api::{Attribute, Decoded, Fields, ForwardingTable, PKeyEntry, PKeyTable, 
 use sm_core::fabric::PortId;
 
 use super::devices::Reader;
+use super::qos;
 use crate::control::queues::Caller;
 use crate::control::views::attributes::{fields, find, routes};
 use crate::control::views::partitions::name_of;
@@ -43,6 +44,8 @@ impl Control {
                 let pkeys = table.iter().enumerate().filter(|(_, key)| key.is_valid()).map(entry).collect();
                 return json(PKeyTable { port, capacity: node.pkey_capacity(id.port), pkeys });
             }
+            Attribute::SlToVl => return json(qos::sl_to_vl(&mut reader, &snapshot, node, id).await?),
+            Attribute::VlArbitration => return json(qos::arbitration(&mut reader, &snapshot, node, id).await?),
             Attribute::Lft => {
                 let (top_lid, ports) = forwarding_table(&mut reader, id).await?;
                 drop(turn);

@@ -59,6 +59,7 @@ impl Control {
                 reroute,
                 multicast: if snapshot.plan.is_some() { handles.multicast.trees() } else { None },
                 tenancy: handles.tenancy.findings(),
+                lost_settings: handles.settings.lost(),
                 refused_configuration: handles.settings.refused().first().map(|error| error.brief()),
             };
             let [started, now] =

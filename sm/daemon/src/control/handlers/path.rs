@@ -6,9 +6,10 @@ use sm_api::{Hop, HopCounters, Path, Refusal};
 use sm_core::Snapshot;
 use sm_core::counters::{Counter, Counts};
 use sm_core::fabric::PortId;
+use sm_core::sa::Traffic;
 
 use super::devices::Reader;
-use super::why;
+use super::{qos, why};
 use crate::control::queues::Caller;
 use crate::control::views::{listings, names, port};
 use crate::control::{Answer, Control, json};
@@ -72,7 +73,7 @@ fn totals(counts: Counts) -> HopCounters {
 }
 
 impl Control {
-    pub async fn path(&self, caller: Caller, from: String, to: String) -> Answer {
+    pub async fn path(&self, caller: Caller, from: String, to: String, traffic: sm_api::Traffic) -> Answer {
         let (snapshot, ends) = self.find(caller, |fabric| names::ends(fabric, [from, to])).await?;
         let _turn = self.queues.devices(caller).await;
         let mut reader = Reader::new(&self.handles.smps, &snapshot);
@@ -81,12 +82,23 @@ impl Control {
             (Ok(shared), obstacle) => (shared.usable, obstacle),
             (Err(Refusal { message, .. }), obstacle) => (Vec::new(), obstacle.or(Some(message))),
         };
+        let sm_api::Traffic { service_id, qos_class, pkey } = traffic;
+        let sa = qos::service(&self.handles.client, &snapshot, ends, Traffic { service_id, qos_class, pkey }).await;
+        let mut vls = vec![None; cables.len()];
+        let mut obstacle = obstacle;
+        if let Some(sl) = sa.sl() {
+            vls = qos::vls(&mut reader, &snapshot, &cables, sl).await;
+            if let Some(at) = vls.iter().position(|&vl| vl == Some(qos::DROP)) {
+                obstacle.get_or_insert(format!("{} drops SL {sl}", snapshot.fabric.label(cables[at][0])));
+            }
+        }
         let mut counts = self.handles.counters.read(cables.as_flattened()).await.into_iter();
-        let hop = |&ends| Hop {
+        let hop = |(&ends, vl)| Hop {
+            vl,
             link: listings::link(&snapshot, ends),
             counters: [(); 2].map(|()| counts.next().flatten().map(totals)),
         };
-        let hops: Vec<Hop> = cables.iter().map(hop).collect();
+        let hops: Vec<Hop> = cables.iter().zip(vls).map(hop).collect();
         let whole = || hops.iter().map(|hop| &hop.link).filter(|_| obstacle.is_none());
         // A switch's own port can do less than its links.
         let end_mtus = ends.iter().filter_map(|&id| snapshot.fabric.port(id)).map(|port| port.info.mtu_cap);
@@ -94,6 +106,6 @@ impl Control {
         let (mtu, rates) = (mtus.min().flatten(), whole().map(|link| link.rate_gbps).collect::<Option<Vec<_>>>());
         let rate_gbps = rates.and_then(|rates| rates.into_iter().reduce(f64::min));
         let [from, to] = ends.map(|id| port(&snapshot.fabric, id));
-        json(Path { from, to, hops, obstacle, rate_gbps, mtu, partitions })
+        json(Path { from, to, hops, obstacle, rate_gbps, mtu, partitions, sl: sa.sl(), sa })
     }
 }

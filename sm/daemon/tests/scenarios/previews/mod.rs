@@ -3,7 +3,7 @@
 //! RSM_PREVIEW_SEEDS=1000 tries more fabrics.
 
 mod devices;
-mod process;
+pub mod process;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

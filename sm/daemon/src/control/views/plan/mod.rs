@@ -4,9 +4,11 @@
 //! [`Draft::describe`] compares the plan with what the devices hold.
 
 mod inputs;
+mod levels;
 mod ports;
 mod routes;
 mod sa;
+mod sampled_paths;
 mod takeover;
 mod unread;
 mod without;
@@ -16,7 +18,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use mad_wire::Gid;
-use mad_wire::sa::McMemberRecord;
+use mad_wire::sa::{McMemberRecord, PathRecord};
 use sm_api::{Changes, Drain, Note, Refusal};
 use sm_core::Snapshot;
 use sm_core::fabric::{Fabric, FabricView, Located, PortId};
@@ -28,6 +30,7 @@ use sm_routing::{Author, Routing};
 
 use self::inputs::Inputs;
 pub use self::inputs::{Question, Standing};
+pub use self::sampled_paths::Sample;
 use self::without::Loss;
 use super::{cable, port};
 
@@ -57,6 +60,10 @@ pub struct Readings {
     pub faults: Vec<NodeFault>,
     /// Those of [`Draft::groups_to_ask_for`] that the running master showed.
     pub groups: BTreeMap<Gid, McMemberRecord>,
+    /// Those of [`Draft::paths_to_ask_for`] that it showed.
+    pub paths: Vec<(Sample, PathRecord)>,
+    /// The settings of the configuration that OpenSM would act on and rsm runs without.
+    pub lost_settings: Vec<String>,
 }
 
 impl Draft {
@@ -123,6 +130,11 @@ impl Draft {
         sm_core::sa::policy_groups(&self.whole.config).iter().map(|group| group.mgid).collect()
     }
 
+    /// A sample of the paths whose present SLs only the running master knows.
+    pub fn paths_to_ask_for(&self) -> Vec<Sample> {
+        if self.is_takeover() { sampled_paths::choose(&self.view.fabric, &self.whole) } else { Vec::new() }
+    }
+
     pub fn describe(&self, readings: &Readings) -> sm_api::Plan {
         let fabric = &self.view.fabric;
         let is_live = self.is_live();
@@ -154,6 +166,7 @@ impl Draft {
             credit_loops: routes::credit_loops(fabric, &self.routing),
             changes,
             takeover,
+            lost_settings: readings.lost_settings.clone(),
             notes: self.notes.clone(),
         }
     }
@@ -176,8 +189,14 @@ impl Draft {
             Changes { not_compared: unread::list(fabric, &faults, &self.unread_files), ..Changes::default() };
         ports::compare(self.context(), &faults, &mut changes);
         match &self.snapshot.plan {
-            Some(in_force) => sa::compare_configurations(&in_force.config, &self.whole.config, &mut changes),
-            None => sa::compare_with_master(&readings.groups, &self.whole.config, &mut changes),
+            Some(in_force) => {
+                sa::compare_configurations(&in_force.config, &self.whole.config, &mut changes);
+                levels::compare(fabric, in_force, &self.whole, &mut changes);
+            }
+            None => {
+                sampled_paths::compare(fabric, &self.whole, &readings.paths, &mut changes);
+                sa::compare_with_master(&readings.groups, &self.whole.config, &mut changes);
+            }
         }
         changes
     }

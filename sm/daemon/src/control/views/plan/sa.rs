@@ -24,16 +24,24 @@ pub(super) fn compare_configurations(before: &Config, after: &Config, changes: &
 
     let sls: BTreeMap<_, _> = before.policy.partitions.iter().map(|it| (it.pkey, it.sl)).collect();
     for partition in &after.policy.partitions {
-        if let Some(&sl) = sls.get(&partition.pkey) {
+        // A QoS policy overrides these, and `levels` compares what it gives.
+        if let Some(&sl) = sls.get(&partition.pkey)
+            && before.qos_policy.is_none()
+            && after.qos_policy.is_none()
+        {
             note(changes, Subject::PathSls, format!("the SL of partition {}", partition.pkey), [sl, partition.sl]);
         }
     }
-    let keys = [
-        ("the SM_Key", before.keys.sm_key, after.keys.sm_key),
-        ("the SA's key", before.keys.sa_key, after.keys.sa_key),
+    for ((name, held), (_, planned)) in options(before).into_iter().zip(options(after)) {
+        note(changes, Subject::Other, name.into(), [held, planned]);
+    }
+    let secrets_and_tables = [
+        ("the SM_Key", before.keys.sm_key != after.keys.sm_key),
+        ("the SA's key", before.keys.sa_key != after.keys.sa_key),
+        ("the prefix routes", before.sa.prefix_routes != after.sa.prefix_routes),
     ];
-    for (name, before, after) in keys {
-        if before != after {
+    for (name, differs) in secrets_and_tables {
+        if differs {
             let setting = name.into();
             changes.settings.push(SettingChange {
                 subject: Subject::Other,
@@ -46,11 +54,26 @@ pub(super) fn compare_configurations(before: &Config, after: &Config, changes: &
     }
 }
 
+/// The settings that shape the SA's answers from now on, by their names in rsm.toml.
+fn options(config: &Config) -> [(&'static str, String); 6] {
+    fn or_unset(value: Option<impl ToString>) -> String {
+        value.map_or_else(|| "unset".into(), |value| value.to_string())
+    }
+    let multicast = &config.multicast;
+    [
+        ("sa.max_rate_code", or_unset(config.sa.max_rate_code.map(|rate| rate.0))),
+        ("multicast.default_mtu", or_unset(multicast.default_mtu)),
+        ("multicast.default_rate", or_unset(multicast.default_rate)),
+        ("multicast.sl", or_unset(multicast.sl)),
+        ("multicast.check_joins", multicast.check_joins.to_string()),
+        ("multicast.check_new_groups", multicast.check_new_groups.to_string()),
+    ]
+}
+
 /// For a takeover. `shown` are the groups that the running master has shown, which are at most those of the partitions
 /// that this port is in.
 pub(super) fn compare_with_master(shown: &BTreeMap<Gid, McMemberRecord>, after: &Config, changes: &mut Changes) {
     let gap = |subject, reason| NotCompared { subjects: vec![subject], reason, ports: Vec::new() };
-    changes.not_compared.push(gap(Subject::PathSls, "the SLs that the running master gives paths".into()));
     changes.not_compared.push(gap(Subject::Groups, "multicast groups that this configuration does not name".into()));
     for group in policy_groups(after) {
         match shown.get(&group.mgid) {

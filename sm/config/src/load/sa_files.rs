@@ -1,0 +1,78 @@
+//! The files that shape the SA's answers: the QoS policy and the prefix routes.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rsm_text::{Diagnostic, Source};
+
+use super::{Loader, Store};
+use crate::assignments::{Assignment, Assignments, Origin};
+use crate::options::{PREFIX_ROUTES_FILE, QOS_POLICY_FILE};
+use crate::sources::{Role, is_stock};
+use crate::{Config, Search, prefix_routes, qos_policy};
+
+/// Whether a person chose this path. Generated files name a stock one, whether or not it exists.
+fn is_chosen(named: &Assignment) -> bool {
+    !matches!(named.origin, Origin::OpensmConf(_)) || !is_stock(Path::new(&named.value))
+}
+
+impl Loader<'_> {
+    pub(super) fn qos_policy(&mut self, config: &mut Config, assignments: &Assignments) {
+        if config.qos.is_none() {
+            if assignments.get(QOS_POLICY_FILE).is_some_and(is_chosen) {
+                let warning = Diagnostic::warning("the QoS policy has no effect, because QoS is off");
+                let help = "turn it on with -Q, `qos TRUE` in opensm.conf, or `enabled = true` under [qos]";
+                assignments.report(QOS_POLICY_FILE, warning.help(help), &mut self.report);
+            }
+            return;
+        }
+        let Some(source) = self.open_optional(Role::QosPolicy, QOS_POLICY_FILE, "qos-policy.conf", assignments) else {
+            return;
+        };
+        config.qos_policy = qos_policy::read(&source, config, &mut self.report).map(Arc::new);
+        if config.qos_policy.is_none() {
+            self.release(Role::QosPolicy, &source);
+        }
+    }
+
+    pub(super) fn prefix_routes(&mut self, config: &mut Config, assignments: &Assignments) {
+        let opened = self.open_optional(Role::PrefixRoutes, PREFIX_ROUTES_FILE, "prefix-routes.conf", assignments);
+        let Some(source) = opened else { return };
+        config.sa.prefix_routes = prefix_routes::read(&source, &mut self.report);
+        if config.sa.prefix_routes.is_empty() {
+            self.release(Role::PrefixRoutes, &source);
+        }
+    }
+
+    /// A file that says nothing is not in use, so it may be deleted. One that was in use must not be emptied by
+    /// accident: a comment in it shows that its author means it.
+    fn release(&mut self, role: Role, source: &Source) {
+        if self.previous().is_some_and(|previous| previous.get(role).is_some()) {
+            self.report.refuse_empty(source);
+        }
+        self.sources.discard(role);
+    }
+
+    /// A file that OpenSM runs without. It is the one that `key` names, or else the first with the usual name. Its
+    /// absence is an error only if it was in use.
+    fn open_optional(&mut self, role: Role, key: &str, usual: &str, assignments: &Assignments) -> Option<Source> {
+        let named = assignments.get(key);
+        let chosen = named.filter(|named| is_chosen(named)).map(|named| PathBuf::from(&named.value));
+        if let (Store::Disk(search), Some(path)) = (self.store, &chosen)
+            && !search.expects(path)
+        {
+            let warning = Diagnostic::warning(format!("{} does not exist, so rsm runs without it", path.display()));
+            assignments.report(key, warning.help("create the file, or correct its path"), &mut self.report);
+            self.report.lose(&path.file_name().unwrap_or_default().to_string_lossy());
+            return None;
+        }
+        let find = |search: &Search| {
+            let stock = named.and_then(|named| search.locate(Path::new(&named.value)));
+            chosen.or_else(|| stock.into_iter().chain(search.usual(usual, usual)).find(|path| search.expects(path)))
+        };
+        self.open(role, find).unwrap_or_else(|error| {
+            assignments.report(key, error, &mut self.report);
+            None
+        })
+    }
+}

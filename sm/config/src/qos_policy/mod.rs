@@ -1,0 +1,110 @@
+//! OpenSM's QoS policy: which service level, and which limits, a path gets from the SA.
+
+mod digest;
+mod parser;
+mod ranges;
+mod tokens;
+mod ulps;
+mod values;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use mad_wire::{Mtu, PortNum, Rate};
+use rsm_text::{Diagnostic, Source};
+
+pub use self::ranges::Ranges;
+use crate::Config;
+use crate::report::Report;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QosPolicy {
+    /// Rules refer to them by position. A line of `qos-ulps` that names GUIDs has a group of its own.
+    pub groups: Vec<PortGroup>,
+    /// The first that matches decides. Those of `qos-ulps` come last, wherever that section stands.
+    pub rules: Vec<QosRule>,
+    /// For a query that no rule matches.
+    pub default: Arc<QosLevel>,
+}
+
+/// A port is in the group if any field takes it in.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PortGroup {
+    pub guids: Ranges,
+    /// Each is a node's name and the number of its port.
+    pub port_names: BTreeSet<(String, PortNum)>,
+    /// The members of these partitions, full or limited.
+    pub pkeys: Ranges,
+    /// The same by name.
+    pub partitions: BTreeSet<String>,
+    pub has_cas: bool,
+    pub has_switches: bool,
+    pub has_routers: bool,
+    /// The master's own port.
+    pub has_manager: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct QosLevel {
+    /// The levels of `qos-ulps` have none.
+    pub name: Option<String>,
+    pub sl: u8,
+    pub mtu_limit: Option<Mtu>,
+    pub rate_limit: Option<Rate>,
+    /// It takes the place of the subnet's timeout.
+    pub packet_life: Option<u8>,
+    /// The partitions that its paths may be in. If there are none, any will do.
+    pub pkeys: Ranges,
+}
+
+/// A query has to meet every field that is not empty. It does not meet one whose component it leaves out.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct QosRule {
+    /// Where the rule starts in its file.
+    pub line: usize,
+    /// Positions in [`QosPolicy::groups`]. The port has to be in one of these groups.
+    pub sources: Vec<usize>,
+    pub destinations: Vec<usize>,
+    pub service_ids: Ranges,
+    pub classes: Ranges,
+    /// Without the full-member bit.
+    pub pkeys: Ranges,
+    pub level: Arc<QosLevel>,
+}
+
+/// A policy and its warnings, or its error. There is no policy in a file that has only comments. `config` has the
+/// partitions and the tables that the policy is checked against.
+pub fn parse_qos_policy(
+    source: &Source,
+    config: &Config,
+) -> Result<(Option<QosPolicy>, Vec<Diagnostic>), Vec<Diagnostic>> {
+    let mut report = Report::default();
+    let policy = read(source, config, &mut report);
+    report.finish(policy)
+}
+
+pub(crate) fn read(source: &Source, config: &Config, report: &mut Report) -> Option<QosPolicy> {
+    match parser::parse(source, config, report) {
+        Ok(policy) => policy,
+        Err(mistake) => {
+            report.at(source, source.span_of(mistake.place), Diagnostic::error(mistake.message).help(mistake.cure));
+            None
+        }
+    }
+}
+
+/// The first error in a file. What follows a misplaced keyword cannot be read with any confidence.
+struct Mistake<'a> {
+    /// A slice of the file's text.
+    place: &'a str,
+    message: String,
+    cure: String,
+}
+
+impl<'a> Mistake<'a> {
+    fn new(place: &'a str, message: impl Into<String>, cure: impl Into<String>) -> Mistake<'a> {
+        Mistake { place, message: message.into(), cure: cure.into() }
+    }
+}
+
+type Read<'a, T> = Result<T, Mistake<'a>>;

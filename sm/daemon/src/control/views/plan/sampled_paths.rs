@@ -1,0 +1,92 @@
+//! The SLs of paths in a takeover. Only the running master knows its own, so it is asked for a sample of them.
+
+use mad_wire::sa::PathRecord;
+use mad_wire::{Mad, PKey};
+use sm_api::{Changes, NotCompared, SettingChange, Subject};
+use sm_core::fabric::{Fabric, PortId};
+use sm_core::plan::Plan;
+use sm_core::sa::Traffic;
+
+use super::levels::{Levels, describe, end_ports};
+
+const MOST: usize = 1024;
+/// rdma_cm's for Lustre, iSER, NVMe over Fabrics, RDS and NFS. They show a policy that the master has and rsm lacks.
+const STORAGE_SERVICES: [u64; 5] = [0x106_03db, 0x106_0cbc, 0x106_1144, 0x106_48ca, 0x106_4e51];
+
+/// One query for the running master.
+pub struct Sample {
+    pub request: Mad,
+    ends: [PortId; 2],
+    traffic: Traffic,
+    /// What rsm's QoS policy would answer, if there is one.
+    sl: Option<u8>,
+}
+
+/// The usual traffic between two hosts, and one query for each rule of the QoS policy.
+pub(super) fn choose(fabric: &Fabric, plan: &Plan) -> Vec<Sample> {
+    let levels = Levels::of(plan, fabric);
+    let mut ports = Vec::new();
+    for id in end_ports(fabric) {
+        if let Some(port) = fabric.port(id).filter(|port| port.info.lid.is_unicast()) {
+            ports.push((id, port.info.lid, levels.rules_of(fabric, id)));
+        }
+    }
+    let mut queries = Vec::new();
+    if let [from, to, ..] = &ports[..] {
+        let none = Traffic::default();
+        let ipoib = Traffic { pkey: Some(PKey::DEFAULT.full()), ..none };
+        let storage = STORAGE_SERVICES.map(|id| Traffic { service_id: Some(id), ..ipoib });
+        queries.extend([none, ipoib].into_iter().chain(storage).map(|traffic| (from, to, traffic)));
+    }
+    for (position, rule) in levels.rules().iter().enumerate().take(MOST - queries.len()) {
+        let Some(from) = ports.iter().find(|(.., rules)| rules.is_source_of(position)) else { continue };
+        let Some(to) = ports.iter().find(|(id, _, rules)| *id != from.0 && rules.is_destination_of(position)) else {
+            continue;
+        };
+        let traffic = Traffic {
+            service_id: rule.service_ids.first(),
+            qos_class: rule
+                .classes
+                .first()
+                .and_then(|class| u16::try_from(class).ok())
+                .filter(|&class| class < 1 << 12),
+            pkey: rule.pkeys.first().map(|pkey| PKey(pkey as u16).full()),
+        };
+        if !queries.iter().any(|query| (query.0.0, query.1.0, query.2) == (from.0, to.0, traffic)) {
+            queries.push((from, to, traffic));
+        }
+    }
+    let mut samples = Vec::new();
+    for ((from, slid, from_rules), (to, dlid, to_rules), traffic) in queries {
+        let sl = levels.matcher.as_ref().map(|matcher| matcher.level(from_rules, to_rules, &traffic).sl);
+        samples.push(Sample { request: traffic.request(*slid, *dlid), ends: [*from, *to], traffic, sl });
+    }
+    samples
+}
+
+/// `shown` are the samples that the master gave a path for.
+pub(super) fn compare(fabric: &Fabric, plan: &Plan, shown: &[(Sample, PathRecord)], changes: &mut Changes) {
+    let mut alike = 0;
+    for (sample, path) in shown {
+        let partition = plan.config.policy.partitions.iter().find(|partition| partition.pkey == path.pkey.base());
+        let sl = sample.sl.or(partition.map(|partition| partition.sl)).unwrap_or(0);
+        if sl == path.sl {
+            alike += 1;
+            continue;
+        }
+        changes.settings.push(SettingChange {
+            subject: Subject::PathSls,
+            setting: format!("the SL of {}", describe(fabric, sample.ends, &sample.traffic)),
+            before: Some(path.sl.to_string()),
+            after: Some(sl.to_string()),
+            ports: Vec::new(),
+        });
+    }
+    let reason = match shown.len() {
+        0 => "the SLs that the running master gives paths".into(),
+        asked => {
+            format!("the SLs of paths beyond a sample of {asked} from the running master, of which {alike} would stay")
+        }
+    };
+    changes.not_compared.push(NotCompared { subjects: vec![Subject::PathSls], reason, ports: Vec::new() });
+}
