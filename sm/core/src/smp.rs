@@ -55,7 +55,7 @@ pub enum Effort {
     OneWay,
 }
 
-/// One SMP to send. Its tag comes back with the outcome.
+/// One MAD to send. Its tag comes back with the outcome. An SMP goes by directed route, and any other class by LID.
 #[derive(Debug)]
 pub struct Request<Tag> {
     pub tag: Tag,

@@ -125,10 +125,7 @@ impl Snapshot {
 
     /// How to reach the QP1 of a port, in the default partition.
     pub fn gsi_address(&self, lid: Lid) -> Address {
-        let keys = self.fabric.port(self.fabric.local).and_then(|port| port.pkeys.as_deref()).unwrap_or_default();
-        let index = |key| keys.iter().position(|held| *held == key);
-        let pkey_index = index(PKey::DEFAULT.full()).or(index(PKey::DEFAULT)).unwrap_or(0) as u16;
-        Address { pkey_index, sl: self.config.subnet.sm_sl, ..Address::gsi(lid) }
+        Address { sl: self.config.subnet.sm_sl, ..self.fabric.gsi_address(lid) }
     }
 
     /// Follows the tables that the switches hold from the end port `from` to `lid`, and calls `visit` for each cable.

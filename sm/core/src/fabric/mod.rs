@@ -10,7 +10,7 @@ mod view;
 use std::sync::Arc;
 
 use mad_wire::smp::{PortInfo, PortState};
-use mad_wire::{Guid, LinkSpeed, Mtu, PortNum};
+use mad_wire::{Address, Guid, Lid, LinkSpeed, Mtu, PKey, PortNum};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
@@ -137,6 +137,14 @@ impl Fabric {
         let port = self.port(id)?;
         let far = port.peer.and_then(|peer| self.port(peer)).unwrap_or(port);
         Some(port.mtu_with(far, cap))
+    }
+
+    /// How the manager reaches the QP1 of a port, in the default partition.
+    pub fn gsi_address(&self, lid: Lid) -> Address {
+        let Some(own) = self.port(self.local) else { return Address::gsi(lid) };
+        let index = |key| own.pkeys.as_deref()?.iter().position(|held| *held == key);
+        let pkey_index = index(PKey::DEFAULT.full()).or(index(PKey::DEFAULT)).unwrap_or(0) as u16;
+        Address { pkey_index, sl: own.info.master_sm_sl, ..Address::gsi(lid) }
     }
 
     pub fn node_mut(&mut self, guid: Guid) -> Option<&mut Node> {

@@ -46,49 +46,48 @@ port_settings! {
     partition_enforcement_outbound: bool,
 }
 
-/// Something that a link can do without. A device that refuses it is reported, and is used all the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum OptionalSetting {
-    NeighborMtu,
-    OperationalVls,
-    InboundEnforcement,
-    OutboundEnforcement,
-    MasterSmSl,
-    SubnetTimeout,
-    LinkDownDefaultState,
-    VlHighLimit,
-    VlStallCount,
-    HoqLife,
-    LocalPhyErrors,
-    OverrunErrors,
-    SlToVl,
-    VlArbitration,
-    MulticastFdbTop,
-    SwitchLifeTime,
+macro_rules! optional_settings {
+    ($($setting:ident => $name:literal),* $(,)?) => {
+        /// Something that a link can do without. A device that refuses it is reported, and is used all the same.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum OptionalSetting { $($setting),* }
+
+        impl OptionalSetting {
+            pub const ALL: [OptionalSetting; [$($name),*].len()] = [$(Self::$setting),*];
+        }
+
+        impl fmt::Display for OptionalSetting {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(match self { $(Self::$setting => $name),* })
+            }
+        }
+    };
+}
+
+// Each is named as in the specification. Those up to OverrunErrors are the fields of `PortSettings`.
+optional_settings! {
+    NeighborMtu => "NeighborMTU",
+    OperationalVls => "OperationalVLs",
+    InboundEnforcement => "PartitionEnforcementInbound",
+    OutboundEnforcement => "PartitionEnforcementOutbound",
+    MasterSmSl => "MasterSMSL",
+    SubnetTimeout => "SubnetTimeOut",
+    LinkDownDefaultState => "LinkDownDefaultState",
+    VlHighLimit => "VLHighLimit",
+    VlStallCount => "VLStallCount",
+    HoqLife => "HOQLife",
+    LocalPhyErrors => "LocalPhyErrors",
+    OverrunErrors => "OverrunErrors",
+    SlToVl => "the SL-to-VL table",
+    VlArbitration => "the VL arbitration table",
+    MulticastFdbTop => "MulticastFDBTop",
+    SwitchLifeTime => "the switch's LifeTimeValue",
 }
 
 impl OptionalSetting {
-    pub const ALL: [OptionalSetting; 16] = [
-        Self::NeighborMtu,
-        Self::OperationalVls,
-        Self::InboundEnforcement,
-        Self::OutboundEnforcement,
-        Self::MasterSmSl,
-        Self::SubnetTimeout,
-        Self::LinkDownDefaultState,
-        Self::VlHighLimit,
-        Self::VlStallCount,
-        Self::HoqLife,
-        Self::LocalPhyErrors,
-        Self::OverrunErrors,
-        Self::SlToVl,
-        Self::VlArbitration,
-        Self::MulticastFdbTop,
-        Self::SwitchLifeTime,
-    ];
-
+    /// Whether it is one of the [`PortSettings`].
     pub fn is_of_port_info(self) -> bool {
-        !matches!(self, Self::SlToVl | Self::VlArbitration | Self::MulticastFdbTop | Self::SwitchLifeTime)
+        self <= Self::OverrunErrors
     }
 
     /// Copies this setting's field, if it is one of PortInfo.
@@ -106,38 +105,16 @@ impl OptionalSetting {
             Self::HoqLife => to.hoq_life = from.hoq_life,
             Self::LocalPhyErrors => to.local_phy_errors = from.local_phy_errors,
             Self::OverrunErrors => to.overrun_errors = from.overrun_errors,
-            Self::SlToVl | Self::VlArbitration | Self::MulticastFdbTop | Self::SwitchLifeTime => {}
+            _ => {}
         }
-    }
-}
-
-impl fmt::Display for OptionalSetting {
-    /// As the specification names it.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NeighborMtu => "NeighborMTU",
-            Self::OperationalVls => "OperationalVLs",
-            Self::InboundEnforcement => "PartitionEnforcementInbound",
-            Self::OutboundEnforcement => "PartitionEnforcementOutbound",
-            Self::MasterSmSl => "MasterSMSL",
-            Self::SubnetTimeout => "SubnetTimeOut",
-            Self::LinkDownDefaultState => "LinkDownDefaultState",
-            Self::VlHighLimit => "VLHighLimit",
-            Self::VlStallCount => "VLStallCount",
-            Self::HoqLife => "HOQLife",
-            Self::LocalPhyErrors => "LocalPhyErrors",
-            Self::OverrunErrors => "OverrunErrors",
-            Self::SlToVl => "the SL-to-VL table",
-            Self::VlArbitration => "the VL arbitration table",
-            Self::MulticastFdbTop => "MulticastFDBTop",
-            Self::SwitchLifeTime => "the switch's LifeTimeValue",
-        })
     }
 }
 
 /// A set of [`OptionalSetting`]s.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct OptionalSettings(u32);
+
+const _: () = assert!(OptionalSetting::ALL.len() <= u32::BITS as usize);
 
 impl OptionalSettings {
     pub fn contains(self, setting: OptionalSetting) -> bool {

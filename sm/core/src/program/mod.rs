@@ -50,6 +50,12 @@ trait Table: Sync {
         false
     }
 
+    /// Whether its MADs are no SMPs. They are routed by LID over Active links, so they wait until all else is done. A
+    /// device may lack their agent, so silence is no fault of the node's.
+    fn is_routed_by_lid(&self) -> bool {
+        false
+    }
+
     /// What reads the table from a device, where a preview needs that.
     fn read(&self, _context: Context, _port: Located) -> Option<Box<dyn Job>> {
         None
@@ -77,12 +83,12 @@ enum Step {
     Send(Box<dyn Job>),
 }
 
-/// SMPs for one port that are sent together, and judged together.
+/// MADs for one port that are sent together, and judged together.
 pub trait Job: Send {
     /// For messages, such as "Set of its P_Key table".
     fn name(&self) -> &'static str;
 
-    /// Gives the SMPs, of which there is at least one.
+    /// Gives the MADs, of which there is at least one.
     fn start(&mut self, fabric: &mut Fabric, id: PortId) -> Vec<Mad>;
 
     /// Enters the replies, which are in the order of the requests and may be refusals. An error blocks the port.
@@ -90,6 +96,9 @@ pub trait Job: Send {
 
     /// Some SMP got no reply, or the link changed meanwhile. The port may hold what it did before, or what was sent.
     fn abandon(&self, _fabric: &mut Fabric, _id: PortId) {}
+
+    /// Takes the place of [`Job::abandon`] and of a fault, where a MAD that is routed by LID got no reply.
+    fn on_silence(&self, _fabric: &mut Fabric, _id: PortId) {}
 
     /// Whether a fault of this job makes the whole node unfit, and not only its port.
     fn concerns_whole_node(&self) -> bool {
@@ -191,8 +200,16 @@ pub enum Change {
         before: u8,
         after: u8,
     },
-    /// Any other optional field of PortInfo or SwitchInfo.
+    /// Any other optional setting.
     Setting(OptionalSetting),
+    /// The same, with its values in words.
+    Value {
+        setting: OptionalSetting,
+        before: String,
+        after: String,
+    },
+    /// The setting could not be read, and so may change.
+    Unread(OptionalSetting),
     /// Whole tables, by index. `before` is `None` where the table has not been read.
     PKeys {
         before: Option<Vec<PKey>>,

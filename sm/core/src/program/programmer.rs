@@ -1,7 +1,7 @@
 //! Working through the ports whose tables may differ from the plan, each at its own pace.
 
-use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, VecDeque};
 
 use mad_wire::{Guid, Key, Mad, PortNum};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -19,6 +19,8 @@ const MOST_IDLE_PORTS: usize = 2048;
 const STRIKES: u8 = 3;
 /// A port that refuses every optional field needs about 20 jobs. One that needs more undoes what it is told.
 const MOST_JOBS: u8 = 64;
+/// Jobs that are routed by LID share the sender's window with SMPs. Devices that ignore them must leave most of it free.
+const MOST_ROUTED_JOBS: usize = 32;
 
 /// Names one SMP of one port's job.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +32,7 @@ pub struct JobTag {
 struct RunningJob {
     job: Box<dyn Job>,
     priority: Priority,
+    is_routed_by_lid: bool,
     linked_at: Stamp,
     replies: Vec<(u16, Mad)>,
     outstanding: usize,
@@ -41,6 +44,8 @@ pub(crate) enum JobEnd {
     Nothing,
     /// The port is not as it was thought to be. It waits until its node has been read and [`PortProgrammer::resume`]d.
     LookAgain(Guid),
+    /// A job that is routed by LID has ended. The sweep that began it may have been reported already.
+    News,
     /// The port or its node is given up on, until [`PortProgrammer::retry`].
     Failed(NodeFault),
 }
@@ -49,7 +54,7 @@ pub(crate) enum JobEnd {
 ///
 /// The reconciler marks the ports that may need something. For each in turn, the first table that has a step to take
 /// gets one job. When that ends, the port and its peer are looked at again. So a port never has two jobs at once, and it
-/// waits for nothing but the far end of its own cable.
+/// waits for nothing but the far end of its own cable. Only the tables that are routed by LID wait for the whole fabric.
 #[derive(Default)]
 pub(crate) struct PortProgrammer {
     /// Of normal and of background priority.
@@ -60,6 +65,10 @@ pub(crate) struct PortProgrammer {
     strikes: FxHashMap<PortId, u8>,
     waiting_for_look: FxHashSet<PortId>,
     waiting_for_routes: FxHashSet<PortId>,
+    /// The ports whose next job is routed by LID.
+    waiting_for_traffic: BTreeSet<PortId>,
+    /// How many of `running` are such jobs.
+    routed_jobs: usize,
     /// The external ports of switches whose port 0 is about to change its M_Key.
     waiting_for_key: FxHashMap<Guid, Vec<PortId>>,
     /// The ports that may go on although that wakes a host, with the link that this was decided for.
@@ -135,9 +144,34 @@ impl PortProgrammer {
         self.outboxes[queue].pop_front()
     }
 
+    /// The next MAD of a table that is routed by LID. The caller has seen to it that the routes are in place.
+    pub fn poll_routed(
+        &mut self,
+        view: &mut FabricView,
+        plan: &Plan,
+        is_quarantined: impl Fn(Guid) -> bool,
+    ) -> Option<Request<JobTag>> {
+        while self.is_idle() && self.routed_jobs < MOST_ROUTED_JOBS {
+            let id = self.waiting_for_traffic.pop_first()?;
+            let Some(located @ (_, _, port)) = view.fabric.locate(id) else { continue };
+            // Whatever ends one of these conditions has the port marked again.
+            if self.running.contains_key(&id) || is_quarantined(id.node) || port.linked_at > plan.as_of {
+                continue;
+            }
+            let context = Context { fabric: &view.fabric, plan };
+            for table in TABLES.into_iter().filter(|table| table.is_routed_by_lid()) {
+                if let Step::Send(job) = table.next_step(context, located, Routes::InPlace) {
+                    self.start(&mut view.fabric, id, job, Priority::Background);
+                    return self.outboxes[queue_of(Priority::Background)].pop_front();
+                }
+            }
+        }
+        None
+    }
+
     /// How many marks are still to be looked at.
     pub fn queued(&self) -> usize {
-        self.queues.iter().map(VecDeque::len).sum()
+        self.queues.iter().map(VecDeque::len).sum::<usize>() + self.waiting_for_traffic.len()
     }
 
     pub fn is_blocked(&self, id: PortId) -> bool {
@@ -159,6 +193,7 @@ impl PortProgrammer {
         for table in TABLES.into_iter().filter(|table| !is_blocked || table.is_of_whole_node()) {
             match table.next_step(context, located, routes) {
                 Step::Nothing => {}
+                Step::Send(_) if table.is_routed_by_lid() => drop(self.waiting_for_traffic.insert(id)),
                 Step::Send(job) => return Some(job),
                 Step::AwaitRoutes => {
                     self.waiting_for_routes.insert(id);
@@ -194,8 +229,11 @@ impl PortProgrammer {
         let Some(port) = fabric.port(id).filter(|_| !mads.is_empty()) else { return };
         let outstanding = mads.len();
         let replies = Vec::with_capacity(outstanding);
+        let is_routed_by_lid = !mads[0].class().is_smp();
+        self.routed_jobs += usize::from(is_routed_by_lid);
+        let linked_at = port.linked_at;
         self.running
-            .insert(id, RunningJob { job, priority, linked_at: port.linked_at, replies, outstanding, failure: None });
+            .insert(id, RunningJob { job, priority, is_routed_by_lid, linked_at, replies, outstanding, failure: None });
         for (mad, position) in mads.into_iter().zip(0..) {
             let request = Request::new(JobTag { port: id, position }, Target::Port(id), mad, priority);
             self.outboxes[queue_of(priority)].push_back(request);
@@ -215,6 +253,7 @@ impl PortProgrammer {
             return JobEnd::Nothing;
         }
         let running = entry.remove();
+        self.routed_jobs -= usize::from(running.is_routed_by_lid);
         self.mark(id, running.priority);
         if let Some(peer) = view.fabric.peer(id) {
             self.mark(peer, running.priority);
@@ -231,13 +270,17 @@ impl PortProgrammer {
     }
 
     fn end(&mut self, fabric: &mut Fabric, id: PortId, running: RunningJob) -> JobEnd {
-        let RunningJob { job, linked_at, mut replies, failure, .. } = running;
+        let RunningJob { job, is_routed_by_lid, linked_at, mut replies, failure, .. } = running;
         if fabric.port(id).is_none_or(|port| port.linked_at != linked_at) {
             // The Set may have landed on the new link.
             job.abandon(fabric, id);
             return self.look_again(id);
         }
         if let Some(failure) = failure {
+            if is_routed_by_lid && failure != Failure::Forbidden {
+                job.on_silence(fabric, id);
+                return JobEnd::News;
+            }
             job.abandon(fabric, id);
             return match failure {
                 Failure::Forbidden => JobEnd::Nothing,
@@ -249,7 +292,7 @@ impl PortProgrammer {
         let jobs = self.jobs_in_a_row.entry(id).or_default();
         *jobs = jobs.saturating_add(1);
         let fault = match job.finish(fabric, id, &replies) {
-            Ok(()) if *jobs < MOST_JOBS => return JobEnd::Nothing,
+            Ok(()) if *jobs < MOST_JOBS => return if is_routed_by_lid { JobEnd::News } else { JobEnd::Nothing },
             Ok(()) => Fault::NotTaken { what: "its settings for long" },
             Err(fault) => fault,
         };
@@ -319,9 +362,14 @@ impl PortProgrammer {
         !self.marked.is_empty()
     }
 
-    /// Whether nothing is going on, and nothing will until something else changes.
+    /// Whether no SMP is under way, and none will be until something else changes.
     pub fn is_idle(&self) -> bool {
-        !self.has_queue() && self.running.is_empty() && self.waiting_for_look.is_empty()
+        !self.has_queue() && self.running.len() == self.routed_jobs && self.waiting_for_look.is_empty()
+    }
+
+    /// Whether some table that is routed by LID is being written, or is still to be.
+    pub fn has_routed_work(&self) -> bool {
+        self.routed_jobs > 0 || !self.waiting_for_traffic.is_empty()
     }
 
     /// Gives back the room that a large change has taken.

@@ -84,6 +84,10 @@ impl Reconciler {
     pub(super) fn on_job_end(&mut self, end: JobEnd) {
         match end {
             JobEnd::Nothing => {}
+            JobEnd::News => {
+                self.begin_sweep(Cause::Retry);
+                self.reporting.note_news();
+            }
             JobEnd::LookAgain(guid) => self.discovery.look(&self.view, guid, Depth::Ports, Priority::Normal),
             JobEnd::Failed(fault) => self.on_failed_set(fault),
         }

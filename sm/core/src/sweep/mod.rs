@@ -185,7 +185,15 @@ impl Reconciler {
 
     fn poll_ports(&mut self, priority: Priority) -> Option<Request<Tag>> {
         let plan = self.planning.in_force.as_ref()?;
-        let request = self.ports.poll(&mut self.view, plan, priority, |guid| self.faults.is_quarantined(guid));
+        let is_quarantined = |guid| self.faults.is_quarantined(guid);
+        let mut request = self.ports.poll(&mut self.view, plan, priority, is_quarantined);
+        if request.is_none()
+            && priority == Priority::Background
+            && self.ports.has_routed_work()
+            && self.carries_traffic()
+        {
+            request = self.ports.poll_routed(&mut self.view, plan, is_quarantined);
+        }
         request.map(|request| request.map_tag(|tag| Tag(Owner::Port(tag))))
     }
 

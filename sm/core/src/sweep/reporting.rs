@@ -115,7 +115,7 @@ impl Reconciler {
         self.actions.push_back(Action::Publish(snapshot));
     }
 
-    /// Whether nothing is left to do but to wait for probes.
+    /// Whether nothing is left to do but to wait for probes, and for the tables that are routed by LID.
     pub(super) fn has_done_its_part(&self) -> bool {
         let is_planned = self.is_routed() && self.planning.is_idle(&self.config);
         is_planned && self.ports.is_idle() && self.discovery.has_read_all() && !self.routes.has_hosts_waiting()
@@ -123,7 +123,8 @@ impl Reconciler {
 
     /// Whether nothing at all is left to do, but for the tries that back-offs and light sweeps make.
     pub fn is_idle(&self) -> bool {
-        self.has_done_its_part() && self.discovery.is_idle() && self.discovery.newcomers().is_empty()
+        let is_discovered = self.discovery.is_idle() && self.discovery.newcomers().is_empty();
+        self.has_done_its_part() && is_discovered && !self.ports.has_routed_work()
     }
 
     /// When the sweep ends, if nothing else happens. An unanswered probe is no problem yet, so the sweep waits for it,

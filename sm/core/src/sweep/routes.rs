@@ -73,6 +73,12 @@ impl Reconciler {
         self.planning.in_force.is_some() && self.planning.is_current() && !is_writing
     }
 
+    /// Whether the routes are in place, and no host waits to go Active behind them.
+    pub(super) fn carries_traffic(&self) -> bool {
+        let holds_hosts_back = |as_of| self.ports.has_ports_routed_by(&self.view.fabric, as_of);
+        self.is_routed() && !self.routes.routed_as_of.is_some_and(holds_hosts_back)
+    }
+
     /// What the switches hold, or which of them can be written to, has changed. Writing goes on after the next plan.
     pub(super) fn restart_writes(&mut self) {
         self.lfts.stop();

@@ -146,6 +146,7 @@ pub(crate) async fn run_jobs(smps: &Smps, view: &mut FabricView, jobs: Vec<(Port
     struct Running {
         port: PortId,
         job: Box<dyn Job>,
+        is_routed_by_lid: bool,
         replies: Vec<Option<Mad>>,
         outstanding: usize,
         failure: Option<Failure>,
@@ -160,13 +161,21 @@ pub(crate) async fn run_jobs(smps: &Smps, view: &mut FabricView, jobs: Vec<(Port
         {
             let mads = job.start(&mut view.fabric, port);
             let outstanding = mads.len();
+            let is_routed_by_lid = mads.iter().any(|mad| !mad.class().is_smp());
             for (position, mad) in mads.into_iter().enumerate() {
                 sender.send(view, (number, position), Target::Port(port), mad);
             }
             if outstanding > 0 {
                 running.insert(
                     number,
-                    Running { port, job, replies: vec![None; outstanding], outstanding, failure: None },
+                    Running {
+                        port,
+                        job,
+                        is_routed_by_lid,
+                        replies: vec![None; outstanding],
+                        outstanding,
+                        failure: None,
+                    },
                 );
             }
         }
@@ -178,9 +187,13 @@ pub(crate) async fn run_jobs(smps: &Smps, view: &mut FabricView, jobs: Vec<(Port
         }
         state.outstanding -= 1;
         if state.outstanding == 0
-            && let Some(Running { port, job, replies, failure, .. }) = running.remove(&number)
+            && let Some(Running { port, job, is_routed_by_lid, replies, failure, .. }) = running.remove(&number)
         {
             let finished = match failure {
+                Some(_) if is_routed_by_lid => {
+                    job.on_silence(&mut view.fabric, port);
+                    Ok(())
+                }
                 Some(failure) => Err(Fault::Failed { request: job.name(), failure }),
                 None => job.finish(&mut view.fabric, port, &replies.into_iter().flatten().collect::<Vec<_>>()),
             };

@@ -1,5 +1,5 @@
 //! Getting SMPs to their nodes. Silence is never taken at its word: the sender tries another route, and any other
-//! M_Key that the port may hold, before it gives up on a node.
+//! M_Key that the port may hold, before it gives up on a node. A MAD of another class has one way only, by its LID.
 
 use std::collections::VecDeque;
 use std::io::ErrorKind;
@@ -126,7 +126,21 @@ impl<'a, Tag> Sender<'a, Tag> {
         if let Target::Port(id) = request.target {
             request.target = agent_of(&view.fabric, id);
         }
-        self.dispatch(view, PendingSmp { request, attempt: 0, silences: 0, is_given_up: false });
+        let pending = PendingSmp { request, attempt: 0, silences: 0, is_given_up: false };
+        if pending.request.mad.class().is_smp() {
+            self.dispatch(view, pending)
+        } else {
+            self.dispatch_by_lid(view, pending)
+        }
+    }
+
+    fn dispatch_by_lid(&mut self, view: &FabricView, pending: PendingSmp<Tag>) {
+        let id = pending.request.target.port();
+        let Some(lid) = view.fabric.port(id).map(|port| port.info.lid).filter(|lid| lid.is_unicast()) else {
+            return self.failed.push_back(pending.request.tag);
+        };
+        let packet = Packet { address: view.fabric.gsi_address(lid), mad: pending.request.mad.clone() };
+        self.batch.push_at(wire_priority(pending.request.priority), pending, Recipient::Node(id.node.0), packet);
     }
 
     fn dispatch(&mut self, view: &FabricView, mut pending: PendingSmp<Tag>) {
@@ -192,10 +206,14 @@ impl<'a, Tag> Sender<'a, Tag> {
         pending: PendingSmp<Tag>,
         result: Result<Mad, mad_io::Failure>,
     ) -> Option<(Tag, Outcome)> {
+        let is_smp = pending.request.mad.class().is_smp();
         let outcome = match result {
             Ok(reply) => Ok(reply),
             Err(mad_io::Failure::Refused(reply)) => Err(Failure::Refused(reply)),
             Err(mad_io::Failure::Forbidden) => return Some((pending.request.tag, Err(Failure::Forbidden))),
+            Err(mad_io::Failure::Silent | mad_io::Failure::NotSent(ErrorKind::InvalidInput)) if !is_smp => {
+                Err(Failure::Silent)
+            }
             // The local port is asked inside `write`, so a wrong M_Key comes back from there as an error.
             Err(mad_io::Failure::Silent | mad_io::Failure::NotSent(ErrorKind::InvalidInput)) => {
                 return self.on_silence(view, pending).map(|tag| (tag, Err(Failure::Silent)));
@@ -203,6 +221,9 @@ impl<'a, Tag> Sender<'a, Tag> {
             Err(mad_io::Failure::NotSent(kind)) => return Some((pending.request.tag, Err(Failure::NotSent(kind)))),
         };
         let Request { tag, target, mad, .. } = pending.request;
+        if !is_smp {
+            return Some((tag, outcome));
+        }
         if let Some(silence) = self.silences.get_mut(&target) {
             *silence = Silence { attempt: silence.attempt, ..Silence::default() };
         }
@@ -275,6 +296,9 @@ impl<'a, Tag> Sender<'a, Tag> {
         let keyring = self.smps.keyring().read().clone();
         let now = Instant::now();
         self.batch.revise(|pending, packet, stage| {
+            if !packet.mad.class().is_smp() {
+                return Revision::Keep;
+            }
             let target = pending.request.target;
             let silence = self.silences.get(&target).copied().unwrap_or_default();
             let is_dead = silence.dead_until.is_some_and(|until| now < until);

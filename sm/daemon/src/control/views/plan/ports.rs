@@ -20,6 +20,7 @@ pub(super) fn compare(context: Context, faults: &[&NodeFault], changes: &mut Cha
     let mut alike: BTreeMap<Setting, Vec<Port>> = BTreeMap::new();
     let mut unread_pkeys = Vec::new();
     let mut unread_qos = Vec::new();
+    let mut unread_others: BTreeMap<OptionalSetting, Vec<Port>> = BTreeMap::new();
     for (id, change) in program::preview(context) {
         let port = port(context.fabric, id);
         let setting = match change {
@@ -37,6 +38,10 @@ pub(super) fn compare(context: Context, faults: &[&NodeFault], changes: &mut Cha
             }
             Change::QosTables if has_fault(id) => {
                 unread_qos.push(port);
+                continue;
+            }
+            Change::Unread(setting) => {
+                unread_others.entry(setting).or_default().push(port);
                 continue;
             }
             // The routes are counted apart.
@@ -59,6 +64,9 @@ pub(super) fn compare(context: Context, faults: &[&NodeFault], changes: &mut Cha
             Change::State { before, after } => valued(Subject::Other, "PortState", before, after),
             Change::LftTop { before, after } => valued(Subject::Other, "LinearFDBTop", before, after),
             Change::Setting(setting) => (subject_of(setting), setting.to_string(), None),
+            Change::Value { setting, before, after } => {
+                valued(subject_of(setting), &setting.to_string(), before, after)
+            }
         };
         alike.entry(setting).or_default().push(port);
     }
@@ -74,6 +82,10 @@ pub(super) fn compare(context: Context, faults: &[&NodeFault], changes: &mut Cha
         if !ports.is_empty() {
             changes.not_compared.push(NotCompared { subjects: vec![subject], reason: reason.into(), ports });
         }
+    }
+    for (setting, ports) in unread_others {
+        let reason = format!("{setting}, which could not be read");
+        changes.not_compared.push(NotCompared { subjects: vec![subject_of(setting)], reason, ports });
     }
 }
 
