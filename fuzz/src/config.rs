@@ -58,13 +58,16 @@ pub fn settings_seeds() -> Inputs {
                 qos_ca_vlarb_low 0:4\nmax_op_vls 2\nsubnet_prefix 0xfe80000000000001\nfdr10 1\npacket_life_time 0x13\n";
     let tuned = "lmc 2\nlmc_esp0 TRUE\nmax_neighbor_mtu 4\nmax_wire_smps 0\ntransaction_timeout 9\npart_enforce in\n\
                  sminfo_polling_timeout 500\nmaster_sm_priority 14\nsm_sl 1\nno_partition_enforcement TRUE\n";
+    let devices = "force_link_speed 3\nforce_link_speed_ext 30\nforce_link_width 2\nfdr10 2\ncongestion_control TRUE\n\
+                   cc_sw_cong_setting_control_map 5\ncc_sw_cong_setting_victim_mask 0x6\ncc_cct 0:0,1:8\n\
+                   cc_ca_cong_setting_control_map 1\ncc_ca_cong_setting_ccti_timer 0 150\n";
     let keys = "[keys]\nm_key = 0x5\nm_key_protection = 2\nm_key_lease = '5s'\n[qos]\nenabled = true\n\
                 ca.sl_to_vl = [1, 15]\n[perf]\nhosts = ['n[1-4]']\n";
     let lines =
         sm_config::sample().lines().map(|line| line.strip_prefix('#').filter(|_| line.contains(" = ")).unwrap_or(line));
     let is_setting = |line: &&str| !line.starts_with([' ', '#']) && !line.contains("file") && !line.contains("_map");
     let every_key = lines.filter(is_setting).take_while(|line| !line.contains("[[")).collect::<Vec<_>>().join("\n");
-    [conf, tuned, keys, &every_key].map(Vec::from).into()
+    [conf, tuned, devices, keys, &every_key].map(Vec::from).into()
 }
 
 pub fn last_good(input: &[u8]) -> Used {

@@ -196,7 +196,10 @@ impl World {
                 self.hand_back(arrival);
             }
             (_, method) if method.is_response() => self.hand_back(arrival),
-            (class, _) if class.is_smp() && !for_manager || matches!(class, Class::Perf | Class::Mellanox) => {
+            (class, _)
+                if class.is_smp() && !for_manager
+                    || matches!(class, Class::Perf | Class::Mellanox | Class::Congestion) =>
+            {
                 self.enqueue(arrival)
             }
             _ => self.hand_up(arrival),
@@ -267,6 +270,7 @@ impl World {
         let response = match arrival.packet.mad.class() {
             Class::Perf => self.serve_pma(&arrival)?,
             Class::Mellanox => self.serve_mellanox(&arrival),
+            Class::Congestion => self.serve_congestion(&arrival)?,
             _ => self.serve_smp(&arrival)?,
         };
         let status = response.status();

@@ -65,6 +65,19 @@ impl Sim {
         self.at_port(port, |fabric, id| fabric[id].reregistrations)
     }
 
+    /// Whether the port's link may train at FDR10.
+    pub fn is_fdr10_enabled(&self, port: PortRef) -> bool {
+        self.at_port(port, |fabric, id| fabric[id].fdr10_enabled)
+    }
+
+    /// The entries of the port's GUID table that are in use, each with its index. The port's own is not among them.
+    pub fn alias_guids(&self, port: PortRef) -> Vec<(usize, Guid)> {
+        self.at_port(port, |fabric, id| {
+            let entries = fabric[id].tables.alias_guids.iter().copied().enumerate().skip(1);
+            entries.filter(|(_, guid)| *guid != Guid(0)).collect()
+        })
+    }
+
     /// By index, up to the last entry in use.
     pub fn pkeys(&self, port: PortRef) -> Vec<PKey> {
         self.at_port(port, |fabric, id| {

@@ -9,6 +9,7 @@
 
 mod attachment;
 mod blueprint;
+mod congestion;
 mod device;
 mod engine;
 mod faults;
@@ -28,6 +29,7 @@ mod traps;
 mod virtual_lids;
 
 pub use blueprint::{Blueprint, Cable, Device, EndPort, NodeSpec, Pma, PortRef};
+pub use congestion::CongestionSettings;
 pub use device::counters::Counter;
 pub use faults::Refusal;
 pub use ibsim::serve_ibsim;

@@ -28,6 +28,12 @@ pub enum Quirk {
     RefusesVlArbitration,
     /// It refuses the whole of a Set of PortInfo that changes this field.
     RefusesField(PortField),
+    /// It refuses a Set that changes the enabled widths or speeds, FDR10 among them.
+    RefusesLinkRates,
+    /// It refuses every Set of congestion control.
+    RefusesCongestionSettings,
+    /// It answers such a Set with success and with what it held before.
+    IgnoresCongestionSettings,
     /// An adapter's ports report the GUID of its port 1, as the planes of an XDR port are believed to.
     SharedPortGuid,
     /// Each time its link trains, a port starts with this code of OperationalVLs, or with its VLCap if that is less.

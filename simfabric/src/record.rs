@@ -20,6 +20,7 @@ pub struct Stats {
     pub pma_mads: u64,
     /// The Sets among `pma_mads`, which clear counters.
     pub pma_sets: u64,
+    pub congestion_mads: u64,
     /// The most SMPs that waited at one switch's agent.
     pub most_queued: usize,
     /// Traps sent, with their repeats.

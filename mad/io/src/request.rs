@@ -82,7 +82,7 @@ pub(crate) fn needs_lease(mad: &Mad) -> bool {
     match mad.class() {
         // Managers of any state send each other SMInfo.
         Class::SubnLid | Class::SubnDirected => !is_get && mad.attribute_id() != SmInfo::ID,
-        Class::Perf | Class::Mellanox | Class::Vendor | Class::Unknown(_) => !is_get,
+        Class::Perf | Class::Mellanox | Class::Congestion | Class::Vendor | Class::Unknown(_) => !is_get,
         // Joins and reports go to programs, and change no device.
         Class::SubnAdm => false,
     }

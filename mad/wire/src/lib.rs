@@ -4,6 +4,7 @@
 //! know is kept as `Unknown`. [`Mad::parse`] is the one place where a datagram is refused.
 
 mod attribute;
+pub mod congestion;
 mod ids;
 mod link;
 mod mad;

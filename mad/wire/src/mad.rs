@@ -18,6 +18,7 @@ codes! {
         Perf = 0x04,
         /// Mellanox's class, in which its devices give their firmware versions.
         Mellanox = 0x0a,
+        Congestion = 0x21,
         /// The class in which rsm managers talk to each other. It is from the range that has an OUI, because NVIDIA
         /// keeps giving the lower vendor classes to its firmware.
         Vendor = 0x3c,
@@ -32,7 +33,7 @@ impl Class {
     }
 
     pub fn version(self) -> u8 {
-        if self == Class::SubnAdm { 2 } else { 1 }
+        if matches!(self, Class::SubnAdm | Class::Congestion) { 2 } else { 1 }
     }
 
     /// What tells rsm's class from others with its number: "rsm" in ASCII, which is in the locally administered range.
@@ -43,7 +44,7 @@ impl Class {
     /// Where the attribute starts.
     pub fn data_offset(self) -> usize {
         match self {
-            Class::SubnLid | Class::SubnDirected | Class::Perf => 64,
+            Class::SubnLid | Class::SubnDirected | Class::Perf | Class::Congestion => 64,
             Class::SubnAdm => 56,
             Class::Vendor => 40,
             Class::Mellanox | Class::Unknown(_) => COMMON_HEADER,

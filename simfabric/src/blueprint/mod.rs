@@ -106,6 +106,8 @@ pub struct Device {
     /// A switch of NDR or later hides its extended speeds unless bit 31 of PortInfo's modifier is set.
     pub withholds_extended_speeds: bool,
     pub virtualization: bool,
+    /// The blocks of an adapter's congestion control table. `None` for a device with no congestion control.
+    pub congestion_table_blocks: Option<u8>,
     pub pma: Pma,
     /// The performance agent answers on this queue pair, and redirects to it from QP1.
     pub pma_redirect: Option<u32>,
@@ -130,6 +132,7 @@ impl Device {
             optimized_sl_to_vl: true,
             withholds_extended_speeds: true,
             virtualization: false,
+            congestion_table_blocks: Some(2),
             pma: Pma::Extended,
             pma_redirect: None,
         }

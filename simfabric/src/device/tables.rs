@@ -5,6 +5,7 @@ use mad_wire::{Guid, Layout, Lid, PKey, PortNum};
 use rustc_hash::FxHashMap;
 
 use super::VL_ARB_CAP;
+use crate::CongestionSettings;
 
 /// Reads `N` entries from `start`; those that were never written are `blank`.
 pub(crate) fn read_block<T: Copy, const N: usize>(table: &[T], start: usize, blank: T) -> [T; N] {
@@ -82,6 +83,7 @@ pub(crate) struct PortTables {
     vl_arbitration: Vec<VlWeight>,
     /// Entry 0 is not used: it reads as the port's own GUID.
     pub alias_guids: Vec<Guid>,
+    pub congestion: Option<Box<CongestionSettings>>,
 }
 
 impl PortTables {

@@ -91,6 +91,10 @@ impl Exchange<'_> {
                 return Err(Refused::blameless(Status::INVALID_FIELD));
             }
         }
+        let rates = |info: &PortInfo| (info.link_width_enabled, info.link_speed_enabled, info.link_speed_ext_enabled);
+        if self.has(id, Quirk::RefusesLinkRates) && rates(&info) != rates(&before) {
+            return Err(Refused::blameless(Status::INVALID_FIELD));
+        }
         if self.has(id, Quirk::FixedMtu) && before.state.takes_data() {
             info.neighbor_mtu = before.neighbor_mtu;
         }

@@ -4,6 +4,7 @@ use mad_wire::smp::{AdaptiveRoutingInfo, MlnxCapabilities, MlnxExtPortInfo};
 use mad_wire::{LinkSpeed, Status};
 
 use super::{Exchange, Outcome, Refused, require};
+use crate::Quirk;
 
 impl Exchange<'_> {
     fn require_mellanox(&self) -> Outcome {
@@ -37,9 +38,12 @@ impl Exchange<'_> {
     pub(super) fn mlnx_ext_port_info(&mut self) -> Outcome {
         self.require_mellanox()?;
         let (id, wanted) = (self.addressed_port()?, self.wanted::<MlnxExtPortInfo>());
+        if wanted.is_some() && self.has(id, Quirk::RefusesLinkRates) {
+            return Err(Refused::blameless(Status::INVALID_FIELD));
+        }
         let port = &mut self.world.fabric[id];
         let supported = port.grade.speed >= LinkSpeed::Fdr10;
-        if let Some(wanted) = wanted {
+        if let Some(wanted) = wanted.filter(|wanted| wanted.state_change_enable & 1 != 0) {
             port.fdr10_enabled = supported && wanted.link_speed_enabled & 1 != 0;
         }
         let info = MlnxExtPortInfo {

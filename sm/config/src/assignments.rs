@@ -8,7 +8,7 @@ use sm_routing::Options;
 
 use crate::options::{Draft, ENGINES};
 use crate::report::{Report, Span};
-use crate::{Config, qos};
+use crate::{Config, Congestion, qos};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -79,7 +79,7 @@ impl Assignments<'_> {
                 assignment.report(self.source, error, report);
             }
         }
-        let Draft { mut config, qos, foreign_engines } = draft;
+        let Draft { mut config, qos, congestion, foreign_engines } = draft;
         if !foreign_engines.is_empty() {
             let message = format!("rsm has no routing engine {}: it routes with `auto`", foreign_engines.join(" or "));
             let help = "routes will differ and will be static, with no adaptive routing. `rsmctl plan` shows them";
@@ -93,8 +93,31 @@ impl Assignments<'_> {
             let help = "turn it on with -Q, `qos TRUE` in opensm.conf, or `enabled = true` under [qos]";
             table.report(self.source, warning.help(help), report);
         }
+        self.take_up_congestion(congestion, &mut config, report);
         self.keep_the_lease_alive(&mut config, report);
         config
+    }
+
+    /// Warns of each value that devices will not act on.
+    fn take_up_congestion(&self, congestion: Congestion, config: &mut Config, report: &mut Report) {
+        if config.congestion.is_none() {
+            let first = self.list.iter().find(|assignment| assignment.key.starts_with("congestion."));
+            if let Some(first) = first.filter(|_| congestion != Congestion::default()) {
+                let warning =
+                    Diagnostic::warning("the settings of congestion control have no effect, because it is off");
+                let help =
+                    "turn it on with `congestion_control TRUE` in opensm.conf, or `enabled = true` under [congestion]";
+                first.report(self.source, warning.help(help), report);
+            }
+            return;
+        }
+        for (key, bits) in congestion.left_out() {
+            let written = self.get(key).map_or(key, |assignment| &assignment.written);
+            let warning =
+                Diagnostic::warning(format!("`{written}` has no effect, because the control map leaves it out"));
+            self.report(key, warning.help(format!("add the bits {bits:#x} to that map")), report);
+        }
+        config.congestion = Some(congestion);
     }
 
     /// A port drops its protection when a wrong key is not followed by the right one within the lease.

@@ -56,6 +56,8 @@ const FLAGS: &[Flag] = &[
     ("-Q --qos", Key("qos"), "Program the SL-to-VL and VL arbitration tables, and use each partition's SL"),
     ("-Y --qos_policy_file FILE", Key("qos_policy_file"), "With -Q, give paths their SLs by this QoS policy [default: qos-policy.conf in /etc/rsm, /etc/opensm or /etc/rdma]"),
     ("--prefix_routes_file FILE", Key("prefix_routes_file"), "The routers that lead to other subnets [default: prefix-routes.conf in /etc/rsm, /etc/opensm or /etc/rdma]"),
+    ("--congestion_control", Key("congestion_control"), "Give switches and adapters the congestion control settings of the configuration file"),
+    ("--cc_key KEY", Key("cc_key"), "The CC_Key that the devices have. Other users can see a command line, so prefer the file [default: 0]"),
     ("-R --routing_engine LIST", Key("routing_engine"), "Engines to try in order: auto, minhop, updn, dnup, ftree, file. auto comes last unless the list has no_fallback"),
     ("-a --root_guid_file FILE", Key("root_guid_file"), "The root switches for updn and ftree, one GUID on each line"),
     ("-U --lfts_file FILE", Key("lfts_file"), "Forwarding tables for the file engine, as dump_fts prints them"),
@@ -102,8 +104,6 @@ const FLAGS: &[Flag] = &[
     ("-w --hop_weights_file FILE", Refused("hop_weights_file"), ""),
     ("-M --lid_matrix_file FILE", Refused("lid_matrix_dump_file"), ""),
     ("-d --debug N", DebugOption, ""),
-    ("--congestion_control", Refused("congestion_control"), ""),
-    ("--cc_key KEY", Refused("congestion_control"), ""),
     ("--pgrp_policy_file FILE", Refused("pgrp_policy_file"), ""),
     ("--topo_policy_file FILE", Refused("topo_policy_file"), ""),
     ("--rch_policy_file FILE", Refused("rch_policy_file"), ""),
@@ -168,7 +168,7 @@ impl Effect {
 
     /// Makes a bad value wrong usage. clap repeats the value, so a key is checked later.
     fn check(self, text: &str) -> Parsed<String> {
-        if let Some(setting) = self.setting(Some(text)).filter(|_| !matches!(self, HexKey("sm_key"))) {
+        if let Some(setting) = self.setting(Some(text)).filter(|_| !matches!(self, HexKey("sm_key") | Key("cc_key"))) {
             setting.and_then(|(key, value)| Draft::default().set(key, &value))?;
         }
         Ok(text.into())

@@ -1,11 +1,13 @@
 //! Configuration and partition policy, in rsm's formats and OpenSM's.
 
 mod assignments;
+mod congestion;
 mod digest;
 mod document;
 pub mod edit;
 mod flags;
 mod guid_files;
+mod link_rates;
 mod load;
 mod opensm;
 mod options;
@@ -22,8 +24,10 @@ mod sources;
 mod value;
 
 pub use assignments::with_engines;
+pub use congestion::Congestion;
 pub use flags::Flags;
 pub use guid_files::{honored_lids, opensm_cache, parse_guid2lid, parse_guid2mkey};
+pub use link_rates::{Enabled, Fdr10, LinkRates};
 pub use load::{FILE_LIMIT, Loaded, describe_lost, load, load_saved, load_with_last_qos_policy};
 pub use opensm::{Launcher, LauncherPorts, OpensmConf, create_opensm_conf, import_opensm};
 pub use partitions::{Difference, checksum, parse_policy};

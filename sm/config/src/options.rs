@@ -10,7 +10,7 @@ use sm_routing::Engine;
 use crate::qos::{self, QosDraft};
 use crate::report::{quoted, suggest};
 use crate::value::{self, Parsed, boolean, duration, duration_or_off, lifetime, number};
-use crate::{Config, Enforcement};
+use crate::{Config, Congestion, Enforcement, congestion, link_rates};
 
 pub(crate) const PARTITION_FILE: &str = "policy.file";
 pub(crate) const ROOTS_FILE: &str = "routing.root_guid_file";
@@ -38,6 +38,8 @@ const FOREIGN_ENGINES: &str = "lash dor torus-2QoS sssp dfsssp ar_minhop ar_updn
 pub(crate) struct Draft {
     pub config: Config,
     pub qos: QosDraft,
+    /// They count only if `config.congestion` is there to take them.
+    pub congestion: Congestion,
     /// Named, and replaced by `auto`.
     pub foreign_engines: Vec<String>,
 }
@@ -96,6 +98,10 @@ settings! { |draft, c, v|
     },
     "ports.local_phy_errors" => c.ports.local_phy_errors = number(v, 0..=15)?,
     "ports.overrun_errors" => c.ports.overrun_errors = number(v, 0..=15)?,
+    link_rates::WIDTHS_KEY => c.ports.link_rates.widths = link_rates::WIDTHS.parse(v)?,
+    link_rates::SPEEDS_KEY => c.ports.link_rates.speeds = link_rates::SPEEDS.parse(v)?,
+    link_rates::EXTENDED_SPEEDS_KEY => c.ports.link_rates.extended_speeds = link_rates::EXTENDED_SPEEDS.parse(v)?,
+    "ports.fdr10" => c.ports.link_rates.fdr10 = link_rates::fdr10(v)?,
     ENGINES => draft.set_engines(v)?,
     ROOTS_FILE => drop(path(v)?),
     TABLES_FILE => drop(path(v)?),
@@ -116,6 +122,23 @@ settings! { |draft, c, v|
     "keys.m_key" => c.keys.m_key = key(v)?,
     "keys.m_key_lease" => c.keys.m_key_lease = lease(v)?,
     "keys.m_key_protection" => c.keys.m_key_protection = number(v, 0..=3)?,
+    "keys.cc_key" => c.keys.cc_key = key(v)?,
+    congestion::ENABLED => c.congestion = boolean(v)?.then(Congestion::default),
+    congestion::SWITCH_MAP => draft.congestion.switch.control_map = number(v, 0..=u32::MAX.into())?,
+    congestion::VICTIM_PORTS => draft.congestion.switch.victim_mask = congestion::ports(v)?,
+    congestion::CREDIT_PORTS => draft.congestion.switch.credit_mask = congestion::ports(v)?,
+    congestion::THRESHOLD => draft.congestion.switch.threshold = number(v, 0..=15)?,
+    congestion::PACKET_SIZE => draft.congestion.switch.packet_size = number(v, 0..=255)?,
+    congestion::STARVATION_THRESHOLD => draft.congestion.switch.starvation_threshold = number(v, 0..=15)?,
+    congestion::STARVATION_DELAY => draft.congestion.switch.starvation_return_delay = congestion::delay(v)?,
+    congestion::MARKING_RATE => draft.congestion.switch.marking_rate = number(v, 0..=0xffff)?,
+    congestion::PORT_CONTROL => draft.congestion.ca.port_control = number(v, 0..=0xffff)?,
+    congestion::CA_MAP => draft.congestion.ca.control_map = number(v, 0..=0xffff)?,
+    congestion::CCTI_TIMER => draft.congestion.set_by_sl(v, 0xffff, |entry| &mut entry.ccti_timer)?,
+    congestion::CCTI_INCREASE => draft.congestion.set_by_sl(v, 255, |entry| &mut entry.ccti_increase)?,
+    congestion::TRIGGER_THRESHOLD => draft.congestion.set_by_sl(v, 255, |entry| &mut entry.trigger_threshold)?,
+    congestion::CCTI_MIN => draft.congestion.set_by_sl(v, 255, |entry| &mut entry.ccti_min)?,
+    congestion::TABLE => draft.congestion.table = congestion::table(v)?,
     "counters.enabled" => c.counters.enabled = boolean(v)?,
     "counters.interval" => c.counters.interval = duration(v, SECOND / 10..=DAY)?,
     "counters.clear" => c.counters.clear = boolean(v)?,

@@ -7,9 +7,9 @@ use toml::de::DeTable;
 
 use crate::assignments::{Assignment, Origin};
 use crate::document::{Value, fields, scalar};
-use crate::opensm;
 use crate::options::{ENGINES, KEYS, PATHS, is_terminal};
 use crate::report::{Report, nearest, quoted};
+use crate::{congestion, opensm};
 
 pub(crate) fn read(source: &Source, document: &DeTable, report: &mut Report) -> Vec<Assignment> {
     let mut assignments = Vec::new();
@@ -68,6 +68,7 @@ fn cure(name: &str, known: &[&str]) -> String {
 /// A list becomes its items with commas between them, and a path starts from the file's own folder.
 fn text(source: &Source, key: &str, value: &Value) -> Option<String> {
     let is_list = matches!(key, ENGINES | "perf.hosts") || key.contains(".vlarb_") || key.ends_with(".sl_to_vl");
+    let is_list = is_list || key.starts_with("ports.link_") || congestion::LISTS.contains(&key);
     if let Some(list) = value.get_ref().as_array().filter(|_| is_list) {
         return Some(list.iter().map(scalar).collect::<Option<Vec<_>>>()?.join(","));
     }

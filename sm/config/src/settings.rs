@@ -9,7 +9,7 @@ use std::time::Duration;
 use mad_wire::smp::VlWeight;
 use mad_wire::{Gid, Guid, Key, Lid, Mtu, Rate};
 
-use crate::{Policy, PrefixRoute, QosPolicy};
+use crate::{Congestion, LinkRates, Policy, PrefixRoute, QosPolicy};
 
 /// A checked configuration, with the contents of every file that it names.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,6 +26,8 @@ pub struct Config {
     pub sa: Sa,
     pub multicast: Multicast,
     pub keys: Keys,
+    /// `None` leaves the devices' congestion control alone.
+    pub congestion: Option<Congestion>,
     pub counters: Counters,
     /// Names that replace node descriptions, by node GUID.
     pub node_names: BTreeMap<Guid, String>,
@@ -138,6 +140,7 @@ pub struct Ports {
     pub max_operational_vls_is_set: bool,
     pub local_phy_errors: u8,
     pub overrun_errors: u8,
+    pub link_rates: LinkRates,
 }
 
 /// The code of OperationalVLs for VL0 to VL14.
@@ -167,6 +170,7 @@ impl Default for Ports {
             max_operational_vls_is_set: false,
             local_phy_errors: 8,
             overrun_errors: 8,
+            link_rates: LinkRates::default(),
         }
     }
 }
@@ -223,11 +227,13 @@ pub struct Keys {
     /// In seconds; 0 never expires.
     pub m_key_lease: u16,
     pub m_key_protection: u8,
+    /// The one that devices have already. rsm gives none out.
+    pub cc_key: Key,
 }
 
 impl Default for Keys {
     fn default() -> Self {
-        Keys { sm_key: Key(1), sa_key: Key(1), m_key: Key(0), m_key_lease: 0, m_key_protection: 0 }
+        Keys { sm_key: Key(1), sa_key: Key(1), m_key: Key(0), m_key_lease: 0, m_key_protection: 0, cc_key: Key(0) }
     }
 }
 

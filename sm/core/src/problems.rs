@@ -12,6 +12,7 @@ use crate::Snapshot;
 use crate::election::Claim;
 use crate::fabric::{Fabric, Obstacle, OptionalSetting, Port, PortId};
 use crate::plan::{Plan, pkey_table};
+use crate::program::{self, Context};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -76,6 +77,7 @@ pub fn find(snapshot: &Snapshot, me: Option<&Claim>) -> Vec<Problem> {
         finder.enforcement();
         finder.routes(plan);
         finder.link_settings();
+        finder.link_rates(plan);
         finder.refused_settings();
     }
     finder.links();
@@ -314,6 +316,16 @@ impl Finder<'_> {
         }
     }
 
+    fn link_rates(&mut self, plan: &Plan) {
+        let cables = program::links_past_their_limits(Context { fabric: self.fabric, plan });
+        if let Some(&first) = cables.first() {
+            let (links, example) = (count(cables.len(), "link"), self.fabric.cable_label(first));
+            let message = format!("the forced widths and speeds are not in force on {links}, such as {example}");
+            let action = "A link takes them when it next comes up. `rsmctl port reset` does that now.";
+            self.add(Kind::LinkSettings, &cables, message, action);
+        }
+    }
+
     fn refused_settings(&mut self) {
         let mut refusing = BTreeMap::<OptionalSetting, Vec<PortId>>::new();
         for (id, _, port) in self.fabric.ports().filter(|(_, _, port)| !port.refused.is_empty()) {
@@ -324,8 +336,7 @@ impl Finder<'_> {
         for (setting, ports) in refusing {
             let number = count(ports.len(), "port");
             let message = format!("{number} did not take {setting}, such as {}", self.fabric.label(ports[0]));
-            let action = "The link is in use without it. Check the device's firmware; `rsmctl sweep` tries again.";
-            self.add(Kind::RefusedSetting, &ports, message, action);
+            self.add(Kind::RefusedSetting, &ports, message, setting.advice());
         }
     }
 

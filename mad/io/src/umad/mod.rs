@@ -24,8 +24,15 @@ use ports::Node;
 use sys::Fd;
 
 const SYSFS: &str = "/sys/class";
-const CLASSES: [Class; 6] =
-    [Class::SubnDirected, Class::SubnLid, Class::SubnAdm, Class::Perf, Class::Mellanox, Class::Vendor];
+const CLASSES: [Class; 7] = [
+    Class::SubnDirected,
+    Class::SubnLid,
+    Class::SubnAdm,
+    Class::Perf,
+    Class::Mellanox,
+    Class::Congestion,
+    Class::Vendor,
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {

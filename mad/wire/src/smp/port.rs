@@ -145,9 +145,6 @@ attribute! {
     }
 }
 
-const BASE_SPEEDS: [LinkSpeed; 3] = [LinkSpeed::Sdr, LinkSpeed::Ddr, LinkSpeed::Qdr];
-const EXTENDED_SPEEDS: [LinkSpeed; 4] = [LinkSpeed::Fdr, LinkSpeed::Edr, LinkSpeed::Hdr, LinkSpeed::Ndr];
-
 fn members(mask: u8, speeds: &'static [LinkSpeed]) -> impl Iterator<Item = LinkSpeed> {
     speeds.iter().enumerate().filter(move |(bit, _)| mask >> bit & 1 != 0).map(|(_, speed)| *speed)
 }
@@ -155,6 +152,10 @@ fn members(mask: u8, speeds: &'static [LinkSpeed]) -> impl Iterator<Item = LinkS
 impl PortInfo {
     /// In the modifier: the manager understands extended speeds. Without it, some switches withhold them.
     pub const EXTENDED_SPEEDS: u32 = 1 << 31;
+    /// What the bits of the LinkSpeed fields stand for, from bit 0.
+    pub const BASE_SPEEDS: [LinkSpeed; 3] = [LinkSpeed::Sdr, LinkSpeed::Ddr, LinkSpeed::Qdr];
+    /// The same for the LinkSpeedExt fields.
+    pub const EXT_SPEEDS: [LinkSpeed; 4] = [LinkSpeed::Fdr, LinkSpeed::Edr, LinkSpeed::Hdr, LinkSpeed::Ndr];
 
     /// Which of the two extended speed fields mean anything on the ports of the end port `self`.
     fn has_extended(&self) -> (bool, bool) {
@@ -170,9 +171,9 @@ impl PortInfo {
         let (code, speeds): (u8, &'static [LinkSpeed]) = if second && self.link_speed_ext2_active != 0 {
             (self.link_speed_ext2_active, &[LinkSpeed::Xdr])
         } else if first && self.link_speed_ext_active != 0 {
-            (self.link_speed_ext_active, &EXTENDED_SPEEDS)
+            (self.link_speed_ext_active, &Self::EXT_SPEEDS)
         } else {
-            (self.link_speed_active, &BASE_SPEEDS)
+            (self.link_speed_active, &Self::BASE_SPEEDS)
         };
         members(code, speeds).next().filter(|_| code.is_power_of_two()).unwrap_or(LinkSpeed::Unknown(code))
     }
@@ -182,8 +183,8 @@ impl PortInfo {
         let (first, second) = end_port.has_extended();
         // 30 turns the extended speeds off, though it has their bits.
         let extended = if first && self.link_speed_ext_enabled != 30 { self.link_speed_ext_enabled } else { 0 };
-        members(self.link_speed_enabled, &BASE_SPEEDS)
-            .chain(members(extended, &EXTENDED_SPEEDS))
+        members(self.link_speed_enabled, &Self::BASE_SPEEDS)
+            .chain(members(extended, &Self::EXT_SPEEDS))
             .chain(members(if second { self.link_speed_ext2_enabled } else { 0 }, &[LinkSpeed::Xdr]))
     }
 

@@ -6,7 +6,7 @@ use crate::assignments::{Assignment, Assignments};
 use crate::options::{ENGINES, KEYS, LOG_FILE, MAX_RATE_CODE, PATHS, is_terminal};
 use crate::report::Report;
 use crate::sources::is_stock;
-use crate::{Config, document, value};
+use crate::{Config, congestion, document, value};
 
 /// The rsm.toml for an opensm.conf, and what does not carry over. Keys are never printed: each is left as a
 /// placeholder that rsm refuses, so that none is lost unnoticed.
@@ -29,7 +29,7 @@ pub fn import_opensm(source: &Source) -> Result<(String, Vec<Diagnostic>), Vec<D
             assignment.report(Some(source), warning.help("copy its value into rsm.toml"), &mut report);
             Some(format!("\"copy {name} from opensm.conf\""))
         } else {
-            spell(assignment, &config)
+            spell(&with_every_sl(assignment, &assignments), &config)
         };
         let Some(value) = value else { continue };
         if std::mem::replace(&mut current, section) != section {
@@ -38,6 +38,15 @@ pub fn import_opensm(source: &Source) -> Result<(String, Vec<Diagnostic>), Vec<D
         text += &format!("{name} = {value}\n");
     }
     report.finish(text)
+}
+
+/// A key of congestion control may have an assignment for each SL, and rsm.toml has them in one list.
+fn with_every_sl(last: &Assignment, all: &Assignments) -> Assignment {
+    if !congestion::LISTS.contains(&last.key.as_str()) {
+        return last.clone();
+    }
+    let values: Vec<&str> = all.list.iter().filter(|it| it.key == last.key).map(|it| it.value.as_str()).collect();
+    Assignment { value: values.join(","), ..last.clone() }
 }
 
 /// `None` for a stock path with no file, which rsm.toml would insist on.

@@ -5,6 +5,7 @@ use crate::options::{
     ENGINES, LOG_FILE, MAX_RATE_CODE, NAMES_FILE, PARTITION_FILE, PREFIX_ROUTES_FILE, QOS_POLICY_FILE, ROOTS_FILE,
     TABLES_FILE,
 };
+use crate::{congestion, link_rates};
 
 /// How OpenSM writes a value that rsm.toml writes otherwise.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,6 +23,14 @@ pub(super) enum Form {
     OriginalRates,
     /// True turns partition enforcement off.
     Unenforced,
+    /// The code of a mask of widths or speeds.
+    LinkMask(link_rates::Mask),
+    Fdr10Code,
+    /// 256 bits in hexadecimal, one for each port.
+    PortMask,
+    /// An SL and its value. The key has a line for each SL.
+    BySl,
+    DelayTable,
 }
 
 /// OpenSM's key, its default, its form, and rsm's key.
@@ -50,6 +59,27 @@ pub(super) const APPLIED: &[Applied] = &[
     ("max_op_vls", "5", VlCode, "ports.data_vls"),
     ("local_phy_errors_threshold", "8", Same, "ports.local_phy_errors"),
     ("overrun_errors_threshold", "8", Same, "ports.overrun_errors"),
+    ("force_link_width", "255", LinkMask(link_rates::WIDTHS), link_rates::WIDTHS_KEY),
+    ("force_link_speed", "15", LinkMask(link_rates::SPEEDS), link_rates::SPEEDS_KEY),
+    ("force_link_speed_ext", "31", LinkMask(link_rates::EXTENDED_SPEEDS), link_rates::EXTENDED_SPEEDS_KEY),
+    ("fdr10", "1", Fdr10Code, "ports.fdr10"),
+    ("congestion_control", "FALSE", Boolean, congestion::ENABLED),
+    ("cc_key", "0", Same, "keys.cc_key"),
+    ("cc_sw_cong_setting_control_map", "0", Same, congestion::SWITCH_MAP),
+    ("cc_sw_cong_setting_victim_mask", "0", PortMask, congestion::VICTIM_PORTS),
+    ("cc_sw_cong_setting_credit_mask", "0", PortMask, congestion::CREDIT_PORTS),
+    ("cc_sw_cong_setting_threshold", "0", Same, congestion::THRESHOLD),
+    ("cc_sw_cong_setting_packet_size", "0", Same, congestion::PACKET_SIZE),
+    ("cc_sw_cong_setting_credit_starvation_threshold", "0", Same, congestion::STARVATION_THRESHOLD),
+    ("cc_sw_cong_setting_credit_starvation_return_delay", "0:0", Same, congestion::STARVATION_DELAY),
+    ("cc_sw_cong_setting_marking_rate", "0", Same, congestion::MARKING_RATE),
+    ("cc_ca_cong_setting_port_control", "0", Same, congestion::PORT_CONTROL),
+    ("cc_ca_cong_setting_control_map", "0", Same, congestion::CA_MAP),
+    ("cc_ca_cong_setting_ccti_timer", "0 0", BySl, congestion::CCTI_TIMER),
+    ("cc_ca_cong_setting_ccti_increase", "0 0", BySl, congestion::CCTI_INCREASE),
+    ("cc_ca_cong_setting_trigger_threshold", "0 0", BySl, congestion::TRIGGER_THRESHOLD),
+    ("cc_ca_cong_setting_ccti_min", "0 0", BySl, congestion::CCTI_MIN),
+    ("cc_cct", "(null)", DelayTable, congestion::TABLE),
     ("routing_engine", "(null)", Same, ENGINES),
     ("root_guid_file", "(null)", Same, ROOTS_FILE),
     ("lfts_file", "(null)", Same, TABLES_FILE),
@@ -99,15 +129,11 @@ pub(super) const UNSUPPORTED: &[(&str, &str)] = &[
          scatter_ports=0|8 avoid_throttled_links port_profile_switch_nodes pgrp_policy_file topo_policy_file
          rch_policy_file held_back_sw_file pqft_structure mc_primary_root_guid mc_secondary_root_guid mc_roots_file",
     ),
-    (
-        "rsm leaves the speeds and widths of links as they are; set them with ibportstate",
-        "force_link_speed=0|15 force_link_speed_ext=0|31 force_link_speed_ext2=0|7 force_link_width=0|255
-         fdr10=0|1|255",
-    ),
+    ("rsm leaves XDR enabled or disabled as it is; set it with ibportstate", "force_link_speed_ext2=0|7"),
     ("rsm has one limit for all ports, `max_op_vls`", "max_op_vls_ca max_op_vls_sw max_op_vls_rtr"),
     (
-        "rsm does not program congestion control",
-        "congestion_control mlnx_congestion_control=0|1 congestion_control_policy_file",
+        "rsm programs the standard congestion control of `congestion_control`, and not NVIDIA's",
+        "mlnx_congestion_control=0|1 congestion_control_policy_file",
     ),
     ("rsm does not manage virtual ports, so SR-IOV functions that need them stay down", "virt_enabled=0|1"),
     ("rsm does not set up SHARP", "sharp_enabled=0|1"),
@@ -152,7 +178,7 @@ pub(super) const NEEDLESS: &str = "
     torus_config do_mesh_analysis exit_on_fatal drop_event_subscriptions use_optimized_slvl
     fsync_high_avail_files perfmgr_redir perfmgr_max_outstanding_queries perfmgr_rm_nodes perfmgr_log_errors
     perfmgr_query_cpi perfmgr_xmit_wait_log perfmgr_xmit_wait_threshold event_db_dump_file event_plugin_options
-    lash_start_vl nue_max_num_vls nue_include_switches quasi_ftree_indexing cc_*
+    lash_start_vl nue_max_num_vls nue_include_switches quasi_ftree_indexing cc_max_outstanding_mads
 
     suppress_mc_pkey_traps support_mepi_speeds mepi_* enable_queries_during_routing calculate_missing_routes
     max_cas_on_spine find_roots_color_algorithm dfp_* fast_recovery_conf_file ftree_ca_order_dump_file
@@ -171,4 +197,4 @@ pub(super) const NEEDLESS: &str = "
     enable_subnet_lst subnet_lst_file dor_hyper_cube_mode additional_* disable_default_gi_support standalone
     activity_report_subjects ar_* enable_ar_by_device_cap shield_mode pfrn_* smp_threads gmp_threads
     gmp_traps_threads_num max_wire_smps_per_device routing_flags adv_routing_engine dump_ar cache_ar_group_id
-    enable_vl_packing topo_config_file get_mft_tables hbf_* tenants_policy_file";
+    enable_vl_packing topo_config_file get_mft_tables hbf_* tenants_policy_file cc_*";

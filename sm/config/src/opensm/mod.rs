@@ -22,6 +22,7 @@ use crate::assignments::{Assignment, Origin};
 use crate::options::{DATA_VLS, Draft, PARTITION_FILE};
 use crate::report::{HOPELESS, Report, Span, nearest, quoted};
 use crate::value::{self, Parsed, boolean, code, integer, number, trim};
+use crate::{congestion, link_rates};
 
 const NULL: &str = "(null)";
 
@@ -82,6 +83,11 @@ pub(crate) fn translate(name: &str, text: &str) -> Parsed<(&'static str, String)
         Form::RateCode => value::rate_code(text)?.to_string(),
         Form::OriginalRates => if truth()? { "18" } else { "24" }.into(),
         Form::Unenforced => if truth()? { "off" } else { "both" }.into(),
+        Form::LinkMask(mask) => mask.translate(text)?,
+        Form::Fdr10Code => link_rates::translate_fdr10(text)?,
+        Form::PortMask => congestion::translate_mask(text)?,
+        Form::BySl => congestion::translate_by_sl(text)?,
+        Form::DelayTable => congestion::translate_table(text),
     };
     Ok((key, value))
 }
@@ -130,8 +136,8 @@ fn split(line: &str) -> (&str, &str) {
 /// A known key's fate, the place of its line, and its value.
 type Line<'a> = (&'static Fate, Span, &'a str);
 
-/// The last line of each known key, by its name.
-fn last_lines<'a>(source: &'a Source, report: &mut Report) -> BTreeMap<String, Line<'a>> {
+/// The last line of each known key, by its name and the SL that the line is for.
+fn last_lines<'a>(source: &'a Source, report: &mut Report) -> BTreeMap<(String, Option<u8>), Line<'a>> {
     let mut last = BTreeMap::new();
     let (mut first_unknown, mut unknowns) = (None, 0);
     for line in source.lines().map(|(_, line)| trim(code(line))).filter(|line| !line.is_empty()) {
@@ -157,7 +163,11 @@ fn last_lines<'a>(source: &'a Source, report: &mut Report) -> BTreeMap<String, L
             let help = "OpenSM wants the key in small letters, a space, and TRUE in capitals";
             report.at(source, source.span_of(written), warning.help(help));
         }
-        last.insert(name, (fate, source.span_of(line), text));
+        let sl = match fate {
+            Fate::Applied { form: Form::BySl, .. } => value::items(text).next().and_then(|sl| number(sl, 0..=15).ok()),
+            _ => None,
+        };
+        last.insert((name, sl), (fate, source.span_of(line), text));
     }
     if let Some(written) = first_unknown.filter(|_| last.is_empty()) {
         let error = Diagnostic::error(format!("{} has no setting of rsm.toml or of opensm.conf", source.name));
@@ -168,7 +178,7 @@ fn last_lines<'a>(source: &'a Source, report: &mut Report) -> BTreeMap<String, L
 }
 
 pub(crate) fn read(source: &Source, report: &mut Report) -> Settings {
-    let mut lines: Vec<_> = last_lines(source, report).into_iter().collect();
+    let mut lines: Vec<_> = last_lines(source, report).into_iter().map(|((name, _), line)| (name, line)).collect();
     // The older key overrides `part_enforce` wherever it stands.
     lines.sort_by_key(|(name, (_, span, _))| (name == "no_partition_enforcement", span.start));
     let mut settings = Settings::default();
@@ -183,6 +193,8 @@ pub(crate) fn read(source: &Source, report: &mut Report) -> Settings {
                 settings.assignments.push(assignment(key, String::new()));
             }
             Fate::Applied { default, .. } if equal(text, default) || text == NULL && default.starts_with('/') => {}
+            // NVIDIA's manager writes this for its default.
+            Fate::Applied { form: Form::Fdr10Code, .. } if equal(text, "255") => {}
             // OpenSM takes the lesser of this code and the link's own, so a code past the last one is no limit.
             Fate::Applied { form: Form::VlCode, .. } if integer(text).is_some_and(|code| (6..=255).contains(&code)) => {
                 let warning = Diagnostic::warning(format!("`{name} {text}` sets no limit, since the value is a code"));

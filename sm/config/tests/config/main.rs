@@ -1,5 +1,6 @@
 //! The configuration crate, through its public interface.
 
+mod devices;
 mod editing;
 mod launcher;
 mod limits;

@@ -100,7 +100,7 @@ fn real_sites_files_load_with_no_unknown_key() {
 fn what_does_not_carry_over_is_named() {
     for (text, words) in [
         ("lmc 0\nsm_prioirty 5", "did you mean `sm_priority`?"),
-        ("force_link_speed 1", "`force_link_speed` is not supported"),
+        ("force_link_speed_ext2 1", "`force_link_speed_ext2` is not supported"),
         ("routing_engine ar_updn", "it routes with `auto`"),
         ("qos true", "which OpenSM would not"),
         ("sm_priority=4", "which OpenSM would not"),
@@ -200,7 +200,6 @@ fn opensms_other_flags_are_noted_or_refused_by_name() {
     let loaded = site.load("-A -d2 -u nodes").unwrap();
     assert_eq!((&loaded.config, loaded.notes[0].severity, loaded.notes.len()), (&Config::default(), Severity::Note, 3));
     assert_says(&loaded.notes, "-A (--ucast_cache) is not needed");
-    assert_says(&site.load("--congestion_control").unwrap_err(), "--congestion_control is not supported");
     assert_says(&site.load("-d0").unwrap_err(), "always takes part in the election");
     assert!(try_flags("-p 16").unwrap_err().to_string().contains("from 0 to 15"));
     assert!(try_flags("-R ftre").unwrap_err().to_string().contains("did you mean `ftree`?"));

@@ -2,6 +2,7 @@
 
 use mad_wire::smp::{Capabilities, MlnxExtPortInfo, NodeDescription, NodeInfo, PortInfo, PortState, SwitchInfo};
 use mad_wire::{Guid, Lid, LinkSpeed, Mad, PortNum};
+use sm_config::Fdr10;
 
 use super::{Depth, Discovery, Finding, Query, QueryKind, model, port0};
 use crate::fabric::{Fabric, FabricView, PortId, Stamp};
@@ -176,7 +177,8 @@ impl Discovery {
         let can_probe = node.is_switch() || id == view.fabric.local;
         let is_new_link = state == PortState::Init || !old.state.is_up() || is_newcomer;
         let is_qdr = state.is_up() && matches!(node.speed(id.port), Some(LinkSpeed::Qdr | LinkSpeed::Fdr10));
-        if is_qdr && is_new_link && MlnxExtPortInfo::is_on(&node.info) {
+        let may_ask = self.config.ports.link_rates.fdr10 != Fdr10::Ignored && MlnxExtPortInfo::is_on(&node.info);
+        if is_qdr && is_new_link && may_ask {
             self.ask(id, QueryKind::Fdr10, priority);
         }
         let has_bounced = state == PortState::Init && old.state.takes_data();

@@ -1,5 +1,6 @@
 //! What is cabled, and what each device is known to hold.
 
+mod extras;
 mod names;
 mod node;
 mod paths;
@@ -14,6 +15,7 @@ use mad_wire::{Address, Guid, Lid, LinkSpeed, Mtu, PKey, PortNum};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
+pub use extras::{CongestionState, Extras, PortExtras};
 pub use names::NameError;
 pub use node::{Node, Obstacle, Port, Switch};
 pub use paths::Paths;

@@ -10,7 +10,7 @@ use mad_wire::smp::{
 use mad_wire::{Guid, Lid, LinkSpeed, Mtu, PKey, PortNum};
 use sm_routing::Table;
 
-use super::{OptionalSettings, PortId, PortSettings, SetStyle, Stamp};
+use super::{Extras, OptionalSettings, PortId, PortSettings, SetStyle, Stamp};
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -21,6 +21,7 @@ pub struct Node {
     /// What to call it: its entry in the node name map, or else its description. Untrusted.
     pub name: Arc<str>,
     pub switch: Option<Box<Switch>>,
+    pub extras: Extras,
     /// By number, from `first_port` on. An adapter has only those that are cabled into this subnet. A clone shares them,
     /// so that a change to a switch's forwarding table does not copy its ports.
     ports: Arc<[Option<Port>]>,
@@ -180,7 +181,15 @@ impl Node {
             if is_switch { (PortNum::MANAGEMENT, usize::from(info.num_ports) + 1) } else { (info.local_port, 1) };
         let ports = std::iter::repeat_n(Some(Port { guid: info.port_guid, ..Port::default() }), count).collect();
         let switch = is_switch.then(Box::default);
-        Node { info, description: Arc::default(), name: Arc::default(), switch, ports, first_port }
+        Node {
+            info,
+            description: Arc::default(),
+            name: Arc::default(),
+            switch,
+            extras: Extras::default(),
+            ports,
+            first_port,
+        }
     }
 
     pub fn guid(&self) -> Guid {
@@ -244,6 +253,9 @@ impl Node {
     pub(super) fn remove_port(&mut self, number: PortNum) {
         if let Some(slot) = self.slot(number) {
             Arc::make_mut(&mut self.ports)[slot] = None;
+        }
+        if let Some(extras) = self.extras.noted_mut(number) {
+            *extras = Default::default();
         }
     }
 

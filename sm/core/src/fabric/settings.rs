@@ -82,12 +82,33 @@ optional_settings! {
     VlArbitration => "the VL arbitration table",
     MulticastFdbTop => "MulticastFDBTop",
     SwitchLifeTime => "the switch's LifeTimeValue",
+    LinkWidthEnabled => "LinkWidthEnabled",
+    LinkSpeedEnabled => "LinkSpeedEnabled",
+    LinkSpeedExtEnabled => "LinkSpeedExtEnabled",
+    Fdr10 => "the setting for FDR10",
+    CongestionControl => "congestion control",
+    SwitchCongestion => "SwitchCongestionSetting",
+    CaCongestion => "CACongestionSetting",
+    CongestionTable => "the congestion control table",
 }
 
 impl OptionalSetting {
     /// Whether it is one of the [`PortSettings`].
     pub fn is_of_port_info(self) -> bool {
         self <= Self::OverrunErrors
+    }
+
+    /// What to do about a port that does not take it.
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::LinkWidthEnabled | Self::LinkSpeedEnabled | Self::LinkSpeedExtEnabled => {
+                "The link is in use as it was. Choose values that both its ends support, and reload."
+            }
+            Self::CongestionControl => {
+                "The link is in use without it. Check that the device has it, and `cc_key`; `rsmctl sweep` tries again."
+            }
+            _ => "The link is in use without it. Check the device's firmware; `rsmctl sweep` tries again.",
+        }
     }
 
     /// Copies this setting's field, if it is one of PortInfo.

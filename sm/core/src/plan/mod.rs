@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use mad_wire::Guid;
 use rustc_hash::FxHasher;
-use sm_config::Config;
+use sm_config::{Config, LinkRates};
 use sm_routing::{Routing, Table};
 
 pub use lids::{Earlier, LidMap, Lids};
@@ -69,6 +69,8 @@ pub struct Plan {
     pub prefix: u64,
     /// The code of OperationalVLs that a link gets at most.
     pub vl_limit: u8,
+    /// The configuration's, and all that ports support where an earlier one of this term had a limit.
+    pub link_rates: LinkRates,
     /// `None` until some engine has given tables.
     pub routing: Option<Arc<Routing>>,
     /// Why the routes, if there are any, are those of an earlier fabric.
@@ -131,6 +133,7 @@ pub fn plan(input: PlanInput) -> Plan {
         Some(previous) if previous.config.ports == config.ports => previous.vl_limit,
         _ => ports::vl_limit(&fabric, &config),
     };
+    let link_rates = config.ports.link_rates.after(previous.map(|previous| previous.link_rates).unwrap_or_default());
 
     let earlier_routes = previous.and_then(|previous| previous.routing.as_ref());
     let mut routing_notes = Vec::new();
@@ -140,7 +143,20 @@ pub fn plan(input: PlanInput) -> Plan {
         Err(error) => (earlier_routes.cloned(), Some(error)),
     };
     let as_of = fabric.now();
-    Plan { config, as_of, lids, lid_map, members, prefix, vl_limit, routing, routing_error, routing_notes, end_ports }
+    Plan {
+        config,
+        as_of,
+        lids,
+        lid_map,
+        members,
+        prefix,
+        vl_limit,
+        link_rates,
+        routing,
+        routing_error,
+        routing_notes,
+        end_ports,
+    }
 }
 
 /// Changes with all that LIDs and memberships depend on, besides the configuration and the LIDs that ports hold.

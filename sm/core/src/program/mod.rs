@@ -3,8 +3,11 @@
 //! Each kind of table that the manager programs has a file here that implements [`Table`], and an entry in [`TABLES`].
 //! Applying, previewing, reporting and forgetting all go through that list.
 
+mod congestion;
+mod fdr10;
 mod lft;
 mod lft_writer;
+mod link_rates;
 mod mft;
 mod pkey;
 mod port_info;
@@ -16,6 +19,7 @@ use mad_wire::smp::PortState;
 use mad_wire::{Guid, Lid, Mad, Mtu, PKey};
 
 pub(crate) use lft_writer::{BlockTag, LftWriter};
+pub(crate) use link_rates::links_past_their_limits;
 pub use pkey::ReadPKeys;
 pub(crate) use programmer::{JobEnd, JobTag, PortProgrammer};
 
@@ -23,9 +27,18 @@ use crate::fabric::{Fabric, Located, Node, OptionalSetting, PortId};
 use crate::plan::Plan;
 use crate::smp::{Failure, Fault};
 
-/// In the order in which a port gets them. A link goes Active by its PortInfo, so that comes after the rest.
-const TABLES: [&dyn Table; 6] =
-    [&switch_info::SwitchInfoTable, &pkey::PKeyTable, &qos::QosTables, &port_info::PortInfoTable, &lft::Lft, &mft::Mft];
+/// In the order in which a port gets them. A link goes Active by its PortInfo, so what follows that cannot keep it down.
+const TABLES: &[&dyn Table] = &[
+    &switch_info::SwitchInfoTable,
+    &pkey::PKeyTable,
+    &qos::QosTables,
+    &port_info::PortInfoTable,
+    &link_rates::LinkRatesTable,
+    &fdr10::Fdr10Table,
+    &congestion::CongestionTables,
+    &lft::Lft,
+    &mft::Mft,
+];
 
 /// What is held, and what is wanted.
 #[derive(Clone, Copy)]

@@ -159,7 +159,7 @@ impl PortProgrammer {
                 continue;
             }
             let context = Context { fabric: &view.fabric, plan };
-            for table in TABLES.into_iter().filter(|table| table.is_routed_by_lid()) {
+            for table in TABLES.iter().filter(|table| table.is_routed_by_lid()) {
                 if let Step::Send(job) = table.next_step(context, located, Routes::InPlace) {
                     self.start(&mut view.fabric, id, job, Priority::Background);
                     return self.outboxes[queue_of(Priority::Background)].pop_front();
@@ -190,7 +190,7 @@ impl PortProgrammer {
         }
         let routes = if self.routed.get(&id) == Some(&port.linked_at) { Routes::InPlace } else { Routes::NotYet };
         let is_blocked = self.is_blocked(id);
-        for table in TABLES.into_iter().filter(|table| !is_blocked || table.is_of_whole_node()) {
+        for table in TABLES.iter().filter(|table| !is_blocked || table.is_of_whole_node()) {
             match table.next_step(context, located, routes) {
                 Step::Nothing => {}
                 Step::Send(_) if table.is_routed_by_lid() => drop(self.waiting_for_traffic.insert(id)),

@@ -238,6 +238,7 @@ fn differ_only_in_members(old: &Config, new: &Config) -> bool {
         ports,
         policy,
         qos,
+        congestion,
         keys,
         manager: _,
         routing: _,
@@ -248,6 +249,7 @@ fn differ_only_in_members(old: &Config, new: &Config) -> bool {
         sa: _,
         multicast: _,
     } = old;
-    (subnet, ports, qos, keys, policy.enforcement, policy.is_provisional)
-        == (&new.subnet, &new.ports, &new.qos, &new.keys, new.policy.enforcement, new.policy.is_provisional)
+    congestion == &new.congestion
+        && (subnet, ports, qos, keys, policy.enforcement, policy.is_provisional)
+            == (&new.subnet, &new.ports, &new.qos, &new.keys, new.policy.enforcement, new.policy.is_provisional)
 }

@@ -137,6 +137,11 @@ impl Manager {
         sweep.iter().flat_map(|sweep| &sweep.problems).map(|problem| (problem.kind, problem.message.clone())).collect()
     }
 
+    /// The messages of the problems of one kind.
+    pub fn problems_of(&self, kind: Kind) -> Vec<String> {
+        self.problems().into_iter().filter(|problem| problem.0 == kind).map(|problem| problem.1).collect()
+    }
+
     /// The messages of the events of one kind.
     pub fn events(&self, kind: &str) -> Vec<String> {
         let events = self.daemon.events.after(0).into_iter().map(|logged| logged.event);

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mad_wire::smp::{LftBlock, SlToVl, SwitchInfo, VlWeight};
+use mad_wire::smp::{LftBlock, PortInfo, SlToVl, SwitchInfo, VlWeight};
 use mad_wire::{Guid, PKey, PortNum};
-use simfabric::{PortRef, Sim};
+use simfabric::{CongestionSettings, PortRef, Sim};
 use sm_core::fabric::{OptionalSetting, PortSettings};
 
 use super::hosts;
@@ -14,6 +14,21 @@ struct PortState {
     settings: PortSettings,
     pkeys: Vec<PKey>,
     qos: (SlToVl, [Vec<VlWeight>; 2]),
+    info: PortInfo,
+    is_fdr10_enabled: bool,
+    congestion: CongestionSettings,
+}
+
+/// What an agent acts on: not its control maps, nor the entries past the end of its table.
+fn in_force(mut settings: CongestionSettings) -> CongestionSettings {
+    (settings.switch.control_map, settings.ca.control_map) = (0, 0);
+    settings.table.resize(usize::from(settings.ccti_limit) + 1, Default::default());
+    settings
+}
+
+fn speeds(mask: u8, names: &[&str]) -> String {
+    let enabled: Vec<&str> = (0..names.len()).filter(|bit| mask >> bit & 1 != 0).map(|bit| names[bit]).collect();
+    if mask == 30 { "none".into() } else { enabled.join(" or ") }
 }
 
 /// What the simulated devices hold.
@@ -35,7 +50,12 @@ impl Devices {
             let mut pkeys = sim.pkeys(port);
             pkeys.truncate(pkeys.iter().rposition(|key| key.is_valid()).map_or(0, |last| last + 1));
             let qos = (sim.sl_to_vl(port, PortNum(0)), sim.vl_arbitration(port));
-            ports.insert(port, PortState { settings: PortSettings::of(&sim.port_info(port)), pkeys, qos });
+            let (info, is_fdr10_enabled) = (sim.port_info(port), sim.is_fdr10_enabled(port));
+            let congestion = in_force(sim.congestion(port));
+            ports.insert(
+                port,
+                PortState { settings: PortSettings::of(&info), pkeys, qos, info, is_fdr10_enabled, congestion },
+            );
         }
         let switches = sim.switches().into_iter().map(|it| (it, (sim.switch_info(it), sim.lft(it)))).collect();
 
@@ -85,6 +105,10 @@ impl Devices {
             if old.qos != new.qos {
                 names.push("the SL-to-VL or VL arbitration tables".into());
             }
+            let is_end_port = port.port == PortNum::MANAGEMENT || !self.switches.contains_key(&port.node);
+            if is_end_port && old.congestion != new.congestion {
+                names.push("congestion control".into());
+            }
             let with_values =
                 [OptionalSetting::MasterSmSl, OptionalSetting::NeighborMtu, OptionalSetting::OperationalVls];
             for setting in OptionalSetting::ALL.into_iter().filter(|setting| !with_values.contains(setting)) {
@@ -107,12 +131,16 @@ impl Devices {
 
     /// The settings of a port whose values a preview shows.
     pub fn values(&self, port: PortRef) -> Vec<(&'static str, String)> {
-        let PortState { settings, pkeys, .. } = &self.ports[&port];
+        let PortState { settings, pkeys, info, is_fdr10_enabled, .. } = &self.ports[&port];
         let vls = ["none", "VL0", "VL0-1", "VL0-3", "VL0-7", "VL0-14"][usize::from(settings.operational_vls)];
         let mut values = vec![
             ("P_Keys", format!("{pkeys:?}")),
             ("NeighborMTU", settings.neighbor_mtu.to_string()),
             ("OperationalVLs", vls.into()),
+            ("LinkWidthEnabled", info.link_width_enabled.to_string()),
+            ("LinkSpeedEnabled", speeds(info.link_speed_enabled, &["SDR", "DDR", "QDR"])),
+            ("LinkSpeedExtEnabled", speeds(info.link_speed_ext_enabled, &["FDR", "EDR", "HDR", "NDR"])),
+            ("the setting for FDR10", if *is_fdr10_enabled { "enabled" } else { "disabled" }.into()),
         ];
         let switch = self.switches.get(&port.node);
         if switch.is_none() || port.port == PortNum::MANAGEMENT {

@@ -231,6 +231,9 @@ async fn a_dry_run_foretells_the_reload() {
     {
         assert!(changed.contains(name), "no seed changes {name}");
     }
+    for name in ["LinkWidthEnabled", "LinkSpeedExtEnabled", "the setting for FDR10", "congestion control"] {
+        assert!(changed.contains(name), "no seed changes {name}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -276,6 +279,19 @@ async fn what_could_not_be_read_is_listed() {
     assert!(is_any_unknown(&changes, &[Subject::Routes]) && !is_any_unknown(&changes, &[Subject::Lids]));
     sim.set_sma_dead(sim.node("node00009").unwrap(), true);
     assert!(is_any_unknown(&preview_without(0).await, &[Subject::Lids]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn congestion_control_that_cannot_be_read_is_listed_and_nothing_else_with_it() {
+    let sim = Sim::new(&shape("leaf-spine:4"), 1);
+    let files = Files::with_options("congestion_control TRUE\ncc_cct 0:0,0:4\n");
+    let _master = Process::start(&sim, 0, Mode::Manage, &files, Store::default()).await;
+    sim.set_cc_key(hosts(&sim)[3], mad_wire::Key(7));
+    let changes = Process::start(&sim, 1, Mode::Watch, &files, Store::default()).await.plan().await.changes.unwrap();
+    let gaps: Vec<_> = changes.not_compared.iter().filter(|gap| !gap.ports.is_empty()).collect();
+    let gaps: Vec<_> = gaps.iter().map(|gap| (gap.reason.as_str(), gap.ports.len())).collect();
+    assert_eq!(gaps, [("congestion control, which could not be read", 1)]);
+    assert!(changes.settings.iter().all(|change| change.setting != "congestion control"));
 }
 
 #[tokio::test(start_paused = true)]

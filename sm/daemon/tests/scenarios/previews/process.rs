@@ -58,6 +58,20 @@ impl Files {
             }
             files.partitions += &format!("tenant{pkey}={pkey} : {} ;\n", members.join(", "));
         }
+        let for_devices: [&[&str]; 4] = [
+            &["force_link_speed 3", "force_link_speed 7", "force_link_speed_ext 1", "force_link_speed_ext 30"],
+            &["force_link_width 2", "force_link_width 3"],
+            &["fdr10 2"],
+            &[
+                "congestion_control TRUE\ncc_cct 0:0,0:4",
+                "congestion_control TRUE\ncc_sw_cong_setting_control_map 4\ncc_sw_cong_setting_threshold 9",
+            ],
+        ];
+        for lines in for_devices {
+            if random.u8(..3) == 0 {
+                files.options += &format!("{}\n", lines[random.usize(..lines.len())]);
+            }
+        }
         files
     }
 }

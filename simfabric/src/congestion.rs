@@ -1,0 +1,174 @@
+//! The congestion control agent. It holds its settings, and no packet is marked or delayed for them.
+
+use mad_wire::congestion::{
+    CaCongestionSetting, CongestionInfo, CongestionKeyInfo, CongestionTableBlock, Delay, PortMask,
+    SwitchCongestionSetting,
+};
+use mad_wire::pma::ClassPortInfo;
+use mad_wire::{Attribute, Key, Mad, Method, PortNum, Status};
+
+use crate::device::tables::{read_block, write_block};
+use crate::engine::World;
+use crate::forward::Arrival;
+use crate::{Offence, PortRef, Quirk, Sim};
+
+/// What the agent of one end port holds. A switch has only `switch`, and an adapter all but that.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CongestionSettings {
+    pub key: CongestionKeyInfo,
+    pub switch: SwitchCongestionSetting,
+    pub ca: CaCongestionSetting,
+    pub ccti_limit: u16,
+    /// As far as it has been written.
+    pub table: Vec<Delay>,
+}
+
+impl CongestionSettings {
+    /// A switch with `ports` ports keeps no bits for others.
+    fn set_switch(&mut self, wanted: &SwitchCongestionSetting, ports: u8) {
+        let own = |mask: &PortMask| {
+            let mut kept = PortMask::default();
+            for port in (0..=ports).map(PortNum).filter(|&port| mask.contains(port)) {
+                kept.insert(port);
+            }
+            kept
+        };
+        let (held, is_valid) = (&mut self.switch, |bit: u32| wanted.control_map >> bit & 1 != 0);
+        held.control_map = wanted.control_map;
+        if is_valid(0) {
+            held.victim_mask = own(&wanted.victim_mask);
+        }
+        if is_valid(1) {
+            held.credit_mask = own(&wanted.credit_mask);
+        }
+        if is_valid(2) {
+            held.threshold = wanted.threshold;
+            held.packet_size = wanted.packet_size;
+        }
+        if is_valid(3) {
+            held.starvation_threshold = wanted.starvation_threshold;
+            held.starvation_return_delay = wanted.starvation_return_delay;
+        }
+        if is_valid(4) {
+            held.marking_rate = wanted.marking_rate;
+        }
+    }
+
+    fn set_ca(&mut self, wanted: &CaCongestionSetting) {
+        self.ca.port_control = wanted.port_control & 1;
+        self.ca.control_map = wanted.control_map;
+        for sl in (0..16).filter(|sl| wanted.control_map >> sl & 1 != 0) {
+            self.ca.entries[sl] = wanted.entries[sl];
+        }
+    }
+
+    fn set_block(&mut self, wanted: &CongestionTableBlock, block: usize) {
+        self.ccti_limit = wanted.ccti_limit;
+        write_block(&mut self.table, block * CongestionTableBlock::LEN, &wanted.entries, Delay::default());
+    }
+
+    fn block(&self, block: usize) -> CongestionTableBlock {
+        let entries = read_block(&self.table, block * CongestionTableBlock::LEN, Delay::default());
+        CongestionTableBlock { ccti_limit: self.ccti_limit, entries }
+    }
+
+    /// A request with the wrong key is dropped and counted. A Get needs none unless the key is protected.
+    fn admits(&mut self, request: &Mad) -> bool {
+        let needs_key = self.key.key != Key(0) && (request.method() != Method::Get || self.key.is_protected);
+        let is_admitted = !needs_key || request.cc_key() == self.key.key;
+        self.key.violations = self.key.violations.saturating_add(u16::from(!is_admitted));
+        is_admitted
+    }
+}
+
+impl World {
+    /// `None` if the agent stays silent.
+    pub(crate) fn serve_congestion(&mut self, request: &Arrival) -> Option<Mad> {
+        let (mad, port) = (&request.packet.mad, self.fabric.end_port(request.port));
+        self.stats.congestion_mads += 1;
+        let node = self.fabric.node_of(port);
+        let (is_switch, ports) = (node.is_switch(), node.spec.ports);
+        let Some(table_blocks) = node.spec.device.congestion_table_blocks else {
+            return Some(mad.response(Status::UNSUPPORTED_ATTRIBUTE));
+        };
+        if mad.class_version() != 2 || !matches!(mad.method(), Method::Get | Method::Set) {
+            self.violate(request, Offence::Unsupported, "the agent takes only Get and Set of class version 2");
+            return Some(mad.response(Status::BAD_VERSION));
+        }
+        let is_set = mad.method() == Method::Set;
+        if is_set && self.fabric.has_quirk(port, Quirk::RefusesCongestionSettings) {
+            return Some(mad.response(Status::INVALID_FIELD));
+        }
+        let is_obeyed = is_set && !self.fabric.has_quirk(port, Quirk::IgnoresCongestionSettings);
+        let held = self.fabric[port].tables.congestion.get_or_insert_default();
+        if !held.admits(mad) {
+            return None;
+        }
+        let (reply, block) = (mad.response(Status::OK), mad.modifier() as usize);
+        Some(match mad.attribute_id() {
+            ClassPortInfo::ID if !is_set => {
+                reply.with(&ClassPortInfo { base_version: 1, class_version: 2, ..Default::default() })
+            }
+            CongestionInfo::ID if !is_set => reply.with(&CongestionInfo {
+                abilities: is_switch.into(),
+                table_blocks: if is_switch { 0 } else { table_blocks },
+            }),
+            CongestionKeyInfo::ID => {
+                let key = if mad.cc_key() == held.key.key { held.key.key } else { Key(0) };
+                if is_set {
+                    held.key = mad.attribute();
+                }
+                reply.with(&CongestionKeyInfo { key, ..held.key })
+            }
+            SwitchCongestionSetting::ID if is_switch => {
+                if is_obeyed {
+                    held.set_switch(&mad.attribute(), ports);
+                }
+                reply.with(&held.switch)
+            }
+            CaCongestionSetting::ID if !is_switch => {
+                if is_obeyed {
+                    held.set_ca(&mad.attribute());
+                }
+                reply.with(&held.ca)
+            }
+            CongestionTableBlock::ID if !is_switch => {
+                let wanted: CongestionTableBlock = mad.attribute();
+                let last_block = if is_set { usize::from(wanted.ccti_limit) / CongestionTableBlock::LEN } else { 0 };
+                if block.max(last_block) >= table_blocks.into() {
+                    if is_set {
+                        self.violate(request, Offence::OutOfRange, &format!("the table has {table_blocks} blocks"));
+                    }
+                    return Some(mad.response(Status::INVALID_FIELD));
+                }
+                if is_obeyed {
+                    held.set_block(&wanted, block);
+                }
+                reply.with(&held.block(block))
+            }
+            _ => {
+                if is_set {
+                    self.violate(request, Offence::Unsupported, "the device has no such attribute");
+                }
+                mad.response(Status::UNSUPPORTED_ATTRIBUTE)
+            }
+        })
+    }
+}
+
+impl Sim {
+    /// Those of an adapter's port, or of the switch that the port belongs to.
+    pub fn congestion(&self, port: PortRef) -> CongestionSettings {
+        let fabric = &self.lock().fabric;
+        let end = fabric.end_port(fabric.port_id(port));
+        fabric[end].tables.congestion.as_deref().cloned().unwrap_or_default()
+    }
+
+    /// Gives the agent a CC_Key that Gets need too, as `ibccconfig` would. A reboot clears it.
+    pub fn set_cc_key(&self, port: PortRef, key: Key) {
+        let fabric = &mut self.lock().fabric;
+        let end = fabric.end_port(fabric.port_id(port));
+        let held = fabric[end].tables.congestion.get_or_insert_default();
+        held.key = CongestionKeyInfo { key, is_protected: true, ..held.key };
+    }
+}
