@@ -109,7 +109,7 @@ fn program(policy: Policy) {
     assert!(fabric.end_ports().all(|(id, ..)| holds_default(id)));
     let mut snapshot = Snapshot::clone(&SUBNET);
     snapshot.config = Arc::new(Config { policy, ..Config::default() });
-    Registry::new(None, &snapshot, Duration::ZERO, &mut Changes::default());
+    Registry::new(None, &snapshot, Default::default(), Duration::ZERO, &mut Changes::default());
 }
 
 pub fn partitions(input: &[u8]) -> Used {

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use mad_wire::sa::{Components, InformInfo, JoinState, McMemberRecord, MultiPathRecord, PathRecord, ServiceRecord};
+use mad_wire::sa::{
+    Components, GuidInfoRecord, InformInfo, JoinState, McMemberRecord, MultiPathRecord, PathRecord, ServiceRecord,
+};
 use mad_wire::smp::SmInfo;
 use mad_wire::{Class, Gid, Key, Lid, Mad, Method, PKey, Packet, Status};
 use sm_config::Group;
 use sm_core::Snapshot;
-use sm_core::sa::{self, Answer, Changes, DeviceQuery, Registry, Requester, RouteIndex, Saved, Work};
+use sm_core::sa::{self, AliasIndex, Answer, Changes, DeviceQuery, Registry, Requester, RouteIndex, Saved, Work};
 
 use crate::lab::SUBNET;
 use crate::{Inputs, Used, packets};
@@ -26,7 +28,7 @@ fn answer(
         Work::Change => registry.change(request, requester, NOW, changes),
         Work::Lookup | Work::Scan => sa::query(request, requester, routes, || Some(&*registry), SmInfo::default, NOW),
         Work::DeviceQuery => {
-            let query = DeviceQuery::new(request, requester, registry.busy_mlids().next_back())?;
+            let query = DeviceQuery::new(request, requester, registry)?;
             let replies: Vec<_> = query.smps().map(|(_, smp)| Some(smp.response(Status::OK))).collect();
             query.finish(&replies)
         }
@@ -35,11 +37,12 @@ fn answer(
 
 pub fn requests(input: &[u8]) -> Used {
     let (snapshot, mut changes, mut used) = (&**SUBNET, Changes::default(), None);
-    let mut registry = Registry::new(None, snapshot, NOW, &mut changes);
+    let aliases = AliasIndex::default();
+    let mut registry = Registry::new(None, snapshot, aliases.clone(), NOW, &mut changes);
     let routes = RouteIndex::new(SUBNET.clone());
     let is_request = |packet: &Packet| packet.mad.class() == Class::SubnAdm && !packet.mad.method().is_response();
     for packet in packets::decode(input).into_iter().filter(is_request) {
-        let Some(requester) = Requester::of(snapshot, &packet) else { continue };
+        let Some(requester) = Requester::of(snapshot, &aliases, &packet) else { continue };
         if let Ok(reply) = answer(&packet.mad, &requester, &routes, &mut registry, &mut changes) {
             assert!(reply.method().is_response() && (reply.tid(), reply.sa_key()) == (packet.mad.tid(), Key(0)));
             used = Some(());
@@ -48,10 +51,12 @@ pub fn requests(input: &[u8]) -> Used {
     for subscriber in registry.subscribers() {
         registry.next_report(snapshot, subscriber, changes.notices.iter());
     }
-    if registry.membership_count() + registry.service_count() + registry.subscription_count() > 0 {
+    if !changes.guid_blocks.is_empty()
+        || registry.membership_count() + registry.service_count() + registry.subscription_count() > 0
+    {
         let stored = |registry: &Registry| serde_json::to_string(&Saved::of(registry)).unwrap();
         let saved = serde_json::from_str(&stored(&registry)).unwrap();
-        let restored = Registry::new(Some(&saved), snapshot, NOW, &mut changes);
+        let restored = Registry::new(Some(&saved), snapshot, AliasIndex::default(), NOW, &mut changes);
         assert_eq!(stored(&restored), stored(&registry), "a restart changes what hosts were granted");
     }
     used
@@ -91,6 +96,14 @@ pub fn stories(snapshot: &Snapshot) -> (Lid, Vec<Vec<Mad>>) {
     paths.data_mut()[24..56].copy_from_slice(&[path.sgid.0.to_be_bytes(), path.dgid.0.to_be_bytes()].concat());
     let by_gid = PathRecord::SGID | PathRecord::DGID;
 
+    let mut aliases = GuidInfoRecord { lid: slid, ..Default::default() };
+    aliases.table.guids[1] = mad_wire::Guid(0xa11a5);
+    // The first two entries after the port's own, of which the SA chooses the second.
+    let of_aliases = GuidInfoRecord::LID | GuidInfoRecord::BLOCK | Components(0x60);
+    let ask_for_aliases = Mad::sa_request(Method::Set, of_aliases, &aliases);
+    let port_gid = Gid::new(Gid::DEFAULT_PREFIX, aliases.table.guids[1]);
+    let join_as_alias = Mad::sa_request(Method::Set, to_join, &McMemberRecord { port_gid, ..member });
+
     let table = |attribute| Mad::new(Class::SubnAdm, Method::GetTable, attribute, 0);
     let mut stories = vec![
         vec![subscribe.clone(), join.clone(), create.clone(), register.clone()],
@@ -101,6 +114,8 @@ pub fn stories(snapshot: &Snapshot) -> (Lid, Vec<Vec<Mad>>) {
         vec![join, Mad::sa_request(Method::Get, by_gid, &PathRecord { dgid: mgid, ..path })],
         vec![Mad::sa_request(Method::GetTable, PathRecord::SLID | PathRecord::DLID | PathRecord::NUMB_PATH, &path)],
         vec![paths],
+        vec![ask_for_aliases.clone(), join_as_alias],
+        vec![ask_for_aliases, Mad::sa_request(Method::Delete, of_aliases, &aliases)],
     ];
     let trusted = |(attribute, _)| table(attribute).with_sa_key(snapshot.config.keys.sa_key);
     stories.extend(sa::ATTRIBUTES.map(|attribute| vec![subscribe.clone(), trusted(attribute)]));

@@ -87,6 +87,7 @@ settings! { |draft, c, v|
     "subnet.timeout" => c.subnet.subnet_timeout = lifetime(v)?,
     "subnet.share_solicited_node_mlid" => c.subnet.share_solicited_node_mlid = boolean(v)?,
     "subnet.use_mfttop" => c.subnet.use_mfttop = boolean(v)?,
+    "subnet.assigned_guid_byte" => c.subnet.assigned_guid_byte = number(v, 0..=255)?,
     "ports.packet_lifetime" => c.ports.packet_life_time = lifetime(v)?,
     "ports.hoq_lifetime" => c.ports.hoq_life = lifetime(v)?,
     "ports.leaf_hoq_lifetime" => c.ports.leaf_hoq_life = lifetime(v)?,

@@ -106,6 +106,8 @@ pub struct Subnet {
     pub share_solicited_node_mlid: bool,
     /// Whether MulticastFDBTop is set on the switches that advertise it.
     pub use_mfttop: bool,
+    /// The fourth byte of the alias GUIDs that the SA chooses.
+    pub assigned_guid_byte: u8,
 }
 
 impl Default for Subnet {
@@ -123,6 +125,7 @@ impl Default for Subnet {
             subnet_timeout: 18,
             share_solicited_node_mlid: true,
             use_mfttop: true,
+            assigned_guid_byte: 0,
         }
     }
 }

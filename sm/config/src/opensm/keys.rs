@@ -51,6 +51,7 @@ pub(super) const APPLIED: &[Applied] = &[
     ("sm_sl", "0", Same, "subnet.sm_sl"),
     ("subnet_timeout", "18", Same, "subnet.timeout"),
     ("use_mfttop", "TRUE", Boolean, "subnet.use_mfttop"),
+    ("sm_assigned_guid", "0", Same, "subnet.assigned_guid_byte"),
     ("packet_life_time", "0x12", Same, "ports.packet_lifetime"),
     ("head_of_queue_lifetime", "0x12", Same, "ports.hoq_lifetime"),
     ("leaf_head_of_queue_lifetime", "0x10", Same, "ports.leaf_hoq_lifetime"),
@@ -174,7 +175,7 @@ pub(super) const NEEDLESS: &str = "
     m_key_lookup max_wire_smps2 max_smps_timeout long_transaction_timeout max_msg_fifo_timeout max_msg_fifo_len
     single_thread console_port force_heavy_sweep force_heavy_sweep_window connect_roots use_ucast_cache
     log_flags force_log_flush accum_log_file log_prefix per_module_logging_file syslog_log_flags keep_pkey_indexes
-    sm_assigned_guid suppress_sl2vl_mad_status_errors dump_files_dir guid_routing_order_no_scatter sa_db_dump
+    suppress_sl2vl_mad_status_errors dump_files_dir guid_routing_order_no_scatter sa_db_dump
     torus_config do_mesh_analysis exit_on_fatal drop_event_subscriptions use_optimized_slvl
     fsync_high_avail_files perfmgr_redir perfmgr_max_outstanding_queries perfmgr_rm_nodes perfmgr_log_errors
     perfmgr_query_cpi perfmgr_xmit_wait_log perfmgr_xmit_wait_threshold event_db_dump_file event_plugin_options

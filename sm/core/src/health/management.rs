@@ -92,6 +92,17 @@ pub(super) fn tenancy(case: &mut Case) {
     }
 }
 
+pub(super) fn aliases(case: &mut Case) {
+    let ports = &case.evidence.without_aliases;
+    if let Some(&first) = ports.first() {
+        let (number, example) = (count(ports.len(), "port"), case.fabric.label(first));
+        let message = format!("{number} did not take alias GUIDs, such as {example}");
+        let action =
+            "Their virtual functions stay down. Check the firmware; `rsmctl port reset` has the driver ask again.";
+        case.add(Kind::RefusedSetting, Severity::Warning, ports, message, action);
+    }
+}
+
 pub(super) fn refusals(case: &mut Case) {
     let mut by_port = BTreeMap::<_, Vec<&Refusal>>::new();
     case.evidence.refusals.iter().for_each(|refusal| by_port.entry(refusal.port).or_default().push(refusal));

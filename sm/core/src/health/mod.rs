@@ -96,6 +96,8 @@ pub struct Evidence<'a> {
     pub mute: BTreeMap<PortId, Mute>,
     pub losses: Losses,
     pub refusals: Vec<Refusal>,
+    /// The ports that do not take the alias GUIDs which the SA has granted them.
+    pub without_aliases: Vec<PortId>,
     pub firmware: BTreeMap<Guid, Firmware>,
     /// This host's other ports that are cabled into a subnet where no manager has brought them up.
     pub unmanaged: Vec<String>,
@@ -119,6 +121,7 @@ pub fn examine(evidence: &Evidence) -> Vec<Finding> {
     links::slow(&mut case);
     management::refusals(&mut case);
     management::tenancy(&mut case);
+    management::aliases(&mut case);
     links::mtus(&mut case);
     let congested = congestion::trace(&mut case);
     errors::dropped_packets(&mut case, &congested);

@@ -6,7 +6,7 @@ use mad_wire::{Attribute, Class, Field, Layout, Lid, Mad, Method, PKey, PortNum,
 
 use super::requester::EndPort;
 use super::table::{Table, given};
-use super::{Answer, Requester, limits};
+use super::{Answer, GuidBlock, Registry, Requester, limits};
 use crate::fabric::PortId;
 use crate::multicast::{block_of, positions};
 
@@ -27,8 +27,7 @@ pub struct DeviceQuery<'a> {
 }
 
 impl<'a> DeviceQuery<'a> {
-    /// `top_mlid` is the highest MLID that has members.
-    pub fn new(request: &'a Mad, requester: &Requester, top_mlid: Option<Lid>) -> Result<Self, Status> {
+    pub fn new(request: &'a Mad, requester: &Requester, registry: &Registry) -> Result<Self, Status> {
         let ends = requester.subjects(request);
         let mut query;
         match request.attribute_id() {
@@ -48,9 +47,10 @@ impl<'a> DeviceQuery<'a> {
             }
             GuidInfoRecord::ID => {
                 query = Self::of::<GuidInfoRecord, GuidInfo>(request, Components::NONE);
-                ends.filter(|end| requester.sees(end)).try_for_each(|end| query.guids(&end))?;
+                ends.filter(|end| requester.sees(end)).try_for_each(|end| query.guids(&end, registry))?;
             }
             _ => {
+                let top_mlid = registry.busy_mlids().next_back();
                 query = Self::of::<MftRecord, MftBlock>(request, Components::NONE);
                 ends.filter(|end| requester.sees(end)).try_for_each(|end| query.multicast(&end, top_mlid))?;
             }
@@ -131,13 +131,19 @@ impl<'a> DeviceQuery<'a> {
         Ok(())
     }
 
-    fn guids(&mut self, end: &EndPort) -> Result<(), Status> {
+    fn guids(&mut self, end: &EndPort, registry: &Registry) -> Result<(), Status> {
         let asked: GuidInfoRecord = self.request.attribute();
-        self.among(0..end.port.info.guid_cap.div_ceil(8), GuidInfoRecord::BLOCK, asked.block).into_iter().try_for_each(
-            |block| self.read(&GuidInfoRecord { lid: end.lid(), block, ..Default::default() }, end.id, block.into()),
-        )
+        for block in self.among(0..end.port.info.guid_cap.div_ceil(8), GuidInfoRecord::BLOCK, asked.block) {
+            let record = GuidInfoRecord { lid: end.lid(), block, ..Default::default() };
+            match registry.guid_block(GuidBlock { port: end.port.guid, number: block }) {
+                Some(table) => self.table.offer(&GuidInfoRecord { table, ..record })?,
+                None => self.read(&record, end.id, block.into())?,
+            }
+        }
+        Ok(())
     }
 
+    /// `top_mlid` is the highest MLID that has members.
     fn multicast(&mut self, end: &EndPort, top_mlid: Option<Lid>) -> Result<(), Status> {
         let (asked, Some(switch)) = (self.request.attribute::<MftRecord>(), &end.node.switch) else { return Ok(()) };
         let last = given(self.request, MftRecord::BLOCK, asked.block).or(top_mlid.map(block_of));

@@ -14,6 +14,8 @@ use crate::multicast::Audience;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Member {
+    /// The port's own GUID, also where it is a member under an alias.
+    pub port: Guid,
     pub state: JoinState,
     /// Another port made the join.
     pub is_proxy: bool,
@@ -25,6 +27,7 @@ pub struct Group {
     pub record: McMemberRecord,
     /// The port that created it, or `None` for a group of the policy, which needs no members.
     pub founder: Option<Guid>,
+    /// By the GUID or the alias that joined.
     pub members: BTreeMap<Guid, Member>,
 }
 
@@ -82,7 +85,7 @@ impl Groups {
     pub fn audience(&self, mlid: Lid) -> Audience {
         let members = self.at(mlid).flat_map(|group| &group.members);
         Audience {
-            ports: members.map(|(port, member)| (*port, member.state.receives())).collect(),
+            ports: members.map(|(_, member)| (member.port, member.state.receives())).collect(),
             mtu: self.at(mlid).map(|group| group.record.mtu).max().unwrap_or_default(),
         }
     }
@@ -108,18 +111,18 @@ impl Groups {
         changes.unsaved = true;
     }
 
-    /// Gives a port this membership, or none if its state is empty.
-    pub fn set_member(&mut self, mgid: Gid, port: Guid, member: Member, changes: &mut Changes) {
+    /// Gives a port or an alias this membership, or none if its state is empty.
+    pub fn set_member(&mut self, mgid: Gid, guid: Guid, member: Member, changes: &mut Changes) {
         let Some(group) = self.by_mgid.get_mut(&mgid) else { return };
         let now = Some(member).filter(|member| !member.state.is_empty());
-        let before = if now.is_some() { group.members.insert(port, member) } else { group.members.remove(&port) };
+        let before = if now.is_some() { group.members.insert(guid, member) } else { group.members.remove(&guid) };
         if before == now {
             return;
         }
         changes.mlids.insert(group.record.mlid);
         changes.unsaved = true;
-        before.inspect(|member| self.tally(port, member.is_proxy, -1));
-        now.inspect(|member| self.tally(port, member.is_proxy, 1));
+        before.inspect(|member| self.tally(member.port, member.is_proxy, -1));
+        now.inspect(|member| self.tally(member.port, member.is_proxy, 1));
     }
 
     fn tally(&mut self, port: Guid, is_proxy: bool, change: isize) {
@@ -133,15 +136,29 @@ impl Groups {
         };
     }
 
-    fn expel(&mut self, mgid: Gid, out: impl Fn(&Group, Guid) -> bool, changes: &mut Changes) {
-        let members = self.get(mgid).into_iter().flat_map(|group| group.members.keys().map(move |port| (group, *port)));
-        for port in members.filter(|&(group, port)| out(group, port)).map(|(_, port)| port).collect::<Vec<_>>() {
-            self.set_member(mgid, port, Member { state: JoinState::empty(), is_proxy: false }, changes);
+    fn expel(&mut self, mgid: Gid, out: impl Fn(&Group, Guid, &Member) -> bool, changes: &mut Changes) {
+        let Some(group) = self.get(mgid) else { return };
+        let leaving = group.members.iter().filter(|(guid, member)| out(group, **guid, member));
+        for (guid, member) in leaving.map(|(guid, member)| (*guid, *member)).collect::<Vec<_>>() {
+            self.set_member(mgid, guid, Member { state: JoinState::empty(), ..member }, changes);
+        }
+    }
+
+    /// Whether this alias is in some group by its own port's doing.
+    pub fn has_joined_itself(&self, alias: Guid) -> bool {
+        self.iter().any(|group| group.members.get(&alias).is_some_and(|member| !member.is_proxy))
+    }
+
+    pub fn expel_alias(&mut self, alias: Guid, changes: &mut Changes) {
+        let joined = self.iter().filter_map(|group| Some((group.record.mgid, *group.members.get(&alias)?)));
+        for (mgid, member) in joined.collect::<Vec<_>>() {
+            self.set_member(mgid, alias, Member { state: JoinState::empty(), ..member }, changes);
+            self.delete_if_abandoned(mgid, changes);
         }
     }
 
     fn delete(&mut self, mgid: Gid, changes: &mut Changes) {
-        self.expel(mgid, |_, _| true, changes);
+        self.expel(mgid, |_, _, _| true, changes);
         let Some(Group { record, .. }) = self.by_mgid.remove(&mgid) else { return };
         if self.by_mlid.get_mut(&record.mlid).is_some_and(|mgids| mgids.remove(&mgid) && mgids.is_empty()) {
             self.by_mlid.remove(&record.mlid);
@@ -159,7 +176,7 @@ impl Groups {
     }
 
     /// Ends each membership that `out` objects to.
-    pub fn expel_all(&mut self, out: impl Fn(&Group, Guid) -> bool, changes: &mut Changes) {
+    pub fn expel_all(&mut self, out: impl Fn(&Group, Guid, &Member) -> bool, changes: &mut Changes) {
         for mgid in self.by_mgid.keys().copied().collect::<Vec<_>>() {
             self.expel(mgid, &out, changes);
             self.delete_if_abandoned(mgid, changes);
@@ -172,7 +189,10 @@ impl Groups {
         let family = self.iter().filter(|group| {
             group.record.mgid == mgid || group.founder.is_some() && mgid::broadcast_of(group.record.mgid) == Some(mgid)
         });
-        family.inspect(|group| changes.misinformed.extend(group.members.keys())).map(|it| it.record.mgid).collect()
+        family
+            .inspect(|group| changes.misinformed.extend(group.members.values().map(|it| it.port)))
+            .map(|it| it.record.mgid)
+            .collect()
     }
 
     /// Makes the groups of the policy what it says. One that stays keeps its MLID and its members.

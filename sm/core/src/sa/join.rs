@@ -41,7 +41,7 @@ impl<'a> Request<'a> {
         if !is_local(snapshot, self.asked.port_gid) {
             return Err(Status::INVALID_GID);
         }
-        let port = EndPort::by_gid(snapshot, self.asked.port_gid).filter(|port| self.requester.sees(port));
+        let port = self.requester.port_by_gid(self.asked.port_gid).filter(|port| self.requester.sees(port));
         port.filter(|_| !self.asked.join_state.is_empty()).ok_or(Status::REQUEST_INVALID)
     }
 
@@ -178,7 +178,7 @@ impl Groups {
         if self.get(group.mgid).is_none() {
             self.create(group, Some(requester.guid()), changes);
         }
-        self.set_member(group.mgid, guid, member, changes);
+        self.set_member(group.mgid, port.guid, member, changes);
         changes.verdicts.push(Verdict { port: guid, mgid, objection: None });
         Ok(request.response(&group, member))
     }
@@ -187,7 +187,7 @@ impl Groups {
     fn admit(&self, request: &Request, port: &EndPort) -> Result<(R, Member), Refusal> {
         let (existing, link) = (self.get(request.asked.mgid), Capacity::of(request.requester.snapshot, port.id));
         let group = existing.map_or_else(|| self.design(request, port, link), |group| Ok(group.record))?;
-        let held = existing.and_then(|group| group.members.get(&port.port.guid));
+        let held = existing.and_then(|group| group.members.get(&port.guid));
         if !request.may_change(port, &group, held) {
             return Err(Status::REQUEST_INVALID.into());
         }
@@ -203,7 +203,7 @@ impl Groups {
         if held.is_none_or(|member| member.is_proxy != is_proxy) {
             self.check_room(port.port.guid, is_proxy, request.requester.is_trusted)?;
         }
-        Ok((group, Member { state, is_proxy }))
+        Ok((group, Member { port: port.port.guid, state, is_proxy }))
     }
 
     /// Whether a port may have one more membership.
@@ -276,10 +276,10 @@ impl Groups {
         let request = Request::new(mad, requester)?;
         let (port, leaving) = (request.port()?, request.asked.join_state);
         let Group { record, members, .. } = self.get(request.asked.mgid).ok_or(Status::REQUEST_INVALID)?;
-        let held = members.get(&port.port.guid).filter(|held| held.state.contains(leaving));
+        let held = members.get(&port.guid).filter(|held| held.state.contains(leaving));
         let held = held.filter(|held| request.may_change(&port, record, Some(held))).ok_or(Status::REQUEST_INVALID)?;
         let (group, member) = (*record, Member { state: held.state - leaving, ..*held });
-        self.set_member(group.mgid, port.port.guid, member, changes);
+        self.set_member(group.mgid, port.guid, member, changes);
         self.delete_if_abandoned(group.mgid, changes);
         let state = self.get(group.mgid).map_or(JoinState::empty(), |_| member.state);
         Ok(request.response(&group, Member { state, ..member }))
@@ -297,7 +297,7 @@ impl Groups {
             Some(mgid) => self.get(mgid).into_iter().collect(),
             None => self.iter().collect(),
         };
-        if port.is_some_and(|port| !EndPort::by_guid(snapshot, port).is_some_and(|end| requester.sees(&end))) {
+        if port.is_some_and(|port| !requester.port_by_guid(port).is_some_and(|end| requester.sees(&end))) {
             return table.finish();
         }
         for Group { record, members, .. } in groups.into_iter().filter(|it| requester.sees_partition(it.record.pkey)) {
@@ -331,7 +331,12 @@ mod tests {
         while granted < 1000 && groups.check_room(port, false, false).is_ok() {
             granted += 1;
             groups.create(R { mgid: Gid(granted), ..exact() }, None, &mut changes);
-            groups.set_member(Gid(granted), port, Member { state: JoinState::FULL, is_proxy: false }, &mut changes);
+            groups.set_member(
+                Gid(granted),
+                port,
+                Member { port, state: JoinState::FULL, is_proxy: false },
+                &mut changes,
+            );
         }
         assert_eq!((granted, groups.check_room(port, true, true).is_ok()), (32, false));
     }

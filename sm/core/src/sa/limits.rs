@@ -1,5 +1,7 @@
 //! What one request or one port may cost. docs/sa.md states each of these.
 
+use std::time::Duration;
+
 pub const TABLE_BYTES: usize = 32 << 20;
 /// The pairs of LIDs that one query may try.
 pub const PATHS: usize = 1 << 18;
@@ -13,6 +15,12 @@ pub const RESERVED_MEMBERSHIPS: usize = 32;
 /// Those that hosts without the SA key make for other ports. They take nothing from what a port may join itself.
 pub const PROXY_MEMBERSHIPS_PER_PORT: usize = 256;
 pub const PROXY_MEMBERSHIPS: usize = 65_536;
+/// Alias GUIDs in use and reserved. A port has no more than its own table holds.
+pub const ALIASES: usize = 1 << 18;
+/// What a port may have however many the others have.
+pub const RESERVED_ALIASES: usize = 8;
+/// How long an alias that is no longer in use is kept for its tenant.
+pub const ALIAS_RESERVATION: Duration = Duration::from_secs(7 * 86_400);
 pub const SERVICES_PER_PORT: usize = 256;
 pub const SERVICES: usize = 65_536;
 pub const SUBSCRIPTIONS_PER_PORT: usize = 64;

@@ -1,10 +1,12 @@
 //! Subnet administration: the answer to each request, from a snapshot and the registry.
 //!
 //! [`Work::of`] sorts a request from a [`Requester`], who decides what may be seen. `paths`, `records` and `device_query` answer
-//! from the fabric. The [`Registry`] holds what hosts have left: `groups`, `services` and `subscriptions`.
+//! from the fabric. The [`Registry`] holds what hosts have left: `aliases`, `groups`, `services` and `subscriptions`.
 
+mod aliases;
 mod device_query;
 mod groups;
+mod guid_tables;
 mod join;
 mod limits;
 mod link;
@@ -34,6 +36,7 @@ use mad_wire::sa::{
 use mad_wire::smp::SmInfo;
 use mad_wire::{Attribute, Class, Mad, Method, Status};
 
+pub use aliases::{AliasIndex, AliasRefusal, GuidBlock};
 pub use device_query::DeviceQuery;
 pub use groups::{Group, policy_groups};
 pub use mgid::is_broadcast;
@@ -111,9 +114,8 @@ impl Work {
                 }
                 _ => return Err(Status::UNSUPPORTED_ATTRIBUTE),
             },
-            (Method::Set | Method::Delete, McMemberRecord::ID | ServiceRecord::ID) | (Method::Set, InformInfo::ID) => {
-                Work::Change
-            }
+            (Method::Set | Method::Delete, McMemberRecord::ID | ServiceRecord::ID | GuidInfoRecord::ID)
+            | (Method::Set, InformInfo::ID) => Work::Change,
             (Method::Set | Method::Delete | Method::GetMulti, _) => return Err(Status::UNSUPPORTED_ATTRIBUTE),
             _ => return Err(Status::UNSUPPORTED_METHOD),
         })
@@ -161,6 +163,7 @@ fn class_port_info(config: &sm_config::Config) -> ClassPortInfo {
     const CAPABILITY_MATCH: u16 = 1 << 13;
     const QOS: u32 = 1 << 1;
     const MULTICAST_FDB_TOP: u32 = 1 << 3;
+    const ALIAS_GUIDS: u32 = 1 << 5;
     const FULL_PORT_INFO: u32 = 1 << 6;
     const EXTENDED_SPEEDS: u32 = 1 << 7;
     const MULTICAST_SERVICES: u32 = 1 << 8;
@@ -176,7 +179,7 @@ fn class_port_info(config: &sm_config::Config) -> ClassPortInfo {
         base_version: 1,
         class_version: Class::SubnAdm.version(),
         capabilities: UD_MULTICAST | MULTI_PATH | CAPABILITY_MATCH,
-        capabilities2: qos | links | MULTICAST_FDB_TOP | MULTICAST_SERVICES | SEND_ONLY_FULL_MEMBER,
+        capabilities2: qos | links | ALIAS_GUIDS | MULTICAST_FDB_TOP | MULTICAST_SERVICES | SEND_ONLY_FULL_MEMBER,
         // About a quarter of a second.
         resp_time_value: 16,
         redirect_qp: 1,

@@ -79,7 +79,7 @@ impl<'a> Query<'a> {
     fn ends(&self, gid: Option<Gid>, lid: Option<Lid>) -> Result<Vec<EndPort<'a>>, Status> {
         let snapshot = self.requester.snapshot;
         let seen = |end: &EndPort| self.requester.sees(end);
-        let by_gid = gid.map(|gid| EndPort::by_gid(snapshot, gid).filter(seen));
+        let by_gid = gid.map(|gid| self.requester.port_by_gid(gid).filter(seen));
         match (by_gid, lid.map(|lid| EndPort::by_lid(snapshot, lid).filter(seen))) {
             (None, None) => Ok(EndPort::all(snapshot).filter(seen).collect()),
             (Some(Some(a)), Some(Some(b))) if a.id != b.id => Err(Status::REQUEST_INVALID),
@@ -258,7 +258,7 @@ pub(super) fn among(request: &Mad, requester: &Requester, routes: &RouteIndex) -
     if !request.components().has(MultiPathRecord::COUNTS) || asked.sources == 0 || asked.targets == 0 {
         return Err(Status::INSUFFICIENT_COMPONENTS);
     }
-    let end = |gid| EndPort::by_gid(requester.snapshot, gid).filter(|end| requester.sees(end));
+    let end = |gid| requester.port_by_gid(gid).filter(|end| requester.sees(end));
     let ends: Option<Vec<_>> = MultiPathRecord::gids(request).take(count).map(end).collect();
     let ends = ends.filter(|ends| ends.len() == count).ok_or(Status::INVALID_GID)?;
     let (sources, targets) = ends.split_at(asked.sources.into());
@@ -285,7 +285,7 @@ pub(super) fn multicast(request: &Mad, requester: &Requester, routes: &RouteInde
     let (sgid, slid) = (given(request, P::SGID, query.asked.sgid), given(request, P::SLID, query.asked.slid));
     let sources = (sgid.is_some() || slid.is_some()).then(|| query.ends(sgid, slid)).transpose()?;
     let group = registry.groups.get(query.asked.dgid).filter(|group| {
-        let is_member = |end: &EndPort| group.members.contains_key(&end.port.guid);
+        let is_member = |end: &EndPort| group.members.contains_key(&end.guid);
         requester.sees_partition(group.record.pkey)
             && sources.is_none_or(|sources| sources.iter().any(is_member))
             && given(request, P::PKEY, query.asked.pkey).is_none_or(|pkey| pkey.base() == group.record.pkey.base())

@@ -4,19 +4,20 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mad_wire::sa::{McMemberRecord, ServiceRecord};
+use mad_wire::sa::{GuidInfoRecord, McMemberRecord, ServiceRecord};
 use mad_wire::smp::{Capabilities, Capabilities2, NodeType, trap};
 use mad_wire::{Attribute, Gid, Guid, Lid, Mad, Method, Mtu, PKey, Packet};
 use rustc_hash::{FxHashMap, FxHashSet};
 use sm_config::Config;
 
-use super::groups::Groups;
+use super::aliases::Aliases;
+use super::groups::{Groups, Member};
 use super::link::Capacity;
 use super::notice::NoticeKind;
 use super::requester::EndPort;
 use super::services::Services;
 use super::subscriptions::Subscriptions;
-use super::{Answer, Group, Notice, Requester, Saved, Subscriber, Verdict};
+use super::{AliasIndex, AliasRefusal, Answer, Group, GuidBlock, Notice, Requester, Saved, Subscriber, Verdict};
 use crate::Snapshot;
 use crate::multicast::Audience;
 
@@ -32,6 +33,10 @@ pub struct Changes {
     pub misinformed: BTreeSet<Guid>,
     /// Groups of the policy that the switches have no room for.
     pub without_mlid: Vec<Gid>,
+    /// Those that need [`Registry::guid_smp`].
+    pub guid_blocks: BTreeSet<GuidBlock>,
+    /// Each with the GUID of its port.
+    pub alias_refusals: Vec<(Guid, AliasRefusal)>,
 }
 
 /// What the registry has to know of an end port to tell what changed.
@@ -65,6 +70,7 @@ impl KnownPort {
 
 #[derive(Default)]
 pub struct Registry {
+    pub(super) aliases: Aliases,
     pub(super) groups: Groups,
     pub(super) services: Services,
     pub(super) subscriptions: Subscriptions,
@@ -74,9 +80,16 @@ pub struct Registry {
 
 impl Registry {
     /// The registry of a manager that has just become master. A port that is not Active has lost its link since
-    /// `saved` was written, and what it had registered with that.
-    pub fn new(saved: Option<&Saved>, snapshot: &Snapshot, now: Duration, changes: &mut Changes) -> Registry {
-        let mut registry = Registry { ports: KnownPort::all(snapshot), ..Registry::default() };
+    /// `saved` was written, and what it had registered with that. The registry keeps `index` up to date from now on.
+    pub fn new(
+        saved: Option<&Saved>,
+        snapshot: &Snapshot,
+        index: AliasIndex,
+        now: Duration,
+        changes: &mut Changes,
+    ) -> Registry {
+        let mut registry =
+            Registry { aliases: Aliases::new(index), ports: KnownPort::all(snapshot), ..Registry::default() };
         saved.inspect(|saved| saved.restore(&mut registry, now, changes));
         changes.notices.clear();
         changes.unsaved = true;
@@ -132,16 +145,33 @@ impl Registry {
     fn evict(&mut self, has_restarted: impl Fn(Guid, &KnownPort) -> bool, changes: &mut Changes) {
         let present = |port| self.ports.get(&port).filter(|known| !has_restarted(port, known));
         let fits = |group: &McMemberRecord, known: &KnownPort| known.holds(group.pkey) && known.mtu >= group.mtu;
+        let keys_of = |port| present(port).map(|known| known.keys.clone());
+        self.aliases.follow(keys_of, |guid| self.ports.contains_key(&guid), changes);
+        let retired: FxHashSet<Guid> = self.aliases.retired.drain(..).collect();
+        let port_of = |guid| self.aliases.index.port_of(guid).unwrap_or(guid);
         // Nothing else tells a port that its link has become too small for a group.
         for group in self.groups.iter() {
-            let is_outgrown = |port: &&Guid| present(**port).is_some_and(|it| it.mtu < group.record.mtu);
-            changes.misinformed.extend(group.members.keys().filter(is_outgrown));
+            let is_outgrown = |port: &Guid| present(*port).is_some_and(|it| it.mtu < group.record.mtu);
+            changes.misinformed.extend(group.members.values().map(|member| member.port).filter(is_outgrown));
         }
-        self.groups.expel_all(|group, port| !present(port).is_some_and(|it| fits(&group.record, it)), changes);
+        let is_out = |group: &Group, guid, member: &Member| {
+            let has_lost_alias = guid != member.port && port_of(guid) != member.port;
+            has_lost_alias || !present(member.port).is_some_and(|it| fits(&group.record, it))
+        };
+        self.groups.expel_all(is_out, changes);
         changes.unsaved |= self.services.retain(|service| {
-            present(service.host()).is_some_and(|it| !service.record.pkey.is_valid() || it.holds(service.record.pkey))
+            let may_host = |it: &KnownPort| !service.record.pkey.is_valid() || it.holds(service.record.pkey);
+            !retired.contains(&service.host()) && present(port_of(service.host())).is_some_and(may_host)
         });
         changes.unsaved |= self.subscriptions.0.extract_if(.., |port, _| present(*port).is_none()).count() > 0;
+    }
+
+    /// Drops the memberships and services of the aliases that have just gone out of use.
+    pub(super) fn forget_retired_aliases(&mut self, changes: &mut Changes) {
+        for alias in std::mem::take(&mut self.aliases.retired) {
+            self.groups.expel_alias(alias, changes);
+            self.services.retain(|service| service.host() != alias);
+        }
     }
 
     /// Answers a Set or a Delete. `now` is the time since 1970.
@@ -151,15 +181,21 @@ impl Registry {
             (McMemberRecord::ID, _) => return self.groups.leave(request, requester, changes),
             (ServiceRecord::ID, Method::Set) => self.services.register(request, requester, now),
             (ServiceRecord::ID, _) => self.services.delete(request, requester, now),
+            (GuidInfoRecord::ID, _) => {
+                let answer = self.aliases.change(request, requester, &self.groups, changes);
+                self.forget_retired_aliases(changes);
+                answer
+            }
             _ => self.subscriptions.set(request, requester),
         };
         changes.unsaved |= answer.is_ok();
         answer
     }
 
-    /// Forgets the services whose leases have ended. No answer shows them in any case.
+    /// Forgets the services whose leases have ended, which no answer shows in any case, and aliases long out of use.
     pub fn expire(&mut self, now: Duration, changes: &mut Changes) {
         changes.unsaved |= self.services.expire(now);
+        changes.unsaved |= self.aliases.expire(now);
     }
 
     pub fn subscribers(&self) -> BTreeSet<Subscriber> {

@@ -3,6 +3,7 @@
 use mad_wire::sa::Components;
 use mad_wire::{Address, Gid, Guid, Key, Lid, Mad, PKey, Packet};
 
+use super::AliasIndex;
 use crate::Snapshot;
 use crate::fabric::{Node, Port, PortId};
 
@@ -13,6 +14,8 @@ pub(super) struct EndPort<'a> {
     pub node: &'a Node,
     pub port: &'a Port,
     pub keys: &'a [PKey],
+    /// The port's own GUID, or the alias by which it was named.
+    pub guid: Guid,
 }
 
 impl<'a> EndPort<'a> {
@@ -20,7 +23,7 @@ impl<'a> EndPort<'a> {
         let node = snapshot.fabric.node(id.node)?;
         let port = node.port(id.port)?;
         let keys = snapshot.pkeys_in_force(id).map(|keys| &keys[..]).or_else(|| Some(&snapshot.granted(id)?.keys[..]));
-        Some(EndPort { id, node, port, keys: keys.unwrap_or_default() })
+        Some(EndPort { id, node, port, keys: keys.unwrap_or_default(), guid: port.guid })
     }
 
     pub fn by_lid(snapshot: &'a Snapshot, lid: Lid) -> Option<Self> {
@@ -29,11 +32,6 @@ impl<'a> EndPort<'a> {
 
     pub fn by_guid(snapshot: &'a Snapshot, guid: Guid) -> Option<Self> {
         Self::of(snapshot, snapshot.by_guid(guid)?)
-    }
-
-    /// The link-local prefix is as good as the subnet's.
-    pub fn by_gid(snapshot: &'a Snapshot, gid: Gid) -> Option<Self> {
-        Self::by_guid(snapshot, gid.guid()).filter(|_| is_local(snapshot, gid))
     }
 
     /// The end port that stands for any port.
@@ -50,7 +48,7 @@ impl<'a> EndPort<'a> {
     }
 
     pub fn gid(&self, snapshot: &Snapshot) -> Gid {
-        Gid::new(snapshot.prefix(), self.port.guid)
+        Gid::new(snapshot.prefix(), self.guid)
     }
 
     /// Whether the port is in the partition, as a member of either kind.
@@ -80,6 +78,7 @@ pub(super) fn can_talk(ours: &[PKey], theirs: &[PKey]) -> bool {
 
 pub struct Requester<'a> {
     pub(super) snapshot: &'a Snapshot,
+    aliases: &'a AliasIndex,
     pub(super) end: EndPort<'a>,
     /// Where the request came from.
     pub(super) address: Address,
@@ -90,11 +89,12 @@ pub struct Requester<'a> {
 impl<'a> Requester<'a> {
     /// `None` for a request that gets no reply: one from an unknown LID or, as the specification has it, with a wrong
     /// key.
-    pub fn of(snapshot: &'a Snapshot, packet: &Packet) -> Option<Self> {
+    pub fn of(snapshot: &'a Snapshot, aliases: &'a AliasIndex, packet: &Packet) -> Option<Self> {
         let (key, end) = (packet.mad.sa_key(), EndPort::by_lid(snapshot, packet.address.lid)?);
         let is_trusted = key != Key(0);
         (!is_trusted || key == snapshot.config.keys.sa_key).then_some(Requester {
             snapshot,
+            aliases,
             end,
             address: packet.address,
             is_trusted,
@@ -103,6 +103,17 @@ impl<'a> Requester<'a> {
 
     pub fn guid(&self) -> Guid {
         self.end.port.guid
+    }
+
+    /// The port that has this GUID as its own or as an alias.
+    pub(super) fn port_by_guid(&self, guid: Guid) -> Option<EndPort<'a>> {
+        let by_alias = || Some(EndPort { guid, ..EndPort::by_guid(self.snapshot, self.aliases.port_of(guid)?)? });
+        EndPort::by_guid(self.snapshot, guid).or_else(by_alias)
+    }
+
+    /// The link-local prefix is as good as the subnet's.
+    pub(super) fn port_by_gid(&self, gid: Gid) -> Option<EndPort<'a>> {
+        self.port_by_guid(gid.guid()).filter(|_| is_local(self.snapshot, gid))
     }
 
     pub(super) fn sees(&self, other: &EndPort) -> bool {

@@ -6,10 +6,11 @@ use mad_wire::sa::{InformInfo, JoinState, McMemberRecord, ServiceRecord};
 use mad_wire::{Guid, Layout, PKey};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::aliases::{Duty, GuidBlock, PortAliases, Standing};
 use super::groups::Member;
 use super::services::Service;
 use super::subscriptions::Subscription;
-use super::{Changes, Registry};
+use super::{Changes, Group, Registry};
 
 struct Hex<T>(T);
 
@@ -37,6 +38,68 @@ struct SavedGroup {
     founder: Option<Guid>,
     /// Each port, its join state, and whether it joined by proxy.
     members: Vec<(Guid, u8, bool)>,
+    /// The same for each alias, with its port last. Release 0.1.0 knows no aliases, and passes over them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    alias_members: Vec<(Guid, u8, bool, Guid)>,
+}
+
+impl SavedGroup {
+    fn of(group: &Group) -> SavedGroup {
+        let (mut members, mut alias_members) = (Vec::new(), Vec::new());
+        for (&guid, &Member { port, state, is_proxy }) in &group.members {
+            if guid == port {
+                members.push((port, state.bits(), is_proxy));
+            } else {
+                alias_members.push((guid, state.bits(), is_proxy, port));
+            }
+        }
+        SavedGroup { record: Hex(group.record), founder: group.founder, members, alias_members }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedAliases {
+    port: Guid,
+    pkeys: Vec<PKey>,
+    /// Whether the port had acknowledged all of `in_use`.
+    written: bool,
+    /// Each with its index.
+    in_use: Vec<(u8, Guid)>,
+    /// The same, with the end of the reservation in seconds since 1970.
+    reserved: Vec<(u8, Guid, Option<u64>)>,
+}
+
+impl SavedAliases {
+    fn of((&port, held): (&Guid, &PortAliases)) -> SavedAliases {
+        let mut reserved = Vec::new();
+        for (&index, &(alias, standing)) in &held.by_index {
+            if let Standing::Reserved { until } = standing {
+                reserved.push((index, alias, until.map(|time| time.as_secs())));
+            }
+        }
+        let written = held.duties.values().all(|duty| *duty == Duty::Check) && held.in_use().next().is_some();
+        SavedAliases { port, pkeys: held.keys.to_vec(), written, in_use: held.in_use().collect(), reserved }
+    }
+
+    fn restore(&self, registry: &mut Registry, changes: &mut Changes) {
+        let in_use = self.in_use.iter().map(|&(index, alias)| (index, alias, Standing::InUse));
+        let reserved = self
+            .reserved
+            .iter()
+            .map(|&(index, alias, until)| (index, alias, Standing::Reserved { until: until.map(Duration::from_secs) }));
+        let aliases = &mut registry.aliases;
+        aliases.ports.entry(self.port).or_default().keys = self.pkeys[..].into();
+        for (index, alias, standing) in in_use.chain(reserved) {
+            if index == 0 || alias == Guid(0) || aliases.contains(alias) {
+                continue;
+            }
+            aliases.insert(self.port, index, alias, standing);
+            if standing == Standing::InUse {
+                let duty = if self.written { Duty::Check } else { Duty::Write };
+                aliases.set_duty(GuidBlock::holding(self.port, index), duty, changes);
+            }
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -61,15 +124,14 @@ pub struct Saved {
     groups: Vec<SavedGroup>,
     services: Vec<SavedService>,
     subscriptions: Vec<SavedSubscription>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    aliases: Vec<SavedAliases>,
 }
 
 impl Saved {
     pub fn of(registry: &Registry) -> Saved {
-        let groups = registry.groups.iter().map(|group| SavedGroup {
-            record: Hex(group.record),
-            founder: group.founder,
-            members: group.members.iter().map(|(port, it)| (*port, it.state.bits(), it.is_proxy)).collect(),
-        });
+        let groups = registry.groups.iter().map(SavedGroup::of);
+        let aliases = registry.aliases.ports.iter().map(SavedAliases::of).collect();
         let services = registry.services.iter().map(|service| SavedService {
             record: Hex(service.record),
             registrar: service.registrar,
@@ -82,16 +144,25 @@ impl Saved {
             trusted: it.is_trusted,
             pkey: it.pkey,
         });
-        Saved { groups: groups.collect(), services: services.collect(), subscriptions: subscriptions.collect() }
+        Saved {
+            groups: groups.collect(),
+            services: services.collect(),
+            subscriptions: subscriptions.collect(),
+            aliases,
+        }
     }
 
     pub(super) fn restore(&self, registry: &mut Registry, now: Duration, changes: &mut Changes) {
-        for SavedGroup { record: Hex(record), founder, members } in &self.groups {
+        for aliases in &self.aliases {
+            aliases.restore(registry, changes);
+        }
+        for SavedGroup { record: Hex(record), founder, members, alias_members } in &self.groups {
             if record.mlid.is_multicast() && record.mgid.is_multicast() && registry.groups.get(record.mgid).is_none() {
                 registry.groups.create(*record, *founder, changes);
-                for &(port, state, is_proxy) in members {
-                    let member = Member { state: JoinState::from_bits_truncate(state), is_proxy };
-                    registry.groups.set_member(record.mgid, port, member, changes);
+                let ports = members.iter().map(|&(port, state, is_proxy)| (port, state, is_proxy, port));
+                for (guid, state, is_proxy, port) in ports.chain(alias_members.iter().copied()) {
+                    let member = Member { port, state: JoinState::from_bits_truncate(state), is_proxy };
+                    registry.groups.set_member(record.mgid, guid, member, changes);
                 }
             }
         }

@@ -22,7 +22,7 @@ pub(super) struct Service {
 }
 
 impl Service {
-    /// The port that it lives and dies with.
+    /// The port or the alias that it lives and dies with.
     pub fn host(&self) -> Guid {
         if self.record.gid.is_multicast() { self.registrar } else { self.record.gid.guid() }
     }
@@ -33,7 +33,7 @@ impl Service {
 
     /// Limited members of one partition cannot talk, and so do not learn of each other from their services.
     fn is_seen_by(&self, requester: &Requester) -> bool {
-        let sees_host = || EndPort::by_guid(requester.snapshot, self.host()).is_some_and(|host| requester.sees(&host));
+        let sees_host = || requester.port_by_guid(self.host()).is_some_and(|host| requester.sees(&host));
         match self.record.pkey {
             pkey if pkey.is_valid() => {
                 requester.sees_partition(pkey) && (self.record.gid.is_multicast() || sees_host())
@@ -45,7 +45,8 @@ impl Service {
     /// The key lets a service move to another host's care, as a failover needs.
     fn may_be_changed_by(&self, requester: &Requester, asked: &R) -> bool {
         let has_key = self.record.key != NO_KEY && self.record.key == asked.key;
-        requester.is_trusted || [self.registrar, self.host()].contains(&requester.guid()) || has_key
+        let is_host = requester.port_by_guid(self.host()).is_some_and(|host| host.id == requester.end.id);
+        requester.is_trusted || self.registrar == requester.guid() || is_host || has_key
     }
 }
 
@@ -80,7 +81,7 @@ impl Services {
         let expires = (record.lease != R::FOR_EVER).then(|| now + Duration::from_secs(record.lease.into()));
         let service = Service { record, registrar: requester.guid(), expires };
         // The GID's prefix is not looked at, because osmtest sends it with its bytes reversed.
-        let host = EndPort::by_guid(requester.snapshot, service.host());
+        let host = requester.port_by_guid(service.host());
         let may_host = |host: EndPort| requester.sees(&host) && (!record.pkey.is_valid() || host.holds(record.pkey));
         if !request.components().has(R::SERVICE_ID | R::GID)
             || !host.is_some_and(may_host)

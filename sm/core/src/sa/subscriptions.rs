@@ -60,7 +60,7 @@ fn may_subscribe(info: &InformInfo, requester: &Requester) -> bool {
     let sees_subjects = match info.gid {
         Gid(0) if info.first_lid == Lid::PERMISSIVE => true,
         Gid(0) => EndPort::all(requester.snapshot).all(|end| !names_lid(info, end.lid()) || requester.sees(&end)),
-        gid => gid.is_multicast() || EndPort::by_gid(requester.snapshot, gid).is_some_and(|end| requester.sees(&end)),
+        gid => gid.is_multicast() || requester.port_by_gid(gid).is_some_and(|end| requester.sees(&end)),
     };
     sees_subjects && (requester.is_trusted || !is_about_keys)
 }

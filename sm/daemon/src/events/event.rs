@@ -7,7 +7,7 @@ use rsm_text::{Severity, count, printable};
 use sm_api::{PolicyChange, RecordedPartition, Way, partition_label};
 use sm_core::fabric::PortId;
 use sm_core::health::Remark;
-use sm_core::sa::{Objection, is_broadcast};
+use sm_core::sa::{AliasRefusal, Objection, is_broadcast};
 use sm_core::smp::Failure;
 use sm_core::sweep::FabricEvent;
 
@@ -49,6 +49,12 @@ pub enum Event {
         name: String,
         mgid: Gid,
         objection: Objection,
+    },
+    /// A port does not get an alias GUID that it asked for.
+    AliasRefused {
+        port: PortId,
+        name: String,
+        refusal: AliasRefusal,
     },
     /// The switches' multicast tables have no room for this many groups of the partition policy.
     NoMlid {
@@ -117,6 +123,7 @@ impl Event {
             Event::PartitionsEdited { .. } | Event::PolicyChanged { .. } | Event::PolicyTaken => "partitions",
             Event::Tenancy(_) => "problem",
             Event::JoinRefused { .. } => "join_refused",
+            Event::AliasRefused { .. } => "alias_refused",
             Event::NoMlid { .. } => "no_mlid",
             Event::MftFailed { .. } => "multicast_failed",
             Event::CountersUnavailable { .. } | Event::CountersStopped { .. } | Event::CountersResumed { .. } => {
@@ -136,7 +143,7 @@ impl Event {
             | Event::CountersUnavailable { .. }
             | Event::CountersResumed { .. } => Level::Info,
             Event::JoinRefused { .. } | Event::MftFailed { .. } | Event::CountersStopped { .. } => Level::Warning,
-            Event::Tenancy(_) => Level::Warning,
+            Event::Tenancy(_) | Event::AliasRefused { .. } => Level::Warning,
             Event::NoMlid { .. } => Level::Error,
             Event::Fabric(event) => match event.severity() {
                 Severity::Note => Level::Info,
@@ -164,6 +171,7 @@ impl fmt::Display for Event {
                 let group = if is_broadcast(*mgid) { "the IPoIB broadcast group" } else { "the group" };
                 write!(f, "{name} may not join {group} {mgid}: {}", objection.explanation())
             }
+            Event::AliasRefused { name, refusal, .. } => write!(f, "{name} {refusal}"),
             Event::NoMlid { groups, first } => {
                 let groups = count(*groups, "group");
                 write!(f, "the switches have no MLID left for {groups} of the partition policy, {first} first")

@@ -80,7 +80,7 @@ fn receive(sa: &Sa, packet: &Packet) {
     let dispatcher = &sa.dispatcher;
     let arrived = Instant::now();
     let routes = dispatcher.routes_of(sa.published.snapshot());
-    let Some(requester) = requester(routes.snapshot(), packet) else { return };
+    let Some(requester) = requester(sa, routes.snapshot(), packet) else { return };
     let (queue, most_bytes) = match Work::of(&packet.mad, &requester) {
         work @ (Ok(Work::Immediate) | Err(_)) if dispatcher.answers.take(arrived) => {
             return reply(
@@ -101,8 +101,8 @@ fn receive(sa: &Sa, packet: &Packet) {
 }
 
 /// `None` unless this manager is master and the request deserves a reply.
-fn requester<'a>(snapshot: &'a Snapshot, packet: &Packet) -> Option<Requester<'a>> {
-    snapshot.plan.as_ref().and_then(|_| Requester::of(snapshot, packet))
+fn requester<'a>(sa: &'a Sa, snapshot: &'a Snapshot, packet: &Packet) -> Option<Requester<'a>> {
+    snapshot.plan.as_ref().and_then(|_| Requester::of(snapshot, &sa.aliases, packet))
 }
 
 /// Counts the request and sends its answer, unless that is "busy". Linux hands any status to the caller as an error
@@ -117,14 +117,20 @@ fn reply(sa: &Sa, request: &Packet, arrived: Instant, answer: Answer) {
 
 fn serve(sa: &Sa, Job { packet, arrived }: &Job) {
     let routes = sa.dispatcher.routes_of(sa.published.snapshot());
-    let answer = requester(routes.snapshot(), packet).and_then(|requester| match Work::of(&packet.mad, &requester) {
-        Err(status) => Some(Err(status)),
-        Ok(Work::Immediate) => Some(sa::answer_immediately(&packet.mad, &requester, &routes)),
-        Ok(Work::Change) => change(sa, packet),
-        Ok(_) => {
-            Some(sa::query(&packet.mad, &requester, &routes, || registry(sa), || sa.published.claim().info, sa.now()))
-        }
-    });
+    let answer =
+        requester(sa, routes.snapshot(), packet).and_then(|requester| match Work::of(&packet.mad, &requester) {
+            Err(status) => Some(Err(status)),
+            Ok(Work::Immediate) => Some(sa::answer_immediately(&packet.mad, &requester, &routes)),
+            Ok(Work::Change) => change(sa, packet),
+            Ok(_) => Some(sa::query(
+                &packet.mad,
+                &requester,
+                &routes,
+                || registry(sa),
+                || sa.published.claim().info,
+                sa.now(),
+            )),
+        });
     if let Some(answer) = answer {
         reply(sa, packet, *arrived, answer);
     }
@@ -139,7 +145,8 @@ fn registry(sa: &Sa) -> Option<impl std::ops::Deref<Target = sa::Registry>> {
 fn change(sa: &Sa, packet: &Packet) -> Option<Answer> {
     let (mut term, mut changes) = (sa.term.write(), Changes::default());
     let term = catch_up(sa, &mut term)?;
-    let answer = term.registry.change(&packet.mad, &Requester::of(&term.snapshot, packet)?, sa.now(), &mut changes);
+    let answer =
+        term.registry.change(&packet.mad, &Requester::of(&term.snapshot, &sa.aliases, packet)?, sa.now(), &mut changes);
     term.announce(sa, changes);
     Some(answer)
 }
@@ -160,15 +167,14 @@ async fn serve_scans(sa: Arc<Sa>) {
 async fn serve_device_queries(sa: Arc<Sa>) {
     loop {
         let (Job { packet, arrived }, snapshot) = (sa.dispatcher.device_queries.next().await, sa.published.snapshot());
-        if let Some(requester) = requester(&snapshot, &packet) {
+        if let Some(requester) = requester(&sa, &snapshot, &packet) {
             reply(&sa, &packet, arrived, query_devices(&sa, &snapshot, &packet.mad, &requester).await);
         }
     }
 }
 
 async fn query_devices(sa: &Sa, snapshot: &Snapshot, request: &Mad, requester: &Requester<'_>) -> Answer {
-    let top_mlid = registry(sa).and_then(|registry| registry.busy_mlids().next_back());
-    let query = DeviceQuery::new(request, requester, top_mlid)?;
+    let query = DeviceQuery::new(request, requester, &*registry(sa).ok_or(Status::BUSY)?)?;
     let (mut view, mut sender) = (snapshot.view(), sa.smps.sender_with_window(DEVICE_QUERY_WINDOW).impatient());
     let (mut smps, mut replies) = (query.smps().enumerate(), vec![None; query.smps().len()]);
     loop {

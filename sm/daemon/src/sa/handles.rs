@@ -78,6 +78,13 @@ impl SaStatus {
         refused
     }
 
+    /// The ports that do not take the alias GUIDs which they were granted.
+    pub fn ports_without_their_aliases(&self) -> Vec<PortId> {
+        let term = self.0.term.read();
+        let Some(term) = &*term else { return Vec::new() };
+        term.registry.ports_without_their_aliases().filter_map(|guid| term.snapshot.by_guid(guid)).collect()
+    }
+
     pub fn stats(&self) -> SaStats {
         let mut stats = self.0.stats.lock().summary();
         stats.queued = self.0.dispatcher.queued();

@@ -27,6 +27,7 @@ pub struct MulticastGroup {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroupMember {
     pub port: PortId,
+    /// The port's own, or the alias that joined.
     pub port_guid: Guid,
     /// Some of `full`, `non-member`, `send-only` and `send-only-full`.
     pub states: Vec<&'static str>,
@@ -88,7 +89,7 @@ const STATE_NAMES: [(JoinState, &str); 4] = [
 pub(super) fn describe(Group { record, founder, members }: &Group, snapshot: &Snapshot) -> MulticastGroup {
     let members = members.iter().filter_map(|(&port_guid, member)| {
         let states = STATE_NAMES.iter().filter(|(state, _)| member.state.contains(*state)).map(|named| named.1);
-        Some(GroupMember { port: snapshot.by_guid(port_guid)?, port_guid, states: states.collect() })
+        Some(GroupMember { port: snapshot.by_guid(member.port)?, port_guid, states: states.collect() })
     });
     let McMemberRecord { mgid, mlid, pkey, qkey, mtu, rate, sl, .. } = *record;
     MulticastGroup { mgid, mlid, pkey, qkey, mtu, rate, sl, from_policy: founder.is_none(), members: members.collect() }

@@ -2,6 +2,7 @@
 
 mod allowance;
 mod dispatcher;
+mod guid_tables;
 mod handles;
 mod listings;
 mod notices;
@@ -17,6 +18,7 @@ use std::time::Duration;
 use mad_io::Client;
 use mad_wire::Lid;
 use parking_lot::{Mutex, RwLock};
+use sm_core::sa::AliasIndex;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
@@ -41,6 +43,9 @@ pub(crate) struct Sa {
     events: Events,
     /// Only while this manager is master.
     term: RwLock<Option<term::Term>>,
+    /// The term's registry keeps it up to date.
+    aliases: AliasIndex,
+    guid_tables: guid_tables::GuidTables,
     /// The MLIDs whose trees are behind their members.
     stale_trees: Mutex<BTreeSet<Lid>>,
     trees_wanted: Notify,
@@ -62,6 +67,8 @@ impl Sa {
             store,
             events,
             term: RwLock::default(),
+            aliases: AliasIndex::default(),
+            guid_tables: Default::default(),
             stale_trees: Mutex::default(),
             trees_wanted: Notify::new(),
             save_wanted: Notify::new(),
@@ -78,6 +85,7 @@ impl Sa {
         dispatcher::open(self, tasks);
         tasks.spawn(term::follow(self.clone()));
         tasks.spawn(term::keep_saved(self.clone()));
+        tasks.spawn(guid_tables::program(self.clone()));
         tasks.spawn(notices::deliver(self.clone()));
     }
 

@@ -47,7 +47,7 @@ pub(super) struct Term {
 impl Term {
     fn begin(sa: &Sa, snapshot: Arc<Snapshot>, changes: &mut Changes) -> Term {
         let saved: Option<Saved> = sa.store.load();
-        let registry = Registry::new(saved.as_ref(), &snapshot, sa.now(), changes);
+        let registry = Registry::new(saved.as_ref(), &snapshot, sa.aliases.clone(), sa.now(), changes);
         let was_live = snapshot.fabric.end_ports().any(|(_, node, port)| !node.is_switch() && port.is_active());
         let may_hold_entries = if saved.is_some() { !changes.mlids.is_empty() } else { was_live };
         let start = Start { time: Instant::now(), was_live, may_hold_entries };
@@ -69,6 +69,8 @@ impl Term {
         for verdict in changes.verdicts {
             sa.refusals.lock().note(&sa.events, &self.snapshot, verdict);
         }
+        sa.guid_tables.post(changes.guid_blocks);
+        sa.guid_tables.log(&sa.events, &self.snapshot, changes.alias_refusals);
         self.misinformed.extend(changes.misinformed);
         if let Some(&first) = changes.without_mlid.first() {
             sa.events.record(Event::NoMlid { groups: changes.without_mlid.len(), first });

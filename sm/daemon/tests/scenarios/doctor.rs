@@ -410,6 +410,7 @@ async fn a_multicast_tree_that_may_deadlock_is_named_and_unread_tables_are_not_v
             now: Duration::ZERO,
             memory: Duration::ZERO,
             mute: Default::default(),
+            without_aliases: Vec::new(),
             losses: Default::default(),
             refusals: Vec::new(),
             firmware: Default::default(),

@@ -1,6 +1,7 @@
 //! Whole managers on simulated fabrics. Each test tells the incident that it guards against.
 
 mod addresses;
+mod aliases;
 mod bring_up;
 mod busy;
 mod chaos;

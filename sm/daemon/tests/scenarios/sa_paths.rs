@@ -319,13 +319,13 @@ async fn a_path_exists_exactly_where_the_tables_lead_however_damaged_they_are() 
     let mut snapshot = Snapshot::clone(&lab.daemon.snapshot());
     let ends: Vec<_> = snapshot.fabric.end_ports().map(|(id, _, port)| (id, port.info.lid)).collect();
     let switches: Vec<_> = snapshot.fabric.switches().map(|(node, _)| node.guid()).collect();
-    let mut outcomes = BTreeSet::new();
+    let (aliases, mut outcomes) = (sm_core::sa::AliasIndex::default(), BTreeSet::new());
     for round in 0..12 {
         let routes = RouteIndex::new(Arc::new(snapshot.clone()));
         for (&(from, slid), &(to, dlid)) in ends.iter().flat_map(|from| ends.iter().map(move |to| (from, to))) {
             let mad = Mad::sa_request(Method::Get, P::SLID | P::DLID, &P { slid, dlid, ..P::default() });
             let packet = Packet { address: Address::gsi(host.lid()), mad };
-            let requester = Requester::of(routes.snapshot(), &packet).unwrap();
+            let requester = Requester::of(routes.snapshot(), &aliases, &packet).unwrap();
             let answer = answer_immediately(&packet.mad, &requester, &routes);
             let reversible = answer.ok().map(|reply| reply.attribute::<P>().reversible);
             let leads = |from, lid| snapshot.walk(from, lid, |_| {}).is_ok();

@@ -96,10 +96,11 @@ async fn a_slow_subscriber_that_is_far_behind_holds_up_no_other() {
 async fn a_daemon_that_is_killed_again_and_again_can_still_subscribe() {
     let lab = Lab::up(shape("leaf-spine:2")).await;
     let (host, snapshot, mut changes) = (Host::new(&lab.sim, 1), lab.daemon.snapshot(), Changes::default());
-    let mut registry = Registry::new(None, &snapshot, Duration::ZERO, &mut changes);
+    let aliases = sm_core::sa::AliasIndex::default();
+    let mut registry = Registry::new(None, &snapshot, aliases.clone(), Duration::ZERO, &mut changes);
     for qpn in 100..200 {
         let packet = Packet { address: Address { qpn, ..Address::gsi(host.lid()) }, mad: subscription(everything()) };
-        let requester = Requester::of(&snapshot, &packet).unwrap();
+        let requester = Requester::of(&snapshot, &aliases, &packet).unwrap();
         registry.change(&packet.mad, &requester, Duration::ZERO, &mut changes).unwrap();
     }
     assert_eq!(registry.subscription_count(), 64);

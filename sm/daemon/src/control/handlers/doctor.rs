@@ -54,6 +54,7 @@ impl Control {
                 refusals: refusals
                     .map(|j| health::Refusal { port: j.port, message: j.message, action: j.action })
                     .collect(),
+                without_aliases: handles.sa.ports_without_their_aliases(),
                 firmware,
                 unmanaged,
                 reroute,
