@@ -159,7 +159,7 @@ def test_the_stock_tools_read_the_same_under_either_manager(open_lab):
     opensm.kill()
     opensm.wait()
     theirs.start(f"{RSM} -F {theirs.dir}/opensm.conf --no-perfmgr --watch")
-    changes = json.loads(wait_for("a preview", lambda: theirs.run(f"{RSMCTL} plan --json").stdout))["changes"]
+    changes = wait_for("a preview", lambda: json.loads(theirs.run(f"{RSMCTL} plan --json").stdout or "{}").get("changes"))
     assert not [change for change in changes["settings"] if re.search("Link|FDR10|congestion", change["setting"])]
     assert not [gap for gap in changes["not_compared"] if "other" in gap["subjects"]]
 

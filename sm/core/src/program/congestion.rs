@@ -8,7 +8,7 @@ use std::hash::BuildHasher;
 use mad_wire::congestion::{
     CaCongestionSetting, CongestionInfo, CongestionTableBlock, PortMask, SwitchCongestionSetting,
 };
-use mad_wire::smp::{NodeInfo, NodeType};
+use mad_wire::smp::NodeType;
 use mad_wire::{Attribute, Class, Key, Mad, Method, Status};
 use rustc_hash::FxBuildHasher;
 use sm_config::Congestion;
@@ -19,6 +19,10 @@ use crate::smp::Fault;
 
 /// A port is given up on after so many silences. The first may be due to a cable that was being routed round.
 const MOST_SILENCES: u8 = 2;
+
+/// What a Get of CongestionInfo carries, and an agent overwrites. ibsim, which has no agent, sends it back as a success.
+/// It keeps only the low four bits of a class, and would take the Sets for those of the P_Key and SL-to-VL tables.
+const UNANSWERED: CongestionInfo = CongestionInfo { abilities: u16::MAX, table_blocks: u8::MAX };
 
 const SETTINGS: [OptionalSetting; 4] = [
     OptionalSetting::CongestionControl,
@@ -56,7 +60,7 @@ impl Wanted {
     }
 
     fn ask_agent(&self) -> Mad {
-        Mad::get::<CongestionInfo>(Class::Congestion, 0).with_cc_key(self.key)
+        Mad::get::<CongestionInfo>(Class::Congestion, 0).with(&UNANSWERED).with_cc_key(self.key)
     }
 
     fn has_room(&self, table_blocks: u8) -> bool {
@@ -111,11 +115,9 @@ fn update(fabric: &mut Fabric, id: PortId, change: impl FnOnce(&mut CongestionSt
 }
 
 /// The size of the port's table, if the reply to a Get of CongestionInfo comes from an agent of this class.
-fn table_blocks(reply: &Mad, id: PortId) -> Option<u8> {
-    // ibsim keeps only the low four bits of a class. It answers with NodeInfo, and would take the Sets for those of the
-    // P_Key and SL-to-VL tables.
-    let is_mistaken = reply.attribute::<NodeInfo>().node_guid == id.node;
-    (reply.status() == Status::OK && !is_mistaken).then(|| reply.attribute::<CongestionInfo>().table_blocks)
+fn table_blocks(reply: &Mad) -> Option<u8> {
+    let info: CongestionInfo = reply.attribute();
+    (reply.status() == Status::OK && info != UNANSWERED).then_some(info.table_blocks)
 }
 
 /// The setting of `set`, if `reply` does not show all that the Set would change.
@@ -214,7 +216,7 @@ impl Job for AskAgent {
     }
 
     fn finish(&self, fabric: &mut Fabric, id: PortId, replies: &[Mad]) -> Result<(), Fault> {
-        match replies.first().and_then(|reply| table_blocks(reply, id)) {
+        match replies.first().and_then(table_blocks) {
             Some(blocks) => update(fabric, id, |state| state.table_blocks = Some(blocks)),
             None => self.0.settle(fabric, id, &[OptionalSetting::CongestionControl]),
         }
@@ -282,7 +284,7 @@ impl Job for CompareCongestion {
 
     fn finish(&self, fabric: &mut Fabric, id: PortId, replies: &[Mad]) -> Result<(), Fault> {
         let (Some((info, held)), Some(node)) = (replies.split_first(), fabric.node(id.node)) else { return Ok(()) };
-        let Some(blocks) = table_blocks(info, id) else {
+        let Some(blocks) = table_blocks(info) else {
             self.0.settle(fabric, id, &[OptionalSetting::CongestionControl]);
             return Ok(());
         };

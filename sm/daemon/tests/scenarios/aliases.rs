@@ -254,3 +254,17 @@ async fn a_port_that_is_silent_is_tried_again_and_one_that_refuses_is_reported()
     set(&refusing, 1, NONE).await;
     assert_eq!((written(), doctor().await.contains("alias GUIDs")), ([1; 3], false));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_sample_of_saved_aliases_opens_whole() {
+    let (mut lab, folder) = (Lab::up(shape("leaf-spine:4")).await, tempfile::tempdir().unwrap());
+    let host = Host::new(&lab.sim, 3);
+    let sample = include_bytes!("../state-v1/registry-with-aliases.json");
+    std::fs::write(folder.path().join("registry.json"), sample).unwrap();
+    lab.kill();
+    lab.manager = Manager::start(&lab.sim, None, Mode::Manage, Config::default(), Store::open(folder.path().into()));
+    wait(2.0).await;
+    assert_eq!(lab.sim.alias_guids(host.port), [(1, VF)]);
+    assert_eq!(change_membership(&host, Method::Delete, VF).await, Ok(Lid(0xc000)));
+    assert_eq!(set(&host, 2, NONE).await, Guid(0x0014_0500_0000_0007));
+}

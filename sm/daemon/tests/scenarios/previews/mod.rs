@@ -150,7 +150,9 @@ async fn a_watcher_foretells_what_a_new_master_does() {
         let random = &mut Rng::with_seed(seed);
         let sim = random_fabric(random);
         let (old, old_files) = lived_in(&sim, random).await;
-        let files = Files::random(random, &sim);
+        let mut files = Files::random(random, &sim);
+        // Its MADs follow the forwarding tables, which are damaged below, so that a watcher could not read it.
+        files.options = files.options.replace("congestion_control TRUE", "");
         let case = format!("seed {seed}, from {old_files:?} to {files:?}");
         // It is either a restart with the saved LIDs and drains, or another host's first start.
         let (host, store) = if random.bool() { (0, old.daemon.store.clone()) } else { (1, Store::default()) };
