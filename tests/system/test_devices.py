@@ -47,7 +47,8 @@ def simulated(open_lab):
     lab = open_lab("fat2 4")
     lab.sim.kill()
     lab.sim.wait()
-    lab.start(f"env -u LD_PRELOAD {RSM} --simulate ring:3 --ibsim-socket {lab.dir.name} --no-perfmgr --watch", "simulator")
+    flags = f"--simulate ring:3 --ibsim-socket {lab.dir.name} --no-perfmgr --watch"
+    lab.start(f"env -u LD_PRELOAD {RSM} {flags}", "simulator")
     wait_for("the simulator", lambda: "Ctrl-C" in (lab.home("simulator") / "output").read_text())
     (lab.dir / "opensm.conf").write_text(CONFIGURATION)
     return lab
@@ -56,7 +57,8 @@ def simulated(open_lab):
 def lids(lab):
     """The LID of each host, and of each switch, by a name that does not depend on the manager."""
     net = Subnet.parse(lab.run("ibnetdiscover").stdout)
-    return {host.name.split()[0]: host.lid for host in net.hosts}, {f"{guid:#x}": lid for guid, lid in net.switch_lid.items()}
+    hosts = {host.name.split()[0]: host.lid for host in net.hosts}
+    return hosts, {f"{guid:#x}": lid for guid, lid in net.switch_lid.items()}
 
 
 def read(lab, command):
@@ -97,7 +99,8 @@ def alias_story(lab):
 
     def entries(method, block, guids):
         table = b"".join(guids.get(index, 0).to_bytes(8) for index in range(8))
-        return request(method, GUIDS, 3 | sum(16 << index for index in guids), lid.to_bytes(2) + bytes([block, 0, 0, 0, 0, 0]) + table)
+        mask = 3 | sum(16 << index for index in guids)
+        return request(method, GUIDS, mask, lid.to_bytes(2) + bytes([block, 0, 0, 0, 0, 0]) + table)
 
     broadcast = bytes.fromhex("ff12401bffff000000000000ffffffff")
     member = broadcast + gid(VF) + bytes(8) + b"\xff\xff" + bytes(6) + b"\x01"
@@ -146,8 +149,9 @@ def test_the_stock_tools_read_the_same_under_either_manager(open_lab):
     settings = device_settings(theirs)
     assert device_settings(ours) == settings
     everything = {field for fields in settings.values() for field in fields}
-    assert {("Marking_Rate", "513"), ("CCTI_Timer", "75"), ("CCT_Multiplier", "14850"), ("LinkWidthEnabled", "1X or 4X"),
-            ("LinkSpeedExtEnabled", "14.0625 Gbps"), ("LinkSpeedEnabled", "0x00")} <= everything
+    assert {("Marking_Rate", "513"), ("CCTI_Timer", "75"), ("CCT_Multiplier", "14850"),
+            ("LinkWidthEnabled", "1X or 4X"), ("LinkSpeedExtEnabled", "14.0625 Gbps"),
+            ("LinkSpeedEnabled", "0x00")} <= everything
 
     told, listed, on_device = alias_story(theirs)
     assert alias_story(ours) == (told, listed, on_device)
@@ -159,7 +163,8 @@ def test_the_stock_tools_read_the_same_under_either_manager(open_lab):
     opensm.kill()
     opensm.wait()
     theirs.start(f"{RSM} -F {theirs.dir}/opensm.conf --no-perfmgr --watch")
-    changes = wait_for("a preview", lambda: json.loads(theirs.run(f"{RSMCTL} plan --json").stdout or "{}").get("changes"))
+    plan = f"{RSMCTL} plan --json"
+    changes = wait_for("a preview", lambda: json.loads(theirs.run(plan).stdout or "{}").get("changes"))
     assert not [change for change in changes["settings"] if re.search("Link|FDR10|congestion", change["setting"])]
     assert not [gap for gap in changes["not_compared"] if "other" in gap["subjects"]]
 
