@@ -7,7 +7,7 @@ use mad_wire::{Address, Gid, Guid, Lid, Mad, Method, PKey, Packet};
 use rsm_text::Source;
 use sm_config::{Config, parse_qos_policy};
 use sm_core::Snapshot;
-use sm_core::sa::{Requester, RouteIndex, Traffic, answer_immediately};
+use sm_core::sa::{AliasIndex, Requester, RouteIndex, Traffic, answer_immediately};
 
 use crate::lab::SUBNET;
 use crate::{Inputs, Used, accepted, config, sample, show, text};
@@ -20,7 +20,8 @@ fn index_with(config: Config) -> RouteIndex {
 
 fn ask(routes: &RouteIndex, from: Lid, mad: Mad) -> Option<PathRecord> {
     let packet = Packet { address: Address::gsi(from), mad };
-    let requester = Requester::of(routes.snapshot(), &packet)?;
+    let no_aliases = AliasIndex::default();
+    let requester = Requester::of(routes.snapshot(), &no_aliases, &packet)?;
     answer_immediately(&packet.mad, &requester, routes).ok().map(|reply| reply.attribute())
 }
 

@@ -13,7 +13,7 @@ use simfabric::Sim;
 use sm_api::{Plan, Request, Subject};
 use sm_config::{Config, parse_qos_policy};
 use sm_core::problems::Kind;
-use sm_core::sa::{Requester, RouteIndex, Traffic, answer_immediately};
+use sm_core::sa::{AliasIndex, Requester, RouteIndex, Traffic, answer_immediately};
 use sm_daemon::{Mode, Settings, Store};
 
 use crate::host::Host;
@@ -139,7 +139,9 @@ fn every_sl(master: &Process, host: &Host) -> Vec<u8> {
         let traffic = Traffic { service_id: some(number % 4).map(u64::from), qos_class: some(number / 4 % 4), pkey };
         for (&slid, &dlid) in lids.iter().flat_map(|slid| lids.iter().map(move |dlid| (slid, dlid))) {
             let packet = host.packet(traffic.request(slid, dlid));
-            let reply = answer_immediately(&packet.mad, &Requester::of(&snapshot, &packet).unwrap(), &routes);
+            let no_aliases = AliasIndex::default();
+            let reply =
+                answer_immediately(&packet.mad, &Requester::of(&snapshot, &no_aliases, &packet).unwrap(), &routes);
             sls.push(reply.unwrap().attribute::<PathRecord>().sl);
         }
     }

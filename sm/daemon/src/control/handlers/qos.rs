@@ -9,7 +9,7 @@ use mad_wire::{Address, Packet, PortNum};
 use sm_api::{ArbitrationEntry, ArbitrationTables, Refusal, Service, SlToVlRow, SlToVlTable};
 use sm_core::Snapshot;
 use sm_core::fabric::{Node, PortId};
-use sm_core::sa::{Requester, RouteIndex, Traffic, answer_immediately};
+use sm_core::sa::{AliasIndex, Requester, RouteIndex, Traffic, answer_immediately};
 
 use super::devices::Reader;
 use super::master_sa;
@@ -26,7 +26,8 @@ pub async fn service(client: &Client, snapshot: &Arc<Snapshot>, ends: [PortId; 2
     let routes = RouteIndex::new(snapshot.clone());
     let (path, rule, level) = if snapshot.plan.is_some() {
         let packet = Packet { address: Address::gsi(slid), mad };
-        let Some(requester) = Requester::of(snapshot, &packet) else { return Service::Unknown };
+        let no_aliases = AliasIndex::default();
+        let Some(requester) = Requester::of(snapshot, &no_aliases, &packet) else { return Service::Unknown };
         let rule = routes.qos_rule(ends, &traffic);
         let level = rule.map(|rule| &rule.level).or(snapshot.config.qos_policy.as_ref().map(|policy| &policy.default));
         (answer_immediately(&packet.mad, &requester, &routes).ok(), rule, level)
