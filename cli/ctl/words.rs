@@ -32,6 +32,11 @@ pub(super) fn bandwidth(Bandwidth { random_bw, shift_bw, shift_worst }: Bandwidt
     if shift_worst == 0.0 { means } else { format!("{means}, {shift_worst:.2} flows on the worst link") }
 }
 
+/// The reason for adopted tables says so itself.
+pub(super) fn engine(engine: &str, reason: &str) -> String {
+    if engine == "adopted" { reason.into() } else { format!("{engine}: {reason}") }
+}
+
 pub(super) fn duration(seconds: f64) -> String {
     match seconds as u64 {
         0 if seconds < 0.001 => format!("{:.0} us", seconds * 1e6),

@@ -1,7 +1,7 @@
 //! What `rsmctl sim` does to the fabric of `rsm --simulate`.
 
 use mad_wire::{LinkSpeed, LinkWidth};
-use rsm_text::printable;
+use rsm_text::node_label;
 use simfabric::{Counter, PortRef, Sim};
 use sm_api::{Fault, Refusal};
 use sm_daemon::control::Simulation;
@@ -10,7 +10,9 @@ pub struct Breakable(pub Sim);
 
 impl Breakable {
     fn label(&self, port: PortRef) -> String {
-        format!("{}/{}", printable(self.0.description(port.node).trim()), port.port)
+        let name = self.0.description(port.node);
+        let is_ambiguous = self.0.node(&name).ok() != Some(port.node);
+        format!("{}/{}", node_label(&name, port.node, is_ambiguous), port.port)
     }
 
     /// A few symbol errors spoil a packet.

@@ -58,7 +58,11 @@ pub fn check(args: &Args) -> Result<String, Failure> {
     let mut loaded = load(args, None)?;
     let launcher = launcher::read(args);
     if let Some(system) = args.system() {
-        loaded.notes.extend(launcher::warnings(&launcher, &system, &umad::linked_ports()));
+        let warnings = launcher::warnings(&launcher, &system, &umad::linked_ports());
+        if !warnings.is_empty() {
+            loaded.lost.push("what OpenSM's launcher sets".into());
+        }
+        loaded.notes.extend(warnings);
     }
     if let (Some(priority), None) = (launcher.priority, loaded.sources.toml_path()) {
         loaded.notes.push(Diagnostic::note(format!("OpenSM's launcher has PRIORITY={priority}, which rsm takes too")));

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use mad_wire::smp::SmState;
-use rsm_text::count;
+use rsm_text::{count, hosts_and_routers};
 use sd_notify::NotifyState;
 use sm_daemon::{Daemon, Mode};
 
@@ -18,8 +18,8 @@ const BAR_DELAY: Duration = Duration::from_millis(500);
 /// `128 hosts, 80 switches, 384 links`.
 pub fn size(daemon: &Daemon) -> String {
     let fabric = &daemon.snapshot().fabric;
-    let hosts = fabric.nodes().filter(|node| node.is_host()).count();
-    [count(hosts, "host"), count(fabric.switches().count(), "switch"), count(fabric.links().count(), "link")].join(", ")
+    let hosts = hosts_and_routers(fabric.host_count(), fabric.router_count());
+    [hosts, count(fabric.switches().count(), "switch"), count(fabric.links().count(), "link")].join(", ")
 }
 
 fn line(daemon: &Daemon) -> String {

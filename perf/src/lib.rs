@@ -14,6 +14,7 @@ mod host;
 mod inventory;
 mod link;
 mod measure;
+mod nccl;
 mod output;
 mod perf;
 mod progress;

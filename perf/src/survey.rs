@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::inventory::{self, Port, SYSFS};
+use crate::nccl::Nccl;
 use crate::verbs::Device;
 
 /// Each host's name, with what it has or why that is unknown.
@@ -27,12 +28,15 @@ pub struct Survey {
     pub kernel: Option<String>,
     pub memlock: Option<Memlock>,
     pub ports: Vec<Port>,
+    #[serde(default)]
+    pub nccl: Nccl,
 }
 
 impl Survey {
     pub fn take(sysfs: &Path) -> Result<Survey> {
         let model = inventory::read(sysfs.join("class/dmi/id/product_name"));
-        let mut survey = Survey { model, kernel: None, memlock: None, ports: inventory::fabric_ports(sysfs)? };
+        let ports = inventory::fabric_ports(sysfs)?;
+        let mut survey = Survey { model, kernel: None, memlock: None, ports, nccl: Nccl::read() };
         if sysfs == Path::new(SYSFS) {
             survey.kernel = inventory::read("/proc/sys/kernel/osrelease");
             survey.memlock = Some(inventory::memlock_limit().map_or(Memlock::Unlimited, Memlock::Bytes));

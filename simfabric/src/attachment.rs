@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mad_io::{LocalPort, Received, Sink, Transport};
+use mad_io::{HostPort, LocalPort, Received, Sink, Transport};
 use mad_wire::smp::{Capabilities, SmInfo};
 use mad_wire::{Attribute, Class, Lid, MAD_SIZE, Mad, Method, Packet};
 use rustc_hash::FxHashMap;
@@ -75,6 +75,11 @@ fn is_for_own_agent(mad: &Mad) -> bool {
     let is_local =
         mad.class() == Class::SubnDirected && mad.hop_count() == 0 && mad.directed_lids() == [Lid::PERMISSIVE; 2];
     is_local && matches!(mad.method(), Method::Get | Method::Set) && mad.attribute_id() != SmInfo::ID
+}
+
+/// As `rdma-ndd` and NVIDIA's driver describe an adapter.
+fn host_and_device(description: &str) -> Option<(&str, &str)> {
+    description.trim().split_once(' ').filter(|(_, device)| device.starts_with("mlx") || device.starts_with("HCA-"))
 }
 
 fn closed() -> io::Error {
@@ -150,6 +155,31 @@ impl Attachment {
 impl Transport for Attachment {
     fn local_port(&self) -> &LocalPort {
         &self.local
+    }
+
+    /// Adapters that are described as `head mlx5_0` and `head mlx5_1` are in one host.
+    fn host_ports(&self) -> Vec<HostPort> {
+        let world = self.sim.lock();
+        let fabric = &world.fabric;
+        let own = fabric.node_of(self.port);
+        let host = host_and_device(&own.spec.description).map(|(host, _)| host);
+        let mut ports = Vec::new();
+        for node in fabric.node_ids().map(|id| &fabric[id]).filter(|node| !node.is_switch()) {
+            let device = match host_and_device(&node.spec.description) {
+                _ if node.spec.guid == own.spec.guid => self.local.device.as_str(),
+                Some((other, device)) if Some(other) == host => device,
+                _ => continue,
+            };
+            for id in node.ports().filter(|&id| fabric[id].info.state.is_up()) {
+                let port = LocalPort { device: device.into(), number: fabric[id].number, guid: fabric.port_guid(id) };
+                ports.push(HostPort { port, state: fabric[id].info.state, sm_lid: fabric[id].info.master_sm_lid });
+            }
+        }
+        ports
+    }
+
+    fn open_beside(&self, port: &LocalPort) -> io::Result<Arc<dyn Transport>> {
+        self.sim.attach(Some(&port.guid.to_string()), Some(port.number)).map_err(io::Error::other)
     }
 
     fn start(&self, sink: Sink) {

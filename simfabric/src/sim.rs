@@ -139,7 +139,7 @@ impl Fabric {
         let name = name.trim();
         // ibnetdiscover writes a GUID as `H-0002c903000e0b72`.
         let bare = ["H-", "S-", "R-"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
-        let guid = bare.parse::<Guid>().ok();
+        let guid = rsm_text::guid_part(bare).parse::<Guid>().ok();
         if let Some(node) = guid.and_then(|guid| self.find(guid)) {
             return Ok(node);
         }

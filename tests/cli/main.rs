@@ -1,6 +1,7 @@
 //! The real `rsmctl` against the real `rsm --simulate`.
 
 mod desk;
+mod names;
 mod output;
 mod partitions;
 mod plan;

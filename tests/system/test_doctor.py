@@ -185,3 +185,31 @@ def test_the_page_shows_a_clicked_cable_and_keeps_names_as_text(open_lab: OpenLa
     assert images == 0 and "<title>rsmctl doctor</title>" in dom
     assert "node00007 mlx5_0" in searched and "leaf001/4" in searched
     assert "leaf005/2" in clicked and "1x SDR" in clicked and HOSTILE.replace("\x1b", r"\u{1b}") in clicked
+
+
+@pytest.mark.parametrize("switch", ["spine000", "leaf002"])
+def test_a_silent_switch_is_blamed_alone_and_said_to_carry_traffic(open_lab: OpenLab, switch: str) -> None:
+    lab = open_lab("fat2 6")
+    bring_up(lab, f"{RSM} -F /dev/null -s 1")
+    ids = node_ids(lab.topology)
+    assert faults(lab) == []
+    lab.console(f'Error "{ids[switch]}" 100')
+    wait_for("the switch to fail", lambda: any(switch in it["message"] for it in ask(lab, "status")["problems"]))
+    lab.run(f"{RSMCTL} sweep")
+    assert faults(lab) == [("failing_node", {f"{switch}/0"})]
+    [problem] = ask(lab, "status")["problems"]
+    assert "traffic still crosses it" in problem["message"]
+    assert ("the only way to 3 nodes" in problem["message"]) == (switch == "leaf002")
+
+    # With no daemon, the doctor has never seen the switch.
+    findings = json.loads(lab.run(f"{RSMCTL} --json doctor --interval 0.25", ids["node00001"]).stdout)["findings"]
+    assert {it["kind"] for it in findings} <= {"silent_port", "not_checked", "no_standby"}, findings
+    assert any("traffic still crosses it" in it["message"] for it in findings) == (switch == "spine000")
+
+
+def test_opensms_sa_is_asked_also_from_its_own_port(open_lab: OpenLab) -> None:
+    lab = open_lab("fat2 4")
+    bring_up(lab, "opensm -F /dev/null -d 2")
+    for host in "", node_ids(lab.topology)["node00005"]:
+        done = lab.run(f"{RSMCTL} doctor --interval 0.25", host)
+        assert done.returncode == 0, done.stdout

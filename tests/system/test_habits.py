@@ -88,3 +88,15 @@ def test_an_edited_guid2lid_is_followed_at_a_reload_and_at_a_takeover(open_lab):
     master.terminate()
     wait_for("the new LID", lambda: port_info(lab, "-D 0", pinned)["Lid"] == "101")
     until_sound(lab, second)
+
+
+def test_a_gid_index_that_is_empty_is_told_the_right_one(tmp_path):
+    port = tmp_path / "sys/class/infiniband/mlx5_0/ports/1"
+    for name, text in [("link_layer", "Ethernet"), ("state", "4: ACTIVE"), ("gids/3", ":".join(["0000"] * 8)),
+                       ("gids/5", "0000:0000:0000:0000:0000:ffff:c000:0201"), ("gid_attrs/types/5", "RoCE v2")]:
+        (port / name).parent.mkdir(parents=True, exist_ok=True)
+        (port / name).write_text(f"{text}\n")
+    for command in "roce", "host":
+        done = run(f"env NCCL_IB_GID_INDEX=3 {RSMCTL} {command} --sysfs sys", tmp_path)
+        assert done.returncode == 1 and "export NCCL_IB_GID_INDEX=5" in done.stdout, done.stdout
+    assert run(f"env NCCL_IB_GID_INDEX=5 {RSMCTL} host --sysfs sys", tmp_path).returncode == 0

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import pytest
 
+from ibdm import join_broadcast
 from rig import RSM, RSMCTL, bring_up, node_ids, wait_for
 from routes import Channel
 from simlab import Lab
@@ -128,3 +129,20 @@ def test_with_engines_configured_the_live_routes_stay_as_foretold(open_lab: Open
 def test_new_lids_and_the_routes_that_move_with_them_are_foretold(open_lab: OpenLab) -> None:
     plan = take_over(open_lab("fat3 6"), "minhop", "reassign_lids TRUE")
     assert plan["takeover"]["lids"]
+
+
+def test_the_groups_that_only_opensm_has_and_the_trees_are_named(open_lab: OpenLab) -> None:
+    lab = open_lab("fat2 4")
+    ids = node_ids(lab.topology)
+    # More groups than ibsim carries in one table.
+    (lab.dir / "theirs.conf").write_text(PARTITIONS + "".join(f"p{n}={n}, ipoib : ALL=full ;\n" for n in range(1, 6)))
+    bring_up(lab, f"opensm -F /dev/null -d 2 -P {lab.dir}/theirs.conf")
+    join_broadcast(lab, [ids["node00001"], ids["node00006"]])
+    wait_for("the tree", lambda: "0xc000" in lab.run("dump_fts -M").stdout.replace("[0xc000", ""))
+    for host in "", ids["node00003"]:
+        settings = preview(lab, f"{RSM} -F /dev/null", host)["changes"]["settings"]
+        groups = {it["setting"]: it["after"] or "" for it in settings if it["subject"] == "groups"}
+        deleted = {name for name, after in groups.items() if after.startswith("deleted")}
+        assert deleted == {f"group ff12:401b:800{n}::ffff:ffff" for n in range(1, 6)}
+        assert groups["the tree of MLID 0xc000"].startswith("cleared")
+        assert all(it["before"] and it["after"] for it in settings if it["subject"] == "other")

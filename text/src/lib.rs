@@ -1,15 +1,18 @@
 //! Text that people write and read: files as they are really saved, errors that point at a line, lists of hosts, and
 //! names that are safe to print.
 
+mod colors;
 mod diagnostic;
 pub mod hostlist;
+mod label;
 mod printable;
 mod severity;
 mod source;
 mod table;
 
 pub use diagnostic::Diagnostic;
-pub use printable::{count, printable};
+pub use label::{guid_part, node_label};
+pub use printable::{count, hosts_and_routers, printable};
 pub use severity::Severity;
 pub use source::{ReadError, Source};
 pub use table::Table;

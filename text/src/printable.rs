@@ -30,6 +30,12 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{} {noun}{ending}", groups.join(","))
 }
 
+/// `16 hosts`, or `16 hosts, 1 router` where there is one.
+pub fn hosts_and_routers(hosts: usize, routers: usize) -> String {
+    let hosts = count(hosts, "host");
+    if routers == 0 { hosts } else { format!("{hosts}, {}", count(routers, "router")) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

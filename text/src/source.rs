@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
+use crate::colors::without_colors;
+
 /// A device does not tell its size, and may be endless.
 const DEVICE_LIMIT: u64 = 64 << 20;
 const BYTE_ORDER_MARK: char = '\u{feff}';
@@ -99,7 +101,7 @@ impl Source {
         }
     }
 
-    /// Takes UTF-8, UTF-16 with or without its mark, and else Latin-1.
+    /// Takes UTF-8, UTF-16 with or without its mark, and else Latin-1. It drops colour codes.
     pub fn decode(path: &Path, bytes: &[u8]) -> Result<Source, ReadError> {
         let binary = |hint| Err(ReadError::Binary { path: path.into(), hint });
         if is_compressed(bytes) {
@@ -112,7 +114,7 @@ impl Source {
         } else if is_malformed && encoding != UTF_8 || has_narrow_end(bytes, encoding) {
             binary("it begins as UTF-16 and does not end so: save all of it as UTF-8")
         } else {
-            Ok(Source::new(path.display().to_string(), &text))
+            Ok(Source::new(path.display().to_string(), &without_colors(&text)))
         }
     }
 

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use mad_wire::Guid;
 use rsm_perf::{Command, Context, Error, Hop, Manager};
-use rsm_text::printable;
 use sm_api::{HopCounters, Path, Refusal, Request};
 use sm_core::counters::Counter;
 
@@ -52,9 +51,7 @@ fn hop(sm_api::Hop { link, counters, .. }: sm_api::Hop) -> Hop {
         _ => BTreeMap::new(),
     };
     // The search for the cable at fault goes by these names, and unmanaged switches all have one description.
-    let [from, to] = link
-        .ports
-        .map(|port| format!("{} ({})/{}", printable(port.name.as_ref().unwrap_or(&port.node)), port.guid, port.port));
+    let [from, to] = link.ports.map(|port| sm_api::Port { ambiguous: true, ..port }.to_string());
     Hop { from, to, data_mbps: link.data_gbps.map(|gbps| (gbps * 1000.0).round() as u32), counters }
 }
 

@@ -71,7 +71,10 @@ fn busiest(grade: &Grade) -> String {
 
 fn render(plan: &Plan) -> String {
     let mut summary = Summary::default();
-    summary.line("Fabric", format!("{}, {}", count(plan.switches, "switch"), count(plan.hosts, "host")));
+    summary.line(
+        "Fabric",
+        format!("{}, {}", count(plan.switches, "switch"), rsm_text::hosts_and_routers(plan.hosts, plan.routers)),
+    );
     match &plan.without[..] {
         many if many.len() > 4 => summary.line("Without", count(many.len(), "cable")),
         few => summary.lines("Without", few.iter().map(|ends| joined(ends, " <-> "))),
@@ -89,7 +92,7 @@ fn render(plan: &Plan) -> String {
             format!("{} would deadlock, so it is not used: {}", cycle.engine, joined(&ports, " -> ")),
         );
     }
-    summary.line("Engine", format!("{}: {}", plan.engine, plan.reason));
+    summary.line("Engine", words::engine(&plan.engine, &plan.reason));
     summary
         .line("Hosts cut off", if plan.cut_off.is_empty() { "none".into() } else { words::hosts(plan.cut_off.iter()) });
     summary.lines("", plan.manager_cut_off.then(|| "the manager too, so only a standby could route the rest".into()));

@@ -31,7 +31,12 @@ fn render(status: &Status) -> String {
         Some(_) if status.subnet_up => "UP",
         Some(_) => "INCOMPLETE",
     };
-    let sizes = [count(status.switches, "switch"), count(status.hosts, "host"), count(status.links, "link")].join(", ");
+    let sizes = [
+        count(status.switches, "switch"),
+        rsm_text::hosts_and_routers(status.hosts, status.routers),
+        count(status.links, "link"),
+    ]
+    .join(", ");
     let inactive = match status.links.saturating_sub(status.active_links) {
         0 => String::new(),
         inactive => format!(" ({inactive} not Active)"),
@@ -39,7 +44,7 @@ fn render(status: &Status) -> String {
     summary.line("Subnet", format!("{health}: {sizes}{inactive}"));
     summary.lines("Drained", status.drained.iter().map(|ends| words::joined(ends, " <-> ")));
     if let Some(routing) = &status.routing {
-        summary.line("Routing", format!("{}: {}", routing.engine, routing.reason));
+        summary.line("Routing", words::engine(&routing.engine, &routing.reason));
         match routing.quality {
             None => summary.line("Bandwidth", "being worked out; ask again"),
             Some(quality) => summary.line("Bandwidth", words::bandwidth(quality.now)),
@@ -54,7 +59,11 @@ fn render(status: &Status) -> String {
     summary.line("Partitions", format!("{}{file}", status.partitions));
     if let Some(sweep) = &status.last_sweep {
         let (took, smps) = (duration(sweep.duration_seconds), count(sweep.smps as usize, "SMP"));
-        summary.line("Last sweep", format!("{} ago ({}), {took}, {smps}", duration(sweep.age_seconds), sweep.cause));
+        let mut lines = vec![format!("{} ago ({}), {took}, {smps}", duration(sweep.age_seconds), sweep.cause)];
+        if let Some(age) = status.last_light_sweep_age_seconds.filter(|&age| age < sweep.age_seconds) {
+            lines = vec![format!("{} ago (light)", duration(age)), format!("the last with work to do: {}", lines[0])];
+        }
+        summary.lines("Last sweep", lines);
     }
     if status.state == "MASTER" {
         summary.lines("SA", sa(&status.sa));

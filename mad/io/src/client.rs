@@ -106,9 +106,14 @@ impl Client {
         self.0.transport.local_port()
     }
 
-    /// See [`Transport::ports_in_init`].
-    pub fn ports_in_init(&self) -> Vec<LocalPort> {
-        self.0.transport.ports_in_init()
+    /// See [`Transport::host_ports`].
+    pub fn host_ports(&self) -> Vec<crate::HostPort> {
+        self.0.transport.host_ports()
+    }
+
+    /// A client of its own on another port of this host. The caller closes it.
+    pub fn open_beside(&self, port: &LocalPort, timing: Timing) -> std::io::Result<Client> {
+        Ok(Client::new(self.0.transport.open_beside(port)?, timing))
     }
 
     /// See [`Transport::claim_sm`].

@@ -13,4 +13,4 @@ mod window;
 pub use batch::Batch;
 pub use client::{Client, Failure, Stats, Timing};
 pub use request::{Priority, Recipient, Revision, Stage};
-pub use transport::{LocalPort, Received, Sink, Transport};
+pub use transport::{HostPort, LocalPort, Received, Sink, Transport};

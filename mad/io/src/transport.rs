@@ -4,7 +4,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mad_wire::{Class, Guid, Packet, PortNum};
+use mad_wire::smp::PortState;
+use mad_wire::{Class, Guid, Lid, Packet, PortNum};
 
 /// The port that a transport sends from.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +30,15 @@ impl std::fmt::Display for LocalPort {
     }
 }
 
+/// A port of this host, as its own driver shows it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostPort {
+    pub port: LocalPort,
+    pub state: PortState,
+    /// Where it was last told that its manager is.
+    pub sm_lid: Lid,
+}
+
 /// What a transport hands to its [`Sink`].
 #[derive(Debug)]
 pub enum Received {
@@ -48,9 +58,14 @@ pub type Sink = Arc<dyn Fn(Received) + Send + Sync>;
 pub trait Transport: Send + Sync {
     fn local_port(&self) -> &LocalPort;
 
-    /// The ports of this host, on any adapter, that have a link and wait for a manager.
-    fn ports_in_init(&self) -> Vec<LocalPort> {
+    /// The ports of this host, on any adapter, that have a link. Each may lead to another subnet.
+    fn host_ports(&self) -> Vec<HostPort> {
         Vec::new()
+    }
+
+    /// A second transport, on one of [`Transport::host_ports`].
+    fn open_beside(&self, _port: &LocalPort) -> io::Result<Arc<dyn Transport>> {
+        Err(io::ErrorKind::Unsupported.into())
     }
 
     /// Starts to deliver. The sink is never called from inside [`Transport::send`].

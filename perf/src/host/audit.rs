@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::finding::{Finding, Severity};
 use crate::group::group;
 use crate::inventory::{LinkLayer, Port};
+use crate::nccl::gid_index_fault;
 use crate::output::{or_unknown, size};
 use crate::survey::{Memlock, Survey, Surveys};
 
@@ -182,6 +183,14 @@ fn missing_ports(surveys: &Surveys, findings: &mut Vec<Finding>) {
     }
 }
 
+fn gid_indexes(seats: &[Seat], findings: &mut Vec<Finding>) {
+    let used = seats.iter().filter(|seat| seat.survey.nccl.uses(seat.port));
+    let faults = used.filter_map(|seat| Some((gid_index_fault(seat.survey.nccl.gid_index?, &seat.port.gids)?, *seat)));
+    for ((what, action), seats) in group(faults) {
+        findings.push(finding(Severity::Error, "gid_index", &seats, &what, &action));
+    }
+}
+
 /// Worst first.
 pub fn audit(surveys: &Surveys) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -205,6 +214,7 @@ pub fn audit(surveys: &Surveys) -> Vec<Finding> {
     for ((severity, kind, what, action), seats) in group(faults) {
         findings.push(finding(severity, kind, &seats, &what, action));
     }
+    gid_indexes(&seats, &mut findings);
     TRAITS.iter().for_each(|of| odd_ones(&seats, of, &mut findings));
     missing_ports(surveys, &mut findings);
     let limits = surveys.iter().filter_map(|(host, survey)| match survey.as_ref().ok()?.memlock? {

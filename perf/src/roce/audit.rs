@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::settings::{HEADER_ROOM, Settings, Trust};
 use crate::finding::{Finding, Severity};
+use crate::nccl::gid_index_fault;
 use crate::output::shell_word;
 
 /// What the user says that the application uses.
@@ -11,6 +12,8 @@ use crate::output::shell_word;
 pub struct Intent {
     pub class: Option<u8>,
     pub priority: Option<u8>,
+    /// Of NCCL, if it uses this port.
+    pub gid_index: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -27,11 +30,20 @@ pub struct Audit {
     pub traffic_class: Option<u8>,
     pub dscp: Option<u8>,
     pub priority: Option<u8>,
+    /// Where the driver forces another class: the way of the queue pairs that keep the application's own.
+    pub bypass: Option<Bypass>,
     pub verdict: Verdict,
     /// What the switch's port has to match.
     pub switch: Vec<String>,
     #[serde(skip)]
     pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Bypass {
+    pub traffic_class: u8,
+    pub dscp: u8,
+    pub priority: Option<u8>,
 }
 
 /// `3, 5`, with runs as `24-31`.
@@ -173,6 +185,32 @@ impl Auditor<'_> {
         }
     }
 
+    /// The driver forces its class on the queue pairs that the kernel sets up. Those that a library makes through DEVX
+    /// keep the application's, so it has to be right too. `asked` is `None` if nobody has said what that is.
+    fn bypass(&mut self, forced: u8, asked: Option<u8>) -> Option<Bypass> {
+        let (settings, class) = (self.settings, asked.unwrap_or(0));
+        let dscp = class >> 2;
+        if dscp == forced >> 2 {
+            return None;
+        }
+        let priority = settings.dscp_to_priority.get(&dscp).copied();
+        let fate = match (priority, &settings.pfc) {
+            (Some(priority), Some(pfc)) if !pfc.contains(&priority) => format!("priority {priority}, without PFC"),
+            (Some(priority), _) => format!("priority {priority}"),
+            (None, _) => "an unknown priority".into(),
+        };
+        let whose = if asked.is_some() { "the application's" } else { "the application's, by default" };
+        let message = format!(
+            "the driver forces traffic class {forced}, but queue pairs that bypass it keep {whose} {class}, which is \
+             DSCP {dscp} and gets {fate}"
+        );
+        let action =
+            format!("export NCCL_IB_TC={forced} NVSHMEM_IB_TRAFFIC_CLASS={forced} UCX_IB_TRAFFIC_CLASS={forced}");
+        let severity = if asked.is_some() { Severity::Warning } else { Severity::Note };
+        self.add(severity, "forced_class", &message, &action);
+        Some(Bypass { traffic_class: class, dscp, priority })
+    }
+
     fn ecn(&mut self, priorities: &[u8]) {
         let settings = self.settings;
         let points =
@@ -229,15 +267,12 @@ pub fn audit(settings: &Settings, intent: Intent) -> Audit {
     let netdev = settings.netdev.as_deref().map_or("INTERFACE".into(), shell_word);
     let mut auditor = Auditor { settings, netdev, findings: Vec::new() };
     auditor.link();
+    if let Some((message, action)) = intent.gid_index.and_then(|index| gid_index_fault(index, &settings.gids)) {
+        auditor.add(Severity::Error, "gid_index", &message, &action);
+    }
     // A default of 0 for rdma_cm only means that nobody has set one.
     let class = settings.forced_class.or(intent.class).or(settings.rdma_cm_class.filter(|&class| class != 0));
-    if let Some((forced, asked)) =
-        settings.forced_class.zip(intent.class).filter(|(forced, asked)| forced >> 2 != asked >> 2)
-    {
-        let file = format!("/sys/class/infiniband/{}/tc/{}/traffic_class", shell_word(&settings.device), settings.port);
-        let message = format!("the driver replaces traffic class {asked} with {forced}");
-        auditor.add(Severity::Warning, "forced_class", &message, &format!("echo -1 > {file}"));
-    }
+    let bypass = settings.forced_class.and_then(|forced| auditor.bypass(forced, intent.class));
     let priority = auditor.priority(class, intent.priority);
     auditor.pfc(priority, class);
     // With no priority to follow, every one that has PFC is taken to be meant for RoCE.
@@ -251,5 +286,13 @@ pub fn audit(settings: &Settings, intent: Intent) -> Audit {
         Some(Severity::Note) => Verdict::Unknown,
         Some(_) => Verdict::Faulty,
     };
-    Audit { traffic_class: class, dscp, priority, verdict, switch: switch(settings, dscp, &priorities), findings }
+    Audit {
+        traffic_class: class,
+        dscp,
+        priority,
+        bypass,
+        verdict,
+        switch: switch(settings, dscp, &priorities),
+        findings,
+    }
 }

@@ -15,13 +15,14 @@ use rsm_text::Table;
 use serde::Serialize;
 use serde_json::json;
 
-use self::audit::{Audit, Intent, Verdict, ranges};
+use self::audit::{Audit, Bypass, Intent, Verdict, ranges};
 use self::rates::{Rates, Reading};
 use self::settings::{Settings, Trust};
 use crate::error::{Error, Result};
 use crate::finding::print_findings;
 use crate::group::group;
 use crate::inventory::{self, LinkLayer, Port, SYSFS};
+use crate::nccl::Nccl;
 use crate::output::{or_unknown, print, print_json, print_line};
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -31,7 +32,7 @@ pub struct Args {
     /// The priority that RoCE is meant to have [default: where the traffic class leads]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(0..8))]
     priority: Option<u8>,
-    /// The application's traffic class, such as NCCL_IB_TC's [default: the driver's or rdma_cm's]
+    /// The application's traffic class [default: NCCL_IB_TC, or else the driver's or rdma_cm's]
     #[arg(short = 'T', long, alias = "tclass", value_name = "CLASS")]
     tos: Option<u8>,
     /// Audit only this adapter or port
@@ -89,6 +90,10 @@ fn describe(Examined { settings, audit, .. }: &Examined) -> String {
         ("CNP's DSCP", or_unknown(settings.cnp_dscp)),
         ("MTU", format!("{}, from the interface's {}", or_unknown(settings.mtu), or_unknown(settings.netdev_mtu))),
     ];
+    if let Some(Bypass { traffic_class, dscp, priority }) = audit.bypass {
+        let chain = format!("class {traffic_class} -> DSCP {dscp} -> priority {}", or_unknown(priority));
+        rows.insert(1, ("past the driver", chain));
+    }
     rows.extend(settings.gids.iter().map(|gid| ("address", format!("{gid} on {}", or_unknown(gid.netdev.as_ref())))));
     rows.extend(audit.switch.iter().map(|line| ("the switch must", line.clone())));
     let mut table = Table::new(&[]);
@@ -125,9 +130,11 @@ pub fn run(args: &Args, json: bool) -> Result<bool> {
     let live = sysfs == Path::new(SYSFS);
     let dcb = |netdev: &str| if live { dcb::query(netdev) } else { Err(io::Error::other("sysfs does not hold them")) };
     let ports = roce_ports(sysfs, args.ib_dev.as_deref())?;
+    let nccl = Nccl::read();
     let examine = |port| {
         let settings = Settings::read(sysfs, port, &dcb);
-        let audit = audit::audit(&settings, Intent { class: args.tos, priority: args.priority });
+        let (class, gid_index) = if nccl.uses(port) { (nccl.traffic_class, nccl.gid_index) } else { (None, None) };
+        let audit = audit::audit(&settings, Intent { class: args.tos.or(class), priority: args.priority, gid_index });
         Examined { settings, audit, rates: Rates::default() }
     };
     let mut examined: Vec<_> = ports.iter().map(examine).collect();

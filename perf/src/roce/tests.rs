@@ -26,7 +26,7 @@ fn settings(tree: &Tree, dcb: Option<Dcb>) -> Settings {
 }
 
 fn examine(tree: &Tree, dcb: Option<Dcb>, class: Option<u8>, priority: Option<u8>) -> Audit {
-    audit(&settings(tree, dcb), Intent { class, priority })
+    audit(&settings(tree, dcb), Intent { class, priority, gid_index: None })
 }
 
 /// The commands that it prints.
@@ -37,7 +37,7 @@ fn cures(audit: &Audit) -> Vec<&str> {
 #[test]
 fn a_lossless_host_shows_its_chain_and_what_the_switch_must_match() {
     let settings = settings(&host(), lossless());
-    let audit = audit(&settings, Intent { class: Some(106), priority: None });
+    let audit = audit(&settings, Intent { class: Some(106), priority: None, gid_index: Some(3) });
     assert_eq!((audit.verdict, &audit.findings[..]), (Verdict::Lossless, &[][..]));
     let shown = describe(&Examined { settings, audit, rates: Rates::default() });
     for part in [
@@ -80,10 +80,25 @@ fn the_class_is_read_from_rdma_cm_and_the_drivers_overrides_all() {
     assert_eq!(examine(&tree, lossless(), None, None).priority, Some(3));
     tree.device("mlx5_0", "tc/1/traffic_class", "Global tclass=32");
     let audit = examine(&tree, lossless(), Some(106), None);
-    assert_eq!(
-        (audit.priority, cures(&audit)[1]),
-        (Some(1), "echo -1 > /sys/class/infiniband/mlx5_0/tc/1/traffic_class")
-    );
+    assert_eq!((audit.priority, audit.bypass.unwrap().priority), (Some(1), Some(3)));
+}
+
+#[test]
+fn queue_pairs_that_bypass_a_forced_class_are_traced_too() {
+    let tree = host();
+    tree.device("mlx5_0", "tc/1/traffic_class", "Global tclass=236");
+    let on_seven = || lossless().map(|dcb| Dcb { pfc: Some(vec![7]), ..dcb });
+    for (class, verdict) in [(Some(0), Verdict::Faulty), (None, Verdict::Unknown)] {
+        let audit = examine(&tree, on_seven(), class, None);
+        let [finding] = &audit.findings[..] else { panic!("{audit:?}") };
+        assert!(finding.message.ends_with("0, which is DSCP 0 and gets priority 0, without PFC"), "{finding:?}");
+        assert!(finding.action.starts_with("export NCCL_IB_TC=236 ") && audit.verdict == verdict);
+        let shown = describe(&Examined { settings: settings(&tree, on_seven()), audit, rates: Rates::default() });
+        assert!(
+            shown.contains("class 236 -> DSCP 59 -> priority 7") && shown.contains("class 0 -> DSCP 0 -> priority 0")
+        );
+    }
+    assert_eq!(examine(&tree, on_seven(), Some(236), None).verdict, Verdict::Lossless);
 }
 
 #[test]

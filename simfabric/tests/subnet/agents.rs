@@ -78,7 +78,9 @@ async fn what_hardware_takes_and_traffic_suffers_from_is_noted() {
     probe.change_port(&[], 1, |info| info.state = PortState::Active).await;
     probe.set_routes(LEFT, &[21]).await;
     probe.set(LEFT, 0, &PKeyBlock { keys: [PKey(0x8001); 32] }).await;
-    assert_eq!(offences(&sim), [Offence::Harmful; 6]);
+    let mut kinds = [Offence::Harmful; 6];
+    kinds[2] = Offence::UnequalMtus;
+    assert_eq!(offences(&sim), kinds);
     let expected = ["not aligned", "without a LID", "MTU 256", "OperationalVLs 1", "port 21", "8 entries"];
     for (violation, says) in sim.violations().iter().zip(expected) {
         assert!(violation.message.contains(says), "{violation}");

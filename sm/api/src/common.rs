@@ -18,15 +18,15 @@ pub struct Port {
     /// The node's entry in the node name map.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// The name would not find this node alone, so its label has the GUID too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ambiguous: bool,
 }
 
 impl Port {
     /// What to call the node, safe to print.
     pub fn node_label(&self) -> String {
-        match self.name.as_ref().unwrap_or(&self.node).trim() {
-            "" => self.guid.to_string(),
-            name => printable(name).into_owned(),
-        }
+        rsm_text::node_label(self.name.as_ref().unwrap_or(&self.node), self.guid, self.ambiguous)
     }
 
     /// The first word of the node's name, unless that is still the one from the factory, which many share.
@@ -42,13 +42,13 @@ impl Display for Port {
     }
 }
 
-/// The nodes of these ports in few words, safe to print: `node[01-16]`, and then the GUIDs of those with no name.
+/// The nodes of these ports in few words, safe to print: `node[01-16]`, and then the GUIDs of those with no name of their own.
 pub fn host_list<'a>(ports: impl IntoIterator<Item = &'a Port>) -> String {
     let (mut names, mut guids) = (Vec::new(), BTreeSet::new());
     for port in ports {
         match port.host_name() {
-            Some(name) => names.push(printable(name)),
-            None => _ = guids.insert(port.guid),
+            Some(name) if !port.ambiguous => names.push(printable(name)),
+            _ => _ = guids.insert(port.guid),
         }
     }
     let names = (!names.is_empty()).then(|| rsm_text::hostlist::compress(names.iter().map(|name| &**name)));

@@ -33,6 +33,9 @@ pub struct Node {
     pub guid: Guid,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// The name would not find this node alone, so its label has the GUID too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ambiguous: bool,
     pub kind: NodeKind,
     pub system_image_guid: Guid,
     pub vendor_id: u32,
@@ -45,7 +48,7 @@ pub struct Node {
 
 impl Node {
     pub fn port(&self, port: PortNum) -> Port {
-        Port { node: self.node.clone(), guid: self.guid, port, name: self.name.clone() }
+        Port { node: self.node.clone(), guid: self.guid, port, name: self.name.clone(), ambiguous: self.ambiguous }
     }
 }
 

@@ -20,6 +20,8 @@ pub struct Status {
     pub subnet_up: bool,
     pub switches: usize,
     pub hosts: usize,
+    #[serde(default)]
+    pub routers: usize,
     pub links: usize,
     pub active_links: usize,
     /// Both ends of each.
@@ -31,7 +33,11 @@ pub struct Status {
     /// The rsm.toml or opensm.conf in force. `None` if there is none.
     #[serde(default)]
     pub config_file: Option<String>,
+    /// The last one that found a change, or was asked for.
     pub last_sweep: Option<Sweep>,
+    /// Only a master makes light sweeps.
+    #[serde(default)]
+    pub last_light_sweep_age_seconds: Option<f64>,
     pub managers: Vec<Manager>,
     pub sa: SaStats,
     pub mads: MadStats,
@@ -40,6 +46,7 @@ pub struct Status {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Routing {
+    /// `adopted` for tables that were found on the switches.
     pub engine: String,
     pub reason: String,
     /// `None` until it has been worked out for these routes.

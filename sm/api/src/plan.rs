@@ -9,11 +9,14 @@ use crate::{Bandwidth, Note, Port};
 pub struct Plan {
     pub switches: usize,
     pub hosts: usize,
+    #[serde(default)]
+    pub routers: usize,
     /// Both ends of each cable that is taken away.
     pub without: Vec<Vec<Port>>,
     /// Only in the preview of a drain.
     #[serde(default)]
     pub drain: Option<Drain>,
+    /// `adopted` for tables that were found on the switches.
     pub engine: String,
     pub reason: String,
     /// The hosts' ports that would be outside the largest part of the fabric.

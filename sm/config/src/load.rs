@@ -160,6 +160,7 @@ impl<'a> Loader<'a> {
         let instead = if copy.is_some() { "its last good copy stays in use" } else { instead };
         let warning = Diagnostic::warning(format!("{} is not used, so {instead}", named.value));
         named.report(assignments.source, warning.help("correct the file, or stop naming it"), &mut self.report);
+        self.report.lose(&named.written);
         let (path, source) = copy?;
         self.sources.keep(role, path, &source);
         Some(parse(&source, &mut Report::default()))
@@ -256,6 +257,9 @@ impl<'a> Loader<'a> {
     fn addresses(&mut self, subnet: &mut Subnet, launch: Launch) {
         subnet.default_prefix = launch.prefix.unwrap_or(subnet.default_prefix);
         let (lids, notes) = guid_files::honored_lids(subnet);
+        if lids.is_empty() && !notes.is_empty() {
+            self.report.lose("guid2lid");
+        }
         subnet.guid2lid = lids;
         for note in notes {
             self.report.add(note);

@@ -10,6 +10,7 @@ pub mod plan;
 pub mod problems;
 pub mod program;
 pub mod sa;
+mod silence;
 pub mod smp;
 mod snapshot;
 pub mod sweep;

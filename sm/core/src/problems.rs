@@ -124,23 +124,37 @@ impl Finder<'_> {
                 Some(Obstacle::Silent) => "nothing answers",
                 Some(Obstacle::Unusable) => "no usable node answers",
             };
-            let message = format!("the link of {} is up, but {what} at its far end", self.fabric.label(id));
+            let mut message = format!("the link of {} is up, but {what} at its far end", self.fabric.label(id));
+            if self.snapshot.carries_host_routes(id) {
+                message += "; routes to hosts elsewhere lead there, so it is a switch, and traffic still crosses it";
+            }
             self.add(Kind::SilentPort, &[id], message, "Check that device's driver, firmware and M_Key.");
         }
     }
 
     fn failures(&mut self) {
-        for (&guid, failure) in &self.snapshot.failures {
+        let snapshot = self.snapshot;
+        let mut unasked = snapshot.behind_silent_switches();
+        unasked.retain(|guid, _| snapshot.failures.get(guid).is_none_or(|failure| failure.fault.is_silence()));
+        for (&guid, failure) in snapshot.failures.iter().filter(|(guid, _)| !unasked.contains_key(guid)) {
             let ports: Vec<PortId> =
                 self.fabric.node(guid).iter().flat_map(|n| n.end_ports()).map(|(id, _)| id).collect();
-            let detour = if self.snapshot.avoid.distrusted.contains(&guid) { "; routes go round it" } else { "" };
-            let message = format!("{}: {failure}{detour}", self.fabric.node_label(guid));
-            self.add(
-                Kind::FailingNode,
-                &ports,
-                message,
-                "Check its firmware and M_Key, or restart it. rsm keeps trying.",
-            );
+            let mut message = format!("{}: {failure}", self.fabric.node_label(guid));
+            let is_crossed = self.fabric.switch(guid).is_some() && snapshot.is_crossed_by_traffic(guid);
+            message += match (snapshot.avoid.distrusted.contains(&guid), is_crossed) {
+                (true, true) => "; routes go round it where they can, but some traffic still crosses it",
+                (true, false) => "; routes go round it",
+                (false, true) if failure.fault.is_silence() => {
+                    "; traffic still crosses it, by the tables that it last held"
+                }
+                (false, _) => "",
+            };
+            let behind = unasked.values().filter(|&&switch| switch == guid).count();
+            if behind > 0 {
+                message += &format!("; it is the only way to {}, whose state is not known", count(behind, "node"));
+            }
+            let action = "Check its firmware and M_Key, or restart it. rsm keeps trying.";
+            self.add(Kind::FailingNode, &ports, message, action);
         }
     }
 

@@ -39,6 +39,10 @@ pub(crate) struct Origin {
     pub author: Author,
     pub engine: Engine,
     pub reason: String,
+    /// They were found on the switches, so no engine ran.
+    pub is_adopted: bool,
+    /// The cabling has changed since, or a repair has moved routes.
+    pub is_repaired: bool,
     pub rejected: Vec<(Engine, Report)>,
     /// The fingerprint of the options.
     pub options: u64,
@@ -93,6 +97,22 @@ impl Routing {
     /// One line on the method, and on why the engines before it gave up.
     pub fn reason(&self) -> &str {
         &self.origin.reason
+    }
+
+    /// The name of the engine that made the tables, or `adopted` if none did.
+    pub fn source(&self) -> &'static str {
+        if self.origin.is_adopted { "adopted" } else { self.engine().name() }
+    }
+
+    /// What the tables are by now. [`Routing::reason`] tells of the fabric as it was when they were made.
+    pub fn history(&self) -> String {
+        const ADOPTED: &str = "adopted the tables that the switches held at the takeover";
+        match (self.origin.is_adopted, self.origin.is_repaired) {
+            (true, false) => ADOPTED.into(),
+            (true, true) => format!("{ADOPTED}, with repairs since"),
+            (false, false) => self.reason().into(),
+            (false, true) => format!("a repair of the routes for an earlier fabric ({})", self.reason()),
+        }
     }
 
     /// The engines whose tables failed verification, each with its verdict. Its switches are those of this topology.

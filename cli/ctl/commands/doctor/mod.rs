@@ -54,7 +54,7 @@ fn verdict(report: &Report) -> [String; 2] {
     let checked = format!(
         "Checked {}, {} and {}; the counters of {} over {:.0} s; the firmware of {}.",
         count(summary.switches, "switch"),
-        count(summary.hosts, "host"),
+        rsm_text::hosts_and_routers(summary.hosts, summary.routers),
         count(summary.cables, "cable"),
         count(summary.counters_read, "port"),
         summary.watched_seconds,

@@ -26,7 +26,8 @@ function clickable(made, action) {
 
 const nodes = new Map();
 for (const node of report.nodes) {
-  nodes.set(node.guid, { ...node, name: printable(node.name.trim()) || node.guid, cables: [], findings: [] });
+  const name = printable(node.name.trim()) || node.guid;
+  nodes.set(node.guid, { ...node, name: node.ambiguous ? `${name} (${node.guid})` : name, cables: [], findings: [] });
 }
 const cables = [];
 const cableAt = new Map();
@@ -245,7 +246,7 @@ function describe(place) {
   const byPort = [...place.cables].sort((a, b) => near(a).port - near(b).port);
   const cells = (cable) => [near(cable).port, label(far(cable)), cable.state, rate(cable), errors(near(cable))];
   const ports = table(["Port", "Far end", "State", "Link", "Errors"], byPort, cells, chooseOne);
-  return [element("h2", "", `${place.name}, ${place.guid}`), ...findings, ports];
+  return [element("h2", "", place.ambiguous ? place.name : `${place.name}, ${place.guid}`), ...findings, ports];
 }
 
 function choose(places, none = "Click a finding, a node or a cable for its details.") {

@@ -17,7 +17,7 @@ use mad_wire::smp::MlnxCapabilities;
 use mad_wire::{Attribute, Class, Guid, MAD_SIZE, Mad, Method, Packet};
 use parking_lot::{Mutex, RwLock};
 
-use crate::{LocalPort, Received, Sink, Transport};
+use crate::{HostPort, LocalPort, Received, Sink, Transport};
 use agents::Agents;
 pub use nvlink::is_nvlink_bridge;
 use ports::Node;
@@ -73,12 +73,12 @@ pub fn guids_named(name: &str) -> Vec<Guid> {
 
 /// This host's InfiniBand ports from which a subnet can be managed.
 pub fn ports() -> Vec<LocalPort> {
-    ports::manageable(Path::new(SYSFS)).into_iter().map(|(port, _)| port).collect()
+    ports::manageable(Path::new(SYSFS)).into_iter().map(|it| it.port).collect()
 }
 
 /// Those of [`ports`] that have a link.
 pub fn linked_ports() -> Vec<LocalPort> {
-    ports::manageable(Path::new(SYSFS)).into_iter().filter(|(_, state)| state.is_up()).map(|(port, _)| port).collect()
+    ports::manageable(Path::new(SYSFS)).into_iter().filter(|it| it.state.is_up()).map(|it| it.port).collect()
 }
 
 /// One open umad file.
@@ -211,8 +211,12 @@ impl Transport for Umad {
         &self.port
     }
 
-    fn ports_in_init(&self) -> Vec<LocalPort> {
-        ports::in_init(Path::new(SYSFS))
+    fn host_ports(&self) -> Vec<HostPort> {
+        ports::manageable(Path::new(SYSFS)).into_iter().filter(|port| port.state.is_up()).collect()
+    }
+
+    fn open_beside(&self, port: &LocalPort) -> io::Result<Arc<dyn Transport>> {
+        Ok(Arc::new(Umad::open(Some(&port.guid.to_string())).map_err(io::Error::other)?))
     }
 
     fn start(&self, sink: Sink) {

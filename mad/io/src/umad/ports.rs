@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use mad_wire::smp::{Capabilities, PortState};
-use mad_wire::{Gid, Guid, PortNum};
+use mad_wire::{Gid, Guid, Lid, PortNum};
 
 use super::sys::read_line;
 use super::{OpenError, is_nvlink_bridge};
-use crate::LocalPort;
+use crate::{HostPort, LocalPort};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Network {
@@ -40,6 +40,7 @@ pub struct Node {
     sends_smps: bool,
     link_up: bool,
     state: PortState,
+    sm_lid: Lid,
 }
 
 impl Node {
@@ -94,6 +95,7 @@ fn scan(sysfs: &Path) -> Vec<Node> {
                 // A switch's port 0 needs no link.
                 link_up: PortState::from_code(state).is_up() || number == PortNum::MANAGEMENT,
                 state: PortState::from_code(state),
+                sm_lid: Lid(u16::from_str_radix(read("sm_lid").trim_start_matches("0x"), 16).unwrap_or(0)),
                 port: LocalPort {
                     device: device.clone(),
                     number,
@@ -105,20 +107,12 @@ fn scan(sysfs: &Path) -> Vec<Node> {
     nodes
 }
 
-pub fn in_init(sysfs: &Path) -> Vec<LocalPort> {
-    scan(sysfs)
-        .into_iter()
-        .filter(|node| node.state == PortState::Init && node.why_unfit().is_none())
-        .map(|node| node.port)
-        .collect()
-}
-
-/// The InfiniBand ports that can send SMPs, each with its state. Those that manage NVLink switches are left out.
-pub fn manageable(sysfs: &Path) -> Vec<(LocalPort, PortState)> {
+/// The InfiniBand ports that can send SMPs. Those that manage NVLink switches are left out.
+pub fn manageable(sysfs: &Path) -> Vec<HostPort> {
     let mut nodes = scan(sysfs);
     nodes.retain(|node| node.is_infiniband() && node.sends_smps);
     nodes.retain(|node| !is_nvlink_bridge(&sysfs.join("infiniband").join(&node.port.device)));
-    nodes.into_iter().map(|node| (node.port, node.state)).collect()
+    nodes.into_iter().map(|Node { port, state, sm_lid, .. }| HostPort { port, state, sm_lid }).collect()
 }
 
 pub fn guids_named(sysfs: &Path, name: &str) -> Vec<Guid> {

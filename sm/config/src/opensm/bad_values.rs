@@ -53,6 +53,7 @@ impl Settings {
             let instead = if earlier.is_some() { "the last good one stays" } else { "the default applies" };
             let warning = Diagnostic::warning(format!("bad value for `{}`, so {instead}", assignment.written));
             assignment.report(Some(source), warning.help(help), report);
+            report.lose(&assignment.written);
             if let Some(value) = earlier {
                 kept.insert(assignment.key.clone(), value.clone());
                 self.assignments.push(Assignment { value: value.clone(), ..assignment });

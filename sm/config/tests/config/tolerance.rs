@@ -13,6 +13,7 @@ fn a_root_file_that_cannot_be_used_leaves_the_roots_to_rsm() {
         let loaded = site.load(&format!("-a @/{file}")).unwrap();
         assert_says(&loaded.notes, cause);
         assert_says(&loaded.notes, "rsm finds the roots itself");
+        assert_eq!(loaded.lost.len(), 1);
         assert_eq!((loaded.config, loaded.sources.paths()), (Config::default(), vec![]));
     }
 }
@@ -67,6 +68,7 @@ fn a_value_that_goes_bad_stays_as_it_was_also_in_the_saved_copy() {
     let site = Site::with(&[("conf", "lmc 9\n")]);
     let mut last = site.load("-F @/conf").unwrap();
     assert_says(&last.notes, "the default applies");
+    assert_eq!(last.lost, ["lmc"]);
     for (text, lmc) in [("lmc 2", 2), ("lmc 2x", 2), ("lmc 8", 2), ("qos FALSE", 0), ("lmc 8", 0)] {
         site.write("conf", text);
         last = site.reload("-F @/conf", &last).unwrap();

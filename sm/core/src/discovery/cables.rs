@@ -280,6 +280,7 @@ impl Discovery {
         if !std::mem::take(&mut self.may_have_unreachable) {
             return;
         }
+        let before = view.fabric.clone();
         for node in view.fabric.drop_unreachable(&view.paths) {
             let guid = node.guid();
             for set in [&mut self.silent, &mut self.suspects, &mut self.tables_asked, &mut self.adaptive_asked] {
@@ -288,7 +289,7 @@ impl Discovery {
             self.unfinished.remove(&guid);
             self.table_reads.remove(&guid);
             if !self.newcomers.remove(&guid) {
-                self.findings.push(Finding::Removed(node));
+                self.findings.push(Finding::Removed { label: before.node_label(guid), node });
             }
         }
     }

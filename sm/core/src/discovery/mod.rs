@@ -53,7 +53,7 @@ pub enum Finding {
     /// Switches that were out of reach for a moment are back, so what could not be sent to them can be now.
     Regained,
     /// No cable leads to this node any more.
-    Removed(Arc<Node>),
+    Removed { node: Arc<Node>, label: String },
     /// A switch has lost what was programmed.
     Reset(Guid),
     /// A switch's forwarding table is not what it was taken to be.
@@ -211,14 +211,8 @@ impl Discovery {
     /// Takes up a configuration, and gives the nodes the names that it has for them.
     pub fn reconfigure(&mut self, view: &mut FabricView, config: Arc<Config>) {
         let old = std::mem::replace(&mut self.config, config.clone());
-        if old.node_names == config.node_names {
-            return;
-        }
-        for &guid in old.node_names.keys().chain(config.node_names.keys()) {
-            if let Some(node) = view.fabric.node_mut(guid) {
-                let mapped = config.node_names.get(&guid);
-                node.name = mapped.map_or_else(|| node.description.clone(), |name| name.as_str().into());
-            }
+        if old.node_names != config.node_names {
+            view.fabric.follow_name_map(&old.node_names, &config.node_names);
         }
     }
 

@@ -98,11 +98,10 @@ impl Discovery {
 
     fn on_description(&mut self, view: &mut FabricView, guid: Guid, description: &NodeDescription) {
         let text = description.text();
-        let name = self.config.node_names.get(&guid).unwrap_or(&text);
-        let differs = view.fabric.node(guid).is_some_and(|node| *node.description != text || *node.name != **name);
-        if differs && let Some(node) = view.fabric.node_mut(guid) {
-            node.description = text.as_str().into();
-            node.name = if *name == text { node.description.clone() } else { name.as_str().into() };
+        let mapped = self.config.node_names.get(&guid).map(String::as_str);
+        let name = mapped.unwrap_or(&text);
+        if view.fabric.node(guid).is_some_and(|node| *node.description != text || *node.name != *name) {
+            view.fabric.rename(guid, text.as_str().into(), mapped);
             self.note_change(guid);
         }
     }

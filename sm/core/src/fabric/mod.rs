@@ -8,9 +8,9 @@ mod servers;
 mod settings;
 mod view;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use mad_wire::smp::{PortInfo, PortState};
+use mad_wire::smp::{NodeType, PortInfo, PortState};
 use mad_wire::{Address, Guid, Lid, LinkSpeed, Mtu, PKey, PortNum};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
@@ -54,6 +54,8 @@ pub struct Fabric {
     /// By GUID, after [`Fabric::sort`].
     nodes: Vec<Arc<Node>>,
     index: Arc<FxHashMap<Guid, u32>>,
+    /// The nodes whose labels need their GUIDs. It is worked out when a label is first wanted.
+    ambiguous: Arc<OnceLock<FxHashSet<Guid>>>,
     /// The manager's own port.
     pub local: PortId,
     clock: Stamp,
@@ -67,6 +69,15 @@ impl Fabric {
 
     pub fn switches(&self) -> impl Iterator<Item = (&Node, &Switch)> + Clone {
         self.nodes().filter_map(|node| Some((node, node.switch.as_deref()?)))
+    }
+
+    /// The adapters, as users count them: without routers and aggregation nodes.
+    pub fn host_count(&self) -> usize {
+        self.nodes().filter(|node| node.is_host()).count() - self.router_count()
+    }
+
+    pub fn router_count(&self) -> usize {
+        self.nodes().filter(|node| node.info.node_type == NodeType::Router).count()
     }
 
     /// Every port that has been read.
@@ -165,6 +176,7 @@ impl Fabric {
     pub fn insert(&mut self, node: Node) {
         Arc::make_mut(&mut self.index).insert(node.guid(), self.nodes.len() as u32);
         self.nodes.push(Arc::new(node));
+        self.forget_ambiguous_names();
     }
 
     /// Records a cable, in place of any that either port had.
@@ -266,6 +278,7 @@ impl Fabric {
             }
         }
         rest.nodes.retain(|node| !nodes.contains(&node.guid()));
+        rest.forget_ambiguous_names();
         rest.reindex();
         rest
     }
@@ -293,6 +306,7 @@ impl Fabric {
         }
         let dropped: Vec<_> = self.nodes.extract_if(.., |node| gone.contains(&node.guid())).collect();
         if !dropped.is_empty() {
+            self.forget_ambiguous_names();
             self.reindex();
         }
         dropped

@@ -1,7 +1,12 @@
 //! Nodes and ports as people name them.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use mad_wire::{Guid, Lid, PortNum};
-use rsm_text::printable;
+use rsm_text::{guid_part, node_label, printable};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Fabric, Node, PortId};
 
@@ -17,11 +22,60 @@ pub enum NameError {
     NeedsPort(String),
 }
 
+/// The nodes whose names would not find them alone.
+///
+/// Unmanaged switches all carry the maker's description, and a host can call itself anything, even another node's GUID.
+fn ambiguous_names(fabric: &Fabric) -> FxHashSet<Guid> {
+    let mut bearers = FxHashMap::<Cow<str>, usize>::default();
+    for Node { name, description, .. } in fabric.nodes() {
+        *bearers.entry(printable(name.trim())).or_default() += 1;
+        if description.trim() != name.trim() {
+            *bearers.entry(printable(description.trim())).or_default() += 1;
+        }
+    }
+    let mut ambiguous = FxHashSet::default();
+    for node in fabric.nodes() {
+        let name = printable(node.name.trim());
+        let is_a_port =
+            split_port(&name).is_some_and(|(node, _)| bearers.contains_key(node) || parse_guid(node).is_some());
+        if !name.is_empty() && (bearers[&name] > 1 || is_a_port || parse_guid(&name).is_some()) {
+            ambiguous.insert(node.guid());
+        }
+    }
+    ambiguous
+}
+
 impl Fabric {
-    /// A node's name, safe to print, or its GUID if it has none.
+    /// Whether a node's label needs its GUID. The first call after a change of names takes a pass over every node.
+    pub fn is_ambiguous(&self, guid: Guid) -> bool {
+        self.ambiguous.get_or_init(|| ambiguous_names(self)).contains(&guid)
+    }
+
+    /// Gives a node its description, and its entry in the node name map if it has one.
+    pub fn rename(&mut self, guid: Guid, description: Arc<str>, mapped: Option<&str>) {
+        if let Some(node) = self.node_mut(guid) {
+            node.name = mapped.map_or_else(|| description.clone(), Arc::from);
+            node.description = description;
+            self.forget_ambiguous_names();
+        }
+    }
+
+    /// Takes up a new node name map.
+    pub fn follow_name_map(&mut self, old: &BTreeMap<Guid, String>, new: &BTreeMap<Guid, String>) {
+        for &guid in old.keys().chain(new.keys()) {
+            if let Some(description) = self.node(guid).map(|node| node.description.clone()) {
+                self.rename(guid, description, new.get(&guid).map(String::as_str));
+            }
+        }
+    }
+
+    pub(super) fn forget_ambiguous_names(&mut self) {
+        self.ambiguous = Arc::default();
+    }
+
+    /// What to call a node. It is safe to print, and [`Fabric::find_node`] takes it.
     pub fn node_label(&self, guid: Guid) -> String {
-        let name = self.node(guid).map(|node| node.name.trim()).filter(|name| !name.is_empty());
-        name.map_or_else(|| guid.to_string(), |name| printable(name).into_owned())
+        node_label(self.node(guid).map_or("", |node| &node.name), guid, self.is_ambiguous(guid))
     }
 
     /// `leaf01/7`, safe to print.
@@ -37,17 +91,24 @@ impl Fabric {
     /// The nodes that `text` names, by the first rule that any matches: GUID, whole name or description, host name,
     /// LID, and the names again in any letter case. A GUID comes first because a host chooses its own description.
     pub fn matching(&self, text: &str) -> Vec<&Node> {
+        // `leaf01/7` is a port of leaf01, whatever some host calls itself.
+        if let Some((owner, _)) = split_port(text.trim()) {
+            let guid = parse_guid(owner);
+            if self.nodes().any(|node| Some(node.guid()) == guid || is_called(node, owner)) {
+                return Vec::new();
+            }
+        }
         self.matching_among(text, |_| true)
     }
 
     /// [`Fabric::matching`], as if there were only the nodes that `among` accepts.
     pub fn matching_among(&self, text: &str, among: fn(&Node) -> bool) -> Vec<&Node> {
         let text = text.trim();
-        let (guid, lid) = (text.parse::<Guid>().ok(), parse_lid(text));
+        let (guid, lid) = (parse_guid(text), parse_lid(text));
         let has_lid = |node: &Node| node.end_ports().any(|(_, p)| p.info.lid.range(p.info.lmc).any(|l| Some(l) == lid));
         let rules: [&dyn Fn(&Node) -> bool; 5] = [
             &|node| Some(node.guid()) == guid || node.end_ports().any(|(_, port)| Some(port.guid) == guid),
-            &|node| node.name.trim() == text || node.description.trim() == text,
+            &|node| is_called(node, text),
             &|node| node.host_name() == text || managed_switch_name(&node.description) == Some(text),
             &has_lid,
             &|node| node.name.trim().eq_ignore_ascii_case(text) || node.host_name().eq_ignore_ascii_case(text),
@@ -62,7 +123,7 @@ impl Fabric {
             [] => Err(NameError::Unknown(printable(text).into())),
             [node] => Ok(node),
             ref nodes => {
-                let example = |node: &&Node| format!("{} is {}", self.node_label(node.guid()), node.guid());
+                let example = |node: &&Node| node_label(&node.name, node.guid(), true);
                 let examples = nodes.iter().take(3).map(example).collect::<Vec<_>>().join(", ");
                 Err(NameError::Ambiguous { name: printable(text).into(), count: nodes.len(), examples })
             }
@@ -71,8 +132,7 @@ impl Fabric {
 
     /// `NODE/PORT`, or a name that means one end port: a switch means its port 0.
     pub fn find_port(&self, text: &str) -> Result<PortId, NameError> {
-        let split = text.rsplit_once('/').and_then(|(node, port)| Some((node, PortNum(port.trim().parse().ok()?))));
-        if let Some((node, port)) = split.filter(|_| self.matching(text).is_empty()) {
+        if let Some((node, port)) = split_port(text).filter(|_| self.matching(text).is_empty()) {
             let id = PortId::new(self.find_node(node)?.guid(), port);
             return self.port(id).map(|_| id).ok_or(NameError::NoSuchPort { node: self.node_label(id.node), port });
         }
@@ -82,6 +142,21 @@ impl Fabric {
         let only = node.end_ports().next().filter(|_| node.end_ports().count() == 1);
         named.or(only).map(|(id, _)| id).ok_or_else(|| NameError::NeedsPort(self.node_label(node.guid())))
     }
+}
+
+/// By its whole name or description, as it is or as it is printed.
+fn is_called(node: &Node, text: &str) -> bool {
+    let is = |name: &str| name.trim() == text || text.contains('\\') && printable(name.trim()) == text;
+    is(&node.name) || is(&node.description)
+}
+
+fn split_port(text: &str) -> Option<(&str, PortNum)> {
+    let (node, port) = text.rsplit_once('/')?;
+    Some((node, PortNum(port.trim().parse().ok()?)))
+}
+
+fn parse_guid(text: &str) -> Option<Guid> {
+    guid_part(text).parse().ok()
 }
 
 fn parse_lid(text: &str) -> Option<Lid> {

@@ -131,6 +131,29 @@ impl OptionalSetting {
     }
 }
 
+impl PortSettings {
+    /// The value of an optional field of PortInfo, for a preview. Numbers are the codes that `smpquery` shows.
+    pub fn show(&self, setting: OptionalSetting) -> String {
+        use OptionalSetting::*;
+        let on_or_off = |is_on| if is_on { "on" } else { "off" }.into();
+        match setting {
+            NeighborMtu => self.neighbor_mtu.to_string(),
+            OperationalVls => self.operational_vls.to_string(),
+            InboundEnforcement => on_or_off(self.partition_enforcement_inbound),
+            OutboundEnforcement => on_or_off(self.partition_enforcement_outbound),
+            MasterSmSl => self.master_sm_sl.to_string(),
+            SubnetTimeout => self.subnet_timeout.to_string(),
+            LinkDownDefaultState => self.link_down_default_state.to_string(),
+            VlHighLimit => self.vl_high_limit.to_string(),
+            VlStallCount => self.vl_stall_count.to_string(),
+            HoqLife => self.hoq_life.to_string(),
+            LocalPhyErrors => self.local_phy_errors.to_string(),
+            OverrunErrors => self.overrun_errors.to_string(),
+            _ => "not in PortInfo".into(),
+        }
+    }
+}
+
 /// A set of [`OptionalSetting`]s.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct OptionalSettings(u32);

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{End, Evidence, Finding, Kind, Severity};
 use crate::counters::Record;
 use crate::fabric::{Fabric, PortId};
+use crate::snapshot::NoRoute;
 
 pub(super) struct Case<'a> {
     pub evidence: &'a Evidence<'a>,
@@ -89,6 +90,11 @@ impl<'a> Case<'a> {
     pub fn loses_packets(&self, id: PortId) -> bool {
         let kind = self.blamed.get(&id).map(|&at| self.findings[at].kind);
         matches!(kind, Some(Kind::LinkErrors | Kind::Flapping | Kind::NotActive))
+    }
+
+    /// Whether a route ends only as far as is known, in a link whose far end does not answer.
+    pub fn leads_out_of_sight(&self, why: NoRoute) -> bool {
+        matches!(why, NoRoute::NoCable(out) if self.fabric.port(out).is_some_and(|port| port.may_hide_ports()))
     }
 
     pub fn has(&self, kind: Kind) -> bool {

@@ -92,7 +92,8 @@ impl<'a> Comparison<'a> {
     fn end(&self, id: PortId) -> End {
         let node = self.live.nodes.get(&id.node).or(self.expected.nodes.get(&id.node));
         let name = node.map_or("", |node| &node.name);
-        End::new(id, node.and_then(|node| node.description.as_deref()).unwrap_or(name), name)
+        let description = node.and_then(|node| node.description.as_deref()).unwrap_or(name);
+        End::new(id, description, name, node.is_some_and(|node| node.ambiguous))
     }
 
     fn label(&self, a: PortId, b: PortId) -> String {

@@ -81,7 +81,20 @@ fn is_behind_a_fault(case: &Case, id: PortId) -> bool {
     faulty
 }
 
+/// Whether the way to this port or back leads through a switch that does not answer, and so may lose packets.
+fn is_behind_silence(case: &Case, id: PortId) -> bool {
+    let snapshot = case.evidence.snapshot;
+    [(case.fabric.local, id), (id, case.fabric.local)].into_iter().any(|(from, to)| {
+        let mut crosses = false;
+        let end = snapshot
+            .lid(to)
+            .map(|lid| snapshot.walk(from, lid, |hop| crosses |= snapshot.is_silent_switch(hop.to.node)));
+        crosses || matches!(end, Some(Err(why)) if case.leads_out_of_sight(why))
+    })
+}
+
 pub(super) fn mute(case: &mut Case) {
+    let mut unreached = Vec::new();
     for (how, severity, says, action) in [
         (Mute::Stopped, Severity::Warning, "counters can no longer be read from", "Check whether it has hung."),
         (
@@ -92,11 +105,17 @@ pub(super) fn mute(case: &mut Case) {
         ),
     ] {
         let mute = case.evidence.mute.iter().filter(|(id, mute)| **mute == how && case.fabric.port(**id).is_some());
-        let ports: Vec<PortId> = mute.map(|(id, _)| *id).filter(|&id| !is_behind_a_fault(case, id)).collect();
+        let mut ports: Vec<PortId> = mute.map(|(id, _)| *id).filter(|&id| !is_behind_a_fault(case, id)).collect();
+        unreached.extend(ports.extract_if(.., |id| is_behind_silence(case, *id)));
         if !ports.is_empty() {
             let message = format!("{says} {}", some_of(ports.iter().map(|id| case.fabric.node_label(id.node))));
             case.add(Kind::NoCounters, severity, &ports, message, action);
         }
+    }
+    if !unreached.is_empty() {
+        let ports = count(unreached.len(), "port");
+        let message = format!("the counters of {ports} could not be read by routes that cross a silent switch");
+        case.add(Kind::NotChecked, Severity::Note, &[], message, "Run the doctor again when that switch answers.");
     }
     if case.records().next().is_none() && !case.has(Kind::NoCounters) {
         let message = "no counters could be read, so errors and congestion were not checked".into();

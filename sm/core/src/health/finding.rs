@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::time::Duration;
 
 use mad_wire::{Guid, PortNum};
-use rsm_text::{Severity, count, printable};
+use rsm_text::{Severity, count, node_label};
 use serde::{Deserialize, Serialize};
 
 use crate::fabric::{Fabric, PortId};
@@ -15,6 +15,8 @@ use crate::fabric::{Fabric, PortId};
 pub enum Kind {
     NoManager,
     TwoMasters,
+    SaNotServing,
+    WrongSmLid,
     OutOfLids,
     DuplicateGuid,
     DuplicateLid,
@@ -74,15 +76,20 @@ pub struct End {
     /// The node's entry in the node name map.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// The name would not find this node alone, so its label has the GUID too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ambiguous: bool,
 }
 
 impl End {
     pub(super) fn of(fabric: &Fabric, id: PortId) -> End {
-        fabric.node(id.node).map_or_else(|| End::new(id, "", ""), |node| End::new(id, &node.description, &node.name))
+        let (description, name) = fabric.node(id.node).map_or(("", ""), |node| (&node.description, &node.name));
+        End::new(id, description, name, fabric.is_ambiguous(id.node))
     }
 
-    pub(super) fn new(id: PortId, description: &str, name: &str) -> End {
-        End { node: description.into(), guid: id.node, port: id.port, name: (name != description).then(|| name.into()) }
+    pub(super) fn new(id: PortId, description: &str, name: &str, ambiguous: bool) -> End {
+        let name = (name != description).then(|| name.into());
+        End { node: description.into(), guid: id.node, port: id.port, name, ambiguous }
     }
 
     pub(super) fn id(&self) -> PortId {
@@ -91,8 +98,7 @@ impl End {
 
     /// Safe to print.
     pub(super) fn name(&self) -> String {
-        let name = self.name.as_ref().unwrap_or(&self.node).trim();
-        if name.is_empty() { self.guid.to_string() } else { printable(name).into() }
+        node_label(self.name.as_ref().unwrap_or(&self.node), self.guid, self.ambiguous)
     }
 }
 

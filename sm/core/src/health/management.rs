@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use mad_wire::smp::SmState;
-use rsm_text::{count, printable};
+use rsm_text::count;
 
 use super::case::Case;
 use super::{Finding, Kind, Refusal, Severity};
@@ -26,10 +26,6 @@ pub(super) fn problems(case: &mut Case) {
     } else if !any_in(SmState::Standby) && !found.iter().any(|problem| problem.kind == Problem::TwoMasters) {
         let message = "no standby manager would take over if the master stopped".into();
         case.add(Kind::NoStandby, Severity::Note, &[], message, "Run a manager on a second host.");
-    }
-    for port in &evidence.unmanaged {
-        let message = format!("this host's port {} is cabled into a subnet that has no manager", printable(port));
-        case.add(Kind::NoManager, Severity::Warning, &[], message, "Run one `rsm -g PORT` for each subnet.");
     }
     if let Some(why) = &evidence.refused_configuration {
         let message = format!("the configuration on disk was refused, and the one before it is in force: {why}");

@@ -11,6 +11,7 @@ mod links;
 mod management;
 mod report;
 mod routes;
+mod service;
 mod uplinks;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,6 +26,7 @@ pub use congestion::load;
 pub use finding::{End, Finding, Kind};
 pub use report::{Cable, CableEnd, NodeKind, Report, ReportNode, Summary};
 pub use rsm_text::Severity;
+pub use service::{Neglect, OtherSubnet, SaFailure};
 
 use crate::Snapshot;
 use crate::counters::Ledger;
@@ -99,8 +101,8 @@ pub struct Evidence<'a> {
     /// The ports that do not take the alias GUIDs which the SA has granted them.
     pub without_aliases: Vec<PortId>,
     pub firmware: BTreeMap<Guid, Firmware>,
-    /// This host's other ports that are cabled into a subnet where no manager has brought them up.
-    pub unmanaged: Vec<String>,
+    pub other_subnets: Vec<OtherSubnet>,
+    pub sa_failure: Option<SaFailure>,
     pub reroute: Reroute,
     /// `None` if the multicast tables have not been read.
     pub multicast: Option<MulticastTrees>,
@@ -117,6 +119,7 @@ pub fn examine(evidence: &Evidence) -> Vec<Finding> {
     let mut case = Case::new(evidence);
     errors::bad_cables(&mut case);
     management::problems(&mut case);
+    service::check(&mut case);
     cabling::lost(&mut case);
     links::slow(&mut case);
     management::refusals(&mut case);

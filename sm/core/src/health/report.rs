@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use mad_wire::smp::NodeType;
 use mad_wire::{Guid, PortNum};
 use rsm_text::{Diagnostic, Source};
 use serde::{Deserialize, Serialize};
@@ -29,6 +30,8 @@ pub struct Report {
 pub struct Summary {
     pub switches: usize,
     pub hosts: usize,
+    #[serde(default)]
+    pub routers: usize,
     pub cables: usize,
     /// The ports whose counters were read, and the nodes whose firmware was.
     pub counters_read: usize,
@@ -42,6 +45,7 @@ pub struct Summary {
 pub enum NodeKind {
     Switch,
     Host,
+    Router,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,6 +55,9 @@ pub struct ReportNode {
     /// Its description, where that differs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
+    /// The name would not find this node alone, so its label has the GUID too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ambiguous: bool,
     pub guid: Guid,
     pub kind: NodeKind,
     /// 0 for hosts, 1 for their switches, and so on up.
@@ -127,7 +134,8 @@ impl Report {
         watched.sort_unstable();
         let summary = Summary {
             switches: fabric.switches().count(),
-            hosts: fabric.nodes().filter(|node| node.is_host()).count(),
+            hosts: fabric.host_count(),
+            routers: fabric.router_count(),
             cables: super::links::cables(fabric).count(),
             counters_read: watched.len(),
             firmware_read: evidence.firmware.len(),
@@ -169,7 +177,12 @@ pub(super) fn map(fabric: &Fabric, ledger: &Ledger) -> (Vec<ReportNode>, Vec<Cab
         name: node.name.to_string(),
         description: (node.name != node.description).then(|| node.description.to_string()),
         guid: node.guid(),
-        kind: if node.is_switch() { NodeKind::Switch } else { NodeKind::Host },
+        ambiguous: fabric.is_ambiguous(node.guid()),
+        kind: match node.info.node_type {
+            NodeType::Switch => NodeKind::Switch,
+            NodeType::Router => NodeKind::Router,
+            _ => NodeKind::Host,
+        },
         tier: tiers.get(&node.guid()).copied().unwrap_or(1),
     });
     let cables = super::links::cables(fabric).filter_map(|(a, b)| {

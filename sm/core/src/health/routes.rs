@@ -121,10 +121,18 @@ pub(super) fn check(case: &mut Case) {
     // Many engines leave out routes between spines on purpose, so only those between hosts count.
     let hosts = || topology.endpoints.iter().filter(|endpoint| endpoint.kind == EndpointKind::Host);
     let leaves: BTreeSet<Guid> = hosts().map(|host| guid(host.switch)).collect();
+    let mut is_any_hidden = false;
     let lost = hosts().flat_map(|host| leaves.iter().map(move |&leaf| (leaf, host))).find_map(|(leaf, host)| {
         let from = PortId::new(leaf, PortNum::MANAGEMENT);
-        Some((from, host, case.evidence.snapshot.walk(from, host.lid, |_| ()).err()?))
+        let why = case.evidence.snapshot.walk(from, host.lid, |_| ()).err()?;
+        let is_hidden = case.leads_out_of_sight(why);
+        is_any_hidden |= is_hidden;
+        (!is_hidden).then_some((from, host, why))
     });
+    if is_any_hidden {
+        let message = "the routes that cross a silent switch were not checked".into();
+        case.add(Kind::NotChecked, Severity::Note, &[], message, "Run the doctor again when that switch answers.");
+    }
     if let Some((from, host, why)) = lost {
         let (leaf, name) = (fabric.node_label(from.node), fabric.node_label(host.node));
         let message =

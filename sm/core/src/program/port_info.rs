@@ -93,7 +93,7 @@ impl Table for PortInfoTable {
                 OptionalSetting::OperationalVls => {
                     Change::Vls { before: before.operational_vls, after: after.operational_vls }
                 }
-                other => Change::Setting(other),
+                setting => Change::Value { setting, before: before.show(setting), after: after.show(setting) },
             });
         }
     }

@@ -61,7 +61,13 @@ impl Table for SwitchInfoTable {
             if held.linear_fdb_top != wanted.linear_fdb_top {
                 changes.push(Change::LftTop { before: held.linear_fdb_top, after: wanted.linear_fdb_top });
             }
-            changes.extend(optional_changes(&held, &wanted).into_iter().map(Change::Setting));
+            for setting in optional_changes(&held, &wanted) {
+                let [before, after] = [held, wanted].map(|info| match setting {
+                    OptionalSetting::MulticastFdbTop => format!("{:#06x}", info.multicast_fdb_top.0),
+                    _ => info.life_time.to_string(),
+                });
+                changes.push(Change::Value { setting, before, after });
+            }
         }
     }
 

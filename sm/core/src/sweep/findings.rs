@@ -1,7 +1,6 @@
 //! Turning what discovery has found into work.
 
 use mad_wire::PortNum;
-use rsm_text::printable;
 
 use super::damping::Reason;
 use super::{Action, Cause, FabricEvent, Reconciler, TermEnd};
@@ -37,9 +36,9 @@ impl Reconciler {
                 self.planning.changed.extend(self.view.fabric.nodes().map(|node| node.guid()));
                 self.restart_writes();
             }
-            Finding::Removed(node) => {
+            Finding::Removed { node, label } => {
                 let guid = node.guid();
-                self.log(FabricEvent::NodeGone { guid, name: printable(&node.name).into() });
+                self.log(FabricEvent::NodeGone { guid, name: label });
                 self.faults.forget(guid);
                 self.ports.retry(guid);
                 self.routes.distrusted.remove(&guid);

@@ -110,6 +110,8 @@ pub enum Action {
     /// Work has begun. [`Action::Report`] ends it, or [`Action::EndSweep`] if nothing turns out to have changed.
     BeginSweep,
     EndSweep,
+    /// Every Get of a light sweep has had its outcome. Whatever it has found is a sweep of its own.
+    EndLightSweep,
     /// The fabric is as near to the plan as it will come for now. Judge the snapshot that was last published.
     Report(Cause),
     SaveLids(Arc<LidMap>),

@@ -7,7 +7,7 @@ use mad_wire::smp::{NodeInfo, PortInfo, PortState, SwitchInfo};
 use mad_wire::{Mad, PortNum};
 
 use super::interface::Owner;
-use super::{Cause, Reconciler, Tag};
+use super::{Action, Cause, Reconciler, Tag};
 use crate::discovery::Depth;
 use crate::fabric::{PortId, PortSettings};
 use crate::smp::{DIRECTED, Effort, Outcome, Priority, Request, Target};
@@ -39,6 +39,9 @@ pub(super) struct LightSweep {
     due: Option<Instant>,
     rounds: usize,
     unsent: VecDeque<(PortId, CheckKind)>,
+    /// The Gets that await their outcomes.
+    outstanding: usize,
+    is_under_way: bool,
 }
 
 impl LightSweep {
@@ -64,6 +67,7 @@ impl Reconciler {
         }
         sweep.reschedule(self.now, self.config.manager.sweep_interval);
         sweep.rounds += 1;
+        sweep.is_under_way = true;
         let fabric = &self.view.fabric;
         if fabric.local.port != PortNum::MANAGEMENT {
             sweep.unsent.push_back((fabric.local, CheckKind::OwnPort));
@@ -84,6 +88,14 @@ impl Reconciler {
         }
     }
 
+    pub(super) fn end_light_sweep_if_done(&mut self) {
+        let sweep = &mut self.light_sweep;
+        if sweep.is_under_way && sweep.unsent.is_empty() && sweep.outstanding == 0 {
+            sweep.is_under_way = false;
+            self.actions.push_back(Action::EndLightSweep);
+        }
+    }
+
     pub(super) fn poll_check(&mut self) -> Option<Request<Tag>> {
         loop {
             let (id, kind) = self.light_sweep.unsent.pop_front()?;
@@ -96,12 +108,14 @@ impl Reconciler {
                 (CheckKind::Lease, _) => (Mad::get::<NodeInfo>(DIRECTED, 0), 0),
                 _ => (Mad::get::<PortInfo>(DIRECTED, node.port_info_modifier(id.port)), port.revision),
             };
+            self.light_sweep.outstanding += 1;
             let tag = Tag(Owner::LightSweep(Check { port: id, kind, revision }));
             return Some(Request::new(tag, Target::Port(id), mad, Priority::Background).with_effort(Effort::OneWay));
         }
     }
 
     pub(super) fn on_check(&mut self, Check { port: id, kind, revision }: Check, outcome: Outcome) {
+        self.light_sweep.outstanding -= 1;
         let Some((_, node, port)) = self.view.fabric.locate(id) else { return };
         let has_changed = match (kind, outcome) {
             (CheckKind::Lease, _) => false,

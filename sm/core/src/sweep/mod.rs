@@ -222,6 +222,7 @@ impl Reconciler {
             self.release_postponed_traps();
             self.release_steady_cables();
             self.retry_what_is_due();
+            self.end_light_sweep_if_done();
             self.start_light_sweep_if_due();
         }
         self.discovery.advance(&mut self.view);

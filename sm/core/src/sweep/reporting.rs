@@ -188,6 +188,8 @@ impl Reconciler {
             self.light_sweep.due_by(self.now);
             self.needs_advance = true;
         }
+        // The label of the next cut cable should not cost its repair a pass over the names.
+        self.view.fabric.is_ambiguous(self.view.fabric.local.node);
         self.discovery.shrink();
         self.ports.shrink();
     }

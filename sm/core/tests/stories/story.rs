@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use mad_wire::{Attribute, Mad, Method, PKey, PortNum};
+use mad_wire::{Attribute, Guid, Mad, Method, PKey, PortNum};
 use sm_config::{Config, Member, Membership, Partition};
 use sm_core::Snapshot;
 use sm_core::discovery::Depth;
@@ -74,12 +74,16 @@ pub struct Story {
     pub held: Vec<(Smp, Option<Outcome>)>,
     /// Plans of these kinds are made only by [`Story::finish_plan`].
     pub slow_plans: Vec<PlanTicket>,
+    /// The node whose agent answers nothing.
+    pub silent: Option<Guid>,
     plans: Vec<(PlanTicket, Box<PlanInput>)>,
     pub sent: Vec<Smp>,
     pub published: Option<Arc<Snapshot>>,
     /// The kinds of the events that were logged.
     pub logged: Vec<&'static str>,
     pub commands_done: usize,
+    /// How often a step of improvement was asked for. None is ever found.
+    pub improvements_asked: usize,
     is_elected: bool,
 }
 
@@ -94,11 +98,13 @@ impl Story {
             hold: None,
             held: Vec::new(),
             slow_plans: Vec::new(),
+            silent: None,
             plans: Vec::new(),
             sent: Vec::new(),
             published: None,
             logged: Vec::new(),
             commands_done: 0,
+            improvements_asked: 0,
             is_elected: false,
         }
     }
@@ -185,6 +191,9 @@ impl Story {
             Some(hop) => self.fake.ports[&hop].peer.ok_or(Failure::Silent)?,
             None => smp.target.port(),
         };
+        if self.silent == Some(entry.node) {
+            return Err(Failure::Silent);
+        }
         let reply = self.fake.answer(entry, &smp.mad);
         if reply.status() == mad_wire::Status::OK { Ok(reply) } else { Err(Failure::Refused(reply)) }
     }
@@ -197,6 +206,10 @@ impl Story {
                 Action::Publish(snapshot) => self.published = Some(snapshot),
                 Action::Log(event) => self.logged.push(event.kind()),
                 Action::Done(_) => self.commands_done += 1,
+                Action::Improve(_) => {
+                    self.improvements_asked += 1;
+                    self.handle(Event::Improved(None));
+                }
                 Action::EndTerm(end) => panic!("the term ended: {end:?}"),
                 _ => {}
             }

@@ -24,8 +24,8 @@ use sm_core::Snapshot;
 use sm_core::fabric::Fabric;
 
 pub use handlers::Simulation;
-use handlers::actions;
 pub(crate) use handlers::{EditQueue, Grader};
+use handlers::{OtherSubnets, actions};
 use queues::{Caller, Queues};
 use sender::Sender;
 pub(crate) use server::serve;
@@ -77,6 +77,7 @@ struct Control {
     simulation: Option<Arc<dyn Simulation>>,
     queues: Queues,
     catching_up: tokio::sync::Mutex<()>,
+    other_subnets: OtherSubnets,
 }
 
 /// Answers with no socket, for a command that has read the fabric itself.
@@ -86,8 +87,8 @@ pub(crate) async fn answer(handles: Handles, request: Request) -> Answer {
 
 impl Control {
     fn new(handles: Handles, simulation: Option<Arc<dyn Simulation>>) -> Control {
-        let catching_up = Default::default();
-        Control { handles: Arc::new(handles), simulation, queues: Queues::new(), catching_up }
+        let (catching_up, other_subnets) = Default::default();
+        Control { handles: Arc::new(handles), simulation, queues: Queues::new(), catching_up, other_subnets }
     }
 
     async fn answer(&self, request: Request, caller: Caller, sender: Sender) -> Answer {

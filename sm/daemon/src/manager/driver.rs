@@ -270,6 +270,7 @@ impl<'a> Driver<'a> {
             Action::Publish(snapshot) => handles.publisher.set_snapshot(snapshot),
             Action::BeginSweep => self.sweep_start = Start::now(handles),
             Action::EndSweep => {}
+            Action::EndLightSweep => handles.publisher.note_light_sweep(),
             Action::Report(cause) => {
                 let _ = term.reports.send(Report::Sweep(handles.snapshot(), self.sweep_start.end(handles, cause)));
             }

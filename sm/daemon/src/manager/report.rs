@@ -97,7 +97,7 @@ pub(super) fn announce(handles: &Handles, snapshot: &Snapshot, sweep: &Sweep, wa
         (_, Some(worst)) => ManagerEvent::SubnetIncomplete(worst.clone()),
         (Some(true), None) => return tracing::info!("SUBNET UP, after a sweep of {} ({})", sweep.cost(), sweep.cause),
         (_, None) => ManagerEvent::SubnetUp {
-            hosts: snapshot.fabric.nodes().filter(|node| node.is_host()).count(),
+            hosts: snapshot.fabric.host_count(),
             switches: snapshot.fabric.switches().count(),
             took: sweep.took,
             smps: sweep.smps,

@@ -81,7 +81,8 @@ fn sweeps(text: &mut Text, handles: &Handles) {
     text.one("rsm_last_sweep_duration_seconds", "How long the last sweep took.", sweep.took.as_secs_f64());
     text.one("rsm_problems", "The open problems that rsmctl status lists.", sweep.problems.len());
     let (fabric, avoid) = (&snapshot.fabric, &snapshot.avoid);
-    let nodes = [("switch", fabric.switches().count()), ("host", fabric.nodes().filter(|node| node.is_host()).count())];
+    let nodes =
+        [("switch", fabric.switches().count()), ("host", fabric.host_count()), ("router", fabric.router_count())];
     text.by("rsm_nodes", "The nodes of the subnet.", "kind", nodes);
     let is_active = |id| fabric.port(id).is_some_and(|port| port.is_active());
     let active = fabric.links().filter(|&(a, b)| is_active(a) && is_active(b)).count();

@@ -26,6 +26,7 @@ struct Shared {
     role: watch::Sender<Role>,
     progress: watch::Sender<Progress>,
     sweep: watch::Sender<Option<Arc<Sweep>>>,
+    light_sweep: watch::Sender<Option<Timestamp>>,
     // These three go into the SMInfo claim.
     client: Client,
     settings: Arc<Settings>,
@@ -51,6 +52,7 @@ impl Publisher {
             role: watch::Sender::new(Role::new(state)),
             progress: watch::Sender::default(),
             sweep: watch::Sender::default(),
+            light_sweep: watch::Sender::default(),
             client,
             settings,
             replica,
@@ -74,6 +76,10 @@ impl Publisher {
     /// The default says that the manager is idle, which the counters and the doctor wait for.
     pub fn set_progress(&self, progress: Progress) {
         self.0.progress.send_if_modified(|shown| std::mem::replace(shown, progress) != progress);
+    }
+
+    pub fn note_light_sweep(&self) {
+        self.0.light_sweep.send_replace(Some(Timestamp::now()));
     }
 
     pub fn set_last_sweep(&self, sweep: Arc<Sweep>) {
@@ -136,6 +142,11 @@ impl Published {
     /// `None` until the first sweep has ended.
     pub fn last_sweep(&self) -> Option<Arc<Sweep>> {
         self.0.sweep.borrow().clone()
+    }
+
+    /// When the last light sweep ended. One that finds no change is not among the other sweeps.
+    pub fn last_light_sweep(&self) -> Option<Timestamp> {
+        *self.0.light_sweep.borrow()
     }
 
     pub fn watch_sweeps(&self) -> watch::Receiver<Option<Arc<Sweep>>> {

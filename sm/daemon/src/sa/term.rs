@@ -13,18 +13,12 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Sa;
 use crate::blocking::blocking;
 use crate::events::Event;
-use crate::state::Stored;
 
 /// A change is saved after the first of these, and no more often than the two together allow.
 const GATHER: Duration = Duration::from_millis(50);
 const REST: Duration = Duration::from_millis(200);
 /// How often old refusals, and services whose leases have ended, are forgotten.
 const FORGET_EVERY: Duration = Duration::from_secs(10);
-
-impl Stored for Saved {
-    const FILE: &'static str = "registry.json";
-    const VERSION: u32 = 1;
-}
 
 /// How a term began.
 #[derive(Clone, Copy, PartialEq, Eq)]

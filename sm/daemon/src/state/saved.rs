@@ -9,6 +9,7 @@ use rsm_text::{Source, count};
 use serde::{Deserialize, Serialize};
 use sm_core::fabric::PortId;
 use sm_core::plan::LidMap;
+use sm_core::sa;
 use sm_core::sweep::{Drains, Saved};
 
 use super::store::{FILE_LIMIT, Stored};
@@ -60,6 +61,11 @@ impl Stored for SavedRouting {
     const VERSION: u32 = 1;
 }
 
+impl Stored for sa::Saved {
+    const FILE: &'static str = "registry.json";
+    const VERSION: u32 = 1;
+}
+
 /// Every M_Key that a port may still hold, latest first.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct SavedKeys(Vec<u64>);
@@ -88,7 +94,8 @@ impl Store {
     /// nothing there.
     pub fn copy_of(folder: &Path) -> Store {
         let store = Store::default();
-        for file in [SavedLids::FILE, SavedRouting::FILE, SavedKeys::FILE, POLICY_FILE, MANAGERS_FILE, SERVERS_FILE] {
+        let policy = [POLICY_FILE, MANAGERS_FILE, SERVERS_FILE];
+        for file in [SavedLids::FILE, SavedRouting::FILE, SavedKeys::FILE, sa::Saved::FILE].into_iter().chain(policy) {
             match Source::read(&folder.join(file), FILE_LIMIT) {
                 Ok(source) => store.put(file, source.text.into_bytes().into()),
                 Err(error) if error.is_not_found() => {}

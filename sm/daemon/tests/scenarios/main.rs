@@ -32,6 +32,7 @@ mod sa_reports;
 mod sa_settings;
 mod sa_tenants;
 mod servers;
+mod service;
 mod silence;
 mod site;
 mod traps;

@@ -69,7 +69,15 @@ pub(crate) fn route_unless(topology: Topology, options: &Options, cancel: &Atomi
             Ok(plan) => {
                 let plan = ready_for_more_hosts(plan, engine, &topology, &graph, cancel);
                 let reason = [vec![plan.method.clone()], refusals].concat().join("; ");
-                let origin = Origin { author: Author::Rsm, engine, reason, rejected, options: options.fingerprint() };
+                let origin = Origin {
+                    author: Author::Rsm,
+                    engine,
+                    reason,
+                    is_adopted: false,
+                    is_repaired: false,
+                    rejected,
+                    options: options.fingerprint(),
+                };
                 return Ok(Routing::new(topology, graph, plan, origin, Outlook::Best));
             }
             Err(refusal) => {

@@ -51,7 +51,15 @@ pub fn adopt_keeping(
         _ => format!("adopted the live tables, and added {} that they lacked", count(lacking, "route")),
     };
     let engine = options.engines.iter().copied().find(|&engine| engine != Engine::File).unwrap_or(Engine::Auto);
-    let origin = Origin { author: Author::Other, engine, reason, rejected: Vec::new(), options: options.fingerprint() };
+    let origin = Origin {
+        author: Author::Other,
+        engine,
+        reason,
+        is_adopted: true,
+        is_repaired: false,
+        rejected: Vec::new(),
+        options: options.fingerprint(),
+    };
     let plan = Plan::new(&graph, tables, channel_load, &origin.reason);
     Ok(Routing::new(topology, graph, plan, origin, Outlook::Unknown))
 }

@@ -222,9 +222,11 @@ impl<'a> Change<'a> {
     }
 
     /// The verdicts on other engines name switches by index. One that names a switch that is gone is dropped.
-    pub fn carry_origin(&self) -> Arc<Origin> {
+    pub fn carry_origin(&self, has_moved_routes: bool) -> Arc<Origin> {
         let origin = &self.previous.origin;
-        if self.same_switches {
+        let is_repaired =
+            origin.is_repaired || has_moved_routes || self.topology.switches != self.previous.topology.switches;
+        if self.same_switches && is_repaired == origin.is_repaired {
             return origin.clone();
         }
         let rejected = origin.rejected.iter().filter_map(|(engine, report)| {
@@ -235,6 +237,6 @@ impl<'a> Change<'a> {
             }
             Some((*engine, report))
         });
-        Arc::new(Origin { rejected: rejected.collect(), ..Origin::clone(origin) })
+        Arc::new(Origin { rejected: rejected.collect(), is_repaired, ..Origin::clone(origin) })
     }
 }

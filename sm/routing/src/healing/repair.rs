@@ -29,7 +29,10 @@ pub fn repair(previous: &Routing, topology: Topology, options: &Options) -> Resu
         return route(topology, options);
     };
     let memory = memory.after(&change, &repair.tables, &repair.differences);
-    let (tables, origin) = (change.share_unchanged(repair.tables, &repair.differences), change.carry_origin());
+    let (tables, origin) = (
+        change.share_unchanged(repair.tables, &repair.differences),
+        change.carry_origin(!repair.differences.is_empty()),
+    );
     let outlook = if topology == *previous.topology { previous.outlook.clone() } else { Outlook::Unknown };
     let (topology, graph, channel_load) = (Arc::new(topology), Arc::new(graph), Arc::new(repair.channel_load));
     Ok(Routing { topology, graph, tables, channel_load, tree: repair.tree, outlook, origin, memory })

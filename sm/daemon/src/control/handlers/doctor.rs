@@ -1,14 +1,13 @@
 //! Gathering what the doctor goes by.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use mad_io::Timing;
 use mad_wire::mellanox::{self, GeneralInfo};
-use mad_wire::smp::{PortInfo, PortState};
-use mad_wire::{Address, Class, DirectedPath, Guid, Mad, Packet, PortNum};
+use mad_wire::{Class, Guid, Mad, Packet};
 use sm_api::{Bandwidth, Refusal};
 use sm_core::Snapshot;
 use sm_core::fabric::Node;
@@ -16,6 +15,7 @@ use sm_core::health::{self, Evidence, Firmware, Report, Reroute};
 use sm_routing::{Gain, Grade};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::service::{other_subnets, sa_failure};
 use crate::control::Handles;
 use crate::control::queues::Caller;
 use crate::control::{Answer, Control, discovered, json};
@@ -32,11 +32,15 @@ impl Control {
     pub async fn doctor(&self, caller: Caller, cabling: bool) -> Answer {
         let handles = self.handles.clone();
         let _ = timeout(FOR_A_SWEEP, handles.published.idle()).await;
-        let (snapshot, firmware, unmanaged) = {
+        let (snapshot, (firmware, other_subnets, sa_failure)) = {
             let _turn = self.queues.devices(caller).await;
             let snapshot = with_tables(&handles).await?;
-            let (firmware, unmanaged) = tokio::join!(firmware(&handles, &snapshot), unmanaged(&handles, &snapshot));
-            (snapshot, firmware, unmanaged)
+            let asked = tokio::join!(
+                firmware(&handles, &snapshot),
+                other_subnets(&handles, &snapshot),
+                sa_failure(&handles, &snapshot)
+            );
+            (snapshot, asked)
         };
         let reroute = reroute(&handles, &snapshot).await;
         let examine = move || {
@@ -56,7 +60,8 @@ impl Control {
                     .collect(),
                 without_aliases: handles.sa.ports_without_their_aliases(),
                 firmware,
-                unmanaged,
+                other_subnets,
+                sa_failure,
                 reroute,
                 multicast: if snapshot.plan.is_some() { handles.multicast.trees() } else { None },
                 tenancy: handles.tenancy.findings(),
@@ -129,25 +134,4 @@ async fn firmware(handles: &Handles, snapshot: &Snapshot) -> BTreeMap<Guid, Firm
         }
     }
     found
-}
-
-/// This host's ports that wait for a manager, and are not in this subnet.
-async fn unmanaged(handles: &Handles, snapshot: &Snapshot) -> Vec<String> {
-    let (fabric, local) = (&snapshot.fabric, handles.client.local_port());
-    let waiting = handles.client.ports_in_init().into_iter().filter(|port| snapshot.by_guid(port.guid).is_none());
-    let mut names: BTreeSet<String> = waiting.map(|port| port.to_string()).collect();
-    // ibsim shows a program one port only, so the adapter is asked about its others.
-    let is_managed = fabric.port(fabric.local).is_some_and(|port| port.is_active());
-    let Some(node) = fabric.node(fabric.local.node).filter(|node| !node.is_switch() && is_managed) else {
-        return names.into_iter().collect();
-    };
-    for number in (1..=node.info.num_ports.min(4)).filter(|&number| node.port(PortNum(number)).is_none()) {
-        let mad = Mad::get::<PortInfo>(Class::SubnLid, number.into()).with_m_key(snapshot.config.keys.m_key);
-        let reply =
-            handles.client.request(Packet { address: Address::DIRECTED, mad: mad.along(&DirectedPath::LOCAL) }).await;
-        if reply.is_ok_and(|reply| reply.attribute::<PortInfo>().state == PortState::Init) {
-            names.insert(format!("{}:{number}", local.device));
-        }
-    }
-    names.into_iter().collect()
 }

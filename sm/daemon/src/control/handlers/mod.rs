@@ -9,18 +9,21 @@ mod edit;
 mod grader;
 mod history;
 mod isolation;
+mod live_multicast;
 mod managers;
 mod master_sa;
 mod path;
 mod plan;
 mod qos;
 mod queries;
+mod service;
 mod status;
 mod why;
 
 pub use actions::Simulation;
 pub use edit::EditQueue;
 pub use grader::Grader;
+pub use service::OtherSubnets;
 
 use crate::control::Handles;
 

@@ -1,16 +1,13 @@
 //! Previews: planning as the master would, and reading what that plan has to be compared with. They send no Set.
 
-use std::collections::BTreeMap;
-
 use mad_io::{Client, Failure};
-use mad_wire::sa::{McMemberRecord, PathRecord};
+use mad_wire::sa::PathRecord;
 use mad_wire::smp::SmState;
-use mad_wire::{Gid, Mad, Method};
 use sm_api::{Note, Refusal};
 use sm_config::Loaded;
 use sm_core::Snapshot;
 
-use super::master_sa;
+use super::{live_multicast, master_sa};
 use crate::blocking::blocking;
 use crate::control::queues::{Caller, aside};
 use crate::control::views::plan::{Draft, Question, Readings, Sample, Standing};
@@ -40,16 +37,19 @@ impl Control {
         let handles = self.handles.clone();
         let make_draft = move || {
             let draft = aside(|| Draft::new(snapshot, standing(&handles), question))?;
-            Ok((draft.reads(), draft.paths_to_ask_for(), draft))
+            let multicast = draft.multicast(|| handles.store.load());
+            Ok((draft.reads(), multicast, draft.paths_to_ask_for(), draft))
         };
         let drafted: Result<_, Refusal> = self.queues.costly.run(caller, make_draft).await;
-        let (reads, samples, mut draft) = drafted?;
+        let (reads, mut multicast, samples, mut draft) = drafted?;
 
         let faults = self.handles.fabric_reader.read_tables(&mut draft.view, reads).await;
-        let groups = ask_master(&self.handles.client, &draft.snapshot, draft.groups_to_ask_for()).await;
+        if let Some(multicast) = &mut multicast {
+            live_multicast::read(&self.handles, &draft.snapshot, multicast).await;
+        }
         let paths = ask_for_paths(&self.handles.client, &draft.snapshot, samples).await;
-        let readings = Readings { faults, groups, paths, lost_settings };
-        self.queues.costly.run(caller, move || json(aside(|| draft.describe(&readings)))).await
+        let readings = Readings { faults, multicast, paths, lost_settings };
+        self.queues.costly.run(caller, move || json(aside(|| draft.describe(readings)))).await
     }
 }
 
@@ -63,26 +63,6 @@ fn standing(handles: &Handles) -> Standing {
         unread_files: if is_watcher { handles.store.unread() } else { Vec::new() },
         is_at_start: is_watcher || awaits_start,
     }
-}
-
-/// Those of these multicast groups that the running master's SA shows.
-async fn ask_master(client: &Client, snapshot: &Snapshot, mgids: Vec<Gid>) -> BTreeMap<Gid, McMemberRecord> {
-    let mut groups = BTreeMap::new();
-    for mgid in mgids {
-        let asked = McMemberRecord { mgid, ..McMemberRecord::default() };
-        let mad = Mad::sa_request(Method::GetTable, McMemberRecord::MGID, &asked);
-        match master_sa::ask(client, snapshot, mad).await {
-            Ok(reply) => {
-                if let Some(record) = reply.records::<McMemberRecord>().find(|record| record.mgid == mgid) {
-                    groups.insert(mgid, record);
-                }
-            }
-            Err(Failure::Refused(_)) => {}
-            // An SA that is silent once would cost a timeout for every group.
-            Err(Failure::Silent | Failure::Forbidden | Failure::NotSent(_)) => break,
-        }
-    }
-    groups
 }
 
 /// Those of these paths that the running master's SA shows.

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use rsm_text::Severity;
 use sm_api::{MadStats, Problem, Quality, Routing, SaStats, Status, Sweep};
 use sm_core::Snapshot;
+use sm_core::health::{Finding, Kind, OtherSubnet};
 use sm_core::sweep::{Progress, Step};
 
 use super::grader::BRIEFLY;
@@ -23,7 +24,13 @@ impl Control {
             Some(routing) => handles.grader.quality(routing, &snapshot.config, BRIEFLY).await,
             None => None,
         };
-        self.queues.listing.run(caller, move || json(status(&handles, &snapshot, quality))).await
+        let other_subnets = self.other_subnets.get(&handles, &snapshot).await;
+        let describe = move || {
+            let mut status = status(&handles, &snapshot, quality);
+            status.problems.extend(other_subnets.iter().filter_map(unmanaged));
+            json(status)
+        };
+        self.queues.listing.run(caller, describe).await
     }
 }
 
@@ -47,15 +54,12 @@ fn status(handles: &Handles, snapshot: &Snapshot, quality: Option<Quality>) -> S
         activity: activity(handles.published.progress()),
         subnet_up: sweep.as_ref().is_some_and(|sweep| sweep.subnet_up),
         switches: fabric.switches().count(),
-        hosts: fabric.nodes().filter(|node| node.is_host()).count(),
+        hosts: fabric.host_count(),
+        routers: fabric.router_count(),
         links: fabric.links().count(),
         active_links: fabric.links().filter(|&(a, b)| is_active(a) && is_active(b)).count(),
         drained: drained.into_iter().map(|id| cable(fabric, id)).collect(),
-        routing: routing.map(|made| Routing {
-            engine: made.engine().name().into(),
-            reason: made.reason().into(),
-            quality,
-        }),
+        routing: routing.map(|made| Routing { engine: made.source().into(), reason: made.history(), quality }),
         partitions: config.policy.partitions.len(),
         partition_file: partition_file(handles),
         config_file: handles.settings.sources().settings_path().map(|path| path.display().to_string()),
@@ -66,6 +70,7 @@ fn status(handles: &Handles, snapshot: &Snapshot, quality: Option<Quality>) -> S
             duration_seconds: sweep.took.as_secs_f64(),
             smps: sweep.smps,
         }),
+        last_light_sweep_age_seconds: snapshot.plan.as_ref().and(handles.published.last_light_sweep()).map(age),
         managers: managers::describe(handles, snapshot, managers::heard(snapshot)),
         sa: sa(handles.sa.stats()),
         mads: MadStats {
@@ -77,6 +82,11 @@ fn status(handles: &Handles, snapshot: &Snapshot, quality: Option<Quality>) -> S
         },
         problems: problems(handles, snapshot, sweep.as_ref().map_or(&[], |sweep| &sweep.problems)),
     }
+}
+
+fn unmanaged(subnet: &OtherSubnet) -> Option<Problem> {
+    let Finding { kind: Kind::NoManager, severity, message, action, .. } = subnet.finding() else { return None };
+    Some(Problem { kind: "no_manager".into(), severity, message, action, ports: Vec::new() })
 }
 
 fn activity(Progress { step, done, total }: Progress) -> Option<String> {

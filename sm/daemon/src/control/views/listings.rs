@@ -43,6 +43,7 @@ pub fn nodes(snapshot: &Snapshot) -> Nodes {
             node: named.node,
             guid: named.guid,
             name: named.name,
+            ambiguous: named.ambiguous,
             kind: kind(node),
             system_image_guid: node.info.system_image_guid,
             vendor_id: node.info.vendor_id,

@@ -18,6 +18,7 @@ pub fn port(fabric: &Fabric, id: PortId) -> sm_api::Port {
         guid: id.node,
         port: id.port,
         name: node.filter(|node| node.name != node.description).map(|node| node.name.to_string()),
+        ambiguous: fabric.is_ambiguous(id.node),
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use mad_wire::smp::{LftBlock, PortInfo, SlToVl, SwitchInfo, VlWeight};
 use mad_wire::{Guid, PKey, PortNum};
 use simfabric::{CongestionSettings, PortRef, Sim};
-use sm_core::fabric::{OptionalSetting, PortSettings};
+use sm_core::fabric::PortSettings;
 
 use super::hosts;
 
@@ -109,21 +109,6 @@ impl Devices {
             if is_end_port && old.congestion != new.congestion {
                 names.push("congestion control".into());
             }
-            let with_values =
-                [OptionalSetting::MasterSmSl, OptionalSetting::NeighborMtu, OptionalSetting::OperationalVls];
-            for setting in OptionalSetting::ALL.into_iter().filter(|setting| !with_values.contains(setting)) {
-                let mut changed = old.settings;
-                setting.copy(&new.settings, &mut changed);
-                if changed != old.settings {
-                    names.push(setting.to_string());
-                }
-            }
-            if port.port == PortNum::MANAGEMENT {
-                let (old, new) = (self.switches[&port.node].0, after.switches[&port.node].0);
-                if old.life_time != new.life_time {
-                    names.push(OptionalSetting::SwitchLifeTime.to_string());
-                }
-            }
             found.extend(names.into_iter().map(|name| (port, name, None)));
         }
         found
@@ -142,6 +127,18 @@ impl Devices {
             ("LinkSpeedExtEnabled", speeds(info.link_speed_ext_enabled, &["FDR", "EDR", "HDR", "NDR"])),
             ("the setting for FDR10", if *is_fdr10_enabled { "enabled" } else { "disabled" }.into()),
         ];
+        let on_or_off = |is_on| if is_on { "on" } else { "off" }.to_string();
+        values.extend([
+            ("PartitionEnforcementInbound", on_or_off(settings.partition_enforcement_inbound)),
+            ("PartitionEnforcementOutbound", on_or_off(settings.partition_enforcement_outbound)),
+            ("SubnetTimeOut", settings.subnet_timeout.to_string()),
+            ("LinkDownDefaultState", settings.link_down_default_state.to_string()),
+            ("VLHighLimit", settings.vl_high_limit.to_string()),
+            ("VLStallCount", settings.vl_stall_count.to_string()),
+            ("HOQLife", settings.hoq_life.to_string()),
+            ("LocalPhyErrors", settings.local_phy_errors.to_string()),
+            ("OverrunErrors", settings.overrun_errors.to_string()),
+        ]);
         let switch = self.switches.get(&port.node);
         if switch.is_none() || port.port == PortNum::MANAGEMENT {
             values.extend([
@@ -154,6 +151,7 @@ impl Devices {
                 ("M_KeyProtectBits", settings.m_key_protect_bits.to_string()),
             ]);
             values.extend(switch.map(|(info, _)| ("LinearFDBTop", info.linear_fdb_top.to_string())));
+            values.extend(switch.map(|(info, _)| ("the switch's LifeTimeValue", info.life_time.to_string())));
         }
         values
     }

@@ -3,6 +3,7 @@
 //! RSM_PREVIEW_SEEDS=1000 tries more fabrics.
 
 mod devices;
+mod multicast;
 pub mod process;
 
 use std::collections::{BTreeMap, BTreeSet};

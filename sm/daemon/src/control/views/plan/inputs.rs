@@ -128,12 +128,7 @@ fn reload(input: &mut PlanInput, config: Arc<Config>) {
         input.scope = Scope::Reroute;
     }
     // A partition may choose its members by name.
-    for &guid in input.config.node_names.keys().chain(config.node_names.keys()) {
-        if let Some(node) = input.fabric.node_mut(guid) {
-            let mapped = config.node_names.get(&guid);
-            node.name = mapped.map_or_else(|| node.description.clone(), |name| name.as_str().into());
-        }
-    }
+    input.fabric.follow_name_map(&input.config.node_names, &config.node_names);
     program::forget_refusals(&mut input.fabric);
     input.config = config;
 }

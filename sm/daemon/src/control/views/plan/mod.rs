@@ -5,6 +5,7 @@
 
 mod inputs;
 mod levels;
+mod multicast;
 mod ports;
 mod routes;
 mod sa;
@@ -13,12 +14,10 @@ mod takeover;
 mod unread;
 mod without;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use mad_wire::Gid;
-use mad_wire::sa::{McMemberRecord, PathRecord};
+use mad_wire::sa::PathRecord;
 use sm_api::{Changes, Drain, Note, Refusal};
 use sm_core::Snapshot;
 use sm_core::fabric::{Fabric, FabricView, Located, PortId};
@@ -30,6 +29,7 @@ use sm_routing::{Author, Routing};
 
 use self::inputs::Inputs;
 pub use self::inputs::{Question, Standing};
+pub use self::multicast::Multicast;
 pub use self::sampled_paths::Sample;
 use self::without::Loss;
 use super::{cable, port};
@@ -58,9 +58,9 @@ pub struct Draft {
 pub struct Readings {
     /// Of the jobs of [`Draft::reads`].
     pub faults: Vec<NodeFault>,
-    /// Those of [`Draft::groups_to_ask_for`] that the running master showed.
-    pub groups: BTreeMap<Gid, McMemberRecord>,
-    /// Those of [`Draft::paths_to_ask_for`] that it showed.
+    /// That of [`Draft::multicast`], with all that could be read.
+    pub multicast: Option<Multicast>,
+    /// Those of [`Draft::paths_to_ask_for`] that the running master showed.
     pub paths: Vec<(Sample, PathRecord)>,
     /// The settings of the configuration that OpenSM would act on and rsm runs without.
     pub lost_settings: Vec<String>,
@@ -122,12 +122,14 @@ impl Draft {
         jobs
     }
 
-    /// The multicast groups whose present settings only the running master knows.
-    pub fn groups_to_ask_for(&self) -> Vec<Gid> {
+    /// What a takeover would start its multicast from. `saved` gives the SA's saved registry.
+    pub fn multicast(&self, saved: impl FnOnce() -> Option<sm_core::sa::Saved>) -> Option<Multicast> {
         if !self.is_takeover() {
-            return Vec::new();
+            return None;
         }
-        sm_core::sa::policy_groups(&self.whole.config).iter().map(|group| group.mgid).collect()
+        let mut after = Snapshot::new(self.view.fabric.clone(), self.view.paths.clone(), self.whole.config.clone());
+        after.plan = Some(Plan::clone(&self.whole));
+        Some(Multicast::new(&after, saved().as_ref()))
     }
 
     /// A sample of the paths whose present SLs only the running master knows.
@@ -135,7 +137,8 @@ impl Draft {
         if self.is_takeover() { sampled_paths::choose(&self.view.fabric, &self.whole) } else { Vec::new() }
     }
 
-    pub fn describe(&self, readings: &Readings) -> sm_api::Plan {
+    pub fn describe(&self, readings: Readings) -> sm_api::Plan {
+        let lost_settings = readings.lost_settings.clone();
         let fabric = &self.view.fabric;
         let is_live = self.is_live();
         let held =
@@ -149,11 +152,12 @@ impl Draft {
         let has_tables = is_live || held.switches().any(|(_, switch)| !switch.lft.is_empty());
         sm_api::Plan {
             switches: fabric.switches().count(),
-            hosts: fabric.nodes().filter(|node| node.is_host()).count(),
+            hosts: fabric.host_count(),
+            routers: fabric.router_count(),
             without: self.loss.cables.iter().map(|&id| cable(fabric, id)).collect(),
             drain: self.drained.map(|id| self.drain(id)),
-            engine: self.routing.engine().name().into(),
-            reason: self.routing.reason().into(),
+            engine: self.routing.source().into(),
+            reason: self.reason(),
             cut_off: self.loss.hosts.iter().map(|&id| port(fabric, id)).collect(),
             manager_cut_off: is_live && self.loss.has_manager,
             routes_moved: has_tables.then(|| routes::moved(&held, &self.routing)),
@@ -166,9 +170,15 @@ impl Draft {
             credit_loops: routes::credit_loops(fabric, &self.routing),
             changes,
             takeover,
-            lost_settings: readings.lost_settings.clone(),
+            lost_settings,
             notes: self.notes.clone(),
         }
+    }
+
+    /// Only a first plan has a reason of its own. Any other starts from routes that were made earlier.
+    fn reason(&self) -> String {
+        let is_first_plan = self.snapshot.plan.is_none() && self.loss.cables.is_empty();
+        if is_first_plan { self.routing.reason().into() } else { self.routing.history() }
     }
 
     /// Whether the master would find a first step by which to improve the planned routes.
@@ -182,7 +192,7 @@ impl Draft {
             && sm_routing::improve(&routing, &config.routing, &AtomicBool::new(false)).is_some()
     }
 
-    fn changes(&self, readings: &Readings) -> Changes {
+    fn changes(&self, readings: Readings) -> Changes {
         let fabric = &self.view.fabric;
         let faults: Vec<&NodeFault> = self.snapshot.failures.values().chain(&readings.faults).collect();
         let mut changes =
@@ -193,10 +203,10 @@ impl Draft {
                 sa::compare_configurations(&in_force.config, &self.whole.config, &mut changes);
                 levels::compare(fabric, in_force, &self.whole, &mut changes);
             }
-            None => {
-                sampled_paths::compare(fabric, &self.whole, &readings.paths, &mut changes);
-                sa::compare_with_master(&readings.groups, &self.whole.config, &mut changes);
-            }
+            None => sampled_paths::compare(fabric, &self.whole, &readings.paths, &mut changes),
+        }
+        if let Some(multicast) = readings.multicast {
+            multicast.compare(fabric, &mut changes);
         }
         changes
     }

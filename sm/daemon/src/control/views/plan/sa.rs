@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use mad_wire::Gid;
 use mad_wire::sa::McMemberRecord;
-use sm_api::{Changes, NotCompared, SettingChange, Subject};
+use sm_api::{Changes, SettingChange, Subject};
 use sm_config::Config;
 use sm_core::sa::policy_groups;
 
@@ -70,24 +70,7 @@ fn options(config: &Config) -> [(&'static str, String); 6] {
     ]
 }
 
-/// For a takeover. `shown` are the groups that the running master has shown, which are at most those of the partitions
-/// that this port is in.
-pub(super) fn compare_with_master(shown: &BTreeMap<Gid, McMemberRecord>, after: &Config, changes: &mut Changes) {
-    let gap = |subject, reason| NotCompared { subjects: vec![subject], reason, ports: Vec::new() };
-    changes.not_compared.push(gap(Subject::Groups, "multicast groups that this configuration does not name".into()));
-    for group in policy_groups(after) {
-        match shown.get(&group.mgid) {
-            Some(held) => compare_group(held, &group, changes),
-            None => {
-                let McMemberRecord { mgid, sl, mtu, .. } = group;
-                let reason = format!("group {mgid}, which no master shows. It would have SL {sl} and MTU {mtu}");
-                changes.not_compared.push(gap(Subject::Groups, reason));
-            }
-        }
-    }
-}
-
-fn compare_group(before: &McMemberRecord, after: &McMemberRecord, changes: &mut Changes) {
+pub(super) fn compare_group(before: &McMemberRecord, after: &McMemberRecord, changes: &mut Changes) {
     let fields = |group: &McMemberRecord| {
         [
             ("SL", group.sl.to_string()),
@@ -106,7 +89,7 @@ fn compare_group(before: &McMemberRecord, after: &McMemberRecord, changes: &mut 
 }
 
 /// Lists a setting if its values before and after differ.
-fn note(changes: &mut Changes, subject: Subject, setting: String, values: [impl ToString; 2]) {
+pub(super) fn note(changes: &mut Changes, subject: Subject, setting: String, values: [impl ToString; 2]) {
     let [before, after] = values.map(|value| Some(value.to_string()));
     if before != after {
         changes.settings.push(SettingChange { subject, setting, before, after, ports: Vec::new() });
