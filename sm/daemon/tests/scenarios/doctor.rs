@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mad_wire::smp::{LftBlock, PhysState, PortInfo, PortState, SmState};
+use mad_wire::smp::{LftBlock, PhysState, PortInfo, PortState};
 use mad_wire::{Address, Class, DirectedPath, Lid, LinkSpeed, LinkWidth, Mad, Mtu, Packet, PortNum};
 use simfabric::{Blueprint, Counter, NodeSpec, PortRef, Sim};
 use sm_api::Request;
@@ -15,14 +15,14 @@ use crate::counters::{ask, poll};
 use crate::host::Host;
 use crate::lab::{Lab, Manager, id, shape, wait};
 
-async fn doctor(manager: &Manager) -> Report {
+pub async fn doctor(manager: &Manager) -> Report {
     poll(manager).await;
     wait(2.0).await;
     poll(manager).await;
     ask(manager, Request::Doctor { cabling: true }).await
 }
 
-async fn watcher(sim: &Sim) -> Manager {
+pub async fn watcher(sim: &Sim) -> Manager {
     let watcher = Manager::start(sim, Some("node00001"), Mode::Watch, Config::default(), Store::default());
     wait(0.5).await;
     watcher
@@ -38,7 +38,7 @@ fn cable(lab: &Lab, port: PortRef) -> Vec<PortRef> {
 
 /// The faults are these and no others. Gives their messages.
 #[track_caller]
-fn expect(report: &Report, faults: &[(Kind, Vec<PortRef>)]) -> String {
+pub fn expect(report: &Report, faults: &[(Kind, Vec<PortRef>)]) -> String {
     let alarms = || report.findings.iter().filter(|finding| finding.severity != Severity::Note);
     let sorted = |(kind, mut ports): (Kind, Vec<PortRef>)| {
         ports.sort();
@@ -431,42 +431,6 @@ async fn a_multicast_tree_that_may_deadlock_is_named_and_unread_tables_are_not_v
     for unread in [None, Some(MulticastTrees { has_failing_switch: true, ..sound })] {
         assert_eq!(about_multicast(unread).unwrap().kind, Kind::NotChecked);
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn managers_are_counted() {
-    let sim = Sim::new(&shape("leaf-spine:4"), 1);
-    let kinds = |report: Report| report.findings.iter().map(|finding| finding.kind).collect::<Vec<_>>();
-    assert_eq!(kinds(doctor(&watcher(&sim).await).await), [Kind::NoManager, Kind::NotChecked, Kind::NotChecked]);
-    let lab = Lab::start(sim, Config::default());
-    wait(2.0).await;
-    let standby = Manager::start(&lab.sim, Some("node00005"), Mode::Manage, Config::default(), Store::default());
-    wait(30.0).await;
-    for manager in [&lab.manager, &standby] {
-        // Only the master has read the multicast tables.
-        let expected = if manager.daemon.state() == SmState::Master { vec![] } else { vec![Kind::NotChecked] };
-        assert_eq!(kinds(doctor(manager).await), expected);
-    }
-    let mut config = Config::default();
-    config.keys.sm_key.0 = 7;
-    let _stranger = Manager::start(&lab.sim, Some("node00007"), Mode::Manage, config, Store::default());
-    wait(30.0).await;
-    let report = doctor(&watcher(&lab.sim).await).await;
-    assert!(report.findings.iter().any(|finding| finding.kind == Kind::TwoMasters), "{:?}", report.findings);
-}
-
-#[tokio::test(start_paused = true)]
-async fn back_to_back_hosts_hear_of_the_second_subnet() {
-    let mut blueprint = Blueprint::default();
-    let [a, b] = ["a", "b"].map(|name| blueprint.host(name, 2));
-    blueprint.cable(a, b);
-    blueprint.cable(a, b);
-    let lab = Lab::start(Sim::new(&blueprint, 1), Config::default());
-    wait(2.0).await;
-    assert!(
-        expect(&doctor(&lab).await, &[(Kind::NoManager, vec![])])
-            .contains(":2 is cabled into a subnet that has no manager")
-    );
 }
 
 #[tokio::test(start_paused = true)]

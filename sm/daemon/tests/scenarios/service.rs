@@ -1,6 +1,6 @@
 //! What `status` and `doctor` say of managers that serve nobody, and of the manager's own past.
 
-use mad_wire::smp::PortInfo;
+use mad_wire::smp::{PortInfo, SmState};
 use mad_wire::{Attribute, Class, Method};
 use simfabric::{Blueprint, Sim};
 use sm_api::{Plan, Request, Status};
@@ -9,12 +9,49 @@ use sm_core::health::{Kind, Report, Severity};
 use sm_daemon::{Command, Mode, Store};
 
 use crate::counters::ask;
+use crate::doctor::{doctor, expect, watcher};
 use crate::lab::{Lab, Manager, shape, tampered, wait};
 
 async fn faults(manager: &Manager) -> Vec<(Kind, String)> {
     let report: Report = ask(manager, Request::Doctor { cabling: false }).await;
     let faults = report.findings.into_iter().filter(|finding| finding.severity != Severity::Note);
     faults.map(|finding| (finding.kind, finding.message)).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn managers_are_counted() {
+    let sim = Sim::new(&shape("leaf-spine:4"), 1);
+    let kinds = |report: Report| report.findings.iter().map(|finding| finding.kind).collect::<Vec<_>>();
+    assert_eq!(kinds(doctor(&watcher(&sim).await).await), [Kind::NoManager, Kind::NotChecked, Kind::NotChecked]);
+    let lab = Lab::start(sim, Config::default());
+    wait(2.0).await;
+    let standby = Manager::start(&lab.sim, Some("node00005"), Mode::Manage, Config::default(), Store::default());
+    wait(30.0).await;
+    for manager in [&lab.manager, &standby] {
+        // Only the master has read the multicast tables.
+        let expected = if manager.daemon.state() == SmState::Master { vec![] } else { vec![Kind::NotChecked] };
+        assert_eq!(kinds(doctor(manager).await), expected);
+    }
+    let mut config = Config::default();
+    config.keys.sm_key.0 = 7;
+    let _stranger = Manager::start(&lab.sim, Some("node00007"), Mode::Manage, config, Store::default());
+    wait(30.0).await;
+    let report = doctor(&watcher(&lab.sim).await).await;
+    assert!(report.findings.iter().any(|finding| finding.kind == Kind::TwoMasters), "{:?}", report.findings);
+}
+
+#[tokio::test(start_paused = true)]
+async fn back_to_back_hosts_hear_of_the_second_subnet() {
+    let mut blueprint = Blueprint::default();
+    let [a, b] = ["a", "b"].map(|name| blueprint.host(name, 2));
+    blueprint.cable(a, b);
+    blueprint.cable(a, b);
+    let lab = Lab::start(Sim::new(&blueprint, 1), Config::default());
+    wait(2.0).await;
+    assert!(
+        expect(&doctor(&lab).await, &[(Kind::NoManager, vec![])])
+            .contains(":2 is cabled into a subnet that has no manager")
+    );
 }
 
 #[tokio::test(start_paused = true)]
