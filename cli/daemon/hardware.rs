@@ -1,5 +1,6 @@
 //! Managing a real port: waiting for it, and for it again when its driver is reloaded.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,6 +40,7 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, mut wanted: Option
         let settings = Settings::load(flags, args.system(), store.clone())?;
         sm_daemon::import_opensm_cache(&store, &sm_config::opensm_cache());
         let daemon = Daemon::new(Arc::new(umad), args.mode(), settings, store);
+        keep_dumps(&daemon);
         let socket = args.socket.clone().unwrap_or_else(|| sm_api::default_socket(&port));
         match session::run(&daemon, supervisor, Some(&socket), None).await? {
             End::Finished => break,
@@ -50,6 +52,22 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, mut wanted: Option
         tokio::time::sleep(LOOK_AGAIN).await;
     }
     Ok(())
+}
+
+/// Has the master write the dump files where OpenSM would.
+fn keep_dumps(daemon: &Daemon) {
+    let named = std::env::var_os("OSM_TMP_DIR").filter(|folder| !folder.is_empty());
+    let (usual, dumps) = (named.map_or("/var/log".into(), PathBuf::from), daemon.config().dumps.clone());
+    let folder = dumps.folder.as_ref().unwrap_or(&usual);
+    // With the unit's PrivateTmp every write would succeed, and no script would see it.
+    let is_temporary = folder.starts_with("/tmp") || folder.starts_with("/var/tmp");
+    if dumps.enabled && is_temporary && std::env::var_os("NOTIFY_SOCKET").is_some() {
+        tracing::warn!(
+            "the dump files go to {}, which rsm's unit hides from others unless PrivateTmp=no",
+            folder.display()
+        );
+    }
+    daemon.keep_dumps_in(sm_daemon::DumpFolder::ByDefault(usual));
 }
 
 /// `None` if rsm was told to stop first.

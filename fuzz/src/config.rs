@@ -25,6 +25,13 @@ pub fn load(role: &str, text: &str) -> Option<Loaded> {
     accepted(load_saved(&Flags::default(), &serde_json::from_value(copy).unwrap())).inspect(|it| show(&it.notes))
 }
 
+/// The same for a file that is read only if `key` of opensm.conf names it.
+pub fn load_named(role: &str, key: &str, text: &str) -> Option<Loaded> {
+    let settings = json!({ "path": "opensm.conf", "text": format!("{key} input\n") });
+    let copy = json!({ "files": { "settings": settings, role: { "path": "input", "text": text } }, "pkeys": {} });
+    accepted(load_saved(&Flags::default(), &serde_json::from_value(copy).unwrap())).inspect(|it| show(&it.notes))
+}
+
 /// An import means what its opensm.conf means.
 pub fn settings(input: &[u8]) -> Used {
     let source = text(input)?;

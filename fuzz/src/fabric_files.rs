@@ -9,7 +9,7 @@ use sm_core::plan::{Earlier, Lids};
 use sm_daemon::Store;
 use sm_routing::{Engine, Options, parse_dump, route, verify};
 
-use crate::config::load;
+use crate::config::load_named;
 use crate::lab::{Manager, SUBNET, simulate, wait};
 use crate::{Inputs, Used, accepted, sample, show, text};
 
@@ -52,7 +52,7 @@ pub fn table_seeds() -> Inputs {
     dumps.iter().map(first_lines).chain(dumps.clone()).collect()
 }
 
-/// As guid2lid, guid2mkey, a node name map and a list of roots.
+/// As guid2lid, guid2mkey, a node name map, a list of roots, and each file that tunes routing.
 pub fn guids(input: &[u8]) -> Used {
     let (source, fabric) = (text(input)?, &SUBNET.fabric);
     let (book, notes) = parse_guid2lid(&source);
@@ -62,9 +62,9 @@ pub fn guids(input: &[u8]) -> Used {
     let given: HashSet<Lid> = fabric.end_ports().map(|(id, ..)| lids.of(id).unwrap().0).collect();
     assert_eq!(given.len(), fabric.end_ports().count());
     assert!(!parse_guid2mkey(&source).0.contains_key(&Guid(0)));
-    let names = load("node_names", &source.text).map(|loaded| loaded.config.node_names);
+    let names = load_named("node_names", "node_name_map_name", &source.text).map(|loaded| loaded.config.node_names);
     assert!(!names.iter().flatten().any(|(_, name)| name.is_empty()));
-    let roots = load("roots", &source.text).map(|loaded| loaded.config.routing.roots);
+    let roots = load_named("roots", "root_guid_file", &source.text).map(|loaded| loaded.config.routing.roots);
     if let Some(roots) = &roots {
         assert!(!roots.contains(&Guid(0)));
         route_with(&Options {
@@ -73,11 +73,24 @@ pub fn guids(input: &[u8]) -> Used {
             ..Options::default()
         });
     }
+    for (role, key) in [
+        ("compute_nodes", "cn_guid_file"),
+        ("io_nodes", "io_guid_file"),
+        ("routing_order", "guid_routing_order_file"),
+        ("hop_weights", "hop_weights_file"),
+        ("ignored_ports", "port_prof_ignore_file"),
+    ] {
+        let options = load_named(role, key, &source.text).map(|loaded| loaded.config.routing);
+        if let Some(options) = options.filter(|options| options.tuning != Default::default()) {
+            route_with(&options);
+        }
+    }
     (!book.is_empty() || names.is_some() || roots.is_some()).then_some(())
 }
 
 pub fn guid_seeds() -> Inputs {
     let nodes: Vec<String> = SUBNET.fabric.nodes().map(|node| format!("{}\n", node.guid())).collect();
     let (lids, names) = ("0x1 0x0004 0x0007\n\n0x2 0x0008 0x0008\n", "# names\n0x1 \"one\"\n0x2 two # 2\n");
-    nodes.chunks(3).map(|roots| roots.concat().into()).chain([lids.into(), names.into()]).collect()
+    let weights: String = SUBNET.fabric.switches().map(|(node, _)| format!("{} 3 7\n", node.guid())).collect();
+    nodes.chunks(3).map(|roots| roots.concat().into()).chain([lids.into(), names.into(), weights.into()]).collect()
 }

@@ -119,6 +119,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("groups", ""),
     ("events", ""),
     ("topology", ""),
+    ("dump", "dumps"),
     ("path", "node00000 node00001"),
     ("plan", "--without leaf03-00"),
     ("plan", "--topology ring:5 -R minhop"),

@@ -4,6 +4,7 @@ mod actions;
 mod between_servers;
 mod counters;
 mod doctor;
+mod dump;
 mod events;
 mod history;
 mod import;
@@ -50,6 +51,12 @@ pub enum Command {
         /// For ibsim and `rsm --simulate`, for Graphviz, or as Slurm's topology.conf
         #[arg(long, value_enum, default_value_t)]
         format: topology::Format,
+    },
+    /// Write OpenSM's dump files now: the subnet list, the unicast, multicast and SL-to-VL tables, and the host order
+    Dump {
+        /// The folder, which is made if need be
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
     },
     /// Show each hop from A to B with its rate, MTU and errors, and the partitions that they share
     Path(path::Args),
@@ -104,6 +111,7 @@ pub(super) fn run(session: &Session, command: Command) -> Outcome {
         Command::Links => listings::links(session),
         Command::Groups => listings::groups(session),
         Command::Topology { format } => topology::run(session, format),
+        Command::Dump { folder } => dump::run(session, &folder),
         Command::Path(ends) => path::run(session, ends),
         Command::Plan(args) => plan::run(session, args),
         Command::Partitions(args) => partitions::run(session, args),

@@ -111,7 +111,7 @@ impl Display for LinkWidth {
 }
 
 /// The speed of one lane, slowest first. PortInfo spreads it over three fields and a vendor's attribute.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum LinkSpeed {
     Unknown(u8),
     Sdr,

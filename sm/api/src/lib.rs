@@ -5,6 +5,7 @@
 
 mod common;
 mod counters;
+mod dump;
 mod fabric;
 mod frame;
 mod isolation;
@@ -18,6 +19,7 @@ mod request;
 
 pub use common::{Done, Note, Port, Refusal, RefusalKind, host_list};
 pub use counters::*;
+pub use dump::*;
 pub use fabric::*;
 pub use frame::{REQUEST_LIMIT, Reply, decode_request, encode_request, exchange};
 pub use isolation::*;

@@ -24,6 +24,8 @@ pub enum Request {
     Links,
     /// [`crate::Topology`].
     Topology,
+    /// [`crate::Dump`].
+    Dump,
     /// [`crate::Groups`].
     Groups,
     /// [`crate::Path`].
@@ -119,6 +121,7 @@ impl Request {
             | Request::Counters { .. }
             | Request::Top { .. }
             | Request::Doctor { .. }
+            | Request::Dump
             | Request::Isolation { .. }
             | Request::LocalPort
             | Request::PerfHosts
@@ -139,6 +142,7 @@ impl Request {
             | Request::Poll { .. }
             | Request::Counters { .. }
             | Request::Top { .. }
+            | Request::Dump
             | Request::Doctor { .. } => true,
             Request::Status
             | Request::Groups
@@ -190,6 +194,7 @@ impl Request {
             | Request::Poll { .. }
             | Request::Counters { .. }
             | Request::Top { .. }
+            | Request::Dump
             | Request::Isolation { .. }
             | Request::LocalPort
             | Request::PerfHosts
@@ -230,6 +235,7 @@ impl Request {
             | Request::PartitionsEdit(_)
             | Request::PartitionsDryRun(_)
             | Request::Doctor { .. }
+            | Request::Dump
             | Request::Isolation { .. }
             | Request::Sweep { .. }
             | Request::Reload

@@ -24,6 +24,8 @@ enum Effect {
     HexKey(&'static str),
     /// Sets this key of rsm.toml to its value, or to false.
     Own(&'static str),
+    /// Sets this key of rsm.toml to true.
+    OwnSwitch(&'static str),
     /// Of OpenSM's debug options only 0 and 3, which ignore other managers and multicast, touch the subnet.
     DebugOption,
     /// Accepted, with this note.
@@ -61,6 +63,15 @@ const FLAGS: &[Flag] = &[
     ("-R --routing_engine LIST", Key("routing_engine"), "Engines to try in order: auto, minhop, updn, dnup, ftree, file. auto comes last unless the list has no_fallback"),
     ("-a --root_guid_file FILE", Key("root_guid_file"), "The root switches for updn and ftree, one GUID on each line"),
     ("-U --lfts_file FILE", Key("lfts_file"), "Forwarding tables for the file engine, as dump_fts prints them"),
+    ("-u --cn_guid_file FILE", Key("cn_guid_file"), "The compute nodes, for which routes are balanced first, one port GUID on each line"),
+    ("-G --io_guid_file FILE", Key("io_guid_file"), "The I/O nodes, whose routes are spread among themselves, one port GUID on each line"),
+    ("-X --guid_routing_order_file FILE", Key("guid_routing_order_file"), "Route these ports first and in this order, one port GUID on each line"),
+    ("-w --hop_weights_file FILE", Key("hop_weights_file"), "For auto and minhop, what a hop costs: a switch's GUID, its port and a weight on each line"),
+    ("-i --ignore_guids FILE", Key("port_prof_ignore_file"), "Ports that never count as loaded: a switch's GUID and its port on each line"),
+    ("-H --max_reverse_hops N", Noted("rsm always routes between all hosts, I/O nodes included"), ""),
+    ("--dump_files_dir DIR", Key("dump_files_dir"), "Write OpenSM's dump files here [default: $OSM_TMP_DIR, or else /var/log]"),
+    ("-D --D FLAGS", Key("log_flags"), "With the bit 0x40, also dump the forwarding and SL-to-VL tables. For more log, use -v"),
+    ("-V --V", OwnSwitch("dumps.tables"), "As -D 0xff"),
     ("-s --sweep SECONDS", Key("sweep_interval"), "Seconds between sweeps; 0 sweeps on traps only [default: 10]"),
     ("-I --inactive", Key("sm_inactive"), "Start in the not-active state"),
     ("-n --maxsmps N", Key("max_wire_smps"), "The most SMPs in flight [default: 64]"),
@@ -77,9 +88,6 @@ const FLAGS: &[Flag] = &[
     ("-A --ucast_cache", Noted("rsm always keeps the routes that a change does not touch"), ""),
     ("-z --connect_roots", Noted("rsm always routes to every switch"), ""),
     ("-y --stay_on_fatal", Noted("rsm always carries on past a duplicate GUID or a bad link"), ""),
-    ("--dump_files_dir DIR", Noted("rsm writes no dumps; rsmctl shows the same"), ""),
-    ("-D --D FLAGS", LOGGING, ""),
-    ("-V --V", LOGGING, ""),
     ("-e --erase_log_file", LOGGING, ""),
     ("--log_prefix TEXT", LOGGING, ""),
     ("--do_mesh_analysis", ENGINE_TUNING, ""),
@@ -91,17 +99,11 @@ const FLAGS: &[Flag] = &[
     ("-q --console MODE", Ignored("console"), ""),
     ("-C --console-port PORT", Ignored("console"), ""),
     ("-S --sadb_file FILE", Ignored("sa_db_file"), ""),
-    ("-u --cn_guid_file FILE", Ignored("cn_guid_file"), ""),
-    ("-G --io_guid_file FILE", Ignored("io_guid_file"), ""),
-    ("-H --max_reverse_hops N", Ignored("max_reverse_hops"), ""),
     ("-m --ids_guid_file FILE", Ignored("ids_guid_file"), ""),
-    ("-X --guid_routing_order_file FILE", Ignored("guid_routing_order_file"), ""),
-    ("-i --ignore_guids FILE", Ignored("port_prof_ignore_file"), ""),
     ("-O --port_search_ordering_file FILE", Ignored("port_search_ordering_file"), ""),
     ("--dimn_ports_file FILE", Ignored("dimn_ports_file"), ""),
     ("--port-shifting", Ignored("port_shifting"), ""),
     ("--scatter-ports SEED", Ignored("scatter_ports"), ""),
-    ("-w --hop_weights_file FILE", Refused("hop_weights_file"), ""),
     ("-M --lid_matrix_file FILE", Refused("lid_matrix_dump_file"), ""),
     ("-d --debug N", DebugOption, ""),
     ("--pgrp_policy_file FILE", Refused("pgrp_policy_file"), ""),
@@ -148,6 +150,7 @@ impl Effect {
             }
             (Key(key) | HexKey(key), _) => opensm::translate(key, text.unwrap_or("TRUE")),
             (Own(key), _) => Ok((key, text.unwrap_or("false").into())),
+            (OwnSwitch(key), _) => Ok((key, "true".into())),
             _ => return None,
         })
     }
@@ -162,7 +165,7 @@ impl Effect {
             (DebugOption, "0") => Refused("ignore_other_sm").remark(name, text),
             (DebugOption, "3") => Refused("disable_multicast").remark("-d 3", text),
             (DebugOption, _) => Noted("rsm says more with -v").remark(name, text),
-            (Key(_) | HexKey(_) | Own(_), _) => None,
+            (Key(_) | HexKey(_) | Own(_) | OwnSwitch(_), _) => None,
         }
     }
 

@@ -11,18 +11,19 @@ use crate::value::{self, code, trim};
 use crate::{FILE_LIMIT, Subnet};
 
 /// For each line that is more than a comment: its first word, the GUID if that is one, and the rest.
-fn lines(source: &Source) -> impl Iterator<Item = (&str, Option<Guid>, &str)> {
+pub(crate) fn lines(source: &Source) -> impl Iterator<Item = (&str, Option<Guid>, &str)> {
     source.lines().map(|(_, line)| trim(line)).filter(|line| !code(line).is_empty()).map(|line| {
         let (word, rest) = line.split_at(line.find(|c: char| c.is_whitespace() || c == '#').unwrap_or(line.len()));
         (word, value::guid(word), trim(rest))
     })
 }
 
-fn not_a_guid(word: &str) -> Diagnostic {
+pub(crate) fn not_a_guid(word: &str) -> Diagnostic {
     Diagnostic::error(format!("{} is not a GUID", quoted(word)))
         .help("start each line with one GUID, such as 0x0002c903000e0b72, or with `#`")
 }
 
+/// A list of roots or of hosts, in the order of the file.
 pub(crate) fn roots(source: &Source, report: &mut Report) -> Vec<Guid> {
     let mut roots = Vec::new();
     for (word, guid, rest) in lines(source) {

@@ -21,6 +21,7 @@ mod report;
 mod rsm_toml;
 mod settings;
 mod sources;
+mod tuning_files;
 mod value;
 
 pub use assignments::with_engines;
@@ -35,7 +36,7 @@ pub use policy::{Enforcement, Group, Member, Membership, Partition, Policy};
 pub use policy_text::PolicyText;
 pub use prefix_routes::PrefixRoute;
 pub use qos_policy::{PortGroup, QosLevel, QosPolicy, QosRule, Ranges, parse_qos_policy};
-pub use settings::{Config, Counters, Keys, Manager, Multicast, Ports, Qos, QosTables, Sa, Subnet};
+pub use settings::{Config, Counters, Dumps, Keys, Manager, Multicast, Ports, Qos, QosTables, Sa, Subnet};
 pub use sources::{Search, Sources, find_opensm_conf};
 
 /// A commented rsm.toml that changes nothing.

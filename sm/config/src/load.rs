@@ -11,11 +11,14 @@ use sm_routing::Engine;
 
 use crate::assignments::{Assignments, Origin};
 use crate::opensm::{Launch, Settings};
-use crate::options::{ENGINES, NAMES_FILE, PARTITION_FILE, ROOTS_FILE, TABLES_FILE};
+use crate::options::{
+    COMPUTE_FILE, ENGINES, IGNORED_FILE, IO_FILE, NAMES_FILE, ORDER_FILE, PARTITION_FILE, ROOTS_FILE, TABLES_FILE,
+    WEIGHTS_FILE,
+};
 use crate::partitions::{self, Rule};
 use crate::report::Report;
 use crate::sources::{Role, is_stock};
-use crate::{Config, Flags, PolicyText, Search, Sources, Subnet, document, guid_files, opensm, rsm_toml};
+use crate::{Config, Flags, PolicyText, Search, Sources, Subnet, document, guid_files, opensm, rsm_toml, tuning_files};
 
 /// In bytes, for each file of a configuration but a dump of tables.
 pub const FILE_LIMIT: u64 = 64 << 20;
@@ -290,11 +293,45 @@ impl<'a> Loader<'a> {
         let instead = "rsm finds the roots itself";
         config.routing.roots =
             self.open_hint(Role::Roots, ROOTS_FILE, assignments, instead, guid_files::roots).unwrap_or_default();
+        self.tuning(&mut config.routing, assignments);
         if config.routing.engines.contains(&Engine::File) {
             self.tables(&mut config.routing, assignments);
         } else if assignments.get(TABLES_FILE).is_some() {
             let warning = Diagnostic::warning("the forwarding tables in this file are not used");
             assignments.report(TABLES_FILE, warning.help("add `file` to the routing engines"), &mut self.report);
+        }
+    }
+
+    fn tuning(&mut self, routing: &mut sm_routing::Options, assignments: &Assignments) {
+        let (tuning, instead) = (&mut routing.tuning, "rsm routes without it");
+        for (role, key, hosts) in [
+            (Role::ComputeNodes, COMPUTE_FILE, &mut tuning.compute),
+            (Role::IoNodes, IO_FILE, &mut tuning.io),
+            (Role::RoutingOrder, ORDER_FILE, &mut tuning.order),
+        ] {
+            *hosts = self.open_hint(role, key, assignments, instead, guid_files::roots).unwrap_or_default();
+        }
+        // A file that OpenSM has left unread for years must not move routes now.
+        let first = routing.engines.iter().copied().find(|&engine| engine != Engine::File).unwrap_or(Engine::Auto);
+        let pass_over = |key, report: &mut Report| {
+            if let Some(named) = assignments.get(key) {
+                let note = format!("{} is not read: as in OpenSM, {} does not use it", named.value, first.name());
+                named.report(assignments.source, Diagnostic::note(note), report);
+            }
+        };
+        if matches!(first, Engine::Auto | Engine::MinHop) {
+            let weights =
+                self.open_hint(Role::HopWeights, WEIGHTS_FILE, assignments, instead, tuning_files::hop_weights);
+            tuning.hop_weights = weights.unwrap_or_default();
+        } else {
+            pass_over(WEIGHTS_FILE, &mut self.report);
+        }
+        if first == Engine::FatTree {
+            pass_over(IGNORED_FILE, &mut self.report);
+        } else {
+            let ports =
+                self.open_hint(Role::IgnoredPorts, IGNORED_FILE, assignments, instead, tuning_files::ignored_ports);
+            tuning.ignored_ports = ports.unwrap_or_default();
         }
     }
 

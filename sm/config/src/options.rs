@@ -15,14 +15,33 @@ use crate::{Config, Congestion, Enforcement, congestion, link_rates};
 pub(crate) const PARTITION_FILE: &str = "policy.file";
 pub(crate) const ROOTS_FILE: &str = "routing.root_guid_file";
 pub(crate) const TABLES_FILE: &str = "routing.tables_file";
+pub(crate) const COMPUTE_FILE: &str = "routing.compute_guid_file";
+pub(crate) const IO_FILE: &str = "routing.io_guid_file";
+pub(crate) const ORDER_FILE: &str = "routing.order_guid_file";
+pub(crate) const WEIGHTS_FILE: &str = "routing.hop_weights_file";
+pub(crate) const IGNORED_FILE: &str = "routing.ignored_ports_file";
+pub(crate) const DUMP_FOLDER: &str = "dumps.folder";
 pub(crate) const NAMES_FILE: &str = "manager.node_name_map";
 pub(crate) const LOG_FILE: &str = "manager.log_file";
 pub(crate) const QOS_POLICY_FILE: &str = "qos.policy_file";
 pub(crate) const PREFIX_ROUTES_FILE: &str = "sa.prefix_routes_file";
 pub(crate) const MAX_RATE_CODE: &str = "sa.max_rate_code";
 pub(crate) const ENGINES: &str = "routing.engines";
-pub(crate) const PATHS: &[&str] =
-    &[PARTITION_FILE, ROOTS_FILE, TABLES_FILE, NAMES_FILE, LOG_FILE, QOS_POLICY_FILE, PREFIX_ROUTES_FILE];
+pub(crate) const PATHS: &[&str] = &[
+    PARTITION_FILE,
+    ROOTS_FILE,
+    TABLES_FILE,
+    COMPUTE_FILE,
+    IO_FILE,
+    ORDER_FILE,
+    WEIGHTS_FILE,
+    IGNORED_FILE,
+    DUMP_FOLDER,
+    NAMES_FILE,
+    LOG_FILE,
+    QOS_POLICY_FILE,
+    PREFIX_ROUTES_FILE,
+];
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
@@ -106,6 +125,11 @@ settings! { |draft, c, v|
     ENGINES => draft.set_engines(v)?,
     ROOTS_FILE => drop(path(v)?),
     TABLES_FILE => drop(path(v)?),
+    COMPUTE_FILE => drop(path(v)?),
+    IO_FILE => drop(path(v)?),
+    ORDER_FILE => drop(path(v)?),
+    WEIGHTS_FILE => drop(path(v)?),
+    IGNORED_FILE => drop(path(v)?),
     "routing.improve" => c.manager.improve_routes = boolean(v)?,
     PREFIX_ROUTES_FILE => drop(path(v)?),
     // Two keys of opensm.conf set it, and the stricter one counts.
@@ -143,6 +167,9 @@ settings! { |draft, c, v|
     "counters.enabled" => c.counters.enabled = boolean(v)?,
     "counters.interval" => c.counters.interval = duration(v, SECOND / 10..=DAY)?,
     "counters.clear" => c.counters.clear = boolean(v)?,
+    "dumps.enabled" => c.dumps.enabled = boolean(v)?,
+    DUMP_FOLDER => c.dumps.folder = Some(path(v)?),
+    "dumps.tables" => c.dumps.tables = boolean(v)?,
     "perf.hosts" => c.perf_hosts = Some(hosts(v)?),
     PARTITION_FILE => drop(path(v)?),
     "policy.enforcement" => c.policy.enforcement = enforcement(v)?,

@@ -29,6 +29,7 @@ pub struct Config {
     /// `None` leaves the devices' congestion control alone.
     pub congestion: Option<Congestion>,
     pub counters: Counters,
+    pub dumps: Dumps,
     /// Names that replace node descriptions, by node GUID.
     pub node_names: BTreeMap<Guid, String>,
     /// The hosts that a bare `rsmctl perf` tests, as a host list.
@@ -251,5 +252,21 @@ pub struct Counters {
 impl Default for Counters {
     fn default() -> Self {
         Counters { enabled: true, interval: Duration::from_secs(30), clear: true }
+    }
+}
+
+/// OpenSM's dump files, which the master writes after each change.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dumps {
+    pub enabled: bool,
+    /// `None` is where OpenSM would put them.
+    pub folder: Option<PathBuf>,
+    /// Whether the forwarding and SL-to-VL tables are among them.
+    pub tables: bool,
+}
+
+impl Default for Dumps {
+    fn default() -> Self {
+        Dumps { enabled: true, folder: None, tables: false }
     }
 }

@@ -58,6 +58,11 @@ pub(crate) enum Role {
     NodeNames,
     QosPolicy,
     PrefixRoutes,
+    ComputeNodes,
+    IoNodes,
+    RoutingOrder,
+    HopWeights,
+    IgnoredPorts,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]

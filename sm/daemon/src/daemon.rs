@@ -1,6 +1,6 @@
 //! Assembling the tasks of one manager, and running them.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use mad_io::{Client, Transport};
 use mad_wire::smp::SmState;
@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 use crate::command::{self, Command, CommandError, CommandReceiver, Commands, Done};
 use crate::control::{self, Answer, Simulation, Socket};
 use crate::counters::Counters;
+use crate::dump::{DumpFolder, Dumper};
 use crate::events::Events;
 use crate::manager::{self, Exit, FabricReader};
 use crate::policy::Author;
@@ -51,6 +52,7 @@ pub struct Daemon {
     tenancy: Arc<Tenancy>,
     edits: Arc<control::EditQueue>,
     multicast: multicast::MulticastStatus,
+    dump_folder: OnceLock<DumpFolder>,
 }
 
 impl Daemon {
@@ -102,6 +104,24 @@ impl Daemon {
             tenancy,
             edits: Arc::default(),
             multicast: Default::default(),
+            dump_folder: OnceLock::new(),
+        })
+    }
+
+    /// Has [`Daemon::run`] write the dump files while it is master. Otherwise it writes none.
+    pub fn keep_dumps_in(&self, folder: DumpFolder) {
+        let _ = self.dump_folder.set(folder);
+    }
+
+    fn dumper(&self) -> Option<Dumper> {
+        Some(Dumper {
+            folder: self.dump_folder.get()?.clone(),
+            port: self.client.local_port().guid,
+            published: self.published.clone(),
+            smps: self.smps.clone(),
+            sa: self.sa.status(),
+            multicast: self.multicast.clone(),
+            events: self.events.clone(),
         })
     }
 
@@ -113,6 +133,9 @@ impl Daemon {
         let mut tasks = JoinSet::new();
         if self.mode == Mode::Manage {
             self.sa.start(&mut tasks);
+            if let Some(dumper) = self.dumper() {
+                tasks.spawn(dumper.run());
+            }
             tasks.spawn(multicast::run(multicast::Handles {
                 members: self.sa.members(),
                 status: self.multicast.clone(),
@@ -138,6 +161,9 @@ impl Daemon {
                 cause = self.client.closed() => return Exit::DeviceGone(cause),
                 exit = &mut manager => {
                     self.counters.save();
+                    if let (Exit::Once { subnet_up: true }, Some(dumper)) = (&exit, self.dumper()) {
+                        dumper.write_once().await;
+                    }
                     return exit;
                 }
                 Some(Err(error)) = tasks.join_next() => {

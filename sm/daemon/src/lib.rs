@@ -8,6 +8,7 @@ mod command;
 pub mod control;
 mod counters;
 mod daemon;
+mod dump;
 mod events;
 mod manager;
 mod metrics;
@@ -23,6 +24,7 @@ mod tenancy;
 
 pub use command::{Command, CommandError, Done};
 pub use daemon::Daemon;
+pub use dump::{DumpError, DumpFolder, write_dump};
 pub use events::{EditedPartition, Event, Events, Level, LoggedEvent, ManagerEvent, MftFailure};
 pub use manager::Exit;
 pub use published::{Blindness, Mode, Published, Sweep};

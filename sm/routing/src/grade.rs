@@ -52,8 +52,9 @@ pub(crate) struct Quality {
 }
 
 impl Quality {
-    /// `hosts` are in the order of their names.
+    /// `hosts` are in the order of their names. Where the site has named its compute nodes, only those send.
     pub fn of(graph: &Graph, tables: &[Lft], hosts: &[Destination]) -> Quality {
+        let hosts = graph.compute_nodes(hosts);
         if hosts.len() < 2 {
             return Quality { random_bw: 1.0, shift_bw: 1.0, shift_worst: 1.0 };
         }

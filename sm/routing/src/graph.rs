@@ -6,6 +6,7 @@ use std::ops::Range;
 use mad_wire::{Lid, PortNum};
 
 use crate::lft::{BLOCK, NO_ROUTE};
+use crate::tuning::Tuned;
 use crate::{Endpoint, EndpointKind, Lft, Link, Topology};
 
 /// The slowness of the fabric's fastest cables.
@@ -69,6 +70,7 @@ pub(crate) struct Graph {
     pub leaves: Vec<u32>,
     /// By LID, in whole blocks.
     pub by_lid: Vec<Option<Destination>>,
+    pub tuned: Tuned,
 }
 
 impl Graph {
@@ -89,6 +91,7 @@ impl Graph {
             island: Vec::new(),
             senders: vec![0; switches],
             leaves: Vec::new(),
+            tuned: Tuned::default(),
             by_lid: vec![None; top_lid.min(Lid::FIRST_MULTICAST.index()).next_multiple_of(BLOCK)],
         };
         topology.switches.iter().for_each(|switch| graph.add_cables(&switch.links, fastest));

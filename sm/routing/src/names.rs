@@ -8,13 +8,16 @@ use crate::{Endpoint, EndpointKind, Topology};
 impl Graph {
     /// The base LID of each host, in the natural order of their names: `node2` comes before `node10`, and a server's
     /// `mlx5_2` before its `mlx5_10`. Hosts that share a name, as all do that still have the factory's, are in the
-    /// order of their switches' names and then of their ports.
+    /// order of their switches' names and then of their ports. An order that the site asks for comes before all that.
     pub fn hosts_by_name(&self, topology: &Topology) -> Vec<Destination> {
         let switch_rank = switch_ranks(topology);
         let place = |host: &Endpoint| (switch_rank[host.switch as usize], host.port);
         let mut hosts: Vec<&Endpoint> = topology.endpoints.iter().filter(|e| e.kind == EndpointKind::Host).collect();
         hosts.sort_by(|a, b| natural_order(&a.name, &b.name).then_with(|| place(a).cmp(&place(b))));
-        hosts.iter().filter_map(|host| self.target(host.lid.index())).filter(|target| target.is_host).collect()
+        let mut hosts: Vec<Destination> =
+            hosts.iter().filter_map(|host| self.target(host.lid.index())).filter(|target| target.is_host).collect();
+        self.sort_as_asked(&mut hosts);
+        hosts
     }
 }
 

@@ -6,6 +6,8 @@ use std::hash::BuildHasher;
 use mad_wire::{Guid, Lid, PortNum};
 use rustc_hash::FxBuildHasher;
 
+use crate::Tuning;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Engine {
     Auto,
@@ -25,6 +27,7 @@ pub struct Options {
     pub roots: Vec<Guid>,
     /// For `file`: each switch's entries, by its GUID.
     pub file: BTreeMap<Guid, Vec<FileEntry>>,
+    pub tuning: Tuning,
 }
 
 /// One line of a dump of forwarding tables.

@@ -2,8 +2,8 @@
 
 use self::Form::*;
 use crate::options::{
-    ENGINES, LOG_FILE, MAX_RATE_CODE, NAMES_FILE, PARTITION_FILE, PREFIX_ROUTES_FILE, QOS_POLICY_FILE, ROOTS_FILE,
-    TABLES_FILE,
+    COMPUTE_FILE, DUMP_FOLDER, ENGINES, IGNORED_FILE, IO_FILE, LOG_FILE, MAX_RATE_CODE, NAMES_FILE, ORDER_FILE,
+    PARTITION_FILE, PREFIX_ROUTES_FILE, QOS_POLICY_FILE, ROOTS_FILE, TABLES_FILE, WEIGHTS_FILE,
 };
 use crate::{congestion, link_rates};
 
@@ -31,6 +31,8 @@ pub(super) enum Form {
     /// An SL and its value. The key has a line for each SL.
     BySl,
     DelayTable,
+    /// True where it has the bit that has OpenSM dump its tables.
+    LogFlags,
 }
 
 /// OpenSM's key, its default, its form, and rsm's key.
@@ -84,6 +86,13 @@ pub(super) const APPLIED: &[Applied] = &[
     ("routing_engine", "(null)", Same, ENGINES),
     ("root_guid_file", "(null)", Same, ROOTS_FILE),
     ("lfts_file", "(null)", Same, TABLES_FILE),
+    ("cn_guid_file", "(null)", Same, COMPUTE_FILE),
+    ("io_guid_file", "(null)", Same, IO_FILE),
+    ("guid_routing_order_file", "(null)", Same, ORDER_FILE),
+    ("hop_weights_file", "(null)", Same, WEIGHTS_FILE),
+    ("port_prof_ignore_file", "(null)", Same, IGNORED_FILE),
+    ("dump_files_dir", "/var/log/", Same, DUMP_FOLDER),
+    ("log_flags", "0x03", LogFlags, "dumps.tables"),
     ("sm_key", "1", Same, "keys.sm_key"),
     ("sa_key", "1", Same, "keys.sa_key"),
     ("m_key", "0", Same, "keys.m_key"),
@@ -125,8 +134,7 @@ pub(super) const TUNING: &[Applied] = &[
 pub(super) const UNSUPPORTED: &[(&str, &str)] = &[
     (
         "rsm chooses and balances routes by its own rules; `rsmctl plan` shows them",
-        "port_prof_ignore_file hop_weights_file port_search_ordering_file dimn_ports_file lid_matrix_dump_file
-         cn_guid_file io_guid_file ids_guid_file guid_routing_order_file max_reverse_hops port_shifting
+        "port_search_ordering_file dimn_ports_file lid_matrix_dump_file ids_guid_file port_shifting
          scatter_ports=0|8 avoid_throttled_links port_profile_switch_nodes pgrp_policy_file topo_policy_file
          rch_policy_file held_back_sw_file pqft_structure mc_primary_root_guid mc_secondary_root_guid mc_roots_file",
     ),
@@ -163,6 +171,10 @@ pub(super) const UNSUPPORTED: &[(&str, &str)] = &[
     ("rsm keeps its own state, and does not read OpenSM's SA dump", "sa_db_file"),
     ("rsm polls the counters of every port", "perfmgr_ignore_cas"),
     ("rsm loads no plugins; see --metrics and `rsmctl events`", "event_plugin_name plugin_name"),
+    (
+        "rsm gives the dump files their usual names, in `dump_files_dir`",
+        "subnet_lst_file ftree_ca_order_dump_file=(null)|opensm-ftree-ca-order",
+    ),
     ("rsm has no console; use rsmctl", "console=off"),
     ("rsm goes into the background only with -B", "daemon"),
     ("rsm does not trim its log; use the journal or logrotate", "log_max_size"),
@@ -174,15 +186,15 @@ pub(super) const NEEDLESS: &str = "
     qos_max_vls qos_ca_max_vls qos_rtr_max_vls qos_sw0_max_vls qos_swe_max_vls
     m_key_lookup max_wire_smps2 max_smps_timeout long_transaction_timeout max_msg_fifo_timeout max_msg_fifo_len
     single_thread console_port force_heavy_sweep force_heavy_sweep_window connect_roots use_ucast_cache
-    log_flags force_log_flush accum_log_file log_prefix per_module_logging_file syslog_log_flags keep_pkey_indexes
-    suppress_sl2vl_mad_status_errors dump_files_dir guid_routing_order_no_scatter sa_db_dump
+    force_log_flush accum_log_file log_prefix per_module_logging_file syslog_log_flags keep_pkey_indexes
+    suppress_sl2vl_mad_status_errors max_reverse_hops guid_routing_order_no_scatter sa_db_dump
     torus_config do_mesh_analysis exit_on_fatal drop_event_subscriptions use_optimized_slvl
     fsync_high_avail_files perfmgr_redir perfmgr_max_outstanding_queries perfmgr_rm_nodes perfmgr_log_errors
     perfmgr_query_cpi perfmgr_xmit_wait_log perfmgr_xmit_wait_threshold event_db_dump_file event_plugin_options
     lash_start_vl nue_max_num_vls nue_include_switches quasi_ftree_indexing cc_max_outstanding_mads
 
     suppress_mc_pkey_traps support_mepi_speeds mepi_* enable_queries_during_routing calculate_missing_routes
-    max_cas_on_spine find_roots_color_algorithm dfp_* fast_recovery_conf_file ftree_ca_order_dump_file
+    max_cas_on_spine find_roots_color_algorithm dfp_* fast_recovery_conf_file
     routing_threads_num max_threads_per_core offsweep_balancing_* updn_lid_tracking_* multicast_optimization
     use_scatter_for_switch_lid sm_db_dump load_inform_info_from_sadb sa_pr_full_world_queries_allowed master_sm_lid
     enable_sm_port_failover drop_subscr_on_report_fail reports max_sa_reports_* sa_etm_* sa_rate_threshold
@@ -195,7 +207,7 @@ pub(super) const NEEDLESS: &str = "
     adaptive_timeout_sl_mask virt_max_ports_in_process virt_default_hop_limit virt_dump_file enable_virt_rec_ext
     improved_lmc_path_distribution sweep_every_hup_signal osm_stats_* osm_perflog_dump_limit
     enable_performance_logging rtr_pr_* rtr_selection_* router_policy_file verbose_bypass_policy_file sa_db_dump_file
-    enable_subnet_lst subnet_lst_file dor_hyper_cube_mode additional_* disable_default_gi_support standalone
+    enable_subnet_lst dor_hyper_cube_mode additional_* disable_default_gi_support standalone
     activity_report_subjects ar_* enable_ar_by_device_cap shield_mode pfrn_* smp_threads gmp_threads
     gmp_traps_threads_num max_wire_smps_per_device routing_flags adv_routing_engine dump_ar cache_ar_group_id
     enable_vl_packing topo_config_file get_mft_tables hbf_* tenants_policy_file cc_*";

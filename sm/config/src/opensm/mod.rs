@@ -29,6 +29,9 @@ const NULL: &str = "(null)";
 /// What `max_wire_smps 0` becomes. Devices drop SMPs long before there is no limit.
 const WIDEST_WINDOW: u64 = 256;
 
+/// `OSM_LOG_ROUTING`, in `log_flags`.
+const LOG_ROUTING: u64 = 0x40;
+
 enum Fate {
     Applied { default: &'static str, form: Form, key: String, tuning: bool },
     Unsupported { harmless: &'static str, instead: &'static str },
@@ -82,6 +85,8 @@ pub(crate) fn translate(name: &str, text: &str) -> Parsed<(&'static str, String)
         Form::MtuCode => Mtu(number(text, 1..=5)?).to_string(),
         Form::RateCode => value::rate_code(text)?.to_string(),
         Form::OriginalRates => if truth()? { "18" } else { "24" }.into(),
+        // OpenSM takes what is no number for 0.
+        Form::LogFlags => integer(text).is_some_and(|flags| flags & LOG_ROUTING != 0).to_string(),
         Form::Unenforced => if truth()? { "off" } else { "both" }.into(),
         Form::LinkMask(mask) => mask.translate(text)?,
         Form::Fdr10Code => link_rates::translate_fdr10(text)?,

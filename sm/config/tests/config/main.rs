@@ -12,6 +12,7 @@ mod qos_policy;
 mod rsm_toml;
 mod sa_settings;
 mod tolerance;
+mod tuning;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -197,7 +197,7 @@ fn flags_win_over_the_file_even_with_opensms_default() {
 #[test]
 fn opensms_other_flags_are_noted_or_refused_by_name() {
     let site = Site::with(&[]);
-    let loaded = site.load("-A -d2 -u nodes").unwrap();
+    let loaded = site.load("-A -d2 -m ids").unwrap();
     assert_eq!((&loaded.config, loaded.notes[0].severity, loaded.notes.len()), (&Config::default(), Severity::Note, 3));
     assert_says(&loaded.notes, "-A (--ucast_cache) is not needed");
     assert_says(&site.load("-d0").unwrap_err(), "always takes part in the election");

@@ -30,6 +30,8 @@ fn the_samples_examples_load_and_paths_start_from_its_folder() {
     let files = [("rsm/roots", "0x9\n"), ("rsm/tables.dump", dump), ("rsm/node-name-map", "0x9 \"spine #1\"\n")];
     let site = Site::with(&files);
     site.write("rsm/qos-policy.conf", "qos-ulps\ndefault : 3\nend-qos-ulps\n");
+    site.write("rsm/hosts", "0x9\n");
+    site.write("rsm/ports", "0x9 1 2\n");
     site.write("rsm/rsm.toml", &uncommented("# "));
     let config = site.load("-Q").unwrap().config;
     assert_eq!((config.routing.roots, config.routing.file.len()), (vec![Guid(9)], 1));

@@ -22,6 +22,7 @@ pub(crate) use lft_writer::{BlockTag, LftWriter};
 pub(crate) use link_rates::links_past_their_limits;
 pub use pkey::ReadPKeys;
 pub(crate) use programmer::{JobEnd, JobTag, PortProgrammer};
+pub use qos::has_qos_tables;
 
 use crate::fabric::{Fabric, Located, Node, OptionalSetting, PortId};
 use crate::plan::Plan;

@@ -8,7 +8,7 @@ use mad_wire::{Attribute, Mad, PortNum, Status};
 use rustc_hash::FxBuildHasher;
 
 use super::{Change, Context, Doubt, Job, Routes, Step, Table, require_success};
-use crate::fabric::{Fabric, Located, Node, OptionalSetting, PortId};
+use crate::fabric::{Fabric, Located, Node, OptionalSetting, Port, PortId};
 use crate::plan::QosPlan;
 use crate::smp::{DIRECTED, Fault};
 
@@ -20,7 +20,7 @@ fn due(Context { fabric, plan }: Context, located @ (id, node, port): Located) -
     let operational_vls = plan.port_settings(fabric, located)?.operational_vls;
     let tables = QosPlan::for_port(&plan.config, node, id.port, operational_vls)?;
     let is_empty = tables.sl_to_vl.is_none() && tables.arbitration.is_empty();
-    (!is_empty && port.qos != Some(fingerprint(&tables))).then_some(tables)
+    (!is_empty && !has_qos_tables(port, &tables)).then_some(tables)
 }
 
 /// A port remembers its tables by this, since they are several times the size of all else that is known of it.
@@ -28,6 +28,11 @@ fn fingerprint(tables: &QosPlan) -> u64 {
     let blocks = tables.arbitration.iter();
     let weights: Vec<_> = blocks.map(|(number, block)| (number, block.entries.map(|it| (it.vl, it.weight)))).collect();
     FxBuildHasher.hash_one((tables.sl_to_vl.map(|map| map.vls), weights))
+}
+
+/// Whether these are the tables that the port was last sent, or was seen to hold.
+pub fn has_qos_tables(port: &Port, tables: &QosPlan) -> bool {
+    port.qos == Some(fingerprint(tables))
 }
 
 impl Table for QosTables {

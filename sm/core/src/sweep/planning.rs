@@ -243,6 +243,7 @@ fn differ_only_in_members(old: &Config, new: &Config) -> bool {
         manager: _,
         routing: _,
         counters: _,
+        dumps: _,
         node_names: _,
         perf_hosts: _,
         qos_policy: _,

@@ -110,6 +110,7 @@ impl Control {
             Request::Nodes => self.list(caller, |snapshot| Ok(listings::nodes(snapshot))).await,
             Request::Links => self.list(caller, |snapshot| Ok(listings::links(snapshot))).await,
             Request::Topology => self.list(caller, |snapshot| Ok(listings::topology(snapshot))).await,
+            Request::Dump => self.dump(caller).await,
             Request::Groups => self.groups(caller).await,
             Request::Path { from, to, traffic } => self.path(caller, from, to, traffic).await,
             Request::NamedPorts { from, to } => {

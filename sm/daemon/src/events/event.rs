@@ -81,6 +81,10 @@ pub enum Event {
         node: Guid,
         name: String,
     },
+    /// The dump files could not be written whole, or with `None`, they now have been. The text is safe to print.
+    Dumps {
+        trouble: Option<String>,
+    },
     Fabric(FabricEvent),
     Manager(ManagerEvent),
 }
@@ -129,6 +133,7 @@ impl Event {
             Event::CountersUnavailable { .. } | Event::CountersStopped { .. } | Event::CountersResumed { .. } => {
                 "counters"
             }
+            Event::Dumps { .. } => "dump_files",
             Event::Fabric(event) => event.kind(),
             Event::Manager(event) => event.kind_and_level().0,
         }
@@ -144,6 +149,8 @@ impl Event {
             | Event::CountersResumed { .. } => Level::Info,
             Event::JoinRefused { .. } | Event::MftFailed { .. } | Event::CountersStopped { .. } => Level::Warning,
             Event::Tenancy(_) | Event::AliasRefused { .. } => Level::Warning,
+            Event::Dumps { trouble: None } => Level::Info,
+            Event::Dumps { trouble: Some(_) } => Level::Warning,
             Event::NoMlid { .. } => Level::Error,
             Event::Fabric(event) => match event.severity() {
                 Severity::Note => Level::Info,
@@ -182,6 +189,8 @@ impl fmt::Display for Event {
             Event::CountersUnavailable { name, .. } => write!(f, "{name} gives no counters"),
             Event::CountersStopped { name, .. } => write!(f, "{name} no longer gives its counters"),
             Event::CountersResumed { name, .. } => write!(f, "{name} gives its counters again"),
+            Event::Dumps { trouble: Some(trouble) } => write!(f, "the dump files are not up to date: {trouble}"),
+            Event::Dumps { trouble: None } => f.write_str("the dump files are no longer behind"),
             Event::Fabric(event) => event.fmt(f),
             Event::Manager(event) => event.fmt(f),
         }

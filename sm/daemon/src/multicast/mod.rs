@@ -35,16 +35,24 @@ const WINDOW: usize = 32;
 
 /// What the last round found out about the trees, for the doctor. Clones share it.
 #[derive(Clone, Default)]
-pub(crate) struct MulticastStatus(Arc<Mutex<Option<MulticastTrees>>>);
+pub(crate) struct MulticastStatus {
+    trees: Arc<Mutex<Option<MulticastTrees>>>,
+    writes: watch::Sender<()>,
+}
 
 impl MulticastStatus {
     /// `None` unless this manager is the master, and has looked at the trees.
     pub fn trees(&self) -> Option<MulticastTrees> {
-        self.0.lock().clone()
+        self.trees.lock().clone()
+    }
+
+    /// It wakes when a round has written to the switches.
+    pub fn watch_writes(&self) -> watch::Receiver<()> {
+        self.writes.subscribe()
     }
 
     fn set(&self, trees: Option<MulticastTrees>) {
-        *self.0.lock() = trees;
+        *self.trees.lock() = trees;
     }
 }
 
@@ -184,6 +192,7 @@ impl<'a> MftProgrammer<'a> {
             if !sets.is_empty() && !self.revise_all {
                 self.exchange(&mut view, sets.into_iter().map(|(cell, block)| (cell, Some(block)))).await;
                 self.rested_at = Instant::now() + REST;
+                self.handles.status.writes.send_replace(());
             }
         }
         Some(())

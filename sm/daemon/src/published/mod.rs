@@ -7,6 +7,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use mad_io::Client;
 use mad_wire::smp::{SmInfo, SmState};
+use parking_lot::Mutex;
 use sm_core::Snapshot;
 use sm_core::election::{Claim, Hello, Role};
 use sm_core::sweep::{Progress, Step};
@@ -23,6 +24,8 @@ struct Shared {
     started: Timestamp,
     start_instant: Instant,
     snapshot: watch::Sender<Arc<Snapshot>>,
+    /// In [`Mode::Once`], the last snapshot that had a plan, which outlasts the term.
+    configured: Mutex<Option<Arc<Snapshot>>>,
     role: watch::Sender<Role>,
     progress: watch::Sender<Progress>,
     sweep: watch::Sender<Option<Arc<Sweep>>>,
@@ -49,6 +52,7 @@ impl Publisher {
             started: Timestamp::now(),
             start_instant: Instant::now(),
             snapshot: watch::Sender::new(Arc::new(Snapshot::new(Default::default(), Arc::default(), config))),
+            configured: Mutex::default(),
             role: watch::Sender::new(Role::new(state)),
             progress: watch::Sender::default(),
             sweep: watch::Sender::default(),
@@ -65,6 +69,9 @@ impl Publisher {
 
     /// The SA and multicast serve while the snapshot has a plan, and stand down when it has none.
     pub fn set_snapshot(&self, snapshot: Arc<Snapshot>) {
+        if self.0.mode == Mode::Once && snapshot.plan.is_some() {
+            *self.0.configured.lock() = Some(snapshot.clone());
+        }
         self.0.snapshot.send_replace(snapshot);
     }
 
@@ -112,6 +119,11 @@ impl Published {
     /// It has a plan only while this manager is master and the SA should answer.
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.0.snapshot.borrow().clone()
+    }
+
+    /// The subnet as a manager in [`Mode::Once`] has left it.
+    pub(crate) fn configured_once(&self) -> Option<Arc<Snapshot>> {
+        self.0.configured.lock().clone()
     }
 
     pub fn watch_snapshot(&self) -> watch::Receiver<Arc<Snapshot>> {

@@ -4,6 +4,7 @@
 mod dmodk;
 mod dump;
 mod greedy;
+mod host_order;
 mod mesh;
 mod newcomers;
 mod order;
@@ -16,6 +17,7 @@ use std::sync::atomic::AtomicBool;
 use rsm_text::count;
 
 pub use self::dump::parse_dump;
+pub use self::host_order::host_order;
 use self::mesh::Mesh;
 pub(crate) use self::mesh::ways_to_make_room;
 pub(crate) use self::newcomers::route_newcomers;
@@ -61,7 +63,7 @@ pub fn route(topology: Topology, options: &Options) -> Result<Routing, Error> {
 
 /// The same, but it ends soon after `cancel` is set, with a result that is not to be used.
 pub(crate) fn route_unless(topology: Topology, options: &Options, cancel: &AtomicBool) -> Result<Routing, Error> {
-    let graph = Graph::new(&topology);
+    let graph = Graph::tuned(&topology, &options.tuning);
     let fallback = (!options.no_fallback || options.engines.is_empty()).then_some(Engine::Auto);
     let (mut refusals, mut rejected) = (Vec::new(), Vec::new());
     for engine in options.engines.iter().copied().chain(fallback) {
@@ -174,7 +176,7 @@ fn ready_for_more_hosts(
     graph: &Graph,
     cancel: &AtomicBool,
 ) -> Plan {
-    if graph.leaves.len() != 1 || engine == Engine::File {
+    if graph.leaves.len() != 1 || graph.has_port_costs() || engine == Engine::File {
         return plan;
     }
     let hosts: Vec<Destination> = graph.host_targets().collect();

@@ -18,10 +18,10 @@ pub(crate) struct Newcomers {
     pub hosts_per_uplink: u32,
 }
 
-/// `None` if the fabric is not a tree.
+/// `None` if the fabric is not a tree, or has ports that arithmetic would not keep to or away from.
 pub(crate) fn route_newcomers(topology: &Topology, graph: &Graph, targets: &[Destination]) -> Option<Newcomers> {
     let level = ranks::levels(&with_all_leaves(graph));
-    if !ranks::is_tree(graph, &level) {
+    if !ranks::is_tree(graph, &level) || graph.has_port_costs() {
         return None;
     }
     let rank = switch_ranks(topology);

@@ -71,7 +71,7 @@ pub(super) struct Shape<'a> {
     pub rooted: bool,
     pub is_tree: bool,
     by_name: Vec<Destination>,
-    by_place: Vec<Destination>,
+    pub by_place: Vec<Destination>,
     cancel: &'a AtomicBool,
 }
 
@@ -88,6 +88,7 @@ impl<'a> Shape<'a> {
         let by_name = graph.hosts_by_name(topology);
         let mut by_place = by_name.clone();
         ranks::sort_by_place(graph, &level, &mut by_place, |host| host.home);
+        graph.sort_as_asked(&mut by_place);
         Ok(Shape { graph, is_tree: ranks::is_tree(graph, &level), level, rooted, by_name, by_place, cancel })
     }
 
@@ -112,7 +113,10 @@ impl<'a> Shape<'a> {
     pub fn of_whole_tree(&self) -> Option<Plan> {
         let mut cables_at_level = FxHashMap::default();
         let mut sizes = self.graph.switches().map(|at| (self.level[at as usize], self.graph.cables(at).len()));
-        if !self.is_tree || !sizes.all(|(level, cables)| *cables_at_level.entry(level).or_insert(cables) == cables) {
+        if !self.is_tree
+            || self.graph.has_port_costs()
+            || !sizes.all(|(level, cables)| *cables_at_level.entry(level).or_insert(cables) == cables)
+        {
             return None;
         }
         let dmodk::Tables { tables, is_whole, .. } = dmodk::tables(self.graph, &self.level, &self.by_place);
@@ -122,6 +126,11 @@ impl<'a> Shape<'a> {
     /// The best of the methods that suit the fabric.
     pub fn balance(&self, rule: TurnRule) -> Result<Plan, Refusal> {
         let inventive = matches!(rule, TurnRule::Lenient(_));
+        if self.graph.has_port_costs() {
+            // Neither arithmetic nor the order of channels knows of them.
+            let shortest = if inventive { self.by_load(None).ok().filter(|plan| plan.tree.is_some()) } else { None };
+            return shortest.map_or_else(|| self.by_load(rule.heights()), Ok);
+        }
         let mut methods: Vec<Method> = vec![Box::new(|| self.by_load(rule.heights()))];
         if self.is_tree {
             let dmodk::Tables { tables, is_whole, displaced } = dmodk::tables(self.graph, &self.level, &self.by_place);

@@ -22,7 +22,7 @@ const LARGE_MESH: usize = 2_000_000;
 /// It routes from scratch instead if the options differ, if most switches or hosts are new, or if it finds no way round
 /// without a credit loop.
 pub fn repair(previous: &Routing, topology: Topology, options: &Options) -> Result<Routing, Error> {
-    let graph = Graph::new(&topology);
+    let graph = Graph::tuned(&topology, &options.tuning);
     let change = Change::between(previous, &topology, &graph);
     let is_repairable = options.fingerprint() == previous.origin.options && !change.is_mostly_new();
     let Some((repair, memory)) = is_repairable.then(|| change.follow(options)).flatten() else {
@@ -145,7 +145,7 @@ impl Change<'_> {
 
     /// On a small tree, keeps the routes that this repair moves from meeting those that other faults have displaced.
     fn spread_displaced_routes(&self, planner: &mut Planner) {
-        if self.graph.host_count() <= FEW_HOSTS && engines::is_tree(self.graph) {
+        if self.graph.host_count() <= FEW_HOSTS && !self.graph.has_port_costs() && engines::is_tree(self.graph) {
             let displaced: Vec<_> = self.differences(&planner.tables).iter().map(|e| (e.switch, e.lid)).collect();
             planner.spread(&self.graph.hosts_by_name(self.topology), &displaced, 1);
         }

@@ -101,7 +101,8 @@ fn choose_goal(start: &Routing, options: &Options, cancel: &AtomicBool) -> Optio
     let hosts = graph.hosts_by_name(start.topology());
     let now = Quality::of(graph, &start.tables, &hosts);
     let fresh = route_unless(start.topology().clone(), options, cancel).ok()?;
-    if !is_noticeably_better(Quality::of(graph, &fresh.tables, &hosts), now) {
+    // The measures do not show whether routes are those that the site's files ask for.
+    if !graph.is_tuned() && !is_noticeably_better(Quality::of(graph, &fresh.tables, &hosts), now) {
         return None;
     }
     let has_clear_way = start.channel_load.turns.joined(graph, &fresh.channel_load.turns).is_some();
@@ -113,6 +114,9 @@ fn choose_goal(start: &Routing, options: &Options, cancel: &AtomicBool) -> Optio
     let nearest = try_the_way(start, &from_scratch, cancel);
     if matches!(nearest.outlook, Outlook::Best) {
         return Some(from_scratch);
+    }
+    if graph.has_port_costs() {
+        return None;
     }
     // The two channel orders differ too much. What is left is to go part of the way, or to keep to the present order.
     let detour = |tables, tree| Arc::new(Goal { tables, tree, then: Outlook::Unknown, origin: start.origin.clone() });

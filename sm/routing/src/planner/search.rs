@@ -18,6 +18,8 @@ const LAST_RESORT: u64 = HOP << 8;
 pub(crate) const OVERRIDING: u64 = HOP << 16;
 /// Decides between next hops that are equally far away, and is not passed on to other switches.
 pub(crate) const UNWELCOME: u64 = HOP >> 1;
+/// The same, for the ports beside one whose load is ignored.
+const GIVING_WAY: u64 = HOP >> 2;
 const NO_PATH: u64 = u64::MAX;
 
 /// What a search looks at.
@@ -53,8 +55,10 @@ impl View<'_> {
         }
     }
 
+    /// With the hops that its weight adds.
     fn traffic(&self, channel: Channel) -> u64 {
-        (u64::from(self.load[channel]) + 1) * u64::from(self.graph.slowness[channel])
+        let crowding = (u64::from(self.load[channel]) + 1) * u64::from(self.graph.slowness[channel]);
+        crowding + self.graph.extra_hops(channel) * HOP
     }
 
     fn turning(&self, channel: Channel, via: u32, path: Path) -> u64 {
@@ -87,6 +91,7 @@ impl Search {
     /// `bias` adds to the cost of leaving a switch by a port for a peer.
     pub fn run(&mut self, view: View, free: &[u32], bias: impl Fn(u32, u8, u32) -> u64) {
         let (graph, home) = (view.graph, view.target.home);
+        let bias = |at, port, peer| bias(at, port, peer) + if graph.gives_way(at, port) { GIVING_WAY } else { 0 };
         self.number += 1;
         for &at in free {
             self.offer[at as usize] = NO_PATH;
@@ -105,7 +110,7 @@ impl Search {
             let at = entry as u32;
             let cost = std::mem::take(&mut self.offer[at as usize]);
             if cost != 0 {
-                self.paths[at as usize].cost = cost & !UNWELCOME;
+                self.paths[at as usize].cost = cost & !(UNWELCOME | GIVING_WAY);
                 self.announce(view, at, &bias);
             }
         }
@@ -224,7 +229,7 @@ impl Queue {
 
 /// What crossing a channel adds to the length of a path.
 pub(crate) fn step(graph: &Graph, channel: Channel, target: Destination) -> u64 {
-    if graph.shuns(graph.receiver(channel), target) { LAST_RESORT / HOP } else { 1 }
+    if graph.shuns(graph.receiver(channel), target) { LAST_RESORT / HOP } else { 1 + graph.extra_hops(channel) }
 }
 
 /// The length of the path that the tables give.

@@ -10,6 +10,7 @@ mod history;
 mod multicast;
 mod properties;
 mod quality;
+mod tuning;
 
 use fabrics::Fabric;
 use sm_routing::{Engine, Options, Routing, adopt, repair, route};

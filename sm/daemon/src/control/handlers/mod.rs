@@ -5,6 +5,7 @@ mod attributes;
 mod counters;
 mod devices;
 mod doctor;
+mod dump;
 mod edit;
 mod grader;
 mod history;
