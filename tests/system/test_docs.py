@@ -18,8 +18,8 @@ from rig import ROOT, RSM, RSMCTL, wait_for
 
 PAGES = [Page(path) for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]]
 # What shell examples may run apart from rsm's own programs and scripts. Any other block has to name its language.
-PROGRAMS = {"apt", "cargo", "cd", "export", "git", "ibnetdiscover", "install", "journalctl", "jq", "rustup", "saquery",
-            "sleep", "systemctl"}
+PROGRAMS = {"apt", "cargo", "cd", "dnf", "export", "git", "ibnetdiscover", "install", "journalctl", "jq",
+            "podman", "rustup", "saquery", "sleep", "systemctl"}
 # Stand-ins for the placeholders whose values are checked as they are parsed.
 VALUES = {"N": "1", "SECONDS": "1", "ADDR": "127.0.0.1:9315", "KEY": "1", "LMC": "1"}
 VARYING = [

@@ -83,6 +83,15 @@ pub fn judge(reading: &Reading, config: &Config, scope: &Scope, file: Option<Str
             ports: Vec::new(),
         });
     }
+    if config.policy.is_provisional {
+        findings.push(Finding {
+            kind: "policy_in_doubt",
+            severity: Severity::Warning,
+            message: "the policy is provisional, so another manager may know of other members".into(),
+            action: "`rsmctl status` says how to settle it.",
+            ports: Vec::new(),
+        });
+    }
     findings.extend(strays::find(&audit));
     findings.extend(unenforced);
     findings.extend(unprotected);
