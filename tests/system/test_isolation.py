@@ -6,6 +6,7 @@ import re
 import subprocess
 
 from rig import ROOT, RSM, RSMCTL, bring_up, node_ids, wait_for
+from simlab import ids_by_description
 
 TENANTS = {1: [1, 2, 3], 2: [4, 5, 6], 3: [7, 8, 9], 4: [10, 11]}
 CLOSED = "Default=0x7fff : ALL=limited, SELF=full ;\n"
@@ -188,3 +189,10 @@ def test_why_and_path_take_whole_servers(open_lab):
     ask(f"partitions remove blue '{c} mlx5_2'", 0)
     ask(f"partitions add red '{c} mlx5_2'", 0)
     assert "shared_server" in {finding["kind"] for finding in audit(lab, 0)["findings"]}
+
+    ids = ids_by_description(lab.topology)
+    lab.console(f'Unlink "{ids[f"{b} mlx5_1"]}"[1]')
+    wait_for("the adapter to go", lambda: "Left out" in lab.run(f"{RSMCTL} partitions why {a} {b}").stdout)
+    assert ask(f"path {a} {b}", 1)["absent"] == [f"{b} mlx5_1/1"]
+    lab.console(f'Unlink "{ids[f"{b} mlx5_2"]}"[1]')
+    wait_for("the note", lambda: f"{b} mlx5_2/1" in lab.run(f"{RSMCTL} path '{a} mlx5_0' {b}").stderr)

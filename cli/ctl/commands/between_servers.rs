@@ -6,12 +6,26 @@ use serde::de::DeserializeOwned;
 use sm_api::{NamedPort, NamedPorts, Path, Refusal, RefusalKind, Request, Why};
 
 use super::path::Ends;
+use crate::ctl::session::remark;
 use crate::ctl::{Outcome, Session};
 
 /// The reply for two ports, or those for the pairs of two servers' ports.
 pub(super) enum Replies<T> {
     OfPorts(T),
-    OfServers(Vec<T>),
+    OfServers(ForServers<T>),
+}
+
+pub(super) struct ForServers<T> {
+    replies: Vec<T>,
+    /// The servers' ports that are in no pair.
+    absent: Vec<String>,
+}
+
+fn left_out(absent: &[String]) -> String {
+    if absent.is_empty() {
+        return String::new();
+    }
+    format!("Left out, as down or renamed: {}\n", printable(&absent.join(", ")))
 }
 
 /// Which pairs of two servers' ports are asked about.
@@ -29,16 +43,24 @@ pub(super) fn ask<T: DeserializeOwned>(
     pairing: Pairing,
     request: impl Fn(String, String) -> Request,
 ) -> Result<Replies<T>, Refusal> {
+    let find_ports = || session.ask::<NamedPorts>(&Request::NamedPorts { from: from.clone(), to: to.clone() });
     match session.ask(&request(from.clone(), to.clone())) {
         Err(Refusal { kind: RefusalKind::Usage, .. }) => {}
-        reply => return reply.map(Replies::OfPorts),
+        Err(refusal) => return Err(refusal),
+        Ok(reply) => {
+            // A server with one port that is up may have more. A daemon of 0.1.0 does not know.
+            if let Ok(named) = find_ports() {
+                remark(&left_out(&named.absent));
+            }
+            return Ok(Replies::OfPorts(reply));
+        }
     }
-    let named: NamedPorts = session.ask(&Request::NamedPorts { from: from.clone(), to: to.clone() })?;
+    let named = find_ports()?;
     let mut replies = Vec::new();
     for [from, to] in pairs(&named, pairing) {
         replies.push(session.ask(&request(from.port_guid.to_string(), to.port_guid.to_string()))?);
     }
-    Ok(Replies::OfServers(replies))
+    Ok(Replies::OfServers(ForServers { replies, absent: named.absent }))
 }
 
 /// `mlx5_1` and port 1 of `gpu07 mlx5_1`.
@@ -47,7 +69,7 @@ fn rail(named: &NamedPort) -> (&str, u8) {
     (name.split_once(char::is_whitespace).map_or("", |(_, adapter)| adapter), named.port.port.0)
 }
 
-fn pairs(NamedPorts { from, to }: &NamedPorts, pairing: Pairing) -> Vec<[&NamedPort; 2]> {
+fn pairs(NamedPorts { from, to, .. }: &NamedPorts, pairing: Pairing) -> Vec<[&NamedPort; 2]> {
     let has_namesake = |port: &NamedPort, others: &[NamedPort]| others.iter().any(|other| rail(other) == rail(port));
     // Within one server, a port's namesake is the port itself.
     let is_by_rail = pairing == Pairing::ByRail && from.iter().all(|port| !to.contains(port));
@@ -65,21 +87,24 @@ fn pairs(NamedPorts { from, to }: &NamedPorts, pairing: Pairing) -> Vec<[&NamedP
 }
 
 /// Two servers can talk if any of their ports can, so that a no is a no for all of them.
-pub(super) fn show_why(session: &Session, ends: &Ends, pairs: Vec<Why>, explain: fn(&Why) -> String) -> Outcome {
+pub(super) fn show_why(session: &Session, ends: &Ends, found: ForServers<Why>, explain: fn(&Why) -> String) -> Outcome {
     #[derive(Serialize)]
     struct Servers {
         can_talk: bool,
         pairs: Vec<Why>,
+        absent: Vec<String>,
     }
-    let servers = Servers { can_talk: pairs.iter().any(|pair| pair.can_talk), pairs };
-    session.show(&servers, |Servers { pairs, .. }| {
+    let ForServers { replies: pairs, absent } = found;
+    let servers = Servers { can_talk: pairs.iter().any(|pair| pair.can_talk), pairs, absent };
+    session.show(&servers, |Servers { pairs, absent, .. }| {
         let verdict = match pairs.iter().filter(|pair| pair.can_talk).count() {
             0 => "cannot talk by any".into(),
             talking if talking == pairs.len() => "can talk by all".into(),
             talking => format!("can talk by only {talking}"),
         };
         let (from, to, all) = (printable(&ends.from), printable(&ends.to), count(pairs.len(), "pair"));
-        format!("{}{from} and {to} {verdict} of the {all} of their ports on the fabric.\n", digest(pairs, explain))
+        let (each, absent) = (digest(pairs, explain), left_out(absent));
+        format!("{each}{absent}{from} and {to} {verdict} of the {all} of their ports on the fabric.\n")
     })?;
     Ok(servers.pairs.iter().any(|pair| pair.can_talk && !pair.ipoib_blocked))
 }
@@ -107,20 +132,22 @@ fn digest(pairs: &[Why], explain: fn(&Why) -> String) -> String {
 /// A job uses every rail, so each has to work.
 pub(super) fn show_paths(
     session: &Session,
-    paths: Vec<Path>,
+    ForServers { replies: paths, absent }: ForServers<Path>,
     render: fn(&Path) -> String,
     works: fn(&Path) -> bool,
 ) -> Outcome {
     #[derive(Serialize)]
     struct Servers {
         paths: Vec<Path>,
+        absent: Vec<String>,
     }
     let working = paths.iter().filter(|path| works(path)).count();
-    let servers = Servers { paths };
-    session.show(&servers, |Servers { paths }| {
+    let servers = Servers { paths, absent };
+    session.show(&servers, |Servers { paths, absent }| {
         let each: String =
             paths.iter().map(|path| format!("{} to {}\n{}\n", path.from, path.to, render(path))).collect();
-        format!("{each}Usable: {working} of {} between their ports on the fabric.\n", count(paths.len(), "path"))
+        let (absent, all) = (left_out(absent), count(paths.len(), "path"));
+        format!("{each}{absent}Usable: {working} of {all} between their ports on the fabric.\n")
     })?;
-    Ok(working == servers.paths.len())
+    Ok(working == servers.paths.len() && servers.absent.is_empty())
 }

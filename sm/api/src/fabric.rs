@@ -218,6 +218,8 @@ pub struct Route {
 pub struct NamedPorts {
     pub from: Vec<NamedPort>,
     pub to: Vec<NamedPort>,
+    /// Other ports of those servers that the manager remembers: they are down, or go by another name now. Safe to print.
+    pub absent: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

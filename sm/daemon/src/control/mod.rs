@@ -30,7 +30,7 @@ use queues::{Caller, Queues};
 use sender::Sender;
 pub(crate) use server::serve;
 pub use socket::{Socket, bind};
-use views::listings;
+use views::{listings, names};
 pub use waiting::refuse_all;
 
 use crate::command::{Command, Commands};
@@ -114,7 +114,9 @@ impl Control {
             Request::Groups => self.groups(caller).await,
             Request::Path { from, to, traffic } => self.path(caller, from, to, traffic).await,
             Request::NamedPorts { from, to } => {
-                self.list(caller, move |snapshot| views::names::named_ports(&snapshot.fabric, &from, &to)).await
+                let tenancy = handles.tenancy.clone();
+                let find = move |now: &Snapshot| names::named_ports(&now.fabric, &tenancy.inventory(now), [from, to]);
+                self.list(caller, find).await
             }
             Request::Plan { without, engines } => self.plan(caller, without, engines).await,
             Request::PlanReload => self.plan_reload(caller).await,

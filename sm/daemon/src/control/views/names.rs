@@ -7,6 +7,8 @@ use rsm_text::{hostlist, printable};
 use sm_api::{NamedPort, NamedPorts, Refusal};
 use sm_core::fabric::{Fabric, Node, PortId, server_name};
 
+use crate::tenancy::Inventory;
+
 /// Each takes a pass over every node.
 const MOST_NAMES: usize = 1024;
 /// Each pair of two servers' ports is a question of its own.
@@ -43,8 +45,15 @@ pub fn ends(fabric: &Fabric, [from, to]: [String; 2]) -> Result<[PortId; 2], Ref
 }
 
 /// The end ports that two names mean, where either may be that of a server or of an adapter with several ports.
-pub fn named_ports(fabric: &Fabric, from: &str, to: &str) -> Result<NamedPorts, Refusal> {
-    Ok(NamedPorts { from: ports_named(fabric, from)?, to: ports_named(fabric, to)? })
+pub fn named_ports(fabric: &Fabric, inventory: &Inventory, names: [String; 2]) -> Result<NamedPorts, Refusal> {
+    let (from, to) = (ports_named(fabric, &names[0])?, ports_named(fabric, &names[1])?);
+    let mut absent = BTreeSet::new();
+    for (guid, adapter) in names.iter().flat_map(|name| inventory.of_server(name.trim())) {
+        if !adapter.is_replaced && from.iter().chain(&to).all(|found| found.port_guid != guid) {
+            absent.insert(adapter.label());
+        }
+    }
+    Ok(NamedPorts { from, to, absent: absent.into_iter().collect() })
 }
 
 fn ports_named(fabric: &Fabric, name: &str) -> Result<Vec<NamedPort>, Refusal> {
