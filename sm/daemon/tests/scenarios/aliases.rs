@@ -1,12 +1,13 @@
 //! Alias GUIDs, asked for as the driver of a ConnectX-3 asks for those of its virtual functions.
 
-use mad_wire::sa::{Components, GuidInfoRecord, JoinState, McMemberRecord, PathRecord, ServiceRecord};
+use mad_wire::sa::{Components, GuidInfoRecord, JoinState, McMemberRecord, MultiPathRecord, PathRecord, ServiceRecord};
 use mad_wire::smp::GuidInfo;
-use mad_wire::{Attribute, Gid, Guid, Lid, Method, Status};
+use mad_wire::{Attribute, Gid, Guid, Lid, Mad, Method, Status};
 use simfabric::{Refusal, Sim};
 use sm_api::Request;
 use sm_config::{Config, Membership};
 use sm_daemon::{Mode, Store};
+use tempfile::TempDir;
 
 use crate::host::{Host, broadcast, ports, tenants};
 use crate::lab::{Lab, Manager, shape, wait};
@@ -255,16 +256,56 @@ async fn a_port_that_is_silent_is_tried_again_and_one_that_refuses_is_reported()
     assert_eq!((written(), doctor().await.contains("alias GUIDs")), ([1; 3], false));
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_sample_of_saved_aliases_opens_whole() {
-    let (mut lab, folder) = (Lab::up(shape("leaf-spine:4")).await, tempfile::tempdir().unwrap());
-    let host = Host::new(&lab.sim, 3);
-    let sample = include_bytes!("../state-v1/registry-with-aliases.json");
-    std::fs::write(folder.path().join("registry.json"), sample).unwrap();
+/// Restarts the manager with this registry.json.
+async fn restart_with(lab: &mut Lab, registry: &[u8]) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("registry.json"), registry).unwrap();
     lab.kill();
     lab.manager = Manager::start(&lab.sim, None, Mode::Manage, Config::default(), Store::open(folder.path().into()));
     wait(2.0).await;
+    folder
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_sample_of_saved_aliases_opens_whole() {
+    let mut lab = Lab::up(shape("leaf-spine:4")).await;
+    let host = Host::new(&lab.sim, 3);
+    let _folder = restart_with(&mut lab, include_bytes!("../state-v1/registry-with-aliases.json")).await;
     assert_eq!(lab.sim.alias_guids(host.port), [(1, VF)]);
     assert_eq!(change_membership(&host, Method::Delete, VF).await, Ok(Lid(0xc000)));
     assert_eq!(set(&host, 2, NONE).await, Guid(0x0014_0500_0000_0007));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_port_gets_its_first_aliases_however_many_the_others_have() {
+    let mut lab = Lab::up(shape("leaf-spine:4")).await;
+    let host = Host::new(&lab.sim, 3);
+    let reservations = |port: usize| {
+        let all = (1..=128).map(|index| format!(r#"[{index},"{}",null]"#, Guid((port << 8 | index) as u64)));
+        let (port, all) = (Guid((port << 8) as u64), all.collect::<Vec<_>>().join(","));
+        format!(r#"{{"port":"{port}","pkeys":[],"written":false,"in_use":[],"reserved":[{all}]}}"#)
+    };
+    let ports = (1..=262_144 / 128).map(reservations).collect::<Vec<_>>().join(",");
+    let full =
+        format!(r#"{{"version":1,"data":{{"groups":[],"services":[],"subscriptions":[],"aliases":[{ports}]}}}}"#);
+    let _folder = restart_with(&mut lab, full.as_bytes()).await;
+    let mut granted = Vec::new();
+    for index in 1..=9 {
+        granted.push(set(&host, index, NONE).await != NONE);
+    }
+    assert_eq!(granted, [true, true, true, true, true, true, true, true, false]);
+    assert_eq!(lab.events("alias_refused").len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_multi_path_request_takes_an_alias_for_an_end() {
+    let lab = Lab::up(shape("leaf-spine:4")).await;
+    let [host, other] = Host::several(&lab.sim, [1, 5]);
+    set(&host, 1, VF).await;
+    let asked = MultiPathRecord { sources: 1, targets: 1, ..Default::default() };
+    let mut mad = Mad::sa_request(Method::GetMulti, MultiPathRecord::COUNTS, &asked);
+    mad.put(80 * 8, 128, other.gid());
+    mad.put(96 * 8, 128, gid(VF));
+    let paths: Vec<PathRecord> = other.send(mad).await.unwrap().records().collect();
+    assert_eq!(paths.iter().map(|path| (path.dgid, path.dlid)).collect::<Vec<_>>(), [(gid(VF), host.lid())]);
 }
