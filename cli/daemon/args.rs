@@ -13,7 +13,7 @@ a standby and exit.
 Exit status: 0 stopped as asked; 1 a refused configuration, a port that is already managed, or with -o a subnet that \
 is not up; 2 wrong usage; 3 no usable port.
 
-Other flags of OpenSM are accepted with a note, or refused by name. rsmctl talks to the running manager.";
+Other flags of OpenSM are accepted with a note, or with a warning if rsm runs without them. rsmctl talks to the running manager.";
 
 /// An InfiniBand subnet manager. It takes OpenSM's flags and files.
 #[derive(Parser)]

@@ -48,7 +48,8 @@ pub fn first_look(args: &Args) -> Result<Manager, Failure> {
     };
     let mut manager = loaded.config.manager;
     if args.is_rehearsal() {
-        manager.log_file = flags_alone(args).log_file;
+        let Manager { log_file, log_limit, log_append, .. } = flags_alone(args);
+        manager = Manager { log_file, log_limit, log_append, ..manager };
     }
     Ok(manager)
 }

@@ -58,7 +58,7 @@ fn start(args: &Args) -> Result<ExitCode, Failure> {
 
 fn manage(args: &Args) -> Result<(), Failure> {
     let first = files::first_look(args)?;
-    log::start(args, first.log_file.as_deref())?;
+    log::start(args, &first)?;
     let runtime = process::runtime().map_err(|error| Failure::refused(format!("cannot start threads: {error}")))?;
     let outcome = runtime.block_on(async {
         let supervisor = &mut Supervisor::new(args)?;

@@ -58,7 +58,7 @@ def measure(topology: Path, count: int, command: str) -> dict[str, int]:
 
 
 def main() -> None:
-    radix, count = (6, 5_000) if is_quick(__doc__) else (16, 40_000)
+    radix, count = (6, 5_000) if is_quick(__doc__) else (12, 20_000)
     table("PathRecord queries under a QoS policy", f"`saload` on `fat3 {radix}` on ibsim: queries a second, {WINDOW} "
           f"at a time, as the median of {RUNS} runs of {count:,}. Each policy has {RULES:,} rules.",
           "Rules", "OpenSM with `-A`", "rsm", "Ratio")

@@ -39,6 +39,19 @@ fn a_path_shows_its_sl_and_the_vl_of_each_hop() {
 }
 
 #[test]
+fn a_host_that_joins_a_partition_gets_the_sl_of_its_group() {
+    let policy = "port-groups port-group\nname: g\npartition: storage\nend-port-group end-port-groups\n\
+                  qos-levels qos-level\nname: fast\nsl: 4\nend-qos-level end-qos-levels\n\
+                  qos-match-rules qos-match-rule\nsource: g\nqos-level-name: fast\nend-qos-match-rule end-qos-match-rules\n";
+    let desk = Desk::new().with("p.conf", "Default=0x7fff, ipoib : ALL=full ;\nstorage=2 : SELF ;\n");
+    let desk = desk.with("qos", &format!("{policy}{}", lustre_on(1))).simulate("leaf-spine:4 -Q -Y qos -P p.conf");
+    assert_eq!(desk.json("path node00003 node00007")["sl"], 0);
+    desk.run("partitions add storage node00003 --dry-run").exits(0).says("its members' SLs may change");
+    desk.run("partitions add storage node00003").exits(0);
+    assert_eq!(desk.json("path node00003 node00007")["sa"]["qos_level"], "fast");
+}
+
+#[test]
 fn what_is_lost_shows_in_the_check_the_plan_and_the_doctor() {
     let desk = Desk::new().with("opensm.conf", "sharp_enabled 2\nrouting_engine lash\n");
     let desk = desk.simulate("leaf-spine:4 -F opensm.conf");

@@ -114,6 +114,8 @@ const COMMANDS: &[(&str, &str)] = &[
     ("smquery switchinfo", "leaf00-00"),
     ("smquery pkeys", "node00001"),
     ("smquery lft", "leaf00-00"),
+    ("smquery sl2vl", "leaf00-00/1"),
+    ("smquery vlarb", "leaf00-00/1"),
     ("nodes", ""),
     ("links", ""),
     ("groups", ""),

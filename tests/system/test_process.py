@@ -98,6 +98,13 @@ def test_without_its_port_it_waits_says_so_once_and_stops_cleanly(desk):
     assert desk.read().count("waiting for a port") == 1 and not (desk.dir / "sock").exists()
 
 
+@pytest.mark.parametrize(("flags", "is_kept"), [("", True), ("-L 2", True), ("-L 1", False), ("-e", False)])
+def test_the_log_file_is_emptied_as_opensm_empties_it(desk, flags, is_kept):
+    (desk.dir / "log").write_text("earlier\n" * 2**17)
+    assert desk.run(f"{RSM} --simulate fat-tree:4 -o -f log {flags}").returncode == 0
+    assert ("earlier" in desk.read("log"), "SUBNET UP" in desk.read("log")) == (is_kept, True)
+
+
 def test_the_log_file_is_reopened_for_logrotate(desk):
     rsm = desk.start(f"{RSM} --simulate fat-tree:4 -f log")
     wait_for("SUBNET UP", lambda: "SUBNET UP" in desk.read("log"))

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rsm_text::{Diagnostic, Severity, count};
+use sm_config::Manager;
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
@@ -28,7 +29,8 @@ const FLUSH_LIMIT: Duration = Duration::from_secs(5);
 
 static TARGET: OnceLock<Target> = OnceLock::new();
 
-pub fn start(args: &Args, file: Option<&Path>) -> Result<(), Failure> {
+pub fn start(args: &Args, settings: &Manager) -> Result<(), Failure> {
+    let file = settings.log_file.as_deref();
     let file = match (file, file.and_then(Path::to_str)) {
         // In the background the streams lead nowhere.
         (None, _) | (_, Some("stdout" | "-" | "stderr")) if args.daemon => Some(Path::new(BACKGROUND_LOG)),
@@ -36,7 +38,7 @@ pub fn start(args: &Args, file: Option<&Path>) -> Result<(), Failure> {
         (_, Some("stderr")) => None,
         _ => file,
     };
-    let named = match file.map(Target::named).transpose() {
+    let named = match file.map(|path| Target::named(path, settings)).transpose() {
         // A line in a file that was written for OpenSM is no reason to leave the fabric unmanaged.
         Err(error) if !args.daemon && files::flags_alone(args).log_file.is_none() => {
             tell(&Diagnostic::warning(format!("{}, so the log goes here", error.message)));

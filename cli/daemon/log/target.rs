@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use rsm_text::{Diagnostic, printable};
+use sm_config::Manager;
 use tracing::level_filters::LevelFilter;
 use tracing::{Dispatch, Level};
 use tracing_journald::{Priority, PriorityMappings};
@@ -38,19 +39,29 @@ impl std::fmt::Display for Line {
 pub(super) enum Target {
     Stderr,
     Stdout,
-    File(PathBuf, Mutex<File>),
+    File {
+        path: PathBuf,
+        file: Mutex<File>,
+        /// In bytes.
+        limit: Option<u64>,
+    },
     Journal(Dispatch),
 }
 
 impl Target {
-    pub fn named(path: &Path) -> Result<Target, Diagnostic> {
-        match path.to_str() {
-            Some("stdout" | "-") => Ok(Target::Stdout),
-            _ => open(path).map(|file| Target::File(path.into(), Mutex::new(file))).map_err(|error| {
-                Diagnostic::error(format!("cannot open the log file {}: {error}", path.display()))
-                    .help("name another with -f")
-            }),
+    pub fn named(path: &Path, settings: &Manager) -> Result<Target, Diagnostic> {
+        if matches!(path.to_str(), Some("stdout" | "-")) {
+            return Ok(Target::Stdout);
         }
+        let failed = |error| {
+            Diagnostic::error(format!("cannot open the log file {}: {error}", path.display()))
+                .help("name another with -f")
+        };
+        let file = open(path).map_err(failed)?;
+        if !settings.log_append {
+            empty_if_reached(&file, 0).map_err(failed)?;
+        }
+        Ok(Target::File { path: path.into(), file: Mutex::new(file), limit: settings.log_limit })
     }
 
     /// Standard error, or the journal if that is where it leads.
@@ -68,7 +79,13 @@ impl Target {
         match self {
             Target::Stderr => progress::around(|| io::stderr().write_all(line.to_string().as_bytes())),
             Target::Stdout => progress::around(|| io::stdout().write_all(line.to_string().as_bytes())),
-            Target::File(_, file) => file.lock().write_all(line.to_string().as_bytes()),
+            Target::File { file, limit, .. } => {
+                let mut file = file.lock();
+                if let Some(limit) = limit {
+                    empty_if_reached(&file, *limit)?;
+                }
+                file.write_all(line.to_string().as_bytes())
+            }
             Target::Journal(journal) => {
                 let (event, text) = (line.event.as_deref(), printable(&line.text));
                 tracing::dispatcher::with_default(journal, || match line.level {
@@ -83,7 +100,7 @@ impl Target {
     }
 
     pub fn reopen(&self) {
-        if let Target::File(path, file) = self {
+        if let Target::File { path, file, .. } = self {
             match open(path) {
                 Ok(new) => *file.lock() = new,
                 Err(error) => tracing::warn!("cannot reopen the log file {}: {error}", path.display()),
@@ -94,6 +111,12 @@ impl Target {
 
 fn open(path: &Path) -> io::Result<File> {
     File::options().append(true).create(true).mode(0o640).open(path)
+}
+
+/// A log may go to a device or a pipe, which has no size.
+fn empty_if_reached(file: &File, size: u64) -> io::Result<()> {
+    let found = file.metadata()?;
+    if found.is_file() && found.len() >= size { file.set_len(0) } else { Ok(()) }
 }
 
 /// The variable is inherited, so it counts only while it names this process's own standard error.

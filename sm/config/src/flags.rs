@@ -32,15 +32,12 @@ enum Effect {
     Noted(&'static str),
     /// Accepted, with a warning that this key of opensm.conf is not supported.
     Ignored(&'static str),
-    /// Refused, since this key of opensm.conf is not supported and going on without it would mislead.
-    Refused(&'static str),
 }
 
 /// The letter, the long name and the value's name, each of which may be absent; the effect; and the help, without which
 /// the flag is hidden.
 type Flag = (&'static str, Effect, &'static str);
 
-const LOGGING: Effect = Noted("rsm logs to the journal, standard error or -f FILE, and says more with -v");
 const ENGINE_TUNING: Effect = Noted("it tunes a routing engine that rsm does not have");
 
 #[rustfmt::skip]
@@ -78,6 +75,8 @@ const FLAGS: &[Flag] = &[
     ("-t --timeout MS", Key("transaction_timeout"), "Milliseconds to wait for the reply to an SMP [default: 200]"),
     ("--retries N", Key("transaction_retries"), "How many times an unanswered SMP is sent again [default: 3]"),
     ("-f --log_file FILE", Key("log_file"), "Log to this file, or to stdout [default: standard error, or the journal under systemd]"),
+    ("-L --log_limit MB", Key("log_max_size"), "Empty the log file whenever it has reached this size"),
+    ("-e --erase_log_file", Own("manager.log_append"), "Empty the log file at the start"),
     ("--metrics ADDR", Own("manager.metrics"), "Serve /metrics for Prometheus on this address, such as 127.0.0.1:9315"),
     ("--perfmgr", Key("perfmgr"), ""),
     ("--no-perfmgr", Own("counters.enabled"), "Do not poll port counters"),
@@ -88,14 +87,12 @@ const FLAGS: &[Flag] = &[
     ("-A --ucast_cache", Noted("rsm always keeps the routes that a change does not touch"), ""),
     ("-z --connect_roots", Noted("rsm always routes to every switch"), ""),
     ("-y --stay_on_fatal", Noted("rsm always carries on past a duplicate GUID or a bad link"), ""),
-    ("-e --erase_log_file", LOGGING, ""),
-    ("--log_prefix TEXT", LOGGING, ""),
+    ("--log_prefix TEXT", Noted("the journal names the unit, and -f gives a manager a log of its own"), ""),
     ("--do_mesh_analysis", ENGINE_TUNING, ""),
     ("--lash_start_vl VL", ENGINE_TUNING, ""),
     ("--nue_max_num_vls N", ENGINE_TUNING, ""),
     ("--torus_config FILE", ENGINE_TUNING, ""),
     ("--guid_routing_order_no_scatter", ENGINE_TUNING, ""),
-    ("-L --log_limit MB", Ignored("log_max_size"), ""),
     ("-q --console MODE", Ignored("console"), ""),
     ("-C --console-port PORT", Ignored("console"), ""),
     ("-S --sadb_file FILE", Ignored("sa_db_file"), ""),
@@ -104,13 +101,13 @@ const FLAGS: &[Flag] = &[
     ("--dimn_ports_file FILE", Ignored("dimn_ports_file"), ""),
     ("--port-shifting", Ignored("port_shifting"), ""),
     ("--scatter-ports SEED", Ignored("scatter_ports"), ""),
-    ("-M --lid_matrix_file FILE", Refused("lid_matrix_dump_file"), ""),
+    ("-M --lid_matrix_file FILE", Ignored("lid_matrix_dump_file"), ""),
     ("-d --debug N", DebugOption, ""),
-    ("--pgrp_policy_file FILE", Refused("pgrp_policy_file"), ""),
-    ("--topo_policy_file FILE", Refused("topo_policy_file"), ""),
-    ("--rch_policy_file FILE", Refused("rch_policy_file"), ""),
-    ("--enhanced_qos_policy_file FILE", Refused("enhanced_qos_policy_file"), ""),
-    ("--congestion_control_policy_file FILE", Refused("congestion_control_policy_file"), ""),
+    ("--pgrp_policy_file FILE", Ignored("pgrp_policy_file"), ""),
+    ("--topo_policy_file FILE", Ignored("topo_policy_file"), ""),
+    ("--rch_policy_file FILE", Ignored("rch_policy_file"), ""),
+    ("--enhanced_qos_policy_file FILE", Ignored("enhanced_qos_policy_file"), ""),
+    ("--congestion_control_policy_file FILE", Ignored("congestion_control_policy_file"), ""),
 ];
 
 /// OpenSM's flags and `--metrics`, to be flattened into the command's own.
@@ -161,9 +158,8 @@ impl Effect {
         match (self, text) {
             (Noted(why), _) => Some(Diagnostic::note(format!("{name} is not needed: {why}"))),
             (Ignored(key), _) => Some(Diagnostic::warning(format!("{name} is ignored")).help(instead(key))),
-            (Refused(key), _) => Some(Diagnostic::error(format!("{name} is not supported")).help(instead(key))),
-            (DebugOption, "0") => Refused("ignore_other_sm").remark(name, text),
-            (DebugOption, "3") => Refused("disable_multicast").remark("-d 3", text),
+            (DebugOption, "0") => Ignored("ignore_other_sm").remark("-d 0", text),
+            (DebugOption, "3") => Ignored("disable_multicast").remark("-d 3", text),
             (DebugOption, _) => Noted("rsm says more with -v").remark(name, text),
             (Key(_) | HexKey(_) | Own(_) | OwnSwitch(_), _) => None,
         }
@@ -207,8 +203,10 @@ impl Flags {
             let name = spelling.shown();
             let assignment =
                 |key: &str, value| Assignment { key: key.into(), value, written: name.clone(), origin: Origin::Flag };
-            if matches!(effect, Ignored(_)) {
-                report.lose(&format!("--{}", spelling.long));
+            match (effect, text.as_str()) {
+                (Ignored(_), _) => report.lose(&format!("--{}", spelling.long)),
+                (DebugOption, "0" | "3") => report.lose(&format!("-d {text}")),
+                _ => {}
             }
             match effect.setting(spelling.value.map(|_| text.as_str())) {
                 Some(Ok((key, value))) => settings.assignments.push(assignment(key, value)),

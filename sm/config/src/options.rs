@@ -1,5 +1,6 @@
 //! Every setting by its name in rsm.toml. opensm.conf and the flags are translated into these names.
 
+use std::num::NonZero;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -94,6 +95,8 @@ settings! { |draft, c, v|
     "manager.poll_interval" => c.manager.poll_interval = duration(v, MILLISECOND * 10..=HOUR)?,
     "manager.poll_retries" => c.manager.poll_retries = number(v, 1..=255)?,
     LOG_FILE => c.manager.log_file = Some(path(v)?),
+    "manager.log_limit_mib" => c.manager.log_limit = NonZero::new(number::<u64>(v, 0..=u32::MAX.into())? << 20).map(u64::from),
+    "manager.log_append" => c.manager.log_append = boolean(v)?,
     "manager.metrics" => c.manager.metrics = address(v)?,
     NAMES_FILE => drop(path(v)?),
     "subnet.prefix" => c.subnet.prefix = Some(prefix(v)?),

@@ -59,6 +59,10 @@ pub struct Manager {
     pub poll_retries: u8,
     /// `stdout`, `-` and `stderr` name the streams.
     pub log_file: Option<PathBuf>,
+    /// In bytes. A log file that has reached this size starts again from nothing.
+    pub log_limit: Option<u64>,
+    /// Whether a start keeps what the log file holds.
+    pub log_append: bool,
     pub metrics: Option<SocketAddr>,
 }
 
@@ -78,6 +82,8 @@ impl Default for Manager {
             poll_interval: Duration::from_millis(250),
             poll_retries: 6,
             log_file: None,
+            log_limit: None,
+            log_append: true,
             metrics: None,
         }
     }

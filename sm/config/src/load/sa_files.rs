@@ -50,6 +50,10 @@ impl Loader<'_> {
         if self.previous().is_some_and(|previous| previous.get(role).is_some()) {
             self.report.refuse_empty(source);
         }
+        if source.text.trim().is_empty() {
+            let warning = Diagnostic::warning(format!("{} is empty, so rsm runs without it", source.name));
+            self.report.add(warning.help("restore it, or write a comment in it if it is meant to say nothing"));
+        }
         self.sources.discard(role);
     }
 

@@ -44,6 +44,8 @@ pub(super) const APPLIED: &[Applied] = &[
     ("sm_priority", "0", Same, "manager.priority"),
     ("master_sm_priority", "0", Same, "manager.master_priority"),
     ("sm_inactive", "FALSE", Boolean, "manager.start_inactive"),
+    ("log_max_size", "0", Same, "manager.log_limit_mib"),
+    ("accum_log_file", "TRUE", Boolean, "manager.log_append"),
     ("node_name_map_name", "(null)", Same, NAMES_FILE),
     ("lmc", "0", Same, "subnet.lmc"),
     ("lmc_esp0", "FALSE", Boolean, "subnet.lmc_on_switches"),
@@ -168,7 +170,7 @@ pub(super) const UNSUPPORTED: &[(&str, &str)] = &[
     ("rsm always provides multicast", "disable_multicast"),
     ("rsm asks clients to register again whenever it lacks their state", "no_clients_rereg"),
     ("rsm gives InfiniHost (Tavor) adapters the MTU that they have; `max_neighbor_mtu` caps all", "enable_quirks"),
-    ("rsm keeps its own state, and does not read OpenSM's SA dump", "sa_db_file"),
+    ("rsm keeps its own state, and neither reads nor writes OpenSM's SA dump", "sa_db_file sa_db_dump"),
     ("rsm polls the counters of every port", "perfmgr_ignore_cas"),
     ("rsm loads no plugins; see --metrics and `rsmctl events`", "event_plugin_name plugin_name"),
     (
@@ -177,7 +179,8 @@ pub(super) const UNSUPPORTED: &[(&str, &str)] = &[
     ),
     ("rsm has no console; use rsmctl", "console=off"),
     ("rsm goes into the background only with -B", "daemon"),
-    ("rsm does not trim its log; use the journal or logrotate", "log_max_size"),
+    ("rsm never moves a P_Key that is in use, since queue pairs refer to it by its index", "keep_pkey_indexes=TRUE"),
+    ("rsm reads the whole fabric when something has changed, and on `rsmctl sweep`", "force_heavy_sweep"),
 ];
 
 /// Keys that tune OpenSM's own workings, ask for what rsm always does, or refine a feature that another key turns on.
@@ -185,9 +188,9 @@ pub(super) const UNSUPPORTED: &[(&str, &str)] = &[
 pub(super) const NEEDLESS: &str = "
     qos_max_vls qos_ca_max_vls qos_rtr_max_vls qos_sw0_max_vls qos_swe_max_vls
     m_key_lookup max_wire_smps2 max_smps_timeout long_transaction_timeout max_msg_fifo_timeout max_msg_fifo_len
-    single_thread console_port force_heavy_sweep force_heavy_sweep_window connect_roots use_ucast_cache
-    force_log_flush accum_log_file log_prefix per_module_logging_file syslog_log_flags keep_pkey_indexes
-    suppress_sl2vl_mad_status_errors max_reverse_hops guid_routing_order_no_scatter sa_db_dump
+    single_thread console_port force_heavy_sweep_window connect_roots use_ucast_cache
+    force_log_flush log_prefix per_module_logging_file syslog_log_flags
+    suppress_sl2vl_mad_status_errors max_reverse_hops guid_routing_order_no_scatter
     torus_config do_mesh_analysis exit_on_fatal drop_event_subscriptions use_optimized_slvl
     fsync_high_avail_files perfmgr_redir perfmgr_max_outstanding_queries perfmgr_rm_nodes perfmgr_log_errors
     perfmgr_query_cpi perfmgr_xmit_wait_log perfmgr_xmit_wait_threshold event_db_dump_file event_plugin_options

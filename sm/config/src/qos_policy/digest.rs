@@ -1,5 +1,8 @@
 //! A number that stands for what a QoS policy says.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use super::{PortGroup, QosLevel, QosPolicy, Ranges};
 use crate::digest::Digest;
 
@@ -9,7 +12,9 @@ impl QosPolicy {
     pub fn digest(&self) -> u32 {
         let groups: Vec<u64> = self.groups.iter().map(group).collect();
         let mut digest = Digest::default();
-        level(&mut digest, &self.default);
+        // Thousands of rules may share a level that has thousands of P_Keys.
+        let mut levels = HashMap::new();
+        digest.number(level(&self.default));
         for rule in &self.rules {
             for positions in [&rule.sources, &rule.destinations] {
                 let mut named: Vec<u64> = positions.iter().map(|&position| groups[position]).collect();
@@ -23,7 +28,7 @@ impl QosPolicy {
             for numbers in [&rule.service_ids, &rule.classes, &rule.pkeys] {
                 ranges(&mut digest, numbers);
             }
-            level(&mut digest, &rule.level);
+            digest.number(*levels.entry(Arc::as_ptr(&rule.level)).or_insert_with(|| level(&rule.level)));
         }
         ((digest.0 >> 32) as u32 ^ digest.0 as u32).max(1)
     }
@@ -37,11 +42,13 @@ fn ranges(digest: &mut Digest, numbers: &Ranges) {
     }
 }
 
-fn level(digest: &mut Digest, level: &QosLevel) {
+fn level(level: &QosLevel) -> u64 {
+    let mut digest = Digest::default();
     let mtu = level.mtu_limit.map_or(0, |mtu| mtu.0);
     let rate = level.rate_limit.map_or(0, |rate| rate.0);
     digest.bytes(&[level.sl, mtu, rate, level.packet_life.unwrap_or(u8::MAX)]);
-    ranges(digest, &level.pkeys);
+    ranges(&mut digest, &level.pkeys);
+    digest.0
 }
 
 fn group(group: &PortGroup) -> u64 {

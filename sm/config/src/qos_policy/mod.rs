@@ -10,7 +10,7 @@ mod values;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use mad_wire::{Mtu, PortNum, Rate};
+use mad_wire::{Mtu, PKey, PortNum, Rate};
 use rsm_text::{Diagnostic, Source};
 
 pub use self::ranges::Ranges;
@@ -25,6 +25,13 @@ pub struct QosPolicy {
     pub rules: Vec<QosRule>,
     /// For a query that no rule matches.
     pub default: Arc<QosLevel>,
+}
+
+impl QosPolicy {
+    /// Whether a port group is made of this partition's members, so that their levels depend on who they are.
+    pub fn has_group_of(&self, name: &str, pkey: PKey) -> bool {
+        self.groups.iter().any(|group| group.pkeys.contains(pkey.base().0.into()) || group.partitions.contains(name))
+    }
 }
 
 /// A port is in the group if any field takes it in.

@@ -1,18 +1,17 @@
 //! The sections of a QoS policy, with the meaning that OpenSM gives them in `osm_qos_parser_y.y`.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use mad_wire::PKey;
-use rsm_text::{Diagnostic, Source, count};
+use rsm_text::{Diagnostic, Severity, Source, count};
 
 use super::tokens::{Cursor, Kind, Token, tokenize};
 use super::ulps::{self, Traffic};
 use super::values::{Numbers, Value};
 use super::{Mistake, PortGroup, QosLevel, QosPolicy, QosRule, Ranges, Read};
-use crate::Config;
 use crate::report::{Report, nearest, quoted, suggest};
+use crate::{Config, Group, Partition};
 
 /// Of rules, of port groups and of levels, each.
 const MOST: usize = 10_000;
@@ -39,6 +38,8 @@ struct Parser<'a, 'b> {
     source: &'a Source,
     cursor: Cursor<'a>,
     config: &'b Config,
+    partitions: BTreeMap<u64, &'b Partition>,
+    partition_names: BTreeSet<&'b str>,
     report: &'b mut Report,
     groups: Vec<PortGroup>,
     /// The names here and in `levels` are in small letters, since OpenSM compares them without regard to case.
@@ -57,6 +58,8 @@ pub(super) fn parse<'a>(source: &'a Source, config: &Config, report: &mut Report
         source,
         cursor: Cursor { rest: &tokens },
         config,
+        partitions: config.policy.partitions.iter().map(|partition| (partition.pkey.0.into(), partition)).collect(),
+        partition_names: config.policy.partitions.iter().map(|partition| partition.name.as_str()).collect(),
         report,
         groups: Vec::new(),
         group_names: HashMap::new(),
@@ -221,9 +224,8 @@ impl<'a> Parser<'a, '_> {
 
     fn partition_name(&mut self, item: Value<'a>) -> String {
         let name = item.name();
-        let known = self.config.policy.partitions.iter().map(|partition| partition.name.as_str());
-        if self.report.has_room(rsm_text::Severity::Warning) && !known.clone().any(|known| known == name) {
-            let cure = match nearest(&name, known) {
+        if self.report.has_room(Severity::Warning) && !self.partition_names.contains(name.as_str()) {
+            let cure = match nearest(&name, self.partition_names.iter().copied()) {
                 Some(similar) => format!("did you mean {}?", quoted(similar)),
                 None => "name a partition of the partition file, or give its `pkey`".into(),
             };
@@ -334,16 +336,18 @@ impl<'a> Parser<'a, '_> {
     }
 
     fn check_ipoib(&mut self, protocol: Token<'a>, pkeys: &Ranges, sl: u8) {
-        let partitions = self.config.policy.partitions.iter();
-        let named: Vec<_> = partitions.filter(|partition| pkeys.contains(partition.pkey.0.into())).collect();
+        let ranges = pkeys.as_slice().iter().cloned();
+        let named: Vec<&Partition> = ranges.flat_map(|range| self.partitions.range(range)).map(|(_, it)| *it).collect();
         let wanted: u64 = pkeys.as_slice().iter().map(|range| range.end() - range.start() + 1).sum();
         if (named.len() as u64) < wanted {
             let message = "this names a P_Key that no partition has. OpenSM would ignore the whole policy for that";
             self.remark(protocol.text, Diagnostic::warning(message).help("correct the P_Key, or take the line out"));
         }
-        let differs =
-            |pkey: PKey, group: &crate::Group| group.mgid == crate::Group::ipoib_broadcast(pkey).mgid && group.sl != sl;
-        if let Some(partition) = named.iter().find(|it| it.groups.iter().any(|group| differs(it.pkey, group))) {
+        let differs = |partition: &Partition| {
+            let broadcast = Group::ipoib_broadcast(partition.pkey).mgid;
+            partition.groups.iter().any(|group| group.mgid == broadcast && group.sl != sl)
+        };
+        if let Some(partition) = named.into_iter().find(|partition| differs(partition)) {
             let name = quoted(&partition.name);
             let note = format!("as in OpenSM, this moves IPoIB's paths to SL {sl}, but not the multicast of {name}");
             let cure = format!("to move that too, give the partition `sl={sl}`");

@@ -81,10 +81,7 @@ fn real_sites_files_load_with_no_unknown_key() {
     for (name, warned) in [
         ("chester-gillon.conf", &["QoS is off"][..]),
         ("qnib.conf", &[]),
-        (
-            "harvard-fasrc-mlnx.conf.erb",
-            &["log_max_size", "virt_enabled", "sharp_enabled", "ar_updn", "root_guid.conf"],
-        ),
+        ("harvard-fasrc-mlnx.conf.erb", &["virt_enabled", "sharp_enabled", "ar_updn", "root_guid.conf"]),
     ] {
         let Some(source) = shared(&format!("opensm-conf/{name}")) else { continue };
         let text = source.text.replace("<%= @sm_priority %>", "7");
@@ -200,7 +197,7 @@ fn opensms_other_flags_are_noted_or_refused_by_name() {
     let loaded = site.load("-A -d2 -m ids").unwrap();
     assert_eq!((&loaded.config, loaded.notes[0].severity, loaded.notes.len()), (&Config::default(), Severity::Note, 3));
     assert_says(&loaded.notes, "-A (--ucast_cache) is not needed");
-    assert_says(&site.load("-d0").unwrap_err(), "always takes part in the election");
+    assert_says(&site.load("-d0").unwrap().notes, "always takes part in the election");
     assert!(try_flags("-p 16").unwrap_err().to_string().contains("from 0 to 15"));
     assert!(try_flags("-R ftre").unwrap_err().to_string().contains("did you mean `ftree`?"));
 }

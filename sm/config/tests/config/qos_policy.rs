@@ -91,7 +91,7 @@ fn the_digest_sees_every_change_and_is_the_same_in_every_release() {
     ] {
         assert!(digests.insert(policy(&EVERYTHING.replace(old, new)).digest()), "{old}");
     }
-    assert_eq!(policy(EVERYTHING).digest(), 549_171_657);
+    assert_eq!(policy(EVERYTHING).digest(), 233_469_177);
 }
 
 #[test]

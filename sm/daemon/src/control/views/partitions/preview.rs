@@ -27,11 +27,17 @@ pub fn preview(snapshot: &Snapshot, policy: &Policy) -> Preview {
 /// What changes from one policy to another, each with its members. It leaves out the problems.
 pub fn preview_between(snapshot: &Snapshot, [(was, old), (is, new)]: [(&Policy, &Members); 2]) -> Preview {
     let (moves, members_omitted) = moves(snapshot, [old, new]);
-    Preview {
-        partitions: changes([&by_key(was), &by_key(is)], [old, new], moves),
-        members_omitted,
-        ..Preview::default()
+    let (was, is) = (by_key(was), by_key(is));
+    let mut partitions = changes([&was, &is], [old, new], moves);
+    if let Some(qos) = &snapshot.config.qos_policy {
+        for change in &mut partitions {
+            let mut forms = [&was, &is].into_iter().filter_map(|partitions| partitions.get(&change.pkey));
+            if forms.any(|partition| qos.has_group_of(&partition.name, partition.pkey)) {
+                change.details.push("a port group of the QoS policy names it, so its members' SLs may change".into());
+            }
+        }
     }
+    Preview { partitions, members_omitted, ..Preview::default() }
 }
 
 /// What would go wrong under `policy`.
