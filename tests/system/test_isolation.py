@@ -107,6 +107,8 @@ def test_tables_that_were_changed_behind_the_managers_back_are_found(open_lab):
     set_pkeys(lab, hosts[15].lid, 0, 0x7FFF, 0x8003)
     set_pkeys(lab, lab.subnet().switch_lid[hosts[4].switch], hosts[4].port, 0x7FFF, 0x8002, 0x8001)
     assert errors(audit(lab, 1)) == {("stray_key", name(15)), ("stray_key", "leaf01-00")}
+    lab.run(f"{RSMCTL} sweep").check_returncode()
+    audit(lab, 0)
 
     rng, outcomes = random.Random(1), set()
     for _ in range(6):
