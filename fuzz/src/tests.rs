@@ -80,3 +80,9 @@ fn mutants_of_other_files_are_refused_or_sound() {
     assert!(survivors("guids", 1000) > 100);
     assert!(survivors("last_good", 300) > 50);
 }
+
+#[test]
+fn mutants_of_qos_policies_and_prefix_routes_are_refused_or_sound() {
+    assert!(survivors("qos_policy", 3000) > 100);
+    assert!(survivors("prefix_routes", 500) > 100);
+}

@@ -116,7 +116,9 @@ impl<'a> Value<'a> {
         let mut ranges = Vec::new();
         for item in self.items() {
             let written = item.written();
-            let (first, last) = written.split_once(DASHES).unwrap_or((written, written));
+            // A range may go on in the next line, after a comment.
+            let text = written.lines().map(value::code).collect::<Vec<_>>().join(" ");
+            let (first, last) = text.split_once(DASHES).unwrap_or((&text, &text));
             let [Some(mut first), Some(mut last)] = [first, last].map(|end| numbers.parse(value::trim(end))) else {
                 let (name, example) = numbers.name_and_example();
                 let cure = format!("write numbers or ranges with commas between them, such as {example}");
