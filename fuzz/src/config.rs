@@ -9,7 +9,7 @@ use rsm_text::Source;
 use serde_json::json;
 use sm_config::edit::{self, NewPartition};
 use sm_config::{
-    Config, Flags, Loaded, Member, Membership, Partition, Policy, import_opensm, load_saved, parse_policy,
+    Config, Flags, Loaded, Member, Membership, Partition, Policy, PolicyText, import_opensm, load_saved, parse_policy,
 };
 use sm_core::Snapshot;
 use sm_core::plan::{Members, pkey_table};
@@ -143,12 +143,18 @@ pub fn edits(input: &[u8]) -> Used {
     let added = match add(&source) {
         Ok(text) => Source::new("added", &text),
         Err(error) => {
-            let reasons = ["both claim", "more than one"];
+            let reasons = ["both claim", "which are exclusive", "more than one"];
             assert!(reasons.iter().any(|why| error.message.contains(why)), "{error}");
             return None;
         }
     };
     assert_eq!(add(&added).unwrap(), added.text);
+    let [ours, theirs] = [&source, &added].map(|source| PolicyText::read(source, &before).map(|read| read.0));
+    if let (Ok(ours), Ok(theirs)) = (ours, theirs) {
+        let unknown = edit::Touched::default();
+        let merged = edit::merge(&ours, &theirs, edit::Precedence::Equal { ours: &unknown, theirs: &unknown });
+        assert!(merged.is_ok_and(|merged| merged.text.parse(&before).is_ok()), "{}", added.text);
+    }
     let taken_out = edit::remove(&added, "compute", Some(&[one])).ok();
     for text in taken_out.iter().chain([&added.text]) {
         let after = read_back(text);

@@ -55,6 +55,19 @@ pub fn seeds() -> Inputs {
             PartitionsEdit(Edit::Remove { name, members: vec![from()] }),
         ],
         vec![
+            PartitionsEdit(Edit::Apply(file("a=1 : ; b=2 : ;"))),
+            PartitionsEdit(Edit::Exclusive { name: "a".into(), exclusive: true }),
+            PartitionsEdit(Edit::Move {
+                from: "Default".into(),
+                to: "a".into(),
+                members: vec![from()],
+                membership: None,
+            }),
+            PartitionsDryRun(Edit::Restore { number: 2 }),
+            PartitionsHistory { last: 2, about: Some(from()) },
+            HandoverRisks,
+        ],
+        vec![
             Poll { name: Some("sw000/1".into()), since: std::time::Duration::from_secs(2) },
             Counters { name: Some("2".into()), errors_only: false, from: Guid(0) },
             Top { rows: 2 },

@@ -14,8 +14,8 @@ use sm_daemon::{Command, Disk, Store};
 use crate::lab::{Manager, ring, simulate, wait};
 use crate::{Inputs, Used};
 
-/// An input has a line for each. A standby copies the first three.
-const FILES: [&str; 5] = ["lids.json", "routing.json", "registry.json", "counters.json", "m-keys.json"];
+/// An input has a line for each. The copy that a standby gets begins with the first three.
+const FILES: [&str; 6] = ["lids.json", "routing.json", "registry.json", "counters.json", "m-keys.json", "servers.json"];
 
 #[derive(Default)]
 struct Memory(Mutex<BTreeMap<String, Vec<u8>>>);
@@ -75,6 +75,7 @@ pub fn seeds() -> Inputs {
         manager.daemon.store.flush().unwrap();
     });
     disk.write("m-keys.json", crate::sample("sm/daemon/tests/state-v1/m-keys.json").trim_ascii()).unwrap();
+    disk.write("servers.json", crate::sample("sm/daemon/tests/state-v1/servers.json").trim_ascii()).unwrap();
     vec![FILES.map(|file| disk.read(file).unwrap().expect(file)).join(&b'\n')]
 }
 

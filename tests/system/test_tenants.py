@@ -51,7 +51,8 @@ class Site:
         return json.loads(done.stdout)
 
     def problems(self, host):
-        return [problem["kind"] for problem in self.ask(host, "status")["problems"]]
+        """ibsim's switches forget that they are to enforce P_Keys, which rsm always reports."""
+        return [problem["kind"] for problem in self.ask(host, "status")["problems"] if problem["kind"] != "unenforced"]
 
     def led_by(self, host):
         until_role(self.lab, host, "MASTER")
@@ -130,7 +131,7 @@ def test_an_upgrade_keeps_a_change_that_only_the_released_master_has(site, relea
     lab.start(site.command(site.first), site.first)
     site.led_by(site.first)
     assert site.tenants("gpu007") == [{A}, {A}] and site.problems(site.first) == []
-    assert site.file(site.second).read_text() == site.file(site.first).read_text() != site.policy
+    wait_for("the file", lambda: site.file(site.second).read_text() == site.file(site.first).read_text() != site.policy)
 
 
 def test_a_released_standby_is_named_by_an_edit_and_a_handover_and_takes_over(site, released):

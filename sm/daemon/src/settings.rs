@@ -254,6 +254,7 @@ impl Settings {
         if let Some(history) = self.shared.join(&offer, &before.policy).map_err(|error| error.brief())? {
             turn.adopt(history)?;
             self.shared.show(self.shared.stamp());
+            turn.catch_up_file();
         }
         self.shared.note_judged(offer.stamp());
         self.refresh_doubt();
@@ -270,6 +271,7 @@ impl Settings {
         self.refresh_doubt();
         self.store.flush_file(POLICY_FILE)?;
         self.shared.show(self.shared.stamp());
+        turn.catch_up_file();
         Ok(true)
     }
 
@@ -398,27 +400,23 @@ impl Turn<'_> {
         settings.sources.lock().keep_pkeys_of(&policy);
         settings.shared.set(Standing { history, file: before.file.clone(), is_file_behind });
         settings.replace(Config { policy, ..Config::clone(&config) });
-        if !self.catch_up_file() {
-            settings.shared.save();
-            settings.store.save(&settings.sources());
-        }
+        settings.shared.save();
         Ok(())
     }
 
-    /// Writes the policy in force into the partition file, if there is one and it is behind. True if it has done that.
-    pub fn catch_up_file(&self) -> bool {
+    /// Writes the policy in force into the partition file, if there is one and it is behind.
+    pub fn catch_up_file(&self) {
         let settings = self.settings;
         let standing = settings.shared.standing();
-        let Some(path) = settings.policy_path().filter(|_| standing.is_file_behind) else { return false };
+        let Some(path) = settings.policy_path().filter(|_| standing.is_file_behind) else { return };
         let is_settings = settings.sources.lock().toml_path().is_some_and(|toml| toml == path);
         let written = policy::file::catch_up(&path, is_settings, &standing, &settings.config().policy);
         *settings.file_trouble.lock() = written.as_ref().err().cloned();
-        let Ok((whole, file)) = written else { return false };
+        let Ok((whole, file)) = written else { return };
         settings.shared.set(Standing { file, is_file_behind: false, ..Standing::clone(&standing) });
         settings.shared.save();
         settings.sources.lock().set_policy_file(whole);
         settings.store.save(&settings.sources());
-        true
     }
 }
 

@@ -223,7 +223,11 @@ impl Merger<'_> {
         }
         // The rule that is implied is spelled out, so that it can take members and the file is never empty.
         if !has_default {
-            carried += if ours.is_toml { splice::CLOSED_TOML } else { splice::CLOSED_CONF };
+            let rule = if ours.is_toml { splice::CLOSED_TOML } else { splice::CLOSED_CONF };
+            let mut partitions = ours.built.policy.partitions.iter().chain(&theirs.built.policy.partitions);
+            let is_name_taken =
+                partitions.any(|it| it.pkey != PKey::DEFAULT && it.name.eq_ignore_ascii_case("Default"));
+            carried += &rule.replace("Default", if is_name_taken { "Management" } else { "Default" });
         }
         text = splice::append(&text, &carried);
         let is_broad = |pkey, member: &Member| {

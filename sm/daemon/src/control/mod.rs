@@ -114,9 +114,9 @@ impl Control {
             Request::Groups => self.groups(caller).await,
             Request::Path { from, to, traffic } => self.path(caller, from, to, traffic).await,
             Request::NamedPorts { from, to } => {
-                let tenancy = handles.tenancy.clone();
-                let find = move |now: &Snapshot| names::named_ports(&now.fabric, &tenancy.inventory(now), [from, to]);
-                self.list(caller, find).await
+                let (tenancy, now) = (handles.tenancy.clone(), discovered(handles)?);
+                let find = move || json(names::named_ports(&now.fabric, &tenancy.inventory(&now), [from, to])?);
+                self.queues.listing.run(caller, find).await
             }
             Request::Plan { without, engines } => self.plan(caller, without, engines).await,
             Request::PlanReload => self.plan_reload(caller).await,

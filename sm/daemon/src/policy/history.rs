@@ -10,7 +10,7 @@ use sm_config::{PolicyText, checksum};
 
 use super::patch::Patch;
 
-const MOST_ENTRIES: usize = 2000;
+pub(super) const MOST_ENTRIES: usize = 2000;
 const MOST_BYTES: usize = 32 << 20;
 /// About what a change takes in JSON for itself, and for each of its partitions and members.
 const BYTES_OF_CHANGE: usize = 400;

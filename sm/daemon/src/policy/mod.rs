@@ -10,6 +10,8 @@ mod managers;
 mod patch;
 mod record;
 mod rules;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;

@@ -4,13 +4,14 @@ mod findings;
 mod inventory;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use mad_wire::Guid;
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use sm_api::Way;
+use sm_config::Config;
 use sm_core::Snapshot;
 use sm_core::health::Remark;
 use tokio::time::{Instant, sleep};
@@ -43,6 +44,8 @@ struct Kept {
     inventory: Arc<Inventory>,
     /// Of the store's file when it was last read or written. A standby's copy of the master's state changes it.
     revision: Option<u64>,
+    /// The snapshot and the configuration that it was last brought up to date with.
+    as_of: (Weak<Snapshot>, Weak<Config>),
 }
 
 /// Owns the inventory of adapters. Its methods block, since they pass over every port.
@@ -60,19 +63,24 @@ impl Tenancy {
     }
 
     /// The inventory, brought up to date with `snapshot` and the policy in force.
-    pub fn inventory(&self, snapshot: &Snapshot) -> Arc<Inventory> {
+    pub fn inventory(&self, snapshot: &Arc<Snapshot>) -> Arc<Inventory> {
         self.confirm(snapshot, &FxHashSet::default())
     }
 
     /// The same, after [`Inventory::confirm`].
-    pub fn confirm(&self, snapshot: &Snapshot, guids: &FxHashSet<Guid>) -> Arc<Inventory> {
+    pub fn confirm(&self, snapshot: &Arc<Snapshot>, guids: &FxHashSet<Guid>) -> Arc<Inventory> {
         let mut kept = self.kept.lock();
         let is_copied = kept.revision != Some(self.store.revision(Inventory::FILE));
+        let (config, standing) = (self.settings.config(), self.settings.shared().standing());
+        let now = (Arc::downgrade(snapshot), Arc::downgrade(&config));
+        if !is_copied && guids.is_empty() && kept.as_of.0.ptr_eq(&now.0) && kept.as_of.1.ptr_eq(&now.1) {
+            return kept.inventory.clone();
+        }
+        kept.as_of = now;
         let inventory = Arc::make_mut(&mut kept.inventory);
         if is_copied {
             inventory.0.extend(self.store.load::<Inventory>().unwrap_or_default().0);
         }
-        let (config, standing) = (self.settings.config(), self.settings.shared().standing());
         // Before the first discovery, every port would seem to be away.
         let is_changed = snapshot.fabric.nodes().len() > 0
             && inventory.update(&snapshot.fabric, &config.policy, &standing.history.text, today());

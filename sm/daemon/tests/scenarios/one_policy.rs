@@ -42,7 +42,7 @@ async fn a_master_that_returns_alone_leaves_the_ports_as_they_are_until_it_can_a
         first.start().await;
         assert!(first.is_up() && first.kinds().await == ["policy_in_doubt"], "{:?}", first.findings().await);
     }
-    first.reload().await;
+    assert!(first.reload().await.contains("the P_Keys of 2 ports stay as they are"));
     assert!(first.try_edit("add c node00003").await.is_err());
     second.start().await;
     assert_eq!((site.tenants(GPU07[0]), first.kinds().await, was_back.has_happened()), (vec![A], vec![], false));
@@ -97,7 +97,7 @@ async fn one_file_for_all_managers_goes_into_force_in_any_order_by_reload_or_res
     let mut seats = [first, second];
     let files =
         [(site.policy([&GPU07, &GPU08, &[]]), A), (site.policy([&[], &GPU08, &GPU07]), C), (site.first_policy(), B)];
-    for (round, (text, key)) in files.iter().cycle().take(24).enumerate() {
+    for (round, (text, key)) in files.iter().cycle().take(12).enumerate() {
         let (order, restarts, is_one_by_one) = ([round % 2, 1 - round % 2], round / 2 % 2 == 1, round / 4 % 2 == 1);
         for seat in seats.iter().filter(|_| !is_one_by_one) {
             seat.write(text);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mad_wire::smp::SmState;
-use rsm_text::{Diagnostic, Severity};
+use rsm_text::{Diagnostic, Severity, count};
 use sm_api::{Done, Event, Events, Fault, Note, Refusal, Standby, Way};
 use tokio::time::timeout;
 
@@ -12,6 +12,7 @@ use crate::command::Command;
 use crate::control::{Handles, Sender, discovered};
 use crate::events::{Level, LoggedEvent};
 use crate::policy::Author;
+use crate::tenancy::ports_left_alone;
 use sm_api::PortAction;
 
 /// Shorter than the timeout of the client that follows the events.
@@ -69,6 +70,15 @@ pub async fn reload(handles: &Handles, sender: Sender) -> Result<Done, Refusal> 
     let mut notes = handles.reloader.reload(author).await.map_err(refused)?;
     if handles.settings.shared().stamp() != before && handles.published.state() == SmState::Master {
         notes.extend(handles.fabric_reader.await_standbys().await.iter().filter_map(lacks_policy));
+    }
+    let snapshot = handles.published.snapshot();
+    let left_alone = blocking(move || ports_left_alone(&snapshot).len()).await;
+    if left_alone > 0 {
+        let message = format!(
+            "another manager may have later partitions, so the P_Keys of {} stay as they are",
+            count(left_alone, "port")
+        );
+        notes.push(Diagnostic::warning(message).help("`rsmctl status` says what to do"));
     }
     Ok(Done { message: "the configuration was read again, and is in force".into(), notes: Note::list(&notes) })
 }

@@ -5,7 +5,8 @@ use rsm_text::{Diagnostic, Severity, Source};
 use sm_api::{Edit, Note, PolicyChange, Preview, Problem, Refusal, RefusalKind, Way};
 use sm_config::edit::Folded;
 use sm_config::{Policy, PolicyText};
-use sm_core::plan::Members;
+use sm_core::Snapshot;
+use sm_core::fabric::PortId;
 
 use super::Job;
 use crate::control::views::partitions::{
@@ -26,6 +27,13 @@ pub struct Made {
 }
 
 impl Made {
+    /// The ports on the fabric that it names or changes.
+    pub fn ports_on(&self, snapshot: &Snapshot) -> impl Iterator<Item = PortId> {
+        let changed = self.preview.partitions.iter().flat_map(|partition| &partition.members);
+        let changed = changed.map(|member| PortId::new(member.port.guid, member.port.port));
+        changed.chain(self.guids.iter().filter_map(|&guid| snapshot.by_guid(guid)))
+    }
+
     /// Adds `own`, if it is a change, to `changes`.
     fn new(preview: Preview, ports: &[Meant], own: Option<PolicyChange>, changes: &mut Vec<PolicyChange>) -> Made {
         let members = own.iter().flat_map(|change| &change.partitions).flat_map(|partition| &partition.members);
@@ -126,10 +134,10 @@ impl Base<'_> {
     pub fn together(&self, jobs: &[Job], current: &Source) -> Option<Draft> {
         let names: Vec<String> = jobs.iter().filter_map(|job| partitions_of(&job.edit)).flatten().collect();
         let folded = Folded::around(current, &names.iter().map(String::as_str).collect::<Vec<_>>()).ok()?;
-        let fabric = &self.drafter.snapshot.fabric;
+
         let mut short = folded.short.clone();
         let mut before = self.read(&short).ok()?.1;
-        let mut members = Members::resolve(fabric, &before);
+
         let (mut changes, mut verdicts) = (Vec::new(), Vec::new());
         for job in jobs {
             let Step { text, ports, notes } = match self.drafter.step(&job.edit, &short) {
@@ -146,16 +154,18 @@ impl Base<'_> {
                 verdicts.push(None);
                 continue;
             };
-            let given = Members::resolve(fabric, &after);
-            let preview = preview_between(self.drafter.snapshot, [(&before, &members), (&after, &given)]);
+
+            let preview = preview_between(self.drafter.snapshot, &before, &after);
             let own = self.change(job.author.clone(), &before, &after);
             let preview = Preview { notes: Note::list(&notes), ..preview };
             verdicts.push(Some(Ok(Made::new(preview, &ports, own, &mut changes))));
-            (short, before, members) = (edited, after, given);
+            (short, before) = (edited, after);
         }
         let whole = Source { name: current.name.clone(), text: folded.unfold(&short.text) };
         let (text, policy, notes) = self.read(&whole).ok()?;
-        let problems = problems_under(self.drafter.snapshot, &policy);
+        let made = verdicts.iter().flatten().flatten();
+        let ports = made.flat_map(|made| made.ports_on(self.drafter.snapshot)).collect();
+        let problems = problems_under(self.drafter.snapshot, &policy, &ports);
         refuse_errors(&problems).ok()?;
         for made in verdicts.iter_mut().flatten().flatten() {
             made.preview.problems = problems.clone();

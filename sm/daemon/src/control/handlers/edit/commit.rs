@@ -1,5 +1,7 @@
 //! Changing the partition file and the policy in force, both or neither. All of it blocks.
 
+use std::sync::Arc;
+
 use mad_wire::smp::SmState;
 use rsm_text::{Diagnostic, Source};
 use rustc_hash::FxHashSet;
@@ -54,7 +56,7 @@ impl Committed {
 /// A simulation writes nothing under /etc.
 pub fn commit(
     handles: &Handles,
-    snapshot: &Snapshot,
+    snapshot: &Arc<Snapshot>,
     jobs: &[Job],
     manner: Manner,
     is_simulation: bool,

@@ -200,7 +200,7 @@ impl Control {
                     if !made.preview.partitions.is_empty() {
                         handles.events.record(edited(&made.preview));
                     }
-                    let number = made.change.map(|position| first_number + position as u64);
+                    let number = made.change.map(|position| first_number.saturating_add(position as u64));
                     let is_idle = manner == Manner::Together && number.is_none();
                     let (file, message) =
                         if is_idle { (None, commit::NOTHING_TO_DO.into()) } else { (file.clone(), done.clone()) };

@@ -48,15 +48,8 @@ fn of_ports(made: &Made, snapshot: &Snapshot, sweep: &Sweep) -> (String, bool, V
     let in_doubt = |kind| matches!(kind, Kind::PkeysNotHeld | Kind::PkeyTableFull | Kind::FailingNode);
     let doubts = sweep.problems.iter().filter(|problem| in_doubt(problem.kind));
     let doubtful: FxHashSet<Guid> = doubts.flat_map(|problem| &problem.ports).map(|id| id.node).collect();
-    let changed = made.preview.partitions.iter().flat_map(|partition| &partition.members);
-    let mut ports: Vec<PortId> = changed.map(|member| PortId::new(member.port.guid, member.port.port)).collect();
-    let mut absent = Vec::new();
-    for &guid in &made.guids {
-        match snapshot.by_guid(guid) {
-            Some(id) => ports.push(id),
-            None => absent.push(guid),
-        }
-    }
+    let mut ports: Vec<PortId> = made.ports_on(snapshot).collect();
+    let mut absent: Vec<Guid> = made.guids.iter().copied().filter(|&guid| snapshot.by_guid(guid).is_none()).collect();
     absent.sort_unstable();
     absent.dedup();
     ports.retain(|&id| {

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mad_wire::PKey;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sm_api::{MemberChange, Membership, PartitionChange, Preview, Problem};
-use sm_config::{Partition, Policy};
+use sm_config::{Member, Partition, Policy};
 use sm_core::Snapshot;
+use sm_core::fabric::{Fabric, PortId};
 use sm_core::plan::Members;
 
 use super::{MOST_MEMBERS, keys_of, members_in_force, troubles};
@@ -20,13 +21,36 @@ fn by_key(policy: &Policy) -> ByKey<'_> {
 
 pub fn preview(snapshot: &Snapshot, policy: &Policy) -> Preview {
     let (old, new) = (members_in_force(snapshot), Members::resolve(&snapshot.fabric, policy));
-    let preview = preview_between(snapshot, [(&snapshot.config.policy, &old), (policy, &new)]);
-    Preview { problems: problems(snapshot, policy, &new), ..preview }
+    let preview = compare(snapshot, &snapshot.fabric, [(&snapshot.config.policy, &old), (policy, &new)]);
+    Preview { problems: problems(snapshot, policy, &new, |_| true), ..preview }
 }
 
-/// What changes from one policy to another, each with its members. It leaves out the problems.
-pub fn preview_between(snapshot: &Snapshot, [(was, old), (is, new)]: [(&Policy, &Members); 2]) -> Preview {
-    let (moves, members_omitted) = moves(snapshot, [old, new]);
+/// What changes from one policy to another. It leaves out the problems.
+pub fn preview_between(snapshot: &Snapshot, was: &Policy, is: &Policy) -> Preview {
+    let concerned = nodes_concerned(snapshot, was, is);
+    let fabric = concerned.as_ref().unwrap_or(&snapshot.fabric);
+    compare(snapshot, fabric, [(was, &Members::resolve(fabric, was)), (is, &Members::resolve(fabric, is))])
+}
+
+/// The members of the partitions that differ, which spares a pass over the fabric. `None` unless they all go by GUID.
+fn nodes_concerned(snapshot: &Snapshot, was: &Policy, is: &Policy) -> Option<Fabric> {
+    let mut concerned = Fabric::default();
+    for partition in was.differences(is).iter().flat_map(|difference| [difference.before, difference.after]).flatten() {
+        for (member, _) in &partition.members {
+            let Member::Port(guid) = member else { return None };
+            if let Some(node) = snapshot.by_guid(*guid).and_then(|id| snapshot.fabric.node(id.node))
+                && concerned.node(node.guid()).is_none()
+            {
+                concerned.insert(node.clone());
+            }
+        }
+    }
+    Some(concerned)
+}
+
+/// `fabric` is the snapshot's, or the part of it that can differ.
+fn compare(snapshot: &Snapshot, fabric: &Fabric, [(was, old), (is, new)]: [(&Policy, &Members); 2]) -> Preview {
+    let (moves, members_omitted) = moves(snapshot, fabric, [old, new]);
     let (was, is) = (by_key(was), by_key(is));
     let mut partitions = changes([&was, &is], [old, new], moves);
     if let Some(qos) = &snapshot.config.qos_policy {
@@ -40,24 +64,24 @@ pub fn preview_between(snapshot: &Snapshot, [(was, old), (is, new)]: [(&Policy, 
     Preview { partitions, members_omitted, ..Preview::default() }
 }
 
-/// What would go wrong under `policy`.
-pub fn problems_under(snapshot: &Snapshot, policy: &Policy) -> Vec<Problem> {
-    problems(snapshot, policy, &Members::resolve(&snapshot.fabric, policy))
+/// What would go wrong under `policy` on these ports, and any clash between its partitions.
+pub fn problems_under(snapshot: &Snapshot, policy: &Policy, ports: &FxHashSet<PortId>) -> Vec<Problem> {
+    problems(snapshot, policy, &Members::resolve(&snapshot.fabric, policy), |id| ports.contains(&id))
 }
 
-fn problems(snapshot: &Snapshot, policy: &Policy, members: &Members) -> Vec<Problem> {
+fn problems(snapshot: &Snapshot, policy: &Policy, members: &Members, among: impl Fn(PortId) -> bool) -> Vec<Problem> {
     let (was, is) = (by_key(&snapshot.config.policy), by_key(policy));
     let label = |pkey: PKey| {
         let partition = is.get(&pkey.base()).or(was.get(&pkey.base()));
         sm_api::partition_label(partition.map(|partition| partition.name.as_str()), pkey)
     };
-    troubles::problems(snapshot, policy, members, label)
+    troubles::problems(snapshot, policy, members, among, label)
 }
 
 /// For each partition the ports that would gain or lose, and how many more there are than a reply lists.
-fn moves(snapshot: &Snapshot, members: [&Members; 2]) -> (BTreeMap<PKey, Vec<MemberChange>>, usize) {
+fn moves(snapshot: &Snapshot, part: &Fabric, members: [&Members; 2]) -> (BTreeMap<PKey, Vec<MemberChange>>, usize) {
     let (fabric, mut moves, mut listed) = (&snapshot.fabric, BTreeMap::<PKey, Vec<_>>::new(), 0);
-    for (id, node, end) in fabric.end_ports() {
+    for (id, node, end) in part.end_ports() {
         let [given, wanted] = members.map(|members| keys_of(members, id));
         // Beside another manager, or in doubt of another's policy, the ports need not hold this one's.
         let is_programmed = snapshot.plan.is_some() && !snapshot.config.policy.is_provisional;

@@ -24,17 +24,18 @@ enum Trouble {
     Group(PKey, Shortfall),
 }
 
-/// `members` are those of `policy`.
+/// `members` are those of `policy`. Tables and links are looked at only for the ports that `among` picks.
 pub fn problems(
     snapshot: &Snapshot,
     policy: &Policy,
     members: &Members,
+    among: impl Fn(PortId) -> bool,
     label: impl Fn(PKey) -> String,
 ) -> Vec<Problem> {
     // Each lists its ports, so their number bounds the reply.
     let mut room = MOST_MEMBERS;
     let fits = |(_, ports): &(_, Vec<_>)| room.checked_sub(ports.len()).map(|left| room = left).is_some();
-    let troubles = find(snapshot, policy, members).into_iter().take_while(fits);
+    let troubles = find(snapshot, policy, members, among).into_iter().take_while(fits);
     let problems = troubles.map(|(trouble, ports)| problem(snapshot, trouble, ports, &label));
     problems.chain(members.ambiguous.iter().map(|name| ambiguous(name))).collect()
 }
@@ -44,13 +45,18 @@ fn hardest_group(partition: &Partition) -> Option<Group> {
     partition.groups.iter().copied().reduce(|a, b| Group { mtu: a.mtu.max(b.mtu), rate: a.rate.max(b.rate), ..a })
 }
 
-fn find(snapshot: &Snapshot, policy: &Policy, members: &Members) -> BTreeMap<Trouble, Vec<PortId>> {
+fn find(
+    snapshot: &Snapshot,
+    policy: &Policy,
+    members: &Members,
+    among: impl Fn(PortId) -> bool,
+) -> BTreeMap<Trouble, Vec<PortId>> {
     let (fabric, config) = (&snapshot.fabric, &snapshot.config);
     let demands: FxHashMap<PKey, Group> =
         policy.partitions.iter().filter_map(|partition| Some((partition.pkey, hardest_group(partition)?))).collect();
     let mut troubles = BTreeMap::<Trouble, Vec<PortId>>::new();
     let mut note = |trouble, id| troubles.entry(trouble).or_default().push(id);
-    for (id, node, end) in fabric.end_ports() {
+    for (id, node, end) in fabric.end_ports().filter(|(id, ..)| among(*id)) {
         let wanted = keys_of(members, id);
         let gate = end
             .peer
