@@ -1,5 +1,6 @@
 //! The `rsm` command: everything between the process and [`sm_daemon::Daemon::run`].
 
+mod allocator;
 mod args;
 mod create;
 mod failure;
@@ -31,6 +32,7 @@ pub fn command() -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
+    allocator::return_large_blocks();
     let words = spelling::normalise(command(), std::env::args_os()).unwrap_or_else(|error| error.exit());
     let status = start(&Args::parse_from(words)).unwrap_or_else(|failure| {
         failure.errors.iter().for_each(log::tell);

@@ -11,7 +11,7 @@ pub(crate) const NO_ROUTE: u8 = PortNum::NONE.0;
 /// The entries in a block, which is what one SMP carries.
 pub(crate) const BLOCK: usize = 64;
 /// The entries in a page, which is what tables share in memory.
-pub(crate) const PAGE: usize = 8 * BLOCK;
+pub(crate) const PAGE: usize = 4 * BLOCK;
 
 type Block = [u8; BLOCK];
 type Page = [u8; PAGE];
