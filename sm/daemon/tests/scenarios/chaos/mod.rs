@@ -20,8 +20,8 @@ use self::broken::Defect;
 use self::run::{Run, Trial};
 use crate::lab::wait;
 
-/// For the simulator and up to three managers, on fabrics of up to 36 nodes.
-const PEAK_BYTES: u64 = 2 << 20;
+/// For the simulator and up to three managers, each with its policy and its servers, on fabrics of up to 36 nodes.
+const PEAK_BYTES: u64 = 5 << 19;
 /// For their records of some hundred edits, and the copies that are on their way.
 const RECORD_BYTES: u64 = 3 << 20;
 /// Tables and queues keep the room of their worst moment, and stay below this however many faults there are.
