@@ -1,6 +1,7 @@
 //! The configuration before there is a port: `--check`, and learning which port to open.
 
 use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use mad_io::umad;
@@ -54,9 +55,57 @@ pub fn first_look(args: &Args) -> Result<Manager, Failure> {
     Ok(manager)
 }
 
+/// The last good configuration that a start on this port would find. With no port named, it is the only one there is, or
+/// else the one that this command line last ran with.
+fn saved_for(args: &Args, port: Option<&str>) -> io::Result<Option<Sources>> {
+    let folders = match port {
+        Some(name) => {
+            let is_named = |local: &String| local == name || *local == format!("{name}:1");
+            let local = umad::ports().into_iter().find(|local| is_named(&local.to_string()));
+            vec![args.state_dir.join(local.map_or_else(|| name.to_owned(), |local| local.guid.to_string()))]
+        }
+        None => fs::read_dir(&args.state_dir)?.flatten().map(|folder| folder.path()).collect(),
+    };
+    let mut copies = Vec::new();
+    for folder in folders {
+        match fs::read_dir(&folder) {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => return Err(error),
+            _ => copies.extend(Settings::saved_in(&folder)),
+        }
+    }
+    if copies.len() <= 1 {
+        return Ok(copies.pop());
+    }
+    let ours = last_good(args).ok_or_else(|| io::Error::other("several ports have one, so name the port with -g"))?;
+    Ok(Some(ours.sources))
+}
+
+/// Loads as a start would, which refuses to lose the partitions or a file that was in use. It writes nothing.
+fn load_as_at_a_start(args: &Args) -> Result<Loaded, Vec<Diagnostic>> {
+    let mut fresh = load(args, None)?;
+    if args.simulate.is_some() {
+        return Ok(fresh);
+    }
+    let folder = args.state_dir.display();
+    match saved_for(args, fresh.config.manager.port.as_deref()) {
+        Ok(Some(saved)) => {
+            return load(args, Some(saved)).map_err(|mut errors| {
+                errors.push(Diagnostic::note(format!("this is judged by the last good configuration in {folder}")));
+                errors
+            });
+        }
+        Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            let note = format!("this is not compared with the last good configuration in {folder}: {error}");
+            fresh.notes.push(Diagnostic::note(note));
+        }
+        Ok(None) | Err(_) => {}
+    }
+    Ok(fresh)
+}
+
 /// Gives the report of `--check`.
 pub fn check(args: &Args) -> Result<String, Failure> {
-    let mut loaded = load(args, None)?;
+    let mut loaded = load_as_at_a_start(args)?;
     let launcher = launcher::read(args);
     if let Some(system) = args.system() {
         let warnings = launcher::warnings(&launcher, &system, &umad::linked_ports());
@@ -88,15 +137,23 @@ pub fn check(args: &Args) -> Result<String, Failure> {
     Ok(lines.join("\n"))
 }
 
-/// The last line of `--check`. It says "good" only if nothing is lost.
+/// The last line of `--check`. It says "good" only if nothing is lost, and OpenSM would read each line as it is meant.
 fn verdict(loaded: &Loaded) -> String {
     const OPEN: &str = "It has no partitions, so every port can reach every other.";
     let partitions = count(loaded.config.policy.partitions.len(), "partition");
-    let lost = sm_config::describe_lost(&loaded.lost);
-    match (loaded.lost.is_empty(), loaded.sources.policy_path()) {
+    let mut flaws = Vec::new();
+    if !loaded.lost.is_empty() {
+        flaws.push(sm_config::describe_lost(&loaded.lost));
+    }
+    if !loaded.misread.is_empty() {
+        let keys = count(loaded.misread.len(), "key");
+        flaws.push(format!("OpenSM would not obey {keys} as written: {}", loaded.misread.join(", ")));
+    }
+    let flaws = flaws.join("; and ");
+    match (flaws.is_empty(), loaded.sources.policy_path()) {
         (true, Some(_)) => format!("The configuration is good: {partitions}."),
         (true, None) => format!("The configuration is good. {OPEN}"),
-        (false, Some(_)) => format!("The configuration can be used, but {lost}. It has {partitions}."),
-        (false, None) => format!("The configuration can be used, but {lost}. {OPEN}"),
+        (false, Some(_)) => format!("The configuration can be used, but {flaws}. It has {partitions}."),
+        (false, None) => format!("The configuration can be used, but {flaws}. {OPEN}"),
     }
 }

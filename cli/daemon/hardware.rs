@@ -9,7 +9,7 @@ use mad_io::umad::{self, Umad};
 use rsm_text::Diagnostic;
 use sd_notify::NotifyState;
 use sm_config::Launcher;
-use sm_daemon::{Daemon, Settings, Store, control};
+use sm_daemon::{Daemon, DumpFolder, Settings, Store, control};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -57,7 +57,7 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, mut wanted: Option
 /// Has the master write the dump files where OpenSM would.
 fn keep_dumps(daemon: &Daemon) {
     let named = std::env::var_os("OSM_TMP_DIR").filter(|folder| !folder.is_empty());
-    let (usual, dumps) = (named.map_or("/var/log".into(), PathBuf::from), daemon.config().dumps.clone());
+    let (usual, dumps) = (named.map_or(DumpFolder::USUAL.into(), PathBuf::from), daemon.config().dumps.clone());
     let folder = dumps.folder.as_ref().unwrap_or(&usual);
     // With the unit's PrivateTmp every write would succeed, and no script would see it.
     let is_temporary = folder.starts_with("/tmp") || folder.starts_with("/var/tmp");
@@ -67,7 +67,7 @@ fn keep_dumps(daemon: &Daemon) {
             folder.display()
         );
     }
-    daemon.keep_dumps_in(sm_daemon::DumpFolder::ByDefault(usual));
+    daemon.keep_dumps_in(DumpFolder::ByDefault(usual));
 }
 
 /// `None` if rsm was told to stop first.

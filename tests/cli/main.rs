@@ -1,6 +1,8 @@
 //! The real `rsmctl` against the real `rsm --simulate`.
 
+mod check;
 mod desk;
+mod dumps;
 mod names;
 mod output;
 mod partitions;

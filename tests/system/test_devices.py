@@ -166,7 +166,7 @@ def test_the_stock_tools_read_the_same_under_either_manager(open_lab):
     plan = f"{RSMCTL} plan --json"
     changes = wait_for("a preview", lambda: json.loads(theirs.run(plan).stdout or "{}").get("changes"))
     assert not [change for change in changes["settings"] if re.search("Link|FDR10|congestion", change["setting"])]
-    assert not [gap for gap in changes["not_compared"] if "other" in gap["subjects"]]
+    assert not [gap for gap in changes["not_compared"] if "other" in gap["subjects"] and gap["ports"]]
 
 
 def test_ibsim_gets_no_set_of_congestion_control_which_it_would_take_for_one_of_its_p_keys(open_lab):

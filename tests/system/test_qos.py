@@ -129,7 +129,8 @@ def test_a_watcher_beside_opensm_tells_which_sls_a_takeover_would_change(open_la
                                    and done.stdout))
         changes = [change for change in plan["changes"]["settings"] if change["subject"] == "path_sls"]
         assert {(change["before"], change["after"]) for change in changes} == set(expected)
-        assert plan["lost_settings"] == ["absent"] * (policy == "absent")
+        assert all(change in changes for change in plan["changes"]["settings"] if " of paths" in change["setting"])
+        assert plan["lost_settings"] == ["-Y (--qos_policy_file)"] * (policy == "absent")
         path = json.loads(lab.run(f"{RSMCTL} path node00001 node00007 --service-id {LUSTRE} --json").stdout)
         assert (path["sl"], [hop["vl"] for hop in path["hops"]]) == (1, [1] * 4)
         watcher.terminate()

@@ -110,7 +110,7 @@ def take_over(lab: Lab, engine: str, settings: str) -> Any:
     assert pkeys == changes(before.pkeys, after.pkeys) and len(pkeys) == 2
     # What OpenSM's SA shows of the broadcast group was compared, and so was all that the devices hold.
     unknown = plan["changes"]["not_compared"]
-    assert [gap["subjects"] for gap in unknown] == [["path_sls"], ["groups"]], unknown
+    assert [gap["subjects"] for gap in unknown] == [["path_sls", "mtus", "other"], ["groups"]], unknown
     return plan
 
 

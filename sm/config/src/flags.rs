@@ -11,7 +11,7 @@ use rsm_text::Diagnostic;
 
 use self::Effect::*;
 use crate::assignments::{Assignment, Origin};
-use crate::opensm::{self, Launch, Launcher, Settings};
+use crate::opensm::{self, Launch, Launcher, NUE_VLS, Settings};
 use crate::options::Draft;
 use crate::report::Report;
 use crate::value::Parsed;
@@ -115,7 +115,7 @@ const FLAGS: &[Flag] = &[
 pub struct Flags {
     /// `-F`.
     pub config: Option<PathBuf>,
-    /// By long name. A flag without a value has the empty one.
+    /// By long name. A flag without a value has the empty one, and `-d` has all of its own with spaces between.
     given: BTreeMap<&'static str, String>,
     pub(crate) launch: Launch,
 }
@@ -165,6 +165,23 @@ impl Effect {
         }
     }
 
+    fn add_to(self, spelling: &Spelling, text: &str, settings: &mut Settings, report: &mut Report) {
+        let name = spelling.shown();
+        let assignment =
+            |key: &str, value| Assignment { key: key.into(), value, written: name.clone(), origin: Origin::Flag };
+        match (self, text) {
+            (Ignored(_), _) => report.lose(&format!("--{}", spelling.long)),
+            (DebugOption, "0" | "3") => report.lose(&format!("-d {text}")),
+            _ if spelling.long == NUE_VLS => settings.nue_vls = Some(assignment(NUE_VLS, text.into())),
+            _ => {}
+        }
+        match self.setting(spelling.value.map(|_| text)) {
+            Some(Ok((key, value))) => settings.assignments.push(assignment(key, value)),
+            Some(Err(help)) => report.add(Diagnostic::error(format!("bad value for {name}")).help(help)),
+            None => self.remark(&name, text).into_iter().for_each(|remark| report.add(remark)),
+        }
+    }
+
     /// Makes a bad value wrong usage. clap repeats the value, so a key is checked later.
     fn check(self, text: &str) -> Parsed<String> {
         if let Some(setting) = self.setting(Some(text)).filter(|_| !matches!(self, HexKey("sm_key") | Key("cc_key"))) {
@@ -199,19 +216,12 @@ impl Flags {
     pub(crate) fn add_to(&self, settings: &mut Settings, report: &mut Report) {
         for &(usage, effect, _) in FLAGS {
             let spelling = Spelling::of(usage);
-            let Some(text) = self.given.get(spelling.long) else { continue };
-            let name = spelling.shown();
-            let assignment =
-                |key: &str, value| Assignment { key: key.into(), value, written: name.clone(), origin: Origin::Flag };
-            match (effect, text.as_str()) {
-                (Ignored(_), _) => report.lose(&format!("--{}", spelling.long)),
-                (DebugOption, "0" | "3") => report.lose(&format!("-d {text}")),
-                _ => {}
-            }
-            match effect.setting(spelling.value.map(|_| text.as_str())) {
-                Some(Ok((key, value))) => settings.assignments.push(assignment(key, value)),
-                Some(Err(help)) => report.add(Diagnostic::error(format!("bad value for {name}")).help(help)),
-                None => effect.remark(&name, text).into_iter().for_each(|remark| report.add(remark)),
+            match (effect, self.given.get(spelling.long)) {
+                (_, None) => {}
+                (DebugOption, Some(all)) => {
+                    all.split(' ').for_each(|it| effect.add_to(&spelling, it, settings, report))
+                }
+                (_, Some(text)) => effect.add_to(&spelling, text, settings, report),
             }
         }
     }
@@ -235,14 +245,16 @@ impl Args for Flags {
         let others = FLAGS.iter().map(|&(usage, effect, help)| {
             let Spelling { short, long, value } = Spelling::of(usage);
             let arg = Arg::new(long).short(short).long(long).help(help).hide(help.is_empty());
+            // As with OpenSM, a flag may be repeated. Each debug option counts, and of any other flag the last.
+            let arg =
+                if matches!(effect, DebugOption) { arg.action(ArgAction::Append) } else { arg.overrides_with(long) };
             match value {
                 Some(name) => arg.value_name(name).value_parser(move |text: &str| effect.check(text)),
                 None => arg.action(ArgAction::SetTrue),
             }
         });
-        // As with OpenSM, a flag may be repeated, and the last one counts.
-        let args = [config].into_iter().chain(others);
-        command.args(args.map(|arg| arg.clone().overrides_with(arg.get_id()).help_heading("Subnet options")))
+        let args = [config.overrides_with("config")].into_iter().chain(others);
+        command.args(args.map(|arg| arg.help_heading("Subnet options")))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -260,7 +272,8 @@ impl FromArgMatches for Flags {
         self.config = matches.get_one("config").cloned().or(self.config.take());
         for Spelling { long, value, .. } in FLAGS.iter().map(|flag| Spelling::of(flag.0)) {
             if matches.value_source(long) == Some(ValueSource::CommandLine) {
-                self.given.insert(long, value.and_then(|_| matches.get_one(long).cloned()).unwrap_or_default());
+                let values = value.and_then(|_| matches.get_many::<String>(long)).into_iter().flatten();
+                self.given.insert(long, values.cloned().collect::<Vec<_>>().join(" "));
             }
         }
         Ok(())

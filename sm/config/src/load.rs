@@ -25,6 +25,9 @@ pub const FILE_LIMIT: u64 = 64 << 20;
 /// A dump has a line for each LID on each switch.
 const TABLES_LIMIT: u64 = 1 << 30;
 
+const NOT_IN_THE_COPY: &str =
+    "the last good configuration lacks this file. It is read once the one on disk is accepted";
+
 #[derive(Clone, Debug)]
 pub struct Loaded {
     pub config: Config,
@@ -34,6 +37,8 @@ pub struct Loaded {
     pub unset: Vec<String>,
     /// The settings that OpenSM would act on and rsm runs without, by their names. Each has a warning too.
     pub lost: Vec<String>,
+    /// The keys of the lines in opensm.conf that OpenSM would not read as they are meant. Each has a warning too.
+    pub misread: Vec<String>,
     pub sources: Sources,
     /// What `config.policy` was read from.
     pub policy_text: PolicyText,
@@ -162,7 +167,11 @@ impl<'a> Loader<'a> {
         let copy = self.previous().and_then(|it| it.get(role)).filter(|(path, _)| Some(path) == wanted.as_ref());
         let instead = if copy.is_some() { "its last good copy stays in use" } else { instead };
         let warning = Diagnostic::warning(format!("{} is not used, so {instead}", named.value));
-        named.report(assignments.source, warning.help("correct the file, or stop naming it"), &mut self.report);
+        let help = match self.store {
+            Store::Disk(_) => "correct the file, or stop naming it",
+            Store::Saved(_) => NOT_IN_THE_COPY,
+        };
+        named.report(assignments.source, warning.help(help), &mut self.report);
         self.report.lose(&named.written);
         let (path, source) = copy?;
         self.sources.keep(role, path, &source);
@@ -181,6 +190,7 @@ impl<'a> Loader<'a> {
         let launch = if file.as_ref().is_some_and(document::is_toml) { Launch::default() } else { flags.launch };
         launch.add_to(&mut settings);
         flags.add_to(&mut settings, &mut self.report);
+        settings.check_nue(file.as_ref(), &mut self.report);
         let assignments = Assignments { list: settings.assignments, source: file.as_ref() };
         let mut config = assignments.apply(&mut self.report);
         let policy_text = self.partitions(&mut config, &assignments, own_rules);
@@ -191,7 +201,8 @@ impl<'a> Loader<'a> {
         self.prefix_routes(&mut config, &assignments);
         let lost = self.report.take_lost();
         let (sources, notes) = self.report.finish(self.sources)?;
-        Ok(Loaded { config, notes, unset: settings.unset, lost, sources, policy_text })
+        let misread = settings.misread.into_iter().collect();
+        Ok(Loaded { config, notes, unset: settings.unset, lost, misread, sources, policy_text })
     }
 
     /// What a file of either format sets, and the partitions of an rsm.toml.
@@ -311,28 +322,47 @@ impl<'a> Loader<'a> {
         ] {
             *hosts = self.open_hint(role, key, assignments, instead, guid_files::roots).unwrap_or_default();
         }
-        // A file that OpenSM has left unread for years must not move routes now.
-        let first = routing.engines.iter().copied().find(|&engine| engine != Engine::File).unwrap_or(Engine::Auto);
-        let pass_over = |key, report: &mut Report| {
-            if let Some(named) = assignments.get(key) {
-                let note = format!("{} is not read: as in OpenSM, {} does not use it", named.value, first.name());
-                named.report(assignments.source, Diagnostic::note(note), report);
-            }
-        };
-        if matches!(first, Engine::Auto | Engine::MinHop) {
+        let weighs = |engine| matches!(engine, Engine::Auto | Engine::MinHop);
+        if self.is_for_first_engine(WEIGHTS_FILE, weighs, routing, assignments) {
             let weights =
                 self.open_hint(Role::HopWeights, WEIGHTS_FILE, assignments, instead, tuning_files::hop_weights);
-            tuning.hop_weights = weights.unwrap_or_default();
-        } else {
-            pass_over(WEIGHTS_FILE, &mut self.report);
+            routing.tuning.hop_weights = weights.unwrap_or_default();
         }
-        if first == Engine::FatTree {
-            pass_over(IGNORED_FILE, &mut self.report);
-        } else {
+        if self.is_for_first_engine(IGNORED_FILE, |engine| engine != Engine::FatTree, routing, assignments) {
             let ports =
                 self.open_hint(Role::IgnoredPorts, IGNORED_FILE, assignments, instead, tuning_files::ignored_ports);
-            tuning.ignored_ports = ports.unwrap_or_default();
+            routing.tuning.ignored_ports = ports.unwrap_or_default();
         }
+    }
+
+    /// Whether the first engine uses the file that `key` names. If not, it says that the file is not read: one that
+    /// OpenSM has left unread for years must not move routes now.
+    fn is_for_first_engine(
+        &mut self,
+        key: &str,
+        uses_it: fn(Engine) -> bool,
+        routing: &sm_routing::Options,
+        assignments: &Assignments,
+    ) -> bool {
+        let Some(named) = assignments.get(key) else { return false };
+        let mut engines = routing.engines.iter().copied().filter(|&engine| engine != Engine::File);
+        let first = engines.next().unwrap_or(Engine::Auto);
+        if uses_it(first) {
+            return true;
+        }
+        let unread = format!("{} is not read, since {} does not use it", named.value, first.name());
+        let remark = match engines.find(|&engine| uses_it(engine)) {
+            Some(later) => {
+                self.report.lose(&named.written);
+                let warning =
+                    Diagnostic::warning(format!("{unread}. OpenSM would if it fell back on {}", later.name()));
+                warning.help("put that engine first, or stop naming the file")
+            }
+            None if routing.no_fallback => Diagnostic::note(unread),
+            None => Diagnostic::note(format!("{unread}. OpenSM would only if no engine of the list could route")),
+        };
+        named.report(assignments.source, remark, &mut self.report);
+        false
     }
 
     /// Without its tables the `file` engine is passed over, unless no other may route.

@@ -32,6 +32,9 @@ fn numbered<const N: usize>(source: &Source, example: &str, report: &mut Report)
             }
         }
     }
+    if entries.is_empty() && !report.failed() && lines(source).next().is_some() {
+        report.add(Diagnostic::error(format!("every line of {} is passed over", source.name)));
+    }
     entries
 }
 

@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use crate::command::{self, Command, CommandError, CommandReceiver, Commands, Done};
 use crate::control::{self, Answer, Simulation, Socket};
 use crate::counters::Counters;
-use crate::dump::{DumpFolder, Dumper};
+use crate::dump::{DumpFolder, DumpStatus, Dumper};
 use crate::events::Events;
 use crate::manager::{self, Exit, FabricReader};
 use crate::policy::Author;
@@ -53,6 +53,7 @@ pub struct Daemon {
     edits: Arc<control::EditQueue>,
     multicast: multicast::MulticastStatus,
     dump_folder: OnceLock<DumpFolder>,
+    dumps: DumpStatus,
 }
 
 impl Daemon {
@@ -105,6 +106,7 @@ impl Daemon {
             edits: Arc::default(),
             multicast: Default::default(),
             dump_folder: OnceLock::new(),
+            dumps: DumpStatus::default(),
         })
     }
 
@@ -116,6 +118,7 @@ impl Daemon {
     fn dumper(&self) -> Option<Dumper> {
         Some(Dumper {
             folder: self.dump_folder.get()?.clone(),
+            status: self.dumps.clone(),
             port: self.client.local_port().guid,
             published: self.published.clone(),
             smps: self.smps.clone(),
@@ -199,6 +202,7 @@ impl Daemon {
             grader: self.grader.clone(),
             tenancy: self.tenancy.clone(),
             edits: self.edits.clone(),
+            dumps: self.dumps.clone(),
             multicast: self.multicast.clone(),
             sa: self.sa.status(),
             counters: self.counters.clone(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rsm_text::{Diagnostic, Source};
 
-use super::{Loader, Store};
+use super::{Loader, NOT_IN_THE_COPY, Store};
 use crate::assignments::{Assignment, Assignments, Origin};
 use crate::options::{PREFIX_ROUTES_FILE, QOS_POLICY_FILE};
 use crate::sources::{Role, is_stock};
@@ -61,15 +61,22 @@ impl Loader<'_> {
     /// absence is an error only if it was in use.
     fn open_optional(&mut self, role: Role, key: &str, usual: &str, assignments: &Assignments) -> Option<Source> {
         let named = assignments.get(key);
-        let chosen = named.filter(|named| is_chosen(named)).map(|named| PathBuf::from(&named.value));
-        if let (Store::Disk(search), Some(path)) = (self.store, &chosen)
-            && !search.expects(path)
-        {
-            let warning = Diagnostic::warning(format!("{} does not exist, so rsm runs without it", path.display()));
-            assignments.report(key, warning.help("create the file, or correct its path"), &mut self.report);
-            self.report.lose(&path.file_name().unwrap_or_default().to_string_lossy());
-            return None;
+        if let Some(named) = named.filter(|named| is_chosen(named)) {
+            let lack = match self.store {
+                Store::Disk(search) if !search.expects(Path::new(&named.value)) => {
+                    Some(("does not exist", "create the file, or correct its path"))
+                }
+                Store::Saved(saved) if saved.get(role).is_none() => Some(("is not read", NOT_IN_THE_COPY)),
+                _ => None,
+            };
+            if let Some((lack, help)) = lack {
+                let warning = Diagnostic::warning(format!("{} {lack}, so rsm runs without it", named.value));
+                named.report(assignments.source, warning.help(help), &mut self.report);
+                self.report.lose(&named.written);
+                return None;
+            }
         }
+        let chosen = named.filter(|named| is_chosen(named)).map(|named| PathBuf::from(&named.value));
         let find = |search: &Search| {
             let stock = named.and_then(|named| search.locate(Path::new(&named.value)));
             chosen.or_else(|| stock.into_iter().chain(search.usual(usual, usual)).find(|path| search.expects(path)))

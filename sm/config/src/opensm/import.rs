@@ -18,6 +18,7 @@ pub fn import_opensm(source: &Source) -> Result<(String, Vec<Diagnostic>), Vec<D
     report.refuse_empty(source);
     let mut settings = super::read(source, &mut report);
     settings.pass_over_bad_values(source, None, &mut report);
+    settings.check_nue(Some(source), &mut report);
     let assignments = Assignments { list: settings.assignments, source: Some(source) };
     let config = assignments.apply(&mut report);
     let mut text = format!("# Imported from {}\nversion = 1\n", printable(&source.name));

@@ -147,6 +147,11 @@ pub(super) const UNSUPPORTED: &[(&str, &str)] = &[
         "mlnx_congestion_control=0|1 congestion_control_policy_file",
     ),
     ("rsm does not manage virtual ports, so SR-IOV functions that need them stay down", "virt_enabled=0|1"),
+    // NVIDIA's defaults leave these to the routing engine, which has its own warning.
+    (
+        "rsm routes statically, with no adaptive routing or SHIELD",
+        "shield_mode=0|3 ar_sl_mask=0|0xffff adv_routing_engine=(null)|none|auto",
+    ),
     ("rsm does not set up SHARP", "sharp_enabled=0|1"),
     (
         "rsm gives paths to routers by `prefix_routes_file`, and does not set up NVIDIA's routers",
@@ -211,6 +216,6 @@ pub(super) const NEEDLESS: &str = "
     improved_lmc_path_distribution sweep_every_hup_signal osm_stats_* osm_perflog_dump_limit
     enable_performance_logging rtr_pr_* rtr_selection_* router_policy_file verbose_bypass_policy_file sa_db_dump_file
     enable_subnet_lst dor_hyper_cube_mode additional_* disable_default_gi_support standalone
-    activity_report_subjects ar_* enable_ar_by_device_cap shield_mode pfrn_* smp_threads gmp_threads
-    gmp_traps_threads_num max_wire_smps_per_device routing_flags adv_routing_engine dump_ar cache_ar_group_id
-    enable_vl_packing topo_config_file get_mft_tables hbf_* tenants_policy_file cc_*";
+    activity_report_subjects ar_* enable_ar_by_device_cap pfrn_* smp_threads gmp_threads
+    gmp_traps_threads_num max_wire_smps_per_device routing_flags dump_ar cache_ar_group_id
+    enable_vl_packing topo_config_file get_mft_tables hbf_* tenants_policy_file cc_key_lease_period cc_key_protect_bit";

@@ -5,8 +5,9 @@ mod create;
 mod import;
 mod keys;
 mod launcher;
+mod misread;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use mad_wire::Mtu;
@@ -18,13 +19,17 @@ pub use self::import::import_opensm;
 use self::keys::{APPLIED, Form, NEEDLESS, TUNING, UNSUPPORTED};
 pub(crate) use self::launcher::Launch;
 pub use self::launcher::{Launcher, LauncherPorts};
+use self::misread::{Remedy, Spelling};
 use crate::assignments::{Assignment, Origin};
-use crate::options::{DATA_VLS, Draft, PARTITION_FILE};
+use crate::options::{DATA_VLS, Draft, ENGINES, PARTITION_FILE};
 use crate::report::{HOPELESS, Report, Span, nearest, quoted};
 use crate::value::{self, Parsed, boolean, code, integer, number, trim};
 use crate::{congestion, link_rates};
 
 const NULL: &str = "(null)";
+
+/// The name of a key and of a flag.
+pub(crate) const NUE_VLS: &str = "nue_max_num_vls";
 
 /// What `max_wire_smps 0` becomes. Devices drop SMPs long before there is no limit.
 const WIDEST_WINDOW: u64 = 256;
@@ -58,7 +63,14 @@ static FATES: LazyLock<BTreeMap<String, Fate>> = LazyLock::new(|| {
 });
 
 fn fate(name: &str) -> Option<&'static Fate> {
-    let family = |end: usize| FATES.get(&format!("{}*", &name[..=end]));
+    let family = |end: usize| {
+        let start = &name[..=end];
+        let fate = FATES.get(&format!("{start}*"))?;
+        // A family must not hide a slip in the name of a member that matters.
+        let members = FATES.range(start.to_owned()..).take_while(|(known, _)| known.starts_with(start));
+        let weighty = members.filter(|(_, fate)| !matches!(fate, Fate::Needless)).map(|(known, _)| known.as_str());
+        nearest(name, weighty).is_none().then_some(fate)
+    };
     FATES.get(name).or_else(|| name.match_indices('_').take(4).find_map(|(end, _)| family(end)))
 }
 
@@ -128,6 +140,26 @@ pub(crate) struct Settings {
     pub unset: Vec<String>,
     /// They wait for [`Settings::pass_over_bad_values`].
     pub bad_values: Vec<BadValue>,
+    /// The keys of the lines that OpenSM would not read as they are meant.
+    pub misread: BTreeSet<String>,
+    /// It waits for [`Settings::check_nue`].
+    pub nue_vls: Option<Assignment>,
+}
+
+impl Settings {
+    /// `auto` stands in for `nue` on one VL only. With 0, OpenSM takes all the VLs that there are.
+    pub fn check_nue(&self, source: Option<&Source>, report: &mut Report) {
+        let engines = self.assignments.iter().rfind(|assignment| assignment.key == ENGINES);
+        let has_nue = engines.is_some_and(|list| value::items(&list.value).any(|it| it.eq_ignore_ascii_case("nue")));
+        if let Some(vls) = &self.nue_vls
+            && has_nue
+            && integer(&vls.value).is_some_and(|count| count != 1)
+        {
+            let warning = Diagnostic::warning("rsm does not spread routes over several VLs, as `nue` would");
+            vls.report(source, warning.help("it routes with `auto`, on one VL. `rsmctl plan` grades that"), report);
+            report.lose(&vls.written);
+        }
+    }
 }
 
 /// A key and its value. People also write `key=value`, and OpenSM takes a value in quotes.
@@ -141,12 +173,18 @@ fn split(line: &str) -> (&str, &str) {
 /// A known key's fate, the place of its line, and its value.
 type Line<'a> = (&'static Fate, Span, &'a str);
 
-/// The last line of each known key, by its name and the SL that the line is for.
-fn last_lines<'a>(source: &'a Source, report: &mut Report) -> BTreeMap<(String, Option<u8>), Line<'a>> {
+/// The last line of each known key, by its name and the SL that the line is for. The keys that OpenSM would
+/// misread are added to `misread`.
+fn last_lines<'a>(
+    source: &'a Source,
+    misread: &mut BTreeSet<String>,
+    report: &mut Report,
+) -> BTreeMap<(String, Option<u8>), Line<'a>> {
     let mut last = BTreeMap::new();
     let (mut first_unknown, mut unknowns) = (None, 0);
+    let (mut sound, mut has_known_key) = (BTreeSet::new(), false);
     for line in source.lines().map(|(_, line)| trim(code(line))).filter(|line| !line.is_empty()) {
-        let (written, text) = split(line);
+        let (written, mut text) = split(line);
         let name = written.to_ascii_lowercase();
         let Some(fate) = fate(&name) else {
             first_unknown.get_or_insert(written);
@@ -159,14 +197,18 @@ fn last_lines<'a>(source: &'a Source, report: &mut Report) -> BTreeMap<(String, 
             }
             continue;
         };
-        let misread = name != written || trim(&line[written.len()..]).starts_with('=');
-        let lower_true = matches!(fate, Fate::Applied { form: Form::Boolean | Form::Unenforced, .. })
-            && text != "TRUE"
-            && boolean(text) == Ok(true);
-        if (misread || lower_true) && matches!(fate, Fate::Applied { .. }) {
-            let warning = Diagnostic::warning(format!("rsm applies this `{name}`, which OpenSM would not"));
-            let help = "OpenSM wants the key in small letters, a space, and TRUE in capitals";
-            report.at(source, source.span_of(written), warning.help(help));
+        has_known_key = true;
+        match (Spelling { name: &name, line, value: text }).remedy(fate, sound.contains(&name)) {
+            None => _ = sound.insert(name.clone()),
+            Some(remedy) => {
+                report.at(source, source.span_of(written), remedy.warning(&name));
+                misread.insert(name.clone());
+                match remedy {
+                    Remedy::Obey => {}
+                    Remedy::PassOver => continue,
+                    Remedy::ReadAs(value) => text = value,
+                }
+            }
         }
         let sl = match fate {
             Fate::Applied { form: Form::BySl, .. } => value::items(text).next().and_then(|sl| number(sl, 0..=15).ok()),
@@ -174,7 +216,7 @@ fn last_lines<'a>(source: &'a Source, report: &mut Report) -> BTreeMap<(String, 
         };
         last.insert((name, sl), (fate, source.span_of(line), text));
     }
-    if let Some(written) = first_unknown.filter(|_| last.is_empty()) {
+    if let Some(written) = first_unknown.filter(|_| !has_known_key) {
         let error = Diagnostic::error(format!("{} has no setting of rsm.toml or of opensm.conf", source.name));
         let help = "name a partition file with -P. `rsm -c FILE` writes a configuration to start from";
         report.at_unquoted(source, source.span_of(written), error.help(help));
@@ -183,10 +225,11 @@ fn last_lines<'a>(source: &'a Source, report: &mut Report) -> BTreeMap<(String, 
 }
 
 pub(crate) fn read(source: &Source, report: &mut Report) -> Settings {
-    let mut lines: Vec<_> = last_lines(source, report).into_iter().map(|((name, _), line)| (name, line)).collect();
+    let mut settings = Settings::default();
+    let last = last_lines(source, &mut settings.misread, report);
+    let mut lines: Vec<_> = last.into_iter().map(|((name, _), line)| (name, line)).collect();
     // The older key overrides `part_enforce` wherever it stands.
     lines.sort_by_key(|(name, (_, span, _))| (name == "no_partition_enforcement", span.start));
-    let mut settings = Settings::default();
     for (name, (fate, span, text)) in lines {
         let origin = Origin::OpensmConf(span.clone());
         let assignment = |key: &str, value| Assignment { key: key.into(), value, written: name.clone(), origin };
@@ -216,6 +259,7 @@ pub(crate) fn read(source: &Source, report: &mut Report) -> Settings {
                 report.at(source, span, Diagnostic::warning(format!("`{name}` is not supported")).help(*instead));
                 report.lose(&name);
             }
+            Fate::Needless if name == NUE_VLS => settings.nue_vls = Some(assignment(NUE_VLS, text.into())),
             _ => {}
         }
     }

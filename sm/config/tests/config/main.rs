@@ -13,6 +13,7 @@ mod rsm_toml;
 mod sa_settings;
 mod tolerance;
 mod tuning;
+mod verdict;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -180,7 +180,7 @@ fn the_policy_is_found_where_opensm_finds_it_and_only_with_qos_on() {
 
     let missing = site.load("-Y @/absent").unwrap();
     assert_says(&missing.notes, "does not exist, so rsm runs without it");
-    assert_eq!((missing.config.qos_policy, missing.lost), (None, vec!["absent".to_owned()]));
+    assert_eq!((missing.config.qos_policy, missing.lost), (None, vec!["-Y (--qos_policy_file)".to_owned()]));
 }
 
 #[test]

@@ -41,6 +41,7 @@ pub enum Kind {
     RefusedJoin,
     RefusedConfiguration,
     LostSetting,
+    DumpFiles,
     QosPolicyDiffers,
     MixedMtu,
     LinkSettings,

@@ -37,6 +37,7 @@ pub(super) fn problems(case: &mut Case) {
         let action = "`rsm --check` says what rsm does in place of each. Take out those that you can do without.";
         case.add(Kind::LostSetting, Severity::Warning, &[], message, action);
     }
+    case.findings.extend(evidence.dump_files.clone());
 
     for problem in found {
         let (kind, is_cause) = match problem.kind {

@@ -112,6 +112,8 @@ pub struct Evidence<'a> {
     pub tenancy: Vec<Remark>,
     /// The settings that OpenSM would act on and rsm runs without.
     pub lost_settings: Vec<String>,
+    /// Why the dump files are behind.
+    pub dump_files: Option<Finding>,
 }
 
 /// Worst first. Causes are looked for before their effects, which then join the cause's finding.

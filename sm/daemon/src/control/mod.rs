@@ -35,6 +35,7 @@ pub use waiting::refuse_all;
 
 use crate::command::{Command, Commands};
 use crate::counters::Counters;
+use crate::dump::DumpStatus;
 use crate::events::Events;
 use crate::manager::FabricReader;
 use crate::multicast::MulticastStatus;
@@ -69,6 +70,7 @@ pub(crate) struct Handles {
     pub tenancy: Arc<Tenancy>,
     pub edits: Arc<EditQueue>,
     pub multicast: MulticastStatus,
+    pub dumps: DumpStatus,
 }
 
 /// Answers the requests of all connections. [`Control::answer`] checks the caller's rights and picks the handler.

@@ -11,4 +11,4 @@ mod task;
 pub use self::files::{DumpError, write_dump};
 pub(crate) use self::gather::gather;
 pub use self::task::DumpFolder;
-pub(crate) use self::task::Dumper;
+pub(crate) use self::task::{DumpStatus, Dumper};

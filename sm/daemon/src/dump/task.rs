@@ -1,14 +1,17 @@
 //! Keeping the dump files up to date while this manager is master. It only watches what the others publish, so no disk
 //! holds them up.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use mad_wire::Guid;
+use parking_lot::Mutex;
+use rsm_text::Severity;
 use sm_api::DumpFile;
-use sm_config::Config;
+use sm_config::{Config, Dumps};
 use sm_core::Snapshot;
+use sm_core::health::{Finding, Kind};
 use sm_routing::{Engine, Routing};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -35,6 +38,40 @@ pub enum DumpFolder {
     Only(PathBuf),
 }
 
+impl DumpFolder {
+    /// Where the files go if nothing names a folder.
+    pub const USUAL: &str = "/var/log";
+
+    /// Whether anyone has said that the files are wanted. A manager that has no right to write the usual ones is sound.
+    fn is_asked_for(&self, dumps: &Dumps) -> bool {
+        let is_usual = matches!(self, DumpFolder::ByDefault(folder) if folder == Path::new(Self::USUAL));
+        dumps.tables || dumps.folder.is_some() || !is_usual
+    }
+}
+
+/// Why the dump files are behind, for as long as they are. Clones share it.
+#[derive(Clone, Default)]
+pub(crate) struct DumpStatus(Arc<Mutex<Option<Finding>>>);
+
+impl DumpStatus {
+    /// Only a master has files to keep up to date.
+    pub fn finding(&self, snapshot: &Snapshot) -> Option<Finding> {
+        snapshot.plan.as_ref()?;
+        self.0.lock().clone()
+    }
+
+    fn set(&self, trouble: Option<&str>, is_asked_for: bool) {
+        *self.0.lock() = trouble.map(|trouble| Finding {
+            kind: Kind::DumpFiles,
+            severity: if is_asked_for { Severity::Warning } else { Severity::Note },
+            message: format!("the dump files are not up to date: {trouble}"),
+            action: "Scripts that read them see an old fabric. rsm tries again each minute, and on `rsmctl sweep`."
+                .into(),
+            ports: Vec::new(),
+        });
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Due {
     Nothing,
@@ -51,6 +88,7 @@ pub(crate) struct Dumper {
     pub sa: SaStatus,
     pub multicast: MulticastStatus,
     pub events: Events,
+    pub status: DumpStatus,
 }
 
 fn routing(snapshot: &Snapshot) -> Option<&Arc<Routing>> {
@@ -117,6 +155,7 @@ impl Dumper {
             if due == Due::Everything && are_routes_written(&snapshot) {
                 dumped_routing = routing(&snapshot).map(Arc::downgrade).unwrap_or_default();
             }
+            let is_asked_for = self.folder.is_asked_for(&snapshot.config.dumps);
             let began = Instant::now();
             let found = self.write(snapshot, due).await.err();
             rested_at = Instant::now() + began.elapsed() * REST;
@@ -124,6 +163,7 @@ impl Dumper {
                 self.events.record(Event::Dumps { trouble: found.clone() });
                 trouble = found;
             }
+            self.status.set(trouble.as_deref(), is_asked_for);
         }
     }
 
@@ -151,5 +191,19 @@ impl Dumper {
         let help = "Name a folder that rsm may write with --dump_files_dir, or set `enabled = false` under [dumps]";
         blocking(move || write_dump(&dump, &folder, &writer)).await.map_err(|error| format!("{error}. {help}"))?;
         gap.map_or(Ok(()), Err)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_usual_files_in_the_usual_folder_are_not_asked_for() {
+        let (usual, plain) = (DumpFolder::ByDefault(DumpFolder::USUAL.into()), Config::default().dumps);
+        assert!(!usual.is_asked_for(&plain));
+        assert!(usual.is_asked_for(&Dumps { tables: true, ..plain.clone() }));
+        assert!(usual.is_asked_for(&Dumps { folder: Some("/srv".into()), ..plain.clone() }));
+        assert!(DumpFolder::ByDefault("/srv".into()).is_asked_for(&plain));
     }
 }

@@ -420,6 +420,7 @@ async fn a_multicast_tree_that_may_deadlock_is_named_and_unread_tables_are_not_v
             multicast,
             tenancy: Vec::new(),
             refused_configuration: None,
+            dump_files: None,
             lost_settings: Vec::new(),
         };
         examine(&evidence).into_iter().find(|finding| finding.message.contains("multicast"))

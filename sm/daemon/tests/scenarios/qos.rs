@@ -182,3 +182,29 @@ async fn a_dry_run_lists_just_the_changes_of_sl_that_the_reload_makes() {
     }
     assert!((20..60).contains(&rounds_with_changes), "{rounds_with_changes}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_watcher_tells_which_limits_of_paths_a_takeover_would_change() {
+    let sim = Sim::new(&shape("leaf-spine:4"), 1);
+    let _master = Process::start(&sim, 0, Mode::Manage, &Files::with_options("qos TRUE\n"), Store::default()).await;
+    let policy = tempfile::NamedTempFile::new().unwrap();
+    for (limit, option, expected) in [
+        ("", "", &[][..]),
+        ("mtu-limit: 2\n", "", &[(Subject::Mtus, "the MTU")]),
+        ("rate-limit: 3\n", "", &[(Subject::Other, "the rate")]),
+        ("packet-life: 9\n", "", &[(Subject::Other, "the packet lifetime")]),
+        ("", "max_rate_enum 7\n", &[(Subject::Other, "the rate")]),
+    ] {
+        let levels = format!("qos-levels\nqos-level\nname: DEFAULT\nsl: 0\n{limit}end-qos-level\nend-qos-levels\n");
+        fs::write(policy.path(), levels).unwrap();
+        let files = Files::with_options(&format!("qos TRUE\nqos_policy_file {}\n{option}", policy.path().display()));
+        let changes =
+            Process::start(&sim, 1, Mode::Watch, &files, Store::default()).await.plan().await.changes.unwrap();
+        let of_paths =
+            changes.settings.iter().filter_map(|it| Some((it.subject, it.setting.split_once(" of paths")?.0)));
+        assert_eq!(of_paths.collect::<Vec<_>>(), expected, "{limit}{option}");
+        let gap = changes.not_compared.iter().find(|gap| gap.subjects.contains(&Subject::PathSls)).unwrap();
+        assert_eq!(gap.subjects, [Subject::PathSls, Subject::Mtus, Subject::Other]);
+        assert_eq!(gap.reason.ends_with("of which 0 would stay"), !expected.is_empty(), "{}", gap.reason);
+    }
+}

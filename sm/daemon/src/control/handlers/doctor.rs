@@ -65,6 +65,7 @@ impl Control {
                 reroute,
                 multicast: if snapshot.plan.is_some() { handles.multicast.trees() } else { None },
                 tenancy: handles.tenancy.findings(),
+                dump_files: handles.dumps.finding(&snapshot),
                 lost_settings: handles.settings.lost(),
                 refused_configuration: handles.settings.refused().first().map(|error| error.brief()),
             };

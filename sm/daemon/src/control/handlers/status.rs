@@ -132,5 +132,6 @@ fn problems(handles: &Handles, snapshot: &Snapshot, found: &[sm_core::problems::
         let ports = remark.ports.iter().map(|&id| port(&snapshot.fabric, id)).collect();
         Problem { ports, ..own(kind.as_str().unwrap_or_default(), Severity::Warning, remark.message, &remark.action) }
     });
-    refused.chain(found).chain(tenancy).chain(unsaved).collect()
+    let dumps = handles.dumps.finding(snapshot).map(|it| own("dump_files", it.severity, it.message, &it.action));
+    refused.chain(found).chain(tenancy).chain(unsaved).chain(dumps).collect()
 }

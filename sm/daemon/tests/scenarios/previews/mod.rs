@@ -123,8 +123,10 @@ fn assert_groups_came_true(plan: &Plan, before: &BTreeMap<String, String>, maste
     assert_eq!(master.groups(), expected, "{case}");
 }
 
+/// Apart from the paths, of which a takeover never has more than a sample.
 fn is_any_unknown(changes: &Changes, subjects: &[Subject]) -> bool {
-    changes.not_compared.iter().flat_map(|gap| &gap.subjects).any(|subject| subjects.contains(subject))
+    let gaps = changes.not_compared.iter().filter(|gap| !gap.subjects.contains(&Subject::PathSls));
+    gaps.flat_map(|gap| &gap.subjects).any(|subject| subjects.contains(subject))
 }
 
 async fn drain(master: &Process, port: PortRef) -> Result<sm_daemon::Done, sm_daemon::CommandError> {

@@ -127,12 +127,17 @@ impl Draft {
         if !self.is_takeover() {
             return None;
         }
-        let mut after = Snapshot::new(self.view.fabric.clone(), self.view.paths.clone(), self.whole.config.clone());
-        after.plan = Some(Plan::clone(&self.whole));
-        Some(Multicast::new(&after, saved().as_ref()))
+        Some(Multicast::new(&self.as_master(), saved().as_ref()))
     }
 
-    /// A sample of the paths whose present SLs only the running master knows.
+    /// What a new master would see once it has planned, and before it has written anything.
+    fn as_master(&self) -> Snapshot {
+        let mut after = Snapshot::new(self.view.fabric.clone(), self.view.paths.clone(), self.whole.config.clone());
+        after.plan = Some(Plan::clone(&self.whole));
+        after
+    }
+
+    /// A sample of the paths whose present terms only the running master knows.
     pub fn paths_to_ask_for(&self) -> Vec<Sample> {
         if self.is_takeover() { sampled_paths::choose(&self.view.fabric, &self.whole) } else { Vec::new() }
     }
@@ -203,7 +208,7 @@ impl Draft {
                 sa::compare_configurations(&in_force.config, &self.whole.config, &mut changes);
                 levels::compare(fabric, in_force, &self.whole, &mut changes);
             }
-            None => sampled_paths::compare(fabric, &self.whole, &readings.paths, &mut changes),
+            None => sampled_paths::compare(self.as_master(), &self.whole, &readings.paths, &mut changes),
         }
         if let Some(multicast) = readings.multicast {
             multicast.compare(fabric, &mut changes);

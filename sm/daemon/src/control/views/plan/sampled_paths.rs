@@ -1,13 +1,19 @@
-//! The SLs of paths in a takeover. Only the running master knows its own, so it is asked for a sample of them.
+//! The SL, MTU, rate and lifetime of paths in a takeover. Only the running master knows its own, so it is asked for a
+//! sample of them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use mad_wire::sa::PathRecord;
-use mad_wire::{Mad, PKey};
-use sm_api::{Changes, NotCompared, SettingChange, Subject};
+use mad_wire::{Mad, PKey, Packet};
+use sm_api::{Changes, NotCompared, Subject};
+use sm_core::Snapshot;
 use sm_core::fabric::{Fabric, PortId};
 use sm_core::plan::Plan;
-use sm_core::sa::Traffic;
+use sm_core::sa::{AliasIndex, Requester, RouteIndex, Traffic, answer_immediately};
 
 use super::levels::{Levels, describe, end_ports};
+use super::sa::note;
 
 const MOST: usize = 1024;
 /// rdma_cm's for Lustre, iSER, NVMe over Fabrics, RDS and NFS. They show a policy that the master has and rsm lacks.
@@ -64,29 +70,56 @@ pub(super) fn choose(fabric: &Fabric, plan: &Plan) -> Vec<Sample> {
     samples
 }
 
-/// `shown` are the samples that the master gave a path for.
-pub(super) fn compare(fabric: &Fabric, plan: &Plan, shown: &[(Sample, PathRecord)], changes: &mut Changes) {
-    let mut alike = 0;
+/// What rsm's SA would answer, over the links and routes as they are now. `None` if it would give no path between the
+/// LIDs that the two ports have now.
+fn own_answer(routes: &RouteIndex, sample: &Sample) -> Option<PathRecord> {
+    let (snapshot, no_aliases) = (routes.snapshot(), AliasIndex::default());
+    let packet = Packet { address: snapshot.gsi_address(snapshot.lid(sample.ends[0])?), mad: sample.request.clone() };
+    let requester = Requester::of(snapshot, &no_aliases, &packet)?;
+    answer_immediately(&packet.mad, &requester, routes).ok().map(|reply| reply.attribute())
+}
+
+fn limits(path: &PathRecord) -> [(Subject, &'static str, String); 3] {
+    [
+        (Subject::Mtus, "MTU", path.mtu.to_string()),
+        (Subject::Other, "rate", path.rate.to_string()),
+        (Subject::Other, "packet lifetime", path.life.to_string()),
+    ]
+}
+
+/// `after` has the plan of the takeover. `shown` are the samples that the master gave a path for.
+pub(super) fn compare(after: Snapshot, plan: &Plan, shown: &[(Sample, PathRecord)], changes: &mut Changes) {
+    let routes = RouteIndex::new(Arc::new(after));
+    let (mut alike, mut unanswered) = (0, 0);
+    let mut listed = BTreeSet::new();
     for (sample, path) in shown {
+        let paths = describe(&routes.snapshot().fabric, sample.ends, &sample.traffic);
         let partition = plan.config.policy.partitions.iter().find(|partition| partition.pkey == path.pkey.base());
         let sl = sample.sl.or(partition.map(|partition| partition.sl)).unwrap_or(0);
-        if sl == path.sl {
-            alike += 1;
+        note(changes, Subject::PathSls, format!("the SL of {paths}"), [path.sl, sl]);
+        let Some(own) = own_answer(&routes, sample) else {
+            unanswered += 1;
             continue;
+        };
+        alike += usize::from(sl == path.sl && limits(path) == limits(&own));
+        for ((subject, name, held), (.., planned)) in limits(path).into_iter().zip(limits(&own)) {
+            // One setting may change every path, and one example of it will do.
+            if listed.insert((name, held.clone(), planned.clone())) {
+                note(changes, subject, format!("the {name} of {paths}"), [held, planned]);
+            }
         }
-        changes.settings.push(SettingChange {
-            subject: Subject::PathSls,
-            setting: format!("the SL of {}", describe(fabric, sample.ends, &sample.traffic)),
-            before: Some(path.sl.to_string()),
-            after: Some(sl.to_string()),
-            ports: Vec::new(),
-        });
     }
-    let reason = match shown.len() {
-        0 => "the SLs that the running master gives paths".into(),
+    let terms = "the SLs, MTUs, rates and lifetimes";
+    let mut reason = match shown.len() {
+        0 => format!("{terms} that the running master gives paths"),
         asked => {
-            format!("the SLs of paths beyond a sample of {asked} from the running master, of which {alike} would stay")
+            format!("{terms} of paths beyond a sample of {asked} from the running master, of which {alike} would stay")
         }
     };
-    changes.not_compared.push(NotCompared { subjects: vec![Subject::PathSls], reason, ports: Vec::new() });
+    if unanswered > 0 {
+        reason +=
+            &format!("; for {unanswered} of them rsm would have other LIDs or no path, so only the SL is compared");
+    }
+    let subjects = vec![Subject::PathSls, Subject::Mtus, Subject::Other];
+    changes.not_compared.push(NotCompared { subjects, reason, ports: Vec::new() });
 }
