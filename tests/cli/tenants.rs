@@ -16,6 +16,7 @@ fn with_tenants() -> Desk {
 fn a_move_keeps_the_membership_is_safe_to_repeat_and_takes_no_stranger() {
     let desk = with_tenants();
     desk.run("partitions add blue node00004").exits(1).says("which are exclusive").says("p.conf:");
+    desk.run("partitions add Default node00004 --exclusive").exits(1).says("rsmctl partitions exclusive");
     desk.run("partitions move blue red node00006").exits(0).says("- loses: node00006").says("+ gains as limited");
     desk.run("partitions move blue red node00006").exits(0).says("Nothing had to change");
     desk.run("partitions move red blue node00004 --membership limited").exits(0);

@@ -8,8 +8,8 @@ use mad_wire::{Mtu, PKey};
 use rsm_text::{Source, Table, count, printable};
 use serde::Serialize;
 use sm_api::{
-    Edit, Edited, File, MemberChange, Membership, Note, Partition, PartitionChange, Partitions, Port, Preview,
-    REQUEST_LIMIT, Refusal, Request, Why, host_list, partition_label,
+    Edit, Edited, File, Membership, Note, Partition, PartitionChange, Partitions, Port, Preview, REQUEST_LIMIT,
+    Refusal, Request, Why, host_list, partition_label,
 };
 use sm_config::Policy;
 
@@ -294,12 +294,14 @@ fn changes(preview: &Preview) -> String {
         let mut text = format!("{}: {}\n", partition_label(name, change.pkey), change.change);
         text.extend(change.details.iter().map(|detail| format!("  {}\n", printable(detail))));
         let mut moves = BTreeMap::<_, Vec<_>>::new();
-        for MemberChange { port, infrastructure, before, after } in &change.members {
-            moves.entry((before, after)).or_default().push((port, *infrastructure));
+        for member in &change.members {
+            moves.entry((member.before, member.after)).or_default().push(member);
         }
-        for ((before, after), ports) in moves {
-            let what = history::verb(*before, *after);
-            text += &format!("  {what}: {}\n", roster(ports.into_iter()).unwrap_or_default());
+        for ((before, after), members) in moves {
+            let whole = members.iter().filter(|member| member.adapter.is_none());
+            let mut names = Vec::from_iter(roster(whole.map(|member| (&member.port, member.infrastructure))));
+            names.extend(members.iter().filter_map(|member| member.adapter.clone()));
+            text += &format!("  {}: {}\n", history::verb(before, after), names.join(", "));
         }
         text
     };

@@ -112,6 +112,9 @@ pub struct MemberChange {
     pub infrastructure: bool,
     pub before: Option<Membership>,
     pub after: Option<Membership>,
+    /// What to call the port, if its host's name would say too much or is not trusted. Safe to print.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adapter: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -186,7 +186,11 @@ fn check_agreement(file: &File, partition: &Partition, new: &NewPartition) -> Re
         NewPartition { pkey: Some(pkey), .. } if pkey.base() != partition.pkey => format!("P_Key {}", partition.pkey),
         NewPartition { mtu: Some(wanted), .. } if wanted != mtu => format!("MTU {mtu}"),
         NewPartition { ipoib: true, .. } if broadcast.is_none() => "no IPoIB".into(),
-        NewPartition { exclusive: true, .. } if !partition.exclusive => "no mark as exclusive".into(),
+        NewPartition { exclusive: true, .. } if !partition.exclusive => {
+            let message = format!("partition {} exists already, with no mark as exclusive", quoted(&partition.name));
+            let help = format!("leave that option out, or first run `rsmctl partitions exclusive {}`", partition.pkey);
+            return Err(Diagnostic::error(message).help(help));
+        }
         _ => return Ok(()),
     };
     Err(Diagnostic::error(format!("partition {} exists already, with {difference}", quoted(&partition.name)))

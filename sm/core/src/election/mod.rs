@@ -22,6 +22,8 @@ attribute! {
         226 +  1 => doubts_policy: bool,
         /// In a request, asks for one of the M_Keys that the manager has had before, counting from 1.
         232 +  8 => earlier_key_wanted: u8,
+        /// Stands for the rsm managers that the sender knows of, itself included.
+        240 + 16 => roster: u16,
         256 + 64 => policy_digest: u64,
         /// Names the state that the master has to share, or that a standby has a copy of.
         320 + 64 => replica: u64,
@@ -80,7 +82,13 @@ impl Claim {
         let steady = |claim: &Claim| {
             (
                 SmInfo { act_count: 0, sm_key: Key(0), ..claim.info },
-                claim.hello.map(|hello| Hello { replica: 0, earlier_key_wanted: 0, earlier_key: Key(0), ..hello }),
+                claim.hello.map(|hello| Hello {
+                    replica: 0,
+                    roster: 0,
+                    earlier_key_wanted: 0,
+                    earlier_key: Key(0),
+                    ..hello
+                }),
             )
         };
         steady(self) == steady(other)

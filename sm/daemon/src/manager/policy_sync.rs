@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{Handles, peers, policy_transfer};
 use crate::blocking::blocking;
 use crate::events::{Event, ManagerEvent};
-use crate::policy::{Awaited, Offer};
+use crate::policy::{Awaited, Managers, Offer};
 use crate::settings::Settings;
 
 /// How long a manager waits for its own disk, before it goes on without another's policy.
@@ -111,7 +111,7 @@ pub(super) fn warn(handles: &Handles, manager: Guid, cause: String) {
     handles.events.record(Event::Manager(ManagerEvent::CannotCopyPolicy { name, cause }));
 }
 
-/// The known manager that this one's switch takes for the master.
+/// The other manager that this one's switch takes for the master.
 fn last_master(handles: &Handles, fabric: &Fabric) -> Option<Guid> {
     let known = handles.settings.shared().managers().known;
     if known.is_empty() {
@@ -122,28 +122,41 @@ fn last_master(handles: &Handles, fabric: &Fabric) -> Option<Guid> {
     let witness = switch.map_or(fabric.local, |switch| PortId::new(switch.node, PortNum::MANAGEMENT));
     let lid = fabric.port(witness)?.info.master_sm_lid;
     let lids = handles.store.saved().lid_map;
-    known.into_keys().find(|guid| lids.get(guid) == Some(&lid))
+    if let Some(guid) = known.into_keys().find(|guid| lids.get(guid) == Some(&lid)) {
+        return Some(guid);
+    }
+    let own = fabric.port(fabric.local)?;
+    if !lid.is_unicast() || own.info.lid == lid || lids.get(&own.guid) == Some(&lid) {
+        return None;
+    }
+    let holder = fabric.end_ports().find(|(.., port)| port.info.lid == lid).map(|(.., port)| port.guid);
+    let last_holder = || lids.iter().find(|(_, held)| **held == lid).map(|(guid, _)| *guid);
+    Some(holder.or_else(last_holder).unwrap_or(Managers::UNKNOWN))
 }
 
-/// Copies the policy of `leader` whenever that shows another one.
+/// Copies the policy of `leader` whenever that shows another one, or knows of other managers.
 pub(super) async fn follow(handles: &Handles, leader: Peer) -> Infallible {
     let (shared, mut failures) = (handles.settings.shared(), 0);
     // Beside a master that shares nothing, this manager's file is all that it has to go by.
     let is_sharing = hello_of(handles, leader.claim).is_some_and(|hello| hello.shares_policy());
 
     shared.update_managers(|managers| managers.was_standby = is_sharing);
+    let mut copied_roster = None;
     loop {
         shared.master_heard.notified().await;
         let Some(hello) = shared.heard().filter(|heard| heard.master == leader.guid).map(|heard| heard.hello) else {
             continue;
         };
-        let is_same = hello.policy_stamp == shared.shown_stamp() && hello.doubts_policy == shared.awaited().is_some();
+        let knows_all = hello.roster == shared.roster() || copied_roster == Some(hello.roster);
+        let is_same = knows_all
+            && hello.policy_stamp == shared.shown_stamp()
+            && hello.doubts_policy == shared.awaited().is_some();
         let is_ahead =
             hello.policy_stamp != shared.stamp() && shared.standing().history.has_had_stamp(hello.policy_stamp);
         if hello.shares_policy() && !is_same && !is_ahead {
             let began = Instant::now();
             match take_in(handles, handles.snapshot().view(), (&leader, hello), Settings::follow).await {
-                Ok(true) => failures = 0,
+                Ok(true) => (failures, copied_roster) = (0, Some(hello.roster)),
                 // This manager has changes of its own, which the master is about to fetch.
                 Ok(false) => sleep(began.elapsed() * 4).await,
                 Err(cause) => {
@@ -168,9 +181,13 @@ fn obstacle(handles: &Handles, claim: Option<Claim>) -> Option<&'static str> {
     let Some(claim) = claim else { return Some("it does not answer") };
     let (is_same, stamp) =
         (|hello: Hello| hello.policy_digest == handles.settings.policy_digest(), handles.settings.shared().stamp());
+    let has_exclusive = || handles.config().policy.partitions.iter().any(|partition| partition.exclusive);
     match claim.hello {
         _ if !handles.claim().trusts(&claim) => Some("it has another SM_Key or M_Key"),
         None => Some("it is not rsm, and reads only its own file"),
+        Some(hello) if !hello.shares_policy() && has_exclusive() => {
+            Some("it runs an earlier rsm, which refuses a file that marks a partition as exclusive")
+        }
         Some(hello) if !hello.shares_policy() && is_same(hello) => None,
         Some(hello) if !hello.shares_policy() => Some("it runs an earlier rsm, and its own file has other partitions"),
         Some(hello) if hello.policy_stamp != stamp => Some("it has not copied and saved the policy yet"),

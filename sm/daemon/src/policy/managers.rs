@@ -52,6 +52,9 @@ impl Stored for Managers {
 }
 
 impl Managers {
+    /// Stands for a manager of which only the LID is known.
+    pub const UNKNOWN: Guid = Guid(0);
+
     pub fn note(&mut self, guid: Guid, known: Known) {
         self.forget_the_long_gone();
         if self.known.len() < MOST_MANAGERS || self.known.contains_key(&guid) {
@@ -66,6 +69,9 @@ impl Managers {
 
     /// Safe to print.
     pub fn name_of(&self, guid: Guid) -> String {
+        if guid == Managers::UNKNOWN {
+            return "another host".into();
+        }
         self.known.get(&guid).map_or_else(|| guid.to_string(), |known| rsm_text::printable(&known.name).into())
     }
 }

@@ -219,6 +219,14 @@ impl SharedPolicy {
         self.managers.lock().clone()
     }
 
+    /// For SMInfo. Two managers that know of the same ones have the same number.
+    pub fn roster(&self) -> u16 {
+        let of = |guid: &Guid| sm_config::checksum([&guid.0.to_be_bytes()[..]]);
+        let own = of(&self.writer().manager);
+        let sum = self.managers.lock().known.keys().map(of).fold(own, u64::wrapping_add);
+        (sum ^ sum >> 16 ^ sum >> 32 ^ sum >> 48) as u16
+    }
+
     pub fn awaited(&self) -> Option<Awaited> {
         self.managers.lock().awaited
     }
@@ -279,18 +287,19 @@ impl SharedPolicy {
         self.volatile.lock().heard
     }
 
-    /// Notes that this manager becomes master. `absent_master` is a known one that was master last, and does not answer.
+    /// Notes that this manager becomes master. `absent_master` was master last, and does not answer.
     pub fn begin_term(&self, absent_master: Option<Guid>) {
         let Volatile { heard, has_own_change, .. } = std::mem::take(&mut *self.volatile.lock());
-        let has_followed = |guid| heard.is_some_and(|heard| heard.master == guid && heard.at.elapsed() < JUST_HEARD);
+        let followed = heard.filter(|heard| heard.at.elapsed() < JUST_HEARD).map(|heard| heard.master);
         self.update_managers(|managers| {
-            managers.was_standby = false;
-            if let Some(manager) = absent_master
-                && let Some(known) = managers.known.get(&manager)
-                && !has_followed(manager)
-                && !has_own_change
-            {
-                managers.awaited.get_or_insert(Awaited { manager, digest: known.digest });
+            let was_standby = std::mem::take(&mut managers.was_standby);
+            let Some(manager) = absent_master else { return };
+            let digest = managers.known.get(&manager).map(|known| known.digest);
+            // A manager may have come and gone while this standby was down.
+            let may_be_later =
+                if digest.is_some() { followed != Some(manager) } else { was_standby && followed.is_none() };
+            if may_be_later && !has_own_change {
+                managers.awaited.get_or_insert(Awaited { manager, digest: digest.unwrap_or_default() });
             }
         });
         self.show(self.stamp());
@@ -348,18 +357,18 @@ impl SharedPolicy {
     pub fn follow(&self, offer: Offer) -> Option<History> {
         let me = self.writer().manager;
         let is_awaiting_us = offer.awaited.is_some_and(|awaited| awaited.manager == me);
-        if is_awaiting_us || !offer.history.holds(&self.standing().history) {
-            return None;
-        }
+        let may_take = !is_awaiting_us && offer.history.holds(&self.standing().history);
         self.update_managers(|managers| {
-            managers.awaited = offer.awaited;
+            if may_take {
+                managers.awaited = offer.awaited;
+            }
             for (guid, known) in offer.known {
                 if guid != me && managers.known.get(&guid).is_none_or(|own| own.last_heard < known.last_heard) {
                     managers.note(guid, known);
                 }
             }
         });
-        Some(offer.history)
+        may_take.then_some(offer.history)
     }
 }
 

@@ -81,6 +81,10 @@ impl Standing {
                 notes.push(warning.help("`rsmctl partitions apply` puts a file in force whole"));
             }
         }
+        if file.author.way == Way::Start && self.history.has_had_policy(fingerprint) {
+            let warning = Diagnostic::warning("the file has earlier partitions again, which undoes the later changes");
+            notes.push(warning.help("`rsmctl partitions history` lists those, and `restore` puts them back"));
+        }
         let mut change = file.author.change_between((&self.history.text, &in_force), (&text, &policy));
         change.conflicts = conflicts;
         let result = policy.fingerprint();
@@ -105,6 +109,14 @@ fn only_repeat(changes: &[&Entry], other: &[&Entry]) -> bool {
     changes.iter().all(is_from_file) && last.is_some() && other.iter().any(|entry| entry.fingerprint == last)
 }
 
+/// Whether all of `changes` only started a manager with a file that has a policy which `other` has left behind.
+fn only_go_back(changes: &[&Entry], other: &History) -> bool {
+    let is_old_copy = |entry: &&Entry| {
+        entry.change.way == Way::Start && entry.fingerprint.is_some_and(|policy| other.has_had_policy(policy))
+    };
+    !changes.is_empty() && changes.iter().all(is_old_copy)
+}
+
 /// The history of a master that has heard of `theirs`, or `None` if that has nothing new. `base` gives the settings.
 pub(super) fn join(
     writer: Writer,
@@ -121,12 +133,19 @@ pub(super) fn join(
     }
     let (our_policy, their_policy) = (ours.text.parse(base)?, theirs.text.parse(base)?);
     let whole = |text: &PolicyText| Merged { text: text.clone(), conflicts: Vec::new() };
+    let went_back = |one: &History, other| one.beyond(other).is_some_and(|changes| only_go_back(&changes, other));
+    let (have_we_gone_back, have_they_gone_back) = (went_back(ours, theirs), went_back(theirs, ours));
+    let mut has_old_copy = false;
     let Merged { text, conflicts } = match (owed, ours.beyond(theirs), theirs.beyond(ours)) {
         (Owed::Us, ..) => whole(&ours.text),
         (Owed::Them, ..) => whole(&theirs.text),
         _ if our_policy.fingerprint() == their_policy.fingerprint() => whole(&ours.text),
         (_, Some(by_us), Some(by_them)) if only_repeat(&by_them, &by_us) => whole(&ours.text),
         (_, Some(by_us), Some(by_them)) if only_repeat(&by_us, &by_them) => whole(&theirs.text),
+        _ if have_we_gone_back != have_they_gone_back => {
+            has_old_copy = true;
+            whole(if have_they_gone_back { &ours.text } else { &theirs.text })
+        }
         (_, by_us, by_them) => {
             let touched = |entries: Option<Vec<&Entry>>| touched_by(entries?.into_iter().map(|entry| &entry.change));
             // If either record has a gap, nothing is known to be one side's alone.
@@ -140,6 +159,10 @@ pub(super) fn join(
     let mut names = theirs.text.comments();
     names.extend(ours.text.comments());
     change.conflicts = explain(&conflicts, &names);
+    if has_old_copy {
+        let conflict = "one of them started with earlier partitions in its file, and the other's changes stay instead";
+        change.conflicts.push(conflict.into());
+    }
     let mut joined = ours.clone();
     joined.absorb(theirs);
     joined.append(writer, vec![change], text, policy.fingerprint());

@@ -178,6 +178,7 @@ impl Published {
             policy_digest: settings.policy_digest(),
             qos_digest: settings.qos_digest(),
             replica: replica.version(state),
+            roster: settings.shared().roster(),
             policy_stamp: settings.shared().shown_stamp(),
             doubts_policy: config.policy.is_provisional,
             ..Hello::default()

@@ -51,7 +51,7 @@ fn admission(policy: &Policy, pkey: PKey, guid: Guid, model: Guid) -> String {
 pub(super) fn of_servers(inventory: &Inventory, snapshot: &Snapshot, policy: &Policy) -> Vec<Remark> {
     let mut remarks = Vec::new();
     for (&guid, adapter) in &inventory.0 {
-        if adapter.is_new {
+        if adapter.is_new && !adapter.is_rejected {
             remarks.extend(new_adapter(inventory, snapshot, policy, guid, adapter));
         } else if !adapter.tenants.is_empty() {
             remarks.extend(left_behind(snapshot, policy, guid, adapter));
@@ -71,6 +71,7 @@ fn new_adapter(
     // A keyword or a switch's ports may have let it in.
     let held = snapshot.fabric.port(id)?.pkeys.as_deref().unwrap_or_default();
     let mut siblings = inventory.of_server(server);
+    siblings.retain(|(_, other)| !other.is_new);
     // The adapter that it replaces shows best what it is for.
     if siblings.iter().any(|(_, other)| other.is_replaced && other.name == adapter.name) {
         siblings.retain(|(_, other)| other.is_replaced && other.name == adapter.name);
@@ -99,7 +100,11 @@ fn new_adapter(
 
 fn left_behind(snapshot: &Snapshot, policy: &Policy, guid: Guid, adapter: &Adapter) -> Option<Remark> {
     let id = snapshot.by_guid(guid);
-    let (pkeys, why) = match adapter.alias.as_deref().and_then(server_name) {
+    let claim = if adapter.is_rejected { None } else { adapter.alias.as_deref().and_then(server_name) };
+    let (pkeys, why) = match claim {
+        Some(other) if adapter.server().is_none() => {
+            (&adapter.tenants, format!("it now says that it is in {}, which has other tenants", printable(other)))
+        }
         Some(other) => (&adapter.tenants, format!("it now says that it is in {}", printable(other))),
         None if adapter.is_replaced => (&adapter.tenants, "another adapter has replaced it".into()),
         None if !adapter.left_in.is_empty() => (&adapter.left_in, "the rest of its server has left".into()),
@@ -109,7 +114,8 @@ fn left_behind(snapshot: &Snapshot, policy: &Policy, guid: Guid, adapter: &Adapt
     if !adapter.is_replaced {
         action += &format!(" If it is to stay, confirm that with {}.", admission(policy, *pkeys.first()?, guid, guid));
     }
-    let message = format!("{guid} of {} is still in {}, although {why}", adapter.label(), names(policy, pkeys));
+    let of = adapter.server().map(|_| format!(" of {}", adapter.label())).unwrap_or_default();
+    let message = format!("{guid}{of} is still in {}, although {why}", names(policy, pkeys));
     Some(Remark { kind: Kind::LeftBehind, message, action, ports: id.into_iter().collect() })
 }
 

@@ -29,6 +29,15 @@ pub(crate) struct Adapter {
     /// What it last called itself, if that names another server.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub alias: Option<Arc<str>>,
+    /// The server that it was last trusted to be in, before the one of its name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    former: Option<Box<str>>,
+    /// Its name is only a comment that `add` did not write, which may be about anything.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_guess: bool,
+    /// The adapter's own GUID, if it has been seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<Guid>,
     pub port: PortNum,
     /// The far end of its cable when it was last seen. `None` if only a comment in the policy tells of it.
     pub cabled_to: Option<PortId>,
@@ -37,9 +46,13 @@ pub(crate) struct Adapter {
     /// The day on which it was first missed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub absent_since: Option<i64>,
-    /// It has appeared under the name of a server that was in a tenant, and nobody has admitted it.
+    /// It has appeared under the name of a server that was in a tenant, or has left one known server for another, and
+    /// nobody has admitted it there.
     #[serde(default, skip_serializing_if = "is_false")]
     pub is_new: bool,
+    /// An administrator has decided on it, without making it part of the server that it names. That ends its finding.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_rejected: bool,
     /// It is away, and another adapter has its cable or its whole name.
     #[serde(default, skip_serializing_if = "is_false")]
     pub is_replaced: bool,
@@ -54,6 +67,10 @@ impl Adapter {
         Adapter {
             name,
             alias: None,
+            former: None,
+            is_guess: false,
+            node: None,
+            is_rejected: false,
             port,
             cabled_to: None,
             tenants,
@@ -70,7 +87,30 @@ impl Adapter {
 
     /// `gpu07 mlx5_1/1`, safe to print.
     pub fn label(&self) -> String {
-        format!("{}/{}", printable(self.name.trim()), self.port)
+        let name = if self.name.is_empty() { "(none)" } else { self.name.trim() };
+        format!("{}/{}", printable(name), self.port)
+    }
+
+    /// The server that it says it is in.
+    fn claimed_server(&self) -> Option<&str> {
+        server_name(self.alias.as_ref().unwrap_or(&self.name))
+    }
+
+    /// Believes `name`. True if that is another server's.
+    fn rename(&mut self, name: Arc<str>) -> bool {
+        let is_arrival = self.server() != server_name(&name);
+        if is_arrival && !self.is_new && !self.is_guess {
+            self.former = self.server().map(Box::from);
+        }
+        self.is_rejected &= !is_arrival && self.is_new;
+        (self.name, self.alias, self.is_guess) = (name, None, false);
+        is_arrival
+    }
+
+    /// Notes `name` without believing it.
+    fn doubt(&mut self, name: Arc<str>) {
+        self.is_rejected &= self.claimed_server() == server_name(&name);
+        self.alias = Some(name);
     }
 }
 
@@ -96,6 +136,23 @@ fn tenants_by_port(policy: &Policy) -> FxHashMap<Guid, Vec<PKey>> {
 
 /// For each server, its tenants.
 type Tenancies = FxHashMap<Box<str>, Vec<PKey>>;
+
+/// A member that had no known server, and the name that it has taken.
+type FirstName = (Guid, Arc<str>);
+
+/// The ports that edits have named by GUID.
+#[derive(Default)]
+pub(crate) struct Decided {
+    /// By `add` or `move`.
+    pub admitted: FxHashSet<Guid>,
+    pub removed: FxHashSet<Guid>,
+}
+
+impl Decided {
+    pub fn guids(&self) -> impl Iterator<Item = Guid> {
+        self.admitted.iter().chain(&self.removed).copied()
+    }
+}
 
 impl Inventory {
     /// The ports of the server with this name, or else with that name in other letter case.
@@ -123,31 +180,39 @@ impl Inventory {
     pub fn update(&mut self, fabric: &Fabric, policy: &Policy, text: &PolicyText, today: i64) -> bool {
         let (before, earlier) = (FxBuildHasher.hash_one(&*self), self.tenancies());
         let tenants = tenants_by_port(policy);
-        let (present, arrivals) = self.note_fabric(fabric, &tenants);
+        let (present, mut arrivals, first_names) = self.note_fabric(fabric, &tenants);
+        self.judge_first_names(first_names, &tenants, &mut arrivals);
         self.learn_from_comments(&tenants, text);
-        let mut left = Vec::new();
+        let (mut left, mut decided) = (Vec::new(), Decided::default());
         for (guid, adapter) in &mut self.0 {
             let now = tenants.get(guid).map_or(&[][..], Vec::as_slice);
             if adapter.tenants != now {
                 left.extend(
                     adapter.tenants.iter().filter(|pkey| !now.contains(pkey)).map(|pkey| (adapter.name.clone(), *pkey)),
                 );
-                adapter.is_new &= now.is_empty();
+                if adapter.is_new && now.iter().any(|pkey| !adapter.tenants.contains(pkey)) {
+                    decided.admitted.insert(*guid);
+                }
                 adapter.tenants = now.into();
                 adapter.left_in.retain(|pkey| now.contains(pkey));
             }
             adapter.absent_since = if present.contains(guid) { None } else { adapter.absent_since.or(Some(today)) };
         }
         self.mark_new(&earlier, &arrivals);
+        self.confirm(&decided);
         self.mark_replaced();
         self.mark_left_behind(&left);
         self.forget_the_long_gone(today);
         FxBuildHasher.hash_one(&*self) != before
     }
 
-    /// Gives the ports that are there, and those of them that have come to a server's name.
-    fn note_fabric(&mut self, fabric: &Fabric, tenants: &FxHashMap<Guid, Vec<PKey>>) -> (FxHashSet<Guid>, Vec<Guid>) {
-        let (mut present, mut arrivals) = (FxHashSet::default(), Vec::new());
+    /// Gives the ports that are there, those of them that have come to a server's name, and the names still to be judged.
+    fn note_fabric(
+        &mut self,
+        fabric: &Fabric,
+        tenants: &FxHashMap<Guid, Vec<PKey>>,
+    ) -> (FxHashSet<Guid>, FxHashSet<Guid>, Vec<FirstName>) {
+        let (mut present, mut arrivals, mut first_names) = (FxHashSet::default(), FxHashSet::default(), Vec::new());
         for (id, node, port) in fabric.end_ports().filter(|(_, node, _)| node.is_host()) {
             if !present.insert(port.guid) {
                 continue;
@@ -155,33 +220,78 @@ impl Inventory {
             let adapter = self.0.entry(port.guid).or_insert_with(|| Adapter::called(Arc::default(), id.port));
             if adapter.name != node.name {
                 let (old, new) = (adapter.server(), server_name(&node.name));
-                let is_admitted = adapter.cabled_to.is_some() && tenants.contains_key(&port.guid);
-                // A host that is being installed has no name for a while, and is still the same server.
-                if old.is_none() || old == new || new.is_some() && !is_admitted {
-                    arrivals.extend((old != new).then_some(port.guid));
-                    (adapter.name, adapter.alias) = (node.name.clone(), None);
-                } else if new.is_some() {
-                    adapter.alias = Some(node.name.clone());
+                if old == new || new.is_some() && !tenants.contains_key(&port.guid) {
+                    if adapter.rename(node.name.clone()) {
+                        arrivals.insert(port.guid);
+                    }
+                } else if new.is_none() {
+                    // A host that is being installed has no name for a while, and is still the same server.
+                } else if adapter.alias.is_none() && (old.is_none() || adapter.is_guess) {
+                    first_names.push((port.guid, node.name.clone()));
+                } else {
+                    adapter.doubt(node.name.clone());
                 }
             } else {
-                adapter.alias = None;
+                (adapter.alias, adapter.is_guess) = (None, false);
             }
+            adapter.node = Some(id.node);
             (adapter.port, adapter.is_replaced) = (id.port, false);
             adapter.cabled_to = port.peer.or(adapter.cabled_to).or(Some(id));
         }
-        (present, arrivals)
+        (present, arrivals, first_names)
     }
 
-    /// A member that has been down since before this manager's first start is known only by the comment on its line.
+    /// The ports that are trusted to be in each server, but for those in `arrivals`.
+    fn by_server(&self, arrivals: &FxHashSet<Guid>) -> FxHashMap<Box<str>, Vec<Guid>> {
+        let mut servers = FxHashMap::<Box<str>, Vec<Guid>>::default();
+        for (guid, adapter) in self.0.iter().filter(|(guid, it)| !it.is_new && !it.is_guess && !arrivals.contains(guid))
+        {
+            if let Some(server) = adapter.server() {
+                servers.entry(server.into()).or_default().push(*guid);
+            }
+        }
+        servers
+    }
+
+    /// A member's first name is believed, unless it is that of a known server whose adapters have other tenants.
+    fn judge_first_names(
+        &mut self,
+        names: Vec<FirstName>,
+        tenants: &FxHashMap<Guid, Vec<PKey>>,
+        arrivals: &mut FxHashSet<Guid>,
+    ) {
+        if names.is_empty() {
+            return;
+        }
+        let servers = self.by_server(arrivals);
+        for (guid, name) in names {
+            let Some(adapter) = self.0.get_mut(&guid) else { continue };
+            let siblings = server_name(&name).and_then(|server| servers.get(server));
+            if siblings.is_none_or(|siblings| siblings.iter().any(|other| tenants.get(other) == tenants.get(&guid))) {
+                adapter.rename(name);
+                arrivals.insert(guid);
+            } else {
+                adapter.doubt(name);
+            }
+        }
+    }
+
+    /// A member that has been down or nameless since this manager's first start is known only by the comment on its line.
     fn learn_from_comments(&mut self, tenants: &FxHashMap<Guid, Vec<PKey>>, text: &PolicyText) {
-        if tenants.keys().all(|guid| self.0.contains_key(guid)) {
+        if tenants.keys().all(|guid| self.0.get(guid).is_some_and(|adapter| adapter.server().is_some())) {
             return;
         }
         for (guid, comment) in text.comments() {
             let label = comment.rsplit_once('/').and_then(|(name, port)| Some((name, PortNum(port.parse().ok()?))));
             let (name, port) = label.unwrap_or((comment, PortNum(1)));
             if tenants.contains_key(&guid) && server_name(name).is_some() {
-                self.0.entry(guid).or_insert_with(|| Adapter::called(name.into(), port));
+                let adapter = self.0.entry(guid).or_insert_with(|| Adapter::called(Arc::default(), port));
+                if adapter.server().is_none() {
+                    (adapter.name, adapter.is_guess) = (name.into(), label.is_none());
+                    if let Some(alias) = adapter.alias.take_if(|alias| server_name(alias) == server_name(name)) {
+                        adapter.rename(alias);
+                    }
+                }
             }
         }
     }
@@ -189,7 +299,7 @@ impl Inventory {
     /// The tenants of each server that has any.
     fn tenancies(&self) -> Tenancies {
         let mut tenancies = Tenancies::default();
-        for adapter in self.0.values().filter(|adapter| !adapter.tenants.is_empty()) {
+        for adapter in self.0.values().filter(|adapter| !adapter.tenants.is_empty() && !adapter.is_new) {
             if let Some(server) = adapter.server() {
                 let pkeys = tenancies.entry(server.into()).or_default();
                 pkeys.extend(&adapter.tenants);
@@ -200,20 +310,25 @@ impl Inventory {
         tenancies
     }
 
-    fn mark_new(&mut self, earlier: &Tenancies, arrivals: &[Guid]) {
-        if arrivals.is_empty() && !self.0.values().any(|adapter| adapter.is_new) {
+    fn mark_new(&mut self, earlier: &Tenancies, arrivals: &FxHashSet<Guid>) {
+        if arrivals.is_empty() {
             return;
         }
-        let now = self.tenancies();
-        let is_among =
-            |tenancies: &Tenancies, adapter: &Adapter| adapter.server().is_some_and(|it| tenancies.contains_key(it));
-        for guid in arrivals {
-            if let Some(adapter) = self.0.get_mut(guid) {
-                adapter.is_new = adapter.tenants.is_empty() && is_among(earlier, adapter);
-            }
-        }
-        for adapter in self.0.values_mut().filter(|adapter| adapter.is_new) {
-            adapter.is_new = is_among(&now, adapter);
+        let servers = self.by_server(&FxHashSet::default());
+        let is_new = |guid: &Guid| {
+            let Some(adapter) = self.0.get(guid).filter(|adapter| adapter.tenants.is_empty()) else { return false };
+            let Some(server) = adapter.server() else { return false };
+            // The adapters of a server that is renamed all come from one server.
+            let is_stranger = |other: &Guid| {
+                other != guid && self.0.get(other).is_some_and(|it| it.former.is_none() || it.former != adapter.former)
+            };
+            let has_moved = (adapter.is_new || adapter.former.is_some()) && adapter.former.as_deref() != Some(server);
+            earlier.contains_key(server)
+                || has_moved && servers.get(server).is_some_and(|it| it.iter().any(is_stranger))
+        };
+        let verdicts: Vec<(Guid, bool)> = arrivals.iter().map(|guid| (*guid, is_new(guid))).collect();
+        for (guid, is_new) in verdicts {
+            self.0.entry(guid).and_modify(|adapter| adapter.is_new = is_new);
         }
     }
 
@@ -225,7 +340,7 @@ impl Inventory {
         let present = || self.0.values().filter(|adapter| adapter.absent_since.is_none());
         let cables: FxHashSet<PortId> = present().filter_map(|adapter| adapter.cabled_to).collect();
         let names: FxHashSet<(Arc<str>, PortNum)> =
-            present().map(|adapter| (adapter.name.clone(), adapter.port)).collect();
+            present().filter(|adapter| !adapter.is_guess).map(|adapter| (adapter.name.clone(), adapter.port)).collect();
         for adapter in self.0.values_mut().filter(|adapter| is_in_question(adapter)) {
             let has_lost_its_name = adapter.server().is_some() && names.contains(&(adapter.name.clone(), adapter.port));
             adapter.is_replaced = has_lost_its_name || adapter.cabled_to.is_some_and(|cable| cables.contains(&cable));
@@ -276,25 +391,51 @@ impl Inventory {
             .is_some_and(|adapter| adapter.is_new || !adapter.left_in.is_empty() || adapter.alias.is_some())
     }
 
-    /// An administrator has named these ports by GUID, and so has decided on them as they are now.
-    pub fn confirm(&mut self, guids: &FxHashSet<Guid>) {
-        for guid in guids {
-            if let Some(adapter) = self.0.get_mut(guid) {
-                adapter.is_new = false;
-                adapter.left_in.clear();
+    /// An administrator has named these ports by GUID. Taking one out of a tenant says nothing for the name that it has.
+    pub fn confirm(&mut self, decided: &Decided) {
+        for guid in &decided.removed {
+            self.0.entry(*guid).and_modify(|adapter| adapter.is_rejected |= adapter.is_new);
+        }
+        if !decided.admitted.iter().any(|guid| self.awaits_decision(*guid)) {
+            return;
+        }
+        let servers = self.by_server(&FxHashSet::default());
+        for guid in &decided.admitted {
+            let fits = self.0.get(guid).is_some_and(|adapter| self.fits_its_claim(adapter, &servers));
+            let Some(adapter) = self.0.get_mut(guid) else { continue };
+            adapter.left_in.clear();
+            if fits {
                 if let Some(alias) = adapter.alias.take() {
-                    adapter.name = alias;
+                    adapter.rename(alias);
                 }
+                adapter.is_new = false;
             }
+            adapter.is_rejected = adapter.is_new || adapter.alias.is_some();
         }
     }
 
-    /// What a look at the fabric would not tell again: the tenants' servers, and the ports that are away.
+    /// Whether admitting a port to its tenants also says that it is in the server that it names. One that has been in
+    /// another server or tenant must now have the same tenants as an adapter of that server.
+    fn fits_its_claim(&self, adapter: &Adapter, servers: &FxHashMap<Box<str>, Vec<Guid>>) -> bool {
+        let Some(server) = adapter.claimed_server().filter(|_| !adapter.tenants.is_empty()) else { return false };
+        let origin = if adapter.is_new { adapter.former.as_deref() } else { adapter.server() };
+        if origin == Some(server) || origin.is_none() && adapter.alias.is_none() {
+            return true;
+        }
+        let is_alike =
+            |other: &Adapter| other.tenants == adapter.tenants || origin.is_some() && other.former.as_deref() == origin;
+        servers.get(server).is_none_or(|siblings| siblings.iter().filter_map(|guid| self.0.get(guid)).any(is_alike))
+    }
+
+    /// What a look at the fabric would not tell again: the tenants' servers, and the ports that are new or away.
     pub fn worth_saving(&self) -> Inventory {
         let tenancies = self.tenancies();
         let is_worth_it = |adapter: &Adapter| {
             let has_tenants = || adapter.server().is_some_and(|server| tenancies.contains_key(server));
-            adapter.absent_since.is_some() || !adapter.tenants.is_empty() || !tenancies.is_empty() && has_tenants()
+            adapter.is_new
+                || adapter.absent_since.is_some()
+                || !adapter.tenants.is_empty()
+                || !tenancies.is_empty() && has_tenants()
         };
         Inventory(self.0.iter().filter(|(_, it)| is_worth_it(it)).map(|(guid, it)| (*guid, it.clone())).collect())
     }

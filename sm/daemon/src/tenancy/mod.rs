@@ -7,9 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use mad_wire::Guid;
 use parking_lot::Mutex;
-use rustc_hash::FxHashSet;
 use sm_api::Way;
 use sm_config::Config;
 use sm_core::Snapshot;
@@ -17,7 +15,7 @@ use sm_core::health::Remark;
 use tokio::time::{Instant, sleep};
 
 pub(crate) use self::findings::ports_left_alone;
-pub(crate) use self::inventory::{Adapter, Inventory};
+pub(crate) use self::inventory::{Adapter, Decided, Inventory};
 use crate::blocking::blocking;
 use crate::events::{Event, Events};
 use crate::policy::{History, short, today};
@@ -64,16 +62,17 @@ impl Tenancy {
 
     /// The inventory, brought up to date with `snapshot` and the policy in force.
     pub fn inventory(&self, snapshot: &Arc<Snapshot>) -> Arc<Inventory> {
-        self.confirm(snapshot, &FxHashSet::default())
+        self.confirm(snapshot, &Decided::default())
     }
 
     /// The same, after [`Inventory::confirm`].
-    pub fn confirm(&self, snapshot: &Arc<Snapshot>, guids: &FxHashSet<Guid>) -> Arc<Inventory> {
+    pub fn confirm(&self, snapshot: &Arc<Snapshot>, decided: &Decided) -> Arc<Inventory> {
+        let is_decided = decided.guids().next().is_some();
         let mut kept = self.kept.lock();
         let is_copied = kept.revision != Some(self.store.revision(Inventory::FILE));
         let (config, standing) = (self.settings.config(), self.settings.shared().standing());
         let now = (Arc::downgrade(snapshot), Arc::downgrade(&config));
-        if !is_copied && guids.is_empty() && kept.as_of.0.ptr_eq(&now.0) && kept.as_of.1.ptr_eq(&now.1) {
+        if !is_copied && !is_decided && kept.as_of.0.ptr_eq(&now.0) && kept.as_of.1.ptr_eq(&now.1) {
             return kept.inventory.clone();
         }
         kept.as_of = now;
@@ -84,8 +83,8 @@ impl Tenancy {
         // Before the first discovery, every port would seem to be away.
         let is_changed = snapshot.fabric.nodes().len() > 0
             && inventory.update(&snapshot.fabric, &config.policy, &standing.history.text, today());
-        inventory.confirm(guids);
-        if is_changed || is_copied || !guids.is_empty() {
+        inventory.confirm(decided);
+        if is_changed || is_copied || is_decided {
             self.store.save(&inventory.worth_saving());
         }
         kept.revision = Some(self.store.revision(Inventory::FILE));

@@ -31,6 +31,7 @@ mod sa_registry;
 mod sa_reports;
 mod sa_settings;
 mod sa_tenants;
+mod server_names;
 mod servers;
 mod service;
 mod silence;

@@ -1,10 +1,10 @@
 //! One policy for all managers, through takeovers, changed files and splits.
 
 use mad_wire::smp::SmState::{Master, Standby};
-use sm_api::Way;
-use sm_daemon::{Command, Store};
+use sm_api::{Edit, Edited, File, Partitions, Preview, Request, Way};
+use sm_daemon::{Command, Mode, Store};
 
-use crate::lab::wait;
+use crate::lab::{Manager, wait, with_partitions};
 use crate::site::{A, B, C, GPU07, GPU08, Site};
 
 #[tokio::test(start_paused = true)]
@@ -266,4 +266,79 @@ async fn the_state_of_version_1_opens_whole() {
     assert!(
         folder.path().read_dir().unwrap().all(|file| !file.unwrap().path().to_string_lossy().contains("unreadable"))
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_that_returns_alone_doubts_a_master_that_it_never_followed() {
+    for has_met in [true, false] {
+        let site = Site::new();
+        let (mut first, mut third) = site.pair().await;
+        if !has_met {
+            third.die().await;
+        }
+        let mut second = site.manager("node00003", 3).await;
+        third.die().await;
+        first.edit("move b a gpu07").await;
+        first.die().await;
+        second.die().await;
+        let was_back = site.watch(GPU07[0], &[B]);
+        third.start().await;
+        assert!(third.kinds().await == ["policy_in_doubt"] && !was_back.has_happened(), "{has_met}");
+        second.start().await;
+        assert_eq!((site.tenants(GPU07[0]), third.kinds().await), (vec![A], vec![]), "{has_met}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_learns_of_the_others_before_any_edit() {
+    let site = Site::new();
+    let (mut first, mut second) = site.pair().await;
+    let mut third = site.manager("node00003", 0).await;
+    third.die().await;
+    first.die().await;
+    second.start().await;
+    assert_eq!(second.edit("move b a gpu07").await.standbys.len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_former_master_with_an_old_copy_does_not_go_back_past_anothers_changes() {
+    for priority in [0, 5] {
+        let site = Site::new();
+        let (mut first, second) = site.pair().await;
+        first.edit("move b a gpu07").await;
+        first.die().await;
+        second.edit("add c node00003").await;
+        let was_back = site.watch(GPU07[0], &[B]);
+        first.write(&site.first_policy());
+        std::fs::write(first.etc.path().join("rsm/rsm.toml"), format!("[manager]\npriority = {priority}\n")).unwrap();
+        first.start().await;
+        assert!(!was_back.has_happened() && first.read() == second.read(), "{priority}");
+        assert_eq!((site.tenants("node00003"), second.kinds().await), (vec![C], vec!["policy_conflict".into()]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_shows_the_partitions_as_the_master_does_and_refuses_a_dry_run_like_the_edit() {
+    let site = Site::new();
+    let (first, second) = site.pair().await;
+    first.edit("move b a gpu07").await;
+    let file = File { name: "in force".into(), text: first.read() };
+    let preview: Preview = second.ask(Request::PartitionsDiff(file)).await.unwrap();
+    assert!(preview.partitions.is_empty(), "{preview:?}");
+    let listed: Partitions = second.ask(Request::Partitions).await.unwrap();
+    assert!(listed.strays.is_empty() && listed.partitions.iter().all(|it| it.held_count == it.member_count));
+    let trial =
+        |name: &str| Request::PartitionsDryRun(Edit::Remove { name: name.into(), members: vec!["gpu07".into()] });
+    assert!(second.ask::<Edited>(trial("a")).await.unwrap_err().message.contains("is a standby"));
+    assert_eq!(second.ask::<Edited>(trial("b")).await.unwrap().message, "Nothing would change");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_exclusive_partition_is_not_said_to_be_on_a_standby_that_shares_no_policy() {
+    let site = Site::new();
+    let first = site.manager("node00000", 5).await;
+    let config = with_partitions(&site.first_policy());
+    let _old = Manager::start(&site.sim, Some("node00015"), Mode::Manage, config, Store::default());
+    wait(5.0).await;
+    assert!(first.edit("exclusive a").await.standbys[0].reason.as_ref().unwrap().contains("exclusive"));
 }

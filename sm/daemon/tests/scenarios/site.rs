@@ -201,6 +201,7 @@ impl Seat {
             "add" => Edit::Add { name, members: rest, membership, pkey, mtu, ipoib: false, exclusive: false },
             "remove" => Edit::Remove { name, members: rest },
             "move" => Edit::Move { from: name, to: rest[0].clone(), members: rest[1..].into(), membership: None },
+            "exclusive" => Edit::Exclusive { name, exclusive: true },
             "restore" => Edit::Restore { number: name.parse().unwrap() },
             "apply" => Edit::Apply(sm_api::File { name: name.clone(), text: fs::read_to_string(name).unwrap() }),
             _ => panic!("{command}"),

@@ -9,6 +9,7 @@ use sm_core::program::{Job, ReadPKeys};
 use tokio::time::timeout;
 
 use super::partition_file;
+use crate::blocking::blocking;
 use crate::control::queues::Caller;
 use crate::control::views::isolation::{Reading, Scope, judge, tables_to_read};
 use crate::control::{Answer, Control, Handles, json};
@@ -36,7 +37,7 @@ impl Control {
     }
 }
 
-async fn read(handles: &Handles) -> Result<Reading, Refusal> {
+pub(super) async fn read(handles: &Handles) -> Result<Reading, Refusal> {
     let (mut view, failures) = handles.fabric_reader.discover().await.map_err(Refusal::unreachable)?;
     let mut jobs = Vec::new();
     for id in tables_to_read(&view.fabric) {
@@ -47,6 +48,8 @@ async fn read(handles: &Handles) -> Result<Reading, Refusal> {
     }
     let mut faults = handles.fabric_reader.read_tables(&mut view, jobs).await;
     faults.extend(failures.into_values());
-    let by_master = handles.published.snapshot().plan.is_some();
-    Ok(Reading { fabric: view.fabric, faults, by_master, ended: Timestamp::now() })
+    let (snapshot, tenancy) = (handles.published.snapshot(), handles.tenancy.clone());
+    let by_master = snapshot.plan.is_some();
+    let inventory = blocking(move || tenancy.inventory(&snapshot)).await;
+    Ok(Reading { fabric: view.fabric, faults, inventory, by_master, ended: Timestamp::now() })
 }

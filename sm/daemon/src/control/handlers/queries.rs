@@ -1,11 +1,14 @@
 //! The queries that need only a snapshot, and a queue to wait in.
 
+use std::sync::Arc;
+
 use mad_wire::smp::SmState;
 use rsm_text::Source;
 use sm_api::{File, Note, Preview, Refusal};
 use sm_config::{Member, Policy};
+use sm_core::Snapshot;
 
-use super::partition_file;
+use super::{isolation, partition_file};
 use crate::control::queues::Caller;
 use crate::control::views::listings;
 use crate::control::views::partitions::{self, preview};
@@ -32,13 +35,31 @@ impl Control {
         .await
     }
 
+    /// The subnet with `SELF` as the master. A standby reads the P_Keys afresh, since it does not see them change.
+    async fn as_the_master_has_it(&self, caller: Caller) -> Result<Arc<Snapshot>, Refusal> {
+        let handles = &self.handles;
+        let snapshot = discovered(handles)?;
+        let master = snapshot.peers.iter().find(|peer| peer.is(SmState::Master));
+        let Some(master) = master.filter(|_| handles.published.state() != SmState::Master) else { return Ok(snapshot) };
+        let (mut fabric, config) = if handles.published.state() == SmState::Standby {
+            let _turn = self.queues.preview(caller).await;
+            (isolation::read(handles).await?.fabric, handles.settings.config())
+        } else {
+            (snapshot.fabric.clone(), snapshot.config.clone())
+        };
+        if fabric.port(master.port).is_some() {
+            fabric.local = master.port;
+        }
+        Ok(Arc::new(Snapshot::new(fabric, Arc::default(), config)))
+    }
+
     pub async fn partitions(&self, caller: Caller) -> Answer {
-        let file = partition_file(&self.handles);
-        self.list(caller, move |snapshot| Ok(partitions::list(snapshot, file))).await
+        let (file, snapshot) = (partition_file(&self.handles), self.as_the_master_has_it(caller).await?);
+        self.queues.listing.run(caller, move || json(partitions::list(&snapshot, file))).await
     }
 
     pub async fn diff(&self, caller: Caller, file: File) -> Answer {
-        let snapshot = discovered(&self.handles)?;
+        let snapshot = self.as_the_master_has_it(caller).await?;
         let job = move || {
             let source = Source::new(file.name.chars().take(LONGEST_NAME).collect::<String>(), &file.text);
             let (policy, notes) =

@@ -10,7 +10,7 @@ use sm_core::fabric::PortId;
 
 use super::Job;
 use crate::control::views::partitions::{
-    Drafter, Meant, Step, Trust, preview, preview_between, problems_under, unchanged,
+    Drafter, Meant, Step, Trust, name_singly, preview, preview_between, problems_under, unchanged,
 };
 use crate::policy::{Author, Standing};
 use crate::settings::Edits;
@@ -22,6 +22,8 @@ pub struct Made {
     pub guids: Vec<Guid>,
     /// Those of them that it names by GUID.
     pub decided: Vec<Guid>,
+    /// Whether they only leave a partition.
+    pub is_removal: bool,
     /// Its place among [`Edits::changes`], unless it changes nothing.
     pub change: Option<usize>,
 }
@@ -35,14 +37,20 @@ impl Made {
     }
 
     /// Adds `own`, if it is a change, to `changes`.
-    fn new(preview: Preview, ports: &[Meant], own: Option<PolicyChange>, changes: &mut Vec<PolicyChange>) -> Made {
+    fn new(
+        preview: Preview,
+        ports: &[Meant],
+        is_removal: bool,
+        own: Option<PolicyChange>,
+        changes: &mut Vec<PolicyChange>,
+    ) -> Made {
         let members = own.iter().flat_map(|change| &change.partitions).flat_map(|partition| &partition.members);
         let changed = members.filter_map(|member| member.member.parse::<Guid>().ok());
         let guids = ports.iter().map(|port| port.guid).chain(changed).collect();
         let decided = ports.iter().filter(|port| port.trust == Trust::Guid).map(|port| port.guid).collect();
         let change = own.is_some().then_some(changes.len());
         changes.extend(own);
-        Made { preview, guids, decided, change }
+        Made { preview, guids, decided, is_removal, change }
     }
 }
 
@@ -99,7 +107,7 @@ impl Base<'_> {
 
     /// One edit on the whole text, which may have changes that were never reloaded.
     pub fn alone(&self, job: &Job, current: &Source) -> Result<Draft, Refusal> {
-        let Step { text, ports, notes } = self.drafter.step(&job.edit, current)?;
+        let Step { text, ports, notes, is_removal } = self.drafter.step(&job.edit, current)?;
         let is_apply = matches!(job.edit, Edit::Apply(_));
         let (policy_text, policy, file_notes) =
             match self.read(&Source { name: current.name.clone(), text: text.clone() }) {
@@ -110,7 +118,8 @@ impl Base<'_> {
                 read => read?,
             };
         let notes = if is_apply { notes } else { [notes, file_notes].concat() };
-        let preview = Preview { notes: Note::list(&notes), ..preview(self.drafter.snapshot, &policy) };
+        let mut preview = Preview { notes: Note::list(&notes), ..preview(self.drafter.snapshot, &policy) };
+        name_singly(&mut preview, &self.drafter.snapshot.fabric, self.drafter.inventory);
         refuse_errors(&preview.problems)?;
 
         let mut changes = Vec::new();
@@ -125,7 +134,7 @@ impl Base<'_> {
         let own = self
             .change(job.author.clone(), before, &policy)
             .or_else(|| accepts.then(|| job.author.clone().change(&[], |_| None)));
-        let verdicts = vec![Some(Ok(Made::new(preview, &ports, own, &mut changes)))];
+        let verdicts = vec![Some(Ok(Made::new(preview, &ports, is_removal, own, &mut changes)))];
         Ok(Draft { text, edits: Edits { changes, text: policy_text, policy }, verdicts })
     }
 
@@ -140,7 +149,7 @@ impl Base<'_> {
 
         let (mut changes, mut verdicts) = (Vec::new(), Vec::new());
         for job in jobs {
-            let Step { text, ports, notes } = match self.drafter.step(&job.edit, &short) {
+            let Step { text, ports, notes, is_removal } = match self.drafter.step(&job.edit, &short) {
                 Ok(step) => step,
                 Err(refusal) => {
                     // Any other message may point at a line, and the short text has other lines.
@@ -157,8 +166,9 @@ impl Base<'_> {
 
             let preview = preview_between(self.drafter.snapshot, &before, &after);
             let own = self.change(job.author.clone(), &before, &after);
-            let preview = Preview { notes: Note::list(&notes), ..preview };
-            verdicts.push(Some(Ok(Made::new(preview, &ports, own, &mut changes))));
+            let mut preview = Preview { notes: Note::list(&notes), ..preview };
+            name_singly(&mut preview, &self.drafter.snapshot.fabric, self.drafter.inventory);
+            verdicts.push(Some(Ok(Made::new(preview, &ports, is_removal, own, &mut changes))));
             (short, before) = (edited, after);
         }
         let whole = Source { name: current.name.clone(), text: folded.unfold(&short.text) };

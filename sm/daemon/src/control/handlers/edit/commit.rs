@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use mad_wire::smp::SmState;
 use rsm_text::{Diagnostic, Source};
-use rustc_hash::FxHashSet;
 use sm_api::{Edit, Refusal, Way};
 use sm_core::Snapshot;
 
@@ -15,7 +14,7 @@ use crate::control::Handles;
 use crate::control::views::partitions::{Drafter, unchanged};
 use crate::policy::Author;
 use crate::settings::Turn;
-use crate::tenancy::ports_left_alone;
+use crate::tenancy::{Decided, ports_left_alone};
 
 pub const NOTHING_TO_DO: &str = "Nothing had to change";
 
@@ -114,9 +113,12 @@ pub fn commit(
         }
         _ => Committed::nothing(draft),
     };
-    let made = committed.verdicts.iter().flatten().flatten();
-    let decided: FxHashSet<_> = made.flat_map(|made| &made.decided).copied().collect();
-    if decided.iter().any(|guid| inventory.awaits_decision(*guid)) {
+    let mut decided = Decided::default();
+    for made in committed.verdicts.iter().flatten().flatten() {
+        let guids = if made.is_removal { &mut decided.removed } else { &mut decided.admitted };
+        guids.extend(&made.decided);
+    }
+    if decided.guids().any(|guid| inventory.awaits_decision(guid)) {
         handles.tenancy.confirm(snapshot, &decided);
     }
     Ok(Committed { first_number, ..committed })

@@ -112,8 +112,24 @@ impl Control {
         verdict.unwrap_or_else(|| Err(Refusal::refused("the edit could not be worked out")))
     }
 
+    /// A standby refuses an edit unless the master has made it. A script may make each on every manager in turn.
+    async fn made_by_master(&self, job: Job, master: &str, is_alike: bool) -> Result<batch::Made, Refusal> {
+        let Some(mut made) = self.work_out(job).await.ok().filter(|made| is_alike && made.change.is_none()) else {
+            let message =
+                format!("this manager is a standby, so nothing was changed. Run this on the master, {master}");
+            return Err(Refusal::refused(message));
+        };
+        // The rest compares with the keys that the ports held when this manager began to stand by.
+        made.preview = Preview { notes: made.preview.notes, ..Preview::default() };
+        Ok(made)
+    }
+
     pub async fn dry_run(&self, edit: Edit, sender: Sender) -> Answer {
-        let preview = self.work_out(self.prepare(edit, sender).await?).await?.preview;
+        let job = self.prepare(edit, sender).await?;
+        let preview = match place(&self.handles) {
+            Place::Master { name, is_alike } => self.made_by_master(job, &name, is_alike).await?.preview,
+            Place::Here | Place::Unknown => self.work_out(job).await?.preview,
+        };
         let message = if preview.partitions.is_empty() {
             "Nothing would change"
         } else {
@@ -134,13 +150,7 @@ impl Control {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         if let Place::Master { name: master, is_alike } = place(handles) {
-            // A script may make each edit on every manager in turn, and by now the master's has arrived.
-            let made = self.work_out(job).await.ok().filter(|made| is_alike && made.change.is_none());
-            let made = made.ok_or_else(|| {
-                Refusal::refused(format!(
-                    "this manager is a standby, so nothing was changed. Run this on the master, {master}"
-                ))
-            })?;
+            let made = self.made_by_master(job, &master, is_alike).await?;
             let reach = Reach { fabric: Fabric::AsTheMasterHasIt, standbys: Vec::new(), unsaved: None };
             return json(receipt::complete(
                 Edited { message: commit::NOTHING_TO_DO.into(), ..Edited::default() },

@@ -1,6 +1,7 @@
 //! What was read of the devices, what could not be, and whose each port is.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use mad_wire::{Guid, PKey};
@@ -13,11 +14,14 @@ use sm_core::smp::NodeFault;
 
 use super::Scope;
 use crate::control::views::port;
+use crate::tenancy::Inventory;
 
 /// A discovery of its own, with the P_Key tables that [`tables_to_read`] names.
 pub struct Reading {
     pub fabric: Fabric,
     pub faults: Vec<NodeFault>,
+    /// It tells whose a silent link was last.
+    pub inventory: Arc<Inventory>,
     /// Whether the manager that read it is the master.
     pub by_master: bool,
     pub ended: Timestamp,
@@ -98,6 +102,13 @@ impl Reading {
         unread
     }
 
+    /// Whether a member that was not found was last on a link that is in use. That link is listed as not read.
+    fn is_silent(&self, member: &Member) -> bool {
+        let Member::Port(guid) = member else { return false };
+        let cable = self.inventory.0.get(guid).and_then(|adapter| self.fabric.port(adapter.cabled_to?));
+        cable.is_some_and(|port| port.peer.is_none() && port.info.state.takes_data())
+    }
+
     /// The port that `SELF` stands for, which is the master's whichever manager has read the fabric.
     fn master_port(&self) -> PortId {
         let fabric = &self.fabric;
@@ -163,7 +174,7 @@ impl<'a> Audit<'a> {
         let tenants: Vec<&Partition> = policy.partitions.iter().filter(is_compared).collect();
         let index: FxHashMap<PKey, usize> = tenants.iter().map(|tenant| tenant.pkey).zip(0..).collect();
         let mut absent = vec![Vec::new(); tenants.len()];
-        for (pkey, member) in &members.absent {
+        for (pkey, member) in members.absent.iter().filter(|(_, member)| !reading.is_silent(member)) {
             if let Some(&tenant) = index.get(pkey) {
                 absent[tenant].push(member.to_string());
             }

@@ -1,9 +1,9 @@
 //! The text of a partition file after an edit, checked against the fabric.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use mad_wire::{Guid, PKey};
-use rsm_text::{Diagnostic, Source, printable};
+use rsm_text::{Diagnostic, Source, count, printable};
 use sm_api::{Edit, Membership, Refusal};
 use sm_config::edit::{self, NewPartition};
 use sm_config::{Member, Partition, Policy};
@@ -21,6 +21,8 @@ pub struct Step {
     /// The ports that it is about, whether or not they had to change.
     pub ports: Vec<Meant>,
     pub notes: Vec<Diagnostic>,
+    /// Whether they only leave a partition.
+    pub is_removal: bool,
 }
 
 /// What an edit goes by.
@@ -65,14 +67,23 @@ fn entries<'a>(ports: impl IntoIterator<Item = &'a Meant>) -> Vec<(Guid, String)
     ports.into_iter().map(|port| (port.guid, port.label.clone())).collect()
 }
 
+/// The first few, and how many more there are.
+fn some_of(names: &[String]) -> String {
+    const LISTED: usize = 8;
+    if names.len() <= LISTED {
+        return names.join(", ");
+    }
+    format!("{} and {}", names[..LISTED].join(", "), count(names.len() - LISTED, "other"))
+}
+
 /// Says why a port that goes by a server's name is not given `partition` with the rest of it.
 fn left_out(port: &Meant, partition: &str) -> Diagnostic {
     let why = match port.trust {
-        Trust::Foreign => "it was admitted as part of another server",
+        Trust::Foreign => "it was admitted under another name",
         Trust::New => "it is new to that server",
         _ => "it is not known to be in that server now",
     };
-    let warning = Diagnostic::warning(format!("{} is left out: {why}", port.label));
+    let warning = Diagnostic::warning(format!("{} ({}) is left out: {why}", port.label, port.guid));
     warning.help(format!("if it belongs there, run `rsmctl partitions add {} {}`", printable(partition), port.guid))
 }
 
@@ -86,7 +97,7 @@ impl Drafter<'_> {
                 let (_, notes) =
                     sm_config::parse_policy(&new, &self.snapshot.config.policy).map_err(|it| unchanged(&it))?;
                 let text = edit::replace(Some(current).filter(|_| self.is_settings), &new).map_err(refuse)?;
-                Ok(Step { text, notes, ports: Vec::new() })
+                Ok(Step { text, notes, ..Step::default() })
             }
             &Edit::Add { ref name, ref members, membership, pkey, mtu, ipoib, exclusive } => {
                 self.add(current, name, members, own(membership), &NewPartition { pkey, mtu, ipoib, exclusive })
@@ -94,13 +105,9 @@ impl Drafter<'_> {
             Edit::Remove { name, members } if members.is_empty() => {
                 let text = edit::remove(current, name, None).map_err(refuse)?;
                 let unknown = Diagnostic::warning(format!("there is no partition `{}`", printable(name)));
-                Ok(Step { notes: Vec::from_iter((text == current.text).then_some(unknown)), text, ports: Vec::new() })
+                Ok(Step { notes: Vec::from_iter((text == current.text).then_some(unknown)), text, ..Step::default() })
             }
-            Edit::Remove { name, members } => {
-                let ports: Vec<Meant> = self.resolve(members)?.into_iter().flat_map(|(_, ports)| ports).collect();
-                existing(current, name)?;
-                Ok(Step { text: self.take_out(current, name, &ports)?, ports, notes: Vec::new() })
-            }
+            Edit::Remove { name, members } => self.remove(current, name, members),
             Edit::Move { from, to, members, membership } => {
                 self.transfer(current, [from, to], members, membership.map(own))
             }
@@ -112,8 +119,61 @@ impl Drafter<'_> {
         }
     }
 
-    fn resolve(&self, lists: &[String]) -> Result<Vec<(String, Vec<Meant>)>, Refusal> {
-        members::resolve(&self.snapshot.fabric, self.inventory, lists)
+    fn resolve(&self, lists: &[String], are_leaving: bool) -> Result<Vec<(String, Vec<Meant>)>, Refusal> {
+        members::resolve(&self.snapshot.fabric, self.inventory, lists, are_leaving)
+    }
+
+    fn remove(&self, current: &Source, partition: &str, lists: &[String]) -> Result<Step, Refusal> {
+        let resolved = self.resolve(lists, true)?;
+        let before = existing(current, partition)?;
+        let listed = before.named_ports();
+        let (mut step, mut idle) = (Step { is_removal: true, ..Step::default() }, Vec::new());
+        for (name, mut ports) in resolved {
+            // The file may list a node's GUID in place of its ports'.
+            if let Ok(guid) = name.trim().parse::<Guid>()
+                && listed.contains_key(&guid)
+                && ports.iter().all(|port| port.guid != guid)
+            {
+                ports.push(Meant { guid, label: String::new(), trust: Trust::Guid });
+            }
+            if !ports.iter().any(|port| listed.contains_key(&port.guid)) {
+                idle.push(printable(&name).into_owned());
+                // A GUID that was never seen is no port to wait for.
+                ports.retain(|port| !port.label.is_empty());
+            }
+            step.ports.extend(ports);
+        }
+        step.text = self.take_out(current, partition, &step.ports)?;
+        if !idle.is_empty() {
+            let message =
+                format!("nothing was removed for {}: not listed in `{}`", some_of(&idle), printable(partition));
+            step.notes.push(Diagnostic::warning(message).help("`rsmctl partitions` lists the members"));
+        }
+        step.notes.extend(self.unplaced(&before, &step.ports));
+        Ok(step)
+    }
+
+    /// Warns of the members that stay in a tenant, and that a name or a cable may have meant as well.
+    fn unplaced(&self, partition: &Partition, leaving: &[Meant]) -> Option<Diagnostic> {
+        let by_name = leaving.iter().any(|port| !matches!(port.trust, Trust::Guid | Trust::Place));
+        let by_cable = leaving.iter().any(|port| port.trust == Trust::Place);
+        let may_be_meant = |guid: &Guid| match self.inventory.0.get(guid) {
+            Some(adapter) => {
+                by_name && (adapter.server().is_none() || adapter.is_guess) || by_cable && adapter.cabled_to.is_none()
+            }
+            None => (by_name || by_cable) && self.snapshot.by_guid(*guid).is_none(),
+        };
+        let mut staying: BTreeSet<Guid> = partition.named_ports().into_keys().filter(may_be_meant).collect();
+        for port in leaving {
+            staying.remove(&port.guid);
+        }
+        if staying.is_empty() || partition.pkey == PKey::DEFAULT {
+            return None;
+        }
+        let guids: Vec<String> = staying.iter().map(Guid::to_string).collect();
+        let (name, unknown) = (printable(&partition.name), if by_name { "server" } else { "cable" });
+        let warning = Diagnostic::warning(format!("`{name}` still has {}, of no known {unknown}", some_of(&guids)));
+        Some(warning.help("if any of these is to leave too, give its GUID"))
     }
 
     fn add(
@@ -125,9 +185,8 @@ impl Drafter<'_> {
         new: &NewPartition,
     ) -> Result<Step, Refusal> {
         let mut step = Step::default();
-        for (name, ports) in self.resolve(lists)? {
-            let (sure, unsure): (Vec<_>, Vec<_>) =
-                ports.into_iter().partition(|port| matches!(port.trust, Trust::Guid | Trust::Sure));
+        for (name, ports) in self.resolve(lists, false)? {
+            let (sure, unsure): (Vec<_>, Vec<_>) = ports.into_iter().partition(|port| port.trust.admits());
             if sure.is_empty() {
                 let message =
                     format!("no adapter is known to be in `{}` now, so nothing was changed", printable(&name));
@@ -193,20 +252,24 @@ impl Drafter<'_> {
         if source.pkey == target.pkey {
             return Err(Refusal::usage(format!("`{}` and `{}` are one partition", printable(from), printable(to))));
         }
+        // Every port is in the default partition already, and a full member of it would reach all tenants.
+        if target.pkey == PKey::DEFAULT && membership.is_none() {
+            return self.remove(current, from, lists);
+        }
         let (leaving, arrived) = (source.named_ports(), target.named_ports());
         // Every port is in the default partition, and comes from there as it would come from nowhere.
         let had = |port: &Meant| match port.trust {
-            Trust::Guid | Trust::Sure if source.pkey == PKey::DEFAULT => Some(sm_config::Membership::Full),
+            trust if trust.admits() && source.pkey == PKey::DEFAULT => Some(sm_config::Membership::Full),
             _ => leaving.get(&port.guid).copied(),
         };
         let mut step = Step::default();
         let mut moved = BTreeMap::<&str, (sm_config::Membership, Vec<(Guid, String)>)>::new();
         let mut strangers = Vec::new();
-        for (name, ports) in self.resolve(lists)? {
+        for (name, ports) in self.resolve(lists, true)? {
             let mut is_found = false;
             for port in &ports {
                 match (had(port), port.trust) {
-                    (Some(_), Trust::Foreign) => return Err(disputed(&name, port)),
+                    (Some(_), Trust::Foreign | Trust::New) => return Err(disputed(&name, port)),
                     // A GUID that was left behind leaves with its server, and gains nothing.
                     (Some(_), Trust::Former) if self.inventory.0.get(&port.guid).is_some_and(|it| it.is_replaced) => {}
                     (Some(had), _) => {
@@ -233,6 +296,7 @@ impl Drafter<'_> {
         for (membership, ports) in moved.into_values() {
             edited.text = edit::add(&edited, to, &ports, membership, &NewPartition::default()).map_err(refuse)?;
         }
+        step.notes.extend(self.unplaced(&source, &step.ports));
         Ok(Step { text: edited.text, ..step })
     }
 }

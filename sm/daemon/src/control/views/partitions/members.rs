@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use mad_wire::{Guid, PortNum};
 use rsm_text::printable;
 use sm_api::Refusal;
-use sm_core::fabric::{Fabric, NameError, Node, PortId, server_name};
+use sm_core::fabric::{Fabric, NameError, Node, PortId};
 
 use crate::control::views::names;
 use crate::tenancy::{Adapter, Inventory};
@@ -15,7 +15,9 @@ use crate::tenancy::{Adapter, Inventory};
 pub enum Trust {
     /// By its own GUID.
     Guid,
-    /// By its LID or its cable, or as a known part of a server.
+    /// By its LID or its cable.
+    Place,
+    /// As a known part of a server.
     Sure,
     /// As a part of a server that is gone: it was replaced, or only a comment tells of it.
     Former,
@@ -33,13 +35,30 @@ pub struct Meant {
     pub trust: Trust,
 }
 
-/// For each name in the lists, the ports that it may mean.
-pub fn resolve(fabric: &Fabric, inventory: &Inventory, lists: &[String]) -> Result<Vec<(String, Vec<Meant>)>, Refusal> {
+impl Trust {
+    /// Whether that is enough to give the port a partition.
+    pub fn admits(self) -> bool {
+        matches!(self, Trust::Guid | Trust::Place | Trust::Sure)
+    }
+}
+
+/// For each name in the lists, the ports that it may mean. If they are to leave a partition, a switch's ports also mean
+/// the adapters that were last cabled there.
+pub fn resolve(
+    fabric: &Fabric,
+    inventory: &Inventory,
+    lists: &[String],
+    are_leaving: bool,
+) -> Result<Vec<(String, Vec<Meant>)>, Refusal> {
     let mut members = Vec::new();
     for list in lists {
         for name in names::expand(fabric, list)? {
-            let meant =
+            let mut meant =
                 resolve_one(fabric, inventory, name.trim()).map_err(|error| Refusal::usage(explain(&name, &error)))?;
+            if are_leaving && let Some((switch, numbers)) = switch_ports(fabric, name.trim()) {
+                let is_there = |cable: PortId| cable.node == switch.guid() && numbers.contains(&cable.port.0);
+                include(&mut meant, inventory, Trust::Place, |adapter| adapter.cabled_to.is_some_and(is_there));
+            }
             if meant.is_empty() {
                 return Err(Refusal::usage(format!("no host is cabled to {}", printable(&name))));
             }
@@ -47,6 +66,20 @@ pub fn resolve(fabric: &Fabric, inventory: &Inventory, lists: &[String]) -> Resu
         }
     }
     Ok(members)
+}
+
+/// Adds the remembered ports that `is_meant` picks. `trust` is for those that have not been replaced.
+fn include(ports: &mut Vec<Meant>, inventory: &Inventory, trust: Trust, is_meant: impl Fn(&Adapter) -> bool) {
+    for (&guid, adapter) in inventory.0.iter().filter(|(_, adapter)| is_meant(adapter)) {
+        if ports.iter().all(|port| port.guid != guid) {
+            let trust = match trust {
+                Trust::Sure => meant(guid, adapter).trust,
+                Trust::Place if adapter.is_replaced => Trust::Former,
+                _ => trust,
+            };
+            ports.push(Meant { guid, label: adapter.label(), trust });
+        }
+    }
 }
 
 fn explain(name: &str, error: &NameError) -> String {
@@ -61,41 +94,64 @@ fn explain(name: &str, error: &NameError) -> String {
 
 fn resolve_one(fabric: &Fabric, inventory: &Inventory, name: &str) -> Result<Vec<Meant>, NameError> {
     let nodes = fabric.matching(name);
-    let on_fabric = |ports: Vec<PortId>, trust| {
-        let meant = |id| Some(Meant { guid: fabric.port(id)?.guid, label: fabric.label(id), trust });
-        ports.into_iter().filter_map(meant).collect()
+    let on_fabric = |ports: Vec<PortId>, trust| -> Vec<Meant> {
+        let one = |id| {
+            let guid = fabric.port(id)?.guid;
+            let Some(adapter) = inventory.0.get(&guid) else {
+                return Some(Meant { guid, label: fabric.label(id), trust });
+            };
+            let trust = match trust {
+                Trust::Sure if adapter.alias.is_some() => Trust::Foreign,
+                Trust::Sure if adapter.is_new => Trust::New,
+                _ => trust,
+            };
+            // The label goes into a comment, which is believed, so it must not be a name that is in doubt.
+            Some(Meant { guid, label: if adapter.alias.is_some() { adapter.label() } else { fabric.label(id) }, trust })
+        };
+        ports.into_iter().filter_map(one).collect()
     };
     let is_called_so = |node: &&Node| node.host_name().eq_ignore_ascii_case(name) || node.description.trim() == name;
     if let Ok(guid) = name.parse::<Guid>() {
         // A host that describes itself by the GUID of a port that is down does not stand for that port.
         let has_guid = |node: &&Node| node.guid() == guid || node.end_ports().any(|(_, port)| port.guid == guid);
-        if nodes.iter().any(has_guid) {
-            return Ok(on_fabric(ports(fabric, name)?, Trust::Guid));
-        }
-        if nodes.iter().all(is_called_so) {
-            let label = inventory.0.get(&guid).map(Adapter::label).unwrap_or_default();
-            return Ok(vec![Meant { guid, label, trust: Trust::Guid }]);
+        let is_on_fabric = nodes.iter().any(has_guid);
+        if is_on_fabric || nodes.iter().all(is_called_so) {
+            let mut found = if is_on_fabric { on_fabric(ports(fabric, name)?, Trust::Guid) } else { Vec::new() };
+            if !inventory.0.contains_key(&guid) {
+                include(&mut found, inventory, Trust::Guid, |adapter| adapter.node == Some(guid));
+            }
+            if found.is_empty() {
+                let label = inventory.0.get(&guid).map(Adapter::label).unwrap_or_default();
+                found.push(Meant { guid, label, trust: Trust::Guid });
+            }
+            return Ok(found);
         }
     }
     let (mut remembered, mut claimants) = (inventory.of_server(name), inventory.claimants_of(name));
-    if remembered.is_empty() {
+    let origins: BTreeSet<_> = claimants.iter().map(|(_, adapter)| adapter.server()).collect();
+    if remembered.is_empty() && origins.len() == 1 && !origins.contains(&None) {
         // A server that has been renamed.
         std::mem::swap(&mut remembered, &mut claimants);
     }
-    let is_server =
-        |node: &&Node| node.is_host() && server_name(&node.name).is_some_and(|it| it.eq_ignore_ascii_case(name));
-    if !remembered.is_empty() && nodes.iter().all(is_server) {
+    let is_server = |node: &&Node| node.is_host() && node.host_name().eq_ignore_ascii_case(name);
+    if remembered.len() + claimants.len() > 0 && nodes.iter().all(is_server) {
         return server(name, &remembered, &claimants);
     }
-    match ports(fabric, name) {
-        Ok(ports) => Ok(on_fabric(ports, Trust::Sure)),
-        Err(NameError::Unknown(unknown)) => {
-            let is_it = |adapter: &Adapter| adapter.name.trim() == name || adapter.label() == name;
-            let away: Vec<Meant> =
-                inventory.0.iter().filter(|(_, it)| is_it(it)).map(|(guid, it)| meant(*guid, it)).collect();
-            if away.is_empty() { Err(NameError::Unknown(unknown)) } else { Ok(away) }
-        }
-        Err(error) => Err(error),
+    let is_lid = name.parse::<u16>().is_ok() && !nodes.iter().any(is_called_so);
+    if is_lid || nodes.is_empty() && switch_ports(fabric, name).is_some() {
+        return Ok(on_fabric(ports(fabric, name)?, Trust::Place));
+    }
+    let (mut found, unknown) = match ports(fabric, name) {
+        Ok(ports) => (on_fabric(ports, Trust::Sure), None),
+        Err(error @ NameError::Unknown(_)) => (Vec::new(), Some(error)),
+        Err(error) => return Err(error),
+    };
+    include(&mut found, inventory, Trust::Sure, |adapter| {
+        adapter.server().is_some() && adapter.name.trim() == name || adapter.label() == name
+    });
+    match unknown {
+        Some(error) if found.is_empty() => Err(error),
+        _ => Ok(found),
     }
 }
 
@@ -115,7 +171,7 @@ fn server(
     claimants: &[(Guid, &Adapter)],
 ) -> Result<Vec<Meant>, NameError> {
     // A host's adapters have descriptions that differ. Equal ones are two hosts that claim one name.
-    let is_established = |adapter: &Adapter| adapter.absent_since.is_none() && !adapter.is_new;
+    let is_established = |adapter: &Adapter| adapter.absent_since.is_none() && !adapter.is_new && !adapter.is_guess;
     let established: Vec<_> = remembered.iter().filter(|(_, adapter)| is_established(adapter)).collect();
     let labels: BTreeSet<_> =
         established.iter().map(|(_, it)| (it.alias.as_ref().unwrap_or(&it.name).trim(), it.port)).collect();

@@ -1,5 +1,6 @@
 //! Partitions: listing them, and what an edit or another policy would make of them.
 
+mod adapters;
 mod draft;
 mod listing;
 mod members;
@@ -14,6 +15,7 @@ use sm_core::Snapshot;
 use sm_core::fabric::{Fabric, PortId};
 use sm_core::plan::Members;
 
+pub use adapters::name_singly;
 pub use draft::{Drafter, Step, unchanged};
 pub use listing::list;
 pub use members::{Meant, Trust};

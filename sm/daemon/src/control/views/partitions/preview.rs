@@ -95,7 +95,13 @@ fn moves(snapshot: &Snapshot, part: &Fabric, members: [&Members; 2]) -> (BTreeMa
             let held =
                 |keys: &BTreeSet<PKey>| [pkey, pkey.full()].map(|key| keys.get(&key).copied().unwrap_or_default());
             let [before, after] = [&before, &after].map(|keys| Membership::of(&held(keys), pkey));
-            let change = || MemberChange { port: port(fabric, id), infrastructure: !node.is_host(), before, after };
+            let change = || MemberChange {
+                port: port(fabric, id),
+                infrastructure: !node.is_host(),
+                before,
+                after,
+                adapter: None,
+            };
             listed += 1;
             moves.entry(pkey).or_default().extend((listed <= MOST_MEMBERS).then(change));
         }
