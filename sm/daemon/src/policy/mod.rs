@@ -298,7 +298,8 @@ impl SharedPolicy {
             // A manager may have come and gone while this standby was down.
             let may_be_later =
                 if digest.is_some() { followed != Some(manager) } else { was_standby && followed.is_none() };
-            if may_be_later && !has_own_change {
+            // A manager that shares no policy is never sent another's, so it would wait for ever.
+            if may_be_later && !has_own_change && self.is_shared {
                 managers.awaited.get_or_insert(Awaited { manager, digest: digest.unwrap_or_default() });
             }
         });
