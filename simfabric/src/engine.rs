@@ -269,7 +269,7 @@ impl World {
         let is_smp = arrival.packet.mad.class().is_smp();
         let response = match arrival.packet.mad.class() {
             Class::Perf => self.serve_pma(&arrival)?,
-            Class::Mellanox => self.serve_mellanox(&arrival),
+            Class::Mellanox => self.serve_mellanox(&arrival)?,
             Class::Congestion => self.serve_congestion(&arrival)?,
             _ => self.serve_smp(&arrival)?,
         };

@@ -124,6 +124,7 @@ impl Sim {
         self.change(|world| {
             let id = world.fabric.node_id(node);
             world.fabric[id].powered = true;
+            world.fabric.start_counting_bits(id, world.now);
             for port in world.fabric[id].ports() {
                 let is_sm = world.has_manager(port);
                 world.fabric[port].info.capabilities.set(Capabilities::IS_SM, is_sm);

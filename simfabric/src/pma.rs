@@ -12,10 +12,16 @@ use crate::{Counter, Offence, Pma};
 const ALL_PORTS: PortNum = PortNum(255);
 const RESERVED: u64 = 0x5a5a;
 const GSI_QKEY: u32 = 0x8001_0000;
+const EXTENDED_SPEEDS_COUNTERS: u16 = 0x001f;
+/// Among the capabilities.
+const RS_FEC_COUNTERS: u16 = 1 << 14;
 
 fn class_port_info(pma: Pma, is_switch: bool) -> ClassPortInfo {
-    let extended =
-        if pma >= Pma::Extended { capability::EXTENDED | capability::XMIT_WAIT | capability::QP1_DROPPED } else { 0 };
+    let extended = if pma >= Pma::Extended {
+        capability::EXTENDED | capability::XMIT_WAIT | capability::QP1_DROPPED | RS_FEC_COUNTERS
+    } else {
+        0
+    };
     ClassPortInfo {
         base_version: 1,
         class_version: 1,
@@ -122,6 +128,9 @@ impl World {
                 let select = (data & 0xf) << 12 | errors & 0xfff | (errors >> 12 & 3) << 16;
                 let read = self.select(request, asked.port_select, Bank::Extended, select);
                 read.map(|read| ok.with(&extended(asked, pma, read)))
+            }
+            EXTENDED_SPEEDS_COUNTERS if pma >= Pma::Extended && mad.method() == Method::Get => {
+                self.fec_counters(request)
             }
             _ => Some(mad.response(Status::UNSUPPORTED_ATTRIBUTE)),
         };

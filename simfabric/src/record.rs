@@ -21,6 +21,8 @@ pub struct Stats {
     /// The Sets among `pma_mads`, which clear counters.
     pub pma_sets: u64,
     pub congestion_mads: u64,
+    /// Those of Mellanox's vendor class.
+    pub mellanox_mads: u64,
     /// The most SMPs that waited at one switch's agent.
     pub most_queued: usize,
     /// Traps sent, with their repeats.

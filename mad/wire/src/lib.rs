@@ -11,6 +11,7 @@ mod mad;
 pub mod mellanox;
 mod path;
 pub mod pma;
+pub mod registers;
 pub mod sa;
 pub mod smp;
 

@@ -37,6 +37,8 @@ pub mod capability {
     /// Extended counters, but not those of unicast and multicast packets.
     pub const EXTENDED_NO_IETF: u16 = 1 << 10;
     pub const XMIT_WAIT: u16 = 1 << 12;
+    /// The counters of a whole port in [`super::FecCounters`].
+    pub const RS_FEC_COUNTERS: u16 = 1 << 14;
     pub const QP1_DROPPED: u16 = 1 << 15;
     /// In `capabilities2`: the extended counters include errors and XmitWait.
     pub const EXTENDED_ERRORS: u32 = 1 << 1;
@@ -99,5 +101,17 @@ attribute! {
         1280 + 64 => vl15_dropped: u64,
         1344 + 64 => xmit_wait: u64,
         1408 + 64 => qp1_dropped: u64,
+    }
+}
+
+attribute! {
+    /// PortExtendedSpeedsCounters, which has two layouts (`fields.c` in libibmad). With RS-FEC or RS-FEC2 and
+    /// [`capability::RS_FEC_COUNTERS`], blocks are counted for the whole port, and otherwise by lane.
+    pub struct FecCounters = 0x001f {
+           8 +   8 => port_select: PortNum,
+         352 + 384 => corrected_blocks_by_lane: [u32; 12],
+         736 + 384 => uncorrectable_blocks_by_lane: [u32; 12],
+        1120 +  32 => corrected_blocks: u32,
+        1152 +  32 => uncorrectable_blocks: u32,
     }
 }

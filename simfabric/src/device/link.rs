@@ -127,6 +127,7 @@ impl Fabric {
     /// Takes a link that is up to Down at both ends.
     pub fn drop_link(&mut self, id: PortId, now: Instant) {
         let Some(peer) = self[id].peer() else { return };
+        self.note_down_reason([id, peer]);
         for end in [id, peer] {
             let port = &mut self[end];
             port.counters.add(Counter::LinkDowned, 1, now, true);

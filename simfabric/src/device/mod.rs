@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use self::counters::Counters;
 pub(crate) use self::link::Grade;
 use self::tables::{PortTables, SwitchTables};
+use crate::physical::Physical;
 use crate::quirks::{Pace, PlacedQuirk};
 use crate::{Blueprint, NodeSpec, PortRef, Quirk, Refusal};
 
@@ -36,6 +37,7 @@ pub(crate) struct Fabric {
     by_guid: FxHashMap<Guid, NodeId>,
     /// The switches whose links changed, and which have yet to send their trap.
     pub changed: Vec<NodeId>,
+    pub physical: Physical,
 }
 
 pub(crate) struct Node {
@@ -117,6 +119,7 @@ impl Node {
         first |= if self.is_switch() { Capabilities::MULTICAST_FDB_TOP } else { Capabilities::CLIENT_REREGISTER };
         first.set(Capabilities::EXTENDED_SPEEDS, self.fastest >= LinkSpeed::Fdr);
         let mut second = Capabilities2::empty();
+        second.set(Capabilities2::PORT_INFO_EXTENDED, self.fastest >= LinkSpeed::Fdr);
         second.set(Capabilities2::VIRTUALIZATION, self.spec.device.virtualization);
         second.set(Capabilities2::HDR | Capabilities2::WIDTH_2X, self.fastest >= LinkSpeed::Hdr);
         second.set(Capabilities2::NDR, self.fastest >= LinkSpeed::Ndr);
@@ -144,8 +147,13 @@ impl Port {
 
 impl Fabric {
     pub fn new(blueprint: &Blueprint, now: Instant) -> Fabric {
-        let mut fabric =
-            Fabric { nodes: Vec::new(), ports: Vec::new(), by_guid: FxHashMap::default(), changed: Vec::new() };
+        let mut fabric = Fabric {
+            nodes: Vec::new(),
+            ports: Vec::new(),
+            by_guid: FxHashMap::default(),
+            changed: Vec::new(),
+            physical: Physical::new(now),
+        };
         blueprint.nodes.iter().for_each(|spec| fabric.add(spec));
         for cable in &blueprint.cables {
             let ends = cable.ends.map(|end| fabric.port_id(end));

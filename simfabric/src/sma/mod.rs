@@ -7,8 +7,8 @@ mod vendor;
 use std::time::Duration;
 
 use mad_wire::smp::{
-    AdaptiveRoutingInfo, GuidInfo, LftBlock, MftBlock, MlnxCapabilities, MlnxExtPortInfo, NodeDescription, NodeInfo,
-    PKeyBlock, PortInfo, SlToVl, SwitchInfo, VlArbBlock, trap,
+    AdaptiveRoutingInfo, Capabilities2, GuidInfo, LftBlock, MftBlock, MlnxCapabilities, MlnxExtPortInfo,
+    NodeDescription, NodeInfo, PKeyBlock, PortInfo, SlToVl, SwitchInfo, VlArbBlock, trap,
 };
 use mad_wire::{Attribute, Field, Key, Layout, Lid, Mad, Method, PortNum, Status};
 
@@ -16,6 +16,9 @@ use crate::device::{Fabric, Node, PortId};
 use crate::engine::World;
 use crate::forward::Arrival;
 use crate::{Offence, Quirk};
+
+const PORT_INFO_EXTENDED: u16 = 0x0033;
+const ACCESS_REGISTER: u16 = 0xff52;
 
 /// Why an agent says no.
 struct Refused {
@@ -147,6 +150,8 @@ impl Exchange<'_> {
             NodeDescription::ID => self.reply(&NodeDescription::new(&self.node().spec.description)),
             SwitchInfo::ID => self.switch_info(),
             PortInfo::ID => self.port_info(),
+            PORT_INFO_EXTENDED => self.port_info_extended(),
+            ACCESS_REGISTER => self.access_register(),
             MlnxExtPortInfo::ID => self.mlnx_ext_port_info(),
             MlnxCapabilities::ID => self.mlnx_capabilities(),
             AdaptiveRoutingInfo::ID => self.adaptive_routing_info(),
@@ -207,6 +212,16 @@ impl Exchange<'_> {
     fn reply<A: Layout>(&mut self, value: &A) -> Outcome {
         self.response.data_mut().fill(0);
         value.encode(self.response.data_mut());
+        Ok(())
+    }
+
+    fn port_info_extended(&mut self) -> Outcome {
+        let capabilities = self.world.fabric[self.end_port()].info.capabilities2;
+        if self.is_set() || !capabilities.contains(Capabilities2::PORT_INFO_EXTENDED) {
+            return Err(Refused::unsupported("only a port that says it has this attribute may be asked for it"));
+        }
+        let port = self.addressed_port()?;
+        self.world.fabric.write_port_info_extended(port, self.response.data_mut());
         Ok(())
     }
 

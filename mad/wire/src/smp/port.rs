@@ -60,12 +60,22 @@ bitflags::bitflags! {
     /// Valid with [`Capabilities::MASK2`].
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct Capabilities2: u16 {
+        const PORT_INFO_EXTENDED = 1 << 1;
         const VIRTUALIZATION = 1 << 2;
         const WIDTH_2X = 1 << 4;
         const HDR = 1 << 5;
         const NDR = 1 << 10;
         const EXTENDED_SPEEDS2 = 1 << 11;
         const XDR = 1 << 12;
+    }
+}
+
+attribute! {
+    /// The modifier is the port's number. Only a device with [`Capabilities2::PORT_INFO_EXTENDED`] has it.
+    pub struct PortInfoExtended = 0x0033 {
+        31 +  1 => has_fec_modes: bool,
+        /// 0 none, 1 Fire code, 2 RS-FEC, 3 low-latency RS-FEC and 4 RS-FEC2, as in libibmad's `iba_types.h`.
+        32 + 16 => fec_mode: u16,
     }
 }
 
