@@ -1,6 +1,6 @@
 //! Letting newcomers into the plan, once the managers among them have been asked who they are.
 
-use mad_wire::Guid;
+use mad_wire::{Guid, Lid};
 
 use super::{Action, Cause, FabricEvent, Reconciler, Saved};
 use crate::discovery::Depth;
@@ -98,6 +98,15 @@ impl Reconciler {
         }
     }
 
+    /// Whether another manager may have been master while the fabric was discovered. It would have taken the traps for
+    /// what changed after a switch was read, and cleared PortStateChange, so that nothing is left to tell of the change.
+    fn may_have_had_other_master(&self) -> bool {
+        let fabric = &self.view.fabric;
+        let own_lid = fabric.port(fabric.local).map(|port| port.info.lid);
+        let names_another = |lid: Lid| lid.is_unicast() && Some(lid) != own_lid;
+        !self.managers.peers.is_empty() || fabric.end_ports().any(|(_, _, port)| names_another(port.info.master_sm_lid))
+    }
+
     fn admit(&mut self, ready: Vec<Guid>) {
         let admitted = self.discovery.admit(&mut self.view, ready);
         self.absorb_findings();
@@ -110,12 +119,16 @@ impl Reconciler {
                 self.log(FabricEvent::NodeFound { guid, name });
             }
         }
+        let may_have_missed_changes = is_first && self.may_have_had_other_master();
         for &guid in &admitted {
-            if self.view.fabric.switch(guid).is_some() {
+            let Some(switch) = self.view.fabric.switch(guid) else { continue };
+            if switch.info.port_state_change {
                 self.discovery.look(&self.view, guid, Depth::CatchUp, Priority::Normal);
-                // Its traps cannot get here until it has its table.
-                self.routes.needs_light_sweep = true;
+            } else if may_have_missed_changes {
+                self.discovery.look(&self.view, guid, Depth::Ports, Priority::Background);
             }
+            // Its traps cannot get here until it has its table.
+            self.routes.needs_light_sweep = true;
         }
         // A manager that was out of sight may have been master meanwhile, and no trap tells of what it wrote.
         if !is_first && self.managers.peers.iter().any(|peer| admitted.contains(&peer.port.node)) {

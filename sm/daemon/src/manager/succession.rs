@@ -6,7 +6,7 @@ use mad_io::Failure;
 use mad_wire::Guid;
 use mad_wire::smp::{SmControl, SmState};
 use sm_core::election::{self, Claim, Peer, RoleEvent, Verdict};
-use sm_core::sweep::{Progress, Step};
+use sm_core::sweep::{self, Progress, Step};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -80,6 +80,10 @@ impl<'a> Succession<'a> {
         let news = self.handles.traps.take_role_news();
         if news.has_lease_lapsed {
             self.check_role().await?;
+        }
+        // The other master may have written anything, and has taken the traps and cleared PortStateChange.
+        if news.has_shared_fabric {
+            drop(self.reconciler.command(sweep::Command::HeavySweep { reroute: false }));
         }
         let survey_at = self.survey_at;
         tokio::select! {

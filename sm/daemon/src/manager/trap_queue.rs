@@ -23,6 +23,8 @@ struct Traps {
 pub(super) struct RoleNews {
     /// The manager that handed over to this one.
     pub predecessor: Option<Guid>,
+    /// A handover has come since the fabric's discovery began, so another manager has been master in that time.
+    pub has_shared_fabric: bool,
     pub has_lease_lapsed: bool,
 }
 
@@ -68,11 +70,15 @@ impl TrapQueue {
     /// Drops what a discovery that starts now will see for itself.
     pub(super) fn forget_fabric(&self) {
         *self.traps.lock() = Traps::default();
-        self.role_news.lock().has_lease_lapsed = false;
+        let mut news = self.role_news.lock();
+        news.has_shared_fabric = false;
+        news.has_lease_lapsed = false;
     }
 
     pub(super) fn post_predecessor(&self, predecessor: Option<Guid>) {
-        self.role_news.lock().predecessor = predecessor;
+        let mut news = self.role_news.lock();
+        news.predecessor = predecessor;
+        news.has_shared_fabric |= predecessor.is_some();
         self.role_news_posted.notify_one();
     }
 

@@ -1,8 +1,9 @@
 //! Several managers on one fabric.
 
 use mad_wire::smp::SmState::{self, Master, NotActive, Standby};
-use mad_wire::{Class, Key};
-use simfabric::Sim;
+use mad_wire::smp::{SmControl, SmInfo, SwitchInfo};
+use mad_wire::{Address, Class, Key, Mad, Packet, PortNum};
+use simfabric::{PortRef, Sim};
 use sm_config::Config;
 use sm_core::problems::Kind;
 use sm_daemon::{Command, Exit, Mode, PortAction, Store};
@@ -269,4 +270,63 @@ async fn a_manager_that_returns_gets_the_subnet_back_with_what_was_drained_meanw
         let is_warned = standby.events("standby").concat().contains("has no copy of this master's state");
         assert_eq!((first.daemon.snapshot().avoid.drained.is_empty(), is_warned), (!is_in_time, !is_in_time));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cut_that_only_the_old_master_heard_of_is_found_by_the_one_that_was_discovering() {
+    // Some of these cables carry the newcomer's SMPs, whose loss gives the cut away. Others do not.
+    for (leaf, uplink) in [("leaf01-01", 0), ("leaf01-01", 1), ("leaf02-01", 0), ("leaf02-01", 1)] {
+        let lab = Lab::up(shape("fat-tree:4")).await;
+        let cable = lab.trunks(leaf)[uplink];
+        // The newcomer has read every switch at once, and then waits for this host.
+        lab.sim.set_sma_dead(lab.node("node00009"), true);
+        let newcomer = join(&lab.sim, "node00015", priority(1));
+        wait(0.05).await;
+        lab.sim.cut(cable);
+        wait(0.05).await;
+        assert_eq!(lab.daemon.snapshot().fabric.peer(id(cable)), None);
+        lab.kill();
+        lab.sim.set_sma_dead(lab.node("node00009"), false);
+
+        wait(60.0).await;
+        assert_eq!(newcomer.daemon.state(), Master);
+        assert_eq!(newcomer.daemon.snapshot().fabric.peer(id(cable)), None);
+        assert_eq!(lab.sim.check(), Ok(()));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cut_that_only_a_second_master_heard_of_is_found_when_that_one_hands_over() {
+    let lab = Lab::up(shape("fat-tree:4")).await;
+    let rival = mad_io::Client::new(lab.sim.attach(Some("node00015"), None).unwrap(), Default::default());
+    rival.allow_sets_until(Some(tokio::time::Instant::now() + std::time::Duration::from_secs(60)));
+    let send = async |port: PortRef, mad: Mad| {
+        rival.request(Packet { address: Address::smp(lab.sim.lid(port)), mad }).await.unwrap()
+    };
+    let port0 = |port: PortRef| PortRef { port: PortNum::MANAGEMENT, ..port };
+    let ends = |port: PortRef| [port, lab.sim.peer(port).unwrap()];
+    let (from, master) = (lab.port("node00015/1"), lab.port("node00000/1"));
+    let is_out_of_the_way = |cable: &PortRef| {
+        let targets = [master, port0(ends(*cable)[0]), port0(ends(*cable)[1])];
+        let routes = targets.into_iter().flat_map(|to| [lab.sim.route(from, to), lab.sim.route(to, from)]);
+        routes.flat_map(Result::unwrap).all(|hop| !ends(*cable).contains(&hop))
+    };
+    let mut trunks = lab.sim.switches().into_iter().flat_map(|switch| lab.trunks(&lab.sim.description(switch)));
+    let cable = trunks.find(is_out_of_the_way).unwrap();
+    let switches = ends(cable).map(port0);
+
+    lab.sim.drop_traps(true);
+    lab.sim.cut(cable);
+    for switch in switches {
+        let info: SwitchInfo = send(switch, Mad::get::<SwitchInfo>(Class::SubnLid, 0)).await.attribute();
+        assert!(info.port_state_change);
+        send(switch, Mad::set(Class::SubnLid, 0, &info)).await;
+    }
+    wait(30.0).await;
+    assert!(lab.sim.check().is_err());
+
+    let claim = SmInfo { guid: lab.sim.port_guid(from), state: Master, ..SmInfo::default() };
+    send(master, Mad::set(Class::SubnLid, SmControl::Handover.code().into(), &claim)).await;
+    wait(5.0).await;
+    assert_eq!(lab.sim.check(), Ok(()));
 }

@@ -150,6 +150,8 @@ fn seeds_that_once_failed_stay_mended() {
     // A forwarding loop for a LID that no port holds, in tables that a new master adopts; a host that
     // reboots in Init after its P_Keys were written; and a rival that was never seen as master.
     assert_all_pass([1862, 2289, 3705, 3959, 5275], |seed| soak(Trial::of(seed)));
+    // A cut that only a second master heard of.
+    assert_all_pass([6663], |seed| soak(Trial::of(seed)));
     // A master that waited for the policy of a manager that shares none.
     assert_all_pass([493], |seed| soak(Trial::of(seed)));
 }
