@@ -24,6 +24,10 @@ use ports::Node;
 use sys::Fd;
 
 const SYSFS: &str = "/sys/class";
+/// Being woken for each MAD costs more than handling it. So a reader that has just found this many waiting lets the next
+/// ones gather for a moment, as a network driver does with interrupts. A MAD that comes alone is taken at once.
+const FLOOD: u64 = 4;
+const GATHER: Duration = Duration::from_micros(30);
 const CLASSES: [Class; 7] = [
     Class::SubnDirected,
     Class::SubnLid,
@@ -136,13 +140,22 @@ impl Device {
     fn receive(&self, sink: &Sink, stop: &AtomicBool) {
         let Some(header) = self.agents.lock().any().map(|agent| agent.header) else { return };
         let mut buffer = vec![0; header + 2 * MAD_SIZE];
+        let mut in_a_row = 0;
         while !stop.load(Ordering::Relaxed) {
             match self.fd.read(&mut buffer) {
                 Ok(Some(len)) => {
+                    in_a_row += 1;
                     self.agents.lock().release(abi::agent_id(&buffer));
                     abi::decode(&buffer[..len], header).into_iter().for_each(|received| sink(received));
                 }
-                Ok(None) => self.fd.wait(Duration::from_millis(50)),
+                Ok(None) => {
+                    if in_a_row >= FLOOD {
+                        std::thread::sleep(GATHER);
+                    } else {
+                        self.fd.wait(Duration::from_millis(50));
+                    }
+                    in_a_row = 0;
+                }
                 // A transfer of many segments stays first in the queue until there is room for it.
                 Err(error) if error.raw_os_error() == Some(libc::ENOSPC) => {
                     buffer.resize(abi::length(&buffer).max(buffer.len() * 2), 0);
