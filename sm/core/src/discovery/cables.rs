@@ -180,8 +180,8 @@ impl Discovery {
         if far != id
             && let Some(port) = view.fabric.port_mut(far)
         {
-            port.info.state = PortState::Down;
-            port.info.phys_state = PhysState::Polling;
+            port.info_mut().state = PortState::Down;
+            port.info_mut().phys_state = PhysState::Polling;
             port.revision = port.revision.wrapping_add(1);
         }
         for end in [id, far] {

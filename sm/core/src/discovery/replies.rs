@@ -150,7 +150,7 @@ impl Discovery {
 
     fn on_port_info(&mut self, view: &mut FabricView, query: Query, depth: Depth, reply: &Mad) {
         let Query { port: id, priority, .. } = query;
-        let Some(old) = view.fabric.port(id).map(|port| port.info) else { return };
+        let Some(old) = view.fabric.port(id).map(|port| *port.info) else { return };
         if view.fabric.record_port_info(id, reply.attribute()) {
             self.note_change(id.node);
         }

@@ -240,7 +240,8 @@ impl Fabric {
 
     /// Enters a port's PortInfo. True if it differs in anything that a plan depends on.
     pub fn record_port_info(&mut self, id: PortId, mut info: PortInfo) -> bool {
-        let Some((_, node, &Port { info: old, .. })) = self.locate(id) else { return false };
+        let Some((_, node, port)) = self.locate(id) else { return false };
+        let old = *port.info;
         if node.is_base_port0(id.port) {
             info.state = PortState::Active;
         } else if info.state == PortState::NoChange {
@@ -250,8 +251,11 @@ impl Fabric {
         info.client_reregister = false;
         let settings_differ = PortSettings::of(&old) != PortSettings::of(&info);
         let differs = PortInfo { local_port: old.local_port, ..info } != old;
-        if differs && let Some(port) = self.port_mut(id) {
-            port.info = info;
+        let shared = differs.then(|| node.share(info, |port| Some(&port.info)));
+        if let Some(shared) = shared
+            && let Some(port) = self.port_mut(id)
+        {
+            port.info = shared;
             port.revision = port.revision.wrapping_add(1);
             if settings_differ {
                 port.settings = None;

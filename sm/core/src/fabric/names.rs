@@ -51,6 +51,11 @@ impl Fabric {
         self.ambiguous.get_or_init(|| ambiguous_names(self)).contains(&guid)
     }
 
+    /// Takes that pass now.
+    pub fn prepare_labels(&self) {
+        self.ambiguous.get_or_init(|| ambiguous_names(self));
+    }
+
     /// Gives a node its description, and its entry in the node name map if it has one.
     pub fn rename(&mut self, guid: Guid, description: Arc<str>, mapped: Option<&str>) {
         if let Some(node) = self.node_mut(guid) {

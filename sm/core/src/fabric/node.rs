@@ -1,6 +1,7 @@
 //! Nodes and their ports.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -48,8 +49,8 @@ pub struct Switch {
 pub struct Port {
     /// For every port of a switch, that of its port 0.
     pub guid: Guid,
-    /// Its state is `NoChange` until it has been read.
-    pub info: PortInfo,
+    /// Its state is `NoChange` until it has been read. Ports of one node that read alike share it.
+    pub info: Arc<PortInfo>,
     pub peer: Option<PortId>,
     /// Why a port whose link is up has no peer.
     pub obstacle: Option<Box<Obstacle>>,
@@ -57,9 +58,9 @@ pub struct Port {
     /// The P_Key table without its empty tail, where it is known.
     pub pkeys: Option<Arc<[PKey]>>,
     /// The last settings that the port took. Some agents do not give back all that was set.
-    pub settings: Option<PortSettings>,
+    pub settings: Option<Arc<PortSettings>>,
     /// The fingerprint of the SL-to-VL and VL arbitration tables that the port was last sent.
-    pub qos: Option<u64>,
+    pub qos: Option<NonZeroU64>,
     /// What the port would not take. On port 0, that includes what concerns the whole switch.
     pub refused: OptionalSettings,
     pub set_style: SetStyle,
@@ -115,7 +116,17 @@ impl Port {
 
     /// Whether the port has these settings, as read or as acknowledged.
     pub fn has_settings(&self, settings: &PortSettings) -> bool {
-        self.settings.as_ref() == Some(settings) || PortSettings::of(&self.info) == *settings
+        self.settings.as_deref() == Some(settings) || PortSettings::of(&self.info) == *settings
+    }
+
+    /// Its settings as acknowledged, or else as read.
+    pub fn held_settings(&self) -> PortSettings {
+        self.settings.as_deref().copied().unwrap_or_else(|| PortSettings::of(&self.info))
+    }
+
+    /// For changing what is known of this port alone.
+    pub fn info_mut(&mut self) -> &mut PortInfo {
+        Arc::make_mut(&mut self.info)
     }
 
     /// The largest MTU that this port and `far` can both do, within the subnet's cap.
@@ -224,6 +235,13 @@ impl Node {
     pub fn port_mut(&mut self, number: PortNum) -> Option<&mut Port> {
         let slot = self.slot(number)?;
         Arc::make_mut(&mut self.ports)[slot].as_mut()
+    }
+
+    /// `value`, in the memory of another port's if one has the same. Most ports of a switch are alike, and their PortInfo
+    /// and settings would otherwise be most of what a large fabric takes.
+    pub(crate) fn share<T: PartialEq>(&self, value: T, of: impl Fn(&Port) -> Option<&Arc<T>>) -> Arc<T> {
+        let same = self.ports.iter().flatten().filter_map(of).find(|held| ***held == value);
+        same.cloned().unwrap_or_else(|| Arc::new(value))
     }
 
     /// Where in `ports` the port with this number would be.

@@ -286,7 +286,8 @@ mod tests {
             let info = NodeInfo { node_guid: guid, port_guid: guid, local_port: PortNum(1), ..NodeInfo::default() };
             fabric.insert(Node::new(info));
             let port = fabric.port_mut(PortId::new(guid, PortNum(1))).unwrap();
-            (port.info.lid, port.info.state) = (Lid(lid), state);
+            port.info_mut().lid = Lid(lid);
+            port.info_mut().state = state;
         }
         fabric.insert(Node::new(NodeInfo { node_type: NodeType::Switch, node_guid: Guid(99), ..NodeInfo::default() }));
         fabric.switch_mut(Guid(99)).unwrap().info.linear_fdb_cap = cap;
@@ -341,7 +342,8 @@ mod tests {
             let info = &mut fabric.switch_mut(guid).unwrap().info;
             (info.linear_fdb_cap, info.linear_fdb_top) = (64, Lid(top));
             let gate = fabric.port_mut(PortId::new(guid, PortNum(1))).unwrap();
-            (gate.info.state, gate.obstacle) = (Active, Some(Box::new(crate::fabric::Obstacle::Silent)));
+            gate.info_mut().state = Active;
+            gate.obstacle = Some(Box::new(crate::fabric::Obstacle::Silent));
             assert_eq!(assign(&fabric, 0, &[(50, 1)])[0], expected);
         }
     }

@@ -69,10 +69,6 @@ pub(crate) struct LftWriter {
     needs_order: bool,
 }
 
-fn block_of(table: &Table, number: u16) -> Option<&Block> {
-    table.block(number.into())
-}
-
 fn port0_stamp(fabric: &Fabric, switch: Guid) -> Option<Stamp> {
     Some(fabric.port(PortId::new(switch, PortNum::MANAGEMENT))?.linked_at)
 }
@@ -271,10 +267,10 @@ impl LftWriter {
         let is_in_place = |entry: usize| {
             let mut here = at as usize;
             for _ in 0..switches.len() {
-                let port = block_of(&routing.tables()[here], block)?[entry];
+                let port = routing.tables()[here].block(block.into())?[entry];
                 let Some(link) = switches[here].links.iter().find(|link| link.port.0 == port) else { return Some(()) };
                 here = link.peer as usize;
-                let planned = block_of(&routing.tables()[here], block)?[entry];
+                let planned = routing.tables()[here].block(block.into())?[entry];
                 let held = fabric.switch(switches[here].guid)?.block(block)?[entry];
                 let sent = self.in_flight.get(&BlockTag { switch: switches[here].guid, block });
                 if held != planned || sent.is_some_and(|sent| sent.ports[entry] != planned) {
@@ -284,7 +280,7 @@ impl LftWriter {
             None
         };
         let held = fabric.switch(guid)?.block(block)?;
-        let planned = block_of(&routing.tables()[at as usize], block)?;
+        let planned = routing.tables()[at as usize].block(block.into())?;
         let is_written = |entry: usize| held[entry] != planned[entry] && is_in_place(entry).is_some();
         let ports: Block = std::array::from_fn(|entry| if is_written(entry) { planned[entry] } else { held[entry] });
         (ports != *held).then_some(BlockWrite { switch: at, block, ports })
@@ -314,7 +310,7 @@ impl LftWriter {
             let mut unsure = fabric.switch(guid).into_iter().flat_map(|switch| switch.unsure_blocks.range(from..));
             let is_unsent = |&&block: &&u16| !self.in_flight.contains_key(&BlockTag { switch: guid, block });
             let Some(&block) = unsure.find(is_unsent) else { continue };
-            let Some(&ports) = block_of(&routing.tables()[at as usize], block) else { continue };
+            let Some(&ports) = routing.tables()[at as usize].block(block.into()) else { continue };
             self.filling.push_back((at, block + 1));
             let progress = self.blocks.entry(block).or_default();
             progress.gaps = progress.gaps.saturating_sub(1);
@@ -360,7 +356,7 @@ impl LftWriter {
             Err(failure) => Fault::Failed { request: "Set of its forwarding table", failure },
         };
         let is_unchanged = matches!(fault, Fault::Failed { failure: Failure::Refused(_), .. });
-        if !is_unchanged && block_of(&switch.lft, tag.block).is_some() {
+        if !is_unchanged && switch.lft.block(tag.block.into()).is_some() {
             switch.unsure_blocks.insert(tag.block);
         }
         self.stop();
@@ -376,10 +372,9 @@ impl LftWriter {
 
 /// Enters a block. What is then as planned shares the plan's memory.
 fn record(switch: &mut Switch, planned: Option<&Table>, block: u16, ports: &Block) {
-    if let Some(planned) = planned
-        && switch.lft.block(block.into()).is_some_and(|held| held != ports)
-    {
-        switch.lft.set_block_towards(planned, block.into(), ports);
+    match planned {
+        Some(planned) => switch.lft.set_block_towards(planned, block.into(), ports),
+        None => switch.lft.set_block(block.into(), ports),
     }
-    switch.set_block(block, ports);
+    switch.unsure_blocks.remove(&block);
 }

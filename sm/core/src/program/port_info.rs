@@ -4,6 +4,8 @@
 //! which ends with the fields that the port objects to left out and reported. OpenSM likewise carries on when a device
 //! refuses an optional setting (`osm_link_mgr.c`).
 
+use std::sync::Arc;
+
 use mad_wire::smp::{Capabilities, PortInfo, PortState};
 use mad_wire::{Mad, Mtu, PortNum, Status};
 
@@ -64,7 +66,7 @@ impl Table for PortInfoTable {
         if port.has_settings(&after) {
             return;
         }
-        let before = port.settings.unwrap_or(PortSettings::of(&port.info));
+        let before = port.held_settings();
         if before.lid != after.lid {
             changes.push(Change::Lid { before: before.lid, after: after.lid });
         }
@@ -130,14 +132,14 @@ fn faces_duplicate(context: Context, (_, node, port): Located) -> bool {
 /// Whether the port has these OperationalVLs, as read or as acknowledged, or will not change its own.
 fn has_vls(port: &Port, vls: u8) -> bool {
     port.info.operational_vls == vls
-        || port.settings.is_some_and(|settings| settings.operational_vls == vls)
+        || port.settings.as_ref().is_some_and(|settings| settings.operational_vls == vls)
         || port.refused.contains(OptionalSetting::OperationalVls)
 }
 
 /// The same for NeighborMTU.
 fn has_mtu(port: &Port, mtu: Mtu) -> bool {
     port.info.neighbor_mtu == mtu
-        || port.settings.is_some_and(|settings| settings.neighbor_mtu == mtu)
+        || port.settings.as_ref().is_some_and(|settings| settings.neighbor_mtu == mtu)
         || port.refused.contains(OptionalSetting::NeighborMtu)
 }
 
@@ -249,7 +251,7 @@ impl SetPort {
         let held = PortSettings::of(&port.info);
         let trying = match port.set_style {
             SetStyle::Together => return self,
-            SetStyle::Apart if port.settings == Some(self.settings) => return self,
+            SetStyle::Apart if port.settings.as_deref() == Some(&self.settings) => return self,
             SetStyle::Apart => return settings_alone,
             SetStyle::RequiredOnly => None,
             SetStyle::FieldByField(tried) => {
@@ -291,9 +293,9 @@ impl SetPort {
         Ok(())
     }
 
-    fn on_success(&self, port: &mut Port) {
+    fn on_success(&self, port: &mut Port, settings: Arc<PortSettings>) {
         port.has_reregistered |= self.reregister;
-        port.settings = self.is_complete.then_some(self.settings);
+        port.settings = self.is_complete.then_some(settings);
         port.set_style = match (port.set_style, self.trying) {
             (SetStyle::RequiredOnly, _) => SetStyle::FieldByField(OptionalSettings::default()),
             (SetStyle::FieldByField(mut tried), Some(setting)) => {
@@ -336,13 +338,14 @@ impl Job for SetPort {
         let has_addresses = !node.is_end_port(id.port)
             || (info.lid, info.lmc, info.master_sm_lid) == (sent.lid, sent.lmc, sent.master_sm_lid);
         let is_adapter = !node.is_switch();
+        let settings = node.share(self.settings, |port| port.settings.as_ref());
         fabric.record_port_info(id, info);
         let Some(port) = fabric.port_mut(id).filter(|_| has_addresses) else {
             return Err(Fault::NotTaken { what: "its LID, LMC or SM LID" });
         };
         // An adapter that reboots while in Init shows no sign of it, but has lost its P_Keys. From Armed on it would.
         port.doubts_pkeys |= is_adapter && self.state == PortState::Armed && port.pkeys.is_some();
-        self.on_success(port);
+        self.on_success(port, settings);
         Ok(())
     }
 }

@@ -212,7 +212,7 @@ impl PortProgrammer {
     fn has_to_wait_for_key(&self, context: Context, (id, node, _): Located) -> bool {
         let port0 = PortId::new(id.node, PortNum::MANAGEMENT);
         let Some(port) = node.port(port0.port).filter(|_| id != port0) else { return false };
-        let held = port.settings.map_or(port.info.m_key, |settings| settings.m_key);
+        let held = port.held_settings().m_key;
         let is_changing =
             held != context.plan.config.keys.m_key && (held != Key(0) || port.info.m_key_protect_bits > 0);
         is_changing && (self.running.contains_key(&port0) || self.marked.contains_key(&port0))

@@ -2,6 +2,7 @@
 //! under OpenSM.
 
 use std::hash::BuildHasher;
+use std::num::NonZeroU64;
 
 use mad_wire::smp::{SlToVl, VlArbBlock};
 use mad_wire::{Attribute, Mad, PortNum, Status};
@@ -24,10 +25,10 @@ fn due(Context { fabric, plan }: Context, located @ (id, node, port): Located) -
 }
 
 /// A port remembers its tables by this, since they are several times the size of all else that is known of it.
-fn fingerprint(tables: &QosPlan) -> u64 {
+fn fingerprint(tables: &QosPlan) -> NonZeroU64 {
     let blocks = tables.arbitration.iter();
     let weights: Vec<_> = blocks.map(|(number, block)| (number, block.entries.map(|it| (it.vl, it.weight)))).collect();
-    FxBuildHasher.hash_one((tables.sl_to_vl.map(|map| map.vls), weights))
+    NonZeroU64::MIN | FxBuildHasher.hash_one((tables.sl_to_vl.map(|map| map.vls), weights))
 }
 
 /// Whether these are the tables that the port was last sent, or was seen to hold.

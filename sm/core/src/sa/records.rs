@@ -50,7 +50,7 @@ pub(super) fn ports(request: &Mad, requester: &Requester) -> Answer {
 /// The key goes before any matching, or a host could search for it.
 fn shown(end: &EndPort, port: &Port, options: u8) -> PortInfo {
     const QDR: u8 = 4;
-    let mut info = PortInfo { m_key: Key(0), ..port.info };
+    let mut info = PortInfo { m_key: Key(0), ..*port.info };
     // To a requester that does not know extended speeds, such a link is at least the fastest that it does know.
     if options & PortInfoRecord::EXTENDED_SPEEDS == 0
         && end.port.info.capabilities.contains(Capabilities::EXTENDED_SPEEDS)

@@ -189,7 +189,7 @@ impl Reconciler {
             self.needs_advance = true;
         }
         // The label of the next cut cable should not cost its repair a pass over the names.
-        self.view.fabric.is_ambiguous(self.view.fabric.local.node);
+        self.view.fabric.prepare_labels();
         self.discovery.shrink();
         self.ports.shrink();
     }

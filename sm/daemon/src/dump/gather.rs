@@ -82,7 +82,7 @@ fn copy(snapshot: &Snapshot, mut files: Vec<DumpFile>) -> Dump {
 fn copy_node(node: &Node, index: &FxHashMap<Guid, u32>) -> DumpedNode {
     let mut ports = Vec::new();
     for (id, port) in node.ports().filter(|(id, port)| port.peer.is_some() || node.is_end_port(id.port)) {
-        let end = node.end_port(id.port).unwrap_or(port).info;
+        let end = &node.end_port(id.port).unwrap_or(port).info;
         ports.push(DumpedPort {
             number: id.port,
             guid: port.guid,

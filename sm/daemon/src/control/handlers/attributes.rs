@@ -29,7 +29,9 @@ impl Control {
             Attribute::SwitchInfo => (SwitchInfo::NAME, fields(&reader.get::<SwitchInfo>(id, 0).await?)),
             Attribute::PortInfo => {
                 let (mut node, info) = (node.clone(), reader.get(id, node.port_info_modifier(id.port)).await?);
-                node.port_mut(id.port).into_iter().for_each(|port| port.info = info);
+                if let Some(port) = node.port_mut(id.port) {
+                    *port.info_mut() = info;
+                }
                 let mut fields = fields::<PortInfo>(&info);
                 if info.state.is_up() && !node.is_base_port0(id.port) {
                     fields.push(("speed".into(), node.speed(id.port).map(|speed| speed.to_string()).into()));

@@ -62,7 +62,7 @@ fn state(state: PortState) -> String {
 
 pub fn link(snapshot: &Snapshot, ends: [PortId; 2]) -> Link {
     let (fabric, avoid) = (&snapshot.fabric, &snapshot.avoid);
-    let known = ends.into_iter().filter_map(|id| Some((id, fabric.port(id).filter(|port| port.is_read())?.info)));
+    let known = ends.into_iter().filter_map(|id| Some((id, *fabric.port(id).filter(|port| port.is_read())?.info)));
     // Only an adapter's end, or only a switch's, may show an extended speed.
     let speed = known.clone().filter_map(|(id, _)| fabric.speed(id)).max().unwrap_or(LinkSpeed::Unknown(0));
     let width = known.clone().next().map(|(_, info)| info.link_width_active).unwrap_or_default();

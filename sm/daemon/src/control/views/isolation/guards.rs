@@ -20,7 +20,7 @@ pub(super) fn enforcement(audit: &Audit) -> (EnforcementCounts, Option<Finding>)
     let mut counts = EnforcementCounts::default();
     let mut ports = Vec::new();
     for end in audit.ends.iter().filter(|end| !end.is_switch) {
-        let info = end.gate.map(|(_, gate)| gate.info).unwrap_or_default();
+        let info = end.gate.map(|(_, gate)| *gate.info).unwrap_or_default();
         match (info.partition_enforcement_inbound, info.partition_enforcement_outbound) {
             (true, true) => {
                 counts.both_ways += 1;
@@ -50,7 +50,7 @@ pub(super) fn m_keys(audit: &Audit, configured: Key) -> (MKeyCounts, Vec<Finding
     let (mut none, mut readable, mut other, mut leased) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     let mut protected = 0;
     for end in &audit.ends {
-        let Some(info) = audit.fabric.port(end.id).filter(|port| port.is_read()).map(|port| port.info) else {
+        let Some(info) = audit.fabric.port(end.id).filter(|port| port.is_read()).map(|port| *port.info) else {
             continue;
         };
         // From protection level 1, a port shows its key as zero to whoever asks without it.

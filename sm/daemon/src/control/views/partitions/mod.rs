@@ -48,7 +48,7 @@ fn group_mtu(config: &Config, group: &Group) -> Mtu {
 /// The switch port that faces a host, if it checks P_Keys.
 pub fn gate(fabric: &Fabric, host: PortId) -> Option<PortId> {
     let peer = fabric.peer(host).filter(|peer| fabric.switch(peer.node).is_some())?;
-    let info = fabric.port(peer)?.info;
+    let info = &fabric.port(peer)?.info;
     (info.partition_enforcement_inbound || info.partition_enforcement_outbound).then_some(peer)
 }
 

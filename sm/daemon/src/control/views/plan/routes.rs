@@ -17,8 +17,8 @@ pub(super) fn brought_up(Context { fabric, plan }: Context) -> Fabric {
     let mut after = fabric.clone();
     for (id, ..) in fabric.end_ports() {
         if let (Some(port), Some((lid, lmc))) = (after.port_mut(id), plan.lids.of(id)) {
-            port.info.lid = lid;
-            port.info.lmc = lmc;
+            port.info_mut().lid = lid;
+            port.info_mut().lmc = lmc;
         }
         if let (Some(switch), Some(table)) = (after.switch_mut(id.node), plan.table(id.node)) {
             switch.lft = table.clone();
