@@ -1,11 +1,12 @@
-//! Text that people write and read: files as they are really saved, errors that point at a line, lists of hosts, and
-//! names that are safe to print.
+//! Text that people write and read: files as they are really saved, errors that point at a line, lists of hosts, names
+//! that are safe to print, and replacing a file whole.
 
 mod colors;
 mod diagnostic;
 pub mod hostlist;
 mod label;
 mod printable;
+mod replace;
 mod severity;
 mod source;
 mod table;
@@ -13,6 +14,7 @@ mod table;
 pub use diagnostic::Diagnostic;
 pub use label::{guid_part, node_label};
 pub use printable::{count, hosts_and_routers, printable};
+pub use replace::{Access, Replace, Synced, can_save, folder_of, replace_file, save_file};
 pub use severity::Severity;
 pub use source::{ReadError, Source};
 pub use table::Table;

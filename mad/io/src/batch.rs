@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use mad_wire::{Mad, Packet};
 use tokio::sync::Notify;
@@ -31,6 +32,7 @@ pub struct Batch<Tag> {
     outstanding: [usize; 3],
     /// By priority, those that were ready to leave at the last turn, and those pushed since.
     ready: [usize; 3],
+    last_round_trip: Duration,
 }
 
 impl<Tag> Batch<Tag> {
@@ -47,6 +49,7 @@ impl<Tag> Batch<Tag> {
             done: VecDeque::new(),
             outstanding: [0; 3],
             ready: [0; 3],
+            last_round_trip: Duration::ZERO,
         }
     }
 
@@ -110,11 +113,17 @@ impl<Tag> Batch<Tag> {
 
     /// A result that has been collected already.
     pub fn try_next(&mut self) -> Option<(Tag, Result<Mad, Failure>)> {
-        let Done { slot, result } = self.done.pop_front()?;
+        let Done { slot, result, took } = self.done.pop_front()?;
+        self.last_round_trip = took;
         let (tag, priority) = self.tags[slot as usize].take()?;
         self.free.push(slot);
         self.outstanding[priority as usize] -= 1;
         Some((tag, result))
+    }
+
+    /// How long the request whose result was taken last was on the wire, with all its tries.
+    pub fn last_round_trip(&self) -> Duration {
+        self.last_round_trip
     }
 
     /// The next result, or `None` when nothing is outstanding. It is safe to cancel.

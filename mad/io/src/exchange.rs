@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
+use std::time::Duration;
 
 use mad_wire::{Class, Mad, Method, Packet, Status};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -31,6 +32,8 @@ const QUICK_DIVISOR: u32 = 8;
 pub(crate) struct Done {
     pub slot: u32,
     pub result: Result<Mad, Failure>,
+    /// Since its first try.
+    pub took: Duration,
 }
 
 /// A request that has been sent at least once.
@@ -43,6 +46,7 @@ struct InFlight {
     is_retried: bool,
     /// Whether it counts against its agent's limit.
     holds_turn: bool,
+    began: Instant,
     /// When its last try was sent.
     sent: Instant,
     /// `None` while its next try waits for room in the window.
@@ -179,7 +183,7 @@ impl Exchange {
             let is_kept =
                 request.batch != id || judge(request.slot, &mut request.packet, Stage::Waiting) != Revision::GiveUp;
             if !is_kept {
-                batch.done.push_back(Done { slot: request.slot, result: Err(Failure::Silent) });
+                batch.done.push_back(Done { slot: request.slot, result: Err(Failure::Silent), took: Duration::ZERO });
             }
             is_kept
         };
@@ -399,7 +403,7 @@ impl Exchange {
         }
         let Some(batch) = self.batch(batch) else { return };
         batch.in_flight -= 1;
-        batch.done.push_back(Done { slot, result });
+        batch.done.push_back(Done { slot, result, took: sent.began.elapsed() });
         // The request that this result has made room for is about to leave the ready queue.
         if batch.ready[priority as usize].len() <= 1 || batch.done.len() == WAKE_AT || sent.is_retried {
             batch.wake.notify_one();
@@ -444,6 +448,7 @@ impl Exchange {
             extra_tries: 0,
             is_retried: false,
             holds_turn: true,
+            began: now,
             sent: now,
             deadline: None,
             failure: Failure::Silent,

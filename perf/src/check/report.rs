@@ -1,14 +1,11 @@
 //! The result of a check: shown, saved and compared.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs::Permissions;
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, Write};
 use std::path::Path;
 
-use rsm_text::{Source, Table, count};
+use rsm_text::{Access, Source, Table, count, save_file};
 use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
 
 use super::expect::Metric;
 use super::trials::{Trial, Verdict};
@@ -31,22 +28,23 @@ pub struct Report {
     pub findings: Vec<Finding>,
 }
 
-fn unwritable(path: &Path, error: impl std::fmt::Display) -> Error {
-    Error::Failed(format!("cannot save to {}: {error}", path.display()))
-}
-
-fn temporary(path: &Path) -> Result<NamedTempFile> {
-    if path.metadata().is_ok_and(|there| !there.is_file()) {
-        return Err(unwritable(path, "it is not a plain file; --json prints the same"));
-    }
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
-    file.map_err(|error| unwritable(path, error.kind()))
+fn unwritable(path: &Path, error: &io::Error) -> Error {
+    let hint = if error.kind() == io::ErrorKind::InvalidInput { "; --json prints the same" } else { "" };
+    Error::Failed(format!("cannot save to {}: {error}{hint}", path.display()))
 }
 
 /// Tried before the check starts, so that a wrong path costs no measurements.
 pub fn can_save(path: &Path) -> Result<()> {
-    temporary(path).map(drop)
+    rsm_text::can_save(path).map_err(|error| unwritable(path, &error))
+}
+
+/// Replaces the file whole or not at all.
+pub fn save_json(path: &Path, results: &impl Serialize) -> Result<()> {
+    let saved = save_file(path, Access::Umask, |out| {
+        serde_json::to_writer_pretty(&mut *out, results)?;
+        out.write_all(b"\n")
+    });
+    saved.map_err(|error| unwritable(path, &error))
 }
 
 impl Report {
@@ -54,13 +52,8 @@ impl Report {
         Report { version: VERSION, time: format!("{:.0}", jiff::Timestamp::now()), results, findings }
     }
 
-    /// Replaces the file whole or not at all.
     pub fn save(&self, path: &Path) -> Result<()> {
-        let path = &path.canonicalize().unwrap_or_else(|_| path.into());
-        let mut file = temporary(path)?;
-        let json = serde_json::to_string_pretty(self).map_err(|error| unwritable(path, error))? + "\n";
-        file.write_all(json.as_bytes()).and_then(|()| file.as_file().sync_all()).map_err(|e| unwritable(path, e))?;
-        file.persist(path).map(drop).map_err(|error| unwritable(path, error))
+        save_json(path, self)
     }
 
     pub fn load(path: &Path) -> Result<Report> {

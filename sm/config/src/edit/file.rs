@@ -1,12 +1,11 @@
 //! Replacing a file so that readers see all of the old text or all of the new, and writers take turns.
 
-use std::fs::{self, File, Permissions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rsm_text::{Diagnostic, Source};
+use rsm_text::{Access, Diagnostic, Replace, Source, Synced, folder_of, replace_file};
 
 use crate::load::FILE_LIMIT;
 
@@ -16,11 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 struct Locked {
     /// Where any symbolic link leads.
     path: PathBuf,
-    folder: File,
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    _folder: File,
 }
 
 impl Locked {
@@ -32,7 +27,7 @@ impl Locked {
         let (folder, start) = (File::open(folder_of(&path))?, Instant::now());
         loop {
             match folder.try_lock() {
-                Ok(()) => return Ok(Locked { path, folder }),
+                Ok(()) => return Ok(Locked { path, _folder: folder }),
                 Err(TryLockError::Error(error)) => return Err(error),
                 Err(_) if start.elapsed() > PATIENCE => {
                     return Err(io::Error::other("another program locks its folder"));
@@ -43,23 +38,8 @@ impl Locked {
     }
 
     fn write(&self, text: &str) -> io::Result<()> {
-        let mut new = tempfile::Builder::new().prefix(".rsm-").tempfile_in(folder_of(&self.path))?;
-        new.write_all(text.as_bytes())?;
-        match fs::metadata(&self.path) {
-            Ok(old) if !old.is_file() => return Err(io::Error::other("it is not a regular file")),
-            Ok(old) => {
-                // In this order, since the unit's sandbox cannot change the mode of a file that it has given away.
-                new.as_file().set_permissions(old.permissions())?;
-                fchown(new.as_file(), Some(old.uid()), Some(old.gid()))?;
-            }
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                new.as_file().set_permissions(Permissions::from_mode(0o644))?;
-            }
-            Err(error) => return Err(error),
-        }
-        new.as_file().sync_all()?;
-        new.persist(&self.path)?;
-        self.folder.sync_all()
+        let how = Replace { temporary_name: None, access: Access::KeepModeAndOwner, sync: Synced::ContentsAndName };
+        replace_file(&self.path, how, |out| out.write_all(text.as_bytes()))
     }
 }
 

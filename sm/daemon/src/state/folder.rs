@@ -1,11 +1,11 @@
 //! The state folder on a real disk.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
-use rsm_text::{ReadError, Source};
+use rsm_text::{Access, ReadError, Replace, Source, Synced, replace_file};
 
 use super::store::{Disk, FILE_LIMIT};
 
@@ -31,16 +31,9 @@ impl Disk for Folder {
 
     fn write(&self, file: &str, bytes: &[u8]) -> io::Result<()> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
-        let temporary = self.0.join(format!("{file}.new"));
-        let replace = || {
-            let mut new = File::options().write(true).create(true).truncate(true).mode(0o600).open(&temporary)?;
-            new.write_all(bytes)?;
-            new.sync_all()?;
-            fs::rename(&temporary, self.0.join(file))
-        };
-        // Half a file would keep a full disk full.
-        replace().inspect_err(|_| drop(fs::remove_file(&temporary)))?;
-        File::open(&self.0)?.sync_all()
+        let temporary = format!("{file}.new");
+        let how = Replace { temporary_name: Some(&temporary), access: Access::Private, sync: Synced::ContentsAndName };
+        replace_file(&self.0.join(file), how, |out| out.write_all(bytes))
     }
 
     fn set_aside(&self, file: &str) -> io::Result<String> {
