@@ -20,10 +20,6 @@ use crate::smp::Fault;
 /// A port is given up on after so many silences. The first may be due to a cable that was being routed round.
 const MOST_SILENCES: u8 = 2;
 
-/// What a Get of CongestionInfo carries, and an agent overwrites. ibsim, which has no agent, sends it back as a success.
-/// It keeps only the low four bits of a class, and would take the Sets for those of the P_Key and SL-to-VL tables.
-const UNANSWERED: CongestionInfo = CongestionInfo { abilities: u16::MAX, table_blocks: u8::MAX };
-
 const SETTINGS: [OptionalSetting; 4] = [
     OptionalSetting::CongestionControl,
     OptionalSetting::SwitchCongestion,
@@ -60,7 +56,7 @@ impl Wanted {
     }
 
     fn ask_agent(&self) -> Mad {
-        Mad::get::<CongestionInfo>(Class::Congestion, 0).with(&UNANSWERED).with_cc_key(self.key)
+        Mad::get::<CongestionInfo>(Class::Congestion, 0).with(&CongestionInfo::UNANSWERED).with_cc_key(self.key)
     }
 
     fn has_room(&self, table_blocks: u8) -> bool {
@@ -117,7 +113,7 @@ fn update(fabric: &mut Fabric, id: PortId, change: impl FnOnce(&mut CongestionSt
 /// The size of the port's table, if the reply to a Get of CongestionInfo comes from an agent of this class.
 fn table_blocks(reply: &Mad) -> Option<u8> {
     let info: CongestionInfo = reply.attribute();
-    (reply.status() == Status::OK && info != UNANSWERED).then_some(info.table_blocks)
+    (reply.status() == Status::OK && info != CongestionInfo::UNANSWERED).then_some(info.table_blocks)
 }
 
 /// The setting of `set`, if `reply` does not show all that the Set would change.
