@@ -32,6 +32,18 @@ pub(super) fn bandwidth(Bandwidth { random_bw, shift_bw, shift_worst }: Bandwidt
     if shift_worst == 0.0 { means } else { format!("{means}, {shift_worst:.2} flows on the worst link") }
 }
 
+/// What one job's view covers.
+pub(super) fn job(job: &sm_core::health::Job) -> String {
+    format!(
+        "The job has {} with {}, and {} over {} and {}.",
+        count(job.servers, "server"),
+        count(job.adapters, "adapter"),
+        count(job.routes as usize, "route"),
+        count(job.switches, "switch"),
+        count(job.cables, "cable"),
+    )
+}
+
 /// The reason for adopted tables says so itself.
 pub(super) fn engine(engine: &str, reason: &str) -> String {
     if engine == "adopted" { reason.into() } else { format!("{engine}: {reason}") }

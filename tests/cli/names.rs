@@ -77,7 +77,7 @@ fn the_cable_that_the_doctor_names_can_be_drained_and_cut() {
 fn a_router_is_counted_as_a_router() {
     let desk = desk();
     for command in ["status", "plan", "doctor --interval 0.25"] {
-        desk.run(command).says("5 hosts, 1 router");
+        desk.run(command).says("5 adapters, 1 router");
         let reply = desk.run(&format!("--json {command}")).json();
         let counts = reply.get("summary").unwrap_or(&reply);
         assert_eq!((counts["hosts"].as_u64(), counts["routers"].as_u64()), (Some(5), Some(1)), "{command}");

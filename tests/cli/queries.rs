@@ -10,7 +10,7 @@ use crate::desk::{Desk, RSMCTL, items, wait_until};
 #[test]
 fn a_new_user_looks_round() {
     let desk = Desk::simulating("fat-tree:4");
-    let status = desk.run("status").exits(0).says("UP: 20 switches, 16 hosts, 48 links").says("auto: ");
+    let status = desk.run("status").exits(0).says("UP: 20 switches, 16 adapters, 48 links").says("auto: ");
     assert!(status.out.starts_with("SIMULATED"));
     assert!(desk.run("smquery state").exits(0).says("SIMULATED").out.starts_with("State: MASTER\n"));
     assert_eq!(desk.run("nodes").exits(0).out.lines().count(), 1 + 36);

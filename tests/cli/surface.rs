@@ -118,6 +118,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("smquery vlarb", "leaf00-00/1"),
     ("nodes", ""),
     ("links", ""),
+    ("servers", ""),
     ("groups", ""),
     ("events", ""),
     ("topology", ""),
@@ -132,7 +133,9 @@ const COMMANDS: &[(&str, &str)] = &[
     ("partitions diff", "index0.conf"),
     ("counters", "node00001 --interval 0.25"),
     ("top", "--interval 0.25"),
+    ("top", "--interval 0.25 --hosts node0000[0-3]"),
     ("doctor", "--interval 0.25"),
+    ("doctor", "--interval 0.25 --hosts node0000[0-3]"),
     ("import-opensm", "opensm.conf"),
     ("host", "--sysfs sys"),
     ("roce", "--sysfs sys"),
@@ -172,6 +175,13 @@ fn rare_fields(surface: &mut Surface) {
     surface.add("JSON of partitions isolation", fields_of::<sm_api::Tenant>("tenants.", &tenant));
     surface.add("JSON of partitions isolation", fields_of::<sm_api::OpenPair>("open_pairs.", &pair));
     surface.add("JSON of partitions isolation", fields_of::<sm_api::Unread>("unread.", &unread));
+    let missing = json!({ "rail": 0, "device": "", "port": 1, "belongs_on": port });
+    surface.add("JSON of servers", fields_of::<sm_api::MissingRail>("servers.missing_rails.", &missing));
+    surface.add("JSON of servers", fields_of::<sm_api::Port>("servers.ports.belongs_on.", &port));
+    let crowded = json!({ "from": port, "to": port, "routes": 0, "crowding": 0 });
+    for heading in ["JSON of doctor", "JSON of top"] {
+        surface.add(heading, fields_of::<sm_core::health::CrowdedLink>("job.crowded.", &crowded));
+    }
     surface.add("JSON of counters", fields_of::<sm_api::Port>("silent.", &port));
 }
 

@@ -120,7 +120,8 @@ def test_real_clusters_raise_no_false_alarm(open_lab: OpenLab, name: str) -> Non
         pytest.skip(f"{topology} is absent")
     lab = open_lab(topology)
     bring_up(lab, RSM)
-    assert faults(lab) == []
+    # test_rails.py checks the two faults that the NDR cluster does have.
+    assert [kind for kind, _ in faults(lab)] == (["missing_rail", "crossed_rails"] if name == "ndr-topograph" else [])
 
 
 def test_totals_agree_with_perfquery_and_outlast_its_clear_and_a_restart(open_lab: OpenLab, tmp_path: Path) -> None:

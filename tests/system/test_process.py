@@ -53,7 +53,7 @@ def desk(tmp_path_factory):
 def test_a_simulation_suggests_commands_that_work_and_saves_nothing(desk):
     rsm = desk.start(f"{RSM} --simulate")
     wait_for("the summary", lambda: "Ctrl-C" in desk.read())
-    assert "128 hosts, 80 switches, 384 links" in desk.read() and "SUBNET UP" in desk.read()
+    assert "128 adapters, 80 switches, 384 links" in desk.read() and "SUBNET UP" in desk.read()
     commands = re.findall(r"^  \S*rsmctl (.*?) *#", desk.read(), re.M)
     assert len(commands) == 5
     for command in commands:

@@ -41,7 +41,7 @@ check 'rsmctl says MASTER' is_master
 eventually 'the adapters are ACTIVE' all_active
 check "the site's opensm.conf is in force" prints 'priority 7 .*SMINFO_MASTER' sminfo -C sim2
 eventually 'the status line has the role and the outcome' \
-    prints '^MASTER on sim0:1: 8 hosts.*subnet up' property rsm StatusText
+    prints '^MASTER on sim0:1: 8 adapters.*subnet up' property rsm StatusText
 eventually 'the journal has the log' prints 'SUBNET UP' journal
 check 'with fields' prints 'starts on sim0:1' journal RSM_EVENT=start
 check 'the watchdog is fed' prints '^[1-9]' property rsm WatchdogTimestampMonotonic

@@ -12,7 +12,7 @@ mod source;
 mod table;
 
 pub use diagnostic::Diagnostic;
-pub use label::{guid_part, node_label};
+pub use label::{guid_part, nearest, node_label, short_name};
 pub use printable::{count, hosts_and_routers, printable};
 pub use replace::{Access, Replace, Synced, can_save, folder_of, replace_file, save_file};
 pub use severity::Severity;

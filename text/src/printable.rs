@@ -30,9 +30,9 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{} {noun}{ending}", groups.join(","))
 }
 
-/// `16 hosts`, or `16 hosts, 1 router` where there is one.
+/// `16 adapters`, or `16 adapters, 1 router` where there is one. A server may have many adapters.
 pub fn hosts_and_routers(hosts: usize, routers: usize) -> String {
-    let hosts = count(hosts, "host");
+    let hosts = count(hosts, "adapter");
     if routers == 0 { hosts } else { format!("{hosts}, {}", count(routers, "router")) }
 }
 

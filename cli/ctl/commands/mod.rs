@@ -14,6 +14,7 @@ mod partitions;
 mod path;
 mod perf;
 mod plan;
+mod servers;
 mod sim;
 mod smquery;
 mod status;
@@ -34,8 +35,13 @@ pub enum Command {
     /// Show the managers, or one attribute as its device holds it now
     #[command(subcommand)]
     Smquery(smquery::Query),
-    /// List the switches and hosts
+    /// List the switches and adapters
     Nodes,
+    /// List the servers, with their adapters, rails and leaves
+    Servers {
+        /// Only these, as gpu[01-16]
+        list: Vec<String>,
+    },
     /// List the cables, with their state, rate and MTU
     Links,
     /// List the multicast groups
@@ -108,6 +114,7 @@ pub(super) fn run(session: &Session, command: Command) -> Outcome {
         Command::Status => status::run(session),
         Command::Smquery(query) => smquery::run(session, query),
         Command::Nodes => listings::nodes(session),
+        Command::Servers { list } => servers::run(session, &list),
         Command::Links => listings::links(session),
         Command::Groups => listings::groups(session),
         Command::Topology { format } => topology::run(session, format),

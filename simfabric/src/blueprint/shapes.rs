@@ -12,14 +12,13 @@ use rustc_hash::FxHashSet;
 
 use super::{Blueprint, HOST_OUI, NodeSpec, PortRef, SWITCH_OUI};
 
-pub(super) const SHAPES: &str =
-    "give a file that ibnetdiscover wrote, or one of fat-tree:K, leaf-spine:K, ring:N and random:N[:SEED]";
+pub(super) const SHAPES: &str = "give a file that ibnetdiscover wrote, or one of fat-tree:K, leaf-spine:K, rails:UNITS:SERVERS:RAILS, ring:N and random:N[:SEED]";
 
 /// `None` if `spec` is meant as a file.
 pub(super) fn build(spec: &str) -> Option<Result<Blueprint, Diagnostic>> {
     let (name, size) = spec.split_once(':').unwrap_or((spec, ""));
     let name = name.to_ascii_lowercase();
-    let known = ["fat-tree", "leaf-spine", "ring", "random"].contains(&name.as_str());
+    let known = ["fat-tree", "leaf-spine", "rails", "ring", "random"].contains(&name.as_str());
     if !known || size.is_empty() && Path::new(spec).exists() {
         return None;
     }
@@ -34,6 +33,15 @@ pub(super) fn build(spec: &str) -> Option<Result<Blueprint, Diagnostic>> {
     Some(match name.as_str() {
         "fat-tree" => number(size, ports, 2..=64, 2).map(fat_tree),
         "leaf-spine" => number(size, ports, 2..=254, 2).map(leaf_spine),
+        "rails" => match size.split(':').map(str::parse).collect::<Result<Vec<u32>, _>>().as_deref() {
+            Ok(&[units @ 1..=127, servers @ 2..=126, count @ 1..=16]) if units * count <= 127 => {
+                Ok(rails(units, servers, count))
+            }
+            _ => Err(Diagnostic::error(format!("cannot build `{spec}`")).help(
+                "give the units, 2 to 126 servers in each, and 1 to 16 rails, as in rails:2:8:4. The units times the \
+                 rails are the leaves, of which there may be 127",
+            )),
+        },
         "ring" => number(size, switches, 1..=4096, 1).map(ring),
         _ => {
             let (size, seed) = size.split_once(':').unwrap_or((size, "1"));
@@ -126,6 +134,28 @@ fn fat_tree(radix: u32) -> Blueprint {
         }
     }
     builder.finish(radix)
+}
+
+/// Each server has one adapter on each leaf of its unit, and each leaf has two cables to each spine.
+fn rails(units: u32, servers: u32, count: u32) -> Blueprint {
+    let mut builder = Builder::new();
+    let leaves: Vec<usize> =
+        (0..units * count).map(|i| builder.switch(format!("unit{}-rail{}", i / count, i % count), 0)).collect();
+    for server in 0..units * servers {
+        for rail in 0..count {
+            let adapter = builder.node(NodeType::Ca, HOST_OUI, &format!("gpu{server:03} mlx5_{rail}"));
+            builder.hosts += 1;
+            builder.cable(leaves[(server / servers * count + rail) as usize], adapter);
+        }
+    }
+    for i in 0..servers / 2 {
+        let spine = builder.switch(format!("spine{i:02}"), 0);
+        for &leaf in &leaves {
+            builder.cable(leaf, spine);
+            builder.cable(leaf, spine);
+        }
+    }
+    builder.finish((servers + servers / 2 * 2).max(2 * units * count))
 }
 
 fn ring(switches: u32) -> Blueprint {

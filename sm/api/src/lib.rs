@@ -16,6 +16,7 @@ mod plan;
 mod qos;
 mod record;
 mod request;
+mod servers;
 
 pub use common::{Done, Note, Port, Refusal, RefusalKind, host_list};
 pub use counters::*;
@@ -30,3 +31,4 @@ pub use plan::*;
 pub use qos::*;
 pub use record::*;
 pub use request::{Attribute, Edit, Fault, File, PortAction, Request};
+pub use servers::*;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use mad_wire::{Guid, Mtu, PKey};
+use mad_wire::{Guid, Mtu, PKey, PortNum};
 use serde::{Deserialize, Serialize};
 
 use crate::Membership;
@@ -22,6 +22,14 @@ pub enum Request {
     Nodes,
     /// [`crate::Links`].
     Links,
+    /// [`crate::Servers`]: those of a host list, or else all.
+    Servers { list: Option<String> },
+    /// `sm_core::health::Job`, for the servers of a host list.
+    Job { hosts: String },
+    /// `sm_core::health::Report`, with only the findings that concern those servers.
+    JobDoctor { hosts: String, cabling: bool },
+    /// [`crate::Top`], of the links that leave these ports.
+    TopAmong { ports: Vec<(Guid, PortNum)>, rows: usize },
     /// [`crate::Topology`].
     Topology,
     /// [`crate::Dump`].
@@ -107,6 +115,7 @@ impl Request {
             | Request::Attribute { .. }
             | Request::Nodes
             | Request::Links
+            | Request::Servers { .. }
             | Request::Topology
             | Request::NamedPorts { .. }
             | Request::Groups
@@ -119,7 +128,10 @@ impl Request {
             | Request::Why { .. }
             | Request::Poll { .. }
             | Request::Counters { .. }
+            | Request::TopAmong { .. }
             | Request::Top { .. }
+            | Request::Job { .. }
+            | Request::JobDoctor { .. }
             | Request::Doctor { .. }
             | Request::Dump
             | Request::Isolation { .. }
@@ -136,13 +148,17 @@ impl Request {
             | Request::Attribute { .. }
             | Request::Nodes
             | Request::Links
+            | Request::Servers { .. }
             | Request::Topology
             | Request::NamedPorts { .. }
             | Request::Path { .. }
             | Request::Poll { .. }
             | Request::Counters { .. }
+            | Request::TopAmong { .. }
             | Request::Top { .. }
             | Request::Dump
+            | Request::Job { .. }
+            | Request::JobDoctor { .. }
             | Request::Doctor { .. } => true,
             Request::Status
             | Request::Groups
@@ -174,6 +190,7 @@ impl Request {
             Request::Attribute { .. }
             | Request::Nodes
             | Request::Links
+            | Request::Servers { .. }
             | Request::Topology
             | Request::NamedPorts { .. }
             | Request::Path { .. }
@@ -185,6 +202,8 @@ impl Request {
             | Request::PartitionsEdit(_)
             | Request::PartitionsDryRun(_)
             | Request::Why { .. }
+            | Request::Job { .. }
+            | Request::JobDoctor { .. }
             | Request::Doctor { .. } => true,
             Request::Status
             | Request::PartitionsHistory { .. }
@@ -193,6 +212,7 @@ impl Request {
             | Request::Groups
             | Request::Poll { .. }
             | Request::Counters { .. }
+            | Request::TopAmong { .. }
             | Request::Top { .. }
             | Request::Dump
             | Request::Isolation { .. }
@@ -216,6 +236,7 @@ impl Request {
             Request::Attribute { .. }
             | Request::Nodes
             | Request::Links
+            | Request::Servers { .. }
             | Request::Topology
             | Request::NamedPorts { .. }
             | Request::Groups
@@ -225,6 +246,7 @@ impl Request {
             | Request::Why { .. }
             | Request::Poll { .. }
             | Request::Counters { .. }
+            | Request::TopAmong { .. }
             | Request::PartitionsHistory { .. }
             | Request::HandoverRisks
             | Request::Top { .. } => 120,
@@ -234,6 +256,8 @@ impl Request {
             | Request::PlanDrain { .. }
             | Request::PartitionsEdit(_)
             | Request::PartitionsDryRun(_)
+            | Request::Job { .. }
+            | Request::JobDoctor { .. }
             | Request::Doctor { .. }
             | Request::Dump
             | Request::Isolation { .. }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+pub(crate) use rsm_text::nearest;
 use rsm_text::{Diagnostic, Severity, Source, printable};
 
 pub(crate) type Span = Range<usize>;
@@ -124,15 +125,6 @@ pub(crate) fn line_around(text: &str, offset: usize) -> Span {
 fn may_hold_key(source: &Source, offset: usize) -> bool {
     let line = source.text[line_around(&source.text, offset)].to_ascii_lowercase();
     line.match_indices("key").any(|(at, _)| !line[..at].trim_end_matches('_').ends_with(['p', 'q']))
-}
-
-/// The known word that `word` is most likely a slip for.
-pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let word = (word.len() <= 64).then(|| word.to_ascii_lowercase())?;
-    let most_slips = (word.len() / 4).clamp(1, 4);
-    let alike = known.into_iter().filter(|name| name.len().abs_diff(word.chars().count()) <= most_slips);
-    let scored = alike.map(|name| (strsim::osa_distance(&word, &name.to_ascii_lowercase()), name));
-    scored.min_by_key(|(slips, _)| *slips).filter(|(slips, _)| *slips <= most_slips).map(|(_, name)| name)
 }
 
 /// A suggestion, or else every word that is allowed.

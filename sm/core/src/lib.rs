@@ -9,6 +9,7 @@ pub mod multicast;
 pub mod plan;
 pub mod problems;
 pub mod program;
+pub mod rails;
 pub mod sa;
 mod silence;
 pub mod smp;

@@ -31,6 +31,7 @@ pub use healing::{adopt, adopt_keeping, repair};
 pub use improve::{Gain, improve, reroute_gain};
 pub use lft::{Lft, PagePool, Table};
 pub use multicast::{ChannelDependencyGraph, verify_with_multicast};
+pub use names::natural_order;
 pub use options::{Engine, FileEntry, Options};
 pub use routing::{Author, Routing};
 pub use topology::{Endpoint, EndpointKind, Link, Switch, Topology};

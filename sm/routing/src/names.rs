@@ -39,7 +39,7 @@ pub(crate) fn switch_ranks(topology: &Topology) -> Vec<u32> {
 }
 
 /// Compares byte by byte, except that a run of digits counts as the number that it spells.
-fn natural_order(a: &str, b: &str) -> Ordering {
+pub fn natural_order(a: &str, b: &str) -> Ordering {
     let (mut a, mut b) = (a.as_bytes(), b.as_bytes());
     while let (Some(first_a), Some(first_b)) = (a.first(), b.first()) {
         let order;

@@ -31,6 +31,9 @@ pub struct Args {
     /// Compare the cables with the intended ones, in ibnetdiscover's format
     #[arg(long, value_name = "FILE")]
     topology: Option<String>,
+    /// Only what concerns these servers and the routes between them, as gpu[01-16]
+    #[arg(long, value_name = "LIST")]
+    hosts: Option<String>,
     /// Watch the counters for this long [default: 2, unless the daemon has been watching them]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     interval: Option<Duration>,
@@ -47,11 +50,12 @@ fn verdict(report: &Report) -> [String; 2] {
         let found = report.findings.iter().filter(|finding| finding.severity == severity).count();
         (found > 0).then(|| count(found, &severity.to_string()))
     };
-    let faults = report.is_healthy().then(|| "No faults".into());
+    let faults =
+        report.is_healthy().then(|| if report.job.is_some() { "No faults for this job" } else { "No faults" }.into());
     let found =
         faults.into_iter().chain([Severity::Error, Severity::Warning, Severity::Note].into_iter().filter_map(tally));
     let summary = &report.summary;
-    let checked = format!(
+    let mut checked = format!(
         "Checked {}, {} and {}; the counters of {} over {:.0} s; the firmware of {}.",
         count(summary.switches, "switch"),
         rsm_text::hosts_and_routers(summary.hosts, summary.routers),
@@ -60,6 +64,13 @@ fn verdict(report: &Report) -> [String; 2] {
         summary.watched_seconds,
         count(summary.firmware_read, "node"),
     );
+    if let Some(job) = &report.job {
+        checked += &format!("\n{}", words::job(job));
+        if job.findings_elsewhere > 0 {
+            checked +=
+                &format!(" Left out: {} about the rest of the fabric.", count(job.findings_elsewhere, "finding"));
+        }
+    }
     [found.collect::<Vec<_>>().join(", "), checked]
 }
 
@@ -86,7 +97,10 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
     let first: Option<Report> = args.interval.map(|_| session.ask(&Request::Doctor { cabling: true })).transpose()?;
     poller.go_on(polled, args.interval, LEAST_WATCH)?;
     let cabling = session.json() || args.html.is_some() || saved.is_some() || plan.is_some() || first.is_some();
-    let mut report: Report = session.ask(&Request::Doctor { cabling })?;
+    let mut report: Report = session.ask(&match args.hosts {
+        Some(hosts) => Request::JobDoctor { hosts, cabling },
+        None => Request::Doctor { cabling },
+    })?;
     if let Some(plan) = plan {
         compare_with_plan(&mut report, &plan.fabric);
     }
@@ -95,6 +109,10 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
     }
     if let Some(first) = first {
         compare_with_first(&mut report, &first);
+    }
+    if let Some(job) = &mut report.job {
+        job.narrow(&mut report.findings);
+        job.scope = None;
     }
     session.show(&report, render)?;
     if let Some(path) = args.html {

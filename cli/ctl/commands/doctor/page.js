@@ -24,9 +24,15 @@ function clickable(made, action) {
 
 // The fabric
 
+// As rsm_text::short_name.
+function shortName(name) {
+  const [, host, place = ""] = name.match(/^MF0;([^:]+):[^/]*?(\/.*?)??(\/U1)?$/) ?? [];
+  return host ? host + place : name;
+}
+
 const nodes = new Map();
 for (const node of report.nodes) {
-  const name = printable(node.name.trim()) || node.guid;
+  const name = printable(shortName(node.name.trim())) || node.guid;
   nodes.set(node.guid, { ...node, name: node.ambiguous ? `${name} (${node.guid})` : name, cables: [], findings: [] });
 }
 const cables = [];

@@ -19,7 +19,7 @@ pub use extras::{CongestionState, Extras, PortExtras};
 pub use names::NameError;
 pub use node::{Node, Obstacle, Port, Switch};
 pub use paths::Paths;
-pub use servers::{Server, server_name};
+pub use servers::{Server, device_name, server_name};
 pub use settings::{OptionalSetting, OptionalSettings, PortSettings, SetStyle};
 pub use view::FabricView;
 

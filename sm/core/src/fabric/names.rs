@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use mad_wire::{Guid, Lid, PortNum};
-use rsm_text::{guid_part, node_label, printable};
+use rsm_text::{guid_part, node_label, printable, short_name};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Fabric, Node, PortId};
@@ -22,20 +22,27 @@ pub enum NameError {
     NeedsPort(String),
 }
 
+fn as_printed(name: &str) -> Cow<'_, str> {
+    match short_name(name) {
+        Cow::Borrowed(short) => printable(short),
+        Cow::Owned(short) => printable(&short).into_owned().into(),
+    }
+}
+
 /// The nodes whose names would not find them alone.
 ///
 /// Unmanaged switches all carry the maker's description, and a host can call itself anything, even another node's GUID.
 fn ambiguous_names(fabric: &Fabric) -> FxHashSet<Guid> {
     let mut bearers = FxHashMap::<Cow<str>, usize>::default();
     for Node { name, description, .. } in fabric.nodes() {
-        *bearers.entry(printable(name.trim())).or_default() += 1;
-        if description.trim() != name.trim() {
-            *bearers.entry(printable(description.trim())).or_default() += 1;
+        *bearers.entry(as_printed(name)).or_default() += 1;
+        if description != name && as_printed(description) != as_printed(name) {
+            *bearers.entry(as_printed(description)).or_default() += 1;
         }
     }
     let mut ambiguous = FxHashSet::default();
     for node in fabric.nodes() {
-        let name = printable(node.name.trim());
+        let name = as_printed(&node.name);
         let is_a_port =
             split_port(&name).is_some_and(|(node, _)| bearers.contains_key(node) || parse_guid(node).is_some());
         if !name.is_empty() && (bearers[&name] > 1 || is_a_port || parse_guid(&name).is_some()) {
@@ -116,7 +123,10 @@ impl Fabric {
             &|node| is_called(node, text),
             &|node| node.host_name() == text || managed_switch_name(&node.description) == Some(text),
             &has_lid,
-            &|node| node.name.trim().eq_ignore_ascii_case(text) || node.host_name().eq_ignore_ascii_case(text),
+            &|node| {
+                let names = [node.name.trim(), node.host_name(), &short_name(&node.name)];
+                names.iter().any(|name| name.eq_ignore_ascii_case(text))
+            },
         ];
         let mut found =
             rules.iter().map(|rule| self.nodes().filter(|node| among(node) && rule(node)).collect::<Vec<_>>());
@@ -149,9 +159,10 @@ impl Fabric {
     }
 }
 
-/// By its whole name or description, as it is or as it is printed.
+/// By its name or description, whole as it is or as it is printed.
 fn is_called(node: &Node, text: &str) -> bool {
-    let is = |name: &str| name.trim() == text || text.contains('\\') && printable(name.trim()) == text;
+    let is =
+        |name: &str| name.trim() == text || short_name(name) == text || text.contains('\\') && as_printed(name) == text;
     is(&node.name) || is(&node.description)
 }
 
@@ -169,7 +180,7 @@ fn parse_lid(text: &str) -> Option<Lid> {
     number.ok().map(Lid).filter(|lid| lid.is_unicast())
 }
 
-/// `leaf01` of `MF0;leaf01:MQM8700/U1`, as NVIDIA's managed switches describe themselves.
+/// `core` of `MF0;core:CS7500/L01/U1`, which names every chip of that chassis.
 fn managed_switch_name(description: &str) -> Option<&str> {
     Some(description.strip_prefix("MF0;")?.split_once(':')?.0)
 }

@@ -37,6 +37,11 @@ pub fn server_name(adapter_name: &str) -> Option<&str> {
     if is_from_factory || is_placeholder { None } else { Some(host) }
 }
 
+/// What follows the host in an adapter's name: `mlx5_1` of `gpu07 mlx5_1`.
+pub fn device_name(adapter_name: &str) -> &str {
+    adapter_name.trim().split_once(char::is_whitespace).map_or("", |(_, device)| device.trim())
+}
+
 impl Fabric {
     /// Every host adapter and router, grouped by [`server_name`]. Named servers come first, in the order of their names.
     pub fn servers(&self) -> Vec<Server<'_>> {

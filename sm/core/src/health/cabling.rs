@@ -42,6 +42,10 @@ impl Losses {
         self.0.retain(|&id, (gap, since)| !is_cabled(id) && !is_cabled(gap.far.id()) && *since + REMEMBERED > now);
     }
 
+    pub(super) fn led_to_adapter(&self, id: PortId) -> bool {
+        self.0.get(&id).is_some_and(|(gap, _)| !gap.far_is_switch)
+    }
+
     pub(super) fn far_end(&self, id: PortId) -> Option<&End> {
         Some(&self.0.get(&id)?.0.far)
     }

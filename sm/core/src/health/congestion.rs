@@ -55,6 +55,12 @@ fn source(case: &Case, mut at: PortId) -> PortId {
     at
 }
 
+/// The output that holds up this port, if it is held up.
+pub(super) fn source_of(case: &Case, id: PortId) -> Option<PortId> {
+    wait(case.evidence.ledger.get(id)?)?;
+    Some(source(case, id))
+}
+
 /// Gives the ports that are held up.
 pub(super) fn trace(case: &mut Case) -> FxHashSet<PortId> {
     let (fabric, mut trees) = (case.fabric, BTreeMap::<PortId, Vec<(PortId, f64)>>::new());

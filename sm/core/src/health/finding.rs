@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::time::Duration;
 
 use mad_wire::{Guid, PortNum};
-use rsm_text::{Severity, count, node_label};
+use rsm_text::{Severity, count, hostlist, node_label, printable};
 use serde::{Deserialize, Serialize};
 
 use crate::fabric::{Fabric, PortId};
@@ -29,6 +29,10 @@ pub enum Kind {
     LinkErrors,
     MissingCable,
     SwappedCable,
+    MissingServer,
+    MissingRail,
+    CrossedRails,
+    UnknownName,
     SlowLink,
     Discards,
     Congestion,
@@ -57,6 +61,7 @@ pub enum Kind {
     LidNotHonored,
     MixedFirmware,
     DuplicateName,
+    UnnamedAdapters,
     NoCounters,
     SaturatedCounter,
     PastErrors,
@@ -93,7 +98,7 @@ impl End {
         End { node: description.into(), guid: id.node, port: id.port, name, ambiguous }
     }
 
-    pub(super) fn id(&self) -> PortId {
+    pub fn id(&self) -> PortId {
         PortId::new(self.guid, self.port)
     }
 
@@ -139,6 +144,15 @@ pub(super) fn some_of(names: impl ExactSizeIterator<Item = String>) -> String {
     let mut shown: Vec<String> = names.take(SHOWN).collect();
     let last = if more > 0 { Some(format!("{more} more")) } else { shown.pop() }.unwrap_or_default();
     if shown.is_empty() { last } else { format!("{} and {last}", shown.join(", ")) }
+}
+
+/// `gpu[01-16]`, or the first few of names that make no short list. Safe to print.
+pub(super) fn servers<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    const LONGEST: usize = 160;
+    let names: Vec<&str> = names.into_iter().collect();
+    let list = hostlist::compress(names.iter().copied());
+    let list = if list.len() <= LONGEST { list } else { some_of(names.into_iter().map(String::from)) };
+    printable(&list).into_owned()
 }
 
 /// `40 seconds`, `5 minutes`.

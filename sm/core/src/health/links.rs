@@ -18,10 +18,10 @@ pub(super) fn cables(fabric: &Fabric) -> impl Iterator<Item = (PortId, PortId)> 
 }
 
 #[derive(Clone, Copy, PartialEq)]
-struct Grade {
+pub(super) struct Grade {
     width: LinkWidth,
     speed: LinkSpeed,
-    mbps: u32,
+    pub mbps: u32,
 }
 
 impl Grade {
@@ -30,7 +30,7 @@ impl Grade {
     }
 
     /// `None` for a code that is not known, which is no reason to call a link slow.
-    fn active(fabric: &Fabric, id: PortId) -> Option<Grade> {
+    pub fn active(fabric: &Fabric, id: PortId) -> Option<Grade> {
         Grade::new(fabric.port(id)?.info.link_width_active, fabric.speed(id)?)
     }
 

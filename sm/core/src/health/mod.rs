@@ -7,8 +7,10 @@ mod congestion;
 mod devices;
 mod errors;
 mod finding;
+mod job;
 mod links;
 mod management;
+mod rails;
 mod report;
 mod routes;
 mod service;
@@ -24,6 +26,7 @@ pub use cabling::Losses;
 pub use compare::{compare_with_first, compare_with_plan, compare_with_saved};
 pub use congestion::load;
 pub use finding::{End, Finding, Kind};
+pub use job::{CrowdedLink, Job, Members, Scope};
 pub use report::{Cable, CableEnd, NodeKind, Report, ReportNode, Summary};
 pub use rsm_text::Severity;
 pub use service::{Neglect, OtherSubnet, SaFailure};
@@ -116,14 +119,22 @@ pub struct Evidence<'a> {
     pub dump_files: Option<Finding>,
 }
 
-/// Worst first. Causes are looked for before their effects, which then join the cause's finding.
+/// Worst first.
 pub fn examine(evidence: &Evidence) -> Vec<Finding> {
+    let mut findings = investigate(evidence).findings;
+    finding::sort(&mut findings);
+    findings
+}
+
+/// Causes are looked for before their effects, which then join the cause's finding.
+fn investigate<'a>(evidence: &'a Evidence<'a>) -> Case<'a> {
     let mut case = Case::new(evidence);
     errors::bad_cables(&mut case);
     management::problems(&mut case);
     service::check(&mut case);
     cabling::lost(&mut case);
     links::slow(&mut case);
+    rails::check(&mut case);
     management::refusals(&mut case);
     management::tenancy(&mut case);
     management::aliases(&mut case);
@@ -139,7 +150,5 @@ pub fn examine(evidence: &Evidence) -> Vec<Finding> {
     devices::mute(&mut case);
     errors::quiet(&mut case);
     links::set_aside(&mut case);
-    let mut findings = case.findings;
-    finding::sort(&mut findings);
-    findings
+    case
 }

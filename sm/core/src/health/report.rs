@@ -7,7 +7,7 @@ use mad_wire::{Guid, PortNum};
 use rsm_text::{Diagnostic, Source};
 use serde::{Deserialize, Serialize};
 
-use super::{Evidence, Finding, Severity, congestion, uplinks};
+use super::{Evidence, Finding, Job, Members, Severity, congestion, uplinks};
 use crate::counters::{Counter, Counts, Ledger};
 use crate::fabric::{Fabric, PortId};
 
@@ -24,6 +24,9 @@ pub struct Report {
     pub findings: Vec<Finding>,
     pub nodes: Vec<ReportNode>,
     pub cables: Vec<Cable>,
+    /// The job that the findings were narrowed to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<Job>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -62,6 +65,9 @@ pub struct ReportNode {
     pub kind: NodeKind,
     /// 0 for hosts, 1 for their switches, and so on up.
     pub tier: u8,
+    /// 0 in the report of an earlier release.
+    #[serde(default)]
+    pub num_ports: u8,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -104,7 +110,7 @@ impl CableEnd {
         }
     }
 
-    pub(super) fn id(&self) -> PortId {
+    pub fn id(&self) -> PortId {
         PortId::new(self.guid, self.port)
     }
 
@@ -126,8 +132,8 @@ impl CableEnd {
 }
 
 impl Report {
-    /// Without `cabling`, it has no nodes and cables.
-    pub fn new(evidence: &Evidence, reader_started: f64, time: f64, cabling: bool) -> Report {
+    /// Without `cabling`, it has no nodes and cables. With a `job`, it has only the findings that concern that.
+    pub fn new(evidence: &Evidence, reader_started: f64, time: f64, cabling: bool, job: Option<&Members>) -> Report {
         let (fabric, ledger) = (&evidence.snapshot.fabric, &evidence.ledger);
         let records = fabric.nodes().flat_map(|node| ledger.in_use(fabric, node.guid()));
         let mut watched: Vec<_> = records.map(|(_, record)| record.watched().min(evidence.memory)).collect();
@@ -142,8 +148,15 @@ impl Report {
             watched_seconds: watched.get(watched.len() / 2).map_or(0.0, |time| time.as_secs_f64()),
         };
         let (nodes, cables) = if cabling { map(fabric, ledger) } else { Default::default() };
-        let (reader_started, findings) = (Some(reader_started), super::examine(evidence));
-        Report { version: VERSION, time, reader_started, summary, findings, nodes, cables }
+        let mut case = super::investigate(evidence);
+        let mut job = job.map(|members| Job::trace(evidence.snapshot, members));
+        if let Some(job) = &mut job {
+            job.widen(&case);
+            job.narrow(&mut case.findings);
+        }
+        let mut findings = case.findings;
+        super::finding::sort(&mut findings);
+        Report { version: VERSION, time, reader_started: Some(reader_started), summary, findings, nodes, cables, job }
     }
 
     /// Reads what `rsmctl doctor --json` printed.
@@ -184,6 +197,7 @@ pub(super) fn map(fabric: &Fabric, ledger: &Ledger) -> (Vec<ReportNode>, Vec<Cab
             _ => NodeKind::Host,
         },
         tier: tiers.get(&node.guid()).copied().unwrap_or(1),
+        num_ports: node.info.num_ports,
     });
     let cables = super::links::cables(fabric).filter_map(|(a, b)| {
         let (near, far) = (&fabric.port(a)?.info, &fabric.port(b)?.info);

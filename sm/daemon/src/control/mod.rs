@@ -30,7 +30,7 @@ use queues::{Caller, Queues};
 use sender::Sender;
 pub(crate) use server::serve;
 pub use socket::{Socket, bind};
-use views::{listings, names};
+use views::{listings, names, servers};
 pub use waiting::refuse_all;
 
 use crate::command::{Command, Commands};
@@ -112,6 +112,12 @@ impl Control {
             Request::Nodes => self.list(caller, |snapshot| Ok(listings::nodes(snapshot))).await,
             Request::Links => self.list(caller, |snapshot| Ok(listings::links(snapshot))).await,
             Request::Topology => self.list(caller, |snapshot| Ok(listings::topology(snapshot))).await,
+            Request::Servers { list } => {
+                self.list(caller, move |snapshot| servers::list(snapshot, list.as_deref())).await
+            }
+            Request::Job { hosts } => self.job(caller, hosts).await,
+            Request::JobDoctor { hosts, cabling } => self.doctor(caller, cabling, Some(hosts)).await,
+            Request::TopAmong { ports, rows } => self.top(caller, rows, Some(ports)).await,
             Request::Dump => self.dump(caller).await,
             Request::Groups => self.groups(caller).await,
             Request::Path { from, to, traffic } => self.path(caller, from, to, traffic).await,
@@ -132,8 +138,8 @@ impl Control {
             Request::Isolation { names } => self.isolation(caller, names).await,
             Request::Poll { name, since } => self.poll(caller, name, since).await,
             Request::Counters { name, errors_only, from } => self.counters(caller, name, errors_only, from).await,
-            Request::Top { rows } => self.top(caller, rows).await,
-            Request::Doctor { cabling } => self.doctor(caller, cabling).await,
+            Request::Top { rows } => self.top(caller, rows, None).await,
+            Request::Doctor { cabling } => self.doctor(caller, cabling, None).await,
             Request::LocalPort => {
                 let port = handles.client.local_port();
                 json((&port.device, port.number, port.guid))

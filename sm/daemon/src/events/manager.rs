@@ -127,7 +127,7 @@ impl fmt::Display for ManagerEvent {
                 write!(
                     f,
                     "SUBNET UP: {} and {}, in {}",
-                    count(*hosts, "host"),
+                    count(*hosts, "adapter"),
                     count(*switches, "switch"),
                     cost(*took, *smps)
                 )

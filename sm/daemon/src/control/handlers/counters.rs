@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use mad_wire::Guid;
+use mad_wire::{Guid, PortNum};
+use rustc_hash::FxHashSet;
 use sm_api::{CounterPage, Polled, PortCounters, Refusal, Top};
 use sm_core::counters::{Counter, Ledger, Record, Restart};
 use sm_core::fabric::{Fabric, PortId};
@@ -44,9 +45,13 @@ impl Control {
         self.list(caller, move |snapshot| Ok(page(&handles, &snapshot.fabric, selection, errors_only, from))).await
     }
 
-    pub async fn top(&self, caller: Caller, rows: usize) -> Answer {
+    pub async fn top(&self, caller: Caller, rows: usize, among: Option<Vec<(Guid, PortNum)>>) -> Answer {
         let handles = self.handles.clone();
-        self.list(caller, move |snapshot| Ok(top(&handles, &snapshot.fabric, rows))).await
+        let job = move |snapshot: &sm_core::Snapshot| {
+            let among = among.map(|ports| ports.into_iter().map(|(node, port)| PortId::new(node, port)).collect());
+            Ok(top(&handles, &snapshot.fabric, rows, among))
+        };
+        self.list(caller, job).await
     }
 }
 
@@ -101,10 +106,13 @@ fn page(handles: &Handles, fabric: &Fabric, selected: Option<Selection>, errors:
     page
 }
 
-fn top(handles: &Handles, fabric: &Fabric, rows: usize) -> Top {
+/// With `among`, traffic counts on those ports alone, and errors at both ends of their cables.
+fn top(handles: &Handles, fabric: &Fabric, rows: usize, among: Option<FxHashSet<PortId>>) -> Top {
     let (ledger, now, mute) = (handles.counters.ledger(), handles.counters.now(), handles.counters.mute());
     let answering = fabric.nodes().filter(|node| !node.end_ports().any(|(id, _)| mute.contains_key(&id)));
-    let records: Vec<_> = answering.flat_map(|node| ledger.in_use(fabric, node.guid())).collect();
+    let sends = |id: PortId| among.as_ref().is_none_or(|among| among.contains(&id));
+    let mut records: Vec<_> = answering.flat_map(|node| ledger.in_use(fabric, node.guid())).collect();
+    records.retain(|&(id, _)| sends(id) || fabric.peer(id).is_some_and(sends));
     let worst = |measure: &dyn Fn(PortId, &Record) -> Option<f64>| {
         let measured = records.iter().filter_map(|&(id, record)| Some((measure(id, record)?, (id, record))));
         let mut measured: Vec<_> = measured.filter(|(value, _)| *value > 0.0).collect();
@@ -113,9 +121,15 @@ fn top(handles: &Handles, fabric: &Fabric, rows: usize) -> Top {
     };
     Top {
         ports: records.len(),
-        busiest: worst(&|id, record| health::load(fabric, id, record)),
-        congested: worst(&|_, record| {
-            if record.saturated().contains(Counter::XmitWait) { Some(f64::MAX) } else { record.rate(Counter::XmitWait) }
+        busiest: worst(&|id, record| if sends(id) { health::load(fabric, id, record) } else { None }),
+        congested: worst(&|id, record| {
+            if !sends(id) {
+                None
+            } else if record.saturated().contains(Counter::XmitWait) {
+                Some(f64::MAX)
+            } else {
+                record.rate(Counter::XmitWait)
+            }
         }),
         sickest: worst(&|_, record| Some(record.recent_errors().errors() as f64)),
     }

@@ -11,13 +11,14 @@ use mad_wire::{Class, Guid, Mad, Packet};
 use sm_api::{Bandwidth, Refusal};
 use sm_core::Snapshot;
 use sm_core::fabric::Node;
-use sm_core::health::{self, Evidence, Firmware, Report, Reroute};
+use sm_core::health::{self, Evidence, Firmware, Job, Members, Report, Reroute};
 use sm_routing::{Gain, Grade};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::service::{other_subnets, sa_failure};
 use crate::control::Handles;
 use crate::control::queues::Caller;
+use crate::control::views::servers;
 use crate::control::{Answer, Control, discovered, json};
 use crate::published::Mode;
 
@@ -29,7 +30,7 @@ const FOR_FIRMWARE: Duration = Duration::from_secs(5);
 const SCOUTS: usize = 3;
 
 impl Control {
-    pub async fn doctor(&self, caller: Caller, cabling: bool) -> Answer {
+    pub async fn doctor(&self, caller: Caller, cabling: bool, hosts: Option<String>) -> Answer {
         let handles = self.handles.clone();
         let _ = timeout(FOR_A_SWEEP, handles.published.idle()).await;
         let (snapshot, (firmware, other_subnets, sa_failure)) = {
@@ -44,6 +45,7 @@ impl Control {
         };
         let reroute = reroute(&handles, &snapshot).await;
         let examine = move || {
+            let job = hosts.map(|hosts| members(&handles, &snapshot, &hosts)).transpose()?;
             // Senders probe for groups that do not exist all the time.
             let refusals =
                 handles.sa.refused_joins().into_iter().filter(|join| join.is_broadcast || join.kind != "no_group");
@@ -71,10 +73,24 @@ impl Control {
             };
             let [started, now] =
                 [handles.published.started(), Timestamp::now()].map(|time| time.as_microsecond() as f64 / 1e6);
-            json(Report::new(&evidence, started, now, cabling))
+            json(Report::new(&evidence, started, now, cabling, job.as_ref()))
         };
         self.queues.costly.run(caller, examine).await
     }
+
+    pub async fn job(&self, caller: Caller, hosts: String) -> Answer {
+        let handles = self.handles.clone();
+        let snapshot = {
+            let _turn = self.queues.devices(caller).await;
+            with_tables(&handles).await?
+        };
+        let trace = move || json(Job::trace(&snapshot, &members(&handles, &snapshot, &hosts)?));
+        self.queues.costly.run(caller, trace).await
+    }
+}
+
+fn members(handles: &Handles, snapshot: &Snapshot, hosts: &str) -> Result<Members, Refusal> {
+    servers::members(&snapshot.fabric, &handles.tenancy.inventory(&handles.published.snapshot()), hosts)
 }
 
 /// Only a master knows what the switches' tables hold now, so the others read them again.

@@ -7,6 +7,7 @@ pub mod names;
 pub mod partitions;
 pub mod plan;
 pub mod quality;
+pub mod servers;
 
 use sm_core::fabric::{Fabric, PortId};
 

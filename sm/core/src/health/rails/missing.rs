@@ -1,0 +1,177 @@
+//! Servers that lack a rail, and units that lack a leaf.
+
+use mad_wire::Guid;
+use mad_wire::smp::PhysState;
+use rsm_text::{count, printable};
+use rustc_hash::FxHashMap;
+
+use super::{leaf_name, ports_of, unnamed_on};
+use crate::fabric::{Fabric, Node, Obstacle, PortId};
+use crate::health::case::Case;
+use crate::health::finding::{servers, some_of};
+use crate::health::{End, Finding, Kind, Severity};
+use crate::rails::{CabledServer, Home, Unit};
+
+/// Its ports are the servers' own, without the far ends, since nothing is wrong with those cables.
+fn add(case: &mut Case, severity: Severity, ports: Vec<PortId>, message: String, action: String) {
+    let ports = ports.into_iter().map(|id| End::of(case.fabric, id)).collect();
+    case.findings.push(Finding { kind: Kind::MissingRail, severity, message, action, ports });
+}
+
+/// The port that the server's cable would have on `leaf`, if it has the same number on all its other leaves.
+fn usual_port(server: &CabledServer, leaf: Guid) -> Option<PortId> {
+    let number = server.plugs[0].far.port;
+    server.plugs.iter().all(|plug| plug.far.port == number).then_some(PortId::new(leaf, number))
+}
+
+pub(super) fn adapters(case: &mut Case, units: &[Unit]) {
+    let fabric = case.fabric;
+    for unit in units {
+        let missing: Vec<Vec<usize>> = unit.servers.iter().map(|server| unit.deviation(server).missing).collect();
+        if missing.iter().all(Vec::is_empty) {
+            continue;
+        }
+        // A server with no name at all has an adapter on every leaf. Any more may be those that seem to be missing.
+        let unnamed: FxHashMap<Guid, Vec<PortId>> =
+            unit.leaves().into_iter().map(|leaf| (leaf, unnamed_on(fabric, leaf))).collect();
+        let on_every_leaf = unnamed.values().map(Vec::len).min().unwrap_or(0);
+        let may_be_unnamed = |server: &CabledServer, rail: usize| {
+            let Some(leaf) = unit.rails[rail].home.leaf() else { return false };
+            let (ports, lacking) = (&unnamed[&leaf], missing.iter().filter(|rails| rails.contains(&rail)).count());
+            let more = ports.len() - on_every_leaf;
+            more >= lacking || more > 0 && usual_port(server, leaf).is_some_and(|id| ports.contains(&id))
+        };
+        for (server, rails) in unit.servers.iter().zip(&missing) {
+            let rails: Vec<usize> = rails.iter().copied().filter(|&rail| !may_be_unnamed(server, rail)).collect();
+            lacks(case, unit, server, &rails);
+        }
+    }
+}
+
+fn lacks(case: &mut Case, unit: &Unit, server: &CabledServer, rails: &[usize]) {
+    let fabric = case.fabric;
+    let (mut details, mut slots) = (Vec::new(), Vec::new());
+    for rail in rails.iter().map(|&number| unit.rails[number]) {
+        let Home::Leaf { guid, servers } = rail.home else {
+            details.push(format!("like servers have {}", rail.slot));
+            slots.push(rail.slot.to_string());
+            continue;
+        };
+        let free = usual_port(server, guid).and_then(|id| fabric.locate(id)).filter(|(.., port)| port.peer.is_none());
+        let mut detail =
+            format!("{} is on {} in {}", rail.slot, fabric.node_label(guid), count(servers, "like server"));
+        if let Some((id, _, port)) = free {
+            // The port has a finding of its own if it is turned off, or if the adapter there does not answer.
+            if port.info.phys_state == PhysState::Disabled || port.obstacle.is_some() {
+                continue;
+            }
+            detail += &format!(", and port {} of that leaf has no link", id.port);
+        }
+        if server.plug(rail.slot).is_some() {
+            detail += ". This server has none on that leaf, and its adapters may have been renumbered";
+            slots.push(format!("the adapter for {}", fabric.node_label(guid)));
+        } else {
+            slots.push(rail.slot.to_string());
+        }
+        details.push(detail);
+    }
+    if details.is_empty() {
+        return;
+    }
+    let (name, has, all) = (printable(server.name), server.plugs.len(), unit.rails.len());
+    let message = format!("{name} is on {has} of its {all} rails: {}", details.join("; "));
+    let action = format!(
+        "Plug in the cable of {} at both ends, or replace it. If `ibstat` on {name} lacks the adapter, reseat that.",
+        some_of(slots.into_iter())
+    );
+    add(case, Severity::Warning, ports_of([server]), message, action);
+}
+
+pub(super) fn leaves(case: &mut Case, units: &[Unit]) {
+    let is_absent = |unit: &&Unit| unit.rails.iter().any(|rail| rail.home == Home::Absent);
+    if !units.iter().any(|unit| is_absent(&unit)) {
+        return;
+    }
+    let fabric = case.fabric;
+    let switches: FxHashMap<String, &Node> =
+        fabric.switches().map(|(node, _)| (fabric.node_label(node.guid()), node)).collect();
+    // A leaf that does not answer, which is never found, shows as silent ports of the spines.
+    let has_silent_port =
+        |node: &Node| node.ports().any(|(_, port)| port.obstacle.as_deref() == Some(&Obstacle::Silent));
+    let may_be_silent = switches.values().any(|node| has_silent_port(node) && !has_adapters(fabric, node));
+    for unit in units.iter().filter(is_absent) {
+        let absent = unit.rails.iter().filter(|rail| rail.home == Home::Absent).count();
+        for number in (0..unit.rails.len()).filter(|&number| unit.rails[number].home == Home::Absent) {
+            let whole = |other: &&Unit| other.design == unit.design && other.rails[number].home.leaf().is_some();
+            let others: Vec<&Unit> = units.iter().filter(whole).collect();
+            let name = leaf_name::guess(fabric, unit, number, &others);
+            let present = name.as_ref().and_then(|name| switches.get(name));
+            if is_explained(case, unit)
+                || present.is_some_and(|leaf| unnamed_on(fabric, leaf.guid()).len() >= unit.servers.len())
+            {
+                continue;
+            }
+            let slot = unit.rails[number].slot;
+            let facts = format!(
+                "{} ({}) have no {slot} on the fabric, which {} have. Their other adapters are on {}",
+                count(unit.servers.len(), "server"),
+                servers(unit.servers.iter().map(|server| server.name)),
+                count(others.iter().map(|other| other.servers.len()).sum(), "like server"),
+                some_of(unit.leaves().into_iter().map(|leaf| fabric.node_label(leaf))),
+            );
+            // Servers with half of the usual adapters may be a smaller model.
+            let is_half = 2 * absent >= unit.rails.len();
+            let severity = match is_half {
+                _ if may_be_silent => Severity::Note,
+                true if absent == 1 && name.is_some() && present.is_none() && spines_have_room(fabric, unit) => {
+                    Severity::Warning
+                }
+                true => Severity::Note,
+                false => Severity::Error,
+            };
+            let verb = if severity == Severity::Error { "is" } else { "may be" };
+            let (message, mut action) = match (&name, present) {
+                (Some(name), Some(_)) => (
+                    format!("a rail {verb} missing: {facts}. By the names of the other leaves, it belongs on {name}"),
+                    format!("Plug in the cables from {slot} of these servers to their leaf."),
+                ),
+                (Some(name), None) => (
+                    format!("a leaf {verb} missing, which by the names of the others is {name}: {facts}"),
+                    format!(
+                        "Check the power of that leaf, then its cables to the spines and to {slot} of these servers."
+                    ),
+                ),
+                (None, _) => (
+                    format!("a leaf {verb} missing, or all its cables to servers: {facts}"),
+                    format!(
+                        "Follow the cable of {slot} from one of these servers. Check that leaf's power and uplinks."
+                    ),
+                ),
+            };
+            if is_half {
+                action += " If these servers are built with fewer adapters, nothing is wrong.";
+            }
+            add(case, severity, ports_of(&unit.servers), message, action);
+        }
+    }
+}
+
+/// Whether the manager saw the unit's leaf go, so that it is reported as a lost switch or is in maintenance.
+fn is_explained(_case: &Case, _unit: &Unit) -> bool {
+    false
+}
+
+fn neighbours<'a>(fabric: &'a Fabric, node: &'a Node) -> impl Iterator<Item = &'a Node> {
+    node.ports().filter_map(|(_, port)| fabric.node(port.peer?.node))
+}
+
+fn has_adapters(fabric: &Fabric, switch: &Node) -> bool {
+    neighbours(fabric, switch).any(Node::is_host)
+}
+
+/// Whether each switch above the unit's leaves has a port with no link, where a missing leaf would be cabled.
+fn spines_have_room(fabric: &Fabric, unit: &Unit) -> bool {
+    let leaves = unit.leaves().into_iter().filter_map(|leaf| fabric.node(leaf));
+    let mut spines = leaves.flat_map(|leaf| neighbours(fabric, leaf)).filter(|node| node.is_switch());
+    spines.all(|spine| spine.ports().any(|(id, port)| id.port.0 > 0 && port.peer.is_none()))
+}

@@ -1,0 +1,63 @@
+//! Servers that are cabled unlike the others of their unit.
+
+mod crossed;
+mod leaf_name;
+mod missing;
+mod slow;
+
+use mad_wire::Guid;
+use mad_wire::smp::NodeType;
+use rsm_text::count;
+
+use super::case::Case;
+use super::finding::some_of;
+use super::{Kind, Severity};
+use crate::fabric::{Fabric, Node, PortId, server_name};
+use crate::rails::{self, CabledServer};
+
+pub(super) fn check(case: &mut Case) {
+    let units = rails::units(case.fabric);
+    missing::leaves(case, &units);
+    missing::adapters(case, &units);
+    crossed::check(case, &units);
+    slow::check(case, &units);
+    unnamed(case);
+}
+
+fn is_unnamed(node: &Node) -> bool {
+    node.is_host() && node.info.node_type == NodeType::Ca && server_name(&node.name).is_none()
+}
+
+/// The ports of a switch that lead to adapters with no name.
+fn unnamed_on(fabric: &Fabric, switch: Guid) -> Vec<PortId> {
+    let ports = fabric.node(switch).into_iter().flat_map(Node::ports);
+    ports
+        .filter(|(_, port)| port.peer.and_then(|far| fabric.node(far.node)).is_some_and(is_unnamed))
+        .map(|(id, _)| id)
+        .collect()
+}
+
+fn ports_of<'a>(servers: impl IntoIterator<Item = &'a CabledServer<'a>>) -> Vec<PortId> {
+    servers.into_iter().flat_map(|server| &server.plugs).map(|plug| plug.id).collect()
+}
+
+/// It is only a note, since every adapter is so while its server is off or boots.
+fn unnamed(case: &mut Case) {
+    let fabric = case.fabric;
+    let adapters: Vec<&Node> = fabric.nodes().filter(|node| is_unnamed(node)).collect();
+    if adapters.is_empty() {
+        return;
+    }
+    let ports: Vec<PortId> = adapters.iter().flat_map(|node| node.ports()).map(|(id, _)| id).collect();
+    let mut places: Vec<String> = ports.iter().map(|&id| fabric.label(fabric.peer(id).unwrap_or(id))).collect();
+    places.sort_by(|a, b| sm_routing::natural_order(a, b));
+    let (gives, its) = if adapters.len() == 1 { ("gives", "its") } else { ("give", "their") };
+    let message = format!(
+        "{} {gives} no server's name, so {its} rails were not checked: on {}",
+        count(adapters.len(), "adapter"),
+        some_of(places.into_iter())
+    );
+    let action = "Boot those servers, give each a host name, and run rdma-ndd there. Or name the adapters in the node name \
+                  map. `rsmctl servers` lists them.";
+    case.add(Kind::UnnamedAdapters, Severity::Note, &ports, message, action);
+}

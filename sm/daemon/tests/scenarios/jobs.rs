@@ -1,0 +1,93 @@
+//! One job's view has the faults on its routes and no others.
+
+use std::collections::BTreeSet;
+
+use mad_wire::LinkWidth;
+use simfabric::{Counter, PortRef};
+use sm_api::{RefusalKind, Request};
+use sm_core::health::{Job, Kind, Report, Severity};
+
+use crate::counters::{ask, poll};
+use crate::doctor::watcher;
+use crate::lab::{Lab, Manager, id, shape, wait};
+
+async fn report(manager: &Manager, hosts: &str) -> Report {
+    poll(manager).await;
+    wait(2.0).await;
+    poll(manager).await;
+    ask(manager, Request::JobDoctor { hosts: hosts.into(), cabling: false }).await
+}
+
+fn faults(report: &Report) -> Vec<Kind> {
+    report.findings.iter().filter(|finding| finding.severity != Severity::Note).map(|finding| finding.kind).collect()
+}
+
+/// The ports by which the simulator itself forwards between these hosts.
+fn used(lab: &Lab, hosts: &[&str]) -> BTreeSet<PortRef> {
+    let hosts: Vec<PortRef> = hosts.iter().map(|name| lab.port(name)).collect();
+    let routes = lab.routes().into_iter().filter(|((from, to), _)| hosts.contains(from) && hosts.contains(to));
+    routes.flat_map(|(_, ports)| ports).chain(hosts.iter().copied()).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_routes_are_those_that_packets_take_also_beside_another_manager() {
+    for name in ["fat-tree:4", "random:9:3"] {
+        let lab = Lab::up(shape(name)).await;
+        let hosts = ["node00000", "node00003", "node00004", "node00009", "node00014"];
+        let wanted: BTreeSet<_> = used(&lab, &hosts).into_iter().map(id).collect();
+        for manager in [&lab.manager, &watcher(&lab.sim).await] {
+            let job: Job = ask(manager, Request::Job { hosts: hosts.join(",") }).await;
+            assert_eq!((job.routes, job.unread_routes, job.broken_routes), (20, 0, 0));
+            assert_eq!(job.scope.unwrap().sending, wanted);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fault_counts_if_it_is_on_the_routes_or_holds_them_up() {
+    let lab = Lab::up(shape("leaf-spine:8")).await;
+    let (list, used) = ("node[00000,00004]", used(&lab, &["node00000", "node00004"]));
+    lab.sim.degrade(lab.port("leaf005/6"), LinkWidth::from_lanes(1), None);
+    lab.sim.cut(lab.port("node00002"));
+    wait(20.0).await;
+    let clean = report(&lab, list).await;
+    assert!(faults(&clean).is_empty() && clean.job.unwrap().findings_elsewhere >= 2);
+
+    // The job waits at a spine, because another job's server on the next leaf takes data too slowly.
+    let down = used
+        .iter()
+        .find(|port| lab.sim.peer(**port).unwrap().node == lab.node("leaf001") && port.node != lab.node("node00004"));
+    for port in [*down.unwrap(), lab.sim.peer(lab.port("node00006")).unwrap()] {
+        lab.sim.set_rate(port, Counter::XmitWait, 9e7);
+    }
+    lab.sim.set_rate(lab.port("node00000"), Counter::SymbolErrors, 50.0);
+    wait(10.0).await;
+    assert_eq!(faults(&report(&lab, list).await), [Kind::LinkErrors, Kind::Congestion]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn routes_that_share_an_uplink_are_crowded() {
+    let lab = Lab::up(shape("leaf-spine:8")).await;
+    let job = async |hosts: &str| ask::<Job>(&lab, Request::Job { hosts: hosts.into() }).await;
+    assert_eq!(job("node[00000-00031]").await.crowded_links, 0);
+    for port in ["leaf001/5", "leaf001/6", "leaf001/7"] {
+        lab.sim.cut(lab.port(port));
+    }
+    wait(20.0).await;
+    // Four servers send to four others over one cable, and each has seven routes on its own link.
+    let worst = job("node[00000-00007]").await.crowded.remove(0);
+    assert_eq!((worst.routes, worst.crowding), (16, 2.29));
+    assert_eq!(faults(&report(&lab, "node[00000-00007]").await), [Kind::MissingCable; 3]);
+    assert_eq!(faults(&report(&lab, "node[00004-00007]").await), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_has_gone_is_a_fault_and_a_misspelt_one_is_wrong_usage() {
+    let lab = Lab::up(shape("leaf-spine:8")).await;
+    wait(5.0).await;
+    lab.sim.cut(lab.port("node00005"));
+    wait(5.0).await;
+    assert_eq!(faults(&report(&lab, "NODE0000[4-6]").await), [Kind::MissingServer, Kind::MissingCable]);
+    let refusal = lab.daemon.answer(Request::Job { hosts: "node00004,ndoe00006".into() }).await.unwrap_err();
+    assert!(refusal.kind == RefusalKind::Usage && refusal.message.ends_with("node00006"), "{refusal}");
+}
