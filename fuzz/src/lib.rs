@@ -11,6 +11,7 @@ mod fabric_files;
 mod lab;
 mod mutation;
 mod packets;
+mod plans;
 mod qos;
 mod reports;
 mod sa;
@@ -54,6 +55,7 @@ pub const TARGETS: &[Target] = &[
     Target { name: "hosts", run: control::hosts, seeds: control::host_seeds },
     Target { name: "control", run: control::requests, seeds: control::seeds },
     Target { name: "doctor", run: reports::doctor, seeds: reports::doctor_seeds },
+    Target { name: "cabling", run: plans::plan, seeds: plans::seeds },
     Target { name: "perf_results", run: rsm_perf::fuzz::results, seeds: reports::perf_seeds },
     Target { name: "perf_handshake", run: rsm_perf::fuzz::handshake, seeds: rsm_perf::fuzz::handshakes },
 ];

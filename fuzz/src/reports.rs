@@ -12,7 +12,7 @@ use crate::lab::{Manager, ring, simulate, wait};
 use crate::{Inputs, Used, accepted, sample, text};
 
 /// Of a fabric with a cable that has errors.
-static TODAY: LazyLock<String> = LazyLock::new(|| {
+pub static TODAY: LazyLock<String> = LazyLock::new(|| {
     simulate(async {
         let sim = ring();
         sim.set_rate(sim.port("sw001/2").unwrap(), simfabric::Counter::SymbolErrors, 9.0);

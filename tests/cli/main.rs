@@ -1,5 +1,6 @@
 //! The real `rsmctl` against the real `rsm --simulate`.
 
+mod cabling;
 mod check;
 mod desk;
 mod dumps;

@@ -136,6 +136,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("top", "--interval 0.25 --hosts node0000[0-3]"),
     ("doctor", "--interval 0.25"),
     ("doctor", "--interval 0.25 --hosts node0000[0-3]"),
+    ("doctor", "--interval 0.25 --topology plan.csv"),
     ("import-opensm", "opensm.conf"),
     ("host", "--sysfs sys"),
     ("roce", "--sysfs sys"),
@@ -189,6 +190,7 @@ fn json(surface: &mut Surface, desk: &Desk) {
     rare_fields(surface);
     write_sysfs(desk);
     desk.write("index0.conf", "first=0x0005, indx0 : ALL_CAS=full ;\n");
+    desk.write("plan.csv", "from,to,length\nnode00000,leaf00-00/2,3 m\n");
     desk.write("opensm.conf", "virt_enabled 2\n");
     let mut ask = |heading: &str, words: &str| {
         surface.add(&format!("JSON of {heading}"), fields("", &desk.run(&format!("--json {}", words.trim())).json()));

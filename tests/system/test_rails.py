@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from railcheck import false_claims
+from railcheck import false_claims, short
 from rig import RSM, RSMCTL, SHARED, bring_up, node_ids, topogen, wait_for
 from simlab import Lab, ids_by_description
 
@@ -49,13 +49,14 @@ def test_the_ndr_cluster_has_crossed_rails_and_a_missing_leaf(open_lab: OpenLab)
     assert not any("MF0;" in finding["message"] + finding["action"] for finding in report["findings"])
 
     # The judge is no formality: it refuses the same claims of other servers.
-    innocent = json.loads(json.dumps([leaf, crossed]).replace("08-c01", "08-c04").replace("a05-p1-dgx-01", "b08-p1-dgx-08"))
-    assert len(false_claims(topology, innocent)) == 2
+    innocent = json.dumps([leaf, crossed]).replace("08-c01", "08-c04").replace("a05-p1-dgx-01", "b08-p1-dgx-08")
+    assert len(false_claims(topology, json.loads(innocent))) == 2
 
 
 @pytest.mark.parametrize("name", ["ibtopotool-3", "loginoff", "ufm-small"])
 def test_clusters_without_rails_give_no_finding_about_servers(open_lab: OpenLab, name: str) -> None:
-    assert of_kind(doctor(open_lab(shared(f"topologies/{name}.topo"))), *OF_RAILS, "unnamed_adapters", "slow_link") == []
+    report = doctor(open_lab(shared(f"topologies/{name}.topo")))
+    assert of_kind(report, *OF_RAILS, "unnamed_adapters", "slow_link") == []
 
 
 def test_a_watcher_beside_opensm_finds_seeded_miswirings(open_lab: OpenLab, tmp_path: Path) -> None:
@@ -90,8 +91,8 @@ def test_a_jobs_routes_are_those_that_ibtracert_follows(open_lab: OpenLab) -> No
     cables, switches = set(), set()
     for ends in itertools.permutations(names, 2):
         guids = " ".join(hex(int(ids[name][2:], 16) + 1) for name in ends)
-        at = ends[0]
-        for out, port, name in re.findall(r'^\[(\d+)\] -> .*\[(\d+)\] lid .*"(\S+).*"', lab.run(f"ibtracert -G {guids}").stdout, re.M):
+        at, trace = ends[0], lab.run(f"ibtracert -G {guids}").stdout
+        for out, port, name in re.findall(r'^\[(\d+)\] -> .*\[(\d+)\] lid .*"(\S+).*"', trace, re.M):
             cables.add(frozenset([(at, out), (name, port)]))
             switches.add(at := name)
     job = doctor(lab, f"--hosts {','.join(names)}")["job"]
@@ -105,3 +106,38 @@ def test_a_jobs_routes_are_those_that_ibtracert_follows(open_lab: OpenLab) -> No
     report = doctor(lab, f"--hosts {','.join(names)}")
     assert report["job"]["unread_routes"] > 0 and report["job"]["broken_routes"] == 0
     assert any("could not be read" in finding["message"] for finding in of_kind(report, "not_checked"))
+
+
+@pytest.mark.parametrize("name", ["clean", "from-a-spreadsheet", "installer-columns"])
+def test_three_spellings_of_one_plan_agree(open_lab: OpenLab, name: str) -> None:
+    plan, lab = shared(f"cabling/{name}.csv"), open_lab("rails 1 4 2")
+    report = doctor(lab, f"--topology {plan}")
+    assert (report["plan"]["in_place"], report["plan"]["not_in_plan"], report["punch_list"]) == (16, 0, [])
+
+
+def test_a_plan_of_the_ndr_cluster_with_short_names_shows_only_its_changes(open_lab: OpenLab, tmp_path: Path) -> None:
+    topology = shared("topologies/ndr-topograph.topo")
+    lab, rows = open_lab(topology), []
+    for record in topology.read_text().split("\n\n"):
+        if switch := re.search(r'^Switch.*# "(.*?)"', record, re.M):
+            for port, far_port, far in re.findall(r'^\[(\d+)\]\s+"\S+"\[(\d+)\].*# "(.*?)"', record, re.M):
+                if "Aggregation" not in far:
+                    # The plan has a name for each server that has not booted.
+                    own = short(switch[1]).lower()
+                    far = f"dgx-{own[-2:]}-{port} HCA-{own[-4]}" if "Mellanox" in far else short(far)
+                    rows.append(f"{own},{port},{far},{far_port}\n")
+    plan = tmp_path / "plan.csv"
+    plan.write_text("from,from_port,to,to_port\n" + "".join(rows))
+    report = doctor(lab, f"--topology {plan}")
+    assert report["plan"] == {"cables": 1074, "in_place": 1005, "unconfirmed": 69, "not_in_plan": 0}
+    assert [task["kind"] for task in report["punch_list"]] == ["missing_rail", "crossed_rails"]
+
+    text = plan.read_text().replace("08-c01 HCA-5", "\0").replace("08-c01 HCA-6", "08-c01 HCA-5")
+    plan.write_text(text.replace("\0", "08-c01 HCA-6"))
+    [swap] = of_kind(doctor(lab, f"--topology {plan}"), "swapped_cable", "missing_cable", "new_cable", "unknown_name")
+    assert (swap["kind"], servers(swap)) == ("swapped_cable", {"b08-p1-dgx-08-c01"})
+
+    # The same in ibnetdiscover's format, with made-up GUIDs.
+    text = re.sub(r"MF0;(.*?):MQM9701/U1", r"\1", topology.read_text())
+    (plan := tmp_path / "plan.topo").write_text(re.sub(r"(?<=[x(-])[0-9a-f]{2}(?=[0-9a-f]{14}\b)", "77", text))
+    assert of_kind(doctor(lab, f"--topology {plan}"), "swapped_cable", "missing_cable", "new_cable") == []

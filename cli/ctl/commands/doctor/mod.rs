@@ -1,6 +1,7 @@
 //! `rsmctl doctor`.
 
 mod html;
+mod plan;
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
@@ -8,10 +9,11 @@ use std::time::Duration;
 
 use rsm_text::{Source, count};
 use sm_api::{Refusal, Request};
-use sm_core::health::{Report, Severity, compare_with_first, compare_with_plan, compare_with_saved};
+use sm_cabling::PunchList;
+use sm_core::health::{Job, Report, Severity, compare_with_first, compare_with_saved};
 
+use self::plan::{Cabling, Intended};
 use super::counters::{Poller, seconds};
-use crate::ctl::session::Direct;
 use crate::ctl::{Outcome, Session, words};
 
 /// Long enough to tell rising errors from old ones, where there is no earlier reading.
@@ -28,15 +30,26 @@ pub struct Args {
     /// Compare the cables and errors with a report that `rsmctl doctor --json` saved
     #[arg(long, value_name = "SAVED.json")]
     since: Option<PathBuf>,
-    /// Compare the cables with the intended ones, in ibnetdiscover's format
+    /// Compare the cables with the intended ones: a CSV or xlsx plan, or a file in ibnetdiscover's format
     #[arg(long, value_name = "FILE")]
     topology: Option<String>,
+    /// Also write the work for the installer, as a spreadsheet
+    #[arg(long, value_name = "FILE")]
+    csv: Option<PathBuf>,
     /// Only what concerns these servers and the routes between them, as gpu[01-16]
     #[arg(long, value_name = "LIST")]
     hosts: Option<String>,
     /// Watch the counters for this long [default: 2, unless the daemon has been watching them]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     interval: Option<Duration>,
+}
+
+#[derive(serde::Serialize)]
+struct Shown<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    #[serde(flatten)]
+    cabling: Option<&'a Cabling>,
 }
 
 fn saved(path: &Path) -> Result<Report, Refusal> {
@@ -91,7 +104,14 @@ fn render(report: &Report) -> String {
 pub(super) fn run(session: &Session, args: Args) -> Outcome {
     // A wrong file is refused before the wait.
     let saved = args.since.as_deref().map(saved).transpose()?;
-    let plan = args.topology.as_deref().map(|file| Direct::topology(file)?.cabling()).transpose()?;
+    plan::check_apart(args.topology.as_deref(), args.csv.as_deref())?;
+    let plan = args.topology.as_deref().map(Intended::read).transpose()?;
+    let notes = plan.as_ref().map(Intended::notes).unwrap_or_default();
+    session.warn(&notes);
+    if let (Some(hosts), Some(_)) = (&args.hosts, args.interval.filter(|&interval| interval > LEAST_WATCH)) {
+        // So is a wrong name.
+        session.ask::<Job>(&Request::Job { hosts: hosts.clone() })?;
+    }
     let mut poller = Poller::new(session, None);
     let polled = poller.poll()?;
     let first: Option<Report> = args.interval.map(|_| session.ask(&Request::Doctor { cabling: true })).transpose()?;
@@ -101,9 +121,7 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
         Some(hosts) => Request::JobDoctor { hosts, cabling },
         None => Request::Doctor { cabling },
     })?;
-    if let Some(plan) = plan {
-        compare_with_plan(&mut report, &plan.fabric);
-    }
+    let comparison = plan.as_ref().map(|plan| plan.compare(&mut report)).transpose()?.flatten();
     if let Some(saved) = saved {
         compare_with_saved(&mut report, &saved);
     }
@@ -114,7 +132,16 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
         job.narrow(&mut report.findings);
         job.scope = None;
     }
-    session.show(&report, render)?;
+    let cabling = (plan.is_some() || args.csv.is_some()).then(|| Cabling {
+        plan: comparison.as_ref().map(|comparison| comparison.coverage),
+        punch_list: PunchList::new(&report, comparison.as_ref()),
+        notes,
+    });
+    let shown = Shown { report: &report, cabling: cabling.as_ref() };
+    session.show(&shown, |shown| render(shown.report) + &shown.cabling.map(Cabling::text).unwrap_or_default())?;
+    if let (Some(cabling), Some(path)) = (&cabling, &args.csv) {
+        cabling.write_csv(path)?;
+    }
     if let Some(path) = args.html {
         let written = html::page(&report, session.claim_simulated()).and_then(|page| std::fs::write(&path, page));
         written.map_err(|error| Refusal::refused(format!("cannot write {}: {error}", path.display())))?;

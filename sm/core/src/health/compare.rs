@@ -9,6 +9,7 @@ use rsm_text::count;
 use super::cabling::{Gap, missing};
 use super::errors::{DOWNS_IN_A_BOOT, FLAPS, RESEAT, describe_signal, is_bad_signal};
 use super::finding::{self, some_of, span};
+use super::namesakes::{self, namesakes};
 use super::{Cable, End, Finding, Kind, NodeKind, Report, ReportNode, Severity};
 use crate::counters::{Counter, Ledger};
 use crate::fabric::{Fabric, PortId};
@@ -20,7 +21,9 @@ struct Wiring<'a> {
 }
 
 impl<'a> Wiring<'a> {
-    fn new(nodes: &'a [ReportNode], cables: &'a [Cable], identity: impl Fn(Guid) -> Guid) -> Wiring<'a> {
+    /// `live_guids` has the nodes that go by another GUID on the fabric.
+    fn new(nodes: &'a [ReportNode], cables: &'a [Cable], live_guids: &BTreeMap<Guid, Guid>) -> Wiring<'a> {
+        let identity = |guid| live_guids.get(&guid).copied().unwrap_or(guid);
         let ends = |cable: &'a Cable| {
             let [a, b] = cable.ends.each_ref().map(|end| PortId::new(identity(end.guid), end.port));
             [(a, (b, cable)), (b, (a, cable))]
@@ -41,33 +44,6 @@ impl<'a> Wiring<'a> {
     }
 }
 
-/// The live GUID of each expected node that is not here under its own, yet has a name that one live node has too. A
-/// plan has made-up GUIDs, and a replaced adapter has a new one.
-fn namesakes(live: &[ReportNode], expected: &[ReportNode]) -> BTreeMap<Guid, Guid> {
-    let named = |nodes: &[ReportNode]| {
-        nodes
-            .iter()
-            .map(|node| (node.guid, node.description.as_ref().unwrap_or(&node.name).clone()))
-            .collect::<BTreeMap<_, _>>()
-    };
-    let (live, expected) = (named(live), named(expected));
-    let mut by_name = BTreeMap::<&str, [Vec<Guid>; 2]>::new();
-    for (side, (nodes, others)) in [(&expected, &live), (&live, &expected)].into_iter().enumerate() {
-        for (guid, name) in nodes.iter().filter(|(guid, name)| others.get(guid) != Some(name)) {
-            by_name.entry(name.trim()).or_default()[side].push(*guid);
-        }
-    }
-    let mut pairs: BTreeMap<Guid, Guid> = by_name
-        .into_values()
-        .filter(|[old, new]| old.len() == 1 && new.len() == 1)
-        .map(|[a, b]| (a[0], b[0]))
-        .collect();
-    // A node that kept its GUID under a new name must not lose it to a namesake.
-    let moved: BTreeSet<Guid> = pairs.keys().copied().collect();
-    pairs.retain(|_, new| !expected.contains_key(new) || moved.contains(new));
-    pairs
-}
-
 struct Comparison<'a> {
     live: Wiring<'a>,
     expected: Wiring<'a>,
@@ -77,10 +53,13 @@ struct Comparison<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    fn new(report: &'a Report, nodes: &'a [ReportNode], cables: &'a [Cable], against: &'static str) -> Comparison<'a> {
-        let namesakes = namesakes(&report.nodes, nodes);
-        let expected = Wiring::new(nodes, cables, |guid| namesakes.get(&guid).copied().unwrap_or(guid));
-        let live = Wiring::new(&report.nodes, &report.cables, |guid| guid);
+    fn with_report(report: &'a Report, earlier: &'a Report, against: &'static str) -> Comparison<'a> {
+        let namesakes = namesakes(&report.nodes, &earlier.nodes);
+        Comparison::new(report, Wiring::new(&earlier.nodes, &earlier.cables, &namesakes), against)
+    }
+
+    fn new(report: &'a Report, expected: Wiring<'a>, against: &'static str) -> Comparison<'a> {
+        let live = Wiring::new(&report.nodes, &report.cables, &BTreeMap::new());
         let mut comparison = Comparison { live, expected, against, findings: Vec::new() };
         let moved = comparison.swapped();
         comparison.missing(&moved);
@@ -222,7 +201,7 @@ impl<'a> Comparison<'a> {
 
 /// Adds the findings of a comparison. They know more than a note or a guess about the same port, and less than
 /// the live finding that already explains it.
-fn merge(report: &mut Report, mut new: Vec<Finding>) {
+pub fn merge(report: &mut Report, mut new: Vec<Finding>) {
     let ports = |findings: &[Finding], wanted: &dyn Fn(&Finding) -> bool| -> BTreeSet<PortId> {
         findings.iter().filter(|finding| wanted(finding)).flat_map(|finding| &finding.ports).map(End::id).collect()
     };
@@ -232,7 +211,8 @@ fn merge(report: &mut Report, mut new: Vec<Finding>) {
     };
     let explained = ports(&report.findings, &on_one_cable);
     new.retain(|finding| {
-        let is_rewiring = matches!(finding.kind, Kind::SwappedCable | Kind::NewCable);
+        let is_rewiring =
+            matches!(finding.kind, Kind::SwappedCable | Kind::NewCable | Kind::UnknownName | Kind::NotChecked);
         is_rewiring || finding.ports.len() > 2 || !finding.ports.iter().any(|end| explained.contains(&end.id()))
     });
     let named = ports(&new, &|_| true);
@@ -249,7 +229,7 @@ fn merge(report: &mut Report, mut new: Vec<Finding>) {
 
 /// Adds the cables that differ from an earlier report's, and the errors since.
 pub fn compare_with_saved(report: &mut Report, saved: &Report) {
-    let mut comparison = Comparison::new(report, &saved.nodes, &saved.cables, "the saved report");
+    let mut comparison = Comparison::with_report(report, saved, "the saved report");
     comparison.errors(report, saved, false);
     let findings = comparison.findings;
     merge(report, findings);
@@ -258,7 +238,7 @@ pub fn compare_with_saved(report: &mut Report, saved: &Report) {
 /// Adds the errors since the start of a watch, which may be longer than the ledger remembers. Cables may come and hosts
 /// reboot meanwhile.
 pub fn compare_with_first(report: &mut Report, first: &Report) {
-    let mut comparison = Comparison::new(report, &first.nodes, &first.cables, "the first reading");
+    let mut comparison = Comparison::with_report(report, first, "the first reading");
     comparison.findings.clear();
     comparison.errors(report, first, true);
     let findings = comparison.findings;
@@ -269,6 +249,7 @@ pub fn compare_with_first(report: &mut Report, first: &Report) {
 /// Adds the cables that differ from those of `plan`.
 pub fn compare_with_plan(report: &mut Report, plan: &Fabric) {
     let (nodes, cables) = super::report::map(plan, &Ledger::default());
-    let findings = Comparison::new(report, &nodes, &cables, "the plan").findings;
+    let expected = Wiring::new(&nodes, &cables, &namesakes::in_plan(report, &nodes, &cables));
+    let findings = Comparison::new(report, expected, "the plan").findings;
     merge(report, findings);
 }

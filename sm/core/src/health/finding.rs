@@ -93,7 +93,7 @@ impl End {
         End::new(id, description, name, fabric.is_ambiguous(id.node))
     }
 
-    pub(super) fn new(id: PortId, description: &str, name: &str, ambiguous: bool) -> End {
+    pub fn new(id: PortId, description: &str, name: &str, ambiguous: bool) -> End {
         let name = (name != description).then(|| name.into());
         End { node: description.into(), guid: id.node, port: id.port, name, ambiguous }
     }
@@ -103,7 +103,7 @@ impl End {
     }
 
     /// Safe to print.
-    pub(super) fn name(&self) -> String {
+    pub fn name(&self) -> String {
         node_label(self.name.as_ref().unwrap_or(&self.node), self.guid, self.ambiguous)
     }
 }
@@ -138,7 +138,7 @@ pub(super) fn sort(findings: &mut [Finding]) {
 }
 
 /// `a, b, c and 4 more`.
-pub(super) fn some_of(names: impl ExactSizeIterator<Item = String>) -> String {
+pub fn some_of(names: impl ExactSizeIterator<Item = String>) -> String {
     const SHOWN: usize = 4;
     let more = names.len().saturating_sub(SHOWN);
     let mut shown: Vec<String> = names.take(SHOWN).collect();

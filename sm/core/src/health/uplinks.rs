@@ -125,7 +125,7 @@ pub(super) fn uneven(case: &mut Case) {
             ends.insert(0, PortId::new(guid, mad_wire::PortNum::MANAGEMENT));
         }
         let severity = if is_sure && !short.is_empty() { Severity::Warning } else { Severity::Note };
-        let action = "Its hosts share less bandwidth than the others. Look for a loose or missing cable; `rsmctl doctor \
+        let action = "Its servers share less bandwidth than the others. Look for a loose or missing cable; `rsmctl doctor \
                       --topology` names it from a cabling plan.";
         case.add(Kind::UnevenUplinks, severity, &ends, message, action);
     }

@@ -46,7 +46,7 @@ async fn the_routes_are_those_that_packets_take_also_beside_another_manager() {
 #[tokio::test(start_paused = true)]
 async fn a_fault_counts_if_it_is_on_the_routes_or_holds_them_up() {
     let lab = Lab::up(shape("leaf-spine:8")).await;
-    let (list, used) = ("node[00000,00004]", used(&lab, &["node00000", "node00004"]));
+    let list = "node[00000,00004]";
     lab.sim.degrade(lab.port("leaf005/6"), LinkWidth::from_lanes(1), None);
     lab.sim.cut(lab.port("node00002"));
     wait(20.0).await;
@@ -54,10 +54,8 @@ async fn a_fault_counts_if_it_is_on_the_routes_or_holds_them_up() {
     assert!(faults(&clean).is_empty() && clean.job.unwrap().findings_elsewhere >= 2);
 
     // The job waits at a spine, because another job's server on the next leaf takes data too slowly.
-    let down = used
-        .iter()
-        .find(|port| lab.sim.peer(**port).unwrap().node == lab.node("leaf001") && port.node != lab.node("node00004"));
-    for port in [*down.unwrap(), lab.sim.peer(lab.port("node00006")).unwrap()] {
+    let route = lab.sim.route(lab.port("node00000"), lab.port("node00004")).unwrap();
+    for port in [route[route.len() - 2], lab.sim.peer(lab.port("node00006")).unwrap()] {
         lab.sim.set_rate(port, Counter::XmitWait, 9e7);
     }
     lab.sim.set_rate(lab.port("node00000"), Counter::SymbolErrors, 50.0);

@@ -87,7 +87,10 @@ impl Scope {
             // A deadlock spreads, and every job needs a manager.
             Kind::CreditLoop | Kind::NoManager | Kind::TwoMasters | Kind::SaNotServing => true,
             Kind::DumpFiles | Kind::LostSetting | Kind::RefusedConfiguration | Kind::NoStandby => false,
-            Kind::UnevenUplinks => finding.ports.first().is_some_and(|end| self.leaves.contains(&end.guid)),
+            Kind::UnevenUplinks => {
+                let is_crossed = |end: &End| self.ports.contains(&PortId::new(end.guid, PortNum::MANAGEMENT));
+                !self.leaves.is_empty() && finding.ports.first().is_some_and(is_crossed)
+            }
             _ if finding.ports.is_empty() => true,
             _ => finding.ports.iter().any(|end| self.ports.contains(&end.id()) || is_member(end)),
         }
