@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use clap::{ArgAction, Parser, ValueEnum, ValueHint};
 use sm_config::Flags;
-use sm_daemon::Mode;
+use sm_daemon::history::Place;
+use sm_daemon::{Daemon, Mode};
 
 const AFTER_HELP: &str = "\
 Signals: SIGHUP reloads the configuration, SIGHUP and SIGUSR1 reopen the log file, and SIGTERM and SIGINT hand over to \
@@ -60,6 +61,10 @@ pub struct Args {
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, env = "RSM_STATE_DIR", default_value = "/var/lib/rsm")]
     pub state_dir: PathBuf,
 
+    /// Keep the history in this file [default: history.sqlite in the port's state folder, or with --simulate in memory]
+    #[arg(long, value_name = "FILE")]
+    pub history_file: Option<PathBuf>,
+
     /// The control socket [default: one for each port under /run/rsm]
     #[arg(long, value_name = "PATH", env = "RSM_SOCKET")]
     pub socket: Option<PathBuf>,
@@ -92,6 +97,14 @@ impl Args {
             Args { watch: true, .. } => Mode::Watch,
             Args { once: true, .. } => Mode::Once,
             _ => Mode::Manage,
+        }
+    }
+
+    /// A single run keeps none.
+    pub fn keep_history(&self, daemon: &Daemon, usual: Place) {
+        if !self.once {
+            let named = self.history_file.as_ref().map(|file| std::path::absolute(file).unwrap_or(file.clone()));
+            daemon.history.keep_in(named.map_or(usual, Place::File));
         }
     }
 

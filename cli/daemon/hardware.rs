@@ -9,6 +9,7 @@ use mad_io::umad::{self, Umad};
 use rsm_text::Diagnostic;
 use sd_notify::NotifyState;
 use sm_config::Launcher;
+use sm_daemon::history::Place;
 use sm_daemon::{Daemon, DumpFolder, Settings, Store, control};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -32,6 +33,7 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, mut wanted: Option
             }
         }
         let folder = args.state_dir.join(port.guid.to_string());
+        let history = Place::in_folder(&if args.watch { folder.with_extension("watch") } else { folder.clone() });
         let (_lock, store) = match args.watch {
             true => (None, Store::copy_of(&folder)),
             false => (PidFile::lock_state(&folder, &port)?, Store::open(folder)),
@@ -41,6 +43,7 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, mut wanted: Option
         sm_daemon::import_opensm_cache(&store, &sm_config::opensm_cache());
         let daemon = Daemon::new(Arc::new(umad), args.mode(), settings, store);
         keep_dumps(&daemon);
+        args.keep_history(&daemon, history);
         let socket = args.socket.clone().unwrap_or_else(|| sm_api::default_socket(&port));
         match session::run(&daemon, supervisor, Some(&socket), None).await? {
             End::Finished => break,

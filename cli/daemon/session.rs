@@ -35,7 +35,8 @@ pub async fn run(
     simulation: Option<Arc<dyn Simulation>>,
 ) -> Result<End, Failure> {
     let exit = serve(daemon, supervisor, socket, simulation).await;
-    if let Err(trouble) = daemon.store.flush_within(SAVE_LIMIT).await {
+    let (saved, ()) = tokio::join!(daemon.store.flush_within(SAVE_LIMIT), daemon.history.close(SAVE_LIMIT));
+    if let Err(trouble) = saved {
         tracing::warn!("{trouble}");
     }
     daemon.client.close();

@@ -24,6 +24,7 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, fabric: &str) -> R
     let node = settings.config().manager.port.clone().filter(|port| sim.node(port).is_ok());
     let transport = sim.attach(node.as_deref(), None).map_err(Failure::refused)?;
     let daemon = Daemon::new(transport, args.mode(), settings, Store::default());
+    args.keep_history(&daemon, sm_daemon::history::Place::Memory);
     // The folder that a site's file names is the real manager's.
     if let Ok(of_flags) = sm_config::load_saved(&args.flags, &Default::default())
         && let Some(folder) = of_flags.config.dumps.folder

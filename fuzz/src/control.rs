@@ -18,6 +18,7 @@ pub fn requests(input: &[u8]) -> Used {
     simulate(async {
         let sim = ring();
         let manager = Manager::start(&sim, Config::default(), Store::default());
+        manager.daemon.history.keep_in(sm_daemon::history::Place::Memory);
         wait(0.1).await;
         for request in requests {
             let _ = manager.ask(request).await;
@@ -37,7 +38,11 @@ pub fn seeds() -> Inputs {
     let members = vec!["node0000[0-1]".into(), "sw002/1-2".into(), "0x77".into()];
     let add = Edit::Add { name: name.clone(), members, membership, pkey, mtu, ipoib: true, exclusive: true };
     let port = |action| Port { port: "sw001/2".into(), action, force: false };
+    let since = Some(sm_api::Moment::Ago(std::time::Duration::from_secs(60)));
+    let scope = sm_api::Scope { since, until: Some(sm_api::Moment::At(1 << 42)), node: Some("sw00[0-1]/2".into()) };
+    let filter = sm_api::EventFilter { scope: scope.clone(), kinds: vec!["port".into()], last: 2, after: None };
     let mut stories = vec![
+        vec![port(PortAction::Reset), Timeline(scope), FindEvents(filter)],
         vec![Managers, Topology, PerfHosts, Events { after: 1, wait: true }],
         vec![
             port(PortAction::Drain),

@@ -8,6 +8,7 @@
 mod config;
 mod control;
 mod fabric_files;
+mod history;
 mod lab;
 mod mutation;
 mod packets;
@@ -42,6 +43,7 @@ pub const TARGETS: &[Target] = &[
     Target { name: "sa", run: sa::requests, seeds: sa::seeds },
     Target { name: "sync", run: state::synced, seeds: state::sync_seeds },
     Target { name: "state", run: state::saved, seeds: state::seeds },
+    Target { name: "history", run: history::changed, seeds: history::seeds },
     Target { name: "last_good", run: config::last_good, seeds: config::last_good_seeds },
     Target { name: "settings", run: config::settings, seeds: config::settings_seeds },
     Target { name: "configured", run: config::configured, seeds: config::settings_seeds },

@@ -127,6 +127,13 @@ impl Desk {
         items(&table["pkeys"]).iter().map(|entry| entry["pkey"].as_str().unwrap().into()).collect()
     }
 
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        if let Some(mut daemon) = self.daemon.take() {
+            let _ = daemon.kill().and_then(|()| daemon.wait());
+        }
+    }
+
     pub fn daemon_id(&self) -> u32 {
         self.daemon.as_ref().unwrap().id()
     }
@@ -134,8 +141,6 @@ impl Desk {
 
 impl Drop for Desk {
     fn drop(&mut self) {
-        if let Some(daemon) = &mut self.daemon {
-            let _ = daemon.kill().and_then(|()| daemon.wait());
-        }
+        self.kill();
     }
 }

@@ -13,3 +13,4 @@ mod queries;
 mod socket;
 mod surface;
 mod tenants;
+mod timeline;

@@ -75,7 +75,9 @@ fn flags(surface: &mut Surface, path: &str, command: &clap::Command) {
 /// As `hops.ports.guid`. The keys of some objects are data, such as the names of counters.
 fn fields(prefix: &str, value: &Value) -> Vec<String> {
     let field = |(name, value): (&String, &Value)| {
-        let is_data = ["errors", "recent_errors", "held", "dscp_to_priority"].contains(&name.as_str());
+        let is_data = ["errors", "recent_errors", "held", "dscp_to_priority"].contains(&name.as_str())
+            && !value.is_array()
+            || name == "fields" && prefix.ends_with("events.");
         let inner = if is_data { Vec::new() } else { fields(&format!("{prefix}{name}."), value) };
         if inner.is_empty() { vec![format!("{prefix}{name}")] } else { inner }
     };
@@ -137,6 +139,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("doctor", "--interval 0.25"),
     ("doctor", "--interval 0.25 --hosts node0000[0-3]"),
     ("doctor", "--interval 0.25 --topology plan.csv"),
+    ("history", "node00001"),
     ("import-opensm", "opensm.conf"),
     ("host", "--sysfs sys"),
     ("roce", "--sysfs sys"),
@@ -184,6 +187,22 @@ fn rare_fields(surface: &mut Surface) {
         surface.add(heading, fields_of::<sm_core::health::CrowdedLink>("job.crowded.", &crowded));
     }
     surface.add("JSON of counters", fields_of::<sm_api::Port>("silent.", &port));
+    let counted = json!({ "from": "", "to": "", "errors": {} });
+    let finding = json!({
+        "key": "", "kind": "", "severity": "note", "message": "", "action": "", "ports": [port], "ports_omitted": 0,
+        "began": "", "may_be_older": false, "may_have_lasted": false,
+    });
+    let cable = json!({ "vendor": "", "part": "", "serial": "" });
+    let past = json!({
+        "since": "", "until": "", "nodes": [], "findings": [finding], "findings_omitted": 0,
+        "events": [{ "number": 0, "time": "", "severity": "note", "kind": "", "message": "", "ports": [port] }],
+        "event_counts": [{ "kind": "", "severity": "note", "count": 0 }],
+        "errors": [with_port(json!({ "from": "", "to": "", "errors": {}, "series": [counted] }))], "errors_omitted": 0,
+        "traffic": { "from": [], "to": [], "ports": [] },
+        "cables": [with_port(json!({ "cable": cable, "first_seen": "", "readings": [{ "time": "" }] }))],
+        "unrecorded": [],
+    });
+    surface.add("JSON of history", fields_of::<sm_api::Timeline>("", &past));
 }
 
 fn json(surface: &mut Surface, desk: &Desk) {
@@ -203,6 +222,9 @@ fn json(surface: &mut Surface, desk: &Desk) {
     ask("partitions history", "partitions history");
     wait_until("the grade", || desk.json("status")["routing"]["quality"].is_object());
     ask("status", "status");
+    // It holds what the JSON of history does.
+    let has_history = desk.run("--json doctor --since 1h").json()["history"].is_object();
+    surface.add("JSON of doctor", has_history.then_some("history"));
     // A list or an object that was empty in one place says nothing more than its fields in another.
     for names in surface.0.iter_mut().filter(|(heading, _)| heading.starts_with("JSON")).map(|(_, names)| names) {
         let all = names.clone();

@@ -18,6 +18,7 @@ mod servers;
 mod sim;
 mod smquery;
 mod status;
+mod timeline;
 mod top;
 mod topology;
 
@@ -46,12 +47,10 @@ pub enum Command {
     Links,
     /// List the multicast groups
     Groups,
-    /// List what has happened lately
-    Events {
-        /// Keep printing events as they happen
-        #[arg(short, long)]
-        follow: bool,
-    },
+    /// List what has happened, also before a restart
+    Events(events::Args),
+    /// Show what happened at a server, a switch or a port, and when: findings, events, errors, traffic and cables
+    History(timeline::Args),
     /// Print the cabling
     Topology {
         /// For ibsim and `rsm --simulate`, for Graphviz, or as Slurm's topology.conf
@@ -127,7 +126,8 @@ pub(super) fn run(session: &Session, command: Command) -> Outcome {
         Command::Doctor(args) => doctor::run(session, args),
         Command::ImportOpensm { file } => import::run(session, file),
         Command::Perf(command) => perf::run(session, command),
-        Command::Events { follow } => events::run(session, follow),
+        Command::Events(args) => events::run(session, args),
+        Command::History(args) => timeline::run(session, args),
         Command::Port(command) => match command.request() {
             request @ Request::PlanDrain { .. } => plan::dry_run(session, &request),
             request => actions::change(session, &request),

@@ -71,6 +71,7 @@ fn render(status: &Status) -> String {
     let MadStats { sent, retries, timeouts, malformed, unexpected } = status.mads;
     let lost = format!("{retries} retried, {timeouts} unanswered");
     summary.line("MADs", format!("{sent} sent, {lost}; {malformed} malformed and {unexpected} unexpected dropped"));
+    summary.lines("History", super::timeline::summary(status.history.as_ref()));
     summary
         .line("Problems", if status.problems.is_empty() { "none".into() } else { status.problems.len().to_string() });
     summary.text() + &words::problems(&status.problems)

@@ -17,6 +17,7 @@ mod qos;
 mod record;
 mod request;
 mod servers;
+mod timeline;
 
 pub use common::{Done, Note, Port, Refusal, RefusalKind, host_list};
 pub use counters::*;
@@ -32,3 +33,4 @@ pub use qos::*;
 pub use record::*;
 pub use request::{Attribute, Edit, Fault, File, PortAction, Request};
 pub use servers::*;
+pub use timeline::*;

@@ -42,6 +42,9 @@ pub struct Status {
     pub sa: SaStats,
     pub mads: MadStats,
     pub problems: Vec<Problem>,
+    /// `None` if none is kept.
+    #[serde(default)]
+    pub history: Option<crate::HistoryStatus>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -163,15 +166,33 @@ pub struct GroupMember {
 pub struct Events {
     /// When the daemon started. Events are numbered afresh from then.
     pub started: String,
+    /// Oldest first.
     pub events: Vec<Event>,
+    /// The number of the last event that was looked at, listed or not.
+    #[serde(default)]
+    pub last_number: u64,
+    /// Earlier events match too.
+    #[serde(default)]
+    pub has_earlier: bool,
+    #[serde(default)]
+    pub unrecorded: Vec<crate::Unrecorded>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Event {
+    /// 0 for one from before the daemon started.
     pub number: u64,
     /// RFC 3339, in UTC.
     pub time: String,
     pub severity: Severity,
     pub kind: String,
     pub message: String,
+    /// Those that it concerns. Port 0 stands for a whole node.
+    #[serde(default)]
+    pub ports: Vec<Port>,
+    #[serde(default)]
+    pub ports_omitted: usize,
+    /// An object with its other facts, which depend on its kind.
+    #[serde(default)]
+    pub fields: serde_json::Value,
 }

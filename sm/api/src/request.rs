@@ -80,6 +80,10 @@ pub enum Request {
     PerfHosts,
     /// [`crate::Events`] past a number. With `wait`, the reply is held back for a while if there are none.
     Events { after: u64, wait: bool },
+    /// [`crate::Events`], from the history too.
+    FindEvents(crate::EventFilter),
+    /// [`crate::Timeline`].
+    Timeline(crate::Scope),
     /// [`crate::Done`].
     Sweep { reroute: bool },
     /// [`crate::Done`].
@@ -125,6 +129,8 @@ impl Request {
             | Request::Partitions
             | Request::PartitionsDiff(_)
             | Request::PartitionsHistory { .. }
+            | Request::FindEvents(_)
+            | Request::Timeline(_)
             | Request::Why { .. }
             | Request::Poll { .. }
             | Request::Counters { .. }
@@ -170,6 +176,8 @@ impl Request {
             | Request::PartitionsEdit(_)
             | Request::PartitionsDryRun(_)
             | Request::PartitionsHistory { .. }
+            | Request::FindEvents(_)
+            | Request::Timeline(_)
             | Request::HandoverRisks
             | Request::Why { .. }
             | Request::Isolation { .. }
@@ -207,6 +215,8 @@ impl Request {
             | Request::Doctor { .. } => true,
             Request::Status
             | Request::PartitionsHistory { .. }
+            | Request::FindEvents(_)
+            | Request::Timeline(_)
             | Request::HandoverRisks
             | Request::Managers
             | Request::Groups
@@ -248,6 +258,8 @@ impl Request {
             | Request::Counters { .. }
             | Request::TopAmong { .. }
             | Request::PartitionsHistory { .. }
+            | Request::FindEvents(_)
+            | Request::Timeline(_)
             | Request::HandoverRisks
             | Request::Top { .. } => 120,
             // A sweep or a plan of the largest fabric takes minutes.

@@ -170,6 +170,10 @@ settings! { |draft, c, v|
     "counters.enabled" => c.counters.enabled = boolean(v)?,
     "counters.interval" => c.counters.interval = duration(v, SECOND / 10..=DAY)?,
     "counters.clear" => c.counters.clear = boolean(v)?,
+    "history.enabled" => c.history.enabled = boolean(v)?,
+    "history.keep" => c.history.keep = keep(v)?,
+    "history.size_mib" => c.history.size = number::<u64>(v, 16..=1 << 20)? << 20,
+    "history.step" => c.history.step = duration(v, SECOND..=HOUR)?,
     "dumps.enabled" => c.dumps.enabled = boolean(v)?,
     DUMP_FOLDER => c.dumps.folder = Some(path(v)?),
     "dumps.tables" => c.dumps.tables = boolean(v)?,
@@ -223,6 +227,11 @@ fn prefix(text: &str) -> Parsed<u64> {
 
 fn key(text: &str) -> Parsed<Key> {
     value::integer(text).map(Key).ok_or_else(|| "write 0x and up to 16 hex digits".into())
+}
+
+fn keep(text: &str) -> Parsed<Duration> {
+    let keep = value::long_duration(text).filter(|keep| (HOUR..=DAY * 3650).contains(keep));
+    keep.ok_or_else(|| "write a time from \"1h\" to \"3650d\", such as \"30d\"".into())
 }
 
 fn lease(text: &str) -> Parsed<u16> {

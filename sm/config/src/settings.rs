@@ -30,6 +30,7 @@ pub struct Config {
     pub congestion: Option<Congestion>,
     pub counters: Counters,
     pub dumps: Dumps,
+    pub history: History,
     /// Names that replace node descriptions, by node GUID.
     pub node_names: BTreeMap<Guid, String>,
     /// The hosts that a bare `rsmctl perf` tests, as a host list.
@@ -258,6 +259,23 @@ pub struct Counters {
 impl Default for Counters {
     fn default() -> Self {
         Counters { enabled: true, interval: Duration::from_secs(30), clear: true }
+    }
+}
+
+/// What is kept of the past.
+#[derive(Clone, Debug, PartialEq)]
+pub struct History {
+    pub enabled: bool,
+    pub keep: Duration,
+    /// In bytes, of all its files together.
+    pub size: u64,
+    /// Errors and traffic are added up over this long.
+    pub step: Duration,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        History { enabled: true, keep: Duration::from_secs(30 * 86_400), size: 1 << 30, step: Duration::from_secs(300) }
     }
 }
 

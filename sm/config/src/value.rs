@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Span, SpanRelativeTo};
 use mad_wire::{Gid, Guid, Mtu, PKey, Rate};
 
 pub(crate) type Parsed<T> = Result<T, String>;
@@ -53,6 +53,12 @@ pub(crate) fn duration(text: &str, range: RangeInclusive<Duration>) -> Parsed<Du
     } else {
         Err(format!("keep it from {:?} to {:?}", range.start(), range.end()))
     }
+}
+
+/// A length of time that may have days and weeks, such as `12h`, `1d 6h` or `2 weeks`.
+pub fn long_duration(text: &str) -> Option<Duration> {
+    let span: Span = text.trim().to_lowercase().parse().ok()?;
+    span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
 }
 
 /// `None` for `off` or zero.

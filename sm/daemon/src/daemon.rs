@@ -17,6 +17,7 @@ use crate::control::{self, Answer, Simulation, Socket};
 use crate::counters::Counters;
 use crate::dump::{DumpFolder, DumpStatus, Dumper};
 use crate::events::Events;
+use crate::history::History;
 use crate::manager::{self, Exit, FabricReader};
 use crate::policy::Author;
 use crate::published::{Blindness, Mode, Published, Publisher};
@@ -32,13 +33,14 @@ use crate::{metrics, multicast};
 ///
 /// [`Daemon::new`] gives each task its handles, and [`Daemon::run`] runs the tasks until the manager ends. The control
 /// socket and the metrics are served only if the caller also runs [`Daemon::serve_control`] and
-/// [`Daemon::serve_metrics`]. The caller flushes `store` and closes `client` afterwards.
+/// [`Daemon::serve_metrics`]. The caller flushes `store` and closes `history` and `client` afterwards.
 pub struct Daemon {
     pub client: Client,
     pub mode: Mode,
     pub settings: Arc<Settings>,
     pub store: Store,
     pub events: Events,
+    pub history: History,
     pub published: Published,
     smps: Smps,
     commands: Commands,
@@ -72,6 +74,7 @@ impl Daemon {
         let sa = Sa::new(client.clone(), smps.clone(), published.clone(), store.clone(), events.clone());
         let counters =
             Counters::new(client.clone(), published.clone(), settings.clone(), store.clone(), events.clone());
+        let history = History::new(published.clone(), settings.clone(), events.clone(), counters.clone());
         let tenancy = Tenancy::new(settings.clone(), published.clone(), store.clone(), events.clone());
         let manager = Arc::new(manager::Handles {
             mode,
@@ -93,6 +96,7 @@ impl Daemon {
             settings,
             store,
             events,
+            history,
             published,
             smps,
             commands,
@@ -156,6 +160,9 @@ impl Daemon {
             }
         }
         self.counters.start(&mut tasks);
+        if self.mode != Mode::Once {
+            self.history.start(&mut tasks);
+        }
         tasks.spawn(self.tenancy.clone().run());
         let mut manager = std::pin::pin!(manager::run(&self.manager, commands));
         loop {
@@ -196,6 +203,7 @@ impl Daemon {
             settings: self.settings.clone(),
             store: self.store.clone(),
             events: self.events.clone(),
+            history: self.history.clone(),
             commands: self.commands.clone(),
             reloader: self.reloader.clone(),
             fabric_reader: FabricReader::new(self.manager.clone()),

@@ -4,12 +4,14 @@
 //! knows in [`Published`], and takes requests as a [`Command`].
 
 mod blocking;
+mod clock;
 mod command;
 pub mod control;
 mod counters;
 mod daemon;
 mod dump;
 mod events;
+pub mod history;
 mod manager;
 mod metrics;
 mod multicast;
@@ -25,7 +27,7 @@ mod tenancy;
 pub use command::{Command, CommandError, Done};
 pub use daemon::Daemon;
 pub use dump::{DumpError, DumpFolder, write_dump};
-pub use events::{EditedPartition, Event, Events, Level, LoggedEvent, ManagerEvent, MftFailure};
+pub use events::{EditedPartition, Event, Events, Level, LinkEvent, LinkRate, LoggedEvent, ManagerEvent, MftFailure};
 pub use manager::Exit;
 pub use published::{Blindness, Mode, Published, Sweep};
 pub use sa::{GroupMember, MulticastGroup, RefusedJoin, SaStats};

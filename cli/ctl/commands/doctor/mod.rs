@@ -2,6 +2,7 @@
 
 mod html;
 mod plan;
+mod since;
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
@@ -27,8 +28,9 @@ pub struct Args {
     /// Also write the findings and a map of the fabric as one web page
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
-    /// Compare the cables and errors with a report that `rsmctl doctor --json` saved
-    #[arg(long, value_name = "SAVED.json")]
+    /// Also show what has happened since a time, such as 12h. Or compare the cables and errors with a report that
+    /// `rsmctl doctor --json` saved
+    #[arg(long, value_name = "TIME|SAVED.json")]
     since: Option<PathBuf>,
     /// Compare the cables with the intended ones: a CSV or xlsx plan, or a file in ibnetdiscover's format
     #[arg(long, value_name = "FILE")]
@@ -103,7 +105,8 @@ fn render(report: &Report) -> String {
 
 pub(super) fn run(session: &Session, args: Args) -> Outcome {
     // A wrong file is refused before the wait.
-    let saved = args.since.as_deref().map(saved).transpose()?;
+    let (since, file) = since::time_or_file(args.since.as_deref())?;
+    let saved = file.map(saved).transpose()?;
     plan::check_apart(args.topology.as_deref(), args.csv.as_deref())?;
     let plan = args.topology.as_deref().map(Intended::read).transpose()?;
     let notes = plan.as_ref().map(Intended::notes).unwrap_or_default();
@@ -138,7 +141,8 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
         notes,
     });
     let shown = Shown { report: &report, cabling: cabling.as_ref() };
-    session.show(&shown, |shown| render(shown.report) + &shown.cabling.map(Cabling::text).unwrap_or_default())?;
+    let text = |shown: &Shown| render(shown.report) + &shown.cabling.map(Cabling::text).unwrap_or_default();
+    let had_faults = since::show(session, &shown, text, since)?;
     if let (Some(cabling), Some(path)) = (&cabling, &args.csv) {
         cabling.write_csv(path)?;
     }
@@ -146,5 +150,5 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
         let written = html::page(&report, session.claim_simulated()).and_then(|page| std::fs::write(&path, page));
         written.map_err(|error| Refusal::refused(format!("cannot write {}: {error}", path.display())))?;
     }
-    Ok(report.is_healthy())
+    Ok(report.is_healthy() && !had_faults)
 }

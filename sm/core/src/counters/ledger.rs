@@ -30,6 +30,11 @@ impl Ledger {
         self.records(id.node).find(|(found, _)| *found == id).map(|(_, record)| record)
     }
 
+    /// In order, and with those that are away.
+    pub fn nodes(&self) -> impl Iterator<Item = Guid> {
+        self.nodes.keys().copied()
+    }
+
     /// Those of a node's ports that have been read in this run.
     pub fn records(&self, node: Guid) -> impl Iterator<Item = (PortId, &Record)> {
         let records = self.nodes.get(&node).into_iter().flat_map(|records| records.iter());

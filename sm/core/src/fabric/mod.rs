@@ -34,6 +34,11 @@ impl PortId {
     pub fn new(node: Guid, port: PortNum) -> PortId {
         PortId { node, port }
     }
+
+    /// Port 0, which in events and in the history stands for its node as a whole.
+    pub fn whole(node: Guid) -> PortId {
+        PortId::new(node, PortNum::MANAGEMENT)
+    }
 }
 
 /// A moment in the history of one [`Fabric`]'s cabling. Later ones are greater.

@@ -45,7 +45,7 @@ fn exceeds(errors: u64, time: Duration, mbps: Option<u32>) -> bool {
 }
 
 /// Each of the last two counters already stands for many errors in a row, and a recovery stalls the link.
-pub(super) fn is_bad_signal(errors: &Counts, time: Duration, mbps: Option<u32>) -> bool {
+pub fn is_bad_signal(errors: &Counts, time: Duration, mbps: Option<u32>) -> bool {
     exceeds(sum(errors, &SIGNAL), time, mbps)
         || exceeds(errors[Counter::LinkErrorRecovery], time, None)
         || sum(errors, &SIGNAL[3..]) > 0

@@ -26,6 +26,7 @@ use sm_routing::{Author, Gain};
 pub use cabling::Losses;
 pub use compare::{compare_with_first, compare_with_plan, compare_with_saved, merge};
 pub use congestion::load;
+pub use errors::is_bad_signal;
 pub use finding::{End, Finding, Kind, some_of};
 pub use job::{CrowdedLink, Job, Members, Scope};
 pub use report::{Cable, CableEnd, NodeKind, Report, ReportNode, Summary};

@@ -1,5 +1,6 @@
 //! What the master tells the log and `rsmctl events` about the fabric.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -12,6 +13,9 @@ use super::traps::Alarm;
 use crate::fabric::PortId;
 use crate::plan::RoutingNote;
 
+/// The most events of one kind for one sweep. Beyond that they are counted.
+const LISTED: usize = 40;
+
 /// A `name` or `label` is what something was called at the time, and is safe to print.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FabricEvent {
@@ -20,7 +24,7 @@ pub enum FabricEvent {
         label: String,
     },
     LinkUp {
-        port: PortId,
+        ends: [PortId; 2],
         label: String,
     },
     NodeFound {
@@ -35,24 +39,26 @@ pub enum FabricEvent {
         guid: Guid,
         name: String,
     },
-    /// So many further events of one kind were not listed.
+    /// So many further events of one kind were not listed. `ports` are those that they concern.
     More {
         crowd: Crowd,
         count: usize,
+        ports: Vec<PortId>,
     },
     LinkHeld {
-        cable: PortId,
+        ends: Vec<PortId>,
         label: String,
         reason: Reason,
         steady_for: Duration,
     },
     LinkReleased {
-        cable: PortId,
+        ends: Vec<PortId>,
         label: String,
     },
     /// `sender` is that of the packet whose key was refused.
     Alarm {
         alarm: Alarm,
+        ports: Vec<PortId>,
         reporter: String,
         sender: Option<String>,
     },
@@ -117,7 +123,47 @@ impl Crowd {
     }
 }
 
+/// The events of one sweep that may come in crowds: how many there were of each kind, and what the unlisted concern.
+#[derive(Default)]
+pub struct Crowds(BTreeMap<Crowd, (usize, Vec<PortId>)>);
+
+impl Crowds {
+    /// Counts an event, and says whether it is to be listed.
+    pub fn admit(&mut self, event: &FabricEvent) -> bool {
+        let Some(crowd) = event.crowd() else { return true };
+        let (count, ports) = self.0.entry(crowd).or_default();
+        *count += 1;
+        if *count > LISTED {
+            ports.extend(event.ports());
+        }
+        *count <= LISTED
+    }
+
+    /// One event for each kind, for those that were not admitted.
+    pub fn unlisted(self) -> impl Iterator<Item = FabricEvent> {
+        let crowded = self.0.into_iter().filter(|(_, (count, _))| *count > LISTED);
+        crowded.map(|(crowd, (count, ports))| FabricEvent::More { crowd, count: count - LISTED, ports })
+    }
+}
+
 impl FabricEvent {
+    /// Those that it concerns. Port 0 stands for a whole node.
+    pub fn ports(&self) -> Vec<PortId> {
+        match self {
+            FabricEvent::LinkDown { ends, .. } | FabricEvent::LinkUp { ends, .. } => ends.to_vec(),
+            FabricEvent::LinkHeld { ends, .. } | FabricEvent::LinkReleased { ends, .. } => ends.clone(),
+            FabricEvent::More { ports, .. } | FabricEvent::Alarm { ports, .. } => ports.clone(),
+            FabricEvent::NodeFound { guid, .. }
+            | FabricEvent::NodeGone { guid, .. }
+            | FabricEvent::SwitchReset { guid, .. } => vec![PortId::whole(*guid)],
+            FabricEvent::Routing(_)
+            | FabricEvent::RoutesImproved { .. }
+            | FabricEvent::AdaptiveRoutingEnds { .. }
+            | FabricEvent::PrefixChanges { .. }
+            | FabricEvent::PrefixKept { .. } => Vec::new(),
+        }
+    }
+
     pub(super) fn crowd(&self) -> Option<Crowd> {
         match self {
             FabricEvent::LinkDown { .. } => Some(Crowd::LinkDown),
@@ -160,12 +206,12 @@ impl fmt::Display for FabricEvent {
             FabricEvent::NodeFound { name, .. }
             | FabricEvent::NodeGone { name, .. }
             | FabricEvent::SwitchReset { name, .. } => write!(f, "{verb}: {name}"),
-            FabricEvent::More { crowd, count: more } => write!(f, "{verb}: {}", count(*more, crowd.noun())),
+            FabricEvent::More { crowd, count: more, .. } => write!(f, "{verb}: {}", count(*more, crowd.noun())),
             FabricEvent::LinkHeld { label, reason, steady_for, .. } => {
                 write!(f, "{label} {reason}: held out of routing until it is steady for {} s", steady_for.as_secs())
             }
             FabricEvent::LinkReleased { label, .. } => write!(f, "{label} has been steady, and is used again"),
-            FabricEvent::Alarm { alarm, reporter, sender } => {
+            FabricEvent::Alarm { alarm, reporter, sender, .. } => {
                 write!(f, "{reporter} reports {} (trap {})", meaning(alarm.number), alarm.number)?;
                 match (alarm.violation, sender) {
                     (Some(packet), Some(sender)) if alarm.number == trap::BAD_P_KEY => {

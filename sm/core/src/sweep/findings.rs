@@ -87,7 +87,7 @@ impl Reconciler {
             self.routes.note_loss_of_routes();
             let cable = ends[0].min(ends[1]);
             if let Some(steady_for) = self.damper.went_down(cable, self.now) {
-                self.log(FabricEvent::LinkHeld { cable, label, reason: Reason::Flapping, steady_for });
+                self.log(FabricEvent::LinkHeld { ends: ends.into(), label, reason: Reason::Flapping, steady_for });
             }
         }
     }
@@ -110,7 +110,8 @@ impl Reconciler {
 
     pub(super) fn release_steady_cables(&mut self) {
         for cable in self.damper.expire(self.now) {
-            self.log(FabricEvent::LinkReleased { cable, label: self.view.fabric.cable_label(cable) });
+            let ends = std::iter::once(cable).chain(self.view.fabric.peer(cable)).collect();
+            self.log(FabricEvent::LinkReleased { ends, label: self.view.fabric.cable_label(cable) });
             self.want_plan(Cause::Timer);
         }
     }

@@ -26,7 +26,7 @@ use sm_config::Config;
 pub use self::authorship::are_own_tables;
 pub use self::commands::Drains;
 pub use self::damping::Reason;
-pub use self::fabric_event::{Crowd, FabricEvent};
+pub use self::fabric_event::{Crowd, Crowds, FabricEvent};
 pub use self::improvement::ImprovementJob;
 use self::interface::Owner;
 pub use self::interface::{Action, Cause, Command, Event, PlanTicket, Progress, Saved, Step, Tag, TermEnd, Ticket};

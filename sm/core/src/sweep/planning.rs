@@ -244,6 +244,7 @@ fn differ_only_in_members(old: &Config, new: &Config) -> bool {
         routing: _,
         counters: _,
         dumps: _,
+        history: _,
         node_names: _,
         perf_hosts: _,
         qos_policy: _,

@@ -3,17 +3,14 @@
 //! To the reconciler a *sweep* is only a stretch of time: from something that sets it to work until the fabric is as
 //! near to the plan as it will come. No work waits for a sweep to end.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::fabric_event::Crowd;
+use super::fabric_event::Crowds;
 use super::{Action, Cause, FabricEvent, Progress, Reconciler, Step};
 use crate::Snapshot;
 use crate::fabric::PortId;
 
-/// The most events of one kind for one sweep. Beyond that they are counted.
-const LISTED: usize = 40;
 /// While a sweep goes on, readers get what it has learned at least this often.
 const PUBLISH_EVERY: Duration = Duration::from_millis(500);
 /// A sweep waits this long at most for probes, before it reports them as unanswered.
@@ -28,8 +25,7 @@ struct Sweep {
     has_news: bool,
     /// Something has been lost or has failed, so the last report may say too much.
     has_loss: bool,
-    /// For each kind of event that may come in crowds, how many there were.
-    events: BTreeMap<Crowd, usize>,
+    events: Crowds,
 }
 
 pub(super) struct Reporting {
@@ -43,7 +39,7 @@ pub(super) struct Reporting {
 
 impl Reporting {
     pub fn new(cause: Cause, now: Instant) -> Reporting {
-        let sweep = Sweep { cause, began: now, has_news: true, has_loss: false, events: BTreeMap::new() };
+        let sweep = Sweep { cause, began: now, has_news: true, has_loss: false, events: Crowds::default() };
         Reporting { sweep: Some(sweep), published: None, publish_at: None, links_up: Vec::new() }
     }
 
@@ -69,18 +65,16 @@ impl Reconciler {
     pub(super) fn begin_sweep(&mut self, cause: Cause) {
         if self.reporting.sweep.is_none() {
             self.reporting.sweep =
-                Some(Sweep { cause, began: self.now, has_news: false, has_loss: false, events: BTreeMap::new() });
+                Some(Sweep { cause, began: self.now, has_news: false, has_loss: false, events: Crowds::default() });
             self.actions.push_back(Action::BeginSweep);
         }
     }
 
     pub(super) fn log(&mut self, event: FabricEvent) {
-        if let Some(crowd) = event.crowd() {
+        if event.crowd().is_some() {
             self.begin_sweep(Cause::Trap);
             let Some(sweep) = &mut self.reporting.sweep else { return };
-            let count = sweep.events.entry(crowd).or_default();
-            *count += 1;
-            if *count > LISTED {
+            if !sweep.events.admit(&event) {
                 return;
             }
         }
@@ -162,8 +156,8 @@ impl Reconciler {
 
     fn end_sweep(&mut self) {
         for port in std::mem::take(&mut self.reporting.links_up) {
-            if self.view.fabric.peer(port).is_some() {
-                self.log(FabricEvent::LinkUp { port, label: self.view.fabric.cable_label(port) });
+            if let Some(far) = self.view.fabric.peer(port) {
+                self.log(FabricEvent::LinkUp { ends: [port, far], label: self.view.fabric.cable_label(port) });
             }
         }
         let is_complete = self.has_done_its_part();
@@ -171,9 +165,7 @@ impl Reconciler {
             self.publish();
         }
         let Some(sweep) = self.reporting.sweep.take() else { return };
-        for (crowd, count) in sweep.events.into_iter().filter(|(_, count)| *count > LISTED) {
-            self.actions.push_back(Action::Log(FabricEvent::More { crowd, count: count - LISTED }));
-        }
+        self.actions.extend(sweep.events.unlisted().map(Action::Log));
         self.actions.push_back(if sweep.has_news { Action::Report(sweep.cause) } else { Action::EndSweep });
         if is_complete {
             self.actions.extend(self.commands.waiting_for_report.drain(..).map(Action::Done));

@@ -197,7 +197,9 @@ impl Reconciler {
                 |lid: Lid, id: Option<PortId>| id.map_or_else(|| format!("LID {lid}"), |id| fabric.node_label(id.node));
             let reporter = port.map_or_else(|| name_of(alarm.subject, subject), |id| fabric.label(id));
             let sender = alarm.violation.map(|packet| name_of(packet.source_lid, self.port_at(packet.source_lid)));
-            self.log(FabricEvent::Alarm { alarm, reporter, sender });
+            let other = alarm.violation.map_or(port.and_then(|id| fabric.peer(id)), |it| self.port_at(it.source_lid));
+            let ports = port.or(subject).into_iter().chain(other).collect();
+            self.log(FabricEvent::Alarm { alarm, ports, reporter, sender });
         }
         let Some(port) = port.filter(|&id| self.view.fabric.is_trunk(id)) else { return };
         let cable = self.view.fabric.cable(port);
@@ -205,7 +207,8 @@ impl Reconciler {
             && let Some(steady_for) = self.damper.has_errors(cable, self.now)
         {
             let label = self.view.fabric.cable_label(port);
-            self.log(FabricEvent::LinkHeld { cable, label, reason: Reason::Errors, steady_for });
+            let ends = std::iter::once(port).chain(self.view.fabric.peer(port)).collect();
+            self.log(FabricEvent::LinkHeld { ends, label, reason: Reason::Errors, steady_for });
             self.want_plan(Cause::Trap);
         }
     }

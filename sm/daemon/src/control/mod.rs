@@ -37,6 +37,7 @@ use crate::command::{Command, Commands};
 use crate::counters::Counters;
 use crate::dump::DumpStatus;
 use crate::events::Events;
+use crate::history::History;
 use crate::manager::FabricReader;
 use crate::multicast::MulticastStatus;
 use crate::published::Published;
@@ -61,6 +62,7 @@ pub(crate) struct Handles {
     pub settings: Arc<Settings>,
     pub store: Store,
     pub events: Events,
+    pub history: History,
     pub commands: Commands,
     pub reloader: Reloader,
     pub fabric_reader: FabricReader,
@@ -145,7 +147,9 @@ impl Control {
                 json((&port.device, port.number, port.guid))
             }
             Request::PerfHosts => json(&handles.settings.config().perf_hosts),
-            Request::Events { after, wait } => json(actions::events(handles, after, wait).await),
+            Request::Events { after, wait } => self.recent_events(after, wait).await,
+            Request::FindEvents(filter) => self.find_events(caller, filter).await,
+            Request::Timeline(scope) => self.timeline(caller, scope).await,
             Request::Sweep { reroute } => json(actions::command(handles, Command::Sweep { reroute }).await?),
             Request::Reload => json(actions::reload(handles, sender).await?),
             Request::Handover => json(actions::handover(handles).await?),

@@ -57,6 +57,8 @@ pub(super) struct Queues {
     long_requests: [Semaphore; 2],
     /// A preview holds a whole plan while it reads the devices, so each [`Caller`] has one at a time.
     previews: [Semaphore; 2],
+    /// The thread that answers from the history also writes it, so few questions may wait for it.
+    history: [Semaphore; 2],
 }
 
 impl Queues {
@@ -68,6 +70,7 @@ impl Queues {
             devices: pair(),
             long_requests: pair(),
             previews: pair(),
+            history: pair(),
         }
     }
 
@@ -77,6 +80,10 @@ impl Queues {
 
     pub async fn preview(&self, caller: Caller) -> Option<SemaphorePermit<'_>> {
         self.previews[caller as usize].acquire().await.ok()
+    }
+
+    pub async fn history(&self, caller: Caller) -> Option<SemaphorePermit<'_>> {
+        self.history[caller as usize].acquire().await.ok()
     }
 
     pub async fn long_request(&self, caller: Caller) -> Option<SemaphorePermit<'_>> {

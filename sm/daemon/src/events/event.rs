@@ -11,13 +11,23 @@ use sm_core::sa::{AliasRefusal, Objection, is_broadcast};
 use sm_core::smp::Failure;
 use sm_core::sweep::FabricEvent;
 
-use super::ManagerEvent;
+use super::{LinkEvent, ManagerEvent};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
     Info,
     Warning,
     Error,
+}
+
+impl Level {
+    pub fn severity(self) -> Severity {
+        match self {
+            Level::Info => Severity::Note,
+            Level::Warning => Severity::Warning,
+            Level::Error => Severity::Error,
+        }
+    }
 }
 
 /// Something that an operator may want to know of. A task passes it to `Events::record`.
@@ -85,7 +95,17 @@ pub enum Event {
     Dumps {
         trouble: Option<String>,
     },
+    /// The history could not be written, or with `None`, it now has been. The text is safe to print.
+    History {
+        trouble: Option<String>,
+    },
+    /// A new history was begun. `set_aside` is the old one's file.
+    HistoryDamaged {
+        cause: String,
+        set_aside: Option<String>,
+    },
     Fabric(FabricEvent),
+    Link(LinkEvent),
     Manager(ManagerEvent),
 }
 
@@ -134,7 +154,9 @@ impl Event {
                 "counters"
             }
             Event::Dumps { .. } => "dump_files",
+            Event::History { .. } | Event::HistoryDamaged { .. } => "history",
             Event::Fabric(event) => event.kind(),
+            Event::Link(event) => event.kind_and_level().0,
             Event::Manager(event) => event.kind_and_level().0,
         }
     }
@@ -151,6 +173,9 @@ impl Event {
             Event::Tenancy(_) | Event::AliasRefused { .. } => Level::Warning,
             Event::Dumps { trouble: None } => Level::Info,
             Event::Dumps { trouble: Some(_) } => Level::Warning,
+            Event::History { trouble: None } => Level::Info,
+            Event::History { trouble: Some(_) } | Event::HistoryDamaged { .. } => Level::Warning,
+            Event::Link(event) => event.kind_and_level().1,
             Event::NoMlid { .. } => Level::Error,
             Event::Fabric(event) => match event.severity() {
                 Severity::Note => Level::Info,
@@ -191,7 +216,14 @@ impl fmt::Display for Event {
             Event::CountersResumed { name, .. } => write!(f, "{name} gives its counters again"),
             Event::Dumps { trouble: Some(trouble) } => write!(f, "the dump files are not up to date: {trouble}"),
             Event::Dumps { trouble: None } => f.write_str("the dump files are no longer behind"),
+            Event::History { trouble: Some(trouble) } => write!(f, "{trouble}. rsm goes on, and keeps trying"),
+            Event::History { trouble: None } => f.write_str("the history is saved again"),
+            Event::HistoryDamaged { cause, set_aside } => {
+                let place = set_aside.as_ref().map(|file| format!(". The old one is {file}")).unwrap_or_default();
+                write!(f, "the history is damaged, so a new one is begun: {cause}{place}")
+            }
             Event::Fabric(event) => event.fmt(f),
+            Event::Link(event) => event.fmt(f),
             Event::Manager(event) => event.fmt(f),
         }
     }

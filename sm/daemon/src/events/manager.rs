@@ -8,6 +8,7 @@ use mad_wire::Lid;
 use mad_wire::smp::SmState;
 use rsm_text::count;
 use sm_core::election::RoleEvent;
+use sm_core::fabric::PortId;
 use sm_core::problems::Problem;
 
 use super::Level;
@@ -68,6 +69,7 @@ pub enum ManagerEvent {
     Problem(Problem),
     MoreProblems {
         count: usize,
+        ports: Vec<PortId>,
     },
     PortCommand(Done),
 }
@@ -137,7 +139,7 @@ impl fmt::Display for ManagerEvent {
                 write!(f, "the subnet needs {} and has only {limit}, so nothing was changed", count(*needed, "LID"))
             }
             Self::Problem(problem) => write!(f, "{}. {}", problem.message, problem.action),
-            Self::MoreProblems { count: more } => {
+            Self::MoreProblems { count: more, .. } => {
                 write!(f, "and {}; see `rsmctl doctor`", count(*more, "more problem"))
             }
             Self::PortCommand(done) => done.fmt(f),

@@ -1,6 +1,8 @@
-//! What happened lately. Each event also goes to the log.
+//! What happened lately. Each event also goes to the log, and from here to the history.
 
+mod details;
 mod event;
+mod link;
 mod manager;
 
 use std::collections::VecDeque;
@@ -9,9 +11,44 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 
 pub use event::{EditedPartition, Event, Level, MftFailure};
+pub use link::{LinkEvent, LinkRate};
 pub use manager::ManagerEvent;
 
 const KEPT: usize = 4096;
+
+/// Every [`Event::kind`], so that a filter can refuse a misspelt one. docs/history.md has a row for each.
+pub const KINDS: &[&str] = &[
+    "alias_refused",
+    "counters",
+    "dump_files",
+    "history",
+    "join_refused",
+    "link_down",
+    "link_errors",
+    "link_faster",
+    "link_held",
+    "link_released",
+    "link_slower",
+    "link_up",
+    "local_link",
+    "m_key",
+    "multicast_failed",
+    "no_mlid",
+    "node_gone",
+    "node_new",
+    "partitions",
+    "port",
+    "prefix",
+    "problem",
+    "reload",
+    "role",
+    "routing",
+    "standby",
+    "subnet_incomplete",
+    "subnet_up",
+    "switch_reset",
+    "trap",
+];
 
 /// An event with its place in the log.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +66,7 @@ pub struct Events(watch::Sender<VecDeque<LoggedEvent>>);
 impl Events {
     pub(crate) fn record(&self, event: Event) {
         let kind = event.kind();
+        debug_assert!(KINDS.contains(&kind), "add `{kind}` to KINDS");
         match event.level() {
             Level::Info => tracing::info!(event = kind, "{event}"),
             Level::Warning => tracing::warn!(event = kind, "{event}"),
@@ -37,17 +75,34 @@ impl Events {
         self.0.send_modify(|events| {
             let number = events.back().map_or(1, |last| last.number + 1);
             events.drain(..events.len().saturating_sub(KEPT - 1));
-            events.push_back(LoggedEvent { number, time: Timestamp::now(), event });
+            events.push_back(LoggedEvent { number, time: crate::clock::now(), event });
         });
     }
 
     /// Those that are still kept, oldest first.
     pub fn after(&self, number: u64) -> Vec<LoggedEvent> {
-        self.0.borrow().iter().filter(|event| event.number > number).cloned().collect()
+        let events = self.0.borrow();
+        events.range(events.partition_point(|event| event.number <= number)..).cloned().collect()
+    }
+
+    /// 0 before the first event.
+    pub fn last_number(&self) -> u64 {
+        self.0.borrow().back().map_or(0, |last| last.number)
     }
 
     /// Waits until there is one past `number`.
     pub async fn wait_past(&self, number: u64) {
         let _ = self.0.subscribe().wait_for(|events| events.back().is_some_and(|last| last.number > number)).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_manual_lists_every_kind() {
+        let manual = include_str!("../../../../docs/history.md");
+        let rows = manual.lines().filter_map(|line| line.strip_prefix("| `")?.split_once(" | "));
+        let listed: Vec<&str> = rows.flat_map(|(first_cell, _)| first_cell.split('`')).collect();
+        assert_eq!(Vec::from_iter(super::KINDS.iter().filter(|kind| !listed.contains(kind))), [] as [&&str; 0]);
     }
 }

@@ -128,6 +128,7 @@ fn conclude(
         took,
         smps,
         subnet_up: !problems.iter().any(|problem| problem.kind.keeps_subnet_down()),
+        is_blind: false,
         problems,
     });
     let known: &[Problem] = before.as_ref().map_or(&[], |sweep| &sweep.problems);
@@ -141,7 +142,8 @@ fn conclude(
         handles.events.record(Event::Manager(ManagerEvent::Problem(problem.clone())));
     }
     if news.len() > LOGGED {
-        handles.events.record(Event::Manager(ManagerEvent::MoreProblems { count: news.len() - LOGGED }));
+        let ports = news[LOGGED..].iter().flat_map(|problem| problem.ports.iter().copied()).collect();
+        handles.events.record(Event::Manager(ManagerEvent::MoreProblems { count: news.len() - LOGGED, ports }));
     }
     handles.publisher.set_last_sweep(sweep.clone());
     sweep
@@ -165,6 +167,7 @@ pub(super) fn blind(handles: &Handles, blindness: &Blindness) {
         took: Duration::ZERO,
         smps: 0,
         subnet_up: false,
+        is_blind: true,
         problems: vec![problem],
     }));
 }

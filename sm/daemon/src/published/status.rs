@@ -41,6 +41,8 @@ pub struct Sweep {
     pub smps: u64,
     /// Whether every port that can be is Active and, as far as this manager programs them, routed.
     pub subnet_up: bool,
+    /// The fabric could not be seen at all, so the snapshot is of an earlier time.
+    pub is_blind: bool,
     pub problems: Vec<Problem>,
 }
 

@@ -38,5 +38,6 @@ mod servers;
 mod service;
 mod silence;
 mod site;
+mod timeline;
 mod traps;
 mod window;

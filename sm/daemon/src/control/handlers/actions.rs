@@ -3,44 +3,23 @@
 use std::time::Duration;
 
 use mad_wire::smp::SmState;
-use rsm_text::{Diagnostic, Severity, count};
-use sm_api::{Done, Event, Events, Fault, Note, Refusal, Standby, Way};
+use rsm_text::{Diagnostic, count};
+use sm_api::{Done, Fault, Note, Refusal, Standby, Way};
 use tokio::time::timeout;
 
 use crate::blocking::blocking;
 use crate::command::Command;
 use crate::control::{Handles, Sender, discovered};
-use crate::events::{Level, LoggedEvent};
 use crate::policy::Author;
 use crate::tenancy::ports_left_alone;
 use sm_api::PortAction;
 
-/// Shorter than the timeout of the client that follows the events.
-const FOR_AN_EVENT: Duration = Duration::from_secs(5);
 const FOR_A_SWEEP: Duration = Duration::from_secs(2);
 
 /// The fabric of `rsm --simulate`.
 pub trait Simulation: Send + Sync {
     /// Says what was done to the cable in `port`, which is `NODE/PORT`, and whether the link changed.
     fn inflict(&self, port: &str, fault: &Fault) -> Result<(String, bool), Refusal>;
-}
-
-pub async fn events(handles: &Handles, after: u64, wait: bool) -> Events {
-    if wait {
-        let _ = timeout(FOR_AN_EVENT, handles.events.wait_past(after)).await;
-    }
-    let events = handles.events.after(after).into_iter().map(|LoggedEvent { number, time, event }| Event {
-        number,
-        time: format!("{time:.3}"),
-        severity: match event.level() {
-            Level::Info => Severity::Note,
-            Level::Warning => Severity::Warning,
-            Level::Error => Severity::Error,
-        },
-        kind: event.kind().into(),
-        message: event.to_string(),
-    });
-    Events { started: format!("{:.3}", handles.published.started()), events: events.collect() }
 }
 
 pub async fn command(handles: &Handles, command: Command) -> Result<Done, Refusal> {

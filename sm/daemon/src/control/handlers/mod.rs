@@ -19,6 +19,7 @@ mod qos;
 mod queries;
 mod service;
 mod status;
+mod timeline;
 mod why;
 
 pub use actions::Simulation;

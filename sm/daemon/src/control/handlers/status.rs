@@ -28,6 +28,7 @@ impl Control {
         let describe = move || {
             let mut status = status(&handles, &snapshot, quality);
             status.problems.extend(other_subnets.iter().filter_map(unmanaged));
+            status.problems.extend(handles.history.problems());
             json(status)
         };
         self.queues.listing.run(caller, describe).await
@@ -73,6 +74,7 @@ fn status(handles: &Handles, snapshot: &Snapshot, quality: Option<Quality>) -> S
         last_light_sweep_age_seconds: snapshot.plan.as_ref().and(handles.published.last_light_sweep()).map(age),
         managers: managers::describe(handles, snapshot, managers::heard(snapshot)),
         sa: sa(handles.sa.stats()),
+        history: handles.history.status(),
         mads: MadStats {
             sent: mads.sent,
             retries: mads.retries,

@@ -1,0 +1,44 @@
+//! `rsmctl doctor --since 12h`: after the faults of now, what the history has of the time since.
+
+use std::path::Path;
+
+use serde::Serialize;
+use sm_api::{Moment, Refusal, Request, Scope, Timeline};
+
+use crate::ctl::Session;
+use crate::ctl::commands::timeline::{self, moment};
+
+/// A file that exists is a saved report, whatever it is called.
+pub(super) fn time_or_file(since: Option<&Path>) -> Result<(Option<Moment>, Option<&Path>), Refusal> {
+    let Some(text) = since.filter(|path| !path.exists()).and_then(Path::to_str) else { return Ok((None, since)) };
+    let looks_like_a_time = text.starts_with(|c: char| c.is_ascii_digit()) && !text.contains(['.', '/']);
+    match moment(text) {
+        Ok(time) => Ok((Some(time), None)),
+        Err(help) if looks_like_a_time => {
+            Err(Refusal::refused(format!("`{}` is neither a file nor a time: {help}", rsm_text::printable(text))))
+        }
+        Err(_) => Ok((None, since)),
+    }
+}
+
+/// Prints the report, and with a time what has happened since. Returns whether any of that was a fault.
+pub(super) fn show<T: Serialize>(
+    session: &Session,
+    report: &T,
+    render: impl FnOnce(&T) -> String,
+    since: Option<Moment>,
+) -> Result<bool, Refusal> {
+    #[derive(Serialize)]
+    struct WithHistory<'a, T> {
+        #[serde(flatten)]
+        report: &'a T,
+        history: &'a Timeline,
+    }
+    if since.is_none() {
+        return session.show(report, render).map(|()| false);
+    }
+    let history: Timeline = session.ask(&Request::Timeline(Scope { since, ..Scope::default() }))?;
+    let text = |_: &WithHistory<T>| format!("Now:\n{}\n{}", render(report), timeline::render_fabric(&history));
+    session.show(&WithHistory { report, history: &history }, text)?;
+    Ok(history.has_faults())
+}

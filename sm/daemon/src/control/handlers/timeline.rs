@@ -1,0 +1,39 @@
+//! The requests about events and the history.
+
+use std::time::Duration;
+
+use sm_api::{EventFilter, Scope};
+use tokio::time::timeout;
+
+use crate::blocking::blocking;
+use crate::control::queues::Caller;
+use crate::control::views::port;
+use crate::control::{Answer, Control, json};
+
+/// Shorter than the timeout of the client that follows the events.
+const FOR_AN_EVENT: Duration = Duration::from_secs(5);
+
+impl Control {
+    pub async fn recent_events(&self, after: u64, wait: bool) -> Answer {
+        if wait {
+            let _ = timeout(FOR_AN_EVENT, self.handles.events.wait_past(after)).await;
+        }
+        let history = self.handles.history.clone();
+        blocking(move || json(history.recent_events(after, port))).await
+    }
+
+    pub async fn find_events(&self, caller: Caller, filter: EventFilter) -> Answer {
+        if let Some(after) = filter.after {
+            let _ = timeout(FOR_AN_EVENT, self.handles.events.wait_past(after)).await;
+        }
+        let _turn = self.queues.history(caller).await;
+        let events = self.handles.history.events(filter, port).await?;
+        blocking(move || json(events)).await
+    }
+
+    pub async fn timeline(&self, caller: Caller, scope: Scope) -> Answer {
+        let _turn = self.queues.history(caller).await;
+        let timeline = self.handles.history.timeline(scope, port).await?;
+        blocking(move || json(timeline)).await
+    }
+}

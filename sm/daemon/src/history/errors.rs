@@ -1,0 +1,157 @@
+//! Finding the errors that ports have counted since the last look, for the history and for events.
+//!
+//! The history gets every one. Events are held back, since a bad cable has errors at each reading for weeks, and a
+//! fault can give them to every port at once.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use mad_wire::smp::SmState;
+use sm_core::counters::{Counter, Counts, Record, Sparse};
+use sm_core::fabric::{Fabric, PortId};
+use sm_core::health::is_bad_signal;
+
+use super::Shared;
+use super::records::{ErrorRecord, Period, millis, now};
+use crate::events::{Event, LinkEvent};
+
+const MINUTE: Duration = Duration::from_secs(60);
+/// After an event a port has no other for so long. The time doubles with each.
+const FIRST_PAUSE: Duration = Duration::from_secs(300);
+const LONGEST_PAUSE: Duration = Duration::from_secs(6 * 3600);
+/// A port with no errors for this long starts again with the first pause.
+const FORGIVEN_AFTER: Duration = Duration::from_secs(3600);
+/// In each [`FIRST_PAUSE`] so many ports get an event of their own. The others share one a minute.
+const LISTED: usize = 20;
+
+/// The counters that tell of a fault at their own port. The others count packets that were damaged elsewhere or had no
+/// route, as some do after every change.
+const TELLING: [Counter; 8] = [
+    Counter::SymbolErrors,
+    Counter::LinkErrorRecovery,
+    Counter::RcvErrors,
+    Counter::XmitDiscards,
+    Counter::XmitConstraintErrors,
+    Counter::RcvConstraintErrors,
+    Counter::LocalLinkIntegrityErrors,
+    Counter::ExcessiveBufferOverruns,
+];
+
+/// A port that has had errors lately. Its times are the ledger's.
+#[derive(Default)]
+struct SickPort {
+    /// Its totals of errors when they last rose, and when that was read.
+    totals: Sparse,
+    rose_at: Duration,
+    /// What no event has told of yet, and since when.
+    untold: Sparse,
+    untold_since: Duration,
+    quiet_until: Duration,
+    pause: Duration,
+    was_serious: bool,
+}
+
+#[derive(Default)]
+pub(super) struct ErrorWatch {
+    ports: BTreeMap<PortId, SickPort>,
+    /// When the count of listed ports starts again, and that count.
+    listed: (Duration, usize),
+    next_summary: Duration,
+}
+
+impl SickPort {
+    /// The errors that are new, and since when. Those of unknown age are in no burst, and are left out.
+    fn take_up(&mut self, record: &Record) -> Option<(Counts, Duration)> {
+        let (first, last) = (record.bursts().first()?, record.bursts().last()?);
+        if last.to <= self.rose_at {
+            return None;
+        }
+        let (recent, mut totals, mut gained) = (record.recent_errors(), Counts::default(), Counts::default());
+        for (counter, total) in record.totals().nonzero_errors() {
+            totals[counter] = total;
+            gained[counter] = total.wrapping_sub(self.totals.get(counter)).min(recent[counter]);
+        }
+        let first = record.bursts().iter().find(|burst| burst.to > self.rose_at).unwrap_or(first);
+        let since = first.from.max(self.rose_at);
+        (self.totals, self.rose_at) = (totals.into(), last.to);
+        Some((gained, since))
+    }
+
+    fn during(&self) -> Duration {
+        self.rose_at.saturating_sub(self.untold_since)
+    }
+}
+
+impl ErrorWatch {
+    pub fn look(&mut self, shared: &Shared) {
+        let (ledger, ledger_now, now) = (shared.counters.ledger(), shared.counters.now(), now());
+        let time_of_day = |time: Duration| now - millis(ledger_now.saturating_sub(time));
+        // A master has told of each loss of link already. The others see only those that last until they look.
+        let downs = (shared.published.state() != SmState::Master).then_some(Counter::LinkDowned);
+        for (id, record) in ledger.nodes().flat_map(|node| ledger.records(node)) {
+            if record.bursts().is_empty() {
+                continue;
+            }
+            let port = self.ports.entry(id).or_default();
+            let Some((gained, since)) = port.take_up(record) else { continue };
+            let period = Period { from: time_of_day(since), to: time_of_day(port.rose_at) };
+            let record = ErrorRecord { port: id, period, errors: gained.into() };
+            shared.pending.lock().add(period, |batch| batch.errors.push(record));
+
+            if port.untold.is_empty() {
+                port.untold_since = since;
+            }
+            let mut untold = port.untold.counts();
+            for counter in TELLING.into_iter().chain(downs) {
+                untold[counter] = untold[counter].saturating_add(gained[counter]);
+            }
+            port.untold = untold.into();
+        }
+        for event in self.events(&shared.published.snapshot().fabric, ledger_now) {
+            shared.events.record(Event::Link(event));
+        }
+        // A port whose bursts the ledger still has would have them counted again.
+        self.ports.retain(|&id, port| {
+            let is_remembered = ledger_now < port.quiet_until.max(port.rose_at + FORGIVEN_AFTER);
+            is_remembered || !port.untold.is_empty() || ledger.get(id).is_some_and(|it| !it.bursts().is_empty())
+        });
+    }
+
+    fn events(&mut self, fabric: &Fabric, now: Duration) -> Vec<LinkEvent> {
+        if now >= self.listed.0 {
+            self.listed = (now + FIRST_PAUSE, 0);
+        }
+        let (mut events, mut unlisted, mut unlisted_ports, mut any_is_serious) = (Vec::new(), 0, Vec::new(), false);
+        for (&id, port) in self.ports.iter_mut().filter(|(_, port)| !port.untold.is_empty()) {
+            let (untold, mbps) = (port.untold.counts(), fabric.node(id.node).and_then(|node| node.mbps(id.port)));
+            let is_serious = untold[Counter::LinkDowned] > 0 || is_bad_signal(&untold, port.during(), mbps);
+            // Errors that have become serious do not wait for the pause after harmless ones.
+            let is_due = now >= port.quiet_until || is_serious && !port.was_serious;
+            let ends = std::iter::once(id).chain(fabric.peer(id));
+            if is_due && self.listed.1 < LISTED {
+                self.listed.1 += 1;
+                events.push(LinkEvent::Errors {
+                    ends: ends.collect(),
+                    name: fabric.label(id),
+                    far_name: fabric.peer(id).map(|far| fabric.label(far)),
+                    errors: port.untold.clone(),
+                    during: port.during(),
+                    is_serious,
+                });
+            } else if is_due && now >= self.next_summary {
+                unlisted += 1;
+                unlisted_ports.extend(ends);
+                any_is_serious |= is_serious;
+            } else {
+                continue;
+            }
+            port.pause = (port.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+            (port.untold, port.quiet_until, port.was_serious) = (Sparse::default(), now + port.pause, is_serious);
+        }
+        if unlisted > 0 {
+            self.next_summary = now + MINUTE;
+            events.push(LinkEvent::MoreErrors { count: unlisted, ports: unlisted_ports, is_serious: any_is_serious });
+        }
+        events
+    }
+}

@@ -1,0 +1,268 @@
+//! Keeping the database open and up to date, through whatever its disk does. This runs on the history's thread.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rsm_text::printable;
+use rusqlite::ErrorCode;
+use sm_api::Lapse;
+
+use super::archive::{Archive, Error, Result, shard_of};
+use super::records::{Batch, DAY, EventRecord, Millis, NodeRecord, Totals, millis, now};
+use super::{Place, Shared};
+use crate::events::Event;
+
+const RETRY_AFTER: Millis = 10_000;
+/// With nothing else to write, this often the database is told that rsm still runs.
+const HEARTBEAT: Millis = 10_000;
+/// The history leaves this much of a disk to the state files, which matter more.
+const RESERVE_MIB: u64 = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Occasion {
+    Timer,
+    Query,
+    Stop,
+}
+
+pub(super) struct Keeper {
+    pub shared: Arc<Shared>,
+    place: Place,
+    archive: Option<Archive>,
+    /// Why a database that has to be made begins only now.
+    beginning: Lapse,
+    /// The number and the time of the last event that is in the database.
+    last_event: (u64, Millis),
+    /// When every node's name and every open finding was last written.
+    refreshed: Option<Millis>,
+    last_try: Millis,
+}
+
+/// Where a damaged database is kept.
+fn aside(path: &Path) -> PathBuf {
+    path.with_added_extension("damaged")
+}
+
+fn log_of(path: &Path) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push("-wal");
+    name.into()
+}
+
+impl Keeper {
+    pub fn new(shared: Arc<Shared>, place: Place) -> Keeper {
+        let last_event = (0, shared.run);
+        Keeper { shared, place, archive: None, beginning: Lapse::NotBegun, last_event, refreshed: None, last_try: 0 }
+    }
+
+    pub fn close(&mut self) {
+        self.archive = None;
+    }
+
+    /// Writes all that waits. What cannot be written waits on, and the reason is shown.
+    pub fn save(&mut self, occasion: Occasion) {
+        let (shared, now) = (self.shared.clone(), now());
+        if !shared.settings.config().history.enabled {
+            return self.close();
+        }
+        let since_last_try = (now - self.last_try).abs();
+        let is_due = match shared.health.lock().trouble {
+            Some(_) => since_last_try >= RETRY_AFTER,
+            None => since_last_try >= HEARTBEAT || self.has_news(now),
+        };
+        if occasion == Occasion::Timer && !is_due {
+            return;
+        }
+        self.last_try = now;
+        let mut outcome = self.write(now, occasion);
+        if let Err(error) = &outcome
+            && error.is_damage()
+        {
+            outcome = self.set_aside(error).and_then(|()| self.write(now, occasion));
+        }
+        self.report(now, outcome);
+    }
+
+    fn has_news(&self, now: Millis) -> bool {
+        self.shared.events.last_number() > self.last_event.0
+            || self.shared.pending.lock().has_news()
+            || self.archive.as_ref().is_some_and(|archive| self.shared.is_sample_due(archive.sampled(), now))
+    }
+
+    fn write(&mut self, now: Millis, occasion: Occasion) -> Result<()> {
+        let shared = self.shared.clone();
+        if let Place::File(path) = &self.place {
+            // SQLite would go on writing to a file that has been deleted.
+            if !path.exists() {
+                self.archive = None;
+            }
+            check_room(path)?;
+        }
+        let mut archive = match self.archive.take() {
+            Some(archive) => archive,
+            None => self.open(now)?,
+        };
+        let config = shared.settings.config();
+        let mut outcome = archive.tidy(now, millis(config.history.keep), self.place.limit(&config.history));
+        if outcome.is_ok() {
+            outcome = self.write_batch(&archive, now);
+        }
+        let is_last_step = occasion == Occasion::Stop && archive.sampled().is_some();
+        if outcome.is_ok() && (is_last_step || shared.is_sample_due(archive.sampled(), now)) {
+            outcome = archive.sample(now, &|shard| shared.totals(shard));
+        }
+        // The next try opens it again, since the file or its disk may have been mended meanwhile. One in memory would
+        // be lost by that.
+        if outcome.is_ok() || self.place == Place::Memory {
+            self.archive = Some(archive);
+        }
+        outcome
+    }
+
+    fn open(&mut self, now: Millis) -> Result<Archive> {
+        // What has waited since the start goes into the first database.
+        let is_first = self.last_event.0 == 0 && self.beginning == Lapse::NotBegun;
+        let archive =
+            Archive::open(self.place.path(), if is_first { self.shared.run.min(now) } else { now }, self.beginning)?;
+        if archive.is_new {
+            self.last_event = (0, self.shared.run);
+        }
+        (self.beginning, self.refreshed) = (Lapse::NotBegun, None);
+        Ok(archive)
+    }
+
+    fn write_batch(&mut self, archive: &Archive, now: Millis) -> Result<()> {
+        let shared = &*self.shared;
+        let must_refresh = self.refreshed.is_none_or(|then| (now - then).abs() >= DAY);
+        let mut batch = Batch::default();
+        {
+            let mut pending = shared.pending.lock();
+            if must_refresh {
+                batch
+                    .findings
+                    .extend(pending.open_findings().map(|it| ((it.finding.key.clone(), it.began), it.clone())));
+            }
+            batch.append(pending.take());
+        }
+        let waiting_nodes = batch.nodes.len();
+        if must_refresh {
+            batch.nodes.extend(shared.published.snapshot().fabric.nodes().map(NodeRecord::of));
+        }
+        // The log of recent events is their queue.
+        batch.events =
+            shared.events.after(self.last_event.0).iter().map(|it| EventRecord::new(shared.run, it)).collect();
+        if let Some(first) = batch.events.first().filter(|first| first.number > self.last_event.0 + 1) {
+            batch.spans.insert((Some(Lapse::Overflow), self.last_event.1), first.time);
+        }
+        if let Err(error) = archive.write(&batch, now, shared.step()) {
+            batch.events.clear();
+            batch.nodes.truncate(waiting_nodes);
+            // The disk had room just now, so this is more than the database takes at once, and always would be.
+            if error.is_full() {
+                batch.drop_readings();
+            }
+            shared.pending.lock().put_back(batch);
+            return Err(error);
+        }
+        if let Some(last) = batch.events.last() {
+            self.last_event = (last.number, last.time);
+        }
+        if must_refresh {
+            self.refreshed = Some(now);
+        }
+        Ok(())
+    }
+
+    /// Makes way for a new database. Only the last damaged one is kept, so that they cannot fill the disk.
+    fn set_aside(&mut self, error: &Error) -> Result<()> {
+        self.archive = None;
+        let mut set_aside = None;
+        if let Place::File(path) = &self.place {
+            let aside = aside(path);
+            let _ = fs::remove_file(log_of(&aside));
+            let _ = fs::rename(log_of(path), log_of(&aside));
+            fs::rename(path, &aside)?;
+            set_aside = Some(printable(&aside.to_string_lossy()).into_owned());
+        }
+        self.beginning = Lapse::Damaged;
+        self.shared.events.record(Event::HistoryDamaged { cause: self.cause(error), set_aside });
+        Ok(())
+    }
+
+    /// Safe to print. SQLite's message may quote the file.
+    fn cause(&self, error: &Error) -> String {
+        let cause = match error {
+            Error::Sqlite(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
+                "another process has it open".into()
+            }
+            _ if error.is_full() => "its disk is full, or `history.size_mib` is too small for this fabric".into(),
+            _ => error.to_string(),
+        };
+        printable(&cause).chars().take(200).collect()
+    }
+
+    fn report(&self, now: Millis, outcome: Result<()>) {
+        let place = self.place.name();
+        let trouble = outcome.err().map(|error| format!("cannot save the history in {place}: {}", self.cause(&error)));
+        let log_bytes = self.place.path().and_then(|path| fs::metadata(log_of(path)).ok()).map_or(0, |log| log.len());
+        let bytes = self.archive.as_ref().and_then(|archive| archive.bytes().ok());
+        let horizon = self.archive.as_ref().and_then(|archive| archive.horizon().ok());
+        let damaged = self.place.path().map(aside).filter(|aside| aside.exists());
+
+        let mut health = self.shared.health.lock();
+        health.bytes = bytes.map_or(health.bytes, |bytes| bytes + log_bytes);
+        health.since = horizon.map(|(time, _)| time).or(health.since);
+        health.damaged = damaged;
+        if trouble.is_none() {
+            health.saved = now;
+        }
+        let before = std::mem::replace(&mut health.trouble, trouble.clone());
+        drop(health);
+        if before.is_some() != trouble.is_some() {
+            self.shared.events.record(Event::History { trouble });
+        }
+    }
+
+    /// Answers from the database, and with `None` if it cannot be read.
+    pub fn read<T>(&mut self, answer: impl Fn(&Archive) -> Result<T>) -> Option<T> {
+        let Some(archive) = &self.archive else {
+            return Archive::open_to_read(self.place.path()?).and_then(|archive| answer(&archive)).ok();
+        };
+        match answer(archive) {
+            Err(error) if error.is_damage() && self.set_aside(&error).is_ok() => {
+                self.save(Occasion::Query);
+                answer(self.archive.as_ref()?).ok()
+            }
+            answered => answered.ok(),
+        }
+    }
+}
+
+fn check_room(path: &Path) -> Result<()> {
+    // The file and its folder may be still to make.
+    let Some(disk) = path.ancestors().find_map(|place| nix::sys::statvfs::statvfs(place).ok()) else { return Ok(()) };
+    let free = u128::from(disk.blocks_available()) * u128::from(disk.fragment_size());
+    // Some file systems tell no size at all.
+    if disk.blocks() > 0 && free >> 20 < RESERVE_MIB.into() { Err(Error::LowSpace(RESERVE_MIB)) } else { Ok(()) }
+}
+
+impl Shared {
+    /// The length of a step of time. Each has to span two readings of every port.
+    pub fn step(&self) -> Millis {
+        let config = self.settings.config();
+        millis(config.history.step.max(config.counters.interval * 2)).max(1)
+    }
+
+    /// Steps end at whole multiples of their length, and the first begins when every port has been read.
+    fn is_sample_due(&self, sampled: Option<Millis>, now: Millis) -> bool {
+        sampled.map_or_else(|| self.counters.round().is_some(), |then| then / self.step() != now / self.step())
+    }
+
+    /// A copy of the ledger costs memory once the counters change, so none is held while the disk is waited for.
+    pub fn totals(&self, shard: u8) -> Vec<Totals> {
+        let ledger = self.counters.ledger();
+        let records = ledger.nodes().filter(|&node| shard_of(node) == shard).flat_map(|node| ledger.records(node));
+        records.map(|(port, record)| Totals::of(port, record)).collect()
+    }
+}

@@ -1,0 +1,122 @@
+"""With a week of history: its size, each command beside a counter pass, and repairs and memory with and without it."""
+import json
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from rig import ROOT, RSM, RSMCTL, bring_up, log_of, node_ids, topogen, wait_for
+from simlab import Lab, peak_mib, resident_mib
+from tables import duration, is_quick, row, table
+
+LIMIT_MIB = 1024
+SMALL_LIMIT_MIB = 128
+CUTS = 9
+# A step of the history, which is its largest write, then falls among the repairs.
+BUSY = '[history]\nstep = "1s"\n[counters]\ninterval = "5s"\n'
+WITHOUT = '[history]\nenabled = false\n[counters]\ninterval = "5s"\n'
+
+
+def writer() -> str:
+    """The program of sm/daemon/examples/week.rs, from beside rsm."""
+    if "RSM" not in os.environ:
+        subprocess.run(["cargo", "build", "--locked", "--release", "--workspace", "--example", "week"], cwd=ROOT,
+                       check=True)
+    return str(Path(RSM).parent / "examples/week")
+
+
+def write_days(links: str, file: Path, days: int, limit_mib: int) -> None:
+    began = time.monotonic()
+    done = subprocess.run([writer(), file, str(days), str(limit_mib)], input=links, text=True, stdout=subprocess.PIPE,
+                          check=True)
+    made = json.loads(done.stdout)
+    row(days, made["ports"], f"{limit_mib:,} MiB", f"{made['most_bytes'] / 2**20:,.0f} MiB", f"{made['kept_days']:.1f}",
+        duration(time.monotonic() - began))
+    if made["most_bytes"] > limit_mib << 20:
+        raise RuntimeError(f"the history took {made['most_bytes']:,} bytes, with a limit of {limit_mib} MiB")
+
+
+def seconds(lab: Lab, command: str) -> float:
+    began = time.monotonic()
+    done = lab.run(f"{RSMCTL} {command}")
+    if done.returncode not in ((0, 1) if command.startswith("doctor") else (0,)) or "error: " in done.stderr:
+        raise RuntimeError(f"`{command}` ended with {done.returncode}: {done.stderr[-500:]}")
+    return time.monotonic() - began
+
+
+def repairs(lab: Lab, switch: str, port: int) -> list[float]:
+    """From each cut to the last Set of a forwarding table."""
+    times = []
+    for _ in range(CUTS):
+        for verb in "Unlink", "ReLink":
+            sweeps, began = log_of(lab).count("SUBNET UP"), time.monotonic_ns()
+            lab.console(f'{verb} "{switch}"[{port}]')
+            wait_for("the repair", lambda: log_of(lab).count("SUBNET UP") > sweeps, pause=0.02)  # noqa: B023
+            if verb == "Unlink":
+                times.append((lab.tap().last_lft_ns - began) / 1e9)
+            time.sleep(0.7)
+        # A cable that goes down again and again would be held out of routing.
+        lab.run(f"{RSMCTL} port release 0x{switch[2:]}/{port}")
+    return times
+
+
+def start(lab: Lab, config: str, file: Path) -> subprocess.Popen[bytes]:
+    (lab.dir / "rsm.toml").write_text(config)
+    manager = bring_up(lab, f"{RSM} -F {lab.dir}/rsm.toml -s 0 --history-file {file}", limit=600)
+    seconds(lab, "doctor")
+    return manager
+
+
+def stop(manager: subprocess.Popen[bytes]) -> None:
+    manager.terminate()
+    manager.wait()
+
+
+def time_commands(lab: Lab, radix: int) -> None:
+    job = f"node[00000-{min(radix**3 // 4, 512) - 1:05}]"
+    commands = ["counters --errors", "status", "servers", "events", "events --since 7d --node node00007",
+                "events --since 12h --kind link_down", "history node00007", "history leaf01-01",
+                "history leaf01-01 --json", "doctor", "doctor --since 12h", "doctor --since 7d",
+                f"doctor --hosts {job}", f"top --hosts {job}"]
+    past = json.loads(lab.run(f"{RSMCTL} history node00007 --json").stdout)
+    if past["traffic"]["ports"][0]["total"]["seconds_read"] < 6.9 * 86_400:
+        raise RuntimeError(f"the daemon does not have the week: {past['unrecorded']}")
+    runs = [{command: seconds(lab, command) for command in commands} for _ in range(3)]
+    table("Commands with a week of history", "Whole commands, taking turns. The first is one pass over every port's "
+          "counters, which each `doctor` also makes.", "Command", "Median of 3", "In counter passes")
+    medians = {command: statistics.median(run[command] for run in runs) for command in commands}
+    for command, median in medians.items():
+        row(f"`rsmctl {command}`", duration(median), f"{median / medians[commands[0]]:.2f}")
+
+
+def main() -> None:
+    radix = 4 if is_quick(__doc__) else 36
+    with tempfile.TemporaryDirectory() as folder, Lab(topogen(f"fat3 {radix}", Path(folder))) as lab:
+        file, leaf, results = Path(folder) / "week.sqlite", node_ids(lab.topology)["leaf01-01"], {}
+        first = start(lab, WITHOUT, file)
+        links = lab.run(f"{RSMCTL} links --json").stdout
+        stop(first)
+        table("The size of the history", f"On `fat3 {radix}`, written by `sm/daemon/examples/week.rs` through the "
+              "daemon's own code. Every port has traffic. In each five minutes 1% of the ports have errors, and ten "
+              "cables flap, each with a finding.", "Days", "Ports", "Limit", "Most on disk", "Days kept", "Written in")
+        write_days(links, Path(folder) / "small.sqlite", 3, SMALL_LIMIT_MIB)
+        write_days(links, file, 7, LIMIT_MIB)
+
+        for name, config in ("Without a history", WITHOUT), ("With the week", BUSY):
+            manager = start(lab, config, file)
+            results[name] = repairs(lab, leaf, radix), resident_mib(manager), peak_mib(manager)
+            stop(manager)
+        table("Repairs and memory", f"On ibsim, from each of {CUTS} cuts of a cable to the last Set of a forwarding "
+              "table. The counters are read each 5 s, and the history writes a step each 10 s. The memory is that "
+              "after a restart, a `doctor` and the cuts.", "Manager", "Median", "Slowest", "Resident", "Peak")
+        for name, (times, resident, peak) in results.items():
+            row(name, duration(statistics.median(times)), duration(max(times)), f"{resident:.0f} MiB", f"{peak} MiB")
+
+        start(lab, "", file)
+        time_commands(lab, radix)
+
+
+if __name__ == "__main__":
+    main()
