@@ -20,7 +20,7 @@ Other flags of OpenSM are accepted with a note, or with a warning if rsm runs wi
 #[derive(Parser)]
 #[command(name = "rsm", version, disable_version_flag = true, args_override_self = true, after_help = AFTER_HELP)]
 pub struct Args {
-    /// Manage a simulated fabric: an ibnetdiscover file, fat-tree:K, leaf-spine:K, ring:N or random:N[:SEED]. Needs no
+    /// Manage a simulated fabric: a file of `rsmctl capture` or of ibnetdiscover, fat-tree:K, leaf-spine:K, ring:N or random:N[:SEED]. Needs no
     /// root, touches no device, reads nothing under /etc and saves nothing [default: fat-tree:8]
     #[arg(long, value_name = "FABRIC", num_args = 0..=1, default_missing_value = "fat-tree:8")]
     pub simulate: Option<String>,

@@ -6,13 +6,12 @@ use std::path::Path;
 
 use mad_io::umad;
 use rsm_text::{Diagnostic, count, printable};
-use simfabric::Blueprint;
 use sm_config::{Loaded, Manager, Search, Sources};
 use sm_daemon::Settings;
 
 use super::args::Args;
 use super::failure::Failure;
-use super::launcher;
+use super::{launcher, twin};
 
 fn load(args: &Args, previous: Option<Sources>) -> Result<Loaded, Vec<Diagnostic>> {
     let in_use = previous.as_ref().map(Sources::paths).unwrap_or_default();
@@ -117,7 +116,7 @@ pub fn check(args: &Args) -> Result<String, Failure> {
     if let (Some(priority), None) = (launcher.priority, loaded.sources.toml_path()) {
         loaded.notes.push(Diagnostic::note(format!("OpenSM's launcher has PRIORITY={priority}, which rsm takes too")));
     }
-    args.simulate.as_deref().map(Blueprint::load).transpose()?;
+    args.simulate.as_deref().map(twin::check).transpose()?;
     let mut lines: Vec<String> = loaded.notes.iter().map(|note| format!("{note}\n")).collect();
     if !loaded.unset.is_empty() {
         lines.push("These keys have OpenSM's default, so they count as unset and rsm uses its own:".into());

@@ -17,6 +17,7 @@ mod simulate;
 mod spelling;
 mod status;
 mod supervisor;
+mod twin;
 
 use std::process::ExitCode;
 

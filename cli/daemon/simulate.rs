@@ -5,7 +5,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rsm_text::printable;
-use simfabric::{Blueprint, Sim};
 use sm_api::Daemons;
 use sm_core::Snapshot;
 use sm_core::fabric::Node;
@@ -15,10 +14,13 @@ use super::args::Args;
 use super::failure::Failure;
 use super::faults::Breakable;
 use super::supervisor::Supervisor;
-use super::{log, session, status};
+use super::{log, session, status, twin};
 
 pub async fn manage(args: &Args, supervisor: &mut Supervisor, fabric: &str) -> Result<(), Failure> {
-    let sim = Sim::new(&Blueprint::load(fabric)?, 1);
+    let (sim, gaps) = twin::start(args, fabric)?;
+    if let Some(gaps) = gaps {
+        log::print(&gaps);
+    }
     let settings = Settings::load(args.flags.clone(), args.system(), Store::default())?;
     // A site's own file may name a port that this fabric does not have.
     let node = settings.config().manager.port.clone().filter(|port| sim.node(port).is_ok());

@@ -55,6 +55,7 @@ pub fn seeds() -> Inputs {
             Job { hosts: "node0000[0-2]".into() },
             TopAmong { ports: vec![(Guid(1), mad_wire::PortNum(1))], rows: 2 },
         ],
+        vec![Capture { full: false, anonymize: true }, BurnInPairs { ports: Some(vec![Guid(7)]) }, CableCounters],
         vec![port(PortAction::Reset), Reload, Handover],
         vec![Plan { without: vec!["sw001/3".into(), "sw002".into()], engines: Some("ftree,updn".into()) }],
         vec![PartitionsDiff(file("a=1, ipoib, indx0, mtu=5, rate=17 : ALL_CAS, SELF=full ;"))],

@@ -5,6 +5,7 @@
 
 #![cfg(any(test, feature = "libfuzzer"))]
 
+mod capture;
 mod config;
 mod control;
 mod fabric_files;
@@ -52,6 +53,7 @@ pub const TARGETS: &[Target] = &[
     Target { name: "qos_policy", run: qos::policy, seeds: qos::policy_seeds },
     Target { name: "prefix_routes", run: qos::prefix_routes, seeds: qos::route_seeds },
     Target { name: "topology", run: fabric_files::topology, seeds: fabric_files::topology_seeds },
+    Target { name: "capture", run: capture::twin, seeds: capture::seeds },
     Target { name: "tables", run: fabric_files::tables, seeds: fabric_files::table_seeds },
     Target { name: "guids", run: fabric_files::guids, seeds: fabric_files::guid_seeds },
     Target { name: "hosts", run: control::hosts, seeds: control::host_seeds },

@@ -86,3 +86,8 @@ fn mutants_of_qos_policies_and_prefix_routes_are_refused_or_sound() {
     assert!(survivors("qos_policy", 3000) > 100);
     assert!(survivors("prefix_routes", 500) > 100);
 }
+
+#[test]
+fn mutants_of_captures_are_refused_or_make_a_twin() {
+    assert!(survivors("capture", 400) > 10);
+}

@@ -17,6 +17,7 @@ mod measure;
 mod nccl;
 mod output;
 mod perf;
+mod port_counters;
 mod progress;
 mod roce;
 mod survey;
@@ -32,6 +33,7 @@ pub mod fuzz {
 use std::collections::BTreeMap;
 
 use mad_wire::Guid;
+use sm_api::{BurnInPairs, CableCounters};
 
 pub use error::Error;
 
@@ -51,6 +53,16 @@ pub trait Manager {
     fn path(&self, from: Guid, to: Guid) -> Option<Vec<Hop>>;
 }
 
+/// The routes and counters of a whole InfiniBand subnet, from a daemon or from the fabric itself.
+pub trait Cabling {
+    /// Among the ports with these port GUIDs, or else among all adapters.
+    fn pairs(&self, ports: Option<Vec<Guid>>) -> Result<BurnInPairs, Error>;
+    /// Read afresh.
+    fn counters(&self) -> Result<CableCounters, Error>;
+    /// Whether the last answer came from a simulation.
+    fn is_simulated(&self) -> bool;
+}
+
 /// One cable of a path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hop {
@@ -65,6 +77,7 @@ pub struct Hop {
 pub struct Context<'a> {
     pub json: bool,
     pub manager: Option<&'a dyn Manager>,
+    pub cabling: &'a dyn Cabling,
     /// A host list.
     pub configured_hosts: Option<String>,
 }

@@ -210,12 +210,21 @@ impl Serve {
     }
 }
 
+impl Args {
+    /// clap can refuse these too, but would then also refuse the global options here.
+    fn check_order(&self) -> Result<()> {
+        if self.command.is_some() && !self.check.are_defaults() {
+            return Err(Error::Usage(
+                "options before the test's name belong to the check. Put a test's after it".into(),
+            ));
+        }
+        Ok(())
+    }
+}
+
 /// Says whether the answer is yes.
 pub fn run(args: &Args, context: &Context) -> Result<bool> {
-    // clap can refuse these too, but would then also refuse the global options here.
-    if args.command.is_some() && !args.check.are_defaults() {
-        return Err(Error::Usage("options before the test's name belong to the check. Put a test's after it".into()));
-    }
+    args.check_order()?;
     let (test, client) = match &args.command {
         None => return check::run(&args.check, context),
         Some(Command::Serve(serve)) => return serve.run(context.json),
@@ -295,8 +304,7 @@ mod tests {
 
     #[test]
     fn json_may_stand_before_the_test_and_other_options_are_not_lost_there() {
-        let context = Context { json: false, manager: None, configured_hosts: None };
-        assert!(matches!(run(&parse("-d mlx5_1 serve").unwrap(), &context), Err(Error::Usage(_))));
+        assert!(matches!(parse("-d mlx5_1 serve").unwrap().check_order(), Err(Error::Usage(_))));
         assert!(parse("--json write-bw n1").unwrap().check.are_defaults());
     }
 }

@@ -62,7 +62,7 @@ impl CongestionSettings {
         }
     }
 
-    fn set_block(&mut self, wanted: &CongestionTableBlock, block: usize) {
+    pub(crate) fn set_block(&mut self, wanted: &CongestionTableBlock, block: usize) {
         self.ccti_limit = wanted.ccti_limit;
         write_block(&mut self.table, block * CongestionTableBlock::LEN, &wanted.entries, Delay::default());
     }

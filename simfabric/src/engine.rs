@@ -16,6 +16,7 @@ use crate::forward::Arrival;
 use crate::in_flight::InFlight;
 use crate::transit::{Journey, Transit};
 use crate::traps::Traps;
+use crate::twin::Replayed;
 use crate::{Blueprint, Counter, Offence, SetEvent, Sim, Stats, Violation};
 
 /// The SMPs that a switch's agent can hold.
@@ -228,8 +229,14 @@ impl World {
         };
         let takers: Vec<ClientId> =
             self.clients.iter().filter(|(_, client)| takes(client)).map(|(&id, _)| id).collect();
-        if takers.is_empty() && matches!(mad.method(), Method::Get | Method::Set) {
-            self.answer(&arrival, mad.response(Status::UNSUPPORTED_ATTRIBUTE));
+        if takers.is_empty() {
+            match self.replay(&arrival) {
+                Some(Replayed::Response(response)) => self.answer(&arrival, response),
+                None if matches!(mad.method(), Method::Get | Method::Set) => {
+                    self.answer(&arrival, mad.response(Status::UNSUPPORTED_ATTRIBUTE));
+                }
+                Some(Replayed::Silence) | None => {}
+            }
         }
         self.ready.extend(takers.into_iter().map(|id| Event::Deliver(id, Received::Packet(arrival.packet.clone()))));
     }
@@ -264,6 +271,12 @@ impl World {
         let node = self.fabric[arrival.port].node;
         self.fabric[node].queued -= usize::from(slot == Slot::Taken);
         if !self.fabric[node].powered {
+            return None;
+        }
+        if let Some(replayed) = self.replay(&arrival) {
+            if let Replayed::Response(response) = replayed {
+                self.answer(&arrival, response);
+            }
             return None;
         }
         let is_smp = arrival.packet.mad.class().is_smp();

@@ -93,7 +93,10 @@ impl Sim {
 
     /// The low-priority table, then the high-priority one.
     pub fn vl_arbitration(&self, port: PortRef) -> [Vec<VlWeight>; 2] {
-        self.at_port(port, |fabric, id| [false, true].map(|high| fabric[id].tables.vl_arbitration(high).to_vec()))
+        self.at_port(port, |fabric, id| {
+            let block = |number| fabric[id].tables.vl_arbitration(&fabric[id].info, number);
+            [[block(1), block(2)].concat(), [block(3), block(4)].concat()]
+        })
     }
 
     /// The 64-bit count since the last reboot or extended clear, whether or not the port's agent can show it.

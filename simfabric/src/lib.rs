@@ -27,6 +27,7 @@ mod sim;
 mod sma;
 mod transit;
 mod traps;
+mod twin;
 mod virtual_lids;
 
 pub use blueprint::{Blueprint, Cable, Device, EndPort, NodeSpec, Pma, PortRef};
@@ -40,3 +41,4 @@ pub use record::{Offence, SetEvent, Stats, Tally, Violation};
 pub use sim::{Error, Sim};
 pub use transit::TransitLimit;
 pub use traps::BadKey;
+pub use twin::{Managers, Twin};

@@ -64,7 +64,8 @@ impl Sim {
     }
 
     /// Opens a port, as a program on that node would. Without `node` it is the first cabled host, or else the first
-    /// switch; without `port` it is the node's first cabled one. Packets move on the runtime that first calls this.
+    /// switch; without `port` it is the one whose GUID `node` is, or else the first cabled one. Packets move on the
+    /// runtime that first calls this.
     pub fn attach(&self, node: Option<&str>, port: Option<PortNum>) -> Result<Arc<dyn Transport>, Error> {
         Ok(Arc::new(self.open(node, port)?))
     }
@@ -193,13 +194,18 @@ impl Fabric {
     }
 
     fn attachment_point(&self, name: Option<&str>, number: Option<PortNum>) -> Result<PortId, Error> {
+        if let (None, None, Some(home)) = (name, number, self.home) {
+            return Ok(home);
+        }
         let is_host = |&id: &NodeId| {
             let spec = &self[id].spec;
             spec.kind == NodeType::Ca && !spec.is_aggregation_node() && self.cabled_ports(id).next().is_some()
         };
         let first = || self.node_ids().find(is_host).or_else(|| self.node_ids().find(|&id| self[id].is_switch()));
         let node = name.map_or_else(|| first().ok_or(Error::Empty), |name| self.named(name))?;
-        let port = match (number, self.cabled_ports(node).next()) {
+        let guid = name.and_then(|name| name.trim().parse::<Guid>().ok());
+        let named = self.cabled_ports(node).find(|&port| Some(self.port_guid(port)) == guid);
+        let port = match (number, named.or_else(|| self.cabled_ports(node).next())) {
             (Some(number), _) => self.numbered(node, &number.to_string())?,
             (None, Some(cabled)) => self.end_port(cabled),
             (None, None) => self.numbered(node, if self[node].is_switch() { "0" } else { "1" })?,

@@ -1,6 +1,7 @@
 //! The real `rsmctl` against the real `rsm --simulate`.
 
 mod cabling;
+mod capture;
 mod check;
 mod desk;
 mod dumps;

@@ -125,6 +125,8 @@ const COMMANDS: &[(&str, &str)] = &[
     ("events", ""),
     ("topology", ""),
     ("dump", "dumps"),
+    ("capture", "fabric.capture"),
+    ("perf", "--burn-in 1m --dry-run"),
     ("path", "node00000 node00001"),
     ("plan", "--without leaf03-00"),
     ("plan", "--topology ring:5 -R minhop"),
@@ -186,6 +188,9 @@ fn rare_fields(surface: &mut Surface) {
     for heading in ["JSON of doctor", "JSON of top"] {
         surface.add(heading, fields_of::<sm_core::health::CrowdedLink>("job.crowded.", &crowded));
     }
+    let slow = json!({ "attribute": "", "outcome": "slow", "requests": 0, "nodes": 0, "example": port });
+    surface.add("JSON of capture", fields_of::<sm_api::CaptureException>("exceptions.", &slow));
+    surface.add("JSON of capture", fields_of::<sm_api::Port>("unreached.", &port));
     surface.add("JSON of counters", fields_of::<sm_api::Port>("silent.", &port));
     let counted = json!({ "from": "", "to": "", "errors": {} });
     let finding = json!({

@@ -148,6 +148,13 @@ check 'host --hosts names the host that it cannot reach' \
     exits 1 'error: node3: .*Connection refused' rsmctl host --hosts 'node[1-3]'
 check 'a missing program is named' \
     exits 3 '/absent/rsmctl: not found' rsmctl perf --hosts node1 --remote-program /absent/rsmctl
+received() { echo "$(< /sys/class/net/roce1/statistics/rx_bytes)"; }
+before=$(received)
+check 'a burn-in passes both cables' \
+    holds '[.cables[] | .from + " " + .verdict] == ["node1 rxe0:1 passed", "node2 rxe1:1 passed"] and .seconds == 3' \
+    perf --hosts 'node[1-2]' --burn-in 3s --save /run/burn-in.json
+check "its bytes are the kernel's" \
+    jq -e ".cables[1].bytes[1] / $(($(received) - before)) | . > 0.99 and . <= 1" /run/burn-in.json
 before=$(packets)
 rsmctl perf --hosts 'node[1-2]' -D 100 > "$logs/run.log" 2>&1 &
 client=$!
@@ -155,6 +162,16 @@ until (($(packets) - before > 50)); do kill -0 "$client" || fail 'the check star
 kill -KILL "$client"
 wait "$client" 2> /dev/null || true
 eventually 'nothing is left running after the check is killed' no_agents
+
+before=$(packets)
+rsmctl perf --burn-in 10s > "$logs/run.log" 2>&1 &
+client=$!
+until (($(packets) - before > 50)); do kill -0 "$client" || fail 'the burn-in starts'; sleep 0.1; done
+ip link set roce1 down
+ip link set roce1 up
+ip route replace 192.0.2.1 dev roce1 src 192.0.2.2 table 100
+check 'a link that goes down in a burn-in fails it' run_ends 1 'rxe0:1 .* FAILED .*carrier_down_count \+1'
+eventually 'the link is back' holds '[.ports[].state] == ["ACTIVE", "ACTIVE"]' host
 
 rdma link delete rxe1
 check 'a lone adapter is measured against itself, and it says so' exits 0 'uses no cable' rsmctl perf

@@ -2,6 +2,7 @@
 
 mod actions;
 mod between_servers;
+mod capture;
 mod counters;
 mod doctor;
 mod dump;
@@ -63,6 +64,8 @@ pub enum Command {
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
+    /// Save all that can be read of the fabric in one file, without keys, for `rsm --simulate`. Changes nothing
+    Capture(capture::Args),
     /// Show each hop from A to B with its rate, MTU and errors, and the partitions that they share
     Path(path::Args),
     /// Show what would change, and how good the routes would be. Changes nothing
@@ -118,6 +121,7 @@ pub(super) fn run(session: &Session, command: Command) -> Outcome {
         Command::Groups => listings::groups(session),
         Command::Topology { format } => topology::run(session, format),
         Command::Dump { folder } => dump::run(session, &folder),
+        Command::Capture(args) => capture::run(session, args),
         Command::Path(ends) => path::run(session, ends),
         Command::Plan(args) => plan::run(session, args),
         Command::Partitions(args) => partitions::run(session, args),

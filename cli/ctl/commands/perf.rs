@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 
 use mad_wire::Guid;
-use rsm_perf::{Command, Context, Error, Hop, Manager};
-use sm_api::{HopCounters, Path, Refusal, Request};
+use rsm_perf::{Cabling, Command, Context, Error, Hop, Manager};
+use sm_api::{BurnInPairs, CableCounters, HopCounters, Path, Refusal, RefusalKind, Request};
 use sm_core::counters::Counter;
 
-use crate::ctl::session::host_config;
+use crate::ctl::session::{SIMULATED, host_config, remark};
 use crate::ctl::{Outcome, Session};
 
 pub(super) fn run(session: &Session, command: Command) -> Outcome {
-    let mut context = Context { json: session.json(), manager: None, configured_hosts: None };
+    let mut context = Context { json: session.json(), manager: None, cabling: session, configured_hosts: None };
     if matches!(command, Command::Perf(_)) {
         let daemons_hosts = session.ask_real::<Option<String>>(&Request::PerfHosts);
         context.manager = daemons_hosts.is_some().then_some(session as &dyn Manager);
@@ -29,6 +29,32 @@ impl Manager for Session {
         let path: Path =
             self.ask_real(&Request::Path { from: from.to_string(), to: to.to_string(), traffic: Default::default() })?;
         path.obstacle.is_none().then(|| path.hops.into_iter().map(hop).collect())
+    }
+}
+
+impl Cabling for Session {
+    fn pairs(&self, ports: Option<Vec<Guid>>) -> Result<BurnInPairs, Error> {
+        self.ask(&Request::BurnInPairs { ports }).map_err(as_error)
+    }
+
+    fn counters(&self) -> Result<CableCounters, Error> {
+        self.ask(&Request::CableCounters).map_err(as_error)
+    }
+
+    fn is_simulated(&self) -> bool {
+        let is_simulated = self.claim_simulated();
+        if is_simulated {
+            remark(SIMULATED);
+        }
+        is_simulated
+    }
+}
+
+fn as_error(Refusal { kind, message, .. }: Refusal) -> Error {
+    match kind {
+        RefusalKind::Refused => Error::Failed(message),
+        RefusalKind::Usage => Error::Usage(message),
+        RefusalKind::Unreachable | RefusalKind::Busy => Error::Unreachable(message),
     }
 }
 

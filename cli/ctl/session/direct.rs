@@ -67,7 +67,8 @@ impl Direct {
 
     pub(super) fn answer(&self, request: &Request) -> Answer {
         self.runtime.block_on(async {
-            if !self.read.get() {
+            // A capture discovers the fabric itself.
+            if !self.read.get() && !matches!(request, Request::Capture { .. }) {
                 self.daemon.discover().await.map_err(Refusal::unreachable)?;
                 self.read.set(true);
             }

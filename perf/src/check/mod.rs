@@ -1,5 +1,6 @@
 //! `rsmctl perf`: the acceptance check.
 
+mod burn_in;
 mod endpoint;
 mod expect;
 #[cfg(any(test, feature = "fuzz"))]
@@ -22,7 +23,7 @@ use self::report::Report;
 use self::trials::{Bench, Lab};
 use crate::Context;
 use crate::error::{Error, Result};
-use crate::finding::faults;
+use crate::finding::{Severity, faults};
 use crate::fleet::{self, Fleet, Hosts};
 use crate::host;
 use crate::measure::{Length, Spec, Test};
@@ -59,6 +60,16 @@ pub struct Args {
     /// Compare with saved results
     #[arg(long, value_name = "FILE")]
     since: Option<PathBuf>,
+    /// In place of the check, load every cable for this long, such as 30m, and judge each by its counters
+    #[arg(long, value_name = "DURATION", value_parser = burn_in::duration)]
+    #[arg(conflicts_with_all = ["duration", "since", "min_percent", "min_gbps", "max_latency"])]
+    burn_in: Option<u32>,
+    /// The symbol and packet errors that a cable may count in a burn-in
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "burn_in")]
+    max_errors: u64,
+    /// Only show the burn-in's pairs, and send no traffic. With no hosts, those of the whole fabric
+    #[arg(long, requires = "burn_in", conflicts_with = "save")]
+    dry_run: bool,
 }
 
 impl Args {
@@ -121,6 +132,9 @@ pub fn run(args: &Args, context: &Context) -> Result<bool> {
     let hosts = list.map(|list| fleet::names(list)).transpose()?;
     let earlier = args.since.as_deref().map(Report::load).transpose()?;
     args.save.as_deref().map(report::can_save).transpose()?;
+    if args.dry_run && hosts.is_none() {
+        return burn_in::show_for_fabric(context);
+    }
 
     let scope = args.scope(hosts.as_deref());
     if context.json {
@@ -143,6 +157,12 @@ pub fn run(args: &Args, context: &Context) -> Result<bool> {
         return Err(Error::Unreachable(format!("no port can carry traffic. {}", reasons.join("; "))));
     }
     let bench = RealHosts(&fleet, args);
+    if let Some(seconds) = args.burn_in {
+        // The rest of the audit is about speed, which a burn-in does not judge.
+        findings.retain(|finding| finding.severity == Severity::Error);
+        findings.extend(left_out);
+        return burn_in::run((args, seconds), context, &bench, &endpoints, findings, progress);
+    }
     let (trials, more) = verdict::examine(&mut Lab::new(&endpoints, &bench, context.manager, args.limits, &progress));
     drop((progress, fleet));
 

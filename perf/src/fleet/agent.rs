@@ -7,12 +7,14 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use sm_api::EndCounters;
 
 use super::placement;
-use crate::error::Result;
-use crate::inventory::SYSFS;
+use crate::error::{Error, Result};
+use crate::inventory::{self, SYSFS};
 use crate::link::{self, Manners, Outbox};
 use crate::measure::{Allowance, Carrier, Measurement, Message, Peer, Request, Selection, Spec, lead};
+use crate::port_counters;
 use crate::survey::Survey;
 
 /// The silence has to outlast a login.
@@ -35,6 +37,8 @@ pub enum Order {
     Deliver(Job, Message),
     /// The other end is gone.
     Abandon(Job),
+    /// Read the counters of an Ethernet port, such as `mlx5_0:1`.
+    Count(Job, String),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -44,6 +48,7 @@ pub enum Reply {
     Survey(Result<Survey>),
     Forward(Job, Message),
     Ended(Job, Result<Option<Box<Measurement>>>),
+    Counted(Job, Result<EndCounters>),
 }
 
 struct Relay {
@@ -81,9 +86,16 @@ pub fn serve(reader: impl Read + Send + 'static, writer: impl Write + Send + 'st
             }
             Some(Order::Deliver(job, message)) => drop(jobs.get(&job).map(|mailbox| mailbox.send(message))),
             Some(Order::Abandon(job)) => drop(jobs.remove(&job)),
+            Some(Order::Count(job, port)) => drop(outbox.send(Reply::Counted(job, count(&port)))),
         }
     }
     Ok(())
+}
+
+fn count(name: &str) -> Result<EndCounters> {
+    let sysfs = Path::new(SYSFS);
+    let port = inventory::ports(sysfs)?.into_iter().find(|port| port.name() == name);
+    port_counters::read(sysfs, &port.ok_or_else(|| Error::Unreachable(format!("{name} is gone")))?)
 }
 
 fn take_part(peer: &mut Peer, selection: &Selection, spec: Option<Spec>) -> Result<Option<Box<Measurement>>> {

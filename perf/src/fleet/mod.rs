@@ -18,6 +18,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
+use sm_api::EndCounters;
 
 use self::agent::{Job, MANNERS, Order, Reply};
 pub use self::launch::{Hosts, names};
@@ -105,7 +106,7 @@ fn finished(thread: JoinHandle<Option<String>>) -> Option<String> {
 fn dispatch(inbox: &Inbox<Reply>, jobs: &Jobs) {
     let error = loop {
         match inbox.receive(Duration::from_secs(1)) {
-            Ok(Some(reply @ (Reply::Forward(job, _) | Reply::Ended(job, _)))) => {
+            Ok(Some(reply @ (Reply::Forward(job, _) | Reply::Ended(job, _) | Reply::Counted(job, _)))) => {
                 let _ = jobs.lock().as_ref().ok().and_then(|jobs| jobs.get(&job)).map(|run| run.send(reply));
             }
             Ok(_) => {}
@@ -156,6 +157,20 @@ impl Fleet {
         });
         let surveys = surveys.collect();
         (fleet, surveys)
+    }
+
+    /// Has a host read the counters of one of its Ethernet ports.
+    pub fn count(&self, host: &str, port: String) -> Result<EndCounters> {
+        let (agent, job) = (&self.agents[host], self.next_job.fetch_add(1, Ordering::Relaxed));
+        let (asker, replies) = mpsc::channel();
+        agent.jobs.lock().as_mut().map_err(|error| error.clone())?.insert(job, asker);
+        let _ = agent.outbox.send(Order::Count(job, port));
+        let reply = replies.recv_timeout(LOGIN);
+        let _ = agent.jobs.lock().as_mut().map(|jobs| jobs.remove(&job));
+        match reply {
+            Ok(Reply::Counted(_, counters)) => counters,
+            _ => Err(Error::Unreachable(format!("{host} did not give its counters"))),
+        }
     }
 
     /// Runs `spec` from the first of two ports, each a host with a selection, to the second.

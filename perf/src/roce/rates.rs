@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use crate::inventory::{Port, number};
+use crate::inventory::Port;
+use crate::port_counters;
 
 /// Each is a second's worth, and unknown where the driver does not count it or the counter was reset.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -48,17 +49,11 @@ fn pauses(statistics: &str, way: &str) -> Option<u64> {
 
 impl Reading {
     pub fn take(sysfs: &Path, port: &Port, netdev: Option<&str>, statistics: Option<&str>) -> Reading {
-        let folder = port.folder(sysfs);
-        // The port's counters count four-byte words. Soft-RoCE has none, and its packets pass through the interface.
-        let bytes = |counter: &str, way: &str| match port.software {
-            true => number(sysfs.join(format!("class/net/{}/statistics/{way}_bytes", netdev?))),
-            false => number::<u64>(folder.join("counters").join(counter))?.checked_mul(4),
-        };
-        let hardware =
-            |names: &[&str]| sum(names.iter().filter_map(|name| number(folder.join("hw_counters").join(name))));
+        let hardware = |names: &[&str]| port_counters::of_driver(sysfs, port, names);
+        let [sent, received] = port_counters::bytes(sysfs, port, netdev);
         let totals = [
-            bytes("port_xmit_data", "tx"),
-            bytes("port_rcv_data", "rx"),
+            sent,
+            received,
             statistics.and_then(|text| pauses(text, "tx")),
             statistics.and_then(|text| pauses(text, "rx")),
             hardware(&["np_cnp_sent"]),

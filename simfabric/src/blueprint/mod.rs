@@ -10,6 +10,8 @@ use mad_wire::smp::NodeType;
 use mad_wire::{Guid, Lid, LinkSpeed, LinkWidth, Mtu, PortNum};
 use rsm_text::{Diagnostic, Source};
 
+pub(crate) use self::reader::{MOST_NODES, MOST_PORTS};
+
 const MELLANOX: u32 = 0x2c9;
 const SWITCH_OUI: u64 = 0x0c42a1;
 const HOST_OUI: u64 = 0xb8cef6;

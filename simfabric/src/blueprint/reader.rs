@@ -11,8 +11,8 @@ use super::lines::{self, Fault, Header, Line, PortLine, Rate, number};
 use super::{Blueprint, Cable, EndPort, NodeSpec, PortRef};
 
 pub(super) const MOST_BYTES: u64 = 128 << 20;
-const MOST_NODES: usize = 100_000;
-const MOST_PORTS: usize = 1_000_000;
+pub(crate) const MOST_NODES: usize = 100_000;
+pub(crate) const MOST_PORTS: usize = 1_000_000;
 
 const ONE_RUN: &str = "give each its own; if the file holds several runs of ibnetdiscover, keep one";
 const BOTH_ENDS: &str = "list each cable at both its ends, or at neither; if the file was cut short, save it again";

@@ -86,6 +86,11 @@ impl Counters {
         self.cell(counter, now, was_up).per_second = per_second.max(0.0);
     }
 
+    /// Gives one bank's counter a value, as a twin starts with.
+    pub fn preset(&mut self, bank: Bank, counter: Counter, value: u64, now: Instant) {
+        self.cell(counter, now, false).values[bank as usize] = value;
+    }
+
     /// As of the last [`Self::settle`].
     pub fn read(&self, bank: Bank, counter: Counter) -> u64 {
         self.0.as_ref().map_or(0, |running| running.cells[counter as usize].values[bank as usize])

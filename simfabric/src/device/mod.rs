@@ -18,10 +18,11 @@ pub(crate) use self::link::Grade;
 use self::tables::{PortTables, SwitchTables};
 use crate::physical::Physical;
 use crate::quirks::{Pace, PlacedQuirk};
+use crate::twin::Recording;
 use crate::{Blueprint, NodeSpec, PortRef, Quirk, Refusal};
 
 /// The entries of each VL arbitration table.
-pub(crate) const VL_ARB_CAP: u8 = 8;
+const VL_ARB_CAP: u8 = 8;
 /// The entries of a host port's GUID table.
 const GUID_CAP: u8 = 32;
 
@@ -37,6 +38,8 @@ pub(crate) struct Fabric {
     by_guid: FxHashMap<Guid, NodeId>,
     /// The switches whose links changed, and which have yet to send their trap.
     pub changed: Vec<NodeId>,
+    /// Where a program attaches that names no node, if not at the first host.
+    pub home: Option<PortId>,
     pub physical: Physical,
 }
 
@@ -53,6 +56,8 @@ pub(crate) struct Node {
     /// When an agent with a [`Pace`] will have served them.
     pub busy_until: Option<Instant>,
     pub faults: NodeFaults,
+    /// In a twin, what the real device answered.
+    pub recording: Option<Box<Recording>>,
 }
 
 #[derive(Default)]
@@ -152,6 +157,7 @@ impl Fabric {
             ports: Vec::new(),
             by_guid: FxHashMap::default(),
             changed: Vec::new(),
+            home: None,
             physical: Physical::new(now),
         };
         blueprint.nodes.iter().for_each(|spec| fabric.add(spec));
@@ -197,6 +203,7 @@ impl Fabric {
             queued: 0,
             busy_until: None,
             faults: NodeFaults::default(),
+            recording: None,
         });
         let info = PortInfo::default();
         self.ports.extend((u8::from(spec.kind != NodeType::Switch)..=spec.ports).map(|number| Port {

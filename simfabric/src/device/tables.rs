@@ -1,10 +1,11 @@
 //! The tables that a manager programs. Each takes memory only once it is written.
 
-use mad_wire::smp::{LftBlock, MftBlock, SlToVl, SwitchInfo, VlArbBlock, VlWeight};
+use std::ops::Range;
+
+use mad_wire::smp::{LftBlock, MftBlock, PortInfo, SlToVl, SwitchInfo, VlArbBlock, VlWeight};
 use mad_wire::{Guid, Layout, Lid, PKey, PortNum};
 use rustc_hash::FxHashMap;
 
-use super::VL_ARB_CAP;
 use crate::CongestionSettings;
 
 /// Reads `N` entries from `start`; those that were never written are `blank`.
@@ -79,7 +80,7 @@ pub(crate) struct PortTables {
     pkeys: Vec<PKey>,
     /// As on the wire, by input port. A single entry stands for all inputs.
     sl_to_vl: Vec<[u8; 8]>,
-    /// The low-priority table, then the high-priority one.
+    /// The low-priority table, then the high-priority one, each as long as PortInfo says.
     vl_arbitration: Vec<VlWeight>,
     /// Entry 0 is not used: it reads as the port's own GUID.
     pub alias_guids: Vec<Guid>,
@@ -115,12 +116,25 @@ impl PortTables {
         }
     }
 
-    pub fn vl_arbitration(&self, high: bool) -> [VlWeight; VL_ARB_CAP as usize] {
-        read_block(&self.vl_arbitration, usize::from(high) * usize::from(VL_ARB_CAP), VlWeight::default())
+    /// The entries that the port has of one block, which is numbered as in the modifier.
+    pub fn vl_arbitration(&self, info: &PortInfo, block: u8) -> Vec<VlWeight> {
+        arbitration_entries(info, block).map(|at| self.vl_arbitration.get(at).copied().unwrap_or_default()).collect()
     }
 
-    pub fn set_vl_arbitration(&mut self, high: bool, block: &VlArbBlock) {
-        let cap = usize::from(VL_ARB_CAP);
-        write_block(&mut self.vl_arbitration, usize::from(high) * cap, &block.entries[..cap], VlWeight::default());
+    pub fn set_vl_arbitration(&mut self, info: &PortInfo, block: u8, wanted: &VlArbBlock) {
+        let entries = arbitration_entries(info, block);
+        write_block(&mut self.vl_arbitration, entries.start, &wanted.entries[..entries.len()], VlWeight::default());
     }
+}
+
+/// Where a block lies among a port's arbitration entries. It is empty for a block that the port does not have.
+fn arbitration_entries(info: &PortInfo, block: u8) -> Range<usize> {
+    let (low, high) = (usize::from(info.vl_arb_low_cap), usize::from(info.vl_arb_high_cap));
+    let (table, skipped) = match block {
+        1 | 2 => (0..low, usize::from(block - 1) * VlArbBlock::LEN),
+        3 | 4 => (low..low + high, usize::from(block - 3) * VlArbBlock::LEN),
+        _ => return 0..0,
+    };
+    let start = table.end.min(table.start + skipped);
+    start..table.end.min(start + VlArbBlock::LEN)
 }

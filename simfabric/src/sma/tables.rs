@@ -116,16 +116,18 @@ impl Exchange<'_> {
     pub(super) fn vl_arbitration(&mut self) -> Outcome {
         let (id, block) = (self.table_port(self.modifier() as u8)?, self.modifier() >> 16);
         require(!self.is_base_port0(id), || "a base port 0 has no VL arbitration".into())?;
-        require(matches!(block, 1 | 3), || format!("the VL arbitration tables have no block {block}"))?;
+        let (info, number) = (self.world.fabric[id].info, u8::try_from(block).unwrap_or(0));
+        let has_block = !self.world.fabric[id].tables.vl_arbitration(&info, number).is_empty();
+        require(has_block, || format!("the VL arbitration tables have no block {block}"))?;
         let wanted = self.wanted::<VlArbBlock>();
         if wanted.is_some() && self.has(id, Quirk::RefusesVlArbitration) {
             return Err(Refused::blameless(Status::UNSUPPORTED_ATTRIBUTE));
         }
         let tables = &mut self.world.fabric[id].tables;
         if let Some(wanted) = wanted {
-            tables.set_vl_arbitration(block == 3, &wanted);
+            tables.set_vl_arbitration(&info, number, &wanted);
         }
-        let entries = read_block(&tables.vl_arbitration(block == 3), 0, VlWeight::default());
+        let entries = read_block(&tables.vl_arbitration(&info, number), 0, VlWeight::default());
         self.reply(&VlArbBlock { entries })
     }
 }

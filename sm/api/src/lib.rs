@@ -3,6 +3,8 @@
 //! A connection carries one line of JSON each way. The replies are also what `rsmctl --json` prints, so their field
 //! names are promised; the requests and the framing are not, and have a version.
 
+mod burn_in;
+mod capture;
 mod common;
 mod counters;
 mod dump;
@@ -19,6 +21,8 @@ mod request;
 mod servers;
 mod timeline;
 
+pub use burn_in::*;
+pub use capture::*;
 pub use common::{Done, Note, Port, Refusal, RefusalKind, host_list};
 pub use counters::*;
 pub use dump::*;

@@ -34,6 +34,12 @@ pub enum Request {
     Topology,
     /// [`crate::Dump`].
     Dump,
+    /// [`crate::Captured`].
+    Capture { full: bool, anonymize: bool },
+    /// [`crate::BurnInPairs`], among the ports with these port GUIDs, or else among all adapters.
+    BurnInPairs { ports: Option<Vec<Guid>> },
+    /// [`crate::CableCounters`], read afresh.
+    CableCounters,
     /// [`crate::Groups`].
     Groups,
     /// [`crate::Path`].
@@ -140,6 +146,9 @@ impl Request {
             | Request::JobDoctor { .. }
             | Request::Doctor { .. }
             | Request::Dump
+            | Request::Capture { .. }
+            | Request::BurnInPairs { .. }
+            | Request::CableCounters
             | Request::Isolation { .. }
             | Request::LocalPort
             | Request::PerfHosts
@@ -165,6 +174,9 @@ impl Request {
             | Request::Dump
             | Request::Job { .. }
             | Request::JobDoctor { .. }
+            | Request::Capture { .. }
+            | Request::BurnInPairs { .. }
+            | Request::CableCounters
             | Request::Doctor { .. } => true,
             Request::Status
             | Request::Groups
@@ -196,6 +208,7 @@ impl Request {
     pub fn is_about_the_fabric(&self) -> bool {
         match self {
             Request::Attribute { .. }
+            | Request::CableCounters
             | Request::Nodes
             | Request::Links
             | Request::Servers { .. }
@@ -225,6 +238,8 @@ impl Request {
             | Request::TopAmong { .. }
             | Request::Top { .. }
             | Request::Dump
+            | Request::Capture { .. }
+            | Request::BurnInPairs { .. }
             | Request::Isolation { .. }
             | Request::LocalPort
             | Request::PerfHosts
@@ -272,12 +287,16 @@ impl Request {
             | Request::JobDoctor { .. }
             | Request::Doctor { .. }
             | Request::Dump
+            | Request::BurnInPairs { .. }
+            | Request::CableCounters
             | Request::Isolation { .. }
             | Request::Sweep { .. }
             | Request::Reload
             | Request::Handover
             | Request::Port { .. }
             | Request::Sim { .. } => 900,
+            // Firmware reads a cable over a slow bus.
+            Request::Capture { .. } => 3600,
         };
         Duration::from_secs(seconds)
     }

@@ -4,6 +4,7 @@
 //! knows in [`Published`], and takes requests as a [`Command`].
 
 mod blocking;
+mod capture;
 mod clock;
 mod command;
 pub mod control;

@@ -121,6 +121,9 @@ impl Control {
             Request::JobDoctor { hosts, cabling } => self.doctor(caller, cabling, Some(hosts)).await,
             Request::TopAmong { ports, rows } => self.top(caller, rows, Some(ports)).await,
             Request::Dump => self.dump(caller).await,
+            Request::Capture { full, anonymize } => self.capture(caller, full, anonymize).await,
+            Request::BurnInPairs { ports } => self.burn_in_pairs(caller, ports).await,
+            Request::CableCounters => self.cable_counters(caller).await,
             Request::Groups => self.groups(caller).await,
             Request::Path { from, to, traffic } => self.path(caller, from, to, traffic).await,
             Request::NamedPorts { from, to } => {

@@ -152,10 +152,14 @@ async fn receive<'a>(
         return Err(Refusal::refused(format!("a request may have at most {} MiB", REQUEST_LIMIT >> 20)));
     }
     match crate::blocking::blocking(move || sm_api::decode_request(&line)).await? {
-        request @ (Request::PartitionsDiff(_) | Request::PartitionsEdit(_) | Request::PartitionsDryRun(_)) => {
-            Ok((request, turn))
-        }
-        _ => Err(Refusal::usage(format!("only partitions may take more than {} KiB", SMALL_REQUEST >> 10))),
+        request @ (Request::PartitionsDiff(_)
+        | Request::PartitionsEdit(_)
+        | Request::PartitionsDryRun(_)
+        | Request::BurnInPairs { .. }) => Ok((request, turn)),
+        _ => Err(Refusal::usage(format!(
+            "only partitions and lists of ports may take more than {} KiB",
+            SMALL_REQUEST >> 10
+        ))),
     }
 }
 

@@ -165,6 +165,11 @@ impl<'a, Tag> Sender<'a, Tag> {
         self.batch.outstanding() + self.unanswered.len() + self.failed.len()
     }
 
+    /// How long the reply that was given last took by the route that brought it.
+    pub fn last_round_trip(&self) -> std::time::Duration {
+        self.batch.last_round_trip()
+    }
+
     /// An outcome that has come already.
     pub fn try_next(&mut self, view: &mut FabricView) -> Option<(Tag, Outcome)> {
         loop {

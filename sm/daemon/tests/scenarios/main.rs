@@ -3,7 +3,9 @@
 mod addresses;
 mod aliases;
 mod bring_up;
+mod burn_in;
 mod busy;
+mod capture;
 mod chaos;
 mod congestion;
 mod counters;

@@ -2,6 +2,8 @@
 
 pub mod actions;
 mod attributes;
+mod burn_in;
+mod capture;
 mod counters;
 mod devices;
 mod doctor;

@@ -1,6 +1,7 @@
 //! Replies as pure functions of a snapshot: no I/O, no clock and no task.
 
 pub mod attributes;
+pub mod burn_in;
 pub mod isolation;
 pub mod listings;
 pub mod names;

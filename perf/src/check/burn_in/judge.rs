@@ -1,0 +1,264 @@
+//! The verdict on one cable, from its counters before and after. A cable passes only by what they show.
+
+use std::collections::HashMap;
+
+use mad_wire::{Guid, PortNum};
+use serde::Serialize;
+use sm_api::{CableCounters, CountedCable, CrossedCable, EndCounters, Port};
+
+use crate::check::endpoint::Endpoint;
+use crate::port_counters::{CRC_ERRORS, LINK_DOWNS, LOST_PACKETS};
+
+/// The errors of single symbols and packets, of which `--max-errors` allows some. PortRcvRemotePhysicalErrors is not
+/// among them: it counts packets that an earlier cable damaged.
+const DAMAGE: [&str; 3] = ["SymbolErrorCounter", "PortRcvErrors", CRC_ERRORS];
+/// One of these is too many.
+const BREAKS: [&str; 5] = [
+    "LinkDownedCounter",
+    "LinkErrorRecoveryCounter",
+    "LocalLinkIntegrityErrors",
+    "ExcessiveBufferOverrunErrors",
+    LINK_DOWNS,
+];
+/// Each direction has to carry this share of what it could in the time of one round. A flow may share other cables with
+/// several more, or come from a slower adapter.
+const LEAST_SHARE: f64 = 0.05;
+/// In bytes, for Soft-RoCE, which has no rate.
+const LEAST_IN_SOFTWARE: f64 = (1 << 20) as f64;
+
+/// In the order in which they are listed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Passed,
+    NotCovered,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    NoRoute,
+    OneWay,
+    Unread,
+    Saturated,
+    Cleared,
+    UnknownRate,
+    LittleLoad,
+    LostPackets,
+    Errors,
+    WentDown,
+}
+
+impl Reason {
+    pub fn verdict(self) -> Verdict {
+        if matches!(self, Reason::Errors | Reason::WentDown) { Verdict::Failed } else { Verdict::NotCovered }
+    }
+
+    /// Whether it follows from the hosts that were chosen, and not from anything that went wrong.
+    pub fn was_foreseen(self) -> bool {
+        matches!(self, Reason::NoRoute | Reason::OneWay)
+    }
+
+    pub fn text(self) -> &'static str {
+        match self {
+            Reason::NoRoute => "no route between these hosts crosses it",
+            Reason::OneWay => "their routes cross it in one direction only",
+            Reason::Unread => "its counters could not be read, before or after",
+            Reason::Saturated => "a counter is saturated, so it shows no rise",
+            Reason::Cleared => "its counters were cleared meanwhile",
+            Reason::UnknownRate => "its rate is unknown, so its load cannot be judged",
+            Reason::LittleLoad => "its counters show too little traffic",
+            Reason::LostPackets => "packets that it sent were lost somewhere, and the switch's end cannot be read",
+            Reason::Errors => "errors",
+            Reason::WentDown => "its link is down",
+        }
+    }
+}
+
+/// By how much a counter rose.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Rise {
+    pub end: String,
+    pub counter: String,
+    pub by: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Cable {
+    pub from: String,
+    /// `None` on Ethernet, where the far end is unknown.
+    pub to: Option<String>,
+    /// Empty on Ethernet.
+    pub ports: Vec<Port>,
+    pub verdict: Verdict,
+    pub reason: Option<Reason>,
+    /// What it carried from `from`, and to it.
+    pub bytes: Option<[u64; 2]>,
+    pub errors: Vec<Rise>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Rules {
+    /// For how long each round was to run, in all its turns.
+    pub round_seconds: f64,
+    pub max_errors: u64,
+}
+
+/// What one end has counted between two readings.
+struct Gain {
+    xmit_bytes: u64,
+    rcv_bytes: u64,
+    errors: Vec<Rise>,
+    /// Why errors may have gone uncounted.
+    blind: Option<Reason>,
+}
+
+fn is_judged(counter: &str) -> bool {
+    DAMAGE.contains(&counter) || BREAKS.contains(&counter)
+}
+
+impl Gain {
+    fn new(end: &str, before: &EndCounters, after: &EndCounters) -> Gain {
+        let total = |reading: &EndCounters, counter: &str| reading.errors.get(counter).copied().unwrap_or(0);
+        let mut errors = Vec::new();
+        for (counter, &now) in &after.errors {
+            let by = now.saturating_sub(total(before, counter));
+            if by > 0 && (is_judged(counter) || counter == LOST_PACKETS) {
+                errors.push(Rise { end: end.into(), counter: counter.clone(), by });
+            }
+        }
+        let has_fallen = before.errors.iter().any(|(counter, &then)| total(after, counter) < then)
+            || after.xmit_bytes < before.xmit_bytes
+            || after.rcv_bytes < before.rcv_bytes;
+        let blind = if after.saturated.iter().any(|counter| is_judged(counter)) {
+            Some(Reason::Saturated)
+        } else if has_fallen || after.cleared_errors != before.cleared_errors {
+            Some(Reason::Cleared)
+        } else {
+            None
+        };
+        let xmit_bytes = after.xmit_bytes.saturating_sub(before.xmit_bytes);
+        Gain { xmit_bytes, rcv_bytes: after.rcv_bytes.saturating_sub(before.rcv_bytes), errors, blind }
+    }
+}
+
+fn identity(ports: &[Port; 2]) -> [(Guid, PortNum); 2] {
+    ports.each_ref().map(|port| (port.guid, port.port))
+}
+
+impl Rules {
+    fn has_failed(&self, errors: &[Rise]) -> bool {
+        let sum = |counters: &[&str]| {
+            let rises = errors.iter().filter(|rise| counters.contains(&rise.counter.as_str()));
+            rises.fold(0u64, |sum, rise| sum.saturating_add(rise.by))
+        };
+        sum(&BREAKS) > 0 || sum(&DAMAGE) > self.max_errors
+    }
+
+    fn least_bytes(&self, gbps: f64) -> f64 {
+        gbps * 1e9 / 8.0 * self.round_seconds * LEAST_SHARE
+    }
+
+    /// Every cable that the fabric had at any of the three looks at it.
+    pub fn judge_fabric(&self, planned: &[CrossedCable], before: CableCounters, after: CableCounters) -> Vec<Cable> {
+        let crossed: HashMap<_, _> = planned.iter().map(|cable| (identity(&cable.ports), cable.crossed)).collect();
+        let [earlier, later] = [&before, &after].map(|reading| {
+            reading.cables.iter().map(|cable| (identity(&cable.ports), cable)).collect::<HashMap<_, _>>()
+        });
+        let counted = before.cables.iter().chain(&after.cables).map(|cable| &cable.ports);
+        let mut all: Vec<&[Port; 2]> = planned.iter().map(|cable| &cable.ports).chain(counted).collect();
+        all.sort_by_key(|ports| identity(ports));
+        all.dedup_by_key(|ports| identity(ports));
+        let judge = |ports: &[Port; 2]| {
+            let id = identity(ports);
+            self.judge_cable(
+                ports,
+                crossed.get(&id).copied().unwrap_or_default(),
+                [&earlier, &later].map(|it| it.get(&id).copied()),
+            )
+        };
+        all.into_iter().map(judge).collect()
+    }
+
+    fn judge_cable(&self, ports: &[Port; 2], crossed: [bool; 2], [before, after]: [Option<&CountedCable>; 2]) -> Cable {
+        let names = ports.each_ref().map(Port::to_string);
+        let gains = [0, 1]
+            .map(|end| Some(Gain::new(&names[end], before?.counters[end].as_ref()?, after?.counters[end].as_ref()?)));
+        let errors: Vec<Rise> = gains.iter().flatten().flat_map(|gain| gain.errors.clone()).collect();
+        // Both ends have to agree that it was carried.
+        let (bytes, blind) = match &gains {
+            [Some(a), Some(b)] => {
+                (Some([a.xmit_bytes.min(b.rcv_bytes), b.xmit_bytes.min(a.rcv_bytes)]), a.blind.or(b.blind))
+            }
+            _ => (None, Some(Reason::Unread)),
+        };
+        let least = before.and_then(|cable| cable.data_gbps).map(|gbps| self.least_bytes(gbps));
+        let is_loaded = [0, 1].map(|end| bytes.zip(least).is_some_and(|(bytes, least)| bytes[end] as f64 >= least));
+        let was_up = crossed.contains(&true) || before.is_some_and(|cable| cable.active);
+        let reason = if self.has_failed(&errors) {
+            Some(Reason::Errors)
+        } else if was_up && !after.is_some_and(|cable| cable.active) {
+            Some(Reason::WentDown)
+        } else if blind.is_none() && is_loaded == [true; 2] {
+            None
+        } else if crossed == [false; 2] {
+            Some(Reason::NoRoute)
+        } else if blind.is_some() {
+            blind
+        } else if least.is_none() {
+            Some(Reason::UnknownRate)
+        } else if (0..2).any(|end| crossed[end] && !is_loaded[end]) {
+            Some(Reason::LittleLoad)
+        } else {
+            Some(Reason::OneWay)
+        };
+        let [from, to] = names;
+        let verdict = reason.map_or(Verdict::Passed, Reason::verdict);
+        Cable { from, to: Some(to), ports: ports.to_vec(), verdict, reason, bytes, errors }
+    }
+
+    /// An Ethernet port counts only the errors of what it receives. For what it sends, the evidence is that no receiver
+    /// has missed a packet.
+    pub fn judge_host_cable(
+        &self,
+        end: &Endpoint,
+        has_partner: bool,
+        readings: Option<(EndCounters, EndCounters)>,
+    ) -> Cable {
+        let from = end.name();
+        let gain = readings.map(|(before, after)| Gain::new(&from, &before, &after));
+        let least = if end.port.software {
+            Some(LEAST_IN_SOFTWARE)
+        } else {
+            end.port.data_gbps().map(|gbps| self.least_bytes(gbps))
+        };
+        let reason = match (&gain, least) {
+            (Some(gain), _) if self.has_failed(&gain.errors) => Some(Reason::Errors),
+            _ if !has_partner => Some(Reason::NoRoute),
+            (None, _) => Some(Reason::Unread),
+            (Some(gain), _) if gain.blind.is_some() => gain.blind,
+            (_, None) => Some(Reason::UnknownRate),
+            (Some(gain), Some(least)) if (gain.xmit_bytes.min(gain.rcv_bytes) as f64) < least => {
+                Some(Reason::LittleLoad)
+            }
+            // Soft-RoCE counts gaps even between two ends of a veth pair, where there is no cable.
+            _ if end.port.software => None,
+            (Some(gain), _)
+                if gain.errors.iter().any(|rise| rise.counter == LOST_PACKETS && rise.by > self.max_errors) =>
+            {
+                Some(Reason::LostPackets)
+            }
+            _ => None,
+        };
+        Cable {
+            from,
+            to: None,
+            ports: Vec::new(),
+            verdict: reason.map_or(Verdict::Passed, Reason::verdict),
+            reason,
+            bytes: gain.as_ref().map(|gain| [gain.xmit_bytes, gain.rcv_bytes]),
+            errors: gain.map(|gain| gain.errors).unwrap_or_default(),
+        }
+    }
+}

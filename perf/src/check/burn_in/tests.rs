@@ -1,0 +1,189 @@
+//! The burn-in on a model of four hosts on one switch, with faults planted.
+
+use mad_wire::{Gid, Guid, PortNum};
+use parking_lot::Mutex;
+use sm_api::{CableCounters, CountedCable, CrossedCable, NamedPort, Port};
+
+use super::judge::{Reason, Verdict};
+use super::*;
+use crate::fixture::Tree;
+use crate::{inventory, port_counters};
+
+const HOSTS: usize = 4;
+const BYTES_A_SECOND: u64 = 20_000_000_000;
+
+fn endpoints(count: usize) -> Vec<Endpoint> {
+    let port = inventory::ports(Tree::new().infiniband("mlx5_0").root()).unwrap().remove(0);
+    let host = |number: usize| {
+        let mut port = port.clone();
+        port.gids[0].gid = Gid::new(Gid::DEFAULT_PREFIX, Guid(number as u64 + 1));
+        Endpoint { host: format!("n{number}"), port }
+    };
+    (0..count).map(host).collect()
+}
+
+/// The cable of each host, from the host to the switch.
+fn ends(host: usize) -> [Port; 2] {
+    let port = |node: String, guid, port| Port { node, guid: Guid(guid), port: PortNum(port), ..Port::default() };
+    [port(format!("n{host}"), host as u64 + 1, 1), port("switch".into(), 99, host as u8 + 1)]
+}
+
+struct Model {
+    cables: Mutex<Vec<CountedCable>>,
+    /// What befalls the cables with each run.
+    mishap: fn(&mut Vec<CountedCable>),
+    /// Whether traffic really flows when a run reports success.
+    carries: bool,
+}
+
+impl Model {
+    fn new(mishap: fn(&mut Vec<CountedCable>)) -> Model {
+        let old = EndCounters { errors: [("SymbolErrorCounter".into(), 900)].into(), ..EndCounters::default() };
+        let counters = [Some(old.clone()), Some(old)];
+        let cable =
+            |host| CountedCable { ports: ends(host), active: true, data_gbps: Some(200.0), counters: counters.clone() };
+        Model { cables: Mutex::new((0..HOSTS).map(cable).collect()), mishap, carries: true }
+    }
+
+    fn burn_in(&self, hosts: usize, max_errors: u64) -> Report {
+        let endpoints = endpoints(hosts);
+        let burn_in = BurnIn { endpoints: &endpoints, load: self, cabling: self, progress: &Progress::hidden() };
+        burn_in.run(Plan::new(&endpoints, self).unwrap(), 10, max_errors).unwrap()
+    }
+}
+
+impl Cabling for Model {
+    fn pairs(&self, ports: Option<Vec<Guid>>) -> Result<BurnInPairs> {
+        let hosts = ports.unwrap().len();
+        let named = |host| NamedPort { port: ends(host)[0].clone(), port_guid: Guid(host as u64 + 1) };
+        Ok(BurnInPairs {
+            ports: (0..hosts).map(named).collect(),
+            rounds: vec![(0..hosts).map(|host| [host, (host + 1) % hosts]).collect()],
+            cables: (0..HOSTS).map(|host| CrossedCable { ports: ends(host), crossed: [host < hosts; 2] }).collect(),
+        })
+    }
+
+    fn counters(&self) -> Result<CableCounters> {
+        Ok(CableCounters { cables: self.cables.lock().clone() })
+    }
+
+    fn is_simulated(&self) -> bool {
+        false
+    }
+}
+
+impl Load for Model {
+    fn send(&self, ends: [&Endpoint; 2], seconds: u32) -> Result<()> {
+        let mut cables = self.cables.lock();
+        let bytes = if self.carries { BYTES_A_SECOND * u64::from(seconds) } else { 1 << 20 };
+        // The sender's cable is crossed from its first end, and the receiver's from its second.
+        for (start, end) in ends.into_iter().enumerate() {
+            let Some(cable) = cables.iter_mut().find(|cable| Some(cable.ports[0].guid) == end.guid()) else { continue };
+            cable.counters[start].iter_mut().for_each(|counters| counters.xmit_bytes += bytes);
+            cable.counters[1 - start].iter_mut().for_each(|counters| counters.rcv_bytes += bytes);
+        }
+        (self.mishap)(&mut cables);
+        Ok(())
+    }
+
+    fn count(&self, _: &Endpoint) -> Result<EndCounters> {
+        unreachable!("the model has no Ethernet")
+    }
+}
+
+fn switch_end(cables: &mut [CountedCable]) -> &mut EndCounters {
+    cables[2].counters[1].as_mut().unwrap()
+}
+
+fn add(cables: &mut [CountedCable], counter: &str) {
+    *switch_end(cables).errors.entry(counter.into()).or_default() += 1;
+}
+
+/// The reasons of the cables that have not passed, by their hosts.
+fn reasons(report: &Report) -> Vec<(&str, Reason)> {
+    report.cables.iter().filter_map(|cable| Some((cable.from.as_str(), cable.reason?))).collect()
+}
+
+#[test]
+fn sound_cables_pass_whatever_they_counted_before() {
+    let report = Model::new(|cables| add(cables, "PortRcvRemotePhysicalErrors")).burn_in(HOSTS, 0);
+    assert!(report.is_fine() && report.cables.iter().all(|cable| cable.bytes == Some([BYTES_A_SECOND * 10; 2])));
+    assert_eq!(report.last_line(), "PASS: of 4 cables, 4 passed, 0 failed and 0 not covered, after 10 s in 1 round");
+}
+
+#[test]
+fn a_cable_passes_only_on_the_word_of_both_its_ends() {
+    type Mishap = fn(&mut Vec<CountedCable>);
+    let cases: [(Mishap, Reason, &str); 7] = [
+        (|cables| add(cables, "SymbolErrorCounter"), Reason::Errors, "FAIL"),
+        (|cables| cables.retain(|cable| cable.ports[0].node != "n2"), Reason::WentDown, "FAIL"),
+        (|cables| cables[2].counters[0] = None, Reason::Unread, "INCOMPLETE"),
+        (|cables| switch_end(cables).saturated = vec!["PortRcvErrors".into()], Reason::Saturated, "INCOMPLETE"),
+        (|cables| switch_end(cables).cleared_errors = 900, Reason::Cleared, "INCOMPLETE"),
+        (|cables| switch_end(cables).errors.clear(), Reason::Cleared, "INCOMPLETE"),
+        (|cables| switch_end(cables).rcv_bytes = 0, Reason::LittleLoad, "INCOMPLETE"),
+    ];
+    for (mishap, reason, word) in cases {
+        let report = Model::new(mishap).burn_in(HOSTS, 0);
+        assert_eq!((reasons(&report), report.is_fine()), (vec![("n2/1", reason)], false));
+        assert!(report.last_line().starts_with(word), "{}", report.last_line());
+    }
+}
+
+#[test]
+fn runs_that_report_success_prove_nothing_by_themselves() {
+    let report = Model { carries: false, ..Model::new(|_| ()) }.burn_in(HOSTS, 0);
+    assert!(report.cables.iter().all(|cable| cable.reason == Some(Reason::LittleLoad)) && !report.is_fine());
+}
+
+#[test]
+fn some_symbol_errors_can_be_allowed_and_no_loss_of_link() {
+    let fails = |mishap, allowed| !Model::new(mishap).burn_in(HOSTS, allowed).is_fine();
+    assert!(
+        fails(|cables| add(cables, "SymbolErrorCounter"), 3) && !fails(|cables| add(cables, "SymbolErrorCounter"), 4)
+    );
+    assert!(fails(|cables| add(cables, "LinkDownedCounter"), 1000));
+}
+
+#[test]
+fn the_cables_of_other_hosts_are_not_covered_and_no_fault() {
+    let report = Model::new(|_| ()).burn_in(3, 0);
+    assert_eq!((reasons(&report), report.is_fine()), (vec![("n3/1", Reason::NoRoute)], true));
+    assert!(report.last_line().starts_with("PARTIAL"));
+}
+
+#[test]
+fn an_ethernet_cable_needs_every_counter_and_no_lost_packet() {
+    let tree = Tree::new().infiniband("mlx5_0");
+    tree.port("mlx5_0", "link_layer", "Ethernet").port("mlx5_0", "gid_attrs/ndevs/0", "eth0");
+    let end = Endpoint { host: "n".into(), port: inventory::ports(tree.root()).unwrap().remove(0) };
+    let read = |words: u64, crc_errors: u8, lost: u8| {
+        tree.port("mlx5_0", "counters/port_xmit_data", &words.to_string());
+        tree.port("mlx5_0", "counters/port_rcv_data", &words.to_string());
+        tree.port("mlx5_0", "hw_counters/packet_seq_err", &lost.to_string());
+        tree.write("class/net/eth0/statistics/rx_crc_errors", &crc_errors.to_string());
+        port_counters::read(tree.root(), &end.port)
+    };
+    assert!(read(0, 0, 0).is_err());
+    tree.write("class/net/eth0/carrier_down_count", "3");
+    let rules = Rules { round_seconds: 10.0, max_errors: 0 };
+    let judge = |words, crc_errors, lost| {
+        let cable = rules.judge_host_cable(&end, true, read(0, 0, 0).ok().zip(read(words, crc_errors, lost).ok()));
+        (cable.verdict, cable.reason)
+    };
+    assert_eq!(judge(1 << 35, 0, 0), (Verdict::Passed, None));
+    assert_eq!(judge(1 << 35, 1, 0), (Verdict::Failed, Some(Reason::Errors)));
+    assert_eq!(judge(1 << 35, 0, 1), (Verdict::NotCovered, Some(Reason::LostPackets)));
+    assert_eq!(judge(1 << 25, 0, 0), (Verdict::NotCovered, Some(Reason::LittleLoad)));
+    let in_software = Endpoint { port: inventory::Port { software: true, ..end.port.clone() }, ..end.clone() };
+    let cable = rules.judge_host_cable(&in_software, true, read(0, 0, 0).ok().zip(read(1 << 20, 0, 2).ok()));
+    assert_eq!((cable.verdict, cable.errors[0].by), (Verdict::Passed, 2));
+}
+
+#[test]
+fn the_time_is_shared_out_among_the_rounds() {
+    assert_eq!(turns(3, 200), [(0, 33), (1, 33), (2, 34), (0, 33), (1, 33), (2, 34)]);
+    assert_eq!(turns(3, 1), [(0, 1), (1, 1), (2, 1)]);
+    assert_eq!(["90", "90s", "1h30m", "2d"].map(duration), [Ok(90), Ok(90), Ok(5400), Ok(172_800)]);
+    assert!(["0", "-5m", "8d", "10ms", "1mo", "soon", ""].into_iter().all(|text| duration(text).is_err()));
+}

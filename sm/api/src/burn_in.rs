@@ -1,0 +1,50 @@
+//! What a burn-in needs of the fabric: pairs whose routes cross every cable, and the counters of those cables.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{NamedPort, Port};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct BurnInPairs {
+    /// Those that were asked about and can carry traffic.
+    pub ports: Vec<NamedPort>,
+    /// A sender and a receiver, as indexes into `ports`. In one round, a port sends once at most and receives once.
+    pub rounds: Vec<Vec<[usize; 2]>>,
+    /// Every cable of the fabric.
+    pub cables: Vec<CrossedCable>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CrossedCable {
+    pub ports: [Port; 2],
+    /// For each of the ports, whether the route of some pair leaves by it.
+    pub crossed: [bool; 2],
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CableCounters {
+    pub cables: Vec<CountedCable>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CountedCable {
+    pub ports: [Port; 2],
+    /// Whether both ends are Active.
+    pub active: bool,
+    pub data_gbps: Option<f64>,
+    /// For each of the ports, or `None` if it did not answer just now.
+    pub counters: [Option<EndCounters>; 2],
+}
+
+/// Totals, as in [`crate::PortCounters`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EndCounters {
+    pub xmit_bytes: u64,
+    pub rcv_bytes: u64,
+    pub errors: BTreeMap<String, u64>,
+    pub saturated: Vec<String>,
+    /// The part of `errors` that the device no longer holds. It changes when its counters are cleared.
+    pub cleared_errors: u64,
+}

@@ -1,0 +1,74 @@
+//! What a capture holds and lacks, for whoever has asked for it.
+
+use std::collections::BTreeMap;
+
+use mad_capture::{Answer, Capture, Depth, Reading};
+use mad_wire::PortNum;
+use sm_api::{CaptureException, CaptureOutcome, CaptureSummary, Port};
+use sm_core::Snapshot;
+use sm_core::fabric::PortId;
+
+use super::questions::{Scope, is_extra};
+
+fn outcomes(reading: &Reading) -> impl Iterator<Item = (CaptureOutcome, Option<u16>)> {
+    let failure = match reading.answer {
+        Answer::Data(_) | Answer::Withheld => None,
+        Answer::Refused(status) => Some((CaptureOutcome::Refused, Some(status.0))),
+        Answer::Silent | Answer::Skipped => Some((CaptureOutcome::Silent, None)),
+        Answer::Unsent => Some((CaptureOutcome::NotSent, None)),
+    };
+    failure.into_iter().chain((reading.slow_ms > 0).then_some((CaptureOutcome::Slow, None)))
+}
+
+/// An SMP needs no LID, so one that every transport carries is unsent only if the port has failed.
+fn is_gap(Reading { question, answer, .. }: &Reading) -> bool {
+    match answer {
+        Answer::Silent | Answer::Skipped => true,
+        Answer::Unsent => question.class.is_smp() && !is_extra(question),
+        Answer::Data(_) | Answer::Refused(_) | Answer::Withheld => false,
+    }
+}
+
+/// For a capture that still has its real GUIDs. `name` gives a port as replies name it.
+pub(crate) fn summarize(snapshot: &Snapshot, capture: &Capture, name: impl Fn(PortId) -> Port) -> CaptureSummary {
+    let fabric = &snapshot.fabric;
+    let mut exceptions = BTreeMap::new();
+    for device in &capture.devices {
+        for reading in &device.readings {
+            for (outcome, status) in outcomes(reading) {
+                let subject = reading.question.subject();
+                let (last_node, exception) = exceptions.entry((outcome, subject, status)).or_insert_with(|| {
+                    let (attribute, example) = (format!("{subject:?}"), name(PortId::new(device.guid, reading.port)));
+                    (None, CaptureException { attribute, outcome, status, requests: 0, nodes: 0, example })
+                });
+                exception.requests += 1;
+                exception.nodes += usize::from(last_node.replace(device.guid) != Some(device.guid));
+            }
+        }
+    }
+    let mut unreached = Vec::new();
+    for (id, _, port) in fabric.ports() {
+        if id.port != PortNum::MANAGEMENT && port.info.state.is_up() && port.peer.is_none() {
+            unreached.push(name(id));
+        }
+    }
+    let mut left_out = Vec::new();
+    if capture.depth == Depth::Default {
+        left_out.push("a switch's SL-to-VL tables, but for one input port of each output".into());
+        left_out.push("the multicast tables past the groups in use, and the tables of ports that are down".into());
+    }
+    if !Scope::new(snapshot, capture.depth).has_congestion {
+        left_out.push("congestion control, which is not configured".into());
+    }
+    CaptureSummary {
+        switches: fabric.switches().count(),
+        adapters: fabric.host_count(),
+        links: capture.cables.len(),
+        requests: capture.readings().count(),
+        anonymized: false,
+        complete: unreached.is_empty() && !capture.readings().any(is_gap),
+        exceptions: exceptions.into_values().map(|(_, exception)| exception).collect(),
+        unreached,
+        left_out,
+    }
+}
