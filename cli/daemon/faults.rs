@@ -3,8 +3,10 @@
 use mad_wire::{LinkSpeed, LinkWidth};
 use rsm_text::node_label;
 use simfabric::{Counter, PortRef, Sim};
-use sm_api::{Fault, Refusal};
-use sm_daemon::control::Simulation;
+use sm_api::{Fault, NodeAction, Refusal};
+use sm_daemon::control::{Flows, Simulation};
+
+use super::simulated_nodes;
 
 pub struct Breakable(pub Sim);
 
@@ -23,6 +25,14 @@ impl Breakable {
 }
 
 impl Simulation for Breakable {
+    fn act(&self, names: &[String], action: NodeAction) -> Result<(String, bool), Refusal> {
+        simulated_nodes::act(&self.0, names, action)
+    }
+
+    fn send(&self, flows: &Flows) -> Result<String, Refusal> {
+        simulated_nodes::send(&self.0, flows)
+    }
+
     fn inflict(&self, port: &str, fault: &Fault) -> Result<(String, bool), Refusal> {
         let (sim, near) = (&self.0, self.0.port(port).map_err(Refusal::usage)?);
         let uncabled = || Refusal::usage(format!("{} has no cable. `rsmctl links` lists them", self.label(near)));

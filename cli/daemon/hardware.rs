@@ -33,7 +33,8 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, mut wanted: Option
             }
         }
         let folder = args.state_dir.join(port.guid.to_string());
-        let history = Place::in_folder(&if args.watch { folder.with_extension("watch") } else { folder.clone() });
+        let watcher_folder = folder.with_extension("watch");
+        let history = Place::in_folder(if args.watch { &watcher_folder } else { &folder });
         let (_lock, store) = match args.watch {
             true => (None, Store::copy_of(&folder)),
             false => (PidFile::lock_state(&folder, &port)?, Store::open(folder)),
@@ -42,6 +43,9 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, mut wanted: Option
         let settings = Settings::load(flags, args.system(), store.clone())?;
         sm_daemon::import_opensm_cache(&store, &sm_config::opensm_cache());
         let daemon = Daemon::new(Arc::new(umad), args.mode(), settings, store);
+        if args.watch {
+            daemon.keep_records_in(Store::open(watcher_folder));
+        }
         keep_dumps(&daemon);
         args.keep_history(&daemon, history);
         let socket = args.socket.clone().unwrap_or_else(|| sm_api::default_socket(&port));

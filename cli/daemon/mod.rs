@@ -14,6 +14,7 @@ mod metrics_port;
 mod process;
 mod session;
 mod simulate;
+mod simulated_nodes;
 mod spelling;
 mod status;
 mod supervisor;

@@ -35,7 +35,8 @@ pub async fn run(
     simulation: Option<Arc<dyn Simulation>>,
 ) -> Result<End, Failure> {
     let exit = serve(daemon, supervisor, socket, simulation).await;
-    let (saved, ()) = tokio::join!(daemon.store.flush_within(SAVE_LIMIT), daemon.history.close(SAVE_LIMIT));
+    // A watcher's other store is in memory only.
+    let (saved, ()) = tokio::join!(daemon.records_store().flush_within(SAVE_LIMIT), daemon.history.close(SAVE_LIMIT));
     if let Err(trouble) = saved {
         tracing::warn!("{trouble}");
     }

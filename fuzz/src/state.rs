@@ -15,7 +15,16 @@ use crate::lab::{Manager, ring, simulate, wait};
 use crate::{Inputs, Used};
 
 /// An input has a line for each. The copy that a standby gets begins with the first three.
-const FILES: [&str; 6] = ["lids.json", "routing.json", "registry.json", "counters.json", "m-keys.json", "servers.json"];
+const FILES: [&str; 8] = [
+    "lids.json",
+    "routing.json",
+    "registry.json",
+    "counters.json",
+    "m-keys.json",
+    "servers.json",
+    "cabling.json",
+    "missing.json",
+];
 
 #[derive(Default)]
 struct Memory(Mutex<BTreeMap<String, Vec<u8>>>);

@@ -14,6 +14,7 @@ use crate::attachment::{Client, ClientId};
 use crate::device::{Fabric, NodeId, PortId};
 use crate::forward::Arrival;
 use crate::in_flight::InFlight;
+use crate::traffic::Traffic;
 use crate::transit::{Journey, Transit};
 use crate::traps::Traps;
 use crate::twin::Replayed;
@@ -40,6 +41,8 @@ pub(crate) enum Event {
     Storm(PortId, u16, u32, Duration),
     /// The next trap of the series that has this number.
     RepeatTrap(u64),
+    /// The flows take the ways that the tables give them now.
+    RouteTraffic,
 }
 
 /// Whether a request takes up room in its agent's queue.
@@ -74,6 +77,7 @@ pub(crate) struct World {
     pub traps: Traps,
     pub weather: Weather,
     pub transit: Transit,
+    pub traffic: Traffic,
     pub in_flight: InFlight,
     pub stats: Stats,
     pub violations: Vec<Violation>,
@@ -96,6 +100,7 @@ impl World {
             traps: Traps::default(),
             weather: Weather::default(),
             transit: Transit::default(),
+            traffic: Traffic::default(),
             in_flight: InFlight::default(),
             stats: Stats::default(),
             violations: Vec::new(),
@@ -133,6 +138,7 @@ impl World {
             Event::Trap(port, tid) => self.send_trap(port, tid),
             Event::Storm(port, number, left, interval) => self.storm(port, number, left, interval),
             Event::RepeatTrap(series) => self.repeat_trap(series),
+            Event::RouteTraffic => _ = self.route_traffic(),
         }
         None
     }
@@ -289,6 +295,9 @@ impl World {
         let status = response.status();
         self.answer(&arrival, response);
         self.report_link_changes();
+        if is_smp && arrival.packet.mad.method() == Method::Set {
+            self.disturb_traffic();
+        }
         let observer = self.observer.clone().filter(|_| is_smp && arrival.packet.mad.method() == Method::Set)?;
         let [from, at] = [arrival.from, arrival.port].map(|port| self.fabric.port_ref(port));
         Some(Call::Observer(observer, SetEvent { number: self.stats.sets, from, at, mad: arrival.packet.mad, status }))

@@ -94,6 +94,7 @@ impl Sim {
                 fabric.retrain(id, *now);
             }
         });
+        self.change(World::disturb_traffic);
     }
 }
 
@@ -116,6 +117,7 @@ impl Sim {
                 world.traps.forget(port);
             }
             world.fabric.reset(id);
+            world.disturb_traffic();
         });
     }
 
@@ -136,6 +138,25 @@ impl Sim {
     pub fn reboot(&self, node: Guid) {
         self.power_off(node);
         self.power_on(node);
+    }
+
+    pub fn is_powered(&self, node: Guid) -> bool {
+        let fabric = &self.lock().fabric;
+        fabric[fabric.node_id(node)].powered
+    }
+
+    /// A hung node keeps its links up, answers nothing, and neither sends nor takes traffic.
+    pub fn set_hung(&self, node: Guid, hung: bool) {
+        self.change_node(node, |faults| (faults.dead_sma, faults.dead_pma) = (hung, hung));
+        self.change(World::disturb_traffic);
+    }
+
+    /// Puts a like device with the same name and cables in the node's place, switches it on, and gives its GUID.
+    pub fn replace_node(&self, node: Guid) -> Guid {
+        self.power_off(node);
+        let new = self.lock().fabric.renumber(node);
+        self.power_on(new);
+        new
     }
 
     /// Reboots `node` with the GUIDs of `original`; with its own, to end that. It keeps its own GUID in this API.

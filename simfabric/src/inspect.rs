@@ -21,6 +21,16 @@ impl Sim {
         self.nodes_of(NodeType::Switch)
     }
 
+    /// Each adapter of a server with its description, and its ports that have a cable.
+    pub fn adapters(&self) -> Vec<(Guid, String, Vec<PortRef>)> {
+        let fabric = &self.lock().fabric;
+        let adapters = fabric.nodes.iter().filter(|it| it.spec.kind == NodeType::Ca && !it.spec.is_aggregation_node());
+        let cabled = |id: PortId| fabric[id].plug.map(|_| fabric.port_ref(id));
+        adapters
+            .map(|it| (it.spec.guid, it.spec.description.clone(), it.ports().filter_map(cabled).collect()))
+            .collect()
+    }
+
     fn nodes_of(&self, kind: NodeType) -> Vec<Guid> {
         self.lock().fabric.nodes.iter().filter(|node| node.spec.kind == kind).map(|node| node.spec.guid).collect()
     }

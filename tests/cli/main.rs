@@ -11,6 +11,7 @@ mod partitions;
 mod plan;
 mod qos;
 mod queries;
+mod simulation;
 mod socket;
 mod surface;
 mod tenants;

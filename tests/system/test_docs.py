@@ -25,6 +25,7 @@ VALUES = {"N": "1", "SECONDS": "1", "ADDR": "127.0.0.1:9315", "KEY": "1", "LMC":
 VARYING = [
     (r"\d{4}-\d\d-\d\dT[\d:.]+Z", "TIME"),
     (r"\b[\d.]+ ?(us|µs|ms|s|seconds?|min|minutes?)\b", "DURATION"),
+    (r"\bby [\w.-]+( as [\w.-]+)?(?=, DURATION|[:)])", "by USER"),
     (r"\b(SymbolErrorCounter|PortRcvErrors)[ =]\d+(\(\+\d+\))?", r"\1 COUNT"),
 ]
 

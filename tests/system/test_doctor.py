@@ -159,7 +159,7 @@ def test_promtool_takes_a_scrape_and_the_alert_rules(open_lab: OpenLab, tmp_path
     subprocess.run(["promtool", "check", "metrics"], input=scrape, check=True)
     subprocess.run(["promtool", "test", "rules", Path(__file__).with_name("alerts.yml")], check=True)
     for name in re.findall(r"\b(?:rsm|infiniband)_\w+", (ROOT / "configs/rsm-alerts.yml").read_text()):
-        assert f"\n{name}".encode() in scrape
+        assert f"\n# TYPE {name} ".encode() in scrape
 
 
 def test_the_page_shows_a_clicked_cable_and_keeps_names_as_text(open_lab: OpenLab, tmp_path: Path) -> None:

@@ -35,6 +35,7 @@ def test_the_rpm_installs_verifies_and_goes_again(package, tmp_path):
     files = run("rpm", "-qlp", package).split()
     assert all(file.startswith("/usr/") for file in files)
     assert {"/usr/share/man/man8/rsm.8.gz", "/usr/share/bash-completion/completions/rsmctl",
+            "/usr/share/doc/rsm/examples/rsm-alerts.yml", "/usr/share/doc/rsm/examples/rsm-dashboard.json",
             "/usr/share/doc/rsm/examples/rsm.toml", "/usr/lib/systemd/system/rsm@.service"} <= set(files)
 
     rpm = ["unshare", "-r", "rpm", "--root", tmp_path, "--dbpath", "/db", "--nodeps", "--noscripts"]

@@ -1,7 +1,7 @@
 //! Acting on the manager and its links.
 
-use rsm_text::printable;
-use sm_api::{Done, PortAction, Refusal, RefusalKind, Request};
+use rsm_text::{Diagnostic, printable};
+use sm_api::{Done, PortAction, Refusal, RefusalKind, Request, Serviced};
 
 use crate::ctl::session::remark;
 use crate::ctl::{Outcome, Session};
@@ -14,16 +14,34 @@ pub enum PortCommand {
     Enable(Target),
     /// Take a link down, and let it train again
     Reset(Risky),
-    /// Move the routes off a link, and leave it up
+    /// Move the routes off a link, a range of ports or a whole switch, and leave the links up
+    ///
+    /// A whole switch is then in maintenance, and raises no alarm until it is released. Under `rsm --watch` no route
+    /// moves, and only the alarms end.
     Drain {
         #[command(flatten)]
-        risky: Risky,
+        cables: Cables,
+        /// Do it even if hosts depend on it
+        #[arg(long)]
+        force: bool,
         /// Only show what would change
         #[arg(long)]
         dry_run: bool,
     },
-    /// Route over a link again that was drained, or held for flapping
-    Release(Target),
+    /// Route over links again that were drained, or held for flapping, and end a switch's maintenance
+    Release(Cables),
+    /// Say that a missing cable or switch is gone for good, which ends its finding
+    Forget(Cables),
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Cables {
+    /// Such as spine01, leaf01/7 or leaf01/1-4,7. While a link is up, either end will do
+    #[arg(value_name = "NODE[/PORTS]")]
+    target: String,
+    /// Why, for the record. `rsmctl status` shows it beside your name
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -42,20 +60,39 @@ pub struct Risky {
     force: bool,
 }
 
-impl PortCommand {
-    pub fn request(self) -> Request {
-        let (action, Target { port }, force) = match self {
-            PortCommand::Disable(Risky { target, force }) => (PortAction::Disable, target, force),
-            PortCommand::Enable(target) => (PortAction::Enable, target, false),
-            PortCommand::Reset(Risky { target, force }) => (PortAction::Reset, target, force),
-            PortCommand::Drain { risky, dry_run: false } => (PortAction::Drain, risky.target, risky.force),
-            PortCommand::Drain { risky, dry_run: true } => {
-                return Request::PlanDrain { port: risky.target.port, force: risky.force };
-            }
-            PortCommand::Release(target) => (PortAction::Release, target, false),
-        };
-        Request::Port { port, action, force }
+pub(super) fn port(session: &Session, command: PortCommand) -> Outcome {
+    let set = |action, Target { port }, force| change(session, &Request::Port { port, action, force });
+    match command {
+        PortCommand::Disable(Risky { target, force }) => set(PortAction::Disable, target, force),
+        PortCommand::Enable(target) => set(PortAction::Enable, target, false),
+        PortCommand::Reset(Risky { target, force }) => set(PortAction::Reset, target, force),
+        PortCommand::Drain { cables, force, dry_run: true } => {
+            super::plan::dry_run(session, &Request::PlanDrain { port: cables.target, force })
+        }
+        PortCommand::Drain { cables: Cables { target, reason }, force, dry_run: false } => {
+            let earlier = Request::Port { port: target.clone(), action: PortAction::Drain, force };
+            service(session, reason.is_none().then_some(earlier), &Request::Drain { target, reason, force })
+        }
+        PortCommand::Release(Cables { target, reason }) => {
+            let earlier = Request::Port { port: target.clone(), action: PortAction::Release, force: false };
+            service(session, reason.is_none().then_some(earlier), &Request::Release { target, reason })
+        }
+        PortCommand::Forget(Cables { target, reason }) => service(session, None, &Request::Forget { target, reason }),
     }
+}
+
+/// `earlier` is the same request for a daemon of release 0.1.0, as in the middle of an upgrade.
+fn service(session: &Session, earlier: Option<Request>, request: &Request) -> Outcome {
+    let done: Serviced = match (session.ask(request), earlier) {
+        (Err(refusal), Some(earlier)) if refusal.is_of_an_unknown_request() => {
+            let note = Diagnostic::warning("the daemon is of an earlier release, which takes one cable at a time");
+            session.ask(&earlier).map_err(|refusal| refusal.because(&[note]))?
+        }
+        (done, _) => done?,
+    };
+    session.warn(&done.notes);
+    session.show(&done, |done| format!("{}\n", printable(&done.message)))?;
+    Ok(true)
 }
 
 pub(super) fn change(session: &Session, request: &Request) -> Outcome {

@@ -32,7 +32,7 @@ use super::{Outcome, Session};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Show the role, counts, routing engine, last sweep and open problems
+    /// Show the role, counts, routing engine, last sweep, open problems and the fabric's faults
     Status,
     /// Show the managers, or one attribute as its device holds it now
     #[command(subcommand)]
@@ -78,7 +78,7 @@ pub enum Command {
     Top(top::Args),
     /// Look for faults, and name each one's cable and what to do. Exits with 1 if it finds any
     Doctor(doctor::Args),
-    /// Act on a link
+    /// Act on a link, or put a switch in maintenance
     #[command(subcommand)]
     Port(actions::PortCommand),
     /// Read the whole fabric again, mend what differs, and wait for the result
@@ -99,7 +99,7 @@ pub enum Command {
         #[arg(short, long)]
         yes: bool,
     },
-    /// Break the fabric of `rsm --simulate`
+    /// Load or break the fabric of `rsm --simulate`
     #[command(subcommand)]
     Sim(sim::SimCommand),
     /// Print the rsm.toml for an opensm.conf, and name the settings that do not carry over
@@ -132,10 +132,7 @@ pub(super) fn run(session: &Session, command: Command) -> Outcome {
         Command::Perf(command) => perf::run(session, command),
         Command::Events(args) => events::run(session, args),
         Command::History(args) => timeline::run(session, args),
-        Command::Port(command) => match command.request() {
-            request @ Request::PlanDrain { .. } => plan::dry_run(session, &request),
-            request => actions::change(session, &request),
-        },
+        Command::Port(command) => actions::port(session, command),
         Command::Sweep { reroute } => actions::change(session, &Request::Sweep { reroute }),
         Command::Reload { dry_run: false } => actions::change(session, &Request::Reload),
         Command::Reload { dry_run: true } => plan::dry_run(session, &Request::PlanReload),

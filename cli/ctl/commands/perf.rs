@@ -98,6 +98,14 @@ mod tests {
     struct Rehearsal;
 
     impl Simulation for Rehearsal {
+        fn act(&self, _: &[String], _: sm_api::NodeAction) -> Result<(String, bool), Refusal> {
+            unreachable!()
+        }
+
+        fn send(&self, _: &sm_daemon::control::Flows) -> Result<String, Refusal> {
+            unreachable!()
+        }
+
         fn inflict(&self, _: &str, _: &Fault) -> Result<(String, bool), Refusal> {
             unreachable!()
         }

@@ -80,7 +80,10 @@ fn render(plan: &Plan) -> String {
         few => summary.lines("Without", few.iter().map(|ends| joined(ends, " <-> "))),
     }
     if let Some(drain) = &plan.drain {
-        summary.line("Drained", joined(&drain.ports, " <-> "));
+        match drain.ports.len() / 2 {
+            0 | 1 if !drain.ports.is_empty() => summary.line("Drained", joined(&drain.ports, " <-> ")),
+            cables => summary.line("Drained", format!("{}, with {}", drain.name, count(cables, "cable"))),
+        }
         if drain.still_used {
             summary.line("", "it would still carry what has no other way");
         }

@@ -1,6 +1,6 @@
 //! `rsmctl sim`.
 
-use sm_api::{Fault, Request};
+use sm_api::{Fault, NodeAction, Pattern, Request, SimTraffic};
 
 use super::actions::Target;
 
@@ -29,6 +29,77 @@ pub enum SimCommand {
         #[arg(long, value_name = "N", default_value_t = 100)]
         rate: u32,
     },
+    /// Have servers send along the programmed routes, in place of what they sent before
+    Traffic(Traffic),
+    /// Start servers or switches afresh, whether they are on, off or hung
+    Boot(Nodes),
+    /// Have servers or switches answer nothing, with their links up, until they are booted
+    Hang(Nodes),
+    /// Switch servers or switches off or on
+    Power {
+        #[arg(value_enum, ignore_case = true)]
+        state: Power,
+        #[command(flatten)]
+        nodes: Nodes,
+    },
+    /// Put a switch with a new GUID in the place of one, with the same name and cables
+    ReplaceSwitch {
+        #[arg(value_name = "SWITCH")]
+        switch: String,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Nodes {
+    /// Such as leaf01 or node[01-16]. A server's name means all its adapters
+    #[arg(value_name = "LIST")]
+    nodes: String,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Power {
+    Off,
+    On,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Among {
+    Ring,
+    AllToAll,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Traffic {
+    /// The servers that send, such as node[01-16] [default: all]
+    #[arg(value_name = "LIST")]
+    servers: Option<String>,
+    /// Each sends to the next in the list, or to all the others
+    #[arg(long, value_enum, default_value = "ring")]
+    pattern: Among,
+    /// Send to these servers, and not to each other
+    #[arg(long, value_name = "LIST", conflicts_with = "pattern")]
+    to: Option<String>,
+    /// What each adapter tries to send, of its link's rate
+    #[arg(long, value_name = "PERCENT", default_value = "90", value_parser = percent)]
+    load: u8,
+    /// End these servers' traffic
+    #[arg(long, conflicts_with_all = ["pattern", "to", "load"])]
+    stop: bool,
+}
+
+impl Traffic {
+    fn request(self) -> Request {
+        let pattern = match (self.to, self.pattern) {
+            (Some(list), _) => Pattern::To(list),
+            (None, Among::Ring) => Pattern::Ring,
+            (None, Among::AllToAll) => Pattern::AllToAll,
+        };
+        Request::SimTraffic(SimTraffic { servers: self.servers, pattern, load: if self.stop { 0 } else { self.load } })
+    }
+}
+
+fn percent(text: &str) -> Result<u8, &'static str> {
+    text.trim_end_matches('%').parse().ok().filter(|load| *load <= 100).ok_or("write a load from 0 to 100")
 }
 
 fn lanes(text: &str) -> Result<u8, &'static str> {
@@ -37,7 +108,14 @@ fn lanes(text: &str) -> Result<u8, &'static str> {
 
 impl SimCommand {
     pub fn request(self) -> Request {
+        let act = |Nodes { nodes }, action| Request::SimNodes { nodes, action };
         let (Target { port }, fault) = match self {
+            SimCommand::Traffic(traffic) => return traffic.request(),
+            SimCommand::Boot(nodes) => return act(nodes, NodeAction::Boot),
+            SimCommand::Hang(nodes) => return act(nodes, NodeAction::Hang),
+            SimCommand::Power { state: Power::Off, nodes } => return act(nodes, NodeAction::PowerOff),
+            SimCommand::Power { state: Power::On, nodes } => return act(nodes, NodeAction::PowerOn),
+            SimCommand::ReplaceSwitch { switch } => return act(Nodes { nodes: switch }, NodeAction::Replace),
             SimCommand::Cut(target) => (target, Fault::Cut),
             SimCommand::Mend(target) => (target, Fault::Mend),
             SimCommand::Degrade { target, width, speed } => {

@@ -1,7 +1,7 @@
 //! `rsmctl status`.
 
-use rsm_text::count;
-use sm_api::{MadStats, Manager, Request, SaStats, Status};
+use rsm_text::{Severity, count};
+use sm_api::{DrainRecord, Findings, MadStats, Manager, Problem, Request, SaStats, Status};
 
 use crate::ctl::session::SIMULATED;
 use crate::ctl::words::{self, Summary, duration};
@@ -42,7 +42,11 @@ fn render(status: &Status) -> String {
         inactive => format!(" ({inactive} not Active)"),
     };
     summary.line("Subnet", format!("{health}: {sizes}{inactive}"));
-    summary.lines("Drained", status.drained.iter().map(|ends| words::joined(ends, " <-> ")));
+    if status.findings.is_none() {
+        summary.lines("Drained", status.drained.iter().map(|ends| words::joined(ends, " <-> ")));
+    }
+    summary.lines("Maintenance", status.drains.iter().filter(|it| it.switch.is_some()).map(drain));
+    summary.lines("Drained", status.drains.iter().filter(|it| it.switch.is_none()).map(drain));
     if let Some(routing) = &status.routing {
         summary.line("Routing", words::engine(&routing.engine, &routing.reason));
         match routing.quality {
@@ -72,9 +76,60 @@ fn render(status: &Status) -> String {
     let lost = format!("{retries} retried, {timeouts} unanswered");
     summary.line("MADs", format!("{sent} sent, {lost}; {malformed} malformed and {unexpected} unexpected dropped"));
     summary.lines("History", super::timeline::summary(status.history.as_ref()));
-    summary
-        .line("Problems", if status.problems.is_empty() { "none".into() } else { status.problems.len().to_string() });
-    summary.text() + &words::problems(&status.problems)
+    let faults = faults(status);
+    verdict(&mut summary, status.findings.as_ref(), &faults);
+    summary.text() + &words::problems(&faults.listed)
+}
+
+/// `spine01, by alice, 5 min ago: a fan has failed`.
+fn drain(drain: &DrainRecord) -> String {
+    let mut line = drain.name.clone() + if drain.away { " (away)" } else { "" };
+    if let Some((by, age)) = drain.by.as_ref().zip(drain.age_seconds) {
+        line += &format!(", by {by}, {} ago", duration(age.max(1) as f64));
+    }
+    line + &drain.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default()
+}
+
+struct Faults {
+    listed: Vec<Problem>,
+    /// Those that the daemon has only counted.
+    unlisted: usize,
+}
+
+/// The manager's problems, and the errors and warnings that the doctor's rules find besides.
+fn faults(status: &Status) -> Faults {
+    let mut faults = Faults { listed: status.problems.clone(), unlisted: 0 };
+    let Some(findings) = &status.findings else { return faults };
+    let alarms: Vec<_> =
+        findings.list.iter().map(|it| &it.finding).filter(|it| it.severity != Severity::Note).collect();
+    faults.unlisted = (findings.errors + findings.warnings).saturating_sub(alarms.len());
+    // The doctor repeats each of the manager's problems, and may add what follows from it.
+    let is_news =
+        |finding: &&Problem| !status.problems.iter().any(|problem| finding.message.contains(&problem.message));
+    faults.listed.extend(alarms.into_iter().filter(is_news).cloned());
+    faults.listed.sort_by_key(|fault| fault.severity);
+    faults
+}
+
+/// It says "none" only of a fabric that has been examined as it is now.
+fn verdict(summary: &mut Summary, findings: Option<&Findings>, faults: &Faults) {
+    match findings {
+        None => summary.line("Examined", "never: the daemon is of an earlier release. Run `rsmctl doctor`"),
+        Some(Findings { age_seconds, outdated, list, .. }) => {
+            match (age_seconds.map(duration), outdated) {
+                (None, _) => summary.line("Examined", "not yet"),
+                (Some(age), None) => summary.line("Examined", format!("{age} ago")),
+                (Some(age), Some(why)) => summary.line("Examined", format!("{age} ago, which is not current: {why}")),
+            }
+            let gaps = list.iter().filter(|it| it.finding.kind == "not_checked");
+            summary.lines("Unchecked", gaps.map(|it| it.finding.message.clone()));
+        }
+    }
+    match faults.listed.len() + faults.unlisted {
+        0 if findings.is_some_and(|findings| findings.current) => summary.line("Problems", "none"),
+        0 => summary.line("Problems", "not known"),
+        number => summary.line("Problems", number),
+    }
 }
 
 fn sa(stats: &SaStats) -> [String; 2] {

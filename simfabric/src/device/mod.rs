@@ -271,6 +271,22 @@ impl Fabric {
         });
     }
 
+    /// Makes the node another device, with GUIDs that none has.
+    pub fn renumber(&mut self, old: Guid) -> Guid {
+        let id = self.node_id(old);
+        let mut guid = old;
+        while self.by_guid.contains_key(&guid) {
+            guid = Guid(guid.0.wrapping_add(0x10_0000));
+        }
+        self.by_guid.remove(&old);
+        self.by_guid.insert(guid, id);
+        let node = &mut self[id];
+        (node.spec.guid, node.spec.system_guid) = (guid, guid);
+        node.spec.end_ports.clear();
+        node.faults = NodeFaults::default();
+        guid
+    }
+
     pub fn node_ids(&self) -> impl Iterator<Item = NodeId> + use<> {
         (0..self.nodes.len() as u32).map(NodeId)
     }

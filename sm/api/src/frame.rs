@@ -14,6 +14,15 @@ const VERSION: u32 = 1;
 /// The most bytes in a request, which may hold a partition file.
 pub const REQUEST_LIMIT: usize = 32 << 20;
 const REPLY_LIMIT: u64 = 1 << 30;
+/// Release 0.1.0 says this too.
+const UNKNOWN_REQUEST: &str = "the daemon does not understand this request";
+
+impl Refusal {
+    /// Whether the daemon is older than the request.
+    pub fn is_of_an_unknown_request(&self) -> bool {
+        self.message.starts_with(UNKNOWN_REQUEST)
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 struct Envelope<T> {
@@ -46,7 +55,7 @@ pub fn encode_request(request: &Request) -> Vec<u8> {
 pub fn decode_request(line: &[u8]) -> Result<Request, Refusal> {
     const CURE: &str = "Use the rsmctl that came with it, or restart rsm if it was upgraded";
     // The parser's own message would quote the request, at any length.
-    let unknown = |_| Refusal::usage(format!("the daemon does not understand this request. {CURE}"));
+    let unknown = |_| Refusal::usage(format!("{UNKNOWN_REQUEST}. {CURE}"));
     let Envelope::<&RawValue> { version, request } = serde_json::from_slice(line).map_err(unknown)?;
     if version != VERSION {
         return Err(Refusal::usage(format!("the daemon speaks protocol {VERSION}, not {version}. {CURE}")));

@@ -41,10 +41,17 @@ pub struct Status {
     pub managers: Vec<Manager>,
     pub sa: SaStats,
     pub mads: MadStats,
+    /// The manager's own, and each lost switch. `findings` has the fabric's other faults.
     pub problems: Vec<Problem>,
     /// `None` if none is kept.
     #[serde(default)]
     pub history: Option<crate::HistoryStatus>,
+    /// `None` from release 0.1.0, which keeps none.
+    #[serde(default)]
+    pub findings: Option<crate::Findings>,
+    /// Who has drained what, when and why. A standby has the master's.
+    #[serde(default)]
+    pub drains: Vec<crate::DrainRecord>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -71,7 +71,10 @@ pub struct CreditLoop {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Drain {
-    /// Both ends of the cable.
+    /// The switch, the cable or the range of ports. Safe to print.
+    #[serde(default)]
+    pub name: String,
+    /// Both ends of each cable.
     pub ports: Vec<Port>,
     /// Whether some traffic has no other way, and would stay on the cable.
     pub still_used: bool,

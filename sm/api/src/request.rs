@@ -55,7 +55,7 @@ pub enum Request {
     Plan { without: Vec<String>, engines: Option<String> },
     /// [`crate::Plan`], for the configuration's files as they are on disk.
     PlanReload,
-    /// [`crate::Plan`], for a drain of the cable in this port.
+    /// [`crate::Plan`], for a drain of the cable in this port, of a range of ports or of a whole switch.
     PlanDrain { port: String, force: bool },
     /// [`crate::Partitions`].
     Partitions,
@@ -102,6 +102,16 @@ pub enum Request {
     Port { port: String, action: PortAction, force: bool },
     /// [`crate::Done`].
     Sim { port: String, fault: Fault },
+    /// [`crate::Serviced`]. The target is `SWITCH`, `NODE/PORT` or `SWITCH/RANGE`, here and in the next two.
+    Drain { target: String, reason: Option<String>, force: bool },
+    /// [`crate::Serviced`].
+    Release { target: String, reason: Option<String> },
+    /// [`crate::Serviced`]. What is missing there is expected no more.
+    Forget { target: String, reason: Option<String> },
+    /// [`crate::Done`]. `nodes` is a list such as `node[01-16]`.
+    SimNodes { nodes: String, action: crate::NodeAction },
+    /// [`crate::Done`].
+    SimTraffic(crate::SimTraffic),
 }
 
 // No match here has a wildcard, so a new request does not compile until each question is answered for it.
@@ -119,6 +129,11 @@ impl Request {
             | Request::Reload
             | Request::Handover
             | Request::Port { .. }
+            | Request::Drain { .. }
+            | Request::Release { .. }
+            | Request::Forget { .. }
+            | Request::SimNodes { .. }
+            | Request::SimTraffic(_)
             | Request::Sim { .. } => true,
             Request::Status
             | Request::Managers
@@ -200,6 +215,11 @@ impl Request {
             | Request::Reload
             | Request::Handover
             | Request::Port { .. }
+            | Request::Drain { .. }
+            | Request::Release { .. }
+            | Request::Forget { .. }
+            | Request::SimNodes { .. }
+            | Request::SimTraffic(_)
             | Request::Sim { .. } => false,
         }
     }
@@ -225,6 +245,9 @@ impl Request {
             | Request::Why { .. }
             | Request::Job { .. }
             | Request::JobDoctor { .. }
+            | Request::Drain { .. }
+            | Request::Release { .. }
+            | Request::Forget { .. }
             | Request::Doctor { .. } => true,
             Request::Status
             | Request::PartitionsHistory { .. }
@@ -248,6 +271,8 @@ impl Request {
             | Request::Reload
             | Request::Handover
             | Request::Port { .. }
+            | Request::SimNodes { .. }
+            | Request::SimTraffic(_)
             | Request::Sim { .. } => false,
         }
     }
@@ -294,6 +319,11 @@ impl Request {
             | Request::Reload
             | Request::Handover
             | Request::Port { .. }
+            | Request::Drain { .. }
+            | Request::Release { .. }
+            | Request::Forget { .. }
+            | Request::SimNodes { .. }
+            | Request::SimTraffic(_)
             | Request::Sim { .. } => 900,
             // Firmware reads a cable over a slow bus.
             Request::Capture { .. } => 3600,

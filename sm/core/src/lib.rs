@@ -2,6 +2,7 @@
 
 pub mod counters;
 pub mod discovery;
+pub mod drains;
 pub mod election;
 pub mod fabric;
 pub mod health;

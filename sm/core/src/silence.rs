@@ -45,7 +45,7 @@ impl Snapshot {
     }
 
     /// Whether a switch forwards some known host's packets by this port of its own.
-    pub(crate) fn carries_host_routes(&self, id: PortId) -> bool {
+    pub fn carries_host_routes(&self, id: PortId) -> bool {
         let Some(switch) = self.fabric.switch(id.node) else { return false };
         let mut hosts = self.fabric.end_ports().filter(|(_, node, port)| node.is_host() && port.is_active());
         self.fabric.port(id).is_some_and(|port| port.is_active())

@@ -1,17 +1,21 @@
 //! What the other tasks can have the manager do, and what can come of that.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
-use rsm_text::count;
+use mad_wire::Guid;
+use rsm_text::{count, printable};
 use sm_api::PortAction;
-use sm_core::fabric::PortId;
+use sm_core::drains::{Drain, Drainer, Release};
+use sm_core::fabric::{Fabric, PortId};
+use sm_core::health::{End, describe_cut_off};
 use sm_core::smp::Failure;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::published::{Blindness, Sweep};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Command {
     /// Read the whole fabric again, and repair what differs.
     Sweep {
@@ -24,6 +28,12 @@ pub enum Command {
         action: PortAction,
         force: bool,
     },
+    /// Take the routes off all these cables with one plan. Unless it is forced, it is refused if hosts depend on them.
+    Drain {
+        drain: Drain,
+        force: bool,
+    },
+    Release(Release),
     Handover,
     /// Hand over if there is a standby, and end.
     Stop,
@@ -42,6 +52,7 @@ pub enum Done {
         label: String,
         action: PortAction,
     },
+    Service(ServiceChange),
     EnabledAlready {
         label: String,
         has_link: bool,
@@ -59,9 +70,7 @@ impl fmt::Display for Done {
             Done::SubnetUp(sweep) => write!(f, "SUBNET UP, after {}", sweep.cost()),
             Done::FabricRead => f.write_str("the fabric was read again"),
             Done::ConfigurationKept => f.write_str("the configuration takes effect when this manager is master"),
-            Done::Port { label, action: PortAction::Drain, .. } => {
-                write!(f, "{label} is drained: it carries only what has no other way")
-            }
+            Done::Service(change) => change.fmt(f),
             Done::Port { label, action, .. } => write!(f, "{label} is {}", participle(*action)),
             Done::EnabledAlready { label, has_link: true } => write!(f, "{label} is enabled already"),
             Done::EnabledAlready { label, has_link: false } => write!(f, "{label} is enabled already, and has no link"),
@@ -69,6 +78,67 @@ impl fmt::Display for Done {
             Done::Stopped => f.write_str("stopped"),
             Done::StoppedWithoutStandby => f.write_str("stopped, with no standby to hand over to"),
         }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ServiceAction {
+    Drain,
+    Release,
+    Forget,
+}
+
+/// Cables or a switch have been taken out of service, put back, or given up.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ServiceChange {
+    pub action: ServiceAction,
+    pub label: String,
+    /// Set if a whole switch was named.
+    pub switch: Option<Guid>,
+    /// Both ends of each cable.
+    pub ports: Vec<PortId>,
+    pub by: Drainer,
+    /// Untrusted.
+    pub reason: Option<String>,
+    /// A watcher only keeps a mark.
+    pub moves_routes: bool,
+}
+
+impl ServiceChange {
+    pub(crate) fn of_drain(drain: &Drain) -> ServiceChange {
+        let Drain { switch, label, by, reason, .. } = drain.clone();
+        let ports = drain.ends().collect();
+        ServiceChange { action: ServiceAction::Drain, label, switch, ports, by, reason, moves_routes: true }
+    }
+
+    pub(crate) fn of_release(release: &Release, fabric: &Fabric) -> ServiceChange {
+        let Release { switch, label, by, reason, .. } = release.clone();
+        let ports = release.ends(fabric).into_iter().collect();
+        ServiceChange { action: ServiceAction::Release, label, switch, ports, by, reason, moves_routes: true }
+    }
+
+    /// ` (by alice: a fan has failed)`, for the log.
+    pub(crate) fn signature(&self) -> String {
+        match &self.reason {
+            _ if self.by == Drainer::Unknown => String::new(),
+            Some(reason) => format!(" (by {}: {})", self.by, printable(reason)),
+            None => format!(" (by {})", self.by),
+        }
+    }
+}
+
+impl fmt::Display for ServiceChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = match (self.action, self.switch.is_some(), self.moves_routes) {
+            (ServiceAction::Drain, true, true) => "is in maintenance: it carries only what has no other way",
+            (ServiceAction::Drain, true, false) => "is in maintenance. This rsm only watches, so no route has moved",
+            (ServiceAction::Drain, false, true) => "is drained: it carries only what has no other way",
+            (ServiceAction::Drain, false, false) => "is marked. This rsm only watches, so no route has moved",
+            (ServiceAction::Release, ..) => "is released",
+            (ServiceAction::Forget, ..) => "is no longer expected",
+        };
+        write!(f, "{} {what}", self.label)
     }
 }
 
@@ -101,6 +171,8 @@ pub enum CommandError {
     NoCablePort { label: String },
     #[error("{label} is the only way to {}, such as {example}. Add --force to go ahead", count(*.hosts, "host port"))]
     OnlyWay { label: String, hosts: usize, example: String },
+    #[error("losing {label} would cut off {servers}{}. Add --force to go ahead", if *.with_others { ", counting what is drained already as lost" } else { "" })]
+    WouldCutOff { label: String, servers: String, with_others: bool },
     /// A link that is down does not show its far end, which may be among `candidates`.
     #[error("{label} is not {}, and has no link. Name the end that is: {}", participle(*.undone), .candidates.join(", "))]
     OtherEnd { label: String, undone: PortAction, candidates: Vec<String> },
@@ -114,6 +186,19 @@ pub enum CommandError {
     PortSilent { label: String },
     #[error("{label} was not {}: {failure}", participle(*.action))]
     PortSetFailed { label: String, action: PortAction, failure: Failure },
+}
+
+/// Refuses a drain on which hosts depend. The drain and its preview both ask this.
+pub(crate) fn check_drain(drain: &Drain, fabric: &Fabric, drained: &BTreeSet<PortId>) -> Result<(), CommandError> {
+    let lost = drain.cut_off(fabric, drained);
+    let Some(&first) = lost.first() else { return Ok(()) };
+    let label = drain.label.clone();
+    if drain.is_of_one_cable() {
+        return Err(CommandError::OnlyWay { label, hosts: lost.len(), example: fabric.label(first) });
+    }
+    let with_others = drain.cut_off(fabric, &BTreeSet::new()) != lost;
+    let adapters: Vec<End> = lost.into_iter().map(|id| End::of(fabric, id)).collect();
+    Err(CommandError::WouldCutOff { label, servers: describe_cut_off(fabric, &adapters), with_others })
 }
 
 pub(crate) type Answer = Result<Done, CommandError>;

@@ -17,6 +17,7 @@ use crate::control::{self, Answer, Simulation, Socket};
 use crate::counters::Counters;
 use crate::dump::{DumpFolder, DumpStatus, Dumper};
 use crate::events::Events;
+use crate::findings::{Findings, Records, Sources};
 use crate::history::History;
 use crate::manager::{self, Exit, FabricReader};
 use crate::policy::Author;
@@ -42,6 +43,7 @@ pub struct Daemon {
     pub events: Events,
     pub history: History,
     pub published: Published,
+    pub findings: Arc<Findings>,
     smps: Smps,
     commands: Commands,
     /// The manager takes it when it starts.
@@ -76,6 +78,22 @@ impl Daemon {
             Counters::new(client.clone(), published.clone(), settings.clone(), store.clone(), events.clone());
         let history = History::new(published.clone(), settings.clone(), events.clone(), counters.clone());
         let tenancy = Tenancy::new(settings.clone(), published.clone(), store.clone(), events.clone());
+        let multicast = multicast::MulticastStatus::default();
+        let dumps = DumpStatus::default();
+        let findings = Findings::new(
+            Sources {
+                client: client.clone(),
+                published: published.clone(),
+                settings: settings.clone(),
+                records: Records::new(published.clone(), store.clone(), replica.clone()),
+                counters: counters.clone(),
+                sa: sa.status(),
+                multicast: multicast.clone(),
+                tenancy: tenancy.clone(),
+                dumps: dumps.clone(),
+            },
+            history.clone(),
+        );
         let manager = Arc::new(manager::Handles {
             mode,
             client: client.clone(),
@@ -98,6 +116,7 @@ impl Daemon {
             events,
             history,
             published,
+            findings,
             smps,
             commands,
             command_receiver: Mutex::new(Some(command_receiver)),
@@ -108,15 +127,25 @@ impl Daemon {
             grader: Default::default(),
             tenancy,
             edits: Arc::default(),
-            multicast: Default::default(),
+            multicast,
             dump_folder: OnceLock::new(),
-            dumps: DumpStatus::default(),
+            dumps,
         })
     }
 
     /// Has [`Daemon::run`] write the dump files while it is master. Otherwise it writes none.
     pub fn keep_dumps_in(&self, folder: DumpFolder) {
         let _ = self.dump_folder.set(folder);
+    }
+
+    /// Gives a watcher a store of its own, for the cables that it has seen and for what is in maintenance.
+    pub fn keep_records_in(&self, store: Store) {
+        self.findings.sources.records.set_watcher_store(store);
+    }
+
+    /// The store that has those records. For a manager that is `store` itself.
+    pub fn records_store(&self) -> &Store {
+        self.findings.sources.records.store()
     }
 
     fn dumper(&self) -> Option<Dumper> {
@@ -162,6 +191,7 @@ impl Daemon {
         self.counters.start(&mut tasks);
         if self.mode != Mode::Once {
             self.history.start(&mut tasks);
+            self.findings.start(&mut tasks);
         }
         tasks.spawn(self.tenancy.clone().run());
         let mut manager = std::pin::pin!(manager::run(&self.manager, commands));
@@ -171,6 +201,7 @@ impl Daemon {
                 cause = self.client.closed() => return Exit::DeviceGone(cause),
                 exit = &mut manager => {
                     self.counters.save();
+                    self.findings.sources.records.save();
                     if let (Exit::Once { subnet_up: true }, Some(dumper)) = (&exit, self.dumper()) {
                         dumper.write_once().await;
                     }
@@ -209,9 +240,9 @@ impl Daemon {
             fabric_reader: FabricReader::new(self.manager.clone()),
             grader: self.grader.clone(),
             tenancy: self.tenancy.clone(),
+            findings: self.findings.clone(),
             edits: self.edits.clone(),
             dumps: self.dumps.clone(),
-            multicast: self.multicast.clone(),
             sa: self.sa.status(),
             counters: self.counters.clone(),
         }
@@ -224,16 +255,16 @@ impl Daemon {
 
     /// The text of one scrape, in pieces.
     pub fn metrics(&self) -> impl Iterator<Item = String> + Send + use<> {
-        metrics::render(&self.metrics_handles())
+        metrics::render(&self.metrics_handles(), metrics::Set::Full)
     }
 
     fn metrics_handles(&self) -> metrics::Handles {
         metrics::Handles {
+            findings: self.findings.clone(),
             grader: self.grader.clone(),
             client: self.client.clone(),
             published: self.published.clone(),
             settings: self.settings.clone(),
-            store: self.store.clone(),
             sa: self.sa.status(),
             counters: self.counters.clone(),
         }

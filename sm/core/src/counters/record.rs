@@ -175,6 +175,13 @@ impl Record {
         self.live.incidents.as_ref().map_or(&[], |incidents| &incidents.bursts)
     }
 
+    /// The link has gone down for a known reason, so that, and the errors that came with it, are no longer recent.
+    pub fn excuse_link_downs(&mut self) {
+        if let Some(incidents) = &mut self.live.incidents {
+            incidents.bursts.retain(|burst| burst.errors.get(Counter::LinkDowned) == 0);
+        }
+    }
+
     /// The sum of [`Record::bursts`].
     pub fn recent_errors(&self) -> Counts {
         self.bursts().iter().fold(Counts::default(), |sum, burst| sum.plus(&burst.errors))

@@ -41,7 +41,7 @@ impl<'a> Case<'a> {
     pub fn ends(&self, ports: &[PortId]) -> Vec<End> {
         let far = |id| match self.fabric.peer(id) {
             Some(peer) => Some(End::of(self.fabric, peer)),
-            None => self.evidence.losses.far_end(id).cloned(),
+            None => self.evidence.losses.far_end(id),
         };
         let mut seen = rustc_hash::FxHashSet::default();
         let ends = ports.iter().flat_map(|&id| [Some(End::of(self.fabric, id)), far(id)]).flatten();

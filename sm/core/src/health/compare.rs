@@ -215,6 +215,9 @@ pub fn merge(report: &mut Report, mut new: Vec<Finding>) {
             matches!(finding.kind, Kind::SwappedCable | Kind::NewCable | Kind::UnknownName | Kind::NotChecked);
         is_rewiring || finding.ports.len() > 2 || !finding.ports.iter().any(|end| explained.contains(&end.id()))
     });
+    // The manager knows which servers a lost switch has cut off, and whether it is in maintenance.
+    let lost = ports(&report.findings, &|old| old.kind == Kind::MissingCable && old.ports.len() > 2);
+    new.retain(|new| new.kind != Kind::MissingCable || !new.ports.iter().all(|end| lost.contains(&end.id())));
     let named = ports(&new, &|_| true);
     let rewired = ports(&new, &|finding| matches!(finding.kind, Kind::MissingCable | Kind::SwappedCable));
     let rewired: BTreeSet<Guid> = rewired.into_iter().map(|id| id.node).collect();

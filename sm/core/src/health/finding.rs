@@ -88,7 +88,7 @@ pub struct End {
 }
 
 impl End {
-    pub(super) fn of(fabric: &Fabric, id: PortId) -> End {
+    pub fn of(fabric: &Fabric, id: PortId) -> End {
         let (description, name) = fabric.node(id.node).map_or(("", ""), |node| (&node.description, &node.name));
         End::new(id, description, name, fabric.is_ambiguous(id.node))
     }

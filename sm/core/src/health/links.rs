@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use mad_wire::smp::PhysState;
 use mad_wire::{LinkSpeed, LinkWidth, Mtu};
 use rsm_text::count;
 
@@ -118,23 +117,6 @@ pub(super) fn mtus(case: &mut Case) {
             let action = "Paths over these links get the smaller MTU, and their hosts cannot join groups that need more. \
                           Raise it in the devices' firmware settings, or cap the whole subnet's MTU.";
             case.add(Kind::MixedMtu, Severity::Warning, &ports, message, action);
-        }
-    }
-}
-
-/// Notes on what an administrator has taken out of service, so that it is not forgotten.
-pub(super) fn set_aside(case: &mut Case) {
-    let disabled = case.fabric.ports().filter(|(_, _, port)| port.info.phys_state == PhysState::Disabled);
-    let disabled: Vec<PortId> = disabled.map(|(id, ..)| id).collect();
-    let mut drained: Vec<PortId> =
-        case.evidence.snapshot.avoid.drained.iter().map(|&id| case.fabric.cable(id)).collect();
-    drained.sort_unstable();
-    drained.dedup();
-    for (ports, state, verb) in [(disabled, "disabled", "enable"), (drained, "drained", "release")] {
-        if !ports.is_empty() {
-            let message = format!("{state}: {}", some_of(ports.iter().map(|&id| case.cable_label(id))));
-            let action = format!("`rsmctl port {verb}` puts a link back in service.");
-            case.add(Kind::OutOfService, Severity::Note, &ports, message, &action);
         }
     }
 }

@@ -7,8 +7,11 @@ mod congestion;
 mod devices;
 mod errors;
 mod finding;
+mod identity;
 mod job;
 mod links;
+mod losses;
+mod maintenance;
 mod management;
 mod namesakes;
 mod rails;
@@ -23,18 +26,21 @@ use std::time::Duration;
 use mad_wire::{Guid, Lid};
 use sm_routing::{Author, Gain};
 
-pub use cabling::Losses;
+pub use cabling::describe_cut_off;
 pub use compare::{compare_with_first, compare_with_plan, compare_with_saved, merge};
 pub use congestion::load;
 pub use errors::is_bad_signal;
 pub use finding::{End, Finding, Kind, some_of};
+pub use identity::keys;
 pub use job::{CrowdedLink, Job, Members, Scope};
+pub use losses::{Cabling, Losses};
 pub use report::{Cable, CableEnd, NodeKind, Report, ReportNode, Summary};
 pub use rsm_text::Severity;
 pub use service::{Neglect, OtherSubnet, SaFailure};
 
 use crate::Snapshot;
 use crate::counters::Ledger;
+use crate::drains::Drains;
 use crate::election::Claim;
 use crate::fabric::PortId;
 use case::Case;
@@ -102,6 +108,11 @@ pub struct Evidence<'a> {
     pub memory: Duration,
     pub mute: BTreeMap<PortId, Mute>,
     pub losses: Losses,
+    pub drains: Drains,
+    /// In seconds since 1970, as are the times of `losses` and `drains`, which outlast the process.
+    pub time: i64,
+    /// Tables that equal the master's plan are not verified a second time, which takes a pass over every route.
+    pub trusts_plan: bool,
     pub refusals: Vec<Refusal>,
     /// The ports that do not take the alias GUIDs which the SA has granted them.
     pub without_aliases: Vec<PortId>,
@@ -151,6 +162,7 @@ fn investigate<'a>(evidence: &'a Evidence<'a>) -> Case<'a> {
     devices::firmware(&mut case);
     devices::mute(&mut case);
     errors::quiet(&mut case);
-    links::set_aside(&mut case);
+    maintenance::silence(&mut case);
+    maintenance::set_aside(&mut case);
     case
 }

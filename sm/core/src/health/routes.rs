@@ -92,6 +92,14 @@ pub(super) fn crowding(case: &mut Case) {
     }
 }
 
+/// Whether every switch holds the routes that the master has verified.
+fn holds_plan(case: &Case) -> bool {
+    let Some(plan) = case.evidence.snapshot.plan.as_ref().filter(|plan| plan.routing_error.is_none()) else {
+        return false;
+    };
+    case.fabric.switches().all(|(node, switch)| plan.table(node.guid()).is_some_and(|table| switch.holds(table)))
+}
+
 pub(super) fn check(case: &mut Case) {
     let fabric = case.fabric;
     if fabric.switches().next().is_none() {
@@ -99,6 +107,9 @@ pub(super) fn check(case: &mut Case) {
     } else if fabric.switches().all(|(_, switch)| switch.lft.is_empty()) {
         let message = "no forwarding tables were read, so the routes were not checked".into();
         return case.add(Kind::NotChecked, Severity::Note, &[], message, "Run the doctor beside the master.");
+    }
+    if case.evidence.trusts_plan && holds_plan(case) {
+        return multicast(case);
     }
     let topology = live_topology(case);
     let tables: Vec<Table> =

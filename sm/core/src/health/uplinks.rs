@@ -89,7 +89,7 @@ pub(super) fn uneven(case: &mut Case) {
         let siblings = siblings(&wirings, guid);
         let usual = median(siblings.iter().map(|other| other.uplinks()));
         let usual_down = median(siblings.iter().map(|other| other.downlinks));
-        let is_known = |&id: &PortId| case.is_blamed(id) || case.evidence.losses.far_end(id).is_some();
+        let is_known = |&id: &PortId| case.is_blamed(id) || case.evidence.losses.far_port(id).is_some();
         let accounted_for = empty(guid).into_iter().filter(is_known).count();
         // One with fewer hosts needs fewer uplinks.
         if own.uplinks() + accounted_for >= usual || own.downlinks * usual <= usual_down * own.uplinks() {

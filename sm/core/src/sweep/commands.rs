@@ -7,18 +7,11 @@ use sm_config::Config;
 
 use super::{Action, Cause, Command, Reconciler, Ticket};
 use crate::discovery::Depth;
+use crate::drains::{Drainer, Drains, Release};
 use crate::fabric::{Paths, PortId};
 use crate::plan::Scope;
 use crate::program::{self, Doubt};
 use crate::smp::Priority;
-
-/// The cables that administrators have taken out of routing.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Drains {
-    pub ends: BTreeSet<PortId>,
-    /// Which of the ends belong together, which the fabric forgets while their link is down.
-    pub cables: BTreeSet<[PortId; 2]>,
-}
 
 #[derive(Default)]
 pub(super) struct Commands {
@@ -45,12 +38,13 @@ impl Reconciler {
                 self.await_report(ticket);
             }
             Command::Settle => self.await_report(ticket),
-            Command::Drain(port) => {
-                self.drain(port);
+            Command::Drain(drain) => {
+                self.commands.drains.add(drain);
+                self.actions.push_back(Action::SaveDrains(self.commands.drains.clone()));
                 self.await_routes(ticket);
             }
-            Command::Release(port) => {
-                self.release(port);
+            Command::Release(release) => {
+                self.release(&release);
                 self.await_routes(ticket);
             }
             Command::Vacate(port) => {
@@ -144,25 +138,13 @@ impl Reconciler {
         [Some(port), self.view.fabric.peer(port)].into_iter().flatten().collect()
     }
 
-    fn drain(&mut self, port: PortId) {
-        let ends = self.ends_of(port);
-        let drains = &mut self.commands.drains;
-        drains.ends.extend(&ends);
-        if let [near, far] = ends[..] {
-            drains.cables.insert([near.min(far), near.max(far)]);
+    fn release(&mut self, release: &Release) {
+        if release.by != Drainer::Rsm {
+            for end in release.ends(&self.view.fabric) {
+                self.damper.release(end);
+            }
         }
-        self.actions.push_back(Action::SaveDrains(drains.clone()));
-    }
-
-    fn release(&mut self, port: PortId) {
-        let mut ends = self.ends_of(port);
-        for &end in &ends {
-            self.damper.release(end);
-        }
-        let drains = &mut self.commands.drains;
-        let cables: Vec<_> = drains.cables.extract_if(.., |cable| cable.iter().any(|end| ends.contains(end))).collect();
-        ends.extend(cables.into_iter().flatten());
-        drains.ends.retain(|end| !ends.contains(end));
-        self.actions.push_back(Action::SaveDrains(drains.clone()));
+        self.commands.drains.release(release, &self.view.fabric);
+        self.actions.push_back(Action::SaveDrains(self.commands.drains.clone()));
     }
 }

@@ -8,13 +8,13 @@ use mad_wire::Guid;
 use sm_config::Config;
 use sm_routing::Routing;
 
-use super::commands::Drains;
 use super::fabric_event::FabricEvent;
 use super::improvement::ImprovementJob;
 use super::light::Check;
 use super::traps::Trap;
 use crate::Snapshot;
 use crate::discovery::Query;
+use crate::drains::{Drain, Drains, Release};
 use crate::election::Peer;
 use crate::fabric::PortId;
 use crate::plan::{LidMap, Plan, PlanInput};
@@ -85,10 +85,10 @@ pub enum Command {
     Look(Guid),
     /// Change nothing. It is done when the outcome of all that went before has been reported.
     Settle,
-    /// Take routes off the cable in this port, for good. It is done when the routes have been written.
-    Drain(PortId),
-    /// End a drain or a hold of the cable in this port. It is done when the routes have been written.
-    Release(PortId),
+    /// Take routes off these cables, for good. It is done when the routes have been written.
+    Drain(Drain),
+    /// End the drains and holds of these cables. It is done when the routes have been written.
+    Release(Release),
     /// Take routes off the cable in this port until [`Command::EndVacate`]. It is done when they have been written.
     Vacate(PortId),
     /// Let routes use a vacated cable again, and forget that these ends have gone down. It is done at once.

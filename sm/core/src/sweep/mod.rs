@@ -24,7 +24,6 @@ use mad_wire::smp::NodeInfo;
 use sm_config::Config;
 
 pub use self::authorship::are_own_tables;
-pub use self::commands::Drains;
 pub use self::damping::Reason;
 pub use self::fabric_event::{Crowd, Crowds, FabricEvent};
 pub use self::improvement::ImprovementJob;
@@ -32,6 +31,7 @@ use self::interface::Owner;
 pub use self::interface::{Action, Cause, Command, Event, PlanTicket, Progress, Saved, Step, Tag, TermEnd, Ticket};
 pub use self::traps::{Alarm, Trap};
 use crate::discovery::Discovery;
+use crate::drains::Drains;
 use crate::fabric::FabricView;
 use crate::program::{LftWriter, PortProgrammer};
 use crate::smp::{Outcome, Priority, Request};

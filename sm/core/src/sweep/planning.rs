@@ -156,7 +156,7 @@ impl Reconciler {
 
     pub(super) fn avoid(&self) -> Avoid {
         Avoid {
-            drained: &self.commands.drains.ends | &self.commands.vacated,
+            drained: &self.commands.drains.ends() | &self.commands.vacated,
             held: self.damper.held(),
             erring: self.damper.erring(),
             dead: self.routes.dead.clone(),

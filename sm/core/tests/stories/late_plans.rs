@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use mad_wire::smp::{LftBlock, PKeyBlock, PortState};
 use sm_config::Config;
+use sm_core::drains::{Drain, Drainer, Release};
 use sm_core::fabric::PortId;
 use sm_core::sweep::Command;
 use sm_core::sweep::PlanTicket::{Overhaul, Repair};
@@ -185,11 +186,12 @@ fn a_block_in_flight_is_not_taken_for_unwritten_when_the_next_plan_goes_back_to_
         let mut story = Story::up(Config::default());
         let trunk = story.fake.uplink(1, host(0));
         story.hold(leg, |smp| smp.is_set::<LftBlock>());
-        story.command(Command::Drain(trunk));
+        let fabric = story.reconciler.view().fabric.clone();
+        story.command(Command::Drain(Drain::of_cable(&fabric, trunk, Drainer::Unknown, None, 0)));
         story.run(30);
         assert!(!story.held.is_empty());
         story.stop_holding();
-        story.command(Command::Release(trunk));
+        story.command(Command::Release(Release::of_cable(&fabric, trunk, Drainer::Unknown, None)));
         story.run(30);
         story.release();
         story.run(100);

@@ -19,13 +19,13 @@ use mad_io::Client;
 use mad_wire::smp::SmState;
 use serde::Serialize;
 use serde_json::value::RawValue;
-use sm_api::{Refusal, Request};
+use sm_api::{PortAction, Refusal, Request};
 use sm_core::Snapshot;
 use sm_core::fabric::Fabric;
 
-pub use handlers::Simulation;
 pub(crate) use handlers::{EditQueue, Grader};
-use handlers::{OtherSubnets, actions};
+pub use handlers::{Flows, Simulation};
+use handlers::{actions, maintenance, sim};
 use queues::{Caller, Queues};
 use sender::Sender;
 pub(crate) use server::serve;
@@ -37,9 +37,9 @@ use crate::command::{Command, Commands};
 use crate::counters::Counters;
 use crate::dump::DumpStatus;
 use crate::events::Events;
+use crate::findings::{Findings, OtherSubnets};
 use crate::history::History;
 use crate::manager::FabricReader;
-use crate::multicast::MulticastStatus;
 use crate::published::Published;
 use crate::reload::Reloader;
 use crate::sa::SaStatus;
@@ -70,8 +70,8 @@ pub(crate) struct Handles {
     pub counters: Arc<Counters>,
     pub grader: Grader,
     pub tenancy: Arc<Tenancy>,
+    pub findings: Arc<Findings>,
     pub edits: Arc<EditQueue>,
-    pub multicast: MulticastStatus,
     pub dumps: DumpStatus,
 }
 
@@ -157,6 +157,21 @@ impl Control {
             Request::Reload => json(actions::reload(handles, sender).await?),
             Request::Handover => json(actions::handover(handles).await?),
             Request::HandoverRisks => json(actions::handover_risks(handles).await),
+            Request::Port { port, action: PortAction::Drain, force } => {
+                json(maintenance::drain(handles, sender, port, None, force).await?)
+            }
+            Request::Port { port, action: PortAction::Release, .. } => {
+                json(maintenance::release(handles, sender, port, None).await?)
+            }
+            Request::Drain { target, reason, force } => {
+                json(maintenance::drain(handles, sender, target, reason, force).await?)
+            }
+            Request::Release { target, reason } => json(maintenance::release(handles, sender, target, reason).await?),
+            Request::Forget { target, reason } => json(maintenance::forget(handles, sender, target, reason).await?),
+            Request::SimNodes { nodes, action } => {
+                json(sim::act(handles, self.simulation.clone(), nodes, action).await?)
+            }
+            Request::SimTraffic(traffic) => json(sim::traffic(handles, self.simulation.clone(), traffic).await?),
             Request::Port { port, action, force } => json(actions::port(handles, &port, action, force).await?),
             Request::Sim { port, fault } => {
                 json(actions::sim(handles, self.simulation.as_deref(), &port, fault).await?)

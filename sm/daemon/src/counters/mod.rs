@@ -13,7 +13,7 @@ use mad_io::Client;
 use parking_lot::Mutex;
 use sm_core::counters::{Counts, Ledger};
 use sm_core::fabric::PortId;
-use sm_core::health::{Losses, Mute};
+use sm_core::health::Mute;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -44,7 +44,6 @@ struct State {
     /// `None` until it is first needed, when the saved one is read.
     ledger: Option<Ledger>,
     agents: Agents,
-    losses: Losses,
     round: Option<Round>,
     /// A device's counter was cleared since the last save, so that only the totals have its count.
     unsaved_clear: bool,
@@ -89,7 +88,7 @@ impl Counters {
 
     pub fn start(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
         tasks.spawn(schedule::poll_for_ever(self.clone()));
-        tasks.spawn(schedule::notice_losses(self.clone()));
+        tasks.spawn(schedule::forget_the_absent(self.clone()));
     }
 
     /// The time as the ledger has it.
@@ -99,10 +98,6 @@ impl Counters {
 
     pub fn ledger(&self) -> Ledger {
         self.state.lock().ledger.clone().unwrap_or_default()
-    }
-
-    pub fn losses(&self) -> Losses {
-        self.state.lock().losses.clone()
     }
 
     pub fn round(&self) -> Option<Round> {
@@ -147,6 +142,17 @@ impl Counters {
             .iter()
             .map(|&id| Some(ledger.get(id).filter(|record| record.read_at() >= Some(began))?.totals()))
             .collect()
+    }
+
+    /// Reads these ports now, and takes the losses of link that they have counted so far for no fault. Their totals stay.
+    pub async fn excuse_link_downs(&self, ports: &[PortId]) {
+        self.read(ports).await;
+        let mut state = self.state.lock();
+        for &id in ports {
+            if let Some(record) = state.ledger.as_mut().and_then(|ledger| ledger.get_mut(id)) {
+                record.excuse_link_downs();
+            }
+        }
     }
 
     /// Reads every port now. Callers that wait together share one reading.

@@ -1,4 +1,4 @@
-//! The background tasks: polling a slice of the fabric at a time, and noticing cables that go.
+//! The background tasks: polling a slice of the fabric at a time, and forgetting nodes that have gone.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -80,14 +80,12 @@ fn still_there(snapshot: &Snapshot, targets: &[AgentPorts]) -> Vec<AgentPorts> {
     targets.iter().filter(|target| snapshot.lid(target.agent) == Some(target.lid)).cloned().collect()
 }
 
-pub(super) async fn notice_losses(counters: Arc<Counters>) {
-    let (mut sweeps, mut before) = (counters.published.watch_sweeps(), counters.published.snapshot());
+pub(super) async fn forget_the_absent(counters: Arc<Counters>) {
+    let mut sweeps = counters.published.watch_sweeps();
     while sweeps.changed().await.is_ok() {
         let after = counters.published.snapshot();
         let state = &mut *counters.state.lock();
-        state.losses.update(&before.fabric, &after.fabric, counters.now());
         state.agents.keep_reachable(&after);
         state.ledger.iter_mut().for_each(|ledger| ledger.prune(&after.fabric));
-        before = after;
     }
 }

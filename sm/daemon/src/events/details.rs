@@ -143,6 +143,10 @@ fn manager_details(event: &ManagerEvent) -> Details {
         ManagerEvent::TooFewLids { needed, limit } => of_no_port(json!({ "needed": needed, "limit": limit })),
         ManagerEvent::MoreProblems { count, ports } => (ports.clone(), json!({ "count": count })),
         ManagerEvent::PortCommand(Done::Port { port, action, .. }) => (vec![*port], json!({ "action": action })),
+        ManagerEvent::PortCommand(Done::Service(change)) => {
+            let ports = change.switch.map(PortId::whole).into_iter().chain(change.ports.iter().copied()).collect();
+            (ports, json!({ "action": change.action, "by": change.by.to_string(), "reason": change.reason }))
+        }
         ManagerEvent::PortCommand(_) => of_no_port(json!({})),
     }
 }

@@ -142,6 +142,7 @@ impl fmt::Display for ManagerEvent {
             Self::MoreProblems { count: more, .. } => {
                 write!(f, "and {}; see `rsmctl doctor`", count(*more, "more problem"))
             }
+            Self::PortCommand(Done::Service(change)) => write!(f, "{change}{}", change.signature()),
             Self::PortCommand(done) => done.fmt(f),
         }
     }

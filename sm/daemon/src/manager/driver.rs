@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use mad_wire::smp::NodeInfo;
 use sm_config::Config;
+use sm_core::drains::Drains;
 use sm_core::election::Peer;
 use sm_core::fabric::FabricView;
 use sm_core::plan::plan;
@@ -254,7 +255,7 @@ impl<'a> Driver<'a> {
         self.reconciler.handle(sweep::Event::Command(ticket, command), now());
     }
 
-    fn save_routing(&self, drains: sweep::Drains) {
+    fn save_routing(&self, drains: Drains) {
         let own_tables = self.reconciler.own_tables().clone();
         self.handles.store.save(&SavedRouting::of(&self.config.routing, drains, own_tables));
     }

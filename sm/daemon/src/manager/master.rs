@@ -17,7 +17,7 @@ use super::driver::{Driver, ReconcilerHandle, Term};
 use super::inbox::Inbox;
 use super::report::{self, Report};
 use super::succession::Succession;
-use super::{Exit, Handles, m_keys, policy_sync, port_commands};
+use super::{Exit, Handles, drains, m_keys, policy_sync, port_commands};
 use crate::command::{Answer, Command, CommandError, Done, Order};
 use crate::events::{Event, ManagerEvent};
 use crate::published::Mode;
@@ -131,6 +131,14 @@ impl Master {
                     answer
                         .send(port_commands::run(&master.handles, &master.reconciler, port, action, force).await)
                         .is_ok()
+                })),
+                Command::Drain { drain, force } => drop(running.spawn(async move {
+                    let _turn = master.port_turn.lock().await;
+                    answer.send(drains::drain(&master.handles, &master.reconciler, drain, force).await).is_ok()
+                })),
+                Command::Release(release) => drop(running.spawn(async move {
+                    let _turn = master.port_turn.lock().await;
+                    answer.send(drains::release(&master.handles, &master.reconciler, release).await).is_ok()
                 })),
             }
         }

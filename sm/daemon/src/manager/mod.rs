@@ -1,5 +1,6 @@
 //! The manager's life: finding its role, and playing it.
 
+mod drains;
 mod driver;
 mod handles;
 mod inbox;

@@ -25,9 +25,11 @@ pub(super) async fn stay_passive<T>(
                 Command::Sweep { reroute: false } => {
                     observe(handles, Tables::Read).await.map(|()| Done::FabricRead).map_err(CommandError::Blind)
                 }
-                Command::Sweep { reroute: true } | Command::Port { .. } | Command::Handover => {
-                    Err(CommandError::NotMaster)
-                }
+                Command::Sweep { reroute: true }
+                | Command::Port { .. }
+                | Command::Drain { .. }
+                | Command::Release(_)
+                | Command::Handover => Err(CommandError::NotMaster),
             });
             if command == Command::Stop {
                 return Exit::Stopped;

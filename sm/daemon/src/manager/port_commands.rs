@@ -1,21 +1,18 @@
-//! Draining, releasing, disabling, enabling and resetting a cable.
-
-use std::sync::Arc;
+//! Disabling, enabling and resetting a cable.
 
 use mad_wire::smp::{PhysState, PortInfo, PortState};
 use mad_wire::{Class, Mad, PortNum};
 use sm_api::PortAction;
+use sm_core::drains::{Drain, Drainer, Release};
 use sm_core::fabric::{Fabric, FabricView, PortId};
 use sm_core::smp::{Failure, Target};
 use sm_core::sweep::Command;
 
+use super::drains::{self, check_other_ends, why_still_routed};
 use super::driver::ReconcilerHandle;
 use super::{Handles, peers};
 use crate::command::{Answer, CommandError, Done};
 use crate::events::{Event, ManagerEvent};
-use crate::published::Sweep;
-
-const MOST_NAMED: usize = 10;
 
 /// One command on one cable.
 struct PortCommand<'a> {
@@ -41,12 +38,19 @@ pub(super) async fn run(
     if fabric.port(port).is_none() || port.port == PortNum::MANAGEMENT {
         return Err(CommandError::NoCablePort { label });
     }
-    let ends = [Some(port), fabric.peer(port)].into_iter().flatten().collect();
-    let command = PortCommand { handles, reconciler, fabric, port, ends, action, force };
     let done = match action {
-        PortAction::Drain => command.drain(label).await?,
-        PortAction::Release => command.release(label).await?,
-        PortAction::Disable | PortAction::Enable | PortAction::Reset => command.set_link().await?,
+        PortAction::Drain => {
+            let drain = Drain::of_cable(&fabric, port, Drainer::Unknown, None, 0);
+            return drains::drain(handles, reconciler, drain, force).await;
+        }
+        PortAction::Release => {
+            return drains::release(handles, reconciler, Release::of_cable(&fabric, port, Drainer::Unknown, None))
+                .await;
+        }
+        PortAction::Disable | PortAction::Enable | PortAction::Reset => {
+            let ends = [Some(port), fabric.peer(port)].into_iter().flatten().collect();
+            PortCommand { handles, reconciler, fabric, port, ends, action, force }.set_link().await?
+        }
     };
     handles.events.record(Event::Manager(ManagerEvent::PortCommand(done.clone())));
     Ok(done)
@@ -70,56 +74,6 @@ impl PortCommand<'_> {
         }
     }
 
-    async fn drain(&self, label: String) -> Answer {
-        self.without_cable()?;
-        self.reconciler.command(Command::Drain(self.port)).await?;
-        match self.why_still_routed().await? {
-            Some(sweep) => Err(CommandError::DrainIncomplete { label, sweep }),
-            None => Ok(Done::Port { port: self.port, label, action: self.action }),
-        }
-    }
-
-    async fn release(&self, label: String) -> Answer {
-        let avoid = &self.handles.snapshot().avoid;
-        let is_listed = avoid.drained.contains(&self.port) || avoid.held.contains(&self.port);
-        if self.ends.len() == 1 && !is_listed {
-            let is_loose = |end: &PortId| self.fabric.port(*end).is_some_and(|port| port.peer.is_none());
-            self.check_other_ends(self.port, PortAction::Drain, avoid.drained.iter().copied().filter(is_loose))?;
-        }
-        self.reconciler.command(Command::Release(self.port)).await?;
-        Ok(Done::Port { port: self.port, label, action: self.action })
-    }
-
-    /// A link that is down does not show its far end, which may be among `ports`.
-    fn check_other_ends(
-        &self,
-        id: PortId,
-        undone: PortAction,
-        ports: impl Iterator<Item = PortId>,
-    ) -> Result<(), CommandError> {
-        let candidates: Vec<String> = ports.take(MOST_NAMED).map(|port| self.fabric.label(port)).collect();
-        if candidates.is_empty() {
-            Ok(())
-        } else {
-            Err(CommandError::OtherEnd { label: self.fabric.label(id), undone, candidates })
-        }
-    }
-
-    /// The sweep that says why, if routes that were to leave the cable may still cross it. On a subnet that is up, those
-    /// that do have no other way.
-    async fn why_still_routed(&self) -> Result<Option<Arc<Sweep>>, CommandError> {
-        let snapshot = self.handles.snapshot();
-        let may_route = |end: &PortId| {
-            let switch = snapshot.fabric.switch(end.node);
-            switch.is_some_and(|switch| switch.lft.contains(&end.port.0) || !switch.unsure_blocks.is_empty())
-        };
-        if !self.ends.iter().any(may_route) {
-            return Ok(None);
-        }
-        self.reconciler.command(Command::Settle).await?;
-        Ok(self.handles.published.last_sweep().filter(|sweep| !sweep.subnet_up))
-    }
-
     /// The Set goes to an end that is on a switch and can be reached without the cable, or it could not be undone.
     async fn set_link(&self) -> Answer {
         let without = self.without_cable()?;
@@ -139,7 +93,7 @@ impl PortCommand<'_> {
         if self.fabric.is_trunk(self.port) {
             self.reconciler.command(Command::Vacate(self.port)).await?;
             if !self.force
-                && let Some(sweep) = self.why_still_routed().await?
+                && let Some(sweep) = why_still_routed(self.handles, self.reconciler, &self.ends).await?
             {
                 return Err(CommandError::StillRouted(sweep));
             }
@@ -163,7 +117,7 @@ impl PortCommand<'_> {
                     .fabric
                     .ports()
                     .filter(|(id, _, port)| port.info.phys_state == PhysState::Disabled && *id != end);
-                self.check_other_ends(end, PortAction::Disable, disabled.map(|(id, ..)| id))?;
+                check_other_ends(&self.fabric, end, PortAction::Disable, disabled.map(|(id, ..)| id))?;
                 return Ok(Done::EnabledAlready { label, has_link: false });
             }
             PortAction::Disable => PortInfo { phys_state: PhysState::Disabled, ..info.unchanged() },

@@ -183,7 +183,7 @@ impl<'a> Succession<'a> {
 
     async fn obey(&mut self, (command, answer): Order) -> Result<(), End> {
         self.handles.sa.save_now();
-        let result = match (self.find_successor().await, command) {
+        let result = match (self.find_successor().await, &command) {
             (Some(successor), _) => self.hand_over(successor, true).await,
             (None, Command::Stop) => Ok(Done::StoppedWithoutStandby),
             (None, _) => Err(CommandError::NoStandby),

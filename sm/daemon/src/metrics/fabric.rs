@@ -9,10 +9,14 @@ use sm_core::Snapshot;
 use sm_core::counters::{Counter, Ledger};
 use sm_core::fabric::{Node, PortId};
 
+use super::Set;
 use super::exposition::{Escaped, heading, sample};
 
 /// The nodes in one piece of the text.
 const PIECE: usize = 128;
+
+/// The counters that the alert rules go by. The small set has a port while one of them has lately risen there.
+const ALERTED: [Counter; 4] = [Counter::SymbolErrors, Counter::RcvErrors, Counter::LinkDowned, Counter::XmitDiscards];
 
 #[derive(Clone, Copy)]
 enum Measure {
@@ -82,7 +86,7 @@ fn families(of_switches: bool) -> Vec<Family> {
 }
 
 /// The exporter asks an adapter by its port's GUID, and labels it so.
-fn guid(node: &Node, id: PortId) -> Guid {
+pub(super) fn guid(node: &Node, id: PortId) -> Guid {
     node.port(id.port).filter(|_| !node.is_switch()).map_or(node.guid(), |port| port.guid)
 }
 
@@ -98,12 +102,29 @@ fn rate(node: &Node, id: PortId, raw: bool) -> Option<f64> {
     Some(mbps * 125_000.0)
 }
 
+fn has_recent_errors(ledger: &Ledger, id: PortId) -> bool {
+    let bursts = ledger.get(id).map_or(&[][..], |record| record.bursts());
+    bursts.iter().any(|burst| ALERTED.iter().any(|&counter| burst.errors.get(counter) > 0))
+}
+
 impl Family {
-    fn write(&self, text: &mut String, snapshot: &Snapshot, ledger: &Ledger, node: &Node) {
+    fn is_in(&self, set: Set) -> bool {
+        match self.measure {
+            _ if set == Set::Full => true,
+            Measure::Info | Measure::Uplink | Measure::Rate => true,
+            Measure::Total(counter) => ALERTED.contains(&counter),
+            Measure::RawRate | Measure::Saturated => false,
+        }
+    }
+
+    fn write(&self, text: &mut String, snapshot: &Snapshot, ledger: &Ledger, node: &Node, set: Set) {
         let (fabric, kind) = (&snapshot.fabric, if self.of_switches { "switch" } else { "hca" });
         let (name, lid) =
             (Escaped(&node.name), |node: &Node, id: PortId| node.end_port(id.port).map_or(0, |end| end.info.lid.0));
         let mut put = |id: PortId, with_port: bool, more: &[(&str, &dyn Display)], value: &dyn Display| {
+            if set == Set::Small && !matches!(self.measure, Measure::Info) && !has_recent_errors(ledger, id) {
+                return;
+            }
             let own: [(&str, &dyn Display); 2] = [("guid", &guid(node, id)), ("port", &id.port)];
             let own = &own[..1 + usize::from(with_port)];
             if more.is_empty() {
@@ -155,13 +176,14 @@ impl Family {
     }
 }
 
-pub(super) fn render(snapshot: Arc<Snapshot>, ledger: Ledger) -> impl Iterator<Item = String> + Send {
+pub(super) fn render(snapshot: Arc<Snapshot>, ledger: Ledger, set: Set) -> impl Iterator<Item = String> + Send {
     let ledger = Arc::new(ledger);
     [true, false].into_iter().flat_map(move |of_switches| {
         let nodes = snapshot.fabric.nodes().filter(|node| node.is_switch() == of_switches && !node.is_aggregation());
-        let guids: Arc<[Guid]> = nodes.map(Node::guid).collect();
+        let is_shown = |node: &&Node| set == Set::Full || node.ports().any(|(id, _)| has_recent_errors(&ledger, id));
+        let guids: Arc<[Guid]> = nodes.filter(is_shown).map(Node::guid).collect();
         let (snapshot, ledger, size) = (snapshot.clone(), ledger.clone(), if of_switches { PIECE / 16 } else { PIECE });
-        families(of_switches).into_iter().flat_map(move |family| {
+        families(of_switches).into_iter().filter(move |family| family.is_in(set)).flat_map(move |family| {
             let (snapshot, ledger, guids) = (snapshot.clone(), ledger.clone(), guids.clone());
             (0..guids.len()).step_by(size).map(move |start| {
                 let mut text = String::new();
@@ -169,7 +191,7 @@ pub(super) fn render(snapshot: Arc<Snapshot>, ledger: Ledger) -> impl Iterator<I
                     heading(&mut text, &family.name, &family.help);
                 }
                 let nodes = guids[start..].iter().take(size).filter_map(|&guid| snapshot.fabric.node(guid));
-                nodes.for_each(|node| family.write(&mut text, &snapshot, &ledger, node));
+                nodes.for_each(|node| family.write(&mut text, &snapshot, &ledger, node, set));
                 text
             })
         })

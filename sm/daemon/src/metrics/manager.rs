@@ -67,7 +67,7 @@ fn role(text: &mut Text, handles: &Handles) {
     text.one(
         "rsm_state_unsaved",
         "1 if the state cannot be written to disk.",
-        u8::from(handles.store.trouble().is_some()),
+        u8::from(handles.findings.sources.records.store().trouble().is_some()),
     );
 }
 
@@ -79,7 +79,7 @@ fn sweeps(text: &mut Text, handles: &Handles) {
     let Some(sweep) = sweep else { return };
     text.one("rsm_last_sweep_time_seconds", "When the last sweep ended.", seconds(sweep.ended));
     text.one("rsm_last_sweep_duration_seconds", "How long the last sweep took.", sweep.took.as_secs_f64());
-    text.one("rsm_problems", "The open problems that rsmctl status lists.", sweep.problems.len());
+    text.one("rsm_problems", "The problems that the last sweep left open.", sweep.problems.len());
     let (fabric, avoid) = (&snapshot.fabric, &snapshot.avoid);
     let nodes =
         [("switch", fabric.switches().count()), ("host", fabric.host_count()), ("router", fabric.router_count())];
@@ -92,8 +92,12 @@ fn sweeps(text: &mut Text, handles: &Handles) {
         "state",
         [("active", active), ("not_active", fabric.links().count() - active)],
     );
-    let drained =
-        avoid.drained.iter().filter(|&&id| fabric.cable(id) == id || !avoid.drained.contains(&fabric.cable(id)));
+    // A switch in maintenance has its empty ports drained too, which are no links.
+    let examination = handles.findings.latest();
+    let is_empty =
+        |id| fabric.peer(id).is_none() && examination.as_ref().is_some_and(|it| it.in_maintenance.contains(&id));
+    let drained = avoid.drained.iter().filter(|&&id| !is_empty(id));
+    let drained = drained.filter(|&&id| fabric.cable(id) == id || !avoid.drained.contains(&fabric.cable(id)));
     let avoided = [("drained", drained.count()), ("flapping", avoid.held.len())];
     text.by("rsm_links_avoided", "The links that routes keep away from.", "reason", avoided);
 }

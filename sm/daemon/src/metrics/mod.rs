@@ -2,7 +2,10 @@
 
 mod exposition;
 mod fabric;
+mod findings;
+mod gzip;
 mod manager;
+mod switches;
 
 use std::convert::Infallible;
 use std::net::IpAddr;
@@ -14,7 +17,7 @@ use std::time::Duration;
 use hyper::body::{Body, Bytes, Frame};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, Response, StatusCode, header};
+use hyper::{Method, Request, Response, StatusCode, header};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use mad_io::Client;
 use tokio::net::{TcpListener, TcpStream};
@@ -23,10 +26,10 @@ use tokio::time::{sleep, timeout};
 
 use crate::control::Grader;
 use crate::counters::Counters;
+use crate::findings::Findings;
 use crate::published::Published;
 use crate::sa::SaStatus;
 use crate::settings::Settings;
-use crate::state::Store;
 
 /// Each may hold on to a snapshot and a ledger. It is far below descriptor 1024, from which ibsim's shim takes over.
 const CONNECTIONS: usize = 32;
@@ -39,19 +42,40 @@ pub(crate) struct Handles {
     pub client: Client,
     pub published: Published,
     pub settings: Arc<Settings>,
-    pub store: Store,
     pub sa: SaStatus,
     pub counters: Arc<Counters>,
     pub grader: Grader,
+    pub findings: Arc<Findings>,
+}
+
+/// Which series a scrape has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Set {
+    Full,
+    /// Of the ports, only those that have lately had errors.
+    Small,
+}
+
+impl Set {
+    /// `None` if the query names one that does not exist.
+    fn of_query(query: &str) -> Option<Set> {
+        match query.split('&').find_map(|pair| pair.strip_prefix("set=")) {
+            None | Some("full") => Some(Set::Full),
+            Some("small") => Some(Set::Small),
+            Some(_) => None,
+        }
+    }
 }
 
 /// The text of a scrape, made piece by piece as it is taken: for a large fabric it is far more than the daemon's memory.
-pub(crate) fn render(handles: &Handles) -> impl Iterator<Item = String> + Send + use<> {
-    std::iter::once(manager::render(handles))
-        .chain(fabric::render(handles.published.snapshot(), handles.counters.ledger()))
+pub(crate) fn render(handles: &Handles, set: Set) -> impl Iterator<Item = String> + Send + use<> {
+    let (snapshot, ledger) = (handles.published.snapshot(), handles.counters.ledger());
+    [manager::render(handles), findings::render(handles), switches::render(&snapshot, &ledger)]
+        .into_iter()
+        .chain(fabric::render(snapshot, ledger, set))
 }
 
-struct Pieces(Box<dyn Iterator<Item = String> + Send>);
+struct Pieces(Box<dyn Iterator<Item = Vec<u8>> + Send>);
 
 impl Body for Pieces {
     type Data = Bytes;
@@ -62,21 +86,29 @@ impl Body for Pieces {
     }
 }
 
-fn respond(handles: &Handles, method: &Method, path: &str) -> hyper::http::Result<Response<Pieces>> {
-    let say = |text: &str| Pieces(Box::new(std::iter::once(format!("{text}\n"))));
-    let (status, body) = match (method, path) {
-        (&Method::GET | &Method::HEAD, "/metrics") => (StatusCode::OK, Pieces(Box::new(render(handles)))),
-        (_, "/metrics") => (StatusCode::METHOD_NOT_ALLOWED, say("Use GET.")),
-        _ => (StatusCode::NOT_FOUND, say("rsm serves /metrics.")),
+fn respond<B>(handles: &Handles, request: &Request<B>) -> hyper::http::Result<Response<Pieces>> {
+    let response = Response::builder().header(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8");
+    let say = |text: &str| Pieces(Box::new(std::iter::once(format!("{text}\n").into_bytes())));
+    if request.uri().path() != "/metrics" {
+        return response.status(StatusCode::NOT_FOUND).body(say("rsm serves /metrics."));
+    }
+    if !matches!(*request.method(), Method::GET | Method::HEAD) {
+        return response.status(StatusCode::METHOD_NOT_ALLOWED).body(say("Use GET."));
+    }
+    let Some(set) = Set::of_query(request.uri().query().unwrap_or_default()) else {
+        return response.status(StatusCode::BAD_REQUEST).body(say("The sets are set=full and set=small."));
     };
-    Response::builder()
-        .status(status)
-        .header(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")
-        .body(body)
+    let (response, pieces) = (response.header(header::VARY, "Accept-Encoding"), render(handles, set));
+    let mut codings = request.headers().get_all(header::ACCEPT_ENCODING).iter();
+    if codings.any(|value| value.to_str().is_ok_and(gzip::is_accepted)) {
+        response.header(header::CONTENT_ENCODING, "gzip").body(Pieces(Box::new(gzip::compress(pieces))))
+    } else {
+        response.body(Pieces(Box::new(pieces.map(String::into_bytes))))
+    }
 }
 
 async fn converse(handles: Arc<Handles>, stream: TcpStream) {
-    let service = service_fn(|request| std::future::ready(respond(&handles, request.method(), request.uri().path())));
+    let service = service_fn(|request| std::future::ready(respond(&handles, &request)));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(FOR_THE_REQUEST).keep_alive(false).max_buf_size(32 << 10);
     let _ = timeout(FOR_THE_WHOLE, http.half_close(true).serve_connection(TokioIo::new(stream), service)).await;

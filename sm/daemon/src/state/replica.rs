@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use jiff::Timestamp;
 use mad_io::Client;
@@ -13,11 +13,11 @@ use mad_wire::smp::SmState;
 use mad_wire::{Address, Attribute, Class, Key, Mad, Method, Packet, Status, attribute};
 use parking_lot::Mutex;
 
-use super::saved::{SERVERS_FILE, SavedLids, SavedRouting};
+use super::saved::{MISSING_FILE, SERVERS_FILE, SavedLids, SavedRouting};
 use super::store::{FILE_LIMIT, NOTHING, Store, Stored};
 
 /// Each is one line of JSON, and the copy is those lines in this order. A later release may add more at the end.
-const FILES: [&str; 4] = [SavedLids::FILE, SavedRouting::FILE, sm_core::sa::Saved::FILE, SERVERS_FILE];
+const FILES: [&str; 5] = [SavedLids::FILE, SavedRouting::FILE, sm_core::sa::Saved::FILE, SERVERS_FILE, MISSING_FILE];
 /// Release 0.1.0 sends only so many.
 const FEWEST_FILES: usize = 3;
 /// So that a piece fits the 224 bytes that ibsim's shim delivers.
@@ -45,6 +45,8 @@ pub(crate) struct Replica {
     first_version: u64,
     served: Mutex<VecDeque<(u64, Arc<[u8]>)>>,
     copied: AtomicU64,
+    /// How many of [`FILES`] that copy had.
+    files_copied: AtomicUsize,
 }
 
 impl Replica {
@@ -53,7 +55,14 @@ impl Replica {
 
     pub fn new(client: Client, store: Store) -> Replica {
         let first_version = Timestamp::now().as_nanosecond() as u64 ^ client.local_port().guid.0;
-        Replica { client, store, first_version, served: Mutex::default(), copied: AtomicU64::new(Replica::NONE) }
+        Replica {
+            client,
+            store,
+            first_version,
+            served: Mutex::default(),
+            copied: AtomicU64::new(Replica::NONE),
+            files_copied: AtomicUsize::new(0),
+        }
     }
 
     /// For a master, what names its state now. For a standby, what it has a copy of.
@@ -62,6 +71,12 @@ impl Replica {
             return self.copied.load(Ordering::Relaxed);
         }
         FILES.iter().fold(self.first_version, |version, file| version.wrapping_add(self.store.revision(file))).max(1)
+    }
+
+    /// Whether this standby has `file` from the present master. One of an earlier release sends fewer.
+    pub fn has_copy_of(&self, file: &str) -> bool {
+        self.copied.load(Ordering::Relaxed) != Replica::NONE
+            && FILES[..self.files_copied.load(Ordering::Relaxed)].contains(&file)
     }
 
     /// Call it at each change of state: what was copied earlier says nothing of the present master.
@@ -119,6 +134,7 @@ impl Replica {
             }
         }
         let lines = split(&whole).ok_or("it is damaged")?;
+        self.files_copied.store(lines.len(), Ordering::Relaxed);
         for (file, line) in FILES.into_iter().zip(lines) {
             self.store.put(file, line.into());
         }
@@ -145,15 +161,15 @@ mod tests {
 
     #[test]
     fn a_copy_is_taken_whole_or_not_at_all() {
-        let whole = b"{\"version\":1}\n{}\nnull\n1\n[\"from a later release\"]";
-        assert_eq!(split(whole).unwrap(), [&b"{\"version\":1}"[..], b"{}", b"null", b"1"]);
+        let whole = b"{\"version\":1}\n{}\nnull\n1\n2\n[\"from a later release\"]";
+        assert_eq!(split(whole).unwrap(), [&b"{\"version\":1}"[..], b"{}", b"null", b"1", b"2"]);
         assert_eq!(split(&whole[..21]).unwrap().len(), FEWEST_FILES);
         assert!((0..21).all(|len| split(&whole[..len]).is_none()));
     }
 
     #[test]
     fn a_file_that_was_edited_into_many_lines_is_still_copied() {
-        let whole = join([Some(b"{\n\"version\": 1\n}\n"[..].into()), None, Some(b"{}"[..].into()), None]);
-        assert_eq!(split(&whole).unwrap(), [&b"{ \"version\": 1 }"[..], b"null", b"{}", b"null"]);
+        let whole = join([Some(b"{\n\"version\": 1\n}\n"[..].into()), None, Some(b"{}"[..].into()), None, None]);
+        assert_eq!(split(&whole).unwrap(), [&b"{ \"version\": 1 }"[..], b"null", b"{}", b"null", b"null"]);
     }
 }

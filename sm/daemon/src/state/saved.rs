@@ -7,10 +7,11 @@ use std::sync::Arc;
 use mad_wire::{Guid, Key};
 use rsm_text::{Source, count};
 use serde::{Deserialize, Serialize};
+use sm_core::drains::Drains;
 use sm_core::fabric::PortId;
 use sm_core::plan::LidMap;
 use sm_core::sa;
-use sm_core::sweep::{Drains, Saved};
+use sm_core::sweep::Saved;
 
 use super::store::{FILE_LIMIT, Stored};
 use crate::state::Store;
@@ -19,6 +20,7 @@ use crate::state::Store;
 pub(crate) const POLICY_FILE: &str = "policy.json";
 pub(crate) const MANAGERS_FILE: &str = "managers.json";
 pub(crate) const SERVERS_FILE: &str = "servers.json";
+pub(crate) const MISSING_FILE: &str = "missing.json";
 
 /// Of each file in OpenSM's cache.
 const CACHE_LIMIT: u64 = 16 << 20;
@@ -39,6 +41,9 @@ pub(crate) struct SavedRouting {
     /// Those of them that were the two ends of one cable.
     #[serde(default)]
     pub drained_cables: BTreeSet<[PortId; 2]>,
+    /// The same with who, when and why. Release 0.1.0 goes by the two fields above, and drops this one when it saves.
+    #[serde(default)]
+    pub drains: Drains,
     /// A checksum of each forwarding table that rsm has written, by which the next master knows them for rsm's own.
     #[serde(default)]
     pub own_tables: BTreeSet<u64>,
@@ -48,11 +53,13 @@ impl SavedRouting {
     pub fn of(options: &sm_routing::Options, drains: Drains, own_tables: BTreeSet<u64>) -> SavedRouting {
         let chosen = options.engines.iter().map(|engine| engine.name()).take_while(|name| *name != "auto");
         let words: Vec<String> = chosen.map(String::from).chain(options.roots.iter().map(Guid::to_string)).collect();
-        SavedRouting { engines: words.join(" "), drained: drains.ends, drained_cables: drains.cables, own_tables }
+        let cables = drains.iter().flat_map(|drain| &drain.cables);
+        let drained_cables = cables.filter_map(|it| it.far.map(|far| [it.near.min(far), it.near.max(far)])).collect();
+        SavedRouting { engines: words.join(" "), drained: drains.ends(), drained_cables, drains, own_tables }
     }
 
     pub fn drains(self) -> Drains {
-        Drains { ends: self.drained, cables: self.drained_cables }
+        self.drains.with_unsigned(&self.drained, &self.drained_cables)
     }
 }
 
@@ -103,6 +110,11 @@ impl Store {
             }
         }
         store
+    }
+
+    /// The master's drains, of which a standby has a copy. It may read the disk.
+    pub(crate) fn drains(&self) -> Drains {
+        self.load::<SavedRouting>().unwrap_or_default().drains()
     }
 
     /// What a term as master starts from.

@@ -228,3 +228,31 @@ async fn idle_and_garbled_connections_do_not_stop_a_scrape() {
         assert!(get("GET /metrics HTTP/1.1\r\n\r\n").await.contains("\nrsm_sweeps_total "));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn simulated_flows_follow_the_routes_and_share_a_crowded_link() {
+    let lab = Lab::up(shape("leaf-spine:4")).await;
+    let [a, b, sink] = ["node00002", "node00004", "node00007"].map(|name| lab.port(name));
+    let measure = async |port, counter| {
+        let before = lab.sim.counter(port, counter);
+        wait(1.0).await;
+        (lab.sim.counter(port, counter) - before) as f64
+    };
+    // 4x EDR carries 12.5e9 bytes a second.
+    let percent = async |port| (measure(port, Counter::XmitData).await * 4.0 / 12.5e7).round();
+    let flow = |from| simfabric::Flow { from, to: sink, share: 0.8 };
+    assert_eq!(lab.sim.set_flows(&[flow(a)]), 1);
+    let way = lab.sim.route(a, sink).unwrap();
+    assert_eq!((percent(way[1]).await, measure(a, Counter::XmitWait).await), (80.0, 0.0));
+    lab.sim.cut(way[1]);
+    wait(1.0).await;
+    assert_eq!((percent(way[2]).await, percent(lab.sim.route(a, sink).unwrap()[2]).await), (0.0, 80.0));
+
+    lab.sim.set_flows(&[flow(a), flow(b)]);
+    let last = lab.sim.peer(sink).unwrap();
+    assert_eq!((percent(a).await, percent(b).await, percent(last).await), (50.0, 50.0, 100.0));
+    assert!(measure(a, Counter::XmitWait).await > 0.0 && measure(last, Counter::XmitWait).await == 0.0);
+    lab.sim.set_hung(b.node, true);
+    wait(1.0).await;
+    assert_eq!(percent(last).await, 80.0);
+}

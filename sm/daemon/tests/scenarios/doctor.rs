@@ -322,15 +322,6 @@ async fn a_pulled_uplink_is_named_with_or_without_having_seen_it_go() {
     assert!(notes(&report).contains(&Kind::OutOfService));
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_dead_switch_is_one_finding() {
-    let lab = Lab::up(shape("leaf-spine:8")).await;
-    let cables = lab.trunks("leaf005").into_iter().flat_map(|port| cable(&lab, port)).collect();
-    lab.sim.power_off(lab.node("leaf005"));
-    wait(20.0).await;
-    assert!(expect(&doctor(&lab).await, &[(Kind::MissingCable, cables)]).contains("the switch leaf005 is missing"));
-}
-
 /// Sends a Set behind the manager's back, as `ibportstate` or another manager would.
 async fn meddle(host: &Host, path: &[u8], set: Mad) {
     host.client.allow_sets_until(Some(tokio::time::Instant::now() + Duration::from_secs(1)));
@@ -412,6 +403,9 @@ async fn a_multicast_tree_that_may_deadlock_is_named_and_unread_tables_are_not_v
             mute: Default::default(),
             without_aliases: Vec::new(),
             losses: Default::default(),
+            drains: Default::default(),
+            time: 0,
+            trusts_plan: false,
             refusals: Vec::new(),
             firmware: Default::default(),
             other_subnets: Vec::new(),

@@ -54,7 +54,7 @@ async fn a_host_that_wakes_does_not_make_the_manager_wait_for_its_silent_neighbo
     for _ in 0..40 {
         wait(1.0).await;
         let asked = Instant::now();
-        lab.daemon.command(order).await.unwrap();
+        lab.daemon.command(order.clone()).await.unwrap();
         assert!(asked.elapsed() < Duration::from_millis(100), "simulated time: {:?}", asked.elapsed());
     }
     assert_eq!(lab.sim.port_info(PortRef::new(sleepers[0], 1)).state, PortState::Active);

@@ -26,6 +26,15 @@ fn usual_port(server: &CabledServer, leaf: Guid) -> Option<PortId> {
 
 pub(super) fn adapters(case: &mut Case, units: &[Unit]) {
     let fabric = case.fabric;
+    let cut_off = case.evidence.losses.ports_cut_off(fabric);
+    let in_maintenance = case.evidence.drains.in_maintenance();
+    // The cables of a leaf in maintenance may be pulled. Its uplinks tell that of one that was put in its place too.
+    let is_in_maintenance = |leaf: Guid| {
+        let ports = fabric.node(leaf).into_iter().flat_map(Node::ports);
+        let mut far_ends =
+            ports.filter_map(|(_, port)| port.peer).filter(|far| fabric.switch(far.node).is_some()).peekable();
+        far_ends.peek().is_some() && far_ends.all(|far| in_maintenance.contains(&far))
+    };
     for unit in units {
         let missing: Vec<Vec<usize>> = unit.servers.iter().map(|server| unit.deviation(server).missing).collect();
         if missing.iter().all(Vec::is_empty) {
@@ -42,7 +51,11 @@ pub(super) fn adapters(case: &mut Case, units: &[Unit]) {
             more >= lacking || more > 0 && usual_port(server, leaf).is_some_and(|id| ports.contains(&id))
         };
         for (server, rails) in unit.servers.iter().zip(&missing) {
-            let rails: Vec<usize> = rails.iter().copied().filter(|&rail| !may_be_unnamed(server, rail)).collect();
+            let mut rails: Vec<usize> = rails.iter().copied().filter(|&rail| !may_be_unnamed(server, rail)).collect();
+            rails.retain(|&rail| !unit.rails[rail].home.leaf().is_some_and(is_in_maintenance));
+            if cut_off.get(server.name).is_some_and(|&lost| lost >= rails.len()) {
+                continue;
+            }
             lacks(case, unit, server, &rails);
         }
     }
@@ -99,16 +112,18 @@ pub(super) fn leaves(case: &mut Case, units: &[Unit]) {
     let has_silent_port =
         |node: &Node| node.ports().any(|(_, port)| port.obstacle.as_deref() == Some(&Obstacle::Silent));
     let may_be_silent = switches.values().any(|node| has_silent_port(node) && !has_adapters(fabric, node));
+    let cut_off = case.evidence.losses.ports_cut_off(fabric);
     for unit in units.iter().filter(is_absent) {
         let absent = unit.rails.iter().filter(|rail| rail.home == Home::Absent).count();
+        // A leaf that the manager saw go is reported as a lost switch, or is in maintenance.
+        let is_explained =
+            unit.servers.iter().any(|server| cut_off.get(server.name).is_some_and(|&lost| lost >= absent));
         for number in (0..unit.rails.len()).filter(|&number| unit.rails[number].home == Home::Absent) {
             let whole = |other: &&Unit| other.design == unit.design && other.rails[number].home.leaf().is_some();
             let others: Vec<&Unit> = units.iter().filter(whole).collect();
             let name = leaf_name::guess(fabric, unit, number, &others);
             let present = name.as_ref().and_then(|name| switches.get(name));
-            if is_explained(case, unit)
-                || present.is_some_and(|leaf| unnamed_on(fabric, leaf.guid()).len() >= unit.servers.len())
-            {
+            if is_explained || present.is_some_and(|leaf| unnamed_on(fabric, leaf.guid()).len() >= unit.servers.len()) {
                 continue;
             }
             let slot = unit.rails[number].slot;
@@ -154,11 +169,6 @@ pub(super) fn leaves(case: &mut Case, units: &[Unit]) {
             add(case, severity, ports_of(&unit.servers), message, action);
         }
     }
-}
-
-/// Whether the manager saw the unit's leaf go, so that it is reported as a lost switch or is in maintenance.
-fn is_explained(_case: &Case, _unit: &Unit) -> bool {
-    false
 }
 
 fn neighbours<'a>(fabric: &'a Fabric, node: &'a Node) -> impl Iterator<Item = &'a Node> {

@@ -14,12 +14,18 @@ use crate::policy::Author;
 use crate::tenancy::ports_left_alone;
 use sm_api::PortAction;
 
-const FOR_A_SWEEP: Duration = Duration::from_secs(2);
+pub const FOR_A_SWEEP: Duration = Duration::from_secs(2);
 
 /// The fabric of `rsm --simulate`.
 pub trait Simulation: Send + Sync {
     /// Says what was done to the cable in `port`, which is `NODE/PORT`, and whether the link changed.
     fn inflict(&self, port: &str, fault: &Fault) -> Result<(String, bool), Refusal>;
+
+    /// Says what was done to these nodes, and whether a link changed. A server's name means all its adapters.
+    fn act(&self, names: &[String], action: sm_api::NodeAction) -> Result<(String, bool), Refusal>;
+
+    /// Says what is sent now.
+    fn send(&self, flows: &super::Flows) -> Result<String, Refusal>;
 }
 
 pub async fn command(handles: &Handles, command: Command) -> Result<Done, Refusal> {
@@ -80,11 +86,11 @@ pub async fn sim(
     name: &str,
     fault: Fault,
 ) -> Result<Done, Refusal> {
-    let real = || Refusal::refused("this daemon manages a real fabric, and `sim` works only on `rsm --simulate`");
     // The manager knows LIDs and mapped names, but only the simulation knows a node that is cut off.
     let known = handles.published.snapshot().fabric.find_port(name).ok().map(|id| format!("{}/{}", id.node, id.port));
     let mut sweeps = handles.published.watch_sweeps();
-    let (message, changed) = simulation.ok_or_else(real)?.inflict(known.as_deref().unwrap_or(name), &fault)?;
+    let (message, changed) =
+        simulation.ok_or_else(super::sim::real)?.inflict(known.as_deref().unwrap_or(name), &fault)?;
     if changed {
         // So that the next command of a script sees what the manager made of it.
         let _ = timeout(FOR_A_SWEEP, sweeps.changed()).await;

@@ -13,13 +13,14 @@ mod grader;
 mod history;
 mod isolation;
 mod live_multicast;
+pub mod maintenance;
 mod managers;
 mod master_sa;
 mod path;
 mod plan;
 mod qos;
 mod queries;
-mod service;
+pub mod sim;
 mod status;
 mod timeline;
 mod why;
@@ -27,7 +28,7 @@ mod why;
 pub use actions::Simulation;
 pub use edit::EditQueue;
 pub use grader::Grader;
-pub use service::OtherSubnets;
+pub use sim::Flows;
 
 use crate::control::Handles;
 

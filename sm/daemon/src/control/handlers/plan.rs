@@ -6,8 +6,9 @@ use mad_wire::smp::SmState;
 use sm_api::{Note, Refusal};
 use sm_config::Loaded;
 use sm_core::Snapshot;
+use sm_core::drains::Drainer;
 
-use super::{live_multicast, master_sa};
+use super::{live_multicast, maintenance, master_sa};
 use crate::blocking::blocking;
 use crate::control::queues::{Caller, aside};
 use crate::control::views::plan::{Draft, Question, Readings, Sample, Standing};
@@ -28,7 +29,12 @@ impl Control {
     }
 
     pub async fn plan_drain(&self, caller: Caller, port: String, force: bool) -> Answer {
-        self.preview(caller, Question::Drain { port, force }, Vec::new()).await
+        let (_, target) = {
+            let _turn = self.queues.preview(caller).await;
+            maintenance::find(&self.handles, port).await?
+        };
+        let drain = target.into_drain(Drainer::Unknown, None, 0);
+        self.preview(caller, Question::Drain { drain, force }, Vec::new()).await
     }
 
     async fn preview(&self, caller: Caller, question: Question, lost_settings: Vec<String>) -> Answer {

@@ -13,18 +13,23 @@ use super::grader::BRIEFLY;
 use super::{managers, partition_file};
 use crate::control::Handles;
 use crate::control::queues::Caller;
-use crate::control::views::{cable, port};
+use crate::control::views::{cable, port, standing};
 use crate::control::{Answer, Control, json};
 use crate::published::Mode;
 
 impl Control {
     pub async fn status(&self, caller: Caller) -> Answer {
+        self.handles.findings.catch_up().await;
         let (handles, snapshot) = (self.handles.clone(), self.handles.published.snapshot());
         let quality = match snapshot.plan.as_ref().and_then(|plan| plan.routing.as_ref()) {
             Some(routing) => handles.grader.quality(routing, &snapshot.config, BRIEFLY).await,
             None => None,
         };
-        let other_subnets = self.other_subnets.get(&handles, &snapshot).await;
+        // Until the first sweep has ended, ports of this subnet would pass for those of another.
+        let other_subnets = match handles.published.last_sweep() {
+            Some(_) => self.other_subnets.get(&handles.client, &snapshot).await,
+            None => Vec::new(),
+        };
         let describe = move || {
             let mut status = status(&handles, &snapshot, quality);
             status.problems.extend(other_subnets.iter().filter_map(unmanaged));
@@ -39,7 +44,22 @@ fn status(handles: &Handles, snapshot: &Snapshot, quality: Option<Quality>) -> S
     let (fabric, config, sweep) = (&snapshot.fabric, handles.settings.config(), handles.published.last_sweep());
     let age = |time| Timestamp::now().duration_since(time).as_secs_f64().max(0.0);
     let is_active = |id| fabric.port(id).is_some_and(|port| port.is_active());
-    let drained: BTreeSet<_> = snapshot.avoid.drained.iter().map(|&id| fabric.cable(id)).collect();
+    let records = &handles.findings.sources.records;
+    let drains = records.drains();
+    // A switch in maintenance has its empty ports drained too, which are no links.
+    let in_maintenance = drains.in_maintenance();
+    let drained =
+        snapshot.avoid.drained.iter().filter(|&&id| fabric.peer(id).is_some() || !in_maintenance.contains(&id));
+    let drained: BTreeSet<_> = drained.map(|&id| fabric.cable(id)).collect();
+    let examination = handles.findings.latest();
+    let mut problems = problems(handles, snapshot, sweep.as_ref().map_or(&[], |sweep| &sweep.problems));
+    for it in examination.iter().flat_map(|examination| &examination.findings) {
+        if (it.finding.kind, it.finding.severity) == (Kind::MissingCable, Severity::Error) {
+            problems.push(standing::problem(&it.finding));
+        }
+    }
+    problems.sort_by_key(|problem| problem.severity);
+    let outdated = handles.findings.outdated(examination.as_deref());
     let routing = snapshot.plan.as_ref().and_then(|plan| plan.routing.as_ref());
     let mads = handles.client.stats();
     Status {
@@ -82,7 +102,9 @@ fn status(handles: &Handles, snapshot: &Snapshot, quality: Option<Quality>) -> S
             malformed: mads.malformed,
             unexpected: mads.unexpected,
         },
-        problems: problems(handles, snapshot, sweep.as_ref().map_or(&[], |sweep| &sweep.problems)),
+        problems,
+        findings: Some(standing::findings(examination.as_deref(), outdated, Timestamp::now())),
+        drains: standing::drains(fabric, &drains, records.time()),
     }
 }
 
@@ -128,7 +150,13 @@ fn problems(handles: &Handles, snapshot: &Snapshot, found: &[sm_core::problems::
         Problem { ports, ..own(kind.as_str().unwrap_or_default(), severity, problem.message.clone(), problem.action) }
     });
     let fix = "Free some space or correct the folder's permissions, or a restart will forget what is not saved.";
-    let unsaved = handles.store.trouble().map(|trouble| own("state_not_saved", Severity::Warning, trouble, fix));
+    let unsaved = handles
+        .findings
+        .sources
+        .records
+        .store()
+        .trouble()
+        .map(|trouble| own("state_not_saved", Severity::Warning, trouble, fix));
     let tenancy = handles.tenancy.findings().into_iter().map(|remark| {
         let kind = serde_json::to_value(remark.kind).unwrap_or_default();
         let ports = remark.ports.iter().map(|&id| port(&snapshot.fabric, id)).collect();

@@ -9,6 +9,8 @@ pub mod partitions;
 pub mod plan;
 pub mod quality;
 pub mod servers;
+pub mod standing;
+pub mod targets;
 
 use sm_core::fabric::{Fabric, PortId};
 
@@ -22,6 +24,12 @@ pub fn port(fabric: &Fabric, id: PortId) -> sm_api::Port {
         name: node.filter(|node| node.name != node.description).map(|node| node.name.to_string()),
         ambiguous: fabric.is_ambiguous(id.node),
     }
+}
+
+/// The same for a port of a finding, whose node may have gone.
+pub fn port_of_end(end: &sm_core::health::End) -> sm_api::Port {
+    let sm_core::health::End { node, guid, port, name, ambiguous } = end.clone();
+    sm_api::Port { node, guid, port, name, ambiguous }
 }
 
 /// The port, and the far end of its cable if it has one.

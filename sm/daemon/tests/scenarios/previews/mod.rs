@@ -265,6 +265,30 @@ async fn a_dry_run_foretells_the_drain() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_dry_run_foretells_the_drain_of_a_switch_or_a_range_and_its_refusal() {
+    for seed in seeds() {
+        let random = &mut Rng::with_seed(4 << 32 | seed);
+        let sim = random_fabric(random);
+        let (master, files) = lived_in(&sim, random).await;
+        for ports in ["", "/1-2"] {
+            let target = format!("{}{ports}", random.choice(trunks(&sim)).unwrap().node);
+            let case = format!("seed {seed}, {target}, with {files:?}");
+            let before = Devices::read(&sim);
+            for force in [false, true] {
+                let plan = master.ask(Request::PlanDrain { port: target.clone(), force }).await;
+                let done = master.daemon.answer(Request::Drain { target: target.clone(), reason: None, force }).await;
+                assert_eq!(plan.as_ref().err(), done.as_ref().err(), "{case}");
+                if let Ok(plan) = plan {
+                    wait(1.0).await;
+                    assert_came_true(&plan, &before, &sim, &case).await;
+                    break;
+                }
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_could_not_be_read_is_listed() {
     let sim = Sim::new(&shape("fat-tree:4"), 1);
     let files = Files::with_options("qos TRUE\n");

@@ -3,17 +3,17 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use mad_wire::{Guid, PortNum};
+use mad_wire::Guid;
 use sm_api::{Note, Refusal};
 use sm_config::Config;
 use sm_core::Snapshot;
-use sm_core::fabric::{Fabric, FabricView, PortId};
+use sm_core::drains::Drain;
+use sm_core::fabric::{Fabric, PortId};
 use sm_core::plan::{Avoid, PlanInput, Scope};
 use sm_core::program;
 use sm_core::sweep::Saved;
 
-use super::ends_of;
-use crate::command::CommandError;
+use crate::command::{CommandError, check_drain};
 use crate::control::views::names;
 
 /// What to preview. A manager that is not the master answers for its takeover.
@@ -29,7 +29,7 @@ pub enum Question {
         notes: Vec<Note>,
     },
     Drain {
-        port: String,
+        drain: Drain,
         force: bool,
     },
 }
@@ -47,7 +47,7 @@ pub(super) struct Inputs {
     pub input: PlanInput,
     /// They are still in `input`, and go after that has been planned.
     pub lost_cables: BTreeSet<PortId>,
-    pub drained: Option<PortId>,
+    pub drained: Option<Drain>,
     pub notes: Vec<Note>,
 }
 
@@ -69,7 +69,10 @@ impl Inputs {
                 reload(&mut input, config);
                 notes = warnings;
             }
-            Question::Drain { port, force } => drained = Some(drain(&mut input, &port, force)?),
+            Question::Drain { drain, force } => {
+                add_drain(&mut input, &drain, force)?;
+                drained = Some(drain);
+            }
         }
         if input.previous.is_none() && is_at_start && input.config.subnet.reassign_lids {
             input.scope = Scope::ReassignLids;
@@ -84,7 +87,7 @@ fn present_input(snapshot: &Snapshot, saved: Saved) -> PlanInput {
         fabric: snapshot.fabric.clone(),
         config: snapshot.config.clone(),
         lid_map: saved.lid_map,
-        avoid: Avoid { drained: saved.drains.ends, ..Avoid::default() },
+        avoid: Avoid { drained: saved.drains.ends(), ..Avoid::default() },
         previous: None,
         scope: Scope::Keep,
     };
@@ -134,24 +137,13 @@ fn reload(input: &mut PlanInput, config: Arc<Config>) {
 }
 
 /// It refuses what the drain would refuse.
-fn drain(input: &mut PlanInput, name: &str, force: bool) -> Result<PortId, Refusal> {
-    let fabric = &input.fabric;
-    let port = fabric.find_port(name).map_err(Refusal::usage)?;
-    let label = fabric.cable_label(port);
+fn add_drain(input: &mut PlanInput, drain: &Drain, force: bool) -> Result<(), Refusal> {
     if input.previous.is_none() {
         return Err(Refusal::refused(CommandError::NotMaster));
     }
-    if port.port == PortNum::MANAGEMENT {
-        return Err(Refusal::refused(CommandError::NoCablePort { label }));
+    if !force {
+        check_drain(drain, &input.fabric, &input.avoid.drained).map_err(Refusal::refused)?;
     }
-    let mut rest = fabric.clone();
-    rest.unlink(port);
-    let rest = FabricView::new(rest);
-    let hosts = fabric.end_ports().filter(|(_, node, _)| node.is_host()).map(|(id, ..)| id);
-    let lost: Vec<PortId> = hosts.filter(|&id| !rest.reaches(id)).collect();
-    if !force && let Some(&first) = lost.first() {
-        return Err(Refusal::refused(CommandError::OnlyWay { label, hosts: lost.len(), example: fabric.label(first) }));
-    }
-    input.avoid.drained.extend(ends_of(fabric, port));
-    Ok(port)
+    input.avoid.drained.extend(drain.ends());
+    Ok(())
 }

@@ -20,7 +20,8 @@ use std::sync::atomic::AtomicBool;
 use mad_wire::sa::PathRecord;
 use sm_api::{Changes, Drain, Note, Refusal};
 use sm_core::Snapshot;
-use sm_core::fabric::{Fabric, FabricView, Located, PortId};
+use sm_core::drains;
+use sm_core::fabric::{FabricView, Located, PortId};
 use sm_core::plan::{Plan, PlanInput, Scope, plan};
 use sm_core::program::{self, Context, Job};
 use sm_core::smp::NodeFault;
@@ -49,7 +50,7 @@ pub struct Draft {
     routing: Arc<Routing>,
     /// Whether this manager would take over tables that rsm wrote.
     has_own_tables: bool,
-    drained: Option<PortId>,
+    drained: Option<drains::Drain>,
     unread_files: Vec<String>,
     notes: Vec<Note>,
 }
@@ -160,7 +161,7 @@ impl Draft {
             hosts: fabric.host_count(),
             routers: fabric.router_count(),
             without: self.loss.cables.iter().map(|&id| cable(fabric, id)).collect(),
-            drain: self.drained.map(|id| self.drain(id)),
+            drain: self.drained.as_ref().map(|drain| self.drain(drain)),
             engine: self.routing.source().into(),
             reason: self.reason(),
             cut_off: self.loss.hosts.iter().map(|&id| port(fabric, id)).collect(),
@@ -216,16 +217,18 @@ impl Draft {
         changes
     }
 
-    fn drain(&self, id: PortId) -> Drain {
+    fn drain(&self, drain: &drains::Drain) -> Drain {
         let fabric = &self.view.fabric;
         let is_used = |end: PortId| self.outcome.table(end.node).is_some_and(|table| table.contains(&end.port.0));
-        Drain { ports: cable(fabric, id), still_used: ends_of(fabric, id).any(is_used) }
+        let shown = drain.cables.iter().filter(|it| drain.is_of_one_cable() || fabric.peer(it.near).is_some());
+        // A drained switch always keeps one cable for its own LID, so there only the hosts count.
+        let still_used = if drain.is_of_one_cable() {
+            drain.ends().any(is_used)
+        } else {
+            !drain.cut_off(fabric, &self.snapshot.avoid.drained).is_empty()
+        };
+        Drain { name: drain.label.clone(), ports: shown.flat_map(|it| cable(fabric, it.near)).collect(), still_used }
     }
-}
-
-/// The port, and its peer if it has one.
-fn ends_of(fabric: &Fabric, id: PortId) -> impl Iterator<Item = PortId> + use<> {
-    std::iter::once(id).chain(fabric.peer(id))
 }
 
 /// The plan's routes. A refusal shows the cycle of each engine that could deadlock.

@@ -15,7 +15,6 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::blocking::blocking;
-use crate::control::Handles;
 
 /// An SA answers more slowly than a device does.
 const SA_TIMING: Timing = Timing { timeout: Duration::from_secs(1), retries: 2 };
@@ -35,12 +34,12 @@ async fn ask_sa(client: &Client, address: Address, timing: Timing) -> Result<Mad
 
 /// What became of a question to the SA of a master that is not this process. `None` if it was answered, or if there is
 /// no such master to ask.
-pub async fn sa_failure(handles: &Handles, snapshot: &Snapshot) -> Option<SaFailure> {
+pub async fn sa_failure(client: &Client, snapshot: &Snapshot) -> Option<SaFailure> {
     let own = snapshot.fabric.port(snapshot.fabric.local).filter(|port| port.is_active())?;
     let master = snapshot.peers.iter().find(|peer| peer.is(SmState::Master))?;
     let address = Address { sl: own.info.master_sm_sl, ..snapshot.gsi_address(master.lid) };
     let cause = if master.lid.is_unicast() {
-        match ask_sa(&handles.client, address, SA_TIMING).await.err()? {
+        match ask_sa(client, address, SA_TIMING).await.err()? {
             Failure::Refused(reply) => format!("refuses a query for its own node with {}", reply.status()),
             Failure::Silent => "does not answer".into(),
             unsent => format!("could not be asked ({unsent})"),
@@ -85,24 +84,24 @@ async fn look_through(client: Client, HostPort { port, state, sm_lid }: HostPort
 }
 
 /// This host's ports that lead to other subnets, and whose manager was not found.
-pub async fn other_subnets(handles: &Handles, snapshot: &Snapshot) -> Vec<OtherSubnet> {
-    let client = handles.client.clone();
+pub async fn other_subnets(client: &Client, snapshot: &Snapshot) -> Vec<OtherSubnet> {
+    let own = client.clone();
     let mut looks = JoinSet::new();
-    for port in blocking(move || client.host_ports()).await {
-        if snapshot.by_guid(port.port.guid).is_none() && port.port.guid != handles.client.local_port().guid {
-            looks.spawn(look_through(handles.client.clone(), port));
+    for port in blocking(move || own.host_ports()).await {
+        if snapshot.by_guid(port.port.guid).is_none() && port.port.guid != client.local_port().guid {
+            looks.spawn(look_through(client.clone(), port));
         }
     }
     // The looks go on if the caller hangs up, so that each closes its port.
     let mut found: Vec<OtherSubnet> = tokio::spawn(looks.join_all()).await.into_iter().flatten().flatten().collect();
-    found.extend(waiting_on_own_adapter(handles, snapshot).await);
+    found.extend(waiting_on_own_adapter(client, snapshot).await);
     found.sort_by(|a, b| a.port.cmp(&b.port));
     found.dedup_by(|a, b| a.port == b.port);
     found
 }
 
 /// ibsim shows a program one port only, so the adapter is asked about its others.
-async fn waiting_on_own_adapter(handles: &Handles, snapshot: &Snapshot) -> Vec<OtherSubnet> {
+async fn waiting_on_own_adapter(client: &Client, snapshot: &Snapshot) -> Vec<OtherSubnet> {
     let (fabric, mut found) = (&snapshot.fabric, Vec::new());
     let is_managed = fabric.port(fabric.local).is_some_and(|port| port.is_active());
     let Some(node) = fabric.node(fabric.local.node).filter(|node| !node.is_switch() && is_managed) else {
@@ -110,10 +109,9 @@ async fn waiting_on_own_adapter(handles: &Handles, snapshot: &Snapshot) -> Vec<O
     };
     for number in (1..=node.info.num_ports.min(4)).filter(|&number| node.port(PortNum(number)).is_none()) {
         let mad = Mad::get::<PortInfo>(Class::SubnLid, number.into()).with_m_key(snapshot.config.keys.m_key);
-        let reply =
-            handles.client.request(Packet { address: Address::DIRECTED, mad: mad.along(&DirectedPath::LOCAL) }).await;
+        let reply = client.request(Packet { address: Address::DIRECTED, mad: mad.along(&DirectedPath::LOCAL) }).await;
         if reply.is_ok_and(|reply| reply.attribute::<PortInfo>().state == PortState::Init) {
-            let port = format!("{}:{number}", handles.client.local_port().device);
+            let port = format!("{}:{number}", client.local_port().device);
             found.push(OtherSubnet { port, neglect: Neglect::NotBroughtUp });
         }
     }
@@ -125,16 +123,12 @@ async fn waiting_on_own_adapter(handles: &Handles, snapshot: &Snapshot) -> Vec<O
 pub struct OtherSubnets(Mutex<Option<(Instant, Vec<OtherSubnet>)>>);
 
 impl OtherSubnets {
-    pub async fn get(&self, handles: &Handles, snapshot: &Snapshot) -> Vec<OtherSubnet> {
-        // Until the first sweep has ended, ports of this subnet would pass for those of another.
-        if handles.published.last_sweep().is_none() {
-            return Vec::new();
-        }
+    pub async fn get(&self, client: &Client, snapshot: &Snapshot) -> Vec<OtherSubnet> {
         let mut last = self.0.lock().await;
         match &*last {
             Some((time, found)) if time.elapsed() < FRESH_FOR => found.clone(),
             _ => {
-                let found = other_subnets(handles, snapshot).await;
+                let found = other_subnets(client, snapshot).await;
                 last.insert((Instant::now(), found)).1.clone()
             }
         }

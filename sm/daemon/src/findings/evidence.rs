@@ -1,0 +1,73 @@
+//! Gathering what the doctor goes by, for `rsmctl doctor` and for the standing findings alike.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mad_io::Client;
+use mad_wire::Guid;
+use sm_core::Snapshot;
+use sm_core::health::{self, Evidence, Firmware, OtherSubnet, Reroute, SaFailure};
+
+use super::Records;
+use crate::counters::Counters;
+use crate::dump::DumpStatus;
+use crate::multicast::MulticastStatus;
+use crate::published::{Mode, Published};
+use crate::sa::SaStatus;
+use crate::settings::Settings;
+use crate::tenancy::Tenancy;
+
+/// What only a question to a device or to another manager shows.
+#[derive(Clone, Default)]
+pub(crate) struct Asked {
+    pub firmware: BTreeMap<Guid, Firmware>,
+    pub other_subnets: Vec<OtherSubnet>,
+    pub sa_failure: Option<SaFailure>,
+}
+
+/// The tasks that know something of the fabric's health.
+pub(crate) struct Sources {
+    pub client: Client,
+    pub published: Published,
+    pub settings: Arc<Settings>,
+    pub records: Records,
+    pub counters: Arc<Counters>,
+    pub sa: SaStatus,
+    pub multicast: MulticastStatus,
+    pub tenancy: Arc<Tenancy>,
+    pub dumps: DumpStatus,
+}
+
+impl Sources {
+    /// It sends nothing, and it blocks.
+    pub fn evidence<'a>(&self, snapshot: &'a Snapshot, asked: Asked) -> Evidence<'a> {
+        // Senders probe for groups that do not exist all the time.
+        let refusals = self.sa.refused_joins().into_iter().filter(|join| join.is_broadcast || join.kind != "no_group");
+        Evidence {
+            snapshot,
+            me: Some(self.published.claim()).filter(|_| self.published.mode() != Mode::Watch),
+            ledger: self.counters.ledger(),
+            now: self.counters.now(),
+            memory: self.counters.memory(Duration::ZERO),
+            mute: self.counters.mute(),
+            losses: self.records.losses(snapshot),
+            drains: self.records.drains(),
+            time: self.records.time(),
+            trusts_plan: false,
+            refusals: refusals
+                .map(|j| health::Refusal { port: j.port, message: j.message, action: j.action })
+                .collect(),
+            without_aliases: self.sa.ports_without_their_aliases(),
+            firmware: asked.firmware,
+            other_subnets: asked.other_subnets,
+            sa_failure: asked.sa_failure,
+            reroute: Reroute::NotAdvised,
+            multicast: if snapshot.plan.is_some() { self.multicast.trees() } else { None },
+            tenancy: self.tenancy.findings(),
+            dump_files: self.dumps.finding(snapshot),
+            lost_settings: self.settings.lost(),
+            refused_configuration: self.settings.refused().first().map(|error| error.brief()),
+        }
+    }
+}

@@ -1,0 +1,292 @@
+//! The standing findings: the doctor's rules, applied again whenever what they go by has changed.
+//!
+//! An examination waits until the manager is idle, runs on one thread of its own, and is followed by a rest. It keeps
+//! its findings and nothing of the snapshot.
+
+mod evidence;
+mod firmware;
+mod records;
+mod service;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use mad_wire::smp::SmState;
+use parking_lot::Mutex;
+use rayon::ThreadPoolBuilder;
+use sm_api::Outdated;
+use sm_core::health::{self, Evidence, Finding, Kind, Severity};
+use sm_core::sweep::Step;
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+
+pub(crate) use self::evidence::{Asked, Sources};
+pub(crate) use self::firmware::{Pace, firmware};
+pub(crate) use self::records::Records;
+pub(crate) use self::service::{OtherSubnets, other_subnets, sa_failure};
+use crate::blocking::{blocking, is_simulation};
+use crate::history::{History, OpenFinding};
+use crate::published::Mode;
+
+/// How often the task looks whether anything has changed. Looking costs nothing.
+const TICK: Duration = Duration::from_secs(1);
+/// Lets the commands that waited for a sweep be answered, and the sweeps that follow one fault come and go.
+const SETTLE: Duration = Duration::from_millis(200);
+/// Some findings end by the clock alone, so the fabric is examined this often even if nothing has changed.
+const PERIOD: Duration = Duration::from_secs(30);
+/// Findings that are older than this count as outdated.
+const OVERDUE: Duration = Duration::from_secs(180);
+/// After an examination the task rests this many times as long, less [`FREE`], so it takes a twentieth of a core at most.
+const REST: u32 = 20;
+const FREE: Duration = Duration::from_millis(100);
+/// The longest that `status` waits for an examination.
+const FOR_AN_EXAMINATION: Duration = Duration::from_secs(1);
+/// Firmware changes only with a reboot, and reading it takes a request to every node.
+const FIRMWARE_PERIOD: Duration = Duration::from_secs(1800);
+/// A note may list every port of the fabric. So many of them are kept.
+const MOST_PORTS_OF_A_NOTE: usize = 256;
+
+#[derive(Clone, Debug)]
+pub struct StandingFinding {
+    /// See [`health::keys`].
+    pub key: String,
+    /// When this process first found it.
+    pub since: Timestamp,
+    pub finding: Finding,
+}
+
+/// What an examination went by. One with another stamp could find something else.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Stamp {
+    sweep: u64,
+    records: u64,
+    counters: Option<Timestamp>,
+    is_configuration_refused: bool,
+    answers: u64,
+}
+
+/// The doctor's findings at one time, worst first.
+#[derive(Debug)]
+pub struct Examination {
+    pub time: Timestamp,
+    pub took: Duration,
+    pub findings: Vec<StandingFinding>,
+    /// How many there are. A kind that has been found before stays, with 0.
+    pub counts: BTreeMap<(Kind, Severity), usize>,
+    /// Both ends of the cables of the switches in maintenance.
+    pub in_maintenance: BTreeSet<sm_core::fabric::PortId>,
+    began: Instant,
+    stamp: Stamp,
+}
+
+/// Owns the standing findings. After [`Findings::start`] it keeps them current.
+pub struct Findings {
+    pub(crate) sources: Sources,
+    /// The latest answers, and how often they have been replaced.
+    asked: Mutex<(Asked, u64)>,
+    latest: watch::Sender<Option<Arc<Examination>>>,
+    /// Someone waits for the next examination.
+    wanted: Notify,
+    history: History,
+}
+
+impl Findings {
+    pub(crate) fn new(sources: Sources, history: History) -> Arc<Findings> {
+        Arc::new(Findings {
+            sources,
+            asked: Mutex::default(),
+            latest: watch::Sender::default(),
+            wanted: Notify::new(),
+            history,
+        })
+    }
+
+    pub(crate) fn start(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
+        tasks.spawn(self.clone().remember_cables());
+        tasks.spawn(self.clone().keep_examining());
+        tasks.spawn(self.clone().keep_asking());
+    }
+
+    /// `None` until the fabric has been examined once.
+    pub fn latest(&self) -> Option<Arc<Examination>> {
+        self.latest.borrow().clone()
+    }
+
+    pub fn watch(&self) -> watch::Receiver<Option<Arc<Examination>>> {
+        self.latest.subscribe()
+    }
+
+    /// Why `examination` may not say how things stand now. `None` if it does.
+    pub fn outdated(&self, examination: Option<&Examination>) -> Option<Outdated> {
+        let published = &self.sources.published;
+        let sweep = published.last_sweep();
+        if sweep.as_ref().is_some_and(|sweep| sweep.is_blind) {
+            return Some(Outdated::Blind);
+        }
+        let (Some(examination), Some(sweep)) = (examination, sweep) else { return Some(Outdated::NotYet) };
+        // Only a master hears of a change by a trap.
+        let is_read =
+            published.state() == SmState::Master || self.sources.settings.config().manager.sweep_interval.is_some();
+        let is_changed = |now: Stamp| (now.sweep, now.records) != (examination.stamp.sweep, examination.stamp.records);
+        if !is_read && Timestamp::now().duration_since(sweep.ended).unsigned_abs() > OVERDUE {
+            Some(Outdated::NotRead)
+        } else if examination.began.elapsed() > OVERDUE {
+            Some(Outdated::Overdue)
+        } else if self.stamp().is_none_or(is_changed) {
+            Some(Outdated::Changed)
+        } else {
+            None
+        }
+    }
+
+    /// Waits for an examination of things as they are now, if there will soon be one.
+    pub(crate) async fn catch_up(&self) {
+        let is_quick = self.latest().is_none_or(|last| last.took < FOR_AN_EXAMINATION / 4);
+        if self.sources.published.progress().step != Step::Idle || !is_quick || self.is_up_to_date() {
+            return;
+        }
+        let mut examinations = self.watch();
+        let caught_up = async {
+            while !self.is_up_to_date() {
+                self.wanted.notify_one();
+                let _ = examinations.changed().await;
+            }
+        };
+        let _ = timeout(FOR_AN_EXAMINATION, caught_up).await;
+    }
+
+    /// Takes up what the doctor has just been told, so that `status` agrees with it.
+    pub(crate) fn learn(&self, asked: Asked) {
+        let mut known = self.asked.lock();
+        *known = (asked, known.1 + 1);
+    }
+
+    /// `None` while there is nothing to examine.
+    fn stamp(&self) -> Option<Stamp> {
+        let Sources { published, records, counters, settings, .. } = &self.sources;
+        let sweep = published.last_sweep().filter(|sweep| !sweep.is_blind)?;
+        Some(Stamp {
+            sweep: sweep.number,
+            records: records.revision(),
+            counters: counters.round().map(|round| round.ended),
+            is_configuration_refused: !settings.refused().is_empty(),
+            answers: self.asked.lock().1,
+        })
+    }
+
+    fn is_up_to_date(&self) -> bool {
+        let Some(stamp) = self.stamp() else { return true };
+        self.latest().is_some_and(|last| last.stamp == stamp && last.began.elapsed() < PERIOD)
+    }
+
+    /// A cable has to be known before it can be missed, so this does not wait for an examination.
+    async fn remember_cables(self: Arc<Self>) {
+        let mut sweeps = self.sources.published.watch_sweeps();
+        loop {
+            let _ = timeout(PERIOD, sweeps.changed()).await;
+            if self.stamp().is_some() {
+                let (findings, began) = (self.clone(), Instant::now());
+                blocking(move || findings.sources.records.update()).await;
+                sleep(began.elapsed() * REST / 4).await;
+            }
+        }
+    }
+
+    async fn keep_examining(self: Arc<Self>) {
+        let mut sweeps = self.sources.published.watch_sweeps();
+        loop {
+            tokio::select! {
+                biased;
+                () = self.wanted.notified() => {}
+                _ = sweeps.changed() => drop(timeout(SETTLE, self.wanted.notified()).await),
+                () = sleep(TICK) => {}
+            }
+            if self.stamp().is_none() && self.latest().is_some() {
+                self.history.suspend_findings();
+            }
+            if self.is_up_to_date() {
+                continue;
+            }
+            // Healing comes first, but a manager that is never idle has the most to report.
+            let _ = timeout(PERIOD, self.sources.published.idle()).await;
+            sweeps.mark_unchanged();
+            let findings = self.clone();
+            if let Some(examination) = blocking(move || findings.examine()).await {
+                let rest = examination.took.saturating_sub(FREE) * REST;
+                self.latest.send_replace(Some(Arc::new(examination)));
+                sleep(rest).await;
+            }
+        }
+    }
+
+    fn examine(&self) -> Option<Examination> {
+        let (began, stamp) = (Instant::now(), self.stamp()?);
+        let snapshot = self.sources.published.snapshot();
+        let mut asked = self.asked.lock().0.clone();
+        // What a master did says nothing of its successor.
+        asked.sa_failure.take_if(|failure| {
+            !snapshot.peers.iter().any(|peer| peer.port == failure.master && peer.is(SmState::Master))
+        });
+        let evidence = Evidence { trusts_plan: true, ..self.sources.evidence(&snapshot, asked) };
+        let found = on_one_thread(|| health::examine(&evidence));
+
+        let (before, time) = (self.latest(), Timestamp::now());
+        let earlier = before.iter().flat_map(|before| &before.findings);
+        let since: BTreeMap<&str, Timestamp> = earlier.map(|it| (it.key.as_str(), it.since)).collect();
+        let mut counts: BTreeMap<_, _> = before.iter().flat_map(|it| it.counts.keys()).map(|&key| (key, 0)).collect();
+        let mut findings = Vec::new();
+        let keys = health::keys(&found);
+        self.history.set_findings(keys.iter().zip(&found).map(|(key, it)| OpenFinding::new(key.clone(), it)).collect());
+        for (key, mut finding) in keys.into_iter().zip(found) {
+            *counts.entry((finding.kind, finding.severity)).or_default() += 1;
+            if finding.severity == Severity::Note {
+                finding.ports.truncate(MOST_PORTS_OF_A_NOTE);
+            }
+            finding.ports.shrink_to_fit();
+            findings.push(StandingFinding { since: since.get(key.as_str()).copied().unwrap_or(time), key, finding });
+        }
+        let in_maintenance = evidence.drains.in_maintenance();
+        Some(Examination { time, took: began.elapsed(), findings, counts, in_maintenance, began, stamp })
+    }
+
+    /// Puts the doctor's questions in the background, where counters are read in the background too.
+    async fn keep_asking(self: Arc<Self>) {
+        let Sources { client, published, settings, .. } = &self.sources;
+        let mut firmware_read: Option<Instant> = None;
+        loop {
+            sleep(PERIOD).await;
+            let is_asker = published.mode() == Mode::Watch || published.state() == SmState::Master;
+            if !is_asker || !settings.config().counters.enabled || self.stamp().is_none() {
+                // Nothing would end a finding that an earlier answer has made.
+                self.learn(Asked::default());
+                continue;
+            }
+            let _ = timeout(PERIOD, published.idle()).await;
+            let (other_subnets, sa_failure) = {
+                let snapshot = published.snapshot();
+                tokio::join!(other_subnets(client, &snapshot), sa_failure(client, &snapshot))
+            };
+            let firmware = if firmware_read.is_none_or(|time| time.elapsed() >= FIRMWARE_PERIOD) {
+                firmware_read = Some(Instant::now());
+                firmware(client, published.snapshot(), Pace::Gentle).await
+            } else {
+                self.asked.lock().0.firmware.clone()
+            };
+            self.learn(Asked { firmware, other_subnets, sa_failure });
+        }
+    }
+}
+
+/// Verifying routes spreads over rayon's threads, and those of the global pool are for healing.
+fn on_one_thread<T: Send>(job: impl FnOnce() -> T + Send) -> T {
+    if is_simulation() {
+        return job();
+    }
+    match ThreadPoolBuilder::new().num_threads(1).thread_name(|_| "findings".into()).build() {
+        Ok(pool) => pool.install(job),
+        Err(_) => job(),
+    }
+}

@@ -1,0 +1,104 @@
+//! Draining and releasing cables, however many, with one plan.
+
+use std::sync::Arc;
+
+use sm_api::PortAction;
+use sm_core::Snapshot;
+use sm_core::drains::{Drain, Release};
+use sm_core::fabric::{Fabric, PortId};
+use sm_core::problems::{Kind, Problem};
+use sm_core::sweep::Command;
+
+use super::Handles;
+use super::driver::ReconcilerHandle;
+use crate::blocking::blocking;
+use crate::command::{Answer, CommandError, Done, ServiceChange, check_drain};
+use crate::events::{Event, ManagerEvent};
+use crate::published::Sweep;
+
+const MOST_NAMED: usize = 10;
+
+fn record(handles: &Handles, change: ServiceChange) -> Done {
+    let done = Done::Service(change);
+    handles.events.record(Event::Manager(ManagerEvent::PortCommand(done.clone())));
+    done
+}
+
+pub(super) async fn drain(handles: &Handles, reconciler: &ReconcilerHandle, drain: Drain, force: bool) -> Answer {
+    if !force {
+        let fabric = reconciler.view().await.fabric;
+        let (drain, drained) = (drain.clone(), handles.snapshot().avoid.drained.clone());
+        blocking(move || check_drain(&drain, &fabric, &drained)).await?;
+    }
+    let (change, is_of_one_cable) = (ServiceChange::of_drain(&drain), drain.is_of_one_cable());
+    reconciler.command(Command::Drain(drain)).await?;
+    let (label, ends) = (change.label.clone(), change.ports.clone());
+    let done = record(handles, change);
+    let Some(sweep) = why_still_routed(handles, reconciler, &ends).await? else { return Ok(done) };
+    // A drained switch keeps a table that uses its cables, and on a large fabric some host is always hung.
+    let snapshot = handles.snapshot();
+    if !is_of_one_cable && !sweep.problems.iter().any(|problem| may_keep_old_routes(&snapshot, problem)) {
+        return Ok(done);
+    }
+    Err(CommandError::DrainIncomplete { label, sweep })
+}
+
+fn may_keep_old_routes(snapshot: &Snapshot, problem: &Problem) -> bool {
+    let is_on_a_switch = |id: &PortId| snapshot.fabric.switch(id.node).is_some();
+    match problem.kind {
+        Kind::SilentPort => problem.ports.iter().any(|&id| snapshot.carries_host_routes(id)),
+        Kind::FailingNode | Kind::NotActive | Kind::DuplicateGuid => problem.ports.iter().all(is_on_a_switch),
+        Kind::PkeysNotHeld => false,
+        kind => kind.keeps_subnet_down(),
+    }
+}
+
+pub(super) async fn release(handles: &Handles, reconciler: &ReconcilerHandle, release: Release) -> Answer {
+    let fabric = reconciler.view().await.fabric;
+    if release.switch.is_none()
+        && let [port] = Vec::from_iter(release.ports.iter().copied())[..]
+    {
+        let avoid = handles.snapshot().avoid.clone();
+        if fabric.peer(port).is_none() && !avoid.drained.contains(&port) && !avoid.held.contains(&port) {
+            let is_loose = |end: &PortId| fabric.port(*end).is_some_and(|port| port.peer.is_none());
+            check_other_ends(&fabric, port, PortAction::Drain, avoid.drained.iter().copied().filter(is_loose))?;
+        }
+    }
+    let change = ServiceChange::of_release(&release, &fabric);
+    reconciler.command(Command::Release(release)).await?;
+    Ok(record(handles, change))
+}
+
+/// A link that is down does not show its far end, which may be among `ports`.
+pub(super) fn check_other_ends(
+    fabric: &Fabric,
+    id: PortId,
+    undone: PortAction,
+    ports: impl Iterator<Item = PortId>,
+) -> Result<(), CommandError> {
+    let candidates: Vec<String> = ports.take(MOST_NAMED).map(|port| fabric.label(port)).collect();
+    if candidates.is_empty() {
+        Ok(())
+    } else {
+        Err(CommandError::OtherEnd { label: fabric.label(id), undone, candidates })
+    }
+}
+
+/// The sweep that says why, if routes that were to leave these ports may still use them. On a subnet that is up, those
+/// that do have no other way.
+pub(super) async fn why_still_routed(
+    handles: &Handles,
+    reconciler: &ReconcilerHandle,
+    ends: &[PortId],
+) -> Result<Option<Arc<Sweep>>, CommandError> {
+    let snapshot = handles.snapshot();
+    let may_route = |end: &PortId| {
+        let switch = snapshot.fabric.switch(end.node);
+        switch.is_some_and(|switch| switch.lft.contains(&end.port.0) || !switch.unsure_blocks.is_empty())
+    };
+    if !ends.iter().any(may_route) {
+        return Ok(None);
+    }
+    reconciler.command(Command::Settle).await?;
+    Ok(handles.published.last_sweep().filter(|sweep| !sweep.subnet_up))
+}
