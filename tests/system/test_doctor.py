@@ -153,6 +153,7 @@ def test_promtool_takes_a_scrape_and_the_alert_rules(open_lab: OpenLab, tmp_path
     lab = open_lab(edited(topogen("fat2 4", tmp_path), lambda text: text.replace("node00003", "a\\b{}\x1b")))
     bring_up(lab, f"{RSM} --no-perfmgr --metrics {address}")
     lab.run(f"{RSMCTL} counters")
+    wait_for("the findings", lambda: ask(lab, "status")["findings"]["current"])
     scrape = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}/metrics").read()
     assert scrape.count(b"\ninfiniband_switch_port_symbol_error_total{") == 24
     assert b"\x1b" not in scrape

@@ -122,4 +122,5 @@ def test_watching_beside_opensm_sends_no_set(pair):
     watcher.terminate()
     assert watcher.wait(60) == 0
     assert lab.tap().sets == sets and role(lab, pair.first) == "MASTER" and faults(lab) == []
-    assert [path for path in lab.home(pair.second).iterdir() if path.is_dir()] == []
+    # It keeps its own records, and stays out of the folder that a master on this port would have.
+    assert [path.suffix for path in lab.home(pair.second).iterdir() if path.is_dir()] == [".watch"]

@@ -154,7 +154,7 @@ def test_a_released_manager_takes_over_a_drained_switch_and_hands_it_back(open_l
         pytest.skip(f"{RELEASED} is absent")
     lab = open_lab("fat2 4")
     other, old_rsmctl = node_ids(lab.topology)["node00005"], RELEASED / "rsmctl"
-    bring_up(lab, f"{RSM} -F /dev/null")
+    bring_up(lab, f"{RSM} -F /dev/null -p 5")
     lab.start(f"{RELEASED}/rsm -F /dev/null", other)
     until_role(lab, other, "STANDBY")
     assert lab.run(f"{RSMCTL} port drain spine001/2-4 --reason cleaning").returncode == 0
