@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use mad_wire::registers::SERIAL_BYTES;
+use mad_wire::congestion::CongestionInfo;
+use mad_wire::pma::{FecCounters, PortCounters, PortCountersExtended};
+use mad_wire::registers::{FanAlarms, FanSpeed, Fans, LinkDown, SERIAL_BYTES, Temperature};
 use mad_wire::smp::{NodeDescription, NodeInfo, SlToVl, SwitchInfo};
 use mad_wire::{Class, Field, Guid, Layout, MAD_SIZE};
 
@@ -26,6 +28,9 @@ struct Places {
 /// `None` for an attribute of which that is not known. Each is named, so that a new one has to be judged.
 fn places(subject: Subject) -> Option<Places> {
     let none = Places::default();
+    let ending = |size| Places { size: Some(size), ..Places::default() };
+    // It follows the key and the number of the block, and its first two words say what was asked for.
+    let register = |size: usize| ending(12 + size.max(8));
     Some(match subject {
         Subject::NodeInfo => Places { guids: &[4, 12, 20], size: Some(NodeInfo::SIZE), ..none },
         Subject::GuidInfo => Places { guids: &[0, 8, 16, 24, 32, 40, 48, 56], ..none },
@@ -33,8 +38,17 @@ fn places(subject: Subject) -> Option<Places> {
         Subject::PortInfo => Places { prefixes: &[8], ..none },
         // The GIDs for redirection and for traps.
         Subject::ClassPortInfo => Places { prefixes: &[8, 40], guids: &[16, 48], size: Some(72) },
-        Subject::SwitchInfo => Places { size: Some(SwitchInfo::SIZE), ..none },
-        Subject::SlToVlTable => Places { size: Some(SlToVl::SIZE), ..none },
+        Subject::SwitchInfo => ending(SwitchInfo::SIZE),
+        Subject::SlToVlTable => ending(SlToVl::SIZE),
+        Subject::PortCounters => ending(PortCounters::SIZE),
+        Subject::PortCountersExtended => ending(PortCountersExtended::SIZE),
+        Subject::FecCounters => ending(FecCounters::SIZE),
+        Subject::CongestionInfo => ending(CongestionInfo::SIZE),
+        Subject::LinkDownReason => register(LinkDown::SIZE),
+        Subject::Temperature => register(Temperature::SIZE),
+        Subject::Fans => register(Fans::SIZE),
+        Subject::FanAlarms => register(FanAlarms::SIZE),
+        Subject::FanSpeed => register(FanSpeed::SIZE),
         // These two hold text, which is replaced too.
         Subject::NodeDescription | Subject::CableModule => none,
         Subject::PortInfoExtended
@@ -46,18 +60,9 @@ fn places(subject: Subject) -> Option<Places> {
         | Subject::MlnxCapabilities
         | Subject::AdaptiveRoutingInfo
         | Subject::NodeRecord
-        | Subject::PortCounters
-        | Subject::PortCountersExtended
-        | Subject::FecCounters
-        | Subject::CongestionInfo
         | Subject::CongestionSettings
         | Subject::GeneralInfo
-        | Subject::BitErrors
-        | Subject::LinkDownReason
-        | Subject::Temperature
-        | Subject::Fans
-        | Subject::FanAlarms
-        | Subject::FanSpeed => none,
+        | Subject::BitErrors => none,
         Subject::Other => return None,
     })
 }
@@ -186,5 +191,20 @@ impl Capture {
             }
         }
         self.is_anonymous = true;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_device_leaves_after_a_short_attribute_is_cut_off() {
+        let (guids, prefixes, serials) = Default::default();
+        let new = Replacements { guids, prefixes, serials, names: Names::new(&[]) };
+        let buffer = Data::new(&[0xee; 192]);
+        for subject in [Subject::PortCounters, Subject::LinkDownReason, Subject::Temperature, Subject::FanSpeed] {
+            assert!(new.data(subject, &buffer).unwrap().bytes().len() <= serial_place().start, "{subject:?}");
+        }
     }
 }

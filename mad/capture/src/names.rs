@@ -74,9 +74,16 @@ fn is_made_of(word: &str, stock: &[&str]) -> bool {
     let is_stock = |&(kind, run, _): &(Kind, &str, &str)| match kind {
         Kind::Letters => stock.contains(&run),
         Kind::Digits => run.len() <= 5,
-        Kind::Punctuation => true,
+        Kind::Punctuation => !run.contains(['.', ':']),
     };
     word.contains(char::is_alphabetic) && runs(word).iter().all(is_stock)
+}
+
+/// As in `mlx5_bond_0`, `ibP1p2s0f0` and `HCA-1`, and with no room for an address or a place.
+fn is_device(word: &str) -> bool {
+    let joints: String = word.chars().filter(char::is_ascii_punctuation).collect();
+    let is_joined_so = matches!(joints.as_str(), "" | "_" | "__") || joints == "-" && word.starts_with("HCA-");
+    is_joined_so && !word.starts_with(['p', 's', 'f']) && runs(word).len() <= 8 && is_made_of(word, &DEVICES)
 }
 
 enum Part<'a> {
@@ -94,7 +101,7 @@ fn parts(description: &str) -> Vec<Part<'_>> {
         let is_stock = match position {
             _ if is_from_factory && (word == "-" || is_made_of(word, &FACTORY)) => true,
             0 => PLACEHOLDERS.contains(&word),
-            _ => is_made_of(word, &DEVICES),
+            _ => is_device(word),
         };
         match word.strip_prefix("MF0;").and_then(|rest| rest.rsplit_once(':')) {
             Some((name, model)) => {
@@ -232,6 +239,9 @@ mod tests {
         let own = ["10.1.1.1", "Node1", "acme", "xb", "MT2041X12345", "sw", "zürich"];
         let words: Vec<_> = new.iter().flat_map(|name| name.split([' ', ';', ':', '/'])).collect();
         assert!(own.iter().all(|word| !words.contains(word)), "{new:?}");
+        for (name, own) in [("node1 ib0:10.20.30.40", "10.20"), ("n ib0-10-20-30", "10-20"), ("gpu1 s12p3", "s12")] {
+            assert!(!replaced(&[name])[0].contains(own), "{name}");
+        }
         assert!(new[6] != new[7] && new[6].ends_with(" mlx5_0") && new[6].len() <= LONGEST, "{new:?}");
     }
 }

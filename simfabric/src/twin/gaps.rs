@@ -79,6 +79,9 @@ impl Gaps {
                 uneven => format!(", although the samples differ on {}", count(uneven, "switch")),
             };
             gaps.push(format!("SL-to-VL tables that differ by input port: one was read for each output{differ}"));
+            gaps.push(
+                "multicast tables past 128 unused MLIDs, and the tables of ports that are down: none was read".into(),
+            );
         }
         if !self.has_congestion {
             gaps.push("congestion control, which was not read: the devices say that they have none".into());

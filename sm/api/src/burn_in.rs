@@ -14,6 +14,15 @@ pub struct BurnInPairs {
     pub rounds: Vec<Vec<[usize; 2]>>,
     /// Every cable of the fabric.
     pub cables: Vec<CrossedCable>,
+    pub broken_routes: Option<BrokenRoutes>,
+}
+
+/// The routes from a switch with hosts to a host that loop, end elsewhere, or meet a table that could not be read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BrokenRoutes {
+    pub count: usize,
+    /// A host on such a switch, and the host that it does not reach.
+    pub example: [Port; 2],
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,6 +54,6 @@ pub struct EndCounters {
     pub rcv_bytes: u64,
     pub errors: BTreeMap<String, u64>,
     pub saturated: Vec<String>,
-    /// The part of `errors` that the device no longer holds. It changes when its counters are cleared.
-    pub cleared_errors: u64,
+    /// How often they were seen to fall, other than by the manager's own clears, which lose nothing.
+    pub clears: u16,
 }

@@ -21,10 +21,10 @@ pub struct CaptureSummary {
     /// The Gets that the file holds.
     pub requests: usize,
     pub anonymized: bool,
-    /// Every link's far end is known, and no Get went unanswered.
+    /// Every link's far end is known, no Get went unanswered, and none that a twin needs was refused.
     pub complete: bool,
     pub exceptions: Vec<CaptureException>,
-    /// Ports whose link is up, and whose far end is silent, unusable or has another node's GUID.
+    /// Ports whose link is or may be up, and whose far end is silent, unusable or has another node's GUID.
     pub unreached: Vec<Port>,
     /// What was not asked for, in words.
     pub left_out: Vec<String>,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
+use mad_wire::pma::ClassPortInfo;
 use mad_wire::{Address, Guid, Lid, PKey, PortNum};
 use rustc_hash::FxHashMap;
 use sm_config::Config;
@@ -126,6 +127,17 @@ impl Snapshot {
     /// How to reach the QP1 of a port, in the default partition.
     pub fn gsi_address(&self, lid: Lid) -> Address {
         Address { sl: self.config.subnet.sm_sl, ..self.fabric.gsi_address(lid) }
+    }
+
+    /// Where an agent at `lid` wants to be asked. It may name the place by LID or by GID.
+    pub fn redirection(&self, lid: Lid, info: &ClassPortInfo) -> Address {
+        let by_gid = || self.lid(self.by_guid(info.redirect_gid.guid())?);
+        let named = Some(info.redirect_lid).filter(|lid| lid.is_unicast()).or_else(by_gid);
+        let usual = self.gsi_address(named.unwrap_or(lid));
+        let keys = self.fabric.port(self.fabric.local).and_then(|port| port.pkeys.as_deref());
+        let index = keys.unwrap_or_default().iter().position(|key| key.reaches(info.redirect_pkey));
+        let pkey_index = index.map_or(usual.pkey_index, |index| index as u16);
+        Address { qpn: info.redirect_qp.max(1), sl: info.redirect_sl, pkey_index, ..usual }
     }
 
     /// Follows the tables that the switches hold from the end port `from` to `lid`, and calls `visit` for each cable.

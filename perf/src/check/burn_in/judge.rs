@@ -40,6 +40,7 @@ pub enum Verdict {
 pub enum Reason {
     NoRoute,
     OneWay,
+    NotUp,
     Unread,
     Saturated,
     Cleared,
@@ -64,6 +65,7 @@ impl Reason {
         match self {
             Reason::NoRoute => "no route between these hosts crosses it",
             Reason::OneWay => "their routes cross it in one direction only",
+            Reason::NotUp => "its link was not Active when the burn-in began",
             Reason::Unread => "its counters could not be read, before or after",
             Reason::Saturated => "a counter is saturated, so it shows no rise",
             Reason::Cleared => "its counters were cleared meanwhile",
@@ -133,7 +135,7 @@ impl Gain {
             || after.rcv_bytes < before.rcv_bytes;
         let blind = if after.saturated.iter().any(|counter| is_judged(counter)) {
             Some(Reason::Saturated)
-        } else if has_fallen || after.cleared_errors != before.cleared_errors {
+        } else if has_fallen || after.clears != before.clears {
             Some(Reason::Cleared)
         } else {
             None
@@ -200,6 +202,8 @@ impl Rules {
             Some(Reason::Errors)
         } else if was_up && !after.is_some_and(|cable| cable.active) {
             Some(Reason::WentDown)
+        } else if !before.is_some_and(|cable| cable.active) {
+            Some(Reason::NotUp)
         } else if blind.is_none() && is_loaded == [true; 2] {
             None
         } else if crossed == [false; 2] {

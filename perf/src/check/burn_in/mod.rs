@@ -10,9 +10,10 @@ mod tests;
 
 use std::collections::{BTreeMap, HashMap};
 use std::thread;
+use std::time::Duration;
 
 use rsm_text::count;
-use sm_api::{BurnInPairs, EndCounters};
+use sm_api::{BrokenRoutes, BurnInPairs, CableCounters, EndCounters};
 
 use self::judge::{Cable, Rules};
 use self::report::{Choice, Report};
@@ -21,7 +22,7 @@ use super::report::save_json;
 use super::trials::Pair;
 use super::{Args, RealHosts};
 use crate::error::{Error, Result};
-use crate::finding::{Finding, Severity};
+use crate::finding::{Finding, Severity, faults};
 use crate::group::group;
 use crate::inventory::LinkLayer;
 use crate::measure::{Length, Spec, Test};
@@ -32,6 +33,9 @@ use crate::{Cabling, Context};
 /// The rounds take turns at least this often, in seconds, so that each cable is loaded all through the burn-in.
 const LONGEST_TURN: u32 = 60;
 const LONGEST_BURN_IN: i64 = 7 * 24 * 3600;
+/// The last reading is tried so often, and so far apart, since a daemon that is restarting should not cost the report.
+const LAST_TRIES: u32 = 12;
+const BETWEEN_TRIES: Duration = Duration::from_secs(10);
 /// Each pair has a thread here, which only passes messages on.
 const STACK: usize = 256 << 10;
 
@@ -76,6 +80,15 @@ struct Plan {
     findings: Vec<Finding>,
 }
 
+/// Cables that such routes should cross would otherwise look as if these hosts had no use for them.
+fn broken_routes(pairs: &BurnInPairs) -> Option<Finding> {
+    let BrokenRoutes { count: routes, example: [from, to] } = pairs.broken_routes.as_ref()?;
+    let routes = count(*routes, "route");
+    let message = format!("{routes} between these hosts cannot be followed, such as from {from} to {to}");
+    let action = "`rsmctl path` shows where one ends. Cables beyond that may get no load.";
+    Some(Finding::new(Severity::Warning, "broken_routes", message, action))
+}
+
 impl Plan {
     fn new(endpoints: &[Endpoint], cabling: &dyn Cabling) -> Result<Plan> {
         let mut plan = Plan { rounds: Vec::new(), fabric: None, ethernet: Vec::new(), findings: Vec::new() };
@@ -87,6 +100,7 @@ impl Plan {
             for round in &pairs.rounds {
                 plan.rounds.push(round.iter().filter_map(|&[from, to]| endpoint(from).zip(endpoint(to))).collect());
             }
+            plan.findings.extend(broken_routes(&pairs));
             plan.fabric = Some(pairs);
         }
         let mut sends = vec![false; endpoints.len()];
@@ -175,11 +189,22 @@ struct BurnIn<'a> {
     load: &'a dyn Load,
     cabling: &'a dyn Cabling,
     progress: &'a Progress,
+    between_tries: Duration,
 }
 
 impl BurnIn<'_> {
+    fn last_reading(&self) -> Result<CableCounters> {
+        for _ in 1..LAST_TRIES {
+            match self.cabling.counters() {
+                Ok(counters) => return Ok(counters),
+                Err(_) => thread::sleep(self.between_tries),
+            }
+        }
+        self.cabling.counters().map_err(|error| error.at("the load has ended, but no cable can be judged"))
+    }
+
     fn run(&self, mut plan: Plan, seconds: u32, max_errors: u64) -> Result<Report> {
-        let BurnIn { endpoints, load, cabling, progress } = *self;
+        let BurnIn { endpoints, load, cabling, progress, .. } = *self;
         let read_fabric = || plan.fabric.as_ref().map(|_| cabling.counters()).transpose();
         let read_hosts = || plan.ethernet.iter().map(|&(end, _)| load.count(&endpoints[end]).ok()).collect::<Vec<_>>();
         let (fabric_before, hosts_before) = (read_fabric()?, read_hosts());
@@ -189,6 +214,10 @@ impl BurnIn<'_> {
         progress.stage("Seconds of load", planned as usize);
         let (mut failed, mut loaded) = (BTreeMap::new(), 0);
         for (round, seconds) in turns {
+            // The totals keep what each reading has seen, whoever clears the counters later.
+            if loaded > 0 {
+                _ = read_fabric();
+            }
             let failures = run_round(load, endpoints, &plan.rounds[round], seconds);
             let is_hopeless = failures.len() == plan.rounds[round].len();
             for (pair, error) in failures {
@@ -202,11 +231,13 @@ impl BurnIn<'_> {
         }
 
         let hosts_after = read_hosts();
-        let fabric_after = read_fabric().map_err(|error| error.at("the load has ended, but no cable can be judged"))?;
+        let fabric_after = plan.fabric.as_ref().map(|_| self.last_reading()).transpose()?;
         let rules = Rules { round_seconds: f64::from(planned) / plan.rounds.len() as f64, max_errors };
         let mut cables: Vec<Cable> = Vec::new();
         if let (Some(pairs), Some(before), Some(after)) = (&plan.fabric, fabric_before, fabric_after) {
             cables = rules.judge_fabric(&pairs.cables, before, after);
+            let message = "the cables were judged by their ports' counters, and not by their bit error rates";
+            plan.findings.push(Finding::new(Severity::Note, "counters_only", message, "Run `rsmctl doctor` too."));
         }
         for ((&(end, has_partner), before), after) in plan.ethernet.iter().zip(hosts_before).zip(hosts_after) {
             cables.push(rules.judge_host_cable(&endpoints[end], has_partner, before.zip(after)));
@@ -226,8 +257,9 @@ pub(super) fn show_for_fabric(context: &Context) -> Result<bool> {
     let rounds =
         pairs.rounds.iter().map(|round| round.iter().map(|&[from, to]| (from, to)).collect()).collect::<Vec<_>>();
     let ports: Vec<_> = pairs.ports.iter().map(|named| (named.port.to_string(), Some(named.port_guid))).collect();
-    Choice::new(&ports, &rounds, Some(&pairs), context.cabling.is_simulated()).show(context.json);
-    Ok(!rounds.is_empty())
+    let findings = Vec::from_iter(broken_routes(&pairs));
+    Choice::new(&ports, &rounds, Some(&pairs), context.cabling.is_simulated(), &findings).show(context.json);
+    Ok(!rounds.is_empty() && faults(&findings) == 0)
 }
 
 /// Says whether all that was to be loaded has passed. `findings` are those about the hosts.
@@ -244,8 +276,8 @@ pub(super) fn run(
     if args.dry_run {
         drop(progress);
         let ports: Vec<_> = endpoints.iter().map(|end| (end.name(), end.guid())).collect();
-        Choice::new(&ports, &plan.rounds, plan.fabric.as_ref(), is_simulated).show(context.json);
-        return Ok(true);
+        Choice::new(&ports, &plan.rounds, plan.fabric.as_ref(), is_simulated, &plan.findings).show(context.json);
+        return Ok(faults(&plan.findings) == 0);
     }
     if is_simulated {
         return Err(Error::Usage(
@@ -253,7 +285,8 @@ pub(super) fn run(
         ));
     }
     plan.findings.extend(findings);
-    let burn_in = BurnIn { endpoints, load: hosts, cabling: context.cabling, progress: &progress };
+    let burn_in =
+        BurnIn { endpoints, load: hosts, cabling: context.cabling, progress: &progress, between_tries: BETWEEN_TRIES };
     let report = burn_in.run(plan, seconds, args.max_errors)?;
     drop(progress);
     if context.json {

@@ -100,6 +100,7 @@ pub struct Choice<'a> {
     rounds: Vec<Vec<Flow<'a>>>,
     /// Those of the InfiniBand subnet.
     cables: &'a [CrossedCable],
+    findings: &'a [Finding],
 }
 
 impl<'a> Choice<'a> {
@@ -109,13 +110,14 @@ impl<'a> Choice<'a> {
         rounds: &[Vec<Pair>],
         fabric: Option<&'a BurnInPairs>,
         simulated: bool,
+        findings: &'a [Finding],
     ) -> Choice<'a> {
         let flow = |&(from, to): &Pair| {
             let (from, to) = (ports.get(from)?, ports.get(to)?);
             Some(Flow { from: &from.0, to: &to.0, from_guid: from.1, to_guid: to.1 })
         };
         let rounds = rounds.iter().map(|round| round.iter().filter_map(flow).collect()).collect();
-        Choice { simulated, rounds, cables: fabric.map_or(&[], |fabric| &fabric.cables) }
+        Choice { simulated, rounds, cables: fabric.map_or(&[], |fabric| &fabric.cables), findings }
     }
 
     pub fn show(&self, json: bool) {
@@ -138,6 +140,7 @@ impl<'a> Choice<'a> {
                 _ => _ = print_line(&format!("{a} <-> {b}: {}", Reason::OneWay.text())),
             }
         }
+        print_findings(self.findings);
         let pairs = count(self.rounds.iter().map(Vec::len).sum(), "pair");
         let reach = match self.cables.len() {
             0 => "would load the hosts' own cables".into(),

@@ -1,8 +1,10 @@
 //! The burn-in on a model of four hosts on one switch, with faults planted.
 
+use std::ops::Range;
+
 use mad_wire::{Gid, Guid, PortNum};
 use parking_lot::Mutex;
-use sm_api::{CableCounters, CountedCable, CrossedCable, NamedPort, Port};
+use sm_api::{CountedCable, CrossedCable, NamedPort, Port};
 
 use super::judge::{Reason, Verdict};
 use super::*;
@@ -34,6 +36,11 @@ struct Model {
     mishap: fn(&mut Vec<CountedCable>),
     /// Whether traffic really flows when a run reports success.
     carries: bool,
+    seconds: u32,
+    broken_routes: Option<BrokenRoutes>,
+    readings: Mutex<u32>,
+    /// The readings that fail, counted from 1.
+    outage: Range<u32>,
 }
 
 impl Model {
@@ -42,13 +49,27 @@ impl Model {
         let counters = [Some(old.clone()), Some(old)];
         let cable =
             |host| CountedCable { ports: ends(host), active: true, data_gbps: Some(200.0), counters: counters.clone() };
-        Model { cables: Mutex::new((0..HOSTS).map(cable).collect()), mishap, carries: true }
+        Model {
+            cables: Mutex::new((0..HOSTS).map(cable).collect()),
+            mishap,
+            carries: true,
+            seconds: 10,
+            broken_routes: None,
+            readings: Mutex::new(0),
+            outage: 0..0,
+        }
     }
 
     fn burn_in(&self, hosts: usize, max_errors: u64) -> Report {
         let endpoints = endpoints(hosts);
-        let burn_in = BurnIn { endpoints: &endpoints, load: self, cabling: self, progress: &Progress::hidden() };
-        burn_in.run(Plan::new(&endpoints, self).unwrap(), 10, max_errors).unwrap()
+        let burn_in = BurnIn {
+            endpoints: &endpoints,
+            load: self,
+            cabling: self,
+            progress: &Progress::hidden(),
+            between_tries: Duration::ZERO,
+        };
+        burn_in.run(Plan::new(&endpoints, self).unwrap(), self.seconds, max_errors).unwrap()
     }
 }
 
@@ -60,10 +81,15 @@ impl Cabling for Model {
             ports: (0..hosts).map(named).collect(),
             rounds: vec![(0..hosts).map(|host| [host, (host + 1) % hosts]).collect()],
             cables: (0..HOSTS).map(|host| CrossedCable { ports: ends(host), crossed: [host < hosts; 2] }).collect(),
+            broken_routes: self.broken_routes.clone(),
         })
     }
 
     fn counters(&self) -> Result<CableCounters> {
+        *self.readings.lock() += 1;
+        if self.outage.contains(&self.readings.lock()) {
+            return Err(Error::Unreachable("no daemon".into()));
+        }
         Ok(CableCounters { cables: self.cables.lock().clone() })
     }
 
@@ -119,7 +145,7 @@ fn a_cable_passes_only_on_the_word_of_both_its_ends() {
         (|cables| cables.retain(|cable| cable.ports[0].node != "n2"), Reason::WentDown, "FAIL"),
         (|cables| cables[2].counters[0] = None, Reason::Unread, "INCOMPLETE"),
         (|cables| switch_end(cables).saturated = vec!["PortRcvErrors".into()], Reason::Saturated, "INCOMPLETE"),
-        (|cables| switch_end(cables).cleared_errors = 900, Reason::Cleared, "INCOMPLETE"),
+        (|cables| switch_end(cables).clears = 1, Reason::Cleared, "INCOMPLETE"),
         (|cables| switch_end(cables).errors.clear(), Reason::Cleared, "INCOMPLETE"),
         (|cables| switch_end(cables).rcv_bytes = 0, Reason::LittleLoad, "INCOMPLETE"),
     ];
@@ -150,6 +176,27 @@ fn the_cables_of_other_hosts_are_not_covered_and_no_fault() {
     let report = Model::new(|_| ()).burn_in(3, 0);
     assert_eq!((reasons(&report), report.is_fine()), (vec![("n3/1", Reason::NoRoute)], true));
     assert!(report.last_line().starts_with("PARTIAL"));
+}
+
+#[test]
+fn a_cable_that_no_route_crosses_is_a_fault_if_it_was_not_up_or_routes_are_broken() {
+    let stuck = Model::new(|_| ());
+    stuck.cables.lock()[3].active = false;
+    let report = stuck.burn_in(3, 0);
+    assert_eq!((reasons(&report), report.is_fine()), (vec![("n3/1", Reason::NotUp)], false));
+
+    let broken_routes = Some(BrokenRoutes { count: 2, example: [0, 1].map(|host| ends(host)[0].clone()) });
+    let report = Model { broken_routes, ..Model::new(|_| ()) }.burn_in(3, 0);
+    assert!(report.last_line().starts_with("INCOMPLETE"));
+}
+
+#[test]
+fn the_counters_are_read_between_turns_and_an_outage_costs_no_report() {
+    let model = Model { seconds: 180, outage: 3..7, ..Model::new(|_| ()) };
+    assert!(model.burn_in(HOSTS, 0).is_fine());
+    let sound = Model { seconds: 180, ..Model::new(|_| ()) };
+    sound.burn_in(HOSTS, 0);
+    assert_eq!([model, sound].map(|model| model.readings.into_inner()), [7, 4]);
 }
 
 #[test]

@@ -42,6 +42,8 @@ struct Live {
     saturated: CounterSet,
     /// A clear was sent for these, and may have been carried out.
     clearing: CounterSet,
+    /// It wraps.
+    falls: u16,
     /// The first of an unbroken run of readings, and the last.
     watched: Option<(Duration, Duration)>,
     /// By [`TRAFFIC`], in counts a second.
@@ -100,6 +102,7 @@ impl Record {
 
         let live = &mut self.live;
         (live.present, live.clearing) = (abilities.present, CounterSet::default());
+        live.falls = live.falls.wrapping_add((!cleared.is_empty()).into());
         live.saturated = live.present.iter().filter(|&c| reading.counts[c] == abilities.ceiling(c)).collect();
         // After a long gap, nothing says when in it the counts were gained.
         match live.watched.filter(|&(_, last)| now.saturating_sub(last) <= memory) {
@@ -147,6 +150,11 @@ impl Record {
     /// Those that stood at their ceiling when last read, so that their totals and rates are too low.
     pub fn saturated(&self) -> CounterSet {
         self.live.saturated
+    }
+
+    /// How many readings in this run have shown a clear that this manager did not make.
+    pub fn falls(&self) -> u16 {
+        self.live.falls
     }
 
     pub fn read_at(&self) -> Option<Duration> {

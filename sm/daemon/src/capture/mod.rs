@@ -13,7 +13,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 use mad_capture::{Answer, Capture, Depth, Device, Question, Reading, Subject};
 use mad_io::{Client, Timing};
-use mad_wire::pma::ClassPortInfo;
 use mad_wire::sa::NodeRecord;
 use mad_wire::smp::MftBlock;
 use mad_wire::{Address, Class, Guid, Key, Lid, Mad, Method, Packet, Status};
@@ -60,12 +59,7 @@ pub(crate) async fn take(client: &Client, smps: &Smps, snapshot: &Snapshot, dept
         readings.entry(master).or_default().push(reading);
     }
 
-    let mut devices = Vec::new();
-    for (guid, mut readings) in readings {
-        // Replies come in any order. In a fixed one, two captures can be compared line by line.
-        readings.sort_by(|a, b| place(a).cmp(&place(b)));
-        devices.push(Device { guid, readings });
-    }
+    let devices = readings.into_iter().map(|(guid, readings)| Device { guid, readings }).collect();
     let end = |id: PortId| (id.node, id.port);
     Capture {
         taken,
@@ -76,6 +70,13 @@ pub(crate) async fn take(client: &Client, smps: &Smps, snapshot: &Snapshot, dept
         m_keys: fabric.end_ports().filter(|(.., port)| port.info.m_key != Key(0)).count(),
         devices,
         cables: fabric.links().filter(|(a, b)| a != b).map(|(a, b)| [end(a), end(b)]).collect(),
+    }
+}
+
+/// Replies come in any order. In a fixed one, two captures can be compared line by line.
+pub(crate) fn sort(capture: &mut Capture) {
+    for device in &mut capture.devices {
+        device.readings.sort_by(|a, b| place(a).cmp(&place(b)));
     }
 }
 
@@ -149,12 +150,11 @@ async fn send_by_lid(client: &Client, snapshot: &Snapshot, mut round: Round<'_>)
             && !redirected.contains_key(&id)
             && let Some(usual) = address_of(snapshot, id)
         {
-            let info: ClassPortInfo = reply.attribute();
-            let lid = if info.redirect_lid.is_unicast() { info.redirect_lid } else { usual.lid };
-            let address = Address { lid, qpn: info.redirect_qp.max(1), sl: info.redirect_sl, ..usual };
+            let address = snapshot.redirection(usual.lid, &reply.attribute());
             redirected.insert(id, address);
             let mad = question.mad();
-            batch.push((id, question), id.node.0, Packet { address, mad });
+            let recipient = mad_io::Recipient::Node(id.node.0);
+            batch.push_at(mad_io::Priority::Background, (id, question), recipient, Packet { address, mad });
             continue;
         }
         round.record(id, question, answer_of(result), batch.last_round_trip());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use mad_capture::{Answer, Capture, Depth, Reading};
+use mad_capture::{Answer, Capture, Depth, Reading, Subject};
 use mad_wire::PortNum;
 use sm_api::{CaptureException, CaptureOutcome, CaptureSummary, Port};
 use sm_core::Snapshot;
@@ -20,12 +20,17 @@ fn outcomes(reading: &Reading) -> impl Iterator<Item = (CaptureOutcome, Option<u
     failure.into_iter().chain((reading.slow_ms > 0).then_some((CaptureOutcome::Slow, None)))
 }
 
+/// A device may lack other attributes, but a twin is wrong without these.
+const NEEDED: [Subject; 5] =
+    [Subject::NodeInfo, Subject::PortInfo, Subject::SwitchInfo, Subject::LinearForwardingTable, Subject::PKeyTable];
+
 /// An SMP needs no LID, so one that every transport carries is unsent only if the port has failed.
 fn is_gap(Reading { question, answer, .. }: &Reading) -> bool {
     match answer {
         Answer::Silent | Answer::Skipped => true,
         Answer::Unsent => question.class.is_smp() && !is_extra(question),
-        Answer::Data(_) | Answer::Refused(_) | Answer::Withheld => false,
+        Answer::Refused(_) => NEEDED.contains(&question.subject()),
+        Answer::Data(_) | Answer::Withheld => false,
     }
 }
 
@@ -47,15 +52,17 @@ pub(crate) fn summarize(snapshot: &Snapshot, capture: &Capture, name: impl Fn(Po
         }
     }
     let mut unreached = Vec::new();
-    for (id, _, port) in fabric.ports() {
-        if id.port != PortNum::MANAGEMENT && port.info.state.is_up() && port.peer.is_none() {
+    for (id, node, port) in fabric.ports() {
+        // An adapter's other ports may be in another subnet, and are not read.
+        let may_hide = node.switch.is_some() && port.may_hide_ports();
+        if id.port != PortNum::MANAGEMENT && (may_hide || port.info.state.is_up() && port.peer.is_none()) {
             unreached.push(name(id));
         }
     }
     let mut left_out = Vec::new();
     if capture.depth == Depth::Default {
         left_out.push("a switch's SL-to-VL tables, but for one input port of each output".into());
-        left_out.push("the multicast tables past the groups in use, and the tables of ports that are down".into());
+        left_out.push("the multicast tables past 128 unused MLIDs, and the tables of ports that are down".into());
     }
     if !Scope::new(snapshot, capture.depth).has_congestion {
         left_out.push("congestion control, which is not configured".into());

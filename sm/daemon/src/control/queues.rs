@@ -52,6 +52,10 @@ pub(super) struct Queues {
     pub listing: JobQueue,
     /// For routing, which goes [`aside`], and for files that a client sent.
     pub costly: JobQueue,
+    /// For packing a capture, which takes too long to stand before the doctor.
+    pub packing: JobQueue,
+    /// A capture holds every table of the fabric, so there is one at a time.
+    pub captures: Semaphore,
     /// For SMPs sent on a client's behalf, by [`Caller`].
     devices: [Semaphore; 2],
     long_requests: [Semaphore; 2],
@@ -67,6 +71,8 @@ impl Queues {
         Queues {
             listing: JobQueue::new(),
             costly: JobQueue::new(),
+            packing: JobQueue::new(),
+            captures: Semaphore::new(1),
             devices: pair(),
             long_requests: pair(),
             previews: pair(),

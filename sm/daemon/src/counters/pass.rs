@@ -7,7 +7,7 @@ use std::time::Duration;
 use mad_io::{Batch, Failure, Revision, Stage, Timing};
 use mad_wire::pma::{ClassPortInfo, PortCounters, PortCountersExtended};
 use mad_wire::smp::SmState;
-use mad_wire::{Address, Class, Lid, Mad, Packet, PortNum, Status};
+use mad_wire::{Class, Mad, Packet, PortNum, Status};
 use rustc_hash::FxHashMap;
 use sm_core::Snapshot;
 use sm_core::counters::{Abilities, CounterSet, Reading};
@@ -205,7 +205,7 @@ impl Pass<'_> {
         let tally = &mut self.tallies[tag.target];
         match (failure, tag.ask) {
             (Failure::Refused(reply), _) if reply.status() == Status::REDIRECT && !tag.redirected => {
-                let address = self.redirection(self.targets[tag.target].lid, &reply.attribute());
+                let address = self.snapshot.redirection(self.targets[tag.target].lid, &reply.attribute());
                 state.agents.get(self.targets[tag.target].agent).redirect = Some(Box::new(address));
                 self.send(state, Tag { redirected: true, ..tag });
             }
@@ -232,17 +232,6 @@ impl Pass<'_> {
                 if tag.target == target && stage == Stage::Waiting { Revision::GiveUp } else { Revision::Keep }
             });
         }
-    }
-
-    /// Where an agent at `lid` wants to be asked. It may name the place by LID or by GID.
-    fn redirection(&self, lid: Lid, info: &ClassPortInfo) -> Address {
-        let by_gid = || self.snapshot.lid(self.snapshot.by_guid(info.redirect_gid.guid())?);
-        let named = Some(info.redirect_lid).filter(|lid| lid.is_unicast()).or_else(by_gid);
-        let usual = self.snapshot.gsi_address(named.unwrap_or(lid));
-        let keys = self.snapshot.fabric.port(self.snapshot.fabric.local).and_then(|port| port.pkeys.as_deref());
-        let index = keys.unwrap_or_default().iter().position(|key| key.reaches(info.redirect_pkey));
-        let pkey_index = index.map_or(usual.pkey_index, |index| index as u16);
-        Address { qpn: info.redirect_qp.max(1), sl: info.redirect_sl, pkey_index, ..usual }
     }
 
     fn conclude(&mut self, state: &mut State, at: usize) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use simfabric::{Blueprint, Counter, PortRef};
+use simfabric::{Blueprint, Counter, PortRef, Quirk};
 use sm_api::{BurnInPairs, CableCounters, Port, Request};
 use sm_config::Config;
 use sm_daemon::{Mode, Store};
@@ -33,7 +33,7 @@ fn assert_covers(lab: &Lab, pairs: &BurnInPairs, hosts: &[PortRef]) {
     }
     let ends = pairs.cables.iter().flat_map(|cable| cable.ports.iter().zip(cable.crossed));
     let claimed: BTreeSet<_> = ends.filter(|(_, is_crossed)| *is_crossed).map(|(port, _)| port_ref(port)).collect();
-    assert!(!used.is_empty() && crossed == used && claimed == used);
+    assert!(!used.is_empty() && crossed == used && claimed == used && pairs.broken_routes.is_none());
 }
 
 fn host_ports(lab: &Lab) -> Vec<PortRef> {
@@ -70,6 +70,17 @@ async fn a_watcher_chooses_among_some_hosts_of_a_damaged_tree() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn routes_through_a_table_that_cannot_be_read_are_counted() {
+    let lab = Lab::up(shape("leaf-spine:4")).await;
+    lab.sim.add_quirk(lab.node("spine000"), Quirk::UnreadableLft);
+    let watcher = Manager::start(&lab.sim, Some("node00003"), Mode::Watch, Config::default(), Store::default());
+    wait(1.0).await;
+    let pairs: BurnInPairs = ask(&watcher, Request::BurnInPairs { ports: None }).await;
+    // Four hosts are reached by that spine, each from three leaves.
+    assert_eq!(pairs.broken_routes.unwrap().count, 4 * 3);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_counters_are_fresh_and_show_a_clear_and_a_silence() {
     let lab = Lab::up(shape("leaf-spine:4")).await;
     let port = lab.port("node00003");
@@ -85,7 +96,13 @@ async fn the_counters_are_fresh_and_show_a_clear_and_a_silence() {
     lab.sim.clear_counters(port, false);
     let after = read().await.unwrap();
     assert!((8e9..8.1e9).contains(&((after.xmit_bytes - before.xmit_bytes) as f64)));
-    assert_eq!((before.cleared_errors, after.cleared_errors, after.errors["SymbolErrorCounter"]), (0, 5, 5));
+    assert_eq!((before.clears, after.clears, after.errors["SymbolErrorCounter"]), (0, 1, 5));
+    // The master clears a counter that is nearly full.
+    lab.sim.add_errors(port, Counter::SymbolErrors, 65_000);
+    for _ in 0..2 {
+        wait(0.1).await;
+        assert_eq!(read().await.unwrap().clears, 1);
+    }
     wait(0.1).await;
     lab.sim.set_pma_dead(port.node, true);
     assert_eq!(read().await, None);

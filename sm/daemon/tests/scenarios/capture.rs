@@ -174,6 +174,14 @@ async fn refusals_silences_and_slow_answers_are_named_and_the_twin_repeats_the_f
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_refused_forwarding_table_is_a_gap() {
+    let lab = Lab::up(shape("leaf-spine:4")).await;
+    lab.sim.add_quirk(lab.node("spine000"), Quirk::UnreadableLft);
+    let (_, summary) = opened(ask(&lab, DEFAULT).await);
+    assert!(!summary.complete && summary.exceptions.iter().all(|it| it.outcome == CaptureOutcome::Refused));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_fabric_that_no_manager_has_touched_is_captured_and_comes_up_as_a_twin() {
     let (capture, summary) = capture_from(&Sim::new(&shape("ring:3"), 1), None, Config::default(), DEFAULT).await;
     assert!(summary.complete && summary.exceptions.iter().all(|it| it.outcome == CaptureOutcome::NotSent));

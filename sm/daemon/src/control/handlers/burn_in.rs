@@ -19,7 +19,7 @@ fn end_counters(record: &Record) -> EndCounters {
         rcv_bytes: bytes(Counter::RcvData),
         errors: totals.named_errors(),
         saturated: record.saturated().iter().map(|counter| counter.name().into()).collect(),
-        cleared_errors: totals.errors().wrapping_sub(record.held().errors()),
+        clears: record.falls(),
     }
 }
 

@@ -12,8 +12,11 @@ use crate::control::{Answer, Control, json};
 
 impl Control {
     pub async fn capture(&self, caller: Caller, full: bool, anonymize: bool) -> Answer {
+        if caller != Caller::Owner {
+            return Err(Refusal::refused("only root or the daemon's user may capture the fabric. Try sudo"));
+        }
         let handles = &self.handles;
-        let _turn = self.queues.preview(caller).await;
+        let _turn = self.queues.captures.acquire().await;
         let (mut view, _) = handles.fabric_reader.discover().await.map_err(Refusal::unreachable)?;
         // What is routed by LID needs the index of the default partition in this port's own table.
         let own_keys = vec![(view.fabric.local, Box::new(ReadPKeys) as Box<dyn Job>)];
@@ -23,6 +26,7 @@ impl Control {
         let depth = if full { Depth::Full } else { Depth::Default };
         let mut capture = capture::take(&handles.client, &handles.smps, &snapshot, depth).await;
         let pack = move || {
+            capture::sort(&mut capture);
             let mut summary = capture::summarize(&snapshot, &capture, |id| port(&snapshot.fabric, id));
             if anonymize {
                 capture.anonymize();
@@ -32,6 +36,6 @@ impl Control {
             drop(capture);
             json(Captured { summary, file })
         };
-        self.queues.costly.run(caller, pack).await
+        self.queues.packing.run(caller, pack).await
     }
 }

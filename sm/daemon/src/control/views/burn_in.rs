@@ -8,7 +8,7 @@
 use mad_wire::smp::NodeType;
 use mad_wire::{Guid, Lid, PortNum};
 use rustc_hash::{FxHashMap, FxHashSet};
-use sm_api::{BurnInPairs, CrossedCable, NamedPort};
+use sm_api::{BrokenRoutes, BurnInPairs, CrossedCable, NamedPort};
 use sm_core::Snapshot;
 use sm_core::fabric::{Fabric, Node, PortId};
 
@@ -156,6 +156,14 @@ impl<'a> Chooser<'a> {
         }
     }
 
+    fn broken_routes(&self, fabric: &Fabric) -> Option<BrokenRoutes> {
+        let hosts = &self.routes.hosts;
+        let (to, arrives) = hosts.iter().zip(&self.arrives).find(|(_, arrives)| arrives.contains(&false))?;
+        let from = hosts.iter().find(|from| !arrives[from.leaf])?;
+        let count = self.arrives.iter().flatten().filter(|&&arrives| !arrives).count();
+        Some(BrokenRoutes { count, example: [from, to].map(|host| port(fabric, host.id)) })
+    }
+
     /// Empty if no pair would cross anything new.
     fn next_round(&mut self) -> Vec<[usize; 2]> {
         let hosts = &self.routes.hosts;
@@ -256,5 +264,10 @@ pub fn choose(snapshot: &Snapshot, wanted: Option<&[Guid]>) -> BurnInPairs {
     };
     let cable =
         |ends: [PortId; 2]| CrossedCable { ports: ends.map(|id| port(fabric, id)), crossed: ends.map(is_crossed) };
-    BurnInPairs { ports: ports.iter().map(named).collect(), rounds, cables: cables(fabric).map(cable).collect() }
+    BurnInPairs {
+        ports: ports.iter().map(named).collect(),
+        rounds,
+        cables: cables(fabric).map(cable).collect(),
+        broken_routes: chooser.broken_routes(fabric),
+    }
 }
