@@ -39,7 +39,12 @@ pub fn seeds() -> Inputs {
     let add = Edit::Add { name: name.clone(), members, membership, pkey, mtu, ipoib: true, exclusive: true };
     let port = |action| Port { port: "sw001/2".into(), action, force: false };
     let since = Some(sm_api::Moment::Ago(std::time::Duration::from_secs(60)));
-    let scope = sm_api::Scope { since, until: Some(sm_api::Moment::At(1 << 42)), node: Some("sw00[0-1]/2".into()) };
+    let scope = sm_api::Scope {
+        since,
+        until: Some(sm_api::Moment::At(1 << 42)),
+        hosts: None,
+        node: Some("sw00[0-1]/2".into()),
+    };
     let filter = sm_api::EventFilter { scope: scope.clone(), kinds: vec!["port".into()], last: 2, after: None };
     let mut stories = vec![
         vec![port(PortAction::Reset), Timeline(scope), FindEvents(filter)],

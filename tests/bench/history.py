@@ -13,7 +13,6 @@ from tables import duration, is_quick, row, table
 
 LIMIT_MIB = 1024
 SMALL_LIMIT_MIB = 128
-CUTS = 9
 # A step of the history, which is its largest write, then falls among the repairs.
 BUSY = '[history]\nstep = "1s"\n[counters]\ninterval = "5s"\n'
 WITHOUT = '[history]\nenabled = false\n[counters]\ninterval = "5s"\n'
@@ -46,10 +45,10 @@ def seconds(lab: Lab, command: str) -> float:
     return time.monotonic() - began
 
 
-def repairs(lab: Lab, switch: str, port: int) -> list[float]:
+def repairs(lab: Lab, switch: str, port: int, cuts: int) -> list[float]:
     """From each cut to the last Set of a forwarding table."""
     times = []
-    for _ in range(CUTS):
+    for _ in range(cuts):
         for verb in "Unlink", "ReLink":
             sweeps, began = log_of(lab).count("SUBNET UP"), time.monotonic_ns()
             lab.console(f'{verb} "{switch}"[{port}]')
@@ -92,7 +91,7 @@ def time_commands(lab: Lab, radix: int) -> None:
 
 
 def main() -> None:
-    radix = 4 if is_quick(__doc__) else 36
+    radix, cuts = (4, 2) if is_quick(__doc__) else (36, 15)
     with tempfile.TemporaryDirectory() as folder, Lab(topogen(f"fat3 {radix}", Path(folder))) as lab:
         file, leaf, results = Path(folder) / "week.sqlite", node_ids(lab.topology)["leaf01-01"], {}
         first = start(lab, WITHOUT, file)
@@ -106,15 +105,15 @@ def main() -> None:
 
         for name, config in ("Without a history", WITHOUT), ("With the week", BUSY):
             manager = start(lab, config, file)
-            results[name] = repairs(lab, leaf, radix), resident_mib(manager), peak_mib(manager)
+            results[name] = repairs(lab, leaf, radix, cuts), int(resident_mib(manager)), peak_mib(manager)
             stop(manager)
-        table("Repairs and memory", f"On ibsim, from each of {CUTS} cuts of a cable to the last Set of a forwarding "
+        table("Repairs and memory", f"On ibsim, from each of {cuts} cuts of a cable to the last Set of a forwarding "
               "table. The counters are read each 5 s, and the history writes a step each 10 s. The memory is that "
               "after a restart, a `doctor` and the cuts.", "Manager", "Median", "Slowest", "Resident", "Peak")
         for name, (times, resident, peak) in results.items():
-            row(name, duration(statistics.median(times)), duration(max(times)), f"{resident:.0f} MiB", f"{peak} MiB")
+            row(name, duration(statistics.median(times)), duration(max(times)), f"{resident} MiB", f"{peak} MiB")
 
-        start(lab, "", file)
+        start(lab, "version = 1\n", file)
         time_commands(lab, radix)
 
 

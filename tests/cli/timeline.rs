@@ -70,3 +70,16 @@ fn a_follower_gets_only_what_it_asked_for_and_each_once() {
     assert!(lines.next().unwrap().contains("link up"));
     follower.kill().and_then(|()| follower.wait()).unwrap();
 }
+
+#[test]
+fn a_switch_in_maintenance_is_on_record_and_is_no_fault() {
+    let desk = Desk::simulating("fat-tree:4");
+    desk.run("port drain spine01-00 --reason firmware").exits(0);
+    desk.run("status").exits(0);
+    desk.run("sim power off spine01-00").exits(0);
+    let gone = || desk.json("events --kind node_gone --node spine01-00");
+    wait_until("the loss", || !items(&gone()["events"]).is_empty());
+    assert_eq!(gone()["events"][0]["severity"], "note");
+    assert_eq!(desk.json("events --kind port --node spine01-00")["events"][0]["fields"]["reason"], "firmware");
+    assert!(items(&desk.json("events --kind link_down")["events"]).iter().all(|event| event["severity"] == "note"));
+}

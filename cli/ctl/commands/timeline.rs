@@ -36,7 +36,7 @@ pub(super) struct PeriodArgs {
 
 impl PeriodArgs {
     pub fn scope(&self, node: Option<String>) -> Scope {
-        Scope { since: self.since, until: self.until, node }
+        Scope { since: self.since, until: self.until, node, hosts: None }
     }
 }
 
@@ -139,9 +139,14 @@ fn findings(timeline: &Timeline) -> String {
         text += &format!("{}: {}\n", worst.severity, printable(&worst.message));
         let (earlier, latest) = times.split_at(times.len().saturating_sub(SHOWN_TIMES));
         if let Some(first) = earlier.first() {
-            text += &format!("  {} from {} on, and then\n", count(earlier.len(), "time"), brief(&first.began));
+            text +=
+                &format!("  {} from {} on, and then\n", count(earlier.len(), "earlier record"), brief(&first.began));
         }
-        text.extend(latest.iter().map(|finding| format!("  {}\n", when(finding))));
+        for finding in latest {
+            let milder =
+                if finding.severity == worst.severity { String::new() } else { format!("as a {}, ", finding.severity) };
+            text += &format!("  {milder}{}\n", when(finding));
+        }
     }
     let unlisted: usize = faults.iter().skip(SHOWN).map(|(_, times)| times.len()).sum();
     part("Findings", &(text + &and_more(unlisted + timeline.findings_omitted, "more finding")))
@@ -249,8 +254,8 @@ fn render_nodes(timeline: &Timeline) -> String {
 }
 
 /// For `rsmctl doctor --since`.
-pub(super) fn render_fabric(timeline: &Timeline) -> String {
-    let heading = format!("In the whole fabric, from {} to {}:\n", brief(&timeline.since), brief(&timeline.until));
+pub(super) fn render_fabric(timeline: &Timeline, place: &str) -> String {
+    let heading = format!("{place}, from {} to {}:\n", brief(&timeline.since), brief(&timeline.until));
     let verdict = match (timeline.has_faults(), timeline.unrecorded.is_empty()) {
         (true, _) => "There were faults in that time. `rsmctl history NODE` has more on each.\n",
         (false, true) => "No fault is on record for that time.\n",

@@ -30,6 +30,9 @@ pub struct Scope {
     pub until: Option<Moment>,
     /// A node, a server, a port or a list of those, whether they are here or gone. `None` is the whole fabric.
     pub node: Option<String>,
+    /// For a [`Timeline`] with no `node`: only what concerns these servers and the routes between them now.
+    #[serde(default)]
+    pub hosts: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +70,8 @@ pub enum Lapse {
     Standby,
     NoSweeps,
     CountersOff,
+    CountersLate,
+    NotExamined,
     Overflow,
     NotSaved,
     Unreadable,
@@ -85,6 +90,8 @@ impl fmt::Display for Lapse {
             Lapse::Standby => "this manager was not the master and read no counters. The master has its own history",
             Lapse::NoSweeps => "sweeps were off, so rsm looked at the cables only when it was asked",
             Lapse::CountersOff => "the counters were not polled, so errors and traffic are unknown",
+            Lapse::CountersLate => "the counters were read too seldom to tell when errors came, so some are left out",
+            Lapse::NotExamined => "the fabric was not examined, so findings are unknown",
             Lapse::Overflow => "some records were dropped, because they could not be saved in time",
             Lapse::NotSaved => "the database could not be written, so only the latest events are known",
             Lapse::Unreadable => "the database cannot be read now, so only this run's latest events are known",
@@ -117,10 +124,10 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    /// Whether a finding or an event on record is worse than a note.
+    /// Whether a finding or an event on record is worse than a note. What befell the history itself does not count.
     pub fn has_faults(&self) -> bool {
         self.findings.iter().any(|finding| finding.severity != Severity::Note)
-            || self.event_counts.iter().any(|events| events.severity != Severity::Note)
+            || self.event_counts.iter().any(|events| events.severity != Severity::Note && events.kind != "history")
     }
 }
 
@@ -132,13 +139,12 @@ pub struct PastNode {
     pub present: bool,
 }
 
-/// One unbroken time for which a finding stood.
+/// One unbroken time for which a finding stood, with the same severity and ports.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PastFinding {
     /// The same for each time that the same fault is found.
     pub key: String,
     pub kind: String,
-    /// The worst that it had.
     pub severity: Severity,
     pub message: String,
     pub action: String,

@@ -106,6 +106,7 @@ fn render(report: &Report) -> String {
 pub(super) fn run(session: &Session, args: Args) -> Outcome {
     // A wrong file is refused before the wait.
     let (since, file) = since::time_or_file(args.since.as_deref())?;
+    let past = sm_api::Scope { since, hosts: args.hosts.clone(), ..Default::default() };
     let saved = file.map(saved).transpose()?;
     plan::check_apart(args.topology.as_deref(), args.csv.as_deref())?;
     let plan = args.topology.as_deref().map(Intended::read).transpose()?;
@@ -142,7 +143,7 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
     });
     let shown = Shown { report: &report, cabling: cabling.as_ref() };
     let text = |shown: &Shown| render(shown.report) + &shown.cabling.map(Cabling::text).unwrap_or_default();
-    let had_faults = since::show(session, &shown, text, since)?;
+    let had_faults = since::show(session, &shown, text, past)?;
     if let (Some(cabling), Some(path)) = (&cabling, &args.csv) {
         cabling.write_csv(path)?;
     }

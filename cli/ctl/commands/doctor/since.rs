@@ -26,7 +26,7 @@ pub(super) fn show<T: Serialize>(
     session: &Session,
     report: &T,
     render: impl FnOnce(&T) -> String,
-    since: Option<Moment>,
+    scope: Scope,
 ) -> Result<bool, Refusal> {
     #[derive(Serialize)]
     struct WithHistory<'a, T> {
@@ -34,11 +34,13 @@ pub(super) fn show<T: Serialize>(
         report: &'a T,
         history: &'a Timeline,
     }
-    if since.is_none() {
+    if scope.since.is_none() {
         return session.show(report, render).map(|()| false);
     }
-    let history: Timeline = session.ask(&Request::Timeline(Scope { since, ..Scope::default() }))?;
-    let text = |_: &WithHistory<T>| format!("Now:\n{}\n{}", render(report), timeline::render_fabric(&history));
+    let place =
+        if scope.hosts.is_some() { "At these servers and on their present routes" } else { "In the whole fabric" };
+    let history: Timeline = session.ask(&Request::Timeline(scope))?;
+    let text = |_: &WithHistory<T>| format!("Now:\n{}\n{}", render(report), timeline::render_fabric(&history, place));
     session.show(&WithHistory { report, history: &history }, text)?;
     Ok(history.has_faults())
 }

@@ -99,8 +99,9 @@ fn link_details(event: &LinkEvent) -> Details {
         LinkEvent::Retrained { ends, before, after, .. } => {
             (ends.to_vec(), json!({ "before": rate(before), "after": rate(after) }))
         }
-        LinkEvent::Errors { ends, errors, during, .. } => {
-            (ends.clone(), json!({ "errors": errors.counts().named_errors(), "seconds": during.as_secs_f64() }))
+        LinkEvent::Errors { ends, errors, during, until, .. } => {
+            let [from, to] = [*until - *during, *until].map(|time| format!("{time:.3}"));
+            (ends.clone(), json!({ "errors": errors.counts().named_errors(), "from": from, "to": to }))
         }
         LinkEvent::MoreRetrained { count, ports, .. } | LinkEvent::MoreErrors { count, ports, .. } => {
             (ports.clone(), json!({ "count": count }))

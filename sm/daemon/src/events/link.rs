@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use mad_wire::{LinkSpeed, LinkWidth};
 use rsm_text::count;
 use sm_core::counters::Sparse;
@@ -39,6 +40,7 @@ pub enum LinkEvent {
         far_name: Option<String>,
         errors: Sparse,
         during: Duration,
+        until: Timestamp,
         /// They are beyond the doctor's limit, or the link went down.
         is_serious: bool,
     },

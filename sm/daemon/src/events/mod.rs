@@ -5,9 +5,12 @@ mod event;
 mod link;
 mod manager;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
+use sm_core::fabric::{Fabric, PortId};
 use tokio::sync::watch;
 
 pub use event::{EditedPartition, Event, Level, MftFailure};
@@ -56,43 +59,65 @@ pub struct LoggedEvent {
     /// Counts from 1.
     pub number: u64,
     pub time: Timestamp,
+    /// The event's own, unless it was to be expected.
+    pub level: Level,
     pub event: Event,
 }
 
 /// The log of recent events. Clones share it: tasks record, and `rsmctl events` reads and waits.
 #[derive(Clone, Default)]
-pub struct Events(watch::Sender<VecDeque<LoggedEvent>>);
+pub struct Events {
+    recent: watch::Sender<VecDeque<LoggedEvent>>,
+    in_maintenance: Arc<Mutex<BTreeSet<PortId>>>,
+}
 
 impl Events {
     pub(crate) fn record(&self, event: Event) {
         let kind = event.kind();
         debug_assert!(KINDS.contains(&kind), "add `{kind}` to KINDS");
-        match event.level() {
+        let level = if self.is_maintenance(&event) { Level::Info } else { event.level() };
+        match level {
             Level::Info => tracing::info!(event = kind, "{event}"),
             Level::Warning => tracing::warn!(event = kind, "{event}"),
             Level::Error => tracing::error!(event = kind, "{event}"),
         }
-        self.0.send_modify(|events| {
+        self.recent.send_modify(|events| {
             let number = events.back().map_or(1, |last| last.number + 1);
             events.drain(..events.len().saturating_sub(KEPT - 1));
-            events.push_back(LoggedEvent { number, time: crate::clock::now(), event });
+            events.push_back(LoggedEvent { number, time: crate::clock::now(), level, event });
         });
+    }
+
+    /// Takes the switches in maintenance, as their port 0, and both ends of their cables. Losing those is no warning.
+    pub(crate) fn set_maintenance(&self, ports: &BTreeSet<PortId>, fabric: &Fabric) {
+        let adapters = ports.iter().filter(|id| fabric.switch(id.node).is_none()).map(|id| PortId::whole(id.node));
+        *self.in_maintenance.lock() = ports.iter().copied().chain(adapters).collect();
+    }
+
+    fn is_maintenance(&self, event: &Event) -> bool {
+        const EXPECTED: [&str; 5] = ["link_down", "node_gone", "switch_reset", "link_errors", "counters"];
+        let in_maintenance = self.in_maintenance.lock();
+        if in_maintenance.is_empty() || !EXPECTED.contains(&event.kind()) {
+            return false;
+        }
+        let (ports, _) = event.details();
+        !ports.is_empty() && ports.iter().all(|port| in_maintenance.contains(port))
     }
 
     /// Those that are still kept, oldest first.
     pub fn after(&self, number: u64) -> Vec<LoggedEvent> {
-        let events = self.0.borrow();
+        let events = self.recent.borrow();
         events.range(events.partition_point(|event| event.number <= number)..).cloned().collect()
     }
 
     /// 0 before the first event.
     pub fn last_number(&self) -> u64 {
-        self.0.borrow().back().map_or(0, |last| last.number)
+        self.recent.borrow().back().map_or(0, |last| last.number)
     }
 
     /// Waits until there is one past `number`.
     pub async fn wait_past(&self, number: u64) {
-        let _ = self.0.subscribe().wait_for(|events| events.back().is_some_and(|last| last.number > number)).await;
+        let _ = self.recent.subscribe().wait_for(|events| events.back().is_some_and(|last| last.number > number)).await;
     }
 }
 

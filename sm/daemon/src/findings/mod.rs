@@ -249,6 +249,7 @@ impl Findings {
             findings.push(StandingFinding { since: since.get(key.as_str()).copied().unwrap_or(time), key, finding });
         }
         let in_maintenance = evidence.drains.in_maintenance();
+        self.history.set_maintenance(&in_maintenance, &snapshot.fabric);
         Some(Examination { time, took: began.elapsed(), findings, counts, in_maintenance, began, stamp })
     }
 

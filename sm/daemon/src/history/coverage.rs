@@ -42,7 +42,14 @@ impl Coverage {
             None => gaps.push((Some(known_until), until, Lapse::NotRunning)),
         }
         gaps.retain(|&(from, to, _)| from < Some(to));
-        gaps.extend(self.spans.iter().filter_map(|&(lapse, span)| Some((Some(span.from), span.to, lapse?))));
+        for &(lapse, span) in &self.spans {
+            match lapse {
+                // A master passes through that role as it stops, and misses no reading by it.
+                Some(Lapse::Standby | Lapse::NoSweeps) if span.to - span.from < 1000 => {}
+                Some(lapse) => gaps.push((Some(span.from), span.to, lapse)),
+                None => {}
+            }
+        }
         gaps
     }
 
@@ -64,14 +71,14 @@ mod tests {
     use super::*;
 
     fn coverage(unsaved_since: Option<Millis>) -> Coverage {
-        let spans = [(None, 100, 200), (Some(Lapse::Standby), 150, 170), (None, 300, 400)];
+        let spans = [(None, 100, 200), (Some(Lapse::Blind), 150, 170), (None, 300, 400)];
         let spans = spans.map(|(lapse, from, to)| (lapse, Period { from, to })).into();
         Coverage { horizon: (90, Lapse::NotBegun), spans, run: 500, unsaved_since }
     }
 
     #[test]
     fn each_gap_is_given_as_far_as_it_lies_in_the_period() {
-        let all = [(None, 100, Lapse::NotBegun), (Some(150), 170, Lapse::Standby), (Some(200), 300, Lapse::NotRunning)];
+        let all = [(None, 100, Lapse::NotBegun), (Some(150), 170, Lapse::Blind), (Some(200), 300, Lapse::NotRunning)];
         assert_eq!(coverage(None).unrecorded(None, 400), all.map(|(from, to, lapse)| unrecorded(from, to, lapse)));
         assert_eq!(coverage(None).unrecorded(Some(250), 260), [unrecorded(Some(250), 260, Lapse::NotRunning)]);
         assert_eq!(coverage(None).unrecorded(Some(300), 400), []);

@@ -126,7 +126,9 @@ impl ErrorWatch {
             let (untold, mbps) = (port.untold.counts(), fabric.node(id.node).and_then(|node| node.mbps(id.port)));
             let is_serious = untold[Counter::LinkDowned] > 0 || is_bad_signal(&untold, port.during(), mbps);
             // Errors that have become serious do not wait for the pause after harmless ones.
-            let is_due = now >= port.quiet_until || is_serious && !port.was_serious;
+            // Nor do those that have stopped, or a warning would come hours after its cable was replaced.
+            let has_stopped = now >= port.rose_at + FIRST_PAUSE;
+            let is_due = now >= port.quiet_until || is_serious && (!port.was_serious || has_stopped);
             let ends = std::iter::once(id).chain(fabric.peer(id));
             if is_due && self.listed.1 < LISTED {
                 self.listed.1 += 1;
@@ -136,6 +138,7 @@ impl ErrorWatch {
                     far_name: fabric.peer(id).map(|far| fabric.label(far)),
                     errors: port.untold.clone(),
                     during: port.during(),
+                    until: crate::clock::now() - now.saturating_sub(port.rose_at),
                     is_serious,
                 });
             } else if is_due && now >= self.next_summary {

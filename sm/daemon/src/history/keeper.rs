@@ -10,7 +10,7 @@ use sm_api::Lapse;
 
 use super::archive::{Archive, Error, Result, shard_of};
 use super::records::{Batch, DAY, EventRecord, Millis, NodeRecord, Totals, millis, now};
-use super::{Place, Shared};
+use super::{FILE_NAME, Place, Shared};
 use crate::events::Event;
 
 const RETRY_AFTER: Millis = 10_000;
@@ -92,19 +92,28 @@ impl Keeper {
 
     fn write(&mut self, now: Millis, occasion: Occasion) -> Result<()> {
         let shared = self.shared.clone();
-        if let Place::File(path) = &self.place {
-            // SQLite would go on writing to a file that has been deleted.
-            if !path.exists() {
-                self.archive = None;
+        let free = self.place.path().and_then(free_bytes).unwrap_or(u64::MAX);
+        let is_low = free >> 20 < RESERVE_MIB;
+        // SQLite would go on writing to a file that has been deleted.
+        if self.place.path().is_some_and(|path| !path.exists()) {
+            self.archive = None;
+            if is_low {
+                return Err(Error::LowSpace(RESERVE_MIB));
             }
-            check_room(path)?;
         }
         let mut archive = match self.archive.take() {
             Some(archive) => archive,
             None => self.open(now)?,
         };
+        // On a disk that is smaller than the limit, the history stops growing well before the reserve, and goes round.
         let config = shared.settings.config();
-        let mut outcome = archive.tidy(now, millis(config.history.keep), self.place.limit(&config.history));
+        let room = archive.size_with(free.saturating_sub((2 * RESERVE_MIB) << 20));
+        let size = room.unwrap_or(u64::MAX).min(self.place.limit(&config.history));
+        let mut outcome = archive.tidy(now, millis(config.history.keep), size);
+        if is_low {
+            self.archive = Some(archive);
+            return Err(Error::LowSpace(RESERVE_MIB));
+        }
         if outcome.is_ok() {
             outcome = self.write_batch(&archive, now);
         }
@@ -177,6 +186,11 @@ impl Keeper {
     /// Makes way for a new database. Only the last damaged one is kept, so that they cannot fill the disk.
     fn set_aside(&mut self, error: &Error) -> Result<()> {
         self.archive = None;
+        // A file that the user named and that is no database at all may be anything, such as a configuration.
+        let is_named = self.place.path().is_some_and(|path| !path.ends_with(FILE_NAME));
+        if is_named && matches!(error, Error::Sqlite(it) if it.sqlite_error_code() == Some(ErrorCode::NotADatabase)) {
+            return Err(Error::Foreign);
+        }
         let mut set_aside = None;
         if let Place::File(path) = &self.place {
             let aside = aside(path);
@@ -239,12 +253,12 @@ impl Keeper {
     }
 }
 
-fn check_room(path: &Path) -> Result<()> {
+/// `None` if the file system does not tell.
+fn free_bytes(path: &Path) -> Option<u64> {
     // The file and its folder may be still to make.
-    let Some(disk) = path.ancestors().find_map(|place| nix::sys::statvfs::statvfs(place).ok()) else { return Ok(()) };
+    let disk = path.ancestors().find_map(|place| nix::sys::statvfs::statvfs(place).ok())?;
     let free = u128::from(disk.blocks_available()) * u128::from(disk.fragment_size());
-    // Some file systems tell no size at all.
-    if disk.blocks() > 0 && free >> 20 < RESERVE_MIB.into() { Err(Error::LowSpace(RESERVE_MIB)) } else { Ok(()) }
+    u64::try_from(free).ok().filter(|_| disk.blocks() > 0)
 }
 
 impl Shared {

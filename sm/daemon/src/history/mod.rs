@@ -6,6 +6,7 @@
 //! | Part | Job |
 //! |---|---|
 //! | `links`, `errors` | Find events by comparing each snapshot and each reading of the counters with the one before |
+//! | `lapses` | Finds what the manager is failing to see |
 //! | `pending` | What waits to be written |
 //! | `worker`, `keeper` | The thread, and what it does when the disk or the file fails |
 //! | `archive` | The tables |
@@ -15,6 +16,7 @@ mod archive;
 mod coverage;
 mod errors;
 mod keeper;
+mod lapses;
 mod links;
 mod names;
 mod pending;
@@ -25,21 +27,23 @@ mod series;
 mod tests;
 mod worker;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use mad_wire::smp::SmState;
 use parking_lot::Mutex;
 use rsm_text::{Severity, printable};
 use sm_api::{EventFilter, HistoryStatus, Lapse, Problem, Refusal, Scope, Timeline};
+use sm_core::fabric::{Fabric, PortId};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 pub use self::archive::{Archive, SHARDS, shard_of};
 use self::errors::ErrorWatch;
 use self::keeper::{Keeper, Occasion};
-pub(crate) use self::names::Describe;
+use self::lapses::LapseWatch;
+pub(crate) use self::names::{Describe, JobPorts};
 use self::pending::Pending;
 use self::query::Query;
 pub use self::records::{
@@ -50,7 +54,7 @@ use self::worker::Worker;
 use crate::blocking::blocking;
 use crate::counters::Counters;
 use crate::events::Events;
-use crate::published::{Mode, Published};
+use crate::published::Published;
 use crate::settings::Settings;
 
 /// How often the counters are looked at for new errors, and what waits is written.
@@ -59,6 +63,7 @@ const TICK: Duration = Duration::from_secs(2);
 const BETWEEN_WRITES: Duration = Duration::from_millis(100);
 /// A database that takes longer than this is reported, and answers are made without it.
 const SLOW: Duration = Duration::from_secs(10);
+const FILE_NAME: &str = "history.sqlite";
 const MOST_IN_MEMORY: u64 = 64 << 20;
 
 /// Where a history is kept.
@@ -71,7 +76,7 @@ pub enum Place {
 impl Place {
     /// The usual file in a state folder.
     pub fn in_folder(folder: &Path) -> Place {
-        Place::File(folder.join("history.sqlite"))
+        Place::File(folder.join(FILE_NAME))
     }
 
     fn path(&self) -> Option<&Path> {
@@ -115,6 +120,7 @@ struct Shared {
     counters: Arc<Counters>,
     pending: Mutex<Pending>,
     errors: Mutex<ErrorWatch>,
+    lapses: Mutex<LapseWatch>,
     health: Mutex<Health>,
 }
 
@@ -136,8 +142,8 @@ impl History {
     ) -> History {
         let run = published.started().as_millisecond();
         let health = Mutex::new(Health { saved: run, ..Health::default() });
-        let (pending, errors) = Default::default();
-        let shared = Arc::new(Shared { run, published, settings, events, counters, pending, errors, health });
+        let (pending, errors, lapses) = Default::default();
+        let shared = Arc::new(Shared { run, published, settings, events, counters, pending, errors, lapses, health });
         History { shared, database: Arc::default() }
     }
 
@@ -169,23 +175,16 @@ impl History {
 
     /// Takes in the errors that have been counted, and notes what this manager cannot see at present.
     fn tick(&self) {
-        let Shared { published, settings, pending, errors, .. } = &*self.shared;
+        let Shared { published, pending, errors, lapses, .. } = &*self.shared;
         pending.lock().set_wanted(self.kept().is_some());
-        let Some(sweep) = published.last_sweep() else { return };
-        errors.lock().look(&self.shared);
-        let (config, state) = (settings.config(), published.state());
-        let mut lapses = Vec::new();
-        if sweep.is_blind || state == SmState::Discovering {
-            lapses.push(Lapse::Blind);
-        } else if state != SmState::Master && published.mode() != Mode::Watch {
-            lapses.push(Lapse::Standby);
-        } else if !config.counters.enabled {
-            lapses.push(Lapse::CountersOff);
+        if published.last_sweep().is_some() {
+            errors.lock().look(&self.shared);
+            // The lock keeps two ticks from passing each other, which would look like a clock that was set back.
+            let mut watch = lapses.lock();
+            let now = now();
+            let lapses = watch.look(&self.shared, now);
+            pending.lock().tick(now, &lapses);
         }
-        if state != SmState::Master && config.manager.sweep_interval.is_none() {
-            lapses.push(Lapse::NoSweeps);
-        }
-        pending.lock().tick(now(), &lapses);
     }
 
     async fn write_for_ever(self) {
@@ -222,6 +221,11 @@ impl History {
     /// Says that nobody looks for findings any more, so that it is not known when the open ones end.
     pub fn suspend_findings(&self) {
         self.shared.pending.lock().suspend_findings();
+    }
+
+    /// See [`Events::set_maintenance`].
+    pub(crate) fn set_maintenance(&self, ports: &BTreeSet<PortId>, fabric: &Fabric) {
+        self.shared.events.set_maintenance(ports, fabric);
     }
 
     pub fn record_cable(&self, sample: CableSample) {
@@ -279,8 +283,13 @@ impl History {
         self.ask(describe, move |query, archive| query.events(archive, &filter)).await
     }
 
-    pub(crate) async fn timeline(&self, scope: Scope, describe: Describe) -> Result<Timeline, Refusal> {
-        self.ask(describe, move |query, archive| query.timeline(archive, &scope)).await
+    pub(crate) async fn timeline(
+        &self,
+        scope: Scope,
+        job: Option<JobPorts>,
+        describe: Describe,
+    ) -> Result<Timeline, Refusal> {
+        self.ask(describe, move |query, archive| query.timeline(archive, &scope, job.as_ref())).await
     }
 
     /// Answers with the database once that is up to date, or else from memory alone.

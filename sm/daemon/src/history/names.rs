@@ -22,17 +22,28 @@ pub(crate) type Describe = fn(&Fabric, PortId) -> Port;
 
 /// The ports that a question is about. Port 0 stands for a whole node.
 #[derive(Default)]
-pub(super) struct Subject(pub BTreeSet<PortId>);
+pub(super) struct Subject {
+    pub ports: BTreeSet<PortId>,
+    /// What concerns no port in particular concerns a job too. It has too many ports for a series of each.
+    pub is_job: bool,
+}
+
+/// What the servers of a job use.
+pub(crate) struct JobPorts {
+    pub ports: BTreeSet<PortId>,
+    /// The names of the servers that are away.
+    pub absent: Vec<String>,
+}
 
 impl Subject {
     /// What befalls a whole node concerns each of its ports.
     pub fn has(&self, id: PortId) -> bool {
-        let mut named = self.0.range(PortId::whole(id.node)..=PortId::new(id.node, PortNum(u8::MAX)));
+        let mut named = self.ports.range(PortId::whole(id.node)..=PortId::new(id.node, PortNum(u8::MAX)));
         named.any(|named| named.port == id.port || [named.port, id.port].contains(&PortNum::MANAGEMENT))
     }
 
     pub fn nodes(&self) -> Vec<Guid> {
-        let mut nodes: Vec<Guid> = self.0.iter().map(|id| id.node).collect();
+        let mut nodes: Vec<Guid> = self.ports.iter().map(|id| id.node).collect();
         nodes.dedup();
         nodes
     }
@@ -40,7 +51,7 @@ impl Subject {
 
 /// `None` is the whole fabric.
 pub(super) fn concerns(subject: Option<&Subject>, ports: &[PortId]) -> bool {
-    subject.is_none_or(|subject| ports.iter().any(|&id| subject.has(id)))
+    subject.is_none_or(|subject| subject.is_job && ports.is_empty() || ports.iter().any(|&id| subject.has(id)))
 }
 
 pub(super) struct Names<'a> {
@@ -103,11 +114,16 @@ impl<'a> Names<'a> {
         self.nodes_called(name).into_iter().map(PortId::whole).collect()
     }
 
+    pub fn of_job(&self, job: &JobPorts) -> Subject {
+        let absent = job.absent.iter().flat_map(|name| self.nodes_called(name)).map(PortId::whole);
+        Subject { ports: job.ports.iter().copied().chain(absent).collect(), is_job: true }
+    }
+
     /// A name that names nothing is refused, so that a typo never reads as a quiet node.
     pub fn find(&self, text: &str) -> std::result::Result<Subject, Refusal> {
         let ports = self.ports_called(text);
         if !ports.is_empty() {
-            return Ok(Subject(ports.into_iter().collect()));
+            return Ok(Subject { ports: ports.into_iter().collect(), is_job: false });
         }
         let is_list = text.contains([',', '[']) && guid_part(text) == text;
         let names = if is_list { hostlist::expand(text).map_err(Refusal::usage)? } else { vec![text.into()] };
@@ -124,7 +140,7 @@ impl<'a> Names<'a> {
                     printable(&name)
                 )));
             }
-            subject.0.extend(ports);
+            subject.ports.extend(ports);
         }
         Ok(subject)
     }

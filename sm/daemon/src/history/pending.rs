@@ -1,6 +1,6 @@
 //! What waits to be written, and the findings and stretches of time that are still open.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sm_api::Lapse;
 
@@ -44,44 +44,54 @@ impl Pending {
         }
     }
 
-    /// Notes that rsm is still running, and what it is failing to see.
-    pub fn tick(&mut self, now: Millis, lapses: &[Lapse]) {
+    /// Notes that rsm is still running, and what it is failing to see, each with the time that it may have begun.
+    pub fn tick(&mut self, now: Millis, lapses: &[(Lapse, Millis)]) {
         if !(self.last_tick..=self.last_tick + LONGEST_PAUSE).contains(&now) || self.open_spans.is_empty() {
             self.open_spans.clear();
             self.last_tick = now;
         }
-        // A lapse may have begun just after the last tick, and have ended just before this one.
-        let holding: Vec<Option<Lapse>> = lapses.iter().copied().map(Some).chain([None]).collect();
-        for &lapse in &holding {
-            self.open_spans.entry(lapse).or_insert(self.last_tick);
+        let running_since = *self.open_spans.entry(None).or_insert(now);
+        for &(lapse, began) in lapses {
+            self.open_spans.entry(Some(lapse)).or_insert(began.clamp(running_since.min(now), now));
         }
         for (lapse, began) in self.open_spans.clone() {
             self.add(Period { from: self.last_tick, to: now }, |batch| _ = batch.spans.insert((lapse, began), now));
         }
-        self.open_spans.retain(|lapse, _| holding.contains(lapse));
+        self.open_spans.retain(|open, _| open.is_none_or(|open| lapses.iter().any(|&(lapse, _)| lapse == open)));
         self.last_tick = now;
     }
 
+    pub fn last_tick(&self) -> Millis {
+        self.last_tick
+    }
+
+    pub fn examined(&self) -> Option<Millis> {
+        self.examined
+    }
+
+    /// A finding whose severity or ports change ends, and begins again, so that each record is true of all its time.
+    /// Words alone are no change, since many hold a count or an age.
     pub fn set_findings(&mut self, now: Millis, findings: Vec<OpenFinding>) {
         let may_be_older = self.examined.replace(now).is_none();
         let mut before = std::mem::take(&mut self.open_findings);
+        let mut begun = Vec::new();
         for finding in findings {
-            let (record, has_changed) = match before.remove(&finding.key) {
-                Some(mut record) => {
-                    let has_changed = absorb(&mut record.finding, finding);
-                    (record, has_changed)
-                }
-                None => {
-                    (FindingRecord { finding, began: now, may_be_older, ended: None, may_have_lasted: false }, true)
-                }
+            let is_same = |it: &FindingRecord| {
+                it.finding.severity == finding.severity
+                    && BTreeSet::from_iter(&it.finding.ports) == BTreeSet::from_iter(&finding.ports)
             };
-            if has_changed {
-                self.add_finding(now, record.clone());
+            if before.get(&finding.key).is_some_and(is_same) {
+                self.open_findings.extend(before.remove_entry(&finding.key));
+            } else {
+                begun.push(FindingRecord { finding, began: now, may_be_older, ended: None, may_have_lasted: false });
             }
-            self.open_findings.insert(record.finding.key.clone(), record);
         }
         for record in before.into_values() {
             self.add_finding(now, FindingRecord { ended: Some(now), ..record });
+        }
+        for record in begun {
+            self.add_finding(now, record.clone());
+            self.open_findings.insert(record.finding.key.clone(), record);
         }
     }
 
@@ -121,20 +131,6 @@ impl Pending {
     }
 }
 
-/// A finding on record keeps its worst severity with the words for that, and every port that it has concerned. Words
-/// alone are no change, since many hold a count or an age. Returns whether it has changed.
-fn absorb(recorded: &mut OpenFinding, mut latest: OpenFinding) -> bool {
-    let mut known = recorded.ports.clone();
-    known.sort_unstable();
-    latest.ports.retain(|port| known.binary_search(port).is_err());
-    let has_changed = latest.severity < recorded.severity || !latest.ports.is_empty();
-    if has_changed && latest.severity <= recorded.severity {
-        (recorded.severity, recorded.message, recorded.action) = (latest.severity, latest.message, latest.action);
-    }
-    recorded.ports.extend(latest.ports);
-    has_changed
-}
-
 #[cfg(test)]
 mod tests {
     use mad_wire::Guid;
@@ -168,22 +164,30 @@ mod tests {
     }
 
     #[test]
-    fn a_finding_is_remembered_at_its_worst() {
+    fn each_severity_and_each_port_of_a_finding_has_its_own_times() {
         let mut pending = wanted();
-        for (time, severity) in (0..).zip([Severity::Warning, Severity::Error, Severity::Note]) {
-            pending.set_findings(time, vec![finding("a", severity, &severity.to_string())]);
+        let wider =
+            OpenFinding { ports: [1, 2].map(|it| PortId::whole(Guid(it))).into(), ..finding("a", Severity::Note, "") };
+        let worded = [(Severity::Error, "1 s ago"), (Severity::Error, "2 s ago"), (Severity::Note, "")];
+        let stages = worded.map(|(severity, message)| finding("a", severity, message));
+        for (time, finding) in (0..).zip(stages.into_iter().chain([wider])) {
+            pending.set_findings(time, vec![finding]);
         }
-        let written: Vec<_> = pending.take().findings.into_values().map(|record| record.finding).collect();
-        assert_eq!(written, [finding("a", Severity::Error, "error")]);
+        let stage = |it: FindingRecord| (it.finding.severity, it.finding.ports.len(), it.began, it.ended);
+        let written: Vec<_> = pending.take().findings.into_values().map(stage).collect();
+        assert_eq!(
+            written,
+            [(Severity::Error, 1, 0, Some(2)), (Severity::Note, 1, 2, Some(3)), (Severity::Note, 2, 3, None)]
+        );
     }
 
     #[test]
     fn a_frozen_process_was_not_running_and_a_lapse_is_never_too_short() {
         let mut pending = wanted();
-        for (time, lapses) in [(1000, &[][..]), (3000, &[Lapse::Standby]), (5000, &[]), (7000, &[]), (99_000, &[])] {
+        for (time, lapses) in [(1000, &[][..]), (3000, &[(Lapse::Blind, 0)]), (5000, &[]), (7000, &[]), (99_000, &[])] {
             pending.tick(time, lapses);
         }
-        let spans = [((None, 1000), 7000), ((None, 99_000), 99_000), ((Some(Lapse::Standby), 1000), 5000)];
+        let spans = [((None, 1000), 7000), ((None, 99_000), 99_000), ((Some(Lapse::Blind), 1000), 5000)];
         assert_eq!(pending.take().spans, spans.into());
     }
 

@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use rsm_text::{Severity, printable};
 use sm_api::{EventCount, EventFilter, Lapse, Moment, PastFinding, PastNode, Refusal, Scope, Timeline, Unrecorded};
+use sm_core::fabric::PortId;
 
 use super::archive::{self, Archive, EventHeading};
 use super::coverage::{Coverage, unrecorded};
-use super::names::{Describe, Names, Subject, concerns};
+use super::names::{Describe, JobPorts, Names, Subject, concerns};
 use super::records::{END_OF_TIME, EventRecord, FindingRecord, Millis, Period, millis, now, stamp};
 use super::{Shared, series};
 use crate::events::KINDS;
@@ -37,6 +38,13 @@ pub(super) struct Search<'a> {
     pub period: Period,
     pub subject: Option<Subject>,
     pub names: Names<'a>,
+}
+
+impl Search<'_> {
+    /// The subject, if it is some nodes that were named.
+    pub fn named(&self) -> Option<&Subject> {
+        self.subject.as_ref().filter(|subject| !subject.is_job)
+    }
 }
 
 /// The events that match, the latest first.
@@ -241,15 +249,20 @@ impl Query {
         Ok((records.into_iter().map(describe).collect(), omitted))
     }
 
-    pub fn timeline(&self, database: Database, scope: &Scope) -> Answer<Timeline> {
+    pub fn timeline(&self, database: Database, scope: &Scope, job: Option<&JobPorts>) -> Answer<Timeline> {
         let snapshot = self.shared.published.snapshot();
         let search = self.search(database, scope, Names::of_present(&snapshot.fabric, self.describe))?;
-        let search = match search.and_then(series::check_size) {
+        let mut search = match search.and_then(series::check_size) {
             Ok(search) => search,
             Err(refusal) => return Ok(Err(refusal)),
         };
+        if let Some(job) = job {
+            search.subject = Some(search.names.of_job(job));
+        }
         let filter = EventFilter { last: TIMELINE_EVENTS, ..EventFilter::default() };
         let Found { events, counts, .. } = self.find_events(database, &search, &filter, Count::All)?;
+        let links = events.iter().filter(|event| event.kind.starts_with("link_") && event.ports.len() == 2);
+        let former_ends: Vec<PortId> = links.flat_map(|event| event.ports.clone()).collect();
         let (findings, findings_omitted) = self.findings(database, &search)?;
         let horizon = database.map_or(Ok(self.shared.run), |archive| archive.horizon().map(|(time, _)| time))?;
         let until = search.period.to.min(self.now);
@@ -257,7 +270,7 @@ impl Query {
         let mut timeline = Timeline {
             since: stamp(search.since.unwrap_or(horizon.min(until))),
             until: stamp(until),
-            nodes: search.subject.iter().flat_map(|subject| &subject.0).map(node).collect(),
+            nodes: search.named().iter().flat_map(|subject| &subject.ports).map(node).collect(),
             findings,
             findings_omitted,
             events: self.oldest_first(events, &search),
@@ -269,7 +282,7 @@ impl Query {
             ..Timeline::default()
         };
         if let Ok(archive) = database {
-            (timeline.errors, timeline.errors_omitted) = series::errors(archive, &search)?;
+            (timeline.errors, timeline.errors_omitted) = series::errors(archive, &search, former_ends)?;
             timeline.traffic = series::traffic(archive, &search, (self.now, &|shard| self.shared.totals(shard)))?;
             timeline.cables = series::cables(archive, &search)?;
         }

@@ -55,14 +55,14 @@ pub struct EventRecord {
 }
 
 impl EventRecord {
-    pub fn new(run: Millis, LoggedEvent { number, time, event }: &LoggedEvent) -> EventRecord {
+    pub fn new(run: Millis, LoggedEvent { number, time, level, event }: &LoggedEvent) -> EventRecord {
         let (ports, fields) = event.details();
         EventRecord {
             run,
             number: *number,
             time: time.as_millisecond(),
             kind: event.kind().into(),
-            severity: event.level().severity(),
+            severity: level.severity(),
             message: event.to_string(),
             ports,
             fields,
@@ -84,6 +84,8 @@ pub struct OpenFinding {
 
 impl OpenFinding {
     pub fn new(key: String, finding: &Finding) -> OpenFinding {
+        // A note may list every port of the fabric, and another set of them at each examination.
+        let most = if finding.severity == Severity::Note { 256 } else { usize::MAX };
         let kind = serde_json::to_value(finding.kind).unwrap_or_default();
         OpenFinding {
             key,
@@ -91,7 +93,7 @@ impl OpenFinding {
             severity: finding.severity,
             message: finding.message.clone(),
             action: finding.action.clone(),
-            ports: finding.ports.iter().map(|end| PortId::new(end.guid, end.port)).collect(),
+            ports: finding.ports.iter().take(most).map(|end| PortId::new(end.guid, end.port)).collect(),
         }
     }
 }

@@ -72,17 +72,17 @@ fn thin<T>(points: &mut Vec<T>, join: impl Fn(&mut T, T)) {
     }
 }
 
-/// Worst first, and how many ports are left out.
-pub(super) fn errors(archive: &Archive, search: &Search) -> Result<(Vec<PortErrors>, usize)> {
+/// Worst first, and how many ports are left out. `former_ends` are those of the subject's links that events name.
+pub(super) fn errors(archive: &Archive, search: &Search, former_ends: Vec<PortId>) -> Result<(Vec<PortErrors>, usize)> {
     // A cable's errors are counted by the end that receives them, which may be the far one.
-    let both_ends = search.subject.as_ref().map(|subject| {
+    let both_ends = search.named().map(|subject| {
         let far_ends = present_ports(search, subject).filter_map(|id| search.names.present.peer(id));
-        Subject(subject.0.iter().copied().chain(far_ends).collect())
+        Subject { ports: subject.ports.iter().copied().chain(far_ends).chain(former_ends).collect(), is_job: false }
     });
     let mut ports = BTreeMap::<PortId, (Sum, Vec<Sum>)>::new();
     archive.each_error(search.period, both_ends.as_ref().map(Subject::nodes).as_deref(), |record| {
         let ErrorRecord { port, period, errors } = record;
-        if both_ends.as_ref().is_none_or(|subject| subject.has(port)) {
+        if both_ends.as_ref().or(search.subject.as_ref()).is_none_or(|subject| subject.has(port)) {
             let (total, series) = ports.entry(port).or_insert_with(|| (Sum(period, Sparse::default()), Vec::new()));
             let step = Sum(period, errors);
             total.add(&step);
@@ -137,7 +137,7 @@ fn rates(mean: &Mean) -> Rates<f64, Option<f32>> {
 }
 
 pub(super) fn traffic(archive: &Archive, search: &Search, unwritten: (Millis, Source)) -> Result<TrafficSeries> {
-    let Some(subject) = &search.subject else { return Ok(TrafficSeries::default()) };
+    let Some(subject) = search.named() else { return Ok(TrafficSeries::default()) };
     // Each point stands for `span` steps, of which the last has `filled` so far.
     let (mut points, mut span, mut filled) = (Vec::<Point>::new(), 1, 1);
     archive.each_step(search.period, &subject.nodes(), unwritten, |period, mut means| {
@@ -188,11 +188,11 @@ pub(super) fn traffic(archive: &Archive, search: &Search, unwritten: (Millis, So
 }
 
 pub(super) fn cables(archive: &Archive, search: &Search) -> Result<Vec<PastCable>> {
-    let Some(subject) = &search.subject else { return Ok(Vec::new()) };
+    let Some(subject) = search.named() else { return Ok(Vec::new()) };
     let mut cables = Vec::new();
     for node in subject.nodes() {
         for CableRecord { port, cable, first_seen, readings } in archive.cables(search.period, node)? {
-            if subject.0.contains(&port) || subject.0.contains(&PortId::whole(node)) {
+            if subject.ports.contains(&port) || subject.ports.contains(&PortId::whole(node)) {
                 let latest = readings[readings.len().saturating_sub(MOST_POINTS)..].iter();
                 let readings = latest.map(|&(time, values)| PastReading { time: stamp(time), values }).collect();
                 cables.push(PastCable {

@@ -64,7 +64,8 @@ async fn a_server_that_died_before_a_restart_is_found_by_its_name() {
     let first = master(&sim, file_in(folder.path())).await;
     let host = sim.node("node00005").unwrap();
     sim.set_description(host, "MT4123 ConnectX6 Mellanox Technologies");
-    wait(20.0).await;
+    sim.add_errors(sim.port("leaf002/2").unwrap(), Counter::RcvErrors, 2);
+    wait(40.0).await;
     sim.power_off(host);
     wait(20.0).await;
     kill(first).await;
@@ -74,7 +75,8 @@ async fn a_server_that_died_before_a_restart_is_found_by_its_name() {
     let past = timeline(&second, "node00005").await;
     assert_eq!((past.nodes[0].port.guid, past.nodes[0].present), (host, false));
     let seen: Vec<_> = past.events.iter().map(|event| (&*event.kind, event.number)).collect();
-    assert_eq!(seen, [("link_down", 0), ("node_gone", 0)]);
+    assert_eq!(seen, [("link_errors", 0), ("link_down", 0), ("node_gone", 0)]);
+    assert_eq!(past.errors[0].port.to_string(), "leaf002/2");
     assert_eq!(lapses(&second).await, [Lapse::NotBegun, Lapse::NotRunning]);
     assert_eq!(events(&second, "link_down", "leaf002/2").await.len(), 1);
     assert_eq!(events(&second, "link_down", "leaf002/1").await.len(), 0);
@@ -170,7 +172,7 @@ async fn errors_and_traffic_add_up_to_what_the_devices_counted() {
     // Forty readings had errors. The events come further and further apart, and leave none out.
     let told = events(&manager, "link_errors", "node00003").await;
     let counts: Vec<u64> = told.iter().map(|it| it.fields["errors"]["SymbolErrorCounter"].as_u64().unwrap()).collect();
-    assert_eq!((counts.len(), counts.iter().sum()), (4, 40_000));
+    assert!((4..=5).contains(&counts.len()) && counts.iter().sum::<u64>() == 40_000, "{counts:?}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -252,4 +254,51 @@ async fn a_damaged_or_deleted_file_is_replaced_and_every_answer_says_so() {
         );
         kill(manager).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_finding_has_its_beginning_and_its_end_or_says_that_they_were_not_seen() {
+    let (sim, folder) = (Sim::new(&shape("leaf-spine:4"), 1), tempfile::tempdir().unwrap());
+    let [old, new] = ["leaf001/3", "leaf003/3"].map(|name| sim.port(name).unwrap());
+    sim.degrade(old, LinkWidth::from_lanes(1), None);
+    let first = master(&sim, file_in(folder.path())).await;
+    sim.degrade(new, LinkWidth::from_lanes(1), None);
+    wait(60.0).await;
+    sim.mend(old);
+    wait(60.0).await;
+    kill(first).await;
+    wait(600.0).await;
+
+    let second = master(&sim, file_in(folder.path())).await;
+    let mut stood = Vec::new();
+    for port in ["leaf001/3", "leaf003/3"] {
+        let slow = timeline(&second, port).await.findings.into_iter().filter(|finding| finding.kind == "slow_link");
+        stood.push(Vec::from_iter(slow.map(|it| (it.may_be_older, it.ended.is_some(), it.may_have_lasted))));
+    }
+    assert_eq!(stood, [vec![(true, true, false)], vec![(false, true, true), (true, false, false)]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_has_the_faults_of_its_own_servers_and_routes() {
+    let sim = Sim::new(&shape("leaf-spine:4"), 1);
+    let manager = master(&sim, Place::Memory).await;
+    let port = sim.port("leaf003/3").unwrap();
+    sim.flap(port);
+    sim.add_errors(port, Counter::SymbolErrors, 5000);
+    wait(60.0).await;
+    for (hosts, is_concerned) in [("node0000[0-3]", false), ("node0000[4-7]", true)] {
+        let job = Scope { hosts: Some(hosts.into()), ..Scope::default() };
+        let past: Timeline = ask(&manager, Request::Timeline(job)).await;
+        assert_eq!((past.has_faults(), !past.errors.is_empty()), (is_concerned, is_concerned), "{past:#?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_that_was_named_by_mistake_is_left_alone() {
+    let (sim, folder) = (Sim::new(&shape("leaf-spine:4"), 1), tempfile::tempdir().unwrap());
+    let file = folder.path().join("rsm.toml");
+    fs::write(&file, "version = 1\n").unwrap();
+    let manager = master(&sim, Place::File(file.clone())).await;
+    assert_eq!(problems(&manager).await, ["history_not_saved"]);
+    assert_eq!(fs::read_to_string(file).unwrap(), "version = 1\n");
 }

@@ -1,14 +1,18 @@
 //! The requests about events and the history.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use sm_api::{EventFilter, Scope};
+use sm_api::{EventFilter, Refusal, Scope};
+use sm_core::fabric::PortId;
+use sm_core::health::Job;
 use tokio::time::timeout;
 
 use crate::blocking::blocking;
 use crate::control::queues::Caller;
 use crate::control::views::port;
 use crate::control::{Answer, Control, json};
+use crate::history::JobPorts;
 
 /// Shorter than the timeout of the client that follows the events.
 const FOR_AN_EVENT: Duration = Duration::from_secs(5);
@@ -31,9 +35,33 @@ impl Control {
         blocking(move || json(events)).await
     }
 
+    /// Both ends of the cables that a job's routes cross, and its adapters. A cable that has been lost carries no route
+    /// any more, so the empty ports of its switches count too.
+    async fn job_ports(&self, caller: Caller, hosts: String) -> Result<JobPorts, Refusal> {
+        let job: Job = serde_json::from_str(self.job(caller, hosts).await?.get()).map_err(Refusal::refused)?;
+        let (snapshot, sending) = (self.handles.published.snapshot(), job.scope.unwrap_or_default().sending);
+        let fabric = &snapshot.fabric;
+        let mut ports: BTreeSet<PortId> =
+            sending.iter().flat_map(|&id| [Some(id), fabric.peer(id)]).flatten().collect();
+        for guid in BTreeSet::from_iter(ports.iter().map(|id| id.node)) {
+            match fabric.node(guid) {
+                Some(node) if node.is_switch() => {
+                    ports.extend(node.ports().skip(1).filter(|(_, port)| port.peer.is_none()).map(|(id, _)| id));
+                }
+                _ => _ = ports.insert(PortId::whole(guid)),
+            }
+        }
+        Ok(JobPorts { ports, absent: job.absent })
+    }
+
     pub async fn timeline(&self, caller: Caller, scope: Scope) -> Answer {
+        self.handles.findings.catch_up().await;
+        let job = match scope.hosts.clone() {
+            Some(hosts) => Some(self.job_ports(caller, hosts).await?),
+            None => None,
+        };
         let _turn = self.queues.history(caller).await;
-        let timeline = self.handles.history.timeline(scope, port).await?;
+        let timeline = self.handles.history.timeline(scope, job, port).await?;
         blocking(move || json(timeline)).await
     }
 }

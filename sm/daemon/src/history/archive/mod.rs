@@ -39,7 +39,7 @@ pub enum Error {
     Damaged(&'static str),
     #[error("it has format version {0}, and this rsm knows version {VERSION}")]
     OtherVersion(i64),
-    #[error("it is another program's database")]
+    #[error("it is not a history of rsm's, and is left alone")]
     Foreign,
     #[error("its disk has less than {0} MiB free")]
     LowSpace(u64),

@@ -14,6 +14,13 @@ fn log_bytes(size: u64) -> u64 {
 }
 
 impl Archive {
+    /// The `size` for [`Archive::tidy`] under which the database may grow by so many bytes. It is never less than the
+    /// least that can be configured, so that a disk which something else has filled does not empty a young history.
+    pub(in crate::history) fn size_with(&self, more: u64) -> Result<u64> {
+        let bytes = self.bytes()?.saturating_add(more);
+        Ok(bytes.saturating_add(log_bytes(bytes.div_ceil(3).saturating_mul(4))).max(16 << 20))
+    }
+
     /// Merges old steps of time into hours, and deletes what is older than `keep` or does not fit in `size` bytes.
     pub fn tidy(&mut self, now: Millis, keep: Millis, size: u64) -> Result<()> {
         // A clock that was once far ahead must not hide all that is written from now on.
