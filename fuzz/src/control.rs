@@ -47,6 +47,12 @@ pub fn seeds() -> Inputs {
     };
     let filter = sm_api::EventFilter { scope: scope.clone(), kinds: vec!["port".into()], last: 2, after: None };
     let mut stories = vec![
+        vec![
+            Drain { target: "sw001".into(), reason: Some("a fan".into()), force: true },
+            Release { target: "sw001/[1-2,3]".into(), reason: None },
+            Forget { target: "sw002/1-3".into(), reason: None },
+            Status,
+        ],
         vec![port(PortAction::Reset), Timeline(scope), FindEvents(filter)],
         vec![Managers, Topology, PerfHosts, Events { after: 1, wait: true }],
         vec![
