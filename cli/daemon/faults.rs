@@ -8,6 +8,8 @@ use sm_daemon::control::{Flows, Simulation};
 
 use super::simulated_nodes;
 
+use super::physical_faults;
+
 pub struct Breakable(pub Sim);
 
 impl Breakable {
@@ -34,6 +36,9 @@ impl Simulation for Breakable {
     }
 
     fn inflict(&self, port: &str, fault: &Fault) -> Result<(String, bool), Refusal> {
+        if let Fault::Physical(fault) = fault {
+            return physical_faults::inflict(&self.0, port, fault, |port| self.label(port));
+        }
         let (sim, near) = (&self.0, self.0.port(port).map_err(Refusal::usage)?);
         let uncabled = || Refusal::usage(format!("{} has no cable. `rsmctl links` lists them", self.label(near)));
         let far = sim.peer(near).ok_or_else(uncabled)?;
@@ -41,8 +46,10 @@ impl Simulation for Breakable {
         let (before, name) = (cable(), format!("{} <-> {}", self.label(near), self.label(far)));
         match fault {
             Fault::Cut => sim.cut(near),
+            Fault::Physical(_) => {}
             Fault::Mend => {
                 sim.mend(near);
+                sim.clean_cable(near);
                 [near, far].into_iter().for_each(|end| self.set_errors(end, 0.0));
             }
             _ if before.is_none() => return Err(Refusal::refused(format!("{name} is cut. Mend it first"))),

@@ -11,6 +11,7 @@ mod launcher;
 mod log;
 mod manuals;
 mod metrics_port;
+mod physical_faults;
 mod process;
 mod session;
 mod simulate;

@@ -15,6 +15,7 @@ mod mutation;
 mod packets;
 mod plans;
 mod qos;
+mod registers;
 mod reports;
 mod sa;
 mod state;
@@ -41,6 +42,7 @@ pub struct Target {
 pub const TARGETS: &[Target] = &[
     Target { name: "mads", run: packets::unasked, seeds: packets::unasked_seeds },
     Target { name: "replies", run: packets::replies, seeds: packets::reply_seeds },
+    Target { name: "registers", run: registers::replies, seeds: registers::seeds },
     Target { name: "sa", run: sa::requests, seeds: sa::seeds },
     Target { name: "sync", run: state::synced, seeds: state::sync_seeds },
     Target { name: "state", run: state::saved, seeds: state::seeds },

@@ -16,6 +16,7 @@ impl World {
         let (mad, node) = (&request.packet.mad, self.fabric[request.port].node);
         let device = self.fabric[node].spec.device;
         self.stats.mellanox_mads += 1;
+        self.stats.register_gets += u64::from(mad.attribute_id() == ACCESS_REGISTER);
         if self.fabric.ignores_mellanox_class(node) {
             return None;
         }

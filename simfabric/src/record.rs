@@ -23,6 +23,8 @@ pub struct Stats {
     pub congestion_mads: u64,
     /// Those of Mellanox's vendor class.
     pub mellanox_mads: u64,
+    /// The Gets of a register among them.
+    pub register_gets: u64,
     /// The most SMPs that waited at one switch's agent.
     pub most_queued: usize,
     /// Traps sent, with their repeats.

@@ -136,6 +136,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("partitions check", "index0.conf"),
     ("partitions diff", "index0.conf"),
     ("counters", "node00001 --interval 0.25"),
+    ("cables", "leaf00-00 --interval 0.25"),
     ("top", "--interval 0.25"),
     ("top", "--interval 0.25 --hosts node0000[0-3]"),
     ("doctor", "--interval 0.25"),

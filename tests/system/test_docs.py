@@ -26,6 +26,8 @@ VARYING = [
     (r"\d{4}-\d\d-\d\dT[\d:.]+Z", "TIME"),
     (r"\b[\d.]+ ?(us|µs|ms|s|seconds?|min|minutes?)\b", "DURATION"),
     (r"\bby [\w.-]+( as [\w.-]+)?(?=, DURATION|[:)])", "by USER"),
+    # A cable that is pulled in the first seconds has not been read yet.
+    (r"(an unplugged cable); its serial number is \w+", r"\1"),
     (r"\b(SymbolErrorCounter|PortRcvErrors)[ =]\d+(\(\+\d+\))?", r"\1 COUNT"),
 ]
 

@@ -2,6 +2,7 @@
 
 mod actions;
 mod between_servers;
+mod cables;
 mod capture;
 mod counters;
 mod doctor;
@@ -17,6 +18,7 @@ mod perf;
 mod plan;
 mod servers;
 mod sim;
+mod sim_physical;
 mod smquery;
 mod status;
 mod timeline;
@@ -74,6 +76,8 @@ pub enum Command {
     Partitions(partitions::Args),
     /// Read the ports' counters, and show their totals and rates
     Counters(counters::Args),
+    /// Show each cable's part, serial number, temperature, light and bit error rates, and the switches' sensors
+    Cables(cables::Args),
     /// Show the busiest, most congested and sickest links, live
     Top(top::Args),
     /// Look for faults, and name each one's cable and what to do. Exits with 1 if it finds any
@@ -126,6 +130,7 @@ pub(super) fn run(session: &Session, command: Command) -> Outcome {
         Command::Plan(args) => plan::run(session, args),
         Command::Partitions(args) => partitions::run(session, args),
         Command::Counters(args) => counters::run(session, args),
+        Command::Cables(args) => cables::run(session, args),
         Command::Top(args) => top::run(session, args),
         Command::Doctor(args) => doctor::run(session, args),
         Command::ImportOpensm { file } => import::run(session, file),

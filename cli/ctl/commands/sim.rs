@@ -3,6 +3,7 @@
 use sm_api::{Fault, NodeAction, Pattern, Request, SimTraffic};
 
 use super::actions::Target;
+use super::sim_physical::PhysicalCommand;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum SimCommand {
@@ -29,6 +30,8 @@ pub enum SimCommand {
         #[arg(long, value_name = "N", default_value_t = 100)]
         rate: u32,
     },
+    #[command(flatten)]
+    Physical(PhysicalCommand),
     /// Have servers send along the programmed routes, in place of what they sent before
     Traffic(Traffic),
     /// Start servers or switches afresh, whether they are on, off or hung
@@ -120,6 +123,10 @@ impl SimCommand {
             SimCommand::Mend(target) => (target, Fault::Mend),
             SimCommand::Degrade { target, width, speed } => {
                 (target, Fault::Degrade { lanes: width.or(speed.is_none().then_some(1)), speed })
+            }
+            SimCommand::Physical(command) => {
+                let (port, fault) = command.fault();
+                (Target { port }, Fault::Physical(fault))
             }
             SimCommand::Errors { target, rate } => (target, Fault::Errors { per_second: rate }),
         };

@@ -16,9 +16,6 @@ const BAD_PARAMETER: Status = Status(28);
 /// The bytes of a register that one MAD carries, and where they start in its data.
 const BLOCK: usize = 220;
 const BLOCK_START: usize = 12;
-/// The same for the SMP, whose register follows two headers.
-const SMP_BLOCK: usize = 44;
-const SMP_BLOCK_START: usize = 20;
 /// Below the first a fan is too slow, and above the second too fast.
 const FAN_LIMITS: [u16; 2] = [3000, 25_000];
 
@@ -198,23 +195,6 @@ impl World {
         data.fill(0);
         data[..part.len()].copy_from_slice(part);
         response
-    }
-
-    /// The data of the SMP 0xff52, which is a Set even where it only reads. Debian's `mstreg` knows no other way.
-    pub(crate) fn access_register_by_smp(&mut self, request: &Arrival, data: &mut [u8]) {
-        const QUERY: u8 = 1;
-        let id = u16::from_be_bytes([data[4], data[5]]);
-        let mut register = Register::starting_with(&data[SMP_BLOCK_START..][..8]);
-        let outcome =
-            if data[6] & 0x7f == QUERY { self.fill(request, id.into(), &mut register) } else { Err(BAD_PARAMETER) };
-        // The operation's header has its own codes for the status, and a bit that marks a response.
-        data[2] = match outcome {
-            Ok(()) => 0,
-            Err(NO_SUCH_REGISTER) => 4,
-            Err(_) => 7,
-        };
-        data[6] |= 0x80;
-        data[SMP_BLOCK_START..].copy_from_slice(&register.0[..SMP_BLOCK]);
     }
 
     /// Fills in a register whose first two words are as they were sent.

@@ -18,7 +18,6 @@ use crate::forward::Arrival;
 use crate::{Offence, Quirk};
 
 const PORT_INFO_EXTENDED: u16 = 0x0033;
-const ACCESS_REGISTER: u16 = 0xff52;
 
 /// Why an agent says no.
 struct Refused {
@@ -151,7 +150,6 @@ impl Exchange<'_> {
             SwitchInfo::ID => self.switch_info(),
             PortInfo::ID => self.port_info(),
             PORT_INFO_EXTENDED => self.port_info_extended(),
-            ACCESS_REGISTER => self.access_register(),
             MlnxExtPortInfo::ID => self.mlnx_ext_port_info(),
             MlnxCapabilities::ID => self.mlnx_capabilities(),
             AdaptiveRoutingInfo::ID => self.adaptive_routing_info(),

@@ -35,15 +35,6 @@ impl Exchange<'_> {
         self.reply(&AdaptiveRoutingInfo { enabled, fallback_enabled: false })
     }
 
-    pub(super) fn access_register(&mut self) -> Outcome {
-        self.require_mellanox()?;
-        if !self.is_set() || !self.world.fabric.has_registers(self.world.fabric[self.request.port].node) {
-            return Err(Refused::blameless(Status::UNSUPPORTED_ATTRIBUTE));
-        }
-        self.world.access_register_by_smp(self.request, self.response.data_mut());
-        Ok(())
-    }
-
     pub(super) fn mlnx_ext_port_info(&mut self) -> Outcome {
         self.require_mellanox()?;
         let (id, wanted) = (self.addressed_port()?, self.wanted::<MlnxExtPortInfo>());

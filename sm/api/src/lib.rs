@@ -4,6 +4,7 @@
 //! names are promised; the requests and the framing are not, and have a version.
 
 mod burn_in;
+mod cables;
 mod capture;
 mod common;
 mod counters;
@@ -24,6 +25,7 @@ mod sim;
 mod timeline;
 
 pub use burn_in::*;
+pub use cables::*;
 pub use capture::*;
 pub use common::{Done, Note, Port, Refusal, RefusalKind, host_list};
 pub use counters::*;

@@ -76,6 +76,10 @@ pub enum Request {
     Poll { name: Option<String>, since: Duration },
     /// [`crate::CounterPage`], from the node with this GUID on.
     Counters { name: Option<String>, errors_only: bool, from: Guid },
+    /// Nothing, once the cables and sensors of a node or port, or else of all, have been read.
+    ReadCables { name: Option<String> },
+    /// [`crate::CablePage`] as last read, from the node with this GUID on.
+    Cables { name: Option<String>, from: Guid },
     /// [`crate::Top`].
     Top { rows: usize },
     /// `sm_core::health::Report`.
@@ -156,6 +160,8 @@ impl Request {
             | Request::Poll { .. }
             | Request::Counters { .. }
             | Request::TopAmong { .. }
+            | Request::ReadCables { .. }
+            | Request::Cables { .. }
             | Request::Top { .. }
             | Request::Job { .. }
             | Request::JobDoctor { .. }
@@ -185,6 +191,8 @@ impl Request {
             | Request::Poll { .. }
             | Request::Counters { .. }
             | Request::TopAmong { .. }
+            | Request::ReadCables { .. }
+            | Request::Cables { .. }
             | Request::Top { .. }
             | Request::Dump
             | Request::Job { .. }
@@ -230,6 +238,7 @@ impl Request {
             Request::Attribute { .. }
             | Request::CableCounters
             | Request::Nodes
+            | Request::ReadCables { .. }
             | Request::Links
             | Request::Servers { .. }
             | Request::Topology
@@ -259,6 +268,7 @@ impl Request {
             | Request::Poll { .. }
             | Request::Counters { .. }
             | Request::TopAmong { .. }
+            | Request::Cables { .. }
             | Request::Top { .. }
             | Request::Dump
             | Request::Capture { .. }
@@ -297,6 +307,7 @@ impl Request {
             | Request::Poll { .. }
             | Request::Counters { .. }
             | Request::TopAmong { .. }
+            | Request::Cables { .. }
             | Request::PartitionsHistory { .. }
             | Request::FindEvents(_)
             | Request::Timeline(_)
@@ -304,6 +315,7 @@ impl Request {
             | Request::Top { .. } => 120,
             // A sweep or a plan of the largest fabric takes minutes.
             Request::Plan { .. }
+            | Request::ReadCables { .. }
             | Request::PlanReload
             | Request::PlanDrain { .. }
             | Request::PartitionsEdit(_)
@@ -427,4 +439,5 @@ pub enum Fault {
     Mend,
     Degrade { lanes: Option<u8>, speed: Option<String> },
     Errors { per_second: u32 },
+    Physical(crate::PhysicalFault),
 }

@@ -70,7 +70,8 @@ fn needs_hands(kind: Kind) -> bool {
     use Kind::*;
     let of_a_cable =
         matches!(kind, LinkErrors | Flapping | SlowLink | SilentPort | MissingCable | SwappedCable | NewCable);
-    of_a_cable || matches!(kind, CrossedRails | MissingRail | UnevenUplinks | UnknownName)
+    let is_worn = matches!(kind, BitErrors | AutoDrain | CableTemperature | OpticalPower);
+    of_a_cable || is_worn || matches!(kind, CrossedRails | MissingRail | UnevenUplinks | UnknownName)
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -1,6 +1,7 @@
 //! Configuration and partition policy, in rsm's formats and OpenSM's.
 
 mod assignments;
+mod cables;
 mod congestion;
 mod digest;
 mod document;
@@ -25,6 +26,7 @@ mod tuning_files;
 mod value;
 
 pub use assignments::with_engines;
+pub use cables::{AutoDrain, AutoDrainMode, Cables};
 pub use congestion::Congestion;
 pub use flags::Flags;
 pub use guid_files::{honored_lids, opensm_cache, parse_guid2lid, parse_guid2mkey};

@@ -11,7 +11,7 @@ use sm_routing::Engine;
 use crate::qos::{self, QosDraft};
 use crate::report::{quoted, suggest};
 use crate::value::{self, Parsed, boolean, duration, duration_or_off, lifetime, number};
-use crate::{Config, Congestion, Enforcement, congestion, link_rates};
+use crate::{Config, Congestion, Enforcement, cables, congestion, link_rates};
 
 pub(crate) const PARTITION_FILE: &str = "policy.file";
 pub(crate) const ROOTS_FILE: &str = "routing.root_guid_file";
@@ -170,6 +170,19 @@ settings! { |draft, c, v|
     "counters.enabled" => c.counters.enabled = boolean(v)?,
     "counters.interval" => c.counters.interval = duration(v, SECOND / 10..=DAY)?,
     "counters.clear" => c.counters.clear = boolean(v)?,
+    "cables.enabled" => c.cables.enabled = boolean(v)?,
+    "cables.interval" => c.cables.interval = duration(v, SECOND / 2..=DAY)?,
+    "cables.gets_per_second" => c.cables.gets_per_second = number(v, 1..=100_000)?,
+    "cables.window" => c.cables.window = duration(v, SECOND * 10..=DAY)?,
+    "cables.symbol_ber" => c.cables.symbol_ber = cables::rate_or_auto(v)?,
+    "cables.effective_ber" => c.cables.effective_ber = cables::rate(v)?,
+    "cables.raw_ber" => c.cables.raw_ber = cables::rate(v)?,
+    "cables.max_temperature" => c.cables.max_temperature = number(v, 20..=125)?,
+    "auto_drain.mode" => c.auto_drain.mode = cables::mode(v)?,
+    "auto_drain.budget" => c.auto_drain.budget = number(v, 0..=1000)?,
+    "auto_drain.uplink_percent" => c.auto_drain.uplink_percent = number(v, 0..=100)?,
+    "auto_drain.flaps" => c.auto_drain.flaps = number(v, 3..=1000)?,
+    "auto_drain.hold" => c.auto_drain.hold = duration(v, SECOND..=DAY)?,
     "history.enabled" => c.history.enabled = boolean(v)?,
     "history.keep" => c.history.keep = keep(v)?,
     "history.size_mib" => c.history.size = number::<u64>(v, 16..=1 << 20)? << 20,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use mad_wire::smp::VlWeight;
 use mad_wire::{Gid, Guid, Key, Lid, Mtu, Rate};
 
-use crate::{Congestion, LinkRates, Policy, PrefixRoute, QosPolicy};
+use crate::{AutoDrain, Cables, Congestion, LinkRates, Policy, PrefixRoute, QosPolicy};
 
 /// A checked configuration, with the contents of every file that it names.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -29,6 +29,8 @@ pub struct Config {
     /// `None` leaves the devices' congestion control alone.
     pub congestion: Option<Congestion>,
     pub counters: Counters,
+    pub cables: Cables,
+    pub auto_drain: AutoDrain,
     pub dumps: Dumps,
     pub history: History,
     /// Names that replace node descriptions, by node GUID.

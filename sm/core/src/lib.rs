@@ -1,5 +1,6 @@
 //! The subnet manager's pure logic: no I/O, no clock and no tasks.
 
+pub mod cables;
 pub mod counters;
 pub mod discovery;
 pub mod drains;

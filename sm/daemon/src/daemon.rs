@@ -12,6 +12,7 @@ use sm_core::Snapshot;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
+use crate::cables::{self, CableMonitor};
 use crate::command::{self, Command, CommandError, CommandReceiver, Commands, Done};
 use crate::control::{self, Answer, Simulation, Socket};
 use crate::counters::Counters;
@@ -52,6 +53,7 @@ pub struct Daemon {
     manager: Arc<manager::Handles>,
     sa: Arc<Sa>,
     counters: Arc<Counters>,
+    cables: Arc<CableMonitor>,
     grader: control::Grader,
     tenancy: Arc<Tenancy>,
     edits: Arc<control::EditQueue>,
@@ -77,6 +79,16 @@ impl Daemon {
         let counters =
             Counters::new(client.clone(), published.clone(), settings.clone(), store.clone(), events.clone());
         let history = History::new(published.clone(), settings.clone(), events.clone(), counters.clone());
+        let cables = CableMonitor::new(cables::Handles {
+            smps: smps.clone(),
+            published: published.clone(),
+            settings: settings.clone(),
+            counters: counters.clone(),
+            commands: commands.clone(),
+            store: store.clone(),
+            events: events.clone(),
+            history: history.clone(),
+        });
         let tenancy = Tenancy::new(settings.clone(), published.clone(), store.clone(), events.clone());
         let multicast = multicast::MulticastStatus::default();
         let dumps = DumpStatus::default();
@@ -87,6 +99,7 @@ impl Daemon {
                 settings: settings.clone(),
                 records: Records::new(published.clone(), store.clone(), replica.clone()),
                 counters: counters.clone(),
+                cables: cables.clone(),
                 sa: sa.status(),
                 multicast: multicast.clone(),
                 tenancy: tenancy.clone(),
@@ -124,6 +137,7 @@ impl Daemon {
             manager,
             sa,
             counters,
+            cables,
             grader: Default::default(),
             tenancy,
             edits: Arc::default(),
@@ -189,6 +203,7 @@ impl Daemon {
             }
         }
         self.counters.start(&mut tasks);
+        self.cables.start(&mut tasks);
         if self.mode != Mode::Once {
             self.history.start(&mut tasks);
             self.findings.start(&mut tasks);
@@ -245,6 +260,7 @@ impl Daemon {
             dumps: self.dumps.clone(),
             sa: self.sa.status(),
             counters: self.counters.clone(),
+            cables: self.cables.clone(),
         }
     }
 
@@ -267,6 +283,7 @@ impl Daemon {
             settings: self.settings.clone(),
             sa: self.sa.status(),
             counters: self.counters.clone(),
+            cables: self.cables.clone(),
         }
     }
 

@@ -4,6 +4,7 @@
 //! knows in [`Published`], and takes requests as a [`Command`].
 
 mod blocking;
+mod cables;
 mod capture;
 mod clock;
 mod command;
@@ -29,7 +30,10 @@ mod tenancy;
 pub use command::{Command, CommandError, Done, ServiceAction, ServiceChange};
 pub use daemon::Daemon;
 pub use dump::{DumpError, DumpFolder, write_dump};
-pub use events::{EditedPartition, Event, Events, Level, LinkEvent, LinkRate, LoggedEvent, ManagerEvent, MftFailure};
+pub use events::{
+    AutoDrainStep, CableEvent, EditedPartition, Event, Events, Level, LinkEvent, LinkRate, LoggedEvent, ManagerEvent,
+    MftFailure,
+};
 pub use findings::{Examination, Findings, StandingFinding};
 pub use manager::Exit;
 pub use published::{Blindness, Mode, Published, Sweep};

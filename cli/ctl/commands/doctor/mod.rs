@@ -70,8 +70,14 @@ fn verdict(report: &Report) -> [String; 2] {
     let found =
         faults.into_iter().chain([Severity::Error, Severity::Warning, Severity::Note].into_iter().filter_map(tally));
     let summary = &report.summary;
+    let bit_errors = match summary.bit_errors {
+        Some(read) if read.ports > 0 => {
+            format!("the bit errors of {} over {:.0} s; ", count(read.ports, "port"), read.watched_seconds)
+        }
+        _ => String::new(),
+    };
     let mut checked = format!(
-        "Checked {}, {} and {}; the counters of {} over {:.0} s; the firmware of {}.",
+        "Checked {}, {} and {}; the counters of {} over {:.0} s; {bit_errors}the firmware of {}.",
         count(summary.switches, "switch"),
         rsm_text::hosts_and_routers(summary.hosts, summary.routers),
         count(summary.cables, "cable"),

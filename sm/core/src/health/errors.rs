@@ -106,9 +106,13 @@ pub(super) fn bad_cables(case: &mut Case) {
     let now = case.evidence.now;
     for (cable, ends) in case.cables_where(|record| !record.bursts().is_empty()) {
         let booted = rebooted(case, cable);
+        // What an earlier cable counted says nothing of this one.
+        let replaced = case.evidence.cables.replaced_at(cable);
         let flaps = ends.iter().filter_map(|&(id, record)| {
-            let first = record.bursts().iter().find(|burst| burst.errors.get(Counter::LinkDowned) > 0)?;
-            Some((record.recent_errors()[Counter::LinkDowned], now.saturating_sub(first.from), id))
+            let bursts = record.bursts().iter().filter(|burst| Some(burst.from) >= replaced);
+            let first = bursts.clone().find(|burst| burst.errors.get(Counter::LinkDowned) > 0)?;
+            let downs = bursts.fold(0u64, |sum, burst| sum.saturating_add(burst.errors.get(Counter::LinkDowned)));
+            Some((downs, now.saturating_sub(first.from), id))
         });
         if let Some((downs, time, id)) = flaps.max().filter(|flaps| flaps.0 >= FLAPS && booted.is_none()) {
             let does = format!("flaps: its link went down {} in {}", count(downs as usize, "time"), span(time));
@@ -116,9 +120,10 @@ pub(super) fn bad_cables(case: &mut Case) {
         }
         let bad = ends.iter().filter(|(id, _)| !is_down(case, *id)).filter_map(|&(id, record)| {
             let mbps = mbps(case, id);
-            let (errors, time) = stretch(case, record, booted.unwrap_or_default(), &SIGNAL, |errors, time| {
-                is_bad_signal(errors, time, mbps)
-            })?;
+            let (errors, time) =
+                stretch(case, record, booted.max(replaced).unwrap_or_default(), &SIGNAL, |errors, time| {
+                    is_bad_signal(errors, time, mbps)
+                })?;
             Some((id, describe_signal(&case.fabric.label(id), &errors, time, mbps)))
         });
         let (ports, evidence): (Vec<_>, Vec<_>) = bad.unzip();
@@ -184,15 +189,21 @@ fn saturated(case: &mut Case) -> FxHashSet<PortId> {
 fn past(case: &mut Case, stuck: &FxHashSet<PortId>) {
     let shown: Vec<Counter> = SIGNAL.into_iter().chain([Counter::LinkDowned, Counter::XmitDiscards]).collect();
     // Every reboot adds a few losses of link.
-    let weight = |record: &Record| {
-        let totals = record.totals();
+    let weigh = |totals: Counts| {
         sum(&totals, &SIGNAL).saturating_add(totals[Counter::LinkDowned] / 32 + totals[Counter::XmitDiscards] / 100)
     };
+    let known = &case.evidence.cables;
+    let weight = |id: PortId, record: &Record| weigh(known.totals_of_cable(id, record));
     let is_news = |cable| !case.is_blamed(cable) && !stuck.contains(&cable);
-    let cables = case.cables_where(|record| weight(record) > 0).into_iter().filter(|(cable, _)| is_news(*cable));
+    let cables =
+        case.cables_where(|record| weigh(record.totals()) > 0).into_iter().filter(|(cable, _)| is_news(*cable));
     let mut cables: Vec<_> = cables.map(|(_, ends)| ends).collect();
+    for ends in &mut cables {
+        ends.retain(|&(id, record)| weight(id, record) > 0);
+    }
+    cables.retain(|ends| !ends.is_empty());
     cables.sort_by_cached_key(|ends| {
-        let worst = ends.iter().map(|(_, record)| (sum(&record.recent_errors(), &SIGNAL), weight(record))).max();
+        let worst = ends.iter().map(|&(id, record)| (sum(&record.recent_errors(), &SIGNAL), weight(id, record))).max();
         std::cmp::Reverse(worst)
     });
     let action = "Nothing, unless they rise. `rsmctl doctor --interval 300` watches them for five minutes under load.";
@@ -203,7 +214,11 @@ fn past(case: &mut Case, stuck: &FxHashSet<PortId>) {
                 0 => "none of them new".into(),
                 new => format!("{new} of them lately, which have stopped or are within the limit"),
             };
-            format!("{} has counted {}, {trend}", case.fabric.label(id), list(&record.totals(), &shown))
+            format!(
+                "{} has counted {}, {trend}",
+                case.fabric.label(id),
+                list(&known.totals_of_cable(id, record), &shown)
+            )
         };
         let evidence = ends.iter().map(describe).collect::<Vec<_>>().join("; ");
         let message = format!("{} has had errors: {evidence}", case.cable_label(ends[0].0));

@@ -18,7 +18,7 @@ fn is_about_hardware(kind: Kind) -> bool {
     matches!(
         kind,
         FailingNode | SilentPort | NotActive | Flapping | LinkErrors | MissingCable | SlowLink | Discards | NoCounters
-    )
+    ) || matches!(kind, BitErrors | AutoDrain | SwitchTemperature | CableTemperature | OpticalPower | Fan)
 }
 
 /// Turns the findings on switches in maintenance and on their cables into notes. They stay, since whoever does the work

@@ -14,6 +14,7 @@ mod losses;
 mod maintenance;
 mod management;
 mod namesakes;
+mod physical;
 mod rails;
 mod report;
 mod routes;
@@ -37,8 +38,10 @@ pub use losses::{Cabling, Losses};
 pub use report::{Cable, CableEnd, NodeKind, Report, ReportNode, Summary};
 pub use rsm_text::Severity;
 pub use service::{Neglect, OtherSubnet, SaFailure};
+pub use uplinks::tiers;
 
 use crate::Snapshot;
+use crate::cables::Cables;
 use crate::counters::Ledger;
 use crate::drains::Drains;
 use crate::election::Claim;
@@ -103,6 +106,7 @@ pub struct Evidence<'a> {
     /// This manager, if it takes part in the election.
     pub me: Option<Claim>,
     pub ledger: Ledger,
+    pub cables: Cables,
     pub now: Duration,
     /// For how long the ledger keeps errors as recent.
     pub memory: Duration,
@@ -147,6 +151,10 @@ fn investigate<'a>(evidence: &'a Evidence<'a>) -> Case<'a> {
     service::check(&mut case);
     cabling::lost(&mut case);
     links::slow(&mut case);
+    physical::alarms(&mut case);
+    physical::switches(&mut case);
+    physical::auto_drains(&mut case);
+    physical::name_cables(&mut case);
     rails::check(&mut case);
     management::refusals(&mut case);
     management::tenancy(&mut case);
@@ -162,6 +170,8 @@ fn investigate<'a>(evidence: &'a Evidence<'a>) -> Case<'a> {
     devices::firmware(&mut case);
     devices::mute(&mut case);
     errors::quiet(&mut case);
+    physical::earlier_errors(&mut case);
+    physical::unknown(&mut case);
     maintenance::silence(&mut case);
     maintenance::set_aside(&mut case);
     case

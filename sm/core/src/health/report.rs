@@ -41,6 +41,16 @@ pub struct Summary {
     pub firmware_read: usize,
     /// Over how long the counters of most ports were judged.
     pub watched_seconds: f64,
+    /// A report of release 0.1.0 lacks it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bit_errors: Option<BitErrorsRead>,
+}
+
+/// The ports whose bit errors were read from their registers, and for how long most of them have been watched.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct BitErrorsRead {
+    pub ports: usize,
+    pub watched_seconds: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -145,6 +155,7 @@ impl Report {
             cables: super::links::cables(fabric).count(),
             counters_read: watched.len(),
             firmware_read: evidence.firmware.len(),
+            bit_errors: Some(super::physical::bit_errors_read(evidence)),
             watched_seconds: watched.get(watched.len() / 2).map_or(0.0, |time| time.as_secs_f64()),
         };
         let (nodes, cables) = if cabling { map(fabric, ledger) } else { Default::default() };

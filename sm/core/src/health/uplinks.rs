@@ -13,7 +13,7 @@ use crate::fabric::{Fabric, Node, PortId};
 
 /// Each node's distance in cables from the nearest host. A switch with a stray host or two, such as a spine with the
 /// manager on it, counts as having none if it can be reached from the others.
-pub(super) fn tiers(fabric: &Fabric) -> FxHashMap<Guid, u8> {
+pub fn tiers(fabric: &Fabric) -> FxHashMap<Guid, u8> {
     let neighbours =
         |node: &Node| node.ports().filter_map(|(_, port)| fabric.node(port.peer?.node)).collect::<Vec<_>>();
     let hosts_on = |node: &Node| neighbours(node).iter().filter(|far| far.is_host()).count();

@@ -243,6 +243,8 @@ fn differ_only_in_members(old: &Config, new: &Config) -> bool {
         manager: _,
         routing: _,
         counters: _,
+        cables: _,
+        auto_drain: _,
         dumps: _,
         history: _,
         node_names: _,

@@ -33,6 +33,7 @@ pub use socket::{Socket, bind};
 use views::{listings, names, servers};
 pub use waiting::refuse_all;
 
+use crate::cables::CableMonitor;
 use crate::command::{Command, Commands};
 use crate::counters::Counters;
 use crate::dump::DumpStatus;
@@ -68,6 +69,7 @@ pub(crate) struct Handles {
     pub fabric_reader: FabricReader,
     pub sa: SaStatus,
     pub counters: Arc<Counters>,
+    pub cables: Arc<CableMonitor>,
     pub grader: Grader,
     pub tenancy: Arc<Tenancy>,
     pub findings: Arc<Findings>,
@@ -143,6 +145,8 @@ impl Control {
             Request::Isolation { names } => self.isolation(caller, names).await,
             Request::Poll { name, since } => self.poll(caller, name, since).await,
             Request::Counters { name, errors_only, from } => self.counters(caller, name, errors_only, from).await,
+            Request::ReadCables { name } => self.read_cables(caller, name).await,
+            Request::Cables { name, from } => self.cables(caller, name, from).await,
             Request::Top { rows } => self.top(caller, rows, None).await,
             Request::Doctor { cabling } => self.doctor(caller, cabling, None).await,
             Request::LocalPort => {

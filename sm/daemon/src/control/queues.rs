@@ -59,6 +59,8 @@ pub(super) struct Queues {
     /// For SMPs sent on a client's behalf, by [`Caller`].
     devices: [Semaphore; 2],
     long_requests: [Semaphore; 2],
+    /// A reading of all cables may take minutes, and must hold up nothing else.
+    cables: [Semaphore; 2],
     /// A preview holds a whole plan while it reads the devices, so each [`Caller`] has one at a time.
     previews: [Semaphore; 2],
     /// The thread that answers from the history also writes it, so few questions may wait for it.
@@ -75,6 +77,7 @@ impl Queues {
             captures: Semaphore::new(1),
             devices: pair(),
             long_requests: pair(),
+            cables: pair(),
             previews: pair(),
             history: pair(),
         }
@@ -82,6 +85,10 @@ impl Queues {
 
     pub async fn devices(&self, caller: Caller) -> Option<SemaphorePermit<'_>> {
         self.devices[caller as usize].acquire().await.ok()
+    }
+
+    pub async fn cables(&self, caller: Caller) -> Option<SemaphorePermit<'_>> {
+        self.cables[caller as usize].acquire().await.ok()
     }
 
     pub async fn preview(&self, caller: Caller) -> Option<SemaphorePermit<'_>> {

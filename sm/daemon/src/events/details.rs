@@ -6,7 +6,7 @@ use sm_core::fabric::PortId;
 use sm_core::plan::RoutingNote;
 use sm_core::sweep::{FabricEvent, Reason};
 
-use super::{EditedPartition, Event, LinkEvent, LinkRate, ManagerEvent};
+use super::{CableEvent, EditedPartition, Event, LinkEvent, LinkRate, ManagerEvent};
 use crate::command::Done;
 use crate::published::Blindness;
 
@@ -44,6 +44,12 @@ impl Event {
             Event::CountersResumed { node: guid, .. } => (node(*guid), json!({ "state": "resumed" })),
             Event::Dumps { trouble } | Event::History { trouble } => of_no_port(json!({ "cause": trouble })),
             Event::HistoryDamaged { cause, set_aside } => of_no_port(json!({ "cause": cause, "file": set_aside })),
+            Event::Cable(CableEvent::Replaced { ports, old_serial, serial, .. }) => {
+                (ports.clone(), json!({ "before": old_serial, "after": serial }))
+            }
+            Event::Cable(CableEvent::AutoDrain { step, ports, why, .. }) => {
+                (ports.clone(), json!({ "action": step.name(), "cause": why }))
+            }
             Event::Fabric(event) => (event.ports(), fabric_fields(event)),
             Event::Link(event) => link_details(event),
             Event::Manager(event) => manager_details(event),

@@ -1,5 +1,6 @@
 //! What happened lately. Each event also goes to the log, and from here to the history.
 
+mod cable;
 mod details;
 mod event;
 mod link;
@@ -13,6 +14,7 @@ use parking_lot::Mutex;
 use sm_core::fabric::{Fabric, PortId};
 use tokio::sync::watch;
 
+pub use cable::{AutoDrainStep, CableEvent};
 pub use event::{EditedPartition, Event, Level, MftFailure};
 pub use link::{LinkEvent, LinkRate};
 pub use manager::ManagerEvent;
@@ -22,6 +24,8 @@ const KEPT: usize = 4096;
 /// Every [`Event::kind`], so that a filter can refuse a misspelt one. docs/history.md has a row for each.
 pub const KINDS: &[&str] = &[
     "alias_refused",
+    "auto_drain",
+    "cable_replaced",
     "counters",
     "dump_files",
     "history",

@@ -10,6 +10,7 @@ use sm_core::Snapshot;
 use sm_core::health::{self, Evidence, Firmware, OtherSubnet, Reroute, SaFailure};
 
 use super::Records;
+use crate::cables::CableMonitor;
 use crate::counters::Counters;
 use crate::dump::DumpStatus;
 use crate::multicast::MulticastStatus;
@@ -33,6 +34,7 @@ pub(crate) struct Sources {
     pub settings: Arc<Settings>,
     pub records: Records,
     pub counters: Arc<Counters>,
+    pub cables: Arc<CableMonitor>,
     pub sa: SaStatus,
     pub multicast: MulticastStatus,
     pub tenancy: Arc<Tenancy>,
@@ -48,6 +50,7 @@ impl Sources {
             snapshot,
             me: Some(self.published.claim()).filter(|_| self.published.mode() != Mode::Watch),
             ledger: self.counters.ledger(),
+            cables: self.cables.view(),
             now: self.counters.now(),
             memory: self.counters.memory(Duration::ZERO),
             mute: self.counters.mute(),

@@ -1,5 +1,6 @@
 //! `/metrics`, for Prometheus. A scrape shows what was last read, and sends no MAD.
 
+mod cables;
 mod exposition;
 mod fabric;
 mod findings;
@@ -24,6 +25,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
+use crate::cables::CableMonitor;
 use crate::control::Grader;
 use crate::counters::Counters;
 use crate::findings::Findings;
@@ -44,6 +46,7 @@ pub(crate) struct Handles {
     pub settings: Arc<Settings>,
     pub sa: SaStatus,
     pub counters: Arc<Counters>,
+    pub cables: Arc<CableMonitor>,
     pub grader: Grader,
     pub findings: Arc<Findings>,
 }
@@ -72,6 +75,7 @@ pub(crate) fn render(handles: &Handles, set: Set) -> impl Iterator<Item = String
     let (snapshot, ledger) = (handles.published.snapshot(), handles.counters.ledger());
     [manager::render(handles), findings::render(handles), switches::render(&snapshot, &ledger)]
         .into_iter()
+        .chain(cables::render(handles.cables.readings(), set))
         .chain(fabric::render(snapshot, ledger, set))
 }
 

@@ -13,11 +13,12 @@ use mad_wire::smp::SmState;
 use mad_wire::{Address, Attribute, Class, Key, Mad, Method, Packet, Status, attribute};
 use parking_lot::Mutex;
 
-use super::saved::{MISSING_FILE, SERVERS_FILE, SavedLids, SavedRouting};
+use super::saved::{AUTO_DRAIN_FILE, MISSING_FILE, SERVERS_FILE, SavedLids, SavedRouting};
 use super::store::{FILE_LIMIT, NOTHING, Store, Stored};
 
 /// Each is one line of JSON, and the copy is those lines in this order. A later release may add more at the end.
-const FILES: [&str; 5] = [SavedLids::FILE, SavedRouting::FILE, sm_core::sa::Saved::FILE, SERVERS_FILE, MISSING_FILE];
+const FILES: [&str; 6] =
+    [SavedLids::FILE, SavedRouting::FILE, sm_core::sa::Saved::FILE, SERVERS_FILE, MISSING_FILE, AUTO_DRAIN_FILE];
 /// Release 0.1.0 sends only so many.
 const FEWEST_FILES: usize = 3;
 /// So that a piece fits the 224 bytes that ibsim's shim delivers.
@@ -161,15 +162,15 @@ mod tests {
 
     #[test]
     fn a_copy_is_taken_whole_or_not_at_all() {
-        let whole = b"{\"version\":1}\n{}\nnull\n1\n2\n[\"from a later release\"]";
-        assert_eq!(split(whole).unwrap(), [&b"{\"version\":1}"[..], b"{}", b"null", b"1", b"2"]);
+        let whole = b"{\"version\":1}\n{}\nnull\n1\n2\n3\n[\"from a later release\"]";
+        assert_eq!(split(whole).unwrap(), [&b"{\"version\":1}"[..], b"{}", b"null", b"1", b"2", b"3"]);
         assert_eq!(split(&whole[..21]).unwrap().len(), FEWEST_FILES);
         assert!((0..21).all(|len| split(&whole[..len]).is_none()));
     }
 
     #[test]
     fn a_file_that_was_edited_into_many_lines_is_still_copied() {
-        let whole = join([Some(b"{\n\"version\": 1\n}\n"[..].into()), None, Some(b"{}"[..].into()), None, None]);
-        assert_eq!(split(&whole).unwrap(), [&b"{ \"version\": 1 }"[..], b"null", b"{}", b"null", b"null"]);
+        let whole = join([Some(b"{\n\"version\": 1\n}\n"[..].into()), None, Some(b"{}"[..].into()), None, None, None]);
+        assert_eq!(split(&whole).unwrap(), [&b"{ \"version\": 1 }"[..], b"null", b"{}", b"null", b"null", b"null"]);
     }
 }

@@ -20,6 +20,7 @@ use crate::state::Store;
 pub(crate) const POLICY_FILE: &str = "policy.json";
 pub(crate) const MANAGERS_FILE: &str = "managers.json";
 pub(crate) const SERVERS_FILE: &str = "servers.json";
+pub(crate) const AUTO_DRAIN_FILE: &str = "auto-drain.json";
 pub(crate) const MISSING_FILE: &str = "missing.json";
 
 /// Of each file in OpenSM's cache.

@@ -144,7 +144,8 @@ async fn the_limit_is_three_errors_a_minute_at_qdr_and_grows_with_the_rate() {
         let lab = Lab::up(blueprint).await;
         lab.sim.set_rate(lab.port("leaf001/3"), Counter::SymbolErrors, per_minute / 60.0);
         wait(300.0).await;
-        assert_eq!(doctor(&lab).await.is_healthy(), !alarm, "{per_minute} a minute at {speed}");
+        let is_found = doctor(&lab).await.findings.iter().any(|finding| finding.kind == Kind::LinkErrors);
+        assert_eq!(is_found, alarm, "{per_minute} a minute at {speed}");
     }
 }
 
@@ -395,6 +396,7 @@ async fn a_multicast_tree_that_may_deadlock_is_named_and_unread_tables_are_not_v
     let snapshot = lab.daemon.snapshot();
     let about_multicast = |multicast| {
         let evidence = Evidence {
+            cables: Default::default(),
             snapshot: &snapshot,
             me: None,
             ledger: Default::default(),

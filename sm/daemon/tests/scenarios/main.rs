@@ -2,9 +2,11 @@
 
 mod addresses;
 mod aliases;
+mod auto_drain;
 mod bring_up;
 mod burn_in;
 mod busy;
+mod cables;
 mod capture;
 mod chaos;
 mod congestion;

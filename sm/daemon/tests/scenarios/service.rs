@@ -22,7 +22,8 @@ async fn faults(manager: &Manager) -> Vec<(Kind, String)> {
 async fn managers_are_counted() {
     let sim = Sim::new(&shape("leaf-spine:4"), 1);
     let kinds = |report: Report| report.findings.iter().map(|finding| finding.kind).collect::<Vec<_>>();
-    assert_eq!(kinds(doctor(&watcher(&sim).await).await), [Kind::NoManager, Kind::NotChecked, Kind::NotChecked]);
+    let unchecked = Kind::NotChecked;
+    assert_eq!(kinds(doctor(&watcher(&sim).await).await), [Kind::NoManager, unchecked, unchecked, unchecked]);
     let lab = Lab::start(sim, Config::default());
     wait(2.0).await;
     let standby = Manager::start(&lab.sim, Some("node00005"), Mode::Manage, Config::default(), Store::default());

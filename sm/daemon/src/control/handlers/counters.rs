@@ -19,7 +19,7 @@ use crate::control::{Answer, Control};
 const PAGE: usize = 2000;
 
 impl Control {
-    async fn select(&self, caller: Caller, name: Option<String>) -> Result<Option<Selection>, Refusal> {
+    pub(super) async fn select(&self, caller: Caller, name: Option<String>) -> Result<Option<Selection>, Refusal> {
         Ok(self.find(caller, move |fabric| name.map(|name| names::select(fabric, name)).transpose()).await?.1)
     }
 

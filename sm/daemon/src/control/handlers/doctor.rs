@@ -19,18 +19,20 @@ use crate::findings::{Asked, Pace, firmware, other_subnets, sa_failure};
 /// In the middle of a sweep, ports are in Init that will be Active in a moment.
 const FOR_A_SWEEP: Duration = Duration::from_secs(20);
 const FOR_THE_GRADE: Duration = Duration::from_secs(5);
+const FOR_THE_CABLES: Duration = Duration::from_secs(10);
 
 impl Control {
     pub async fn doctor(&self, caller: Caller, cabling: bool, hosts: Option<String>) -> Answer {
         let handles = self.handles.clone();
         let _ = timeout(FOR_A_SWEEP, handles.published.idle()).await;
-        let (snapshot, (firmware, other_subnets, sa_failure)) = {
+        let (snapshot, (firmware, other_subnets, sa_failure, ())) = {
             let _turn = self.queues.devices(caller).await;
             let snapshot = with_tables(&handles).await?;
             let asked = tokio::join!(
                 firmware(&handles.client, snapshot.clone(), Pace::Eager),
                 other_subnets(&handles.client, &snapshot),
-                sa_failure(&handles.client, &snapshot)
+                sa_failure(&handles.client, &snapshot),
+                read_cables(&handles)
             );
             (snapshot, asked)
         };
@@ -60,6 +62,12 @@ impl Control {
 
 fn members(handles: &Handles, snapshot: &Snapshot, hosts: &str) -> Result<Members, Refusal> {
     servers::members(&snapshot.fabric, &handles.tenancy.inventory(&handles.published.snapshot()), hosts)
+}
+
+async fn read_cables(handles: &Handles) {
+    if handles.settings.config().cables.enabled {
+        handles.cables.catch_up(FOR_THE_CABLES).await;
+    }
 }
 
 /// Only a master knows what the switches' tables hold now, so the others read them again.

@@ -3,6 +3,7 @@
 pub mod actions;
 mod attributes;
 mod burn_in;
+mod cables;
 mod capture;
 mod counters;
 mod devices;

@@ -2,6 +2,7 @@
 
 pub mod attributes;
 pub mod burn_in;
+pub mod cables;
 pub mod isolation;
 pub mod listings;
 pub mod names;

@@ -1,0 +1,73 @@
+//! The commands of `rsmctl sim` that spoil cables and switches, with their links still up.
+
+use sm_api::PhysicalFault;
+
+use super::actions::Target;
+
+#[derive(Debug, clap::Subcommand)]
+pub enum PhysicalCommand {
+    /// Have a port receive with bit errors until it is mended
+    Ber {
+        #[command(flatten)]
+        target: Target,
+        /// The share of bits that are wrong after all correction, such as 1e-11
+        #[arg(value_parser = rate)]
+        symbol: f64,
+        /// The same after FEC [default: as SYMBOL]
+        #[arg(long, value_name = "RATE", value_parser = rate)]
+        effective: Option<f64>,
+        /// The same before FEC [default: 1e-6, or the effective rate if that is more]
+        #[arg(long, value_name = "RATE", value_parser = rate)]
+        raw: Option<f64>,
+    },
+    /// Set the temperature of a switch, or of the module in a port
+    Temperature {
+        /// SWITCH, or SWITCH/PORT
+        target: String,
+        #[arg(allow_negative_numbers = true, value_parser = within(-40.0, 125.0))]
+        celsius: f64,
+    },
+    /// Set the light that a port receives on its first lane
+    Light {
+        #[command(flatten)]
+        target: Target,
+        #[arg(allow_negative_numbers = true, value_parser = within(-26.0, 8.0))]
+        dbm: f64,
+    },
+    /// Set the speed of a switch's fan
+    Fan {
+        switch: String,
+        /// From 1 to 6
+        number: u8,
+        /// 0 stops it, and 9000 is usual
+        rpm: u16,
+    },
+    /// Pull a cable, and put in a sound one with another serial number
+    Replace(Target),
+}
+
+fn within(least: f64, most: f64) -> impl Fn(&str) -> Result<f64, String> + Clone {
+    move |text| {
+        let number = text.parse().ok().filter(|number| (least..=most).contains(number));
+        number.ok_or_else(|| format!("give a number from {least} to {most}"))
+    }
+}
+
+fn rate(text: &str) -> Result<f64, String> {
+    within(0.0, 0.01)(text)
+}
+
+impl PhysicalCommand {
+    /// The name of the port or the switch, and what is to happen to it.
+    pub fn fault(self) -> (String, PhysicalFault) {
+        match self {
+            PhysicalCommand::Ber { target, symbol, effective, raw } => {
+                (target.port, PhysicalFault::Ber { raw, effective, symbol })
+            }
+            PhysicalCommand::Temperature { target, celsius } => (target, PhysicalFault::Temperature { celsius }),
+            PhysicalCommand::Light { target, dbm } => (target.port, PhysicalFault::Light { dbm }),
+            PhysicalCommand::Fan { switch, number, rpm } => (switch, PhysicalFault::Fan { number, rpm }),
+            PhysicalCommand::Replace(target) => (target.port, PhysicalFault::NewCable),
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! What the registers of cables and switches say, and what of that could not be checked.
+
+use std::collections::BTreeSet;
+
+use rsm_text::count;
+
+use super::case::Case;
+use super::errors::RESEAT;
+use super::finding::{some_of, span};
+use super::report::BitErrorsRead;
+use super::{Evidence, Finding, Kind, Severity, links};
+use crate::cables::auto_drain::{Outcome, Standing};
+use crate::cables::{Alarm, Fan, FanState, Judge, Measured, ModuleKind};
+use crate::fabric::PortId;
+
+/// The findings that lay a fault on one cable.
+const ABOUT_A_CABLE: [Kind; 8] = [
+    Kind::Flapping,
+    Kind::LinkErrors,
+    Kind::BitErrors,
+    Kind::MissingCable,
+    Kind::SlowLink,
+    Kind::CableTemperature,
+    Kind::OpticalPower,
+    Kind::AutoDrain,
+];
+
+pub(super) fn judge<'a>(evidence: &'a Evidence) -> Judge<'a> {
+    Judge { snapshot: evidence.snapshot, cables: &evidence.cables, ledger: &evidence.ledger, now: evidence.now }
+}
+
+fn describe_rate(kind: &str, measured: Measured) -> String {
+    let (errors, time) = (count(measured.errors as usize, "error"), span(measured.time));
+    format!("{kind} BER of {:.1e} ({errors} in {time}), where the limit is {:e}", measured.rate, measured.limit)
+}
+
+fn describe_light(verb: &str, lane: usize, dbm: f64, limit: f64) -> String {
+    let side = if dbm < limit { "below" } else { "above" };
+    format!("{verb} {dbm:.1} dBm on lane {lane}, which is {side} its module's limit of {limit:.1}")
+}
+
+/// Bit errors, heat and light.
+pub(super) fn alarms(case: &mut Case) {
+    const CLEAN: &str = "Clean the fibre and both connectors, and look for a tight bend. If that does not help, replace \
+                         the module or the cable.";
+    const WORN: &str = "No packet is lost by that yet. Clean and reseat both ends at the next chance.";
+    const AIR: &str = "Check the switch's fans, and the air that reaches the cage.";
+    let judge = judge(case.evidence);
+    let mut ports: BTreeSet<PortId> = judge.cables.ports().map(|(id, _)| id).collect();
+    for cable in judge.suspects() {
+        ports.extend([Some(cable), case.fabric.peer(cable)].into_iter().flatten());
+    }
+    let mut found = Vec::new();
+    for id in ports.into_iter().filter(|&id| case.fabric.port(id).is_some()) {
+        let mut has_bit_errors = false;
+        for alarm in judge.alarms(id) {
+            let (kind, severity, what, action) = match alarm {
+                // The worst of the three rates stands for the others.
+                Alarm::EffectiveBer(_) | Alarm::RawBer(_) if has_bit_errors => continue,
+                Alarm::SymbolBer(it) => (Kind::BitErrors, Severity::Error, describe_rate("has a symbol", it), RESEAT),
+                Alarm::EffectiveBer(it) => {
+                    (Kind::BitErrors, Severity::Warning, describe_rate("has an effective", it), WORN)
+                }
+                Alarm::RawBer(it) => (Kind::BitErrors, Severity::Warning, describe_rate("has a raw", it), WORN),
+                Alarm::Temperature { celsius, limit } => {
+                    let what = format!("has a module at {celsius:.1} C, where the limit is {limit:.0}");
+                    (Kind::CableTemperature, Severity::Warning, what, AIR)
+                }
+                Alarm::RxPower { lane, dbm, limit } => {
+                    (Kind::OpticalPower, Severity::Warning, describe_light("receives", lane, dbm, limit), CLEAN)
+                }
+                Alarm::TxPower { lane, dbm, limit } => {
+                    let what = describe_light("sends", lane, dbm, limit);
+                    (
+                        Kind::OpticalPower,
+                        Severity::Warning,
+                        what,
+                        "Its laser is failing. Replace the module or the cable.",
+                    )
+                }
+            };
+            has_bit_errors |= kind == Kind::BitErrors;
+            found.push((severity, kind, id, what, action));
+        }
+    }
+    // A cable has one finding, which its worst fault opens.
+    found.sort_by_key(|&(severity, kind, id, ..)| (severity, kind, id));
+    for (severity, kind, id, what, action) in found {
+        // The counters' own finding says as much.
+        if kind == Kind::BitErrors && case.cause(id).is_some_and(|cause| cause.kind == Kind::LinkErrors) {
+            continue;
+        }
+        let evidence = format!("{} {what}", case.fabric.label(id));
+        if !case.add_effect(id, &evidence) {
+            let does = match kind {
+                Kind::BitErrors => "has bit errors",
+                Kind::CableTemperature => "is too hot",
+                _ => "has light out of range",
+            };
+            case.blame(kind, severity, id, &format!("{does}: {evidence}"), action);
+        }
+    }
+}
+
+fn describe_fan(fan: &Fan) -> String {
+    let how = if fan.state == Some(FanState::TooFast) { "too fast" } else { "too slow" };
+    match fan.rpm {
+        Some(0) => format!("fan {} stands still", fan.number),
+        Some(rpm) => format!("fan {} is {how} at {rpm} rpm", fan.number),
+        None => format!("fan {} is {how}", fan.number),
+    }
+}
+
+pub(super) fn switches(case: &mut Case) {
+    let judge = judge(case.evidence);
+    for (node, _) in case.fabric.switches() {
+        let port = PortId::new(node.guid(), mad_wire::PortNum::MANAGEMENT);
+        let name = || judge.snapshot.fabric.node_label(node.guid());
+        if let Some(heat) = judge.switch_temperature(node.guid()).filter(|heat| heat.is_too_hot()) {
+            let limit = heat.limit.unwrap_or_default();
+            let message =
+                format!("{} is too hot: its ASIC is at {:.1} C, and its limit is {limit:.0}", name(), heat.celsius);
+            let action = "Check its fans and the air that reaches it. A switch that gets hotter shuts down.";
+            case.add(Kind::SwitchTemperature, Severity::Error, &[port], message, action);
+        }
+        let fans = judge.fans(node.guid()).unwrap_or_default();
+        let failed: Vec<String> = fans.iter().filter(|fan| fan.has_failed()).map(describe_fan).collect();
+        if !failed.is_empty() {
+            let message = format!("on {}, {}", name(), some_of(failed.into_iter()));
+            case.add(Kind::Fan, Severity::Warning, &[port], message, "Reseat that fan, or replace it.");
+        }
+    }
+}
+
+/// What the master has done about each link that keeps failing, or why it has done nothing.
+pub(super) fn auto_drains(case: &mut Case) {
+    let is_on = case.evidence.snapshot.config.auto_drain.mode == sm_config::AutoDrainMode::On;
+    for (&id, Standing { outcome, is_failing, why }) in case.evidence.cables.standings.iter() {
+        let what = match outcome {
+            Outcome::Drained(hold) if is_on => {
+                format!("rsm has drained it until it has been sound for {}", span(*hold))
+            }
+            Outcome::Drained(_) => "rsm has drained it, and releases nothing while `auto_drain.mode` is not on".into(),
+            Outcome::WouldDrain => "rsm would drain it, but `auto_drain.mode` is dry-run".into(),
+            Outcome::ReleasedByOperator => "rsm does not drain it, because an operator has released it".into(),
+            Outcome::Kept(guard) => format!("rsm does not drain it, because {}", guard.explain(case.fabric)),
+        };
+        if !case.add_effect(id, &what) {
+            let is_fault = *is_failing || matches!(outcome, Outcome::Drained(_));
+            let severity = if is_fault { Severity::Warning } else { Severity::Note };
+            let message = format!("{} has kept failing ({why}); {what}", case.cable_label(id));
+            let action = "Reseat and clean both ends, or replace the cable.";
+            case.add(Kind::AutoDrain, severity, &[id], message, action);
+        }
+    }
+}
+
+/// Adds to each finding about one cable why its link last went down, and what is printed on it.
+pub(super) fn name_cables(case: &mut Case) {
+    let judge = judge(case.evidence);
+    let is_about_one = |finding: &&mut Finding| ABOUT_A_CABLE.contains(&finding.kind) && finding.ports.len() <= 2;
+    for finding in case.findings.iter_mut().filter(is_about_one) {
+        let ends: Vec<PortId> = finding.ports.iter().map(|end| end.id()).collect();
+        if matches!(finding.kind, Kind::Flapping | Kind::MissingCable) {
+            let mut downs = ends.iter().filter_map(|&end| judge.link_down(end)).filter(|down| down.is_explained());
+            if let Some(reason) = downs.next().and_then(|down| down.reason()) {
+                finding.also(&format!("it last went down because of {reason}"));
+            }
+        }
+        let mut serials: Vec<&str> = ends.iter().filter_map(|&end| judge.cables.serial(end)).collect();
+        serials.dedup();
+        match serials[..] {
+            [serial] => finding.also(&format!("its serial number is {serial}")),
+            [near, far] => finding.also(&format!("its modules have the serial numbers {near} and {far}")),
+            _ => {}
+        }
+    }
+}
+
+/// The ends of all cables.
+fn ends<'a>(judge: &Judge<'a>) -> impl Iterator<Item = PortId> + use<'a> {
+    links::cables(&judge.snapshot.fabric).flat_map(|(a, b)| [a, b])
+}
+
+pub(super) fn bit_errors_read(evidence: &Evidence) -> BitErrorsRead {
+    let judge = judge(evidence);
+    let read = ends(&judge).filter(|&id| judge.bits(id).is_some());
+    let mut watched: Vec<_> = read.map(|id| judge.symbol_ber(id).map(|it| it.time).unwrap_or_default()).collect();
+    watched.sort_unstable();
+    let watched_seconds = watched.get(watched.len() / 2).map_or(0.0, |time| time.as_secs_f64());
+    BitErrorsRead { ports: watched.len(), watched_seconds }
+}
+
+/// Symbol errors from before the ports were watched, which only the devices remember.
+pub(super) fn earlier_errors(case: &mut Case) {
+    let judge = judge(case.evidence);
+    let earlier = judge.cables.ports().filter(|&(id, _)| !case.is_blamed(id));
+    let mut earlier: Vec<_> = earlier.filter_map(|(id, _)| Some((id, judge.earlier_symbol_ber(id)?))).collect();
+    let has_a_note = |id: PortId, note: &Finding| note.ports.len() <= 2 && note.ports.iter().any(|end| end.id() == id);
+    let mut notes: Vec<&mut Finding> = case.findings.iter_mut().filter(|it| it.kind == Kind::PastErrors).collect();
+    earlier.retain(|&(id, Measured { rate, limit, .. })| {
+        let Some(note) = notes.iter_mut().find(|note| has_a_note(id, note)) else { return true };
+        let port = judge.snapshot.fabric.label(id);
+        note.also(&format!("since its last clear, {port} has a symbol BER of {rate:e}, where the limit is {limit:e}"));
+        false
+    });
+    if earlier.is_empty() {
+        return;
+    }
+    earlier.sort_by(|a, b| b.1.rate.total_cmp(&a.1.rate));
+    let examples = some_of(earlier.iter().map(|(id, it)| format!("{} ({:e})", case.fabric.label(*id), it.rate)));
+    let message = format!(
+        "it is too early to say whether these still have bit errors, but since their counts were last cleared the symbol \
+         BER is over the limit on {examples}"
+    );
+    let ports: Vec<PortId> = earlier.iter().map(|(id, _)| *id).collect();
+    case.add(
+        Kind::NotChecked,
+        Severity::Note,
+        &ports,
+        message,
+        "`rsmctl doctor --interval 1800` watches them for half an hour.",
+    );
+}
+
+/// Says what the devices do not offer, so that no one takes silence for health.
+pub(super) fn unknown(case: &mut Case) {
+    let judge = judge(case.evidence);
+    let (mut all, mut bits, mut modules, mut heat, mut light) = (0, 0, 0, 0, 0);
+    for id in ends(&judge) {
+        all += 1;
+        bits += usize::from(judge.corrected_bers(id).contains(&None));
+        match judge.module(id).map(|module| module.value) {
+            Some(module) if module.has_electronics() => {
+                heat += usize::from(module.celsius().is_none());
+                light +=
+                    usize::from(judge.light(id).iter().any(|way| way.lanes.contains(&None) || way.limits.is_none()));
+            }
+            Some(module) if module.kind() == ModuleKind::PassiveCopper => {}
+            _ => modules += 1,
+        }
+    }
+    let (mut switches, mut asics, mut fans) = (0, 0, 0);
+    for (node, _) in case.fabric.switches() {
+        switches += 1;
+        asics += usize::from(judge.switch_temperature(node.guid()).is_none_or(|heat| heat.limit.is_none()));
+        fans += usize::from(judge.fans(node.guid()).is_none_or(|fans| fans.iter().any(|fan| fan.state.is_none())));
+    }
+    let (ports, switches) = (count(all, "port"), count(switches, "switch"));
+    let parts = [
+        ("the raw and effective BER", bits, &ports),
+        ("the cables", modules, &ports),
+        ("the modules' temperatures", heat, &ports),
+        ("the optical power", light, &ports),
+        ("the temperature", asics, &switches),
+        ("the fans", fans, &switches),
+    ];
+    let missing = parts.into_iter().filter(|&(_, number, _)| number > 0);
+    let missing: Vec<String> = missing.map(|(what, number, of)| format!("{what} on {number} of {of}")).collect();
+    if !missing.is_empty() {
+        let action = match case.evidence.snapshot.config.cables.enabled {
+            true => "Those devices do not offer it, or have not answered yet. `rsmctl cables` shows which.",
+            false => "`cables.enabled` is false. `rsmctl cables` reads them once.",
+        };
+        case.add(
+            Kind::NotChecked,
+            Severity::Note,
+            &[],
+            format!("not known, and so not checked: {}", missing.join("; ")),
+            action,
+        );
+    }
+}
