@@ -23,6 +23,7 @@ PROGRAMS = {"apt", "cargo", "cd", "dnf", "export", "git", "ibnetdiscover", "inst
 # Stand-ins for the placeholders whose values are checked as they are parsed.
 VALUES = {"N": "1", "SECONDS": "1", "ADDR": "127.0.0.1:9315", "KEY": "1", "LMC": "1"}
 VARYING = [
+    (r"\b\d+ million a second", "RATE"),
     (r"\d{4}-\d\d-\d\dT[\d:.]+Z", "TIME"),
     (r"\b[\d.]+ ?(us|µs|ms|s|seconds?|min|minutes?)\b", "DURATION"),
     (r"\bby [\w.-]+( as [\w.-]+)?(?=, DURATION|[:)])", "by USER"),
@@ -38,6 +39,7 @@ class Shell:
     def __init__(self, folder: Path) -> None:
         self.dir = folder
         (folder / "bin").mkdir()
+        (folder / "docs").symlink_to(ROOT / "docs")
         (folder / "bin/rsm").symlink_to(RSM)
         (folder / "bin/rsmctl").symlink_to(RSMCTL)
         self.env = os.environ | {"PATH": f"{folder}/bin:{os.environ['PATH']}", "RSM_SOCKET": f"{folder}/socket"}

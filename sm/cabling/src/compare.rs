@@ -12,7 +12,7 @@ use sm_core::health::{self, End, Finding, Kind, Report, some_of};
 use crate::ends::{Meaning, Resolved, resolve};
 use crate::live::Live;
 use crate::plan::{Plan, PlannedCable};
-use crate::punch_list::Task;
+use crate::punch_list::{Task, server_of};
 use crate::spelling::port_number;
 
 /// Each search for a near name takes a pass over all names.
@@ -28,6 +28,8 @@ pub struct Coverage {
     pub unconfirmed: usize,
     /// The cables of the fabric that the plan says nothing about.
     pub not_in_plan: usize,
+    /// The rows of the plan that do not name two nodes.
+    pub rows_left_out: usize,
 }
 
 /// What a punch list needs besides the report.
@@ -148,9 +150,13 @@ impl Checker<'_> {
             let peers = chain.iter().flat_map(|row| ports_of(row)).filter_map(|id| self.live.peer(id));
             ports.extend(peers.filter(|id| !self.row_of.contains_key(id)).map(|id| self.live.end(id)));
             let message = format!("{}, but {}", some_of(details.into_iter()), tasks[0].found);
-            let mut action: Vec<&str> = tasks.iter().take(4).map(|task| task.action.as_str()).collect();
+            let step = |(row, task): (&&Resolved, &Task)| match &*row.cable.label {
+                "" => format!("For {}: {}", row.cable.place, task.action),
+                label => format!("{label}: {}", task.action),
+            };
+            let mut action: Vec<String> = chain.iter().zip(&tasks).take(4).map(step).collect();
             if tasks.len() > action.len() {
-                action.push("The punch list has the rest.");
+                action.push("The punch list has the rest.".into());
             }
             let action = action.join(" ");
             self.add(Kind::SwappedCable, Severity::Warning, ports, &message, &action, tasks);
@@ -332,12 +338,26 @@ pub fn compare<'p>(report: &mut Report, plan: &'p Plan) -> Result<Comparison<'p>
     let live = Live::new(report);
     let rows = resolve(&live, plan)?;
     let row_of = rows.iter().enumerate().flat_map(|(at, row)| ports_of(row).map(move |id| (id, at))).collect();
-    let coverage = Coverage { cables: rows.len(), ..Coverage::default() };
+    let coverage = Coverage { cables: rows.len(), rows_left_out: plan.left_out, ..Coverage::default() };
     let mut checker = Checker { live: &live, rows: &rows, row_of, found: Vec::new(), coverage };
     checker.check();
     checker.unplanned(report);
     let cables = checker.row_of.iter().map(|(&id, &at)| (id, rows[at].cable)).collect();
     let mut comparison = Comparison { coverage: checker.coverage, tasks: FxHashMap::default(), cables };
+
+    // What is inferred from like servers gives way to a plan that has those very cables.
+    let ends = checker.found.iter().filter(|(it, _)| it.severity != Severity::Note).flat_map(|(it, _)| &it.ports);
+    let troubled: FxHashSet<String> = ends.filter_map(server_of).collect();
+    let is_as_planned = |end: &End| checker.row_of.get(&end.id()).is_some_and(|&at| checker.is_in_place(&rows[at]));
+    let is_meant = |finding: &Finding| match finding.kind {
+        Kind::CrossedRails => finding.ports.iter().all(is_as_planned),
+        Kind::MissingRail => finding
+            .ports
+            .iter()
+            .all(|end| is_as_planned(end) && server_of(end).is_none_or(|it| !troubled.contains(&it))),
+        _ => false,
+    };
+    let meant: Vec<usize> = (0..report.findings.len()).filter(|&at| is_meant(&report.findings[at])).collect();
 
     // The daemon's finding for a cable that it saw go says more than the plan's, and gets the plan's tasks.
     let seen = report.findings.iter().filter(|it| it.kind == Kind::MissingCable && it.severity != Severity::Note);
@@ -356,6 +376,12 @@ pub fn compare<'p>(report: &mut Report, plan: &'p Plan) -> Result<Comparison<'p>
                 findings.push(finding);
             }
         }
+    }
+    for at in meant {
+        let finding = &mut report.findings[at];
+        finding.severity = Severity::Note;
+        finding.message += "; the plan has it so";
+        finding.action = format!("Nothing, unless the plan is wrong too. In that case: {}", finding.action);
     }
     health::merge(report, findings);
     Ok(comparison)

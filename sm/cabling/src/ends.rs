@@ -4,7 +4,7 @@
 //! plan has no other use for that. So an unmanaged switch, a server that has not booted and a misspelt name each give
 //! one remark, and no false swap.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use mad_wire::{Guid, PortNum};
 use rsm_text::Diagnostic;
@@ -79,7 +79,7 @@ fn words(live: &Live, end: &PlannedEnd) -> (String, String) {
 fn adapter_port(live: &Live, adapter: &ReportNode, number: Option<u32>) -> Result<Meaning, String> {
     let Some(number) = number else { return Ok(Meaning::AnyOf(live.cabled_ports(adapter))) };
     match u8::try_from(number) {
-        Ok(number @ 1..) if number <= adapter.num_ports.max(2) => {
+        Ok(number @ 1..) if number <= adapter.num_ports || adapter.num_ports == 0 => {
             Ok(Meaning::Named(PortId::new(adapter.guid, PortNum(number))))
         }
         _ => Err("is not among that adapter's ports, which count from 1".into()),
@@ -168,6 +168,31 @@ fn numbered_servers(live: &Live, rows: &[Resolved]) -> FxHashSet<String> {
         !are_ports && have_numbers && numbers.values().all(|far_ends| far_ends.len() == 1)
     });
     numbers.into_keys().map(String::from).collect()
+}
+
+/// Where a plan numbers N adapters from 1 to N, and whole servers have N with gaps in their own numbers, as in HCA-1, 2,
+/// 5 and 6, the plan counts them in order. This puts the adapters' own numbers in its place.
+fn count_in_order(live: &Live, rows: &mut [Resolved], numbered: &FxHashSet<String>) {
+    let mut planned = BTreeMap::<String, BTreeSet<u32>>::new();
+    for (node, port) in rows.iter().flat_map(|row| &row.words).filter(|(node, _)| numbered.contains(node)) {
+        planned.entry(node.clone()).or_default().extend(port_number(port));
+    }
+    planned.retain(|_, numbers| numbers.iter().copied().eq(1..=numbers.len() as u32));
+    let own_numbers = |server: &str| -> BTreeSet<u32> {
+        live.adapters_of(server).iter().filter_map(|it| adapter_number(&key(device_name(&it.name)))).collect()
+    };
+    let whole = planned.iter().map(|(server, numbers)| (own_numbers(server), numbers.len()));
+    let outfits: BTreeSet<BTreeSet<u32>> = whole.filter(|(own, all)| own.len() == *all).map(|(own, _)| own).collect();
+    for (node, port) in rows.iter_mut().flat_map(|row| &mut row.words) {
+        let (Some(numbers), Some(nth)) = (planned.get(node.as_str()), port_number(port)) else { continue };
+        let own = own_numbers(node);
+        let fits = |outfit: &&BTreeSet<u32>| outfit.len() == numbers.len() && outfit.is_superset(&own);
+        if let Some(number) =
+            outfits.iter().take(MOST_ADAPTERS).find(fits).and_then(|it| it.iter().nth(nth as usize - 1))
+        {
+            *port = number.to_string();
+        }
+    }
 }
 
 struct Resolver<'l, 'p> {
@@ -302,7 +327,15 @@ pub fn resolve<'p>(live: &Live, plan: &'p Plan) -> Result<Vec<Resolved<'p>>, Vec
         ends: [Meaning::NoNode, Meaning::NoNode],
     };
     let mut rows: Vec<Resolved> = plan.cables.iter().map(unresolved).collect();
+    // A cable may be listed from both ends. Between nodes that share their names, equal rows may be different cables.
+    let mut seen = FxHashSet::default();
+    rows.retain(|row| {
+        let mut words = row.words.clone();
+        words.sort();
+        words.iter().all(|(node, _)| live.named(node).len() > 1) || seen.insert(words)
+    });
     let numbered = numbered_servers(live, &rows);
+    count_in_order(live, &mut rows, &numbered);
     let mut errors = Vec::new();
     for row in &mut rows {
         for side in 0..2 {

@@ -60,7 +60,9 @@ impl<'a> Live<'a> {
     }
 
     fn look_up<'s>(indexes: &'s [Index<'a>; 2], key: &str) -> &'s [&'a ReportNode] {
-        indexes[0].get(key).or_else(|| indexes[1].get(&without_domain(key))).map_or(&[], Vec::as_slice)
+        // Two different domains are two hosts.
+        let bare = without_domain(key);
+        indexes[0].get(key).or_else(|| indexes[usize::from(bare == key)].get(&bare)).map_or(&[], Vec::as_slice)
     }
 
     /// The nodes with this GUID, or else with this whole name.

@@ -74,6 +74,8 @@ pub(crate) struct PlannedCable {
 pub struct Plan {
     pub(crate) file: String,
     pub(crate) cables: Vec<PlannedCable>,
+    /// The rows that do not name two nodes.
+    pub(crate) left_out: usize,
     /// What was left out of the file, and why.
     pub notes: Vec<Diagnostic>,
 }
@@ -206,6 +208,7 @@ impl Plan {
     fn add(&mut self, sheet: Option<Rc<str>>, rows: &[Row], columns: &Columns) {
         let place = |row: &Row| Place { sheet: sheet.clone(), row: row.number };
         let (mut halves, mut foreign, mut speeds) = (Rows::default(), Rows::default(), Rows::default());
+        let (mut filled, mut nodes_above) = (Rows::default(), [String::new(), String::new()]);
         for row in &rows[1..] {
             let (place, [from, to]) = (place(row), columns.sides);
             let is_header = [from, to].iter().all(|side| row.cell(side.node) == rows[0].cell(side.node));
@@ -218,7 +221,17 @@ impl Plan {
             } else if network.split(|c: char| !c.is_alphanumeric()).any(|word| OTHER_NETWORKS.contains(&word)) {
                 foreign.add(&place, row.cell(columns.network));
                 continue;
-            } else if row.cell(from.node).is_empty() || row.cell(to.node).is_empty() {
+            }
+            // A cell that was merged downwards has its text only in its first row, once it is saved as CSV.
+            let mut ends = [end(row, from), end(row, to)];
+            for (end, above) in ends.iter_mut().zip(&mut nodes_above) {
+                if end.node.is_empty() && !end.port.is_empty() && !above.is_empty() {
+                    end.node.clone_from(above);
+                    filled.add(&place, above);
+                }
+                above.clone_from(&end.node);
+            }
+            if ends.iter().any(|end| end.node.is_empty()) {
                 halves.add(&place, "");
                 continue;
             }
@@ -230,10 +243,11 @@ impl Plan {
             let mut labels: Vec<&str> =
                 [from, to].iter().map(|side| row.cell(side.label)).filter(|it| !it.is_empty()).collect();
             labels.dedup();
-            let (label, ends) = (labels.join(" / "), [end(row, from), end(row, to)]);
+            let label = labels.join(" / ");
             self.cables.push(PlannedCable { place, label, ends, speed: mbps.map(|mbps| (speed.into(), mbps)) });
         }
 
+        self.left_out += halves.count;
         let (file, header) = (&self.file, place(&rows[0]));
         let mut unknown: Vec<&str> = columns.unknown.iter().map(String::as_str).collect();
         for (heading, meant) in columns.misspelt() {
@@ -251,6 +265,9 @@ impl Plan {
         if let Some(message) = speeds.describe(file, |text| format!("`{text}` is no speed, and is not checked")) {
             self.notes.push(Diagnostic::warning(message).help("write it as NDR, 2x HDR or 400G"));
         }
+        let filled =
+            filled.describe(file, |above| format!("a port has no node, and is taken for one of `{above}` above it"));
+        self.notes.extend(filled.map(Diagnostic::note));
         let foreign = foreign.describe(file, |text| format!("`{text}` is not InfiniBand, so the row is left out"));
         self.notes.extend(foreign.map(Diagnostic::note));
     }

@@ -5,7 +5,7 @@ use std::io;
 use rsm_text::{Severity, Table, count, printable};
 use rustc_hash::FxHashSet;
 use serde::Serialize;
-use sm_core::fabric::PortId;
+use sm_core::fabric::{PortId, server_name};
 use sm_core::health::{End, Finding, Kind, Report};
 
 use crate::Comparison;
@@ -54,7 +54,7 @@ impl Task {
 
     /// For a finding on no planned cable. It has ends only if it is about one cable.
     fn unplanned(finding: &Finding) -> Task {
-        let is_one_cable = finding.ports.len() == 2 && finding.kind != Kind::MissingRail;
+        let is_one_cable = finding.ports.len() == 2 && !matches!(finding.kind, Kind::MissingRail | Kind::UnevenUplinks);
         let [(from, from_port), (to, to_port)] = match &finding.ports[..] {
             [a, b] if is_one_cable => [a, b].map(|end| (end.name(), end.port.to_string())),
             _ => Default::default(),
@@ -63,6 +63,10 @@ impl Task {
         let (kind, found, action) = (finding.kind, finding.message.clone(), finding.action.clone());
         Task { label, rack, from, from_port, to, to_port, kind, found, action, sheet: None, row: None }
     }
+}
+
+pub(crate) fn server_of(end: &End) -> Option<String> {
+    server_name(end.name.as_ref().unwrap_or(&end.node)).map(str::to_lowercase)
 }
 
 /// Whether a finding of this kind is mended at the rack.
@@ -83,10 +87,16 @@ impl PunchList {
         let faults = || report.findings.iter().filter(|it| it.severity != Severity::Note && needs_hands(it.kind));
         let swapped = faults().filter(|finding| finding.kind == Kind::SwappedCable);
         let swapped: FxHashSet<PortId> = swapped.flat_map(|finding| &finding.ports).map(End::id).collect();
+        let absent = faults().filter(|finding| finding.kind == Kind::MissingCable).flat_map(|finding| &finding.ports);
+        let lack_cables: FxHashSet<String> = absent.filter_map(server_of).collect();
         let mut tasks = Vec::new();
         for finding in faults() {
             // Two sets of instructions for one cable would undo each other.
             if finding.kind == Kind::CrossedRails && finding.ports.iter().any(|end| swapped.contains(&end.id())) {
+                continue;
+            }
+            let has_task = |end: &End| server_of(end).is_some_and(|server| lack_cables.contains(&server));
+            if finding.kind == Kind::MissingRail && finding.ports.iter().all(has_task) {
                 continue;
             }
             if let Some(own) = plan.and_then(|plan| plan.tasks.get(&finding.message)).filter(|own| !own.is_empty()) {

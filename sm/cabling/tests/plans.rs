@@ -76,6 +76,7 @@ fn every_spelling_of_a_sound_plan_has_all_its_cables_in_place() {
     let adapters = |new: [&str; 2]| PLAN.replace(" mlx5_0,1", new[0]).replace(" mlx5_1,1", new[1]);
     let mut spellings = vec![
         PLAN.to_owned(),
+        PLAN.replace("leaf0,2", ",2").replace("leaf0,3", ",3"),
         format!(
             "\u{feff}Hall 2, row A;;\r\n;;\r\n\r\n{};;;\r\n",
             PLAN.replace(',', " ; ").replace('\n', "\r\n").to_uppercase()
@@ -179,7 +180,7 @@ fn a_plan_of_a_part_says_what_it_does_not_cover() {
 fn what_is_left_out_or_refused_is_named_with_its_row() {
     for (old, new, note) in [
         ("label", "lable", "row 1: the column `lable` is unknown, and is left out; did you mean `label`?"),
-        ("C2,gpu2 mlx5_0", "\n\nC2,", "row 6: it does not name two nodes"),
+        ("C2,gpu2 mlx5_0,1", "\n\nC2,,", "row 6: it does not name two nodes"),
         ("2,NDR,B", "2,fast,B", "row 9: `fast` is no speed"),
     ] {
         let notes = check(FABRIC, PLAN.replace(old, new)).unwrap().notes;
@@ -233,4 +234,24 @@ fn a_workbook_cannot_take_memory_by_its_sizes() {
     bytes[entry + 24..entry + 28].copy_from_slice(&(1u32 << 30).to_le_bytes());
     assert!(check(FABRIC, &bytes).unwrap_err().contains("128 MiB when unpacked"));
     assert!(check(FABRIC, &bytes[..bytes.len() / 2]).unwrap_err().contains("as an xlsx workbook"));
+}
+
+#[test]
+fn adapters_that_a_plan_counts_in_order_may_have_gaps_in_their_own_numbers() {
+    let plan = PLAN.replace(" mlx5_0,1", ",1").replace(" mlx5_1,1", ",2");
+    let fabric = FABRIC.replace("mlx5_1", "mlx5_4").replace("gpu2 mlx5_0/1=Leaf0/3", "");
+    let outcome = check(&fabric, plan).unwrap();
+    assert_eq!((outcome.faults(), outcome.coverage.in_place), (vec![Kind::MissingCable], 7));
+}
+
+#[test]
+fn a_cable_to_an_unnamed_adapter_may_be_listed_from_both_ends() {
+    let outcome = check(&FABRIC.replace("gpu2 mlx5_0", "a?"), format!("{PLAN}C2,leaf0,3,gpu2 mlx5_0,1\n")).unwrap();
+    assert_eq!((outcome.faults(), outcome.coverage.cables), (vec![], 8));
+}
+
+#[test]
+fn a_host_of_another_domain_is_another_host() {
+    let outcome = check(&FABRIC.replace("gpu1", "gpu1.hall1"), PLAN.replace("gpu1", "gpu1.hall2")).unwrap();
+    assert_eq!(outcome.faults(), [Kind::UnknownName]);
 }

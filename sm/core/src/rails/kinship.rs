@@ -20,12 +20,12 @@ pub(super) struct Kin {
 }
 
 impl Kin {
-    /// A single letter, as in `a05-p1-dgx-01`, usually names a place. It counts only where there are no longer words.
+    /// A single letter, as in `a05-p1-dgx-01`, usually names a place. It counts only at the end, as in `hpc-g01`.
     pub fn new(name: &str, device_id: u16) -> Kin {
         let host = name.split('.').next().unwrap_or(name);
-        let runs = || host.split(|c: char| !c.is_alphabetic());
-        let words: String = runs().filter(|run| run.len() > 1).collect();
-        Kin { words: if words.is_empty() { runs().collect() } else { words }, device_id }
+        let mut runs = host.split(|c: char| !c.is_alphabetic()).filter(|run| !run.is_empty());
+        let last = runs.next_back();
+        Kin { words: runs.filter(|run| run.len() > 1).chain(last).collect(), device_id }
     }
 }
 

@@ -129,6 +129,8 @@ pub struct Unit<'a> {
     pub servers: Vec<CabledServer<'a>>,
     /// Units with the same number have the same kind of server.
     pub design: usize,
+    /// It seems to lack a leaf, but its servers differ from those of that design in their names or their model.
+    pub may_be_whole: bool,
 }
 
 /// How one server differs from its unit. Rails are given by their numbers.
@@ -172,6 +174,15 @@ impl<'a> Unit<'a> {
         (has_first_slots && rails.is_sorted_by(|a, b| a < b)).then_some(rails)
     }
 
+    /// Whether its servers are of the other unit's kind, and have only some of those rails.
+    pub fn is_part_of(&self, other: &Unit) -> bool {
+        let is_shared =
+            |rail: &Rail| other.rails.iter().any(|it| it.slot == rail.slot && it.home.leaf() == rail.home.leaf());
+        self.rails.len() < other.rails.len()
+            && self.servers[0].kin == other.servers[0].kin
+            && self.rails.iter().all(is_shared)
+    }
+
     /// Each once, in the order of the rails.
     pub fn leaves(&self) -> Vec<Guid> {
         let mut leaves = Vec::new();
@@ -183,8 +194,9 @@ impl<'a> Unit<'a> {
         leaves
     }
 
+    /// Whether the server has each port, and each on its rail's leaf where there is one.
     fn is_exact(&self, server: &CabledServer) -> bool {
-        let is_at_home = |(plug, rail): (&Plug, &Rail)| rail.home.leaf() == Some(plug.far.node);
+        let is_at_home = |(plug, rail): (&Plug, &Rail)| rail.home.leaf().is_none_or(|leaf| leaf == plug.far.node);
         server.plugs.len() == self.rails.len() && server.plugs.iter().zip(&self.rails).all(is_at_home)
     }
 
@@ -220,8 +232,7 @@ struct Support {
     ports: usize,
     /// The ports that are on their rail's leaf, together with another server's.
     agreeing_ports: usize,
-    /// The servers that have every port so.
-    exact_servers: usize,
+    has_exact_server: bool,
 }
 
 impl Support {
@@ -232,17 +243,21 @@ impl Support {
             return;
         }
         self.units += 1;
-        self.exact_servers += unit.servers.iter().filter(|server| unit.is_exact(server)).count();
+        let has_two_leaves = unit.leaves().len() > 1;
+        self.has_exact_server |= has_two_leaves && unit.servers.iter().any(|server| unit.is_exact(server));
         for rail in &unit.rails {
-            if let Home::Leaf { servers: servers @ 2.., .. } = rail.home {
-                self.agreeing_ports += servers;
+            match rail.home {
+                Home::Leaf { servers: servers @ 2.., .. } => self.agreeing_ports += servers,
+                // Beside rails on which the servers agree, a tie is a fault and no sign of another design.
+                Home::Disputed if has_two_leaves => self.agreeing_ports += unit.servers.len() / 2,
+                _ => {}
             }
         }
     }
 
     /// Servers that take two leaves in any order agree in half of their ports by chance.
     fn shows_rails(self) -> bool {
-        self.exact_servers >= 2 && 3 * self.agreeing_ports >= 2 * self.ports
+        self.has_exact_server && 3 * self.agreeing_ports >= 2 * self.ports
     }
 }
 
@@ -260,11 +275,17 @@ pub fn units(fabric: &Fabric) -> Vec<Unit<'_>> {
     for group in groups::by_leaves(&servers) {
         let families = census.families(&group);
         let most_slots = families.iter().filter(|it| it.servers.len() > 1).map(|it| it.slots.len()).max();
-        for Family { slots, kin, servers } in families {
+        for Family { slots, kin, mut servers } in families {
             let next = designs.len();
             let design = *designs.entry((slots.clone(), kin.clone())).or_insert(next);
             support.resize(designs.len(), Support::default());
-            let unit = Unit { rails: slots.iter().map(|&slot| vote(slot, &servers)).collect(), servers, design };
+            // A server that is on none of the others' leaves is no stray of theirs.
+            let homes: Vec<Option<Guid>> = slots.iter().map(|&slot| vote(slot, &servers).home.leaf()).collect();
+            if homes.iter().all(Option::is_some) {
+                servers.retain(|server| server.plugs.iter().any(|plug| homes.contains(&Some(plug.far.node))));
+            }
+            let rails = slots.iter().map(|&slot| vote(slot, &servers)).collect();
+            let unit = Unit { rails, servers, design, may_be_whole: false };
             support[design].add(&unit);
             candidates.push((unit, kin, most_slots == Some(slots.len())));
         }
@@ -287,12 +308,13 @@ pub fn units(fabric: &Fabric) -> Vec<Unit<'_>> {
             let is_part = has < slots.len() && unit.rails.iter().all(|rail| slots.contains(&rail.slot));
             let is_like = kin.is_some() && kin == *their_kin || has >= 3 && has + 1 == slots.len();
             let is_rare = is_alone || 2 * units_of_design[unit.design] <= theirs.units;
-            is_part && is_like && is_rare && 2 * has >= slots.len() && 2 * theirs.servers >= own.servers
+            is_part && is_like && is_rare && 2 * theirs.servers >= own.servers
         });
         match whole {
-            Some(((slots, _), design)) if is_fullest && (has == 1 || unit.is_spread()) => {
+            Some(((slots, their_kin), design)) if is_fullest && (has == 1 || unit.is_spread()) => {
                 unit.rails = slots.iter().map(|&slot| vote(slot, &unit.servers)).collect();
                 unit.design = **design;
+                unit.may_be_whole = kin != *their_kin;
                 units.push(unit);
             }
             _ if own.shows_rails() && unit.is_spread() => units.push(unit),

@@ -138,13 +138,23 @@ async fn a_leaf_that_was_never_seen_is_one_finding_with_its_name_and_its_servers
 
 #[tokio::test(start_paused = true)]
 async fn with_no_majority_no_side_is_taken() {
-    let mut blueprint = shape("rails:2:4:4");
-    for server in [5, 6] {
+    let mut blueprint = shape("rails:1:4:4");
+    for server in [1, 2] {
         exchange(&mut blueprint, (server, 0), (server, 1));
     }
     let found = findings(&blueprint).await;
     assert!(found.len() == 1 && found[0].message.contains("no majority"), "{found:#?}");
     assert_eq!(blamed(&found).len(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn most_servers_may_each_have_a_fault_of_their_own() {
+    let mut blueprint = shape("rails:1:4:4");
+    exchange(&mut blueprint, (1, 0), (1, 1));
+    exchange(&mut blueprint, (2, 2), (2, 3));
+    remove(&mut blueprint, "gpu003 mlx5_1");
+    let wanted = [(Kind::CrossedRails, "gpu001"), (Kind::CrossedRails, "gpu002"), (Kind::MissingRail, "gpu003")];
+    assert_eq!(blamed(&findings(&blueprint).await), wanted.map(|(kind, name)| (kind, name.into())).into());
 }
 
 #[tokio::test(start_paused = true)]
@@ -232,4 +242,23 @@ async fn a_slow_rail_shows_where_the_links_of_its_leaf_hide_it() {
         "4 links from unit1-rail1 to gpu[004-007] run at 4x EDR (100 Gb/s), and mlx5_1 at 4x HDR (200 Gb/s) in 8 like servers",
     ];
     assert_eq!(messages, wanted);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unnamed_adapter_elsewhere_on_the_leaf_hides_no_missing_rail() {
+    let mut blueprint = shape("rails:1:6:4");
+    let leaf = spec(&mut blueprint, "unit0-rail2");
+    leaf.ports += 1;
+    let (leaf, host) = (leaf.guid, blueprint.host("MT4129 ConnectX7 Mellanox Technologies", 1));
+    blueprint.cable(leaf, host);
+    remove(&mut blueprint, "gpu003 mlx5_2");
+    assert_eq!(blamed(&findings(&blueprint).await), [(Kind::MissingRail, "gpu003".into())].into());
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_leaves_of_four_that_are_missing_are_faults() {
+    let mut blueprint = shape("rails:2:4:4");
+    remove(&mut blueprint, "unit1-rail1");
+    remove(&mut blueprint, "unit1-rail2");
+    assert_eq!(findings(&blueprint).await.len(), 2);
 }

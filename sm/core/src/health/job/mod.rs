@@ -12,7 +12,7 @@ use super::case::Case;
 use super::finding::{self, servers, some_of};
 use super::{End, Finding, Kind, Severity, congestion};
 use crate::Snapshot;
-use crate::fabric::{Fabric, PortId, server_name};
+use crate::fabric::{Fabric, PortId, device_name, server_name};
 
 /// A link is crowded from this many times the routes, for its rate, of the busiest link to a server.
 const CROWDED: f64 = 1.25;
@@ -83,6 +83,7 @@ impl Scope {
             let server = server_name(end.name.as_ref().unwrap_or(&end.node));
             self.adapters.contains(&end.guid) || server.is_some_and(|name| self.servers.contains(name))
         };
+        let is_absent_adapter = |end: &End| end.guid == Guid(0) && !device_name(&end.node).is_empty();
         match finding.kind {
             // A deadlock spreads, and every job needs a manager.
             Kind::CreditLoop | Kind::NoManager | Kind::TwoMasters | Kind::SaNotServing => true,
@@ -90,6 +91,10 @@ impl Scope {
             Kind::UnevenUplinks => {
                 let is_crossed = |end: &End| self.ports.contains(&PortId::new(end.guid, PortNum::MANAGEMENT));
                 !self.leaves.is_empty() && finding.ports.first().is_some_and(is_crossed)
+            }
+            // A plan's cable to an absent server is that server's, although its port on the leaf looks like an uplink's.
+            Kind::MissingCable if finding.ports.chunks(2).all(|ends| ends.iter().any(is_absent_adapter)) => {
+                finding.ports.iter().any(is_member)
             }
             _ if finding.ports.is_empty() => true,
             _ => finding.ports.iter().any(|end| self.ports.contains(&end.id()) || is_member(end)),
@@ -217,6 +222,14 @@ impl Job {
         let Some(scope) = &mut self.scope else { return };
         // Congestion spreads backwards from a link that the job may not use at all.
         scope.ports.extend(scope.sending.iter().filter_map(|&id| congestion::source_of(case, id)));
+        // An adapter with no name may be the one that a server of the job seems to lack.
+        for finding in case.findings.iter().filter(|finding| finding.kind == Kind::MissingRail) {
+            if finding.ports.first().is_some_and(|end| scope.adapters.contains(&end.guid)) {
+                let unnamed =
+                    finding.ports.iter().filter(|end| server_name(end.name.as_ref().unwrap_or(&end.node)).is_none());
+                scope.ports.extend(unnamed.map(End::id));
+            }
+        }
         // The routes have left an uplink that is down or drained, and crowd the others.
         let (fabric, avoid) = (case.fabric, &case.evidence.snapshot.avoid);
         for (id, port) in scope.leaves.iter().filter_map(|&leaf| fabric.node(leaf)).flat_map(|leaf| leaf.ports()) {

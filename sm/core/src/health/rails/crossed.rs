@@ -6,7 +6,7 @@ use mad_wire::Guid;
 use rsm_text::{count, printable};
 use rustc_hash::FxHashMap;
 
-use crate::fabric::{Fabric, PortId};
+use crate::fabric::{Fabric, Node, PortId};
 use crate::health::case::Case;
 use crate::health::finding::{servers, some_of};
 use crate::health::{Kind, Severity};
@@ -37,15 +37,24 @@ pub(super) fn check(case: &mut Case, units: &[Unit]) {
     let (by_server, among_others): (Vec<_>, Vec<_>) =
         strays.chunk_by(|a, b| a.server == b.server).partition(|own| has_the_right_leaves(own));
     for own in by_server {
-        report(case, own, &at_the_server(own));
+        report(case, own, Severity::Warning, &at_the_server(own));
     }
     let partners = partners(&among_others.concat());
     for own in among_others {
-        report(case, own, &at_the_leaves(case.fabric, own, &partners));
+        let fabric = case.fabric;
+        let has_place = |stray: &Stray| {
+            let mut ports = fabric.node(stray.home).into_iter().flat_map(Node::ports);
+            partners.contains_key(&stray.plug.id) || ports.any(|(id, port)| id.port.0 > 0 && port.peer.is_none())
+        };
+        if own.iter().any(has_place) {
+            report(case, own, Severity::Warning, &at_the_leaves(fabric, own, &partners));
+        } else {
+            report(case, own, Severity::Note, "That leaf is full, so this may be meant. Compare it with the plan.");
+        }
     }
 }
 
-fn report(case: &mut Case, own: &[Stray], action: &str) {
+fn report(case: &mut Case, own: &[Stray], severity: Severity, action: &str) {
     let fabric = case.fabric;
     let describe = |stray: &Stray| {
         let (at, home) = (fabric.label(stray.plug.far), fabric.node_label(stray.home));
@@ -55,7 +64,7 @@ fn report(case: &mut Case, own: &[Stray], action: &str) {
     let details: Vec<String> = own.iter().map(describe).collect();
     let message = format!("{} has {what}: {}", printable(own[0].server), details.join("; "));
     let ports: Vec<PortId> = own.iter().map(|stray| stray.plug.id).collect();
-    case.add(Kind::CrossedRails, Severity::Warning, &ports, message, action);
+    case.add(Kind::CrossedRails, severity, &ports, message, action);
 }
 
 /// Whether the server's cables only have to change places among its own ports.

@@ -10,7 +10,7 @@ use crate::fabric::{Fabric, Node, Obstacle, PortId};
 use crate::health::case::Case;
 use crate::health::finding::{servers, some_of};
 use crate::health::{End, Finding, Kind, Severity};
-use crate::rails::{CabledServer, Home, Unit};
+use crate::rails::{CabledServer, Home, Slot, Unit};
 
 /// Its ports are the servers' own, without the far ends, since nothing is wrong with those cables.
 fn add(case: &mut Case, severity: Severity, ports: Vec<PortId>, message: String, action: String) {
@@ -44,24 +44,68 @@ pub(super) fn adapters(case: &mut Case, units: &[Unit]) {
         let unnamed: FxHashMap<Guid, Vec<PortId>> =
             unit.leaves().into_iter().map(|leaf| (leaf, unnamed_on(fabric, leaf))).collect();
         let on_every_leaf = unnamed.values().map(Vec::len).min().unwrap_or(0);
-        let may_be_unnamed = |server: &CabledServer, rail: usize| {
-            let Some(leaf) = unit.rails[rail].home.leaf() else { return false };
+        let stand_ins = |server: &CabledServer, rail: usize| -> Vec<PortId> {
+            let Some(leaf) = unit.rails[rail].home.leaf() else { return Vec::new() };
             let (ports, lacking) = (&unnamed[&leaf], missing.iter().filter(|rails| rails.contains(&rail)).count());
             let more = ports.len() - on_every_leaf;
-            more >= lacking || more > 0 && usual_port(server, leaf).is_some_and(|id| ports.contains(&id))
+            match usual_port(server, leaf).filter(|&id| fabric.port(id).is_some()) {
+                Some(id) if more > 0 && ports.contains(&id) => vec![id],
+                Some(id) if fabric.peer(id).is_none() => Vec::new(),
+                _ if more >= lacking => ports.clone(),
+                _ => Vec::new(),
+            }
         };
         for (server, rails) in unit.servers.iter().zip(&missing) {
-            let mut rails: Vec<usize> = rails.iter().copied().filter(|&rail| !may_be_unnamed(server, rail)).collect();
+            // Many servers with the same half of the adapters may be a smaller model.
+            let alike = if rails.is_empty() { 0 } else { missing.iter().filter(|other| *other == rails).count() };
+            let is_model = alike >= 3 && 3 * alike >= missing.len() && 2 * rails.len() >= unit.rails.len();
+            let mut rails = rails.clone();
+            rails.retain(|&rail| {
+                let places = stand_ins(server, rail);
+                if !places.is_empty() {
+                    may_be_unnamed(case, server, unit.rails[rail].slot, &places);
+                }
+                places.is_empty()
+            });
             rails.retain(|&rail| !unit.rails[rail].home.leaf().is_some_and(is_in_maintenance));
             if cut_off.get(server.name).is_some_and(|&lost| lost >= rails.len()) {
                 continue;
             }
-            lacks(case, unit, server, &rails);
+            lacks(case, unit, server, &rails, if is_model { Severity::Note } else { Severity::Warning });
         }
     }
 }
 
-fn lacks(case: &mut Case, unit: &Unit, server: &CabledServer, rails: &[usize]) {
+/// Its ports end with the unnamed adapters, so that a job with this server gets their faults too.
+fn may_be_unnamed(case: &mut Case, server: &CabledServer, slot: Slot, places: &[PortId]) {
+    let fabric = case.fabric;
+    let (name, on) = (printable(server.name), some_of(places.iter().map(|&id| fabric.label(id))));
+    let message = format!("{name} lacks {slot}, unless that is an adapter with no name, on {on}");
+    let mut ports = ports_of([server]);
+    ports.extend(places.iter().filter_map(|&id| fabric.peer(id)));
+    add(case, Severity::Note, ports, message, format!("Run `ibstat` on {name}, and restart rdma-ndd there."));
+}
+
+/// Where most servers lack a rail that a few of their kind have on the same leaves, either side may be the odd one.
+pub(super) fn fewer_rails(case: &mut Case, units: &[Unit]) {
+    let mut on_leaf = FxHashMap::<Guid, Vec<&Unit>>::default();
+    for unit in units {
+        for leaf in unit.leaves() {
+            on_leaf.entry(leaf).or_default().push(unit);
+        }
+    }
+    for unit in units {
+        let beside = unit.leaves().first().map_or(&[][..], |leaf| on_leaf[leaf].as_slice());
+        let Some(fuller) = beside.iter().find(|other| unit.is_part_of(other)) else { continue };
+        let [these, those] = [unit, *fuller].map(|it| servers(it.servers.iter().map(|server| server.name)));
+        let (has, most) = (unit.rails.len(), fuller.rails.len());
+        let message = format!("{these} are on {has} rails, and {those} beside them on {most}");
+        let action = "If they are built alike, plug in the other cables. `rsmctl servers` shows them.".into();
+        add(case, Severity::Note, ports_of(&unit.servers), message, action);
+    }
+}
+
+fn lacks(case: &mut Case, unit: &Unit, server: &CabledServer, rails: &[usize], severity: Severity) {
     let fabric = case.fabric;
     let (mut details, mut slots) = (Vec::new(), Vec::new());
     for rail in rails.iter().map(|&number| unit.rails[number]) {
@@ -97,7 +141,7 @@ fn lacks(case: &mut Case, unit: &Unit, server: &CabledServer, rails: &[usize]) {
         "Plug in the cable of {} at both ends, or replace it. If `ibstat` on {name} lacks the adapter, reseat that.",
         some_of(slots.into_iter())
     );
-    add(case, Severity::Warning, ports_of([server]), message, action);
+    add(case, severity, ports_of([server]), message, action);
 }
 
 pub(super) fn leaves(case: &mut Case, units: &[Unit]) {
@@ -136,13 +180,14 @@ pub(super) fn leaves(case: &mut Case, units: &[Unit]) {
             );
             // Servers with half of the usual adapters may be a smaller model.
             let is_half = 2 * absent >= unit.rails.len();
-            let severity = match is_half {
-                _ if may_be_silent => Severity::Note,
-                true if absent == 1 && name.is_some() && present.is_none() && spines_have_room(fabric, unit) => {
-                    Severity::Warning
-                }
-                true => Severity::Note,
-                false => Severity::Error,
+            let severity = if may_be_silent || unit.may_be_whole {
+                Severity::Note
+            } else if !is_half {
+                Severity::Error
+            } else if 2 * absent == unit.rails.len() && present.is_none() && spines_have_room(fabric, unit) {
+                Severity::Warning
+            } else {
+                Severity::Note
             };
             let verb = if severity == Severity::Error { "is" } else { "may be" };
             let (message, mut action) = match (&name, present) {
@@ -163,7 +208,7 @@ pub(super) fn leaves(case: &mut Case, units: &[Unit]) {
                     ),
                 ),
             };
-            if is_half {
+            if is_half || unit.may_be_whole {
                 action += " If these servers are built with fewer adapters, nothing is wrong.";
             }
             add(case, severity, ports_of(&unit.servers), message, action);

@@ -8,17 +8,20 @@ mod slow;
 use mad_wire::Guid;
 use mad_wire::smp::NodeType;
 use rsm_text::count;
+use rustc_hash::FxHashSet;
 
 use super::case::Case;
-use super::finding::some_of;
+use super::finding::{servers, some_of};
 use super::{Kind, Severity};
 use crate::fabric::{Fabric, Node, PortId, server_name};
-use crate::rails::{self, CabledServer};
+use crate::rails::{self, CabledServer, Unit};
 
 pub(super) fn check(case: &mut Case) {
     let units = rails::units(case.fabric);
     missing::leaves(case, &units);
     missing::adapters(case, &units);
+    missing::fewer_rails(case, &units);
+    not_compared(case, &units);
     crossed::check(case, &units);
     slow::check(case, &units);
     unnamed(case);
@@ -39,6 +42,24 @@ fn unnamed_on(fabric: &Fabric, switch: Guid) -> Vec<PortId> {
 
 fn ports_of<'a>(servers: impl IntoIterator<Item = &'a CabledServer<'a>>) -> Vec<PortId> {
     servers.into_iter().flat_map(|server| &server.plugs).map(|plug| plug.id).collect()
+}
+
+/// On a fabric with rails, it says which servers with several adapters are in no unit.
+fn not_compared(case: &mut Case, units: &[Unit]) {
+    if units.is_empty() {
+        return;
+    }
+    let compared: FxHashSet<&str> = units.iter().flat_map(|unit| &unit.servers).map(|server| server.name).collect();
+    let mut others = case.fabric.servers();
+    others.retain(|server| server.adapters.len() > 1 && server.name.is_some_and(|name| !compared.contains(name)));
+    if !others.is_empty() {
+        let names = servers(others.iter().filter_map(|server| server.name));
+        let message =
+            format!("the rails of {names} were not checked, since too few servers on the same leaves are alike");
+        let ports: Vec<PortId> = others.iter().flat_map(|server| server.ports()).collect();
+        let action = "`rsmctl doctor --topology` checks them against a cabling plan.";
+        case.add(Kind::NotChecked, Severity::Note, &ports, message, action);
+    }
 }
 
 /// It is only a note, since every adapter is so while its server is off or boots.

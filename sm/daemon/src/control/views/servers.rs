@@ -24,6 +24,11 @@ fn host_key(name: &str) -> String {
     name.split('.').next().unwrap_or(name).to_lowercase()
 }
 
+/// Whether two names with one key can be of one host. They cannot if they have different domains.
+fn may_be_one(a: &str, b: &str) -> bool {
+    a.split('.').zip(b.split('.')).all(|(a, b)| a.to_lowercase() == b.to_lowercase())
+}
+
 /// The indexes in `servers` of those that `list` names, and the names that are on no adapter.
 fn select(fabric: &Fabric, servers: &[Server], list: &str) -> Result<(BTreeSet<usize>, Vec<String>), Refusal> {
     let mut by_key = FxHashMap::<String, Vec<usize>>::default();
@@ -36,12 +41,13 @@ fn select(fabric: &Fabric, servers: &[Server], list: &str) -> Result<(BTreeSet<u
     }
     let (mut found, mut unknown, mut other_names) = (BTreeSet::new(), Vec::new(), 0);
     for name in names::expand(fabric, list)? {
-        let alike = by_key.get(&host_key(&name)).map_or(&[][..], Vec::as_slice);
+        let mut alike = by_key.get(&host_key(&name)).cloned().unwrap_or_default();
+        alike.retain(|&index| servers[index].name.is_some_and(|own| may_be_one(own, &name)));
         if let Some(exact) = alike.iter().find(|&&index| servers[index].name == Some(&name)) {
             found.insert(*exact);
             continue;
         }
-        if let [first, second, ..] = *alike {
+        if let [first, second, ..] = alike[..] {
             let [name, first, second] =
                 [Some(&*name), servers[first].name, servers[second].name].map(Option::unwrap_or_default);
             let message = format!("`{name}` may be {first} or {second}. Give the whole name");
@@ -78,10 +84,15 @@ pub fn members(fabric: &Fabric, inventory: &Inventory, list: &str) -> Result<Mem
     let (found, mut unknown) = select(fabric, &servers, list)?;
     let mut absent = BTreeSet::new();
     if !unknown.is_empty() {
-        let known = inventory.0.values().filter_map(|adapter| adapter.server());
-        let known: FxHashMap<String, &str> = known.map(|name| (host_key(name), name)).collect();
-        absent.extend(unknown.iter().filter_map(|name| known.get(&host_key(name))).map(|name| name.to_string()));
-        unknown.retain(|name| !known.contains_key(&host_key(name)));
+        let mut known = FxHashMap::<String, Vec<&str>>::default();
+        for name in inventory.0.values().filter_map(|adapter| adapter.server()) {
+            known.entry(host_key(name)).or_default().push(name);
+        }
+        unknown.retain(|name| {
+            let remembered = known.get(&host_key(name)).into_iter().flatten().find(|own| may_be_one(own, name));
+            absent.extend(remembered.map(|own| own.to_string()));
+            remembered.is_none()
+        });
     }
     if !unknown.is_empty() {
         return Err(no_such_servers(&servers, &unknown));
