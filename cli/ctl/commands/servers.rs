@@ -43,6 +43,9 @@ fn rows(server: &Server) -> Vec<(Option<usize>, [String; 5])> {
             [slot(&missing.device, missing.port), "-".into(), "-".into(), "-".into(), note],
         ));
     }
+    if server.adapters == 0 {
+        rows.push((None, ["-", "-", "-", "-", "not on the fabric"].map(String::from)));
+    }
     rows.sort_by_key(|(rail, _)| *rail);
     rows
 }
@@ -54,11 +57,15 @@ fn render(reply: &Servers) -> String {
             table.row(&[&or_dash(server.name.as_ref()), &adapter, &or_dash(rail), &leaf, &link, &state, &note]);
         }
     }
-    let (named, unnamed): (Vec<&Server>, Vec<&Server>) = reply.servers.iter().partition(|server| server.name.is_some());
+    let (away, here): (Vec<&Server>, Vec<&Server>) = reply.servers.iter().partition(|server| server.adapters == 0);
+    let (named, unnamed): (Vec<&Server>, Vec<&Server>) = here.into_iter().partition(|server| server.name.is_some());
     let adapters = named.iter().map(|server| server.adapters).sum();
     let mut total = format!("{} with {}", count(named.len(), "server"), count(adapters, "adapter"));
     if !unnamed.is_empty() {
         total += &format!(", and {} with no name", count(unnamed.len(), "adapter"));
+    }
+    if !away.is_empty() {
+        total += &format!(", and {} not on the fabric", count(away.len(), "server"));
     }
     let on_rails = match named.iter().filter(|server| server.rails.is_some()).count() {
         0 => "No rails were inferred".into(),

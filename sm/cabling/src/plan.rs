@@ -23,6 +23,18 @@ const EXTENSIONS: [&str; 6] = ["csv", "tsv", "xlsx", "xlsm", "xls", "ods"];
 const OTHER_NETWORKS: [&str; 9] =
     ["ethernet", "eth", "nvlink", "power", "console", "serial", "mgmt", "management", "oob"];
 
+/// With one of these too it is kept, since cables are sold as `IB/ETH` or `HDR AOC, low power`.
+const INFINIBAND: [&str; 9] = ["infiniband", "ib", "vpi", "qdr", "fdr", "edr", "hdr", "ndr", "xdr"];
+
+fn is_other_network(cell: &str) -> bool {
+    let cell = cell.to_lowercase();
+    let words: Vec<&str> = cell.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let is_low_power = |at: usize| words[..=at].ends_with(&["low", "power"]);
+    let is_infiniband = |word: &&str| INFINIBAND.contains(&word.trim_end_matches(|c: char| c.is_ascii_digit()));
+    (0..words.len()).any(|at| OTHER_NETWORKS.contains(&words[at]) && !is_low_power(at))
+        && !words.iter().any(is_infiniband)
+}
+
 /// Where a cable stands in the file.
 #[derive(Clone, Debug)]
 pub(crate) struct Place {
@@ -212,13 +224,12 @@ impl Plan {
         for row in &rows[1..] {
             let (place, [from, to]) = (place(row), columns.sides);
             let is_header = [from, to].iter().all(|side| row.cell(side.node) == rows[0].cell(side.node));
-            let network = row.cell(columns.network).to_lowercase();
             // A plan that was made from a topology file has the links inside switches, which are no cables.
             let is_inside =
                 [from, to].iter().any(|side| row.cell(side.node).to_lowercase().ends_with("aggregation node"));
             if is_header || is_inside {
                 continue;
-            } else if network.split(|c: char| !c.is_alphanumeric()).any(|word| OTHER_NETWORKS.contains(&word)) {
+            } else if is_other_network(row.cell(columns.network)) {
                 foreign.add(&place, row.cell(columns.network));
                 continue;
             }

@@ -255,3 +255,17 @@ fn a_host_of_another_domain_is_another_host() {
     let outcome = check(&FABRIC.replace("gpu1", "gpu1.hall1"), PLAN.replace("gpu1", "gpu1.hall2")).unwrap();
     assert_eq!(outcome.faults(), [Kind::UnknownName]);
 }
+
+#[test]
+fn a_cable_that_would_also_suit_another_network_is_checked() {
+    let coverage = |kind: &str| {
+        let plan = format!("from,to,type\nLeaf0/7,Spine/1,DAC\nLeaf1/7,Spine/2,{kind}\n");
+        check(FABRIC, plan).unwrap().coverage.cables
+    };
+    for kind in ["IB/ETH", "InfiniBand or Ethernet", "NDR200 Ethernet DAC", "AOC low-power"] {
+        assert_eq!(coverage(kind), 2, "{kind}");
+    }
+    for kind in ["Ethernet", "100G ETH", "Power"] {
+        assert_eq!(coverage(kind), 1, "{kind}");
+    }
+}

@@ -38,7 +38,7 @@ pub(super) fn show<T: Serialize>(
         return session.show(report, render).map(|()| false);
     }
     let place =
-        if scope.hosts.is_some() { "At these servers and on their present routes" } else { "In the whole fabric" };
+        if scope.hosts.is_some() { "At these servers and on the ways between them" } else { "In the whole fabric" };
     let history: Timeline = session.ask(&Request::Timeline(scope))?;
     let text = |_: &WithHistory<T>| format!("Now:\n{}\n{}", render(report), timeline::render_fabric(&history, place));
     session.show(&WithHistory { report, history: &history }, text)?;

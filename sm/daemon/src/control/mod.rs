@@ -30,7 +30,7 @@ use queues::{Caller, Queues};
 use sender::Sender;
 pub(crate) use server::serve;
 pub use socket::{Socket, bind};
-use views::{listings, names, servers};
+use views::{listings, names};
 pub use waiting::refuse_all;
 
 use crate::cables::CableMonitor;
@@ -116,9 +116,7 @@ impl Control {
             Request::Nodes => self.list(caller, |snapshot| Ok(listings::nodes(snapshot))).await,
             Request::Links => self.list(caller, |snapshot| Ok(listings::links(snapshot))).await,
             Request::Topology => self.list(caller, |snapshot| Ok(listings::topology(snapshot))).await,
-            Request::Servers { list } => {
-                self.list(caller, move |snapshot| servers::list(snapshot, list.as_deref())).await
-            }
+            Request::Servers { list } => self.servers(caller, list).await,
             Request::Job { hosts } => self.job(caller, hosts).await,
             Request::JobDoctor { hosts, cabling } => self.doctor(caller, cabling, Some(hosts)).await,
             Request::TopAmong { ports, rows } => self.top(caller, rows, Some(ports)).await,

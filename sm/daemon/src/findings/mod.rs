@@ -91,6 +91,8 @@ pub struct Findings {
     /// Someone waits for the next examination.
     wanted: Notify,
     history: History,
+    /// Keeps an older reading of the drains from overtaking a newer one.
+    marking: Mutex<()>,
 }
 
 impl Findings {
@@ -101,6 +103,7 @@ impl Findings {
             latest: watch::Sender::default(),
             wanted: Notify::new(),
             history,
+            marking: Mutex::default(),
         })
     }
 
@@ -162,6 +165,16 @@ impl Findings {
     pub(crate) fn learn(&self, asked: Asked) {
         let mut known = self.asked.lock();
         *known = (asked, known.1 + 1);
+    }
+
+    /// Tells the events which switches are in maintenance now. It blocks.
+    ///
+    /// A switch may be off a moment after its drain, or fail a moment after its release, so those do not leave this to
+    /// the next examination.
+    pub(crate) fn mark_maintenance(&self) {
+        let _turn = self.marking.lock();
+        let ports = self.sources.records.drains().in_maintenance();
+        self.history.set_maintenance(&ports, &self.sources.published.snapshot().fabric);
     }
 
     /// `None` while there is nothing to examine.
@@ -249,7 +262,7 @@ impl Findings {
             findings.push(StandingFinding { since: since.get(key.as_str()).copied().unwrap_or(time), key, finding });
         }
         let in_maintenance = evidence.drains.in_maintenance();
-        self.history.set_maintenance(&in_maintenance, &snapshot.fabric);
+        self.mark_maintenance();
         Some(Examination { time, took: began.elapsed(), findings, counts, in_maintenance, began, stamp })
     }
 

@@ -8,7 +8,7 @@ use mad_wire::{Guid, PortNum};
 use rsm_text::{count, guid_part, hostlist, printable};
 use rustc_hash::FxHashSet;
 use sm_api::{Port, Refusal};
-use sm_core::fabric::{Fabric, Node, PortId};
+use sm_core::fabric::{Fabric, Node, PortId, server_name};
 
 use super::archive::{Archive, Result};
 
@@ -31,7 +31,8 @@ pub(super) struct Subject {
 /// What the servers of a job use.
 pub(crate) struct JobPorts {
     pub ports: BTreeSet<PortId>,
-    /// The names of the servers that are away.
+    /// The names of its servers that are on the fabric, and of those that are away.
+    pub present: BTreeSet<String>,
     pub absent: Vec<String>,
 }
 
@@ -116,7 +117,10 @@ impl<'a> Names<'a> {
 
     pub fn of_job(&self, job: &JobPorts) -> Subject {
         let absent = job.absent.iter().flat_map(|name| self.nodes_called(name)).map(PortId::whole);
-        Subject { ports: job.ports.iter().copied().chain(absent).collect(), is_job: true }
+        // A server that is here may have lost an adapter, whose leaf is then on none of the job's routes.
+        let is_of_job = |node: &&Node| server_name(&node.name).is_some_and(|name| job.present.contains(name));
+        let former = self.former.nodes().filter(is_of_job).map(|node| PortId::whole(node.guid()));
+        Subject { ports: job.ports.iter().copied().chain(absent).chain(former).collect(), is_job: true }
     }
 
     /// A name that names nothing is refused, so that a typo never reads as a quiet node.

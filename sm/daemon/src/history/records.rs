@@ -91,11 +91,17 @@ impl OpenFinding {
             key,
             kind: kind.as_str().unwrap_or_default().into(),
             severity: finding.severity,
-            message: finding.message.clone(),
+            message: without_age(&finding.message),
             action: finding.action.clone(),
             ports: finding.ports.iter().take(most).map(|end| PortId::new(end.guid, end.port)).collect(),
         }
     }
+}
+
+/// A record has its own times, and `it went down 1 second ago` would be false by the time that it is read.
+fn without_age(message: &str) -> String {
+    let is_age = |clause: &str| clause.starts_with("it ") && clause.ends_with(" ago");
+    Vec::from_iter(message.split("; ").filter(|clause| !is_age(clause))).join("; ")
 }
 
 /// One unbroken time for which a finding stood. The fields mean what those of [`sm_api::PastFinding`] do.

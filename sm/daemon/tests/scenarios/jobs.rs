@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use mad_wire::LinkWidth;
 use simfabric::{Counter, PortRef};
-use sm_api::{RefusalKind, Request};
+use sm_api::{RefusalKind, Request, Servers};
 use sm_core::health::{Job, Kind, Report, Severity};
+use sm_daemon::Store;
 
 use crate::counters::{ask, poll};
 use crate::doctor::watcher;
@@ -88,4 +89,18 @@ async fn a_server_that_has_gone_is_a_fault_and_a_misspelt_one_is_wrong_usage() {
     assert_eq!(faults(&report(&lab, "NODE0000[4-6]").await), [Kind::MissingServer, Kind::MissingCable]);
     let refusal = lab.daemon.answer(Request::Job { hosts: "node00004,ndoe00006".into() }).await.unwrap_err();
     assert!(refusal.kind == RefusalKind::Usage && refusal.message.ends_with("node00006"), "{refusal}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_has_gone_is_still_known_after_a_restart() {
+    let (lab, records) = (Lab::up(shape("leaf-spine:8")).await, Store::default());
+    drop(crate::standing::watcher(&lab.sim, &records).await);
+    lab.sim.cut(lab.port("node00005"));
+    wait(5.0).await;
+    let watcher = crate::standing::watcher(&lab.sim, &records).await;
+    assert_eq!(faults(&report(&watcher, "node0000[4-6]").await), [Kind::MissingServer, Kind::MissingCable]);
+    let listed: Servers = ask(&watcher, Request::Servers { list: Some("node0000[4-5]".into()) }).await;
+    let listed = Vec::from_iter(listed.servers.iter().map(|it| (it.name.as_deref().unwrap(), it.adapters)));
+    assert_eq!(listed, [("node00004", 1), ("node00005", 0)]);
+    assert!(watcher.daemon.answer(Request::Servers { list: Some("node00099".into()) }).await.is_err());
 }

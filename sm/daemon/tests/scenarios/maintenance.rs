@@ -4,6 +4,7 @@ use mad_wire::LinkWidth;
 use sm_api::{DrainRecord, Refusal, Request, Serviced, Status};
 use sm_config::Config;
 use sm_core::drains::{Drain, Drainer, Release};
+use sm_core::health::Severity;
 use sm_daemon::{Command, Store};
 
 use crate::counters::ask;
@@ -184,4 +185,22 @@ async fn a_lost_rail_leaf_is_one_error_and_none_in_maintenance() {
     lab.sim.replace_node(leaf);
     wait(5.0).await;
     assert_alarms(&lab, &[]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn events_are_notes_from_the_moment_of_the_drain_to_that_of_the_release() {
+    let lab = Lab::up(shape("leaf-spine:8")).await;
+    wait(5.0).await;
+    let link_downs = || {
+        let events = lab.daemon.events.after(0).into_iter().filter(|logged| logged.event.kind() == "link_down");
+        Vec::from_iter(events.map(|logged| logged.level.severity()))
+    };
+    let target = || String::from("spine002");
+    lab.daemon.answer(Request::Drain { target: target(), reason: None, force: false }).await.unwrap();
+    lab.sim.cut(lab.port("spine002/1"));
+    wait(5.0).await;
+    lab.daemon.answer(Request::Release { target: target(), reason: None }).await.unwrap();
+    lab.sim.cut(lab.port("spine002/2"));
+    wait(5.0).await;
+    assert_eq!(link_downs(), [Severity::Note, Severity::Warning]);
 }

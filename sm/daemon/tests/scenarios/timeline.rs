@@ -293,6 +293,38 @@ async fn a_job_has_the_faults_of_its_own_servers_and_routes() {
     }
 }
 
+async fn past_of_job(manager: &Manager, hosts: &str) -> Timeline {
+    ask(manager, Request::Timeline(Scope { hosts: Some(hosts.into()), ..Scope::default() })).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_has_the_loss_of_a_switch_that_its_routes_have_left() {
+    // The hosts are in two pods, so their routes may cross any switch above the leaves of those.
+    let sim = Sim::new(&shape("fat-tree:4"), 1);
+    let manager = master(&sim, Place::Memory).await;
+    let route = sim.route(sim.port("node00000").unwrap(), sim.port("node00004").unwrap()).unwrap();
+    let core = route[route.len() / 2].node;
+    sim.power_off(core);
+    wait(20.0).await;
+    sim.power_on(core);
+    wait(20.0).await;
+    let past = past_of_job(&manager, "node00000,node00004").await;
+    let lost = past.findings.iter().find(|it| it.kind == "missing_cable" && it.ports[0].guid == core);
+    assert!(lost.is_some_and(|it| it.message.ends_with("which cuts off no server")), "{past:#?}");
+    assert!(!past_of_job(&manager, "node0000[0-1]").await.has_faults());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_has_the_loss_of_an_adapter_whose_leaf_it_uses_no_more() {
+    let sim = Sim::new(&shape("rails:2:4:2"), 1);
+    let manager = start_with(&sim, "gpu000 mlx5_0", Mode::Manage, Place::Memory, Config::default());
+    wait(5.0).await;
+    sim.cut(sim.port("gpu005 mlx5_1").unwrap());
+    wait(20.0).await;
+    assert!(past_of_job(&manager, "gpu[001,005]").await.events.iter().any(|event| event.kind == "link_down"));
+    assert!(!past_of_job(&manager, "gpu[001,002]").await.has_faults());
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_file_that_was_named_by_mistake_is_left_alone() {
     let (sim, folder) = (Sim::new(&shape("leaf-spine:4"), 1), tempfile::tempdir().unwrap());

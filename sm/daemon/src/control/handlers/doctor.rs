@@ -49,6 +49,12 @@ impl Control {
         self.queues.costly.run(caller, examine).await
     }
 
+    pub async fn servers(&self, caller: Caller, list: Option<String>) -> Answer {
+        let handles = self.handles.clone();
+        self.list(caller, move |snapshot| servers::list(snapshot, || remembered(&handles, snapshot), list.as_deref()))
+            .await
+    }
+
     pub async fn job(&self, caller: Caller, hosts: String) -> Answer {
         let handles = self.handles.clone();
         let snapshot = {
@@ -61,7 +67,14 @@ impl Control {
 }
 
 fn members(handles: &Handles, snapshot: &Snapshot, hosts: &str) -> Result<Members, Refusal> {
-    servers::members(&snapshot.fabric, &handles.tenancy.inventory(&handles.published.snapshot()), hosts)
+    servers::members(&snapshot.fabric, || remembered(handles, snapshot), hosts)
+}
+
+fn remembered(handles: &Handles, snapshot: &Snapshot) -> servers::Remembered {
+    servers::Remembered {
+        inventory: handles.tenancy.inventory(&handles.published.snapshot()),
+        losses: handles.findings.sources.records.losses(snapshot),
+    }
 }
 
 async fn read_cables(handles: &Handles) {

@@ -59,6 +59,11 @@ fn record(handles: &Handles, change: ServiceChange) -> Done {
     done
 }
 
+async fn mark_maintenance(handles: &Handles) {
+    let findings = handles.findings.clone();
+    blocking(move || findings.mark_maintenance()).await;
+}
+
 pub async fn drain(
     handles: &Handles,
     sender: Sender,
@@ -87,6 +92,7 @@ pub async fn drain(
         blocking(move || findings.sources.records.change_marks(|drains| drains.add(drain))).await;
         record(handles, change)
     };
+    mark_maintenance(handles).await;
     Ok(Serviced { message: done.to_string(), notes: Note::list(&notes), cables, moved_routes: !is_watcher(handles) })
 }
 
@@ -123,6 +129,7 @@ pub async fn release(
         let _ = timeout(FOR_COUNTERS, handles.counters.excuse_link_downs(&linked)).await;
     }
     let done = end_drains(handles, &snapshot, release).await?;
+    mark_maintenance(handles).await;
 
     let findings = handles.findings.clone();
     let drains = blocking(move || findings.sources.records.drains()).await;

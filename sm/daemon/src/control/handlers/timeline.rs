@@ -1,16 +1,14 @@
 //! The requests about events and the history.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use sm_api::{EventFilter, Refusal, Scope};
-use sm_core::fabric::PortId;
 use sm_core::health::Job;
 use tokio::time::timeout;
 
 use crate::blocking::blocking;
 use crate::control::queues::Caller;
-use crate::control::views::port;
+use crate::control::views::{port, ways};
 use crate::control::{Answer, Control, json};
 use crate::history::JobPorts;
 
@@ -35,23 +33,11 @@ impl Control {
         blocking(move || json(events)).await
     }
 
-    /// Both ends of the cables that a job's routes cross, and its adapters. A cable that has been lost carries no route
-    /// any more, so the empty ports of its switches count too.
     async fn job_ports(&self, caller: Caller, hosts: String) -> Result<JobPorts, Refusal> {
         let job: Job = serde_json::from_str(self.job(caller, hosts).await?.get()).map_err(Refusal::refused)?;
         let (snapshot, sending) = (self.handles.published.snapshot(), job.scope.unwrap_or_default().sending);
-        let fabric = &snapshot.fabric;
-        let mut ports: BTreeSet<PortId> =
-            sending.iter().flat_map(|&id| [Some(id), fabric.peer(id)]).flatten().collect();
-        for guid in BTreeSet::from_iter(ports.iter().map(|id| id.node)) {
-            match fabric.node(guid) {
-                Some(node) if node.is_switch() => {
-                    ports.extend(node.ports().skip(1).filter(|(_, port)| port.peer.is_none()).map(|(id, _)| id));
-                }
-                _ => _ = ports.insert(PortId::whole(guid)),
-            }
-        }
-        Ok(JobPorts { ports, absent: job.absent })
+        let _turn = self.queues.history(caller).await;
+        Ok(blocking(move || ways::job_ports(&snapshot.fabric, &sending, job.absent)).await)
     }
 
     pub async fn timeline(&self, caller: Caller, scope: Scope) -> Answer {

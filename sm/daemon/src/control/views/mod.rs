@@ -12,6 +12,7 @@ pub mod quality;
 pub mod servers;
 pub mod standing;
 pub mod targets;
+pub mod ways;
 
 use sm_core::fabric::{Fabric, PortId};
 

@@ -1,6 +1,7 @@
 //! Servers as `rsmctl servers` lists them, and those that a host list names.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use mad_wire::PortNum;
 use mad_wire::smp::NodeType;
@@ -8,8 +9,8 @@ use rsm_text::{hostlist, printable};
 use rustc_hash::FxHashMap;
 use sm_api::{MissingRail, Refusal, ServerPort, Servers};
 use sm_core::Snapshot;
-use sm_core::fabric::{Fabric, PortId, Server, device_name};
-use sm_core::health::Members;
+use sm_core::fabric::{Fabric, PortId, Server, device_name, server_name};
+use sm_core::health::{End, Losses, Members};
 use sm_core::rails::{self, CabledServer, Home, Unit};
 use sm_routing::natural_order;
 
@@ -78,38 +79,60 @@ fn no_such_servers(servers: &[Server], unknown: &[String]) -> Refusal {
     Refusal::usage(printable(&message))
 }
 
-/// A server that the manager has seen and that is away now is a fault of the job. Any other unknown name is refused.
-pub fn members(fabric: &Fabric, inventory: &Inventory, list: &str) -> Result<Members, Refusal> {
-    let servers = fabric.servers();
-    let (found, mut unknown) = select(fabric, &servers, list)?;
+/// What the manager remembers of adapters that may be away. The inventory lacks most of them after a restart.
+pub struct Remembered {
+    pub inventory: Arc<Inventory>,
+    pub losses: Losses,
+}
+
+/// The servers that have these names and are away. A name that the manager has never seen is refused.
+fn absent(
+    fabric: &Fabric,
+    servers: &[Server],
+    mut unknown: Vec<String>,
+    remembered: impl FnOnce() -> Remembered,
+) -> Result<BTreeSet<String>, Refusal> {
     let mut absent = BTreeSet::new();
-    if !unknown.is_empty() {
-        let mut known = FxHashMap::<String, Vec<&str>>::default();
-        for name in inventory.0.values().filter_map(|adapter| adapter.server()) {
-            known.entry(host_key(name)).or_default().push(name);
-        }
-        unknown.retain(|name| {
-            let remembered = known.get(&host_key(name)).into_iter().flatten().find(|own| may_be_one(own, name));
-            absent.extend(remembered.map(|own| own.to_string()));
-            remembered.is_none()
-        });
+    if unknown.is_empty() {
+        return Ok(absent);
     }
-    if !unknown.is_empty() {
-        return Err(no_such_servers(&servers, &unknown));
+    let Remembered { inventory, losses } = remembered();
+    let lost: Vec<End> = losses.absent_nodes(fabric).filter(|end| !losses.is_switch(end.guid)).collect();
+    let lost = lost.iter().filter_map(|end| server_name(end.name.as_ref().unwrap_or(&end.node)));
+    let mut known = FxHashMap::<String, Vec<&str>>::default();
+    for name in inventory.0.values().filter_map(|adapter| adapter.server()).chain(lost) {
+        known.entry(host_key(name)).or_default().push(name);
     }
+    unknown.retain(|name| {
+        let own = known.get(&host_key(name)).into_iter().flatten().find(|own| may_be_one(own, name));
+        absent.extend(own.map(|own| own.to_string()));
+        own.is_none()
+    });
+    if unknown.is_empty() { Ok(absent) } else { Err(no_such_servers(servers, &unknown)) }
+}
+
+/// A server that the manager has seen and that is away now is a fault of the job. Any other unknown name is refused.
+pub fn members(fabric: &Fabric, remembered: impl FnOnce() -> Remembered, list: &str) -> Result<Members, Refusal> {
+    let servers = fabric.servers();
+    let (found, unknown) = select(fabric, &servers, list)?;
+    let absent = absent(fabric, &servers, unknown, remembered)?;
     let present = found.into_iter().map(|index| servers[index].ports().collect()).collect();
     Ok(Members { present, absent: absent.into_iter().collect() })
 }
 
-pub fn list(snapshot: &Snapshot, list: Option<&str>) -> Result<Servers, Refusal> {
+/// A server of `list` that is away comes last, with no adapters.
+pub fn list(
+    snapshot: &Snapshot,
+    remembered: impl FnOnce() -> Remembered,
+    list: Option<&str>,
+) -> Result<Servers, Refusal> {
     let fabric = &snapshot.fabric;
     let mut servers = fabric.servers();
     servers.retain(|server| server.adapters.iter().any(|adapter| adapter.info.node_type == NodeType::Ca));
+    let mut away = BTreeSet::new();
     if let Some(list) = list {
         let (found, unknown) = select(fabric, &servers, list)?;
-        if !unknown.is_empty() {
-            return Err(no_such_servers(&servers, &unknown));
-        }
+        away = absent(fabric, &servers, unknown, remembered)?;
         servers = found.into_iter().map(|index| servers[index].clone()).collect();
     }
     // An adapter with no name is found by the port that it is cabled to.
@@ -133,6 +156,10 @@ pub fn list(snapshot: &Snapshot, list: Option<&str>) -> Result<Servers, Refusal>
             add_rails(fabric, &mut described, unit, cabled);
         }
         listed.push(described);
+    }
+    for name in away {
+        let (ports, missing_rails) = (Vec::new(), Vec::new());
+        listed.push(sm_api::Server { name: Some(name), adapters: 0, unit: None, rails: None, ports, missing_rails });
     }
     Ok(Servers { servers: listed })
 }
