@@ -10,36 +10,44 @@ use super::simulated_nodes;
 
 use super::physical_faults;
 
-pub struct Breakable(pub Sim);
+pub struct Breakable {
+    pub sim: Sim,
+    pub is_twin: bool,
+}
 
 impl Breakable {
     fn label(&self, port: PortRef) -> String {
-        let name = self.0.description(port.node);
-        let is_ambiguous = self.0.node(&name).ok() != Some(port.node);
+        let name = self.sim.description(port.node);
+        let is_ambiguous = self.sim.node(&name).ok() != Some(port.node);
         format!("{}/{}", node_label(&name, port.node, is_ambiguous), port.port)
     }
 
     /// A few symbol errors spoil a packet.
     fn set_errors(&self, port: PortRef, per_second: f64) {
-        self.0.set_rate(port, Counter::SymbolErrors, per_second);
-        self.0.set_rate(port, Counter::RcvErrors, per_second / 10.0);
+        self.sim.set_rate(port, Counter::SymbolErrors, per_second);
+        self.sim.set_rate(port, Counter::RcvErrors, per_second / 10.0);
     }
 }
 
 impl Simulation for Breakable {
     fn act(&self, names: &[String], action: NodeAction) -> Result<(String, bool), Refusal> {
-        simulated_nodes::act(&self.0, names, action)
+        simulated_nodes::act(&self.sim, names, action)
     }
 
     fn send(&self, flows: &Flows) -> Result<String, Refusal> {
-        simulated_nodes::send(&self.0, flows)
+        simulated_nodes::send(&self.sim, flows)
     }
 
     fn inflict(&self, port: &str, fault: &Fault) -> Result<(String, bool), Refusal> {
         if let Fault::Physical(fault) = fault {
-            return physical_faults::inflict(&self.0, port, fault, |port| self.label(port));
+            if self.is_twin {
+                return Err(Refusal::refused(
+                    "a twin's cables and sensors stay as they were captured. To change them, simulate what `rsmctl topology` prints",
+                ));
+            }
+            return physical_faults::inflict(&self.sim, port, fault, |port| self.label(port));
         }
-        let (sim, near) = (&self.0, self.0.port(port).map_err(Refusal::usage)?);
+        let (sim, near) = (&self.sim, self.sim.port(port).map_err(Refusal::usage)?);
         let uncabled = || Refusal::usage(format!("{} has no cable. `rsmctl links` lists them", self.label(near)));
         let far = sim.peer(near).ok_or_else(uncabled)?;
         let cable = || sim.cables().into_iter().find(|cable| cable.ends.contains(&near));

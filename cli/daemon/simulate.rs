@@ -18,6 +18,7 @@ use super::{log, session, status, twin};
 
 pub async fn manage(args: &Args, supervisor: &mut Supervisor, fabric: &str) -> Result<(), Failure> {
     let (sim, gaps) = twin::start(args, fabric)?;
+    let is_twin = gaps.is_some();
     if let Some(gaps) = gaps {
         log::print(&gaps);
     }
@@ -47,7 +48,7 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, fabric: &str) -> R
             None => std::future::pending().await,
         }
     };
-    let simulation = Arc::new(Breakable(sim.clone()));
+    let simulation = Arc::new(Breakable { sim: sim.clone(), is_twin });
     tokio::select! {
         biased;
         Err(error) = ibsim => return Err(Failure::refused(error)),

@@ -58,6 +58,21 @@ fn a_damaged_capture_is_refused_with_its_cause() {
 fn a_burn_in_shows_its_pairs_on_a_simulation() {
     let desk = Desk::simulating("leaf-spine:4");
     desk.run("perf --burn-in 10m --dry-run").exits(0).says("would load 16 of 16 cables").says("SIMULATED");
+    desk.run("sim cut leaf000/3").exits(0);
+    desk.run("port drain leaf001/3").exits(0);
+    let choice = desk.run("perf --burn-in 10m --dry-run").says("would load 14 of 16 cables");
+    choice.says(": it is missing").says(": it is drained");
     desk.run("perf --burn-in soon").exits(2).says("such as 90s");
     desk.run("perf --dry-run").exits(2);
+}
+
+#[test]
+fn a_twin_refuses_to_change_its_cables_and_sensors() {
+    let desk = with_file(SAMPLE).simulate("site");
+    for fault in
+        ["ber leaf001/3 1e-9", "light leaf001/3 -13", "fan leaf001 2 0", "temperature leaf001 99", "replace leaf001/3"]
+    {
+        desk.run(&format!("sim {fault}")).exits(1).says("stay as they were captured");
+    }
+    desk.run("sim cut leaf001/3").exits(0);
 }

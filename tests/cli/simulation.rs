@@ -50,3 +50,23 @@ fn a_switch_is_switched_off_and_on_and_servers_hang_and_boot() {
     wait_until("the boot", || desk.json("status")["subnet_up"] == true);
     desk.run("sim replace-switch node00001").exits(2).says("name one switch");
 }
+
+#[test]
+fn cables_passes_off_no_old_reading_as_new() {
+    let desk = Desk::simulating("leaf-spine:4 --sweep 0");
+    desk.run("sim ber leaf001/3 1e-6").exits(0);
+    assert_eq!(desk.json("cables --alarms")["stale_ports"], 0);
+    desk.run("sim replace leaf001/3").exits(0);
+    let table = desk.run("cables leaf001").exits(0).out;
+    let row = table.lines().find(|row| row.starts_with("leaf001/3")).unwrap();
+    assert!(row.ends_with(" unknown") || row.ends_with(" 0"), "{table}");
+
+    desk.run("sim hang node00002").exits(0);
+    wait_until("the note", || desk.run("cables node00002").err.contains("1 port did not answer now"));
+    assert_eq!(desk.json("cables node00002 --alarms")["stale_ports"], 1);
+
+    // Links that no manager has made Active carry no Get for a register.
+    let unmanaged = Desk::simulating("leaf-spine:4 --watch");
+    assert_eq!(unmanaged.json("cables --alarms")["unknown_ports"], 32);
+    unmanaged.run("perf --burn-in 1m --dry-run").exits(1).says("not Active");
+}

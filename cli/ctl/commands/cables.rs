@@ -1,9 +1,10 @@
 //! `rsmctl cables`.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mad_wire::Guid;
 use rsm_text::{Table, count};
+use serde::Serialize;
 use sm_api::{CableModule, CablePage, CablePort, FanState, MeasuredRate, Refusal, Request, SwitchSensors};
 
 use super::counters::{Poller, seconds};
@@ -67,9 +68,14 @@ fn by_lane(lanes: &[Option<f64>]) -> Option<String> {
     Some(format!("{} dBm", each.join(", ")))
 }
 
-/// With one reading only, rsm has measured nothing yet, and the device's own figure stands in.
+/// With one reading only, rsm has measured nothing yet, and the device's own figure stands in. After a change of
+/// cable that figure is the old cable's, and the daemon gives no raw rate either.
 fn symbol_rate(port: &CablePort) -> Option<f64> {
-    port.symbol_ber.as_ref().map(|measured| measured.rate).or(port.since_clear.as_ref().and_then(|it| it.symbol_ber))
+    match (&port.symbol_ber, &port.raw_ber) {
+        (Some(measured), _) => Some(measured.rate),
+        (None, Some(_)) => port.since_clear.as_ref()?.symbol_ber,
+        (None, None) => None,
+    }
 }
 
 fn remarks(port: &CablePort) -> String {
@@ -189,7 +195,49 @@ fn render(all: &CablePage, is_one_port: bool) -> String {
     parts.join("\n")
 }
 
-fn read(session: &Session, args: &Args) -> Result<CablePage, Refusal> {
+/// What is shown, and how much of it is in doubt. With `--alarms`, the lists alone would not tell.
+#[derive(Serialize)]
+struct Shown {
+    #[serde(flatten)]
+    all: CablePage,
+    unknown_ports: usize,
+    unknown_switches: usize,
+    /// They have not answered this time, so their values are those of an earlier reading.
+    stale_ports: usize,
+}
+
+impl Shown {
+    /// Says what is in doubt. `took` is the time since the last reading began.
+    fn with_notes(all: CablePage, took: Duration) -> Shown {
+        let is_unknown =
+            |port: &&CablePort| port.peer.is_some() && (port.module.is_none() || port.since_clear.is_none());
+        let unknown_ports = all.ports.iter().filter(is_unknown).count();
+        let unknown_switches =
+            all.switches.iter().filter(|it| it.temperature_celsius.is_none() || it.fans.is_none()).count();
+        let mut unknown = Vec::new();
+        for (number, what) in [(unknown_ports, "port"), (unknown_switches, "switch")] {
+            if number > 0 {
+                unknown.push(count(number, what));
+            }
+        }
+        if !unknown.is_empty() {
+            let unknown = unknown.join(" and ");
+            remark(&format!("note: not all is known of {unknown}: the devices do not offer it, or did not answer"));
+        }
+        let ages = all.ports.iter().filter_map(|port| Some((port.since_clear.as_ref()?.age_seconds, &port.port)));
+        let stale: Vec<_> = ages.filter(|&(age, _)| age > took.as_secs()).collect();
+        let stale_ports = stale.len();
+        if let Some(&(age, port)) = stale.iter().max_by_key(|(age, _)| *age) {
+            let (ports, age) = (count(stale_ports, "port"), duration(age as f64));
+            remark(&format!(
+                "note: {ports} did not answer now, so earlier readings stand in. That of {port} is {age} old"
+            ));
+        }
+        Shown { all, unknown_ports, unknown_switches, stale_ports }
+    }
+}
+
+fn read(session: &Session, args: &Args) -> Result<Shown, Refusal> {
     let read_once = || session.ask::<()>(&Request::ReadCables { name: args.node.clone() });
     if args.interval.is_some() {
         // The counters say when a link goes down, and give the symbol errors of devices that have no registers.
@@ -198,6 +246,7 @@ fn read(session: &Session, args: &Args) -> Result<CablePage, Refusal> {
         read_once()?;
         poller.go_on(first, args.interval, Duration::ZERO)?;
     }
+    let began = Instant::now();
     read_once()?;
     let (mut all, mut next) = (CablePage::default(), Some(Guid(0)));
     while let Some(from) = next {
@@ -206,29 +255,18 @@ fn read(session: &Session, args: &Args) -> Result<CablePage, Refusal> {
         all.switches.extend(page.switches);
         next = page.next;
     }
-    Ok(all)
+    Ok(Shown::with_notes(all, began.elapsed()))
 }
 
 pub(super) fn run(session: &Session, args: Args) -> Outcome {
-    let mut all = read(session, &args)?;
-    let unread =
-        all.ports.iter().filter(|port| port.peer.is_some() && (port.module.is_none() || port.since_clear.is_none()));
-    let unread = (
-        unread.count(),
-        all.switches.iter().filter(|it| it.temperature_celsius.is_none() || it.fans.is_none()).count(),
-    );
-    if unread != (0, 0) {
-        let (ports, switches) = (count(unread.0, "port"), count(unread.1, "switch"));
-        remark(&format!(
-            "note: not all is known of {ports} and {switches}: the devices do not offer it, or did not answer"
-        ));
-    }
+    let mut shown = read(session, &args)?;
+    let all = &mut shown.all;
     if args.alarms {
         all.ports.retain(|port| !remarks(port).is_empty());
         all.switches.retain(|switch| !switch.alarms.is_empty());
     }
     all.ports.sort_by_cached_key(|row| (row.port.node_label(), row.port.guid, row.port.port));
     all.switches.sort_by_cached_key(|row| (row.port.node_label(), row.port.guid));
-    session.show(&all, |all| render(all, args.node.is_some() && !args.alarms))?;
+    session.show(&shown, |shown| render(&shown.all, args.node.is_some() && !args.alarms))?;
     Ok(true)
 }

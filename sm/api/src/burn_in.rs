@@ -12,7 +12,7 @@ pub struct BurnInPairs {
     pub ports: Vec<NamedPort>,
     /// A sender and a receiver, as indexes into `ports`. In one round, a port sends once at most and receives once.
     pub rounds: Vec<Vec<[usize; 2]>>,
-    /// Every cable of the fabric.
+    /// Every cable of the fabric, and those that are known to be missing.
     pub cables: Vec<CrossedCable>,
     pub broken_routes: Option<BrokenRoutes>,
 }
@@ -30,11 +30,29 @@ pub struct CrossedCable {
     pub ports: [Port; 2],
     /// For each of the ports, whether the route of some pair leaves by it.
     pub crossed: [bool; 2],
+    /// `None` for a cable that is in service.
+    pub condition: Option<CableCondition>,
+}
+
+/// Why a cable is not in service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CableCondition {
+    Drained,
+    /// The master keeps routes off it, because it flaps or reports errors.
+    Held,
+    /// It has been seen before, and has no link now.
+    Missing,
+    NotActive,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct CableCounters {
     pub cables: Vec<CountedCable>,
+    /// Ports that have a module or a link, and no known far end.
+    pub loose_ends: Vec<Port>,
+    /// The limits on the raw and on the effective bit error rate.
+    pub ber_limits: [f64; 2],
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,4 +74,17 @@ pub struct EndCounters {
     pub saturated: Vec<String>,
     /// How often they were seen to fall, other than by the manager's own clears, which lose nothing.
     pub clears: u16,
+    /// `None` if the port has not given its bit error register just now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bits: Option<Box<BitCounts>>,
+}
+
+/// What a port's bit error register has counted since it was last cleared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BitCounts {
+    pub seconds: u64,
+    pub received_bits: u64,
+    pub raw_errors: u64,
+    pub effective_errors: u64,
+    pub symbol_errors: u64,
 }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use sm_config::Config;
 
 use crate::election::Peer;
-use crate::fabric::{Fabric, FabricView, Paths, PortId};
+use crate::fabric::{Fabric, FabricView, Paths, Port, PortId};
 use crate::plan::{Avoid, Keys, Plan};
 use crate::smp::NodeFault;
 
@@ -127,6 +127,13 @@ impl Snapshot {
     /// How to reach the QP1 of a port, in the default partition.
     pub fn gsi_address(&self, lid: Lid) -> Address {
         Address { sl: self.config.subnet.sm_sl, ..self.fabric.gsi_address(lid) }
+    }
+
+    /// Where an end port's agents are asked. `None` if no packet that is routed by LID could arrive.
+    pub fn agent_address(&self, id: PortId) -> Option<Address> {
+        let fabric = &self.fabric;
+        let is_active = |id: PortId| fabric.switch(id.node).is_some() || fabric.port(id).is_some_and(Port::is_active);
+        if is_active(fabric.local) && is_active(id) { Some(self.gsi_address(self.lid(id)?)) } else { None }
     }
 
     /// Where an agent at `lid` wants to be asked. It may name the place by LID or by GID.

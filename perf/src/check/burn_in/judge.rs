@@ -1,17 +1,23 @@
-//! The verdict on one cable, from its counters before and after. A cable passes only by what they show.
+//! The verdict on one cable, from its counters and bit errors before and after. A cable passes only by what they show.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use mad_wire::{Guid, PortNum};
 use serde::Serialize;
-use sm_api::{CableCounters, CountedCable, CrossedCable, EndCounters, Port};
+use sm_api::{BitCounts, CableCondition, CableCounters, CountedCable, CrossedCable, EndCounters, Port};
 
 use crate::check::endpoint::Endpoint;
 use crate::port_counters::{CRC_ERRORS, LINK_DOWNS, LOST_PACKETS};
 
 /// The errors of single symbols and packets, of which `--max-errors` allows some. PortRcvRemotePhysicalErrors is not
 /// among them: it counts packets that an earlier cable damaged.
-const DAMAGE: [&str; 3] = ["SymbolErrorCounter", "PortRcvErrors", CRC_ERRORS];
+const DAMAGE: [&str; 4] = [SYMBOL_COUNTER, SYMBOL_REGISTER, "PortRcvErrors", CRC_ERRORS];
+const SYMBOL_COUNTER: &str = "SymbolErrorCounter";
+const SYMBOL_REGISTER: &str = "symbol_errors";
+/// The register's errors before and after FEC. They are listed only if their rate is over its limit.
+const CORRECTED: [&str; 2] = ["raw_errors", "effective_errors"];
+/// It takes more errors than this to show a rate. With fewer, chance would decide.
+const FEWEST_ERRORS: u64 = 5;
 /// One of these is too many.
 const BREAKS: [&str; 5] = [
     "LinkDownedCounter",
@@ -40,6 +46,10 @@ pub enum Verdict {
 pub enum Reason {
     NoRoute,
     OneWay,
+    Drained,
+    NoFarEnd,
+    Held,
+    Missing,
     NotUp,
     Unread,
     Saturated,
@@ -47,31 +57,50 @@ pub enum Reason {
     UnknownRate,
     LittleLoad,
     LostPackets,
+    BitErrors,
     Errors,
     WentDown,
 }
 
 impl Reason {
-    pub fn verdict(self) -> Verdict {
-        if matches!(self, Reason::Errors | Reason::WentDown) { Verdict::Failed } else { Verdict::NotCovered }
+    pub fn of(condition: CableCondition) -> Reason {
+        match condition {
+            CableCondition::Drained => Reason::Drained,
+            CableCondition::Held => Reason::Held,
+            CableCondition::Missing => Reason::Missing,
+            CableCondition::NotActive => Reason::NotUp,
+        }
     }
 
-    /// Whether it follows from the hosts that were chosen, and not from anything that went wrong.
+    pub fn verdict(self) -> Verdict {
+        if matches!(self, Reason::BitErrors | Reason::Errors | Reason::WentDown) {
+            Verdict::Failed
+        } else {
+            Verdict::NotCovered
+        }
+    }
+
+    /// Whether it follows from the hosts that were chosen or from a drain, or may be a spare cable.
     pub fn was_foreseen(self) -> bool {
-        matches!(self, Reason::NoRoute | Reason::OneWay)
+        matches!(self, Reason::NoRoute | Reason::OneWay | Reason::Drained | Reason::NoFarEnd)
     }
 
     pub fn text(self) -> &'static str {
         match self {
             Reason::NoRoute => "no route between these hosts crosses it",
             Reason::OneWay => "their routes cross it in one direction only",
-            Reason::NotUp => "its link was not Active when the burn-in began",
+            Reason::Drained => "it is drained",
+            Reason::NoFarEnd => "something is plugged in, but there is no link or its far end does not answer",
+            Reason::Held => "rsm holds it out of routing, because it flaps or reports errors",
+            Reason::Missing => "it is missing: it had a link once, and had none at the start",
+            Reason::NotUp => "its link was not Active at the start",
             Reason::Unread => "its counters could not be read, before or after",
             Reason::Saturated => "a counter is saturated, so it shows no rise",
             Reason::Cleared => "its counters were cleared meanwhile",
             Reason::UnknownRate => "its rate is unknown, so its load cannot be judged",
             Reason::LittleLoad => "its counters show too little traffic",
             Reason::LostPackets => "packets that it sent were lost somewhere, and the switch's end cannot be read",
+            Reason::BitErrors => "its bit error rate is over the limit",
             Reason::Errors => "errors",
             Reason::WentDown => "its link is down",
         }
@@ -89,7 +118,7 @@ pub struct Rise {
 #[derive(Clone, Debug, Serialize)]
 pub struct Cable {
     pub from: String,
-    /// `None` on Ethernet, where the far end is unknown.
+    /// `None` where the far end is unknown, as on Ethernet.
     pub to: Option<String>,
     /// Empty on Ethernet.
     pub ports: Vec<Port>,
@@ -98,6 +127,8 @@ pub struct Cable {
     /// What it carried from `from`, and to it.
     pub bytes: Option<[u64; 2]>,
     pub errors: Vec<Rise>,
+    /// Whether the bit error registers of both its ends were compared.
+    pub bit_errors_judged: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -105,6 +136,8 @@ pub struct Rules {
     /// For how long each round was to run, in all its turns.
     pub round_seconds: f64,
     pub max_errors: u64,
+    /// At least this long has passed between the first reading and the last.
+    pub seconds_apart: u64,
 }
 
 /// What one end has counted between two readings.
@@ -114,6 +147,7 @@ struct Gain {
     errors: Vec<Rise>,
     /// Why errors may have gone uncounted.
     blind: Option<Reason>,
+    has_bits: bool,
 }
 
 fn is_judged(counter: &str) -> bool {
@@ -141,7 +175,43 @@ impl Gain {
             None
         };
         let xmit_bytes = after.xmit_bytes.saturating_sub(before.xmit_bytes);
-        Gain { xmit_bytes, rcv_bytes: after.rcv_bytes.saturating_sub(before.rcv_bytes), errors, blind }
+        Gain { xmit_bytes, rcv_bytes: after.rcv_bytes.saturating_sub(before.rcv_bytes), errors, blind, has_bits: false }
+    }
+
+    /// Adds what the port's bit error register shows. A device that has none goes by its counters alone.
+    fn add_bits(&mut self, end: &str, readings: [Option<&BitCounts>; 2], limits: [f64; 2], seconds_apart: u64) {
+        let [Some(before), Some(after)] = readings else {
+            if readings != [None; 2] {
+                self.blind.get_or_insert(Reason::Unread);
+            }
+            return;
+        };
+        let counts =
+            |it: &BitCounts| [it.seconds, it.received_bits, it.raw_errors, it.effective_errors, it.symbol_errors];
+        let (then, now) = (counts(before), counts(after));
+        let [seconds, bits, raw, effective, symbols] = std::array::from_fn(|at| now[at].saturating_sub(then[at]));
+        let rise = |counter: &str, by| Rise { end: end.into(), counter: counter.into(), by };
+
+        // The register and the counter see the same symbol errors, so only the larger number counts.
+        let counted = self.errors.iter().find(|rise| rise.counter == SYMBOL_COUNTER).map_or(0, |rise| rise.by);
+        if symbols > counted {
+            self.errors.retain(|rise| rise.counter != SYMBOL_COUNTER);
+            self.errors.push(rise(SYMBOL_REGISTER, symbols));
+        }
+        // After a clear the counts may have passed their old values again, but the register's clock is behind.
+        let is_behind = seconds.saturating_add(1 + seconds_apart / 100) < seconds_apart;
+        if is_behind || now.iter().zip(then).any(|(&now, then)| now < then) {
+            self.blind.get_or_insert(Reason::Cleared);
+        } else if bits == 0 {
+            self.blind.get_or_insert(Reason::Unread);
+        } else {
+            self.has_bits = true;
+            for ((counter, errors), limit) in CORRECTED.into_iter().zip([raw, effective]).zip(limits) {
+                if errors > FEWEST_ERRORS && errors as f64 > limit * bits as f64 {
+                    self.errors.push(rise(counter, errors));
+                }
+            }
+        }
     }
 }
 
@@ -164,7 +234,7 @@ impl Rules {
 
     /// Every cable that the fabric had at any of the three looks at it.
     pub fn judge_fabric(&self, planned: &[CrossedCable], before: CableCounters, after: CableCounters) -> Vec<Cable> {
-        let crossed: HashMap<_, _> = planned.iter().map(|cable| (identity(&cable.ports), cable.crossed)).collect();
+        let plans: HashMap<_, _> = planned.iter().map(|cable| (identity(&cable.ports), cable)).collect();
         let [earlier, later] = [&before, &after].map(|reading| {
             reading.cables.iter().map(|cable| (identity(&cable.ports), cable)).collect::<HashMap<_, _>>()
         });
@@ -176,17 +246,45 @@ impl Rules {
             let id = identity(ports);
             self.judge_cable(
                 ports,
-                crossed.get(&id).copied().unwrap_or_default(),
+                plans.get(&id).copied(),
                 [&earlier, &later].map(|it| it.get(&id).copied()),
+                after.ber_limits,
             )
         };
-        all.into_iter().map(judge).collect()
+        let mut listed: HashSet<_> = all.iter().flat_map(|ports| identity(ports)).collect();
+        let mut cables: Vec<Cable> = all.into_iter().map(judge).collect();
+        for end in before.loose_ends.iter().chain(&after.loose_ends) {
+            if listed.insert((end.guid, end.port)) {
+                cables.push(Cable {
+                    from: end.to_string(),
+                    to: None,
+                    ports: vec![end.clone()],
+                    verdict: Verdict::NotCovered,
+                    reason: Some(Reason::NoFarEnd),
+                    bytes: None,
+                    errors: Vec::new(),
+                    bit_errors_judged: false,
+                });
+            }
+        }
+        cables
     }
 
-    fn judge_cable(&self, ports: &[Port; 2], crossed: [bool; 2], [before, after]: [Option<&CountedCable>; 2]) -> Cable {
+    fn judge_cable(
+        &self,
+        ports: &[Port; 2],
+        planned: Option<&CrossedCable>,
+        [before, after]: [Option<&CountedCable>; 2],
+        ber_limits: [f64; 2],
+    ) -> Cable {
+        let (crossed, condition) = planned.map_or(([false; 2], None), |cable| (cable.crossed, cable.condition));
         let names = ports.each_ref().map(Port::to_string);
-        let gains = [0, 1]
-            .map(|end| Some(Gain::new(&names[end], before?.counters[end].as_ref()?, after?.counters[end].as_ref()?)));
+        let gains = [0, 1].map(|end| {
+            let (before, after) = (before?.counters[end].as_ref()?, after?.counters[end].as_ref()?);
+            let mut gain = Gain::new(&names[end], before, after);
+            gain.add_bits(&names[end], [before.bits.as_deref(), after.bits.as_deref()], ber_limits, self.seconds_apart);
+            Some(gain)
+        });
         let errors: Vec<Rise> = gains.iter().flatten().flat_map(|gain| gain.errors.clone()).collect();
         // Both ends have to agree that it was carried.
         let (bytes, blind) = match &gains {
@@ -202,6 +300,10 @@ impl Rules {
             Some(Reason::Errors)
         } else if was_up && !after.is_some_and(|cable| cable.active) {
             Some(Reason::WentDown)
+        } else if errors.iter().any(|rise| CORRECTED.contains(&rise.counter.as_str())) {
+            Some(Reason::BitErrors)
+        } else if let Some(condition) = condition {
+            Some(Reason::of(condition))
         } else if !before.is_some_and(|cable| cable.active) {
             Some(Reason::NotUp)
         } else if blind.is_none() && is_loaded == [true; 2] {
@@ -219,7 +321,8 @@ impl Rules {
         };
         let [from, to] = names;
         let verdict = reason.map_or(Verdict::Passed, Reason::verdict);
-        Cable { from, to: Some(to), ports: ports.to_vec(), verdict, reason, bytes, errors }
+        let bit_errors_judged = gains.iter().all(|gain| gain.as_ref().is_some_and(|gain| gain.has_bits));
+        Cable { from, to: Some(to), ports: ports.to_vec(), verdict, reason, bytes, errors, bit_errors_judged }
     }
 
     /// An Ethernet port counts only the errors of what it receives. For what it sends, the evidence is that no receiver
@@ -263,6 +366,7 @@ impl Rules {
             reason,
             bytes: gain.as_ref().map(|gain| [gain.xmit_bytes, gain.rcv_bytes]),
             errors: gain.map(|gain| gain.errors).unwrap_or_default(),
+            bit_errors_judged: false,
         }
     }
 }

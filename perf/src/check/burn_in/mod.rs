@@ -10,12 +10,12 @@ mod tests;
 
 use std::collections::{BTreeMap, HashMap};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rsm_text::count;
 use sm_api::{BrokenRoutes, BurnInPairs, CableCounters, EndCounters};
 
-use self::judge::{Cable, Rules};
+use self::judge::{Cable, Rules, Verdict};
 use self::report::{Choice, Report};
 use super::endpoint::{self, Endpoint};
 use super::report::save_json;
@@ -184,6 +184,13 @@ fn failed_runs(endpoints: &[Endpoint], failed: BTreeMap<Pair, Error>) -> impl It
     })
 }
 
+fn counters_only(cables: &[Cable]) -> Option<Finding> {
+    let unjudged = cables.iter().filter(|cable| cable.verdict == Verdict::Passed && !cable.bit_errors_judged).count();
+    let message = format!("{} passed by the ports' counters alone, with no bit error rates", count(unjudged, "cable"));
+    let action = "A device at one end does not offer them, or did not answer. `rsmctl cables` shows which.";
+    (unjudged > 0).then(|| Finding::new(Severity::Note, "counters_only", message, action))
+}
+
 struct BurnIn<'a> {
     endpoints: &'a [Endpoint],
     load: &'a dyn Load,
@@ -208,6 +215,7 @@ impl BurnIn<'_> {
         let read_fabric = || plan.fabric.as_ref().map(|_| cabling.counters()).transpose();
         let read_hosts = || plan.ethernet.iter().map(|&(end, _)| load.count(&endpoints[end]).ok()).collect::<Vec<_>>();
         let (fabric_before, hosts_before) = (read_fabric()?, read_hosts());
+        let began = Instant::now();
 
         let turns = turns(plan.rounds.len(), seconds);
         let planned: u32 = turns.iter().map(|&(_, seconds)| seconds).sum();
@@ -230,14 +238,14 @@ impl BurnIn<'_> {
             progress.advance(seconds as usize);
         }
 
+        let seconds_apart = began.elapsed().as_secs().max(loaded.into());
         let hosts_after = read_hosts();
         let fabric_after = plan.fabric.as_ref().map(|_| self.last_reading()).transpose()?;
-        let rules = Rules { round_seconds: f64::from(planned) / plan.rounds.len() as f64, max_errors };
+        let rules = Rules { round_seconds: f64::from(planned) / plan.rounds.len() as f64, max_errors, seconds_apart };
         let mut cables: Vec<Cable> = Vec::new();
         if let (Some(pairs), Some(before), Some(after)) = (&plan.fabric, fabric_before, fabric_after) {
             cables = rules.judge_fabric(&pairs.cables, before, after);
-            let message = "the cables were judged by their ports' counters, and not by their bit error rates";
-            plan.findings.push(Finding::new(Severity::Note, "counters_only", message, "Run `rsmctl doctor` too."));
+            plan.findings.extend(counters_only(&cables));
         }
         for ((&(end, has_partner), before), after) in plan.ethernet.iter().zip(hosts_before).zip(hosts_after) {
             cables.push(rules.judge_host_cable(&endpoints[end], has_partner, before.zip(after)));

@@ -133,12 +133,17 @@ impl<'a> Choice<'a> {
         }
         print(format_args!("{table}\n"));
         let mut covered = 0;
-        for CrossedCable { ports: [a, b], crossed } in self.cables {
-            match crossed {
-                [true, true] => covered += 1,
-                [false, false] => _ = print_line(&format!("{a} <-> {b}: {}", Reason::NoRoute.text())),
-                _ => _ = print_line(&format!("{a} <-> {b}: {}", Reason::OneWay.text())),
-            }
+        for CrossedCable { ports: [a, b], crossed, condition } in self.cables {
+            let reason = match (condition, crossed) {
+                (Some(condition), _) => Reason::of(*condition),
+                (None, [false, false]) => Reason::NoRoute,
+                (None, [true, true]) => {
+                    covered += 1;
+                    continue;
+                }
+                (None, _) => Reason::OneWay,
+            };
+            print_line(&format!("{a} <-> {b}: {}", reason.text()));
         }
         print_findings(self.findings);
         let pairs = count(self.rounds.iter().map(Vec::len).sum(), "pair");

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use mad_wire::{Gid, Guid, PortNum};
 use parking_lot::Mutex;
-use sm_api::{CountedCable, CrossedCable, NamedPort, Port};
+use sm_api::{BitCounts, CableCondition, CountedCable, CrossedCable, NamedPort, Port};
 
 use super::judge::{Reason, Verdict};
 use super::*;
@@ -38,6 +38,9 @@ struct Model {
     carries: bool,
     seconds: u32,
     broken_routes: Option<BrokenRoutes>,
+    /// That of the last host's cable.
+    condition: Option<CableCondition>,
+    loose_ends: Vec<Port>,
     readings: Mutex<u32>,
     /// The readings that fail, counted from 1.
     outage: Range<u32>,
@@ -55,6 +58,8 @@ impl Model {
             carries: true,
             seconds: 10,
             broken_routes: None,
+            condition: None,
+            loose_ends: Vec::new(),
             readings: Mutex::new(0),
             outage: 0..0,
         }
@@ -80,7 +85,13 @@ impl Cabling for Model {
         Ok(BurnInPairs {
             ports: (0..hosts).map(named).collect(),
             rounds: vec![(0..hosts).map(|host| [host, (host + 1) % hosts]).collect()],
-            cables: (0..HOSTS).map(|host| CrossedCable { ports: ends(host), crossed: [host < hosts; 2] }).collect(),
+            cables: (0..HOSTS)
+                .map(|host| CrossedCable {
+                    ports: ends(host),
+                    crossed: [host < hosts; 2],
+                    condition: if host == HOSTS - 1 { self.condition } else { None },
+                })
+                .collect(),
             broken_routes: self.broken_routes.clone(),
         })
     }
@@ -90,7 +101,11 @@ impl Cabling for Model {
         if self.outage.contains(&self.readings.lock()) {
             return Err(Error::Unreachable("no daemon".into()));
         }
-        Ok(CableCounters { cables: self.cables.lock().clone() })
+        Ok(CableCounters {
+            cables: self.cables.lock().clone(),
+            loose_ends: self.loose_ends.clone(),
+            ber_limits: [1e-5, 1e-8],
+        })
     }
 
     fn is_simulated(&self) -> bool {
@@ -107,6 +122,12 @@ impl Load for Model {
             let Some(cable) = cables.iter_mut().find(|cable| Some(cable.ports[0].guid) == end.guid()) else { continue };
             cable.counters[start].iter_mut().for_each(|counters| counters.xmit_bytes += bytes);
             cable.counters[1 - start].iter_mut().for_each(|counters| counters.rcv_bytes += bytes);
+        }
+        let receiver = cables.iter_mut().filter(|cable| Some(cable.ports[0].guid) == ends[1].guid());
+        for bits in receiver.flat_map(|cable| &mut cable.counters).flatten().flat_map(|end| &mut end.bits) {
+            bits.seconds += u64::from(seconds);
+            bits.received_bits += bytes * 8;
+            bits.raw_errors += 1000;
         }
         (self.mishap)(&mut cables);
         Ok(())
@@ -154,6 +175,70 @@ fn a_cable_passes_only_on_the_word_of_both_its_ends() {
         assert_eq!((reasons(&report), report.is_fine()), (vec![("n2/1", reason)], false));
         assert!(report.last_line().starts_with(word), "{}", report.last_line());
     }
+}
+
+/// With ports that have bit error registers, and many errors from before in them.
+fn with_registers(mishap: fn(&mut Vec<CountedCable>)) -> Model {
+    let model = Model::new(mishap);
+    let old =
+        BitCounts { seconds: 5, received_bits: 1 << 30, raw_errors: 9, effective_errors: 1 << 20, symbol_errors: 70 };
+    for end in model.cables.lock().iter_mut().flat_map(|cable| &mut cable.counters).flatten() {
+        end.bits = Some(Box::new(old));
+    }
+    model
+}
+
+fn register(cables: &mut [CountedCable]) -> &mut BitCounts {
+    switch_end(cables).bits.as_mut().unwrap()
+}
+
+#[test]
+fn bit_errors_fail_a_cable_whose_counters_are_clean() {
+    type Mishap = fn(&mut Vec<CountedCable>);
+    let cases: [(Mishap, Reason); 7] = [
+        (|cables| register(cables).effective_errors += 10_000, Reason::BitErrors),
+        (|cables| register(cables).raw_errors += 10_000_000, Reason::BitErrors),
+        (|cables| register(cables).symbol_errors += 1, Reason::Errors),
+        (|cables| register(cables).symbol_errors = 0, Reason::Cleared),
+        (|cables| register(cables).seconds = 8, Reason::Cleared),
+        (|cables| register(cables).received_bits = 1 << 30, Reason::Unread),
+        (|cables| switch_end(cables).bits = None, Reason::Unread),
+    ];
+    for (mishap, reason) in cases {
+        let report = with_registers(mishap).burn_in(HOSTS, 0);
+        assert_eq!((reasons(&report), report.is_fine()), (vec![("n2/1", reason)], false));
+    }
+    let sound = with_registers(|cables| register(cables).effective_errors += 1000).burn_in(HOSTS, 0);
+    assert!(sound.is_fine() && sound.findings.is_empty() && sound.cables.iter().all(|it| it.bit_errors_judged));
+    let without = Model::new(|_| ()).burn_in(HOSTS, 0);
+    assert!(without.findings[0].message.starts_with("4 cables passed by the ports' counters alone"));
+
+    let seen_twice = with_registers(|cables| {
+        register(cables).symbol_errors += 1;
+        add(cables, "SymbolErrorCounter");
+    });
+    assert!(seen_twice.burn_in(HOSTS, 4).is_fine());
+}
+
+#[test]
+fn a_cable_that_is_out_of_service_leaves_no_plain_pass() {
+    for (condition, reason, word) in [
+        (CableCondition::Missing, Reason::Missing, "INCOMPLETE"),
+        (CableCondition::Held, Reason::Held, "INCOMPLETE"),
+        (CableCondition::Drained, Reason::Drained, "PARTIAL"),
+    ] {
+        let model = Model { condition: Some(condition), ..Model::new(|_| ()) };
+        if condition == CableCondition::Missing {
+            model.cables.lock().pop();
+        }
+        let report = model.burn_in(3, 0);
+        assert_eq!(reasons(&report), [("n3/1", reason)]);
+        assert!(report.last_line().starts_with(word), "{}", report.last_line());
+    }
+    let loose_ends = [0, 7].map(|host| ends(host)[1].clone()).into();
+    let report = Model { loose_ends, ..Model::new(|_| ()) }.burn_in(HOSTS, 0);
+    assert_eq!(reasons(&report), [("switch/8", Reason::NoFarEnd)]);
+    assert!(report.last_line().starts_with("PARTIAL"));
 }
 
 #[test]
@@ -213,7 +298,7 @@ fn an_ethernet_cable_needs_every_counter_and_no_lost_packet() {
     };
     assert!(read(0, 0, 0).is_err());
     tree.write("class/net/eth0/carrier_down_count", "3");
-    let rules = Rules { round_seconds: 10.0, max_errors: 0 };
+    let rules = Rules { round_seconds: 10.0, max_errors: 0, seconds_apart: 10 };
     let judge = |words, crc_errors, lost| {
         let cable = rules.judge_host_cable(&end, true, read(0, 0, 0).ok().zip(read(words, crc_errors, lost).ok()));
         (cable.verdict, cable.reason)

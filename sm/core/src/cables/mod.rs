@@ -273,6 +273,13 @@ impl Cables {
                 self.note_bounce(end);
             }
         }
+        // The new serial number may be read before the counters show the old cable's last errors and its unplugging.
+        if let Some(at) = self.replaced_at(id)
+            && read_at <= at + snapshot.config.counters.interval * 2
+            && gains.iter().any(|&(from, to, _, downs)| downs > 0 && from <= at && at < to)
+        {
+            self.port_mut(id).replacement = Some(Box::new(Replacement { at, totals: record.totals() }));
+        }
     }
 
     fn note_bounce(&mut self, id: PortId) {

@@ -93,6 +93,12 @@ impl Port {
         self.info.state == PortState::Active
     }
 
+    /// An end port says so for all the ports that it answers for.
+    pub fn has_port_info_extended(&self) -> bool {
+        self.info.capabilities.contains(Capabilities::MASK2)
+            && self.info.capabilities2.contains(Capabilities2::PORT_INFO_EXTENDED)
+    }
+
     pub fn is_manager(&self) -> bool {
         self.info.capabilities.contains(Capabilities::IS_SM)
     }

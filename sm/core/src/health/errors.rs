@@ -210,15 +210,13 @@ fn past(case: &mut Case, stuck: &FxHashSet<PortId>) {
     let rest: Vec<PortId> = cables.iter().skip(MOST_NOTES).map(|ends| ends[0].0).collect();
     for ends in cables.iter().take(MOST_NOTES) {
         let describe = |&(id, record): &(PortId, &Record)| {
-            let trend = match sum(&record.recent_errors(), &shown) {
+            let totals = known.totals_of_cable(id, record);
+            // The port's recent errors may include those of an earlier cable.
+            let trend = match sum(&record.recent_errors(), &shown).min(sum(&totals, &shown)) {
                 0 => "none of them new".into(),
                 new => format!("{new} of them lately, which have stopped or are within the limit"),
             };
-            format!(
-                "{} has counted {}, {trend}",
-                case.fabric.label(id),
-                list(&known.totals_of_cable(id, record), &shown)
-            )
+            format!("{} has counted {}, {trend}", case.fabric.label(id), list(&totals, &shown))
         };
         let evidence = ends.iter().map(describe).collect::<Vec<_>>().join("; ");
         let message = format!("{} has had errors: {evidence}", case.cable_label(ends[0].0));

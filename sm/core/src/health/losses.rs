@@ -180,6 +180,11 @@ impl Losses {
         &self.cables
     }
 
+    /// Each missing cable, from its lower end.
+    pub fn missing(&self) -> impl Iterator<Item = [PortId; 2]> {
+        self.far_ends.iter().filter(|(near, far)| near < far).map(|(&near, &far)| [near, far])
+    }
+
     /// An end of a missing cable, with the names that its node last had.
     pub fn end(&self, id: PortId) -> End {
         match self.known(id.node) {

@@ -22,16 +22,9 @@ const SCOUTED_PORTS: usize = 2;
 /// The end ports behind which the devices answer, by GUID. An aggregation node has no cable.
 pub(super) fn agents(snapshot: &Snapshot) -> Vec<PortId> {
     let ports = snapshot.fabric.end_ports().filter(|(_, node, _)| !node.is_aggregation());
-    let mut agents: Vec<PortId> = ports.map(|(id, ..)| id).filter(|&id| is_reachable(snapshot, id)).collect();
+    let mut agents: Vec<PortId> = ports.map(|(id, ..)| id).filter(|&id| snapshot.agent_address(id).is_some()).collect();
     agents.sort_unstable();
     agents
-}
-
-/// Registers are asked for by LID.
-fn is_reachable(snapshot: &Snapshot, agent: PortId) -> bool {
-    let is_active =
-        |id: PortId| snapshot.fabric.switch(id.node).is_some() || snapshot.fabric.port(id).is_some_and(Port::is_active);
-    is_active(snapshot.fabric.local) && is_active(agent) && snapshot.lid(agent).is_some()
 }
 
 /// How much a pass reads. A set names the ports, where it is not all of them.
@@ -155,7 +148,7 @@ impl Job {
                 Topics::possible(node).shared_with(state.models.offered(node))
             }
         };
-        if wanted.is_empty() || !is_reachable(snapshot, agent) {
+        if wanted.is_empty() || snapshot.agent_address(agent).is_none() {
             return None;
         }
         let has_turn = matches!(scope, Scope::Round(number) if (place as u32).wrapping_add(number).is_multiple_of(ROUNDS_FOR_DETAILS));

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use mad_wire::Guid;
 use mad_wire::registers;
-use mad_wire::smp::{Capabilities, Capabilities2};
 use sm_core::fabric::{Fabric, Node, PortId};
 
 /// In each round, so many devices of a model are asked for what none of its kind has given yet.
@@ -48,11 +47,7 @@ impl Topics {
                 Topics::of(&[Topic::BitErrors, Topic::Module, Topic::LinkDown])
             };
         }
-        let has_fec = node.end_ports().all(|(_, port)| {
-            port.info.capabilities.contains(Capabilities::MASK2)
-                && port.info.capabilities2.contains(Capabilities2::PORT_INFO_EXTENDED)
-        });
-        if has_fec {
+        if node.end_ports().all(|(_, port)| port.has_port_info_extended()) {
             topics.add(Topic::FecMode);
             topics.add(Topic::FecCounters);
         }

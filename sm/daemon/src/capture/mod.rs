@@ -117,14 +117,6 @@ async fn send_smps(smps: &Smps, view: &mut FabricView, mut round: Round<'_>) {
     }
 }
 
-/// Where an end port's agents are asked. `None` if no packet could arrive.
-fn address_of(snapshot: &Snapshot, id: PortId) -> Option<Address> {
-    let fabric = &snapshot.fabric;
-    let is_active =
-        |id: PortId| fabric.switch(id.node).is_some() || fabric.port(id).is_some_and(|port| port.is_active());
-    if is_active(fabric.local) && is_active(id) { Some(snapshot.gsi_address(snapshot.lid(id)?)) } else { None }
-}
-
 async fn send_by_lid(client: &Client, snapshot: &Snapshot, mut round: Round<'_>) {
     let cc_key = snapshot.config.keys.cc_key;
     let mut batch = client.batch_with(BY_LID_WINDOW, timing(&snapshot.config));
@@ -133,7 +125,7 @@ async fn send_by_lid(client: &Client, snapshot: &Snapshot, mut round: Round<'_>)
         while let Some((id, question)) = round.next_question() {
             let address = match redirected.get(&id) {
                 Some(&address) if question.class == Class::Perf => Some(address),
-                _ => address_of(snapshot, id),
+                _ => snapshot.agent_address(id),
             };
             let Some(address) = address else {
                 round.record(id, question, Answer::Unsent, Duration::ZERO);
@@ -148,7 +140,7 @@ async fn send_by_lid(client: &Client, snapshot: &Snapshot, mut round: Round<'_>)
         if let Err(mad_io::Failure::Refused(reply)) = &result
             && (reply.class(), reply.status()) == (Class::Perf, Status::REDIRECT)
             && !redirected.contains_key(&id)
-            && let Some(usual) = address_of(snapshot, id)
+            && let Some(usual) = snapshot.agent_address(id)
         {
             let address = snapshot.redirection(usual.lid, &reply.attribute());
             redirected.insert(id, address);
@@ -174,7 +166,7 @@ async fn ask_sa(client: &Client, snapshot: &Snapshot) -> Option<(Guid, Reading)>
     let own = snapshot.fabric.port(snapshot.fabric.local)?;
     let lid: Lid = own.info.master_sm_lid;
     let master = snapshot.by_lid(lid).filter(|&id| snapshot.fabric.port(id).is_some_and(|port| port.is_manager()))?;
-    let address = Address { sl: own.info.master_sm_sl, ..address_of(snapshot, master)? };
+    let address = Address { sl: own.info.master_sm_sl, ..snapshot.agent_address(master)? };
     let mad = Mad::sa_request(Method::Get, NodeRecord::LID, &NodeRecord { lid, ..NodeRecord::default() });
     let question = Question::of(&mad);
     let mut batch = client.batch_with(1, SA_TIMING);

@@ -6,7 +6,7 @@ use mad_wire::mellanox::GeneralInfo;
 use mad_wire::pma::{ClassPortInfo, FecCounters, PortCounters, PortCountersExtended, capability};
 use mad_wire::registers::{self, Fans, Query};
 use mad_wire::smp::{
-    AdaptiveRoutingInfo, Capabilities, Capabilities2, GuidInfo, LftBlock, MftBlock, MlnxCapabilities, MlnxExtPortInfo,
+    AdaptiveRoutingInfo, Capabilities, GuidInfo, LftBlock, MftBlock, MlnxCapabilities, MlnxExtPortInfo,
     NodeDescription, NodeInfo, PKeyBlock, PortInfo, PortInfoExtended, SlToVl, SmInfo, SwitchInfo, VlArbBlock,
 };
 use mad_wire::{Class, Lid, Mad, PortNum, Status};
@@ -50,11 +50,6 @@ fn ports_of(node: &Node, end: PortNum) -> impl Iterator<Item = (PortNum, &Port)>
 /// The same without a switch's port 0, which has no cable.
 fn physical_ports(node: &Node, end: PortNum) -> impl Iterator<Item = (PortNum, &Port)> {
     ports_of(node, end).filter(|(number, _)| *number != PortNum::MANAGEMENT)
-}
-
-fn has_port_info_extended(end: &Port) -> bool {
-    end.info.capabilities.contains(Capabilities::MASK2)
-        && end.info.capabilities2.contains(Capabilities2::PORT_INFO_EXTENDED)
 }
 
 fn multicast_blocks(switch: &Switch) -> u16 {
@@ -119,7 +114,7 @@ impl<'a> Scope<'a> {
             if number != PortNum::MANAGEMENT && MlnxExtPortInfo::is_on(&node.info) {
                 questions.push(Question::smp::<MlnxExtPortInfo>(number.0.into()));
             }
-            if number != PortNum::MANAGEMENT && has_port_info_extended(end) {
+            if number != PortNum::MANAGEMENT && end.has_port_info_extended() {
                 questions.push(Question::smp::<PortInfoExtended>(number.0.into()));
             }
             if port.info.state.is_up() || self.depth == Depth::Full {
@@ -200,7 +195,7 @@ fn counters(node: &Node, number: PortNum, end: &Port, agent: &ClassPortInfo) -> 
         if agent.capabilities & (capability::EXTENDED | capability::EXTENDED_NO_IETF) != 0 {
             questions.push(Question::counters::<PortCountersExtended>(number));
         }
-        if has_port_info_extended(end) {
+        if end.has_port_info_extended() {
             questions.push(Question::counters::<FecCounters>(number));
         }
     }

@@ -24,11 +24,10 @@ pub(super) struct AgentPorts {
 impl AgentPorts {
     /// `None` where no packet could arrive. Aggregation nodes have no cable of their own, and often no agent.
     fn new(snapshot: &Snapshot, node: &Node, agent: PortId, ports: Vec<PortNum>) -> Option<AgentPorts> {
-        let is_active = |id: PortId| {
-            snapshot.fabric.switch(id.node).is_some() || snapshot.fabric.port(id).is_some_and(|p| p.is_active())
-        };
-        let reachable = is_active(snapshot.fabric.local) && is_active(agent) && !node.is_aggregation();
-        Some(AgentPorts { agent, lid: snapshot.lid(agent).filter(|_| reachable && !ports.is_empty())?, ports })
+        if node.is_aggregation() || ports.is_empty() {
+            return None;
+        }
+        Some(AgentPorts { agent, lid: snapshot.agent_address(agent)?.lid, ports })
     }
 
     /// A switch's ports that are down are read too: a cable that flaps is down half of the time.

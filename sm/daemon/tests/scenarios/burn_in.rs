@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use simfabric::{Blueprint, Counter, PortRef, Quirk};
-use sm_api::{BurnInPairs, CableCounters, Port, Request};
+use simfabric::{Ber, Blueprint, Counter, PortRef, Quirk};
+use sm_api::{BurnInPairs, CableCondition, CableCounters, Port, Request};
 use sm_config::Config;
 use sm_daemon::{Mode, Store};
 
@@ -106,4 +106,54 @@ async fn the_counters_are_fresh_and_show_a_clear_and_a_silence() {
     wait(0.1).await;
     lab.sim.set_pma_dead(port.node, true);
     assert_eq!(read().await, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_bit_errors_are_read_afresh_with_the_counters() {
+    let lab = Lab::up(shape("leaf-spine:4")).await;
+    let port = lab.port("leaf001/3");
+    let read = async || {
+        let counters: CableCounters = ask(&lab, Request::CableCounters).await;
+        assert!(counters.loose_ends.is_empty() && counters.ber_limits == [1e-5, 1e-8]);
+        let ends = counters.cables.into_iter().flat_map(|cable| cable.ports.into_iter().zip(cable.counters));
+        ends.into_iter().find(|(end, _)| port_ref(end) == port).unwrap().1.unwrap().bits
+    };
+    lab.sim.set_ber(port, Ber { raw: 1e-5, effective: 1e-6, symbol: 0.0 });
+    wait(1.0).await;
+    let before = read().await.unwrap();
+    wait(2.0).await;
+    let after = read().await.unwrap();
+    let rate =
+        (after.effective_errors - before.effective_errors) as f64 / (after.received_bits - before.received_bits) as f64;
+    assert!((0.9e-6..1.1e-6).contains(&rate), "{rate}");
+    wait(0.1).await;
+    lab.sim.set_registers(port.node, simfabric::Registers::Silent);
+    assert_eq!(read().await, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cable_that_is_missing_or_held_is_listed_as_that() {
+    let lab = Lab::up(shape("leaf-spine:8")).await;
+    let (pulled, flapping) = (lab.port("leaf001/5"), lab.port("leaf002/6"));
+    lab.sim.cut(pulled);
+    for _ in 0..6 {
+        lab.sim.cut(flapping);
+        wait(1.0).await;
+        lab.sim.mend(flapping);
+        wait(1.0).await;
+    }
+    let pairs: BurnInPairs = ask(&lab, Request::BurnInPairs { ports: None }).await;
+    let condition = |end| pairs.cables.iter().find(|it| it.ports.iter().any(|port| port_ref(port) == end))?.condition;
+    assert_eq!([pulled, flapping].map(condition), [Some(CableCondition::Missing), Some(CableCondition::Held)]);
+    assert_eq!((pairs.cables.len(), pairs.cables.iter().filter(|it| it.condition.is_some()).count()), (64, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_link_whose_far_end_has_never_answered_is_a_loose_end() {
+    let lab = Lab::up(shape("leaf-spine:4")).await;
+    lab.sim.set_hung(lab.node("node00002"), true);
+    let watcher = Manager::start(&lab.sim, Some("node00005"), Mode::Watch, Config::default(), Store::default());
+    wait(5.0).await;
+    let counters: CableCounters = ask(&watcher, Request::CableCounters).await;
+    assert_eq!(counters.loose_ends.iter().map(port_ref).collect::<Vec<_>>(), [lab.port("leaf001/1")]);
 }

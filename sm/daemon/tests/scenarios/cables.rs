@@ -207,6 +207,23 @@ async fn a_new_serial_number_is_a_new_cable_with_a_clean_record() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_old_cables_last_errors_are_not_the_new_ones_when_its_serial_number_is_read_first() {
+    let lab = Lab::up(shape("leaf-spine:4")).await;
+    let uplink = lab.port("leaf001/3");
+    lab.sim.set_ber(uplink, symbol(1e-10));
+    wait(MINUTE + 15.0).await;
+    lab.sim.replace_cable(uplink);
+    wait(1.0).await;
+    read(&lab, "leaf001/3").await;
+    wait(MINUTE).await;
+    let past = async || doctor(&lab).await.findings.into_iter().find(|it| it.kind == Kind::PastErrors);
+    assert_eq!(past().await.map(|finding| finding.message), None);
+    lab.sim.add_errors(uplink, Counter::SymbolErrors, 2);
+    let message = past().await.unwrap().message;
+    assert!(message.contains("SymbolErrorCounter 2, 2 of them lately"), "{message}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn models_that_offer_nothing_are_left_alone_and_the_doctor_says_what_is_unknown() {
     let sim = Sim::new(&shape("leaf-spine:8"), 1);
     for host in sim.hosts() {

@@ -2,16 +2,41 @@
 
 use std::sync::Arc;
 
-use mad_wire::Guid;
-use sm_api::{CableCounters, CountedCable, EndCounters, Refusal};
+use mad_wire::{Guid, PortNum};
+use sm_api::{BitCounts, CableCounters, CountedCable, EndCounters, Port, Refusal};
+use sm_core::cables::{BitRecord, Judge, ModuleKind};
 use sm_core::counters::{Counter, Record};
 use sm_core::fabric::PortId;
 
+use super::cables::FOR_A_READING;
 use crate::control::queues::Caller;
-use crate::control::views::{burn_in, listings};
+use crate::control::views::{burn_in, listings, port};
 use crate::control::{Answer, Control, discovered, json};
 
-fn end_counters(record: &Record) -> EndCounters {
+fn bit_counts(BitRecord { latest, .. }: &BitRecord) -> BitCounts {
+    BitCounts {
+        seconds: latest.time().as_secs(),
+        received_bits: latest.received_bits,
+        raw_errors: latest.raw_errors,
+        effective_errors: latest.effective_errors,
+        symbol_errors: latest.symbol_errors,
+    }
+}
+
+/// A cable that has never had a link shows only by its module, or by a far end that does not answer.
+fn loose_ends(judge: &Judge) -> Vec<Port> {
+    let fabric = &judge.snapshot.fabric;
+    let mut ends = Vec::new();
+    for (id, end) in fabric.nodes().flat_map(|node| node.ports()) {
+        let has_module = || judge.module(id).is_some_and(|module| module.value.kind() != ModuleKind::Unplugged);
+        if id.port != PortNum::MANAGEMENT && end.peer.is_none() && (end.info.state.is_up() || has_module()) {
+            ends.push(port(fabric, id));
+        }
+    }
+    ends
+}
+
+fn end_counters(record: &Record, bits: Option<&BitRecord>) -> EndCounters {
     let totals = record.totals();
     let bytes = |counter| totals[counter].saturating_mul(Counter::WORD.into());
     EndCounters {
@@ -20,6 +45,7 @@ fn end_counters(record: &Record) -> EndCounters {
         errors: totals.named_errors(),
         saturated: record.saturated().iter().map(|counter| counter.name().into()).collect(),
         clears: record.falls(),
+        bits: bits.map(bit_counts).map(Box::new),
     }
 }
 
@@ -31,7 +57,12 @@ impl Control {
         if snapshot.plan.is_none() {
             snapshot = Arc::new(self.handles.fabric_reader.read().await.map_err(Refusal::unreachable)?);
         }
-        self.queues.costly.run(caller, move || json(burn_in::choose(&snapshot, ports.as_deref()))).await
+        let findings = self.handles.findings.clone();
+        let choose = move || {
+            let records = &findings.sources.records;
+            json(burn_in::choose(&snapshot, &records.losses(&snapshot), &records.drains().ends(), ports.as_deref()))
+        };
+        self.queues.costly.run(caller, choose).await
     }
 
     pub async fn cable_counters(&self, caller: Caller) -> Answer {
@@ -39,15 +70,28 @@ impl Control {
         let cables: Vec<[PortId; 2]> = burn_in::cables(&snapshot.fabric).collect();
         let began = handles.counters.now();
         handles.counters.read(cables.as_flattened()).await;
+        let turn = self.queues.cables(caller).await;
+        handles.cables.read_now(None, FOR_A_READING).await;
+        drop(turn);
         let describe = move || {
-            let ledger = handles.counters.ledger();
-            let fresh = |id: PortId| ledger.get(id).filter(|record| record.read_at() >= Some(began)).map(end_counters);
+            let readings = handles.cables.readings();
+            let judge = readings.judge();
+            let fresh = |id: PortId| {
+                let record = judge.ledger.get(id).filter(|record| record.read_at() >= Some(began))?;
+                let bits = judge.cables.port(id).and_then(|port| port.bits.as_ref());
+                Some(end_counters(record, bits.filter(|bits| bits.read_at >= began)))
+            };
             let counted = |ends: [PortId; 2]| {
                 let link = listings::link(&snapshot, ends);
                 let active = !snapshot.fabric.is_inactive_link(ends[0]);
                 CountedCable { ports: link.ports, active, data_gbps: link.data_gbps, counters: ends.map(fresh) }
             };
-            json(CableCounters { cables: cables.into_iter().map(counted).collect() })
+            let limits = &snapshot.config.cables;
+            json(CableCounters {
+                cables: cables.into_iter().map(counted).collect(),
+                loose_ends: loose_ends(&judge),
+                ber_limits: [limits.raw_ber, limits.effective_ber],
+            })
         };
         self.queues.listing.run(caller, describe).await
     }

@@ -9,7 +9,7 @@ use crate::control::views::cables;
 use crate::control::{Answer, Control, json};
 
 /// Within the client's patience. A large fabric that has never been read takes minutes.
-const FOR_A_READING: Duration = Duration::from_secs(600);
+pub(super) const FOR_A_READING: Duration = Duration::from_secs(600);
 
 impl Control {
     pub async fn read_cables(&self, caller: Caller, name: Option<String>) -> Answer {

@@ -5,14 +5,17 @@
 //! most and receives once. A round first gives each receiver the sender whose route has the most channels that no pair
 //! has crossed yet. It then gives the idle ports the routes that are least crowded, so that they go on loading cables.
 
+use std::collections::BTreeSet;
+
 use mad_wire::smp::NodeType;
 use mad_wire::{Guid, Lid, PortNum};
 use rustc_hash::{FxHashMap, FxHashSet};
-use sm_api::{BrokenRoutes, BurnInPairs, CrossedCable, NamedPort};
+use sm_api::{BrokenRoutes, BurnInPairs, CableCondition, CrossedCable, NamedPort};
 use sm_core::Snapshot;
 use sm_core::fabric::{Fabric, Node, PortId};
+use sm_core::health::Losses;
 
-use super::port;
+use super::{port, port_of_end};
 
 /// What a channel is worth that no pair has crossed yet. It outweighs any crowding on the rest of a route.
 const NEW: i64 = 1 << 32;
@@ -230,7 +233,27 @@ fn usable_ports(snapshot: &Snapshot, wanted: Option<&[Guid]>) -> Vec<(PortId, Li
     ports
 }
 
-pub fn choose(snapshot: &Snapshot, wanted: Option<&[Guid]>) -> BurnInPairs {
+fn condition(snapshot: &Snapshot, drained: &BTreeSet<PortId>, ends: [PortId; 2]) -> Option<CableCondition> {
+    let is_in = |ports: &BTreeSet<PortId>| ends.iter().any(|end| ports.contains(end));
+    if is_in(drained) {
+        Some(CableCondition::Drained)
+    } else if snapshot.fabric.peer(ends[0]).is_none() {
+        Some(CableCondition::Missing)
+    } else if snapshot.fabric.is_inactive_link(ends[0]) {
+        Some(CableCondition::NotActive)
+    } else if is_in(&snapshot.avoid.held) {
+        Some(CableCondition::Held)
+    } else {
+        None
+    }
+}
+
+pub fn choose(
+    snapshot: &Snapshot,
+    losses: &Losses,
+    drained: &BTreeSet<PortId>,
+    wanted: Option<&[Guid]>,
+) -> BurnInPairs {
     let fabric = &snapshot.fabric;
     let ports = usable_ports(snapshot, wanted);
     let routes = Routes::new(fabric, &ports);
@@ -262,12 +285,20 @@ pub fn choose(snapshot: &Snapshot, wanted: Option<&[Guid]>) -> BurnInPairs {
         port: port(fabric, id),
         port_guid: fabric.port(id).map_or(Guid(0), |port| port.guid),
     };
-    let cable =
-        |ends: [PortId; 2]| CrossedCable { ports: ends.map(|id| port(fabric, id)), crossed: ends.map(is_crossed) };
+    let cable = |ends: [PortId; 2]| CrossedCable {
+        ports: ends.map(|id| port(fabric, id)),
+        crossed: ends.map(is_crossed),
+        condition: condition(snapshot, drained, ends),
+    };
+    let missing = |ends: [PortId; 2]| CrossedCable {
+        ports: ends.map(|id| port_of_end(&losses.end(id))),
+        crossed: [false; 2],
+        condition: condition(snapshot, drained, ends),
+    };
     BurnInPairs {
         ports: ports.iter().map(named).collect(),
         rounds,
-        cables: cables(fabric).map(cable).collect(),
+        cables: cables(fabric).map(cable).chain(losses.missing().map(missing)).collect(),
         broken_routes: chooser.broken_routes(fabric),
     }
 }
