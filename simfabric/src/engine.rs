@@ -276,7 +276,8 @@ impl World {
     fn serve(&mut self, arrival: Arrival, slot: Slot) -> Option<Call> {
         let node = self.fabric[arrival.port].node;
         self.fabric[node].queued -= usize::from(slot == Slot::Taken);
-        if !self.fabric[node].powered {
+        let is_hung = self.fabric[node].faults.dead_sma && self.fabric[node].faults.dead_pma;
+        if !self.fabric[node].powered || is_hung {
             return None;
         }
         if let Some(replayed) = self.replay(&arrival) {
