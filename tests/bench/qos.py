@@ -58,16 +58,17 @@ def measure(topology: Path, count: int, command: str) -> dict[str, int]:
 
 
 def main() -> None:
-    radix, count = (6, 5_000) if is_quick(__doc__) else (12, 20_000)
-    table("PathRecord queries under a QoS policy", f"`saload` on `fat3 {radix}` on ibsim: queries a second, {WINDOW} "
-          f"at a time, as the median of {RUNS} runs of {count:,}. Each policy has {RULES:,} rules.",
-          "Rules", "OpenSM with `-A`", "rsm", "Ratio")
-    with tempfile.TemporaryDirectory() as folder:
-        topology = topogen(f"fat3 {radix}", Path(folder))
-        theirs = measure(topology, count, "opensm -d 2 -A")
-        ours = measure(topology, count, f"{RSM} --no-perfmgr")
-    for name in ours:
-        row(name, theirs[name], ours[name], ratio(ours[name], theirs[name]))
+    shapes, count = (["fat3 6"], 5_000) if is_quick(__doc__) else (["fat3 12", "fat3 24"], 40_000)
+    table("PathRecord queries under a QoS policy", f"`saload` on ibsim: queries a second, {WINDOW} at a time, as the "
+          f"median of {RUNS} runs of {count:,}. Each policy has {RULES:,} rules.",
+          "Fabric", "Rules", "OpenSM with `-A`", "rsm", "Ratio")
+    for shape in shapes:
+        with tempfile.TemporaryDirectory() as folder:
+            topology = topogen(shape, Path(folder))
+            theirs = measure(topology, count, "opensm -d 2 -A")
+            ours = measure(topology, count, f"{RSM} --no-perfmgr")
+        for name in ours:
+            row(f"`{shape}`", name, theirs[name], ours[name], ratio(ours[name], theirs[name]))
 
 
 if __name__ == "__main__":

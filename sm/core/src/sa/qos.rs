@@ -1,7 +1,8 @@
 //! The level that the QoS policy gives a path.
 //!
 //! A port's groups are worked out once, as the set of rules that it can be the source of and the set that it can be
-//! the destination of. A query then tries only the rules that are in both ends' sets and need nothing that it lacks.
+//! the destination of. A query then tries only the rules that are in both ends' sets. It passes over 64 rules at a time
+//! where none of them accepts its service ID, QoS class or P_Key.
 
 use std::sync::Arc;
 
@@ -108,13 +109,34 @@ impl PortRules {
     }
 }
 
+/// What the rules ask of one value of the traffic, for each word of a [`RuleSet`].
+struct Condition {
+    /// The rules that ask for anything.
+    asking: RuleSet,
+    /// The values that at least one of the word's rules accepts.
+    accepted: Vec<Ranges>,
+}
+
+impl Condition {
+    fn new(policy: &QosPolicy, ranges_of: impl Fn(&QosRule) -> &Ranges) -> Condition {
+        let union = |rules: &[QosRule]| rules.iter().flat_map(|rule| ranges_of(rule).as_slice()).cloned().collect();
+        let asking = RuleSet::of(policy, |rule| !ranges_of(rule).is_empty());
+        Condition { asking, accepted: policy.rules.chunks(64).map(union).collect() }
+    }
+
+    /// The rules of one word that traffic with this value is sure to fail.
+    fn failed(&self, word: usize, value: Option<u64>) -> u64 {
+        if value.is_some_and(|value| self.accepted[word].contains(value)) { 0 } else { self.asking.0[word] }
+    }
+}
+
 /// A QoS policy, with its names looked up in one fabric and one set of partitions.
 pub struct QosMatcher {
     policy: Arc<QosPolicy>,
     /// For each group, the port GUIDs and the P_Keys that its names stand for.
     named: Vec<(Ranges, Ranges)>,
-    /// The rules that ask for a service ID, for a QoS class, and for a P_Key.
-    asking: [RuleSet; 3],
+    /// For the service ID, the QoS class and the P_Key.
+    conditions: [Condition; 3],
 }
 
 impl QosMatcher {
@@ -142,12 +164,12 @@ impl QosMatcher {
             let guids = group.port_names.iter().filter_map(guid_of).collect();
             named.push((guids, group.partitions.iter().filter_map(pkey_of).collect()));
         }
-        let asking = [
-            RuleSet::of(&policy, |rule| !rule.service_ids.is_empty()),
-            RuleSet::of(&policy, |rule| !rule.classes.is_empty()),
-            RuleSet::of(&policy, |rule| !rule.pkeys.is_empty()),
+        let conditions = [
+            Condition::new(&policy, |rule| &rule.service_ids),
+            Condition::new(&policy, |rule| &rule.classes),
+            Condition::new(&policy, |rule| &rule.pkeys),
         ];
-        QosMatcher { policy, named, asking }
+        QosMatcher { policy, named, conditions }
     }
 
     pub fn policy(&self) -> &QosPolicy {
@@ -184,13 +206,12 @@ impl QosMatcher {
 
     /// The first rule that matches, if any does.
     pub fn rule(&self, from: &PortRules, to: &PortRules, traffic: &Traffic) -> Option<&QosRule> {
-        let lacks = [traffic.service_id.is_none(), traffic.qos_class.is_none(), traffic.pkey.is_none()];
+        let values =
+            [traffic.service_id, traffic.qos_class.map(u64::from), traffic.pkey.map(|key| key.base().0.into())];
         let candidates = (0..from.as_source.0.len()).map(|index| {
             let mut word = from.as_source.0[index] & to.as_destination.0[index];
-            for (asking, is_lacking) in self.asking.iter().zip(lacks) {
-                if is_lacking {
-                    word &= !asking.0[index];
-                }
+            for (condition, value) in self.conditions.iter().zip(values) {
+                word &= !condition.failed(index, value);
             }
             word
         });
