@@ -166,3 +166,10 @@ fn a_command_whose_daemon_ends_does_not_go_on_with_the_real_fabric() {
     assert!(remarks.last().unwrap().ends_with("socket any more"));
     assert_eq!(counters.wait().unwrap().code(), Some(3));
 }
+
+#[test]
+fn the_ports_of_a_large_job_fit_in_a_request() {
+    let desk = Desk::simulating("fat-tree:14");
+    let top = desk.json("top --interval 0.25 --hosts node[00000-00685]");
+    assert_eq!(top["ports"], 6 * 686);
+}

@@ -7,7 +7,7 @@ use rsm_text::{Table, count};
 use serde::Serialize;
 use sm_api::{CableModule, CablePage, CablePort, FanState, MeasuredRate, Refusal, Request, SwitchSensors};
 
-use super::counters::{Poller, seconds};
+use super::counters::{Poller, Ports, seconds};
 use crate::ctl::Outcome;
 use crate::ctl::session::{Session, remark};
 use crate::ctl::words::{Summary, duration, or_dash};
@@ -241,7 +241,7 @@ fn read(session: &Session, args: &Args) -> Result<Shown, Refusal> {
     let read_once = || session.ask::<()>(&Request::ReadCables { name: args.node.clone() });
     if args.interval.is_some() {
         // The counters say when a link goes down, and give the symbol errors of devices that have no registers.
-        let mut poller = Poller::new(session, args.node.clone());
+        let mut poller = Poller::new(session, Ports::Named(args.node.clone()));
         let first = poller.poll()?;
         read_once()?;
         poller.go_on(first, args.interval, Duration::ZERO)?;

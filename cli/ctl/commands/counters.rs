@@ -27,21 +27,32 @@ pub(super) fn seconds(text: &str) -> Result<Duration, String> {
     seconds.map(Duration::from_secs_f64).ok_or_else(|| "give a number of seconds from 0.25 to 86400".into())
 }
 
+/// The ports that a [`Poller`] has read.
+pub enum Ports {
+    /// Those of a node or a port, or else all.
+    Named(Option<String>),
+    /// All, or on a large fabric only those round the job with this host list.
+    Sparingly(Option<String>),
+}
+
 /// Has the counters read, again and again.
 pub struct Poller<'a> {
     session: &'a Session,
-    name: Option<String>,
+    ports: Ports,
     last: Option<Instant>,
 }
 
 impl<'a> Poller<'a> {
-    pub fn new(session: &'a Session, name: Option<String>) -> Poller<'a> {
-        Poller { session, name, last: None }
+    pub fn new(session: &'a Session, ports: Ports) -> Poller<'a> {
+        Poller { session, ports, last: None }
     }
 
     pub fn poll(&mut self) -> Result<Polled, Refusal> {
         let since = self.last.replace(Instant::now()).map_or(Duration::ZERO, |last| last.elapsed());
-        self.session.ask(&Request::Poll { name: self.name.clone(), since })
+        self.session.ask(&match &self.ports {
+            Ports::Named(name) => Request::Poll { name: name.clone(), since },
+            Ports::Sparingly(hosts) => Request::PollSparingly { hosts: hosts.clone(), since },
+        })
     }
 
     /// Reads the counters so that they have been watched for at least `least`, or twice if there is an `interval`.
@@ -124,7 +135,7 @@ fn render(all: &CounterPage, exact: bool) -> String {
 pub(super) fn run(session: &Session, args: Args) -> Outcome {
     // One node is worth a second's wait for its rates. The whole fabric is read once unless told otherwise.
     let least = Duration::from_secs(args.node.is_some().into());
-    let polled = Poller::new(session, args.node.clone()).watch(args.interval, least)?;
+    let polled = Poller::new(session, Ports::Named(args.node.clone())).watch(args.interval, least)?;
     let (mut all, mut next) = (CounterPage::default(), Some(Guid(0)));
     while let Some(from) = next {
         let request = Request::Counters { name: args.node.clone(), errors_only: args.errors, from };

@@ -12,19 +12,20 @@ use serde::Serialize;
 use sm_api::{PortCounters, Refusal, Request, Top};
 use sm_core::health::Job;
 
-use super::counters::{Poller, errors, peer, rates, seconds};
+use super::counters::{Poller, Ports, errors, peer, rates, seconds};
 use crate::ctl::{Outcome, Session, words};
 
 /// The rows of each list, where there is no screen to fill.
 const ROWS: usize = 10;
+const INTERVAL: Duration = Duration::from_secs(2);
 /// How often a job's routes are followed again. Away from the master, that reads every switch's table.
 const ROUTES_LAST: Duration = Duration::from_secs(60);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The time between readings
-    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "2")]
-    interval: Duration,
+    /// The time between readings [default: 2]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    interval: Option<Duration>,
     /// Only the links on the routes between these servers, as gpu[01-16]
     #[arg(long, value_name = "LIST")]
     hosts: Option<String>,
@@ -138,11 +139,17 @@ fn live(
 
 /// Into a pipe, or as JSON, it prints once.
 pub(super) fn run(session: &Session, Args { interval, hosts }: Args) -> Outcome {
-    let routes = hosts.map(|hosts| Routes::read(session, hosts)).transpose()?;
-    let mut poller = Poller::new(session, None);
+    let routes = hosts.clone().map(|hosts| Routes::read(session, hosts)).transpose()?;
+    let mut poller = Poller::new(session, if hosts.is_some() { Ports::Sparingly(hosts) } else { Ports::Named(None) });
     let once = session.json() || !std::io::stdout().is_terminal();
-    if poller.watch(Some(if once { interval } else { interval.min(Duration::from_millis(500)) }), interval)?.ports == 0
-    {
+    let first = poller.poll()?;
+    let pause = match interval {
+        _ if !once => Some(interval.unwrap_or(INTERVAL).min(Duration::from_millis(500))),
+        // On a large fabric, a job's rates are those since the daemon's last poll.
+        None if first.age_of_others.is_some() => None,
+        _ => Some(interval.unwrap_or(INTERVAL)),
+    };
+    if poller.go_on(first, pause, INTERVAL)?.ports == 0 {
         return Err(Refusal::unreachable("no counters could be read. `rsmctl doctor` says why"));
     } else if once {
         session.show(&View::ask(session, routes.as_ref(), ROWS)?, View::text)?;
@@ -150,7 +157,7 @@ pub(super) fn run(session: &Session, Args { interval, hosts }: Args) -> Outcome 
     }
     let mut terminal =
         ratatui::try_init().map_err(|error| Refusal::refused(format!("cannot use the terminal: {error}")))?;
-    let outcome = live(session, &mut poller, routes, &mut terminal, interval);
+    let outcome = live(session, &mut poller, routes, &mut terminal, interval.unwrap_or(INTERVAL));
     ratatui::restore();
     outcome
 }

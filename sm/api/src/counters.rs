@@ -17,6 +17,9 @@ pub struct Polled {
     pub watched: Duration,
     /// Some device failed to answer for the first time.
     pub doubts: bool,
+    /// If some ports were left to the daemon's polls, the age of the oldest of their readings.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub age_of_others: Option<Duration>,
 }
 
 /// Why a port's counters lately started again from zero. Its totals go on.

@@ -72,8 +72,11 @@ pub enum Request {
     /// [`crate::Isolation`], of these tenants or else of all.
     Isolation { names: Vec<String> },
     /// [`crate::Polled`], once the counters of a node or port, or else of all, have been read afresh. `since` is how long
-    /// ago this client last asked. The three requests below show what was read.
+    /// ago this client last asked. `Counters`, `Top` and `Doctor` show what was read.
     Poll { name: Option<String>, since: Duration },
+    /// The same for all ports, unless that is slow and the daemon is polling them anyway. It then reads only the switches
+    /// and servers of the job with this host list, or nothing if there is none.
+    PollSparingly { hosts: Option<String>, since: Duration },
     /// [`crate::CounterPage`], from the node with this GUID on.
     Counters { name: Option<String>, errors_only: bool, from: Guid },
     /// Nothing, once the cables and sensors of a node or port, or else of all, have been read.
@@ -158,6 +161,7 @@ impl Request {
             | Request::Timeline(_)
             | Request::Why { .. }
             | Request::Poll { .. }
+            | Request::PollSparingly { .. }
             | Request::Counters { .. }
             | Request::TopAmong { .. }
             | Request::ReadCables { .. }
@@ -189,6 +193,7 @@ impl Request {
             | Request::NamedPorts { .. }
             | Request::Path { .. }
             | Request::Poll { .. }
+            | Request::PollSparingly { .. }
             | Request::Counters { .. }
             | Request::TopAmong { .. }
             | Request::ReadCables { .. }
@@ -266,6 +271,7 @@ impl Request {
             | Request::Managers
             | Request::Groups
             | Request::Poll { .. }
+            | Request::PollSparingly { .. }
             | Request::Counters { .. }
             | Request::TopAmong { .. }
             | Request::Cables { .. }
@@ -305,6 +311,7 @@ impl Request {
             | Request::PartitionsDiff(_)
             | Request::Why { .. }
             | Request::Poll { .. }
+            | Request::PollSparingly { .. }
             | Request::Counters { .. }
             | Request::TopAmong { .. }
             | Request::Cables { .. }

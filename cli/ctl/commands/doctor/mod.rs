@@ -14,7 +14,8 @@ use sm_cabling::PunchList;
 use sm_core::health::{Job, Report, Severity, compare_with_first, compare_with_saved};
 
 use self::plan::{Cabling, Intended};
-use super::counters::{Poller, seconds};
+use super::counters::{Poller, Ports, seconds};
+use crate::ctl::session::remark;
 use crate::ctl::{Outcome, Session, words};
 
 /// Long enough to tell rising errors from old ones, where there is no earlier reading.
@@ -122,8 +123,17 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
         // So is a wrong name.
         session.ask::<Job>(&Request::Job { hosts: hosts.clone() })?;
     }
-    let mut poller = Poller::new(session, None);
+    let is_narrow = args.interval.is_none() && (args.hosts.is_some() || since.is_some());
+    let mut poller =
+        Poller::new(session, if is_narrow { Ports::Sparingly(args.hosts.clone()) } else { Ports::Named(None) });
     let polled = poller.poll()?;
+    if let Some(age) = polled.age_of_others {
+        let which = if args.hosts.is_some() { "the counters away from the job's switches" } else { "the counters" };
+        let seconds = age.as_secs() + 1;
+        remark(&format!(
+            "note: {which} are those of the daemon's polls, up to {seconds} s old. --interval reads them now"
+        ));
+    }
     let first: Option<Report> = args.interval.map(|_| session.ask(&Request::Doctor { cabling: true })).transpose()?;
     poller.go_on(polled, args.interval, LEAST_WATCH)?;
     let cabling = session.json() || args.html.is_some() || saved.is_some() || plan.is_some() || first.is_some();

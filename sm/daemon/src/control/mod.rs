@@ -142,6 +142,7 @@ impl Control {
             Request::Why { from, to } => self.why(caller, from, to).await,
             Request::Isolation { names } => self.isolation(caller, names).await,
             Request::Poll { name, since } => self.poll(caller, name, since).await,
+            Request::PollSparingly { hosts, since } => self.poll_sparingly(caller, hosts, since).await,
             Request::Counters { name, errors_only, from } => self.counters(caller, name, errors_only, from).await,
             Request::ReadCables { name } => self.read_cables(caller, name).await,
             Request::Cables { name, from } => self.cables(caller, name, from).await,

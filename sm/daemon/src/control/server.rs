@@ -155,6 +155,7 @@ async fn receive<'a>(
         request @ (Request::PartitionsDiff(_)
         | Request::PartitionsEdit(_)
         | Request::PartitionsDryRun(_)
+        | Request::TopAmong { .. }
         | Request::BurnInPairs { .. }) => Ok((request, turn)),
         _ => Err(Refusal::usage(format!(
             "only partitions and lists of ports may take more than {} KiB",

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use mad_io::Client;
 use parking_lot::Mutex;
 use sm_core::counters::{Counts, Ledger};
-use sm_core::fabric::PortId;
+use sm_core::fabric::{Fabric, PortId};
 use sm_core::health::Mute;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -102,6 +102,21 @@ impl Counters {
 
     pub fn round(&self) -> Option<Round> {
         self.state.lock().round
+    }
+
+    /// The age of the oldest reading of an Active port. `None` unless the polls in the background are keeping up.
+    pub fn age_of_polls(&self, fabric: &Fabric) -> Option<Duration> {
+        let (ledger, mute) = (self.ledger(), self.mute());
+        let mut oldest = self.now();
+        for node in fabric.nodes().filter(|node| !node.end_ports().any(|(id, _)| mute.contains_key(&id))) {
+            for (id, record) in ledger.records(node.guid()) {
+                if fabric.port(id).is_some_and(|port| port.is_active()) {
+                    oldest = oldest.min(record.read_at()?);
+                }
+            }
+        }
+        let age = self.now() - oldest;
+        (schedule::should_poll(self) && age <= 2 * self.settings.config().counters.interval).then_some(age)
     }
 
     /// The end ports whose agents give no counters.

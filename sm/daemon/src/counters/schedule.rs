@@ -22,7 +22,7 @@ const SAVE_EVERY: Duration = Duration::from_secs(600);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const FIRST_SPREAD: Duration = Duration::from_secs(2);
 
-fn should_poll(counters: &Counters) -> bool {
+pub(super) fn should_poll(counters: &Counters) -> bool {
     counters.settings.config().counters.enabled
         && (counters.published.mode() == Mode::Watch
             || counters.published.mode() == Mode::Manage && counters.published.state() == SmState::Master)

@@ -1,10 +1,11 @@
 //! One job's view has the faults on its routes and no others.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use mad_wire::LinkWidth;
 use simfabric::{Counter, PortRef};
-use sm_api::{RefusalKind, Request, Servers};
+use sm_api::{Polled, RefusalKind, Request, Servers};
 use sm_core::health::{Job, Kind, Report, Severity};
 use sm_daemon::Store;
 
@@ -103,4 +104,27 @@ async fn a_server_that_has_gone_is_still_known_after_a_restart() {
     let listed = Vec::from_iter(listed.servers.iter().map(|it| (it.name.as_deref().unwrap(), it.adapters)));
     assert_eq!(listed, [("node00004", 1), ("node00005", 0)]);
     assert!(watcher.daemon.answer(Request::Servers { list: Some("node00099".into()) }).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn where_a_pass_is_slow_only_the_job_is_read_afresh() {
+    let lab = Lab::up(shape("leaf-spine:8")).await;
+    let request = |hosts: Option<&str>| Request::PollSparingly { hosts: hosts.map(Into::into), since: Duration::ZERO };
+    wait(5.0).await;
+    let all: Polled = ask(&lab, request(Some("node0000[0-1]"))).await;
+    assert_eq!((all.ports, all.age_of_others), (2 * lab.sim.cables().len(), None));
+
+    lab.sim.set_delay(None, Duration::from_millis(50)..=Duration::from_millis(50));
+    wait(70.0).await;
+    lab.sim.add_errors(lab.port("node00001"), Counter::SymbolErrors, 5000);
+    // The two servers, and the eight ports of their leaf.
+    let job: Polled = ask(&lab, request(Some("node0000[0-1]"))).await;
+    assert!(job.ports == 10 && job.age_of_others.is_some_and(|age| age.as_secs() <= 35), "{job:?}");
+    let report = ask(&lab, Request::JobDoctor { hosts: "node0000[0-1]".into(), cabling: false }).await;
+    assert_eq!(faults(&report), [Kind::LinkErrors]);
+    assert_eq!(ask::<Polled>(&lab, request(None)).await.ports, 0);
+
+    // With no polls in the background, there is nothing to go by.
+    lab.reconfigure(|config| config.counters.enabled = false).await.unwrap();
+    assert_eq!(ask::<Polled>(&lab, request(None)).await.ports, all.ports);
 }

@@ -1,22 +1,27 @@
 //! Counters as `rsmctl counters` and `rsmctl top` show them.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use mad_wire::{Guid, PortNum};
 use rustc_hash::FxHashSet;
 use sm_api::{CounterPage, Polled, PortCounters, Refusal, Top};
+use sm_core::Snapshot;
 use sm_core::counters::{Counter, Ledger, Record, Restart};
 use sm_core::fabric::{Fabric, PortId};
-use sm_core::health;
+use sm_core::health::{self, Job, Members};
 
+use super::doctor::members;
 use crate::control::Handles;
 use crate::control::queues::Caller;
 use crate::control::views::names::{self, Selection};
 use crate::control::views::port;
-use crate::control::{Answer, Control};
+use crate::control::{Answer, Control, discovered};
 
 /// About this many ports go in one reply, which bounds the daemon's memory.
 const PAGE: usize = 2000;
+/// A reading of all ports that takes longer than this is worth avoiding.
+const SLOW_PASS: Duration = Duration::from_millis(250);
 
 impl Control {
     pub(super) async fn select(&self, caller: Caller, name: Option<String>) -> Result<Option<Selection>, Refusal> {
@@ -24,8 +29,39 @@ impl Control {
     }
 
     pub async fn poll(&self, caller: Caller, name: Option<String>, since: Duration) -> Answer {
-        let (handles, selection) = (self.handles.clone(), self.select(caller, name).await?);
-        let (began, named) = (handles.counters.now(), selection.map(|selection| Vec::from_iter(selection.ports)));
+        let named = self.select(caller, name).await?.map(|selection| Vec::from_iter(selection.ports));
+        self.read(caller, named, since, None).await
+    }
+
+    pub async fn poll_sparingly(&self, caller: Caller, hosts: Option<String>, since: Duration) -> Answer {
+        let handles = self.handles.clone();
+        let snapshot = discovered(&handles)?;
+        let is_slow = handles.counters.round().is_some_and(|round| round.busy > SLOW_PASS);
+        // Only a master knows a job's routes without reading every switch's table.
+        if !is_slow || hosts.is_some() && snapshot.plan.is_none() {
+            return self.read(caller, None, since, None).await;
+        }
+        let choose = move || {
+            let job = hosts.map(|hosts| members(&handles, &snapshot, &hosts)).transpose()?;
+            let ports = job.map(|job| ports_around(&snapshot, &job)).unwrap_or_default();
+            Ok::<_, Refusal>((ports, handles.counters.age_of_polls(&snapshot.fabric)))
+        };
+        match self.queues.costly.run(caller, choose).await? {
+            (ports, Some(age)) => self.read(caller, Some(ports), since, Some(age)).await,
+            (_, None) => self.read(caller, None, since, None).await,
+        }
+    }
+
+    /// Reads the `named` ports, or else all.
+    async fn read(
+        &self,
+        caller: Caller,
+        named: Option<Vec<PortId>>,
+        since: Duration,
+        age_of_others: Option<Duration>,
+    ) -> Answer {
+        let handles = self.handles.clone();
+        let began = handles.counters.now();
         match &named {
             Some(ports) => drop(handles.counters.read_since(ports, since).await),
             None => handles.counters.read_all(since).await,
@@ -35,7 +71,7 @@ impl Control {
             let ports = named.unwrap_or_else(|| fabric.ports().map(|(id, ..)| id).collect());
             let fresh = ports.iter().filter_map(|&id| ledger.get(id)).filter(|record| record.read_at() >= Some(began));
             let watched = fresh.clone().map(Record::watched).min().unwrap_or_default();
-            Ok(Polled { ports: fresh.count(), watched, doubts: handles.counters.has_doubts() })
+            Ok(Polled { ports: fresh.count(), watched, doubts: handles.counters.has_doubts(), age_of_others })
         })
         .await
     }
@@ -47,12 +83,29 @@ impl Control {
 
     pub async fn top(&self, caller: Caller, rows: usize, among: Option<Vec<(Guid, PortNum)>>) -> Answer {
         let handles = self.handles.clone();
-        let job = move |snapshot: &sm_core::Snapshot| {
+        let job = move |snapshot: &Snapshot| {
             let among = among.map(|ports| ports.into_iter().map(|(node, port)| PortId::new(node, port)).collect());
             Ok(top(&handles, &snapshot.fabric, rows, among))
         };
         self.list(caller, job).await
     }
+}
+
+/// The cables on a job's routes, and the other ports of those switches. What holds a job up is often beside its routes.
+fn ports_around(snapshot: &Snapshot, job: &Members) -> Vec<PortId> {
+    let fabric = &snapshot.fabric;
+    let sending = Job::trace(snapshot, job).scope.unwrap_or_default().sending;
+    let nodes: BTreeSet<Guid> = sending.iter().map(|id| id.node).collect();
+    let mut ports = BTreeSet::new();
+    for node in nodes.into_iter().filter_map(|guid| fabric.node(guid)) {
+        for (id, port) in node.ports().filter(|(_, port)| port.peer.is_some()) {
+            ports.insert(id);
+            if sending.contains(&id) {
+                ports.extend(port.peer);
+            }
+        }
+    }
+    ports.into_iter().collect()
 }
 
 fn row(fabric: &Fabric, ledger: &Ledger, now: Duration, (id, record): (PortId, &Record)) -> PortCounters {

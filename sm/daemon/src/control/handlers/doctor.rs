@@ -66,7 +66,7 @@ impl Control {
     }
 }
 
-fn members(handles: &Handles, snapshot: &Snapshot, hosts: &str) -> Result<Members, Refusal> {
+pub(super) fn members(handles: &Handles, snapshot: &Snapshot, hosts: &str) -> Result<Members, Refusal> {
     servers::members(&snapshot.fabric, || remembered(handles, snapshot), hosts)
 }
 
