@@ -1,17 +1,22 @@
-//! Tuning the C library's allocator for a program that plans on many threads.
+//! Tuning the C library's allocator for a program that works on many threads.
 #![allow(unsafe_code)]
 
-/// Has large blocks go back to the system when they are freed.
+/// Keeps freed memory from piling up in glibc's arenas (see mallopt(3)).
 ///
-/// Left alone, glibc raises M_MMAP_THRESHOLD to the size of the largest block that was freed (see mallopt(3)). Routing's
-/// scratch space then comes from the arena of whichever thread asked for it, and stays there.
+/// Left alone, glibc raises M_MMAP_THRESHOLD to the size of the largest block that was freed. Routing's scratch space
+/// then comes from the arena of whichever thread asked for it, and stays there. It also gives up to eight threads for
+/// each core an arena of their own, so that one which has just started cannot use what another has freed.
 #[cfg(target_env = "gnu")]
-pub fn return_large_blocks() {
+pub fn tune() {
     const LARGE: libc::c_int = 64 << 10;
-    // SAFETY: mallopt takes two integers, and only changes the allocator's settings.
-    unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, LARGE) };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let arenas = libc::c_int::try_from(cores + 2).unwrap_or(libc::c_int::MAX);
+    for (setting, value) in [(libc::M_MMAP_THRESHOLD, LARGE), (libc::M_ARENA_MAX, arenas)] {
+        // SAFETY: mallopt takes two integers, and only changes the allocator's settings.
+        unsafe { libc::mallopt(setting, value) };
+    }
 }
 
-/// musl does so by itself.
+/// musl needs no such help.
 #[cfg(not(target_env = "gnu"))]
-pub fn return_large_blocks() {}
+pub fn tune() {}

@@ -35,7 +35,7 @@ pub fn command() -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
-    allocator::return_large_blocks();
+    allocator::tune();
     let words = spelling::normalise(command(), std::env::args_os()).unwrap_or_else(|error| error.exit());
     let status = start(&Args::parse_from(words)).unwrap_or_else(|failure| {
         failure.errors.iter().for_each(log::tell);
