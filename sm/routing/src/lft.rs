@@ -104,9 +104,6 @@ impl Lft {
 
     /// Like [`Lft::set_block`], but a page that then equals that of `model` is shared with it, and so is a whole table.
     pub fn set_block_towards(&mut self, model: &Lft, number: usize, ports: &Block) {
-        if self.block(number).is_none_or(|held| held == ports) {
-            return;
-        }
         let (page, start) = (number * BLOCK / PAGE, number * BLOCK % PAGE);
         let completes_page = self.len == model.len
             && model.block(number) == Some(ports)

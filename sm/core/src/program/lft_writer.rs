@@ -372,9 +372,11 @@ impl LftWriter {
 
 /// Enters a block. What is then as planned shares the plan's memory.
 fn record(switch: &mut Switch, planned: Option<&Table>, block: u16, ports: &Block) {
-    match planned {
-        Some(planned) => switch.lft.set_block_towards(planned, block.into(), ports),
-        None => switch.lft.set_block(block.into(), ports),
+    if switch.lft.block(block.into()).is_some_and(|held| held != ports) {
+        match planned {
+            Some(planned) => switch.lft.set_block_towards(planned, block.into(), ports),
+            None => switch.lft.set_block(block.into(), ports),
+        }
     }
     switch.unsure_blocks.remove(&block);
 }
