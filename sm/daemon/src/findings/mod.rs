@@ -82,6 +82,13 @@ pub struct Examination {
     stamp: Stamp,
 }
 
+impl Examination {
+    /// How long the task rests after it.
+    fn rest(&self) -> Duration {
+        self.took.saturating_sub(FREE) * REST
+    }
+}
+
 /// Owns the standing findings. After [`Findings::start`] it keeps them current.
 pub struct Findings {
     pub(crate) sources: Sources,
@@ -147,7 +154,11 @@ impl Findings {
 
     /// Waits for an examination of things as they are now, if there will soon be one.
     pub(crate) async fn catch_up(&self) {
-        let is_quick = self.latest().is_none_or(|last| last.took < FOR_AN_EXAMINATION / 4);
+        let is_soon = |last: Arc<Examination>| {
+            let rest_left = (last.took + last.rest()).saturating_sub(last.began.elapsed());
+            last.took < FOR_AN_EXAMINATION / 4 && rest_left + last.took < FOR_AN_EXAMINATION
+        };
+        let is_quick = self.latest().is_none_or(is_soon);
         if self.sources.published.progress().step != Step::Idle || !is_quick || self.is_up_to_date() {
             return;
         }
@@ -228,7 +239,7 @@ impl Findings {
             sweeps.mark_unchanged();
             let findings = self.clone();
             if let Some(examination) = blocking(move || findings.examine()).await {
-                let rest = examination.took.saturating_sub(FREE) * REST;
+                let rest = examination.rest();
                 self.latest.send_replace(Some(Arc::new(examination)));
                 sleep(rest).await;
             }
