@@ -69,6 +69,11 @@ async fn serve(
 ) -> Result<Exit, Failure> {
     let mut servers = JoinSet::new();
     if daemon.mode != Mode::Once {
+        if let Some(address) = daemon.config().manager.http {
+            let port = MetricsPort::open(address).await?;
+            let manager = daemon.remote_control(simulation.clone());
+            servers.spawn(async move { sm_http::serve(port.listener().await, manager).await });
+        }
         if let Some(path) = socket
             && let Some(socket) = bind(daemon, path)?
         {

@@ -23,6 +23,7 @@ mod request;
 mod servers;
 mod sim;
 mod timeline;
+mod tokens;
 
 pub use burn_in::*;
 pub use cables::*;
@@ -44,3 +45,4 @@ pub use request::{Attribute, Edit, Fault, File, PortAction, Request};
 pub use servers::*;
 pub use sim::*;
 pub use timeline::*;
+pub use tokens::*;

@@ -98,6 +98,7 @@ settings! { |draft, c, v|
     "manager.log_limit_mib" => c.manager.log_limit = NonZero::new(number::<u64>(v, 0..=u32::MAX.into())? << 20).map(u64::from),
     "manager.log_append" => c.manager.log_append = boolean(v)?,
     "manager.metrics" => c.manager.metrics = address(v)?,
+    "http.address" => c.manager.http = address(v)?,
     NAMES_FILE => drop(path(v)?),
     "subnet.prefix" => c.subnet.prefix = Some(prefix(v)?),
     "subnet.lmc" => c.subnet.lmc = number(v, 0..=7)?,

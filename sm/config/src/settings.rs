@@ -67,6 +67,8 @@ pub struct Manager {
     /// Whether a start keeps what the log file holds.
     pub log_append: bool,
     pub metrics: Option<SocketAddr>,
+    /// Where the API and the console are served.
+    pub http: Option<SocketAddr>,
 }
 
 impl Default for Manager {
@@ -88,6 +90,7 @@ impl Default for Manager {
             log_limit: None,
             log_append: true,
             metrics: None,
+            http: None,
         }
     }
 }

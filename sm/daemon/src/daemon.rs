@@ -236,6 +236,11 @@ impl Daemon {
         control::serve(self.control_handles(), socket, simulation).await;
     }
 
+    /// The handle by which the HTTP server asks this manager. Call it on the manager's runtime.
+    pub fn remote_control(&self, simulation: Option<Arc<dyn Simulation>>) -> control::RemoteControl {
+        control::RemoteControl::new(self.control_handles(), simulation)
+    }
+
     /// Answers a request of the control socket without a socket, as for root.
     pub async fn answer(&self, request: Request) -> Answer {
         control::answer(self.control_handles(), request).await

@@ -5,6 +5,7 @@
 
 mod handlers;
 mod queues;
+mod remote;
 mod sender;
 mod server;
 mod socket;
@@ -27,6 +28,7 @@ pub(crate) use handlers::{EditQueue, Grader};
 pub use handlers::{Flows, Simulation};
 use handlers::{actions, maintenance, sim};
 use queues::{Caller, Queues};
+pub use remote::RemoteControl;
 use sender::Sender;
 pub(crate) use server::serve;
 pub use socket::{Socket, bind};

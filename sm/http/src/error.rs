@@ -1,0 +1,40 @@
+//! Why a request has no reply, as an HTTP status and a JSON body.
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use sm_api::{Refusal, RefusalKind};
+
+#[derive(Debug)]
+pub struct Error {
+    pub status: StatusCode,
+    pub refusal: Refusal,
+}
+
+impl Error {
+    pub fn new(status: StatusCode, refusal: Refusal) -> Error {
+        Error { status, refusal }
+    }
+
+    pub fn no_token() -> Error {
+        let message = "this needs a valid token. `rsmctl token create` makes one, on the master's host";
+        Error::new(StatusCode::UNAUTHORIZED, Refusal::refused(message))
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Error {
+        let status = match refusal.kind {
+            RefusalKind::Refused => StatusCode::CONFLICT,
+            RefusalKind::Usage => StatusCode::BAD_REQUEST,
+            RefusalKind::Unreachable | RefusalKind::Busy => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Error::new(status, refusal)
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        (self.status, Json(self.refusal)).into_response()
+    }
+}
