@@ -8,6 +8,14 @@ pub(crate) fn is_simulation() -> bool {
     Handle::try_current().is_ok_and(|runtime| runtime.runtime_flavor() == RuntimeFlavor::CurrentThread)
 }
 
+/// Has the calling thread run only when the manager's threads leave a core free, or nearly so. Linux keeps a nice value
+/// for each thread, and a process without privileges cannot take it back, so this is only for a thread of one's own.
+pub fn lower_thread_priority() {
+    const NICEST: i32 = 19;
+    // Where this is refused, the work is still done.
+    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICEST);
+}
+
 /// Runs work that would hold up the other tasks on a thread of its own. It starts at once, not when it is first awaited.
 /// A runtime of one thread is a simulation's, which has to replay exactly, so there it runs in place.
 pub(crate) fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> impl Future<Output = T> {

@@ -27,6 +27,7 @@ mod settings;
 mod state;
 mod tenancy;
 
+pub use blocking::lower_thread_priority;
 pub use command::{Command, CommandError, Done, ServiceAction, ServiceChange};
 pub use daemon::Daemon;
 pub use dump::{DumpError, DumpFolder, write_dump};

@@ -59,8 +59,8 @@ use crate::settings::Settings;
 
 /// How often the counters are looked at for new errors, and what waits is written.
 const TICK: Duration = Duration::from_secs(2);
-/// Events are written as they come, but in no more transactions than this allows.
-const BETWEEN_WRITES: Duration = Duration::from_millis(100);
+/// An event is written after this long. Most events begin a repair, which should have the processors to itself.
+const WRITE_DELAY: Duration = Duration::from_millis(250);
 /// A database that takes longer than this is reported, and answers are made without it.
 const SLOW: Duration = Duration::from_secs(10);
 const FILE_NAME: &str = "history.sqlite";
@@ -195,8 +195,9 @@ impl History {
                 self.shared.health.lock().trouble = Some("cannot save the history: its thread has ended".into());
                 return;
             }
-            sleep(BETWEEN_WRITES).await;
-            let _ = timeout(TICK, self.shared.events.wait_past(seen)).await;
+            if timeout(TICK, self.shared.events.wait_past(seen)).await.is_ok() {
+                sleep(WRITE_DELAY).await;
+            }
         }
     }
 

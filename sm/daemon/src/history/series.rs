@@ -1,10 +1,10 @@
 //! Answers about errors, traffic and cables over time.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use mad_wire::PortNum;
 use rsm_text::count;
+use rustc_hash::FxHashMap;
 use sm_api::{CountedErrors, PastCable, PastReading, PortErrors, PortTraffic, Rates, Refusal, TrafficSeries};
 use sm_core::counters::{Counter, Sparse};
 use sm_core::fabric::PortId;
@@ -79,7 +79,7 @@ pub(super) fn errors(archive: &Archive, search: &Search, former_ends: Vec<PortId
         let far_ends = present_ports(search, subject).filter_map(|id| search.names.present.peer(id));
         Subject { ports: subject.ports.iter().copied().chain(far_ends).chain(former_ends).collect(), is_job: false }
     });
-    let mut ports = BTreeMap::<PortId, (Sum, Vec<Sum>)>::new();
+    let mut ports = FxHashMap::<PortId, (Sum, Vec<Sum>)>::default();
     archive.each_error(search.period, both_ends.as_ref().map(Subject::nodes).as_deref(), |record| {
         let ErrorRecord { port, period, errors } = record;
         if both_ends.as_ref().or(search.subject.as_ref()).is_none_or(|subject| subject.has(port)) {
@@ -92,9 +92,9 @@ pub(super) fn errors(archive: &Archive, search: &Search, former_ends: Vec<PortId
         }
     })?;
     let mut ports = Vec::from_iter(ports);
-    ports.sort_by_cached_key(|(_, (Sum(_, errors), _))| {
+    ports.sort_by_cached_key(|(id, (Sum(_, errors), _))| {
         let signal = SIGNAL.into_iter().fold(0, |sum: u64, counter| sum.saturating_add(errors.get(counter)));
-        Reverse((signal, errors.get(Counter::LinkDowned), errors.counts().errors()))
+        (Reverse((signal, errors.get(Counter::LinkDowned), errors.counts().errors())), *id)
     });
     let omitted = if both_ends.is_some() { 0 } else { ports.len().saturating_sub(WORST_PORTS) };
     ports.truncate(ports.len() - omitted);

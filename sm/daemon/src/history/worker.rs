@@ -7,7 +7,7 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::time::Instant;
 
 use super::keeper::Keeper;
-use crate::blocking::is_simulation;
+use crate::blocking::{is_simulation, lower_thread_priority};
 
 type Job = Box<dyn FnOnce(&mut Keeper) + Send>;
 
@@ -32,6 +32,7 @@ impl Worker {
         } else {
             let (sender, jobs) = mpsc::channel::<Job>();
             let work = move || {
+                lower_thread_priority();
                 for job in jobs {
                     job(&mut keeper);
                 }
