@@ -13,6 +13,8 @@ from tables import duration, is_quick, row, table
 
 LIMIT_MIB = 1024
 SMALL_LIMIT_MIB = 128
+# The two managers take turns so many times, since the speed of a shared machine drifts.
+ROUNDS = 3
 # A step of the history, which is its largest write, then falls among the repairs.
 BUSY = '[history]\nstep = "1s"\n[counters]\ninterval = "5s"\n'
 WITHOUT = '[history]\nenabled = false\n[counters]\ninterval = "5s"\n'
@@ -73,6 +75,25 @@ def stop(manager: subprocess.Popen[bytes]) -> None:
     manager.wait()
 
 
+def time_repairs(lab: Lab, file: Path, radix: int, cuts: int) -> None:
+    leaf = node_ids(lab.topology)["leaf01-01"]
+    configs = {"Without a history": WITHOUT, "With the week": BUSY}
+    times: dict[str, list[float]] = {name: [] for name in configs}
+    memory = {}
+    for _ in range(ROUNDS):
+        for name, config in configs.items():
+            manager = start(lab, config, file)
+            times[name] += repairs(lab, leaf, radix, cuts)
+            memory[name] = f"{int(resident_mib(manager))} MiB", f"{peak_mib(manager)} MiB"
+            stop(manager)
+    table("Repairs and memory", f"On ibsim, from each of {ROUNDS * cuts} cuts of a cable to the last Set of a "
+          f"forwarding table. The two managers take {ROUNDS} turns each. The counters are read each 5 s, and the "
+          "history writes a step each 10 s. The memory is that after a restart, a `doctor` and the cuts.",
+          "Manager", "Median", "Slowest", "Resident", "Peak")
+    for name in configs:
+        row(name, duration(statistics.median(times[name])), duration(max(times[name])), *memory[name])
+
+
 def time_commands(lab: Lab, radix: int) -> None:
     job = f"node[00000-{min(radix**3 // 4, 512) - 1:05}]"
     commands = ["counters --errors", "status", "servers", "events", "events --since 7d --node node00007",
@@ -91,9 +112,9 @@ def time_commands(lab: Lab, radix: int) -> None:
 
 
 def main() -> None:
-    radix, cuts = (4, 2) if is_quick(__doc__) else (36, 15)
+    radix, cuts = (4, 2) if is_quick(__doc__) else (36, 8)
     with tempfile.TemporaryDirectory() as folder, Lab(topogen(f"fat3 {radix}", Path(folder))) as lab:
-        file, leaf, results = Path(folder) / "week.sqlite", node_ids(lab.topology)["leaf01-01"], {}
+        file = Path(folder) / "week.sqlite"
         first = start(lab, WITHOUT, file)
         links = lab.run(f"{RSMCTL} links --json").stdout
         stop(first)
@@ -103,16 +124,7 @@ def main() -> None:
         write_days(links, Path(folder) / "small.sqlite", 3, SMALL_LIMIT_MIB)
         write_days(links, file, 7, LIMIT_MIB)
 
-        for name, config in ("Without a history", WITHOUT), ("With the week", BUSY):
-            manager = start(lab, config, file)
-            results[name] = repairs(lab, leaf, radix, cuts), int(resident_mib(manager)), peak_mib(manager)
-            stop(manager)
-        table("Repairs and memory", f"On ibsim, from each of {cuts} cuts of a cable to the last Set of a forwarding "
-              "table. The counters are read each 5 s, and the history writes a step each 10 s. The memory is that "
-              "after a restart, a `doctor` and the cuts.", "Manager", "Median", "Slowest", "Resident", "Peak")
-        for name, (times, resident, peak) in results.items():
-            row(name, duration(statistics.median(times)), duration(max(times)), f"{resident} MiB", f"{peak} MiB")
-
+        time_repairs(lab, file, radix, cuts)
         start(lab, "version = 1\n", file)
         time_commands(lab, radix)
 
