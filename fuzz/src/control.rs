@@ -45,7 +45,8 @@ pub fn seeds() -> Inputs {
         hosts: None,
         node: Some("sw00[0-1]/2".into()),
     };
-    let filter = sm_api::EventFilter { scope: scope.clone(), kinds: vec!["port".into()], last: 2, after: None };
+    let filter =
+        sm_api::EventFilter { scope: scope.clone(), kinds: vec!["port".into()], severity: None, last: 2, after: None };
     let mut stories = vec![
         vec![
             Drain { target: "sw001".into(), reason: Some("a fan".into()), force: true },

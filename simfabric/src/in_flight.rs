@@ -64,7 +64,8 @@ impl InFlight {
 
     /// A transport that is closed waits for nothing.
     pub fn forget(&mut self, client: ClientId) {
-        let ids: Vec<RequestId> = self.requests.keys().filter(|id| id.tid >> 32 == client.0.into()).copied().collect();
+        let ids: Vec<RequestId> =
+            self.requests.keys().filter(|id| id.tid >> 32 == u64::from(client.0)).copied().collect();
         for id in ids {
             self.remove(id);
         }

@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use mad_wire::Guid;
 use rsm_text::{Table, count};
 use serde::Serialize;
 use sm_api::{CableModule, CablePage, CablePort, FanState, MeasuredRate, Refusal, Request, SwitchSensors};
@@ -248,13 +247,7 @@ fn read(session: &Session, args: &Args) -> Result<Shown, Refusal> {
     }
     let began = Instant::now();
     read_once()?;
-    let (mut all, mut next) = (CablePage::default(), Some(Guid(0)));
-    while let Some(from) = next {
-        let page: CablePage = session.ask(&Request::Cables { name: args.node.clone(), from })?;
-        all.ports.extend(page.ports);
-        all.switches.extend(page.switches);
-        next = page.next;
-    }
+    let all = sm_api::all_cables(session, args.node.clone())?;
     Ok(Shown::with_notes(all, began.elapsed()))
 }
 

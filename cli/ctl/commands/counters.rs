@@ -1,11 +1,11 @@
 //! `rsmctl counters`.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use mad_wire::Guid;
 use rsm_text::Table;
-use sm_api::{CounterPage, Polled, PortCounters, Refusal, Request, Restart};
+use sm_api::{CounterPage, PortCounters, Refusal, Restart};
+pub(super) use sm_api::{Poller, Ports};
 
 use crate::ctl::Outcome;
 use crate::ctl::session::{Session, remark};
@@ -25,55 +25,6 @@ pub struct Args {
 pub(super) fn seconds(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().ok().filter(|seconds| (0.25..=86_400.0).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or_else(|| "give a number of seconds from 0.25 to 86400".into())
-}
-
-/// The ports that a [`Poller`] has read.
-pub enum Ports {
-    /// Those of a node or a port, or else all.
-    Named(Option<String>),
-    /// All, or on a large fabric only those round the job with this host list.
-    Sparingly(Option<String>),
-}
-
-/// Has the counters read, again and again.
-pub struct Poller<'a> {
-    session: &'a Session,
-    ports: Ports,
-    last: Option<Instant>,
-}
-
-impl<'a> Poller<'a> {
-    pub fn new(session: &'a Session, ports: Ports) -> Poller<'a> {
-        Poller { session, ports, last: None }
-    }
-
-    pub fn poll(&mut self) -> Result<Polled, Refusal> {
-        let since = self.last.replace(Instant::now()).map_or(Duration::ZERO, |last| last.elapsed());
-        self.session.ask(&match &self.ports {
-            Ports::Named(name) => Request::Poll { name: name.clone(), since },
-            Ports::Sparingly(hosts) => Request::PollSparingly { hosts: hosts.clone(), since },
-        })
-    }
-
-    /// Reads the counters so that they have been watched for at least `least`, or twice if there is an `interval`.
-    pub fn watch(&mut self, interval: Option<Duration>, least: Duration) -> Result<Polled, Refusal> {
-        let first = self.poll()?;
-        self.go_on(first, interval, least)
-    }
-
-    /// The rest of [`Poller::watch`], after its first reading.
-    pub fn go_on(&mut self, first: Polled, interval: Option<Duration>, least: Duration) -> Result<Polled, Refusal> {
-        let pause = interval.unwrap_or(if first.watched < least { least } else { Duration::ZERO });
-        if first.ports > 0 && !pause.is_zero() {
-            if pause >= Duration::from_secs(5) {
-                remark(&format!("watching the counters for {} s", pause.as_secs()));
-            }
-            std::thread::sleep(pause);
-        } else if !first.doubts {
-            return Ok(first);
-        }
-        self.poll()
-    }
 }
 
 /// `12.5 GB`, `300 k`.
@@ -133,17 +84,8 @@ fn render(all: &CounterPage, exact: bool) -> String {
 }
 
 pub(super) fn run(session: &Session, args: Args) -> Outcome {
-    // One node is worth a second's wait for its rates. The whole fabric is read once unless told otherwise.
-    let least = Duration::from_secs(args.node.is_some().into());
-    let polled = Poller::new(session, Ports::Named(args.node.clone())).watch(args.interval, least)?;
-    let (mut all, mut next) = (CounterPage::default(), Some(Guid(0)));
-    while let Some(from) = next {
-        let request = Request::Counters { name: args.node.clone(), errors_only: args.errors, from };
-        let page: CounterPage = session.ask(&request)?;
-        all.ports.extend(page.ports);
-        all.silent.extend(page.silent);
-        next = page.next;
-    }
+    let polled = sm_api::read_counters(session, args.node.clone(), args.interval)?;
+    let mut all = sm_api::all_counters(session, args.node.clone(), args.errors)?;
     let silent: BTreeMap<_, _> = all.silent.iter().map(|port| (port.guid, port.node_label())).collect();
     let examples = silent.values().take(5).cloned().collect::<Vec<_>>().join(", ");
     if polled.ports == 0 {

@@ -50,7 +50,8 @@ fn tell_what_is_missing(session: &Session, filter: &EventFilter, found: &Events)
 
 pub(super) fn run(session: &Session, args: Args) -> Outcome {
     let kinds = args.kind.iter().map(|kind| kind.trim().to_ascii_lowercase().replace('-', "_")).collect();
-    let mut filter = EventFilter { scope: args.period.scope(args.node), kinds, last: args.last.into(), after: None };
+    let mut filter =
+        EventFilter { scope: args.period.scope(args.node), kinds, severity: None, last: args.last.into(), after: None };
     // This much a daemon of the first release can answer too.
     let is_plain = filter == EventFilter { last: USUAL_LAST.into(), ..EventFilter::default() };
     let request = |filter: &EventFilter, after| match after {

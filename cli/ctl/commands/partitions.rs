@@ -9,11 +9,11 @@ use rsm_text::{Source, Table, count, printable};
 use serde::Serialize;
 use sm_api::{
     Edit, Edited, File, Membership, Note, Partition, PartitionChange, Partitions, Port, Preview, REQUEST_LIMIT,
-    Refusal, Request, Why, host_list, partition_label,
+    Refusal, Request, Why, WhyReply, host_list, partition_label,
 };
 use sm_config::Policy;
 
-use super::between_servers::{self, Pairing, Replies};
+use super::between_servers;
 use super::history;
 use super::path::Ends;
 use crate::ctl::words::{self, or_dash};
@@ -172,11 +172,10 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
         }
         Some(Command::Isolation(args)) => return super::isolation::run(session, args),
         Some(Command::Why(ends)) => {
-            let why: Why =
-                match between_servers::ask(session, &ends, Pairing::All, |from, to| Request::Why { from, to })? {
-                    Replies::OfPorts(why) => why,
-                    Replies::OfServers(pairs) => return between_servers::show_why(session, &ends, pairs, explanation),
-                };
+            let why: Why = match sm_api::why_between(session, &ends.from, &ends.to)? {
+                WhyReply::OfPorts(why) => why,
+                WhyReply::OfServers(pairs) => return between_servers::show_why(session, &ends, pairs, explanation),
+            };
             session.show(&why, explanation)?;
             return Ok(why.can_talk && !why.ipoib_blocked);
         }

@@ -2,9 +2,9 @@
 
 use mad_wire::PKey;
 use rsm_text::Table;
-use sm_api::{Hop, Path, Request, Service, Traffic};
+use sm_api::{Hop, Path, PathReply, Service, Traffic};
 
-use super::between_servers::{self, Pairing, Replies};
+use super::between_servers;
 use crate::ctl::words::{self, Summary, or_dash};
 use crate::ctl::{Outcome, Session};
 
@@ -40,9 +40,9 @@ fn service_id(text: &str) -> Result<u64, &'static str> {
 
 pub(super) fn run(session: &Session, Args { ends, service_id, qos_class, pkey }: Args) -> Outcome {
     let traffic = Traffic { service_id, qos_class, pkey };
-    match between_servers::ask(session, &ends, Pairing::ByRail, |from, to| Request::Path { from, to, traffic })? {
-        Replies::OfPorts(path) => session.show(&path, render).map(|()| works(&path)),
-        Replies::OfServers(paths) => between_servers::show_paths(session, paths, render, works),
+    match sm_api::paths_between(session, &ends.from, &ends.to, traffic)? {
+        PathReply::OfPorts(path) => session.show(&*path, render).map(|()| works(&path)),
+        PathReply::OfServers(paths) => between_servers::show_paths(session, paths, render, works),
     }
 }
 

@@ -108,7 +108,7 @@ fn screen<'a>(view: &View, height: u16, simulated: bool) -> Text<'a> {
 
 fn live(
     session: &Session,
-    poller: &mut Poller,
+    poller: &mut Poller<Session>,
     mut routes: Option<Routes>,
     terminal: &mut DefaultTerminal,
     interval: Duration,

@@ -83,6 +83,16 @@ impl Session {
     }
 }
 
+impl sm_api::Ask for Session {
+    fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Refusal> {
+        Session::ask(self, request)
+    }
+
+    fn remark(&self, text: &str) {
+        remark(text);
+    }
+}
+
 fn decode<T: DeserializeOwned>(reply: &RawValue) -> Result<T, Refusal> {
     serde_json::from_str(reply.get()).map_err(|error| {
         Refusal::unreachable(format!("the daemon's reply is not understood: {error}. Restart rsm if it was upgraded"))

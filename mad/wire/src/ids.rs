@@ -5,6 +5,7 @@ use std::net::Ipv6Addr;
 use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use utoipa::ToSchema;
 
 use crate::attribute::newtype_field;
 
@@ -14,7 +15,7 @@ use crate::attribute::newtype_field;
 pub struct ParseError(&'static str);
 
 /// A local identifier: the address that switches forward by.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
 pub struct Lid(pub u16);
 
 impl Lid {
@@ -49,7 +50,7 @@ impl Display for Lid {
 }
 
 /// A port of a node. Port 0 is a switch's own management port.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
 pub struct PortNum(pub u8);
 
 impl PortNum {
@@ -69,7 +70,8 @@ impl Display for PortNum {
 }
 
 /// The permanent identity of a node or a port.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema)]
+#[schema(value_type = String, pattern = "^0x[0-9a-fA-F]{1,16}$", example = "0x0002c903000e0b72")]
 pub struct Guid(pub u64);
 
 impl Display for Guid {
@@ -94,7 +96,8 @@ impl FromStr for Guid {
 }
 
 /// A global identifier: a subnet prefix and a port GUID, or a multicast group.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema)]
+#[schema(value_type = String, example = "ff12:401b:ffff::ffff:ffff")]
 pub struct Gid(pub u128);
 
 impl Gid {
@@ -132,7 +135,8 @@ impl FromStr for Gid {
 }
 
 /// A partition key: fifteen bits that name the partition, under one that marks a full member.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema)]
+#[schema(value_type = String, pattern = "^0x[0-9a-fA-F]{1,4}$", example = "0x0002")]
 pub struct PKey(pub u16);
 
 impl PKey {

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::{NamedPort, Port};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct BurnInPairs {
     /// Those that were asked about and can carry traffic.
     pub ports: Vec<NamedPort>,
@@ -18,14 +19,14 @@ pub struct BurnInPairs {
 }
 
 /// The routes from a switch with hosts to a host that loop, end elsewhere, or meet a table that could not be read.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct BrokenRoutes {
     pub count: usize,
     /// A host on such a switch, and the host that it does not reach.
     pub example: [Port; 2],
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct CrossedCable {
     pub ports: [Port; 2],
     /// For each of the ports, whether the route of some pair leaves by it.
@@ -35,7 +36,7 @@ pub struct CrossedCable {
 }
 
 /// Why a cable is not in service.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CableCondition {
     Drained,
@@ -46,7 +47,7 @@ pub enum CableCondition {
     NotActive,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct CableCounters {
     pub cables: Vec<CountedCable>,
     /// Ports that have a module or a link, and no known far end.
@@ -55,7 +56,7 @@ pub struct CableCounters {
     pub ber_limits: [f64; 2],
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct CountedCable {
     pub ports: [Port; 2],
     /// Whether both ends are Active.
@@ -66,7 +67,7 @@ pub struct CountedCable {
 }
 
 /// Totals, as in [`crate::PortCounters`].
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct EndCounters {
     pub xmit_bytes: u64,
     pub rcv_bytes: u64,
@@ -80,7 +81,7 @@ pub struct EndCounters {
 }
 
 /// What a port's bit error register has counted since it was last cleared.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct BitCounts {
     pub seconds: u64,
     pub received_bits: u64,

@@ -3,10 +3,11 @@
 
 use mad_wire::Guid;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::Port;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct CablePage {
     pub ports: Vec<CablePort>,
     pub switches: Vec<SwitchSensors>,
@@ -16,7 +17,7 @@ pub struct CablePage {
 }
 
 /// One end of a cable.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct CablePort {
     #[serde(flatten)]
     pub port: Port,
@@ -38,7 +39,7 @@ pub struct CablePort {
 }
 
 /// What is plugged into a port. Its texts are printable ASCII.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct CableModule {
     /// `active_cable`, `optical_module`, `passive_copper`, `unplugged` or `other`.
     pub kind: String,
@@ -54,7 +55,7 @@ pub struct CableModule {
     pub age_seconds: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct FecState {
     /// Such as `RS-FEC`, or `none`.
     pub mode: String,
@@ -64,7 +65,7 @@ pub struct FecState {
 }
 
 /// A bit error rate, and what it rests on.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct MeasuredRate {
     pub rate: f64,
     pub limit: f64,
@@ -75,7 +76,7 @@ pub struct MeasuredRate {
 }
 
 /// The device's own figures, since its counts were last cleared.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SinceClear {
     pub seconds: f64,
     pub received_bits: u64,
@@ -89,7 +90,7 @@ pub struct SinceClear {
 }
 
 /// Why the link last went down.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct LinkDownReason {
     /// PDDR's codes, as this end and the far end saw it. 0 means that it has not gone down.
     pub local_code: u8,
@@ -100,7 +101,7 @@ pub struct LinkDownReason {
     pub reason: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SwitchSensors {
     /// Its port 0.
     #[serde(flatten)]
@@ -112,7 +113,7 @@ pub struct SwitchSensors {
     pub alarms: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct FanState {
     /// The number of its tachometer.
     pub number: u8,

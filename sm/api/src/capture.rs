@@ -1,19 +1,21 @@
 //! A capture, and what it lacks.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::Port;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Captured {
     pub summary: CaptureSummary,
     /// The client writes it, so the daemon opens no path that it is told.
     #[serde(with = "hex")]
+    #[schema(value_type = String)]
     pub file: Vec<u8>,
 }
 
 /// Its ports have their real names, also where the file has others.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct CaptureSummary {
     pub switches: usize,
     pub adapters: usize,
@@ -31,7 +33,7 @@ pub struct CaptureSummary {
 }
 
 /// The Gets for one attribute that had the same outcome, other than a prompt answer.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct CaptureException {
     pub attribute: String,
     pub outcome: CaptureOutcome,
@@ -43,7 +45,7 @@ pub struct CaptureException {
     pub example: Port,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CaptureOutcome {
     Silent,

@@ -6,9 +6,10 @@ use std::fmt::{self, Display};
 use mad_wire::{Guid, PortNum};
 use rsm_text::{Diagnostic, Severity, printable};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 /// A port. It displays as `leaf01/7`, safe to print.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 pub struct Port {
     /// The node's whole description. Untrusted.
     pub node: String,
@@ -56,7 +57,7 @@ pub fn host_list<'a>(ports: impl IntoIterator<Item = &'a Port>) -> String {
 }
 
 /// An error, a warning or a note about a file.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Note {
     pub severity: Severity,
     /// The place, the cause and the cure on one line.
@@ -77,14 +78,14 @@ impl Note {
 }
 
 /// The result of a request that changes something.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Done {
     /// Safe to print.
     pub message: String,
     pub notes: Vec<Note>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RefusalKind {
     /// The answer is no.
@@ -96,7 +97,7 @@ pub enum RefusalKind {
 }
 
 /// Why a request has no reply.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error, ToSchema)]
 #[error("{message}")]
 pub struct Refusal {
     pub kind: RefusalKind,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use mad_wire::Guid;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::Port;
 
@@ -23,7 +24,7 @@ pub struct Polled {
 }
 
 /// Why a port's counters lately started again from zero. Its totals go on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Restart {
     /// By another tool.
@@ -33,7 +34,7 @@ pub enum Restart {
 
 /// A rate is missing until the port has been read twice, and while its counter is saturated. Error counters go by the
 /// names that `perfquery` gives them, and are left out where they are zero.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct PortCounters {
     #[serde(flatten)]
     pub port: Port,
@@ -56,7 +57,7 @@ pub struct PortCounters {
     pub restart: Option<Restart>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct CounterPage {
     pub ports: Vec<PortCounters>,
     /// The end ports whose agents give no counters.
@@ -67,7 +68,7 @@ pub struct CounterPage {
 }
 
 /// Each list has the worst first.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Top {
     /// How many were compared.
     pub ports: usize,

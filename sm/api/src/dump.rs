@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use mad_wire::{Guid, Lid, LinkSpeed, PortNum};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum DumpFile {
     SubnetList,

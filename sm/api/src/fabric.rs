@@ -7,16 +7,17 @@ use mad_wire::{Guid, Lid, PKey, PortNum};
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
+use utoipa::ToSchema;
 
 use crate::{Port, Service, SharedPartition};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Nodes {
     /// Switches first, and then by name.
     pub nodes: Vec<Node>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeKind {
     Switch,
@@ -26,7 +27,7 @@ pub enum NodeKind {
     Aggregation,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Node {
     /// The whole description. Untrusted.
     pub node: String,
@@ -52,7 +53,7 @@ impl Node {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct EndPort {
     pub port: PortNum,
     pub port_guid: Guid,
@@ -61,14 +62,14 @@ pub struct EndPort {
     pub state: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Links {
     pub links: Vec<Link>,
     /// Ports that are turned off, or behind which nothing usable answers.
     pub loose_ports: Vec<LoosePort>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Link {
     pub ports: [Port; 2],
     /// That of the end which is less far on.
@@ -85,7 +86,7 @@ pub struct Link {
     pub avoided: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct LoosePort {
     #[serde(flatten)]
     pub port: Port,
@@ -93,7 +94,7 @@ pub struct LoosePort {
     pub state: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Topology {
     /// Where it was discovered from.
     pub from: Port,
@@ -101,7 +102,7 @@ pub struct Topology {
     pub links: Vec<Link>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Path {
     pub from: Port,
     pub to: Port,
@@ -121,7 +122,7 @@ pub struct Path {
     pub sa: Service,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Hop {
     /// Its ports are in the order of travel.
     #[serde(flatten)]
@@ -134,18 +135,19 @@ pub struct Hop {
 }
 
 /// Totals, as in [`crate::PortCounters`].
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct HopCounters {
     pub xmit_wait: u64,
     pub errors: BTreeMap<String, u64>,
 }
 
 /// NodeInfo, PortInfo or SwitchInfo.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Decoded {
     #[serde(flatten)]
     pub port: Port,
     pub attribute: String,
+    #[schema(value_type = Object)]
     pub fields: Fields,
 }
 
@@ -180,7 +182,7 @@ impl<'de> Visitor<'de> for Fields {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct PKeyTable {
     #[serde(flatten)]
     pub port: Port,
@@ -189,7 +191,7 @@ pub struct PKeyTable {
     pub pkeys: Vec<PKeyEntry>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct PKeyEntry {
     pub index: usize,
     /// As the port holds it: with the top bit for a full member.
@@ -197,7 +199,7 @@ pub struct PKeyEntry {
     pub partition: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ForwardingTable {
     #[serde(flatten)]
     pub port: Port,
@@ -205,7 +207,7 @@ pub struct ForwardingTable {
     pub routes: Vec<Route>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Route {
     pub lid: Lid,
     /// By which it leaves the switch.
@@ -214,7 +216,7 @@ pub struct Route {
 }
 
 /// The end ports on the fabric that each of two names stands for.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct NamedPorts {
     pub from: Vec<NamedPort>,
     pub to: Vec<NamedPort>,
@@ -222,7 +224,7 @@ pub struct NamedPorts {
     pub absent: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct NamedPort {
     #[serde(flatten)]
     pub port: Port,

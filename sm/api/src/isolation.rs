@@ -2,11 +2,12 @@
 
 use mad_wire::PKey;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::{Port, Problem};
 
 /// A tenant is any partition but the default one.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Isolation {
     /// True only if everything was read, and no finding is an error.
     pub isolated: bool,
@@ -30,7 +31,7 @@ pub struct Isolation {
     pub unread: Vec<Unread>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Tenant {
     pub name: String,
     pub pkey: PKey,
@@ -40,7 +41,7 @@ pub struct Tenant {
     pub absent: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct OpenPair {
     /// The P_Keys of the two tenants.
     pub tenants: [PKey; 2],
@@ -51,7 +52,7 @@ pub struct OpenPair {
 }
 
 /// The ports of hosts that hold the default P_Key.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct DefaultPartition {
     /// These reach every other.
     pub full: Vec<Port>,
@@ -59,7 +60,7 @@ pub struct DefaultPartition {
 }
 
 /// The links of hosts, by the directions in which the switch port checks P_Keys.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct EnforcementCounts {
     pub both_ways: usize,
     pub one_way: usize,
@@ -67,7 +68,7 @@ pub struct EnforcementCounts {
 }
 
 /// The end ports of hosts and switches, by their M_Key. The key itself is in no reply.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct MKeyCounts {
     /// They hold the configured key, and hide it.
     pub protected: usize,
@@ -78,7 +79,7 @@ pub struct MKeyCounts {
     pub none: usize,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Unread {
     /// The port itself, or else the one whose far end does not answer.
     #[serde(flatten)]

@@ -4,11 +4,12 @@ use std::fmt::{self, Display};
 
 use mad_wire::Guid;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::{Note, Port, Problem};
 
 /// What the doctor's rules found when the daemon last applied them.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Findings {
     /// Unless this is true, an empty list does not mean that there is no fault.
     pub current: bool,
@@ -23,7 +24,7 @@ pub struct Findings {
 }
 
 /// Why the standing findings may not say how things stand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Outdated {
     NotYet,
@@ -49,7 +50,7 @@ impl Display for Outdated {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct StandingFinding {
     /// It stays the same for as long as the fault does, also across restarts.
     pub key: String,
@@ -60,7 +61,7 @@ pub struct StandingFinding {
 }
 
 /// What one `port drain` has taken out of service.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct DrainRecord {
     /// The switch, the cable or the range of ports. Safe to print.
     pub name: String,
@@ -82,7 +83,7 @@ pub struct DrainRecord {
 }
 
 /// The result of a drain, a release or a `port forget`. It has the fields of [`crate::Done`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Serviced {
     /// Safe to print.
     pub message: String,

@@ -3,10 +3,11 @@
 use mad_wire::{Gid, Guid, Lid, PKey};
 use rsm_text::Severity;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::Port;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Status {
     pub version: String,
     /// `MASTER`, `STANDBY`, `DISCOVERING`, `NOT_ACTIVE` or `WATCHING`.
@@ -54,7 +55,7 @@ pub struct Status {
     pub drains: Vec<crate::DrainRecord>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Routing {
     /// `adopted` for tables that were found on the switches.
     pub engine: String,
@@ -64,7 +65,7 @@ pub struct Routing {
 }
 
 /// The routes in force beside those that `sweep --reroute` would give.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Quality {
     pub now: Bandwidth,
     pub rerouted: Bandwidth,
@@ -72,7 +73,7 @@ pub struct Quality {
 }
 
 /// The share of line rate that a flow gets when all hosts send at once, and how crowded the worst link is.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Bandwidth {
     pub random_bw: f64,
     pub shift_bw: f64,
@@ -81,7 +82,7 @@ pub struct Bandwidth {
     pub shift_worst: f64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Sweep {
     pub number: u64,
     pub cause: String,
@@ -90,7 +91,7 @@ pub struct Sweep {
     pub smps: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SaStats {
     pub requests: u64,
     pub requests_per_second: f64,
@@ -104,7 +105,7 @@ pub struct SaStats {
     pub subscriptions: usize,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct MadStats {
     pub sent: u64,
     pub retries: u64,
@@ -114,7 +115,7 @@ pub struct MadStats {
 }
 
 /// It has the fields of a finding of `doctor`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Problem {
     pub kind: String,
     pub severity: Severity,
@@ -123,14 +124,14 @@ pub struct Problem {
     pub ports: Vec<Port>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Managers {
     /// That of the manager on the local port, or `NONE`.
     pub state: String,
     pub managers: Vec<Manager>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Manager {
     #[serde(flatten)]
     pub port: Port,
@@ -143,12 +144,12 @@ pub struct Manager {
     pub activity_count: Option<u32>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Groups {
     pub groups: Vec<Group>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Group {
     pub mgid: Gid,
     pub mlid: Lid,
@@ -161,7 +162,7 @@ pub struct Group {
     pub members: Vec<GroupMember>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct GroupMember {
     #[serde(flatten)]
     pub port: Port,
@@ -169,7 +170,7 @@ pub struct GroupMember {
     pub join_states: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Events {
     /// When the daemon started. Events are numbered afresh from then.
     pub started: String,
@@ -185,7 +186,7 @@ pub struct Events {
     pub unrecorded: Vec<crate::Unrecorded>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Event {
     /// 0 for one from before the daemon started.
     pub number: u64,

@@ -4,10 +4,11 @@ use std::fmt::{self, Display};
 
 use mad_wire::{Guid, PKey};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::{Note, Port, Problem};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Membership {
     Full,
@@ -36,7 +37,7 @@ impl Display for Membership {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Partitions {
     /// `None` while the partitions come from no file.
     pub file: Option<String>,
@@ -47,7 +48,7 @@ pub struct Partitions {
     pub members_omitted: usize,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Partition {
     pub name: String,
     /// Without the top bit, here and wherever a P_Key names a partition.
@@ -68,7 +69,7 @@ pub struct Partition {
     pub absent: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Member {
     #[serde(flatten)]
     pub port: Port,
@@ -79,13 +80,13 @@ pub struct Member {
     pub held: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Stray {
     pub pkey: PKey,
     pub ports: Vec<Port>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Preview {
     /// Those that would change.
     pub partitions: Vec<PartitionChange>,
@@ -94,7 +95,7 @@ pub struct Preview {
     pub notes: Vec<Note>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct PartitionChange {
     pub name: String,
     pub pkey: PKey,
@@ -105,7 +106,7 @@ pub struct PartitionChange {
     pub members: Vec<MemberChange>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct MemberChange {
     #[serde(flatten)]
     pub port: Port,
@@ -117,7 +118,7 @@ pub struct MemberChange {
     pub adapter: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Edited {
     /// What was written, if anything was.
     pub file: Option<String>,
@@ -139,7 +140,7 @@ pub struct Edited {
     pub preview: Preview,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Standby {
     /// Of its port. Safe to print.
     pub name: String,
@@ -150,7 +151,7 @@ pub struct Standby {
     pub reason: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Why {
     pub from: Port,
     pub to: Port,
@@ -162,7 +163,7 @@ pub struct Why {
     pub reasons: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SharedPartition {
     /// `None` for a key that the policy does not have.
     pub name: Option<String>,

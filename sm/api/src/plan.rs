@@ -2,10 +2,11 @@
 
 use mad_wire::{Lid, PKey};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::{Bandwidth, Note, Port};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Plan {
     pub switches: usize,
     pub hosts: usize,
@@ -47,14 +48,14 @@ pub struct Plan {
     pub notes: Vec<Note>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Grade {
     #[serde(flatten)]
     pub bandwidth: Bandwidth,
     pub busiest_link: Option<BusiestLink>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct BusiestLink {
     /// In the order of travel.
     pub ports: Vec<Port>,
@@ -62,14 +63,14 @@ pub struct BusiestLink {
     pub routes: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct CreditLoop {
     pub engine: String,
     /// The ports that packets leave by, each waiting for the next.
     pub ports: Vec<Port>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Drain {
     /// The switch, the cable or the range of ports. Safe to print.
     #[serde(default)]
@@ -81,17 +82,19 @@ pub struct Drain {
 }
 
 /// A subject stays as it is only if no list has it, `not_compared` included.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Changes {
+    #[schema(inline)]
     pub lids: Vec<Change<Lid>>,
     /// Whole tables, by index. Those of switch ports are among them.
+    #[schema(inline)]
     pub pkeys: Vec<Change<Vec<PKey>>>,
     pub settings: Vec<SettingChange>,
     pub not_compared: Vec<NotCompared>,
 }
 
 /// What a preview answers for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Subject {
     Routes,
@@ -128,7 +131,7 @@ impl Subject {
 }
 
 /// One setting, with all the ports on which it would change in the same way.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SettingChange {
     pub subject: Subject,
     /// Such as `NeighborMTU`.
@@ -141,24 +144,26 @@ pub struct SettingChange {
 }
 
 /// Something that could not be read, and so may change.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct NotCompared {
     pub subjects: Vec<Subject>,
     pub reason: String,
     pub ports: Vec<Port>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Takeover {
     /// Why the live tables would not be kept.
     pub tables_refused: Option<String>,
+    #[schema(inline)]
     pub lids: Vec<Change<Lid>>,
     /// The whole tables of end ports, by index.
+    #[schema(inline)]
     pub pkeys: Vec<Change<Vec<PKey>>>,
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Change<T> {
     #[serde(flatten)]
     pub port: Port,

@@ -2,6 +2,7 @@
 
 use mad_wire::{PKey, PortNum};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::Port;
 
@@ -14,7 +15,7 @@ pub struct Traffic {
 }
 
 /// The SA's answer to a query for a path. Only the master can name the QoS level and the rule's line.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "answer", rename_all = "snake_case")]
 pub enum Service {
     Granted {
@@ -43,7 +44,7 @@ impl Service {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SlToVlTable {
     /// The port that packets leave by.
     #[serde(flatten)]
@@ -51,7 +52,7 @@ pub struct SlToVlTable {
     pub tables: Vec<SlToVlRow>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SlToVlRow {
     /// Only a switch has one.
     pub input_port: Option<PortNum>,
@@ -59,7 +60,7 @@ pub struct SlToVlRow {
     pub vls: [u8; 16],
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ArbitrationTables {
     #[serde(flatten)]
     pub port: Port,
@@ -68,7 +69,7 @@ pub struct ArbitrationTables {
     pub low: Vec<ArbitrationEntry>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct ArbitrationEntry {
     pub vl: u8,
     /// In units of 64 bytes. An entry with none is skipped.

@@ -4,10 +4,11 @@ use std::fmt::{self, Display};
 
 use mad_wire::{Guid, PKey};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::Membership;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct History {
     /// Oldest first.
     pub changes: Vec<PolicyChange>,
@@ -16,7 +17,7 @@ pub struct History {
 }
 
 /// How a change was made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Way {
     /// No change: the policy with which the record begins.
@@ -54,7 +55,7 @@ impl Display for Way {
 }
 
 /// All of its text is untrusted.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct PolicyChange {
     pub number: u64,
     /// RFC 3339, in UTC, by the clock of the manager that made it.
@@ -75,7 +76,7 @@ pub struct PolicyChange {
     pub can_restore: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct RecordedPartition {
     pub name: String,
     pub pkey: PKey,
@@ -86,7 +87,7 @@ pub struct RecordedPartition {
     pub members: Vec<RecordedMember>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct RecordedMember {
     /// A port GUID, a keyword or a switch's ports, as in the file.
     pub member: String,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use mad_wire::{Guid, Mtu, PKey, PortNum};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::Membership;
 
@@ -119,6 +120,10 @@ pub enum Request {
     SimNodes { nodes: String, action: crate::NodeAction },
     /// [`crate::Done`].
     SimTraffic(crate::SimTraffic),
+    /// [`crate::Revisions`]. It costs next to nothing.
+    Revisions,
+    /// [`crate::Dated`], with what the daemon holds in memory. No MAD is sent for it.
+    Known(crate::Known),
 }
 
 // No match here has a wildcard, so a new request does not compile until each question is answered for it.
@@ -159,6 +164,8 @@ impl Request {
             | Request::PartitionsHistory { .. }
             | Request::FindEvents(_)
             | Request::Timeline(_)
+            | Request::Revisions
+            | Request::Known(_)
             | Request::Why { .. }
             | Request::Poll { .. }
             | Request::PollSparingly { .. }
@@ -218,6 +225,8 @@ impl Request {
             | Request::PartitionsHistory { .. }
             | Request::FindEvents(_)
             | Request::Timeline(_)
+            | Request::Revisions
+            | Request::Known(_)
             | Request::HandoverRisks
             | Request::Why { .. }
             | Request::Isolation { .. }
@@ -267,6 +276,8 @@ impl Request {
             | Request::PartitionsHistory { .. }
             | Request::FindEvents(_)
             | Request::Timeline(_)
+            | Request::Revisions
+            | Request::Known(_)
             | Request::HandoverRisks
             | Request::Managers
             | Request::Groups
@@ -318,6 +329,8 @@ impl Request {
             | Request::PartitionsHistory { .. }
             | Request::FindEvents(_)
             | Request::Timeline(_)
+            | Request::Revisions
+            | Request::Known(_)
             | Request::HandoverRisks
             | Request::Top { .. } => 120,
             // A sweep or a plan of the largest fabric takes minutes.
@@ -351,7 +364,7 @@ impl Request {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Attribute {
     NodeInfo,

@@ -2,16 +2,17 @@
 
 use mad_wire::PortNum;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::Port;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Servers {
     /// In the natural order of their names. Each adapter that gives no name follows, as a server of its own.
     pub servers: Vec<Server>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Server {
     /// Untrusted.
     pub name: Option<String>,
@@ -24,7 +25,7 @@ pub struct Server {
     pub missing_rails: Vec<MissingRail>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ServerPort {
     #[serde(flatten)]
     pub port: Port,
@@ -45,7 +46,7 @@ pub struct ServerPort {
 }
 
 /// A port that like servers have, and that this one does not have under its name.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct MissingRail {
     pub rail: usize,
     /// Untrusted.

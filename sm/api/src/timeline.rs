@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use rsm_text::Severity;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::{Event, Port};
 
@@ -40,6 +41,9 @@ pub struct EventFilter {
     pub scope: Scope,
     /// With none, every kind.
     pub kinds: Vec<String>,
+    /// Only events that are at least this bad.
+    #[serde(default)]
+    pub severity: Option<Severity>,
     /// Of those that match, the latest so many.
     pub last: usize,
     /// Only this run's events past this number. The reply is held back for a while if there are none.
@@ -47,7 +51,7 @@ pub struct EventFilter {
 }
 
 /// A stretch of time of which the history does not know everything.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Unrecorded {
     /// `None` is all the time before `to`.
     pub from: Option<String>,
@@ -58,7 +62,7 @@ pub struct Unrecorded {
 }
 
 /// Why something is not on record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Lapse {
     NotBegun,
@@ -101,7 +105,7 @@ impl fmt::Display for Lapse {
 }
 
 /// What happened at some nodes, or in the whole fabric.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Timeline {
     pub since: String,
     pub until: String,
@@ -131,7 +135,7 @@ impl Timeline {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct PastNode {
     #[serde(flatten)]
     pub port: Port,
@@ -140,7 +144,7 @@ pub struct PastNode {
 }
 
 /// One unbroken time for which a finding stood, with the same severity and ports.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct PastFinding {
     /// The same for each time that the same fault is found.
     pub key: String,
@@ -159,7 +163,7 @@ pub struct PastFinding {
     pub may_have_lasted: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct EventCount {
     pub kind: String,
     pub severity: Severity,
@@ -167,14 +171,14 @@ pub struct EventCount {
 }
 
 /// The errors that a port counted between two times, by the counters' names.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct CountedErrors {
     pub from: String,
     pub to: String,
     pub errors: BTreeMap<String, u64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct PortErrors {
     #[serde(flatten)]
     pub port: Port,
@@ -185,7 +189,7 @@ pub struct PortErrors {
 }
 
 /// Each list here and in `ports` has one value for each step of time, oldest first.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct TrafficSeries {
     /// In seconds since 1970.
     pub from: Vec<f64>,
@@ -193,18 +197,20 @@ pub struct TrafficSeries {
     pub ports: Vec<PortTraffic>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct PortTraffic {
     #[serde(flatten)]
     pub port: Port,
     /// Over the whole period.
+    #[schema(inline)]
     pub total: Rates<f64, Option<f32>>,
+    #[schema(inline)]
     pub series: Rates<Vec<f64>, Vec<Option<f32>>>,
 }
 
 /// Means over the time in which a port's counters were read. `None` is unknown. A peak is the highest mean of one
 /// `history.step`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Rates<Seconds, Rate> {
     /// For the rest of the time the port's errors are unknown too.
     pub seconds_read: Seconds,
@@ -216,7 +222,7 @@ pub struct Rates<Seconds, Rate> {
 }
 
 /// What a cable says of itself. Untrusted.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct CableIdentity {
     pub vendor: String,
     pub part: String,
@@ -224,7 +230,7 @@ pub struct CableIdentity {
 }
 
 /// `None` is unknown.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct CableValues {
     pub raw_ber: Option<f64>,
     pub effective_ber: Option<f64>,
@@ -236,7 +242,7 @@ pub struct CableValues {
 }
 
 /// One cable's time in one port. Port 0 has the temperature of its switch.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct PastCable {
     #[serde(flatten)]
     pub port: Port,
@@ -247,7 +253,7 @@ pub struct PastCable {
     pub readings: Vec<PastReading>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct PastReading {
     pub time: String,
     #[serde(flatten)]
@@ -255,7 +261,7 @@ pub struct PastReading {
 }
 
 /// The history's part of [`crate::Status`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct HistoryStatus {
     /// `None` for a history in memory.
     pub file: Option<String>,

@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use sm_core::fabric::PortId;
 use sm_core::health::{self, End, Finding, Kind, Report, some_of};
+use utoipa::ToSchema;
 
 use crate::ends::{Meaning, Resolved, resolve};
 use crate::live::Live;
@@ -19,7 +20,7 @@ use crate::spelling::port_number;
 const MOST_SUGGESTIONS: usize = 50;
 
 /// How much of the plan holds, and how much of the fabric it speaks of.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
 pub struct Coverage {
     pub cables: usize,
     /// Those that join the planned ports of the nodes that the plan names.

@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 use serde::Serialize;
 use sm_core::fabric::{PortId, server_name};
 use sm_core::health::{End, Finding, Kind, Report};
+use utoipa::ToSchema;
 
 use crate::Comparison;
 use crate::plan::PlannedCable;
@@ -15,7 +16,7 @@ use crate::plan::PlannedCable;
 const SHOWN: usize = 200;
 
 /// The names are the plan's own, where it has the cable. All the text is untrusted.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct Task {
     pub label: String,
     pub rack: String,
@@ -78,7 +79,7 @@ fn needs_hands(kind: Kind) -> bool {
     of_a_cable || is_worn || matches!(kind, CrossedRails | MissingRail | UnevenUplinks | UnknownName)
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct PunchList(pub Vec<Task>);
 
 impl PunchList {

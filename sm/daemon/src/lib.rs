@@ -30,7 +30,7 @@ mod tenancy;
 pub use blocking::lower_thread_priority;
 pub use command::{Command, CommandError, Done, ServiceAction, ServiceChange};
 pub use daemon::Daemon;
-pub use dump::{DumpError, DumpFolder, write_dump};
+pub use dump::{DumpError, DumpFolder, write_dump, write_dump_file};
 pub use events::{
     AutoDrainStep, CableEvent, EditedPartition, Event, Events, Level, LinkEvent, LinkRate, LoggedEvent, ManagerEvent,
     MftFailure,

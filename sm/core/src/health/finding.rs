@@ -6,12 +6,14 @@ use std::time::Duration;
 use mad_wire::{Guid, PortNum};
 use rsm_text::{Severity, count, hostlist, node_label, printable};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::fabric::{Fabric, PortId};
 
 /// Within one severity, findings come in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[schema(as = FindingKind)]
 pub enum Kind {
     NoManager,
     TwoMasters,
@@ -80,7 +82,8 @@ pub enum Kind {
 }
 
 /// A port, with its node's whole description. Both names are untrusted.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[schema(as = FindingPort)]
 pub struct End {
     pub node: String,
     pub guid: Guid,
@@ -121,7 +124,7 @@ impl Display for End {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Finding {
     pub kind: Kind,
     pub severity: Severity,

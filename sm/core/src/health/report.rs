@@ -6,6 +6,7 @@ use mad_wire::smp::NodeType;
 use mad_wire::{Guid, PortNum};
 use rsm_text::{Diagnostic, Source};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{Evidence, Finding, Job, Members, Severity, congestion, uplinks};
 use crate::counters::{Counter, Counts, Ledger};
@@ -13,7 +14,7 @@ use crate::fabric::{Fabric, PortId};
 
 const VERSION: u32 = 1;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Report {
     pub version: u32,
     /// In seconds since 1970.
@@ -29,7 +30,8 @@ pub struct Report {
     pub job: Option<Job>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[schema(as = ReportSummary)]
 pub struct Summary {
     pub switches: usize,
     pub hosts: usize,
@@ -47,21 +49,22 @@ pub struct Summary {
 }
 
 /// The ports whose bit errors were read from their registers, and for how long most of them have been watched.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 pub struct BitErrorsRead {
     pub ports: usize,
     pub watched_seconds: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[schema(as = ReportNodeKind)]
 pub enum NodeKind {
     Switch,
     Host,
     Router,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ReportNode {
     /// Its entry in the node name map, or else its description. Untrusted.
     pub name: String,
@@ -80,7 +83,8 @@ pub struct ReportNode {
     pub num_ports: u8,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = ReportCable)]
 pub struct Cable {
     pub ends: [CableEnd; 2],
     pub state: String,
@@ -90,7 +94,7 @@ pub struct Cable {
     pub mtu: Option<u16>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct CableEnd {
     pub guid: Guid,
     pub port: PortNum,

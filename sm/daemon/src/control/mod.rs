@@ -4,6 +4,7 @@
 //! use [`views`], which are pure functions of a snapshot.
 
 mod handlers;
+mod moment;
 mod queues;
 mod remote;
 mod sender;
@@ -27,6 +28,7 @@ use sm_core::fabric::Fabric;
 pub(crate) use handlers::{EditQueue, Grader};
 pub use handlers::{Flows, Simulation};
 use handlers::{actions, maintenance, sim};
+pub use moment::moment;
 use queues::{Caller, Queues};
 pub use remote::RemoteControl;
 use sender::Sender;
@@ -158,6 +160,8 @@ impl Control {
             Request::Events { after, wait } => self.recent_events(after, wait).await,
             Request::FindEvents(filter) => self.find_events(caller, filter).await,
             Request::Timeline(scope) => self.timeline(caller, scope).await,
+            Request::Revisions => json(self.revisions()),
+            Request::Known(what) => self.known(caller, what).await,
             Request::Sweep { reroute } => json(actions::command(handles, Command::Sweep { reroute }).await?),
             Request::Reload => json(actions::reload(handles, sender).await?),
             Request::Handover => json(actions::handover(handles).await?),

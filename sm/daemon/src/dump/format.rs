@@ -8,7 +8,8 @@ use mad_wire::{Lid, LinkSpeed, PortNum};
 use rsm_text::printable;
 use sm_api::{Dump, DumpFile, DumpedNode, DumpedPort};
 
-pub(super) fn write(dump: &Dump, file: DumpFile, out: &mut impl Write) -> io::Result<()> {
+/// Writes the text of one file.
+pub fn write(dump: &Dump, file: DumpFile, out: &mut impl Write) -> io::Result<()> {
     match file {
         DumpFile::SubnetList => subnet_list(dump, out),
         DumpFile::Lfts => lfts(dump, out),

@@ -9,6 +9,7 @@ mod gather;
 mod task;
 
 pub use self::files::{DumpError, write_dump};
+pub use self::format::write as write_dump_file;
 pub(crate) use self::gather::gather;
 pub use self::task::DumpFolder;
 pub(crate) use self::task::{DumpStatus, Dumper};

@@ -172,6 +172,11 @@ impl Findings {
         let _ = timeout(FOR_AN_EXAMINATION, caught_up).await;
     }
 
+    /// What was last seen of this host's other subnets.
+    pub(crate) fn other_subnets(&self) -> Vec<health::OtherSubnet> {
+        self.asked.lock().0.other_subnets.clone()
+    }
+
     /// Takes up what the doctor has just been told, so that `status` agrees with it.
     pub(crate) fn learn(&self, asked: Asked) {
         let mut known = self.asked.lock();

@@ -112,7 +112,8 @@ impl Query {
         let mut found = Found::default();
         let mut offer = |event: EventHeading| {
             let is_of_kind = filter.kinds.is_empty() || filter.kinds.iter().any(|kind| kind == event.kind);
-            if !is_of_kind || !concerns(search.subject.as_ref(), event.ports) {
+            let is_bad_enough = filter.severity.is_none_or(|least| event.severity <= least);
+            if !is_of_kind || !is_bad_enough || !concerns(search.subject.as_ref(), event.ports) {
                 return Ok(ControlFlow::Continue(()));
             }
             *found.counts.entry((event.severity, event.kind.into())).or_default() += 1;

@@ -3,6 +3,7 @@
 mod status;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use jiff::Timestamp;
 use mad_io::Client;
@@ -24,6 +25,7 @@ struct Shared {
     started: Timestamp,
     start_instant: Instant,
     snapshot: watch::Sender<Arc<Snapshot>>,
+    snapshots_published: AtomicU64,
     /// In [`Mode::Once`], the last snapshot that had a plan, which outlasts the term.
     configured: Mutex<Option<Arc<Snapshot>>>,
     role: watch::Sender<Role>,
@@ -52,6 +54,7 @@ impl Publisher {
             started: Timestamp::now(),
             start_instant: Instant::now(),
             snapshot: watch::Sender::new(Arc::new(Snapshot::new(Default::default(), Arc::default(), config))),
+            snapshots_published: AtomicU64::default(),
             configured: Mutex::default(),
             role: watch::Sender::new(Role::new(state)),
             progress: watch::Sender::default(),
@@ -73,6 +76,7 @@ impl Publisher {
             *self.0.configured.lock() = Some(snapshot.clone());
         }
         self.0.snapshot.send_replace(snapshot);
+        self.0.snapshots_published.fetch_add(1, Ordering::Release);
     }
 
     /// Only the state machine calls this. No other change of the role can come between its reading and its writing.
@@ -119,6 +123,11 @@ impl Published {
     /// It has a plan only while this manager is master and the SA should answer.
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.0.snapshot.borrow().clone()
+    }
+
+    /// How many snapshots there have been. One that is taken after this call is at least that late.
+    pub(crate) fn snapshot_number(&self) -> u64 {
+        self.0.snapshots_published.load(Ordering::Acquire)
     }
 
     /// The subnet as a manager in [`Mode::Once`] has left it.

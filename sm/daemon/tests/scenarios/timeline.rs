@@ -41,7 +41,8 @@ async fn timeline(manager: &Manager, node: &str) -> Timeline {
 }
 
 async fn events(manager: &Manager, kind: &str, node: &str) -> Vec<sm_api::Event> {
-    let filter = EventFilter { scope: scope(node), kinds: vec![kind.into()], last: 20_000, after: None };
+    let filter =
+        EventFilter { scope: scope(node), kinds: vec![kind.into()], severity: None, last: 20_000, after: None };
     ask::<Events>(manager, Request::FindEvents(filter)).await.events
 }
 

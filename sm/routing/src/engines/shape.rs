@@ -237,7 +237,7 @@ impl<'a> Shape<'a> {
             hops.sum::<u64>() * u64::from(graph.senders[leaf as usize])
         };
         plan.channel_load.routes.iter().map(|&load| u64::from(load)).sum::<u64>()
-            == graph.leaves.iter().map(least_from).sum()
+            == graph.leaves.iter().map(least_from).sum::<u64>()
     }
 
     fn enforce_rule(&self, tables: Vec<Lft>, rule: TurnRule) -> Result<Plan, Refusal> {

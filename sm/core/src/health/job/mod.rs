@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use mad_wire::{Guid, PortNum};
 use rsm_text::count;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::case::Case;
 use super::finding::{self, servers, some_of};
@@ -29,7 +30,7 @@ pub struct Members {
 }
 
 /// The routes between the servers of a job. A route leads from a port to a LID of another server.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Job {
     pub servers: usize,
     pub adapters: usize,
@@ -52,11 +53,12 @@ pub struct Job {
     pub findings_elsewhere: usize,
     /// For the program that asked, which takes it out before it prints the rest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(ignore, value_type = Object)]
     pub scope: Option<Scope>,
 }
 
 /// One direction of a cable between switches.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct CrowdedLink {
     pub from: End,
     pub to: End,

@@ -70,7 +70,7 @@ pub(super) fn members(handles: &Handles, snapshot: &Snapshot, hosts: &str) -> Re
     servers::members(&snapshot.fabric, || remembered(handles, snapshot), hosts)
 }
 
-fn remembered(handles: &Handles, snapshot: &Snapshot) -> servers::Remembered {
+pub(super) fn remembered(handles: &Handles, snapshot: &Snapshot) -> servers::Remembered {
     servers::Remembered {
         inventory: handles.tenancy.inventory(&handles.published.snapshot()),
         losses: handles.findings.sources.records.losses(snapshot),

@@ -43,11 +43,16 @@ impl Grader {
         if start {
             self.start(routing.clone(), config.clone());
         }
-        let state = self.0.borrow();
-        if is_current(&state) { state.quality } else { None }
+        self.graded(routing)
     }
 
-    /// The same, but it waits for the grade.
+    /// The grade of these routes, if someone has had it worked out.
+    pub fn graded(&self, routing: &Arc<Routing>) -> Option<Quality> {
+        let state = self.0.borrow();
+        if state.routing.as_ptr() == Arc::as_ptr(routing) { state.quality } else { None }
+    }
+
+    /// As [`Grader::known_quality`], but it waits for the grade.
     pub async fn quality(&self, routing: &Arc<Routing>, config: &Arc<Config>, patience: Duration) -> Option<Quality> {
         let graded = async {
             let mut changes = self.0.subscribe();

@@ -13,6 +13,7 @@ mod edit;
 mod grader;
 mod history;
 mod isolation;
+mod known;
 mod live_multicast;
 pub mod maintenance;
 mod managers;

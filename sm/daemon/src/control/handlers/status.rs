@@ -30,17 +30,17 @@ impl Control {
             Some(_) => self.other_subnets.get(&handles.client, &snapshot).await,
             None => Vec::new(),
         };
-        let describe = move || {
-            let mut status = status(&handles, &snapshot, quality);
-            status.problems.extend(other_subnets.iter().filter_map(unmanaged));
-            status.problems.extend(handles.history.problems());
-            json(status)
-        };
+        let describe = move || json(status(&handles, &snapshot, quality, &other_subnets));
         self.queues.listing.run(caller, describe).await
     }
 }
 
-fn status(handles: &Handles, snapshot: &Snapshot, quality: Option<Quality>) -> Status {
+pub(super) fn status(
+    handles: &Handles,
+    snapshot: &Snapshot,
+    quality: Option<Quality>,
+    other_subnets: &[OtherSubnet],
+) -> Status {
     let (fabric, config, sweep) = (&snapshot.fabric, handles.settings.config(), handles.published.last_sweep());
     let age = |time| Timestamp::now().duration_since(time).as_secs_f64().max(0.0);
     let is_active = |id| fabric.port(id).is_some_and(|port| port.is_active());
@@ -59,16 +59,14 @@ fn status(handles: &Handles, snapshot: &Snapshot, quality: Option<Quality>) -> S
         }
     }
     problems.sort_by_key(|problem| problem.severity);
+    problems.extend(other_subnets.iter().filter_map(unmanaged));
+    problems.extend(handles.history.problems());
     let outdated = handles.findings.outdated(examination.as_deref());
     let routing = snapshot.plan.as_ref().and_then(|plan| plan.routing.as_ref());
     let mads = handles.client.stats();
     Status {
         version: env!("CARGO_PKG_VERSION").into(),
-        state: if handles.published.mode() == Mode::Watch {
-            "WATCHING".into()
-        } else {
-            managers::state_name(handles.published.state())
-        },
+        state: role(handles),
         device: handles.client.local_port().to_string(),
         priority: config.manager.priority,
         uptime_seconds: age(handles.published.started()) as u64,
@@ -103,8 +101,16 @@ fn status(handles: &Handles, snapshot: &Snapshot, quality: Option<Quality>) -> S
             unexpected: mads.unexpected,
         },
         problems,
-        findings: Some(standing::findings(examination.as_deref(), outdated, Timestamp::now())),
+        findings: Some(standing::findings(examination.as_deref(), outdated, Timestamp::now(), standing::MOST_LISTED)),
         drains: standing::drains(fabric, &drains, records.time()),
+    }
+}
+
+pub(super) fn role(handles: &Handles) -> String {
+    if handles.published.mode() == Mode::Watch {
+        "WATCHING".into()
+    } else {
+        managers::state_name(handles.published.state())
     }
 }
 

@@ -4,13 +4,13 @@ use mad_wire::smp::{NodeType, PhysState, PortState};
 use mad_wire::{LinkSpeed, Mtu};
 use sm_api::{EndPort, Group, GroupMember, Groups, Link, Links, LoosePort, NodeKind, Nodes, Topology};
 use sm_core::Snapshot;
-use sm_core::fabric::{Node, Obstacle, PortId};
+use sm_core::fabric::{Node, Obstacle, Port, PortId};
 
 use super::partitions::name_of;
 use super::{gbps, port};
 use crate::sa::MulticastGroup;
 
-fn kind(node: &Node) -> NodeKind {
+pub fn kind(node: &Node) -> NodeKind {
     match node.info.node_type {
         NodeType::Switch => NodeKind::Switch,
         NodeType::Router => NodeKind::Router,
@@ -23,7 +23,7 @@ fn place(node: &Node) -> impl Ord {
     (kind(node), &node.name, node.guid())
 }
 
-fn in_order(snapshot: &Snapshot) -> Vec<&Node> {
+pub fn in_order(snapshot: &Snapshot) -> Vec<&Node> {
     let mut nodes: Vec<&Node> = snapshot.fabric.nodes().collect();
     nodes.sort_by_key(|&node| place(node));
     nodes
@@ -56,7 +56,7 @@ pub fn nodes(snapshot: &Snapshot) -> Nodes {
     Nodes { nodes: in_order(snapshot).into_iter().map(describe).collect() }
 }
 
-fn state(state: PortState) -> String {
+pub fn state(state: PortState) -> String {
     if state == PortState::NoChange { "Unknown".into() } else { state.to_string() }
 }
 
@@ -80,23 +80,26 @@ pub fn link(snapshot: &Snapshot, ends: [PortId; 2]) -> Link {
     }
 }
 
+/// Why a port has no far end, unless it simply has no link.
+pub fn loose_state(port: &Port) -> Option<&'static str> {
+    match port.obstacle.as_deref() {
+        Some(Obstacle::Silent) => Some("silent"),
+        Some(Obstacle::Duplicate { .. }) => Some("duplicate_guid"),
+        Some(Obstacle::Unusable) => Some("unusable"),
+        None => (port.info.phys_state == PhysState::Disabled).then_some("disabled"),
+    }
+}
+
 pub fn links(snapshot: &Snapshot) -> Links {
     let (fabric, mut links, mut loose_ports) = (&snapshot.fabric, Vec::new(), Vec::new());
     for node in in_order(snapshot) {
         for (id, near) in node.ports() {
-            let state = match (near.peer, near.obstacle.as_deref()) {
-                (Some(peer), _) => {
-                    let first = fabric.node(peer.node).is_some_and(|far| (place(node), id) <= (place(far), peer));
-                    links.extend(first.then(|| link(snapshot, [id, peer])));
-                    continue;
-                }
-                (None, Some(Obstacle::Silent)) => "silent",
-                (None, Some(Obstacle::Duplicate { .. })) => "duplicate_guid",
-                (None, Some(Obstacle::Unusable)) => "unusable",
-                (None, None) if near.info.phys_state == PhysState::Disabled => "disabled",
-                (None, None) => continue,
-            };
-            loose_ports.push(LoosePort { port: port(fabric, id), state: state.into() });
+            if let Some(peer) = near.peer {
+                let first = fabric.node(peer.node).is_some_and(|far| (place(node), id) <= (place(far), peer));
+                links.extend(first.then(|| link(snapshot, [id, peer])));
+            } else if let Some(state) = loose_state(near) {
+                loose_ports.push(LoosePort { port: port(fabric, id), state: state.into() });
+            }
         }
     }
     Links { links, loose_ports }

@@ -11,7 +11,7 @@ use super::{cable, port_of_end};
 use crate::findings::Examination;
 
 /// The doctor lists the rest.
-const MOST_LISTED: usize = 1000;
+pub const MOST_LISTED: usize = 1000;
 
 pub fn problem(finding: &Finding) -> Problem {
     Problem {
@@ -23,10 +23,15 @@ pub fn problem(finding: &Finding) -> Problem {
     }
 }
 
-pub fn findings(examination: Option<&Examination>, outdated: Option<Outdated>, now: Timestamp) -> Findings {
+pub fn findings(
+    examination: Option<&Examination>,
+    outdated: Option<Outdated>,
+    now: Timestamp,
+    most: usize,
+) -> Findings {
     let all = examination.map_or(&[][..], |examination| &examination.findings);
     let tally = |severity| all.iter().filter(|it| it.finding.severity == severity).count();
-    let listed = all.iter().take(MOST_LISTED).map(|it| StandingFinding {
+    let listed = all.iter().take(most).map(|it| StandingFinding {
         key: it.key.clone(),
         since: format!("{:.3}", it.since),
         finding: problem(&it.finding),
