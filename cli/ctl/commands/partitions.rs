@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clap::builder::TypedValueParser;
-use mad_wire::{Mtu, PKey};
+use mad_wire::{Mtu, PKey, Rate};
 use rsm_text::{Source, Table, count, printable};
 use serde::Serialize;
 use sm_api::{
-    Edit, Edited, File, Membership, Note, Partition, PartitionChange, Partitions, Port, Preview, REQUEST_LIMIT,
-    Refusal, Request, Why, WhyReply, host_list, partition_label,
+    Edit, Edited, File, Membership, Note, Partition, PartitionChange, PartitionSettings, Partitions, Port, Preview,
+    REQUEST_LIMIT, Refusal, Request, Why, WhyReply, host_list, partition_label,
 };
 use sm_config::Policy;
 
@@ -111,6 +111,15 @@ enum Command {
         #[command(flatten)]
         trial: Trial,
     },
+    /// Change a partition's IPoIB group, MTU, rate, SL or claim on index 0, and put that in force
+    Set {
+        /// The partition's name or P_Key
+        name: String,
+        #[command(flatten)]
+        settings: Settings,
+        #[command(flatten)]
+        trial: Trial,
+    },
     /// List the changes to the partitions: who, when, how, and which ports gained or lost what
     History {
         /// Only those that concern this partition, server or port GUID
@@ -130,6 +139,34 @@ enum Command {
     Why(Ends),
     /// Read from the devices whether members of different partitions can talk. Exits with 1 if any can, or if it cannot tell
     Isolation(super::isolation::Args),
+}
+
+#[derive(Debug, clap::Args)]
+#[group(required = true, multiple = true)]
+struct Settings {
+    /// Whether it has an IPoIB broadcast group
+    #[arg(long, value_name = "STATE", value_parser = on_or_off())]
+    ipoib: Option<bool>,
+    /// Whether all of its members hold its key at index 0
+    #[arg(long, value_name = "STATE", value_parser = on_or_off())]
+    index0: Option<bool>,
+    /// The MTU of its groups. A link with a smaller one cannot join them
+    #[arg(long, value_name = "BYTES", value_parser = mtu)]
+    mtu: Option<Mtu>,
+    /// The rate of its groups, in Gb/s. A slower link cannot join them
+    #[arg(long, value_name = "GBPS", value_parser = rate)]
+    rate: Option<Rate>,
+    /// The SL of its paths and groups. Needs QoS
+    #[arg(long, value_parser = clap::value_parser!(u8).range(0..=15))]
+    sl: Option<u8>,
+}
+
+fn on_or_off() -> impl TypedValueParser<Value = bool> {
+    clap::builder::PossibleValuesParser::new(["on", "off"]).map(|word| word == "on")
+}
+
+fn rate(text: &str) -> Result<Rate, &'static str> {
+    text.parse().ok().and_then(sm_api::rate_of_gbps).ok_or("write a link's rate in Gb/s, such as 10, 56, 100 or 400")
 }
 
 #[derive(Debug, clap::Args)]
@@ -194,6 +231,9 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
             (Edit::Move { from, to, members, membership }, trial)
         }
         Some(Command::Exclusive { name, off, trial }) => (Edit::Exclusive { name, exclusive: !off }, trial),
+        Some(Command::Set { name, settings: Settings { ipoib, index0, mtu, rate, sl }, trial }) => {
+            (Edit::Set { name, settings: PartitionSettings { ipoib, index0, mtu, rate, sl } }, trial)
+        }
         Some(Command::Restore { number, trial }) => (Edit::Restore { number }, trial),
     };
     let request = if trial.dry_run { Request::PartitionsDryRun(edit) } else { Request::PartitionsEdit(edit) };

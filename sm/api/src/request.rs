@@ -68,6 +68,12 @@ pub enum Request {
     PartitionsDryRun(Edit),
     /// [`crate::History`]: the `last` changes, or the last that concern a partition, a server or a port.
     PartitionsHistory { last: usize, about: Option<String> },
+    /// [`crate::Memberships`], of one partition or else of all. Nothing is read from the devices.
+    Memberships { pkey: Option<PKey>, with_ports: bool },
+    /// [`crate::PortStates`].
+    PortStates,
+    /// [`crate::KeyStatus`].
+    KeyStatus,
     /// [`crate::Why`].
     Why { from: String, to: String },
     /// [`crate::Isolation`], of these tenants or else of all.
@@ -162,6 +168,9 @@ impl Request {
             | Request::Partitions
             | Request::PartitionsDiff(_)
             | Request::PartitionsHistory { .. }
+            | Request::Memberships { .. }
+            | Request::PortStates
+            | Request::KeyStatus
             | Request::FindEvents(_)
             | Request::Timeline(_)
             | Request::Revisions
@@ -223,6 +232,9 @@ impl Request {
             | Request::PartitionsEdit(_)
             | Request::PartitionsDryRun(_)
             | Request::PartitionsHistory { .. }
+            | Request::Memberships { .. }
+            | Request::PortStates
+            | Request::KeyStatus
             | Request::FindEvents(_)
             | Request::Timeline(_)
             | Request::Revisions
@@ -252,6 +264,7 @@ impl Request {
             Request::Attribute { .. }
             | Request::CableCounters
             | Request::Nodes
+            | Request::PortStates
             | Request::ReadCables { .. }
             | Request::Links
             | Request::Servers { .. }
@@ -274,6 +287,8 @@ impl Request {
             | Request::Doctor { .. } => true,
             Request::Status
             | Request::PartitionsHistory { .. }
+            | Request::Memberships { .. }
+            | Request::KeyStatus
             | Request::FindEvents(_)
             | Request::Timeline(_)
             | Request::Revisions
@@ -327,6 +342,9 @@ impl Request {
             | Request::TopAmong { .. }
             | Request::Cables { .. }
             | Request::PartitionsHistory { .. }
+            | Request::Memberships { .. }
+            | Request::PortStates
+            | Request::KeyStatus
             | Request::FindEvents(_)
             | Request::Timeline(_)
             | Request::Revisions
@@ -415,6 +433,12 @@ pub enum Edit {
         name: String,
         exclusive: bool,
     },
+    /// Changes the settings of a partition that exists.
+    Set {
+        name: String,
+        settings: crate::PartitionSettings,
+    },
+    Provision(crate::Provision),
     /// Puts back the policy as it was after the change with this number.
     Restore {
         number: u64,
@@ -433,6 +457,8 @@ impl fmt::Display for Edit {
             Edit::Exclusive { name, exclusive } => {
                 format!("exclusive {name} {}", if *exclusive { "" } else { "--off" })
             }
+            Edit::Set { name, settings } => format!("set {name}{settings}"),
+            Edit::Provision(provision) => provision.to_string(),
             Edit::Restore { number } => format!("restore {number}"),
         };
         let shown = words[..words.floor_char_boundary(LONGEST)].trim_end();

@@ -34,7 +34,7 @@ pub use link_rates::{Enabled, Fdr10, LinkRates};
 pub use load::{FILE_LIMIT, Loaded, describe_lost, load, load_saved, load_with_last_qos_policy};
 pub use opensm::{Launcher, LauncherPorts, OpensmConf, create_opensm_conf, import_opensm};
 pub use partitions::{Difference, checksum, parse_policy};
-pub use policy::{Enforcement, Group, Member, Membership, Partition, Policy};
+pub use policy::{Enforcement, Group, Member, Membership, Partition, Policy, WrittenQos};
 pub use policy_text::PolicyText;
 pub use prefix_routes::PrefixRoute;
 pub use qos_policy::{PortGroup, QosLevel, QosPolicy, QosRule, Ranges, parse_qos_policy};

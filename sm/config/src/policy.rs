@@ -28,6 +28,7 @@ impl Default for Policy {
             index0: false,
             index0_exempt: Vec::new(),
             sl: 0,
+            written: WrittenQos::default(),
             members: vec![(Member::All, Membership::Full)],
             groups: vec![Group::ipoib_broadcast(PKey::DEFAULT)],
         };
@@ -68,11 +69,39 @@ pub struct Partition {
     /// such an entry decides does not claim index 0.
     pub index0_exempt: Vec<usize>,
     pub sl: u8,
+    pub written: WrittenQos,
     /// Where several entries match a port, the last one decides. The default partition's entries cover every port:
     /// those that OpenSM implies come first.
     pub members: Vec<(Member, Membership)>,
     /// The multicast groups that exist before anyone joins.
     pub groups: Vec<Group>,
+}
+
+/// What a partition's rules ask for, whether or not it has any effect: the MTU and the rate need a multicast group, and
+/// the SL needs QoS. Whoever has set these expects to read them back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WrittenQos {
+    pub mtu: Mtu,
+    pub rate: Rate,
+    pub sl: u8,
+}
+
+impl Default for WrittenQos {
+    fn default() -> Self {
+        let Group { mtu, rate, sl, .. } = Group::ipoib_broadcast(PKey::DEFAULT);
+        WrittenQos { mtu, rate, sl }
+    }
+}
+
+impl Partition {
+    pub fn has_ipoib(&self) -> bool {
+        self.groups.iter().any(|group| group.mgid == Group::ipoib_broadcast(self.pkey).mgid)
+    }
+
+    /// Whether it has a keyword or a switch's ports among its members, which only an administrator writes.
+    pub fn has_broad_members(&self) -> bool {
+        self.members.iter().any(|(member, _)| !matches!(member, Member::Port(_)))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -83,9 +83,7 @@ pub fn merge(ours: &PolicyText, theirs: &PolicyText, precedence: Precedence) -> 
 /// Writes out the generated P_Keys, so that they stay when rules come and go.
 fn pinned(text: &PolicyText) -> Result<File, Diagnostic> {
     let file = File::read_keeping(text.source(), &text.generated)?;
-    let unkeyed = file.rules.iter().zip(&file.built.pkeys).filter(|(rule, _)| rule.pkey.is_none());
-    let keys = unkeyed.map(|(rule, pkey)| (rule.head.end..rule.head.end, format!("={pkey}"))).collect();
-    File::open(&Source { name: file.source.name.clone(), text: splice::replace(&file.source.text, keys) })
+    File::open(&Source { name: file.source.name.clone(), text: file.text_with_every_pkey() })
 }
 
 fn name_of(difference: &Difference) -> String {

@@ -6,6 +6,8 @@
 mod file;
 mod fold;
 mod merge;
+mod provision;
+mod settings;
 mod splice;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -16,6 +18,8 @@ use rsm_text::{Diagnostic, Source};
 pub use self::file::{create, update, write_atomically};
 pub use self::fold::Folded;
 pub use self::merge::{Conflict, Merged, Precedence, Touched, merge};
+pub use self::provision::{Grant, Lifetime, create_partition, grant, is_spent, pin_pkeys};
+pub use self::settings::{Settings, configure};
 use crate::partitions::{self, Built, Rule};
 use crate::report::{Report, Span, quoted};
 use crate::{Group, Member, Membership, Partition, Policy, PolicyText, document, value};
@@ -87,6 +91,12 @@ impl File {
         PolicyText::of(&self.source, &self.rules, &self.built.pkeys)
     }
 
+    fn text_with_every_pkey(&self) -> String {
+        let unkeyed = self.rules.iter().zip(&self.built.pkeys).filter(|(rule, _)| rule.pkey.is_none());
+        let keys = unkeyed.map(|(rule, pkey)| (rule.head.end..rule.head.end, format!("={pkey}"))).collect();
+        splice::replace(&self.source.text, keys)
+    }
+
     fn partition(&self, pkey: PKey) -> Option<&Partition> {
         self.built.policy.partitions.iter().find(|partition| partition.pkey == pkey)
     }
@@ -155,20 +165,25 @@ impl File {
         }
     }
 
-    /// The last guard: every partition but this one is as it was.
     fn finish(self, before: &File, pkey: PKey, done: bool) -> Result<String, Diagnostic> {
+        self.check(before, pkey, done).map(|()| self.source.text)
+    }
+
+    /// The last guard: every partition but this one is as it was.
+    fn check(&self, before: &File, pkey: PKey, done: bool) -> Result<(), Diagnostic> {
         fn others(file: &File, pkey: PKey) -> HashMap<PKey, &Partition> {
             file.built.policy.partitions.iter().filter(|other| other.pkey != pkey).map(|p| (p.pkey, p)).collect()
         }
-        if done && others(&self, pkey) == others(before, pkey) {
-            return Ok(self.source.text);
+        if done && others(self, pkey) == others(before, pkey) {
+            return Ok(());
         }
         Err(Diagnostic::error(format!("{} cannot be changed safely, and is left as it is", self.source.name))
             .help("make this change in an editor, and give every partition a P_Key of its own"))
     }
 }
 
-fn check_name(name: &str) -> Result<(), Diagnostic> {
+/// Whether a new partition may have this name.
+pub fn check_name(name: &str) -> Result<(), Diagnostic> {
     let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
     if plain && name.starts_with(|c: char| c.is_ascii_alphabetic()) && name.len() <= LONGEST_NAME {
         return Ok(());
@@ -249,6 +264,7 @@ pub fn remove(source: &Source, partition: &str, members: Option<&[Guid]>) -> Res
     }
     let guids: HashSet<Guid> = members.iter().copied().collect();
     let Some(file) = before.without(found.pkey, &guids)? else { return Ok(source.text.clone()) };
+    let file = provision::without_stale_marks(file, found.pkey)?;
     let is_named = |(member, _): &(Member, Membership)| matches!(member, Member::Port(guid) if guids.contains(guid));
     let done = file.partition(found.pkey).is_some_and(|partition| !partition.members.iter().any(is_named));
     file.finish(&before, found.pkey, done)

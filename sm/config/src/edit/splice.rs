@@ -29,11 +29,11 @@ pub(super) fn replace(text: &str, mut changes: Vec<(Span, String)>) -> String {
     result + &text[kept..]
 }
 
-fn insert(at: usize, new: impl Into<String>) -> (Span, String) {
+pub(super) fn insert(at: usize, new: impl Into<String>) -> (Span, String) {
     (at..at, new.into())
 }
 
-fn delete(span: Span) -> (Span, String) {
+pub(super) fn delete(span: Span) -> (Span, String) {
     (span, String::new())
 }
 

@@ -7,7 +7,7 @@ use rsm_text::{Diagnostic, Source};
 
 use super::{Entry, GroupRule, Rule, meaning, pkeys};
 use crate::report::{Report, Span, quoted};
-use crate::{Group, Member, Membership, Partition, Policy};
+use crate::{Group, Member, Membership, Partition, Policy, WrittenQos};
 
 const LINK_LOCAL: u16 = 2;
 /// Of IPv4 and IPv6.
@@ -75,18 +75,31 @@ fn with_ip_qkey(group: Group, pkey: PKey) -> Group {
     Group { qkey: if group.qkey == 0 { Group::ipoib_broadcast(pkey).qkey } else { group.qkey }, ..group }
 }
 
+/// The first rule with `ipoib` decides the MTU and the rate, and the last rule the SL.
+fn written_qos(rules: &[&Rule]) -> WrittenQos {
+    let default = WrittenQos::default();
+    let deciding = rules.iter().position(|rule| rule.ipoib).map_or(rules, |at| &rules[at..=at]);
+    WrittenQos {
+        mtu: deciding.iter().find_map(|rule| rule.flags.mtu).unwrap_or(default.mtu),
+        rate: deciding.iter().find_map(|rule| rule.flags.rate).unwrap_or(default.rate),
+        sl: rules.last().and_then(|rule| rule.flags.sl).unwrap_or(default.sl),
+    }
+}
+
 impl Builder<'_> {
     fn warn(&mut self, span: &Span, message: impl Into<String>, help: impl Into<String>) {
         self.report.at(self.source, span.clone(), Diagnostic::warning(message).help(help));
     }
 
     fn partition(&mut self, pkey: PKey, rules: &[&Rule], qos: bool) -> Partition {
-        let entries = || rules.iter().flat_map(|rule| rule.entries.iter().map(|entry| (entry, rule.index0)));
+        let entries = || {
+            rules.iter().flat_map(|rule| rule.entries.iter().map(|entry| (entry, rule.claims_index0(&entry.member))))
+        };
         let mut members = Vec::with_capacity(rules.iter().map(|rule| rule.entries.len()).sum());
         if pkey == PKey::DEFAULT && !entries().any(|(entry, _)| entry.member == Member::All) {
             members.extend([(Member::All, Membership::Limited), (Member::Manager, Membership::Full)]);
         }
-        let index0 = rules.iter().any(|rule| rule.index0);
+        let index0 = rules.iter().any(|rule| rule.index0) || entries().any(|(_, claims)| claims);
         let mut index0_exempt: Vec<usize> = (0..members.len()).filter(|_| index0).collect();
         // Only a keyword's last entry counts, and each would cost a pass over the fabric.
         let keywords = entries().map(|(entry, _)| entry).filter(|entry| entry.member.is_keyword());
@@ -112,7 +125,17 @@ impl Builder<'_> {
             let error = Diagnostic::error("the default partition cannot be exclusive").help("every port is in it");
             self.report.at(self.source, rule.head.clone(), error);
         }
-        Partition { name, pkey, exclusive, index0, index0_exempt, sl, members, groups: Vec::new() }
+        Partition {
+            name,
+            pkey,
+            exclusive,
+            index0,
+            index0_exempt,
+            sl,
+            written: written_qos(rules),
+            members,
+            groups: Vec::new(),
+        }
     }
 
     fn add_groups(&mut self, rule: &Rule, partition: &mut Partition, qos: bool) {
@@ -230,7 +253,8 @@ impl Builder<'_> {
         }
         if let Some((port, first, second)) = meaning::index0_clash(policy) {
             let message = format!("partitions {} and {} both claim index 0 of {port}", name(first), name(second));
-            let head = merged[second].1.iter().find(|rule| rule.index0).map_or(0..0, |rule| rule.head.clone());
+            let claims = |rule: &&&Rule| rule.index0 || !rule.index0_ports.is_empty();
+            let head = merged[second].1.iter().find(claims).map_or(0..0, |rule| rule.head.clone());
             let help = "a port has one index 0, so take the claim or the port out of one of them";
             self.report.at(self.source, head, Diagnostic::error(message).help(help));
         }

@@ -3,7 +3,7 @@
 use mad_wire::{Mtu, PKey, Rate};
 use rsm_text::{Diagnostic, Source};
 
-use super::{Entry, GroupFlags, GroupRule, KEYWORDS, Rule, Tally, keyword};
+use super::{Entry, GroupFlags, GroupRule, KEYWORDS, Rule, Setting, Tally, keyword};
 use crate::report::{Report, nearest, quoted, suggest};
 use crate::value::{self, code, trim};
 use crate::{Member, Membership};
@@ -172,6 +172,9 @@ impl Parser<'_> {
     fn partition_flag(&mut self, item: &str) {
         let (word, text) = name_and_value(item);
         let Some(index) = self.flag_index(word, &FLAGS) else { return };
+        if let Some(setting) = Setting::ALL.into_iter().find(|setting| setting.flag() == FLAGS[index]) {
+            self.rule.settings.push((setting, self.source.span_of(item)));
+        }
         match (FLAGS[index], text) {
             ("ipoib", None) => self.rule.ipoib = true,
             ("indx0", None) => self.rule.index0 = true,

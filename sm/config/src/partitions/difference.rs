@@ -49,6 +49,32 @@ impl Partition {
         ports
     }
 
+    /// The [named ports](Partition::named_ports) that claim index 0 for this partition.
+    pub fn index0_ports(&self) -> BTreeSet<Guid> {
+        let mut ports = BTreeSet::new();
+        if !self.index0 {
+            return ports;
+        }
+        for (position, (member, _)) in self.members.iter().enumerate().skip(self.decisive_from()) {
+            let Member::Port(guid) = member else { continue };
+            if self.index0_exempt.binary_search(&position).is_err() {
+                ports.insert(*guid);
+            } else {
+                ports.remove(guid);
+            }
+        }
+        ports
+    }
+
+    /// The ports that both name, and that claim index 0 here and not in `other`.
+    fn claims_beyond(&self, other: &Partition) -> Vec<Guid> {
+        if !self.index0 {
+            return Vec::new();
+        }
+        let named = other.named_ports();
+        self.index0_ports().difference(&other.index0_ports()).copied().filter(|guid| named.contains_key(guid)).collect()
+    }
+
     /// What `ALL` or `ALL_CAS` gives an adapter that no other entry names.
     pub fn membership_of_any_adapter(&self) -> Option<Membership> {
         Some(self.members[self.decisive_from().checked_sub(1)?].1)
@@ -66,6 +92,20 @@ impl Partition {
             differing.map(|((name, old), (_, new))| format!("{name}: {} -> {}", shown(old), shown(new))).collect();
         if details.is_empty() && before.groups != self.groups {
             details.push("its multicast groups change".into());
+        }
+        let (old, new) = (before.written, self.written);
+        if old.sl != new.sl && self.sl != new.sl {
+            details.push(format!("SL, once QoS is on: {} -> {}", old.sl, new.sl));
+        }
+        if (old.mtu, old.rate) != (new.mtu, new.rate) && self.groups.is_empty() {
+            details.push(format!("MTU and rate, once it has a group: {} and {}", new.mtu, new.rate));
+        }
+        if before.index0 && self.index0 {
+            for (verb, ports) in [("claimed", self.claims_beyond(before)), ("given up", before.claims_beyond(self))] {
+                if !ports.is_empty() {
+                    details.push(format!("index 0 is {verb} by {}", some_ports(&ports)));
+                }
+            }
         }
         details
     }
@@ -100,6 +140,13 @@ impl Partition {
     }
 }
 
+fn some_ports(ports: &[Guid]) -> String {
+    const LISTED: usize = 8;
+    let listed: Vec<String> = ports.iter().take(LISTED).map(Guid::to_string).collect();
+    let rest = if ports.len() > LISTED { format!(" and {} more", ports.len() - LISTED) } else { String::new() };
+    listed.join(", ") + &rest
+}
+
 impl<'a> Difference<'a> {
     fn between(pkey: PKey, before: Option<&'a Partition>, after: Option<&'a Partition>) -> Difference<'a> {
         let [named_before, named_after] = [before, after].map(|it| it.map(Partition::named_ports).unwrap_or_default());
@@ -124,7 +171,10 @@ impl<'a> Difference<'a> {
                 entries.push((member, had, has));
             }
         }
-        let is_redefined = before.map(Partition::definition) != after.map(Partition::definition);
+        let claims_differ = before
+            .zip(after)
+            .is_some_and(|(old, new)| !old.claims_beyond(new).is_empty() || !new.claims_beyond(old).is_empty());
+        let is_redefined = claims_differ || before.map(Partition::definition) != after.map(Partition::definition);
         Difference { pkey, before, after, ports, entries, is_redefined }
     }
 }

@@ -8,16 +8,16 @@ mod meaning;
 mod pkeys;
 mod tables;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use mad_wire::{Gid, Mtu, PKey, Rate};
+use mad_wire::{Gid, Guid, Mtu, PKey, Rate};
 use rsm_text::{Diagnostic, Source, count};
 
 pub(crate) use self::build::{Built, build};
 pub use self::difference::Difference;
 pub use self::digest::checksum;
 pub(crate) use self::meaning::is_within;
-pub(crate) use self::tables::read as read_tables;
+pub(crate) use self::tables::{INDEX0_MARK, read as read_tables};
 use crate::report::{Report, Span};
 use crate::{Group, Member, Membership, Policy, PolicyText, document, value};
 
@@ -59,7 +59,11 @@ pub(crate) struct Rule {
     /// Its flag or key, if it has that.
     pub exclusive: Option<(bool, Span)>,
     pub index0: bool,
+    /// The members of a `[[partition]]` that claim index 0 by an [`INDEX0_MARK`].
+    pub index0_ports: HashSet<Guid>,
     pub ipoib: bool,
+    /// Where each [`Setting`] is written: a whole flag of partitions.conf, or a value in rsm.toml.
+    pub settings: Vec<(Setting, Span)>,
     pub flags: GroupFlags,
     pub entries: Vec<Entry>,
     pub groups: Vec<GroupRule>,
@@ -71,6 +75,45 @@ pub(crate) struct Rule {
     pub tail: usize,
     /// The arrays of a `[[partition]]`, with their brackets.
     pub lists: Vec<(Membership, Span)>,
+}
+
+/// A flag or key of a rule that an edit may have to find.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Setting {
+    Pkey,
+    Ipoib,
+    Index0,
+    Mtu,
+    Rate,
+    Sl,
+}
+
+impl Setting {
+    const ALL: [Setting; 6] =
+        [Setting::Pkey, Setting::Ipoib, Setting::Index0, Setting::Mtu, Setting::Rate, Setting::Sl];
+
+    /// Its key in rsm.toml.
+    pub fn key(self) -> &'static str {
+        match self {
+            Setting::Pkey => "pkey",
+            Setting::Ipoib => "ipoib",
+            Setting::Index0 => "index0",
+            Setting::Mtu => "mtu",
+            Setting::Rate => "rate",
+            Setting::Sl => "sl",
+        }
+    }
+
+    /// Its flag in partitions.conf.
+    pub fn flag(self) -> &'static str {
+        if self == Setting::Index0 { "indx0" } else { self.key() }
+    }
+}
+
+impl Rule {
+    pub fn claims_index0(&self, member: &Member) -> bool {
+        self.index0 || matches!(member, Member::Port(guid) if self.index0_ports.contains(guid))
+    }
 }
 
 pub(crate) struct Entry {

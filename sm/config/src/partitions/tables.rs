@@ -6,7 +6,7 @@ use mad_wire::{Guid, PKey};
 use rsm_text::{Diagnostic, Source};
 use toml::de::DeTable;
 
-use super::{Entry, GroupFlags, GroupRule, Rule, Tally, keyword};
+use super::{Entry, GroupFlags, GroupRule, Rule, Setting, Tally, keyword};
 use crate::document::{Value, fields, scalar};
 use crate::report::{Report, Span, quoted, suggest};
 use crate::value::{self, Parsed};
@@ -14,6 +14,10 @@ use crate::{Member, Membership};
 
 const SHARED_KEYS: [&str; 6] = ["mtu", "rate", "sl", "qkey", "traffic_class", "flow_label"];
 const PARTITION_KEYS: [&str; 9] = ["name", "pkey", "ipoib", "index0", "exclusive", "full", "limited", "both", "group"];
+
+/// Begins a line of a `[[partition]]` that names one member which claims index 0, where not all of them do. It is a
+/// comment, because release 0.1.0 refuses a file with a key that it does not know.
+pub(crate) const INDEX0_MARK: &str = "#index0 ";
 
 const LAST_PORT: u8 = 254;
 /// A description has 64 bytes, and a node name map may give a longer name.
@@ -129,6 +133,9 @@ impl Reader<'_> {
                 rule.tail = rule.tail.max(value.span().end);
             }
             rule.extent.end = rule.extent.end.max(value.span().end);
+            if let Some(setting) = Setting::ALL.into_iter().find(|setting| setting.key() == key) {
+                rule.settings.push((setting, value.span()));
+            }
             match (key, Membership::ALL.into_iter().find(|membership| membership.name() == key)) {
                 (_, Some(membership)) => self.list(&mut rule, membership, value),
                 ("name", _) => {
@@ -158,7 +165,17 @@ impl Reader<'_> {
             group.flags.traffic_class = group.flags.traffic_class.or(rule.flags.traffic_class);
         }
         self.order(&mut rule);
+        self.index0_marks(&mut rule);
         rule
+    }
+
+    fn index0_marks(&mut self, rule: &mut Rule) {
+        let source = self.source;
+        for line in source.text[rule.extent.clone()].lines() {
+            let Some(guid) = line.strip_prefix(INDEX0_MARK) else { continue };
+            // Any other text is the comment that it has always been.
+            rule.index0_ports.extend(value::trim(guid).parse::<Guid>());
+        }
     }
 
     fn list(&mut self, rule: &mut Rule, membership: Membership, value: &Value) {

@@ -8,6 +8,7 @@ mod loading;
 mod merging;
 mod opensm_conf;
 mod partitions;
+mod provisioning;
 mod qos_policy;
 mod rsm_toml;
 mod sa_settings;

@@ -31,7 +31,7 @@ use tokio::time::Instant;
 pub(crate) use self::history::{History, short};
 use self::history::{Update, Writer};
 pub(crate) use self::managers::{Awaited, Known, Managers, today};
-pub(crate) use self::record::Author;
+pub(crate) use self::record::{Author, api_membership};
 use self::rules::Owed;
 pub(crate) use self::rules::{Decision, Reading, Standing};
 use crate::state::{POLICY_FILE, Store, Stored};

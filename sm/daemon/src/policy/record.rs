@@ -64,7 +64,7 @@ impl Author {
     }
 }
 
-fn api_membership(membership: Membership) -> sm_api::Membership {
+pub(crate) fn api_membership(membership: Membership) -> sm_api::Membership {
     match membership {
         Membership::Full => sm_api::Membership::Full,
         Membership::Both => sm_api::Membership::Both,

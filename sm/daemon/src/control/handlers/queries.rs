@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use mad_wire::PKey;
 use mad_wire::smp::SmState;
 use rsm_text::Source;
 use sm_api::{File, Note, Preview, Refusal};
@@ -10,8 +11,8 @@ use sm_core::Snapshot;
 
 use super::{isolation, partition_file};
 use crate::control::queues::Caller;
-use crate::control::views::listings;
 use crate::control::views::partitions::{self, preview};
+use crate::control::views::{listings, port_states};
 use crate::control::{Answer, Control, discovered, json};
 
 /// Each message repeats the file's name.
@@ -56,6 +57,20 @@ impl Control {
     pub async fn partitions(&self, caller: Caller) -> Answer {
         let (file, snapshot) = (partition_file(&self.handles), self.as_the_master_has_it(caller).await?);
         self.queues.listing.run(caller, move || json(partitions::list(&snapshot, file))).await
+    }
+
+    /// The policy is that of the settings, which has an edit before the snapshot does.
+    pub async fn memberships(&self, caller: Caller, pkey: Option<PKey>, with_ports: bool) -> Answer {
+        let settings = self.handles.settings.clone();
+        self.list(caller, move |snapshot| {
+            Ok(partitions::memberships(snapshot, &settings.config().policy, pkey, with_ports))
+        })
+        .await
+    }
+
+    pub async fn port_states(&self, caller: Caller) -> Answer {
+        let (tenancy, snapshot) = (self.handles.tenancy.clone(), discovered(&self.handles)?);
+        self.queues.listing.run(caller, move || json(port_states::list(&snapshot, &tenancy.inventory(&snapshot)))).await
     }
 
     pub async fn diff(&self, caller: Caller, file: File) -> Answer {

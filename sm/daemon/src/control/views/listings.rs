@@ -60,14 +60,20 @@ pub fn state(state: PortState) -> String {
     if state == PortState::NoChange { "Unknown".into() } else { state.to_string() }
 }
 
+/// Why routes keep off the cable with these ends.
+pub(super) fn avoided(snapshot: &Snapshot, ends: [PortId; 2]) -> Option<String> {
+    let avoid = &snapshot.avoid;
+    let reasons = [(&avoid.dead, "failed"), (&avoid.drained, "drained"), (&avoid.held, "flapping")];
+    reasons.iter().find(|(set, _)| ends.iter().any(|id| set.contains(id))).map(|(_, why)| (*why).into())
+}
+
 pub fn link(snapshot: &Snapshot, ends: [PortId; 2]) -> Link {
-    let (fabric, avoid) = (&snapshot.fabric, &snapshot.avoid);
+    let fabric = &snapshot.fabric;
     let known = ends.into_iter().filter_map(|id| Some((id, *fabric.port(id).filter(|port| port.is_read())?.info)));
     // Only an adapter's end, or only a switch's, may show an extended speed.
     let speed = known.clone().filter_map(|(id, _)| fabric.speed(id)).max().unwrap_or(LinkSpeed::Unknown(0));
     let width = known.clone().next().map(|(_, info)| info.link_width_active).unwrap_or_default();
     let states = ends.map(|id| fabric.port(id).map_or(PortState::NoChange, |port| port.info.state));
-    let reasons = [(&avoid.dead, "failed"), (&avoid.drained, "drained"), (&avoid.held, "flapping")];
     Link {
         ports: ends.map(|id| port(fabric, id)),
         state: state(std::cmp::min_by_key(states[0], states[1], |state| state.code())),
@@ -76,7 +82,7 @@ pub fn link(snapshot: &Snapshot, ends: [PortId; 2]) -> Link {
         rate_gbps: speed.mbps(width).map(gbps),
         data_gbps: speed.data_mbps(width).map(gbps),
         mtu: known.map(|(_, info)| info.neighbor_mtu).min().and_then(Mtu::bytes),
-        avoided: reasons.iter().find(|(set, _)| ends.iter().any(|id| set.contains(id))).map(|(_, why)| (*why).into()),
+        avoided: avoided(snapshot, ends),
     }
 }
 

@@ -8,6 +8,7 @@ pub mod listings;
 pub mod names;
 pub mod partitions;
 pub mod plan;
+pub mod port_states;
 pub mod port_table;
 pub mod quality;
 pub mod servers;

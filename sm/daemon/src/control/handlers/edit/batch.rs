@@ -79,7 +79,9 @@ pub fn partitions_of(edit: &Edit) -> Option<Vec<String>> {
         Edit::Add { name, pkey, .. } => {
             Some(std::iter::once(name.clone()).chain(pkey.map(|it| it.to_string())).collect())
         }
-        Edit::Remove { name, .. } | Edit::Exclusive { name, .. } => Some(vec![name.clone()]),
+        Edit::Remove { name, .. } | Edit::Exclusive { name, .. } | Edit::Set { name, .. } => Some(vec![name.clone()]),
+        // If it takes index 0 from a partition that is folded away, the whole text shows a clash, and it is made alone.
+        Edit::Provision(provision) => Some(vec![provision.pkey.base().to_string(), provision.new_name.clone()]),
         Edit::Move { from, to, .. } => Some(vec![from.clone(), to.clone()]),
         Edit::Apply(_) | Edit::Restore { .. } => None,
     }

@@ -28,10 +28,20 @@ use crate::state::POLICY_FILE;
 const LISTED: usize = 3;
 /// How long an edit waits for its record to reach the disk.
 const DISK_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a [`sm_api::Provision`] waits for the ports. Its senders give up after 10 s, and one that has hung takes
+/// longer than that to be given up on.
+const PROVISION_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Job {
     edit: Edit,
     author: Author,
+}
+
+impl Job {
+    /// Such an edit is sent by a program that reads no message, and takes any reply to mean that the master has it.
+    fn is_provision(&self) -> bool {
+        matches!(self.edit, Edit::Provision(_))
+    }
 }
 
 type Reply = oneshot::Sender<Result<Edited, Refusal>>;
@@ -158,6 +168,10 @@ impl Control {
                 &reach,
             ));
         }
+        if job.is_provision() && handles.published.state() != SmState::Master {
+            let message = "this manager is not the master, and cannot pass the change on, so nothing was changed";
+            return Err(Refusal::new(RefusalKind::Busy, message));
+        }
         let (reply, mut replied) = oneshot::channel();
         handles.edits.waiting.lock().push((job, reply));
         tokio::select! {
@@ -202,10 +216,17 @@ impl Control {
             }
         };
         let is_any_made = verdicts.iter().flatten().any(Result::is_ok);
-        let reach = if is_any_made { Some(self.spread(state).await) } else { None };
+        let limit = if jobs.iter().all(Job::is_provision) { PROVISION_TIMEOUT } else { Duration::MAX };
+        let reach = if is_any_made { Some(self.spread(state, limit).await) } else { None };
         let mut left = Vec::new();
         for ((job, reply), verdict) in jobs.into_iter().zip(replies).zip(verdicts) {
             match (verdict, &reach) {
+                (Some(Ok(_)), Some(Reach { fabric: Fabric::Interrupted | Fabric::OfAnother, .. }))
+                    if job.is_provision() =>
+                {
+                    let message = "this manager stopped being the master, so the change may not last. Send it again";
+                    let _ = reply.send(Err(Refusal::unreachable(message)));
+                }
                 (Some(Ok(made)), Some(reach)) => {
                     if !made.preview.partitions.is_empty() {
                         handles.events.record(edited(&made.preview));
@@ -228,20 +249,23 @@ impl Control {
     }
 
     /// Waits until the policy in force is on the ports, on the standbys and on disk. `state` is what it was before.
-    async fn spread(&self, state: SmState) -> Reach {
+    /// The ports are waited for no longer than `limit`.
+    async fn spread(&self, state: SmState, limit: Duration) -> Reach {
         let handles = &self.handles;
         let standbys =
             async { if state == SmState::Master { handles.fabric_reader.await_standbys().await } else { Vec::new() } };
         let saved = handles.store.flush_file_within(POLICY_FILE, DISK_TIMEOUT);
-        let (applied, standbys, saved) = tokio::join!(handles.commands.send(Command::Apply), standbys, saved);
+        let applied = tokio::time::timeout(limit, handles.commands.send(Command::Apply));
+        let (applied, standbys, saved) = tokio::join!(applied, standbys, saved);
         let (snapshot, sweep) = (handles.published.snapshot(), handles.published.last_sweep());
         // A subnet that is not complete is no reason to refuse, and the reply says what the ports hold.
-        let is_applied = matches!(applied, Ok(_) | Err(CommandError::Incomplete(_)));
+        let is_applied = matches!(applied, Ok(Ok(_) | Err(CommandError::Incomplete(_))));
         let is_master = handles.published.role().may_set && snapshot.plan.is_some();
         let is_current = Arc::ptr_eq(&snapshot.config, &handles.settings.config())
             || snapshot.config.policy == handles.settings.config().policy;
         let fabric = match sweep {
             Some(sweep) if is_applied && is_master && is_current => Fabric::Programmed(snapshot, sweep),
+            _ if is_master && state == SmState::Master => Fabric::Underway,
             _ if state == SmState::Master => Fabric::Interrupted,
             _ => Fabric::OfAnother,
         };

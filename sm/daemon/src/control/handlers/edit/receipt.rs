@@ -26,6 +26,8 @@ pub struct Reach {
 pub enum Fabric {
     /// This master has programmed the edits, with this outcome.
     Programmed(Arc<Snapshot>, Arc<Sweep>),
+    /// This master is still programming them.
+    Underway,
     /// Another manager is the master, and takes no policy from this one.
     OfAnother,
     /// This manager stands by, and has the master's policy.
@@ -80,6 +82,7 @@ pub fn complete(mut edited: Edited, made: Made, reach: &Reach) -> Edited {
             edited.unreached = unreached;
             (words, held)
         }
+        Fabric::Underway => ("The ports are not known to hold their partitions yet, and rsm goes on".into(), false),
         Fabric::OfAnother => {
             let words =
                 "This manager is not the master, so the ports hold the master's partitions. Make the same change there";

@@ -12,6 +12,7 @@ use sm_core::fabric::{Node, PortId};
 use sm_core::plan::Members;
 
 use super::members::{self, Meant, Trust};
+use super::provision::settings_of;
 use crate::tenancy::Inventory;
 
 /// What one edit makes of a text.
@@ -38,11 +39,11 @@ pub fn unchanged(errors: &[Diagnostic]) -> Refusal {
     Refusal::refused("nothing was changed").because(errors)
 }
 
-fn refuse(error: Diagnostic) -> Refusal {
+pub(super) fn refuse(error: Diagnostic) -> Refusal {
     unchanged(&[error])
 }
 
-fn own(membership: Membership) -> sm_config::Membership {
+pub(super) fn own(membership: Membership) -> sm_config::Membership {
     match membership {
         Membership::Full => sm_config::Membership::Full,
         Membership::Both => sm_config::Membership::Both,
@@ -50,11 +51,11 @@ fn own(membership: Membership) -> sm_config::Membership {
     }
 }
 
-fn with_text(source: &Source, text: String) -> Source {
+pub(super) fn with_text(source: &Source, text: String) -> Source {
     Source { name: source.name.clone(), text }
 }
 
-fn existing(source: &Source, name: &str) -> Result<Partition, Refusal> {
+pub(super) fn existing(source: &Source, name: &str) -> Result<Partition, Refusal> {
     edit::find(source, name).map_err(refuse)?.ok_or_else(|| {
         Refusal::usage(format!(
             "there is no partition `{}`, so nothing was changed. `rsmctl partitions` lists them",
@@ -115,11 +116,17 @@ impl Drafter<'_> {
                 existing(current, name)?;
                 Ok(Step { text: edit::set_exclusive(current, name, *exclusive).map_err(refuse)?, ..Step::default() })
             }
+            Edit::Set { name, settings } => {
+                existing(current, name)?;
+                let text = edit::configure(current, name, &settings_of(settings)).map_err(refuse)?;
+                Ok(Step { text, ..Step::default() })
+            }
+            Edit::Provision(provision) => self.provision(current, provision),
             Edit::Restore { number } => Err(Refusal::usage(format!("the policy after change {number} is not kept"))),
         }
     }
 
-    fn resolve(&self, lists: &[String], are_leaving: bool) -> Result<Vec<(String, Vec<Meant>)>, Refusal> {
+    pub(super) fn resolve(&self, lists: &[String], are_leaving: bool) -> Result<Vec<(String, Vec<Meant>)>, Refusal> {
         members::resolve(&self.snapshot.fabric, self.inventory, lists, are_leaving)
     }
 
@@ -154,7 +161,7 @@ impl Drafter<'_> {
     }
 
     /// Warns of the members that stay in a tenant, and that a name or a cable may have meant as well.
-    fn unplaced(&self, partition: &Partition, leaving: &[Meant]) -> Option<Diagnostic> {
+    pub(super) fn unplaced(&self, partition: &Partition, leaving: &[Meant]) -> Option<Diagnostic> {
         let by_name = leaving.iter().any(|port| !matches!(port.trust, Trust::Guid | Trust::Place));
         let by_cable = leaving.iter().any(|port| port.trust == Trust::Place);
         let may_be_meant = |guid: &Guid| match self.inventory.0.get(guid) {
@@ -184,6 +191,13 @@ impl Drafter<'_> {
         membership: sm_config::Membership,
         new: &NewPartition,
     ) -> Result<Step, Refusal> {
+        let step = self.admitted(partition, lists)?;
+        let text = edit::add(current, partition, &entries(&step.ports), membership, new).map_err(refuse)?;
+        Ok(Step { text, ..step })
+    }
+
+    /// The ports that these names are trusted to stand for, with a note on each other one. It has no text yet.
+    pub(super) fn admitted(&self, partition: &str, lists: &[String]) -> Result<Step, Refusal> {
         let mut step = Step::default();
         for (name, ports) in self.resolve(lists, false)? {
             let (sure, unsure): (Vec<_>, Vec<_>) = ports.into_iter().partition(|port| port.trust.admits());
@@ -196,11 +210,10 @@ impl Drafter<'_> {
             step.notes.extend(unsure.iter().filter(|it| it.trust != Trust::Former).map(|it| left_out(it, partition)));
             step.ports.extend(sure);
         }
-        step.text = edit::add(current, partition, &entries(&step.ports), membership, new).map_err(refuse)?;
         Ok(step)
     }
 
-    fn take_out(&self, current: &Source, partition: &str, ports: &[Meant]) -> Result<String, Refusal> {
+    pub(super) fn take_out(&self, current: &Source, partition: &str, ports: &[Meant]) -> Result<String, Refusal> {
         let guids: Vec<Guid> = ports.iter().map(|port| port.guid).collect();
         let edited = with_text(current, edit::remove(current, partition, Some(&guids)).map_err(refuse)?);
         let Some(port) = self.still_in(existing(&edited, partition)?, ports) else { return Ok(edited.text) };

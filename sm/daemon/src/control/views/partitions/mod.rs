@@ -4,7 +4,9 @@ mod adapters;
 mod draft;
 mod listing;
 mod members;
+mod memberships;
 mod preview;
+mod provision;
 mod troubles;
 
 use std::sync::Arc;
@@ -19,6 +21,7 @@ pub use adapters::name_singly;
 pub use draft::{Drafter, Step, unchanged};
 pub use listing::list;
 pub use members::{Meant, Trust};
+pub use memberships::memberships;
 pub use preview::{preview, preview_between, problems_under};
 
 /// The most members in one reply, which bounds its size however many partitions each port is in.

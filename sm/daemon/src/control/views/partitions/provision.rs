@@ -1,0 +1,168 @@
+//! The text of a partition file after an orchestrator's edit.
+
+use std::collections::HashSet;
+
+use mad_wire::{Guid, PKey};
+use rsm_text::{Diagnostic, Source, printable};
+use sm_api::{PartitionSettings, Provision, ProvisionStep, Refusal, Subjects};
+use sm_config::Partition;
+use sm_config::edit::{self, Grant, Lifetime, Settings};
+
+use super::draft::{Drafter, Step, existing, own, refuse, with_text};
+use super::members::{Meant, Trust};
+use crate::tenancy::Adapter;
+
+pub(super) fn settings_of(settings: &PartitionSettings) -> Settings {
+    let PartitionSettings { ipoib, index0, mtu, rate, sl } = *settings;
+    Settings { ipoib, index0, mtu, rate, sl }
+}
+
+/// The text on its way through one [`Provision`].
+struct Work<'a> {
+    source: Source,
+    provision: &'a Provision,
+    pkey: PKey,
+    /// The P_Key, as the edits take it.
+    key: String,
+}
+
+impl Work<'_> {
+    fn change(&mut self, edit: impl FnOnce(&Source, &str) -> Result<String, Diagnostic>) -> Result<(), Refusal> {
+        self.source.text = edit(&self.source, &self.key).map_err(refuse)?;
+        Ok(())
+    }
+
+    fn partition(&self) -> Result<Option<Partition>, Refusal> {
+        match edit::find(&self.source, &self.key).map_err(refuse)? {
+            Some(other) if other.pkey != self.pkey => {
+                let error = Diagnostic::error(format!("partition {} is named like the P_Key {}", other.pkey, self.key));
+                Err(refuse(error.help("rename it")))
+            }
+            found => Ok(found),
+        }
+    }
+
+    fn create(&mut self, lifetime: Lifetime, index0: Option<bool>) -> Result<(), Refusal> {
+        let (Provision { settings: given, new_settings: usual, new_name, .. }, pkey) = (self.provision, self.pkey);
+        let settings = Settings {
+            ipoib: given.ipoib.or(usual.ipoib),
+            index0,
+            mtu: given.mtu.or(usual.mtu),
+            rate: given.rate.or(usual.rate),
+            sl: given.sl.or(usual.sl),
+        };
+        self.change(|source, _| edit::create_partition(source, new_name, pkey, lifetime))?;
+        self.change(|source, key| edit::configure(source, key, &settings))
+    }
+
+    /// A claim on index 0 is of the members that are named, so it is no part of this.
+    fn configure(&mut self, partition: &Partition) -> Result<(), Refusal> {
+        let settings = Settings { index0: None, ..settings_of(&self.provision.settings) };
+        if settings.hold_for(partition) {
+            return Ok(());
+        }
+        if settings.ipoib == Some(false) && partition.has_ipoib() {
+            self.spare_administrators(partition, "turn its IPoIB off")?;
+        }
+        self.change(|source, key| edit::configure(source, key, &settings))
+    }
+
+    /// An orchestrator could not put a keyword or a switch's ports back, and has most likely met the P_Key by chance.
+    fn spare_administrators(&self, partition: &Partition, what: &str) -> Result<(), Refusal> {
+        if !partition.has_broad_members() {
+            return Ok(());
+        }
+        let label = sm_api::partition_label(Some(&partition.name), partition.pkey);
+        let error = Diagnostic::error(format!("{label} has a keyword or a switch's ports among its members"));
+        Err(refuse(error.help(format!("to {what}, use rsmctl or change {}", printable(&self.source.name)))))
+    }
+}
+
+impl Drafter<'_> {
+    pub(super) fn provision(&self, current: &Source, provision: &Provision) -> Result<Step, Refusal> {
+        let pkey = provision.pkey.base();
+        if pkey == PKey::DEFAULT || !pkey.is_valid() {
+            return Err(Refusal::usage("only the partitions from 0x0001 to 0x7ffe can be provisioned"));
+        }
+        let pinned = edit::pin_pkeys(current, &self.snapshot.config.policy).map_err(refuse)?;
+        let mut work = Work { source: with_text(current, pinned.clone()), provision, pkey, key: pkey.to_string() };
+        let mut step = Step::default();
+        match (&provision.step, work.partition()?) {
+            (ProvisionStep::Create, None) => work.create(Lifetime::UntilDeleted, provision.settings.index0)?,
+            (ProvisionStep::Create, Some(partition)) => {
+                // A repeat is harmless. Any other partition is somebody's, and must not pass for a new one.
+                let is_repeat = partition.members.is_empty()
+                    && settings_of(&provision.settings).hold_for(&partition)
+                    && !edit::is_spent(&work.source, pkey).map_err(refuse)?;
+                if !is_repeat {
+                    return Err(Refusal::refused(format!("partition {pkey} exists already, so nothing was changed")));
+                }
+            }
+            (ProvisionStep::Add(subjects) | ProvisionStep::Replace(subjects), found) => {
+                step = self.admit(&mut work, found, subjects)?;
+            }
+            (ProvisionStep::Remove(subjects), Some(partition)) => {
+                step = self.dismiss(&mut work, &partition, subjects)?
+            }
+            (ProvisionStep::Configure, _) => work.configure(&existing(&work.source, &work.key)?)?,
+            (ProvisionStep::Delete, Some(partition)) => {
+                work.spare_administrators(&partition, "delete it")?;
+                work.change(|source, key| edit::remove(source, key, None))?;
+            }
+            (ProvisionStep::Remove(_) | ProvisionStep::Delete, None) => {}
+        }
+        step.text = if work.source.text == pinned { current.text.clone() } else { work.source.text };
+        Ok(step)
+    }
+
+    fn by_guid(&self, guid: Guid) -> Meant {
+        Meant { guid, label: self.inventory.0.get(&guid).map(Adapter::label).unwrap_or_default(), trust: Trust::Guid }
+    }
+
+    fn admit(&self, work: &mut Work, found: Option<Partition>, subjects: &Subjects) -> Result<Step, Refusal> {
+        let (step, memberships) = match subjects {
+            Subjects::Ports(ports) => {
+                let step =
+                    Step { ports: ports.iter().map(|(guid, _)| self.by_guid(*guid)).collect(), ..Step::default() };
+                (step, ports.iter().map(|(_, membership)| *membership).collect())
+            }
+            Subjects::Servers { list, membership } => {
+                let step = self.admitted(&work.key, std::slice::from_ref(list))?;
+                let memberships = vec![*membership; step.ports.len()];
+                (step, memberships)
+            }
+        };
+        match &found {
+            Some(partition) => work.configure(partition)?,
+            None => work.create(Lifetime::UntilEmpty, None)?,
+        }
+        if let (ProvisionStep::Replace(_), Some(partition)) = (&work.provision.step, &found) {
+            work.spare_administrators(partition, "replace its members")?;
+            let staying: HashSet<Guid> = step.ports.iter().map(|port| port.guid).collect();
+            let leaving: Vec<Guid> = partition.named_ports().into_keys().filter(|it| !staying.contains(it)).collect();
+            work.change(|source, key| edit::remove(source, key, Some(&leaving)))?;
+        }
+        let (pkey, index0) = (work.pkey, work.provision.settings.index0);
+        let mut grants = Vec::new();
+        for (port, membership) in step.ports.iter().zip(memberships) {
+            grants.push(Grant { guid: port.guid, name: port.label.clone(), membership: own(membership), index0 });
+        }
+        work.change(|source, _| edit::grant(source, pkey, &grants))?;
+        Ok(step)
+    }
+
+    fn dismiss(&self, work: &mut Work, partition: &Partition, subjects: &Subjects) -> Result<Step, Refusal> {
+        let ports: Vec<Meant> = match subjects {
+            Subjects::Ports(ports) => ports.iter().map(|(guid, _)| self.by_guid(*guid)).collect(),
+            Subjects::Servers { list, .. } => {
+                self.resolve(std::slice::from_ref(list), true)?.into_iter().flat_map(|(_, ports)| ports).collect()
+            }
+        };
+        work.source.text = self.take_out(&work.source, &work.key, &ports)?;
+        if edit::is_spent(&work.source, work.pkey).map_err(refuse)? {
+            work.change(|source, key| edit::remove(source, key, None))?;
+        }
+        let notes = Vec::from_iter(self.unplaced(partition, &ports));
+        Ok(Step { ports, notes, is_removal: true, ..Step::default() })
+    }
+}
