@@ -43,6 +43,15 @@ struct Options {
     /// The local port, by GUID or as mlx5_0:1: ask the daemon on it, or with none read the fabric through it
     #[arg(short = 'g', long = "guid", global = true, value_name = "GUID")]
     local_port: Option<String>,
+    /// Ask the manager at this URL, with the token in RSM_TOKEN, and nothing on this machine
+    #[arg(long, global = true, env = "RSM_SERVER", hide_env_values = true, value_name = "URL")]
+    server: Option<String>,
+    /// For --server, trust the certificates in this PEM file [default: the system's]
+    #[arg(long, global = true, env = "RSM_CA_FILE", hide_env_values = true, value_name = "FILE")]
+    ca_file: Option<String>,
+    /// For --server, trust only the certificate with this SHA-256, which `rsmctl status` shows on the manager's host
+    #[arg(long, global = true, env = "RSM_FINGERPRINT", hide_env_values = true, value_name = "SHA256")]
+    fingerprint: Option<String>,
 }
 
 /// The command line, for man pages and completions.
@@ -67,7 +76,7 @@ pub fn main() -> ExitCode {
     let outcome = commands::run(&session, command);
     ExitCode::from(match outcome.inspect_err(|refusal| session.complain(refusal)).map_err(|refusal| refusal.kind) {
         Ok(true) => 0,
-        Ok(false) | Err(RefusalKind::Refused) => 1,
+        Ok(false) | Err(RefusalKind::Refused | RefusalKind::Denied) => 1,
         Err(RefusalKind::Usage) => 2,
         Err(RefusalKind::Unreachable | RefusalKind::Busy) => 3,
     })

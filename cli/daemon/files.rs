@@ -116,6 +116,7 @@ pub fn check(args: &Args) -> Result<String, Failure> {
     if let (Some(priority), None) = (launcher.priority, loaded.sources.toml_path()) {
         loaded.notes.push(Diagnostic::note(format!("OpenSM's launcher has PRIORITY={priority}, which rsm takes too")));
     }
+    sm_http::check_certificate(&loaded.config.http)?;
     args.simulate.as_deref().map(twin::check).transpose()?;
     let mut lines: Vec<String> = loaded.notes.iter().map(|note| format!("{note}\n")).collect();
     if !loaded.unset.is_empty() {

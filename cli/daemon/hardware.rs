@@ -34,7 +34,8 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, mut wanted: Option
         }
         let folder = args.state_dir.join(port.guid.to_string());
         let watcher_folder = folder.with_extension("watch");
-        let history = Place::in_folder(if args.watch { &watcher_folder } else { &folder });
+        let own_folder = if args.watch { watcher_folder.clone() } else { folder.clone() };
+        let history = Place::in_folder(&own_folder);
         let (_lock, store) = match args.watch {
             true => (None, Store::copy_of(&folder)),
             false => (PidFile::lock_state(&folder, &port)?, Store::open(folder)),
@@ -49,7 +50,7 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, mut wanted: Option
         keep_dumps(&daemon);
         args.keep_history(&daemon, history);
         let socket = args.socket.clone().unwrap_or_else(|| sm_api::default_socket(&port));
-        match session::run(&daemon, supervisor, Some(&socket), None).await? {
+        match session::run(&daemon, supervisor, Some(&socket), Some(own_folder), None).await? {
             End::Finished => break,
             End::DeviceGone(cause) if args.once => return Err(Failure::no_device(format!("lost {port}: {cause}"))),
             End::DeviceGone(cause) => tracing::error!(event = "device_gone", "lost {port}: {cause}"),

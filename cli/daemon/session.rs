@@ -1,7 +1,7 @@
 //! One run of the manager on one port, with its servers, until it ends.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,9 +13,9 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::failure::Failure;
-use super::metrics_port::MetricsPort;
-use super::status;
 use super::supervisor::{Request, Supervisor, notify};
+use super::tcp_port::{METRICS, TcpPort};
+use super::{http, status};
 
 /// A start that takes longer than this to settle is reported ready all the same, within systemd's 90 s.
 const START_LIMIT: Duration = Duration::from_secs(60);
@@ -27,14 +27,15 @@ pub enum End {
     DeviceGone(String),
 }
 
-/// Leaves the state on disk and the port closed, however it ends.
+/// Leaves the state on disk and the port closed, however it ends. `folder` is the state folder, if there is one.
 pub async fn run(
     daemon: &Arc<Daemon>,
     supervisor: &mut Supervisor,
     socket: Option<&Path>,
+    folder: Option<PathBuf>,
     simulation: Option<Arc<dyn Simulation>>,
 ) -> Result<End, Failure> {
-    let exit = serve(daemon, supervisor, socket, simulation).await;
+    let exit = serve(daemon, supervisor, socket, folder, simulation).await;
     // A watcher's other store is in memory only.
     let (saved, ()) = tokio::join!(daemon.records_store().flush_within(SAVE_LIMIT), daemon.history.close(SAVE_LIMIT));
     if let Err(trouble) = saved {
@@ -65,22 +66,19 @@ async fn serve(
     daemon: &Arc<Daemon>,
     supervisor: &mut Supervisor,
     socket: Option<&Path>,
+    folder: Option<PathBuf>,
     simulation: Option<Arc<dyn Simulation>>,
 ) -> Result<Exit, Failure> {
     let mut servers = JoinSet::new();
     if daemon.mode != Mode::Once {
-        if let Some(address) = daemon.config().manager.http {
-            let port = MetricsPort::open(address).await?;
-            let manager = daemon.remote_control(simulation.clone());
-            servers.spawn(async move { sm_http::serve(port.listener().await, manager).await });
-        }
+        http::start(daemon, folder, simulation.clone(), &mut servers).await?;
         if let Some(path) = socket
             && let Some(socket) = bind(daemon, path)?
         {
             servers.spawn(daemon.clone().serve_control(socket, simulation));
         }
         if let Some(address) = daemon.config().manager.metrics {
-            let port = MetricsPort::open(address).await?;
+            let port = TcpPort::open(address, METRICS).await?;
             let daemon = daemon.clone();
             servers.spawn(async move { daemon.serve_metrics(port.listener().await).await });
         }
@@ -102,7 +100,8 @@ async fn serve(
 /// A fabric can be managed with no control socket, as in a container whose root is read-only. A socket that is in use
 /// shows that another rsm runs, and a watcher that nobody can ask is of no use.
 fn bind(daemon: &Daemon, path: &Path) -> Result<Option<Socket>, Failure> {
-    let is_needed = daemon.mode == Mode::Watch && daemon.config().manager.metrics.is_none();
+    let is_served = daemon.config().manager.metrics.is_some() || daemon.http_status().is_some();
+    let is_needed = daemon.mode == Mode::Watch && !is_served;
     match control::bind(path) {
         Ok(socket) => Ok(Some(socket)),
         Err(error) if is_needed || error.kind() == io::ErrorKind::AddrInUse => Err(Failure::refused(error)),

@@ -14,7 +14,7 @@ use super::args::Args;
 use super::failure::Failure;
 use super::faults::Breakable;
 use super::supervisor::Supervisor;
-use super::{log, session, status, twin};
+use super::{http, log, session, status, twin};
 
 pub async fn manage(args: &Args, supervisor: &mut Supervisor, fabric: &str) -> Result<(), Failure> {
     let (sim, gaps) = twin::start(args, fabric)?;
@@ -53,7 +53,7 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, fabric: &str) -> R
         biased;
         Err(error) = ibsim => return Err(Failure::refused(error)),
         never = introduce(args, &daemon, fabric, socket.as_deref()) => match never {},
-        end = session::run(&daemon, supervisor, socket.as_deref(), Some(simulation)) => end?,
+        end = session::run(&daemon, supervisor, socket.as_deref(), None, Some(simulation)) => end?,
     };
     if args.once {
         log::print(&summary(&daemon, fabric));
@@ -65,7 +65,9 @@ async fn introduce(args: &Args, daemon: &Daemon, fabric: &str, socket: Option<&P
     if !args.once {
         status::settled(daemon).await;
         let suggestions = socket.filter(|it| it.exists()).map(|it| suggestions(args, it, &daemon.snapshot()));
-        log::print(&format!("\n{}\n{}", summary(daemon, fabric), suggestions.unwrap_or_default()));
+        let console = http::console_link(daemon).await.map(|link| format!("The console is at {link}\n"));
+        let [console, suggestions] = [console, suggestions].map(Option::unwrap_or_default);
+        log::print(&format!("\n{}\n{console}{suggestions}", summary(daemon, fabric)));
     }
     std::future::pending().await
 }

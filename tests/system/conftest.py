@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from rig import topogen
+from served import Served, simulate
 from simlab import Lab
 
 
@@ -25,3 +26,10 @@ def open_lab(tmp_path: Path) -> Iterator[Callable[[Path | str], Lab]]:
         yield start
         for log in (log for lab in labs for name in ("log", "output") for log in lab.dir.glob(f"*/{name}")):
             print(f"--- {log.parent.name}/{log.name}", *log.read_text(errors="replace").splitlines()[-40:], sep="\n")
+
+
+@pytest.fixture
+def simulated() -> Iterator[Callable[..., Served]]:
+    """Starts `rsm --simulate` on a fabric and with flags, and makes a token for each role."""
+    with ExitStack() as stack:
+        yield lambda *arguments: stack.enter_context(simulate(*arguments))

@@ -22,6 +22,7 @@ mod sim_physical;
 mod smquery;
 mod status;
 mod timeline;
+mod token;
 mod top;
 mod topology;
 
@@ -103,6 +104,9 @@ pub enum Command {
         #[arg(short, long)]
         yes: bool,
     },
+    /// Make, list and revoke the tokens of the HTTP API
+    #[command(subcommand)]
+    Token(token::TokenCommand),
     /// Load or break the fabric of `rsm --simulate`
     #[command(subcommand)]
     Sim(sim::SimCommand),
@@ -142,6 +146,7 @@ pub(super) fn run(session: &Session, command: Command) -> Outcome {
         Command::Reload { dry_run: false } => actions::change(session, &Request::Reload),
         Command::Reload { dry_run: true } => plan::dry_run(session, &Request::PlanReload),
         Command::Handover { yes } => actions::handover(session, yes),
+        Command::Token(command) => token::run(session, command),
         Command::Sim(command) => actions::change(session, &command.request()),
     }
 }

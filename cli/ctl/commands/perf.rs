@@ -52,7 +52,7 @@ impl Cabling for Session {
 
 fn as_error(Refusal { kind, message, .. }: Refusal) -> Error {
     match kind {
-        RefusalKind::Refused => Error::Failed(message),
+        RefusalKind::Refused | RefusalKind::Denied => Error::Failed(message),
         RefusalKind::Usage => Error::Usage(message),
         RefusalKind::Unreachable | RefusalKind::Busy => Error::Unreachable(message),
     }

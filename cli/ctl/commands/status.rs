@@ -22,6 +22,10 @@ fn render(status: &Status) -> String {
     let (version, uptime) = (&status.version, duration(status.uptime_seconds.max(1) as f64));
     summary.line("Manager", format!("rsm {version} on {}{}, for {uptime}", status.device, place.unwrap_or_default()));
     summary.lines("Config", status.config_file.clone());
+    if let Some(http) = &status.http {
+        summary.line("HTTP", &http.url);
+        summary.lines("Fingerprint", http.fingerprint.clone());
+    }
     let others = status.managers.iter().filter(|manager| local.is_none() || !manager.local);
     summary.lines("Others", others.map(|Manager { port, state, .. }| format!("{state} on {port}")));
     summary.lines("Busy", status.activity.clone());

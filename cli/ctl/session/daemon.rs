@@ -12,7 +12,7 @@ use super::decode;
 use crate::ctl::Options;
 
 /// How long to keep asking a daemon that has too many connections.
-const WHILE_BUSY: Duration = Duration::from_secs(10);
+pub const WHILE_BUSY: Duration = Duration::from_secs(10);
 
 /// By its socket.
 pub struct Daemon(PathBuf);

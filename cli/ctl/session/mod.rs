@@ -3,6 +3,7 @@
 mod daemon;
 mod direct;
 mod output;
+mod server;
 
 use std::cell::{Cell, OnceCell};
 
@@ -10,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use sm_api::{Refusal, Request};
 use sm_daemon::control::Answer;
+use sm_http::remote::Remote;
 
 use self::daemon::{Absent, Daemon};
 pub(super) use self::direct::{Direct, host_config};
@@ -22,6 +24,8 @@ pub(super) struct Session {
     /// Chosen once, so that a command never goes on with another daemon.
     daemon: OnceCell<Result<Daemon, Absent>>,
     direct: OnceCell<Direct>,
+    /// With `--server`, nothing else is asked.
+    server: Option<Result<Remote, Refusal>>,
     was_answered: Cell<bool>,
     simulated: Cell<bool>,
     said_simulated: Cell<bool>,
@@ -30,7 +34,7 @@ pub(super) struct Session {
 
 impl Session {
     pub fn new(options: Options) -> Session {
-        Session { options, ..Session::default() }
+        Session { server: server::choose(&options), options, ..Session::default() }
     }
 
     /// Asks the daemon. With none, it reads the fabric itself, if that can answer the request.
@@ -57,6 +61,13 @@ impl Session {
     }
 
     fn ask_daemon(&self, request: &Request) -> Result<Answer, Absent> {
+        if let Some(remote) = &self.server {
+            let reply = remote.as_ref().map_err(Refusal::clone).and_then(|remote| server::ask(remote, request));
+            return Ok(reply.and_then(|reply| {
+                self.simulated.set(reply.simulated);
+                reply.result
+            }));
+        }
         let daemon = match self.daemon.get() {
             Some(chosen) => chosen,
             None => match Daemon::choose(&self.options, request) {

@@ -94,6 +94,8 @@ pub enum RefusalKind {
     Unreachable,
     /// Nothing was done, and the same request may be made again.
     Busy,
+    /// The client may not ask this. It is given only over HTTP.
+    Denied,
 }
 
 /// Why a request has no reply.

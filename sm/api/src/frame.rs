@@ -13,7 +13,9 @@ use crate::{Refusal, Request};
 const VERSION: u32 = 1;
 /// The most bytes in a request, which may hold a partition file.
 pub const REQUEST_LIMIT: usize = 32 << 20;
-const REPLY_LIMIT: u64 = 1 << 30;
+/// The most bytes in one that holds neither partitions nor a list of ports.
+pub const SMALL_REQUEST: usize = 64 << 10;
+pub const REPLY_LIMIT: u64 = 1 << 30;
 /// Release 0.1.0 says this too.
 const UNKNOWN_REQUEST: &str = "the daemon does not understand this request";
 
@@ -21,6 +23,25 @@ impl Refusal {
     /// Whether the daemon is older than the request.
     pub fn is_of_an_unknown_request(&self) -> bool {
         self.message.starts_with(UNKNOWN_REQUEST)
+    }
+}
+
+impl Request {
+    /// Refuses names so long that looking them up would keep the daemon busy.
+    pub fn check_length(&self) -> Result<(), Refusal> {
+        if self.may_be_long() || encode_request(self).len() <= SMALL_REQUEST {
+            return Ok(());
+        }
+        Err(Refusal::usage(format!(
+            "only partitions and lists of ports may take more than {} KiB",
+            SMALL_REQUEST >> 10
+        )))
+    }
+
+    /// Reads one that has no envelope, as over HTTP, where the path has the version.
+    pub fn from_json(json: &[u8]) -> Result<Request, Refusal> {
+        let cure = "It may be misspelt, or of a later release";
+        serde_json::from_slice(json).map_err(|_| Refusal::usage(format!("{UNKNOWN_REQUEST}. {cure}")))
     }
 }
 

@@ -53,6 +53,9 @@ pub struct Status {
     /// Who has drained what, when and why. A standby has the master's.
     #[serde(default)]
     pub drains: Vec<crate::DrainRecord>,
+    /// `None` without `--http`.
+    #[serde(default)]
+    pub http: Option<crate::HttpStatus>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -130,6 +130,12 @@ pub enum Request {
     Revisions,
     /// [`crate::Dated`], with what the daemon holds in memory. No MAD is sent for it.
     Known(crate::Known),
+    /// [`crate::TokenList`].
+    Tokens,
+    /// [`crate::TokenCreated`].
+    TokenCreate { name: String, role: crate::TokenRole },
+    /// [`crate::TokenRevoked`].
+    TokenRevoke { name: String },
 }
 
 // No match here has a wildcard, so a new request does not compile until each question is answered for it.
@@ -145,6 +151,9 @@ impl Request {
             | Request::PartitionsEdit(_)
             | Request::Sweep { .. }
             | Request::Reload
+            | Request::Tokens
+            | Request::TokenCreate { .. }
+            | Request::TokenRevoke { .. }
             | Request::Handover
             | Request::Port { .. }
             | Request::Drain { .. }
@@ -247,6 +256,9 @@ impl Request {
             | Request::Events { .. }
             | Request::Sweep { .. }
             | Request::Reload
+            | Request::Tokens
+            | Request::TokenCreate { .. }
+            | Request::TokenRevoke { .. }
             | Request::Handover
             | Request::Port { .. }
             | Request::Drain { .. }
@@ -311,6 +323,9 @@ impl Request {
             | Request::Events { .. }
             | Request::Sweep { .. }
             | Request::Reload
+            | Request::Tokens
+            | Request::TokenCreate { .. }
+            | Request::TokenRevoke { .. }
             | Request::Handover
             | Request::Port { .. }
             | Request::SimNodes { .. }
@@ -367,6 +382,9 @@ impl Request {
             | Request::Isolation { .. }
             | Request::Sweep { .. }
             | Request::Reload
+            | Request::Tokens
+            | Request::TokenCreate { .. }
+            | Request::TokenRevoke { .. }
             | Request::Handover
             | Request::Port { .. }
             | Request::Drain { .. }

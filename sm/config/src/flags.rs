@@ -78,7 +78,7 @@ const FLAGS: &[Flag] = &[
     ("-L --log_limit MB", Key("log_max_size"), "Empty the log file whenever it has reached this size"),
     ("-e --erase_log_file", Own("manager.log_append"), "Empty the log file at the start"),
     ("--metrics ADDR", Own("manager.metrics"), "Serve /metrics for Prometheus on this address, such as 127.0.0.1:9315"),
-    ("--http ADDR", Own("http.address"), "Serve the API, the console and /metrics on this address, such as 0.0.0.0:9443"),
+    ("--http ADDR", Own("http.address"), "Serve the API, the console and /metrics on this address, such as 0.0.0.0:9443, or off [default: off, or with --simulate on 127.0.0.1]"),
     ("--perfmgr", Key("perfmgr"), ""),
     ("--no-perfmgr", Own("counters.enabled"), "Do not poll port counters"),
     ("--perfmgr_sweep_time_s SECONDS", Key("perfmgr_sweep_time_s"), "Seconds between polls of the port counters [default: 30]"),

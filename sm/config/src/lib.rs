@@ -38,7 +38,9 @@ pub use policy::{Enforcement, Group, Member, Membership, Partition, Policy, Writ
 pub use policy_text::PolicyText;
 pub use prefix_routes::PrefixRoute;
 pub use qos_policy::{PortGroup, QosLevel, QosPolicy, QosRule, Ranges, parse_qos_policy};
-pub use settings::{Config, Counters, Dumps, History, Keys, Manager, Multicast, Ports, Qos, QosTables, Sa, Subnet};
+pub use settings::{
+    Config, Counters, Dumps, History, Http, HttpAddress, Keys, Manager, Multicast, Ports, Qos, QosTables, Sa, Subnet,
+};
 pub use sources::{Search, Sources, find_opensm_conf};
 pub use value::long_duration;
 

@@ -11,7 +11,7 @@ use sm_routing::Engine;
 use crate::qos::{self, QosDraft};
 use crate::report::{quoted, suggest};
 use crate::value::{self, Parsed, boolean, duration, duration_or_off, lifetime, number};
-use crate::{Config, Congestion, Enforcement, cables, congestion, link_rates};
+use crate::{Config, Congestion, Enforcement, HttpAddress, cables, congestion, link_rates};
 
 pub(crate) const PARTITION_FILE: &str = "policy.file";
 pub(crate) const ROOTS_FILE: &str = "routing.root_guid_file";
@@ -28,7 +28,11 @@ pub(crate) const QOS_POLICY_FILE: &str = "qos.policy_file";
 pub(crate) const PREFIX_ROUTES_FILE: &str = "sa.prefix_routes_file";
 pub(crate) const MAX_RATE_CODE: &str = "sa.max_rate_code";
 pub(crate) const ENGINES: &str = "routing.engines";
+const CERTIFICATE_FILE: &str = "http.certificate_file";
+const KEY_FILE: &str = "http.key_file";
 pub(crate) const PATHS: &[&str] = &[
+    CERTIFICATE_FILE,
+    KEY_FILE,
     PARTITION_FILE,
     ROOTS_FILE,
     TABLES_FILE,
@@ -98,7 +102,10 @@ settings! { |draft, c, v|
     "manager.log_limit_mib" => c.manager.log_limit = NonZero::new(number::<u64>(v, 0..=u32::MAX.into())? << 20).map(u64::from),
     "manager.log_append" => c.manager.log_append = boolean(v)?,
     "manager.metrics" => c.manager.metrics = address(v)?,
-    "http.address" => c.manager.http = address(v)?,
+    "http.address" => c.http.address = address(v)?.map_or(HttpAddress::Off, HttpAddress::At),
+    CERTIFICATE_FILE => c.http.certificate = Some(path(v)?),
+    KEY_FILE => c.http.key = Some(path(v)?),
+    "http.url" => c.http.url = Some(url(v)?),
     NAMES_FILE => drop(path(v)?),
     "subnet.prefix" => c.subnet.prefix = Some(prefix(v)?),
     "subnet.lmc" => c.subnet.lmc = number(v, 0..=7)?,
@@ -231,6 +238,15 @@ fn address(text: &str) -> Parsed<Option<std::net::SocketAddr>> {
         Some(_) => text.into(),
     };
     full.parse().map(Some).map_err(|_| "write an IP address and a port, such as 127.0.0.1:9315".into())
+}
+
+fn url(text: &str) -> Parsed<String> {
+    let url = text.trim_end_matches('/');
+    let is_host = |host: &str| host.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:[]".contains(c));
+    match url.strip_prefix("https://") {
+        Some(host) if host.len() < 300 && is_host(host) => Ok(url.into()),
+        _ => Err("write https:// with a host and a port, such as https://sm1.example.org:9443".into()),
+    }
 }
 
 fn prefix(text: &str) -> Parsed<u64> {

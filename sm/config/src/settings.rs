@@ -33,10 +33,32 @@ pub struct Config {
     pub auto_drain: AutoDrain,
     pub dumps: Dumps,
     pub history: History,
+    pub http: Http,
     /// Names that replace node descriptions, by node GUID.
     pub node_names: BTreeMap<Guid, String>,
     /// The hosts that a bare `rsmctl perf` tests, as a host list.
     pub perf_hosts: Option<String>,
+}
+
+/// The server of the API and the console.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Http {
+    pub address: HttpAddress,
+    /// A PEM file with the site's certificate and its chain.
+    pub certificate: Option<PathBuf>,
+    /// A PEM file with its private key, if the other file lacks it.
+    pub key: Option<PathBuf>,
+    /// How other machines reach the server, with no slash at the end.
+    pub url: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum HttpAddress {
+    /// Only a simulation serves HTTP then.
+    #[default]
+    Unset,
+    Off,
+    At(SocketAddr),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -67,8 +89,6 @@ pub struct Manager {
     /// Whether a start keeps what the log file holds.
     pub log_append: bool,
     pub metrics: Option<SocketAddr>,
-    /// Where the API and the console are served.
-    pub http: Option<SocketAddr>,
 }
 
 impl Default for Manager {
@@ -90,7 +110,6 @@ impl Default for Manager {
             log_limit: None,
             log_append: true,
             metrics: None,
-            http: None,
         }
     }
 }

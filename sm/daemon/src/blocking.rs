@@ -1,7 +1,7 @@
 //! Work that computes, or waits for a disk.
 
 use tokio::runtime::{Handle, RuntimeFlavor};
-use tokio::task::JoinError;
+use tokio::task::{JoinError, JoinHandle};
 
 /// Whether the runtime has one thread, as a simulation's does.
 pub(crate) fn is_simulation() -> bool {
@@ -21,15 +21,23 @@ pub fn lower_thread_priority() {
 pub(crate) fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> impl Future<Output = T> {
     let started = if is_simulation() { Ok(work()) } else { Err(tokio::task::spawn_blocking(work)) };
     async {
-        let outcome = match started {
-            Ok(result) => return result,
-            Err(task) => task.await,
-        };
-        match outcome.map_err(JoinError::try_into_panic) {
+        match started {
             Ok(result) => result,
-            Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            // The runtime is shutting down, and will drop this task.
-            Err(Err(_)) => std::future::pending().await,
+            Err(task) => joined(task).await,
         }
+    }
+}
+
+/// [`blocking`] on the threads of another runtime.
+pub(crate) async fn blocking_on<T: Send + 'static>(runtime: &Handle, work: impl FnOnce() -> T + Send + 'static) -> T {
+    joined(runtime.spawn_blocking(work)).await
+}
+
+async fn joined<T>(task: JoinHandle<T>) -> T {
+    match task.await.map_err(JoinError::try_into_panic) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and will drop this task.
+        Err(Err(_)) => std::future::pending().await,
     }
 }

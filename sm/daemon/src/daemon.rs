@@ -6,12 +6,14 @@ use mad_io::{Client, Transport};
 use mad_wire::smp::SmState;
 use parking_lot::Mutex;
 use rsm_text::Diagnostic;
-use sm_api::{Request, Way};
+use sm_api::{HttpStatus, Request, Way};
 use sm_config::Config;
 use sm_core::Snapshot;
 use tokio::net::TcpListener;
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
+use crate::access::{Access, HttpServer};
 use crate::cables::{self, CableMonitor};
 use crate::command::{self, Command, CommandError, CommandReceiver, Commands, Done};
 use crate::control::{self, Answer, Simulation, Socket};
@@ -60,6 +62,7 @@ pub struct Daemon {
     multicast: multicast::MulticastStatus,
     dump_folder: OnceLock<DumpFolder>,
     dumps: DumpStatus,
+    access: Arc<Access>,
 }
 
 impl Daemon {
@@ -74,7 +77,8 @@ impl Daemon {
         let publisher = Publisher::new(mode, client.clone(), settings.clone(), replica.clone());
         let published = publisher.published();
         let (commands, command_receiver) = command::channel();
-        let reloader = Reloader::new(settings.clone(), commands.clone(), events.clone());
+        let access = Access::new(store.clone());
+        let reloader = Reloader::new(settings.clone(), commands.clone(), events.clone(), access.clone());
         let sa = Sa::new(client.clone(), smps.clone(), published.clone(), store.clone(), events.clone());
         let counters =
             Counters::new(client.clone(), published.clone(), settings.clone(), store.clone(), events.clone());
@@ -120,6 +124,7 @@ impl Daemon {
             sa: sa.control(),
             traps: Default::default(),
             outbox: Default::default(),
+            access: access.clone(),
         });
         Arc::new(Daemon {
             client,
@@ -144,6 +149,7 @@ impl Daemon {
             multicast,
             dump_folder: OnceLock::new(),
             dumps,
+            access,
         })
     }
 
@@ -152,8 +158,9 @@ impl Daemon {
         let _ = self.dump_folder.set(folder);
     }
 
-    /// Gives a watcher a store of its own, for the cables that it has seen and for what is in maintenance.
+    /// Gives a watcher a store of its own, for the cables that it has seen, what is in maintenance, and its tokens.
     pub fn keep_records_in(&self, store: Store) {
+        self.access.tokens.reopen(store.clone());
         self.findings.sources.records.set_watcher_store(store);
     }
 
@@ -236,9 +243,20 @@ impl Daemon {
         control::serve(self.control_handles(), socket, simulation).await;
     }
 
-    /// The handle by which the HTTP server asks this manager. Call it on the manager's runtime.
-    pub fn remote_control(&self, simulation: Option<Arc<dyn Simulation>>) -> control::RemoteControl {
-        control::RemoteControl::new(self.control_handles(), simulation)
+    /// Takes note of the HTTP server, and gives the handle by which that asks this manager. Call it on the manager's
+    /// runtime, before [`Daemon::run`]. `runtime` is the server's own.
+    pub fn attach_http(
+        &self,
+        server: Arc<dyn HttpServer>,
+        runtime: Handle,
+        simulation: Option<Arc<dyn Simulation>>,
+    ) -> control::RemoteControl {
+        let _ = self.access.server.set(server);
+        control::RemoteControl::new(self.control_handles(), self.metrics_handles(), simulation, runtime)
+    }
+
+    pub fn http_status(&self) -> Option<HttpStatus> {
+        self.access.endpoint().map(|endpoint| endpoint.http)
     }
 
     /// Answers a request of the control socket without a socket, as for root.
@@ -262,6 +280,7 @@ impl Daemon {
             tenancy: self.tenancy.clone(),
             findings: self.findings.clone(),
             edits: self.edits.clone(),
+            access: self.access.clone(),
             dumps: self.dumps.clone(),
             sa: self.sa.status(),
             counters: self.counters.clone(),

@@ -3,6 +3,7 @@
 //! Each task owns its state, and is given handles for what it needs of the others. The manager publishes what it
 //! knows in [`Published`], and takes requests as a [`Command`].
 
+mod access;
 mod blocking;
 mod cables;
 mod capture;
@@ -26,14 +27,16 @@ mod sender;
 mod settings;
 mod state;
 mod tenancy;
+mod tokens;
 
+pub use access::{Endpoint, HttpServer};
 pub use blocking::lower_thread_priority;
 pub use command::{Command, CommandError, Done, ServiceAction, ServiceChange};
 pub use daemon::Daemon;
 pub use dump::{DumpError, DumpFolder, write_dump, write_dump_file};
 pub use events::{
-    AutoDrainStep, CableEvent, EditedPartition, Event, Events, Level, LinkEvent, LinkRate, LoggedEvent, ManagerEvent,
-    MftFailure,
+    AccessEvent, AutoDrainStep, CableEvent, EditedPartition, Event, Events, Level, LinkEvent, LinkRate, LoggedEvent,
+    ManagerEvent, MftFailure,
 };
 pub use findings::{Examination, Findings, StandingFinding};
 pub use manager::Exit;

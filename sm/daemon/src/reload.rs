@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rsm_text::Diagnostic;
 
+use crate::access::Access;
 use crate::blocking::blocking;
 use crate::command::{Command, Commands};
 use crate::events::{Event, Events};
@@ -16,11 +17,12 @@ pub(crate) struct Reloader {
     settings: Arc<Settings>,
     commands: Commands,
     events: Events,
+    access: Arc<Access>,
 }
 
 impl Reloader {
-    pub fn new(settings: Arc<Settings>, commands: Commands, events: Events) -> Reloader {
-        Reloader { settings, commands, events }
+    pub fn new(settings: Arc<Settings>, commands: Commands, events: Events, access: Arc<Access>) -> Reloader {
+        Reloader { settings, commands, events, access }
     }
 
     /// Reads the files and waits until the fabric has what they say. It gives their warnings, or their errors.
@@ -28,6 +30,10 @@ impl Reloader {
         let settings = self.settings.clone();
         let mut notes = blocking(move || settings.turn().reload(author)).await?;
         self.events.record(Event::ConfigurationReloaded);
+        if let Some(server) = self.access.server.get().cloned() {
+            let config = self.settings.config();
+            notes.extend(blocking(move || server.reload(&config)).await);
+        }
         if let Err(why) = self.commands.send(Command::Apply).await {
             notes.push(Diagnostic::warning(why.to_string()));
         }

@@ -1,21 +1,29 @@
 //! A client that has shown a valid token. It is the only way from a route to the manager.
 
+use std::sync::Arc;
+
 use axum::extract::FromRequestParts;
-use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
-use sm_api::{Refusal, Request, TokenHolder};
-use sm_daemon::control::RemoteControl;
+use sm_api::{Refusal, Request, TokenHolder, TokenRole};
+use sm_daemon::control::{Authority, RemoteControl};
 
 use crate::Server;
 use crate::error::Error;
+use crate::forward;
+use crate::remote::Hop;
+use crate::server::Quota;
 
 /// A route takes it as an argument, and is not called without one.
 #[derive(Clone)]
 pub struct Client {
-    holder: TokenHolder,
-    manager: RemoteControl,
+    pub(crate) holder: TokenHolder,
+    /// It is kept to notice a revocation, and to show it to the master.
+    pub(crate) secret: Arc<str>,
+    pub(crate) hop: Hop,
+    pub(crate) quota: Arc<Quota>,
+    pub(crate) server: Server,
 }
 
 impl Client {
@@ -23,9 +31,36 @@ impl Client {
         &self.holder
     }
 
-    /// The manager's reply, as the JSON that it wrote.
+    pub fn is_simulated(&self) -> bool {
+        self.manager().is_simulated()
+    }
+
+    /// False once the token has been revoked.
+    pub fn is_in_force(&self) -> bool {
+        matches!(self.manager().authenticate(&self.secret), Ok(Some(_)))
+    }
+
+    /// For a route that has to know before it asks.
+    pub fn require(&self, role: TokenRole) -> Result<(), Error> {
+        Ok(self.holder.require(role)?)
+    }
+
+    pub(crate) fn manager(&self) -> &RemoteControl {
+        &self.server.manager
+    }
+
+    /// The reply, as the JSON that this manager wrote, or the master if only that one can answer.
     pub async fn ask_json(&self, request: Request) -> Result<Box<RawValue>, Error> {
-        Ok(self.manager.answer(request, &self.holder).await?)
+        let manager = self.manager();
+        let _turn = self.quota.turn_for(&request).await?;
+        manager.authenticate(&self.secret)?.ok_or_else(Error::no_token)?;
+        manager.permit(&request, &self.holder)?;
+        let authority = if request.effect().needs_master() { manager.authority() } else { Authority::Here };
+        match authority {
+            Authority::Here => Ok(manager.answer(request, &self.holder).await?),
+            Authority::Master(master) => forward::to_master(self, master, request).await,
+            Authority::Nobody => Err(forward::no_master()),
+        }
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T, Error> {
@@ -37,11 +72,7 @@ impl Client {
 impl FromRequestParts<Server> for Client {
     type Rejection = Error;
 
-    async fn from_request_parts(parts: &mut Parts, server: &Server) -> Result<Client, Error> {
-        // SKELETON: only Bearer, and no limit on failures.
-        let header = parts.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-        let secret = header.and_then(|value| value.strip_prefix("Bearer "));
-        let holder = secret.and_then(|secret| server.manager.authenticate(secret)).ok_or_else(Error::no_token)?;
-        Ok(Client { holder, manager: server.manager.clone() })
+    async fn from_request_parts(parts: &mut Parts, _: &Server) -> Result<Client, Error> {
+        parts.extensions.get().cloned().ok_or_else(Error::no_token)
     }
 }

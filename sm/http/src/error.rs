@@ -17,8 +17,8 @@ impl Error {
     }
 
     pub fn no_token() -> Error {
-        let message = "this needs a valid token. `rsmctl token create` makes one, on the master's host";
-        Error::new(StatusCode::UNAUTHORIZED, Refusal::refused(message))
+        let message = "this needs a valid token. `rsmctl token create` makes one, on a manager's host";
+        Error::new(StatusCode::UNAUTHORIZED, Refusal::new(RefusalKind::Denied, message))
     }
 }
 
@@ -26,6 +26,7 @@ impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Error {
         let status = match refusal.kind {
             RefusalKind::Refused => StatusCode::CONFLICT,
+            RefusalKind::Denied => StatusCode::FORBIDDEN,
             RefusalKind::Usage => StatusCode::BAD_REQUEST,
             RefusalKind::Unreachable | RefusalKind::Busy => StatusCode::SERVICE_UNAVAILABLE,
         };

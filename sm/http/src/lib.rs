@@ -1,28 +1,24 @@
 //! The management plane over HTTP: rsm's own API, UFM's routes and the console.
 //!
-//! Every route turns what it was sent into the requests of `sm_api`, and asks them through a [`Client`].
+//! [`server`] takes a request from the socket to its route, and lets none through without a token. Every route turns
+//! what it was sent into the requests of `sm_api`, and asks them through a [`Client`]. [`remote`] is the other end, for
+//! `rsmctl --server` and for a standby that forwards a change.
 
 mod api;
 mod client;
 mod console;
 mod error;
+mod forward;
+pub mod remote;
+mod requests;
+mod server;
 mod ufm;
 
 use axum::Router;
-use sm_daemon::control::RemoteControl;
-use tokio::net::TcpListener;
 
 pub use client::Client;
+pub use server::{Login, Server, Service, check_certificate};
 
-/// What every route can reach.
-#[derive(Clone)]
-pub struct Server {
-    manager: RemoteControl,
-}
-
-/// Answers requests until it is dropped.
-pub async fn serve(listener: TcpListener, manager: RemoteControl) {
-    let routes = Router::new().merge(api::routes()).merge(ufm::routes()).merge(console::routes());
-    // SKELETON: no TLS and no limits.
-    let _ = axum::serve(listener, routes.with_state(Server { manager })).await;
+fn routes() -> Router<Server> {
+    Router::new().merge(api::routes()).merge(requests::routes()).merge(ufm::routes()).merge(console::routes())
 }

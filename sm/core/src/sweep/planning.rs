@@ -252,6 +252,7 @@ fn differ_only_in_members(old: &Config, new: &Config) -> bool {
         qos_policy: _,
         sa: _,
         multicast: _,
+        http: _,
     } = old;
     congestion == &new.congestion
         && (subnet, ports, qos, keys, policy.enforcement, policy.is_provisional)

@@ -3,6 +3,7 @@
 //! A request goes from [`server`] to one of the [`handlers`], which may ask the manager, the devices or the disk. They
 //! use [`views`], which are pure functions of a snapshot.
 
+mod audit;
 mod handlers;
 mod moment;
 mod queues;
@@ -30,13 +31,14 @@ pub use handlers::{Flows, Simulation};
 use handlers::{actions, maintenance, sim};
 pub use moment::moment;
 use queues::{Caller, Queues};
-pub use remote::RemoteControl;
+pub use remote::{Authority, Master, RemoteControl};
 use sender::Sender;
 pub(crate) use server::serve;
 pub use socket::{Socket, bind};
 use views::{listings, names};
 pub use waiting::refuse_all;
 
+use crate::access::Access;
 use crate::cables::CableMonitor;
 use crate::command::{Command, Commands};
 use crate::counters::Counters;
@@ -79,6 +81,7 @@ pub(crate) struct Handles {
     pub findings: Arc<Findings>,
     pub edits: Arc<EditQueue>,
     pub dumps: DumpStatus,
+    pub access: Arc<Access>,
 }
 
 /// Answers the requests of all connections. [`Control::answer`] checks the caller's rights and picks the handler.
@@ -98,7 +101,7 @@ pub(crate) async fn answer(handles: Handles, request: Request) -> Answer {
 impl Control {
     fn new(handles: Handles, simulation: Option<Arc<dyn Simulation>>) -> Control {
         let (catching_up, other_subnets) = Default::default();
-        Control { handles: Arc::new(handles), simulation, queues: Queues::new(), catching_up, other_subnets }
+        Control { handles: Arc::new(handles), simulation, queues: Queues::on(None), catching_up, other_subnets }
     }
 
     async fn answer(&self, request: Request, caller: Caller, sender: Sender) -> Answer {
@@ -167,6 +170,9 @@ impl Control {
             Request::Known(what) => self.known(caller, what).await,
             Request::Sweep { reroute } => json(actions::command(handles, Command::Sweep { reroute }).await?),
             Request::Reload => json(actions::reload(handles, sender).await?),
+            Request::Tokens => self.list_tokens().await,
+            Request::TokenCreate { name, role } => self.create_token(name, role, sender).await,
+            Request::TokenRevoke { name } => self.revoke_token(name, sender).await,
             Request::Handover => json(actions::handover(handles).await?),
             Request::HandoverRisks => json(actions::handover_risks(handles).await),
             Request::Port { port, action: PortAction::Drain, force } => {

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use rayon::ThreadPoolBuilder;
+use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::blocking::blocking;
+use crate::blocking::{blocking, blocking_on};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Caller {
-    /// Root, or the daemon's user.
+    /// Root or the daemon's user, or over HTTP a token that may change something.
     Owner,
     Guest,
 }
@@ -18,22 +19,27 @@ pub(super) enum Caller {
 pub(super) struct JobQueue {
     guests: Arc<Semaphore>,
     turn: Arc<Semaphore>,
+    /// Whose threads run the jobs, if not the manager's.
+    runtime: Option<Handle>,
 }
 
 impl JobQueue {
-    fn new() -> JobQueue {
-        JobQueue { guests: Arc::new(Semaphore::new(1)), turn: Arc::new(Semaphore::new(1)) }
+    fn on(runtime: Option<Handle>) -> JobQueue {
+        JobQueue { guests: Arc::new(Semaphore::new(1)), turn: Arc::new(Semaphore::new(1)), runtime }
     }
 
     pub async fn run<T: Send + 'static>(&self, caller: Caller, job: impl FnOnce() -> T + Send + 'static) -> T {
         let guest = if caller == Caller::Guest { self.guests.clone().acquire_owned().await.ok() } else { None };
         let turn = self.turn.clone().acquire_owned().await;
-        blocking(move || {
+        let work = move || {
             // The job outlives a client that hangs up, and so must its turn.
             let _held = (guest, turn);
             job()
-        })
-        .await
+        };
+        match &self.runtime {
+            Some(runtime) => blocking_on(runtime, work).await,
+            None => blocking(work).await,
+        }
     }
 }
 
@@ -68,12 +74,13 @@ pub(super) struct Queues {
 }
 
 impl Queues {
-    pub fn new() -> Queues {
+    /// `runtime` runs the jobs, in place of the manager's.
+    pub fn on(runtime: Option<Handle>) -> Queues {
         let pair = || [Semaphore::new(1), Semaphore::new(1)];
         Queues {
-            listing: JobQueue::new(),
-            costly: JobQueue::new(),
-            packing: JobQueue::new(),
+            listing: JobQueue::on(runtime.clone()),
+            costly: JobQueue::on(runtime.clone()),
+            packing: JobQueue::on(runtime),
             captures: Semaphore::new(1),
             devices: pair(),
             long_requests: pair(),

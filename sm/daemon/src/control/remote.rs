@@ -2,41 +2,151 @@
 
 use std::sync::Arc;
 
-use sm_api::{Request, TokenHolder, TokenRole};
+use mad_wire::smp::SmState;
+use sm_api::{Refusal, RefusalKind, Request, TokenHolder, TokenRole};
+use tokio::runtime::Handle;
+use tokio::task::JoinSet;
 
+use super::audit::{Attempt, Audit};
+use super::queues::Queues;
 use super::{Answer, Caller, Control, Handles, Sender, Simulation};
+use crate::access::Endpoint;
+use crate::metrics;
+use crate::published::Mode;
 
-/// All that the HTTP server can reach of a manager. Clones share their queues.
+/// All that the HTTP server can reach of a manager. Clones share their queues, which are not the control socket's.
+///
+/// It may be called from any runtime. The handlers run on the manager's, so that a change is never held up at a low
+/// priority while it has a turn that others wait for. Their listings and previews run on the server's own threads.
 #[derive(Clone)]
 pub struct RemoteControl {
     control: Arc<Control>,
+    metrics: Arc<metrics::Handles>,
+    audit: Arc<Audit>,
+    manager_runtime: Handle,
+}
+
+/// The master, as a manager that is not the master knows it.
+pub struct Master {
+    /// Of its port. Safe to print.
+    pub name: String,
+    /// `None` if it serves no HTTP, or has not said where.
+    pub endpoint: Option<Endpoint>,
+}
+
+/// Who makes the changes to the fabric.
+pub enum Authority {
+    /// This manager does, or else can say itself why not.
+    Here,
+    Master(Master),
+    Nobody,
+}
+
+fn stopping(_: impl Sized) -> Refusal {
+    Refusal::unreachable("the manager is stopping")
 }
 
 impl RemoteControl {
-    pub(crate) fn new(handles: Handles, simulation: Option<Arc<dyn Simulation>>) -> RemoteControl {
-        RemoteControl { control: Arc::new(Control::new(handles, simulation)) }
+    pub(crate) fn new(
+        handles: Handles,
+        metrics: metrics::Handles,
+        simulation: Option<Arc<dyn Simulation>>,
+        server_runtime: Handle,
+    ) -> RemoteControl {
+        // This starts the threads that route. They would inherit the priority of a query that was the first to use them.
+        rayon::current_num_threads();
+        let audit = Arc::new(Audit::new(handles.events.clone()));
+        let control = Control { queues: Queues::on(Some(server_runtime)), ..Control::new(handles, simulation) };
+        RemoteControl { control: control.into(), metrics: metrics.into(), audit, manager_runtime: Handle::current() }
     }
 
     pub fn is_simulated(&self) -> bool {
         self.control.simulation.is_some()
     }
 
-    /// Who holds the token with this secret, if it is one in force.
-    pub fn authenticate(&self, secret: &str) -> Option<TokenHolder> {
-        // SKELETON: the secret is the name of a role.
-        let role = match secret {
-            "viewer" => TokenRole::Viewer,
-            "tenants" => TokenRole::Tenants,
-            "operator" => TokenRole::Operator,
-            _ => return None,
-        };
-        Some(TokenHolder { name: secret.into(), role })
+    /// Who holds the token with this secret, if it is one in force. It is an error if this manager cannot tell.
+    pub fn authenticate(&self, secret: &str) -> Result<Option<TokenHolder>, Refusal> {
+        let Some(found) = self.control.handles.access.tokens.find(secret) else { return Ok(None) };
+        match self.doubt() {
+            Some(doubt) if !found.is_of_this_run => Err(Refusal::new(RefusalKind::Busy, doubt)),
+            _ => Ok(Some(found.holder)),
+        }
     }
 
-    /// Answers the request if the holder's role allows it.
+    /// Why a token may have been revoked while this manager was down.
+    fn doubt(&self) -> Option<&'static str> {
+        let handles = &self.control.handles;
+        let shared = handles.settings.shared();
+        if handles.published.mode() != Mode::Manage {
+            return None;
+        }
+        if shared.awaited().is_some() {
+            return Some(
+                "another manager has been master while this one was down, and may have revoked tokens. Start that \
+                 one, or make a new token here with `rsmctl token create`",
+            );
+        }
+        if !handles.access.has_caught_up() && !shared.managers().known.is_empty() {
+            return Some("this manager has not yet asked the others which tokens are revoked. Try again");
+        }
+        None
+    }
+
+    pub fn authority(&self) -> Authority {
+        let handles = &self.control.handles;
+        let is_passive = matches!(handles.published.state(), SmState::Standby | SmState::NotActive);
+        if !is_passive || handles.published.mode() == Mode::Watch {
+            return Authority::Here;
+        }
+        let snapshot = handles.published.snapshot();
+        let Some(master) = snapshot.peers.iter().find(|peer| peer.is(SmState::Master)) else {
+            return Authority::Nobody;
+        };
+        let endpoint = handles.access.endpoints.lock().get(&master.guid).and_then(|(_, endpoint)| endpoint.clone());
+        Authority::Master(Master { name: snapshot.fabric.label(master.port), endpoint })
+    }
+
+    /// Refuses, and records that, unless the holder's role allows the request.
+    pub fn permit(&self, request: &Request, holder: &TokenHolder) -> Result<(), Refusal> {
+        let verdict = match request.role() {
+            Some(role) => holder.require(role),
+            None => Err(Refusal::new(RefusalKind::Denied, "no token may do this. Run it on a manager's own host")),
+        };
+        if let (Err(refusal), Some(attempt)) = (&verdict, Attempt::of(request, &holder.name)) {
+            self.audit.record(attempt, Some(refusal));
+        }
+        verdict
+    }
+
+    /// Answers the request if the holder's role allows it. Dropping the future ends a query, and never a change.
     pub async fn answer(&self, request: Request, holder: &TokenHolder) -> Answer {
-        // SKELETON: roles are not told apart, and the token's name is not recorded.
+        self.permit(&request, holder)?;
+        request.check_length()?;
         let caller = if holder.role == TokenRole::Viewer { Caller::Guest } else { Caller::Owner };
-        self.control.answer(request, caller, Sender::this_process()).await
+        let attempt = Attempt::of(&request, &holder.name);
+        let sender = Sender::Token(holder.name.clone());
+        let control = self.control.clone();
+        let work = async move { control.answer(request, caller, sender).await };
+
+        let Some(attempt) = attempt else {
+            let mut query = JoinSet::new();
+            query.spawn_on(work, &self.manager_runtime);
+            return query.join_next().await.ok_or(()).map_err(stopping)?.map_err(stopping)?;
+        };
+        let audit = self.audit.clone();
+        let change = self.manager_runtime.spawn(async move {
+            let answer = work.await;
+            audit.record(attempt, answer.as_ref().err());
+            answer
+        });
+        change.await.map_err(stopping)?
+    }
+
+    /// The text of one scrape, in pieces. `query` is that of the URL.
+    pub async fn metrics(&self, query: &str) -> Result<impl Iterator<Item = String> + Send + use<>, Refusal> {
+        let set = metrics::Set::of_query(query).ok_or_else(|| Refusal::usage("the sets are set=full and set=small"))?;
+        let handles = self.metrics.clone();
+        // A scrape may start the grading of the routes, which belongs on the manager's runtime.
+        self.manager_runtime.spawn(async move { metrics::render(&handles, set) }).await.map_err(stopping)
     }
 }

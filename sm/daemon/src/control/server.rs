@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use nix::unistd::geteuid;
-use sm_api::{REQUEST_LIMIT, Refusal, RefusalKind, Reply, Request};
+use sm_api::{REQUEST_LIMIT, Refusal, RefusalKind, Reply, Request, SMALL_REQUEST};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Notify;
@@ -22,8 +22,6 @@ const GUEST_CONNECTIONS: usize = 64;
 const CONNECTIONS_PER_GUEST: usize = 16;
 /// For sending a request, and again for taking its reply.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Longer requests are read one at a time, which bounds the memory that they take.
-const SMALL_REQUEST: usize = 64 << 10;
 
 /// A client's connection, as far as the limits on their number need to know it.
 struct Connection {
@@ -105,7 +103,7 @@ async fn converse(control: Arc<Control>, mut stream: UnixStream, connection: Arc
         received = timeout(CLIENT_TIMEOUT, receive(&control, &mut stream, connection.caller)) => received,
     };
     connection.working.store(true, Ordering::Relaxed);
-    let sender = Sender { uid: connection.uid, pid: stream.peer_cred().ok().and_then(|peer| peer.pid()) };
+    let sender = Sender::Process { uid: connection.uid, pid: stream.peer_cred().ok().and_then(|peer| peer.pid()) };
     let (result, changed) = match received {
         Err(_) => (Err(Refusal::new(RefusalKind::Busy, "the request took too long to arrive")), false),
         Ok(Err(refusal)) => (Err(refusal), false),
@@ -145,23 +143,16 @@ async fn receive<'a>(
     if line.len() < SMALL_REQUEST || line.ends_with(b"\n") {
         return Ok((sm_api::decode_request(&line)?, None));
     }
+    // Longer requests are read one at a time, which bounds the memory that they take.
     let turn = control.queues.long_request(caller).await;
     reader.set_limit((REQUEST_LIMIT - SMALL_REQUEST) as u64);
     reader.read_until(b'\n', &mut line).await.map_err(Refusal::unreachable)?;
     if line.len() == REQUEST_LIMIT && !line.ends_with(b"\n") {
         return Err(Refusal::refused(format!("a request may have at most {} MiB", REQUEST_LIMIT >> 20)));
     }
-    match crate::blocking::blocking(move || sm_api::decode_request(&line)).await? {
-        request @ (Request::PartitionsDiff(_)
-        | Request::PartitionsEdit(_)
-        | Request::PartitionsDryRun(_)
-        | Request::TopAmong { .. }
-        | Request::BurnInPairs { .. }) => Ok((request, turn)),
-        _ => Err(Refusal::usage(format!(
-            "only partitions and lists of ports may take more than {} KiB",
-            SMALL_REQUEST >> 10
-        ))),
-    }
+    let request = crate::blocking::blocking(move || sm_api::decode_request(&line)).await?;
+    request.check_length()?;
+    Ok((request, turn))
 }
 
 #[cfg(test)]

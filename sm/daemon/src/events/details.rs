@@ -32,6 +32,7 @@ impl Event {
             Event::PolicyChanged { number, way, manager, listed, total } => of_no_port(json!({
                 "change": number, "way": way, "manager_guid": manager, "partitions": partitions(listed), "count": total,
             })),
+            Event::Access(event) => of_no_port(event.fields()),
             Event::Tenancy(remark) => (remark.ports.clone(), json!({ "problem": remark.kind })),
             Event::JoinRefused { port, mgid, objection, .. } => {
                 (vec![*port], json!({ "mgid": mgid, "cause": objection.cause.name() }))

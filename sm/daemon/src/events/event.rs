@@ -11,7 +11,7 @@ use sm_core::sa::{AliasRefusal, Objection, is_broadcast};
 use sm_core::smp::Failure;
 use sm_core::sweep::FabricEvent;
 
-use super::{CableEvent, LinkEvent, ManagerEvent};
+use super::{AccessEvent, CableEvent, LinkEvent, ManagerEvent};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
@@ -104,6 +104,7 @@ pub enum Event {
         cause: String,
         set_aside: Option<String>,
     },
+    Access(AccessEvent),
     Cable(CableEvent),
     Fabric(FabricEvent),
     Link(LinkEvent),
@@ -156,6 +157,7 @@ impl Event {
             }
             Event::Dumps { .. } => "dump_files",
             Event::History { .. } | Event::HistoryDamaged { .. } => "history",
+            Event::Access(event) => event.kind_and_level().0,
             Event::Cable(event) => event.kind(),
             Event::Fabric(event) => event.kind(),
             Event::Link(event) => event.kind_and_level().0,
@@ -179,6 +181,7 @@ impl Event {
             Event::History { trouble: Some(_) } | Event::HistoryDamaged { .. } => Level::Warning,
             Event::Link(event) => event.kind_and_level().1,
             Event::NoMlid { .. } => Level::Error,
+            Event::Access(event) => event.kind_and_level().1,
             Event::Cable(event) => event.level(),
             Event::Fabric(event) => match event.severity() {
                 Severity::Note => Level::Info,
@@ -225,6 +228,7 @@ impl fmt::Display for Event {
                 let place = set_aside.as_ref().map(|file| format!(". The old one is {file}")).unwrap_or_default();
                 write!(f, "the history is damaged, so a new one is begun: {cause}{place}")
             }
+            Event::Access(event) => event.fmt(f),
             Event::Cable(event) => event.fmt(f),
             Event::Fabric(event) => event.fmt(f),
             Event::Link(event) => event.fmt(f),

@@ -1,5 +1,6 @@
 //! What happened lately. Each event also goes to the log, and from here to the history.
 
+mod access;
 mod cable;
 mod details;
 mod event;
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 use sm_core::fabric::{Fabric, PortId};
 use tokio::sync::watch;
 
+pub use access::AccessEvent;
 pub use cable::{AutoDrainStep, CableEvent};
 pub use event::{EditedPartition, Event, Level, MftFailure};
 pub use link::{LinkEvent, LinkRate};
@@ -48,12 +50,14 @@ pub const KINDS: &[&str] = &[
     "prefix",
     "problem",
     "reload",
+    "request",
     "role",
     "routing",
     "standby",
     "subnet_incomplete",
     "subnet_up",
     "switch_reset",
+    "token",
     "trap",
 ];
 

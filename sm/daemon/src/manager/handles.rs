@@ -6,7 +6,7 @@ use std::sync::Arc;
 use mad_io::Client;
 use mad_wire::Guid;
 use mad_wire::smp::SmState;
-use sm_api::Standby;
+use sm_api::{Standby, TokenLag};
 use sm_config::Config;
 use sm_core::Snapshot;
 use sm_core::election::Claim;
@@ -16,9 +16,10 @@ use sm_core::smp::NodeFault;
 use sm_core::sweep::Progress;
 
 use super::observe::{self, Tables};
-use super::policy_sync;
 use super::policy_transfer::Outbox;
 use super::trap_queue::TrapQueue;
+use super::{policy_sync, token_sync};
+use crate::access::Access;
 use crate::events::Events;
 use crate::published::{Blindness, Mode, Published, Publisher};
 use crate::sa::SaControl;
@@ -40,6 +41,7 @@ pub(crate) struct Handles {
     pub sa: SaControl,
     pub traps: TrapQueue,
     pub outbox: Outbox,
+    pub access: Arc<Access>,
 }
 
 impl Handles {
@@ -83,6 +85,11 @@ impl FabricReader {
     /// Waits until the standbys have the policy in force, and says which do not.
     pub async fn await_standbys(&self) -> Vec<Standby> {
         policy_sync::await_standbys(&self.0).await
+    }
+
+    /// Waits until the other managers have this one's tokens, and says which do not.
+    pub async fn await_tokens(&self) -> Vec<TokenLag> {
+        token_sync::await_others(&self.0).await
     }
 
     /// The manager that a handover would go to and why, if that cannot take the policy in force.

@@ -9,7 +9,7 @@ use sm_core::election::{Claim, RoleEvent};
 use sm_core::smp::Target;
 use sm_core::sweep::Trap;
 
-use super::{Handles, m_keys, policy_sync, policy_transfer};
+use super::{Handles, m_keys, policy_sync, policy_transfer, token_sync};
 
 pub(crate) fn listen(handles: &Arc<Handles>) {
     for class in [Class::SubnLid, Class::SubnDirected, Class::Vendor] {
@@ -65,6 +65,9 @@ fn on_sm_info(handles: &Handles, mad: &Mad) -> Option<Mad> {
     }
     if mad.method() == Method::Get && policy_transfer::is_request(mad) {
         return Some(policy_transfer::answer(handles, mad, holds_m_key || keys.m_key_protection == 0));
+    }
+    if mad.method() == Method::Get && token_sync::is_request(mad) {
+        return Some(token_sync::answer(handles, mad, holds_m_key || keys.m_key_protection == 0));
     }
     let caller = Claim::read(mad);
     let is_trusted = handles.claim().trusts(&caller);

@@ -17,6 +17,7 @@ mod report;
 mod role;
 mod standby;
 mod succession;
+mod token_sync;
 mod trap_queue;
 
 use std::sync::Arc;
@@ -83,6 +84,7 @@ pub(crate) async fn run(handles: &Arc<Handles>, receiver: CommandReceiver) -> Ex
     tokio::select! {
         biased;
         never = m_keys::note_each_change(handles) => match never {},
+        never = token_sync::keep_in_step(handles) => match never {},
         exit = play => exit,
     }
 }

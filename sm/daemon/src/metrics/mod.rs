@@ -61,7 +61,7 @@ pub(crate) enum Set {
 
 impl Set {
     /// `None` if the query names one that does not exist.
-    fn of_query(query: &str) -> Option<Set> {
+    pub fn of_query(query: &str) -> Option<Set> {
         match query.split('&').find_map(|pair| pair.strip_prefix("set=")) {
             None | Some("full") => Some(Set::Full),
             Some("small") => Some(Set::Small),

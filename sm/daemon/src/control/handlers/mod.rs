@@ -25,6 +25,7 @@ mod queries;
 pub mod sim;
 mod status;
 mod timeline;
+mod tokens;
 mod why;
 
 pub use actions::Simulation;

@@ -103,6 +103,7 @@ pub(super) fn status(
         problems,
         findings: Some(standing::findings(examination.as_deref(), outdated, Timestamp::now(), standing::MOST_LISTED)),
         drains: standing::drains(fabric, &drains, records.time()),
+        http: handles.access.endpoint().map(|endpoint| endpoint.http),
     }
 }
 
@@ -169,5 +170,8 @@ fn problems(handles: &Handles, snapshot: &Snapshot, found: &[sm_core::problems::
         Problem { ports, ..own(kind.as_str().unwrap_or_default(), Severity::Warning, remark.message, &remark.action) }
     });
     let dumps = handles.dumps.finding(snapshot).map(|it| own("dump_files", it.severity, it.message, &it.action));
-    refused.chain(found).chain(tenancy).chain(unsaved).chain(dumps).collect()
+    let fix = "Correct the files that [http] names, and run `rsmctl reload`.";
+    let certificate = handles.access.server.get().and_then(|server| server.trouble());
+    let certificate = certificate.map(|trouble| own("certificate", Severity::Warning, trouble, fix));
+    refused.chain(found).chain(tenancy).chain(unsaved).chain(dumps).chain(certificate).collect()
 }

@@ -1,0 +1,54 @@
+//! `rsmctl token`. Any manager takes these, since the managers merge their tokens.
+
+use rsm_text::Diagnostic;
+use sm_api::{Note, Refusal, TokenCreated, TokenLag, TokenList, TokenRevoked, TokenRole};
+
+use crate::blocking::blocking;
+use crate::control::{Answer, Control, Sender, json};
+use crate::events::{AccessEvent, Event};
+
+fn warnings(lags: &[TokenLag], what: &str, help: &str) -> Vec<Note> {
+    let mut warnings = Vec::new();
+    for TokenLag { name, reason, .. } in lags {
+        warnings.push(Diagnostic::warning(format!("the manager on {name} does not have {what}: {reason}")).help(help));
+    }
+    Note::list(&warnings)
+}
+
+impl Control {
+    pub async fn list_tokens(&self) -> Answer {
+        let behind = self.handles.fabric_reader.await_tokens().await;
+        let notes = warnings(&behind, "this list", "it may refuse a new token, and take a revoked one");
+        json(TokenList { tokens: self.handles.access.tokens.list(), behind, notes })
+    }
+
+    pub async fn create_token(&self, name: String, role: TokenRole, sender: Sender) -> Answer {
+        let tokens = &self.handles.access.tokens;
+        let by = blocking(move || sender.user()).await;
+        let token = tokens.create(&name, role, by.clone())?;
+        if let Err(trouble) = tokens.save().await {
+            // Nobody gets the secret, so this only frees the name.
+            tokens.revoke(&name)?;
+            return Err(Refusal::refused(format!("no token was made: {trouble}")));
+        }
+        self.handles.events.record(Event::Access(AccessEvent::TokenCreated { name: name.clone(), role, by }));
+        let behind = self.handles.fabric_reader.await_tokens().await;
+        let notes = warnings(&behind, "this token", "a manager of this release copies it when it is in reach");
+        json(TokenCreated { name, role, token, behind, notes })
+    }
+
+    pub async fn revoke_token(&self, name: String, sender: Sender) -> Answer {
+        let tokens = &self.handles.access.tokens;
+        let by = blocking(move || sender.user()).await;
+        tokens.revoke(&name)?;
+        self.handles.events.record(Event::Access(AccessEvent::TokenRevoked { name: name.clone(), by }));
+        let (saved, behind) = tokio::join!(tokens.save(), self.handles.fabric_reader.await_tokens());
+        let help = "if it runs and has the token, it takes it until it is in reach again. Run this command there too";
+        let notes = warnings(&behind, "this revocation", help);
+        if let Err(trouble) = saved {
+            let message = format!("the token is refused from now on, but a restart could bring it back: {trouble}");
+            return Err(Refusal { notes, ..Refusal::refused(message) });
+        }
+        json(TokenRevoked { name, behind, notes })
+    }
+}

@@ -1,0 +1,129 @@
+//! How a client knows that it talks to the manager.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use sha2::{Digest, Sha256};
+
+pub enum Trust {
+    /// The authorities that this machine trusts.
+    System,
+    /// The certificates in a PEM file: an authority's, or the one that rsm has made.
+    File(PathBuf),
+    /// The one certificate with this SHA-256, whatever its names and dates.
+    Fingerprint([u8; 32]),
+    /// For plain HTTP on a loopback address.
+    Nothing,
+}
+
+#[allow(deprecated, reason = "rustls warns that ring has no post-quantum key exchange, as docs/security.md says")]
+pub fn cryptography() -> CryptoProvider {
+    ring::default_provider()
+}
+
+pub fn fingerprint_of(certificate: &CertificateDer) -> String {
+    hex::encode(Sha256::digest(certificate))
+}
+
+impl Trust {
+    /// It also takes the form that OpenSSL prints, with colons.
+    pub fn fingerprint(text: &str) -> Result<Trust, String> {
+        let mut hash = [0; 32];
+        hex::decode_to_slice(text.trim().replace(':', ""), &mut hash).map_err(
+            |_| "a fingerprint has 64 hexadecimal digits, as `rsmctl status` shows it on the manager's host",
+        )?;
+        Ok(Trust::Fingerprint(hash))
+    }
+
+    pub(super) fn client_config(self) -> Result<Arc<ClientConfig>, String> {
+        let provider = Arc::new(cryptography());
+        let algorithms = provider.signature_verification_algorithms;
+        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let builder = builder.map_err(|error| error.to_string())?;
+        let certificates = match self {
+            Trust::Fingerprint(hash) => {
+                let pinned = Arc::new(Pinned { hash, algorithms });
+                return Ok(builder.dangerous().with_custom_certificate_verifier(pinned).with_no_client_auth().into());
+            }
+            Trust::System => rustls_native_certs::load_native_certs().certs,
+            Trust::File(path) => {
+                let read = CertificateDer::pem_file_iter(&path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+                match read {
+                    Ok(certificates) if !certificates.is_empty() => certificates,
+                    Err(rustls::pki_types::pem::Error::Io(error)) => {
+                        return Err(format!("{}: {error}", path.display()));
+                    }
+                    _ => return Err(format!("{} holds no certificate in PEM", path.display())),
+                }
+            }
+            Trust::Nothing => Vec::new(),
+        };
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates);
+        Ok(builder.with_root_certificates(roots).with_no_client_auth().into())
+    }
+}
+
+/// A failure of the connection, with its fix if it is one of TLS.
+pub(super) fn explain(error: &io::Error) -> String {
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(Error::InvalidCertificate(CertificateError::ApplicationVerificationFailure)) => {
+            "its certificate has another fingerprint".into()
+        }
+        Some(Error::InvalidCertificate(_)) => format!(
+            "{error}. Name its authority with --ca-file, or give --fingerprint what `rsmctl status` shows on its host"
+        ),
+        Some(Error::InvalidMessage(_)) => "it does not speak TLS. On a loopback address, try http://".into(),
+        _ => error.to_string(),
+    }
+}
+
+#[derive(Debug)]
+struct Pinned {
+    hash: [u8; 32],
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Pinned {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer,
+        _chain: &[CertificateDer],
+        _name: &ServerName,
+        _ocsp: &[u8],
+        _now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        if Sha256::digest(certificate)[..] != self.hash {
+            return Err(CertificateError::ApplicationVerificationFailure.into());
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
