@@ -44,6 +44,9 @@ impl Request {
             | Request::Managers
             | Request::Attribute { .. }
             | Request::Nodes
+            | Request::Memberships { .. }
+            | Request::PortStates
+            | Request::KeyStatus
             | Request::Links
             | Request::Servers { .. }
             | Request::Job { .. }
