@@ -80,8 +80,7 @@ pub(super) fn errors(archive: &Archive, search: &Search, former_ends: Vec<PortId
         Subject { ports: subject.ports.iter().copied().chain(far_ends).chain(former_ends).collect(), is_job: false }
     });
     let mut ports = FxHashMap::<PortId, (Sum, Vec<Sum>)>::default();
-    archive.each_error(search.period, both_ends.as_ref().map(Subject::nodes).as_deref(), |record| {
-        let ErrorRecord { port, period, errors } = record;
+    let add = |ErrorRecord { port, period, errors }| {
         if both_ends.as_ref().or(search.subject.as_ref()).is_none_or(|subject| subject.has(port)) {
             let (total, series) = ports.entry(port).or_insert_with(|| (Sum(period, Sparse::default()), Vec::new()));
             let step = Sum(period, errors);
@@ -90,7 +89,11 @@ pub(super) fn errors(archive: &Archive, search: &Search, former_ends: Vec<PortId
                 series.push(step);
             }
         }
-    })?;
+    };
+    match &both_ends {
+        Some(subject) => archive.each_error(search.period, &subject.nodes(), add)?,
+        None => archive.each_error_sum(search.period, add)?,
+    }
     let mut ports = Vec::from_iter(ports);
     ports.sort_by_cached_key(|(id, (Sum(_, errors), _))| {
         let signal = SIGNAL.into_iter().fold(0, |sum: u64, counter| sum.saturating_add(errors.get(counter)));

@@ -1,5 +1,6 @@
 //! The database by itself, on a clock that the tests set.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -75,10 +76,42 @@ fn traffic(archive: &Archive) -> Vec<(Period, Mean)> {
     steps
 }
 
-fn errors(archive: &Archive, nodes: Option<&[Guid]>) -> Vec<u64> {
+fn errors_of(archive: &Archive, node: Guid) -> Vec<u64> {
     let mut counts = Vec::new();
-    archive.each_error(ALWAYS, nodes, |record| counts.push(record.errors.get(Counter::SymbolErrors))).unwrap();
+    archive.each_error(ALWAYS, &[node], |record| counts.push(record.errors.get(Counter::SymbolErrors))).unwrap();
     counts
+}
+
+fn errors(archive: &Archive) -> Vec<u64> {
+    errors_of(archive, PORT.node)
+}
+
+/// Each port's symbol errors with their first and last times, and how many rows they took.
+#[derive(Default)]
+struct Tally {
+    ports: BTreeMap<PortId, (u64, Millis, Millis)>,
+    rows: usize,
+}
+
+impl Tally {
+    fn add(&mut self, ErrorRecord { port, period, errors }: ErrorRecord) {
+        let (count, from, to) = self.ports.entry(port).or_insert((0, period.from, period.to));
+        *count += errors.get(Counter::SymbolErrors);
+        *from = period.from.min(*from);
+        *to = period.to.max(*to);
+        self.rows += 1;
+    }
+}
+
+/// Checks the totals of [`PORT`]'s node against the plain sum of its steps, and gives the rows that each of them took.
+#[track_caller]
+fn check_sums(archive: &Archive, period: Period) -> [usize; 2] {
+    let mut quick = Tally::default();
+    archive.each_error_sum(period, |record| quick.add(record)).unwrap();
+    let mut plain = Tally::default();
+    archive.each_error(period, &[PORT.node], |record| plain.add(record)).unwrap();
+    assert_eq!(quick.ports, plain.ports, "{period:?}");
+    [quick.rows, plain.rows]
 }
 
 fn events(archive: &Archive) -> Vec<EventRecord> {
@@ -105,9 +138,9 @@ fn after_a_day_steps_become_hours_with_the_same_sums_and_their_peaks() {
     let hour = steps[0].1;
     assert_eq!((hour.seconds, hour.rates(), hour.peaks[0]), (3600.0, [Some(2000.0), Some(0.0), None], Some(4000.0)));
     assert_eq!([3, 4].map(|at| steps[at].1.rates()[0]), [Some(4000.0), Some(0.0)]);
-    assert_eq!(errors(&archive, None), [vec![18; 3], vec![3; 24 * 6]].concat());
-    assert_eq!(errors(&archive, Some(&[PORT.node])), errors(&archive, None));
-    assert_eq!(errors(&archive, Some(&[Guid(1)])), [0; 0]);
+    assert_eq!(errors(&archive), [vec![18; 3], vec![3; 24 * 6]].concat());
+    assert_eq!(check_sums(&archive, ALWAYS), [2, 3 + 24 * 6]);
+    assert_eq!(errors_of(&archive, Guid(1)), [0; 0]);
 }
 
 #[test]
@@ -115,9 +148,9 @@ fn what_is_too_old_goes_and_the_horizon_says_so() {
     let mut archive = Archive::open(None, START, Lapse::NotBegun).unwrap();
     live(&mut archive, 36, 1, (HOUR, ROOMY), || ());
     assert_eq!(archive.horizon().unwrap(), (START + 2 * HOUR, Lapse::AgedOut));
-    assert_eq!((events(&archive).len(), traffic(&archive).len(), errors(&archive, None).len()), (13, 12, 6));
+    assert_eq!((events(&archive).len(), traffic(&archive).len(), errors(&archive).len()), (13, 12, 6));
     archive.tidy(START + 900 * DAY, HOUR, ROOMY).unwrap();
-    assert_eq!((events(&archive).len(), traffic(&archive).len(), errors(&archive, None).len()), (0, 0, 0));
+    assert_eq!((events(&archive).len(), traffic(&archive).len(), errors(&archive).len()), (0, 0, 0));
 }
 
 #[test]
@@ -165,10 +198,10 @@ fn a_database_of_another_kind_or_in_use_is_left_alone() {
     let _in_use = open(&folder.path().join("busy"));
     assert!(!refusal("busy").is_damage());
     drop(open(&folder.path().join("newer")));
-    for (name, sql) in [("newer", "PRAGMA user_version = 2"), ("foreign", "CREATE TABLE t (x)")] {
+    for (name, sql) in [("newer", "PRAGMA user_version = 3"), ("foreign", "CREATE TABLE t (x)")] {
         rusqlite::Connection::open(folder.path().join(name)).unwrap().execute_batch(sql).unwrap();
         let before = fs::read(folder.path().join(name)).unwrap();
-        assert!(matches!((name, refusal(name)), ("newer", Error::OtherVersion(2)) | ("foreign", Error::Foreign)));
+        assert!(matches!((name, refusal(name)), ("newer", Error::OtherVersion(3)) | ("foreign", Error::Foreign)));
         assert_eq!(fs::read(folder.path().join(name)).unwrap(), before);
     }
 }
@@ -179,12 +212,13 @@ fn version_1_is_still_read() {
     let path = folder.path().join("history?#%.sqlite");
     fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/state-v1/history.sqlite"), &path).unwrap();
     assert_eq!(events(&Archive::open_to_read(&path).unwrap()).len(), 25);
+    assert_eq!(check_sums(&Archive::open_to_read(&path).unwrap(), ALWAYS), [7, 7]);
     let archive = open(&path);
     let latest = events(&archive).remove(0);
     assert_eq!((&*latest.message, latest.ports, latest.fields["count"].as_u64()), ("step 24", vec![PORT], Some(1)));
     let sent = Vec::from_iter(traffic(&archive).iter().map(|(_, mean)| mean.rates()[0].unwrap()));
     assert_eq!((sent.len(), &sent[..3]), (13, &[2000.0, 4000.0, 0.0][..]));
-    assert_eq!(errors(&archive, None), [18, 3, 3, 3, 3, 3, 3]);
+    assert_eq!(errors(&archive), [18, 3, 3, 3, 3, 3, 3]);
     assert_eq!(archive.cables(ALWAYS, PORT.node).unwrap()[0].readings, [(START, cable("A", 1e-12, 50.0).values)]);
     assert_eq!(&*archive.nodes(|_, _| true).unwrap()[0].name, "MF0;leaf01:MQM9700/U1");
     assert!(archive.spans(ALWAYS).unwrap().contains(&(Some(Lapse::Standby), Period { from: START, to: START + STEP })));
@@ -192,4 +226,51 @@ fn version_1_is_still_read() {
     let mut findings = Vec::new();
     archive.each_finding(ALWAYS, |_| true, |it| findings.push((it.began, it.ended, it.may_have_lasted))).unwrap();
     assert_eq!(findings, [(START, Some(START + 2 * HOUR), true)]);
+
+    // Its own day gets no sums, and the next one does.
+    let errors = [3 * HOUR, DAY + HOUR, DAY + 2 * HOUR].map(|time| symbol_errors(START + time, 5)).into();
+    archive.write(&Batch { errors, ..Batch::default() }, START + 2 * DAY, STEP).unwrap();
+    drop(archive);
+    assert_eq!(check_sums(&open(&path), ALWAYS), [9, 10]);
+}
+
+#[test]
+fn version_2_is_still_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("history");
+    fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/state-v1/history-v2.sqlite"), &path).unwrap();
+    let archive = open(&path);
+    assert_eq!((errors(&archive), check_sums(&archive, ALWAYS)), (vec![3; 12], [1, 12]));
+}
+
+#[test]
+fn sums_by_day_equal_those_of_the_steps_whatever_is_merged_or_deleted() {
+    let mut rows = [0, 0];
+    for seed in 0..12 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut archive = Archive::open(None, START, Lapse::NotBegun).unwrap();
+        let keep = [2 * DAY, 5 * DAY, 30 * DAY][seed as usize % 3];
+        let mut now = START + DAY;
+        for _ in 0..150 {
+            // Now and then the clock is set back, and many times are whole hours.
+            now += if random.u8(..40) == 0 { -random.i64(0..2 * DAY) } else { random.i64(0..4 * HOUR) };
+            if random.bool() {
+                now = now / HOUR * HOUR;
+            }
+            archive.tidy(now, keep, ROOMY).unwrap();
+            let mut batch = Batch::default();
+            for _ in 0..random.u8(..6) {
+                let record = symbol_errors(now - random.i64(0..3) * HOUR, random.u64(1..1000));
+                batch.errors.push(ErrorRecord { port: PortId::new(PORT.node, PortNum(random.u8(1..4))), ..record });
+            }
+            archive.write(&batch, now, [STEP, 7 * 60_000, 50 * 60_000, HOUR][random.usize(..4)]).unwrap();
+
+            let unit = [1, HOUR, DAY][random.usize(..3)];
+            let from = (now - random.i64(0..8 * DAY)) / unit * unit;
+            let to = if random.bool() { ALWAYS.to } else { from + random.i64(0..8 * DAY) / unit * unit };
+            let [quick, plain] = check_sums(&archive, Period { from, to });
+            rows = [rows[0] + quick, rows[1] + plain];
+        }
+    }
+    assert!(rows[0] < rows[1] / 2, "{rows:?}");
 }

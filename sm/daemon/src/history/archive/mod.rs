@@ -24,7 +24,7 @@ pub use self::traffic::{SHARDS, Source, shard_of};
 use super::records::{Batch, Millis};
 
 /// Raise it only together with a migration in [`Archive::open`], and keep a sample of each in the tests.
-const VERSION: i64 = 1;
+const VERSION: i64 = 2;
 /// `rsmH`, which tells this database from any other.
 const APPLICATION_ID: i64 = 0x7273_6d48;
 const PAGE: u64 = 4096;
@@ -37,7 +37,7 @@ pub enum Error {
     Io(#[from] io::Error),
     #[error("it holds {0}")]
     Damaged(&'static str),
-    #[error("it has format version {0}, and this rsm knows version {VERSION}")]
+    #[error("it has format version {0}, and this rsm knows the versions up to {VERSION}")]
     OtherVersion(i64),
     #[error("it is not a history of rsm's, and is left alone")]
     Foreign,
@@ -85,6 +85,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// and keeps it within its age and size.
 pub struct Archive {
     db: Connection,
+    /// Of the format. Only a file that cannot be written stays at an earlier one.
+    version: i64,
     /// When `last_totals` was written, if that was since the database was opened. Older totals are of another ledger.
     sampled: Option<Millis>,
     /// The size for which SQLite's own limits are set.
@@ -100,7 +102,7 @@ impl Archive {
             DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         }
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let archive = Archive::on(Connection::open_with_flags(path.unwrap_or(":memory:".as_ref()), flags)?)?;
+        let mut archive = Archive::on(Connection::open_with_flags(path.unwrap_or(":memory:".as_ref()), flags)?)?;
         let db = &archive.db;
         if archive.is_new {
             db.execute_batch(&format!("PRAGMA page_size = {PAGE}; PRAGMA auto_vacuum = INCREMENTAL"))?;
@@ -110,11 +112,16 @@ impl Archive {
         let transaction = db.unchecked_transaction()?;
         if archive.is_new {
             db.execute_batch(include_str!("schema.sql"))?;
-            db.execute_batch(&format!("PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}"))?;
+            db.execute_batch(&format!("PRAGMA application_id = {APPLICATION_ID}"))?;
             db.execute("INSERT INTO horizon VALUES (?1, ?2, 0)", (now, columns::word(reason)))?;
+        }
+        if archive.version < 2 {
+            db.execute_batch(include_str!("days.sql"))?;
+            db.execute_batch(&format!("PRAGMA user_version = {VERSION}"))?;
         }
         archive.close_open_findings()?;
         transaction.commit()?;
+        archive.version = VERSION;
         Ok(archive)
     }
 
@@ -128,18 +135,18 @@ impl Archive {
 
     fn on(db: Connection) -> Result<Archive> {
         db.busy_timeout(Duration::ZERO)?;
-        db.set_prepared_statement_cache_capacity(24);
+        db.set_prepared_statement_cache_capacity(28);
         // The exclusive lock keeps a second rsm out. It also spares the write-ahead log its mapped index, in which a
         // fault of the disk would be a SIGBUS for the whole manager.
         db.execute_batch(
             "PRAGMA locking_mode = EXCLUSIVE; PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON;
              PRAGMA temp_store = MEMORY; PRAGMA cache_size = -256",
         )?;
-        let mut archive = Archive { db, sampled: None, size: None, is_new: false };
+        let mut archive = Archive { db, version: 0, sampled: None, size: None, is_new: false };
         archive.is_new = archive.number("SELECT count(*) FROM sqlite_schema")? == 0;
         match (archive.number("PRAGMA application_id")?, archive.number("PRAGMA user_version")?) {
             _ if archive.is_new => Ok(archive),
-            (APPLICATION_ID, VERSION) => Ok(archive),
+            (APPLICATION_ID, version @ 1..=VERSION) => Ok(Archive { version, ..archive }),
             (APPLICATION_ID, version) => Err(Error::OtherVersion(version)),
             _ => Err(Error::Foreign),
         }
@@ -154,9 +161,7 @@ impl Archive {
     pub fn write(&self, batch: &Batch, now: Millis, step: Millis) -> Result<()> {
         let transaction = self.db.unchecked_transaction()?;
         self.write_log(batch, now)?;
-        for record in &batch.errors {
-            self.add_errors(record, step)?;
-        }
+        self.add_errors(&batch.errors, step)?;
         for (time, sample) in &batch.cables {
             self.add_cable_sample(*time, sample)?;
         }

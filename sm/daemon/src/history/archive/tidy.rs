@@ -124,6 +124,7 @@ impl Archive {
             "DELETE FROM findings WHERE ended < ?1",
             "DELETE FROM spans WHERE ended < ?1",
             "DELETE FROM errors WHERE step < ?1 AND ended < ?1",
+            "DELETE FROM errors_by_day WHERE day < ?1",
         ] {
             self.db.execute(sql, [until])?;
         }
