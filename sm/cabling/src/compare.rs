@@ -113,18 +113,47 @@ impl Checker<'_> {
         }
     }
 
-    /// Which end of which cable to move. `moved` has the cables that are already meant for other rows.
-    fn remedy(&self, row: &Resolved, moved: &mut FxHashSet<PortId>) -> String {
-        let [Some(a), Some(b)] = row.ends.each_ref().map(Meaning::port) else { return String::new() };
+    /// Which plug to move, as the port that it is in and the one where it belongs. `None` if the row needs a cable of its
+    /// own. `moved` has the cables that are already meant for other rows.
+    fn plug_to_move(&self, row: &Resolved, moved: &mut FxHashSet<PortId>) -> Option<[PortId; 2]> {
+        let [Some(a), Some(b)] = row.ends.each_ref().map(Meaning::port) else { return None };
         let mut ways: Vec<_> =
             [(a, b), (b, a)].into_iter().filter_map(|(fixed, to)| Some((fixed, self.live.peer(fixed)?, to))).collect();
         // A move within one switch or server is the shortest, and so the likeliest mistake.
         let tier = |id: PortId| self.live.nodes.get(&id.node).map(|node| node.tier);
         ways.sort_by_key(|&(fixed, from, to)| (!self.live.are_together(from, to), tier(fixed)));
-        match ways.into_iter().find(|&(fixed, from, _)| moved.insert(fixed.min(from))) {
-            Some((_, from, to)) => format!("Move the plug in {} to {}.", self.label(from), self.label(to)),
-            None => format!("Run it from {} to {}.", self.label(a), self.label(b)),
+        let (_, from, to) = ways.into_iter().find(|&(fixed, from, _)| moved.insert(fixed.min(from)))?;
+        Some([from, to])
+    }
+
+    /// A task for each row, but one for two rows whose plugs are in each other's ports.
+    fn remedies(&self, chain: &[&Resolved], moved: &mut FxHashSet<PortId>) -> Vec<Task> {
+        let moves: Vec<Option<[PortId; 2]>> = chain.iter().map(|row| self.plug_to_move(row, moved)).collect();
+        let row_of_move: FxHashMap<[PortId; 2], usize> =
+            moves.iter().enumerate().filter_map(|(at, &ports)| Some((ports?, at))).collect();
+        let mut tasks = Vec::new();
+        for (at, row) in chain.iter().enumerate() {
+            let task = |action: String| Task::planned(Kind::SwappedCable, row.cable, &self.what_is_there(row), &action);
+            let Some([from, to]) = moves[at] else {
+                let [a, b] = self.ends(row);
+                tasks.push(task(format!("Run it from {a} to {b}.")));
+                continue;
+            };
+            let opposite = row_of_move.get(&[to, from]).copied();
+            let [from, to] = [from, to].map(|id| self.label(id));
+            match opposite {
+                None => tasks.push(task(format!("Move the plug in {from} to {to}."))),
+                Some(other) if other > at => {
+                    let other = chain[other].cable;
+                    let mut task =
+                        task(format!("Exchange the plugs in {to} and {from}, which also mends {}.", other.place));
+                    task.label = format!("{} {}", task.label, other.label).trim().into();
+                    tasks.push(task);
+                }
+                Some(_) => {}
+            }
         }
+        tasks
     }
 
     /// Rows whose ports are cabled to each other's are one mistake.
@@ -141,21 +170,21 @@ impl Checker<'_> {
             if chain.is_empty() {
                 continue;
             }
-            let (mut tasks, mut ports, mut details) = (Vec::new(), Vec::new(), Vec::new());
+            let tasks = self.remedies(&chain, &mut moved);
+            let (mut ports, mut details) = (Vec::new(), Vec::new());
             for row in &chain {
-                let ([from, to], found) = (self.ends(row), self.what_is_there(row));
+                let [from, to] = self.ends(row);
                 details.push(format!("{} should join {from} and {to}", title(row.cable)));
-                tasks.push(Task::planned(Kind::SwappedCable, row.cable, &found, &self.remedy(row, &mut moved)));
                 ports.extend([from, to]);
             }
             let peers = chain.iter().flat_map(|row| ports_of(row)).filter_map(|id| self.live.peer(id));
             ports.extend(peers.filter(|id| !self.row_of.contains_key(id)).map(|id| self.live.end(id)));
             let message = format!("{}, but {}", some_of(details.into_iter()), tasks[0].found);
-            let step = |(row, task): (&&Resolved, &Task)| match &*row.cable.label {
-                "" => format!("For {}: {}", row.cable.place, task.action),
+            let step = |task: &Task| match &*task.label {
+                "" => format!("For {}: {}", task.place, task.action),
                 label => format!("{label}: {}", task.action),
             };
-            let mut action: Vec<String> = chain.iter().zip(&tasks).take(4).map(step).collect();
+            let mut action: Vec<String> = tasks.iter().take(4).map(step).collect();
             if tasks.len() > action.len() {
                 action.push("The punch list has the rest.".into());
             }

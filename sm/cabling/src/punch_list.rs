@@ -1,4 +1,4 @@
-//! The work that is left for the installer, one cable in each row.
+//! The work that is left for the installer, one job for the hands in each row.
 
 use std::io;
 
@@ -30,6 +30,9 @@ pub struct Task {
     pub action: String,
     pub sheet: Option<String>,
     pub row: Option<usize>,
+    /// The sheet and the row in words.
+    #[serde(skip)]
+    pub(crate) place: String,
 }
 
 impl Task {
@@ -50,6 +53,7 @@ impl Task {
             action: action.into(),
             sheet: cable.place.sheet.as_deref().map(String::from),
             row: Some(cable.place.row),
+            place: cable.place.to_string(),
         }
     }
 
@@ -62,7 +66,20 @@ impl Task {
         };
         let (label, rack) = Default::default();
         let (kind, found, action) = (finding.kind, finding.message.clone(), finding.action.clone());
-        Task { label, rack, from, from_port, to, to_port, kind, found, action, sheet: None, row: None }
+        Task {
+            label,
+            rack,
+            from,
+            from_port,
+            to,
+            to_port,
+            kind,
+            found,
+            action,
+            sheet: None,
+            row: None,
+            place: String::new(),
+        }
     }
 }
 

@@ -122,11 +122,13 @@ fn each_fault_is_one_finding_and_a_task_for_each_of_its_cables() {
         FABRIC.replace("gpu1 mlx5_0", "x").replace("gpu1 mlx5_1", "gpu1 mlx5_0").replace("x/", "gpu1 mlx5_1/");
     let outcome = check(&crossed, PLAN).unwrap();
     assert_eq!(outcome.faults(), [Kind::SwappedCable]);
-    let moves = [
-        "C1: Move the plug in gpu1 mlx5_1/1 to gpu1 mlx5_0/1.",
-        "C4: Move the plug in gpu1 mlx5_0/1 to gpu1 mlx5_1/1.",
-    ];
-    assert_eq!(outcome.actions(), moves);
+    let exchange = "C1 C4: Exchange the plugs in gpu1 mlx5_0/1 and gpu1 mlx5_1/1, which also mends row 6.";
+    assert_eq!(outcome.actions(), [exchange]);
+
+    // Two plugs that are each a port off are not in each other's places.
+    let ring = FABRIC.replace("Spine/1", "x").replace("Spine/2", "Spine/1").replace("=x", "=Spine/9");
+    let outcome = check(&ring, PLAN).unwrap();
+    assert!(outcome.actions().len() == 2 && outcome.actions().iter().all(|it| it.contains("Move the plug")));
 
     let outcome = check(&FABRIC.replace("Spine/2", "Spine/9"), PLAN).unwrap();
     assert_eq!(outcome.actions(), ["C7: Move the plug in Spine/9 to Spine/2."]);
