@@ -53,6 +53,12 @@ pub enum Done {
         action: PortAction,
     },
     Service(ServiceChange),
+    /// A release has ended no drain and no hold.
+    NothingReleased {
+        label: String,
+        /// Some of its cables are drained by a drain of something else.
+        stays_drained: bool,
+    },
     EnabledAlready {
         label: String,
         has_link: bool,
@@ -72,6 +78,12 @@ impl fmt::Display for Done {
             Done::ConfigurationKept => f.write_str("the configuration takes effect when this manager is master"),
             Done::Service(change) => change.fmt(f),
             Done::Port { label, action, .. } => write!(f, "{label} is {}", participle(*action)),
+            Done::NothingReleased { label, stays_drained: false } => {
+                write!(f, "{label} is neither drained nor held, so there was nothing to release")
+            }
+            Done::NothingReleased { label, stays_drained: true } => {
+                write!(f, "{label} has no drain of its own, so there was nothing to release")
+            }
             Done::EnabledAlready { label, has_link: true } => write!(f, "{label} is enabled already"),
             Done::EnabledAlready { label, has_link: false } => write!(f, "{label} is enabled already, and has no link"),
             Done::HandedOver { name } => write!(f, "{name} is master now"),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sm_api::PortAction;
 use sm_core::Snapshot;
-use sm_core::drains::{Drain, Release};
+use sm_core::drains::{Drain, Drainer, Release};
 use sm_core::fabric::{Fabric, PortId};
 use sm_core::problems::{Kind, Problem};
 use sm_core::sweep::Command;
@@ -65,8 +65,23 @@ pub(super) async fn release(handles: &Handles, reconciler: &ReconcilerHandle, re
         }
     }
     let change = ServiceChange::of_release(&release, &fabric);
+    let store = handles.store.clone();
+    let before = blocking(move || store.drains()).await;
+    let mut after = before.clone();
+    after.release(&release, &fabric);
+    let ends = release.ends(&fabric);
+    let ends_a_hold = release.by != Drainer::Rsm && !handles.snapshot().avoid.held.is_disjoint(&ends);
+    let stays_drained = !after.ends().is_disjoint(&ends);
+    // The saved drains may lag on a full disk, so the routes have a say too.
+    let ends_a_drain = after != before || !stays_drained && !handles.snapshot().avoid.drained.is_disjoint(&ends);
+
+    // It also clears the count of a link's flaps, so it is carried out in any case.
     reconciler.command(Command::Release(release)).await?;
-    Ok(record(handles, change))
+    if ends_a_drain || ends_a_hold {
+        Ok(record(handles, change))
+    } else {
+        Ok(Done::NothingReleased { label: change.label, stays_drained })
+    }
 }
 
 /// A link that is down does not show its far end, which may be among `ports`.

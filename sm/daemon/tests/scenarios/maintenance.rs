@@ -204,3 +204,23 @@ async fn events_are_notes_from_the_moment_of_the_drain_to_that_of_the_release() 
     wait(5.0).await;
     assert_eq!(link_downs(), [Severity::Note, Severity::Warning]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_release_says_whether_it_has_ended_anything() {
+    let lab = Lab::up(shape("leaf-spine:8")).await;
+    for target in ["spine000", "spine000/1", "spine000/1-3"] {
+        let done = release(&lab, target).await;
+        assert!(done.message.ends_with("neither drained nor held, so there was nothing to release"), "{done:?}");
+        assert!(!done.moved_routes && lab.events("port").is_empty());
+    }
+    drain(&lab, "spine000", false).await.unwrap();
+    assert!(release(&lab, "leaf001").await.message.starts_with("leaf001 has no drain of its own"));
+    assert_eq!(release(&lab, "spine000").await.message, "spine000 is released");
+
+    for _ in 0..4 {
+        lab.sim.flap(lab.port("spine001/2"));
+        wait(2.0).await;
+    }
+    assert!(!lab.daemon.snapshot().avoid.held.is_empty());
+    assert!(release(&lab, "spine001/2").await.message.ends_with("is released"));
+}

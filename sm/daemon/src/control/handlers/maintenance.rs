@@ -138,7 +138,8 @@ pub async fn release(
         let message = format!("{} stays drained, by {}", drain.name(&snapshot.fabric), drain.by);
         notes.push(Diagnostic::warning(message).help("it was drained on its own, and is released on its own"));
     }
-    Ok(Serviced { message: done.to_string(), notes: Note::list(&notes), cables, moved_routes: !is_watcher(handles) })
+    let moved_routes = !is_watcher(handles) && !matches!(done, Done::NothingReleased { .. });
+    Ok(Serviced { message: done.to_string(), notes: Note::list(&notes), cables, moved_routes })
 }
 
 async fn end_drains(handles: &Handles, snapshot: &Arc<Snapshot>, release: Release) -> Result<Done, Refusal> {
