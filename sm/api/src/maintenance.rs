@@ -41,7 +41,7 @@ impl Display for Outdated {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Outdated::NotYet => "the fabric has not been examined yet",
-            Outdated::Changed => "the fabric has been swept since, and is about to be examined again",
+            Outdated::Changed => "the fabric has changed or been swept since, and is about to be examined again",
             Outdated::Blind => "this manager cannot see the fabric",
             Outdated::NotRead => "with a sweep interval of 0, this manager does not read the fabric again",
             Outdated::Overdue => "the next examination is overdue",

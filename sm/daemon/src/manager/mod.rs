@@ -4,6 +4,7 @@ mod drains;
 mod driver;
 mod handles;
 mod inbox;
+mod link_checks;
 mod listener;
 mod m_keys;
 mod master;

@@ -3,7 +3,7 @@
 mod status;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use jiff::Timestamp;
 use mad_io::Client;
@@ -32,6 +32,7 @@ struct Shared {
     progress: watch::Sender<Progress>,
     sweep: watch::Sender<Option<Arc<Sweep>>>,
     light_sweep: watch::Sender<Option<Timestamp>>,
+    has_unread_change: AtomicBool,
     // These three go into the SMInfo claim.
     client: Client,
     settings: Arc<Settings>,
@@ -60,6 +61,7 @@ impl Publisher {
             progress: watch::Sender::default(),
             sweep: watch::Sender::default(),
             light_sweep: watch::Sender::default(),
+            has_unread_change: AtomicBool::new(false),
             client,
             settings,
             replica,
@@ -93,8 +95,14 @@ impl Publisher {
         self.0.light_sweep.send_replace(Some(Timestamp::now()));
     }
 
+    /// It holds until the next sweep ends.
+    pub fn note_unread_change(&self) {
+        self.0.has_unread_change.store(true, Ordering::Relaxed);
+    }
+
     pub fn set_last_sweep(&self, sweep: Arc<Sweep>) {
         self.0.sweep.send_replace(Some(sweep));
+        self.0.has_unread_change.store(false, Ordering::Relaxed);
     }
 }
 
@@ -128,6 +136,11 @@ impl Published {
     /// How many snapshots there have been. One that is taken after this call is at least that late.
     pub(crate) fn snapshot_number(&self) -> u64 {
         self.0.snapshots_published.load(Ordering::Acquire)
+    }
+
+    /// Whether a watcher has seen that the fabric is no longer as its snapshot shows it.
+    pub(crate) fn has_unread_change(&self) -> bool {
+        self.0.has_unread_change.load(Ordering::Relaxed)
     }
 
     /// The subnet as a manager in [`Mode::Once`] has left it.

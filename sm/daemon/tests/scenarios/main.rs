@@ -46,4 +46,5 @@ mod site;
 mod standing;
 mod timeline;
 mod traps;
+mod watching;
 mod window;
