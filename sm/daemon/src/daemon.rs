@@ -277,6 +277,7 @@ impl Daemon {
             reloader: self.reloader.clone(),
             fabric_reader: FabricReader::new(self.manager.clone()),
             grader: self.grader.clone(),
+            jobs: control::Jobs::default(),
             tenancy: self.tenancy.clone(),
             findings: self.findings.clone(),
             edits: self.edits.clone(),

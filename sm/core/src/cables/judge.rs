@@ -265,13 +265,18 @@ impl<'a> Judge<'a> {
     /// The device's own symbol BER, if it is over the limit by errors that came before the port was watched, and the port
     /// has not shown since that it is sound.
     pub fn earlier_symbol_ber(&self, id: PortId) -> Option<Measured> {
-        let (bits, limit) = (self.bits(id)?, SymbolLimit::of(self.snapshot, id)?);
-        let (errors, rate) = (bits.latest.symbol_errors, bits.latest.rates()[2]?);
+        let bits = self.bits(id)?;
+        let errors = bits.latest.symbol_errors;
+        if errors as f64 <= FEWEST_ERRORS {
+            return None;
+        }
+        let limit = SymbolLimit::of(self.snapshot, id)?;
+        let rate = bits.latest.rates()[2]?;
         let is_judged = self.symbol_ber(id).is_some_and(|measured| measured.verdict != Verdict::Watching);
         let is_of_this_cable = self.cables.replaced_at(id).is_none();
         let time = bits.latest.time();
         let measured = Measured { rate, limit: limit.rate, errors, time, spells: 0, verdict: Verdict::Watching };
-        (rate > limit.rate && errors as f64 > FEWEST_ERRORS && !is_judged && is_of_this_cable).then_some(measured)
+        (rate > limit.rate && !is_judged && is_of_this_cable).then_some(measured)
     }
 
     /// How often the link has gone down in the window without a reboot, in how many spells, and since how long ago.
@@ -290,10 +295,15 @@ impl<'a> Judge<'a> {
 
     /// Worst first.
     pub fn alarms(&self, id: PortId) -> Vec<Alarm> {
+        self.alarms_given(id, self.symbol_ber(id), self.corrected_bers(id))
+    }
+
+    /// [`Judge::alarms`], for a caller that has the port's [`Judge::symbol_ber`] and [`Judge::corrected_bers`] already.
+    pub fn alarms_given(&self, id: PortId, symbol: Option<Measured>, corrected: [Option<Measured>; 2]) -> Vec<Alarm> {
         let over = |measured: Option<Measured>| measured.filter(|measured| measured.verdict == Verdict::Over);
-        let [raw, effective] = self.corrected_bers(id);
+        let [raw, effective] = corrected;
         let mut alarms = Vec::new();
-        alarms.extend(over(self.symbol_ber(id)).map(Alarm::SymbolBer));
+        alarms.extend(over(symbol).map(Alarm::SymbolBer));
         alarms.extend(over(effective).map(Alarm::EffectiveBer));
         alarms.extend(over(raw).map(Alarm::RawBer));
         if let Some(Dated { value: module, .. }) = self.module(id)

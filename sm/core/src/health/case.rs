@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::{End, Evidence, Finding, Kind, Severity};
+use super::registers::Registers;
+use super::{End, Evidence, Finding, Kind, Severity, physical};
 use crate::counters::Record;
 use crate::fabric::{Fabric, PortId};
 use crate::snapshot::NoRoute;
@@ -12,14 +13,27 @@ use crate::snapshot::NoRoute;
 pub(super) struct Case<'a> {
     pub evidence: &'a Evidence<'a>,
     pub fabric: &'a Fabric,
+    pub registers: Registers,
     pub findings: Vec<Finding>,
+    /// The places in `findings` of those that a switch's maintenance has made notes, and the severities that they had.
+    pub silenced: Vec<(usize, Severity)>,
+    /// Rails that servers lack on purpose. They are no finding for the fabric, but each is one for a job on its server.
+    pub rails_out_of_service: Vec<Finding>,
     /// For each port that is known to be at fault, the finding that says so.
     blamed: FxHashMap<PortId, usize>,
 }
 
 impl<'a> Case<'a> {
     pub fn new(evidence: &'a Evidence) -> Case<'a> {
-        Case { evidence, fabric: &evidence.snapshot.fabric, findings: Vec::new(), blamed: FxHashMap::default() }
+        Case {
+            evidence,
+            fabric: &evidence.snapshot.fabric,
+            registers: Registers::gather(&physical::judge(evidence)),
+            findings: Vec::new(),
+            silenced: Vec::new(),
+            rails_out_of_service: Vec::new(),
+            blamed: FxHashMap::default(),
+        }
     }
 
     /// The ports that have counters and are in use.

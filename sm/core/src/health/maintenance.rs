@@ -33,8 +33,9 @@ pub(super) fn silence(case: &mut Case) {
                 .or(case.evidence.losses.far_port(end.id()))
                 .is_some_and(|peer| in_maintenance.contains(&peer))
     };
-    for finding in case.findings.iter_mut().filter(|finding| finding.severity != Severity::Note) {
+    for (at, finding) in case.findings.iter_mut().enumerate().filter(|(_, it)| it.severity != Severity::Note) {
         if is_about_hardware(finding.kind) && !finding.ports.is_empty() && finding.ports.iter().all(is_covered) {
+            case.silenced.push((at, finding.severity));
             finding.severity = Severity::Note;
             finding.also("that raises no alarm during the switch's maintenance");
         }

@@ -16,6 +16,7 @@ mod management;
 mod namesakes;
 mod physical;
 mod rails;
+mod registers;
 mod report;
 mod routes;
 mod service;

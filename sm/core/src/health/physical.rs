@@ -1,16 +1,14 @@
 //! What the registers of cables and switches say, and what of that could not be checked.
 
-use std::collections::BTreeSet;
-
 use rsm_text::count;
 
 use super::case::Case;
 use super::errors::RESEAT;
 use super::finding::{some_of, span};
-use super::report::BitErrorsRead;
-use super::{Evidence, Finding, Kind, Severity, links};
+use super::registers::Unknown;
+use super::{Evidence, Finding, Kind, Severity};
 use crate::cables::auto_drain::{Outcome, Standing};
-use crate::cables::{Alarm, Fan, FanState, Judge, Measured, ModuleKind};
+use crate::cables::{Alarm, Fan, FanState, Judge, Measured};
 use crate::fabric::PortId;
 
 /// The findings that lay a fault on one cable.
@@ -45,15 +43,10 @@ pub(super) fn alarms(case: &mut Case) {
                          the module or the cable.";
     const WORN: &str = "No packet is lost by that yet. Clean and reseat both ends at the next chance.";
     const AIR: &str = "Check the switch's fans, and the air that reaches the cage.";
-    let judge = judge(case.evidence);
-    let mut ports: BTreeSet<PortId> = judge.cables.ports().map(|(id, _)| id).collect();
-    for cable in judge.suspects() {
-        ports.extend([Some(cable), case.fabric.peer(cable)].into_iter().flatten());
-    }
     let mut found = Vec::new();
-    for id in ports.into_iter().filter(|&id| case.fabric.port(id).is_some()) {
+    for &(id, ref alarms) in &case.registers.alarms {
         let mut has_bit_errors = false;
-        for alarm in judge.alarms(id) {
+        for &alarm in alarms {
             let (kind, severity, what, action) = match alarm {
                 // The worst of the three rates stands for the others.
                 Alarm::EffectiveBer(_) | Alarm::RawBer(_) if has_bit_errors => continue,
@@ -177,25 +170,11 @@ pub(super) fn name_cables(case: &mut Case) {
     }
 }
 
-/// The ends of all cables.
-fn ends<'a>(judge: &Judge<'a>) -> impl Iterator<Item = PortId> + use<'a> {
-    links::cables(&judge.snapshot.fabric).flat_map(|(a, b)| [a, b])
-}
-
-pub(super) fn bit_errors_read(evidence: &Evidence) -> BitErrorsRead {
-    let judge = judge(evidence);
-    let read = ends(&judge).filter(|&id| judge.bits(id).is_some());
-    let mut watched: Vec<_> = read.map(|id| judge.symbol_ber(id).map(|it| it.time).unwrap_or_default()).collect();
-    watched.sort_unstable();
-    let watched_seconds = watched.get(watched.len() / 2).map_or(0.0, |time| time.as_secs_f64());
-    BitErrorsRead { ports: watched.len(), watched_seconds }
-}
-
 /// Symbol errors from before the ports were watched, which only the devices remember.
 pub(super) fn earlier_errors(case: &mut Case) {
     let judge = judge(case.evidence);
-    let earlier = judge.cables.ports().filter(|&(id, _)| !case.is_blamed(id));
-    let mut earlier: Vec<_> = earlier.filter_map(|(id, _)| Some((id, judge.earlier_symbol_ber(id)?))).collect();
+    let mut earlier = case.registers.earlier_errors.clone();
+    earlier.retain(|&(id, _)| !case.is_blamed(id));
     let has_a_note = |id: PortId, note: &Finding| note.ports.len() <= 2 && note.ports.iter().any(|end| end.id() == id);
     let mut notes: Vec<&mut Finding> = case.findings.iter_mut().filter(|it| it.kind == Kind::PastErrors).collect();
     earlier.retain(|&(id, Measured { rate, limit, .. })| {
@@ -226,27 +205,14 @@ pub(super) fn earlier_errors(case: &mut Case) {
 /// Says what the devices do not offer, so that no one takes silence for health.
 pub(super) fn unknown(case: &mut Case) {
     let judge = judge(case.evidence);
-    let (mut all, mut bits, mut modules, mut heat, mut light) = (0, 0, 0, 0, 0);
-    for id in ends(&judge) {
-        all += 1;
-        bits += usize::from(judge.corrected_bers(id).contains(&None));
-        match judge.module(id).map(|module| module.value) {
-            Some(module) if module.has_electronics() => {
-                heat += usize::from(module.celsius().is_none());
-                light +=
-                    usize::from(judge.light(id).iter().any(|way| way.lanes.contains(&None) || way.limits.is_none()));
-            }
-            Some(module) if module.kind() == ModuleKind::PassiveCopper => {}
-            _ => modules += 1,
-        }
-    }
+    let Unknown { bits, modules, heat, light } = case.registers.unknown;
     let (mut switches, mut asics, mut fans) = (0, 0, 0);
     for (node, _) in case.fabric.switches() {
         switches += 1;
         asics += usize::from(judge.switch_temperature(node.guid()).is_none_or(|heat| heat.limit.is_none()));
         fans += usize::from(judge.fans(node.guid()).is_none_or(|fans| fans.iter().any(|fan| fan.state.is_none())));
     }
-    let (ports, switches) = (count(all, "port"), count(switches, "switch"));
+    let (ports, switches) = (count(case.registers.cable_ends, "port"), count(switches, "switch"));
     let parts = [
         ("the raw and effective BER", bits, &ports),
         ("the cables", modules, &ports),

@@ -8,7 +8,7 @@ use rsm_text::{Diagnostic, Source};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Evidence, Finding, Job, Members, Severity, congestion, uplinks};
+use super::{Evidence, Finding, Job, Severity, congestion, uplinks};
 use crate::counters::{Counter, Counts, Ledger};
 use crate::fabric::{Fabric, PortId};
 
@@ -146,12 +146,22 @@ impl CableEnd {
 }
 
 impl Report {
-    /// Without `cabling`, it has no nodes and cables. With a `job`, it has only the findings that concern that.
-    pub fn new(evidence: &Evidence, reader_started: f64, time: f64, cabling: bool, job: Option<&Members>) -> Report {
+    /// Without `cabling`, it has no nodes and cables. With a `job`, which was traced on the same snapshot, it has only
+    /// the findings that concern that. `on_examined` is shown those of the whole fabric first.
+    pub fn new(
+        evidence: &Evidence,
+        reader_started: f64,
+        time: f64,
+        cabling: bool,
+        mut job: Option<Job>,
+        on_examined: impl FnOnce(&[Finding]),
+    ) -> Report {
         let (fabric, ledger) = (&evidence.snapshot.fabric, &evidence.ledger);
         let records = fabric.nodes().flat_map(|node| ledger.in_use(fabric, node.guid()));
         let mut watched: Vec<_> = records.map(|(_, record)| record.watched().min(evidence.memory)).collect();
         watched.sort_unstable();
+        let mut case = super::investigate(evidence);
+        on_examined(&case.findings);
         let summary = Summary {
             switches: fabric.switches().count(),
             hosts: fabric.host_count(),
@@ -159,13 +169,12 @@ impl Report {
             cables: super::links::cables(fabric).count(),
             counters_read: watched.len(),
             firmware_read: evidence.firmware.len(),
-            bit_errors: Some(super::physical::bit_errors_read(evidence)),
+            bit_errors: Some(case.registers.bit_errors_read()),
             watched_seconds: watched.get(watched.len() / 2).map_or(0.0, |time| time.as_secs_f64()),
         };
         let (nodes, cables) = if cabling { map(fabric, ledger) } else { Default::default() };
-        let mut case = super::investigate(evidence);
-        let mut job = job.map(|members| Job::trace(evidence.snapshot, members));
         if let Some(job) = &mut job {
+            job.raise_notes(&mut case);
             job.widen(&case);
             job.narrow(&mut case.findings);
         }

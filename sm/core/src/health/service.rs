@@ -9,14 +9,14 @@ use super::{Finding, Kind, Severity};
 use crate::fabric::PortId;
 
 /// A port of this host that leads to another subnet, whose manager was not found.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OtherSubnet {
     /// Such as `mlx5_1:1`.
     pub port: String,
     pub neglect: Neglect,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Neglect {
     NotBroughtUp,
     /// The port is Active, and nothing answers at the SM LID that it holds.
@@ -26,7 +26,7 @@ pub enum Neglect {
 }
 
 /// The master's SA has not answered a query as it should.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SaFailure {
     pub master: PortId,
     /// It follows "its SA".

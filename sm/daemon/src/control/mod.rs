@@ -26,7 +26,7 @@ use sm_api::{PortAction, Refusal, Request};
 use sm_core::Snapshot;
 use sm_core::fabric::Fabric;
 
-pub(crate) use handlers::{EditQueue, Grader};
+pub(crate) use handlers::{EditQueue, Grader, Jobs};
 pub use handlers::{Flows, Simulation};
 use handlers::{actions, maintenance, sim};
 pub use moment::moment;
@@ -77,6 +77,7 @@ pub(crate) struct Handles {
     pub counters: Arc<Counters>,
     pub cables: Arc<CableMonitor>,
     pub grader: Grader,
+    pub jobs: Jobs,
     pub tenancy: Arc<Tenancy>,
     pub findings: Arc<Findings>,
     pub edits: Arc<EditQueue>,

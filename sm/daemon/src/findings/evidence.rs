@@ -20,7 +20,7 @@ use crate::settings::Settings;
 use crate::tenancy::Tenancy;
 
 /// What only a question to a device or to another manager shows.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct Asked {
     pub firmware: BTreeMap<Guid, Firmware>,
     pub other_subnets: Vec<OtherSubnet>,

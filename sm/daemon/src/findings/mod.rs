@@ -17,6 +17,7 @@ use mad_wire::smp::SmState;
 use parking_lot::Mutex;
 use rayon::ThreadPoolBuilder;
 use sm_api::Outdated;
+use sm_core::fabric::PortId;
 use sm_core::health::{self, Evidence, Finding, Kind, Severity};
 use sm_core::sweep::Step;
 use tokio::sync::{Notify, watch};
@@ -77,7 +78,7 @@ pub struct Examination {
     /// How many there are. A kind that has been found before stays, with 0.
     pub counts: BTreeMap<(Kind, Severity), usize>,
     /// Both ends of the cables of the switches in maintenance.
-    pub in_maintenance: BTreeSet<sm_core::fabric::PortId>,
+    pub in_maintenance: BTreeSet<PortId>,
     began: Instant,
     stamp: Stamp,
 }
@@ -145,7 +146,7 @@ impl Findings {
             Some(Outdated::NotRead)
         } else if examination.began.elapsed() > OVERDUE {
             Some(Outdated::Overdue)
-        } else if self.stamp().is_none_or(is_changed) {
+        } else if self.stamp().is_none_or(is_changed) || published.has_unread_change() {
             Some(Outdated::Changed)
         } else {
             None
@@ -177,8 +178,20 @@ impl Findings {
         self.asked.lock().0.other_subnets.clone()
     }
 
-    /// Takes up what the doctor has just been told, so that `status` agrees with it.
-    pub(crate) fn learn(&self, asked: Asked) {
+    /// Takes up what the doctor has just been told and has `found`, so that `status` agrees with it. That takes another
+    /// examination only if the doctor has news.
+    pub(crate) fn agree_with_doctor(&self, asked: Asked, found: &[Finding]) {
+        let has_same_findings = self.latest().is_some_and(|last| {
+            outline(last.findings.iter().map(|standing| &standing.finding)) == outline(found.iter())
+        });
+        let has_same_answers = self.asked.lock().0 == asked;
+        if !has_same_findings || !has_same_answers {
+            self.learn(asked);
+        }
+    }
+
+    /// Replaces the answers, which brings on an examination.
+    fn learn(&self, asked: Asked) {
         let mut known = self.asked.lock();
         *known = (asked, known.1 + 1);
     }
@@ -246,7 +259,12 @@ impl Findings {
             if let Some(examination) = blocking(move || findings.examine()).await {
                 let rest = examination.rest();
                 self.latest.send_replace(Some(Arc::new(examination)));
-                sleep(rest).await;
+                if self.sources.published.mode() == Mode::Watch {
+                    // A watcher's readings are paced already, and their news has waited for them.
+                    let _ = timeout(rest, sweeps.clone().changed()).await;
+                } else {
+                    sleep(rest).await;
+                }
             }
         }
     }
@@ -308,6 +326,19 @@ impl Findings {
             self.learn(Asked { firmware, other_subnets, sa_failure });
         }
     }
+}
+
+/// What tells whether two examinations agree. Most messages have ages and counts that change all the time, but one about
+/// what was not checked has nothing else to go by. Only the doctor looks for crowded routes.
+fn outline<'a>(findings: impl Iterator<Item = &'a Finding>) -> Vec<(Kind, Severity, Vec<PortId>, &'a str)> {
+    let mut outline = Vec::new();
+    for finding in findings.filter(|finding| finding.kind != Kind::CrowdedRoutes) {
+        let ports = finding.ports.iter().take(MOST_PORTS_OF_A_NOTE).map(|end| end.id()).collect();
+        let message = if finding.kind == Kind::NotChecked { finding.message.as_str() } else { "" };
+        outline.push((finding.kind, finding.severity, ports, message));
+    }
+    outline.sort_unstable();
+    outline
 }
 
 /// Verifying routes spreads over rayon's threads, and those of the global pool are for healing.

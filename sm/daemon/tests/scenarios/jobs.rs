@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use mad_wire::LinkWidth;
 use simfabric::{Counter, PortRef};
-use sm_api::{Polled, RefusalKind, Request, Servers};
+use sm_api::{Polled, PortAction, RefusalKind, Request, Servers};
 use sm_core::health::{Job, Kind, Report, Severity};
-use sm_daemon::Store;
+use sm_daemon::{Mode, Store};
 
 use crate::counters::{ask, poll};
-use crate::doctor::watcher;
+use crate::doctor::{doctor, watcher};
 use crate::lab::{Lab, Manager, id, shape, wait};
 
 async fn report(manager: &Manager, hosts: &str) -> Report {
@@ -127,4 +127,61 @@ async fn where_a_pass_is_slow_only_the_job_is_read_afresh() {
     // With no polls in the background, there is nothing to go by.
     lab.reconfigure(|config| config.counters.enabled = false).await.unwrap();
     assert_eq!(ask::<Polled>(&lab, request(None)).await.ports, all.ports);
+}
+
+async fn drain(lab: &Lab, target: &str) {
+    lab.daemon.answer(Request::Drain { target: target.into(), reason: None, force: true }).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rail_that_is_out_of_service_is_a_fault_for_the_jobs_that_lack_it() {
+    let lab = Lab::up(shape("rails:3:4:2")).await;
+    wait(5.0).await;
+    drain(&lab, "unit1-rail0").await;
+    assert_eq!(faults(&report(&lab, "gpu[000-007]").await), []);
+
+    // The leaf is in maintenance, and still the only way to its servers.
+    lab.sim.degrade(lab.port("unit1-rail0/1"), LinkWidth::from_lanes(1), None);
+    wait(5.0).await;
+    assert_eq!(faults(&report(&lab, "gpu[000-007]").await), [Kind::SlowLink]);
+
+    lab.sim.power_off(lab.node("unit1-rail0"));
+    wait(5.0).await;
+    let cut_off = report(&lab, "gpu[003-004]").await;
+    assert_eq!(faults(&cut_off), [Kind::MissingCable]);
+    assert!(cut_off.findings[0].message.ends_with("but the job lacks gpu004 mlx5_0"), "{:?}", cut_off.findings[0]);
+    assert!(report(&lab, "gpu[000-003,008-011]").await.is_healthy() && doctor(&lab).await.is_healthy());
+
+    let disable = Request::Port { port: "unit2-rail1/4".into(), action: PortAction::Disable, force: true };
+    lab.daemon.answer(disable).await.unwrap();
+    wait(5.0).await;
+    assert_eq!(faults(&report(&lab, "gpu[010-011]").await), [Kind::OutOfService]);
+    assert!(report(&lab, "gpu[008-010]").await.is_healthy() && doctor(&lab).await.is_healthy());
+    // This one has never seen the cable.
+    let watcher = Manager::start(&lab.sim, Some("gpu001 mlx5_0"), Mode::Watch, Default::default(), Store::default());
+    wait(2.0).await;
+    assert_eq!(faults(&report(&watcher, "gpu[010-011]").await), [Kind::MissingRail]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_servers_cable_that_was_drained_and_pulled_is_still_a_fault_for_its_job() {
+    let lab = Lab::up(shape("rails:1:2:2")).await;
+    wait(5.0).await;
+    drain(&lab, "gpu001 mlx5_1").await;
+    lab.sim.cut(lab.port("gpu001 mlx5_1"));
+    wait(5.0).await;
+    assert!(doctor(&lab).await.is_healthy());
+    assert_eq!(faults(&report(&lab, "gpu[000-001]").await), [Kind::MissingCable]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_doctor_brings_on_an_examination_only_if_it_has_news() {
+    let lab = Lab::up(shape("leaf-spine:8")).await;
+    report(&lab, "node0000[0-1]").await;
+    wait(3.0).await;
+    let examined = || lab.daemon.findings.latest().unwrap();
+    let before = examined();
+    ask::<Report>(&lab, Request::Doctor { cabling: false }).await;
+    wait(3.0).await;
+    assert!(std::sync::Arc::ptr_eq(&before, &examined()));
 }

@@ -1,5 +1,6 @@
 //! One job's view: the routes between some servers, and the findings that concern them.
 
+mod notes;
 mod routes;
 
 use std::collections::BTreeSet;
@@ -21,7 +22,7 @@ const CROWDED: f64 = 1.25;
 const LISTED: usize = 20;
 
 /// The servers that a host list names.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Members {
     /// The ports of each one that is on the fabric.
     pub present: Vec<Vec<PortId>>,
@@ -79,12 +80,17 @@ pub struct Scope {
     servers: BTreeSet<String>,
 }
 
+fn server_of(end: &End) -> Option<&str> {
+    server_name(end.name.as_ref().unwrap_or(&end.node))
+}
+
 impl Scope {
+    fn is_member(&self, end: &End) -> bool {
+        self.adapters.contains(&end.guid) || server_of(end).is_some_and(|name| self.servers.contains(name))
+    }
+
     fn concerns(&self, finding: &Finding) -> bool {
-        let is_member = |end: &End| {
-            let server = server_name(end.name.as_ref().unwrap_or(&end.node));
-            self.adapters.contains(&end.guid) || server.is_some_and(|name| self.servers.contains(name))
-        };
+        let is_member = |end: &End| self.is_member(end);
         let is_absent_adapter = |end: &End| end.guid == Guid(0) && !device_name(&end.node).is_empty();
         match finding.kind {
             // A deadlock spreads, and every job needs a manager.
@@ -227,8 +233,7 @@ impl Job {
         // An adapter with no name may be the one that a server of the job seems to lack.
         for finding in case.findings.iter().filter(|finding| finding.kind == Kind::MissingRail) {
             if finding.ports.first().is_some_and(|end| scope.adapters.contains(&end.guid)) {
-                let unnamed =
-                    finding.ports.iter().filter(|end| server_name(end.name.as_ref().unwrap_or(&end.node)).is_none());
+                let unnamed = finding.ports.iter().filter(|end| server_of(end).is_none());
                 scope.ports.extend(unnamed.map(End::id));
             }
         }

@@ -67,6 +67,16 @@ pub(super) fn adapters(case: &mut Case, units: &[Unit]) {
                 }
                 places.is_empty()
             });
+            for rail in rails.iter().map(|&number| unit.rails[number]) {
+                let Some(leaf) = rail.home.leaf().filter(|_| !is_model) else { continue };
+                let disabled = usual_port(server, leaf)
+                    .filter(|&id| fabric.port(id).is_some_and(|port| port.info.phys_state == PhysState::Disabled));
+                if is_in_maintenance(leaf) {
+                    out_of_service(case, server, rail.slot, &format!("{} is in maintenance", fabric.node_label(leaf)));
+                } else if let Some(id) = disabled {
+                    out_of_service(case, server, rail.slot, &format!("{} is disabled", fabric.label(id)));
+                }
+            }
             rails.retain(|&rail| !unit.rails[rail].home.leaf().is_some_and(is_in_maintenance));
             if cut_off.get(server.name).is_some_and(|&lost| lost >= rails.len()) {
                 continue;
@@ -74,6 +84,16 @@ pub(super) fn adapters(case: &mut Case, units: &[Unit]) {
             lacks(case, unit, server, &rails, if is_model { Severity::Note } else { Severity::Warning });
         }
     }
+}
+
+fn out_of_service(case: &mut Case, server: &CabledServer, slot: Slot, why: &str) {
+    case.rails_out_of_service.push(Finding {
+        kind: Kind::MissingRail,
+        severity: Severity::Warning,
+        message: format!("{} lacks {slot}, since {why}", printable(server.name)),
+        action: "Put that link back in service, or give the job another server.".into(),
+        ports: ports_of([server]).into_iter().map(|id| End::of(case.fabric, id)).collect(),
+    });
 }
 
 /// Its ports end with the unnamed adapters, so that a job with this server gets their faults too.

@@ -9,9 +9,9 @@ use sm_api::{CounterPage, Polled, PortCounters, Refusal, Top};
 use sm_core::Snapshot;
 use sm_core::counters::{Counter, Ledger, Record, Restart};
 use sm_core::fabric::{Fabric, PortId};
-use sm_core::health::{self, Job, Members};
+use sm_core::health::{self, Job, Scope};
 
-use super::doctor::members;
+use super::doctor::trace;
 use crate::control::Handles;
 use crate::control::queues::Caller;
 use crate::control::views::names::{self, Selection};
@@ -42,7 +42,7 @@ impl Control {
             return self.read(caller, None, since, None).await;
         }
         let choose = move || {
-            let job = hosts.map(|hosts| members(&handles, &snapshot, &hosts)).transpose()?;
+            let job = hosts.map(|hosts| trace(&handles, &snapshot, &hosts)).transpose()?;
             let ports = job.map(|job| ports_around(&snapshot, &job)).unwrap_or_default();
             Ok::<_, Refusal>((ports, handles.counters.age_of_polls(&snapshot.fabric)))
         };
@@ -92,9 +92,9 @@ impl Control {
 }
 
 /// The cables on a job's routes, and the other ports of those switches. What holds a job up is often beside its routes.
-fn ports_around(snapshot: &Snapshot, job: &Members) -> Vec<PortId> {
+fn ports_around(snapshot: &Snapshot, job: &Job) -> Vec<PortId> {
     let fabric = &snapshot.fabric;
-    let sending = Job::trace(snapshot, job).scope.unwrap_or_default().sending;
+    let Some(Scope { sending, .. }) = &job.scope else { return Vec::new() };
     let nodes: BTreeSet<Guid> = sending.iter().map(|id| id.node).collect();
     let mut ports = BTreeSet::new();
     for node in nodes.into_iter().filter_map(|guid| fabric.node(guid)) {

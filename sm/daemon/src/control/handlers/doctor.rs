@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use sm_api::{Bandwidth, Refusal};
 use sm_core::Snapshot;
-use sm_core::health::{Evidence, Job, Members, Report, Reroute};
+use sm_core::health::{Evidence, Finding, Job, Report, Reroute};
 use sm_routing::{Gain, Grade};
 use tokio::time::timeout;
 
@@ -38,13 +38,13 @@ impl Control {
         };
         let reroute = reroute(&handles, &snapshot).await;
         let examine = move || {
-            let job = hosts.map(|hosts| members(&handles, &snapshot, &hosts)).transpose()?;
+            let job = hosts.map(|hosts| trace(&handles, &snapshot, &hosts)).transpose()?;
             let asked = Asked { firmware, other_subnets, sa_failure };
-            handles.findings.learn(asked.clone());
-            let evidence = Evidence { reroute, ..handles.findings.sources.evidence(&snapshot, asked) };
+            let evidence = Evidence { reroute, ..handles.findings.sources.evidence(&snapshot, asked.clone()) };
             let [started, now] =
                 [handles.published.started(), Timestamp::now()].map(|time| time.as_microsecond() as f64 / 1e6);
-            json(Report::new(&evidence, started, now, cabling, job.as_ref()))
+            let share = |found: &[Finding]| handles.findings.agree_with_doctor(asked, found);
+            json(Report::new(&evidence, started, now, cabling, job.map(Arc::unwrap_or_clone), share))
         };
         self.queues.costly.run(caller, examine).await
     }
@@ -61,13 +61,14 @@ impl Control {
             let _turn = self.queues.devices(caller).await;
             with_tables(&handles).await?
         };
-        let trace = move || json(Job::trace(&snapshot, &members(&handles, &snapshot, &hosts)?));
-        self.queues.costly.run(caller, trace).await
+        self.queues.costly.run(caller, move || json(&*trace(&handles, &snapshot, &hosts)?)).await
     }
 }
 
-pub(super) fn members(handles: &Handles, snapshot: &Snapshot, hosts: &str) -> Result<Members, Refusal> {
-    servers::members(&snapshot.fabric, || remembered(handles, snapshot), hosts)
+/// The routes between the servers of a host list. It blocks.
+pub(super) fn trace(handles: &Handles, snapshot: &Arc<Snapshot>, hosts: &str) -> Result<Arc<Job>, Refusal> {
+    let members = servers::members(&snapshot.fabric, || remembered(handles, snapshot), hosts)?;
+    Ok(handles.jobs.trace(snapshot, members))
 }
 
 pub(super) fn remembered(handles: &Handles, snapshot: &Snapshot) -> servers::Remembered {

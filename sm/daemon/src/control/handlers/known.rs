@@ -10,11 +10,10 @@ use rustc_hash::FxBuildHasher;
 use serde::Serialize;
 use sm_api::{AsOf, Dated, Known, Refusal, Revisions};
 use sm_core::Snapshot;
-use sm_core::health::Job;
 use sm_core::sweep::Step;
 use tokio::time::timeout;
 
-use super::doctor::{members, remembered};
+use super::doctor::{remembered, trace};
 use super::{partition_file, status};
 use crate::control::queues::Caller;
 use crate::control::views::port_table::{self, Sources};
@@ -91,13 +90,13 @@ fn tell(handles: &Handles, what: Known) -> Answer {
         Known::Partitions => dated(as_of, partitions::list(&*as_last_read(handles)?, partition_file(handles))),
         Known::Job { hosts } => {
             let snapshot = discovered(handles)?;
-            let members = members(handles, &snapshot, &hosts)?;
+            let job = trace(handles, &snapshot, &hosts)?;
             if snapshot.plan.is_none() {
                 let message =
                     "only the master knows the routes. Ask it, or add fresh=true to read the switches' tables";
                 return Err(Refusal::refused(message));
             }
-            dated(as_of, Job::trace(&snapshot, &members))
+            dated(as_of, &*job)
         }
         Known::Ports | Known::Map => {
             discovered(handles)?;

@@ -13,6 +13,7 @@ mod edit;
 mod grader;
 mod history;
 mod isolation;
+mod jobs;
 mod known;
 mod live_multicast;
 pub mod maintenance;
@@ -31,6 +32,7 @@ mod why;
 pub use actions::Simulation;
 pub use edit::EditQueue;
 pub use grader::Grader;
+pub use jobs::Jobs;
 pub use sim::Flows;
 
 use crate::control::Handles;

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use sm_api::{EventFilter, Refusal, Scope};
-use sm_core::health::Job;
 use tokio::time::timeout;
 
+use super::doctor::trace;
 use crate::blocking::blocking;
 use crate::control::queues::Caller;
 use crate::control::views::{port, ways};
-use crate::control::{Answer, Control, json};
+use crate::control::{Answer, Control, discovered, json};
 use crate::history::JobPorts;
 
 /// Shorter than the timeout of the client that follows the events.
@@ -33,11 +33,12 @@ impl Control {
         blocking(move || json(events)).await
     }
 
+    /// The ways that the job may have taken hardly depend on its routes of the moment, so no table is read again for them.
     async fn job_ports(&self, caller: Caller, hosts: String) -> Result<JobPorts, Refusal> {
-        let job: Job = serde_json::from_str(self.job(caller, hosts).await?.get()).map_err(Refusal::refused)?;
-        let (snapshot, sending) = (self.handles.published.snapshot(), job.scope.unwrap_or_default().sending);
-        let _turn = self.queues.history(caller).await;
-        Ok(blocking(move || ways::job_ports(&snapshot.fabric, &sending, job.absent)).await)
+        let handles = self.handles.clone();
+        let snapshot = discovered(&handles)?;
+        let find = move || Ok(ways::job_ports(&snapshot.fabric, &*trace(&handles, &snapshot, &hosts)?));
+        self.queues.costly.run(caller, find).await
     }
 
     pub async fn timeline(&self, caller: Caller, scope: Scope) -> Answer {

@@ -6,14 +6,15 @@ use std::collections::BTreeSet;
 use mad_wire::Guid;
 use rustc_hash::FxHashMap;
 use sm_core::fabric::{Fabric, PortId, server_name};
+use sm_core::health::Job;
 
 use crate::history::JobPorts;
 
 /// The job's adapters, and both ends of each cable that is on its routes or on a shortest way between two of its
 /// leaves. A cable that has been lost is on no way any more, so the empty ports of those switches count too.
-///
-/// `sending` has the ports by which its routes leave, and `absent` its servers that are away.
-pub fn job_ports(fabric: &Fabric, sending: &BTreeSet<PortId>, absent: Vec<String>) -> JobPorts {
+pub fn job_ports(fabric: &Fabric, job: &Job) -> JobPorts {
+    let none = BTreeSet::new();
+    let sending = job.scope.as_ref().map_or(&none, |scope| &scope.sending);
     let own = || sending.iter().copied().filter(|id| fabric.switch(id.node).is_none());
     let leaves: BTreeSet<Guid> = own().filter_map(|id| Some(fabric.peer(id)?.node)).collect();
     let cables = sending.iter().copied().chain(shortest_ways(fabric, &leaves));
@@ -27,7 +28,7 @@ pub fn job_ports(fabric: &Fabric, sending: &BTreeSet<PortId>, absent: Vec<String
         }
     }
     let present = own().filter_map(|id| server_name(&fabric.node(id.node)?.name)).map(String::from).collect();
-    JobPorts { ports, present, absent }
+    JobPorts { ports, present, absent: job.absent.clone() }
 }
 
 /// A switch's cable to another switch, which is given by its index.
