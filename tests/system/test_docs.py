@@ -91,7 +91,21 @@ def check_transcript(shell: Shell, text: str) -> None:
                 (shell.dir / command.removeprefix("cat ")).write_text(shown)
             else:
                 assert command.startswith("rsmctl "), f"a transcript cannot run `{command}`"
-                assert output_of(shell, command, masked(shown)) == masked(shown), command
+                if "..." in shown.splitlines():
+                    check_abridged(shell, command, shown)
+                else:
+                    assert output_of(shell, command, masked(shown)) == masked(shown), command
+
+
+def check_abridged(shell: Shell, command: str, shown: str) -> None:
+    """Each line that is shown begins a line of the output. Measured rates vary, and the order of rows with them."""
+    def lines(text: str) -> list[str]:
+        text = re.sub(r"\d+\.\d+|\d+%", "RATE", masked(text)).replace(" or earlier", "")
+        return [" ".join(line.split()) for line in text.splitlines() if line != "..."]
+
+    output = lines(shell.run(command).stdout)
+    missing = [line for line in lines(shown) if not any(printed.startswith(line) for printed in output)]
+    assert not missing, (command, output)
 
 
 def output_of(shell: Shell, command: str, expected: str) -> str:
@@ -198,6 +212,7 @@ def test_an_example_holds(shell: Shell, example: Excerpt) -> None:
     ("rust", "sim.no_such_method();\n"),
     ("text", "$ rsmctl status\n"),
     ("console", "$ rsm --simulate ring:3 &\n$ rsmctl handover\ndone\n"),
+    ("console", "$ rsm --simulate ring:3 &\n$ rsmctl status\n...\nWeather: fine\n"),
 ])
 def test_a_wrong_example_is_caught(shell: Shell, language: str, text: str) -> None:
     with pytest.raises(AssertionError):

@@ -2,11 +2,12 @@
 import re
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 FENCED = r"^```(?P<language>\w*)\n(?P<fenced>(?:.*\n)*?)```$"
 INDENTED = r"(?<=\n\n)(?P<indented>(?:    .*\n)+)"
+CONTINUES = "<!-- continues -->\n"
 BLOCK = re.compile(f"{FENCED}|{INDENTED}", re.M)
 
 
@@ -30,13 +31,17 @@ class Page:
     def excerpt(self, match: re.Match[str], text: str, language: str = "") -> Excerpt:
         return Excerpt(self.path, match.string.count("\n", 0, match.start()) + 1, text, language)
 
-    def blocks(self) -> Iterator[Excerpt]:
-        """An indented block counts as shell commands."""
+    def blocks(self) -> list[Excerpt]:
+        """An indented block counts as shell commands. One that follows CONTINUES is part of the one before it."""
+        blocks: list[Excerpt] = []
         for block in BLOCK.finditer(self.text):
             if block["indented"]:
-                yield self.excerpt(block, textwrap.dedent(block["indented"]), "sh")
+                blocks.append(self.excerpt(block, textwrap.dedent(block["indented"]), "sh"))
+            elif self.text.endswith(CONTINUES, 0, block.start()):
+                blocks[-1] = replace(blocks[-1], text=blocks[-1].text + block["fenced"])
             else:
-                yield self.excerpt(block, block["fenced"], block["language"])
+                blocks.append(self.excerpt(block, block["fenced"], block["language"]))
+        return blocks
 
     def spans(self) -> Iterator[Excerpt]:
         """In the first column of a table of rsmctl's commands, each gets the words that the table leaves out."""
