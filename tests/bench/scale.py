@@ -20,6 +20,7 @@ def hosts_and_switches(radix: int) -> tuple[int, int]:
 def simulate(radix: int, folder: Path, *flags: str) -> subprocess.Popen[bytes]:
     (folder / "log").touch()
     return subprocess.Popen([RSM, "--simulate", f"fat-tree:{radix}", "--socket", folder / "sock", "-f", folder / "log",
+                             "--http", "off",
                              "--no-perfmgr", *flags], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 

@@ -110,6 +110,9 @@ const COMMANDS: &[(&str, &str)] = &[
     ("port", "drain leaf01-00/3"),
     ("sweep", ""),
     ("reload", ""),
+    ("token create", "ci --role viewer"),
+    ("token list", ""),
+    ("token revoke", "ci"),
     ("smquery state", ""),
     ("smquery nodeinfo", "node00001"),
     ("smquery portinfo", "node00001"),
@@ -170,6 +173,10 @@ fn rare_fields(surface: &mut Surface) {
     surface.add("JSON of plan", fields_of::<sm_api::Drain>("drain.", &json!({ "ports": [port], "still_used": false })));
     let standby = json!({ "name": "", "port_guid": port["guid"], "has_policy": true, "reason": null });
     surface.add("JSON of partitions add, remove and apply", fields_of::<sm_api::Standby>("standbys.", &standby));
+    let lag = json!({ "name": "", "port_guid": port["guid"], "reason": "" });
+    for heading in ["JSON of token create", "JSON of token list", "JSON of token revoke"] {
+        surface.add(heading, fields_of::<sm_api::TokenLag>("behind.", &lag));
+    }
     let stray = json!({ "pkey": "0x0001", "ports": [port] });
     surface.add("JSON of partitions", fields_of::<sm_api::Stray>("strays.", &stray));
     let member = with_port(json!({ "port_guid": port["guid"], "join_states": [] }));
