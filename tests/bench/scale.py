@@ -20,8 +20,8 @@ def hosts_and_switches(radix: int) -> tuple[int, int]:
 def simulate(radix: int, folder: Path, *flags: str) -> subprocess.Popen[bytes]:
     (folder / "log").touch()
     return subprocess.Popen([RSM, "--simulate", f"fat-tree:{radix}", "--socket", folder / "sock", "-f", folder / "log",
-                             "--http", "off",
-                             "--no-perfmgr", *flags], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+                             "--http", "off", "--no-perfmgr", *flags],
+                            stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
 def measure(radix: int, folder: Path) -> None:

@@ -10,6 +10,7 @@ from test_hardship import need
 
 from rig import RELEASED, RSM, bring_up, node_ids, until_role, wait_for
 from served import Served, serve
+from witness import role as role_of
 
 REQUESTS = "/api/v1/requests"
 SWEEP = {"sweep": {"reroute": False}}
@@ -31,7 +32,7 @@ class Pair:
             self.processes[host] = bring_up(self.lab, command, host)
         else:
             self.processes[host] = self.lab.start(command, host)
-            until_role(self.lab, host, role)
+            wait_for(role, lambda: role_of(self.lab, host) == role, limit=15)
             master = Served(self.lab.home(self.first if host == self.second else self.second))
             wait_for("the master to know it", lambda: "STANDBY" in master.run("status").stdout)
 
@@ -53,7 +54,8 @@ def test_a_standby_forwards_over_tls_and_takes_over_with_the_tokens(pair):
     # Only an address that is not loopback gets a generated certificate.
     pair.start(pair.first, "MASTER", ":0")
     port = urlsplit(serve(pair.lab, pair.first, {}).url).port
-    pair.kill(pair.first)
+    pair.processes[pair.first].terminate()
+    pair.processes[pair.first].wait()
     settings = pair.lab.dir / "first.toml"
     settings.write_text(f'[http]\nurl = "https://127.0.0.1:{port}"\n')
     [certificate] = pair.lab.home(pair.first).glob("*/http-certificate.pem")
@@ -105,6 +107,10 @@ def test_a_manager_that_was_down_neither_revives_a_token_nor_loses_one(pair):
     assert [verdict(first, role) for role in ("tenants", "operator", "viewer")] == [401, 503, 503]
     first.tokens["rescue"] = first.rsmctl("token create rescue --role viewer")["token"]
     assert verdict(first, "rescue") == 200
+    # This ends the doubt about the partitions.
+    first.rsmctl(f"partitions apply {first.home}/partitions.conf")
+    assert verdict(first, "operator") == 503
+    assert "tokens_in_doubt" in [problem["kind"] for problem in first.rsmctl("status")["problems"]]
 
     pair.start(pair.second, "STANDBY")
     second.attach(first.tokens)
@@ -114,6 +120,20 @@ def test_a_manager_that_was_down_neither_revives_a_token_nor_loses_one(pair):
             return [verdict(api, role) for role in ("viewer", "late", "rescue")] == [200] * 3
         wait_for("the merged tokens", is_settled, pause=0.3)
     assert first.rsmctl("token list")["behind"] == []
+
+
+def test_root_can_confirm_the_tokens_of_a_manager_that_is_left_alone(pair):
+    pair.start(pair.first, "MASTER")
+    pair.start(pair.second, "STANDBY")
+    tokens = serve(pair.lab, pair.first).tokens
+    pair.kill(pair.second)
+    pair.kill(pair.first)
+    pair.start(pair.second, "MASTER")
+    alone = Served(pair.lab.home(pair.second))
+    alone.attach(tokens)
+    wait_for("the doubt", lambda: b"token confirm" in alone.request("GET", "/metrics").body)
+    alone.rsmctl("token confirm")
+    assert verdict(alone, "viewer") == 200
 
 
 def test_the_released_manager_is_a_peer_and_harms_no_token(pair):

@@ -19,6 +19,8 @@ pub enum TokenCommand {
     List,
     /// End a token, and name the managers that do not know that yet
     Revoke { name: String },
+    /// Take the listed tokens again, although a manager that is away may have revoked some
+    Confirm,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -47,6 +49,7 @@ pub(super) fn run(session: &Session, command: TokenCommand) -> Outcome {
                 remark("note: keep this secret now. rsm has only its hash, and cannot show it again");
             }
         }
+        TokenCommand::Confirm => return super::actions::change(session, &Request::TokenConfirm),
         TokenCommand::List => {
             let list: TokenList = session.ask(&Request::Tokens)?;
             session.warn(&list.notes);

@@ -134,6 +134,8 @@ pub enum Request {
     Tokens,
     /// [`crate::TokenCreated`].
     TokenCreate { name: String, role: crate::TokenRole },
+    /// [`crate::Done`]. Tokens that an absent manager may have revoked are taken again.
+    TokenConfirm,
     /// [`crate::TokenRevoked`].
     TokenRevoke { name: String },
 }
@@ -152,6 +154,7 @@ impl Request {
             | Request::Sweep { .. }
             | Request::Reload
             | Request::Tokens
+            | Request::TokenConfirm
             | Request::TokenCreate { .. }
             | Request::TokenRevoke { .. }
             | Request::Handover
@@ -257,6 +260,7 @@ impl Request {
             | Request::Sweep { .. }
             | Request::Reload
             | Request::Tokens
+            | Request::TokenConfirm
             | Request::TokenCreate { .. }
             | Request::TokenRevoke { .. }
             | Request::Handover
@@ -324,6 +328,7 @@ impl Request {
             | Request::Sweep { .. }
             | Request::Reload
             | Request::Tokens
+            | Request::TokenConfirm
             | Request::TokenCreate { .. }
             | Request::TokenRevoke { .. }
             | Request::Handover
@@ -383,6 +388,7 @@ impl Request {
             | Request::Sweep { .. }
             | Request::Reload
             | Request::Tokens
+            | Request::TokenConfirm
             | Request::TokenCreate { .. }
             | Request::TokenRevoke { .. }
             | Request::Handover

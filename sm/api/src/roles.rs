@@ -100,7 +100,7 @@ impl Request {
             | Request::Release { .. }
             | Request::Forget { .. } => (Some(TokenRole::Operator), Effect::ChangeOnMaster),
             // A stolen token must not outlive its revocation by making another.
-            Request::TokenCreate { .. } => (None, Effect::Change),
+            Request::TokenCreate { .. } | Request::TokenConfirm => (None, Effect::Change),
         }
     }
 
@@ -139,6 +139,7 @@ impl Request {
             Request::Release { target, .. } => format!("port release {target}"),
             Request::Forget { target, .. } => format!("port forget {target}"),
             Request::TokenCreate { name, role } => format!("token create {name} --role {role}"),
+            Request::TokenConfirm => "token confirm".into(),
             Request::TokenRevoke { name } => format!("token revoke {name}"),
             other => serde_json::to_string(other).unwrap_or_default(),
         }

@@ -12,7 +12,8 @@ use sm_api::HttpStatus;
 use sm_config::Config;
 use tokio::sync::Notify;
 
-use crate::state::Store;
+use crate::policy::{Managers, SharedPolicy};
+use crate::state::{Store, Stored};
 use crate::tokens::{Document, Tokens};
 
 /// The HTTP server, as far as the manager has to know it.
@@ -34,6 +35,33 @@ pub struct Endpoint {
     pub machine: String,
 }
 
+/// Whether another manager may have revoked tokens while this one was down.
+///
+/// It begins with the doubt about the partitions, but an edit ends that one and must not bring a token back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Doubt {
+    #[default]
+    None,
+    /// The manager with this port GUID was master, and its tokens have not been read since.
+    Open(Guid),
+    /// They have been, or root has confirmed this manager's. The doubt about the partitions may go on.
+    Settled(Guid),
+}
+
+/// What this manager knows of the others' tokens. It is not shared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Standing {
+    /// The policy's list of managers will not do, since it forgets them after a month.
+    has_met_others: bool,
+    doubt: Doubt,
+}
+
+impl Stored for Standing {
+    const FILE: &'static str = "tokens-standing.json";
+    const VERSION: u32 = 1;
+}
+
 /// Shared by the control handlers, the reloader, and the manager, which exchanges it with the other managers.
 pub(crate) struct Access {
     pub tokens: Tokens,
@@ -42,13 +70,18 @@ pub(crate) struct Access {
     pub endpoints: Mutex<BTreeMap<Guid, (u64, Option<Endpoint>)>>,
     /// Another manager has shown other tokens than this one's.
     pub news: Notify,
+    /// Whether this manager has read the tokens of all others in reach since it started.
     has_caught_up: AtomicBool,
+    standing: Mutex<Standing>,
+    store: Store,
 }
 
 impl Access {
     pub fn new(store: Store) -> Arc<Access> {
         Arc::new(Access {
-            tokens: Tokens::open(store),
+            tokens: Tokens::open(store.clone()),
+            standing: Mutex::new(store.load().unwrap_or_default()),
+            store,
             server: OnceLock::new(),
             endpoints: Mutex::default(),
             news: Notify::new(),
@@ -64,12 +97,79 @@ impl Access {
         Document::of(&self.endpoint())
     }
 
-    /// Whether this manager has read the tokens of all others in reach since it started.
-    pub fn has_caught_up(&self) -> bool {
-        self.has_caught_up.load(Ordering::Relaxed)
+    /// Whether this manager has just started, and has yet to ask the others for their tokens.
+    pub fn is_catching_up(&self) -> bool {
+        !self.has_caught_up.load(Ordering::Relaxed) && self.standing.lock().has_met_others
     }
 
     pub fn note_caught_up(&self) {
         self.has_caught_up.store(true, Ordering::Relaxed);
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Standing)) -> Standing {
+        let mut standing = self.standing.lock();
+        let before = *standing;
+        change(&mut standing);
+        if *standing != before {
+            self.store.save(&*standing);
+        }
+        *standing
+    }
+
+    /// The manager that may have revoked tokens of which this one knows nothing.
+    pub fn awaited(&self, policy: &SharedPolicy) -> Option<Guid> {
+        if self.tokens.is_unused() {
+            // There is none to revoke.
+            self.confirm(policy);
+            return None;
+        }
+        let absent_master = policy.awaited().map(|awaited| awaited.manager);
+        let standing = self.update(|standing| {
+            standing.doubt = match (standing.doubt, absent_master) {
+                (Doubt::Open(manager), _) => Doubt::Open(manager),
+                (Doubt::Settled(manager), Some(absent)) if manager == absent => Doubt::Settled(manager),
+                (_, Some(absent)) => Doubt::Open(absent),
+                (_, None) => Doubt::None,
+            }
+        });
+        if let Doubt::Open(manager) = standing.doubt { Some(manager) } else { None }
+    }
+
+    /// Takes this manager's tokens as they are.
+    pub fn confirm(&self, policy: &SharedPolicy) {
+        let doubt = policy.awaited().map_or(Doubt::None, |awaited| Doubt::Settled(awaited.manager));
+        self.update(|standing| standing.doubt = doubt);
+    }
+
+    /// Notes that this manager has merged the tokens of another.
+    pub fn note_read(&self, other: Guid) {
+        self.update(|standing| {
+            standing.has_met_others = true;
+            if let Doubt::Open(manager) = standing.doubt
+                && (manager == other || manager == Managers::UNKNOWN)
+            {
+                standing.doubt = Doubt::Settled(manager);
+            }
+        });
+    }
+
+    /// Why the tokens from before this start are not taken, and what to do.
+    pub fn doubt(&self, policy: &SharedPolicy) -> Option<(String, &'static str)> {
+        let manager = self.awaited(policy)?;
+        let name = policy.managers().name_of(manager);
+        let cause = format!("the manager on {name} has been master, is away, and may have revoked tokens");
+        Some((cause, "Start that manager. Or revoke here what it has revoked, and run `rsmctl token confirm`."))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_sample_of_version_1_opens() {
+        let store = Store::default();
+        store.put(Standing::FILE, include_bytes!("../tests/state-v1/tokens-standing.json")[..].into());
+        assert_eq!(store.load(), Some(Standing { has_met_others: true, doubt: Doubt::Open(Guid(0x11)) }));
     }
 }

@@ -173,6 +173,7 @@ impl Control {
             Request::Reload => json(actions::reload(handles, sender).await?),
             Request::Tokens => self.list_tokens().await,
             Request::TokenCreate { name, role } => self.create_token(name, role, sender).await,
+            Request::TokenConfirm => self.confirm_tokens(sender).await,
             Request::TokenRevoke { name } => self.revoke_token(name, sender).await,
             Request::Handover => json(actions::handover(handles).await?),
             Request::HandoverRisks => json(actions::handover_risks(handles).await),

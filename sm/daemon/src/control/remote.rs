@@ -74,22 +74,15 @@ impl RemoteControl {
     }
 
     /// Why a token may have been revoked while this manager was down.
-    fn doubt(&self) -> Option<&'static str> {
+    fn doubt(&self) -> Option<String> {
         let handles = &self.control.handles;
-        let shared = handles.settings.shared();
         if handles.published.mode() != Mode::Manage {
             return None;
         }
-        if shared.awaited().is_some() {
-            return Some(
-                "another manager has been master while this one was down, and may have revoked tokens. Start that \
-                 one, or make a new token here with `rsmctl token create`",
-            );
+        if handles.access.is_catching_up() {
+            return Some("this manager has not yet asked the others which tokens are revoked. Try again".into());
         }
-        if !handles.access.has_caught_up() && !shared.managers().known.is_empty() {
-            return Some("this manager has not yet asked the others which tokens are revoked. Try again");
-        }
-        None
+        handles.access.doubt(handles.settings.shared()).map(|(cause, fix)| format!("{cause}. {fix}"))
     }
 
     pub fn authority(&self) -> Authority {

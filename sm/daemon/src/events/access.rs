@@ -20,6 +20,10 @@ pub enum AccessEvent {
         name: String,
         by: String,
     },
+    /// Tokens that an absent manager may have revoked are taken again.
+    TokensConfirmed {
+        by: String,
+    },
     /// A change that came over HTTP was made.
     Changed {
         token: String,
@@ -37,7 +41,9 @@ pub enum AccessEvent {
 impl AccessEvent {
     pub(super) fn kind_and_level(&self) -> (&'static str, Level) {
         match self {
-            Self::TokenCreated { .. } | Self::TokenRevoked { .. } => ("token", Level::Info),
+            Self::TokenCreated { .. } | Self::TokenRevoked { .. } | Self::TokensConfirmed { .. } => {
+                ("token", Level::Info)
+            }
             Self::Changed { .. } | Self::Failed { .. } => ("request", Level::Info),
         }
     }
@@ -48,6 +54,7 @@ impl AccessEvent {
                 json!({ "action": "create", "name": name, "role": role, "by": by })
             }
             Self::TokenRevoked { name, by } => json!({ "action": "revoke", "name": name, "by": by }),
+            Self::TokensConfirmed { by } => json!({ "action": "confirm", "by": by }),
             Self::Changed { token, command } => json!({ "name": token, "command": command, "done": true }),
             Self::Failed { token, command, cause, omitted } => {
                 json!({ "name": token, "command": command, "done": false, "cause": cause, "omitted": omitted })
@@ -61,6 +68,7 @@ impl fmt::Display for AccessEvent {
         let message = match self {
             Self::TokenCreated { name, role, by } => format!("the token {name} was made with the role {role}, by {by}"),
             Self::TokenRevoked { name, by } => format!("the token {name} was revoked, by {by}"),
+            Self::TokensConfirmed { by } => format!("the tokens that were in doubt are confirmed, by {by}"),
             Self::Changed { token, command } => format!("`{command}` was done, by token {token}"),
             Self::Failed { token, command, cause, omitted: 0 } => {
                 format!("`{command}` by token {token} failed: {cause}")

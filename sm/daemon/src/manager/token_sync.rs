@@ -149,6 +149,7 @@ impl Exchange<'_> {
         if summary.tokens != access.tokens.document().digest {
             access.tokens.merge(&self.read(summary.tokens, summary.tokens_len).await?.bytes)?;
         }
+        access.note_read(self.peer.guid);
         let known = access.endpoints.lock().get(&self.peer.guid).map(|(digest, _)| *digest);
         if known != Some(summary.endpoint) {
             let document = self.read(summary.endpoint, summary.endpoint_len).await?;
@@ -182,6 +183,8 @@ pub(super) async fn keep_in_step(handles: &Handles) -> Infallible {
             access.news.notified().await;
         }
         let knows_peers = handles.published.last_sweep().is_some() && handles.state() != SmState::Discovering;
+        // This takes note of a doubt, also while no client asks.
+        access.awaited(handles.settings.shared());
         let snapshot = handles.snapshot();
         let mut has_read_all = true;
         for peer in snapshot.peers.iter().filter(|peer| obstacle(handles, peer).is_none()) {
@@ -194,7 +197,7 @@ pub(super) async fn keep_in_step(handles: &Handles) -> Infallible {
         // The store reports a disk that fails, and the next round tries again.
         let _ = access.tokens.save().await;
         sleep(SHORTEST_INTERVAL).await;
-        if knows_peers || handles.published.last_sweep().is_some() {
+        if handles.published.last_sweep().is_some() {
             let _ = timeout(INTERVAL, access.news.notified()).await;
         }
     }

@@ -173,5 +173,10 @@ fn problems(handles: &Handles, snapshot: &Snapshot, found: &[sm_core::problems::
     let fix = "Correct the files that [http] names, and run `rsmctl reload`.";
     let certificate = handles.access.server.get().and_then(|server| server.trouble());
     let certificate = certificate.map(|trouble| own("certificate", Severity::Warning, trouble, fix));
-    refused.chain(found).chain(tenancy).chain(unsaved).chain(dumps).chain(certificate).collect()
+    let serves_http = handles.access.server.get().is_some() && handles.published.mode() == Mode::Manage;
+    let doubt = if serves_http { handles.access.doubt(handles.settings.shared()) } else { None };
+    let tokens = doubt.map(|(cause, fix)| {
+        own("tokens_in_doubt", Severity::Warning, format!("tokens from before this start are refused: {cause}"), fix)
+    });
+    refused.chain(found).chain(tenancy).chain(unsaved).chain(dumps).chain(certificate).chain(tokens).collect()
 }

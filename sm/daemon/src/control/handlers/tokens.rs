@@ -1,7 +1,7 @@
 //! `rsmctl token`. Any manager takes these, since the managers merge their tokens.
 
 use rsm_text::Diagnostic;
-use sm_api::{Note, Refusal, TokenCreated, TokenLag, TokenList, TokenRevoked, TokenRole};
+use sm_api::{Done, Note, Refusal, TokenCreated, TokenLag, TokenList, TokenRevoked, TokenRole};
 
 use crate::blocking::blocking;
 use crate::control::{Answer, Control, Sender, json};
@@ -25,6 +25,8 @@ impl Control {
     pub async fn create_token(&self, name: String, role: TokenRole, sender: Sender) -> Answer {
         let tokens = &self.handles.access.tokens;
         let by = blocking(move || sender.user()).await;
+        // A doubt that is older than the first token must not fall on it.
+        self.handles.access.awaited(self.handles.settings.shared());
         let token = tokens.create(&name, role, by.clone())?;
         if let Err(trouble) = tokens.save().await {
             // Nobody gets the secret, so this only frees the name.
@@ -35,6 +37,17 @@ impl Control {
         let behind = self.handles.fabric_reader.await_tokens().await;
         let notes = warnings(&behind, "this token", "a manager of this release copies it when it is in reach");
         json(TokenCreated { name, role, token, behind, notes })
+    }
+
+    pub async fn confirm_tokens(&self, sender: Sender) -> Answer {
+        let (access, policy) = (&self.handles.access, self.handles.settings.shared());
+        if access.awaited(policy).is_none() {
+            return json(Done { message: "no token is in doubt".into(), notes: Vec::new() });
+        }
+        let by = blocking(move || sender.user()).await;
+        access.confirm(policy);
+        self.handles.events.record(Event::Access(AccessEvent::TokensConfirmed { by }));
+        json(Done { message: "this manager takes the tokens of `rsmctl token list` again".into(), notes: Vec::new() })
     }
 
     pub async fn revoke_token(&self, name: String, sender: Sender) -> Answer {
