@@ -1,5 +1,7 @@
 //! The commands of `rsmctl sim` that spoil cables and switches, with their links still up.
 
+use std::ops::RangeInclusive;
+
 use sm_api::PhysicalFault;
 
 use super::actions::Target;
@@ -24,14 +26,14 @@ pub enum PhysicalCommand {
     Temperature {
         /// SWITCH, or SWITCH/PORT
         target: String,
-        #[arg(allow_negative_numbers = true, value_parser = within(-40.0, 125.0))]
+        #[arg(allow_negative_numbers = true, value_parser = within(PhysicalFault::CELSIUS))]
         celsius: f64,
     },
     /// Set the light that a port receives on its first lane
     Light {
         #[command(flatten)]
         target: Target,
-        #[arg(allow_negative_numbers = true, value_parser = within(-26.0, 8.0))]
+        #[arg(allow_negative_numbers = true, value_parser = within(PhysicalFault::DBM))]
         dbm: f64,
     },
     /// Set the speed of a switch's fan
@@ -46,7 +48,8 @@ pub enum PhysicalCommand {
     Replace(Target),
 }
 
-fn within(least: f64, most: f64) -> impl Fn(&str) -> Result<f64, String> + Clone {
+fn within(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Clone {
+    let (least, most) = range.into_inner();
     move |text| {
         let number = text.parse().ok().filter(|number| (least..=most).contains(number));
         number.ok_or_else(|| format!("give a number from {least} to {most}"))
@@ -54,7 +57,7 @@ fn within(least: f64, most: f64) -> impl Fn(&str) -> Result<f64, String> + Clone
 }
 
 fn rate(text: &str) -> Result<f64, String> {
-    within(0.0, 0.01)(text)
+    within(PhysicalFault::BER)(text)
 }
 
 impl PhysicalCommand {

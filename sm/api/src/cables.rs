@@ -1,6 +1,8 @@
 //! Cables, bit errors and sensors. A value that is null is unknown: the device does not offer it, has not answered
 //! lately, or gave something absurd.
 
+use std::ops::RangeInclusive;
+
 use mad_wire::Guid;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -143,4 +145,11 @@ pub enum PhysicalFault {
         rpm: u16,
     },
     NewCable,
+}
+
+/// The values that a simulated device can show.
+impl PhysicalFault {
+    pub const BER: RangeInclusive<f64> = 0.0..=0.01;
+    pub const CELSIUS: RangeInclusive<f64> = -40.0..=125.0;
+    pub const DBM: RangeInclusive<f64> = -26.0..=8.0;
 }

@@ -121,6 +121,21 @@ impl Refusal {
         Refusal::new(RefusalKind::Usage, message)
     }
 
+    /// Whether a name in the request names nothing. Released clients know no kind for that, so the words tell.
+    pub fn is_of_an_unknown_name(&self) -> bool {
+        const OPENINGS: [&str; 7] = [
+            "no node is called ",
+            "no node or port is called ",
+            "no adapter on the fabric has the name ",
+            "no partition is called ",
+            "there is no partition ",
+            "no policy is kept for change ",
+            "the simulated fabric has no node ",
+        ];
+        self.kind == RefusalKind::Usage
+            && (OPENINGS.iter().any(|words| self.message.starts_with(words)) || self.message.contains(" has no port "))
+    }
+
     pub fn unreachable(message: impl Display) -> Refusal {
         Refusal::new(RefusalKind::Unreachable, message)
     }
