@@ -7,7 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from rig import ROOT, RSM, RSMCTL, bring_up, log_of, node_ids, topogen, wait_for
+from repairs import repairs
+from rig import ROOT, RSM, RSMCTL, bring_up, node_ids, topogen
 from simlab import Lab, peak_mib, resident_mib
 from tables import duration, is_quick, row, table
 
@@ -45,22 +46,6 @@ def seconds(lab: Lab, command: str) -> float:
     if done.returncode not in ((0, 1) if command.startswith("doctor") else (0,)) or "error: " in done.stderr:
         raise RuntimeError(f"`{command}` ended with {done.returncode}: {done.stderr[-500:]}")
     return time.monotonic() - began
-
-
-def repairs(lab: Lab, switch: str, port: int, cuts: int) -> list[float]:
-    """From each cut to the last Set of a forwarding table."""
-    times = []
-    for _ in range(cuts):
-        for verb in "Unlink", "ReLink":
-            sweeps, began = log_of(lab).count("SUBNET UP"), time.monotonic_ns()
-            lab.console(f'{verb} "{switch}"[{port}]')
-            wait_for("the repair", lambda: log_of(lab).count("SUBNET UP") > sweeps, pause=0.02)  # noqa: B023
-            if verb == "Unlink":
-                times.append((lab.tap().last_lft_ns - began) / 1e9)
-            time.sleep(0.7)
-        # A cable that goes down again and again would be held out of routing.
-        lab.run(f"{RSMCTL} port release 0x{switch[2:]}/{port}")
-    return times
 
 
 def start(lab: Lab, config: str, file: Path) -> subprocess.Popen[bytes]:

@@ -18,7 +18,7 @@ from rig import ROOT, RSM, RSMCTL, wait_for
 
 PAGES = [Page(path) for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]]
 # What shell examples may run apart from rsm's own programs and scripts. Any other block has to name its language.
-PROGRAMS = {"apt", "cargo", "cd", "dnf", "export", "git", "ibnetdiscover", "install", "journalctl", "jq",
+PROGRAMS = {"apt", "cargo", "cd", "curl", "dnf", "export", "git", "ibnetdiscover", "install", "journalctl", "jq",
             "podman", "rustup", "saquery", "sleep", "systemctl"}
 # Stand-ins for the placeholders whose values are checked as they are parsed.
 VALUES = {"N": "1", "SECONDS": "1", "ADDR": "127.0.0.1:9315", "KEY": "1", "LMC": "1"}
@@ -61,6 +61,8 @@ class Shell:
         stack.callback(rsm.kill)
         wait_for("the simulation", lambda: rsm.poll() is not None or "Ctrl-C" in (self.dir / "log").read_text())
         assert rsm.poll() is None, (self.dir / "log").read_text()
+        if link := re.search(r"(http://\S+)/#token=(\S+)", (self.dir / "log").read_text()):
+            self.env |= {"API": f"{link[1]}/api/v1", "TOKEN": link[2]}
 
 
 @pytest.fixture
@@ -90,7 +92,7 @@ def check_transcript(shell: Shell, text: str) -> None:
             elif command.startswith("cat "):
                 (shell.dir / command.removeprefix("cat ")).write_text(shown)
             else:
-                assert command.startswith("rsmctl "), f"a transcript cannot run `{command}`"
+                assert command.startswith(("rsmctl ", "curl ")), f"a transcript cannot run `{command}`"
                 if "..." in shown.splitlines():
                     check_abridged(shell, command, shown)
                 else:

@@ -27,7 +27,8 @@ const CHUNK: usize = 64 << 10;
 const COMPLETE: &str = "rsm-complete";
 
 /// All nodes and links of one moment, in one reply.
-#[utoipa::path(get, path = "/topology", tag = "exports", responses((status = 200, body = Topology, description = "The cabling.")))]
+#[utoipa::path(get, path = "/topology", tag = "exports",
+    responses((status = 200, body = Topology, description = "The cabling.")))]
 pub async fn topology(api: Api, _: Params<Nothing>) -> Reply {
     api.pass_on(Request::Topology).await
 }
@@ -47,7 +48,8 @@ async fn take_dump(api: &Api) -> Result<(Dump, OwnedSemaphorePermit), Error> {
 }
 
 /// Which of OpenSM's dump files apply to this fabric, and what they would lack.
-#[utoipa::path(get, path = "/dump", tag = "exports", responses((status = 200, body = DumpContents, description = "The files.")))]
+#[utoipa::path(get, path = "/dump", tag = "exports",
+    responses((status = 200, body = DumpContents, description = "The files.")))]
 pub async fn dump(api: Api, _: Params<Nothing>) -> Reply {
     let (Dump { files, gaps, .. }, _turn) = take_dump(&api).await?;
     json(DumpContents { files, gaps })
@@ -71,7 +73,8 @@ impl Write for Chunks {
 }
 
 /// One of OpenSM's dump files, as text.
-#[utoipa::path(get, path = "/dump/{file}", tag = "exports", params(("file" = DumpFile, Path, description = "Which file.")),
+#[utoipa::path(get, path = "/dump/{file}", tag = "exports",
+    params(("file" = DumpFile, Path, description = "Which file.")),
     responses((status = 200, body = String, content_type = "text/plain", description = "The file.",
         headers(("Rsm-Complete" = bool, description = "False if some table could not be read. `/dump` names it.")))))]
 pub async fn dump_file(api: Api, file: Result<Path<DumpFile>, PathRejection>, _: Params<Nothing>) -> Reply {
@@ -156,7 +159,8 @@ struct PerfHosts {
 }
 
 /// The hosts that `rsmctl perf` measures unless it is given others.
-#[utoipa::path(get, path = "/perf/hosts", tag = "exports", responses((status = 200, body = PerfHosts, description = "The list.")))]
+#[utoipa::path(get, path = "/perf/hosts", tag = "exports",
+    responses((status = 200, body = PerfHosts, description = "The list.")))]
 pub async fn perf_hosts(api: Api, _: Params<Nothing>) -> Reply {
     json(PerfHosts { hosts: api.ask(Request::PerfHosts).await? })
 }

@@ -208,7 +208,8 @@ pub async fn groups(api: Api, Params(PageQuery { limit, after }): Params<PageQue
 }
 
 /// The whole fabric as a compact graph, with loads and faults.
-#[utoipa::path(get, path = "/map", tag = "fabric", responses((status = 200, body = WithDates<Map>, description = "The graph.")))]
+#[utoipa::path(get, path = "/map", tag = "fabric",
+    responses((status = 200, body = WithDates<Map>, description = "The graph.")))]
 pub async fn map(api: Api, _: Params<Nothing>) -> Reply {
     api.once_for_all(async {
         let sm_api::Dated::<Map> { as_of, reply } = api.ask(Request::Known(Known::Map)).await?;

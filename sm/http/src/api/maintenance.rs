@@ -14,7 +14,8 @@ struct Drains {
 }
 
 /// What has been drained, by whom, when and why.
-#[utoipa::path(get, path = "/drains", tag = "ports", responses((status = 200, body = Drains, description = "The drains.")))]
+#[utoipa::path(get, path = "/drains", tag = "ports",
+    responses((status = 200, body = Drains, description = "The drains.")))]
 pub async fn drains(api: Api, _: Params<Nothing>) -> Reply {
     api.listing(Known::Status, None, |status: &Status, as_of| Ok(Drains { drains: status.drains.clone(), as_of })).await
 }
@@ -23,7 +24,7 @@ pub async fn drains(api: Api, _: Params<Nothing>) -> Reply {
 #[serde(deny_unknown_fields)]
 pub struct DrainOrder {
     /// A cable as `NODE/PORT`, several as `SWITCH/1-4,7`, or a whole `SWITCH`.
-    #[schema(example = "sw001/3")]
+    #[schema(example = "leaf00-00/3")]
     target: String,
     /// It is kept with the drain.
     reason: Option<String>,
@@ -57,7 +58,7 @@ pub async fn drain(api: Api, Body(DrainOrder { target, reason, force, dry_run })
 #[serde(deny_unknown_fields)]
 pub struct ServiceOrder {
     /// A cable as `NODE/PORT`, several as `SWITCH/1-4,7`, or a whole `SWITCH`. It may be away.
-    #[schema(example = "sw001/3")]
+    #[schema(example = "leaf00-00/3")]
     target: String,
     /// It is kept with the event.
     reason: Option<String>,
@@ -81,7 +82,7 @@ pub async fn forget(api: Api, Body(ServiceOrder { target, reason }): Body<Servic
 #[serde(deny_unknown_fields)]
 pub struct PortOrder {
     /// One port, as `NODE/PORT`.
-    #[schema(example = "sw001/3")]
+    #[schema(example = "leaf00-00/3")]
     target: String,
     /// Do it even if that cuts off hosts or the manager.
     #[serde(default)]

@@ -2,7 +2,7 @@
 
 use mad_wire::{Guid, PortNum};
 use serde::{Deserialize, Serialize};
-use sm_api::{AsOf, Done, Known, Managers, Plan, Request, Status, TokenRole};
+use sm_api::{AsOf, Done, Known, Managers, Plan, Request, Status, TokenList, TokenRevoked, TokenRole};
 use utoipa::ToSchema;
 
 use super::asking::json;
@@ -19,7 +19,8 @@ struct Identity {
 }
 
 /// The name and the role of the token.
-#[utoipa::path(get, path = "/whoami", tag = "manager", responses((status = 200, body = Identity, description = "The token.")))]
+#[utoipa::path(get, path = "/whoami", tag = "manager",
+    responses((status = 200, body = Identity, description = "The token.")))]
 pub async fn whoami(api: Api, _: Params<Nothing>) -> Reply {
     let holder = api.client.holder();
     json(Identity { name: holder.name.clone(), role: holder.role, simulated: api.client.is_simulated() })
@@ -29,7 +30,8 @@ pub async fn whoami(api: Api, _: Params<Nothing>) -> Reply {
 ///
 /// It brings the findings up to date, has the routes graded, and looks at this host's other subnets. A dashboard that
 /// polls should use `/overview`.
-#[utoipa::path(get, path = "/status", tag = "manager", responses((status = 200, body = Status, description = "The status.")))]
+#[utoipa::path(get, path = "/status", tag = "manager",
+    responses((status = 200, body = Status, description = "The status.")))]
 pub async fn status(api: Api, _: Params<Nothing>) -> Reply {
     api.pass_on(Request::Status).await
 }
@@ -53,7 +55,8 @@ pub async fn overview(api: Api, _: Params<Nothing>) -> Reply {
 }
 
 /// Ask each subnet manager on the fabric for its state.
-#[utoipa::path(get, path = "/managers", tag = "manager", responses((status = 200, body = Managers, description = "The managers.")))]
+#[utoipa::path(get, path = "/managers", tag = "manager",
+    responses((status = 200, body = Managers, description = "The managers.")))]
 pub async fn managers(api: Api, _: Params<Nothing>) -> Reply {
     api.pass_on(Request::Managers).await
 }
@@ -67,7 +70,8 @@ struct LocalPort {
 }
 
 /// The port by which this manager reaches the fabric.
-#[utoipa::path(get, path = "/local-port", tag = "manager", responses((status = 200, body = LocalPort, description = "The port.")))]
+#[utoipa::path(get, path = "/local-port", tag = "manager",
+    responses((status = 200, body = LocalPort, description = "The port.")))]
 pub async fn local_port(api: Api, _: Params<Nothing>) -> Reply {
     let (device, port, port_guid) = api.ask(Request::LocalPort).await?;
     json(LocalPort { device, port, port_guid })
@@ -119,4 +123,28 @@ pub async fn reload(api: Api, Body(body): Body<Trial>) -> Reply {
     responses((status = 200, body = Done, description = "The result.")))]
 pub async fn handover(api: Api, Body(body): Body<Trial>) -> Reply {
     api.pass_on(if body.dry_run { Request::HandoverRisks } else { Request::Handover }).await
+}
+
+/// The tokens in force, without their secrets.
+///
+/// No route makes one, so that a stolen token cannot make another. `rsmctl token create` does, on the manager's host.
+#[utoipa::path(get, path = "/tokens", tag = "manager",
+    responses((status = 200, body = TokenList, description = "The tokens.")))]
+pub async fn tokens(api: Api, _: Params<Nothing>) -> Reply {
+    api.pass_on(Request::Tokens).await
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Revocation {
+    /// The token's name.
+    #[schema(example = "tenants")]
+    name: String,
+}
+
+/// Revoke a token, which also ends its streams.
+#[utoipa::path(post, path = "/tokens/revoke", tag = "manager", request_body = Revocation,
+    responses((status = 200, body = TokenRevoked, description = "This manager refuses the token from now on.")))]
+pub async fn revoke_token(api: Api, Body(Revocation { name }): Body<Revocation>) -> Reply {
+    api.pass_on(Request::TokenRevoke { name }).await
 }

@@ -70,7 +70,6 @@ fn for_viewers() -> OpenApiRouter<Server> {
         .routes(routes!(exports::topology))
         .routes(routes!(exports::dump))
         .routes(routes!(exports::dump_file))
-        .routes(routes!(exports::capture))
         .routes(routes!(exports::burn_in_pairs))
         .routes(routes!(exports::burn_in_counters))
         .routes(routes!(exports::perf_hosts))
@@ -86,6 +85,7 @@ fn for_tenants() -> OpenApiRouter<Server> {
         .routes(routes!(partitions::remove_members))
         .routes(routes!(partitions::move_members))
         .routes(routes!(partitions::delete_partition))
+        .routes(routes!(partitions::set_partition))
         .routes(routes!(partitions::mark_exclusive))
         .routes(routes!(partitions::restore_partitions))
         .routes(routes!(partitions::apply_partitions))
@@ -102,6 +102,9 @@ fn for_operators() -> OpenApiRouter<Server> {
         .routes(routes!(manager::sweep))
         .routes(routes!(manager::reload))
         .routes(routes!(manager::handover))
+        .routes(routes!(manager::tokens))
+        .routes(routes!(manager::revoke_token))
+        .routes(routes!(exports::capture))
         .routes(routes!(sim::sim_fault))
         .routes(routes!(sim::sim_nodes))
         .routes(routes!(sim::sim_traffic))
@@ -121,7 +124,12 @@ pub fn routes() -> Router<Server> {
 }
 
 /// The manager checks each request too. This comes before the body is looked at, and is what the document promises.
-async fn check_role(State(role): State<TokenRole>, client: Client, request: Request, next: Next) -> Reply {
+async fn check_role(
+    State(role): State<TokenRole>,
+    Extension(client): Extension<Client>,
+    request: Request,
+    next: Next,
+) -> Reply {
     client.require(role)?;
     Ok(next.run(request).await)
 }
@@ -140,10 +148,11 @@ mod tests {
     use std::path::Path;
 
     /// Requests that need no route, each with the reason.
-    const WITHOUT_A_ROUTE: [(&str, &str); 3] = [
-        ("Tokens", "only for the control socket"),
+    const WITHOUT_A_ROUTE: [(&str, &str); 4] = [
+        ("Memberships", "only for UFM's routes, and not in rsmctl"),
+        ("PortStates", "only for UFM's routes, and not in rsmctl"),
+        ("KeyStatus", "only for UFM's routes, and not in rsmctl"),
         ("TokenCreate", "only for the control socket, so that a stolen token cannot make another"),
-        ("TokenRevoke", "only for the control socket"),
     ];
 
     #[test]

@@ -3,13 +3,18 @@
 use mad_wire::{Mtu, PKey};
 use rsm_text::printable;
 use serde::Deserialize;
-use sm_api::{Edit, Edited, File, History, Known, Membership, Partition, Partitions, Preview, Request};
+use sm_api::{
+    Edit, Edited, File, History, Known, Membership, Partition, PartitionSettings, Partitions, Preview, Request,
+};
 use utoipa::{IntoParams, ToSchema};
 
 use super::asking::not_found;
 use super::input::{Body, Params, bad_input, hex};
 use super::paging::{Cursor, Limit, Paged, Paging};
 use super::{Api, Reply};
+use crate::error::Error;
+
+const HIGHEST_SL: u8 = 15;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -88,7 +93,7 @@ async fn edit(api: &Api, edit: Edit, dry_run: bool) -> Reply {
     api.pass_on(if dry_run { Request::PartitionsDryRun(edit) } else { Request::PartitionsEdit(edit) }).await
 }
 
-/// At least one: host lists such as `gpu[01-16]`, port GUIDs, or a switch's ports such as `leaf01/1-16`.
+/// At least one.
 #[derive(Deserialize)]
 #[serde(try_from = "Vec<String>")]
 struct Members(Vec<String>);
@@ -130,17 +135,17 @@ pub struct Addition {
     dry_run: bool,
 }
 
+fn mtu_of(bytes: u32) -> Result<Mtu, Error> {
+    let exact = Mtu::from_bytes(bytes).filter(|mtu| mtu.bytes().map(u32::from) == Some(bytes));
+    exact.ok_or_else(|| bad_input("in the body, mtu: write 256, 512, 1024, 2048 or 4096"))
+}
+
 /// Add hosts to a partition, which is created if need be.
 #[utoipa::path(post, path = "/partitions/add", tag = "partitions", request_body = Addition,
     responses((status = 200, body = Edited, description = "The change is saved. `held` says whether the ports have it.")))]
 pub async fn add_members(api: Api, Body(body): Body<Addition>) -> Reply {
     let Addition { name, members, membership, pkey, mtu, ipoib, exclusive, dry_run } = body;
-    let wrong_mtu = || bad_input("in the body, mtu: write 256, 512, 1024, 2048 or 4096");
-    let mtu = mtu
-        .map(|bytes| {
-            Mtu::from_bytes(bytes).filter(|mtu| mtu.bytes().map(u32::from) == Some(bytes)).ok_or_else(wrong_mtu)
-        })
-        .transpose()?;
+    let mtu = mtu.map(mtu_of).transpose()?;
     let membership = membership.unwrap_or(Membership::Full);
     edit(&api, Edit::Add { name, members: members.0, membership, pkey, mtu, ipoib, exclusive }, dry_run).await
 }
@@ -230,6 +235,48 @@ pub struct Exclusivity {
     responses((status = 200, body = Edited, description = "The change is saved.")))]
 pub async fn mark_exclusive(api: Api, Body(Exclusivity { name, exclusive, dry_run }): Body<Exclusivity>) -> Reply {
     edit(&api, Edit::Exclusive { name, exclusive }, dry_run).await
+}
+
+/// A setting that is left out stays as it is. Give at least one.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewSettings {
+    /// The partition's name or P_Key.
+    #[schema(example = "blue")]
+    name: String,
+    /// Whether it has an IPoIB broadcast group.
+    #[schema(example = true)]
+    ipoib: Option<bool>,
+    /// Whether all of its members hold its key at index 0.
+    index0: Option<bool>,
+    /// The MTU of its groups: 256, 512, 1024, 2048 or 4096 bytes.
+    #[schema(minimum = 256, maximum = 4096)]
+    mtu: Option<u32>,
+    /// The rate of its groups, such as 100. A slower link cannot join them.
+    rate_gbps: Option<f64>,
+    /// The service level of its paths and groups. It needs QoS.
+    #[schema(maximum = 15)]
+    sl: Option<u8>,
+    /// Only show what would change.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+/// Change a partition's IPoIB group, MTU, rate, service level or claim on index 0.
+#[utoipa::path(post, path = "/partitions/set", tag = "partitions", request_body = NewSettings,
+    responses((status = 200, body = Edited, description = "The change is saved.")))]
+pub async fn set_partition(api: Api, Body(body): Body<NewSettings>) -> Reply {
+    let NewSettings { name, ipoib, index0, mtu, rate_gbps, sl, dry_run } = body;
+    if sl > Some(HIGHEST_SL) {
+        return Err(bad_input(format!("in the body, sl: give a number from 0 to {HIGHEST_SL}")));
+    }
+    let wrong_rate = || bad_input("in the body, rate_gbps: write a link's rate, such as 10, 56, 100 or 400");
+    let rate = rate_gbps.map(|gbps| sm_api::rate_of_gbps(gbps).ok_or_else(wrong_rate)).transpose()?;
+    let settings = PartitionSettings { ipoib, index0, mtu: mtu.map(mtu_of).transpose()?, rate, sl };
+    if settings == PartitionSettings::default() {
+        return Err(bad_input("in the body, give at least one of ipoib, index0, mtu, rate_gbps and sl"));
+    }
+    edit(&api, Edit::Set { name, settings }, dry_run).await
 }
 
 #[derive(Deserialize, ToSchema)]

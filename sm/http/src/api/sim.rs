@@ -15,7 +15,7 @@ const USUAL_LOAD: u8 = 90;
 /// Each `target` is a port as `NODE/PORT`, unless it says otherwise.
 #[derive(Deserialize, ToSchema)]
 #[serde(tag = "fault", rename_all = "snake_case", deny_unknown_fields)]
-#[schema(example = json!({"fault": "mend", "target": "sw001/3"}))]
+#[schema(example = json!({"fault": "mend", "target": "leaf00-00/3"}))]
 pub enum SimFault {
     /// Pull the cable.
     Cut { target: String },

@@ -71,7 +71,7 @@ impl Quota {
         Err(too_many(format!("this token's clients have over {} MiB of replies to read first", MOST_UNSENT >> 20)))
     }
 
-    /// Changes take no turn, since they are made in batches. Nor does a wait for events, which costs nothing.
+    /// Changes take no turn, since they are made in batches. Nor does what a stream asks, which costs nothing.
     pub(crate) async fn turn_for(&self, request: &Request) -> Result<Option<SemaphorePermit<'_>>, Error> {
         let is_free = match request {
             Request::Events { .. } | Request::Revisions => true,
