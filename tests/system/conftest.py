@@ -1,11 +1,15 @@
 """Fixtures for the tests against ibsim."""
+import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import Browser, Page
 
+from browser import Tab, chromium
 from rig import topogen
 from served import Served, simulate
 from simlab import Lab
@@ -33,3 +37,32 @@ def simulated() -> Iterator[Callable[..., Served]]:
     """Starts `rsm --simulate` on a fabric and with flags, and makes a token for each role."""
     with ExitStack() as stack:
         yield lambda *arguments: stack.enter_context(simulate(*arguments))
+
+
+@pytest.fixture(scope="session")
+def browser() -> Iterator[Browser]:
+    if not shutil.which("chromium") and not os.environ.get("CI"):
+        pytest.skip("chromium is not installed")
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def console(browser: Browser) -> Iterator[Callable[..., Page]]:
+    """Opens the console at an address, signed in with a role's token or with none.
+
+    The test fails if a request leaves the origin, or if the browser logs an error that does not match `expected`.
+    """
+    tabs: list[tuple[Tab, str | None]] = []
+
+    def open_tab(api, address: str = "", role: str | None = "operator", expected: str | None = None, **options) -> Page:
+        tab = Tab(browser, api.url, **options)
+        tabs.append((tab, expected))
+        return tab.open(address, api.tokens[role] if role else None)
+
+    yield open_tab
+    complaints = [text for tab, expected in tabs for text in tab.complaints
+                  if not (expected and re.search(expected, text))]
+    for tab, _ in tabs:
+        tab.context.close()
+    assert complaints == []

@@ -30,6 +30,8 @@ export class Connection extends EventTarget {
    * @type {number | null}
    */
   lostSince = null;
+  /** The tab has been hidden for long, and what it shows has not been read again yet. */
+  isCatchingUp = false;
   #lastHeard = now();
   #isStreamUp = true;
   #isStatusRead = true;
@@ -86,9 +88,15 @@ export class Connection extends EventTarget {
   #followIfShown() {
     this.#following.abort();
     this.#following = new AbortController();
-    if (!document.hidden) {
-      this.#follow(this.#following.signal);
+    if (document.hidden) {
+      return;
     }
+    if (now() - this.#lastHeard > SILENCE_MS) {
+      this.isCatchingUp = true;
+      this.#tell("contact");
+      this.#tell("refresh");
+    }
+    this.#follow(this.#following.signal);
   }
 
   /** @param {AbortSignal} signal */
@@ -159,6 +167,7 @@ export class Connection extends EventTarget {
     try {
       this.#overview = await this.client.get("/overview", {}, this.#closing.signal);
       this.#isStatusRead = true;
+      this.isCatchingUp = false;
       if (this.#isStreamUp) {
         this.#lastHeard = now();
       }

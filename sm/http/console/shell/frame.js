@@ -111,7 +111,7 @@ export class Frame {
       status.version !== this.#version &&
         notice("warning", `The daemon is now rsm ${status.version}. Reload this page to get its console.`),
     );
-    this.main.classList.toggle("lost", lostSince !== null);
+    this.main.classList.toggle("lost", lostSince !== null || this.#connection.isCatchingUp);
 
     let prefix = faults > 0 ? `(${faults}) ` : "";
     if (lostSince !== null) {

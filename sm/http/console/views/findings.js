@@ -118,8 +118,12 @@ function kindChoices(label, kinds) {
 async function standingCard(view, kinds) {
   const after = view.param("after");
   const filter = { severity: view.param("severity"), kind: view.param("kind"), q: view.param("node") };
-  /** @type {Api.Findings & Api.Page} */
-  const found = await view.get("/findings", { ...filter, after, limit: FINDINGS_PER_PAGE });
+  // What the rules could not look at qualifies the whole list, so no filter or page hides it.
+  /** @type {[Api.Findings & Api.Page, Api.Findings]} */
+  const [found, unchecked] = await Promise.all([
+    view.get("/findings", { ...filter, after, limit: FINDINGS_PER_PAGE }),
+    view.get("/findings", { kind: "not_checked" }),
+  ]);
   for (const finding of found.list) {
     kinds.add(finding.kind);
   }
@@ -151,6 +155,7 @@ async function standingCard(view, kinds) {
       ),
     pager(view, after, found, found.list.length),
     coverage(view.status(), found),
+    unchecked.list.map((gap) => h("p", { class: "card-foot" }, h("b", null, "Unchecked: "), gap.message)),
   );
 }
 
