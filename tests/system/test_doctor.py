@@ -1,7 +1,5 @@
 """Faults planted in ibsim are found on the right cable, and the counters agree with perfquery's."""
-import html
 import json
-import os
 import re
 import shutil
 import socket
@@ -163,30 +161,22 @@ def test_promtool_takes_a_scrape_and_the_alert_rules(open_lab: OpenLab, tmp_path
         assert f"\n# TYPE {name} ".encode() in scrape
 
 
-def test_the_page_shows_a_clicked_cable_and_keeps_names_as_text(open_lab: OpenLab, tmp_path: Path) -> None:
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    plan, page = topogen("fat2 8", tmp_path), tmp_path / "report.html"
+def test_the_page_shows_a_clicked_cable_and_keeps_names_as_text(open_lab: OpenLab, tmp_path: Path, browser) -> None:
+    plan, report = topogen("fat2 8", tmp_path), tmp_path / "report.html"
     host = node_ids(plan)["node00021"]
     lab = open_lab(edited(plan, lambda text: slow_host(text, host).replace("node00021 mlx5_0", HOSTILE)))
     bring_up(lab, RSM)
-    assert "\x1b" not in lab.run(f"{RSMCTL} doctor --interval 0.25 --html {page}").stdout
-    # What a reader would do: search for a host, and then click the middle of the faulty cable.
-    page.write_text(page.read_text() + """<script>draw();
-        const said = [], say = () => said.push($("details").innerText);
-        $("search").value = "NODE00007"; $("search").dispatchEvent(new Event("input")); say();
-        const [[ax, ay], [bx, by]] = points(cables.find(fault));
-        choose([placeAt((ax + bx) / 2, (ay + by) / 2)]); say();
-        document.body.replaceChildren(element("pre", "", JSON.stringify([document.images.length, ...said])));
-        </script>""")
-    flags = ("--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-             "--disable-component-update --disable-sync --window-size=1280,800 --dump-dom").split()
-    flags += [f"--user-data-dir={tmp_path / 'profile'}"] + ["--no-sandbox"] * (os.geteuid() == 0)
-    dom = subprocess.check_output([chromium, *flags, page.as_uri()], text=True, timeout=180)
-    images, searched, clicked = json.loads(html.unescape(dom.partition("<pre>")[2].partition("</pre>")[0]))
-    assert images == 0 and "<title>rsmctl doctor</title>" in dom
-    assert "node00007 mlx5_0" in searched and "leaf001/4" in searched
-    assert "leaf005/2" in clicked and "1x SDR" in clicked and HOSTILE.replace("\x1b", r"\u{1b}") in clicked
+    assert "\x1b" not in lab.run(f"{RSMCTL} doctor --interval 0.25 --html {report}").stdout
+    with browser.new_page() as page:
+        page.goto(report.as_uri())
+        details = page.get_by_label("Details")
+        page.get_by_role("searchbox").fill("NODE00007")
+        assert "leaf001/4" in details.inner_text()
+        page.locator(".map-tag.is-warning").click()
+        details.get_by_role("button", name="1x SDR").click()
+        clicked = details.inner_text()
+        assert "leaf005/2" in clicked and "1x SDR" in clicked and HOSTILE.replace("\x1b", r"\u{1b}") in clicked
+        assert page.locator("img").count() == 0 and page.title() == "rsmctl doctor"
 
 
 @pytest.mark.parametrize("switch", ["spine000", "leaf002"])

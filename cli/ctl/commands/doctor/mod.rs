@@ -1,9 +1,11 @@
 //! `rsmctl doctor`.
 
 mod html;
+mod map_input;
 mod plan;
 mod since;
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -148,9 +150,10 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
     if let Some(first) = first {
         compare_with_first(&mut report, &first);
     }
+    let mut job_ports = BTreeSet::new();
     if let Some(job) = &mut report.job {
         job.narrow(&mut report.findings);
-        job.scope = None;
+        job_ports = job.scope.take().unwrap_or_default().sending;
     }
     let cabling = (plan.is_some() || args.csv.is_some()).then(|| Cabling {
         plan: comparison.as_ref().map(|comparison| comparison.coverage),
@@ -164,8 +167,7 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
         cabling.write_csv(path)?;
     }
     if let Some(path) = args.html {
-        let written = html::page(&report, session.claim_simulated()).and_then(|page| std::fs::write(&path, page));
-        written.map_err(|error| Refusal::refused(format!("cannot write {}: {error}", path.display())))?;
+        html::save(&path, &report, &job_ports, session.claim_simulated())?;
     }
     Ok(report.is_healthy() && !had_faults)
 }

@@ -141,9 +141,10 @@ export class View {
    * Keeps something up to date. While the load fails, the view says so and looks stale.
    * @param {() => Promise<unknown>} load
    * @param {Api.Topic[]} [topics] The changes that call for it. Without them, any does.
+   * @param {string[]} [params] The parameters of the address that it depends on. Without them, all do.
    * @returns {() => void} Loads it again at once.
    */
-  live(load, topics) {
+  live(load, topics, params) {
     const attempt = async () => {
       try {
         await load();
@@ -166,7 +167,14 @@ export class View {
       this.#connection.addEventListener(topic, () => refresher.soon(), { signal: this.signal });
     }
     this.#connection.addEventListener("refresh", () => refresher.now(), { signal: this.signal });
-    this.onParams(() => refresher.now());
+    const asked = () => JSON.stringify(params?.map((name) => this.param(name)));
+    let lastAsked = asked();
+    this.onParams(() => {
+      if (!params || asked() !== lastAsked) {
+        lastAsked = asked();
+        refresher.now();
+      }
+    });
     refresher.now();
     return () => refresher.now();
   }
