@@ -128,8 +128,12 @@ def test_rsmctl_with_a_server_asks_nothing_else(api):
 
 def test_failed_logins_are_limited_and_lock_nobody_out(simulated):
     api = simulated("ring:3")
-    statuses = [api.request("GET", "/metrics", None, headers=bearer("rsm_guess")).status for _ in range(25)]
-    assert statuses == [401] * 20 + [429] * 5
+
+    def status(secret):
+        return api.request("GET", "/metrics", None, headers=bearer(secret)).status
+
+    assert {status("rsm_guess0") for _ in range(25)} == {401}
+    assert [status(f"rsm_guess{number}") for number in range(25)] == [401] * 20 + [429] * 5
     assert api.request("GET", "/metrics", "viewer").status == 200
     wait_for("the warning", lambda: "too many logins" in api.log())
     assert api.log().count("too many logins") == 1 and "rsm_guess" not in api.log()

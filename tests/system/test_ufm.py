@@ -310,7 +310,7 @@ def test_an_action_is_a_job_that_tells_how_it_ended(simulated):
     ufm = Ufm(simulated("fat-tree:4"), "operator", "/ufmRestV3")
     trunk, host = trunk_and_host_port(ufm)
 
-    def act(action, system=trunk["systemID"], **params):
+    def act(action, system=trunk["systemID"], /, **params):
         body = {"action": action, "object_type": "System", "identifier": "id", "object_ids": [system], "params": params}
         reply = ufm.send("POST", "/actions", body, 202)
         number = reply.headers["Location"].removeprefix("/ufmRestV3/jobs/")

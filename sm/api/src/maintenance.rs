@@ -91,9 +91,12 @@ pub struct Serviced {
     /// Both ends of each that has a link, or that was forgotten.
     #[serde(default)]
     pub cables: Vec<Vec<Port>>,
-    /// False if only rsm's own records have changed, as under `--watch`.
+    /// False if nothing has changed, or only rsm's own records.
     #[serde(default = "yes")]
     pub moved_routes: bool,
+    /// The reply is from `rsm --watch`, which cannot move a route.
+    #[serde(default)]
+    pub watching: bool,
 }
 
 fn yes() -> bool {

@@ -31,9 +31,17 @@ pub async fn whoami(api: Api, _: Params<Nothing>) -> Reply {
 /// It brings the findings up to date, has the routes graded, and looks at this host's other subnets. A dashboard that
 /// polls should use `/overview`.
 #[utoipa::path(get, path = "/status", tag = "manager",
-    responses((status = 200, body = Status, description = "The status.")))]
+    responses((status = 200, body = MarkedStatus, description = "The status.")))]
 pub async fn status(api: Api, _: Params<Nothing>) -> Reply {
-    api.pass_on(Request::Status).await
+    json(MarkedStatus { simulated: api.client.is_simulated(), status: api.ask(Request::Status).await? })
+}
+
+#[derive(Serialize, ToSchema)]
+struct MarkedStatus {
+    /// The fabric is that of `rsm --simulate`.
+    simulated: bool,
+    #[serde(flatten)]
+    status: Status,
 }
 
 #[derive(Serialize, ToSchema)]

@@ -24,7 +24,11 @@ pub enum SimFault {
     /// Have the link train to fewer lanes, or to a speed such as `EDR`. With neither, it has one lane.
     Degrade { target: String, lanes: Option<u8>, speed: Option<String> },
     /// Have the port count errors.
-    Errors { target: String, per_second: u32 },
+    Errors {
+        target: String,
+        #[schema(format = Int64, maximum = 4294967295_u32)]
+        per_second: u32,
+    },
     /// Have the port receive with bit errors: the share after all correction, after FEC, and before it. Up to 0.01.
     Ber { target: String, symbol: f64, effective: Option<f64>, raw: Option<f64> },
     /// Set the temperature of a switch, or of the module in a port. From -40 to 125.

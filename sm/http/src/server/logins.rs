@@ -1,6 +1,7 @@
 //! The ways in which a secret arrives, and the count of those that were wrong.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::hash::BuildHasher;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -20,8 +21,9 @@ use super::connections::Connection;
 use super::identity::Scheme;
 use crate::error::Error;
 
-/// From one address, in each [`WINDOW`].
-const MOST_FAILURES: u32 = 20;
+/// Different wrong secrets from one address, in each [`WINDOW`]. A client that repeats a revoked token is not guessing,
+/// so it goes on hearing that its token is wrong.
+const MOST_FAILURES: usize = 20;
 const WINDOW: Duration = Duration::from_secs(60);
 /// Past this many, a wrong login from any further address counts as one too many.
 const MOST_ADDRESSES: usize = 4096;
@@ -45,7 +47,8 @@ struct Session {
 #[derive(Default)]
 struct Failures {
     since: Option<Instant>,
-    by_address: HashMap<IpAddr, u32>,
+    /// The hashes of the wrong secrets.
+    by_address: HashMap<IpAddr, HashSet<u64>>,
     is_logged: bool,
 }
 
@@ -87,15 +90,16 @@ impl Logins {
         Some(Credentials { name: None, secret: session.map(|it| it.secret.clone()).unwrap_or_default() })
     }
 
-    fn fail(&self, address: IpAddr) -> Error {
+    fn fail(&self, address: IpAddr, secret: &str) -> Error {
         let mut failures = self.failures.lock();
         if failures.since.is_none_or(|since| since.elapsed() > WINDOW) {
             *failures = Failures { since: Some(Instant::now()), ..Failures::default() };
         }
         if failures.by_address.len() < MOST_ADDRESSES {
-            let count = failures.by_address.entry(address).or_default();
-            if *count < MOST_FAILURES {
-                *count += 1;
+            let hash = failures.by_address.hasher().hash_one(secret);
+            let tried = failures.by_address.entry(address).or_default();
+            if tried.len() < MOST_FAILURES {
+                tried.insert(hash);
                 return Error::no_token();
             }
         }
@@ -124,7 +128,7 @@ impl Server {
     pub(super) fn log_in(&self, address: IpAddr, credentials: &Credentials) -> Result<TokenHolder, Error> {
         match self.manager.authenticate(&credentials.secret)? {
             Some(holder) if credentials.name.as_ref().is_none_or(|name| *name == holder.name) => Ok(holder),
-            _ => Err(self.logins.fail(address)),
+            _ => Err(self.logins.fail(address, &credentials.secret)),
         }
     }
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use sm_api::{Refusal, RefusalKind, Request, Serviced};
 
 use super::input::{Fields, quoted};
-use super::unhealthy::check_routes_moved;
+use super::unhealthy::refuse_if_watching;
 use super::{not_found, ufm_time};
 use crate::Client;
 use crate::error::Error;
@@ -121,7 +121,7 @@ impl Jobs {
         for (position, task) in tasks.into_iter().enumerate() {
             // The reply to a command on a port reads as a `Serviced` too.
             let reply = client.ask::<Serviced>(task.request).await;
-            let outcome = match reply.and_then(|reply| check_routes_moved(&reply).map(|()| reply)) {
+            let outcome = match reply.and_then(|reply| refuse_if_watching(&reply).map(|()| reply)) {
                 Ok(reply) => Ok(cut_short(&reply.message)),
                 Err(error) => Err(cut_short(&error.refusal.message)),
             };

@@ -83,8 +83,8 @@ fn success(edited: Edited) -> Response {
     if !edited.held {
         warnings.push(edited.message);
     }
-    warnings.extend(edited.preview.notes.into_iter().filter(|it| it.severity != Severity::Note).map(|it| it.message));
     warnings.extend(edited.preview.problems.into_iter().map(|problem| problem.message));
+    warnings.extend(edited.preview.notes.into_iter().filter(|it| it.severity != Severity::Note).map(|it| it.message));
     with_warnings((), warnings)
 }
 

@@ -115,14 +115,14 @@ async fn set_each(client: Client, health: Health, ports: Vec<(String, String)>) 
             error.refusal.message.insert_str(0, &format!("stopped at {name}, with {done} of {total} `ports` done: "));
             error
         })?;
-        check_routes_moved(&serviced)?;
+        refuse_if_watching(&serviced)?;
         warnings.extend(serviced.notes.into_iter().map(|note| note.message));
     }
     Ok(with_warnings((), warnings))
 }
 
-pub fn check_routes_moved(serviced: &Serviced) -> Result<(), Error> {
-    if serviced.moved_routes {
+pub fn refuse_if_watching(serviced: &Serviced) -> Result<(), Error> {
+    if !serviced.watching {
         return Ok(());
     }
     Err(Refusal::refused("this rsm only watches, so it has changed its own mark and moved no route").into())

@@ -93,7 +93,8 @@ pub async fn drain(
         record(handles, change)
     };
     mark_maintenance(handles).await;
-    Ok(Serviced { message: done.to_string(), notes: Note::list(&notes), cables, moved_routes: !is_watcher(handles) })
+    let watching = is_watcher(handles);
+    Ok(Serviced { message: done.to_string(), notes: Note::list(&notes), cables, moved_routes: !watching, watching })
 }
 
 /// What will become of the servers that depend on a switch.
@@ -138,8 +139,9 @@ pub async fn release(
         let message = format!("{} stays drained, by {}", drain.name(&snapshot.fabric), drain.by);
         notes.push(Diagnostic::warning(message).help("it was drained on its own, and is released on its own"));
     }
-    let moved_routes = !is_watcher(handles) && !matches!(done, Done::NothingReleased { .. });
-    Ok(Serviced { message: done.to_string(), notes: Note::list(&notes), cables, moved_routes })
+    let watching = is_watcher(handles);
+    let moved_routes = !watching && !matches!(done, Done::NothingReleased { .. });
+    Ok(Serviced { message: done.to_string(), notes: Note::list(&notes), cables, moved_routes, watching })
 }
 
 async fn end_drains(handles: &Handles, snapshot: &Arc<Snapshot>, release: Release) -> Result<Done, Refusal> {
@@ -215,5 +217,6 @@ pub async fn forget(
         notes: Note::list(&notes),
         cables,
         moved_routes: false,
+        watching: is_watcher(handles),
     })
 }

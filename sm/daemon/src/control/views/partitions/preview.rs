@@ -64,9 +64,20 @@ fn compare(snapshot: &Snapshot, fabric: &Fabric, [(was, old), (is, new)]: [(&Pol
     Preview { partitions, members_omitted, ..Preview::default() }
 }
 
-/// What would go wrong under `policy` on these ports, and any clash between its partitions.
+/// What would go wrong under `policy` on these ports and on the members of any partition whose settings it changes, and
+/// any clash between its partitions.
 pub fn problems_under(snapshot: &Snapshot, policy: &Policy, ports: &FxHashSet<PortId>) -> Vec<Problem> {
-    problems(snapshot, policy, &Members::resolve(&snapshot.fabric, policy), |id| ports.contains(&id))
+    let mut reconfigured = FxHashSet::default();
+    for difference in snapshot.config.policy.differences(policy) {
+        if let (Some(before), Some(after)) = (difference.before, difference.after)
+            && (before.groups != after.groups || before.index0 != after.index0)
+        {
+            reconfigured.insert(after.pkey);
+        }
+    }
+    let members = Members::resolve(&snapshot.fabric, policy);
+    let is_reconfigured = |id| keys_of(&members, id).iter().any(|key| reconfigured.contains(&key.base()));
+    problems(snapshot, policy, &members, |id| ports.contains(&id) || (!reconfigured.is_empty() && is_reconfigured(id)))
 }
 
 fn problems(snapshot: &Snapshot, policy: &Policy, members: &Members, among: impl Fn(PortId) -> bool) -> Vec<Problem> {
