@@ -62,7 +62,7 @@ class Shell:
         wait_for("the simulation", lambda: rsm.poll() is not None or "Ctrl-C" in (self.dir / "log").read_text())
         assert rsm.poll() is None, (self.dir / "log").read_text()
         if link := re.search(r"(http://\S+)/#token=(\S+)", (self.dir / "log").read_text()):
-            self.env |= {"API": f"{link[1]}/api/v1", "TOKEN": link[2]}
+            self.env |= {"API": f"{link[1]}/api/v1", "UFM": f"{link[1]}/ufmRest", "TOKEN": link[2]}
 
 
 @pytest.fixture
