@@ -252,7 +252,12 @@ impl Daemon {
         simulation: Option<Arc<dyn Simulation>>,
     ) -> control::RemoteControl {
         let _ = self.access.server.set(server);
-        control::RemoteControl::new(self.control_handles(), self.metrics_handles(), simulation, runtime)
+        control::RemoteControl::new(self.control_handles(), simulation, runtime)
+    }
+
+    /// Call it on the manager's runtime.
+    pub fn scraper(&self) -> metrics::Scraper {
+        metrics::Scraper::new(self.metrics_handles())
     }
 
     pub fn http_status(&self) -> Option<HttpStatus> {

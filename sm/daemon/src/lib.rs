@@ -40,6 +40,7 @@ pub use events::{
 };
 pub use findings::{Examination, Findings, StandingFinding};
 pub use manager::Exit;
+pub use metrics::Scraper;
 pub use published::{Blindness, Mode, Published, Sweep};
 pub use sa::{GroupMember, MulticastGroup, RefusedJoin, SaStats};
 pub use settings::Settings;

@@ -25,7 +25,7 @@ async fn request(client: Client, body: Bytes) -> Result<Json<Box<RawValue>>, Err
 }
 
 async fn metrics(client: Client, RawQuery(query): RawQuery) -> Result<impl IntoResponse, Error> {
-    let pieces = client.manager().metrics(&query.unwrap_or_default()).await?;
+    let pieces = client.server.scraper.scrape(&query.unwrap_or_default()).await?;
     let body = Body::from_stream(stream::iter(pieces.map(Ok::<_, Infallible>)));
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], body))
 }

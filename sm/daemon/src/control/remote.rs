@@ -11,7 +11,6 @@ use super::audit::{Attempt, Audit};
 use super::queues::Queues;
 use super::{Answer, Caller, Control, Handles, Sender, Simulation};
 use crate::access::Endpoint;
-use crate::metrics;
 use crate::published::Mode;
 
 /// All that the HTTP server can reach of a manager. Clones share their queues, which are not the control socket's.
@@ -21,7 +20,6 @@ use crate::published::Mode;
 #[derive(Clone)]
 pub struct RemoteControl {
     control: Arc<Control>,
-    metrics: Arc<metrics::Handles>,
     audit: Arc<Audit>,
     manager_runtime: Handle,
 }
@@ -49,7 +47,6 @@ fn stopping(_: impl Sized) -> Refusal {
 impl RemoteControl {
     pub(crate) fn new(
         handles: Handles,
-        metrics: metrics::Handles,
         simulation: Option<Arc<dyn Simulation>>,
         server_runtime: Handle,
     ) -> RemoteControl {
@@ -57,7 +54,7 @@ impl RemoteControl {
         rayon::current_num_threads();
         let audit = Arc::new(Audit::new(handles.events.clone()));
         let control = Control { queues: Queues::on(Some(server_runtime)), ..Control::new(handles, simulation) };
-        RemoteControl { control: control.into(), metrics: metrics.into(), audit, manager_runtime: Handle::current() }
+        RemoteControl { control: control.into(), audit, manager_runtime: Handle::current() }
     }
 
     pub fn is_simulated(&self) -> bool {
@@ -133,13 +130,5 @@ impl RemoteControl {
             answer
         });
         change.await.map_err(stopping)?
-    }
-
-    /// The text of one scrape, in pieces. `query` is that of the URL.
-    pub async fn metrics(&self, query: &str) -> Result<impl Iterator<Item = String> + Send + use<>, Refusal> {
-        let set = metrics::Set::of_query(query).ok_or_else(|| Refusal::usage("the sets are set=full and set=small"))?;
-        let handles = self.metrics.clone();
-        // A scrape may start the grading of the routes, which belongs on the manager's runtime.
-        self.manager_runtime.spawn(async move { metrics::render(&handles, set) }).await.map_err(stopping)
     }
 }

@@ -21,7 +21,9 @@ use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode, header};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use mad_io::Client;
+use sm_api::Refusal;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
@@ -77,6 +79,28 @@ pub(crate) fn render(handles: &Handles, set: Set) -> impl Iterator<Item = String
         .into_iter()
         .chain(cables::render(handles.cables.readings(), set))
         .chain(fabric::render(snapshot, ledger, set))
+}
+
+/// Lets the HTTP server scrape the manager, from any runtime.
+#[derive(Clone)]
+pub struct Scraper {
+    handles: Arc<Handles>,
+    manager_runtime: Handle,
+}
+
+impl Scraper {
+    pub(crate) fn new(handles: Handles) -> Scraper {
+        Scraper { handles: Arc::new(handles), manager_runtime: Handle::current() }
+    }
+
+    /// The text of one scrape, in pieces. `query` is that of the URL.
+    pub async fn scrape(&self, query: &str) -> Result<impl Iterator<Item = String> + Send + use<>, Refusal> {
+        let set = Set::of_query(query).ok_or_else(|| Refusal::usage("the sets are set=full and set=small"))?;
+        let handles = self.handles.clone();
+        // A scrape may start the grading of the routes, which belongs on the manager's runtime.
+        let rendering = self.manager_runtime.spawn(async move { render(&handles, set) });
+        rendering.await.map_err(|_| Refusal::unreachable("the manager is stopping"))
+    }
 }
 
 struct Pieces(Box<dyn Iterator<Item = Vec<u8>> + Send>);

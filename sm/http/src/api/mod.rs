@@ -148,11 +148,12 @@ mod tests {
     use std::path::Path;
 
     /// Requests that need no route, each with the reason.
-    const WITHOUT_A_ROUTE: [(&str, &str); 4] = [
+    const WITHOUT_A_ROUTE: [(&str, &str); 5] = [
         ("Memberships", "only for UFM's routes, and not in rsmctl"),
         ("PortStates", "only for UFM's routes, and not in rsmctl"),
         ("KeyStatus", "only for UFM's routes, and not in rsmctl"),
         ("TokenCreate", "only for the control socket, so that a stolen token cannot make another"),
+        ("TokenConfirm", "only for the control socket, since it vouches for tokens that may be revoked"),
     ];
 
     #[test]

@@ -21,7 +21,7 @@ use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::middleware::from_fn_with_state;
 use sm_daemon::control::{RemoteControl, Simulation};
-use sm_daemon::{Daemon, lower_thread_priority};
+use sm_daemon::{Daemon, Scraper, lower_thread_priority};
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
@@ -43,6 +43,7 @@ const MOST_FORWARDED: usize = 32;
 #[derive(Clone)]
 pub struct Server {
     pub(crate) manager: RemoteControl,
+    pub(crate) scraper: Scraper,
     pub(crate) forwarding: Arc<Semaphore>,
     identity: Arc<Identity>,
     logins: Arc<Logins>,
@@ -88,6 +89,7 @@ impl Service {
         let identity = Arc::new(Identity::new(daemon.config().http.clone(), address, folder));
         let server = Server {
             manager: daemon.attach_http(identity.clone(), runtime.handle().clone(), simulation),
+            scraper: daemon.scraper(),
             forwarding: Arc::new(Semaphore::new(MOST_FORWARDED)),
             identity,
             logins: Arc::default(),
