@@ -204,3 +204,11 @@ export function loadStyle(name) {
     document.head.append(h("link", { rel: "stylesheet", href, onload: resolve, onerror: resolve }));
   });
 }
+
+/**
+ * A sentence of the daemon's, with what it puts in backquotes set as code.
+ * @param {string} text
+ */
+export function withCode(text) {
+  return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", null, part) : part));
+}

@@ -2,7 +2,7 @@
 
 import { portId } from "./address.js";
 import { ago, at } from "./clock.js";
-import { h } from "./dom.js";
+import { h, withCode } from "./dom.js";
 import { capital, words } from "./format.js";
 import { icon, mark, notice, portLinks } from "./widgets.js";
 
@@ -27,8 +27,7 @@ export function whyOutdated(findings) {
  * @param {string} text
  */
 export function prose(text) {
-  const sentence = /^(the|an?|no|this|link|in) /.test(text) ? capital(text) : text;
-  return sentence.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", null, part) : part));
+  return withCode(/^(the|an?|no|this|link|in) /.test(text) ? capital(text) : text);
 }
 
 /**
@@ -89,8 +88,9 @@ export function eventList(events) {
 export function gapList(gaps) {
   const MOST = 5;
   const lines = gaps.slice(-MOST).map((gap) => {
-    const when = gap.from ? [at(gap.from), " to ", at(gap.to)] : ["before ", at(gap.to)];
-    return h("p", null, "Not on record ", gap.from && "from ", when, ": ", prose(` ${gap.message}.`));
+    const from = gap.reason === "not_begun" ? null : gap.from;
+    const when = from ? ["from ", at(from), " to ", at(gap.to)] : ["before ", at(gap.to)];
+    return h("p", null, "Not on record ", when, ": ", prose(` ${gap.message}.`));
   });
   const more = gaps.length > MOST && h("p", null, `There are ${gaps.length - MOST} earlier gaps.`);
   return lines.length > 0 && h("div", { class: "card-foot" }, lines.toReversed(), more);

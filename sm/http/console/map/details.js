@@ -1,6 +1,6 @@
 // The panel beside the map, which says all that is known of the selection.
 
-import { h } from "../lib/dom.js";
+import { h, withCode } from "../lib/dom.js";
 import { Condition, conditionOf, percent, SIGNS } from "./condition.js";
 import { endsFrom, placesOf, portLabel } from "./graph.js";
 import { groupsAround } from "./groups.js";
@@ -37,8 +37,8 @@ export function findingItem(finding, choose) {
       "button",
       { type: "button", onclick: () => choose(finding) },
       h("b", null, `${sign}${finding.severity}: ${finding.kind.replaceAll("_", " ")}`),
-      h("span", null, finding.message),
-      h("span", { class: "map-muted" }, finding.action),
+      h("span", null, withCode(finding.message)),
+      h("span", { class: "map-muted" }, withCode(finding.action)),
     ),
   );
 }

@@ -109,7 +109,9 @@ export function endsFrom(cable, device) {
  * @returns {Place[]}
  */
 export function placesOf(graph, finding) {
-  const places = finding.ports.map((end) => graph.cableAt.get(portKey(end)) ?? graph.deviceAt.get(end.guid));
+  // A missing rail names the ports that its servers do have, and nothing is wrong with their cables.
+  const cableAt = finding.kind === "missing_rail" ? null : graph.cableAt;
+  const places = finding.ports.map((end) => cableAt?.get(portKey(end)) ?? graph.deviceAt.get(end.guid));
   return [...new Set(places)].filter((place) => place !== undefined);
 }
 

@@ -223,7 +223,6 @@ class TreeBuilder {
    * @param {Device[]} leaves
    */
   #units(leaves) {
-    let number = 0;
     const units = findUnits(leaves);
     return units.map((unit) => {
       const children = this.#devices(unit);
@@ -236,8 +235,10 @@ class TreeBuilder {
       if (unit.length === 1 || units.length === 1) {
         return this.#part("row", "", [], children);
       }
-      number++;
-      return this.#summarised("unit", `Unit ${number}`, children);
+      // It is named for its servers, since a number might not be the one that `rsmctl servers` gives it.
+      const group = this.#part("unit", `Unit ${listNames(this.#serversOn(unit)) || listNames(unit)}`, [], children);
+      group.details = [census(this.#members(group))];
+      return group;
     });
   }
 

@@ -14,8 +14,11 @@ import { textWidth } from "./text.js";
 const TAG_HEIGHT = 15;
 /** Later styles are drawn over earlier ones, and get their tags first. */
 const URGENCY = ["fine", "load-0", "unread", "load-1", "load-2", "load-3", "drained", "warning", "error"];
-/** A box with more bundles than this on one side has a fan of them, whose lines are faint and have no tags. */
-const FAN = { lines: 4, arcs: 8 };
+/**
+ * A bundle is in a fan, whose lines are faint and have no tags, if more than this many meet it at both ends. Where lines
+ * cross, `crossing` at one end is enough.
+ */
+const FAN = { lines: 4, arcs: 8, crossing: 8 };
 /** Past this many plain lines in fans, they are only a faint backdrop that cannot be clicked, which is far quicker. */
 const MOST_PLAIN_LINES = 600;
 
@@ -55,7 +58,9 @@ function judge(bundle, fans, look) {
   const isLit = [bundle.id, from.part.id, to.part.id].some((id) => look.chosen.has(id));
   const leaving = fans.get(from)?.[isArc(bundle) ? "left" : "right"] ?? 0;
   const arriving = fans.get(to)?.left ?? 0;
-  const isFan = Math.min(leaving, arriving) > (isArc(bundle) ? FAN.arcs : FAN.lines);
+  const fewer = Math.min(leaving, arriving);
+  const isCrossed = fewer > 2 && Math.max(leaving, arriving) > FAN.crossing;
+  const isFan = isArc(bundle) ? fewer > FAN.arcs : fewer > FAN.lines || isCrossed;
   const isFaulty = ["error", "warning", "drained"].includes(condition.fault);
   const isHeavy = style === "load-2" || style === "load-3";
   const isPlain = isFan && !isLit && !isFaulty && !isHeavy && !condition.isInJob;
@@ -128,9 +133,9 @@ function drawTag({ bundle, style, isLit, isFaulty, isFan, isFewerAtEnd }, scene,
   }
   const width = textWidth(text, "small") + 10;
   const curve = curveOf(bundle, scene.layout);
-  // Lines are furthest apart near the end where there are fewer of them.
+  // Lines are furthest apart near the end where there are fewer of them. In a fan that may be beside another's box.
   const isLevel = Math.abs(curve[0].y - curve[3].y) < 1;
-  const shares = isLevel || isArc(bundle) ? [0.5, 0.3, 0.7] : [0.75, 0.6, 0.45, 0.3];
+  const shares = isLevel || isFan || isArc(bundle) ? [0.5, 0.3, 0.7] : [0.75, 0.6, 0.45, 0.3];
   for (const share of shares) {
     const { x, y } = pointOn(curve, isFewerAtEnd ? share : 1 - share);
     const place = { x: x - width / 2, y: y - TAG_HEIGHT / 2, width, height: TAG_HEIGHT };

@@ -6,7 +6,7 @@ import { drawLegend, drawScene } from "./draw.js";
 import { buildGraph, placesOf, portKey } from "./graph.js";
 import { groupsAround, inferStructure, isGroup } from "./groups.js";
 import { boxTowards } from "./keys.js";
-import { FRAME_HEAD, layOut, openAtFirst } from "./layout.js";
+import { FRAME_HEAD, GUTTER, layOut, openAtFirst } from "./layout.js";
 import { byName } from "./names.js";
 import { composeScene } from "./scene.js";
 import { Viewport } from "./viewport.js";
@@ -100,6 +100,7 @@ export class FabricMap {
     if (isFirst) {
       this.#viewport.resize(layOut(this.#structure, this.#openGroups()));
       this.#viewport.fit();
+      this.#scrollToStart();
     }
     this.render();
   }
@@ -229,6 +230,12 @@ export class FabricMap {
     return devicesOf(place).flatMap((device) => this.#scene.boxOf.get(device.id) ?? []);
   }
 
+  /** A narrow screen starts at the second column, since the first is often one box that tells little. */
+  #scrollToStart() {
+    const { columns } = layOut(this.#structure, this.#openGroups());
+    this.#viewport.startAt(columns.length > 2 ? (columns[1] ?? 0) - GUTTER : 0);
+  }
+
   /** @param {Place | undefined} place */
   #scrollToPlace(place) {
     // The upper end of a cable comes last, so that it is the one in sight if both cannot be.
@@ -310,7 +317,7 @@ export class FabricMap {
     this.#host.setParams({ ...NO_SELECTION, open: null }, "push");
     this.render();
     this.#viewport.fit();
-    this.#viewport.element.scrollTo(0, 0);
+    this.#scrollToStart();
   }
 
   #clearSelection() {

@@ -89,6 +89,15 @@ export class Viewport {
     this.element.scrollTo(centred([x, width, scrollLeft, clientWidth]), centred([y, height, scrollTop, clientHeight]));
   }
 
+  /**
+   * Scrolls to the top left, or to `x` if most of the drawing is out of sight.
+   * @param {number} x In the drawing's units.
+   */
+  startAt(x) {
+    const isNarrow = 2 * this.element.clientWidth < this.#size.width * this.#zoom;
+    this.element.scrollTo(isNarrow ? x * this.#zoom : 0, 0);
+  }
+
   /** @param {number} distance In the drawing's units. */
   scrollDown(distance) {
     this.element.scrollBy(0, distance * this.#zoom);

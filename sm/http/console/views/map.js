@@ -32,7 +32,9 @@ export function mount(view) {
     linkAddress,
     controls,
   });
-  const notices = h("div", { class: "map-notices", role: "status" });
+  const jobNotice = h("div");
+  const findingsNotice = h("div");
+  const notices = h("div", { class: "map-notices", role: "status" }, jobNotice, findingsNotice);
   const styled = loadStyle("map/map.css");
   view.root.classList.add("map-page");
   view.root.append(h("div", { class: "map-page-head" }, h("h1", null, "Map"), notices));
@@ -43,6 +45,7 @@ export function mount(view) {
     if (view.param("hosts") !== listInAddress) {
       listInAddress = view.param("hosts");
       hosts.value = listInAddress;
+      update(jobNotice, listInAddress && h("p", { class: "map-muted" }, "Tracing the job's routes…"));
     }
     map.render();
   });
@@ -59,11 +62,15 @@ export function mount(view) {
     const examined = findings.current || isBehind ? "fabric" : "nothing";
     const doubt = "The findings are not current, so whatever has no fault is shown as not checked.";
     update(
-      notices,
+      findingsNotice,
       examined === "nothing" && h("p", { class: "map-alarm" }, doubt),
+      isBehind &&
+        h("p", { class: "map-muted" }, "The fabric has changed, so there may be faults that are not shown yet."),
+    );
+    update(
+      jobNotice,
       traced.refusal && h("p", { class: "map-alarm" }, `The job's routes are not shown: ${traced.refusal}`),
       traced.job && h("p", null, traced.job.summary),
-      isBehind && h("p", { class: "map-muted" }, "The fabric has changed since the findings were made."),
     );
     if (!map.element.isConnected) {
       view.root.append(map.element);
