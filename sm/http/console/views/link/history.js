@@ -7,10 +7,14 @@ import { Plot } from "../../lib/plot.js";
 
 /** @typedef {import("../../lib/plot.js").Point} Point */
 
+const MINUTE_MS = 60_000;
+/** Anything shorter comes of rounding the times. */
+const SHORTEST_STEP_MS = 100;
+
 export class HistoryPlots {
   #traffic = new Plot({ title: "Sent", unit: "Gb/s", format: compact, scale: "from zero" });
   #waits = new Plot({ title: "Waits", unit: "ticks/s", format: compact, scale: "from zero" });
-  #errors = new Plot({ title: "Errors", unit: "per step", format: compact, scale: "counts" });
+  #errors = new Plot({ title: "Errors", unit: "a minute", format: compact, scale: "counts" });
   #rawBer = new Plot({ title: "Raw BER", unit: "", format: ber, scale: "log" });
   #symbolBer = new Plot({ title: "Symbol BER", unit: "", format: ber, scale: "log" });
   #temperature = new Plot({ title: "Temperature", unit: "°C", format: compact, scale: "from zero" });
@@ -91,26 +95,31 @@ function sent(timeline, end, ends) {
 }
 
 /**
- * A step has no errors only if the counters were read in it.
+ * Errors a minute. They have steps of their own, which do not line up with those of the traffic, so the rate is 0 only
+ * where the counters were read and no step of errors reaches.
  * @param {Api.Timeline} timeline
  * @param {Api.Port} end
+ * @returns {Point[]}
  */
 function errors(timeline, end) {
+  const counted = (entriesOf(timeline.errors, end)[0]?.series ?? []).map((step) => {
+    const to = Date.parse(step.to);
+    const from = Math.min(Date.parse(step.from), to - SHORTEST_STEP_MS);
+    const total = Object.values(step.errors).reduce((sum, amount) => sum + amount, 0);
+    return { from, to, value: (total * MINUTE_MS) / (to - from) };
+  });
   const read = steps(timeline, end, "seconds_read").filter((step) => step.value > 0);
-  const points = read.map((step) => ({ ...step, value: 0 }));
-  for (const counted of entriesOf(timeline.errors, end)[0]?.series ?? []) {
-    const from = Date.parse(counted.from);
-    const to = Date.parse(counted.to);
-    const middle = (from + to) / 2;
-    const value = Object.values(counted.errors).reduce((sum, amount) => sum + amount, 0);
-    const step = points.find((point) => point.from <= middle && middle <= point.to);
-    if (step) {
-      step.value += value;
-    } else {
-      points.push({ from, to, value });
-    }
-  }
-  return points.sort((a, b) => a.from - b.from);
+  const clean = read.flatMap((step) => {
+    const within = counted.filter((other) => other.from < step.to && other.to > step.from);
+    const starts = [step.from, ...within.map((other) => other.to)];
+    // The latest errors may not be on record yet, so the last step does not claim that they have stopped.
+    const isOpen = step === read.at(-1) && within.length > 0;
+    const ends = [...within.map((other) => other.from), ...(isOpen ? [] : [step.to])];
+    return ends.map((to, index) => ({ from: starts[index], to, value: 0 }));
+  });
+  return [...counted, ...clean.filter((part) => part.to - part.from >= SHORTEST_STEP_MS)].sort(
+    (a, b) => a.from - b.from,
+  );
 }
 
 /**
