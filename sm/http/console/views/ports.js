@@ -58,6 +58,11 @@ function errors(row) {
   return row.ends.some((end) => end.recent_errors) ? mark("warning", compact(total)) : compact(total);
 }
 
+/** @param {Api.PortRow} row */
+function findingMark({ severity }) {
+  return severity && mark(severity, capital(severity));
+}
+
 /** @type {import("../lib/table.js").Column<Api.PortRow>[]} */
 const COLUMNS = [
   {
@@ -66,13 +71,12 @@ const COLUMNS = [
     cell: ({ ends }) => [portLink(ends[0]), ends[1] && h("div", { class: "narrow" }, portLink(ends[1]))],
   },
   { title: "Far end", class: "wide", cell: ({ ends }) => (ends[1] ? portLink(ends[1]) : muted(UNKNOWN)) },
-  { title: "State", sort: "state", cell: linkState },
   {
-    title: "Finding",
-    sort: "-severity",
-    class: "wide",
-    cell: ({ severity }) => severity && mark(severity, capital(severity)),
+    title: "State",
+    sort: "state",
+    cell: (row) => [linkState(row), row.severity && h("div", { class: "narrow" }, findingMark(row))],
   },
+  { title: "Finding", sort: "-severity", class: "wide", cell: findingMark },
   {
     title: "Rate",
     sort: "rate",
