@@ -107,7 +107,7 @@ def test_the_only_cable_of_a_host_is_drained_only_on_purpose(simulated, console)
 
 def test_a_links_traffic_and_errors_are_plotted(simulated, console, tmp_path):
     (tmp_path / "rsm.toml").write_text('[history]\nstep = "1s"\n')
-    api = simulated(FABRIC, "-F", str(tmp_path / "rsm.toml"))
+    api = simulated(FABRIC, "-F", str(tmp_path / "rsm.toml"), "--perfmgr_sweep_time_s", "1")
     api.rsmctl("sim traffic node00001 --to node00007 --load 50")
     api.rsmctl("sim errors node00001/1")
     page = console(api, link_address(api, "node00001/1"))
@@ -132,6 +132,28 @@ def test_a_plot_draws_no_line_across_a_gap(simulated, console):
     expect(page.locator(".readout")).to_contain_text("no record")
     page.locator(".plot svg").press("ArrowLeft")
     expect(page.locator(".readout b")).to_have_text("2")
+
+
+def test_errors_are_plotted_as_none_only_where_none_were_counted(simulated, console):
+    """The errors' steps lie a second off the traffic's, and are not all of one length."""
+    page = console(simulated(FABRIC), "#/managers")
+    page.evaluate("""async () => {
+        const { HistoryPlots } = await import("./console/views/link/history.js");
+        const plots = new HistoryPlots();
+        document.body.append(plots.element);
+        const time = (seconds) => new Date(seconds * 1000).toISOString();
+        const end = { node: "leaf", guid: "0x1", port: 1 };
+        const series = [[4, 10], [10, 14], [14, 19]].map(
+            ([from, to]) => ({ from: time(from), to: time(to), errors: { SymbolErrorCounter: to - from } }));
+        const ports = [{ ...end, series: { seconds_read: [5, 6, 4, 5] } }];
+        const traffic = { from: [0, 5, 11, 15], to: [5, 11, 15, 20], ports };
+        const errors = [{ ...end, series }];
+        plots.show({ since: time(0), until: time(20), unrecorded: [], cables: [], traffic, errors }, [end]);
+    }""")
+    plot = page.locator(".plot", has_text="Errors")
+    for rate in ["60", "60", "60", "0"]:
+        plot.locator("svg").press("ArrowLeft")
+        expect(plot.locator(".readout b")).to_have_text(rate)
 
 
 def test_a_server_is_moved_between_tenants(tenants, console):
@@ -269,7 +291,7 @@ def test_a_token_leaves_the_address_and_its_revocation_leads_to_the_sign_in(simu
     expect(card(page, "Findings")).to_be_visible()
     assert page.url == f"{api.url}/#/findings"
     api.rsmctl("token revoke viewer")
-    expect(page.get_by_role("alert")).to_contain_text("revoked")
+    expect(page.get_by_role("alert").filter(has_text="revoked")).to_be_visible()
     expect(page.get_by_label("Token")).to_be_focused()
     assert page.evaluate("sessionStorage.length + localStorage.length") == 0
 
@@ -310,6 +332,8 @@ def test_every_view_fits_a_phone_in_the_dark(tenants, console):
         page.goto(f"{tenants.url}/{address}")
         expect(page.locator("main :is(section.card, svg)").first).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], address
+    page.goto(f"{tenants.url}/#/ports?show=faults")
+    expect(page.get_by_role("row", name="leaf001/3").get_by_text("Warning").filter(visible=True)).to_have_count(1)
     red = page.evaluate(r"getComputedStyle(document.documentElement).backgroundColor.match(/\d+/)[0]")
     assert int(red) < 64
 

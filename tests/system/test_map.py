@@ -38,7 +38,7 @@ def saved(browser, tmp_path):
 
     def open_page(api, options="", **settings):
         path = tmp_path / f"report{len(tabs)}.html"
-        done = api.run(f"doctor --interval 0.2 --html {path} {options}")
+        done = api.run(f"doctor --interval 0.25 --html {path} {options}")
         assert done.returncode in (0, 1), done.stderr
         tabs.append(Tab(browser, tmp_path.as_uri(), **settings))
         page = tabs[-1].open(path.name, None)
@@ -58,7 +58,7 @@ def show(request, saved, console):
     def open_map(api, hosts=""):
         if request.param == "saved":
             return saved(api, f"--hosts {hosts}" if hosts else "")
-        api.run("doctor --interval 0.2")
+        api.run("doctor --interval 0.25")
         wait_for("the findings", lambda: api.get("/api/v1/findings")["current"])
         page = console(api, f"#/map?hosts={hosts}" if hosts else "#/map", "viewer")
         expect(page.locator(".map-box").first).to_be_visible()
@@ -93,7 +93,7 @@ def assert_readable(drawn):
 
 def open_all(page, api):
     """Opens one level after another, and checks each view. Gives the names of the devices in each group."""
-    report = api.run("--json doctor --interval 0.1")
+    report = api.run("--json doctor --interval 0.25")
     summary = json.loads(report.stdout)["summary"]
     while True:
         drawn = page.evaluate(DRAWN)
@@ -113,7 +113,8 @@ def open_all(page, api):
 
     def members(frame):
         left, top, right, bottom = frame["at"]
-        return {box["name"] for box in drawn["devices"] if left <= box["at"][0] < right and top <= box["at"][1] < bottom}
+        return {box["name"] for box in drawn["devices"]
+                if left <= box["at"][0] < right and top <= box["at"][1] < bottom}
 
     return {frame["id"]: members(frame) for frame in drawn["frames"]}
 
@@ -186,7 +187,8 @@ def test_pods_and_rails_come_from_the_cabling_despite_strays_and_a_swap(simulate
     cables += [("side-empty", "side-spine"), ("side-spine", "core-2-0"), ("side-spine", "core-2-1")]
     cables += [(f"disk{n} mlx5_0", "side-storage") for n in range(8)] + [("side-storage", "core-3-0")]
     switches = sorted({name for cable in cables for name in cable if " " not in name})
-    alias = {name: f"sw{number}" for name, number in zip(switches, random.Random(1).sample(range(999), len(switches)))}
+    numbers = random.Random(1).sample(range(999), len(switches))
+    alias = {name: f"sw{number}" for name, number in zip(switches, numbers, strict=True)}
     real = {shown: name for name, shown in alias.items()}
 
     api = simulated(net_file(tmp_path / "pods.net", [[alias.get(name, name) for name in cable] for cable in cables]))
@@ -223,7 +225,7 @@ def test_the_ndr_cluster_has_eight_units_although_many_adapters_are_unnamed(simu
 
 
 def test_a_closed_group_shows_the_worst_that_it_hides(simulated, show):
-    api = simulated("fat-tree:6")
+    api = simulated("fat-tree:6", "--perfmgr_sweep_time_s", "1")
     for command in ["sim cut leaf01-01/4", "sim power off spine02-00", "port drain leaf03-00/5"]:
         api.rsmctl(command)
     page = show(api)
@@ -241,6 +243,16 @@ def test_a_closed_group_shows_the_worst_that_it_hides(simulated, show):
     part(page, "pod3.spines1").click()
     expect(device(page, "spine02-00")).to_have_class(has_class("is-missing"))
     assert_readable(page.evaluate(DRAWN))
+
+
+def test_a_server_that_lacks_a_rail_keeps_its_adapter_and_its_sound_cables(simulated, show):
+    api = simulated("rails:2:4:3")
+    api.rsmctl("sim cut unit0-rail2/3")
+    page = show(api)
+    assert headings(page)[-1] == "Servers 8"
+    expect(page.get_by_role("button", name="warning: missing rail")).to_be_visible()
+    expect(device(page, "gpu002")).to_have_class(has_class("is-warning"))
+    expect(page.locator(".map-drawing .map-bundle.is-warning")).to_have_count(1)
 
 
 def test_search_opens_groups_down_to_a_cable_and_the_address_keeps_it_all(simulated, show):
@@ -268,15 +280,16 @@ def test_search_opens_groups_down_to_a_cable_and_the_address_keeps_it_all(simula
 def test_a_jobs_routes_are_the_cables_of_its_paths(simulated, show):
     api = simulated("fat-tree:4")
     page = show(api, "node0000[0,5]")
-    for key in ["core1", "core1.plane1", "core1.plane2", "pod1.spines1", "pod2.spines1", "pod1.servers1", "pod2.servers1"]:
+    for key in ["core1", "core1.plane1", "core1.plane2", "pod1.spines1", "pod2.spines1",
+                "pod1.servers1", "pod2.servers1"]:
         part(page, key).click()
     crossed = set()
     for ends in ["node00000 node00005", "node00005 node00000"]:
         crossed |= set(re.findall(r"\b(?:leaf|spine|core)\d+-\d+|node\d+", api.run(f"path {ends}").stdout))
     marked = page.locator(".map-box.is-in-job").evaluate_all("boxes => boxes.map(it => it.ariaLabel.split(', ')[0])")
     assert set(marked) == crossed and len(crossed) >= 7
-    cables = api.rsmctl("doctor --hosts node0000[0,5] --interval 0.1")["job"]["cables"]
-    expect(page.locator(".map-bundle.is-in-job")).to_have_count(cables)
+    cables = api.rsmctl("doctor --hosts node0000[0,5] --interval 0.25")["job"]["cables"]
+    expect(page.locator(".map-drawing .map-bundle.is-in-job")).to_have_count(cables)
     expect(part(page, "pod3.spines1")).to_have_class(has_class("is-off-job"))
 
 

@@ -1,4 +1,5 @@
 """The console in Chromium, for the tests, the benchmark and the README's picture."""
+import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,13 @@ PHONE = {"width": 375, "height": 740}
 # Without these, Chromium calls its maker's hosts at every start.
 FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
          "--disable-component-update", "--disable-sync"]
+# It runs before each page that a tab loads. The window's name outlasts a reload, which thus does not undo a sign-out.
+SIGN_IN_ONCE = """token => {
+    if (location.protocol.startsWith("http") && !window.name) {
+        window.name = "signed in";
+        sessionStorage.setItem("rsm-token", token);
+    }
+}"""
 
 
 @contextmanager
@@ -50,9 +58,7 @@ class Tab:
     def open(self, address: str, token: str | None) -> Page:
         """Go to an address such as `#/ports?q=leaf01`, signed in with the token if there is one."""
         if token:
-            # A file of the same origin gives access to its storage, and starts no console.
-            self.page.goto(f"{self.url}/console/icon.svg")
-            self.page.evaluate("token => sessionStorage.setItem('rsm-token', token)", token)
+            self.page.add_init_script(f"({SIGN_IN_ONCE})({json.dumps(token)})")
         self.page.goto(f"{self.url}/{address}")
         return self.page
 
