@@ -47,11 +47,13 @@ impl Simulation for Breakable {
             }
             return physical_faults::inflict(&self.sim, port, fault, |port| self.label(port));
         }
-        let (sim, near) = (&self.sim, self.sim.port(port).map_err(Refusal::usage)?);
+        let sim = &self.sim;
+        let near = self.sim.port(port).map_err(Refusal::usage)?;
         let uncabled = || Refusal::usage(format!("{} has no cable. `rsmctl links` lists them", self.label(near)));
         let far = sim.peer(near).ok_or_else(uncabled)?;
         let cable = || sim.cables().into_iter().find(|cable| cable.ends.contains(&near));
-        let (before, name) = (cable(), format!("{} <-> {}", self.label(near), self.label(far)));
+        let before = cable();
+        let name = format!("{} <-> {}", self.label(near), self.label(far));
         match fault {
             Fault::Cut => sim.cut(near),
             Fault::Physical(_) => {}

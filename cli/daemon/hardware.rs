@@ -65,7 +65,8 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, mut wanted: Option
 /// Has the master write the dump files where OpenSM would.
 fn keep_dumps(daemon: &Daemon) {
     let named = std::env::var_os("OSM_TMP_DIR").filter(|folder| !folder.is_empty());
-    let (usual, dumps) = (named.map_or(DumpFolder::USUAL.into(), PathBuf::from), daemon.config().dumps.clone());
+    let usual = named.map_or(DumpFolder::USUAL.into(), PathBuf::from);
+    let dumps = daemon.config().dumps.clone();
     let folder = dumps.folder.as_ref().unwrap_or(&usual);
     // With the unit's PrivateTmp every write would succeed, and no script would see it.
     let is_temporary = folder.starts_with("/tmp") || folder.starts_with("/var/tmp");

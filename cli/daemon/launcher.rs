@@ -41,7 +41,8 @@ pub fn warnings(launcher: &Launcher, system: &Path, linked: &[LocalPort]) -> Vec
         LauncherPorts::Listed(guids) => guids.clone(),
     };
     if served.len() > 1 && !served.iter().all(|&guid| is_enabled(system, guid, linked)) {
-        let (file, ports) = (launcher.file.display(), served.len());
+        let file = launcher.file.display();
+        let ports = served.len();
         let message = format!("{file} starts OpenSM on {ports} ports, and one rsm manages the subnet of only one");
         let units: Vec<String> = served.iter().map(|guid| format!("rsm@{guid}.service")).collect();
         let help = format!("in place of rsm.service, run `systemctl enable --now {}`", units.join(" "));

@@ -33,7 +33,8 @@ fn servers(sim: &Sim) -> BTreeMap<String, Server> {
 }
 
 pub fn act(sim: &Sim, names: &[String], action: NodeAction) -> Result<(String, bool), Refusal> {
-    let (servers, switches) = (servers(sim), sim.switches());
+    let servers = servers(sim);
+    let switches = sim.switches();
     // Every name is looked up first, so that a wrong one changes nothing.
     let mut nodes = BTreeSet::new();
     for name in names {
@@ -52,7 +53,8 @@ pub fn act(sim: &Sim, names: &[String], action: NodeAction) -> Result<(String, b
     if action == NodeAction::Replace && (nodes.len(), switch_count) != (1, 1) {
         return Err(Refusal::usage(format!("name one switch, not {what}")));
     }
-    let (mut has_changed, mut new_guid) = (false, Guid(0));
+    let mut has_changed = false;
+    let mut new_guid = Guid(0);
     for node in nodes {
         let was_on = sim.is_powered(node);
         match action {
@@ -85,7 +87,8 @@ pub fn act(sim: &Sim, names: &[String], action: NodeAction) -> Result<(String, b
 
 /// The servers with these names, each once. The name of one adapter means that alone.
 fn named(sim: &Sim, servers: &BTreeMap<String, Server>, names: &[String]) -> Result<Vec<Vec<PortRef>>, Refusal> {
-    let (mut found, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut found = Vec::new();
+    let mut seen = BTreeSet::new();
     for name in names {
         let ports = match servers.get(name.trim()) {
             Some(server) => server.ports.clone(),

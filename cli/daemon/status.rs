@@ -43,7 +43,8 @@ fn line(daemon: &Daemon) -> String {
 }
 
 pub async fn tell_systemd(daemon: &Daemon) -> Infallible {
-    let (mut role, mut sweep) = (daemon.published.watch_role(), daemon.published.watch_sweeps());
+    let mut role = daemon.published.watch_role();
+    let mut sweep = daemon.published.watch_sweeps();
     while std::env::var_os("NOTIFY_SOCKET").is_some() {
         notify(&[NotifyState::Status(&line(daemon))]);
         tokio::select! {
@@ -56,7 +57,8 @@ pub async fn tell_systemd(daemon: &Daemon) -> Infallible {
 
 /// Waits until the manager has found its role and, if it is master, has swept.
 pub async fn settled(daemon: &Daemon) {
-    let (mut role, mut sweep) = (daemon.published.watch_role(), daemon.published.watch_sweeps());
+    let mut role = daemon.published.watch_role();
+    let mut sweep = daemon.published.watch_sweeps();
     let steps_back = |state| daemon.mode != Mode::Watch && matches!(state, SmState::Standby | SmState::NotActive);
     tokio::select! {
         _ = async { role.wait_for(|role| steps_back(role.state)).await.map(drop) } => {}

@@ -28,7 +28,8 @@ fn sow() {
 }
 
 fn mutate_bytes(bytes: &mut Vec<u8>) {
-    let (size, room) = (bytes.len(), bytes.len() + 32);
+    let size = bytes.len();
+    let room = bytes.len() + 32;
     bytes.resize(room, 0);
     let size = fuzzer_mutate(bytes, size, room);
     bytes.truncate(size);

@@ -43,7 +43,8 @@ pub fn twin(input: &[u8]) -> Used {
 /// One host on one switch, since an input has 8 KiB at most.
 pub fn seeds() -> Inputs {
     let mut blueprint = Blueprint::default();
-    let (host, switch) = (blueprint.host("n1 mlx5_0", 1), blueprint.switch("MF0;leaf1:MQM8700/U1", 2));
+    let host = blueprint.host("n1 mlx5_0", 1);
+    let switch = blueprint.switch("MF0;leaf1:MQM8700/U1", 2);
     blueprint.cable(host, switch);
     let Captured { file, .. } = simulate(async {
         let manager = Manager::start(&Sim::new(&blueprint, 1), Config::default(), Store::default());

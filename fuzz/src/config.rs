@@ -107,7 +107,8 @@ fn program(policy: Policy) {
     let pkeys: HashSet<_> = policy.partitions.iter().map(|partition| partition.pkey).collect();
     assert!(pkeys.len() == policy.partitions.len() && pkeys.contains(&PKey::DEFAULT));
     assert!(pkeys.iter().all(|pkey| pkey.is_valid() && !pkey.is_full()));
-    let (fabric, members) = (&SUBNET.fabric, Members::resolve(&SUBNET.fabric, &policy));
+    let fabric = &SUBNET.fabric;
+    let members = Members::resolve(&SUBNET.fabric, &policy);
     for port in fabric.ports() {
         let table = pkey_table(fabric, &members, &policy, port).unwrap_or_default();
         assert!(table.iter().all(|key| !key.is_valid() || pkeys.contains(&key.base())), "{table:?}");
@@ -129,7 +130,8 @@ pub fn partitions(input: &[u8]) -> Used {
 
 /// Each edit does what it was asked and no more, or is refused for a reason that the manual gives.
 pub fn edits(input: &[u8]) -> Used {
-    let (source, one) = (text(input)?, Guid(1));
+    let source = text(input)?;
+    let one = Guid(1);
     let removed = edit::remove(&source, "compute", None);
     let before = policy(&source)?;
     let read_back = |text: &str| policy(&Source::new("edited", text)).unwrap_or_else(|| panic!("{text}"));

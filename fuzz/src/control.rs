@@ -32,9 +32,13 @@ pub fn requests(input: &[u8]) -> Used {
 pub fn seeds() -> Inputs {
     use Request::*;
     use sm_api::Attribute::*;
-    let (from, to) = (|| "node00001".to_owned(), || "node00002 mlx5_0".to_owned());
+    let from = || "node00001".to_owned();
+    let to = || "node00002 mlx5_0".to_owned();
     let file = |text: &str| File { name: "file".into(), text: text.into() };
-    let (name, membership, pkey, mtu) = ("a".to_owned(), Membership::Limited, Some(PKey(2)), Some(Mtu::B4096));
+    let name = "a".to_owned();
+    let membership = Membership::Limited;
+    let pkey = Some(PKey(2));
+    let mtu = Some(Mtu::B4096);
     let members = vec!["node0000[0-1]".into(), "sw002/1-2".into(), "0x77".into()];
     let add = Edit::Add { name: name.clone(), members, membership, pkey, mtu, ipoib: true, exclusive: true };
     let port = |action| Port { port: "sw001/2".into(), action, force: false };

@@ -54,7 +54,8 @@ pub fn table_seeds() -> Inputs {
 
 /// As guid2lid, guid2mkey, a node name map, a list of roots, and each file that tunes routing.
 pub fn guids(input: &[u8]) -> Used {
-    let (source, fabric) = (text(input)?, &SUBNET.fabric);
+    let source = text(input)?;
+    let fabric = &SUBNET.fabric;
     let (book, notes) = parse_guid2lid(&source);
     show(&notes);
     assert!(book.values().all(|lid| lid.is_unicast()));
@@ -90,7 +91,8 @@ pub fn guids(input: &[u8]) -> Used {
 
 pub fn guid_seeds() -> Inputs {
     let nodes: Vec<String> = SUBNET.fabric.nodes().map(|node| format!("{}\n", node.guid())).collect();
-    let (lids, names) = ("0x1 0x0004 0x0007\n\n0x2 0x0008 0x0008\n", "# names\n0x1 \"one\"\n0x2 two # 2\n");
+    let lids = "0x1 0x0004 0x0007\n\n0x2 0x0008 0x0008\n";
+    let names = "# names\n0x1 \"one\"\n0x2 two # 2\n";
     let weights: String = SUBNET.fabric.switches().map(|(node, _)| format!("{} 3 7\n", node.guid())).collect();
     nodes.chunks(3).map(|roots| roots.concat().into()).chain([lids.into(), names.into(), weights.into()]).collect()
 }

@@ -23,7 +23,8 @@ pub fn changed(input: &[u8]) -> Used {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("history.sqlite"), database).unwrap();
     simulate(async {
-        let (sim, mut config) = (ring(), Config::default());
+        let sim = ring();
+        let mut config = Config::default();
         config.history.keep = Duration::from_secs(3650 * 86_400);
         let manager = Manager::start(&sim, config, Store::default());
         manager.daemon.history.keep_in(Place::in_folder(folder.path()));

@@ -60,7 +60,8 @@ impl Transport for Tap {
     }
 
     fn start(&self, sink: Sink) {
-        let (sink, forgery) = (self.sink.get_or_init(|| sink).clone(), self.forgery.clone());
+        let sink = self.sink.get_or_init(|| sink).clone();
+        let forgery = self.forgery.clone();
         self.port.start(Arc::new(move |mut received| {
             if let Received::Packet(packet) = &mut received {
                 forgery(packet);

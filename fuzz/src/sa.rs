@@ -36,7 +36,9 @@ fn answer(
 }
 
 pub fn requests(input: &[u8]) -> Used {
-    let (snapshot, mut changes, mut used) = (&**SUBNET, Changes::default(), None);
+    let snapshot = &**SUBNET;
+    let mut changes = Changes::default();
+    let mut used = None;
     let aliases = AliasIndex::default();
     let mut registry = Registry::new(None, snapshot, aliases.clone(), NOW, &mut changes);
     let routes = RouteIndex::new(SUBNET.clone());
@@ -72,17 +74,23 @@ pub fn stories(snapshot: &Snapshot) -> (Lid, Vec<Vec<Mad>>) {
     let local = snapshot.fabric.local;
     let gid = |id| Gid::new(Gid::DEFAULT_PREFIX, snapshot.fabric.port(id).unwrap().guid);
     let far = snapshot.fabric.end_ports().find(|(id, node, _)| node.is_host() && *id != local).unwrap().0;
-    let (slid, dlid) = (snapshot.lid(local).unwrap(), snapshot.lid(far).unwrap());
+    let slid = snapshot.lid(local).unwrap();
+    let dlid = snapshot.lid(far).unwrap();
 
     let Group { mgid, qkey, .. } = Group::ipoib_broadcast(PKey::DEFAULT);
-    let (port_gid, pkey) = (gid(local), PKey::DEFAULT.full());
+    let port_gid = gid(local);
+    let pkey = PKey::DEFAULT.full();
     let member = McMemberRecord { mgid, port_gid, qkey, pkey, join_state: JoinState::FULL, ..Default::default() };
     let founder = McMemberRecord { mgid: Gid(mgid.0 - 1), ..member };
     // The component masks of the kernel's joins.
-    let (to_join, to_create) = (Components(0x1_0083), Components(0x1_30c7));
+    let to_join = Components(0x1_0083);
+    let to_create = Components(0x1_30c7);
     let service = ServiceRecord { id: 1, gid: port_gid, pkey, lease: 600, ..Default::default() };
     let of_service = ServiceRecord::SERVICE_ID | ServiceRecord::GID | ServiceRecord::LEASE;
-    let (first_lid, severity, trap_number, producer_type) = (Lid::PERMISSIVE, u16::MAX, u16::MAX, 0xff_ffff);
+    let first_lid = Lid::PERMISSIVE;
+    let severity = u16::MAX;
+    let trap_number = u16::MAX;
+    let producer_type = 0xff_ffff;
     let any_trap = InformInfo { first_lid, severity, trap_number, producer_type, ..Default::default() };
     let subscribe =
         Mad::sa_request(Method::Set, Components::NONE, &InformInfo { is_generic: 1, subscribe: 1, ..any_trap });

@@ -100,13 +100,16 @@ fn replace_piece(state: &[u8], Packet { mad, .. }: &mut Packet) {
 }
 
 pub fn synced(input: &[u8]) -> Used {
-    let (state, disk) = (input.to_vec(), Arc::new(Memory::default()));
+    let state = input.to_vec();
+    let disk = Arc::new(Memory::default());
     simulate(async {
-        let (sim, mut config) = (ring(), Config::default());
+        let sim = ring();
+        let mut config = Config::default();
         config.manager.priority = 1;
         let master = Manager::start(&sim, config, Store::default());
         wait(0.1).await;
-        let (port, store) = (sim.attach(Some("node00001"), None).unwrap(), Store::on(disk.clone()));
+        let port = sim.attach(Some("node00001"), None).unwrap();
+        let store = Store::on(disk.clone());
         let standby = Manager::deceived(port, Config::default(), store, move |packet| replace_piece(&state, packet));
         wait(0.6).await;
         standby.daemon.store.flush().unwrap();

@@ -37,7 +37,8 @@ fn scramble(bytes: &mut Vec<u8>, random: &mut Rng) {
             let start = random.usize(0..=bytes.len());
             start..bytes.len().min(start + random.usize(0..most))
         };
-        let (cut, copied) = (span(4), bytes[span(40)].to_vec());
+        let cut = span(4);
+        let copied = bytes[span(40)].to_vec();
         let scrap = random.choice(Vec::from_iter(SCRAPS.split(' '))).unwrap().into();
         let (place, new) = match random.u8(0..8) {
             0 => (cut.start..bytes.len(), Vec::new()),
@@ -52,7 +53,8 @@ fn scramble(bytes: &mut Vec<u8>, random: &mut Rng) {
 
 /// How many of some seeded mutants get past the parser.
 fn survivors(name: &str, mutants: usize) -> usize {
-    let (target, mut random) = (target(name).unwrap(), Rng::with_seed(5));
+    let target = target(name).unwrap();
+    let mut random = Rng::with_seed(5);
     let seeds = (target.seeds)().into_iter().cycle().take(mutants);
     let mutants = seeds.map(|mut seed| {
         let mut inner = random.fork();

@@ -27,7 +27,8 @@ impl Tree {
     }
 
     fn link(&self, from: &str, to: &str) {
-        let (from, to) = (self.root().join(from), self.root().join(to));
+        let from = self.root().join(from);
+        let to = self.root().join(to);
         fs::create_dir_all(&to).unwrap();
         fs::create_dir_all(from.parent().unwrap()).unwrap();
         symlink(to, from).unwrap();

@@ -144,7 +144,8 @@ impl Port {
 
     fn read(sysfs: &Path, device: &str, port: u8) -> Port {
         let named = Port { device: device.into(), port, ..Port::default() };
-        let (adapter, folder) = (named.device_folder(sysfs), named.folder(sysfs));
+        let adapter = named.device_folder(sysfs);
+        let folder = named.folder(sysfs);
         let word = |file| Some(read(folder.join(file))?.rsplit(": ").next()?.to_owned());
         let lid = |file| u16::from_str_radix(read(folder.join(file))?.trim_start_matches("0x"), 16).ok().map(Lid);
         let ethernet = read(folder.join("link_layer")).is_some_and(|layer| layer == "Ethernet");

@@ -54,7 +54,8 @@ impl Nccl {
         let (is_exact, list) = list.strip_prefix('=').map_or((false, list), |rest| (true, rest));
         let names_port = |item: &str| {
             let mut parts = item.split(':');
-            let (name, number) = (parts.next().unwrap_or_default(), parts.next().and_then(|it| it.parse().ok()));
+            let name = parts.next().unwrap_or_default();
+            let number = parts.next().and_then(|it| it.parse().ok());
             let has_name = port.device == name || !is_exact && !name.is_empty() && port.device.starts_with(name);
             has_name && number.is_none_or(|number: u8| number == port.port)
         };

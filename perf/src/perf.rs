@@ -171,7 +171,8 @@ impl Local {
 
 impl Client {
     fn spec(&self, test: Test) -> Spec {
-        let (run, plain) = (&self.run, Spec::new(test));
+        let run = &self.run;
+        let plain = Spec::new(test);
         let sizes = match run.size {
             _ if run.all => (1..=23).map(|power| 1 << power).collect(),
             Some(size) => vec![size.try_into().unwrap_or(u32::MAX)],

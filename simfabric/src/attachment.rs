@@ -118,7 +118,8 @@ impl Attachment {
         let mut world = sim.lock();
         world.attached.push(port);
         let id = ClientId(world.attached.len() as u32);
-        let (number, guid) = (world.fabric[port].number, world.fabric.port_guid(port));
+        let number = world.fabric[port].number;
+        let guid = world.fabric.port_guid(port);
         let local = Arc::new(LocalPort { device: "sim0".into(), number, guid });
         let (unread, outstanding) = Default::default();
         let client = Client {

@@ -33,7 +33,8 @@ impl CongestionSettings {
             }
             kept
         };
-        let (held, is_valid) = (&mut self.switch, |bit: u32| wanted.control_map >> bit & 1 != 0);
+        let held = &mut self.switch;
+        let is_valid = |bit: u32| wanted.control_map >> bit & 1 != 0;
         held.control_map = wanted.control_map;
         if is_valid(0) {
             held.victim_mask = own(&wanted.victim_mask);
@@ -84,10 +85,12 @@ impl CongestionSettings {
 impl World {
     /// `None` if the agent stays silent.
     pub(crate) fn serve_congestion(&mut self, request: &Arrival) -> Option<Mad> {
-        let (mad, port) = (&request.packet.mad, self.fabric.end_port(request.port));
+        let mad = &request.packet.mad;
+        let port = self.fabric.end_port(request.port);
         self.stats.congestion_mads += 1;
         let node = self.fabric.node_of(port);
-        let (is_switch, ports) = (node.is_switch(), node.spec.ports);
+        let is_switch = node.is_switch();
+        let ports = node.spec.ports;
         let Some(table_blocks) = node.spec.device.congestion_table_blocks else {
             return Some(mad.response(Status::UNSUPPORTED_ATTRIBUTE));
         };
@@ -104,7 +107,8 @@ impl World {
         if !held.admits(mad) {
             return None;
         }
-        let (reply, block) = (mad.response(Status::OK), mad.modifier() as usize);
+        let reply = mad.response(Status::OK);
+        let block = mad.modifier() as usize;
         Some(match mad.attribute_id() {
             ClassPortInfo::ID if !is_set => {
                 reply.with(&ClassPortInfo { base_version: 1, class_version: 2, ..Default::default() })

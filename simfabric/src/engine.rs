@@ -215,7 +215,8 @@ impl World {
 
     /// Gives a response to the transport that asked, whose number is the top half of the TID.
     fn hand_back(&mut self, Arrival { port, packet, .. }: Arrival) {
-        let (id, port) = (ClientId((packet.mad.tid() >> 32) as u32), self.fabric.end_port(port));
+        let id = ClientId((packet.mad.tid() >> 32) as u32);
+        let port = self.fabric.end_port(port);
         let client = self.clients.get_mut(&id).filter(|client| client.port == port);
         if !client.is_some_and(|client| client.awaits(&packet.mad, self.now)) {
             return;
@@ -229,7 +230,8 @@ impl World {
 
     /// Gives a request to the port's manager, and the SA's reports to the transports there that use the SA.
     fn hand_up(&mut self, arrival: Arrival) {
-        let (port, mad) = (self.fabric.end_port(arrival.port), &arrival.packet.mad);
+        let port = self.fabric.end_port(arrival.port);
+        let mad = &arrival.packet.mad;
         let takes = |client: &Client| {
             client.port == port && if mad.method() == Method::Report { client.uses_sa } else { client.is_sm }
         };
@@ -248,13 +250,15 @@ impl World {
     }
 
     fn enqueue(&mut self, arrival: Arrival) {
-        let (node, mad) = (self.fabric[arrival.port].node, &arrival.packet.mad);
+        let node = self.fabric[arrival.port].node;
+        let mad = &arrival.packet.mad;
         let pace = self.fabric[node].faults.pace.filter(|_| mad.class().is_smp());
         // A manager cannot know whose NodeInfo it asks for, so those do not count as a flood.
         let can_flood = mad.class().is_smp() && mad.attribute_id() != NodeInfo::ID && self.fabric[node].is_switch();
         let slot = if pace.is_some() || can_flood { Slot::Taken } else { Slot::None };
         let mut delay = self.draw(self.fabric[node].faults.delay.clone());
-        let (agent, now) = (&mut self.fabric[node], self.now);
+        let agent = &mut self.fabric[node];
+        let now = self.now;
         match pace {
             Some(pace) if agent.queued >= pace.room => {
                 return self.fabric[arrival.port].counters.add(Counter::Vl15Dropped, 1, now, true);

@@ -161,7 +161,8 @@ impl Fabric {
 
     /// The port by which a packet that came in by `at` leaves, or `None` if it has arrived.
     pub fn forward(&self, at: PortId, lid: Lid, lane: Lane) -> Result<Option<PortId>, (PortId, Stop)> {
-        let (node, end) = (self.node_of(at), self.end_port(at));
+        let node = self.node_of(at);
+        let end = self.end_port(at);
         let out = match &node.switch {
             Some(switch) => node.port(switch.route(lid)).ok_or((end, Stop::NoRoute))?,
             None => end,
@@ -185,7 +186,8 @@ impl Fabric {
             return Err((idle, Stop::NotActive));
         }
         let Some(key) = key else { return Ok(peer) };
-        let (near, far) = (&self[out], &self[peer]);
+        let near = &self[out];
+        let far = &self[peer];
         if near.info.partition_enforcement_outbound && !near.tables.pkeys().iter().any(|own| own.reaches(key)) {
             return Err((out, Stop::Partition));
         }

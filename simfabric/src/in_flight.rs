@@ -83,7 +83,8 @@ impl World {
             return;
         }
         let Some(deadline) = self.now.checked_add(timeout) else { return };
-        let (in_flight, id) = (&mut self.in_flight, RequestId::of(mad));
+        let in_flight = &mut self.in_flight;
+        let id = RequestId::of(mad);
         in_flight.expire(self.now);
         in_flight.remove(id);
         in_flight.requests.insert(id, Request { deadline, node: None });

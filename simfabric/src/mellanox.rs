@@ -13,7 +13,8 @@ const ACCESS_REGISTER: u16 = 0x51;
 impl World {
     /// `None` if the agent stays silent.
     pub(crate) fn serve_mellanox(&mut self, request: &Arrival) -> Option<Mad> {
-        let (mad, node) = (&request.packet.mad, self.fabric[request.port].node);
+        let mad = &request.packet.mad;
+        let node = self.fabric[request.port].node;
         let device = self.fabric[node].spec.device;
         self.stats.mellanox_mads += 1;
         self.stats.register_gets += u64::from(mad.attribute_id() == ACCESS_REGISTER);

@@ -135,7 +135,8 @@ impl Island<'_> {
     }
 
     fn lids(&self) -> Result<(), String> {
-        let (fabric, mut owners) = (self.fabric, FxHashMap::default());
+        let fabric = self.fabric;
+        let mut owners = FxHashMap::default();
         for port in self.end_ports().filter(|&port| fabric[port].info.state.is_up()) {
             let info = &fabric[port].info;
             if !info.lid.is_unicast() || info.lid.0.trailing_zeros() < info.lmc.into() {
@@ -192,7 +193,8 @@ impl Island<'_> {
 
     /// Follows `lid` until it arrives, or meets the way of an earlier walk that did.
     fn follow(&self, from: PortId, to: PortId, lid: Lid, marks: &mut Marks, since: u64) -> Result<(), (PortId, Stop)> {
-        let (fabric, walk) = (self.fabric, marks.start());
+        let fabric = self.fabric;
+        let walk = marks.start();
         let mut at = fabric[from].peer().unwrap_or(from);
         if from == to && !fabric.node_of(at).is_switch() {
             return Ok(());
@@ -208,7 +210,8 @@ impl Island<'_> {
     }
 
     fn loops(&self) -> Result<(), String> {
-        let (fabric, mut marks) = (self.fabric, Marks::new(self.fabric));
+        let fabric = self.fabric;
+        let mut marks = Marks::new(self.fabric);
         let tops = self.switches.iter().filter_map(|&switch| fabric.node_of(switch).switch.as_ref());
         for lid in (1..=tops.map(|switch| switch.info.linear_fdb_top.0).max().unwrap_or(0)).map(Lid) {
             let since = marks.start();
@@ -234,7 +237,8 @@ impl Island<'_> {
         let fabric = self.fabric;
         let hosts = || self.hosts.iter().copied().filter(|&host| !fabric.node_of(host).spec.is_aggregation_node());
         let leaves = self.one_per_switch(hosts());
-        let (mut waits, mut marks) = (vec![Vec::new(); fabric.ports.len()], Marks::new(fabric));
+        let mut waits = vec![Vec::new(); fabric.ports.len()];
+        let mut marks = Marks::new(fabric);
         for lid in hosts().flat_map(|host| fabric.lids(host)) {
             let since = marks.start();
             for mut at in leaves.iter().filter_map(|&host| fabric[host].peer()) {
@@ -246,7 +250,8 @@ impl Island<'_> {
                     if marks.visit(fabric, at, since).is_some() {
                         break;
                     }
-                    (at, held) = (next, Some(out));
+                    at = next;
+                    held = Some(out);
                 }
             }
         }
@@ -329,7 +334,8 @@ impl Sim {
     pub fn route_with(&self, from: PortRef, to: PortRef, path_bits: u8) -> Result<Vec<PortRef>, String> {
         let fabric = &self.lock().fabric;
         let [from, to] = [from, to].map(|port| fabric.end_port(fabric.port_id(port)));
-        let (lid, mut hops) = (Lid(fabric[to].info.lid.0.saturating_add(path_bits.into())), Vec::new());
+        let lid = Lid(fabric[to].info.lid.0.saturating_add(path_bits.into()));
+        let mut hops = Vec::new();
         match fabric.walk(from, lid, DATA, |out| hops.push(fabric.port_ref(out))) {
             Ok(at) if fabric.end_port(at) == to => Ok(hops),
             Ok(at) => Err(fabric.explain(from, to, lid, (at, Stop::WrongPort))),
@@ -344,7 +350,8 @@ impl Sim {
         let first = if fabric[sender].number == PortNum::MANAGEMENT { Ok(sender) } else { fabric.cross(sender, DATA) };
         // Each copy on its way: the port that it comes in by, and how many switches it has passed.
         let mut copies: Vec<(PortId, usize)> = first.into_iter().map(|port| (port, 0)).collect();
-        let (mut path, mut delivered) = (Vec::new(), BTreeMap::new());
+        let mut path = Vec::new();
+        let mut delivered = BTreeMap::new();
         while let Some((at, depth)) = copies.pop() {
             let node = fabric.node_of(at);
             let mut deliver = |port| *delivered.entry(fabric.port_ref(port)).or_default() += 1;

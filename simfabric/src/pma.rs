@@ -96,7 +96,8 @@ impl World {
         self.stats.pma_mads += 1;
         self.stats.pma_sets += u64::from(mad.method() == Method::Set);
         let node = self.fabric.node_of(request.port);
-        let (pma, redirect) = (node.spec.device.pma, node.spec.device.pma_redirect);
+        let pma = node.spec.device.pma;
+        let redirect = node.spec.device.pma_redirect;
         let listens = request.qpn == 1 || Some(request.qpn) == redirect;
         if node.faults.dead_pma || !listens || !matches!(mad.method(), Method::Get | Method::Set) {
             return None;
@@ -107,7 +108,8 @@ impl World {
         let info = class_port_info(pma, node.is_switch());
         if let Some(redirect_qp) = redirect.filter(|&qp| qp != request.qpn) {
             let redirect_lid = self.fabric[self.fabric.end_port(request.port)].info.lid;
-            let (redirect_pkey, redirect_qkey) = (PKey::DEFAULT.full(), GSI_QKEY);
+            let redirect_pkey = PKey::DEFAULT.full();
+            let redirect_qkey = GSI_QKEY;
             let info = ClassPortInfo { redirect_lid, redirect_qp, redirect_pkey, redirect_qkey, ..info };
             return Some(mad.response(Status::REDIRECT).with(&info));
         }
@@ -124,7 +126,8 @@ impl World {
             PortCountersExtended::ID if pma >= Pma::Extended => {
                 let asked: PortCountersExtended = mad.attribute();
                 // CounterSelect starts at XmitData. CounterSelect2 has the errors, XmitWait and QP1Dropped.
-                let (data, errors) = (u32::from(asked.counter_select), asked.counter_select2);
+                let data = u32::from(asked.counter_select);
+                let errors = asked.counter_select2;
                 let select = (data & 0xf) << 12 | errors & 0xfff | (errors >> 12 & 3) << 16;
                 let read = self.select(request, asked.port_select, Bank::Extended, select);
                 read.map(|read| ok.with(&extended(asked, pma, read)))

@@ -50,7 +50,8 @@ impl World {
     /// Takes the SMP to the next switch that has a limit, or else to its destination.
     pub fn travel(&mut self, mut journey: Journey) {
         while let Some(port) = journey.ahead.pop_front() {
-            let (switch, now) = (self.fabric[port].node, self.now);
+            let switch = self.fabric[port].node;
+            let now = self.now;
             let Some(&limit) = self.transit.limits.get(&switch) else { continue };
             let buffer = self.transit.buffers.entry(switch).or_insert(Buffer { held: 0, empty_at: now });
             if buffer.held >= limit.room {

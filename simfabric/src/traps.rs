@@ -53,7 +53,9 @@ impl World {
         let info = &self.fabric[self.fabric.end_port(port)].info;
         let mut details = [0; 54];
         info.lid.put(&mut details, if number == trap::LINK_STATE_CHANGED { 0 } else { 16 }, 16);
-        let (urgent, security, informational) = (1, 2, 4);
+        let urgent = 1;
+        let security = 2;
+        let informational = 4;
         let severity = match number {
             trap::LINK_INTEGRITY..=trap::FLOW_CONTROL_WATCHDOG => {
                 self.fabric[port].number.put(&mut details, 32, 8);
@@ -72,7 +74,8 @@ impl World {
             _ => urgent,
         };
         let producer_type = self.fabric.node_of(port).spec.kind.code().into();
-        let (trap_number, issuer_lid) = (number, info.lid);
+        let trap_number = number;
+        let issuer_lid = info.lid;
         Notice { is_generic: true, severity, producer_type, trap_number, issuer_lid, details, toggle: false, count: 0 }
     }
 
@@ -83,7 +86,8 @@ impl World {
             return;
         }
         self.traps.last_tid += 1;
-        let (tid, unanswered) = (self.traps.last_tid, self.traps.unanswered.entry(port).or_default());
+        let tid = self.traps.last_tid;
+        let unanswered = self.traps.unanswered.entry(port).or_default();
         unanswered.retain(|(_, older)| older.trap_number != notice.trap_number);
         unanswered.push((tid, notice));
         self.send_trap(port, tid);

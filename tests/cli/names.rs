@@ -49,7 +49,8 @@ fn run_on(desk: &Desk, words: &str, name: &str) -> Run {
 #[test]
 fn each_port_that_links_prints_finds_that_port() {
     let desk = desk();
-    let (table, links) = (desk.run("links").out, desk.json("links"));
+    let table = desk.run("links").out;
+    let links = desk.json("links");
     let mut seen = BTreeSet::new();
     for (line, link) in table.lines().skip(1).zip(items(&links["links"])) {
         let columns = line.split("  ").map(str::trim).filter(|column| !column.is_empty());

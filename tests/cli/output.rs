@@ -66,7 +66,8 @@ fn a_closed_pipe_is_no_error_but_a_full_disk_is() {
 
 #[test]
 fn options_go_before_or_after_the_command() {
-    let (desk, elsewhere) = (Desk::simulating("fat-tree:4"), Desk::new());
+    let desk = Desk::simulating("fat-tree:4");
+    let elsewhere = Desk::new();
     let socket = format!("--socket {}", desk.path("socket").display());
     for command in ["{} smquery state", "smquery {} state", "smquery state {}"] {
         assert_eq!(elsewhere.run(&command.replace("{}", &format!("{socket} --json"))).json()["state"], "MASTER");

@@ -17,7 +17,8 @@ fn hosts_are_added_by_name_stored_by_guid_and_removed_again() {
     desk.run("partitions add storage node[00004-00005] --pkey 0x8002 --ipoib --mtu 4092")
         .exits(0)
         .says("node[00004-00005]");
-    let (text, guid) = (desk.read("p.conf"), desk.json("smquery nodeinfo node00004")["fields"]["port_guid"].clone());
+    let text = desk.read("p.conf");
+    let guid = desk.json("smquery nodeinfo node00004")["fields"]["port_guid"].clone();
     assert!(text.starts_with(CLOSED) && text.contains(guid.as_str().unwrap()), "{text}");
     assert_eq!(desk.pkeys("node00004"), ["0x7fff", "0x8002"]);
     desk.run("partitions why node00004 node00005").exits(0).says("storage (0x0002), in which both are full");

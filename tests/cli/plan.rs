@@ -11,7 +11,8 @@ fn tables(desk: &Desk) -> Vec<Value> {
 #[test]
 fn a_plan_sends_nothing_and_comes_true() {
     let desk = Desk::simulating("fat-tree:4");
-    let (idle, before) = (desk.json("plan"), tables(&desk));
+    let idle = desk.json("plan");
+    let before = tables(&desk);
     assert_eq!((&idle["routes_moved"], &idle["blocks_written"]), (&json!(0), &json!(0)));
 
     let plan = desk.json("plan --without leaf01-00/3");
@@ -63,7 +64,8 @@ fn poor_routes_are_graded_as_such_and_a_reroute_that_would_not_help_is_not_advis
     let first = Desk::simulating("leaf-spine:8");
     let mut dump = String::new();
     for switch in items(&first.json("nodes")["nodes"]).iter().filter(|node| node["kind"] == "switch") {
-        let (guid, is_leaf) = (switch["guid"].as_str().unwrap(), switch["node"].as_str().unwrap().starts_with("leaf"));
+        let guid = switch["guid"].as_str().unwrap();
+        let is_leaf = switch["node"].as_str().unwrap().starts_with("leaf");
         dump += &format!("Unicast lids [0x0-0x40] of switch Lid 1 guid {guid} (x):\n");
         for route in items(&first.json(&format!("smquery lft {guid}"))["routes"]) {
             let (port, to_host) = (route["port"].as_u64().unwrap(), route["destination"]["port"] == 1);

@@ -19,7 +19,8 @@ fn connect(desk: &Desk) -> UnixStream {
 
 /// Every request gets one well-formed reply, whatever it is.
 fn send(desk: &Desk, bytes: &[u8]) -> Reply {
-    let (mut stream, mut reply) = (connect(desk), Vec::new());
+    let mut stream = connect(desk);
+    let mut reply = Vec::new();
     let _ = stream.write_all(bytes).and_then(|()| stream.shutdown(Shutdown::Write));
     let _ = stream.read_to_end(&mut reply);
     let request = String::from_utf8_lossy(&bytes[..bytes.len().min(400)]);
@@ -50,12 +51,15 @@ fn any_request(random: &mut fastrand::Rng) -> Request {
         "minhop",
     ];
     let mut name = || String::from(NAMES[random.usize(..NAMES.len())]);
-    let (a, b, number) = (name(), name(), random.u8(..));
+    let a = name();
+    let b = name();
+    let number = random.u8(..);
     let file =
         File { name: a.clone(), text: format!("x={number}, indx0, mtu={} : ALL, 0x{number}=both ;", number % 7) };
     let attributes =
         [Attribute::NodeInfo, Attribute::PortInfo, Attribute::SwitchInfo, Attribute::Pkeys, Attribute::Lft];
-    let (pkey, mtu) = (random.bool().then(|| PKey(random.u16(..))), random.bool().then_some(Mtu(number)));
+    let pkey = random.bool().then(|| PKey(random.u16(..)));
+    let mtu = random.bool().then_some(Mtu(number));
     match random.u8(..13) {
         0 => Request::Attribute { attribute: attributes[random.usize(..5)], name: a },
         1 => Request::Path { from: a, to: b, traffic: Default::default() },
@@ -85,7 +89,8 @@ fn any_request(random: &mut fastrand::Rng) -> Request {
 
 #[test]
 fn fuzzed_requests_each_get_a_reply_and_leave_the_subnet_up() {
-    let (desk, mut random) = (Desk::simulating("fat-tree:4"), fastrand::Rng::with_seed(1));
+    let desk = Desk::simulating("fat-tree:4");
+    let mut random = fastrand::Rng::with_seed(1);
     let mut answered = 0;
     for round in 0..1500 {
         let mut bytes = encode_request(&any_request(&mut random));

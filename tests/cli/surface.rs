@@ -23,7 +23,8 @@ impl Surface {
     }
 
     fn parse(text: &str) -> Surface {
-        let (mut surface, mut heading) = (Surface::default(), "");
+        let mut surface = Surface::default();
+        let mut heading = "";
         for line in text.lines().filter(|line| !line.starts_with('#') && !line.is_empty()) {
             match line.strip_suffix(':') {
                 Some(next) => heading = next,
@@ -261,7 +262,8 @@ fn metrics(surface: &mut Surface, address: &str) {
 
 /// Those of the sample and of the list that rsm knows. Every value is wrong, so that none has to be right.
 fn keys(surface: &mut Surface, desk: &Desk, released: &Surface) {
-    let (mut keys, mut table) = (released.0["keys of rsm.toml"].clone(), "");
+    let mut keys = released.0["keys of rsm.toml"].clone();
+    let mut table = "";
     for line in sm_config::sample().lines().map(|line| line.trim_start_matches(['#', ' '])) {
         if line.starts_with('[') && line.ends_with(']') {
             table = line.trim_matches(['[', ']']);
@@ -296,7 +298,8 @@ fn kinds(surface: &mut Surface, released: &Surface) {
 #[test]
 fn no_released_name_goes_away_and_no_new_one_goes_unlisted() {
     let text = fs::read_to_string(LIST).unwrap();
-    let (released, mut found) = (Surface::parse(&text), Surface::default());
+    let released = Surface::parse(&text);
+    let mut found = Surface::default();
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
     let desk = Desk::simulating(&format!("fat-tree:4 --metrics {address}"));
     flags(&mut found, "rsm", &rsm::daemon::command());
@@ -306,7 +309,8 @@ fn no_released_name_goes_away_and_no_new_one_goes_unlisted() {
     keys(&mut found, &desk, &released);
     kinds(&mut found, &released);
 
-    let (gone, new) = (released.beyond(&found), found.beyond(&released));
+    let gone = released.beyond(&found);
+    let new = found.beyond(&released);
     assert!(gone.is_empty(), "scripts rely on these, and they are gone: {gone:#?}");
     if std::env::var_os("RSM_EXTEND").is_some() {
         let preface: String = text.split_inclusive('\n').take_while(|line| line.starts_with('#')).collect();

@@ -24,7 +24,8 @@ pub(crate) fn without_colors(text: &str) -> Cow<'_, str> {
     if !text.contains(ESCAPE) || !text.lines().any(is_colored) {
         return text.into();
     }
-    let (mut plain, mut rest) = (String::with_capacity(text.len()), text);
+    let mut plain = String::with_capacity(text.len());
+    let mut rest = text;
     while let Some(at) = rest.find(ESCAPE) {
         let length = code_length(&rest[at..]);
         plain += &rest[..if length.is_some() { at } else { at + 1 }];

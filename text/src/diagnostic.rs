@@ -18,7 +18,8 @@ fn shortened(text: &str, most: usize) -> Cow<'_, str> {
     if text.len() <= most {
         return text.into();
     }
-    let (head, tail) = (text.floor_char_boundary(most / 2), text.ceil_char_boundary(text.len() - most / 2));
+    let head = text.floor_char_boundary(most / 2);
+    let tail = text.ceil_char_boundary(text.len() - most / 2);
     format!("{}...{}", &text[..head], &text[tail..]).into()
 }
 
@@ -64,7 +65,8 @@ impl Diagnostic {
         let line_end = text[start..].find('\n').map_or(text.len(), |newline| start + newline);
         let end = text.floor_char_boundary(span.end.clamp(start, line_end));
         let clean = |part: &str| printable(&shortened(part, LONGEST_EXCERPT).replace('\t', " ")).into_owned();
-        let (before, marked) = (clean(&text[line_start..start]), clean(&text[start..end]));
+        let before = clean(&text[line_start..start]);
+        let marked = clean(&text[start..end]);
         let marks = before.len()..before.len() + marked.len();
         self.place = Some(Box::new(Place {
             file: source.name.clone(),

@@ -35,7 +35,9 @@ pub fn expand(list: &str) -> Result<Vec<String>, Error> {
 
 fn expand_item(item: &str, room: usize) -> Result<Vec<String>, Error> {
     let bracket = || Error::Bracket(item.to_owned());
-    let (mut names, mut length, mut rest) = (vec![String::new()], 0, item);
+    let mut names = vec![String::new()];
+    let mut length = 0;
+    let mut rest = item;
     while let Some((before, after)) = rest.split_once('[') {
         let (ranges, after) = after.split_once(']').filter(|_| !before.contains(']')).ok_or_else(bracket)?;
         let numbers = numbers(ranges, room / names.len())?;

@@ -166,7 +166,8 @@ mod tests {
     #[test]
     fn a_named_output_keeps_its_link_and_is_no_device() {
         let folder = tempfile::tempdir().unwrap();
-        let (link, file) = (folder.path().join("link"), folder.path().join("file"));
+        let link = folder.path().join("link");
+        let file = folder.path().join("file");
         fs::write(&file, "old").unwrap();
         std::os::unix::fs::symlink(&file, &link).unwrap();
         can_save(&link).unwrap();

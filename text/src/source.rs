@@ -50,7 +50,10 @@ fn open(path: &Path) -> io::Result<File> {
 }
 
 fn is_compressed(bytes: &[u8]) -> bool {
-    let (gzip, zip, xz, zstd) = (b"\x1f\x8b", b"PK\x03\x04", b"\xfd7z", b"\x28\xb5\x2f\xfd");
+    let gzip = b"\x1f\x8b";
+    let zip = b"PK\x03\x04";
+    let xz = b"\xfd7z";
+    let zstd = b"\x28\xb5\x2f\xfd";
     [&gzip[..], zip, xz, zstd].iter().any(|magic| bytes.starts_with(magic))
 }
 
@@ -204,7 +207,8 @@ mod tests {
         nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
         assert!(matches!(Source::read(&pipe, 1 << 20), Err(ReadError::IdlePipe { .. })));
         // More than a pipe holds, so the writer is still there when the reader comes.
-        let (mut writer, text) = (File::options().read(true).write(true).open(&pipe).unwrap(), "x\n".repeat(1 << 20));
+        let mut writer = File::options().read(true).write(true).open(&pipe).unwrap();
+        let text = "x\n".repeat(1 << 20);
         std::thread::scope(|scope| {
             let text = text.as_str();
             scope.spawn(move || io::Write::write_all(&mut writer, text.as_bytes()));

@@ -13,8 +13,11 @@ pub(super) fn show_why(session: &Session, ends: &Ends, servers: ServersWhy, expl
             talking if talking == pairs.len() => "can talk by all".into(),
             talking => format!("can talk by only {talking}"),
         };
-        let (from, to, all) = (printable(&ends.from), printable(&ends.to), count(pairs.len(), "pair"));
-        let (each, absent) = (digest(pairs, explain), left_out(absent));
+        let from = printable(&ends.from);
+        let to = printable(&ends.to);
+        let all = count(pairs.len(), "pair");
+        let each = digest(pairs, explain);
+        let absent = left_out(absent);
         format!("{each}{absent}{from} and {to} {verdict} of the {all} of their ports on the fabric.\n")
     })?;
     Ok(servers.pairs.iter().any(|pair| pair.can_talk && !pair.ipoib_blocked))
@@ -51,7 +54,8 @@ pub(super) fn show_paths(
     session.show(&servers, |ServerPaths { paths, absent }| {
         let each: String =
             paths.iter().map(|path| format!("{} to {}\n{}\n", path.from, path.to, render(path))).collect();
-        let (absent, all) = (left_out(absent), count(paths.len(), "path"));
+        let absent = left_out(absent);
+        let all = count(paths.len(), "path");
         format!("{each}{absent}Usable: {working} of {all} between their ports on the fabric.\n")
     })?;
     Ok(working == servers.paths.len() && servers.absent.is_empty())

@@ -126,7 +126,8 @@ fn switches_table(switches: &[SwitchSensors]) -> String {
     };
     for switch in switches {
         let fans = known(switch.fans.as_ref().map(|fans| fans.iter().map(fan).collect::<Vec<_>>().join(" ")));
-        let (now, limit) = (celsius(switch.temperature_celsius), celsius(switch.temperature_limit_celsius));
+        let now = celsius(switch.temperature_celsius);
+        let limit = celsius(switch.temperature_limit_celsius);
         table.row(&[&switch.port.node_label(), &now, &limit, &fans, &switch.alarms.join(",")]);
     }
     table.to_string()
@@ -139,7 +140,8 @@ fn judged(measured: &MeasuredRate) -> String {
         "within" => "within the limit of",
         _ => "too early to judge by the limit of",
     };
-    let (errors, time) = (count(measured.errors as usize, "error"), duration(measured.seconds));
+    let errors = count(measured.errors as usize, "error");
+    let time = duration(measured.seconds);
     format!("{} ({errors} in {time}): {verdict} {:e}", exponent(measured.rate), measured.limit)
 }
 
@@ -227,7 +229,8 @@ impl Shown {
         let stale: Vec<_> = ages.filter(|&(age, _)| age > took.as_secs()).collect();
         let stale_ports = stale.len();
         if let Some(&(age, port)) = stale.iter().max_by_key(|(age, _)| *age) {
-            let (ports, age) = (count(stale_ports, "port"), duration(age as f64));
+            let ports = count(stale_ports, "port");
+            let age = duration(age as f64);
             remark(&format!(
                 "note: {ports} did not answer now, so earlier readings stand in. That of {port} is {age} old"
             ));

@@ -30,7 +30,8 @@ pub(super) fn seconds(text: &str) -> Result<Duration, String> {
 /// `12.5 GB`, `300 k`.
 pub(super) fn scaled(value: f64, unit: &str) -> String {
     let power = (1..=6).take_while(|&power| value >= 999.5 * 1000f64.powi(power - 1)).last().unwrap_or(0);
-    let (value, prefix) = (value / 1000f64.powi(power), ["", "k", "M", "G", "T", "P", "E"][power as usize]);
+    let value = value / 1000f64.powi(power);
+    let prefix = ["", "k", "M", "G", "T", "P", "E"][power as usize];
     let decimals = if power == 0 || value >= 99.95 { 0 } else { 1 };
     format!("{value:.decimals$} {prefix}{unit}").trim_end().into()
 }
@@ -77,7 +78,8 @@ fn render(all: &CounterPage, exact: bool) -> String {
         let bytes = |bytes: u64| if exact { format!("{bytes} B") } else { scaled(bytes as f64, "B") };
         let [sending, receiving, waiting] = rates(port);
         let wait = port.xmit_wait.map_or_else(|| "-".into(), |ticks| ticks.to_string());
-        let (sent, received) = (bytes(port.xmit_bytes), bytes(port.rcv_bytes));
+        let sent = bytes(port.xmit_bytes);
+        let received = bytes(port.rcv_bytes);
         table.row(&[&port.port, &peer(port), &sent, &received, &sending, &receiving, &wait, &waiting, &errors(port)]);
     }
     table.to_string()

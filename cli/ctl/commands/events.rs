@@ -80,11 +80,14 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
             return Ok(true);
         }
         after = latest.events.last().map_or(after, |last| last.number).max(latest.last_number);
-        (filter.scope.since, filter.last) = (None, usize::MAX);
+        filter.scope.since = None;
+        filter.last = usize::MAX;
         let started = latest.started;
         latest = session.ask(&request(&filter, Some(after)))?;
         if latest.started != started {
-            (after, latest.last_number, latest.events) = (0, 0, Vec::new());
+            after = 0;
+            latest.last_number = 0;
+            latest.events = Vec::new();
         }
     }
 }

@@ -17,7 +17,8 @@ pub(super) fn nodes(session: &Session) -> Outcome {
                 NodeKind::Aggregation => "aggregation",
             };
             let lids = end.lid.range(end.lmc).skip(1).last().map(|last| format!("-{last}")).unwrap_or_default();
-            let (lids, name) = (format!("{}{lids}", end.lid), node.port(end.port).node_label());
+            let lids = format!("{}{lids}", end.lid);
+            let name = node.port(end.port).node_label();
             table.row(&[&kind, &node.guid, &end.port, &end.port_guid, &lids, &end.state, &name]);
         }
         table.to_string()
@@ -29,7 +30,8 @@ pub(super) fn links(session: &Session) -> Outcome {
     session.show(&session.ask(&Request::Links)?, |reply: &Links| {
         let mut table = Table::new(&["PORT", "PEER", "STATE", "LINK", "Gb/s", "MTU", "NOTE"]);
         for link in &reply.links {
-            let ([near, far], note) = (&link.ports, link.avoided.as_deref().unwrap_or_default());
+            let [near, far] = &link.ports;
+            let note = link.avoided.as_deref().unwrap_or_default();
             table.row(&[
                 near,
                 far,
@@ -53,7 +55,8 @@ pub(super) fn groups(session: &Session) -> Outcome {
     session.show(&session.ask(&Request::Groups)?, |reply: &Groups| {
         let mut table = Table::new(&["MGID", "MLID", "PARTITION", "MTU", "Gb/s", "SL", "MEMBERS", "HOSTS"]);
         for group in &reply.groups {
-            let (mtu, rate) = (or_dash(group.mtu), or_dash(group.rate_gbps));
+            let mtu = or_dash(group.mtu);
+            let rate = or_dash(group.rate_gbps);
             let partition = partition_label(group.partition.as_deref(), group.pkey);
             let hosts = host_list(group.members.iter().map(|member| &member.port));
             table.row(&[&group.mgid, &group.mlid, &partition, &mtu, &rate, &group.sl, &group.members.len(), &hosts]);

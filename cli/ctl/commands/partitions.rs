@@ -253,7 +253,8 @@ fn confirm_removal(session: &Session, name: &str) -> Result<(), Refusal> {
         return Ok(());
     }
     let who = roster(partition.members.iter().map(|member| (&member.port, member.infrastructure)));
-    let (label, who) = (partition_label(Some(&partition.name), partition.pkey), who.map(|it| format!(": {it}")));
+    let label = partition_label(Some(&partition.name), partition.pkey);
+    let who = who.map(|it| format!(": {it}"));
     session.confirm(&format!("{label} has {}{}. Remove it?", count(members, "member"), who.unwrap_or_default()))
 }
 

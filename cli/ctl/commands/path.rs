@@ -88,7 +88,8 @@ fn service(path: &Path) -> String {
 fn render(path: &Path) -> String {
     let mut table = Table::new(&["HOP", "FROM", "TO", "LINK", "Gb/s", "MTU", "VL", "ERRORS"]);
     for (hop, number) in path.hops.iter().zip(1..) {
-        let (link, [from, to]) = (&hop.link, &hop.link.ports);
+        let link = &hop.link;
+        let [from, to] = &hop.link.ports;
         table.row(&[
             &number,
             from,

@@ -113,7 +113,8 @@ mod tests {
 
     /// Gives the GUIDs of two hosts on different leaves of a fabric whose switches all have one description.
     fn with_daemon(simulation: Option<Arc<dyn Simulation>>, test: impl FnOnce(&Sim, &Session, [Guid; 2])) {
-        let (folder, runtime) = (tempfile::tempdir().unwrap(), Runtime::new().unwrap());
+        let folder = tempfile::tempdir().unwrap();
+        let runtime = Runtime::new().unwrap();
         let socket = folder.path().join("socket");
         let _inside = runtime.enter();
         let sim = Sim::new(&Blueprint::load("fat-tree:4").unwrap(), 1);
@@ -124,7 +125,8 @@ mod tests {
         let daemon = Daemon::new(sim.attach(None, None).unwrap(), Mode::Manage, settings, Store::default());
         runtime.spawn(daemon.clone().serve_control(control::bind(&socket).unwrap(), simulation));
         let session = Session::new(Options { socket: Some(socket), ..Options::default() });
-        let (manager, handle) = (daemon.clone(), runtime.handle().clone());
+        let manager = daemon.clone();
+        let handle = runtime.handle().clone();
         let manager = std::thread::spawn(move || handle.block_on(manager.run()));
         let swept = async { daemon.published.watch_sweeps().wait_for(Option::is_some).await.map(drop) };
         runtime.block_on(tokio::time::timeout(Duration::from_secs(60), swept)).unwrap().unwrap();

@@ -106,7 +106,8 @@ fn render(plan: &Plan) -> String {
     if plan.routes_improved_later {
         summary.line("", "more would move once the fabric is quiet, as rsm improves its routes");
     }
-    let (blocks, switches) = (count(plan.blocks_written, "forwarding block"), count(plan.switches_written, "switch"));
+    let blocks = count(plan.blocks_written, "forwarding block");
+    let switches = count(plan.switches_written, "switch");
     summary.line(
         "To write",
         if plan.blocks_written == 0 { "no forwarding block".into() } else { format!("{blocks} on {switches}") },
@@ -198,7 +199,8 @@ fn port_list(ports: &[Port]) -> String {
     if ports.len() <= MOST_PORTS_NAMED {
         return joined(ports, ", ");
     }
-    let (total, nodes) = (count(ports.len(), "port"), host_list(ports));
+    let total = count(ports.len(), "port");
+    let nodes = host_list(ports);
     if nodes.len() <= LONGEST_NODE_LIST {
         format!("{total} of {nodes}")
     } else {

@@ -59,7 +59,8 @@ pub(super) fn run(session: &Session, query: Query) -> Outcome {
 fn managers(reply: &Managers) -> String {
     let mut table = Table::new(&["MANAGER", "PORT GUID", "LID", "STATE", "PRIORITY", "ACTIVITY", ""]);
     for manager in &reply.managers {
-        let (priority, activity) = (or_dash(manager.priority), or_dash(manager.activity_count));
+        let priority = or_dash(manager.priority);
+        let activity = or_dash(manager.activity_count);
         let local = if manager.local { "(local)" } else { "" };
         table.row(&[&manager.port, &manager.port_guid, &manager.lid, &manager.state, &priority, &activity, &local]);
     }
@@ -98,7 +99,8 @@ fn pkeys(reply: &PKeyTable) -> String {
 fn routes(reply: &ForwardingTable) -> String {
     let mut table = Table::new(&["LID", "PORT", "DESTINATION"]);
     reply.routes.iter().for_each(|route| table.row(&[&route.lid, &route.port, &or_dash(route.destination.as_ref())]));
-    let (name, routes) = (reply.port.node_label(), count(reply.routes.len(), "route"));
+    let name = reply.port.node_label();
+    let routes = count(reply.routes.len(), "route");
     format!("Forwarding table of {name} ({}): {routes}, up to LID {}\n{table}", reply.port.guid, reply.top_lid)
 }
 

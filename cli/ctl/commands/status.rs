@@ -19,7 +19,8 @@ fn render(status: &Status) -> String {
     let local = status.managers.iter().find(|manager| manager.local && status.state != "WATCHING");
     let place = local.map(|local| format!(" ({}, LID {}, priority {})", local.port, local.lid, status.priority));
     summary.line("State", &status.state);
-    let (version, uptime) = (&status.version, duration(status.uptime_seconds.max(1) as f64));
+    let version = &status.version;
+    let uptime = duration(status.uptime_seconds.max(1) as f64);
     summary.line("Manager", format!("rsm {version} on {}{}, for {uptime}", status.device, place.unwrap_or_default()));
     summary.lines("Config", status.config_file.clone());
     if let Some(http) = &status.http {
@@ -66,7 +67,8 @@ fn render(status: &Status) -> String {
     let file = status.partition_file.as_ref().map(|file| format!(", from {file}")).unwrap_or_default();
     summary.line("Partitions", format!("{}{file}", status.partitions));
     if let Some(sweep) = &status.last_sweep {
-        let (took, smps) = (duration(sweep.duration_seconds), count(sweep.smps as usize, "SMP"));
+        let took = duration(sweep.duration_seconds);
+        let smps = count(sweep.smps as usize, "SMP");
         let mut lines = vec![format!("{} ago ({}), {took}, {smps}", duration(sweep.age_seconds), sweep.cause)];
         if let Some(age) = status.last_light_sweep_age_seconds.filter(|&age| age < sweep.age_seconds) {
             lines = vec![format!("{} ago (light)", duration(age)), format!("the last with work to do: {}", lines[0])];

@@ -76,7 +76,8 @@ pub(super) fn unrecorded(gaps: &[Unrecorded]) -> Vec<String> {
     longest.truncate(SHOWN_GAPS);
     longest.sort_by_key(|gap| &gap.from);
     let line = |gap: &&Unrecorded| {
-        let (to, why) = (brief(&gap.to), printable(&gap.message));
+        let to = brief(&gap.to);
+        let why = printable(&gap.message);
         match &gap.from {
             Some(from) => format!("from {} to {to} ({}): {why}", brief(from), duration(length(gap))),
             None => format!("before {to}: {why}"),

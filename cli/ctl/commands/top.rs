@@ -119,7 +119,8 @@ fn live(
             routes = Some(Routes::read(session, old.hosts)?);
         }
         let view = View::ask(session, routes.as_ref(), 100)?;
-        let (due, simulated) = (Instant::now() + interval, session.claim_simulated());
+        let due = Instant::now() + interval;
+        let simulated = session.claim_simulated();
         loop {
             terminal
                 .draw(|frame| frame.render_widget(screen(&view, frame.area().height, simulated), frame.area()))

@@ -48,7 +48,8 @@ impl Daemon {
     }
 
     pub fn ask(&self, request: &Request) -> Result<Reply, Absent> {
-        let (name, start) = (self.0.display(), Instant::now());
+        let name = self.0.display();
+        let start = Instant::now();
         let failed = |message: String| Ok(Reply { simulated: false, result: Err(Refusal::unreachable(message)) });
         loop {
             let stream = match UnixStream::connect(&self.0) {

@@ -87,7 +87,8 @@ impl Target {
                 file.write_all(line.to_string().as_bytes())
             }
             Target::Journal(journal) => {
-                let (event, text) = (line.event.as_deref(), printable(&line.text));
+                let event = line.event.as_deref();
+                let text = printable(&line.text);
                 tracing::dispatcher::with_default(journal, || match line.level {
                     Level::ERROR => tracing::error!(event, "{text}"),
                     Level::WARN => tracing::warn!(event, "{text}"),

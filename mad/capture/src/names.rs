@@ -60,7 +60,8 @@ fn kind_of(c: char) -> Kind {
 
 /// Each run of one kind of character, with the part of the word before it.
 fn runs(word: &str) -> Vec<(Kind, &str, &str)> {
-    let (mut runs, mut start) = (Vec::new(), 0);
+    let mut runs = Vec::new();
+    let mut start = 0;
     while let Some(kind) = word[start..].chars().next().map(kind_of) {
         let end = word[start..].find(|c| kind_of(c) != kind).map_or(word.len(), |length| start + length);
         runs.push((kind, &word[start..end], &word[..start]));

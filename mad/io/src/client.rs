@@ -144,7 +144,8 @@ impl Client {
 
     /// Makes a lease that still runs last `time` from now. False if it had run out, which ends it.
     pub fn extend_sets(&self, time: Duration) -> bool {
-        let (mut exchange, now) = (self.0.exchange.lock(), Instant::now());
+        let mut exchange = self.0.exchange.lock();
+        let now = Instant::now();
         let has_run_out = exchange.sets_until.take_if(|deadline| *deadline < now).is_some();
         exchange.sets_until = exchange.sets_until.map(|_| now + time);
         !has_run_out

@@ -154,7 +154,8 @@ impl Exchange {
         let now = Instant::now();
         let mut with_waiting_repairs = FxHashSet::default();
         for request in fresh.drain(..) {
-            let (key, priority) = (request.agent, request.priority);
+            let key = request.agent;
+            let priority = request.priority;
             match self.agents.entry(key).or_default().offer(request) {
                 Some(request) => self.make_ready(request),
                 None if priority == Priority::Repair => _ = with_waiting_repairs.insert(key),
@@ -342,7 +343,9 @@ impl Exchange {
         if let Some(sent) = self.in_flight.get_mut(&key)
             && std::mem::take(&mut sent.holds_turn)
         {
-            let (agent, priority, was_retried) = (sent.request.agent, sent.request.priority, sent.is_retried);
+            let agent = sent.request.agent;
+            let priority = sent.request.priority;
+            let was_retried = sent.is_retried;
             self.release_turn(agent, priority, was_retried);
         }
     }

@@ -70,7 +70,8 @@ fn get(modifier: u32) -> Packet {
 async fn the_window_stays_full_and_no_agent_gets_more_than_four() {
     let (wire, client) = Wire::with_client();
     let run = tokio::spawn(async move {
-        let (mut batch, mut answered) = (client.batch(10), 0);
+        let mut batch = client.batch(10);
+        let mut answered = 0;
         let mut requests = (0..3000).map(|n| (n, u64::from(n / 100), get(n)));
         while let Some((n, reply)) = batch.next_from(&mut requests).await {
             assert_eq!(reply.unwrap().modifier(), n);

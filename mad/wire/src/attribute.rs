@@ -22,7 +22,8 @@ pub trait Layout: Sized + Debug {
     const FIELDS: &'static [FieldSpec];
     /// The bytes from the start of the table to the end of its last field.
     const SIZE: usize = {
-        let (mut end, mut i) = (0, 0);
+        let mut end = 0;
+        let mut i = 0;
         while i < Self::FIELDS.len() {
             let field_end = Self::FIELDS[i].offset + Self::FIELDS[i].width;
             end = if field_end > end { field_end } else { end };
@@ -177,12 +178,14 @@ fn get_bits(bytes: &[u8], offset: usize, width: usize) -> u128 {
 #[inline(always)]
 fn put_bits(value: u128, bytes: &mut [u8], offset: usize, width: usize) {
     let (range, shift) = span(offset, width);
-    let (mut value, mut mask) = ((value & mask(width)) << shift, mask(width) << shift);
+    let mut value = (value & mask(width)) << shift;
+    let mut mask = mask(width) << shift;
     for i in range.rev() {
         if let Some(byte) = bytes.get_mut(i) {
             *byte = *byte & !(mask as u8) | value as u8;
         }
-        (value, mask) = (value >> 8, mask >> 8);
+        value >>= 8;
+        mask >>= 8;
     }
 }
 

@@ -140,7 +140,8 @@ impl Report {
             print(format_args!("{path}\n"));
         }
         print_findings(&self.findings);
-        let (ports, problems) = (count(self.ports().len(), "port"), faults(&self.findings));
+        let ports = count(self.ports().len(), "port");
+        let problems = faults(&self.findings);
         let unjudged = self.results.iter().filter(|trial| trial.verdict == Verdict::Unjudged).count();
         print_line(&match (problems, unjudged) {
             (0, 0) => format!("PASS: {ports} within the limits"),

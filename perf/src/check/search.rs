@@ -113,7 +113,9 @@ impl<'l, 'a> Search<'l, 'a> {
             places.sort_by_key(|other| other.abs_diff(place));
             places.into_iter().map(|place| rail[place]).collect::<Vec<_>>()
         };
-        let (senders, receivers, mut strangers) = (near(from), near(to), rail.to_vec());
+        let senders = near(from);
+        let receivers = near(to);
+        let mut strangers = rail.to_vec();
         fastrand::Rng::with_seed(from as u64).shuffle(&mut strangers);
         strangers.truncate(STRANGERS);
         let beside = senders.iter().map(|&other| (from, other)).chain(receivers.iter().map(|&other| (other, to)));
@@ -160,7 +162,8 @@ impl<'l, 'a> Search<'l, 'a> {
         if !bad.is_empty() {
             self.lab.progress.stage("Retesting with other partners", bad.len());
         }
-        let (covered, mut chances) = (self.trials.len(), HashMap::<Part, usize>::new());
+        let covered = self.trials.len();
+        let mut chances = HashMap::<Part, usize>::new();
         for index in bad {
             let Some(rail) = rails.iter().find(|rail| rail.contains(&self.trials[index].pair.0)) else { continue };
             // In rounds, since clearing one suspect opens cleaner trials for the others.

@@ -49,7 +49,9 @@ struct Fabric {
 
 impl Manager for Fabric {
     fn path(&self, Guid(from): Guid, Guid(to): Guid) -> Option<Vec<Hop>> {
-        let (up, down, spine) = (from / self.width, to / self.width, to % self.width);
+        let up = from / self.width;
+        let down = to / self.width;
+        let spine = to % self.width;
         let leaf = |leaf, port| format!("leaf{leaf}/{port}");
         let mut cables = vec![(format!("n{from}/1"), leaf(up, from % self.width))];
         if up != down {
@@ -70,7 +72,8 @@ impl Manager for Fabric {
 impl Bench for Fabric {
     fn measure(&self, metric: Metric, ends: [&Endpoint; 2]) -> Result<(f64, Framing)> {
         let [from, to] = ends.map(|end| end.guid().unwrap());
-        let (there, back) = (self.path(from, to).unwrap(), self.path(to, from).unwrap());
+        let there = self.path(from, to).unwrap();
+        let back = self.path(to, from).unwrap();
         let crosses = |faults: &[String], path: &[Hop]| path.iter().any(|hop| faults.contains(&hop.from));
         let either_way = |faults| crosses(faults, &there) || crosses(faults, &back);
         let mut runs = self.runs.lock();
@@ -214,10 +217,14 @@ fn keeping_up_with_a_slower_partner_clears_nobody() {
 
 #[test]
 fn any_two_faults_in_any_tree_are_found_and_nothing_else() {
-    let (mut random, endpoints) = (fastrand::Rng::with_seed(2024), hosts(64));
+    let mut random = fastrand::Rng::with_seed(2024);
+    let endpoints = hosts(64);
     for _ in 0..60 {
-        let (width, leaves) = (random.u64(3..=8), random.u64(4..=8));
-        let (host, leaf, spine) = (random.u64(..width * leaves), random.u64(..leaves), random.u64(..width));
+        let width = random.u64(3..=8);
+        let leaves = random.u64(4..=8);
+        let host = random.u64(..width * leaves);
+        let leaf = random.u64(..leaves);
+        let spine = random.u64(..width);
         let cable = [format!("leaf{leaf}/{}", 20 + spine), format!("spine{spine}/{leaf}")];
         let fabric = Fabric { width, lossy: vec![format!("n{host}/1"), cable[random.usize(..2)].clone()], ..tree() };
         let expected = [format!("port: n{host}"), format!("cable: {}", cable.join(", "))].into();
@@ -234,7 +241,8 @@ fn any_two_faults_in_any_tree_are_found_and_nothing_else() {
 fn a_path_should_give_its_rate_less_encoding_and_headers_or_what_pcie_allows() {
     let expected = |rate: &str, pcie| {
         let mut ends = hosts(2);
-        (ends[1].port.rate, ends[1].port.pcie) = (Some(rate.into()), pcie);
+        ends[1].port.rate = Some(rate.into());
+        ends[1].port.pcie = pcie;
         expect::bandwidth([&ends[0], &ends[1]], &[], FRAMING).map(|gbps| (gbps * 10.0).round() / 10.0)
     };
     assert_eq!(expected("40 Gb/sec (4X QDR)", None), Some(31.8));
@@ -284,7 +292,8 @@ fn results_saved_in_format_1_are_compared() {
 #[test]
 fn a_saved_file_reads_back_and_a_wrong_one_is_named() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, report) = (folder.path().join("saved.json"), Report::load(sample()).unwrap());
+    let path = folder.path().join("saved.json");
+    let report = Report::load(sample()).unwrap();
     report.save(&path).unwrap();
     let text = std::fs::read_to_string(&path).unwrap();
     assert_eq!(text, std::fs::read_to_string(sample()).unwrap());

@@ -116,7 +116,8 @@ impl<'a> Lab<'a> {
         let before: Vec<_> = pairs.iter().map(|&pair| self.read_route(pair)).collect();
         let results: Vec<_> = thread::scope(|scope| {
             let start = |&pair| {
-                let (bench, ends) = (self.bench, self.ends(pair));
+                let bench = self.bench;
+                let ends = self.ends(pair);
                 scope.spawn(move || bench.measure(metric, ends))
             };
             let runs: Vec<_> = pairs.iter().map(start).collect();
@@ -154,17 +155,21 @@ impl<'a> Lab<'a> {
             Cable { from: hop.from.clone(), to: hop.to.clone(), data_mbps: hop.data_mbps, rose }
         };
         let [from, to] = ends.map(Endpoint::name);
-        let (error, path) = (result.err().map(|error| error.to_string()), path.iter().map(cable).collect());
+        let error = result.err().map(|error| error.to_string());
+        let path = path.iter().map(cable).collect();
         Trial { pair, metric, from, to, measured, expected, limit, verdict, error, retest: false, path }
     }
 
     /// Measures every pair. Those that share no host and no known cable run together, and one that falls short is
     /// tried again alone, since the others may have been in its way. Also gives the pairs that had no such excuse.
     pub fn cover(&mut self, metric: Metric, pairs: &[Pair]) -> (Vec<Trial>, Vec<Trial>) {
-        let (mut waiting, mut trials, mut unsteady) = (pairs.to_vec(), Vec::new(), Vec::new());
+        let mut waiting = pairs.to_vec();
+        let mut trials = Vec::new();
+        let mut unsteady = Vec::new();
         let mut relapses = 0;
         while !waiting.is_empty() {
-            let (mut batch, mut busy) = (Vec::new(), HashSet::new());
+            let mut batch = Vec::new();
+            let mut busy = HashSet::new();
             waiting.retain(|&pair| {
                 if batch.len() == PAIRS_AT_ONCE {
                     return true;

@@ -39,7 +39,8 @@ pub fn examine(lab: &mut Lab) -> (Vec<Trial>, Vec<Finding>) {
 }
 
 fn stage(lab: &mut Lab, metric: Metric, pairs: &[(usize, usize)], rails: &[Vec<usize>]) -> (Vec<Trial>, Vec<Finding>) {
-    let (endpoints, (trials, unsteady)) = (lab.endpoints, lab.cover(metric, pairs));
+    let endpoints = lab.endpoints;
+    let (trials, unsteady) = lab.cover(metric, pairs);
     let mut search = Search::new(lab, metric, trials);
     search.investigate(rails);
     let mut findings: Vec<_> = if search.all_bad() {
@@ -126,7 +127,8 @@ fn narrow_cables(trials: &[Trial]) -> Vec<Finding> {
         })
     });
     let finding = |(([a, b], mbps), hosts): (([&String; 2], u32), Vec<u32>)| {
-        let (own, hosts) = (mbps / 1000, hosts[0] / 1000);
+        let own = mbps / 1000;
+        let hosts = hosts[0] / 1000;
         let message = format!("the cable from {a} to {b} carries {own} Gb/s, and hosts that use it {hosts} Gb/s");
         Finding::new(Severity::Warning, "narrow_cable", message, "See `rsmctl doctor` for what its ends can do.")
             .about([a, b])

@@ -57,7 +57,8 @@ impl Agent {
                 LOGIN.as_secs()
             )));
         };
-        let (survey, jobs) = (survey?, Arc::new(Mutex::new(Ok(HashMap::new()))));
+        let survey = survey?;
+        let jobs = Arc::new(Mutex::new(Ok(HashMap::new())));
         let shared = jobs.clone();
         link::spawn(move || dispatch(&inbox, &shared))?;
         Ok((Agent { outbox, jobs }, survey))
@@ -122,7 +123,8 @@ impl Fleet {
     /// This host alone, with its agent in a thread.
     pub fn local() -> Result<(Fleet, Surveys)> {
         let pipe = || io::pipe().map_err(|error| Error::Failed(format!("cannot make a pipe: {error}")));
-        let (orders, replies) = (pipe()?, pipe()?);
+        let orders = pipe()?;
+        let replies = pipe()?;
         link::spawn(move || agent::serve(orders.0, replies.1))?;
         let (agent, survey) = Agent::meet(replies.0, orders.1)?;
         let mut fleet = Fleet::default();
@@ -134,7 +136,9 @@ impl Fleet {
         // Each host takes three descriptors.
         let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
         progress.stage("Starting the far ends", hosts.len());
-        let (next, launchers, met) = (AtomicUsize::new(0), Mutex::default(), Mutex::new(HashMap::new()));
+        let next = AtomicUsize::new(0);
+        let launchers = Mutex::default();
+        let met = Mutex::new(HashMap::new());
         thread::scope(|scope| {
             for _ in 0..LOGINS_AT_ONCE.min(hosts.len()) {
                 scope.spawn(|| {
@@ -146,7 +150,8 @@ impl Fleet {
                 });
             }
         });
-        let (mut fleet, mut met) = (Fleet::default(), met.into_inner());
+        let mut fleet = Fleet::default();
+        let mut met = met.into_inner();
         fleet.launchers = launchers.into_inner();
         let surveys = hosts.iter().filter_map(|host| {
             let survey = met.remove(host)?.map(|(agent, survey)| {
@@ -161,7 +166,8 @@ impl Fleet {
 
     /// Has a host read the counters of one of its Ethernet ports.
     pub fn count(&self, host: &str, port: String) -> Result<EndCounters> {
-        let (agent, job) = (&self.agents[host], self.next_job.fetch_add(1, Ordering::Relaxed));
+        let agent = &self.agents[host];
+        let job = self.next_job.fetch_add(1, Ordering::Relaxed);
         let (asker, replies) = mpsc::channel();
         agent.jobs.lock().as_mut().map_err(|error| error.clone())?.insert(job, asker);
         let _ = agent.outbox.send(Order::Count(job, port));
@@ -176,7 +182,8 @@ impl Fleet {
     /// Runs `spec` from the first of two ports, each a host with a selection, to the second.
     pub fn measure(&self, ends: [(&str, Selection); 2], spec: &Spec) -> Result<Measurement> {
         let first = self.next_job.fetch_add(2, Ordering::Relaxed);
-        let (agents, jobs) = (ends.each_ref().map(|end| &self.agents[end.0]), [first, first + 1]);
+        let agents = ends.each_ref().map(|end| &self.agents[end.0]);
+        let jobs = [first, first + 1];
         let (run, replies) = mpsc::channel();
         let converse = || {
             for side in 0..2 {
@@ -185,11 +192,13 @@ impl Fleet {
             }
             // The server first, so that its job exists when the client's request comes.
             for side in [1, 0] {
-                let (selection, peer) = (ends[side].1.clone(), ends[1 - side].0.to_owned());
+                let selection = ends[side].1.clone();
+                let peer = ends[1 - side].0.to_owned();
                 let spec = (side == 0).then(|| spec.clone());
                 let _ = agents[side].outbox.send(Order::Start { job: jobs[side], selection, peer, spec });
             }
-            let (mut measurement, mut ended) = (None, 0);
+            let mut measurement = None;
+            let mut ended = 0;
             while ended < 2 {
                 match replies.recv() {
                     Ok(Reply::Forward(job, message)) => {

@@ -171,7 +171,8 @@ fn missing_ports(surveys: &Surveys, findings: &mut Vec<Finding>) {
             continue;
         };
         for (&ports, hosts) in by_count.range(..norm) {
-            let (names, like) = (hostlist::compress(hosts.iter().copied()), count(normal.len(), "like host"));
+            let names = hostlist::compress(hosts.iter().copied());
+            let like = count(normal.len(), "like host");
             let message = format!("{names}: {} against {norm} on {like}", count(ports, "port"));
             let action =
                 "Look for the missing adapter with lspci and dmesg. If hosts differ by design, check each kind apart.";

@@ -26,7 +26,8 @@ pub struct Style {
 pub fn dial(host: &str, port: u16) -> Result<TcpStream> {
     let addresses = (host, port).to_socket_addrs();
     let addresses: Vec<_> = addresses.map_err(|e| Error::Unreachable(format!("cannot find {host}: {e}")))?.collect();
-    let (start, share) = (Instant::now(), SILENCE / addresses.len().max(1) as u32);
+    let start = Instant::now();
+    let share = SILENCE / addresses.len().max(1) as u32;
     let mut last = io::Error::other("it has no address");
     loop {
         for address in &addresses {

@@ -29,7 +29,8 @@ impl Pattern<'_> {
     }
 
     pub fn fill(&self, memory: &[AtomicU64], side: Side) {
-        let (layout, counters) = (self.spec.layout(), self.spec.test.verb() == Verb::Atomic);
+        let layout = self.spec.layout();
+        let counters = self.spec.test.verb() == Verb::Atomic;
         for queue in 0..self.spec.queues as usize {
             for (word, value) in self.slot(memory, layout.source(queue)).iter().zip(self.words(side, queue)) {
                 word.store(if counters { 0 } else { value.to_le() }, Relaxed);

@@ -50,7 +50,8 @@ fn offers() -> Vec<Offer> {
         ipoib: vec![(PKey(0xffff), [192, 0, 2, 1].into())],
         dialled: None,
     };
-    let (by_guid, by_ipv4) = (Gid::new(Gid::DEFAULT_PREFIX, Guid(1)), Gid(0xffff_c000_0201));
+    let by_guid = Gid::new(Gid::DEFAULT_PREFIX, Guid(1));
+    let by_ipv4 = Gid(0xffff_c000_0201);
     vec![offer(LinkLayer::InfiniBand, by_guid, None), offer(LinkLayer::Ethernet, by_ipv4, Some(2))]
 }
 

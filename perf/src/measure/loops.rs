@@ -53,7 +53,8 @@ pub struct Run<'a, 'p, Q> {
 
 /// Posts a receive that takes a message of any of the run's sizes.
 pub fn post_receive(queues: &mut impl Queues, layout: Layout, queue: usize) -> Result<()> {
-    let (id, local) = (RECEIVE | (queue as u64) << QUEUE_SHIFT, layout.sink(queue));
+    let id = RECEIVE | (queue as u64) << QUEUE_SHIFT;
+    let local = layout.sink(queue);
     queues.post_receive(Work { id, queue, local, remote: 0, length: layout.slot as u32, signaled: true })
 }
 
@@ -65,7 +66,8 @@ impl<'a, 'p, Q: Queues> Run<'a, 'p, Q> {
             Length::Seconds(_) => u64::MAX,
         };
         let lanes = vec![Lane { limit, ..Lane::default() }; spec.queues as usize];
-        let (layout, owed) = (spec.layout(), Vec::with_capacity(BATCH));
+        let layout = spec.layout();
+        let owed = Vec::with_capacity(BATCH);
         Run {
             queues,
             peer,
@@ -93,7 +95,8 @@ impl<'a, 'p, Q: Queues> Run<'a, 'p, Q> {
     fn post(&mut self, queue: usize, offset: usize, signaled: bool) -> Result<()> {
         let lane = &mut self.lanes[queue];
         lane.posted += 1;
-        let (source, sink) = (self.layout.source(queue) + offset, self.layout.sink(queue) + offset);
+        let source = self.layout.source(queue) + offset;
+        let sink = self.layout.sink(queue) + offset;
         let (local, remote) = match self.spec.test.verb() {
             Verb::Write | Verb::Send => (source, sink),
             Verb::Read | Verb::Atomic => (sink, source),
@@ -143,14 +146,18 @@ impl<'a, 'p, Q: Queues> Run<'a, 'p, Q> {
 
     /// Keeps every queue pair full until the run's length is reached.
     pub fn stream(&mut self) -> Result<Flow> {
-        let (depth, mut duration) = (u64::from(self.spec.depth), self.duration());
+        let depth = u64::from(self.spec.depth);
+        let mut duration = self.duration();
         // Small messages come so fast that a completion for each would be the bottleneck.
         let unsignaled = if self.size > 8192 { 0 } else { (1 << (depth / 4).clamp(1, 64).ilog2()) - 1 };
         // Every send lands at the start of its slot, so all must come from one place for the data to be checked.
         let (step, wrap) = if self.spec.test.verb() == Verb::Send { (0, 0) } else { Layout::stride(self.size) };
         let stretch = 8 * depth * self.lanes.len() as u64;
         let start = Instant::now();
-        let (mut posted, mut elapsed, mut peak, mut mark) = (0, Duration::ZERO, 0f64, (0, Duration::ZERO));
+        let mut posted = 0;
+        let mut elapsed = Duration::ZERO;
+        let mut peak = 0f64;
+        let mut mark = (0, Duration::ZERO);
         while self.lanes.iter().any(|lane| lane.completed < lane.limit) {
             for queue in 0..self.lanes.len() {
                 let lane = self.lanes[queue];
@@ -213,7 +220,8 @@ impl<'a, 'p, Q: Queues> Run<'a, 'p, Q> {
     /// Waits for message `number`, or for the answer to it. False if the client has finished instead.
     #[inline]
     fn await_ball(&mut self, number: u64) -> Result<bool> {
-        let (verb, (word, byte)) = (self.spec.test.verb(), self.last_byte(self.layout.sink(0)));
+        let verb = self.spec.test.verb();
+        let (word, byte) = self.last_byte(self.layout.sink(0));
         loop {
             let arrived = match verb {
                 Verb::Write => self.queues.memory()[word].load(Acquire).to_ne_bytes()[byte] == number as u8,
@@ -233,8 +241,10 @@ impl<'a, 'p, Q: Queues> Run<'a, 'p, Q> {
 
     /// The client of a latency test: one message at a time, with each round trip's nanoseconds put in `trips`.
     pub fn time_trips(&mut self, trips: &mut Histogram<u64>) -> Result<Flow> {
-        let (start, duration) = (Instant::now(), self.duration());
-        let (mut before, mut unrecorded) = (Duration::ZERO, None);
+        let start = Instant::now();
+        let duration = self.duration();
+        let mut before = Duration::ZERO;
+        let mut unrecorded = None;
         for number in 1..=self.lanes[0].limit {
             self.serve_ball(number)?;
             // The bookkeeping is done while the message is under way.

@@ -70,7 +70,8 @@ impl Selection {
     /// Every fitting port that opens; an error if none does.
     pub fn offers(&self, dialled: Option<IpAddr>) -> Result<Vec<Offer>> {
         let sysfs = Path::new(SYSFS);
-        let (mut offers, mut refusal) = (Vec::new(), None);
+        let mut offers = Vec::new();
+        let mut refusal = None;
         let ports = if self.device.is_some() { inventory::ports(sysfs) } else { inventory::fabric_ports(sysfs) };
         for port in self.narrow(ports?)? {
             match Device::open(&port.device).and_then(|device| device.abilities(port.port)) {

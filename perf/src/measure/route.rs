@@ -139,7 +139,9 @@ fn between(spec: &Spec, offers: [&Offer; 2]) -> Result<Route> {
         notes.push(format!("the P_Keys at index 0 cannot talk, so the run uses partition {}", keys[0].1.base()));
     }
     let end = |side: usize| {
-        let (offer, gid, (pkey_index, pkey)) = (offers[side], gids[side], keys[side]);
+        let offer = offers[side];
+        let gid = gids[side];
+        let (pkey_index, pkey) = keys[side];
         let address = match link_layer {
             LinkLayer::Ethernet => Some(gid.address()).filter(|_| !gid.is_link_local()),
             LinkLayer::InfiniBand => offer.ipoib.iter().find(|(key, _)| key.base() == pkey.base()).map(|own| own.1),
@@ -152,7 +154,9 @@ fn between(spec: &Spec, offers: [&Offer; 2]) -> Result<Route> {
                 pkey.base()
             )));
         }
-        let (device, port, lid) = (offer.port.device.clone(), offer.port.port, offer.port.lid);
+        let device = offer.port.device.clone();
+        let port = offer.port.port;
+        let lid = offer.port.lid;
         Ok(End { device, port, lid, gid: gid.clone(), pkey, pkey_index, address })
     };
     let asked = client.gid_given || server.gid_given || spec.traffic_class.is_some();

@@ -43,7 +43,8 @@ impl Row {
     /// The two directions add up, as in perftest.
     pub fn bandwidth(bytes: u32, ours: Flow, theirs: Flow) -> Row {
         let gbps = |rate: f64| rate * f64::from(bytes) * 8e-9;
-        let (average, peak) = (ours.average + theirs.average, ours.peak + theirs.peak);
+        let average = ours.average + theirs.average;
+        let peak = ours.peak + theirs.peak;
         let figures =
             Figures::Bandwidth { bw_peak_gbps: gbps(peak), bw_avg_gbps: gbps(average), msg_rate_mpps: average / 1e6 };
         Row { bytes, iterations: ours.messages, figures }
@@ -75,7 +76,8 @@ impl Row {
     pub fn heading(test: Test, gbits: bool) -> String {
         if test.is_bandwidth() {
             let unit = if gbits { "Gb/sec" } else { "MiB/sec" };
-            let (peak, average) = (format!("BW peak[{unit}]"), format!("BW average[{unit}]"));
+            let peak = format!("BW peak[{unit}]");
+            let average = format!("BW average[{unit}]");
             format!(" #bytes     #iterations  {peak:<18} {average:<21} MsgRate[Mpps]")
         } else {
             " #bytes     #iterations  t_min[usec]  t_max[usec]  t_typical[usec]  t_avg[usec]  t_stdev[usec]  \

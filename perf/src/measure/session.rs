@@ -55,7 +55,8 @@ pub fn lead(peer: &mut Peer, spec: &Spec, offers: Vec<Offer>, tell: &mut dyn FnM
     let mut manager = spec.rdma_cm.then(|| ConnectionManager::new(seed)).transpose()?;
     let (mut adapter, theirs) = swap_queues(peer, spec, Side::Client, &route.client)?;
     if let Some(manager) = &mut manager {
-        let (from, to) = (address(&route.client)?, SocketAddr::new(address(&route.server)?, cm_port));
+        let from = address(&route.client)?;
+        let to = SocketAddr::new(address(&route.server)?, cm_port);
         let mtu = manager.connect(&adapter, &route.client.device, &path, from, to)?;
         route.mtu = mtu.bytes().unwrap_or(route.mtu);
     } else {
@@ -80,7 +81,8 @@ impl Request {
     /// The server's part.
     pub fn follow(&self, peer: &mut Peer, selection: &Selection, dialled: Option<IpAddr>) -> Result<()> {
         peer.allow(self.time);
-        let (spec, seed) = (&self.spec, fastrand::u64(..));
+        let spec = &self.spec;
+        let seed = fastrand::u64(..);
         let route = route::choose(spec, &self.offers, &selection.offers(dialled)?)?;
         let path = path(spec, &route, &route.server, &route.client)?;
         let mut manager = spec.rdma_cm.then(|| ConnectionManager::new(seed)).transpose()?;
@@ -140,7 +142,8 @@ pub fn exercise(
             (0..shape.receive_depth).try_for_each(|_| post_receive(queues, spec.layout(), queue))?;
         }
     }
-    let (mut rows, mut trips) = (Vec::new(), histogram());
+    let mut rows = Vec::new();
+    let mut trips = histogram();
     for &size in &spec.sizes {
         let pattern = Pattern { spec, seed, size };
         pattern.fill(queues.memory(), side);

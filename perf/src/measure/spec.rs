@@ -146,7 +146,8 @@ impl Spec {
         let requests = u64::from(self.queues) * u64::from(shape.send_depth + shape.receive_depth);
         let memory = shape.bytes as u64 + requests * BYTES_PER_REQUEST;
         if memory > allowance.memory {
-            let (needed, allowed) = (size(memory.next_multiple_of(1 << 20)), size(allowance.memory));
+            let needed = size(memory.next_multiple_of(1 << 20));
+            let allowed = size(allowance.memory);
             return Err(Error::Failed(format!(
                 "the run needs {needed} and the server allows {allowed}. Lower -s or -q, or raise its --max-memory"
             )));
@@ -177,7 +178,8 @@ impl Spec {
     }
 
     pub fn shape(&self, side: Side) -> Shape {
-        let (verb, (_, target)) = (self.test.verb(), self.roles(side));
+        let verb = self.test.verb();
+        let (_, target) = self.roles(side);
         Shape {
             verb,
             queues: self.queues as usize,

@@ -73,7 +73,8 @@ impl Auditor<'_> {
     }
 
     fn link(&mut self) {
-        let (settings, netdev) = (self.settings, self.netdev.clone());
+        let settings = self.settings;
+        let netdev = self.netdev.clone();
         if settings.state != "ACTIVE" {
             let message = format!("the port is {}", settings.state);
             self.add(Severity::Error, "port_down", &message, &format!("ip link set dev {netdev} up"));
@@ -120,7 +121,8 @@ impl Auditor<'_> {
                 self.add(Severity::Error, "trust", message, &action);
             }
             (Some(Trust::Dscp), Some(class)) => {
-                let (dscp, mapped) = (class >> 2, settings.dscp_to_priority.get(&(class >> 2)).copied());
+                let dscp = class >> 2;
+                let mapped = settings.dscp_to_priority.get(&(class >> 2)).copied();
                 match (mapped, wanted) {
                     (Some(mapped), Some(wanted)) if mapped != wanted => {
                         let message = format!(
@@ -151,7 +153,8 @@ impl Auditor<'_> {
                 self.add(Severity::Error, "no_dscp", &message, &self.map_command(priority * 8 + 2, priority));
             }
             Some(_) => {
-                let (priorities, dscps) = (ranges(&lossless), ranges(&leading));
+                let priorities = ranges(&lossless);
+                let dscps = ranges(&leading);
                 let message =
                     format!("the application's traffic class is unknown; only DSCP {dscps} gets priority {priorities}");
                 self.unknown(&message, "Give the class with --tos. It is the DSCP times four, plus 2 for ECN.");
@@ -188,7 +191,8 @@ impl Auditor<'_> {
     /// The driver forces its class on the queue pairs that the kernel sets up. Those that a library makes through DEVX
     /// keep the application's, so it has to be right too. `asked` is `None` if nobody has said what that is.
     fn bypass(&mut self, forced: u8, asked: Option<u8>) -> Option<Bypass> {
-        let (settings, class) = (self.settings, asked.unwrap_or(0));
+        let settings = self.settings;
+        let class = asked.unwrap_or(0);
         let dscp = class >> 2;
         if dscp == forced >> 2 {
             return None;
@@ -279,7 +283,8 @@ pub fn audit(settings: &Settings, intent: Intent) -> Audit {
     let priorities = priority.map(|priority| vec![priority]).or(settings.pfc.clone()).unwrap_or_default();
     auditor.ecn(&priorities);
 
-    let (dscp, mut findings) = (class.map(|class| class >> 2), auditor.findings);
+    let dscp = class.map(|class| class >> 2);
+    let mut findings = auditor.findings;
     findings.sort_by_key(|finding| finding.severity);
     let verdict = match findings.first().map(|finding| finding.severity) {
         None => Verdict::Lossless,

@@ -34,7 +34,8 @@ fn attribute(kind: u16, payload: &[u8]) -> Vec<u8> {
 }
 
 fn message(attributes: &[u8]) -> Vec<u8> {
-    let (length, flags) = ((HEADERS + attributes.len()) as u32, libc::NLM_F_REQUEST as u16);
+    let length = (HEADERS + attributes.len()) as u32;
+    let flags = libc::NLM_F_REQUEST as u16;
     let header = [&length.to_ne_bytes()[..], &RTM_GETDCB.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8]].concat();
     [&header[..], &[0, DCB_CMD_IEEE_GET, 0, 0], attributes].concat()
 }
@@ -43,7 +44,8 @@ fn message(attributes: &[u8]) -> Vec<u8> {
 fn attributes(mut bytes: &[u8], wanted: u16) -> impl Iterator<Item = &[u8]> {
     let all = std::iter::from_fn(move || {
         let &[a, b, c, d] = bytes.first_chunk()?;
-        let (length, kind) = (usize::from(u16::from_ne_bytes([a, b])), u16::from_ne_bytes([c, d]));
+        let length = usize::from(u16::from_ne_bytes([a, b]));
+        let kind = u16::from_ne_bytes([c, d]);
         let payload = bytes.get(4..length)?;
         bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or_default();
         Some((kind & libc::NLA_TYPE_MASK as u16, payload))

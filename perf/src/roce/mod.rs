@@ -157,7 +157,8 @@ pub fn run(args: &Args, json: bool) -> Result<bool> {
     let mut findings: Vec<_> = examined.iter().flat_map(|port| port.audit.findings.clone()).collect();
     findings.sort_by_key(|finding| finding.severity);
     let any = |verdict| examined.iter().any(|port| port.audit.verdict == verdict);
-    let (faulty, unknown) = (any(Verdict::Faulty), any(Verdict::Unknown));
+    let faulty = any(Verdict::Faulty);
+    let unknown = any(Verdict::Unknown);
     if !json {
         print(examined.iter().map(describe).collect::<String>());
         print(format_args!("{}\n", rate_table(&examined)));

@@ -104,7 +104,8 @@ fn queue_pairs_that_bypass_a_forced_class_are_traced_too() {
 #[test]
 fn ecn_has_to_be_on_at_both_ends_of_the_loop() {
     for point in ["roce_np", "roce_rp"] {
-        let (tree, file) = (host(), format!("class/net/eth2/ecn/{point}/enable/3"));
+        let tree = host();
+        let file = format!("class/net/eth2/ecn/{point}/enable/3");
         tree.write(&file, "0");
         for dcb in [lossless(), None] {
             assert_eq!(cures(&examine(&tree, dcb, Some(106), Some(3))), [format!("echo 1 > /sys/{file}")]);

@@ -78,7 +78,8 @@ impl Manager {
         from: IpAddr,
         to: SocketAddr,
     ) -> Result<Mtu> {
-        let (source, target) = (SockaddrStorage::from(SocketAddr::new(from, 0)), SockaddrStorage::from(to));
+        let source = SockaddrStorage::from(SocketAddr::new(from, 0));
+        let target = SockaddrStorage::from(to);
         let mut mtu = path.mtu;
         for (queue, number) in adapter.numbers().into_iter().enumerate() {
             let id = self.new_id(path)?;
@@ -147,7 +148,8 @@ impl Manager {
         let mut mtu = path.mtu;
         for qp_state in [IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS] {
             // SAFETY: zero is a valid value of this plain structure.
-            let (mut attributes, mut mask) = (ibv_qp_attr { qp_state, ..unsafe { zeroed() } }, 0);
+            let mut attributes = ibv_qp_attr { qp_state, ..unsafe { zeroed() } };
+            let mut mask = 0;
             // SAFETY: the id is live.
             status(unsafe { (self.cm.rdma_init_qp_attr)(id, &mut attributes, &mut mask) }).doing("read the path")?;
             if qp_state == IBV_QPS_RTR {

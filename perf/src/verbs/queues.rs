@@ -125,8 +125,10 @@ impl Shape {
 
 impl Adapter {
     pub fn new(device: Device, mut shape: Shape) -> Result<Adapter> {
-        let (verbs, context) = (device.verbs, device.context.raw());
-        let (mut allocation, words) = (Vec::new(), (shape.bytes + PAGE) / 8);
+        let verbs = device.verbs;
+        let context = device.context.raw();
+        let mut allocation = Vec::new();
+        let words = (shape.bytes + PAGE) / 8;
         let short = |_| Error::Failed(format!("cannot allocate {}", size(shape.bytes as u64)));
         allocation.try_reserve_exact(words).map_err(short)?;
         allocation.resize_with(words, AtomicU64::default);
@@ -269,9 +271,11 @@ impl Adapter {
         attributes.qp_access_flags = self.shape.remote_access();
         attributes.path_mtu = attributes.path_mtu.min(path.mtu.0.into());
         attributes.ah_attr.sl = path.sl.unwrap_or(attributes.ah_attr.sl);
-        (attributes.max_rd_atomic, attributes.max_dest_rd_atomic) = (path.reads, path.reads);
+        attributes.max_rd_atomic = path.reads;
+        attributes.max_dest_rd_atomic = path.reads;
         attributes.min_rnr_timer = RNR_TIMER;
-        (attributes.timeout, attributes.retry_cnt) = (attributes.timeout.max(ACK_TIMEOUT), RETRIES);
+        attributes.timeout = attributes.timeout.max(ACK_TIMEOUT);
+        attributes.retry_cnt = RETRIES;
         // SAFETY: the queue pair is live, and the kernel checks the attributes.
         let result =
             status(unsafe { (self.device.verbs.ibv_modify_qp)(self.pairs[queue].raw(), &mut attributes, mask) });
@@ -330,7 +334,8 @@ impl Queues for Adapter {
     #[inline]
     fn post(&mut self, work: Work) -> Result<()> {
         let mut segment = self.segment(&work);
-        let (remote_addr, rkey) = (self.remote.address.wrapping_add(work.remote as u64), self.remote.key);
+        let remote_addr = self.remote.address.wrapping_add(work.remote as u64);
+        let rkey = self.remote.key;
         let request = &mut self.request;
         request.wr_id = work.id;
         request.sg_list = &mut segment;

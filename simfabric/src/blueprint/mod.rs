@@ -150,7 +150,8 @@ impl Device {
 
 impl NodeSpec {
     pub fn new(kind: NodeType, guid: Guid, description: &str, ports: u8) -> NodeSpec {
-        let (description, device) = (description.to_owned(), Device::typical(kind));
+        let description = description.to_owned();
+        let device = Device::typical(kind);
         NodeSpec { guid, system_guid: guid, kind, description, ports, device, end_ports: Vec::new() }
     }
 

@@ -136,7 +136,8 @@ impl<'a> Reader<'a> {
         let Header { kind, ports, id, .. } = header;
         self.ports += usize::from(ports);
         if self.records.len() == MOST_NODES || self.ports > MOST_PORTS {
-            let (nodes, ports) = (count(MOST_NODES, "node"), count(MOST_PORTS, "port"));
+            let nodes = count(MOST_NODES, "node");
+            let ports = count(MOST_PORTS, "port");
             let message = format!("the simulator takes at most {nodes} with {ports} in all");
             return Err(Fault(id, message, "a subnet has only 49,151 LIDs: check that this is one subnet"));
         }
@@ -227,7 +228,9 @@ impl<'a> Reader<'a> {
             }
             Some(line) if line.peer == record.id && line.peer_port == port.number => return Ok((index, line)),
             Some(line) => {
-                let (at, node, port) = (line_of(self.source, line.text), line.peer, line.peer_port);
+                let at = line_of(self.source, line.text);
+                let node = line.peer;
+                let port = line.peer_port;
                 format!("line {at} cables port {peer_port} of `{peer}` to port {port} of `{node}` instead")
             }
             None if peer_port > far.spec.ports => {

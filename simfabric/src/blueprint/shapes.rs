@@ -24,12 +24,15 @@ pub(super) fn build(spec: &str) -> Option<Result<Blueprint, Diagnostic>> {
     }
     let number = |text: &str, what: &str, range: RangeInclusive<u32>, step: u32| {
         text.parse().ok().filter(|n: &u32| range.contains(n) && n.is_multiple_of(step)).ok_or_else(|| {
-            let (even, low, high) = (if step == 2 { "an even" } else { "a" }, range.start(), range.end());
+            let even = if step == 2 { "an even" } else { "a" };
+            let low = range.start();
+            let high = range.end();
             Diagnostic::error(format!("cannot build `{spec}`"))
                 .help(format!("give {what}, {even} number from {low} to {high}, as in {name}:8"))
         })
     };
-    let (ports, switches) = ("the ports of a switch", "the number of switches");
+    let ports = "the ports of a switch";
+    let switches = "the number of switches";
     Some(match name.as_str() {
         "fat-tree" => number(size, ports, 2..=64, 2).map(fat_tree),
         "leaf-spine" => number(size, ports, 2..=254, 2).map(leaf_spine),
@@ -123,7 +126,8 @@ fn leaf_spine(radix: u32) -> Blueprint {
 }
 
 fn fat_tree(radix: u32) -> Blueprint {
-    let (mut builder, half) = (Builder::new(), radix / 2);
+    let mut builder = Builder::new();
+    let half = radix / 2;
     let cores: Vec<Vec<usize>> =
         (0..half).map(|i| (0..half).map(|j| builder.switch(format!("core{i:02}-{j:02}"), 0)).collect()).collect();
     for pod in 0..radix {

@@ -37,7 +37,8 @@ fn mask(speeds: &[LinkSpeed], chosen: impl Fn(LinkSpeed) -> bool) -> u8 {
 
 impl Port {
     pub(super) fn enable_all(&mut self, has_fdr10: bool) {
-        let (grade, info) = (self.grade, &mut self.info);
+        let grade = self.grade;
+        let info = &mut self.info;
         // 2x came with HDR.
         let has =
             |width: &LinkWidth| width.lanes() != Some(2) || *width == grade.width || grade.speed >= LinkSpeed::Hdr;
@@ -83,7 +84,8 @@ impl Port {
     }
 
     pub(super) fn come_up(&mut self, grade: Grade) {
-        (self.info.state, self.info.phys_state) = (PortState::Init, PhysState::LinkUp);
+        self.info.state = PortState::Init;
+        self.info.phys_state = PhysState::LinkUp;
         self.show(grade);
     }
 }
@@ -131,7 +133,8 @@ impl Fabric {
         for end in [id, peer] {
             let port = &mut self[end];
             port.counters.add(Counter::LinkDowned, 1, now, true);
-            (port.info.state, port.info.phys_state) = (PortState::Down, PhysState::Polling);
+            port.info.state = PortState::Down;
+            port.info.phys_state = PhysState::Polling;
             port.show(Grade { width: port.grade.width, speed: LinkSpeed::Sdr });
             self.note_change(end);
         }

@@ -167,7 +167,8 @@ impl Fabric {
             for (end, peer) in [(ends[0], ends[1]), (ends[1], ends[0])] {
                 let port = &mut fabric[end];
                 assert!(port.plug.is_none() && port.number.0 != 0, "{:?} cannot take this cable", cable.ends);
-                (port.plug, port.grade) = (Some(Plug { peer, cut: false, limit, sound: limit }), limit.known());
+                port.plug = Some(Plug { peer, cut: false, limit, sound: limit });
+                port.grade = limit.known();
             }
         }
         for id in fabric.node_ids() {
@@ -182,7 +183,8 @@ impl Fabric {
             fabric.reset(id);
             for preset in fabric[id].spec.end_ports.clone() {
                 let port = fabric.port_id(PortRef { node: fabric[id].spec.guid, port: preset.number });
-                (fabric[port].info.lid, fabric[port].info.lmc) = (preset.lid, preset.lmc & 7);
+                fabric[port].info.lid = preset.lid;
+                fabric[port].info.lmc = preset.lmc & 7;
             }
         }
         fabric.port_ids().for_each(|port| fabric.train(port, now));
@@ -224,7 +226,8 @@ impl Fabric {
 
     /// Forgets all that was programmed or counted. The node's links must be down.
     pub fn reset(&mut self, id: NodeId) {
-        let (device, is_switch) = (self[id].spec.device, self[id].is_switch());
+        let device = self[id].spec.device;
+        let is_switch = self[id].is_switch();
         let (capabilities, capabilities2) = self[id].capabilities();
         let fresh = PortInfo {
             state: PortState::Down,
@@ -241,7 +244,8 @@ impl Fabric {
         for port in self[id].ports() {
             let port = &mut self[port];
             port.info = fresh;
-            (port.tables, port.lease_ends) = (PortTables::default(), None);
+            port.tables = PortTables::default();
+            port.lease_ends = None;
             port.counters.reset();
             port.virtual_lids.clear();
             port.enable_all(device.has_mlnx_ext_port_info());
@@ -281,7 +285,8 @@ impl Fabric {
         self.by_guid.remove(&old);
         self.by_guid.insert(guid, id);
         let node = &mut self[id];
-        (node.spec.guid, node.spec.system_guid) = (guid, guid);
+        node.spec.guid = guid;
+        node.spec.system_guid = guid;
         node.spec.end_ports.clear();
         node.faults = NodeFaults::default();
         guid

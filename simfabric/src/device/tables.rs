@@ -129,7 +129,8 @@ impl PortTables {
 
 /// Where a block lies among a port's arbitration entries. It is empty for a block that the port does not have.
 fn arbitration_entries(info: &PortInfo, block: u8) -> Range<usize> {
-    let (low, high) = (usize::from(info.vl_arb_low_cap), usize::from(info.vl_arb_high_cap));
+    let low = usize::from(info.vl_arb_low_cap);
+    let high = usize::from(info.vl_arb_high_cap);
     let (table, skipped) = match block {
         1 | 2 => (0..low, usize::from(block - 1) * VlArbBlock::LEN),
         3 | 4 => (low..low + high, usize::from(block - 3) * VlArbBlock::LEN),

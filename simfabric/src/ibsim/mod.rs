@@ -55,7 +55,8 @@ pub async fn serve_ibsim(sim: Sim, socket_name: &str) -> io::Result<()> {
         if size != CONTROL_SIZE || word(message, 0) != MAGIC {
             continue;
         }
-        let (id, request) = (word(message, 1) as usize, word(message, 2));
+        let id = word(message, 1) as usize;
+        let request = word(message, 2);
         if server.answer(id, request, &mut message[16..]).is_none() {
             set_word(message, 2, request::ERROR);
         }
@@ -139,7 +140,8 @@ impl Server<'_> {
     /// `data` has the client's process ID, a queue pair, whether it is a manager, and its node's name.
     fn connect(&mut self, data: &mut [u8]) -> Option<()> {
         while self.tasks.try_join_next().is_some() {}
-        let (process, is_sm) = (word(data, 0), word(data, 2) != 0);
+        let process = word(data, 0);
+        let is_sm = word(data, 2) != 0;
         let node = String::from_utf8_lossy(data[12..44].split(|&byte| byte == 0).next()?).into_owned();
         let attachment = Arc::new(self.sim.open(Some(node.as_str()).filter(|node| !node.is_empty()), None).ok()?);
         if is_sm && self.sim.lock().has_manager(attachment.port) {

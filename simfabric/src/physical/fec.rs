@@ -36,7 +36,8 @@ impl World {
         let id = self.fabric.node_of(request.port).port(PortNum(response.data()[1]))?;
         let counted = self.fabric.counted(id, self.now);
         // Each error is taken to spoil a block of its own. A counter stops at its largest value.
-        let (corrected, lost) = ((counted.raw - counted.effective) as u32, counted.effective as u32);
+        let corrected = (counted.raw - counted.effective) as u32;
+        let lost = counted.effective as u32;
         let data = response.data_mut();
         data[2..].fill(0);
         let mut put = |byte: usize, value: u32| data[byte..byte + 4].copy_from_slice(&value.to_be_bytes());

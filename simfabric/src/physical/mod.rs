@@ -123,7 +123,8 @@ impl Fabric {
         let booted = booted.unwrap_or(self.physical.started);
         let sound = BitErrors { ber: Ber::SOUND, since: booted, raw: 0.0, effective: 0.0 };
         let errors = self.physical.ports.get(&id).and_then(|port| port.errors).unwrap_or(sound);
-        let (rate, seconds) = (self.bits_a_second(id), now.duration_since(booted).as_secs_f64());
+        let rate = self.bits_a_second(id);
+        let seconds = now.duration_since(booted).as_secs_f64();
         let later_bits = rate * now.duration_since(errors.since).as_secs_f64();
         Counted {
             seconds,
@@ -137,7 +138,8 @@ impl Fabric {
     fn set_ber(&mut self, id: PortId, ber: Ber, now: Instant) {
         let Counted { raw, effective, .. } = self.counted(id, now);
         self.physical.port(id).errors = Some(BitErrors { ber, since: now, raw, effective });
-        let (per_second, is_up) = (ber.symbol * self.bits_a_second(id), self[id].info.state.is_up());
+        let per_second = ber.symbol * self.bits_a_second(id);
+        let is_up = self[id].info.state.is_up();
         self[id].counters.set_rate(Counter::SymbolErrors, per_second, now, is_up);
     }
 
@@ -208,7 +210,8 @@ impl Sim {
         for end in [Some(near), fabric[near].plug.map(|plug| plug.peer)].into_iter().flatten() {
             fabric.set_ber(end, Ber::SOUND, *now);
             let state = fabric.physical.port(end);
-            (state.celsius, state.received_dbm) = (None, None);
+            state.celsius = None;
+            state.received_dbm = None;
         }
     }
 

@@ -103,7 +103,8 @@ impl Fabric {
     /// PDDR's page 3, which starts at byte 8.
     fn write_module(&self, id: PortId, register: &mut Register) {
         let Some(serial) = self.serial(id) else { return register.put(8 + 0x04, 4 << 28) };
-        let (is_optical, is_cmis) = (self.is_optical(id), self[id].grade.speed >= LinkSpeed::Ndr);
+        let is_optical = self.is_optical(id);
+        let is_cmis = self[id].grade.speed >= LinkSpeed::Ndr;
         // 20 m, or 2 m. An OSFP module gives those as 2 times 10, and as 20 times 0.1.
         let (kind, length) = match (is_optical, is_cmis) {
             (true, false) => (1, 20),
@@ -172,7 +173,8 @@ impl World {
 
     /// Attribute 0x51 of Mellanox's class.
     pub(crate) fn access_register(&mut self, request: &Arrival) -> Mad {
-        let (mad, node) = (&request.packet.mad, self.fabric[request.port].node);
+        let mad = &request.packet.mad;
+        let node = self.fabric[request.port].node;
         let mut response = mad.response(Status::OK);
         if let Some(fixed) = self.fabric.physical.nodes.get(&node).and_then(|state| state.fixed.get(&key(mad))) {
             response = mad.response(fixed.status());
@@ -200,7 +202,8 @@ impl World {
     /// Fills in a register whose first two words are as they were sent.
     fn fill(&mut self, request: &Arrival, id: u32, register: &mut Register) -> Result<(), Status> {
         let node = self.fabric[request.port].node;
-        let (first, second) = (register.word(0), register.word(4));
+        let first = register.word(0);
+        let second = register.word(4);
         let number = PortNum((first >> 16) as u8);
         let port = self.fabric[node].port(number).filter(|_| number != PortNum::MANAGEMENT).ok_or(BAD_PARAMETER);
         let fans = |is_wanted: &dyn Fn(u16) -> bool| {

@@ -80,7 +80,8 @@ impl World {
         if self.fabric.node_of(request.port).faults.dead_sma {
             return None;
         }
-        let (id, mad) = (self.fabric.end_port(request.port), &request.packet.mad);
+        let id = self.fabric.end_port(request.port);
+        let mad = &request.packet.mad;
         let port = &mut self.fabric[id];
         if port.lease_ends.take_if(|ends| *ends <= self.now).is_some() {
             port.info.m_key_protect_bits = 0;
@@ -116,7 +117,8 @@ impl Fabric {
     /// As seen through `port`.
     pub(crate) fn node_info(&self, port: PortId) -> NodeInfo {
         let node = self.node_of(port);
-        let (spec, identity) = (&node.spec, &self[node.identity].spec);
+        let spec = &node.spec;
+        let identity = &self[node.identity].spec;
         NodeInfo {
             base_version: 1,
             class_version: 1,
@@ -231,7 +233,8 @@ impl Exchange<'_> {
             if refuses_top && wanted.multicast_fdb_top != info.multicast_fdb_top {
                 return Err(Refused::blameless(Status::INVALID_FIELD));
             }
-            let (top, cap) = (wanted.linear_fdb_top, info.linear_fdb_cap);
+            let top = wanted.linear_fdb_top;
+            let cap = info.linear_fdb_cap;
             require(top.0 < cap, || format!("LinearFDBTop {top} is past a table of {cap} entries"))?;
             // The LID below the first multicast one says that there is no group.
             let groups = wanted.multicast_fdb_top.0.checked_sub(Lid::MAX_UNICAST.0);

@@ -51,7 +51,8 @@ impl Exchange<'_> {
     pub(super) fn port_info(&mut self) -> Outcome {
         let id = self.addressed_port()?;
         self.check_extended_modifier(id)?;
-        let (wanted, state_before) = (self.wanted::<PortInfo>(), self.world.fabric[id].info.state);
+        let wanted = self.wanted::<PortInfo>();
+        let state_before = self.world.fabric[id].info.state;
         let outcome = wanted.map_or(Ok(()), |wanted| self.set_port_info(id, &wanted));
         let fabric = &self.world.fabric;
         let mut info = PortInfo { local_port: fabric[self.request.port].number, ..fabric[id].info };
@@ -63,8 +64,12 @@ impl Exchange<'_> {
             info.m_key = Key(0);
         }
         if self.withholds_speeds() {
-            (info.link_speed_ext_active, info.link_speed_ext_supported, info.link_speed_ext_enabled) = (0, 0, 0);
-            (info.link_speed_ext2_active, info.link_speed_ext2_supported, info.link_speed_ext2_enabled) = (0, 0, 0);
+            info.link_speed_ext_active = 0;
+            info.link_speed_ext_supported = 0;
+            info.link_speed_ext_enabled = 0;
+            info.link_speed_ext2_active = 0;
+            info.link_speed_ext2_supported = 0;
+            info.link_speed_ext2_enabled = 0;
         }
         self.reply(&info).and(outcome)
     }
@@ -72,7 +77,8 @@ impl Exchange<'_> {
     /// Changes nothing unless all of `wanted` is valid.
     fn set_port_info(&mut self, id: PortId, wanted: &PortInfo) -> Outcome {
         let fabric = &self.world.fabric;
-        let (is_end_port, has_link) = (fabric.end_port(id) == id, !self.is_base_port0(id));
+        let is_end_port = fabric.end_port(id) == id;
+        let has_link = !self.is_base_port0(id);
         let mut info = fabric[id].info;
         if is_end_port {
             self.set_addresses(id, &mut info, wanted)?;
@@ -147,16 +153,20 @@ impl Exchange<'_> {
 
     /// Enabled widths and speeds take effect when the link next trains.
     fn set_link(&self, id: PortId, info: &mut PortInfo, wanted: &PortInfo) -> Outcome {
-        let (mtu, vls) = (wanted.neighbor_mtu, wanted.operational_vls);
+        let mtu = wanted.neighbor_mtu;
+        let vls = wanted.operational_vls;
         require((Mtu::B256..=info.mtu_cap).contains(&mtu), || format!("MTU {mtu} on a port of {}", info.mtu_cap))?;
         require(vls <= info.vl_cap, || format!("OperationalVLs {vls} is past VLCap {}", info.vl_cap))?;
-        let (width, supported) = (wanted.link_width_enabled.0, info.link_width_supported.0);
+        let width = wanted.link_width_enabled.0;
+        let supported = info.link_width_supported.0;
         info.link_width_enabled =
             LinkWidth(enabled("LinkWidthEnabled", width, info.link_width_enabled.0, supported, 255)?);
-        let (speed, supported) = (wanted.link_speed_enabled, info.link_speed_supported);
+        let speed = wanted.link_speed_enabled;
+        let supported = info.link_speed_supported;
         info.link_speed_enabled = enabled("LinkSpeedEnabled", speed, info.link_speed_enabled, supported, 15)?;
         if !self.withholds_speeds() && info.link_speed_ext_supported != 0 {
-            let (present, supported) = (info.link_speed_ext_enabled, info.link_speed_ext_supported);
+            let present = info.link_speed_ext_enabled;
+            let supported = info.link_speed_ext_supported;
             info.link_speed_ext_enabled = match wanted.link_speed_ext_enabled {
                 none @ 30 => none,
                 speed => enabled("LinkSpeedExtEnabled", speed, present, supported, 31)?,
@@ -187,7 +197,8 @@ impl Exchange<'_> {
     fn check_transition(&self, id: PortId, wanted: &PortInfo) -> Outcome {
         use PortState::{Active, Armed, Down, Init, NoChange};
         let fabric = &self.world.fabric;
-        let (number, present) = (fabric[id].number, fabric[id].info.state);
+        let number = fabric[id].number;
+        let present = fabric[id].info.state;
         match wanted.phys_state {
             PhysState::NoChange => {}
             PhysState::Sleep | PhysState::Polling | PhysState::Disabled
@@ -209,7 +220,8 @@ impl Exchange<'_> {
     }
 
     fn transition(&mut self, id: PortId, wanted: &PortInfo) {
-        let (fabric, now) = (&mut self.world.fabric, self.world.now);
+        let fabric = &mut self.world.fabric;
+        let now = self.world.now;
         match (wanted.phys_state, wanted.state) {
             (PhysState::NoChange, PortState::NoChange) => {}
             (PhysState::NoChange, PortState::Down) if fabric[id].number == PortNum::MANAGEMENT => {
@@ -231,7 +243,8 @@ impl Exchange<'_> {
     /// From Armed on, a port trains its link again if some lane of its own gets no flow control.
     fn judge_arming(&mut self, id: PortId) {
         let fabric = &self.world.fabric;
-        let (number, vls) = (fabric[id].number, fabric[id].info.operational_vls);
+        let number = fabric[id].number;
+        let vls = fabric[id].info.operational_vls;
         if let Some(fewer) = fabric[id].peer().map(|peer| fabric[peer].info.operational_vls).filter(|&peer| peer < vls)
         {
             let what = format!("port {number} was armed with OperationalVLs {vls}, and its peer has only {fewer}");
@@ -241,7 +254,8 @@ impl Exchange<'_> {
 
     fn judge_activation(&mut self, id: PortId) {
         let fabric = &self.world.fabric;
-        let (number, info) = (fabric[id].number, fabric[id].info);
+        let number = fabric[id].number;
+        let info = fabric[id].info;
         let peer = fabric[id].peer().map(|peer| fabric[peer].info);
         if fabric.end_port(id) == id && !info.lid.is_unicast() {
             self.harm(&format!("port {number} went Active without a LID"));
@@ -253,7 +267,8 @@ impl Exchange<'_> {
             let mut ends = [Some(id), self.world.fabric[id].peer()].into_iter().flatten();
             ends.all(|end| self.has(end, Quirk::RefusesField(field)))
         };
-        let (is_mtu_fixed, are_vls_fixed) = (is_fixed(PortField::NeighborMtu), is_fixed(PortField::OperationalVls));
+        let is_mtu_fixed = is_fixed(PortField::NeighborMtu);
+        let are_vls_fixed = is_fixed(PortField::OperationalVls);
         if mtu != peer_mtu && !is_mtu_fixed {
             let what = format!("port {number} went Active with MTU {mtu}, and its peer has {peer_mtu}");
             self.world.violate(self.request, Offence::UnequalMtus, &what);

@@ -22,7 +22,8 @@ impl Exchange<'_> {
     }
 
     pub(super) fn lft(&mut self) -> Outcome {
-        let (block, last) = (self.modifier(), self.node().spec.ports);
+        let block = self.modifier();
+        let last = self.node().spec.ports;
         let wanted = self.is_set().then(|| self.request.packet.mad.data());
         if wanted.is_none() && self.has(self.end_port(), Quirk::UnreadableLft) {
             return Err(Refused::blameless(Status::INVALID_FIELD));
@@ -41,8 +42,10 @@ impl Exchange<'_> {
     }
 
     pub(super) fn mft(&mut self) -> Outcome {
-        let (position, block) = ((self.modifier() >> 28) as u8, self.modifier() & 0x1ff);
-        let (wanted, last) = (self.wanted::<MftBlock>(), self.node().spec.ports);
+        let position = (self.modifier() >> 28) as u8;
+        let block = self.modifier() & 0x1ff;
+        let wanted = self.wanted::<MftBlock>();
+        let last = self.node().spec.ports;
         let switch = self.switch()?;
         block_start(block, MftBlock::LEN, switch.info.multicast_fdb_cap)?;
         require(position <= last / 16, || format!("position {position} is past the last port, {last}"))?;
@@ -73,7 +76,8 @@ impl Exchange<'_> {
     }
 
     pub(super) fn guid_info(&mut self) -> Outcome {
-        let (id, wanted) = (self.world.fabric.end_port(self.request.port), self.wanted::<GuidInfo>());
+        let id = self.world.fabric.end_port(self.request.port);
+        let wanted = self.wanted::<GuidInfo>();
         let cap = self.world.fabric[id].info.guid_cap;
         let start = block_start(self.modifier(), 8, cap.into())?;
         let table = &mut self.world.fabric[id].tables.alias_guids;
@@ -88,7 +92,8 @@ impl Exchange<'_> {
     }
 
     pub(super) fn sl_to_vl(&mut self) -> Outcome {
-        let (modifier, node) = (self.modifier(), self.node());
+        let modifier = self.modifier();
+        let node = self.node();
         let (all_inputs, all_outputs) = match node.is_switch() {
             true => (modifier & SlToVl::ALL_INPUTS != 0, modifier & SlToVl::ALL_OUTPUTS != 0),
             false => (true, false),
@@ -114,9 +119,11 @@ impl Exchange<'_> {
     }
 
     pub(super) fn vl_arbitration(&mut self) -> Outcome {
-        let (id, block) = (self.table_port(self.modifier() as u8)?, self.modifier() >> 16);
+        let id = self.table_port(self.modifier() as u8)?;
+        let block = self.modifier() >> 16;
         require(!self.is_base_port0(id), || "a base port 0 has no VL arbitration".into())?;
-        let (info, number) = (self.world.fabric[id].info, u8::try_from(block).unwrap_or(0));
+        let info = self.world.fabric[id].info;
+        let number = u8::try_from(block).unwrap_or(0);
         let has_block = !self.world.fabric[id].tables.vl_arbitration(&info, number).is_empty();
         require(has_block, || format!("the VL arbitration tables have no block {block}"))?;
         let wanted = self.wanted::<VlArbBlock>();

@@ -37,7 +37,8 @@ impl Exchange<'_> {
 
     pub(super) fn mlnx_ext_port_info(&mut self) -> Outcome {
         self.require_mellanox()?;
-        let (id, wanted) = (self.addressed_port()?, self.wanted::<MlnxExtPortInfo>());
+        let id = self.addressed_port()?;
+        let wanted = self.wanted::<MlnxExtPortInfo>();
         if wanted.is_some() && self.has(id, Quirk::RefusesLinkRates) {
             return Err(Refused::blameless(Status::INVALID_FIELD));
         }

@@ -71,7 +71,8 @@ impl Twin {
     /// The error is the cause.
     pub fn new(capture: Capture) -> Result<Twin, String> {
         let mut gaps = Gaps::of(&capture);
-        let (mut blueprint, mut recordings) = (Blueprint::default(), Vec::new());
+        let mut blueprint = Blueprint::default();
+        let mut recordings = Vec::new();
         for device in capture.devices {
             let recording = Recording::new(device.readings);
             if let Some(spec) = node_spec(device.guid, &recording) {
@@ -120,7 +121,8 @@ impl Twin {
     pub fn start(self, managers: Managers) -> Sim {
         let sim = Sim::new(&self.blueprint, 1);
         let mut world = sim.lock();
-        let (now, fabric) = (world.now, &mut world.fabric);
+        let now = world.now;
+        let fabric = &mut world.fabric;
         let known = self.recordings.len();
         for (node, recording) in fabric.node_ids().zip(self.recordings) {
             fabric.restore(node, recording, managers, now);

@@ -87,7 +87,8 @@ fn is_modelled(subject: Subject) -> bool {
 impl World {
     /// `None` if the request is for the simulator's own agents.
     pub(crate) fn replay(&mut self, request: &Arrival) -> Option<Replayed> {
-        let (mad, node) = (&request.packet.mad, self.fabric[request.port].node);
+        let mad = &request.packet.mad;
+        let node = self.fabric[request.port].node;
         let port = self.fabric[self.fabric.end_port(request.port)].number;
         let node = &mut self.fabric[node];
         let recording = node.recording.as_deref_mut()?;

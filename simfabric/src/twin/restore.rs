@@ -39,7 +39,8 @@ impl Answers<'_> {
 
 impl Fabric {
     pub(super) fn restore(&mut self, id: NodeId, recording: Recording, managers: Managers, now: Instant) {
-        let (is_switch, last_port) = (self[id].is_switch(), self[id].spec.ports);
+        let is_switch = self[id].is_switch();
+        let last_port = self[id].spec.ports;
         let has_base_port0 = is_switch && !self[id].spec.device.enhanced_port0;
         for port in self[id].ports() {
             let answers = Answers { recording: &recording, agent: self[self.end_port(port)].number };
@@ -80,8 +81,10 @@ impl Fabric {
             if let Some(plug) = self[port].plug {
                 let known = self[plug.peer].info;
                 let info = &mut self[port].info;
-                (info.state, info.phys_state) = (known.state, known.phys_state);
-                (info.neighbor_mtu, info.operational_vls) = (known.neighbor_mtu, known.operational_vls);
+                info.state = known.state;
+                info.phys_state = known.phys_state;
+                info.neighbor_mtu = known.neighbor_mtu;
+                info.operational_vls = known.operational_vls;
             }
         }
     }

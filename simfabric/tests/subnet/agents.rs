@@ -35,7 +35,8 @@ async fn a_port_goes_through_its_states_in_order_and_with_its_peer() {
 #[tokio::test(start_paused = true)]
 async fn a_disabled_port_stays_down_until_it_polls() {
     let (sim, mut probe) = up(&line()).await;
-    let (near, far) = (port(&sim, "left/2"), port(&sim, "right/2"));
+    let near = port(&sim, "left/2");
+    let far = port(&sim, "right/2");
     probe.change_port(LEFT, 2, |info| info.phys_state = PhysState::Disabled).await;
     sim.cut(near);
     sim.mend(near);
@@ -48,7 +49,8 @@ async fn a_disabled_port_stays_down_until_it_polls() {
 #[tokio::test(start_paused = true)]
 async fn a_set_with_one_bad_field_changes_nothing() {
     let mut plan = line();
-    (plan.nodes[1].device.mtu_cap, plan.nodes[1].device.vl_cap) = (Mtu::B2048, 2);
+    plan.nodes[1].device.mtu_cap = Mtu::B2048;
+    plan.nodes[1].device.vl_cap = 2;
     let (sim, mut probe) = start(&plan);
     let before = sim.port_info(port(&sim, "b"));
     let faults: [fn(&mut PortInfo); 6] = [
@@ -90,7 +92,8 @@ async fn what_hardware_takes_and_traffic_suffers_from_is_noted() {
 #[tokio::test(start_paused = true)]
 async fn a_block_past_the_end_of_a_table_is_refused() {
     let mut plan = line();
-    (plan.nodes[2].device.linear_fdb_cap, plan.nodes[2].device.multicast_fdb_cap) = (128, 64);
+    plan.nodes[2].device.linear_fdb_cap = 128;
+    plan.nodes[2].device.multicast_fdb_cap = 64;
     let (sim, mut probe) = start(&plan);
     let top = |top| set(0, &SwitchInfo { linear_fdb_top: Lid(top), ..SwitchInfo::default() });
     let last_and_past = [
@@ -119,7 +122,8 @@ async fn tables_read_back_as_they_were_written() {
     let mut plan = line();
     plan.nodes[3].device.optimized_sl_to_vl = false;
     let (sim, mut probe) = start(&plan);
-    let (all, one) = (SlToVl { vls: [1; 16] }, SlToVl { vls: [2; 16] });
+    let all = SlToVl { vls: [1; 16] };
+    let one = SlToVl { vls: [2; 16] };
     let everywhere = SlToVl::ALL_INPUTS | SlToVl::ALL_OUTPUTS;
     probe.set(LEFT, everywhere, &all).await;
     probe.set(LEFT, SlToVl::modifier(PortNum(0), PortNum(2)), &one).await;
@@ -162,7 +166,8 @@ async fn an_m_key_guards_a_port_until_its_lease_ends() {
 }
 
 async fn rate(probe: &mut Probe, modifier: u32) -> (LinkWidth, LinkSpeed) {
-    let (owner, info) = (probe.get::<PortInfo>(LEFT, 0).await, probe.get::<PortInfo>(LEFT, modifier).await);
+    let owner = probe.get::<PortInfo>(LEFT, 0).await;
+    let info = probe.get::<PortInfo>(LEFT, modifier).await;
     let is_fdr10 = probe.get::<MlnxExtPortInfo>(LEFT, 2).await.link_speed_active == 1;
     (info.link_width_active, if is_fdr10 { LinkSpeed::Fdr10 } else { info.active_speed(&owner) })
 }
@@ -173,7 +178,8 @@ async fn every_width_and_speed_is_reported() {
     for speed in LinkSpeed::ALL.into_iter().chain([2, 8].map(LinkSpeed::Unknown)) {
         for width in widths {
             let mut plan = line();
-            (plan.cables[2].width, plan.cables[2].speed) = (width, speed);
+            plan.cables[2].width = width;
+            plan.cables[2].speed = speed;
             assert_eq!(rate(&mut start(&plan).1, 2 | PortInfo::EXTENDED_SPEEDS).await, (width, speed));
         }
     }
@@ -206,7 +212,8 @@ async fn an_ndr_switch_withholds_its_speeds_without_bit_31() {
 async fn devices_differ_as_their_blueprint_says() {
     let mut plan = line();
     plan.nodes[3].device.enhanced_port0 = true;
-    (plan.nodes[1].device.device_id, plan.nodes[1].device.virtualization) = (0x7322, true);
+    plan.nodes[1].device.device_id = 0x7322;
+    plan.nodes[1].device.virtualization = true;
     let aggregator = plan.aggregation_node(plan.nodes[2].guid);
     let (sim, mut probe) = start(&plan);
     assert_eq!(probe.get::<NodeInfo>(&[1, 21], 0).await.node_guid, aggregator);

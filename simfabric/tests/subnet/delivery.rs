@@ -94,7 +94,8 @@ async fn data_needs_a_shared_partition_and_the_leave_of_each_switch_port() {
 #[tokio::test(start_paused = true)]
 async fn requests_go_to_the_manager_and_responses_to_the_one_that_asked() {
     let (sim, mut manager) = up(&line()).await;
-    let (mut neighbour, mut remote) = (Probe::at(&sim, "a"), Probe::at(&sim, "b"));
+    let mut neighbour = Probe::at(&sim, "a");
+    let mut remote = Probe::at(&sim, "b");
     assert_eq!(neighbour.transport.claim_sm().unwrap_err().kind(), ErrorKind::WouldBlock);
     assert_eq!(neighbour.status(B, get::<SmInfo>(0)).await, Status::UNSUPPORTED_ATTRIBUTE);
 

@@ -64,7 +64,8 @@ async fn a_rebooted_switch_has_forgotten_everything() {
 #[tokio::test(start_paused = true)]
 async fn a_cable_can_be_moved_and_can_train_slow() {
     let (sim, mut probe) = start(&line());
-    let (b, free) = (port(&sim, "b"), port(&sim, "left/7"));
+    let b = port(&sim, "b");
+    let free = port(&sim, "left/7");
     assert_eq!(sim.connect(free, b), Err(Error::NotFree("b/1".into())));
     sim.cut(b);
     sim.connect(free, b).unwrap();

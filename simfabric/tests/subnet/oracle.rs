@@ -73,7 +73,8 @@ fn group(mask: u16) -> MftBlock {
 #[tokio::test(start_paused = true)]
 async fn multicast_copies_are_counted() {
     let (sim, mut probe) = up(&line()).await;
-    let (a, mlid) = (port(&sim, "a"), Lid(0xc001));
+    let a = port(&sim, "a");
+    let mlid = Lid(0xc001);
     probe.set(LEFT, 0, &group(0b110)).await;
     probe.set(RIGHT, 0, &group(0b111)).await;
     assert_eq!(sim.multicast(a, mlid), Ok(BTreeMap::from([(port(&sim, "b"), 1), (port(&sim, "right/0"), 1)])));

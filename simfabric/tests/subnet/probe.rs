@@ -35,7 +35,8 @@ pub fn offences(sim: &Sim) -> Vec<Offence> {
 
 impl Probe {
     pub fn at(sim: &Sim, node: &str) -> Probe {
-        let (transport, (sender, arrivals)) = (sim.attach(Some(node), None).unwrap(), unbounded_channel());
+        let transport = sim.attach(Some(node), None).unwrap();
+        let (sender, arrivals) = unbounded_channel();
         transport.start(Arc::new(move |received| drop(sender.send(received))));
         Probe { transport, arrivals, tid: 0 }
     }

@@ -25,7 +25,8 @@ async fn a_switch_advertises_the_multicast_top_and_refuses_it() {
 #[tokio::test(start_paused = true)]
 async fn one_port_refuses_sl_to_vl() {
     let (sim, mut probe) = start(&line());
-    let (refuser, table) = (port(&sim, "left/2"), <SlToVl as mad_wire::Layout>::decode(&[0x11; 8]));
+    let refuser = port(&sim, "left/2");
+    let table = <SlToVl as mad_wire::Layout>::decode(&[0x11; 8]);
     sim.add_port_quirk(refuser, Quirk::RefusesSlToVl);
     for modifier in [2, SlToVl::ALL_INPUTS | SlToVl::ALL_OUTPUTS] {
         assert_eq!(probe.status(LEFT, set(modifier, &table)).await, Status::UNSUPPORTED_ATTRIBUTE);
@@ -40,7 +41,8 @@ async fn one_port_refuses_sl_to_vl() {
 #[tokio::test(start_paused = true)]
 async fn a_host_refuses_vl_arbitration_after_a_reboot_too() {
     let (sim, mut probe) = start(&line());
-    let (b, mut table) = (sim.node("b").unwrap(), VlArbBlock::default());
+    let b = sim.node("b").unwrap();
+    let mut table = VlArbBlock::default();
     table.entries[0].weight = 4;
     sim.add_quirk(b, Quirk::RefusesVlArbitration);
     sim.reboot(b);
@@ -129,7 +131,9 @@ async fn links_run_or_start_with_other_vls() {
 #[tokio::test(start_paused = true)]
 async fn the_live_tables_deliver_the_lid_of_a_virtual_function() {
     let (sim, mut probe) = up(&line()).await;
-    let (b, left, lid) = (port(&sim, "b"), sim.node("left").unwrap(), Lid(70));
+    let b = port(&sim, "b");
+    let left = sim.node("left").unwrap();
+    let lid = Lid(70);
     sim.add_virtual_lid(b, lid);
     assert!(probe.get::<PortInfo>(B, 1).await.capabilities2.contains(Capabilities2::VIRTUALIZATION));
     assert_eq!(probe.get::<SwitchInfo>(LEFT, 0).await.linear_fdb_top, lid);

@@ -51,10 +51,12 @@ impl Lab {
             skip("opensm, infiniband-diags or ibsim's shim");
             return None;
         }
-        let (sim, dir) = (Sim::new(plan, 1), TempDir::new().unwrap());
+        let sim = Sim::new(plan, 1);
+        let dir = TempDir::new().unwrap();
         let name = format!("simfabric{}", dir.path().file_name().unwrap().display());
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let (served, socket) = (sim.clone(), name.clone());
+        let served = sim.clone();
+        let socket = name.clone();
         runtime.spawn(async move { serve_ibsim(served, &socket).await.unwrap() });
         eventually("the socket", || {
             let bound = std::fs::read_to_string("/proc/net/unix").unwrap().contains(&format!("@{name}:ctl"));
@@ -66,7 +68,8 @@ impl Lab {
     /// `host` is empty for the first one.
     fn command(&self, host: &str, line: &str) -> Command {
         let mut words = line.split(' ');
-        let (mut command, dir) = (Command::new(program(words.next().unwrap()).unwrap()), self.dir.path());
+        let mut command = Command::new(program(words.next().unwrap()).unwrap());
+        let dir = self.dir.path();
         command.args(words).current_dir(dir).env_clear().stdin(Stdio::null());
         command.env("LD_PRELOAD", shim().unwrap()).env("IBSIM_SOCKNAME", &self.name).env("SIM_HOST", host);
         command.env("OSM_CACHE_DIR", dir).env("OSM_TMP_DIR", dir);
@@ -128,8 +131,10 @@ fn opensm_brings_up_a_fat_tree_and_heals_it_and_the_stock_tools_agree() {
     eventually("bring-up", || sim.check());
     lab.expect_ibnetdiscover_to_see(&plan);
 
-    let (host, uplink) = (sim.port("node00009").unwrap(), sim.port("leaf02-00/3").unwrap());
-    let (lid, leaf) = (sim.lid(host), sim.lid(uplink));
+    let host = sim.port("node00009").unwrap();
+    let uplink = sim.port("leaf02-00/3").unwrap();
+    let lid = sim.lid(host);
+    let leaf = sim.lid(uplink);
     assert_eq!(lab.field(&format!("smpquery nodeinfo {lid}"), "Guid"), host.node.to_string());
     for (name, value) in [("LinkState", "Active"), ("NeighborMTU", "4096"), ("LinkSpeedExtActive", "25.78125 Gbps")] {
         assert_eq!(lab.field(&format!("smpquery portinfo {lid} 1"), name), value);
@@ -172,7 +177,8 @@ fn opensm_programs_odd_devices_with_keys_partitions_and_qos() {
     lab.expect_no_violation();
     lab.expect_ibnetdiscover_to_see(&plan);
 
-    let (host, facing) = (sim.port("alpha/1").unwrap(), sim.port("spine/5").unwrap());
+    let host = sim.port("alpha/1").unwrap();
+    let facing = sim.port("spine/5").unwrap();
     assert_eq!((sim.port_info(host).m_key, sim.port_info(host).lmc), (Key(0x5ec7e7), 1));
     assert_eq!(sim.pkeys(host), [PKey(0xffff), PKey(0x8011)]);
     assert!(sim.pkeys(facing).contains(&PKey(0x11)) && sim.port_info(facing).partition_enforcement_inbound);

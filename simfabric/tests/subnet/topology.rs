@@ -120,7 +120,8 @@ fn a_wrong_file_is_refused_with_its_line_and_a_cure() {
 
 #[test]
 fn a_damaged_file_is_refused_or_runs() {
-    let (mut random, mut accepted) = (fastrand::Rng::with_seed(1), 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut accepted = 0;
     for _ in 0..3000 {
         let mut text: Vec<char> = SAMPLE.chars().collect();
         for _ in 0..random.usize(1..4) {
@@ -165,7 +166,8 @@ fn the_trees_are_topogens() {
         let Ok(output) = std::process::Command::new("python3").arg(topogen).args(arguments).output() else {
             return crate::stock_tools::skip("python3");
         };
-        let (theirs, ours) = (parse(&String::from_utf8_lossy(&output.stdout)), Blueprint::load(spec).unwrap());
+        let theirs = parse(&String::from_utf8_lossy(&output.stdout));
+        let ours = Blueprint::load(spec).unwrap();
         let nodes = |plan: &Blueprint| -> Vec<_> {
             plan.nodes.iter().map(|node| (node.guid, node.description.clone(), node.ports, node.device)).collect()
         };

@@ -45,7 +45,8 @@ impl Display for Port {
 
 /// The nodes of these ports in few words, safe to print: `node[01-16]`, and then the GUIDs of those with no name of their own.
 pub fn host_list<'a>(ports: impl IntoIterator<Item = &'a Port>) -> String {
-    let (mut names, mut guids) = (Vec::new(), BTreeSet::new());
+    let mut names = Vec::new();
+    let mut guids = BTreeSet::new();
     for port in ports {
         match port.host_name() {
             Some(name) if !port.ambiguous => names.push(printable(name)),

@@ -119,7 +119,8 @@ mod tests {
         let [real, private] = [(); 2].map(|()| tempfile::tempdir().unwrap());
         fs::set_permissions(private.path(), fs::Permissions::from_mode(0o700)).unwrap();
         let choose = |changes| Daemons::find_in(real.path(), &[private.path().into()]).choose(changes);
-        let (first, simulation) = (real.path().join("a.sock"), private.path().join(SIMULATION));
+        let first = real.path().join("a.sock");
+        let simulation = private.path().join(SIMULATION);
 
         drop(UnixListener::bind(real.path().join("stale.sock")));
         assert_eq!(choose(true), Ok(None));

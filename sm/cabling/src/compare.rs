@@ -65,7 +65,8 @@ struct Checker<'a> {
 
 impl Checker<'_> {
     fn add(&mut self, kind: Kind, severity: Severity, ports: Vec<End>, message: &str, action: &str, tasks: Vec<Task>) {
-        let (message, action) = (printable(message).into_owned(), printable(action).into_owned());
+        let message = printable(message).into_owned();
+        let action = printable(action).into_owned();
         self.found.push((Finding { kind, severity, message, action, ports }, tasks));
     }
 
@@ -158,9 +159,11 @@ impl Checker<'_> {
 
     /// Rows whose ports are cabled to each other's are one mistake.
     fn swapped(&mut self, wrong: &BTreeSet<usize>) {
-        let (mut seen, mut moved) = (BTreeSet::new(), FxHashSet::default());
+        let mut seen = BTreeSet::new();
+        let mut moved = FxHashSet::default();
         for &start in wrong {
-            let (mut chain, mut open) = (Vec::new(), vec![start]);
+            let mut chain = Vec::new();
+            let mut open = vec![start];
             while let Some(at) = open.pop() {
                 if wrong.contains(&at) && seen.insert(at) {
                     chain.push(&self.rows[at]);
@@ -171,7 +174,8 @@ impl Checker<'_> {
                 continue;
             }
             let tasks = self.remedies(&chain, &mut moved);
-            let (mut ports, mut details) = (Vec::new(), Vec::new());
+            let mut ports = Vec::new();
+            let mut details = Vec::new();
             for row in &chain {
                 let [from, to] = self.ends(row);
                 details.push(format!("{} should join {from} and {to}", title(row.cable)));
@@ -263,7 +267,8 @@ impl Checker<'_> {
 
     /// Reports the names that were taken to mean whatever is in their place.
     fn stand_ins(&mut self) {
-        let (mut misnamed, mut unnamed) = (BTreeMap::<&str, Vec<(&PlannedCable, usize, PortId)>>::new(), Vec::new());
+        let mut misnamed = BTreeMap::<&str, Vec<(&PlannedCable, usize, PortId)>>::new();
+        let mut unnamed = Vec::new();
         for row in self.rows {
             for (side, meaning) in row.ends.iter().enumerate() {
                 match *meaning {
@@ -279,7 +284,8 @@ impl Checker<'_> {
         }
         for (name, ends) in misnamed {
             let (cable, side, id) = ends[0];
-            let (planned, there) = (&cable.ends[side], self.live.end(id));
+            let planned = &cable.ends[side];
+            let there = self.live.end(id);
             let is_known = !self.live.adapters_of(name).is_empty();
             let written = if is_known { planned.to_string() } else { planned.node.clone() };
             let found = format!("nothing is called `{written}`, and {there} is in its place");
@@ -342,7 +348,8 @@ impl Checker<'_> {
     }
 
     fn check(&mut self) {
-        let (mut wrong, mut missing) = (BTreeSet::new(), Vec::new());
+        let mut wrong = BTreeSet::new();
+        let mut missing = Vec::new();
         for (at, row) in self.rows.iter().enumerate() {
             let has_link = ports_of(row).any(|id| self.live.peer(id).is_some());
             if self.is_in_place(row) {

@@ -56,12 +56,14 @@ pub struct Resolved<'p> {
 
 /// Takes a port out of the node's cell, as in `leaf01/7`, and a server's name out of the port's.
 fn words(live: &Live, end: &PlannedEnd) -> (String, String) {
-    let (mut node, mut port) = (key(&end.node), key(&end.port));
+    let mut node = key(&end.node);
+    let mut port = key(&end.port);
     if port.is_empty()
         && live.named(&node).is_empty()
         && let Some((owner, number)) = end.node.rsplit_once(['/', ':'])
     {
-        (node, port) = (key(owner), key(number));
+        node = key(owner);
+        port = key(number);
     }
     // `gpu07 mlx5_1` with `1` is `gpu07` with `mlx5_1/1`, so that a server is one name even if it is absent.
     if live.named(&node).is_empty()
@@ -128,7 +130,8 @@ fn by_name(live: &Live, (node, port): &(String, String), by_number: bool) -> Res
     if port == DATE {
         return Err("has been turned into a date by the spreadsheet".into());
     }
-    let (nodes, adapters) = (live.named(node), live.adapters_of(node));
+    let nodes = live.named(node);
+    let adapters = live.adapters_of(node);
     match nodes {
         [switch] if switch.kind == NodeKind::Switch => {
             Ok(Meaning::Named(PortId::new(switch.guid, PortNum(switch_port(port, switch.num_ports)?))))
@@ -253,7 +256,8 @@ impl Resolver<'_, '_> {
             by_name.entry(self.rows[row].words[side].0.clone()).or_default().push((row, side));
         }
         for ends in by_name.into_values() {
-            let (mut votes, mut voters) = (BTreeMap::<Guid, usize>::new(), 0);
+            let mut votes = BTreeMap::<Guid, usize>::new();
+            let mut voters = 0;
             for &(row, side) in &ends {
                 let Some(found) = self.in_place_of(row, side) else { continue };
                 voters += 1;

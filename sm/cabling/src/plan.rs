@@ -191,7 +191,8 @@ impl Plan {
     fn from_sheets(file: &str, sheets: Vec<Sheet>) -> Result<Plan, Vec<Diagnostic>> {
         let mut plan = Plan { file: file.into(), ..Plan::default() };
         let sheets: Vec<_> = sheets.into_iter().filter(|it| !it.rows.is_empty()).map(|it| (header(&it), it)).collect();
-        let (several, mut errors) = (sheets.len() > 1, Vec::new());
+        let several = sheets.len() > 1;
+        let mut errors = Vec::new();
         for (header, sheet) in &sheets {
             let name: Option<Rc<str>> = sheet.name.as_deref().filter(|_| several).map(Rc::from);
             match header {
@@ -219,10 +220,14 @@ impl Plan {
     /// Adds the cables of one sheet, whose header is the first of `rows`.
     fn add(&mut self, sheet: Option<Rc<str>>, rows: &[Row], columns: &Columns) {
         let place = |row: &Row| Place { sheet: sheet.clone(), row: row.number };
-        let (mut halves, mut foreign, mut speeds) = (Rows::default(), Rows::default(), Rows::default());
-        let (mut filled, mut nodes_above) = (Rows::default(), [String::new(), String::new()]);
+        let mut halves = Rows::default();
+        let mut foreign = Rows::default();
+        let mut speeds = Rows::default();
+        let mut filled = Rows::default();
+        let mut nodes_above = [String::new(), String::new()];
         for row in &rows[1..] {
-            let (place, [from, to]) = (place(row), columns.sides);
+            let place = place(row);
+            let [from, to] = columns.sides;
             let is_header = [from, to].iter().all(|side| row.cell(side.node) == rows[0].cell(side.node));
             // A plan that was made from a topology file has the links inside switches, which are no cables.
             let is_inside =
@@ -259,7 +264,8 @@ impl Plan {
         }
 
         self.left_out += halves.count;
-        let (file, header) = (&self.file, place(&rows[0]));
+        let file = &self.file;
+        let header = place(&rows[0]);
         let mut unknown: Vec<&str> = columns.unknown.iter().map(String::as_str).collect();
         for (heading, meant) in columns.misspelt() {
             unknown.retain(|other| *other != heading);

@@ -65,7 +65,9 @@ impl Task {
             _ => Default::default(),
         };
         let (label, rack) = Default::default();
-        let (kind, found, action) = (finding.kind, finding.message.clone(), finding.action.clone());
+        let kind = finding.kind;
+        let found = finding.message.clone();
+        let action = finding.action.clone();
         Task {
             label,
             rack,
@@ -147,7 +149,8 @@ impl PunchList {
         let cells = |task: &Task| {
             let row =
                 [task.sheet.clone(), task.row.map(|row| row.to_string())].into_iter().flatten().collect::<Vec<_>>();
-            let (from, to) = (end(&task.from, &task.from_port), end(&task.to, &task.to_port));
+            let from = end(&task.from, &task.from_port);
+            let to = end(&task.to, &task.to_port);
             [row.join(" "), task.label.clone(), task.rack.clone(), from, to, task.action.clone()]
         };
         let rows: Vec<[String; 6]> = self.0.iter().take(SHOWN).map(cells).collect();
@@ -178,7 +181,8 @@ impl PunchList {
                 writer.write_field(inert(text))?;
             }
             writer.write_field(serde_json::to_value(task.kind)?.as_str().unwrap_or_default())?;
-            let (sheet, row) = (task.sheet.as_deref().unwrap_or_default(), task.row.map(|row| row.to_string()));
+            let sheet = task.sheet.as_deref().unwrap_or_default();
+            let row = task.row.map(|row| row.to_string());
             writer.write_record([inert(&task.found), inert(&task.action), inert(sheet), row.unwrap_or_default()])?;
         }
         let bytes = writer.into_inner().map_err(|error| error.into_error())?;

@@ -56,8 +56,10 @@ fn too_large(file: &str, limit: String) -> Diagnostic {
 pub fn csv(file: &str, text: &str, separator: u8, wanted: usize) -> Result<Sheet, Diagnostic> {
     let mut builder = csv::ReaderBuilder::new();
     let mut reader = builder.delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
-    let (mut rows, mut record) = (Vec::new(), csv::StringRecord::new());
-    let (mut number, mut cells_so_far) = (0, 0);
+    let mut rows = Vec::new();
+    let mut record = csv::StringRecord::new();
+    let mut number = 0;
+    let mut cells_so_far = 0;
     while rows.len() < wanted {
         let start = reader.position().byte() as usize;
         if !reader
@@ -100,7 +102,8 @@ fn check_unpacked_size(file: &str, bytes: &[u8]) -> Result<u64, Diagnostic> {
         return Err(too_large(file, count(MOST_PARTS, "part")));
     }
     let over = || too_large(file, format!("{} MiB when unpacked", MOST_UNPACKED >> 20));
-    let (mut room, mut largest) = (MOST_UNPACKED, 0);
+    let mut room = MOST_UNPACKED;
+    let mut largest = 0;
     for index in 0..archive.len() {
         let part = archive.by_index(index).map_err(|error| unreadable(file, error))?;
         if part.size() > room {
@@ -148,7 +151,9 @@ impl Budget {
 /// A cell that is merged downwards, as a switch's name is beside its ports, holds for each of its rows.
 fn fill_down(file: &str, rows: &mut [Row], merged: &[Dimensions], budget: &mut Budget) -> Result<(), Diagnostic> {
     for area in merged {
-        let (top, bottom, column) = (area.start.0 as usize + 1, area.end.0 as usize + 1, area.start.1 as usize);
+        let top = area.start.0 as usize + 1;
+        let bottom = area.end.0 as usize + 1;
+        let column = area.start.1 as usize;
         let Ok(first) = rows.binary_search_by_key(&top, |row| row.number) else { continue };
         let text = rows[first].cell(Some(column)).to_owned();
         if !text.is_empty() {
@@ -178,7 +183,8 @@ pub fn workbook(file: &str, bytes: &[u8]) -> Result<Vec<Sheet>, Diagnostic> {
         let mut rows = Vec::<Row>::new();
         let mut reader = book.worksheet_cells_reader(&name).map_err(|error| unreadable(file, error))?;
         while let Some(cell) = reader.next_cell().map_err(|error| unreadable(file, error))? {
-            let (number, column) = (cell.get_position().0 as usize + 1, cell.get_position().1 as usize);
+            let number = cell.get_position().0 as usize + 1;
+            let column = cell.get_position().1 as usize;
             let text = text_of(cell.get_value());
             if text.is_empty() || column >= MOST_COLUMNS {
                 continue;

@@ -14,7 +14,8 @@ const FABRIC: &str = "gpu0 mlx5_0/1=Leaf0/1,gpu1 mlx5_0/1=Leaf0/2,gpu2 mlx5_0/1=
 
 /// A name that ends in `?` stands for a node that has only its maker's description.
 fn report(fabric: &str) -> Report {
-    let (mut names, mut cables) = (Vec::new(), Vec::new());
+    let mut names = Vec::new();
+    let mut cables = Vec::new();
     for cable in fabric.split(',').filter(|cable| !cable.is_empty()) {
         let mut ends = Vec::new();
         for (name, port) in cable.split('=').map(|end| end.rsplit_once('/').unwrap()) {
@@ -27,7 +28,8 @@ fn report(fabric: &str) -> Report {
         cables.push(json!({ "ends": ends, "state": "Active", "link": "4x NDR", "mbps": 400_000, "mtu": 4096 }));
     }
     let node = |(name, guid): (&&str, u64)| {
-        let (is_switch, is_unnamed) = (name.starts_with(char::is_uppercase), name.ends_with('?'));
+        let is_switch = name.starts_with(char::is_uppercase);
+        let is_unnamed = name.ends_with('?');
         let name = match is_switch {
             _ if is_unnamed => "MT4129 Mellanox Technologies".to_owned(),
             true => format!("MF0;{name}:MQM9700/U1"),
@@ -37,7 +39,8 @@ fn report(fabric: &str) -> Report {
         let guid = format!("{guid:#018x}");
         json!({ "name": name, "guid": guid, "kind": kind, "tier": tier, "num_ports": ports, "ambiguous": is_unnamed })
     };
-    let (nodes, summary) = (names.iter().zip(1..).map(node).collect::<Vec<_>>(), sm_core::health::Summary::default());
+    let nodes = names.iter().zip(1..).map(node).collect::<Vec<_>>();
+    let summary = sm_core::health::Summary::default();
     let report =
         json!({ "version": 1, "time": 0, "summary": summary, "findings": [], "nodes": nodes, "cables": cables });
     serde_json::from_value(report).unwrap()

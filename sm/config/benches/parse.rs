@@ -38,9 +38,12 @@ fn main() {
         for members in [4, 32, 128] {
             let source = file(members, is_toml);
             let parse = || parse_policy(&source, &Policy::default()).expect("the file is sound").0;
-            let (policy, new) = (parse(), [(Guid(1), "new".to_owned())]);
+            let policy = parse();
+            let new = [(Guid(1), "new".to_owned())];
             let add = || edit::add(&source, "t500", &new, Membership::Full, &NewPartition::default()).expect("it fits");
-            let (parse, digest, add) = (best_ms(parse), best_ms(|| policy.digest()), best_ms(add));
+            let parse = best_ms(parse);
+            let digest = best_ms(|| policy.digest());
+            let add = best_ms(add);
             println!("{format}, {members} members each: parse {parse:.2} ms, digest {digest:.2} ms, add {add:.2} ms");
         }
     }

@@ -122,7 +122,8 @@ impl Assignments<'_> {
 
     /// A port drops its protection when a wrong key is not followed by the right one within the lease.
     fn keep_the_lease_alive(&self, config: &mut Config, report: &mut Report) {
-        let (keys, interval) = (&mut config.keys, &mut config.manager.sweep_interval);
+        let keys = &mut config.keys;
+        let interval = &mut config.manager.sweep_interval;
         if keys.m_key == Key(0) || keys.m_key_protection == 0 || keys.m_key_lease == 0 {
             return;
         }

@@ -19,7 +19,8 @@ pub(crate) fn is_toml(source: &Source) -> bool {
     // A partition's rule also begins with `name=`, but goes on to a colon outside quotes.
     let assigns = |line: &&str| {
         line.split_once('=').is_some_and(|(key, value)| {
-            let (key, value) = (trim(key), trim(value));
+            let key = trim(key);
+            let value = trim(value);
             let one_word = key.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c));
             let plain = (key == "version" || key.contains('.')) && !value.contains([':', ',']);
             one_word && (plain || value.starts_with(['"', '\'', '[', '{']))
@@ -86,7 +87,9 @@ pub(crate) fn scalar(value: &Value) -> Option<String> {
 /// The text of a `[[partition]]` from its header to its last group, split into its own lines and those of any other
 /// section, such as `[keys]`, that stands between them.
 pub(crate) fn split_table(text: &str) -> (String, String) {
-    let (mut own, mut other, mut is_own) = (String::new(), String::new(), true);
+    let mut own = String::new();
+    let mut other = String::new();
+    let mut is_own = true;
     for line in text.split_inclusive('\n') {
         if trim(line).starts_with('[') {
             is_own = trim(line).starts_with("[[");

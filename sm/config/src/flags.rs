@@ -200,7 +200,8 @@ impl Flags {
 
     /// The keys of opensm.conf that the flags set, with their values, and the names of the flags that have no such key.
     pub(crate) fn opensm_keys(&self) -> (BTreeMap<&'static str, String>, Vec<String>) {
-        let (mut keys, mut others) = (BTreeMap::new(), Vec::new());
+        let mut keys = BTreeMap::new();
+        let mut others = Vec::new();
         for &(usage, effect, _) in FLAGS {
             let spelling = Spelling::of(usage);
             let Some(text) = self.given.get(spelling.long) else { continue };

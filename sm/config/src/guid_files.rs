@@ -66,7 +66,8 @@ fn cache<T>(
     what: &str,
     mut parse: impl FnMut(&str) -> Option<T>,
 ) -> (BTreeMap<Guid, T>, Vec<Diagnostic>) {
-    let (mut entries, mut report) = (BTreeMap::new(), Report::default());
+    let mut entries = BTreeMap::new();
+    let mut report = Report::default();
     for (word, guid, rest) in lines(source) {
         let guid = guid.filter(|guid| !entries.contains_key(guid));
         match guid.and_then(|guid| Some((guid, parse(trim(code(rest)))?))) {

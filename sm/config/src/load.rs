@@ -255,7 +255,8 @@ impl<'a> Loader<'a> {
         let kept = self.previous().map_or(&none, |previous| &previous.pkeys);
         let built = partitions::build(source, &rules, &config.policy, kept, &mut self.report);
         config.policy = built.policy;
-        (self.sources.policy, self.sources.pkeys) = (Some(role), config.policy.pkeys());
+        self.sources.policy = Some(role);
+        self.sources.pkeys = config.policy.pkeys();
         PolicyText::of(source, &rules, &built.pkeys)
     }
 
@@ -314,7 +315,8 @@ impl<'a> Loader<'a> {
     }
 
     fn tuning(&mut self, routing: &mut sm_routing::Options, assignments: &Assignments) {
-        let (tuning, instead) = (&mut routing.tuning, "rsm routes without it");
+        let tuning = &mut routing.tuning;
+        let instead = "rsm routes without it";
         for (role, key, hosts) in [
             (Role::ComputeNodes, COMPUTE_FILE, &mut tuning.compute),
             (Role::IoNodes, IO_FILE, &mut tuning.io),

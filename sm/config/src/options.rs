@@ -296,7 +296,9 @@ fn enforcement(text: &str) -> Parsed<Enforcement> {
 impl Draft {
     fn set_engines(&mut self, text: &str) -> Parsed<()> {
         let routing = &mut self.config.routing;
-        (routing.engines, routing.no_fallback, self.foreign_engines) = (Vec::new(), false, Vec::new());
+        routing.engines = Vec::new();
+        routing.no_fallback = false;
+        self.foreign_engines = Vec::new();
         for name in value::items(text) {
             let is = |known: &str| known.eq_ignore_ascii_case(name);
             let engine = match Engine::from_name(name) {

@@ -60,7 +60,8 @@ impl PolicyText {
 
     /// `base` gives everything but the partitions.
     pub fn parse(&self, base: &Policy) -> Result<Policy, Diagnostic> {
-        let (source, mut report) = (self.source(), Report::default());
+        let source = self.source();
+        let mut report = Report::default();
         let rules = partitions::read(&source, &mut report);
         partitions::require_rules(&source, &rules, &mut report);
         let built = partitions::build(&source, &rules, base, &self.generated, &mut report);

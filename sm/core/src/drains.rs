@@ -207,7 +207,8 @@ impl Drains {
         for cable in pairs.chain(ends.iter().map(|&near| DrainedCable { near, far: None })) {
             if ends.contains(&cable.near) && !cable.touches(&known) {
                 known.extend(cable.ends());
-                let (label, cables) = (String::new(), [cable].into());
+                let label = String::new();
+                let cables = [cable].into();
                 self.0.push(Drain { switch: None, label, cables, by: Drainer::Unknown, reason: None, time: 0 });
             }
         }

@@ -101,7 +101,8 @@ impl Finder<'_> {
     }
 
     fn duplicate(&mut self, guid: Guid, newcomer: PortId, original: PortId) {
-        let (first, second) = (self.fabric.cable_label(original), self.fabric.cable_label(newcomer));
+        let first = self.fabric.cable_label(original);
+        let second = self.fabric.cable_label(newcomer);
         let message = format!("GUID {guid} answers on two cables: {first} is kept, and {second} is left in Init");
         self.add(Kind::DuplicateGuid, &[newcomer, original], message, "Give one of the two devices a GUID of its own.");
     }
@@ -164,7 +165,8 @@ impl Finder<'_> {
             self.duplicate(self.fabric.port(original).map_or(Guid(0), |port| port.guid), newcomer, original);
         }
         if !lids.unserved.is_empty() {
-            let (needed, left_out) = (count(lids.needed, "LID"), count(lids.unserved.len(), "port"));
+            let needed = count(lids.needed, "LID");
+            let left_out = count(lids.unserved.len(), "port");
             let message =
                 format!("the subnet needs {needed} and has only {}: there is none for {left_out}", lids.limit);
             self.add(Kind::OutOfLids, &lids.unserved, message, "Lower the LMC, or split the fabric into subnets.");
@@ -178,7 +180,8 @@ impl Finder<'_> {
             }
         }
         if let Some(&(first, wanted, given)) = passed_over.first() {
-            let (number, example) = (count(passed_over.len(), "port"), self.fabric.label(first));
+            let number = count(passed_over.len(), "port");
+            let example = self.fabric.label(first);
             let message = format!("guid2lid is not followed on {number}: {example} has LID {given}, not {wanted}");
             let ports: Vec<PortId> = passed_over.iter().map(|port| port.0).collect();
             let action =
@@ -188,7 +191,8 @@ impl Finder<'_> {
     }
 
     fn partitions(&mut self, plan: &Plan) {
-        let (fabric, members) = (self.fabric, &plan.members);
+        let fabric = self.fabric;
+        let members = &plan.members;
         for (id, node, port) in fabric.ports().filter(|(id, ..)| !self.snapshot.failures.contains_key(&id.node)) {
             let Some(table) = pkey_table(fabric, members, &self.snapshot.config.policy, (id, node, port)) else {
                 continue;
@@ -202,7 +206,8 @@ impl Finder<'_> {
             let missing: Vec<_> = keys.filter(|key| !table.contains(key) && !table.contains(&key.full())).collect();
             // A provisional policy leaves keys out on purpose.
             if let Some(first) = missing.first().filter(|_| !self.snapshot.config.policy.is_provisional) {
-                let (label, capacity) = (fabric.label(id), node.pkey_capacity(id.port));
+                let label = fabric.label(id);
+                let capacity = node.pkey_capacity(id.port);
                 let left_out = count(missing.len(), "partition");
                 let message =
                     format!("the P_Key table of {label} holds {capacity}, which leaves out {left_out}, from {first}");
@@ -229,7 +234,8 @@ impl Finder<'_> {
     }
 
     fn enforcement(&mut self) {
-        let (fabric, policy) = (self.fabric, &self.snapshot.config.policy);
+        let fabric = self.fabric;
+        let policy = &self.snapshot.config.policy;
         if policy.enforcement == Enforcement::Off || policy.partitions.len() < 2 {
             return;
         }
@@ -241,7 +247,8 @@ impl Finder<'_> {
         let open: Vec<PortId> =
             faced.filter(|&id| fabric.switch(id.node).is_some() && !fabric.port(id).is_some_and(checks)).collect();
         if let Some(&first) = open.first() {
-            let (ports, example) = (count(open.len(), "switch port"), fabric.label(first));
+            let ports = count(open.len(), "switch port");
+            let example = fabric.label(first);
             let message = format!("P_Key enforcement did not take on {ports}, such as {example}");
             self.add(Kind::Unenforced, &open, message, "There, only the hosts' own adapters keep partitions apart.");
         }
@@ -264,14 +271,16 @@ impl Finder<'_> {
         });
         let stale: Vec<PortId> = stale.map(|(node, _)| PortId::new(node.guid(), PortNum::MANAGEMENT)).collect();
         if let Some(first) = stale.first() {
-            let (switches, example) = (count(stale.len(), "switch"), fabric.node_label(first.node));
+            let switches = count(stale.len(), "switch");
+            let example = fabric.node_label(first.node);
             let message = format!("the planned routes are not on {switches}, such as {example}");
             self.add(Kind::Unrouted, &stale, message, "See the log for why.");
         }
     }
 
     fn links(&mut self) {
-        let (fabric, avoid) = (self.fabric, &self.snapshot.avoid);
+        let fabric = self.fabric;
+        let avoid = &self.snapshot.avoid;
         let state = |id| fabric.port(id).map(|port| port.info.state);
         for (id, node, port) in fabric.ports().filter(|(_, _, port)| port.info.state.is_up() && !port.is_active()) {
             let peer = port.peer.unwrap_or(id);
@@ -299,7 +308,8 @@ impl Finder<'_> {
 
     /// Judged by what the ports say, and not by what they were sent.
     fn link_settings(&mut self) {
-        let (fabric, config) = (self.fabric, &self.snapshot.config);
+        let fabric = self.fabric;
+        let config = &self.snapshot.config;
         let wanted = |near: &Port, far: &Port| {
             // With no setting, any number of VLs will do that both ends have.
             let vls =
@@ -320,7 +330,8 @@ impl Finder<'_> {
         });
         let differing: Vec<_> = differing.collect();
         if let Some(&(first, held, wanted)) = differing.first() {
-            let (links, example) = (count(differing.len(), "link"), fabric.cable_label(first));
+            let links = count(differing.len(), "link");
+            let example = fabric.cable_label(first);
             let [held, wanted] =
                 [held, wanted].map(|(mtu, vls)| format!("MTU {mtu} and {}", count(data_vls(vls), "VL")));
             let message = format!("the settings are not in force on {links}: {example} has {held}, not {wanted}");
@@ -333,7 +344,8 @@ impl Finder<'_> {
     fn link_rates(&mut self, plan: &Plan) {
         let cables = program::links_past_their_limits(Context { fabric: self.fabric, plan });
         if let Some(&first) = cables.first() {
-            let (links, example) = (count(cables.len(), "link"), self.fabric.cable_label(first));
+            let links = count(cables.len(), "link");
+            let example = self.fabric.cable_label(first);
             let message = format!("the forced widths and speeds are not in force on {links}, such as {example}");
             let action = "A link takes them when it next comes up. `rsmctl port reset` does that now.";
             self.add(Kind::LinkSettings, &cables, message, action);
@@ -368,7 +380,8 @@ impl Finder<'_> {
         let adaptive = self.fabric.switches().filter(|(_, switch)| switch.routes_adaptively);
         let ports: Vec<PortId> = adaptive.map(|(node, _)| PortId::new(node.guid(), PortNum::MANAGEMENT)).collect();
         if let Some(first) = ports.first() {
-            let (switches, example) = (count(ports.len(), "switch"), self.fabric.node_label(first.node));
+            let switches = count(ports.len(), "switch");
+            let example = self.fabric.node_label(first.node);
             let message =
                 format!("rsm does not program adaptive routing, which is on in {switches}, such as {example}");
             let action =
@@ -431,7 +444,8 @@ impl Finder<'_> {
         let virtualized = self.fabric.end_ports().filter(|(_, node, port)| node.is_host() && port.has_virtualization());
         let ports: Vec<PortId> = virtualized.map(|(id, ..)| id).collect();
         if let Some(&first) = ports.first() {
-            let (number, example) = (count(ports.len(), "port"), self.fabric.label(first));
+            let number = count(ports.len(), "port");
+            let example = self.fabric.label(first);
             let message =
                 format!("rsm does not program virtualization, which is offered by {number}, such as {example}");
             self.add(

@@ -16,7 +16,8 @@ impl Snapshot {
 
     /// Each node that no directed route reaches but through a silent switch, with the first such switch on the way.
     pub(crate) fn behind_silent_switches(&self) -> BTreeMap<Guid, Guid> {
-        let (fabric, mut behind) = (&self.fabric, BTreeMap::new());
+        let fabric = &self.fabric;
+        let mut behind = BTreeMap::new();
         if !self.failures.keys().any(|&guid| self.is_silent_switch(guid)) {
             return behind;
         }

@@ -149,7 +149,8 @@ impl Snapshot {
 
     /// Follows the tables that the switches hold from the end port `from` to `lid`, and calls `visit` for each cable.
     pub fn walk(&self, from: PortId, lid: Lid, mut visit: impl FnMut(Hop)) -> Result<(), NoRoute> {
-        let (target, mut at) = (self.by_lid(lid).ok_or(NoRoute::UnknownLid)?, from);
+        let target = self.by_lid(lid).ok_or(NoRoute::UnknownLid)?;
+        let mut at = from;
         for hops in 0..=u8::MAX {
             let out = match self.fabric.switch(at.node) {
                 _ if at == target => return Ok(()),

@@ -69,7 +69,8 @@ impl Week {
             action: "Plug the cable in at both ends, or replace it.".into(),
             ports: ends.to_vec(),
         };
-        let (key, began) = (finding.key.clone(), now - 1000);
+        let key = finding.key.clone();
+        let began = now - 1000;
         let record = FindingRecord { finding, began, may_be_older: false, ended: Some(now), may_have_lasted: false };
         batch.findings.insert((key, began), record);
     }
@@ -102,13 +103,16 @@ fn main() -> Result<(), Box<dyn Error>> {
     let size = arguments.get(2).map_or(Ok(config.size >> 20), |size| size.parse())? << 20;
     let links: Links = serde_json::from_str(&std::io::read_to_string(std::io::stdin())?)?;
 
-    let (mut nodes, mut ports, mut cables) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
+    let mut nodes = BTreeMap::new();
+    let mut ports = BTreeSet::new();
+    let mut cables = Vec::new();
     for [a, b] in links.links.iter().map(|link| &link.ports) {
         let ends = [a, b].map(|end| PortId::new(end.guid, end.port));
         cables.push((ends, format!("{a} <-> {b}")));
         ports.extend(ends);
         for end in [a, b] {
-            let (name, is_switch) = (Arc::<str>::from(&*end.node), !end.node.contains(' '));
+            let name = Arc::<str>::from(&*end.node);
+            let is_switch = !end.node.contains(' ');
             nodes.insert(end.guid, NodeRecord { guid: end.guid, is_switch, description: name.clone(), name });
         }
     }
@@ -117,13 +121,15 @@ fn main() -> Result<(), Box<dyn Error>> {
         let totals = Totals { port, read: Period { from: 0, to: 0 }, counts: [Some(0); 3] };
         shards[usize::from(shard_of(port.node))].push(totals);
     }
-    let (step, keep) = (config.step.as_millis() as Millis, config.keep.as_millis() as Millis);
+    let step = config.step.as_millis() as Millis;
+    let keep = config.keep.as_millis() as Millis;
     let ended = jiff::Timestamp::now().as_millisecond() / step * step;
     let began = ended - days * DAY;
     let mut week =
         Week { began, step, cables, ports: ports.into_iter().collect(), random: fastrand::Rng::with_seed(1) };
 
-    let (mut archive, mut most_bytes) = (Archive::open(Some(file), began, Lapse::NotBegun)?, 0);
+    let mut archive = Archive::open(Some(file), began, Lapse::NotBegun)?;
+    let mut most_bytes = 0;
     for now in (began..=ended).step_by(step as usize) {
         let mut batch = Batch::default();
         batch.spans.insert((None, began), now);

@@ -121,7 +121,8 @@ impl Settings {
         let (flags, system, store, sources, lost, refused, file_trouble, turn) = Default::default();
         let qos_digest = AtomicU32::new(qos_digest(&config));
         let digest = AtomicU64::new(config.policy.digest());
-        let (config, shared) = (watch::Sender::new(Arc::new(config)), SharedPolicy::unshared());
+        let config = watch::Sender::new(Arc::new(config));
+        let shared = SharedPolicy::unshared();
         Settings {
             flags,
             system,
@@ -344,7 +345,8 @@ impl Turn<'_> {
 
     /// Puts edits in force that no file has. The next reload takes the files for a change.
     pub fn rehearse(&self, edits: Edits) {
-        let (settings, policy) = (self.settings, edits.policy.clone());
+        let settings = self.settings;
+        let policy = edits.policy.clone();
         self.record(edits);
         settings.shared.save();
         settings.replace(Config { policy, ..Config::clone(&settings.config()) });
@@ -389,7 +391,8 @@ impl Turn<'_> {
     /// Puts a history in force that has come from another manager.
     fn adopt(&self, history: History) -> Result<(), String> {
         let settings = self.settings;
-        let (config, before) = (settings.config(), settings.shared.standing());
+        let config = settings.config();
+        let before = settings.shared.standing();
         let policy = history.text.parse(&config.policy).map_err(|error| error.brief())?;
         let is_file_behind = before.is_file_behind || policy.partitions != config.policy.partitions;
         let is_dropped =

@@ -77,7 +77,8 @@ impl Bench {
 
     fn change(&mut self, what: &str, change: impl FnOnce(&mut Fabric)) {
         change(&mut self.fabric);
-        let (topology, before) = (self.fabric.topology(), &self.routing);
+        let topology = self.fabric.topology();
+        let before = &self.routing;
         let index = |guid| before.topology().switches.binary_search_by_key(&guid, |switch| switch.guid).ok();
         let held: Vec<_> = topology.switches.iter().map(|s| Some(before.tables()[index(s.guid)?].clone())).collect();
         let (after, repairing) = timed(|| repair(before, topology, &self.options).unwrap());
@@ -92,7 +93,8 @@ impl Bench {
     }
 
     fn improve(&mut self) {
-        let (mut steps, cancel) = (0, AtomicBool::new(false));
+        let mut steps = 0;
+        let cancel = AtomicBool::new(false);
         let ((), time) = timed(|| {
             while let Some(next) = improve(&self.routing, &self.options, &cancel) {
                 self.routing = next;
@@ -132,7 +134,8 @@ impl Bench {
         self.fabric.cables[cable].present = false;
         let topology = self.fabric.topology();
         let held: Vec<_> = self.routing.tables().iter().cloned().map(Some).collect();
-        let (mut repairing, mut ordering) = (Vec::new(), Vec::new());
+        let mut repairing = Vec::new();
+        let mut ordering = Vec::new();
         for _ in 0..200 {
             let topology = topology.clone();
             let (after, time) = timed(|| repair(&self.routing, topology, &self.options).unwrap());
@@ -150,7 +153,8 @@ impl Bench {
             .into_values()
             .flatten()
             .for_each(|hop| *crossing.entry(hop).or_default() += 1);
-        let (mut ratios, mut slowest) = (Vec::new(), 0f64);
+        let mut ratios = Vec::new();
+        let mut slowest = 0f64;
         for cable in 0..self.fabric.cables.len() {
             let mut fabric = self.fabric.clone();
             let ends = fabric.ends_of(cable);
@@ -165,8 +169,8 @@ impl Bench {
             ratios.push(moved as f64 / must_move.max(1) as f64);
             slowest = slowest.max(time);
         }
-        let (more, worst) =
-            (ratios.iter().filter(|&&ratio| ratio > 1.0).count(), ratios.iter().fold(0f64, |a, &b| a.max(b)));
+        let more = ratios.iter().filter(|&&ratio| ratio > 1.0).count();
+        let worst = ratios.iter().fold(0f64, |a, &b| a.max(b));
         println!(
             "  {more} of {} cuts moved more than they must, {worst:.2} times at worst; slowest {slowest:.1} ms",
             ratios.len()
@@ -175,7 +179,8 @@ impl Bench {
 
     fn make_faults(&mut self) {
         let (cables, Some(host)) = (&self.fabric.cables, self.fabric.hosts.last()) else { return };
-        let (leaf, last_switch) = (host.at.0, self.fabric.switches.len() - 1);
+        let leaf = host.at.0;
+        let last_switch = self.fabric.switches.len() - 1;
         let uplink = self.fabric.cables_of(leaf).pop();
         let last = cables.iter().rposition(|cable| cable.present);
         let missing = cables.iter().position(|cable| !cable.present);
@@ -193,7 +198,8 @@ impl Bench {
         self.fail_and_return("its agent", |fabric, present| fabric.switches[last_switch].transit = present);
         if let Some(cable) = uplink {
             self.change("a leaf's cable fails", |fabric| fabric.cables[cable].present = false);
-            let (topology, tables) = (self.fabric.topology(), self.routing.tables().to_vec());
+            let topology = self.fabric.topology();
+            let tables = self.routing.tables().to_vec();
             let (adopted, adopting) = timed(|| sm_routing::adopt(topology, tables, &self.options).unwrap());
             println!("  the manager restarts: {adopting:.2} ms");
             self.routing = adopted;

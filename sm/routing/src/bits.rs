@@ -27,7 +27,8 @@ pub(crate) fn transpose(rows: &mut [u64; 64]) {
             let (upper, lower) = square.split_at_mut(size);
             for (upper, lower) in upper.iter_mut().zip(lower) {
                 let differing = (*upper >> size ^ *lower) & low_halves;
-                (*upper, *lower) = (*upper ^ differing << size, *lower ^ differing);
+                *upper ^= differing << size;
+                *lower ^= differing;
             }
         }
         low_halves ^= low_halves << (size / 2);

@@ -33,7 +33,8 @@ pub fn grade(topology: &Topology, tables: &[Lft]) -> Grade {
     graph.slowness.fill(FULL_SPEED);
     let mut hosts = graph.hosts_by_name(topology);
     let Quality { random_bw, shift_bw, shift_worst } = Quality::of(&graph, tables, &hosts);
-    let (mut flows, mut load) = (Flows::new(&graph), vec![0; graph.channel_limit()]);
+    let mut flows = Flows::new(&graph);
+    let mut load = vec![0; graph.channel_limit()];
     hosts.sort_unstable_by_key(|host| host.lid);
     for host in hosts {
         flows.follow_tables(&graph, tables, host, &graph.leaves, |hop| load[hop.channel] += u64::from(hop.flows));
@@ -95,7 +96,8 @@ fn send_at_once(graph: &Graph, tables: &[Lft], senders: &[Destination], targets:
     for &channel in &channels {
         time[channel] += u32::from(graph.slowness[channel]);
     }
-    let (mut shares, mut worst) = (0.0, 1.0);
+    let mut shares = 0.0;
+    let mut worst = 1.0;
     for path in paths {
         let slowest = channels[path].iter().map(|&channel| time[channel]).max();
         let crowding = slowest.map_or(1.0, |time| f64::from(time) / f64::from(FULL_SPEED));
@@ -108,7 +110,8 @@ fn send_at_once(graph: &Graph, tables: &[Lft], senders: &[Destination], targets:
 /// How many routes from a switch with hosts to a host take other cables than they did. Switches and hosts that are in
 /// only one of the two do not count.
 pub fn moved(before: &Routing, after: &Routing) -> usize {
-    let (old, new) = (before.topology(), after.topology());
+    let old = before.topology();
+    let new = after.topology();
     let old_switch: Vec<Option<u32>> = new.switches.iter().map(|switch| old.switch_index(switch.guid)).collect();
     let old_lid: FxHashMap<_, _> = old.endpoints.iter().map(|endpoint| (endpoint.guid, endpoint.lid)).collect();
     let hosts = new.endpoints.iter().filter(|endpoint| endpoint.kind == EndpointKind::Host);
@@ -121,9 +124,11 @@ pub fn moved(before: &Routing, after: &Routing) -> usize {
     let leaves: Vec<(u32, u32)> =
         after.graph.leaves.iter().filter_map(|&leaf| Some((old_switch[leaf as usize]?, leaf))).collect();
     let moved_to = |&(was, is): &(Destination, Destination)| {
-        let (mut old_path, mut new_path) = (Vec::new(), Vec::new());
+        let mut old_path = Vec::new();
+        let mut new_path = Vec::new();
         let differs = |&&(old_leaf, leaf): &&(u32, u32)| {
-            let (old_graph, graph) = (&before.graph, &after.graph);
+            let old_graph = &before.graph;
+            let graph = &after.graph;
             old_path.clear();
             new_path.clear();
             let old_fate = old_graph.walk(before.tables(), old_leaf, was, |channel| {

@@ -118,7 +118,9 @@ impl Graph {
 
     /// Of two ports with one LID, the first gets it.
     fn add_endpoint(&mut self, endpoint: &Endpoint) {
-        let (home, port, is_host) = (endpoint.switch, endpoint.port.0, endpoint.kind == EndpointKind::Host);
+        let home = endpoint.switch;
+        let port = endpoint.port.0;
+        let is_host = endpoint.kind == EndpointKind::Host;
         self.senders[home as usize] += u32::from(is_host);
         for (Lid(lid), offset) in endpoint.lid.range(endpoint.lmc).zip(0..) {
             if let Some(owner) = self.by_lid.get_mut(usize::from(lid)) {
@@ -263,7 +265,8 @@ impl Graph {
 
     /// Labels each switch that is kept with the lowest one that it reaches through such switches.
     pub fn components(&self, keep: impl Fn(u32) -> bool) -> Vec<u32> {
-        let (mut labels, mut stack) = (vec![OUTSIDE; self.len()], Vec::new());
+        let mut labels = vec![OUTSIDE; self.len()];
+        let mut stack = Vec::new();
         for first in self.switches() {
             if labels[first as usize] == OUTSIDE && keep(first) {
                 labels[first as usize] = first;

@@ -104,7 +104,8 @@ impl Lft {
 
     /// Like [`Lft::set_block`], but a page that then equals that of `model` is shared with it, and so is a whole table.
     pub fn set_block_towards(&mut self, model: &Lft, number: usize, ports: &Block) {
-        let (page, start) = (number * BLOCK / PAGE, number * BLOCK % PAGE);
+        let page = number * BLOCK / PAGE;
+        let start = number * BLOCK % PAGE;
         let completes_page = self.len == model.len
             && model.block(number) == Some(ports)
             && self.pages[page][..start] == model.pages[page][..start]
@@ -232,7 +233,8 @@ pub(crate) fn changed_blocks(old: &Lft, new: &Lft) -> Vec<usize> {
 /// The LIDs whose entries in `new` are not those in `old`.
 pub(crate) fn changed_lids<'a>(old: &'a Lft, new: &'a Lft) -> impl Iterator<Item = usize> + 'a {
     changed_blocks(old, new).into_iter().flat_map(|block| {
-        let (old, new) = (block_of(old, block), block_of(new, block));
+        let old = block_of(old, block);
+        let new = block_of(new, block);
         (0..BLOCK).filter(move |&entry| old[entry] != new[entry]).map(move |entry| block * BLOCK + entry)
     })
 }
@@ -248,7 +250,8 @@ mod tests {
         let mut entries = vec![1; 3 * PAGE];
         let mut table = pool.table(&entries);
         for _ in 0..500 {
-            let (entries_before, before) = (entries.clone(), table.clone());
+            let entries_before = entries.clone();
+            let before = table.clone();
             let block = rng.usize(..entries.len() / BLOCK);
             let ports = [rng.u8(..2); BLOCK];
             match rng.u8(..8) {

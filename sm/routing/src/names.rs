@@ -40,15 +40,18 @@ pub(crate) fn switch_ranks(topology: &Topology) -> Vec<u32> {
 
 /// Compares byte by byte, except that a run of digits counts as the number that it spells.
 pub fn natural_order(a: &str, b: &str) -> Ordering {
-    let (mut a, mut b) = (a.as_bytes(), b.as_bytes());
+    let mut a = a.as_bytes();
+    let mut b = b.as_bytes();
     while let (Some(first_a), Some(first_b)) = (a.first(), b.first()) {
         let order;
         if first_a.is_ascii_digit() && first_b.is_ascii_digit() {
-            let (number_a, number_b) = (take_number(&mut a), take_number(&mut b));
+            let number_a = take_number(&mut a);
+            let number_b = take_number(&mut b);
             order = number_a.len().cmp(&number_b.len()).then_with(|| number_a.cmp(number_b));
         } else {
             order = first_a.cmp(first_b);
-            (a, b) = (&a[1..], &b[1..]);
+            a = &a[1..];
+            b = &b[1..];
         }
         if order.is_ne() {
             return order;

@@ -49,9 +49,12 @@ impl Graph {
 
     /// The same, where `entry` gives each switch's port.
     pub fn delivering_by(&self, entry: impl Fn(u32) -> u8, target: Destination) -> Vec<bool> {
-        let (mut delivers, mut followed, mut trail) = (vec![false; self.len()], vec![false; self.len()], Vec::new());
+        let mut delivers = vec![false; self.len()];
+        let mut followed = vec![false; self.len()];
+        let mut trail = Vec::new();
         let home = target.home as usize;
-        (delivers[home], followed[home]) = (entry(target.home) == target.port, true);
+        delivers[home] = entry(target.home) == target.port;
+        followed[home] = true;
         for from in self.switches() {
             let mut end = Some(from);
             while let Some(at) = end.filter(|&at| !std::mem::replace(&mut followed[at as usize], true)) {

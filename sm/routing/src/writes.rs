@@ -68,7 +68,9 @@ struct Transition<'a> {
 impl<'a> Transition<'a> {
     fn new(graph: &'a Graph, held: &'a [&'a Lft], wanted: &'a [Lft]) -> Transition<'a> {
         let zeros = || vec![0; graph.len()];
-        let (stale, in_flight, visited) = (zeros(), zeros(), zeros());
+        let stale = zeros();
+        let in_flight = zeros();
+        let visited = zeros();
         Transition { graph, held, wanted, block: 0, stale, in_flight, visited, visit: 0, stack: Vec::new() }
     }
 
@@ -76,11 +78,13 @@ impl<'a> Transition<'a> {
         self.block = block;
         let mut live = 0;
         for &at in switches {
-            let (old, new) = (block_of(self.held[at as usize], block), block_of(&self.wanted[at as usize], block));
+            let old = block_of(self.held[at as usize], block);
+            let new = block_of(&self.wanted[at as usize], block);
             self.stale[at as usize] = mask(|i| old[i] != new[i]);
             live |= mask(|i| old[i] != NO_ROUTE) & self.stale[at as usize];
         }
-        let (mut pending, mut waves) = (switches.to_vec(), Vec::new());
+        let mut pending = switches.to_vec();
+        let mut waves = Vec::new();
         while !pending.is_empty() {
             self.fill_wave(&pending, live);
             waves.push(pending.iter().filter_map(|&at| self.land(at)).collect());

@@ -25,7 +25,8 @@ fn word(node: &Node) -> Option<String> {
 fn switches(topology: &Topology) -> (Vec<Switch>, usize) {
     let nodes: Vec<&Node> = topology.nodes.iter().filter(|node| node.kind == NodeKind::Switch).collect();
     let index: HashMap<Guid, usize> = nodes.iter().map(|node| node.guid).zip(0..).collect();
-    let (cables, mut uses) = (super::cables(topology), HashMap::<_, usize>::new());
+    let cables = super::cables(topology);
+    let mut uses = HashMap::<_, usize>::new();
     nodes.iter().for_each(|node| *uses.entry(word(node)).or_default() += 1);
     let switch = |node: &&Node| {
         let peers = || cables[&node.guid].values().map(|cable| cable.peer);
@@ -47,7 +48,8 @@ fn levels(switches: &[Switch]) -> Vec<BTreeSet<usize>> {
         !switches[at].hosts.is_empty() && switches[at].neighbours.iter().filter(fuller).count() < 2
     };
     let mut level: BTreeSet<usize> = (0..switches.len()).filter(is_leaf).collect();
-    let (mut seen, mut levels) = (level.clone(), Vec::new());
+    let mut seen = level.clone();
+    let mut levels = Vec::new();
     while !level.is_empty() {
         let above =
             level.iter().flat_map(|&at| &switches[at].neighbours).copied().filter(|&at| seen.insert(at)).collect();
@@ -66,7 +68,8 @@ pub(super) fn render(topology: &Topology) -> String {
     if nameless > 0 {
         text += &format!("# Left out: {} whose description gives no host name\n", count(nameless, "adapter"));
     }
-    let (levels, mut parents) = (levels(&switches), BTreeSet::<usize>::new());
+    let levels = levels(&switches);
+    let mut parents = BTreeSet::<usize>::new();
     // The switches with hosts that each switch has at or below it.
     let mut reach = vec![BTreeSet::new(); switches.len()];
     for (height, level) in levels.iter().enumerate() {

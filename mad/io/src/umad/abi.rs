@@ -36,7 +36,8 @@ fn native(bytes: &[u8], at: usize) -> u32 {
 
 /// Registers an agent for `class` that also takes requests with `methods`.
 pub fn register(fd: &Fd, class: Class, methods: &[Method]) -> io::Result<Agent> {
-    let (qpn, rmpp) = (u8::from(!class.is_smp()), u8::from(class == Class::SubnAdm));
+    let qpn = u8::from(!class.is_smp());
+    let rmpp = u8::from(class == Class::SubnAdm);
     let oui = class.oui().unwrap_or(0);
     let mask = methods.iter().fold(0u64, |mask, method| mask | 1 << method.code()).to_ne_bytes();
 
@@ -60,7 +61,8 @@ pub fn register(fd: &Fd, class: Class, methods: &[Method]) -> io::Result<Agent> 
 }
 
 pub fn encode(packet: &Packet, agent: Agent, reply_within: Option<Duration>) -> Vec<u8> {
-    let (address, mut header) = (&packet.address, [0; HEADER]);
+    let address = &packet.address;
+    let mut header = [0; HEADER];
     // With no timeout the kernel would drop the reply.
     let timeout_ms = reply_within.map_or(0, |time| time.as_millis().clamp(1, 600_000) as u32);
     header[0..4].copy_from_slice(&agent.id.to_ne_bytes());

@@ -234,7 +234,8 @@ impl Transport for Umad {
 
     fn start(&self, sink: Sink) {
         for device in self.devices.read().clone() {
-            let (reader_sink, stop) = (sink.clone(), self.stop.clone());
+            let reader_sink = sink.clone();
+            let stop = self.stop.clone();
             match std::thread::Builder::new().name("umad".into()).spawn(move || device.receive(&reader_sink, &stop)) {
                 Ok(reader) => self.readers.lock().push(reader),
                 Err(error) => sink(Received::Closed(error)),

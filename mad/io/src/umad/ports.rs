@@ -72,11 +72,13 @@ fn names_in(folder: &Path) -> Vec<String> {
 }
 
 fn scan(sysfs: &Path) -> Vec<Node> {
-    let (devices, mad) = (sysfs.join("infiniband"), sysfs.join("infiniband_mad"));
+    let devices = sysfs.join("infiniband");
+    let mad = sysfs.join("infiniband_mad");
     let umads: Vec<(String, String, u32)> = names_in(&mad)
         .into_iter()
         .filter_map(|name| {
-            let (index, folder) = (name.strip_prefix("umad")?.parse().ok()?, mad.join(&name));
+            let index = name.strip_prefix("umad")?.parse().ok()?;
+            let folder = mad.join(&name);
             Some((read_line(&folder.join("ibdev"))?, read_line(&folder.join("port"))?, index))
         })
         .collect();

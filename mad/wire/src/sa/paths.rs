@@ -75,7 +75,8 @@ impl MultiPathRecord {
 
     /// The GetTable for PathRecords that has the same wishes as `request`, and no ends.
     pub fn as_path_request(request: &Mad) -> Mad {
-        let (asked, mask) = (request.attribute::<Self>(), request.components().0);
+        let asked = request.attribute::<Self>();
+        let mask = request.components().0;
         let components = Components((mask & 0xffff) << 6 | mask >> 16 & 1 | (mask >> 21 & 1) << 1);
         let service_id = u64::from(asked.service_id_high) << 56 | asked.service_id_low;
         let mut mad = Mad::sa_request(Method::GetTable, components, &PathRecord { service_id, ..Default::default() });

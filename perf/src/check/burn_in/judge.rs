@@ -188,7 +188,8 @@ impl Gain {
         };
         let counts =
             |it: &BitCounts| [it.seconds, it.received_bits, it.raw_errors, it.effective_errors, it.symbol_errors];
-        let (then, now) = (counts(before), counts(after));
+        let then = counts(before);
+        let now = counts(after);
         let [seconds, bits, raw, effective, symbols] = std::array::from_fn(|at| now[at].saturating_sub(then[at]));
         let rise = |counter: &str, by| Rise { end: end.into(), counter: counter.into(), by };
 
@@ -280,7 +281,8 @@ impl Rules {
         let (crossed, condition) = planned.map_or(([false; 2], None), |cable| (cable.crossed, cable.condition));
         let names = ports.each_ref().map(Port::to_string);
         let gains = [0, 1].map(|end| {
-            let (before, after) = (before?.counters[end].as_ref()?, after?.counters[end].as_ref()?);
+            let before = before?.counters[end].as_ref()?;
+            let after = after?.counters[end].as_ref()?;
             let mut gain = Gain::new(&names[end], before, after);
             gain.add_bits(&names[end], [before.bits.as_deref(), after.bits.as_deref()], ber_limits, self.seconds_apart);
             Some(gain)

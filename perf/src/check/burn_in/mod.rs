@@ -214,13 +214,15 @@ impl BurnIn<'_> {
         let BurnIn { endpoints, load, cabling, progress, .. } = *self;
         let read_fabric = || plan.fabric.as_ref().map(|_| cabling.counters()).transpose();
         let read_hosts = || plan.ethernet.iter().map(|&(end, _)| load.count(&endpoints[end]).ok()).collect::<Vec<_>>();
-        let (fabric_before, hosts_before) = (read_fabric()?, read_hosts());
+        let fabric_before = read_fabric()?;
+        let hosts_before = read_hosts();
         let began = Instant::now();
 
         let turns = turns(plan.rounds.len(), seconds);
         let planned: u32 = turns.iter().map(|&(_, seconds)| seconds).sum();
         progress.stage("Seconds of load", planned as usize);
-        let (mut failed, mut loaded) = (BTreeMap::new(), 0);
+        let mut failed = BTreeMap::new();
+        let mut loaded = 0;
         for (round, seconds) in turns {
             // The totals keep what each reading has seen, whoever clears the counters later.
             if loaded > 0 {

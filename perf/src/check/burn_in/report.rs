@@ -58,7 +58,8 @@ impl Report {
             _ => "PARTIAL",
         };
         let Report { passed, failed, not_covered, seconds, .. } = self;
-        let (cables, rounds) = (count(self.cables.len(), "cable"), count(self.rounds, "round"));
+        let cables = count(self.cables.len(), "cable");
+        let rounds = count(self.rounds, "round");
         format!(
             "{word}: of {cables}, {passed} passed, {failed} failed and {not_covered} not covered, after {seconds} s in {rounds}"
         )
@@ -113,7 +114,8 @@ impl<'a> Choice<'a> {
         findings: &'a [Finding],
     ) -> Choice<'a> {
         let flow = |&(from, to): &Pair| {
-            let (from, to) = (ports.get(from)?, ports.get(to)?);
+            let from = ports.get(from)?;
+            let to = ports.get(to)?;
             Some(Flow { from: &from.0, to: &to.0, from_guid: from.1, to_guid: to.1 })
         };
         let rounds = rounds.iter().map(|round| round.iter().filter_map(flow).collect()).collect();

@@ -17,7 +17,8 @@ fn infiniband() -> Tree {
 
 #[test]
 fn the_roce_v2_gid_has_index_3_on_one_host_and_4_on_the_other() {
-    let (a, b) = (Tree::new().roce("mlx5_0", "eth2", 1), Tree::new().roce("mlx5_0", "eth2", 2));
+    let a = Tree::new().roce("mlx5_0", "eth2", 1);
+    let b = Tree::new().roce("mlx5_0", "eth2", 2);
     b.gid("mlx5_0", 3, "2001:0db8:0000:0000:0000:0000:0000:0002", "RoCE v2", "eth2");
     b.gid("mlx5_0", 4, "0000:0000:0000:0000:0000:ffff:c000:0202", "RoCE v2", "eth2");
     let route = choose(&spec(), &offers(&a), &offers(&b)).unwrap();
@@ -26,7 +27,8 @@ fn the_roce_v2_gid_has_index_3_on_one_host_and_4_on_the_other() {
 
 #[test]
 fn a_gid_given_at_one_end_is_matched_at_the_other() {
-    let (a, b) = (Tree::new().roce("mlx5_0", "eth2", 1), Tree::new().roce("mlx5_0", "eth2", 2));
+    let a = Tree::new().roce("mlx5_0", "eth2", 1);
+    let b = Tree::new().roce("mlx5_0", "eth2", 2);
     let mut clients = offers(&a);
     let narrow = |index| Selection { gid_index: Some(index), ..Selection::default() }.narrow(ports(a.root()).unwrap());
     clients[0].port = narrow(2).unwrap().remove(0);
@@ -56,7 +58,8 @@ fn of_two_roce_ports_the_one_that_was_dialled_is_used() {
 
 #[test]
 fn the_lower_of_two_mtus_is_used_and_named() {
-    let (mut a, b) = (offers(&infiniband()), offers(&infiniband()));
+    let mut a = offers(&infiniband());
+    let b = offers(&infiniband());
     a[0].abilities.mtu = Mtu(3);
     let route = choose(&spec(), &a, &b).unwrap();
     assert_eq!(route.mtu, 1024);
@@ -65,14 +68,16 @@ fn the_lower_of_two_mtus_is_used_and_named() {
 
 #[test]
 fn a_port_that_demands_a_grh_gets_one_unasked() {
-    let (a, mut b) = (offers(&infiniband()), offers(&infiniband()));
+    let a = offers(&infiniband());
+    let mut b = offers(&infiniband());
     b[0].abilities.grh_required = true;
     assert!(choose(&spec(), &a, &b).unwrap().grh);
 }
 
 #[test]
 fn a_partition_is_found_by_its_value_at_each_ends_own_index() {
-    let (a, b) = (infiniband(), infiniband());
+    let a = infiniband();
+    let b = infiniband();
     a.port("mlx5_0", "pkeys/1", "0x0005").port("mlx5_0", "pkeys/2", "0x0006");
     b.port("mlx5_0", "pkeys/10", "0x8005").port("mlx5_0", "pkeys/2", "0x0006");
     let within = |key| choose(&Spec { pkey: Some(PKey(key)), ..spec() }, &offers(&a), &offers(&b));
@@ -94,7 +99,8 @@ fn rdma_cm_uses_the_ipoib_interface_of_the_partition() {
         write("broadcast", &format!("00:ff:ff:ff:ff:12:40:1b:{key}:00:00:00:00:00:00:ff:ff:ff:ff"));
     }
     tree.write("class/net/eth0/address", "b8:ce:f6:12:34:56").port("mlx5_0", "pkeys/1", "0x8005");
-    let (mut ends, spec) = (offers(&tree), Spec { rdma_cm: true, pkey: Some(PKey(5)), ..spec() });
+    let mut ends = offers(&tree);
+    let spec = Spec { rdma_cm: true, pkey: Some(PKey(5)), ..spec() };
     assert!(choose(&spec, &ends, &ends).unwrap_err().to_string().contains("needs an IP address"));
     let interfaces = [("eth0", 1), ("ib0", 2), ("ib0.8005", 3)].map(|(name, n)| (name.into(), [192, 0, 2, n].into()));
     ends[0].ipoib = ipoib(tree.root(), &ends[0].port, interfaces.into_iter());

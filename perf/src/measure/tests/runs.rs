@@ -55,7 +55,8 @@ impl<'a> Model<'a> {
     }
 
     fn execute(&mut self, work: Work) {
-        let (local, remote) = (&self.own.memory[work.local / 8..], &self.far.memory[work.remote / 8..]);
+        let local = &self.own.memory[work.local / 8..];
+        let remote = &self.far.memory[work.remote / 8..];
         match self.spec.test.verb() {
             Verb::Write => self.copy(local, remote, work.length),
             Verb::Read => self.copy(remote, local, work.length),
@@ -114,13 +115,16 @@ impl Carrier for Wire {
 }
 
 fn wires() -> [Wire; 2] {
-    let (a, b) = (mpsc::channel(), mpsc::channel());
+    let a = mpsc::channel();
+    let b = mpsc::channel();
     [Wire(a.0, b.1), Wire(b.0, a.1)]
 }
 
 /// The client's result.
 fn run(spec: &Spec, faulty: bool) -> Result<Vec<Row>> {
-    let (client, server, [ours, theirs]) = (host(spec, Side::Client), host(spec, Side::Server), wires());
+    let client = host(spec, Side::Client);
+    let server = host(spec, Side::Server);
+    let [ours, theirs] = wires();
     let end = |side, own, far, mut wire: Wire| {
         let mut peer = Peer::new(&mut wire, "peer");
         let result = exercise(&mut Model::new(spec, own, far, faulty), &mut peer, spec, side, 7, &mut |_| ());
@@ -174,9 +178,12 @@ fn one_flipped_bit_gives_an_error_and_no_figure() {
 
 /// Runs the client's loop against a server that does nothing.
 fn alone<T>(spec: &Spec, alive: bool, work: impl FnOnce(&mut Run<Model>) -> T) -> T {
-    let (client, server, [mut ours, theirs]) = (host(spec, Side::Client), host(spec, Side::Server), wires());
+    let client = host(spec, Side::Client);
+    let server = host(spec, Side::Server);
+    let [mut ours, theirs] = wires();
     let _theirs = alive.then_some(theirs);
-    let (mut model, mut peer) = (Model::new(spec, &client, &server, false), Peer::new(&mut ours, "peer"));
+    let mut model = Model::new(spec, &client, &server, false);
+    let mut peer = Peer::new(&mut ours, "peer");
     work(&mut Run::new(&mut model, &mut peer, spec, Side::Client, spec.sizes[0]))
 }
 
@@ -188,7 +195,8 @@ fn a_loop_that_waits_for_a_dead_peer_ends() {
 
 #[test]
 fn the_posting_loops_allocate_nothing() {
-    let (mut trips, mut sent) = (histogram(), 0);
+    let mut trips = histogram();
+    let mut sent = 0;
     for test in [Test::WriteBw, Test::ReadLat] {
         let counted = alone(&Spec { sizes: vec![64], ..Spec::new(test) }, true, |run| {
             allocation_counter::measure(|| {

@@ -24,7 +24,8 @@ impl Locked {
             Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => path.to_owned(),
             resolved => resolved?,
         };
-        let (folder, start) = (File::open(folder_of(&path))?, Instant::now());
+        let folder = File::open(folder_of(&path))?;
+        let start = Instant::now();
         loop {
             match folder.try_lock() {
                 Ok(()) => return Ok(Locked { path, _folder: folder }),

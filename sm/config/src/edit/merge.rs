@@ -98,7 +98,8 @@ fn choose_rules(difference: &Difference, precedence: Precedence, conflicts: &mut
         Precedence::Ours(_) => return Rules::Theirs,
         Precedence::Equal { ours, theirs } => (ours, theirs),
     };
-    let (by_us, by_them) = (ours.redefined.contains(pkey), theirs.redefined.contains(pkey));
+    let by_us = ours.redefined.contains(pkey);
+    let by_them = theirs.redefined.contains(pkey);
     if by_us && !theirs.partitions.contains(pkey) {
         return Rules::Ours;
     }
@@ -110,7 +111,8 @@ fn choose_rules(difference: &Difference, precedence: Precedence, conflicts: &mut
         conflicts.insert(Conflict::Removed { partition });
         return Rules::None;
     };
-    let (our, their) = (our.definition(), their.definition());
+    let our = our.definition();
+    let their = their.definition();
     let redefiner = if by_them && !by_us { Rules::Theirs } else { Rules::Ours };
     let rules = match (is_within(&our, &their), is_within(&their, &our)) {
         (true, true) => redefiner,
@@ -204,7 +206,8 @@ impl Merger<'_> {
     }
 
     fn with_rules(&self, choices: &HashMap<PKey, Rules>) -> Result<File, Diagnostic> {
-        let (ours, theirs) = (&self.ours, &self.theirs);
+        let ours = &self.ours;
+        let theirs = &self.theirs;
         let choice = |pkey: &PKey| choices.get(pkey).copied().unwrap_or(Rules::Ours);
         let is_dropped = |pkey: &PKey| matches!(choice(pkey), Rules::Theirs | Rules::None);
         let dropped = ours.rules.iter().zip(&ours.built.pkeys).filter(|(_, pkey)| is_dropped(pkey));
@@ -239,7 +242,8 @@ impl Merger<'_> {
         let mut to_write = HashMap::<PKey, HashMap<Guid, Option<Membership>>>::new();
         for partition in &file.built.policy.partitions {
             let Some(wanted) = memberships.get(&partition.pkey) else { continue };
-            let (named, any) = (partition.named_ports(), partition.membership_of_any_adapter());
+            let named = partition.named_ports();
+            let any = partition.membership_of_any_adapter();
             for (guid, &membership) in wanted {
                 // A port that a keyword takes in can be limited, but not left out.
                 let membership = membership.or(any.and(Some(Membership::Limited)));
@@ -255,7 +259,8 @@ impl Merger<'_> {
         let mut file = file.without_entries(is_rewritten)?.unwrap_or(file);
         for membership in Membership::ALL {
             let insert = if file.is_toml { splice::add_to_table } else { splice::add_to_rule };
-            let (mut text, mut done) = (file.source.text.clone(), HashSet::new());
+            let mut text = file.source.text.clone();
+            let mut done = HashSet::new();
             // From the end, so that the places of the rules before stay right, and each partition's last rule is taken.
             for (rule, pkey) in file.rules.iter().zip(&file.built.pkeys).rev() {
                 let ports = to_write.get(pkey).into_iter().flatten().filter(|(_, it)| **it == Some(membership));

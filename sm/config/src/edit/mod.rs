@@ -58,7 +58,8 @@ impl File {
 
     /// `generated` has the P_Keys of the partitions that name none.
     fn read_keeping(source: Source, generated: &BTreeMap<String, PKey>) -> Result<File, Diagnostic> {
-        let (rules, mut report) = (File::rules_in(&source)?, Report::default());
+        let rules = File::rules_in(&source)?;
+        let mut report = Report::default();
         let base = Policy { qos: true, allow_both: true, ..Policy::default() };
         let built = partitions::build(&source, &rules, &base, generated, &mut report);
         if report.failed() {
@@ -129,7 +130,8 @@ impl File {
 
     /// `None` if `goes` picks no entry of any partition.
     fn without_entries(&self, goes: impl Fn(PKey, &Member) -> bool) -> Result<Option<File>, Diagnostic> {
-        let (mut spans, mut pkeys) = (Vec::<Span>::new(), HashSet::new());
+        let mut spans = Vec::<Span>::new();
+        let mut pkeys = HashSet::new();
         for (rule, &pkey) in self.rules.iter().zip(&self.built.pkeys) {
             for entry in rule.entries.iter().filter(|entry| goes(pkey, &entry.member)) {
                 spans.push(entry.span.clone());
@@ -227,7 +229,8 @@ pub fn add(
         Some(found) => check_agreement(&before, found, new).map(|()| (found.name.as_str(), found.pkey))?,
         None => (check_name(partition).map(|()| partition)?, before.free_pkey(new.pkey)?),
     };
-    let (held, mut guids) = (existing.map(Partition::named_ports).unwrap_or_default(), HashSet::new());
+    let held = existing.map(Partition::named_ports).unwrap_or_default();
+    let mut guids = HashSet::new();
     let missing: Vec<_> =
         members.iter().filter(|(guid, _)| held.get(guid) != Some(&membership) && guids.insert(*guid)).collect();
     if existing.is_some() && missing.is_empty() {

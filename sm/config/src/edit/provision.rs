@@ -95,9 +95,11 @@ pub fn is_spent(source: &Source, pkey: PKey) -> Result<bool, Diagnostic> {
 pub fn grant(source: &Source, pkey: PKey, grants: &[Grant]) -> Result<String, Diagnostic> {
     let before = File::open(source)?;
     let partition = before.partition(pkey).ok_or_else(|| Diagnostic::error(format!("there is no partition {pkey}")))?;
-    let (named, claiming) = (partition.named_ports(), partition.index0_ports());
+    let named = partition.named_ports();
+    let claiming = partition.index0_ports();
     let all_claim = partition.index0 && before.rules_of(pkey).last().is_some_and(|rule| rule.index0);
-    let (mut seats, mut seen) = (Vec::new(), HashSet::new());
+    let mut seats = Vec::new();
+    let mut seen = HashSet::new();
     for Grant { guid, name, membership, index0 } in grants.iter().filter(|grant| seen.insert(grant.guid)) {
         let has_claim = claiming.contains(guid);
         let claims = index0.unwrap_or(if named.contains_key(guid) { has_claim } else { all_claim });
@@ -180,7 +182,8 @@ fn seat(before: &File, pkey: PKey, mut seats: Vec<Seat>) -> Result<File, Diagnos
 
 /// The comment of each port that has a line to itself in this partition.
 fn comments_in(file: &File, pkey: PKey) -> HashMap<Guid, &str> {
-    let (text, mut comments) = (&file.source.text, HashMap::new());
+    let text = &file.source.text;
+    let mut comments = HashMap::new();
     for entry in file.rules_of(pkey).flat_map(|rule| &rule.entries) {
         if let Member::Port(guid) = entry.member
             && let Some((code, comment)) = text[line_around(text, entry.span.start)].split_once('#')

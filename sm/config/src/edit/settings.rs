@@ -121,7 +121,8 @@ fn spell_out_default(file: &File, pkey: PKey) -> Result<Option<File>, Diagnostic
 }
 
 fn with_settings(file: &File, partition: &Partition, settings: &Settings) -> Result<File, Diagnostic> {
-    let (old, new) = (partition.written, settings.over(partition.written));
+    let old = partition.written;
+    let new = settings.over(partition.written);
     let gains_ipoib = settings.ipoib == Some(true) && !partition.has_ipoib();
     let mut edits = FlagEdits::new(file);
     for (position, rule) in file.rules_of(partition.pkey).enumerate() {

@@ -20,7 +20,8 @@ const INDENT: &str = "    ";
 /// Each span gives way to its text. Spans may overlap.
 pub(super) fn replace(text: &str, mut changes: Vec<(Span, String)>) -> String {
     changes.sort_by_key(|(span, _)| span.start);
-    let (mut result, mut kept) = (String::with_capacity(text.len()), 0);
+    let mut result = String::with_capacity(text.len());
+    let mut kept = 0;
     for (span, new) in changes {
         result += &text[kept..span.start.max(kept)];
         result += &new;
@@ -47,7 +48,8 @@ fn blanks_after(text: &str, at: usize) -> usize {
 
 /// The whole lines of `span`, with the comment at their end, if nothing else stands on them.
 pub(super) fn own_lines(text: &str, span: &Span) -> Option<Span> {
-    let (start, after) = (blanks_before(text, span.start), blanks_after(text, span.end));
+    let start = blanks_before(text, span.start);
+    let after = blanks_after(text, span.end);
     let ends = after == text.len() || text[after..].starts_with(['\n', '#']);
     let alone = ends && (start == 0 || text[..start].ends_with('\n'));
     alone.then(|| start..(line_around(text, after).end + 1).min(text.len()))

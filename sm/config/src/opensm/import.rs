@@ -52,7 +52,8 @@ fn with_every_sl(last: &Assignment, all: &Assignments) -> Assignment {
 
 /// `None` for a stock path with no file, which rsm.toml would insist on.
 fn spell(assignment: &Assignment, config: &Config) -> Option<String> {
-    let (key, text) = (assignment.key.as_str(), assignment.value.as_str());
+    let key = assignment.key.as_str();
+    let text = assignment.value.as_str();
     let string = |text: &str| toml::Value::from(text).to_string();
     if PATHS.contains(&key) && !is_terminal(text) {
         let path = std::path::absolute(text).ok()?;

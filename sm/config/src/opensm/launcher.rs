@@ -52,7 +52,8 @@ impl Launch {
     /// They were flags, so they win over opensm.conf.
     pub fn add_to(self, settings: &mut Settings) {
         if let Some(priority) = self.priority {
-            let (key, written) = ("manager.priority".into(), "PRIORITY".into());
+            let key = "manager.priority".into();
+            let written = "PRIORITY".into();
             settings.assignments.push(Assignment { key, value: priority.to_string(), written, origin: Origin::Flag });
         }
         if self.prefix.is_some() {
@@ -68,7 +69,8 @@ fn variables(source: &Source) -> Vec<(&str, &str)> {
     for (start, line) in source.lines() {
         let line = trim(line);
         let Some((name, rest)) = line.strip_prefix("export ").unwrap_or(line).split_once('=') else { continue };
-        let (name, rest) = (trim(name), trim(rest));
+        let name = trim(name);
+        let rest = trim(rest);
         if start < end || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
             continue;
         }

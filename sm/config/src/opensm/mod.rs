@@ -181,8 +181,10 @@ fn last_lines<'a>(
     report: &mut Report,
 ) -> BTreeMap<(String, Option<u8>), Line<'a>> {
     let mut last = BTreeMap::new();
-    let (mut first_unknown, mut unknowns) = (None, 0);
-    let (mut sound, mut has_known_key) = (BTreeSet::new(), false);
+    let mut first_unknown = None;
+    let mut unknowns = 0;
+    let mut sound = BTreeSet::new();
+    let mut has_known_key = false;
     for line in source.lines().map(|(_, line)| trim(code(line))).filter(|line| !line.is_empty()) {
         let (written, mut text) = split(line);
         let name = written.to_ascii_lowercase();

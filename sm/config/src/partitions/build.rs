@@ -170,7 +170,8 @@ impl Builder<'_> {
         let other_link = "an IP group must have the MTU and rate of its rule and of its broadcast group";
         let is_ip = IP_SIGNATURES.contains(&((rule.mgid.0 >> SIGNATURE_SHIFT) as u16));
         if is_ip {
-            let (written, own) = ((rule.mgid.0 >> PKEY_SHIFT) as u16, partition.pkey.full().0);
+            let written = (rule.mgid.0 >> PKEY_SHIFT) as u16;
+            let own = partition.pkey.full().0;
             if written != 0 && written != own && rule.mgid != Group::ipoib_broadcast(PKey::DEFAULT).mgid {
                 return Err("its third group of digits must be 0, or the partition's P_Key with the top bit set");
             }
@@ -189,7 +190,8 @@ impl Builder<'_> {
         let mut result = Ok(());
         for scope in (1..16).filter(|scope| scopes >> scope & 1 != 0) {
             let scoped = |mgid| with_field(mgid, SCOPE_SHIFT, 0xf, scope);
-            let (group, broadcast) = (Group { mgid: scoped(group.mgid), ..group }, scoped(inherited.mgid));
+            let group = Group { mgid: scoped(group.mgid), ..group };
+            let broadcast = scoped(inherited.mgid);
             let needs_broadcast = is_ip && group.mgid != broadcast;
             match self.groups.get(&broadcast) {
                 None if needs_broadcast => {

@@ -39,7 +39,8 @@ pub(super) fn read(source: &Source, report: &mut Report) -> Vec<Rule> {
         warned: Vec::new(),
         tally: Tally::default(),
     };
-    let (mut rules, mut open) = (Vec::new(), false);
+    let mut rules = Vec::new();
+    let mut open = false;
     for (_, line) in source.lines() {
         if line.len() > OPENSM_LINE {
             parser.differs(&line[..0], "a line this long", "break it after a comma");
@@ -114,7 +115,8 @@ impl Parser<'_> {
     }
 
     fn begin(&mut self, text: &str) {
-        (self.default_membership, self.broken) = (Membership::Limited, false);
+        self.default_membership = Membership::Limited;
+        self.broken = false;
         self.tally.rules += 1;
         let Some((header, body)) = text.split_once(':') else {
             self.broken = true;
@@ -190,7 +192,8 @@ impl Parser<'_> {
     }
 
     fn group_flag(&mut self, mut flags: GroupFlags, index: usize, item: &str) -> GroupFlags {
-        let (name, text) = (FLAGS[index], name_and_value(item).1.unwrap_or_default());
+        let name = FLAGS[index];
+        let text = name_and_value(item).1.unwrap_or_default();
         match (name, value::number::<u8>(text, 0..=255)) {
             ("mtu", Ok(code)) if Mtu(code).bytes().is_some() => return GroupFlags { mtu: Some(Mtu(code)), ..flags },
             ("rate", Ok(code)) if Rate(code).mbps().is_some() => return GroupFlags { rate: Some(Rate(code)), ..flags },
@@ -306,7 +309,8 @@ impl Parser<'_> {
         if self.broken {
             return;
         }
-        let (text, tail) = (&self.source.text, self.rule.tail);
+        let text = &self.source.text;
+        let tail = self.rule.tail;
         self.rule.extent.end = tail;
         let unfinished = text[..tail].ends_with(':') || text[tail..].lines().any(|line| code(line).contains(','));
         let diagnostic = if unfinished {

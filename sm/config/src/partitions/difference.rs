@@ -93,7 +93,8 @@ impl Partition {
         if details.is_empty() && before.groups != self.groups {
             details.push("its multicast groups change".into());
         }
-        let (old, new) = (before.written, self.written);
+        let old = before.written;
+        let new = self.written;
         if old.sl != new.sl && self.sl != new.sl {
             details.push(format!("SL, once QoS is on: {} -> {}", old.sl, new.sl));
         }
@@ -166,7 +167,8 @@ impl<'a> Difference<'a> {
         let [mut old, mut new] = [before, after].map(|partition| broad(partition).collect::<HashMap<_, _>>());
         let mut entries = Vec::new();
         for (member, _) in broad(before).chain(broad(after)) {
-            let (had, has) = (old.remove(member), new.remove(member));
+            let had = old.remove(member);
+            let has = new.remove(member);
             if had != has {
                 entries.push((member, had, has));
             }

@@ -44,7 +44,8 @@ impl Tally {
 
     fn refuse_if_over(&self, source: &Source, report: &mut Report) {
         if self.is_over() {
-            let (rules, items) = (count(MOST_RULES, "rule"), count(MOST_ITEMS, "member"));
+            let rules = count(MOST_RULES, "rule");
+            let items = count(MOST_ITEMS, "member");
             let error = Diagnostic::error(format!("{} has more than {rules} or {items}", source.name));
             report.add(error.help("name many ports at once, as with ALL_CAS"));
         }

@@ -31,7 +31,9 @@ struct Reader<'a> {
 
 pub(crate) fn read(source: &Source, document: &DeTable, report: &mut Report) -> Vec<Rule> {
     let mut reader = Reader { source, report, tally: Tally::default() };
-    let (mut rules, mut names, mut pkeys) = (Vec::new(), HashSet::new(), HashSet::new());
+    let mut rules = Vec::new();
+    let mut names = HashSet::new();
+    let mut pkeys = HashSet::new();
     for (span, table) in document.get("partition").map(|list| reader.tables(list, "partition")).unwrap_or_default() {
         if reader.must_stop() {
             break;
@@ -75,7 +77,8 @@ fn members(text: &str) -> Parsed<Vec<Member>> {
     let switch = switch.parse::<Guid>().map_or_else(|_| switch.to_owned(), |guid| guid.to_string());
     let range = |range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (first, last) = (value::trim(first).parse::<u8>().ok()?, value::trim(last).parse().ok()?);
+        let first = value::trim(first).parse::<u8>().ok()?;
+        let last = value::trim(last).parse().ok()?;
         (1 <= first && first <= last && last <= LAST_PORT)
             .then(|| Member::SwitchPorts { switch: switch.clone(), ports: first..=last })
     };

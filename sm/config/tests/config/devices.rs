@@ -27,7 +27,9 @@ fn both_ways(text: &str) -> Config {
 #[test]
 fn opensms_codes_for_widths_and_speeds_are_read() {
     let rates = |text| both_ways(text).ports.link_rates;
-    let (widths, speeds, extended_speeds) = (Enabled::Only(19), Enabled::Only(5), Enabled::Only(0));
+    let widths = Enabled::Only(19);
+    let speeds = Enabled::Only(5);
+    let extended_speeds = Enabled::Only(0);
     let wanted = LinkRates { widths, speeds, extended_speeds, fdr10: Fdr10::Disabled };
     assert_eq!(rates("force_link_width 19\nforce_link_speed 5\nforce_link_speed_ext 30\nfdr10 2"), wanted);
     let toml =
@@ -44,7 +46,8 @@ fn opensms_codes_for_widths_and_speeds_are_read() {
 #[test]
 fn every_key_of_congestion_control_is_read_and_the_last_line_for_an_sl_counts() {
     let congestion = both_ways(CONGESTION).congestion.unwrap();
-    let (switch, ca) = (congestion.switch, congestion.ca);
+    let switch = congestion.switch;
+    let ca = congestion.ca;
     let victims: Vec<u8> = (0..=255).filter(|&port| switch.victim_mask.contains(PortNum(port))).collect();
     assert_eq!((victims, switch.credit_mask.bytes[31]), (vec![1, 2, 3, 4, 8, 254], 0x10));
     assert_eq!((switch.control_map, switch.threshold, switch.packet_size, switch.marking_rate), (31, 15, 8, 10));

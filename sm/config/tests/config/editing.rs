@@ -74,7 +74,8 @@ fn every_layout_takes_an_edit_that_opensm_can_read_too() {
             policy.partitions.iter_mut().for_each(|p| p.members.retain(|(member, _)| *member != Member::Port(it)));
             policy
         };
-        let (added, removed) = (add(&text, "a", &[1]), remove(&text, "a", Some(&[it])).unwrap());
+        let added = add(&text, "a", &[1]);
+        let removed = remove(&text, "a", Some(&[it])).unwrap();
         let mut own = partition(&policy(&added), 1).members.clone();
         own.retain(|(member, _)| *member == Member::Port(it));
         assert_eq!(own, [(Member::Port(it), Membership::Full)], "{added}");
@@ -130,7 +131,8 @@ fn an_edit_that_cannot_do_what_was_asked_is_refused() {
 #[test]
 fn edits_at_once_all_land_and_keep_the_mode_and_the_link() {
     let site = Site::with(&[("real/p.conf", CONF)]);
-    let (real, link) = (site.path("real/p.conf"), site.path("link.conf"));
+    let real = site.path("real/p.conf");
+    let link = site.path("link.conf");
     fs::set_permissions(&real, fs::Permissions::from_mode(0o640)).unwrap();
     std::os::unix::fs::symlink(&real, &link).unwrap();
     std::thread::scope(|scope| {

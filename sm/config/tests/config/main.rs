@@ -68,7 +68,8 @@ impl Site {
     }
 
     fn reload(&self, flags: &str, last: &Loaded) -> Result<Loaded, Vec<Diagnostic>> {
-        let (system, previous) = (Some(self.0.path().into()), Some(last.sources.clone()));
+        let system = Some(self.0.path().into());
+        let previous = Some(last.sources.clone());
         load(&self.flags(flags), &Search { system, in_use: last.sources.paths(), previous })
     }
 }

@@ -53,7 +53,9 @@ fn membership(policy: &Policy, name: &str, port: Guid) -> Option<Membership> {
 }
 
 fn random_edit(random: &mut fastrand::Rng, text: &str) -> (String, String) {
-    let (source, name, port) = (Source::new("file", text), format!("p{}", random.u8(..8)), host(random.u64(1..7)));
+    let source = Source::new("file", text);
+    let name = format!("p{}", random.u8(..8));
+    let port = host(random.u64(1..7));
     let given = [Membership::Full, Membership::Limited][random.usize(..2)];
     let edited = match random.u8(..10) {
         0 => edit::remove(&source, &name, None),
@@ -82,9 +84,8 @@ fn a_merge_undoes_no_removal_invents_no_member_and_lets_no_strangers_meet() {
         for name in (0..8).map(|number| format!("p{number}")) {
             for port in (1..7).map(host) {
                 let [before, our, their] = policies.each_ref().map(|policy| membership(policy, &name, port));
-                let (after, story) = (membership(&merged, &name, port), || {
-                    format!("seed {seed}: {port} in {name} of\n{base}\n{ours}\n{theirs}")
-                });
+                let after = membership(&merged, &name, port);
+                let story = || format!("seed {seed}: {port} in {name} of\n{base}\n{ours}\n{theirs}");
                 assert!(
                     after.is_none() || [our, their].iter().any(|side| [after, Some(Membership::Full)].contains(side)),
                     "{}",

@@ -7,7 +7,8 @@ use super::*;
 
 /// The keys of one port in rising order, and the one that claims its index 0.
 fn table(policy: &Policy, guid: Guid, is_switch: bool, is_manager: bool) -> (Vec<PKey>, Option<PKey>) {
-    let (mut keys, mut first) = (Vec::new(), None);
+    let mut keys = Vec::new();
+    let mut first = None;
     for partition in &policy.partitions {
         let decides = partition.members.iter().rposition(|(member, _)| match member {
             Member::All => true,

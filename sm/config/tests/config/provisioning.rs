@@ -37,12 +37,14 @@ fn partition(text: &str, pkey: u16) -> Partition {
 fn a_second_claim_on_index_0_gives_the_first_partition_a_second_rule_with_its_sl_and_comments() {
     let old = format!("{CONF}a=1, indx0, sl=3 :\n    {}=full,  # rack 1\n    {}=full ;  # rack 2\n", host(1), host(2));
     let new = grant(&create(&old, 2, Lifetime::UntilEmpty), 2, &[1], true);
-    let (one, two) = (host(1), host(2));
+    let one = host(1);
+    let two = host(2);
     let first =
         format!("a=1, indx0, sl=3 :\n    {two}=full ;  # rack 2\na=0x0001, sl=3 :\n    {one}=full ;  # rack 1\n");
     let second = format!("t2=0x0002, indx0 :  # goes with its last member\n    {one}=full ;  # node1\n");
     assert_eq!(new, format!("{CONF}{first}{second}"));
-    let (before, after) = (policy(&old), policy(&new));
+    let before = policy(&old);
+    let after = policy(&new);
     let lost = &before.differences(&after)[0];
     assert_eq!(lost.after.unwrap().settings_since(lost.before), [format!("index 0 is given up by {one}")]);
 }
@@ -106,8 +108,10 @@ fn any_edits_leave_a_file_of_either_format_meaning_what_was_asked() {
         let mut text = (1..=3).fold(start.to_owned(), |text, pkey| create(&text, pkey, Lifetime::UntilDeleted));
         let mut members = BTreeMap::<(u16, u64), (Membership, bool)>::new();
         for _ in 0..300 {
-            let (pkey, hosts) = (random.u16(1..=3), [random.u64(1..6), random.u64(1..6)]);
-            let (key, qos) = (PKey(pkey).to_string(), partition(&text, pkey).written);
+            let pkey = random.u16(1..=3);
+            let hosts = [random.u64(1..6), random.u64(1..6)];
+            let key = PKey(pkey).to_string();
+            let qos = partition(&text, pkey).written;
             let mut expected_qos = qos;
             match random.u8(..5) {
                 0 => {
@@ -115,7 +119,9 @@ fn any_edits_leave_a_file_of_either_format_meaning_what_was_asked() {
                     members.retain(|(own, n), _| *own != pkey || !hosts.contains(n));
                 }
                 1 => {
-                    let (mtu, rate, sl) = (Mtu(random.u8(4..=5)), Rate(random.u8(2..5)), random.u8(..3));
+                    let mtu = Mtu(random.u8(4..=5));
+                    let rate = Rate(random.u8(2..5));
+                    let sl = random.u8(..3);
                     let ipoib = Some(random.bool());
                     let settings = Settings { ipoib, index0: None, mtu: Some(mtu), rate: Some(rate), sl: Some(sl) };
                     text = edit::configure(&source(&text), &key, &settings).unwrap();
@@ -134,7 +140,8 @@ fn any_edits_leave_a_file_of_either_format_meaning_what_was_asked() {
             }
             assert_eq!(partition(&text, pkey).written, expected_qos, "{text}");
             for pkey in 1..=3 {
-                let (found, own) = (partition(&text, pkey), members.iter().filter(|((own, _), _)| *own == pkey));
+                let found = partition(&text, pkey);
+                let own = members.iter().filter(|((own, _), _)| *own == pkey);
                 assert_eq!(found.named_ports(), own.clone().map(|((_, n), it)| (host(*n), it.0)).collect(), "{text}");
                 assert_eq!(found.index0_ports(), own.filter(|(_, it)| it.1).map(|((_, n), _)| host(*n)).collect());
             }

@@ -39,7 +39,8 @@ fn every_keyword_has_its_meaning() {
         [false, false, true, true]
     );
 
-    let (rule, level) = (&rules[0], &rules[0].level);
+    let rule = &rules[0];
+    let level = &rules[0].level;
     assert_eq!((rule.line, &rule.sources[..], &rule.destinations[..]), (46, &[1, 0][..], &[0][..]));
     assert_eq!((rule.classes.as_slice(), rule.pkeys.first()), (&[7..=9, 11..=11][..], Some(0x7fff)));
     assert_eq!((level.mtu_limit, level.rate_limit, level.packet_life), (Some(Mtu::B2048), Some(Rate(7)), Some(16)));

@@ -29,7 +29,8 @@ fn the_rate_and_multicast_keys_are_applied_and_imported() {
         let text = format!("{rates}{multicast}");
         let loaded = configure(&text).unwrap();
         assert_eq!((loaded.config.sa.max_rate_code, loaded.notes), (code.map(Rate), vec![]));
-        let (default_mtu, default_rate) = (Some(Mtu::B2048), Some(Rate::SLOWEST));
+        let default_mtu = Some(Mtu::B2048);
+        let default_rate = Some(Rate::SLOWEST);
         let wanted = Multicast { default_mtu, default_rate, sl: Some(0), check_joins: false, check_new_groups: false };
         assert_eq!(loaded.config.multicast, wanted);
         let imported = import_opensm(&Source::new("conf", &text)).unwrap().0;

@@ -103,7 +103,8 @@ impl BitRecord {
     }
 
     pub(super) fn update(&mut self, reading: SinceClear, now: Duration, limit: &SymbolLimit) {
-        let (old, new) = (self.latest.errors(), reading.errors());
+        let old = self.latest.errors();
+        let new = reading.errors();
         let elapsed = now.saturating_sub(self.read_at);
         let has_fallen = reading.milliseconds < self.latest.milliseconds || (0..3).any(|at| new[at] < old[at]);
         let gained = match has_fallen {

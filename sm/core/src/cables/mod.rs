@@ -244,7 +244,8 @@ impl Cables {
         let spell = window::spell(&snapshot.config.cables);
         let read_at = record.read_at().unwrap_or_default();
         let counted = Arc::make_mut(self.counted.entry(id).or_default());
-        let (symbols, downs) = (record.total(Counter::SymbolErrors), record.total(Counter::LinkDowned));
+        let symbols = record.total(Counter::SymbolErrors);
+        let downs = record.total(Counter::LinkDowned);
 
         // The ledger merges its bursts, so the first that is new may hold some of what was taken last time.
         let mut new_symbols = symbols.saturating_sub(counted.total_symbols);
@@ -264,7 +265,9 @@ impl Cables {
         let window = SymbolLimit::of(snapshot, id).map_or(snapshot.config.cables.window, |limit| limit.window);
         counted.symbols.expire(read_at, window);
         counted.downs.expire(read_at, window * 2);
-        (counted.read_at, counted.total_symbols, counted.total_downs) = (read_at, symbols, downs);
+        counted.read_at = read_at;
+        counted.total_symbols = symbols;
+        counted.total_downs = downs;
         if ends().any(|end| ledger.restart(&snapshot.fabric, end) == Some(Restart::Rebooted)) {
             counted.rebooted_at = read_at;
         }

@@ -68,7 +68,8 @@ pub(super) fn celsius(reading: u16, parts: f64) -> Option<f64> {
 /// of an EEPROM leaves it.
 fn text(bytes: &[u8]) -> Option<String> {
     let is_text = |byte: &u8| !matches!(byte, 0 | b' ' | 0xff);
-    let (first, last) = (bytes.iter().position(is_text)?, bytes.iter().rposition(is_text)?);
+    let first = bytes.iter().position(is_text)?;
+    let last = bytes.iter().rposition(is_text)?;
     let mut text = String::new();
     for &byte in &bytes[first..=last] {
         match byte {

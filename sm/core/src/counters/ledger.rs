@@ -110,7 +110,8 @@ mod tests {
 
     #[test]
     fn stuck_counters_have_no_rate_and_their_totals_survive_another_tools_clear() {
-        let (mut ledger, zero) = (Ledger::default(), PortCounters::default());
+        let mut ledger = Ledger::default();
+        let zero = PortCounters::default();
         let stuck = PortCounters { link_downed: 255, xmit_wait: u32::MAX, ..zero };
         read(&mut ledger, 0, stuck, None);
         let record = read(&mut ledger, 30, stuck, None);
@@ -168,7 +169,9 @@ mod tests {
     #[test]
     fn totals_equal_what_happened_under_random_clears() {
         let mut random = fastrand::Rng::with_seed(3);
-        let (mut ledger, mut held, mut truth) = (Ledger::default(), 0, 0);
+        let mut ledger = Ledger::default();
+        let mut held = 0;
+        let mut truth = 0;
         for second in 0..5000 {
             // A clear that the counter has made good by the next reading cannot be seen.
             let gain = random.u16(..40);

@@ -144,7 +144,8 @@ impl Reading {
 impl CounterSet {
     /// The attribute of a Set that clears these counters and no others.
     pub fn clearing(self, port_select: PortNum) -> PortCounters {
-        let (counter_select, counter_select2) = (self.0 as u16, (self.0 >> 16) as u8);
+        let counter_select = self.0 as u16;
+        let counter_select2 = (self.0 >> 16) as u8;
         PortCounters { port_select, counter_select, counter_select2, ..PortCounters::default() }
     }
 }

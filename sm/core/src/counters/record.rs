@@ -77,13 +77,18 @@ impl Record {
     }
 
     pub(super) fn update(&mut self, reading: &Reading, now: Duration, memory: Duration) {
-        let (abilities, before, mut carried) = (reading.abilities, self.held.counts(), self.carried.counts());
+        let abilities = reading.abilities;
+        let before = self.held.counts();
+        let mut carried = self.carried.counts();
         let same_source = |counter| self.wide.contains(counter) == abilities.wide.contains(counter);
         let comparable = || abilities.present.iter().filter(|&counter| same_source(counter));
         let fallen: CounterSet = comparable().filter(|&counter| reading.counts[counter] < before[counter]).collect();
-        let (mut gained, mut cleared) = (Counts::default(), Vec::new());
+        let mut gained = Counts::default();
+        let mut cleared = Vec::new();
         for counter in comparable() {
-            let (old, new, ceiling) = (before[counter], reading.counts[counter], abilities.ceiling(counter));
+            let old = before[counter];
+            let new = reading.counts[counter];
+            let ceiling = abilities.ceiling(counter);
             gained[counter] = match new.checked_sub(old) {
                 Some(gain) => gain,
                 None if self.live.clearing.contains(counter) => new,
@@ -98,10 +103,13 @@ impl Record {
             let total = carried[counter].wrapping_add(before[counter]).wrapping_add(gained[counter]);
             carried[counter] = total.wrapping_sub(reading.counts[counter]);
         }
-        (self.wide, self.held, self.carried) = (abilities.wide, reading.counts.into(), carried.into());
+        self.wide = abilities.wide;
+        self.held = reading.counts.into();
+        self.carried = carried.into();
 
         let live = &mut self.live;
-        (live.present, live.clearing) = (abilities.present, CounterSet::default());
+        live.present = abilities.present;
+        live.clearing = CounterSet::default();
         live.falls = live.falls.wrapping_add((!cleared.is_empty()).into());
         live.saturated = live.present.iter().filter(|&c| reading.counts[c] == abilities.ceiling(c)).collect();
         // After a long gap, nothing says when in it the counts were gained.
@@ -122,11 +130,13 @@ impl Record {
 
     /// Says that the device has carried out the expected clear.
     pub fn confirm_clear(&mut self) {
-        let (mut held, mut carried) = (self.held.counts(), self.carried.counts());
+        let mut held = self.held.counts();
+        let mut carried = self.carried.counts();
         for counter in std::mem::take(&mut self.live.clearing).iter() {
             carried[counter] = carried[counter].wrapping_add(std::mem::take(&mut held[counter]));
         }
-        (self.held, self.carried) = (held.into(), carried.into());
+        self.held = held.into();
+        self.carried = carried.into();
     }
 
     pub fn total(&self, counter: Counter) -> u64 {

@@ -209,7 +209,8 @@ mod tests {
 
     #[test]
     fn a_newcomer_follows_any_master_and_the_master_hands_over_by_priority_then_guid() {
-        let (low, high) = (peer(claim(1, 0, Master)), peer(claim(9, 5, Standby)));
+        let low = peer(claim(1, 0, Master));
+        let high = peer(claim(9, 5, Standby));
         assert_eq!(decide(&claim(9, 5, Discovering), false, &[low]), Verdict::Follow(low));
         assert_eq!(decide(&claim(1, 0, Master), false, &[high]), Verdict::HandOver(high));
         assert_eq!(decide(&claim(1, 0, Master), true, &[high]), Verdict::Lead);
@@ -218,7 +219,8 @@ mod tests {
 
     #[test]
     fn of_two_masters_the_lower_gives_way_even_if_told_to_keep_its_place() {
-        let (a, b) = (claim(1, 0, Master), claim(2, 0, Master));
+        let a = claim(1, 0, Master);
+        let b = claim(2, 0, Master);
         assert_eq!(decide(&a, true, &[peer(b)]), Verdict::Await(peer(b)));
         assert_eq!(decide(&b, true, &[peer(a)]), Verdict::HandOver(peer(a)));
     }

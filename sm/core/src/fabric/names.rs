@@ -116,7 +116,8 @@ impl Fabric {
     /// [`Fabric::matching`], as if there were only the nodes that `among` accepts.
     pub fn matching_among(&self, text: &str, among: fn(&Node) -> bool) -> Vec<&Node> {
         let text = text.trim();
-        let (guid, lid) = (parse_guid(text), parse_lid(text));
+        let guid = parse_guid(text);
+        let lid = parse_lid(text);
         let has_lid = |node: &Node| node.end_ports().any(|(_, p)| p.info.lid.range(p.info.lmc).any(|l| Some(l) == lid));
         let rules: [&dyn Fn(&Node) -> bool; 5] = [
             &|node| Some(node.guid()) == guid || node.end_ports().any(|(_, port)| Some(port.guid) == guid),
@@ -152,7 +153,8 @@ impl Fabric {
             return self.port(id).map(|_| id).ok_or(NameError::NoSuchPort { node: self.node_label(id.node), port });
         }
         let node = self.find_node(text)?;
-        let (guid, lid) = (text.trim().parse().ok(), parse_lid(text.trim()));
+        let guid = text.trim().parse().ok();
+        let lid = parse_lid(text.trim());
         let named = node.end_ports().find(|(_, port)| Some(port.guid) == guid || Some(port.info.lid) == lid);
         let only = node.end_ports().next().filter(|_| node.end_ports().count() == 1);
         named.or(only).map(|(id, _)| id).ok_or_else(|| NameError::NeedsPort(self.node_label(node.guid())))

@@ -119,7 +119,8 @@ impl Paths {
             self.steps.insert(guid, Step { parent, path });
             let through = cost.saturating_add(1).saturating_add(penalty(PortId::new(guid, PortNum::MANAGEMENT)));
             for (id, peer) in node.ports().filter_map(|(id, port)| Some((id, port.peer?))) {
-                let (cost, known) = (through.saturating_add(penalty(id)), best.entry(peer.node).or_insert(u32::MAX));
+                let cost = through.saturating_add(penalty(id));
+                let known = best.entry(peer.node).or_insert(u32::MAX);
                 if cost < *known && fabric.switch(peer.node).is_some() {
                     queue.push(Reverse((cost, peer.node, Some(id))));
                 }

@@ -41,7 +41,8 @@ pub(super) fn missing(gaps: Vec<Gap>, is_here: impl Fn(Guid) -> bool) -> Vec<Fin
     let finding = |gaps: Vec<Gap>| {
         let Gap { near, far, .. } = &gaps[0];
         let (message, action) = if gaps.len() > 1 {
-            let (cables, ends) = (count(gaps.len(), "cable"), some_of(gaps.iter().map(|gap| gap.near.to_string())));
+            let cables = count(gaps.len(), "cable");
+            let ends = some_of(gaps.iter().map(|gap| gap.near.to_string()));
             let message =
                 format!("the switch {} is missing, with all behind it and its {cables} to {ends}", far.name());
             (message, "Check that switch's power.")
@@ -103,7 +104,8 @@ fn when(case: &Case, cable: &Absence) -> String {
 }
 
 fn lost_switch(case: &mut Case, outage: &Outage, is_in_maintenance: bool) {
-    let (fabric, losses) = (case.fabric, &case.evidence.losses);
+    let fabric = case.fabric;
+    let losses = &case.evidence.losses;
     let ends = || outage.cables.iter().flat_map(|cable| cable.ends);
     let neighbours: Vec<PortId> = ends().filter(|&end| fabric.port(end).is_some()).collect();
     // A link that is up leads to a switch that is there and does not answer, which has a finding of its own.
@@ -145,7 +147,9 @@ fn lost_switch(case: &mut Case, outage: &Outage, is_in_maintenance: bool) {
 }
 
 pub(super) fn lost(case: &mut Case) {
-    let (fabric, losses, drains) = (case.fabric, &case.evidence.losses, &case.evidence.drains);
+    let fabric = case.fabric;
+    let losses = &case.evidence.losses;
+    let drains = &case.evidence.drains;
     let is_in_maintenance = |guid| {
         // One that was put in the place of a switch in maintenance has only cables that the old one had.
         let has_its_place = |drain: &Drain| {

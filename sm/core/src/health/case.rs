@@ -38,7 +38,8 @@ impl<'a> Case<'a> {
 
     /// The ports that have counters and are in use.
     pub fn records(&self) -> impl Iterator<Item = (PortId, &'a Record)> + use<'a> {
-        let (fabric, ledger) = (self.fabric, &self.evidence.ledger);
+        let fabric = self.fabric;
+        let ledger = &self.evidence.ledger;
         fabric.nodes().flat_map(move |node| ledger.in_use(fabric, node.guid()))
     }
 

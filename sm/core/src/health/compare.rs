@@ -91,7 +91,8 @@ impl<'a> Comparison<'a> {
         let (starts, mut seen): (Vec<PortId>, _) =
             (self.expected.cables.keys().copied().filter(differs).collect(), BTreeSet::new());
         for start in starts {
-            let (mut chain, mut open) = (Vec::new(), vec![start]);
+            let mut chain = Vec::new();
+            let mut open = vec![start];
             while let Some(id) = open.pop() {
                 if seen.insert(id) {
                     chain.push(id);
@@ -103,7 +104,8 @@ impl<'a> Comparison<'a> {
                 some_of(cables.collect::<Vec<_>>().into_iter())
             };
             if !chain.is_empty() {
-                let (live, expected) = (list(&self.live), list(&self.expected));
+                let live = list(&self.live);
+                let expected = list(&self.expected);
                 let message = format!("the cabling is {live}, where {} has {expected}", self.against);
                 self.add(
                     Kind::SwappedCable,
@@ -164,7 +166,8 @@ impl<'a> Comparison<'a> {
     fn slower(&mut self) {
         for (a, b, live, expected) in self.unmoved() {
             if live.mbps.zip(expected.mbps).is_some_and(|(live, expected)| live < expected) {
-                let (label, was) = (self.label(a, b), rsm_text::printable(&expected.link));
+                let label = self.label(a, b);
+                let was = rsm_text::printable(&expected.link);
                 let message = format!("{label} runs at {}, where {} has {was}", live.link, self.against);
                 self.add(Kind::SlowLink, Severity::Warning, &[a, b], message, "Reseat or replace the cable.");
             }

@@ -32,7 +32,8 @@ fn wait(record: &Record) -> Option<f64> {
 
 /// The output that holds up the port `at`. A link that is merely full does not wait itself: those that feed it do.
 fn source(case: &Case, mut at: PortId) -> PortId {
-    let (fabric, mut trail) = (case.fabric, Vec::new());
+    let fabric = case.fabric;
+    let mut trail = Vec::new();
     while !case.is_blamed(at) && trail.len() < LONGEST_TRAIL {
         trail.push(at);
         let Some(entry) = fabric.peer(at).filter(|entry| fabric.switch(entry.node).is_some()) else { break };
@@ -63,14 +64,16 @@ pub(super) fn source_of(case: &Case, id: PortId) -> Option<PortId> {
 
 /// Gives the ports that are held up.
 pub(super) fn trace(case: &mut Case) -> FxHashSet<PortId> {
-    let (fabric, mut trees) = (case.fabric, BTreeMap::<PortId, Vec<(PortId, f64)>>::new());
+    let fabric = case.fabric;
+    let mut trees = BTreeMap::<PortId, Vec<(PortId, f64)>>::new();
     for (id, wait) in case.records().filter_map(|(id, record)| Some((id, wait(record)?))) {
         trees.entry(source(case, id)).or_default().push((id, wait));
     }
     for (&root, waiting) in &mut trees {
         waiting.sort_by(|a, b| b.1.total_cmp(&a.1));
         let names = some_of(waiting.iter().map(|&(id, _)| fabric.label(id)));
-        let (ports, millions) = (count(waiting.len(), "port"), waiting[0].1 / 1e6);
+        let ports = count(waiting.len(), "port");
+        let millions = waiting[0].1 / 1e6;
         let mut effect =
             format!("it holds up {ports} ({names}), with PortXmitWait at up to {millions:.0} million a second");
         if let Some(discards) = waiting.iter().find_map(|&(id, _)| errors::discards(case, id)) {

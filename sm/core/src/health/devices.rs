@@ -63,8 +63,10 @@ pub(super) fn firmware(case: &mut Case) {
         let describe = |(version, nodes): (&[u32; 3], &Vec<&Node>)| {
             format!("{} on {}", dotted(*version), some_of(nodes.iter().map(|node| case.fabric.node_label(node.guid()))))
         };
-        let (others, most) = (versions.iter().map(describe).collect::<Vec<_>>().join("; "), count(most.len(), "node"));
-        let (psid, usual) = (printable(psid), dotted(usual));
+        let others = versions.iter().map(describe).collect::<Vec<_>>().join("; ");
+        let most = count(most.len(), "node");
+        let psid = printable(psid);
+        let usual = dotted(usual);
         let message = format!("devices of model {device:#06x} ({psid}) have firmware {usual} on {most}, but {others}");
         let ports = end_ports(&versions.into_values().flatten().collect::<Vec<_>>());
         case.add(Kind::MixedFirmware, Severity::Warning, &ports, message, "Bring them to one version.");
@@ -73,7 +75,8 @@ pub(super) fn firmware(case: &mut Case) {
 
 /// Whether what is known to be wrong would keep this port's replies from the manager.
 fn is_behind_a_fault(case: &Case, id: PortId) -> bool {
-    let (snapshot, mut faulty) = (case.evidence.snapshot, case.is_blamed(id));
+    let snapshot = case.evidence.snapshot;
+    let mut faulty = case.is_blamed(id);
     for (from, to) in [(case.fabric.local, id), (id, case.fabric.local)] {
         let Some(lid) = snapshot.lid(to) else { continue };
         let _ = snapshot.walk(from, lid, |hop| faulty |= case.loses_packets(hop.from));

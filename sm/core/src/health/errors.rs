@@ -90,7 +90,8 @@ fn mbps(case: &Case, id: PortId) -> Option<u32> {
 
 /// When the reboot of one end was over, if that explains the cable's losses of link. Each of them counts errors.
 fn rebooted(case: &Case, id: PortId) -> Option<Duration> {
-    let (ledger, ends) = (&case.evidence.ledger, || [Some(id), case.fabric.peer(id)].into_iter().flatten());
+    let ledger = &case.evidence.ledger;
+    let ends = || [Some(id), case.fabric.peer(id)].into_iter().flatten();
     let downs = ends().filter_map(|end| Some(ledger.get(end)?.recent_errors()[Counter::LinkDowned])).max();
     let end = ends().find(|&end| ledger.restart(case.fabric, end) == Some(Restart::Rebooted))?;
     let back = ledger.get(end)?.restarted_at().filter(|_| downs <= Some(DOWNS_IN_A_BOOT))?;

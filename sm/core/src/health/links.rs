@@ -36,10 +36,12 @@ impl Grade {
     /// The best that both ends have enabled.
     fn enabled(fabric: &Fabric, a: PortId, b: PortId) -> Option<Grade> {
         let end = |id: PortId| {
-            let (info, owner) = (&fabric.port(id)?.info, &fabric.node(id.node)?.end_port(id.port)?.info);
+            let info = &fabric.port(id)?.info;
+            let owner = &fabric.node(id.node)?.end_port(id.port)?.info;
             Some((info.link_width_enabled, info.enabled_speeds(owner).collect::<Vec<_>>()))
         };
-        let (a, b) = (end(a)?, end(b)?);
+        let a = end(a)?;
+        let b = end(b)?;
         Grade::new(LinkWidth(a.0.0 & b.0.0), a.1.into_iter().rfind(|speed| b.1.contains(speed))?)
     }
 
@@ -100,7 +102,8 @@ pub(super) fn slow(case: &mut Case) {
 }
 
 pub(super) fn mtus(case: &mut Case) {
-    let (fabric, mut by_mtu) = (case.fabric, BTreeMap::<Mtu, Vec<PortId>>::new());
+    let fabric = case.fabric;
+    let mut by_mtu = BTreeMap::<Mtu, Vec<PortId>>::new();
     let in_use = |id| fabric.port(id).filter(|port| port.is_active()).map(|port| port.info.neighbor_mtu);
     for (a, b) in cables(fabric) {
         if let Some(mtu) = in_use(a).min(in_use(b)).filter(|mtu| mtu.bytes().is_some()) {
@@ -112,7 +115,8 @@ pub(super) fn mtus(case: &mut Case) {
     for (mtu, mut ports) in by_mtu {
         ports.retain(|&id| case.cause(id).is_none_or(|cause| cause.kind != Kind::RefusedJoin));
         if !ports.is_empty() {
-            let (names, others) = (some_of(ports.iter().map(|&id| case.cable_label(id))), count(most.len(), "link"));
+            let names = some_of(ports.iter().map(|&id| case.cable_label(id)));
+            let others = count(most.len(), "link");
             let message = format!("the MTU is {mtu} on {names}, and {largest} on {others}");
             let action = "Paths over these links get the smaller MTU, and their hosts cannot join groups that need more. \
                           Raise it in the devices' firmware settings, or cap the whole subnet's MTU.";

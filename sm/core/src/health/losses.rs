@@ -131,7 +131,8 @@ impl Losses {
             let is_of_lost_switch = cable.ends.iter().any(|end| losses.is_lost_switch(fabric, end.node));
             // A switch has come back without this cable, which is news.
             if cable.is_hidden && !is_hidden && !is_of_lost_switch {
-                (cable.since, cable.is_undated) = (now, true);
+                cable.since = now;
+                cable.is_undated = true;
             }
             let age = now.saturating_sub(cable.since);
             let has_expired = !is_of_lost_switch && age > HOST_REMEMBERED;

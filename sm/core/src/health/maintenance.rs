@@ -24,7 +24,8 @@ fn is_about_hardware(kind: Kind) -> bool {
 /// Turns the findings on switches in maintenance and on their cables into notes. They stay, since whoever does the work
 /// wants to see a slow link before releasing the switch.
 pub(super) fn silence(case: &mut Case) {
-    let (fabric, drains) = (case.fabric, &case.evidence.drains);
+    let fabric = case.fabric;
+    let drains = &case.evidence.drains;
     let in_maintenance = drains.in_maintenance();
     let is_covered = |end: &End| {
         in_maintenance.contains(&end.id())
@@ -57,7 +58,8 @@ fn signature(drain: &Drain, now: i64) -> String {
 
 /// Notes on what is out of service.
 pub(super) fn set_aside(case: &mut Case) {
-    let (fabric, evidence) = (case.fabric, case.evidence);
+    let fabric = case.fabric;
+    let evidence = case.evidence;
     let disabled = fabric.ports().filter(|(_, _, port)| port.info.phys_state == PhysState::Disabled);
     let disabled: Vec<PortId> = disabled.map(|(id, ..)| id).collect();
     if !disabled.is_empty() {
@@ -66,7 +68,8 @@ pub(super) fn set_aside(case: &mut Case) {
         case.add(Kind::OutOfService, Severity::Note, &disabled, message, action);
     }
     for drain in evidence.drains.iter() {
-        let (name, signature) = (drain.name(fabric), signature(drain, evidence.time));
+        let name = drain.name(fabric);
+        let signature = signature(drain, evidence.time);
         if let Some(switch) = drain.switch {
             let id = PortId::new(switch, PortNum::MANAGEMENT);
             let end =

@@ -92,7 +92,8 @@ pub(super) fn tenancy(case: &mut Case) {
 pub(super) fn aliases(case: &mut Case) {
     let ports = &case.evidence.without_aliases;
     if let Some(&first) = ports.first() {
-        let (number, example) = (count(ports.len(), "port"), case.fabric.label(first));
+        let number = count(ports.len(), "port");
+        let example = case.fabric.label(first);
         let message = format!("{number} did not take alias GUIDs, such as {example}");
         let action =
             "Their virtual functions stay down. Check the firmware; `rsmctl port reset` has the driver ask again.";
@@ -110,7 +111,8 @@ pub(super) fn refusals(case: &mut Case) {
         }
         // A link that trained low is too slow for its groups.
         if !(case.cause(id).is_some_and(|cause| cause.kind == Kind::SlowLink) && case.add_effect(id, &message)) {
-            let (ports, action) = (case.ends(&[id]), refusals[0].action.into());
+            let ports = case.ends(&[id]);
+            let action = refusals[0].action.into();
             case.push_cause(Finding { kind: Kind::RefusedJoin, severity: Severity::Warning, message, action, ports });
         }
     }

@@ -20,7 +20,8 @@ pub(super) fn namesakes(live: &[ReportNode], expected: &[ReportNode]) -> BTreeMa
             .map(|node| (node.guid, node.description.as_ref().unwrap_or(&node.name).clone()))
             .collect::<BTreeMap<_, _>>()
     };
-    let (live, expected) = (named(live), named(expected));
+    let live = named(live);
+    let expected = named(expected);
     let mut by_name = BTreeMap::<&str, [Vec<Guid>; 2]>::new();
     for (side, (nodes, others)) in [(&expected, &live), (&live, &expected)].into_iter().enumerate() {
         for (guid, name) in nodes.iter().filter(|(guid, name)| others.get(guid) != Some(name)) {

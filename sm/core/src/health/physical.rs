@@ -28,7 +28,8 @@ pub(super) fn judge<'a>(evidence: &'a Evidence) -> Judge<'a> {
 }
 
 fn describe_rate(kind: &str, measured: Measured) -> String {
-    let (errors, time) = (count(measured.errors as usize, "error"), span(measured.time));
+    let errors = count(measured.errors as usize, "error");
+    let time = span(measured.time);
     format!("{kind} BER of {:.1e} ({errors} in {time}), where the limit is {:e}", measured.rate, measured.limit)
 }
 
@@ -206,13 +207,16 @@ pub(super) fn earlier_errors(case: &mut Case) {
 pub(super) fn unknown(case: &mut Case) {
     let judge = judge(case.evidence);
     let Unknown { bits, modules, heat, light } = case.registers.unknown;
-    let (mut switches, mut asics, mut fans) = (0, 0, 0);
+    let mut switches = 0;
+    let mut asics = 0;
+    let mut fans = 0;
     for (node, _) in case.fabric.switches() {
         switches += 1;
         asics += usize::from(judge.switch_temperature(node.guid()).is_none_or(|heat| heat.limit.is_none()));
         fans += usize::from(judge.fans(node.guid()).is_none_or(|fans| fans.iter().any(|fan| fan.state.is_none())));
     }
-    let (ports, switches) = (count(case.registers.cable_ends, "port"), count(switches, "switch"));
+    let ports = count(case.registers.cable_ends, "port");
+    let switches = count(switches, "switch");
     let parts = [
         ("the raw and effective BER", bits, &ports),
         ("the cables", modules, &ports),

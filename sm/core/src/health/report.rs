@@ -131,8 +131,10 @@ impl CableEnd {
     /// The errors that this end has counted since it was as `earlier`.
     pub(super) fn errors_since(&self, earlier: &CableEnd, same_reader: bool) -> Option<Counts> {
         let mut counts = Counts::default();
-        let (totals, old_totals) = (self.errors.as_ref()?, earlier.errors.as_ref()?);
-        let (held, old_held) = (self.held.as_ref().unwrap_or(totals), earlier.held.as_ref().unwrap_or(old_totals));
+        let totals = self.errors.as_ref()?;
+        let old_totals = earlier.errors.as_ref()?;
+        let held = self.held.as_ref().unwrap_or(totals);
+        let old_held = earlier.held.as_ref().unwrap_or(old_totals);
         for counter in Counter::ALL {
             let [total, old_total, held, old_held] =
                 [totals, old_totals, held, old_held].map(|named| named.get(counter.name()).copied().unwrap_or(0));
@@ -156,7 +158,8 @@ impl Report {
         mut job: Option<Job>,
         on_examined: impl FnOnce(&[Finding]),
     ) -> Report {
-        let (fabric, ledger) = (&evidence.snapshot.fabric, &evidence.ledger);
+        let fabric = &evidence.snapshot.fabric;
+        let ledger = &evidence.ledger;
         let records = fabric.nodes().flat_map(|node| ledger.in_use(fabric, node.guid()));
         let mut watched: Vec<_> = records.map(|(_, record)| record.watched().min(evidence.memory)).collect();
         watched.sort_unstable();
@@ -224,7 +227,8 @@ pub(super) fn map(fabric: &Fabric, ledger: &Ledger) -> (Vec<ReportNode>, Vec<Cab
         num_ports: node.info.num_ports,
     });
     let cables = super::links::cables(fabric).filter_map(|(a, b)| {
-        let (near, far) = (&fabric.port(a)?.info, &fabric.port(b)?.info);
+        let near = &fabric.port(a)?.info;
+        let far = &fabric.port(b)?.info;
         Some(Cable {
             ends: [a, b].map(|id| CableEnd::of(fabric, ledger, id)),
             state: if near.state.code() < far.state.code() { near.state } else { far.state }.to_string(),

@@ -15,8 +15,8 @@ use crate::plan::{self, Avoid, Earlier, LidMap, Lids};
 
 /// The fabric with the LIDs that its ports hold now.
 fn live_topology(case: &Case) -> Topology {
-    let (snapshot, lids) =
-        (case.evidence.snapshot, Lids::assign(case.fabric, &Subnet::default(), &LidMap::new(), Earlier::Nothing));
+    let snapshot = case.evidence.snapshot;
+    let lids = Lids::assign(case.fabric, &Subnet::default(), &LidMap::new(), Earlier::Nothing);
     let mut topology = plan::topology(case.fabric, &lids, &Avoid::default());
     topology.endpoints.retain_mut(|endpoint| {
         let port = snapshot.by_guid(endpoint.guid).and_then(|id| case.fabric.port(id));
@@ -145,7 +145,8 @@ pub(super) fn check(case: &mut Case) {
         case.add(Kind::NotChecked, Severity::Note, &[], message, "Run the doctor again when that switch answers.");
     }
     if let Some((from, host, why)) = lost {
-        let (leaf, name) = (fabric.node_label(from.node), fabric.node_label(host.node));
+        let leaf = fabric.node_label(from.node);
+        let name = fabric.node_label(host.node);
         let message =
             format!("some live routes do not arrive, such as from {leaf} to {name} (LID {}): {why}", host.lid);
         case.add(

@@ -54,7 +54,8 @@ impl OtherSubnet {
 }
 
 pub(super) fn check(case: &mut Case) {
-    let (evidence, fabric) = (case.evidence, case.fabric);
+    let evidence = case.evidence;
+    let fabric = case.fabric;
     case.findings.extend(evidence.other_subnets.iter().map(OtherSubnet::finding));
     if let Some(SaFailure { master, cause }) = &evidence.sa_failure {
         let name = fabric.label(*master);
@@ -67,7 +68,8 @@ pub(super) fn check(case: &mut Case) {
 
 /// A port sends its SA queries and its traps to its SM LID. An rsm master watches that itself.
 fn sm_lids(case: &mut Case) {
-    let (snapshot, fabric) = (case.evidence.snapshot, case.fabric);
+    let snapshot = case.evidence.snapshot;
+    let fabric = case.fabric;
     let Some(master) = snapshot.peers.iter().find(|peer| peer.is(SmState::Master)) else { return };
     if case.has(Kind::TwoMasters) {
         return;
@@ -80,7 +82,9 @@ fn sm_lids(case: &mut Case) {
         }
     }
     if let Some(&(first, sm_lid)) = misled.first() {
-        let (name, ports, example) = (fabric.label(master.port), count(misled.len(), "port"), fabric.label(first));
+        let name = fabric.label(master.port);
+        let ports = count(misled.len(), "port");
+        let example = fabric.label(first);
         let message = format!(
             "the master is on {name}, at LID {}, but the SM LID differs on {ports}: {example} has {sm_lid}",
             master.lid

@@ -73,7 +73,8 @@ fn median(values: impl Iterator<Item = usize>) -> usize {
 
 /// The switches that share at least half of their parents with this one.
 fn siblings(wirings: &BTreeMap<Guid, Wiring>, guid: Guid) -> Vec<&Wiring> {
-    let (own, mut shared) = (&wirings[&guid], FxHashMap::<Guid, usize>::default());
+    let own = &wirings[&guid];
+    let mut shared = FxHashMap::<Guid, usize>::default();
     for other in own.up.keys().flat_map(|parent| &wirings[parent].below).filter(|&&other| other != guid) {
         *shared.entry(*other).or_default() += 1;
     }
@@ -82,7 +83,8 @@ fn siblings(wirings: &BTreeMap<Guid, Wiring>, guid: Guid) -> Vec<&Wiring> {
 }
 
 pub(super) fn uneven(case: &mut Case) {
-    let (fabric, wirings) = (case.fabric, wirings(case.fabric));
+    let fabric = case.fabric;
+    let wirings = wirings(case.fabric);
     let ports = |guid| fabric.node(guid).into_iter().flat_map(Node::ports).filter(|(id, _)| id.port.0 > 0);
     let empty = |guid| ports(guid).filter(|(_, port)| port.peer.is_none()).map(|(id, _)| id).collect::<Vec<PortId>>();
     for (&guid, own) in &wirings {

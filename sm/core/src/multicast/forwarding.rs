@@ -183,7 +183,8 @@ impl Forwarding {
     pub fn take_unread(&mut self) -> Vec<Cell> {
         let mut cells = Vec::new();
         for (at, switch) in self.mesh.switches.iter().enumerate() {
-            let (blocks, holding) = (self.blocks_of(switch), &mut self.holdings[at]);
+            let blocks = self.blocks_of(switch);
+            let holding = &mut self.holdings[at];
             if !holding.is_stuck {
                 for block in std::mem::replace(&mut holding.fresh, blocks)..blocks {
                     cells.extend((0..switch.positions).map(|position| Cell { switch: switch.guid, block, position }));
@@ -199,7 +200,8 @@ impl Forwarding {
 
     /// Takes the reply to a Get.
     pub fn was_read(&mut self, cell: Cell, value: MftBlock) {
-        let (is_inheriting, depth) = (self.is_inheriting, self.depth);
+        let is_inheriting = self.is_inheriting;
+        let depth = self.depth;
         let Some(holding) = self.holding(cell.switch) else { return };
         holding.held.set(cell, value);
         if cell.block >= holding.known && value != EMPTY {
@@ -306,8 +308,10 @@ impl Forwarding {
         }
         let mut steps = Steps::default();
         for ((block, at, position), wanted) in wanted {
-            let (switch, held) = (&self.mesh.switches[at], self.holdings[at].held.get(block, position));
-            let (cell, exits) = (Cell { switch: switch.guid, block, position }, switch.exits.0[usize::from(position)]);
+            let switch = &self.mesh.switches[at];
+            let held = self.holdings[at].held.get(block, position);
+            let cell = Cell { switch: switch.guid, block, position };
+            let exits = switch.exits.0[usize::from(position)];
             let loses_link = held.masks.iter().zip(wanted.masks).any(|(held, wanted)| held & !wanted & !exits != 0);
             let between = MftBlock { masks: std::array::from_fn(|at| wanted.masks[at] & (held.masks[at] | exits)) };
             if loses_link {

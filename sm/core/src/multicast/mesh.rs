@@ -39,7 +39,9 @@ pub(super) struct Mesh {
 
 impl Mesh {
     pub fn of(snapshot: &Snapshot) -> Mesh {
-        let (fabric, avoid, mut mesh) = (&snapshot.fabric, &snapshot.avoid, Mesh::default());
+        let fabric = &snapshot.fabric;
+        let avoid = &snapshot.avoid;
+        let mut mesh = Mesh::default();
         let index: FxHashMap<Guid, usize> = fabric.switches().map(|(node, _)| node.guid()).zip(0..).collect();
         let link = |node: &Node, (id, port): (PortId, &Port), (peer, far_port): (PortId, &Port)| {
             let either = |test: &dyn Fn(&PortId) -> bool| test(&id) || test(&peer);
@@ -47,7 +49,8 @@ impl Mesh {
             let is_shunned = either(&|end| {
                 avoid.drained.contains(end) || avoid.held.contains(end) || avoid.distrusted.contains(&end.node)
             });
-            let (far, mtu) = (*index.get(&peer.node)?, node.programmed_mtu(id.port));
+            let far = *index.get(&peer.node)?;
+            let mtu = node.programmed_mtu(id.port);
             (is_live && peer.node != id.node).then_some(Link {
                 port: id.port,
                 far,
@@ -57,7 +60,8 @@ impl Mesh {
             })
         };
         for (at, (node, switch)) in fabric.switches().enumerate() {
-            let (mut links, mut exits) = (Vec::new(), PortSet::default());
+            let mut links = Vec::new();
+            let mut exits = PortSet::default();
             for (id, port) in node.ports() {
                 let far = port.peer.and_then(|peer| Some((peer, fabric.port(peer)?)));
                 let (end_id, end) = match far {
@@ -75,7 +79,9 @@ impl Mesh {
                     mesh.attachments.insert(end.guid, (at, id.port));
                 }
             }
-            let (guid, epoch, capacity) = (node.guid(), switch.epoch, switch.info.multicast_fdb_cap);
+            let guid = node.guid();
+            let epoch = switch.epoch;
+            let capacity = switch.info.multicast_fdb_cap;
             mesh.switches.push(Junction { guid, epoch, capacity, positions: positions(node), links, exits });
         }
         mesh

@@ -20,7 +20,8 @@ fn host(leaf: usize) -> Guid {
 
 /// Each leaf has one host. The cables between the leaves and the spines in `cut` are missing.
 fn fabric(cut: &[(usize, usize)]) -> (Mesh, Topology) {
-    let (mut mesh, mut topology) = (Mesh::default(), Topology::default());
+    let mut mesh = Mesh::default();
+    let mut topology = Topology::default();
     for at in 0..LEAVES + SPINES {
         let guid = Guid(at as u64);
         mesh.switches.push(Junction {

@@ -61,8 +61,10 @@ enum Rank {
 
 /// The cost of a link of the switch `at`, or `None` if it cannot be used.
 fn toll(link: &Link, at: usize, seats: &[Seat], mtu: Mtu, preference: Preference) -> Option<(u64, Rank)> {
-    let (near, far) = (&seats[at], &seats[link.far]);
-    let (here, there) = (near.held.map(|set| set.has(link.port)), far.held.map(|set| set.has(link.far_port)));
+    let near = &seats[at];
+    let far = &seats[link.far];
+    let here = near.held.map(|set| set.has(link.port));
+    let there = far.held.map(|set| set.has(link.far_port));
     // A switch that could not be read is taken to agree with its neighbour.
     let (here, there) = (here.or(there) == Some(true), there.or(here) == Some(true));
     let penalty = if link.is_shunned || link.mtu < mtu { SHUNNED } else { 0 };
@@ -89,8 +91,10 @@ pub(super) fn grow(mesh: &Mesh, group: Group, preference: Preference, seats: &mu
     }
     let mut links: Vec<&Link> = Vec::new();
     let mut parents: Vec<Option<(usize, &Link)>> = vec![None; seats.len()];
-    let (mut best, mut reached) = (vec![(u64::MAX, Rank::New); seats.len()], vec![false; seats.len()]);
-    let (mut missing, mut offers) = (needed.len(), 0u64);
+    let mut best = vec![(u64::MAX, Rank::New); seats.len()];
+    let mut reached = vec![false; seats.len()];
+    let mut missing = needed.len();
+    let mut offers = 0u64;
     // More than one root only where the usable links fall apart.
     for &root in &needed {
         let mut queue = BinaryHeap::from([Reverse((0, Rank::Forced, 0, root))]);
@@ -113,7 +117,8 @@ pub(super) fn grow(mesh: &Mesh, group: Group, preference: Preference, seats: &mu
             for &link in &links {
                 let Some((toll, rank)) = toll(link, at, seats, mtu, preference) else { continue };
                 if (cost + toll, rank) < best[link.far] {
-                    (best[link.far], parents[link.far]) = ((cost + toll, rank), Some((at, link)));
+                    best[link.far] = (cost + toll, rank);
+                    parents[link.far] = Some((at, link));
                     offers += 1;
                     queue.push(Reverse((cost + toll, rank, offers, link.far)));
                 }

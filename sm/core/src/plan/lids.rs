@@ -336,11 +336,13 @@ mod tests {
     #[test]
     fn lids_that_a_silent_device_may_hide_go_late_and_those_of_the_saved_map_last() {
         for (top, expected) in [(9, 10), (63, 2)] {
-            let (mut fabric, guid) = (fabric(64, &[(0, Init)]), Guid(98));
+            let mut fabric = fabric(64, &[(0, Init)]);
+            let guid = Guid(98);
             let info = NodeInfo { node_type: NodeType::Switch, node_guid: guid, num_ports: 1, ..NodeInfo::default() };
             fabric.insert(Node::new(info));
             let info = &mut fabric.switch_mut(guid).unwrap().info;
-            (info.linear_fdb_cap, info.linear_fdb_top) = (64, Lid(top));
+            info.linear_fdb_cap = 64;
+            info.linear_fdb_top = Lid(top);
             let gate = fabric.port_mut(PortId::new(guid, PortNum(1))).unwrap();
             gate.info_mut().state = Active;
             gate.obstacle = Some(Box::new(crate::fabric::Obstacle::Silent));
@@ -350,8 +352,8 @@ mod tests {
 
     #[test]
     fn the_saved_map_never_names_one_lid_twice() {
-        let (fabric, mut saved) =
-            (fabric(64, &[(7, Active)]), Arc::new(LidMap::from([(Guid(50), Lid(7)), (Guid(51), Lid(8))])));
+        let fabric = fabric(64, &[(7, Active)]);
+        let mut saved = Arc::new(LidMap::from([(Guid(50), Lid(7)), (Guid(51), Lid(8))]));
         let lids = Lids::assign(&fabric, &Subnet::default(), &saved, Earlier::Nothing);
         assert!(lids.record(&fabric, &mut saved) && !lids.record(&fabric, &mut saved));
         assert_eq!(*saved, LidMap::from([(Guid(1), Lid(7)), (Guid(51), Lid(8))]));

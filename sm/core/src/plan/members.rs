@@ -100,12 +100,14 @@ impl Members {
             by_guid: originals.enumerate().map(|(at, (_, _, port))| (port.guid, at)).collect(),
             switches: BTreeMap::new(),
         };
-        let (mut members, mut keys) = (Members::default(), vec![Keys::default(); roster.ports.len()]);
+        let mut members = Members::default();
+        let mut keys = vec![Keys::default(); roster.ports.len()];
         let mut partitions: Vec<_> = policy.partitions.iter().collect();
         // OpenSM fills a fresh table in the order of the keys' bytes, low byte first, and sites have come to know it.
         partitions.sort_by_key(|partition| (partition.pkey != PKey::DEFAULT, partition.pkey.0.swap_bytes()));
 
-        let (mut found, mut chosen) = (Vec::new(), FxHashMap::default());
+        let mut found = Vec::new();
+        let mut chosen = FxHashMap::default();
         for partition in partitions {
             members.of_stranger.keys.extend(key_for_anyone(partition));
             for (position, (member, membership)) in partition.members.iter().enumerate() {

@@ -172,7 +172,8 @@ mod tests {
 
     #[test]
     fn only_blocks_that_differ_are_written() {
-        let (held, mut wanted) = (vec![PKey(1); 40], vec![PKey(1); 40]);
+        let held = vec![PKey(1); 40];
+        let mut wanted = vec![PKey(1); 40];
         wanted[35] = PKey(2);
         let numbers = |held| pkey_blocks(&wanted, held, 128).iter().map(|block| block.0).collect::<Vec<_>>();
         assert_eq!((numbers(Some(&held)), numbers(None)), (vec![1], vec![0, 1, 2, 3]));

@@ -33,7 +33,8 @@ pub(super) fn adopt(fabric: &Fabric, lids: &Lids, avoid: &Avoid, options: &Optio
 fn topology_of(fabric: &Fabric, lids: &Lids, avoid: &Avoid, include: impl Fn(&Node) -> bool) -> Topology {
     let nodes: Vec<&Node> = fabric.nodes().filter(|node| node.is_switch() && include(node)).collect();
     let index: FxHashMap<Guid, u32> = nodes.iter().map(|node| node.guid()).zip(0..).collect();
-    let (mut switches, mut spare) = (Vec::with_capacity(nodes.len()), Vec::new());
+    let mut switches = Vec::with_capacity(nodes.len());
+    let mut spare = Vec::new();
     for (node, at) in nodes.iter().zip(0..) {
         let mut links = Vec::with_capacity(node.info.num_ports.into());
         for (id, peer) in node.ports().filter_map(|(id, port)| Some((id, port.peer?))) {
@@ -62,7 +63,8 @@ fn topology_of(fabric: &Fabric, lids: &Lids, avoid: &Avoid, include: impl Fn(&No
             _ if node.is_aggregation() => (EndpointKind::Aggregation, port.peer?),
             _ => (EndpointKind::Host, port.peer?),
         };
-        let ((lid, lmc), switch) = (lids.of(id)?, *index.get(&place.node)?);
+        let (lid, lmc) = lids.of(id)?;
+        let switch = *index.get(&place.node)?;
         let name = node.description.clone();
         Some(Endpoint { guid: port.guid, node: id.node, name, kind, lid, lmc, switch, port: place.port })
     });

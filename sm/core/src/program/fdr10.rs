@@ -59,7 +59,8 @@ impl Table for Fdr10Table {
 
     fn preview(&self, context: Context, located @ (id, node, _): Located, changes: &mut Vec<Change>) {
         let Some(enable) = wanted(context, located) else { return };
-        let (setting, word) = (OptionalSetting::Fdr10, |is_on| if is_on { "enabled" } else { "disabled" }.to_owned());
+        let setting = OptionalSetting::Fdr10;
+        let word = |is_on| if is_on { "enabled" } else { "disabled" }.to_owned();
         match node.extras.of(id.port).mlnx_ext_port_info {
             None => changes.push(Change::Unread(setting)),
             Some(held) if is_enabled(&held) == Some(!enable) => {

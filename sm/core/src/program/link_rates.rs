@@ -156,7 +156,8 @@ impl Table for LinkRatesTable {
     fn preview(&self, context: Context, located @ (_, _, port): Located, changes: &mut Vec<Change>) {
         for field in Field::ALL {
             if let Some(Due::Set { mask, .. }) = due(context, located, field) {
-                let (before, after) = (field.describe(field.enabled(&port.info)), field.describe(mask));
+                let before = field.describe(field.enabled(&port.info));
+                let after = field.describe(mask);
                 changes.push(Change::Value { setting: field.setting(), before, after });
             }
         }

@@ -70,11 +70,13 @@ impl<'a> Census<'a> {
         // Each family with the number of its servers that have the whole outfit.
         let mut families = Vec::<(Family, usize)>::new();
         for (slots, servers) in outfits {
-            let (here, everywhere) = (servers.len(), self.counts[&slots]);
+            let here = servers.len();
+            let everywhere = self.counts[&slots];
             let mut rest = Vec::new();
             for server in servers {
                 let fuller = families.iter_mut().take(MOST_OUTFITS).filter(|(family, whole)| {
-                    let (has, wants) = (slots.len(), family.slots.len());
+                    let has = slots.len();
+                    let wants = family.slots.len();
                     let is_part = has < wants && slots.iter().all(|slot| family.slots.contains(slot));
                     let is_usual = *whole >= here.max(2) || self.counts[&family.slots] >= everywhere.max(2);
                     let is_like = family.kin.as_ref() == Some(&server.kin) || has >= 3 && 2 * has > wants;

@@ -301,7 +301,8 @@ pub fn units(fabric: &Fabric) -> Vec<Unit<'_>> {
     let mut units = Vec::new();
     for (mut unit, kin, is_fullest) in candidates.into_iter().filter(|(unit, ..)| unit.servers.len() > 1) {
         let own = support[unit.design];
-        let (has, is_alone) = (unit.rails.len(), units_of_design[unit.design] == 1);
+        let has = unit.rails.len();
+        let is_alone = units_of_design[unit.design] == 1;
         // A unit has lost leaves if it is a rare part of a usual design. Many such units are a design of their own.
         let whole = railed.iter().find(|((slots, their_kin), design)| {
             let theirs = support[**design];

@@ -197,7 +197,8 @@ impl Aliases {
 
     /// Answers a Set or a Delete with the whole block as it then is. An entry that was declined shows what it had.
     pub fn change(&mut self, request: &Mad, requester: &Requester, groups: &Groups, changes: &mut Changes) -> Answer {
-        let (asked, components) = (request.attribute::<GuidInfoRecord>(), request.components());
+        let asked = request.attribute::<GuidInfoRecord>();
+        let components = request.components();
         if !components.has(GuidInfoRecord::LID | GuidInfoRecord::BLOCK) {
             return Err(Status::INSUFFICIENT_COMPONENTS);
         }
@@ -353,7 +354,8 @@ mod tests {
 
     #[test]
     fn a_reservation_ends_after_its_time_and_an_alias_in_use_never() {
-        let (mut aliases, start) = (Aliases::default(), Duration::from_secs(1000));
+        let mut aliases = Aliases::default();
+        let start = Duration::from_secs(1000);
         aliases.insert(Guid(1), 1, Guid(0xa), Standing::InUse);
         aliases.insert(Guid(2), 1, Guid(0xb), Standing::InUse);
         aliases.reserve(Guid(2), 1);

@@ -107,7 +107,8 @@ impl<'a> DeviceQuery<'a> {
         let inputs = self.ports(end, SlToVlRecord::INPUT, asked.input);
         for output in self.ports(end, SlToVlRecord::OUTPUT, asked.output) {
             for &input in inputs.iter().filter(|_| maps || !end.node.is_end_port(output)) {
-                let (input, output) = (on_switch(end, input), on_switch(end, output));
+                let input = on_switch(end, input);
+                let output = on_switch(end, output);
                 let record = SlToVlRecord { lid: end.lid(), input, output, ..Default::default() };
                 self.read(&record, end.id, SlToVl::modifier(input, output))?;
             }

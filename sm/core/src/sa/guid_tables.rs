@@ -27,7 +27,8 @@ impl Registry {
         if self.guid_smp(block).as_ref() != Some(request) {
             return;
         }
-        let (wanted, held) = (self.aliases.block(block), reply.attribute::<GuidInfo>());
+        let wanted = self.aliases.block(block);
+        let held = reply.attribute::<GuidInfo>();
         let Some(port) = self.aliases.ports.get_mut(&block.port) else { return };
         port.duties.remove(&block.number);
         changes.unsaved = true;

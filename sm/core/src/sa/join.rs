@@ -24,7 +24,8 @@ impl<'a> Request<'a> {
         let asked: R = mad.attribute();
         let mtu = Constraint::of(mad, R::MTU_SELECTOR | R::MTU, asked.mtu_selector, asked.mtu);
         let rate = Constraint::of(mad, R::RATE_SELECTOR | R::RATE, asked.rate_selector, asked.rate);
-        let (mtu, rate) = (mtu.checked(|mtu| mtu.bytes().is_some())?, rate.checked(|rate| rate.mbps().is_some())?);
+        let mtu = mtu.checked(|mtu| mtu.bytes().is_some())?;
+        let rate = rate.checked(|rate| rate.mbps().is_some())?;
         Ok(Request { mad, requester, asked, mtu, rate })
     }
 
@@ -53,7 +54,8 @@ impl<'a> Request<'a> {
 
     /// The first parameter in which the request contradicts a group, with both values.
     fn contradiction(&self, group: &R) -> Option<(String, String)> {
-        let (asked, mut components) = (&self.asked, self.mad.components());
+        let asked = &self.asked;
+        let mut components = self.mad.components();
         if self.mad.method() == Method::Set && self.settings().sl.is_some() {
             components = components.without(R::SL);
         }
@@ -101,7 +103,8 @@ impl<'a> Request<'a> {
 
     /// The parameters of a group that is the request's own to choose. It has no MLID yet.
     fn chosen_group(&self, mgid: Gid, link: Capacity) -> Result<R, Refusal> {
-        let (asked, usual_life) = (&self.asked, self.requester.snapshot.config.subnet.subnet_timeout);
+        let asked = &self.asked;
+        let usual_life = self.requester.snapshot.config.subnet.subnet_timeout;
         let life = Constraint::of(self.mad, R::LIFE_SELECTOR | R::LIFE, asked.life_selector, asked.life);
         // A default gives way to a request that wants more.
         let usual_mtu = self.settings().default_mtu.and_then(|mtu| self.mtu.fit(mtu.min(link.mtu), mtus()));
@@ -166,7 +169,8 @@ impl Groups {
     pub fn join(&mut self, mad: &Mad, requester: &Requester, changes: &mut Changes) -> Answer {
         let request = Request::new(mad, requester)?;
         let port = request.port()?;
-        let (guid, mgid) = (port.port.guid, request.asked.mgid);
+        let guid = port.port.guid;
+        let mgid = request.asked.mgid;
         // Or a host could have another one blamed for a join that it never asked for.
         let is_on_record = guid == requester.guid() || requester.is_trusted;
         let (group, member) = self.admit(&request, &port).map_err(|Refusal { status, objection }| {
@@ -185,7 +189,8 @@ impl Groups {
 
     /// The group, which may be still to create, and what the port will be in it.
     fn admit(&self, request: &Request, port: &EndPort) -> Result<(R, Member), Refusal> {
-        let (existing, link) = (self.get(request.asked.mgid), Capacity::of(request.requester.snapshot, port.id));
+        let existing = self.get(request.asked.mgid);
+        let link = Capacity::of(request.requester.snapshot, port.id);
         let group = existing.map_or_else(|| self.design(request, port, link), |group| Ok(group.record))?;
         let held = existing.and_then(|group| group.members.get(&port.guid));
         if !request.may_change(port, &group, held) {
@@ -221,7 +226,8 @@ impl Groups {
 
     /// The group that a join would create.
     fn design(&self, request: &Request, port: &EndPort, link: Capacity) -> Result<R, Refusal> {
-        let (asked, config) = (&request.asked, &request.requester.snapshot.config);
+        let asked = &request.asked;
+        let config = &request.requester.snapshot.config;
         let is_checked = config.multicast.check_new_groups;
         let is_well_formed = if is_checked { mgid::may_be_chosen(asked.mgid) } else { asked.mgid.is_multicast() };
         if !asked.join_state.sustains() {
@@ -274,11 +280,13 @@ impl Groups {
 
     pub fn leave(&mut self, mad: &Mad, requester: &Requester, changes: &mut Changes) -> Answer {
         let request = Request::new(mad, requester)?;
-        let (port, leaving) = (request.port()?, request.asked.join_state);
+        let port = request.port()?;
+        let leaving = request.asked.join_state;
         let Group { record, members, .. } = self.get(request.asked.mgid).ok_or(Status::REQUEST_INVALID)?;
         let held = members.get(&port.guid).filter(|held| held.state.contains(leaving));
         let held = held.filter(|held| request.may_change(&port, record, Some(held))).ok_or(Status::REQUEST_INVALID)?;
-        let (group, member) = (*record, Member { state: held.state - leaving, ..*held });
+        let group = *record;
+        let member = Member { state: held.state - leaving, ..*held };
         self.set_member(group.mgid, port.guid, member, changes);
         self.delete_if_abandoned(group.mgid, changes);
         let state = self.get(group.mgid).map_or(JoinState::empty(), |_| member.state);
@@ -288,7 +296,8 @@ impl Groups {
     /// With the SA key, a record for each member. Without it, one for each group, which names no member.
     pub fn query(&self, mad: &Mad, requester: &Requester) -> Answer {
         let request = Request::new(mad, requester)?;
-        let (asked, snapshot) = (&request.asked, requester.snapshot);
+        let asked = &request.asked;
+        let snapshot = requester.snapshot;
         let port = given(mad, R::PORT_GID, asked.port_gid.guid());
         let state = given(mad, R::JOIN_STATE, asked.join_state);
         let compared = Components(mad.components().0 & (R::MLID | R::SCOPE | R::PROXY_JOIN).0);
@@ -325,7 +334,9 @@ mod tests {
 
     #[test]
     fn a_port_can_bring_ipoib_up_when_others_hold_every_membership() {
-        let (mut groups, mut changes, port) = (Groups::default(), Changes::default(), Guid(7));
+        let mut groups = Groups::default();
+        let mut changes = Changes::default();
+        let port = Guid(7);
         groups.memberships = limits::MEMBERSHIPS;
         let mut granted = 0;
         while granted < 1000 && groups.check_room(port, false, false).is_ok() {

@@ -40,13 +40,16 @@ impl Notice {
         let generic = smp::Notice { is_generic: true, ..smp::Notice::default() };
         match self.kind {
             NoticeKind::Existence(trap_number) => {
-                let (severity, producer_type, issuer_lid) = (SUBNET_MANAGEMENT, CLASS_MANAGER, manager.1);
+                let severity = SUBNET_MANAGEMENT;
+                let producer_type = CLASS_MANAGER;
+                let issuer_lid = manager.1;
                 let notice = smp::Notice { severity, producer_type, trap_number, issuer_lid, ..generic };
                 Report { notice, subject: self.gid, issuer: manager.0 }
             }
             NoticeKind::Capabilities(node_type, mask, mask2) => {
-                let (severity, producer_type, trap_number) =
-                    (INFORMATIONAL, node_type.code().into(), trap::LOCAL_CHANGE);
+                let severity = INFORMATIONAL;
+                let producer_type = node_type.code().into();
+                let trap_number = trap::LOCAL_CHANGE;
                 let mut notice = smp::Notice { severity, producer_type, trap_number, issuer_lid: self.lid, ..generic };
                 self.lid.put(&mut notice.details, 16, 16);
                 mask.put(&mut notice.details, 48, 32);

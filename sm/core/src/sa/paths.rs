@@ -61,11 +61,13 @@ struct Terms {
 impl<'a> Query<'a> {
     fn new(request: &'a Mad, requester: &'a Requester, routes: &'a RouteIndex) -> Result<Self, Status> {
         use PathRecord as P;
-        let (asked, service_id) = (request.attribute::<P>(), P::SERVICE_ID_HIGH | P::SERVICE_ID_LOW);
+        let asked = request.attribute::<P>();
+        let service_id = P::SERVICE_ID_HIGH | P::SERVICE_ID_LOW;
         let mtu = Constraint::of(request, P::MTU_SELECTOR | P::MTU, asked.mtu_selector, asked.mtu);
         let rate = Constraint::of(request, P::RATE_SELECTOR | P::RATE, asked.rate_selector, asked.rate);
         let life = Constraint::of(request, P::LIFE_SELECTOR | P::LIFE, asked.life_selector, asked.life);
-        let (mtu, rate) = (mtu.checked(|mtu| mtu.bytes().is_some())?, rate.checked(|rate| rate.mbps().is_some())?);
+        let mtu = mtu.checked(|mtu| mtu.bytes().is_some())?;
+        let rate = rate.checked(|rate| rate.mbps().is_some())?;
         if request.components().has_any(service_id) != request.components().has(service_id) {
             return Err(Status::INSUFFICIENT_COMPONENTS);
         }
@@ -150,7 +152,9 @@ impl<'a> Query<'a> {
 
     fn path(&self, from: &EndPort, slid: Lid, to: &EndPort, dlid: Lid) -> Option<PathRecord> {
         use PathRecord as P;
-        let (snapshot, request, asked) = (self.requester.snapshot, self.request, &self.asked);
+        let snapshot = self.requester.snapshot;
+        let request = self.request;
+        let asked = &self.asked;
         let ends = Capacity::of(snapshot, from.id).min(Capacity::of_port(to.node, to.id.port));
         let mut capacity = ends.min(self.routes.capacity(from, to, dlid)?);
         // A connection uses one record for both directions, so the way back limits it too.
@@ -227,14 +231,16 @@ fn lid_pairs(sources: (Lid, u16), targets: (Lid, u16)) -> impl Iterator<Item = (
 pub(super) fn unicast(request: &Mad, requester: &Requester, routes: &RouteIndex) -> Answer {
     use PathRecord as P;
     let query = Query::new(request, requester, routes)?;
-    let (slid, dlid) = (given(request, P::SLID, query.asked.slid), given(request, P::DLID, query.asked.dlid));
+    let slid = given(request, P::SLID, query.asked.slid);
+    let dlid = given(request, P::DLID, query.asked.dlid);
     let sources = query.ends(given(request, P::SGID, query.asked.sgid), slid)?;
     let dgid = query.router.map(|router| router.gid(requester.snapshot)).or(given(request, P::DGID, query.asked.dgid));
     let targets = query.ends(dgid, dlid)?;
     if sources.len().saturating_mul(targets.len()) > limits::PATHS {
         return Err(Status::NO_RESOURCES);
     }
-    let (mut table, mut tries) = (Table::unfiltered::<P>(request), 0);
+    let mut table = Table::unfiltered::<P>(request);
+    let mut tries = 0;
     for (from, to) in targets.iter().flat_map(|to| sources.iter().map(move |from| (from, to))) {
         let pairs = lid_pairs(lids(from, slid), lids(to, dlid)).inspect(|_| tries += 1);
         let paths =
@@ -252,9 +258,10 @@ pub(super) fn unicast(request: &Mad, requester: &Requester, routes: &RouteIndex)
 /// Each pair of ports gets its first path before any gets a second, and pairs that share no port come first.
 pub(super) fn among(request: &Mad, requester: &Requester, routes: &RouteIndex) -> Answer {
     const MOST: usize = 127;
-    let (asked, as_path) = (request.attribute::<MultiPathRecord>(), MultiPathRecord::as_path_request(request));
-    let (query, count) =
-        (Query::new(&as_path, requester, routes)?, usize::from(asked.sources) + usize::from(asked.targets));
+    let asked = request.attribute::<MultiPathRecord>();
+    let as_path = MultiPathRecord::as_path_request(request);
+    let query = Query::new(&as_path, requester, routes)?;
+    let count = usize::from(asked.sources) + usize::from(asked.targets);
     if !request.components().has(MultiPathRecord::COUNTS) || asked.sources == 0 || asked.targets == 0 {
         return Err(Status::INSUFFICIENT_COMPONENTS);
     }
@@ -282,7 +289,8 @@ pub(super) fn among(request: &Mad, requester: &Requester, routes: &RouteIndex) -
 pub(super) fn multicast(request: &Mad, requester: &Requester, routes: &RouteIndex, registry: &Registry) -> Answer {
     use PathRecord as P;
     let query = Query::new(request, requester, routes)?;
-    let (sgid, slid) = (given(request, P::SGID, query.asked.sgid), given(request, P::SLID, query.asked.slid));
+    let sgid = given(request, P::SGID, query.asked.sgid);
+    let slid = given(request, P::SLID, query.asked.slid);
     let sources = (sgid.is_some() || slid.is_some()).then(|| query.ends(sgid, slid)).transpose()?;
     let group = registry.groups.get(query.asked.dgid).filter(|group| {
         let is_member = |end: &EndPort| group.members.contains_key(&end.guid);

@@ -26,7 +26,8 @@ struct Qos {
 impl PolicyIndex {
     /// The QoS policy with the rules of each of these end ports, or `None` if there is no policy.
     pub fn qos(&self, snapshot: &Snapshot, [from, to]: [PortId; 2]) -> Option<(&QosMatcher, [&PortRules; 2])> {
-        let (config, fabric) = (&snapshot.config, &snapshot.fabric);
+        let config = &snapshot.config;
+        let fabric = &snapshot.fabric;
         let policy = config.qos_policy.as_ref()?;
         let qos = self.qos.get_or_init(|| Qos {
             matcher: QosMatcher::new(policy.clone(), fabric, &config.policy),

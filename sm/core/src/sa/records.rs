@@ -31,7 +31,8 @@ pub(super) fn ports(request: &Mad, requester: &Requester) -> Answer {
     use PortInfoRecord as R;
     let asked: R = request.attribute();
     let options = given(request, R::OPTIONS, asked.options).unwrap_or(0);
-    let (mut special, mut needed) = (R::LID | R::OPTIONS, PortInfo::default());
+    let mut special = R::LID | R::OPTIONS;
+    let mut needed = PortInfo::default();
     if request.modifier() & R::SOME_CAPABILITIES != 0 {
         special = special | R::CAPABILITIES | R::CAPABILITIES2;
         needed.capabilities = given(request, R::CAPABILITIES, asked.info.capabilities).unwrap_or_default();

@@ -58,7 +58,8 @@ impl<'a> EndPort<'a> {
 
     /// All ports of a switch, or else this one alone.
     pub fn ports(&self) -> impl Iterator<Item = (PortId, &'a Port)> + use<'a> {
-        let (id, is_switch) = (self.id, self.node.is_switch());
+        let id = self.id;
+        let is_switch = self.node.is_switch();
         self.node.ports().filter(move |(other, port)| (is_switch || *other == id) && port.is_read())
     }
 }
@@ -90,7 +91,8 @@ impl<'a> Requester<'a> {
     /// `None` for a request that gets no reply: one from an unknown LID or, as the specification has it, with a wrong
     /// key.
     pub fn of(snapshot: &'a Snapshot, aliases: &'a AliasIndex, packet: &Packet) -> Option<Self> {
-        let (key, end) = (packet.mad.sa_key(), EndPort::by_lid(snapshot, packet.address.lid)?);
+        let key = packet.mad.sa_key();
+        let end = EndPort::by_lid(snapshot, packet.address.lid)?;
         let is_trusted = key != Key(0);
         (!is_trusted || key == snapshot.config.keys.sa_key).then_some(Requester {
             snapshot,

@@ -45,7 +45,8 @@ struct SavedGroup {
 
 impl SavedGroup {
     fn of(group: &Group) -> SavedGroup {
-        let (mut members, mut alias_members) = (Vec::new(), Vec::new());
+        let mut members = Vec::new();
+        let mut alias_members = Vec::new();
         for (&guid, &Member { port, state, is_proxy }) in &group.members {
             if guid == port {
                 members.push((port, state.bits(), is_proxy));

@@ -123,7 +123,8 @@ impl Subscriptions {
         subscriber: Subscriber,
         notices: impl Iterator<Item = &'a Notice>,
     ) -> Option<(usize, Packet)> {
-        let (end, held) = (EndPort::by_guid(snapshot, subscriber.port)?, self.0.get(&subscriber.port)?);
+        let end = EndPort::by_guid(snapshot, subscriber.port)?;
+        let held = self.0.get(&subscriber.port)?;
         let manager = EndPort::of(snapshot, snapshot.fabric.local).map(|end| (end.gid(snapshot), end.lid()))?;
         notices.enumerate().find_map(|(place, notice)| {
             let report = notice.report(manager);

@@ -16,7 +16,8 @@ pub(super) struct Table<'a> {
 impl<'a> Table<'a> {
     /// The caller sees to the `special` components. All others in the request's mask have to be equal.
     pub fn new<R: Record>(request: &'a Mad, special: Components) -> Self {
-        let (components, mut table) = (request.components().without(special), Table::unfiltered::<R>(request));
+        let components = request.components().without(special);
+        let mut table = Table::unfiltered::<R>(request);
         let mut offset = 0;
         for (&width, number) in R::WIDTHS.iter().zip(0..) {
             let end = offset + usize::from(width);

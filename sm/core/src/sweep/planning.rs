@@ -187,7 +187,8 @@ impl Reconciler {
 
     /// Says so if a plan changes the subnet prefix, or keeps one that no configuration names.
     fn log_prefix(&mut self, plan: &Plan) {
-        let (subnet, prefix) = (&plan.config.subnet, plan.prefix);
+        let subnet = &plan.config.subnet;
+        let prefix = plan.prefix;
         match live_prefix(&self.view.fabric) {
             Some(live) if live != prefix => self.log(FabricEvent::PrefixChanges { before: live, after: prefix }),
             _ if subnet.prefix.is_none() && prefix != subnet.default_prefix => {

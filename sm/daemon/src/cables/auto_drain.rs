@@ -22,7 +22,8 @@ impl Stored for AutoDrain {
 
 /// The links that rsm has drained, and the ends of those that anyone else has, but for whole switches.
 fn by_author(drains: &Drains) -> (BTreeSet<Ends>, BTreeSet<PortId>) {
-    let (mut own, mut operators) = (BTreeSet::new(), BTreeSet::new());
+    let mut own = BTreeSet::new();
+    let mut operators = BTreeSet::new();
     for drain in drains.iter() {
         if drain.by == Drainer::Rsm {
             own.extend(
@@ -69,7 +70,8 @@ impl Driver {
         let (own, operators) = by_author(&drains);
         let in_maintenance = drains.in_maintenance();
         let situation = Situation { judge: readings.judge(), own, operators, in_maintenance, tiers: health::tiers };
-        let (mut has_tried, mut has_changed) = (false, false);
+        let mut has_tried = false;
+        let mut has_changed = false;
         for action in self.rules.step(&situation) {
             let is_a_change = matches!(action, Action::Drain { .. } | Action::Release { .. });
             if !(is_a_change && has_tried) {
@@ -87,7 +89,8 @@ impl Driver {
 
     /// False if a drain or a release was not carried out. It is decided on again in the next step.
     async fn carry_out(&mut self, monitor: &CableMonitor, readings: &Readings, action: Action) -> bool {
-        let (handles, fabric) = (&monitor.handles, &readings.snapshot.fabric);
+        let handles = &monitor.handles;
+        let fabric = &readings.snapshot.fabric;
         let is_own = |ends| by_author(&handles.store.drains()).0.contains(&ends);
         let mut others = Vec::new();
         let (step, ends, why) = match action {

@@ -94,7 +94,8 @@ impl CableMonitor {
     pub fn readings(&self) -> Readings {
         let snapshot = self.handles.published.snapshot();
         let mut state = self.state.lock();
-        let (ledger, now) = (self.handles.counters.ledger(), self.handles.counters.now());
+        let ledger = self.handles.counters.ledger();
+        let now = self.handles.counters.now();
         state.cables.follow_counters(&snapshot, &ledger, now);
         Readings { snapshot, cables: state.cables.clone(), ledger, now }
     }

@@ -116,7 +116,8 @@ impl<'a> Pass<'a> {
     }
 
     fn take(&self, job: &mut Job, ask: Ask, reply: &Mad) {
-        let (state, at) = (&mut *self.monitor.state.lock(), self.now());
+        let state = &mut *self.monitor.state.lock();
+        let at = self.now();
         let node = job.agent.node;
         let offered = match ask {
             Ask::GeneralInfo => {
@@ -181,7 +182,9 @@ impl<'a> Pass<'a> {
 
     /// Gives what the device has shown to offer. A reply that is short or absurd shows nothing.
     fn take_register(&self, state: &mut State, job: &mut Job, query: Query, reply: &Mad) -> Option<Topic> {
-        let (cables, node, at) = (&mut state.cables, job.agent.node, self.now());
+        let cables = &mut state.cables;
+        let node = job.agent.node;
+        let at = self.now();
         let id = |port: PortNum| PortId::new(node, port);
         match query {
             Query::BitErrors(port) => {
@@ -254,7 +257,8 @@ impl<'a> Pass<'a> {
     fn finish(&self, job: Job) {
         {
             // A copy of the ledger for each device would cost too much, and the history has the counters already.
-            let (state, ledger) = (self.monitor.state.lock(), Ledger::default());
+            let state = self.monitor.state.lock();
+            let ledger = Ledger::default();
             let judge = Judge { snapshot: &self.snapshot, cables: &state.cables, ledger: &ledger, now: self.now() };
             for sample in
                 job.read_ports.iter().filter_map(|&port| samples::of(&judge, PortId::new(job.agent.node, port)))

@@ -18,7 +18,8 @@ pub(super) fn of(judge: &Judge, port: PortId) -> Option<CableSample> {
     }
     let module = judge.module(port).map(|dated| dated.value);
     let cable = module.and_then(|module| {
-        let (vendor, part) = (module.vendor().unwrap_or_default(), module.part().unwrap_or_default());
+        let vendor = module.vendor().unwrap_or_default();
+        let part = module.part().unwrap_or_default();
         Some(CableIdentity { vendor, part, serial: module.serial()? })
     });
     let [raw_ber, effective_ber] = judge.corrected_bers(port).map(|measured| Some(measured?.rate));

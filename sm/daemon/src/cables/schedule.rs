@@ -19,20 +19,24 @@ const FOR_A_RELOAD: Duration = Duration::from_millis(500);
 
 /// `--no-perfmgr` means that nothing is polled.
 pub(super) fn should_read(monitor: &CableMonitor) -> bool {
-    let (config, published) = (monitor.handles.settings.config(), &monitor.handles.published);
+    let config = monitor.handles.settings.config();
+    let published = &monitor.handles.published;
     let is_master = published.mode() == Mode::Manage && published.state() == SmState::Master;
     config.cables.enabled && config.counters.enabled && (is_master || published.mode() == Mode::Watch)
 }
 
 pub(super) async fn read_for_ever(monitor: Arc<CableMonitor>) {
-    let (published, settings) = (&monitor.handles.published, &monitor.handles.settings);
-    let (mut role, mut config) = (published.watch_role(), settings.changes());
+    let published = &monitor.handles.published;
+    let settings = &monitor.handles.settings;
+    let mut role = published.watch_role();
+    let mut config = settings.changes();
     let _ = published.watch_sweeps().wait_for(Option::is_some).await;
     let mut began = None;
     let mut number = 0u32;
     loop {
         if !should_read(&monitor) {
-            (began, number) = (None, 0);
+            began = None;
+            number = 0;
         }
         let interval = settings.config().cables.interval;
         let due = began.map_or(Instant::now() + FIRST_PAUSE.min(interval), |began| began + interval);
@@ -63,7 +67,8 @@ async fn round(monitor: &CableMonitor, number: u32) {
     if number == 0 {
         monitor.state.lock().cables.long_round = at_this_pace;
     }
-    let (began, mut pass) = (Instant::now(), Pass::new(monitor, Pace::Gentle));
+    let began = Instant::now();
+    let mut pass = Pass::new(monitor, Pace::Gentle);
     pass.scout(&agents).await;
     pass.run(&agents, Scope::Round(number)).await;
     monitor.state.lock().cables.long_round = at_this_pace.max(began.elapsed());
@@ -71,8 +76,10 @@ async fn round(monitor: &CableMonitor, number: u32) {
 
 /// It runs in every role, because a standby's counters too are read when someone asks, and the ledger soon forgets.
 pub(super) async fn judge_for_ever(monitor: Arc<CableMonitor>) {
-    let (published, settings) = (&monitor.handles.published, &monitor.handles.settings);
-    let (mut driver, mut changes) = (None, settings.changes());
+    let published = &monitor.handles.published;
+    let settings = &monitor.handles.settings;
+    let mut driver = None;
+    let mut changes = settings.changes();
     loop {
         let config = settings.config();
         let pause = config.counters.interval.min(config.cables.interval);

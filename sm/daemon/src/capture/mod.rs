@@ -42,7 +42,8 @@ pub(crate) async fn take(client: &Client, smps: &Smps, snapshot: &Snapshot, dept
     let fabric = &snapshot.fabric;
     let taken = format!("{:.0}", Timestamp::now());
     let scope = Scope::new(snapshot, depth);
-    let (mut view, mut readings) = (snapshot.view(), Readings::new());
+    let mut view = snapshot.view();
+    let mut readings = Readings::new();
 
     send_smps(smps, &mut view, Round::new(&scope, Topic::Subnet, &mut readings)).await;
     let mut last_block = scope.last_multicast_block().max(EMPTY_BLOCKS - 1);

@@ -43,7 +43,8 @@ pub(crate) fn summarize(snapshot: &Snapshot, capture: &Capture, name: impl Fn(Po
             for (outcome, status) in outcomes(reading) {
                 let subject = reading.question.subject();
                 let (last_node, exception) = exceptions.entry((outcome, subject, status)).or_insert_with(|| {
-                    let (attribute, example) = (format!("{subject:?}"), name(PortId::new(device.guid, reading.port)));
+                    let attribute = format!("{subject:?}");
+                    let example = name(PortId::new(device.guid, reading.port));
                     (None, CaptureException { attribute, outcome, status, requests: 0, nodes: 0, example })
                 });
                 exception.requests += 1;

@@ -135,7 +135,8 @@ impl Control {
             Request::Groups => self.groups(caller).await,
             Request::Path { from, to, traffic } => self.path(caller, from, to, traffic).await,
             Request::NamedPorts { from, to } => {
-                let (tenancy, now) = (handles.tenancy.clone(), discovered(handles)?);
+                let tenancy = handles.tenancy.clone();
+                let now = discovered(handles)?;
                 let find = move || json(names::named_ports(&now.fabric, &tenancy.inventory(&now), [from, to])?);
                 self.queues.listing.run(caller, find).await
             }
@@ -202,7 +203,8 @@ impl Control {
     /// A standby or a watcher hears no traps, so it looks again before it answers, unless it has only just looked.
     async fn catch_up(&self) {
         let _turn = self.catching_up.lock().await;
-        let (handles, sweep) = (&self.handles, self.handles.published.last_sweep());
+        let handles = &self.handles;
+        let sweep = self.handles.published.last_sweep();
         if !matches!(handles.published.state(), SmState::Standby | SmState::NotActive) {
             return;
         }

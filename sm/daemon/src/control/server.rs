@@ -70,7 +70,8 @@ pub(crate) async fn serve(handles: Handles, socket: Socket, simulation: Option<A
         Err(error) => return tracing::error!("cannot serve the control socket: {error}"),
     };
     let control = Arc::new(Control::new(handles, simulation));
-    let (mut connections, mut tasks) = (Connections::default(), JoinSet::new());
+    let mut connections = Connections::default();
+    let mut tasks = JoinSet::new();
     loop {
         while tasks.try_join_next().is_some() {}
         let Ok((stream, _)) = listener.accept().await else {
@@ -138,7 +139,8 @@ async fn receive<'a>(
     stream: &mut UnixStream,
     caller: Caller,
 ) -> Result<(Request, Option<tokio::sync::SemaphorePermit<'a>>), Refusal> {
-    let (mut reader, mut line) = (BufReader::new(stream).take(SMALL_REQUEST as u64), Vec::new());
+    let mut reader = BufReader::new(stream).take(SMALL_REQUEST as u64);
+    let mut line = Vec::new();
     reader.read_until(b'\n', &mut line).await.map_err(Refusal::unreachable)?;
     if line.len() < SMALL_REQUEST || line.ends_with(b"\n") {
         return Ok((sm_api::decode_request(&line)?, None));

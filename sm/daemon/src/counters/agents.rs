@@ -73,7 +73,8 @@ impl Agent {
     /// Returns whether it was mute until now.
     pub fn answered(&mut self) -> bool {
         let was_mute = self.mute().is_some();
-        (self.strikes, self.has_answered) = (0, true);
+        self.strikes = 0;
+        self.has_answered = true;
         was_mute
     }
 

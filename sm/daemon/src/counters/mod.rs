@@ -106,7 +106,8 @@ impl Counters {
 
     /// The age of the oldest reading of an Active port. `None` unless the polls in the background are keeping up.
     pub fn age_of_polls(&self, fabric: &Fabric) -> Option<Duration> {
-        let (ledger, mute) = (self.ledger(), self.mute());
+        let ledger = self.ledger();
+        let mute = self.mute();
         let mut oldest = self.now();
         for node in fabric.nodes().filter(|node| !node.end_ports().any(|(id, _)| mute.contains_key(&id))) {
             for (id, record) in ledger.records(node.guid()) {
@@ -150,7 +151,8 @@ impl Counters {
     /// however far apart it chose to take them.
     pub async fn read_since(&self, ports: &[PortId], since: Duration) -> Vec<Option<Counts>> {
         let _turn = self.turn.lock().await;
-        let (snapshot, began) = (self.published.snapshot(), self.now());
+        let snapshot = self.published.snapshot();
+        let began = self.now();
         pass::run(self, &snapshot, AgentPorts::of(&snapshot, ports), EAGER_WINDOW, since).await;
         let ledger = self.ledger();
         ports
@@ -175,7 +177,8 @@ impl Counters {
         let asked = Instant::now();
         let mut turn = self.turn.lock().await;
         if turn.is_none_or(|began| began <= asked) {
-            let (snapshot, began) = (self.published.snapshot(), Instant::now());
+            let snapshot = self.published.snapshot();
+            let began = Instant::now();
             pass::run(self, &snapshot, AgentPorts::all(&snapshot), EAGER_WINDOW, since).await;
             *turn = Some(began);
             self.state.lock().round = Some(Round { ended: Timestamp::now(), busy: began.elapsed() });
@@ -211,7 +214,8 @@ mod tests {
         store.put(Ledger::FILE, SAMPLE.as_bytes().into());
         let mut reading = Reading::new(Abilities::of(&ClassPortInfo::default()));
         reading.take_narrow(&PortCounters { symbol_errors: 15, xmit_data: 100, ..PortCounters::default() });
-        let (mut ledger, port) = (store.load::<Ledger>().unwrap(), PortId::new(Guid(0x2_c903_0000_0007), PortNum(3)));
+        let mut ledger = store.load::<Ledger>().unwrap();
+        let port = PortId::new(Guid(0x2_c903_0000_0007), PortNum(3));
         let record = ledger.update(port, &reading, Duration::ZERO, Duration::MAX / 2);
         assert_eq!((record.total(Counter::SymbolErrors), record.total(Counter::XmitData)), (50_015, 1000));
     }

@@ -87,7 +87,8 @@ pub(super) async fn run(
         let mut state = counters.state.lock();
         targets.into_iter().partition(|target| state.agents.get(target.agent).mute().is_some())
     };
-    let (config, now) = (counters.settings.config(), Instant::now());
+    let config = counters.settings.config();
+    let now = Instant::now();
     let pass = |targets: Vec<AgentPorts>, window, timing| Pass {
         counters,
         snapshot,
@@ -235,7 +236,8 @@ impl Pass<'_> {
     }
 
     fn conclude(&mut self, state: &mut State, at: usize) {
-        let (tally, target) = (std::mem::take(&mut self.tallies[at]), &self.targets[at]);
+        let tally = std::mem::take(&mut self.tallies[at]);
+        let target = &self.targets[at];
         let node = target.agent.node;
         for &port in &target.ports {
             self.partial.remove(&PortId::new(node, port));

@@ -29,8 +29,9 @@ pub(super) fn should_poll(counters: &Counters) -> bool {
 }
 
 pub(super) async fn poll_for_ever(counters: Arc<Counters>) {
-    let (mut role, mut config, mut saved) =
-        (counters.published.watch_role(), counters.settings.changes(), Instant::now());
+    let mut role = counters.published.watch_role();
+    let mut config = counters.settings.changes();
+    let mut saved = Instant::now();
     let _ = counters.published.watch_sweeps().wait_for(Option::is_some).await;
     let mut began = None;
     loop {
@@ -52,7 +53,9 @@ pub(super) async fn poll_for_ever(counters: Arc<Counters>) {
 }
 
 async fn round(counters: &Counters, spread: Duration) {
-    let (began, mut busy, mut ports) = (Instant::now(), Duration::ZERO, 0);
+    let began = Instant::now();
+    let mut busy = Duration::ZERO;
+    let mut ports = 0;
     let all = AgentPorts::all(&counters.published.snapshot());
     let slices: Vec<_> = all
         .chunk_by(|target, _| {
@@ -68,7 +71,8 @@ async fn round(counters: &Counters, spread: Duration) {
         if !should_poll(counters) {
             return;
         }
-        let (snapshot, start) = (counters.published.snapshot(), Instant::now());
+        let snapshot = counters.published.snapshot();
+        let start = Instant::now();
         pass::run(counters, &snapshot, still_there(&snapshot, slice), GENTLE_WINDOW, Duration::ZERO).await;
         busy += start.elapsed();
     }

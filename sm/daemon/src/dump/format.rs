@@ -132,7 +132,8 @@ fn lfts(dump: &Dump, out: &mut impl Write) -> io::Result<()> {
     let comments: Vec<String> = owners(dump).into_iter().map(describe).collect();
     let top = comments.len() - 1;
     for switch in dump.nodes.iter().filter(|node| is_switch(node)) {
-        let (own_lid, guid) = (switch.ports.first().map_or(0, |port| port.lid.0), switch.guid.0);
+        let own_lid = switch.ports.first().map_or(0, |port| port.lid.0);
+        let guid = switch.guid.0;
         writeln!(out, "Unicast lids [0-{top}] of switch Lid {own_lid} guid {guid:#018x} ('{}'):", name(switch))?;
         for (lid, comment) in comments.iter().enumerate().skip(1) {
             if let Some(port) = route(switch, lid) {
@@ -201,7 +202,8 @@ impl Distances {
 }
 
 fn fdbs(dump: &Dump, out: &mut impl Write) -> io::Result<()> {
-    let (owners, distances) = (owners(dump), Distances::new(dump));
+    let owners = owners(dump);
+    let distances = Distances::new(dump);
     for (index, switch) in dump.nodes.iter().enumerate().filter(|(_, node)| is_switch(node)) {
         writeln!(out, "dump_ucast_routes: Switch {:#018x}\nLID    : Port : Hops : Optimal", switch.guid.0)?;
         for (lid, &owner) in owners.iter().enumerate().skip(1) {
@@ -242,11 +244,14 @@ fn multicast_fdbs(dump: &Dump, out: &mut impl Write) -> io::Result<()> {
 
 fn sl_to_vl(dump: &Dump, out: &mut impl Write) -> io::Result<()> {
     let heading: Vec<String> = (0..16).map(|sl| format!("{sl:<2}")).collect();
-    let (heading, rule) = (format!("#in out : {}", heading.join(" ")), format!("#{}", "-".repeat(56)));
+    let heading = format!("#in out : {}", heading.join(" "));
+    let rule = format!("#{}", "-".repeat(56));
     let mut ends: Vec<_> = dump.nodes.iter().flat_map(|node| end_ports(node).map(move |port| (node, port))).collect();
     ends.sort_by_key(|(_, port)| port.guid.0.swap_bytes());
     for (node, end) in ends {
-        let (kind, guid, lid) = (type_names(node).1, end.guid.0, end.lid.0);
+        let kind = type_names(node).1;
+        let guid = end.guid.0;
+        let lid = end.lid.0;
         writeln!(out, "{kind} {guid:#018x}, base LID {lid}, \"{}\"\n{heading}\n{rule}", name(node))?;
         for (output, tables) in node.sl_to_vl.iter().filter(|(output, _)| is_switch(node) || *output == end.number) {
             let (last_input, output) = if is_switch(node) { (node.num_ports, output.0) } else { (0, 0) };

@@ -187,7 +187,8 @@ impl Dumper {
             DumpFolder::Only(folder) => folder.clone(),
         };
         let dump = gather(&self.smps, &self.sa, snapshot, files).await;
-        let (gap, writer) = (dump.gaps.first().cloned(), self.port.to_string());
+        let gap = dump.gaps.first().cloned();
+        let writer = self.port.to_string();
         let help = "Name a folder that rsm may write with --dump_files_dir, or set `enabled = false` under [dumps]";
         blocking(move || write_dump(&dump, &folder, &writer)).await.map_err(|error| format!("{error}. {help}"))?;
         gap.map_or(Ok(()), Err)
@@ -200,7 +201,8 @@ mod tests {
 
     #[test]
     fn only_the_usual_files_in_the_usual_folder_are_not_asked_for() {
-        let (usual, plain) = (DumpFolder::ByDefault(DumpFolder::USUAL.into()), Config::default().dumps);
+        let usual = DumpFolder::ByDefault(DumpFolder::USUAL.into());
+        let plain = Config::default().dumps;
         assert!(!usual.is_asked_for(&plain));
         assert!(usual.is_asked_for(&Dumps { tables: true, ..plain.clone() }));
         assert!(usual.is_asked_for(&Dumps { folder: Some("/srv".into()), ..plain.clone() }));

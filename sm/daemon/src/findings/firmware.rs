@@ -29,7 +29,8 @@ pub async fn firmware(client: &Client, snapshot: Arc<Snapshot>, pace: Pace) -> B
     let timing = Timing { retries: 1, ..crate::settings::timing(&snapshot.config) };
     let models = by_model(&snapshot);
     drop(snapshot);
-    let (deadline, mut found) = (Instant::now() + patience, BTreeMap::new());
+    let deadline = Instant::now() + patience;
+    let mut found = BTreeMap::new();
     for is_scouting in [true, false] {
         let mut asked = Vec::new();
         for nodes in models.values() {

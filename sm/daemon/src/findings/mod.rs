@@ -230,7 +230,8 @@ impl Findings {
         loop {
             let _ = timeout(PERIOD, sweeps.changed()).await;
             if self.stamp().is_some() {
-                let (findings, began) = (self.clone(), Instant::now());
+                let findings = self.clone();
+                let began = Instant::now();
                 blocking(move || findings.sources.records.update()).await;
                 sleep(began.elapsed() * REST / 4).await;
             }
@@ -270,7 +271,8 @@ impl Findings {
     }
 
     fn examine(&self) -> Option<Examination> {
-        let (began, stamp) = (Instant::now(), self.stamp()?);
+        let began = Instant::now();
+        let stamp = self.stamp()?;
         let snapshot = self.sources.published.snapshot();
         let mut asked = self.asked.lock().0.clone();
         // What a master did says nothing of its successor.
@@ -280,7 +282,8 @@ impl Findings {
         let evidence = Evidence { trusts_plan: true, ..self.sources.evidence(&snapshot, asked) };
         let found = on_one_thread(|| health::examine(&evidence));
 
-        let (before, time) = (self.latest(), Timestamp::now());
+        let before = self.latest();
+        let time = Timestamp::now();
         let earlier = before.iter().flat_map(|before| &before.findings);
         let since: BTreeMap<&str, Timestamp> = earlier.map(|it| (it.key.as_str(), it.since)).collect();
         let mut counts: BTreeMap<_, _> = before.iter().flat_map(|it| it.counts.keys()).map(|&key| (key, 0)).collect();

@@ -105,7 +105,8 @@ impl Records {
 
     fn losses_since(&self, kept: &Kept, snapshot: &Snapshot) -> Losses {
         let known: Losses = self.store().load().unwrap_or_default();
-        let (fabric, now) = (&snapshot.fabric, self.time());
+        let fabric = &snapshot.fabric;
+        let now = self.time();
         match &kept.cabling {
             _ if self.follows_master(snapshot) => known.after(&Cabling::default(), fabric, now, false),
             Some(cabling) => known.after(cabling, fabric, now, false),

@@ -102,7 +102,8 @@ pub async fn other_subnets(client: &Client, snapshot: &Snapshot) -> Vec<OtherSub
 
 /// ibsim shows a program one port only, so the adapter is asked about its others.
 async fn waiting_on_own_adapter(client: &Client, snapshot: &Snapshot) -> Vec<OtherSubnet> {
-    let (fabric, mut found) = (&snapshot.fabric, Vec::new());
+    let fabric = &snapshot.fabric;
+    let mut found = Vec::new();
     let is_managed = fabric.port(fabric.local).is_some_and(|port| port.is_active());
     let Some(node) = fabric.node(fabric.local.node).filter(|node| !node.is_switch() && is_managed) else {
         return found;

@@ -62,18 +62,22 @@ pub(super) struct ErrorWatch {
 impl SickPort {
     /// The errors that are new, and since when. Those of unknown age are in no burst, and are left out.
     fn take_up(&mut self, record: &Record) -> Option<(Counts, Duration)> {
-        let (first, last) = (record.bursts().first()?, record.bursts().last()?);
+        let first = record.bursts().first()?;
+        let last = record.bursts().last()?;
         if last.to <= self.rose_at {
             return None;
         }
-        let (recent, mut totals, mut gained) = (record.recent_errors(), Counts::default(), Counts::default());
+        let recent = record.recent_errors();
+        let mut totals = Counts::default();
+        let mut gained = Counts::default();
         for (counter, total) in record.totals().nonzero_errors() {
             totals[counter] = total;
             gained[counter] = total.wrapping_sub(self.totals.get(counter)).min(recent[counter]);
         }
         let first = record.bursts().iter().find(|burst| burst.to > self.rose_at).unwrap_or(first);
         let since = first.from.max(self.rose_at);
-        (self.totals, self.rose_at) = (totals.into(), last.to);
+        self.totals = totals.into();
+        self.rose_at = last.to;
         Some((gained, since))
     }
 
@@ -84,7 +88,9 @@ impl SickPort {
 
 impl ErrorWatch {
     pub fn look(&mut self, shared: &Shared) {
-        let (ledger, ledger_now, now) = (shared.counters.ledger(), shared.counters.now(), now());
+        let ledger = shared.counters.ledger();
+        let ledger_now = shared.counters.now();
+        let now = now();
         let time_of_day = |time: Duration| now - millis(ledger_now.saturating_sub(time));
         // A master has told of each loss of link already. The others see only those that last until they look.
         let downs = (shared.published.state() != SmState::Master).then_some(Counter::LinkDowned);
@@ -121,9 +127,13 @@ impl ErrorWatch {
         if now >= self.listed.0 {
             self.listed = (now + FIRST_PAUSE, 0);
         }
-        let (mut events, mut unlisted, mut unlisted_ports, mut any_is_serious) = (Vec::new(), 0, Vec::new(), false);
+        let mut events = Vec::new();
+        let mut unlisted = 0;
+        let mut unlisted_ports = Vec::new();
+        let mut any_is_serious = false;
         for (&id, port) in self.ports.iter_mut().filter(|(_, port)| !port.untold.is_empty()) {
-            let (untold, mbps) = (port.untold.counts(), fabric.node(id.node).and_then(|node| node.mbps(id.port)));
+            let untold = port.untold.counts();
+            let mbps = fabric.node(id.node).and_then(|node| node.mbps(id.port));
             let is_serious = untold[Counter::LinkDowned] > 0 || is_bad_signal(&untold, port.during(), mbps);
             // Errors that have become serious do not wait for the pause after harmless ones.
             // Nor do those that have stopped, or a warning would come hours after its cable was replaced.

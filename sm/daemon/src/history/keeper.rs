@@ -62,7 +62,8 @@ impl Keeper {
 
     /// Writes all that waits. What cannot be written waits on, and the reason is shown.
     pub fn save(&mut self, occasion: Occasion) {
-        let (shared, now) = (self.shared.clone(), now());
+        let shared = self.shared.clone();
+        let now = now();
         if !shared.settings.config().history.enabled {
             return self.close();
         }
@@ -137,7 +138,8 @@ impl Keeper {
         if archive.is_new {
             self.last_event = (0, self.shared.run);
         }
-        (self.beginning, self.refreshed) = (Lapse::NotBegun, None);
+        self.beginning = Lapse::NotBegun;
+        self.refreshed = None;
         Ok(archive)
     }
 

@@ -25,7 +25,8 @@ impl LapseWatch {
     /// Those that hold now, each with the earliest time that it may have begun.
     pub fn look(&mut self, shared: &Shared, now: Millis) -> Vec<(Lapse, Millis)> {
         let Shared { published, settings, counters, pending, .. } = shared;
-        let (config, state) = (settings.config(), published.state());
+        let config = settings.config();
+        let state = published.state();
         let (last_tick, examined) = {
             let pending = pending.lock();
             (pending.last_tick(), pending.examined())

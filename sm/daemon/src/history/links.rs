@@ -22,11 +22,13 @@ const MOST_REMEMBERED: usize = 200_000;
 type FormerRates = BTreeMap<PortId, (PortId, LinkRate)>;
 
 pub(super) async fn follow(shared: Arc<Shared>) {
-    let (mut sweeps, mut before) = (shared.published.watch_sweeps(), shared.published.snapshot());
+    let mut sweeps = shared.published.watch_sweeps();
+    let mut before = shared.published.snapshot();
     let mut former_rates = FormerRates::new();
     while sweeps.changed().await.is_ok() {
         let after = shared.published.snapshot();
-        let (old, new) = (&before.fabric, &after.fabric);
+        let old = &before.fabric;
+        let new = &after.fabric;
         let mut events = Vec::new();
         if old.nodes().len() > 0 && (before.plan.is_none() || after.plan.is_none()) {
             events.extend(comings_and_goings(old, new).into_iter().map(Event::Fabric));
@@ -104,7 +106,8 @@ fn retrained(before: &Fabric, after: &Fabric, former_rates: &mut FormerRates) ->
     for node in with_other_links(before, after) {
         former_rates.extend(node.ports().filter_map(|(id, _)| Some((id, link_at(before, node, id)?))));
     }
-    let (mut slower, mut faster) = (Vec::new(), Vec::new());
+    let mut slower = Vec::new();
+    let mut faster = Vec::new();
     for node in with_other_links(after, before) {
         for (id, _) in node.ports() {
             let Some((far, rate)) = link_at(after, node, id) else { continue };

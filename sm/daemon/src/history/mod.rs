@@ -237,7 +237,8 @@ impl History {
     /// `None` if no history is kept.
     pub(crate) fn status(&self) -> Option<HistoryStatus> {
         let (place, _) = self.kept()?;
-        let (config, health) = (self.shared.settings.config(), self.shared.health.lock().clone());
+        let config = self.shared.settings.config();
+        let health = self.shared.health.lock().clone();
         Some(HistoryStatus {
             file: place.path().map(|path| path.display().to_string()),
             bytes: health.bytes,
@@ -299,11 +300,13 @@ impl History {
         describe: Describe,
         answer: impl Fn(&Query, Result<&Archive, Lapse>) -> query::Answer<T> + Send + Sync + 'static,
     ) -> Result<T, Refusal> {
-        let (query, answer) = (Arc::new(Query::new(self.shared.clone(), describe)), Arc::new(answer));
+        let query = Arc::new(Query::new(self.shared.clone(), describe));
+        let answer = Arc::new(answer);
         self.tick();
         let mut lapse = Lapse::Off;
         if let Some((_, worker)) = self.kept() {
-            let (query, answer) = (query.clone(), answer.clone());
+            let query = query.clone();
+            let answer = answer.clone();
             let job = worker.run(move |keeper| {
                 keeper.save(Occasion::Query);
                 keeper.read(|archive| answer(&query, Ok(archive)))

@@ -74,7 +74,8 @@ impl<'a> Names<'a> {
             let node_type = if record.is_switch { NodeType::Switch } else { NodeType::Ca };
             let info = NodeInfo { node_type, node_guid: record.guid, port_guid: record.guid, ..NodeInfo::default() };
             let mut node = Node::new(info);
-            (node.description, node.name) = (record.description, record.name);
+            node.description = record.description;
+            node.name = record.name;
             self.former.insert(node);
         }
         Ok(())

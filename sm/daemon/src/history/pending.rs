@@ -145,8 +145,10 @@ mod tests {
     }
 
     fn finding(key: &str, severity: Severity, message: &str) -> OpenFinding {
-        let (key, kind, message, ports) =
-            (key.into(), "slow_link".into(), message.into(), vec![PortId::whole(Guid(1))]);
+        let key = key.into();
+        let kind = "slow_link".into();
+        let message = message.into();
+        let ports = vec![PortId::whole(Guid(1))];
         OpenFinding { key, kind, severity, message, action: String::new(), ports }
     }
 
@@ -199,7 +201,8 @@ mod tests {
             let record = ErrorRecord { port: PortId::default(), period, errors: Default::default() };
             pending.add(period, |batch| batch.errors.push(record));
         }
-        let (batch, first) = (pending.take(), MOST_WAITING as Millis);
+        let batch = pending.take();
+        let first = MOST_WAITING as Millis;
         assert_eq!(batch.errors.len(), MOST_WAITING);
         assert_eq!(batch.spans, [((Some(Lapse::Overflow), first), first + 10)].into());
     }

@@ -73,9 +73,11 @@ impl Query {
             Moment::At(time) => time.clamp(0, END_OF_TIME),
         };
         // With no end given it includes what is stamped later than now, as all is after the clock was set back.
-        let (since, to) = (scope.since.map(time), scope.until.map_or(END_OF_TIME, time));
+        let since = scope.since.map(time);
+        let to = scope.until.map_or(END_OF_TIME, time);
         if let Some(since) = since.filter(|&since| since > to.min(self.now)) {
-            let (since, until) = (stamp(since), stamp(to.min(self.now)));
+            let since = stamp(since);
+            let until = stamp(to.min(self.now));
             return Ok(Err(Refusal::usage(format!("the period would begin at {since}, after its end at {until}"))));
         }
         if let Ok(archive) = database {
@@ -128,7 +130,8 @@ impl Query {
                 ControlFlow::Continue(())
             })
         };
-        let (this_run, recent) = (self.shared.run, self.shared.events.after(filter.after.unwrap_or(0)));
+        let this_run = self.shared.run;
+        let recent = self.shared.events.after(filter.after.unwrap_or(0));
         for logged in recent.iter().rev() {
             let record = EventRecord::new(this_run, logged);
             let EventRecord { run, number, time, ref kind, severity, ref ports, .. } = record;
@@ -165,8 +168,10 @@ impl Query {
     }
 
     pub fn recent_events(&self, after: u64) -> sm_api::Events {
-        let (snapshot, run) = (self.shared.published.snapshot(), self.shared.run);
-        let (names, recent) = (Names::of_present(&snapshot.fabric, self.describe), self.shared.events.after(after));
+        let snapshot = self.shared.published.snapshot();
+        let run = self.shared.run;
+        let names = Names::of_present(&snapshot.fabric, self.describe);
+        let recent = self.shared.events.after(after);
         sm_api::Events {
             started: stamp(run),
             events: recent.iter().map(|logged| self.event(EventRecord::new(run, logged), &names, None)).collect(),
@@ -178,7 +183,8 @@ impl Query {
 
     pub fn events(&self, database: Database, filter: &EventFilter) -> Answer<sm_api::Events> {
         if let Some(unknown) = filter.kinds.iter().find(|kind| !KINDS.contains(&kind.as_str())) {
-            let (unknown, known) = (printable(unknown), KINDS.join(", "));
+            let unknown = printable(unknown);
+            let known = KINDS.join(", ");
             return Ok(Err(Refusal::usage(format!("no event is of the kind `{unknown}`. The kinds are {known}"))));
         }
         let snapshot = self.shared.published.snapshot();
@@ -195,7 +201,8 @@ impl Query {
             Some(_) => Vec::new(),
             None => self.unrecorded(database, since, search.period.to)?,
         };
-        let (started, events) = (stamp(self.shared.run), self.oldest_first(events, &search));
+        let started = stamp(self.shared.run);
+        let events = self.oldest_first(events, &search);
         Ok(Ok(sm_api::Events { started, events, last_number, has_earlier, unrecorded }))
     }
 
@@ -218,7 +225,8 @@ impl Query {
                 }
                 // Its end could not be written.
                 if record.ended.is_none() {
-                    (record.ended, record.may_have_lasted) = (Some(record.began), true);
+                    record.ended = Some(record.began);
+                    record.may_have_lasted = true;
                 }
                 total += 1;
                 records.push(record);

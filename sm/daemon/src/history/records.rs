@@ -141,7 +141,8 @@ pub struct NodeRecord {
 
 impl NodeRecord {
     pub fn of(node: &Node) -> NodeRecord {
-        let (description, name) = (node.description.clone(), node.name.clone());
+        let description = node.description.clone();
+        let name = node.name.clone();
         NodeRecord { guid: node.guid(), is_switch: node.is_switch(), description, name }
     }
 }

@@ -34,9 +34,11 @@ fn present_ports<'a>(search: &'a Search, subject: &'a Subject) -> impl Iterator<
 
 pub(super) fn check_size(search: Search) -> std::result::Result<Search, Refusal> {
     if let Some(subject) = &search.subject {
-        let (nodes, ports) = (subject.nodes().len(), present_ports(&search, subject).count());
+        let nodes = subject.nodes().len();
+        let ports = present_ports(&search, subject).count();
         if nodes > MOST_NODES || ports > MOST_PORTS {
-            let (nodes, ports) = (count(nodes, "node"), count(ports, "port"));
+            let nodes = count(nodes, "node");
+            let ports = count(ports, "port");
             return Err(Refusal::usage(format!(
                 "that names {nodes} with {ports}, and a history has at most {MOST_NODES} nodes and {MOST_PORTS} ports. \
                  Name fewer, or give a GUID"
@@ -142,7 +144,9 @@ fn rates(mean: &Mean) -> Rates<f64, Option<f32>> {
 pub(super) fn traffic(archive: &Archive, search: &Search, unwritten: (Millis, Source)) -> Result<TrafficSeries> {
     let Some(subject) = search.named() else { return Ok(TrafficSeries::default()) };
     // Each point stands for `span` steps, of which the last has `filled` so far.
-    let (mut points, mut span, mut filled) = (Vec::<Point>::new(), 1, 1);
+    let mut points = Vec::<Point>::new();
+    let mut span = 1;
+    let mut filled = 1;
     archive.each_step(search.period, &subject.nodes(), unwritten, |period, mut means| {
         means.retain(|(port, _)| subject.has(*port));
         means.sort_by_key(|(port, _)| *port);
@@ -169,7 +173,8 @@ pub(super) fn traffic(archive: &Archive, search: &Search, unwritten: (Millis, So
     ports.sort_unstable();
     ports.dedup();
     let describe = |port: PortId| {
-        let (mut total, mut series) = (Mean::default(), Rates::<Vec<f64>, Vec<Option<f32>>>::default());
+        let mut total = Mean::default();
+        let mut series = Rates::<Vec<f64>, Vec<Option<f32>>>::default();
         for (_, means) in &points {
             let mean = means.binary_search_by_key(&port, |(port, _)| *port).map(|at| means[at].1).unwrap_or_default();
             total.add(&mean);

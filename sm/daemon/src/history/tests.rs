@@ -27,7 +27,8 @@ fn open(path: &Path) -> Archive {
 }
 
 fn event(time: Millis, message: String) -> EventRecord {
-    let (kind, fields) = ("link_down".into(), serde_json::json!({ "count": 1 }));
+    let kind = "link_down".into();
+    let fields = serde_json::json!({ "count": 1 });
     EventRecord { run: START, number: 1, time, kind, severity: Severity::Warning, message, ports: vec![PORT], fields }
 }
 

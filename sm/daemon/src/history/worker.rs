@@ -86,7 +86,8 @@ mod tests {
             let daemon =
                 crate::Daemon::new(sim.attach(None, None).unwrap(), Mode::Manage, settings, Default::default());
             daemon.history.keep_in(Place::Memory);
-            let (history, (release, released)) = (daemon.history.clone(), std::sync::mpsc::channel::<()>());
+            let history = daemon.history.clone();
+            let (release, released) = std::sync::mpsc::channel::<()>();
             let (_, worker) = history.kept().unwrap();
             assert!(timeout(Duration::from_millis(10), worker.run(move |_| released.recv())).await.is_err());
             *worker.began.lock() -= SLOW;

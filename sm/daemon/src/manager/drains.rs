@@ -27,12 +27,15 @@ fn record(handles: &Handles, change: ServiceChange) -> Done {
 pub(super) async fn drain(handles: &Handles, reconciler: &ReconcilerHandle, drain: Drain, force: bool) -> Answer {
     if !force {
         let fabric = reconciler.view().await.fabric;
-        let (drain, drained) = (drain.clone(), handles.snapshot().avoid.drained.clone());
+        let drain = drain.clone();
+        let drained = handles.snapshot().avoid.drained.clone();
         blocking(move || check_drain(&drain, &fabric, &drained)).await?;
     }
-    let (change, is_of_one_cable) = (ServiceChange::of_drain(&drain), drain.is_of_one_cable());
+    let change = ServiceChange::of_drain(&drain);
+    let is_of_one_cable = drain.is_of_one_cable();
     reconciler.command(Command::Drain(drain)).await?;
-    let (label, ends) = (change.label.clone(), change.ports.clone());
+    let label = change.label.clone();
+    let ends = change.ports.clone();
     let done = record(handles, change);
     let Some(sweep) = why_still_routed(handles, reconciler, &ends).await? else { return Ok(done) };
     // A drained switch keeps a table that uses its cables, and on a large fabric some host is always hung.

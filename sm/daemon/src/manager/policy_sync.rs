@@ -66,7 +66,8 @@ pub(super) struct Gathered {
 /// Takes in the changes that other managers have and this master lacks. Of two masters, only the one that stays does that,
 /// once the other has handed over. Two merges of the same changes could be in conflict with each other.
 pub(super) async fn gather(handles: &Handles, view: &FabricView, peers: &[Peer]) -> Gathered {
-    let (shared, mut gathered) = (handles.settings.shared(), Gathered::default());
+    let shared = handles.settings.shared();
+    let mut gathered = Gathered::default();
     if !shared.is_shared() || election::decide(&handles.claim(), true, peers) != Verdict::Lead {
         return gathered;
     }
@@ -136,7 +137,8 @@ fn last_master(handles: &Handles, fabric: &Fabric) -> Option<Guid> {
 
 /// Copies the policy of `leader` whenever that shows another one, or knows of other managers.
 pub(super) async fn follow(handles: &Handles, leader: Peer) -> Infallible {
-    let (shared, mut failures) = (handles.settings.shared(), 0);
+    let shared = handles.settings.shared();
+    let mut failures = 0;
     // Beside a master that shares nothing, this manager's file is all that it has to go by.
     let is_sharing = hello_of(handles, leader.claim).is_some_and(|hello| hello.shares_policy());
 
@@ -179,8 +181,8 @@ pub(super) async fn follow(handles: &Handles, leader: Peer) -> Infallible {
 /// Why a manager that has said `claim` would not program this one's policy. `None` if it would.
 fn obstacle(handles: &Handles, claim: Option<Claim>) -> Option<&'static str> {
     let Some(claim) = claim else { return Some("it does not answer") };
-    let (is_same, stamp) =
-        (|hello: Hello| hello.policy_digest == handles.settings.policy_digest(), handles.settings.shared().stamp());
+    let is_same = |hello: Hello| hello.policy_digest == handles.settings.policy_digest();
+    let stamp = handles.settings.shared().stamp();
     let has_exclusive = || handles.config().policy.partitions.iter().any(|partition| partition.exclusive);
     match claim.hello {
         _ if !handles.claim().trusts(&claim) => Some("it has another SM_Key or M_Key"),
@@ -217,7 +219,8 @@ pub(crate) async fn unfit_successor(handles: &Handles) -> Option<(String, &'stat
 /// Tells each standby of the policy in force, and waits until it has that on its disk. It lists every manager that is
 /// known, also those that are away.
 pub(crate) async fn await_standbys(handles: &Handles) -> Vec<Standby> {
-    let (snapshot, began) = (handles.snapshot(), Instant::now());
+    let snapshot = handles.snapshot();
+    let began = Instant::now();
     let view = snapshot.view();
     let mut peers = snapshot.peers.clone();
     let mut waiting: Vec<usize> = (0..peers.len()).collect();

@@ -61,7 +61,8 @@ pub(super) fn is_request(mad: &Mad) -> bool {
 
 /// `has_m_key` says whether the request has passed the M_Key's check.
 pub(super) fn answer(handles: &Handles, mad: &Mad, has_m_key: bool) -> Mad {
-    let (request, sm_key) = (mad.attribute::<Request>(), handles.config().keys.sm_key);
+    let request = mad.attribute::<Request>();
+    let sm_key = handles.config().keys.sm_key;
     let is_trusted = has_m_key && (sm_key == Key(0) || request.sm_key == sm_key);
     let piece = if is_trusted && handles.settings.shared().is_shared() { piece(handles, &request) } else { None };
     let mut reply = mad.response(if piece.is_some() { Status::OK } else { Status::INVALID_FIELD });
@@ -89,7 +90,8 @@ fn piece(handles: &Handles, request: &Request) -> Option<Piece> {
 pub(super) async fn fetch(handles: &Handles, view: FabricView, peer: &Peer, digest: u64) -> Result<Offer, String> {
     let standing = handles.settings.shared().standing();
     let bytes = timeout(LONGEST_TRANSFER, read(handles, view, peer, standing.history.stamp())).await;
-    let (bytes, from) = (bytes.map_err(|_| "it takes too long")??, peer.guid);
+    let bytes = bytes.map_err(|_| "it takes too long")??;
+    let from = peer.guid;
     blocking(move || Offer::read(&bytes, &standing.history, from, digest)).await
 }
 
@@ -117,7 +119,8 @@ async fn read(handles: &Handles, mut view: FabricView, peer: &Peer, since: u64) 
     let mut pieces = vec![first.bytes];
     let numbers = 1..(first.total_len as usize).div_ceil(PIECE);
     let mut requests = numbers.clone().filter_map(|number| Some((number, peer.port.node.0, packet(number)?)));
-    let (mut batch, mut failures) = (handles.client.batch(PIECES_IN_FLIGHT), 0);
+    let mut batch = handles.client.batch(PIECES_IN_FLIGHT);
+    let mut failures = 0;
     while let Some((number, reply)) = batch.next_from(&mut requests).await {
         match (reply, packet(number)) {
             (Ok(reply), _) => {

@@ -169,9 +169,11 @@ pub(super) fn render(readings: Readings, set: Set) -> impl Iterator<Item = Strin
     let readings = Arc::new(readings);
     let families = SMALL.into_iter().chain(LARGE.into_iter().take(if set == Set::Small { 0 } else { LARGE.len() }));
     std::iter::once(first).chain(families.flat_map(move |family| {
-        let (readings, guids) = (readings.clone(), guids.clone());
+        let readings = readings.clone();
+        let guids = guids.clone();
         (0..guids.len()).step_by(PIECE).map(move |start| {
-            let (judge, mut text) = (readings.judge(), String::new());
+            let judge = readings.judge();
+            let mut text = String::new();
             if start == 0 {
                 heading(&mut text, family.0, family.1);
             }

@@ -92,7 +92,8 @@ pub(super) fn guid(node: &Node, id: PortId) -> Guid {
 
 /// Bytes a second, with the encoding's overhead or without.
 fn rate(node: &Node, id: PortId, raw: bool) -> Option<f64> {
-    let (speed, width) = (node.speed(id.port)?, node.port(id.port)?.info.link_width_active);
+    let speed = node.speed(id.port)?;
+    let width = node.port(id.port)?.info.link_width_active;
     let mbps = match speed {
         LinkSpeed::Fdr10 | LinkSpeed::Edr if raw => f64::from(speed.data_mbps(width)?) * 66.0 / 64.0,
         LinkSpeed::Fdr if raw => 14_062.5 * f64::from(width.lanes()?),
@@ -118,9 +119,10 @@ impl Family {
     }
 
     fn write(&self, text: &mut String, snapshot: &Snapshot, ledger: &Ledger, node: &Node, set: Set) {
-        let (fabric, kind) = (&snapshot.fabric, if self.of_switches { "switch" } else { "hca" });
-        let (name, lid) =
-            (Escaped(&node.name), |node: &Node, id: PortId| node.end_port(id.port).map_or(0, |end| end.info.lid.0));
+        let fabric = &snapshot.fabric;
+        let kind = if self.of_switches { "switch" } else { "hca" };
+        let name = Escaped(&node.name);
+        let lid = |node: &Node, id: PortId| node.end_port(id.port).map_or(0, |end| end.info.lid.0);
         let mut put = |id: PortId, with_port: bool, more: &[(&str, &dyn Display)], value: &dyn Display| {
             if set == Set::Small && !matches!(self.measure, Measure::Info) && !has_recent_errors(ledger, id) {
                 return;
@@ -182,9 +184,13 @@ pub(super) fn render(snapshot: Arc<Snapshot>, ledger: Ledger, set: Set) -> impl 
         let nodes = snapshot.fabric.nodes().filter(|node| node.is_switch() == of_switches && !node.is_aggregation());
         let is_shown = |node: &&Node| set == Set::Full || node.ports().any(|(id, _)| has_recent_errors(&ledger, id));
         let guids: Arc<[Guid]> = nodes.filter(is_shown).map(Node::guid).collect();
-        let (snapshot, ledger, size) = (snapshot.clone(), ledger.clone(), if of_switches { PIECE / 16 } else { PIECE });
+        let snapshot = snapshot.clone();
+        let ledger = ledger.clone();
+        let size = if of_switches { PIECE / 16 } else { PIECE };
         families(of_switches).into_iter().filter(move |family| family.is_in(set)).flat_map(move |family| {
-            let (snapshot, ledger, guids) = (snapshot.clone(), ledger.clone(), guids.clone());
+            let snapshot = snapshot.clone();
+            let ledger = ledger.clone();
+            let guids = guids.clone();
             (0..guids.len()).step_by(size).map(move |start| {
                 let mut text = String::new();
                 if start == 0 {

@@ -25,7 +25,8 @@ const ALWAYS_COUNTED: [(Kind, Severity); 8] = [
 ];
 
 pub(super) fn render(handles: &Handles) -> String {
-    let (mut text, examination) = (String::new(), handles.findings.latest());
+    let mut text = String::new();
+    let examination = handles.findings.latest();
     // On a busy fabric some sweep has always just ended, and that is no reason for an alarm.
     let is_current = matches!(handles.findings.outdated(examination.as_deref()), None | Some(Outdated::Changed));
     heading(&mut text, "rsm_findings_current", "1 if the findings say how the fabric stands.");
@@ -49,7 +50,8 @@ pub(super) fn render(handles: &Handles) -> String {
     for alike in findings.chunk_by(|a, b| (a.finding.kind, a.finding.severity) == (b.finding.kind, b.finding.severity))
     {
         for it in alike.iter().take(MOST_NAMED) {
-            let (kind, subject) = (it.finding.kind.name(), it.finding.subject());
+            let kind = it.finding.kind.name();
+            let subject = it.finding.subject();
             let labels: [(&str, &dyn Display); 4] = [
                 ("kind", &kind),
                 ("severity", &it.finding.severity),

@@ -36,7 +36,8 @@ mod tests {
     #[test]
     fn the_pieces_make_one_stream() {
         let pieces = || (0..20_000).map(|number| format!("rsm_test{{port=\"{number}\"}} {}\n", number * number));
-        let (bytes, mut text) = (compress(pieces()).flatten().collect::<Vec<u8>>(), String::new());
+        let bytes = compress(pieces()).flatten().collect::<Vec<u8>>();
+        let mut text = String::new();
         flate2::read::GzDecoder::new(&bytes[..]).read_to_string(&mut text).unwrap();
         assert_eq!(text, pieces().collect::<String>());
     }

@@ -72,7 +72,8 @@ fn role(text: &mut Text, handles: &Handles) {
 }
 
 fn sweeps(text: &mut Text, handles: &Handles) {
-    let (snapshot, sweep) = (handles.published.snapshot(), handles.published.last_sweep());
+    let snapshot = handles.published.snapshot();
+    let sweep = handles.published.last_sweep();
     let up = u8::from(sweep.as_ref().is_some_and(|sweep| sweep.subnet_up));
     text.one("rsm_subnet_up", "1 if every port that can be is Active and routed.", up);
     text.one("rsm_sweeps_total", "Sweeps that have ended.", sweep.as_ref().map_or(0, |sweep| sweep.number));
@@ -80,7 +81,8 @@ fn sweeps(text: &mut Text, handles: &Handles) {
     text.one("rsm_last_sweep_time_seconds", "When the last sweep ended.", seconds(sweep.ended));
     text.one("rsm_last_sweep_duration_seconds", "How long the last sweep took.", sweep.took.as_secs_f64());
     text.one("rsm_problems", "The problems that the last sweep left open.", sweep.problems.len());
-    let (fabric, avoid) = (&snapshot.fabric, &snapshot.avoid);
+    let fabric = &snapshot.fabric;
+    let avoid = &snapshot.avoid;
     let nodes =
         [("switch", fabric.switches().count()), ("host", fabric.host_count()), ("router", fabric.router_count())];
     text.by("rsm_nodes", "The nodes of the subnet.", "kind", nodes);
@@ -117,7 +119,8 @@ fn routes(text: &mut Text, handles: &Handles) {
 }
 
 fn requests(text: &mut Text, handles: &Handles) {
-    let (mads, sa) = (handles.client.stats(), handles.sa.stats());
+    let mads = handles.client.stats();
+    let sa = handles.sa.stats();
     text.one("rsm_mads_sent_total", "Requests sent to devices, with their retries.", mads.sent);
     text.one("rsm_mad_retries_total", "Requests that were sent again.", mads.retries);
     text.one("rsm_mad_timeouts_total", "Requests that got no reply to any try.", mads.timeouts);
@@ -140,7 +143,8 @@ fn requests(text: &mut Text, handles: &Handles) {
 /// The exporter's own health, which its alert rules watch.
 fn polling(text: &mut Text, handles: &Handles) {
     let Some(round) = handles.counters.round() else { return };
-    let (snapshot, mute) = (handles.published.snapshot(), handles.counters.mute());
+    let snapshot = handles.published.snapshot();
+    let mute = handles.counters.mute();
     let collectors = [("switch", true), ("hca", false)];
     let count = |how| {
         let mute = || {

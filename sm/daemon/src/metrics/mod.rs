@@ -74,7 +74,8 @@ impl Set {
 
 /// The text of a scrape, made piece by piece as it is taken: for a large fabric it is far more than the daemon's memory.
 pub(crate) fn render(handles: &Handles, set: Set) -> impl Iterator<Item = String> + Send + use<> {
-    let (snapshot, ledger) = (handles.published.snapshot(), handles.counters.ledger());
+    let snapshot = handles.published.snapshot();
+    let ledger = handles.counters.ledger();
     [manager::render(handles), findings::render(handles), switches::render(&snapshot, &ledger)]
         .into_iter()
         .chain(cables::render(handles.cables.readings(), set))
@@ -126,7 +127,8 @@ fn respond<B>(handles: &Handles, request: &Request<B>) -> hyper::http::Result<Re
     let Some(set) = Set::of_query(request.uri().query().unwrap_or_default()) else {
         return response.status(StatusCode::BAD_REQUEST).body(say("The sets are set=full and set=small."));
     };
-    let (response, pieces) = (response.header(header::VARY, "Accept-Encoding"), render(handles, set));
+    let response = response.header(header::VARY, "Accept-Encoding");
+    let pieces = render(handles, set);
     let mut codings = request.headers().get_all(header::ACCEPT_ENCODING).iter();
     if codings.any(|value| value.to_str().is_ok_and(gzip::is_accepted)) {
         response.header(header::CONTENT_ENCODING, "gzip").body(Pieces(Box::new(gzip::compress(pieces))))
@@ -156,7 +158,8 @@ fn to_evict(open: &[IpAddr], newcomer: IpAddr) -> Option<usize> {
 
 /// Answers scrapes until it is dropped.
 pub(crate) async fn serve(handles: Arc<Handles>, listener: TcpListener) {
-    let (mut tasks, mut open) = (JoinSet::new(), Vec::<(IpAddr, AbortHandle)>::new());
+    let mut tasks = JoinSet::new();
+    let mut open = Vec::<(IpAddr, AbortHandle)>::new();
     loop {
         let Ok((stream, peer)) = listener.accept().await else {
             // Out of descriptors, most likely.

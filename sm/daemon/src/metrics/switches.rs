@@ -22,7 +22,8 @@ const TOTALS: [(&str, &str, &[Counter], u8); 4] = [
 ];
 
 pub(super) fn render(snapshot: &Snapshot, ledger: &Ledger) -> String {
-    let (fabric, mut text) = (&snapshot.fabric, String::new());
+    let fabric = &snapshot.fabric;
+    let mut text = String::new();
     let read = fabric.switches().map(|(node, _)| node).filter(|node| ledger.records(node.guid()).next().is_some());
     let switches: Vec<_> =
         read.map(|node| (node.guid(), Escaped(&fabric.node_label(node.guid())).to_string())).collect();

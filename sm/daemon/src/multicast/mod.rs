@@ -123,7 +123,8 @@ impl<'a> MftProgrammer<'a> {
                 has_failing_switch: self.tables.has_stuck_switches(),
             }));
             if !self.tables.has_stuck_switches() {
-                (self.retry_at, self.backoff) = (None, FIRST_RETRY);
+                self.retry_at = None;
+                self.backoff = FIRST_RETRY;
             } else if self.retry_at.is_none() {
                 self.retry_at = Some(Instant::now() + self.backoff);
                 self.backoff = (self.backoff * 2).min(LAST_RETRY);
@@ -138,11 +139,13 @@ impl<'a> MftProgrammer<'a> {
                 () = joins => {}
                 () = until(self.grace_ends) => {
                     self.tables.disinherit();
-                    (self.grace_ends, self.revise_all) = (None, true);
+                    self.grace_ends = None;
+                    self.revise_all = true;
                 }
                 () = until(self.retry_at) => {
                     self.tables.retry();
-                    (self.retry_at, self.revise_all) = (None, true);
+                    self.retry_at = None;
+                    self.revise_all = true;
                 }
             }
         }
@@ -202,7 +205,8 @@ impl<'a> MftProgrammer<'a> {
     async fn exchange(&mut self, view: &mut FabricView, jobs: impl Iterator<Item = (Cell, Option<MftBlock>)> + Send) {
         let window = WINDOW.min(self.handles.settings.config().manager.smps_in_flight);
         let build = |_: &_, (cell, block): &(Cell, Option<MftBlock>)| {
-            let (class, modifier) = (Class::SubnDirected, MftBlock::modifier(cell.position, cell.block));
+            let class = Class::SubnDirected;
+            let modifier = MftBlock::modifier(cell.position, cell.block);
             let mad = block.map_or_else(|| Mad::get::<MftBlock>(class, modifier), |it| Mad::set(class, modifier, &it));
             Some((Target::switch(cell.switch), mad))
         };

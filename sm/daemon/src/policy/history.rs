@@ -68,8 +68,11 @@ pub(crate) fn short(stamp: u64) -> u32 {
 
 impl History {
     pub(super) fn first(writer: Writer, mut change: PolicyChange, text: PolicyText, fingerprint: u64) -> History {
-        (change.number, change.manager_guid, change.can_restore) = (1, writer.manager, true);
-        let (patch, fingerprint) = (Patch::default(), Some(fingerprint));
+        change.number = 1;
+        change.manager_guid = writer.manager;
+        change.can_restore = true;
+        let patch = Patch::default();
+        let fingerprint = Some(fingerprint);
         let entry = Entry { run: writer.run, count: 0, change, patch, fingerprint, stamp: None };
         let mut history = History { seen: BTreeMap::new(), entries: vec![Arc::new(entry)], text };
         history.seal();
@@ -221,7 +224,8 @@ impl History {
     }
 
     fn forget_the_oldest(&mut self) {
-        let (mut kept, mut bytes) = (0, 0);
+        let mut kept = 0;
+        let mut bytes = 0;
         for entry in self.entries.iter().rev().take(MOST_ENTRIES) {
             let items: usize = entry.change.partitions.iter().map(|partition| 1 + partition.members.len()).sum();
             bytes += BYTES_OF_CHANGE + items * BYTES_OF_ITEM + entry.patch.bytes();

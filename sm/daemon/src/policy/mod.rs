@@ -325,8 +325,10 @@ impl SharedPolicy {
     /// The history that a master has once it has taken in `offer`, unless that stays as it is. It also stops waiting for
     /// the manager that has made the offer.
     pub fn join(&self, offer: &Offer, base: &Policy) -> Result<Option<History>, Diagnostic> {
-        let (standing, writer) = (self.standing(), self.writer());
-        let (ours, theirs) = (&standing.history, &offer.history);
+        let standing = self.standing();
+        let writer = self.writer();
+        let ours = &standing.history;
+        let theirs = &offer.history;
         let awaited = self.awaited().filter(|awaited| awaited.manager == offer.from);
         // A manager that comes from an earlier release has no history to show that its policy is the later one.
         let is_awaiting_us = offer.awaited.is_some_and(|it| it.manager == writer.manager && it.digest == base.digest());

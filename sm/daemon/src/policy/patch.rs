@@ -22,7 +22,8 @@ struct Hunk {
 impl Patch {
     pub fn between(old: &str, new: &str) -> Patch {
         let [old, new] = [old, new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
-        let (mut hunks, mut kept) = (Vec::new(), 0);
+        let mut hunks = Vec::new();
+        let mut kept = 0;
         for step in capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + SEARCH_LIMIT)) {
             let (tag, old_lines, new_lines) = step.as_tag_tuple();
             if tag == DiffTag::Equal {

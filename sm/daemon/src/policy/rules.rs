@@ -67,7 +67,9 @@ impl Standing {
             }
             return Ok(Decision { standing, policy: in_force, is_change: false, notes });
         }
-        let (mut text, mut policy, mut conflicts) = (file.text.clone(), file.policy.clone(), Vec::new());
+        let mut text = file.text.clone();
+        let mut policy = file.policy.clone();
+        let mut conflicts = Vec::new();
         if self.is_file_behind {
             // Whoever changed the file did not see what it had missed, so only what they changed is taken from it.
             let edited = Touched::by(&self.file.parse(file.policy)?.differences(file.policy));
@@ -75,7 +77,8 @@ impl Standing {
             let merged_policy = merged.text.parse(file.policy)?;
             if merged_policy.fingerprint() != fingerprint {
                 conflicts = explain(&merged.conflicts, &file.text.comments());
-                (text, policy) = (merged.text, merged_policy);
+                text = merged.text;
+                policy = merged_policy;
                 let warning =
                     Diagnostic::warning("the file had missed changes to the partitions, and those stay in force");
                 notes.push(warning.help("`rsmctl partitions apply` puts a file in force whole"));
@@ -131,10 +134,12 @@ pub(super) fn join(
     if owed == Owed::Nobody && theirs.holds(ours) {
         return Ok(Some(theirs.clone()));
     }
-    let (our_policy, their_policy) = (ours.text.parse(base)?, theirs.text.parse(base)?);
+    let our_policy = ours.text.parse(base)?;
+    let their_policy = theirs.text.parse(base)?;
     let whole = |text: &PolicyText| Merged { text: text.clone(), conflicts: Vec::new() };
     let went_back = |one: &History, other| one.beyond(other).is_some_and(|changes| only_go_back(&changes, other));
-    let (have_we_gone_back, have_they_gone_back) = (went_back(ours, theirs), went_back(theirs, ours));
+    let have_we_gone_back = went_back(ours, theirs);
+    let have_they_gone_back = went_back(theirs, ours);
     let mut has_old_copy = false;
     let Merged { text, conflicts } = match (owed, ours.beyond(theirs), theirs.beyond(ours)) {
         (Owed::Us, ..) => whole(&ours.text),

@@ -64,7 +64,8 @@ fn a_damaged_message_is_refused_or_gives_a_sound_history() {
     change(&master, "1");
     change(&other, "1, 2, 3");
     change(&other, "2, 3");
-    let (message, mut random) = (other.message_since(0), fastrand::Rng::with_seed(1));
+    let message = other.message_since(0);
+    let mut random = fastrand::Rng::with_seed(1);
     let mut taken = 0;
     for _ in 0..2000 {
         let mut damaged = message.clone();

@@ -143,7 +143,8 @@ fn registry(sa: &Sa) -> Option<impl std::ops::Deref<Target = sa::Registry>> {
 }
 
 fn change(sa: &Sa, packet: &Packet) -> Option<Answer> {
-    let (mut term, mut changes) = (sa.term.write(), Changes::default());
+    let mut term = sa.term.write();
+    let mut changes = Changes::default();
     let term = catch_up(sa, &mut term)?;
     let answer =
         term.registry.change(&packet.mad, &Requester::of(&term.snapshot, &sa.aliases, packet)?, sa.now(), &mut changes);
@@ -159,14 +160,16 @@ async fn serve_quick(sa: Arc<Sa>) {
 
 async fn serve_scans(sa: Arc<Sa>) {
     loop {
-        let (job, sa) = (sa.dispatcher.scans.next().await, sa.clone());
+        let job = sa.dispatcher.scans.next().await;
+        let sa = sa.clone();
         blocking(move || serve(&sa, &job)).await;
     }
 }
 
 async fn serve_device_queries(sa: Arc<Sa>) {
     loop {
-        let (Job { packet, arrived }, snapshot) = (sa.dispatcher.device_queries.next().await, sa.published.snapshot());
+        let Job { packet, arrived } = sa.dispatcher.device_queries.next().await;
+        let snapshot = sa.published.snapshot();
         if let Some(requester) = requester(&sa, &snapshot, &packet) {
             reply(&sa, &packet, arrived, query_devices(&sa, &snapshot, &packet.mad, &requester).await);
         }
@@ -175,8 +178,10 @@ async fn serve_device_queries(sa: Arc<Sa>) {
 
 async fn query_devices(sa: &Sa, snapshot: &Snapshot, request: &Mad, requester: &Requester<'_>) -> Answer {
     let query = DeviceQuery::new(request, requester, &*registry(sa).ok_or(Status::BUSY)?)?;
-    let (mut view, mut sender) = (snapshot.view(), sa.smps.sender_with_window(DEVICE_QUERY_WINDOW).impatient());
-    let (mut smps, mut replies) = (query.smps().enumerate(), vec![None; query.smps().len()]);
+    let mut view = snapshot.view();
+    let mut sender = sa.smps.sender_with_window(DEVICE_QUERY_WINDOW).impatient();
+    let mut smps = query.smps().enumerate();
+    let mut replies = vec![None; query.smps().len()];
     loop {
         for (number, (port, mad)) in smps.by_ref().take((2 * DEVICE_QUERY_WINDOW).saturating_sub(sender.outstanding()))
         {

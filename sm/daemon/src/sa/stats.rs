@@ -46,7 +46,8 @@ impl Stats {
         let slot = &mut self.seconds[(second % RATE_SECONDS) as usize];
         *slot = (second, if slot.0 == second { slot.1 + 1 } else { 1 });
 
-        let (minute, slot) = (second / 60, &mut self.minutes[(second / 60 % 2) as usize]);
+        let minute = second / 60;
+        let slot = &mut self.minutes[(second / 60 % 2) as usize];
         if slot.as_ref().is_none_or(|slot| slot.0 != minute) {
             *slot = histogram().map(|latencies| (minute, latencies));
         }

@@ -75,7 +75,8 @@ impl Term {
 /// Brings the term in step with the latest snapshot. Whatever changes the registry does this first, so that a join that
 /// came after a port's restart is never taken for one that came before it.
 pub(super) fn catch_up<'a>(sa: &Sa, term: &'a mut Option<Term>) -> Option<&'a mut Term> {
-    let (snapshot, mut changes) = (sa.published.snapshot(), Changes::default());
+    let snapshot = sa.published.snapshot();
+    let mut changes = Changes::default();
     if term.as_ref().is_some_and(|term| Arc::ptr_eq(&term.snapshot, &snapshot)) {
         return term.as_mut();
     }
@@ -119,7 +120,8 @@ pub(super) async fn keep_saved(sa: Arc<Sa>) {
     loop {
         sa.save_wanted.notified().await;
         sleep(GATHER).await;
-        let (saver, began) = (sa.clone(), Instant::now());
+        let saver = sa.clone();
+        let began = Instant::now();
         blocking(move || save_now(&saver)).await;
         sleep(REST.max(began.elapsed() * 10)).await;
     }

@@ -149,7 +149,8 @@ pub fn import_opensm_cache(store: &Store, folder: &Path) {
         notes.iter().for_each(|note| tracing::warn!("{}", note.brief()));
         let keys: BTreeSet<Key> = by_port.into_values().filter(|&key| key != Key(0)).collect();
         if keys.len() > SavedKeys::KEPT {
-            let (found, kept) = (count(keys.len(), "M_Key"), SavedKeys::KEPT);
+            let found = count(keys.len(), "M_Key");
+            let kept = SavedKeys::KEPT;
             tracing::warn!("{} has {found}, and rsm tries only {kept}: some ports may not answer", source.name);
         }
         store.save(&SavedKeys::of(keys));
@@ -182,7 +183,8 @@ mod tests {
 
     #[test]
     fn a_file_that_was_mended_on_windows_is_read() {
-        let (folder, text) = (tempfile::tempdir().unwrap(), "\u{feff}{\"version\": 1,\r\n\"data\": {\"0x11\": 7}}\r\n");
+        let folder = tempfile::tempdir().unwrap();
+        let text = "\u{feff}{\"version\": 1,\r\n\"data\": {\"0x11\": 7}}\r\n";
         for bytes in [text.into(), text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>()] {
             std::fs::write(folder.path().join(SavedLids::FILE), bytes).unwrap();
             let lids: SavedLids = Store::open(folder.path().into()).load().unwrap();
@@ -192,7 +194,8 @@ mod tests {
 
     #[test]
     fn opensms_lids_are_taken_only_at_the_first_start() {
-        let (store, cache) = (Store::default(), tempfile::tempdir().unwrap());
+        let store = Store::default();
+        let cache = tempfile::tempdir().unwrap();
         for lid in ["0x0007", "0x0009"] {
             std::fs::write(cache.path().join("guid2lid"), format!("0x0002c90300000001 {lid} {lid}\r\n\r\n")).unwrap();
             import_opensm_cache(&store, cache.path());

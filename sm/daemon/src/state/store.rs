@@ -78,7 +78,8 @@ pub struct Store {
 impl Store {
     /// A thread keeps the folder up to date.
     pub fn open(folder: PathBuf) -> Store {
-        let (background, (wake, woken)) = (Store::on(Arc::new(Folder(folder))), mpsc::channel());
+        let background = Store::on(Arc::new(Folder(folder)));
+        let (wake, woken) = mpsc::channel();
         let store = Store { shared: background.shared.clone(), writer: Some(wake) };
         let writer = std::thread::Builder::new().name("store".into()).spawn(move || {
             while woken.recv_timeout(RETRY_AFTER) != Err(RecvTimeoutError::Disconnected) {
@@ -312,7 +313,8 @@ mod tests {
 
     #[test]
     fn a_disk_that_hangs_holds_up_no_save_and_no_load() {
-        let (gate, runtime) = (Arc::<Mutex<()>>::default(), tokio::runtime::Runtime::new().unwrap());
+        let gate = Arc::<Mutex<()>>::default();
+        let runtime = tokio::runtime::Runtime::new().unwrap();
         let store = Store::on(Arc::new(Hung(gate.clone())));
         assert_eq!(store.load::<Number>(), None);
         let closed = gate.lock();

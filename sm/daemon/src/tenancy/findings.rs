@@ -67,7 +67,8 @@ fn new_adapter(
     guid: Guid,
     adapter: &Adapter,
 ) -> Option<Remark> {
-    let (id, server) = (snapshot.by_guid(guid)?, adapter.server()?);
+    let id = snapshot.by_guid(guid)?;
+    let server = adapter.server()?;
     // A keyword or a switch's ports may have let it in.
     let held = snapshot.fabric.port(id)?.pkeys.as_deref().unwrap_or_default();
     let mut siblings = inventory.of_server(server);
@@ -76,7 +77,8 @@ fn new_adapter(
     if siblings.iter().any(|(_, other)| other.is_replaced && other.name == adapter.name) {
         siblings.retain(|(_, other)| other.is_replaced && other.name == adapter.name);
     }
-    let (mut pkeys, mut commands) = (Vec::new(), Vec::new());
+    let mut pkeys = Vec::new();
+    let mut commands = Vec::new();
     for (model, sibling) in siblings {
         for &pkey in &sibling.tenants {
             if !pkeys.contains(&pkey) && held.iter().all(|key| key.base() != pkey) {
@@ -85,7 +87,9 @@ fn new_adapter(
             }
         }
     }
-    let (label, server, tenants) = (adapter.label(), printable(server), names(policy, &pkeys));
+    let label = adapter.label();
+    let server = printable(server);
+    let tenants = names(policy, &pkeys);
     Some(Remark {
         kind: Kind::NewAdapter,
         message: format!("{label} ({guid}) is a new adapter in {server}, and is not in {tenants} as that server is"),
@@ -137,14 +141,16 @@ pub(crate) fn ports_left_alone(snapshot: &Snapshot) -> Vec<PortId> {
 
 /// Conflicts, doubts, and copies of the policy that are behind.
 pub(super) fn of_policy(settings: &Settings, snapshot: &Snapshot, state: SmState) -> Vec<Remark> {
-    let (shared, mut remarks) = (settings.shared(), Vec::new());
+    let shared = settings.shared();
+    let mut remarks = Vec::new();
     let mut add =
         |kind, ports, message, action: &str| remarks.push(Remark { kind, message, action: action.into(), ports });
     let standing = shared.standing();
     if let Some(last) = standing.history.changes().next_back()
         && let Some(first) = last.conflicts.first()
     {
-        let (conflicts, first) = (count(last.conflicts.len(), "conflict"), printable(first));
+        let conflicts = count(last.conflicts.len(), "conflict");
+        let first = printable(first);
         let message = format!("the partitions were changed on two managers apart, with {conflicts}: {first}");
         let action = format!(
             "`rsmctl partitions history` lists both sides' changes. Make again those that should stand, or accept the \
@@ -155,7 +161,8 @@ pub(super) fn of_policy(settings: &Settings, snapshot: &Snapshot, state: SmState
     }
     let left_alone = ports_left_alone(snapshot);
     if let (Some(awaited), Some(&first)) = (shared.awaited(), left_alone.first()) {
-        let (name, ports) = (shared.managers().name_of(awaited.manager), count(left_alone.len(), "port"));
+        let name = shared.managers().name_of(awaited.manager);
+        let ports = count(left_alone.len(), "port");
         let message = format!(
             "the manager on {name} may have later partitions than this one, so the P_Keys of {ports} are left as they \
              are, such as {}",

@@ -103,7 +103,9 @@ impl Adapter {
             self.former = self.server().map(Box::from);
         }
         self.is_rejected &= !is_arrival && self.is_new;
-        (self.name, self.alias, self.is_guess) = (name, None, false);
+        self.name = name;
+        self.alias = None;
+        self.is_guess = false;
         is_arrival
     }
 
@@ -178,12 +180,14 @@ impl Inventory {
 
     /// Notes what is on the fabric and in the policy now. True if anything has changed.
     pub fn update(&mut self, fabric: &Fabric, policy: &Policy, text: &PolicyText, today: i64) -> bool {
-        let (before, earlier) = (FxBuildHasher.hash_one(&*self), self.tenancies());
+        let before = FxBuildHasher.hash_one(&*self);
+        let earlier = self.tenancies();
         let tenants = tenants_by_port(policy);
         let (present, mut arrivals, first_names) = self.note_fabric(fabric, &tenants);
         self.judge_first_names(first_names, &tenants, &mut arrivals);
         self.learn_from_comments(&tenants, text);
-        let (mut left, mut decided) = (Vec::new(), Decided::default());
+        let mut left = Vec::new();
+        let mut decided = Decided::default();
         for (guid, adapter) in &mut self.0 {
             let now = tenants.get(guid).map_or(&[][..], Vec::as_slice);
             if adapter.tenants != now {
@@ -212,14 +216,17 @@ impl Inventory {
         fabric: &Fabric,
         tenants: &FxHashMap<Guid, Vec<PKey>>,
     ) -> (FxHashSet<Guid>, FxHashSet<Guid>, Vec<FirstName>) {
-        let (mut present, mut arrivals, mut first_names) = (FxHashSet::default(), FxHashSet::default(), Vec::new());
+        let mut present = FxHashSet::default();
+        let mut arrivals = FxHashSet::default();
+        let mut first_names = Vec::new();
         for (id, node, port) in fabric.end_ports().filter(|(_, node, _)| node.is_host()) {
             if !present.insert(port.guid) {
                 continue;
             }
             let adapter = self.0.entry(port.guid).or_insert_with(|| Adapter::called(Arc::default(), id.port));
             if adapter.name != node.name {
-                let (old, new) = (adapter.server(), server_name(&node.name));
+                let old = adapter.server();
+                let new = server_name(&node.name);
                 if old == new || new.is_some() && !tenants.contains_key(&port.guid) {
                     if adapter.rename(node.name.clone()) {
                         arrivals.insert(port.guid);
@@ -232,10 +239,12 @@ impl Inventory {
                     adapter.doubt(node.name.clone());
                 }
             } else {
-                (adapter.alias, adapter.is_guess) = (None, false);
+                adapter.alias = None;
+                adapter.is_guess = false;
             }
             adapter.node = Some(id.node);
-            (adapter.port, adapter.is_replaced) = (id.port, false);
+            adapter.port = id.port;
+            adapter.is_replaced = false;
             adapter.cabled_to = port.peer.or(adapter.cabled_to).or(Some(id));
         }
         (present, arrivals, first_names)
@@ -287,7 +296,8 @@ impl Inventory {
             if tenants.contains_key(&guid) && server_name(name).is_some() {
                 let adapter = self.0.entry(guid).or_insert_with(|| Adapter::called(Arc::default(), port));
                 if adapter.server().is_none() {
-                    (adapter.name, adapter.is_guess) = (name.into(), label.is_none());
+                    adapter.name = name.into();
+                    adapter.is_guess = label.is_none();
                     if let Some(alias) = adapter.alias.take_if(|alias| server_name(alias) == server_name(name)) {
                         adapter.rename(alias);
                     }

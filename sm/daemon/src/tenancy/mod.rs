@@ -70,7 +70,8 @@ impl Tenancy {
         let is_decided = decided.guids().next().is_some();
         let mut kept = self.kept.lock();
         let is_copied = kept.revision != Some(self.store.revision(Inventory::FILE));
-        let (config, standing) = (self.settings.config(), self.settings.shared().standing());
+        let config = self.settings.config();
+        let standing = self.settings.shared().standing();
         let now = (Arc::downgrade(snapshot), Arc::downgrade(&config));
         if !is_copied && !is_decided && kept.as_of.0.ptr_eq(&now.0) && kept.as_of.1.ptr_eq(&now.1) {
             return kept.inventory.clone();
@@ -101,7 +102,8 @@ impl Tenancy {
 
     /// Follows the sweeps and the policy, and logs what is new.
     pub async fn run(self: Arc<Self>) {
-        let (mut sweeps, mut standings) = (self.published.watch_sweeps(), self.settings.shared().watch());
+        let mut sweeps = self.published.watch_sweeps();
+        let mut standings = self.settings.shared().watch();
         let mut before = standings.borrow_and_update().clone();
         let mut logged = BTreeSet::new();
         let mut harmless_since = Instant::now();

@@ -62,7 +62,8 @@ async fn guid2lid_beats_live_lids_and_what_cannot_be_followed_is_reported() {
     let lab = Lab::up_with(shape("leaf-spine:4"), config).await;
     let [a, b, moved, evicted, odd] = [1, 2, 3, 4, 5].map(|number| lab.port(&format!("node0000{number}")));
     let lid = |port| lab.sim.lid(port);
-    let (wanted, odd_lid) = ([(a, lid(b)), (b, lid(a)), (moved, lid(evicted))], lid(odd));
+    let wanted = [(a, lid(b)), (b, lid(a)), (moved, lid(evicted))];
+    let odd_lid = lid(odd);
     let lines = wanted.into_iter().chain([(odd, Lid(301))]).map(|(port, lid)| (lab.sim.port_guid(port), lid));
     lab.reconfigure(|config| config.subnet.guid2lid = lines.collect()).await.unwrap();
     wait(2.0).await;

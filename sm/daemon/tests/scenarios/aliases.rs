@@ -282,7 +282,8 @@ async fn a_port_gets_its_first_aliases_however_many_the_others_have() {
     let host = Host::new(&lab.sim, 3);
     let reservations = |port: usize| {
         let all = (1..=128).map(|index| format!(r#"[{index},"{}",null]"#, Guid((port << 8 | index) as u64)));
-        let (port, all) = (Guid((port << 8) as u64), all.collect::<Vec<_>>().join(","));
+        let port = Guid((port << 8) as u64);
+        let all = all.collect::<Vec<_>>().join(",");
         format!(r#"{{"port":"{port}","pkeys":[],"written":false,"in_use":[],"reserved":[{all}]}}"#)
     };
     let ports = (1..=262_144 / 128).map(reservations).collect::<Vec<_>>().join(",");

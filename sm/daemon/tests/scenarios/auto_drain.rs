@@ -147,7 +147,8 @@ async fn no_drain_cuts_a_host_off_even_with_no_budget_and_no_share_to_stop_it() 
 #[tokio::test(start_paused = true)]
 async fn each_relapse_doubles_the_hold_also_across_a_restart_and_a_new_cable_ends_it() {
     let mut lab = Lab::up_with(shape("leaf-spine:8"), hasty()).await;
-    let (uplink, mut holds) = (lab.port(UPLINK), Vec::new());
+    let uplink = lab.port(UPLINK);
+    let mut holds = Vec::new();
     for round in 0..3 {
         lab.sim.set_ber(uplink, symbol(BAD));
         until(|| is_drained(&lab, uplink)).await;
@@ -224,7 +225,8 @@ async fn a_standby_that_takes_over_keeps_the_drain_and_releases_it_in_time() {
 #[tokio::test(start_paused = true)]
 async fn slow_flaps_are_failing_and_one_burst_of_errors_is_not() {
     let lab = Lab::up_with(shape("leaf-spine:8"), on()).await;
-    let (flapping, struck) = (lab.port(UPLINK), lab.port("leaf002/5"));
+    let flapping = lab.port(UPLINK);
+    let struck = lab.port("leaf002/5");
     wait(MINUTE).await;
     lab.sim.add_errors(struck, simfabric::Counter::SymbolErrors, 50_000);
     for _ in 0..4 {
@@ -272,7 +274,8 @@ async fn maintenance_frees_no_budget_and_spares_no_link_afterwards() {
     config.auto_drain.budget = 1;
     config.auto_drain.uplink_percent = 75;
     let lab = Lab::up_with(shape("leaf-spine:8"), config).await;
-    let (first, second) = (lab.port(UPLINK), lab.port("leaf002/6"));
+    let first = lab.port(UPLINK);
+    let second = lab.port("leaf002/6");
     let spine = lab.sim.peer(first).unwrap().node.to_string();
     let begin = || ask::<Serviced>(&lab, Request::Drain { target: spine.clone(), reason: None, force: false });
     lab.sim.set_ber(first, symbol(BAD));

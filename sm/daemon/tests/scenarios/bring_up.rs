@@ -33,7 +33,9 @@ async fn slow_agents_are_never_flooded() {
 /// An enhanced port 0, a router, a dual-port host, an aggregation node, a cable to itself and every speed.
 fn zoo() -> Blueprint {
     let mut zoo = Blueprint::default();
-    let (dual, a, b) = (zoo.host("dual", 2), zoo.switch("a", 20), zoo.switch("b", 8));
+    let dual = zoo.host("dual", 2);
+    let a = zoo.switch("a", 20);
+    let b = zoo.switch("b", 8);
     zoo.node_mut(b).device.enhanced_port0 = true;
     let router = zoo.router("router", 1);
     for (near, far) in [(dual, a), (dual, b), (a, b), (a, b), (router, b), (b, b)] {
@@ -43,10 +45,13 @@ fn zoo() -> Blueprint {
         let host = zoo.host(&speed.to_string(), 1);
         zoo.cable(host, a).speed = speed;
     }
-    let (split, small) = (zoo.host("split", 1), zoo.host("small", 1));
+    let split = zoo.host("split", 1);
+    let small = zoo.host("small", 1);
     let cable = zoo.cable(split, a);
-    (cable.speed, cable.width) = (LinkSpeed::Hdr, LinkWidth(16));
-    (zoo.node_mut(small).device.mtu_cap, zoo.node_mut(small).device.vl_cap) = (Mtu::B2048, 2);
+    cable.speed = LinkSpeed::Hdr;
+    cable.width = LinkWidth(16);
+    zoo.node_mut(small).device.mtu_cap = Mtu::B2048;
+    zoo.node_mut(small).device.vl_cap = 2;
     zoo.cable(small, a);
     zoo.aggregation_node(a);
     zoo
@@ -80,7 +85,8 @@ async fn a_speed_that_has_no_name_yet_still_comes_up() {
 #[tokio::test(start_paused = true)]
 async fn two_hosts_back_to_back_have_a_subnet_on_each_cable() {
     let mut pair = Blueprint::default();
-    let (a, b) = (pair.host("a", 2), pair.host("b", 2));
+    let a = pair.host("a", 2);
+    let b = pair.host("b", 2);
     pair.cable(a, b);
     pair.cable(a, b);
     let lab = Lab::up(pair).await;
@@ -101,7 +107,8 @@ async fn with_lmc_a_ports_lids_take_different_paths() {
     let mut config = Config::default();
     config.subnet.lmc = 2;
     let lab = Lab::up_with(shape("leaf-spine:8"), config).await;
-    let (from, to) = (lab.port("node00000/1"), lab.port("node00031/1"));
+    let from = lab.port("node00000/1");
+    let to = lab.port("node00031/1");
     assert_eq!((0..4).map(|bits| lab.sim.route_with(from, to, bits).unwrap()).collect::<BTreeSet<_>>().len(), 4);
 }
 
@@ -122,7 +129,8 @@ async fn the_same_fabric_gets_the_same_bytes_whatever_the_order_of_replies() {
 #[tokio::test(start_paused = true)]
 async fn after_a_power_cut_every_port_gets_its_old_lid_even_with_a_newcomer() {
     let mut lab = Lab::up(shape("leaf-spine:4")).await;
-    let (late, early) = (lab.port("node00001/1"), lab.port("node00002/1"));
+    let late = lab.port("node00001/1");
+    let early = lab.port("node00002/1");
     let lids = |lab: &Lab| [late, early].map(|port| lab.sim.lid(port));
     let before = lids(&lab);
     lab.kill();

@@ -49,7 +49,8 @@ async fn every_direction_that_a_route_takes_is_loaded_on_any_shape() {
         assert!(pairs.rounds.len() <= most_rounds, "{spec} takes {} rounds", pairs.rounds.len());
     }
     let mut back_to_back = Blueprint::default();
-    let (a, b) = (back_to_back.host("a", 1), back_to_back.host("b", 1));
+    let a = back_to_back.host("a", 1);
+    let b = back_to_back.host("b", 1);
     back_to_back.cable(a, b);
     let lab = Lab::up(back_to_back).await;
     assert_covers(&lab, &ask(&lab, Request::BurnInPairs { ports: None }).await, &host_ports(&lab));
@@ -134,7 +135,8 @@ async fn the_bit_errors_are_read_afresh_with_the_counters() {
 #[tokio::test(start_paused = true)]
 async fn a_cable_that_is_missing_or_held_is_listed_as_that() {
     let lab = Lab::up(shape("leaf-spine:8")).await;
-    let (pulled, flapping) = (lab.port("leaf001/5"), lab.port("leaf002/6"));
+    let pulled = lab.port("leaf001/5");
+    let flapping = lab.port("leaf002/6");
     lab.sim.cut(pulled);
     for _ in 0..6 {
         lab.sim.cut(flapping);

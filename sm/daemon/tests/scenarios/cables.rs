@@ -53,7 +53,8 @@ fn unchecked(report: &Report) -> String {
 #[tokio::test(start_paused = true)]
 async fn the_master_a_watcher_and_a_command_with_no_daemon_read_the_same_with_gets_alone() {
     let lab = Lab::up(at_ndr("leaf-spine:4")).await;
-    let (uplink, leaf) = (lab.port("leaf001/3"), lab.node("leaf001"));
+    let uplink = lab.port("leaf001/3");
+    let leaf = lab.node("leaf001");
     lab.sim.set_module_temperature(uplink, 61.25);
     lab.sim.set_received_power(uplink, -3.0);
     lab.sim.set_fan(leaf, 2, 7777);

@@ -67,7 +67,9 @@ fn held(sim: &Sim) -> Vec<String> {
 async fn no_mode_sends_a_set_or_keeps_a_key() {
     const KEYS: [u64; 4] = [0x1122_3344_5566_7701, 0x1122_3344_5566_7702, 0x1122_3344_5566_7703, 0x1122_3344_5566_7704];
     let mut config = Config::default();
-    (config.keys.m_key, config.keys.sm_key, config.keys.cc_key) = (Key(KEYS[0]), Key(KEYS[1]), Key(KEYS[2]));
+    config.keys.m_key = Key(KEYS[0]);
+    config.keys.sm_key = Key(KEYS[1]);
+    config.keys.cc_key = Key(KEYS[2]);
     config.keys.m_key_protection = 1;
     let lab = Lab::up_with(shape("leaf-spine:4"), config.clone()).await;
     lab.reconfigure(|config| config.keys.m_key = Key(KEYS[3])).await.unwrap();
@@ -216,7 +218,8 @@ async fn an_anonymous_capture_has_nothing_of_the_site_and_makes_the_same_fabric(
         originals.extend(guids.map(|guid| format!("{:016x}", guid.0).trim_end_matches("00").to_owned()));
         originals.push(in_hex(lab.sim.serial(port).unwrap().as_bytes()));
     }
-    let (real_text, shared_text) = (text(&real), text(&shared));
+    let real_text = text(&real);
+    let shared_text = text(&shared);
     for original in originals {
         assert!(real_text.contains(&original) && !shared_text.contains(&original), "{original}");
     }

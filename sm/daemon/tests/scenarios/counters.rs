@@ -40,7 +40,8 @@ async fn every_kind_of_agent_gives_bytes_not_words() {
     let names = ["node00001", "node00002", "node00003", "node00004"];
     for (name, (pma, redirect)) in names.into_iter().zip(agents) {
         let node = blueprint.nodes.iter_mut().find(|node| node.description.starts_with(name)).unwrap();
-        (node.device.pma, node.device.pma_redirect) = (pma, redirect);
+        node.device.pma = pma;
+        node.device.pma_redirect = redirect;
     }
     let lab = Lab::up(blueprint).await;
     for port in names.map(|name| lab.port(name)) {
@@ -188,7 +189,8 @@ async fn top_puts_the_worst_first() {
 #[tokio::test(start_paused = true)]
 async fn a_scrape_has_the_exporters_names_and_plain_text_and_sends_nothing() {
     let lab = Lab::up(shape("leaf-spine:4")).await;
-    let (leaf, host) = (lab.node("leaf001"), lab.port("node00002"));
+    let leaf = lab.node("leaf001");
+    let host = lab.port("node00002");
     lab.sim.set_description(host.node, "a\"} 1\n\\\x1b[2J");
     lab.sim.add_errors(lab.port("leaf001/1"), Counter::XmitData, 1000);
     wait(40.0).await;
@@ -217,7 +219,8 @@ async fn idle_and_garbled_connections_do_not_stop_a_scrape() {
         idle.push(TcpStream::connect(address).await.unwrap());
     }
     let get = async |request: &str| {
-        let (mut stream, mut reply) = (TcpStream::connect(address).await.unwrap(), String::new());
+        let mut stream = TcpStream::connect(address).await.unwrap();
+        let mut reply = String::new();
         stream.write_all(request.as_bytes()).await.unwrap();
         let _ = stream.read_to_string(&mut reply).await;
         reply

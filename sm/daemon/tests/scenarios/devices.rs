@@ -250,7 +250,8 @@ async fn adaptive_routing_is_warned_of_before_a_takeover_which_then_ends_it() {
     // One has old firmware, and one is of another make: asking either for more would be a violation.
     spec(&mut blueprint, "leaf002").device.firmware = None;
     let foreign = &mut spec(&mut blueprint, "leaf003").device;
-    (foreign.vendor_id, foreign.device_id) = (0x66a, 0x7320);
+    foreign.vendor_id = 0x66a;
+    foreign.device_id = 0x7320;
     let mut lab = Lab::up(blueprint).await;
     let mut adaptive = ["spine000", "spine001"].map(|name| lab.node(name));
     adaptive.sort_unstable();

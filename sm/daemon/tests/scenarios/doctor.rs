@@ -62,7 +62,8 @@ fn notes(report: &Report) -> Vec<Kind> {
 #[tokio::test(start_paused = true)]
 async fn healthy_fabrics_under_load_give_no_warning() {
     for (name, seed) in ["fat-tree:4", "leaf-spine:8", "ring:5", "random:12:7"].into_iter().zip(1..) {
-        let (lab, mut random) = (Lab::up(shape(name)).await, fastrand::Rng::with_seed(seed));
+        let lab = Lab::up(shape(name)).await;
+        let mut random = fastrand::Rng::with_seed(seed);
         for port in lab.sim.cables().into_iter().flat_map(|cable| cable.ends) {
             lab.sim.set_traffic(port, 12.4e9 * (0.2 + 0.8 * random.f64()));
             lab.sim.set_rate(port, Counter::XmitWait, 5e6 * random.f64());
@@ -156,7 +157,8 @@ async fn slow_links_show_against_their_masks_or_their_siblings() {
     blueprint.cables.iter_mut().find(|cable| cable.ends.iter().any(|end| end.node == host)).unwrap().speed =
         LinkSpeed::Fdr;
     let lab = Lab::up(blueprint).await;
-    let (masked, trained_low) = (lab.port("node00020"), lab.port("leaf001/7"));
+    let masked = lab.port("node00020");
+    let trained_low = lab.port("leaf001/7");
     assert!(expect(&doctor(&lab).await, &[(Kind::SlowLink, cable(&lab, masked))]).contains("3 of 3 like links"));
     lab.sim.cut(masked);
     lab.sim.degrade(trained_low, LinkWidth::from_lanes(1), Some(LinkSpeed::Qdr));
@@ -168,7 +170,8 @@ async fn slow_links_show_against_their_masks_or_their_siblings() {
 #[tokio::test(start_paused = true)]
 async fn a_flapping_cable_is_found_and_a_reboot_is_not() {
     let lab = Lab::up(shape("leaf-spine:8")).await;
-    let (flapping, host) = (lab.port("leaf004/5"), lab.port("node00007"));
+    let flapping = lab.port("leaf004/5");
+    let host = lab.port("node00007");
     lab.sim.set_traffic(host, 1e9);
     wait(70.0).await;
     lab.sim.set_traffic(host, 0.0);
@@ -277,7 +280,8 @@ async fn odd_mtus_firmware_and_names_are_found() {
 
 #[tokio::test(start_paused = true)]
 async fn a_refused_join_has_both_mtus_and_is_not_also_a_mixed_mtu() {
-    let (mut blueprint, mut config) = (shape("leaf-spine:4"), Config::default());
+    let mut blueprint = shape("leaf-spine:4");
+    let mut config = Config::default();
     spec(&mut blueprint, "node00005").device.mtu_cap = Mtu::B2048;
     config.policy.partitions[0].groups[0].mtu = Mtu::B4096;
     let lab = Lab::up_with(blueprint, config).await;
@@ -336,9 +340,12 @@ async fn a_lid_that_two_ports_hold_is_one_finding_also_within_an_lmc_range() {
         let mut config = Config::default();
         config.subnet.lmc = lmc;
         let lab = Lab::up_with(shape("leaf-spine:4"), config).await;
-        let (host, owner) = (Host::new(&lab.sim, 3), lab.port("node00006"));
-        let (lid, held) = (Lid(lab.sim.lid(owner).0 + offset), lab.sim.port_info(host.port));
-        let (state, phys_state) = (PortState::NoChange, PhysState::NoChange);
+        let host = Host::new(&lab.sim, 3);
+        let owner = lab.port("node00006");
+        let lid = Lid(lab.sim.lid(owner).0 + offset);
+        let held = lab.sim.port_info(host.port);
+        let state = PortState::NoChange;
+        let phys_state = PhysState::NoChange;
         meddle(&host, &[], Mad::set(Class::SubnLid, 1, &PortInfo { lid, lmc: lmc / 2, state, phys_state, ..held }))
             .await;
         let report = doctor(&watcher(&lab.sim).await).await;
@@ -351,8 +358,10 @@ async fn a_lid_that_two_ports_hold_is_one_finding_also_within_an_lmc_range() {
 async fn a_table_that_lacks_a_host_is_found_with_the_switch_and_the_host() {
     let lab = Lab::up(shape("leaf-spine:4")).await;
     let host = Host::new(&lab.sim, 3);
-    let (leaf, lost) = (lab.sim.peer(host.port).unwrap().node, lab.sim.lid(lab.port("node00006")));
-    let (held, first) = (lab.sim.lft(leaf), lost.index() / LftBlock::LEN * LftBlock::LEN);
+    let leaf = lab.sim.peer(host.port).unwrap().node;
+    let lost = lab.sim.lid(lab.port("node00006"));
+    let held = lab.sim.lft(leaf);
+    let first = lost.index() / LftBlock::LEN * LftBlock::LEN;
     let route = |at| held.get(first + at).filter(|_| first + at != lost.index()).unwrap_or(&PortNum::NONE).0;
     let block = LftBlock { ports: std::array::from_fn(route) };
     meddle(&host, &[1], Mad::set(Class::SubnLid, (first / LftBlock::LEN) as u32, &block)).await;
@@ -363,7 +372,8 @@ async fn a_table_that_lacks_a_host_is_found_with_the_switch_and_the_host() {
 
 #[tokio::test(start_paused = true)]
 async fn a_refused_reload_is_a_finding_until_the_file_is_mended() {
-    let (etc, sim) = (tempfile::tempdir().unwrap(), Sim::new(&shape("leaf-spine:2"), 1));
+    let etc = tempfile::tempdir().unwrap();
+    let sim = Sim::new(&shape("leaf-spine:2"), 1);
     let settings = Settings::load(Default::default(), Some(etc.path().into()), Store::default()).unwrap();
     let daemon = Daemon::new(sim.attach(None, None).unwrap(), Mode::Manage, settings, Store::default());
     tokio::spawn(daemon.clone().run());
@@ -438,11 +448,12 @@ async fn a_plan_and_a_saved_report_show_swapped_missing_and_new_cables_and_error
     lab.sim.cut(spare);
     wait(1.0).await;
     let before = watcher(&lab.sim).await;
-    let (saved, plan) = (doctor(&before).await, before.daemon.snapshot());
+    let saved = doctor(&before).await;
+    let plan = before.daemon.snapshot();
 
     let [a, b] = ["node00002", "node00017"].map(|name| lab.port(name));
-    let (swapped, [far_a, far_b]) =
-        ([cable(&lab, a), cable(&lab, b)].concat(), [a, b].map(|p| lab.sim.peer(p).unwrap()));
+    let swapped = [cable(&lab, a), cable(&lab, b)].concat();
+    let [far_a, far_b] = [a, b].map(|p| lab.sim.peer(p).unwrap());
     [a, b, pulled].into_iter().for_each(|port| lab.sim.cut(port));
     lab.sim.connect(a, far_b).unwrap();
     lab.sim.connect(b, far_a).unwrap();

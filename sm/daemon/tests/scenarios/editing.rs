@@ -26,7 +26,9 @@ async fn ask<T: DeserializeOwned>(daemon: &Arc<Daemon>, request: Request) -> Res
 }
 
 async fn add(daemon: &Arc<Daemon>, hosts: &str) -> Result<Edited, Refusal> {
-    let (name, members, mtu) = ("storage".into(), vec![hosts.into()], Some(Mtu::B4096));
+    let name = "storage".into();
+    let members = vec![hosts.into()];
+    let mtu = Some(Mtu::B4096);
     let edit =
         Edit::Add { name, members, membership: Membership::Full, pkey: None, mtu, ipoib: true, exclusive: false };
     ask(daemon, Request::PartitionsEdit(edit)).await
@@ -35,8 +37,8 @@ async fn add(daemon: &Arc<Daemon>, hosts: &str) -> Result<Edited, Refusal> {
 #[tokio::test(start_paused = true)]
 async fn a_sites_first_partition_makes_the_file_and_leaves_ib0_open() {
     let etc = tempfile::tempdir().unwrap();
-    let ((sim, daemon), path) =
-        (manage(&shape("fat-tree:4"), etc.path()).await, etc.path().join("rsm/partitions.conf"));
+    let (sim, daemon) = manage(&shape("fat-tree:4"), etc.path()).await;
+    let path = etc.path().join("rsm/partitions.conf");
     let nothing = Edit::Remove { name: "storage".into(), members: Vec::new() };
     assert_eq!(ask::<Edited>(&daemon, Request::PartitionsEdit(nothing)).await.unwrap().file, None);
     assert!(add(&daemon, "nobody").await.is_err() && !path.exists());
@@ -57,8 +59,8 @@ async fn a_sites_first_partition_makes_the_file_and_leaves_ib0_open() {
 #[tokio::test(start_paused = true)]
 async fn a_file_that_has_appeared_is_edited_and_not_hidden_behind_a_new_one() {
     let etc = tempfile::tempdir().unwrap();
-    let ((sim, daemon), path) =
-        (manage(&shape("fat-tree:4"), etc.path()).await, etc.path().join("opensm/partitions.conf"));
+    let (sim, daemon) = manage(&shape("fat-tree:4"), etc.path()).await;
+    let path = etc.path().join("opensm/partitions.conf");
     fs::create_dir(etc.path().join("opensm")).unwrap();
     fs::write(&path, "Default=0x7fff : ALL=limited, SELF=full ;\n").unwrap();
     assert_eq!(add(&daemon, "node00004").await.unwrap().file.as_deref(), path.to_str());
@@ -84,7 +86,8 @@ async fn a_host_that_would_stay_a_member_through_its_cable_is_not_reported_as_re
 
 #[tokio::test(start_paused = true)]
 async fn a_member_whose_link_allows_only_2048_is_named_with_both_values() {
-    let (etc, mut blueprint) = (tempfile::tempdir().unwrap(), shape("fat-tree:4"));
+    let etc = tempfile::tempdir().unwrap();
+    let mut blueprint = shape("fat-tree:4");
     let old = blueprint.nodes.iter_mut().find(|node| node.description.starts_with("node00005")).unwrap();
     old.device.mtu_cap = Mtu::B2048;
     let (_sim, daemon) = manage(&blueprint, etc.path()).await;

@@ -36,7 +36,8 @@ async fn pair() -> (Lab, Manager) {
 #[tokio::test(start_paused = true)]
 async fn a_standby_takes_over_from_a_killed_master_with_all_that_it_knew() {
     let (lab, standby) = pair().await;
-    let (drained, absent) = (lab.trunks("leaf01-01")[0], lab.port("node00004/1"));
+    let drained = lab.trunks("leaf01-01")[0];
+    let absent = lab.port("node00004/1");
     let lid = lab.sim.lid(absent);
     lab.daemon.command(Command::Port { port: id(drained), action: PortAction::Drain, force: false }).await.unwrap();
     lab.sim.power_off(absent.node);
@@ -84,7 +85,8 @@ async fn a_handover_to_a_lower_standby_lasts_until_that_one_dies() {
 async fn a_higher_manager_takes_over_unless_the_master_is_to_be_kept() {
     for (keep_master, expected) in [(false, [Standby, Master]), (true, [Master, Standby])] {
         let mut config = Config::default();
-        (config.manager.keep_master, config.manager.sweep_interval) = (keep_master, None);
+        config.manager.keep_master = keep_master;
+        config.manager.sweep_interval = None;
         let lab = Lab::up_with(shape("fat-tree:4"), config).await;
         let higher = join(&lab.sim, "node00009", priority(9));
         wait(2.0).await;
@@ -158,7 +160,8 @@ async fn two_fabrics_that_are_joined_end_with_one_master_and_no_clashing_lid() {
             .unwrap()
     };
     let [a, b] = trunks[0].map(|end| host_on(end.node));
-    let (low, high) = (join(&sim, &a.to_string(), priority(1)), join(&sim, &b.to_string(), priority(2)));
+    let low = join(&sim, &a.to_string(), priority(1));
+    let high = join(&sim, &b.to_string(), priority(2));
     wait(2.0).await;
     assert_eq!(states([&low, &high]), [Master, Master]);
     let told = sim.reregistrations(simfabric::PortRef::new(a, 1));
@@ -183,7 +186,8 @@ async fn different_partitions_are_reported_on_both_sides() {
 async fn a_manager_with_another_key_is_named_and_gets_no_handover() {
     let lab = Lab::up(shape("leaf-spine:4")).await;
     let mut config = priority(9);
-    (config.keys.sm_key, config.manager.start_inactive) = (Key(7), true);
+    config.keys.sm_key = Key(7);
+    config.manager.start_inactive = true;
     let foreign = join(&lab.sim, "node00005", config);
     wait(15.0).await;
     assert_eq!((states([&lab, &foreign]), lab.problems()[0].0), ([Master, NotActive], Kind::ForeignManager));
@@ -222,7 +226,8 @@ async fn changing_the_m_key_one_manager_at_a_time_makes_no_second_master() {
 #[tokio::test(start_paused = true)]
 async fn what_a_passing_foreign_manager_changed_is_put_right() {
     let lab = Lab::up_with(shape("leaf-spine:4"), with_partitions("a=1: ALL=full;")).await;
-    let (host, mut config) = (lab.port("node00006/1"), Config::default());
+    let host = lab.port("node00006/1");
+    let mut config = Config::default();
     let before = (lab.sim.pkeys(host), lab.sim.port_info(host).master_sm_lid);
     config.keys.sm_key = Key(7);
     (&mut Manager::start(&lab.sim, Some("node00005"), Mode::Once, config, Store::default()).task).await.unwrap();
@@ -239,7 +244,8 @@ async fn a_standby_that_is_restarted_with_the_next_m_key_still_knows_the_one_tha
         manager.reconfigure(rekey(0xa)).await.unwrap();
     }
     wait(20.0).await;
-    let (host, mut config) = (standby.daemon.snapshot().fabric.local.node.to_string(), Config::default());
+    let host = standby.daemon.snapshot().fabric.local.node.to_string();
+    let mut config = Config::default();
     rekey(0xb)(&mut config);
     lab.kill();
     let heir = Manager::start(&lab.sim, Some(&host), Mode::Manage, config, standby.kill());
@@ -253,7 +259,8 @@ async fn a_manager_that_returns_gets_the_subnet_back_with_what_was_drained_meanw
     // Its requests for the state are lost for this long.
     for (seconds, is_in_time) in [(5, true), (500, false)] {
         let (lab, standby) = pair().await;
-        let (old_files, drained) = (lab.kill(), lab.trunks("leaf01-01")[0]);
+        let old_files = lab.kill();
+        let drained = lab.trunks("leaf01-01")[0];
         wait(3.0).await;
         let drain = Command::Port { port: id(drained), action: PortAction::Drain, force: false };
         standby.daemon.command(drain).await.unwrap();
@@ -305,7 +312,8 @@ async fn a_cut_that_only_a_second_master_heard_of_is_found_when_that_one_hands_o
     };
     let port0 = |port: PortRef| PortRef { port: PortNum::MANAGEMENT, ..port };
     let ends = |port: PortRef| [port, lab.sim.peer(port).unwrap()];
-    let (from, master) = (lab.port("node00015/1"), lab.port("node00000/1"));
+    let from = lab.port("node00015/1");
+    let master = lab.port("node00000/1");
     let is_out_of_the_way = |cable: &PortRef| {
         let targets = [master, port0(ends(*cable)[0]), port0(ends(*cable)[1])];
         let routes = targets.into_iter().flat_map(|to| [lab.sim.route(from, to), lab.sim.route(to, from)]);

@@ -25,7 +25,9 @@ fn transit(lab: &Lab, switch: &str) -> usize {
 #[tokio::test(start_paused = true)]
 async fn a_pulled_cable_moves_only_the_routes_that_crossed_it_and_gets_them_back() {
     let lab = Lab::up(shape("fat-tree:6")).await;
-    let (cable, before, load) = (lab.trunks("leaf01-01")[0], lab.routes(), lab.load(lab.trunks("leaf01-01")[0]));
+    let cable = lab.trunks("leaf01-01")[0];
+    let before = lab.routes();
+    let load = lab.load(lab.trunks("leaf01-01")[0]);
     let loops = Arc::new(Mutex::new(Vec::new()));
     lab.sim.on_set({
         let loops = loops.clone();
@@ -70,7 +72,8 @@ async fn no_cut_or_dead_switch_waits_for_a_timeout() {
 #[tokio::test(start_paused = true)]
 async fn a_hosts_reboot_moves_no_route() {
     let lab = Lab::up(shape("fat-tree:4")).await;
-    let (host, before) = (lab.node("node00009"), lab.routes());
+    let host = lab.node("node00009");
+    let before = lab.routes();
     lab.sim.power_off(host);
     wait(30.0).await;
     assert!(lab.routes().iter().all(|(pair, route)| before[pair] == *route));
@@ -220,7 +223,8 @@ async fn a_switch_that_refuses_sets_is_routed_round_until_it_takes_them() {
 async fn of_two_devices_with_one_guid_the_newcomer_stays_in_init() {
     for (original, newcomer) in [("node00007", "node00002"), ("leaf003", "leaf001"), ("spine001", "spine000")] {
         let mut lab = Lab::up(shape("leaf-spine:4")).await;
-        let (original, newcomer) = (lab.node(original), lab.node(newcomer));
+        let original = lab.node(original);
+        let newcomer = lab.node(newcomer);
         lab.sim.duplicate_guid(newcomer, original);
         for restart in [true, false] {
             wait(3.0).await;
@@ -249,8 +253,9 @@ async fn cables_that_are_swapped_unseen_are_no_duplicates() {
     for (a, b) in
         [(lab.port("node00002/1"), lab.port("node00007/1")), (lab.trunks("leaf001")[0], lab.trunks("leaf002")[1])]
     {
-        let (far_a, far_b, lid) =
-            (lab.sim.peer(a).unwrap(), lab.sim.peer(b).unwrap(), lab.sim.lid(lab.port("node00002/1")));
+        let far_a = lab.sim.peer(a).unwrap();
+        let far_b = lab.sim.peer(b).unwrap();
+        let lid = lab.sim.lid(lab.port("node00002/1"));
         [a, b].into_iter().for_each(|port| lab.sim.cut(port));
         lab.sim.connect(a, far_b).and(lab.sim.connect(b, far_a)).unwrap();
         wait(15.0).await;
@@ -283,7 +288,8 @@ async fn a_flapping_cable_is_held_out_until_it_is_steady_unless_it_is_the_only_w
 #[tokio::test(start_paused = true)]
 async fn the_managers_own_link_goes_down_and_nothing_is_torn_down() {
     let lab = Lab::up(shape("fat-tree:4")).await;
-    let (own, before) = (lab.port("node00000/1"), lab.tables());
+    let own = lab.port("node00000/1");
+    let before = lab.tables();
     lab.sim.cut(own);
     wait(30.0).await;
     assert!(lab.events("local_link").concat().contains("is down") && !lab.is_up());

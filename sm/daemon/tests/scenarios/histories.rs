@@ -165,7 +165,8 @@ async fn cables_are_moved_to_other_ports() {
     let uplinks = [lab.trunks("leaf003")[0], lab.trunks("leaf003")[4]];
     let hosts = [lab.port("node00020/1"), lab.port("node00045/1")];
     for [a, b] in [uplinks, hosts] {
-        let (far_a, far_b) = (lab.sim.peer(a).unwrap(), lab.sim.peer(b).unwrap());
+        let far_a = lab.sim.peer(a).unwrap();
+        let far_b = lab.sim.peer(b).unwrap();
         lab.sim.cut(a);
         lab.sim.cut(b);
         wait(1.0).await;

@@ -28,7 +28,8 @@ pub fn tenants(partitions: &[&[(Guid, Membership)]]) -> Config {
         vec![(sm_config::Member::All, Membership::Limited), (sm_config::Member::Manager, Membership::Full)];
     for (members, pkey) in partitions.iter().zip((1..).map(PKey)) {
         let members = members.iter().map(|&(guid, kind)| (sm_config::Member::Port(guid), kind)).collect();
-        let (name, groups) = (format!("tenant{}", pkey.0), vec![Group::ipoib_broadcast(pkey)]);
+        let name = format!("tenant{}", pkey.0);
+        let groups = vec![Group::ipoib_broadcast(pkey)];
         config.policy.partitions.push(Partition { name, pkey, members, groups, ..config.policy.partitions[0].clone() });
     }
     config
@@ -47,7 +48,8 @@ impl Host {
     /// `node00007` for 7.
     pub fn new(sim: &Sim, number: usize) -> Host {
         let name = format!("node{number:05}");
-        let (port, transport) = (sim.port(&name).unwrap(), sim.attach(Some(&name), None).unwrap());
+        let port = sim.port(&name).unwrap();
+        let transport = sim.attach(Some(&name), None).unwrap();
         let client = Client::new(Arc::clone(&transport), Timing::default());
         Host { sim: sim.clone(), port, guid: sim.port_guid(port), client, key: Key(0) }
     }
@@ -108,7 +110,8 @@ impl Host {
     /// IPoIB's other joins, with the parameters of a default broadcast group.
     pub async fn join(&self, mgid: Gid, state: JoinState) -> Result<Member, Status> {
         let Group { qkey, mtu, rate, .. } = Group::ipoib_broadcast(PKey::DEFAULT);
-        let (mtu_selector, rate_selector) = (Selector::Exactly, Selector::Exactly);
+        let mtu_selector = Selector::Exactly;
+        let rate_selector = Selector::Exactly;
         let asked = Member { qkey, mtu, rate, mtu_selector, rate_selector, ..self.member(mgid, state) };
         self.ask(Method::Set, Components(0x173f7), &asked).await
     }

@@ -94,7 +94,8 @@ async fn a_server_that_has_gone_is_a_fault_and_a_misspelt_one_is_wrong_usage() {
 
 #[tokio::test(start_paused = true)]
 async fn a_server_that_has_gone_is_still_known_after_a_restart() {
-    let (lab, records) = (Lab::up(shape("leaf-spine:8")).await, Store::default());
+    let lab = Lab::up(shape("leaf-spine:8")).await;
+    let records = Store::default();
     drop(crate::standing::watcher(&lab.sim, &records).await);
     lab.sim.cut(lab.port("node00005"));
     wait(5.0).await;

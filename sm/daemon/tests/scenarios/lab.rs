@@ -201,7 +201,8 @@ impl Lab {
 
     /// The ports of a switch that lead to other switches.
     pub fn trunks(&self, switch: &str) -> Vec<PortRef> {
-        let (node, switches) = (self.node(switch), self.sim.switches());
+        let node = self.node(switch);
+        let switches = self.sim.switches();
         let ends = self.sim.cables().into_iter().flat_map(|cable| cable.ends);
         ends.filter(|end| end.node == node && self.sim.peer(*end).is_some_and(|far| switches.contains(&far.node)))
             .collect()

@@ -88,7 +88,8 @@ async fn a_limit_that_a_reload_removes_is_taken_off_the_ports() {
 async fn no_link_is_given_limits_that_it_could_not_train_with() {
     let mut blueprint = shape("leaf-spine:4");
     let narrow = blueprint.cables.last_mut().unwrap();
-    (narrow.width, narrow.speed) = (LinkWidth(1), LinkSpeed::Ddr);
+    narrow.width = LinkWidth(1);
+    narrow.speed = LinkSpeed::Ddr;
     let port = narrow.ends[0];
     // 4x or 12x, and QDR. The other ports have no 12x, and get the rest.
     let limits = LinkRates { widths: Enabled::Only(2 | 8), speeds: Enabled::Only(4), ..LinkRates::default() };

@@ -137,7 +137,8 @@ async fn a_hung_host_does_not_fail_the_drain_of_a_switch() {
 #[tokio::test(start_paused = true)]
 async fn rsm_releases_only_what_it_has_drained_itself() {
     let lab = Lab::up(shape("leaf-spine:8")).await;
-    let (port, fabric) = (lab.port("leaf002/5"), lab.daemon.snapshot().fabric.clone());
+    let port = lab.port("leaf002/5");
+    let fabric = lab.daemon.snapshot().fabric.clone();
     let isolate = Command::Drain { drain: Drain::of_cable(&fabric, id(port), Drainer::Rsm, None, 1), force: false };
     let retry = Command::Release(Release::of_cable(&fabric, id(port), Drainer::Rsm, None));
     lab.daemon.command(isolate.clone()).await.unwrap();

@@ -126,7 +126,8 @@ async fn a_pulled_cable_costs_a_few_smps_and_putting_it_back_none() {
 #[tokio::test(start_paused = true)]
 async fn a_drained_cable_leaves_the_tree_with_no_loop_on_the_way() {
     let (lab, hosts) = joined("ring:6", 6).await;
-    let (sender, loops) = (hosts[0].port, Arc::new(Mutex::new(Vec::new())));
+    let sender = hosts[0].port;
+    let loops = Arc::new(Mutex::new(Vec::new()));
     let found = loops.clone();
     lab.sim.on_set(move |sim, _| found.lock().extend(sim.multicast(sender, MLID).err()));
     let cable = in_tree(&lab, &lab.sim.description(lab.sim.peer(sender).unwrap().node));
@@ -164,8 +165,8 @@ async fn a_rebooted_switch_gets_its_part_of_the_tree_back() {
 async fn a_switch_that_refuses_its_table_is_gone_round_reported_and_caught_up_with() {
     let lab = Lab::up(shape("leaf-spine:4")).await;
     let hosts = Host::several(&lab.sim, [0, 3, 7]);
-    let (spine, leaf) =
-        (lab.sim.peer(lab.trunks("leaf000")[0]).unwrap().node, lab.sim.peer(hosts[2].port).unwrap().node);
+    let spine = lab.sim.peer(lab.trunks("leaf000")[0]).unwrap().node;
+    let leaf = lab.sim.peer(hosts[2].port).unwrap().node;
     [spine, leaf].into_iter().for_each(|node| lab.sim.refuse_sets(node, Refusal::Attribute(MftBlock::ID)));
     for group in [broadcast(0x7fff), ipv4_group(1)] {
         let mut mlid = MLID;
@@ -257,12 +258,16 @@ async fn solicited_node_groups_share_an_mlid_unless_told_not_to() {
 async fn random_run(spec: &str, seed: u64) {
     const STATES: [JoinState; 4] =
         [JoinState::FULL, JoinState::NON_MEMBER, JoinState::SEND_ONLY, JoinState::SEND_ONLY_FULL];
-    let (mut lab, mut random) = (Lab::up(shape(spec)).await, fastrand::Rng::with_seed(seed));
+    let mut lab = Lab::up(shape(spec)).await;
+    let mut random = fastrand::Rng::with_seed(seed);
     let hosts: Vec<Host> = (0..lab.sim.hosts().len()).map(|number| Host::new(&lab.sim, number)).collect();
     let mut groups: BTreeMap<Gid, (Lid, BTreeMap<usize, JoinState>)> = BTreeMap::new();
-    let (switches, mut cuts) = (lab.sim.switches(), Vec::new());
+    let switches = lab.sim.switches();
+    let mut cuts = Vec::new();
     for step in 0..120 {
-        let (at, mgid, state) = (random.usize(..hosts.len()), ipv4_group(random.u32(1..4)), STATES[random.usize(..4)]);
+        let at = random.usize(..hosts.len());
+        let mgid = ipv4_group(random.u32(1..4));
+        let state = STATES[random.usize(..4)];
         let held = groups.get(&mgid).and_then(|group| group.1.get(&at)).copied();
         match (random.u8(..20), held) {
             (0..3, _) => {
@@ -314,7 +319,8 @@ async fn random_run(spec: &str, seed: u64) {
 }
 
 fn is_connected(lab: &Lab) -> bool {
-    let (cables, mut reached) = (lab.sim.cables(), vec![lab.sim.switches()[0]]);
+    let cables = lab.sim.cables();
+    let mut reached = vec![lab.sim.switches()[0]];
     while let Some(cable) =
         cables.iter().find(|it| reached.contains(&it.ends[0].node) != reached.contains(&it.ends[1].node))
     {

@@ -65,7 +65,8 @@ async fn a_new_manager_with_an_old_file_takes_the_policy_in_force_and_keeps_a_co
     let site = Site::new();
     let first = site.manager("node00000", 1).await;
     first.edit("move b a gpu07").await;
-    let (was_back, mut second) = (site.watch(GPU07[0], &[B]), site.seat("node00015", 9));
+    let was_back = site.watch(GPU07[0], &[B]);
+    let mut second = site.seat("node00015", 9);
     let own = site.policy([&[], &GPU07, &GPU08]);
     second.write(&own);
     second.start().await;
@@ -98,7 +99,9 @@ async fn one_file_for_all_managers_goes_into_force_in_any_order_by_reload_or_res
     let files =
         [(site.policy([&GPU07, &GPU08, &[]]), A), (site.policy([&[], &GPU08, &GPU07]), C), (site.first_policy(), B)];
     for (round, (text, key)) in files.iter().cycle().take(12).enumerate() {
-        let (order, restarts, is_one_by_one) = ([round % 2, 1 - round % 2], round / 2 % 2 == 1, round / 4 % 2 == 1);
+        let order = [round % 2, 1 - round % 2];
+        let restarts = round / 2 % 2 == 1;
+        let is_one_by_one = round / 4 % 2 == 1;
         for seat in seats.iter().filter(|_| !is_one_by_one) {
             seat.write(text);
         }
@@ -248,7 +251,8 @@ async fn edits_made_at_once_are_each_answered_and_recorded_and_a_bad_one_spoils_
 
 #[tokio::test(start_paused = true)]
 async fn the_state_of_version_1_opens_whole() {
-    let (site, folder) = (Site::new(), tempfile::tempdir().unwrap());
+    let site = Site::new();
+    let folder = tempfile::tempdir().unwrap();
     let samples = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/state-v1");
     for file in ["policy.json", "managers.json", "servers.json"] {
         std::fs::copy(samples.join(file), folder.path().join(file)).unwrap();

@@ -27,7 +27,8 @@ fn tenants(sim: &Sim, rules: &[(&str, &[&str])]) -> Config {
 #[tokio::test(start_paused = true)]
 async fn no_port_is_ever_armed_with_more_than_the_policy_gives_it() {
     let sim = Sim::new(&shape("leaf-spine:4"), 1);
-    let (host, too_early) = (sim.port("node00003/1").unwrap(), Arc::new(Mutex::new(0)));
+    let host = sim.port("node00003/1").unwrap();
+    let too_early = Arc::new(Mutex::new(0));
     let ends = [host, sim.peer(host).unwrap()];
     sim.on_set({
         let too_early = too_early.clone();
@@ -56,7 +57,8 @@ async fn a_host_cannot_keep_a_partition_by_keeping_silent() {
     // It is taken out by a reload, by a restart, or by a manager that follows one which enforced nothing.
     for (restarts, enforcement) in [(false, Enforcement::Both), (true, Enforcement::Both), (true, Enforcement::Off)] {
         let sim = Sim::new(&shape("leaf-spine:4"), 1);
-        let (host, mut before) = (sim.port("node00003/1").unwrap(), tenants(&sim, &[("a=1", &["node00003"])]));
+        let host = sim.port("node00003/1").unwrap();
+        let mut before = tenants(&sim, &[("a=1", &["node00003"])]);
         before.policy.enforcement = enforcement;
         let mut lab = Lab::start(sim.clone(), before);
         wait(1.0).await;
@@ -105,10 +107,11 @@ async fn a_switch_that_was_silent_at_the_start_carries_every_partition_once_it_a
 #[tokio::test(start_paused = true)]
 async fn a_duplicate_that_is_in_use_when_two_fabrics_are_joined_is_taken_back_to_init() {
     let mut blueprint = shape("leaf-spine:4");
-    let (island, original, twin) =
-        (blueprint.switch("island", 4), blueprint.host("original", 1), blueprint.host("twin", 1));
-    let (other, spine) =
-        (blueprint.host("other", 1), blueprint.nodes.iter().find(|n| n.description == "spine000").unwrap().guid);
+    let island = blueprint.switch("island", 4);
+    let original = blueprint.host("original", 1);
+    let twin = blueprint.host("twin", 1);
+    let other = blueprint.host("other", 1);
+    let spine = blueprint.nodes.iter().find(|n| n.description == "spine000").unwrap().guid;
     blueprint.node_mut(spine).ports += 2;
     for (a, b) in [(other, island), (twin, island), (island, spine), (original, spine)] {
         blueprint.cable(a, b);
@@ -182,7 +185,8 @@ async fn the_18_port_sample_separates_compute_from_storage_by_where_a_host_is_pl
     let behind = |port| keys(&lab.sim, lab.sim.peer(PortRef::new(switch, port)).unwrap())[1..].to_vec();
     assert!((1..=18).all(|port| behind(port) == [if port <= 16 { 0x8001 } else { 0x8002 }]));
 
-    let (storage, compute) = (lab.port("host17/1"), lab.port("host2/1"));
+    let storage = lab.port("host17/1");
+    let compute = lab.port("host2/1");
     [storage, compute].into_iter().for_each(|port| lab.sim.cut(port));
     lab.sim.connect(storage, PortRef::new(switch, 2)).unwrap();
     wait(1.0).await;
@@ -230,7 +234,8 @@ async fn qos_tables_are_fitted_to_each_ports_lanes() {
 
 fn keyed(key: u64, protection: u8) -> Config {
     let mut config = Config::default();
-    (config.keys.m_key, config.keys.m_key_protection) = (Key(key), protection);
+    config.keys.m_key = Key(key);
+    config.keys.m_key_protection = protection;
     config
 }
 
@@ -240,7 +245,8 @@ async fn a_manager_killed_while_it_changes_the_m_key_is_not_locked_out() {
     // another key than it tries first, the kernel fails the write, and there is no timeout.
     for (protection, sets, next) in [(2, 1, 0xb), (2, 7, 0xa), (1, 7, 0xb), (0, 7, 0xb), (2, 9, 0)] {
         let mut lab = Lab::up_with(shape("leaf-spine:4"), keyed(0xa, protection)).await;
-        let (client, count) = (lab.daemon.client.clone(), Mutex::new(0));
+        let client = lab.daemon.client.clone();
+        let count = Mutex::new(0);
         lab.sim.on_set(move |_, _| {
             *count.lock() += 1;
             if *count.lock() == sets {

@@ -47,7 +47,8 @@ async fn a_multipath_query_gets_the_level_of_each_pair() {
     );
     let _lab = Lab::start(sim, with_policy(&text));
     wait(1.0).await;
-    let (class, service_id) = (Components::bit(8), Components::bit(16) | Components::bit(21));
+    let class = Components::bit(8);
+    let service_id = Components::bit(16) | Components::bit(21);
     let usual = (0, Mtu::B4096);
     for (components, expected) in [
         (Components::NONE, [usual, usual]),
@@ -83,7 +84,8 @@ async fn managers_with_different_policies_say_so() {
 
 #[test]
 fn the_last_good_policy_outlasts_a_restart_but_opens_no_partitions() {
-    let (etc, store) = (tempfile::tempdir().unwrap(), Store::default());
+    let etc = tempfile::tempdir().unwrap();
+    let store = Store::default();
     let put = |name: &str, text: &str| fs::write(etc.path().join("opensm").join(name), text).unwrap();
     let start = || Settings::load(Default::default(), Some(etc.path().into()), store.clone());
     fs::create_dir(etc.path().join("opensm")).unwrap();
@@ -161,7 +163,8 @@ async fn a_dry_run_lists_just_the_changes_of_sl_that_the_reload_makes() {
     let master = Process::start(&sim, 0, Mode::Manage, &files, Store::default()).await;
     let hosts = [Host::new(&sim, 0), Host::new(&sim, 1).trusted()];
     let mut before = every_sl(&master, &hosts[1]);
-    let (mut random, mut rounds_with_changes) = (Rng::with_seed(1), 0);
+    let mut random = Rng::with_seed(1);
+    let mut rounds_with_changes = 0;
     for round in 0..60 {
         // A group that names a partition changes with it, though the policy stays.
         if round % 3 == 2 {

@@ -60,7 +60,9 @@ fn rename(blueprint: &mut Blueprint, old: &str, new: &str) {
 async fn seeded_miswirings_are_all_found_and_no_other_server_is_blamed() {
     for seed in 0..60 {
         let mut random = Rng::with_seed(seed);
-        let (units, size, rails) = (random.usize(2..=3), random.usize(5..=8), [2, 4, 8][random.usize(..3)]);
+        let units = random.usize(2..=3);
+        let size = random.usize(5..=8);
+        let rails = [2, 4, 8][random.usize(..3)];
         let mut blueprint = shape(&format!("rails:{units}:{size}:{rails}"));
         // Each unit has two servers that may be miswired, and so keeps a majority. The manager's is left alone.
         let mut spare: Vec<usize> = (0..units).flat_map(|unit| [unit * size + 1, unit * size + 3]).collect();
@@ -70,7 +72,8 @@ async fn seeded_miswirings_are_all_found_and_no_other_server_is_blamed() {
             spare.pop();
             let mut order: Vec<usize> = (0..rails).collect();
             random.shuffle(&mut order);
-            let (a, b) = (order[0], order[1]);
+            let a = order[0];
+            let b = order[1];
             let kind = match random.u8(..5) {
                 0 => {
                     remove(&mut blueprint, &format!("gpu{server:03} mlx5_{a}"));
@@ -180,7 +183,8 @@ async fn service_hosts_other_names_and_unnamed_adapters_on_the_rails_are_no_faul
     for (name, leaf) in [("login1 mlx5_0", 0), ("ufm mlx5_0", 2), ("ufm mlx5_1", 3), ("gpu008 mlx5_9", 1)] {
         let leaf = spec(&mut blueprint, &format!("unit1-rail{leaf}"));
         leaf.ports += 1;
-        let (leaf, host) = (leaf.guid, blueprint.host(name, 1));
+        let leaf = leaf.guid;
+        let host = blueprint.host(name, 1);
         blueprint.cable(leaf, host);
     }
     assert_eq!(findings(&blueprint).await, []);
@@ -192,7 +196,8 @@ fn cabled(servers: usize, adapters: usize, mut leaf_of: impl FnMut(usize, usize)
     let hosts: Vec<Guid> = (0..servers * adapters)
         .map(|n| blueprint.host(&format!("n{:02} mlx5_{}", n / adapters, n % adapters), 1))
         .collect();
-    let (spine, mut leaves) = (blueprint.switch("spine", 64), BTreeMap::new());
+    let spine = blueprint.switch("spine", 64);
+    let mut leaves = BTreeMap::new();
     for (n, host) in hosts.into_iter().enumerate() {
         let number = leaf_of(n / adapters, n % adapters);
         let (leaf, used) = leaves.entry(number).or_insert_with(|| {
@@ -249,7 +254,8 @@ async fn an_unnamed_adapter_elsewhere_on_the_leaf_hides_no_missing_rail() {
     let mut blueprint = shape("rails:1:6:4");
     let leaf = spec(&mut blueprint, "unit0-rail2");
     leaf.ports += 1;
-    let (leaf, host) = (leaf.guid, blueprint.host("MT4129 ConnectX7 Mellanox Technologies", 1));
+    let leaf = leaf.guid;
+    let host = blueprint.host("MT4129 ConnectX7 Mellanox Technologies", 1);
     blueprint.cable(leaf, host);
     remove(&mut blueprint, "gpu003 mlx5_2");
     assert_eq!(blamed(&findings(&blueprint).await), [(Kind::MissingRail, "gpu003".into())].into());

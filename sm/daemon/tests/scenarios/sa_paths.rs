@@ -49,7 +49,8 @@ async fn a_path_has_the_rate_and_mtu_of_its_narrowest_link() {
 async fn rates_have_the_codes_that_linux_takes() {
     use LinkSpeed::{Hdr, Ndr, Xdr};
     for (lanes, speed, code) in [(2, Hdr, 16), (4, Hdr, 17), (4, Ndr, 21), (4, Xdr, 23), (12, Ndr, 23)] {
-        let (mut blueprint, width) = (shape("leaf-spine:2"), LinkWidth::from_lanes(lanes).unwrap());
+        let mut blueprint = shape("leaf-spine:2");
+        let width = LinkWidth::from_lanes(lanes).unwrap();
         blueprint.cables.iter_mut().for_each(|cable| (cable.width, cable.speed) = (width, speed));
         let lab = Lab::up(blueprint).await;
         let [a, b] = Host::several(&lab.sim, [0, 1]);
@@ -61,7 +62,11 @@ async fn rates_have_the_codes_that_linux_takes() {
 async fn each_of_linuxs_clients_gets_its_path() {
     let lab = Lab::up(shape("leaf-spine:4")).await;
     let [a, b] = Host::several(&lab.sim, [1, 6]);
-    let (sgid, dgid, slid, dlid, pkey) = (a.gid(), b.gid(), a.lid(), b.lid(), PKey(0xffff));
+    let sgid = a.gid();
+    let dgid = b.gid();
+    let slid = a.lid();
+    let dlid = b.lid();
+    let pkey = PKey(0xffff);
     let asked =
         P { sgid, dgid, slid, dlid, pkey, service_id: 0x0106_1144, numb_path: 1, reversible: true, ..P::default() };
     for (client, mask) in [("IPoIB", 0x340c), ("rdma_cm", 0x780f), ("ib_srp", 0x300f), ("srp_daemon", 0x2030)] {
@@ -82,8 +87,10 @@ async fn selectors_narrow_a_path_or_rule_it_out() {
     use Selector::{Best, Exactly, GreaterThan, LessThan};
     let lab = Lab::up(shape("leaf-spine:4")).await;
     let [a, b] = Host::several(&lab.sim, [1, 6]);
-    let (ends, base) = (P::SGID | P::DGID, P { sgid: a.gid(), dgid: b.gid(), ..P::default() });
-    let (none, invalid) = (Err(Status::NO_RECORDS), Err(Status::REQUEST_INVALID));
+    let ends = P::SGID | P::DGID;
+    let base = P { sgid: a.gid(), dgid: b.gid(), ..P::default() };
+    let none = Err(Status::NO_RECORDS);
+    let invalid = Err(Status::REQUEST_INVALID);
     let cases = [(GreaterThan, 3, Ok(5)), (GreaterThan, 5, none), (LessThan, 4, Ok(3)), (LessThan, 1, none)];
     for (mtu_selector, code, outcome) in
         cases.into_iter().chain([(Exactly, 2, Ok(2)), (Best, 1, Ok(5)), (Exactly, 9, invalid)])
@@ -276,9 +283,13 @@ async fn what_is_not_served_gets_the_specifications_status() {
 async fn every_garbled_request_gets_an_answer_and_no_key() {
     const M_KEY: u64 = 0x5ec7_e75e_c7e7_0001;
     let mut config = Config::default();
-    (config.keys.m_key, config.keys.sm_key, config.subnet.lmc) = (Key(M_KEY), Key(M_KEY), 1);
-    let (lab, mut random) = (Lab::up_with(shape("leaf-spine:2"), config).await, fastrand::Rng::with_seed(3));
-    let (mut host, mut successes) = (Host::new(&lab.sim, 1), BTreeSet::new());
+    config.keys.m_key = Key(M_KEY);
+    config.keys.sm_key = Key(M_KEY);
+    config.subnet.lmc = 1;
+    let lab = Lab::up_with(shape("leaf-spine:2"), config).await;
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut host = Host::new(&lab.sim, 1);
+    let mut successes = BTreeSet::new();
     let join = Mad::sa_request(Method::Set, Components(0x170c7), &host.member(ipv4_group(1), JoinState::FULL));
     let sound = [
         join,
@@ -319,7 +330,8 @@ async fn a_path_exists_exactly_where_the_tables_lead_however_damaged_they_are() 
     let mut snapshot = Snapshot::clone(&lab.daemon.snapshot());
     let ends: Vec<_> = snapshot.fabric.end_ports().map(|(id, _, port)| (id, port.info.lid)).collect();
     let switches: Vec<_> = snapshot.fabric.switches().map(|(node, _)| node.guid()).collect();
-    let (aliases, mut outcomes) = (sm_core::sa::AliasIndex::default(), BTreeSet::new());
+    let aliases = sm_core::sa::AliasIndex::default();
+    let mut outcomes = BTreeSet::new();
     for round in 0..12 {
         let routes = RouteIndex::new(Arc::new(snapshot.clone()));
         for (&(from, slid), &(to, dlid)) in ends.iter().flat_map(|from| ends.iter().map(move |to| (from, to))) {

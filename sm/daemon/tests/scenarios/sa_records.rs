@@ -28,7 +28,8 @@ async fn the_tables_describe_the_whole_fabric() {
         assert_eq!(far, Some(PortRef { node: node_at(link.to_lid), port: link.to_port }));
     }
     assert_eq!(host.all::<PortInfoRecord>().await.len(), 16 + 20 * 5);
-    let (switches, tables) = (host.all::<SwitchInfoRecord>().await, host.all::<LftRecord>().await);
+    let switches = host.all::<SwitchInfoRecord>().await;
+    let tables = host.all::<LftRecord>().await;
     assert_eq!((switches.len(), tables.len()), (20, 20));
     for (switch, record) in switches.iter().zip(tables) {
         let held = lab.sim.lft(node_at(record.lid));
@@ -75,8 +76,10 @@ async fn a_host_cannot_search_for_the_m_key() {
 #[tokio::test(start_paused = true)]
 async fn what_no_sweep_collects_is_read_from_the_device() {
     let lab = Lab::up(shape("leaf-spine:4")).await;
-    let (host, trunk) = (Host::new(&lab.sim, 5).trusted(), lab.trunks("leaf002")[0]);
-    let (lid, input) = (lab.sim.lid(trunk), PortNum(1));
+    let host = Host::new(&lab.sim, 5).trusted();
+    let trunk = lab.trunks("leaf002")[0];
+    let lid = lab.sim.lid(trunk);
+    let input = PortNum(1);
     let asked = SlToVlRecord { lid, input, output: trunk.port, ..Default::default() };
     let record = host.ask(Method::Get, SlToVlRecord::LID | SlToVlRecord::INPUT | SlToVlRecord::OUTPUT, &asked).await;
     assert_eq!((record.unwrap().table, lab.sim.take_stats().smps), (lab.sim.sl_to_vl(trunk, input), 1));

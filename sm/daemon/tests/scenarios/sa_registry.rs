@@ -25,7 +25,9 @@ pub async fn register(host: &Host, service: &S) -> Result<S, Status> {
 }
 
 pub fn everything() -> InformInfo {
-    let (severity, trap_number, producer_type) = (u16::MAX, u16::MAX, 0xff_ffff);
+    let severity = u16::MAX;
+    let trap_number = u16::MAX;
+    let producer_type = 0xff_ffff;
     InformInfo {
         first_lid: Lid::PERMISSIVE,
         is_generic: 1,
@@ -194,7 +196,8 @@ async fn subscribers_hear_of_what_comes_and_goes_in_their_partitions() {
     let [watcher, peer, outsider] = Host::several(&sim, [1, 3, 5]);
     let lab = Lab::start(sim, tenants(&[&[(watcher.guid, Full), (peer.guid, Full)]]));
     wait(1.0).await;
-    let (heard, overheard) = (subscribe(&watcher).await, subscribe(&outsider).await);
+    let heard = subscribe(&watcher).await;
+    let overheard = subscribe(&outsider).await;
     let group = Gid(broadcast(1).0 - 9);
     peer.join(group, JoinState::FULL).await.unwrap();
     register(&peer, &service(&peer, 1, S::FOR_EVER)).await.unwrap();
@@ -244,7 +247,8 @@ async fn groups_and_members_follow_a_reload() {
 #[tokio::test(start_paused = true)]
 async fn everything_survives_a_restart_a_failover_and_a_handover() {
     let mut config = Config::default();
-    (config.manager.priority, config.manager.keep_master) = (5, true);
+    config.manager.priority = 5;
+    config.manager.keep_master = true;
     let mut lab = Lab::up_with(shape("leaf-spine:4"), config.clone()).await;
     let [a, b] = Host::several(&lab.sim, [3, 6]);
     let mlid = a.join(ipv4_group(1), JoinState::FULL).await.unwrap().mlid;
@@ -278,7 +282,8 @@ async fn everything_survives_a_restart_a_failover_and_a_handover() {
 
 #[tokio::test(start_paused = true)]
 async fn the_sample_of_version_1_opens_whole() {
-    let (mut lab, folder) = (Lab::up(shape("leaf-spine:4")).await, tempfile::tempdir().unwrap());
+    let mut lab = Lab::up(shape("leaf-spine:4")).await;
+    let folder = tempfile::tempdir().unwrap();
     let host = Host::new(&lab.sim, 3);
     std::fs::write(folder.path().join("registry.json"), include_bytes!("../state-v1/registry.json")).unwrap();
     lab.kill();

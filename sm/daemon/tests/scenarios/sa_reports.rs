@@ -41,7 +41,8 @@ async fn a_port_that_gains_a_capability_is_reported_to_its_partition() {
     let _lab = Lab::start(sim, tenants(&[&[(initiator.guid, Full), (target.guid, Full)]]));
     wait(1.0).await;
     let from_adapters = InformInfo { trap_number: trap::LOCAL_CHANGE, severity: 4, producer_type: 1, ..everything() };
-    let (heard, overheard) = (listen(&initiator, 0.0), listen(&outsider, 0.0));
+    let heard = listen(&initiator, 0.0);
+    let overheard = listen(&outsider, 0.0);
     for host in [&initiator, &outsider] {
         host.send(subscription(from_adapters)).await.unwrap();
     }
@@ -56,12 +57,14 @@ async fn a_port_that_gains_a_capability_is_reported_to_its_partition() {
 #[tokio::test(start_paused = true)]
 async fn a_report_comes_in_the_partition_of_its_subscription_also_after_a_restart() {
     let sim = Sim::new(&shape("leaf-spine:4"), 1);
-    let (host, manager) = (Host::new(&sim, 3), sim.port_guid(sim.port("node00000").unwrap()));
+    let host = Host::new(&sim, 3);
+    let manager = sim.port_guid(sim.port("node00000").unwrap());
     let config = tenants(&[&[(host.guid, Full), (manager, Full)]]);
     let mut lab = Lab::start(sim, config.clone());
     wait(1.0).await;
     let index = lab.sim.pkeys(host.port).iter().position(|key| *key == PKey(0x8001)).unwrap() as u16;
-    let (heard, mut packet) = (listen(&host, 0.0), host.packet(subscription(everything())));
+    let heard = listen(&host, 0.0);
+    let mut packet = host.packet(subscription(everything()));
     packet.address.pkey_index = index;
     host.client.request(packet).await.unwrap();
     wait(1.0).await;
@@ -77,7 +80,8 @@ async fn a_report_comes_in_the_partition_of_its_subscription_also_after_a_restar
 async fn a_slow_subscriber_that_is_far_behind_holds_up_no_other() {
     let lab = Lab::up(shape("leaf-spine:4")).await;
     let [slow, quick, leaving] = Host::several(&lab.sim, [1, 3, 5]);
-    let (behind, heard) = (listen(&slow, 0.4), listen(&quick, 0.0));
+    let behind = listen(&slow, 0.4);
+    let heard = listen(&quick, 0.0);
     slow.send(subscription(everything())).await.unwrap();
     quick.send(subscription(InformInfo { trap_number: trap::GID_OUT_OF_SERVICE, ..everything() })).await.unwrap();
     for _ in 0..8500 {
@@ -95,7 +99,9 @@ async fn a_slow_subscriber_that_is_far_behind_holds_up_no_other() {
 #[tokio::test(start_paused = true)]
 async fn a_daemon_that_is_killed_again_and_again_can_still_subscribe() {
     let lab = Lab::up(shape("leaf-spine:2")).await;
-    let (host, snapshot, mut changes) = (Host::new(&lab.sim, 1), lab.daemon.snapshot(), Changes::default());
+    let host = Host::new(&lab.sim, 1);
+    let snapshot = lab.daemon.snapshot();
+    let mut changes = Changes::default();
     let aliases = sm_core::sa::AliasIndex::default();
     let mut registry = Registry::new(None, &snapshot, aliases.clone(), Duration::ZERO, &mut changes);
     for qpn in 100..200 {

@@ -27,7 +27,9 @@ async fn a_name_that_was_taken_stays_untrusted_until_its_guid_is_added() {
         assert_eq!(seat.kinds().await, [""; 0]);
         seat.start().await;
         assert!(warns(&seat.edit("add c gpu07").await, "is left out") && site.tenants(SPARE).is_empty());
-        let (name, members, membership) = ("c".into(), vec!["gpu07 mlx5_7".into()], Membership::Full);
+        let name = "c".into();
+        let members = vec!["gpu07 mlx5_7".into()];
+        let membership = Membership::Full;
         let edit = Edit::Add { name, members, membership, pkey: None, mtu: None, ipoib: false, exclusive: false };
         assert!(seat.ask::<Edited>(Request::PartitionsEdit(edit)).await.is_err());
         seat.edit("remove b gpu07").await;
@@ -54,7 +56,8 @@ async fn a_member_of_another_tenant_does_not_come_into_a_server_by_its_name() {
     for first_name in ["gpu08 mlx5_0", "localhost mlx5_0"] {
         let site = Site::new();
         site.describe(GPU08[0], first_name);
-        let (seat, guid) = (site.manager("node00000", 0).await, site.guid(GPU08[0]));
+        let seat = site.manager("node00000", 0).await;
+        let guid = site.guid(GPU08[0]);
         rename(&site, GPU08[0], "gpu07 mlx5_2").await;
         assert_eq!(seat.kinds().await, ["left_behind"], "{first_name}");
         for verb in ["add c", "remove c", "add a"] {
@@ -107,7 +110,8 @@ async fn a_comment_tells_of_an_adapter_that_has_its_factory_name() {
 async fn an_adapter_that_is_down_leaves_by_its_cable_or_its_node_guid() {
     for way in 0..3 {
         let site = Site::new();
-        let (seat, port) = (site.manager("node00000", 0).await, site.port(GPU07[1]));
+        let seat = site.manager("node00000", 0).await;
+        let port = site.port(GPU07[1]);
         let cable = site.sim.peer(port).unwrap();
         site.sim.cut(port);
         wait(1.0).await;

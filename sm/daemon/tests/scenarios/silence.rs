@@ -16,7 +16,8 @@ async fn hosts_behind_a_silent_switch_keep_their_routes_and_lids_when_a_new_mana
     let sim = Sim::new(&shape("leaf-spine:16"), 1);
     let lab = Lab::start(sim, Config::default());
     // These leaves come last, and so hold the last block of LIDs.
-    let (late, hidden) = (lab.node("node00001"), ["leaf012", "leaf013", "leaf014", "leaf015"].map(|n| lab.node(n)));
+    let late = lab.node("node00001");
+    let hidden = ["leaf012", "leaf013", "leaf014", "leaf015"].map(|n| lab.node(n));
     hidden.iter().chain([&late]).for_each(|&node| lab.sim.power_off(node));
     wait(1.0).await;
     hidden.iter().for_each(|&leaf| lab.sim.power_on(leaf));

@@ -195,8 +195,11 @@ impl Seat {
     /// Takes the words that follow `rsmctl partitions`.
     pub async fn try_edit(&self, command: &str) -> Result<Edited, Refusal> {
         let words: Vec<String> = command.split(' ').map(String::from).collect();
-        let (name, rest) = (words[1].clone(), words[2..].to_vec());
-        let (membership, pkey, mtu) = (Membership::Full, None, None);
+        let name = words[1].clone();
+        let rest = words[2..].to_vec();
+        let membership = Membership::Full;
+        let pkey = None;
+        let mtu = None;
         let edit = match &words[0][..] {
             "add" => Edit::Add { name, members: rest, membership, pkey, mtu, ipoib: false, exclusive: false },
             "remove" => Edit::Remove { name, members: rest },

@@ -61,7 +61,8 @@ fn file_in(folder: &Path) -> Place {
 
 #[tokio::test(start_paused = true)]
 async fn a_server_that_died_before_a_restart_is_found_by_its_name() {
-    let (sim, folder) = (Sim::new(&shape("leaf-spine:4"), 1), tempfile::tempdir().unwrap());
+    let sim = Sim::new(&shape("leaf-spine:4"), 1);
+    let folder = tempfile::tempdir().unwrap();
     let first = master(&sim, file_in(folder.path())).await;
     let host = sim.node("node00005").unwrap();
     sim.set_description(host, "MT4123 ConnectX6 Mellanox Technologies");
@@ -164,7 +165,8 @@ async fn errors_and_traffic_add_up_to_what_the_devices_counted() {
     assert_eq!(Vec::from_iter(past.errors.iter().map(|port| port.port.to_string())), ["leaf001/2"]);
     assert_eq!(past.errors[0].total.errors, [("SymbolErrorCounter".into(), 40_000)].into());
     assert_eq!(past.errors[0].series.iter().map(|step| step.errors["SymbolErrorCounter"]).sum::<u64>(), 40_000);
-    let (total, series) = (&past.traffic.ports[0].total, &past.traffic.ports[0].series.xmit_bytes_per_second);
+    let total = &past.traffic.ports[0].total;
+    let series = &past.traffic.ports[0].series.xmit_bytes_per_second;
     let sent = f64::from(total.xmit_bytes_per_second.unwrap()) * total.seconds_read;
     assert!((sent / 1.8e12 - 1.0).abs() < 0.03 && (3550.0..3610.0).contains(&total.seconds_read), "{total:?}");
     assert!((series[3].unwrap() / 1e9 - 1.0).abs() < 0.002 && series[10] == Some(0.0), "{series:?}");
@@ -210,7 +212,8 @@ async fn a_port_that_was_not_read_is_not_called_quiet() {
 
 #[tokio::test(start_paused = true)]
 async fn a_folder_that_cannot_be_written_is_reported_and_caught_up_with() {
-    let (sim, folder) = (Sim::new(&shape("leaf-spine:4"), 1), tempfile::tempdir().unwrap());
+    let sim = Sim::new(&shape("leaf-spine:4"), 1);
+    let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("state"), "a file in the way").unwrap();
     let first = master(&sim, file_in(folder.path())).await;
     sim.cut(sim.port("leaf003/3").unwrap());
@@ -233,7 +236,8 @@ async fn a_folder_that_cannot_be_written_is_reported_and_caught_up_with() {
 
 #[tokio::test(start_paused = true)]
 async fn a_damaged_or_deleted_file_is_replaced_and_every_answer_says_so() {
-    let (sim, folder) = (Sim::new(&shape("leaf-spine:4"), 1), tempfile::tempdir().unwrap());
+    let sim = Sim::new(&shape("leaf-spine:4"), 1);
+    let folder = tempfile::tempdir().unwrap();
     let [file, aside] = ["history.sqlite", "history.sqlite.damaged"].map(|name| folder.path().join("state").join(name));
     for first_bad_byte in [0, 8192] {
         kill(master(&sim, file_in(folder.path())).await).await;
@@ -259,7 +263,8 @@ async fn a_damaged_or_deleted_file_is_replaced_and_every_answer_says_so() {
 
 #[tokio::test(start_paused = true)]
 async fn a_finding_has_its_beginning_and_its_end_or_says_that_they_were_not_seen() {
-    let (sim, folder) = (Sim::new(&shape("leaf-spine:4"), 1), tempfile::tempdir().unwrap());
+    let sim = Sim::new(&shape("leaf-spine:4"), 1);
+    let folder = tempfile::tempdir().unwrap();
     let [old, new] = ["leaf001/3", "leaf003/3"].map(|name| sim.port(name).unwrap());
     sim.degrade(old, LinkWidth::from_lanes(1), None);
     let first = master(&sim, file_in(folder.path())).await;
@@ -328,7 +333,8 @@ async fn a_job_has_the_loss_of_an_adapter_whose_leaf_it_uses_no_more() {
 
 #[tokio::test(start_paused = true)]
 async fn a_file_that_was_named_by_mistake_is_left_alone() {
-    let (sim, folder) = (Sim::new(&shape("leaf-spine:4"), 1), tempfile::tempdir().unwrap());
+    let sim = Sim::new(&shape("leaf-spine:4"), 1);
+    let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("rsm.toml");
     fs::write(&file, "version = 1\n").unwrap();
     let manager = master(&sim, Place::File(file.clone())).await;

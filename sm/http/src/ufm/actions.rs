@@ -71,7 +71,8 @@ pub async fn start(
     let name = body.required_text("action")?;
     let action = input::choose("action", name, &ACTIONS)?;
     body.choice("identifier", &[("id", ())])?;
-    let (params, description) = (body.object("params")?, body.text("description")?.unwrap_or_default());
+    let params = body.object("params")?;
+    let description = body.text("description")?.unwrap_or_default();
     let fabric = Fabric::read(&client).await?;
     let tasks = match action {
         Action::OnPort(action) => on_port(&fabric, &params, action)?,

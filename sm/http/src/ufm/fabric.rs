@@ -66,7 +66,8 @@ impl Fabric {
             systems[position].guid = systems[position].guid.min(node.guid);
             systems[position].nodes.push(node);
         }
-        let (mut places, mut owners) = (HashMap::new(), HashMap::new());
+        let mut places = HashMap::new();
+        let mut owners = HashMap::new();
         for (position, system) in systems.iter_mut().enumerate() {
             system.nodes.sort_by(|a, b| (&a.name, a.guid).cmp(&(&b.name, b.guid)));
             for (adapter, node) in system.nodes.iter().enumerate() {

@@ -106,7 +106,8 @@ impl Inventory {
     }
 
     fn port(&self, port: Port) -> Value {
-        let (status, peer) = (port.status, self.fabric.peer(port));
+        let status = port.status;
+        let peer = self.fabric.peer(port);
         let of_peer = |field: fn(Port) -> Value| peer.map_or("N/A".into(), field);
         json!({
             "name": port.name(),
@@ -206,9 +207,11 @@ pub async fn ports(client: Client, query: Fields) -> Result<Response, Error> {
         return Err(bad("high_ber_severity", format!("is not supported by rsm. {ASK_THE_API}")));
     }
     check_words(&query, "sys_type", &["Computer", "Switch", "Router", "Gateway"])?;
-    let (only_active, hides_disabled) = (query.is_set("active")?, query.flag("show_disabled")? == Some(false));
+    let only_active = query.is_set("active")?;
+    let hides_disabled = query.flag("show_disabled")? == Some(false);
     Inventory::answer(&client, move |inventory| {
-        let (mut rows, mut total) = (Vec::new(), 0);
+        let mut rows = Vec::new();
+        let mut total = 0;
         for port in inventory.fabric.ports() {
             total += 1;
             let kind = if port.system.kind == NodeKind::Host { "Computer" } else { system_type(port.system) };
@@ -239,7 +242,8 @@ pub async fn named_ports(client: Client, Path(names): Path<String>, query: Field
 pub async fn links(client: Client, query: Fields) -> Result<Response, Error> {
     query.refuse_flags(&["cable_info", "monitoring_counters_info"], ASK_THE_API)?;
     Inventory::answer(&client, move |inventory| {
-        let (mut rows, mut total) = (Vec::new(), 0);
+        let mut rows = Vec::new();
+        let mut total = 0;
         for source in inventory.fabric.ports() {
             let Some(destination) = inventory.fabric.peer(source) else { continue };
             // Each cable comes once, and from its host if it has one.

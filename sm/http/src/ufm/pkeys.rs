@@ -30,7 +30,8 @@ struct Detail {
 
 impl Detail {
     async fn of(client: &Client, query: &Fields) -> Result<Detail, Error> {
-        let (qos, has_port_info) = (query.is_set("qos_conf")?, query.is_set("port_info")?);
+        let qos = query.is_set("qos_conf")?;
+        let has_port_info = query.is_set("port_info")?;
         let guids = query.is_set("guids_data")? || has_port_info;
         let most_ports = query.count("max_ports")?.filter(|_| has_port_info).unwrap_or(usize::MAX);
         let fabric = if has_port_info { Some(Fabric::read(client).await?) } else { None };

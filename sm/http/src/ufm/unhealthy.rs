@@ -64,7 +64,8 @@ fn describe(fabric: &Fabric, named: Port, condition: &str, time: Option<&str>) -
 pub async fn list(client: Client, query: Fields) -> Result<Response, Error> {
     let status = client.ask::<Dated<Status>>(Request::Known(Known::Status));
     let (fabric, Dated { reply: status, .. }) = tokio::try_join!(Fabric::read(&client), status)?;
-    let (mut rows, mut listed) = (Vec::new(), HashSet::new());
+    let mut rows = Vec::new();
+    let mut listed = HashSet::new();
     let mut add = |port: Port, condition: &str, time: Option<&str>| {
         if listed.insert(port.id()) {
             listed.extend(port.status.peer);
@@ -109,7 +110,8 @@ pub async fn set(client: Client, body: Bytes) -> Result<Response, Error> {
 
 /// `ports` has each port's name in UFM and in rsm.
 async fn set_each(client: Client, health: Health, ports: Vec<(String, String)>) -> Result<Response, Error> {
-    let (mut warnings, total) = (Vec::new(), ports.len());
+    let mut warnings = Vec::new();
+    let total = ports.len();
     for (done, (name, target)) in ports.into_iter().enumerate() {
         let serviced: Serviced = client.ask(health.request(target)).await.map_err(|mut error: Error| {
             error.refusal.message.insert_str(0, &format!("stopped at {name}, with {done} of {total} `ports` done: "));

@@ -57,7 +57,8 @@ fn route(graph: &Graph, level: &[u32], numbered: &[(Destination, u32)], length: 
         end += run.len();
         (run[0].home, end - run.len()..end)
     });
-    let (runs, lids) = (runs.collect(), targets.iter().map(|target| target.lid).collect());
+    let runs = runs.collect();
+    let lids = targets.iter().map(|target| target.lid).collect();
     let pages = PagePool::default();
     let tree = Tree { graph, level, planes, reach: Reach::new(graph), lids, targets, runs, length, pages };
     let mut rows = tree.route_plane(&graph.switches().collect::<Vec<_>>(), 0, &|index| digits[index]);
@@ -172,7 +173,8 @@ impl Tree<'_> {
         let mut displaced = Vec::new();
         let mut entries = vec![NO_ROUTE; self.length];
         for (home, run) in &self.runs {
-            let (shortest, lids) = (ways.to(*home), self.lids[run.clone()].iter().map(|&lid| usize::from(lid)));
+            let shortest = ways.to(*home);
+            let lids = self.lids[run.clone()].iter().map(|&lid| usize::from(lid));
             if *home == switch {
                 for own in &self.targets[run.clone()] {
                     entries[own.index()] = own.port;
@@ -220,7 +222,8 @@ impl Digits {
     /// The digits inside `plane`. They are given even for a destination that belongs in another plane, and then equal
     /// those of a neighbour that belongs here: a displaced flow meets one rival all the way, not a new one on each hop.
     fn within(self, plane: &Plane, width: u32, uplink: u32) -> Digits {
-        let (width, lanes) = (width.max(1), plane.lanes.max(1));
+        let width = width.max(1);
+        let lanes = plane.lanes.max(1);
         let lane = if lanes == 1 { 0 } else { (uplink + width - plane.first) % width % lanes };
         Digits {
             number: self.number / width * lanes + lane,

@@ -123,7 +123,8 @@ impl<'a> Greedy<'a> {
     }
 
     fn route(&mut self, target: Destination, bias: impl Fn(&[Lft], u32, u8, u32) -> u64 + Copy) -> Result<(), Stuck> {
-        let (planner, everywhere) = (&mut self.planner, &self.everywhere);
+        let planner = &mut self.planner;
+        let everywhere = &self.everywhere;
         planner.subtract_flows(target, &planner.graph.leaves);
         let Planner { graph, tables, channel_load, forbidden, search, .. } = planner;
         search_within_rule(

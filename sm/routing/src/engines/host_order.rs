@@ -12,7 +12,8 @@ use crate::{Author, Engine, Lft, Options, Routing};
 
 /// The compute nodes' base LIDs, pod by pod and leaf by leaf. `None` unless `ftree` or `auto` routes a tree.
 pub fn host_order(routing: &Routing, options: &Options) -> Option<Vec<Lid>> {
-    let (graph, cancel) = (&*routing.graph, AtomicBool::new(false));
+    let graph = &*routing.graph;
+    let cancel = AtomicBool::new(false);
     let shape = Shape::new(routing.engine(), routing.topology(), graph, options, &cancel).ok()?;
     if !shape.is_tree || !matches!(routing.engine(), Engine::FatTree | Engine::Auto) {
         return None;
@@ -41,7 +42,8 @@ fn by_routes(graph: &Graph, level: &[u32], tables: &[Lft], hosts: &[Destination]
         let mut rounds = FxHashMap::<_, usize>::default();
         let mut keyed = Vec::new();
         for &host in on_leaf {
-            let (mut top, mut last_channel) = (far, 0);
+            let mut top = far;
+            let mut last_channel = 0;
             graph.walk(tables, far, host, |channel| {
                 last_channel = channel;
                 if level[graph.receiver(channel) as usize] > level[top as usize] {

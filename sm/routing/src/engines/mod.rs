@@ -65,7 +65,8 @@ pub fn route(topology: Topology, options: &Options) -> Result<Routing, Error> {
 pub(crate) fn route_unless(topology: Topology, options: &Options, cancel: &AtomicBool) -> Result<Routing, Error> {
     let graph = Graph::tuned(&topology, &options.tuning);
     let fallback = (!options.no_fallback || options.engines.is_empty()).then_some(Engine::Auto);
-    let (mut refusals, mut rejected) = (Vec::new(), Vec::new());
+    let mut refusals = Vec::new();
+    let mut rejected = Vec::new();
     for engine in options.engines.iter().copied().chain(fallback) {
         match run(engine, &topology, &graph, options, cancel) {
             Ok(plan) => {
@@ -157,7 +158,8 @@ fn run(
         return from_file(topology, graph, options);
     }
     let shape = Shape::new(engine, topology, graph, options, cancel)?;
-    let (grown, levels) = (|| Heights::grown(graph, &shape.level), || Heights::of_levels(&shape.level));
+    let grown = || Heights::grown(graph, &shape.level);
+    let levels = || Heights::of_levels(&shape.level);
     match engine {
         Engine::MinHop => shape.balance(TurnRule::None),
         Engine::FatTree if !shape.is_tree => Err(Refusal::NotATree),

@@ -41,7 +41,8 @@ impl<'a> Order<'a> {
     /// of switches keeps a way.
     pub fn up_down(graph: &'a Graph, heights: &Heights) -> Order<'a> {
         let mut order = Order::by_key(graph, 1, |channel| {
-            let (from, to) = (graph.sender(channel).0, graph.receiver(channel));
+            let from = graph.sender(channel).0;
+            let to = graph.receiver(channel);
             if heights.climbs(from, to) { (false, heights.of(from)) } else { (true, !heights.of(to)) }
         });
         order.backbone = heights.spanning_tree(graph).turns(graph);
@@ -113,11 +114,14 @@ impl<'a> Order<'a> {
             }
         }
         marks.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let (mut sum, mut best, mut passed) = (0.0, 0.0, 0);
+        let mut sum = 0.0;
+        let mut best = 0.0;
+        let mut passed = 0;
         for (count, &(_, gain)) in (1..).zip(&*marks) {
             sum += f64::from(gain);
             if sum > best {
-                (best, passed) = (sum, count);
+                best = sum;
+                passed = count;
             }
         }
         (marks[..passed].last().map_or(-0.01, |mark| mark.0), marks.get(passed).map_or(1.01, |mark| mark.0))

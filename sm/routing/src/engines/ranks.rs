@@ -81,12 +81,15 @@ impl Heights {
         };
         let mut tops: Vec<u32> = graph.switches().collect();
         tops.sort_by_cached_key(|&at| Reverse(key(at)));
-        let (mut height, mut met, mut next) = (vec![0; graph.len()], vec![false; graph.len()], graph.len() as u32);
+        let mut height = vec![0; graph.len()];
+        let mut met = vec![false; graph.len()];
+        let mut next = graph.len() as u32;
         let mut meet = |at: &u32| !std::mem::replace(&mut met[*at as usize], true);
         for top in tops {
             let mut frontier: BinaryHeap<_> = Some(top).filter(&mut meet).map(key).into_iter().collect();
             while let Some((_, _, Reverse(at))) = frontier.pop() {
-                (height[at as usize], next) = (next, next - 1);
+                height[at as usize] = next;
+                next -= 1;
                 frontier.extend(graph.peers(at).filter(&mut meet).map(key));
             }
         }

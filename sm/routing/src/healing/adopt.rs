@@ -36,7 +36,8 @@ pub fn adopt_keeping(
         return Ok(routing);
     }
     let graph = Graph::tuned(&topology, &options.tuning);
-    let (length, blank) = (graph.by_lid.len().max(entries.next_multiple_of(BLOCK)), graph.blank_table());
+    let length = graph.by_lid.len().max(entries.next_multiple_of(BLOCK));
+    let blank = graph.blank_table();
     let tables = tables.into_iter().chain(std::iter::repeat(blank)).take(graph.len());
     let mut tables: Vec<Lft> = tables.map(|table| table.resized(length)).collect();
     unused::break_loops(&graph, &mut tables);

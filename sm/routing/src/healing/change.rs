@@ -68,7 +68,8 @@ impl<'a> Change<'a> {
         let indexes = |of: &Topology, within: &Topology| -> Vec<Option<u32>> {
             of.switches.iter().map(|switch| within.switch_index(switch.guid)).collect()
         };
-        let (was, now) = (indexes(topology, &previous.topology), indexes(&previous.topology, topology));
+        let was = indexes(topology, &previous.topology);
+        let now = indexes(&previous.topology, topology);
         let same_switches = !was.contains(&None) && !now.contains(&None);
         let mut change = Change {
             previous,
@@ -104,8 +105,11 @@ impl<'a> Change<'a> {
     }
 
     fn compare_switch(&mut self, was: u32, at: u32) {
-        let (old, graph, old_index) = (&*self.previous.graph, self.graph, &self.was);
-        let (was_trusted, trusted) = (old.transit[was as usize], graph.transit[at as usize]);
+        let old = &*self.previous.graph;
+        let graph = self.graph;
+        let old_index = &self.was;
+        let was_trusted = old.transit[was as usize];
+        let trusted = graph.transit[at as usize];
         if self.same_switches && trusted == was_trusted && graph.cables(at) == old.cables(was) {
             return;
         }
@@ -189,7 +193,8 @@ impl<'a> Change<'a> {
 
     /// The old and the new number of each port of the switches that stay.
     fn channel_numbers(&self) -> impl Iterator<Item = (Channel, Channel)> {
-        let (old, graph) = (&*self.previous.graph, self.graph);
+        let old = &*self.previous.graph;
+        let graph = self.graph;
         let kept = graph.switches().zip(&self.was).filter_map(|(at, was)| Some((at, (*was)?)));
         kept.flat_map(move |(at, was)| {
             let ports = (0..=u8::MAX).take(old.stride().min(graph.stride()));
@@ -208,7 +213,8 @@ impl<'a> Change<'a> {
     }
 
     pub fn carry_channel_load(&self) -> ChannelLoad {
-        let (graph, before) = (self.graph, &*self.previous.channel_load);
+        let graph = self.graph;
+        let before = &*self.previous.channel_load;
         let mut load = self.carry_load(before.routes.clone());
         let mut turns: Turns = match self.keeps_channel_numbers() {
             true => before.turns.clone(),

@@ -68,12 +68,15 @@ impl Memory {
     /// entries that were changed to make way go back too.
     pub(super) fn recall(&self, change: &Change, live: &[Lft]) -> Vec<Lft> {
         let mut tables = live.to_vec();
-        let (graph, all_are_back) = (change.graph, self.still_lost(change).is_empty());
+        let graph = change.graph;
+        let all_are_back = self.still_lost(change).is_empty();
         let is_gained = graph.flags(&change.gained);
         let returning: Vec<(u32, &Lft)> =
             change.new_switches().filter_map(|at| Some((at, self.table_of(change, at)?))).collect();
-        let (mut former, mut rest) = (vec![None; graph.len()], &self.displaced[..]);
-        let (mut candidates, mut going_back) = (Vec::new(), Vec::new());
+        let mut former = vec![None; graph.len()];
+        let mut rest = &self.displaced[..];
+        let mut candidates = Vec::new();
+        let mut going_back = Vec::new();
         for target in graph.targets().filter(|target| !self.newcomers.contains(&target.lid)) {
             rest = &rest[rest.iter().take_while(|entry| entry.lid < target.lid).count()..];
             let displaced = rest.iter().take_while(|entry| entry.lid == target.lid);
@@ -85,7 +88,9 @@ impl Memory {
             }
             let entry = |at: u32| former[at as usize].unwrap_or_else(|| target.entry(live, at));
             for &from in &candidates {
-                let (start, mut is_due, mut is_shunned) = (going_back.len(), all_are_back, false);
+                let start = going_back.len();
+                let mut is_due = all_are_back;
+                let mut is_shunned = false;
                 going_back.push(from);
                 let fate = graph.walk_by(entry, from, target, |channel| {
                     going_back.push(graph.receiver(channel));
@@ -193,7 +198,8 @@ fn gained(change: &Change) -> impl Iterator<Item = Way> {
 /// Leaves out each cable and switch that carried no host's traffic. It may have been drained or shunned under the
 /// manager before this one, and is then owed more than it had.
 fn lost(change: &Change) -> impl Iterator<Item = Way> {
-    let (old, load) = (&*change.previous.graph, &change.previous.channel_load.routes);
+    let old = &*change.previous.graph;
+    let load = &change.previous.channel_load.routes;
     let both_ways = move |was: u32, port: u8| old.departure(was, port).into_iter().chain([old.arrival(was, port)]);
     let is_used = move |was: u32, port: u8| both_ways(was, port).any(|channel| load[channel] > 0);
     let is_busy = move |&was: &u32| old.cables(was).iter().any(|cable| is_used(was, cable.port));

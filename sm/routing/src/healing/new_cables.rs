@@ -27,7 +27,8 @@ pub(super) fn snap(
 ) -> Option<Vec<Lft>> {
     let hosts: Vec<usize> = graph.host_targets().map(Destination::index).collect();
     let moving = |&leaf: &u32| {
-        let (present, ideal) = (&present[leaf as usize], &ideal[leaf as usize]);
+        let present = &present[leaf as usize];
+        let ideal = &ideal[leaf as usize];
         hosts.iter().filter(|&&lid| present[lid] != ideal[lid]).count() * graph.senders[leaf as usize] as usize
     };
     let share: usize = gained.iter().map(|&channel| channel_load.routes[channel] as usize).sum();
@@ -48,7 +49,8 @@ pub(super) fn snap(
 /// Moves onto the `gained` channels each route to `targets` that they shorten, and then those that gain most from the
 /// room.
 pub(super) fn share_out(planner: &mut Planner, gained: &[Channel], targets: Vec<Destination>) {
-    let (mut sharer, mut moves) = (Sharer::new(planner, gained), Vec::new());
+    let mut sharer = Sharer::new(planner, gained);
+    let mut moves = Vec::new();
     for target in targets {
         sharer.shorten(target);
         if target.is_host {
@@ -80,7 +82,8 @@ impl<'a, 'b> Sharer<'a, 'b> {
     fn entrances(&self, target: Destination, compare: Compare) -> impl Iterator<Item = (u32, u64)> {
         let Planner { graph, tables, forbidden, .. } = &*self.planner;
         self.gained.iter().filter_map(move |&channel| {
-            let (from, to) = (graph.sender(channel).0, graph.receiver(channel));
+            let from = graph.sender(channel).0;
+            let to = graph.receiver(channel);
             let by_it = step(graph, channel, target) + length(graph, tables, to, target);
             let is_barred =
                 || target.is_host && to != target.home && forbidden.contains(channel, target.entry(tables, to));
@@ -90,7 +93,8 @@ impl<'a, 'b> Sharer<'a, 'b> {
     }
 
     fn found_path_is_new(&self, target: Destination, from: u32) -> bool {
-        let (graph, search) = (self.planner.graph, &self.planner.search);
+        let graph = self.planner.graph;
+        let search = &self.planner.search;
         let onward = |at: u32| graph.departure(at, search.port(at)).filter(|_| at != target.home);
         std::iter::successors(onward(from), |&channel| onward(graph.receiver(channel))).any(|c| self.is_gained[c])
     }
@@ -118,7 +122,8 @@ impl<'a, 'b> Sharer<'a, 'b> {
     }
 
     fn shorten(&mut self, target: Destination) {
-        let (graph, free) = (self.planner.graph, self.within_reach(target, SHORTER));
+        let graph = self.planner.graph;
+        let free = self.within_reach(target, SHORTER);
         if free.is_empty() {
             return;
         }
@@ -135,7 +140,8 @@ impl<'a, 'b> Sharer<'a, 'b> {
 
     /// By how much the destination's flows would meet less traffic if those that prefer a gained channel took it.
     fn unload(&mut self, target: Destination, apply: bool) -> Option<u64> {
-        let (graph, free) = (self.planner.graph, self.within_reach(target, NO_LONGER));
+        let graph = self.planner.graph;
+        let free = self.within_reach(target, NO_LONGER);
         let leaves: Vec<u32> =
             free.iter().copied().filter(|&at| graph.is_leaf(at) && graph.connects(at, target)).collect();
         if leaves.is_empty() {
@@ -145,7 +151,8 @@ impl<'a, 'b> Sharer<'a, 'b> {
         self.planner.explore(target, &free, diverse(target));
         let movers: Vec<u32> = leaves.iter().copied().filter(|&leaf| self.found_path_is_new(target, leaf)).collect();
         let changing = self.planner.found_paths(target, movers);
-        let (before, after) = (self.cost(target, &leaves, &[]), self.cost(target, &leaves, &changing));
+        let before = self.cost(target, &leaves, &[]);
+        let after = self.cost(target, &leaves, &changing);
         let gain = before.1.checked_sub(after.1).filter(|&gain| gain > 0 && after.0 <= before.0);
         if gain.is_some() && apply {
             self.apply(target, &leaves, &changing);
@@ -157,14 +164,16 @@ impl<'a, 'b> Sharer<'a, 'b> {
     /// The summed length of the flows from `leaves`, and the traffic that they meet, if `changing` were committed.
     fn cost(&mut self, target: Destination, leaves: &[u32], changing: &[u32]) -> (u64, u64) {
         let Planner { graph, tables, channel_load, search, flows, .. } = &mut *self.planner;
-        let (entry, mut cost) = (overlay(graph, target, changing), (0, 0));
+        let entry = overlay(graph, target, changing);
+        let mut cost = (0, 0);
         flows.follow(
             graph,
             target,
             leaves.iter().copied(),
             |at| entry(tables, search, at),
             |hop| {
-                let (flows, slowness) = (u64::from(hop.flows), u64::from(graph.slowness[hop.channel]));
+                let flows = u64::from(hop.flows);
+                let slowness = u64::from(graph.slowness[hop.channel]);
                 cost.0 += flows * step(graph, hop.channel, target);
                 cost.1 += flows * slowness * u64::from(channel_load.routes[hop.channel]);
             },

@@ -16,7 +16,8 @@ const FEW_ROUTES: usize = 20_000;
 impl Change<'_> {
     /// What host traffic does under `tables`, if they are sound. `turns` holds at least those of the routes that stay.
     pub fn recheck(&self, tables: &[Lft], differences: &[Entry], turns: Turns) -> Option<ChannelLoad> {
-        let (old, graph) = (&*self.previous.graph, self.graph);
+        let old = &*self.previous.graph;
+        let graph = self.graph;
         let mut suspects = [differences, &self.entries_to_unplugged(tables)].concat();
         suspects.sort();
         let new_switches: Vec<u32> = self.new_switches().collect();
@@ -45,7 +46,8 @@ impl Change<'_> {
             graph.all_serve(tables, target).then_some(())?;
             audit.enter(target, &graph.leaves)?;
         }
-        let (mut suspects, mut seen) = (&suspects[..], vec![false; graph.len()]);
+        let mut suspects = &suspects[..];
+        let mut seen = vec![false; graph.len()];
         for lid in 0..graph.by_lid.len() {
             let (here, later) = suspects.split_at(suspects.iter().take_while(|entry| entry.lid == lid).count());
             suspects = later;
@@ -89,9 +91,11 @@ struct Audit<'a> {
 
 impl<'a> Audit<'a> {
     fn new(change: &'a Change, tables: &'a [Lft], turns: Turns) -> Audit<'a> {
-        let (old, graph) = (&*change.previous.graph, change.graph);
+        let old = &*change.previous.graph;
+        let graph = change.graph;
         let flows = Flows::new(if old.len() > graph.len() { old } else { graph });
-        let (staying, added) = (change.previous.channel_load.routes.clone(), vec![0; graph.channel_limit()]);
+        let staying = change.previous.channel_load.routes.clone();
+        let added = vec![0; graph.channel_limit()];
         Audit { change, tables, staying, added, turns, flows }
     }
 
@@ -106,7 +110,8 @@ impl<'a> Audit<'a> {
 
     /// Adds routes that arrive. `None` if one of their turns closes a cycle.
     fn enter(&mut self, target: Destination, sources: &[u32]) -> Option<()> {
-        let (graph, mut admitted) = (self.change.graph, true);
+        let graph = self.change.graph;
+        let mut admitted = true;
         if target.is_host {
             self.flows.follow_tables(graph, self.tables, target, sources, |hop| {
                 self.added[hop.channel] += i64::from(hop.flows);

@@ -29,12 +29,12 @@ pub fn repair(previous: &Routing, topology: Topology, options: &Options) -> Resu
         return route(topology, options);
     };
     let memory = memory.after(&change, &repair.tables, &repair.differences);
-    let (tables, origin) = (
-        change.share_unchanged(repair.tables, &repair.differences),
-        change.carry_origin(!repair.differences.is_empty()),
-    );
+    let tables = change.share_unchanged(repair.tables, &repair.differences);
+    let origin = change.carry_origin(!repair.differences.is_empty());
     let outlook = if topology == *previous.topology { previous.outlook.clone() } else { Outlook::Unknown };
-    let (topology, graph, channel_load) = (Arc::new(topology), Arc::new(graph), Arc::new(repair.channel_load));
+    let topology = Arc::new(topology);
+    let graph = Arc::new(graph);
+    let channel_load = Arc::new(repair.channel_load);
     Ok(Routing { topology, graph, tables, channel_load, tree: repair.tree, outlook, origin, memory })
 }
 
@@ -49,7 +49,8 @@ pub(super) struct Repair {
 impl Change<'_> {
     /// The repair, and the memory that still holds for it.
     fn follow(&self, options: &Options) -> Option<(Repair, Arc<Memory>)> {
-        let (memory, mut live) = (&self.previous.memory, self.carry_tables());
+        let memory = &self.previous.memory;
+        let mut live = self.carry_tables();
         // The entries of unused LIDs go too, or they could form a loop when the port is next cabled.
         let severed = self.entries_to_unplugged(&live);
         severed.iter().for_each(|entry| live[entry.switch as usize].set(entry.lid, NO_ROUTE));

@@ -72,7 +72,8 @@ impl Change<'_> {
 
     /// How many routes from a switch with hosts to a host meet one of the sorted `entries`.
     fn routes_through(&self, tables: &[Lft], entries: &[Entry]) -> usize {
-        let (graph, mut seen) = (self.graph, vec![false; self.graph.len()]);
+        let graph = self.graph;
+        let mut seen = vec![false; self.graph.len()];
         let to_one_host = |entries: &[Entry]| {
             let target = graph.target(entries[0].lid).filter(|target| target.is_host)?;
             let sources = graph.upstream(tables, target, &Entry::switches(entries), &mut seen);
@@ -109,7 +110,8 @@ impl Change<'_> {
 
 /// Changes one entry, unless its routes would then fail or close a cycle.
 fn try_entry(planner: &mut Planner, target: Destination, switch: u32, port: u8) -> bool {
-    let (graph, old) = (planner.graph, target.entry(&planner.tables, switch));
+    let graph = planner.graph;
+    let old = target.entry(&planner.tables, switch);
     let sources = graph.upstream(&planner.tables, target, &[switch], &mut planner.seen);
     planner.tables[switch as usize].set(target.index(), port);
     let holds = graph.serves(&planner.tables, switch, target) && planner.admit_tables(target, &sources);

@@ -66,9 +66,11 @@ pub(super) fn step_towards(from: &Routing, goal: &Arc<Goal>, size: Size, cancel:
 /// A bit for each LID in use of one block on which the tables differ, and the number of switches where they do.
 fn differing(graph: &Graph, tables: &[Lft], goal: &[Lft], block: usize) -> (u64, usize) {
     let in_use = mask(|entry| graph.target(block * BLOCK + entry).is_some());
-    let (mut lids, mut switches) = (0, 0);
+    let mut lids = 0;
+    let mut switches = 0;
     for (table, wanted) in tables.iter().zip(goal) {
-        let (held, wanted) = (block_of(table, block), block_of(wanted, block));
+        let held = block_of(table, block);
+        let wanted = block_of(wanted, block);
         if held != wanted {
             let here = mask(|entry| held[entry] != wanted[entry]) & in_use;
             lids |= here;
@@ -90,7 +92,8 @@ fn advance(
     let mut tables = live.to_vec();
     let mut mixture = Mixture::new(graph);
     let most_lids = graph.targets().count().div_ceil(SHARE_OF_LIDS);
-    let (mut moved, mut writes) = (0, 0);
+    let mut moved = 0;
+    let mut writes = 0;
     for block in 0..graph.by_lid.len() / BLOCK {
         if cancel.load(Ordering::Relaxed) {
             return None;

@@ -35,7 +35,8 @@ pub(crate) struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     pub fn new(graph: &'a Graph, tables: Vec<Lft>, channel_load: ChannelLoad) -> Planner<'a> {
-        let (forbidden, seen) = (TurnSet::new(graph), vec![false; graph.len()]);
+        let forbidden = TurnSet::new(graph);
+        let seen = vec![false; graph.len()];
         Planner {
             graph,
             tables,
@@ -69,7 +70,8 @@ impl<'a> Planner<'a> {
 
     /// Searches with no regard to turns that are not yet known to be forbidden.
     pub fn explore(&mut self, target: Destination, free: &[u32], bias: impl Fn(&[Lft], u32, u8, u32) -> u64) {
-        let (graph, tables) = (self.graph, &self.tables[..]);
+        let graph = self.graph;
+        let tables = &self.tables[..];
         let view = View { graph, tables, load: &self.channel_load.routes, forbidden: &self.forbidden, target };
         self.search.run(view, free, |at, port, peer| bias(tables, at, port, peer));
     }
@@ -142,7 +144,8 @@ impl<'a> Planner<'a> {
 
     /// The switches on the paths that the last search found from `starts`.
     pub fn found_paths(&mut self, target: Destination, starts: impl IntoIterator<Item = u32>) -> Vec<u32> {
-        let (graph, mut on_paths) = (self.graph, Vec::new());
+        let graph = self.graph;
+        let mut on_paths = Vec::new();
         for mut at in starts.into_iter().filter(|&at| graph.connects(at, target)) {
             while !std::mem::replace(&mut self.seen[at as usize], true) {
                 on_paths.push(at);

@@ -16,7 +16,8 @@ impl Planner<'_> {
     ///
     /// The destination's present flows must be counted in the channel load, because they are subtracted first.
     pub fn restore(&mut self, target: Destination, scope: Scope, was: impl Fn(u32) -> u64) -> Result<(), Stuck> {
-        let (graph, faults) = (self.graph, self.faults(target));
+        let graph = self.graph;
+        let faults = self.faults(target);
         if !faults.is_empty() {
             self.reroute(target, &faults, scope, was)?;
         }
@@ -73,14 +74,16 @@ impl Planner<'_> {
 
     /// The switches whose own entry is at fault: it leads nowhere, round a loop, or to a switch that is shunned.
     fn faults(&self, target: Destination) -> Vec<u32> {
-        let (graph, stopped) = (self.graph, self.graph.len() as u32);
+        let graph = self.graph;
+        let stopped = self.graph.len() as u32;
         let onward = |at: u32| {
             let peer = graph.peer(at, target.entry(&self.tables, at));
             peer.filter(|&peer| at != target.home && !graph.shuns(peer, target)).unwrap_or(stopped)
         };
         let next: Vec<u32> = graph.switches().map(onward).chain([stopped]).collect();
         // Each round doubles the steps that have been taken, so what has not stopped after the last one loops.
-        let (mut end, mut unfinished) = (next.clone(), Vec::from_iter(0..graph.len()));
+        let mut end = next.clone();
+        let mut unfinished = Vec::from_iter(0..graph.len());
         for _ in 0..=next.len().ilog2() {
             unfinished.retain(|&at| {
                 end[at] = end[end[at] as usize];
@@ -96,7 +99,8 @@ impl Planner<'_> {
 
     /// The switches that are on no path from `leaves`.
     fn clear_of(&self, target: Destination, leaves: &[u32]) -> Vec<u32> {
-        let (graph, mut busy) = (self.graph, vec![false; self.graph.len()]);
+        let graph = self.graph;
+        let mut busy = vec![false; self.graph.len()];
         for &leaf in leaves {
             let mut next = Some(leaf);
             while let Some(at) = next.filter(|&at| !std::mem::replace(&mut busy[at as usize], true)) {

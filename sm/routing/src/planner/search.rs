@@ -83,14 +83,16 @@ pub(crate) struct Search {
 impl Search {
     pub fn new(graph: &Graph) -> Search {
         let paths = vec![Path { search: 0, port: NO_ROUTE, cost: NO_PATH }; graph.len()];
-        let (offer, unpriced) = (vec![0; graph.len()], vec![None; graph.len()]);
+        let offer = vec![0; graph.len()];
+        let unpriced = vec![None; graph.len()];
         Search { number: 0, paths, offer, queue: Queue::default(), wave: Vec::new(), unpriced, trail: Vec::new() }
     }
 
     /// Lets the `free` switches choose; the others keep their entries, and none of those may lead to a free one.
     /// `bias` adds to the cost of leaving a switch by a port for a peer.
     pub fn run(&mut self, view: View, free: &[u32], bias: impl Fn(u32, u8, u32) -> u64) {
-        let (graph, home) = (view.graph, view.target.home);
+        let graph = view.graph;
+        let home = view.target.home;
         let bias = |at, port, peer| bias(at, port, peer) + if graph.gives_way(at, port) { GIVING_WAY } else { 0 };
         self.number += 1;
         for &at in free {

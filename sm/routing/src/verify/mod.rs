@@ -65,7 +65,8 @@ pub(crate) struct Verification {
 
 impl Verification {
     pub fn of(graph: &Graph, tables: &[Lft]) -> Verification {
-        let (strips, tour) = (graph.by_lid.len().div_ceil(STRIP), Tour::new(graph));
+        let strips = graph.by_lid.len().div_ceil(STRIP);
+        let tour = Tour::new(graph);
         let worthwhile = strips.min(graph.by_lid.len() * graph.len() / ENTRIES_PER_THREAD);
         let parts = rayon::current_num_threads().min(MOST_THREADS).min(worthwhile).max(1);
         let tally_part = |part: usize| {

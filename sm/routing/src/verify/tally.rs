@@ -66,7 +66,8 @@ pub(super) struct Tour {
 
 impl Tour {
     pub fn new(graph: &Graph) -> Tour {
-        let (height, mut switches) = (graph.distances(graph.leaves.iter().copied()), Vec::from_iter(graph.switches()));
+        let height = graph.distances(graph.leaves.iter().copied());
+        let mut switches = Vec::from_iter(graph.switches());
         let wiring = |at: u32| graph.cables(at).iter().map(|cable| (cable.port, cable.peer));
         let key = |&at: &u32| (Reverse(height[at as usize]), graph.peers(at).min(), Vec::from_iter(wiring(at)));
         switches.sort_by_cached_key(key);
@@ -189,7 +190,8 @@ impl<'a> Follower<'a> {
     }
 
     fn count_failures(&mut self, targets: &[Option<Destination>; STRIP]) {
-        let (report, mut faulty) = (&mut self.tally.report, NONE);
+        let report = &mut self.tally.report;
+        let mut faulty = NONE;
         for (at, delivered) in (0..).zip(&self.delivered).filter(|(_, delivered)| **delivered != ALL) {
             let lost = delivered.map(|word| !word);
             for lid in all_ones(&lost).filter(|&lid| targets[lid].is_some_and(|to| self.graph.connects(at, to))) {
@@ -207,7 +209,8 @@ impl<'a> Follower<'a> {
         // For each port of the twins in hand: the LIDs that it carries, and the ports by which they go on.
         let mut by_port = [(0, [0; PORTS / 64]); PORTS];
         for twins in std::mem::take(&mut self.twins) {
-            let (graph, at) = (self.graph, twins[0]);
+            let graph = self.graph;
+            let at = twins[0];
             let senders: u32 = twins.iter().map(|&twin| graph.senders[twin as usize]).sum();
             if senders == 0 {
                 continue;
@@ -254,7 +257,8 @@ impl<'a> Follower<'a> {
         let Follower { graph, mut tally, .. } = self;
         for at in graph.switches() {
             for cable in graph.cables(at) {
-                let (near, far) = (graph.arrival(at, cable.port), graph.arrival(cable.peer, cable.peer_port));
+                let near = graph.arrival(at, cable.port);
+                let far = graph.arrival(cable.peer, cable.peer_port);
                 if near < far {
                     tally.load.swap(near, far);
                     tally.turns.swap(near, far);

@@ -82,7 +82,8 @@ impl TurnSet {
 
     /// The shortest cycle through a channel that is on one.
     fn cycle_through(&self, graph: &Graph, first: Channel) -> Vec<(u32, PortNum)> {
-        let (mut next_of, mut queue) = (FxHashMap::default(), VecDeque::from([first]));
+        let mut next_of = FxHashMap::default();
+        let mut queue = VecDeque::from([first]);
         while let Some(at) = queue.pop_front() {
             for earlier in self.before(graph, at) {
                 next_of.entry(earlier).or_insert_with(|| {

@@ -18,7 +18,8 @@ fn a_restart_writes_nothing_whatever_the_unused_entries_hold() {
 #[test]
 fn a_cable_mended_after_a_restart_gets_its_very_routes_back() {
     let mut fabric = Fabric::shape("fat3 8", 1);
-    let (before, cable) = (routed(&fabric), fabric.between("leaf1-1", "spine1-3"));
+    let before = routed(&fabric);
+    let cable = fabric.between("leaf1-1", "spine1-3");
     let cut = after(&before, &mut fabric, |fabric| fabric.cables[cable].present = false);
     let mended = after(&restarted(&cut, &fabric), &mut fabric, |fabric| fabric.cables[cable].present = true);
     assert!(mended.tables() == before.tables());
@@ -30,7 +31,8 @@ fn what_was_drained_or_shunned_before_a_restart_gets_its_routes_back_when_it_is_
     let shun: fn(&mut Fabric, bool) = |fabric, in_use| fabric.switches[9].transit = in_use;
     for set_in_use in [drain, shun] {
         let mut fabric = Fabric::shape("fat2 8", 1);
-        let (before, whole) = (routed(&fabric), fabric.clone());
+        let before = routed(&fabric);
+        let whole = fabric.clone();
         let avoiding = after(&before, &mut fabric, |fabric| set_in_use(fabric, false));
         // The daemon adopts the tables on all that is cabled, and only then leaves out what is to be avoided.
         let avoiding = after(&restarted(&avoiding, &whole), &mut fabric, |_| ());
@@ -41,7 +43,8 @@ fn what_was_drained_or_shunned_before_a_restart_gets_its_routes_back_when_it_is_
 #[test]
 fn what_changed_while_no_manager_ran_is_repaired_and_the_rest_is_kept() {
     let mut fabric = Fabric::shape("fat2 8", 1);
-    let (before, cable) = (routed(&fabric), fabric.between("leaf1", "spine3"));
+    let before = routed(&fabric);
+    let cable = fabric.between("leaf1", "spine3");
     fabric.cables[cable].present = false;
     let leaf = fabric.switch("new", 2);
     for spine in ["spine0", "spine1"] {
@@ -58,7 +61,8 @@ fn the_tables_of_another_manager_are_repaired_and_not_replaced() {
     let mut fabric = Fabric::shape("fat2 12", 1);
     let mut renamed = fabric.clone();
     renamed.hosts.iter_mut().for_each(|host| host.name = fabric.rng.u32(..).to_string());
-    let (theirs, cable) = (restarted(&routed(&renamed), &fabric), fabric.between("leaf4", "spine2"));
+    let theirs = restarted(&routed(&renamed), &fabric);
+    let cable = fabric.between("leaf4", "spine2");
     let cut = after(&theirs, &mut fabric, |fabric| fabric.cables[cable].present = false);
     let mended = after(&cut, &mut fabric, |fabric| fabric.cables[cable].present = true);
     assert_eq!(moved(&theirs, &cut), 22);
@@ -98,7 +102,8 @@ fn tables_with_only_the_entries_that_hosts_need_are_kept_under_any_engine() {
 #[test]
 fn blank_or_wrong_tables_are_refused() {
     let fabric = Fabric::shape("fat2 8", 1);
-    let (good, topology) = (routed(&fabric), fabric.topology());
+    let good = routed(&fabric);
+    let topology = fabric.topology();
     assert_eq!(adopt(topology.clone(), Vec::new(), &Options::default()).unwrap_err().unreachable, 12 * 44);
 
     let [host, stranger] =

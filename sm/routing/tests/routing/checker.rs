@@ -24,7 +24,8 @@ pub struct Verdict {
 pub fn path(topology: &Topology, tables: &[Lft], mut at: usize, to: &Endpoint, lid: Lid) -> Result<Vec<Port>, Lost> {
     let mut hops = Vec::new();
     loop {
-        let (switch, port) = (&topology.switches[at], *tables[at].get(lid.index()).ok_or(Lost::Dropped)?);
+        let switch = &topology.switches[at];
+        let port = *tables[at].get(lid.index()).ok_or(Lost::Dropped)?;
         if (at as u32, port) == (to.switch, to.port.0) {
             return Ok(hops);
         }
@@ -37,7 +38,8 @@ pub fn path(topology: &Topology, tables: &[Lft], mut at: usize, to: &Endpoint, l
 }
 
 pub fn distances(topology: &Topology, from: usize) -> BTreeMap<usize, usize> {
-    let (mut seen, mut queue) = (BTreeMap::new(), VecDeque::from([(from, 0)]));
+    let mut seen = BTreeMap::new();
+    let mut queue = VecDeque::from([(from, 0)]);
     while let Some((at, distance)) = queue.pop_front() {
         seen.entry(at).or_insert_with(|| {
             queue.extend(topology.switches[at].links.iter().map(|link| (link.peer as usize, distance + 1)));
@@ -56,7 +58,8 @@ pub fn leaves(topology: &Topology) -> BTreeSet<usize> {
 }
 
 pub fn judge(topology: &Topology, tables: &[Lft]) -> Verdict {
-    let (mut verdict, leaves) = (Verdict::default(), leaves(topology));
+    let mut verdict = Verdict::default();
+    let leaves = leaves(topology);
     let mut waits = BTreeSet::new();
     for from in 0..topology.switches.len() {
         let connected = distances(topology, from);
@@ -84,7 +87,8 @@ pub type Waits = BTreeSet<(Port, Port)>;
 pub fn has_cycle(mut waits: Waits) -> bool {
     // A port that waits for nothing drains, and so in turn do those that wait only for such ports.
     loop {
-        let (before, waiting) = (waits.len(), waits.iter().map(|wait| wait.0).collect::<BTreeSet<_>>());
+        let before = waits.len();
+        let waiting = waits.iter().map(|wait| wait.0).collect::<BTreeSet<_>>();
         waits.retain(|wait| waiting.contains(&wait.1));
         if waits.len() == before {
             return before > 0;
@@ -180,20 +184,24 @@ pub fn assert_safe_transition(mut tables: Vec<Lft>, after: &Routing, rng: &mut f
     let waves = write_order(after, &tables.iter().cloned().map(Some).collect::<Vec<_>>());
     let owners: BTreeMap<_, _> =
         topology.endpoints.iter().flat_map(|e| e.lid.range(e.lmc).map(move |l| (l, e))).collect();
-    let (start, mut writes) = (tables.clone(), 0);
+    let start = tables.clone();
+    let mut writes = 0;
     for mut wave in waves {
         rng.shuffle(&mut wave);
         for write in wave {
-            let (at, first) = (write.switch as usize, usize::from(write.block) * 64);
+            let at = write.switch as usize;
+            let first = usize::from(write.block) * 64;
             let mut table = tables[at].to_vec();
             table.resize(table.len().max(first + 64), 255);
             let changed: Vec<Lid> =
                 (0..64).filter(|&i| table[first + i] != write.ports[i]).map(|i| Lid((first + i) as u16)).collect();
             assert!(!changed.is_empty(), "a write that changes nothing");
             table[first..first + 64].copy_from_slice(&write.ports);
-            (tables[at], writes) = (table.into(), writes + 1);
+            tables[at] = table.into();
+            writes += 1;
             for (lid, to) in changed.iter().filter_map(|lid| owners.get_key_value(lid)) {
-                let (was, now) = (path(topology, &start, at, to, *lid), path(topology, &tables, at, to, *lid));
+                let was = path(topology, &start, at, to, *lid);
+                let now = path(topology, &tables, at, to, *lid);
                 assert!(now != Err(Lost::Looping) || had_loop(topology, &start, to, *lid), "LID {lid} loops");
                 assert!(now.is_ok() || was.is_err(), "LID {lid} is lost on the way");
             }

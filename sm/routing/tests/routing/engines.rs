@@ -73,13 +73,15 @@ fn the_lids_of_one_port_leave_each_leaf_by_different_cables() {
         let routing = routed(&Fabric::shape(shape, 1).with_lmc(2));
         let topology = routing.topology();
         assert_sound(&routing);
-        let (mut pairs, mut ways) = (0, 0);
+        let mut pairs = 0;
+        let mut ways = 0;
         for (leaf, host) in leaves(topology).into_iter().flat_map(|leaf| hosts(topology).map(move |host| (leaf, host)))
         {
             let first_hop = |lid| path(topology, routing.tables(), leaf, host, lid).unwrap().first().copied();
             let first_hops: BTreeSet<_> = host.lid.range(host.lmc).filter_map(first_hop).collect();
             assert_ne!(first_hops.len(), 1, "{shape}");
-            (pairs, ways) = (pairs + usize::from(!first_hops.is_empty()), ways + first_hops.len());
+            pairs += usize::from(!first_hops.is_empty());
+            ways += first_hops.len();
         }
         assert!(ways * 10 >= pairs * 38, "{shape}: {ways} for {pairs}");
     }

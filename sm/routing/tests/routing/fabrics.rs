@@ -60,7 +60,8 @@ impl Fabric {
     pub fn shape(spec: &str, seed: u64) -> Fabric {
         let (shape, cut) = spec.split_once(" --cut ").unwrap_or((spec, "0"));
         let mut words = shape.split(' ');
-        let (name, mut fabric) = (words.next().unwrap(), Fabric::new(seed));
+        let name = words.next().unwrap();
+        let mut fabric = Fabric::new(seed);
         match (name, &words.map(|size| size.parse().unwrap()).collect::<Vec<usize>>()[..]) {
             ("fat2", &[radix]) => fabric.tree(radix, radix / 2, radix / 2, 1),
             ("fat3", &[radix]) => fabric.fat3(radix, radix),
@@ -84,7 +85,9 @@ impl Fabric {
 
     /// Reads well-formed output of `ibnetdiscover`.
     pub fn parse(text: &str) -> Fabric {
-        let (mut fabric, mut index, mut lines) = (Fabric::new(0), BTreeMap::new(), Vec::new());
+        let mut fabric = Fabric::new(0);
+        let mut index = BTreeMap::new();
+        let mut lines = Vec::new();
         let hex = |digits: &str| Guid(u64::from_str_radix(digits, 16).unwrap());
         let guid = |id: &str| hex(&id[2..]);
         for record in text.split("\n\n") {
@@ -98,7 +101,8 @@ impl Fabric {
         let number = |text: &str| text[1..].split([']', '[']).next().unwrap().parse::<u8>().unwrap();
         for (switch, line) in lines {
             let quoted: Vec<&str> = line.split('"').collect();
-            let (near, far_port) = ((switch, number(line)), number(quoted[2]));
+            let near = (switch, number(line));
+            let far_port = number(quoted[2]);
             fabric.switches[switch].ports = fabric.switches[switch].ports.max(near.1);
             match index.get(quoted[1]).map(|&peer| (peer, far_port)) {
                 Some(far) if near < far => {
@@ -106,8 +110,8 @@ impl Fabric {
                 }
                 Some(_) => {}
                 None => {
-                    let (name, guid) =
-                        (quoted[3].to_owned(), quoted[2].split(['(', ')']).nth(1).map_or(guid(quoted[1]), hex));
+                    let name = quoted[3].to_owned();
+                    let guid = quoted[2].split(['(', ')']).nth(1).map_or(guid(quoted[1]), hex);
                     let kind =
                         if name.contains("Aggregation Node") { EndpointKind::Aggregation } else { EndpointKind::Host };
                     fabric.hosts.push(Host { name, guid, lid: Lid(0), present: true, kind, at: near });
@@ -153,7 +157,8 @@ impl Fabric {
     }
 
     pub fn switch(&mut self, name: &str, hosts: usize) -> usize {
-        let (guid, lid) = (Guid(self.rng.u64(..)), self.unused_lid());
+        let guid = Guid(self.rng.u64(..));
+        let lid = self.unused_lid();
         self.switches.push(Node { name: name.into(), guid, lid, present: true, transit: true, ports: 0 });
         let switch = self.switches.len() - 1;
         (0..hosts).for_each(|_| _ = self.host(switch));
@@ -161,8 +166,10 @@ impl Fabric {
     }
 
     pub fn host(&mut self, switch: usize) -> usize {
-        let (name, guid) = (format!("node{:05}", self.hosts.len()), Guid(self.rng.u64(..)));
-        let (lid, at) = (self.unused_lid(), self.free_port(switch));
+        let name = format!("node{:05}", self.hosts.len());
+        let guid = Guid(self.rng.u64(..));
+        let lid = self.unused_lid();
+        let at = self.free_port(switch);
         self.hosts.push(Host { name, guid, lid, present: true, kind: EndpointKind::Host, at });
         self.hosts.len() - 1
     }
@@ -178,7 +185,8 @@ impl Fabric {
     }
 
     pub fn between(&self, a: &str, b: &str) -> usize {
-        let (a, b) = (self.named(a), self.named(b));
+        let a = self.named(a);
+        let b = self.named(b);
         self.cables.iter().position(|cable| [[a, b], [b, a]].contains(&cable.ends.map(|end| end.0))).unwrap()
     }
 
@@ -286,16 +294,20 @@ impl Fabric {
     pub fn topology(&self) -> Topology {
         let mut present: Vec<usize> = (0..self.switches.len()).filter(|&at| self.switches[at].present).collect();
         present.sort_by_key(|&at| self.switches[at].guid);
-        let (mut topology, mut index) = (Topology::default(), vec![None; self.switches.len()]);
+        let mut topology = Topology::default();
+        let mut index = vec![None; self.switches.len()];
         for (switch, at) in (0..).zip(present) {
             let Node { ref name, guid, lid, transit, .. } = self.switches[at];
             index[at] = Some(switch);
             topology.switches.push(Switch { guid, links: Vec::new(), transit });
-            let (name, kind) = (name.as_str().into(), EndpointKind::Switch);
+            let name = name.as_str().into();
+            let kind = EndpointKind::Switch;
             topology.endpoints.push(Endpoint { guid, node: guid, name, kind, lid, lmc: 0, switch, port: PortNum(0) });
         }
         for &Host { ref name, guid, lid, kind, at, .. } in self.hosts.iter().filter(|host| host.present) {
-            let (name, lmc, port) = (name.as_str().into(), self.lmc, PortNum(at.1));
+            let name = name.as_str().into();
+            let lmc = self.lmc;
+            let port = PortNum(at.1);
             topology.endpoints.extend(index[at.0].map(|switch| Endpoint {
                 guid,
                 node: guid,

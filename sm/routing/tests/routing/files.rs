@@ -55,7 +55,8 @@ fn a_damaged_dump_is_refused_with_its_line() {
 
 #[test]
 fn the_files_routes_follow_their_hosts_to_new_lids() {
-    let (options, topology) = (options(OPENSM), fabric().topology());
+    let options = options(OPENSM);
+    let topology = fabric().topology();
     let routing = route(topology.clone(), &options).unwrap();
     assert_sound(&routing);
     for (switch, table) in topology.switches.iter().zip(routing.tables()) {
@@ -69,7 +70,8 @@ fn the_files_routes_follow_their_hosts_to_new_lids() {
 
 #[test]
 fn the_file_rules_again_after_a_mend_and_after_a_restart() {
-    let (options, mut fabric) = (options(OPENSM), fabric());
+    let options = options(OPENSM);
+    let mut fabric = fabric();
     let before = route(fabric.topology(), &options).unwrap();
     fabric.cables[0].present = false;
     let cut = repair(&before, fabric.topology(), &options).unwrap();
@@ -81,7 +83,8 @@ fn the_file_rules_again_after_a_mend_and_after_a_restart() {
 
 #[test]
 fn an_edit_of_one_entry_takes_effect() {
-    let (mut options, topology) = (options(OPENSM), fabric().topology());
+    let mut options = options(OPENSM);
+    let topology = fabric().topology();
     let before = route(topology.clone(), &options).unwrap();
     let leaf = options.file.get_mut(&Guid(0x0c42_a100_414c_3430)).unwrap();
     assert_eq!(std::mem::replace(&mut leaf[0].port, PortNum(4)), PortNum(3));

@@ -22,7 +22,8 @@ fn shares_all_tables(a: &Routing, b: &Routing) -> bool {
 #[test]
 fn a_pulled_uplink_costs_one_block_on_each_other_leaf() {
     let mut fabric = Fabric::shape("fat3 8", 1);
-    let (before, cable) = (routed(&fabric), fabric.between("leaf3-1", "spine3-2"));
+    let before = routed(&fabric);
+    let cable = fabric.between("leaf3-1", "spine3-2");
     let cut = after(&before, &mut fabric, |fabric| fabric.cables[cable].present = false);
     assert_eq!((moved(&before, &cut), detours(&cut)), (routes_over(&before, &fabric, cable), 0));
     let blocks = before.tables()[0].len() / 64;
@@ -54,7 +55,8 @@ fn a_cable_mended_in_a_damaged_tree_gets_its_share_back() {
         let cut = after(&before, &mut fabric, |fabric| fabric.cables[cable].present = false);
         for cut in [restarted(&cut, &fabric), cut] {
             let mended = after(&cut, &mut fabric, |fabric| fabric.cables[cable].present = true);
-            let (share, now) = (routes_over(&before, &fabric, cable), routes_over(&mended, &fabric, cable));
+            let share = routes_over(&before, &fabric, cable);
+            let now = routes_over(&mended, &fabric, cable);
             assert!(now * 3 >= share * 2 && moved(&cut, &mended) <= now * 5 / 4, "{seed}: {now} of {share}");
             assert_eq!((detours(&before), detours(&mended)), (0, 0), "{seed}");
         }
@@ -84,18 +86,21 @@ fn whatever_fails_and_returns_gets_its_very_routes_back_on_any_fabric() {
 #[test]
 fn a_cable_that_comes_back_slow_does_not_get_its_routes_back() {
     let mut fabric = Fabric::shape("fat2 12", 1);
-    let (before, cable) = (routed(&fabric), fabric.between("leaf3", "spine2"));
+    let before = routed(&fabric);
+    let cable = fabric.between("leaf3", "spine2");
     let cut = after(&before, &mut fabric, |fabric| fabric.cables[cable].present = false);
     fabric.cables[cable].mbps = 10_000;
     let slow = after(&cut, &mut fabric, |fabric| fabric.cables[cable].present = true);
-    let (usual, now) = (routes_over(&before, &fabric, cable), routes_over(&slow, &fabric, cable));
+    let usual = routes_over(&before, &fabric, cable);
+    let now = routes_over(&slow, &fabric, cable);
     assert!(now * 3 <= usual * 2, "{now} of {usual}");
 }
 
 #[test]
 fn a_spine_whose_links_train_one_by_one_gets_its_very_routes_back() {
     let mut fabric = Fabric::shape("fat3 6 --cut 5", 1);
-    let (before, spine) = (routed(&fabric), fabric.named("spine2-1"));
+    let before = routed(&fabric);
+    let spine = fabric.named("spine2-1");
     let links = fabric.cables_of(spine);
     let mut routing = after(&before, &mut fabric, |fabric| fabric.switches[spine].present = false);
     links.iter().for_each(|&cable| fabric.cables[cable].present = false);
@@ -202,7 +207,8 @@ fn a_cluster_that_is_switched_on_all_at_once_is_routed_from_scratch_but_not_one_
 #[test]
 fn a_rebooted_spine_is_filled_before_traffic_is_sent_to_it() {
     let mut fabric = Fabric::shape("fat3 6", 1);
-    let (before, spine) = (routed(&fabric), fabric.named("spine2-1"));
+    let before = routed(&fabric);
+    let spine = fabric.named("spine2-1");
     let gone = after(&before, &mut fabric, |fabric| fabric.switches[spine].present = false);
     assert_eq!(moved(&before, &gone), routes_through(&before, &fabric, spine));
     let back = after(&gone, &mut fabric, |fabric| fabric.switches[spine].present = true);
@@ -213,7 +219,8 @@ fn a_rebooted_spine_is_filled_before_traffic_is_sent_to_it() {
 #[test]
 fn a_switch_that_refuses_its_tables_carries_only_what_has_no_other_way() {
     let mut fabric = Fabric::shape("fat2 8", 1);
-    let (before, spine) = (routed(&fabric), fabric.named("spine1"));
+    let before = routed(&fabric);
+    let spine = fabric.named("spine1");
     let shunned = after(&before, &mut fabric, |fabric| fabric.switches[spine].transit = false);
     assert_eq!((routes_through(&shunned, &fabric, spine), routes_through(&routed(&fabric), &fabric, spine)), (0, 0));
     assert_eq!(moved(&before, &shunned), routes_through(&before, &fabric, spine));
@@ -248,7 +255,8 @@ fn blocks_that_wait_for_each_other_are_written_twice_and_no_others() {
     // For one host, switch 0 goes through switch 1, and for the other it is the reverse. Then the two swap.
     let tables = |a: usize, b: usize| {
         let mut tables: Vec<Vec<u8>> = routed(&fabric).tables().iter().map(|table| table.to_vec()).collect();
-        (tables[index(0)][a], tables[index(1)][b]) = (port(0, 1), port(1, 0));
+        tables[index(0)][a] = port(0, 1);
+        tables[index(1)][b] = port(1, 0);
         tables.into_iter().map(Lft::from).collect::<Vec<_>>()
     };
     let wanted = sm_routing::adopt(topology.clone(), tables(second, first), &Default::default()).unwrap();

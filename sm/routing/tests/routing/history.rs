@@ -38,7 +38,8 @@ fn improved(mut routing: Routing, check: bool) -> Routing {
 
 #[track_caller]
 fn assert_as_good_as_from_scratch(routing: &Routing, fabric: &Fabric) {
-    let (now, fresh) = (graded(routing), graded(&routed(fabric)));
+    let now = graded(routing);
+    let fresh = graded(&routed(fabric));
     assert!(now.shift_worst <= fresh.shift_worst * 1.05, "{now:?}, and from scratch {fresh:?}");
 }
 
@@ -182,7 +183,8 @@ fn a_mesh_whose_hosts_boot_late_comes_near_the_routes_from_scratch_by_safe_steps
     for shape in ["torus 4 4 2 2", "dragonfly 4 2 2", "random 24 4 2"] {
         let mut fabric = Fabric::shape(shape, 1);
         let booted = boot_hosts(&mut fabric);
-        let (before, after) = (graded(&booted), graded(&improved(booted, true)));
+        let before = graded(&booted);
+        let after = graded(&improved(booted, true));
         let fresh = graded(&routed(&fabric));
         assert!(
             after.shift_worst <= before.shift_worst.min(fresh.shift_worst * 1.1),
@@ -202,7 +204,9 @@ proptest! {
         let mut fabric = end.clone();
         let mut rng = fastrand::Rng::with_seed(seed);
         // Each host, cable and switch starts as it may, and is put right at a random moment.
-        let (hosts, cables, switches) = (rng.f32(), rng.f32() * 0.5, rng.f32() * 0.2);
+        let hosts = rng.f32();
+        let cables = rng.f32() * 0.5;
+        let switches = rng.f32() * 0.2;
         let mut events = Vec::new();
         for (at, host) in fabric.hosts.iter_mut().enumerate() {
             host.present = rng.f32() > hosts;

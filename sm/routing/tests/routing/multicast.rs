@@ -17,7 +17,8 @@ pub fn assert_room_for_multicast(routing: &Routing) {
     }
     let leaves = leaves(topology);
     for &leaf in &leaves {
-        let (by_cable, by_tree) = (distances(topology, leaf), distances(&only_tree, leaf));
+        let by_cable = distances(topology, leaf);
+        let by_tree = distances(&only_tree, leaf);
         assert!(leaves.iter().all(|other| by_cable.contains_key(other) == by_tree.contains_key(other)));
     }
     let mut waits = unicast_waits(topology, routing.tables(), routing.tables());

@@ -42,8 +42,10 @@ fn fabric(shape: &str, seed: u64, lmc: u8) -> Fabric {
 
 pub fn disturb(fabric: &mut Fabric) {
     let mut rng = fabric.rng.fork();
-    let (switch, other) = (rng.u32(..fabric.switches.len() as u32) as usize, rng.usize(..fabric.switches.len()));
-    let (cable, host) = (rng.usize(..fabric.cables.len()), rng.choice(0..fabric.hosts.len()));
+    let switch = rng.u32(..fabric.switches.len() as u32) as usize;
+    let other = rng.usize(..fabric.switches.len());
+    let cable = rng.usize(..fabric.cables.len());
+    let host = rng.choice(0..fabric.hosts.len());
     match (rng.u32(..18), host) {
         (0..5, _) => fabric.cables[cable].present = false,
         (5..8, _) => fabric.cables.iter_mut().skip(cable).take(8).for_each(|cable| cable.present = true),
@@ -70,7 +72,8 @@ proptest! {
         seed: u64,
         lmc in 0..2u8,
     ) {
-        let (mut fabric, options) = (fabric(shape, seed, lmc), Options { engines: vec![engine], ..Options::default() });
+        let mut fabric = fabric(shape, seed, lmc);
+        let options = Options { engines: vec![engine], ..Options::default() };
         let mut routing = route(fabric.topology(), &options).unwrap();
         assert_sound(&routing);
         for _ in 0..8 {
@@ -93,17 +96,20 @@ proptest! {
 
     #[test]
     fn verify_agrees_with_the_checker_on_damaged_tables(shape in prop::sample::select(&SHAPES[..]), seed: u64) {
-        let (topology, mut rng) = (fabric(shape, seed, 0).topology(), Rng::with_seed(seed));
+        let topology = fabric(shape, seed, 0).topology();
+        let mut rng = Rng::with_seed(seed);
         let mut tables: Vec<Vec<u8>> = route(topology.clone(), &Options::default()).unwrap().tables().iter().map(|t| t.to_vec()).collect();
         for _ in 0..rng.u32(..40) {
-            let (at, to) = (rng.usize(..tables.len()), rng.choice(&topology.endpoints).unwrap());
+            let at = rng.usize(..tables.len());
+            let to = rng.choice(&topology.endpoints).unwrap();
             let port = rng.choice(&topology.switches[at].links).filter(|_| rng.u32(..8) > 0);
             tables[at][to.lid.index()] = port.map_or(rng.u8(..), |link| link.port.0);
         }
         let length = if rng.u32(..4) == 0 { rng.usize(..64) } else { usize::MAX };
         tables[0].truncate(length);
         let tables: Vec<Lft> = tables.into_iter().map(Lft::from).collect();
-        let (report, verdict) = (verify(&topology, &tables), judge(&topology, &tables));
+        let report = verify(&topology, &tables);
+        let verdict = judge(&topology, &tables);
         prop_assert_eq!(
             (report.unreachable, report.loops, report.example.is_some(), report.credit_loop.is_some()),
             (verdict.unreachable, verdict.loops, verdict.unreachable > 0, verdict.credit_loop)
@@ -119,13 +125,15 @@ proptest! {
         shape in prop::sample::select(&["fat2 12", "fat2 12 --cut 5", "fat3 8 3", "fat3 8 3 --cut 2"][..]),
         seed: u64,
     ) {
-        let (mut fabric, options) = (Fabric::shape(shape, seed), Options::default());
+        let mut fabric = Fabric::shape(shape, seed);
+        let options = Options::default();
         let before = route(fabric.topology(), &options).unwrap();
         let cable = fabric.rng.usize(..fabric.cables.len());
         fabric.cables[cable].present = false;
         let after = repair(&before, fabric.topology(), &options).unwrap();
         let ends = fabric.ends_of(cable);
-        let (old, new) = (host_routes(&before), host_routes(&after));
+        let old = host_routes(&before);
+        let new = host_routes(&after);
         let crossed: BTreeSet<_> = old.keys().filter(|pair| old[pair].iter().any(|hop| ends.contains(hop))).collect();
         prop_assert_eq!(&old.keys().filter(|pair| old[pair] != new[pair]).collect::<BTreeSet<_>>(), &crossed);
         prop_assert_eq!(moved(&before, &after), crossed.len());

@@ -24,7 +24,8 @@ fn whatever_the_files_say_the_tables_are_sound_from_scratch_and_after_cuts() {
         .into_iter()
         .flat_map(|shape| (0..6).map(move |seed| (shape, seed)))
     {
-        let (mut fabric, mut rng) = (Fabric::shape(shape, seed), fastrand::Rng::with_seed(seed));
+        let mut fabric = Fabric::shape(shape, seed);
+        let mut rng = fastrand::Rng::with_seed(seed);
         let topology = fabric.topology();
         let mut hosts = || {
             let mut some: Vec<Guid> = topology.endpoints.iter().map(|endpoint| endpoint.guid).collect();
@@ -35,7 +36,8 @@ fn whatever_the_files_say_the_tables_are_sound_from_scratch_and_after_cuts() {
         let mut tuning = Tuning { compute: hosts(), io: hosts(), order: hosts(), ..Tuning::default() };
         for _ in 0..seed % 3 * 10 {
             let mut port = || (topology.switches[rng.usize(..topology.switches.len())].guid, PortNum(rng.u8(..12)));
-            let (weighted, ignored) = (port(), port());
+            let weighted = port();
+            let ignored = port();
             tuning.hop_weights.insert(weighted, rng.u8(..));
             tuning.ignored_ports.insert(ignored);
         }

@@ -31,7 +31,8 @@ impl Guard {
         match *self {
             Guard::Budget { links } => format!("the budget of {} is used up", count(links, "link")),
             Guard::UplinkShare { switch, out, uplinks, percent } => {
-                let (switch, uplinks) = (fabric.node_label(switch), count(uplinks, "uplink"));
+                let switch = fabric.node_label(switch);
+                let uplinks = count(uplinks, "uplink");
                 format!("{switch} would be without {out} of its {uplinks}, which is more than {percent}%")
             }
             Guard::LastWay => "it is the last way between two parts of the fabric".into(),
@@ -99,7 +100,8 @@ impl<'a> Guards<'a> {
         if !self.is_uplink(near, far) {
             return Ok(());
         }
-        let (mut uplinks, mut out) = (0, 0);
+        let mut uplinks = 0;
+        let mut out = 0;
         for (own, other) in trunks(&self.snapshot.fabric, near.node).filter(|&(own, other)| self.is_uplink(own, other))
         {
             uplinks += 1;

@@ -160,7 +160,8 @@ pub struct AutoDrain {
 }
 
 fn condition(judge: &Judge, ends: Ends) -> Condition {
-    let (fabric, config) = (&judge.snapshot.fabric, &judge.snapshot.config.auto_drain);
+    let fabric = &judge.snapshot.fabric;
+    let config = &judge.snapshot.config.auto_drain;
     if fabric.peer(ends[0]) != Some(ends[1]) {
         return Condition::Unsure;
     }
@@ -219,8 +220,10 @@ impl Record {
 
     /// False if the record is of no more use.
     fn review(&mut self, situation: &Situation, actions: &mut Vec<Action>) -> bool {
-        let (judge, ends) = (&situation.judge, self.ends);
-        let (now, config) = (judge.now, &judge.snapshot.config.auto_drain);
+        let judge = &situation.judge;
+        let ends = self.ends;
+        let now = judge.now;
+        let config = &judge.snapshot.config.auto_drain;
         self.follow_drains(situation);
         let condition = condition(judge, ends);
         self.sound_since = if matches!(condition, Condition::Sound) { self.sound_since.or(Some(now)) } else { None };
@@ -273,8 +276,10 @@ impl AutoDrain {
 
     /// Releases come first. The room that they make is used in the next step.
     pub fn step(&mut self, situation: &Situation) -> Vec<Action> {
-        let (judge, mut actions) = (&situation.judge, Vec::new());
-        let (fabric, mode) = (&judge.snapshot.fabric, judge.snapshot.config.auto_drain.mode);
+        let judge = &situation.judge;
+        let mut actions = Vec::new();
+        let fabric = &judge.snapshot.fabric;
+        let mode = judge.snapshot.config.auto_drain.mode;
         // A master may have died between a drain and the saving of its record.
         for &ends in &situation.own {
             self.record(ends);

@@ -134,7 +134,8 @@ impl Job {
         let crowded_links = crowded.len();
         crowded.truncate(LISTED);
         let link = |&(id, routes, crowding): &(PortId, u64, f64)| {
-            let (from, to) = (End::of(fabric, id), End::of(fabric, fabric.peer(id)?));
+            let from = End::of(fabric, id);
+            let to = End::of(fabric, fabric.peer(id)?);
             Some(CrowdedLink { from, to, routes, crowding: (crowding * 100.0).round() / 100.0 })
         };
         let mut job = Job {
@@ -238,7 +239,8 @@ impl Job {
             }
         }
         // The routes have left an uplink that is down or drained, and crowd the others.
-        let (fabric, avoid) = (case.fabric, &case.evidence.snapshot.avoid);
+        let fabric = case.fabric;
+        let avoid = &case.evidence.snapshot.avoid;
         for (id, port) in scope.leaves.iter().filter_map(|&leaf| fabric.node(leaf)).flat_map(|leaf| leaf.ports()) {
             let is_avoided =
                 |end: PortId| [&avoid.dead, &avoid.drained, &avoid.held].iter().any(|set| set.contains(&end));

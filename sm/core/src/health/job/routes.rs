@@ -80,7 +80,8 @@ pub(super) fn trace(snapshot: &Snapshot, servers: &[Vec<PortId>]) -> Traces {
 
     let mut traces = Traces::default();
     // The switches in the order of their visits, and where each walk begins among them.
-    let (mut visits, mut walks) = (Vec::new(), Vec::new());
+    let mut visits = Vec::new();
+    let mut walks = Vec::new();
     for ports in servers {
         let own_leaves: Vec<usize> = ports.iter().filter_map(|&id| leaf_of(id)).collect();
         for &leaf in &own_leaves {

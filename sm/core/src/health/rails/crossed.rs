@@ -57,7 +57,8 @@ pub(super) fn check(case: &mut Case, units: &[Unit]) {
 fn report(case: &mut Case, own: &[Stray], severity: Severity, action: &str) {
     let fabric = case.fabric;
     let describe = |stray: &Stray| {
-        let (at, home) = (fabric.label(stray.plug.far), fabric.node_label(stray.home));
+        let at = fabric.label(stray.plug.far);
+        let home = fabric.node_label(stray.home);
         format!("{} is on {at}, but on {home} in {}", stray.plug.slot, count(stray.others, "like server"))
     };
     let what = if own.len() == 1 { "a cable on the wrong leaf" } else { "crossed rails" };
@@ -114,7 +115,8 @@ fn at_the_leaves(fabric: &Fabric, own: &[Stray], partners: &FxHashMap<PortId, St
     let step = |stray: &Stray| {
         let place = match partners.get(&stray.plug.id) {
             Some(other) => {
-                let (port, server) = (fabric.label(other.plug.far), printable(other.server));
+                let port = fabric.label(other.plug.far);
+                let server = printable(other.server);
                 format!("{port}, which the cable of {server} {} has to leave", other.plug.slot)
             }
             None => format!("a free port of {}", fabric.node_label(stray.home)),
@@ -127,7 +129,8 @@ fn at_the_leaves(fabric: &Fabric, own: &[Stray], partners: &FxHashMap<PortId, St
 /// With no majority, the servers are known to differ, but not which of them are right.
 fn disputed(case: &mut Case, unit: &Unit) {
     let fabric = case.fabric;
-    let (mut ports, mut details) = (Vec::new(), Vec::new());
+    let mut ports = Vec::new();
+    let mut details = Vec::new();
     for rail in unit.rails.iter().filter(|rail| rail.home == Home::Disputed) {
         let mut by_leaf = BTreeMap::<String, Vec<&str>>::new();
         for server in &unit.servers {

@@ -14,7 +14,8 @@ pub(super) fn guess(fabric: &Fabric, unit: &Unit, rail: usize, others: &[&Unit])
         let leaf = unit.rails[rail].home.leaf()?;
         (!fabric.is_ambiguous(leaf) && !fabric.node(leaf)?.name.trim().is_empty()).then(|| fabric.node_label(leaf))
     };
-    let (mut votes, mut asked) = (BTreeMap::<String, usize>::new(), 0);
+    let mut votes = BTreeMap::<String, usize>::new();
+    let mut asked = 0;
     for other in others.iter().take(MOST_MODELS) {
         for beside in 0..unit.rails.len() {
             if let (Some(from), Some(to), Some(own)) = (name(other, beside), name(other, rail), name(unit, beside)) {
@@ -36,7 +37,9 @@ fn runs(name: &str) -> Vec<&str> {
 
 /// What is to `own` as `to` is to `from`.
 fn analogy(from: &str, to: &str, own: &str) -> Option<String> {
-    let (from, to, own) = (runs(from), runs(to), runs(own));
+    let from = runs(from);
+    let to = runs(to);
+    let own = runs(own);
     if from.len() != to.len() || from.len() != own.len() {
         return None;
     }

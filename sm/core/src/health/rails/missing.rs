@@ -46,7 +46,8 @@ pub(super) fn adapters(case: &mut Case, units: &[Unit]) {
         let on_every_leaf = unnamed.values().map(Vec::len).min().unwrap_or(0);
         let stand_ins = |server: &CabledServer, rail: usize| -> Vec<PortId> {
             let Some(leaf) = unit.rails[rail].home.leaf() else { return Vec::new() };
-            let (ports, lacking) = (&unnamed[&leaf], missing.iter().filter(|rails| rails.contains(&rail)).count());
+            let ports = &unnamed[&leaf];
+            let lacking = missing.iter().filter(|rails| rails.contains(&rail)).count();
             let more = ports.len() - on_every_leaf;
             match usual_port(server, leaf).filter(|&id| fabric.port(id).is_some()) {
                 Some(id) if more > 0 && ports.contains(&id) => vec![id],
@@ -99,7 +100,8 @@ fn out_of_service(case: &mut Case, server: &CabledServer, slot: Slot, why: &str)
 /// Its ports end with the unnamed adapters, so that a job with this server gets their faults too.
 fn may_be_unnamed(case: &mut Case, server: &CabledServer, slot: Slot, places: &[PortId]) {
     let fabric = case.fabric;
-    let (name, on) = (printable(server.name), some_of(places.iter().map(|&id| fabric.label(id))));
+    let name = printable(server.name);
+    let on = some_of(places.iter().map(|&id| fabric.label(id)));
     let message = format!("{name} lacks {slot}, unless that is an adapter with no name, on {on}");
     let mut ports = ports_of([server]);
     ports.extend(places.iter().filter_map(|&id| fabric.peer(id)));
@@ -118,7 +120,8 @@ pub(super) fn fewer_rails(case: &mut Case, units: &[Unit]) {
         let beside = unit.leaves().first().map_or(&[][..], |leaf| on_leaf[leaf].as_slice());
         let Some(fuller) = beside.iter().find(|other| unit.is_part_of(other)) else { continue };
         let [these, those] = [unit, *fuller].map(|it| servers(it.servers.iter().map(|server| server.name)));
-        let (has, most) = (unit.rails.len(), fuller.rails.len());
+        let has = unit.rails.len();
+        let most = fuller.rails.len();
         let message = format!("{these} are on {has} rails, and {those} beside them on {most}");
         let action = "If they are built alike, plug in the other cables. `rsmctl servers` shows them.".into();
         add(case, Severity::Note, ports_of(&unit.servers), message, action);
@@ -127,7 +130,8 @@ pub(super) fn fewer_rails(case: &mut Case, units: &[Unit]) {
 
 fn lacks(case: &mut Case, unit: &Unit, server: &CabledServer, rails: &[usize], severity: Severity) {
     let fabric = case.fabric;
-    let (mut details, mut slots) = (Vec::new(), Vec::new());
+    let mut details = Vec::new();
+    let mut slots = Vec::new();
     for rail in rails.iter().map(|&number| unit.rails[number]) {
         let Home::Leaf { guid, servers } = rail.home else {
             details.push(format!("like servers have {}", rail.slot));
@@ -155,7 +159,9 @@ fn lacks(case: &mut Case, unit: &Unit, server: &CabledServer, rails: &[usize], s
     if details.is_empty() {
         return;
     }
-    let (name, has, all) = (printable(server.name), server.plugs.len(), unit.rails.len());
+    let name = printable(server.name);
+    let has = server.plugs.len();
+    let all = unit.rails.len();
     let message = format!("{name} is on {has} of its {all} rails: {}", details.join("; "));
     let action = format!(
         "Plug in the cable of {} at both ends, or replace it. If `ibstat` on {name} lacks the adapter, reseat that.",

@@ -58,7 +58,8 @@ pub(super) fn check(case: &mut Case, units: &[Unit]) {
                 case.blame(Kind::SlowLink, Severity::Warning, first.id, &format!("runs at {rates}"), ACTION);
                 continue;
             }
-            let (leaf, names) = (fabric.node_label(leaf), servers(links.iter().map(|(name, ..)| *name)));
+            let leaf = fabric.node_label(leaf);
+            let names = servers(links.iter().map(|(name, ..)| *name));
             let message = format!("{} from {leaf} to {names} run at {rates}", count(links.len(), "link"));
             let ports = case.ends(&links.iter().map(|(_, plug, _)| plug.id).collect::<Vec<PortId>>());
             let action = ACTION.into();

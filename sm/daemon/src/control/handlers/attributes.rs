@@ -22,7 +22,8 @@ impl Control {
         if matches!(attribute, Attribute::SwitchInfo | Attribute::Lft) && !node.is_switch() {
             return Err(Refusal::usage(format!("{} is no switch", fabric.node_label(id.node))));
         }
-        let (port, turn) = (port(fabric, id), self.queues.devices(caller).await);
+        let port = port(fabric, id);
+        let turn = self.queues.devices(caller).await;
         let mut reader = Reader::new(&self.handles.smps, &snapshot);
         let (attribute, fields) = match attribute {
             Attribute::NodeInfo => (NodeInfo::NAME, fields(&reader.get::<NodeInfo>(id, 0).await?)),

@@ -66,7 +66,8 @@ impl Control {
     }
 
     pub async fn cable_counters(&self, caller: Caller) -> Answer {
-        let (handles, snapshot) = (self.handles.clone(), discovered(&self.handles)?);
+        let handles = self.handles.clone();
+        let snapshot = discovered(&self.handles)?;
         let cables: Vec<[PortId; 2]> = burn_in::cables(&snapshot.fabric).collect();
         let began = handles.counters.now();
         handles.counters.read(cables.as_flattened()).await;

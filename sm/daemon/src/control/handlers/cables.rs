@@ -20,7 +20,8 @@ impl Control {
     }
 
     pub async fn cables(&self, caller: Caller, name: Option<String>, from: Guid) -> Answer {
-        let (monitor, selection) = (self.handles.cables.clone(), self.select(caller, name).await?);
+        let monitor = self.handles.cables.clone();
+        let selection = self.select(caller, name).await?;
         self.list(caller, move |_| Ok(cables::page(&monitor.readings().judge(), selection.as_ref(), from))).await
     }
 }

@@ -67,7 +67,8 @@ impl Control {
             None => handles.counters.read_all(since).await,
         }
         self.list(caller, move |snapshot| {
-            let (ledger, fabric) = (handles.counters.ledger(), &snapshot.fabric);
+            let ledger = handles.counters.ledger();
+            let fabric = &snapshot.fabric;
             let ports = named.unwrap_or_else(|| fabric.ports().map(|(id, ..)| id).collect());
             let fresh = ports.iter().filter_map(|&id| ledger.get(id)).filter(|record| record.read_at() >= Some(began));
             let watched = fresh.clone().map(Record::watched).min().unwrap_or_default();
@@ -77,7 +78,8 @@ impl Control {
     }
 
     pub async fn counters(&self, caller: Caller, name: Option<String>, errors_only: bool, from: Guid) -> Answer {
-        let (handles, selection) = (self.handles.clone(), self.select(caller, name).await?);
+        let handles = self.handles.clone();
+        let selection = self.select(caller, name).await?;
         self.list(caller, move |snapshot| Ok(page(&handles, &snapshot.fabric, selection, errors_only, from))).await
     }
 
@@ -109,7 +111,8 @@ fn ports_around(snapshot: &Snapshot, job: &Job) -> Vec<PortId> {
 }
 
 fn row(fabric: &Fabric, ledger: &Ledger, now: Duration, (id, record): (PortId, &Record)) -> PortCounters {
-    let (totals, word) = (record.totals(), Counter::WORD);
+    let totals = record.totals();
+    let word = Counter::WORD;
     let rate = |counter, unit: u8| record.rate(counter).map(|rate| (rate * f64::from(unit)).round());
     PortCounters {
         port: port(fabric, id),
@@ -134,7 +137,9 @@ fn row(fabric: &Fabric, ledger: &Ledger, now: Duration, (id, record): (PortId, &
 }
 
 fn page(handles: &Handles, fabric: &Fabric, selected: Option<Selection>, errors: bool, from: Guid) -> CounterPage {
-    let (ledger, now, mut page) = (handles.counters.ledger(), handles.counters.now(), CounterPage::default());
+    let ledger = handles.counters.ledger();
+    let now = handles.counters.now();
+    let mut page = CounterPage::default();
     let is_selected = |id: PortId| selected.as_ref().is_none_or(|selected| selected.ports.contains(&id));
     let by_number = |node| selected.iter().flat_map(|selected| &selected.by_number).any(|id| id.node == node);
     let mute = handles.counters.mute();
@@ -161,7 +166,9 @@ fn page(handles: &Handles, fabric: &Fabric, selected: Option<Selection>, errors:
 
 /// With `among`, traffic counts on those ports alone, and errors at both ends of their cables.
 fn top(handles: &Handles, fabric: &Fabric, rows: usize, among: Option<FxHashSet<PortId>>) -> Top {
-    let (ledger, now, mute) = (handles.counters.ledger(), handles.counters.now(), handles.counters.mute());
+    let ledger = handles.counters.ledger();
+    let now = handles.counters.now();
+    let mute = handles.counters.mute();
     let answering = fabric.nodes().filter(|node| !node.end_ports().any(|(id, _)| mute.contains_key(&id)));
     let sends = |id: PortId| among.as_ref().is_none_or(|among| among.contains(&id));
     let mut records: Vec<_> = answering.flat_map(|node| ledger.in_use(fabric, node.guid())).collect();

@@ -14,8 +14,11 @@ impl Control {
 }
 
 fn history(handles: &Handles, last: usize, about: Option<&str>) -> History {
-    let (snapshot, shared) = (handles.published.snapshot(), handles.settings.shared());
-    let (standing, managers, inventory) = (shared.standing(), shared.managers(), handles.tenancy.inventory(&snapshot));
+    let snapshot = handles.published.snapshot();
+    let shared = handles.settings.shared();
+    let standing = shared.standing();
+    let managers = shared.managers();
+    let inventory = handles.tenancy.inventory(&snapshot);
     let mut changes = Vec::new();
     for change in standing.history.changes() {
         let mut change = change.clone();
@@ -35,7 +38,8 @@ fn history(handles: &Handles, last: usize, about: Option<&str>) -> History {
 
 /// `name` is that of a partition or a server, a P_Key or a port GUID.
 fn concerns(change: &PolicyChange, name: &str) -> bool {
-    let (pkey, guid) = (name.parse::<mad_wire::PKey>().ok(), name.parse::<Guid>().ok().map(|guid| guid.to_string()));
+    let pkey = name.parse::<mad_wire::PKey>().ok();
+    let guid = name.parse::<Guid>().ok().map(|guid| guid.to_string());
     change.partitions.iter().any(|partition| {
         let is_named =
             partition.name.eq_ignore_ascii_case(name) || pkey.is_some_and(|pkey| pkey.base() == partition.pkey);

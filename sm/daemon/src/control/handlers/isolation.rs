@@ -48,7 +48,8 @@ pub(super) async fn read(handles: &Handles) -> Result<Reading, Refusal> {
     }
     let mut faults = handles.fabric_reader.read_tables(&mut view, jobs).await;
     faults.extend(failures.into_values());
-    let (snapshot, tenancy) = (handles.published.snapshot(), handles.tenancy.clone());
+    let snapshot = handles.published.snapshot();
+    let tenancy = handles.tenancy.clone();
     let by_master = snapshot.plan.is_some();
     let inventory = blocking(move || tenancy.inventory(&snapshot)).await;
     Ok(Reading { fabric: view.fabric, faults, inventory, by_master, ended: Timestamp::now() })

@@ -101,7 +101,8 @@ fn tell(handles: &Handles, what: Known) -> Answer {
         Known::Ports | Known::Map => {
             discovered(handles)?;
             let readings = handles.cables.readings();
-            let (snapshot, records) = (&readings.snapshot, &handles.findings.sources.records);
+            let snapshot = &readings.snapshot;
+            let records = &handles.findings.sources.records;
             let sources = Sources {
                 judge: &readings.judge(),
                 losses: &records.losses(snapshot),
@@ -141,7 +142,8 @@ fn as_of(handles: &Handles) -> AsOf {
     let live = published.state() == SmState::Master && sweep.is_some();
     let light_sweep = if live { published.last_light_sweep() } else { None };
 
-    let (snapshot, ledger) = (published.snapshot(), counters.ledger());
+    let snapshot = published.snapshot();
+    let ledger = counters.ledger();
     let fabric = &snapshot.fabric;
     let is_cabled = |id| fabric.peer(id).and_then(|far| fabric.node(far.node)).is_some_and(|far| !far.is_aggregation());
     let mut oldest = Duration::MAX;

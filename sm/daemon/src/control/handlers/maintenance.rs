@@ -26,7 +26,8 @@ const FOR_COUNTERS: Duration = Duration::from_secs(5);
 
 /// Looks a name up, off the runtime.
 pub async fn find(handles: &Handles, name: String) -> Result<(Arc<Snapshot>, Target), Refusal> {
-    let (snapshot, findings) = (discovered(handles)?, handles.findings.clone());
+    let snapshot = discovered(handles)?;
+    let findings = handles.findings.clone();
     blocking(move || {
         let records = &findings.sources.records;
         let names = Names { fabric: &snapshot.fabric, losses: &records.losses(&snapshot), drains: &records.drains() };
@@ -149,7 +150,8 @@ async fn end_drains(handles: &Handles, snapshot: &Arc<Snapshot>, release: Releas
         return handles.commands.send(Command::Release(release)).await.map_err(Refusal::refused);
     }
     let change = ServiceChange { moves_routes: false, ..ServiceChange::of_release(&release, &snapshot.fabric) };
-    let (findings, snapshot) = (handles.findings.clone(), snapshot.clone());
+    let findings = handles.findings.clone();
+    let snapshot = snapshot.clone();
     let was_marked = blocking(move || {
         let records = &findings.sources.records;
         let before = records.drains();
@@ -175,7 +177,8 @@ pub async fn forget(
     if handles.findings.sources.records.follows_master(&snapshot) {
         return Err(Refusal::refused(CommandError::NotMaster));
     }
-    let (findings, ports) = (handles.findings.clone(), target.ports());
+    let findings = handles.findings.clone();
+    let ports = target.ports();
     let (forgotten, drains) =
         blocking(move || (findings.sources.records.forget(&ports), findings.sources.records.drains())).await;
     if forgotten.is_empty() {

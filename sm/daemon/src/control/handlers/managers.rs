@@ -61,7 +61,8 @@ impl Control {
     pub async fn managers(&self, caller: Caller) -> Answer {
         let watching = self.handles.published.mode() == Mode::Watch;
         let snapshot = if watching { discovered(&self.handles)? } else { self.handles.published.snapshot() };
-        let (fabric, mut heard) = (&snapshot.fabric, heard(&snapshot));
+        let fabric = &snapshot.fabric;
+        let mut heard = heard(&snapshot);
         if watching && fabric.port(fabric.local).is_some_and(|port| port.is_manager()) {
             heard.entry(fabric.local).or_default();
         }

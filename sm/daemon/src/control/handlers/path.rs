@@ -103,7 +103,8 @@ impl Control {
         // A switch's own port can do less than its links.
         let end_mtus = ends.iter().filter_map(|&id| snapshot.fabric.port(id)).map(|port| port.info.mtu_cap);
         let mtus = whole().map(|link| link.mtu).chain(end_mtus.filter(|_| obstacle.is_none()).map(Mtu::bytes));
-        let (mtu, rates) = (mtus.min().flatten(), whole().map(|link| link.rate_gbps).collect::<Option<Vec<_>>>());
+        let mtu = mtus.min().flatten();
+        let rates = whole().map(|link| link.rate_gbps).collect::<Option<Vec<_>>>();
         let rate_gbps = rates.and_then(|rates| rates.into_iter().reduce(f64::min));
         let [from, to] = ends.map(|id| port(&snapshot.fabric, id));
         json(Path { from, to, hops, obstacle, rate_gbps, mtu, partitions, sl: sa.sl(), sa })

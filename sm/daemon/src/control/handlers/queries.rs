@@ -55,7 +55,8 @@ impl Control {
     }
 
     pub async fn partitions(&self, caller: Caller) -> Answer {
-        let (file, snapshot) = (partition_file(&self.handles), self.as_the_master_has_it(caller).await?);
+        let file = partition_file(&self.handles);
+        let snapshot = self.as_the_master_has_it(caller).await?;
         self.queues.listing.run(caller, move || json(partitions::list(&snapshot, file))).await
     }
 
@@ -69,7 +70,8 @@ impl Control {
     }
 
     pub async fn port_states(&self, caller: Caller) -> Answer {
-        let (tenancy, snapshot) = (self.handles.tenancy.clone(), discovered(&self.handles)?);
+        let tenancy = self.handles.tenancy.clone();
+        let snapshot = discovered(&self.handles)?;
         self.queues.listing.run(caller, move || json(port_states::list(&snapshot, &tenancy.inventory(&snapshot)))).await
     }
 

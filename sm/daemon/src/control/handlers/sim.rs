@@ -39,10 +39,12 @@ pub async fn act(
     action: NodeAction,
 ) -> Result<Done, Refusal> {
     let simulation = simulation.ok_or_else(real)?;
-    let (snapshot, findings) = (handles.published.snapshot(), handles.findings.clone());
+    let snapshot = handles.published.snapshot();
+    let findings = handles.findings.clone();
     let mut sweeps = handles.published.watch_sweeps();
     let job = move || {
-        let (fabric, records) = (&snapshot.fabric, &findings.sources.records);
+        let fabric = &snapshot.fabric;
+        let records = &findings.sources.records;
         let known = Names { fabric, losses: &records.losses(&snapshot), drains: &Default::default() };
         let mut names = names::expand(fabric, &list)?;
         // The manager knows switches by their short and mapped names, and only the simulation knows what is cut off.
@@ -85,7 +87,8 @@ pub async fn traffic(
     simulation: Option<Arc<dyn Simulation>>,
     traffic: SimTraffic,
 ) -> Result<Done, Refusal> {
-    let (simulation, snapshot) = (simulation.ok_or_else(real)?, handles.published.snapshot());
+    let simulation = simulation.ok_or_else(real)?;
+    let snapshot = handles.published.snapshot();
     let message = blocking(move || simulation.send(&flows(&snapshot.fabric, traffic)?)).await?;
     Ok(Done { message, notes: Vec::new() })
 }

@@ -20,7 +20,8 @@ use crate::published::Mode;
 impl Control {
     pub async fn status(&self, caller: Caller) -> Answer {
         self.handles.findings.catch_up().await;
-        let (handles, snapshot) = (self.handles.clone(), self.handles.published.snapshot());
+        let handles = self.handles.clone();
+        let snapshot = self.handles.published.snapshot();
         let quality = match snapshot.plan.as_ref().and_then(|plan| plan.routing.as_ref()) {
             Some(routing) => handles.grader.quality(routing, &snapshot.config, BRIEFLY).await,
             None => None,
@@ -41,7 +42,9 @@ pub(super) fn status(
     quality: Option<Quality>,
     other_subnets: &[OtherSubnet],
 ) -> Status {
-    let (fabric, config, sweep) = (&snapshot.fabric, handles.settings.config(), handles.published.last_sweep());
+    let fabric = &snapshot.fabric;
+    let config = handles.settings.config();
+    let sweep = handles.published.last_sweep();
     let age = |time| Timestamp::now().duration_since(time).as_secs_f64().max(0.0);
     let is_active = |id| fabric.port(id).is_some_and(|port| port.is_active());
     let records = &handles.findings.sources.records;

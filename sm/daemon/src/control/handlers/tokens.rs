@@ -40,7 +40,8 @@ impl Control {
     }
 
     pub async fn confirm_tokens(&self, sender: Sender) -> Answer {
-        let (access, policy) = (&self.handles.access, self.handles.settings.shared());
+        let access = &self.handles.access;
+        let policy = self.handles.settings.shared();
         if access.awaited(policy).is_none() {
             return json(Done { message: "no token is in doubt".into(), notes: Vec::new() });
         }

@@ -23,13 +23,15 @@ pub struct Shared {
 }
 
 pub async fn shared(reader: &mut Reader<'_>, snapshot: &Snapshot, ends: [PortId; 2]) -> Result<Shared, Refusal> {
-    let (fabric, policy) = (&snapshot.fabric, &snapshot.config.policy);
+    let fabric = &snapshot.fabric;
+    let policy = &snapshot.config.policy;
     let tables = [reader.pkeys(ends[0]).await?, reader.pkeys(ends[1]).await?];
     let mut gates = Vec::new();
     for gate in ends.into_iter().filter_map(|end| gate(fabric, end)) {
         gates.push((gate, reader.pkeys(gate).await?));
     }
-    let (mut usable, mut obstacles) = (Vec::new(), Vec::new());
+    let mut usable = Vec::new();
+    let mut obstacles = Vec::new();
     for pkey in tables[0].iter().filter(|key| key.is_valid()).map(|key| key.base()).collect::<BTreeSet<_>>() {
         let [Some(a), Some(b)] = tables.each_ref().map(|keys| Membership::of(keys, pkey)) else { continue };
         let name = label(policy, pkey);
@@ -46,7 +48,8 @@ pub async fn shared(reader: &mut Reader<'_>, snapshot: &Snapshot, ends: [PortId;
 
 /// What a port holds, and what the policy gives it that it lacks.
 fn holdings(snapshot: &Snapshot, id: PortId, held: &[PKey]) -> Vec<String> {
-    let (name, policy) = (snapshot.fabric.label(id), &snapshot.config.policy);
+    let name = snapshot.fabric.label(id);
+    let policy = &snapshot.config.policy;
     let entry = |&key: &PKey| format!("{} as {}", label(policy, key), if key.is_full() { "full" } else { "limited" });
     let list = |keys: &mut dyn Iterator<Item = &PKey>| keys.map(entry).collect::<Vec<_>>().join(", ");
     let mut lines = vec![match list(&mut held.iter().filter(|key| key.is_valid())) {
@@ -62,20 +65,25 @@ fn holdings(snapshot: &Snapshot, id: PortId, held: &[PKey]) -> Vec<String> {
 impl Control {
     pub async fn why(&self, caller: Caller, from: String, to: String) -> Answer {
         let (snapshot, ends) = self.find(caller, |fabric| names::ends(fabric, [from, to])).await?;
-        let (fabric, config) = (&snapshot.fabric, &snapshot.config);
+        let fabric = &snapshot.fabric;
+        let config = &snapshot.config;
         let _turn = self.queues.devices(caller).await;
         let mut reader = Reader::new(&self.handles.smps, &snapshot);
         let (_, unrouted) = path::there_and_back(&mut reader, &snapshot, ends).await;
         let Shared { usable, obstacles, tables } = shared(&mut reader, &snapshot, ends).await?;
 
-        let (mut reasons, mut unhindered) = (Vec::from_iter(unrouted.clone()), false);
+        let mut reasons = Vec::from_iter(unrouted.clone());
+        let mut unhindered = false;
         for shared @ SharedPartition { pkey, .. } in &usable {
             let name = label(&config.policy, *pkey);
             reasons.push(format!("they share {shared}"));
-            let (group, known) = (find(&config.policy, *pkey).and_then(ipoib_group), reasons.len());
+            let group = find(&config.policy, *pkey).and_then(ipoib_group);
+            let known = reasons.len();
             for (&id, group) in ends.iter().filter_map(|id| Some((id, group?))) {
                 reasons.extend(shortfalls(fabric, config, id, group).into_iter().map(|found| {
-                    let (port, needs, has) = (fabric.label(id), found.needs, found.has);
+                    let port = fabric.label(id);
+                    let needs = found.needs;
+                    let has = found.has;
                     format!("{port} cannot join the IPoIB group of {name}: it needs {needs}, and the link has {has}")
                 }));
             }

@@ -62,7 +62,8 @@ impl Routes {
     /// Of `ports`, it takes those that are cabled to a switch.
     fn new(fabric: &Fabric, ports: &[(PortId, Lid)]) -> Routes {
         let switches: FxHashMap<Guid, usize> = fabric.switches().map(|(node, _)| node.guid()).zip(0..).collect();
-        let (mut first_channels, mut far_switches) = (Vec::new(), Vec::new());
+        let mut first_channels = Vec::new();
+        let mut far_switches = Vec::new();
         for (node, _) in fabric.switches() {
             first_channels.push(far_switches.len());
             for (id, port) in node.ports() {
@@ -72,7 +73,9 @@ impl Routes {
         }
         first_channels.push(far_switches.len());
         let tables: Vec<_> = fabric.switches().map(|(_, switch)| switch).collect();
-        let (mut leaves, mut leaf_of_switch, mut hosts) = (Vec::new(), FxHashMap::default(), Vec::new());
+        let mut leaves = Vec::new();
+        let mut leaf_of_switch = FxHashMap::default();
+        let mut hosts = Vec::new();
         for (number, &(id, lid)) in ports.iter().enumerate() {
             let Some(peer) = fabric.peer(id) else { continue };
             let Some(&switch) = switches.get(&peer.node) else { continue };
@@ -203,7 +206,8 @@ impl<'a> Chooser<'a> {
             let Some(place) = round.senders[leaf].iter().position(can_send) else { continue };
             let worth = worth + if self.has_sent[round.senders[leaf][place]] { 1 } else { NEW };
             if worth > most {
-                (best, most) = (Some((leaf, place)), worth);
+                best = Some((leaf, place));
+                most = worth;
             }
         }
         let Some((leaf, place)) = best else { return false };

@@ -15,7 +15,8 @@ const PAGE: usize = 1000;
 
 /// It has the ports that have a link or a module, and those that are named by their number.
 pub fn page(judge: &Judge, selection: Option<&Selection>, from: Guid) -> CablePage {
-    let (fabric, mut page) = (&judge.snapshot.fabric, CablePage::default());
+    let fabric = &judge.snapshot.fabric;
+    let mut page = CablePage::default();
     let is_selected = |id: &PortId| selection.is_none_or(|selection| selection.ports.contains(id));
     let is_in_use = |id: PortId| match fabric.peer(id) {
         Some(peer) => !fabric.node(peer.node).is_some_and(Node::is_aggregation),
@@ -100,7 +101,8 @@ fn cable_port(judge: &Judge, id: PortId) -> CablePort {
 }
 
 fn switch(judge: &Judge, id: PortId) -> SwitchSensors {
-    let (heat, fans) = (judge.switch_temperature(id.node), judge.fans(id.node));
+    let heat = judge.switch_temperature(id.node);
+    let fans = judge.fans(id.node);
     let mut alarms = Vec::new();
     if heat.is_some_and(|heat| heat.is_too_hot()) {
         alarms.push("temperature".into());

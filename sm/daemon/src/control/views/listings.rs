@@ -97,7 +97,9 @@ pub fn loose_state(port: &Port) -> Option<&'static str> {
 }
 
 pub fn links(snapshot: &Snapshot) -> Links {
-    let (fabric, mut links, mut loose_ports) = (&snapshot.fabric, Vec::new(), Vec::new());
+    let fabric = &snapshot.fabric;
+    let mut links = Vec::new();
+    let mut loose_ports = Vec::new();
     for node in in_order(snapshot) {
         for (id, near) in node.ports() {
             if let Some(peer) = near.peer {

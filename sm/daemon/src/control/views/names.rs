@@ -46,7 +46,8 @@ pub fn ends(fabric: &Fabric, [from, to]: [String; 2]) -> Result<[PortId; 2], Ref
 
 /// The end ports that two names mean, where either may be that of a server or of an adapter with several ports.
 pub fn named_ports(fabric: &Fabric, inventory: &Inventory, names: [String; 2]) -> Result<NamedPorts, Refusal> {
-    let (from, to) = (ports_named(fabric, &names[0])?, ports_named(fabric, &names[1])?);
+    let from = ports_named(fabric, &names[0])?;
+    let to = ports_named(fabric, &names[1])?;
     let mut absent = BTreeSet::new();
     for (guid, adapter) in names.iter().flat_map(|name| inventory.of_server(name.trim())) {
         if !adapter.is_replaced && from.iter().chain(&to).all(|found| found.port_guid != guid) {
@@ -73,7 +74,8 @@ fn ports_named(fabric: &Fabric, name: &str) -> Result<Vec<NamedPort>, Refusal> {
         }
     };
     if ids.len() > MOST_SERVER_PORTS {
-        let (name, ports) = (printable(name), ids.len());
+        let name = printable(name);
+        let ports = ids.len();
         return Err(Refusal::usage(format!(
             "`{name}` has {ports} ports, and {MOST_SERVER_PORTS} is the most. Name one"
         )));

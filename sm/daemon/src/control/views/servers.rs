@@ -40,7 +40,9 @@ fn select(fabric: &Fabric, servers: &[Server], list: &str) -> Result<(BTreeSet<u
             by_key.entry(host_key(name)).or_default().push(index);
         }
     }
-    let (mut found, mut unknown, mut other_names) = (BTreeSet::new(), Vec::new(), 0);
+    let mut found = BTreeSet::new();
+    let mut unknown = Vec::new();
+    let mut other_names = 0;
     for name in names::expand(fabric, list)? {
         let mut alike = by_key.get(&host_key(&name)).cloned().unwrap_or_default();
         alike.retain(|&index| servers[index].name.is_some_and(|own| may_be_one(own, &name)));
@@ -158,7 +160,8 @@ pub fn list(
         listed.push(described);
     }
     for name in away {
-        let (ports, missing_rails) = (Vec::new(), Vec::new());
+        let ports = Vec::new();
+        let missing_rails = Vec::new();
         listed.push(sm_api::Server { name: Some(name), adapters: 0, unit: None, rails: None, ports, missing_rails });
     }
     Ok(Servers { servers: listed })
@@ -185,7 +188,8 @@ fn describe(snapshot: &Snapshot, server: &Server) -> sm_api::Server {
         }
     }
     ports.sort_by(|a, b| natural_order(&a.device, &b.device));
-    let (name, adapters) = (server.name.map(String::from), server.adapters.len());
+    let name = server.name.map(String::from);
+    let adapters = server.adapters.len();
     sm_api::Server { name, adapters, unit: None, rails: None, ports, missing_rails: Vec::new() }
 }
 

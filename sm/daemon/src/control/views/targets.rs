@@ -136,7 +136,8 @@ impl Names<'_> {
     }
 
     fn whole_node(&self, guid: Guid) -> Result<Target, Refusal> {
-        let (label, ports) = (self.node_label(guid), self.ports_of(guid));
+        let label = self.node_label(guid);
+        let ports = self.ports_of(guid);
         let is_switch =
             self.fabric.switch(guid).is_some() || self.losses.is_switch(guid) || self.maintenance_of(guid).is_some();
         match ports.first() {

@@ -50,7 +50,8 @@ fn shortest_ways(fabric: &Fabric, leaves: &BTreeSet<Guid>) -> Vec<PortId> {
     for start in (0..trunks.len()).filter(|&at| is_leaf[at]) {
         let mut hops = vec![usize::MAX; trunks.len()];
         hops[start] = 0;
-        let (mut nearest_first, mut done) = (vec![start], 0);
+        let mut nearest_first = vec![start];
+        let mut done = 0;
         while let Some(&at) = nearest_first.get(done) {
             done += 1;
             for trunk in &trunks[at] {

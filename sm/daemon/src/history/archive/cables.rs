@@ -65,7 +65,9 @@ impl Archive {
         time: Millis,
         CableSample { port, cable, values }: &CableSample,
     ) -> Result<()> {
-        let (day, guid, number) = (time / DAY * DAY, port.node.0 as i64, port.port.0);
+        let day = time / DAY * DAY;
+        let guid = port.node.0 as i64;
+        let number = port.port.0;
         let mut is_new_cable = false;
         if let Some(cable) = cable {
             let sql = "SELECT * FROM cables WHERE guid = ? AND port = ? ORDER BY first_seen DESC LIMIT 1";
@@ -116,7 +118,8 @@ impl Archive {
     pub fn cables(&self, period: Period, node: Guid) -> Result<Vec<CableRecord>> {
         let mut select = self.db.prepare("SELECT * FROM cables WHERE guid = ? ORDER BY port, first_seen")?;
         let read = |row: &Row| {
-            let (port, first_seen) = (columns::port(row, 0)?, columns::time(row, 2)?);
+            let port = columns::port(row, 0)?;
+            let first_seen = columns::time(row, 2)?;
             Ok(CableRecord { port, cable: Some(identity(row)?), first_seen, readings: Vec::new() })
         };
         let mut cables: Vec<CableRecord> = select.query_and_then([node.0 as i64], read)?.collect::<Result<_>>()?;
@@ -125,7 +128,8 @@ impl Archive {
         for day in columns::distinct_times(&self.db, NEXT_DAY, period.from / DAY * DAY, period.to)? {
             let mut rows = select.query((day, node.0 as i64, period.to))?;
             while let Some(row) = rows.next()? {
-                let (port, (time, values)) = (columns::port(row, 1)?, reading(row)?);
+                let port = columns::port(row, 1)?;
+                let (time, values) = reading(row)?;
                 let after = cables.partition_point(|cable| (cable.port, cable.first_seen) <= (port, time));
                 match cables[..after].last_mut() {
                     Some(cable) if cable.port == port => cable.readings.push((time, values)),

@@ -27,7 +27,8 @@ impl Archive {
     pub(super) fn write_log(&self, batch: &Batch, now: Millis) -> Result<()> {
         let mut insert = self.db.prepare_cached("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)")?;
         for EventRecord { run, number, time, kind, severity, message, ports, fields } in &batch.events {
-            let (ports, fields) = (pack_ports(ports), fields.to_string());
+            let ports = pack_ports(ports);
+            let fields = fields.to_string();
             insert.execute((run, *number as i64, time, kind, word(severity), ports, message, fields))?;
         }
 
@@ -35,7 +36,8 @@ impl Archive {
             self.db.prepare_cached("INSERT OR REPLACE INTO findings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
         for FindingRecord { finding, began, may_be_older, ended, may_have_lasted } in batch.findings.values() {
             let OpenFinding { key, kind, severity, message, action, ports } = finding;
-            let (severity, ports) = (word(severity), pack_ports(ports));
+            let severity = word(severity);
+            let ports = pack_ports(ports);
             insert.execute((
                 key,
                 began,
@@ -100,9 +102,11 @@ impl Archive {
     /// The nodes whose GUID and name `is_wanted` accepts.
     pub fn nodes(&self, is_wanted: impl Fn(Guid, &str) -> bool) -> Result<Vec<NodeRecord>> {
         let mut select = self.db.prepare("SELECT guid, is_switch, description, name FROM nodes")?;
-        let (mut rows, mut nodes) = (select.query([])?, Vec::new());
+        let mut rows = select.query([])?;
+        let mut nodes = Vec::new();
         while let Some(row) = rows.next()? {
-            let (guid, name) = (Guid(row.get::<_, i64>(0)? as u64), row.get_ref(3)?.as_str()?);
+            let guid = Guid(row.get::<_, i64>(0)? as u64);
+            let name = row.get_ref(3)?.as_str()?;
             if is_wanted(guid, name) {
                 let description = row.get_ref(2)?.as_str()?.into();
                 nodes.push(NodeRecord { guid, is_switch: row.get(1)?, description, name: name.into() });
@@ -123,13 +127,16 @@ impl Archive {
         )?;
         let mut rows = select.query((period.from, period.to))?;
         while let Some(row) = rows.next()? {
-            let (run, number) = (columns::time(row, 0)?, row.get::<_, i64>(1)? as u64);
-            let (kind, severity) = (row.get_ref(2)?.as_str()?, columns::variant(row, 3)?);
+            let run = columns::time(row, 0)?;
+            let number = row.get::<_, i64>(1)? as u64;
+            let kind = row.get_ref(2)?.as_str()?;
+            let severity = columns::variant(row, 3)?;
             let ports = columns::ports(row, 4)?;
             let load = || {
                 let fields = serde_json::from_str(row.get_ref(7)?.as_str()?);
                 let fields = fields.map_err(|_| Error::Damaged("fields that are not JSON"))?;
-                let (time, message) = (columns::time(row, 5)?, row.get(6)?);
+                let time = columns::time(row, 5)?;
+                let message = row.get(6)?;
                 Ok(EventRecord {
                     run,
                     number,
@@ -161,7 +168,9 @@ impl Archive {
         while let Some(row) = rows.next()? {
             let ports = columns::ports(row, 7)?;
             if is_wanted(&ports) {
-                let (key, kind, severity) = (row.get(0)?, row.get(5)?, columns::variant(row, 6)?);
+                let key = row.get(0)?;
+                let kind = row.get(5)?;
+                let severity = columns::variant(row, 6)?;
                 visit(FindingRecord {
                     finding: OpenFinding { key, kind, severity, message: row.get(8)?, action: row.get(9)?, ports },
                     began: columns::time(row, 1)?,

@@ -108,7 +108,8 @@ impl Mean {
 
     fn of_entry(entry: &[u8], period: Period) -> Mean {
         let code = |at: usize| u16::from_be_bytes([entry[2 * at], entry[2 * at + 1]]);
-        let (seconds, rates) = (seconds(period), [0, 1, 2].map(|at| decode(code(at))));
+        let seconds = seconds(period);
+        let rates = [0, 1, 2].map(|at| decode(code(at)));
         if entry.len() == STEP_ENTRY {
             return Mean::new(seconds, rates, [rates[0], rates[1]]);
         }
@@ -202,7 +203,8 @@ impl Archive {
 
     /// Adds a step with the blob that `make` gives for each shard. A step with no port is left out.
     fn add_step(&self, period: Period, is_hour: bool, mut make: impl FnMut(u8) -> Result<Vec<u8>>) -> Result<()> {
-        let (id, mut bytes) = (self.number("SELECT coalesce(max(id), 0) FROM steps")?.saturating_add(1), 0);
+        let id = self.number("SELECT coalesce(max(id), 0) FROM steps")?.saturating_add(1);
+        let mut bytes = 0;
         for shard in 0..SHARDS {
             let blob = make(shard)?;
             if !blob.is_empty() {
@@ -227,7 +229,8 @@ impl Archive {
         let began = self.sampled.filter(|&began| began < now);
         let transaction = self.db.unchecked_transaction()?;
         self.add_step(Period { from: began.unwrap_or(now), to: now }, false, |shard| {
-            let (before, totals) = (self.last_totals(shard)?, source(shard));
+            let before = self.last_totals(shard)?;
+            let totals = source(shard);
             let after = pack_totals(&totals);
             if after != before {
                 self.db.prepare_cached("INSERT OR REPLACE INTO last_totals VALUES (?, ?)")?.execute((shard, after))?;
@@ -271,7 +274,8 @@ impl Archive {
             }
             let mut packer = Packer::default();
             for (port, mean) in means {
-                let ([sent, received, waited], peaks) = (mean.rates().map(encode), mean.peaks.map(encode));
+                let [sent, received, waited] = mean.rates().map(encode);
+                let peaks = mean.peaks.map(encode);
                 let share = (mean.seconds / seconds(period) * f64::from(u16::MAX)).round() as u16;
                 let codes = [sent, received, waited, peaks[0], peaks[1], share];
                 packer.push(port, codes.map(u16::to_be_bytes).as_flattened());

@@ -22,7 +22,8 @@ pub struct Platter {
 
 impl Platter {
     pub fn make_sound(&mut self) {
-        (self.is_full, self.victim) = (false, None);
+        self.is_full = false;
+        self.victim = None;
     }
 
     pub fn has_m_key(&self, key: Key) -> bool {
@@ -46,7 +47,8 @@ struct Mount(Arc<Mutex<Platter>>, u32);
 /// The store of a new process, which knows only what reached the disk.
 pub fn mount(platter: &Arc<Mutex<Platter>>) -> Store {
     let mut state = platter.lock();
-    (state.process, state.victim) = (state.process + 1, None);
+    state.process += 1;
+    state.victim = None;
     Store::on(Arc::new(Mount(platter.clone(), state.process)))
 }
 

@@ -55,7 +55,8 @@ async fn three_acts(trial: Trial) -> Result<(), String> {
     run.calm().await;
     run.judge_whole().map_err(|fault| format!("at the start: {fault}"))?;
     run.judge_multicast().await?;
-    let (lids, tasks) = (run.lids(), Handle::current().metrics().num_alive_tasks());
+    let lids = run.lids();
+    let tasks = Handle::current().metrics().num_alive_tasks();
     for act in 0..3 {
         // Edits begin in a calm too, so that most runs have some that were acknowledged.
         for _ in (0..3).filter(|_| trial.edits) {
@@ -105,7 +106,8 @@ fn endure(trial: Trial) -> Result<(), String> {
             run.bytes_of_records()
         };
         runtime.block_on(run.calm());
-        let (before, mut after) = (runtime.block_on(spell(&mut run)), 0);
+        let before = runtime.block_on(spell(&mut run));
+        let mut after = 0;
         let grown = measure(|| (1..8).for_each(|_| after = runtime.block_on(spell(&mut run)))).bytes_current;
         let grown = grown - (after - before);
         let _inside = runtime.enter();

@@ -104,7 +104,8 @@ pub fn host_ports(sim: &Sim) -> Vec<PortRef> {
 impl Run {
     pub fn new(trial: Trial) -> Run {
         let seed = trial.seed;
-        let (mut random, mut fate) = (Rng::with_seed(seed), Rng::with_seed(!seed));
+        let mut random = Rng::with_seed(seed);
+        let mut fate = Rng::with_seed(!seed);
         let spec = ["fat-tree:4".into(), "leaf-spine:4".into(), "ring:5".into(), format!("random:7:{seed}")];
         let sim = Sim::new(&shape(&spec[random.usize(..spec.len())]), seed);
         let hosts = random.choose_multiple(sim.hosts(), if seed.is_multiple_of(2) { 1 } else { 3 });
@@ -117,8 +118,10 @@ impl Run {
             etc: None,
             edits: JoinSet::new(),
         };
-        let (seats, watch) = (hosts.into_iter().map(seat).collect(), Arc::<Mutex<Watch>>::default());
-        let (ports, shared) = (host_ports(&sim), watch.clone());
+        let seats = hosts.into_iter().map(seat).collect();
+        let watch = Arc::<Mutex<Watch>>::default();
+        let ports = host_ports(&sim);
+        let shared = watch.clone();
         let tenants = trial.edits.then(|| Tenants::new(&sim));
         let checker = tenants.clone();
         sim.on_set(move |sim, set| {
@@ -170,19 +173,22 @@ impl Run {
             (key != PKey(0xffff)).then(|| format!("p{0}={0}: {1}=full;\n", key.base().0, self.sim.port_guid(port)))
         });
         let mut config = with_partitions(&format!("Default=0x7fff,ipoib: ALL=full;\n{}", rules.collect::<String>()));
-        (config.manager.priority, config.counters.enabled) = (priority, false);
+        config.manager.priority = priority;
+        config.counters.enabled = false;
         if self.has_qos {
             config.qos = crate::devices::qos(0);
         }
         if self.m_key != Key(0) {
-            (config.keys.m_key, config.keys.m_key_protection) = (self.m_key, self.m_key_protection);
+            config.keys.m_key = self.m_key;
+            config.keys.m_key_protection = self.m_key_protection;
         }
         config
     }
 
     /// [`Run::config`] as an rsm.toml, without the partitions.
     fn settings_file(&self, priority: u8) -> String {
-        let (m_key, protection) = (self.m_key.0, if self.m_key == Key(0) { 0 } else { self.m_key_protection });
+        let m_key = self.m_key.0;
+        let protection = if self.m_key == Key(0) { 0 } else { self.m_key_protection };
         format!(
             "[manager]\npriority = {priority}\n[counters]\nenabled = false\n[qos]\nenabled = {}\n\
              [keys]\nm_key = {m_key}\nm_key_protection = {protection}\n",
@@ -192,14 +198,19 @@ impl Run {
 
     fn start(&mut self, at: usize) {
         let priority = self.seats[at].priority;
-        let (config, file, seat) = (self.config(priority), self.settings_file(priority), &mut self.seats[at]);
+        let config = self.config(priority);
+        let file = self.settings_file(priority);
+        let seat = &mut self.seats[at];
         seat.edits.abort_all();
-        (seat.frozen, seat.manager) = (None, None);
+        seat.frozen = None;
+        seat.manager = None;
         let transport = self.sim.attach(Some(&seat.host.to_string()), None).unwrap();
         if matches!(self.trial.defect, Some(Defect::Forgets)) {
-            (seat.disk, seat.etc) = (Arc::default(), None);
+            seat.disk = Arc::default();
+            seat.etc = None;
         }
-        let (transport, store) = (Broken::wrap(transport, self.trial.defect), disk::mount(&seat.disk));
+        let transport = Broken::wrap(transport, self.trial.defect);
+        let store = disk::mount(&seat.disk);
         let Some(tenants) = &self.tenants else {
             seat.manager = Some(Manager::start_on(transport, Mode::Manage, config, store));
             return;
@@ -263,7 +274,8 @@ impl Run {
                 seat.disk.lock().victim = seat.manager.as_ref().map(|m| (fate.u32(..4), m.daemon.client.clone()))
             }
             3 | 4 if self.m_key != Key(0) => {
-                (self.m_key, self.has_changed_m_key) = (Key(fate.u64(1..5)), true);
+                self.m_key = Key(fate.u64(1..5));
+                self.has_changed_m_key = true;
                 self.reload();
             }
             5 => {
@@ -275,7 +287,8 @@ impl Run {
     }
 
     fn spoil_a_device(&mut self) {
-        let (sim, random) = (&self.sim, &mut self.devices);
+        let sim = &self.sim;
+        let random = &mut self.devices;
         let mut hosts = sim.hosts();
         hosts.retain(|&host| self.seats.iter().all(|seat| seat.host != host));
         let node = *random.choice(&[hosts.clone(), sim.switches()].concat()).unwrap();
@@ -315,13 +328,15 @@ impl Run {
             self.seats.iter().for_each(Seat::save)
         }
 
-        let (sim, random) = (self.sim.clone(), &mut self.random);
+        let sim = self.sim.clone();
+        let random = &mut self.random;
         let cable = *random.choice(&self.cables).unwrap();
         let nodes = [sim.hosts(), sim.switches()].concat();
         let node = random.choice(
             nodes.into_iter().filter(|&node| self.seats.iter().all(|seat| seat.host != node)).collect::<Vec<_>>(),
         );
-        let (node, at) = (node.unwrap(), random.usize(..self.seats.len()));
+        let node = node.unwrap();
+        let at = random.usize(..self.seats.len());
         let seat = &mut self.seats[at];
 
         let kind = random.u8(..19);
@@ -348,7 +363,8 @@ impl Run {
             16 => seat.order(Command::Sweep { reroute: random.bool() }),
             17 => {
                 let host = random.choice(&self.hosts).unwrap().clone();
-                let (group, joins) = (ipv4_group(random.u32(..3)), random.bool());
+                let group = ipv4_group(random.u32(..3));
+                let joins = random.bool();
                 let state = JoinState::FULL;
                 tokio::spawn(async move {
                     if joins { host.join(group, state).await } else { host.leave(group, state).await }

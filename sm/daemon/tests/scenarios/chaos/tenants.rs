@@ -111,14 +111,16 @@ impl Tenants {
         let guid = self.guids[host];
         let name = sim.description(self.ports[host].node).split(' ').next().unwrap().to_owned();
         let members = vec![if random.bool() { name } else { guid.to_string() }];
-        let (from, to) = (tenant_in(&daemon, guid), random.choice(TENANTS).unwrap());
+        let from = tenant_in(&daemon, guid);
+        let to = random.choice(TENANTS).unwrap();
         let (edit, granted) = match from {
             Some(from) if from == to => (Edit::Remove { name: from.to_string(), members }, None),
             Some(from) => {
                 (Edit::Move { from: from.to_string(), to: to.to_string(), members, membership: None }, Some(to))
             }
             None => {
-                let (name, membership) = (to.to_string(), Membership::Full);
+                let name = to.to_string();
+                let membership = Membership::Full;
                 (
                     Edit::Add { name, members, membership, pkey: None, mtu: None, ipoib: false, exclusive: false },
                     Some(to),
@@ -131,7 +133,8 @@ impl Tenants {
             ledger.grants.entry((host, pkey)).or_default().0 += 1;
         }
         let ended_before = from.map(|pkey| ledger.grants.entry((host, pkey)).or_default().1);
-        let (tenants, sim) = (self.clone(), sim.clone());
+        let tenants = self.clone();
+        let sim = sim.clone();
         async move {
             tracing::info!("the manager on {} gets `{edit}`", daemon.client.local_port().guid);
             let reply = daemon.answer(Request::PartitionsEdit(edit.clone())).await;

@@ -81,8 +81,8 @@ impl Run {
             let states: Vec<_> = managers.map(|manager| (manager.daemon.state(), manager.problems())).collect();
             return Err(format!("there is not one master with standbys: {states:?}"));
         };
-        let (known, nodes) =
-            (master.daemon.snapshot().fabric.nodes().len(), self.sim.hosts().len() + self.sim.switches().len());
+        let known = master.daemon.snapshot().fabric.nodes().len();
+        let nodes = self.sim.hosts().len() + self.sim.switches().len();
         if !master.is_up() || known != nodes {
             return Err(format!("the master knows {known} of {nodes} nodes, and says {:?}", master.problems()));
         }

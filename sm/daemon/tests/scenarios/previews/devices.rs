@@ -21,7 +21,8 @@ struct PortState {
 
 /// What an agent acts on: not its control maps, nor the entries past the end of its table.
 fn in_force(mut settings: CongestionSettings) -> CongestionSettings {
-    (settings.switch.control_map, settings.ca.control_map) = (0, 0);
+    settings.switch.control_map = 0;
+    settings.ca.control_map = 0;
     settings.table.resize(usize::from(settings.ccti_limit) + 1, Default::default());
     settings
 }
@@ -50,7 +51,8 @@ impl Devices {
             let mut pkeys = sim.pkeys(port);
             pkeys.truncate(pkeys.iter().rposition(|key| key.is_valid()).map_or(0, |last| last + 1));
             let qos = (sim.sl_to_vl(port, PortNum(0)), sim.vl_arbitration(port));
-            let (info, is_fdr10_enabled) = (sim.port_info(port), sim.is_fdr10_enabled(port));
+            let info = sim.port_info(port);
+            let is_fdr10_enabled = sim.is_fdr10_enabled(port);
             let congestion = in_force(sim.congestion(port));
             ports.insert(
                 port,

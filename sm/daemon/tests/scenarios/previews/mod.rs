@@ -101,7 +101,8 @@ async fn assert_came_true(plan: &Plan, before: &Devices, sim: &Sim, case: &str) 
     let blocks = before.blocks_changed(&after);
     assert!(plan.blocks_written == blocks || plan.blocks_written > blocks && !is_top_kept, "{case}: {blocks} {plan:?}");
 
-    let (said, done) = (foretold(changes), before.differences(&after));
+    let said = foretold(changes);
+    let done = before.differences(&after);
     let untold: Vec<_> = done.difference(&said).take(5).collect();
     let untrue: Vec<_> = said.difference(&done).take(5).collect();
     assert!(untold.is_empty() && untrue.is_empty(), "{case}\nnot foretold: {untold:?}\nnot done: {untrue:?}");
@@ -192,7 +193,8 @@ async fn a_standby_foretells_its_takeover() {
         old.daemon.reload().await.unwrap();
         let standby = Process::start(&sim, 1, Mode::Manage, &files, Store::default()).await;
 
-        let (before, groups) = (Devices::read(&sim), old.groups());
+        let before = Devices::read(&sim);
+        let groups = old.groups();
         let plan = standby.plan().await;
         drop(old);
         for _ in 0..30 {
@@ -220,7 +222,8 @@ async fn a_dry_run_foretells_the_reload() {
         let case = format!("seed {seed}, from {old_files:?} to {files:?}");
         write(&master.etc, &files);
 
-        let (before, groups) = (Devices::read(&sim), master.groups());
+        let before = Devices::read(&sim);
+        let groups = master.groups();
         let plan = master.ask(Request::PlanReload).await.unwrap();
         wait(1.0).await;
         assert_eq!(before.differences(&Devices::read(&sim)), BTreeSet::new(), "{case}");
@@ -326,9 +329,11 @@ async fn congestion_control_that_cannot_be_read_is_listed_and_nothing_else_with_
 #[tokio::test(start_paused = true)]
 async fn a_watcher_follows_the_saved_lids_and_drains_and_leaves_their_folder_alone() {
     let sim = Sim::new(&shape("fat-tree:4"), 1);
-    let (files, folder) = (Files::with_options(""), tempfile::tempdir().unwrap());
+    let files = Files::with_options("");
+    let folder = tempfile::tempdir().unwrap();
     drop(Process::start(&sim, 0, Mode::Manage, &files, Store::default()).await);
-    let (host, trunk) = (hosts(&sim)[5], trunks(&sim)[0]);
+    let host = hosts(&sim)[5];
+    let trunk = trunks(&sim)[0];
     sim.reboot(host.node);
     let lids = serde_json::json!({ "version": 1, "data": { sim.port_guid(host).to_string(): 60 } });
     let routing = serde_json::json!({ "version": 1, "data": { "engines": "", "drained": [id(trunk)] } });

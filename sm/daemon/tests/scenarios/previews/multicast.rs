@@ -30,7 +30,8 @@ fn lines(plan: &Plan, after: &str) -> Vec<String> {
 async fn a_watcher_foretells_the_deleted_groups_and_the_trees() {
     let mut switches_written = 0;
     for seed in 0..8 {
-        let (sim, files) = (Sim::new(&shape("fat-tree:4"), seed), Files::with_options(""));
+        let sim = Sim::new(&shape("fat-tree:4"), seed);
+        let files = Files::with_options("");
         let old = Process::start(&sim, 0, Mode::Manage, &files, Store::default()).await;
         let mut mlids = BTreeSet::new();
         for host in Host::several(&sim, [2, 7, 12]) {
@@ -42,7 +43,8 @@ async fn a_watcher_foretells_the_deleted_groups_and_the_trees() {
         let has_registry = seed % 2 == 0;
         let (host, store) = if has_registry { (0, old.daemon.store.clone()) } else { (1, Store::default()) };
         let beside = Process::start(&sim, host, Mode::Watch, &files, store.clone()).await.plan().await;
-        let (mut deleted, mut cleared) = (Vec::new(), Vec::new());
+        let mut deleted = Vec::new();
+        let mut cleared = Vec::new();
         if !has_registry {
             deleted.push(format!("group {}", ipv4_group(9)));
             cleared.extend(mlids.iter().map(|mlid| format!("the tree of MLID {:#06x}", mlid.0)));

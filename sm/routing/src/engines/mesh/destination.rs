@@ -31,7 +31,8 @@ impl Mesh<'_> {
 
     /// As [`Mesh::route_ascending`], or `None` if the present routes arrive and ascend.
     pub(super) fn force(&self, index: usize) -> Option<Rerouted> {
-        let (graph, target) = (self.graph, self.targets[index]);
+        let graph = self.graph;
+        let target = self.targets[index];
         let old_hops = self.hops(target, &self.ports[index]);
         let delivers = graph.delivering_by(|at| self.ports[index][at as usize], target);
         let all_arrive = graph.switches().all(|at| delivers[at as usize] || !graph.connects(at, target));
@@ -43,7 +44,8 @@ impl Mesh<'_> {
 
     /// The cheapest routes that ascend. If there are none, they descend as seldom as can be.
     pub(super) fn route_ascending(&self, index: usize) -> Rerouted {
-        let (graph, target) = (self.graph, self.targets[index]);
+        let graph = self.graph;
+        let target = self.targets[index];
         let old_hops = self.hops(target, &self.ports[index]);
         let tolls = self.tolls(index, &old_hops);
         let mut highest = None;
@@ -109,7 +111,8 @@ impl Mesh<'_> {
     /// Hosts that are neighbours tend to be sent to at once, by hosts that are neighbours too. So their routes should
     /// part, as should those to the LIDs of one port.
     fn tolls(&self, index: usize, own_hops: &[Hop]) -> Vec<f32> {
-        let (graph, target) = (self.graph, self.targets[index]);
+        let graph = self.graph;
+        let target = self.targets[index];
         let per_route = 1.0 / self.targets.len() as f32 / f32::from(FULL_SPEED);
         let toll = |routes: u32, slowness: u8| routes as i32 as f32 * f32::from(slowness) * per_route;
         let mut tolls: Vec<f32> =
@@ -135,7 +138,8 @@ impl Mesh<'_> {
 
     /// Dijkstra's algorithm from the destination. Costs are positive, so their bits sort as they do.
     fn cheapest_ports(&self, index: usize, tolls: &[f32], floor: &[f32], fine: f32) -> Vec<u8> {
-        let (graph, target) = (self.graph, self.targets[index]);
+        let graph = self.graph;
+        let target = self.targets[index];
         let place = &self.order.place;
         let live = self.live.get(index);
         let mut cost = vec![f32::INFINITY; graph.len()];
@@ -152,7 +156,8 @@ impl Mesh<'_> {
             let onward = graph.departure(via, ports[via as usize]).map_or(f32::INFINITY, |channel| place[channel]);
             let base = cost[via as usize] + self.hop + if graph.shuns(via, target) { SHUNNED } else { 0.0 };
             for cable in graph.cables(via) {
-                let (channel, peer) = (graph.arrival(via, cable.port), cable.peer as usize);
+                let channel = graph.arrival(via, cable.port);
+                let peer = cable.peer as usize;
                 let ascends = (place[channel] < onward) & (place[channel] >= floor[peer]);
                 let changes = live.is_some_and(|live| live[peer] != cable.peer_port);
                 let offer = base + tolls[channel] + f32::from(!ascends) * fine + f32::from(changes) * CHANGE;

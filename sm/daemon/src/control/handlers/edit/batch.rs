@@ -149,7 +149,8 @@ impl Base<'_> {
         let mut short = folded.short.clone();
         let mut before = self.read(&short).ok()?.1;
 
-        let (mut changes, mut verdicts) = (Vec::new(), Vec::new());
+        let mut changes = Vec::new();
+        let mut verdicts = Vec::new();
         for job in jobs {
             let Step { text, ports, notes, is_removal } = match self.drafter.step(&job.edit, &short) {
                 Ok(step) => step,
@@ -171,7 +172,8 @@ impl Base<'_> {
             let mut preview = Preview { notes: Note::list(&notes), ..preview };
             name_singly(&mut preview, &self.drafter.snapshot.fabric, self.drafter.inventory);
             verdicts.push(Some(Ok(Made::new(preview, &ports, is_removal, own, &mut changes))));
-            (short, before) = (edited, after);
+            short = edited;
+            before = after;
         }
         let whole = Source { name: current.name.clone(), text: folded.unfold(&short.text) };
         let (text, policy, notes) = self.read(&whole).ok()?;

@@ -72,8 +72,9 @@ pub fn commit(
     if manner != Manner::DryRun {
         turn.catch_up_file();
     }
-    let (config, standing, inventory) =
-        (settings.config(), settings.shared().standing(), handles.tenancy.inventory(snapshot));
+    let config = settings.config();
+    let standing = settings.shared().standing();
+    let inventory = handles.tenancy.inventory(snapshot);
     let is_settings = home.as_ref().is_some_and(|home| home.is_settings);
     let drafter = Drafter { snapshot, inventory: &inventory, is_settings };
     let base = Base { drafter, in_force: &config.policy, standing: &standing };

@@ -122,7 +122,8 @@ impl Target<'_> {
         &self,
         make: impl FnOnce(&Source) -> Result<Option<Draft>, Refusal>,
     ) -> Result<Option<(Draft, Option<Undo>)>, Refusal> {
-        let (path, failed) = (&self.home.path, |error| unchanged(&[error]));
+        let path = &self.home.path;
+        let failed = |error| unchanged(&[error]);
         let start = self.start();
         if matches!(start, Start::File) {
             return self.update(make);
@@ -146,7 +147,8 @@ impl Target<'_> {
         make: impl FnOnce(&Source) -> Result<Option<Draft>, Refusal>,
     ) -> Result<Option<(Draft, Option<Undo>)>, Refusal> {
         let path = &self.home.path;
-        let (mut outcome, mut old) = (Ok(None), String::new());
+        let mut outcome = Ok(None);
+        let mut old = String::new();
         let changed = edit::update(path, |current| {
             // As it is on disk, with its own line ends.
             old = fs::read_to_string(path).unwrap_or_else(|_| current.text.clone());

@@ -85,7 +85,8 @@ enum Place {
 }
 
 fn place(handles: &Handles) -> Place {
-    let (snapshot, shared) = (handles.published.snapshot(), handles.settings.shared());
+    let snapshot = handles.published.snapshot();
+    let shared = handles.settings.shared();
     match (handles.published.state(), snapshot.peers.iter().find(|peer| peer.is(SmState::Master))) {
         (SmState::Master, _) if snapshot.plan.is_some() => Place::Here,
         (SmState::NotActive, _) => Place::Here,
@@ -108,7 +109,8 @@ impl Control {
     }
 
     async fn commit(&self, jobs: Vec<Job>, manner: Manner) -> (Vec<Job>, Result<Committed, Refusal>) {
-        let (handles, is_simulation) = (self.handles.clone(), self.simulation.is_some());
+        let handles = self.handles.clone();
+        let is_simulation = self.simulation.is_some();
         blocking(move || {
             let committed =
                 discovered(&handles).and_then(|snapshot| commit(&handles, &snapshot, &jobs, manner, is_simulation));
@@ -257,7 +259,8 @@ impl Control {
         let saved = handles.store.flush_file_within(POLICY_FILE, DISK_TIMEOUT);
         let applied = tokio::time::timeout(limit, handles.commands.send(Command::Apply));
         let (applied, standbys, saved) = tokio::join!(applied, standbys, saved);
-        let (snapshot, sweep) = (handles.published.snapshot(), handles.published.last_sweep());
+        let snapshot = handles.published.snapshot();
+        let sweep = handles.published.last_sweep();
         // A subnet that is not complete is no reason to refuse, and the reply says what the ports hold.
         let is_applied = matches!(applied, Ok(Ok(_) | Err(CommandError::Incomplete(_))));
         let is_master = handles.published.role().may_set && snapshot.plan.is_some();

@@ -47,7 +47,10 @@ pub(super) fn enforcement(audit: &Audit) -> (EnforcementCounts, Option<Finding>)
 }
 
 pub(super) fn m_keys(audit: &Audit, configured: Key) -> (MKeyCounts, Vec<Finding>) {
-    let (mut none, mut readable, mut other, mut leased) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut none = Vec::new();
+    let mut readable = Vec::new();
+    let mut other = Vec::new();
+    let mut leased = Vec::new();
     let mut protected = 0;
     for end in &audit.ends {
         let Some(info) = audit.fabric.port(end.id).filter(|port| port.is_read()).map(|port| *port.info) else {

@@ -62,7 +62,8 @@ fn users<'a>(audit: &'a Audit) -> Vec<Users<'a>> {
     }
     let mut users = Vec::new();
     for (pkey, (full, limited)) in holders {
-        let (full_tenants, mut limited_tenants) = (tenants_of(&full), tenants_of(&limited));
+        let full_tenants = tenants_of(&full);
+        let mut limited_tenants = tenants_of(&limited);
         limited_tenants.retain(|tenant, _| !full_tenants.contains_key(tenant));
         let [full_tenants, limited_tenants] = [full_tenants, limited_tenants].map(Vec::from_iter);
         users.push(Users { pkey, full, limited, full_tenants, limited_tenants });
@@ -164,7 +165,8 @@ impl Users<'_> {
         } else {
             "Close the default partition with `Default=0x7fff : ALL=limited, SELF=full ;`, and sweep."
         };
-        let (label, who) = (audit.label(self.pkey), audit.port_names(&ports));
+        let label = audit.label(self.pkey);
+        let who = audit.port_names(&ports);
         let message = format!("members of {full} can talk with {with_whom} in {label}, which is {how} by {who}");
         Finding { kind: "tenants_can_talk", severity: Severity::Error, message, action, ports }
     }
@@ -204,7 +206,9 @@ impl Users<'_> {
         }
         let mut tenants: Vec<usize> = self.tenants().collect();
         tenants.sort_unstable();
-        let (who, tenants, label) = (audit.port_names(&ports), audit.tenant_names(&tenants), audit.label(self.pkey));
+        let who = audit.port_names(&ports);
+        let tenants = audit.tenant_names(&tenants);
+        let label = audit.label(self.pkey);
         let message = format!("{who}, in none of these tenants, can talk with members of {tenants} in {label}");
         let action = "The policy allows this. Such a host could pass traffic on, so it has to be trusted.";
         Some(Finding { kind: "common_peer", severity: Severity::Note, message, action, ports })

@@ -165,7 +165,8 @@ pub(super) struct Audit<'a> {
 
 impl<'a> Audit<'a> {
     pub fn new(reading: &'a Reading, policy: &'a Policy, scope: &'a Scope) -> Audit<'a> {
-        let (fabric, master) = (&reading.fabric, reading.master_port());
+        let fabric = &reading.fabric;
+        let master = reading.master_port();
         let mut as_the_master_sees_it = fabric.clone();
         as_the_master_sees_it.local = master;
         let members = Members::resolve(&as_the_master_sees_it, policy);

@@ -47,7 +47,8 @@ pub(super) fn find(audit: &Audit) -> Vec<Finding> {
     for ((holder, key), mut ports) in strays {
         ports.dedup();
         let membership = if key.is_full() { "full" } else { "limited" };
-        let (label, who) = (audit.label(key), audit.port_names(&ports));
+        let label = audit.label(key);
+        let who = audit.port_names(&ports);
         let held = format!("{label} is held as {membership} by {who}, against the policy");
         let message = match holder {
             Holder::EndPort => held,

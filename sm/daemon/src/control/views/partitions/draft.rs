@@ -134,7 +134,8 @@ impl Drafter<'_> {
         let resolved = self.resolve(lists, true)?;
         let before = existing(current, partition)?;
         let listed = before.named_ports();
-        let (mut step, mut idle) = (Step { is_removal: true, ..Step::default() }, Vec::new());
+        let mut step = Step { is_removal: true, ..Step::default() };
+        let mut idle = Vec::new();
         for (name, mut ports) in resolved {
             // The file may list a node's GUID in place of its ports'.
             if let Ok(guid) = name.trim().parse::<Guid>()
@@ -178,7 +179,8 @@ impl Drafter<'_> {
             return None;
         }
         let guids: Vec<String> = staying.iter().map(Guid::to_string).collect();
-        let (name, unknown) = (printable(&partition.name), if by_name { "server" } else { "cable" });
+        let name = printable(&partition.name);
+        let unknown = if by_name { "server" } else { "cable" };
         let warning = Diagnostic::warning(format!("`{name}` still has {}, of no known {unknown}", some_of(&guids)));
         Some(warning.help("if any of these is to leave too, give its GUID"))
     }
@@ -227,7 +229,8 @@ impl Drafter<'_> {
         if partition.members.iter().all(|(member, _)| matches!(member, Member::Port(_))) {
             return None;
         }
-        let (fabric, is_default) = (&self.snapshot.fabric, partition.pkey == PKey::DEFAULT);
+        let fabric = &self.snapshot.fabric;
+        let is_default = partition.pkey == PKey::DEFAULT;
         let policy = Policy { partitions: vec![partition], ..Policy::default() };
         let members = Members::resolve(fabric, &policy);
         let would_get_it = |cable: PortId| {
@@ -261,7 +264,8 @@ impl Drafter<'_> {
         lists: &[String],
         membership: Option<sm_config::Membership>,
     ) -> Result<Step, Refusal> {
-        let (source, target) = (existing(current, from)?, existing(current, to)?);
+        let source = existing(current, from)?;
+        let target = existing(current, to)?;
         if source.pkey == target.pkey {
             return Err(Refusal::usage(format!("`{}` and `{}` are one partition", printable(from), printable(to))));
         }
@@ -269,7 +273,8 @@ impl Drafter<'_> {
         if target.pkey == PKey::DEFAULT && membership.is_none() {
             return self.remove(current, from, lists);
         }
-        let (leaving, arrived) = (source.named_ports(), target.named_ports());
+        let leaving = source.named_ports();
+        let arrived = target.named_ports();
         // Every port is in the default partition, and comes from there as it would come from nowhere.
         let had = |port: &Meant| match port.trust {
             trust if trust.admits() && source.pkey == PKey::DEFAULT => Some(sm_config::Membership::Full),

@@ -11,7 +11,9 @@ use super::{MOST_MEMBERS, gate, group_mtu, ipoib_group, keys_of, members_in_forc
 use crate::control::views::{gbps, port};
 
 pub fn list(snapshot: &Snapshot, file: Option<String>) -> Partitions {
-    let (fabric, config, members) = (&snapshot.fabric, &snapshot.config, members_in_force(snapshot));
+    let fabric = &snapshot.fabric;
+    let config = &snapshot.config;
+    let members = members_in_force(snapshot);
     let describe = |partition: &sm_config::Partition| {
         let group = ipoib_group(partition).or(partition.groups.first());
         Partition {
@@ -35,7 +37,8 @@ pub fn list(snapshot: &Snapshot, file: Option<String>) -> Partitions {
         index.get(pkey).into_iter().for_each(|&at| partitions[at].absent.push(member.to_string()));
     }
 
-    let (mut strays, mut listed) = (BTreeMap::<PKey, Vec<_>>::new(), 0);
+    let mut strays = BTreeMap::<PKey, Vec<_>>::new();
+    let mut listed = 0;
     for (id, node, end) in fabric.end_ports() {
         let given = keys_of(&members, id);
         let held = end.pkeys.as_deref().unwrap_or_default();
@@ -48,12 +51,14 @@ pub fn list(snapshot: &Snapshot, file: Option<String>) -> Partitions {
             let pkey = keys[0].base();
             let (Some(&at), Some(membership)) = (index.get(&pkey), Membership::of(keys, pkey)) else { continue };
             let passes = admitted.is_none_or(|keys| Membership::of(keys, pkey).is_some());
-            let (partition, held) = (&mut partitions[at], passes && Membership::of(held, pkey) == Some(membership));
+            let partition = &mut partitions[at];
+            let held = passes && Membership::of(held, pkey) == Some(membership);
             partition.member_count += 1;
             partition.held_count += usize::from(held);
             listed += 1;
             if listed <= MOST_MEMBERS {
-                let (port, infrastructure) = (port(fabric, id), !node.is_host());
+                let port = port(fabric, id);
+                let infrastructure = !node.is_host();
                 partition.members.push(Member { port, port_guid: end.guid, infrastructure, membership, held });
             }
         }

@@ -127,7 +127,8 @@ fn resolve_one(fabric: &Fabric, inventory: &Inventory, name: &str) -> Result<Vec
             return Ok(found);
         }
     }
-    let (mut remembered, mut claimants) = (inventory.of_server(name), inventory.claimants_of(name));
+    let mut remembered = inventory.of_server(name);
+    let mut claimants = inventory.claimants_of(name);
     let origins: BTreeSet<_> = claimants.iter().map(|(_, adapter)| adapter.server()).collect();
     if remembered.is_empty() && origins.len() == 1 && !origins.contains(&None) {
         // A server that has been renamed.
@@ -206,7 +207,8 @@ fn ports(fabric: &Fabric, name: &str) -> Result<Vec<PortId>, NameError> {
     if descriptions.len() < nodes.len() {
         fabric.find_node(name)?;
     }
-    let (guid, lid) = (name.parse().ok(), name.parse().ok());
+    let guid = name.parse().ok();
+    let lid = name.parse().ok();
     let named = end_ports.clone().find(|(_, port)| Some(port.guid) == guid || Some(port.info.lid.0) == lid);
     Ok(named.map_or_else(|| end_ports.map(|(id, _)| id).collect(), |(id, _)| vec![id]))
 }

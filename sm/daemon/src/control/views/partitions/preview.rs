@@ -20,7 +20,8 @@ fn by_key(policy: &Policy) -> ByKey<'_> {
 }
 
 pub fn preview(snapshot: &Snapshot, policy: &Policy) -> Preview {
-    let (old, new) = (members_in_force(snapshot), Members::resolve(&snapshot.fabric, policy));
+    let old = members_in_force(snapshot);
+    let new = Members::resolve(&snapshot.fabric, policy);
     let preview = compare(snapshot, &snapshot.fabric, [(&snapshot.config.policy, &old), (policy, &new)]);
     Preview { problems: problems(snapshot, policy, &new, |_| true), ..preview }
 }
@@ -51,7 +52,8 @@ fn nodes_concerned(snapshot: &Snapshot, was: &Policy, is: &Policy) -> Option<Fab
 /// `fabric` is the snapshot's, or the part of it that can differ.
 fn compare(snapshot: &Snapshot, fabric: &Fabric, [(was, old), (is, new)]: [(&Policy, &Members); 2]) -> Preview {
     let (moves, members_omitted) = moves(snapshot, fabric, [old, new]);
-    let (was, is) = (by_key(was), by_key(is));
+    let was = by_key(was);
+    let is = by_key(is);
     let mut partitions = changes([&was, &is], [old, new], moves);
     if let Some(qos) = &snapshot.config.qos_policy {
         for change in &mut partitions {
@@ -81,7 +83,8 @@ pub fn problems_under(snapshot: &Snapshot, policy: &Policy, ports: &FxHashSet<Po
 }
 
 fn problems(snapshot: &Snapshot, policy: &Policy, members: &Members, among: impl Fn(PortId) -> bool) -> Vec<Problem> {
-    let (was, is) = (by_key(&snapshot.config.policy), by_key(policy));
+    let was = by_key(&snapshot.config.policy);
+    let is = by_key(policy);
     let label = |pkey: PKey| {
         let partition = is.get(&pkey.base()).or(was.get(&pkey.base()));
         sm_api::partition_label(partition.map(|partition| partition.name.as_str()), pkey)
@@ -91,7 +94,9 @@ fn problems(snapshot: &Snapshot, policy: &Policy, members: &Members, among: impl
 
 /// For each partition the ports that would gain or lose, and how many more there are than a reply lists.
 fn moves(snapshot: &Snapshot, part: &Fabric, members: [&Members; 2]) -> (BTreeMap<PKey, Vec<MemberChange>>, usize) {
-    let (fabric, mut moves, mut listed) = (&snapshot.fabric, BTreeMap::<PKey, Vec<_>>::new(), 0);
+    let fabric = &snapshot.fabric;
+    let mut moves = BTreeMap::<PKey, Vec<_>>::new();
+    let mut listed = 0;
     for (id, node, end) in part.end_ports() {
         let [given, wanted] = members.map(|members| keys_of(members, id));
         // Beside another manager, or in doubt of another's policy, the ports need not hold this one's.
@@ -130,7 +135,8 @@ fn changes(
     });
     let pkeys: BTreeSet<PKey> = was.keys().chain(is.keys()).chain(moves.keys()).copied().collect();
     let change = |pkey: PKey| {
-        let (before, after) = (was.get(&pkey).copied(), is.get(&pkey).copied());
+        let before = was.get(&pkey).copied();
+        let after = is.get(&pkey).copied();
         let mut members = moves.remove(&pkey).unwrap_or_default();
         members.sort_by(|a, b| a.port.cmp(&b.port));
         let mut details = after.map(|after| after.settings_since(before)).unwrap_or_default();

@@ -43,7 +43,8 @@ impl Work<'_> {
     }
 
     fn create(&mut self, lifetime: Lifetime, index0: Option<bool>) -> Result<(), Refusal> {
-        let (Provision { settings: given, new_settings: usual, new_name, .. }, pkey) = (self.provision, self.pkey);
+        let Provision { settings: given, new_settings: usual, new_name, .. } = self.provision;
+        let pkey = self.pkey;
         let settings = Settings {
             ipoib: given.ipoib.or(usual.ipoib),
             index0,
@@ -142,7 +143,8 @@ impl Drafter<'_> {
             let leaving: Vec<Guid> = partition.named_ports().into_keys().filter(|it| !staying.contains(it)).collect();
             work.change(|source, key| edit::remove(source, key, Some(&leaving)))?;
         }
-        let (pkey, index0) = (work.pkey, work.provision.settings.index0);
+        let pkey = work.pkey;
+        let index0 = work.provision.settings.index0;
         let mut grants = Vec::new();
         for (port, membership) in step.ports.iter().zip(memberships) {
             grants.push(Grant { guid: port.guid, name: port.label.clone(), membership: own(membership), index0 });

@@ -51,7 +51,8 @@ fn find(
     members: &Members,
     among: impl Fn(PortId) -> bool,
 ) -> BTreeMap<Trouble, Vec<PortId>> {
-    let (fabric, config) = (&snapshot.fabric, &snapshot.config);
+    let fabric = &snapshot.fabric;
+    let config = &snapshot.config;
     let demands: FxHashMap<PKey, Group> =
         policy.partitions.iter().filter_map(|partition| Some((partition.pkey, hardest_group(partition)?))).collect();
     let mut troubles = BTreeMap::<Trouble, Vec<PortId>>::new();

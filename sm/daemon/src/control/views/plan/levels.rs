@@ -30,7 +30,8 @@ pub(super) struct Levels<'a> {
 
 impl<'a> Levels<'a> {
     pub fn of(plan: &'a Plan, fabric: &Fabric) -> Levels<'a> {
-        let (policy, partitions) = (&plan.config.qos_policy, &plan.config.policy);
+        let policy = &plan.config.qos_policy;
+        let partitions = &plan.config.policy;
         let sls: BTreeSet<u8> = partitions.partitions.iter().map(|partition| partition.sl).collect();
         let level = match policy {
             Some(policy) => policy.default.clone(),
@@ -129,7 +130,8 @@ pub(super) fn compare(fabric: &Fabric, before: &Plan, after: &Plan, changes: &mu
     if before.config.qos_policy.is_none() && after.config.qos_policy.is_none() {
         return;
     }
-    let (before, after) = (Levels::of(before, fabric), Levels::of(after, fabric));
+    let before = Levels::of(before, fabric);
+    let after = Levels::of(after, fabric);
     let mut comparison = Comparison { fabric, before, after, steps: 0, seen: HashSet::new(), found: Vec::new() };
     if comparison.run().is_none() {
         let reason = "further paths: the two QoS policies differ in too many ways to go through them all".into();
@@ -207,7 +209,8 @@ impl Comparison<'_> {
             for &class in &classes {
                 for &pkey in &pkeys {
                     self.spend(tries)?;
-                    let (qos_class, pkey) = (class.map(|class| class as u16), pkey.map(|pkey| PKey(pkey as u16)));
+                    let qos_class = class.map(|class| class as u16);
+                    let pkey = pkey.map(|pkey| PKey(pkey as u16));
                     let traffic = Traffic { service_id, qos_class, pkey };
                     let old = old.iter().find(|&&position| traffic.meets(self.before.rule(position)));
                     let new = new.iter().find(|&&position| traffic.meets(self.after.rule(position)));
@@ -227,7 +230,8 @@ impl Comparison<'_> {
             if before != after {
                 let rule = self.after.rules().get(new).map(|rule| format!(" (line {})", rule.line)).unwrap_or_default();
                 let setting = format!("the {name} of {}{rule}", describe(self.fabric, ends, traffic));
-                let (before, after) = (Some(before), Some(after));
+                let before = Some(before);
+                let after = Some(after);
                 self.found.push(SettingChange { subject, setting, before, after, ports: Vec::new() });
             }
         }
@@ -243,12 +247,14 @@ fn differing<'a>(mut old: &[&'a QosRule], mut new: &[&'a QosRule]) -> Vec<&'a Qo
     while let ([a, old_rest @ ..], [b, new_rest @ ..]) = (old, new)
         && is_same(a, b)
     {
-        (old, new) = (old_rest, new_rest);
+        old = old_rest;
+        new = new_rest;
     }
     while let ([old_rest @ .., a], [new_rest @ .., b]) = (old, new)
         && is_same(a, b)
     {
-        (old, new) = (old_rest, new_rest);
+        old = old_rest;
+        new = new_rest;
     }
     [old, new].concat()
 }

@@ -84,7 +84,8 @@ impl Draft {
         if !lost_cables.is_empty() {
             let rest = without::remainder(&view.fabric, &lost_cables);
             loss = Loss::of(&view.fabric, &rest, lost_cables);
-            let (previous, lid_map) = (Some(whole.clone()), whole.lid_map.clone());
+            let previous = Some(whole.clone());
+            let lid_map = whole.lid_map.clone();
             outcome = Arc::new(plan(PlanInput { fabric: rest, previous, lid_map, scope: Scope::Keep, ..input }));
             routing = routes_of(&outcome)?;
         }

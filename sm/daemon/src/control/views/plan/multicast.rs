@@ -50,7 +50,8 @@ impl Multicast {
         };
         self.compare_groups(changes);
 
-        let (held, claimed) = (self.tables.held_mlids(), BTreeSet::from_iter(self.registry.busy_mlids()));
+        let held = self.tables.held_mlids();
+        let claimed = BTreeSet::from_iter(self.registry.busy_mlids());
         let audiences: Vec<_> = held.union(&claimed).map(|&mlid| (mlid, self.registry.audience(mlid))).collect();
         let steps = self.tables.plan(&audiences);
         let written = steps.removals.iter().chain(&steps.additions).map(|(cell, _)| cell.switch).collect();

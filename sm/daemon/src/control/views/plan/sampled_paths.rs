@@ -73,7 +73,8 @@ pub(super) fn choose(fabric: &Fabric, plan: &Plan) -> Vec<Sample> {
 /// What rsm's SA would answer, over the links and routes as they are now. `None` if it would give no path between the
 /// LIDs that the two ports have now.
 fn own_answer(routes: &RouteIndex, sample: &Sample) -> Option<PathRecord> {
-    let (snapshot, no_aliases) = (routes.snapshot(), AliasIndex::default());
+    let snapshot = routes.snapshot();
+    let no_aliases = AliasIndex::default();
     let packet = Packet { address: snapshot.gsi_address(snapshot.lid(sample.ends[0])?), mad: sample.request.clone() };
     let requester = Requester::of(snapshot, &no_aliases, &packet)?;
     answer_immediately(&packet.mad, &requester, routes).ok().map(|reply| reply.attribute())
@@ -90,7 +91,8 @@ fn limits(path: &PathRecord) -> [(Subject, &'static str, String); 3] {
 /// `after` has the plan of the takeover. `shown` are the samples that the master gave a path for.
 pub(super) fn compare(after: Snapshot, plan: &Plan, shown: &[(Sample, PathRecord)], changes: &mut Changes) {
     let routes = RouteIndex::new(Arc::new(after));
-    let (mut alike, mut unanswered) = (0, 0);
+    let mut alike = 0;
+    let mut unanswered = 0;
     let mut listed = BTreeSet::new();
     for (sample, path) in shown {
         let paths = describe(&routes.snapshot().fabric, sample.ends, &sample.traffic);

@@ -33,7 +33,8 @@ pub(super) fn remainder(whole: &Fabric, cables: &BTreeSet<PortId>) -> Fabric {
     let mut largest = None;
     for (first, _) in fabric.switches() {
         let mut queue = vec![first];
-        let (mut hosts, mut switches) = (0, 0);
+        let mut hosts = 0;
+        let mut switches = 0;
         while let Some(node) = queue.pop() {
             if seen.insert(node.guid()) {
                 let peers = node.ports().filter_map(|(_, port)| fabric.node(port.peer?.node));
