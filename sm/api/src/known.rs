@@ -91,7 +91,8 @@ pub struct PortRow {
     pub mtu: Option<u16>,
     /// Why routes keep off it: `drained`, `flapping` or `failed`.
     pub avoided: Option<String>,
-    /// That of the worst standing error or warning that names either end.
+    /// That of the worst standing error or warning that names either end. `missing_rail` does not count, since it
+    /// names the sound ports of a server that lacks another.
     pub severity: Option<Severity>,
 }
 
@@ -142,7 +143,7 @@ pub struct MapNode {
     pub kind: NodeKind,
     /// 0 for hosts, 1 for their switches, and so on up.
     pub tier: u8,
-    /// An index into `servers`.
+    /// An index into `servers`. An adapter that is away has one too, by the name that it last had.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server: Option<usize>,
     /// That of the worst standing error or warning that names it or one of its ports.

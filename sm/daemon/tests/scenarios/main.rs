@@ -25,6 +25,7 @@ mod keys;
 mod lab;
 mod link_rates;
 mod maintenance;
+mod map;
 mod multicast;
 mod one_policy;
 mod policy;

@@ -47,13 +47,9 @@ import { counted } from "./names.js";
  * @returns {Pick<Input, "nodes" | "cables" | "findings">}
  */
 export function toInput(reply, listed) {
-  const servers = new Set(reply.servers.map((server) => server.name));
   const nodes = reply.nodes.map(({ guid, name, kind, server, away, ambiguous }) => {
     const label = nodeLabel({ node: name, guid, port: 0, ambiguous });
-    // The reply gives no server for an adapter that is cut off, but its name still begins with the server's.
-    const [host] = name.split(" ");
-    const former = away && kind === "host" && servers.has(host) ? host : null;
-    return { guid, name: label, kind, away, server: server === undefined ? former : reply.servers[server]?.name };
+    return { guid, name: label, kind, away, server: server === undefined ? null : reply.servers[server]?.name };
   });
   const cables = reply.cables.map((cable) => {
     const ends = cable.nodes.map((node, side) => {

@@ -1,13 +1,14 @@
 //! Every cable and port with what was last read of it: as a table, and as a graph for a map.
 
+use mad_wire::Guid;
 use rsm_text::Severity;
 use rustc_hash::{FxHashMap, FxHashSet};
 use sm_api::{Map, MapCable, MapNode, MapServer, NodeKind, Port, PortEnd, PortRow, PortTable, Servers};
 use sm_core::cables::Judge;
 use sm_core::counters::Counter;
 use sm_core::drains::Drains;
-use sm_core::fabric::{Node, PortId};
-use sm_core::health::{self, Losses};
+use sm_core::fabric::{Node, PortId, server_name};
+use sm_core::health::{self, Finding, Kind, Losses};
 
 use super::{listings, port, port_of_end};
 use crate::findings::Examination;
@@ -24,15 +25,30 @@ fn id_of(port: &Port) -> PortId {
     PortId::new(port.guid, port.port)
 }
 
-/// The worst error or warning at each port. Notes are left out, since a note keeps only some of its ports.
-fn severities(examination: Option<&Examination>) -> FxHashMap<PortId, Severity> {
+/// The standing errors and warnings, worst first. Notes are left out, since a note keeps only some of its ports.
+fn alarms(examination: Option<&Examination>) -> impl Iterator<Item = &Finding> {
+    let standing = examination.into_iter().flat_map(|examination| &examination.findings);
+    standing.map(|standing| &standing.finding).filter(|finding| finding.severity != Severity::Note)
+}
+
+/// The worst error or warning about the cable in each port.
+fn cable_severities(examination: Option<&Examination>) -> FxHashMap<PortId, Severity> {
     let mut worst = FxHashMap::default();
-    for standing in examination.iter().flat_map(|examination| &examination.findings) {
-        if standing.finding.severity != Severity::Note {
-            for end in &standing.finding.ports {
-                // The findings come worst first.
-                worst.entry(end.id()).or_insert(standing.finding.severity);
-            }
+    // A missing rail names the ports that its servers do have, and nothing is wrong with their cables.
+    for finding in alarms(examination).filter(|finding| finding.kind != Kind::MissingRail) {
+        for end in &finding.ports {
+            worst.entry(end.id()).or_insert(finding.severity);
+        }
+    }
+    worst
+}
+
+/// The worst error or warning that names each node or one of its ports.
+fn node_severities(examination: Option<&Examination>) -> FxHashMap<Guid, Severity> {
+    let mut worst = FxHashMap::default();
+    for finding in alarms(examination) {
+        for end in &finding.ports {
+            worst.entry(end.guid).or_insert(finding.severity);
         }
     }
     worst
@@ -110,7 +126,7 @@ pub fn table(&Sources { judge, losses, drains, examination }: &Sources) -> PortT
 
     // Only a master's snapshot has the drains, and only for cables that are there.
     let drained: FxHashSet<PortId> = drains.iter().flat_map(|drain| &drain.cables).map(|cable| cable.near).collect();
-    let severities = severities(examination);
+    let severities = cable_severities(examination);
     for row in &mut rows {
         let ids = || row.ends.iter().map(|end| id_of(&end.port));
         if row.avoided.is_none() && ids().any(|id| drained.contains(&id)) {
@@ -121,25 +137,24 @@ pub fn table(&Sources { judge, losses, drains, examination }: &Sources) -> PortT
     PortTable { ports: rows }
 }
 
+/// The same cables as a graph. A node that is away is in it for as long as one of its cables is missed.
 pub fn map(sources: &Sources, servers: Servers, findings_current: bool) -> Map {
     let snapshot = sources.judge.snapshot;
     let mut map = Map { findings_current, ..Map::default() };
     let mut server_of = FxHashMap::default();
     let mut rail_of = FxHashMap::default();
     for (index, server) in servers.servers.into_iter().enumerate() {
-        for plug in &server.ports {
-            server_of.insert(plug.port.guid, index);
-            rail_of.extend(plug.rail.map(|rail| (id_of(&plug.port), rail)));
+        for server_port in &server.ports {
+            server_of.insert(server_port.port.guid, index);
+            if let Some(rail) = server_port.rail {
+                rail_of.insert(id_of(&server_port.port), rail);
+            }
         }
         map.servers.push(MapServer { name: server.name, unit: server.unit, rails: server.rails });
     }
 
-    let mut worst = FxHashMap::default();
-    for (id, severity) in severities(sources.examination) {
-        let known = worst.entry(id.node).or_insert(severity);
-        *known = severity.min(*known);
-    }
-    let describe = |port: Port, kind, tier, away| MapNode {
+    let worst = node_severities(sources.examination);
+    let describe = |port: Port, kind, tier| MapNode {
         guid: port.guid,
         name: port.name.unwrap_or(port.node),
         ambiguous: port.ambiguous,
@@ -147,14 +162,14 @@ pub fn map(sources: &Sources, servers: Servers, findings_current: bool) -> Map {
         tier,
         server: server_of.get(&port.guid).copied(),
         severity: worst.get(&port.guid).copied(),
-        away,
+        away: false,
     };
     let tiers = health::tiers(&snapshot.fabric);
     let mut index_of = FxHashMap::default();
     for node in listings::in_order(snapshot).into_iter().filter(|node| !node.is_aggregation()) {
         let tier = tiers.get(&node.guid()).copied().unwrap_or(node.is_switch().into());
         index_of.insert(node.guid(), map.nodes.len());
-        map.nodes.push(describe(port(&snapshot.fabric, PortId::whole(node.guid())), listings::kind(node), tier, false));
+        map.nodes.push(describe(port(&snapshot.fabric, PortId::whole(node.guid())), listings::kind(node), tier));
     }
 
     for row in table(sources).ports {
@@ -163,7 +178,7 @@ pub fn map(sources: &Sources, servers: Servers, findings_current: bool) -> Map {
             *index_of.entry(end.port.guid).or_insert_with(|| {
                 let is_switch = sources.losses.is_switch(end.port.guid);
                 let kind = if is_switch { NodeKind::Switch } else { NodeKind::Host };
-                map.nodes.push(describe(end.port.clone(), kind, is_switch.into(), true));
+                map.nodes.push(MapNode { away: true, ..describe(end.port.clone(), kind, is_switch.into()) });
                 map.nodes.len() - 1
             })
         });
@@ -178,5 +193,30 @@ pub fn map(sources: &Sources, servers: Servers, findings_current: bool) -> Map {
             severity: row.severity,
         });
     }
+    add_servers_of_absent_adapters(&mut map);
     map
+}
+
+/// Puts each adapter that is away in the server that its last name gives. A server that is away whole is added, with
+/// no unit and no rails, since those are inferred from the cables that are there.
+fn add_servers_of_absent_adapters(map: &mut Map) {
+    let mut index_of = FxHashMap::default();
+    for (index, server) in map.servers.iter().enumerate() {
+        if let Some(name) = &server.name {
+            index_of.insert(name.clone(), index);
+        }
+    }
+    for node in map.nodes.iter_mut().filter(|node| node.away && node.kind == NodeKind::Host) {
+        let name = server_name(&node.name).map(String::from);
+        let unused = map.servers.len();
+        let index = match &name {
+            Some(name) => *index_of.entry(name.clone()).or_insert(unused),
+            // An adapter that gives no name is a server of its own, as it is while it is there.
+            None => unused,
+        };
+        if index == unused {
+            map.servers.push(MapServer { name, unit: None, rails: None });
+        }
+        node.server = Some(index);
+    }
 }
