@@ -85,7 +85,7 @@ def time_repairs(lab: Lab, manager: subprocess.Popen[bytes], api: Served, cable:
 
     times: dict[str, list[float]] = {name: [] for name in situations}
     answered = dict.fromkeys(situations, 0)
-    memory = {}
+    memory: dict[str, tuple[str, str]] = {}
     for _ in range(rounds):
         for name, clients in situations.items():
             before = viewers.tally.answered.value

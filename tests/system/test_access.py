@@ -15,8 +15,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from test_hardship import need
 
+from needs import need_program
 from rig import RSM, wait_for
 from served import ROLES, simulate
 
@@ -139,6 +139,15 @@ def test_failed_logins_are_limited_and_lock_nobody_out(simulated):
     assert api.log().count("too many logins") == 1 and "rsm_guess" not in api.log()
 
 
+def test_a_change_that_a_route_denies_is_recorded(simulated):
+    api = simulated("ring:3")
+    assert api.request("POST", "/api/v1/partitions/delete", "viewer", {"name": "red"}).status == 403
+    assert api.request("DELETE", "/ufmRest/resources/pkeys/0x10", "viewer").status == 403
+    assert api.request("GET", "/api/v1/tokens", "viewer").status == 403
+    first, second = [event["message"] for event in api.rsmctl("events --kind request")["events"]]
+    assert "POST /api/v1/partitions/delete" in first and "DELETE /ufmRest/resources/pkeys/0x10" in second
+
+
 def test_a_page_of_another_site_gets_nothing(api):
     for headers in {"Origin": "https://other.example"}, {"Origin": "null"}, {"Sec-Fetch-Site": "same-site"}:
         for path in REQUESTS, "/ufmRest/resources/pkeys", "/dologin":
@@ -199,7 +208,7 @@ def test_a_change_goes_on_when_its_client_hangs_up(simulated):
 
 
 def make_certificate(folder, name):
-    need(shutil.which("openssl"), "openssl")
+    need_program("openssl")
     subprocess.run(["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
                     "-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1", "-addext",
                     "basicConstraints=CA:FALSE", "-keyout", f"{name}.key", "-out", f"{name}.pem"],

@@ -118,6 +118,9 @@ def test_replies_have_what_rsmctl_prints(unchanged):
     ("GET", "events?since=yesterday", None, 400, "since: write a length of time"),
     ("GET", "events/stream?kind=link_dwon", None, 400, "link_dwon"),
     ("GET", "findings?kind=missing_cabel", None, 400, "missing_cabel"),
+    ("GET", "findings?guid=0x1", None, 404, "no node has the GUID"),
+    ("GET", "ports?guid=0x1", None, 404, "no node has the GUID"),
+    ("GET", "ports?q=node[1-2000]", None, 400, "at most 1024"),
     ("GET", "path?from=node00001", None, 400, "`to`"),
     ("GET", "path?from=node00001&to=nope", None, 404, "nope"),
     ("GET", "counters?node=leaf00-00/99", None, 404, "no port 99"),
@@ -196,6 +199,7 @@ def test_the_table_and_the_map_show_a_cut_a_drain_and_errors(simulated):
     assert [label(end) for end in get(api, "ports", guid=far["guid"], port=far["port"])["ports"][0]["ends"]] == [
         label(far), label(near)]
     assert get(api, "ports", q="MISSING leaf00-00")["total"] == 1
+    assert get(api, "findings", q="leaf00-0[0-1]", kind="missing_cable")["total"] == 1
     assert "missing_cable" in [it["kind"] for it in get(api, "findings", guid=near["guid"], port=3)["list"]]
     graph = get(api, "map")
     [missing] = [cable for cable in graph["cables"] if cable["state"] == "missing"]

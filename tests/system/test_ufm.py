@@ -4,8 +4,8 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from test_hardship import need
 
+from needs import need_released_programs
 from rig import RELEASED, wait_for
 from served import simulate
 from ufm import Ufm, basic
@@ -99,7 +99,7 @@ def test_the_latest_claim_has_index_0_in_a_file_that_the_last_release_reads(poli
     shared.write_text(file.read_text())
     ufm.send("DELETE", f"{PKEYS}/0x2")
     assert at_index_0("node00001") == "0x7fff"
-    need((RELEASED / "rsmctl").exists(), f"the released programs in {RELEASED}, which tests/setup builds")
+    need_released_programs()
     subprocess.run([RELEASED / "rsmctl", "partitions", "check", shared], check=True)
 
 
@@ -223,6 +223,7 @@ def test_bad_input_is_refused_by_its_field_and_changes_nothing(quiet):
         *((query.split("=")[0], "GET", f"/resources/{route}?{query}", None) for route, query in [
             ("pkeys", "guids_data=2"), ("ports", "sys_type=Toaster"), ("ports", "cable_info=true"), ("ports", "rpp=0"),
             ("links", "page_number=x&rpp=1"), ("systems", "type=cable"), ("systems", "ip=10.0.0.1")]),
+        ("severity", "GET", "/app/alarms?severity=Critcal", None),
         ("name", "GET", "/resources/ports/leaf", None), ("action", "POST", "/actions", {"action": "reboot"}),
         ("port_id", "POST", "/actions", reset), ("params", "POST", "/actions", reset | {"params": 1}),
         ("object_ids", "POST", "/actions", {"action": "mark_device_unhealthy", "object_ids": host_guids(ufm)[:1]}),

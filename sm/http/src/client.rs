@@ -22,6 +22,8 @@ pub struct Client {
     /// It is kept to notice a revocation, and to show it to the master.
     pub(crate) secret: Arc<str>,
     pub(crate) hop: Hop,
+    /// The method and the path, unless the request only reads. A denial is recorded by them.
+    pub(crate) change: Option<Arc<str>>,
     pub(crate) quota: Arc<Quota>,
     pub(crate) server: Server,
 }
@@ -42,7 +44,11 @@ impl Client {
 
     /// For a route that has to know before it asks.
     pub fn require(&self, role: TokenRole) -> Result<(), Error> {
-        Ok(self.holder.require(role)?)
+        let verdict = self.holder.require(role);
+        if let (Err(refusal), Some(change)) = (&verdict, &self.change) {
+            self.manager().record_denial(&self.holder, change, refusal);
+        }
+        Ok(verdict?)
     }
 
     pub(crate) fn manager(&self) -> &RemoteControl {

@@ -114,7 +114,14 @@ function noPorts(error) {
  */
 async function findLink(view, id) {
   const [, guid, port] = /^(0x[0-9a-f]{1,16})\/(\d{1,3})$/i.exec(id) ?? [];
-  return guid ? (await view.get("/ports", { guid, port, show: "all" }).catch(noPorts)).ports[0] : undefined;
+  if (guid) {
+    return (await view.get("/ports", { guid, port, show: "all" }).catch(noPorts)).ports[0];
+  }
+  // An address that someone has typed names the port as `rsmctl` does.
+  /** @type {Api.PortRow[]} */
+  const rows = id ? (await view.get("/ports", { q: id, show: "all" }).catch(noPorts)).ports : [];
+  const named = rows.filter((row) => row.ends.some((end) => portLabel(end) === id));
+  return named.length === 1 ? named[0] : undefined;
 }
 
 /**

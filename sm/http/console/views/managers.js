@@ -116,7 +116,7 @@ function routingCard({ routing, last_sweep: sweep, last_light_sweep_age_seconds:
 
 /** @param {Api.Bandwidth} share */
 function bandwidth(share) {
-  return `${percent(share.random_bw)} of line rate for random traffic, ${percent(share.shift_bw)} for shifts`;
+  return `${percent(share.random_bw)} of line rate for random traffic, ${percent(share.shift_bw)} for an ordered all-to-all`;
 }
 
 /** @param {Api.Status} status */

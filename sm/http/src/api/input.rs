@@ -8,6 +8,7 @@ use axum::extract::{FromRequest, FromRequestParts, Query, Request};
 use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
+use rsm_text::hostlist;
 use rsm_text::printable;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
@@ -119,24 +120,40 @@ pub fn comma_list(text: Option<&str>) -> Vec<String> {
 }
 
 /// The words of a search, each of which has to be found, in any letter case.
-pub struct Search(Vec<String>);
+pub struct Search {
+    /// The ways of writing each word. A host list such as `node[01-04]` has one for each name, and any will do.
+    words: Vec<Vec<String>>,
+}
+
+/// For all the words of one search.
+const MOST_NAMES: usize = 1024;
 
 impl Search {
-    pub fn new(text: Option<&str>) -> Search {
+    pub fn new(text: Option<&str>) -> Result<Search, Error> {
         let mut words: Vec<String> = text.unwrap_or_default().split_whitespace().map(str::to_lowercase).collect();
         // One word many times over must not cost many passes.
         words.sort_unstable();
         words.dedup();
-        Search(words)
+        let mut room = MOST_NAMES;
+        let mut search = Search { words: Vec::new() };
+        for word in words {
+            let mut spellings = hostlist::expand(&word).unwrap_or_default();
+            let too_many = || bad_input(format!("q: a search may have at most {MOST_NAMES} words and names"));
+            room = room.checked_sub(spellings.len().max(1)).ok_or_else(too_many)?;
+            spellings.push(word);
+            spellings.dedup();
+            search.words.push(spellings);
+        }
+        Ok(search)
     }
 
     /// `text` is called only if there is something to look for.
     pub fn finds(&self, text: impl FnOnce() -> String) -> bool {
-        if self.0.is_empty() {
+        if self.words.is_empty() {
             return true;
         }
         let text = text().to_lowercase();
-        self.0.iter().all(|word| text.contains(word))
+        self.words.iter().all(|spellings| spellings.iter().any(|spelling| text.contains(spelling)))
     }
 }
 

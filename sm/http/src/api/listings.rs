@@ -3,11 +3,13 @@
 use mad_wire::{Guid, PortNum};
 use rsm_text::Severity;
 use serde::{Deserialize, Serialize};
-use sm_api::{AsOf, Findings, Groups, Known, Link, Links, Map, Nodes, Port, Request, Servers, StandingFinding};
+use sm_api::{
+    AsOf, Findings, Groups, Known, Link, Links, Map, Nodes, Port, PortTable, Request, Servers, StandingFinding,
+};
 use sm_core::health::Kind;
 use utoipa::{IntoParams, ToSchema};
 
-use super::asking::json;
+use super::asking::{json, not_found};
 use super::input::{Nothing, Params, Search, bad_input, comma_list, hex, names_of};
 use super::paging::{Cursor, Limit, Paged, Paging};
 use super::{Api, Reply};
@@ -34,6 +36,16 @@ impl Place {
             return Err(bad_input("`port` needs the `guid` of its node"));
         }
         Ok(guid.map(|guid| Place { guid, port }))
+    }
+
+    /// A misspelt GUID must not read as a node with no faults.
+    pub async fn check_known(self, api: &Api) -> Result<(), Error> {
+        let table = api.known::<PortTable>(Known::Ports).await?;
+        let mut ends = table.reply.ports.iter().flat_map(|row| &row.ends);
+        if ends.any(|end| end.port.guid == self.guid) {
+            return Ok(());
+        }
+        Err(not_found(format!("no node has the GUID {}", self.guid)))
     }
 
     pub fn has(self, port: &Port) -> bool {
@@ -76,7 +88,10 @@ pub async fn findings(api: Api, Params(query): Params<FindingsQuery>) -> Reply {
         return Err(bad_input(format!("kind: no finding is of the kind `{unknown}`")));
     }
     let place = Place::new(query.guid, query.port)?;
-    let search = Search::new(query.q.as_deref());
+    if let Some(place) = place {
+        place.check_known(&api).await?;
+    }
+    let search = Search::new(query.q.as_deref())?;
     let paging = Paging { limit: query.limit, after: query.after };
     let is_wanted = move |StandingFinding { finding, .. }: &StandingFinding| {
         let ports = || finding.ports.iter().map(names_of).collect::<String>();
@@ -111,7 +126,7 @@ pub struct ListQuery {
 #[utoipa::path(get, path = "/nodes", tag = "fabric", params(ListQuery),
     responses((status = 200, body = Paged<Nodes>, description = "A page of `nodes`.")))]
 pub async fn nodes(api: Api, Params(query): Params<ListQuery>) -> Reply {
-    let search = Search::new(query.q.as_deref());
+    let search = Search::new(query.q.as_deref())?;
     let paging = Paging { limit: query.limit, after: query.after };
     let shape = move |all: &Nodes, as_of| {
         let found = all.nodes.iter().filter(|node| search.finds(|| names_of(&node.port(PortNum::MANAGEMENT))));
@@ -126,7 +141,7 @@ pub async fn nodes(api: Api, Params(query): Params<ListQuery>) -> Reply {
 #[utoipa::path(get, path = "/links", tag = "fabric", params(ListQuery),
     responses((status = 200, body = Paged<Links>, description = "A page of `links`.")))]
 pub async fn links(api: Api, Params(query): Params<ListQuery>) -> Reply {
-    let search = Search::new(query.q.as_deref());
+    let search = Search::new(query.q.as_deref())?;
     let paging = Paging { limit: query.limit, after: query.after };
     let shape = move |all: &Links, as_of| {
         let is_found = |link: &&Link| search.finds(|| link.ports.iter().map(names_of).collect());
@@ -164,11 +179,11 @@ fn has_faults(server: &sm_api::Server) -> bool {
 
 /// The servers by name, with their adapters, rails and leaves.
 ///
-/// A rail is the adapters that have one place in each of the like servers, and a leaf is the switch that they go to.
+/// A rail is the adapters that have one place in each of the similar servers, and a leaf is the switch that they go to.
 #[utoipa::path(get, path = "/servers", tag = "fabric", params(ServersQuery),
     responses((status = 200, body = Paged<Servers>, description = "A page of `servers`.")))]
 pub async fn servers(api: Api, Params(query): Params<ServersQuery>) -> Reply {
-    let search = Search::new(query.q.as_deref());
+    let search = Search::new(query.q.as_deref())?;
     let paging = Paging { limit: query.limit, after: query.after };
     let is_wanted = move |server: &sm_api::Server| {
         let ports = server.ports.iter().flat_map(|port| std::iter::once(&port.port).chain(&port.leaf));

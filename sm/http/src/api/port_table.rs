@@ -126,8 +126,11 @@ fn text_of(row: &PortRow) -> String {
     responses((status = 200, body = Paged<PortTable>, description = "A page of `ports`.")))]
 pub async fn ports(api: Api, Params(query): Params<PortsQuery>) -> Reply {
     let place = Place::new(query.guid, query.port)?;
+    if let Some(place) = place {
+        place.check_known(&api).await?;
+    }
     let show = query.show.unwrap_or(if query.port.is_some() { Show::All } else { Show::Cabled });
-    let search = Search::new(query.q.as_deref());
+    let search = Search::new(query.q.as_deref())?;
     let paging = Paging { limit: query.limit, after: query.after };
     // The index of the end that comes first, or `None` if the row is elsewhere.
     let first_end = move |row: &PortRow| row.ends.iter().position(|end| place.is_none_or(|it| it.has(&end.port)));

@@ -1,9 +1,10 @@
 //! How a client knows that it talks to the manager.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
@@ -14,7 +15,7 @@ use sha2::{Digest, Sha256};
 pub enum Trust {
     /// The authorities that this machine trusts.
     System,
-    /// The certificates in a PEM file: an authority's, or the one that rsm has made.
+    /// The certificates in a PEM file: an authority's, or a copy of the server's own.
     File(PathBuf),
     /// The one certificate with this SHA-256, whatever its names and dates.
     Fingerprint([u8; 32]),
@@ -44,29 +45,35 @@ impl Trust {
     pub(super) fn client_config(self) -> Result<Arc<ClientConfig>, String> {
         let provider = Arc::new(cryptography());
         let algorithms = provider.signature_verification_algorithms;
-        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let builder = builder.map_err(|error| error.to_string())?;
+        let mut verifier = Verifier { pinned: Vec::new(), authorities: None, algorithms };
         let certificates = match self {
             Trust::Fingerprint(hash) => {
-                let pinned = Arc::new(Pinned { hash, algorithms });
-                return Ok(builder.dangerous().with_custom_certificate_verifier(pinned).with_no_client_auth().into());
+                verifier.pinned.push(hash);
+                Vec::new()
             }
             Trust::System => rustls_native_certs::load_native_certs().certs,
             Trust::File(path) => {
-                let read = CertificateDer::pem_file_iter(&path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-                match read {
-                    Ok(certificates) if !certificates.is_empty() => certificates,
-                    Err(rustls::pki_types::pem::Error::Io(error)) => {
-                        return Err(format!("{}: {error}", path.display()));
-                    }
-                    _ => return Err(format!("{} holds no certificate in PEM", path.display())),
-                }
+                let certificates = read_certificates(&path)?;
+                // `openssl req -x509` marks its certificate as an authority's, and webpki takes no such one from a server.
+                verifier.pinned.extend(certificates.iter().map(|it| <[u8; 32]>::from(Sha256::digest(it))));
+                certificates
             }
             Trust::Nothing => Vec::new(),
         };
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates);
-        Ok(builder.with_root_certificates(roots).with_no_client_auth().into())
+        verifier.authorities = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build().ok();
+        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let builder = builder.map_err(|error| error.to_string())?;
+        Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth().into())
+    }
+}
+
+fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+        Err(rustls::pki_types::pem::Error::Io(error)) => Err(format!("{}: {error}", path.display())),
+        _ => Err(format!("{} holds no certificate in PEM", path.display())),
     }
 }
 
@@ -84,25 +91,32 @@ pub(super) fn explain(error: &io::Error) -> String {
     }
 }
 
+/// Takes a certificate that is pinned, whatever its names and dates, or else one that an authority vouches for.
 #[derive(Debug)]
-struct Pinned {
-    hash: [u8; 32],
+struct Verifier {
+    /// By their SHA-256.
+    pinned: Vec<[u8; 32]>,
+    authorities: Option<Arc<WebPkiServerVerifier>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ServerCertVerifier for Pinned {
+impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer,
-        _chain: &[CertificateDer],
-        _name: &ServerName,
-        _ocsp: &[u8],
-        _now: UnixTime,
+        chain: &[CertificateDer],
+        name: &ServerName,
+        ocsp: &[u8],
+        now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if Sha256::digest(certificate)[..] != self.hash {
-            return Err(CertificateError::ApplicationVerificationFailure.into());
+        if self.pinned.contains(&Sha256::digest(certificate).into()) {
+            return Ok(ServerCertVerified::assertion());
         }
-        Ok(ServerCertVerified::assertion())
+        match &self.authorities {
+            Some(authorities) => authorities.verify_server_cert(certificate, chain, name, ocsp, now),
+            None if self.pinned.is_empty() => Err(CertificateError::UnknownIssuer.into()),
+            None => Err(CertificateError::ApplicationVerificationFailure.into()),
+        }
     }
 
     fn verify_tls12_signature(

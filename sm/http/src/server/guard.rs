@@ -86,7 +86,9 @@ async fn admit(server: Server, mut request: Request, next: Next) -> Result<Respo
 
     let simulated = HeaderValue::from_static(if server.manager.is_simulated() { "true" } else { "false" });
     let hop = if request.headers().contains_key(FORWARDED_HEADER) { Hop::Forwarded } else { Hop::First };
-    let client = Client { holder, secret: credentials.secret.into(), hop, quota: quota.clone(), server };
+    let is_change = !request.method().is_safe();
+    let change = is_change.then(|| format!("{} {}", request.method(), request.uri().path()).into());
+    let client = Client { holder, secret: credentials.secret.into(), hop, change, quota: quota.clone(), server };
     request.extensions_mut().insert(client);
     let mut response = next.run(with_whole_body(request, limit).await?).await;
     response.headers_mut().insert(SIMULATED_HEADER, simulated);

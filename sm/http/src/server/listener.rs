@@ -86,7 +86,7 @@ async fn speak_http(
         router.clone().oneshot(request)
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(HEADER_LIMIT);
+    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_header_size(HEADER_LIMIT);
     // With writev, hyper keeps a reply's own bytes until they are sent, which is how a quota counts them.
     let _ = http.writev(true).serve_connection(TokioIo::new(&mut stream), service).await;
     close(stream).await

@@ -83,7 +83,8 @@ fn passes(query: &Fields, row: &Value) -> bool {
         && ["event_type", "severity", "category"].iter().all(|field| query.admits(field, &[text(field)]))
 }
 
-fn refuse_group(query: &Fields) -> Result<(), Error> {
+fn check_filters(query: &Fields) -> Result<(), Error> {
+    query.check_words("severity", &["Info", "Warning", "Minor", "Critical"])?;
     match query.get("group") {
         Some(_) => Err(bad("group", "is not supported, since rsm has no groups of devices")),
         None => Ok(()),
@@ -114,7 +115,7 @@ async fn recent(client: &Client) -> Result<(Fabric, Events), Error> {
 }
 
 pub async fn events(client: Client, query: Fields) -> Result<Response, Error> {
-    refuse_group(&query)?;
+    check_filters(&query)?;
     let (fabric, Events { events, .. }) = recent(&client).await?;
     let concerning = events.iter().filter(|event| concerns(&query, &fabric, &event.ports));
     let rows: Vec<Value> = concerning.map(|it| describe_event(&fabric, it)).filter(|row| passes(&query, row)).collect();
@@ -155,7 +156,7 @@ fn describe_alarm(fabric: &Fabric, alarm: &StandingFinding) -> Value {
 }
 
 pub async fn alarms(client: Client, query: Fields) -> Result<Response, Error> {
-    refuse_group(&query)?;
+    check_filters(&query)?;
     let (fabric, findings) = fabric_and_findings(&client).await?;
     check_examined(&findings)?;
     let concerning = findings.list.iter().filter(|alarm| concerns(&query, &fabric, &alarm.finding.ports));

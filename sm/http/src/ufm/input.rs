@@ -91,6 +91,15 @@ impl Fields {
         }
     }
 
+    /// For a filter. A misspelt word must not read as an empty list.
+    pub fn check_words(&self, field: &str, known: &[&str]) -> Result<(), Error> {
+        let choices: Vec<(&str, ())> = known.iter().map(|word| (*word, ())).collect();
+        for word in self.text(field)?.iter().flat_map(|words| words.split(',')) {
+            choose(field, word, &choices)?;
+        }
+        Ok(())
+    }
+
     pub fn is_set(&self, name: &str) -> Result<bool, Error> {
         Ok(self.flag(name)? == Some(true))
     }

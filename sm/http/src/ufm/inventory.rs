@@ -12,7 +12,7 @@ use sm_api::{NodeKind, Refusal};
 
 use super::events::{check_examined, fabric_and_findings, severity_word};
 use super::fabric::{Fabric, Port, System};
-use super::input::{Fields, bad, choose, quoted};
+use super::input::{Fields, bad, quoted};
 use super::{aside, bare, not_found};
 use crate::Client;
 use crate::error::Error;
@@ -65,15 +65,6 @@ fn system_type(system: &System) -> &'static str {
 
 fn is_of(query: &Fields, system: &System) -> bool {
     query.admits("system", &[&bare(system.guid), &system.guid.to_string(), &system.name])
-}
-
-/// A misspelt word must not read as an empty fabric.
-fn check_words(query: &Fields, field: &str, known: &[&str]) -> Result<(), Error> {
-    let choices: Vec<(&str, ())> = known.iter().map(|word| (*word, ())).collect();
-    for word in query.text(field)?.iter().flat_map(|words| words.split(',')) {
-        choose(field, word, &choices)?;
-    }
-    Ok(())
 }
 
 impl Inventory {
@@ -206,7 +197,7 @@ pub async fn ports(client: Client, query: Fields) -> Result<Response, Error> {
     if query.get("high_ber_severity").is_some() {
         return Err(bad("high_ber_severity", format!("is not supported by rsm. {ASK_THE_API}")));
     }
-    check_words(&query, "sys_type", &["Computer", "Switch", "Router", "Gateway"])?;
+    query.check_words("sys_type", &["Computer", "Switch", "Router", "Gateway"])?;
     let only_active = query.is_set("active")?;
     let hides_disabled = query.flag("show_disabled")? == Some(false);
     Inventory::answer(&client, move |inventory| {
@@ -260,8 +251,8 @@ pub async fn links(client: Client, query: Fields) -> Result<Response, Error> {
 }
 
 pub async fn systems(client: Client, query: Fields) -> Result<Response, Error> {
-    check_words(&query, "type", &["host", "switch", "router", "gateway"])?;
-    check_words(&query, "role", &["core", "tor", "endpoint"])?;
+    query.check_words("type", &["host", "switch", "router", "gateway"])?;
+    query.check_words("role", &["core", "tor", "endpoint"])?;
     if query.get("ip").is_some() {
         return Err(bad("ip", "is not supported, since rsm knows no device's IP address"));
     }
