@@ -1,8 +1,32 @@
-//! The top-level modules of sm-daemon and of sm-core import each other in one direction only.
+//! In each crate of the workspace, the top-level modules import each other in one direction only.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+/// The folder of each crate's `lib.rs`, from the top of the workspace.
+const CRATES: [&str; 15] = [
+    "cli",
+    "fuzz/src",
+    "mad/capture/src",
+    "mad/io/src",
+    "mad/wire/src",
+    "perf/src",
+    "simfabric/src",
+    "sm/api/src",
+    "sm/cabling/src",
+    "sm/config/src",
+    "sm/core/src",
+    "sm/daemon/src",
+    "sm/http/src",
+    "sm/routing/src",
+    "text/src",
+];
+
+/// The crates that still have cycles. The test fails for one that has none left, so this list can only shrink.
+///
+/// In simfabric, each part of the simulation adds its state to `World` and its methods to `World` and `Sim`.
+const WITH_CYCLES: &[&str] = &["simfabric/src"];
 
 /// Each top-level module, with the others that it names.
 type Imports = BTreeMap<String, BTreeSet<String>>;
@@ -67,15 +91,20 @@ fn root_names_under(path: &Path, depth: usize) -> Vec<String> {
     names
 }
 
-/// `folder` is that of a crate under `sm`.
+fn workspace() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+/// `folder` is one of [`CRATES`].
 fn imports_of(folder: &str) -> Imports {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(folder).join("src");
+    let source = workspace().join(folder);
     // A name that lib.rs exports stands for the module that it comes from.
     let mut home_of = BTreeMap::new();
     let root = code_of(&source.join("lib.rs"));
     for statement in root.split(';') {
         if let Some((_, path)) = statement.split_once("use ")
-            && let Some((module, items)) = path.trim_start_matches("crate::").split_once("::")
+            && let Some((module, items)) =
+                path.trim_start_matches("crate::").trim_start_matches("self::").split_once("::")
         {
             home_of.extend(words(items).map(|item| (item, module)));
         }
@@ -111,18 +140,28 @@ fn in_cycles(mut imports: Imports) -> Imports {
 }
 
 #[test]
-fn sm_daemon_has_no_import_cycle() {
-    let imports = imports_of("daemon");
-    assert!(imports["daemon"].contains("sa"), "{imports:?}");
-    assert_eq!(in_cycles(imports), Imports::new());
+fn no_crate_has_an_import_cycle() {
+    let mut cycles = BTreeMap::new();
+    for folder in CRATES {
+        let modules = in_cycles(imports_of(folder));
+        if WITH_CYCLES.contains(&folder) {
+            assert!(!modules.is_empty(), "{folder} has no cycle any more: take it out of WITH_CYCLES");
+        } else if !modules.is_empty() {
+            cycles.insert(folder, modules);
+        }
+    }
+    assert!(cycles.is_empty(), "{cycles:#?}");
 }
 
 #[test]
-fn sm_core_has_no_import_cycle() {
-    let imports = imports_of("core");
-    assert!(imports["sa"].contains("snapshot"), "{imports:?}");
-    assert!(!imports["fabric"].contains("plan"), "what is observed must not depend on what is planned");
-    assert_eq!(in_cycles(imports), Imports::new());
+fn imports_are_read_from_the_sources() {
+    assert!(imports_of("sm/daemon/src")["daemon"].contains("sa"));
+    assert!(imports_of("sm/core/src")["sa"].contains("snapshot"));
+}
+
+#[test]
+fn what_is_observed_does_not_depend_on_what_is_planned() {
+    assert!(!imports_of("sm/core/src")["fabric"].contains("plan"));
 }
 
 #[test]
