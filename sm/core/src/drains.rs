@@ -57,14 +57,14 @@ pub struct Drain {
     pub label: String,
     pub cables: BTreeSet<DrainedCable>,
     pub by: Drainer,
-    /// Untrusted.
+    /// The user's own words, which are not safe to print as they are.
     pub reason: Option<String>,
     /// In seconds since 1970, or 0 if it is not known.
     pub time: i64,
 }
 
 impl Drain {
-    /// Of the one cable in `port`.
+    /// A drain of the one cable in `port`.
     pub fn of_cable(fabric: &Fabric, port: PortId, by: Drainer, reason: Option<String>, time: i64) -> Drain {
         let cables = [DrainedCable { near: port, far: fabric.peer(port) }].into();
         Drain { switch: None, label: fabric.cable_label(port), cables, by, reason, time }
@@ -130,7 +130,7 @@ pub struct Release {
 }
 
 impl Release {
-    /// Of the one cable in `port`.
+    /// A release of the one cable in `port`.
     pub fn of_cable(fabric: &Fabric, port: PortId, by: Drainer, reason: Option<String>) -> Release {
         Release { switch: None, label: fabric.cable_label(port), ports: [port].into(), by, reason }
     }
@@ -201,7 +201,7 @@ impl Drains {
     }
 
     /// Adds the `ends` that no drain has, as release 0.1.0 saves them. `cables` says which of them belong together.
-    pub fn with_unsigned(mut self, ends: &BTreeSet<PortId>, cables: &BTreeSet<[PortId; 2]>) -> Drains {
+    pub fn with_anonymous(mut self, ends: &BTreeSet<PortId>, cables: &BTreeSet<[PortId; 2]>) -> Drains {
         let mut known = self.ends();
         let pairs = cables.iter().map(|&[near, far]| DrainedCable { near, far: Some(far) });
         for cable in pairs.chain(ends.iter().map(|&near| DrainedCable { near, far: None })) {

@@ -14,6 +14,7 @@ use crate::fabric::{Fabric, Obstacle, OptionalSetting, Port, PortId};
 use crate::plan::{Plan, pkey_table};
 use crate::program::{self, Context};
 
+/// The kinds of problem, worst first. Their names are released, in snake case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
@@ -48,16 +49,19 @@ impl Kind {
     }
 }
 
+/// One thing that is wrong with the subnet, as the log and `rsmctl status` show it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Problem {
     pub kind: Kind,
     /// Safe to print.
     pub message: String,
+    /// What the administrator can do about it.
     pub action: &'static str,
     /// Both ends of each cable concerned.
     pub ports: Vec<PortId>,
 }
 
+/// Runs the checks over one snapshot. Each method adds the problems of one subject.
 struct Finder<'a> {
     snapshot: &'a Snapshot,
     fabric: &'a Fabric,
@@ -66,7 +70,7 @@ struct Finder<'a> {
     explained: BTreeSet<PortId>,
 }
 
-/// Worst first. `me` is this manager, if it takes part in the election.
+/// Lists a snapshot's problems, worst first. `me` is this manager, if it takes part in the election.
 pub fn find(snapshot: &Snapshot, me: Option<&Claim>) -> Vec<Problem> {
     let mut finder = Finder { snapshot, fabric: &snapshot.fabric, found: Vec::new(), explained: BTreeSet::new() };
     finder.obstacles();
@@ -92,7 +96,9 @@ pub fn find(snapshot: &Snapshot, me: Option<&Claim>) -> Vec<Problem> {
 impl Finder<'_> {
     fn add(&mut self, kind: Kind, ports: &[PortId], message: String, action: &'static str) {
         let ports: Vec<PortId> = ports.iter().flat_map(|&id| [Some(id), self.fabric.peer(id)]).flatten().collect();
-        self.explained.extend(ports.iter().filter(|_| kind.keeps_subnet_down()));
+        if kind.keeps_subnet_down() {
+            self.explained.extend(&ports);
+        }
         self.found.push(Problem { kind, message, action, ports });
     }
 
@@ -205,7 +211,9 @@ impl Finder<'_> {
             let keys = keys.iter().flat_map(|keys| &keys.keys);
             let missing: Vec<_> = keys.filter(|key| !table.contains(key) && !table.contains(&key.full())).collect();
             // A provisional policy leaves keys out on purpose.
-            if let Some(first) = missing.first().filter(|_| !self.snapshot.config.policy.is_provisional) {
+            if let Some(first) = missing.first()
+                && !self.snapshot.config.policy.is_provisional
+            {
                 let label = fabric.label(id);
                 let capacity = node.pkey_capacity(id.port);
                 let left_out = count(missing.len(), "partition");
@@ -284,18 +292,15 @@ impl Finder<'_> {
         let state = |id| fabric.port(id).map(|port| port.info.state);
         for (id, node, port) in fabric.ports().filter(|(_, _, port)| port.info.state.is_up() && !port.is_active()) {
             let peer = port.peer.unwrap_or(id);
-            if !(node.is_base_port0(id.port)
-                || self.explained.contains(&id)
-                || self.is_failing(id.node)
-                || self.is_failing(peer.node))
-            {
+            let is_explained = self.explained.contains(&id) || self.is_failing(id.node) || self.is_failing(peer.node);
+            if !is_explained && !node.is_base_port0(id.port) {
                 let states = format!("{} and {}", port.info.state, state(peer).unwrap_or(port.info.state));
                 let message = format!("{} is not Active: its ends are {states}", fabric.cable_label(id));
                 self.add(Kind::NotActive, &[id], message, "Check that a master is running, and see its log.");
             }
         }
         for &cable in &avoid.held {
-            let reason = if avoid.erring.contains(&cable) { "keeps reporting errors" } else { "is flapping" };
+            let reason = if avoid.held_for_errors.contains(&cable) { "keeps reporting errors" } else { "is flapping" };
             let message = format!("{} {reason}, and is held out of routing", fabric.cable_label(cable));
             self.add(
                 Kind::Flapping,
@@ -392,9 +397,9 @@ impl Finder<'_> {
 
     fn managers(&mut self, me: Option<&Claim>) {
         let heard = self.snapshot.peers.iter().filter_map(|peer| Some((peer.port, peer.claim?)));
-        let everyone = me.map(|me| (self.fabric.local, *me)).into_iter().chain(heard.clone());
+        let everyone = me.map(|me| (self.fabric.local, *me)).into_iter().chain(heard);
         let masters: Vec<PortId> =
-            everyone.filter(|(_, claim)| claim.info.state == SmState::Master).map(|m| m.0).collect();
+            everyone.filter(|(_, claim)| claim.info.state == SmState::Master).map(|(id, _)| id).collect();
         if masters.len() > 1 {
             let names = masters.iter().map(|&id| self.fabric.label(id)).collect::<Vec<_>>().join(" and ");
             self.add(
@@ -404,8 +409,13 @@ impl Finder<'_> {
                 "Give them one SM_Key, or stop one.",
             );
         }
-        let Some(me) = me else { return };
-        let lacking: Vec<PortId> = self.snapshot.peers.iter().filter(|it| it.lacks_m_key).map(|it| it.port).collect();
+        if let Some(me) = me {
+            self.lacking_m_keys();
+            self.differing_managers(me);
+        }
+    }
+
+    fn lacking_m_keys(&mut self) {
         for peer in self.snapshot.peers.iter().filter(|peer| peer.lacks_m_key) {
             let name = self.fabric.label(peer.port);
             let message = match peer.claim {
@@ -414,7 +424,13 @@ impl Finder<'_> {
             };
             self.add(Kind::LacksMKey, &[peer.port], message, "Give every manager the same M_Key, and reload.");
         }
-        for (id, claim) in heard.filter(|(id, _)| !lacking.contains(id)) {
+    }
+
+    /// Finds the managers whose SM_Key, partitions or QoS policy are not this one's.
+    fn differing_managers(&mut self, me: &Claim) {
+        for peer in self.snapshot.peers.iter().filter(|peer| !peer.lacks_m_key) {
+            let Some(claim) = peer.claim else { continue };
+            let id = peer.port;
             let name = self.fabric.label(id);
             if !me.trusts(&claim) {
                 let message = format!("the manager on {name} has another SM_Key, and is ignored");

@@ -23,15 +23,17 @@ impl Snapshot {
         }
         let mut seen = FxHashSet::from_iter([fabric.local.node]);
         // All that has a clear route is found first, since the nodes beyond a silent switch wait at the back.
-        let mut queue = VecDeque::from([(
-            fabric.local.node,
-            self.is_silent_switch(fabric.local.node).then_some(fabric.local.node),
-        )]);
+        // Each entry has the silent switch that is in the way, if there is one.
+        let own = fabric.local.node;
+        let mut queue = VecDeque::from([(own, self.is_silent_switch(own).then_some(own))]);
         while let Some((guid, barrier)) = queue.pop_front() {
             let Some(node) = fabric.node(guid).filter(|node| node.is_switch() || guid == fabric.local.node) else {
                 continue;
             };
-            for far in node.ports().filter_map(|(_, port)| port.peer).filter(|far| seen.insert(far.node)) {
+            for far in node.ports().filter_map(|(_, port)| port.peer) {
+                if !seen.insert(far.node) {
+                    continue;
+                }
                 match barrier {
                     Some(switch) => {
                         behind.insert(far.node, switch);

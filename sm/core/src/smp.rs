@@ -2,7 +2,9 @@
 
 use std::fmt;
 
+use mad_wire::smp::PortState;
 use mad_wire::{Class, Guid, Mad, PortNum};
+pub use mad_wire::{Failure, Priority};
 
 use crate::fabric::PortId;
 
@@ -19,6 +21,7 @@ pub enum Target {
 }
 
 impl Target {
+    /// The agent of a switch, which answers for all its ports.
     pub fn switch(guid: Guid) -> Target {
         Target::Port(PortId::new(guid, PortNum::MANAGEMENT))
     }
@@ -29,30 +32,15 @@ impl Target {
     }
 }
 
-/// Most urgent first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Priority {
-    /// Finding a lost cable, and moving routes.
-    Repair,
-    /// Probes, new ports and changes of policy.
-    Normal,
-    /// Sweeps, and further tries at what has failed.
-    Background,
-}
-
-impl Priority {
-    pub const ALL: [Priority; 3] = [Priority::Repair, Priority::Normal, Priority::Background];
-}
-
 /// How much the sender tries before it calls a target silent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effort {
     /// Several routes, and every M_Key that the port may hold.
-    EveryWay,
+    EveryRouteAndKey,
     /// Every M_Key, by the usual route.
     EveryKey,
     /// The usual route and M_Key.
-    OneWay,
+    SingleRoute,
 }
 
 /// One MAD to send. Its tag comes back with the outcome. An SMP goes by directed route, and any other class by LID.
@@ -67,34 +55,20 @@ pub struct Request<Tag> {
 
 impl<Tag> Request<Tag> {
     pub fn new(tag: Tag, target: Target, mad: Mad, priority: Priority) -> Request<Tag> {
-        Request { tag, target, mad, priority, effort: Effort::EveryWay }
+        Request { tag, target, mad, priority, effort: Effort::EveryRouteAndKey }
     }
 
     pub fn with_effort(self, effort: Effort) -> Request<Tag> {
         Request { effort, ..self }
     }
 
-    pub fn map_tag<Outer>(self, wrap: impl FnOnce(Tag) -> Outer) -> Request<Outer> {
+    pub(crate) fn map_tag<Outer>(self, wrap: impl FnOnce(Tag) -> Outer) -> Request<Outer> {
         let Request { tag, target, mad, priority, effort } = self;
         Request { tag: wrap(tag), target, mad, priority, effort }
     }
 }
 
-/// Why an SMP has no good reply.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Failure {
-    #[error("no reply")]
-    Silent,
-    /// The whole reply, whose status is not success.
-    #[error("refused with {}", .0.status())]
-    Refused(Mad),
-    /// The lease on Sets had run out, which is no device's fault. An earlier try may have arrived.
-    #[error("not sent, because this manager is not the master")]
-    Forbidden,
-    #[error("not sent: {0}")]
-    NotSent(std::io::ErrorKind),
-}
-
+/// The reply to a [`Request`], or why there is no good one.
 pub type Outcome = Result<Mad, Failure>;
 
 /// What went wrong on a device.
@@ -105,9 +79,9 @@ pub enum Fault {
     /// The reply to a Set shows something else than was sent. `what` reads like "its forwarding table".
     NotTaken { what: &'static str },
     /// The port is not in the state that it should have reached.
-    State { is: mad_wire::smp::PortState, wanted: mad_wire::smp::PortState },
+    State { is: PortState, wanted: PortState },
     /// The port refuses to go to this state.
-    RefusesState(mad_wire::smp::PortState),
+    RefusesState(PortState),
 }
 
 impl Fault {

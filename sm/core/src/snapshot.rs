@@ -9,15 +9,19 @@ use rustc_hash::FxHashMap;
 use sm_config::Config;
 
 use crate::election::Peer;
-use crate::fabric::{Fabric, FabricView, Paths, Port, PortId};
+use crate::fabric::{DirectedRoutes, Fabric, FabricView, Port, PortId};
 use crate::plan::{Avoid, Keys, Plan};
 use crate::smp::NodeFault;
 
+/// All that the manager knows of the subnet at one moment.
+///
+/// The manager publishes one behind an `Arc` whenever there is something new, and the SA, multicast, the counters and
+/// `rsmctl` each work from the latest. It shares its nodes with the manager's own [`Fabric`], so it costs little.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     /// What the devices are known to hold.
     pub fabric: Fabric,
-    pub paths: Arc<Paths>,
+    pub directed_routes: Arc<DirectedRoutes>,
     pub config: Arc<Config>,
     /// What they should hold. Only a master has one.
     pub plan: Option<Plan>,
@@ -29,12 +33,13 @@ pub struct Snapshot {
     index: OnceLock<Index>,
 }
 
+/// The lookups of a snapshot, which are built when the first is needed.
 #[derive(Clone, Debug, Default)]
 struct Index {
     by_lid: FxHashMap<Lid, PortId>,
     by_guid: FxHashMap<Guid, PortId>,
-    /// The tables of troubled nodes, without what the policy has taken from them.
-    curtailed: FxHashMap<PortId, Arc<[PKey]>>,
+    /// The P_Key tables of nodes that have failed, without the keys that the policy has taken from them since.
+    allowed_pkeys: FxHashMap<PortId, Arc<[PKey]>>,
 }
 
 /// One cable of a route.
@@ -60,8 +65,8 @@ pub enum NoRoute {
 }
 
 impl Snapshot {
-    pub fn new(fabric: Fabric, paths: Arc<Paths>, config: Arc<Config>) -> Snapshot {
-        Snapshot { fabric, paths, config, ..Snapshot::default() }
+    pub fn new(fabric: Fabric, directed_routes: Arc<DirectedRoutes>, config: Arc<Config>) -> Snapshot {
+        Snapshot { fabric, directed_routes, config, ..Snapshot::default() }
     }
 
     /// The subnet prefix that the SA goes by.
@@ -72,26 +77,28 @@ impl Snapshot {
 
     /// For sending SMPs to what the snapshot shows.
     pub fn view(&self) -> FabricView {
-        FabricView { fabric: self.fabric.clone(), paths: self.paths.clone() }
+        FabricView { fabric: self.fabric.clone(), directed_routes: self.directed_routes.clone() }
     }
 
     fn index(&self) -> &Index {
         self.index.get_or_init(|| {
             let mut index = Index::default();
             for (id, _, port) in self.fabric.end_ports() {
+                let planned_lid = self.plan.as_ref().and_then(|plan| plan.lids.of(id)).map(|(lid, _)| lid);
                 // A port that is still to be given its LID may hold another's.
-                let planned = self.plan.as_ref().map(|plan| plan.lids.of(id).map(|(lid, _)| lid));
-                if port.info.lid.is_unicast() && planned.is_none_or(|lid| lid == Some(port.info.lid)) {
+                let holds_own_lid = self.plan.is_none() || planned_lid == Some(port.info.lid);
+                if port.info.lid.is_unicast() && holds_own_lid {
                     index.by_lid.extend(port.info.lid.range(port.info.lmc).map(|lid| (lid, id)));
                 }
-                if planned != Some(None) {
+                // A port with no LID in the plan may be a duplicate, and must not stand in for the original.
+                if self.plan.is_none() || planned_lid.is_some() {
                     index.by_guid.entry(port.guid).or_insert(id);
                 }
             }
-            let troubled = self.failures.keys().filter_map(|&guid| self.fabric.node(guid));
-            for (id, port) in troubled.flat_map(|node| node.end_ports()) {
+            let failed = self.failures.keys().filter_map(|&guid| self.fabric.node(guid));
+            for (id, port) in failed.flat_map(|node| node.end_ports()) {
                 if let Some((held, granted)) = port.pkeys.as_ref().zip(self.granted(id)) {
-                    index.curtailed.insert(id, held.iter().map(|&key| granted.curtail(key)).collect());
+                    index.allowed_pkeys.insert(id, held.iter().map(|&key| granted.allowed_form_of(key)).collect());
                 }
             }
             index
@@ -103,9 +110,10 @@ impl Snapshot {
         self.plan.as_ref()?.members.of(id)
     }
 
-    /// The P_Key table of an end port, if it is known. A port that takes no Set does not keep a partition by that.
+    /// The P_Key table of an end port as the SA goes by it, if it is known. Keys that the policy no longer gives the
+    /// port are left out, so that a host cannot stay in a partition by ignoring Sets.
     pub(crate) fn pkeys_in_force(&self, id: PortId) -> Option<&Arc<[PKey]>> {
-        self.index().curtailed.get(&id).or_else(|| self.fabric.port(id)?.pkeys.as_ref())
+        self.index().allowed_pkeys.get(&id).or_else(|| self.fabric.port(id)?.pkeys.as_ref())
     }
 
     /// The end port that answers to `lid`.
@@ -121,7 +129,8 @@ impl Snapshot {
     /// The base LID by which a port is reached, if it holds a valid one. A switch's ports share that of port 0.
     pub fn lid(&self, id: PortId) -> Option<Lid> {
         let lid = self.fabric.node(id.node)?.end_port(id.port)?.info.lid;
-        self.by_lid(lid).filter(|owner| owner.node == id.node).map(|_| lid)
+        let owner = self.by_lid(lid)?;
+        (owner.node == id.node).then_some(lid)
     }
 
     /// How to reach the QP1 of a port, in the default partition.

@@ -16,14 +16,19 @@ pub fn lower_thread_priority() {
     let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICEST);
 }
 
-/// Runs work that would hold up the other tasks on a thread of its own. It starts at once, not when it is first awaited.
-/// A runtime of one thread is a simulation's, which has to replay exactly, so there it runs in place.
+/// Runs work that would hold up the other tasks on a thread of its own. It starts at once, not when it is first
+/// awaited. A runtime of one thread is a simulation's, which has to replay exactly, so there it runs in place.
 pub(crate) fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> impl Future<Output = T> {
-    let started = if is_simulation() { Ok(work()) } else { Err(tokio::task::spawn_blocking(work)) };
+    enum Started<T> {
+        InPlace(T),
+        OnThread(JoinHandle<T>),
+    }
+    let started =
+        if is_simulation() { Started::InPlace(work()) } else { Started::OnThread(tokio::task::spawn_blocking(work)) };
     async {
         match started {
-            Ok(result) => result,
-            Err(task) => joined(task).await,
+            Started::InPlace(result) => result,
+            Started::OnThread(task) => joined(task).await,
         }
     }
 }

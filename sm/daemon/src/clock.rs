@@ -1,4 +1,4 @@
-//! The time of day, for what goes into the history.
+//! The time of day, for events, drains and the history.
 
 use jiff::Timestamp;
 use tokio::time::Instant;

@@ -15,6 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::published::{Blindness, Sweep};
 
+/// What `rsmctl`, a signal or another task can have the manager do. It is given by [`crate::Daemon::command`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Command {
     /// Read the whole fabric again, and repair what differs.
@@ -43,9 +44,9 @@ pub enum Command {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Done {
     SubnetUp(Arc<Sweep>),
-    /// By a manager that is not the master.
+    /// A manager that is not the master has read the fabric, in place of a sweep.
     FabricRead,
-    /// The same.
+    /// A manager that is not the master has taken a configuration, and programs nothing.
     ConfigurationKept,
     Port {
         port: PortId,
@@ -111,9 +112,9 @@ pub struct ServiceChange {
     /// Both ends of each cable.
     pub ports: Vec<PortId>,
     pub by: Drainer,
-    /// Untrusted.
+    /// The user's own words, which are not safe to print as they are.
     pub reason: Option<String>,
-    /// A watcher only keeps a mark.
+    /// False on a manager that only watches, which records the change and moves no route.
     pub moves_routes: bool,
 }
 
@@ -177,8 +178,8 @@ pub enum CommandError {
     Incomplete(Arc<Sweep>),
     #[error("there is no standby to hand over to. Start a manager on another host first")]
     NoStandby,
-    #[error("the handover to {name} {} {failure}", if matches!(.failure, mad_io::Failure::Refused(_)) { "was" } else { "got" })]
-    Handover { name: String, failure: mad_io::Failure },
+    #[error("the handover to {name} {} {failure}", if matches!(.failure, Failure::Refused(_)) { "was" } else { "got" })]
+    Handover { name: String, failure: Failure },
     #[error("{label} is not a port that takes a cable")]
     NoCablePort { label: String },
     #[error("{label} is the only way to {}, such as {example}. Add --force to go ahead", count(*.hosts, "host port"))]
@@ -214,17 +215,18 @@ pub(crate) fn check_drain(drain: &Drain, fabric: &Fabric, drained: &BTreeSet<Por
 }
 
 pub(crate) type Answer = Result<Done, CommandError>;
-pub(crate) type Order = (Command, oneshot::Sender<Answer>);
+/// A command, with the channel for its answer.
+pub(crate) type PendingCommand = (Command, oneshot::Sender<Answer>);
 
 /// The manager's end of [`Commands`].
-pub(crate) type CommandReceiver = mpsc::Receiver<Order>;
+pub(crate) type CommandReceiver = mpsc::Receiver<PendingCommand>;
 
 /// The commands that can wait for the manager. Further callers wait for room.
 const QUEUE: usize = 16;
 
 /// The handle through which a task gives the manager a command. Clones share one queue.
 #[derive(Clone)]
-pub(crate) struct Commands(mpsc::Sender<Order>);
+pub(crate) struct Commands(mpsc::Sender<PendingCommand>);
 
 pub(crate) fn channel() -> (Commands, CommandReceiver) {
     let (sender, receiver) = mpsc::channel(QUEUE);

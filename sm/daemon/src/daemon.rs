@@ -264,7 +264,7 @@ impl Daemon {
         self.access.endpoint().map(|endpoint| endpoint.http)
     }
 
-    /// Answers a request of the control socket without a socket, as for root.
+    /// Answers a request of the control socket without a socket, with the rights of root.
     pub async fn answer(&self, request: Request) -> Answer {
         control::answer(self.control_handles(), request).await
     }
@@ -282,7 +282,7 @@ impl Daemon {
             reloader: self.reloader.clone(),
             fabric_reader: FabricReader::new(self.manager.clone()),
             grader: self.grader.clone(),
-            jobs: control::Jobs::default(),
+            jobs: control::JobCache::default(),
             tenancy: self.tenancy.clone(),
             findings: self.findings.clone(),
             edits: self.edits.clone(),
@@ -301,7 +301,7 @@ impl Daemon {
 
     /// The text of one scrape, in pieces.
     pub fn metrics(&self) -> impl Iterator<Item = String> + Send + use<> {
-        metrics::render(&self.metrics_handles(), metrics::Set::Full)
+        metrics::render(&self.metrics_handles(), metrics::SeriesSet::Full)
     }
 
     fn metrics_handles(&self) -> metrics::Handles {

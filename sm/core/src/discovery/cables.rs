@@ -5,16 +5,18 @@ use std::sync::Arc;
 use mad_wire::smp::{NodeInfo, NodeType, PhysState, PortState};
 use mad_wire::{Guid, PortNum};
 
-use super::{Depth, Discovery, Finding};
-use crate::fabric::{FabricView, Node, Obstacle, PortId, Stamp};
+use super::{Depth, Discovery, Observation};
+use crate::fabric::{FabricView, Node, Obstacle, Port, PortId, Stamp};
 use crate::program::{self, Doubt};
 use crate::smp::Priority;
 
 /// A known node has answered behind a port that it was not known to be cabled to.
+///
+/// Either a cable has moved, or two devices have one GUID. Reading the node's old place again tells which.
 #[derive(Clone, Copy)]
-pub(super) struct Claim {
+pub(super) struct Sighting {
     info: NodeInfo,
-    /// The port that is looked at again before the claim is decided.
+    /// The port that is looked at again before the sighting is decided.
     old_place: Option<PortId>,
 }
 
@@ -45,6 +47,8 @@ impl Discovery {
         self.newcomers.contains(&guid) && !self.suspects.contains(&guid)
     }
 
+    /// Enters the NodeInfo that a probe of `from` has brought: a known cable, a new node, a new cable or a
+    /// [`Sighting`].
     pub(super) fn on_probe(&mut self, view: &mut FabricView, from: PortId, info: NodeInfo, is_retry: bool) {
         let to = far_end(&info);
         if view.fabric.peer(from) == Some(to) && is_same_device(view, &info) {
@@ -54,10 +58,12 @@ impl Discovery {
             return self.on_node_info(view, &info);
         }
         // The look at the old place probes this port too if it is on the same switch.
-        let is_known_duplicate = view.fabric.port(from).and_then(|port| port.obstacle.as_deref()).is_some_and(|it| {
-            matches!(*it, Obstacle::Duplicate { guid, original } if guid == to.node && view.fabric.peer(original).is_some())
-        });
-        if is_known_duplicate && !is_retry || self.claims.get(&from).is_some_and(|claim| claim.info == info) {
+        let is_known_duplicate = match view.fabric.port(from).and_then(|port| port.obstacle.as_deref()) {
+            Some(&Obstacle::Duplicate { guid, original }) => guid == to.node && view.fabric.peer(original).is_some(),
+            _ => false,
+        };
+        if (is_known_duplicate && !is_retry) || self.sightings.get(&from).is_some_and(|sighting| sighting.info == info)
+        {
             return;
         }
         if !is_known_duplicate {
@@ -70,24 +76,26 @@ impl Discovery {
             view.fabric.insert(Node::new(info));
             self.newcomers.insert(to.node);
             self.connect(view, from, &info);
-            return self.welcome(view, to);
+            return self.read_new_node(view, to);
         };
 
         let port = node.port(to.port);
         let is_free = port.is_none_or(|port| port.peer.is_none());
-        let is_plain = !node.is_switch()
-            || self.is_trusted_newcomer(to.node) && port.is_some_and(|port| !port.is_read() || port.info.state.is_up());
-        let is_mutual = self.claims.get(&to).is_some_and(|other| far_end(&other.info) == from);
-        if is_same_device(view, &info) && (is_free && is_plain || is_mutual || to == from) {
+        // A known switch can be asked whether that port is up, so the probe alone is not believed there.
+        let may_be_up = port.is_some_and(|port| !port.is_read() || port.info.state.is_up());
+        let needs_no_check = !node.is_switch() || (self.is_trusted_newcomer(to.node) && may_be_up);
+        let is_seen_from_both_ends = self.sightings.get(&to).is_some_and(|other| far_end(&other.info) == from);
+        let is_loopback = to == from;
+        if is_same_device(view, &info) && ((is_free && needs_no_check) || is_seen_from_both_ends || is_loopback) {
             self.lose_cable(view, to);
             return self.connect(view, from, &info);
         }
         // Look at the old place again, since the cable may have moved.
         let old_place = if node.is_switch() { Some(to) } else { port.and_then(|port| port.peer) };
-        self.claims.insert(from, Claim { info, old_place });
+        self.sightings.insert(from, Sighting { info, old_place });
         match old_place {
             Some(place) if !is_free || self.newcomers.contains(&place.node) => self.check_cable(view, place),
-            // The far end of a cable that is back may be about to make the same claim.
+            // The far end of a cable that is back may be about to be probed too.
             Some(place) => self.ask_port_info(place, Depth::Ports, Priority::Normal),
             None => {}
         }
@@ -113,6 +121,7 @@ impl Discovery {
         }
     }
 
+    /// Enters a cable, and has what it makes reachable read.
     fn connect(&mut self, view: &mut FabricView, from: PortId, info: &NodeInfo) {
         let to = far_end(info);
         let is_switch = info.node_type == NodeType::Switch;
@@ -125,7 +134,7 @@ impl Discovery {
         let is_new = self.newcomers.contains(&to.node);
         let is_from_newcomer = self.newcomers.contains(&from.node);
         for end in [from, to] {
-            self.claims.remove(&end);
+            self.sightings.remove(&end);
             self.note_change(end.node);
             if (is_new || is_from_newcomer)
                 && let Some(port) = view.fabric.port_mut(end)
@@ -134,28 +143,30 @@ impl Discovery {
             }
         }
         if !is_from_newcomer {
-            self.findings.push(Finding::LinkUp(from));
+            self.observations.push(Observation::LinkUp(from));
         }
 
         let has_one_port = || view.fabric.node(to.node).is_some_and(|node| node.ports().count() == 1);
         match (is_switch, was_reachable) {
-            (true, false) if is_new && !had_port => Arc::make_mut(&mut view.paths).extend(&view.fabric, from, to.node),
+            (true, false) if is_new && !had_port => {
+                Arc::make_mut(&mut view.directed_routes).extend(&view.fabric, from, to.node)
+            }
             (true, false) => self.regain(view, to.node),
             // A switch that is known must not be left with a cable in a port that it takes to be down.
             (true, true) if view.fabric.port(to).is_some_and(|port| port.is_read() && !port.info.state.is_up()) => {
                 self.ask_port_info(to, Depth::Ports, Priority::Normal);
             }
             (true, true) => {}
-            // The first port of a new adapter is welcomed with its node.
+            // The first port of a new adapter is read with its node.
             (false, _) if is_new && !had_port && has_one_port() => {}
-            (false, _) => self.welcome(view, to),
+            (false, _) => self.read_new_node(view, to),
         }
     }
 
     /// A switch that was out of reach is back, and so is all that lies behind it.
     fn regain(&mut self, view: &mut FabricView, switch: Guid) {
-        Arc::make_mut(&mut view.paths).rebuild(&view.fabric);
-        self.findings.push(Finding::Regained);
+        Arc::make_mut(&mut view.directed_routes).rebuild(&view.fabric);
+        self.observations.push(Observation::Regained);
         self.look(view, switch, Depth::Ports, Priority::Repair);
         for guid in std::mem::take(&mut self.unfinished) {
             self.look(view, guid, Depth::Thorough, Priority::Normal);
@@ -168,11 +179,11 @@ impl Discovery {
             if let Some(port) = view.fabric.port_mut(id) {
                 port.obstacle = None;
             }
-            // A stranger's keys may have been written to it.
+            // It may have been given the P_Keys for a node that does not say who it is.
             program::forget_port(&mut view.fabric, id, Doubt::HeavySweep);
             self.note_change(id.node);
         }
-        self.claims.remove(&id);
+        self.sightings.remove(&id);
         let Some(far) = view.fabric.peer(id) else { return };
         let label = view.fabric.cable_label(id);
         let is_trunk = view.fabric.is_trunk(id);
@@ -188,16 +199,16 @@ impl Discovery {
             program::forget_port(&mut view.fabric, end, Doubt::LinkLost);
             self.note_change(end.node);
         }
-        self.findings.push(Finding::LinkDown { near: id, far, label, is_trunk });
+        self.observations.push(Observation::LinkDown { near: id, far, label, is_trunk });
         self.confirmed.remove(&id.min(far));
         self.may_have_unreachable |= !is_trunk;
-        if view.paths.uses(id, far) {
-            let paths = Arc::make_mut(&mut view.paths);
-            let reached = paths.switches();
+        if view.directed_routes.uses(id, far) {
+            let directed_routes = Arc::make_mut(&mut view.directed_routes);
+            let reached = directed_routes.switch_count();
             // The whole switch may be what has gone.
-            paths.shun(far.node);
-            paths.rebuild(&view.fabric);
-            self.may_have_unreachable |= paths.switches() < reached;
+            directed_routes.penalize_switch(far.node);
+            directed_routes.rebuild(&view.fabric);
+            self.may_have_unreachable |= directed_routes.switch_count() < reached;
             self.check_new_routes(view);
         }
         if view.fabric.switch(far.node).is_some() || far == view.fabric.local {
@@ -205,22 +216,26 @@ impl Discovery {
         }
     }
 
-    /// Decides the claims whose old places have been looked at.
-    pub(super) fn settle_claims(&mut self, view: &mut FabricView) {
+    /// Decides the sightings whose old places have been looked at.
+    pub(super) fn settle_sightings(&mut self, view: &mut FabricView) {
         loop {
             let is_checked = |id: PortId| !self.is_reading(id.node) && !self.probes.contains_key(&id);
-            let mut ready =
-                self.claims.iter().filter(|(from, claim)| is_checked(**from) && claim.old_place.is_none_or(is_checked));
-            // A node that comes back into reach can then speak for its other cables itself, so it goes first.
-            let lost =
-                ready.clone().find(|(from, claim)| is_out_of_reach(view, claim.info.node_guid) && view.reaches(**from));
-            let Some((&from, &claim)) = lost.or_else(|| ready.next()) else { return };
-            self.claims.remove(&from);
-            self.settle_claim(view, from, claim.info);
+            let mut ready = self
+                .sightings
+                .iter()
+                .filter(|(from, sighting)| is_checked(**from) && sighting.old_place.is_none_or(is_checked));
+            // A node that comes back into reach goes first, because its other cables can then be read from its side.
+            let lost = ready
+                .clone()
+                .find(|(from, sighting)| is_out_of_reach(view, sighting.info.node_guid) && view.reaches(**from));
+            let Some((&from, &sighting)) = lost.or_else(|| ready.next()) else { return };
+            self.sightings.remove(&from);
+            self.settle_sighting(view, from, sighting.info);
         }
     }
 
-    fn settle_claim(&mut self, view: &mut FabricView, from: PortId, info: NodeInfo) {
+    /// Enters the cable, unless the old place still holds the node. In that case what answers at `from` is a duplicate.
+    fn settle_sighting(&mut self, view: &mut FabricView, from: PortId, info: NodeInfo) {
         let to = far_end(&info);
         if view.fabric.peer(from).is_some() {
             return;
@@ -241,8 +256,8 @@ impl Discovery {
         }
         // A switch may say, by its own route, that the port which the probe came in by is down.
         let answers = view.fabric.switch(to.node).is_some() && !self.silent.contains(&to.node);
-        let contradicts =
-            view.fabric.port(to).is_some_and(|port| port.peer.is_some() || answers && !port.info.state.is_up());
+        let is_down = |port: &Port| answers && !port.info.state.is_up();
+        let contradicts = view.fabric.port(to).is_some_and(|port| port.peer.is_some() || is_down(port));
         if !is_lost && (contradicts || !is_same) && !self.displaces(view, from, to) {
             let cabled = view.fabric.node(to.node).and_then(|node| node.ports().find(|(_, port)| port.peer.is_some()));
             let original = if view.fabric.peer(to).is_some() { to } else { cabled.map_or(to, |(id, _)| id) };
@@ -265,14 +280,14 @@ impl Discovery {
         found_together && fabric.peer(to).is_some_and(|first| rank(from) < rank(first))
     }
 
-    pub(super) fn has_claim_on_newcomer(&self) -> bool {
-        self.claims
+    pub(super) fn has_sighting_of_newcomer(&self) -> bool {
+        self.sightings
             .iter()
-            .any(|(from, claim)| [from.node, claim.info.node_guid].iter().any(|it| self.newcomers.contains(it)))
+            .any(|(from, sighting)| [from.node, sighting.info.node_guid].iter().any(|it| self.newcomers.contains(it)))
     }
 
-    pub(super) fn is_claimed(&self, guid: Guid) -> bool {
-        self.claims.values().any(|claim| claim.info.node_guid == guid)
+    pub(super) fn is_sighted(&self, guid: Guid) -> bool {
+        self.sightings.values().any(|sighting| sighting.info.node_guid == guid)
     }
 
     /// Drops the nodes and ports that no cable leads to any more.
@@ -281,7 +296,7 @@ impl Discovery {
             return;
         }
         let before = view.fabric.clone();
-        for node in view.fabric.drop_unreachable(&view.paths) {
+        for node in view.fabric.drop_unreachable(&view.directed_routes) {
             let guid = node.guid();
             for set in [&mut self.silent, &mut self.suspects, &mut self.tables_asked, &mut self.adaptive_asked] {
                 set.remove(&guid);
@@ -289,7 +304,7 @@ impl Discovery {
             self.unfinished.remove(&guid);
             self.table_reads.remove(&guid);
             if !self.newcomers.remove(&guid) {
-                self.findings.push(Finding::Removed { label: before.node_label(guid), node });
+                self.observations.push(Observation::Removed { label: before.node_label(guid), node });
             }
         }
     }

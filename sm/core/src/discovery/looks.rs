@@ -1,4 +1,4 @@
-//! Looks: the queries that read one node, and keeping count of them.
+//! Looks: starting the queries that read one node again, and keeping count of those that are open.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -7,7 +7,7 @@ use mad_wire::Guid;
 use mad_wire::smp::{LftBlock, PortState};
 use rustc_hash::FxHashMap;
 
-use super::{Depth, Discovery, Finding, Query, QueryKind, port0};
+use super::{Depth, Discovery, Observation, Query, QueryKind, port0};
 use crate::fabric::{FabricView, Port, PortId};
 use crate::smp::Priority;
 
@@ -28,6 +28,7 @@ pub(super) struct NodeWork {
     pub last_sent: Instant,
 }
 
+/// Counts each node's looks in the present [`PERIOD`], and keeps those that have to wait for the next.
 pub(super) struct LookLimit {
     period_began: Instant,
     counts: FxHashMap<Guid, u8>,
@@ -76,12 +77,14 @@ impl Discovery {
     }
 
     /// Has every node and cable read again, and every forwarding table compared.
-    pub fn look_at_everything(&mut self, view: &FabricView) {
+    pub(crate) fn look_at_everything(&mut self, view: &FabricView) {
         self.confirmed.clear();
         self.silent.clear();
         self.tables_asked.clear();
-        for node in view.fabric.nodes().filter(|node| !self.newcomers.contains(&node.guid())).collect::<Vec<_>>() {
-            self.look(view, node.guid(), Depth::Thorough, Priority::Background);
+        for node in view.fabric.nodes() {
+            if !self.newcomers.contains(&node.guid()) {
+                self.look(view, node.guid(), Depth::Thorough, Priority::Background);
+            }
         }
     }
 
@@ -96,23 +99,27 @@ impl Discovery {
     }
 
     /// Whether the node has queries open, other than a sweep's.
-    pub fn is_reading(&self, guid: Guid) -> bool {
+    pub(crate) fn is_reading(&self, guid: Guid) -> bool {
         let has_open = |work: &NodeWork| work.open[..Priority::Background as usize].iter().any(|&open| open > 0);
         self.work.get(&guid).is_some_and(has_open) || self.look_limit.postponed.keys().any(|(node, _)| *node == guid)
     }
 
     /// Whether the node has any query open.
-    pub fn is_working_on(&self, guid: Guid) -> bool {
+    pub(crate) fn is_working_on(&self, guid: Guid) -> bool {
         self.work.contains_key(&guid) || self.is_reading(guid)
     }
 
     fn start_look(&mut self, view: &FabricView, guid: Guid, depth: Depth, priority: Priority) {
-        let Some(node) = view.fabric.node(guid).filter(|_| !self.silent.contains(&guid)) else { return };
-        let is_whole_fabric = depth == Depth::CatchUp || priority == Priority::Background;
-        if !is_whole_fabric && !self.look_limit.admit(guid, depth, priority) {
+        let Some(node) = view.fabric.node(guid) else { return };
+        if self.silent.contains(&guid) {
             return;
         }
-        if !is_whole_fabric {
+        // A sweep looks at every node once, so it needs no limit and reads every directed route in any case.
+        let is_part_of_sweep = depth == Depth::CatchUp || priority == Priority::Background;
+        if !is_part_of_sweep {
+            if !self.look_limit.admit(guid, depth, priority) {
+                return;
+            }
             self.check_route(view, guid, priority);
         }
         match (&node.switch, depth) {
@@ -141,12 +148,12 @@ impl Discovery {
         }
     }
 
-    /// Reads each port by which the route to a node leaves. One of them may be the cable that was cut, and the SMPs that
-    /// were sent into it then go another way without waiting for their timeout.
+    /// Reads each port by which the route to a node leaves. One of them may be the cable that was cut, and the SMPs
+    /// that were sent into it then go another way without waiting for their timeout.
     fn check_route(&mut self, view: &FabricView, guid: Guid, priority: Priority) {
         let Some(node) = view.fabric.node(guid) else { return };
         let mut ports: Vec<PortId> = if node.is_switch() {
-            view.paths.parent(guid).into_iter().collect()
+            view.directed_routes.parent(guid).into_iter().collect()
         } else {
             node.ports().filter(|(id, _)| *id != view.fabric.local).filter_map(|(_, port)| port.peer).collect()
         };
@@ -154,11 +161,12 @@ impl Discovery {
             if !self.newcomers.contains(&id.node) && self.route_checks.insert(id) {
                 self.ask_port_info(id, Depth::Ports, priority);
             }
-            ports.extend(view.paths.parent(id.node));
+            ports.extend(view.directed_routes.parent(id.node));
         }
     }
 
-    /// The directed routes have changed, and the new ones may cross cables that are lost too, as those of a dead switch.
+    /// The directed routes have changed, and the new ones may cross cables that are lost too, as those of a dead
+    /// switch.
     pub(super) fn check_new_routes(&mut self, view: &FabricView) {
         let is_urgent = |work: &NodeWork| work.open[Priority::Repair as usize] > 0;
         let mut waiting: Vec<Guid> =
@@ -170,14 +178,11 @@ impl Discovery {
     }
 
     /// Reads a node that was just found, or an adapter's port that is back.
-    pub(super) fn welcome(&mut self, view: &mut FabricView, id: PortId) {
+    pub(super) fn read_new_node(&mut self, view: &mut FabricView, id: PortId) {
         self.silent.remove(&id.node);
         self.note_change(id.node);
-        self.ask(
-            if view.fabric.switch(id.node).is_some() { port0(id.node) } else { id },
-            QueryKind::Description,
-            Priority::Normal,
-        );
+        let end_port = if view.fabric.switch(id.node).is_some() { port0(id.node) } else { id };
+        self.ask(end_port, QueryKind::Description, Priority::Normal);
         match view.fabric.switch_mut(id.node) {
             Some(switch) => {
                 switch.start_epoch();
@@ -212,6 +217,7 @@ impl Discovery {
         self.ask(id, QueryKind::PortInfo { depth, revision: 0 }, priority);
     }
 
+    /// Queues a query.
     pub(super) fn ask(&mut self, port: PortId, kind: QueryKind, priority: Priority) {
         let idle = NodeWork { open: [0; 3], present: [None; 3], next: [None; 3], last_sent: self.now };
         self.work.entry(port.node).or_insert(idle).open[priority as usize] += 1;
@@ -228,7 +234,8 @@ impl Discovery {
         }
     }
 
-    /// A query has been answered, has failed or was not worth sending.
+    /// Counts a query as over: it has been answered, has failed or was not worth sending. The last query of a look
+    /// starts what follows that look.
     pub(super) fn end_query(&mut self, view: &mut FabricView, Query { port, kind, priority }: Query) {
         if priority == Priority::Repair {
             self.urgent_queries -= 1;
@@ -259,15 +266,18 @@ impl Discovery {
             self.read_tables(view, guid, priority, ended);
         }
         if !self.newcomers.contains(&guid) {
-            self.findings.push(Finding::Read(guid));
+            self.observations.push(Observation::Read(guid));
         } else if !self.work.contains_key(&guid) {
             self.note_newcomer_read(view, guid);
         }
     }
 
-    /// With no port left Active, nothing shows whether a switch has kept its tables.
+    /// Takes a switch with no Active port for one that was reset, since nothing shows whether it has kept its tables.
     fn reset_if_idle(&mut self, view: &mut FabricView, guid: Guid) {
-        let Some(node) = view.fabric.node(guid).filter(|_| !self.silent.contains(&guid)) else { return };
+        let Some(node) = view.fabric.node(guid) else { return };
+        if self.silent.contains(&guid) {
+            return;
+        }
         let has_table =
             node.switch.as_ref().is_some_and(|switch| switch.lft.len() / LftBlock::LEN > switch.unsure_blocks.len());
         if has_table && node.ports().skip(1).all(|(_, port)| !port.is_active()) && view.reaches(port0(guid)) {
@@ -291,7 +301,7 @@ impl Discovery {
 
     /// Until when a plan should wait for the looks that traps have started, unless they make progress meanwhile. A
     /// switch that has died shows in the looks at many neighbours, and routing round it once moves the fewest routes.
-    pub fn gathers_until(&self, grace: Duration) -> Option<Instant> {
+    pub(crate) fn gathers_until(&self, grace: Duration) -> Option<Instant> {
         let looks = (self.urgent_queries > 0).then_some(self.last_urgent_activity);
         looks.max(self.last_probe_from_known_node()).map(|at| at + grace)
     }

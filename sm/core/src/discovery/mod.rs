@@ -1,4 +1,8 @@
-//! Reading the fabric by directed routes: replies in, findings and further questions out.
+//! Reading the fabric by directed routes: replies go in, and observations and further queries come out.
+//!
+//! There are two kinds of question. A *look* reads one known node again: its SwitchInfo, its ports and, at the greatest
+//! [`Depth`], its identity. A *probe* sends a Get of NodeInfo out of a port, to learn what is cabled to it. Looks lead
+//! to probes, and probes that find a new node lead to looks, until all is known.
 //!
 //! A cable is forgotten only on evidence: one of its ends is down, or something else answers behind it. A node goes
 //! when no cable leads to it. Silence removes nothing.
@@ -22,12 +26,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use sm_config::Config;
 use sm_routing::PagePool;
 
-use self::cables::Claim;
+use self::cables::Sighting;
 use self::looks::{LookLimit, NodeWork};
 use self::probes::Probe;
 use self::tables::TableRead;
 use crate::fabric::{Fabric, FabricView, Node, PortId};
-use crate::smp::{DIRECTED, NodeFault, Outcome, Priority, Request, Target};
+use crate::smp::{DIRECTED, Effort, NodeFault, Outcome, Priority, Request, Target};
 
 /// How closely to look at a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,7 +47,7 @@ pub enum Depth {
 
 /// Something that discovery has learned, and has already entered in the fabric.
 #[derive(Debug)]
-pub enum Finding {
+pub enum Observation {
     /// Something on this node differs from what was known. Newcomers are not reported so.
     Changed(Guid),
     /// A cable has lost its link. `label` is from before that.
@@ -86,6 +90,7 @@ enum QueryKind {
         depth: Depth,
         revision: u32,
     },
+    /// A Set of SwitchInfo that clears PortStateChange. The switch's ports are read after it.
     ClearChange {
         depth: Depth,
     },
@@ -110,7 +115,7 @@ enum QueryKind {
 /// Keeps a [`FabricView`] in step with the devices.
 ///
 /// Its owner sends what [`Discovery::poll`] gives, passes each outcome to [`Discovery::on_outcome`], calls
-/// [`Discovery::advance`] after each run of outcomes and at [`Discovery::next_timeout`], and takes the findings. It
+/// [`Discovery::advance`] after each run of outcomes and at [`Discovery::next_timeout`], and takes the observations. It
 /// never waits for all replies, so a silent node holds up only what is asked of that node.
 ///
 /// A node that has just been found is a *newcomer*. No plan covers it until it is admitted, by which time what lies
@@ -135,6 +140,7 @@ pub struct Discovery {
     awaiting_switch_info: BTreeSet<Guid>,
     /// Nodes that were out of reach when they were to be read.
     unfinished: BTreeSet<Guid>,
+    /// Nodes that have not answered, and are asked nothing more until [`Discovery::wake`].
     silent: FxHashSet<Guid>,
     probes: FxHashMap<PortId, Probe>,
     /// Once a newcomer turns out to be a switch in use: the ports that are not Active. They are probed when the rest is
@@ -143,9 +149,9 @@ pub struct Discovery {
     /// The cables that the present heavy sweep has probed, by their lower ends.
     confirmed: FxHashSet<PortId>,
     /// Known nodes that answered behind another port, which is either a new cable or a duplicate GUID.
-    claims: BTreeMap<PortId, Claim>,
+    sightings: BTreeMap<PortId, Sighting>,
     newcomers: FxHashSet<Guid>,
-    /// The newcomers that something has contradicted.
+    /// The newcomers that something has contradicted, so that their cables are probed from both ends.
     suspects: FxHashSet<Guid>,
     /// Newcomers that are adapters on known switches, and have been read.
     ready_adapters: Vec<Guid>,
@@ -159,7 +165,7 @@ pub struct Discovery {
     tables_asked: FxHashSet<Guid>,
     /// The newcomers that have been asked about adaptive routing.
     adaptive_asked: FxHashSet<Guid>,
-    findings: Vec<Finding>,
+    observations: Vec<Observation>,
 }
 
 impl Discovery {
@@ -187,7 +193,7 @@ impl Discovery {
             probes: FxHashMap::default(),
             late_probes: None,
             confirmed: FxHashSet::default(),
-            claims: BTreeMap::new(),
+            sightings: BTreeMap::new(),
             newcomers: FxHashSet::from_iter([own.node_guid]),
             suspects: FxHashSet::default(),
             ready_adapters: Vec::new(),
@@ -197,14 +203,15 @@ impl Discovery {
             table_pages: PagePool::default(),
             tables_asked: FxHashSet::default(),
             adaptive_asked: FxHashSet::default(),
-            findings: Vec::new(),
+            observations: Vec::new(),
         };
         let local = view.fabric.local;
-        discovery.welcome(&mut view, local);
+        discovery.read_new_node(&mut view, local);
         (discovery, view)
     }
 
-    pub fn allow_sets(&mut self) {
+    /// Lets it clear PortStateChange from now on, which only the master may do.
+    pub(crate) fn allow_sets(&mut self) {
         self.may_set = true;
     }
 
@@ -220,8 +227,8 @@ impl Discovery {
         self.now = now;
     }
 
-    pub fn take_findings(&mut self) -> Vec<Finding> {
-        std::mem::take(&mut self.findings)
+    pub fn take_observations(&mut self) -> Vec<Observation> {
+        std::mem::take(&mut self.observations)
     }
 
     /// How many queries wait to be sent.
@@ -236,7 +243,7 @@ impl Discovery {
 
     /// Whether nothing is open but further tries at ports that are known to be silent.
     pub fn is_idle(&self) -> bool {
-        self.has_read_all() && self.claims.is_empty() && !self.has_late_probes() && !self.has_first_probes()
+        self.has_read_all() && self.sightings.is_empty() && !self.has_late_probes() && !self.has_first_probes()
     }
 
     /// The next SMP of this priority.
@@ -259,7 +266,7 @@ impl Discovery {
         None
     }
 
-    /// `None` for what no longer needs asking, or cannot be asked.
+    /// Builds the SMP for a query. It gives `None` for what no longer needs asking, or cannot be asked.
     fn request(&mut self, view: &mut FabricView, mut query: Query) -> Option<Request<Query>> {
         let id = query.port;
         let (_, node, port) = view.fabric.locate(id)?;
@@ -303,8 +310,9 @@ impl Discovery {
             }
         };
         let request = Request::new(query, Target::Port(id), mad, query.priority);
+        // A switch that lacks these vendor attributes may ignore them, so its silence is not worth other routes.
         let is_optional = matches!(query.kind, QueryKind::VendorCapabilities | QueryKind::AdaptiveRouting);
-        Some(if is_optional { request.with_effort(crate::smp::Effort::OneWay) } else { request })
+        Some(if is_optional { request.with_effort(Effort::SingleRoute) } else { request })
     }
 
     pub fn on_outcome(&mut self, view: &mut FabricView, query: Query, outcome: Outcome) {
@@ -321,7 +329,7 @@ impl Discovery {
     /// Takes the steps that do not follow from one reply.
     pub fn advance(&mut self, view: &mut FabricView) {
         self.resume_looks(view);
-        self.settle_claims(view);
+        self.settle_sightings(view);
         if self.has_late_probes() && self.newcomers_settle_at(view).is_some_and(|at| at <= self.now) {
             for id in self.late_probes.take().unwrap_or_default() {
                 self.probe(id, Priority::Normal);
@@ -336,9 +344,9 @@ impl Discovery {
     }
 
     fn note_change(&mut self, guid: Guid) {
-        let is_repeat = matches!(self.findings.last(), Some(Finding::Changed(last)) if *last == guid);
+        let is_repeat = matches!(self.observations.last(), Some(Observation::Changed(last)) if *last == guid);
         if !is_repeat && !self.newcomers.contains(&guid) {
-            self.findings.push(Finding::Changed(guid));
+            self.observations.push(Observation::Changed(guid));
         }
     }
 

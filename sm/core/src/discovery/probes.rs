@@ -5,7 +5,7 @@ use std::time::Instant;
 use mad_wire::Mad;
 use mad_wire::smp::NodeInfo;
 
-use super::{Depth, Discovery, Finding, Query, QueryKind};
+use super::{Depth, Discovery, Observation, Query, QueryKind};
 use crate::fabric::{FabricView, Obstacle, PortId, Stamp};
 use crate::smp::{DIRECTED, Effort, Failure, Fault, NodeFault, Outcome, Priority, Request, Target};
 
@@ -37,16 +37,17 @@ impl Discovery {
         }
     }
 
+    /// Queues a probe, unless the port has one in flight or has one queued that is at least as urgent.
     pub(super) fn probe(&mut self, port: PortId, priority: Priority) {
-        match self.probes.get_mut(&port) {
-            Some(probe) if probe.sent.is_some() || probe.priority <= priority => return,
-            _ => drop(self.probes.insert(port, Probe { priority, is_retry: false, sent: None })),
+        if self.probes.get(&port).is_some_and(|open| open.sent.is_some() || open.priority <= priority) {
+            return;
         }
+        self.probes.insert(port, Probe { priority, is_retry: false, sent: None });
         self.queues[priority as usize].push_back(Query { port, kind: QueryKind::Probe, priority });
     }
 
     /// Tries a port with an obstacle again.
-    pub fn probe_again(&mut self, port: PortId) {
+    pub(crate) fn probe_again(&mut self, port: PortId) {
         if !self.probes.contains_key(&port) {
             self.probe(port, Priority::Background);
             self.probes.entry(port).and_modify(|probe| probe.is_retry = true);
@@ -70,10 +71,10 @@ impl Discovery {
     }
 
     /// When the open probes will each have had a second try and time for its reply. `None` if there are none.
-    pub fn probes_overdue_at(&self) -> Option<Instant> {
+    pub(crate) fn probes_overdue_at(&self) -> Option<Instant> {
         let open = self.probes.values().filter(|probe| !probe.is_retry);
         let last = open.clone().map(|probe| probe.sent.map_or(self.now, |(at, _)| at)).max()?;
-        Some(last + self.short_patience(open.count()))
+        Some(last + self.adapter_wait(open.count()))
     }
 
     pub(super) fn probe_request(&mut self, view: &FabricView, query: Query) -> Option<Request<Query>> {
@@ -89,10 +90,14 @@ impl Discovery {
         if port.is_some() && !is_reachable {
             self.unfinished.insert(id.node);
         }
-        let Some(port) = port.filter(|_| is_reachable && !is_known) else {
+        let Some(port) = port else {
             self.probes.remove(&id);
             return None;
         };
+        if !is_reachable || is_known {
+            self.probes.remove(&id);
+            return None;
+        }
         self.probes.get_mut(&id)?.sent = Some((self.now, port.linked_at));
         let request = Request::new(query, Target::Beyond(id), Mad::get::<NodeInfo>(DIRECTED, 0), query.priority);
         Some(if is_retry { request.with_effort(Effort::EveryKey) } else { request })
@@ -111,7 +116,7 @@ impl Discovery {
         let agrees = reply.as_ref().is_ok_and(|info| far == Some(PortId::new(info.node_guid, info.local_port)));
         // A cable that was found from its other end meanwhile has a new stamp too.
         let has_relinked = port.linked_at != linked_at && !agrees;
-        if has_relinked || is_retry && port.obstacle.is_none() && reply.is_err() {
+        if has_relinked || (is_retry && port.obstacle.is_none() && reply.is_err()) {
             return self.probe(id, Priority::Normal);
         }
         match (reply, far) {
@@ -120,27 +125,25 @@ impl Discovery {
                 self.fail(NodeFault::of_port(far, Fault::Failed { request: "Get of NodeInfo", failure }));
             }
             (Err(failure), None) => {
-                let is_too_far = view.paths.beyond(&view.fabric, id).is_none();
+                let is_too_far = view.directed_routes.beyond(&view.fabric, id).is_none();
                 self.obstruct(view, id, if is_too_far { Obstacle::Unusable } else { Obstacle::Silent });
                 // The link may have fallen, and its trap been lost.
                 if failure == Failure::Silent {
-                    self.ask_port_info(
-                        id,
-                        Depth::Ports,
-                        if is_retry { Priority::Background } else { Priority::Normal },
-                    );
+                    let priority = if is_retry { Priority::Background } else { Priority::Normal };
+                    self.ask_port_info(id, Depth::Ports, priority);
                 }
             }
         }
     }
 
+    /// Notes why a port whose link is up has no peer.
     pub(super) fn obstruct(&mut self, view: &mut FabricView, id: PortId, obstacle: Obstacle) {
-        let is_news =
+        let is_new =
             view.fabric.port(id).is_some_and(|port| port.peer.is_none() && port.obstacle.as_deref() != Some(&obstacle));
-        if is_news && let Some(port) = view.fabric.port_mut(id) {
+        if is_new && let Some(port) = view.fabric.port_mut(id) {
             port.obstacle = Some(Box::new(obstacle));
             self.note_change(id.node);
-            self.findings.push(Finding::Obstructed(id));
+            self.observations.push(Observation::Obstructed(id));
         }
     }
 }

@@ -4,7 +4,7 @@ use mad_wire::smp::{Capabilities, MlnxExtPortInfo, NodeDescription, NodeInfo, Po
 use mad_wire::{Guid, Lid, LinkSpeed, Mad, PortNum};
 use sm_config::Fdr10;
 
-use super::{Depth, Discovery, Finding, Query, QueryKind, model, port0};
+use super::{Depth, Discovery, Observation, Query, QueryKind, model, port0};
 use crate::fabric::{Fabric, FabricView, PortId, Stamp};
 use crate::program::{self, Doubt};
 use crate::smp::{Failure, Fault, NodeFault};
@@ -73,7 +73,10 @@ impl Discovery {
             (QueryKind::VendorCapabilities | QueryKind::AdaptiveRouting, _) => return,
             // A node is of use without a name, and a port without FDR10. A table that cannot be read is written whole.
             (QueryKind::Description | QueryKind::Fdr10 | QueryKind::CheckLft { .. }, Failure::Refused(_)) => return,
-            (QueryKind::ReadLft { .. }, Failure::Refused(_)) => return drop(self.table_reads.remove(&id.node)),
+            (QueryKind::ReadLft { .. }, Failure::Refused(_)) => {
+                self.table_reads.remove(&id.node);
+                return;
+            }
             // Its model was taken to have extended speeds, and this one may not.
             (QueryKind::PortInfo { depth, .. }, Failure::Refused(reply)) if was_guessed(&view.fabric, id, reply) => {
                 self.extended_models.retain(|&known| view.fabric.node(id.node).map(model) != Some(known));
@@ -90,10 +93,15 @@ impl Discovery {
         self.fail(NodeFault::of_port(id, Fault::Failed { request, failure }));
     }
 
+    /// Reports a fault. One that concerns a whole node is reported once, and that node is asked nothing more.
     pub(super) fn fail(&mut self, fault: NodeFault) {
-        if fault.port.is_some() || self.silent.insert(fault.node) {
-            self.findings.push(Finding::Failed(fault));
+        if fault.port.is_none() {
+            let is_first = self.silent.insert(fault.node);
+            if !is_first {
+                return;
+            }
         }
+        self.observations.push(Observation::Failed(fault));
     }
 
     fn on_description(&mut self, view: &mut FabricView, guid: Guid, description: &NodeDescription) {
@@ -134,6 +142,7 @@ impl Discovery {
         }
     }
 
+    /// Forgets all that a switch was known to hold, because it shows signs of a reboot.
     pub(super) fn reset_switch(&mut self, view: &mut FabricView, guid: Guid) {
         program::forget_node(&mut view.fabric, guid, Doubt::Reset);
         let ports = view.fabric.node(guid).into_iter().flat_map(|node| node.ports());
@@ -144,7 +153,7 @@ impl Discovery {
         self.tables_asked.remove(&guid);
         self.note_change(guid);
         if !self.newcomers.contains(&guid) {
-            self.findings.push(Finding::Reset(guid));
+            self.observations.push(Observation::Reset(guid));
         }
     }
 
@@ -180,6 +189,7 @@ impl Discovery {
         if is_qdr && is_new_link && may_ask {
             self.ask(id, QueryKind::Fdr10, priority);
         }
+        // A port that is back in Init has been down in between, and may have another cable now.
         let has_bounced = state == PortState::Init && old.state.takes_data();
         if has_bounced || !state.is_up() {
             self.lose_cable(view, id);

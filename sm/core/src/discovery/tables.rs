@@ -6,7 +6,7 @@ use mad_wire::smp::{AdaptiveRoutingInfo, LftBlock, MlnxCapabilities};
 use mad_wire::{Guid, Mad, PortNum};
 use rustc_hash::FxBuildHasher;
 
-use super::{Depth, Discovery, Finding, Query, QueryKind, port0};
+use super::{Depth, Discovery, Observation, Query, QueryKind, port0};
 use crate::fabric::{FabricView, Switch};
 use crate::smp::Priority;
 
@@ -27,23 +27,25 @@ impl Discovery {
     /// From now on, the forwarding table of each switch in use is read if it is not known.
     pub fn start_reading_tables(&mut self, view: &FabricView) {
         self.reads_tables = true;
-        for (node, _) in
-            view.fabric.switches().filter(|(node, _)| !self.work.contains_key(&node.guid())).collect::<Vec<_>>()
-        {
-            self.read_tables(view, node.guid(), Priority::Normal, None);
+        for (node, _) in view.fabric.switches() {
+            // A switch that is still being read gets here when its last query ends.
+            if !self.work.contains_key(&node.guid()) {
+                self.read_tables(view, node.guid(), Priority::Normal, None);
+            }
         }
     }
 
-    pub fn is_reading_tables(&self) -> bool {
+    pub(crate) fn is_reading_tables(&self) -> bool {
         !self.table_reads.is_empty()
     }
 
     /// Asks a switch whether it still routes adaptively.
-    pub fn check_adaptive_routing(&mut self, guid: Guid) {
+    pub(crate) fn check_adaptive_routing(&mut self, guid: Guid) {
         self.ask(port0(guid), QueryKind::AdaptiveRouting, Priority::Normal);
     }
 
-    /// Goes on with a switch whose ports have been read. `ended` is the look that did that, unless it is new.
+    /// Reads or checks the LFT of a switch whose ports have been read. `ended` is the depth of the look that read them,
+    /// or `None` for a switch that has just been found.
     pub(super) fn read_tables(&mut self, view: &FabricView, guid: Guid, priority: Priority, ended: Option<Depth>) {
         let Some((node, switch)) = view.fabric.node(guid).and_then(|node| Some((node, node.switch.as_deref()?))) else {
             return;
@@ -59,7 +61,7 @@ impl Discovery {
         }
         let is_in_use = node.ports().skip(1).any(|(_, port)| port.is_active());
         // The table of a switch that routes adaptively says nothing, and is written whole.
-        if !self.reads_tables || !is_in_use || switch.routes_adaptively && self.may_set {
+        if !self.reads_tables || !is_in_use || (switch.routes_adaptively && self.may_set) {
             return;
         }
         let is_heavy_sweep = ended == Some(Depth::Thorough) && priority == Priority::Background;
@@ -109,7 +111,7 @@ impl Discovery {
         {
             switch.lft = self.table_pages.table(&read.entries);
             if !self.newcomers.contains(&guid) {
-                self.findings.push(Finding::TableChanged(guid));
+                self.observations.push(Observation::TableChanged(guid));
             }
         }
     }
@@ -126,7 +128,7 @@ impl Discovery {
         let differs = switch.block(block).is_some_and(|known| *known != read) && fingerprint(switch, block) == held;
         if differs && let Some(switch) = view.fabric.switch_mut(guid) {
             switch.set_block(block, &read);
-            self.findings.push(Finding::TableChanged(guid));
+            self.observations.push(Observation::TableChanged(guid));
         }
     }
 }

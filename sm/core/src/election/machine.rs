@@ -6,7 +6,9 @@ use mad_wire::smp::{SmControl, SmState};
 
 use super::Claim;
 
-/// A manager's state, with what follows from it.
+/// A manager's SM state, with what follows from it.
+///
+/// The daemon keeps one, and passes every [`RoleEvent`] through [`Role::after`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Role {
     pub state: SmState,
@@ -74,8 +76,8 @@ impl Role {
         Role { state, may_set: false, yielding: false, is_locked_out: false }
     }
 
-    /// The role that an event leads to, or `None` if it does not apply in this state. The transitions by a Set of SMInfo
-    /// are those of the specification, as OpenSM has them (`osm_sm_state_mgr.c`).
+    /// The role that an event leads to, or `None` if it does not apply in this state. The transitions by a Set of
+    /// SMInfo are those of the specification, as OpenSM has them (`osm_sm_state_mgr.c`).
     pub fn after(self, event: &RoleEvent) -> Option<Role> {
         use SmState::{Discovering, Master, NotActive, Standby};
         let master = Role { may_set: true, ..Role::new(Master) };

@@ -44,13 +44,13 @@ impl Hello {
     }
 
     /// Whether the two would program other P_Keys, and that is not just a change on its way from one to the other.
-    pub fn is_at_odds_with(&self, other: &Hello) -> bool {
+    pub(crate) fn is_at_odds_with(&self, other: &Hello) -> bool {
         let is_on_its_way = self.shares_policy() && other.shares_policy() && self.policy_stamp != other.policy_stamp;
         self.policy_digest != other.policy_digest && !is_on_its_way
     }
 }
 
-/// What a manager says of itself.
+/// What a manager says of itself in a Get or a Set of SMInfo, or in the reply to one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Claim {
     pub info: SmInfo,
@@ -68,30 +68,26 @@ impl Claim {
 
     pub fn write(&self, mad: Mad) -> Mad {
         let mut mad = mad.with(&self.info);
-        self.hello.inspect(|hello| hello.encode(mad.data_mut()));
+        if let Some(hello) = &self.hello {
+            hello.encode(mad.data_mut());
+        }
         mad
     }
 
-    /// Priority, then the lower GUID. One that is yielding comes after all that are not.
+    /// What managers are ordered by: priority, and then the lower GUID. One that is yielding comes after all that are
+    /// not.
     fn rank(&self) -> (bool, u8, Reverse<Guid>) {
         (!self.hello.is_some_and(|hello| hello.yielding), self.info.priority, Reverse(self.info.guid))
     }
 
     /// Whether the two differ only in what changes all the time, or in a key that one of them withholds.
     pub fn is_like(&self, other: &Claim) -> bool {
-        let steady = |claim: &Claim| {
-            (
-                SmInfo { act_count: 0, sm_key: Key(0), ..claim.info },
-                claim.hello.map(|hello| Hello {
-                    replica: 0,
-                    roster: 0,
-                    earlier_key_wanted: 0,
-                    earlier_key: Key(0),
-                    ..hello
-                }),
-            )
-        };
-        steady(self) == steady(other)
+        self.steady_part() == other.steady_part()
+    }
+
+    fn steady_part(&self) -> Claim {
+        let steady = |hello| Hello { replica: 0, roster: 0, earlier_key_wanted: 0, earlier_key: Key(0), ..hello };
+        Claim { info: SmInfo { act_count: 0, sm_key: Key(0), ..self.info }, hello: self.hello.map(steady) }
     }
 
     pub fn outranks(&self, other: &Claim) -> bool {
@@ -149,6 +145,7 @@ impl Peer {
     }
 }
 
+/// What a manager should do about its role, given what the others have said.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     /// Be master, or stay it.
@@ -161,6 +158,13 @@ pub enum Verdict {
     Await(Peer),
 }
 
+/// Whether a master hands over to a standby of higher rank. It gives way to a second master of higher rank in any case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Preemption {
+    Allowed,
+    Refused,
+}
+
 /// The highest manager that `me` trusts and `accept` takes.
 fn best(me: &Claim, peers: &[Peer], accept: impl Fn(&Claim) -> bool) -> Option<(Peer, Claim)> {
     let heard = peers.iter().filter_map(|peer| Some((*peer, peer.claim?)));
@@ -171,21 +175,27 @@ fn best(me: &Claim, peers: &[Peer], accept: impl Fn(&Claim) -> bool) -> Option<(
         .max_by_key(|(_, claim)| claim.rank())
 }
 
-/// With `keep_master`, a master gives way only to another master.
-pub fn decide(me: &Claim, keep_master: bool, peers: &[Peer]) -> Verdict {
+/// Holds the election, as the manager `me` sees it.
+pub fn decide(me: &Claim, preemption: Preemption, peers: &[Peer]) -> Verdict {
     let master = best(me, peers, |claim| claim.info.state == SmState::Master);
     let above = |states: &[SmState]| best(me, peers, |claim| states.contains(&claim.info.state) && claim.outranks(me));
     match (me.info.state, master) {
         (SmState::Master, Some((peer, claim))) if claim.outranks(me) => Verdict::HandOver(peer),
         (SmState::Master, Some((peer, _))) => Verdict::Await(peer),
-        (SmState::Master, None) => above(&[SmState::Standby])
-            .filter(|_| !keep_master)
-            .map_or(Verdict::Lead, |(peer, _)| Verdict::HandOver(peer)),
+        (SmState::Master, None) => match above(&[SmState::Standby]) {
+            Some((peer, _)) if preemption == Preemption::Allowed => Verdict::HandOver(peer),
+            _ => Verdict::Lead,
+        },
         (_, Some((peer, _))) => Verdict::Follow(peer),
         (_, None) => {
             above(&[SmState::Standby, SmState::Discovering]).map_or(Verdict::Lead, |(peer, _)| Verdict::Follow(peer))
         }
     }
+}
+
+/// Whether `me` may act as master: no other manager is master, or is about to be in its place.
+pub fn is_undisputed(me: &Claim, peers: &[Peer]) -> bool {
+    decide(me, Preemption::Refused, peers) == Verdict::Lead
 }
 
 /// The standby to hand over to when the master is told to go.
@@ -208,21 +218,21 @@ mod tests {
     }
 
     #[test]
-    fn a_newcomer_follows_any_master_and_the_master_hands_over_by_priority_then_guid() {
+    fn a_starting_manager_follows_any_master_and_the_master_hands_over_by_priority_then_guid() {
         let low = peer(claim(1, 0, Master));
         let high = peer(claim(9, 5, Standby));
-        assert_eq!(decide(&claim(9, 5, Discovering), false, &[low]), Verdict::Follow(low));
-        assert_eq!(decide(&claim(1, 0, Master), false, &[high]), Verdict::HandOver(high));
-        assert_eq!(decide(&claim(1, 0, Master), true, &[high]), Verdict::Lead);
-        assert_eq!(decide(&claim(1, 5, Master), false, &[high]), Verdict::Lead);
+        assert_eq!(decide(&claim(9, 5, Discovering), Preemption::Allowed, &[low]), Verdict::Follow(low));
+        assert_eq!(decide(&claim(1, 0, Master), Preemption::Allowed, &[high]), Verdict::HandOver(high));
+        assert_eq!(decide(&claim(1, 0, Master), Preemption::Refused, &[high]), Verdict::Lead);
+        assert_eq!(decide(&claim(1, 5, Master), Preemption::Allowed, &[high]), Verdict::Lead);
     }
 
     #[test]
     fn of_two_masters_the_lower_gives_way_even_if_told_to_keep_its_place() {
         let a = claim(1, 0, Master);
         let b = claim(2, 0, Master);
-        assert_eq!(decide(&a, true, &[peer(b)]), Verdict::Await(peer(b)));
-        assert_eq!(decide(&b, true, &[peer(a)]), Verdict::HandOver(peer(a)));
+        assert_eq!(decide(&a, Preemption::Refused, &[peer(b)]), Verdict::Await(peer(b)));
+        assert_eq!(decide(&b, Preemption::Refused, &[peer(a)]), Verdict::HandOver(peer(a)));
     }
 
     #[test]
@@ -230,14 +240,14 @@ mod tests {
         let mut foreign = claim(1, 15, Master);
         foreign.info.sm_key = Key(2);
         let peers = [peer(foreign), peer(claim(2, 15, NotActive)), Peer { claim: None, ..peer(foreign) }];
-        assert_eq!(decide(&claim(9, 0, Discovering), false, &peers), Verdict::Lead);
+        assert_eq!(decide(&claim(9, 0, Discovering), Preemption::Allowed, &peers), Verdict::Lead);
     }
 
     #[test]
     fn a_standby_that_lacks_the_m_key_is_neither_handed_over_to_nor_waited_for() {
         let peers = [Peer { lacks_m_key: true, ..peer(claim(1, 15, Standby)) }];
-        assert_eq!(decide(&claim(9, 0, Master), false, &peers), Verdict::Lead);
-        assert_eq!(decide(&claim(9, 0, Discovering), false, &peers), Verdict::Lead);
+        assert_eq!(decide(&claim(9, 0, Master), Preemption::Allowed, &peers), Verdict::Lead);
+        assert_eq!(decide(&claim(9, 0, Discovering), Preemption::Allowed, &peers), Verdict::Lead);
         assert_eq!(successor(&claim(9, 0, Master), &peers), None);
     }
 
@@ -246,10 +256,10 @@ mod tests {
         let hello = Some(Hello { magic: Hello::MAGIC, yielding: true, ..Hello::default() });
         let me = Claim { hello: Some(Hello::default()), ..claim(9, 0, Master) };
         let sent = Claim { hello, ..claim(1, 15, Standby) }.write(Mad::get::<SmInfo>(mad_wire::Class::SubnDirected, 0));
-        assert_eq!(decide(&me, false, &[peer(Claim::read(&sent))]), Verdict::Lead);
+        assert_eq!(decide(&me, Preemption::Allowed, &[peer(Claim::read(&sent))]), Verdict::Lead);
         // OpenSM waits for it all the same, so it must not wait for OpenSM.
         assert_eq!(
-            decide(&Claim { hello, ..claim(1, 0, Standby) }, false, &[peer(claim(9, 0, Standby))]),
+            decide(&Claim { hello, ..claim(1, 0, Standby) }, Preemption::Allowed, &[peer(claim(9, 0, Standby))]),
             Verdict::Lead
         );
     }

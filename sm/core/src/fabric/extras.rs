@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use mad_wire::PortNum;
 
+/// What is known of one port's rarely used tables.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PortExtras {
     /// All of MlnxExtPortInfo, since a Set has to repeat the fields that are not known here. It is all zeros for a port
@@ -13,6 +14,7 @@ pub struct PortExtras {
     pub congestion: CongestionState,
 }
 
+/// How far the programming of one port's congestion control has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CongestionState {
     /// The size of its congestion control table, once its agent has answered.
@@ -23,7 +25,7 @@ pub struct CongestionState {
     pub settled: Option<u64>,
 }
 
-/// Those of one node's ports. A clone shares them.
+/// The [`PortExtras`] of one node's ports. A clone shares them.
 #[derive(Clone, Debug, Default)]
 pub struct Extras(Option<Arc<BTreeMap<PortNum, PortExtras>>>);
 
@@ -32,12 +34,12 @@ impl Extras {
         self.0.as_ref().and_then(|ports| ports.get(&port)).copied().unwrap_or_default()
     }
 
-    pub fn of_mut(&mut self, port: PortNum) -> &mut PortExtras {
+    pub(crate) fn of_mut(&mut self, port: PortNum) -> &mut PortExtras {
         Arc::make_mut(self.0.get_or_insert_default()).entry(port).or_default()
     }
 
     /// `None` for a port of which nothing has been noted.
-    pub fn noted_mut(&mut self, port: PortNum) -> Option<&mut PortExtras> {
+    pub(crate) fn noted_mut(&mut self, port: PortNum) -> Option<&mut PortExtras> {
         let ports = self.0.as_mut().filter(|ports| ports.contains_key(&port))?;
         Arc::make_mut(ports).get_mut(&port)
     }

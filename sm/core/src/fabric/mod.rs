@@ -1,9 +1,9 @@
 //! What is cabled, and what each device is known to hold.
 
+mod directed_routes;
 mod extras;
 mod names;
 mod node;
-mod paths;
 mod servers;
 mod settings;
 mod view;
@@ -15,10 +15,10 @@ use mad_wire::{Address, Guid, Lid, LinkSpeed, Mtu, PKey, PortNum};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
+pub use directed_routes::DirectedRoutes;
 pub use extras::{CongestionState, Extras, PortExtras};
 pub use names::NameError;
 pub use node::{Node, Obstacle, Port, Switch};
-pub use paths::Paths;
 pub use servers::{Server, device_name, server_name};
 pub use settings::{OptionalSetting, OptionalSettings, PortSettings, SetStyle};
 pub use view::FabricView;
@@ -50,10 +50,13 @@ impl Stamp {
     pub const NEVER: Stamp = Stamp(u64::MAX);
 }
 
-/// A port with its name and its node.
+/// A port with its ID and its node.
 pub type Located<'a> = (PortId, &'a Node, &'a Port);
 
-/// A clone shares every node until one of the two changes it, so snapshots are cheap.
+/// The manager's model of the subnet: its nodes, their cables, and what each device has reported or acknowledged.
+///
+/// Discovery and programming write to it, and everything else reads a clone. A clone shares every node until one of the
+/// two changes it, so snapshots are cheap.
 #[derive(Clone, Debug, Default)]
 pub struct Fabric {
     /// By GUID, after [`Fabric::sort`].
@@ -63,6 +66,7 @@ pub struct Fabric {
     ambiguous: Arc<OnceLock<FxHashSet<Guid>>>,
     /// The manager's own port.
     pub local: PortId,
+    /// The latest stamp that a port has been given.
     clock: Stamp,
     cuts: u64,
 }
@@ -98,14 +102,15 @@ impl Fabric {
     /// End ports whose port GUID another node has too, each with the port that keeps it: the one whose switch has it
     /// in use. A host's word for its own state counts for nothing. The [planes](Node::has_planes) of one node are no
     /// duplicates of each other.
-    pub fn duplicate_ports(&self) -> Vec<(PortId, PortId)> {
+    pub(crate) fn duplicate_ports(&self) -> Vec<(PortId, PortId)> {
         let in_use = |id: PortId| self.peer(id).and_then(|peer| self.port(peer)).is_none_or(Port::is_active);
         let mut holders = FxHashMap::with_capacity_and_hasher(self.nodes.len(), Default::default());
         let mut duplicates = Vec::new();
         for (mut id, _, port) in self.end_ports() {
             let holder = holders.entry(port.guid).or_insert(id);
             if holder.node != id.node {
-                if id == self.local || *holder != self.local && in_use(id) && !in_use(*holder) {
+                let has_better_right = *holder != self.local && in_use(id) && !in_use(*holder);
+                if id == self.local || has_better_right {
                     std::mem::swap(holder, &mut id);
                 }
                 duplicates.push((id, port.guid));
@@ -244,7 +249,7 @@ impl Fabric {
     }
 
     /// Enters a port's PortInfo. True if it differs in anything that a plan depends on.
-    pub fn record_port_info(&mut self, id: PortId, mut info: PortInfo) -> bool {
+    pub(crate) fn record_port_info(&mut self, id: PortId, mut info: PortInfo) -> bool {
         let Some((_, node, port)) = self.locate(id) else { return false };
         let old = *port.info;
         if node.is_base_port0(id.port) {
@@ -256,19 +261,19 @@ impl Fabric {
         info.client_reregister = false;
         let settings_differ = PortSettings::of(&old) != PortSettings::of(&info);
         let differs = PortInfo { local_port: old.local_port, ..info } != old;
-        let shared = differs.then(|| node.share(info, |port| Some(&port.info)));
-        if let Some(shared) = shared
-            && let Some(port) = self.port_mut(id)
-        {
-            port.info = shared;
-            port.revision = port.revision.wrapping_add(1);
-            if settings_differ {
-                port.settings = None;
+        if differs {
+            let shared = node.share(info, |port| Some(&port.info));
+            if let Some(port) = self.port_mut(id) {
+                port.info = shared;
+                port.revision = port.revision.wrapping_add(1);
+                if settings_differ {
+                    port.settings = None;
+                }
             }
         }
-        let essence =
+        let planned_for =
             |info: &PortInfo| (info.state, info.capabilities, info.link_width_active, info.active_speed(info));
-        settings_differ || essence(&old) != essence(&info)
+        settings_differ || planned_for(&old) != planned_for(&info)
     }
 
     /// This fabric as if these nodes had not been found.
@@ -305,13 +310,15 @@ impl Fabric {
     }
 
     /// Drops what no cable leads to any more, and gives the nodes that were dropped.
-    pub fn drop_unreachable(&mut self, paths: &Paths) -> Vec<Arc<Node>> {
-        let cut_off = |id: PortId| !paths.reaches(self, id);
+    pub fn drop_unreachable(&mut self, directed_routes: &DirectedRoutes) -> Vec<Arc<Node>> {
+        let cut_off = |id: PortId| !directed_routes.reaches(self, id);
         let lost: Vec<PortId> = self.end_ports().map(|(id, ..)| id).filter(|&id| cut_off(id)).collect();
         let is_gone = |guid| self.node(guid).is_some_and(|node| node.end_ports().all(|(id, _)| cut_off(id)));
         let gone: FxHashSet<Guid> = lost.iter().map(|id| id.node).filter(|&guid| is_gone(guid)).collect();
         for id in lost.into_iter().filter(|id| !gone.contains(&id.node)) {
-            self.node_mut(id.node).into_iter().for_each(|node| node.remove_port(id.port));
+            if let Some(node) = self.node_mut(id.node) {
+                node.remove_port(id.port);
+            }
         }
         let dropped: Vec<_> = self.nodes.extract_if(.., |node| gone.contains(&node.guid())).collect();
         if !dropped.is_empty() {

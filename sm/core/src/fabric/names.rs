@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Fabric, Node, PortId};
 
+/// Why a name that a user has typed does not lead to one node or port.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NameError {
     #[error("no node is called `{0}`. Give a description, a host name, a GUID or a LID, as `rsmctl nodes` lists them")]
@@ -33,19 +34,19 @@ fn as_printed(name: &str) -> Cow<'_, str> {
 ///
 /// Unmanaged switches all carry the maker's description, and a host can call itself anything, even another node's GUID.
 fn ambiguous_names(fabric: &Fabric) -> FxHashSet<Guid> {
-    let mut bearers = FxHashMap::<Cow<str>, usize>::default();
+    let mut nodes_called = FxHashMap::<Cow<str>, usize>::default();
     for Node { name, description, .. } in fabric.nodes() {
-        *bearers.entry(as_printed(name)).or_default() += 1;
+        *nodes_called.entry(as_printed(name)).or_default() += 1;
         if description != name && as_printed(description) != as_printed(name) {
-            *bearers.entry(as_printed(description)).or_default() += 1;
+            *nodes_called.entry(as_printed(description)).or_default() += 1;
         }
     }
     let mut ambiguous = FxHashSet::default();
     for node in fabric.nodes() {
         let name = as_printed(&node.name);
         let is_a_port =
-            split_port(&name).is_some_and(|(node, _)| bearers.contains_key(node) || parse_guid(node).is_some());
-        if !name.is_empty() && (bearers[&name] > 1 || is_a_port || parse_guid(&name).is_some()) {
+            split_port(&name).is_some_and(|(node, _)| nodes_called.contains_key(node) || parse_guid(node).is_some());
+        if !name.is_empty() && (nodes_called[&name] > 1 || is_a_port || parse_guid(&name).is_some()) {
             ambiguous.insert(node.guid());
         }
     }
@@ -58,8 +59,8 @@ impl Fabric {
         self.ambiguous.get_or_init(|| ambiguous_names(self)).contains(&guid)
     }
 
-    /// Takes that pass now.
-    pub fn prepare_labels(&self) {
+    /// Works out which names are ambiguous now, so that the next label does not have to.
+    pub(crate) fn prepare_labels(&self) {
         self.ambiguous.get_or_init(|| ambiguous_names(self));
     }
 
@@ -129,9 +130,16 @@ impl Fabric {
                 names.iter().any(|name| name.eq_ignore_ascii_case(text))
             },
         ];
-        let mut found =
-            rules.iter().map(|rule| self.nodes().filter(|node| among(node) && rule(node)).collect::<Vec<_>>());
-        found.find(|nodes| !nodes.is_empty() && !text.is_empty()).unwrap_or_default()
+        if text.is_empty() {
+            return Vec::new();
+        }
+        for rule in rules {
+            let found: Vec<&Node> = self.nodes().filter(|node| among(node) && rule(node)).collect();
+            if !found.is_empty() {
+                return found;
+            }
+        }
+        Vec::new()
     }
 
     pub fn find_node(&self, text: &str) -> Result<&Node, NameError> {
@@ -148,7 +156,9 @@ impl Fabric {
 
     /// `NODE/PORT`, or a name that means one end port: a switch means its port 0.
     pub fn find_port(&self, text: &str) -> Result<PortId, NameError> {
-        if let Some((node, port)) = split_port(text).filter(|_| self.matching(text).is_empty()) {
+        if let Some((node, port)) = split_port(text)
+            && self.matching(text).is_empty()
+        {
             let id = PortId::new(self.find_node(node)?.guid(), port);
             return self.port(id).map(|_| id).ok_or(NameError::NoSuchPort { node: self.node_label(id.node), port });
         }
@@ -156,15 +166,16 @@ impl Fabric {
         let guid = text.trim().parse().ok();
         let lid = parse_lid(text.trim());
         let named = node.end_ports().find(|(_, port)| Some(port.guid) == guid || Some(port.info.lid) == lid);
-        let only = node.end_ports().next().filter(|_| node.end_ports().count() == 1);
+        let only = if node.end_ports().count() == 1 { node.end_ports().next() } else { None };
         named.or(only).map(|(id, _)| id).ok_or_else(|| NameError::NeedsPort(self.node_label(node.guid())))
     }
 }
 
 /// By its name or description, whole as it is or as it is printed.
 fn is_called(node: &Node, text: &str) -> bool {
-    let is =
-        |name: &str| name.trim() == text || short_name(name) == text || text.contains('\\') && as_printed(name) == text;
+    let is = |name: &str| {
+        name.trim() == text || short_name(name) == text || (text.contains('\\') && as_printed(name) == text)
+    };
     is(&node.name) || is(&node.description)
 }
 

@@ -9,10 +9,11 @@ use mad_wire::smp::{
     Capabilities, Capabilities2, LftBlock, NodeInfo, NodeType, PKeyBlock, PortInfo, PortState, SwitchInfo,
 };
 use mad_wire::{Guid, Lid, LinkSpeed, Mtu, PKey, PortNum};
-use sm_routing::Table;
+use sm_routing::Lft;
 
 use super::{Extras, OptionalSettings, PortId, PortSettings, SetStyle, Stamp};
 
+/// A switch, an adapter or a router.
 #[derive(Clone, Debug)]
 pub struct Node {
     /// As seen through the first port that was found.
@@ -23,17 +24,18 @@ pub struct Node {
     pub name: Arc<str>,
     pub switch: Option<Box<Switch>>,
     pub extras: Extras,
-    /// By number, from `first_port` on. An adapter has only those that are cabled into this subnet. A clone shares them,
-    /// so that a change to a switch's forwarding table does not copy its ports.
+    /// By number, from `first_port` on. An adapter has only those that are cabled into this subnet. A clone shares
+    /// them, so that a change to a switch's forwarding table does not copy its ports.
     ports: Arc<[Option<Port>]>,
     first_port: PortNum,
 }
 
+/// What only a switch has.
 #[derive(Clone, Debug, Default)]
 pub struct Switch {
     pub info: SwitchInfo,
     /// The forwarding table, as far as it has been read or written.
-    pub lft: Table,
+    pub lft: Lft,
     /// Blocks of `lft` whose Set failed, so that the switch may hold anything there.
     pub unsure_blocks: BTreeSet<u16>,
     /// Changes whenever the switch may have lost what was programmed.
@@ -45,6 +47,7 @@ pub struct Switch {
     pub info_revision: u32,
 }
 
+/// One port, with what it has reported and what it has acknowledged.
 #[derive(Clone, Debug, Default)]
 pub struct Port {
     /// For every port of a switch, that of its port 0.
@@ -54,6 +57,7 @@ pub struct Port {
     pub peer: Option<PortId>,
     /// Why a port whose link is up has no peer.
     pub obstacle: Option<Box<Obstacle>>,
+    /// Whether a link that PortInfo shows as QDR runs at FDR10, which only MlnxExtPortInfo tells.
     pub fdr10: bool,
     /// The P_Key table without its empty tail, where it is known.
     pub pkeys: Option<Arc<[PKey]>>,
@@ -70,10 +74,11 @@ pub struct Port {
     pub has_reregistered: bool,
     /// When its cable last changed, or its device was reset. A plan or a reply from before that is not about this link.
     pub linked_at: Stamp,
-    /// Counts the changes of `info`, so that the reply to a Get which one of them overtook can be told.
+    /// Counts the changes of `info`. The reply to a Get that left before the latest change may be out of date.
     pub revision: u32,
 }
 
+/// Why a port whose link is up has no known peer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Obstacle {
     /// Nothing answers at the far end.
@@ -93,7 +98,7 @@ impl Port {
         self.info.state == PortState::Active
     }
 
-    /// An end port says so for all the ports that it answers for.
+    /// Whether the port has PortInfoExtended. On a switch, port 0 says so for all ports.
     pub fn has_port_info_extended(&self) -> bool {
         self.info.capabilities.contains(Capabilities::MASK2)
             && self.info.capabilities2.contains(Capabilities2::PORT_INFO_EXTENDED)
@@ -104,7 +109,7 @@ impl Port {
     }
 
     /// Whether the link is in use although its far end does not say who it is.
-    pub fn faces_stranger(&self) -> bool {
+    pub fn faces_unidentified_node(&self) -> bool {
         self.info.state.takes_data() && matches!(self.obstacle.as_deref(), Some(Obstacle::Silent | Obstacle::Unusable))
     }
 
@@ -115,18 +120,18 @@ impl Port {
     }
 
     /// Whether the port can have virtual ports behind it.
-    pub fn has_virtualization(&self) -> bool {
+    pub(crate) fn has_virtualization(&self) -> bool {
         self.info.capabilities.contains(Capabilities::MASK2)
             && self.info.capabilities2.contains(Capabilities2::VIRTUALIZATION)
     }
 
     /// Whether the port has these settings, as read or as acknowledged.
-    pub fn has_settings(&self, settings: &PortSettings) -> bool {
+    pub(crate) fn has_settings(&self, settings: &PortSettings) -> bool {
         self.settings.as_deref() == Some(settings) || PortSettings::of(&self.info) == *settings
     }
 
     /// Its settings as acknowledged, or else as read.
-    pub fn held_settings(&self) -> PortSettings {
+    pub(crate) fn held_settings(&self) -> PortSettings {
         self.settings.as_deref().copied().unwrap_or_else(|| PortSettings::of(&self.info))
     }
 
@@ -147,22 +152,22 @@ impl Port {
 }
 
 impl Switch {
-    /// Tells those who keep track of its other tables that these may have changed.
-    pub fn start_epoch(&mut self) {
+    /// Gives the switch a new [`Switch::epoch`], which makes the MFT programmer read its multicast table again.
+    pub(crate) fn start_epoch(&mut self) {
         static EPOCH: AtomicU64 = AtomicU64::new(1);
         self.epoch = EPOCH.fetch_add(1, Ordering::Relaxed);
     }
 
-    pub fn is_setting_info(&self) -> bool {
+    pub(crate) fn is_setting_info(&self) -> bool {
         self.info_revision % 2 == 1
     }
 
     /// Marks the start of a Set of SwitchInfo.
-    pub fn begin_setting_info(&mut self) {
+    pub(crate) fn begin_setting_info(&mut self) {
         self.info_revision |= 1;
     }
 
-    pub fn end_setting_info(&mut self) {
+    pub(crate) fn end_setting_info(&mut self) {
         self.info_revision = (self.info_revision | 1).wrapping_add(1);
     }
 
@@ -179,8 +184,17 @@ impl Switch {
     }
 
     /// Whether the switch is known to hold all of `table`.
-    pub fn holds(&self, table: &Table) -> bool {
-        self.unsure_blocks.is_empty() && (Table::ptr_eq(table, &self.lft) || self.lft.starts_with(table))
+    pub fn holds(&self, table: &Lft) -> bool {
+        self.unsure_blocks.is_empty() && (Lft::ptr_eq(table, &self.lft) || self.lft.starts_with(table))
+    }
+
+    /// The forwarding table, with no route in the blocks whose contents are in doubt. It is copied only if there are any.
+    pub fn known_lft(&self) -> Lft {
+        if self.unsure_blocks.is_empty() {
+            return self.lft.clone();
+        }
+        let lids = (0..=u16::MAX).take(self.lft.len());
+        lids.map(|lid| self.route(Lid(lid)).unwrap_or(PortNum::NONE).0).collect()
     }
 
     /// The port by which the switch is known to forward `lid`.
@@ -194,8 +208,8 @@ impl Node {
     /// A switch with all its ports unread, or another node with the one port that `info` came through.
     pub fn new(info: NodeInfo) -> Node {
         let is_switch = info.node_type == NodeType::Switch;
-        let (first_port, count) =
-            if is_switch { (PortNum::MANAGEMENT, usize::from(info.num_ports) + 1) } else { (info.local_port, 1) };
+        let first_port = if is_switch { PortNum::MANAGEMENT } else { info.local_port };
+        let count = if is_switch { usize::from(info.num_ports) + 1 } else { 1 };
         let ports = std::iter::repeat_n(Some(Port { guid: info.port_guid, ..Port::default() }), count).collect();
         let switch = is_switch.then(Box::default);
         Node {
@@ -243,8 +257,8 @@ impl Node {
         Arc::make_mut(&mut self.ports)[slot].as_mut()
     }
 
-    /// `value`, in the memory of another port's if one has the same. Most ports of a switch are alike, and their PortInfo
-    /// and settings would otherwise be most of what a large fabric takes.
+    /// `value`, in the memory of another port's if one has the same. Most ports of a switch are alike, and their
+    /// PortInfo and settings would otherwise be most of what a large fabric takes.
     pub(crate) fn share<T: PartialEq>(&self, value: T, of: impl Fn(&Port) -> Option<&Arc<T>>) -> Arc<T> {
         let same = self.ports.iter().flatten().filter_map(of).find(|held| ***held == value);
         same.cloned().unwrap_or_else(|| Arc::new(value))
@@ -267,7 +281,7 @@ impl Node {
     }
 
     /// Whether several ports of this adapter have one port GUID, as the planes of an XDR port are believed to.
-    pub fn has_planes(&self) -> bool {
+    pub(crate) fn has_planes(&self) -> bool {
         let shares_guid = |(id, port): (PortId, &Port)| {
             self.ports().any(|(other_id, other)| other_id < id && other.guid == port.guid)
         };
@@ -337,10 +351,14 @@ impl Node {
     }
 
     /// The MTU that the port was sent or says it has, whichever is less. A base port 0 has only a capacity.
-    pub fn programmed_mtu(&self, number: PortNum) -> Mtu {
+    pub(crate) fn programmed_mtu(&self, number: PortNum) -> Mtu {
         let Some(port) = self.port(number) else { return Mtu::B256 };
-        let programmed = port.settings.iter().map(|settings| settings.neighbor_mtu).chain([port.info.neighbor_mtu]);
-        let limits = programmed.filter(|_| !self.is_base_port0(number)).chain([port.info.mtu_cap]);
+        let programmed = if self.is_base_port0(number) {
+            [None, None]
+        } else {
+            [port.settings.as_ref().map(|settings| settings.neighbor_mtu), Some(port.info.neighbor_mtu)]
+        };
+        let limits = programmed.into_iter().flatten().chain([port.info.mtu_cap]);
         limits.filter(|mtu| mtu.bytes().is_some()).min().unwrap_or(Mtu::B256)
     }
 

@@ -1,7 +1,7 @@
 //! Which adapters make up a server.
 //!
-//! Nothing on the wire says so. `rdma-ndd` describes each adapter as `HOST DEVICE`, and that is all there is to go by. A
-//! host chooses its own description, so this grouping is a claim, and must never by itself give a port a partition.
+//! Nothing on the wire says so. `rdma-ndd` describes each adapter as `HOST DEVICE`, and that is all there is to go by.
+//! A host chooses its own description, so this grouping is a claim, and must never by itself give a port a partition.
 
 use std::collections::BTreeMap;
 
@@ -43,7 +43,8 @@ pub fn device_name(adapter_name: &str) -> &str {
 }
 
 impl Fabric {
-    /// Every host adapter and router, grouped by [`server_name`]. Named servers come first, in the order of their names.
+    /// Every host adapter and router, grouped by [`server_name`]. Named servers come first, in the order of their
+    /// names.
     pub fn servers(&self) -> Vec<Server<'_>> {
         let mut named = BTreeMap::<&str, Vec<&Node>>::new();
         let mut nameless = Vec::new();

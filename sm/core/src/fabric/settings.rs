@@ -94,7 +94,7 @@ optional_settings! {
 
 impl OptionalSetting {
     /// Whether it is one of the [`PortSettings`].
-    pub fn is_of_port_info(self) -> bool {
+    pub(crate) fn is_of_port_info(self) -> bool {
         self <= Self::OverrunErrors
     }
 

@@ -5,22 +5,22 @@ use std::sync::Arc;
 
 use mad_wire::{DirectedPath, Guid, PortNum};
 
-use super::{Fabric, Paths, PortId};
+use super::{DirectedRoutes, Fabric, PortId};
 
 /// All that it takes to send an SMP to any known port. A clone is cheap.
 #[derive(Clone, Debug, Default)]
 pub struct FabricView {
     pub fabric: Fabric,
-    pub paths: Arc<Paths>,
+    pub directed_routes: Arc<DirectedRoutes>,
 }
 
 impl FabricView {
     pub fn new(fabric: Fabric) -> FabricView {
-        FabricView { paths: Arc::new(Paths::new(&fabric)), fabric }
+        FabricView { directed_routes: Arc::new(DirectedRoutes::new(&fabric)), fabric }
     }
 
     pub fn reaches(&self, id: PortId) -> bool {
-        self.paths.reaches(&self.fabric, id)
+        self.directed_routes.reaches(&self.fabric, id)
     }
 
     /// Finds other routes to these ports, where there are any.
@@ -33,11 +33,11 @@ impl FabricView {
         if switches.is_empty() {
             return;
         }
-        let paths = Arc::make_mut(&mut self.paths);
+        let directed_routes = Arc::make_mut(&mut self.directed_routes);
         for switch in switches {
-            paths.shun_route_to(switch);
+            directed_routes.penalize_route_to(switch);
         }
-        paths.rebuild(&self.fabric);
+        directed_routes.rebuild(&self.fabric);
     }
 
     /// Whether a route leaves by a port that is known to have no cable now. Its last hop may be a probe.

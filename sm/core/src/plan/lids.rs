@@ -12,6 +12,7 @@ use crate::fabric::{Fabric, Located, PortId};
 /// The GUID-to-LID map: the base LID that each port GUID had last, whether or not the port is here now.
 pub type LidMap = BTreeMap<Guid, Lid>;
 
+/// The LIDs of one plan, as [`Lids::assign`] has given them out.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lids {
     assigned: FxHashMap<PortId, (Lid, u8)>,
@@ -42,7 +43,8 @@ pub enum Earlier<'a> {
     Disregarded,
 }
 
-struct Claim {
+/// One end port that needs LIDs, with each LID that it might keep.
+struct LidRequest {
     id: PortId,
     lmc: u8,
     /// What `guid2lid` has for it, if that file is honoured.
@@ -51,32 +53,36 @@ struct Claim {
     live: Lid,
     saved: Lid,
     active: bool,
-    /// The switch port that it hangs on.
+    /// The switch port that it is cabled to.
     place: PortId,
 }
 
+/// Which LIDs are taken, indexed by LID.
 struct Pool {
     taken: Vec<bool>,
 }
 
 impl Pool {
+    /// Whether `lid` is a valid base LID for this LMC, and its whole range is free.
     fn fits(&self, lid: Lid, lmc: u8) -> bool {
         let range = self.taken.get(lid.index()..lid.index() + (1 << lmc));
         lid.is_unicast() && lid.0.is_multiple_of(1 << lmc) && range.is_some_and(|range| !range.contains(&true))
     }
 
     fn mark(&mut self, lid: Lid, lmc: u8) {
-        self.taken.iter_mut().skip(lid.index()).take(1 << lmc).for_each(|taken| *taken = true);
+        for taken in self.taken.iter_mut().skip(lid.index()).take(1 << lmc) {
+            *taken = true;
+        }
     }
 }
 
 /// The LIDs that ports behind silent devices may hold: those that are routed to one, or whose route is unknown.
 fn hidden(fabric: &Fabric) -> impl Iterator<Item = Lid> {
     fabric.switches().flat_map(|(node, switch)| {
-        let gates: Vec<u8> =
+        let silent_ports: Vec<u8> =
             node.ports().filter(|(id, port)| id.port.0 > 0 && port.may_hide_ports()).map(|(id, _)| id.port.0).collect();
-        let top = if gates.is_empty() { 0 } else { switch.info.linear_fdb_top.0 };
-        (1..=top).map(Lid).filter(move |lid| switch.lft.get(lid.index()).is_none_or(|port| gates.contains(port)))
+        let top = if silent_ports.is_empty() { 0 } else { switch.info.linear_fdb_top.0 };
+        (1..=top).map(Lid).filter(move |lid| switch.lft.get(lid.index()).is_none_or(|port| silent_ports.contains(port)))
     })
 }
 
@@ -117,26 +123,40 @@ fn virtual_lids(fabric: &Fabric, pool: &Pool, saved: &LidMap, earlier: Earlier) 
 
 /// The LIDs that the tables deliver to hosts whose agents hang. Their jobs may run on, and need repairs as others do.
 ///
-/// A silent device is taken for a host if it gets no more LIDs than a host has, none of them a known port's, and no other
-/// silent port gets them. A route into a silent switch could come back as a loop.
+/// A silent device is taken for a host if it gets no more LIDs than a host has, none of them a known port's, and no
+/// other silent port gets them. A route into a silent switch could come back as a loop.
 fn silent_hosts(fabric: &Fabric, pool: &Pool, lmc: u8) -> Vec<(Lid, PortId)> {
-    let mut gates_of = BTreeMap::<Lid, usize>::new();
+    let mut silent_ports_of = BTreeMap::<Lid, usize>::new();
     let mut found = Vec::new();
     for (node, switch) in fabric.switches() {
         for (id, _) in node.ports().skip(1).filter(|(_, port)| port.is_active() && port.may_hide_ports()) {
             let is_delivered = |lid: &Lid| switch.lft.get(lid.index()) == Some(&id.port.0);
             let lids: Vec<Lid> = (1..=switch.info.linear_fdb_top.0).map(Lid).filter(is_delivered).collect();
             for &lid in &lids {
-                *gates_of.entry(lid).or_default() += 1;
+                *silent_ports_of.entry(lid).or_default() += 1;
             }
             if lids.len() <= 1 << (lmc & 7) && lids.iter().all(|&lid| pool.fits(lid, 0)) {
                 found.extend(lids.into_iter().map(|lid| (lid, id)));
             }
         }
     }
-    found.retain(|(lid, _)| gates_of[lid] == 1);
+    found.retain(|(lid, _)| silent_ports_of[lid] == 1);
     found.sort_unstable();
     found
+}
+
+/// The highest LID that every switch can route.
+///
+/// A switch that is too small for the LIDs which this manager has given out already does not count. It fails alone, and
+/// takes nobody's LID away.
+fn lid_limit(fabric: &Fabric, saved: &LidMap, earlier: Earlier) -> Lid {
+    let mut highest_given = 0;
+    if !matches!(earlier, Earlier::Disregarded) {
+        let given = fabric.end_ports().filter(|(_, _, port)| saved.get(&port.guid) == Some(&port.info.lid));
+        highest_given = given.map(|(_, _, port)| port.info.lid.0).max().unwrap_or(0);
+    }
+    let caps = fabric.switches().map(|(_, switch)| switch.info.linear_fdb_cap).filter(|&cap| cap > highest_given);
+    caps.min().map_or(Lid::MAX_UNICAST, |cap| Lid(cap - 1).min(Lid::MAX_UNICAST))
 }
 
 impl Lids {
@@ -144,30 +164,15 @@ impl Lids {
     /// one LID, the one that the saved map names keeps it, and else one that is Active.
     pub fn assign(fabric: &Fabric, subnet: &Subnet, saved: &LidMap, earlier: Earlier) -> Lids {
         let from_scratch = matches!(earlier, Earlier::Disregarded);
-        // A switch too small for the LIDs that this manager has given out fails alone, and takes nobody's LID away.
-        let given =
-            fabric.end_ports().filter(|(_, _, port)| !from_scratch && saved.get(&port.guid) == Some(&port.info.lid));
-        let highest = given.map(|(_, _, port)| port.info.lid.0).max().unwrap_or(0);
-        let caps = fabric.switches().map(|(_, switch)| switch.info.linear_fdb_cap).filter(|&cap| cap > highest);
-        let limit = caps.min().map_or(Lid::MAX_UNICAST, |cap| Lid(cap - 1).min(Lid::MAX_UNICAST));
+        let limit = lid_limit(fabric, saved, earlier);
         let mut lids = Lids { limit, duplicates: fabric.duplicate_ports(), ..Lids::default() };
-        let mut claims = lids.claims(fabric, subnet, saved, earlier);
-        lids.needed = claims.iter().map(|claim| 1 << claim.lmc).sum();
-        lids.assigned.reserve(claims.len());
+        let mut requests = lids.requests(fabric, subnet, saved, earlier);
+        lids.needed = requests.iter().map(|request| 1 << request.lmc).sum();
+        lids.assigned.reserve(requests.len());
 
         let mut pool = Pool { taken: vec![false; limit.index() + 1] };
-        let rules: [fn(&Claim) -> Option<Lid>; 5] = [
-            |claim| claim.prescribed,
-            |claim| claim.planned,
-            |claim| (claim.live == claim.saved).then_some(claim.live),
-            |claim| claim.active.then_some(claim.live),
-            |claim| Some(claim.live),
-        ];
         if !from_scratch {
-            for rule in rules {
-                claims.retain(|claim| lids.grant(&mut pool, claim, rule(claim)));
-            }
-            claims.retain(|claim| lids.grant(&mut pool, claim, Some(claim.saved)));
+            lids.grant_existing(&mut pool, &mut requests);
             lids.virtual_lids = virtual_lids(fabric, &pool, saved, earlier);
             for &(lid, _) in &lids.virtual_lids {
                 pool.mark(lid, 0);
@@ -176,50 +181,47 @@ impl Lids {
 
         // Neighbours get neighbouring LIDs, so that a change near them touches few blocks of each table.
         // If some port has to go without, it is not the manager's, and not a switch, which needs one to send traps.
-        let can_wait = |claim: &Claim| {
-            lids.needed > limit.index() && claim.place.node != claim.id.node && claim.id != fabric.local
+        let can_wait = |request: &LidRequest| {
+            lids.needed > limit.index() && request.place.node != request.id.node && request.id != fabric.local
         };
-        claims.sort_by_key(|claim| (can_wait(claim), claim.place, claim.id));
-        let mut unpromised = Pool { taken: pool.taken.clone() };
-        let mut unsuspected = Pool { taken: pool.taken.clone() };
-        if !from_scratch && !claims.is_empty() {
-            let absent = saved.iter().chain(&subnet.guid2lid).filter(|(_, lid)| pool.fits(**lid, 0));
-            absent.for_each(|(_, &lid)| unpromised.mark(lid, subnet.lmc.min(lid.0.trailing_zeros() as u8)));
-            hidden(fabric).for_each(|lid| unsuspected.mark(lid, 0));
+        requests.sort_by_key(|request| (can_wait(request), request.place, request.id));
+        let mut without_absent = Pool { taken: pool.taken.clone() };
+        let mut without_hidden = Pool { taken: pool.taken.clone() };
+        if !from_scratch && !requests.is_empty() {
+            for (_, &lid) in saved.iter().chain(&subnet.guid2lid) {
+                if pool.fits(lid, 0) {
+                    without_absent.mark(lid, subnet.lmc.min(lid.0.trailing_zeros() as u8));
+                }
+            }
+            for lid in hidden(fabric) {
+                without_hidden.mark(lid, 0);
+            }
         }
         // The LIDs of ports that may be hidden go only when no others are left, and those of the saved map last of all.
-        for sparing in [&[&unpromised, &unsuspected][..], &[&unpromised], &[]] {
-            let mut next = [1; 8];
-            claims.retain(|claim| {
-                let free = |&lid: &u16| {
-                    pool.fits(Lid(lid), claim.lmc) && sparing.iter().all(|rest| rest.fits(Lid(lid), claim.lmc))
-                };
-                let next = &mut next[usize::from(claim.lmc)];
-                *next = (*next..=limit.0).find(free).unwrap_or(Lid::FIRST_MULTICAST.0);
-                lids.grant(&mut pool, claim, Some(Lid(*next)))
-            });
-        }
+        lids.grant_lowest_free(&mut pool, &mut requests, &[&without_absent, &without_hidden]);
+        lids.grant_lowest_free(&mut pool, &mut requests, &[&without_absent]);
+        lids.grant_lowest_free(&mut pool, &mut requests, &[]);
         if !from_scratch {
             lids.silent_hosts = silent_hosts(fabric, &pool, subnet.lmc);
         }
         lids.holders = lids.assigned.iter().map(|(&id, &(lid, _))| (lid, id)).collect();
         lids.holders.sort_unstable();
-        lids.unserved = claims.into_iter().map(|claim| claim.id).collect();
+        lids.unserved = requests.into_iter().map(|request| request.id).collect();
         lids
     }
 
-    fn claims(&self, fabric: &Fabric, subnet: &Subnet, saved: &LidMap, earlier: Earlier) -> Vec<Claim> {
+    fn requests(&self, fabric: &Fabric, subnet: &Subnet, saved: &LidMap, earlier: Earlier) -> Vec<LidRequest> {
         let is_original = |id: &PortId| self.duplicates.binary_search_by_key(id, |pair| pair.0).is_err();
-        // Planes are left as they are, so only the first of them has a claim. Other LIDs that they hold are virtual.
+        // Planes are left as they are, so only the first of them gets a LID. Other LIDs that they hold are virtual.
         let is_spare_plane = |&(id, node, port): &Located| {
             let is_first = || node.ports().all(|(other_id, other)| other_id >= id || other.guid != port.guid);
             node.has_planes() && !(is_first() && port.info.lid.is_unicast())
         };
         let ports =
             fabric.end_ports().filter(|end @ (id, _, port)| port.is_read() && is_original(id) && !is_spare_plane(end));
-        let claims = ports.map(|(id, node, port)| {
-            let with_lmc = !node.is_switch() || subnet.lmc_on_switches && !node.is_base_port0(id.port);
-            Claim {
+        let requests = ports.map(|(id, node, port)| {
+            let with_lmc = !node.is_switch() || (subnet.lmc_on_switches && !node.is_base_port0(id.port));
+            LidRequest {
                 id,
                 lmc: if with_lmc { subnet.lmc & 7 } else { 0 },
                 prescribed: subnet.guid2lid.get(&port.guid).copied(),
@@ -235,15 +237,50 @@ impl Lids {
                 place: port.peer.unwrap_or(PortId::new(id.node, PortNum::MANAGEMENT)),
             }
         });
-        claims.collect()
+        requests.collect()
     }
 
-    /// True if the claim is still open.
-    fn grant(&mut self, pool: &mut Pool, claim: &Claim, lid: Option<Lid>) -> bool {
-        let Some(lid) = lid.filter(|&lid| pool.fits(lid, claim.lmc)) else { return true };
-        pool.mark(lid, claim.lmc);
-        self.assigned.insert(claim.id, (lid, claim.lmc));
-        false
+    /// Gives ports the LIDs that they have or had, best reason first. Those that get none stay in `requests`.
+    fn grant_existing(&mut self, pool: &mut Pool, requests: &mut Vec<LidRequest>) {
+        let rules: [fn(&LidRequest) -> Option<Lid>; 6] = [
+            |request| request.prescribed,
+            |request| request.planned,
+            |request| (request.live == request.saved).then_some(request.live),
+            |request| request.active.then_some(request.live),
+            |request| Some(request.live),
+            |request| Some(request.saved),
+        ];
+        for rule in rules {
+            requests.retain(|request| match rule(request) {
+                Some(lid) => !self.grant(pool, request, lid),
+                None => true,
+            });
+        }
+    }
+
+    /// Gives each port in turn the lowest LID that is free in `pool` and in all of `also_free_in`. Those that get none
+    /// stay in `requests`.
+    fn grant_lowest_free(&mut self, pool: &mut Pool, requests: &mut Vec<LidRequest>, also_free_in: &[&Pool]) {
+        // For each LMC, the search goes on where it last ended.
+        let mut next_by_lmc = [1; 8];
+        requests.retain(|request| {
+            let is_free = |&lid: &u16| {
+                pool.fits(Lid(lid), request.lmc) && also_free_in.iter().all(|other| other.fits(Lid(lid), request.lmc))
+            };
+            let next = &mut next_by_lmc[usize::from(request.lmc)];
+            *next = (*next..=self.limit.0).find(is_free).unwrap_or(Lid::FIRST_MULTICAST.0);
+            !self.grant(pool, request, Lid(*next))
+        });
+    }
+
+    /// Gives a port this base LID, unless that is invalid or taken. True if it got it.
+    fn grant(&mut self, pool: &mut Pool, request: &LidRequest, lid: Lid) -> bool {
+        if !pool.fits(lid, request.lmc) {
+            return false;
+        }
+        pool.mark(lid, request.lmc);
+        self.assigned.insert(request.id, (lid, request.lmc));
+        true
     }
 
     /// An end port's base LID and LMC.
@@ -264,7 +301,9 @@ impl Lids {
         }
         let saved = Arc::make_mut(saved);
         let mut pool = Pool { taken: vec![false; Lid::FIRST_MULTICAST.index()] };
-        present().for_each(|(_, (lid, lmc))| pool.mark(lid, lmc));
+        for (_, (lid, lmc)) in present() {
+            pool.mark(lid, lmc);
+        }
         saved.retain(|_, lid| pool.fits(*lid, 0));
         saved.extend(present().map(|(guid, (lid, _))| (guid, lid)));
         true
@@ -343,9 +382,9 @@ mod tests {
             let info = &mut fabric.switch_mut(guid).unwrap().info;
             info.linear_fdb_cap = 64;
             info.linear_fdb_top = Lid(top);
-            let gate = fabric.port_mut(PortId::new(guid, PortNum(1))).unwrap();
-            gate.info_mut().state = Active;
-            gate.obstacle = Some(Box::new(crate::fabric::Obstacle::Silent));
+            let silent_port = fabric.port_mut(PortId::new(guid, PortNum(1))).unwrap();
+            silent_port.info_mut().state = Active;
+            silent_port.obstacle = Some(Box::new(crate::fabric::Obstacle::Silent));
             assert_eq!(assign(&fabric, 0, &[(50, 1)])[0], expected);
         }
     }

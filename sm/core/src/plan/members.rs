@@ -9,6 +9,7 @@ use sm_config::{Member, Membership, Partition, Policy};
 
 use crate::fabric::{Fabric, Node, PortId};
 
+/// The P_Keys that the policy gives one end port.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Keys {
     /// In the order in which they get free entries: the default partition first. "Both" is two keys, full first.
@@ -19,20 +20,23 @@ pub struct Keys {
 
 impl Keys {
     /// As much of `held` as these keys allow: itself, its limited form, or nothing.
-    pub(crate) fn curtail(&self, held: PKey) -> PKey {
-        match [held.full(), held.base()].map(|key| self.keys.contains(&key)) {
-            [true, _] => held,
-            [false, true] => held.base(),
-            [false, false] => PKey::EMPTY,
+    pub(crate) fn allowed_form_of(&self, held: PKey) -> PKey {
+        if self.keys.contains(&held.full()) {
+            held
+        } else if self.keys.contains(&held.base()) {
+            held.base()
+        } else {
+            PKey::EMPTY
         }
     }
 }
 
+/// The partition policy, resolved against the ports that the fabric has.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Members {
     keys: FxHashMap<PortId, Keys>,
     /// What a port is sure to be given, whoever it is and wherever it is cabled.
-    pub(super) of_stranger: Keys,
+    pub(super) of_unidentified_node: Keys,
     /// Entries of the policy that match no port here, with their partitions.
     pub absent: Vec<(PKey, Member)>,
     /// Names in the policy that several switches have. They give no port a partition, and limit the ports of all.
@@ -43,15 +47,28 @@ pub struct Members {
     pub exclusive_clashes: Vec<(PortId, PKey, PKey)>,
 }
 
-/// The end ports, numbered densely.
-struct Roster<'a> {
+/// The end ports, numbered densely, with the lookups by which a policy's entries select them.
+struct EndPorts<'a> {
     fabric: &'a Fabric,
     ports: Vec<(PortId, NodeType)>,
     by_guid: FxHashMap<Guid, usize>,
     switches: BTreeMap<&'a str, Vec<&'a Node>>,
 }
 
-impl<'a> Roster<'a> {
+impl<'a> EndPorts<'a> {
+    /// Ports that duplicate another's GUID are left out.
+    fn new(fabric: &'a Fabric) -> EndPorts<'a> {
+        let duplicates = fabric.duplicate_ports();
+        let originals =
+            fabric.end_ports().filter(|(id, ..)| duplicates.binary_search_by_key(id, |pair| pair.0).is_err());
+        EndPorts {
+            fabric,
+            ports: originals.clone().map(|(id, node, _)| (id, node.info.node_type)).collect(),
+            by_guid: originals.enumerate().map(|(at, (_, _, port))| (port.guid, at)).collect(),
+            switches: BTreeMap::new(),
+        }
+    }
+
     fn index(&self, id: PortId) -> Option<usize> {
         self.by_guid.get(&self.fabric.port(id)?.guid).copied().filter(|&at| self.ports[at].0 == id)
     }
@@ -91,31 +108,31 @@ fn key_for_anyone(partition: &Partition) -> Option<PKey> {
 
 impl Members {
     pub fn resolve(fabric: &Fabric, policy: &Policy) -> Members {
-        let duplicates = fabric.duplicate_ports();
-        let originals =
-            fabric.end_ports().filter(|(id, ..)| duplicates.binary_search_by_key(id, |pair| pair.0).is_err());
-        let mut roster = Roster {
-            fabric,
-            ports: originals.clone().map(|(id, node, _)| (id, node.info.node_type)).collect(),
-            by_guid: originals.enumerate().map(|(at, (_, _, port))| (port.guid, at)).collect(),
-            switches: BTreeMap::new(),
-        };
+        let mut end_ports = EndPorts::new(fabric);
         let mut members = Members::default();
-        let mut keys = vec![Keys::default(); roster.ports.len()];
+        let mut keys = vec![Keys::default(); end_ports.ports.len()];
         let mut partitions: Vec<_> = policy.partitions.iter().collect();
         // OpenSM fills a fresh table in the order of the keys' bytes, low byte first, and sites have come to know it.
         partitions.sort_by_key(|partition| (partition.pkey != PKey::DEFAULT, partition.pkey.0.swap_bytes()));
 
         let mut found = Vec::new();
-        let mut chosen = FxHashMap::default();
+        // For each port of one partition: its membership, and whether the key goes at index 0. The last entry wins.
+        let mut chosen = FxHashMap::<usize, (Membership, bool)>::default();
         for partition in partitions {
-            members.of_stranger.keys.extend(key_for_anyone(partition));
+            members.of_unidentified_node.keys.extend(key_for_anyone(partition));
             for (position, (member, membership)) in partition.members.iter().enumerate() {
                 let index0 = partition.index0 && partition.index0_exempt.binary_search(&position).is_err();
-                if !roster.select(member, &mut found) {
-                    for at in found.drain(..).filter(|_| *membership == Membership::Limited) {
-                        chosen.entry(at).and_modify(|(earlier, _)| *earlier = Membership::Limited);
+                let is_certain = end_ports.select(member, &mut found);
+                // An entry that may mean several switches gives nothing, but it may still take full membership away.
+                if !is_certain {
+                    if *membership == Membership::Limited {
+                        for at in &found {
+                            if let Some((earlier, _)) = chosen.get_mut(at) {
+                                *earlier = Membership::Limited;
+                            }
+                        }
                     }
+                    found.clear();
                 }
                 if found.is_empty() && matches!(member, Member::Port(_) | Member::SwitchPorts { .. }) {
                     members.absent.push((partition.pkey, member.clone()));
@@ -125,38 +142,54 @@ impl Members {
             for (at, (membership, index0)) in chosen.drain() {
                 let first = if membership == Membership::Limited { partition.pkey } else { partition.pkey.full() };
                 keys[at].keys.push(first);
-                keys[at].keys.extend((membership == Membership::Both && policy.allow_both).then_some(partition.pkey));
+                if membership == Membership::Both && policy.allow_both {
+                    keys[at].keys.push(partition.pkey);
+                }
                 match keys[at].index0 {
-                    Some(holder) if index0 => members.index0_clashes.push((roster.ports[at].0, holder, first)),
+                    Some(holder) if index0 => members.index0_clashes.push((end_ports.ports[at].0, holder, first)),
                     None if index0 => keys[at].index0 = Some(first),
                     _ => {}
                 }
             }
         }
         members.index0_clashes.sort_unstable();
+        members.withhold_clashing_exclusives(policy, &end_ports, &mut keys);
+        members.ambiguous =
+            end_ports.switches.iter().filter(|(_, nodes)| nodes.len() > 1).map(|(name, _)| (*name).into()).collect();
+        members.keys = end_ports.ports.iter().map(|port| port.0).zip(keys).collect();
+        members.share_among_planes(&end_ports);
+        members
+    }
+
+    /// Takes all exclusive partitions from each port that is in two of them. `keys` is in the order of `end_ports`.
+    fn withhold_clashing_exclusives(&mut self, policy: &Policy, end_ports: &EndPorts, keys: &mut [Keys]) {
         let exclusive: FxHashSet<PKey> = policy.partitions.iter().filter(|it| it.exclusive).map(|it| it.pkey).collect();
-        for (given, (id, _)) in keys.iter_mut().zip(&roster.ports) {
+        for (given, (id, _)) in keys.iter_mut().zip(&end_ports.ports) {
             let mut own = given.keys.iter().map(|key| key.base()).filter(|pkey| exclusive.contains(pkey));
             if let Some(first) = own.next()
                 && let Some(second) = own.find(|pkey| *pkey != first)
             {
-                members.exclusive_clashes.push((*id, first, second));
+                self.exclusive_clashes.push((*id, first, second));
                 given.keys.retain(|key| !exclusive.contains(&key.base()));
-                given.index0.take_if(|key| exclusive.contains(&key.base()));
+                if given.index0.is_some_and(|key| exclusive.contains(&key.base())) {
+                    given.index0 = None;
+                }
             }
         }
-        members.ambiguous =
-            roster.switches.iter().filter(|(_, nodes)| nodes.len() > 1).map(|(name, _)| (*name).into()).collect();
-        members.keys = roster.ports.iter().map(|port| port.0).zip(keys).collect();
-        // The planes of a port have one GUID, so what the policy gives to that is for each of them.
-        for node in fabric.nodes().filter(|node| node.has_planes()) {
+    }
+
+    /// The planes of a port have one GUID, so what the policy gives to that is for each of them.
+    fn share_among_planes(&mut self, end_ports: &EndPorts) {
+        for node in end_ports.fabric.nodes().filter(|node| node.has_planes()) {
             for (id, port) in node.ports() {
-                let named = roster.by_guid.get(&port.guid).map(|&at| roster.ports[at].0);
-                let shared = named.filter(|named| named.node == id.node).and_then(|named| members.of(named).cloned());
-                members.keys.extend(shared.map(|keys| (id, keys)));
+                if let Some(named) = end_ports.by_guid.get(&port.guid).map(|&at| end_ports.ports[at].0)
+                    && named.node == id.node
+                    && let Some(keys) = self.of(named).cloned()
+                {
+                    self.keys.insert(id, keys);
+                }
             }
         }
-        members
     }
 
     pub fn of(&self, id: PortId) -> Option<&Keys> {

@@ -18,15 +18,16 @@ use std::sync::Arc;
 use mad_wire::Guid;
 use rustc_hash::FxHasher;
 use sm_config::{Config, LinkRates};
-use sm_routing::{Routing, Table};
+use sm_routing::{Lft, Routing};
 
 pub use lids::{Earlier, LidMap, Lids};
 pub use members::{Keys, Members};
-pub(crate) use pkeys::pkeys_on_the_way;
-pub use pkeys::{pkey_blocks, pkey_table};
+pub use pkeys::pkey_table;
+pub(crate) use pkeys::{pkey_blocks, pkeys_on_the_way};
 pub(crate) use prefix::live_prefix;
 pub use qos::QosPlan;
-pub use routes::{Defect, Rejection, RoutingError, RoutingNote, describe_cycle};
+pub(crate) use routes::describe_cycle;
+pub use routes::{Defect, Rejection, RoutingError, RoutingNote};
 pub use topology::topology;
 
 use crate::fabric::{Fabric, PortId, Stamp};
@@ -45,7 +46,7 @@ pub struct PlanInput {
 }
 
 /// How much of what is in use a plan may discard.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
     /// Nothing that works. It repairs the previous routes, or else adopts the live tables if they verify.
     Keep,
@@ -55,11 +56,27 @@ pub enum Scope {
     ReassignLids,
 }
 
-/// What every device should hold.
+/// The master and the previews both go by these rules. Where several apply, the largest scope counts.
+impl Scope {
+    /// For the first plan of a manager that is master from its start.
+    pub fn at_start(config: &Config) -> Scope {
+        if config.subnet.reassign_lids { Scope::ReassignLids } else { Scope::Keep }
+    }
+
+    /// For a master that has routes, and gets a new configuration.
+    pub fn of_reload(old: &Config, new: &Config) -> Scope {
+        if old.routing != new.routing { Scope::Reroute } else { Scope::Keep }
+    }
+}
+
+/// What every device should hold: LIDs, partitions, link settings and verified routes.
+///
+/// [`plan`] makes one, and it never changes afterwards. What follows from it for a single port, such as
+/// [`Plan::port_settings`] and [`pkey_table`], is worked out when it is needed.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub config: Arc<Config>,
-    /// It covers the links that have not changed since.
+    /// The stamp of the fabric that it was made from. It covers only the ports whose links have not changed since.
     pub as_of: Stamp,
     pub lids: Arc<Lids>,
     /// The GUID-to-LID map with this plan's LIDs in it. It is the input's own if nothing had to be entered.
@@ -69,7 +86,8 @@ pub struct Plan {
     pub prefix: u64,
     /// The code of OperationalVLs that a link gets at most.
     pub vl_limit: u8,
-    /// The configuration's, and all that ports support where an earlier one of this term had a limit.
+    /// The widths and speeds to enable. Where a limit has been taken out of the configuration during this term, that is
+    /// all that the ports support.
     pub link_rates: LinkRates,
     /// `None` until some engine has given tables.
     pub routing: Option<Arc<Routing>>,
@@ -82,7 +100,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn table(&self, switch: Guid) -> Option<&Table> {
+    pub fn table(&self, switch: Guid) -> Option<&Lft> {
         let routing = self.routing.as_ref()?;
         let index = routing.topology().switches.binary_search_by_key(&switch, |switch| switch.guid).ok()?;
         routing.tables().get(index)
@@ -92,15 +110,15 @@ impl Plan {
 /// What routing should keep away from. A cable is named by either of its ends.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Avoid {
-    /// By an administrator. Like `held` cables, they still carry what has no other way.
+    /// The cables that have been drained. Like `held` cables, they still carry what has no other way.
     pub drained: BTreeSet<PortId>,
-    /// Because they flap, or keep reporting errors.
+    /// The cables that are held out of routing because they flap, or keep reporting errors.
     pub held: BTreeSet<PortId>,
     /// Those of `held` that are there for their errors.
-    pub erring: BTreeSet<PortId>,
-    /// They are not Active, and are not waited for, so they carry nothing.
+    pub held_for_errors: BTreeSet<PortId>,
+    /// The trunks that are not Active and are no longer waited for. They carry nothing.
     pub dead: BTreeSet<PortId>,
-    /// Switches that do not take their tables.
+    /// The switches that do not take their tables. Routes go round them where they can.
     pub distrusted: BTreeSet<Guid>,
 }
 
@@ -115,18 +133,22 @@ pub fn plan(input: PlanInput) -> Plan {
         let is_same = previous.end_ports == end_ports && Arc::ptr_eq(&previous.config, &config);
         is_same && is_complete && scope != Scope::ReassignLids
     });
-    let lids = match (unchanged, previous, scope) {
-        (Some(unchanged), ..) => unchanged.lids.clone(),
-        (None, _, Scope::ReassignLids) => Lids::assign(&fabric, &config.subnet, &lid_map, Earlier::Disregarded).into(),
-        (None, Some(plan), _) => Lids::assign(&fabric, &config.subnet, &lid_map, Earlier::Planned(&plan.lids)).into(),
-        (None, None, _) => Lids::assign(&fabric, &config.subnet, &lid_map, Earlier::Nothing).into(),
+    let lids = match unchanged {
+        Some(unchanged) => unchanged.lids.clone(),
+        None => {
+            let earlier = match previous {
+                _ if scope == Scope::ReassignLids => Earlier::Disregarded,
+                Some(previous) => Earlier::Planned(&previous.lids),
+                None => Earlier::Nothing,
+            };
+            let lids = Lids::assign(&fabric, &config.subnet, &lid_map, earlier);
+            lids.record(&fabric, &mut lid_map);
+            Arc::new(lids)
+        }
     };
     let members = match unchanged {
         Some(unchanged) => unchanged.members.clone(),
-        None => {
-            lids.record(&fabric, &mut lid_map);
-            Arc::new(Members::resolve(&fabric, &config.policy))
-        }
+        None => Arc::new(Members::resolve(&fabric, &config.policy)),
     };
     let prefix = prefix::choose(&fabric, &config.subnet, previous);
     let vl_limit = match previous {

@@ -9,9 +9,10 @@ use sm_config::{Enforcement, Policy};
 use super::{Keys, Members};
 use crate::fabric::{Fabric, Located};
 
-/// The table that a port should hold, without its empty tail, or `None` if it has none to manage. Keys that do not fit
-/// are left out. A switch port that faces an end node gets that node's keys, to enforce; one that faces a
-/// stranger gets those that any node would have.
+/// The P_Key table that a port should hold, without its empty tail, or `None` if it has none to manage.
+///
+/// Keys that do not fit are left out. A switch port that faces an end node gets that node's keys, to enforce. One whose
+/// far end does not say who it is gets those that any node would have.
 pub fn pkey_table<'a>(
     fabric: &Fabric,
     members: &Members,
@@ -27,18 +28,22 @@ pub fn pkey_table<'a>(
     if policy.is_provisional && is_on_host_link && port.is_active() && port.pkeys.is_some() {
         let host = if node.is_switch() { port.peer? } else { id };
         let is_managed = !node.is_switch() || policy.enforcement != Enforcement::Off;
-        return Some(keep(held, members.of(host)?, host == fabric.local)).filter(|_| is_managed);
+        if !is_managed {
+            return None;
+        }
+        return Some(provisional_table(held, members.of(host)?, host == fabric.local));
     }
     if node.is_end_port(id.port) {
         let Keys { keys, index0 } = members.of(id)?;
         // IPoIB and many applications use index 0, so it is never left empty or given to whichever key comes next.
         let stays = held.first().is_some_and(|first| keys.iter().any(|key| key.base() == first.base()));
-        return Some(lay_out(keys, index0.or(keys.first().copied().filter(|_| !stays)), held, capacity));
+        let index0 = if stays { *index0 } else { index0.or(keys.first().copied()) };
+        return Some(lay_out(keys, index0, held, capacity));
     }
     let Keys { keys, index0 } = match port.peer {
         _ if policy.enforcement == Enforcement::Off => return None,
         Some(peer) => members.of(peer)?,
-        None if port.faces_stranger() => &members.of_stranger,
+        None if port.faces_unidentified_node() => &members.of_unidentified_node,
         None => return None,
     };
     if held == &keys[..] && keys.len() == 1 {
@@ -56,7 +61,7 @@ pub fn pkey_table<'a>(
 
 /// What a port in use holds under a provisional policy. Only its membership of the default partition may change, since
 /// `SELF` follows the master, and only the manager's own port gains by that.
-fn keep<'a>(held: &'a [PKey], given: &Keys, is_manager: bool) -> Cow<'a, [PKey]> {
+fn provisional_table<'a>(held: &'a [PKey], given: &Keys, is_manager: bool) -> Cow<'a, [PKey]> {
     let full = PKey::DEFAULT.full();
     let (from, to) = match (given.keys.contains(&full), is_manager) {
         (true, true) if !held.contains(&full) => (PKey::DEFAULT, full),
@@ -69,8 +74,8 @@ fn keep<'a>(held: &'a [PKey], given: &Keys, is_manager: bool) -> Cow<'a, [PKey]>
 /// Stands in a port's known table for an entry that was emptied a moment ago, and is not to be used again yet.
 const JUST_FREED: PKey = PKey(0x8000);
 
-/// What a port that goes from `held` to `wanted` has to hold first, if that takes several Sets and they could leave it in
-/// an old and a new partition at once. It is `held` without the partitions that go.
+/// What a port that goes from `held` to `wanted` has to hold first, if that takes several Sets and they could leave it
+/// in an old and a new partition at once. It is `held` without the partitions that go.
 pub(crate) fn pkeys_on_the_way(wanted: &[PKey], held: &[PKey]) -> Option<Vec<PKey>> {
     let is_in = |table: &[PKey], key: PKey| !key.is_valid() || table.iter().any(|other| other.base() == key.base());
     let is_exchange = held.iter().any(|&key| !is_in(wanted, key)) && wanted.iter().any(|&key| !is_in(held, key));
@@ -80,29 +85,37 @@ pub(crate) fn pkeys_on_the_way(wanted: &[PKey], held: &[PKey]) -> Option<Vec<PKe
     Some(held.iter().map(|&key| if is_in(wanted, key) { key } else { JUST_FREED }).collect())
 }
 
+/// Puts the `wanted` keys in a table of at most `capacity` entries, and leaves each that is `held` at its index.
 fn lay_out<'a>(wanted: &[PKey], index0: Option<PKey>, held: &'a [PKey], capacity: usize) -> Cow<'a, [PKey]> {
     if held == wanted && index0.is_none_or(|key| held.first() == Some(&key)) {
         return held.into();
     }
     let mut table = vec![PKey::EMPTY; capacity.min(held.len() + wanted.len())];
     let mut rest: Vec<PKey> = wanted.iter().copied().filter(|&key| Some(key) != index0).collect();
-    table.first_mut().into_iter().zip(index0).for_each(|(first, key)| *first = key);
+    if let (Some(first), Some(key)) = (table.first_mut(), index0) {
+        *first = key;
+    }
+    // Each rule says whether a key may take an entry, by what that entry held before.
     let rules: [fn(PKey, PKey) -> bool; 4] = [
         |key, old| key == old,
         |key, old| key.base() == old.base(),
-        // An entry that was just given up comes last: a queue pair that still refers to it would join another partition.
+        // An entry that was just given up comes last: a queue pair that still refers to it would join another
+        // partition.
         |_, old| old == PKey::EMPTY,
         |_, _| true,
     ];
     for rule in rules {
         for (at, entry) in table.iter_mut().enumerate().filter(|(_, entry)| **entry == PKey::EMPTY) {
             let old = held.get(at).copied().unwrap_or_default();
-            *entry = rest.iter().position(|&key| rule(key, old)).map_or(PKey::EMPTY, |found| rest.remove(found));
+            if let Some(found) = rest.iter().position(|&key| rule(key, old)) {
+                *entry = rest.remove(found);
+            }
         }
     }
     // Without the default partition a port cannot reach the manager, so the last key gives way to it.
     let is_default = |key: &PKey| key.base() == PKey::DEFAULT;
-    if let Some(key) = rest.into_iter().find(is_default).filter(|_| !table.iter().any(is_default))
+    if let Some(key) = rest.into_iter().find(is_default)
+        && !table.iter().any(is_default)
         && let [_, .., last] = &mut table[..]
     {
         *last = key;
@@ -112,7 +125,7 @@ fn lay_out<'a>(wanted: &[PKey], index0: Option<PKey>, held: &'a [PKey], capacity
 }
 
 /// The blocks that turn `held` into `wanted`. Where what is held is not known, that is all of them.
-pub fn pkey_blocks(wanted: &[PKey], held: Option<&[PKey]>, capacity: usize) -> Vec<(u16, PKeyBlock)> {
+pub(crate) fn pkey_blocks(wanted: &[PKey], held: Option<&[PKey]>, capacity: usize) -> Vec<(u16, PKeyBlock)> {
     let block = |table: &[PKey], number: usize| PKeyBlock {
         keys: std::array::from_fn(|at| table.get(number * PKeyBlock::LEN + at).copied().unwrap_or_default()),
     };

@@ -39,6 +39,7 @@ impl Plan {
         Some(settings)
     }
 
+    /// The settings that a port should have if it refuses none of them.
     fn settings_if_taken(&self, fabric: &Fabric, (id, node, port): Located) -> Option<PortSettings> {
         let config = &*self.config;
         let mut settings = PortSettings::of(&port.info);
@@ -46,7 +47,7 @@ impl Plan {
             (settings.lid, settings.lmc) = self.lids.of(id)?;
             settings.master_sm_lid = self.lids.of(fabric.local)?.0;
             settings.gid_prefix = self.prefix;
-            join_subnet(&mut settings, config);
+            set_subnet_wide_fields(&mut settings, config);
         }
         if let Some(limit) = high_limit(config, (id, node, port)) {
             settings.vl_high_limit = limit;
@@ -67,11 +68,13 @@ impl Plan {
             Some((.., far)) => self.agree_on_link(&mut settings, port, far),
             // A host must not escape enforcement by keeping silent.
             None if node.is_switch() && port.info.state.takes_data() && far.is_some() && !faces_switch => {}
-            None if node.is_switch() && port.faces_stranger() => {}
+            None if node.is_switch() && port.faces_unidentified_node() => {}
             None => return None,
         }
         match node.info.node_type {
-            NodeType::Switch => guard(&mut settings, config, faces_switch, node.pkey_capacity(id.port) > 0),
+            NodeType::Switch => {
+                protect_switch_port(&mut settings, config, faces_switch, node.pkey_capacity(id.port) > 0)
+            }
             NodeType::Router => settings.hoq_life = config.ports.leaf_hoq_life,
             _ => {}
         }
@@ -100,7 +103,7 @@ impl Plan {
 }
 
 /// What every end port is told alike.
-fn join_subnet(settings: &mut PortSettings, Config { subnet, keys, .. }: &Config) {
+fn set_subnet_wide_fields(settings: &mut PortSettings, Config { subnet, keys, .. }: &Config) {
     settings.master_sm_sl = subnet.sm_sl;
     settings.subnet_timeout = subnet.subnet_timeout;
     settings.m_key = keys.m_key;
@@ -109,7 +112,12 @@ fn join_subnet(settings: &mut PortSettings, Config { subnet, keys, .. }: &Config
 }
 
 /// How a switch port protects the fabric from its far end: from stalls, and from other partitions' packets.
-fn guard(settings: &mut PortSettings, Config { ports, policy, .. }: &Config, faces_switch: bool, can_enforce: bool) {
+fn protect_switch_port(
+    settings: &mut PortSettings,
+    Config { ports, policy, .. }: &Config,
+    faces_switch: bool,
+    can_enforce: bool,
+) {
     settings.hoq_life = if faces_switch { ports.hoq_life } else { ports.leaf_hoq_life };
     settings.vl_stall_count = if faces_switch { ports.vl_stall_count } else { ports.leaf_vl_stall_count };
     let enforces = |way| can_enforce && !faces_switch && [way, Enforcement::Both].contains(&policy.enforcement);

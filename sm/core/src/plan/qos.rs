@@ -18,7 +18,10 @@ pub struct QosPlan {
 }
 
 fn tables_for<'a>(config: &'a Config, node: &Node, port: PortNum) -> Option<&'a QosTables> {
-    let qos = config.qos.as_ref().filter(|_| !node.is_base_port0(port))?;
+    let qos = config.qos.as_ref()?;
+    if node.is_base_port0(port) {
+        return None;
+    }
     Some(match node.info.node_type {
         NodeType::Switch if port == PortNum::MANAGEMENT => &qos.switch_port0,
         NodeType::Switch => &qos.switch_external,

@@ -97,10 +97,12 @@ impl fmt::Display for RoutingNote {
 }
 
 /// `a/1 -> b/2 -> a/1`, by the ports that the packets leave by.
-pub fn describe_cycle(fabric: &Fabric, cycle: &[PortId]) -> String {
+pub(crate) fn describe_cycle(fabric: &Fabric, cycle: &[PortId]) -> String {
     cycle.iter().chain(cycle.first()).map(|&id| fabric.label(id)).collect::<Vec<_>>().join(" -> ")
 }
 
+/// Gives verified routes for the fabric. Where `scope` allows, it repairs the `earlier` routes or else the live tables,
+/// and otherwise it routes from scratch. It adds to `notes` what the log should say of that.
 pub(super) fn route(
     fabric: &Fabric,
     lids: &Lids,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use mad_wire::{Guid, Lid, PortNum};
 use rustc_hash::FxHashMap;
-use sm_routing::{Endpoint, EndpointKind, Link, Options, Report, Routing, Switch, Table, Topology};
+use sm_routing::{Endpoint, EndpointKind, Lft, Link, Options, Report, Routing, Switch, Topology};
 
 use super::{Avoid, Lids};
 use crate::fabric::{Fabric, Node, PortId};
@@ -12,6 +12,7 @@ use crate::fabric::{Fabric, Node, PortId};
 /// 1x SDR, for a link whose speed has no name yet.
 const SLOWEST_MBPS: u32 = 2_500;
 
+/// The switches, links and endpoints to route, without the cables that are to be avoided and can be done without.
 pub fn topology(fabric: &Fabric, lids: &Lids, avoid: &Avoid) -> Topology {
     topology_of(fabric, lids, avoid, |_| true)
 }
@@ -20,13 +21,14 @@ pub fn topology(fabric: &Fabric, lids: &Lids, avoid: &Avoid) -> Topology {
 /// to add. `None` if no switch holds a table.
 pub(super) fn adopt(fabric: &Fabric, lids: &Lids, avoid: &Avoid, options: &Options) -> Option<Result<Routing, Report>> {
     let table = |node: &Node| node.switch.as_ref().map(|switch| switch.lft.clone()).filter(|table| !table.is_empty());
-    let tables: Vec<Table> = fabric.nodes().filter_map(table).collect();
+    let tables: Vec<Lft> = fabric.nodes().filter_map(table).collect();
     // Routes may still cross what is to be avoided from now on, and that is no reason to refuse them.
     let avoid = Avoid { dead: avoid.dead.clone(), ..Avoid::default() };
     let topology = topology_of(fabric, lids, &avoid, |node| table(node).is_some());
     // Ports behind a silent switch may have LIDs above all that are known, and their routes still work.
-    let gates = fabric.switches().filter(|(node, _)| node.ports().skip(1).any(|(_, port)| port.may_hide_ports()));
-    let entries = gates.map(|(_, switch)| switch.lft.len()).max().unwrap_or(0).min(lids.limit.index() + 1);
+    let facing_silence =
+        fabric.switches().filter(|(node, _)| node.ports().skip(1).any(|(_, port)| port.may_hide_ports()));
+    let entries = facing_silence.map(|(_, switch)| switch.lft.len()).max().unwrap_or(0).min(lids.limit.index() + 1);
     (!tables.is_empty()).then(|| sm_routing::adopt_keeping(entries, topology, tables, options))
 }
 
@@ -46,10 +48,14 @@ fn topology_of(fabric: &Fabric, lids: &Lids, avoid: &Avoid, include: impl Fn(&No
                 mbps: node.mbps(id.port).unwrap_or(SLOWEST_MBPS),
             };
             let among = |cables: &BTreeSet<PortId>| cables.contains(&id) || cables.contains(&peer);
-            match (among(&avoid.dead), among(&avoid.drained), among(&avoid.held)) {
-                (false, false, false) => links.push(link),
-                (false, drained, _) if id < peer => spare.push((drained, at, link)),
-                _ => {}
+            if among(&avoid.dead) {
+                continue;
+            }
+            let is_drained = among(&avoid.drained);
+            if !is_drained && !among(&avoid.held) {
+                links.push(link);
+            } else if id < peer {
+                spare.push((is_drained, at, link));
             }
         }
         links.shrink_to_fit();
@@ -105,6 +111,7 @@ fn reconnect(switches: &mut [Switch], mut spare: Vec<(bool, u32, Link)>) {
         return;
     }
     let mut parents: Vec<usize> = (0..switches.len()).collect();
+    // This is a union-find over the switches. `join` says whether the two were apart before.
     let mut join = |a: u32, b: u32| {
         let [a, b] = [a, b].map(|start| {
             let mut at = start as usize;
@@ -118,10 +125,15 @@ fn reconnect(switches: &mut [Switch], mut spare: Vec<(bool, u32, Link)>) {
         a != b
     };
     for (switch, at) in switches.iter().zip(0..) {
-        switch.links.iter().for_each(|link| _ = join(at, link.peer));
+        for link in &switch.links {
+            join(at, link.peer);
+        }
     }
     spare.sort_by_key(|(drained, ..)| *drained);
-    for (_, at, link) in spare.into_iter().filter(|(_, at, link)| join(*at, link.peer)) {
+    for (_, at, link) in spare {
+        if !join(at, link.peer) {
+            continue;
+        }
         let back = Link { port: link.peer_port, peer: at, peer_port: link.port, ..link };
         for (end, link) in [(at, link), (link.peer, back)] {
             let links = &mut switches[end as usize].links;

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use mad_wire::smp::LftBlock;
 use mad_wire::{Guid, Mad, PortNum};
 use rustc_hash::FxHashMap;
-use sm_routing::{BlockWrite, Routing, Table};
+use sm_routing::{BlockWrite, Lft, Routing};
 
 use crate::fabric::{Fabric, PortId, Stamp, Switch};
 use crate::smp::{DIRECTED, Failure, Fault, NodeFault, Outcome, Priority, Request, Target};
@@ -34,13 +34,13 @@ pub struct BlockTag {
 
 struct InFlight {
     ports: Block,
-    /// Of the switch's port 0. It changes when the switch is reset.
+    /// The stamp of the switch's port 0 when the Set left. It changes when the switch is reset.
     linked_at: Stamp,
 }
 
-/// One block number, across all switches.
+/// How far one block number has come, across all switches.
 #[derive(Default)]
-struct Progress {
+struct BlockProgress {
     /// The gaps that have not been sent yet.
     gaps: usize,
     /// Its writes that are in flight or ready to leave.
@@ -51,7 +51,11 @@ struct Progress {
     is_ordered: bool,
 }
 
-/// Writes one routing at a time. [`LftWriter::start`] may replace it at any moment.
+/// Writes the LFTs of one routing at a time.
+///
+/// The reconciler calls [`LftWriter::start`], which may replace the routing at any moment. It sends what
+/// [`LftWriter::poll_change`] and [`LftWriter::poll_gap`] give, passes each outcome to [`LftWriter::on_outcome`], and
+/// calls [`LftWriter::advance`] after each run of outcomes, until the writer [is done](LftWriter::is_done).
 #[derive(Default)]
 pub(crate) struct LftWriter {
     routing: Option<Arc<Routing>>,
@@ -62,7 +66,7 @@ pub(crate) struct LftWriter {
     /// The switches with gaps to send, each with the block to go on from. The first few take turns.
     filling: VecDeque<(u32, u16)>,
     to_be_filled: VecDeque<u32>,
-    blocks: BTreeMap<u16, Progress>,
+    blocks: BTreeMap<u16, BlockProgress>,
     ready: VecDeque<BlockWrite>,
     in_flight: FxHashMap<BlockTag, InFlight>,
     /// Some block number has nothing outstanding, and is not ordered.
@@ -74,7 +78,7 @@ fn port0_stamp(fabric: &Fabric, switch: Guid) -> Option<Stamp> {
 }
 
 /// Gives what is known of a switch's table the length of the planned one. What that adds is unsure.
-fn resize(switch: &mut Switch, planned: &Table) {
+fn resize(switch: &mut Switch, planned: &Lft) {
     let known = switch.lft.len().min(planned.len());
     let blocks = (planned.len() / LEN) as u16;
     switch.unsure_blocks.retain(|&block| block < blocks);
@@ -110,14 +114,18 @@ impl LftWriter {
         }
         for ((switch, planned), at) in routing.topology().switches.iter().zip(routing.tables()).zip(0..) {
             let guid = switch.guid;
-            let length = fabric.switch(guid).filter(|_| is_included(guid)).map(|held| held.lft.len());
-            self.is_included.push(length.is_some());
-            if length.is_some_and(|length| length != planned.len())
+            let is_written = fabric.switch(guid).is_some() && is_included(guid);
+            self.is_included.push(is_written);
+            if !is_written {
+                continue;
+            }
+            // Changing a switch copies it out of the snapshots that share it, so that is done only if need be.
+            if fabric.switch(guid).is_some_and(|held| held.lft.len() != planned.len())
                 && let Some(held) = fabric.switch_mut(guid)
             {
                 resize(held, planned);
             }
-            let Some(held) = fabric.switch(guid).filter(|_| length.is_some()) else { continue };
+            let Some(held) = fabric.switch(guid) else { continue };
             // A gap with an earlier routing's write in flight is filled by that, or else the writer stops.
             for &block in &held.unsure_blocks {
                 if !self.in_flight.contains_key(&BlockTag { switch: guid, block }) {
@@ -126,7 +134,9 @@ impl LftWriter {
             }
             if !held.unsure_blocks.is_empty() {
                 self.waiting_for_top.push(at);
-            } else if let Some(&ports) = held.block(0).filter(|_| to_prove(guid)) {
+            } else if let Some(&ports) = held.block(0)
+                && to_prove(guid)
+            {
                 self.make_ready(BlockWrite { switch: at, block: 0, ports });
             }
         }
@@ -152,7 +162,7 @@ impl LftWriter {
 
     /// How many blocks are still to be written or acknowledged.
     pub fn remaining(&self) -> usize {
-        let waves = |progress: &Progress| progress.waves.iter().map(Vec::len).sum::<usize>();
+        let waves = |progress: &BlockProgress| progress.waves.iter().map(Vec::len).sum::<usize>();
         self.blocks.values().map(|progress| progress.gaps + progress.outstanding + waves(progress)).sum()
     }
 
@@ -179,7 +189,7 @@ impl LftWriter {
         let Some(routing) = self.routing.clone() else { return };
         self.needs_order = false;
         let switches = routing.topology().switches.iter().zip(&self.is_included).zip(routing.tables());
-        let held: Vec<Option<Table>> = switches
+        let held: Vec<Option<Lft>> = switches
             .map(|((switch, &is_included), planned)| {
                 let table = &fabric.switch(switch.guid)?.lft;
                 (is_included && table.len() == planned.len()).then(|| table.clone())
@@ -197,7 +207,8 @@ impl LftWriter {
                 }
             }
         }
-        let is_free = |progress: &Progress| !progress.is_ordered && progress.outstanding == 0 && progress.gaps == 0;
+        let is_free =
+            |progress: &BlockProgress| !progress.is_ordered && progress.outstanding == 0 && progress.gaps == 0;
         let free: Vec<u16> = self.blocks.iter().filter(|(_, it)| is_free(it)).map(|(block, _)| *block).collect();
         for block in free {
             self.blocks.entry(block).or_default().is_ordered = true;
@@ -222,7 +233,8 @@ impl LftWriter {
         while let Some(wave) = progress.waves.pop_front() {
             if !wave.is_empty() {
                 progress.outstanding = wave.len();
-                return self.ready.extend(wave);
+                self.ready.extend(wave);
+                return;
             }
         }
         self.blocks.remove(&block);
@@ -243,7 +255,10 @@ impl LftWriter {
 
     /// Writes the waiting entries whose new paths are in place.
     pub fn overtake(&mut self, fabric: &Fabric) {
-        let Some(routing) = self.routing.clone().filter(|_| self.ready.is_empty()) else { return };
+        if !self.ready.is_empty() {
+            return;
+        }
+        let Some(routing) = self.routing.clone() else { return };
         let mut writes = Vec::new();
         for (&block, progress) in &self.blocks {
             let mut switches: Vec<u32> = progress.waves.iter().flatten().map(|write| write.switch).collect();
@@ -264,7 +279,8 @@ impl LftWriter {
         if self.in_flight.contains_key(&BlockTag { switch: guid, block }) {
             return None;
         }
-        let is_in_place = |entry: usize| {
+        // Follows one entry's planned path to its end, and gives `None` at the first switch that may not hold its part.
+        let follow_path = |entry: usize| {
             let mut here = at as usize;
             for _ in 0..switches.len() {
                 let port = routing.tables()[here].block(block.into())?[entry];
@@ -281,7 +297,7 @@ impl LftWriter {
         };
         let held = fabric.switch(guid)?.block(block)?;
         let planned = routing.tables()[at as usize].block(block.into())?;
-        let is_written = |entry: usize| held[entry] != planned[entry] && is_in_place(entry).is_some();
+        let is_written = |entry: usize| held[entry] != planned[entry] && follow_path(entry).is_some();
         let ports: Block = std::array::from_fn(|entry| if is_written(entry) { planned[entry] } else { held[entry] });
         (ports != *held).then_some(BlockWrite { switch: at, block, ports })
     }
@@ -326,10 +342,13 @@ impl LftWriter {
     fn send(&mut self, fabric: &Fabric, write: &BlockWrite, priority: Priority) -> Option<Request<BlockTag>> {
         let switch = self.routing.as_ref()?.topology().switches[write.switch as usize].guid;
         let tag = BlockTag { switch, block: write.block };
-        let Some(linked_at) = port0_stamp(fabric, switch).filter(|_| !self.in_flight.contains_key(&tag)) else {
-            self.blocks.entry(write.block).or_default().is_ordered = false;
-            self.write_ended(write.block);
-            return None;
+        let linked_at = match port0_stamp(fabric, switch) {
+            Some(linked_at) if !self.in_flight.contains_key(&tag) => linked_at,
+            _ => {
+                self.blocks.entry(write.block).or_default().is_ordered = false;
+                self.write_ended(write.block);
+                return None;
+            }
         };
         self.in_flight.insert(tag, InFlight { ports: write.ports, linked_at });
         let mad = Mad::set(DIRECTED, write.block.into(), &LftBlock { ports: write.ports });
@@ -364,14 +383,14 @@ impl LftWriter {
         is_to_blame.then(|| NodeFault::of_node(tag.switch, fault))
     }
 
-    fn planned(&self, switch: Guid) -> Option<&Table> {
+    fn planned(&self, switch: Guid) -> Option<&Lft> {
         let routing = self.routing.as_ref()?;
         routing.tables().get(routing.topology().switches.binary_search_by_key(&switch, |it| it.guid).ok()?)
     }
 }
 
 /// Enters a block. What is then as planned shares the plan's memory.
-fn record(switch: &mut Switch, planned: Option<&Table>, block: u16, ports: &Block) {
+fn record(switch: &mut Switch, planned: Option<&Lft>, block: u16, ports: &Block) {
     if switch.lft.block(block.into()).is_some_and(|held| held != ports) {
         match planned {
             Some(planned) => switch.lft.set_block_towards(planned, block.into(), ports),

@@ -15,6 +15,7 @@ use crate::smp::{DIRECTED, Fault};
 const NO_EXTENDED_SPEED: u8 = 30;
 const WIDTH_2X: u8 = 16;
 
+/// The three fields of PortInfo that limit a link's rate.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Field {
     Width,
@@ -106,13 +107,14 @@ fn knows_2x((id, node, _): Located) -> bool {
     node.end_port(id.port).is_some_and(|port| port.info.capabilities2.contains(Capabilities2::WIDTH_2X))
 }
 
+/// What this field of a port needs, or `None` if it is as planned or the plan has no say in it.
 fn due(Context { fabric, plan }: Context, located @ (id, node, port): Located, field: Field) -> Option<Due> {
     let choice = field.choice(&plan.link_rates);
     if matches!(choice, Enabled::Unset | Enabled::Keep) || port.refused.contains(field.setting()) {
         return None;
     }
     let far = port.peer.and_then(|peer| fabric.locate(peer)).filter(|(_, _, far)| far.is_read());
-    let has_link = far.is_some() || id.port == PortNum::MANAGEMENT && !node.is_base_port0(id.port);
+    let has_link = far.is_some() || (id.port == PortNum::MANAGEMENT && !node.is_base_port0(id.port));
     if !has_link || !port.info.state.is_up() || plan.port_settings(fabric, located).is_none() {
         return None;
     }

@@ -28,7 +28,8 @@ use crate::fabric::{Fabric, Located, Node, OptionalSetting, PortId};
 use crate::plan::Plan;
 use crate::smp::{Failure, Fault};
 
-/// In the order in which a port gets them. A link goes Active by its PortInfo, so what follows that cannot keep it down.
+/// In the order in which a port gets them. A link goes Active by its PortInfo, so what follows that cannot keep it
+/// down.
 const TABLES: &[&dyn Table] = &[
     &switch_info::SwitchInfoTable,
     &pkey::PKeyTable,
@@ -89,6 +90,7 @@ enum Routes {
     NotYet,
 }
 
+/// What a table needs next on one port.
 enum Step {
     /// The table is as planned, or waits for something else on this cable.
     Nothing,
@@ -141,6 +143,7 @@ pub(crate) enum Doubt {
     NewConfiguration,
 }
 
+/// Has every table drop what this doubt makes unreliable, so that it is read or written again.
 pub(crate) fn forget_port(fabric: &mut Fabric, id: PortId, doubt: Doubt) {
     if let Some(node) = fabric.node_mut(id.node) {
         for table in TABLES {

@@ -20,7 +20,7 @@ fn wanted<'a>(Context { fabric, plan }: Context, port: Located<'a>) -> Option<Co
 /// An end port's table is read before it is written, because its indexes may be in use. A switch port that carries
 /// nothing yet is simply overwritten.
 fn is_to_be_read((id, node, port): Located) -> bool {
-    port.doubts_pkeys || port.pkeys.is_none() && (node.is_end_port(id.port) || port.is_active())
+    port.doubts_pkeys || (port.pkeys.is_none() && (node.is_end_port(id.port) || port.is_active()))
 }
 
 impl Table for PKeyTable {
@@ -39,7 +39,8 @@ impl Table for PKeyTable {
         if is_short_of_room && !port.is_active() && far.is_some_and(|far| !self.allows_traffic(context, far)) {
             return Step::Nothing;
         }
-        let table = port.pkeys.as_deref().and_then(|held| pkeys_on_the_way(&table, held)).map_or(table, Cow::Owned);
+        let first_stage = port.pkeys.as_deref().and_then(|held| pkeys_on_the_way(&table, held));
+        let table = first_stage.map_or(table, Cow::Owned);
         let blocks = pkey_blocks(&table, port.pkeys.as_deref(), node.pkey_capacity(id.port));
         Step::Send(Box::new(WritePKeys { table: table.into(), blocks }))
     }

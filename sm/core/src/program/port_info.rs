@@ -28,7 +28,7 @@ impl Table for PortInfoTable {
         let Some(mut set) = set else { return Step::Nothing };
         // Hosts ask the SA the moment that they go Active or learn of a new master, and send when it answers.
         let is_host_link = id.port != PortNum::MANAGEMENT && !context.fabric.is_trunk(id);
-        let wakes_host = set.state == PortState::Active || port.is_active() && !node.is_switch();
+        let wakes_host = set.state == PortState::Active || (port.is_active() && !node.is_switch());
         if routes == Routes::NotYet && is_host_link && wakes_host {
             return Step::AwaitRoutes;
         }
@@ -53,7 +53,8 @@ impl Table for PortInfoTable {
             return;
         }
         let Some(after) = context.plan.port_settings(context.fabric, located) else { return };
-        if let Some(far) = port.peer.and_then(|peer| context.fabric.port(peer)).filter(|far| far.is_read()) {
+        let far = port.peer.and_then(|peer| context.fabric.port(peer));
+        if let Some(far) = far.filter(|far| far.is_read()) {
             if port.info.state.is_up() && !port.is_active() {
                 changes.push(Change::State { before: port.info.state, after: PortState::Active });
             }
@@ -160,6 +161,7 @@ impl<'a> Link<'a> {
         Link { context, near, far: near.2.peer.and_then(|peer| context.fabric.locate(peer)), settings }
     }
 
+    /// Whether this end may carry traffic, as far as each of its tables is concerned.
     fn is_safe(&self, end: Located) -> bool {
         TABLES.iter().all(|table| table.allows_traffic(self.context, end))
     }
@@ -202,15 +204,15 @@ impl<'a> Link<'a> {
         self.are_both_ends_safe().then(|| self.set(state))
     }
 
-    /// Takes an Armed port to Active, or corrects the settings of one that stays as it is. An end port that goes Active,
-    /// or whose master is new, is told to register with the SA again.
+    /// Takes an Armed port to Active, or corrects the settings of one that stays as it is. An end port that goes
+    /// Active, or whose master is new, is told to register with the SA again.
     fn activation(&self) -> Option<SetPort> {
         let (id, node, port) = self.near;
         if !port.info.state.takes_data() {
             return None;
         }
         let is_peer_ready = match self.far {
-            Some((.., far)) => far.is_active() || far.info.state.takes_data() && agrees_with(far, &self.settings),
+            Some((.., far)) => far.is_active() || (far.info.state.takes_data() && agrees_with(far, &self.settings)),
             None => id.port == PortNum::MANAGEMENT,
         };
         let goes_active = !port.is_active() && is_peer_ready && self.are_both_ends_safe();
@@ -219,7 +221,7 @@ impl<'a> Link<'a> {
         let has_new_master = self.settings.master_sm_lid != port.info.master_sm_lid || !port.has_reregistered;
         let reregister = is_end_port
             && port.info.capabilities.contains(Capabilities::CLIENT_REREGISTER)
-            && (goes_active || port.is_active() && has_new_master);
+            && (goes_active || (port.is_active() && has_new_master));
         // Enforcement must not be turned on over a table that is not there yet.
         let is_corrected =
             || (reregister || !port.has_settings(&self.settings)) && (is_end_port || self.is_safe(self.near));
@@ -269,6 +271,7 @@ impl SetPort {
         SetPort { settings, trying, is_complete: false, ..settings_alone }
     }
 
+    /// Moves the port on to the next [`SetStyle`]. It gives a fault when no more careful one is left.
     fn on_refusal(&self, port: &mut Port, replies: &[Mad]) -> Result<(), Fault> {
         let changes_state = self.state != PortState::NoChange;
         port.set_style = match (port.set_style, self.trying) {
@@ -340,8 +343,9 @@ impl Job for SetPort {
         let is_adapter = !node.is_switch();
         let settings = node.share(self.settings, |port| port.settings.as_ref());
         fabric.record_port_info(id, info);
-        let Some(port) = fabric.port_mut(id).filter(|_| has_addresses) else {
-            return Err(Fault::NotTaken { what: "its LID, LMC or SM LID" });
+        let port = match fabric.port_mut(id) {
+            Some(port) if has_addresses => port,
+            _ => return Err(Fault::NotTaken { what: "its LID, LMC or SM LID" }),
         };
         // An adapter that reboots while in Init shows no sign of it, but has lost its P_Keys. From Armed on it would.
         port.doubts_pkeys |= is_adapter && self.state == PortState::Armed && port.pkeys.is_some();

@@ -16,10 +16,11 @@ const PORTS_AT_ONCE: usize = 4096;
 /// So many ports that need nothing are passed over in one go, before a repair gets its chance.
 const MOST_IDLE_PORTS: usize = 2048;
 /// A port is blocked at its third fault in a row. The first ones are often only a link that has just fallen.
-const STRIKES: u8 = 3;
+const MOST_FAULTS: u8 = 3;
 /// A port that refuses every optional field needs about 20 jobs. One that needs more undoes what it is told.
 const MOST_JOBS: u8 = 64;
-/// Jobs that are routed by LID share the sender's window with SMPs. Devices that ignore them must leave most of it free.
+/// Jobs that are routed by LID share the sender's window with SMPs. Devices that ignore them must leave most of it
+/// free.
 const MOST_ROUTED_JOBS: usize = 32;
 
 /// Names one SMP of one port's job.
@@ -44,8 +45,8 @@ pub(crate) enum JobEnd {
     Nothing,
     /// The port is not as it was thought to be. It waits until its node has been read and [`PortProgrammer::resume`]d.
     LookAgain(Guid),
-    /// A job that is routed by LID has ended. The sweep that began it may have been reported already.
-    News,
+    /// A job that is routed by LID has ended. That needs a report, since the sweep that began it may be over.
+    NeedsReport,
     /// The port or its node is given up on, until [`PortProgrammer::retry`].
     Failed(NodeFault),
 }
@@ -53,16 +54,19 @@ pub(crate) enum JobEnd {
 /// Brings each port's tables in line with the plan.
 ///
 /// The reconciler marks the ports that may need something. For each in turn, the first table that has a step to take
-/// gets one job. When that ends, the port and its peer are looked at again. So a port never has two jobs at once, and it
-/// waits for nothing but the far end of its own cable. Only the tables that are routed by LID wait for the whole fabric.
+/// gets one job. When that ends, the port and its peer are looked at again. So a port never has two jobs at once, and
+/// it waits for nothing but the far end of its own cable. Only the tables that are routed by LID wait for the whole
+/// fabric.
 #[derive(Default)]
 pub(crate) struct PortProgrammer {
-    /// Of normal and of background priority.
+    /// The marked ports in the order of their turns: one queue for normal priority, and one for the background.
     queues: [VecDeque<PortId>; 2],
     marked: FxHashMap<PortId, Priority>,
     running: FxHashMap<PortId, RunningJob>,
+    /// The SMPs of running jobs that have not been handed out yet, by the same priorities.
     outboxes: [VecDeque<Request<JobTag>>; 2],
-    strikes: FxHashMap<PortId, u8>,
+    /// How many faults each port has had in a row.
+    fault_counts: FxHashMap<PortId, u8>,
     waiting_for_look: FxHashSet<PortId>,
     waiting_for_routes: FxHashSet<PortId>,
     /// The ports whose next job is routed by LID.
@@ -82,10 +86,13 @@ fn queue_of(priority: Priority) -> usize {
 }
 
 impl PortProgrammer {
+    /// Queues a port to be compared with the plan. A port that is queued already can only become more urgent.
     pub fn mark(&mut self, id: PortId, priority: Priority) {
         match self.marked.entry(id) {
             Entry::Occupied(known) if *known.get() <= priority => return,
-            entry => drop(entry.insert_entry(priority)),
+            entry => {
+                entry.insert_entry(priority);
+            }
         }
         self.queues[queue_of(priority)].push_back(id);
     }
@@ -125,17 +132,18 @@ impl PortProgrammer {
                 return Some(request);
             }
             let id = self.queues[queue].pop_front()?;
-            if self.marked.remove(&id).is_none()
-                || self.running.contains_key(&id)
-                || self.waiting_for_look.contains(&id)
-            {
+            // A port that became more urgent is in both queues, and has lost its mark by its second turn.
+            let was_marked = self.marked.remove(&id).is_some();
+            if !was_marked || self.running.contains_key(&id) || self.waiting_for_look.contains(&id) {
                 continue;
             }
             let job =
                 if is_quarantined(id.node) { None } else { self.next_job(Context { fabric: &view.fabric, plan }, id) };
-            match job.filter(|_| view.reaches(id)) {
-                Some(job) => self.start(&mut view.fabric, id, job, priority),
-                None => drop(self.jobs_in_a_row.remove(&id)),
+            match job {
+                Some(job) if view.reaches(id) => self.start(&mut view.fabric, id, job, priority),
+                _ => {
+                    self.jobs_in_a_row.remove(&id);
+                }
             }
             if id.port == PortNum::MANAGEMENT && !self.running.contains_key(&id) {
                 self.release_external_ports(id.node, priority);
@@ -175,13 +183,14 @@ impl PortProgrammer {
     }
 
     pub fn is_blocked(&self, id: PortId) -> bool {
-        self.strikes.get(&id).is_some_and(|&strikes| strikes >= STRIKES)
+        self.fault_counts.get(&id).is_some_and(|&count| count >= MOST_FAULTS)
     }
 
+    /// The job of the first table that has something to send. If the port has to wait instead, this notes what for.
     fn next_job(&mut self, context: Context, id: PortId) -> Option<Box<dyn Job>> {
         let located @ (_, _, port) = context.fabric.locate(id)?;
         // Another device may be on the cable than the plan was made for. The next plan marks the port again.
-        if port.linked_at > context.plan.as_of || !port.is_read() && id.port != PortNum::MANAGEMENT {
+        if port.linked_at > context.plan.as_of || (!port.is_read() && id.port != PortNum::MANAGEMENT) {
             return None;
         }
         if self.has_to_wait_for_key(context, located) {
@@ -193,7 +202,9 @@ impl PortProgrammer {
         for table in TABLES.iter().filter(|table| !is_blocked || table.is_of_whole_node()) {
             match table.next_step(context, located, routes) {
                 Step::Nothing => {}
-                Step::Send(_) if table.is_routed_by_lid() => drop(self.waiting_for_traffic.insert(id)),
+                Step::Send(_) if table.is_routed_by_lid() => {
+                    self.waiting_for_traffic.insert(id);
+                }
                 Step::Send(job) => return Some(job),
                 Step::AwaitRoutes => {
                     self.waiting_for_routes.insert(id);
@@ -202,7 +213,7 @@ impl PortProgrammer {
             }
         }
         if port.is_active() && !is_blocked {
-            self.strikes.remove(&id);
+            self.fault_counts.remove(&id);
             self.routed.remove(&id);
         }
         None
@@ -211,7 +222,10 @@ impl PortProgrammer {
     /// A switch that takes a new M_Key drops whatever is on its way with the old one, so that goes first and alone.
     fn has_to_wait_for_key(&self, context: Context, (id, node, _): Located) -> bool {
         let port0 = PortId::new(id.node, PortNum::MANAGEMENT);
-        let Some(port) = node.port(port0.port).filter(|_| id != port0) else { return false };
+        if id == port0 {
+            return false;
+        }
+        let Some(port) = node.port(port0.port) else { return false };
         let held = port.held_settings().m_key;
         let is_changing =
             held != context.plan.config.keys.m_key && (held != Key(0) || port.info.m_key_protect_bits > 0);
@@ -226,7 +240,10 @@ impl PortProgrammer {
 
     fn start(&mut self, fabric: &mut Fabric, id: PortId, mut job: Box<dyn Job>, priority: Priority) {
         let mads = job.start(fabric, id);
-        let Some(port) = fabric.port(id).filter(|_| !mads.is_empty()) else { return };
+        if mads.is_empty() {
+            return;
+        }
+        let Some(port) = fabric.port(id) else { return };
         let outstanding = mads.len();
         let replies = Vec::with_capacity(outstanding);
         let is_routed_by_lid = !mads[0].class().is_smp();
@@ -279,7 +296,7 @@ impl PortProgrammer {
         if let Some(failure) = failure {
             if is_routed_by_lid && failure != Failure::Forbidden {
                 job.on_silence(fabric, id);
-                return JobEnd::News;
+                return JobEnd::NeedsReport;
             }
             job.abandon(fabric, id);
             return match failure {
@@ -292,16 +309,16 @@ impl PortProgrammer {
         let jobs = self.jobs_in_a_row.entry(id).or_default();
         *jobs = jobs.saturating_add(1);
         let fault = match job.finish(fabric, id, &replies) {
-            Ok(()) if *jobs < MOST_JOBS => return if is_routed_by_lid { JobEnd::News } else { JobEnd::Nothing },
-            Ok(()) => Fault::NotTaken { what: "its settings for long" },
+            Ok(()) if *jobs < MOST_JOBS => return if is_routed_by_lid { JobEnd::NeedsReport } else { JobEnd::Nothing },
+            Ok(()) => Fault::NotTaken { what: "its settings, or keeps losing them" },
             Err(fault) => fault,
         };
         if job.concerns_whole_node() {
             return JobEnd::Failed(NodeFault::of_node(id.node, fault));
         }
-        let strikes = self.strikes.entry(id).or_default();
-        *strikes = strikes.saturating_add(1);
-        if *strikes >= STRIKES { JobEnd::Failed(NodeFault::of_port(id, fault)) } else { self.look_again(id) }
+        let count = self.fault_counts.entry(id).or_default();
+        *count = count.saturating_add(1);
+        if *count >= MOST_FAULTS { JobEnd::Failed(NodeFault::of_port(id, fault)) } else { self.look_again(id) }
     }
 
     fn look_again(&mut self, id: PortId) -> JobEnd {
@@ -322,14 +339,14 @@ impl PortProgrammer {
     }
 
     /// Forgets the faults of a port whose link has fallen.
-    pub fn forgive(&mut self, id: PortId) {
-        self.strikes.remove(&id);
+    pub fn forget_faults(&mut self, id: PortId) {
+        self.fault_counts.remove(&id);
         self.routed.remove(&id);
     }
 
     /// Unblocks the ports of a node.
     pub fn retry(&mut self, node: Guid) {
-        self.strikes.retain(|id, _| id.node != node);
+        self.fault_counts.retain(|id, _| id.node != node);
     }
 
     /// Whether some port waits for routes that are in place for the links that were known at `routed_as_of`.

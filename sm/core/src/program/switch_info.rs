@@ -1,7 +1,8 @@
 //! SwitchInfo: the size of the forwarding tables, and the packets' lifetime.
 //!
-//! Only LinearFDBTop is required. OpenSM sets MulticastFDBTop apart (`osm_mcast_mgr.c`), because some switches advertise
-//! it and refuse it. Here all three go in one Set, and after a refusal the optional ones are left out in turn.
+//! Only LinearFDBTop is required. OpenSM sets MulticastFDBTop apart (`osm_mcast_mgr.c`), because some switches
+//! advertise it and refuse it. Here all three go in one Set, and after a refusal the optional ones are left out in
+//! turn.
 
 use mad_wire::smp::{Capabilities, SwitchInfo};
 use mad_wire::{Lid, Mad, PortNum, Status};
@@ -79,6 +80,12 @@ impl Table for SwitchInfoTable {
     }
 }
 
+fn end_set(fabric: &mut Fabric, id: PortId) {
+    if let Some(switch) = fabric.switch_mut(id.node) {
+        switch.end_setting_info();
+    }
+}
+
 struct SetInfo {
     held: SwitchInfo,
     wanted: SwitchInfo,
@@ -97,7 +104,7 @@ impl Job for SetInfo {
     }
 
     fn finish(&self, fabric: &mut Fabric, id: PortId, replies: &[Mad]) -> Result<(), Fault> {
-        self.abandon(fabric, id);
+        end_set(fabric, id);
         let Some(reply) = replies.first() else { return Ok(()) };
         if reply.status() != Status::OK {
             let suspect = optional_changes(&self.held, &self.wanted).first().copied();
@@ -123,9 +130,7 @@ impl Job for SetInfo {
     }
 
     fn abandon(&self, fabric: &mut Fabric, id: PortId) {
-        if let Some(switch) = fabric.switch_mut(id.node) {
-            switch.end_setting_info();
-        }
+        end_set(fabric, id);
     }
 
     fn concerns_whole_node(&self) -> bool {

@@ -26,14 +26,14 @@ impl Reconciler {
         self.managers.is_asking = false;
         peers.retain(|peer| self.is_manager(peer.port));
         let known = &self.managers.peers;
-        let is_news = peers.len() != known.len() || !peers.iter().zip(known).all(|(a, b)| a.is_like(b));
+        let is_unchanged = peers.len() == known.len() && peers.iter().zip(known).all(|(a, b)| a.is_like(b));
         self.managers.peers = peers;
-        if !is_news || !self.is_elected {
+        if is_unchanged || !self.is_elected {
             return;
         }
         self.begin_sweep(Cause::Election);
-        self.reporting.note_news();
-        // Silence may mean that it has died, and then its port shows that.
+        self.reporting.require_report();
+        // A manager that does not answer may have died, in which case its port no longer has IsSM set.
         for peer in self.managers.peers.iter().filter(|peer| peer.claim.is_none()) {
             self.discovery.look(&self.view, peer.port.node, Depth::Ports, Priority::Normal);
         }
@@ -71,8 +71,8 @@ impl Reconciler {
         }
     }
 
-    /// A manager among the newcomers may be the master of a fabric that has just been joined to this one, so it is asked
-    /// before anything is written to them.
+    /// A manager among the newcomers may be the master of a fabric that has just been joined to this one, so it is
+    /// asked before anything is written to them.
     pub(super) fn admit_newcomers(&mut self) {
         let are_all_ready = self.discovery.are_newcomers_ready(&self.view);
         if !self.is_elected {
@@ -99,7 +99,8 @@ impl Reconciler {
     }
 
     /// Whether another manager may have been master while the fabric was discovered. It would have taken the traps for
-    /// what changed after a switch was read, and cleared PortStateChange, so that nothing is left to tell of the change.
+    /// what changed after a switch was read, and cleared PortStateChange, so that nothing is left to tell of the
+    /// change.
     fn may_have_had_other_master(&self) -> bool {
         let fabric = &self.view.fabric;
         let own_lid = fabric.port(fabric.local).map(|port| port.info.lid);
@@ -107,17 +108,13 @@ impl Reconciler {
         !self.managers.peers.is_empty() || fabric.end_ports().any(|(_, _, port)| names_another(port.info.master_sm_lid))
     }
 
+    /// Lets the next plan cover these newcomers, and catches up on what may have happened to them since they were read.
     fn admit(&mut self, ready: Vec<Guid>) {
         let admitted = self.discovery.admit(&mut self.view, ready);
-        self.absorb_findings();
+        self.act_on_observations();
         let is_first = self.planning.is_untouched();
         if !is_first {
-            let mut named: Vec<(String, Guid)> =
-                admitted.iter().map(|&it| (self.view.fabric.node_label(it), it)).collect();
-            named.sort_unstable();
-            for (name, guid) in named {
-                self.log(FabricEvent::NodeFound { guid, name });
-            }
+            self.log_found_nodes(&admitted);
         }
         let may_have_missed_changes = is_first && self.may_have_had_other_master();
         for &guid in &admitted {
@@ -132,9 +129,18 @@ impl Reconciler {
         }
         // A manager that was out of sight may have been master meanwhile, and no trap tells of what it wrote.
         if !is_first && self.managers.peers.iter().any(|peer| admitted.contains(&peer.port.node)) {
-            self.start_heavy_sweep(false);
+            self.start_heavy_sweep();
         }
         self.planning.changed.extend(admitted);
         self.want_plan(Cause::Trap);
+    }
+
+    fn log_found_nodes(&mut self, found: &[Guid]) {
+        let mut named: Vec<(String, Guid)> =
+            found.iter().map(|&guid| (self.view.fabric.node_label(guid), guid)).collect();
+        named.sort_unstable();
+        for (name, guid) in named {
+            self.log(FabricEvent::NodeFound { guid, name });
+        }
     }
 }

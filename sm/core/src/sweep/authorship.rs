@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use mad_wire::{Guid, PortNum};
-use sm_routing::{Author, Engine, Routing, Table};
+use sm_routing::{Author, Engine, Lft, Routing};
 
 use super::{Action, Reconciler};
 use crate::fabric::Fabric;
@@ -15,10 +15,10 @@ use crate::plan::{Plan, RoutingNote};
 
 #[derive(Default)]
 pub(super) struct Authorship {
-    /// As they are saved.
+    /// The checksums of rsm's own tables, as they are in the saved state.
     pub checksums: BTreeSet<u64>,
     /// The tables that were last summed, so that only those that have changed are summed again.
-    summed: BTreeMap<Guid, (Table, u64)>,
+    summed: BTreeMap<Guid, (Lft, u64)>,
 }
 
 /// The entries up to the last route. How many blank ones follow depends on LinearFDBTop.
@@ -27,7 +27,7 @@ fn used_part(table: &[u8]) -> &[u8] {
     &table[..last.map_or(0, |last| last + 1)]
 }
 
-/// It is stored, so it has to be the same in every release and on every machine.
+/// The checksum of one switch's LFT. It is stored, so it has to be the same in every release and on every machine.
 fn checksum(switch: Guid, table: &[u8]) -> u64 {
     let mix = |sum: u64, word: u64| {
         let product = (sum ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -58,7 +58,7 @@ impl Reconciler {
         if routing.author() == Author::Rsm && routing.engine() != Engine::File {
             for (switch, table) in routing.topology().switches.iter().zip(routing.tables()) {
                 let sum = match earlier.get(&switch.guid) {
-                    Some((summed, sum)) if Table::ptr_eq(summed, table) => *sum,
+                    Some((summed, sum)) if Lft::ptr_eq(summed, table) => *sum,
                     _ => checksum(switch.guid, &table.to_vec()),
                 };
                 self.authorship.summed.insert(switch.guid, (table.clone(), sum));
@@ -82,8 +82,8 @@ impl Reconciler {
     }
 }
 
-/// Whether the switches' tables are those of the saved `checksums`. A switch that is new or has rebooted holds no routes,
-/// and says nothing either way.
+/// Whether the switches' tables are those of the saved `checksums`. A switch that is new or has rebooted holds no
+/// routes, and says nothing either way.
 pub fn are_own_tables(fabric: &Fabric, checksums: &BTreeSet<u64>) -> bool {
     let mut has_own = false;
     for (node, switch) in fabric.switches() {

@@ -8,11 +8,12 @@ use sm_config::Config;
 use super::{Action, Cause, Command, Reconciler, Ticket};
 use crate::discovery::Depth;
 use crate::drains::{Drainer, Drains, Release};
-use crate::fabric::{Paths, PortId};
+use crate::fabric::{DirectedRoutes, PortId};
 use crate::plan::Scope;
 use crate::program::{self, Doubt};
 use crate::smp::Priority;
 
+/// What commands have taken out of routing, and the commands that have not been answered yet.
 #[derive(Default)]
 pub(super) struct Commands {
     pub drains: Drains,
@@ -26,7 +27,10 @@ impl Reconciler {
     pub(super) fn on_command(&mut self, ticket: Ticket, command: Command) {
         match command {
             Command::HeavySweep { reroute } => {
-                self.start_heavy_sweep(reroute);
+                self.start_heavy_sweep();
+                if reroute {
+                    self.reroute();
+                }
                 self.await_report(ticket);
             }
             Command::Configure(config) => {
@@ -73,7 +77,7 @@ impl Reconciler {
 
     fn await_report(&mut self, ticket: Ticket) {
         self.begin_sweep(Cause::Command);
-        self.reporting.note_news();
+        self.reporting.require_report();
         self.commands.waiting_for_report.push(ticket);
     }
 
@@ -90,9 +94,9 @@ impl Reconciler {
     }
 
     /// Nothing that is known is taken on trust: every node, cable and table is read again.
-    pub(super) fn start_heavy_sweep(&mut self, reroute: bool) {
+    pub(super) fn start_heavy_sweep(&mut self) {
         self.begin_sweep(Cause::Command);
-        self.view.paths = Arc::new(Paths::new(&self.view.fabric));
+        self.view.directed_routes = Arc::new(DirectedRoutes::new(&self.view.fabric));
         self.begin_all_trials();
         self.discovery.look_at_everything(&self.view);
         let newcomers = self.discovery.newcomers();
@@ -105,11 +109,9 @@ impl Reconciler {
         if !self.managers.peers.is_empty() {
             self.ask_managers();
         }
-        if reroute {
-            self.reroute();
-        }
     }
 
+    /// Has the next overhaul route from scratch.
     fn reroute(&mut self) {
         if self.planning.next_scope == Scope::Keep {
             self.planning.next_scope = Scope::Reroute;
@@ -123,7 +125,7 @@ impl Reconciler {
         let old = std::mem::replace(&mut self.config, config.clone());
         self.begin_sweep(Cause::Reload);
         self.discovery.reconfigure(&mut self.view, config.clone());
-        if old.routing != config.routing && !self.planning.is_untouched() {
+        if Scope::of_reload(&old, &config) == Scope::Reroute && !self.planning.is_untouched() {
             self.reroute();
         }
         if old.manager.sweep_interval != config.manager.sweep_interval {

@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::{Duration, Instant};
 
+use crate::backoff::BackOff;
 use crate::fabric::PortId;
 
+/// A cable is flapping if it loses its link [`FLAPS`] times within this time.
 const WINDOW: Duration = Duration::from_secs(60);
 const FLAPS: usize = 3;
-const FIRST_HOLD: Duration = Duration::from_secs(120);
-const LONGEST_HOLD: Duration = Duration::from_secs(3600);
+/// How long a held cable has to stay up, by the number of times that it has been held.
+const HOLD: BackOff = BackOff { first: Duration::from_secs(120), longest: Duration::from_secs(3600) };
 /// A cable that has been steady for this long starts with a clean record.
 const FORGIVEN: Duration = Duration::from_secs(2 * 3600);
 
@@ -31,14 +33,14 @@ impl fmt::Display for Reason {
     }
 }
 
+/// What one cable has done lately.
 #[derive(Clone, Debug, Default)]
 struct Record {
     /// Its last few losses of link.
     downs: Vec<Instant>,
     last_trouble: Option<Instant>,
     reason: Reason,
-    /// How long it has to stay up. This doubles each time that it is held anew.
-    hold: Duration,
+    times_held: u32,
     held_until: Option<Instant>,
 }
 
@@ -47,15 +49,22 @@ impl Record {
     fn hold(&mut self, reason: Reason, now: Instant) -> Option<Duration> {
         let is_new = self.held_until.is_none();
         if is_new {
-            self.hold = (self.hold * 2).clamp(FIRST_HOLD, LONGEST_HOLD);
+            self.times_held = self.times_held.saturating_add(1);
             self.reason = reason;
         }
-        self.held_until = Some(now + self.hold);
-        is_new.then_some(self.hold)
+        self.held_until = Some(now + self.steady_for());
+        is_new.then_some(self.steady_for())
+    }
+
+    fn steady_for(&self) -> Duration {
+        HOLD.wait_after(self.times_held)
     }
 }
 
-/// Cables are named by their lower ends.
+/// Decides which trunks are held out of routing, so that a bad cable does not move routes at every flap.
+///
+/// The reconciler tells it of each loss of link and each burst of error traps, and calls [`Damper::expire`] at
+/// [`Damper::next_expiry`]. Cables are named by their lower ends.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Damper(BTreeMap<PortId, Record>);
 
@@ -81,10 +90,10 @@ impl Damper {
         record.hold(Reason::Errors, now)
     }
 
-    /// Steadiness counts from the link's return.
+    /// Starts a held cable's wait again, because the time for which it has been steady counts from the link's return.
     pub fn came_up(&mut self, cable: PortId, now: Instant) {
         if let Some(record) = self.0.get_mut(&cable).filter(|record| record.held_until.is_some()) {
-            record.held_until = Some(now + record.hold);
+            record.held_until = Some(now + record.steady_for());
         }
     }
 
@@ -93,11 +102,14 @@ impl Damper {
         self.0.retain(|_, record| {
             record.held_until.is_some() || record.last_trouble.is_some_and(|at| at + FORGIVEN > now)
         });
-        let over = self
-            .0
-            .iter_mut()
-            .filter_map(|(cable, record)| record.held_until.take_if(|end| *end <= now).map(|_| *cable));
-        over.collect()
+        let mut released = Vec::new();
+        for (&cable, record) in &mut self.0 {
+            if record.held_until.is_some_and(|end| end <= now) {
+                record.held_until = None;
+                released.push(cable);
+            }
+        }
+        released
     }
 
     pub fn release(&mut self, cable: PortId) {
@@ -109,9 +121,9 @@ impl Damper {
     }
 
     /// Those of the held cables that are there for their errors.
-    pub fn erring(&self) -> BTreeSet<PortId> {
-        let is_erring = |record: &Record| record.held_until.is_some() && record.reason == Reason::Errors;
-        self.0.iter().filter(|(_, record)| is_erring(record)).map(|(cable, _)| *cable).collect()
+    pub fn held_for_errors(&self) -> BTreeSet<PortId> {
+        let is_held_for_errors = |record: &Record| record.held_until.is_some() && record.reason == Reason::Errors;
+        self.0.iter().filter(|(_, record)| is_held_for_errors(record)).map(|(cable, _)| *cable).collect()
     }
 
     pub fn next_expiry(&self) -> Option<Instant> {

@@ -16,6 +16,8 @@ use crate::plan::RoutingNote;
 /// The most events of one kind for one sweep. Beyond that they are counted.
 const LISTED: usize = 40;
 
+/// Something that has happened to the fabric, or that the master has done to it.
+///
 /// A `name` or `label` is what something was called at the time, and is safe to print.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FabricEvent {
@@ -41,7 +43,7 @@ pub enum FabricEvent {
     },
     /// So many further events of one kind were not listed. `ports` are those that they concern.
     More {
-        crowd: Crowd,
+        kind: BulkKind,
         count: usize,
         ports: Vec<PortId>,
     },
@@ -85,7 +87,7 @@ pub enum FabricEvent {
 
 /// The kinds of event of which one fault can cause thousands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Crowd {
+pub enum BulkKind {
     LinkDown,
     NodeGone,
     LinkUp,
@@ -93,45 +95,48 @@ pub enum Crowd {
     SwitchReset,
 }
 
-impl Crowd {
-    fn kind(self) -> &'static str {
+impl BulkKind {
+    fn event_kind(self) -> &'static str {
         match self {
-            Crowd::LinkDown => "link_down",
-            Crowd::NodeGone => "node_gone",
-            Crowd::LinkUp => "link_up",
-            Crowd::NodeFound => "node_new",
-            Crowd::SwitchReset => "switch_reset",
+            BulkKind::LinkDown => "link_down",
+            BulkKind::NodeGone => "node_gone",
+            BulkKind::LinkUp => "link_up",
+            BulkKind::NodeFound => "node_new",
+            BulkKind::SwitchReset => "switch_reset",
         }
     }
 
     fn verb(self) -> &'static str {
         match self {
-            Crowd::LinkDown => "link down",
-            Crowd::NodeGone => "gone",
-            Crowd::LinkUp => "link up",
-            Crowd::NodeFound => "found",
-            Crowd::SwitchReset => "to be programmed again",
+            BulkKind::LinkDown => "link down",
+            BulkKind::NodeGone => "gone",
+            BulkKind::LinkUp => "link up",
+            BulkKind::NodeFound => "found",
+            BulkKind::SwitchReset => "to be programmed again",
         }
     }
 
     fn noun(self) -> &'static str {
         match self {
-            Crowd::LinkDown | Crowd::LinkUp => "more link",
-            Crowd::NodeGone | Crowd::NodeFound => "more node",
-            Crowd::SwitchReset => "more switch",
+            BulkKind::LinkDown | BulkKind::LinkUp => "more link",
+            BulkKind::NodeGone | BulkKind::NodeFound => "more node",
+            BulkKind::SwitchReset => "more switch",
         }
     }
 }
 
-/// The events of one sweep that may come in crowds: how many there were of each kind, and what the unlisted concern.
+/// Keeps one sweep's events from flooding the log. The first few of each [`BulkKind`] are listed, and the rest are
+/// counted.
+///
+/// For each kind it holds how many events there were, and the ports of those that were not listed.
 #[derive(Default)]
-pub struct Crowds(BTreeMap<Crowd, (usize, Vec<PortId>)>);
+pub struct BulkEvents(BTreeMap<BulkKind, (usize, Vec<PortId>)>);
 
-impl Crowds {
+impl BulkEvents {
     /// Counts an event, and says whether it is to be listed.
     pub fn admit(&mut self, event: &FabricEvent) -> bool {
-        let Some(crowd) = event.crowd() else { return true };
-        let (count, ports) = self.0.entry(crowd).or_default();
+        let Some(kind) = event.bulk_kind() else { return true };
+        let (count, ports) = self.0.entry(kind).or_default();
         *count += 1;
         if *count > LISTED {
             ports.extend(event.ports());
@@ -141,8 +146,8 @@ impl Crowds {
 
     /// One event for each kind, for those that were not admitted.
     pub fn unlisted(self) -> impl Iterator<Item = FabricEvent> {
-        let crowded = self.0.into_iter().filter(|(_, (count, _))| *count > LISTED);
-        crowded.map(|(crowd, (count, ports))| FabricEvent::More { crowd, count: count - LISTED, ports })
+        let too_many = self.0.into_iter().filter(|(_, (count, _))| *count > LISTED);
+        too_many.map(|(kind, (count, ports))| FabricEvent::More { kind, count: count - LISTED, ports })
     }
 }
 
@@ -164,22 +169,22 @@ impl FabricEvent {
         }
     }
 
-    pub(super) fn crowd(&self) -> Option<Crowd> {
+    pub(super) fn bulk_kind(&self) -> Option<BulkKind> {
         match self {
-            FabricEvent::LinkDown { .. } => Some(Crowd::LinkDown),
-            FabricEvent::LinkUp { .. } => Some(Crowd::LinkUp),
-            FabricEvent::NodeFound { .. } => Some(Crowd::NodeFound),
-            FabricEvent::NodeGone { .. } => Some(Crowd::NodeGone),
-            FabricEvent::SwitchReset { .. } => Some(Crowd::SwitchReset),
-            FabricEvent::More { crowd, .. } => Some(*crowd),
+            FabricEvent::LinkDown { .. } => Some(BulkKind::LinkDown),
+            FabricEvent::LinkUp { .. } => Some(BulkKind::LinkUp),
+            FabricEvent::NodeFound { .. } => Some(BulkKind::NodeFound),
+            FabricEvent::NodeGone { .. } => Some(BulkKind::NodeGone),
+            FabricEvent::SwitchReset { .. } => Some(BulkKind::SwitchReset),
+            FabricEvent::More { kind, .. } => Some(*kind),
             _ => None,
         }
     }
 
     /// Scripts match on these strings, so they do not change.
     pub fn kind(&self) -> &'static str {
-        match (self, self.crowd()) {
-            (_, Some(crowd)) => crowd.kind(),
+        match (self, self.bulk_kind()) {
+            (_, Some(kind)) => kind.event_kind(),
             (FabricEvent::LinkHeld { .. }, _) => "link_held",
             (FabricEvent::LinkReleased { .. }, _) => "link_released",
             (FabricEvent::Alarm { .. }, _) => "trap",
@@ -189,8 +194,8 @@ impl FabricEvent {
     }
 
     pub fn severity(&self) -> Severity {
-        match (self, self.crowd()) {
-            (_, Some(Crowd::LinkUp | Crowd::NodeFound)) | (FabricEvent::LinkReleased { .. }, _) => Severity::Note,
+        match (self, self.bulk_kind()) {
+            (_, Some(BulkKind::LinkUp | BulkKind::NodeFound)) | (FabricEvent::LinkReleased { .. }, _) => Severity::Note,
             (FabricEvent::Routing(RoutingNote::Rejected(_)), _) => Severity::Warning,
             (FabricEvent::Routing(_) | FabricEvent::RoutesImproved { .. }, _) => Severity::Note,
             _ => Severity::Warning,
@@ -200,13 +205,13 @@ impl FabricEvent {
 
 impl fmt::Display for FabricEvent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verb = self.crowd().map_or("", Crowd::verb);
+        let verb = self.bulk_kind().map_or("", BulkKind::verb);
         match self {
             FabricEvent::LinkDown { label, .. } | FabricEvent::LinkUp { label, .. } => write!(f, "{verb}: {label}"),
             FabricEvent::NodeFound { name, .. }
             | FabricEvent::NodeGone { name, .. }
             | FabricEvent::SwitchReset { name, .. } => write!(f, "{verb}: {name}"),
-            FabricEvent::More { crowd, count: more, .. } => write!(f, "{verb}: {}", count(*more, crowd.noun())),
+            FabricEvent::More { kind, count: more, .. } => write!(f, "{verb}: {}", count(*more, kind.noun())),
             FabricEvent::LinkHeld { label, reason, steady_for, .. } => {
                 write!(f, "{label} {reason}: held out of routing until it is steady for {} s", steady_for.as_secs())
             }

@@ -7,14 +7,15 @@ use std::time::Instant;
 use mad_wire::smp::NodeInfo;
 use mad_wire::{Guid, Key, Mad};
 
-use super::backoff::BackOff;
 use super::interface::Owner;
+use super::retry_timer::RetryTimer;
 use super::{Action, Cause, Reconciler, Tag, TermEnd};
 use crate::discovery::Depth;
-use crate::fabric::{Node, Obstacle, PortId};
+use crate::fabric::{Node, Obstacle, Port, PortId};
 use crate::program::JobEnd;
 use crate::smp::{DIRECTED, Effort, NodeFault, Outcome, Priority, Request, Target};
 
+/// How far a node with a fault is still programmed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Condition {
     /// Only some of its ports are blocked.
@@ -28,13 +29,17 @@ enum Condition {
 struct FaultyNode {
     fault: NodeFault,
     condition: Condition,
-    backoff: BackOff,
+    timer: RetryTimer,
 }
 
+/// The nodes and ports that have failed, each with the time of its next try.
+///
+/// A node that fails as a whole is quarantined. When its timer is due it gets one Get of NodeInfo. If it answers it is
+/// *on trial*: it is read and programmed again, and its fault is forgotten if nothing fails meanwhile.
 #[derive(Default)]
 pub(super) struct Faults {
     nodes: BTreeMap<Guid, FaultyNode>,
-    obstacles: BTreeMap<PortId, BackOff>,
+    obstacles: BTreeMap<PortId, RetryTimer>,
     /// The nodes that are due to be asked whether they answer.
     retries: VecDeque<Guid>,
 }
@@ -61,22 +66,22 @@ impl Faults {
     }
 
     pub fn note_obstacle(&mut self, id: PortId, now: Instant) {
-        self.obstacles.entry(id).or_insert(BackOff::new(now));
+        self.obstacles.entry(id).or_insert(RetryTimer::new(now));
     }
 
     pub fn forget_obstacle(&mut self, id: PortId) {
         self.obstacles.remove(&id);
     }
 
-    pub fn hasten(&mut self, guid: Guid, now: Instant) {
+    pub fn retry_soon(&mut self, guid: Guid, now: Instant) {
         if let Some(node) = self.nodes.get_mut(&guid) {
-            node.backoff.hasten(now);
+            node.timer.retry_soon(now);
         }
     }
 
     pub fn next_timeout(&self) -> Option<Instant> {
-        let backoffs = self.nodes.values().map(|node| &node.backoff).chain(self.obstacles.values());
-        backoffs.filter_map(|backoff| backoff.due).min()
+        let timers = self.nodes.values().map(|node| &node.timer).chain(self.obstacles.values());
+        timers.filter_map(|timer| timer.due).min()
     }
 }
 
@@ -84,9 +89,9 @@ impl Reconciler {
     pub(super) fn on_job_end(&mut self, end: JobEnd) {
         match end {
             JobEnd::Nothing => {}
-            JobEnd::News => {
+            JobEnd::NeedsReport => {
                 self.begin_sweep(Cause::Retry);
-                self.reporting.note_news();
+                self.reporting.require_report();
             }
             JobEnd::LookAgain(guid) => self.discovery.look(&self.view, guid, Depth::Ports, Priority::Normal),
             JobEnd::Failed(fault) => self.on_failed_set(fault),
@@ -107,14 +112,15 @@ impl Reconciler {
         let node = self.faults.nodes.entry(guid).or_insert(FaultyNode {
             fault: fault.clone(),
             condition,
-            backoff: BackOff::new(now),
+            timer: RetryTimer::new(now),
         });
-        // The first thing that failed since its last try says the most.
-        if node.condition == Condition::OnTrial || node.condition == Condition::InUse && fault.port.is_none() {
+        // The first failure since the last try is kept as the cause, unless a port's fault has become the whole node's.
+        let has_spread = node.condition == Condition::InUse && fault.port.is_none();
+        if node.condition == Condition::OnTrial || has_spread {
             node.fault = fault;
             node.condition = condition;
         }
-        node.backoff.failed(now);
+        node.timer.failed(now);
         if !self.is_elected {
             return;
         }
@@ -129,44 +135,45 @@ impl Reconciler {
         }
     }
 
-    /// Whether the manager's own port, or most switches, hide their M_Key and drop Sets. Such a master can heal nothing,
-    /// and must not keep out one that has the key.
+    /// Whether the manager's own port, or most switches, hide their M_Key and drop Sets. Such a master can heal
+    /// nothing, and must not keep out one that has the key.
     fn is_locked_out(&self) -> bool {
         let fabric = &self.view.fabric;
         let is_locked = |node: &Node| {
             let drops_smps = self.faults.nodes.get(&node.guid()).is_some_and(|it| it.fault.fault.is_silence());
-            let hides_key = |(_, port): (PortId, &crate::fabric::Port)| {
+            let hides_key = |(_, port): (PortId, &Port)| {
                 port.info.m_key_protect_bits > 0 && port.info.m_key == Key(0) && port.settings.is_none()
             };
             drops_smps && node.end_ports().any(hides_key)
         };
         let faulty = self.faults.nodes.keys().filter_map(|&guid| fabric.node(guid));
         let locked_switches = faulty.filter(|node| node.is_switch() && is_locked(node)).count();
-        fabric.node(fabric.local.node).is_some_and(is_locked) || locked_switches * 2 > self.view.paths.switches()
+        fabric.node(fabric.local.node).is_some_and(is_locked)
+            || locked_switches * 2 > self.view.directed_routes.switch_count()
     }
 
     pub(super) fn retry_what_is_due(&mut self) {
         let now = self.now;
         for (&guid, node) in &mut self.faults.nodes {
-            if node.backoff.take_if_due(now) {
+            if node.timer.take_if_due(now) {
                 self.faults.retries.push_back(guid);
             }
         }
-        self.faults.obstacles.retain(|&id, backoff| {
-            if !backoff.take_if_due(now) {
+        self.faults.obstacles.retain(|&id, timer| {
+            if !timer.take_if_due(now) {
                 return true;
             }
             let obstacle = self.view.fabric.port(id).and_then(|port| port.obstacle.as_deref());
             let can_change = obstacle.is_some_and(|obstacle| *obstacle != Obstacle::Unusable);
             if can_change {
                 self.discovery.probe_again(id);
-                backoff.failed(now);
+                timer.failed(now);
             }
             can_change
         });
     }
 
-    /// The device that a duplicate clashed with may be the one that has left.
+    /// Probes the ports behind which a duplicate of this GUID was found, since the original has now left.
     pub(super) fn retry_duplicates_of(&mut self, gone: Guid) {
         for &id in self.faults.obstacles.keys() {
             let obstacle = self.view.fabric.port(id).and_then(|port| port.obstacle.as_deref());
@@ -192,7 +199,7 @@ impl Reconciler {
     pub(super) fn on_retry_outcome(&mut self, guid: Guid, outcome: &Outcome) {
         match self.faults.nodes.get_mut(&guid) {
             Some(node) if node.condition == Condition::OnTrial => {}
-            Some(node) if outcome.is_err() => node.backoff.failed(self.now),
+            Some(node) if outcome.is_err() => node.timer.failed(self.now),
             Some(_) => {
                 self.begin_trial(guid);
                 self.discovery.look(&self.view, guid, Depth::Thorough, Priority::Normal);
@@ -205,7 +212,7 @@ impl Reconciler {
     pub(super) fn begin_trial(&mut self, guid: Guid) {
         let Some(node) = self.faults.nodes.get_mut(&guid) else { return };
         node.condition = Condition::OnTrial;
-        node.backoff.due = None;
+        node.timer.due = None;
         self.discovery.wake(guid);
         self.ports.retry(guid);
         self.planning.changed.insert(guid);
@@ -221,7 +228,7 @@ impl Reconciler {
         }
     }
 
-    /// A port that was blocked may be another device's once its link has fallen.
+    /// Unblocks a node's ports after one has lost its link, since another device may be cabled to it next.
     pub(super) fn begin_trial_of_ports(&mut self, guid: Guid) {
         if self.faults.nodes.get(&guid).is_some_and(|node| node.condition == Condition::InUse) {
             self.begin_trial(guid);
@@ -242,7 +249,7 @@ impl Reconciler {
         let passed: Vec<Guid> = self.faults.nodes.extract_if(.., has_passed).map(|(guid, _)| guid).collect();
         for guid in passed {
             self.begin_sweep(Cause::Retry);
-            self.reporting.note_news();
+            self.reporting.require_report();
             if self.routes.distrusted.remove(&guid) {
                 self.want_plan(Cause::Retry);
             }

@@ -1,4 +1,5 @@
-//! Undoing what repairs have cost, while the fabric is quiet.
+//! Improving the routes while the fabric is quiet, since a repair moves as few routes as it can and may balance them
+//! badly.
 //!
 //! [`sm_routing::improve`] gives one small step at a time. Each step becomes the plan in force and is written like any
 //! other routes, so a repair can start from it at any moment. A step is no sweep, and nothing waits for one to be made.
@@ -24,7 +25,7 @@ const QUIET: Duration = Duration::from_secs(5);
 /// a host leaves in their order, so without this wait every reboot would move routes twice.
 const TIME_FOR_A_REBOOT: Duration = Duration::from_secs(15 * 60);
 
-/// The making of one step.
+/// The computation of one step, which the driver runs on another thread.
 #[derive(Debug)]
 pub struct ImprovementJob {
     routing: Arc<Routing>,
@@ -51,6 +52,13 @@ enum Phase {
     Writing,
     /// There is no further step from these routes.
     Finished,
+}
+
+/// Why a run of steps is over.
+#[derive(PartialEq, Eq)]
+enum Ending {
+    Finished,
+    Interrupted,
 }
 
 /// Routes that needed no improvement.
@@ -85,6 +93,7 @@ impl Settled {
     }
 }
 
+/// How far the improvement of the routes in force has come. [`Reconciler::advance_improvement`] moves it on.
 #[derive(Default)]
 pub(super) struct Improvement {
     /// The routes that `phase` is about.
@@ -113,7 +122,9 @@ impl Improvement {
         self.cancel_job();
         if routing.is_from_scratch() {
             self.settled = Some(Settled::new(routing));
-        } else if !self.settled.as_mut().is_some_and(|settled| settled.follow(routing.topology())) {
+        } else if let Some(settled) = &mut self.settled
+            && !settled.follow(routing.topology())
+        {
             self.settled = None;
         }
     }
@@ -127,12 +138,18 @@ impl Improvement {
     /// Takes the result of the job, unless that was cancelled.
     pub fn on_step(&mut self, step: Option<Arc<Routing>>) {
         let is_wanted = self.job.take().is_some_and(|cancel| !cancel.load(Ordering::Relaxed));
-        if is_wanted {
-            self.settled = match step {
-                Some(_) => None,
-                None => self.routing.upgrade().as_ref().map(Settled::new),
-            };
-            self.phase = step.map_or(Phase::Finished, Phase::Made);
+        if !is_wanted {
+            return;
+        }
+        match step {
+            Some(step) => {
+                self.settled = None;
+                self.phase = Phase::Made(step);
+            }
+            None => {
+                self.settled = self.routing.upgrade().as_ref().map(Settled::new);
+                self.phase = Phase::Finished;
+            }
         }
     }
 }
@@ -150,13 +167,13 @@ impl Reconciler {
         let Some(routing) = &plan.routing else { return };
         if self.improvement.routing.as_ptr() != Arc::as_ptr(routing) {
             self.improvement.start_over(routing);
-            self.log_improvement(false);
+            self.log_improvement(Ending::Interrupted);
         }
         // A plan that is on its way gets the cores, whether or not it turns out to move a route.
         if !self.planning.is_idle(&self.config) {
             self.improvement.cancel_job();
         }
-        if !self.has_done_its_part() || plan.routing_error.is_some() {
+        if !self.has_applied_plan() || plan.routing_error.is_some() {
             return;
         }
         match &self.improvement.phase {
@@ -172,8 +189,8 @@ impl Reconciler {
                 self.publish();
                 self.needs_advance = true;
             }
-            Phase::Finished => self.log_improvement(true),
-            _ if !self.may_improve() => self.log_improvement(false),
+            Phase::Finished => self.log_improvement(Ending::Finished),
+            _ if !self.may_improve() => self.log_improvement(Ending::Interrupted),
             Phase::Due(at) if *at <= self.now && self.improvement.job.is_none() => self.start_job(routing.clone()),
             Phase::Due(_) => {}
             Phase::Made(step) => self.put_step_in_force(&plan, step.clone()),
@@ -183,7 +200,7 @@ impl Reconciler {
     /// A step is free of loops only if every switch takes its part of it.
     fn may_improve(&self) -> bool {
         let is_switch = |guid| self.view.fabric.switch(guid).is_some();
-        self.config.manager.improve_routes && !self.faults.quarantined().into_iter().any(is_switch)
+        self.config.manager.improve_routes && !self.faults.quarantined().any(is_switch)
     }
 
     fn start_job(&mut self, routing: Arc<Routing>) {
@@ -203,10 +220,10 @@ impl Reconciler {
         self.needs_advance = true;
     }
 
-    fn log_improvement(&mut self, is_finished: bool) {
+    fn log_improvement(&mut self, ending: Ending) {
         let steps = std::mem::take(&mut self.improvement.steps);
         if steps > 0 {
-            self.log(FabricEvent::RoutesImproved { steps, is_finished });
+            self.log(FabricEvent::RoutesImproved { steps, is_finished: ending == Ending::Finished });
         }
     }
 }

@@ -25,6 +25,7 @@ use crate::smp::Outcome;
 #[derive(Clone, Copy, Debug)]
 pub struct Tag(pub(super) Owner);
 
+/// The part of the reconciler that sent an SMP, with what it needs to make sense of the reply.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Owner {
     Discovery(Query),
@@ -35,6 +36,7 @@ pub(super) enum Owner {
     Retry(Guid),
 }
 
+/// Something that has happened, which the driver passes to [`super::Reconciler::handle`].
 #[derive(Debug)]
 pub enum Event {
     Outcome(Tag, Outcome),
@@ -46,7 +48,7 @@ pub enum Event {
     /// This manager is the master, and this is what it or its predecessor has saved.
     Elected(Saved),
     /// The result of an [`Action::Plan`].
-    Planned(PlanTicket, Arc<Plan>),
+    Planned(PlanKind, Arc<Plan>),
     /// The result of an [`Action::Improve`].
     Improved(Option<Arc<Routing>>),
     /// It is answered with [`Action::Done`].
@@ -66,15 +68,16 @@ pub struct Saved {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(pub u64);
 
-/// Which of the two plans that can be in the making this is.
+/// The two kinds of plan. One of each can be in the making at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PlanTicket {
+pub enum PlanKind {
     /// It follows the fabric, and has to be quick.
     Repair,
     /// It follows a new configuration or routes from scratch, and may take long. No repair waits for it.
     Overhaul,
 }
 
+/// Something that the rest of the master asks of the reconciler.
 #[derive(Debug)]
 pub enum Command {
     /// Read every node, cable and table again. It is done when the outcome has been reported.
@@ -85,11 +88,12 @@ pub enum Command {
     Look(Guid),
     /// Change nothing. It is done when the outcome of all that went before has been reported.
     Settle,
-    /// Take routes off these cables, for good. It is done when the routes have been written.
+    /// Take routes off these cables until they are released. It is done when the routes have been written.
     Drain(Drain),
     /// End the drains and holds of these cables. It is done when the routes have been written.
     Release(Release),
-    /// Take routes off the cable in this port until [`Command::EndVacate`]. It is done when they have been written.
+    /// Take routes off the cable in this port until [`Command::EndVacate`], as before it is disabled or reset. Unlike a
+    /// drain, this is not saved. It is done when the routes have been written.
     Vacate(PortId),
     /// Let routes use a vacated cable again, and forget that these ends have gone down. It is done at once.
     EndVacate(Vec<PortId>),
@@ -97,12 +101,13 @@ pub enum Command {
     Reregister(Vec<PortId>),
 }
 
+/// Something that the reconciler needs done and cannot do itself, since it does no I/O.
 #[derive(Debug)]
 pub enum Action {
     /// Ask the managers that have been found for their SMInfo, hold the election, and answer with [`Event::Managers`].
     AskManagers,
     /// Call [`crate::plan::plan`] off the runtime, and answer with [`Event::Planned`].
-    Plan(PlanTicket, Box<PlanInput>),
+    Plan(PlanKind, Box<PlanInput>),
     /// Run the job off the runtime, and answer with [`Event::Improved`].
     Improve(ImprovementJob),
     /// Let the SA and all other readers have this snapshot.
@@ -124,6 +129,7 @@ pub enum Action {
     EndTerm(TermEnd),
 }
 
+/// Why the reconciler gives up, so that the manager has to discover the subnet and hold an election again.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TermEnd {
     OwnLinkDown,
@@ -170,7 +176,7 @@ impl fmt::Display for Cause {
     }
 }
 
-/// The kind of work in hand.
+/// What the manager is busy with. Its text is shown by `rsmctl status`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Step {
     #[default]

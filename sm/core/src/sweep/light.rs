@@ -20,20 +20,24 @@ const SAMPLE: usize = 64;
 pub(super) struct Check {
     port: PortId,
     kind: CheckKind,
-    /// The switch's or the port's when the SMP left. If it has changed, the reply may be out of date.
+    /// The revision of the switch or the port when the SMP left. If it has changed, the reply may be out of date.
     revision: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum CheckKind {
+    /// PortInfo of the manager's own port.
     OwnPort,
+    /// SwitchInfo, for its PortStateChange and LinearFDBTop.
     Switch,
-    /// A rival that was master for a moment may have come and gone unseen, and no trap tells of what it wrote.
+    /// PortInfo of an end port, for its LID and SM LID. Another manager may have been master for a moment, and no trap
+    /// tells of what it wrote.
     EndPort,
-    /// Any SMP with the right M_Key renews a port's lease.
+    /// NodeInfo of a host, only because any SMP with the right M_Key renews a port's M_Key lease.
     Lease,
 }
 
+/// The timer of the light sweep, and the Gets of the one that is under way.
 #[derive(Default)]
 pub(super) struct LightSweep {
     due: Option<Instant>,
@@ -76,9 +80,8 @@ impl Reconciler {
         sweep.unsent.extend(switches.map(|id| (id, CheckKind::Switch)));
         let active = fabric.end_ports().filter(|(_, _, port)| port.is_active());
         let stride = active.clone().count().div_ceil(SAMPLE).max(1);
-        sweep
-            .unsent
-            .extend(active.skip(sweep.rounds % stride).step_by(stride).map(|(id, ..)| (id, CheckKind::EndPort)));
+        let sample = active.skip(sweep.rounds % stride).step_by(stride);
+        sweep.unsent.extend(sample.map(|(id, ..)| (id, CheckKind::EndPort)));
         if self.config.keys.m_key_lease > 0 {
             let hosts = fabric.end_ports().filter(|(_, node, _)| !node.is_switch());
             sweep.unsent.extend(hosts.map(|(id, ..)| (id, CheckKind::Lease)));
@@ -110,7 +113,9 @@ impl Reconciler {
             };
             self.light_sweep.outstanding += 1;
             let tag = Tag(Owner::LightSweep(Check { port: id, kind, revision }));
-            return Some(Request::new(tag, Target::Port(id), mad, Priority::Background).with_effort(Effort::OneWay));
+            return Some(
+                Request::new(tag, Target::Port(id), mad, Priority::Background).with_effort(Effort::SingleRoute),
+            );
         }
     }
 
@@ -128,18 +133,18 @@ impl Reconciler {
             (CheckKind::Switch, Ok(reply)) => node.switch.as_ref().is_some_and(|switch| {
                 let info: SwitchInfo = reply.attribute();
                 let is_comparable = switch.info_revision == revision && !switch.is_setting_info();
-                info.port_state_change || is_comparable && info.linear_fdb_top != switch.info.linear_fdb_top
+                info.port_state_change || (is_comparable && info.linear_fdb_top != switch.info.linear_fdb_top)
             }),
             (CheckKind::OwnPort | CheckKind::EndPort, Ok(_)) if port.revision != revision => false,
             (CheckKind::OwnPort, Ok(reply)) => {
-                let essence = |info: &PortInfo| (info.state, PortSettings::of(info));
-                essence(&reply.attribute()) != essence(&port.info)
+                let state_and_settings = |info: &PortInfo| (info.state, PortSettings::of(info));
+                state_and_settings(&reply.attribute()) != state_and_settings(&port.info)
             }
             (CheckKind::EndPort, Ok(reply)) => {
                 let info: PortInfo = reply.attribute();
                 let own_lid = self.planning.in_force.as_ref().and_then(|plan| plan.lids.of(self.view.fabric.local));
-                let is_known =
-                    [Some(port.info.master_sm_lid), own_lid.map(|(lid, _)| lid)].contains(&Some(info.master_sm_lid));
+                let is_known = info.master_sm_lid == port.info.master_sm_lid
+                    || own_lid.is_some_and(|(lid, _)| lid == info.master_sm_lid);
                 if !is_known && info.master_sm_lid.is_unicast() && info.state == PortState::Active {
                     return self.overruled(id);
                 }

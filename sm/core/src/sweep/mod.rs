@@ -1,18 +1,25 @@
-//! The reconciler: events in, SMPs and actions out.
+//! The reconciler, which does the work of OpenSM's sweeps: events go in, and SMPs and actions come out.
+//!
+//! Each file here adds the methods and the state for one concern to [`Reconciler`]. These words recur:
+//!
+//! - A *look* reads one node again, as after its trap. A *probe* asks whatever is behind a port for its NodeInfo.
+//! - A *newcomer* is a node that has been found, and that no plan covers yet.
+//! - A *trunk* is a cable between two switches.
+//! - A *term* is the time from winning an election to giving up the role of master.
 
 mod admission;
 mod authorship;
-mod backoff;
 mod commands;
 mod damping;
 mod fabric_event;
 mod faults;
-mod findings;
 mod improvement;
 mod interface;
 mod light;
+mod observations;
 mod planning;
 mod reporting;
+mod retry_timer;
 mod routes;
 mod traps;
 
@@ -25,10 +32,10 @@ use sm_config::Config;
 
 pub use self::authorship::are_own_tables;
 pub use self::damping::Reason;
-pub use self::fabric_event::{Crowd, Crowds, FabricEvent};
+pub use self::fabric_event::{BulkEvents, BulkKind, FabricEvent};
 pub use self::improvement::ImprovementJob;
 use self::interface::Owner;
-pub use self::interface::{Action, Cause, Command, Event, PlanTicket, Progress, Saved, Step, Tag, TermEnd, Ticket};
+pub use self::interface::{Action, Cause, Command, Event, PlanKind, Progress, Saved, Step, Tag, TermEnd, Ticket};
 pub use self::traps::{Alarm, Trap};
 use crate::discovery::Discovery;
 use crate::drains::Drains;
@@ -54,6 +61,7 @@ pub struct Reconciler {
     /// The latest configuration. The devices follow the one in the plan.
     config: Arc<Config>,
     now: Instant,
+    /// What is known of the subnet, and the directed routes into it.
     view: FabricView,
     is_elected: bool,
     discovery: Discovery,
@@ -70,6 +78,7 @@ pub struct Reconciler {
     light_sweep: light::LightSweep,
     reporting: reporting::Reporting,
     commands: commands::Commands,
+    /// What [`Reconciler::poll_action`] has not handed out yet.
     actions: VecDeque<Action>,
     /// Something has happened since [`Reconciler::advance`] last ran.
     needs_advance: bool,
@@ -118,10 +127,12 @@ impl Reconciler {
         self.discovery.is_idle()
     }
 
+    /// The drains in force, for the driver to save.
     pub fn drains(&self) -> &Drains {
         &self.commands.drains
     }
 
+    /// Enters one event. What follows from it comes out of [`Reconciler::poll_action`] and [`Reconciler::poll_mad`].
     pub fn handle(&mut self, event: Event, now: Instant) {
         self.now = now;
         self.discovery.set_time(now);
@@ -132,11 +143,11 @@ impl Reconciler {
             Event::Trap(trap) => self.on_trap(trap),
             Event::Managers(peers) => self.on_managers(peers),
             Event::Elected(saved) => self.on_elected(saved),
-            Event::Planned(ticket, plan) => self.on_plan(ticket, plan),
+            Event::Planned(kind, plan) => self.on_plan(kind, plan),
             Event::Improved(step) => self.improvement.on_step(step),
             Event::Command(ticket, command) => self.on_command(ticket, command),
         }
-        self.absorb_findings();
+        self.act_on_observations();
     }
 
     fn on_outcome(&mut self, Tag(owner): Tag, outcome: Outcome) {
@@ -162,11 +173,26 @@ impl Reconciler {
 
     /// The most urgent SMP among the priorities that the sender has room for.
     pub fn poll_mad(&mut self, mut has_room: impl FnMut(Priority) -> bool) -> Option<Request<Tag>> {
-        let queued = |this: &Reconciler| this.discovery.queued() + this.ports.queued() + this.lfts.queued();
-        let before = queued(self);
-        let request = Priority::ALL.into_iter().filter(|&it| has_room(it)).find_map(|it| self.poll_mad_of(it));
-        self.needs_advance |= request.is_some() || queued(self) != before;
+        let queued_before = self.queued();
+        let mut request = None;
+        for priority in Priority::ALL {
+            if has_room(priority) {
+                request = self.poll_mad_of(priority);
+                if request.is_some() {
+                    break;
+                }
+            }
+        }
+        // Work that turns out to need no SMP leaves its queue too, and may have been all that a sweep waited for.
+        if request.is_some() || self.queued() != queued_before {
+            self.needs_advance = true;
+        }
         request
+    }
+
+    /// How many queries, ports and LFT blocks wait for their turn.
+    fn queued(&self) -> usize {
+        self.discovery.queued() + self.ports.queued() + self.lfts.queued()
     }
 
     fn poll_mad_of(&mut self, priority: Priority) -> Option<Request<Tag>> {
@@ -226,7 +252,7 @@ impl Reconciler {
             self.start_light_sweep_if_due();
         }
         self.discovery.advance(&mut self.view);
-        self.absorb_findings();
+        self.act_on_observations();
         self.admit_newcomers();
         if self.is_elected {
             self.ports.resume(&self.view.fabric, |guid| !self.discovery.is_reading(guid));

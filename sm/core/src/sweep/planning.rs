@@ -1,7 +1,7 @@
 //! When to plan, and what to do with a plan that arrives after the fabric has moved on.
 //!
-//! Two plans can be in the making. A *repair* follows the fabric under the configuration in force. An *overhaul* follows
-//! a new configuration or routes from scratch, which can take seconds, so repairs go on beside it.
+//! Two plans can be in the making. A *repair* follows the fabric under the configuration in force. An *overhaul*
+//! follows a new configuration or routes from scratch, which can take seconds, so repairs go on beside it.
 //!
 //! A repair is put in force however late it is, since it is nearer to the fabric than the plan before it, and the next
 //! one follows at once. An overhaul that a repair has overtaken would undo that, so it becomes the start of the next.
@@ -13,15 +13,15 @@ use std::time::{Duration, Instant};
 use mad_wire::Guid;
 use sm_config::Config;
 
-use super::{Action, Cause, FabricEvent, PlanTicket, Reconciler};
+use super::{Action, Cause, FabricEvent, PlanKind, Reconciler};
 use crate::fabric::Fabric;
 use crate::plan::{Avoid, LidMap, Plan, PlanInput, Scope, live_prefix};
 use crate::program;
 use crate::smp::Priority;
 
-/// A plan waits for the looks that are under way until they have been without progress for this long,
+/// A plan waits for the looks that are under way until they have been without progress for this long.
 const GATHER_GRACE: Duration = Duration::from_millis(5);
-/// but no longer than this in all.
+/// The longest that a plan waits for looks in all.
 const LONGEST_GATHER: Duration = Duration::from_millis(50);
 
 struct Overhaul {
@@ -30,6 +30,10 @@ struct Overhaul {
     is_overtaken: bool,
 }
 
+/// The plan in force, and the plans that are wanted or in the making.
+///
+/// [`Reconciler::want_plan`] asks for a repair, [`Reconciler::start_plans`] hands the inputs to the driver, and
+/// [`Reconciler::on_plan`] takes the results.
 pub(super) struct Planning {
     pub in_force: Option<Arc<Plan>>,
     pub lid_map: Arc<LidMap>,
@@ -50,7 +54,6 @@ pub(super) struct Planning {
 
 impl Planning {
     pub fn new(config: &Config, cause: Cause) -> Planning {
-        let reassigns = config.subnet.reassign_lids && cause == Cause::Start;
         Planning {
             in_force: None,
             lid_map: Arc::default(),
@@ -60,7 +63,7 @@ impl Planning {
             overhaul: None,
             overtaken: None,
             is_switching: false,
-            next_scope: if reassigns { Scope::ReassignLids } else { Scope::Keep },
+            next_scope: if cause == Cause::Start { Scope::at_start(config) } else { Scope::Keep },
         }
     }
 
@@ -89,15 +92,21 @@ impl Reconciler {
         // Until the first nodes have been admitted, there is nothing to plan for.
         if !self.discovery.newcomers().contains(&self.view.fabric.local.node) {
             self.begin_sweep(cause);
-            self.reporting.note_news();
+            self.reporting.require_report();
             self.planning.wanted_since.get_or_insert(self.now);
         }
     }
 
-    /// When the repair that is wanted stops waiting for more news.
+    /// When the repair that is wanted stops waiting for further changes.
     pub(super) fn plan_due(&self) -> Option<Instant> {
-        let since = self.planning.wanted_since.filter(|_| self.planning.repair.is_none())?;
-        Some(self.discovery.gathers_until(GATHER_GRACE).map_or(since, |until| until.min(since + LONGEST_GATHER)))
+        if self.planning.repair.is_some() {
+            return None;
+        }
+        let since = self.planning.wanted_since?;
+        match self.discovery.gathers_until(GATHER_GRACE) {
+            Some(until) => Some(until.min(since + LONGEST_GATHER)),
+            None => Some(since),
+        }
     }
 
     pub(super) fn start_plans(&mut self) {
@@ -111,13 +120,13 @@ impl Reconciler {
             let scope = std::mem::replace(&mut self.planning.next_scope, Scope::Keep);
             self.planning.overhaul = Some(Overhaul { scope, is_overtaken: !self.planning.is_current() });
             let input = self.plan_input(self.config.clone(), self.planning.in_force.clone(), scope);
-            self.actions.push_back(Action::Plan(PlanTicket::Overhaul, input));
+            self.actions.push_back(Action::Plan(PlanKind::Overhaul, input));
         }
     }
 
     fn start_repair(&mut self) {
         self.discovery.drop_unreachable(&mut self.view);
-        self.absorb_findings();
+        self.act_on_observations();
         self.planning.wanted_since = None;
         let changed = std::mem::take(&mut self.planning.changed);
         self.review_trunks(&changed);
@@ -141,7 +150,7 @@ impl Reconciler {
                 self.plan_input(late.config.clone(), Some(Arc::new(start)), Scope::Keep)
             }
         };
-        self.actions.push_back(Action::Plan(PlanTicket::Repair, input));
+        self.actions.push_back(Action::Plan(PlanKind::Repair, input));
     }
 
     fn plan_input(&self, config: Arc<Config>, previous: Option<Arc<Plan>>, scope: Scope) -> Box<PlanInput> {
@@ -158,23 +167,23 @@ impl Reconciler {
         Avoid {
             drained: &self.commands.drains.ends() | &self.commands.vacated,
             held: self.damper.held(),
-            erring: self.damper.erring(),
+            held_for_errors: self.damper.held_for_errors(),
             dead: self.routes.dead.clone(),
             distrusted: self.routes.distrusted.clone(),
         }
     }
 
-    pub(super) fn on_plan(&mut self, ticket: PlanTicket, plan: Arc<Plan>) {
+    pub(super) fn on_plan(&mut self, kind: PlanKind, plan: Arc<Plan>) {
         let plan = self.recognise_own_tables(plan);
         for note in &plan.routing_notes {
             self.log(FabricEvent::Routing(note.clone()));
         }
-        match ticket {
-            PlanTicket::Repair => {
+        match kind {
+            PlanKind::Repair => {
                 let changed = self.planning.repair.take().unwrap_or_default();
                 self.put_in_force(plan, changed);
             }
-            PlanTicket::Overhaul => match self.planning.overhaul.take() {
+            PlanKind::Overhaul => match self.planning.overhaul.take() {
                 Some(Overhaul { is_overtaken: false, .. }) => self.put_in_force(plan, BTreeSet::new()),
                 Some(Overhaul { is_overtaken: true, scope }) => {
                     self.planning.overtaken = Some((plan, scope));
@@ -198,8 +207,8 @@ impl Reconciler {
         }
     }
 
-    /// Marks the ports on which the new plan can differ from the old: those of the `changed` nodes, and those whose LIDs
-    /// or partitions have changed.
+    /// Marks the ports on which the new plan can differ from the old: those of the `changed` nodes, and those whose
+    /// LIDs or partitions have changed.
     pub(super) fn put_in_force(&mut self, plan: Arc<Plan>, mut changed: BTreeSet<Guid>) {
         if !Arc::ptr_eq(&plan.lid_map, &self.planning.lid_map) {
             self.planning.lid_map = plan.lid_map.clone();
@@ -215,15 +224,17 @@ impl Reconciler {
             changed.extend(program::forget_refusals(fabric).iter().map(|id| id.node));
         }
         let is_for_all_ports = is_reconfigured && !differ_only_in_members(&old.config, &plan.config);
-        if is_for_all_ports || old.lids.of(fabric.local) != plan.lids.of(fabric.local) || old.vl_limit != plan.vl_limit
-        {
+        let has_new_sm_lid = old.lids.of(fabric.local) != plan.lids.of(fabric.local);
+        if is_for_all_ports || has_new_sm_lid || old.vl_limit != plan.vl_limit {
             changed = fabric.nodes().map(|node| node.guid()).collect();
         } else if !Arc::ptr_eq(&old.lids, &plan.lids) || !Arc::ptr_eq(&old.members, &plan.members) {
             let differs = |id| old.lids.of(id) != plan.lids.of(id) || old.members.of(id) != plan.members.of(id);
             changed.extend(fabric.end_ports().filter(|(id, ..)| differs(*id)).map(|(id, ..)| id.node));
             changed.extend(plan.lids.duplicates.iter().map(|(duplicate, _)| duplicate.node));
             if is_reconfigured {
-                changed.extend(fabric.ports().filter(|(_, _, port)| port.faces_stranger()).map(|(id, ..)| id.node));
+                changed.extend(
+                    fabric.ports().filter(|(_, _, port)| port.faces_unidentified_node()).map(|(id, ..)| id.node),
+                );
             }
         }
         changed.retain(|guid| !self.discovery.newcomers().contains(guid));
@@ -234,6 +245,7 @@ impl Reconciler {
 
 /// Whether the partitions are all that differs, so that only the ports whose keys change need looking at.
 fn differ_only_in_members(old: &Config, new: &Config) -> bool {
+    // Every field is named, so that whoever adds one has to decide whether it concerns the ports.
     let Config {
         subnet,
         ports,
@@ -255,7 +267,11 @@ fn differ_only_in_members(old: &Config, new: &Config) -> bool {
         multicast: _,
         http: _,
     } = old;
-    congestion == &new.congestion
-        && (subnet, ports, qos, keys, policy.enforcement, policy.is_provisional)
-            == (&new.subnet, &new.ports, &new.qos, &new.keys, new.policy.enforcement, new.policy.is_provisional)
+    *congestion == new.congestion
+        && *subnet == new.subnet
+        && *ports == new.ports
+        && *qos == new.qos
+        && *keys == new.keys
+        && policy.enforcement == new.policy.enforcement
+        && policy.is_provisional == new.policy.is_provisional
 }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::fabric_event::Crowds;
+use super::fabric_event::BulkEvents;
 use super::{Action, Cause, FabricEvent, Progress, Reconciler, Step};
 use crate::Snapshot;
 use crate::fabric::PortId;
@@ -21,31 +21,32 @@ const LONGEST_SWEEP: Duration = Duration::from_secs(60);
 struct Sweep {
     cause: Cause,
     began: Instant,
-    /// Something has changed, or someone has asked. A sweep without news ends without a report.
-    has_news: bool,
+    /// Something has changed, or a command has asked for a report. Otherwise the sweep ends without one.
+    needs_report: bool,
     /// Something has been lost or has failed, so the last report may say too much.
     has_loss: bool,
-    events: Crowds,
+    events: BulkEvents,
 }
 
+/// The sweep that is under way, and the snapshot that the other tasks were last given.
 pub(super) struct Reporting {
     sweep: Option<Sweep>,
     pub published: Option<Arc<Snapshot>>,
     /// When the next snapshot is due, if there is something to show.
     publish_at: Option<Instant>,
-    /// They are logged when both ends have their names.
+    /// The ports that have a new link. They are logged at the end of the sweep, when both ends have their names.
     pub links_up: Vec<PortId>,
 }
 
 impl Reporting {
     pub fn new(cause: Cause, now: Instant) -> Reporting {
-        let sweep = Sweep { cause, began: now, has_news: true, has_loss: false, events: Crowds::default() };
+        let sweep = Sweep { cause, began: now, needs_report: true, has_loss: false, events: BulkEvents::default() };
         Reporting { sweep: Some(sweep), published: None, publish_at: None, links_up: Vec::new() }
     }
 
-    pub fn note_news(&mut self) {
+    pub fn require_report(&mut self) {
         if let Some(sweep) = &mut self.sweep {
-            sweep.has_news = true;
+            sweep.needs_report = true;
         }
     }
 
@@ -64,14 +65,19 @@ impl Reporting {
 impl Reconciler {
     pub(super) fn begin_sweep(&mut self, cause: Cause) {
         if self.reporting.sweep.is_none() {
-            self.reporting.sweep =
-                Some(Sweep { cause, began: self.now, has_news: false, has_loss: false, events: Crowds::default() });
+            self.reporting.sweep = Some(Sweep {
+                cause,
+                began: self.now,
+                needs_report: false,
+                has_loss: false,
+                events: BulkEvents::default(),
+            });
             self.actions.push_back(Action::BeginSweep);
         }
     }
 
     pub(super) fn log(&mut self, event: FabricEvent) {
-        if event.crowd().is_some() {
+        if event.bulk_kind().is_some() {
             self.begin_sweep(Cause::Trap);
             let Some(sweep) = &mut self.reporting.sweep else { return };
             if !sweep.events.admit(&event) {
@@ -92,7 +98,7 @@ impl Reconciler {
         let mut fabric = if plan.is_some() { self.admitted_fabric() } else { self.view.fabric.clone() };
         fabric.sort();
         let config = plan.map_or(&self.config, |plan| &plan.config).clone();
-        let mut snapshot = Snapshot::new(fabric, self.view.paths.clone(), config);
+        let mut snapshot = Snapshot::new(fabric, self.view.directed_routes.clone(), config);
         snapshot.plan = plan.cloned();
         snapshot.avoid = self.avoid();
         snapshot.peers = self.managers.peers.clone();
@@ -102,7 +108,7 @@ impl Reconciler {
 
     pub(super) fn publish(&mut self) {
         self.discovery.drop_unreachable(&mut self.view);
-        self.absorb_findings();
+        self.act_on_observations();
         let snapshot = Arc::new(self.snapshot());
         self.reporting.published = Some(snapshot.clone());
         self.reporting.publish_at = None;
@@ -110,7 +116,7 @@ impl Reconciler {
     }
 
     /// Whether nothing is left to do but to wait for probes, and for the tables that are routed by LID.
-    pub(super) fn has_done_its_part(&self) -> bool {
+    pub(super) fn has_applied_plan(&self) -> bool {
         let is_planned = self.is_routed() && self.planning.is_idle(&self.config);
         is_planned && self.ports.is_idle() && self.discovery.has_read_all() && !self.routes.has_hosts_waiting()
     }
@@ -118,23 +124,28 @@ impl Reconciler {
     /// Whether nothing at all is left to do, but for the tries that back-offs and light sweeps make.
     pub fn is_idle(&self) -> bool {
         let is_discovered = self.discovery.is_idle() && self.discovery.newcomers().is_empty();
-        self.has_done_its_part() && is_discovered && !self.ports.has_routed_work()
+        self.has_applied_plan() && is_discovered && !self.ports.has_routed_work()
     }
 
     /// When the sweep ends, if nothing else happens. An unanswered probe is no problem yet, so the sweep waits for it,
-    /// unless that would keep bad news back or a command waiting.
+    /// unless that would delay the report of a loss, or keep a command waiting.
     fn sweep_ends_at(&self) -> Option<Instant> {
         let sweep = self.reporting.sweep.as_ref()?;
-        if !self.has_done_its_part() {
+        if !self.has_applied_plan() {
             let is_endless = sweep.has_loss && self.reporting.published.is_some();
             return is_endless.then_some(sweep.began + LONGEST_SWEEP);
         }
         if self.is_idle() {
             return Some(sweep.began);
         }
-        let is_urgent = sweep.has_loss || !self.commands.waiting_for_report.is_empty() && sweep.cause != Cause::Start;
-        let overdue = self.discovery.probes_overdue_at().filter(|_| is_urgent);
-        Some(overdue.into_iter().fold(sweep.began + LONGEST_WAIT_FOR_PROBES, Instant::min))
+        let latest = sweep.began + LONGEST_WAIT_FOR_PROBES;
+        let has_command_waiting = !self.commands.waiting_for_report.is_empty() && sweep.cause != Cause::Start;
+        if (sweep.has_loss || has_command_waiting)
+            && let Some(overdue) = self.discovery.probes_overdue_at()
+        {
+            return Some(overdue.min(latest));
+        }
+        Some(latest)
     }
 
     pub(super) fn report_due(&self) -> Option<Instant> {
@@ -148,8 +159,8 @@ impl Reconciler {
         if self.reporting.publish_at.is_some_and(|at| at <= self.now) {
             self.publish();
         }
-        let has_news = self.reporting.sweep.as_ref().is_some_and(|sweep| sweep.has_news);
-        if has_news && self.reporting.published.is_some() && !self.has_done_its_part() {
+        let needs_report = self.reporting.sweep.as_ref().is_some_and(|sweep| sweep.needs_report);
+        if needs_report && self.reporting.published.is_some() && !self.has_applied_plan() {
             self.reporting.publish_at.get_or_insert(self.now + PUBLISH_EVERY);
         }
     }
@@ -160,27 +171,27 @@ impl Reconciler {
                 self.log(FabricEvent::LinkUp { ends: [port, far], label: self.view.fabric.cable_label(port) });
             }
         }
-        let is_complete = self.has_done_its_part();
-        if self.reporting.sweep.as_ref().is_some_and(|sweep| sweep.has_news) {
+        let is_complete = self.has_applied_plan();
+        if self.reporting.sweep.as_ref().is_some_and(|sweep| sweep.needs_report) {
             self.publish();
         }
         let Some(sweep) = self.reporting.sweep.take() else { return };
         self.actions.extend(sweep.events.unlisted().map(Action::Log));
-        self.actions.push_back(if sweep.has_news { Action::Report(sweep.cause) } else { Action::EndSweep });
+        self.actions.push_back(if sweep.needs_report { Action::Report(sweep.cause) } else { Action::EndSweep });
         if is_complete {
             self.actions.extend(self.commands.waiting_for_report.drain(..).map(Action::Done));
         }
         if !self.is_idle() {
             self.begin_sweep(sweep.cause);
             if !is_complete {
-                self.reporting.note_news();
+                self.reporting.require_report();
             }
         }
         if std::mem::take(&mut self.routes.needs_light_sweep) {
             self.light_sweep.due_by(self.now);
             self.needs_advance = true;
         }
-        // The label of the next cut cable should not cost its repair a pass over the names.
+        // The first label after a change of names takes a pass over all nodes. That is done now, and not in a repair.
         self.view.fabric.prepare_labels();
         self.discovery.shrink();
         self.ports.shrink();
@@ -188,7 +199,7 @@ impl Reconciler {
 
     /// How far the work in hand has come.
     pub fn progress(&self) -> Progress {
-        if self.reporting.sweep.is_none() || self.has_done_its_part() {
+        if self.reporting.sweep.is_none() || self.has_applied_plan() {
             Progress::default()
         } else if self.lfts.is_started() && !self.lfts.is_done() {
             let total = self.routes.blocks_to_write;

@@ -13,12 +13,16 @@ use crate::program::BlockTag;
 use crate::smp::{Outcome, Priority};
 
 /// How long a repair waits for new trunks to go Active, before it is planned without them.
-const TRUNK_PATIENCE: Duration = Duration::from_millis(20);
-/// How long a repair's writes wait for each other, before those that safely can overtake.
-const WAVE_PATIENCE: Duration = Duration::from_millis(10);
+const TRUNK_TIMEOUT: Duration = Duration::from_millis(20);
+/// How long a repair's writes wait for a slow switch, before those that cannot make a loop are sent without it.
+const WAVE_TIMEOUT: Duration = Duration::from_millis(10);
 /// Hosts that are ready together go Active together, with one snapshot. They wait this long for the other ports.
-const HOST_PATIENCE: Duration = Duration::from_millis(20);
+const HOST_TIMEOUT: Duration = Duration::from_millis(20);
 
+/// How far the routes of the plan in force have come, in three stages.
+///
+/// First the trunks that they cross have to be Active. Then the [`LftWriter`](crate::program::LftWriter) writes the
+/// tables. Last, the hosts that waited for them go Active. [`Reconciler::advance_routes`] moves from each to the next.
 #[derive(Default)]
 pub(super) struct RouteState {
     /// The trunks that the plan counts on, and that may not be Active yet. No route is written across them before then.
@@ -60,8 +64,11 @@ impl RouteState {
     }
 
     pub fn next_timeout(&self) -> Option<Instant> {
-        let trunks = self.waits_for_trunks_since.filter(|_| self.is_repairing).map(|since| since + TRUNK_PATIENCE);
-        let hosts = self.hosts_wait_since.map(|since| since + HOST_PATIENCE);
+        let trunks = match self.waits_for_trunks_since {
+            Some(since) if self.is_repairing => Some(since + TRUNK_TIMEOUT),
+            _ => None,
+        };
+        let hosts = self.hosts_wait_since.map(|since| since + HOST_TIMEOUT);
         [trunks, self.overtake_at, hosts].into_iter().flatten().min()
     }
 }
@@ -69,7 +76,7 @@ impl RouteState {
 impl Reconciler {
     /// Whether the plan in force is up to date, and all that can be written of its routes has been.
     pub(super) fn is_routed(&self) -> bool {
-        let is_writing = self.routes.is_unwritten || self.lfts.is_started() && !self.lfts.is_done();
+        let is_writing = self.routes.is_unwritten || (self.lfts.is_started() && !self.lfts.is_done());
         self.planning.in_force.is_some() && self.planning.is_current() && !is_writing
     }
 
@@ -118,7 +125,7 @@ impl Reconciler {
     }
 
     fn has_waited_too_long_for_trunks(&self) -> bool {
-        let is_overdue = |since| self.now >= since + TRUNK_PATIENCE;
+        let is_overdue = |since| self.now >= since + TRUNK_TIMEOUT;
         self.routes.is_repairing && self.routes.waits_for_trunks_since.is_some_and(is_overdue)
     }
 
@@ -137,20 +144,22 @@ impl Reconciler {
         ends.into_iter().flatten().any(|end| self.faults.is_quarantined(end.node) || self.ports.is_blocked(end))
     }
 
-    /// A switch that cannot be written to keeps its traffic only while it holds the planned table. True if one does not.
+    /// Has routes avoid the quarantined switches that do not hold their planned tables. True if that is new for any.
     fn distrust_switches(&mut self) -> bool {
         let Some(plan) = &self.planning.in_force else { return false };
-        let mut is_news = false;
+        let mut has_added = false;
         for guid in self.faults.quarantined() {
             let Some((switch, table)) = self.view.fabric.switch(guid).zip(plan.table(guid)) else { continue };
-            is_news |= !switch.holds(table) && self.routes.distrusted.insert(guid);
+            if !switch.holds(table) {
+                has_added |= self.routes.distrusted.insert(guid);
+            }
         }
-        is_news
+        has_added
     }
 
-    /// A new plan is in force.
+    /// Prepares to write the routes of a plan that has just been put in force.
     pub(super) fn take_up_routes(&mut self, old: &Plan, plan: &Plan) {
-        let Some(routing) = plan.routing.as_ref().filter(|_| plan.routing_error.is_none()) else {
+        let (Some(routing), None) = (&plan.routing, &plan.routing_error) else {
             // The old routes stay on the switches, and are not written again.
             self.lfts.stop();
             self.routes.is_unwritten = false;
@@ -187,15 +196,21 @@ impl Reconciler {
         self.lfts.advance(&self.view.fabric);
         self.overtake_if_due();
         let Some(plan) = &self.planning.in_force else { return };
-        if self.lfts.is_done() || plan.routing.is_some() && plan.routing_error.is_some() {
+        let keeps_old_routes = plan.routing.is_some() && plan.routing_error.is_some();
+        if self.lfts.is_done() || keeps_old_routes {
             self.on_routes_written(plan.as_of);
         }
         self.release_hosts();
     }
 
+    /// Whether every trunk that the routes cross is Active. It gives up on those that will not be, and asks for a new
+    /// plan.
     fn are_trunks_ready(&mut self) -> bool {
         let pending = &mut self.routes.pending_trunks;
-        while pending.pop_if(|&mut cable| !self.view.fabric.is_inactive_link(cable)).is_some() {}
+        // One trunk that is not Active settles the answer, so those before it are not looked at.
+        while pending.last().is_some_and(|&cable| !self.view.fabric.is_inactive_link(cable)) {
+            pending.pop();
+        }
         if pending.is_empty() {
             return true;
         }
@@ -250,12 +265,14 @@ impl Reconciler {
         if is_due || self.routes.overtake_at.is_none() {
             // Looking for what can overtake takes about a microsecond for each write that waits.
             let cost = Duration::from_micros(self.lfts.held_up() as u64);
-            self.routes.overtake_at = Some(self.now + WAVE_PATIENCE + cost * 5);
+            self.routes.overtake_at = Some(self.now + WAVE_TIMEOUT + cost * 5);
         }
     }
 
     fn on_routes_written(&mut self, as_of: Stamp) {
-        self.routes.is_repairing &= !self.planning.is_current();
+        if self.planning.is_current() {
+            self.routes.is_repairing = false;
+        }
         if self.routes.routed_as_of.replace(as_of) != Some(as_of) {
             self.reporting.note_routes_written();
         }
@@ -272,7 +289,7 @@ impl Reconciler {
             return;
         };
         let since = *self.routes.hosts_wait_since.get_or_insert(self.now);
-        if self.ports.is_idle() || self.now >= since + HOST_PATIENCE {
+        if self.ports.is_idle() || self.now >= since + HOST_TIMEOUT {
             self.routes.hosts_wait_since = None;
             // A cold start's memory peaks here, since each port that changes from now on is a copy of the snapshot's.
             self.discovery.shrink();

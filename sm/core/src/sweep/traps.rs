@@ -30,8 +30,8 @@ pub enum Trap {
     Changed(Lid, Depth),
     /// The same alarm has come so many times.
     Alarm(Alarm, u32),
-    /// A manager has spoken from the port with this GUID, and is not as it is known.
-    Caller(Guid),
+    /// No trap, but handled as one: the manager with this port GUID has sent an SMInfo that differs from what is known.
+    ManagerChanged(Guid),
 }
 
 /// A trap that reports an error.
@@ -67,16 +67,17 @@ impl Trap {
     }
 }
 
-/// The traps of one node since it last turned out to have changed.
-struct Run {
+/// The traps that one node has sent since it last turned out to have changed.
+struct RecentTraps {
     traps: u8,
     looked: Instant,
     postponed: Option<Depth>,
 }
 
+/// The trap rate limits, which keep a node that sends traps without end from filling the wire or the log.
 #[derive(Default)]
 pub(super) struct TrapLimits {
-    runs: BTreeMap<Guid, Run>,
+    recent: BTreeMap<Guid, RecentTraps>,
     /// When each alarm was last logged.
     logged: BTreeMap<(Lid, u16, Option<PortNum>), Instant>,
     /// For each port that reports errors, how often it has in a row, and when last.
@@ -85,18 +86,18 @@ pub(super) struct TrapLimits {
 
 impl TrapLimits {
     pub fn next_timeout(&self) -> Option<Instant> {
-        self.runs.values().filter(|run| run.postponed.is_some()).map(|run| run.looked + PACE).min()
+        self.recent.values().filter(|recent| recent.postponed.is_some()).map(|recent| recent.looked + PACE).min()
     }
 
     /// Whether the look that a trap asks for may be taken now. If not, it is postponed.
     fn admit(&mut self, node: Guid, depth: Depth, now: Instant) -> bool {
-        let run = self.runs.entry(node).or_insert(Run { traps: 0, looked: now, postponed: None });
-        if run.traps >= FALSE_ALARMS && now < run.looked + PACE {
-            run.postponed = run.postponed.max(Some(depth));
+        let recent = self.recent.entry(node).or_insert(RecentTraps { traps: 0, looked: now, postponed: None });
+        if recent.traps >= FALSE_ALARMS && now < recent.looked + PACE {
+            recent.postponed = recent.postponed.max(Some(depth));
             return false;
         }
-        run.traps = run.traps.saturating_add(1);
-        run.looked = now;
+        recent.traps = recent.traps.saturating_add(1);
+        recent.looked = now;
         true
     }
 
@@ -127,7 +128,7 @@ impl Reconciler {
                 None => self.light_sweep.due_by(self.now + PACE),
             },
             Trap::Alarm(alarm, count) => self.on_alarm(alarm, count),
-            Trap::Caller(guid) => {
+            Trap::ManagerChanged(guid) => {
                 let caller = self.view.fabric.end_ports().find(|(_, _, port)| port.guid == guid);
                 match caller.map(|(id, _, port)| (id.node, port.is_manager())) {
                     Some((node, false)) => self.on_change_trap(node, Depth::Ports),
@@ -151,7 +152,7 @@ impl Reconciler {
             self.ask_managers();
         }
         if self.discovery.is_silent(guid) {
-            self.faults.hasten(guid, self.now);
+            self.faults.retry_soon(guid, self.now);
         }
         if self.traps.admit(guid, depth, self.now) {
             self.look_for_trap(guid, depth);
@@ -167,8 +168,8 @@ impl Reconciler {
     }
 
     /// The node has really changed, so its traps are worth following at once.
-    pub(super) fn note_true_alarm(&mut self, guid: Guid) {
-        if let Some(Run { postponed: Some(depth), .. }) = self.traps.runs.remove(&guid) {
+    pub(super) fn lift_trap_limit(&mut self, guid: Guid) {
+        if let Some(RecentTraps { postponed: Some(depth), .. }) = self.traps.recent.remove(&guid) {
             self.look_for_trap(guid, depth);
         }
     }
@@ -176,30 +177,49 @@ impl Reconciler {
     pub(super) fn release_postponed_traps(&mut self) {
         let now = self.now;
         let mut due = Vec::new();
-        self.traps.runs.retain(|&guid, run| {
-            if let Some(depth) = run.postponed.take_if(|_| now >= run.looked + PACE) {
-                run.looked = now;
+        self.traps.recent.retain(|&guid, recent| {
+            if now >= recent.looked + PACE
+                && let Some(depth) = recent.postponed.take()
+            {
+                recent.looked = now;
                 due.push((guid, depth));
             }
-            now < run.looked + 4 * PACE
+            now < recent.looked + 4 * PACE
         });
         for (guid, depth) in due {
             self.look_for_trap(guid, depth);
         }
     }
 
+    /// `subject` is the end port that has the trap's LID, and `port` the one that the trap names by its number.
+    fn log_alarm(&mut self, alarm: Alarm, subject: Option<PortId>, port: Option<PortId>) {
+        let fabric = &self.view.fabric;
+        let name_of = |lid: Lid, holder: Option<PortId>| match holder {
+            Some(id) => fabric.node_label(id.node),
+            None => format!("LID {lid}"),
+        };
+        let reporter = match port {
+            Some(id) => fabric.label(id),
+            None => name_of(alarm.subject, subject),
+        };
+        let mut ports = Vec::from_iter(port.or(subject));
+        let mut sender = None;
+        if let Some(packet) = alarm.violation {
+            let source = self.port_at(packet.source_lid);
+            sender = Some(name_of(packet.source_lid, source));
+            ports.extend(source);
+        } else {
+            ports.extend(port.and_then(|id| fabric.peer(id)));
+        }
+        self.log(FabricEvent::Alarm { alarm, ports, reporter, sender });
+    }
+
+    /// Logs an error trap, and holds a trunk out of routing if its port keeps sending them.
     fn on_alarm(&mut self, alarm: Alarm, count: u32) {
         let subject = self.port_at(alarm.subject);
         let port = subject.zip(alarm.port).map(|(subject, number)| PortId::new(subject.node, number));
-        let fabric = &self.view.fabric;
         if self.traps.admit_alarm(&alarm, self.now) {
-            let name_of =
-                |lid: Lid, id: Option<PortId>| id.map_or_else(|| format!("LID {lid}"), |id| fabric.node_label(id.node));
-            let reporter = port.map_or_else(|| name_of(alarm.subject, subject), |id| fabric.label(id));
-            let sender = alarm.violation.map(|packet| name_of(packet.source_lid, self.port_at(packet.source_lid)));
-            let other = alarm.violation.map_or(port.and_then(|id| fabric.peer(id)), |it| self.port_at(it.source_lid));
-            let ports = port.or(subject).into_iter().chain(other).collect();
-            self.log(FabricEvent::Alarm { alarm, ports, reporter, sender });
+            self.log_alarm(alarm, subject, port);
         }
         let Some(port) = port.filter(|&id| self.view.fabric.is_trunk(id)) else { return };
         let cable = self.view.fabric.cable(port);

@@ -39,6 +39,7 @@ pub struct Switch {
     pub lft: LftBlock,
 }
 
+/// The devices, with just enough of an SMA to be discovered and programmed.
 #[derive(Default)]
 pub struct Fake {
     pub ports: BTreeMap<PortId, Port>,

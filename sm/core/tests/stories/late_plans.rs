@@ -7,7 +7,7 @@ use sm_config::Config;
 use sm_core::drains::{Drain, Drainer, Release};
 use sm_core::fabric::PortId;
 use sm_core::sweep::Command;
-use sm_core::sweep::PlanTicket::{Overhaul, Repair};
+use sm_core::sweep::PlanKind::{Overhaul, Repair};
 
 use crate::fake::{SPARE, host, leaf};
 use crate::story::{BLUE, Leg, Story, with_blue};
@@ -30,7 +30,7 @@ fn a_repair_that_arrives_after_a_second_cut_is_followed_by_one_for_both() {
 
     story.finish_plan(Repair);
     story.run(0);
-    assert!(story.fake.delivers(host(2), host(0)), "the late plan cures the first cut");
+    assert!(story.fake.delivers(host(2), host(0)), "the late plan repairs the first cut");
     assert!(!story.fake.is_routed() && !story.reconciler.is_idle());
     story.finish_plan(Repair);
     story.run(0);
@@ -121,10 +121,10 @@ fn assert_new_host_is_up_outside_blue(story: &Story) {
 
 #[test]
 fn a_plan_that_arrives_after_a_host_was_swapped_gives_the_new_host_none_of_the_old_ones_p_keys() {
-    for ticket in [Repair, Overhaul] {
-        let mut story = Story::up(if ticket == Repair { with_blue(&[host(3)]) } else { Config::default() });
+    for kind in [Repair, Overhaul] {
+        let mut story = Story::up(if kind == Repair { with_blue(&[host(3)]) } else { Config::default() });
         story.slow_plans = vec![Repair, Overhaul];
-        match ticket {
+        match kind {
             Repair => {
                 let place = story.fake.cut(host(3));
                 story.plug_in(host(3), place);
@@ -134,15 +134,15 @@ fn a_plan_that_arrives_after_a_host_was_swapped_gives_the_new_host_none_of_the_o
         story.run(10);
         swap_host(&mut story);
         story.run(10);
-        story.finish_plan(ticket);
+        story.finish_plan(kind);
         story.run(100);
-        assert_eq!([host(9), leaf(1, 5)].map(|id| story.fake.state(id)), [PortState::Init; 2], "{ticket:?}");
+        assert_eq!([host(9), leaf(1, 5)].map(|id| story.fake.state(id)), [PortState::Init; 2], "{kind:?}");
 
         story.slow_plans.clear();
         story.run(100);
         assert_new_host_is_up_outside_blue(&story);
         let mut tables = story.sent.iter().filter(|smp| smp.is_set::<PKeyBlock>());
-        assert!(!tables.any(|smp| smp.mad.attribute::<PKeyBlock>().keys.contains(&BLUE)), "{ticket:?}");
+        assert!(!tables.any(|smp| smp.mad.attribute::<PKeyBlock>().keys.contains(&BLUE)), "{kind:?}");
     }
 }
 

@@ -5,4 +5,5 @@ mod improvement;
 mod late_plans;
 mod order;
 mod overtaking;
+mod reboots;
 mod story;

@@ -4,7 +4,7 @@ use mad_wire::Method;
 use mad_wire::smp::{LftBlock, PortInfo, PortState};
 use sm_config::Config;
 use sm_core::smp::{Priority, Target};
-use sm_core::sweep::{Command, PlanTicket};
+use sm_core::sweep::{Command, PlanKind};
 
 use crate::fake::{Fake, SPARE, host, leaf};
 use crate::story::{Leg, Story};
@@ -12,14 +12,14 @@ use crate::story::{Leg, Story};
 #[test]
 fn nothing_is_set_or_planned_before_the_election() {
     let mut story = Story::new(Fake::new(), Config::default());
-    story.slow_plans = vec![PlanTicket::Repair, PlanTicket::Overhaul];
+    story.slow_plans = vec![PlanKind::Repair, PlanKind::Overhaul];
     story.run(1000);
     assert_eq!(story.reconciler.view().fabric.nodes().count(), 12);
     story.cut(leaf(1, 1));
     story.command(Command::HeavySweep { reroute: true });
     story.run(60_000);
     assert!(story.sent.iter().all(|smp| smp.mad.method() == Method::Get));
-    assert!(!story.is_planning(PlanTicket::Repair) && !story.is_planning(PlanTicket::Overhaul));
+    assert!(!story.is_planning(PlanKind::Repair) && !story.is_planning(PlanKind::Overhaul));
 
     story.slow_plans.clear();
     story.elect();

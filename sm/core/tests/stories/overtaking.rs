@@ -2,7 +2,7 @@
 
 use mad_wire::smp::{LftBlock, PortInfo, PortState, SwitchInfo};
 use sm_config::Config;
-use sm_core::sweep::{Command, PlanTicket};
+use sm_core::sweep::{Command, PlanKind};
 
 use crate::fake::{SPARE, host, leaf};
 use crate::story::{Leg, Story};
@@ -11,7 +11,7 @@ use crate::story::{Leg, Story};
 fn a_get_that_a_set_has_overtaken_is_not_taken_for_a_bounce() {
     for port in [host(9), leaf(1, SPARE)] {
         let mut story = Story::up(Config::default());
-        story.slow_plans = vec![PlanTicket::Repair];
+        story.slow_plans = vec![PlanKind::Repair];
         story.plug_in(host(9), leaf(1, SPARE));
         story.run(10);
         story.hold(Leg::Reply, move |smp| smp.is_get::<PortInfo>() && smp.target.port() == port);

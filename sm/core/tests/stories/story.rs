@@ -10,7 +10,7 @@ use sm_core::discovery::Depth;
 use sm_core::fabric::PortId;
 use sm_core::plan::{PlanInput, plan};
 use sm_core::smp::{Failure, Outcome, Priority, Request, Target};
-use sm_core::sweep::{Action, Cause, Command, Event, PlanTicket, Reconciler, Saved, Tag, Ticket, Trap};
+use sm_core::sweep::{Action, Cause, Command, Event, PlanKind, Reconciler, Saved, Tag, Ticket, Trap};
 
 use crate::fake::{Fake, host};
 
@@ -65,6 +65,7 @@ struct Hold {
     applies_to: Box<dyn Fn(&Smp) -> bool>,
 }
 
+/// One test's reconciler, fabric and clock. A test changes the fabric, holds something back, and calls [`Story::run`].
 pub struct Story {
     pub fake: Fake,
     pub reconciler: Reconciler,
@@ -73,10 +74,10 @@ pub struct Story {
     /// Each with its outcome, if the device has seen it.
     pub held: Vec<(Smp, Option<Outcome>)>,
     /// Plans of these kinds are made only by [`Story::finish_plan`].
-    pub slow_plans: Vec<PlanTicket>,
+    pub slow_plans: Vec<PlanKind>,
     /// The node whose agent answers nothing.
     pub silent: Option<Guid>,
-    plans: Vec<(PlanTicket, Box<PlanInput>)>,
+    plans: Vec<(PlanKind, Box<PlanInput>)>,
     pub sent: Vec<Smp>,
     pub published: Option<Arc<Snapshot>>,
     /// The kinds of the events that were logged.
@@ -174,13 +175,13 @@ impl Story {
         }
     }
 
-    pub fn is_planning(&self, ticket: PlanTicket) -> bool {
+    pub fn is_planning(&self, ticket: PlanKind) -> bool {
         self.plans.iter().any(|(kind, _)| *kind == ticket)
     }
 
     /// Makes the plan that was asked for, from the input of that time.
     #[track_caller]
-    pub fn finish_plan(&mut self, ticket: PlanTicket) {
+    pub fn finish_plan(&mut self, ticket: PlanKind) {
         let at = self.plans.iter().position(|(kind, _)| *kind == ticket).expect("no such plan was asked for");
         let (_, input) = self.plans.remove(at);
         self.handle(Event::Planned(ticket, Arc::new(plan(*input))));

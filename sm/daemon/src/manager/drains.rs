@@ -46,6 +46,7 @@ pub(super) async fn drain(handles: &Handles, reconciler: &ReconcilerHandle, drai
     Err(CommandError::DrainIncomplete { label, sweep })
 }
 
+/// Whether this problem may have kept a switch from getting the table that avoids the drained cables.
 fn may_keep_old_routes(snapshot: &Snapshot, problem: &Problem) -> bool {
     let is_on_a_switch = |id: &PortId| snapshot.fabric.switch(id.node).is_some();
     match problem.kind {
@@ -76,7 +77,7 @@ pub(super) async fn release(handles: &Handles, reconciler: &ReconcilerHandle, re
     let ends_a_hold = release.by != Drainer::Rsm && !handles.snapshot().avoid.held.is_disjoint(&ends);
     let stays_drained = !after.ends().is_disjoint(&ends);
     // The saved drains may lag on a full disk, so the routes have a say too.
-    let ends_a_drain = after != before || !stays_drained && !handles.snapshot().avoid.drained.is_disjoint(&ends);
+    let ends_a_drain = after != before || (!stays_drained && !handles.snapshot().avoid.drained.is_disjoint(&ends));
 
     // It also clears the count of a link's flaps, so it is carried out in any case.
     reconciler.command(Command::Release(release)).await?;
@@ -87,7 +88,8 @@ pub(super) async fn release(handles: &Handles, reconciler: &ReconcilerHandle, re
     }
 }
 
-/// A link that is down does not show its far end, which may be among `ports`.
+/// Refuses a command that may have named the wrong end of a cable. A link that is down does not show its far end, which
+/// may be among `ports`.
 pub(super) fn check_other_ends(
     fabric: &Fabric,
     id: PortId,

@@ -22,7 +22,7 @@ use crate::blocking::blocking;
 use crate::command::CommandError;
 use crate::events::Event;
 use crate::published::{Blindness, Mode};
-use crate::sender::Sender;
+use crate::sender::SmpSender;
 use crate::state::{SavedLids, SavedRouting};
 
 /// After so many outcomes in a row the driver looks for traps again.
@@ -37,6 +37,7 @@ pub(super) enum Pause {
     WhenIdle,
 }
 
+/// What a [`ReconcilerHandle`] sends to the driver.
 pub(super) enum Message {
     Command(sweep::Command, oneshot::Sender<()>),
     Managers(Vec<Peer>),
@@ -48,13 +49,13 @@ pub(super) enum Message {
 pub(super) struct ReconcilerHandle {
     messages: mpsc::UnboundedSender<Message>,
     /// The reconciler wants the other managers asked.
-    pub survey_wanted: Arc<Notify>,
+    pub poll_wanted: Arc<Notify>,
 }
 
 impl ReconcilerHandle {
     pub fn new() -> (ReconcilerHandle, mpsc::UnboundedReceiver<Message>) {
         let (messages, receiver) = mpsc::unbounded_channel();
-        (ReconcilerHandle { messages, survey_wanted: Arc::default() }, receiver)
+        (ReconcilerHandle { messages, poll_wanted: Arc::default() }, receiver)
     }
 
     /// Passes a command on at once. The future ends when it is done.
@@ -79,15 +80,18 @@ impl ReconcilerHandle {
 /// The channels of a driver whose manager has been elected.
 pub(super) struct Term {
     pub messages: mpsc::UnboundedReceiver<Message>,
-    pub survey_wanted: Arc<Notify>,
+    pub poll_wanted: Arc<Notify>,
     pub reports: mpsc::UnboundedSender<Report>,
 }
 
 /// Owns the reconciler and its sender, from the first SMP of a discovery to the end of the term that may follow.
+///
+/// The manager calls [`Driver::start`] and [`Driver::discover`], and holds the election. If it wins it calls
+/// [`Driver::elect`] and [`Driver::run`], and otherwise [`Driver::publish_as_standby`].
 pub(super) struct Driver<'a> {
     handles: &'a Handles,
     reconciler: Reconciler,
-    sender: Sender<'a, Tag>,
+    sender: SmpSender<'a, Tag>,
     /// The plans and the step of improvement that are in the making, each of which ends in an event.
     plans: JoinSet<sweep::Event>,
     /// The commands that are not done yet.
@@ -118,8 +122,16 @@ impl<'a> Driver<'a> {
         sender.reconfigure(&config);
         let own: NodeInfo = observe::own_node_info(handles).await?;
         let reconciler = Reconciler::new(config.clone(), own, cause, now());
-        let (plans, waiting) = Default::default();
-        Ok(Driver { handles, reconciler, sender, plans, waiting, next_ticket: 0, sweep_start, config })
+        Ok(Driver {
+            handles,
+            reconciler,
+            sender,
+            plans: JoinSet::new(),
+            waiting: BTreeMap::new(),
+            next_ticket: 0,
+            sweep_start,
+            config,
+        })
     }
 
     pub fn view(&self) -> &FabricView {
@@ -239,7 +251,9 @@ impl<'a> Driver<'a> {
         match message {
             Message::Command(command, done) => self.command(command, done),
             Message::Managers(peers) => self.reconciler.handle(sweep::Event::Managers(peers), now()),
-            Message::View(reply) => drop(reply.send(self.view().clone())),
+            Message::View(reply) => {
+                let _ = reply.send(self.view().clone());
+            }
         }
     }
 
@@ -260,14 +274,17 @@ impl<'a> Driver<'a> {
         self.handles.store.save(&SavedRouting::of(&self.config.routing, drains, own_tables));
     }
 
+    /// Does what the reconciler asks, without waiting. It gives the reason if the term is to end.
     fn carry_out(&mut self, action: Action, term: &Term) -> Option<TermEnd> {
         let handles = self.handles;
         match action {
-            Action::AskManagers => term.survey_wanted.notify_one(),
-            Action::Plan(ticket, input) => {
-                self.plans.spawn(blocking(move || sweep::Event::Planned(ticket, Arc::new(plan(*input)))));
+            Action::AskManagers => term.poll_wanted.notify_one(),
+            Action::Plan(kind, input) => {
+                self.plans.spawn(blocking(move || sweep::Event::Planned(kind, Arc::new(plan(*input)))));
             }
-            Action::Improve(job) => drop(self.plans.spawn(blocking(move || sweep::Event::Improved(job.run())))),
+            Action::Improve(job) => {
+                self.plans.spawn(blocking(move || sweep::Event::Improved(job.run())));
+            }
             Action::Publish(snapshot) => handles.publisher.set_snapshot(snapshot),
             Action::BeginSweep => self.sweep_start = Start::now(handles),
             Action::EndSweep => {}

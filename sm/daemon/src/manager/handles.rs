@@ -74,7 +74,7 @@ impl FabricReader {
     /// The nodes, cables, LFTs and P_Key tables as they are now. The snapshot is not published.
     pub async fn read(&self) -> Result<Snapshot, Blindness> {
         let _idle = IdleOnDrop(&self.0.publisher);
-        observe::look(&self.0, Tables::Read).await
+        observe::read_fabric(&self.0, Tables::Read).await
     }
 
     /// The nodes and cables as they are now, and the nodes that failed. The manager's progress is left as it is.

@@ -5,30 +5,30 @@ use std::collections::VecDeque;
 use tokio::sync::mpsc;
 
 use super::Exit;
-use crate::command::{Command, Done, Order};
+use crate::command::{Command, Done, PendingCommand};
 use crate::published::Blindness;
 
 pub(super) struct Inbox {
-    /// Those that came while the role was open.
-    deferred: VecDeque<Order>,
-    receiver: mpsc::Receiver<Order>,
+    /// Those that came during a discovery, before the manager knew its role.
+    deferred: VecDeque<PendingCommand>,
+    receiver: mpsc::Receiver<PendingCommand>,
 }
 
 impl Inbox {
-    pub fn new(receiver: mpsc::Receiver<Order>) -> Inbox {
+    pub fn new(receiver: mpsc::Receiver<PendingCommand>) -> Inbox {
         Inbox { deferred: VecDeque::new(), receiver }
     }
 
-    pub async fn next(&mut self) -> Order {
+    pub async fn next(&mut self) -> PendingCommand {
         match self.deferred.pop_front() {
-            Some(order) => order,
+            Some(pending) => pending,
             None => self.next_new().await,
         }
     }
 
-    async fn next_new(&mut self) -> Order {
+    async fn next_new(&mut self) -> PendingCommand {
         match self.receiver.recv().await {
-            Some(order) => order,
+            Some(pending) => pending,
             None => std::future::pending().await,
         }
     }
@@ -41,7 +41,7 @@ impl Inbox {
                     let _ = answer.send(Ok(Done::Stopped));
                     return Exit::Stopped;
                 }
-                order => self.deferred.push_back(order),
+                pending => self.deferred.push_back(pending),
             }
         }
     }

@@ -19,9 +19,9 @@ use super::Handles;
 /// The slices of a round.
 const SLICES: usize = 10;
 /// The pause after a slice is at least this many times as long as the slice took.
-const REST: u32 = 4;
+const PAUSE_FACTOR: u32 = 4;
 
-/// The least urgent first.
+/// How a fabric differs from its snapshot. The least urgent comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Change {
     /// A server's link, a new link, or a forwarding table. On a large fabric these may never cease.
@@ -65,11 +65,12 @@ impl LinkChecks {
         LinkChecks { snapshot, checks, slices_sent: 0 }
     }
 
-    /// Sends a slice, and pauses unless it has shown a change as urgent as `wanted`. Gives the most urgent that it showed.
+    /// Sends a slice, and pauses unless it has shown a change as urgent as `wanted`. Gives the most urgent that it
+    /// showed.
     pub async fn next_slice(&mut self, handles: &Handles, interval: Duration, wanted: Change) -> Option<Change> {
         let began = Instant::now();
         let mut view = self.snapshot.view();
-        let mut sender = handles.smps.sender().impatient();
+        let mut sender = handles.smps.sender().single_route();
         // Neighbours in this order are on different switches, which answer side by side.
         let mut slice = Vec::from_iter(self.checks.iter().copied().skip(self.slices_sent % SLICES).step_by(SLICES));
         slice.sort_by_key(|&(Check::Port(id) | Check::Routes(id, _))| id.port);
@@ -94,7 +95,7 @@ impl LinkChecks {
                 return worst;
             }
         }
-        sleep((interval / SLICES as u32).saturating_sub(began.elapsed()).max(began.elapsed() * REST)).await;
+        sleep((interval / SLICES as u32).saturating_sub(began.elapsed()).max(began.elapsed() * PAUSE_FACTOR)).await;
         worst
     }
 }

@@ -63,15 +63,17 @@ fn on_sm_info(handles: &Handles, mad: &Mad) -> Option<Mad> {
     if !holds_m_key && (mad.method() == Method::Set || keys.m_key_protection > 1) {
         return None;
     }
+    // At protection level 0 any port shows its M_Key, so a caller proves nothing by having it.
+    let passes_m_key_check = holds_m_key || keys.m_key_protection == 0;
     if mad.method() == Method::Get && policy_transfer::is_request(mad) {
-        return Some(policy_transfer::answer(handles, mad, holds_m_key || keys.m_key_protection == 0));
+        return Some(policy_transfer::answer(handles, mad, passes_m_key_check));
     }
     if mad.method() == Method::Get && token_sync::is_request(mad) {
-        return Some(token_sync::answer(handles, mad, holds_m_key || keys.m_key_protection == 0));
+        return Some(token_sync::answer(handles, mad, passes_m_key_check));
     }
     let caller = Claim::read(mad);
     let is_trusted = handles.claim().trusts(&caller);
-    if handles.state() == SmState::Standby && (holds_m_key || keys.m_key_protection == 0) {
+    if handles.state() == SmState::Standby && passes_m_key_check {
         policy_sync::hear(handles, &caller);
     }
     let mut status = Status::OK;
@@ -84,25 +86,25 @@ fn on_sm_info(handles: &Handles, mad: &Mad) -> Option<Mad> {
         }
     }
     let mut me = handles.claim();
-    if caller.hello.is_some() && me.info.state == SmState::Master && is_news(handles, &caller) {
-        handles.traps.post(Trap::Caller(caller.info.guid));
+    if caller.hello.is_some() && me.info.state == SmState::Master && has_changed(handles, &caller) {
+        handles.traps.post(Trap::ManagerChanged(caller.info.guid));
     }
     if let (Some(mine), Some(theirs)) = (&mut me.hello, caller.hello)
         && is_trusted
     {
         mine.earlier_key = m_keys::exchange(handles, mad.m_key(), &theirs);
     }
-    if !holds_m_key && keys.m_key_protection > 0 {
+    if !passes_m_key_check {
         me.info.sm_key = Key(0);
         me.hello = None;
     }
-    // The request's own greeting must not come back as if it were this manager's.
+    // The request's own `Hello` must not come back as if it were this manager's.
     let mut reply = mad.response(status);
     reply.data_mut().fill(0);
     Some(me.write(reply))
 }
 
 /// Whether a manager's state, rank or policy is other than the master last heard.
-fn is_news(handles: &Handles, caller: &Claim) -> bool {
+fn has_changed(handles: &Handles, caller: &Claim) -> bool {
     !handles.snapshot().peers.iter().filter_map(|peer| peer.claim).any(|known| known.is_like(caller))
 }

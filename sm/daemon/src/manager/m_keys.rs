@@ -23,7 +23,8 @@ use crate::state::SavedKeys;
 /// How long a change of the M_Key waits for the disk.
 pub(super) const DISK_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Until the configured key is safe on disk, the one to give out is the last that was.
+/// Starts the keyring from the saved keys. Until the configured key is safe on disk, the one to give out is the last
+/// that was.
 pub(super) fn recall(handles: &Handles) {
     if let Some(last) = saved(handles).first() {
         *handles.smps.keyring().write() = Keyring::new(*last);
@@ -130,12 +131,13 @@ pub(super) async fn check_access(handles: &Handles, view: &FabricView, peers: &[
     let hiding: Vec<PortId> =
         fabric.end_ports().filter(|(_, node, port)| node.is_switch() && hides_key(port)).map(|(id, ..)| id).collect();
     let own = fabric.port(fabric.local).is_some_and(hides_key).then_some(fabric.local);
-    let most = hiding.first().copied().filter(|_| hiding.len() * 2 > view.paths.switches());
+    let are_most_hiding = hiding.len() * 2 > view.directed_routes.switch_count();
+    let example_switch = if are_most_hiding { hiding.first().copied() } else { None };
     let is_refused_by = |peer: &Peer| {
         peer.is(SmState::Master) && !peer.is_rsm() && peer.claim.is_some_and(|it| it.info.sm_key == Key(0))
     };
     if handles.published.role().is_locked_out || peers.iter().any(is_refused_by) {
-        for id in own.into_iter().chain(most) {
+        for id in own.into_iter().chain(example_switch) {
             if !has_key_of(handles, view, id).await {
                 return Err(Blindness::LockedOut { example: fabric.label(id) });
             }

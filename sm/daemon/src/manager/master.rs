@@ -1,11 +1,14 @@
-//! A term as master. Five things go on side by side, and none of the others can hold up the driver.
+//! A term as master.
+//!
+//! Five things run side by side: the driver with its reconciler, the dealings with other managers, the judging of
+//! sweeps, the commands, and the configuration. None of the others can hold up the driver.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use sm_config::Config;
-use sm_core::election::{self, Peer, RoleEvent, Verdict};
+use sm_core::election::{self, Peer, RoleEvent};
 use sm_core::fabric::Fabric;
 use sm_core::plan::{Earlier, LidMap, Lids};
 use sm_core::sweep::{self, TermEnd};
@@ -18,10 +21,11 @@ use super::inbox::Inbox;
 use super::report::{self, Report};
 use super::succession::Succession;
 use super::{Exit, Handles, drains, m_keys, policy_sync, port_commands};
-use crate::command::{Answer, Command, CommandError, Done, Order};
+use crate::command::{Answer, Command, CommandError, Done, PendingCommand};
 use crate::events::{Event, ManagerEvent};
 use crate::published::Mode;
 
+/// How often a new M_Key that could not be saved is tried again.
 const KEY_RETRY: Duration = Duration::from_secs(10);
 
 /// Returns when the role has changed, or with the reason for the manager to end.
@@ -35,7 +39,7 @@ pub(super) async fn serve(
         return Ok(());
     }
     // With a second master, nothing is written until one of the two has handed over.
-    if election::decide(&handles.claim(), true, &peers) != Verdict::Lead {
+    if !election::is_undisputed(&handles.claim(), &peers) {
         handles.change_role(RoleEvent::RivalFound);
     }
     handles.settings.read_guid2lid_again().await;
@@ -50,8 +54,8 @@ pub(super) async fn serve(
 
     let (reconciler, messages) = ReconcilerHandle::new();
     let (reports, report_receiver) = mpsc::unbounded_channel::<Report>();
-    let (role_orders, role_order_receiver) = mpsc::unbounded_channel();
-    let term = Term { messages, survey_wanted: reconciler.survey_wanted.clone(), reports };
+    let (role_commands, role_command_receiver) = mpsc::unbounded_channel();
+    let term = Term { messages, poll_wanted: reconciler.poll_wanted.clone(), reports };
     let master = Arc::new(Master {
         handles: handles.clone(),
         reconciler,
@@ -61,10 +65,10 @@ pub(super) async fn serve(
     let succession = Succession::new(handles, &master.reconciler, peers);
     let end = tokio::select! {
         biased;
-        outcome = succession.run(role_order_receiver) => return outcome,
+        outcome = succession.run(role_command_receiver) => return outcome,
         end = driver.run(term) => end,
         never = report::follow_sweeps(handles, &master.reconciler, report_receiver) => match never {},
-        never = master.serve_commands(inbox, role_orders) => match never {},
+        never = master.serve_commands(inbox, role_commands) => match never {},
         never = master.follow_configuration() => match never {},
     };
     handles.change_role(match end {
@@ -111,36 +115,43 @@ impl Master {
     async fn serve_commands(
         self: &Arc<Self>,
         inbox: &mut Inbox,
-        role_orders: mpsc::UnboundedSender<Order>,
+        role_commands: mpsc::UnboundedSender<PendingCommand>,
     ) -> Infallible {
         let mut running = JoinSet::new();
         loop {
             let (command, answer) = tokio::select! {
-                order = inbox.next() => order,
+                pending = inbox.next() => pending,
                 Some(_) = running.join_next() => continue,
             };
-            let master = self.clone();
-            match command {
-                Command::Handover | Command::Stop => drop(role_orders.send((command, answer))),
-                Command::Sweep { reroute } => {
-                    drop(running.spawn(async move { answer.send(master.sweep(reroute).await).is_ok() }))
-                }
-                Command::Apply => drop(running.spawn(async move { answer.send(master.apply().await).is_ok() })),
-                Command::Port { port, action, force } => drop(running.spawn(async move {
-                    let _turn = master.port_turn.lock().await;
-                    answer
-                        .send(port_commands::run(&master.handles, &master.reconciler, port, action, force).await)
-                        .is_ok()
-                })),
-                Command::Drain { drain, force } => drop(running.spawn(async move {
-                    let _turn = master.port_turn.lock().await;
-                    answer.send(drains::drain(&master.handles, &master.reconciler, drain, force).await).is_ok()
-                })),
-                Command::Release(release) => drop(running.spawn(async move {
-                    let _turn = master.port_turn.lock().await;
-                    answer.send(drains::release(&master.handles, &master.reconciler, release).await).is_ok()
-                })),
+            if matches!(command, Command::Handover | Command::Stop) {
+                let _ = role_commands.send((command, answer));
+                continue;
             }
+            let master = self.clone();
+            running.spawn(async move {
+                let _ = answer.send(master.carry_out(command).await);
+            });
+        }
+    }
+
+    async fn carry_out(&self, command: Command) -> Answer {
+        match command {
+            Command::Sweep { reroute } => self.sweep(reroute).await,
+            Command::Apply => self.apply().await,
+            Command::Port { port, action, force } => {
+                let _turn = self.port_turn.lock().await;
+                port_commands::run(&self.handles, &self.reconciler, port, action, force).await
+            }
+            Command::Drain { drain, force } => {
+                let _turn = self.port_turn.lock().await;
+                drains::drain(&self.handles, &self.reconciler, drain, force).await
+            }
+            Command::Release(release) => {
+                let _turn = self.port_turn.lock().await;
+                drains::release(&self.handles, &self.reconciler, release).await
+            }
+            // These go to `Succession`, and never come here.
+            Command::Handover | Command::Stop => Err(CommandError::Interrupted),
         }
     }
 
@@ -150,7 +161,8 @@ impl Master {
     }
 
     async fn apply(&self) -> Answer {
-        self.configure().await.await?;
+        let applied = self.configure().await;
+        applied.await?;
         self.outcome()
     }
 

@@ -1,4 +1,7 @@
-//! The manager's life: finding its role, and playing it.
+//! The manager task: it finds out whether it is master or standby, and acts as that until its role changes.
+//!
+//! [`run`] repeats three steps. It discovers the subnet with Gets alone, asks the other managers for their SMInfo, and
+//! then goes on in [`master`] or in [`standby`]. Whatever ends either of those leads back to a new discovery.
 
 mod drains;
 mod driver;
@@ -27,7 +30,7 @@ use std::time::Duration;
 use mad_wire::Guid;
 use mad_wire::smp::SmState;
 use sm_core::Snapshot;
-use sm_core::election::{self, Peer, RoleEvent, Verdict};
+use sm_core::election::{self, Peer, Preemption, RoleEvent, Verdict};
 use sm_core::sweep::{Cause, Progress, Step};
 use tokio::time::{Instant, sleep};
 
@@ -45,7 +48,7 @@ use crate::published::{Blindness, Mode};
 /// How often to look whether the manager's own link is back.
 const LINK_POLL: Duration = Duration::from_millis(500);
 /// A manager of higher rank that has not become master by then never will. OpenSM takes a minute by default.
-const LONGEST_INTERREGNUM: Duration = Duration::from_secs(90);
+const LONGEST_ELECTION_WAIT: Duration = Duration::from_secs(90);
 /// A device can end each term as it begins. After this many such terms in a row, the manager pauses between them.
 const MOST_BRIEF_TERMS: u8 = 3;
 const BRIEF_TERM: Duration = Duration::from_millis(250);
@@ -75,9 +78,9 @@ pub(crate) async fn run(handles: &Arc<Handles>, receiver: CommandReceiver) -> Ex
         masterless_since: None,
         brief_terms: 0,
     };
-    let play = async {
+    let roles = async {
         loop {
-            if let Err(exit) = manager.play_next_role().await {
+            if let Err(exit) = manager.take_next_role().await {
                 return exit;
             }
         }
@@ -86,7 +89,7 @@ pub(crate) async fn run(handles: &Arc<Handles>, receiver: CommandReceiver) -> Ex
         biased;
         never = m_keys::note_each_change(handles) => match never {},
         never = token_sync::keep_in_step(handles) => match never {},
-        exit = play => exit,
+        exit = roles => exit,
     }
 }
 
@@ -113,18 +116,19 @@ struct Manager<'a> {
 }
 
 impl<'a> Manager<'a> {
-    async fn play_next_role(&mut self) -> Result<(), Exit> {
+    async fn take_next_role(&mut self) -> Result<(), Exit> {
         let handles = self.handles;
         if handles.state() == SmState::NotActive {
-            return stay_passive(handles, &mut self.inbox, std::future::pending::<()>()).await.map(drop);
+            stay_passive(handles, &mut self.inbox, std::future::pending::<()>()).await?;
+            return Ok(());
         }
         let (driver, peers) = self.discover().await?;
         self.cause = Cause::Takeover;
         match (self.leader_among(&peers), handles.state()) {
             // Another manager may have set either state while the fabric was read.
             (_, SmState::NotActive) => Ok(()),
-            (None, _) | (_, SmState::Master) => self.lead(driver, peers).await,
-            (Some(leader), _) => self.follow(leader, driver, peers).await,
+            (None, _) | (_, SmState::Master) => self.serve_as_master(driver, peers).await,
+            (Some(leader), _) => self.stand_by(leader, driver, peers).await,
         }
     }
 
@@ -167,17 +171,24 @@ impl<'a> Manager<'a> {
 
     /// The manager to stand by for, if there is one.
     fn leader_among(&mut self, peers: &[Peer]) -> Option<Peer> {
-        let leader = match election::decide(&self.handles.claim(), true, peers) {
+        let leader = match election::decide(&self.handles.claim(), Preemption::Refused, peers) {
             Verdict::Follow(leader) => Some(leader),
             Verdict::Lead | Verdict::HandOver(_) | Verdict::Await(_) => None,
         };
         let is_waiting = leader.is_some_and(|leader| !leader.is(SmState::Master));
-        self.masterless_since = is_waiting.then(|| self.masterless_since.unwrap_or_else(Instant::now));
-        let is_in_vain = self.masterless_since.take_if(|since| since.elapsed() > LONGEST_INTERREGNUM).is_some();
-        if is_in_vain { None } else { leader }
+        if !is_waiting {
+            self.masterless_since = None;
+            return leader;
+        }
+        let since = *self.masterless_since.get_or_insert_with(Instant::now);
+        if since.elapsed() > LONGEST_ELECTION_WAIT {
+            self.masterless_since = None;
+            return None;
+        }
+        leader
     }
 
-    async fn lead(&mut self, driver: Driver<'a>, peers: Vec<Peer>) -> Result<(), Exit> {
+    async fn serve_as_master(&mut self, driver: Driver<'a>, peers: Vec<Peer>) -> Result<(), Exit> {
         let began = Instant::now();
         let outcome = master::serve(self.handles, &mut self.inbox, driver, peers).await;
         withdraw_plan(self.handles);
@@ -193,7 +204,7 @@ impl<'a> Manager<'a> {
         Ok(())
     }
 
-    async fn follow(&mut self, leader: Peer, driver: Driver<'a>, peers: Vec<Peer>) -> Result<(), Exit> {
+    async fn stand_by(&mut self, leader: Peer, driver: Driver<'a>, peers: Vec<Peer>) -> Result<(), Exit> {
         let handles = self.handles;
         let view = driver.view().clone();
         let name = view.fabric.label(leader.port);
@@ -223,17 +234,18 @@ async fn discover_once(
         driver.discover(Pause::WhenIdle).await;
         observe::check_own_link(handles, &driver.view().fabric)?;
     }
-    // A host that has not answered yet may be the master, and only unlucky.
-    let (suspect, expects_master) = match last_master {
-        LastMaster::Lost(guid) => (Some(guid), false),
-        LastMaster::Successor => (None, true),
-        LastMaster::Unknown if handles.state() == SmState::Master || driver.has_discovered_all() => (None, false),
-        LastMaster::Unknown => (None, peers::is_master_unseen(handles, driver.view()).await),
+    // A host that has not answered yet may be the master. If there is reason to expect one, every host is waited for.
+    let expects_master = match last_master {
+        LastMaster::Lost(_) => false,
+        LastMaster::Successor => true,
+        LastMaster::Unknown if handles.state() == SmState::Master || driver.has_discovered_all() => false,
+        LastMaster::Unknown => peers::is_master_unseen(handles, driver.view()).await,
     };
+    let suspect = if let LastMaster::Lost(guid) = last_master { Some(guid) } else { None };
     if expects_master {
         driver.discover(Pause::WhenIdle).await;
     }
-    let peers = peers::survey(handles, driver.view().clone(), suspect).await;
+    let peers = peers::ask_all(handles, driver.view().clone(), suspect).await;
     m_keys::check_access(handles, driver.view(), &peers).await?;
     Ok((driver, peers))
 }
@@ -241,7 +253,7 @@ async fn discover_once(
 /// With no plan in the snapshot, the SA and multicast stand down.
 fn withdraw_plan(handles: &Handles) {
     let snapshot = handles.snapshot();
-    let mut bare = Snapshot::new(snapshot.fabric.clone(), snapshot.paths.clone(), snapshot.config.clone());
+    let mut bare = Snapshot::new(snapshot.fabric.clone(), snapshot.directed_routes.clone(), snapshot.config.clone());
     bare.peers = snapshot.peers.clone();
     handles.publisher.set_snapshot(Arc::new(bare));
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use mad_wire::smp::NodeInfo;
 use mad_wire::{Class, Guid, Mad, PortNum};
 use sm_core::Snapshot;
-use sm_core::discovery::{Discovery, Finding};
+use sm_core::discovery::{Discovery, Observation};
 use sm_core::fabric::{Fabric, FabricView, PortId};
 use sm_core::program::{Job, ReadPKeys};
 use sm_core::smp::{Failure, Fault, NodeFault, Priority, Target};
@@ -28,35 +28,39 @@ pub(crate) enum Tables {
 /// Discovers the fabric without a Set, and publishes it.
 pub(crate) async fn observe(handles: &Handles, tables: Tables) -> Result<(), Blindness> {
     let start = Start::now(handles);
-    let snapshot = Arc::new(look(handles, tables).await?);
+    let snapshot = Arc::new(read_fabric(handles, tables).await?);
     handles.publisher.set_snapshot(snapshot.clone());
     report::conclude_now(handles, &snapshot, Cause::Read, start);
     Ok(())
 }
 
 /// [`observe`] without the publishing. The caller ends the progress that it reports.
-pub(super) async fn look(handles: &Handles, tables: Tables) -> Result<Snapshot, Blindness> {
+pub(super) async fn read_fabric(handles: &Handles, tables: Tables) -> Result<Snapshot, Blindness> {
     let show_progress = |done| handles.publisher.set_progress(Progress { step: Step::Discovering, done, total: 0 });
     let (mut view, mut failures) = discover(handles, tables, show_progress).await?;
     if tables == Tables::Read {
-        let fabric = &view.fabric;
-        let is_end = |id: PortId| fabric.node(id.node).is_some_and(|node| node.is_end_port(id.port));
-        let with_keys = fabric
-            .ports()
-            .filter(|(id, _, port)| is_end(*id) || port.peer.is_some_and(is_end) || port.faces_stranger());
-        let mut ports: Vec<PortId> =
-            with_keys.map(|(id, ..)| id).filter(|id| !failures.contains_key(&id.node)).collect();
-        ports.sort_unstable_by_key(|id| (id.port, id.node));
-        let jobs = ports.into_iter().map(|id| (id, Box::new(ReadPKeys) as Box<dyn Job>)).collect();
+        let jobs = pkey_reads(&view.fabric, &failures);
         for fault in run_jobs(&handles.smps, &mut view, jobs).await {
             failures.entry(fault.node).or_insert(fault);
         }
     }
-    let peers = peers::survey(handles, view.clone(), None).await;
-    let mut snapshot = Snapshot::new(view.fabric, view.paths, handles.config());
+    let peers = peers::ask_all(handles, view.clone(), None).await;
+    let mut snapshot = Snapshot::new(view.fabric, view.directed_routes, handles.config());
     snapshot.peers = peers;
     snapshot.failures = failures;
     Ok(snapshot)
+}
+
+/// The jobs that read the P_Key tables of the end ports, and of the switch ports that face them or may do so.
+fn pkey_reads(fabric: &Fabric, failures: &BTreeMap<Guid, NodeFault>) -> Vec<(PortId, Box<dyn Job>)> {
+    let is_end = |id: PortId| fabric.node(id.node).is_some_and(|node| node.is_end_port(id.port));
+    let with_keys = fabric
+        .ports()
+        .filter(|(id, _, port)| is_end(*id) || port.peer.is_some_and(is_end) || port.faces_unidentified_node());
+    let mut ports: Vec<PortId> = with_keys.map(|(id, ..)| id).filter(|id| !failures.contains_key(&id.node)).collect();
+    // Neighbours in this order are on different nodes, which answer side by side.
+    ports.sort_unstable_by_key(|id| (id.port, id.node));
+    ports.into_iter().map(|id| (id, Box::new(ReadPKeys) as Box<dyn Job>)).collect()
 }
 
 /// The first SMP of any discovery.
@@ -109,8 +113,8 @@ pub(super) async fn discover(
                 sender.submit(&view, request);
             }
         }
-        for finding in discovery.take_findings() {
-            if let Finding::Failed(fault) = finding {
+        for observation in discovery.take_observations() {
+            if let Observation::Failed(fault) = observation {
                 failures.entry(fault.node).or_insert(fault);
             }
         }
@@ -118,8 +122,10 @@ pub(super) async fn discover(
             break;
         }
         on_progress(view.fabric.nodes().len());
-        // With nothing outstanding, the next pass has claims to settle or late probes to send.
-        let soon = Instant::now() + handles.smps.timeout() / if sender.outstanding() == 0 { 200 } else { 1 };
+        // With nothing outstanding, the next pass has sightings to settle or late probes to send.
+        let timeout = handles.smps.timeout();
+        let wait = if sender.outstanding() == 0 { timeout / 200 } else { timeout };
+        let soon = Instant::now() + wait;
         let deadline = discovery.next_timeout(&view).map_or(soon, |at| soon.min(at.into()));
         let first = async {
             match sender.next(&mut view).await {
@@ -197,7 +203,9 @@ pub(crate) async fn run_jobs(smps: &Smps, view: &mut FabricView, jobs: Vec<(Port
                 Some(failure) => Err(Fault::Failed { request: job.name(), failure }),
                 None => job.finish(&mut view.fabric, port, &replies.into_iter().flatten().collect::<Vec<_>>()),
             };
-            faults.extend(finished.err().map(|fault| NodeFault::of_port(port, fault)));
+            if let Err(fault) = finished {
+                faults.push(NodeFault::of_port(port, fault));
+            }
         }
     }
 }

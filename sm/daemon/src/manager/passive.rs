@@ -11,7 +11,7 @@ use crate::command::{Command, CommandError, Done};
 use crate::published::Mode;
 
 /// After a reading of the whole fabric, the next one waits this many times as long as it took.
-const REST: u32 = 20;
+const PAUSE_FACTOR: u32 = 20;
 
 /// Runs `role` while keeping the snapshot fresh and turning down what only a master can do. `None` if another manager
 /// changed this one's state first.
@@ -48,12 +48,12 @@ pub(super) async fn stay_passive<T>(
         _ = state_changed => Ok(None),
         exit = serve => Err(exit),
         outcome = role => Ok(Some(outcome)),
-        exit = keep_looking(handles) => Err(exit),
+        exit = keep_reading(handles) => Err(exit),
     }
 }
 
 /// Reading everything is the only way to see all changes without clearing PortStateChange, so it is done sparingly.
-async fn keep_looking(handles: &Handles) -> Exit {
+async fn keep_reading(handles: &Handles) -> Exit {
     let mut allowance = Allowance { restored_at: Instant::now() };
     loop {
         let began = Instant::now();
@@ -61,55 +61,55 @@ async fn keep_looking(handles: &Handles) -> Exit {
         if let Some(blindness) = &blindness {
             report::blind(handles, blindness);
         }
-        let rest = began.elapsed() * REST;
+        let pause = began.elapsed() * PAUSE_FACTOR;
         match handles.config().manager.sweep_interval {
             _ if handles.mode == Mode::Once => return Exit::Once { subnet_up: false },
             _ if blindness.is_some() => sleep(LINK_POLL).await,
-            Some(interval) if handles.mode == Mode::Watch && rest > interval => {
+            Some(interval) if handles.mode == Mode::Watch && pause > interval => {
                 tokio::select! {
                     biased;
-                    () = sleep(rest) => {}
-                    () = await_change(handles, interval, &allowance, rest) => allowance.spend(rest),
+                    () = sleep(pause) => {}
+                    () = await_change(handles, interval, &allowance, pause) => allowance.spend(pause),
                 }
             }
-            Some(interval) => sleep(interval.max(rest)).await,
+            Some(interval) => sleep(interval.max(pause)).await,
             None => std::future::pending().await,
         }
     }
 }
 
-/// Limits the readings that changes bring forward. A few may follow each other at once, and after those there is one for
-/// each rest, so a link that never stops flapping at most doubles the load on the fabric.
+/// Limits the readings that changes bring forward. A few may follow each other at once, and after those there is one
+/// for each pause, so a link that never stops flapping at most doubles the load on the fabric.
 struct Allowance {
-    /// Each early reading moves this on by the length of a rest.
+    /// Each early reading moves this on by the length of a pause.
     restored_at: Instant,
 }
 
 impl Allowance {
     /// How long a reading for this change has to wait. Servers that come and go leave some for a lost switch.
-    fn delay(&self, change: Change, rest: Duration) -> Duration {
+    fn delay(&self, change: Change, pause: Duration) -> Duration {
         let in_a_row = match change {
             Change::Routine => 3,
             Change::BetweenSwitches => 6,
         };
-        self.restored_at.saturating_duration_since(Instant::now()).saturating_sub(rest * (in_a_row - 1))
+        self.restored_at.saturating_duration_since(Instant::now()).saturating_sub(pause * (in_a_row - 1))
     }
 
-    fn spend(&mut self, rest: Duration) {
-        self.restored_at = self.restored_at.max(Instant::now()) + rest;
+    fn spend(&mut self, pause: Duration) {
+        self.restored_at = self.restored_at.max(Instant::now()) + pause;
     }
 }
 
 /// Ends when the fabric differs from the snapshot, and the allowance has a reading for that.
-async fn await_change(handles: &Handles, interval: Duration, allowance: &Allowance, rest: Duration) {
+async fn await_change(handles: &Handles, interval: Duration, allowance: &Allowance, pause: Duration) {
     let mut snapshots = handles.published.watch_snapshot();
     let mut checks = LinkChecks::of(snapshots.borrow_and_update().clone());
     let mut seen = None;
     loop {
-        let is_routine_allowed = allowance.delay(Change::Routine, rest).is_zero();
+        let is_routine_allowed = allowance.delay(Change::Routine, pause).is_zero();
         let wanted = if is_routine_allowed { Change::Routine } else { Change::BetweenSwitches };
         if seen >= Some(wanted) {
-            return sleep(allowance.delay(wanted, rest)).await;
+            return sleep(allowance.delay(wanted, pause)).await;
         }
         tokio::select! {
             biased;

@@ -24,8 +24,9 @@ fn candidates(handles: &Handles, fabric: &Fabric) -> Vec<Peer> {
         .collect()
 }
 
+/// Addresses an SMP to a port by its directed route. `None` if there is no route.
 pub(super) fn packet(view: &FabricView, id: PortId, key: Key, mad: Mad) -> Option<Packet> {
-    let path = view.paths.to(&view.fabric, id)?;
+    let path = view.directed_routes.to(&view.fabric, id)?;
     Some(Packet { address: Address::DIRECTED, mad: mad.along(&path).with_m_key(key) })
 }
 
@@ -45,7 +46,7 @@ pub(super) async fn request(
 }
 
 /// What this manager tells another of itself.
-fn greeting(handles: &Handles, to: &Peer) -> Claim {
+fn claim_for(handles: &Handles, to: &Peer) -> Claim {
     let mut me = handles.claim();
     // Any host can set IsSM, so the key is shown only to one that has shown it first.
     if !to.claim.is_some_and(|claim| me.trusts(&claim)) {
@@ -57,7 +58,7 @@ fn greeting(handles: &Handles, to: &Peer) -> Claim {
 /// A Get of SMInfo. A manager's own claim goes with it, so that an rsm master hears of it at once.
 pub(super) fn question(handles: &Handles, to: &Peer) -> Mad {
     let mad = Mad::get::<SmInfo>(Class::SubnDirected, 0);
-    if handles.mode == Mode::Watch { mad } else { greeting(handles, to).write(mad) }
+    if handles.mode == Mode::Watch { mad } else { claim_for(handles, to).write(mad) }
 }
 
 /// An answer counts only from the port that was asked.
@@ -77,13 +78,13 @@ pub(super) fn keys_to_try(handles: &Handles, view: &FabricView) -> Vec<Key> {
     keys
 }
 
-/// A manager that does not accept the M_Key of a Get may still answer, without its SM_Key and its greeting.
+/// A manager that does not accept the M_Key of a Get may still answer, without its SM_Key and its `Hello`.
 pub(super) fn is_withheld(claim: &Claim) -> bool {
     claim.info.sm_key == Key(0) && claim.hello.is_none()
 }
 
 /// Asks every other manager for its SMInfo. `suspect` has just failed its polls, and gets only one more chance.
-pub(super) async fn survey(handles: &Handles, mut view: FabricView, suspect: Option<Guid>) -> Vec<Peer> {
+pub(super) async fn ask_all(handles: &Handles, mut view: FabricView, suspect: Option<Guid>) -> Vec<Peer> {
     let mut peers = candidates(handles, &view.fabric);
     let keys = keys_to_try(handles, &view);
     let mut accepted: Vec<Option<Key>> = vec![None; peers.len()];
@@ -150,7 +151,7 @@ async fn exchange_earlier_keys(handles: &Handles, view: &FabricView, peer: &Peer
     let mut offers = m_keys::earlier(handles).into_iter();
     for number in 1..=SavedKeys::KEPT {
         let offer = offers.next();
-        let mut me = greeting(handles, peer);
+        let mut me = claim_for(handles, peer);
         if let Some(hello) = &mut me.hello {
             hello.earlier_key_wanted = number as u8;
             hello.earlier_key = offer.unwrap_or(Key(0));
@@ -195,7 +196,7 @@ pub(super) async fn is_master_unseen(handles: &Handles, view: &FabricView) -> bo
 /// A port's PortInfo as it is now, by one route.
 pub(super) async fn port_info(handles: &Handles, view: &mut FabricView, id: PortId) -> Option<PortInfo> {
     let modifier = view.fabric.node(id.node)?.port_info_modifier(id.port);
-    let mut sender = handles.smps.sender().impatient();
+    let mut sender = handles.smps.sender().single_route();
     sender.send(view, (), Target::Port(id), Mad::get::<PortInfo>(Class::SubnDirected, modifier));
     Some(sender.next(view).await?.1.ok()?.attribute())
 }
@@ -222,7 +223,7 @@ pub(super) async fn control(
 
 /// Has OpenSM look at this manager again, by the trap that reports a change of priority. Otherwise it would notice a
 /// manager that outranks it only at its next periodic sweep, if it has any.
-pub(super) fn nudge(handles: &Handles, fabric: &Fabric, peer: &Peer) {
+pub(super) fn send_priority_trap(handles: &Handles, fabric: &Fabric, peer: &Peer) {
     const INFORMATIONAL: u8 = 4;
     const OTHER_LOCAL_CHANGES: u8 = 1;
     const PRIORITY_CHANGED: u16 = 8;

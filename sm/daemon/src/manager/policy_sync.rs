@@ -6,7 +6,7 @@ use std::time::Duration;
 use mad_wire::smp::SmState;
 use mad_wire::{Guid, PortNum};
 use sm_api::Standby;
-use sm_core::election::{self, Claim, Hello, Peer, Verdict};
+use sm_core::election::{self, Claim, Hello, Peer};
 use sm_core::fabric::{Fabric, FabricView, PortId};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -30,11 +30,14 @@ fn hello_of(handles: &Handles, claim: Option<Claim>) -> Option<Hello> {
 
 /// Notes what a master has said to this standby.
 pub(super) fn hear(handles: &Handles, claim: &Claim) {
-    if let Some(hello) = hello_of(handles, Some(*claim)).filter(|_| claim.info.state == SmState::Master) {
+    if claim.info.state == SmState::Master
+        && let Some(hello) = hello_of(handles, Some(*claim))
+    {
         handles.settings.shared().hear_master(claim.info.guid, hello, handles.settings.policy_digest());
     }
 }
 
+/// Records a trusted rsm manager among those that share the policy.
 pub(super) fn meet(handles: &Handles, fabric: &Fabric, peer: &Peer) {
     if let Some(hello) = hello_of(handles, peer.claim) {
         handles.settings.shared().meet(peer.guid, fabric.label(peer.port), &hello);
@@ -63,12 +66,12 @@ pub(super) struct Gathered {
     pub unread: Vec<(Awaited, String)>,
 }
 
-/// Takes in the changes that other managers have and this master lacks. Of two masters, only the one that stays does that,
-/// once the other has handed over. Two merges of the same changes could be in conflict with each other.
+/// Takes in the changes that other managers have and this master lacks. Of two masters, only the one that stays does
+/// that, once the other has handed over. Two merges of the same changes could be in conflict with each other.
 pub(super) async fn gather(handles: &Handles, view: &FabricView, peers: &[Peer]) -> Gathered {
     let shared = handles.settings.shared();
     let mut gathered = Gathered::default();
-    if !shared.is_shared() || election::decide(&handles.claim(), true, peers) != Verdict::Lead {
+    if !shared.is_shared() || !election::is_undisputed(&handles.claim(), peers) {
         return gathered;
     }
     for peer in peers {
@@ -79,7 +82,7 @@ pub(super) async fn gather(handles: &Handles, view: &FabricView, peers: &[Peer])
             if is_awaited && hello.policy_digest == handles.settings.policy_digest() {
                 handles.settings.end_doubt();
             }
-        } else if shared.standing().history.has_had_stamp(hello.policy_stamp) {
+        } else if shared.local_policy().history.has_had_stamp(hello.policy_stamp) {
             if is_awaited {
                 handles.settings.end_doubt();
             }
@@ -154,11 +157,14 @@ pub(super) async fn follow(handles: &Handles, leader: Peer) -> Infallible {
             && hello.policy_stamp == shared.shown_stamp()
             && hello.doubts_policy == shared.awaited().is_some();
         let is_ahead =
-            hello.policy_stamp != shared.stamp() && shared.standing().history.has_had_stamp(hello.policy_stamp);
+            hello.policy_stamp != shared.stamp() && shared.local_policy().history.has_had_stamp(hello.policy_stamp);
         if hello.shares_policy() && !is_same && !is_ahead {
             let began = Instant::now();
             match take_in(handles, handles.snapshot().view(), (&leader, hello), Settings::follow).await {
-                Ok(true) => (failures, copied_roster) = (0, Some(hello.roster)),
+                Ok(true) => {
+                    failures = 0;
+                    copied_roster = Some(hello.roster);
+                }
                 // This manager has changes of its own, which the master is about to fetch.
                 Ok(false) => sleep(began.elapsed() * 4).await,
                 Err(cause) => {
@@ -179,7 +185,7 @@ pub(super) async fn follow(handles: &Handles, leader: Peer) -> Infallible {
 }
 
 /// Why a manager that has said `claim` would not program this one's policy. `None` if it would.
-fn obstacle(handles: &Handles, claim: Option<Claim>) -> Option<&'static str> {
+fn why_policy_differs(handles: &Handles, claim: Option<Claim>) -> Option<&'static str> {
     let Some(claim) = claim else { return Some("it does not answer") };
     let is_same = |hello: Hello| hello.policy_digest == handles.settings.policy_digest();
     let stamp = handles.settings.shared().stamp();
@@ -203,11 +209,15 @@ pub(super) fn why_unfit(handles: &Handles, successor: &Peer) -> Option<&'static 
     if can_ask || !handles.settings.shared().is_shared() {
         return None;
     }
-    obstacle(handles, successor.claim).or(Some("it runs an earlier rsm, although its own file has the same ones now"))
+    why_policy_differs(handles, successor.claim)
+        .or(Some("it runs an earlier rsm, although its own file has the same ones now"))
 }
 
 pub(crate) async fn unfit_successor(handles: &Handles) -> Option<(String, &'static str)> {
-    let snapshot = Some(handles.snapshot()).filter(|_| handles.state() == SmState::Master)?;
+    let snapshot = handles.snapshot();
+    if handles.state() != SmState::Master {
+        return None;
+    }
     let mut peers = snapshot.peers.clone();
     for peer in peers.iter_mut().filter(|peer| peer.claim.is_some()) {
         peers::ask(handles, &snapshot.view(), peer).await;
@@ -230,7 +240,7 @@ pub(crate) async fn await_standbys(handles: &Handles) -> Vec<Standby> {
         }
         waiting.retain(|&at| {
             let is_copying = hello_of(handles, peers[at].claim).is_some_and(|hello| hello.shares_policy());
-            is_copying && !peers[at].is(SmState::NotActive) && obstacle(handles, peers[at].claim).is_some()
+            is_copying && !peers[at].is(SmState::NotActive) && why_policy_differs(handles, peers[at].claim).is_some()
         });
         if !waiting.is_empty() {
             sleep((began.elapsed() / 16).max(Duration::from_millis(1))).await;
@@ -244,7 +254,7 @@ pub(crate) async fn await_standbys(handles: &Handles) -> Vec<Standby> {
     };
     let mut standbys = Vec::new();
     for peer in &peers {
-        standbys.push(standby(snapshot.fabric.label(peer.port), peer.guid, obstacle(handles, peer.claim)));
+        standbys.push(standby(snapshot.fabric.label(peer.port), peer.guid, why_policy_differs(handles, peer.claim)));
     }
     let managers = handles.settings.shared().managers();
     for &guid in managers.known.keys().filter(|&&guid| peers.iter().all(|peer| peer.guid != guid)) {

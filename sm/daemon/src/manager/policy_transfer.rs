@@ -88,7 +88,7 @@ fn piece(handles: &Handles, request: &Request) -> Option<Piece> {
 
 /// Reads the policy of a trusted manager that shares one. `digest` is from its SMInfo.
 pub(super) async fn fetch(handles: &Handles, view: FabricView, peer: &Peer, digest: u64) -> Result<Offer, String> {
-    let standing = handles.settings.shared().standing();
+    let standing = handles.settings.shared().local_policy();
     let bytes = timeout(LONGEST_TRANSFER, read(handles, view, peer, standing.history.stamp())).await;
     let bytes = bytes.map_err(|_| "it takes too long")??;
     let from = peer.guid;

@@ -79,9 +79,9 @@ pub(super) async fn follow_sweeps(
             let problems = blocking(move || problems::find(&judged, Some(&me))).await;
             let sweep = conclude(handles, &snapshot, cost, problems);
             announce(handles, &snapshot, &sweep, was_up.replace(sweep.subnet_up));
-            let misinformed = handles.sa.take_ports_to_reregister();
-            if !misinformed.is_empty() {
-                drop(reconciler.command(sweep::Command::Reregister(misinformed)));
+            let ports = handles.sa.take_ports_to_reregister();
+            if !ports.is_empty() {
+                drop(reconciler.command(sweep::Command::Reregister(ports)));
             }
         }
         for done in commands {
@@ -90,9 +90,10 @@ pub(super) async fn follow_sweeps(
     }
 }
 
-/// `was_up` is what the term's last sweep found.
-pub(super) fn announce(handles: &Handles, snapshot: &Snapshot, sweep: &Sweep, was_up: Option<bool>) {
-    let event = match (was_up, sweep.problems.first().filter(|_| !sweep.subnet_up)) {
+/// Logs `SUBNET UP`, or the worst problem when the subnet is newly not up. `was_up` is what the term's last sweep
+/// found.
+fn announce(handles: &Handles, snapshot: &Snapshot, sweep: &Sweep, was_up: Option<bool>) {
+    let event = match (was_up, sweep.blocking_problem()) {
         (Some(false), Some(_)) => return,
         (_, Some(worst)) => ManagerEvent::SubnetIncomplete(worst.clone()),
         (Some(true), None) => return tracing::info!("SUBNET UP, after a sweep of {} ({})", sweep.cost(), sweep.cause),
@@ -114,6 +115,7 @@ pub(super) fn conclude_now(handles: &Handles, snapshot: &Snapshot, cause: Cause,
     handles.publisher.set_progress(Progress::default());
 }
 
+/// Publishes the outcome of a sweep, and logs the problems that the last one did not have.
 fn conclude(
     handles: &Handles,
     snapshot: &Snapshot,
@@ -134,16 +136,16 @@ fn conclude(
     let known: &[Problem] = before.as_ref().map_or(&[], |sweep| &sweep.problems);
     let is_master = snapshot.plan.is_some();
     // Ports that wait in Init are the master's business, and no news to a manager that has only just looked.
-    let is_news = |problem: &&Problem| {
+    let is_new = |problem: &&Problem| {
         known.binary_search(problem).is_err() && (is_master || problem.kind != problems::Kind::NotActive)
     };
-    let news: Vec<&Problem> = sweep.problems.iter().filter(is_news).collect();
-    for &problem in news.iter().take(LOGGED) {
+    let new_problems: Vec<&Problem> = sweep.problems.iter().filter(is_new).collect();
+    for &problem in new_problems.iter().take(LOGGED) {
         handles.events.record(Event::Manager(ManagerEvent::Problem(problem.clone())));
     }
-    if news.len() > LOGGED {
-        let ports = news[LOGGED..].iter().flat_map(|problem| problem.ports.iter().copied()).collect();
-        handles.events.record(Event::Manager(ManagerEvent::MoreProblems { count: news.len() - LOGGED, ports }));
+    if new_problems.len() > LOGGED {
+        let ports = new_problems[LOGGED..].iter().flat_map(|problem| problem.ports.iter().copied()).collect();
+        handles.events.record(Event::Manager(ManagerEvent::MoreProblems { count: new_problems.len() - LOGGED, ports }));
     }
     handles.publisher.set_last_sweep(sweep.clone());
     sweep
@@ -158,7 +160,7 @@ pub(super) fn blind(handles: &Handles, blindness: &Blindness) {
     }
     handles.events.record(Event::Manager(ManagerEvent::Blind(blindness.clone())));
     let fabric = &handles.snapshot().fabric;
-    let ports = fabric.port(fabric.local).map(|_| fabric.local).into_iter().collect();
+    let ports = if fabric.port(fabric.local).is_some() { vec![fabric.local] } else { Vec::new() };
     let problem = Problem { kind: problems::Kind::NotActive, message, action: "rsm goes on when it is back.", ports };
     handles.publisher.set_last_sweep(Arc::new(Sweep {
         number: before.map_or(1, |sweep| sweep.number + 1),

@@ -20,10 +20,11 @@ use crate::events::{Event, ManagerEvent};
 /// long one of its own standbys waits by default: 4 polls, 10 s apart (`osm_base.h`).
 const FOREIGN_TIMEOUT: Duration = Duration::from_secs(40);
 /// How long to wait for a manager of higher rank to become master, before looking at the whole fabric again.
-const INTERREGNUM: Duration = Duration::from_secs(1);
-const NUDGE_INTERVAL: Duration = Duration::from_secs(2);
+const ELECTION_WAIT: Duration = Duration::from_secs(1);
+const PRIORITY_TRAP_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Follows `leader` until it is time for a new election. It gives the leader's GUID if that went silent.
+/// Polls `leader`, which is the master or the manager that should become it, until it is time for a new election. It
+/// gives the leader's GUID if that went silent.
 pub(super) async fn follow(handles: &Handles, view: FabricView, leader: Peer) -> Option<Guid> {
     let (offer, offers) = watch::channel(None);
     let poller = Poller { handles, view, leader, accepted_key: None, refusals: 0 };
@@ -52,7 +53,7 @@ impl Poller<'_> {
         let handles = self.handles;
         let began = Instant::now();
         let mut heard = began;
-        let mut nudge_at = began;
+        let mut next_trap_at = began;
         let mut misses = 0u32;
         loop {
             let settings = handles.config().manager.clone();
@@ -66,7 +67,7 @@ impl Poller<'_> {
                 // A leader that withholds its key has a new M_Key, and is still the leader.
                 let is_foreign = !me.trusts(&claim) && claim.info.sm_key != Key(0);
                 let is_master = self.leader.is(SmState::Master);
-                if is_foreign || !is_master && (was_master || began.elapsed() > INTERREGNUM) {
+                if is_foreign || (!is_master && (was_master || began.elapsed() > ELECTION_WAIT)) {
                     return None;
                 }
                 policy_sync::hear(handles, &claim);
@@ -74,10 +75,12 @@ impl Poller<'_> {
                 refresh_view(handles, &self.leader);
                 match claim.hello {
                     _ if !is_master => {}
-                    Some(hello) => drop(offer.send_replace(Some(hello.replica))),
-                    None if me.outranks(&claim) && asked >= nudge_at => {
-                        peers::nudge(handles, &handles.snapshot().fabric, &self.leader);
-                        nudge_at = asked + NUDGE_INTERVAL;
+                    Some(hello) => {
+                        offer.send_replace(Some(hello.replica));
+                    }
+                    None if me.outranks(&claim) && asked >= next_trap_at => {
+                        peers::send_priority_trap(handles, &handles.snapshot().fabric, &self.leader);
+                        next_trap_at = asked + PRIORITY_TRAP_INTERVAL;
                     }
                     None => {}
                 }
@@ -155,6 +158,7 @@ fn refresh_view(handles: &Handles, leader: &Peer) {
     }
 }
 
+/// Copies the master's saved state whenever that offers a version which this standby does not have.
 async fn keep_copy(handles: &Handles, mut offers: watch::Receiver<Option<u64>>) {
     /// A master that is bringing the fabric up cannot be reached by LID yet, and that is not worth a warning.
     const FAILURES_TO_WARN: u32 = 10;
@@ -168,11 +172,8 @@ async fn keep_copy(handles: &Handles, mut offers: watch::Receiver<Option<u64>>) 
         // The master may have given out LIDs since the fabric was read, and it tells every port its own.
         let local = handles.snapshot().fabric.local;
         let lid = peers::port_info(handles, &mut handles.snapshot().view(), local).await.map(|info| info.master_sm_lid);
-        match handles
-            .replica
-            .copy(handles.snapshot().gsi_address(lid.unwrap_or_default()), handles.config().keys.sm_key)
-            .await
-        {
+        let master = handles.snapshot().gsi_address(lid.unwrap_or_default());
+        match handles.replica.copy(master, handles.config().keys.sm_key).await {
             // Copying a state that changes all the time takes at most a fifth of the time.
             Ok(()) => {
                 failures = 0;

@@ -1,7 +1,7 @@
 //! Keeping the managers' tokens the same, and learning where each serves HTTP.
 //!
-//! Whatever its role, each manager asks the others for a summary, and reads and merges what differs. As with the policy,
-//! the questions are Gets of SMInfo that carry the SM_Key. Release 0.1.0 is never asked.
+//! Whatever its role, each manager asks the others for a summary, and reads and merges what differs. As with the
+//! policy, the questions are Gets of SMInfo that carry the SM_Key. Release 0.1.0 is never asked.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -161,7 +161,7 @@ impl Exchange<'_> {
 }
 
 /// Why a manager cannot be asked for its tokens.
-fn obstacle(handles: &Handles, peer: &Peer) -> Option<&'static str> {
+fn why_not_asked(handles: &Handles, peer: &Peer) -> Option<&'static str> {
     let Some(claim) = peer.claim else { return Some("it does not answer") };
     match claim.hello {
         _ if !handles.claim().trusts(&claim) => Some("it has another SM_Key or M_Key"),
@@ -184,10 +184,10 @@ pub(super) async fn keep_in_step(handles: &Handles) -> Infallible {
         }
         let knows_peers = handles.published.last_sweep().is_some() && handles.state() != SmState::Discovering;
         // This takes note of a doubt, also while no client asks.
-        access.awaited(handles.settings.shared());
+        access.update_doubt(handles.settings.shared());
         let snapshot = handles.snapshot();
         let mut has_read_all = true;
-        for peer in snapshot.peers.iter().filter(|peer| obstacle(handles, peer).is_none()) {
+        for peer in snapshot.peers.iter().filter(|peer| why_not_asked(handles, peer).is_none()) {
             has_read_all &= Exchange { handles, peer, view: snapshot.view() }.run().await.is_ok();
         }
         drop(snapshot);
@@ -204,8 +204,8 @@ pub(super) async fn keep_in_step(handles: &Handles) -> Infallible {
 }
 
 async fn await_peer(handles: &Handles, peer: &Peer) -> Result<(), String> {
-    if let Some(obstacle) = obstacle(handles, peer) {
-        return Err(obstacle.into());
+    if let Some(reason) = why_not_asked(handles, peer) {
+        return Err(reason.into());
     }
     let began = Instant::now();
     loop {

@@ -8,19 +8,19 @@ use sm_core::discovery::Depth;
 use sm_core::sweep::{Alarm, Trap};
 use tokio::sync::Notify;
 
-/// The most alarms and callers that can wait, since the wire decides how many there are.
-const MOST: usize = 64;
+/// The most alarms and changed managers that can wait, since the wire decides how many there are.
+const MOST_WAITING: usize = 64;
 
 #[derive(Default)]
 struct Traps {
     changed: BTreeMap<Lid, Depth>,
     alarms: BTreeMap<(Lid, u16, Option<PortNum>), (Alarm, u32)>,
-    callers: BTreeSet<Guid>,
+    managers: BTreeSet<Guid>,
 }
 
 /// What concerns the manager's place among the others.
 #[derive(Default)]
-pub(super) struct RoleNews {
+pub(super) struct RoleNotices {
     /// The manager that handed over to this one.
     pub predecessor: Option<Guid>,
     /// A handover has come since the fabric's discovery began, so another manager has been master in that time.
@@ -28,12 +28,15 @@ pub(super) struct RoleNews {
     pub has_lease_lapsed: bool,
 }
 
+/// Passes what arrives unasked from the receiving thread to the master, and never makes that thread wait for long.
+///
+/// The listener posts. The driver takes the traps, and [`Succession`](super::succession::Succession) takes the rest.
 #[derive(Default)]
 pub(crate) struct TrapQueue {
     traps: Mutex<Traps>,
     trap_posted: Notify,
-    role_news: Mutex<RoleNews>,
-    role_news_posted: Notify,
+    role_notices: Mutex<RoleNotices>,
+    role_notices_posted: Notify,
 }
 
 impl TrapQueue {
@@ -44,23 +47,25 @@ impl TrapQueue {
                 let known = traps.changed.entry(lid).or_insert(depth);
                 *known = depth.max(*known);
             }
-            Trap::Alarm(alarm, count) if traps.alarms.len() < MOST || traps.alarms.contains_key(&alarm.identity()) => {
+            Trap::Alarm(alarm, count)
+                if traps.alarms.len() < MOST_WAITING || traps.alarms.contains_key(&alarm.identity()) =>
+            {
                 let (_, total) = traps.alarms.entry(alarm.identity()).or_insert((alarm, 0));
                 *total = total.saturating_add(count);
             }
-            Trap::Caller(guid) if traps.callers.len() < MOST => {
-                traps.callers.insert(guid);
+            Trap::ManagerChanged(guid) if traps.managers.len() < MOST_WAITING => {
+                traps.managers.insert(guid);
             }
-            Trap::Alarm(..) | Trap::Caller(_) => {}
+            Trap::Alarm(..) | Trap::ManagerChanged(_) => {}
         }
         self.trap_posted.notify_one();
     }
 
     pub(super) fn take(&self) -> impl Iterator<Item = Trap> + use<> {
-        let Traps { changed, alarms, callers } = std::mem::take(&mut *self.traps.lock());
+        let Traps { changed, alarms, managers } = std::mem::take(&mut *self.traps.lock());
         let changed = changed.into_iter().map(|(lid, depth)| Trap::Changed(lid, depth));
         let alarms = alarms.into_values().map(|(alarm, count)| Trap::Alarm(alarm, count));
-        changed.chain(alarms).chain(callers.into_iter().map(Trap::Caller))
+        changed.chain(alarms).chain(managers.into_iter().map(Trap::ManagerChanged))
     }
 
     pub(super) async fn trap_posted(&self) {
@@ -70,28 +75,28 @@ impl TrapQueue {
     /// Drops what a discovery that starts now will see for itself.
     pub(super) fn forget_fabric(&self) {
         *self.traps.lock() = Traps::default();
-        let mut news = self.role_news.lock();
-        news.has_shared_fabric = false;
-        news.has_lease_lapsed = false;
+        let mut notices = self.role_notices.lock();
+        notices.has_shared_fabric = false;
+        notices.has_lease_lapsed = false;
     }
 
     pub(super) fn post_predecessor(&self, predecessor: Option<Guid>) {
-        let mut news = self.role_news.lock();
-        news.predecessor = predecessor;
-        news.has_shared_fabric |= predecessor.is_some();
-        self.role_news_posted.notify_one();
+        let mut notices = self.role_notices.lock();
+        notices.predecessor = predecessor;
+        notices.has_shared_fabric |= predecessor.is_some();
+        self.role_notices_posted.notify_one();
     }
 
     pub(super) fn post_lapse(&self) {
-        self.role_news.lock().has_lease_lapsed = true;
-        self.role_news_posted.notify_one();
+        self.role_notices.lock().has_lease_lapsed = true;
+        self.role_notices_posted.notify_one();
     }
 
-    pub(super) fn take_role_news(&self) -> RoleNews {
-        std::mem::take(&mut self.role_news.lock())
+    pub(super) fn take_role_notices(&self) -> RoleNotices {
+        std::mem::take(&mut self.role_notices.lock())
     }
 
-    pub(super) async fn role_news_posted(&self) {
-        self.role_news_posted.notified().await;
+    pub(super) async fn role_notices_posted(&self) {
+        self.role_notices_posted.notified().await;
     }
 }

@@ -83,7 +83,11 @@ impl Publisher {
 
     /// Only the state machine calls this. No other change of the role can come between its reading and its writing.
     pub fn update_role(&self, update: impl FnOnce(Role) -> Role) {
-        self.0.role.send_if_modified(|role| std::mem::replace(role, update(*role)) != *role);
+        self.0.role.send_if_modified(|role| {
+            let before = *role;
+            *role = update(before);
+            *role != before
+        });
     }
 
     /// The default says that the manager is idle, which the counters and the doctor wait for.
@@ -95,7 +99,7 @@ impl Publisher {
         self.0.light_sweep.send_replace(Some(Timestamp::now()));
     }
 
-    /// It holds until the next sweep ends.
+    /// Notes that the fabric is no longer as the snapshot shows it. That holds until the next sweep ends.
     pub fn note_unread_change(&self) {
         self.0.has_unread_change.store(true, Ordering::Relaxed);
     }

@@ -10,6 +10,7 @@ use sm_core::sweep::Cause;
 /// What the daemon was started to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
+    /// Take part in the election, and be master or standby.
     Manage,
     /// Configure the subnet once, and stop.
     Once,
@@ -30,7 +31,7 @@ pub enum Blindness {
     LockedOut { example: String },
 }
 
-/// The outcome of the latest look at the fabric.
+/// The outcome of the master's latest sweep, or of another manager's latest reading of the fabric.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sweep {
     /// Counts from 1.
@@ -58,7 +59,11 @@ impl Sweep {
 
     /// Why the subnet is not up.
     pub(crate) fn shortfall(&self) -> Option<String> {
-        let worst = self.problems.first().filter(|_| !self.subnet_up)?;
-        Some(format!("the subnet is not complete: {}", worst.message))
+        Some(format!("the subnet is not complete: {}", self.blocking_problem()?.message))
+    }
+
+    /// The worst problem, if the subnet is not up.
+    pub(crate) fn blocking_problem(&self) -> Option<&Problem> {
+        if self.subnet_up { None } else { self.problems.first() }
     }
 }

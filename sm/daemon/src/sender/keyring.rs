@@ -6,6 +6,10 @@ use rustc_hash::FxHashMap;
 use sm_core::fabric::{Fabric, PortId};
 use sm_core::smp::Target;
 
+/// The M_Keys that ports may hold, and which of them each port is believed to have.
+///
+/// The sender asks [`Keyring::key`] before each SMP, and calls [`Keyring::learn`] after a reply or
+/// [`Keyring::try_after`] after silence.
 #[derive(Clone, Debug)]
 pub(crate) struct Keyring {
     /// Those that ports may hold: the one that this manager gives out, then the others.
@@ -24,14 +28,18 @@ impl Keyring {
     /// Adds keys to try.
     pub fn remember(&mut self, keys: impl IntoIterator<Item = Key>) {
         for key in keys {
-            self.keys.extend((!self.keys.contains(&key)).then_some(key));
+            if !self.keys.contains(&key) {
+                self.keys.push(key);
+            }
         }
     }
 
     /// Makes `key` the one that this manager gives out. Ports go on being asked with the key that they have.
     pub fn change_to(&mut self, key: Key, fabric: &Fabric) {
-        for (id, ..) in fabric.end_ports().filter(|_| self.likely != key) {
-            self.known.entry(Target::Port(id)).or_insert(self.likely);
+        if self.likely != key {
+            for (id, ..) in fabric.end_ports() {
+                self.known.entry(Target::Port(id)).or_insert(self.likely);
+            }
         }
         self.keys.retain(|&other| other != key);
         self.keys.insert(0, key);
@@ -46,10 +54,13 @@ impl Keyring {
         self.known.get(&target).copied().unwrap_or(self.likely)
     }
 
+    /// Moves a port on to the next key, after an SMP with `failed` got no reply.
     pub fn try_after(&mut self, target: Target, failed: Key) {
         if failed == self.key(target) && self.keys != [failed] {
             let next = self.keys.iter().skip_while(|&&key| key != failed).nth(1).or(self.keys.first());
-            self.known.extend(next.map(|&key| (target, key)));
+            if let Some(&next) = next {
+                self.known.insert(target, next);
+            }
         }
     }
 
@@ -61,6 +72,7 @@ impl Keyring {
         let shown = match request.method() {
             _ if request.attribute_id() != PortInfo::ID || is_external => None,
             Method::Set => Some(request.attribute::<PortInfo>().m_key),
+            // M_Key is the first field of PortInfo, which starts at byte 64 of the SMP.
             _ => Some(reply.field(64 * 8, 64)).filter(|&key| key != Key(0)),
         };
         let key = shown.unwrap_or(request.m_key());
@@ -77,9 +89,10 @@ impl Keyring {
         if self.keys.contains(&key) && (shown.is_some() || self.known.get(&target).is_none_or(|&known| known == key)) {
             self.likely = key;
         }
-        match shown {
-            Some(key) => drop(self.known.insert(target, key)),
-            None => drop(self.known.entry(target).or_insert(key)),
+        if shown.is_some() {
+            self.known.insert(target, key);
+        } else {
+            self.known.entry(target).or_insert(key);
         }
         key != request.m_key()
     }

@@ -5,5 +5,5 @@ mod send;
 mod smps;
 
 pub(crate) use keyring::Keyring;
-pub(crate) use send::Sender;
+pub(crate) use send::SmpSender;
 pub(crate) use smps::Smps;

@@ -1,5 +1,6 @@
-//! Getting SMPs to their nodes. Silence is never taken at its word: the sender tries another route, and any other
-//! M_Key that the port may hold, before it gives up on a node. A MAD of another class has one way only, by its LID.
+//! Getting SMPs to their nodes. A lost SMP may be the fault of its route or of its M_Key, so the sender tries other
+//! routes and any other key that the port may hold before it gives up on a node. A MAD of another class is routed by
+//! LID, and has only that way.
 
 use std::collections::VecDeque;
 use std::io::ErrorKind;
@@ -34,19 +35,12 @@ fn answerer(fabric: &Fabric, target: Target) -> Target {
 
 fn route_to(view: &FabricView, target: Target) -> Option<DirectedPath> {
     match target {
-        Target::Port(id) => view.paths.to(&view.fabric, id),
-        Target::Beyond(id) => view.paths.beyond(&view.fabric, id),
+        Target::Port(id) => view.directed_routes.to(&view.fabric, id),
+        Target::Beyond(id) => view.directed_routes.beyond(&view.fabric, id),
     }
 }
 
-fn wire_priority(priority: Priority) -> mad_io::Priority {
-    match priority {
-        Priority::Repair => mad_io::Priority::Repair,
-        Priority::Normal => mad_io::Priority::Normal,
-        Priority::Background => mad_io::Priority::Background,
-    }
-}
-
+/// A request that has no outcome yet.
 struct PendingSmp<Tag> {
     request: Request<Tag>,
     /// The target's [`Silence::attempt`] when this was sent.
@@ -56,7 +50,7 @@ struct PendingSmp<Tag> {
     is_given_up: bool,
 }
 
-/// Kept only for targets that have been silent.
+/// What has been tried on a target that has been silent.
 #[derive(Clone, Copy, Default)]
 struct Silence {
     /// Counts the changes of route and key.
@@ -64,17 +58,18 @@ struct Silence {
     /// The attempts since the last reply.
     in_vain: usize,
     /// Every way has been tried. Until this time, what else was meant for the target fails at once.
-    dead_until: Option<Instant>,
+    fails_until: Option<Instant>,
 }
 
 /// Sends one task's SMPs by directed route, and gives their outcomes as they come.
 ///
-/// The task calls [`Sender::send`] while the sender [has room](Sender::has_room), and [`Sender::next`] for each outcome.
-/// It passes its view of the fabric to both, and the sender changes the directed routes in it when SMPs are lost.
-pub(crate) struct Sender<'a, Tag> {
+/// The task calls [`SmpSender::send`] while the sender [has room](SmpSender::has_room), and [`SmpSender::next`] for
+/// each outcome. It passes its view of the fabric to both, and the sender changes the directed routes in it when SMPs
+/// are lost.
+pub(crate) struct SmpSender<'a, Tag> {
     smps: &'a Smps,
     batch: Batch<PendingSmp<Tag>>,
-    /// For the SMPs of [`Sender::send`] and [`Sender::run`].
+    /// For the SMPs of [`SmpSender::send`] and [`SmpSender::run`].
     effort: Effort,
     silences: FxHashMap<Target, Silence>,
     /// Those that are to go another way, and the ports to find another route to.
@@ -84,15 +79,16 @@ pub(crate) struct Sender<'a, Tag> {
     needs_revision: bool,
     /// [`Fabric::cuts`] when that was last checked.
     cuts: u64,
+    /// The requests that could not be sent at all. Their outcome is silence.
     failed: VecDeque<Tag>,
 }
 
-impl<'a, Tag> Sender<'a, Tag> {
+impl<'a, Tag> SmpSender<'a, Tag> {
     pub(super) fn new(smps: &'a Smps, window: usize) -> Self {
-        Sender {
+        SmpSender {
             smps,
             batch: smps.client.batch(window),
-            effort: Effort::EveryWay,
+            effort: Effort::EveryRouteAndKey,
             silences: FxHashMap::default(),
             unanswered: Vec::new(),
             detours: Vec::new(),
@@ -102,9 +98,9 @@ impl<'a, Tag> Sender<'a, Tag> {
         }
     }
 
-    /// Gives up after one route.
-    pub fn impatient(self) -> Self {
-        Sender { effort: Effort::OneWay, ..self }
+    /// Makes it give up after the usual route and M_Key.
+    pub fn single_route(self) -> Self {
+        SmpSender { effort: Effort::SingleRoute, ..self }
     }
 
     /// Takes up the timeout, the retries and the window of a new configuration.
@@ -115,13 +111,15 @@ impl<'a, Tag> Sender<'a, Tag> {
     }
 
     pub fn has_room(&mut self, priority: Priority) -> bool {
-        self.batch.wants_more(wire_priority(priority))
+        self.batch.wants_more(priority)
     }
 
+    /// Queues a MAD at normal priority.
     pub fn send(&mut self, view: &FabricView, tag: Tag, target: Target, mad: Mad) {
         self.submit(view, Request::new(tag, target, mad, Priority::Normal).with_effort(self.effort));
     }
 
+    /// Queues a request that has a priority and an effort of its own.
     pub fn submit(&mut self, view: &FabricView, mut request: Request<Tag>) {
         if let Target::Port(id) = request.target {
             request.target = agent_of(&view.fabric, id);
@@ -137,18 +135,23 @@ impl<'a, Tag> Sender<'a, Tag> {
     fn dispatch_by_lid(&mut self, view: &FabricView, pending: PendingSmp<Tag>) {
         let id = pending.request.target.port();
         let Some(lid) = view.fabric.port(id).map(|port| port.info.lid).filter(|lid| lid.is_unicast()) else {
-            return self.failed.push_back(pending.request.tag);
+            self.failed.push_back(pending.request.tag);
+            return;
         };
         let packet = Packet { address: view.fabric.gsi_address(lid), mad: pending.request.mad.clone() };
-        self.batch.push_at(wire_priority(pending.request.priority), pending, Recipient::Node(id.node.0), packet);
+        self.batch.push_at(pending.request.priority, pending, Recipient::Node(id.node.0), packet);
     }
 
     fn dispatch(&mut self, view: &FabricView, mut pending: PendingSmp<Tag>) {
         let target = pending.request.target;
         let silence = self.silences.get(&target).copied().unwrap_or_default();
-        let is_dead = silence.dead_until.is_some_and(|until| Instant::now() < until);
-        let Some(path) = route_to(view, target).filter(|_| !is_dead) else {
-            return self.failed.push_back(pending.request.tag);
+        let has_failed = silence.fails_until.is_some_and(|until| Instant::now() < until);
+        let path = match route_to(view, target) {
+            Some(path) if !has_failed => path,
+            _ => {
+                self.failed.push_back(pending.request.tag);
+                return;
+            }
         };
         let answerer = answerer(&view.fabric, target);
         let recipient = match answerer {
@@ -158,7 +161,7 @@ impl<'a, Tag> Sender<'a, Tag> {
         pending.attempt = silence.attempt;
         pending.request.mad = pending.request.mad.along(&path).with_m_key(self.smps.keyring().read().key(answerer));
         let packet = Packet { address: Address::DIRECTED, mad: pending.request.mad.clone() };
-        self.batch.push_at(wire_priority(pending.request.priority), pending, recipient, packet);
+        self.batch.push_at(pending.request.priority, pending, recipient, packet);
     }
 
     pub fn outstanding(&self) -> usize {
@@ -204,29 +207,17 @@ impl<'a, Tag> Sender<'a, Tag> {
         }
     }
 
-    /// `None` if the SMP is to go another way.
-    fn judge(
-        &mut self,
-        view: &FabricView,
-        pending: PendingSmp<Tag>,
-        result: Result<Mad, mad_io::Failure>,
-    ) -> Option<(Tag, Outcome)> {
+    /// Learns what it can from one try. It gives the request's outcome, or `None` if the SMP is to go another way.
+    fn judge(&mut self, view: &FabricView, pending: PendingSmp<Tag>, outcome: Outcome) -> Option<(Tag, Outcome)> {
         let is_smp = pending.request.mad.class().is_smp();
-        let outcome = match result {
-            Ok(reply) => Ok(reply),
-            Err(mad_io::Failure::Refused(reply)) => Err(Failure::Refused(reply)),
-            Err(mad_io::Failure::Forbidden) => return Some((pending.request.tag, Err(Failure::Forbidden))),
-            Err(mad_io::Failure::Silent | mad_io::Failure::NotSent(ErrorKind::InvalidInput)) if !is_smp => {
-                Err(Failure::Silent)
-            }
-            // The local port is asked inside `write`, so a wrong M_Key comes back from there as an error.
-            Err(mad_io::Failure::Silent | mad_io::Failure::NotSent(ErrorKind::InvalidInput)) => {
-                return self.on_silence(view, pending).map(|tag| (tag, Err(Failure::Silent)));
-            }
-            Err(mad_io::Failure::NotSent(kind)) => return Some((pending.request.tag, Err(Failure::NotSent(kind)))),
-        };
+        // The local port is asked inside `write`, so a wrong M_Key comes back from there as an error.
+        if matches!(outcome, Err(Failure::Silent | Failure::NotSent(ErrorKind::InvalidInput))) {
+            let tag = if is_smp { self.on_silence(view, pending)? } else { pending.request.tag };
+            return Some((tag, Err(Failure::Silent)));
+        }
         let Request { tag, target, mad, .. } = pending.request;
-        if !is_smp {
+        let is_answered = matches!(outcome, Ok(_) | Err(Failure::Refused(_)));
+        if !is_smp || !is_answered {
             return Some((tag, outcome));
         }
         if let Some(silence) = self.silences.get_mut(&target) {
@@ -244,16 +235,16 @@ impl<'a, Tag> Sender<'a, Tag> {
         let mut keyring = self.smps.keyring().write();
         let keys = keyring.keys.len();
         let ways = match effort {
-            Effort::EveryWay => ROUTES.max(keys + 2),
+            Effort::EveryRouteAndKey => ROUTES.max(keys + 2),
             Effort::EveryKey if keys > 1 => keys + 1,
-            Effort::EveryKey | Effort::OneWay => 1,
+            Effort::EveryKey | Effort::SingleRoute => 1,
         };
         pending.silences += 1;
         let failed_key: Key = pending.request.mad.m_key();
         if pending.is_given_up {
             return Some(pending.request.tag);
         }
-        if effort == Effort::EveryWay {
+        if effort == Effort::EveryRouteAndKey {
             let silence = self.silences.entry(target).or_default();
             // Several SMPs that went the same way count as one attempt.
             if pending.attempt == silence.attempt {
@@ -265,7 +256,7 @@ impl<'a, Tag> Sender<'a, Tag> {
                     self.detours.push(target.port());
                 } else {
                     silence.in_vain = 0;
-                    silence.dead_until = Some(Instant::now() + self.smps.timeout());
+                    silence.fails_until = Some(Instant::now() + self.smps.timeout());
                 }
             }
         } else if pending.silences < ways {
@@ -297,6 +288,7 @@ impl<'a, Tag> Sender<'a, Tag> {
         true
     }
 
+    /// Gives what is queued the present route and M_Key, and gives up on what has no route left.
     fn revise(&mut self, view: &FabricView) {
         let keyring = self.smps.keyring().read().clone();
         let now = Instant::now();
@@ -306,8 +298,8 @@ impl<'a, Tag> Sender<'a, Tag> {
             }
             let target = pending.request.target;
             let silence = self.silences.get(&target).copied().unwrap_or_default();
-            let is_dead = silence.dead_until.is_some_and(|until| now < until);
-            let Some(path) = route_to(view, target).filter(|path| !is_dead && !view.is_broken(path)) else {
+            let has_failed = silence.fails_until.is_some_and(|until| now < until);
+            let Some(path) = route_to(view, target).filter(|path| !has_failed && !view.is_broken(path)) else {
                 pending.is_given_up = true;
                 return Revision::GiveUp;
             };
@@ -324,7 +316,8 @@ impl<'a, Tag> Sender<'a, Tag> {
         });
     }
 
-    /// Sends what `build` makes of each job, and hands each outcome to `done`. The jobs are taken only as they are needed.
+    /// Sends what `build` makes of each job, and hands each outcome to `done`. The jobs are taken only as they are
+    /// needed.
     // Boxed, because the compiler cannot show that a future is Send when it holds an iterator with closures.
     pub fn run<'b>(
         mut self,

@@ -6,10 +6,10 @@ use std::time::Duration;
 use mad_io::Client;
 use parking_lot::RwLock;
 
-use super::{Keyring, Sender};
+use super::{Keyring, SmpSender};
 use crate::settings::Settings;
 
-/// Makes a [`Sender`] for each job. Clones share the port, and what has been learnt of each port's M_Key.
+/// Makes a [`SmpSender`] for each job. Clones share the port, and what has been learnt of each port's M_Key.
 #[derive(Clone)]
 pub(crate) struct Smps {
     pub(super) client: Client,
@@ -25,16 +25,16 @@ impl Smps {
     }
 
     /// A sender that may use all of the window, which all senders share.
-    pub fn sender<Tag>(&self) -> Sender<'_, Tag> {
+    pub fn sender<Tag>(&self) -> SmpSender<'_, Tag> {
         self.sender_with_window(usize::MAX)
     }
 
     /// A sender that has at most `window` SMPs in flight.
-    pub fn sender_with_window<Tag>(&self, window: usize) -> Sender<'_, Tag> {
-        Sender::new(self, window)
+    pub fn sender_with_window<Tag>(&self, window: usize) -> SmpSender<'_, Tag> {
+        SmpSender::new(self, window)
     }
 
-    /// For each try.
+    /// How long each try waits for its reply.
     pub fn timeout(&self) -> Duration {
         self.settings.config().manager.timeout
     }

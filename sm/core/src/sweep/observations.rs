@@ -1,42 +1,42 @@
-//! Turning what discovery has found into work.
+//! Turning what discovery has observed into work: new plans, log entries, retries and holds.
 
 use mad_wire::PortNum;
 
 use super::damping::Reason;
 use super::{Action, Cause, FabricEvent, Reconciler, TermEnd};
-use crate::discovery::Finding;
+use crate::discovery::Observation;
 use crate::fabric::PortId;
 use crate::smp::Priority;
 
 impl Reconciler {
-    pub(super) fn absorb_findings(&mut self) {
-        for finding in self.discovery.take_findings() {
-            self.absorb(finding);
+    pub(super) fn act_on_observations(&mut self) {
+        for observation in self.discovery.take_observations() {
+            self.act_on(observation);
         }
     }
 
-    fn absorb(&mut self, finding: Finding) {
-        match finding {
-            Finding::Changed(guid) => {
+    fn act_on(&mut self, observation: Observation) {
+        match observation {
+            Observation::Changed(guid) => {
                 self.planning.changed.insert(guid);
                 self.want_plan(Cause::Trap);
-                self.note_true_alarm(guid);
+                self.lift_trap_limit(guid);
                 self.follow_managers_on(guid);
                 if guid == self.view.fabric.local.node {
                     self.check_own_master_lid();
                 }
             }
-            Finding::LinkDown { near, far, label, is_trunk } => self.on_link_down([near, far], label, is_trunk),
-            Finding::LinkUp(port) => {
+            Observation::LinkDown { near, far, label, is_trunk } => self.on_link_down([near, far], label, is_trunk),
+            Observation::LinkUp(port) => {
                 self.faults.forget_obstacle(port);
                 self.damper.came_up(self.view.fabric.cable(port), self.now);
                 self.reporting.links_up.push(port);
             }
-            Finding::Regained => {
+            Observation::Regained => {
                 self.planning.changed.extend(self.view.fabric.nodes().map(|node| node.guid()));
                 self.restart_writes();
             }
-            Finding::Removed { node, label } => {
+            Observation::Removed { node, label } => {
                 let guid = node.guid();
                 self.log(FabricEvent::NodeGone { guid, name: label });
                 self.faults.forget(guid);
@@ -48,37 +48,38 @@ impl Reconciler {
                     self.restart_writes();
                 }
             }
-            Finding::Reset(guid) => {
+            Observation::Reset(guid) => {
                 self.log(FabricEvent::SwitchReset { guid, name: self.view.fabric.node_label(guid) });
                 self.routes.note_loss_of_routes();
                 self.restart_writes();
             }
-            Finding::TableChanged(_) => {
+            Observation::TableChanged(_) => {
                 self.restart_writes();
                 self.want_plan(Cause::Trap);
             }
-            Finding::Obstructed(port) => {
+            Observation::Obstructed(port) => {
                 self.faults.note_obstacle(port, self.now);
                 self.reporting.note_loss();
             }
-            Finding::Failed(fault) => self.on_fault(fault),
+            Observation::Failed(fault) => self.on_fault(fault),
             // A Set of SwitchInfo may have been waiting for the look to clear PortStateChange.
-            Finding::Read(guid) if self.view.fabric.switch(guid).is_some() && self.planning.in_force.is_some() => {
+            Observation::Read(guid) if self.view.fabric.switch(guid).is_some() && self.planning.in_force.is_some() => {
                 self.ports.mark(PortId::new(guid, PortNum::MANAGEMENT), Priority::Normal);
             }
-            Finding::Read(_) => {}
+            Observation::Read(_) => {}
         }
     }
 
     fn on_link_down(&mut self, ends: [PortId; 2], label: String, is_trunk: bool) {
         if ends.contains(&self.view.fabric.local) {
-            return self.actions.push_back(Action::EndTerm(TermEnd::OwnLinkDown));
+            self.actions.push_back(Action::EndTerm(TermEnd::OwnLinkDown));
+            return;
         }
         if ends.iter().all(|end| self.discovery.newcomers().contains(&end.node)) {
             return;
         }
         for end in ends {
-            self.ports.forgive(end);
+            self.ports.forget_faults(end);
             self.begin_trial_of_ports(end.node);
         }
         self.reporting.note_loss();

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Fabric, PortId};
 
+/// How one switch is reached.
 #[derive(Clone, Copy, Debug)]
 struct Step {
     /// The port that leads to this switch. The manager's own switch has none.
@@ -15,19 +16,22 @@ struct Step {
     path: DirectedPath,
 }
 
-/// A tree of routes from the manager to every switch. It bends round whatever has failed to carry an SMP.
+/// A tree of directed routes from the manager to every switch. An adapter is reached by one more hop from its switch.
+///
+/// When an SMP is lost, the cables and switches on its way are penalized, and [`DirectedRoutes::rebuild`] then prefers
+/// others.
 #[derive(Clone, Debug, Default)]
-pub struct Paths {
+pub struct DirectedRoutes {
     steps: FxHashMap<Guid, Step>,
     /// Extra cost of going out by a port. Under port 0 it is that of going through the switch at all.
     penalties: FxHashMap<PortId, u32>,
 }
 
-impl Paths {
-    pub fn new(fabric: &Fabric) -> Paths {
-        let mut paths = Paths::default();
-        paths.rebuild(fabric);
-        paths
+impl DirectedRoutes {
+    pub fn new(fabric: &Fabric) -> DirectedRoutes {
+        let mut directed_routes = DirectedRoutes::default();
+        directed_routes.rebuild(fabric);
+        directed_routes
     }
 
     /// The route to a port's agent. An adapter answers for a port only when asked through that port.
@@ -44,7 +48,8 @@ impl Paths {
     pub fn beyond(&self, fabric: &Fabric, id: PortId) -> Option<DirectedPath> {
         match self.steps.get(&id.node) {
             Some(step) => step.path.then(id.port),
-            None => DirectedPath::LOCAL.then(id.port).filter(|_| id == fabric.local),
+            None if id == fabric.local => DirectedPath::LOCAL.then(id.port),
+            None => None,
         }
     }
 
@@ -58,7 +63,7 @@ impl Paths {
     }
 
     /// How many switches there is a route to.
-    pub fn switches(&self) -> usize {
+    pub fn switch_count(&self) -> usize {
         self.steps.len()
     }
 
@@ -74,17 +79,17 @@ impl Paths {
         self.parent(b.node) == Some(a) || self.parent(a.node) == Some(b)
     }
 
-    /// Has routes avoid the switches and cables of the route to `node`, from the next [`Paths::rebuild`].
-    pub fn shun_route_to(&mut self, mut node: Guid) {
+    /// Has routes avoid the switches and cables of the route to `node`, from the next [`DirectedRoutes::rebuild`].
+    pub(crate) fn penalize_route_to(&mut self, mut node: Guid) {
         while let Some(parent) = self.parent(node) {
             *self.penalties.entry(parent).or_default() += 1;
-            self.shun(parent.node);
+            self.penalize_switch(parent.node);
             node = parent.node;
         }
     }
 
-    /// Has routes avoid going through a switch, from the next [`Paths::rebuild`].
-    pub fn shun(&mut self, switch: Guid) {
+    /// Has routes avoid going through a switch, from the next [`DirectedRoutes::rebuild`].
+    pub(crate) fn penalize_switch(&mut self, switch: Guid) {
         *self.penalties.entry(PortId::new(switch, PortNum::MANAGEMENT)).or_default() += 1;
     }
 
@@ -98,6 +103,7 @@ impl Paths {
         }
     }
 
+    /// Finds the cheapest route to each switch, by Dijkstra's algorithm. A hop costs 1, and each penalty 3 more.
     fn search(&mut self, fabric: &Fabric) {
         const PENALTY: u32 = 3;
         let penalty = |id: PortId| self.penalties.get(&id).map_or(0, |count| count.saturating_mul(PENALTY));
