@@ -66,6 +66,7 @@ pub struct Side {
     pub label: Option<usize>,
 }
 
+/// Which column of a sheet holds what. [`Columns::of`] works that out from the header.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Columns {
     pub sides: [Side; 2],
@@ -124,29 +125,37 @@ impl Columns {
                 columns.unknown.push(text.clone());
             }
         }
-        // With `Name, Port, Name, Port`, the first of each is about the first end.
+        columns.assign_sideless(header, sideless);
+        columns
+    }
+
+    /// Gives an end to each heading that names none, which `sideless` has with its column. With `Name, Port, Name,
+    /// Port`, the first of each is about the first end.
+    fn assign_sideless(&mut self, header: &Row, mut sideless: Vec<(usize, String)>) {
         for (words, field) in FIELDS {
             let mut found: Vec<_> =
                 sideless.extract_if(.., |(_, it)| !it.is_empty() && words.contains(&&**it)).collect();
             if words == LABEL {
+                // Of several headings for a label, the earliest in the list wins, so `Label` goes before `ID`.
                 found.sort_by_key(|(_, heading)| LABEL.iter().position(|word| word == heading));
                 let best = found.first().map(|(_, heading)| heading.clone());
                 sideless.extend(found.extract_if(.., |(_, heading)| Some(&*heading) != best.as_ref()));
             }
             for (index, heading) in found {
                 // A lone `Port` or `HCA` belongs to the node that it follows.
-                let follows_second = words != RACK && words != LABEL && columns.follows_second(index);
-                let free = (usize::from(follows_second)..2).find(|&side| field(&mut columns.sides[side]).is_none());
+                let follows_second = words != RACK && words != LABEL && self.follows_second(index);
+                let free = (usize::from(follows_second)..2).find(|&side| field(&mut self.sides[side]).is_none());
                 match free {
-                    Some(side) => *field(&mut columns.sides[side]) = Some(index),
+                    Some(side) => *field(&mut self.sides[side]) = Some(index),
                     None => sideless.push((index, heading)),
                 }
             }
         }
-        columns.unknown.extend(sideless.into_iter().map(|(index, _)| header.cells[index].clone()));
-        columns
+        self.unknown.extend(sideless.into_iter().map(|(index, _)| header.cells[index].clone()));
     }
 
+    /// Whether the nearest node column before this one is that of the second end, and the two node columns are not side
+    /// by side.
     fn follows_second(&self, index: usize) -> bool {
         let [first, second] = self.sides.map(|side| side.node.filter(|&node| node < index));
         second > first && self.sides[0].node.zip(self.sides[1].node).is_some_and(|(a, b)| a.abs_diff(b) > 1)
@@ -175,7 +184,7 @@ impl Columns {
         self.sides.iter().flat_map(|side| [side.node, side.port.or(side.adapter)]).flatten().count()
     }
 
-    /// The unknown headings that look like a slip for a column that is not there, each with that column's name.
+    /// The unknown headings that look like a typo for a column that is not there, each with that column's name.
     pub fn misspelt(&self) -> impl Iterator<Item = (&str, &'static str)> {
         self.unknown.iter().filter_map(|heading| Some((heading.as_str(), self.meant_by(heading)?)))
     }

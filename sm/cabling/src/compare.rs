@@ -13,8 +13,8 @@ use utoipa::ToSchema;
 use crate::ends::{Meaning, Resolved, resolve};
 use crate::live::Live;
 use crate::plan::{Plan, PlannedCable};
-use crate::punch_list::{Task, server_of};
 use crate::spelling::port_number;
+use crate::task::{Task, server_of};
 
 /// Each search for a near name takes a pass over all names.
 const MOST_SUGGESTIONS: usize = 50;
@@ -54,6 +54,7 @@ fn ports_of(row: &Resolved) -> impl Iterator<Item = PortId> + use<> {
     row.ends.each_ref().map(Meaning::port).into_iter().flatten()
 }
 
+/// Compares each row of a plan with the fabric, and collects the findings with their tasks.
 struct Checker<'a> {
     live: &'a Live<'a>,
     rows: &'a [Resolved<'a>],
@@ -114,8 +115,8 @@ impl Checker<'_> {
         }
     }
 
-    /// Which plug to move, as the port that it is in and the one where it belongs. `None` if the row needs a cable of its
-    /// own. `moved` has the cables that are already meant for other rows.
+    /// Which plug to move, as the port that it is in and the one where it belongs. `None` if the row needs a cable of
+    /// its own. `moved` has the cables that are already meant for other rows.
     fn plug_to_move(&self, row: &Resolved, moved: &mut FxHashSet<PortId>) -> Option<[PortId; 2]> {
         let [Some(a), Some(b)] = row.ends.each_ref().map(Meaning::port) else { return None };
         let mut ways: Vec<_> =
@@ -128,7 +129,7 @@ impl Checker<'_> {
     }
 
     /// A task for each row, but one for two rows whose plugs are in each other's ports.
-    fn remedies(&self, chain: &[&Resolved], moved: &mut FxHashSet<PortId>) -> Vec<Task> {
+    fn tasks_for_swaps(&self, chain: &[&Resolved], moved: &mut FxHashSet<PortId>) -> Vec<Task> {
         let moves: Vec<Option<[PortId; 2]>> = chain.iter().map(|row| self.plug_to_move(row, moved)).collect();
         let row_of_move: FxHashMap<[PortId; 2], usize> =
             moves.iter().enumerate().filter_map(|(at, &ports)| Some((ports?, at))).collect();
@@ -147,7 +148,7 @@ impl Checker<'_> {
                 Some(other) if other > at => {
                     let other = chain[other].cable;
                     let mut task =
-                        task(format!("Exchange the plugs in {to} and {from}, which also mends {}.", other.place));
+                        task(format!("Exchange the plugs in {to} and {from}, which also fixes {}.", other.place));
                     task.label = format!("{} {}", task.label, other.label).trim().into();
                     tasks.push(task);
                 }
@@ -173,7 +174,7 @@ impl Checker<'_> {
             if chain.is_empty() {
                 continue;
             }
-            let tasks = self.remedies(&chain, &mut moved);
+            let tasks = self.tasks_for_swaps(&chain, &mut moved);
             let mut ports = Vec::new();
             let mut details = Vec::new();
             for row in &chain {
@@ -216,11 +217,14 @@ impl Checker<'_> {
             }
         }
         for (number, (name, cables)) in nodes.into_iter().enumerate() {
-            // A name that differs only in its digits is that of another node, and no slip.
+            // A name that differs only in its digits is that of another node, and not a typo.
             let letters = |name: &str| name.replace(|c: char| !c.is_alphabetic(), "");
-            let near = if number < MOST_SUGGESTIONS { nearest(name, self.live.names()) } else { None };
             let is_usual = || self.live.names().any(|other| letters(other) == letters(name));
-            self.missing_node(&cables, near.filter(|_| !is_usual()));
+            let mut near = if number < MOST_SUGGESTIONS { nearest(name, self.live.names()) } else { None };
+            if near.is_some() && is_usual() {
+                near = None;
+            }
+            self.missing_node(&cables, near);
         }
     }
 
@@ -257,7 +261,8 @@ impl Checker<'_> {
     }
 
     fn ambiguous(&mut self, row: &Resolved) {
-        let name = &row.cable.ends[usize::from(row.ends[0] != Meaning::Ambiguous)].node;
+        let side = if row.ends[0] == Meaning::Ambiguous { 0 } else { 1 };
+        let name = &row.cable.ends[side].node;
         let found = format!("several nodes are called `{name}`, and none is cabled as planned");
         let action = "Give the node's GUID in the plan, as `rsmctl nodes` lists it.";
         let message = format!("{} could not be checked: {found}", title(row.cable));
@@ -266,7 +271,7 @@ impl Checker<'_> {
     }
 
     /// Reports the names that were taken to mean whatever is in their place.
-    fn stand_ins(&mut self) {
+    fn assumed_nodes(&mut self) {
         let mut misnamed = BTreeMap::<&str, Vec<(&PlannedCable, usize, PortId)>>::new();
         let mut unnamed = Vec::new();
         for row in self.rows {
@@ -300,8 +305,8 @@ impl Checker<'_> {
             let nodes = unnamed.iter().map(|(_, id)| id.node).collect::<BTreeSet<Guid>>().len();
             let names: BTreeSet<&String> = unnamed.iter().map(|(name, _)| *name).collect();
             let message = format!(
-                "{} with no name of its own was taken for what the plan has in its place, so a swap among these would not \
-                 show: {}",
+                "{} with no name of its own was assumed to be the node that the plan has in its place, so a swap among \
+                 these would not show: {}",
                 if nodes == 1 { "a node".into() } else { format!("each of {}", count(nodes, "node")) },
                 some_of(names.into_iter().cloned()),
             );
@@ -316,9 +321,11 @@ impl Checker<'_> {
     fn unplanned(&mut self, report: &Report) {
         let is_trunk = |ports: &[PortId]| ports.iter().all(|id| self.live.is_switch(id.node));
         let planned = self.rows.iter().map(|row| ports_of(row).collect::<Vec<_>>()).filter(|ports| ports.len() == 2);
+        // The plan may have cables between switches, cables to servers, or both.
         let sorts: FxHashSet<bool> = planned.map(|ports| is_trunk(&ports)).collect();
         let nodes: FxHashSet<Guid> = self.row_of.keys().map(|id| id.node).collect();
-        let (mut new, mut outside) = (Vec::new(), Vec::new());
+        let mut new = Vec::new();
+        let mut outside = Vec::new();
         for ends in report.cables.iter().map(|cable| cable.ends.each_ref().map(|end| end.id())) {
             if ends.iter().any(|id| self.row_of.contains_key(id)) {
                 continue;
@@ -331,14 +338,8 @@ impl Checker<'_> {
             let message =
                 format!("{} <-> {} is new: the plan does not have it", self.label(ends[0]), self.label(ends[1]));
             let ports = ends.map(|id| self.live.end(id)).into();
-            self.add(
-                Kind::NewCable,
-                Severity::Warning,
-                ports,
-                &message,
-                "Remove it, or add it to the plan.",
-                Vec::new(),
-            );
+            let action = "Remove it, or add it to the plan.";
+            self.add(Kind::NewCable, Severity::Warning, ports, &message, action, Vec::new());
         }
         if !outside.is_empty() {
             let cables = some_of(outside.iter().map(|&[a, b]| format!("{} <-> {}", self.label(a), self.label(b))));
@@ -354,7 +355,11 @@ impl Checker<'_> {
             let has_link = ports_of(row).any(|id| self.live.peer(id).is_some());
             if self.is_in_place(row) {
                 let is_named = row.ends.iter().all(|end| matches!(end, Meaning::Named(_)));
-                *if is_named { &mut self.coverage.in_place } else { &mut self.coverage.unconfirmed } += 1;
+                if is_named {
+                    self.coverage.in_place += 1;
+                } else {
+                    self.coverage.unconfirmed += 1;
+                }
                 self.slow(row);
             } else if ports_of(row).count() == 2 && has_link {
                 wrong.insert(at);
@@ -366,7 +371,22 @@ impl Checker<'_> {
         }
         self.missing(&missing);
         self.swapped(&wrong);
-        self.stand_ins();
+        self.assumed_nodes();
+    }
+
+    /// The indexes of the report's findings on rails whose cables are just as the plan has them. Such findings are only
+    /// inferred from similar servers, so they give way to the plan.
+    fn rail_findings_as_planned(&self, report: &Report) -> Vec<usize> {
+        let faults = self.found.iter().filter(|(it, _)| it.severity != Severity::Note);
+        let faulty_servers: FxHashSet<String> = faults.flat_map(|(it, _)| &it.ports).filter_map(server_of).collect();
+        let is_as_planned = |end: &End| self.row_of.get(&end.id()).is_some_and(|&at| self.is_in_place(&self.rows[at]));
+        let has_no_fault = |end: &End| server_of(end).is_none_or(|server| !faulty_servers.contains(&server));
+        let is_meant = |finding: &Finding| match finding.kind {
+            Kind::CrossedRails => finding.ports.iter().all(is_as_planned),
+            Kind::MissingRail => finding.ports.iter().all(|end| is_as_planned(end) && has_no_fault(end)),
+            _ => false,
+        };
+        (0..report.findings.len()).filter(|&at| is_meant(&report.findings[at])).collect()
     }
 }
 
@@ -381,45 +401,42 @@ pub fn compare<'p>(report: &mut Report, plan: &'p Plan) -> Result<Comparison<'p>
     checker.unplanned(report);
     let cables = checker.row_of.iter().map(|(&id, &at)| (id, rows[at].cable)).collect();
     let mut comparison = Comparison { coverage: checker.coverage, tasks: FxHashMap::default(), cables };
-
-    // What is inferred from like servers gives way to a plan that has those very cables.
-    let ends = checker.found.iter().filter(|(it, _)| it.severity != Severity::Note).flat_map(|(it, _)| &it.ports);
-    let troubled: FxHashSet<String> = ends.filter_map(server_of).collect();
-    let is_as_planned = |end: &End| checker.row_of.get(&end.id()).is_some_and(|&at| checker.is_in_place(&rows[at]));
-    let is_meant = |finding: &Finding| match finding.kind {
-        Kind::CrossedRails => finding.ports.iter().all(is_as_planned),
-        Kind::MissingRail => finding
-            .ports
-            .iter()
-            .all(|end| is_as_planned(end) && server_of(end).is_none_or(|it| !troubled.contains(&it))),
-        _ => false,
-    };
-    let meant: Vec<usize> = (0..report.findings.len()).filter(|&at| is_meant(&report.findings[at])).collect();
-
-    // The daemon's finding for a cable that it saw go says more than the plan's, and gets the plan's tasks.
-    let seen = report.findings.iter().filter(|it| it.kind == Kind::MissingCable && it.severity != Severity::Note);
-    let seen: FxHashMap<PortId, &String> =
-        seen.flat_map(|it| it.ports.iter().map(|end| (end.id(), &it.message))).collect();
-    let mut findings = Vec::new();
-    for (finding, tasks) in checker.found {
-        let present = finding.ports.iter().filter(|end| end.guid != Guid(0));
-        let messages: Vec<Option<&&String>> = present.map(|end| seen.get(&end.id())).collect();
-        match messages.first() {
-            Some(Some(message)) if finding.kind == Kind::MissingCable && messages.iter().all(Option::is_some) => {
-                comparison.tasks.entry(message.to_string()).or_default().extend(tasks);
-            }
-            _ => {
-                comparison.tasks.entry(finding.message.clone()).or_default().extend(tasks);
-                findings.push(finding);
-            }
-        }
-    }
-    for at in meant {
+    let as_planned = checker.rail_findings_as_planned(report);
+    let findings = attach_tasks(report, checker.found, &mut comparison.tasks);
+    for at in as_planned {
         let finding = &mut report.findings[at];
         finding.severity = Severity::Note;
-        finding.message += "; the plan has it so";
+        finding.message += "; the plan has it this way";
         finding.action = format!("Nothing, unless the plan is wrong too. In that case: {}", finding.action);
     }
     health::merge(report, findings);
     Ok(comparison)
+}
+
+/// Files the tasks of each new finding under its message, and returns the findings that are to be added to the report.
+///
+/// The daemon's finding for a cable that it saw go says more than the plan's, so it stays and gets the plan's tasks.
+fn attach_tasks(
+    report: &Report,
+    found: Vec<(Finding, Vec<Task>)>,
+    tasks_by_message: &mut FxHashMap<String, Vec<Task>>,
+) -> Vec<Finding> {
+    let seen = report.findings.iter().filter(|it| it.kind == Kind::MissingCable && it.severity != Severity::Note);
+    let seen: FxHashMap<PortId, &String> =
+        seen.flat_map(|it| it.ports.iter().map(|end| (end.id(), &it.message))).collect();
+    let mut findings = Vec::new();
+    for (finding, tasks) in found {
+        let present = finding.ports.iter().filter(|end| end.guid != Guid(0));
+        let messages: Vec<Option<&&String>> = present.map(|end| seen.get(&end.id())).collect();
+        match messages.first() {
+            Some(Some(message)) if finding.kind == Kind::MissingCable && messages.iter().all(Option::is_some) => {
+                tasks_by_message.entry(message.to_string()).or_default().extend(tasks);
+            }
+            _ => {
+                tasks_by_message.entry(finding.message.clone()).or_default().extend(tasks);
+                findings.push(finding);
+            }
+        }
+    }
+    findings
 }

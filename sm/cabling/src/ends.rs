@@ -20,9 +20,10 @@ use crate::spelling::{adapter_number, device_and_port, port_number, switch_port}
 const MOST_ERRORS: usize = 20;
 /// Each round finds the switches one cable further from a known node.
 const MOST_ROUNDS: usize = 16;
-/// More adapters than this with one server's name are no server.
+/// More adapters than this with one server's name cannot be one real server.
 const MOST_ADAPTERS: usize = 64;
 
+/// What one end of a planned cable turns out to mean on the fabric.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Meaning {
     /// The port that the plan names.
@@ -47,6 +48,7 @@ impl Meaning {
     }
 }
 
+/// A row of the plan, with what each of its ends means.
 pub struct Resolved<'p> {
     pub cable: &'p PlannedCable,
     /// The node and the port of each end, as keys.
@@ -92,22 +94,33 @@ fn has_device(adapter: &ReportNode, is_it: impl Fn(&str) -> bool) -> bool {
     std::iter::once(&adapter.name).chain(&adapter.description).any(|name| is_it(&key(device_name(name))))
 }
 
-/// `by_number` says that a bare number is that of an adapter, and not of a port.
-fn in_server(live: &Live, adapters: &[&ReportNode], port: &str, by_number: bool) -> Result<Meaning, String> {
-    let one = |is_it: &dyn Fn(&str) -> bool, number: Option<u32>| match adapters
-        .iter()
-        .filter(|adapter| has_device(adapter, is_it))
-        .collect::<Vec<_>>()[..]
-    {
-        [] => None,
-        [adapter] => Some(adapter_port(live, adapter, number)),
-        _ => Some(Ok(Meaning::Ambiguous)),
+/// What a bare number counts in the port column of a server.
+#[derive(Clone, Copy, PartialEq)]
+enum Numbers {
+    Adapters,
+    Ports,
+}
+
+/// Finds the port that the text `port` means among the adapters of one server.
+fn in_server(live: &Live, adapters: &[&ReportNode], port: &str, numbers: Numbers) -> Result<Meaning, String> {
+    if adapters.len() > MOST_ADAPTERS {
+        return Ok(Meaning::Ambiguous);
+    }
+    // Gives `None` if no adapter has such a device name.
+    let one = |is_it: &dyn Fn(&str) -> bool, number: Option<u32>| {
+        let matching: Vec<_> = adapters.iter().filter(|adapter| has_device(adapter, is_it)).collect();
+        match matching[..] {
+            [] => None,
+            [adapter] => Some(adapter_port(live, adapter, number)),
+            _ => Some(Ok(Meaning::Ambiguous)),
+        }
     };
     match (port_number(port), adapters) {
-        _ if adapters.len() > MOST_ADAPTERS => return Ok(Meaning::Ambiguous),
-        (Some(number), [adapter]) if !by_number => return adapter_port(live, adapter, Some(number)),
-        (Some(0), _) => return Err("is no adapter, since these count from 1. Name it, as in mlx5_0".into()),
-        (Some(number), _) if by_number => {
+        (Some(number), [adapter]) if numbers == Numbers::Ports => return adapter_port(live, adapter, Some(number)),
+        (Some(0), _) => {
+            return Err("is not an adapter's number, since those count from 1. Name it, as in mlx5_0".into());
+        }
+        (Some(number), _) if numbers == Numbers::Adapters => {
             return one(&|device| adapter_number(device) == Some(number), None).unwrap_or(Ok(Meaning::NoAdapter));
         }
         (number, _) if number.is_some() || port.is_empty() => {
@@ -126,7 +139,7 @@ fn in_server(live: &Live, adapters: &[&ReportNode], port: &str, by_number: bool)
     Ok(Meaning::NoAdapter)
 }
 
-fn by_name(live: &Live, (node, port): &(String, String), by_number: bool) -> Result<Meaning, String> {
+fn by_name(live: &Live, (node, port): &(String, String), numbers: Numbers) -> Result<Meaning, String> {
     if port == DATE {
         return Err("has been turned into a date by the spreadsheet".into());
     }
@@ -136,13 +149,13 @@ fn by_name(live: &Live, (node, port): &(String, String), by_number: bool) -> Res
         [switch] if switch.kind == NodeKind::Switch => {
             Ok(Meaning::Named(PortId::new(switch.guid, PortNum(switch_port(port, switch.num_ports)?))))
         }
-        _ if !adapters.is_empty() => in_server(live, adapters, port, by_number),
+        _ if !adapters.is_empty() => in_server(live, adapters, port, numbers),
         [adapter] => match port_number(port).or(device_and_port(port).map(|(_, number)| number)) {
             None if !port.is_empty()
                 && !has_device(adapter, |device| device == port)
                 && adapter_number(port).is_none() =>
             {
-                Err("is no port number".into())
+                Err("is not a port number".into())
             }
             number => adapter_port(live, adapter, number),
         },
@@ -156,7 +169,9 @@ fn numbered_servers(live: &Live, rows: &[Resolved]) -> FxHashSet<String> {
     let mut numbers = FxHashMap::<&str, BTreeMap<u32, FxHashSet<&(String, String)>>>::default();
     for row in rows {
         for (side, (node, port)) in row.words.iter().enumerate() {
-            if let Some(number) = port_number(port).filter(|_| !live.adapters_of(node).is_empty()) {
+            if let Some(number) = port_number(port)
+                && !live.adapters_of(node).is_empty()
+            {
                 numbers.entry(node).or_default().entry(number).or_default().insert(&row.words[1 - side]);
             }
         }
@@ -173,8 +188,8 @@ fn numbered_servers(live: &Live, rows: &[Resolved]) -> FxHashSet<String> {
     numbers.into_keys().map(String::from).collect()
 }
 
-/// Where a plan numbers N adapters from 1 to N, and whole servers have N with gaps in their own numbers, as in HCA-1, 2,
-/// 5 and 6, the plan counts them in order. This puts the adapters' own numbers in its place.
+/// Where a plan numbers N adapters from 1 to N, and whole servers have N with gaps in their own numbers, as in HCA-1,
+/// 2, 5 and 6, the plan counts them in order. This puts the adapters' own numbers in its place.
 fn count_in_order(live: &Live, rows: &mut [Resolved], numbered: &FxHashSet<String>) {
     let mut planned = BTreeMap::<String, BTreeSet<u32>>::new();
     for (node, port) in rows.iter().flat_map(|row| &row.words).filter(|(node, _)| numbered.contains(node)) {
@@ -185,19 +200,20 @@ fn count_in_order(live: &Live, rows: &mut [Resolved], numbered: &FxHashSet<Strin
         live.adapters_of(server).iter().filter_map(|it| adapter_number(&key(device_name(&it.name)))).collect()
     };
     let whole = planned.iter().map(|(server, numbers)| (own_numbers(server), numbers.len()));
-    let outfits: BTreeSet<BTreeSet<u32>> = whole.filter(|(own, all)| own.len() == *all).map(|(own, _)| own).collect();
+    let layouts: BTreeSet<BTreeSet<u32>> = whole.filter(|(own, all)| own.len() == *all).map(|(own, _)| own).collect();
     for (node, port) in rows.iter_mut().flat_map(|row| &mut row.words) {
         let (Some(numbers), Some(nth)) = (planned.get(node.as_str()), port_number(port)) else { continue };
         let own = own_numbers(node);
-        let fits = |outfit: &&BTreeSet<u32>| outfit.len() == numbers.len() && outfit.is_superset(&own);
+        let fits = |layout: &&BTreeSet<u32>| layout.len() == numbers.len() && layout.is_superset(&own);
         if let Some(number) =
-            outfits.iter().take(MOST_ADAPTERS).find(fits).and_then(|it| it.iter().nth(nth as usize - 1))
+            layouts.iter().take(MOST_ADAPTERS).find(fits).and_then(|it| it.iter().nth(nth as usize - 1))
         {
             *port = number.to_string();
         }
     }
 }
 
+/// Settles the ends that their names alone do not, by what is cabled in their place.
 struct Resolver<'l, 'p> {
     live: &'l Live<'l>,
     rows: Vec<Resolved<'p>>,
@@ -308,7 +324,8 @@ fn check_ports(plan: &Plan, rows: &mut Vec<Resolved>, errors: &mut Vec<Diagnosti
     rows.retain(|row| {
         let [a, b] = [0, 1].map(|side| row.ends[side].port().ok_or_else(|| row.words[side].clone()));
         let is_vague = row.ends.iter().all(|end| end.port().is_none()) && row.ends.contains(&Meaning::Ambiguous);
-        seen.insert(if a <= b { (a, b) } else { (b, a) }) || is_vague
+        let is_first = seen.insert(if a <= b { (a, b) } else { (b, a) });
+        is_first || is_vague
     });
     let mut users = FxHashMap::<PortId, &PlannedCable>::default();
     for row in rows.iter() {
@@ -324,6 +341,36 @@ fn check_ports(plan: &Plan, rows: &mut Vec<Resolved>, errors: &mut Vec<Diagnosti
     }
 }
 
+/// Gives each end the meaning that its name has. `numbered` are the servers whose bare numbers count adapters.
+fn match_names(
+    live: &Live,
+    plan: &Plan,
+    rows: &mut [Resolved],
+    numbered: &FxHashSet<String>,
+) -> Result<(), Vec<Diagnostic>> {
+    let mut errors = Vec::new();
+    for row in rows {
+        for side in 0..2 {
+            let numbers = if numbered.contains(&row.words[side].0) { Numbers::Adapters } else { Numbers::Ports };
+            match by_name(live, &row.words[side], numbers) {
+                Ok(Meaning::AnyOf(ports)) if ports.len() == 1 && !live.named(&row.words[side].0).is_empty() => {
+                    row.ends[side] = Meaning::Named(ports[0]);
+                }
+                Ok(meaning) => row.ends[side] = meaning,
+                Err(why) if errors.len() < MOST_ERRORS => {
+                    let PlannedEnd { node, port, .. } = &row.cable.ends[side];
+                    let port = if port.is_empty() { &row.words[side].1 } else { port };
+                    let message = format!("{}, {}: the port `{port}` of {node} {why}", plan.file, row.cable.place);
+                    errors.push(Diagnostic::error(message).help("give the port's number, as `rsmctl links` prints it"));
+                }
+                Err(_) => {}
+            }
+        }
+    }
+    if errors.is_empty() { Ok(()) } else { Err(errors) }
+}
+
+/// Finds the ports that each row of the plan means. It fails if a port cannot exist, or has two cables.
 pub fn resolve<'p>(live: &Live, plan: &'p Plan) -> Result<Vec<Resolved<'p>>, Vec<Diagnostic>> {
     let unresolved = |cable: &'p PlannedCable| Resolved {
         cable,
@@ -340,27 +387,7 @@ pub fn resolve<'p>(live: &Live, plan: &'p Plan) -> Result<Vec<Resolved<'p>>, Vec
     });
     let numbered = numbered_servers(live, &rows);
     count_in_order(live, &mut rows, &numbered);
-    let mut errors = Vec::new();
-    for row in &mut rows {
-        for side in 0..2 {
-            match by_name(live, &row.words[side], numbered.contains(&row.words[side].0)) {
-                Ok(Meaning::AnyOf(ports)) if ports.len() == 1 && !live.named(&row.words[side].0).is_empty() => {
-                    row.ends[side] = Meaning::Named(ports[0]);
-                }
-                Ok(meaning) => row.ends[side] = meaning,
-                Err(why) if errors.len() < MOST_ERRORS => {
-                    let PlannedEnd { node, port, .. } = &row.cable.ends[side];
-                    let port = if port.is_empty() { &row.words[side].1 } else { port };
-                    let message = format!("{}, {}: the port `{port}` of {node} {why}", plan.file, row.cable.place);
-                    errors.push(Diagnostic::error(message).help("give the port's number, as `rsmctl links` prints it"));
-                }
-                Err(_) => {}
-            }
-        }
-    }
-    if !errors.is_empty() {
-        return Err(errors);
-    }
+    match_names(live, plan, &mut rows, &numbered)?;
     let taken = rows.iter().flat_map(|row| &row.ends).filter_map(Meaning::port).collect();
     let mut resolver = Resolver { live, rows, taken };
     for _ in 0..MOST_ROUNDS {
@@ -371,6 +398,7 @@ pub fn resolve<'p>(live: &Live, plan: &'p Plan) -> Result<Vec<Resolved<'p>>, Vec
     }
     resolver.find_adapters();
     let mut rows = resolver.rows;
+    let mut errors = Vec::new();
     check_ports(plan, &mut rows, &mut errors);
     if rows.iter().flat_map(|row| &row.ends).all(|end| end.port().is_none()) {
         let first = &plan.cables[0];

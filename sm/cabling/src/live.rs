@@ -21,33 +21,55 @@ fn without_domain(key: &str) -> String {
     }
 }
 
-type Index<'a> = FxHashMap<String, Vec<&'a ReportNode>>;
+/// Nodes by name. A plan may give a host's name with its domain or without it.
+#[derive(Default)]
+struct NameIndex<'a> {
+    whole: FxHashMap<String, Vec<&'a ReportNode>>,
+    without_domain: FxHashMap<String, Vec<&'a ReportNode>>,
+}
 
-fn enter<'a>(index: &mut Index<'a>, key: String, node: &'a ReportNode) {
-    let nodes = index.entry(key).or_default();
-    if nodes.last().is_none_or(|last| last.guid != node.guid) {
-        nodes.push(node);
+impl<'a> NameIndex<'a> {
+    fn enter(&mut self, name: &str, node: &'a ReportNode) {
+        let whole = key(name);
+        let bare = without_domain(&whole);
+        for nodes in [self.whole.entry(whole).or_default(), self.without_domain.entry(bare).or_default()] {
+            if nodes.last().is_none_or(|last| last.guid != node.guid) {
+                nodes.push(node);
+            }
+        }
+    }
+
+    fn get(&self, key: &str) -> &[&'a ReportNode] {
+        if let Some(nodes) = self.whole.get(key) {
+            return nodes;
+        }
+        // A name with a domain matches only a node that has none, since two different domains are two hosts.
+        let bare = without_domain(key);
+        let index = if bare == key { &self.without_domain } else { &self.whole };
+        index.get(&bare).map_or(&[], Vec::as_slice)
     }
 }
 
+/// The nodes and cables of a report, with indexes for the lookups that a plan needs. Names are looked up by their
+/// [`key`].
 pub struct Live<'a> {
     pub nodes: FxHashMap<Guid, &'a ReportNode>,
     cables: FxHashMap<PortId, (PortId, &'a Cable)>,
-    /// With a host's domain, and then without it.
-    by_name: [Index<'a>; 2],
-    by_server: [Index<'a>; 2],
+    by_name: NameIndex<'a>,
+    by_server: NameIndex<'a>,
 }
 
 impl<'a> Live<'a> {
     pub fn new(report: &'a Report) -> Live<'a> {
-        let (mut by_name, mut by_server) = <([Index; 2], [Index; 2])>::default();
+        let mut by_name = NameIndex::default();
+        let mut by_server = NameIndex::default();
         for node in &report.nodes {
             for name in std::iter::once(&node.name).chain(&node.description) {
-                enter(&mut by_name[0], key(name), node);
-                enter(&mut by_name[1], without_domain(&key(name)), node);
-                if let Some(server) = server_name(name).filter(|_| node.kind != NodeKind::Switch) {
-                    enter(&mut by_server[0], key(server), node);
-                    enter(&mut by_server[1], without_domain(&key(server)), node);
+                by_name.enter(name, node);
+                if node.kind != NodeKind::Switch
+                    && let Some(server) = server_name(name)
+                {
+                    by_server.enter(server, node);
                 }
             }
         }
@@ -59,22 +81,16 @@ impl<'a> Live<'a> {
         Live { nodes: report.nodes.iter().map(|node| (node.guid, node)).collect(), cables, by_name, by_server }
     }
 
-    fn look_up<'s>(indexes: &'s [Index<'a>; 2], key: &str) -> &'s [&'a ReportNode] {
-        // Two different domains are two hosts.
-        let bare = without_domain(key);
-        indexes[0].get(key).or_else(|| indexes[usize::from(bare == key)].get(&bare)).map_or(&[], Vec::as_slice)
-    }
-
     /// The nodes with this GUID, or else with this whole name.
     pub fn named(&self, key: &str) -> &[&'a ReportNode] {
         match guid_part(key).parse().ok().and_then(|guid| self.nodes.get(&guid)) {
             Some(node) => std::slice::from_ref(node),
-            None => Live::look_up(&self.by_name, key),
+            None => self.by_name.get(key),
         }
     }
 
     pub fn adapters_of(&self, server: &str) -> &[&'a ReportNode] {
-        Live::look_up(&self.by_server, server)
+        self.by_server.get(server)
     }
 
     /// Whether `name`, a key, is that of this node or of its server.
@@ -87,7 +103,7 @@ impl<'a> Live<'a> {
 
     /// Every name of a node or a server, in lower case.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.by_name[0].keys().chain(self.by_server[0].keys()).map(String::as_str)
+        self.by_name.whole.keys().chain(self.by_server.whole.keys()).map(String::as_str)
     }
 
     pub fn peer(&self, id: PortId) -> Option<PortId> {

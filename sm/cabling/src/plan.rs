@@ -82,6 +82,7 @@ pub(crate) struct PlannedCable {
     pub speed: Option<(String, u32)>,
 }
 
+/// A cabling plan as its file has it. [`Plan::read`] makes one, and [`crate::compare`] checks a fabric against it.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub(crate) file: String,
@@ -114,6 +115,17 @@ impl Rows {
         };
         Some(format!("{file}, {place}: {}{more}", what(text)))
     }
+}
+
+/// The rows of one sheet that get a note, by its cause.
+#[derive(Default)]
+struct OddRows {
+    /// They do not name two nodes.
+    incomplete: Rows,
+    other_network: Rows,
+    unknown_speed: Rows,
+    /// They take a node's name from the row above.
+    filled_down: Rows,
 }
 
 /// The index of the row that is most like a header, and its columns.
@@ -154,7 +166,10 @@ impl Plan {
             return true;
         }
         // What is read from a pipe would be gone.
-        let start = if path.is_file() { first_bytes(path, 16 << 10).unwrap_or_default() } else { return false };
+        if !path.is_file() {
+            return false;
+        }
+        let start = first_bytes(path, 16 << 10).unwrap_or_default();
         start.starts_with(ZIP) || Source::decode(path, &start).is_ok_and(|source| separator(&source).1 >= 2)
     }
 
@@ -194,7 +209,7 @@ impl Plan {
         let several = sheets.len() > 1;
         let mut errors = Vec::new();
         for (header, sheet) in &sheets {
-            let name: Option<Rc<str>> = sheet.name.as_deref().filter(|_| several).map(Rc::from);
+            let name: Option<Rc<str>> = if several { sheet.name.as_deref().map(Rc::from) } else { None };
             match header {
                 Some((at, columns)) if columns.lacking().is_empty() => plan.add(name, &sheet.rows[*at..], columns),
                 // A list of nodes has a name and perhaps a port, but one with three of the columns is meant as a plan.
@@ -220,10 +235,7 @@ impl Plan {
     /// Adds the cables of one sheet, whose header is the first of `rows`.
     fn add(&mut self, sheet: Option<Rc<str>>, rows: &[Row], columns: &Columns) {
         let place = |row: &Row| Place { sheet: sheet.clone(), row: row.number };
-        let mut halves = Rows::default();
-        let mut foreign = Rows::default();
-        let mut speeds = Rows::default();
-        let mut filled = Rows::default();
+        let mut odd = OddRows::default();
         let mut nodes_above = [String::new(), String::new()];
         for row in &rows[1..] {
             let place = place(row);
@@ -235,7 +247,7 @@ impl Plan {
             if is_header || is_inside {
                 continue;
             } else if is_other_network(row.cell(columns.network)) {
-                foreign.add(&place, row.cell(columns.network));
+                odd.other_network.add(&place, row.cell(columns.network));
                 continue;
             }
             // A cell that was merged downwards has its text only in its first row, once it is saved as CSV.
@@ -243,18 +255,18 @@ impl Plan {
             for (end, above) in ends.iter_mut().zip(&mut nodes_above) {
                 if end.node.is_empty() && !end.port.is_empty() && !above.is_empty() {
                     end.node.clone_from(above);
-                    filled.add(&place, above);
+                    odd.filled_down.add(&place, above);
                 }
                 above.clone_from(&end.node);
             }
             if ends.iter().any(|end| end.node.is_empty()) {
-                halves.add(&place, "");
+                odd.incomplete.add(&place, "");
                 continue;
             }
             let speed = row.cell(columns.speed);
             let mbps = spelling::mbps(speed);
             if mbps.is_none() && !speed.is_empty() {
-                speeds.add(&place, speed);
+                odd.unknown_speed.add(&place, speed);
             }
             let mut labels: Vec<&str> =
                 [from, to].iter().map(|side| row.cell(side.label)).filter(|it| !it.is_empty()).collect();
@@ -262,10 +274,13 @@ impl Plan {
             let label = labels.join(" / ");
             self.cables.push(PlannedCable { place, label, ends, speed: mbps.map(|mbps| (speed.into(), mbps)) });
         }
+        self.left_out += odd.incomplete.count;
+        self.note_unknown_columns(&place(&rows[0]), columns);
+        self.note_odd_rows(&odd);
+    }
 
-        self.left_out += halves.count;
+    fn note_unknown_columns(&mut self, header: &Place, columns: &Columns) {
         let file = &self.file;
-        let header = place(&rows[0]);
         let mut unknown: Vec<&str> = columns.unknown.iter().map(String::as_str).collect();
         for (heading, meant) in columns.misspelt() {
             unknown.retain(|other| *other != heading);
@@ -276,16 +291,24 @@ impl Plan {
             let message = format!("{file}, {header}: these columns are not used: `{}`", unknown.join("`, `"));
             self.notes.push(Diagnostic::note(message));
         }
-        if let Some(message) = halves.describe(file, |_| "it does not name two nodes, and is left out".into()) {
+    }
+
+    fn note_odd_rows(&mut self, odd: &OddRows) {
+        let file = &self.file;
+        if let Some(message) = odd.incomplete.describe(file, |_| "it does not name two nodes, and is left out".into()) {
             self.notes.push(Diagnostic::warning(message).help("give both ends of each cable in its row"));
         }
-        if let Some(message) = speeds.describe(file, |text| format!("`{text}` is no speed, and is not checked")) {
+        if let Some(message) =
+            odd.unknown_speed.describe(file, |text| format!("`{text}` is not a speed, and is not checked"))
+        {
             self.notes.push(Diagnostic::warning(message).help("write it as NDR, 2x HDR or 400G"));
         }
-        let filled =
-            filled.describe(file, |above| format!("a port has no node, and is taken for one of `{above}` above it"));
+        let filled = odd
+            .filled_down
+            .describe(file, |above| format!("a port has no node, and is taken for one of `{above}` above it"));
         self.notes.extend(filled.map(Diagnostic::note));
-        let foreign = foreign.describe(file, |text| format!("`{text}` is not InfiniBand, so the row is left out"));
+        let foreign =
+            odd.other_network.describe(file, |text| format!("`{text}` is not InfiniBand, so the row is left out"));
         self.notes.extend(foreign.map(Diagnostic::note));
     }
 }
@@ -304,10 +327,10 @@ const COLUMNS_HELP: &str =
 fn lacks_columns(file: &str, place: &Place, columns: &Columns) -> Diagnostic {
     let lacking = columns.lacking();
     let error = Diagnostic::error(format!("{file}, {place}: the header has no column `{}`", lacking.join("` or `")));
-    let slips = columns.misspelt().filter(|(_, meant)| lacking.contains(meant));
-    let slips: Vec<String> = slips.map(|(heading, meant)| format!("did you mean `{meant}` by `{heading}`?")).collect();
+    let typos = columns.misspelt().filter(|(_, meant)| lacking.contains(meant));
+    let typos: Vec<String> = typos.map(|(heading, meant)| format!("did you mean `{meant}` by `{heading}`?")).collect();
     match &columns.unknown[..] {
-        _ if !slips.is_empty() => error.help(slips.join(" ")),
+        _ if !typos.is_empty() => error.help(typos.join(" ")),
         [] => error.help(COLUMNS_HELP),
         unknown => error.help(format!("if it is one of `{}`, rename that: {COLUMNS_HELP}", unknown.join("`, `"))),
     }

@@ -1,96 +1,23 @@
-//! The work that is left for the installer, one job for the hands in each row.
+//! The punch list: the work that is left for the installer, one task in each row.
 
 use std::io;
 
 use rsm_text::{Severity, Table, count, printable};
 use rustc_hash::FxHashSet;
 use serde::Serialize;
-use sm_core::fabric::{PortId, server_name};
-use sm_core::health::{End, Finding, Kind, Report};
+use sm_core::fabric::PortId;
+use sm_core::health::{End, Kind, Report};
 use utoipa::ToSchema;
 
-use crate::Comparison;
+use crate::compare::Comparison;
 use crate::plan::PlannedCable;
+use crate::task::{Task, server_of};
 
 /// The text has this many rows, and the CSV file all.
 const SHOWN: usize = 200;
 
-/// The names are the plan's own, where it has the cable. All the text is untrusted.
-#[derive(Clone, Debug, Serialize, ToSchema)]
-pub struct Task {
-    pub label: String,
-    pub rack: String,
-    pub from: String,
-    pub from_port: String,
-    pub to: String,
-    pub to_port: String,
-    /// That of its finding.
-    pub kind: Kind,
-    pub found: String,
-    pub action: String,
-    pub sheet: Option<String>,
-    pub row: Option<usize>,
-    /// The sheet and the row in words.
-    #[serde(skip)]
-    pub(crate) place: String,
-}
-
-impl Task {
-    pub(crate) fn planned(kind: Kind, cable: &PlannedCable, found: &str, action: &str) -> Task {
-        let [from, to] = cable.ends.clone();
-        let mut racks = vec![from.rack, to.rack];
-        racks.retain(|rack| !rack.is_empty());
-        racks.dedup();
-        Task {
-            label: cable.label.clone(),
-            rack: racks.join(" / "),
-            from: from.node,
-            from_port: from.port,
-            to: to.node,
-            to_port: to.port,
-            kind,
-            found: found.into(),
-            action: action.into(),
-            sheet: cable.place.sheet.as_deref().map(String::from),
-            row: Some(cable.place.row),
-            place: cable.place.to_string(),
-        }
-    }
-
-    /// For a finding on no planned cable. It has ends only if it is about one cable.
-    fn unplanned(finding: &Finding) -> Task {
-        let is_one_cable = finding.ports.len() == 2 && !matches!(finding.kind, Kind::MissingRail | Kind::UnevenUplinks);
-        let [(from, from_port), (to, to_port)] = match &finding.ports[..] {
-            [a, b] if is_one_cable => [a, b].map(|end| (end.name(), end.port.to_string())),
-            _ => Default::default(),
-        };
-        let (label, rack) = Default::default();
-        let kind = finding.kind;
-        let found = finding.message.clone();
-        let action = finding.action.clone();
-        Task {
-            label,
-            rack,
-            from,
-            from_port,
-            to,
-            to_port,
-            kind,
-            found,
-            action,
-            sheet: None,
-            row: None,
-            place: String::new(),
-        }
-    }
-}
-
-pub(crate) fn server_of(end: &End) -> Option<String> {
-    server_name(end.name.as_ref().unwrap_or(&end.node)).map(str::to_lowercase)
-}
-
-/// Whether a finding of this kind is mended at the rack.
-fn needs_hands(kind: Kind) -> bool {
+/// Whether a finding of this kind is fixed at the rack.
+fn is_fixed_at_the_rack(kind: Kind) -> bool {
     use Kind::*;
     let of_a_cable =
         matches!(kind, LinkErrors | Flapping | SlowLink | SilentPort | MissingCable | SwappedCable | NewCable);
@@ -104,7 +31,8 @@ pub struct PunchList(pub Vec<Task>);
 impl PunchList {
     /// The tasks of the report's warnings and errors, in the order of the plan's rows.
     pub fn new(report: &Report, plan: Option<&Comparison>) -> PunchList {
-        let faults = || report.findings.iter().filter(|it| it.severity != Severity::Note && needs_hands(it.kind));
+        let faults =
+            || report.findings.iter().filter(|it| it.severity != Severity::Note && is_fixed_at_the_rack(it.kind));
         let swapped = faults().filter(|finding| finding.kind == Kind::SwappedCable);
         let swapped: FxHashSet<PortId> = swapped.flat_map(|finding| &finding.ports).map(End::id).collect();
         let absent = faults().filter(|finding| finding.kind == Kind::MissingCable).flat_map(|finding| &finding.ports);

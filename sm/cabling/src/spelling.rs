@@ -36,7 +36,7 @@ pub fn switch_port(text: &str, num_ports: u8) -> Result<u8, String> {
             2 * cage - 2 + half
         }
         Some(_) => return Err(format!("cannot be placed on a switch of {num_ports} ports")),
-        None => return Err("is no port number".into()),
+        None => return Err("is not a port number".into()),
     };
     match u8::try_from(number) {
         Ok(number) if number >= 1 && (number <= num_ports || num_ports == 0) => Ok(number),

@@ -1,10 +1,10 @@
-//! A port's bit errors, from one reading of PPCNT to the next.
+//! A port's bit errors, from one reading of the vendor register PPCNT to the next.
 
 use std::time::Duration;
 
 use mad_wire::registers::{self, CodedRate};
 
-use super::judge::SymbolLimit;
+use super::view::SymbolLimit;
 use super::window::Window;
 
 /// The device's clock and the manager's may differ by this much over one round.
@@ -22,7 +22,8 @@ pub struct SinceClear {
 }
 
 impl SinceClear {
-    /// `None` for a register of zeros, which a device may give for a group that it lacks, and for counts that cannot be.
+    /// `None` for a register of zeros, which a device may give for a group that it lacks, and for counts that cannot
+    /// be.
     pub(super) fn of(reply: &registers::BitErrors) -> Option<SinceClear> {
         let raw_errors = reply.raw_errors.iter().try_fold(0u64, |sum, &lane| sum.checked_add(lane))?;
         let most = raw_errors.max(reply.effective_errors).max(reply.symbol_errors);
@@ -70,6 +71,7 @@ impl Span {
     }
 }
 
+/// One port's bit errors over time. [`super::Cables::take_bit_errors`] adds each reading to it.
 #[derive(Clone, Debug)]
 pub struct BitRecord {
     pub latest: SinceClear,
@@ -107,11 +109,13 @@ impl BitRecord {
         let new = reading.errors();
         let elapsed = now.saturating_sub(self.read_at);
         let has_fallen = reading.milliseconds < self.latest.milliseconds || (0..3).any(|at| new[at] < old[at]);
-        let gained = match has_fallen {
-            false => std::array::from_fn(|at| new[at] - old[at]),
+        let gained = if !has_fallen {
+            std::array::from_fn(|at| new[at] - old[at])
+        } else if reading.time() <= elapsed + SLACK {
             // Another tool has cleared the counts, or the device has rebooted. All that it holds is new.
-            true if reading.time() <= elapsed + SLACK => new,
-            true => [0; 3],
+            new
+        } else {
+            [0; 3]
         };
         let most_bits = limit.bits_a_second * (elapsed + SLACK).as_secs_f64();
         let is_absurd = gained.iter().any(|&errors| errors as f64 > most_bits);
@@ -123,7 +127,7 @@ impl BitRecord {
         }
         let [raw, effective, symbol] = gained;
         self.symbols.expire(now, limit.window);
-        self.symbols.add(self.read_at, now, symbol, limit.spell);
+        self.symbols.add(self.read_at, now, symbol, limit.episode_length);
         for span in [&mut self.older, &mut self.newer] {
             span.errors = [span.errors[0].saturating_add(raw), span.errors[1].saturating_add(effective)];
         }
@@ -138,7 +142,8 @@ impl BitRecord {
         self.read_at = now;
     }
 
-    /// A link that goes down and trains again counts errors that say nothing of its cable.
+    /// Starts the count of raw and effective errors again, because the link has gone down. The errors of its training
+    /// say nothing of its cable.
     pub(super) fn start_new_span(&mut self) {
         self.skips_next = true;
         self.has_trained = true;

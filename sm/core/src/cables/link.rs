@@ -5,7 +5,7 @@ use std::fmt;
 use mad_wire::pma::FecCounters;
 use mad_wire::registers;
 
-/// As PortInfoExtended codes it.
+/// A link's forward error correction, as PortInfoExtended codes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FecMode(pub u16);
 
@@ -28,7 +28,7 @@ impl fmt::Display for FecMode {
 #[derive(Clone, Copy, Debug)]
 pub struct Fec {
     pub mode: FecMode,
-    /// Those that were corrected, and those that could not be.
+    /// The number of blocks that were corrected, and of those that could not be.
     pub blocks: Option<[u64; 2]>,
 }
 
@@ -45,11 +45,12 @@ impl Fec {
     }
 }
 
+/// Why a link last went down, as its device reports it.
 #[derive(Clone, Copy, Debug)]
 pub struct LinkDown(pub registers::LinkDown);
 
 /// The codes are those of `local_reason_opcode` in mstflint's register database.
-fn words(code: u8) -> String {
+fn describe_reason(code: u8) -> String {
     let known = match code {
         1 => "a cause that the device does not know",
         2 | 28..=30 | 47 => "too many bit errors",
@@ -92,8 +93,8 @@ impl LinkDown {
     pub fn reason(&self) -> Option<String> {
         match (self.0.local_reason, self.0.remote_reason) {
             (0, 0) => None,
-            (0 | 1, remote @ 2..) | (0, remote) => Some(format!("{}, by the far end's account", words(remote))),
-            (local, _) => Some(words(local)),
+            (0 | 1, remote @ 2..) | (0, remote) => Some(format!("{}, as the far end reports", describe_reason(remote))),
+            (local, _) => Some(describe_reason(local)),
         }
     }
 }

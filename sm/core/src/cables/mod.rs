@@ -1,14 +1,18 @@
-//! What devices say of their cables, bit errors and sensors, and what to make of it.
+//! What devices report about their cables, bit errors and sensors, and whether that is within the limits.
 //!
-//! [`Cables`] keeps the readings, a [`Judge`] holds them against the limits, and [`auto_drain`] decides which links to
-//! take out of routing. Times are those of the counters' ledger. Whatever a device returns is untrusted.
+//! [`Cables`] keeps the readings, a [`CableView`] compares them with the limits, and [`auto_drain`] decides which links
+//! to take out of routing. Times are on the same scale as those of the counter table. Whatever a device returns is
+//! untrusted.
+//!
+//! A link has three bit error rates (BER). The *raw* BER is measured before forward error correction (FEC), the
+//! *effective* BER after it, and the *symbol* BER counts the errors that damage packets.
 
 pub mod auto_drain;
 mod bits;
-mod judge;
 mod link;
 mod module;
 mod sensors;
+mod view;
 mod window;
 
 use std::collections::BTreeMap;
@@ -18,19 +22,19 @@ use std::time::Duration;
 use mad_wire::{Guid, PortNum, registers};
 
 pub use bits::{BitRecord, SinceClear};
-pub use judge::{Alarm, Judge, Measured, Verdict};
 pub use link::{Fec, FecMode, LinkDown};
 pub use module::{Light, Module, ModuleKind};
 pub use sensors::{Fan, FanState, SwitchTemperature};
+pub use view::{Alarm, CableView, Measured, Verdict};
 
 use crate::Snapshot;
-use crate::counters::{Counter, Counts, Ledger, Record, Restart};
+use crate::counters::{Counter, CounterTable, Counts, Record, Restart};
 use crate::fabric::{Fabric, PortId};
-use auto_drain::{Outcome, Standing};
-use judge::SymbolLimit;
+use auto_drain::{FailingLink, Outcome};
+use view::SymbolLimit;
 use window::Window;
 
-/// All but the bit errors is read in one round out of this many.
+/// Bit errors are read in every round. The *details* (modules, FEC and sensors) are read in one round out of this many.
 pub const ROUNDS_FOR_DETAILS: u32 = 5;
 
 /// Something that was read, and when.
@@ -40,6 +44,7 @@ pub struct Dated<T> {
     pub at: Duration,
 }
 
+/// The latest readings of one port and its cable.
 #[derive(Clone, Debug, Default)]
 pub struct PortRecord {
     port: PortNum,
@@ -47,7 +52,8 @@ pub struct PortRecord {
     pub module: Option<Dated<Module>>,
     pub fec: Option<Dated<Fec>>,
     pub link_down: Option<Dated<LinkDown>>,
-    /// The last that was seen here. It outlasts an empty cage, so that the next cable can be told from this one.
+    /// The last serial number that was seen here. It outlasts an empty cage, so that the next cable can be told from
+    /// this one.
     last_serial: Option<Box<str>>,
     replacement: Option<Box<Replacement>>,
     /// The link has gone down since the module was read, so another cable may be in the port.
@@ -61,9 +67,10 @@ struct Replacement {
     totals: Counts,
 }
 
+/// The latest readings of one node.
 #[derive(Clone, Debug, Default)]
 pub struct NodeRecord {
-    /// By number.
+    /// In the order of their port numbers.
     ports: Vec<PortRecord>,
     pub temperature: Option<Dated<SwitchTemperature>>,
     pub fans: Option<Dated<Vec<Fan>>>,
@@ -71,8 +78,8 @@ pub struct NodeRecord {
     pub has_registers: bool,
 }
 
-/// A port's symbol errors and losses of link by its performance agent, for longer than the ledger remembers them. Every
-/// device has these, whether or not it has registers.
+/// A port's symbol errors and losses of link as its performance agent counts them, kept for longer than the counter
+/// table does. Every device has these counters, whether or not it has vendor registers.
 #[derive(Clone, Debug, Default)]
 struct Counted {
     read_at: Duration,
@@ -91,17 +98,24 @@ pub struct NewCable {
     pub serial: String,
 }
 
-/// All that has been read. A node that offers nothing and counts no errors takes no room in it.
+/// All that has been read about the fabric's cables and sensors.
 ///
-/// A clone shares each node's records until one of the two changes them.
+/// The daemon's cable monitor enters replies with the `take_` methods, and calls [`Cables::follow_counters`] regularly.
+/// Readers go through a [`CableView`] on a clone, which shares each node's records until one of the two changes them. A
+/// node that offers no readings and counts no errors takes no room.
 #[derive(Clone, Debug, Default)]
 pub struct Cables {
     nodes: BTreeMap<Guid, Arc<NodeRecord>>,
     counted: BTreeMap<PortId, Arc<Counted>>,
     /// How long a round of readings takes, if that is longer than the configured interval.
     pub long_round: Duration,
-    /// What the master has made of each failing link between switches, by its lower end.
-    pub standings: Arc<BTreeMap<PortId, Standing>>,
+    /// The links between switches that keep failing or are drained for that, by their lower ends.
+    pub failing_links: Arc<BTreeMap<PortId, FailingLink>>,
+}
+
+/// For how long a port's symbol errors are kept.
+fn window_length(snapshot: &Snapshot, id: PortId) -> Duration {
+    SymbolLimit::of(snapshot, id).map_or(snapshot.config.cables.window, |limit| limit.window)
 }
 
 impl Cables {
@@ -128,7 +142,7 @@ impl Cables {
         self.port(id)?.last_serial.as_deref()
     }
 
-    /// When the port was seen to have a new cable. Nothing that it counted before then is held against that cable.
+    /// When the port was seen to have a new cable. Errors from before then are not blamed on that cable.
     pub fn replaced_at(&self, id: PortId) -> Option<Duration> {
         Some(self.port(id)?.replacement.as_ref()?.at)
     }
@@ -158,7 +172,7 @@ impl Cables {
         &mut ports[at]
     }
 
-    /// False if the reply says nothing that can be believed.
+    /// Enters a reading of a port's bit errors. Returns false if the reply is empty or absurd, and was ignored.
     pub fn take_bit_errors(
         &mut self,
         snapshot: &Snapshot,
@@ -176,11 +190,14 @@ impl Cables {
         true
     }
 
-    /// With another serial number than before, the cable starts with a clean record at both of its ends.
+    /// Enters a reading of a port's module. If its serial number has changed, the cable starts with a clean record at
+    /// both ends, and the change is returned.
+    ///
+    /// `counter_table` is called only then, since a copy of it is costly.
     pub fn take_module(
         &mut self,
         fabric: &Fabric,
-        ledger: impl FnOnce() -> Ledger,
+        counter_table: impl FnOnce() -> CounterTable,
         id: PortId,
         module: Module,
         now: Duration,
@@ -196,15 +213,15 @@ impl Cables {
         if old_serial == serial {
             return None;
         }
-        let ledger = ledger();
+        let counter_table = counter_table();
         // A drain lasts until the master has released it.
         let cable = fabric.cable(id);
-        if self.standings.get(&cable).is_some_and(|standing| !matches!(standing.outcome, Outcome::Drained(_))) {
-            Arc::make_mut(&mut self.standings).remove(&cable);
+        if self.failing_links.get(&cable).is_some_and(|link| !matches!(link.outcome, Outcome::Drained(_))) {
+            Arc::make_mut(&mut self.failing_links).remove(&cable);
         }
-        self.start_clean(&ledger, id, now);
+        self.start_clean(&counter_table, id, now);
         if let Some(peer) = fabric.peer(id) {
-            self.start_clean(&ledger, peer, now);
+            self.start_clean(&counter_table, peer, now);
             // One cable has one serial number at both ends, where two optical modules have one each.
             let far = self.port_mut(peer);
             far.has_bounced = true;
@@ -216,38 +233,39 @@ impl Cables {
         Some(NewCable { old_serial, serial })
     }
 
-    fn start_clean(&mut self, ledger: &Ledger, id: PortId, now: Duration) {
+    fn start_clean(&mut self, counter_table: &CounterTable, id: PortId, now: Duration) {
         let record = self.port_mut(id);
-        let totals = ledger.get(id).map(Record::totals).unwrap_or_default();
+        let totals = counter_table.get(id).map(Record::totals).unwrap_or_default();
         record.replacement = Some(Box::new(Replacement { at: now, totals }));
         record.bits = None;
     }
 
-    /// Takes over what the ledger has gained. It has to be called more often than the ledger forgets.
-    pub fn follow_counters(&mut self, snapshot: &Snapshot, ledger: &Ledger, now: Duration) {
+    /// Copies the new symbol errors and losses of link from the counter table. The caller must do this before they
+    /// cease to be recent there.
+    pub fn follow_counters(&mut self, snapshot: &Snapshot, counter_table: &CounterTable, now: Duration) {
         let fabric = &snapshot.fabric;
-        for (id, record) in fabric.nodes().flat_map(|node| ledger.records(node.guid())) {
+        for (id, record) in fabric.nodes().flat_map(|node| counter_table.records(node.guid())) {
             let is_of_interest = |counter| record.bursts().iter().any(|burst| burst.errors.get(counter) > 0);
             if is_of_interest(Counter::SymbolErrors) || is_of_interest(Counter::LinkDowned) {
-                self.follow_port(snapshot, ledger, id, record);
+                self.follow_port(snapshot, counter_table, id, record);
             }
         }
         self.counted.retain(|&id, counted| {
-            let window = SymbolLimit::of(snapshot, id).map_or(snapshot.config.cables.window, |limit| limit.window);
-            let has_bursts = ledger.get(id).is_some_and(|record| !record.bursts().is_empty());
+            let window = window_length(snapshot, id);
+            let has_bursts = counter_table.get(id).is_some_and(|record| !record.bursts().is_empty());
             has_bursts || counted.read_at + window > now
         });
     }
 
-    fn follow_port(&mut self, snapshot: &Snapshot, ledger: &Ledger, id: PortId, record: &Record) {
+    fn follow_port(&mut self, snapshot: &Snapshot, counter_table: &CounterTable, id: PortId, record: &Record) {
         let ends = || [Some(id), snapshot.fabric.peer(id)].into_iter().flatten();
-        let spell = window::spell(&snapshot.config.cables);
+        let episode_length = window::episode_length(&snapshot.config.cables);
         let read_at = record.read_at().unwrap_or_default();
         let counted = Arc::make_mut(self.counted.entry(id).or_default());
         let symbols = record.total(Counter::SymbolErrors);
         let downs = record.total(Counter::LinkDowned);
 
-        // The ledger merges its bursts, so the first that is new may hold some of what was taken last time.
+        // The counter table merges its bursts, so the first that is new may hold some of what was taken last time.
         let mut new_symbols = symbols.saturating_sub(counted.total_symbols);
         let mut new_downs = downs.saturating_sub(counted.total_downs);
         let mut gains = Vec::new();
@@ -259,16 +277,16 @@ impl Cables {
             gains.push((burst.from.max(counted.read_at), burst.to, symbols, downs));
         }
         for &(from, to, symbols, downs) in gains.iter().rev() {
-            counted.symbols.add(from, to, symbols, spell);
-            counted.downs.add(from, to, downs, spell);
+            counted.symbols.add(from, to, symbols, episode_length);
+            counted.downs.add(from, to, downs, episode_length);
         }
-        let window = SymbolLimit::of(snapshot, id).map_or(snapshot.config.cables.window, |limit| limit.window);
+        let window = window_length(snapshot, id);
         counted.symbols.expire(read_at, window);
         counted.downs.expire(read_at, window * 2);
         counted.read_at = read_at;
         counted.total_symbols = symbols;
         counted.total_downs = downs;
-        if ends().any(|end| ledger.restart(&snapshot.fabric, end) == Some(Restart::Rebooted)) {
+        if ends().any(|end| counter_table.restart(&snapshot.fabric, end) == Some(Restart::Rebooted)) {
             counted.rebooted_at = read_at;
         }
         if gains.iter().any(|&(.., downs)| downs > 0) {
@@ -295,7 +313,8 @@ impl Cables {
         }
     }
 
-    /// A node that is switched off keeps its serial numbers, until those that are away far outnumber those that are here.
+    /// Drops the records of absent nodes once they far outnumber the present ones. Until then, a node that is switched
+    /// off keeps its serial numbers.
     pub fn prune(&mut self, fabric: &Fabric) {
         if self.nodes.len() > 2 * fabric.nodes().len() + 1024 {
             self.nodes.retain(|&guid, _| fabric.node(guid).is_some());

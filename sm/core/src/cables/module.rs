@@ -2,8 +2,8 @@
 
 use mad_wire::registers;
 
-/// Beyond these, in degrees Celsius, a reading is no temperature. A sensor that is absent often reads as one of the ends
-/// of its range.
+/// Beyond these, in degrees Celsius, a reading is no temperature. A sensor that is absent often reads as one of the
+/// ends of its range.
 const COLDEST: f64 = -45.0;
 const HOTTEST: f64 = 127.0;
 /// SFF-8636 and CMIS count power in 16 bits of a tenth of a microwatt.
@@ -58,14 +58,14 @@ impl Light {
     }
 }
 
-/// A signed reading in these parts of a degree. 0 is what a device without the sensor gives.
+/// Decodes a signed temperature, whose unit is a degree divided by `parts`. A device without the sensor gives 0.
 pub(super) fn celsius(reading: u16, parts: f64) -> Option<f64> {
     let celsius = f64::from(reading as i16) / parts;
     (reading != 0 && celsius > COLDEST && celsius < HOTTEST).then_some(celsius)
 }
 
-/// Without its padding, and with each byte that is not printable ASCII spelt out. `None` if it is blank, as a failed read
-/// of an EEPROM leaves it.
+/// Without its padding, and with each byte that is not printable ASCII spelt out. `None` if it is blank, as a failed
+/// read of an EEPROM leaves it.
 fn text(bytes: &[u8]) -> Option<String> {
     let is_text = |byte: &u8| !matches!(byte, 0 | b' ' | 0xff);
     let first = bytes.iter().position(is_text)?;
@@ -80,7 +80,8 @@ fn text(bytes: &[u8]) -> Option<String> {
     Some(text)
 }
 
-/// It keeps the page as it came, which takes less room than its texts would.
+/// A cable's plug or an optical module. It keeps the register's page as it came, which takes less room than the decoded
+/// texts would.
 #[derive(Clone, Copy, Debug)]
 pub struct Module(registers::Module);
 

@@ -7,7 +7,7 @@ use super::module::celsius;
 /// No fan in a switch turns faster.
 const MOST_RPM: u16 = 60_000;
 
-/// Of the ASIC, in degrees Celsius.
+/// The temperature of a switch's ASIC, in degrees Celsius.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SwitchTemperature {
     pub celsius: f64,

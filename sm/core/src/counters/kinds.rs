@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 macro_rules! counters {
     ($($variant:ident, $name:literal, $bits:literal;)*) => {
-        /// Up to `Qp1Dropped` they are in the order of PortCounters' two CounterSelects. Saved totals depend on the order.
+        /// Up to `Qp1Dropped` they are in the order of PortCounters' two CounterSelects. Saved totals depend on the
+        /// order.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum Counter { $($variant,)* }
 
@@ -20,7 +21,7 @@ macro_rules! counters {
             }
 
             /// Its width in PortCounters, where it stops at the largest value. 0 if it is not there.
-            pub(super) fn narrow_bits(self) -> u32 {
+            pub(super) fn basic_bits(self) -> u32 {
                 match self { $(Counter::$variant => $bits,)* }
             }
         }
@@ -125,20 +126,27 @@ impl IndexMut<Counter> for Counts {
     }
 }
 
-/// [`Counts`] without the zeros, which most are: which counters have a value, and those values.
+/// A compact form of [`Counts`], most of which are zero. It holds the set of the other counters, and their values in
+/// order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sparse(CounterSet, Box<[u64]>);
 
 impl Sparse {
     pub fn counts(&self) -> Counts {
         let mut counts = Counts::default();
-        self.0.iter().zip(&self.1).for_each(|(counter, &value)| counts[counter] = value);
+        for (counter, &value) in self.0.iter().zip(&self.1) {
+            counts[counter] = value;
+        }
         counts
     }
 
     pub fn get(&self, counter: Counter) -> u64 {
-        let before = (self.0.0 & ((1 << counter as u32) - 1)).count_ones() as usize;
-        self.1.get(before).filter(|_| self.0.contains(counter)).copied().unwrap_or(0)
+        let Sparse(present, values) = self;
+        if !present.contains(counter) {
+            return 0;
+        }
+        let earlier_counters = present.0 & ((1 << counter as u32) - 1);
+        values.get(earlier_counters.count_ones() as usize).copied().unwrap_or(0)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -1,11 +1,15 @@
-//! Turning what ports' counters read into totals and rates. Times are durations since any fixed start.
+//! Turns the readings of ports' counters into totals, rates and recent errors.
+//!
+//! The daemon gathers the replies of a performance agent (PMA) into a [`Reading`], and passes it to
+//! [`CounterTable::update`]. That keeps one [`Record`] for each port, whose totals survive wraps, clears and reboots.
+//! Nothing here reads a clock: times are durations since any fixed start.
 
 mod kinds;
-mod ledger;
 mod reading;
 mod record;
+mod table;
 
 pub use kinds::{Counter, CounterSet, Counts, Sparse};
-pub use ledger::{Ledger, Restart};
-pub use reading::{Abilities, Reading};
+pub use reading::{AgentCapabilities, Reading};
 pub use record::{Burst, Record};
+pub use table::{CounterTable, Restart};

@@ -1,4 +1,7 @@
-//! What a performance agent can count, and one look at a port.
+//! Which counters a performance agent has, and one reading of a port.
+//!
+//! The *basic* counters are those of the attribute PortCounters, which have 4 to 32 bits. The *extended* ones are those
+//! of PortCountersExtended, which have 64.
 
 use mad_wire::PortNum;
 use mad_wire::pma::{ClassPortInfo, PortCounters, PortCountersExtended, capability};
@@ -7,81 +10,86 @@ use super::{Counter, CounterSet, Counts};
 
 /// The counters that an agent has, and those of them that are read from PortCountersExtended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Abilities {
+pub struct AgentCapabilities {
     pub(super) present: CounterSet,
-    pub(super) wide: CounterSet,
+    pub(super) extended: CounterSet,
 }
 
-impl Abilities {
-    pub fn of(info: &ClassPortInfo) -> Abilities {
+impl AgentCapabilities {
+    pub fn of(info: &ClassPortInfo) -> AgentCapabilities {
         let has = |bits| info.capabilities & bits != 0;
-        let extended = has(capability::EXTENDED | capability::EXTENDED_NO_IETF);
-        let is_wide = |counter: &Counter| match counter {
-            Counter::XmitData | Counter::RcvData | Counter::XmitPackets | Counter::RcvPackets => extended,
-            _ if counter.narrow_bits() == 0 => has(capability::EXTENDED),
-            _ => extended && info.capabilities2 & capability::EXTENDED_ERRORS != 0,
+        let has_extended = has(capability::EXTENDED | capability::EXTENDED_NO_IETF);
+        let is_extended = |counter: &Counter| match counter {
+            Counter::XmitData | Counter::RcvData | Counter::XmitPackets | Counter::RcvPackets => has_extended,
+            _ if counter.basic_bits() == 0 => has(capability::EXTENDED),
+            _ => has_extended && info.capabilities2 & capability::EXTENDED_ERRORS != 0,
         };
-        let is_narrow = |counter: &Counter| match counter {
+        let is_basic = |counter: &Counter| match counter {
             Counter::XmitWait => has(capability::XMIT_WAIT),
             Counter::Qp1Dropped => has(capability::QP1_DROPPED),
-            _ => counter.narrow_bits() > 0,
+            _ => counter.basic_bits() > 0,
         };
-        Abilities {
-            present: Counter::ALL.into_iter().filter(|counter| is_wide(counter) || is_narrow(counter)).collect(),
-            wide: Counter::ALL.into_iter().filter(is_wide).collect(),
+        AgentCapabilities {
+            present: Counter::ALL.into_iter().filter(|counter| is_extended(counter) || is_basic(counter)).collect(),
+            extended: Counter::ALL.into_iter().filter(is_extended).collect(),
         }
     }
 
-    /// For an agent that claims PortCountersExtended, and then refuses it.
-    pub fn without_wide(self) -> Abilities {
-        Abilities {
-            present: self.present.iter().filter(|counter| counter.narrow_bits() > 0).collect(),
-            wide: CounterSet::default(),
+    /// Drops the extended counters, for an agent that claims PortCountersExtended and then refuses it.
+    pub fn without_extended(self) -> AgentCapabilities {
+        AgentCapabilities {
+            present: self.present.iter().filter(|counter| counter.basic_bits() > 0).collect(),
+            extended: CounterSet::default(),
         }
     }
 
-    pub fn needs_narrow(self) -> bool {
-        self.present != self.wide
+    /// The counters that are read from PortCounters.
+    fn basic(self) -> CounterSet {
+        CounterSet(self.present.0 & !self.extended.0)
     }
 
-    pub fn needs_wide(self) -> bool {
-        !self.wide.is_empty()
+    pub fn needs_basic(self) -> bool {
+        self.present != self.extended
+    }
+
+    pub fn needs_extended(self) -> bool {
+        !self.extended.is_empty()
     }
 
     /// The value at which a counter stops.
     pub(super) fn ceiling(self, counter: Counter) -> u64 {
-        if self.wide.contains(counter) { u64::MAX } else { (1 << counter.narrow_bits()) - 1 }
+        if self.extended.contains(counter) { u64::MAX } else { (1 << counter.basic_bits()) - 1 }
     }
 }
 
 /// What a port's counters hold, gathered from one reply or two.
 #[derive(Clone, Copy, Debug)]
 pub struct Reading {
-    pub(super) abilities: Abilities,
+    pub(super) capabilities: AgentCapabilities,
     pub(super) counts: Counts,
     missing: CounterSet,
 }
 
 impl Reading {
-    pub fn new(abilities: Abilities) -> Reading {
-        Reading { abilities, counts: Counts::default(), missing: abilities.present }
+    pub fn new(capabilities: AgentCapabilities) -> Reading {
+        Reading { capabilities, counts: Counts::default(), missing: capabilities.present }
     }
 
     pub fn is_whole(&self) -> bool {
         self.missing.is_empty()
     }
 
-    /// `values` are in the order of [`Counter`].
-    fn take(&mut self, wide: bool, values: &[u64]) {
+    /// Takes the values of the counters in `wanted`. `values` are in the order of [`Counter`].
+    fn take(&mut self, wanted: CounterSet, values: &[u64]) {
         for (counter, &value) in Counter::ALL.into_iter().zip(values) {
-            if self.abilities.present.contains(counter) && self.abilities.wide.contains(counter) == wide {
+            if wanted.contains(counter) {
                 self.counts[counter] = value;
                 self.missing.0 &= !(1 << counter as u32);
             }
         }
     }
 
-    pub fn take_narrow(&mut self, reply: &PortCounters) {
+    pub fn take_basic(&mut self, reply: &PortCounters) {
         let values = [
             reply.symbol_errors.into(),
             reply.link_error_recovery.into(),
@@ -102,10 +110,10 @@ impl Reading {
             reply.xmit_wait.into(),
             reply.qp1_dropped.into(),
         ];
-        self.take(false, &values);
+        self.take(self.capabilities.basic(), &values);
     }
 
-    pub fn take_wide(&mut self, reply: &PortCountersExtended) {
+    pub fn take_extended(&mut self, reply: &PortCountersExtended) {
         let values = [
             reply.symbol_errors,
             reply.link_error_recovery,
@@ -130,14 +138,13 @@ impl Reading {
             reply.multicast_xmit_packets,
             reply.multicast_rcv_packets,
         ];
-        self.take(true, &values);
+        self.take(self.capabilities.extended, &values);
     }
 
-    /// The counters of PortCounters that are in their last quarter.
+    /// The basic counters that are in the last quarter of their range, and so should be cleared before they saturate.
     pub fn nearly_full(&self) -> CounterSet {
-        let Abilities { present, wide } = self.abilities;
-        let full = |&counter: &Counter| self.counts[counter] > self.abilities.ceiling(counter) / 4 * 3;
-        present.iter().filter(|&counter| !wide.contains(counter)).filter(full).collect()
+        let is_nearly_full = |&counter: &Counter| self.counts[counter] > self.capabilities.ceiling(counter) / 4 * 3;
+        self.capabilities.basic().iter().filter(is_nearly_full).collect()
     }
 }
 

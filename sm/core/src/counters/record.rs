@@ -5,7 +5,7 @@ use std::time::Duration;
 use mad_wire::PortNum;
 use serde::{Deserialize, Serialize};
 
-use super::{Abilities, Counter, CounterSet, Counts, Reading, Sparse};
+use super::{AgentCapabilities, Counter, CounterSet, Counts, Reading, Sparse};
 
 /// Readings closer than this say more about the reader's timing than about the traffic.
 const SHORTEST_RATE: Duration = Duration::from_millis(250);
@@ -35,14 +35,14 @@ struct Incidents {
     fall: Option<Fall>,
 }
 
-/// What only this run of the program knows.
+/// The part of a [`Record`] that is not saved, since its times mean nothing to another process.
 #[derive(Clone, Debug, Default)]
 struct Live {
     present: CounterSet,
     saturated: CounterSet,
     /// A clear was sent for these, and may have been carried out.
     clearing: CounterSet,
-    /// It wraps.
+    /// How many readings have shown a [`Fall`]. The count wraps.
     falls: u16,
     /// The first of an unbroken run of readings, and the last.
     watched: Option<(Duration, Duration)>,
@@ -51,10 +51,16 @@ struct Live {
     incidents: Option<Box<Incidents>>,
 }
 
+/// All that is known of one port's counters.
+///
+/// A counter's total is what the device holds now plus what it had counted before its last clear. Only those two parts
+/// are saved.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
     pub(super) port: PortNum,
-    wide: CounterSet,
+    /// The counters that were read from PortCountersExtended.
+    #[serde(rename = "wide")]
+    extended: CounterSet,
     /// What the device held when it was last read.
     held: Sparse,
     /// What it had counted before it was last cleared.
@@ -64,6 +70,8 @@ pub struct Record {
     live: Live,
 }
 
+/// Whether a counter that went down from `before` has wrapped, and was not cleared.
+///
 /// Counters are meant to stop at their ceiling, yet some roll over. A clear takes several counters at once, and is
 /// unlikely to come just as one nears its end.
 fn wrapped(before: u64, ceiling: u64, fell_alone: bool) -> bool {
@@ -72,23 +80,23 @@ fn wrapped(before: u64, ceiling: u64, fell_alone: bool) -> bool {
 }
 
 impl Record {
-    pub(super) fn new(port: PortNum, abilities: Abilities) -> Record {
-        Record { port, wide: abilities.wide, ..Record::default() }
+    pub(super) fn new(port: PortNum, capabilities: AgentCapabilities) -> Record {
+        Record { port, extended: capabilities.extended, ..Record::default() }
     }
 
     pub(super) fn update(&mut self, reading: &Reading, now: Duration, memory: Duration) {
-        let abilities = reading.abilities;
+        let capabilities = reading.capabilities;
         let before = self.held.counts();
         let mut carried = self.carried.counts();
-        let same_source = |counter| self.wide.contains(counter) == abilities.wide.contains(counter);
-        let comparable = || abilities.present.iter().filter(|&counter| same_source(counter));
+        let same_source = |counter| self.extended.contains(counter) == capabilities.extended.contains(counter);
+        let comparable = || capabilities.present.iter().filter(|&counter| same_source(counter));
         let fallen: CounterSet = comparable().filter(|&counter| reading.counts[counter] < before[counter]).collect();
         let mut gained = Counts::default();
         let mut cleared = Vec::new();
         for counter in comparable() {
             let old = before[counter];
             let new = reading.counts[counter];
-            let ceiling = abilities.ceiling(counter);
+            let ceiling = capabilities.ceiling(counter);
             gained[counter] = match new.checked_sub(old) {
                 Some(gain) => gain,
                 None if self.live.clearing.contains(counter) => new,
@@ -103,23 +111,28 @@ impl Record {
             let total = carried[counter].wrapping_add(before[counter]).wrapping_add(gained[counter]);
             carried[counter] = total.wrapping_sub(reading.counts[counter]);
         }
-        self.wide = abilities.wide;
+        self.extended = capabilities.extended;
         self.held = reading.counts.into();
         self.carried = carried.into();
 
         let live = &mut self.live;
-        live.present = abilities.present;
+        live.present = capabilities.present;
         live.clearing = CounterSet::default();
         live.falls = live.falls.wrapping_add((!cleared.is_empty()).into());
-        live.saturated = live.present.iter().filter(|&c| reading.counts[c] == abilities.ceiling(c)).collect();
-        // After a long gap, nothing says when in it the counts were gained.
-        match live.watched.filter(|&(_, last)| now.saturating_sub(last) <= memory) {
-            Some((first, last)) => {
+        live.saturated = live.present.iter().filter(|&c| reading.counts[c] == capabilities.ceiling(c)).collect();
+        match live.watched {
+            Some((first, last)) if now.saturating_sub(last) <= memory => {
                 live.watched = Some((first, now));
-                let fall = Fall { from: last, to: now, traffic_too: cleared.contains(&Counter::XmitPackets) };
-                live.note(gained, Some(fall).filter(|_| !cleared.is_empty()), last, now, memory);
+                let traffic_too = cleared.contains(&Counter::XmitPackets);
+                let fall = if cleared.is_empty() { None } else { Some(Fall { from: last, to: now, traffic_too }) };
+                live.note(gained, fall, last, now, memory);
             }
-            None => (live.watched, live.rates, live.incidents) = (Some((now, now)), None, None),
+            // After a long gap, nothing says when in it the counts were gained.
+            _ => {
+                live.watched = Some((now, now));
+                live.rates = None;
+                live.incidents = None;
+            }
         }
     }
 
@@ -147,7 +160,7 @@ impl Record {
         Counts(Counter::ALL.map(|counter| self.total(counter)))
     }
 
-    /// As `perfquery` would have shown them.
+    /// What the device itself held at the last reading, as `perfquery` would have shown it.
     pub fn held(&self) -> Counts {
         self.held.counts()
     }
@@ -179,21 +192,25 @@ impl Record {
     /// Counts a second between the last two readings, for data, packets and XmitWait. A saturated counter gives the
     /// least that it can have been.
     pub fn least_rate(&self, counter: Counter) -> Option<f64> {
-        let at = TRAFFIC.iter().position(|&known| known == counter).filter(|_| self.present().contains(counter))?;
+        if !self.present().contains(counter) {
+            return None;
+        }
+        let at = TRAFFIC.iter().position(|&known| known == counter)?;
         Some(self.live.rates?[at].into())
     }
 
-    /// [`Record::least_rate`], where that is the whole truth.
+    /// The same as [`Record::least_rate`], but `None` for a saturated counter, whose true rate is unknown.
     pub fn rate(&self, counter: Counter) -> Option<f64> {
-        self.least_rate(counter).filter(|_| !self.saturated().contains(counter))
+        if self.saturated().contains(counter) { None } else { self.least_rate(counter) }
     }
 
-    /// Oldest first, as far back as the ledger remembers.
+    /// The port's recent errors, oldest first.
     pub fn bursts(&self) -> &[Burst] {
         self.live.incidents.as_ref().map_or(&[], |incidents| &incidents.bursts)
     }
 
-    /// The link has gone down for a known reason, so that, and the errors that came with it, are no longer recent.
+    /// Forgets the recent losses of link and the errors that came with them, because their cause is known. The totals
+    /// stay.
     pub fn excuse_link_downs(&mut self) {
         if let Some(incidents) = &mut self.live.incidents {
             incidents.bursts.retain(|burst| burst.errors.get(Counter::LinkDowned) == 0);
@@ -216,6 +233,7 @@ impl Record {
 }
 
 impl Live {
+    /// Enters what the counters gained between two readings, and drops the incidents that are older than `memory`.
     fn note(&mut self, gained: Counts, fall: Option<Fall>, from: Duration, to: Duration, memory: Duration) {
         let elapsed = to.saturating_sub(from);
         if elapsed >= SHORTEST_RATE {
@@ -232,7 +250,8 @@ impl Live {
             _ if errors.errors() == 0 => {}
             // Merging bounds the history, however often the port is read.
             Some(last) if last.from + memory / 10 > to => {
-                (last.to, last.errors) = (to, errors.plus(&last.errors).into())
+                last.to = to;
+                last.errors = errors.plus(&last.errors).into();
             }
             _ => bursts.push(Burst { from, to, errors: errors.into() }),
         }

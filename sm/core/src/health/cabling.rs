@@ -1,4 +1,4 @@
-//! Cables and switches that were here and are not.
+//! The rules for cables and switches that have gone missing.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -7,9 +7,9 @@ use mad_wire::smp::PhysState;
 use mad_wire::{Guid, PortNum};
 use rsm_text::{count, hostlist, printable};
 
-use super::case::Case;
+use super::diagnosis::Diagnosis;
 use super::finding::{some_of, span};
-use super::losses::{Absence, Outage};
+use super::losses::{LostCable, Outage};
 use super::{End, Finding, Kind, Severity};
 use crate::drains::{Drain, Drainer};
 use crate::fabric::{Fabric, PortId, server_name};
@@ -29,13 +29,19 @@ pub(super) struct Gap {
 
 /// One finding for each cable, or for all the cables of a switch that has gone as a whole.
 pub(super) fn missing(gaps: Vec<Gap>, is_here: impl Fn(Guid) -> bool) -> Vec<Finding> {
-    let mut causes = BTreeMap::<_, Vec<Gap>>::new();
+    #[derive(PartialEq, Eq, PartialOrd, Ord)]
+    enum Cause {
+        /// With its lower end.
+        Cable(PortId),
+        Switch(Guid),
+    }
+    let mut causes = BTreeMap::<Cause, Vec<Gap>>::new();
     for gap in gaps {
-        let whole = gap.far_is_switch && !is_here(gap.far.guid);
-        let cause = if whole { (gap.far.guid, None) } else { (Guid(0), Some(gap.near.id().min(gap.far.id()))) };
-        let gaps = causes.entry(cause).or_default();
-        if whole || gaps.is_empty() {
-            gaps.push(gap);
+        if gap.far_is_switch && !is_here(gap.far.guid) {
+            causes.entry(Cause::Switch(gap.far.guid)).or_default().push(gap);
+        } else {
+            // A cable may be given from both of its ends.
+            causes.entry(Cause::Cable(gap.near.id().min(gap.far.id()))).or_insert_with(|| vec![gap]);
         }
     }
     let finding = |gaps: Vec<Gap>| {
@@ -68,7 +74,8 @@ fn server_list(names: &BTreeSet<&str>) -> String {
     format!("{} ({list})", count(names.len(), "server"))
 }
 
-/// What it does to the servers when these ports of their adapters are out of reach, safe to print. It follows `cuts off`.
+/// Says which servers are wholly or partly lost when these adapter ports are out of reach. The text follows "cuts off",
+/// and is safe to print.
 pub fn describe_cut_off(fabric: &Fabric, adapters: &[End]) -> String {
     let lost: BTreeSet<PortId> = adapters.iter().map(End::id).collect();
     let names: Vec<_> = adapters.iter().map(|end| server_name(end.name.as_ref().unwrap_or(&end.node))).collect();
@@ -84,8 +91,9 @@ pub fn describe_cut_off(fabric: &Fabric, adapters: &[End]) -> String {
     if !partly.is_empty() {
         parts.push(format!("some adapters of {}", server_list(&partly)));
     }
-    if let nameless @ 1.. = names.iter().filter(|name| name.is_none()).count() {
-        parts.push(format!("{} with no server's name", count(nameless, "adapter")));
+    let nameless = names.iter().filter(|name| name.is_none()).count();
+    if nameless > 0 {
+        parts.push(format!("{} with no host name", count(nameless, "adapter")));
     }
     if parts.is_empty() { "no server".into() } else { parts.join(" and ") }
 }
@@ -94,22 +102,22 @@ fn is_disabled(fabric: &Fabric, id: PortId) -> bool {
     fabric.port(id).is_some_and(|port| port.info.phys_state == PhysState::Disabled)
 }
 
-fn age(case: &Case, cable: &Absence) -> Duration {
-    Duration::from_secs(case.evidence.time.saturating_sub(cable.since).max(0) as u64)
+fn age(diagnosis: &Diagnosis, cable: &LostCable) -> Duration {
+    Duration::from_secs(diagnosis.evidence.time.saturating_sub(cable.since).max(0) as u64)
 }
 
-fn when(case: &Case, cable: &Absence) -> String {
+fn when(diagnosis: &Diagnosis, cable: &LostCable) -> String {
     let what = if cable.is_undated { "was found missing" } else { "went down" };
-    format!("it {what} {} ago", span(age(case, cable)))
+    format!("it {what} {} ago", span(age(diagnosis, cable)))
 }
 
-fn lost_switch(case: &mut Case, outage: &Outage, is_in_maintenance: bool) {
-    let fabric = case.fabric;
-    let losses = &case.evidence.losses;
+fn lost_switch(diagnosis: &mut Diagnosis, outage: &Outage, is_in_maintenance: bool) {
+    let fabric = diagnosis.fabric;
+    let losses = &diagnosis.evidence.losses;
     let ends = || outage.cables.iter().flat_map(|cable| cable.ends);
     let neighbours: Vec<PortId> = ends().filter(|&end| fabric.port(end).is_some()).collect();
     // A link that is up leads to a switch that is there and does not answer, which has a finding of its own.
-    if neighbours.iter().any(|&id| case.is_blamed(id) && fabric.port(id).is_some_and(|it| it.info.state.is_up())) {
+    if neighbours.iter().any(|&id| diagnosis.is_blamed(id) && fabric.port(id).is_some_and(|it| it.info.state.is_up())) {
         return;
     }
     let switch = losses.end(PortId::new(outage.switch, PortNum::MANAGEMENT));
@@ -124,12 +132,12 @@ fn lost_switch(case: &mut Case, outage: &Outage, is_in_maintenance: bool) {
         losses.is_lost_switch(fabric, end.node) && end.node != outage.switch && !outage.behind.contains(&end.node)
     };
     if adapters.is_empty() && losses.ports_of(outage.switch).filter_map(|id| losses.far_port(id)).any(shares_its_loss) {
-        message += ", which cuts off no other server than the missing switches beside it do";
+        message += ", which cuts off only servers that are listed for other missing switches";
     } else {
         message += &format!(", which cuts off {}", describe_cut_off(fabric, &adapters));
     }
     if let Some(last) = outage.cables.iter().max_by_key(|cable| cable.since) {
-        message += &format!("; {}", when(case, last));
+        message += &format!("; {}", when(diagnosis, last));
     }
     let (severity, action) = if is_in_maintenance {
         message += "; it is in maintenance";
@@ -138,18 +146,19 @@ fn lost_switch(case: &mut Case, outage: &Outage, is_in_maintenance: bool) {
         message += "; every port that leads to it is disabled";
         (Severity::Note, "`rsmctl port enable` puts a link back in service.")
     } else {
-        let action = "Check its power, then its cables. `rsmctl port drain` ends the alarm while it is mended, and \
+        let action = "Check its power, then its cables. `rsmctl port drain` ends the alarm while it is repaired, and \
                       `rsmctl port forget` if it is gone for good.";
         (Severity::Error, action)
     };
     let ports = std::iter::once(switch).chain(ends().map(|end| losses.end(end))).collect();
-    case.push_cause(Finding { kind: Kind::MissingCable, severity, message, action: action.into(), ports });
+    diagnosis.push_cause(Finding { kind: Kind::MissingCable, severity, message, action: action.into(), ports });
 }
 
-pub(super) fn lost(case: &mut Case) {
-    let fabric = case.fabric;
-    let losses = &case.evidence.losses;
-    let drains = &case.evidence.drains;
+/// Reports the switches and cables that this manager has seen, and that are not there now.
+pub(super) fn lost(diagnosis: &mut Diagnosis) {
+    let fabric = diagnosis.fabric;
+    let losses = &diagnosis.evidence.losses;
+    let drains = &diagnosis.evidence.drains;
     let is_in_maintenance = |guid| {
         // One that was put in the place of a switch in maintenance has only cables that the old one had.
         let has_its_place = |drain: &Drain| {
@@ -160,34 +169,46 @@ pub(super) fn lost(case: &mut Case) {
         drains.iter().any(|drain| drain.switch == Some(guid) || has_its_place(drain))
     };
     for outage in losses.outages(fabric, is_in_maintenance) {
-        lost_switch(case, &outage, is_in_maintenance(outage.switch));
+        lost_switch(diagnosis, &outage, is_in_maintenance(outage.switch));
     }
+    lost_cables(diagnosis);
+}
 
+/// The ends of a missing cable, starting with one that is still on the fabric, and with a switch if there is a choice.
+fn near_and_far(fabric: &Fabric, [a, b]: [PortId; 2]) -> [PortId; 2] {
+    let only_b_is_switch = fabric.switch(b.node).is_some() && fabric.switch(a.node).is_none();
+    let [near, far] = if only_b_is_switch { [b, a] } else { [a, b] };
+    if fabric.port(near).is_some() { [near, far] } else { [far, near] }
+}
+
+/// Reports the missing cables that no missing switch or other finding explains.
+fn lost_cables(diagnosis: &mut Diagnosis) {
+    let fabric = diagnosis.fabric;
+    let losses = &diagnosis.evidence.losses;
+    let drains = &diagnosis.evidence.drains;
     // A person drains a cable in order to pull it. One that rsm has drained may have failed altogether.
     let by_hand = drains.iter().filter(|drain| drain.by != Drainer::Rsm && drain.switch.is_none());
     let drained: BTreeSet<PortId> = by_hand.flat_map(Drain::ends).collect();
     for cable in losses.cables() {
-        let [a, b] = cable.ends;
-        let (near, far) =
-            if fabric.switch(b.node).is_some() && fabric.switch(a.node).is_none() { (b, a) } else { (a, b) };
-        let (near, far) = if fabric.port(near).is_some() { (near, far) } else { (far, near) };
+        let [near, far] = near_and_far(fabric, cable.ends);
+        let is_trunk = losses.is_switch(near.node) && losses.is_switch(far.node);
         let is_explained =
-            |id: PortId| case.is_blamed(id) || is_disabled(fabric, id) || losses.is_lost_switch(fabric, id.node);
+            |id: PortId| diagnosis.is_blamed(id) || is_disabled(fabric, id) || losses.is_lost_switch(fabric, id.node);
         if is_explained(near) || is_explained(far) {
             continue;
         }
         let gap = Gap { near: losses.end(near), far: losses.end(far), far_is_switch: losses.is_switch(far.node) };
         for mut finding in missing(vec![gap], |guid| fabric.node(guid).is_some()) {
-            finding.also(&when(case, cable));
+            finding.also(&when(diagnosis, cable));
             if drained.contains(&near) || drained.contains(&far) {
                 finding.also("it is drained");
                 finding.severity = Severity::Note;
-            } else if age(case, cable) > HOST_WARNING && !(losses.is_switch(a.node) && losses.is_switch(b.node)) {
+            } else if age(diagnosis, cable) > HOST_WARNING && !is_trunk {
                 finding.severity = Severity::Note;
-            } else if age(case, cable) > HOST_WARNING {
+            } else if age(diagnosis, cable) > HOST_WARNING {
                 finding.action += " If it is gone for good, run `rsmctl port forget` on either end.";
             }
-            case.push_cause(finding);
+            diagnosis.push_cause(finding);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The fabric against an earlier report, or against the cabling that was intended.
+//! Compares the fabric with an earlier report, or with the cabling that was intended.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -9,9 +9,9 @@ use rsm_text::count;
 use super::cabling::{Gap, missing};
 use super::errors::{DOWNS_IN_A_BOOT, FLAPS, RESEAT, describe_signal, is_bad_signal};
 use super::finding::{self, some_of, span};
-use super::namesakes::{self, namesakes};
+use super::matching;
 use super::{Cable, End, Finding, Kind, NodeKind, Report, ReportNode, Severity};
-use crate::counters::{Counter, Ledger};
+use crate::counters::{Counter, CounterTable};
 use crate::fabric::{Fabric, PortId};
 
 /// Nodes and cables, with the cable of each port.
@@ -44,28 +44,39 @@ impl<'a> Wiring<'a> {
     }
 }
 
+/// Whether a host's link may go down a few times, as it does in a reboot, without a finding.
+#[derive(Clone, Copy, PartialEq)]
+enum Reboots {
+    Reported,
+    Excused,
+}
+
+/// Collects the differences between the live cabling and the expected one.
 struct Comparison<'a> {
     live: Wiring<'a>,
     expected: Wiring<'a>,
-    /// Ends a sentence, as in `since the saved report`.
+    /// What the messages call the expected cabling, such as `the saved report`.
     against: &'static str,
     findings: Vec<Finding>,
 }
 
 impl<'a> Comparison<'a> {
     fn with_report(report: &'a Report, earlier: &'a Report, against: &'static str) -> Comparison<'a> {
-        let namesakes = namesakes(&report.nodes, &earlier.nodes);
-        Comparison::new(report, Wiring::new(&earlier.nodes, &earlier.cables, &namesakes), against)
+        let live_guids = matching::by_description(&report.nodes, &earlier.nodes);
+        Comparison::new(report, Wiring::new(&earlier.nodes, &earlier.cables, &live_guids), against)
     }
 
     fn new(report: &'a Report, expected: Wiring<'a>, against: &'static str) -> Comparison<'a> {
         let live = Wiring::new(&report.nodes, &report.cables, &BTreeMap::new());
-        let mut comparison = Comparison { live, expected, against, findings: Vec::new() };
-        let moved = comparison.swapped();
-        comparison.missing(&moved);
-        comparison.added(&moved);
-        comparison.slower();
-        comparison
+        Comparison { live, expected, against, findings: Vec::new() }
+    }
+
+    /// Finds the cables that are swapped, missing, new or slower.
+    fn cabling(&mut self) {
+        let moved = self.swapped();
+        self.missing(&moved);
+        self.added(&moved);
+        self.slower();
     }
 
     fn end(&self, id: PortId) -> End {
@@ -88,8 +99,8 @@ impl<'a> Comparison<'a> {
     /// in more. Each such chain is one mistake. Gives the ports of them all.
     fn swapped(&mut self) -> BTreeSet<PortId> {
         let differs = |id: &PortId| self.live.peer(*id).is_some_and(|peer| Some(peer) != self.expected.peer(*id));
-        let (starts, mut seen): (Vec<PortId>, _) =
-            (self.expected.cables.keys().copied().filter(differs).collect(), BTreeSet::new());
+        let starts: Vec<PortId> = self.expected.cables.keys().copied().filter(differs).collect();
+        let mut seen = BTreeSet::new();
         for start in starts {
             let mut chain = Vec::new();
             let mut open = vec![start];
@@ -107,13 +118,8 @@ impl<'a> Comparison<'a> {
                 let live = list(&self.live);
                 let expected = list(&self.expected);
                 let message = format!("the cabling is {live}, where {} has {expected}", self.against);
-                self.add(
-                    Kind::SwappedCable,
-                    Severity::Warning,
-                    &chain,
-                    message,
-                    "Move the cables to the expected ports.",
-                );
+                let action = "Move the cables to the expected ports.";
+                self.add(Kind::SwappedCable, Severity::Warning, &chain, message, action);
             }
         }
         seen
@@ -152,15 +158,22 @@ impl<'a> Comparison<'a> {
                 _ => format!("the switch {} with {}", self.end(cause).name(), count(cables.len(), "cable")),
             };
             let message = format!("{what} is new: {} does not have it", self.against);
-            let action = "Remove it, or save the cabling anew if it is meant to be there.";
+            let action = "Remove it, or save the cabling again if it is meant to be there.";
             self.add(Kind::NewCable, Severity::Warning, cables.as_flattened(), message, action);
         }
     }
 
     /// The cables that are where they should be, as they are and as expected.
     fn unmoved(&self) -> Vec<(PortId, PortId, &'a Cable, &'a Cable)> {
-        let with_expected = |(a, b, live)| self.expected.cables.get(&a).filter(|e| e.0 == b).map(|e| (a, b, live, e.1));
-        self.live.links().filter_map(with_expected).collect()
+        let mut unmoved = Vec::new();
+        for (a, b, live) in self.live.links() {
+            if let Some(&(far, expected)) = self.expected.cables.get(&a)
+                && far == b
+            {
+                unmoved.push((a, b, live, expected));
+            }
+        }
+        unmoved
     }
 
     fn slower(&mut self) {
@@ -174,7 +187,7 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    fn errors(&mut self, report: &Report, earlier: &Report, excuse_boots: bool) {
+    fn errors(&mut self, report: &Report, earlier: &Report, reboots: Reboots) {
         let time = Duration::try_from_secs_f64(report.time - earlier.time).unwrap_or_default();
         let same_reader = report.reader_started.is_some() && report.reader_started == earlier.reader_started;
         for (a, b, live, saved) in self.unmoved() {
@@ -182,10 +195,11 @@ impl<'a> Comparison<'a> {
                 let earlier = saved.ends.iter().find(|earlier| earlier.id() == end.id())?;
                 Some((self.end(end.id()).to_string(), end.errors_since(earlier, same_reader)?))
             });
-            let (gained, label): (Vec<_>, _) = (gained.collect(), self.label(a, b));
+            let gained: Vec<_> = gained.collect();
+            let label = self.label(a, b);
             let downs = gained.iter().map(|(_, errors)| errors[Counter::LinkDowned]).max().unwrap_or(0);
             let is_host = |id: PortId| self.live.nodes.get(&id.node).is_some_and(|node| node.kind == NodeKind::Host);
-            if excuse_boots && (1..=DOWNS_IN_A_BOOT).contains(&downs) && (is_host(a) || is_host(b)) {
+            if reboots == Reboots::Excused && (1..=DOWNS_IN_A_BOOT).contains(&downs) && (is_host(a) || is_host(b)) {
                 continue;
             }
             let bad = gained.iter().filter(|(_, errors)| is_bad_signal(errors, time, live.mbps));
@@ -202,8 +216,10 @@ impl<'a> Comparison<'a> {
     }
 }
 
-/// Adds the findings of a comparison. They know more than a note or a guess about the same port, and less than
-/// the live finding that already explains it.
+/// Adds the findings of a comparison to a report, so that no fault is reported twice.
+///
+/// A new finding is dropped if the report already explains its ports. It replaces a note or a guess about the same
+/// ports.
 pub fn merge(report: &mut Report, mut new: Vec<Finding>) {
     let ports = |findings: &[Finding], wanted: &dyn Fn(&Finding) -> bool| -> BTreeSet<PortId> {
         findings.iter().filter(|finding| wanted(finding)).flat_map(|finding| &finding.ports).map(End::id).collect()
@@ -236,17 +252,17 @@ pub fn merge(report: &mut Report, mut new: Vec<Finding>) {
 /// Adds the cables that differ from an earlier report's, and the errors since.
 pub fn compare_with_saved(report: &mut Report, saved: &Report) {
     let mut comparison = Comparison::with_report(report, saved, "the saved report");
-    comparison.errors(report, saved, false);
+    comparison.cabling();
+    comparison.errors(report, saved, Reboots::Reported);
     let findings = comparison.findings;
     merge(report, findings);
 }
 
-/// Adds the errors since the start of a watch, which may be longer than the ledger remembers. Cables may come and hosts
-/// reboot meanwhile.
+/// Adds the errors since the start of a watch, which may be longer than the counter table remembers. Cables may come
+/// and hosts reboot meanwhile.
 pub fn compare_with_first(report: &mut Report, first: &Report) {
     let mut comparison = Comparison::with_report(report, first, "the first reading");
-    comparison.findings.clear();
-    comparison.errors(report, first, true);
+    comparison.errors(report, first, Reboots::Excused);
     let findings = comparison.findings;
     merge(report, findings);
     report.summary.watched_seconds = report.summary.watched_seconds.max(report.time - first.time);
@@ -254,8 +270,10 @@ pub fn compare_with_first(report: &mut Report, first: &Report) {
 
 /// Adds the cables that differ from those of `plan`.
 pub fn compare_with_plan(report: &mut Report, plan: &Fabric) {
-    let (nodes, cables) = super::report::map(plan, &Ledger::default());
-    let expected = Wiring::new(&nodes, &cables, &namesakes::in_plan(report, &nodes, &cables));
-    let findings = Comparison::new(report, expected, "the plan").findings;
+    let (nodes, cables) = super::report::nodes_and_cables(plan, &CounterTable::default());
+    let expected = Wiring::new(&nodes, &cables, &matching::in_plan(report, &nodes, &cables));
+    let mut comparison = Comparison::new(report, expected, "the plan");
+    comparison.cabling();
+    let findings = comparison.findings;
     merge(report, findings);
 }

@@ -1,11 +1,11 @@
-//! Following ports that wait for credits downstream, to what holds them up.
+//! The rule for congestion. It follows the ports that wait for credits downstream, to the port that holds them up.
 
 use std::collections::BTreeMap;
 
 use rsm_text::count;
 use rustc_hash::FxHashSet;
 
-use super::case::Case;
+use super::diagnosis::Diagnosis;
 use super::finding::some_of;
 use super::{Kind, Severity, errors};
 use crate::counters::{Counter, Record};
@@ -15,6 +15,7 @@ use crate::fabric::{Fabric, PortId};
 const HEAVY_WAIT: f64 = 25e6;
 /// From here on a port is also held up if it waits more ticks than it sends words.
 const LIGHT_WAIT: f64 = 1e6;
+/// A link counts as full from this share of its data rate.
 const FULL: f64 = 0.8;
 const LONGEST_TRAIL: usize = 64;
 
@@ -31,20 +32,21 @@ fn wait(record: &Record) -> Option<f64> {
 }
 
 /// The output that holds up the port `at`. A link that is merely full does not wait itself: those that feed it do.
-fn source(case: &Case, mut at: PortId) -> PortId {
-    let fabric = case.fabric;
+fn source(diagnosis: &Diagnosis, mut at: PortId) -> PortId {
+    let fabric = diagnosis.fabric;
     let mut trail = Vec::new();
-    while !case.is_blamed(at) && trail.len() < LONGEST_TRAIL {
+    while !diagnosis.is_blamed(at) && trail.len() < LONGEST_TRAIL {
         trail.push(at);
         let Some(entry) = fabric.peer(at).filter(|entry| fabric.switch(entry.node).is_some()) else { break };
-        let outputs = || case.evidence.ledger.records(entry.node).filter(|(id, _)| *id != entry);
+        let outputs = || diagnosis.evidence.counter_table.records(entry.node).filter(|(id, _)| *id != entry);
         let most = |measure: &dyn Fn(PortId, &Record) -> Option<f64>| {
             let measured = outputs().filter_map(|(id, record)| Some((measure(id, record)?, id)));
             measured.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, id)| id)
         };
         let Some(next) = most(&|_, record| wait(record)) else {
             let full = most(&|id, record| load(fabric, id, record).filter(|&load| load >= FULL));
-            let faulty = most(&|id, record| load(fabric, id, record).filter(|&load| load > 0.01 && case.is_blamed(id)));
+            let faulty =
+                most(&|id, record| load(fabric, id, record).filter(|&load| load > 0.01 && diagnosis.is_blamed(id)));
             return faulty.or(full).unwrap_or(at);
         };
         // Every way into a circle of waiting ports has to name the same one.
@@ -57,17 +59,17 @@ fn source(case: &Case, mut at: PortId) -> PortId {
 }
 
 /// The output that holds up this port, if it is held up.
-pub(super) fn source_of(case: &Case, id: PortId) -> Option<PortId> {
-    wait(case.evidence.ledger.get(id)?)?;
-    Some(source(case, id))
+pub(super) fn source_of(diagnosis: &Diagnosis, id: PortId) -> Option<PortId> {
+    wait(diagnosis.evidence.counter_table.get(id)?)?;
+    Some(source(diagnosis, id))
 }
 
-/// Gives the ports that are held up.
-pub(super) fn trace(case: &mut Case) -> FxHashSet<PortId> {
-    let fabric = case.fabric;
+/// Reports each source of congestion, and returns all the ports that are held up.
+pub(super) fn trace(diagnosis: &mut Diagnosis) -> FxHashSet<PortId> {
+    let fabric = diagnosis.fabric;
     let mut trees = BTreeMap::<PortId, Vec<(PortId, f64)>>::new();
-    for (id, wait) in case.records().filter_map(|(id, record)| Some((id, wait(record)?))) {
-        trees.entry(source(case, id)).or_default().push((id, wait));
+    for (id, wait) in diagnosis.records().filter_map(|(id, record)| Some((id, wait(record)?))) {
+        trees.entry(source(diagnosis, id)).or_default().push((id, wait));
     }
     for (&root, waiting) in &mut trees {
         waiting.sort_by(|a, b| b.1.total_cmp(&a.1));
@@ -76,14 +78,14 @@ pub(super) fn trace(case: &mut Case) -> FxHashSet<PortId> {
         let millions = waiting[0].1 / 1e6;
         let mut effect =
             format!("it holds up {ports} ({names}), with PortXmitWait at up to {millions:.0} million a second");
-        if let Some(discards) = waiting.iter().find_map(|&(id, _)| errors::discards(case, id)) {
+        if let Some(discards) = waiting.iter().find_map(|&(id, _)| errors::discards(diagnosis, id)) {
             effect += &format!(", and {discards}");
         }
-        if case.add_effect(root, &effect) {
+        if diagnosis.add_effect(root, &effect) {
             continue;
         }
         let far = fabric.peer(root).map_or(root.node, |peer| peer.node);
-        let load = case.evidence.ledger.get(root).and_then(|record| load(fabric, root, record));
+        let load = diagnosis.evidence.counter_table.get(root).and_then(|record| load(fabric, root, record));
         let (cause, action) = match load.filter(|&load| load >= FULL) {
             Some(load) => (
                 format!("is full, at {:.0}% of its rate", load * 100.0),
@@ -94,12 +96,13 @@ pub(super) fn trace(case: &mut Case) -> FxHashSet<PortId> {
                 "Check that host's PCIe link with `rsmctl host`, and its memory and CPU load.",
             ),
             None => (
-                format!("waits for {}, where no one output is to blame", fabric.node_label(far)),
+                format!("waits for {}, where no single output port is the cause", fabric.node_label(far)),
                 "Watch that switch's ports with `rsmctl top` while the load runs.",
             ),
         };
-        let message = format!("congestion, with no sign of a bad cable: {} {cause}; {effect}", case.cable_label(root));
-        case.add(Kind::Congestion, Severity::Warning, &[root], message, action);
+        let message =
+            format!("congestion, with no sign of a bad cable: {} {cause}; {effect}", diagnosis.cable_label(root));
+        diagnosis.add(Kind::Congestion, Severity::Warning, &[root], message, action);
     }
     trees.into_values().flatten().map(|(id, _)| id).collect()
 }

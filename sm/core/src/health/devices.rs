@@ -1,14 +1,14 @@
-//! Devices that clash with each other, differ from their like, or give no counters.
+//! The rules for devices that clash with each other, differ from others of their model, or give no counters.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use mad_wire::Guid;
 use rsm_text::{count, printable};
 
-use super::case::Case;
+use super::diagnosis::Diagnosis;
 use super::finding::some_of;
 use super::links::model;
-use super::{Kind, Mute, Severity};
+use super::{AgentFailure, Kind, Severity};
 use crate::fabric::{Node, PortId};
 
 /// Words of the descriptions that devices have until someone names them.
@@ -18,25 +18,29 @@ fn end_ports(nodes: &[&Node]) -> Vec<PortId> {
     nodes.iter().flat_map(|node| node.end_ports()).map(|(id, _)| id).collect()
 }
 
-pub(super) fn duplicate_lids(case: &mut Case) {
+pub(super) fn duplicate_lids(diagnosis: &mut Diagnosis) {
     let mut by_lid = BTreeMap::<_, Vec<PortId>>::new();
-    for (id, node, port) in case.fabric.end_ports() {
-        if port.info.lid.is_unicast() && (port.is_active() || node.is_switch()) && !case.is_blamed(id) {
-            port.info.lid.range(port.info.lmc).for_each(|lid| by_lid.entry(lid).or_default().push(id));
+    for (id, node, port) in diagnosis.fabric.end_ports() {
+        if port.info.lid.is_unicast() && (port.is_active() || node.is_switch()) && !diagnosis.is_blamed(id) {
+            for lid in port.info.lid.range(port.info.lmc) {
+                by_lid.entry(lid).or_default().push(id);
+            }
         }
     }
     let mut clashes: Vec<_> = by_lid.into_iter().filter(|(_, ports)| ports.len() > 1).collect();
     // With LMC, two ports clash in a run of LIDs.
     clashes.dedup_by(|later, earlier| later.1 == earlier.1);
     for (lid, ports) in clashes {
-        let message = format!("LID {lid} is held by {}", some_of(ports.iter().map(|&id| case.fabric.label(id))));
-        case.add(Kind::DuplicateLid, Severity::Error, &ports, message, "Have the master sweep the fabric.");
+        let message = format!("LID {lid} is held by {}", some_of(ports.iter().map(|&id| diagnosis.fabric.label(id))));
+        diagnosis.add(Kind::DuplicateLid, Severity::Error, &ports, message, "Have the master sweep the fabric.");
     }
 }
 
-pub(super) fn names(case: &mut Case) {
+pub(super) fn names(diagnosis: &mut Diagnosis) {
     let mut by_name = BTreeMap::<_, Vec<&Node>>::new();
-    case.fabric.nodes().for_each(|node| by_name.entry(node.name.trim()).or_default().push(node));
+    for node in diagnosis.fabric.nodes() {
+        by_name.entry(node.name.trim()).or_default().push(node);
+    }
     for (name, nodes) in by_name.into_iter().filter(|(name, nodes)| nodes.len() > 1 && !name.is_empty()) {
         let lower = name.to_lowercase();
         let chassis: BTreeSet<Guid> = nodes.iter().map(|node| node.info.system_image_guid).collect();
@@ -47,13 +51,15 @@ pub(super) fn names(case: &mut Case) {
         let guids = some_of(nodes.iter().map(|node| node.guid().to_string()));
         let message = format!("{} are called `{}`: {guids}", count(nodes.len(), "node"), printable(name));
         let action = "Give each host its own name and run rdma-ndd there, or name them in the node name map.";
-        case.add(Kind::DuplicateName, Severity::Warning, &end_ports(&nodes), message, action);
+        diagnosis.add(Kind::DuplicateName, Severity::Warning, &end_ports(&nodes), message, action);
     }
 }
 
-pub(super) fn firmware(case: &mut Case) {
+pub(super) fn firmware(diagnosis: &mut Diagnosis) {
     let mut boards = BTreeMap::<_, BTreeMap<[u32; 3], Vec<&Node>>>::new();
-    for (node, firmware) in case.fabric.nodes().filter_map(|n| Some((n, case.evidence.firmware.get(&n.guid())?))) {
+    for (node, firmware) in
+        diagnosis.fabric.nodes().filter_map(|n| Some((n, diagnosis.evidence.firmware.get(&n.guid())?)))
+    {
         boards.entry((model(node), &firmware.psid)).or_default().entry(firmware.version).or_default().push(node);
     }
     let dotted = |[major, minor, patch]: [u32; 3]| format!("{major}.{minor}.{patch}");
@@ -61,7 +67,11 @@ pub(super) fn firmware(case: &mut Case) {
         let usual = versions.iter().max_by_key(|(_, nodes)| nodes.len()).map(|(version, _)| *version);
         let Some((usual, most)) = usual.and_then(|usual| versions.remove_entry(&usual)) else { continue };
         let describe = |(version, nodes): (&[u32; 3], &Vec<&Node>)| {
-            format!("{} on {}", dotted(*version), some_of(nodes.iter().map(|node| case.fabric.node_label(node.guid()))))
+            format!(
+                "{} on {}",
+                dotted(*version),
+                some_of(nodes.iter().map(|node| diagnosis.fabric.node_label(node.guid())))
+            )
         };
         let others = versions.iter().map(describe).collect::<Vec<_>>().join("; ");
         let most = count(most.len(), "node");
@@ -69,60 +79,70 @@ pub(super) fn firmware(case: &mut Case) {
         let usual = dotted(usual);
         let message = format!("devices of model {device:#06x} ({psid}) have firmware {usual} on {most}, but {others}");
         let ports = end_ports(&versions.into_values().flatten().collect::<Vec<_>>());
-        case.add(Kind::MixedFirmware, Severity::Warning, &ports, message, "Bring them to one version.");
+        diagnosis.add(Kind::MixedFirmware, Severity::Warning, &ports, message, "Bring them to one version.");
     }
 }
 
 /// Whether what is known to be wrong would keep this port's replies from the manager.
-fn is_behind_a_fault(case: &Case, id: PortId) -> bool {
-    let snapshot = case.evidence.snapshot;
-    let mut faulty = case.is_blamed(id);
-    for (from, to) in [(case.fabric.local, id), (id, case.fabric.local)] {
+fn is_behind_a_fault(diagnosis: &Diagnosis, id: PortId) -> bool {
+    let snapshot = diagnosis.evidence.snapshot;
+    let mut faulty = diagnosis.is_blamed(id);
+    for (from, to) in [(diagnosis.fabric.local, id), (id, diagnosis.fabric.local)] {
         let Some(lid) = snapshot.lid(to) else { continue };
-        let _ = snapshot.walk(from, lid, |hop| faulty |= case.loses_packets(hop.from));
+        let _ = snapshot.walk(from, lid, |hop| faulty |= diagnosis.loses_packets(hop.from));
     }
     faulty
 }
 
 /// Whether the way to this port or back leads through a switch that does not answer, and so may lose packets.
-fn is_behind_silence(case: &Case, id: PortId) -> bool {
-    let snapshot = case.evidence.snapshot;
-    [(case.fabric.local, id), (id, case.fabric.local)].into_iter().any(|(from, to)| {
+fn is_behind_silence(diagnosis: &Diagnosis, id: PortId) -> bool {
+    let snapshot = diagnosis.evidence.snapshot;
+    [(diagnosis.fabric.local, id), (id, diagnosis.fabric.local)].into_iter().any(|(from, to)| {
         let mut crosses = false;
         let end = snapshot
             .lid(to)
             .map(|lid| snapshot.walk(from, lid, |hop| crosses |= snapshot.is_silent_switch(hop.to.node)));
-        crosses || matches!(end, Some(Err(why)) if case.leads_out_of_sight(why))
+        crosses || matches!(end, Some(Err(why)) if diagnosis.leads_out_of_sight(why))
     })
 }
 
-pub(super) fn mute(case: &mut Case) {
+/// Reports the ports whose counters could not be read, unless a known fault explains that.
+pub(super) fn unread_counters(diagnosis: &mut Diagnosis) {
     let mut unreached = Vec::new();
-    for (how, severity, says, action) in [
-        (Mute::Stopped, Severity::Warning, "counters can no longer be read from", "Check whether it has hung."),
-        (
-            Mute::NoAgent,
-            Severity::Note,
-            "no counters are to be had from",
-            "Only the far ends of its cables are checked.",
-        ),
-    ] {
-        let mute = case.evidence.mute.iter().filter(|(id, mute)| **mute == how && case.fabric.port(**id).is_some());
-        let mut ports: Vec<PortId> = mute.map(|(id, _)| *id).filter(|&id| !is_behind_a_fault(case, id)).collect();
-        unreached.extend(ports.extract_if(.., |id| is_behind_silence(case, *id)));
-        if !ports.is_empty() {
-            let message = format!("{says} {}", some_of(ports.iter().map(|id| case.fabric.node_label(id.node))));
-            case.add(Kind::NoCounters, severity, &ports, message, action);
+    for failure in [AgentFailure::Stopped, AgentFailure::NoAgent] {
+        let mut ports = Vec::new();
+        for (&id, &how) in &diagnosis.evidence.failed_agents {
+            if how != failure || diagnosis.fabric.port(id).is_none() || is_behind_a_fault(diagnosis, id) {
+                continue;
+            }
+            if is_behind_silence(diagnosis, id) {
+                unreached.push(id);
+            } else {
+                ports.push(id);
+            }
         }
+        if ports.is_empty() {
+            continue;
+        }
+        let (severity, says, action) = match failure {
+            AgentFailure::Stopped => {
+                (Severity::Warning, "counters can no longer be read from", "Check whether it has hung.")
+            }
+            AgentFailure::NoAgent => {
+                (Severity::Note, "no counters can be read from", "Only the far ends of its cables are checked.")
+            }
+        };
+        let message = format!("{says} {}", some_of(ports.iter().map(|id| diagnosis.fabric.node_label(id.node))));
+        diagnosis.add(Kind::NoCounters, severity, &ports, message, action);
     }
     if !unreached.is_empty() {
         let ports = count(unreached.len(), "port");
         let message = format!("the counters of {ports} could not be read by routes that cross a silent switch");
-        case.add(Kind::NotChecked, Severity::Note, &[], message, "Run the doctor again when that switch answers.");
+        diagnosis.add(Kind::NotChecked, Severity::Note, &[], message, "Run the doctor again when that switch answers.");
     }
-    if case.records().next().is_none() && !case.has(Kind::NoCounters) {
+    if diagnosis.records().next().is_none() && !diagnosis.has(Kind::NoCounters) {
         let message = "no counters could be read, so errors and congestion were not checked".into();
         let action = "Counters travel only between ports that a manager has brought up.";
-        case.add(Kind::NotChecked, Severity::Note, &[], message, action);
+        diagnosis.add(Kind::NotChecked, Severity::Note, &[], message, action);
     }
 }

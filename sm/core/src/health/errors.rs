@@ -1,11 +1,11 @@
-//! What error counters say about cables.
+//! The rules for error counters: bad cables, flapping links and dropped packets.
 
 use std::time::Duration;
 
 use rsm_text::count;
 use rustc_hash::FxHashSet;
 
-use super::case::Case;
+use super::diagnosis::Diagnosis;
 use super::finding::{some_of, span};
 use super::{Kind, Severity};
 use crate::counters::{Counter, Counts, Record, Restart};
@@ -21,16 +21,17 @@ const SIGNAL: [Counter; 5] = [
     Counter::ExcessiveBufferOverruns,
 ];
 const CONSTRAINTS: [Counter; 2] = [Counter::XmitConstraintErrors, Counter::RcvConstraintErrors];
+/// A link flaps if it has lately gone down this often.
 pub(super) const FLAPS: u64 = 3;
 /// A host's link goes down about this often as it boots: for the firmware, the boot loader and the driver.
 pub(super) const DOWNS_IN_A_BOOT: u64 = 3;
-/// Notes on cables whose errors have stopped. The rest share one.
+/// At most this many cables whose errors have stopped get a note of their own. The rest share one.
 const MOST_NOTES: usize = 10;
 
 pub(super) const RESEAT: &str = "Reseat and clean both ends, then replace the cable if it goes on. `rsmctl port drain` \
                                  takes it out of routing meanwhile.";
 
-/// Errors a minute: three at 4x QDR, and in proportion to the rate.
+/// The errors that a link may have in a minute: three at 4x QDR, and in proportion to its rate.
 fn limit(mbps: Option<u32>) -> f64 {
     3.0 * f64::from(mbps.unwrap_or(40_000)) / 40_000.0
 }
@@ -44,11 +45,15 @@ fn exceeds(errors: u64, time: Duration, mbps: Option<u32>) -> bool {
     errors as f64 > limit(mbps) * (time.as_secs_f64() / 60.0).max(1.0)
 }
 
-/// Each of the last two counters already stands for many errors in a row, and a recovery stalls the link.
+/// Whether the errors that a port counted in `time` show a damaged signal.
+///
+/// A recovery stalls the link, so its limit does not grow with the rate. One integrity error or buffer overrun is
+/// enough, since each already stands for many errors in a row.
 pub fn is_bad_signal(errors: &Counts, time: Duration, mbps: Option<u32>) -> bool {
     exceeds(sum(errors, &SIGNAL), time, mbps)
         || exceeds(errors[Counter::LinkErrorRecovery], time, None)
-        || sum(errors, &SIGNAL[3..]) > 0
+        || errors[Counter::LocalLinkIntegrityErrors] > 0
+        || errors[Counter::ExcessiveBufferOverruns] > 0
 }
 
 pub(super) fn describe_signal(port: &str, errors: &Counts, time: Duration, mbps: Option<u32>) -> String {
@@ -65,7 +70,7 @@ fn list(counts: &Counts, counters: &[Counter]) -> String {
 /// The longest stretch up to now whose errors `too_many` objects to, so that a quiet past does not hide a new fault.
 /// `None` also once the errors have plainly stopped: at their rate, the quiet since would have brought many more.
 fn stretch(
-    case: &Case,
+    diagnosis: &Diagnosis,
     record: &Record,
     since: Duration,
     counters: &[Counter],
@@ -77,127 +82,155 @@ fn stretch(
     let quiet = record.read_at()?.saturating_sub(bursts.clone().next()?.to);
     let stretches = bursts.scan(Counts::default(), |errors, burst| {
         *errors = errors.plus(&burst.errors);
-        Some((*errors, case.evidence.now.saturating_sub(burst.from)))
+        Some((*errors, diagnosis.evidence.now.saturating_sub(burst.from)))
     });
     let (errors, time) = stretches.filter(|(errors, time)| too_many(errors, *time)).last()?;
     let expected = sum(&errors, counters) as f64 * quiet.div_duration_f64(time.saturating_sub(quiet));
-    (quiet < case.evidence.memory / 3 || expected < MANY).then_some((errors, time))
+    (quiet < diagnosis.evidence.memory / 3 || expected < MANY).then_some((errors, time))
 }
 
-fn mbps(case: &Case, id: PortId) -> Option<u32> {
-    case.fabric.node(id.node)?.mbps(id.port)
+fn mbps(diagnosis: &Diagnosis, id: PortId) -> Option<u32> {
+    diagnosis.fabric.node(id.node)?.mbps(id.port)
 }
 
 /// When the reboot of one end was over, if that explains the cable's losses of link. Each of them counts errors.
-fn rebooted(case: &Case, id: PortId) -> Option<Duration> {
-    let ledger = &case.evidence.ledger;
-    let ends = || [Some(id), case.fabric.peer(id)].into_iter().flatten();
-    let downs = ends().filter_map(|end| Some(ledger.get(end)?.recent_errors()[Counter::LinkDowned])).max();
-    let end = ends().find(|&end| ledger.restart(case.fabric, end) == Some(Restart::Rebooted))?;
-    let back = ledger.get(end)?.restarted_at().filter(|_| downs <= Some(DOWNS_IN_A_BOOT))?;
-    let bursts = ends().filter_map(|end| ledger.get(end)).flat_map(Record::bursts);
+fn rebooted(diagnosis: &Diagnosis, id: PortId) -> Option<Duration> {
+    let counter_table = &diagnosis.evidence.counter_table;
+    let ends = || [Some(id), diagnosis.fabric.peer(id)].into_iter().flatten();
+    let downs = ends().filter_map(|end| Some(counter_table.get(end)?.recent_errors()[Counter::LinkDowned])).max();
+    let end = ends().find(|&end| counter_table.restart(diagnosis.fabric, end) == Some(Restart::Rebooted))?;
+    if downs > Some(DOWNS_IN_A_BOOT) {
+        return None;
+    }
+    let back = counter_table.get(end)?.restarted_at()?;
+    let bursts = ends().filter_map(|end| counter_table.get(end)).flat_map(Record::bursts);
     bursts.filter(|burst| burst.errors.get(Counter::LinkDowned) > 0).map(|burst| burst.to).chain([back]).max()
 }
 
-fn is_down(case: &Case, id: PortId) -> bool {
-    case.fabric.port(id).is_none_or(|port| !port.info.state.is_up())
+fn is_down(diagnosis: &Diagnosis, id: PortId) -> bool {
+    diagnosis.fabric.port(id).is_none_or(|port| !port.info.state.is_up())
 }
 
-pub(super) fn bad_cables(case: &mut Case) {
-    let now = case.evidence.now;
-    for (cable, ends) in case.cables_where(|record| !record.bursts().is_empty()) {
-        let booted = rebooted(case, cable);
+/// Reports the cables that flap, or whose signal is damaged.
+pub(super) fn bad_cables(diagnosis: &mut Diagnosis) {
+    for (cable, ends) in diagnosis.cables_where(|record| !record.bursts().is_empty()) {
+        let booted = rebooted(diagnosis, cable);
         // What an earlier cable counted says nothing of this one.
-        let replaced = case.evidence.cables.replaced_at(cable);
-        let flaps = ends.iter().filter_map(|&(id, record)| {
-            let bursts = record.bursts().iter().filter(|burst| Some(burst.from) >= replaced);
-            let first = bursts.clone().find(|burst| burst.errors.get(Counter::LinkDowned) > 0)?;
-            let downs = bursts.fold(0u64, |sum, burst| sum.saturating_add(burst.errors.get(Counter::LinkDowned)));
-            Some((downs, now.saturating_sub(first.from), id))
-        });
-        if let Some((downs, time, id)) = flaps.max().filter(|flaps| flaps.0 >= FLAPS && booted.is_none()) {
-            let does = format!("flaps: its link went down {} in {}", count(downs as usize, "time"), span(time));
-            case.blame(Kind::Flapping, Severity::Error, id, &does, RESEAT);
+        let replaced = diagnosis.evidence.cables.replaced_at(cable);
+        if booted.is_none() {
+            flapping(diagnosis, &ends, replaced.unwrap_or_default());
         }
-        let bad = ends.iter().filter(|(id, _)| !is_down(case, *id)).filter_map(|&(id, record)| {
-            let mbps = mbps(case, id);
-            let (errors, time) =
-                stretch(case, record, booted.max(replaced).unwrap_or_default(), &SIGNAL, |errors, time| {
-                    is_bad_signal(errors, time, mbps)
-                })?;
-            Some((id, describe_signal(&case.fabric.label(id), &errors, time, mbps)))
-        });
-        let (ports, evidence): (Vec<_>, Vec<_>) = bad.unzip();
-        if let Some(&id) = ports.first() {
-            case.blame(Kind::LinkErrors, Severity::Error, id, &format!("has errors: {}", evidence.join("; ")), RESEAT);
+        bad_signal(diagnosis, &ends, booted.max(replaced).unwrap_or_default());
+    }
+}
+
+/// Checks one cable's losses of link from the time `since`, by the end that counted more of them.
+fn flapping(diagnosis: &mut Diagnosis, ends: &[(PortId, &Record)], since: Duration) {
+    let now = diagnosis.evidence.now;
+    let by_end = ends.iter().filter_map(|&(id, record)| {
+        let bursts = record.bursts().iter().filter(|burst| burst.from >= since);
+        let first = bursts.clone().find(|burst| burst.errors.get(Counter::LinkDowned) > 0)?;
+        let downs = bursts.fold(0u64, |sum, burst| sum.saturating_add(burst.errors.get(Counter::LinkDowned)));
+        Some((downs, now.saturating_sub(first.from), id))
+    });
+    if let Some((downs, time, id)) = by_end.max()
+        && downs >= FLAPS
+    {
+        let does = format!("flaps: its link went down {} in {}", count(downs as usize, "time"), span(time));
+        diagnosis.blame(Kind::Flapping, Severity::Error, id, &does, RESEAT);
+    }
+}
+
+/// Checks the errors that one cable's ends have counted from the time `since`.
+fn bad_signal(diagnosis: &mut Diagnosis, ends: &[(PortId, &Record)], since: Duration) {
+    let mut first_bad_end = None;
+    let mut evidence = Vec::new();
+    for &(id, record) in ends {
+        if is_down(diagnosis, id) {
+            continue;
         }
+        let mbps = mbps(diagnosis, id);
+        let is_bad = |errors: &Counts, time| is_bad_signal(errors, time, mbps);
+        if let Some((errors, time)) = stretch(diagnosis, record, since, &SIGNAL, is_bad) {
+            first_bad_end = first_bad_end.or(Some(id));
+            evidence.push(describe_signal(&diagnosis.fabric.label(id), &errors, time, mbps));
+        }
+    }
+    if let Some(id) = first_bad_end {
+        diagnosis.blame(Kind::LinkErrors, Severity::Error, id, &format!("has errors: {}", evidence.join("; ")), RESEAT);
     }
 }
 
 /// The port's recent discards, if they are too many.
-pub(super) fn discards(case: &Case, id: PortId) -> Option<String> {
-    too_many(case, id, &[Counter::XmitDiscards])
+pub(super) fn discards(diagnosis: &Diagnosis, id: PortId) -> Option<String> {
+    too_many(diagnosis, id, &[Counter::XmitDiscards])
 }
 
-fn too_many(case: &Case, id: PortId, counters: &[Counter]) -> Option<String> {
-    let over = |errors: &Counts, time| exceeds(sum(errors, counters), time, mbps(case, id));
-    let (errors, time) = stretch(case, case.evidence.ledger.get(id)?, Duration::ZERO, counters, over)?;
-    Some(format!("{} counted {} in {}", case.fabric.label(id), list(&errors, counters), span(time)))
+fn too_many(diagnosis: &Diagnosis, id: PortId, counters: &[Counter]) -> Option<String> {
+    let over = |errors: &Counts, time| exceeds(sum(errors, counters), time, mbps(diagnosis, id));
+    let (errors, time) = stretch(diagnosis, diagnosis.evidence.counter_table.get(id)?, Duration::ZERO, counters, over)?;
+    Some(format!("{} counted {} in {}", diagnosis.fabric.label(id), list(&errors, counters), span(time)))
 }
 
-/// `congested` ports have had their discards put down to that.
-pub(super) fn dropped_packets(case: &mut Case, congested: &FxHashSet<PortId>) {
-    for (id, record) in case.records().filter(|(_, record)| !record.bursts().is_empty()) {
+/// Reports discards and P_Key violations. The discards of `congested` ports have been reported with the congestion.
+pub(super) fn dropped_packets(diagnosis: &mut Diagnosis, congested: &FxHashSet<PortId>) {
+    for (id, record) in diagnosis.records().filter(|(_, record)| !record.bursts().is_empty()) {
         // What is routed to a port while it is down is discarded there.
         let last = record.bursts().iter().rfind(|burst| burst.errors.get(Counter::XmitDiscards) > 0);
-        let was_down = is_down(case, id) || last.is_some_and(|burst| burst.errors.get(Counter::LinkDowned) > 0);
-        if let Some(evidence) = discards(case, id).filter(|_| !was_down && !congested.contains(&id)) {
+        let was_down = is_down(diagnosis, id) || last.is_some_and(|burst| burst.errors.get(Counter::LinkDowned) > 0);
+        if !was_down
+            && !congested.contains(&id)
+            && let Some(evidence) = discards(diagnosis, id)
+        {
             let action = "The far end does not take packets in time, or they exceed the link's MTU. Check that \
                           device's driver and load, and the MTU that the senders use.";
-            case.blame(Kind::Discards, Severity::Warning, id, &format!("discards packets: {evidence}"), action);
+            diagnosis.blame(Kind::Discards, Severity::Warning, id, &format!("discards packets: {evidence}"), action);
         }
-        if let Some(evidence) = too_many(case, id, &CONSTRAINTS) {
+        if let Some(evidence) = too_many(diagnosis, id, &CONSTRAINTS) {
             let does = format!("drops packets of a partition that it is not in: {evidence}");
             let action = "Find the program that uses that P_Key. `rsmctl partitions why` says who may talk.";
-            case.blame(Kind::Partition, Severity::Warning, id, &does, action);
+            diagnosis.blame(Kind::Partition, Severity::Warning, id, &does, action);
         }
     }
 }
 
 /// Notes on counters that raise no alarm: they are stuck, have stopped, or rise within the limit.
-pub(super) fn quiet(case: &mut Case) {
-    let stuck = saturated(case);
-    past(case, &stuck);
+pub(super) fn notes(diagnosis: &mut Diagnosis) {
+    let stuck = saturated(diagnosis);
+    past(diagnosis, &stuck);
 }
 
-/// Gives the cables whose error counters are among them.
-fn saturated(case: &mut Case) -> FxHashSet<PortId> {
-    let stuck = case.cables_where(|record| !record.saturated().is_empty());
-    let stuck: Vec<_> = stuck.into_iter().filter(|(cable, _)| !case.is_blamed(*cable)).flat_map(|c| c.1).collect();
+/// Notes the saturated counters, and returns the cables on which an error counter is among them.
+fn saturated(diagnosis: &mut Diagnosis) -> FxHashSet<PortId> {
+    let stuck = diagnosis.cables_where(|record| !record.saturated().is_empty());
+    let stuck: Vec<_> = stuck.into_iter().filter(|(cable, _)| !diagnosis.is_blamed(*cable)).flat_map(|c| c.1).collect();
     if !stuck.is_empty() {
         let names = |record: &Record| record.saturated().iter().map(Counter::name).collect::<Vec<_>>().join(", ");
         let examples =
-            some_of(stuck.iter().map(|&(id, record)| format!("{} ({})", case.fabric.label(id), names(record))));
+            some_of(stuck.iter().map(|&(id, record)| format!("{} ({})", diagnosis.fabric.label(id), names(record))));
         let message = format!("counters are saturated, so nothing shows whether they still rise, on {examples}");
         let action = "An rsm master clears them, unless it is set not to. Otherwise run `perfquery -R LID PORT`.";
         let ports: Vec<PortId> = stuck.iter().map(|(id, _)| *id).collect();
-        case.add(Kind::SaturatedCounter, Severity::Note, &ports, message, action);
+        diagnosis.add(Kind::SaturatedCounter, Severity::Note, &ports, message, action);
     }
     let with_errors = stuck.iter().filter(|(_, record)| record.saturated().iter().any(Counter::is_error));
-    with_errors.map(|&(id, _)| case.fabric.cable(id)).collect()
+    with_errors.map(|&(id, _)| diagnosis.fabric.cable(id)).collect()
 }
 
-fn past(case: &mut Case, stuck: &FxHashSet<PortId>) {
+/// Notes the cables that have counted errors and have no other finding, worst first.
+fn past(diagnosis: &mut Diagnosis, stuck: &FxHashSet<PortId>) {
     let shown: Vec<Counter> = SIGNAL.into_iter().chain([Counter::LinkDowned, Counter::XmitDiscards]).collect();
     // Every reboot adds a few losses of link.
     let weigh = |totals: Counts| {
         sum(&totals, &SIGNAL).saturating_add(totals[Counter::LinkDowned] / 32 + totals[Counter::XmitDiscards] / 100)
     };
-    let known = &case.evidence.cables;
+    let known = &diagnosis.evidence.cables;
     let weight = |id: PortId, record: &Record| weigh(known.totals_of_cable(id, record));
-    let is_news = |cable| !case.is_blamed(cable) && !stuck.contains(&cable);
-    let cables =
-        case.cables_where(|record| weigh(record.totals()) > 0).into_iter().filter(|(cable, _)| is_news(*cable));
+    let is_unreported = |cable| !diagnosis.is_blamed(cable) && !stuck.contains(&cable);
+    let cables = diagnosis
+        .cables_where(|record| weigh(record.totals()) > 0)
+        .into_iter()
+        .filter(|(cable, _)| is_unreported(*cable));
     let mut cables: Vec<_> = cables.map(|(_, ends)| ends).collect();
     for ends in &mut cables {
         ends.retain(|&(id, record)| weight(id, record) > 0);
@@ -217,15 +250,15 @@ fn past(case: &mut Case, stuck: &FxHashSet<PortId>) {
                 0 => "none of them new".into(),
                 new => format!("{new} of them lately, which have stopped or are within the limit"),
             };
-            format!("{} has counted {}, {trend}", case.fabric.label(id), list(&totals, &shown))
+            format!("{} has counted {}, {trend}", diagnosis.fabric.label(id), list(&totals, &shown))
         };
         let evidence = ends.iter().map(describe).collect::<Vec<_>>().join("; ");
-        let message = format!("{} has had errors: {evidence}", case.cable_label(ends[0].0));
-        case.add(Kind::PastErrors, Severity::Note, &[ends[0].0], message, action);
+        let message = format!("{} has had errors: {evidence}", diagnosis.cable_label(ends[0].0));
+        diagnosis.add(Kind::PastErrors, Severity::Note, &[ends[0].0], message, action);
     }
     if !rest.is_empty() {
         let message =
             format!("fewer errors, none over the limit, were counted on {}", count(rest.len(), "other cable"));
-        case.add(Kind::PastErrors, Severity::Note, &rest, message, "`rsmctl counters --errors` lists them.");
+        diagnosis.add(Kind::PastErrors, Severity::Note, &rest, message, "`rsmctl counters --errors` lists them.");
     }
 }

@@ -1,4 +1,4 @@
-//! What the doctor says.
+//! A finding, and the helpers that put its message in words.
 
 use std::fmt::{self, Display};
 use std::time::Duration;
@@ -146,12 +146,12 @@ pub(super) fn sort(findings: &mut [Finding]) {
     findings.sort_by_key(|finding| (finding.severity, finding.kind));
 }
 
-/// `a, b, c and 4 more`.
+/// Lists the first few names, as in `a, b, c, d and 4 more`.
 pub fn some_of(names: impl ExactSizeIterator<Item = String>) -> String {
     const SHOWN: usize = 4;
     let more = names.len().saturating_sub(SHOWN);
     let mut shown: Vec<String> = names.take(SHOWN).collect();
-    let last = if more > 0 { Some(format!("{more} more")) } else { shown.pop() }.unwrap_or_default();
+    let last = if more > 0 { format!("{more} more") } else { shown.pop().unwrap_or_default() };
     if shown.is_empty() { last } else { format!("{} and {last}", shown.join(", ")) }
 }
 
@@ -164,7 +164,7 @@ pub(super) fn servers<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     printable(&list).into_owned()
 }
 
-/// `40 seconds`, `5 minutes`.
+/// A length of time in words, such as `40 seconds` or `5 minutes`.
 pub(super) fn span(time: Duration) -> String {
     let seconds = time.as_secs_f64();
     let (length, unit) = match time.as_secs() {

@@ -15,6 +15,7 @@ impl Kind {
     }
 }
 
+/// What a finding is about.
 enum Place<'a> {
     Node(&'a End),
     /// Its ends, the lower one first.
@@ -27,11 +28,9 @@ impl Finding {
     fn is_gathered(&self) -> bool {
         use Kind::*;
         match self.kind {
-            NoManager | TwoMasters | WrongSmLid | OutOfLids | Unrouted | MixedMtu | LinkSettings | Virtualization => {
-                true
-            }
-            AdaptiveRouting | RefusedSetting | LidNotHonored | MixedFirmware | NoCounters | SaturatedCounter => true,
-            UnnamedAdapters => true,
+            NoManager | TwoMasters | WrongSmLid | OutOfLids | Unrouted | MixedMtu | LinkSettings | Virtualization
+            | AdaptiveRouting | RefusedSetting | LidNotHonored | MixedFirmware | NoCounters | SaturatedCounter
+            | UnnamedAdapters => true,
             Partition => self.severity == Severity::Note,
             PastErrors => self.ports.len() > 2,
             _ => false,
@@ -59,7 +58,7 @@ impl Finding {
         match self.place() {
             Place::Node(end) => format!("{kind}:{}", end.guid),
             Place::Cable(end, _) => format!("{kind}:{}/{}", end.guid, end.port),
-            // Each rule has advice of its own, which has none of the figures that the message has.
+            // The advice tells the rules of one kind apart. The message would not do, since its figures change.
             Place::Subnet => {
                 let mut hasher = FxHasher::default();
                 hasher.write(self.action.as_bytes());

@@ -1,11 +1,11 @@
-//! Links that run below what they should.
+//! The rules for links that run at a lower rate or a smaller MTU than they should.
 
 use std::collections::BTreeMap;
 
 use mad_wire::{LinkSpeed, LinkWidth, Mtu};
 use rsm_text::count;
 
-use super::case::Case;
+use super::diagnosis::Diagnosis;
 use super::finding::some_of;
 use super::{Kind, Severity};
 use crate::fabric::{Fabric, Node, PortId};
@@ -16,33 +16,35 @@ pub(super) fn cables(fabric: &Fabric) -> impl Iterator<Item = (PortId, PortId)> 
     fabric.links().filter(move |&(a, b)| outside(a) && outside(b))
 }
 
+/// A link's width and speed, and the rate that they give.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Grade {
+pub(super) struct Rate {
     width: LinkWidth,
     speed: LinkSpeed,
     pub mbps: u32,
 }
 
-impl Grade {
-    fn new(width: LinkWidth, speed: LinkSpeed) -> Option<Grade> {
-        Some(Grade { width: LinkWidth::from_lanes(width.lanes()?)?, speed, mbps: speed.mbps(width)? })
+impl Rate {
+    fn new(width: LinkWidth, speed: LinkSpeed) -> Option<Rate> {
+        Some(Rate { width: LinkWidth::from_lanes(width.lanes()?)?, speed, mbps: speed.mbps(width)? })
     }
 
     /// `None` for a code that is not known, which is no reason to call a link slow.
-    pub fn active(fabric: &Fabric, id: PortId) -> Option<Grade> {
-        Grade::new(fabric.port(id)?.info.link_width_active, fabric.speed(id)?)
+    pub fn active(fabric: &Fabric, id: PortId) -> Option<Rate> {
+        Rate::new(fabric.port(id)?.info.link_width_active, fabric.speed(id)?)
     }
 
     /// The best that both ends have enabled.
-    fn enabled(fabric: &Fabric, a: PortId, b: PortId) -> Option<Grade> {
+    fn enabled(fabric: &Fabric, a: PortId, b: PortId) -> Option<Rate> {
         let end = |id: PortId| {
             let info = &fabric.port(id)?.info;
             let owner = &fabric.node(id.node)?.end_port(id.port)?.info;
             Some((info.link_width_enabled, info.enabled_speeds(owner).collect::<Vec<_>>()))
         };
-        let a = end(a)?;
-        let b = end(b)?;
-        Grade::new(LinkWidth(a.0.0 & b.0.0), a.1.into_iter().rfind(|speed| b.1.contains(speed))?)
+        let (widths_a, speeds_a) = end(a)?;
+        let (widths_b, speeds_b) = end(b)?;
+        let fastest = speeds_a.into_iter().rfind(|speed| speeds_b.contains(speed))?;
+        Rate::new(LinkWidth(widths_a.0 & widths_b.0), fastest)
     }
 
     /// Half of a port that was split in two.
@@ -51,7 +53,7 @@ impl Grade {
     }
 }
 
-impl std::fmt::Display for Grade {
+impl std::fmt::Display for Rate {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} {} ({} Gb/s)", self.width, self.speed, f64::from(self.mbps) / 1000.0)
     }
@@ -61,48 +63,50 @@ pub(super) fn model(node: &Node) -> (bool, u32, u16) {
     (node.is_switch(), node.info.vendor_id, node.info.device_id)
 }
 
-/// What most of a cable's siblings run at, and how many do. They join the same two models, at one of its switches.
-fn usual(fabric: &Fabric, a: PortId, b: PortId) -> Option<(Grade, usize, usize)> {
-    let mut grades = Vec::new();
+/// The median rate of the links that are similar to this one, how many of them are at least that fast, and how many
+/// there are. A similar link joins the same two models of device, at one of this link's nodes.
+fn usual(fabric: &Fabric, a: PortId, b: PortId) -> Option<(Rate, usize, usize)> {
+    let mut rates = Vec::new();
     for (near, far) in [(a, b), (b, a)] {
         let wanted = fabric.node(far.node).map(model);
         let siblings = fabric.node(near.node)?.ports().filter(|(id, port)| {
             let peer = port.peer.and_then(|peer| fabric.node(peer.node)).filter(|peer| !peer.is_aggregation());
             *id != near && peer.map(model) == wanted && (near == a || peer.map(Node::guid) != Some(far.node))
         });
-        grades.extend(siblings.filter_map(|(id, _)| Grade::active(fabric, id)));
+        rates.extend(siblings.filter_map(|(id, _)| Rate::active(fabric, id)));
     }
-    grades.sort_by_key(|grade| std::cmp::Reverse(grade.mbps));
-    let middle = *grades.get(grades.len() / 2)?;
-    Some((middle, grades.iter().filter(|grade| grade.mbps >= middle.mbps).count(), grades.len()))
+    rates.sort_by_key(|rate| std::cmp::Reverse(rate.mbps));
+    let middle = *rates.get(rates.len() / 2)?;
+    Some((middle, rates.iter().filter(|rate| rate.mbps >= middle.mbps).count(), rates.len()))
 }
 
-pub(super) fn slow(case: &mut Case) {
-    let fabric = case.fabric;
-    let fastest = cables(fabric).filter_map(|(a, _)| Some(Grade::active(fabric, a)?.mbps)).max();
+pub(super) fn slow(diagnosis: &mut Diagnosis) {
+    let fabric = diagnosis.fabric;
+    let fastest = cables(fabric).filter_map(|(a, _)| Some(Rate::active(fabric, a)?.mbps)).max();
     for (a, b) in cables(fabric) {
-        let Some(active) = Grade::active(fabric, a) else { continue };
-        if let Some(enabled) = Grade::enabled(fabric, a, b).filter(|enabled| enabled.mbps > active.mbps) {
-            let action = "Reseat both ends and run `rsmctl port reset`. If it trains low again, the cable is damaged or \
+        let Some(active) = Rate::active(fabric, a) else { continue };
+        if let Some(enabled) = Rate::enabled(fabric, a, b).filter(|enabled| enabled.mbps > active.mbps) {
+            let action = "Reseat both ends and run `rsmctl port reset`. If it comes up slow again, the cable is damaged or \
                           not rated for that speed: replace it.";
             let does = format!("runs at {active}, though both ends have {enabled} enabled");
-            case.blame(Kind::SlowLink, Severity::Warning, a, &does, action);
+            diagnosis.blame(Kind::SlowLink, Severity::Warning, a, &does, action);
         } else if Some(active.mbps) < fastest
             && a.node != b.node
             && let Some((usual, faster, all)) = usual(fabric, a, b)
             && usual.mbps > active.mbps
             && !(active.is_split() && active.speed >= usual.speed)
         {
-            let does = format!("runs at {active}, and {faster} of {} beside it at {usual}", count(all, "like link"));
+            let similar = count(all, "similar link");
+            let does = format!("runs at {active}, but the rate is {usual} on {faster} of {similar} beside it");
             let action = "Compare the enabled widths and speeds of both ends with their neighbours' (`rsmctl smquery \
                           portinfo`), and check the cable's rating.";
-            case.blame(Kind::SlowLink, Severity::Warning, a, &does, action);
+            diagnosis.blame(Kind::SlowLink, Severity::Warning, a, &does, action);
         }
     }
 }
 
-pub(super) fn mtus(case: &mut Case) {
-    let fabric = case.fabric;
+pub(super) fn mtus(diagnosis: &mut Diagnosis) {
+    let fabric = diagnosis.fabric;
     let mut by_mtu = BTreeMap::<Mtu, Vec<PortId>>::new();
     let in_use = |id| fabric.port(id).filter(|port| port.is_active()).map(|port| port.info.neighbor_mtu);
     for (a, b) in cables(fabric) {
@@ -113,14 +117,14 @@ pub(super) fn mtus(case: &mut Case) {
     }
     let Some((largest, most)) = by_mtu.pop_last() else { return };
     for (mtu, mut ports) in by_mtu {
-        ports.retain(|&id| case.cause(id).is_none_or(|cause| cause.kind != Kind::RefusedJoin));
+        ports.retain(|&id| diagnosis.cause(id).is_none_or(|cause| cause.kind != Kind::RefusedJoin));
         if !ports.is_empty() {
-            let names = some_of(ports.iter().map(|&id| case.cable_label(id)));
+            let names = some_of(ports.iter().map(|&id| diagnosis.cable_label(id)));
             let others = count(most.len(), "link");
             let message = format!("the MTU is {mtu} on {names}, and {largest} on {others}");
             let action = "Paths over these links get the smaller MTU, and their hosts cannot join groups that need more. \
                           Raise it in the devices' firmware settings, or cap the whole subnet's MTU.";
-            case.add(Kind::MixedMtu, Severity::Warning, &ports, message, action);
+            diagnosis.add(Kind::MixedMtu, Severity::Warning, &ports, message, action);
         }
     }
 }

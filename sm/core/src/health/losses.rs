@@ -1,4 +1,5 @@
-//! What should be cabled and is not. Nobody has to write that down: a cable that has once been seen is expected.
+//! Keeps track of the cables that have gone missing. It needs no cabling plan: a cable that has once been seen is
+//! expected.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -17,7 +18,7 @@ const ONE_OUTAGE: i64 = 60;
 
 /// What is kept of a node, to name it when it is away. Its names are untrusted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Known {
+struct KnownNode {
     guid: Guid,
     description: Arc<str>,
     /// Its entry in the node name map.
@@ -29,9 +30,9 @@ struct Known {
     ambiguous: bool,
 }
 
-impl Known {
-    fn of(fabric: &Fabric, node: &Node) -> Known {
-        Known {
+impl KnownNode {
+    fn of(fabric: &Fabric, node: &Node) -> KnownNode {
+        KnownNode {
             guid: node.guid(),
             description: node.description.clone(),
             name: (node.name != node.description).then(|| node.name.clone()),
@@ -48,7 +49,7 @@ impl Known {
 /// The nodes and cables of a fabric at one time. It takes a small part of the memory that a snapshot does.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cabling {
-    nodes: Vec<Known>,
+    nodes: Vec<KnownNode>,
     /// Each end is a place in `nodes` and a port.
     cables: Vec<[(u32, PortNum); 2]>,
 }
@@ -56,7 +57,7 @@ pub struct Cabling {
 impl Cabling {
     pub fn of(fabric: &Fabric) -> Cabling {
         let mut nodes = Vec::with_capacity(fabric.nodes().len());
-        nodes.extend(fabric.nodes().filter(|node| !node.is_aggregation()).map(|node| Known::of(fabric, node)));
+        nodes.extend(fabric.nodes().filter(|node| !node.is_aggregation()).map(|node| KnownNode::of(fabric, node)));
         let places: FxHashMap<Guid, u32> = nodes.iter().map(|node| node.guid).zip(0..).collect();
         let end = |id: PortId| Some((*places.get(&id.node)?, id.port));
         let mut cables: Vec<_> = fabric.links().filter_map(|(a, b)| Some([end(a)?, end(b)?])).collect();
@@ -69,9 +70,16 @@ impl Cabling {
     }
 }
 
+/// When a [`Cabling`] was seen. A cable that went between two runs of rsm has no known time of loss.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seen {
+    InThisRun,
+    InEarlierRun,
+}
+
 /// A cable that is not there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Absence {
+pub(super) struct LostCable {
     pub ends: [PortId; 2],
     /// In seconds since 1970.
     pub since: i64,
@@ -88,32 +96,34 @@ pub(super) struct Outage {
     pub switch: Guid,
     /// The switches that could be reached only through missing ones.
     pub behind: Vec<Guid>,
-    pub cables: Vec<Absence>,
+    pub cables: Vec<LostCable>,
 }
 
 /// The cables that have been seen and are not there now, and the nodes that they joined.
+///
+/// After each sweep the daemon calls [`Losses::after`] with the [`Cabling`] of the sweep before, and saves the result.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Losses {
-    cables: Vec<Absence>,
+    cables: Vec<LostCable>,
     /// By GUID.
-    nodes: Vec<Known>,
+    nodes: Vec<KnownNode>,
     /// The far end of each end of `cables`.
     #[serde(skip)]
     far_ends: BTreeMap<PortId, PortId>,
 }
 
 impl Losses {
-    /// These losses, with the cables of `before` that `fabric` lacks, and without those that are back.
-    ///
-    /// `now` is in seconds since 1970. `is_undated` says that `before` is from an earlier run.
-    pub fn after(&self, before: &Cabling, fabric: &Fabric, now: i64, is_undated: bool) -> Losses {
-        let mut nodes: BTreeMap<Guid, Known> = self.nodes.iter().map(|node| (node.guid, node.clone())).collect();
+    /// These losses, with the cables of `before` that `fabric` lacks, and without those that are back. `now` is in
+    /// seconds since 1970.
+    pub fn after(&self, before: &Cabling, seen: Seen, fabric: &Fabric, now: i64) -> Losses {
+        let is_undated = seen == Seen::InEarlierRun;
+        let mut nodes: BTreeMap<Guid, KnownNode> = self.nodes.iter().map(|node| (node.guid, node.clone())).collect();
         let mut cables = self.cables.clone();
         for ends in &before.cables {
             let [Some(a), Some(b)] = ends.map(|(place, _)| before.nodes.get(place as usize)) else { continue };
             let ends = [PortId::new(a.guid, ends[0].1), PortId::new(b.guid, ends[1].1)];
             if fabric.peer(ends[0]) != Some(ends[1]) {
-                cables.push(Absence { ends, since: now, is_undated, is_hidden: false });
+                cables.push(LostCable { ends, since: now, is_undated, is_hidden: false });
                 nodes.extend([a, b].map(|node| (node.guid, node.clone())));
             }
         }
@@ -122,14 +132,14 @@ impl Losses {
         let mut taken = BTreeSet::new();
         cables.retain(|cable| cable.ends.iter().all(|&end| fabric.peer(end).is_none() && taken.insert(end)));
         for node in cables.iter().flat_map(|cable| cable.ends).filter_map(|end| fabric.node(end.node)) {
-            nodes.insert(node.guid(), Known::of(fabric, node));
+            nodes.insert(node.guid(), KnownNode::of(fabric, node));
         }
         let mut losses = Losses { nodes: nodes.into_values().collect(), ..Losses::default() };
         for mut cable in cables {
             let is_hidden = cable.ends.iter().all(|&end| fabric.port(end).is_none());
             let is_trunk = cable.ends.iter().all(|end| losses.is_switch(end.node));
             let is_of_lost_switch = cable.ends.iter().any(|end| losses.is_lost_switch(fabric, end.node));
-            // A switch has come back without this cable, which is news.
+            // A switch has come back without this cable, so only now is the cable itself known to be missing.
             if cable.is_hidden && !is_hidden && !is_of_lost_switch {
                 cable.since = now;
                 cable.is_undated = true;
@@ -139,33 +149,34 @@ impl Losses {
             // A server that was away already is not among those that the loss of its switch cuts off.
             let went_first = is_hidden && !cable.is_hidden && age > ONE_OUTAGE;
             if is_trunk || !(has_expired || went_first) {
-                losses.cables.push(Absence { is_hidden, ..cable });
+                losses.cables.push(LostCable { is_hidden, ..cable });
             }
         }
-        losses.tidy(fabric);
+        losses.drop_unconnected(fabric);
         losses
     }
 
-    /// Expects the cables in these ports no more, nor anything that lay only behind them. Gives all that are forgotten.
+    /// Stops expecting the cables in these ports, and anything that lay only behind them. Returns the cables that were
+    /// forgotten.
     pub fn forget(&mut self, ports: &BTreeSet<PortId>, fabric: &Fabric) -> Vec<[End; 2]> {
         let before = self.clone();
         self.cables.retain(|cable| !cable.ends.iter().any(|end| ports.contains(end)));
-        self.tidy(fabric);
+        self.drop_unconnected(fabric);
         let gone = before.cables.iter().filter(|cable| self.far_port(cable.ends[0]).is_none());
         gone.map(|cable| cable.ends.map(|end| before.end(end))).collect()
     }
 
     /// Drops what is tied to no port of this fabric, as when the manager has been moved to another.
-    fn tidy(&mut self, fabric: &Fabric) {
+    fn drop_unconnected(&mut self, fabric: &Fabric) {
         let outages = self.outages(fabric, |_| false);
         let tied: BTreeSet<PortId> = outages.iter().flat_map(|it| &it.cables).map(|cable| cable.ends[0]).collect();
         self.cables.retain(|cable| !cable.is_hidden || tied.contains(&cable.ends[0]));
-        self.far_ends = self.cables.iter().flat_map(|&Absence { ends: [a, b], .. }| [(a, b), (b, a)]).collect();
+        self.far_ends = self.cables.iter().flat_map(|&LostCable { ends: [a, b], .. }| [(a, b), (b, a)]).collect();
         let named: BTreeSet<Guid> = self.far_ends.keys().map(|end| end.node).collect();
         self.nodes.retain(|node| named.contains(&node.guid));
     }
 
-    fn known(&self, guid: Guid) -> Option<&Known> {
+    fn known(&self, guid: Guid) -> Option<&KnownNode> {
         self.nodes.get(self.nodes.binary_search_by_key(&guid, |node| node.guid).ok()?)
     }
 
@@ -177,7 +188,7 @@ impl Losses {
         self.is_switch(guid) && fabric.node(guid).is_none()
     }
 
-    pub(super) fn cables(&self) -> &[Absence] {
+    pub(super) fn cables(&self) -> &[LostCable] {
         &self.cables
     }
 
@@ -236,7 +247,7 @@ impl Losses {
     ///
     /// What lies behind several of them goes to one that is not in maintenance, so that no fault hides behind that.
     pub(super) fn outages(&self, fabric: &Fabric, is_in_maintenance: impl Fn(Guid) -> bool) -> Vec<Outage> {
-        let mut cables_of = BTreeMap::<Guid, Vec<&Absence>>::new();
+        let mut cables_of = BTreeMap::<Guid, Vec<&LostCable>>::new();
         for cable in &self.cables {
             for end in cable.ends.iter().filter(|end| self.is_lost_switch(fabric, end.node)) {
                 cables_of.entry(end.node).or_default().push(cable);
@@ -272,9 +283,9 @@ impl Losses {
 
 /// A switch that is new, and has a cable in the same port as a missing one had it, has taken that one's place. It is
 /// expected to get all the other cables too.
-fn follow_replacements(cables: &mut [Absence], nodes: &BTreeMap<Guid, Known>, before: &Cabling, fabric: &Fabric) {
+fn follow_replacements(cables: &mut [LostCable], nodes: &BTreeMap<Guid, KnownNode>, before: &Cabling, fabric: &Fabric) {
     let mut successors = BTreeMap::<Guid, Guid>::new();
-    for (near, old) in cables.iter().flat_map(|&Absence { ends: [a, b], .. }| [(a, b), (b, a)]) {
+    for (near, old) in cables.iter().flat_map(|&LostCable { ends: [a, b], .. }| [(a, b), (b, a)]) {
         let Some(new) = fabric.peer(near).filter(|new| new.port == old.port) else { continue };
         let has_gone = nodes.get(&old.node).is_some_and(|node| node.switch) && fabric.node(old.node).is_none();
         if has_gone && fabric.switch(new.node).is_some() && !successors.contains_key(&old.node) {

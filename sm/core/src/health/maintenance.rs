@@ -1,4 +1,5 @@
-//! What has been taken out of service on purpose: it is not to be forgotten, and it raises no alarm.
+//! The rules for what has been taken out of service on purpose. It gets a note, so that it is not forgotten, and raises
+//! no alarm.
 
 use std::time::Duration;
 
@@ -6,7 +7,7 @@ use mad_wire::PortNum;
 use mad_wire::smp::PhysState;
 use rsm_text::printable;
 
-use super::case::Case;
+use super::diagnosis::Diagnosis;
 use super::finding::{some_of, span};
 use super::{End, Finding, Kind, Severity};
 use crate::drains::{Drain, Drainer};
@@ -23,27 +24,24 @@ fn is_about_hardware(kind: Kind) -> bool {
 
 /// Turns the findings on switches in maintenance and on their cables into notes. They stay, since whoever does the work
 /// wants to see a slow link before releasing the switch.
-pub(super) fn silence(case: &mut Case) {
-    let fabric = case.fabric;
-    let drains = &case.evidence.drains;
+pub(super) fn lower_to_notes(diagnosis: &mut Diagnosis) {
+    let fabric = diagnosis.fabric;
+    let drains = &diagnosis.evidence.drains;
     let in_maintenance = drains.in_maintenance();
     let is_covered = |end: &End| {
-        in_maintenance.contains(&end.id())
-            || fabric
-                .peer(end.id())
-                .or(case.evidence.losses.far_port(end.id()))
-                .is_some_and(|peer| in_maintenance.contains(&peer))
+        let far = fabric.peer(end.id()).or(diagnosis.evidence.losses.far_port(end.id()));
+        in_maintenance.contains(&end.id()) || far.is_some_and(|far| in_maintenance.contains(&far))
     };
-    for (at, finding) in case.findings.iter_mut().enumerate().filter(|(_, it)| it.severity != Severity::Note) {
+    for (at, finding) in diagnosis.findings.iter_mut().enumerate().filter(|(_, it)| it.severity != Severity::Note) {
         if is_about_hardware(finding.kind) && !finding.ports.is_empty() && finding.ports.iter().all(is_covered) {
-            case.silenced.push((at, finding.severity));
+            diagnosis.silenced.push((at, finding.severity));
             finding.severity = Severity::Note;
             finding.also("that raises no alarm during the switch's maintenance");
         }
     }
 }
 
-/// `, by alice, 5 minutes ago: a fan has failed`.
+/// Who made a drain, when and why, as in `, by alice, 5 minutes ago: a fan has failed`.
 fn signature(drain: &Drain, now: i64) -> String {
     let mut text = String::new();
     if drain.by != Drainer::Unknown {
@@ -57,15 +55,15 @@ fn signature(drain: &Drain, now: i64) -> String {
 }
 
 /// Notes on what is out of service.
-pub(super) fn set_aside(case: &mut Case) {
-    let fabric = case.fabric;
-    let evidence = case.evidence;
+pub(super) fn out_of_service(diagnosis: &mut Diagnosis) {
+    let fabric = diagnosis.fabric;
+    let evidence = diagnosis.evidence;
     let disabled = fabric.ports().filter(|(_, _, port)| port.info.phys_state == PhysState::Disabled);
     let disabled: Vec<PortId> = disabled.map(|(id, ..)| id).collect();
     if !disabled.is_empty() {
-        let message = format!("disabled: {}", some_of(disabled.iter().map(|&id| case.cable_label(id))));
+        let message = format!("disabled: {}", some_of(disabled.iter().map(|&id| diagnosis.cable_label(id))));
         let action = "`rsmctl port enable` puts a link back in service.";
-        case.add(Kind::OutOfService, Severity::Note, &disabled, message, action);
+        diagnosis.add(Kind::OutOfService, Severity::Note, &disabled, message, action);
     }
     for drain in evidence.drains.iter() {
         let name = drain.name(fabric);
@@ -74,7 +72,7 @@ pub(super) fn set_aside(case: &mut Case) {
             let id = PortId::new(switch, PortNum::MANAGEMENT);
             let end =
                 if fabric.node(switch).is_some() { End::of(fabric, id) } else { End::new(id, &name, &name, false) };
-            case.findings.push(Finding {
+            diagnosis.findings.push(Finding {
                 kind: Kind::OutOfService,
                 severity: Severity::Note,
                 message: format!("in maintenance: {name}{signature}"),
@@ -84,7 +82,7 @@ pub(super) fn set_aside(case: &mut Case) {
         } else {
             let ports: Vec<PortId> = drain.cables.iter().map(|cable| cable.near).collect();
             let action = "`rsmctl port release` puts a link back in service.";
-            case.add(Kind::OutOfService, Severity::Note, &ports, format!("drained: {name}{signature}"), action);
+            diagnosis.add(Kind::OutOfService, Severity::Note, &ports, format!("drained: {name}{signature}"), action);
         }
     }
 }

@@ -1,10 +1,14 @@
-//! The doctor: from what is known of a fabric to findings, one for each cause.
+//! The doctor's rules, which turn what is known of a fabric into findings, one for each cause.
+//!
+//! The daemon gathers the [`Evidence`], and calls [`examine`] for the findings or [`Report::new`] for a whole report.
+//! The rules do no I/O. Each is a function that adds to a shared `Diagnosis`, and `investigate` calls them in order. To
+//! add one, write such a function, call it there, and give it a [`Kind`].
 
 mod cabling;
-mod case;
 mod compare;
 mod congestion;
 mod devices;
+mod diagnosis;
 mod errors;
 mod finding;
 mod identity;
@@ -13,7 +17,7 @@ mod links;
 mod losses;
 mod maintenance;
 mod management;
-mod namesakes;
+mod matching;
 mod physical;
 mod rails;
 mod registers;
@@ -35,25 +39,26 @@ pub use errors::is_bad_signal;
 pub use finding::{End, Finding, Kind, some_of};
 pub use identity::keys;
 pub use job::{CrowdedLink, Job, Members, Scope};
-pub use losses::{Cabling, Losses};
-pub use report::{Cable, CableEnd, NodeKind, Report, ReportNode, Summary};
+pub use losses::{Cabling, Losses, Seen};
+pub use report::{Cable, CableEnd, Detail, NodeKind, Report, ReportNode, Summary};
 pub use rsm_text::Severity;
-pub use service::{Neglect, OtherSubnet, SaFailure};
+pub use service::{OtherSubnet, SaFailure, SubnetFault};
 pub use uplinks::tiers;
 
 use crate::Snapshot;
 use crate::cables::Cables;
-use crate::counters::Ledger;
+use crate::counters::CounterTable;
 use crate::drains::Drains;
 use crate::election::Claim;
 use crate::fabric::PortId;
-use case::Case;
+use diagnosis::Diagnosis;
 
 /// Why an end port gives no counters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mute {
-    /// It refuses, or has never answered.
+pub enum AgentFailure {
+    /// Its performance agent refuses, or has never answered.
     NoAgent,
+    /// Its performance agent used to answer.
     Stopped,
 }
 
@@ -66,7 +71,7 @@ pub struct Refusal {
     pub action: &'static str,
 }
 
-/// Something that the manager has found by what it remembers, and that a snapshot does not show.
+/// A finding that another task has made from what it remembers, and that a snapshot does not show.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Remark {
     pub kind: Kind,
@@ -100,18 +105,18 @@ pub struct MulticastTrees {
     pub has_failing_switch: bool,
 }
 
-/// All that the doctor goes by. Times are those of the ledger.
+/// All that the doctor goes by. `now` and `memory` are on the time scale of the counter table.
 #[derive(Clone, Debug)]
 pub struct Evidence<'a> {
     pub snapshot: &'a Snapshot,
     /// This manager, if it takes part in the election.
     pub me: Option<Claim>,
-    pub ledger: Ledger,
+    pub counter_table: CounterTable,
     pub cables: Cables,
     pub now: Duration,
-    /// For how long the ledger keeps errors as recent.
+    /// For how long the counter table keeps errors as recent.
     pub memory: Duration,
-    pub mute: BTreeMap<PortId, Mute>,
+    pub failed_agents: BTreeMap<PortId, AgentFailure>,
     pub losses: Losses,
     pub drains: Drains,
     /// In seconds since 1970, as are the times of `losses` and `drains`, which outlast the process.
@@ -137,43 +142,44 @@ pub struct Evidence<'a> {
     pub dump_files: Option<Finding>,
 }
 
-/// Worst first.
+/// Applies every rule, and returns the findings, worst first.
 pub fn examine(evidence: &Evidence) -> Vec<Finding> {
     let mut findings = investigate(evidence).findings;
     finding::sort(&mut findings);
     findings
 }
 
-/// Causes are looked for before their effects, which then join the cause's finding.
-fn investigate<'a>(evidence: &'a Evidence<'a>) -> Case<'a> {
-    let mut case = Case::new(evidence);
-    errors::bad_cables(&mut case);
-    management::problems(&mut case);
-    service::check(&mut case);
-    cabling::lost(&mut case);
-    links::slow(&mut case);
-    physical::alarms(&mut case);
-    physical::switches(&mut case);
-    physical::auto_drains(&mut case);
-    physical::name_cables(&mut case);
-    rails::check(&mut case);
-    management::refusals(&mut case);
-    management::tenancy(&mut case);
-    management::aliases(&mut case);
-    links::mtus(&mut case);
-    let congested = congestion::trace(&mut case);
-    errors::dropped_packets(&mut case, &congested);
-    uplinks::uneven(&mut case);
-    devices::duplicate_lids(&mut case);
-    routes::check(&mut case);
-    routes::crowding(&mut case);
-    devices::names(&mut case);
-    devices::firmware(&mut case);
-    devices::mute(&mut case);
-    errors::quiet(&mut case);
-    physical::earlier_errors(&mut case);
-    physical::unknown(&mut case);
-    maintenance::silence(&mut case);
-    maintenance::set_aside(&mut case);
-    case
+/// Applies every rule. The order matters: causes are looked for before their effects, which then join the cause's
+/// finding.
+fn investigate<'a>(evidence: &'a Evidence<'a>) -> Diagnosis<'a> {
+    let mut diagnosis = Diagnosis::new(evidence);
+    errors::bad_cables(&mut diagnosis);
+    management::problems(&mut diagnosis);
+    service::check(&mut diagnosis);
+    cabling::lost(&mut diagnosis);
+    links::slow(&mut diagnosis);
+    physical::alarms(&mut diagnosis);
+    physical::switches(&mut diagnosis);
+    physical::auto_drains(&mut diagnosis);
+    physical::name_cables(&mut diagnosis);
+    rails::check(&mut diagnosis);
+    management::refusals(&mut diagnosis);
+    management::tenancy(&mut diagnosis);
+    management::aliases(&mut diagnosis);
+    links::mtus(&mut diagnosis);
+    let congested = congestion::trace(&mut diagnosis);
+    errors::dropped_packets(&mut diagnosis, &congested);
+    uplinks::uneven(&mut diagnosis);
+    devices::duplicate_lids(&mut diagnosis);
+    routes::check(&mut diagnosis);
+    routes::crowding(&mut diagnosis);
+    devices::names(&mut diagnosis);
+    devices::firmware(&mut diagnosis);
+    devices::unread_counters(&mut diagnosis);
+    errors::notes(&mut diagnosis);
+    physical::earlier_errors(&mut diagnosis);
+    physical::unknown(&mut diagnosis);
+    maintenance::lower_to_notes(&mut diagnosis);
+    maintenance::out_of_service(&mut diagnosis);
+    diagnosis
 }

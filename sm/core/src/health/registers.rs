@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use super::report::BitErrorsRead;
-use crate::cables::{Alarm, Judge, Measured, ModuleKind};
+use crate::cables::{Alarm, CableView, Measured, ModuleKind};
 use crate::fabric::PortId;
 
-/// The result of judging each port once. A large fabric's readings are far too many for the processor's cache, so a pass
-/// for each rule would take most of an examination's time.
+/// The result of judging each port once. A large fabric's readings are far too many for the processor's cache, so a
+/// pass for each rule would take most of an examination's time.
 #[derive(Default)]
 pub(super) struct Registers {
     /// Each port's come worst first.
     pub alarms: Vec<(PortId, Vec<Alarm>)>,
-    /// See [`Judge::earlier_symbol_ber`]. They are in the order of their ports.
+    /// See [`CableView::earlier_symbol_ber`]. They are in the order of their ports.
     pub earlier_errors: Vec<(PortId, Measured)>,
     pub cable_ends: usize,
     pub unknown: Unknown,
@@ -30,17 +30,17 @@ pub(super) struct Unknown {
 }
 
 impl Registers {
-    pub fn gather(judge: &Judge) -> Registers {
-        let fabric = &judge.snapshot.fabric;
+    pub fn gather(cable_view: &CableView) -> Registers {
+        let fabric = &cable_view.snapshot.fabric;
         let mut registers = Registers::default();
         for (id, node, port) in fabric.ports() {
-            let symbol = judge.symbol_ber(id);
-            let corrected = judge.corrected_bers(id);
-            let alarms = judge.alarms_given(id, symbol, corrected);
+            let symbol = cable_view.symbol_ber(id);
+            let corrected = cable_view.corrected_bers(id);
+            let alarms = cable_view.alarms_given(id, symbol, corrected);
             if !alarms.is_empty() {
                 registers.alarms.push((id, alarms));
             }
-            if let Some(earlier) = judge.earlier_symbol_ber(id) {
+            if let Some(earlier) = cable_view.earlier_symbol_ber(id) {
                 registers.earlier_errors.push((id, earlier));
             }
 
@@ -51,8 +51,8 @@ impl Registers {
             }
             registers.cable_ends += 1;
             registers.unknown.bits += usize::from(corrected.contains(&None));
-            registers.unknown.count_module(judge, id);
-            if judge.bits(id).is_some() {
+            registers.unknown.count_module(cable_view, id);
+            if cable_view.bits(id).is_some() {
                 registers.watched.push(symbol.map(|measured| measured.time).unwrap_or_default());
             }
         }
@@ -68,12 +68,13 @@ impl Registers {
 }
 
 impl Unknown {
-    fn count_module(&mut self, judge: &Judge, id: PortId) {
-        match judge.module(id).map(|module| &module.value) {
+    fn count_module(&mut self, cable_view: &CableView, id: PortId) {
+        match cable_view.module(id).map(|module| &module.value) {
             Some(module) if module.has_electronics() => {
                 self.heat += usize::from(module.celsius().is_none());
-                self.light +=
-                    usize::from(judge.light(id).iter().any(|way| way.lanes.contains(&None) || way.limits.is_none()));
+                self.light += usize::from(
+                    cable_view.light(id).iter().any(|way| way.lanes.contains(&None) || way.limits.is_none()),
+                );
             }
             Some(module) if module.kind() == ModuleKind::PassiveCopper => {}
             _ => self.modules += 1,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Evidence, Finding, Job, Severity, congestion, uplinks};
-use crate::counters::{Counter, Counts, Ledger};
+use crate::counters::{Counter, CounterTable, Counts};
 use crate::fabric::{Fabric, PortId};
 
 const VERSION: u32 = 1;
@@ -110,8 +110,8 @@ pub struct CableEnd {
 }
 
 impl CableEnd {
-    fn of(fabric: &Fabric, ledger: &Ledger, id: PortId) -> CableEnd {
-        let record = ledger.get(id);
+    fn of(fabric: &Fabric, counter_table: &CounterTable, id: PortId) -> CableEnd {
+        let record = counter_table.get(id);
         let errors = record.map(|record| record.totals().named_errors());
         let held = record.map(|record| record.held().named_errors()).filter(|held| Some(held) != errors.as_ref());
         let load = record.and_then(|record| congestion::load(fabric, id, record));
@@ -140,31 +140,39 @@ impl CableEnd {
                 [totals, old_totals, held, old_held].map(|named| named.get(counter.name()).copied().unwrap_or(0));
             // The totals of two readers differ by what was cleared, so they are compared only where the device's own
             // count shows a clear.
-            let by_device = held.checked_sub(old_held).filter(|_| !same_reader);
+            let by_device = if same_reader { None } else { held.checked_sub(old_held) };
             counts[counter] = by_device.or(total.checked_sub(old_total)).unwrap_or(held);
         }
         Some(counts)
     }
 }
 
+/// How much a report holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    FindingsOnly,
+    /// It has every node and cable too, so that it can be compared with a plan or a later report.
+    WithCabling,
+}
+
 impl Report {
-    /// Without `cabling`, it has no nodes and cables. With a `job`, which was traced on the same snapshot, it has only
-    /// the findings that concern that. `on_examined` is shown those of the whole fabric first.
+    /// Examines the fabric. With a `job`, which must have been traced on the same snapshot, the report has only the
+    /// findings that concern that job. `on_examined` is shown those of the whole fabric first.
     pub fn new(
         evidence: &Evidence,
         reader_started: f64,
         time: f64,
-        cabling: bool,
+        detail: Detail,
         mut job: Option<Job>,
         on_examined: impl FnOnce(&[Finding]),
     ) -> Report {
         let fabric = &evidence.snapshot.fabric;
-        let ledger = &evidence.ledger;
-        let records = fabric.nodes().flat_map(|node| ledger.in_use(fabric, node.guid()));
+        let counter_table = &evidence.counter_table;
+        let records = fabric.nodes().flat_map(|node| counter_table.in_use(fabric, node.guid()));
         let mut watched: Vec<_> = records.map(|(_, record)| record.watched().min(evidence.memory)).collect();
         watched.sort_unstable();
-        let mut case = super::investigate(evidence);
-        on_examined(&case.findings);
+        let mut diagnosis = super::investigate(evidence);
+        on_examined(&diagnosis.findings);
         let summary = Summary {
             switches: fabric.switches().count(),
             hosts: fabric.host_count(),
@@ -172,16 +180,19 @@ impl Report {
             cables: super::links::cables(fabric).count(),
             counters_read: watched.len(),
             firmware_read: evidence.firmware.len(),
-            bit_errors: Some(case.registers.bit_errors_read()),
+            bit_errors: Some(diagnosis.registers.bit_errors_read()),
             watched_seconds: watched.get(watched.len() / 2).map_or(0.0, |time| time.as_secs_f64()),
         };
-        let (nodes, cables) = if cabling { map(fabric, ledger) } else { Default::default() };
+        let (nodes, cables) = match detail {
+            Detail::FindingsOnly => (Vec::new(), Vec::new()),
+            Detail::WithCabling => nodes_and_cables(fabric, counter_table),
+        };
         if let Some(job) = &mut job {
-            job.raise_notes(&mut case);
-            job.widen(&case);
-            job.narrow(&mut case.findings);
+            job.raise_notes(&mut diagnosis);
+            job.widen(&diagnosis);
+            job.narrow(&mut diagnosis.findings);
         }
-        let mut findings = case.findings;
+        let mut findings = diagnosis.findings;
         super::finding::sort(&mut findings);
         Report { version: VERSION, time, reader_started: Some(reader_started), summary, findings, nodes, cables, job }
     }
@@ -211,7 +222,7 @@ impl Report {
     }
 }
 
-pub(super) fn map(fabric: &Fabric, ledger: &Ledger) -> (Vec<ReportNode>, Vec<Cable>) {
+pub(super) fn nodes_and_cables(fabric: &Fabric, counter_table: &CounterTable) -> (Vec<ReportNode>, Vec<Cable>) {
     let tiers = uplinks::tiers(fabric);
     let nodes = fabric.nodes().filter(|node| !node.is_aggregation()).map(|node| ReportNode {
         name: node.name.to_string(),
@@ -229,9 +240,10 @@ pub(super) fn map(fabric: &Fabric, ledger: &Ledger) -> (Vec<ReportNode>, Vec<Cab
     let cables = super::links::cables(fabric).filter_map(|(a, b)| {
         let near = &fabric.port(a)?.info;
         let far = &fabric.port(b)?.info;
+        let lower_state = if near.state.code() < far.state.code() { near.state } else { far.state };
         Some(Cable {
-            ends: [a, b].map(|id| CableEnd::of(fabric, ledger, id)),
-            state: if near.state.code() < far.state.code() { near.state } else { far.state }.to_string(),
+            ends: [a, b].map(|id| CableEnd::of(fabric, counter_table, id)),
+            state: lower_state.to_string(),
             link: format!("{} {}", near.link_width_active, fabric.speed(a)?),
             mbps: fabric.node(a.node)?.mbps(a.port),
             mtu: near.neighbor_mtu.min(far.neighbor_mtu).bytes(),

@@ -1,10 +1,11 @@
-//! A manager that calls itself master may serve nobody, and a host's other subnets may have no manager at all.
+//! The rules for whether hosts are served: a manager that calls itself master may answer nobody, and this host's other
+//! subnets may have no manager at all.
 
 use mad_wire::Lid;
 use mad_wire::smp::SmState;
 use rsm_text::{count, printable};
 
-use super::case::Case;
+use super::diagnosis::Diagnosis;
 use super::{Finding, Kind, Severity};
 use crate::fabric::PortId;
 
@@ -13,11 +14,12 @@ use crate::fabric::PortId;
 pub struct OtherSubnet {
     /// Such as `mlx5_1:1`.
     pub port: String,
-    pub neglect: Neglect,
+    pub fault: SubnetFault,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Neglect {
+pub enum SubnetFault {
+    /// The port is not Active, or has no SM LID.
     NotBroughtUp,
     /// The port is Active, and nothing answers at the SM LID that it holds.
     ManagerGone(Lid),
@@ -37,13 +39,13 @@ impl OtherSubnet {
     pub fn finding(&self) -> Finding {
         let port = printable(&self.port);
         let start = format!("Run one rsm for each subnet: `systemctl enable --now rsm@{port}.service`.");
-        let (kind, severity, what, action) = match &self.neglect {
-            Neglect::NotBroughtUp => (Kind::NoManager, Severity::Warning, "that has no manager".into(), start),
-            Neglect::ManagerGone(lid) => {
+        let (kind, severity, what, action) = match &self.fault {
+            SubnetFault::NotBroughtUp => (Kind::NoManager, Severity::Warning, "that has no manager".into(), start),
+            SubnetFault::ManagerGone(lid) => {
                 let what = format!("whose manager, at LID {lid}, no longer answers");
                 (Kind::NoManager, Severity::Warning, what, start)
             }
-            Neglect::NotChecked(why) => {
+            SubnetFault::NotChecked(why) => {
                 let what = format!("that could not be checked: {}", printable(why));
                 (Kind::NotChecked, Severity::Note, what, format!("Run `rsmctl doctor -g {port}` as root."))
             }
@@ -53,25 +55,25 @@ impl OtherSubnet {
     }
 }
 
-pub(super) fn check(case: &mut Case) {
-    let evidence = case.evidence;
-    let fabric = case.fabric;
-    case.findings.extend(evidence.other_subnets.iter().map(OtherSubnet::finding));
+pub(super) fn check(diagnosis: &mut Diagnosis) {
+    let evidence = diagnosis.evidence;
+    let fabric = diagnosis.fabric;
+    diagnosis.findings.extend(evidence.other_subnets.iter().map(OtherSubnet::finding));
     if let Some(SaFailure { master, cause }) = &evidence.sa_failure {
         let name = fabric.label(*master);
         let message = format!("the manager on {name} is master, but its SA {cause}, so new connections may fail");
         let action = "Read that manager's log. Unless it is only busy, stop it, so that a standby takes over.";
-        case.add(Kind::SaNotServing, Severity::Error, &[*master], message, action);
+        diagnosis.add(Kind::SaNotServing, Severity::Error, &[*master], message, action);
     }
-    sm_lids(case);
+    sm_lids(diagnosis);
 }
 
 /// A port sends its SA queries and its traps to its SM LID. An rsm master watches that itself.
-fn sm_lids(case: &mut Case) {
-    let snapshot = case.evidence.snapshot;
-    let fabric = case.fabric;
+fn sm_lids(diagnosis: &mut Diagnosis) {
+    let snapshot = diagnosis.evidence.snapshot;
+    let fabric = diagnosis.fabric;
     let Some(master) = snapshot.peers.iter().find(|peer| peer.is(SmState::Master)) else { return };
-    if case.has(Kind::TwoMasters) {
+    if diagnosis.has(Kind::TwoMasters) {
         return;
     }
     let mut misled = Vec::new();
@@ -91,6 +93,6 @@ fn sm_lids(case: &mut Case) {
         );
         let ports: Vec<PortId> = misled.iter().map(|port| port.0).collect();
         let action = "Their queries and traps go astray. If that outlasts the master's sweep, restart or stop it.";
-        case.add(Kind::WrongSmLid, Severity::Error, &ports, message, action);
+        diagnosis.add(Kind::WrongSmLid, Severity::Error, &ports, message, action);
     }
 }

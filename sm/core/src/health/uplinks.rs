@@ -1,12 +1,12 @@
-//! Switches that have fewer ways up than their like.
+//! The rule for switches that have fewer uplinks than similar switches.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use mad_wire::Guid;
 use rsm_text::count;
 use rustc_hash::FxHashMap;
 
-use super::case::Case;
+use super::diagnosis::Diagnosis;
 use super::finding::some_of;
 use super::{Kind, Severity};
 use crate::fabric::{Fabric, Node, PortId};
@@ -33,6 +33,7 @@ pub fn tiers(fabric: &Fabric) -> FxHashMap<Guid, u8> {
     tiers
 }
 
+/// How one switch is cabled to the tiers above and below it.
 #[derive(Default)]
 struct Wiring {
     /// The cables to each switch of the tier above.
@@ -57,7 +58,9 @@ fn wirings(fabric: &Fabric) -> BTreeMap<Guid, Wiring> {
                 *wiring.up.entry(far.guid()).or_default() += 1;
             } else if order.is_lt() {
                 wiring.downlinks += 1;
-                wiring.below.extend(Some(far.guid()).filter(|guid| far.is_switch() && !wiring.below.contains(guid)));
+                if far.is_switch() && !wiring.below.contains(&far.guid()) {
+                    wiring.below.push(far.guid());
+                }
             }
         }
         wiring
@@ -82,38 +85,50 @@ fn siblings(wirings: &BTreeMap<Guid, Wiring>, guid: Guid) -> Vec<&Wiring> {
     alike.filter(|(other, shared)| 2 * **shared >= other.up.len().max(own.up.len())).map(|(other, _)| other).collect()
 }
 
-pub(super) fn uneven(case: &mut Case) {
-    let fabric = case.fabric;
-    let wirings = wirings(case.fabric);
+/// The parents to which a switch has fewer cables than most of its siblings, each with the number that it lacks.
+fn missing_cables(own: &Wiring, siblings: &[&Wiring]) -> Vec<(Guid, usize)> {
+    let parents: BTreeSet<Guid> = siblings.iter().flat_map(|other| other.up.keys().copied()).collect();
+    let mut missing = Vec::new();
+    for parent in parents {
+        let cables = |wiring: &Wiring| wiring.up.get(&parent).copied().unwrap_or(0);
+        let usual = median(siblings.iter().map(|other| cables(other)));
+        if usual > cables(own) {
+            missing.push((parent, usual - cables(own)));
+        }
+    }
+    missing
+}
+
+pub(super) fn uneven(diagnosis: &mut Diagnosis) {
+    let fabric = diagnosis.fabric;
+    let wirings = wirings(diagnosis.fabric);
     let ports = |guid| fabric.node(guid).into_iter().flat_map(Node::ports).filter(|(id, _)| id.port.0 > 0);
     let empty = |guid| ports(guid).filter(|(_, port)| port.peer.is_none()).map(|(id, _)| id).collect::<Vec<PortId>>();
     for (&guid, own) in &wirings {
         let siblings = siblings(&wirings, guid);
         let usual = median(siblings.iter().map(|other| other.uplinks()));
         let usual_down = median(siblings.iter().map(|other| other.downlinks));
-        let is_known = |&id: &PortId| case.is_blamed(id) || case.evidence.losses.far_port(id).is_some();
+        let is_known = |&id: &PortId| diagnosis.is_blamed(id) || diagnosis.evidence.losses.far_port(id).is_some();
         let accounted_for = empty(guid).into_iter().filter(is_known).count();
         // One with fewer hosts needs fewer uplinks.
         if own.uplinks() + accounted_for >= usual || own.downlinks * usual <= usual_down * own.uplinks() {
             continue;
         }
-        let mut parents: Vec<Guid> = siblings.iter().flat_map(|other| other.up.keys().copied()).collect();
-        parents.sort_unstable();
-        parents.dedup();
-        let cables = |wiring: &Wiring, parent| wiring.up.get(parent).copied().unwrap_or(0);
-        let short =
-            |parent| median(siblings.iter().map(|other| cables(other, parent))).saturating_sub(cables(own, parent));
-        let short: Vec<(Guid, usize)> = parents.iter().map(|p| (*p, short(p))).filter(|(_, by)| *by > 0).collect();
+        let short = missing_cables(own, &siblings);
 
-        // The empty ports are the missing cables' only where there are no others.
-        let ends = [(guid, usual - own.uplinks())].into_iter().chain(short.iter().copied());
-        let mut ends: Vec<PortId> =
-            ends.flat_map(|(at, by)| Some(empty(at)).filter(|e| e.len() == by)).flatten().collect();
+        // A switch's empty ports can be named as those of the missing cables only if it has no other empty ones.
+        let mut ends = Vec::new();
+        for (switch, missing) in std::iter::once((guid, usual - own.uplinks())).chain(short.iter().copied()) {
+            let ports = empty(switch);
+            if ports.len() == missing {
+                ends.extend(ports);
+            }
+        }
         let mut message = format!(
-            "{} has {}, where most of the {} like it have {usual}",
+            "{} has {}, where most of the {} have {usual}",
             fabric.node_label(guid),
             count(own.uplinks(), "uplink"),
-            count(siblings.len(), "switch"),
+            count(siblings.len(), "similar switch"),
         );
         if !short.is_empty() {
             message += &format!("; it lacks cables to {}", some_of(short.iter().map(|(at, _)| fabric.node_label(*at))));
@@ -121,7 +136,7 @@ pub(super) fn uneven(case: &mut Case) {
         if !ends.is_empty() {
             message += &format!("; no link is up on {}", some_of(ends.iter().map(|&id| fabric.label(id))));
         }
-        // Where the like of this switch use every port, a gap is a fault. With ports to spare it may be the design.
+        // Where similar switches use every port, a gap is a fault. With ports to spare it may be the design.
         let is_sure = ends.first().is_some_and(|end| end.node == guid);
         if !is_sure {
             ends.insert(0, PortId::new(guid, mad_wire::PortNum::MANAGEMENT));
@@ -129,6 +144,6 @@ pub(super) fn uneven(case: &mut Case) {
         let severity = if is_sure && !short.is_empty() { Severity::Warning } else { Severity::Note };
         let action = "Its servers share less bandwidth than the others. Look for a loose or missing cable; `rsmctl doctor \
                       --topology` names it from a cabling plan.";
-        case.add(Kind::UnevenUplinks, severity, &ends, message, action);
+        diagnosis.add(Kind::UnevenUplinks, severity, &ends, message, action);
     }
 }

@@ -13,21 +13,23 @@ const MOST_SHARERS: usize = 16;
 
 struct Group {
     /// The servers that have exactly its leaves, by their index, rising.
-    founders: Vec<usize>,
+    exact: Vec<usize>,
     /// The others, which have some of its leaves.
-    strays: Vec<usize>,
+    partial: Vec<usize>,
 }
 
 impl Group {
-    /// How far a server is from the nearest founder, in the order of their names.
+    /// How far a server is from the nearest exact member, in the order of their names.
     fn distance(&self, server: usize) -> usize {
-        let next = self.founders.partition_point(|&founder| founder < server);
-        let around = &self.founders[next.saturating_sub(1)..self.founders.len().min(next + 1)];
-        around.iter().map(|founder| founder.abs_diff(server)).min().unwrap_or(usize::MAX)
+        let next = self.exact.partition_point(|&member| member < server);
+        let around = &self.exact[next.saturating_sub(1)..self.exact.len().min(next + 1)];
+        around.iter().map(|member| member.abs_diff(server)).min().unwrap_or(usize::MAX)
     }
 }
 
-/// The commonest sets of leaves found groups, and a rarer set joins the group with which it has most leaves in common.
+/// Groups the servers by their leaves. Each of the commonest sets of leaves starts a group, and a rarer set joins the
+/// group with which it has most leaves in common.
+///
 /// `servers` are in the order of their names, and so is each group.
 pub(super) fn by_leaves<'s, 'a>(servers: &'s [CabledServer<'a>]) -> Vec<Vec<&'s CabledServer<'a>>> {
     let mut by_set = BTreeMap::<Vec<Guid>, Vec<usize>>::new();
@@ -48,9 +50,9 @@ pub(super) fn by_leaves<'s, 'a>(servers: &'s [CabledServer<'a>]) -> Vec<Vec<&'s 
         }
         let nearest = shared.into_iter().min_by_key(|&(at, shared)| (Reverse(shared), groups[at].distance(members[0])));
         if let Some((at, shared)) = nearest {
-            let is_rare = members.len() == 1 || 2 * members.len() <= groups[at].founders.len();
+            let is_rare = members.len() == 1 || 2 * members.len() <= groups[at].exact.len();
             if 2 * shared > leaves.len() || 2 * shared == leaves.len() && is_rare {
-                groups[at].strays.extend(members);
+                groups[at].partial.extend(members);
                 continue;
             }
         }
@@ -60,11 +62,11 @@ pub(super) fn by_leaves<'s, 'a>(servers: &'s [CabledServer<'a>]) -> Vec<Vec<&'s 
                 sharers.push(groups.len());
             }
         }
-        groups.push(Group { founders: members, strays: Vec::new() });
+        groups.push(Group { exact: members, partial: Vec::new() });
     }
 
     let members = |group: Group| {
-        let mut all = [group.founders, group.strays].concat();
+        let mut all = [group.exact, group.partial].concat();
         all.sort_unstable();
         all.into_iter().map(|index| &servers[index]).collect()
     };

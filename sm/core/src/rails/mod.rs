@@ -1,11 +1,11 @@
 //! Which leaf each adapter of a server belongs on, inferred from how the servers beside it are cabled.
 //!
-//! In a rail-optimised tree the servers of one *unit* share a set of leaves, and each has its first adapter on the first
-//! leaf, its second on the second, and so on. The adapters in one place of every server are a *rail*. No plan says so
-//! here, and so the servers vote. Where too few agree, the fabric has no rails, and nothing is inferred.
+//! In a rail-optimised tree the servers of one *unit* share a set of leaves, and each has its first adapter on the
+//! first leaf, its second on the second, and so on. The adapters in one place of every server are a *rail*. No plan
+//! says so here, and so the servers vote. Where too few agree, the fabric has no rails, and nothing is inferred.
 
 mod groups;
-mod kinship;
+mod similar;
 
 use std::fmt::{self, Display};
 
@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use sm_routing::natural_order;
 
 use crate::fabric::{Fabric, PortId, Server, device_name};
-use kinship::{Census, Family, Kin};
+use similar::{Family, LayoutCounts, ServerKind};
 
 /// A port's place in its server, by which it is compared with other servers' ports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,7 +51,7 @@ pub struct CabledServer<'a> {
     pub name: &'a str,
     /// In the natural order of their slots.
     pub plugs: Vec<Plug<'a>>,
-    kin: Kin,
+    kind: ServerKind,
 }
 
 impl<'a> CabledServer<'a> {
@@ -72,7 +72,7 @@ impl<'a> CabledServer<'a> {
         if plugs.is_empty() || plugs.len() > MOST_RAILS || plugs.windows(2).any(|pair| pair[0].slot == pair[1].slot) {
             return None;
         }
-        Some(CabledServer { name, plugs, kin: Kin::new(name, server.adapters[0].info.device_id) })
+        Some(CabledServer { name, plugs, kind: ServerKind::new(name, server.adapters[0].info.device_id) })
     }
 
     pub fn plug(&self, slot: Slot) -> Option<&Plug<'a>> {
@@ -102,7 +102,7 @@ pub enum Home {
     Leaf { guid: Guid, servers: usize },
     /// As many have it on one leaf as on another.
     Disputed,
-    /// None has it on the fabric, although like servers of other units do.
+    /// None has it on the fabric, although similar servers of other units do.
     Absent,
 }
 
@@ -115,13 +115,15 @@ impl Home {
     }
 }
 
+/// One slot of a unit's servers, and the leaf that it belongs on.
 #[derive(Clone, Copy, Debug)]
 pub struct Rail<'a> {
     pub slot: Slot<'a>,
     pub home: Home,
 }
 
-/// Like servers that share their leaves.
+/// Similar servers that share their leaves, such as one scalable unit of a GPU cluster. [`units`] finds them, and
+/// [`Unit::deviation`] says how one server differs from the rest.
 #[derive(Clone, Debug)]
 pub struct Unit<'a> {
     /// In the natural order of their slots. A rail's number is its index.
@@ -165,8 +167,9 @@ impl<'a> Unit<'a> {
         Deviation { rails, ..deviation }
     }
 
-    /// Linux numbers the adapters that it finds, so when one drops off the PCIe bus each later one takes the name of the
-    /// one before it. This gives the true rails of a server that looks so: it has the first slots, on leaves in order.
+    /// Linux numbers the adapters that it finds, so when one drops off the PCIe bus each later one takes the name of
+    /// the one before it. This gives the true rails of a server that looks so: it has the first slots, on leaves in
+    /// order.
     fn renumbered(&self, server: &CabledServer, by_slot: &[usize]) -> Option<Vec<usize>> {
         let by_leaf = |plug: &Plug| self.rails.iter().position(|rail| rail.home.leaf() == Some(plug.far.node));
         let rails: Vec<usize> = server.plugs.iter().map(by_leaf).collect::<Option<_>>()?;
@@ -179,7 +182,7 @@ impl<'a> Unit<'a> {
         let is_shared =
             |rail: &Rail| other.rails.iter().any(|it| it.slot == rail.slot && it.home.leaf() == rail.home.leaf());
         self.rails.len() < other.rails.len()
-            && self.servers[0].kin == other.servers[0].kin
+            && self.servers[0].kind == other.servers[0].kind
             && self.rails.iter().all(is_shared)
     }
 
@@ -209,6 +212,7 @@ impl<'a> Unit<'a> {
     }
 }
 
+/// Finds the leaf on which most of these servers have this slot.
 fn vote<'a>(slot: Slot<'a>, servers: &[CabledServer<'a>]) -> Rail<'a> {
     let mut votes = FxHashMap::<Guid, usize>::default();
     for plug in servers.iter().filter_map(|server| server.plug(slot)) {
@@ -261,67 +265,103 @@ impl Support {
     }
 }
 
-/// The units of a fabric. A server that is in none has no rails, or too few like it to be compared with.
+/// A kind of server with one layout of slots. Its number is [`Unit::design`].
+type Design<'a> = (Vec<Slot<'a>>, Option<ServerKind>);
+
+/// Similar servers on the same leaves. They are a unit if the other servers of their design show rails too.
+struct Candidate<'a> {
+    unit: Unit<'a>,
+    kind: Option<ServerKind>,
+    /// No other servers on these leaves have more slots.
+    is_fullest: bool,
+}
+
+/// All the candidates of a fabric, with the evidence for rails in each design.
+#[derive(Default)]
+struct Candidates<'a> {
+    list: Vec<Candidate<'a>>,
+    designs: FxHashMap<Design<'a>, usize>,
+    /// By the design's number.
+    support: Vec<Support>,
+}
+
+impl<'a> Candidates<'a> {
+    fn among(servers: &[CabledServer<'a>]) -> Candidates<'a> {
+        let layout_counts = LayoutCounts::new(servers);
+        let mut candidates = Candidates::default();
+        for group in groups::by_leaves(servers) {
+            let families = layout_counts.families(&group);
+            let most_slots = families.iter().filter(|it| it.servers.len() > 1).map(|it| it.slots.len()).max();
+            for family in families {
+                candidates.add(family, most_slots);
+            }
+        }
+        candidates
+    }
+
+    fn add(&mut self, Family { slots, kind, mut servers }: Family<'a>, most_slots: Option<usize>) {
+        let next = self.designs.len();
+        let design = *self.designs.entry((slots.clone(), kind.clone())).or_insert(next);
+        self.support.resize(self.designs.len(), Support::default());
+        // A server that is on none of the others' leaves belongs elsewhere, and is not miscabled.
+        let homes: Vec<Option<Guid>> = slots.iter().map(|&slot| vote(slot, &servers).home.leaf()).collect();
+        if homes.iter().all(Option::is_some) {
+            servers.retain(|server| server.plugs.iter().any(|plug| homes.contains(&Some(plug.far.node))));
+        }
+        let rails = slots.iter().map(|&slot| vote(slot, &servers)).collect();
+        let unit = Unit { rails, servers, design, may_be_whole: false };
+        self.support[design].add(&unit);
+        if unit.servers.len() > 1 {
+            self.list.push(Candidate { unit, kind, is_fullest: most_slots == Some(slots.len()) });
+        }
+    }
+
+    /// Keeps the candidates whose design shows rails, and those that look like such a design with leaves missing.
+    fn into_units(self) -> Vec<Unit<'a>> {
+        let Candidates { list, designs, support } = self;
+        let mut with_rails: Vec<_> = designs.iter().filter(|(_, design)| support[**design].shows_rails()).collect();
+        with_rails.sort_by_key(|(_, design)| (std::cmp::Reverse(support[**design].servers), **design));
+        with_rails.truncate(similar::MOST_LAYOUTS);
+        let mut units_of_design = vec![0; designs.len()];
+        for candidate in &list {
+            units_of_design[candidate.unit.design] += 1;
+        }
+        let mut units = Vec::new();
+        for Candidate { mut unit, kind, is_fullest } in list {
+            let own = support[unit.design];
+            let has = unit.rails.len();
+            let is_alone = units_of_design[unit.design] == 1;
+            // A unit has lost leaves if it is a rare part of a usual design. Many such units are a design of their own.
+            let whole = with_rails.iter().find(|((slots, their_kind), design)| {
+                let theirs = support[**design];
+                let is_part = has < slots.len() && unit.rails.iter().all(|rail| slots.contains(&rail.slot));
+                let is_similar = kind.is_some() && kind == *their_kind || has >= 3 && has + 1 == slots.len();
+                let is_rare = is_alone || 2 * units_of_design[unit.design] <= theirs.units;
+                is_part && is_similar && is_rare && 2 * theirs.servers >= own.servers
+            });
+            match whole {
+                Some(((slots, their_kind), design)) if is_fullest && (has == 1 || unit.is_spread()) => {
+                    unit.rails = slots.iter().map(|&slot| vote(slot, &unit.servers)).collect();
+                    unit.design = **design;
+                    unit.may_be_whole = kind != *their_kind;
+                    units.push(unit);
+                }
+                _ if own.shows_rails() && unit.is_spread() => units.push(unit),
+                _ => {}
+            }
+        }
+        units
+    }
+}
+
+/// The units of a fabric. A server that is in none has no rails, or too few similar servers to be compared with.
 pub fn units(fabric: &Fabric) -> Vec<Unit<'_>> {
     let servers = fabric.servers();
     if servers.iter().all(|server| server.ports().nth(1).is_none()) {
         return Vec::new();
     }
     let servers: Vec<CabledServer> = servers.iter().filter_map(|server| CabledServer::new(fabric, server)).collect();
-    let census = Census::new(&servers);
-    let mut designs = FxHashMap::<(Vec<Slot>, Option<Kin>), usize>::default();
-    let mut support = Vec::<Support>::new();
-    let mut candidates = Vec::new();
-    for group in groups::by_leaves(&servers) {
-        let families = census.families(&group);
-        let most_slots = families.iter().filter(|it| it.servers.len() > 1).map(|it| it.slots.len()).max();
-        for Family { slots, kin, mut servers } in families {
-            let next = designs.len();
-            let design = *designs.entry((slots.clone(), kin.clone())).or_insert(next);
-            support.resize(designs.len(), Support::default());
-            // A server that is on none of the others' leaves is no stray of theirs.
-            let homes: Vec<Option<Guid>> = slots.iter().map(|&slot| vote(slot, &servers).home.leaf()).collect();
-            if homes.iter().all(Option::is_some) {
-                servers.retain(|server| server.plugs.iter().any(|plug| homes.contains(&Some(plug.far.node))));
-            }
-            let rails = slots.iter().map(|&slot| vote(slot, &servers)).collect();
-            let unit = Unit { rails, servers, design, may_be_whole: false };
-            support[design].add(&unit);
-            candidates.push((unit, kin, most_slots == Some(slots.len())));
-        }
-    }
-
-    let mut railed: Vec<_> = designs.iter().filter(|(_, design)| support[**design].shows_rails()).collect();
-    railed.sort_by_key(|(_, design)| (std::cmp::Reverse(support[**design].servers), **design));
-    railed.truncate(kinship::MOST_OUTFITS);
-    let mut units_of_design = vec![0; designs.len()];
-    for (unit, ..) in candidates.iter().filter(|(unit, ..)| unit.servers.len() > 1) {
-        units_of_design[unit.design] += 1;
-    }
-    let mut units = Vec::new();
-    for (mut unit, kin, is_fullest) in candidates.into_iter().filter(|(unit, ..)| unit.servers.len() > 1) {
-        let own = support[unit.design];
-        let has = unit.rails.len();
-        let is_alone = units_of_design[unit.design] == 1;
-        // A unit has lost leaves if it is a rare part of a usual design. Many such units are a design of their own.
-        let whole = railed.iter().find(|((slots, their_kin), design)| {
-            let theirs = support[**design];
-            let is_part = has < slots.len() && unit.rails.iter().all(|rail| slots.contains(&rail.slot));
-            let is_like = kin.is_some() && kin == *their_kin || has >= 3 && has + 1 == slots.len();
-            let is_rare = is_alone || 2 * units_of_design[unit.design] <= theirs.units;
-            is_part && is_like && is_rare && 2 * theirs.servers >= own.servers
-        });
-        match whole {
-            Some(((slots, their_kin), design)) if is_fullest && (has == 1 || unit.is_spread()) => {
-                unit.rails = slots.iter().map(|&slot| vote(slot, &unit.servers)).collect();
-                unit.design = **design;
-                unit.may_be_whole = kin != *their_kin;
-                units.push(unit);
-            }
-            _ if own.shows_rails() && unit.is_spread() => units.push(unit),
-            _ => {}
-        }
-    }
+    let mut units = Candidates::among(&servers).into_units();
     units.sort_by(|a, b| natural_order(a.servers[0].name, b.servers[0].name));
     units
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use sm_core::cables::auto_drain::{Action, AutoDrain, Ends, Situation};
 use sm_core::drains::{Drain, Drainer, Drains, Release};
 use sm_core::fabric::PortId;
@@ -20,7 +19,7 @@ impl Stored for AutoDrain {
     const VERSION: u32 = 1;
 }
 
-/// The links that rsm has drained, and the ends of those that anyone else has, but for whole switches.
+/// The links that rsm has drained, and the ends of those that operators have. Switches in maintenance are left out.
 fn by_author(drains: &Drains) -> (BTreeSet<Ends>, BTreeSet<PortId>) {
     let mut own = BTreeSet::new();
     let mut operators = BTreeSet::new();
@@ -36,7 +35,7 @@ fn by_author(drains: &Drains) -> (BTreeSet<Ends>, BTreeSet<PortId>) {
     (own, operators)
 }
 
-/// It lasts for one term as master.
+/// Runs the rules and sends their drains and releases to the manager as commands. It lasts for one term as master.
 pub(super) struct Driver {
     rules: AutoDrain,
     /// A site at which no link ever failed gets no file.
@@ -56,7 +55,8 @@ impl Driver {
         while self.decide_and_act(monitor).await {}
     }
 
-    /// True if it has drained or released a link.
+    /// Runs the rules once, reports all that they say, and tries their first drain or release. Returns true if that
+    /// succeeded.
     async fn decide_and_act(&mut self, monitor: &CableMonitor) -> bool {
         let handles = &monitor.handles;
         let readings = monitor.readings();
@@ -69,21 +69,27 @@ impl Driver {
         let drains = handles.store.drains();
         let (own, operators) = by_author(&drains);
         let in_maintenance = drains.in_maintenance();
-        let situation = Situation { judge: readings.judge(), own, operators, in_maintenance, tiers: health::tiers };
+        let situation =
+            Situation { cable_view: readings.cable_view(), own, operators, in_maintenance, tiers: health::tiers };
         let mut has_tried = false;
         let mut has_changed = false;
         for action in self.rules.step(&situation) {
             let is_a_change = matches!(action, Action::Drain { .. } | Action::Release { .. });
-            if !(is_a_change && has_tried) {
-                has_changed |= self.carry_out(monitor, &readings, action).await && is_a_change;
-                has_tried |= is_a_change;
+            if is_a_change && has_tried {
+                continue;
+            }
+            let has_succeeded = self.carry_out(monitor, &readings, action).await;
+            if is_a_change {
+                has_tried = true;
+                has_changed = has_succeeded;
             }
         }
         self.has_file |= !self.rules.is_empty();
         if self.has_file {
             handles.store.save(&self.rules);
         }
-        monitor.state.lock().cables.standings = Arc::new(self.rules.standings(&readings.snapshot.config.auto_drain));
+        monitor.state.lock().cables.failing_links =
+            Arc::new(self.rules.failing_links(&readings.snapshot.config.auto_drain));
         has_changed
     }
 
@@ -96,13 +102,13 @@ impl Driver {
         let (step, ends, why) = match action {
             Action::Drain { ends, why } => {
                 let drain =
-                    Drain::of_cable(fabric, ends[0], Drainer::Rsm, Some(why.clone()), Timestamp::now().as_second());
+                    Drain::of_cable(fabric, ends[0], Drainer::Rsm, Some(why.clone()), crate::clock::now().as_second());
                 let _ = handles.commands.send(Command::Drain { drain, force: false }).await;
-                // A drain whose routes could not all be moved is refused, and in force all the same.
+                // The reply is no guide: a drain whose routes could not all be moved gives an error, and is in force.
                 if !is_own(ends) {
                     return false;
                 }
-                self.rules.note_drained(&readings.judge(), ends, why.clone());
+                self.rules.note_drained(&readings.cable_view(), ends, why.clone());
                 (AutoDrainStep::Drained, ends, why)
             }
             Action::Release { ends, why } => {
@@ -140,7 +146,7 @@ mod tests {
         let store = Store::default();
         store.put(AUTO_DRAIN_FILE, SAMPLE.as_bytes().into());
         let rules: AutoDrain = store.load().unwrap();
-        let outcomes: Vec<_> = rules.standings(&Default::default()).values().map(|it| it.outcome.name()).collect();
+        let outcomes: Vec<_> = rules.failing_links(&Default::default()).values().map(|it| it.outcome.name()).collect();
         assert_eq!(outcomes, ["drained", "released_by_operator"]);
         store.save(&rules);
         assert_eq!(*store.bytes(AUTO_DRAIN_FILE).unwrap(), *SAMPLE.trim_end().as_bytes());

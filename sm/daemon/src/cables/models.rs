@@ -6,7 +6,7 @@ use mad_wire::Guid;
 use mad_wire::registers;
 use sm_core::fabric::{Fabric, Node, PortId};
 
-/// In each round, so many devices of a model are asked for what none of its kind has given yet.
+/// In each round, this many devices of a model are asked for what no device of that model has given yet.
 const SCOUTS: usize = 3;
 
 /// Something that a device offers whole or not at all.
@@ -21,6 +21,7 @@ pub(super) enum Topic {
     FecCounters,
 }
 
+/// A set of topics.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Topics(u8);
 
@@ -70,6 +71,10 @@ impl Topics {
         Topics(self.0 & other.0)
     }
 
+    pub fn overlaps(self, other: Topics) -> bool {
+        !self.shared_with(other).is_empty()
+    }
+
     pub fn is_empty(self) -> bool {
         self.0 == 0
     }
@@ -103,6 +108,7 @@ impl Models {
 
     /// The next few of each model that has not given all that it might. `agents` are in the order of their GUIDs.
     pub fn choose_scouts(&mut self, fabric: &Fabric, agents: &[PortId]) -> Vec<PortId> {
+        // For each model, the first few that come after its last scout, and the first few of the others.
         let mut candidates = BTreeMap::<Model, [Vec<PortId>; 2]>::new();
         for (&agent, node) in agents.iter().filter_map(|agent| Some((agent, fabric.node(agent.node)?))) {
             let known = self.0.entry(model(node)).or_default();

@@ -1,29 +1,26 @@
-//! The background tasks: the rounds of reading, and the judging of what they and the counters have shown.
+//! The cable monitor's two background tasks: the rounds of reading, and the automatic drains.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use mad_wire::smp::SmState;
+use sm_core::Snapshot;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::auto_drain::Driver;
-use super::job::{self, Scope};
-use super::{CableMonitor, Pace, Pass};
+use super::device::{self, Scope};
+use super::{CableMonitor, Pass};
+use crate::counters::Pace;
 use crate::published::Mode;
 
 /// After a start or a takeover, the hosts have their paths and groups to ask for first.
 const FIRST_PAUSE: Duration = Duration::from_secs(10);
-const FOR_A_COLD_START: Duration = Duration::from_secs(120);
-const BETWEEN_JUDGEMENTS: Duration = Duration::from_millis(14_500);
-const FOR_A_RELOAD: Duration = Duration::from_millis(500);
-
-/// `--no-perfmgr` means that nothing is polled.
-pub(super) fn should_read(monitor: &CableMonitor) -> bool {
-    let config = monitor.handles.settings.config();
-    let published = &monitor.handles.published;
-    let is_master = published.mode() == Mode::Manage && published.state() == SmState::Master;
-    config.cables.enabled && config.counters.enabled && (is_master || published.mode() == Mode::Watch)
-}
+/// The first round waits at most this long for the manager to be idle.
+const COLD_START_WAIT: Duration = Duration::from_secs(120);
+/// With [`RELOAD_WAIT`], this makes a step of the automatic drains at least every 15 seconds.
+const LONGEST_DRAIN_PAUSE: Duration = Duration::from_millis(14_500);
+/// A new configuration takes a moment to reach the snapshot.
+const RELOAD_WAIT: Duration = Duration::from_millis(500);
 
 pub(super) async fn read_for_ever(monitor: Arc<CableMonitor>) {
     let published = &monitor.handles.published;
@@ -34,19 +31,19 @@ pub(super) async fn read_for_ever(monitor: Arc<CableMonitor>) {
     let mut began = None;
     let mut number = 0u32;
     loop {
-        if !should_read(&monitor) {
+        if !monitor.is_polling() {
             began = None;
             number = 0;
         }
         let interval = settings.config().cables.interval;
         let due = began.map_or(Instant::now() + FIRST_PAUSE.min(interval), |began| began + interval);
         tokio::select! {
-            () = sleep_until(due), if should_read(&monitor) => {}
+            () = sleep_until(due), if monitor.is_polling() => {}
             _ = role.changed() => continue,
             _ = config.changed() => continue,
         }
         if number == 0 {
-            let _ = timeout(FOR_A_COLD_START, published.idle()).await;
+            let _ = timeout(COLD_START_WAIT, published.idle()).await;
         }
         began = Some(Instant::now());
         round(&monitor, number).await;
@@ -54,28 +51,34 @@ pub(super) async fn read_for_ever(monitor: Arc<CableMonitor>) {
     }
 }
 
+/// How long a round takes at the configured pace, with about two Gets for each cabled port.
+fn expected_length(snapshot: &Snapshot) -> Duration {
+    let ports = snapshot.fabric.ports().filter(|(_, _, port)| port.peer.is_some()).count();
+    Duration::from_secs(2 * ports as u64) / snapshot.config.cables.gets_per_second.max(1)
+}
+
 async fn round(monitor: &CableMonitor, number: u32) {
-    let (agents, gets, per_second) = {
+    let (agents, at_this_pace) = {
         let snapshot = monitor.handles.published.snapshot();
-        let mut state = monitor.state.lock();
-        state.cables.prune(&snapshot.fabric);
-        let ports = snapshot.fabric.ports().filter(|(_, _, port)| port.peer.is_some()).count();
-        (job::agents(&snapshot), 2 * ports as u32, snapshot.config.cables.gets_per_second.max(1))
+        monitor.state.lock().cables.prune(&snapshot.fabric);
+        (device::agents(&snapshot), expected_length(&snapshot))
     };
-    // A round takes about two Gets a port. Readings must not count as old merely because the pace is slow.
-    let at_this_pace = Duration::from_secs(gets.into()) / per_second;
+    // Readings must not count as old merely because the pace is slow.
     if number == 0 {
         monitor.state.lock().cables.long_round = at_this_pace;
     }
     let began = Instant::now();
-    let mut pass = Pass::new(monitor, Pace::Gentle);
+    let mut pass = Pass::new(monitor, Pace::Background);
     pass.scout(&agents).await;
     pass.run(&agents, Scope::Round(number)).await;
     monitor.state.lock().cables.long_round = at_this_pace.max(began.elapsed());
 }
 
-/// It runs in every role, because a standby's counters too are read when someone asks, and the ledger soon forgets.
-pub(super) async fn judge_for_ever(monitor: Arc<CableMonitor>) {
+/// Steps the automatic drains while this manager is master.
+///
+/// In other roles it only follows the counters, because a standby's too are read when someone asks, and their errors
+/// soon cease to be recent.
+pub(super) async fn drain_for_ever(monitor: Arc<CableMonitor>) {
     let published = &monitor.handles.published;
     let settings = &monitor.handles.settings;
     let mut driver = None;
@@ -85,8 +88,8 @@ pub(super) async fn judge_for_ever(monitor: Arc<CableMonitor>) {
         let pause = config.counters.interval.min(config.cables.interval);
         drop(config);
         // A new limit or mode counts at once.
-        let _ = timeout(pause.min(BETWEEN_JUDGEMENTS), changes.changed()).await;
-        sleep(FOR_A_RELOAD).await;
+        let _ = timeout(pause.min(LONGEST_DRAIN_PAUSE), changes.changed()).await;
+        sleep(RELOAD_WAIT).await;
         if published.mode() == Mode::Manage && published.state() == SmState::Master {
             let mut of_this_term = match driver.take() {
                 Some(driver) => driver,
@@ -96,8 +99,8 @@ pub(super) async fn judge_for_ever(monitor: Arc<CableMonitor>) {
             driver = Some(of_this_term);
         } else {
             driver = None;
-            monitor.readings();
-            monitor.state.lock().cables.standings = Arc::default();
+            monitor.follow_counters(&published.snapshot());
+            monitor.state.lock().cables.failing_links = Arc::default();
         }
     }
 }

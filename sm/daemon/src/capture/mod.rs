@@ -1,7 +1,8 @@
-//! Reading all that can be read of a fabric into a [`Capture`]. It sends only Gets, and leaves the manager's model alone.
+//! Reading all that can be read of a fabric into a [`Capture`]. It sends only Gets, and leaves the manager's model
+//! alone.
 //!
-//! The caller discovers the fabric first, so what each device can be asked is known. SMPs then go by directed route, and
-//! the other classes by LID.
+//! The caller discovers the fabric first, so what each device can be asked is known. SMPs then go by directed route,
+//! and the other classes by LID.
 
 mod questions;
 mod round;
@@ -77,11 +78,11 @@ pub(crate) async fn take(client: &Client, smps: &Smps, snapshot: &Snapshot, dept
 /// Replies come in any order. In a fixed one, two captures can be compared line by line.
 pub(crate) fn sort(capture: &mut Capture) {
     for device in &mut capture.devices {
-        device.readings.sort_by(|a, b| place(a).cmp(&place(b)));
+        device.readings.sort_by(|a, b| sort_key(a).cmp(&sort_key(b)));
     }
 }
 
-fn place(Reading { port, question, .. }: &Reading) -> impl Ord {
+fn sort_key(Reading { port, question, .. }: &Reading) -> impl Ord {
     (port, !question.class.is_smp(), question.class.code(), question.attribute, question.modifier, &question.data)
 }
 
@@ -100,8 +101,8 @@ async fn send_smps(smps: &Smps, view: &mut FabricView, mut round: Round<'_>) {
     let mut sender = smps.sender();
     loop {
         while let Some((id, question)) = round.next_question() {
-            // After a silence on every route, the sender takes a node for dead. One that ignores an extra is not.
-            let effort = if questions::is_extra(&question) { Effort::OneWay } else { Effort::EveryWay };
+            // After a silence on every route, the sender takes a node for dead, so optional attributes get one route.
+            let effort = if questions::is_optional(&question) { Effort::SingleRoute } else { Effort::EveryRouteAndKey };
             let mad = question.mad();
             sender.submit(
                 view,
@@ -135,10 +136,10 @@ async fn send_by_lid(client: &Client, snapshot: &Snapshot, mut round: Round<'_>)
             let mad =
                 if question.class == Class::Congestion { question.mad().with_cc_key(cc_key) } else { question.mad() };
             let recipient = mad_io::Recipient::Node(id.node.0);
-            batch.push_at(mad_io::Priority::Background, (id, question), recipient, Packet { address, mad });
+            batch.push_at(Priority::Background, (id, question), recipient, Packet { address, mad });
         }
         let Some(((id, question), result)) = batch.next().await else { return };
-        if let Err(mad_io::Failure::Refused(reply)) = &result
+        if let Err(Failure::Refused(reply)) = &result
             && (reply.class(), reply.status()) == (Class::Perf, Status::REDIRECT)
             && !redirected.contains_key(&id)
             && let Some(usual) = snapshot.agent_address(id)
@@ -147,18 +148,18 @@ async fn send_by_lid(client: &Client, snapshot: &Snapshot, mut round: Round<'_>)
             redirected.insert(id, address);
             let mad = question.mad();
             let recipient = mad_io::Recipient::Node(id.node.0);
-            batch.push_at(mad_io::Priority::Background, (id, question), recipient, Packet { address, mad });
+            batch.push_at(Priority::Background, (id, question), recipient, Packet { address, mad });
             continue;
         }
         round.record(id, question, answer_of(result), batch.last_round_trip());
     }
 }
 
-fn answer_of(result: Result<Mad, mad_io::Failure>) -> Answer {
+fn answer_of(result: Result<Mad, Failure>) -> Answer {
     match result {
-        Ok(reply) | Err(mad_io::Failure::Refused(reply)) => Answer::of(&reply),
-        Err(mad_io::Failure::Silent) => Answer::Silent,
-        Err(mad_io::Failure::Forbidden | mad_io::Failure::NotSent(_)) => Answer::Unsent,
+        Ok(reply) | Err(Failure::Refused(reply)) => Answer::of(&reply),
+        Err(Failure::Silent) => Answer::Silent,
+        Err(Failure::Forbidden | Failure::NotSent(_)) => Answer::Unsent,
     }
 }
 

@@ -29,12 +29,13 @@ pub(super) enum Topic {
     Services,
 }
 
-/// Whether a sound device may leave it unanswered.
-pub(super) fn is_extra(question: &Question) -> bool {
+/// Whether a healthy device may leave it unanswered.
+pub(super) fn is_optional(question: &Question) -> bool {
     use Subject::{AdaptiveRoutingInfo, MlnxCapabilities, MlnxExtPortInfo, PortInfoExtended, SmInfo};
     matches!(question.subject(), AdaptiveRoutingInfo | MlnxCapabilities | MlnxExtPortInfo | PortInfoExtended | SmInfo)
 }
 
+/// Decides what each device is asked, for the depth of capture that was chosen.
 pub(super) struct Scope<'a> {
     pub fabric: &'a Fabric,
     depth: Depth,

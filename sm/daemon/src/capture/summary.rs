@@ -8,7 +8,7 @@ use sm_api::{CaptureException, CaptureOutcome, CaptureSummary, Port};
 use sm_core::Snapshot;
 use sm_core::fabric::PortId;
 
-use super::questions::{Scope, is_extra};
+use super::questions::{Scope, is_optional};
 
 fn outcomes(reading: &Reading) -> impl Iterator<Item = (CaptureOutcome, Option<u16>)> {
     let failure = match reading.answer {
@@ -28,7 +28,7 @@ const NEEDED: [Subject; 5] =
 fn is_gap(Reading { question, answer, .. }: &Reading) -> bool {
     match answer {
         Answer::Silent | Answer::Skipped => true,
-        Answer::Unsent => question.class.is_smp() && !is_extra(question),
+        Answer::Unsent => question.class.is_smp() && !is_optional(question),
         Answer::Refused(_) => NEEDED.contains(&question.subject()),
         Answer::Data(_) | Answer::Withheld => false,
     }
@@ -48,7 +48,10 @@ pub(crate) fn summarize(snapshot: &Snapshot, capture: &Capture, name: impl Fn(Po
                     (None, CaptureException { attribute, outcome, status, requests: 0, nodes: 0, example })
                 });
                 exception.requests += 1;
-                exception.nodes += usize::from(last_node.replace(device.guid) != Some(device.guid));
+                if *last_node != Some(device.guid) {
+                    *last_node = Some(device.guid);
+                    exception.nodes += 1;
+                }
             }
         }
     }

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use mad_wire::{Address, Lid, PortNum};
 use rustc_hash::FxHashMap;
 use sm_core::Snapshot;
-use sm_core::counters::Abilities;
+use sm_core::counters::AgentCapabilities;
 use sm_core::fabric::{Node, PortId};
-use sm_core::health::Mute;
+use sm_core::health::AgentFailure;
 
-/// Readings in a row that must fail. A single one may have met a cable that was being routed round.
-const STRIKES: u8 = 2;
+/// An agent counts as failed after this many failed readings in a row. A single one may have met a cable that was being
+/// routed round.
+const MISSES: u8 = 2;
 
 /// An agent, and the ports to ask it about.
 #[derive(Clone, Debug)]
@@ -30,7 +31,8 @@ impl AgentPorts {
         Some(AgentPorts { agent, lid: snapshot.agent_address(agent)?.lid, ports })
     }
 
-    /// A switch's ports that are down are read too: a cable that flaps is down half of the time.
+    /// Every agent that can be reached. A switch's ports that are down are read too, since a cable that flaps is down
+    /// half of the time.
     pub fn all(snapshot: &Snapshot) -> Vec<AgentPorts> {
         let target = |(id, node, _): (PortId, &Node, _)| {
             let ports = if node.is_switch() {
@@ -43,12 +45,15 @@ impl AgentPorts {
         snapshot.fabric.end_ports().filter_map(target).collect()
     }
 
+    /// The agents that answer for these ports.
     pub fn of(snapshot: &Snapshot, ports: &[PortId]) -> Vec<AgentPorts> {
         let mut by_agent = BTreeMap::<PortId, Vec<PortNum>>::new();
         for id in ports.iter().filter(|id| id.port != PortNum::MANAGEMENT && snapshot.fabric.port(**id).is_some()) {
             let end = if snapshot.fabric.switch(id.node).is_some() { PortNum::MANAGEMENT } else { id.port };
             let ports = by_agent.entry(PortId::new(id.node, end)).or_default();
-            ports.extend(Some(id.port).filter(|port| !ports.contains(port)));
+            if !ports.contains(&id.port) {
+                ports.push(id.port);
+            }
         }
         let target =
             |(agent, ports): (PortId, _)| AgentPorts::new(snapshot, snapshot.fabric.node(agent.node)?, agent, ports);
@@ -56,33 +61,42 @@ impl AgentPorts {
     }
 }
 
+/// What is known of one performance agent.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Agent {
     /// `None` until it has been asked, and again after it has failed: it may come back as another device.
-    pub abilities: Option<Abilities>,
+    pub capabilities: Option<AgentCapabilities>,
     pub redirect: Option<Box<Address>>,
-    strikes: u8,
+    misses: u8,
     has_answered: bool,
 }
 
 impl Agent {
-    pub fn mute(&self) -> Option<Mute> {
-        (self.strikes >= STRIKES).then_some(if self.has_answered { Mute::Stopped } else { Mute::NoAgent })
+    pub fn failure(&self) -> Option<AgentFailure> {
+        if self.misses < MISSES {
+            None
+        } else if self.has_answered {
+            Some(AgentFailure::Stopped)
+        } else {
+            Some(AgentFailure::NoAgent)
+        }
     }
 
-    /// Returns whether it was mute until now.
-    pub fn answered(&mut self) -> bool {
-        let was_mute = self.mute().is_some();
-        self.strikes = 0;
+    /// Notes a reading that gave counters. Returns true if the agent counted as failed until now.
+    pub fn note_answer(&mut self) -> bool {
+        let had_failed = self.failure().is_some();
+        self.misses = 0;
         self.has_answered = true;
-        was_mute
+        had_failed
     }
 
-    /// Gives what it has become, if that has changed.
-    pub fn failed(&mut self) -> Option<Mute> {
-        let before = self.mute();
-        (self.abilities, self.redirect, self.strikes) = (None, None, self.strikes.saturating_add(1));
-        self.mute().filter(|_| before.is_none())
+    /// Notes a reading that gave no counters. Returns the agent's failure if this reading is the one that settles it.
+    pub fn note_miss(&mut self) -> Option<AgentFailure> {
+        let had_failed = self.failure().is_some();
+        self.capabilities = None;
+        self.redirect = None;
+        self.misses = self.misses.saturating_add(1);
+        if had_failed { None } else { self.failure() }
     }
 }
 
@@ -94,18 +108,18 @@ impl Agents {
         self.0.entry(id).or_default()
     }
 
-    /// Forgets those that cannot be reached now, so that a host that boots is not held to be mute.
+    /// Forgets those that cannot be reached now, so that a host that boots does not count as failed.
     pub fn keep_reachable(&mut self, snapshot: &Snapshot) {
         let is_up =
             |id: PortId| id.port == PortNum::MANAGEMENT || snapshot.fabric.port(id).is_some_and(|p| p.is_active());
         self.0.retain(|&id, _| snapshot.lid(id).is_some() && is_up(id));
     }
 
-    pub fn mute(&self) -> BTreeMap<PortId, Mute> {
-        self.0.iter().filter_map(|(&id, agent)| Some((id, agent.mute()?))).collect()
+    pub fn failed_agents(&self) -> BTreeMap<PortId, AgentFailure> {
+        self.0.iter().filter_map(|(&id, agent)| Some((id, agent.failure()?))).collect()
     }
 
     pub fn has_doubts(&self) -> bool {
-        self.0.values().any(|agent| (1..STRIKES).contains(&agent.strikes))
+        self.0.values().any(|agent| (1..MISSES).contains(&agent.misses))
     }
 }

@@ -1,4 +1,4 @@
-//! Reading every port's counters: in the background, and when someone asks.
+//! The performance manager, which reads every port's counters: in the background, and when someone asks.
 
 mod agents;
 mod pass;
@@ -10,23 +10,41 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use mad_io::Client;
+use mad_wire::smp::SmState;
 use parking_lot::Mutex;
-use sm_core::counters::{Counts, Ledger};
+use sm_core::counters::{CounterTable, Counts};
 use sm_core::fabric::{Fabric, PortId};
-use sm_core::health::Mute;
+use sm_core::health::AgentFailure;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::events::Events;
-use crate::published::Published;
+use crate::published::{Mode, Published};
 use crate::settings::Settings;
 use crate::state::{Store, Stored};
 use agents::{AgentPorts, Agents};
 
-/// Requests in flight for someone who waits. With the manager's own, they stay within what ibsim can hold.
-const EAGER_WINDOW: usize = 64;
+/// How hard the devices are asked. Counters, cables and firmware versions are all read at one of these paces.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pace {
+    /// Nobody waits for the result, so few requests are in flight.
+    Background,
+    /// Someone waits for the result.
+    Foreground,
+}
 
-impl Stored for Ledger {
+impl Pace {
+    /// The requests in flight when counters or cables are read. With the manager's own, they stay within what ibsim can
+    /// hold.
+    pub fn window(self) -> usize {
+        match self {
+            Pace::Background => 16,
+            Pace::Foreground => 64,
+        }
+    }
+}
+
+impl Stored for CounterTable {
     const FILE: &'static str = "counters.json";
     const VERSION: u32 = 1;
 }
@@ -42,7 +60,7 @@ pub(crate) struct Round {
 #[derive(Default)]
 struct State {
     /// `None` until it is first needed, when the saved one is read.
-    ledger: Option<Ledger>,
+    counter_table: Option<CounterTable>,
     agents: Agents,
     round: Option<Round>,
     /// A device's counter was cleared since the last save, so that only the totals have its count.
@@ -61,8 +79,8 @@ pub(crate) struct Counters {
     events: Events,
     state: Mutex<State>,
     origin: Instant,
-    /// Two readings of one port that overtook each other would look like a clear. It holds when the last reading of
-    /// all ports at once began.
+    /// Only one pass runs at a time, since two readings of one port that overtook each other would look like a clear.
+    /// The value is the time at which the last [`Counters::read_all`] began.
     turn: tokio::sync::Mutex<Option<Instant>>,
 }
 
@@ -91,13 +109,23 @@ impl Counters {
         tasks.spawn(schedule::forget_the_absent(self.clone()));
     }
 
-    /// The time as the ledger has it.
+    /// Whether this manager reads counters in the background now. A master and a watcher do, unless that is turned off.
+    pub fn is_polling(&self) -> bool {
+        let is_in_charge = match self.published.mode() {
+            Mode::Watch => true,
+            mode => mode == Mode::Manage && self.published.state() == SmState::Master,
+        };
+        is_in_charge && self.settings.config().counters.enabled
+    }
+
+    /// The present time, on the scale that the counter table uses.
     pub fn now(&self) -> Duration {
         self.origin.elapsed()
     }
 
-    pub fn ledger(&self) -> Ledger {
-        self.state.lock().ledger.clone().unwrap_or_default()
+    /// A copy of what has been read so far.
+    pub fn table(&self) -> CounterTable {
+        self.state.lock().counter_table.clone().unwrap_or_default()
     }
 
     pub fn round(&self) -> Option<Round> {
@@ -106,26 +134,26 @@ impl Counters {
 
     /// The age of the oldest reading of an Active port. `None` unless the polls in the background are keeping up.
     pub fn age_of_polls(&self, fabric: &Fabric) -> Option<Duration> {
-        let ledger = self.ledger();
-        let mute = self.mute();
+        let counter_table = self.table();
+        let failed_agents = self.failed_agents();
         let mut oldest = self.now();
-        for node in fabric.nodes().filter(|node| !node.end_ports().any(|(id, _)| mute.contains_key(&id))) {
-            for (id, record) in ledger.records(node.guid()) {
+        for node in fabric.nodes().filter(|node| !node.end_ports().any(|(id, _)| failed_agents.contains_key(&id))) {
+            for (id, record) in counter_table.records(node.guid()) {
                 if fabric.port(id).is_some_and(|port| port.is_active()) {
                     oldest = oldest.min(record.read_at()?);
                 }
             }
         }
         let age = self.now() - oldest;
-        (schedule::should_poll(self) && age <= 2 * self.settings.config().counters.interval).then_some(age)
+        (self.is_polling() && age <= 2 * self.settings.config().counters.interval).then_some(age)
     }
 
     /// The end ports whose agents give no counters.
-    pub fn mute(&self) -> BTreeMap<PortId, Mute> {
-        self.state.lock().agents.mute()
+    pub fn failed_agents(&self) -> BTreeMap<PortId, AgentFailure> {
+        self.state.lock().agents.failed_agents()
     }
 
-    /// Whether some agent has failed once, so that one more reading would tell whether it is mute.
+    /// Whether some agent has failed once, so that one more reading would tell whether it has failed for good.
     pub fn has_doubts(&self) -> bool {
         self.state.lock().agents.has_doubts()
     }
@@ -133,13 +161,8 @@ impl Counters {
     /// For how long errors count as recent: ten polls, or long enough to span a caller's two readings.
     pub fn memory(&self, since: Duration) -> Duration {
         const DAY: Duration = Duration::from_secs(24 * 3600);
-        self.settings
-            .config()
-            .counters
-            .interval
-            .saturating_mul(10)
-            .max(since.saturating_mul(2))
-            .clamp(Duration::from_secs(30), 30 * DAY)
+        let ten_polls = self.settings.config().counters.interval.saturating_mul(10);
+        ten_polls.max(since.saturating_mul(2)).clamp(Duration::from_secs(30), 30 * DAY)
     }
 
     /// Reads these ports now, and gives their totals in the same order: `None` for one that does not answer.
@@ -147,26 +170,25 @@ impl Counters {
         self.read_since(ports, Duration::ZERO).await
     }
 
-    /// `since` is how long ago the caller last did this, so that what happened between its two readings counts as recent
-    /// however far apart it chose to take them.
+    /// The same as [`Counters::read`]. `since` is how long ago the caller last read these ports, so that what happened
+    /// between its two readings counts as recent, however far apart they are.
     pub async fn read_since(&self, ports: &[PortId], since: Duration) -> Vec<Option<Counts>> {
         let _turn = self.turn.lock().await;
         let snapshot = self.published.snapshot();
         let began = self.now();
-        pass::run(self, &snapshot, AgentPorts::of(&snapshot, ports), EAGER_WINDOW, since).await;
-        let ledger = self.ledger();
-        ports
-            .iter()
-            .map(|&id| Some(ledger.get(id).filter(|record| record.read_at() >= Some(began))?.totals()))
-            .collect()
+        pass::run(self, &snapshot, AgentPorts::of(&snapshot, ports), Pace::Foreground, since).await;
+        let counter_table = self.table();
+        let fresh = |id| counter_table.get(id).filter(|record| record.read_at() >= Some(began));
+        ports.iter().map(|&id| Some(fresh(id)?.totals())).collect()
     }
 
-    /// Reads these ports now, and takes the losses of link that they have counted so far for no fault. Their totals stay.
+    /// Reads these ports now, and stops treating the losses of link that they have counted as a fault. Their totals
+    /// stay.
     pub async fn excuse_link_downs(&self, ports: &[PortId]) {
         self.read(ports).await;
         let mut state = self.state.lock();
         for &id in ports {
-            if let Some(record) = state.ledger.as_mut().and_then(|ledger| ledger.get_mut(id)) {
+            if let Some(record) = state.counter_table.as_mut().and_then(|counter_table| counter_table.get_mut(id)) {
                 record.excuse_link_downs();
             }
         }
@@ -179,7 +201,7 @@ impl Counters {
         if turn.is_none_or(|began| began <= asked) {
             let snapshot = self.published.snapshot();
             let began = Instant::now();
-            pass::run(self, &snapshot, AgentPorts::all(&snapshot), EAGER_WINDOW, since).await;
+            pass::run(self, &snapshot, AgentPorts::all(&snapshot), Pace::Foreground, since).await;
             *turn = Some(began);
             self.state.lock().round = Some(Round { ended: Timestamp::now(), busy: began.elapsed() });
         }
@@ -187,13 +209,13 @@ impl Counters {
 
     /// Puts the totals in the store.
     pub fn save(&self) {
-        let ledger = {
+        let counter_table = {
             let mut state = self.state.lock();
             state.unsaved_clear = false;
-            state.ledger.clone()
+            state.counter_table.clone()
         };
-        if let Some(ledger) = ledger {
-            self.store.save(&ledger);
+        if let Some(counter_table) = counter_table {
+            self.store.save(&counter_table);
         }
     }
 }
@@ -202,7 +224,7 @@ impl Counters {
 mod tests {
     use mad_wire::pma::{ClassPortInfo, PortCounters};
     use mad_wire::{Guid, PortNum};
-    use sm_core::counters::{Abilities, Counter, Reading};
+    use sm_core::counters::{AgentCapabilities, Counter, Reading};
 
     use super::*;
 
@@ -211,12 +233,12 @@ mod tests {
         const SAMPLE: &str = r#"{"version":1,"data":{"nodes":{"0x0002c90300000007":[
             {"port":3,"wide":0,"held":[4097,[12,900]],"carried":[1,[50000]]}]}}}"#;
         let store = Store::default();
-        store.put(Ledger::FILE, SAMPLE.as_bytes().into());
-        let mut reading = Reading::new(Abilities::of(&ClassPortInfo::default()));
-        reading.take_narrow(&PortCounters { symbol_errors: 15, xmit_data: 100, ..PortCounters::default() });
-        let mut ledger = store.load::<Ledger>().unwrap();
+        store.put(CounterTable::FILE, SAMPLE.as_bytes().into());
+        let mut reading = Reading::new(AgentCapabilities::of(&ClassPortInfo::default()));
+        reading.take_basic(&PortCounters { symbol_errors: 15, xmit_data: 100, ..PortCounters::default() });
+        let mut counter_table = store.load::<CounterTable>().unwrap();
         let port = PortId::new(Guid(0x2_c903_0000_0007), PortNum(3));
-        let record = ledger.update(port, &reading, Duration::ZERO, Duration::MAX / 2);
+        let record = counter_table.update(port, &reading, Duration::ZERO, Duration::MAX / 2);
         assert_eq!((record.total(Counter::SymbolErrors), record.total(Counter::XmitData)), (50_015, 1000));
     }
 }

@@ -10,14 +10,13 @@ use mad_wire::smp::SmState;
 use mad_wire::{Class, Mad, Packet, PortNum, Status};
 use rustc_hash::FxHashMap;
 use sm_core::Snapshot;
-use sm_core::counters::{Abilities, CounterSet, Reading};
+use sm_core::counters::{AgentCapabilities, CounterSet, Reading};
 use sm_core::fabric::PortId;
-use sm_core::health::Mute;
+use sm_core::health::AgentFailure;
 use tokio::time::{Instant, timeout_at};
 
-use super::Counters;
-use super::State;
 use super::agents::AgentPorts;
+use super::{Counters, Pace, State};
 use crate::blocking::blocking;
 use crate::events::Event;
 use crate::published::Mode;
@@ -25,24 +24,25 @@ use crate::settings::timing;
 
 /// Requests that are made ready ahead of the wire.
 const BACKLOG: usize = 1024;
-/// However many agents are slow, others wait for their turn.
+/// A pass ends after this long however many agents are slow, since other passes wait for their turn.
 const LONGEST: Duration = Duration::from_secs(60);
-const MUTE_WINDOW: usize = 32;
+/// The requests in flight to agents that have failed.
+const FAILED_WINDOW: usize = 32;
 /// After this many unanswered requests an agent is asked no more in this pass.
 const SILENCES: u8 = 3;
 
 #[derive(Clone, Copy)]
-enum Ask {
-    Abilities,
-    Narrow(PortNum),
-    Wide(PortNum),
+enum Request {
+    Capabilities,
+    Basic(PortNum),
+    Extended(PortNum),
     Clear(PortNum, CounterSet),
 }
 
 #[derive(Clone, Copy)]
 struct Tag {
     target: usize,
-    ask: Ask,
+    request: Request,
     redirected: bool,
 }
 
@@ -52,40 +52,46 @@ struct Tally {
     outstanding: u16,
     silences: u8,
     gave_counters: bool,
-    refused_wide: bool,
+    refused_extended: bool,
     /// The pass could not ask it, which is not its fault.
     excused: bool,
 }
 
+/// One batch of requests. An agent is first asked which counters it has, unless that is known, and then for each port's
+/// counters.
 struct Pass<'a> {
     counters: &'a Counters,
     snapshot: &'a Snapshot,
     memory: Duration,
     may_clear: bool,
     targets: Vec<AgentPorts>,
+    /// One for each of `targets`.
     tallies: Vec<Tally>,
+    /// The indexes of the targets that are still to be asked.
     waiting: VecDeque<usize>,
     batch: Batch<Tag>,
+    /// The readings that still lack a reply.
     partial: FxHashMap<PortId, Reading>,
 }
 
-/// The caller holds the turn. Agents that are known to be mute get one try each in a batch of their own, and hold up
-/// nobody.
+/// Reads the ports of `targets` into the counter table. The caller must hold [`Counters::turn`].
+///
+/// Agents that have failed before get one try each, in a batch of their own, so that they hold up nobody.
 pub(super) async fn run(
     counters: &Counters,
     snapshot: &Snapshot,
     targets: Vec<AgentPorts>,
-    window: usize,
+    pace: Pace,
     since: Duration,
 ) {
-    if counters.state.lock().ledger.is_none() {
+    if counters.state.lock().counter_table.is_none() {
         let store = counters.store.clone();
         let saved = blocking(move || store.load()).await;
-        counters.state.lock().ledger = Some(saved.unwrap_or_default());
+        counters.state.lock().counter_table = Some(saved.unwrap_or_default());
     }
-    let (mute, sound): (Vec<_>, Vec<_>) = {
+    let (failed, working): (Vec<_>, Vec<_>) = {
         let mut state = counters.state.lock();
-        targets.into_iter().partition(|target| state.agents.get(target.agent).mute().is_some())
+        targets.into_iter().partition(|target| state.agents.get(target.agent).failure().is_some())
     };
     let config = counters.settings.config();
     let now = Instant::now();
@@ -104,8 +110,8 @@ pub(super) async fn run(
     };
     let once = Timing { retries: 0, ..timing(&config) };
     tokio::join!(
-        pass(sound, window, timing(&config)).run(now + LONGEST),
-        pass(mute, MUTE_WINDOW, once).run(now + once.timeout * 2),
+        pass(working, pace.window(), timing(&config)).run(now + LONGEST),
+        pass(failed, FAILED_WINDOW, once).run(now + once.timeout * 2),
     );
 }
 
@@ -131,30 +137,32 @@ impl Pass<'_> {
             && let Some(target) = self.waiting.pop_front()
         {
             let state = &mut *self.counters.state.lock();
-            let Some(abilities) = state.agents.get(self.targets[target].agent).abilities else {
-                self.send(state, Tag { target, ask: Ask::Abilities, redirected: false });
+            let Some(capabilities) = state.agents.get(self.targets[target].agent).capabilities else {
+                self.send(state, Tag { target, request: Request::Capabilities, redirected: false });
                 continue;
             };
             for at in 0..self.targets[target].ports.len() {
                 let port = self.targets[target].ports[at];
-                self.partial.insert(PortId::new(self.targets[target].agent.node, port), Reading::new(abilities));
-                let asks = [(abilities.needs_narrow(), Ask::Narrow(port)), (abilities.needs_wide(), Ask::Wide(port))];
-                for (_, ask) in asks.into_iter().filter(|(needed, _)| *needed) {
-                    self.send(state, Tag { target, ask, redirected: false });
+                self.partial.insert(PortId::new(self.targets[target].agent.node, port), Reading::new(capabilities));
+                if capabilities.needs_basic() {
+                    self.send(state, Tag { target, request: Request::Basic(port), redirected: false });
+                }
+                if capabilities.needs_extended() {
+                    self.send(state, Tag { target, request: Request::Extended(port), redirected: false });
                 }
             }
         }
     }
 
     fn send(&mut self, state: &mut State, tag: Tag) {
-        let mad = match tag.ask {
-            Ask::Abilities => Mad::get::<ClassPortInfo>(Class::Perf, 0),
-            Ask::Narrow(port_select) => {
+        let mad = match tag.request {
+            Request::Capabilities => Mad::get::<ClassPortInfo>(Class::Perf, 0),
+            Request::Basic(port_select) => {
                 Mad::get::<PortCounters>(Class::Perf, 0).with(&PortCounters { port_select, ..Default::default() })
             }
-            Ask::Wide(port_select) => Mad::get::<PortCountersExtended>(Class::Perf, 0)
+            Request::Extended(port_select) => Mad::get::<PortCountersExtended>(Class::Perf, 0)
                 .with(&PortCountersExtended { port_select, ..Default::default() }),
-            Ask::Clear(port, counters) => Mad::set(Class::Perf, 0, &counters.clearing(port)),
+            Request::Clear(port, counters) => Mad::set(Class::Perf, 0, &counters.clearing(port)),
         };
         let target = &self.targets[tag.target];
         let redirect = state.agents.get(target.agent).redirect.as_deref().copied();
@@ -163,27 +171,30 @@ impl Pass<'_> {
         self.batch.push(tag, self.targets[tag.target].agent.node.0, Packet { address, mad });
     }
 
-    /// Has the agent's ports read next, with these abilities.
-    fn start_over(&mut self, state: &mut State, target: usize, abilities: Abilities) {
-        state.agents.get(self.targets[target].agent).abilities = Some(abilities);
+    /// Has the agent's ports read next, with these capabilities.
+    fn start_over(&mut self, state: &mut State, target: usize, capabilities: AgentCapabilities) {
+        state.agents.get(self.targets[target].agent).capabilities = Some(capabilities);
         self.waiting.push_front(target);
     }
 
     fn take(&mut self, state: &mut State, tag: Tag, reply: &Mad) {
         let node = self.targets[tag.target].agent.node;
-        match tag.ask {
-            Ask::Abilities => self.start_over(state, tag.target, Abilities::of(&reply.attribute())),
-            Ask::Narrow(port) => self.gather(state, tag, port, |reading| reading.take_narrow(&reply.attribute())),
-            Ask::Wide(port) => self.gather(state, tag, port, |reading| reading.take_wide(&reply.attribute())),
-            Ask::Clear(port, _) => {
-                if let Some(record) = state.ledger.get_or_insert_default().get_mut(PortId::new(node, port)) {
+        match tag.request {
+            Request::Capabilities => self.start_over(state, tag.target, AgentCapabilities::of(&reply.attribute())),
+            Request::Basic(port) => self.gather(state, tag, port, |reading| reading.take_basic(&reply.attribute())),
+            Request::Extended(port) => {
+                self.gather(state, tag, port, |reading| reading.take_extended(&reply.attribute()))
+            }
+            Request::Clear(port, _) => {
+                if let Some(record) = state.counter_table.get_or_insert_default().get_mut(PortId::new(node, port)) {
                     record.confirm_clear();
                 }
             }
         }
     }
 
-    /// Adds to a port's reading. Once that is whole it goes in the ledger, and what is about to saturate is cleared.
+    /// Adds to a port's reading. Once that is whole it goes in the counter table, and what is about to saturate is
+    /// cleared.
     fn gather(&mut self, state: &mut State, tag: Tag, port: PortNum, add: impl FnOnce(&mut Reading)) {
         let id = PortId::new(self.targets[tag.target].agent.node, port);
         let Entry::Occupied(mut partial) = self.partial.entry(id) else { return };
@@ -192,33 +203,33 @@ impl Pass<'_> {
             return;
         }
         let reading = partial.remove();
-        let record = state.ledger.get_or_insert_default().update(id, &reading, self.counters.now(), self.memory);
+        let record = state.counter_table.get_or_insert_default().update(id, &reading, self.counters.now(), self.memory);
         self.tallies[tag.target].gave_counters = true;
         let full = reading.nearly_full();
         if self.may_clear && !full.is_empty() {
             record.expect_clear(full);
             state.unsaved_clear = true;
-            self.send(state, Tag { ask: Ask::Clear(port, full), ..tag });
+            self.send(state, Tag { request: Request::Clear(port, full), ..tag });
         }
     }
 
     fn miss(&mut self, state: &mut State, tag: Tag, failure: Failure) {
         let tally = &mut self.tallies[tag.target];
-        match (failure, tag.ask) {
+        match (failure, tag.request) {
             (Failure::Refused(reply), _) if reply.status() == Status::REDIRECT && !tag.redirected => {
                 let address = self.snapshot.redirection(self.targets[tag.target].lid, &reply.attribute());
                 state.agents.get(self.targets[tag.target].agent).redirect = Some(Box::new(address));
                 self.send(state, Tag { redirected: true, ..tag });
             }
-            // Busy at every try says nothing of what it can do.
+            // An agent that is busy at every try has said nothing of what it can do.
             (Failure::Refused(reply), _) if reply.status() == Status::BUSY => self.note_silence(tag.target),
             (Failure::Silent, _) => self.note_silence(tag.target),
             // The oldest agents have PortCounters and nothing else.
-            (Failure::Refused(reply), Ask::Abilities) if reply.status() != Status::REDIRECT => {
-                self.start_over(state, tag.target, Abilities::of(&ClassPortInfo::default()));
+            (Failure::Refused(reply), Request::Capabilities) if reply.status() != Status::REDIRECT => {
+                self.start_over(state, tag.target, AgentCapabilities::of(&ClassPortInfo::default()));
             }
-            (Failure::Refused(reply), Ask::Wide(_)) => {
-                tally.refused_wide |= reply.status() == Status::UNSUPPORTED_ATTRIBUTE
+            (Failure::Refused(reply), Request::Extended(_)) => {
+                tally.refused_extended |= reply.status() == Status::UNSUPPORTED_ATTRIBUTE
             }
             (Failure::Refused(_) | Failure::Forbidden, _) => {}
             (Failure::NotSent(_), _) => tally.excused = true,
@@ -235,6 +246,7 @@ impl Pass<'_> {
         }
     }
 
+    /// Updates what is known of an agent when all its requests of this pass have ended.
     fn conclude(&mut self, state: &mut State, at: usize) {
         let tally = std::mem::take(&mut self.tallies[at]);
         let target = &self.targets[at];
@@ -246,18 +258,18 @@ impl Pass<'_> {
         let name = || self.snapshot.fabric.node_label(node);
         let events = &self.counters.events;
         if tally.gave_counters {
-            if agent.answered() {
+            if agent.note_answer() {
                 events.record(Event::CountersResumed { node, name: name() });
             }
-        } else if tally.refused_wide
-            && let Some(abilities) = agent.abilities
-            && abilities.needs_wide()
+        } else if tally.refused_extended
+            && let Some(capabilities) = agent.capabilities
+            && capabilities.needs_extended()
         {
-            self.start_over(state, at, abilities.without_wide());
+            self.start_over(state, at, capabilities.without_extended());
         } else if !tally.excused {
-            match agent.failed() {
-                Some(Mute::Stopped) => events.record(Event::CountersStopped { node, name: name() }),
-                Some(Mute::NoAgent) => events.record(Event::CountersUnavailable { node, name: name() }),
+            match agent.note_miss() {
+                Some(AgentFailure::Stopped) => events.record(Event::CountersStopped { node, name: name() }),
+                Some(AgentFailure::NoAgent) => events.record(Event::CountersUnavailable { node, name: name() }),
                 None => {}
             }
         }

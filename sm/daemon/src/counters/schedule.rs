@@ -4,29 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use mad_wire::smp::SmState;
 use sm_core::Snapshot;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::Counters;
 use super::agents::AgentPorts;
-use super::{Round, pass};
+use super::{Counters, Pace, Round, pass};
 use crate::blocking::blocking;
-use crate::published::Mode;
 
-/// About this many ports are read at a go, with this many requests in flight.
+/// About this many ports are read in one pass.
 const SLICE: usize = 512;
-const GENTLE_WINDOW: usize = 16;
 const SAVE_EVERY: Duration = Duration::from_secs(600);
 /// The first round comes soon and is short: errors from before it are of unknown age.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const FIRST_SPREAD: Duration = Duration::from_secs(2);
-
-pub(super) fn should_poll(counters: &Counters) -> bool {
-    counters.settings.config().counters.enabled
-        && (counters.published.mode() == Mode::Watch
-            || counters.published.mode() == Mode::Manage && counters.published.state() == SmState::Master)
-}
 
 pub(super) async fn poll_for_ever(counters: Arc<Counters>) {
     let mut role = counters.published.watch_role();
@@ -38,11 +28,12 @@ pub(super) async fn poll_for_ever(counters: Arc<Counters>) {
         let interval = counters.settings.config().counters.interval;
         let due = began.map_or(Instant::now() + FIRST_PAUSE, |began| began + interval);
         tokio::select! {
-            () = sleep_until(due), if should_poll(&counters) => {}
+            () = sleep_until(due), if counters.is_polling() => {}
             _ = role.changed() => continue,
             _ = config.changed() => continue,
         }
-        let spread = if began.replace(Instant::now()).is_none() { interval.min(FIRST_SPREAD) } else { interval };
+        let spread = if began.is_none() { interval.min(FIRST_SPREAD) } else { interval };
+        began = Some(Instant::now());
         round(&counters, spread).await;
         if counters.state.lock().unsaved_clear || saved.elapsed() >= SAVE_EVERY {
             let counters = counters.clone();
@@ -52,28 +43,39 @@ pub(super) async fn poll_for_ever(counters: Arc<Counters>) {
     }
 }
 
+/// Cuts the list of agents into slices of about [`SLICE`] ports.
+fn slices(agents: &[AgentPorts]) -> Vec<&[AgentPorts]> {
+    let mut slices = Vec::new();
+    let mut start = 0;
+    let mut ports = 0;
+    for (at, agent) in agents.iter().enumerate() {
+        ports += agent.ports.len();
+        if ports >= SLICE || at + 1 == agents.len() {
+            slices.push(&agents[start..=at]);
+            start = at + 1;
+            ports = 0;
+        }
+    }
+    slices
+}
+
+/// Reads every port once, a slice at a time, at even intervals over `spread`.
 async fn round(counters: &Counters, spread: Duration) {
     let began = Instant::now();
     let mut busy = Duration::ZERO;
-    let mut ports = 0;
     let all = AgentPorts::all(&counters.published.snapshot());
-    let slices: Vec<_> = all
-        .chunk_by(|target, _| {
-            ports += target.ports.len();
-            ports < SLICE || std::mem::take(&mut ports) == 0
-        })
-        .collect();
+    let slices = slices(&all);
     for (slice, number) in slices.iter().zip(0..) {
         sleep_until(began + spread * number / slices.len() as u32).await;
-        // Healing comes first, but a manager that is never idle must not leave the counters unread.
+        // Repairs come first, but a manager that is never idle must not leave the counters unread.
         let _ = timeout(spread, counters.published.idle()).await;
         let _turn = counters.turn.lock().await;
-        if !should_poll(counters) {
+        if !counters.is_polling() {
             return;
         }
         let snapshot = counters.published.snapshot();
         let start = Instant::now();
-        pass::run(counters, &snapshot, still_there(&snapshot, slice), GENTLE_WINDOW, Duration::ZERO).await;
+        pass::run(counters, &snapshot, still_there(&snapshot, slice), Pace::Background, Duration::ZERO).await;
         busy += start.elapsed();
     }
     counters.state.lock().round = Some(Round { ended: Timestamp::now(), busy });
@@ -90,6 +92,8 @@ pub(super) async fn forget_the_absent(counters: Arc<Counters>) {
         let after = counters.published.snapshot();
         let state = &mut *counters.state.lock();
         state.agents.keep_reachable(&after);
-        state.ledger.iter_mut().for_each(|ledger| ledger.prune(&after.fabric));
+        if let Some(counter_table) = &mut state.counter_table {
+            counter_table.prune(&after.fabric);
+        }
     }
 }

@@ -75,7 +75,7 @@ impl fmt::Display for AccessEvent {
             }
             Self::Failed { token, command, cause, omitted } => {
                 let others = count(*omitted, "earlier failure");
-                format!("`{command}` by token {token} failed, after {others} with no event: {cause}")
+                format!("`{command}` by token {token} failed, after {others} not logged here: {cause}")
             }
         };
         f.write_str(&printable(&message))

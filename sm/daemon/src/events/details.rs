@@ -107,7 +107,8 @@ fn link_details(event: &LinkEvent) -> Details {
             (ends.to_vec(), json!({ "before": rate(before), "after": rate(after) }))
         }
         LinkEvent::Errors { ends, errors, during, until, .. } => {
-            let [from, to] = [*until - *during, *until].map(|time| format!("{time:.3}"));
+            let from = format!("{:.3}", *until - *during);
+            let to = format!("{until:.3}");
             (ends.clone(), json!({ "errors": errors.counts().named_errors(), "from": from, "to": to }))
         }
         LinkEvent::MoreRetrained { count, ports, .. } | LinkEvent::MoreErrors { count, ports, .. } => {

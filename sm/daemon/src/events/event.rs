@@ -203,7 +203,9 @@ impl fmt::Display for Event {
                 let what = if *total == 0 { "no partition changed here".into() } else { summary(listed, *total) };
                 write!(f, "change {number}, {way}{place}: {what}")
             }
-            Event::PolicyTaken => f.write_str("this manager has taken the partitions that the others share"),
+            Event::PolicyTaken => {
+                f.write_str("this manager has taken the partitions of the other managers in place of its own")
+            }
             Event::Tenancy(remark) => write!(f, "{}. {}", remark.message, remark.action),
             Event::JoinRefused { name, mgid, objection, .. } => {
                 let group = if is_broadcast(*mgid) { "the IPoIB broadcast group" } else { "the group" };
@@ -221,12 +223,12 @@ impl fmt::Display for Event {
             Event::CountersStopped { name, .. } => write!(f, "{name} no longer gives its counters"),
             Event::CountersResumed { name, .. } => write!(f, "{name} gives its counters again"),
             Event::Dumps { trouble: Some(trouble) } => write!(f, "the dump files are not up to date: {trouble}"),
-            Event::Dumps { trouble: None } => f.write_str("the dump files are no longer behind"),
+            Event::Dumps { trouble: None } => f.write_str("the dump files are up to date again"),
             Event::History { trouble: Some(trouble) } => write!(f, "{trouble}. rsm goes on, and keeps trying"),
             Event::History { trouble: None } => f.write_str("the history is saved again"),
             Event::HistoryDamaged { cause, set_aside } => {
                 let place = set_aside.as_ref().map(|file| format!(". The old one is {file}")).unwrap_or_default();
-                write!(f, "the history is damaged, so a new one is begun: {cause}{place}")
+                write!(f, "the history is damaged, so rsm starts a new one: {cause}{place}")
             }
             Event::Access(event) => event.fmt(f),
             Event::Cable(event) => event.fmt(f),

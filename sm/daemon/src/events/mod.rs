@@ -1,4 +1,8 @@
-//! What happened lately. Each event also goes to the log, and from here to the history.
+//! Events: things that have happened, and that an operator may want to know of.
+//!
+//! A task calls `Events::record`. That writes the event to the log and keeps it in memory, from where the history takes
+//! it. To add one, give [`Event`] a variant, and follow the compiler to its kind, level, message and details. A new
+//! kind also goes in [`KINDS`] and in docs/history.md.
 
 mod access;
 mod cable;
@@ -21,6 +25,7 @@ pub use event::{EditedPartition, Event, Level, MftFailure};
 pub use link::{LinkEvent, LinkRate};
 pub use manager::ManagerEvent;
 
+/// How many events are kept in memory.
 const KEPT: usize = 4096;
 
 /// Every [`Event::kind`], so that a filter can refuse a misspelt one. docs/history.md has a row for each.
@@ -67,7 +72,7 @@ pub struct LoggedEvent {
     /// Counts from 1.
     pub number: u64,
     pub time: Timestamp,
-    /// The event's own, unless it was to be expected.
+    /// The event's own level, or `Info` if a switch's maintenance explains the event.
     pub level: Level,
     pub event: Event,
 }

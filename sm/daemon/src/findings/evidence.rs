@@ -19,9 +19,9 @@ use crate::sa::SaStatus;
 use crate::settings::Settings;
 use crate::tenancy::Tenancy;
 
-/// What only a question to a device or to another manager shows.
+/// The part of the evidence that takes requests to devices or to other managers.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub(crate) struct Asked {
+pub(crate) struct Answers {
     pub firmware: BTreeMap<Guid, Firmware>,
     pub other_subnets: Vec<OtherSubnet>,
     pub sa_failure: Option<SaFailure>,
@@ -42,24 +42,24 @@ pub(crate) struct Sources {
 }
 
 impl Sources {
-    /// It sends nothing, and it blocks.
-    pub fn evidence<'a>(&self, snapshot: &'a Snapshot, asked: Asked) -> Evidence<'a> {
+    /// Gathers what the tasks know now. It sends no MAD, but it may block on the disk.
+    pub fn evidence<'a>(&self, snapshot: &'a Snapshot, asked: Answers) -> Evidence<'a> {
         // Senders probe for groups that do not exist all the time.
         let refusals = self.sa.refused_joins().into_iter().filter(|join| join.is_broadcast || join.kind != "no_group");
         Evidence {
             snapshot,
-            me: Some(self.published.claim()).filter(|_| self.published.mode() != Mode::Watch),
-            ledger: self.counters.ledger(),
-            cables: self.cables.view(),
+            me: if self.published.mode() == Mode::Watch { None } else { Some(self.published.claim()) },
+            counter_table: self.counters.table(),
+            cables: self.cables.readings().cables,
             now: self.counters.now(),
             memory: self.counters.memory(Duration::ZERO),
-            mute: self.counters.mute(),
+            failed_agents: self.counters.failed_agents(),
             losses: self.records.losses(snapshot),
             drains: self.records.drains(),
-            time: self.records.time(),
+            time: crate::clock::now().as_second(),
             trusts_plan: false,
             refusals: refusals
-                .map(|j| health::Refusal { port: j.port, message: j.message, action: j.action })
+                .map(|join| health::Refusal { port: join.port, message: join.message, action: join.action })
                 .collect(),
             without_aliases: self.sa.ports_without_their_aliases(),
             firmware: asked.firmware,

@@ -11,25 +11,21 @@ use sm_core::Snapshot;
 use sm_core::health::Firmware;
 use tokio::time::{Instant, timeout_at};
 
+use crate::counters::Pace;
+
 /// Of each model, this many devices are asked first, and the others only if one of those answers.
 const SCOUTS: usize = 3;
 
-#[derive(Clone, Copy)]
-pub enum Pace {
-    /// Someone waits for it.
-    Eager,
-    Gentle,
-}
-
+/// The firmware of each device that answers in time.
 pub async fn firmware(client: &Client, snapshot: Arc<Snapshot>, pace: Pace) -> BTreeMap<Guid, Firmware> {
-    let (window, patience) = match pace {
-        Pace::Eager => (32, Duration::from_secs(5)),
-        Pace::Gentle => (2, Duration::from_secs(30)),
+    let (window, time_limit) = match pace {
+        Pace::Foreground => (32, Duration::from_secs(5)),
+        Pace::Background => (2, Duration::from_secs(30)),
     };
     let timing = Timing { retries: 1, ..crate::settings::timing(&snapshot.config) };
     let models = by_model(&snapshot);
     drop(snapshot);
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + time_limit;
     let mut found = BTreeMap::new();
     for is_scouting in [true, false] {
         let mut asked = Vec::new();
@@ -62,10 +58,9 @@ fn by_model(snapshot: &Snapshot) -> BTreeMap<u16, Vec<(Guid, Address)>> {
     for node in snapshot.fabric.nodes() {
         if node.info.vendor_id == mellanox::VENDOR_ID
             && !node.is_aggregation()
-            && let Some((id, _)) = node.end_ports().find(|(_, port)| port.is_active() || node.is_switch())
-            && let Some(lid) = snapshot.lid(id)
+            && let Some(address) = node.end_ports().find_map(|(id, _)| snapshot.agent_address(id))
         {
-            models.entry(node.info.device_id).or_default().push((node.guid(), snapshot.gsi_address(lid)));
+            models.entry(node.info.device_id).or_default().push((node.guid(), address));
         }
     }
     models

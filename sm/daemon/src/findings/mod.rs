@@ -24,11 +24,12 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-pub(crate) use self::evidence::{Asked, Sources};
-pub(crate) use self::firmware::{Pace, firmware};
+pub(crate) use self::evidence::{Answers, Sources};
+pub(crate) use self::firmware::firmware;
 pub(crate) use self::records::Records;
 pub(crate) use self::service::{OtherSubnets, other_subnets, sa_failure};
 use crate::blocking::{blocking, is_simulation};
+use crate::counters::Pace;
 use crate::history::{History, OpenFinding};
 use crate::published::Mode;
 
@@ -40,11 +41,13 @@ const SETTLE: Duration = Duration::from_millis(200);
 const PERIOD: Duration = Duration::from_secs(30);
 /// Findings that are older than this count as outdated.
 const OVERDUE: Duration = Duration::from_secs(180);
-/// After an examination the task rests this many times as long, less [`FREE`], so it takes a twentieth of a core at most.
+/// After an examination the task rests this many times as long as it took, so that it uses a twentieth of a core at
+/// most.
 const REST: u32 = 20;
+/// This much of an examination's time needs no rest.
 const FREE: Duration = Duration::from_millis(100);
 /// The longest that `status` waits for an examination.
-const FOR_AN_EXAMINATION: Duration = Duration::from_secs(1);
+const EXAMINATION_WAIT: Duration = Duration::from_secs(1);
 /// Firmware changes only with a reboot, and reading it takes a request to every node.
 const FIRMWARE_PERIOD: Duration = Duration::from_secs(1800);
 /// A note may list every port of the fabric. So many of them are kept.
@@ -59,9 +62,9 @@ pub struct StandingFinding {
     pub finding: Finding,
 }
 
-/// What an examination went by. One with another stamp could find something else.
+/// The versions of an examination's inputs. If any of them changes, a new examination could find something else.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Stamp {
+struct InputVersions {
     sweep: u64,
     records: u64,
     counters: Option<Timestamp>,
@@ -80,7 +83,7 @@ pub struct Examination {
     /// Both ends of the cables of the switches in maintenance.
     pub in_maintenance: BTreeSet<PortId>,
     began: Instant,
-    stamp: Stamp,
+    inputs: InputVersions,
 }
 
 impl Examination {
@@ -90,11 +93,17 @@ impl Examination {
     }
 }
 
+#[derive(Default)]
+struct LatestAnswers {
+    answers: Answers,
+    /// How often they have been replaced.
+    version: u64,
+}
+
 /// Owns the standing findings. After [`Findings::start`] it keeps them current.
 pub struct Findings {
     pub(crate) sources: Sources,
-    /// The latest answers, and how often they have been replaced.
-    asked: Mutex<(Asked, u64)>,
+    asked: Mutex<LatestAnswers>,
     latest: watch::Sender<Option<Arc<Examination>>>,
     /// Someone waits for the next examination.
     wanted: Notify,
@@ -141,12 +150,13 @@ impl Findings {
         // Only a master hears of a change by a trap.
         let is_read =
             published.state() == SmState::Master || self.sources.settings.config().manager.sweep_interval.is_some();
-        let is_changed = |now: Stamp| (now.sweep, now.records) != (examination.stamp.sweep, examination.stamp.records);
+        let is_changed =
+            |now: InputVersions| (now.sweep, now.records) != (examination.inputs.sweep, examination.inputs.records);
         if !is_read && Timestamp::now().duration_since(sweep.ended).unsigned_abs() > OVERDUE {
             Some(Outdated::NotRead)
         } else if examination.began.elapsed() > OVERDUE {
             Some(Outdated::Overdue)
-        } else if self.stamp().is_none_or(is_changed) || published.has_unread_change() {
+        } else if self.inputs().is_none_or(is_changed) || published.has_unread_change() {
             Some(Outdated::Changed)
         } else {
             None
@@ -157,7 +167,7 @@ impl Findings {
     pub(crate) async fn catch_up(&self) {
         let is_soon = |last: Arc<Examination>| {
             let rest_left = (last.took + last.rest()).saturating_sub(last.began.elapsed());
-            last.took < FOR_AN_EXAMINATION / 4 && rest_left + last.took < FOR_AN_EXAMINATION
+            last.took < EXAMINATION_WAIT / 4 && rest_left + last.took < EXAMINATION_WAIT
         };
         let is_quick = self.latest().is_none_or(is_soon);
         if self.sources.published.progress().step != Step::Idle || !is_quick || self.is_up_to_date() {
@@ -170,30 +180,31 @@ impl Findings {
                 let _ = examinations.changed().await;
             }
         };
-        let _ = timeout(FOR_AN_EXAMINATION, caught_up).await;
+        let _ = timeout(EXAMINATION_WAIT, caught_up).await;
     }
 
     /// What was last seen of this host's other subnets.
     pub(crate) fn other_subnets(&self) -> Vec<health::OtherSubnet> {
-        self.asked.lock().0.other_subnets.clone()
+        self.asked.lock().answers.other_subnets.clone()
     }
 
-    /// Takes up what the doctor has just been told and has `found`, so that `status` agrees with it. That takes another
-    /// examination only if the doctor has news.
-    pub(crate) fn agree_with_doctor(&self, asked: Asked, found: &[Finding]) {
+    /// Takes over the answers that `rsmctl doctor` has just got, so that `status` agrees with it. That starts another
+    /// examination only if those answers, or what the doctor has `found`, differ from the last ones.
+    pub(crate) fn agree_with_doctor(&self, asked: Answers, found: &[Finding]) {
         let has_same_findings = self.latest().is_some_and(|last| {
             outline(last.findings.iter().map(|standing| &standing.finding)) == outline(found.iter())
         });
-        let has_same_answers = self.asked.lock().0 == asked;
+        let has_same_answers = self.asked.lock().answers == asked;
         if !has_same_findings || !has_same_answers {
-            self.learn(asked);
+            self.set_answers(asked);
         }
     }
 
     /// Replaces the answers, which brings on an examination.
-    fn learn(&self, asked: Asked) {
-        let mut known = self.asked.lock();
-        *known = (asked, known.1 + 1);
+    fn set_answers(&self, asked: Answers) {
+        let mut latest = self.asked.lock();
+        latest.answers = asked;
+        latest.version += 1;
     }
 
     /// Tells the events which switches are in maintenance now. It blocks.
@@ -207,21 +218,21 @@ impl Findings {
     }
 
     /// `None` while there is nothing to examine.
-    fn stamp(&self) -> Option<Stamp> {
+    fn inputs(&self) -> Option<InputVersions> {
         let Sources { published, records, counters, settings, .. } = &self.sources;
         let sweep = published.last_sweep().filter(|sweep| !sweep.is_blind)?;
-        Some(Stamp {
+        Some(InputVersions {
             sweep: sweep.number,
             records: records.revision(),
             counters: counters.round().map(|round| round.ended),
             is_configuration_refused: !settings.refused().is_empty(),
-            answers: self.asked.lock().1,
+            answers: self.asked.lock().version,
         })
     }
 
     fn is_up_to_date(&self) -> bool {
-        let Some(stamp) = self.stamp() else { return true };
-        self.latest().is_some_and(|last| last.stamp == stamp && last.began.elapsed() < PERIOD)
+        let Some(inputs) = self.inputs() else { return true };
+        self.latest().is_some_and(|last| last.inputs == inputs && last.began.elapsed() < PERIOD)
     }
 
     /// A cable has to be known before it can be missed, so this does not wait for an examination.
@@ -229,7 +240,7 @@ impl Findings {
         let mut sweeps = self.sources.published.watch_sweeps();
         loop {
             let _ = timeout(PERIOD, sweeps.changed()).await;
-            if self.stamp().is_some() {
+            if self.inputs().is_some() {
                 let findings = self.clone();
                 let began = Instant::now();
                 blocking(move || findings.sources.records.update()).await;
@@ -244,16 +255,18 @@ impl Findings {
             tokio::select! {
                 biased;
                 () = self.wanted.notified() => {}
-                _ = sweeps.changed() => drop(timeout(SETTLE, self.wanted.notified()).await),
+                _ = sweeps.changed() => {
+                    let _ = timeout(SETTLE, self.wanted.notified()).await;
+                }
                 () = sleep(TICK) => {}
             }
-            if self.stamp().is_none() && self.latest().is_some() {
+            if self.inputs().is_none() && self.latest().is_some() {
                 self.history.suspend_findings();
             }
             if self.is_up_to_date() {
                 continue;
             }
-            // Healing comes first, but a manager that is never idle has the most to report.
+            // Repairs come first, but a manager that is never idle has the most to report.
             let _ = timeout(PERIOD, self.sources.published.idle()).await;
             sweeps.mark_unchanged();
             let findings = self.clone();
@@ -261,7 +274,7 @@ impl Findings {
                 let rest = examination.rest();
                 self.latest.send_replace(Some(Arc::new(examination)));
                 if self.sources.published.mode() == Mode::Watch {
-                    // A watcher's readings are paced already, and their news has waited for them.
+                    // A watcher's sweeps are paced already, so it examines the result of the next one at once.
                     let _ = timeout(rest, sweeps.clone().changed()).await;
                 } else {
                     sleep(rest).await;
@@ -272,9 +285,9 @@ impl Findings {
 
     fn examine(&self) -> Option<Examination> {
         let began = Instant::now();
-        let stamp = self.stamp()?;
+        let inputs = self.inputs()?;
         let snapshot = self.sources.published.snapshot();
-        let mut asked = self.asked.lock().0.clone();
+        let mut asked = self.asked.lock().answers.clone();
         // What a master did says nothing of its successor.
         asked.sa_failure.take_if(|failure| {
             !snapshot.peers.iter().any(|peer| peer.port == failure.master && peer.is(SmState::Master))
@@ -300,19 +313,19 @@ impl Findings {
         }
         let in_maintenance = evidence.drains.in_maintenance();
         self.mark_maintenance();
-        Some(Examination { time, took: began.elapsed(), findings, counts, in_maintenance, began, stamp })
+        Some(Examination { time, took: began.elapsed(), findings, counts, in_maintenance, began, inputs })
     }
 
-    /// Puts the doctor's questions in the background, where counters are read in the background too.
+    /// Asks for firmware versions and checks the other managers at intervals, on a manager that polls the counters too.
     async fn keep_asking(self: Arc<Self>) {
         let Sources { client, published, settings, .. } = &self.sources;
         let mut firmware_read: Option<Instant> = None;
         loop {
             sleep(PERIOD).await;
             let is_asker = published.mode() == Mode::Watch || published.state() == SmState::Master;
-            if !is_asker || !settings.config().counters.enabled || self.stamp().is_none() {
+            if !is_asker || !settings.config().counters.enabled || self.inputs().is_none() {
                 // Nothing would end a finding that an earlier answer has made.
-                self.learn(Asked::default());
+                self.set_answers(Answers::default());
                 continue;
             }
             let _ = timeout(PERIOD, published.idle()).await;
@@ -322,17 +335,17 @@ impl Findings {
             };
             let firmware = if firmware_read.is_none_or(|time| time.elapsed() >= FIRMWARE_PERIOD) {
                 firmware_read = Some(Instant::now());
-                firmware(client, published.snapshot(), Pace::Gentle).await
+                firmware(client, published.snapshot(), Pace::Background).await
             } else {
-                self.asked.lock().0.firmware.clone()
+                self.asked.lock().answers.firmware.clone()
             };
-            self.learn(Asked { firmware, other_subnets, sa_failure });
+            self.set_answers(Answers { firmware, other_subnets, sa_failure });
         }
     }
 }
 
-/// What tells whether two examinations agree. Most messages have ages and counts that change all the time, but one about
-/// what was not checked has nothing else to go by. Only the doctor looks for crowded routes.
+/// What tells whether two examinations agree. Most messages have ages and counts that change all the time, but one
+/// about what was not checked has nothing else to go by. Only the doctor looks for crowded routes.
 fn outline<'a>(findings: impl Iterator<Item = &'a Finding>) -> Vec<(Kind, Severity, Vec<PortId>, &'a str)> {
     let mut outline = Vec::new();
     for finding in findings.filter(|finding| finding.kind != Kind::CrowdedRoutes) {
@@ -344,7 +357,7 @@ fn outline<'a>(findings: impl Iterator<Item = &'a Finding>) -> Vec<(Kind, Severi
     outline
 }
 
-/// Verifying routes spreads over rayon's threads, and those of the global pool are for healing.
+/// Verifying routes spreads over rayon's threads, and those of the global pool are for repairing them.
 fn on_one_thread<T: Send>(job: impl FnOnce() -> T + Send) -> T {
     if is_simulation() {
         return job();

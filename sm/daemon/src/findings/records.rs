@@ -4,16 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use jiff::Timestamp;
 use mad_wire::smp::SmState;
 use parking_lot::Mutex;
 use sm_core::Snapshot;
 use sm_core::drains::Drains;
 use sm_core::fabric::PortId;
-use sm_core::health::{Cabling, End, Losses};
+use sm_core::health::{Cabling, End, Losses, Seen};
 use tokio::time::Instant;
 
-use crate::blocking::is_simulation;
+use crate::clock;
 use crate::published::{Mode, Published};
 use crate::state::{MISSING_FILE, Replica, SavedRouting, Store, Stored};
 
@@ -39,7 +38,10 @@ struct Kept {
     saved_at: Option<Instant>,
 }
 
-/// Its methods block, since they pass over every cable and may read the disk.
+/// Keeps the cabling that was last seen, the cables that have gone missing and the drains, in the state folder.
+///
+/// The findings task calls [`Records::update`] after each sweep. The methods block, since they pass over every cable
+/// and may read the disk.
 pub(crate) struct Records {
     published: Published,
     store: Store,
@@ -68,20 +70,12 @@ impl Records {
         self.store().revision(MISSING_FILE) + self.store().revision(SavedRouting::FILE)
     }
 
-    /// In seconds since 1970. A simulation's clock runs ahead of the system's.
-    pub fn time(&self) -> i64 {
-        if is_simulation() {
-            self.published.started().as_second() + self.published.start_instant().elapsed().as_secs() as i64
-        } else {
-            Timestamp::now().as_second()
-        }
-    }
-
     pub fn drains(&self) -> Drains {
         self.store().drains()
     }
 
-    /// For a watcher, whose drains move no route. A master's belong to its reconciler.
+    /// Changes the drains of a watcher, which only mark what is out of service and move no route. A master's drains
+    /// belong to its reconciler.
     pub fn change_marks(&self, change: impl FnOnce(&mut Drains)) {
         let _turn = self.kept.lock();
         let mut drains = self.drains();
@@ -106,11 +100,13 @@ impl Records {
     fn losses_since(&self, kept: &Kept, snapshot: &Snapshot) -> Losses {
         let known: Losses = self.store().load().unwrap_or_default();
         let fabric = &snapshot.fabric;
-        let now = self.time();
+        let now = clock::now().as_second();
+        if self.follows_master(snapshot) {
+            return known.after(&Cabling::default(), Seen::InThisRun, fabric, now);
+        }
         match &kept.cabling {
-            _ if self.follows_master(snapshot) => known.after(&Cabling::default(), fabric, now, false),
-            Some(cabling) => known.after(cabling, fabric, now, false),
-            None => known.after(&self.store().load().unwrap_or_default(), fabric, now, true),
+            Some(cabling) => known.after(cabling, Seen::InThisRun, fabric, now),
+            None => known.after(&self.store().load().unwrap_or_default(), Seen::InEarlierRun, fabric, now),
         }
     }
 

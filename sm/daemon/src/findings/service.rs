@@ -9,7 +9,7 @@ use mad_wire::sa::NodeRecord;
 use mad_wire::smp::{PortInfo, PortState, SmInfo, SmState};
 use mad_wire::{Address, Class, DirectedPath, Lid, Mad, Method, Packet, PortNum, Status};
 use sm_core::Snapshot;
-use sm_core::health::{Neglect, OtherSubnet, SaFailure};
+use sm_core::health::{OtherSubnet, SaFailure, SubnetFault};
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -24,22 +24,26 @@ const OTHER_SUBNET_TIMING: Timing = Timing { timeout: Duration::from_millis(500)
 const FRESH_FOR: Duration = Duration::from_secs(5);
 
 /// Asks the SA at `address` for the record of its own node, as any host may.
-async fn ask_sa(client: &Client, address: Address, timing: Timing) -> Result<Mad, Failure> {
+async fn probe_sa(client: &Client, address: Address, timing: Timing) -> Result<Mad, Failure> {
     let record = NodeRecord { lid: address.lid, ..NodeRecord::default() };
     let mut batch = client.batch_with(1, timing);
-    let mut question =
-        std::iter::once(((), 0, Packet { address, mad: Mad::sa_request(Method::Get, NodeRecord::LID, &record) }));
-    batch.next_from(&mut question).await.map_or(Err(Failure::Silent), |((), reply)| reply)
+    batch.push((), 0, Packet { address, mad: Mad::sa_request(Method::Get, NodeRecord::LID, &record) });
+    match batch.next().await {
+        Some(((), reply)) => reply,
+        None => Err(Failure::Silent),
+    }
 }
 
 /// What became of a question to the SA of a master that is not this process. `None` if it was answered, or if there is
 /// no such master to ask.
 pub async fn sa_failure(client: &Client, snapshot: &Snapshot) -> Option<SaFailure> {
-    let own = snapshot.fabric.port(snapshot.fabric.local).filter(|port| port.is_active())?;
+    if !snapshot.fabric.port(snapshot.fabric.local)?.is_active() {
+        return None;
+    }
     let master = snapshot.peers.iter().find(|peer| peer.is(SmState::Master))?;
-    let address = Address { sl: own.info.master_sm_sl, ..snapshot.gsi_address(master.lid) };
+    let address = snapshot.fabric.gsi_address(master.lid);
     let cause = if master.lid.is_unicast() {
-        match ask_sa(client, address, SA_TIMING).await.err()? {
+        match probe_sa(client, address, SA_TIMING).await.err()? {
             Failure::Refused(reply) => format!("refuses a query for its own node with {}", reply.status()),
             Failure::Silent => "does not answer".into(),
             unsent => format!("could not be asked ({unsent})"),
@@ -50,9 +54,10 @@ pub async fn sa_failure(client: &Client, snapshot: &Snapshot) -> Option<SaFailur
     Some(SaFailure { master: master.port, cause })
 }
 
-/// The SA is asked first, since an SMP without that subnet's M_Key would raise a trap there.
+/// Whether a master answers at `sm_lid`. The SA is asked first, since an SMP without that subnet's M_Key would raise a
+/// trap there.
 async fn has_master(client: &Client, sm_lid: Lid) -> bool {
-    match ask_sa(client, Address::gsi(sm_lid), OTHER_SUBNET_TIMING).await {
+    match probe_sa(client, Address::gsi(sm_lid), OTHER_SUBNET_TIMING).await {
         Ok(_) => return true,
         // The kernel refuses a Get for which no program listens.
         Err(Failure::Refused(reply)) => return reply.status() != Status::UNSUPPORTED_ATTRIBUTE,
@@ -63,12 +68,13 @@ async fn has_master(client: &Client, sm_lid: Lid) -> bool {
     reply.await.is_ok_and(|reply| reply.attribute::<SmInfo>().state == SmState::Master)
 }
 
-async fn look_through(client: Client, HostPort { port, state, sm_lid }: HostPort) -> Option<OtherSubnet> {
-    let neglect = if state != PortState::Active || !sm_lid.is_unicast() {
-        Neglect::NotBroughtUp
+/// Looks for the master of the subnet behind one of this host's ports. Returns `None` if it answers.
+async fn check_subnet(client: Client, HostPort { port, state, sm_lid }: HostPort) -> Option<OtherSubnet> {
+    let fault = if state != PortState::Active || !sm_lid.is_unicast() {
+        SubnetFault::NotBroughtUp
     } else {
         match client.open_beside(&port, OTHER_SUBNET_TIMING) {
-            Err(error) => Neglect::NotChecked(error.to_string()),
+            Err(error) => SubnetFault::NotChecked(error.to_string()),
             Ok(beside) => {
                 let is_served = has_master(&beside, sm_lid).await;
                 // Closing waits for the thread that reads the port.
@@ -76,11 +82,11 @@ async fn look_through(client: Client, HostPort { port, state, sm_lid }: HostPort
                 if is_served {
                     return None;
                 }
-                Neglect::ManagerGone(sm_lid)
+                SubnetFault::ManagerGone(sm_lid)
             }
         }
     };
-    Some(OtherSubnet { port: port.to_string(), neglect })
+    Some(OtherSubnet { port: port.to_string(), fault })
 }
 
 /// This host's ports that lead to other subnets, and whose manager was not found.
@@ -89,7 +95,7 @@ pub async fn other_subnets(client: &Client, snapshot: &Snapshot) -> Vec<OtherSub
     let mut looks = JoinSet::new();
     for port in blocking(move || own.host_ports()).await {
         if snapshot.by_guid(port.port.guid).is_none() && port.port.guid != client.local_port().guid {
-            looks.spawn(look_through(client.clone(), port));
+            looks.spawn(check_subnet(client.clone(), port));
         }
     }
     // The looks go on if the caller hangs up, so that each closes its port.
@@ -100,20 +106,22 @@ pub async fn other_subnets(client: &Client, snapshot: &Snapshot) -> Vec<OtherSub
     found
 }
 
-/// ibsim shows a program one port only, so the adapter is asked about its others.
+/// The other ports of this manager's own adapter that wait in Init. ibsim shows a program one port only, so the adapter
+/// itself is asked.
 async fn waiting_on_own_adapter(client: &Client, snapshot: &Snapshot) -> Vec<OtherSubnet> {
     let fabric = &snapshot.fabric;
     let mut found = Vec::new();
     let is_managed = fabric.port(fabric.local).is_some_and(|port| port.is_active());
-    let Some(node) = fabric.node(fabric.local.node).filter(|node| !node.is_switch() && is_managed) else {
+    let Some(node) = fabric.node(fabric.local.node) else { return found };
+    if node.is_switch() || !is_managed {
         return found;
-    };
+    }
     for number in (1..=node.info.num_ports.min(4)).filter(|&number| node.port(PortNum(number)).is_none()) {
         let mad = Mad::get::<PortInfo>(Class::SubnLid, number.into()).with_m_key(snapshot.config.keys.m_key);
         let reply = client.request(Packet { address: Address::DIRECTED, mad: mad.along(&DirectedPath::LOCAL) }).await;
         if reply.is_ok_and(|reply| reply.attribute::<PortInfo>().state == PortState::Init) {
             let port = format!("{}:{number}", client.local_port().device);
-            found.push(OtherSubnet { port, neglect: Neglect::NotBroughtUp });
+            found.push(OtherSubnet { port, fault: SubnetFault::NotBroughtUp });
         }
     }
     found
@@ -130,7 +138,8 @@ impl OtherSubnets {
             Some((time, found)) if time.elapsed() < FRESH_FOR => found.clone(),
             _ => {
                 let found = other_subnets(client, snapshot).await;
-                last.insert((Instant::now(), found)).1.clone()
+                *last = Some((Instant::now(), found.clone()));
+                found
             }
         }
     }

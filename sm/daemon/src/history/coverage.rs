@@ -2,7 +2,7 @@
 
 use sm_api::{Lapse, Unrecorded};
 
-use super::records::{Millis, Period, stamp};
+use super::records::{Millis, Period, rfc3339};
 
 /// A lapse, from its beginning to its end. One with no beginning reaches back for ever.
 type Gap = (Option<Millis>, Millis, Lapse);
@@ -63,7 +63,7 @@ impl Coverage {
 }
 
 pub(super) fn unrecorded(from: Option<Millis>, to: Millis, reason: Lapse) -> Unrecorded {
-    Unrecorded { from: from.map(stamp), to: stamp(to), reason, message: reason.to_string() }
+    Unrecorded { from: from.map(rfc3339), to: rfc3339(to), reason, message: reason.to_string() }
 }
 
 #[cfg(test)]

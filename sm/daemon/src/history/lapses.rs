@@ -1,4 +1,4 @@
-//! What a running manager is failing to see.
+//! Finds the *lapses* of a running manager: the reasons for which it cannot record something at present.
 
 use std::time::Duration;
 
@@ -15,8 +15,10 @@ const EXAMINATION_OVERDUE: Millis = 180_000;
 
 #[derive(Default)]
 pub(super) struct LapseWatch {
-    /// The end of the last round of the counters, and when that was news or none was to be expected.
-    round: (Option<Timestamp>, Option<Millis>),
+    /// The end of the last round of the counters.
+    last_round: Option<Timestamp>,
+    /// Since when the next round has been waited for. The wait starts again while another lapse explains its absence.
+    awaits_round_since: Option<Millis>,
     /// Since when there has been a fabric to examine.
     sighted: Option<Millis>,
 }
@@ -33,7 +35,7 @@ impl LapseWatch {
         };
         let is_blind = published.last_sweep().is_none_or(|sweep| sweep.is_blind);
         let mut lapses = Vec::new();
-        // A change of role is looked at at once.
+        // A change of role is seen at once, so its lapse begins now. The others may have begun at the last tick.
         if is_blind || state == SmState::Discovering {
             lapses.push((Lapse::Blind, last_tick));
         } else if state != SmState::Master && published.mode() != Mode::Watch {
@@ -42,12 +44,13 @@ impl LapseWatch {
             lapses.push((Lapse::CountersOff, last_tick));
         }
 
-        // The ledger takes errors for of unknown age once a port has gone unread for as long as its memory.
+        // If a port goes unread for longer than the counters' memory, its next errors are of unknown age.
         let round = counters.round().map(|round| round.ended);
-        if !lapses.is_empty() || round != self.round.0 {
-            self.round = (round, None);
+        if !lapses.is_empty() || round != self.last_round {
+            self.last_round = round;
+            self.awaits_round_since = None;
         }
-        let read = *self.round.1.get_or_insert(now);
+        let read = *self.awaits_round_since.get_or_insert(now);
         if now - read > millis(counters.memory(Duration::ZERO)) {
             lapses.push((Lapse::CountersLate, read));
         }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sm_core::fabric::{Fabric, Node, PortId};
-use sm_core::sweep::{Crowds, FabricEvent};
+use sm_core::sweep::{BulkEvents, FabricEvent};
 
 use super::Shared;
 use super::records::{NodeRecord, Period, now};
@@ -45,7 +45,7 @@ pub(super) async fn follow(shared: Arc<Shared>) {
     }
 }
 
-/// The nodes of `fabric` that `other` may have otherwise, or not at all. A master's snapshots share the rest.
+/// The nodes of `fabric` that may differ in `other`, or be missing from it. A master's snapshots share the rest.
 fn changed<'a>(fabric: &'a Fabric, other: &'a Fabric) -> impl Iterator<Item = &'a Node> {
     fabric.nodes().filter(|node| other.node(node.guid()).is_none_or(|same| !std::ptr::eq(*node, same)))
 }
@@ -73,7 +73,7 @@ fn comings_and_goings(before: &Fabric, after: &Fabric) -> Vec<FabricEvent> {
     for (near, far) in after.links().filter(|&(near, far)| before.peer(near) != Some(far)) {
         events.push(FabricEvent::LinkUp { ends: [near, far], label: after.cable_label(near) });
     }
-    let mut crowds = Crowds::default();
+    let mut crowds = BulkEvents::default();
     events.retain(|event| crowds.admit(event));
     events.extend(crowds.unlisted());
     events
@@ -84,7 +84,8 @@ fn comings_and_goings(before: &Fabric, after: &Fabric) -> Vec<FabricEvent> {
 fn link_at(fabric: &Fabric, node: &Node, id: PortId) -> Option<(PortId, LinkRate)> {
     let port = node.port(id.port)?;
     let far = port.peer?;
-    let is_this_end = (!node.is_switch(), id) < (fabric.switch(far.node).is_none(), far);
+    let far_is_switch = fabric.switch(far.node).is_some();
+    let is_this_end = if node.is_switch() == far_is_switch { id < far } else { node.is_switch() };
     let rate = LinkRate { width: port.info.link_width_active, speed: node.speed(id.port)?, mbps: node.mbps(id.port)? };
     (is_this_end && port.info.state.is_up()).then_some((far, rate))
 }

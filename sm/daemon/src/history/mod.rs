@@ -1,26 +1,27 @@
 //! The history: events, findings, errors, traffic and cables over time, in SQLite.
 //!
-//! No task waits for it. What they tell it waits in memory, within a limit, until a thread of its own has written it.
-//! What it could not see or save is recorded too, so that an answer never passes a gap off as a quiet time.
+//! No task waits for the disk. Records queue in memory, within a limit, until the history's own thread has written
+//! them. A time in which rsm could not see or save something is recorded too, as a *lapse*, so that an answer never
+//! passes a gap off as a quiet time.
 //!
 //! | Part | Job |
 //! |---|---|
 //! | `links`, `errors` | Find events by comparing each snapshot and each reading of the counters with the one before |
 //! | `lapses` | Finds what the manager is failing to see |
 //! | `pending` | What waits to be written |
-//! | `worker`, `keeper` | The thread, and what it does when the disk or the file fails |
+//! | `worker`, `recorder` | The thread, and what it does when the disk or the file fails |
 //! | `archive` | The tables |
 //! | `names`, `query`, `series`, `coverage` | The answers |
 
 mod archive;
 mod coverage;
 mod errors;
-mod keeper;
 mod lapses;
 mod links;
 mod names;
 mod pending;
 mod query;
+mod recorder;
 mod records;
 mod series;
 #[cfg(test)]
@@ -41,15 +42,15 @@ use tokio::time::{sleep, timeout};
 
 pub use self::archive::{Archive, SHARDS, shard_of};
 use self::errors::ErrorWatch;
-use self::keeper::{Keeper, Occasion};
 use self::lapses::LapseWatch;
 pub(crate) use self::names::{Describe, JobPorts};
 use self::pending::Pending;
 use self::query::Query;
+use self::recorder::{Occasion, Recorder};
 pub use self::records::{
     Batch, CableSample, ErrorRecord, EventRecord, FindingRecord, Millis, NodeRecord, OpenFinding, Period, Totals,
 };
-use self::records::{now, stamp};
+use self::records::{now, rfc3339};
 use self::worker::Worker;
 use crate::blocking::blocking;
 use crate::counters::Counters;
@@ -142,20 +143,30 @@ impl History {
     ) -> History {
         let run = published.started().as_millisecond();
         let health = Mutex::new(Health { saved: run, ..Health::default() });
-        let (pending, errors, lapses) = Default::default();
-        let shared = Arc::new(Shared { run, published, settings, events, counters, pending, errors, lapses, health });
+        let shared = Arc::new(Shared {
+            run,
+            published,
+            settings,
+            events,
+            counters,
+            pending: Mutex::default(),
+            errors: Mutex::default(),
+            lapses: Mutex::default(),
+            health,
+        });
         History { shared, database: Arc::default() }
     }
 
     /// Call it before the daemon runs. The database is opened in the background.
     pub fn keep_in(&self, place: Place) {
-        self.database.get_or_init(|| (place.clone(), Worker::start(Keeper::new(self.shared.clone(), place))));
+        self.database.get_or_init(|| (place.clone(), Worker::start(Recorder::new(self.shared.clone(), place))));
         self.shared.pending.lock().set_wanted(self.kept().is_some());
     }
 
     /// `None` if there is no database, or it is turned off.
     fn kept(&self) -> Option<&(Place, Worker)> {
-        self.database.get().filter(|_| self.shared.settings.config().history.enabled)
+        let database = self.database.get()?;
+        self.shared.settings.config().history.enabled.then_some(database)
     }
 
     pub(crate) fn start(&self, tasks: &mut JoinSet<()>) {
@@ -191,7 +202,7 @@ impl History {
         let Some((_, worker)) = self.database.get() else { return };
         loop {
             let seen = self.shared.events.last_number();
-            if worker.run(|keeper| keeper.save(Occasion::Timer)).await.is_none() {
+            if worker.run(|recorder| recorder.save(Occasion::Timer)).await.is_none() {
                 self.shared.health.lock().trouble = Some("cannot save the history: its thread has ended".into());
                 return;
             }
@@ -205,9 +216,9 @@ impl History {
     pub async fn close(&self, limit: Duration) {
         let Some((place, worker)) = self.kept() else { return };
         self.tick();
-        let close = worker.run(|keeper| {
-            keeper.save(Occasion::Stop);
-            keeper.close();
+        let close = worker.run(|recorder| {
+            recorder.save(Occasion::Stop);
+            recorder.close();
         });
         if timeout(limit, close).await.is_err() {
             tracing::warn!("cannot save the history in {}: the disk has not answered for {limit:?}", place.name());
@@ -244,7 +255,7 @@ impl History {
             bytes: health.bytes,
             limit_bytes: place.limit(&config.history),
             keep_seconds: config.history.keep.as_secs(),
-            since: health.since.map(stamp),
+            since: health.since.map(rfc3339),
         })
     }
 
@@ -258,20 +269,21 @@ impl History {
             ports: Vec::new(),
         };
         let Health { trouble, damaged, .. } = self.shared.health.lock().clone();
-        let slow = || format!("cannot save the history in {}: it has not answered for over {SLOW:?}", place.name());
+        let trouble = if is_stuck(worker) {
+            Some(format!("cannot save the history in {}: it has not answered for over {SLOW:?}", place.name()))
+        } else {
+            trouble
+        };
         let mut problems = Vec::new();
-        if let Some(message) = is_stuck(worker).then(slow).or(trouble) {
+        if let Some(message) = trouble {
             let action = "Free some space, correct the permissions or move the file away. rsm keeps trying, and holds \
                           the latest records in memory meanwhile.";
             problems.push(problem("history_not_saved", message, action));
         }
         if let Some(file) = damaged {
             let message = format!("a damaged history was set aside as {}", printable(&file.to_string_lossy()));
-            problems.push(problem(
-                "history_damaged",
-                message,
-                "Check the disk, and then delete that file or move it away.",
-            ));
+            let action = "Check the disk, and then delete that file or move it away.";
+            problems.push(problem("history_damaged", message, action));
         }
         problems
     }
@@ -307,9 +319,9 @@ impl History {
         if let Some((_, worker)) = self.kept() {
             let query = query.clone();
             let answer = answer.clone();
-            let job = worker.run(move |keeper| {
-                keeper.save(Occasion::Query);
-                keeper.read(|archive| answer(&query, Ok(archive)))
+            let job = worker.run(move |recorder| {
+                recorder.save(Occasion::Query);
+                recorder.read(|archive| answer(&query, Ok(archive)))
             });
             if !is_stuck(worker)
                 && let Ok(Some(Some(reply))) = timeout(SLOW, job).await

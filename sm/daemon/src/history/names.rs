@@ -37,7 +37,7 @@ pub(crate) struct JobPorts {
 }
 
 impl Subject {
-    /// What befalls a whole node concerns each of its ports.
+    /// Whether the port is among them. An event of a whole node concerns each of its ports.
     pub fn has(&self, id: PortId) -> bool {
         let mut named = self.ports.range(PortId::whole(id.node)..=PortId::new(id.node, PortNum(u8::MAX)));
         named.any(|named| named.port == id.port || [named.port, id.port].contains(&PortNum::MANAGEMENT))
@@ -68,6 +68,7 @@ impl<'a> Names<'a> {
         Names { present, former: Fabric::default(), describe, present_names: OnceCell::new() }
     }
 
+    /// Loads the names that nodes used to have.
     pub fn recall(&mut self, archive: &Archive) -> Result<()> {
         let is_former = |guid, name: &str| self.present.node(guid).is_none_or(|node| &*node.name != name);
         for record in archive.nodes(is_former)? {
@@ -82,7 +83,10 @@ impl<'a> Names<'a> {
     }
 
     pub fn port(&self, id: PortId) -> Port {
-        let Some(former) = self.former.node(id.node).filter(|_| self.present.node(id.node).is_none()) else {
+        if self.present.node(id.node).is_some() {
+            return (self.describe)(self.present, id);
+        }
+        let Some(former) = self.former.node(id.node) else {
             return (self.describe)(self.present, id);
         };
         // A switch that was replaced has the name of its successor.
@@ -94,7 +98,9 @@ impl<'a> Names<'a> {
     /// The first few, and how many are left out. Of too many, those that were asked about come first.
     pub fn ports(&self, ids: &[PortId], subject: Option<&Subject>) -> (Vec<Port>, usize) {
         let mut ids = ids.to_vec();
-        if let Some(subject) = subject.filter(|_| ids.len() > MOST_PORTS) {
+        if ids.len() > MOST_PORTS
+            && let Some(subject) = subject
+        {
             ids.sort_by_key(|&id| !subject.has(id));
         }
         (ids.iter().take(MOST_PORTS).map(|&id| self.port(id)).collect(), ids.len().saturating_sub(MOST_PORTS))

@@ -11,6 +11,8 @@ const MOST_WAITING: usize = 200_000;
 /// A process that has not run for this long was frozen, or the clock was set.
 const LONGEST_PAUSE: Millis = 30_000;
 
+/// The queue between the tasks and the history's thread. Tasks add to it, and the thread calls [`Pending::take`], and
+/// [`Pending::put_back`] if the write fails.
 #[derive(Default)]
 pub(super) struct Pending {
     /// Without a database nothing waits.
@@ -30,15 +32,20 @@ impl Pending {
     pub fn set_wanted(&mut self, is_wanted: bool) {
         self.is_wanted = is_wanted;
         if !is_wanted {
-            (self.batch, self.dropped, self.open_spans) = Default::default();
+            self.batch = Batch::default();
+            self.dropped = None;
+            self.open_spans.clear();
         }
     }
 
     /// Adds records about `period`, or notes that they were lost.
     pub fn add(&mut self, period: Period, add: impl FnOnce(&mut Batch)) {
-        if self.is_wanted && self.batch.len() < MOST_WAITING {
+        if !self.is_wanted {
+            return;
+        }
+        if self.batch.len() < MOST_WAITING {
             add(&mut self.batch);
-        } else if self.is_wanted {
+        } else {
             let earlier = self.dropped.unwrap_or(period);
             self.dropped = Some(Period { from: earlier.from.min(period.from), to: earlier.to.max(period.to) });
         }
@@ -55,7 +62,9 @@ impl Pending {
             self.open_spans.entry(Some(lapse)).or_insert(began.clamp(running_since.min(now), now));
         }
         for (lapse, began) in self.open_spans.clone() {
-            self.add(Period { from: self.last_tick, to: now }, |batch| _ = batch.spans.insert((lapse, began), now));
+            self.add(Period { from: self.last_tick, to: now }, |batch| {
+                batch.spans.insert((lapse, began), now);
+            });
         }
         self.open_spans.retain(|open, _| open.is_none_or(|open| lapses.iter().any(|&(lapse, _)| lapse == open)));
         self.last_tick = now;
@@ -72,7 +81,8 @@ impl Pending {
     /// A finding whose severity or ports change ends, and begins again, so that each record is true of all its time.
     /// Words alone are no change, since many hold a count or an age.
     pub fn set_findings(&mut self, now: Millis, findings: Vec<OpenFinding>) {
-        let may_be_older = self.examined.replace(now).is_none();
+        let may_be_older = self.examined.is_none();
+        self.examined = Some(now);
         let mut before = std::mem::take(&mut self.open_findings);
         let mut begun = Vec::new();
         for finding in findings {
@@ -104,7 +114,9 @@ impl Pending {
 
     fn add_finding(&mut self, now: Millis, record: FindingRecord) {
         let key = (record.finding.key.clone(), record.began);
-        self.add(Period { from: now, to: now }, |batch| _ = batch.findings.insert(key, record));
+        self.add(Period { from: now, to: now }, |batch| {
+            batch.findings.insert(key, record);
+        });
     }
 
     pub fn open_findings(&self) -> impl Iterator<Item = &FindingRecord> {

@@ -12,7 +12,7 @@ use sm_core::fabric::PortId;
 use super::archive::{self, Archive, EventHeading};
 use super::coverage::{Coverage, unrecorded};
 use super::names::{Describe, JobPorts, Names, Subject, concerns};
-use super::records::{END_OF_TIME, EventRecord, FindingRecord, Millis, Period, millis, now, stamp};
+use super::records::{END_OF_TIME, EventRecord, FindingRecord, Millis, Period, millis, now, rfc3339};
 use super::{Shared, series};
 use crate::events::KINDS;
 
@@ -25,6 +25,8 @@ pub(super) type Answer<T> = archive::Result<Result<T, Refusal>>;
 /// The database, or why there is none to read.
 type Database<'a> = Result<&'a Archive, Lapse>;
 
+/// Answers one request. Each method takes the database, or the reason for which there is none, and then answers from
+/// memory alone.
 pub(super) struct Query {
     shared: Arc<Shared>,
     describe: Describe,
@@ -56,6 +58,7 @@ struct Found {
     counts: BTreeMap<(Severity, String), usize>,
 }
 
+/// Whether the search goes on past the events that are listed, to count the others.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Count {
     All,
@@ -76,8 +79,8 @@ impl Query {
         let since = scope.since.map(time);
         let to = scope.until.map_or(END_OF_TIME, time);
         if let Some(since) = since.filter(|&since| since > to.min(self.now)) {
-            let since = stamp(since);
-            let until = stamp(to.min(self.now));
+            let since = rfc3339(since);
+            let until = rfc3339(to.min(self.now));
             return Ok(Err(Refusal::usage(format!("the period would begin at {since}, after its end at {until}"))));
         }
         if let Ok(archive) = database {
@@ -98,7 +101,7 @@ impl Query {
             horizon: archive.horizon()?,
             spans: archive.spans(Period { from: 0, to: END_OF_TIME })?,
             run: self.shared.run,
-            unsaved_since: health.trouble.map(|_| health.saved),
+            unsaved_since: health.trouble.is_some().then_some(health.saved),
         };
         Ok(coverage.unrecorded(since, until))
     }
@@ -160,7 +163,7 @@ impl Query {
         let (ports, ports_omitted) = names.ports(&ports, subject);
         // A script that asks for numbers past the last that it saw must not be given those of an earlier run.
         let number = if run == self.shared.run { number } else { 0 };
-        sm_api::Event { number, time: stamp(time), severity, kind, message, ports, ports_omitted, fields }
+        sm_api::Event { number, time: rfc3339(time), severity, kind, message, ports, ports_omitted, fields }
     }
 
     fn oldest_first(&self, found: Vec<EventRecord>, search: &Search) -> Vec<sm_api::Event> {
@@ -173,7 +176,7 @@ impl Query {
         let names = Names::of_present(&snapshot.fabric, self.describe);
         let recent = self.shared.events.after(after);
         sm_api::Events {
-            started: stamp(run),
+            started: rfc3339(run),
             events: recent.iter().map(|logged| self.event(EventRecord::new(run, logged), &names, None)).collect(),
             last_number: recent.last().map_or(after, |last| last.number),
             has_earlier: false,
@@ -196,12 +199,15 @@ impl Query {
         let Found { events, has_earlier, .. } = self.find_events(database, &search, filter, Count::OnlyListed)?;
         let last_number =
             events.first().filter(|it| it.run == self.shared.run).map_or(last_number, |it| it.number.max(last_number));
-        let since = events.last().filter(|_| has_earlier).map(|oldest| oldest.time).or(search.since);
+        let since = match events.last() {
+            Some(oldest) if has_earlier => Some(oldest.time),
+            _ => search.since,
+        };
         let unrecorded = match filter.after {
             Some(_) => Vec::new(),
             None => self.unrecorded(database, since, search.period.to)?,
         };
-        let started = stamp(self.shared.run);
+        let started = rfc3339(self.shared.run);
         let events = self.oldest_first(events, &search);
         Ok(Ok(sm_api::Events { started, events, last_number, has_earlier, unrecorded }))
     }
@@ -249,9 +255,9 @@ impl Query {
                 action: finding.action,
                 ports,
                 ports_omitted,
-                began: stamp(began),
+                began: rfc3339(began),
                 may_be_older,
-                ended: ended.map(stamp),
+                ended: ended.map(rfc3339),
                 may_have_lasted,
             }
         };
@@ -277,8 +283,8 @@ impl Query {
         let until = search.period.to.min(self.now);
         let node = |&id| PastNode { port: search.names.port(id), present: snapshot.fabric.node(id.node).is_some() };
         let mut timeline = Timeline {
-            since: stamp(search.since.unwrap_or(horizon.min(until))),
-            until: stamp(until),
+            since: rfc3339(search.since.unwrap_or(horizon.min(until))),
+            until: rfc3339(until),
             nodes: search.named().iter().flat_map(|subject| &subject.ports).map(node).collect(),
             findings,
             findings_omitted,

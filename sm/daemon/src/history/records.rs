@@ -31,7 +31,7 @@ pub(super) fn millis(length: Duration) -> Millis {
 }
 
 /// In RFC 3339.
-pub(super) fn stamp(time: Millis) -> String {
+pub(super) fn rfc3339(time: Millis) -> String {
     format!("{:.3}", Timestamp::from_millisecond(time).unwrap_or_default())
 }
 
@@ -86,14 +86,13 @@ impl OpenFinding {
     pub fn new(key: String, finding: &Finding) -> OpenFinding {
         // A note may list every port of the fabric, and another set of them at each examination.
         let most = if finding.severity == Severity::Note { 256 } else { usize::MAX };
-        let kind = serde_json::to_value(finding.kind).unwrap_or_default();
         OpenFinding {
             key,
-            kind: kind.as_str().unwrap_or_default().into(),
+            kind: finding.kind.name(),
             severity: finding.severity,
             message: without_age(&finding.message),
             action: finding.action.clone(),
-            ports: finding.ports.iter().take(most).map(|end| PortId::new(end.guid, end.port)).collect(),
+            ports: finding.ports.iter().take(most).map(|end| end.id()).collect(),
         }
     }
 }
@@ -147,7 +146,7 @@ impl NodeRecord {
     }
 }
 
-/// A port's counts of traffic at its last reading. The times are the ledger's, so they hold for one run only.
+/// A port's counts of traffic at its last reading. The times are the counter table's, so they hold for one run only.
 #[derive(Clone, Copy, Debug)]
 pub struct Totals {
     pub port: PortId,

@@ -12,7 +12,7 @@ use sm_core::fabric::PortId;
 use super::archive::{Archive, CableRecord, Mean, Result, Source};
 use super::names::Subject;
 use super::query::Search;
-use super::records::{ErrorRecord, Millis, Period, stamp};
+use super::records::{ErrorRecord, Millis, Period, rfc3339};
 
 // These bound the size of a reply.
 const MOST_NODES: usize = 64;
@@ -50,16 +50,20 @@ pub(super) fn check_size(search: Search) -> std::result::Result<Search, Refusal>
 
 /// Errors added up over some steps of time.
 #[derive(Clone)]
-struct Sum(Period, Sparse);
+struct Sum {
+    period: Period,
+    errors: Sparse,
+}
 
 impl Sum {
-    fn add(&mut self, Sum(period, errors): &Sum) {
-        self.0 = Period { from: self.0.from.min(period.from), to: self.0.to.max(period.to) };
-        self.1 = self.1.counts().plus(errors).into();
+    fn add(&mut self, Sum { period, errors }: &Sum) {
+        self.period = Period { from: self.period.from.min(period.from), to: self.period.to.max(period.to) };
+        self.errors = self.errors.counts().plus(errors).into();
     }
 
     fn describe(&self) -> CountedErrors {
-        CountedErrors { from: stamp(self.0.from), to: stamp(self.0.to), errors: self.1.counts().named_errors() }
+        let Sum { period, errors } = self;
+        CountedErrors { from: rfc3339(period.from), to: rfc3339(period.to), errors: errors.counts().named_errors() }
     }
 }
 
@@ -84,8 +88,9 @@ pub(super) fn errors(archive: &Archive, search: &Search, former_ends: Vec<PortId
     let mut ports = FxHashMap::<PortId, (Sum, Vec<Sum>)>::default();
     let add = |ErrorRecord { port, period, errors }| {
         if both_ends.as_ref().or(search.subject.as_ref()).is_none_or(|subject| subject.has(port)) {
-            let (total, series) = ports.entry(port).or_insert_with(|| (Sum(period, Sparse::default()), Vec::new()));
-            let step = Sum(period, errors);
+            let (total, series) =
+                ports.entry(port).or_insert_with(|| (Sum { period, errors: Sparse::default() }, Vec::new()));
+            let step = Sum { period, errors };
             total.add(&step);
             if both_ends.is_some() {
                 series.push(step);
@@ -97,7 +102,7 @@ pub(super) fn errors(archive: &Archive, search: &Search, former_ends: Vec<PortId
         None => archive.each_error_sum(search.period, add)?,
     }
     let mut ports = Vec::from_iter(ports);
-    ports.sort_by_cached_key(|(id, (Sum(_, errors), _))| {
+    ports.sort_by_cached_key(|(id, (Sum { errors, .. }, _))| {
         let signal = SIGNAL.into_iter().fold(0, |sum: u64, counter| sum.saturating_add(errors.get(counter)));
         (Reverse((signal, errors.get(Counter::LinkDowned), errors.counts().errors())), *id)
     });
@@ -202,11 +207,11 @@ pub(super) fn cables(archive: &Archive, search: &Search) -> Result<Vec<PastCable
         for CableRecord { port, cable, first_seen, readings } in archive.cables(search.period, node)? {
             if subject.ports.contains(&port) || subject.ports.contains(&PortId::whole(node)) {
                 let latest = readings[readings.len().saturating_sub(MOST_POINTS)..].iter();
-                let readings = latest.map(|&(time, values)| PastReading { time: stamp(time), values }).collect();
+                let readings = latest.map(|&(time, values)| PastReading { time: rfc3339(time), values }).collect();
                 cables.push(PastCable {
                     port: search.names.port(port),
                     cable,
-                    first_seen: stamp(first_seen),
+                    first_seen: rfc3339(first_seen),
                     readings,
                 });
             }

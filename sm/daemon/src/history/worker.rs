@@ -6,15 +6,15 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::Instant;
 
-use super::keeper::Keeper;
+use super::recorder::Recorder;
 use crate::blocking::{is_simulation, lower_thread_priority};
 
-type Job = Box<dyn FnOnce(&mut Keeper) + Send>;
+type Job = Box<dyn FnOnce(&mut Recorder) + Send>;
 
 enum Runner {
     Thread(mpsc::Sender<Job>),
     /// A simulation has to replay exactly, so it has no threads.
-    InPlace(Box<Mutex<Keeper>>),
+    InPlace(Box<Mutex<Recorder>>),
 }
 
 pub(super) struct Worker {
@@ -26,15 +26,15 @@ pub(super) struct Worker {
 
 impl Worker {
     /// If the thread cannot be started, no job is ever done.
-    pub fn start(mut keeper: Keeper) -> Worker {
+    pub fn start(mut recorder: Recorder) -> Worker {
         let runner = if is_simulation() {
-            Runner::InPlace(Box::new(Mutex::new(keeper)))
+            Runner::InPlace(Box::new(Mutex::new(recorder)))
         } else {
             let (sender, jobs) = mpsc::channel::<Job>();
             let work = move || {
                 lower_thread_priority();
                 for job in jobs {
-                    job(&mut keeper);
+                    job(&mut recorder);
                 }
             };
             if let Err(error) = std::thread::Builder::new().name("history".into()).spawn(work) {
@@ -46,17 +46,17 @@ impl Worker {
     }
 
     /// `None` if the thread is gone. A job that has begun goes on to its end, whatever becomes of the caller.
-    pub async fn run<T: Send + 'static>(&self, job: impl FnOnce(&mut Keeper) -> T + Send + 'static) -> Option<T> {
+    pub async fn run<T: Send + 'static>(&self, job: impl FnOnce(&mut Recorder) -> T + Send + 'static) -> Option<T> {
         let turn = self.turn.clone().acquire_owned().await.ok()?;
         *self.began.lock() = Instant::now();
         let (sender, result) = oneshot::channel();
-        let job = move |keeper: &mut Keeper| {
-            let _ = sender.send(job(keeper));
+        let job = move |recorder: &mut Recorder| {
+            let _ = sender.send(job(recorder));
             drop(turn);
         };
         match &self.runner {
             Runner::Thread(jobs) => jobs.send(Box::new(job)).ok()?,
-            Runner::InPlace(keeper) => job(&mut keeper.lock()),
+            Runner::InPlace(recorder) => job(&mut recorder.lock()),
         }
         result.await.ok()
     }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use mad_wire::smp::NodeType;
 use mad_wire::{Guid, LinkSpeed};
 use sm_core::Snapshot;
-use sm_core::counters::{Counter, Ledger};
+use sm_core::counters::{Counter, CounterTable};
 use sm_core::fabric::{Node, PortId};
 
-use super::Set;
+use super::SeriesSet;
 use super::exposition::{Escaped, heading, sample};
 
 /// The nodes in one piece of the text.
@@ -87,48 +87,61 @@ fn families(of_switches: bool) -> Vec<Family> {
 
 /// The exporter asks an adapter by its port's GUID, and labels it so.
 pub(super) fn guid(node: &Node, id: PortId) -> Guid {
-    node.port(id.port).filter(|_| !node.is_switch()).map_or(node.guid(), |port| port.guid)
+    match node.port(id.port) {
+        Some(port) if !node.is_switch() => port.guid,
+        _ => node.guid(),
+    }
 }
 
-/// Bytes a second, with the encoding's overhead or without.
-fn rate(node: &Node, id: PortId, raw: bool) -> Option<f64> {
+const BYTES_PER_MEGABIT: f64 = 125_000.0;
+
+/// The link's data rate, in bytes a second.
+fn data_rate(node: &Node, id: PortId) -> Option<f64> {
+    let width = node.port(id.port)?.info.link_width_active;
+    Some(f64::from(node.speed(id.port)?.data_mbps(width)?) * BYTES_PER_MEGABIT)
+}
+
+/// The link's signalling rate, which includes the overhead of its encoding, in bytes a second.
+fn raw_rate(node: &Node, id: PortId) -> Option<f64> {
     let speed = node.speed(id.port)?;
     let width = node.port(id.port)?.info.link_width_active;
     let mbps = match speed {
-        LinkSpeed::Fdr10 | LinkSpeed::Edr if raw => f64::from(speed.data_mbps(width)?) * 66.0 / 64.0,
-        LinkSpeed::Fdr if raw => 14_062.5 * f64::from(width.lanes()?),
-        _ if raw => speed.mbps(width)?.into(),
-        _ => speed.data_mbps(width)?.into(),
+        LinkSpeed::Fdr10 | LinkSpeed::Edr => f64::from(speed.data_mbps(width)?) * 66.0 / 64.0,
+        LinkSpeed::Fdr => 14_062.5 * f64::from(width.lanes()?),
+        _ => speed.mbps(width)?.into(),
     };
-    Some(mbps * 125_000.0)
+    Some(mbps * BYTES_PER_MEGABIT)
 }
 
-fn has_recent_errors(ledger: &Ledger, id: PortId) -> bool {
-    let bursts = ledger.get(id).map_or(&[][..], |record| record.bursts());
+fn has_recent_errors(counter_table: &CounterTable, id: PortId) -> bool {
+    let bursts = counter_table.get(id).map_or(&[][..], |record| record.bursts());
     bursts.iter().any(|burst| ALERTED.iter().any(|&counter| burst.errors.get(counter) > 0))
 }
 
 impl Family {
-    fn is_in(&self, set: Set) -> bool {
+    fn is_in(&self, set: SeriesSet) -> bool {
         match self.measure {
-            _ if set == Set::Full => true,
+            _ if set == SeriesSet::Full => true,
             Measure::Info | Measure::Uplink | Measure::Rate => true,
             Measure::Total(counter) => ALERTED.contains(&counter),
             Measure::RawRate | Measure::Saturated => false,
         }
     }
 
-    fn write(&self, text: &mut String, snapshot: &Snapshot, ledger: &Ledger, node: &Node, set: Set) {
+    fn write(&self, text: &mut String, snapshot: &Snapshot, counter_table: &CounterTable, node: &Node, set: SeriesSet) {
         let fabric = &snapshot.fabric;
         let kind = if self.of_switches { "switch" } else { "hca" };
         let name = Escaped(&node.name);
         let lid = |node: &Node, id: PortId| node.end_port(id.port).map_or(0, |end| end.info.lid.0);
         let mut put = |id: PortId, with_port: bool, more: &[(&str, &dyn Display)], value: &dyn Display| {
-            if set == Set::Small && !matches!(self.measure, Measure::Info) && !has_recent_errors(ledger, id) {
+            if set == SeriesSet::Small
+                && !matches!(self.measure, Measure::Info)
+                && !has_recent_errors(counter_table, id)
+            {
                 return;
             }
             let own: [(&str, &dyn Display); 2] = [("guid", &guid(node, id)), ("port", &id.port)];
-            let own = &own[..1 + usize::from(with_port)];
+            let own = if with_port { &own[..] } else { &own[..1] };
             if more.is_empty() {
                 sample(text, &self.name, own, value)
             } else {
@@ -138,7 +151,9 @@ impl Family {
         let cabled = node.ports().filter_map(|(id, port)| Some((id, port.peer?)));
         match self.measure {
             Measure::Info => {
-                node.end_ports().for_each(|(id, _)| put(id, false, &[(kind, &name), ("lid", &lid(node, id))], &1))
+                for (id, _) in node.end_ports() {
+                    put(id, false, &[(kind, &name), ("lid", &lid(node, id))], &1);
+                }
             }
             Measure::Uplink => {
                 for (id, peer, far) in cabled.filter_map(|(id, peer)| Some((id, peer, fabric.node(peer.node)?))) {
@@ -159,45 +174,58 @@ impl Family {
                 }
             }
             Measure::Rate | Measure::RawRate => {
-                let rates =
-                    cabled.filter_map(|(id, _)| Some((id, rate(node, id, matches!(self.measure, Measure::RawRate))?)));
-                rates.for_each(|(id, rate)| put(id, self.of_switches, &[], &rate));
+                let rate = if matches!(self.measure, Measure::RawRate) { raw_rate } else { data_rate };
+                for (id, _) in cabled {
+                    if let Some(rate) = rate(node, id) {
+                        put(id, self.of_switches, &[], &rate);
+                    }
+                }
             }
             Measure::Total(counter) => {
                 let unit = if matches!(counter, Counter::XmitData | Counter::RcvData) { Counter::WORD } else { 1 };
-                for (id, record) in ledger.in_use(fabric, node.guid()).filter(|(_, r)| r.present().contains(counter)) {
+                for (id, record) in
+                    counter_table.in_use(fabric, node.guid()).filter(|(_, r)| r.present().contains(counter))
+                {
                     put(id, true, &[], &(u128::from(record.total(counter)) * u128::from(unit)));
                 }
             }
             Measure::Saturated => {
-                for (id, record) in ledger.in_use(fabric, node.guid()) {
-                    record.saturated().iter().for_each(|counter| put(id, true, &[("counter", &counter.name())], &1));
+                for (id, record) in counter_table.in_use(fabric, node.guid()) {
+                    for counter in record.saturated().iter() {
+                        put(id, true, &[("counter", &counter.name())], &1);
+                    }
                 }
             }
         }
     }
 }
 
-pub(super) fn render(snapshot: Arc<Snapshot>, ledger: Ledger, set: Set) -> impl Iterator<Item = String> + Send {
-    let ledger = Arc::new(ledger);
+pub(super) fn render(
+    snapshot: Arc<Snapshot>,
+    counter_table: CounterTable,
+    set: SeriesSet,
+) -> impl Iterator<Item = String> + Send {
+    let counter_table = Arc::new(counter_table);
     [true, false].into_iter().flat_map(move |of_switches| {
         let nodes = snapshot.fabric.nodes().filter(|node| node.is_switch() == of_switches && !node.is_aggregation());
-        let is_shown = |node: &&Node| set == Set::Full || node.ports().any(|(id, _)| has_recent_errors(&ledger, id));
+        let is_shown =
+            |node: &&Node| set == SeriesSet::Full || node.ports().any(|(id, _)| has_recent_errors(&counter_table, id));
         let guids: Arc<[Guid]> = nodes.filter(is_shown).map(Node::guid).collect();
         let snapshot = snapshot.clone();
-        let ledger = ledger.clone();
+        let counter_table = counter_table.clone();
         let size = if of_switches { PIECE / 16 } else { PIECE };
         families(of_switches).into_iter().filter(move |family| family.is_in(set)).flat_map(move |family| {
             let snapshot = snapshot.clone();
-            let ledger = ledger.clone();
+            let counter_table = counter_table.clone();
             let guids = guids.clone();
             (0..guids.len()).step_by(size).map(move |start| {
                 let mut text = String::new();
                 if start == 0 {
                     heading(&mut text, &family.name, &family.help);
                 }
-                let nodes = guids[start..].iter().take(size).filter_map(|&guid| snapshot.fabric.node(guid));
-                nodes.for_each(|node| family.write(&mut text, &snapshot, &ledger, node, set));
+                for node in guids[start..].iter().take(size).filter_map(|&guid| snapshot.fabric.node(guid)) {
+                    family.write(&mut text, &snapshot, &counter_table, node, set);
+                }
                 text
             })
         })

@@ -9,6 +9,7 @@ use sm_core::health::{Kind, Severity};
 
 use super::Handles;
 use super::exposition::{Escaped, heading, sample};
+use crate::findings::Examination;
 
 /// So many findings of one kind and severity get a series of their own, and with that an alert.
 const MOST_NAMED: usize = 50;
@@ -62,24 +63,23 @@ pub(super) fn render(handles: &Handles) -> String {
         }
     }
 
+    maintenance(&mut text, handles, &examination);
+    text
+}
+
+fn maintenance(text: &mut String, handles: &Handles, examination: &Examination) {
     let is_a_switch = |port: PortNum| port == PortNum::MANAGEMENT;
-    heading(&mut text, "rsm_switches_in_maintenance", "The switches that are drained as a whole.");
+    heading(text, "rsm_switches_in_maintenance", "The switches that are drained as a whole.");
     let switches = examination.in_maintenance.iter().filter(|id| is_a_switch(id.port)).count();
-    sample(&mut text, "rsm_switches_in_maintenance", &[], switches);
-    heading(&mut text, "rsm_port_in_maintenance", "Each end of a cable of such a switch.");
+    sample(text, "rsm_switches_in_maintenance", &[], switches);
+    heading(text, "rsm_port_in_maintenance", "Each end of a cable of such a switch.");
     let snapshot = handles.published.snapshot();
     let mut ports = examination.in_maintenance.clone();
     // A switch that was put in the place of one in maintenance is at the far end of its neighbours' ports.
     ports.extend(examination.in_maintenance.iter().filter_map(|&id| snapshot.fabric.peer(id)));
-    for (id, node, _) in
-        ports.into_iter().filter(|id| !is_a_switch(id.port)).filter_map(|id| snapshot.fabric.locate(id))
-    {
-        sample(
-            &mut text,
-            "rsm_port_in_maintenance",
-            &[("guid", &super::fabric::guid(node, id)), ("port", &id.port)],
-            1,
-        );
+    ports.retain(|id| !is_a_switch(id.port));
+    for (id, node, _) in ports.into_iter().filter_map(|id| snapshot.fabric.locate(id)) {
+        let guid = super::fabric::guid(node, id);
+        sample(text, "rsm_port_in_maintenance", &[("guid", &guid), ("port", &id.port)], 1);
     }
-    text
 }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use jiff::Timestamp;
 use mad_wire::smp::SmState;
-use sm_core::health::Mute;
+use sm_core::health::AgentFailure;
 
 use super::exposition::{heading, sample};
 use crate::metrics::Handles;
@@ -13,11 +13,13 @@ use crate::metrics::Handles;
 struct Text(String);
 
 impl Text {
+    /// Adds a metric with a single series.
     fn one(&mut self, name: &str, help: &str, value: impl Display) {
         heading(&mut self.0, name, help);
         sample(&mut self.0, name, &[], value);
     }
 
+    /// Adds a metric with one series for each value of `label`.
     fn by<V: Display>(
         &mut self,
         name: &str,
@@ -26,7 +28,9 @@ impl Text {
         values: impl IntoIterator<Item = (&'static str, V)>,
     ) {
         heading(&mut self.0, name, help);
-        values.into_iter().for_each(|(key, value)| sample(&mut self.0, name, &[(label, &key)], value));
+        for (key, value) in values {
+            sample(&mut self.0, name, &[(label, &key)], value);
+        }
     }
 }
 
@@ -67,7 +71,7 @@ fn role(text: &mut Text, handles: &Handles) {
     text.one(
         "rsm_state_unsaved",
         "1 if the state cannot be written to disk.",
-        u8::from(handles.findings.sources.records.store().trouble().is_some()),
+        u8::from(handles.findings.sources.records.store().save_error().is_some()),
     );
 }
 
@@ -111,7 +115,7 @@ fn routes(text: &mut Text, handles: &Handles) {
     let Some(quality) = handles.grader.known_quality(routing, &snapshot.config) else { return };
     text.by(
         "rsm_shift_worst",
-        "The flows on the most crowded link during a shift. The ideal is 1.",
+        "The flows on the busiest link in a phase of an all-to-all exchange. The ideal is 1.",
         "routes",
         [("now", quality.now.shift_worst), ("rerouted", quality.rerouted.shift_worst)],
     );
@@ -144,32 +148,20 @@ fn requests(text: &mut Text, handles: &Handles) {
 fn polling(text: &mut Text, handles: &Handles) {
     let Some(round) = handles.counters.round() else { return };
     let snapshot = handles.published.snapshot();
-    let mute = handles.counters.mute();
-    let collectors = [("switch", true), ("hca", false)];
-    let count = |how| {
-        let mute = || {
-            mute.iter().filter(move |(_, mute)| **mute == how).map(|(id, _)| snapshot.fabric.switch(id.node).is_some())
-        };
-        collectors.map(|(key, of_switches)| (key, mute().filter(|&is_switch| is_switch == of_switches).count()))
+    let failed_agents = handles.counters.failed_agents();
+    let count = |failure: AgentFailure| {
+        let agents = || failed_agents.iter().filter(move |(_, how)| **how == failure);
+        let switches = agents().filter(|(id, _)| snapshot.fabric.switch(id.node).is_some()).count();
+        [switches as f64, (agents().count() - switches) as f64]
     };
-    let both = |value: f64| collectors.map(|(key, _)| (key, value));
-    let mut put = |end: &str, help, values: [(&'static str, f64); 2]| {
-        text.by(&format!("infiniband_exporter_{end}"), help, "collector", values)
-    };
-    put(
-        "collect_errors",
-        "Devices that have never given counters.",
-        count(Mute::NoAgent).map(|(key, n)| (key, n as f64)),
-    );
-    put(
-        "collect_timeouts",
-        "Devices that have stopped giving counters.",
-        count(Mute::Stopped).map(|(key, n)| (key, n as f64)),
-    );
-    put(
-        "collector_duration_seconds",
-        "The time that the last reading of all ports took.",
-        both(round.busy.as_secs_f64()),
-    );
-    put("last_execution", "When the last reading of all ports ended.", both(seconds(round.ended)));
+    let busy = round.busy.as_secs_f64();
+    for (name, help, [of_switches, of_adapters]) in [
+        ("collect_errors", "Devices that have never given counters.", count(AgentFailure::NoAgent)),
+        ("collect_timeouts", "Devices that have stopped giving counters.", count(AgentFailure::Stopped)),
+        ("collector_duration_seconds", "The time that the last reading of all ports took.", [busy; 2]),
+        ("last_execution", "When the last reading of all ports ended.", [seconds(round.ended); 2]),
+    ] {
+        let values = [("switch", of_switches), ("hca", of_adapters)];
+        text.by(&format!("infiniband_exporter_{name}"), help, "collector", values);
+    }
 }

@@ -35,11 +35,12 @@ use crate::published::Published;
 use crate::sa::SaStatus;
 use crate::settings::Settings;
 
-/// Each may hold on to a snapshot and a ledger. It is far below descriptor 1024, from which ibsim's shim takes over.
+/// Each connection may hold on to a snapshot and the counters. The limit also keeps descriptors far below 1024, from
+/// which ibsim's shim takes over.
 const CONNECTIONS: usize = 32;
 const CONNECTIONS_PER_ADDRESS: usize = 8;
-const FOR_THE_REQUEST: Duration = Duration::from_secs(3);
-const FOR_THE_WHOLE: Duration = Duration::from_secs(60);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What a scrape reads.
 pub(crate) struct Handles {
@@ -55,31 +56,32 @@ pub(crate) struct Handles {
 
 /// Which series a scrape has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Set {
+pub(crate) enum SeriesSet {
     Full,
     /// Of the ports, only those that have lately had errors.
     Small,
 }
 
-impl Set {
+impl SeriesSet {
     /// `None` if the query names one that does not exist.
-    pub fn of_query(query: &str) -> Option<Set> {
+    pub fn of_query(query: &str) -> Option<SeriesSet> {
         match query.split('&').find_map(|pair| pair.strip_prefix("set=")) {
-            None | Some("full") => Some(Set::Full),
-            Some("small") => Some(Set::Small),
+            None | Some("full") => Some(SeriesSet::Full),
+            Some("small") => Some(SeriesSet::Small),
             Some(_) => None,
         }
     }
 }
 
-/// The text of a scrape, made piece by piece as it is taken: for a large fabric it is far more than the daemon's memory.
-pub(crate) fn render(handles: &Handles, set: Set) -> impl Iterator<Item = String> + Send + use<> {
+/// The text of a scrape, made piece by piece as it is taken: for a large fabric it is far more than the daemon's
+/// memory.
+pub(crate) fn render(handles: &Handles, set: SeriesSet) -> impl Iterator<Item = String> + Send + use<> {
     let snapshot = handles.published.snapshot();
-    let ledger = handles.counters.ledger();
-    [manager::render(handles), findings::render(handles), switches::render(&snapshot, &ledger)]
+    let counter_table = handles.counters.table();
+    [manager::render(handles), findings::render(handles), switches::render(&snapshot, &counter_table)]
         .into_iter()
         .chain(cables::render(handles.cables.readings(), set))
-        .chain(fabric::render(snapshot, ledger, set))
+        .chain(fabric::render(snapshot, counter_table, set))
 }
 
 /// Lets the HTTP server scrape the manager, from any runtime.
@@ -96,7 +98,7 @@ impl Scraper {
 
     /// The text of one scrape, in pieces. `query` is that of the URL.
     pub async fn scrape(&self, query: &str) -> Result<impl Iterator<Item = String> + Send + use<>, Refusal> {
-        let set = Set::of_query(query).ok_or_else(|| Refusal::usage("the sets are set=full and set=small"))?;
+        let set = SeriesSet::of_query(query).ok_or_else(|| Refusal::usage("the sets are set=full and set=small"))?;
         let handles = self.handles.clone();
         // A scrape may start the grading of the routes, which belongs on the manager's runtime.
         let rendering = self.manager_runtime.spawn(async move { render(&handles, set) });
@@ -124,7 +126,7 @@ fn respond<B>(handles: &Handles, request: &Request<B>) -> hyper::http::Result<Re
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
         return response.status(StatusCode::METHOD_NOT_ALLOWED).body(say("Use GET."));
     }
-    let Some(set) = Set::of_query(request.uri().query().unwrap_or_default()) else {
+    let Some(set) = SeriesSet::of_query(request.uri().query().unwrap_or_default()) else {
         return response.status(StatusCode::BAD_REQUEST).body(say("The sets are set=full and set=small."));
     };
     let response = response.header(header::VARY, "Accept-Encoding");
@@ -137,23 +139,23 @@ fn respond<B>(handles: &Handles, request: &Request<B>) -> hyper::http::Result<Re
     }
 }
 
-async fn converse(handles: Arc<Handles>, stream: TcpStream) {
+async fn serve_connection(handles: Arc<Handles>, stream: TcpStream) {
     let service = service_fn(|request| std::future::ready(respond(&handles, &request)));
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(FOR_THE_REQUEST).keep_alive(false).max_buf_size(32 << 10);
-    let _ = timeout(FOR_THE_WHOLE, http.half_close(true).serve_connection(TokioIo::new(stream), service)).await;
+    http.timer(TokioTimer::new()).header_read_timeout(REQUEST_TIMEOUT).keep_alive(false).max_buf_size(32 << 10);
+    let _ = timeout(CONNECTION_TIMEOUT, http.half_close(true).serve_connection(TokioIo::new(stream), service)).await;
 }
 
 /// Which of the open connections, oldest first, has to go for one more from `newcomer`. It is the oldest of the address
 /// that has the most, so a client that stalls or floods harms only itself.
 fn to_evict(open: &[IpAddr], newcomer: IpAddr) -> Option<usize> {
     let held_by = |address| open.iter().filter(|&&other| other == address).count();
-    let hog = match held_by(newcomer) {
+    let greediest = match held_by(newcomer) {
         CONNECTIONS_PER_ADDRESS.. => newcomer,
         _ if open.len() < CONNECTIONS => return None,
         _ => open.iter().rev().copied().max_by_key(|&address| held_by(address))?,
     };
-    open.iter().position(|&address| address == hog)
+    open.iter().position(|&address| address == greediest)
 }
 
 /// Answers scrapes until it is dropped.
@@ -172,7 +174,7 @@ pub(crate) async fn serve(handles: Arc<Handles>, listener: TcpListener) {
         if let Some(at) = to_evict(&addresses, peer.ip()) {
             open.remove(at).1.abort();
         }
-        open.push((peer.ip(), tasks.spawn(converse(handles.clone(), stream))));
+        open.push((peer.ip(), tasks.spawn(serve_connection(handles.clone(), stream))));
         // The one that was evicted gets to close its descriptor.
         tokio::task::yield_now().await;
     }

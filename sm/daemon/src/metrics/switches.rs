@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use sm_core::Snapshot;
-use sm_core::counters::{Counter, Ledger};
+use sm_core::counters::{Counter, CounterTable};
 use sm_core::health;
 
 use super::exposition::{Escaped, heading, sample};
@@ -21,17 +21,19 @@ const TOTALS: [(&str, &str, &[Counter], u8); 4] = [
     ),
 ];
 
-pub(super) fn render(snapshot: &Snapshot, ledger: &Ledger) -> String {
+pub(super) fn render(snapshot: &Snapshot, counter_table: &CounterTable) -> String {
     let fabric = &snapshot.fabric;
     let mut text = String::new();
-    let read = fabric.switches().map(|(node, _)| node).filter(|node| ledger.records(node.guid()).next().is_some());
+    let read =
+        fabric.switches().map(|(node, _)| node).filter(|node| counter_table.records(node.guid()).next().is_some());
     let switches: Vec<_> =
         read.map(|node| (node.guid(), Escaped(&fabric.node_label(node.guid())).to_string())).collect();
     for (name, help, counters, unit) in TOTALS {
         heading(&mut text, name, help);
         for (guid, label) in &switches {
             // The ports that have lost their link count too, or the sum would fall.
-            let totals = ledger.records(*guid).flat_map(|(_, record)| counters.iter().map(|&it| record.total(it)));
+            let totals =
+                counter_table.records(*guid).flat_map(|(_, record)| counters.iter().map(|&it| record.total(it)));
             let labels: [(&str, &dyn Display); 2] = [("guid", guid), ("switch", label)];
             sample(&mut text, name, &labels, totals.map(u128::from).sum::<u128>() * u128::from(unit));
         }
@@ -39,7 +41,7 @@ pub(super) fn render(snapshot: &Snapshot, ledger: &Ledger) -> String {
     let name = "rsm_switch_busiest_port_ratio";
     heading(&mut text, name, "The share of its link's rate that the switch's busiest port sends.");
     for (guid, label) in &switches {
-        let linked = ledger.records(*guid).filter(|(id, _)| fabric.peer(*id).is_some());
+        let linked = counter_table.records(*guid).filter(|(id, _)| fabric.peer(*id).is_some());
         if let Some(load) = linked.filter_map(|(id, record)| health::load(fabric, id, record)).reduce(f64::max) {
             sample(&mut text, name, &[("guid", guid), ("switch", label)], format_args!("{load:.3}"));
         }

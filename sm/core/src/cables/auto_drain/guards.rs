@@ -1,4 +1,4 @@
-//! What keeps a failing link in routing, because the fabric would lose too much with it.
+//! The limits on automatic drains. Each keeps a failing link in routing when the fabric would lose too much without it.
 
 use std::collections::VecDeque;
 
@@ -10,23 +10,19 @@ use super::{Ends, Situation};
 use crate::Snapshot;
 use crate::fabric::{Fabric, PortId};
 
+/// Why a failing link is not drained.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Guard {
-    Budget {
-        links: usize,
-    },
-    /// With it, `out` of the switch's `uplinks` would carry nothing.
-    UplinkShare {
-        switch: Guid,
-        out: usize,
-        uplinks: usize,
-        percent: usize,
-    },
+    /// As many links as the configuration allows are drained already.
+    Budget { links: usize },
+    /// If it were drained, `out` of the switch's `uplinks` would carry nothing.
+    UplinkShare { switch: Guid, out: usize, uplinks: usize, percent: usize },
+    /// No other path joins its two switches.
     LastWay,
 }
 
 impl Guard {
-    /// Follows "because". Safe to print.
+    /// The reason in words, to follow "because". Safe to print.
     pub fn explain(&self, fabric: &Fabric) -> String {
         match *self {
             Guard::Budget { links } => format!("the budget of {} is used up", count(links, "link")),
@@ -47,7 +43,8 @@ pub(super) fn trunks(fabric: &Fabric, switch: Guid) -> impl Iterator<Item = (Por
     links.filter(move |(_, far)| far.node != switch && fabric.switch(far.node).is_some())
 }
 
-/// The links that are out of routing, as one step adds to them.
+/// Applies the guards during one step. [`Guards::take`] is called for each failing link, worst first, and counts those
+/// that it allows as out of routing for the later ones.
 pub(super) struct Guards<'a> {
     snapshot: &'a Snapshot,
     tiers: FxHashMap<Guid, u8>,
@@ -60,12 +57,10 @@ pub(super) struct Guards<'a> {
 
 impl<'a> Guards<'a> {
     pub fn new(situation: &Situation<'a>, taken: Vec<Ends>, most_trunks: FxHashMap<Guid, usize>) -> Guards<'a> {
-        let snapshot = situation.judge.snapshot;
+        let snapshot = situation.cable_view.snapshot;
         let avoid = &snapshot.avoid;
-        let listed = [&avoid.drained, &avoid.held, &avoid.dead, &situation.operators, &situation.in_maintenance]
-            .into_iter()
-            .flatten();
-        let avoided = listed.chain(taken.iter().flatten()).copied().collect();
+        let sets = [&avoid.drained, &avoid.held, &avoid.dead, &situation.operators, &situation.in_maintenance];
+        let avoided = sets.into_iter().flatten().chain(taken.iter().flatten()).copied().collect();
         Guards { snapshot, tiers: (situation.tiers)(&snapshot.fabric), most_trunks, taken, avoided }
     }
 

@@ -10,7 +10,7 @@ use rsm_text::count;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::case::Case;
+use super::diagnosis::Diagnosis;
 use super::finding::{self, servers, some_of};
 use super::{End, Finding, Kind, Severity, congestion};
 use crate::Snapshot;
@@ -85,6 +85,20 @@ fn server_of(end: &End) -> Option<&str> {
 }
 
 impl Scope {
+    /// The scope of the servers themselves, before their routes are added.
+    fn of_members(fabric: &Fabric, members: &Members) -> Scope {
+        let sending: BTreeSet<PortId> = members.present.iter().flatten().copied().collect();
+        let adapters: BTreeSet<Guid> = sending.iter().map(|id| id.node).collect();
+        let mut leaves: BTreeSet<Guid> = sending.iter().filter_map(|&id| Some(fabric.peer(id)?.node)).collect();
+        if leaves.len() == 1 {
+            // A job on one leaf does not use that leaf's uplinks.
+            leaves.clear();
+        }
+        let names = adapters.iter().filter_map(|&guid| server_name(&fabric.node(guid)?.name));
+        let servers = names.map(String::from).chain(members.absent.iter().cloned()).collect();
+        Scope { sending, ports: BTreeSet::new(), adapters, leaves, servers }
+    }
+
     fn is_member(&self, end: &End) -> bool {
         self.adapters.contains(&end.guid) || server_of(end).is_some_and(|name| self.servers.contains(name))
     }
@@ -100,7 +114,8 @@ impl Scope {
                 let is_crossed = |end: &End| self.ports.contains(&PortId::new(end.guid, PortNum::MANAGEMENT));
                 !self.leaves.is_empty() && finding.ports.first().is_some_and(is_crossed)
             }
-            // A plan's cable to an absent server is that server's, although its port on the leaf looks like an uplink's.
+            // A plan's cable to an absent server is that server's, although its port on the leaf looks like an
+            // uplink's.
             Kind::MissingCable if finding.ports.chunks(2).all(|ends| ends.iter().any(is_absent_adapter)) => {
                 finding.ports.iter().any(is_member)
             }
@@ -111,24 +126,17 @@ impl Scope {
 }
 
 impl Job {
+    /// Follows the routes between the job's servers. [`super::Report::new`] then narrows the findings to them.
     pub fn trace(snapshot: &Snapshot, members: &Members) -> Job {
         let fabric = &snapshot.fabric;
         let traces = routes::trace(snapshot, &members.present);
-        let own = || members.present.iter().flatten().copied();
-        let mut scope = Scope { sending: traces.by_port.keys().copied().chain(own()).collect(), ..Scope::default() };
+        let mut scope = Scope::of_members(fabric, members);
+        scope.sending.extend(traces.by_port.keys());
         let cables: BTreeSet<PortId> = scope.sending.iter().map(|&id| fabric.cable(id)).collect();
         scope.ports = cables.iter().flat_map(|&id| [Some(id), fabric.peer(id)]).flatten().collect();
         let switches: BTreeSet<Guid> =
             scope.ports.iter().map(|id| id.node).filter(|&guid| fabric.switch(guid).is_some()).collect();
         scope.ports.extend(switches.iter().map(|&guid| PortId::new(guid, PortNum::MANAGEMENT)));
-        scope.adapters = own().map(|id| id.node).collect();
-        scope.leaves = own().filter_map(|id| Some(fabric.peer(id)?.node)).collect();
-        if scope.leaves.len() == 1 {
-            // The uplinks of its only leaf are nothing to the job.
-            scope.leaves.clear();
-        }
-        let names = scope.adapters.iter().filter_map(|&guid| server_name(&fabric.node(guid)?.name));
-        scope.servers = names.map(String::from).chain(members.absent.iter().cloned()).collect();
 
         let mut crowded = crowded(fabric, &traces, &scope);
         let crowded_links = crowded.len();
@@ -152,7 +160,7 @@ impl Job {
             scope: Some(scope),
             ..Job::default()
         };
-        job.judge(fabric, &traces, &switches);
+        job.add_findings(fabric, &traces, &switches);
         job
     }
 
@@ -160,7 +168,7 @@ impl Job {
         self.findings.push(Finding { kind, severity, message, action: action.into(), ports });
     }
 
-    fn judge(&mut self, fabric: &Fabric, traces: &routes::Traces, switches: &BTreeSet<Guid>) {
+    fn add_findings(&mut self, fabric: &Fabric, traces: &routes::Traces, switches: &BTreeSet<Guid>) {
         if !self.absent.is_empty() {
             let message = format!(
                 "no adapter on the fabric has the name of {} any more",
@@ -195,13 +203,8 @@ impl Job {
         if switches.iter().any(|&guid| fabric.switch(guid).is_some_and(|switch| switch.routes_adaptively)) {
             let message =
                 "switches route adaptively, so the job's packets may leave the routes that were checked".into();
-            self.add(
-                Kind::NotChecked,
-                Severity::Note,
-                Vec::new(),
-                message,
-                "Run `rsmctl doctor` for the whole fabric.",
-            );
+            let action = "Run `rsmctl doctor` for the whole fabric.";
+            self.add(Kind::NotChecked, Severity::Note, Vec::new(), message, action);
         }
         if let Some(worst) = self.crowded.first() {
             let message = format!(
@@ -227,20 +230,20 @@ impl Job {
     }
 
     /// Adds to the scope what slows the job without lying on its routes.
-    pub(super) fn widen(&mut self, case: &Case) {
+    pub(super) fn widen(&mut self, diagnosis: &Diagnosis) {
         let Some(scope) = &mut self.scope else { return };
         // Congestion spreads backwards from a link that the job may not use at all.
-        scope.ports.extend(scope.sending.iter().filter_map(|&id| congestion::source_of(case, id)));
+        scope.ports.extend(scope.sending.iter().filter_map(|&id| congestion::source_of(diagnosis, id)));
         // An adapter with no name may be the one that a server of the job seems to lack.
-        for finding in case.findings.iter().filter(|finding| finding.kind == Kind::MissingRail) {
+        for finding in diagnosis.findings.iter().filter(|finding| finding.kind == Kind::MissingRail) {
             if finding.ports.first().is_some_and(|end| scope.adapters.contains(&end.guid)) {
                 let unnamed = finding.ports.iter().filter(|end| server_of(end).is_none());
                 scope.ports.extend(unnamed.map(End::id));
             }
         }
         // The routes have left an uplink that is down or drained, and crowd the others.
-        let fabric = case.fabric;
-        let avoid = &case.evidence.snapshot.avoid;
+        let fabric = diagnosis.fabric;
+        let avoid = &diagnosis.evidence.snapshot.avoid;
         for (id, port) in scope.leaves.iter().filter_map(|&leaf| fabric.node(leaf)).flat_map(|leaf| leaf.ports()) {
             let is_avoided =
                 |end: PortId| [&avoid.dead, &avoid.drained, &avoid.held].iter().any(|set| set.contains(&end));
@@ -248,7 +251,7 @@ impl Job {
                 Some(peer) => {
                     fabric.is_trunk(id) && (is_avoided(id) || is_avoided(peer) || fabric.is_inactive_link(id))
                 }
-                None => !case.evidence.losses.led_to_adapter(id),
+                None => !diagnosis.evidence.losses.led_to_adapter(id),
             };
             if is_lost_uplink {
                 scope.ports.insert(id);

@@ -1,34 +1,35 @@
-//! What is only a note for the fabric, since it was done on purpose or long ago, and is a fault for a job that it hits.
+//! Raises notes to warnings for a job that they affect. For the fabric they are only notes, since they were done on
+//! purpose or long ago.
 
 use std::collections::BTreeSet;
 
 use super::{Job, Scope, server_of};
 use crate::fabric::PortId;
-use crate::health::case::Case;
+use crate::health::diagnosis::Diagnosis;
 use crate::health::finding::some_of;
 use crate::health::{End, Kind, Severity};
 
 impl Job {
     /// It comes before [`Job::widen`], while the scope has only what the job's traffic crosses.
-    pub(in crate::health) fn raise_notes(&self, case: &mut Case) {
+    pub(in crate::health) fn raise_notes(&self, diagnosis: &mut Diagnosis) {
         if let Some(scope) = &self.scope {
-            lost_adapters(scope, case);
-            faults_in_use(scope, case);
+            lost_adapters(scope, diagnosis);
+            faults_in_use(scope, diagnosis);
         }
     }
 }
 
 /// A server of the job is slower without one of its adapters, whatever the reason is for which that has no link.
-fn lost_adapters(scope: &Scope, case: &mut Case) {
-    let fabric = case.fabric;
-    let losses = &case.evidence.losses;
+fn lost_adapters(scope: &Scope, diagnosis: &mut Diagnosis) {
+    let fabric = diagnosis.fabric;
+    let losses = &diagnosis.evidence.losses;
     let is_lost_adapter = |end: &&End| {
         let is_switch = fabric.switch(end.guid).is_some() || losses.is_switch(end.guid);
         !is_switch && scope.is_member(end) && fabric.peer(end.id()).is_none()
     };
     let mut reported_ports = BTreeSet::<PortId>::new();
     let mut reported_servers = BTreeSet::<String>::new();
-    for finding in &mut case.findings {
+    for finding in &mut diagnosis.findings {
         if !matches!(finding.kind, Kind::MissingCable | Kind::OutOfService) {
             continue;
         }
@@ -45,20 +46,20 @@ fn lost_adapters(scope: &Scope, case: &mut Case) {
         }
     }
 
-    // These cables were never seen, or have been forgotten, and only the like servers show that they belong there.
-    for finding in std::mem::take(&mut case.rails_out_of_service) {
-        let is_news =
+    // These cables were never seen, or have been forgotten, and only the similar servers show that they belong there.
+    for finding in std::mem::take(&mut diagnosis.rails_out_of_service) {
+        let is_unreported =
             |end: &End| scope.is_member(end) && server_of(end).is_none_or(|it| !reported_servers.contains(it));
-        if finding.ports.iter().any(is_news) {
-            case.findings.push(finding);
+        if finding.ports.iter().any(is_unreported) {
+            diagnosis.findings.push(finding);
         }
     }
 }
 
 /// A switch in maintenance still carries what has no other way, and under another manager it may carry anything.
-fn faults_in_use(scope: &Scope, case: &mut Case) {
-    for &(at, severity) in &case.silenced {
-        let finding = &mut case.findings[at];
+fn faults_in_use(scope: &Scope, diagnosis: &mut Diagnosis) {
+    for &(at, severity) in &diagnosis.silenced {
+        let finding = &mut diagnosis.findings[at];
         if finding.severity == Severity::Note && finding.ports.iter().any(|end| scope.ports.contains(&end.id())) {
             finding.severity = severity;
             finding.also("but the job's traffic goes that way");

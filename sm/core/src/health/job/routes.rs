@@ -21,8 +21,8 @@ pub(super) struct Traces {
     pub first_broken: Option<(PortId, PortId)>,
 }
 
-/// A switch, with its neighbours by their indexes, since a large job takes millions of steps.
-struct Station<'a> {
+/// A switch during the tracing. It has its neighbours by their indexes, since a large job takes millions of steps.
+struct SwitchState<'a> {
     node: &'a Node,
     switch: &'a Switch,
     /// By port number, as is `routes`.
@@ -37,21 +37,32 @@ struct Station<'a> {
     flows: u64,
 }
 
-fn stations(snapshot: &Snapshot) -> (Vec<Station<'_>>, FxHashMap<Guid, usize>) {
+/// The state of each switch, and each switch's index in that list.
+fn switch_states(snapshot: &Snapshot) -> (Vec<SwitchState<'_>>, FxHashMap<Guid, usize>) {
     let index: FxHashMap<Guid, usize> = snapshot.fabric.switches().map(|(node, _)| node.guid()).zip(0..).collect();
-    let mut stations = Vec::new();
+    let mut switches = Vec::new();
     for (node, switch) in snapshot.fabric.switches() {
         let mut next = vec![None; usize::from(node.info.num_ports) + 1];
         for (id, port) in node.ports().filter(|(_, port)| port.is_active()) {
             next[id.port.index()] = port.peer.and_then(|peer| index.get(&peer.node).copied());
         }
         let routes = vec![0; next.len()];
-        stations.push(Station { node, switch, next, routes, traced: None, walk: 0, out: None, onward: None, flows: 0 });
+        switches.push(SwitchState {
+            node,
+            switch,
+            next,
+            routes,
+            traced: None,
+            walk: 0,
+            out: None,
+            onward: None,
+            flows: 0,
+        });
     }
-    (stations, index)
+    (switches, index)
 }
 
-impl Station<'_> {
+impl SwitchState<'_> {
     /// Whether a route that ends here may go on unseen.
     fn is_unread(&self, lid: Lid) -> bool {
         match self.out {
@@ -65,14 +76,14 @@ impl Station<'_> {
 /// `servers` has the ports of each server. The routes to one LID form a tree, so each switch is visited once for it.
 pub(super) fn trace(snapshot: &Snapshot, servers: &[Vec<PortId>]) -> Traces {
     let fabric = &snapshot.fabric;
-    let (mut stations, index) = stations(snapshot);
+    let (mut switches, index) = switch_states(snapshot);
     let is_up = |id: PortId| fabric.port(id).is_some_and(|port| port.is_active());
-    let leaf_of = |id: PortId| index.get(&fabric.peer(id).filter(|_| is_up(id))?.node).copied();
-    let mut senders = vec![0; stations.len()];
+    let leaf_of = |id: PortId| if is_up(id) { index.get(&fabric.peer(id)?.node).copied() } else { None };
+    let mut senders = vec![0; switches.len()];
     for leaf in servers.iter().flatten().filter_map(|&id| leaf_of(id)) {
         senders[leaf] += 1;
     }
-    let leaves: Vec<usize> = (0..stations.len()).filter(|&at| senders[at] > 0).collect();
+    let leaves: Vec<usize> = (0..switches.len()).filter(|&at| senders[at] > 0).collect();
     let all_ports: usize = servers.iter().map(Vec::len).sum();
     let lids_of =
         |id: PortId| fabric.port(id).map_or(1, |port| port.info.lid.range(port.info.lmc).count().max(1)) as u64;
@@ -93,7 +104,7 @@ pub(super) fn trace(snapshot: &Snapshot, servers: &[Vec<PortId>]) -> Traces {
         for &target in ports {
             traces.total += others * lids_of(target);
             let (Some(base), Some(port), Some(_)) = (snapshot.lid(target), fabric.port(target), leaf_of(target)) else {
-                traces.end(target, target, others * lids_of(target), false);
+                traces.count_broken(target, target, others * lids_of(target));
                 continue;
             };
             if foreign_lids > 0 {
@@ -106,13 +117,13 @@ pub(super) fn trace(snapshot: &Snapshot, servers: &[Vec<PortId>]) -> Traces {
                 walks.clear();
                 for &leaf in leaves.iter().filter(|&&leaf| senders[leaf] > 0) {
                     walks.push(visits.len());
-                    walk(&mut stations, leaf, lid, walks.len(), &mut visits);
-                    stations[leaf].flows += senders[leaf];
+                    walk(&mut switches, leaf, lid, walks.len(), &mut visits);
+                    switches[leaf].flows += senders[leaf];
                 }
                 // A later walk ends in an earlier one, so its flows are passed on first.
                 for &start in walks.iter().rev() {
                     for at in visits.drain(start..) {
-                        traces.pass_on(&mut stations, at, lid, target);
+                        traces.pass_on(&mut switches, at, lid, target);
                     }
                 }
             }
@@ -121,13 +132,13 @@ pub(super) fn trace(snapshot: &Snapshot, servers: &[Vec<PortId>]) -> Traces {
             senders[leaf] += 1;
         }
     }
-    for station in &stations {
-        for (number, &routes) in (0..=u8::MAX).zip(&station.routes).filter(|(_, routes)| **routes > 0) {
-            traces.by_port.insert(PortId::new(station.node.guid(), PortNum(number)), routes);
+    for state in &switches {
+        for (number, &routes) in (0..=u8::MAX).zip(&state.routes).filter(|(_, routes)| **routes > 0) {
+            traces.by_port.insert(PortId::new(state.node.guid(), PortNum(number)), routes);
         }
     }
     // The two ports of a cable with no switch need no table.
-    if stations.is_empty() && servers.iter().flatten().all(|&id| is_back_to_back(snapshot, id)) {
+    if switches.is_empty() && servers.iter().flatten().all(|&id| is_back_to_back(snapshot, id)) {
         return Traces { total: traces.total, ..Traces::default() };
     }
     traces
@@ -139,46 +150,57 @@ fn is_back_to_back(snapshot: &Snapshot, id: PortId) -> bool {
 }
 
 /// Follows `lid` from a switch until the route ends, or joins one that was followed before.
-fn walk(stations: &mut [Station], mut at: usize, lid: Lid, number: usize, visits: &mut Vec<usize>) {
-    while stations[at].traced != Some(lid) {
+fn walk(switches: &mut [SwitchState], mut at: usize, lid: Lid, number: usize, visits: &mut Vec<usize>) {
+    while switches[at].traced != Some(lid) {
         visits.push(at);
-        let station = &mut stations[at];
-        station.traced = Some(lid);
-        station.walk = number;
-        station.flows = 0;
-        station.out = station.switch.route(lid);
-        station.onward = station.out.and_then(|out| *station.next.get(out.index())?);
-        let Some(next) = station.onward else { return };
-        if stations[next].traced == Some(lid) && stations[next].walk == number {
+        let state = &mut switches[at];
+        state.traced = Some(lid);
+        state.walk = number;
+        state.flows = 0;
+        state.out = state.switch.route(lid);
+        state.onward = state.out.and_then(|out| *state.next.get(out.index())?);
+        let Some(next) = state.onward else { return };
+        if switches[next].traced == Some(lid) && switches[next].walk == number {
             // The route loops, and so ends here.
-            stations[at].onward = None;
+            switches[at].onward = None;
         }
         at = next;
     }
 }
 
 impl Traces {
-    fn end(&mut self, at: PortId, target: PortId, routes: u64, is_unread: bool) {
-        if routes > 0 && is_unread {
-            self.unread += routes;
-            self.first_unread.get_or_insert((at, target));
-        } else if routes > 0 {
+    /// Counts routes to `target` that are known to end in the port `at`.
+    fn count_broken(&mut self, at: PortId, target: PortId, routes: u64) {
+        if routes > 0 {
             self.broken += routes;
             self.first_broken.get_or_insert((at, target));
         }
     }
 
-    fn pass_on(&mut self, stations: &mut [Station], at: usize, lid: Lid, target: PortId) {
-        let station = &mut stations[at];
-        let flows = station.flows;
-        if let Some(routes) = station.out.and_then(|out| station.routes.get_mut(out.index())) {
+    /// Counts routes to `target` that cannot be followed past the port `at`.
+    fn count_unread(&mut self, at: PortId, target: PortId, routes: u64) {
+        if routes > 0 {
+            self.unread += routes;
+            self.first_unread.get_or_insert((at, target));
+        }
+    }
+
+    /// Hands a switch's flows to the next switch on the route, or counts them as lost if they end short of `target`.
+    fn pass_on(&mut self, switches: &mut [SwitchState], at: usize, lid: Lid, target: PortId) {
+        let state = &mut switches[at];
+        let flows = state.flows;
+        if let Some(routes) = state.out.and_then(|out| state.routes.get_mut(out.index())) {
             *routes += flows;
         }
-        if let Some(next) = station.onward {
-            stations[next].flows += flows;
-        } else if station.out.and_then(|out| station.node.port(out)?.peer) != Some(target) {
-            let place = PortId::new(station.node.guid(), station.out.unwrap_or(PortNum::MANAGEMENT));
-            self.end(place, target, flows, station.is_unread(lid));
+        if let Some(next) = state.onward {
+            switches[next].flows += flows;
+        } else if state.out.and_then(|out| state.node.port(out)?.peer) != Some(target) {
+            let place = PortId::new(state.node.guid(), state.out.unwrap_or(PortNum::MANAGEMENT));
+            if state.is_unread(lid) {
+                self.count_unread(place, target, flows);
+            } else {
+                self.count_broken(place, target, flows);
+            }
         }
     }
 }

@@ -12,7 +12,8 @@ const MOST_MODELS: usize = 16;
 pub(super) fn guess(fabric: &Fabric, unit: &Unit, rail: usize, others: &[&Unit]) -> Option<String> {
     let name = |unit: &Unit, rail: usize| {
         let leaf = unit.rails[rail].home.leaf()?;
-        (!fabric.is_ambiguous(leaf) && !fabric.node(leaf)?.name.trim().is_empty()).then(|| fabric.node_label(leaf))
+        let has_own_name = !fabric.is_ambiguous(leaf) && !fabric.node(leaf)?.name.trim().is_empty();
+        has_own_name.then(|| fabric.node_label(leaf))
     };
     let mut votes = BTreeMap::<String, usize>::new();
     let mut asked = 0;
@@ -35,7 +36,7 @@ fn runs(name: &str) -> Vec<&str> {
     runs.filter_map(|run| std::str::from_utf8(run).ok()).collect()
 }
 
-/// What is to `own` as `to` is to `from`.
+/// The name that differs from `own` as `to` does from `from`. For `leaf01`, `leaf04` and `leaf09`, that is `leaf12`.
 fn analogy(from: &str, to: &str, own: &str) -> Option<String> {
     let from = runs(from);
     let to = runs(to);

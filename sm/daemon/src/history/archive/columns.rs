@@ -11,7 +11,7 @@ use super::{Error, Result};
 use crate::history::records::{END_OF_TIME, Millis};
 
 /// The name that a variant of an enum has in JSON.
-pub fn word(variant: impl Serialize) -> String {
+pub fn variant_name(variant: impl Serialize) -> String {
     serde_json::to_value(variant).unwrap_or_default().as_str().unwrap_or_default().into()
 }
 

@@ -7,7 +7,7 @@ use rsm_text::Severity;
 use sm_api::Lapse;
 use sm_core::fabric::{PortId, server_name};
 
-use super::columns::{self, pack_ports, word};
+use super::columns::{self, pack_ports, variant_name};
 use super::{Archive, Error, Result};
 use crate::history::records::{Batch, EventRecord, FindingRecord, Millis, NodeRecord, OpenFinding, Period};
 
@@ -29,14 +29,14 @@ impl Archive {
         for EventRecord { run, number, time, kind, severity, message, ports, fields } in &batch.events {
             let ports = pack_ports(ports);
             let fields = fields.to_string();
-            insert.execute((run, *number as i64, time, kind, word(severity), ports, message, fields))?;
+            insert.execute((run, *number as i64, time, kind, variant_name(severity), ports, message, fields))?;
         }
 
         let mut insert =
             self.db.prepare_cached("INSERT OR REPLACE INTO findings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
         for FindingRecord { finding, began, may_be_older, ended, may_have_lasted } in batch.findings.values() {
             let OpenFinding { key, kind, severity, message, action, ports } = finding;
-            let severity = word(severity);
+            let severity = variant_name(severity);
             let ports = pack_ports(ports);
             insert.execute((
                 key,
@@ -67,7 +67,7 @@ impl Archive {
             .db
             .prepare_cached("INSERT INTO spans VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET ended = max(ended, ?3)")?;
         for ((lapse, began), ended) in &batch.spans {
-            insert.execute((lapse.map_or(RUNNING.into(), word), began, ended))?;
+            insert.execute((lapse.map_or(RUNNING.into(), variant_name), began, ended))?;
         }
         Ok(())
     }

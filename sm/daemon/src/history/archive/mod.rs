@@ -87,7 +87,8 @@ pub struct Archive {
     db: Connection,
     /// Of the format. Only a file that cannot be written stays at an earlier one.
     version: i64,
-    /// When `last_totals` was written, if that was since the database was opened. Older totals are of another ledger.
+    /// When `last_totals` was written, if that was since the database was opened. Older totals are of another counter
+    /// table.
     sampled: Option<Millis>,
     /// The size for which SQLite's own limits are set.
     size: Option<u64>,
@@ -102,7 +103,8 @@ impl Archive {
             DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         }
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let mut archive = Archive::on(Connection::open_with_flags(path.unwrap_or(":memory:".as_ref()), flags)?)?;
+        let mut archive =
+            Archive::on_connection(Connection::open_with_flags(path.unwrap_or(":memory:".as_ref()), flags)?)?;
         let db = &archive.db;
         if archive.is_new {
             db.execute_batch(&format!("PRAGMA page_size = {PAGE}; PRAGMA auto_vacuum = INCREMENTAL"))?;
@@ -113,7 +115,7 @@ impl Archive {
         if archive.is_new {
             db.execute_batch(include_str!("schema.sql"))?;
             db.execute_batch(&format!("PRAGMA application_id = {APPLICATION_ID}"))?;
-            db.execute("INSERT INTO horizon VALUES (?1, ?2, 0)", (now, columns::word(reason)))?;
+            db.execute("INSERT INTO horizon VALUES (?1, ?2, 0)", (now, columns::variant_name(reason)))?;
         }
         if archive.version < 2 {
             db.execute_batch(include_str!("days.sql"))?;
@@ -130,10 +132,10 @@ impl Archive {
         let path =
             fs::canonicalize(path)?.to_string_lossy().replace('%', "%25").replace('?', "%3f").replace('#', "%23");
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        Archive::on(Connection::open_with_flags(format!("file:{path}?immutable=1"), flags)?)
+        Archive::on_connection(Connection::open_with_flags(format!("file:{path}?immutable=1"), flags)?)
     }
 
-    fn on(db: Connection) -> Result<Archive> {
+    fn on_connection(db: Connection) -> Result<Archive> {
         db.busy_timeout(Duration::ZERO)?;
         db.set_prepared_statement_cache_capacity(28);
         // The exclusive lock keeps a second rsm out. It also spares the write-ahead log its mapped index, in which a

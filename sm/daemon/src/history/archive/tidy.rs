@@ -1,4 +1,4 @@
-//! Keeping the history within its age and its size.
+//! Keeps the history within its age and its size. The *horizon* is the time before which all has been deleted.
 
 use sm_api::Lapse;
 
@@ -51,7 +51,8 @@ impl Archive {
         if self.size != Some(size) {
             self.set_limits(most_pages, log_bytes(size))?;
             // SQLite takes no limit that the file is still over.
-            self.size = Some(size).filter(|_| self.bytes().is_ok_and(|bytes| bytes / PAGE <= most_pages as u64));
+            let fits = self.bytes().is_ok_and(|bytes| bytes / PAGE <= most_pages as u64);
+            self.size = fits.then_some(size);
         }
         Ok(())
     }
@@ -76,7 +77,7 @@ impl Archive {
         Ok(self.db.execute_batch(&format!("PRAGMA max_page_count = {most_pages}"))?)
     }
 
-    /// Steps keep their length for a day, or until they take a third of the room.
+    /// Merges old steps into hours. Steps keep their length for a day, or until they take a third of the room.
     fn merge(&self, now: Millis, size: u64) -> Result<()> {
         for _ in 0..MOST_ROUNDS {
             let merged_until = self.number("SELECT merged_until FROM horizon")?;
@@ -86,7 +87,8 @@ impl Archive {
             let hour = first / HOUR * HOUR;
             let is_crowded =
                 self.number("SELECT coalesce(sum(bytes), 0) FROM steps WHERE NOT is_hour")? as u64 > size / 3;
-            if hour + HOUR + if is_crowded { HOUR } else { DAY } > now {
+            let least_age = if is_crowded { HOUR } else { DAY };
+            if hour + HOUR + least_age > now {
                 break;
             }
             let transaction = self.db.unchecked_transaction()?;
@@ -135,7 +137,10 @@ impl Archive {
             self.db.execute("DELETE FROM cables WHERE last_seen < ?", [day - DAY])?;
             self.db.execute("DELETE FROM nodes WHERE seen < ?", [day - DAY])?;
         }
-        self.db.execute("UPDATE horizon SET time = ?1, reason = ?2 WHERE time < ?1", (until, columns::word(reason)))?;
+        self.db.execute(
+            "UPDATE horizon SET time = ?1, reason = ?2 WHERE time < ?1",
+            (until, columns::variant_name(reason)),
+        )?;
         Ok(transaction.commit()?)
     }
 }

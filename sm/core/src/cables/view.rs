@@ -1,24 +1,24 @@
-//! Holding the readings against the limits. Whatever gives `None` here is unknown, and never fine.
+//! Compares the readings of cables and sensors with their limits. A result of `None` means unknown, and never healthy.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use mad_wire::{Guid, LinkSpeed};
 
-use super::window::{self, Spell, Window};
+use super::window::{self, Episode, Window};
 use super::{BitRecord, Cables, Dated, Fan, Fec, Light, LinkDown, Module, ROUNDS_FOR_DETAILS, SwitchTemperature};
 use crate::Snapshot;
-use crate::counters::{Counter, Ledger};
+use crate::counters::{Counter, CounterTable};
 use crate::fabric::PortId;
 
-/// Links from HDR on always have FEC, which leaves a sound one with next to no errors.
+/// Links from HDR on always have FEC, which leaves a healthy one with next to no errors.
 const SYMBOL_BER_FROM_HDR: f64 = 1e-14;
 /// What the InfiniBand specification asks of every link.
 const SYMBOL_BER_BEFORE_HDR: f64 = 1e-12;
 /// A window lasts until its limit allows this many errors. With fewer, chance would decide.
 const FEWEST_ERRORS: f64 = 5.0;
 const LONGEST_WINDOW: Duration = Duration::from_secs(24 * 3600);
-/// Errors have stopped after a quiet this many times as long as their spells were apart.
+/// Errors count as stopped once the port has been quiet for this many times the mean gap between their episodes.
 const GAPS_OF_QUIET: u32 = 4;
 /// A reading is too old to go by when this many more should have followed it.
 const MISSED_READINGS: u32 = 3;
@@ -29,7 +29,7 @@ const SHORTEST_SPAN: Duration = Duration::from_millis(250);
 pub(super) struct SymbolLimit {
     pub rate: f64,
     pub window: Duration,
-    pub spell: Duration,
+    pub episode_length: Duration,
     pub interval: Duration,
     pub bits_a_second: f64,
 }
@@ -47,10 +47,17 @@ impl SymbolLimit {
         let bits_a_second = f64::from(node.mbps(id.port)?) * 1e6;
         let needed = (FEWEST_ERRORS / (rate * bits_a_second)).min(LONGEST_WINDOW.as_secs_f64());
         let window = Duration::from_secs(needed.round() as u64).max(config.window);
-        Some(SymbolLimit { rate, window, spell: window::spell(config), interval: config.interval, bits_a_second })
+        Some(SymbolLimit {
+            rate,
+            window,
+            episode_length: window::episode_length(config),
+            interval: config.interval,
+            bits_a_second,
+        })
     }
 }
 
+/// How a bit error rate compares with its limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Over,
@@ -79,9 +86,18 @@ pub struct Measured {
     pub limit: f64,
     pub errors: u64,
     pub time: Duration,
-    /// In how many separate spells the errors came. Only symbol errors are kept so.
-    pub spells: usize,
+    /// In how many separate episodes the errors came. Only symbol errors are kept so.
+    pub episodes: usize,
     pub verdict: Verdict,
+}
+
+/// How often a link has gone down.
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Flaps {
+    pub downs: u64,
+    pub episodes: usize,
+    /// How long ago the first of them was.
+    pub time: Duration,
 }
 
 /// Something on one end of a cable that is past its limit.
@@ -108,16 +124,20 @@ impl Alarm {
     }
 }
 
-/// Says what is known of each port at one moment. It leaves out readings that are too old.
+/// A read-only view of the cables and sensors at one moment, which says what is known of each port and what is past a
+/// limit.
+///
+/// The doctor, the metrics, `rsmctl cables` and the automatic drains all read through it, so they agree. It leaves out
+/// readings that are too old.
 #[derive(Clone, Copy)]
-pub struct Judge<'a> {
+pub struct CableView<'a> {
     pub snapshot: &'a Snapshot,
     pub cables: &'a Cables,
-    pub ledger: &'a Ledger,
+    pub counter_table: &'a CounterTable,
     pub now: Duration,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> CableView<'a> {
     fn is_fresh(&self, at: Duration, period: Duration) -> bool {
         // A command that reads the whole of a large fabric takes its time, whatever the interval is.
         self.now.saturating_sub(at) <= (period * MISSED_READINGS).max(Duration::from_secs(60))
@@ -157,7 +177,7 @@ impl<'a> Judge<'a> {
     pub fn bits(&self, id: PortId) -> Option<&'a BitRecord> {
         let record = self.cables.port(id)?.bits.as_ref()?;
         let round = self.cables.round(&self.snapshot.config.cables);
-        (self.is_up(id) && self.is_fresh(record.read_at, round)).then_some(record)
+        if self.is_up(id) && self.is_fresh(record.read_at, round) { Some(record) } else { None }
     }
 
     /// The light that the port receives, and that it sends.
@@ -175,7 +195,8 @@ impl<'a> Judge<'a> {
     pub fn symbol_ber(&self, id: PortId) -> Option<Measured> {
         let limit = SymbolLimit::of(self.snapshot, id)?;
         // The counters say when the link went down, so errors from a gap in their readings cannot be judged.
-        let counted_since = self.ledger.get(id).and_then(|record| record.read_at()?.checked_sub(record.watched()));
+        let counted_since =
+            self.counter_table.get(id).and_then(|record| record.read_at()?.checked_sub(record.watched()));
         let by_register = self.bits(id).map(|bits| {
             let since = bits.watched_since.max(counted_since.unwrap_or_default());
             self.measure(id, &limit, &bits.symbols, since, bits.read_at)
@@ -186,7 +207,7 @@ impl<'a> Judge<'a> {
     }
 
     fn symbol_ber_by_counter(&self, id: PortId, limit: &SymbolLimit) -> Option<Measured> {
-        let record = self.ledger.get(id)?;
+        let record = self.counter_table.get(id)?;
         let read_at = record.read_at()?;
         if !self.is_fresh(read_at, self.snapshot.config.counters.interval) {
             return None;
@@ -200,7 +221,9 @@ impl<'a> Judge<'a> {
         (!is_stuck || measured.verdict == Verdict::Over).then_some(measured)
     }
 
-    /// A short burst can exceed what the whole window allows, but only a whole window can show a link to be sound.
+    /// Works out a port's symbol BER from the errors in `window` that came after `since`.
+    ///
+    /// A short burst can exceed what the whole window allows, but only a whole window can show a link to be healthy.
     fn measure(
         &self,
         id: PortId,
@@ -209,20 +232,21 @@ impl<'a> Judge<'a> {
         since: Duration,
         read_at: Duration,
     ) -> Measured {
-        let mut spells: Vec<Spell> = window.recent(read_at, limit.window).filter(|spell| spell.from >= since).collect();
+        let mut episodes: Vec<Episode> =
+            window.recent(read_at, limit.window).filter(|episode| episode.from >= since).collect();
         // A link that goes down and trains again counts errors that say nothing of its cable.
         for counted in self.ends(id).filter_map(|end| self.cables.counted.get(&end)) {
             let downs = counted.downs.recent(read_at, limit.window * 2);
-            spells.retain(|spell| !downs.clone().any(|down| down.overlaps(spell)));
+            episodes.retain(|episode| !downs.clone().any(|down| down.overlaps(episode)));
         }
-        let errors = spells.iter().fold(0u64, |sum, spell| sum.saturating_add(spell.count));
-        let erring = spells.first().map_or(Duration::ZERO, |first| read_at.saturating_sub(first.from));
+        let errors = episodes.iter().fold(0u64, |sum, episode| sum.saturating_add(episode.count));
+        let erring = episodes.first().map_or(Duration::ZERO, |first| read_at.saturating_sub(first.from));
         let watched = read_at.saturating_sub(since);
         let allowed = limit.rate * limit.bits_a_second * limit.window.max(erring).as_secs_f64();
-        let (verdict, time) = match spells.last() {
+        let (verdict, time) = match episodes.last() {
             Some(last) if errors as f64 > allowed.max(1.0) => {
-                let gap = last.to.saturating_sub(spells[0].from) / spells.len() as u32;
-                let has_stopped = read_at.saturating_sub(last.to) > gap.max(limit.spell) * GAPS_OF_QUIET;
+                let gap = last.to.saturating_sub(episodes[0].from) / episodes.len() as u32;
+                let has_stopped = read_at.saturating_sub(last.to) > gap.max(limit.episode_length) * GAPS_OF_QUIET;
                 (if has_stopped { Verdict::Stopped } else { Verdict::Over }, erring.max(SHORTEST_SPAN))
             }
             _ if watched >= limit.window => (Verdict::Within, limit.window.max(erring)),
@@ -230,10 +254,11 @@ impl<'a> Judge<'a> {
             _ => (Verdict::Watching, Duration::ZERO),
         };
         let rate = errors as f64 / (limit.bits_a_second * time.max(SHORTEST_SPAN).as_secs_f64());
-        Measured { rate: rate.min(1.0), limit: limit.rate, errors, time, spells: spells.len(), verdict }
+        Measured { rate: rate.min(1.0), limit: limit.rate, errors, time, episodes: episodes.len(), verdict }
     }
 
-    /// The raw and the effective BER. Until the port has been read twice, they are the device's own since its last clear.
+    /// The raw and the effective BER. Until the port has been read twice, they are the device's own since its last
+    /// clear.
     pub fn corrected_bers(&self, id: PortId) -> [Option<Measured>; 2] {
         let Some((bits, link)) = self.bits(id).zip(SymbolLimit::of(self.snapshot, id)) else { return [None; 2] };
         let limits = [self.snapshot.config.cables.raw_ber, self.snapshot.config.cables.effective_ber];
@@ -258,13 +283,13 @@ impl<'a> Judge<'a> {
             } else {
                 Verdict::Watching
             };
-            Some(Measured { rate, limit: limits[at], errors, time, spells: 0, verdict })
+            Some(Measured { rate, limit: limits[at], errors, time, episodes: 0, verdict })
         })
     }
 
-    /// The device's own symbol BER, if it is over the limit by errors that came before the port was watched, and the port
-    /// has not shown since that it is sound.
-    pub fn earlier_symbol_ber(&self, id: PortId) -> Option<Measured> {
+    /// The device's own symbol BER, if it is over the limit by errors that came before the port was watched, and the
+    /// port has not shown since that it is healthy.
+    pub(crate) fn earlier_symbol_ber(&self, id: PortId) -> Option<Measured> {
         let bits = self.bits(id)?;
         let errors = bits.latest.symbol_errors;
         if errors as f64 <= FEWEST_ERRORS {
@@ -275,31 +300,40 @@ impl<'a> Judge<'a> {
         let is_judged = self.symbol_ber(id).is_some_and(|measured| measured.verdict != Verdict::Watching);
         let is_of_this_cable = self.cables.replaced_at(id).is_none();
         let time = bits.latest.time();
-        let measured = Measured { rate, limit: limit.rate, errors, time, spells: 0, verdict: Verdict::Watching };
+        let measured = Measured { rate, limit: limit.rate, errors, time, episodes: 0, verdict: Verdict::Watching };
         (rate > limit.rate && !is_judged && is_of_this_cable).then_some(measured)
     }
 
-    /// How often the link has gone down in the window without a reboot, in how many spells, and since how long ago.
-    pub fn flaps(&self, id: PortId) -> (u64, usize, Duration) {
+    /// The link's losses within the window, by the end that counted more. A reboot or a new cable excuses earlier ones.
+    pub(super) fn flaps(&self, id: PortId) -> Flaps {
         let counted = || self.ends(id).filter_map(|end| self.cables.counted.get(&end));
         let rebooted_at = counted().map(|counted| counted.rebooted_at).max();
         let excused_until = rebooted_at.max(self.cables.replaced_at(id)).unwrap_or_default();
         let by_end = counted().map(|counted| {
             let downs = counted.downs.recent(self.now, self.snapshot.config.cables.window);
-            let spells: Vec<Spell> = downs.filter(|spell| spell.to > excused_until).collect();
-            let time = spells.first().map_or(Duration::ZERO, |first| self.now.saturating_sub(first.from));
-            (spells.iter().fold(0u64, |sum, spell| sum.saturating_add(spell.count)), spells.len(), time)
+            let episodes: Vec<Episode> = downs.filter(|episode| episode.to > excused_until).collect();
+            Flaps {
+                downs: episodes.iter().fold(0u64, |sum, episode| sum.saturating_add(episode.count)),
+                episodes: episodes.len(),
+                time: episodes.first().map_or(Duration::ZERO, |first| self.now.saturating_sub(first.from)),
+            }
         });
         by_end.max().unwrap_or_default()
     }
 
-    /// Worst first.
+    /// All that is past a limit on one port, worst first.
     pub fn alarms(&self, id: PortId) -> Vec<Alarm> {
         self.alarms_given(id, self.symbol_ber(id), self.corrected_bers(id))
     }
 
-    /// [`Judge::alarms`], for a caller that has the port's [`Judge::symbol_ber`] and [`Judge::corrected_bers`] already.
-    pub fn alarms_given(&self, id: PortId, symbol: Option<Measured>, corrected: [Option<Measured>; 2]) -> Vec<Alarm> {
+    /// [`CableView::alarms`], for a caller that has the port's [`CableView::symbol_ber`] and
+    /// [`CableView::corrected_bers`] already.
+    pub(crate) fn alarms_given(
+        &self,
+        id: PortId,
+        symbol: Option<Measured>,
+        corrected: [Option<Measured>; 2],
+    ) -> Vec<Alarm> {
         let over = |measured: Option<Measured>| measured.filter(|measured| measured.verdict == Verdict::Over);
         let [raw, effective] = corrected;
         let mut alarms = Vec::new();
@@ -325,7 +359,7 @@ impl<'a> Judge<'a> {
     }
 
     /// The cables that have had symbol errors or losses of link, by their lower ends.
-    pub fn suspects(&self) -> BTreeSet<PortId> {
+    pub(super) fn suspects(&self) -> BTreeSet<PortId> {
         let has_errors = |bits: &BitRecord| !bits.symbols.is_empty();
         let by_register = self.cables.ports().filter(|(_, record)| record.bits.as_ref().is_some_and(has_errors));
         let ports = by_register.map(|(id, _)| id).chain(self.cables.counted.keys().copied());

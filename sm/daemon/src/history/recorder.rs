@@ -19,6 +19,7 @@ const HEARTBEAT: Millis = 10_000;
 /// The history leaves this much of a disk to the state files, which matter more.
 const RESERVE_MIB: u64 = 16;
 
+/// Why a save is asked for. One by the timer is skipped if there is nothing to write.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Occasion {
     Timer,
@@ -26,7 +27,11 @@ pub(super) enum Occasion {
     Stop,
 }
 
-pub(super) struct Keeper {
+/// Owns the database on the history's thread. [`Recorder::save`] is called on a timer, before each query and at the
+/// stop.
+///
+/// It opens the database again after a failure, and moves a damaged one aside.
+pub(super) struct Recorder {
     pub shared: Arc<Shared>,
     place: Place,
     archive: Option<Archive>,
@@ -50,10 +55,10 @@ fn log_of(path: &Path) -> PathBuf {
     name.into()
 }
 
-impl Keeper {
-    pub fn new(shared: Arc<Shared>, place: Place) -> Keeper {
+impl Recorder {
+    pub fn new(shared: Arc<Shared>, place: Place) -> Recorder {
         let last_event = (0, shared.run);
-        Keeper { shared, place, archive: None, beginning: Lapse::NotBegun, last_event, refreshed: None, last_try: 0 }
+        Recorder { shared, place, archive: None, beginning: Lapse::NotBegun, last_event, refreshed: None, last_try: 0 }
     }
 
     pub fn close(&mut self) {
@@ -65,7 +70,8 @@ impl Keeper {
         let shared = self.shared.clone();
         let now = now();
         if !shared.settings.config().history.enabled {
-            return self.close();
+            self.close();
+            return;
         }
         let since_last_try = (now - self.last_try).abs();
         let is_due = match shared.health.lock().trouble {
@@ -106,7 +112,7 @@ impl Keeper {
             Some(archive) => archive,
             None => self.open(now)?,
         };
-        // On a disk that is smaller than the limit, the history stops growing well before the reserve, and goes round.
+        // On a disk that is smaller than the limit, the history drops its oldest part well before the reserve.
         let config = shared.settings.config();
         let room = archive.size_with(free.saturating_sub((2 * RESERVE_MIB) << 20));
         let size = room.unwrap_or(u64::MAX).min(self.place.limit(&config.history));
@@ -122,7 +128,7 @@ impl Keeper {
         if outcome.is_ok() && (is_last_step || shared.is_sample_due(archive.sampled(), now)) {
             outcome = archive.sample(now, &|shard| shared.totals(shard));
         }
-        // The next try opens it again, since the file or its disk may have been mended meanwhile. One in memory would
+        // The next try opens it again, since the file or its disk may have been repaired meanwhile. One in memory would
         // be lost by that.
         if outcome.is_ok() || self.place == Place::Memory {
             self.archive = Some(archive);
@@ -150,9 +156,9 @@ impl Keeper {
         {
             let mut pending = shared.pending.lock();
             if must_refresh {
-                batch
-                    .findings
-                    .extend(pending.open_findings().map(|it| ((it.finding.key.clone(), it.began), it.clone())));
+                for record in pending.open_findings() {
+                    batch.findings.insert((record.finding.key.clone(), record.began), record.clone());
+                }
             }
             batch.append(pending.take());
         }
@@ -259,8 +265,11 @@ impl Keeper {
 fn free_bytes(path: &Path) -> Option<u64> {
     // The file and its folder may be still to make.
     let disk = path.ancestors().find_map(|place| nix::sys::statvfs::statvfs(place).ok())?;
+    if disk.blocks() == 0 {
+        return None;
+    }
     let free = u128::from(disk.blocks_available()) * u128::from(disk.fragment_size());
-    u64::try_from(free).ok().filter(|_| disk.blocks() > 0)
+    u64::try_from(free).ok()
 }
 
 impl Shared {
@@ -272,13 +281,18 @@ impl Shared {
 
     /// Steps end at whole multiples of their length, and the first begins when every port has been read.
     fn is_sample_due(&self, sampled: Option<Millis>, now: Millis) -> bool {
-        sampled.map_or_else(|| self.counters.round().is_some(), |then| then / self.step() != now / self.step())
+        match sampled {
+            Some(then) => then / self.step() != now / self.step(),
+            None => self.counters.round().is_some(),
+        }
     }
 
-    /// A copy of the ledger costs memory once the counters change, so none is held while the disk is waited for.
+    /// The traffic totals of the ports in one shard. It takes its own copy of the counter table each time, since one
+    /// that was held while the disk is waited for would cost memory as the counters change.
     pub fn totals(&self, shard: u8) -> Vec<Totals> {
-        let ledger = self.counters.ledger();
-        let records = ledger.nodes().filter(|&node| shard_of(node) == shard).flat_map(|node| ledger.records(node));
+        let counter_table = self.counters.table();
+        let records =
+            counter_table.nodes().filter(|&node| shard_of(node) == shard).flat_map(|node| counter_table.records(node));
         records.map(|(port, record)| Totals::of(port, record)).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! The findings so far, and the cables that they explain.
+//! The state that the doctor's rules share during one examination.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,12 @@ use crate::counters::Record;
 use crate::fabric::{Fabric, PortId};
 use crate::snapshot::NoRoute;
 
-pub(super) struct Case<'a> {
+/// The findings so far, and which ports they explain.
+///
+/// One bad cable has many effects, and should get one finding. So a rule that finds a cause *blames* its ports, with
+/// [`Diagnosis::blame`] or [`Diagnosis::push_cause`]. A later rule that sees an effect on a blamed port adds it to that
+/// finding, with [`Diagnosis::add_effect`]. [`Diagnosis::add`] is for a finding that explains nothing else.
+pub(super) struct Diagnosis<'a> {
     pub evidence: &'a Evidence<'a>,
     pub fabric: &'a Fabric,
     pub registers: Registers,
@@ -23,12 +28,12 @@ pub(super) struct Case<'a> {
     blamed: FxHashMap<PortId, usize>,
 }
 
-impl<'a> Case<'a> {
-    pub fn new(evidence: &'a Evidence) -> Case<'a> {
-        Case {
+impl<'a> Diagnosis<'a> {
+    pub fn new(evidence: &'a Evidence) -> Diagnosis<'a> {
+        Diagnosis {
             evidence,
             fabric: &evidence.snapshot.fabric,
-            registers: Registers::gather(&physical::judge(evidence)),
+            registers: Registers::gather(&physical::cable_view(evidence)),
             findings: Vec::new(),
             silenced: Vec::new(),
             rails_out_of_service: Vec::new(),
@@ -39,11 +44,11 @@ impl<'a> Case<'a> {
     /// The ports that have counters and are in use.
     pub fn records(&self) -> impl Iterator<Item = (PortId, &'a Record)> + use<'a> {
         let fabric = self.fabric;
-        let ledger = &self.evidence.ledger;
-        fabric.nodes().flat_map(move |node| ledger.in_use(fabric, node.guid()))
+        let counter_table = &self.evidence.counter_table;
+        fabric.nodes().flat_map(move |node| counter_table.in_use(fabric, node.guid()))
     }
 
-    /// [`Case::records`] by cable.
+    /// Those of [`Diagnosis::records`] that are `wanted`, grouped by the lower end of their cable.
     pub fn cables_where(&self, wanted: impl Fn(&Record) -> bool) -> BTreeMap<PortId, Vec<(PortId, &'a Record)>> {
         let mut cables = BTreeMap::<_, Vec<_>>::new();
         for (id, record) in self.records().filter(|(_, record)| wanted(record)) {
@@ -89,11 +94,14 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// False if the port's cable has no finding to add it to.
+    /// Adds `effect` to the finding that blames this port. Returns false if there is none.
     pub fn add_effect(&mut self, id: PortId, effect: &str) -> bool {
-        self.cause(id).map(|finding| finding.also(effect)).is_some()
+        let Some(finding) = self.cause(id) else { return false };
+        finding.also(effect);
+        true
     }
 
+    /// The finding that blames this port.
     pub fn cause(&mut self, id: PortId) -> Option<&mut Finding> {
         self.findings.get_mut(*self.blamed.get(&id)?)
     }

@@ -34,33 +34,34 @@ pub(super) enum Scope<'a> {
     Scout,
     /// The round with this number: the bit errors, and of every fifth device the rest too.
     Round(u32),
-    /// Whether or not the device's like have offered it.
+    /// All that the device might have, even if no other device of its model has offered it.
     Everything(Option<&'a BTreeSet<PortId>>),
-    /// What the rounds have not brought in time.
+    /// What the rounds should have read by now, and have not.
     Overdue,
-    /// The same, and all bit errors.
+    /// What is overdue, and all bit errors.
     Fresh(Option<&'a BTreeSet<PortId>>),
 }
 
+/// One Get for a device.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Ask {
-    /// Whether it has registers.
+pub(super) enum Get {
+    /// Shows whether the device has registers.
     GeneralInfo,
     Register(Query),
     FecMode(PortNum),
-    /// Which layout its FEC counters have.
+    /// Shows which layout its FEC counters have.
     ClassPortInfo,
     FecCounters(PortNum, FecMode),
 }
 
-impl Ask {
+impl Get {
     pub fn mad(self) -> Mad {
         match self {
-            Ask::GeneralInfo => Mad::get::<GeneralInfo>(Class::Mellanox, 0),
-            Ask::Register(query) => query.mad(),
-            Ask::FecMode(port) => Mad::get::<PortInfoExtended>(Class::SubnDirected, port.0.into()),
-            Ask::ClassPortInfo => Mad::get::<ClassPortInfo>(Class::Perf, 0),
-            Ask::FecCounters(port_select, _) => {
+            Get::GeneralInfo => Mad::get::<GeneralInfo>(Class::Mellanox, 0),
+            Get::Register(query) => query.mad(),
+            Get::FecMode(port) => Mad::get::<PortInfoExtended>(Class::SubnDirected, port.0.into()),
+            Get::ClassPortInfo => Mad::get::<ClassPortInfo>(Class::Perf, 0),
+            Get::FecCounters(port_select, _) => {
                 Mad::get::<FecCounters>(Class::Perf, 0).with(&FecCounters { port_select, ..Default::default() })
             }
         }
@@ -69,14 +70,14 @@ impl Ask {
     /// What it is asked for the sake of.
     fn topics(self) -> Topics {
         let topic = match self {
-            Ask::GeneralInfo => return Topics::REGISTERS,
-            Ask::Register(Query::BitErrors(_)) => Topic::BitErrors,
-            Ask::Register(Query::Module(_)) => Topic::Module,
-            Ask::Register(Query::LinkDown(_)) => Topic::LinkDown,
-            Ask::Register(Query::Temperature) => Topic::Temperature,
-            Ask::Register(Query::Fans | Query::FanAlarms | Query::FanSpeed(_)) => Topic::Fans,
-            Ask::FecMode(_) => Topic::FecMode,
-            Ask::ClassPortInfo | Ask::FecCounters(..) => Topic::FecCounters,
+            Get::GeneralInfo => return Topics::REGISTERS,
+            Get::Register(Query::BitErrors(_)) => Topic::BitErrors,
+            Get::Register(Query::Module(_)) => Topic::Module,
+            Get::Register(Query::LinkDown(_)) => Topic::LinkDown,
+            Get::Register(Query::Temperature) => Topic::Temperature,
+            Get::Register(Query::Fans | Query::FanAlarms | Query::FanSpeed(_)) => Topic::Fans,
+            Get::FecMode(_) => Topic::FecMode,
+            Get::ClassPortInfo | Get::FecCounters(..) => Topic::FecCounters,
         };
         Topics::of(&[topic])
     }
@@ -90,18 +91,18 @@ pub(super) struct FanReplies {
 }
 
 /// The reading of one device. It has one Get on its way at a time, since firmware serves them one by one.
-pub(super) struct Job {
+pub(super) struct DeviceRead {
     pub agent: PortId,
     pub model: Model,
-    pub asks: VecDeque<Ask>,
-    /// What it has not yet shown to lack.
+    pub gets: VecDeque<Get>,
+    /// The topics that the device has not yet shown to lack.
     pub wanted: Topics,
     /// `None` until its performance agent has been asked.
     pub has_rs_fec_counters: Option<bool>,
     pub fans: FanReplies,
     /// A new serial number that the next reply has to repeat.
-    pub doubted: Option<(PortNum, String)>,
-    /// Those that have something new for the history, in order. Port 0 stands for the switch.
+    pub unconfirmed_serial: Option<(PortNum, String)>,
+    /// The ports that have something new for the history, in order. Port 0 stands for the switch.
     pub read_ports: Vec<PortNum>,
 }
 
@@ -131,7 +132,7 @@ impl Due<'_> {
     }
 }
 
-impl Job {
+impl DeviceRead {
     /// `None` if the device cannot be reached now, or has nothing that is due. `place` is its position in the pass.
     pub fn plan(
         snapshot: &Snapshot,
@@ -140,7 +141,7 @@ impl Job {
         place: usize,
         scope: Scope,
         now: Duration,
-    ) -> Option<Job> {
+    ) -> Option<DeviceRead> {
         let node = snapshot.fabric.node(agent.node)?;
         let wanted = match scope {
             Scope::Scout | Scope::Everything(_) => Topics::possible(node),
@@ -151,52 +152,60 @@ impl Job {
         if wanted.is_empty() || snapshot.agent_address(agent).is_none() {
             return None;
         }
-        let has_turn = matches!(scope, Scope::Round(number) if (place as u32).wrapping_add(number).is_multiple_of(ROUNDS_FOR_DETAILS));
+        let has_turn = match scope {
+            Scope::Round(number) => (place as u32).wrapping_add(number).is_multiple_of(ROUNDS_FOR_DETAILS),
+            _ => false,
+        };
         let due = Due { scope, now, round: state.cables.round(&snapshot.config.cables), has_turn };
-        let mut asks = VecDeque::new();
+        let mut gets = VecDeque::new();
         for (id, port) in ports(snapshot, node, agent, scope) {
-            plan_port(&mut asks, &due, id.port, port, state.cables.port(id));
+            plan_port(&mut gets, &due, id.port, port, state.cables.port(id));
         }
         let record = state.cables.node(agent.node);
         if due.details(record.and_then(|record| Some(record.temperature?.at))) {
-            asks.extend([Query::Temperature, Query::Fans].map(Ask::Register));
+            gets.extend([Query::Temperature, Query::Fans].map(Get::Register));
         }
-        asks.retain(|ask| !ask.topics().shared_with(wanted).is_empty());
-        let needs_registers = asks.iter().any(|ask| matches!(ask, Ask::Register(_)));
+        gets.retain(|get| get.topics().overlaps(wanted));
+        let needs_registers = gets.iter().any(|get| matches!(get, Get::Register(_)));
         if needs_registers && !record.is_some_and(|record| record.has_registers) {
-            asks.push_front(Ask::GeneralInfo);
+            gets.push_front(Get::GeneralInfo);
         }
-        Some(Job {
+        Some(DeviceRead {
             agent,
             model: model(node),
-            asks,
+            gets,
             wanted,
             has_rs_fec_counters: None,
             fans: FanReplies::default(),
-            doubted: None,
+            unconfirmed_serial: None,
             read_ports: Vec::new(),
         })
     }
 
-    pub fn next_ask(&mut self) -> Option<Ask> {
-        std::iter::from_fn(|| self.asks.pop_front()).find(|ask| !ask.topics().shared_with(self.wanted).is_empty())
+    pub fn next_get(&mut self) -> Option<Get> {
+        while let Some(get) = self.gets.pop_front() {
+            if get.topics().overlaps(self.wanted) {
+                return Some(get);
+            }
+        }
+        None
     }
 
     /// Leaves out what would only fail in the same way.
-    pub fn note_failure(&mut self, ask: Ask, failure: &Failure) {
-        let lost = match (failure, ask) {
+    pub fn note_failure(&mut self, get: Get, failure: &Failure) {
+        let lost = match (failure, get) {
             // Only this port or this fan is refused.
-            (Failure::Refused(reply), Ask::Register(_) | Ask::FecMode(_) | Ask::FecCounters(..))
+            (Failure::Refused(reply), Get::Register(_) | Get::FecMode(_) | Get::FecCounters(..))
                 if reply.status() == Status::INVALID_FIELD =>
             {
                 Topics::default()
             }
             // The fans' speeds are of use without their alarms, and the alarms without the speeds.
-            (Failure::Refused(_), Ask::Register(Query::FanAlarms | Query::FanSpeed(_))) => Topics::default(),
-            (Failure::Refused(_), _) => ask.topics(),
+            (Failure::Refused(_), Get::Register(Query::FanAlarms | Query::FanSpeed(_))) => Topics::default(),
+            (Failure::Refused(_), _) => get.topics(),
             // Each silence costs several timeouts.
-            (_, Ask::Register(_)) => Topics::REGISTERS,
-            _ => ask.topics(),
+            (_, Get::Register(_)) => Topics::REGISTERS,
+            _ => get.topics(),
         };
         self.wanted = self.wanted.without(lost);
     }
@@ -217,7 +226,7 @@ fn ports<'a>(snapshot: &Snapshot, node: &'a Node, agent: PortId, scope: Scope) -
     }
 }
 
-fn plan_port(asks: &mut VecDeque<Ask>, due: &Due, number: PortNum, port: &Port, record: Option<&PortRecord>) {
+fn plan_port(gets: &mut VecDeque<Get>, due: &Due, number: PortNum, port: &Port, record: Option<&PortRecord>) {
     let is_up = port.info.state.is_up();
     // Most ports that are down are empty, and stay so.
     if !is_up && record.is_none() && !matches!(due.scope, Scope::Everything(_)) {
@@ -226,12 +235,12 @@ fn plan_port(asks: &mut VecDeque<Ask>, due: &Due, number: PortNum, port: &Port, 
     let read_at = record.and_then(|record| record.module.map(|it| it.at).or(record.fec.map(|it| it.at)));
     // The module comes before the bit errors, because a new cable starts with a clean record.
     if due.details(read_at) || record.is_some_and(|record| record.has_bounced) {
-        asks.extend([Query::Module(number), Query::LinkDown(number)].map(Ask::Register));
+        gets.extend([Query::Module(number), Query::LinkDown(number)].map(Get::Register));
         if is_up {
-            asks.push_back(Ask::FecMode(number));
+            gets.push_back(Get::FecMode(number));
         }
     }
     if is_up && due.bit_errors(record) {
-        asks.push_back(Ask::Register(Query::BitErrors(number)));
+        gets.push_back(Get::Register(Query::BitErrors(number)));
     }
 }
