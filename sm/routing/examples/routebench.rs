@@ -9,11 +9,11 @@
 //! | `SCATTER` | LIDs in a random order, and not by cabling as rsm gives them out |
 //! | `COLD` | Make no faults |
 //! | `ONE_CUT` | Instead of the usual faults, cut one leaf's cable 200 times, and give the median |
-//! | `EVERY_CUT` | Instead of the usual faults, cut each cable alone, and compare the routes that move with those that must |
-//! | `RANDOM_CUTS` | Instead of the usual faults, cut ten cables at random, one after another |
-//! | `BOOT` | Instead of the usual faults, boot the hosts in a random order, and then improve the routes |
-//! | `IMPROVE` | Improve the routes after each change |
-//! | `GRADE` | Grade the routes and count those that moved, which takes longer than all the rest |
+//! | `EVERY_CUT` | Instead of the usual faults, cut each cable alone, and compare the routes that move with those that
+//! must | | `RANDOM_CUTS` | Instead of the usual faults, cut ten cables at random, one after another | | `BOOT` |
+//! Instead of the usual faults, boot the hosts in a random order, and then improve the routes | | `IMPROVE` | Improve
+//! the routes after each change | | `GRADE` | Grade the routes and count those that moved, which takes longer than all
+//! the rest |
 
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/routing/checker.rs"]
@@ -149,10 +149,9 @@ impl Bench {
 
     fn cut_each_cable(&mut self) {
         let mut crossing = BTreeMap::<_, usize>::new();
-        checker::host_routes(&self.routing)
-            .into_values()
-            .flatten()
-            .for_each(|hop| *crossing.entry(hop).or_default() += 1);
+        for hop in checker::host_routes(&self.routing).into_values().flatten() {
+            *crossing.entry(hop).or_default() += 1;
+        }
         let mut ratios = Vec::new();
         let mut slowest = 0f64;
         for cable in 0..self.fabric.cables.len() {
@@ -190,7 +189,9 @@ impl Bench {
         }
         self.fail_and_return("a host", |fabric, present| fabric.hosts[0].present = present);
         self.fail_and_return("each host of a leaf", |fabric, present| {
-            fabric.hosts.iter_mut().filter(|host| host.at.0 == leaf).for_each(|host| host.present = present);
+            for host in fabric.hosts.iter_mut().filter(|host| host.at.0 == leaf) {
+                host.present = present;
+            }
         });
         for (what, switch) in [("a leaf", leaf), ("the last switch", last_switch)] {
             self.fail_and_return(what, |fabric, present| fabric.switches[switch].present = present);

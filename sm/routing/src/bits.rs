@@ -1,17 +1,31 @@
-//! Sets as the bits of words.
+//! Sets of small numbers, stored as the bits of 64-bit words.
 
 /// The positions of the ones in a word.
 pub(crate) fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
-        let position = (bits != 0).then_some(bits.trailing_zeros() as usize);
-        bits &= bits.wrapping_sub(1);
-        position
+        if bits == 0 {
+            return None;
+        }
+        let position = bits.trailing_zeros() as usize;
+        bits &= bits - 1;
+        Some(position)
     })
 }
 
-/// The same for a row of words.
+/// The positions of the ones in a row of words, rising.
 pub(crate) fn all_ones(words: &[u64]) -> impl Iterator<Item = usize> {
-    words.iter().enumerate().flat_map(|(word, &bits)| ones(bits).map(move |bit| word * 64 + bit))
+    // A `for` loop over a `flat_map` does not compile to two plain loops, and verification runs this for every route.
+    let mut word = 0;
+    let mut bits = words.first().copied().unwrap_or(0);
+    std::iter::from_fn(move || {
+        while bits == 0 {
+            word += 1;
+            bits = *words.get(word)?;
+        }
+        let position = word * 64 + bits.trailing_zeros() as usize;
+        bits &= bits - 1;
+        Some(position)
+    })
 }
 
 /// The word with a one at each position that `holds`.
@@ -19,7 +33,7 @@ pub(crate) fn mask(holds: impl Fn(usize) -> bool) -> u64 {
     (0..64).fold(0, |mask, position| mask | u64::from(holds(position)) << position)
 }
 
-/// Mirrors a square of bits in its diagonal, by swapping ever smaller corners.
+/// Transposes a 64 by 64 matrix of bits. It swaps the upper right and lower left quarters of ever smaller squares.
 pub(crate) fn transpose(rows: &mut [u64; 64]) {
     let mut low_halves = u64::from(u32::MAX);
     for size in [32, 16, 8, 4, 2, 1] {

@@ -9,11 +9,13 @@ use crate::paths::Fate;
 use crate::verify::Flows;
 use crate::{EndpointKind, Lft, Routing, Topology};
 
-/// The patterns of each kind that are tried, unless there are so few hosts that more come cheaply.
+/// The least number of traffic patterns of each kind that are tried.
 const PATTERNS: usize = 40;
+/// With few hosts, more patterns are tried, until they have about so many flows in all.
 const LEAST_FLOWS: usize = 100_000;
 
-/// The bandwidths are the mean share of line rate that a flow gets when all hosts send at once.
+/// How well routes carry traffic. The bandwidths are the mean share of line rate that a flow gets when all hosts send
+/// at once.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Grade {
     /// Each host sends to another, picked at random.
@@ -40,8 +42,11 @@ pub fn grade(topology: &Topology, tables: &[Lft]) -> Grade {
         flows.follow_tables(&graph, tables, host, &graph.leaves, |hop| load[hop.channel] += u64::from(hop.flows));
     }
     let busiest = load.into_iter().enumerate().filter(|&(_, routes)| routes > 0).max_by_key(|&(_, routes)| routes);
-    let busiest = busiest.map(|(channel, routes)| (graph.sender(channel), routes));
-    Grade { random_bw, shift_bw, shift_worst, busiest: busiest.map(|((switch, port), routes)| (switch, port, routes)) }
+    let busiest = busiest.map(|(channel, routes)| {
+        let (switch, port) = graph.sender(channel);
+        (switch, port, routes)
+    });
+    Grade { random_bw, shift_bw, shift_worst, busiest }
 }
 
 /// The measures of a [`Grade`] that tables are chosen by. A slow cable counts as that many times more crowded.
@@ -53,7 +58,8 @@ pub(crate) struct Quality {
 }
 
 impl Quality {
-    /// `hosts` are in the order of their names. Where the site has named its compute nodes, only those send.
+    /// Simulates random and shift traffic, with fixed seeds. `hosts` are in the order of their names. Where the site
+    /// has named its compute nodes, only those send.
     pub fn of(graph: &Graph, tables: &[Lft], hosts: &[Destination]) -> Quality {
         let hosts = graph.compute_nodes(hosts);
         if hosts.len() < 2 {
@@ -62,13 +68,13 @@ impl Quality {
         let patterns = (LEAST_FLOWS / hosts.len()).clamp(PATTERNS, 5 * PATTERNS);
         let sample = |pattern: usize| {
             let mut rng = fastrand::Rng::with_seed(pattern as u64);
-            let mut targets = hosts.to_vec();
+            let mut destinations = hosts.to_vec();
             // One shift is taken from each stretch of the possible ones.
             let shifts = hosts.len() - 1;
-            targets.rotate_left(1 + (pattern * shifts + rng.u32(..shifts as u32) as usize) / patterns);
-            let (shift_bw, shift_worst) = send_at_once(graph, tables, hosts, &targets);
-            rng.shuffle(&mut targets);
-            let (random_bw, _) = send_at_once(graph, tables, hosts, &targets);
+            destinations.rotate_left(1 + (pattern * shifts + rng.u32(..shifts as u32) as usize) / patterns);
+            let (shift_bw, shift_worst) = send_at_once(graph, tables, hosts, &destinations);
+            rng.shuffle(&mut destinations);
+            let (random_bw, _) = send_at_once(graph, tables, hosts, &destinations);
             Quality { random_bw, shift_bw, shift_worst }
         };
         let samples: Vec<Quality> = (0..patterns).into_par_iter().map(sample).collect();
@@ -81,13 +87,14 @@ impl Quality {
     }
 }
 
-/// The mean share of line rate that a flow gets, and the flows on the most crowded link.
-fn send_at_once(graph: &Graph, tables: &[Lft], senders: &[Destination], targets: &[Destination]) -> (f64, f64) {
+/// Has each of `senders` send to the host at the same position in `destinations`. Gives the mean share of line rate
+/// that a flow gets, and the flows on the most crowded link.
+fn send_at_once(graph: &Graph, tables: &[Lft], senders: &[Destination], destinations: &[Destination]) -> (f64, f64) {
     let mut channels = Vec::<Channel>::new();
     let mut paths = Vec::with_capacity(senders.len());
-    for (sender, &target) in senders.iter().zip(targets) {
+    for (sender, &destination) in senders.iter().zip(destinations) {
         let start = channels.len();
-        match graph.walk(tables, sender.home, target, |channel| channels.push(channel)) {
+        match graph.walk(tables, sender.home, destination, |channel| channels.push(channel)) {
             Fate::Delivered => paths.push(start..channels.len()),
             Fate::Dropped | Fate::Looping => channels.truncate(start),
         }
@@ -117,7 +124,7 @@ pub fn moved(before: &Routing, after: &Routing) -> usize {
     let hosts = new.endpoints.iter().filter(|endpoint| endpoint.kind == EndpointKind::Host);
     let mut hosts: Vec<(Destination, Destination)> = hosts
         .filter_map(|host| {
-            before.graph.target(old_lid.get(&host.guid)?.index()).zip(after.graph.target(host.lid.index()))
+            before.graph.destination(old_lid.get(&host.guid)?.index()).zip(after.graph.destination(host.lid.index()))
         })
         .collect();
     hosts.sort_unstable_by_key(|(_, host)| host.lid);
@@ -137,7 +144,9 @@ pub fn moved(before: &Routing, after: &Routing) -> usize {
             let fate = graph.walk(after.tables(), leaf, is, |channel| {
                 new_path.push((old_switch[graph.receiver(channel) as usize], graph.arrival_port(channel)));
             });
-            (old_fate == Fate::Delivered).then_some(&old_path) != (fate == Fate::Delivered).then_some(&new_path)
+            let arrived = old_fate == Fate::Delivered;
+            let arrives = fate == Fate::Delivered;
+            arrived != arrives || (arrives && old_path != new_path)
         };
         leaves.iter().filter(differs).count()
     };

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use mad_wire::{Lid, PortNum};
+use rustc_hash::FxHashMap;
 
 use crate::lft::{BLOCK, NO_ROUTE};
-use crate::tuning::Tuned;
 use crate::{Endpoint, EndpointKind, Lft, Link, Topology};
 
 /// The slowness of the fabric's fastest cables.
@@ -17,6 +17,13 @@ pub(crate) const OUTSIDE: u32 = u32::MAX;
 /// One direction of a cable, numbered by the switch and port at which it arrives.
 pub(crate) type Channel = usize;
 
+/// Marks something as seen in a search, and gives whether it was not marked before.
+#[inline]
+pub(crate) fn first_visit(seen: &mut bool) -> bool {
+    !std::mem::replace(seen, true)
+}
+
+/// A cable between switches, as one of its ends sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Cable {
     pub peer: u32,
@@ -28,6 +35,7 @@ pub(crate) struct Cable {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Destination {
     pub lid: u16,
+    /// The switch that delivers it, by `port`. That is port 0 for the switch's own LID.
     pub home: u32,
     pub port: u8,
     /// How far past its port's base LID it is.
@@ -51,21 +59,48 @@ impl Destination {
     }
 }
 
+/// What the site's files call a host. Hosts are numbered in this order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum HostKind {
+    #[default]
+    Compute,
+    Io,
+    Other,
+}
+
+/// A [`Tuning`](crate::Tuning) for one graph. Each part is empty unless it applies to something there.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tuned {
+    /// For each host's base LID, its kind and its place in the routing order.
+    pub ranks: FxHashMap<u16, (HostKind, usize)>,
+    /// For each channel, its weight less one.
+    pub extra_hops: Vec<u8>,
+    /// For each switch and port, whether the port is not ignored although another of its switch is. The ignored one is
+    /// then preferred.
+    pub gives_way: Vec<bool>,
+}
+
+/// A [`Topology`] as flat arrays, which all of the routing code reads and none changes.
+///
+/// A switch is its index in [`Topology::switches`]. A [`Channel`] is the receiving switch's index times
+/// [`Graph::stride`], plus the port by which it arrives, so anything that is kept for each channel is an array too.
 #[derive(Clone, Debug)]
 pub(crate) struct Graph {
-    /// A switch has `1 << shift` channel numbers.
-    shift: u32,
+    /// The low bits of a channel number, which hold the port.
+    port_bits: u32,
     /// For each channel, the one that runs the other way.
     opposite: Vec<u32>,
+    /// For each switch, where its cables start in `cables`. One more entry marks the end of the last.
     starts: Vec<u32>,
     cables: Vec<Cable>,
     /// For each channel, the time that a packet takes, where [`FULL_SPEED`] is the least.
     pub slowness: Vec<u8>,
+    /// For each switch, whether its table is trusted to carry traffic for others.
     pub transit: Vec<bool>,
-    /// Equal for switches that are connected.
+    /// For each switch, a label that it shares with all switches that it is connected to.
     pub island: Vec<u32>,
     /// The number of hosts on each switch.
-    pub senders: Vec<u32>,
+    pub host_counts: Vec<u32>,
     /// The switches that have hosts.
     pub leaves: Vec<u32>,
     /// By LID, in whole blocks.
@@ -75,33 +110,42 @@ pub(crate) struct Graph {
 
 impl Graph {
     pub fn new(topology: &Topology) -> Graph {
-        let links = || topology.switches.iter().flat_map(|switch| &switch.links);
-        let (top_port, fastest, count) = links()
-            .fold((0, 1, 0), |(port, mbps, count), link| (link.port.0.max(port), link.mbps.max(mbps), count + 1));
-        let shift = u8::BITS - top_port.leading_zeros();
+        let mut top_port = 0u8;
+        let mut fastest = 1;
+        let mut count = 0;
+        for link in topology.switches.iter().flat_map(|switch| &switch.links) {
+            top_port = link.port.0.max(top_port);
+            fastest = link.mbps.max(fastest);
+            count += 1;
+        }
+        let port_bits = u8::BITS - top_port.leading_zeros();
         let switches = topology.switches.len();
         let top_lid = topology.endpoints.iter().map(|e| e.lid.index() + (1 << (e.lmc & 7))).max().unwrap_or(1);
         let mut graph = Graph {
-            shift,
-            opposite: vec![OUTSIDE; switches << shift],
+            port_bits,
+            opposite: vec![OUTSIDE; switches << port_bits],
             starts: vec![0],
             cables: Vec::with_capacity(count),
-            slowness: vec![FULL_SPEED; switches << shift],
+            slowness: vec![FULL_SPEED; switches << port_bits],
             transit: topology.switches.iter().map(|switch| switch.transit).collect(),
             island: Vec::new(),
-            senders: vec![0; switches],
+            host_counts: vec![0; switches],
             leaves: Vec::new(),
             tuned: Tuned::default(),
             by_lid: vec![None; top_lid.min(Lid::FIRST_MULTICAST.index()).next_multiple_of(BLOCK)],
         };
-        topology.switches.iter().for_each(|switch| graph.add_cables(&switch.links, fastest));
-        topology.endpoints.iter().filter(|e| e.lid.is_unicast()).for_each(|endpoint| graph.add_endpoint(endpoint));
+        for switch in &topology.switches {
+            graph.add_cables(&switch.links, fastest);
+        }
+        for endpoint in topology.endpoints.iter().filter(|e| e.lid.is_unicast()) {
+            graph.add_endpoint(endpoint);
+        }
         graph.leaves = graph.switches().filter(|&switch| graph.is_leaf(switch)).collect();
         graph.island = graph.components(|_| true);
         graph
     }
 
-    /// Those of the next switch.
+    /// Appends the cables of the next switch. Switches must be added in the order of their indexes.
     fn add_cables(&mut self, links: &[Link], fastest_mbps: u32) {
         let at = self.starts.len() as u32 - 1;
         for link in links {
@@ -116,12 +160,12 @@ impl Graph {
         self.starts.push(self.cables.len() as u32);
     }
 
-    /// Of two ports with one LID, the first gets it.
+    /// Records where the port's LIDs are delivered. If two ports claim one LID, the first gets it.
     fn add_endpoint(&mut self, endpoint: &Endpoint) {
         let home = endpoint.switch;
         let port = endpoint.port.0;
         let is_host = endpoint.kind == EndpointKind::Host;
-        self.senders[home as usize] += u32::from(is_host);
+        self.host_counts[home as usize] += u32::from(is_host);
         for (Lid(lid), offset) in endpoint.lid.range(endpoint.lmc).zip(0..) {
             if let Some(owner) = self.by_lid.get_mut(usize::from(lid)) {
                 owner.get_or_insert(Destination { lid, home, port, offset, is_host });
@@ -149,7 +193,7 @@ impl Graph {
 
     /// The channel numbers of each switch: a power of two above every port with a cable.
     pub fn stride(&self) -> usize {
-        1 << self.shift
+        1 << self.port_bits
     }
 
     /// One more than the highest channel number.
@@ -160,7 +204,9 @@ impl Graph {
     /// For each channel number, whether it is one of `channels`.
     pub fn flags(&self, channels: &[Channel]) -> Vec<bool> {
         let mut flags = vec![false; self.channel_limit()];
-        channels.iter().for_each(|&channel| flags[channel] = true);
+        for &channel in channels {
+            flags[channel] = true;
+        }
         flags
     }
 
@@ -170,14 +216,14 @@ impl Graph {
 
     /// The channels that are looked at when each LID of a host is routed by a search of its own.
     pub fn work_of_a_pass(&self) -> usize {
-        (self.host_targets().count() * self.channel_count()).max(1)
+        (self.host_destinations().count() * self.channel_count()).max(1)
     }
 
     pub fn cables(&self, switch: u32) -> &[Cable] {
         &self.cables[self.starts[switch as usize] as usize..self.starts[switch as usize + 1] as usize]
     }
 
-    /// In an order that does not depend on which port each cable was plugged into.
+    /// A switch's cables, in an order that does not depend on which port each was plugged into.
     pub fn cables_by_peer(&self, switch: u32) -> Vec<Cable> {
         let mut cables = self.cables(switch).to_vec();
         cables.sort_by_key(|cable| cable.peer);
@@ -188,11 +234,13 @@ impl Graph {
         self.cables(switch).iter().map(|cable| cable.peer)
     }
 
+    /// The channel that arrives at `switch` by `port`.
     pub fn arrival(&self, switch: u32, port: u8) -> Channel {
-        (switch as usize) << self.shift | usize::from(port)
+        (switch as usize) << self.port_bits | usize::from(port)
     }
 
-    /// The channel that leaves by any port that a table may name.
+    /// The channel that leaves `switch` by `port`, or `None` if no cable leads from there to a switch. `port` may be
+    /// any value that a table holds.
     pub fn departure(&self, switch: u32, port: u8) -> Option<Channel> {
         let far = if usize::from(port) < self.stride() { self.opposite[self.arrival(switch, port)] } else { OUTSIDE };
         (far != OUTSIDE).then_some(far as Channel)
@@ -209,7 +257,7 @@ impl Graph {
     }
 
     pub fn receiver(&self, channel: Channel) -> u32 {
-        (channel >> self.shift) as u32
+        (channel >> self.port_bits) as u32
     }
 
     pub fn arrival_port(&self, channel: Channel) -> u8 {
@@ -223,32 +271,33 @@ impl Graph {
     }
 
     pub fn is_leaf(&self, switch: u32) -> bool {
-        self.senders[switch as usize] > 0
+        self.host_counts[switch as usize] > 0
     }
 
-    pub fn connects(&self, switch: u32, target: Destination) -> bool {
-        self.island[switch as usize] == self.island[target.home as usize]
+    /// Whether cables lead from `switch` to the destination at all.
+    pub fn connects(&self, switch: u32, destination: Destination) -> bool {
+        self.island[switch as usize] == self.island[destination.home as usize]
     }
 
-    /// Whether a route to `target` that enters `switch` relies on a table that cannot be trusted.
-    pub fn shuns(&self, switch: u32, target: Destination) -> bool {
-        !self.transit[switch as usize] && switch != target.home
+    /// Whether a route to `destination` that enters `switch` relies on a table that cannot be trusted.
+    pub fn avoids(&self, switch: u32, destination: Destination) -> bool {
+        !self.transit[switch as usize] && switch != destination.home
     }
 
-    pub fn targets(&self) -> impl Iterator<Item = Destination> + Clone {
+    pub fn destinations(&self) -> impl Iterator<Item = Destination> + Clone {
         self.by_lid.iter().flatten().copied()
     }
 
     /// The LIDs of hosts.
-    pub fn host_targets(&self) -> impl Iterator<Item = Destination> + Clone {
-        self.targets().filter(|target| target.is_host)
+    pub fn host_destinations(&self) -> impl Iterator<Item = Destination> + Clone {
+        self.destinations().filter(|destination| destination.is_host)
     }
 
     pub fn host_count(&self) -> usize {
-        self.senders.iter().sum::<u32>() as usize
+        self.host_counts.iter().sum::<u32>() as usize
     }
 
-    pub fn target(&self, lid: usize) -> Option<Destination> {
+    pub fn destination(&self, lid: usize) -> Option<Destination> {
         *self.by_lid.get(lid)?
     }
 
@@ -256,7 +305,7 @@ impl Graph {
     pub fn lids_of(&self, base: Destination) -> impl Iterator<Item = Destination> {
         (base.index()..)
             .zip(0..=u8::MAX)
-            .map_while(|(lid, offset)| self.target(lid).filter(|next| next.offset == offset))
+            .map_while(|(lid, offset)| self.destination(lid).filter(|next| next.offset == offset))
     }
 
     pub fn blank_table(&self) -> Lft {
@@ -287,7 +336,10 @@ impl Graph {
     /// Each switch's distance from the nearest of `origins`, or zero if it reaches none.
     pub fn distances(&self, origins: impl IntoIterator<Item = u32>) -> Vec<u32> {
         let mut distance = vec![OUTSIDE; self.len()];
-        let mut queue: VecDeque<u32> = origins.into_iter().inspect(|&at| distance[at as usize] = 0).collect();
+        let mut queue: VecDeque<u32> = origins.into_iter().collect();
+        for &origin in &queue {
+            distance[origin as usize] = 0;
+        }
         while let Some(at) = queue.pop_front() {
             for peer in self.peers(at) {
                 if distance[peer as usize] == OUTSIDE {

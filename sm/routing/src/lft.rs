@@ -30,9 +30,6 @@ pub struct Lft {
     len: usize,
 }
 
-/// Another name for [`Lft`].
-pub type Table = Lft;
-
 impl Lft {
     /// A table with no routes.
     pub fn blank(len: usize) -> Lft {

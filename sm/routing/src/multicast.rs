@@ -24,7 +24,7 @@ pub struct ChannelDependencyGraph {
 impl ChannelDependencyGraph {
     /// Adds the turns of a tree, unless they might close a cycle. Gives whether they were added.
     pub fn admit_tree(&mut self, tree: &[(u32, PortNum)]) -> bool {
-        self.turns.allow(LOOKS_PER_CHANNEL * self.graph.channel_count());
+        self.turns.set_search_budget(LOOKS_PER_CHANNEL * self.graph.channel_count());
         self.turns.admit_all(&self.graph, &turns_of(&self.graph, tree))
     }
 }

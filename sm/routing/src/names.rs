@@ -14,8 +14,11 @@ impl Graph {
         let place = |host: &Endpoint| (switch_rank[host.switch as usize], host.port);
         let mut hosts: Vec<&Endpoint> = topology.endpoints.iter().filter(|e| e.kind == EndpointKind::Host).collect();
         hosts.sort_by(|a, b| natural_order(&a.name, &b.name).then_with(|| place(a).cmp(&place(b))));
-        let mut hosts: Vec<Destination> =
-            hosts.iter().filter_map(|host| self.target(host.lid.index())).filter(|target| target.is_host).collect();
+        let mut hosts: Vec<Destination> = hosts
+            .iter()
+            .filter_map(|host| self.destination(host.lid.index()))
+            .filter(|destination| destination.is_host)
+            .collect();
         self.sort_as_asked(&mut hosts);
         hosts
     }

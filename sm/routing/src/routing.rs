@@ -1,12 +1,10 @@
-//! The result of routing.
+//! The result of routing: verified tables, and what later repairs and improvements need to know of them.
 
 use std::fmt;
 use std::sync::Arc;
 
-use crate::engines::Plan;
+use crate::fault_memory::FaultMemory;
 use crate::graph::Graph;
-use crate::healing::Memory;
-use crate::improve::Outlook;
 use crate::verify::{ChannelLoad, SpanningTree};
 use crate::{Engine, Lft, Report, Topology};
 
@@ -16,12 +14,13 @@ pub struct Routing {
     pub(crate) topology: Arc<Topology>,
     pub(crate) graph: Arc<Graph>,
     pub(crate) tables: Vec<Lft>,
+    /// What host traffic does under the tables. A repair starts from it.
     pub(crate) channel_load: Arc<ChannelLoad>,
-    /// Its turns are among those of `channel_load`.
+    /// The spanning tree for multicast. Its turns are among those of `channel_load`.
     pub(crate) tree: Option<Arc<SpanningTree>>,
-    pub(crate) outlook: Outlook,
+    pub(crate) improvement: Improvement,
     pub(crate) origin: Arc<Origin>,
-    pub(crate) memory: Arc<Memory>,
+    pub(crate) memory: Arc<FaultMemory>,
 }
 
 /// Which manager computed a set of tables.
@@ -48,16 +47,53 @@ pub(crate) struct Origin {
     pub options: u64,
 }
 
+/// Tables that have passed verification, with what was learnt of them.
+pub(crate) struct Solution {
+    pub tables: Vec<Lft>,
+    pub channel_load: ChannelLoad,
+    /// The spanning tree for multicast, if one fits the routes.
+    pub tree: Option<SpanningTree>,
+    /// How the tables were made, in words for the operator.
+    pub method: String,
+}
+
+/// How far the improvement of a routing has come.
+#[derive(Clone, Default)]
+pub(crate) enum Improvement {
+    #[default]
+    Unknown,
+    /// Steps are being taken towards this goal.
+    InProgress(Arc<Goal>),
+    /// The tables are those from scratch.
+    Best,
+}
+
+/// The tables that a series of steps leads to.
+pub(crate) struct Goal {
+    pub tables: Vec<Lft>,
+    pub tree: Option<Arc<SpanningTree>>,
+    /// The routing's `improvement` once it is reached.
+    pub then: Improvement,
+    /// The routing's origin once it is reached.
+    pub origin: Arc<Origin>,
+}
+
 impl Routing {
-    /// Tables with no past.
-    pub(crate) fn new(topology: Topology, graph: Graph, plan: Plan, origin: Origin, outlook: Outlook) -> Routing {
+    /// A routing that remembers no faults.
+    pub(crate) fn new(
+        topology: Topology,
+        graph: Graph,
+        solution: Solution,
+        origin: Origin,
+        improvement: Improvement,
+    ) -> Routing {
         Routing {
             topology: Arc::new(topology),
             graph: Arc::new(graph),
-            tables: plan.tables,
-            channel_load: Arc::new(plan.channel_load),
-            tree: plan.tree.map(Arc::new),
-            outlook,
+            tables: solution.tables,
+            channel_load: Arc::new(solution.channel_load),
+            tree: solution.tree.map(Arc::new),
+            improvement,
             origin: Arc::new(origin),
             memory: Arc::default(),
         }
@@ -91,7 +127,7 @@ impl Routing {
 
     /// Whether the tables are known to be those that routing this topology from scratch gives.
     pub fn is_from_scratch(&self) -> bool {
-        matches!(self.outlook, Outlook::Best)
+        matches!(self.improvement, Improvement::Best)
     }
 
     /// One line on the method, and on why the engines before it gave up.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use mad_wire::{Guid, PortNum};
 use rustc_hash::FxHashMap;
 
-use crate::graph::{Channel, Destination, Graph};
+use crate::graph::{Channel, Destination, Graph, HostKind};
 use crate::{Endpoint, EndpointKind, Topology};
 
 /// Hosts go by their port or node GUIDs, and switch ports by the switch's GUID and their number. What is not on the
@@ -24,25 +24,6 @@ pub struct Tuning {
     pub ignored_ports: BTreeSet<(Guid, PortNum)>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Kind {
-    #[default]
-    Compute,
-    Io,
-    Other,
-}
-
-/// A [`Tuning`] for one graph. Each part is empty unless it applies to something there.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Tuned {
-    /// For each host's base LID, its kind and its place in the routing order.
-    ranks: FxHashMap<u16, (Kind, usize)>,
-    /// For each channel, its weight less one.
-    extra_hops: Vec<u8>,
-    /// For each channel number, whether that port of its switch gives way to an ignored one.
-    gives_way: Vec<bool>,
-}
-
 impl Graph {
     pub fn tuned(topology: &Topology, tuning: &Tuning) -> Graph {
         let mut graph = Graph::new(topology);
@@ -59,7 +40,8 @@ impl Graph {
                 graph.tuned.extra_hops[channel] = weight - 1;
             }
         }
-        // A port that faces a host is the only way to that host, so its load decides nothing and there is none to ignore.
+        // A port that faces a host is the only way to that host, so its load decides nothing and there is none to
+        // ignore.
         for ignored in &tuning.ignored_ports {
             let Some((switch, _)) = leaving(&graph, ignored) else { continue };
             graph.tuned.gives_way.resize(graph.channel_limit(), false);
@@ -100,17 +82,17 @@ impl Graph {
 
     /// The compute nodes among hosts that are [in order](Graph::sort_as_asked), or all of them if there are none.
     pub fn compute_nodes<'a>(&self, hosts: &'a [Destination]) -> &'a [Destination] {
-        let kind = |host: &Destination| self.tuned.ranks.get(&host.lid).map_or(Kind::Compute, |&(kind, _)| kind);
-        match hosts.partition_point(|host| kind(host) == Kind::Compute) {
+        let kind = |host: &Destination| self.tuned.ranks.get(&host.lid).map_or(HostKind::Compute, |&(kind, _)| kind);
+        match hosts.partition_point(|host| kind(host) == HostKind::Compute) {
             0 => hosts,
             count => &hosts[..count],
         }
     }
 }
 
-/// The kinds are those of OpenSM's ftree: a host in both files is a compute node, and so is one in neither, unless there
-/// is a list of compute nodes.
-fn ranks(topology: &Topology, tuning: &Tuning) -> FxHashMap<u16, (Kind, usize)> {
+/// The kinds are those of OpenSM's ftree: a host in both files is a compute node, and so is one in neither, unless
+/// there is a list of compute nodes.
+fn ranks(topology: &Topology, tuning: &Tuning) -> FxHashMap<u16, (HostKind, usize)> {
     let lists = [&tuning.compute, &tuning.io, &tuning.order];
     if lists.iter().all(|list| list.is_empty()) {
         return FxHashMap::default();
@@ -122,10 +104,10 @@ fn ranks(topology: &Topology, tuning: &Tuning) -> FxHashMap<u16, (Kind, usize)> 
     let mut ranks = FxHashMap::default();
     for host in topology.endpoints.iter().filter(|endpoint| endpoint.kind == EndpointKind::Host) {
         let kind = match (place(&compute, host), place(&io, host)) {
-            (Some(_), _) => Kind::Compute,
-            (None, Some(_)) => Kind::Io,
-            (None, None) if compute.is_empty() => Kind::Compute,
-            (None, None) => Kind::Other,
+            (Some(_), _) => HostKind::Compute,
+            (None, Some(_)) => HostKind::Io,
+            (None, None) if compute.is_empty() => HostKind::Compute,
+            (None, None) => HostKind::Other,
         };
         ranks.insert(host.lid.0, (kind, place(&order, host).unwrap_or(usize::MAX)));
     }

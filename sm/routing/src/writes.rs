@@ -9,7 +9,7 @@ use crate::graph::Graph;
 use crate::lft::{BLOCK, NO_ROUTE, block_of, changed_blocks};
 use crate::{Lft, Routing};
 
-/// Fewer writes than this are ordered sooner than other threads wake.
+/// Ordering fewer writes than this takes less time than waking other threads.
 const FEW_WRITES: usize = 2000;
 
 /// One Set of a LinearForwardingTable block.
@@ -20,9 +20,9 @@ pub struct BlockWrite {
     pub ports: [u8; 64],
 }
 
-/// The writes that differ from what each switch holds, in waves. Those of one wave may land in any order, and a wave
-/// starts when the one before is acknowledged. At no moment is there a new forwarding loop, and a route that works is
-/// not sent to a switch that cannot yet carry it. A block is written twice only where blocks wait for each other.
+/// The writes that differ from what each switch holds, in waves. Those of one wave may land in any order, and a
+/// wave starts when the one before is acknowledged. At no moment is there a new forwarding loop, and a route that works
+/// is not sent to a switch that cannot yet carry it. A block is written twice only where blocks wait for each other.
 ///
 /// A held table may have any length. One that is `None` is left out, and taken to be written first.
 pub fn write_order(after: &Routing, held: &[Option<Lft>]) -> Vec<Vec<BlockWrite>> {
@@ -31,7 +31,9 @@ pub fn write_order(after: &Routing, held: &[Option<Lft>]) -> Vec<Vec<BlockWrite>
         wanted.iter().enumerate().map(|(at, table)| held.get(at).and_then(Option::as_ref).unwrap_or(table)).collect();
     let mut by_block: BTreeMap<usize, Vec<u32>> = BTreeMap::new();
     for (switch, (old, new)) in (0..).zip(held.iter().zip(wanted)) {
-        changed_blocks(old, new).into_iter().for_each(|block| by_block.entry(block).or_default().push(switch));
+        for block in changed_blocks(old, new) {
+            by_block.entry(block).or_default().push(switch);
+        }
     }
     // Blocks with different numbers share no LID, so each number is ordered alone.
     let scratch = || Transition::new(&after.graph, &held, wanted);
@@ -45,12 +47,15 @@ pub fn write_order(after: &Routing, held: &[Option<Lft>]) -> Vec<Vec<BlockWrite>
     };
     let mut waves = vec![Vec::new(); ordered.iter().map(Vec::len).max().unwrap_or(0)];
     for block in ordered {
-        waves.iter_mut().zip(block).for_each(|(wave, writes)| wave.extend(writes));
+        for (wave, writes) in waves.iter_mut().zip(block) {
+            wave.extend(writes);
+        }
     }
     waves
 }
 
-/// One block number on its way, across all switches. The masks have a bit for each entry of the block.
+/// Orders the writes of one block number across all switches. The masks are indexed by switch, and have a bit for each
+/// entry of the block.
 struct Transition<'a> {
     graph: &'a Graph,
     held: &'a [&'a Lft],
@@ -60,6 +65,7 @@ struct Transition<'a> {
     stale: Vec<u64>,
     /// Those of them that the present wave writes, which may be either.
     in_flight: Vec<u64>,
+    /// For each switch, the last `visit` of [`Transition::is_safe`] that passed it, so that this need not be cleared.
     visited: Vec<u64>,
     visit: u64,
     stack: Vec<u32>,
@@ -74,6 +80,7 @@ impl<'a> Transition<'a> {
         Transition { graph, held, wanted, block: 0, stale, in_flight, visited, visit: 0, stack: Vec::new() }
     }
 
+    /// The waves that take `block` to its wanted value on these `switches`.
     fn order(&mut self, block: usize, switches: &[u32]) -> Vec<Vec<BlockWrite>> {
         self.block = block;
         let mut live = 0;
@@ -87,13 +94,16 @@ impl<'a> Transition<'a> {
         let mut waves = Vec::new();
         while !pending.is_empty() {
             self.fill_wave(&pending, live);
-            waves.push(pending.iter().filter_map(|&at| self.land(at)).collect());
+            waves.push(pending.iter().filter_map(|&at| self.take_write(at)).collect());
             pending.retain(|&at| self.stale[at as usize] != 0);
         }
         waves
     }
 
-    /// Only the `live` entries need care. For any other LID, routes are merely added.
+    /// Chooses what the next wave writes, in `in_flight`: whole blocks where that is safe, and else single entries.
+    ///
+    /// Only the `live` entries need care, which are those that some switch had a route in. For any other LID, routes
+    /// are merely added.
     fn fill_wave(&mut self, pending: &[u32], live: u64) {
         let idle = |this: &Self| pending.iter().all(|&at| this.in_flight[at as usize] == 0);
         for &at in pending {
@@ -117,18 +127,24 @@ impl<'a> Transition<'a> {
         }
         // Only entries for an unused LID, which were taken over with a loop in them, can be left with no safe step.
         if idle(self) {
-            pending.iter().for_each(|&at| self.in_flight[at as usize] = self.stale[at as usize]);
+            for &at in pending {
+                self.in_flight[at as usize] = self.stale[at as usize];
+            }
         }
     }
 
-    fn land(&mut self, switch: u32) -> Option<BlockWrite> {
+    /// Takes the switch's part of the wave as written, and gives the write that does it.
+    fn take_write(&mut self, switch: u32) -> Option<BlockWrite> {
         let written = std::mem::take(&mut self.in_flight[switch as usize]);
+        if written == 0 {
+            return None;
+        }
         self.stale[switch as usize] &= !written;
-        (written != 0).then(|| {
-            let mut ports = block_of(&self.wanted[switch as usize], self.block);
-            ones(self.stale[switch as usize]).for_each(|entry| ports[entry] = self.present(switch, entry));
-            BlockWrite { switch, block: self.block as u16, ports }
-        })
+        let mut ports = block_of(&self.wanted[switch as usize], self.block);
+        for entry in ones(self.stale[switch as usize]) {
+            ports[entry] = self.present(switch, entry);
+        }
+        Some(BlockWrite { switch, block: self.block as u16, ports })
     }
 
     /// The entry at the start of this wave.
@@ -142,7 +158,8 @@ impl<'a> Transition<'a> {
         self.wanted[at as usize][self.block * BLOCK + entry]
     }
 
-    /// Whether the entry can join this wave, whichever of the wave's other writes have landed.
+    /// Whether the entry can join this wave, whichever of the wave's other writes have landed. It must not send a
+    /// working route to a switch that cannot deliver it, and no mix of old and new entries may lead back to `switch`.
     fn is_safe(&mut self, switch: u32, entry: usize) -> bool {
         let Some(next) = self.graph.peer(switch, self.future(switch, entry)) else { return true };
         if self.works(switch, entry) && !self.works(next, entry) {
@@ -165,9 +182,12 @@ impl<'a> Transition<'a> {
         true
     }
 
+    /// Whether a packet from `switch` arrives by the entries at the start of this wave.
     fn works(&self, switch: u32, entry: usize) -> bool {
         let path = std::iter::successors(Some(switch), |&at| self.graph.peer(at, self.present(at, entry)));
         let end = path.take(self.graph.len()).last().map(|at| (at, self.present(at, entry)));
-        self.graph.target(self.block * BLOCK + entry).is_some_and(|target| end == Some((target.home, target.port)))
+        self.graph
+            .destination(self.block * BLOCK + entry)
+            .is_some_and(|destination| end == Some((destination.home, destination.port)))
     }
 }

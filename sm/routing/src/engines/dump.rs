@@ -66,7 +66,7 @@ enum Section {
     Multicast,
 }
 
-/// The first such word counts: a later one is part of the node's name.
+/// The GUID that follows the word `key`. Only the first such word counts, because a later one is part of a node's name.
 fn guid_after(line: &str, key: &str) -> Option<Guid> {
     let word = line.split_whitespace().skip_while(|word| !word.eq_ignore_ascii_case(key)).nth(1)?;
     word.trim_end_matches([':', ')', ',']).parse().ok()
@@ -82,13 +82,16 @@ pub(super) fn tables(topology: &Topology, graph: &Graph, file: &BTreeMap<Guid, V
     let table = |entries: &[FileEntry]| {
         let mut table = graph.blank_table().to_vec();
         for entry in entries {
-            if let Some(target) = present_lid(entry).and_then(|lid| graph.target(lid)) {
-                table[target.index()] = entry.port.0;
+            if let Some(destination) = present_lid(entry).and_then(|lid| graph.destination(lid)) {
+                table[destination.index()] = entry.port.0;
             }
         }
         Lft::from(table)
     };
     let entries = topology.switches.iter().map(|switch| file.get(&switch.guid).map_or(&[][..], Vec::as_slice));
-    (topology.switches.is_empty() || entries.clone().any(|entries| !entries.is_empty()))
-        .then(|| entries.map(table).collect())
+    let knows_a_switch = entries.clone().any(|entries| !entries.is_empty());
+    if !knows_a_switch && !topology.switches.is_empty() {
+        return None;
+    }
+    Some(entries.map(table).collect())
 }

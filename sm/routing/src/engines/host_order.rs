@@ -29,7 +29,8 @@ pub fn host_order(routing: &Routing, options: &Options) -> Option<Vec<Lid>> {
     Some(hosts.iter().map(|host| Lid(host.lid)).collect())
 }
 
-/// Another manager numbers the hosts in its own way. The plane and the top switch by which each is reached show how.
+/// Recovers the order in which another manager numbered the hosts. It sorts the hosts of each leaf by the plane and the
+/// top switch through which a distant leaf reaches them.
 fn by_routes(graph: &Graph, level: &[u32], tables: &[Lft], hosts: &[Destination]) -> Vec<Destination> {
     let plane = graph.components(|at| level[at as usize] > 0);
     let top_level = level.iter().copied().max().unwrap_or(0);

@@ -1,12 +1,12 @@
-//! Routing from scratch. Each engine is a choice of turn rule and of method, over the same three methods: arithmetic
-//! (`dmodk`), by load (`greedy`) and by an order of channels (`mesh`).
+//! Routing from scratch. Each engine chooses a turn rule, and one or more of three methods: D-mod-K (`dmodk`), routing
+//! by load (`greedy`), and routing by a channel order (`mesh`). `shape` runs the methods and keeps the best result.
 
 mod dmodk;
 mod dump;
 mod greedy;
 mod host_order;
 mod mesh;
-mod newcomers;
+mod new_hosts;
 mod order;
 mod ranks;
 mod reach;
@@ -18,26 +18,27 @@ use rsm_text::count;
 
 pub use self::dump::parse_dump;
 pub use self::host_order::host_order;
-use self::mesh::Mesh;
+use self::mesh::MeshRouter;
 pub(crate) use self::mesh::ways_to_make_room;
-pub(crate) use self::newcomers::route_newcomers;
-use self::order::Order;
+pub(crate) use self::new_hosts::route_new_hosts;
+use self::order::ChannelOrder;
 use self::ranks::Heights;
 use self::shape::{Shape, TurnRule};
 use crate::graph::{Destination, Graph};
-use crate::improve::Outlook;
-use crate::planner::{Stuck, complete};
-use crate::routing::Origin;
+use crate::planner::{NoAllowedPath, complete};
+use crate::routing::{Improvement, Origin, Solution};
 use crate::verify::{ChannelLoad, SpanningTree, Verification};
 use crate::{Author, Engine, Lft, Options, Report, Routing, Topology};
 
 /// The channels that a method may look at for a gain that is not sure, which takes about a second. Work is counted and
 /// not timed, so that equal inputs give equal tables.
 const EFFORT: usize = 150_000_000;
-/// Beyond this for a single pass, a tree gets arithmetic alone, and any other fabric plain up-then-down routes.
+/// The most hosts times channels of a tree that is also routed by load. A larger one gets D-mod-K alone.
 const LARGEST_TREE: usize = 600_000_000;
+/// The most hosts times channels of a mesh that gets a channel order. A larger one gets plain Up*/Down* routes.
 const LARGEST_MESH: usize = 200_000_000;
 
+/// A batch has one member for so many destinations. See [`batches`].
 const DESTINATIONS_PER_MEMBER: usize = 128;
 const LARGEST_BATCH: usize = 32;
 
@@ -61,17 +62,17 @@ pub fn route(topology: Topology, options: &Options) -> Result<Routing, Error> {
     route_unless(topology, options, &AtomicBool::new(false))
 }
 
-/// The same, but it ends soon after `cancel` is set, with a result that is not to be used.
+/// As [`route`], but it ends soon after `cancel` is set, with a result that is not to be used.
 pub(crate) fn route_unless(topology: Topology, options: &Options, cancel: &AtomicBool) -> Result<Routing, Error> {
     let graph = Graph::tuned(&topology, &options.tuning);
-    let fallback = (!options.no_fallback || options.engines.is_empty()).then_some(Engine::Auto);
+    let fallback = if options.no_fallback && !options.engines.is_empty() { None } else { Some(Engine::Auto) };
     let mut refusals = Vec::new();
     let mut rejected = Vec::new();
     for engine in options.engines.iter().copied().chain(fallback) {
         match run(engine, &topology, &graph, options, cancel) {
-            Ok(plan) => {
-                let plan = ready_for_more_hosts(plan, engine, &topology, &graph, cancel);
-                let reason = [vec![plan.method.clone()], refusals].concat().join("; ");
+            Ok(solution) => {
+                let solution = ready_for_more_hosts(solution, engine, &topology, &graph, cancel);
+                let reason = [vec![solution.method.clone()], refusals].concat().join("; ");
                 let origin = Origin {
                     author: Author::Rsm,
                     engine,
@@ -81,7 +82,7 @@ pub(crate) fn route_unless(topology: Topology, options: &Options, cancel: &Atomi
                     rejected,
                     options: options.fingerprint(),
                 };
-                return Ok(Routing::new(topology, graph, plan, origin, Outlook::Best));
+                return Ok(Routing::new(topology, graph, solution, origin, Improvement::Best));
             }
             Err(refusal) => {
                 refusals.push(format!("{} gave up, as {refusal}", engine.name()));
@@ -94,14 +95,7 @@ pub(crate) fn route_unless(topology: Topology, options: &Options, cancel: &Atomi
     Err(Error { reason: refusals.join("; "), rejected })
 }
 
-/// Sound tables.
-pub(crate) struct Plan {
-    pub tables: Vec<Lft>,
-    pub channel_load: ChannelLoad,
-    pub tree: Option<SpanningTree>,
-    method: String,
-}
-
+/// Why an engine gave up. Each message follows "ENGINE gave up, as".
 #[derive(Debug, thiserror::Error)]
 enum Refusal {
     #[error("the fabric was not a tree when it was routed")]
@@ -124,23 +118,24 @@ fn defect(report: &Report) -> String {
     }
 }
 
-impl From<Stuck> for Refusal {
-    fn from(_: Stuck) -> Refusal {
+impl From<NoAllowedPath> for Refusal {
+    fn from(_: NoAllowedPath) -> Refusal {
         Refusal::NoUpDownPath
     }
 }
 
-impl Plan {
+impl Solution {
     /// `channel_load` is that of sound `tables`.
-    pub fn new(graph: &Graph, tables: Vec<Lft>, mut channel_load: ChannelLoad, method: &str) -> Plan {
+    pub fn new(graph: &Graph, tables: Vec<Lft>, mut channel_load: ChannelLoad, method: &str) -> Solution {
         let tree = SpanningTree::find(graph, &mut channel_load.turns, std::iter::once_with(|| usual_tree(graph)));
-        Plan { tables, channel_load, tree, method: method.into() }
+        Solution { tables, channel_load, tree, method: method.into() }
     }
 
-    fn check(graph: &Graph, tables: Vec<Lft>, method: &str) -> Result<Plan, Refusal> {
+    /// Verifies `tables`, and refuses them unless they are sound.
+    fn check(graph: &Graph, tables: Vec<Lft>, method: &str) -> Result<Solution, Refusal> {
         let verification = Verification::of(graph, &tables);
         if verification.report.is_sound() {
-            Ok(Plan::new(graph, tables, verification.channel_load, method))
+            Ok(Solution::new(graph, tables, verification.channel_load, method))
         } else {
             Err(Refusal::Unsound(verification.report))
         }
@@ -153,67 +148,67 @@ fn run(
     graph: &Graph,
     options: &Options,
     cancel: &AtomicBool,
-) -> Result<Plan, Refusal> {
+) -> Result<Solution, Refusal> {
     if engine == Engine::File {
         return from_file(topology, graph, options);
     }
     let shape = Shape::new(engine, topology, graph, options, cancel)?;
-    let grown = || Heights::grown(graph, &shape.level);
+    let from_one_root = || Heights::from_one_root(graph, &shape.level);
     let levels = || Heights::of_levels(&shape.level);
     match engine {
         Engine::MinHop => shape.balance(TurnRule::None),
         Engine::FatTree if !shape.is_tree => Err(Refusal::NotATree),
-        Engine::UpDown if !shape.rooted => shape.balance(TurnRule::Strict(&grown())),
+        Engine::UpDown if !shape.rooted => shape.balance(TurnRule::Strict(&from_one_root())),
         Engine::UpDown | Engine::DownUp => shape.balance(TurnRule::Strict(&levels())),
-        Engine::Auto | Engine::FatTree | Engine::File => shape.balance(TurnRule::Lenient(&grown())),
+        Engine::Auto | Engine::FatTree | Engine::File => shape.balance(TurnRule::Lenient(&from_one_root())),
     }
 }
 
-/// While all hosts are on one switch, as when the manager's is the first to boot, no route to them is better than
-/// another. So they get the routes that suit the hosts that are yet to come.
+/// Prepares for the hosts that are yet to boot, if all present hosts are on one switch. That happens when the manager's
+/// host boots first. No route is better than another then, so the hosts get the routes that will suit a full fabric.
 fn ready_for_more_hosts(
-    mut plan: Plan,
+    mut solution: Solution,
     engine: Engine,
     topology: &Topology,
     graph: &Graph,
     cancel: &AtomicBool,
-) -> Plan {
+) -> Solution {
     if graph.leaves.len() != 1 || graph.has_port_costs() || engine == Engine::File {
-        return plan;
+        return solution;
     }
-    let hosts: Vec<Destination> = graph.host_targets().collect();
-    if let Some(newcomers) = route_newcomers(topology, graph, &hosts) {
-        let mut tables = plan.tables.clone();
-        for (table, entries) in tables.iter_mut().zip(&newcomers.entries) {
+    let hosts: Vec<Destination> = graph.host_destinations().collect();
+    if let Some(new_hosts) = route_new_hosts(topology, graph, &hosts) {
+        let mut tables = solution.tables.clone();
+        for (table, entries) in tables.iter_mut().zip(&new_hosts.entries) {
             for (host, &port) in hosts.iter().zip(entries.iter()) {
                 table.set(host.index(), port);
             }
         }
-        return Plan::check(graph, tables, &plan.method).unwrap_or(plan);
+        return Solution::check(graph, tables, &solution.method).unwrap_or(solution);
     }
     // In a mesh the first routes would fix the channel order by chance, and it cannot be changed safely later. So the
     // turns that a full mesh would take are kept free from the start.
-    let full = newcomers::with_stand_ins(topology, graph);
+    let full = new_hosts::with_stand_ins(topology, graph);
     if engine == Engine::Auto
-        && let Ok(future) = run(engine, &full, &Graph::new(&full), &Options::default(), cancel)
+        && let Ok(when_full) = run(engine, &full, &Graph::new(&full), &Options::default(), cancel)
     {
-        plan.channel_load.turns = future.channel_load.turns;
-        plan.tree = future.tree;
+        solution.channel_load.turns = when_full.channel_load.turns;
+        solution.tree = when_full.tree;
     }
-    plan
+    solution
 }
 
 /// The tables of `routing`, balanced anew with turns that fit those of its present routes.
 pub(crate) fn rebalance(routing: &Routing, hosts: &[Destination], cancel: &AtomicBool) -> Option<Vec<Lft>> {
     let graph = &*routing.graph;
-    let order = Order::by_key(graph, 1, |channel| routing.channel_load.turns.level(channel));
-    let hop = if is_tree(graph) { mesh::DEAR_HOP } else { mesh::CHEAP_HOP };
-    Mesh::new(graph, hosts, order, hop).rebalance(&routing.tables, cancel)
+    let order = ChannelOrder::by_key(graph, 1, |channel| routing.channel_load.turns.level(channel));
+    let hop = if is_tree(graph) { mesh::COSTLY_HOP } else { mesh::CHEAP_HOP };
+    MeshRouter::new(graph, hosts, order, hop).rebalance(&routing.tables, cancel)
 }
 
 /// What `engine` gives from scratch, if the fabric is a whole tree. Those tables are quick to make, and none are
 /// better.
-pub(crate) fn ideal(engine: Engine, topology: &Topology, graph: &Graph, options: &Options) -> Option<Plan> {
+pub(crate) fn ideal(engine: Engine, topology: &Topology, graph: &Graph, options: &Options) -> Option<Solution> {
     if engine == Engine::File {
         return from_file(topology, graph, options).ok();
     }
@@ -222,21 +217,22 @@ pub(crate) fn ideal(engine: Engine, topology: &Topology, graph: &Graph, options:
 
 /// The spanning tree that routes from scratch leave room for, unless roots are named.
 pub(crate) fn usual_tree(graph: &Graph) -> SpanningTree {
-    Heights::grown(graph, &ranks::levels(graph)).spanning_tree(graph)
+    Heights::from_one_root(graph, &ranks::levels(graph)).spanning_tree(graph)
 }
 
 pub(crate) fn is_tree(graph: &Graph) -> bool {
     ranks::is_tree(graph, &ranks::levels(graph))
 }
 
-/// Splits destinations into batches that are routed side by side, each member blind to the others' new routes. So a
-/// batch is a small share of `all` destinations, and its members are far apart. The number of cores plays no part.
+/// Splits destinations into batches whose members are routed in parallel, each without seeing the others' new routes.
+/// To limit the harm of that, a batch is a small share of `all` destinations, and its members are far apart. The number
+/// of cores plays no part, so that it cannot change the tables.
 fn batches<T: Copy>(destinations: &[T], all: usize) -> impl Iterator<Item = Vec<T>> {
     let count = destinations.len().div_ceil((all / DESTINATIONS_PER_MEMBER).clamp(1, LARGEST_BATCH));
     (0..count).map(move |first| destinations[first..].iter().step_by(count).copied().collect())
 }
 
-fn from_file(topology: &Topology, graph: &Graph, options: &Options) -> Result<Plan, Refusal> {
+fn from_file(topology: &Topology, graph: &Graph, options: &Options) -> Result<Solution, Refusal> {
     let tables = dump::tables(topology, graph, &options.file).ok_or(Refusal::NoTables)?;
     let verification = Verification::of(graph, &tables);
     let method = match verification.report.unreachable {
@@ -244,5 +240,5 @@ fn from_file(topology: &Topology, graph: &Graph, options: &Options) -> Result<Pl
         lacking => format!("the tables of the file, and {} that it lacks", count(lacking, "route")),
     };
     let (tables, channel_load) = complete(graph, tables, verification).map_err(Refusal::Unsound)?;
-    Ok(Plan::new(graph, tables, channel_load, &method))
+    Ok(Solution::new(graph, tables, channel_load, &method))
 }

@@ -6,50 +6,54 @@ use super::ranks::Heights;
 use crate::graph::{Channel, Destination, Graph};
 use crate::lft::NO_ROUTE;
 
-/// More than all flows together.
+/// The demand that a turn of the spanning tree is given. It exceeds all flows together.
 const INDISPENSABLE: f32 = 1e13;
 
-pub(super) struct Order<'a> {
+/// A total order of the channels. The mesh router reports the turns that its routes take with
+/// [`ChannelOrder::add_demand`], and [`ChannelOrder::revise`] then moves the channels so that more of those turns
+/// ascend.
+pub(super) struct ChannelOrder<'a> {
     graph: &'a Graph,
-    /// In order.
+    /// All channels, lowest first.
     channels: Vec<Channel>,
-    /// For each channel, from 0 to 1.
+    /// Each channel's position in the order, scaled to lie between 0 and 1.
     pub place: Vec<f32>,
     /// For each channel and onward port, the recent flows that took that turn.
     demand: Vec<f32>,
     /// The turns that must always ascend.
-    backbone: Vec<(Channel, u8)>,
+    tree_turns: Vec<(Channel, u8)>,
     rng: Rng,
 }
 
-impl<'a> Order<'a> {
-    pub fn by_key<K: Ord>(graph: &'a Graph, seed: u64, key: impl Fn(Channel) -> K) -> Order<'a> {
-        let mut order = Order {
+impl<'a> ChannelOrder<'a> {
+    pub fn by_key<K: Ord>(graph: &'a Graph, seed: u64, key: impl Fn(Channel) -> K) -> ChannelOrder<'a> {
+        let mut order = ChannelOrder {
             graph,
             channels: graph.switches().flat_map(|at| graph.arrivals(at)).collect(),
             place: vec![0.0; graph.channel_limit()],
             demand: vec![0.0; graph.channel_limit() * graph.stride()],
-            backbone: Vec::new(),
+            tree_turns: Vec::new(),
             rng: Rng::with_seed(seed),
         };
         order.channels.sort_by_key(|&channel| key(channel));
-        order.spread();
+        order.space_evenly();
         order
     }
 
-    /// Starts as up and then down. However it is revised, the paths of one spanning tree ascend it, so that every pair
-    /// of switches keeps a way.
-    pub fn up_down(graph: &'a Graph, heights: &Heights) -> Order<'a> {
-        let mut order = Order::by_key(graph, 1, |channel| {
+    /// The order of Up*/Down* routing: all upward channels, and then all downward ones. However it is revised, the
+    /// paths of one spanning tree ascend it, so that every pair of switches keeps a way.
+    pub fn up_down(graph: &'a Graph, heights: &Heights) -> ChannelOrder<'a> {
+        let mut order = ChannelOrder::by_key(graph, 1, |channel| {
             let from = graph.sender(channel).0;
             let to = graph.receiver(channel);
             if heights.climbs(from, to) { (false, heights.of(from)) } else { (true, !heights.of(to)) }
         });
-        order.backbone = heights.spanning_tree(graph).turns(graph);
+        order.tree_turns = heights.spanning_tree(graph).turns(graph);
         order
     }
 
-    fn spread(&mut self) {
+    /// Gives the channels evenly spaced places, in the order of `channels`.
+    fn space_evenly(&mut self) {
         for (rank, &channel) in self.channels.iter().enumerate() {
             self.place[channel] = rank as f32 / self.channels.len() as f32;
         }
@@ -60,15 +64,15 @@ impl<'a> Order<'a> {
         next.is_none_or(|next| self.place[channel] >= self.place[next])
     }
 
-    pub fn want(&mut self, channel: Channel, port: u8, flows: f32) {
+    pub fn add_demand(&mut self, channel: Channel, port: u8, flows: f32) {
         self.demand[channel * self.graph.stride() + usize::from(port)] += flows;
     }
 
-    /// For each switch, the port of the highest channel from which an ascending path leads to `target`. Each leaves the
-    /// most room for others to come in, so together they serve every switch that can be served.
-    pub fn highest_ports(&self, target: Destination) -> Vec<u8> {
+    /// For each switch, the port of the highest channel from which an ascending path leads to `destination`. Each
+    /// leaves the most room for others to come in, so together they serve every switch that can be served.
+    pub fn highest_ports(&self, destination: Destination) -> Vec<u8> {
         let mut ports = vec![NO_ROUTE; self.graph.len()];
-        ports[target.home as usize] = target.port;
+        ports[destination.home as usize] = destination.port;
         for &channel in self.channels.iter().rev() {
             let (sender, port) = self.graph.sender(channel);
             if ports[sender as usize] == NO_ROUTE && ports[self.graph.receiver(channel) as usize] != NO_ROUTE {
@@ -78,9 +82,10 @@ impl<'a> Order<'a> {
         ports
     }
 
-    /// Moves each channel to its best place, and then forgets all but `memory` of the demand.
-    pub fn revise(&mut self, memory: f32) {
-        for &(channel, port) in &self.backbone {
+    /// Moves each channel to its best place, in random order and twice over. Then it scales the demand by `share_kept`,
+    /// so that recent routes count for most.
+    pub fn revise(&mut self, share_kept: f32) {
+        for &(channel, port) in &self.tree_turns {
             self.demand[channel * self.graph.stride() + usize::from(port)] = INDISPENSABLE;
         }
         let mut marks = Vec::new();
@@ -91,9 +96,11 @@ impl<'a> Order<'a> {
                 self.place[channel] = low + (high - low) * (0.1 + 0.8 * self.rng.f32());
             }
             self.channels.sort_by(|&a, &b| self.place[a].total_cmp(&self.place[b]));
-            self.spread();
+            self.space_evenly();
         }
-        self.demand.iter_mut().for_each(|demand| *demand *= memory);
+        for demand in &mut self.demand {
+            *demand *= share_kept;
+        }
     }
 
     /// The stretch in which the channel comes after most of what feeds it, and before most of what it feeds.
@@ -114,6 +121,7 @@ impl<'a> Order<'a> {
             }
         }
         marks.sort_by(|a, b| a.0.total_cmp(&b.0));
+        // Moving up past a feeder gains its flows, and moving up past a channel that this one feeds loses them.
         let mut sum = 0.0;
         let mut best = 0.0;
         let mut passed = 0;
@@ -124,6 +132,8 @@ impl<'a> Order<'a> {
                 passed = count;
             }
         }
-        (marks[..passed].last().map_or(-0.01, |mark| mark.0), marks.get(passed).map_or(1.01, |mark| mark.0))
+        let low = marks[..passed].last().map_or(-0.01, |mark| mark.0);
+        let high = marks.get(passed).map_or(1.01, |mark| mark.0);
+        (low, high)
     }
 }

@@ -1,9 +1,10 @@
-//! Which way is up, and in what order hosts are taken.
+//! Ranks the switches: their levels in a tree, and their heights for Up*/Down* routing. It also sorts hosts by where
+//! they are in the tree.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::graph::{Graph, OUTSIDE};
+use crate::graph::{Graph, OUTSIDE, first_visit};
 use crate::verify::SpanningTree;
 
 /// No tree has more levels than this, even counting those that idle switches seem to add.
@@ -21,12 +22,13 @@ pub(super) fn levels_below(graph: &Graph, roots: &[u32]) -> Vec<u32> {
 /// Each switch's level in the tree that the fabric resembles, from 0 for the leaves. A few hosts on a spine do not
 /// make it a leaf, and a leaf whose hosts are off is not taken for a top switch.
 pub(super) fn levels(graph: &Graph) -> Vec<u32> {
-    let hosts = |at: u32| graph.senders[at as usize];
-    let most = graph.senders.iter().copied().max().unwrap_or(0);
+    let hosts = |at: u32| graph.host_counts[at as usize];
+    let most = graph.host_counts.iter().copied().max().unwrap_or(0);
     let is_bottom = |&at: &u32| hosts(at) * 4 > most && graph.peers(at).all(|peer| hosts(peer) < hosts(at) * 2);
     let bottom: Vec<u32> = graph.leaves.iter().copied().filter(is_bottom).collect();
     let distance = graph.distances(bottom.iter().copied());
     let mut level = distance.clone();
+    // A leaf without hosts looks two levels higher than it is. This climbs level by level and puts such switches back.
     for top in 0..MOST_LEVELS {
         let pod = graph.components(|at| distance[at as usize] <= top);
         let mut pod_of_island = vec![None; graph.len()];
@@ -35,9 +37,14 @@ pub(super) fn levels(graph: &Graph) -> Vec<u32> {
         };
         if bottom.iter().all(joined) {
             // What lies beyond the level that joins all leaves hangs down from it.
-            level.iter_mut().filter(|level| **level > top).for_each(|level| *level = (2 * top).saturating_sub(*level));
+            for level in &mut level {
+                if *level > top {
+                    *level = (2 * top).saturating_sub(*level);
+                }
+            }
             break;
         }
+        // A switch whose cables all lead into one pod hangs below that pod, since a higher one would join several.
         for at in graph.switches().filter(|&at| top > 0 && distance[at as usize] == top + 1) {
             let mut pods = graph.peers(at).map(|peer| pod[peer as usize]);
             if pods.next().is_some_and(|first| first != OUTSIDE && pods.all(|pod| pod == first)) {
@@ -57,7 +64,8 @@ pub(super) fn is_tree(graph: &Graph, level: &[u32]) -> bool {
         && graph.switches().flat_map(stray).count() * CABLES_PER_STRAY <= graph.channel_count()
 }
 
-/// A height for each switch, no two alike. A path that never climbs after it has descended is in no credit loop.
+/// The ranking of Up*/Down* routing: a height for each switch, no two alike. A path that never goes up after it has
+/// gone down is in no credit loop.
 pub(super) struct Heights(Vec<u32>);
 
 impl Heights {
@@ -66,17 +74,20 @@ impl Heights {
         Heights((0..).zip(level).map(|(at, level)| level * (1 << 16) + at).collect())
     }
 
-    /// Grows downwards from one switch, always to the neighbour on the highest level, and else to the nearest. Every
-    /// other switch then has a higher neighbour, so every pair has an allowed path. In a tree, a single leaf rises
-    /// above some of its spines. It takes all traffic that has to change planes, and no path that goes up and then down
-    /// is lost.
-    pub fn grown(graph: &Graph, level: &[u32]) -> Heights {
+    /// Ranks the switches downwards from one root. The next is always a neighbour of those already ranked: the one on
+    /// the highest level, and else the nearest. Every switch but the root then has a higher neighbour, so every pair
+    /// has an allowed path.
+    ///
+    /// In a tree, a single leaf ends up above some of its spines. It takes all traffic that has to change planes, and
+    /// every path that goes up and then down by the levels stays allowed.
+    pub fn from_one_root(graph: &Graph, level: &[u32]) -> Heights {
         let cables = |at: u32| graph.cables(at).len();
         // That leaf should be a whole one, beside the leaf that is most likely to need it.
-        let neediest = graph.leaves.iter().copied().min_by_key(|&at| cables(at)).filter(|_| is_tree(graph, level));
-        let depth = graph.distances(neediest.or_else(|| graph.switches().max_by_key(|&at| cables(at))));
+        let least_cabled_leaf =
+            if is_tree(graph, level) { graph.leaves.iter().copied().min_by_key(|&at| cables(at)) } else { None };
+        let depth = graph.distances(least_cabled_leaf.or_else(|| graph.switches().max_by_key(|&at| cables(at))));
         let key = |at: u32| {
-            let depth = if Some(at) == neediest { OUTSIDE } else { depth[at as usize] };
+            let depth = if Some(at) == least_cabled_leaf { OUTSIDE } else { depth[at as usize] };
             (graph.transit[at as usize], (level[at as usize], Reverse(depth), cables(at)), Reverse(at))
         };
         let mut tops: Vec<u32> = graph.switches().collect();
@@ -84,13 +95,20 @@ impl Heights {
         let mut height = vec![0; graph.len()];
         let mut met = vec![false; graph.len()];
         let mut next = graph.len() as u32;
-        let mut meet = |at: &u32| !std::mem::replace(&mut met[*at as usize], true);
+        // Each island has a root of its own.
         for top in tops {
-            let mut frontier: BinaryHeap<_> = Some(top).filter(&mut meet).map(key).into_iter().collect();
+            if !first_visit(&mut met[top as usize]) {
+                continue;
+            }
+            let mut frontier = BinaryHeap::from([key(top)]);
             while let Some((_, _, Reverse(at))) = frontier.pop() {
                 height[at as usize] = next;
                 next -= 1;
-                frontier.extend(graph.peers(at).filter(&mut meet).map(key));
+                for peer in graph.peers(at) {
+                    if first_visit(&mut met[peer as usize]) {
+                        frontier.push(key(peer));
+                    }
+                }
             }
         }
         Heights(height)
@@ -102,8 +120,8 @@ impl Heights {
         let mut channels = Vec::new();
         for at in graph.switches() {
             let upward = graph.cables(at).iter().filter(|cable| self.climbs(at, cable.peer));
-            let burden = |peer: u32| (!graph.transit[peer as usize], links[peer as usize]);
-            if let Some(cable) = upward.min_by_key(|cable| burden(cable.peer)) {
+            let tree_links_of = |peer: u32| (!graph.transit[peer as usize], links[peer as usize]);
+            if let Some(cable) = upward.min_by_key(|cable| tree_links_of(cable.peer)) {
                 links[at as usize] += 1;
                 links[cable.peer as usize] += 1;
                 channels.extend([graph.arrival(at, cable.port), graph.arrival(cable.peer, cable.peer_port)]);
@@ -120,6 +138,8 @@ impl Heights {
         self.0[from as usize] < self.0[to as usize]
     }
 
+    /// Whether a packet from the switch `from` may go on from `at` to `to`. It may not go down and then up, nor turn
+    /// back.
     pub fn allows(&self, from: u32, at: u32, to: u32) -> bool {
         from != at && at != to && from != to && (self.climbs(from, at) || !self.climbs(at, to))
     }

@@ -6,42 +6,48 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::greedy::Greedy;
-use super::mesh::{self, Mesh};
-use super::order::Order;
+use super::mesh::{self, MeshRouter};
+use super::order::ChannelOrder;
 use super::ranks::{self, Heights};
-use super::{EFFORT, LARGEST_MESH, LARGEST_TREE, Plan, Refusal, dmodk};
+use super::{EFFORT, LARGEST_MESH, LARGEST_TREE, Refusal, dmodk};
 use crate::grade::Quality;
 use crate::graph::{Destination, Graph};
 use crate::planner::Planner;
+use crate::routing::Solution;
 use crate::verify::Verification;
 use crate::{Engine, Lft, Options, Topology};
 
+/// The most passes over the hosts when routing by load.
 const MOST_PASSES: usize = 3;
-const LEARNING_PASSES: usize = 16;
-/// A mesh that is small enough for so many passes is learnt a second time, with a wish for short paths.
-const SMALL_MESH_PASSES: usize = 100 * LEARNING_PASSES;
-/// Routing by load does not reach this share of a tree's taper as its shift bandwidth.
+/// The most passes over the hosts in the search for a channel order.
+const ORDER_PASSES: usize = 16;
+/// A mesh that is small enough for so many passes gets a second channel order, one that favours short paths.
+const SMALL_MESH_PASSES: usize = 100 * ORDER_PASSES;
+/// If the shift bandwidth of D-mod-K exceeds this share of the tree's taper, routing by load cannot do better, and is
+/// not tried.
 const UNBEATABLE: f64 = 0.8;
 /// Longer paths must score this much better to be chosen.
-const FOR_SHORTEST_PATHS: f64 = 1.05;
+const SHORTEST_PATH_BONUS: f64 = 1.05;
 
 /// A mesh that is too large for so many passes is routed in batches, and only by the method that is likely to win.
-const LARGE_MESH_PASSES: usize = 2 * LEARNING_PASSES;
-/// Learning a mesh gets this share of the effort, because its searches cost that much more than those by load.
-const LEARNING_SHARE: usize = 4;
+const LARGE_MESH_PASSES: usize = 2 * ORDER_PASSES;
+/// The search for a channel order gets the effort divided by this, because its searches cost that much more than those
+/// by load.
+const ORDER_COST_FACTOR: usize = 4;
 /// One host in so many is routed to see whether the shortest paths of a large mesh have a credit loop.
 const SAMPLE: usize = 16;
 /// Displaced routes are spread by counting each shift, if that takes no more bytes than this.
 const LARGEST_COUNT: usize = 1 << 24;
-/// The same where every route may move, which takes far longer.
+/// The same limit for [`Shape::spread_all`], which takes far longer.
 const LARGEST_SPREAD_OF_ALL: usize = 1 << 21;
-/// It starts with the links that have more flows than this, and keeps this share of the random bandwidth.
+/// [`Shape::spread_all`] starts with the links that have more flows than this.
 const MOST_TOLERATED: u8 = 6;
+/// It stops before the bandwidth of random traffic falls below this share of what it was.
 const RANDOM_KEPT: f64 = 0.975;
 
-const BY_ARITHMETIC: &str = "D-mod-K routes on a fat tree";
+const DMODK_METHOD: &str = "D-mod-K routes on a fat tree";
 
-type Method<'a> = Box<dyn Fn() -> Result<Plan, Refusal> + Sync + 'a>;
+type Method<'a> = Box<dyn Fn() -> Result<Solution, Refusal> + Sync + 'a>;
 
 /// The turns that host traffic may take.
 #[derive(Clone, Copy)]
@@ -63,14 +69,18 @@ impl<'a> TurnRule<'a> {
     }
 }
 
-/// A fabric as an engine sees it.
+/// A fabric as an engine sees it: the switches' levels, whether they form a tree, and the order of the hosts.
+/// [`Shape::balance`] routes it.
 pub(super) struct Shape<'a> {
     graph: &'a Graph,
+    /// Each switch's level, from 0 for the leaves.
     pub level: Vec<u32>,
     /// Whether the levels come from roots that were named.
     pub rooted: bool,
     pub is_tree: bool,
+    /// The hosts in the order in which a scheduler gives them out. Tables are graded in this order.
     by_name: Vec<Destination>,
+    /// The hosts pod by pod and leaf by leaf. They are routed in this order.
     pub by_place: Vec<Destination>,
     cancel: &'a AtomicBool,
 }
@@ -109,86 +119,110 @@ impl<'a> Shape<'a> {
         shares.filter(|&share| share > 0.1).fold(1.0, f64::min)
     }
 
-    /// The tables of arithmetic, if this is a tree that lacks no cable.
-    pub fn of_whole_tree(&self) -> Option<Plan> {
-        let mut cables_at_level = FxHashMap::default();
-        let mut sizes = self.graph.switches().map(|at| (self.level[at as usize], self.graph.cables(at).len()));
-        if !self.is_tree
-            || self.graph.has_port_costs()
-            || !sizes.all(|(level, cables)| *cables_at_level.entry(level).or_insert(cables) == cables)
-        {
+    /// The D-mod-K tables, if this is a tree that lacks no cable.
+    pub fn of_whole_tree(&self) -> Option<Solution> {
+        if !self.is_tree || self.graph.has_port_costs() || !self.has_even_levels() {
             return None;
         }
         let dmodk::Tables { tables, is_whole, .. } = dmodk::tables(self.graph, &self.level, &self.by_place);
-        is_whole.then(|| Plan::check(self.graph, tables, BY_ARITHMETIC).ok())?
+        if !is_whole {
+            return None;
+        }
+        Solution::check(self.graph, tables, DMODK_METHOD).ok()
+    }
+
+    /// Whether all switches of a level have the same number of cables.
+    fn has_even_levels(&self) -> bool {
+        let mut cables_at_level = FxHashMap::default();
+        self.graph.switches().all(|at| {
+            let cables = self.graph.cables(at).len();
+            *cables_at_level.entry(self.level[at as usize]).or_insert(cables) == cables
+        })
     }
 
     /// The best of the methods that suit the fabric.
-    pub fn balance(&self, rule: TurnRule) -> Result<Plan, Refusal> {
-        let inventive = matches!(rule, TurnRule::Lenient(_));
+    pub fn balance(&self, rule: TurnRule) -> Result<Solution, Refusal> {
+        let is_lenient = matches!(rule, TurnRule::Lenient(_));
         if self.graph.has_port_costs() {
-            // Neither arithmetic nor the order of channels knows of them.
-            let shortest = if inventive { self.by_load(None).ok().filter(|plan| plan.tree.is_some()) } else { None };
-            return shortest.map_or_else(|| self.by_load(rule.heights()), Ok);
+            // Only routing by load honours hop weights and ignored ports.
+            if is_lenient && let Some(solution) = self.by_shortest_paths() {
+                return Ok(solution);
+            }
+            return self.by_load(rule.heights());
         }
         let mut methods: Vec<Method> = vec![Box::new(|| self.by_load(rule.heights()))];
         if self.is_tree {
             let dmodk::Tables { tables, is_whole, displaced } = dmodk::tables(self.graph, &self.level, &self.by_place);
             let tables = self.spread(tables, displaced);
-            let by_arithmetic = |tables| self.enforce_rule(tables, rule);
+            let by_dmodk = |tables| self.enforce_rule(tables, rule);
             let unbeatable = || Quality::of(self.graph, &tables, &self.by_name).shift_bw > UNBEATABLE * self.taper();
             if is_whole || self.passes(LARGEST_TREE) == 0 || unbeatable() {
-                return by_arithmetic(tables);
+                return by_dmodk(tables);
             }
-            methods.push(Box::new(move || by_arithmetic(tables.clone())));
-            if inventive && self.passes(EFFORT) >= 2 * MOST_PASSES {
+            methods.push(Box::new(move || by_dmodk(tables.clone())));
+            if is_lenient && self.passes(EFFORT) >= 2 * MOST_PASSES {
                 methods.push(Box::new(|| self.by_load(None)));
             }
-        } else if inventive && self.passes(LARGEST_MESH) > 0 {
+        } else if is_lenient && self.passes(LARGEST_MESH) > 0 {
             if !self.is_sure_to_deadlock()
-                && let Ok(plan @ Plan { tree: Some(_), .. }) = self.by_load(None)
+                && let Some(solution) = self.by_shortest_paths()
             {
-                return Ok(plan);
+                return Ok(solution);
             }
             if self.is_large_mesh() {
-                return self.by_learning(mesh::CHEAP_HOP).or_else(|_| self.by_load(rule.heights()));
+                return self.by_channel_order(mesh::CHEAP_HOP).or_else(|_| self.by_load(rule.heights()));
             }
-            methods.push(Box::new(|| self.by_learning(mesh::CHEAP_HOP)));
+            methods.push(Box::new(|| self.by_channel_order(mesh::CHEAP_HOP)));
             if self.passes(EFFORT) >= SMALL_MESH_PASSES {
-                methods.push(Box::new(|| self.by_learning(mesh::DEAR_HOP)));
+                methods.push(Box::new(|| self.by_channel_order(mesh::COSTLY_HOP)));
             }
         }
         if let [only] = &methods[..] {
             return only();
         }
-        let plans: Vec<_> = methods.par_iter().map(|method| method()).collect();
-        let scored = plans.into_iter().rev().map(|plan| (plan.as_ref().map_or(0.0, |plan| self.score(plan)), plan));
-        let best = scored.max_by(|a, b| a.0.total_cmp(&b.0)).map_or(Err(Refusal::NoUpDownPath), |(_, plan)| plan)?;
-        Ok(if inventive && self.is_tree { self.spread_all(best) } else { best })
+        let best = self.best_of(&methods)?;
+        Ok(if is_lenient && self.is_tree { self.spread_all(best) } else { best })
     }
 
-    /// On a badly damaged tree every route is as good as displaced. So all may move apart, if that scores better.
-    fn spread_all(&self, mut plan: Plan) -> Plan {
+    /// Runs the methods in parallel, and keeps the result with the highest score. The earlier method wins a tie.
+    fn best_of(&self, methods: &[Method]) -> Result<Solution, Refusal> {
+        let results: Vec<_> = methods.par_iter().map(|method| method()).collect();
+        let score = |result: &Result<Solution, Refusal>| result.as_ref().map_or(0.0, |solution| self.score(solution));
+        let scored = results.into_iter().rev().map(|result| (score(&result), result));
+        match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+            Some((_, result)) => result,
+            None => Err(Refusal::NoUpDownPath),
+        }
+    }
+
+    /// Shortest paths with no turn rule, if they happen to have no credit loop and leave room for multicast.
+    fn by_shortest_paths(&self) -> Option<Solution> {
+        self.by_load(None).ok().filter(|solution| solution.tree.is_some())
+    }
+
+    /// Lets any route move off a crowded link, and keeps the result if it scores better. On a badly damaged tree,
+    /// moving only the displaced routes is not enough.
+    fn spread_all(&self, mut solution: Solution) -> Solution {
         if self.passes(LARGEST_SPREAD_OF_ALL) == 0 {
-            return plan;
+            return solution;
         }
         let entries_of = |switch: u32| self.by_place.iter().map(move |host| (switch, host.index()));
         let entries: Vec<(u32, usize)> = self.graph.switches().flat_map(entries_of).collect();
-        let before = Quality::of(self.graph, &plan.tables, &self.by_name);
+        let before = Quality::of(self.graph, &solution.tables, &self.by_name);
         let most_tolerated = (before.shift_worst as u8).min(MOST_TOLERATED);
         // The most crowded links come first, because each further round costs random traffic more.
         for tolerated in (2..=most_tolerated).rev() {
-            let mut planner = Planner::new(self.graph, plan.tables.clone(), plan.channel_load.clone());
+            let mut planner = Planner::new(self.graph, solution.tables.clone(), solution.channel_load.clone());
             planner.spread(&self.by_name, &entries, tolerated);
-            let Ok(spread) = Plan::check(self.graph, planner.tables, &plan.method) else { break };
+            let Ok(spread) = Solution::check(self.graph, planner.tables, &solution.method) else { break };
             if Quality::of(self.graph, &spread.tables, &self.by_name).random_bw < before.random_bw * RANDOM_KEPT {
                 break;
             }
-            if self.score(&spread) > self.score(&plan) {
-                plan = spread;
+            if self.score(&spread) > self.score(&solution) {
+                solution = spread;
             }
         }
-        plan
+        solution
     }
 
     fn is_large_mesh(&self) -> bool {
@@ -218,29 +252,34 @@ impl<'a> Shape<'a> {
 
     /// The mean bandwidths count for most, and the worst link for the rest. Tables that leave no room for multicast
     /// are the last choice.
-    fn score(&self, plan: &Plan) -> f64 {
-        if plan.tree.is_none() {
+    fn score(&self, solution: &Solution) -> f64 {
+        if solution.tree.is_none() {
             return f64::MIN_POSITIVE;
         }
-        let Quality { random_bw, shift_bw, shift_worst } = Quality::of(self.graph, &plan.tables, &self.by_name);
-        random_bw * random_bw * shift_bw / shift_worst.sqrt()
-            * if self.is_minimal(plan) { FOR_SHORTEST_PATHS } else { 1.0 }
+        let Quality { random_bw, shift_bw, shift_worst } = Quality::of(self.graph, &solution.tables, &self.by_name);
+        let bonus = if self.is_minimal(solution) { SHORTEST_PATH_BONUS } else { 1.0 };
+        random_bw * random_bw * shift_bw / shift_worst.sqrt() * bonus
     }
 
     /// Whether the routes between hosts have no more hops in all than the cabling demands.
-    fn is_minimal(&self, plan: &Plan) -> bool {
+    fn is_minimal(&self, solution: &Solution) -> bool {
         let graph = self.graph;
         let mut lids = vec![0; graph.len()];
-        graph.host_targets().for_each(|target| lids[target.home as usize] += 1);
+        for destination in graph.host_destinations() {
+            lids[destination.home as usize] += 1;
+        }
         let least_from = |&leaf: &u32| {
             let hops = graph.distances([leaf]).into_iter().zip(&lids).map(|(hops, lids)| u64::from(hops) * lids);
-            hops.sum::<u64>() * u64::from(graph.senders[leaf as usize])
+            hops.sum::<u64>() * u64::from(graph.host_counts[leaf as usize])
         };
-        plan.channel_load.routes.iter().map(|&load| u64::from(load)).sum::<u64>()
-            == graph.leaves.iter().map(least_from).sum::<u64>()
+        let hops: u64 = solution.channel_load.routes.iter().map(|&load| u64::from(load)).sum();
+        let fewest_hops: u64 = graph.leaves.iter().map(least_from).sum();
+        hops == fewest_hops
     }
 
-    fn enforce_rule(&self, tables: Vec<Lft>, rule: TurnRule) -> Result<Plan, Refusal> {
+    /// Keeps D-mod-K tables if they are sound and obey the rule. Otherwise the destinations at fault are routed again
+    /// by load.
+    fn enforce_rule(&self, tables: Vec<Lft>, rule: TurnRule) -> Result<Solution, Refusal> {
         let verification = Verification::of(self.graph, &tables);
         let obeys = || match rule {
             TurnRule::Strict(heights) => {
@@ -249,17 +288,18 @@ impl<'a> Shape<'a> {
             TurnRule::None | TurnRule::Lenient(_) => true,
         };
         if verification.report.is_sound() && obeys() {
-            let plan = Plan::new(self.graph, tables.clone(), verification.channel_load.clone(), BY_ARITHMETIC);
-            if plan.tree.is_some() || !matches!(rule, TurnRule::Lenient(_)) {
-                return Ok(plan);
+            let solution = Solution::new(self.graph, tables.clone(), verification.channel_load.clone(), DMODK_METHOD);
+            if solution.tree.is_some() || !matches!(rule, TurnRule::Lenient(_)) {
+                return Ok(solution);
             }
         }
         let tables = Greedy::resume(self.graph, rule.heights(), tables, verification.channel_load.routes)
             .enforce_rule(&verification.faulty)?;
-        Plan::check(self.graph, tables, &format!("{BY_ARITHMETIC}, changed where they might make a credit loop"))
+        Solution::check(self.graph, tables, &format!("{DMODK_METHOD}, changed where they might make a credit loop"))
     }
 
-    fn by_load(&self, rule: Option<&Heights>) -> Result<Plan, Refusal> {
+    /// Routes along the shortest paths that `rule` allows, choosing among them by load.
+    fn by_load(&self, rule: Option<&Heights>) -> Result<Solution, Refusal> {
         let mut greedy = Greedy::new(self.graph, rule);
         // On a tree the second pass gains a tenth, and elsewhere next to nothing.
         let passes = if self.is_tree { self.passes(EFFORT).clamp(2, MOST_PASSES) } else { 1 };
@@ -273,22 +313,25 @@ impl<'a> Shape<'a> {
         let method = if rule.is_some() {
             "up-then-down routes, balanced by load"
         } else {
-            "minimum-hop routes, balanced by load"
+            "minimum-hop_cost routes, balanced by load"
         };
-        Plan::check(self.graph, greedy.finish(self.cancel)?, method)
+        Solution::check(self.graph, greedy.finish(self.cancel)?, method)
     }
 
-    fn by_learning(&self, hop: f32) -> Result<Plan, Refusal> {
+    /// Routes the hosts by a channel order, and then the other LIDs by load. `hop_cost` is what each hop costs, apart
+    /// from its traffic.
+    fn by_channel_order(&self, hop_cost: f32) -> Result<Solution, Refusal> {
         let lids_per_host = self.by_name.first().map_or(1, |&host| self.graph.lids_of(host).count());
-        let passes = self.passes(EFFORT / LEARNING_SHARE / lids_per_host).clamp(2, LEARNING_PASSES);
-        let order = Order::up_down(self.graph, &Heights::grown(self.graph, &self.level));
-        let (tables, load) = Mesh::new(self.graph, &self.by_place, order, hop).learn(passes, self.cancel)?;
-        let method = "routes that follow one order of all links, as plain minimum-hop routes make a credit loop";
-        Plan::check(self.graph, Greedy::resume(self.graph, None, tables, load).finish(self.cancel)?, method)
+        let passes = self.passes(EFFORT / ORDER_COST_FACTOR / lids_per_host).clamp(2, ORDER_PASSES);
+        let order = ChannelOrder::up_down(self.graph, &Heights::from_one_root(self.graph, &self.level));
+        let (tables, load) =
+            MeshRouter::new(self.graph, &self.by_place, order, hop_cost).route_and_order(passes, self.cancel)?;
+        let method = "routes that follow one order of all links, as plain minimum-hop_cost routes make a credit loop";
+        Solution::check(self.graph, Greedy::resume(self.graph, None, tables, load).finish(self.cancel)?, method)
     }
 }
 
-/// The GUID of a host or of its port stands for its switch.
+/// The switches that the root GUIDs name. The GUID of a host or of its port stands for its switch.
 fn roots(topology: &Topology, options: &Options) -> Result<Vec<u32>, Refusal> {
     let named: FxHashSet<_> = options.roots.iter().collect();
     let hosts = topology.endpoints.iter().filter(|e| named.contains(&e.guid) || named.contains(&e.node));

@@ -4,12 +4,10 @@ use rsm_text::count;
 use rustc_hash::FxHashSet;
 
 use super::unused;
-use crate::engines::Plan;
 use crate::graph::{Destination, Graph};
-use crate::improve::Outlook;
 use crate::lft::{BLOCK, NO_ROUTE};
 use crate::planner::complete;
-use crate::routing::Origin;
+use crate::routing::{Improvement, Origin, Solution};
 use crate::verify::Verification;
 use crate::{Author, Engine, Lft, Options, Report, Routing, Topology, route};
 
@@ -23,7 +21,8 @@ pub fn adopt(topology: Topology, tables: Vec<Lft>, options: &Options) -> Result<
     adopt_keeping(0, topology, tables, options)
 }
 
-/// The same, with tables of at least `entries`, for LIDs that may be in use although the topology lacks them.
+/// As [`adopt`], but the tables keep at least so many `entries`. LIDs may be in use although the topology lacks them,
+/// such as those behind a silent switch.
 pub fn adopt_keeping(
     entries: usize,
     topology: Topology,
@@ -61,34 +60,39 @@ pub fn adopt_keeping(
         rejected: Vec::new(),
         options: options.fingerprint(),
     };
-    let plan = Plan::new(&graph, tables, channel_load, &origin.reason);
-    Ok(Routing::new(topology, graph, plan, origin, Outlook::Unknown))
+    let solution = Solution::new(&graph, tables, channel_load, &origin.reason);
+    Ok(Routing::new(topology, graph, solution, origin, Improvement::Unknown))
 }
 
 /// Whether most routes are lacking. Some engines fill in only the entries that host traffic meets, which in a tree are
 /// the smaller part, so tables in which most hosts have their routes are not blank.
 fn is_mostly_blank(graph: &Graph, tables: &[Lft], lacking: usize) -> bool {
-    if lacking * 2 <= graph.len() * graph.targets().count() {
+    if lacking * 2 <= graph.len() * graph.destinations().count() {
         return false;
     }
     let is_routed = |&host: &Destination| graph.leaves.iter().all(|&leaf| host.entry(tables, leaf) != NO_ROUTE);
-    graph.host_targets().filter(is_routed).count() * 2 <= graph.host_targets().count()
+    graph.host_destinations().filter(is_routed).count() * 2 <= graph.host_destinations().count()
 }
 
-/// Whether each defect is one that sound tables come by as the fabric changes under them.
+/// Whether each defect could have come from a change of the fabric under sound tables. A blank entry is such a defect,
+/// unless it is on a leaf that has other routes. An entry that delivers to the wrong host is not.
 fn only_outdated(graph: &Graph, tables: &[Lft], faulty: &[Destination]) -> bool {
     if faulty.is_empty() {
         return true;
     }
-    let occupied: FxHashSet<(u32, u8)> = graph.targets().map(|target| (target.home, target.port)).collect();
-    let is_new: Vec<bool> =
-        graph.switches().map(|at| graph.targets().all(|target| target.entry(tables, at) == NO_ROUTE)).collect();
+    let occupied: FxHashSet<(u32, u8)> =
+        graph.destinations().map(|destination| (destination.home, destination.port)).collect();
+    let is_new: Vec<bool> = graph
+        .switches()
+        .map(|at| graph.destinations().all(|destination| destination.entry(tables, at) == NO_ROUTE))
+        .collect();
     // Some of OpenSM's engines leave switches without routes to each other.
-    let mut routed_hosts =
-        faulty.iter().filter(|target| target.is_host && target.entry(tables, target.home) == target.port);
-    routed_hosts.all(|&target| {
-        graph.switches().filter(|&at| at != target.home && graph.connects(at, target)).all(|at| {
-            match target.entry(tables, at) {
+    let mut routed_hosts = faulty
+        .iter()
+        .filter(|destination| destination.is_host && destination.entry(tables, destination.home) == destination.port);
+    routed_hosts.all(|&destination| {
+        graph.switches().filter(|&at| at != destination.home && graph.connects(at, destination)).all(|at| {
+            match destination.entry(tables, at) {
                 NO_ROUTE => is_new[at as usize] || !graph.is_leaf(at),
                 port => !occupied.contains(&(at, port)),
             }

@@ -10,12 +10,12 @@ use crate::routing::Origin;
 use crate::verify::{ChannelLoad, Turns};
 use crate::{Lft, Routing, Topology};
 
-/// Fewer new hosts than this are always fitted in, however few were there before.
-const CROWD: usize = 64;
-/// Fewer tables than this are compared sooner than another thread wakes.
+/// Fewer new hosts than this are always added by a repair, however few were there before.
+const MANY_HOSTS: usize = 64;
+/// Comparing fewer tables than this takes less time than waking another thread.
 const TABLES_PER_THREAD: usize = 256;
 
-/// A place in the tables. Sorted, those of one LID are together.
+/// One entry of one switch's LFT. Entries sort by LID first, so those of one destination lie together.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Entry {
     pub lid: usize,
@@ -41,14 +41,18 @@ impl Entry {
     }
 }
 
-/// Switches have their new indexes, unless it says otherwise.
+/// The difference between the fabric of the `previous` routing and the present one. The other files of this folder add
+/// the steps of a repair to it as methods.
+///
+/// A switch's index changes when others come or go. Indexes are the new ones, unless a comment says otherwise.
 pub(super) struct Change<'a> {
     pub previous: &'a Routing,
     pub topology: &'a Topology,
     pub graph: &'a Graph,
-    /// Each switch's old index, and the new index of each old one.
-    pub was: Vec<Option<u32>>,
-    pub now: Vec<Option<u32>>,
+    /// For each switch, its index in the previous topology.
+    pub old_index: Vec<Option<u32>>,
+    /// For each switch of the previous topology, its present index.
+    pub new_index: Vec<Option<u32>>,
     pub same_switches: bool,
     /// The switches and ports whose cable is gone or leads elsewhere, in order.
     pub unplugged: Vec<(u32, u8)>,
@@ -56,9 +60,10 @@ pub(super) struct Change<'a> {
     pub gained: Vec<Channel>,
     /// The switches that are no longer trusted.
     pub distrusted: Vec<u32>,
-    /// The destinations that are new or somewhere else now, and the old ones that are gone or were somewhere else.
-    pub new_targets: Vec<Destination>,
-    pub lost_targets: Vec<Destination>,
+    /// The destinations that are new, or are somewhere else now.
+    pub new_destinations: Vec<Destination>,
+    /// The previous destinations that are gone, or were somewhere else. They have the old switch indexes.
+    pub lost_destinations: Vec<Destination>,
     /// Whether switches that were apart are now connected.
     pub joins_islands: bool,
 }
@@ -68,46 +73,50 @@ impl<'a> Change<'a> {
         let indexes = |of: &Topology, within: &Topology| -> Vec<Option<u32>> {
             of.switches.iter().map(|switch| within.switch_index(switch.guid)).collect()
         };
-        let was = indexes(topology, &previous.topology);
-        let now = indexes(&previous.topology, topology);
-        let same_switches = !was.contains(&None) && !now.contains(&None);
+        let old_index = indexes(topology, &previous.topology);
+        let new_index = indexes(&previous.topology, topology);
+        let same_switches = !old_index.contains(&None) && !new_index.contains(&None);
         let mut change = Change {
             previous,
             topology,
             graph,
-            was,
-            now,
+            old_index,
+            new_index,
             same_switches,
             unplugged: Vec::new(),
             gained: Vec::new(),
             distrusted: Vec::new(),
-            new_targets: Vec::new(),
-            lost_targets: Vec::new(),
+            new_destinations: Vec::new(),
+            lost_destinations: Vec::new(),
             joins_islands: false,
         };
         if !same_switches || graph.by_lid != previous.graph.by_lid {
-            change.new_targets = graph.targets().filter(|&target| !change.is_known(target)).collect();
-            let stays = |old: &Destination| graph.target(old.index()).is_some_and(|target| change.is_known(target));
-            change.lost_targets = previous.graph.targets().filter(|old| !stays(old)).collect();
+            change.new_destinations =
+                graph.destinations().filter(|&destination| !change.is_known(destination)).collect();
+            let stays = |old: &Destination| {
+                graph.destination(old.index()).is_some_and(|destination| change.is_known(destination))
+            };
+            change.lost_destinations = previous.graph.destinations().filter(|old| !stays(old)).collect();
         }
         let mut old_island_of = vec![None; graph.len()];
         for at in graph.switches() {
-            let Some(was) = change.was[at as usize] else {
+            let Some(was) = change.old_index[at as usize] else {
                 change.gained.extend(graph.arrivals(at));
                 continue;
             };
             change.compare_switch(was, at);
             let old_island = previous.graph.island[was as usize];
-            change.joins_islands |=
-                *old_island_of[graph.island[at as usize] as usize].get_or_insert(old_island) != old_island;
+            let first_old_island = *old_island_of[graph.island[at as usize] as usize].get_or_insert(old_island);
+            change.joins_islands |= first_old_island != old_island;
         }
         change
     }
 
+    /// Records how the cables and the trust of one switch have changed. `was` is its old index, and `at` its new one.
     fn compare_switch(&mut self, was: u32, at: u32) {
         let old = &*self.previous.graph;
         let graph = self.graph;
-        let old_index = &self.was;
+        let old_index = &self.old_index;
         let was_trusted = old.transit[was as usize];
         let trusted = graph.transit[at as usize];
         if self.same_switches && trusted == was_trusted && graph.cables(at) == old.cables(was) {
@@ -121,7 +130,9 @@ impl<'a> Change<'a> {
         self.unplugged.extend(old.cables(was).iter().filter(|c| !same_cable(c.port)).map(|c| (at, c.port)));
         let fresh = graph.cables(at).iter().filter(|c| (trusted && !was_trusted) || !same_cable(c.port));
         self.gained.extend(fresh.map(|cable| graph.arrival(at, cable.port)));
-        self.distrusted.extend((was_trusted && !trusted).then_some(at));
+        if was_trusted && !trusted {
+            self.distrusted.push(at);
+        }
     }
 
     /// Whether nothing has changed but what hangs on the switches.
@@ -130,36 +141,37 @@ impl<'a> Change<'a> {
     }
 
     pub fn new_switches(&self) -> impl Iterator<Item = u32> {
-        self.graph.switches().filter(|&at| self.was[at as usize].is_none())
+        self.graph.switches().filter(|&at| self.old_index[at as usize].is_none())
     }
 
-    /// By their old indexes.
+    /// The switches that are gone, by their old indexes.
     pub fn lost_switches(&self) -> impl Iterator<Item = u32> {
-        self.previous.graph.switches().filter(|&was| self.now[was as usize].is_none())
+        self.previous.graph.switches().filter(|&was| self.new_index[was as usize].is_none())
     }
 
-    pub fn old_senders(&self, switch: u32) -> u32 {
-        self.was[switch as usize].map_or(0, |was| self.previous.graph.senders[was as usize])
+    pub fn old_host_count(&self, switch: u32) -> u32 {
+        self.old_index[switch as usize].map_or(0, |was| self.previous.graph.host_counts[was as usize])
     }
 
     pub fn old_table(&self, switch: u32) -> Option<&'a Lft> {
-        self.was[switch as usize].map(|was| &self.previous.tables[was as usize])
+        self.old_index[switch as usize].map(|was| &self.previous.tables[was as usize])
     }
 
     /// Whether the LID led to the same place before.
-    pub fn is_known(&self, target: Destination) -> bool {
-        let as_it_was = self.was[target.home as usize].map(|home| Destination { home, ..target });
-        as_it_was.is_some() && self.previous.graph.target(target.index()) == as_it_was
+    pub fn is_known(&self, destination: Destination) -> bool {
+        let as_it_was = self.old_index[destination.home as usize].map(|home| Destination { home, ..destination });
+        as_it_was.is_some() && self.previous.graph.destination(destination.index()) == as_it_was
     }
 
-    /// A host that finds its entry in place is back from a reboot, and not new.
+    /// Whether so many hosts or switches are new that routing from scratch is better than a repair. A host that finds
+    /// its entry in place is back from a reboot, and does not count as new.
     pub fn is_mostly_new(&self) -> bool {
         let has_entry = |host: &Destination| {
             self.old_table(host.home).is_some_and(|table| table.get(host.index()) == Some(&host.port))
         };
-        let hosts = self.new_targets.iter().filter(|target| target.is_host && target.offset == 0);
-        let newcomers = hosts.filter(|host| !has_entry(host)).count();
-        (newcomers >= CROWD && newcomers * 2 > self.graph.host_count())
+        let hosts = self.new_destinations.iter().filter(|destination| destination.is_host && destination.offset == 0);
+        let new_hosts = hosts.filter(|host| !has_entry(host)).count();
+        (new_hosts >= MANY_HOSTS && new_hosts * 2 > self.graph.host_count())
             || self.new_switches().count() * 2 > self.graph.len()
     }
 
@@ -181,6 +193,7 @@ impl<'a> Change<'a> {
         entries
     }
 
+    /// The previous tables under the new switch indexes, long enough for all LIDs. A new switch gets a blank one.
     pub fn carry_tables(&self) -> Vec<Lft> {
         let length = self.previous.tables.first().map_or(0, |table| table.len()).max(self.graph.by_lid.len());
         let blank = Lft::blank(length);
@@ -195,7 +208,7 @@ impl<'a> Change<'a> {
     fn channel_numbers(&self) -> impl Iterator<Item = (Channel, Channel)> {
         let old = &*self.previous.graph;
         let graph = self.graph;
-        let kept = graph.switches().zip(&self.was).filter_map(|(at, was)| Some((at, (*was)?)));
+        let kept = graph.switches().zip(&self.old_index).filter_map(|(at, was)| Some((at, (*was)?)));
         kept.flat_map(move |(at, was)| {
             let ports = (0..=u8::MAX).take(old.stride().min(graph.stride()));
             ports.map(move |port| (old.arrival(was, port), graph.arrival(at, port)))
@@ -208,17 +221,21 @@ impl<'a> Change<'a> {
             return old_load;
         }
         let mut load = vec![0; self.graph.channel_limit()];
-        self.channel_numbers().for_each(|(old, new)| load[new] = old_load[old]);
+        for (old, new) in self.channel_numbers() {
+            load[new] = old_load[old];
+        }
         load
     }
 
+    /// The previous load and turns under the new channel numbers, without those of the unplugged ports.
     pub fn carry_channel_load(&self) -> ChannelLoad {
         let graph = self.graph;
         let before = &*self.previous.channel_load;
         let mut load = self.carry_load(before.routes.clone());
-        let mut turns: Turns = match self.keeps_channel_numbers() {
-            true => before.turns.clone(),
-            false => before.turns.renumbered(graph, self.channel_numbers()),
+        let mut turns: Turns = if self.keeps_channel_numbers() {
+            before.turns.clone()
+        } else {
+            before.turns.renumbered(graph, self.channel_numbers())
         };
         for &(at, port) in self.unplugged.iter().filter(|&&(_, port)| usize::from(port) < graph.stride()) {
             turns.unplug(graph, at, port);
@@ -227,7 +244,8 @@ impl<'a> Change<'a> {
         ChannelLoad { routes: load, turns }
     }
 
-    /// The verdicts on other engines name switches by index. One that names a switch that is gone is dropped.
+    /// The previous routing's origin, brought up to date. The reports on rejected engines name switches by index, so
+    /// they are renumbered, and one that names a switch that is gone is dropped.
     pub fn carry_origin(&self, has_moved_routes: bool) -> Arc<Origin> {
         let origin = &self.previous.origin;
         let is_repaired =
@@ -239,7 +257,7 @@ impl<'a> Change<'a> {
             let mut report = report.clone();
             let cycle = report.credit_loop.iter_mut().flatten().map(|(switch, _)| switch);
             for switch in cycle.chain(report.example.iter_mut().map(|(switch, _)| switch)) {
-                *switch = self.now[*switch as usize]?;
+                *switch = self.new_index[*switch as usize]?;
             }
             Some((*engine, report))
         });

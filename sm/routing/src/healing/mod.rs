@@ -1,8 +1,9 @@
 //! Keeps live tables, and follows each change in the fabric with as few changes to them as will do.
 //!
-//! `repair` leads: it sees the `change`, takes back from `memory` what a returning cable carried, has `reconnect` find
-//! ways for what is broken and `room` for what is stuck, gives `new_cables` their share, and ends with `recheck` and a
-//! spanning `tree` for multicast.
+//! Start reading at `repair`, which calls the others in this order. `change` compares the two fabrics. `memory` puts
+//! back what a returning cable carried. `reconnect` finds ways for the broken routes, and `room` moves working routes
+//! where those leave no way. `new_cables` gives gained cables their share. `recheck` verifies the result, and `tree`
+//! fits a spanning tree for multicast.
 
 mod adopt;
 mod change;
@@ -16,5 +17,4 @@ mod tree;
 mod unused;
 
 pub use self::adopt::{adopt, adopt_keeping};
-pub(crate) use self::memory::Memory;
 pub use self::repair::repair;

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use super::change::{Change, Entry};
-use super::tree::ALLOWANCE;
-use super::{Memory, new_cables, unused};
+use super::tree::SEARCH_BUDGET;
+use super::{new_cables, unused};
+use crate::fault_memory::FaultMemory;
 use crate::graph::Graph;
-use crate::improve::Outlook;
 use crate::lft::NO_ROUTE;
 use crate::planner::{Planner, Scope};
+use crate::routing::Improvement;
 use crate::verify::{ChannelLoad, SpanningTree, Verification};
 use crate::{Error, Lft, Options, Routing, Topology, engines, route};
 
@@ -25,20 +26,21 @@ pub fn repair(previous: &Routing, topology: Topology, options: &Options) -> Resu
     let graph = Graph::tuned(&topology, &options.tuning);
     let change = Change::between(previous, &topology, &graph);
     let is_repairable = options.fingerprint() == previous.origin.options && !change.is_mostly_new();
-    let Some((repair, memory)) = is_repairable.then(|| change.follow(options)).flatten() else {
+    let repaired = if is_repairable { change.follow(options) } else { None };
+    let Some((repair, memory)) = repaired else {
         return route(topology, options);
     };
     let memory = memory.after(&change, &repair.tables, &repair.differences);
     let tables = change.share_unchanged(repair.tables, &repair.differences);
     let origin = change.carry_origin(!repair.differences.is_empty());
-    let outlook = if topology == *previous.topology { previous.outlook.clone() } else { Outlook::Unknown };
+    let improvement = if topology == *previous.topology { previous.improvement.clone() } else { Improvement::Unknown };
     let topology = Arc::new(topology);
     let graph = Arc::new(graph);
     let channel_load = Arc::new(repair.channel_load);
-    Ok(Routing { topology, graph, tables, channel_load, tree: repair.tree, outlook, origin, memory })
+    Ok(Routing { topology, graph, tables, channel_load, tree: repair.tree, improvement, origin, memory })
 }
 
-/// Sound tables.
+/// Repaired tables that have passed verification, and the entries in which they differ from the previous ones.
 pub(super) struct Repair {
     tables: Vec<Lft>,
     channel_load: ChannelLoad,
@@ -47,57 +49,68 @@ pub(super) struct Repair {
 }
 
 impl Change<'_> {
-    /// The repair, and the memory that still holds for it.
-    fn follow(&self, options: &Options) -> Option<(Repair, Arc<Memory>)> {
+    /// Tries the kinds of repair in turn, the least disruptive first. Gives the repair and the memory that still holds
+    /// for it, or `None` if the fabric has to be routed from scratch.
+    fn follow(&self, options: &Options) -> Option<(Repair, Arc<FaultMemory>)> {
         let memory = &self.previous.memory;
         let mut live = self.carry_tables();
         // The entries of unused LIDs go too, or they could form a loop when the port is next cabled.
         let severed = self.entries_to_unplugged(&live);
-        severed.iter().for_each(|entry| live[entry.switch as usize].set(entry.lid, NO_ROUTE));
+        for entry in &severed {
+            live[entry.switch as usize].set(entry.lid, NO_ROUTE);
+        }
         // Adopted entries may name a port that had no cable then.
         if !self.gained.is_empty() {
             unused::break_loops(self.graph, &mut live);
         }
-        let anyhow = || {
+        let without_memory = || {
             let sparing = self.spare_other_routes(&live, &severed, None);
             sparing.or_else(|| self.make_room(&live, &severed))
         };
         if self.gained.is_empty() {
-            return Some((anyhow()?, memory.clone()));
+            return Some((without_memory()?, memory.clone()));
         }
         if memory.explains(self)
             && let Some(repair) = self.spare_other_routes(&memory.recall(self, &live), &severed, Some(memory))
         {
             return Some((repair, memory.clone()));
         }
-        Some((self.go_back_to_ideal(&live, options).or_else(anyhow)?, Arc::default()))
+        Some((self.go_back_to_ideal(&live, options).or_else(without_memory)?, Arc::default()))
     }
 
-    /// A repair in which no route gives way to a broken one. `memory` is given if the tables were recalled from it.
-    fn spare_other_routes(&self, tables: &[Lft], severed: &[Entry], memory: Option<&Memory>) -> Option<Repair> {
+    /// A repair that moves no working route to make way for a broken one. `memory` is given if the tables were recalled
+    /// from it.
+    fn spare_other_routes(&self, tables: &[Lft], severed: &[Entry], memory: Option<&FaultMemory>) -> Option<Repair> {
         let tree = self.rest_of_tree();
-        let incremental = self.reconnect_incrementally(tables.to_vec(), severed).ok();
-        incremental.and_then(|planner| self.finish(planner, &tree, memory)).or_else(|| {
-            if memory.is_none() && !self.can_afford_tries() {
-                return None;
-            }
-            let verification = Verification::of(self.graph, tables);
-            // Routes of before may clash with the detours round other faults, and are not worth moving those.
-            if memory.is_some() && verification.report.credit_loop.is_some() {
-                return None;
-            }
-            self.finish(
-                self.reconnect_by_recount(verification, tables.to_vec(), Scope::BrokenRoutes).ok()?,
-                &tree,
-                memory,
-            )
-        })
+        if let Ok(planner) = self.reconnect_incrementally(tables.to_vec(), severed)
+            && let Some(repair) = self.finish(planner, &tree, memory)
+        {
+            return Some(repair);
+        }
+        if memory.is_none() && !self.can_afford_tries() {
+            return None;
+        }
+        let verification = Verification::of(self.graph, tables);
+        // Recalled routes may clash with the detours round other faults, and are not worth moving those.
+        if memory.is_some() && verification.report.credit_loop.is_some() {
+            return None;
+        }
+        let planner = self.reconnect_by_recount(verification, tables.to_vec(), Scope::BrokenRoutes).ok()?;
+        self.finish(planner, &tree, memory)
     }
 
+    /// Returns a tree that is whole again to its tables from scratch, unless that would move too many routes.
     fn go_back_to_ideal(&self, live: &[Lft], options: &Options) -> Option<Repair> {
         let engine = self.previous.engine();
         let ideal = engines::ideal(engine, self.topology, self.graph, options)?;
-        let tables = new_cables::snap(self.graph, live, ideal.tables, &ideal.channel_load, &self.gained, engine)?;
+        let tables = new_cables::ideal_if_few_routes_move(
+            self.graph,
+            live,
+            ideal.tables,
+            &ideal.channel_load,
+            &self.gained,
+            engine,
+        )?;
         Some(Repair {
             differences: self.differences(&tables),
             tables,
@@ -108,31 +121,31 @@ impl Change<'_> {
 
     /// Moves onto the gained channels what `memory` has not put back, verifies the tables, and fits a spanning tree
     /// like `model`. `None` also if the previous routes had such a tree and these leave no room for one.
-    pub fn finish(&self, mut planner: Planner, model: &SpanningTree, memory: Option<&Memory>) -> Option<Repair> {
+    pub fn finish(&self, mut planner: Planner, model: &SpanningTree, memory: Option<&FaultMemory>) -> Option<Repair> {
         let graph = self.graph;
-        let claimants = match memory {
-            _ if self.gained.is_empty() => Vec::new(),
-            _ if graph.work_of_a_pass() > LARGE_MESH && !engines::is_tree(graph) => Vec::new(),
-            Some(memory) => {
-                let on_detours = memory.on_detours(self, &planner.tables);
-                new_cables::shorten(&mut planner, &self.gained, on_detours);
-                memory.claimants(self, &planner.tables)
-            }
-            None => self.graph.targets().collect(),
+        let is_large_mesh = || graph.work_of_a_pass() > LARGE_MESH && !engines::is_tree(graph);
+        let owed_a_share = if self.gained.is_empty() || is_large_mesh() {
+            Vec::new()
+        } else if let Some(memory) = memory {
+            let on_detours = memory.on_detours(self, &planner.tables);
+            new_cables::shorten(&mut planner, &self.gained, on_detours);
+            memory.owed_a_share(self, &planner.tables)
+        } else {
+            graph.destinations().collect()
         };
-        if !claimants.is_empty() {
+        if !owed_a_share.is_empty() {
             planner.channel_load = Verification::of(graph, &planner.tables).if_sound()?;
             if let Some(turns) = planner.channel_load.turns.with(graph, &model.turns(graph)) {
                 planner.channel_load.turns = turns;
             }
-            planner.channel_load.turns.allow(ALLOWANCE);
-            new_cables::share_out(&mut planner, &self.gained, claimants);
+            planner.channel_load.turns.set_search_budget(SEARCH_BUDGET);
+            new_cables::share_out(&mut planner, &self.gained, owed_a_share);
         }
         if self.gained.is_empty() && !self.unplugged.is_empty() {
             self.spread_displaced_routes(&mut planner);
         }
         let Planner { tables, mut channel_load, .. } = planner;
-        channel_load.turns.allow(usize::MAX);
+        channel_load.turns.set_search_budget(usize::MAX);
         let differences = self.differences(&tables);
         let mut channel_load = self.recheck(&tables, &differences, channel_load.turns)?;
         let mut tree = self.fit_tree(&mut channel_load.turns, model);
@@ -152,10 +165,12 @@ impl Change<'_> {
         }
     }
 
-    /// A table that was changed and then changed back is the old one again.
+    /// Replaces each table that equals its previous one by that one, so that the two share memory and compare at once.
     fn share_unchanged(&self, mut tables: Vec<Lft>, differences: &[Entry]) -> Vec<Lft> {
         let mut differs = vec![false; tables.len()];
-        differences.iter().for_each(|entry| differs[entry.switch as usize] = true);
+        for entry in differences {
+            differs[entry.switch as usize] = true;
+        }
         for (at, table) in (0..).zip(&mut tables) {
             if let Some(old) = self.old_table(at).filter(|old| !differs[at as usize] && old.len() == table.len()) {
                 table.clone_from(old);

@@ -1,4 +1,5 @@
-//! Keeps a spanning tree that fits the unicast routes through a change, and repairs round one in bounded time.
+//! Keeps the spanning tree for multicast through a change. A repair that builds on such a tree always succeeds, and in
+//! bounded time, because the tree gives every switch a path that closes no cycle.
 
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use crate::verify::{SpanningTree, Turns, Verification};
 use crate::{Lft, engines};
 
 /// The channels that a repair may look at while it searches for cycles. It then keeps to the order that it has.
-pub(super) const ALLOWANCE: usize = 1_000_000;
+pub(super) const SEARCH_BUDGET: usize = 1_000_000;
 /// The ways to join a tree's pieces that are compared, when none fits the routes.
 const COMPLETIONS: usize = 16;
 
@@ -19,7 +20,7 @@ impl Change<'_> {
         let mut channels = Vec::new();
         for &channel in self.previous.tree.iter().flat_map(|tree| tree.channels()) {
             let port = old.arrival_port(channel);
-            if let Some(at) = self.now[old.receiver(channel) as usize]
+            if let Some(at) = self.new_index[old.receiver(channel) as usize]
                 && self.unplugged.binary_search(&(at, port)).is_err()
             {
                 channels.push(self.graph.arrival(at, port));
@@ -32,7 +33,7 @@ impl Change<'_> {
     fn untouched_tree(&self, model: &SpanningTree) -> Option<&Arc<SpanningTree>> {
         let is_in_model =
             |at: u32| self.graph.arrivals(at).any(|channel| model.channels().binary_search(&channel).is_ok());
-        let has_new_leaf = self.graph.leaves.iter().any(|&leaf| self.old_senders(leaf) == 0 && !is_in_model(leaf));
+        let has_new_leaf = self.graph.leaves.iter().any(|&leaf| self.old_host_count(leaf) == 0 && !is_in_model(leaf));
         if !self.keeps_channel_numbers() || has_new_leaf || self.joins_islands || !self.distrusted.is_empty() {
             return None;
         }
@@ -74,24 +75,22 @@ impl Change<'_> {
                 channel_load.turns.with(graph, &rest.turns(graph)).unwrap_or_else(|| channel_load.turns.clone());
             let mut rated = Vec::new();
             for tree in rest.completions(graph).take(COMPLETIONS) {
-                let (bent, evicted) = turns.giving_way_to(graph, &tree.turns(graph));
-                rated.push((
-                    evicted.iter().map(|&(channel, _)| u64::from(channel_load.routes[channel])).sum::<u64>(),
-                    tree,
-                    bent,
-                ));
+                let (with_tree, evicted) = turns.giving_way_to(graph, &tree.turns(graph));
+                let routes_to_move: u64 =
+                    evicted.iter().map(|&(channel, _)| u64::from(channel_load.routes[channel])).sum();
+                rated.push((routes_to_move, tree, with_tree));
             }
-            rated.sort_by_key(|&(burden, ..)| burden);
+            rated.sort_by_key(|&(routes_to_move, ..)| routes_to_move);
             choices.extend(rated.into_iter().map(|(_, tree, turns)| (tree, turns)));
         }
-        let suspects = if all_are_suspect { graph.targets().collect() } else { faulty };
+        let suspects = if all_are_suspect { graph.destinations().collect() } else { faulty };
         choices.into_iter().filter_map(move |(tree, turns)| {
             let mut planner = Planner::new(graph, live.to_vec(), channel_load.clone());
             planner.channel_load.turns = turns;
-            planner.channel_load.turns.allow(ALLOWANCE);
-            for &target in &suspects {
-                if planner.restore(target, Scope::BrokenRoutes, |at| self.old_length(at, target)).is_err() {
-                    planner.escape(target).ok()?;
+            planner.channel_load.turns.set_search_budget(SEARCH_BUDGET);
+            for &destination in &suspects {
+                if planner.restore(destination, Scope::BrokenRoutes, |at| self.old_length(at, destination)).is_err() {
+                    planner.escape(destination).ok()?;
                 }
             }
             Some((planner, tree))

@@ -10,7 +10,7 @@ pub(super) fn break_loops(graph: &Graph, tables: &mut [Lft]) {
     let length = tables.iter().map(|table| table.len()).min().unwrap_or(0);
     // For each switch, the switch from which the walk started that passed it.
     let mut passed_from: Vec<Option<u32>> = vec![None; graph.len()];
-    for lid in (0..length).filter(|&lid| graph.target(lid).is_none()) {
+    for lid in (0..length).filter(|&lid| graph.destination(lid).is_none()) {
         passed_from.fill(None);
         for start in graph.switches() {
             let mut at = start;

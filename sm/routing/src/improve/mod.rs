@@ -11,9 +11,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use self::step::{Size, step_towards};
 use crate::engines::{rebalance, route_unless};
 use crate::grade::Quality;
-use crate::routing::Origin;
-use crate::verify::{SpanningTree, Verification};
-use crate::{Author, Engine, Error, Grade, Lft, Options, Routing, grade, route};
+use crate::routing::{Goal, Improvement};
+use crate::verify::Verification;
+use crate::{Author, Engine, Error, Grade, Options, Routing, grade, route};
 
 /// Live routes are moved only for a gain of this much in some measure.
 const NOTICEABLE: f64 = 1.025;
@@ -21,25 +21,6 @@ const NOTICEABLE: f64 = 1.025;
 const WORTH_A_DETOUR: f64 = 1.05;
 /// A trial of the way to a goal ends after so many steps, each as large as can be.
 const TRIAL_STEPS: usize = 12;
-
-/// What is known of how much better a routing could be.
-#[derive(Clone, Default)]
-pub(crate) enum Outlook {
-    #[default]
-    Unknown,
-    OnTheWay(Arc<Goal>),
-    /// The tables are those from scratch.
-    Best,
-}
-
-pub(crate) struct Goal {
-    tables: Vec<Lft>,
-    tree: Option<Arc<SpanningTree>>,
-    /// The outlook once it is reached.
-    then: Outlook,
-    /// How the tables were made, as it is told once they are reached.
-    origin: Arc<Origin>,
-}
 
 /// What routing from scratch would gain.
 #[derive(Clone, Debug, PartialEq)]
@@ -51,7 +32,7 @@ pub struct Gain {
 /// Routes the same topology from scratch and grades both, whoever wrote the tables.
 pub fn reroute_gain(routing: &Routing, options: &Options) -> Result<Gain, Error> {
     let now = grade(routing.topology(), routing.tables());
-    if matches!(routing.outlook, Outlook::Best) && options.fingerprint() == routing.origin.options {
+    if matches!(routing.improvement, Improvement::Best) && options.fingerprint() == routing.origin.options {
         return Ok(Gain { from_scratch: now.clone(), now });
     }
     let fresh = route(routing.topology().clone(), options)?;
@@ -68,7 +49,7 @@ pub fn reroute_gain(routing: &Routing, options: &Options) -> Result<Gain, Error>
 /// runs on threads of its own, half as many as there are cores, so that a [`repair`](crate::repair) never queues
 /// behind it.
 pub fn improve(routing: &Routing, options: &Options, cancel: &AtomicBool) -> Option<Routing> {
-    if matches!(routing.outlook, Outlook::Best)
+    if matches!(routing.improvement, Improvement::Best)
         || routing.author() == Author::Other
         || routing.engine() == Engine::File
         || options.fingerprint() != routing.origin.options
@@ -77,9 +58,9 @@ pub fn improve(routing: &Routing, options: &Options, cancel: &AtomicBool) -> Opt
     }
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().ok()?;
-    let next = pool.install(|| match &routing.outlook {
-        Outlook::OnTheWay(goal) => step_towards(routing, goal, Size::Small, cancel),
-        Outlook::Unknown | Outlook::Best => {
+    let next = pool.install(|| match &routing.improvement {
+        Improvement::InProgress(goal) => step_towards(routing, goal, Size::Small, cancel),
+        Improvement::Unknown | Improvement::Best => {
             let start = without_stale_turns(routing)?;
             step_towards(&start, &choose_goal(&start, options, cancel)?, Size::Small, cancel)
         }
@@ -96,6 +77,8 @@ fn without_stale_turns(routing: &Routing) -> Option<Routing> {
     Some(Routing { channel_load: Arc::new(channel_load), ..routing.clone() })
 }
 
+/// The tables to move to, or `None` if nothing worth having can be reached safely. The first choice is the tables from
+/// scratch.
 fn choose_goal(start: &Routing, options: &Options, cancel: &AtomicBool) -> Option<Arc<Goal>> {
     let graph = &*start.graph;
     let hosts = graph.hosts_by_name(start.topology());
@@ -105,24 +88,25 @@ fn choose_goal(start: &Routing, options: &Options, cancel: &AtomicBool) -> Optio
     if !graph.is_tuned() && !is_noticeably_better(Quality::of(graph, &fresh.tables, &hosts), now) {
         return None;
     }
-    let has_clear_way = start.channel_load.turns.joined(graph, &fresh.channel_load.turns).is_some();
+    let turns_are_compatible = start.channel_load.turns.joined(graph, &fresh.channel_load.turns).is_some();
     let from_scratch =
-        Arc::new(Goal { tables: fresh.tables, tree: fresh.tree, then: Outlook::Best, origin: fresh.origin });
-    if has_clear_way {
+        Arc::new(Goal { tables: fresh.tables, tree: fresh.tree, then: Improvement::Best, origin: fresh.origin });
+    if turns_are_compatible {
         return Some(from_scratch);
     }
-    let nearest = try_the_way(start, &from_scratch, cancel);
-    if matches!(nearest.outlook, Outlook::Best) {
+    let nearest = try_steps(start, &from_scratch, cancel);
+    if matches!(nearest.improvement, Improvement::Best) {
         return Some(from_scratch);
     }
     if graph.has_port_costs() {
         return None;
     }
     // The two channel orders differ too much. What is left is to go part of the way, or to keep to the present order.
-    let detour = |tables, tree| Arc::new(Goal { tables, tree, then: Outlook::Unknown, origin: start.origin.clone() });
+    let detour =
+        |tables, tree| Arc::new(Goal { tables, tree, then: Improvement::Unknown, origin: start.origin.clone() });
     let rebalanced = detour(rebalance(start, &hosts, cancel)?, None);
     let merit = |quality: Quality| quality.random_bw * quality.shift_bw / quality.shift_worst;
-    let rated = [nearest, try_the_way(start, &rebalanced, cancel)]
+    let rated = [nearest, try_steps(start, &rebalanced, cancel)]
         .map(|reached| (merit(Quality::of(graph, &reached.tables, &hosts)), reached));
     let (best_merit, best) = rated.into_iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
     (best_merit > merit(now) * WORTH_A_DETOUR).then(|| detour(best.tables, best.tree))
@@ -136,8 +120,8 @@ fn is_noticeably_better(new: Quality, old: Quality) -> bool {
     worst > NOTICEABLE || (worst * NOTICEABLE > 1.0 && random.max(shift) > NOTICEABLE && random * shift > NOTICEABLE)
 }
 
-/// Where the steps towards `goal` would end.
-fn try_the_way(start: &Routing, goal: &Arc<Goal>, cancel: &AtomicBool) -> Routing {
+/// Takes the steps towards `goal` on a copy, and gives where they end.
+fn try_steps(start: &Routing, goal: &Arc<Goal>, cancel: &AtomicBool) -> Routing {
     let mut reached = start.clone();
     for _ in 0..TRIAL_STEPS {
         match step_towards(&reached, goal, Size::Unlimited, cancel) {

@@ -7,11 +7,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{Goal, Outlook};
 use crate::bits::{mask, ones};
-use crate::graph::{Channel, Destination, Graph};
+use crate::graph::{Channel, Destination, Graph, first_visit};
 use crate::lft::{BLOCK, block_of};
 use crate::paths::Fate;
+use crate::routing::{Goal, Improvement};
 use crate::verify::{Turn, Turns, Verification};
 use crate::{Lft, Routing};
 
@@ -19,15 +19,18 @@ use crate::{Lft, Routing};
 const SHARE_OF_LIDS: usize = 8;
 const MOST_WRITES: usize = 16_384;
 /// The channels that a step may look at while it searches for cycles.
-const ALLOWANCE: usize = 2_000_000;
+const SEARCH_BUDGET: usize = 2_000_000;
 
+/// How much one step may move.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Size {
+    /// For a step that is written to the switches.
     Small,
+    /// For a trial that only finds out where the steps would end.
     Unlimited,
 }
 
-/// `None` if no entry can move.
+/// The routing one step nearer to `goal`, or `None` if no entry can move safely.
 pub(super) fn step_towards(from: &Routing, goal: &Arc<Goal>, size: Size, cancel: &AtomicBool) -> Option<Routing> {
     let graph = &*from.graph;
     let mut tree = from.tree.clone();
@@ -40,10 +43,10 @@ pub(super) fn step_towards(from: &Routing, goal: &Arc<Goal>, size: Size, cancel:
         tables = advance(graph, &from.tables, turns, &goal.tables, size, cancel);
     }
     let tables = tables?;
-    let mut outlook = Outlook::OnTheWay(goal.clone());
+    let mut improvement = Improvement::InProgress(goal.clone());
     let mut origin = from.origin.clone();
     if (0..graph.by_lid.len() / BLOCK).all(|block| differing(graph, &tables, &goal.tables, block).0 == 0) {
-        outlook = goal.then.clone();
+        improvement = goal.then.clone();
         origin = goal.origin.clone();
         tree = goal.tree.clone().or(tree);
     }
@@ -57,7 +60,7 @@ pub(super) fn step_towards(from: &Routing, goal: &Arc<Goal>, size: Size, cancel:
         origin,
         channel_load: Arc::new(channel_load),
         tree,
-        outlook,
+        improvement,
         memory: Arc::default(),
         ..from.clone()
     })
@@ -65,7 +68,7 @@ pub(super) fn step_towards(from: &Routing, goal: &Arc<Goal>, size: Size, cancel:
 
 /// A bit for each LID in use of one block on which the tables differ, and the number of switches where they do.
 fn differing(graph: &Graph, tables: &[Lft], goal: &[Lft], block: usize) -> (u64, usize) {
-    let in_use = mask(|entry| graph.target(block * BLOCK + entry).is_some());
+    let in_use = mask(|entry| graph.destination(block * BLOCK + entry).is_some());
     let mut lids = 0;
     let mut switches = 0;
     for (table, wanted) in tables.iter().zip(goal) {
@@ -80,6 +83,8 @@ fn differing(graph: &Graph, tables: &[Lft], goal: &[Lft], block: usize) -> (u64,
     (lids, switches)
 }
 
+/// Moves entries of `live` to those of `goal`, block by block, while their turns can be added to `turns`. `None` if
+/// none moved.
 fn advance(
     graph: &Graph,
     live: &[Lft],
@@ -88,10 +93,10 @@ fn advance(
     size: Size,
     cancel: &AtomicBool,
 ) -> Option<Vec<Lft>> {
-    turns.allow(ALLOWANCE);
+    turns.set_search_budget(SEARCH_BUDGET);
     let mut tables = live.to_vec();
     let mut mixture = Mixture::new(graph);
-    let most_lids = graph.targets().count().div_ceil(SHARE_OF_LIDS);
+    let most_lids = graph.destinations().count().div_ceil(SHARE_OF_LIDS);
     let mut moved = 0;
     let mut writes = 0;
     for block in 0..graph.by_lid.len() / BLOCK {
@@ -100,10 +105,11 @@ fn advance(
         }
         let (lids, switches) = differing(graph, live, goal, block);
         let moved_before = moved;
-        for target in ones(lids).filter_map(|entry| graph.target(block * BLOCK + entry)) {
-            let changed = mixture.move_towards(target, target.entries(live), &target.entries(goal), &mut turns);
+        for destination in ones(lids).filter_map(|entry| graph.destination(block * BLOCK + entry)) {
+            let changed =
+                mixture.move_towards(destination, destination.entries(live), &destination.entries(goal), &mut turns);
             for &at in &changed {
-                tables[at as usize].set(target.index(), mixture.new[at as usize]);
+                tables[at as usize].set(destination.index(), mixture.new[at as usize]);
             }
             moved += usize::from(!changed.is_empty());
         }
@@ -122,8 +128,9 @@ struct Mixture<'a> {
     graph: &'a Graph,
     old: Vec<u8>,
     new: Vec<u8>,
-    /// For each switch, whether host traffic can pass it, and the channels by which that can arrive.
+    /// For each switch, whether host traffic can pass it.
     carries: Vec<bool>,
+    /// For each switch, the channels by which host traffic can arrive.
     feeders: Vec<Vec<Channel>>,
 }
 
@@ -134,24 +141,24 @@ impl<'a> Mixture<'a> {
     }
 
     /// Gives the switches whose entries can take their `wanted` values in this step.
-    fn move_towards(&mut self, target: Destination, old: Vec<u8>, wanted: &[u8], turns: &mut Turns) -> Vec<u32> {
+    fn move_towards(&mut self, destination: Destination, old: Vec<u8>, wanted: &[u8], turns: &mut Turns) -> Vec<u32> {
         let graph = self.graph;
         self.new.clone_from(&old);
         self.old = old;
-        self.mark_present_traffic(target);
-        // A switch is served only after those that it will send to.
+        self.mark_present_traffic(destination);
+        // The switches nearest to the destination go first, so that each finds its new path complete.
         let mut movers: Vec<u32> =
             graph.switches().filter(|&at| self.old[at as usize] != wanted[at as usize]).collect();
         movers.sort_by_cached_key(|&at| {
             let mut hops = 0;
-            graph.walk_by(|at| wanted[at as usize], at, target, |_| hops += 1);
+            graph.walk_by(|at| wanted[at as usize], at, destination, |_| hops += 1);
             hops
         });
         let mut changed = Vec::new();
         for at in movers {
             self.new[at as usize] = wanted[at as usize];
-            let arrives = graph.walk_by(|at| self.new[at as usize], at, target, |_| ()) == Fate::Delivered;
-            if !graph.connects(at, target) || (arrives && self.admit_new_entry(target, at, turns)) {
+            let arrives = graph.walk_by(|at| self.new[at as usize], at, destination, |_| ()) == Fate::Delivered;
+            if !graph.connects(at, destination) || (arrives && self.admit_new_entry(destination, at, turns)) {
                 changed.push(at);
             } else {
                 self.new[at as usize] = self.old[at as usize];
@@ -160,7 +167,7 @@ impl<'a> Mixture<'a> {
         changed
     }
 
-    fn mark_present_traffic(&mut self, target: Destination) {
+    fn mark_present_traffic(&mut self, destination: Destination) {
         let graph = self.graph;
         self.carries.fill(false);
         for feeders in &mut self.feeders {
@@ -168,9 +175,7 @@ impl<'a> Mixture<'a> {
         }
         for &leaf in &graph.leaves {
             let mut at = leaf;
-            while target.is_host
-                && graph.connects(at, target)
-                && !std::mem::replace(&mut self.carries[at as usize], true)
+            while destination.is_host && graph.connects(at, destination) && first_visit(&mut self.carries[at as usize])
             {
                 let Some(channel) = graph.departure(at, self.old[at as usize]) else { break };
                 at = graph.receiver(channel);
@@ -180,7 +185,7 @@ impl<'a> Mixture<'a> {
     }
 
     /// Admits the turns that traffic can take because of the new entry of `switch`, unless they close a cycle.
-    fn admit_new_entry(&mut self, target: Destination, switch: u32, turns: &mut Turns) -> bool {
+    fn admit_new_entry(&mut self, destination: Destination, switch: u32, turns: &mut Turns) -> bool {
         if !self.carries[switch as usize] {
             return true;
         }
@@ -188,24 +193,25 @@ impl<'a> Mixture<'a> {
         let port = self.new[switch as usize];
         let mut taken: Vec<Turn> = self.feeders[switch as usize].iter().map(|&feeder| (feeder, port)).collect();
         let mut crossed: Vec<Channel> = graph.departure(switch, port).into_iter().collect();
-        let mut woken = Vec::new();
+        let mut newly_carrying = Vec::new();
+        // From here on traffic may follow the old or the new entry of each switch, so both are explored.
         let mut next = 0;
         while let Some(&channel) = crossed.get(next) {
             next += 1;
             let at = graph.receiver(channel);
-            if at == target.home {
+            if at == destination.home {
                 continue;
             }
             let ports = [self.old[at as usize], self.new[at as usize]];
             let ports = if ports[0] == ports[1] { &ports[..1] } else { &ports[..] };
             taken.extend(ports.iter().map(|&port| (channel, port)));
-            if !std::mem::replace(&mut self.carries[at as usize], true) {
-                woken.push(at);
+            if first_visit(&mut self.carries[at as usize]) {
+                newly_carrying.push(at);
                 crossed.extend(ports.iter().filter_map(|&port| graph.departure(at, port)));
             }
         }
         if !turns.admit_all(graph, &taken) {
-            for at in woken {
+            for at in newly_carrying {
                 self.carries[at as usize] = false;
             }
             return false;

@@ -11,20 +11,23 @@ pub(crate) fn complete(
     tables: Vec<Lft>,
     verification: Verification,
 ) -> Result<(Vec<Lft>, ChannelLoad), Report> {
-    let shuns_some = graph.transit.contains(&false);
+    let has_untrusted_switch = graph.transit.contains(&false);
     if verification.report.loops > 0 || verification.report.credit_loop.is_some() {
         return Err(verification.report);
     }
-    if verification.report.is_sound() && !shuns_some {
+    if verification.report.is_sound() && !has_untrusted_switch {
         return Ok((tables, verification.channel_load));
     }
     let mut planner = Planner::new(graph, tables.clone(), verification.channel_load.clone());
-    let mut targets = if shuns_some { graph.targets().collect() } else { verification.faulty.clone() };
-    targets.sort_by_key(|target| (target.offset, target.home, target.port));
-    let restored = targets.into_iter().try_for_each(|target| planner.restore(target, Scope::AllRoutes, |_| u64::MAX));
-    match restored.map(|()| Verification::of(graph, &planner.tables)) {
-        Ok(completed) if completed.report.is_sound() => Ok((planner.tables, completed.channel_load)),
-        _ if verification.report.is_sound() => Ok((tables, verification.channel_load)),
-        _ => Err(verification.report),
+    let mut destinations =
+        if has_untrusted_switch { graph.destinations().collect() } else { verification.faulty.clone() };
+    destinations.sort_by_key(|destination| (destination.offset, destination.home, destination.port));
+    let is_restored = destinations
+        .into_iter()
+        .all(|destination| planner.restore(destination, Scope::AllRoutes, |_| u64::MAX).is_ok());
+    if is_restored && let Some(channel_load) = Verification::of(graph, &planner.tables).if_sound() {
+        return Ok((planner.tables, channel_load));
     }
+    // Sound tables that pass an untrusted switch are better than none.
+    if verification.report.is_sound() { Ok((tables, verification.channel_load)) } else { Err(verification.report) }
 }

@@ -8,17 +8,25 @@ mod spread;
 
 pub(crate) use self::complete::complete;
 pub(crate) use self::reroute::Scope;
+pub(crate) use self::search::SearchInput;
 use self::search::UNWELCOME;
-pub(crate) use self::search::View;
 pub(crate) use self::search::{OVERRIDING, Search, length, step};
 use crate::Lft;
-use crate::graph::{Destination, Graph};
+use crate::graph::{Destination, Graph, first_visit};
 use crate::verify::{ChannelLoad, Flows, TurnSet};
 
 /// Some host has no way to a destination but by a turn that is forbidden.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Stuck;
+pub(crate) struct NoAllowedPath;
 
+/// Tables that are being changed, with their channel load and the scratch space for searches.
+///
+/// A caller changes one destination in four steps: [`Planner::subtract_flows`], then [`Planner::solve`] to find paths
+/// whose turns close no cycle, then [`Planner::commit`] and [`Planner::add_flows`]. [`Planner::restore`] and
+/// [`Planner::reroute`] do all four for a repair.
+///
+/// The `free` switches of a search are those that may choose a new entry. A `bias` is an extra cost for leaving a
+/// switch by a port, and is given the tables, the switch, the port and the peer.
 pub(crate) struct Planner<'a> {
     pub graph: &'a Graph,
     pub tables: Vec<Lft>,
@@ -27,7 +35,7 @@ pub(crate) struct Planner<'a> {
     pub forbidden: TurnSet,
     pub search: Search,
     pub flows: Flows,
-    /// All false between calls.
+    /// Scratch space, with a flag for each switch. All are false between calls.
     pub seen: Vec<bool>,
     /// Whether every turn that does not ascend is forbidden.
     is_order_fixed: bool,
@@ -49,40 +57,48 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Subtracts the flows of the hosts of `sources` from the channel load, so that a search sees only its rivals.
-    pub fn subtract_flows(&mut self, target: Destination, sources: &[u32]) {
-        self.count_flows(target, sources, u32::saturating_sub);
+    /// Subtracts the flows from the hosts of `sources` to the destination from the channel load, so that a search sees
+    /// only the traffic to other destinations.
+    pub fn subtract_flows(&mut self, destination: Destination, sources: &[u32]) {
+        self.count_flows(destination, sources, u32::saturating_sub);
     }
 
-    /// Adds them to it.
-    pub fn add_flows(&mut self, target: Destination, sources: &[u32]) {
-        self.count_flows(target, sources, u32::saturating_add);
+    /// Adds the flows from the hosts of `sources` to the destination to the channel load.
+    pub fn add_flows(&mut self, destination: Destination, sources: &[u32]) {
+        self.count_flows(destination, sources, u32::saturating_add);
     }
 
-    fn count_flows(&mut self, target: Destination, sources: &[u32], change: impl Fn(u32, u32) -> u32) {
-        if target.is_host {
+    fn count_flows(&mut self, destination: Destination, sources: &[u32], change: impl Fn(u32, u32) -> u32) {
+        if destination.is_host {
             let load = &mut self.channel_load.routes;
-            self.flows.follow_tables(self.graph, &self.tables, target, sources, |hop| {
+            self.flows.follow_tables(self.graph, &self.tables, destination, sources, |hop| {
                 load[hop.channel] = change(load[hop.channel], hop.flows);
             });
         }
     }
 
-    /// Searches with no regard to turns that are not yet known to be forbidden.
-    pub fn explore(&mut self, target: Destination, free: &[u32], bias: impl Fn(&[Lft], u32, u8, u32) -> u64) {
+    /// Runs one search. It avoids the turns that are known to be forbidden, and does not check whether others close a
+    /// cycle.
+    pub fn explore(&mut self, destination: Destination, free: &[u32], bias: impl Fn(&[Lft], u32, u8, u32) -> u64) {
         let graph = self.graph;
         let tables = &self.tables[..];
-        let view = View { graph, tables, load: &self.channel_load.routes, forbidden: &self.forbidden, target };
-        self.search.run(view, free, |at, port, peer| bias(tables, at, port, peer));
+        let input =
+            SearchInput { graph, tables, load: &self.channel_load.routes, forbidden: &self.forbidden, destination };
+        self.search.run(input, free, |at, port, peer| bias(tables, at, port, peer));
     }
 
     /// Admits the turns that the hosts of `sources` would take, and forbids each that would close a cycle. `entry`
     /// chooses between a switch's entry in the tables and that of the last search.
-    pub fn admit(&mut self, target: Destination, sources: &[u32], entry: impl Fn(&[Lft], &Search, u32) -> u8) -> bool {
+    pub fn admit(
+        &mut self,
+        destination: Destination,
+        sources: &[u32],
+        entry: impl Fn(&[Lft], &Search, u32) -> u8,
+    ) -> bool {
         let mut admitted = true;
-        if target.is_host {
+        if destination.is_host {
             let entry = |at| entry(&self.tables, &self.search, at);
-            self.flows.follow(self.graph, target, sources.iter().copied(), entry, |hop| {
+            self.flows.follow(self.graph, destination, sources.iter().copied(), entry, |hop| {
                 if let Some(port) = hop.onward
                     && (self.forbidden.contains(hop.channel, port)
                         || !self.channel_load.turns.admit(self.graph, hop.channel, port))
@@ -96,22 +112,22 @@ impl<'a> Planner<'a> {
     }
 
     /// Admits the turns of the present routes from `sources`.
-    pub fn admit_tables(&mut self, target: Destination, sources: &[u32]) -> bool {
-        self.admit(target, sources, |tables, _, at| target.entry(tables, at))
+    pub fn admit_tables(&mut self, destination: Destination, sources: &[u32]) -> bool {
+        self.admit(destination, sources, |tables, _, at| destination.entry(tables, at))
     }
 
     /// Searches until the hosts of the `free` switches have paths whose turns are all admitted. Each failure forbids
     /// another turn, so this ends.
     pub fn solve(
         &mut self,
-        target: Destination,
+        destination: Destination,
         free: &[u32],
         bias: impl Fn(&[Lft], u32, u8, u32) -> u64,
-    ) -> Result<(), Stuck> {
+    ) -> Result<(), NoAllowedPath> {
         loop {
-            self.explore(target, free, &bias);
-            self.check_turn_rule(target, free)?;
-            if self.admit(target, free, |_, search, at| search.port(at)) {
+            self.explore(destination, free, &bias);
+            self.check_turn_rule(destination, free)?;
+            if self.admit(destination, free, |_, search, at| search.port(at)) {
                 return Ok(());
             }
             if !self.channel_load.turns.spend(free.len()) && !self.is_order_fixed {
@@ -136,41 +152,46 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether the last search found a path with no forbidden turn for the hosts of these free switches.
-    pub fn check_turn_rule(&self, target: Destination, free: &[u32]) -> Result<(), Stuck> {
-        let served =
-            |&at: &u32| self.search.has_allowed_path(at) || !self.graph.is_leaf(at) || !self.graph.connects(at, target);
-        if free.iter().all(served) { Ok(()) } else { Err(Stuck) }
+    pub fn check_turn_rule(&self, destination: Destination, free: &[u32]) -> Result<(), NoAllowedPath> {
+        let served = |&at: &u32| {
+            self.search.has_allowed_path(at) || !self.graph.is_leaf(at) || !self.graph.connects(at, destination)
+        };
+        if free.iter().all(served) { Ok(()) } else { Err(NoAllowedPath) }
     }
 
     /// The switches on the paths that the last search found from `starts`.
-    pub fn found_paths(&mut self, target: Destination, starts: impl IntoIterator<Item = u32>) -> Vec<u32> {
+    pub fn found_paths(&mut self, destination: Destination, starts: impl IntoIterator<Item = u32>) -> Vec<u32> {
         let graph = self.graph;
         let mut on_paths = Vec::new();
-        for mut at in starts.into_iter().filter(|&at| graph.connects(at, target)) {
-            while !std::mem::replace(&mut self.seen[at as usize], true) {
+        for mut at in starts.into_iter().filter(|&at| graph.connects(at, destination)) {
+            while first_visit(&mut self.seen[at as usize]) {
                 on_paths.push(at);
                 at = graph.peer(at, self.search.port(at)).unwrap_or(at);
             }
         }
-        on_paths.iter().for_each(|&at| self.seen[at as usize] = false);
+        for &at in &on_paths {
+            self.seen[at as usize] = false;
+        }
         on_paths
     }
 
     /// Writes the choices of the last search into the tables of `switches`.
-    pub fn commit(&mut self, target: Destination, switches: &[u32]) {
-        switches.iter().for_each(|&at| self.tables[at as usize].set(target.index(), self.search.port(at)));
+    pub fn commit(&mut self, destination: Destination, switches: &[u32]) {
+        for &at in switches {
+            self.tables[at as usize].set(destination.index(), self.search.port(at));
+        }
     }
 }
 
 /// The bias of a search that changes an entry only for a shorter path.
-pub(crate) fn conservative(target: Destination) -> impl Fn(&[Lft], u32, u8, u32) -> u64 + Copy {
-    move |tables, at, port, _| if target.entry(tables, at) == port { 0 } else { UNWELCOME }
+pub(crate) fn keep_entries_bias(destination: Destination) -> impl Fn(&[Lft], u32, u8, u32) -> u64 + Copy {
+    move |tables, at, port, _| if destination.entry(tables, at) == port { 0 } else { UNWELCOME }
 }
 
-/// The bias of a search that parts the LIDs of one port.
-pub(crate) fn diverse(target: Destination) -> impl Fn(&[Lft], u32, u8, u32) -> u64 + Copy {
-    let earlier = target.index() - usize::from(target.offset);
+/// The bias of a search that gives the LIDs of one port different paths.
+pub(crate) fn separate_lids_bias(destination: Destination) -> impl Fn(&[Lft], u32, u8, u32) -> u64 + Copy {
+    let earlier = destination.index() - usize::from(destination.offset);
     move |tables, at, port, _| {
-        if (earlier..target.index()).any(|lid| tables[at as usize][lid] == port) { UNWELCOME } else { 0 }
+        if (earlier..destination.index()).any(|lid| tables[at as usize][lid] == port) { UNWELCOME } else { 0 }
     }
 }

@@ -8,8 +8,9 @@ use crate::graph::{Channel, Destination, Graph};
 use crate::lft::NO_ROUTE;
 use crate::verify::TurnSet;
 
-// The cost of a path is one number. From the top: whether it takes a forbidden turn, its length, whether its first
-// hop is unwelcome, and the traffic to other destinations that it meets.
+// The cost of a path is packed into one number, so that one comparison weighs all its parts. From the highest bits down
+// they are: whether it takes a forbidden turn, its length, whether its first hop is unwelcome, and the traffic to other
+// destinations that it meets.
 const FORBIDDEN: u64 = 1 << 62;
 const HOP: u64 = 1 << 36;
 /// Longer than any path, so that a hop with this cost is taken only if it must be.
@@ -18,31 +19,33 @@ const LAST_RESORT: u64 = HOP << 8;
 pub(crate) const OVERRIDING: u64 = HOP << 16;
 /// Decides between next hops that are equally far away, and is not passed on to other switches.
 pub(crate) const UNWELCOME: u64 = HOP >> 1;
-/// The same, for the ports beside one whose load is ignored.
-const GIVING_WAY: u64 = HOP >> 2;
+/// As [`UNWELCOME`] but weaker, for the other ports of a switch that has a port whose load is ignored.
+const NOT_IGNORED: u64 = HOP >> 2;
 const NO_PATH: u64 = u64::MAX;
 
 /// What a search looks at.
 #[derive(Clone, Copy)]
-pub(crate) struct View<'a> {
+pub(crate) struct SearchInput<'a> {
     pub graph: &'a Graph,
     pub tables: &'a [Lft],
     pub load: &'a [u32],
     pub forbidden: &'a TurnSet,
-    pub target: Destination,
+    pub destination: Destination,
 }
 
+/// One switch's way to the destination.
 #[derive(Clone, Copy)]
 struct Path {
+    /// The number of the search that last wrote this, so that old results need not be cleared.
     search: u32,
     port: u8,
     cost: u64,
 }
 
-impl View<'_> {
+impl SearchInput<'_> {
     /// The least that it costs to go on along `path` after entering `via`.
     fn entering(&self, via: u32, path: Path) -> u64 {
-        path.cost + if self.graph.shuns(via, self.target) { LAST_RESORT } else { HOP }
+        path.cost + if self.graph.avoids(via, self.destination) { LAST_RESORT } else { HOP }
     }
 
     /// The cost of crossing a channel and then going on along the path of its receiver.
@@ -55,14 +58,15 @@ impl View<'_> {
         }
     }
 
-    /// With the hops that its weight adds.
+    /// The cost of a channel's load, and of the hops that its weight adds.
     fn traffic(&self, channel: Channel) -> u64 {
         let crowding = (u64::from(self.load[channel]) + 1) * u64::from(self.graph.slowness[channel]);
         crowding + self.graph.extra_hops(channel) * HOP
     }
 
+    /// [`FORBIDDEN`] if host traffic may not turn from `channel` onto the path of its receiver `via`, and else 0.
     fn turning(&self, channel: Channel, via: u32, path: Path) -> u64 {
-        let turns = self.target.is_host && via != self.target.home;
+        let turns = self.destination.is_host && via != self.destination.home;
         if turns && self.forbidden.contains(channel, path.port) { FORBIDDEN } else { 0 }
     }
 }
@@ -74,8 +78,9 @@ pub(crate) struct Search {
     /// The best offer to each switch that has yet to choose, and zero for the others.
     offer: Vec<u64>,
     queue: Queue,
-    /// The switches whose entries were looked up, and for each switch the channel that is yet to be added to its cost.
+    /// The switches that keep their entries and lie on a path of interest, each with its entry.
     wave: Vec<(u32, u8)>,
+    /// For each of those whose cost is not yet worked out, the channel that it leaves by.
     unpriced: Vec<Option<Channel>>,
     trail: Vec<(u32, Channel)>,
 }
@@ -90,57 +95,65 @@ impl Search {
 
     /// Lets the `free` switches choose; the others keep their entries, and none of those may lead to a free one.
     /// `bias` adds to the cost of leaving a switch by a port for a peer.
-    pub fn run(&mut self, view: View, free: &[u32], bias: impl Fn(u32, u8, u32) -> u64) {
-        let graph = view.graph;
-        let home = view.target.home;
-        let bias = |at, port, peer| bias(at, port, peer) + if graph.gives_way(at, port) { GIVING_WAY } else { 0 };
+    pub fn run(&mut self, input: SearchInput, free: &[u32], bias: impl Fn(u32, u8, u32) -> u64) {
+        let graph = input.graph;
+        let home = input.destination.home;
+        let bias = |at, port, peer| bias(at, port, peer) + if graph.gives_way(at, port) { NOT_IGNORED } else { 0 };
         self.number += 1;
         for &at in free {
             self.offer[at as usize] = NO_PATH;
             self.paths[at as usize] = Path { search: self.number, port: NO_ROUTE, cost: NO_PATH };
         }
         self.offer[home as usize] = 0;
-        self.paths[home as usize] = Path { search: self.number, port: view.target.port, cost: 0 };
+        self.paths[home as usize] = Path { search: self.number, port: input.destination.port, cost: 0 };
         if free.len() == graph.len() {
-            self.announce(view, home, &bias);
+            self.offer_to_neighbours(input, home, &bias);
         } else {
             let choosers = free.iter().copied().filter(|&at| at != home);
-            self.look_up_paths(view, choosers.clone());
-            choosers.for_each(|at| self.ask_neighbours(view, at, &bias));
+            self.look_up_paths(input, choosers.clone());
+            for at in choosers {
+                self.ask_neighbours(input, at, &bias);
+            }
         }
+        // An entry holds a length in its high bits and a switch in its low 32.
         while let Some(entry) = self.queue.pop() {
             let at = entry as u32;
             let cost = std::mem::take(&mut self.offer[at as usize]);
             if cost != 0 {
-                self.paths[at as usize].cost = cost & !(UNWELCOME | GIVING_WAY);
-                self.announce(view, at, &bias);
+                self.paths[at as usize].cost = cost & !(UNWELCOME | NOT_IGNORED);
+                self.offer_to_neighbours(input, at, &bias);
             }
         }
-        free.iter().for_each(|&at| self.offer[at as usize] = 0);
+        for &at in free {
+            self.offer[at as usize] = 0;
+        }
     }
 
-    fn announce(&mut self, view: View, via: u32, bias: &impl Fn(u32, u8, u32) -> u64) {
+    /// Offers the settled path of `via` to each neighbour that has yet to choose.
+    fn offer_to_neighbours(&mut self, input: SearchInput, via: u32, bias: &impl Fn(u32, u8, u32) -> u64) {
         let path = self.paths[via as usize];
-        let base = view.entering(via, path);
-        for cable in view.graph.cables(via) {
-            let channel = view.graph.arrival(via, cable.port);
-            let cost = base + view.traffic(channel);
+        let base = input.entering(via, path);
+        for cable in input.graph.cables(via) {
+            let channel = input.graph.arrival(via, cable.port);
+            let cost = base + input.traffic(channel);
             if cost < self.offer[cable.peer as usize] {
-                let cost = cost | view.turning(channel, via, path);
+                let cost = cost | input.turning(channel, via, path);
                 self.propose(cable.peer, cable.peer_port, cost + bias(cable.peer, cable.peer_port, via));
             }
         }
     }
 
-    fn ask_neighbours(&mut self, view: View, at: u32, bias: &impl Fn(u32, u8, u32) -> u64) {
-        for cable in view.graph.cables(at) {
-            let cost = self.cost_over(view, view.graph.arrival(cable.peer, cable.peer_port));
+    /// Offers a free switch the path of each neighbour that keeps its entry.
+    fn ask_neighbours(&mut self, input: SearchInput, at: u32, bias: &impl Fn(u32, u8, u32) -> u64) {
+        for cable in input.graph.cables(at) {
+            let cost = self.cost_over(input, input.graph.arrival(cable.peer, cable.peer_port));
             if cost != NO_PATH {
                 self.propose(at, cable.port, cost + bias(at, cable.port, cable.peer));
             }
         }
     }
 
+    /// Records that `at` could leave by `port` at this cost, if that is its best offer so far.
     #[inline]
     fn propose(&mut self, at: u32, port: u8, cost: u64) {
         let best = &mut self.offer[at as usize];
@@ -156,40 +169,44 @@ impl Search {
 
     /// Looks up the paths from the neighbours of the `free` switches. Nearly each step misses the cache, so all paths
     /// take a step together, and their misses overlap.
-    fn look_up_paths(&mut self, view: View, free: impl Iterator<Item = u32>) {
+    fn look_up_paths(&mut self, input: SearchInput, free: impl Iterator<Item = u32>) {
         let Search { number, paths, wave, unpriced, .. } = self;
         let mut meet = |at: &u32| std::mem::replace(&mut paths[*at as usize].search, *number) != *number;
         wave.clear();
-        wave.extend(free.flat_map(|at| view.graph.peers(at)).filter(&mut meet).map(|at| (at, NO_ROUTE)));
+        wave.extend(free.flat_map(|at| input.graph.peers(at)).filter(&mut meet).map(|at| (at, NO_ROUTE)));
         let mut done = 0;
         while done < wave.len() {
             let step = done..wave.len();
-            wave[step.clone()].iter_mut().for_each(|(at, port)| *port = view.target.entry(view.tables, *at));
+            for (at, port) in wave[step.clone()].iter_mut() {
+                *port = input.destination.entry(input.tables, *at);
+            }
             done = step.end;
             for index in step {
                 let (at, port) = wave[index];
-                let channel = view.graph.departure(at, port);
+                let channel = input.graph.departure(at, port);
                 unpriced[at as usize] = channel;
-                wave.extend(channel.map(|c| view.graph.receiver(c)).filter(&mut meet).map(|at| (at, NO_ROUTE)));
+                wave.extend(channel.map(|c| input.graph.receiver(c)).filter(&mut meet).map(|at| (at, NO_ROUTE)));
             }
         }
-        wave.iter().for_each(|&(at, port)| paths[at as usize] = Path { search: *number, port, cost: NO_PATH });
+        for &(at, port) in wave.iter() {
+            paths[at as usize] = Path { search: *number, port, cost: NO_PATH };
+        }
     }
 
     /// The cost of crossing a channel and then following a path that was looked up.
-    fn cost_over(&mut self, view: View, first: Channel) -> u64 {
-        let mut at = view.graph.receiver(first);
+    fn cost_over(&mut self, input: SearchInput, first: Channel) -> u64 {
+        let mut at = input.graph.receiver(first);
         while let Some(channel) = self.unpriced[at as usize].take() {
             self.trail.push((at, channel));
-            at = view.graph.receiver(channel);
+            at = input.graph.receiver(channel);
         }
         while let Some((at, channel)) = self.trail.pop() {
-            self.paths[at as usize].cost = view.crossing(channel, &self.paths);
+            self.paths[at as usize].cost = input.crossing(channel, &self.paths);
         }
-        view.crossing(first, &self.paths)
+        input.crossing(first, &self.paths)
     }
 
-    /// For a free switch, or one on the path of a free switch.
+    /// The port that the last search gave a free switch, or found for a switch on the path of a free one.
     pub fn port(&self, switch: u32) -> u8 {
         self.paths[switch as usize].port
     }
@@ -230,13 +247,13 @@ impl Queue {
 }
 
 /// What crossing a channel adds to the length of a path.
-pub(crate) fn step(graph: &Graph, channel: Channel, target: Destination) -> u64 {
-    if graph.shuns(graph.receiver(channel), target) { LAST_RESORT / HOP } else { 1 + graph.extra_hops(channel) }
+pub(crate) fn step(graph: &Graph, channel: Channel, destination: Destination) -> u64 {
+    if graph.avoids(graph.receiver(channel), destination) { LAST_RESORT / HOP } else { 1 + graph.extra_hops(channel) }
 }
 
 /// The length of the path that the tables give.
-pub(crate) fn length(graph: &Graph, tables: &[Lft], from: u32, target: Destination) -> u64 {
+pub(crate) fn length(graph: &Graph, tables: &[Lft], from: u32, destination: Destination) -> u64 {
     let mut length = 0;
-    graph.walk(tables, from, target, |channel| length += step(graph, channel, target));
+    graph.walk(tables, from, destination, |channel| length += step(graph, channel, destination));
     length
 }

@@ -1,8 +1,9 @@
 //! Spreads displaced routes over the spare links, so that they do not meet in the same phase of an all-to-all.
 //!
-//! A link's total load does not tell that: two routes that share a link hinder each other only if one shift uses both.
-//! So this counts the flows on every channel in every shift, and moves each displaced route to the way, among those
-//! that are equally short, on which it makes the least crowd.
+//! In such a phase, which is called a shift, each host sends to the one a fixed number of places on. A link's total
+//! load does not tell who meets: two routes that share a link hinder each other only if one shift uses both. So this
+//! counts the flows on every channel in every shift, and moves each displaced route to the way, among those that are
+//! equally short, on which it meets the fewest flows.
 
 use super::{Planner, step};
 use crate::Lft;
@@ -17,7 +18,7 @@ const STEEPNESS: u32 = 3;
 const MOST_FLOWS: u8 = 13;
 
 /// The number of flows on each channel during each shift.
-struct Shifts {
+struct ShiftLoad {
     hosts: usize,
     /// For each switch, the places of its hosts in the order of names.
     senders: Vec<Vec<usize>>,
@@ -26,8 +27,8 @@ struct Shifts {
     flows: Vec<u8>,
 }
 
-impl Shifts {
-    fn count(graph: &Graph, tables: &[Lft], hosts: &[Destination]) -> Shifts {
+impl ShiftLoad {
+    fn count(graph: &Graph, tables: &[Lft], hosts: &[Destination]) -> ShiftLoad {
         let mut first = vec![0; graph.channel_limit()];
         for (row, channel) in graph.switches().flat_map(|at| graph.arrivals(at)).enumerate() {
             first[channel] = row * hosts.len();
@@ -37,7 +38,7 @@ impl Shifts {
             senders[host.home as usize].push(place);
         }
         let mut counts =
-            Shifts { hosts: hosts.len(), senders, first, flows: vec![0; graph.channel_count() * hosts.len()] };
+            ShiftLoad { hosts: hosts.len(), senders, first, flows: vec![0; graph.channel_count() * hosts.len()] };
         let mut shifts = Vec::new();
         for (place, &host) in hosts.iter().enumerate() {
             for &leaf in &graph.leaves {
@@ -94,7 +95,7 @@ impl Planner<'_> {
         for (place, host) in hosts.iter().enumerate() {
             place_of[host.index()] = Some(place);
         }
-        let mut counts = Shifts::count(self.graph, &self.tables, hosts);
+        let mut counts = ShiftLoad::count(self.graph, &self.tables, hosts);
         for _ in 0..ROUNDS {
             let mut any_moved = false;
             for &(switch, lid) in displaced {
@@ -108,40 +109,40 @@ impl Planner<'_> {
         }
     }
 
-    /// Gives whether the entry of `switch` for the host at `place` changed.
+    /// Moves the route from `switch` to the host at `place` to its least crowded path. Gives whether the entry changed.
     fn move_to_least_crowded(
         &mut self,
-        counts: &mut Shifts,
+        counts: &mut ShiftLoad,
         switch: u32,
-        target: Destination,
+        destination: Destination,
         place: usize,
         tolerated: u8,
     ) -> bool {
         let graph = self.graph;
-        let sources = graph.upstream(&self.tables, target, &[switch], &mut self.seen);
+        let sources = graph.upstream(&self.tables, destination, &[switch], &mut self.seen);
         let mut shifts = Vec::new();
         counts.between(&sources, place, &mut shifts);
         let mut present = Vec::new();
-        graph.walk(&self.tables, switch, target, |channel| present.push(channel));
+        graph.walk(&self.tables, switch, destination, |channel| present.push(channel));
         if present.iter().all(|&channel| counts.most(channel, &shifts) <= tolerated) {
             return false;
         }
         for &channel in &present {
             counts.change(channel, &shifts, u8::saturating_sub);
         }
-        let better = self.least_crowded(counts, target, &present, &shifts);
+        let better = self.least_crowded(counts, destination, &present, &shifts);
         let mut moved = false;
         if let Some(path) = better {
             let port = graph.sender(path[0]).1.0;
             moved = self.admit(
-                target,
+                destination,
                 &sources,
-                |tables, _, at| if at == switch { port } else { target.entry(tables, at) },
+                |tables, _, at| if at == switch { port } else { destination.entry(tables, at) },
             );
             if moved {
-                self.subtract_flows(target, &sources);
-                self.tables[switch as usize].set(target.index(), port);
-                self.add_flows(target, &sources);
+                self.subtract_flows(destination, &sources);
+                self.tables[switch as usize].set(destination.index(), port);
+                self.add_flows(destination, &sources);
                 present = path;
             }
         }
@@ -154,26 +155,26 @@ impl Planner<'_> {
     /// The cheapest path that starts where `present` does and is as long and as fast, if it is cheaper.
     fn least_crowded(
         &self,
-        counts: &Shifts,
-        target: Destination,
+        counts: &ShiftLoad,
+        destination: Destination,
         present: &[Channel],
         shifts: &[usize],
     ) -> Option<Vec<Channel>> {
         let graph = self.graph;
         let (switch, _) = graph.sender(present[0]);
-        let length = |path: &[Channel]| path.iter().map(|&channel| step(graph, channel, target)).sum::<u64>();
+        let length = |path: &[Channel]| path.iter().map(|&channel| step(graph, channel, destination)).sum::<u64>();
         let slowness = |path: &[Channel]| path.iter().map(|&channel| graph.slowness[channel]).max();
         let present_cost = counts.cost(graph, present, shifts);
         let mut best: Option<((u64, u32), Vec<Channel>)> = None;
         let mut path = Vec::new();
         for cable in graph.cables(switch) {
             // The LIDs of one port should keep to different cables.
-            if graph.lids_of(target).any(|lid| lid.entry(&self.tables, switch) == cable.port) {
+            if graph.lids_of(destination).any(|lid| lid.entry(&self.tables, switch) == cable.port) {
                 continue;
             }
             path.clear();
             path.push(graph.arrival(cable.peer, cable.peer_port));
-            let fate = graph.walk(&self.tables, cable.peer, target, |channel| path.push(channel));
+            let fate = graph.walk(&self.tables, cable.peer, destination, |channel| path.push(channel));
             if fate != Fate::Delivered || length(&path) != length(present) || slowness(&path) > slowness(present) {
                 continue;
             }

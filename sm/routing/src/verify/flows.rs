@@ -3,10 +3,14 @@
 use crate::Lft;
 use crate::graph::{Channel, Destination, Graph};
 
-/// Scratch space. Flows that meet travel on together, so a tree costs little more than its leaves.
+/// Follows flows hop by hop. Flows that meet at a switch travel on together, so a tree costs little more than its
+/// leaves. It holds only scratch space, and is reused to spare allocation.
 pub(crate) struct Flows {
+    /// The switches that flows are about to leave, each with the number of flows.
     wave: Vec<(u32, u32)>,
+    /// The switches that this hop has brought flows to.
     reached: Vec<u32>,
+    /// For each switch, how many.
     arrived: Vec<u32>,
 }
 
@@ -29,30 +33,30 @@ impl Flows {
         &mut self,
         graph: &Graph,
         tables: &[Lft],
-        target: Destination,
+        destination: Destination,
         sources: &[u32],
         visit: impl FnMut(Hop),
     ) {
-        self.follow(graph, target, sources.iter().copied(), |at| target.entry(tables, at), visit);
+        self.follow(graph, destination, sources.iter().copied(), |at| destination.entry(tables, at), visit);
     }
 
     /// Sends a flow from each host of `sources` until it arrives or is dropped. `entry` gives each switch's port.
     pub fn follow(
         &mut self,
         graph: &Graph,
-        target: Destination,
+        destination: Destination,
         sources: impl IntoIterator<Item = u32>,
         entry: impl Fn(u32) -> u8,
         mut visit: impl FnMut(Hop),
     ) {
-        let sources = sources.into_iter().filter(|&at| at != target.home && graph.connects(at, target));
+        let sources = sources.into_iter().filter(|&at| at != destination.home && graph.connects(at, destination));
         self.wave.clear();
-        self.wave.extend(sources.map(|at| (at, graph.senders[at as usize])).filter(|&(_, flows)| flows > 0));
+        self.wave.extend(sources.map(|at| (at, graph.host_counts[at as usize])).filter(|&(_, flows)| flows > 0));
         for _ in 0..graph.len() {
             for (at, flows) in self.wave.drain(..) {
                 let Some(channel) = graph.departure(at, entry(at)) else { continue };
                 let peer = graph.receiver(channel);
-                let onward = (peer != target.home).then(|| entry(peer));
+                let onward = if peer == destination.home { None } else { Some(entry(peer)) };
                 visit(Hop { channel, flows, onward });
                 if onward.is_some() {
                     if self.arrived[peer as usize] == 0 {

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 pub(crate) use self::flows::{Flows, Hop};
 pub(crate) use self::spanning::SpanningTree;
-use self::tally::{Follower, STRIP, Tally, Tour};
+use self::tally::{STRIP, StripVerifier, Tally, VisitOrder};
 pub(crate) use self::turns::{Turn, TurnSet, Turns};
 use crate::graph::{Destination, Graph};
 use crate::{Lft, Topology};
@@ -64,21 +64,28 @@ pub(crate) struct Verification {
 }
 
 impl Verification {
+    /// Follows every packet. The strips of LIDs are shared out among threads, whose tallies are merged, and then the
+    /// turns are checked for a cycle.
     pub fn of(graph: &Graph, tables: &[Lft]) -> Verification {
         let strips = graph.by_lid.len().div_ceil(STRIP);
-        let tour = Tour::new(graph);
+        let visit_order = VisitOrder::new(graph);
         let worthwhile = strips.min(graph.by_lid.len() * graph.len() / ENTRIES_PER_THREAD);
         let parts = rayon::current_num_threads().min(MOST_THREADS).min(worthwhile).max(1);
         let tally_part = |part: usize| {
-            let mut follower = Follower::new(graph, &tour);
-            (part..strips).step_by(parts).for_each(|strip| follower.follow(tables, strip * STRIP));
-            follower.finish()
+            let mut verifier = StripVerifier::new(graph, &visit_order);
+            for strip in (part..strips).step_by(parts) {
+                verifier.follow(tables, strip * STRIP);
+            }
+            verifier.finish()
         };
         let tally = (0..parts).into_par_iter().map(tally_part).reduce_with(Tally::merge);
         let Tally { mut report, load, turns, mut faulty } = tally.unwrap_or_else(|| Tally::new(graph));
-        faulty.sort_unstable_by_key(|target| target.lid);
-        report.example = faulty.first().and_then(|&target| {
-            graph.switches().find(|&at| !graph.serves(tables, at, target)).map(|switch| (switch, Lid(target.lid)))
+        faulty.sort_unstable_by_key(|destination| destination.lid);
+        report.example = faulty.first().and_then(|&destination| {
+            graph
+                .switches()
+                .find(|&at| !graph.serves(tables, at, destination))
+                .map(|switch| (switch, Lid(destination.lid)))
         });
         let turns = Turns::order(graph, turns).unwrap_or_else(|cycle| {
             report.credit_loop = Some(cycle);
@@ -87,6 +94,7 @@ impl Verification {
         Verification { report, channel_load: ChannelLoad { routes: load, turns }, faulty }
     }
 
+    /// The channel load, if every packet arrives and there is no credit loop.
     pub fn if_sound(self) -> Option<ChannelLoad> {
         self.report.is_sound().then_some(self.channel_load)
     }

@@ -7,16 +7,16 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::{Turn, Turns};
-use crate::graph::{Channel, Graph};
+use crate::graph::{Channel, Graph, first_visit};
 
 /// The switches that are tried as the root.
 const ROOTS: usize = 8;
 /// How often the search may start again, after links were turned down.
 const MOST_ROUNDS: usize = 100;
 /// The channels that one try may look at while it searches for cycles.
-const ALLOWANCE: usize = 100_000;
-/// More links than any path has.
-const SHUNNED: u32 = 1 << 16;
+const SEARCH_BUDGET: usize = 100_000;
+/// The distance that passing an untrusted switch adds. It is more links than any path has.
+const UNTRUSTED_DISTANCE: u32 = 1 << 16;
 
 /// The ports of each switch that are in the tree. Each island has its own tree.
 #[derive(Clone, Debug, Default)]
@@ -36,7 +36,7 @@ impl SpanningTree {
         &self.channels
     }
 
-    /// From each link of a switch to each other.
+    /// The turns that a multicast packet takes: from each link of a switch to each of its other links.
     pub fn turns(&self, graph: &Graph) -> Vec<Turn> {
         let mut turns = Vec::new();
         for links in self.channels.chunk_by(|&a, &b| graph.receiver(a) == graph.receiver(b)) {
@@ -64,7 +64,8 @@ impl SpanningTree {
         if found.is_none() {
             found = models.into_iter().find_map(|model| {
                 let model = model.pruned(graph);
-                from_root(0, &model, turns.with(graph, &model.turns(graph)).as_ref().unwrap_or(turns))
+                let with_model = turns.with(graph, &model.turns(graph));
+                from_root(0, &model, with_model.as_ref().unwrap_or(turns))
             });
         }
         if found.is_none() {
@@ -85,7 +86,7 @@ impl SpanningTree {
                 return None;
             }
             let mut growth = Growth::new(graph, Turns::none(graph), self);
-            growth.turns.allow(usize::MAX);
+            growth.turns.set_search_budget(usize::MAX);
             growth.refused.clone_from(&used_before);
             growth.run(&roots, &[])?;
             let (tree, _) = growth.finish();
@@ -100,7 +101,7 @@ impl SpanningTree {
         })
     }
 
-    /// Without the branches that lead to no host.
+    /// The tree without the branches that lead to no host.
     fn pruned(mut self, graph: &Graph) -> SpanningTree {
         let mut is_kept = graph.flags(&self.channels);
         let mut links = vec![0; graph.len()];
@@ -147,17 +148,18 @@ struct Growth<'a> {
 
 impl<'a> Growth<'a> {
     fn new(graph: &'a Graph, mut turns: Turns, model: &SpanningTree) -> Growth<'a> {
-        turns.allow(ALLOWANCE);
+        turns.set_search_budget(SEARCH_BUDGET);
         let preferred = graph.flags(&model.channels);
         Growth { graph, turns, preferred, refused: vec![false; graph.channel_limit()], ports: vec![None; graph.len()] }
     }
 
-    /// Each island's root is its first switch in `roots`, or else in `other_roots`.
+    /// Grows the tree until it has every switch with hosts, or gives `None`. Each island's root is its first switch in
+    /// `roots`, or else in `other_roots`. A round that has links refused is followed by one that searches without them.
     fn run(&mut self, roots: &[u32], other_roots: &[u32]) -> Option<()> {
         let graph = self.graph;
         let mut has_root = vec![false; graph.len()];
         for &root in roots.iter().chain(other_roots) {
-            if !std::mem::replace(&mut has_root[graph.island[root as usize] as usize], true) {
+            if first_visit(&mut has_root[graph.island[root as usize] as usize]) {
                 self.ports[root as usize] = Some(Vec::new());
             }
         }
@@ -195,11 +197,11 @@ impl<'a> Growth<'a> {
         let mut nearest_first = Vec::new();
         let mut offers = 0;
         while let Some(Reverse(((distance, _), _, at))) = queue.pop() {
-            if std::mem::replace(&mut is_settled[at as usize], true) {
+            if !first_visit(&mut is_settled[at as usize]) {
                 continue;
             }
             nearest_first.push(at);
-            let distance = distance.saturating_add(if graph.transit[at as usize] { 0 } else { SHUNNED });
+            let distance = distance.saturating_add(if graph.transit[at as usize] { 0 } else { UNTRUSTED_DISTANCE });
             for cable in graph.cables(at) {
                 let channel = graph.arrival(cable.peer, cable.peer_port);
                 let is_new = !self.preferred[channel];
@@ -244,7 +246,7 @@ impl<'a> Growth<'a> {
         for (at, ports) in (0..).zip(&self.ports) {
             channels.extend(ports.iter().flatten().map(|&port| self.graph.arrival(at, port)));
         }
-        self.turns.allow(usize::MAX);
+        self.turns.set_search_budget(usize::MAX);
         (SpanningTree::new(channels).pruned(self.graph), self.turns)
     }
 }

@@ -7,7 +7,7 @@ use mad_wire::PortNum;
 use rustc_hash::FxHashMap;
 
 use crate::bits::all_ones;
-use crate::graph::{Channel, Graph};
+use crate::graph::{Channel, Graph, first_visit};
 
 /// A channel, and the port by which its packets go on.
 pub(crate) type Turn = (Channel, u8);
@@ -54,7 +54,9 @@ impl TurnSet {
 
     /// `ports` has a bit for each port.
     pub fn insert_all(&mut self, channel: Channel, ports: &[u64]) {
-        self.bits[channel * self.words..][..self.words].iter_mut().zip(ports).for_each(|(ours, more)| *ours |= more);
+        for (ours, more) in self.bits[channel * self.words..][..self.words].iter_mut().zip(ports) {
+            *ours |= more;
+        }
     }
 
     fn remove(&mut self, channel: Channel, port: u8) {
@@ -63,18 +65,24 @@ impl TurnSet {
     }
 
     pub fn swap(&mut self, a: Channel, b: Channel) {
-        (0..self.words).for_each(|word| self.bits.swap(a * self.words + word, b * self.words + word));
+        for word in 0..self.words {
+            self.bits.swap(a * self.words + word, b * self.words + word);
+        }
     }
 
     pub fn merge(&mut self, other: &TurnSet) {
-        self.bits.iter_mut().zip(&other.bits).for_each(|(ours, theirs)| *ours |= theirs);
+        for (ours, theirs) in self.bits.iter_mut().zip(&other.bits) {
+            *ours |= theirs;
+        }
     }
 
+    /// The channels that packets go on to from `channel`.
     fn after<'a>(&'a self, graph: &'a Graph, channel: Channel) -> impl Iterator<Item = Channel> + 'a {
         let ports = all_ones(&self.bits[channel * self.words..][..self.words]);
         ports.filter_map(move |port| graph.departure(graph.receiver(channel), port as u8))
     }
 
+    /// The channels from which packets turn into `channel`.
     fn before<'a>(&'a self, graph: &'a Graph, channel: Channel) -> impl Iterator<Item = Channel> + 'a {
         let (switch, port) = graph.sender(channel);
         graph.arrivals(switch).filter(move |&arrival| self.contains(arrival, port.0))
@@ -97,14 +105,18 @@ impl TurnSet {
     }
 }
 
-/// Turns without a cycle. The proof is a level for each channel, which rises with every turn.
+/// A channel dependency graph that is known to have no cycle.
+///
+/// The proof is a level for each channel, such that every turn leads to a higher one. [`Turns::order`] works the levels
+/// out for a whole set, and [`Turns::admit`] adds one turn. That is free if the turn ascends already, and otherwise
+/// raises the channels that follow it.
 #[derive(Clone, Debug)]
 pub(crate) struct Turns {
     set: TurnSet,
     level: Vec<u32>,
     /// How many more channels the searches for cycles may look at. Then only turns that ascend already are admitted.
-    allowance: usize,
-    /// For each channel. All false between calls.
+    search_budget: usize,
+    /// Scratch space for [`Turns::raise`], with a flag for each channel. All are false between calls.
     is_lifted: Vec<bool>,
 }
 
@@ -114,37 +126,43 @@ impl Turns {
     }
 
     fn new(set: TurnSet, level: Vec<u32>) -> Turns {
-        Turns { set, is_lifted: vec![false; level.len()], level, allowance: usize::MAX }
+        Turns { set, is_lifted: vec![false; level.len()], level, search_budget: usize::MAX }
     }
 
-    /// Fails with a cycle, as the switch and output port of each of its channels.
+    /// Gives each channel a level, by a topological sort. If the turns have a cycle, it fails with the switch and
+    /// output port of each channel on it.
     pub fn order(graph: &Graph, set: TurnSet) -> Result<Turns, Vec<(u32, PortNum)>> {
         let channels = 0..graph.channel_limit();
+        // For each channel, how many of those that turn into it have no final level yet.
         let mut waiting = vec![0u16; channels.len()];
-        channels.clone().for_each(|channel| set.after(graph, channel).for_each(|next| waiting[next] += 1));
+        for channel in channels.clone() {
+            for next in set.after(graph, channel) {
+                waiting[next] += 1;
+            }
+        }
         let mut level = vec![0; channels.len()];
         let mut ready: Vec<Channel> = channels.clone().filter(|&channel| waiting[channel] == 0).collect();
         while let Some(at) = ready.pop() {
-            set.after(graph, at).for_each(|next| {
+            for next in set.after(graph, at) {
                 level[next] = level[next].max(level[at] + 1);
                 waiting[next] -= 1;
                 if waiting[next] == 0 {
                     ready.push(next);
                 }
-            });
+            }
         }
         let Some(mut at) = waiting.iter().position(|&count| count > 0) else {
             return Ok(Turns::new(set, level));
         };
         // Each channel that is left waits for another such, so going back from any of them ends on a cycle.
         let mut seen = vec![false; channels.len()];
-        while !std::mem::replace(&mut seen[at], true) {
+        while first_visit(&mut seen[at]) {
             at = set.before(graph, at).find(|&earlier| waiting[earlier] > 0).unwrap_or(at);
         }
         Err(set.cycle_through(graph, at))
     }
 
-    /// The same for these turns and some `more`. For many turns this is quicker than admitting each.
+    /// As [`Turns::order`], for these turns and some `more`. For many turns this is quicker than admitting each.
     pub fn order_with(&self, graph: &Graph, more: impl Iterator<Item = Turn>) -> Result<Turns, Vec<(u32, PortNum)>> {
         let mut set = self.set.clone();
         for (channel, port) in more {
@@ -168,31 +186,32 @@ impl Turns {
     /// Lifts channels until the `needed` turns, which have no cycle, all ascend. Gives the result, and the turns that
     /// were dropped from it because they no longer ascend.
     pub fn giving_way_to(&self, graph: &Graph, needed: &[Turn]) -> (Turns, Vec<Turn>) {
-        let mut bent = Turns::new(TurnSet::new(graph), self.level.clone());
-        bent.admit_all(graph, needed);
+        let mut result = Turns::new(TurnSet::new(graph), self.level.clone());
+        result.admit_all(graph, needed);
         let mut dropped = Vec::new();
         for channel in 0..graph.channel_limit() {
             for next in self.set.after(graph, channel) {
                 let port = graph.sender(next).1.0;
-                if bent.level[channel] < bent.level[next] {
-                    bent.set.insert(channel, port);
+                if result.level[channel] < result.level[next] {
+                    result.set.insert(channel, port);
                 } else {
                     dropped.push((channel, port));
                 }
             }
         }
-        (bent, dropped)
+        (result, dropped)
     }
 
-    /// Bounds the time that admitting turns may take from now on.
-    pub fn allow(&mut self, channels: usize) {
-        self.allowance = channels;
+    /// Sets how many more channels the searches for cycles may look at, which bounds the time that admitting turns
+    /// takes.
+    pub fn set_search_budget(&mut self, channels: usize) {
+        self.search_budget = channels;
     }
 
-    /// Counts other work against the allowance, and gives whether any is left.
+    /// Counts other work against the search budget, and gives whether any is left.
     pub fn spend(&mut self, channels: usize) -> bool {
-        self.allowance = self.allowance.saturating_sub(channels);
-        self.allowance > 0
+        self.search_budget = self.search_budget.saturating_sub(channels);
+        self.search_budget > 0
     }
 
     /// Whether a turn leads to a higher level, and so closes no cycle.
@@ -240,7 +259,9 @@ impl Turns {
         true
     }
 
-    /// Lifts `first` above `floor`, and what follows it as far as needed. Fails if `floor` follows it.
+    /// Lifts `first` above `floor`, and the channels that follow it as far as needed. If `floor` is among those, the
+    /// new turn would close a cycle, so the levels are put back and this gives false. It does the same when the budget
+    /// runs out.
     fn raise(&mut self, graph: &Graph, first: Channel, floor: Channel) -> bool {
         // Each channel that was lifted, with the level that it had.
         let mut lifted = vec![(self.level[first], first)];
@@ -255,7 +276,7 @@ impl Turns {
             for next in self.set.after(graph, at) {
                 if self.level[next] < least {
                     has_failed |= next == floor;
-                    if !std::mem::replace(&mut self.is_lifted[next], true) {
+                    if first_visit(&mut self.is_lifted[next]) {
                         lifted.push((self.level[next], next));
                         queue.push(Reverse((self.level[next], next)));
                     }
@@ -286,7 +307,9 @@ impl Turns {
         for (old, new) in old_and_new {
             turns.level[new] = self.level[old];
             let ports = all_ones(&self.set.bits[old * self.set.words..][..self.set.words]);
-            ports.take_while(|&port| port < graph.stride()).for_each(|port| turns.set.insert(new, port as u8));
+            for port in ports.take_while(|&port| port < graph.stride()) {
+                turns.set.insert(new, port as u8);
+            }
         }
         turns
     }

@@ -21,15 +21,15 @@ fn a_cable_mended_after_a_restart_gets_its_very_routes_back() {
     let before = routed(&fabric);
     let cable = fabric.between("leaf1-1", "spine1-3");
     let cut = after(&before, &mut fabric, |fabric| fabric.cables[cable].present = false);
-    let mended = after(&restarted(&cut, &fabric), &mut fabric, |fabric| fabric.cables[cable].present = true);
-    assert!(mended.tables() == before.tables());
+    let restored = after(&restarted(&cut, &fabric), &mut fabric, |fabric| fabric.cables[cable].present = true);
+    assert!(restored.tables() == before.tables());
 }
 
 #[test]
 fn what_was_drained_or_shunned_before_a_restart_gets_its_routes_back_when_it_is_released() {
     let drain: fn(&mut Fabric, bool) = |fabric, in_use| fabric.cables[3].present = in_use;
-    let shun: fn(&mut Fabric, bool) = |fabric, in_use| fabric.switches[9].transit = in_use;
-    for set_in_use in [drain, shun] {
+    let distrust: fn(&mut Fabric, bool) = |fabric, in_use| fabric.switches[9].transit = in_use;
+    for set_in_use in [drain, distrust] {
         let mut fabric = Fabric::shape("fat2 8", 1);
         let before = routed(&fabric);
         let whole = fabric.clone();
@@ -60,14 +60,16 @@ fn what_changed_while_no_manager_ran_is_repaired_and_the_rest_is_kept() {
 fn the_tables_of_another_manager_are_repaired_and_not_replaced() {
     let mut fabric = Fabric::shape("fat2 12", 1);
     let mut renamed = fabric.clone();
-    renamed.hosts.iter_mut().for_each(|host| host.name = fabric.rng.u32(..).to_string());
+    for host in &mut renamed.hosts {
+        host.name = fabric.rng.u32(..).to_string();
+    }
     let theirs = restarted(&routed(&renamed), &fabric);
     let cable = fabric.between("leaf4", "spine2");
     let cut = after(&theirs, &mut fabric, |fabric| fabric.cables[cable].present = false);
-    let mended = after(&cut, &mut fabric, |fabric| fabric.cables[cable].present = true);
+    let restored = after(&cut, &mut fabric, |fabric| fabric.cables[cable].present = true);
     assert_eq!(moved(&theirs, &cut), 22);
     let busiest = |routing: &Routing| grade(routing.topology(), routing.tables()).busiest.unwrap().2;
-    assert_eq!((moved(&cut, &mended), busiest(&mended)), (22, busiest(&theirs)));
+    assert_eq!((moved(&cut, &restored), busiest(&restored)), (22, busiest(&theirs)));
 }
 
 #[test]

@@ -108,7 +108,9 @@ fn fabrics_with_next_to_nothing_in_them_are_routed() {
 fn switches_with_254_ports_and_the_highest_lid_are_routed() {
     let mut fabric = Fabric::new(1);
     let [a, b] = [(); 2].map(|()| fabric.switch("big", 100));
-    (0..154).for_each(|_| _ = fabric.cable(a, b));
+    for _ in 0..154 {
+        fabric.cable(a, b);
+    }
     fabric.hosts[0].lid = mad_wire::Lid::MAX_UNICAST;
     let routing = routed(&fabric);
     assert_sound(&routing);

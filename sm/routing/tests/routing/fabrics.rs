@@ -66,7 +66,7 @@ impl Fabric {
             ("fat2", &[radix]) => fabric.tree(radix, radix / 2, radix / 2, 1),
             ("fat3", &[radix]) => fabric.fat3(radix, radix),
             ("fat3", &[radix, pods]) => fabric.fat3(radix, pods),
-            ("tree", &[leaves, spines, hosts, lanes]) => fabric.tree(leaves, spines, hosts, lanes),
+            ("tree", &[leaves, spines, hosts, parallel]) => fabric.tree(leaves, spines, hosts, parallel),
             ("rails", &[units, rails, hosts]) => fabric.rails(units, rails, hosts),
             ("dragonfly+", &[groups, size]) => fabric.dragonfly_plus(groups, size),
             ("chain", &[length, hosts]) => fabric.chain(length, hosts),
@@ -78,7 +78,9 @@ impl Fabric {
         let mut order: Vec<usize> = (0..fabric.cables.len()).collect();
         fabric.rng.shuffle(&mut order);
         order.truncate((order.len() as f64 * cut.parse::<f64>().unwrap() / 100.0).round() as usize);
-        order.into_iter().for_each(|cable| fabric.cables[cable].present = false);
+        for cable in order {
+            fabric.cables[cable].present = false;
+        }
         fabric.scatter_lids();
         fabric
     }
@@ -128,7 +130,9 @@ impl Fabric {
         let mut lids: Vec<&mut Lid> = switches.chain(self.hosts.iter_mut().map(|host| &mut host.lid)).collect();
         self.rng.shuffle(&mut lids);
         self.lids = lids.len() as u16;
-        (1..).zip(lids).for_each(|(number, lid)| *lid = Lid(number << self.lmc));
+        for (number, lid) in (1..).zip(lids) {
+            *lid = Lid(number << self.lmc);
+        }
     }
 
     /// Numbers the ports switch by switch, as rsm does.
@@ -137,7 +141,9 @@ impl Fabric {
         let switches = self.switches.iter_mut().map(|switch| ((switch.guid, 0), &mut switch.lid));
         let hosts = self.hosts.iter_mut().map(|host| ((guids[host.at.0], host.at.1), &mut host.lid));
         let by_place: BTreeMap<_, _> = switches.chain(hosts).collect();
-        (1..).zip(by_place.into_values()).for_each(|(number, lid)| *lid = Lid(number << self.lmc));
+        for (number, lid) in (1..).zip(by_place.into_values()) {
+            *lid = Lid(number << self.lmc);
+        }
     }
 
     pub fn with_lmc(mut self, lmc: u8) -> Fabric {
@@ -161,7 +167,9 @@ impl Fabric {
         let lid = self.unused_lid();
         self.switches.push(Node { name: name.into(), guid, lid, present: true, transit: true, ports: 0 });
         let switch = self.switches.len() - 1;
-        (0..hosts).for_each(|_| _ = self.host(switch));
+        for _ in 0..hosts {
+            self.host(switch);
+        }
         switch
     }
 
@@ -204,11 +212,13 @@ impl Fabric {
         (0..count).map(|i| self.switch(&format!("{prefix}{i}"), hosts)).collect()
     }
 
-    /// Two levels, with `lanes` parallel cables from each leaf to each spine.
-    fn tree(&mut self, leaves: usize, spines: usize, hosts: usize, lanes: usize) {
-        let leaves = self.row("leaf", leaves, hosts).repeat(lanes);
+    /// Two levels, with so many `parallel` cables from each leaf to each spine.
+    fn tree(&mut self, leaves: usize, spines: usize, hosts: usize, parallel: usize) {
+        let leaves = self.row("leaf", leaves, hosts).repeat(parallel);
         for spine in self.row("spine", spines, 0) {
-            leaves.iter().for_each(|&leaf| _ = self.cable(leaf, spine));
+            for &leaf in &leaves {
+                self.cable(leaf, spine);
+            }
         }
     }
 
@@ -216,7 +226,9 @@ impl Fabric {
     fn rails(&mut self, units: usize, rails: usize, machines: usize) {
         self.tree(units * rails, machines, 0, 1);
         for unit in 0..units {
-            (0..machines * rails).for_each(|adapter| _ = self.host(unit * rails + adapter % rails));
+            for adapter in 0..machines * rails {
+                self.host(unit * rails + adapter % rails);
+            }
         }
     }
 
@@ -228,14 +240,18 @@ impl Fabric {
             let spines = self.row(&format!("spine{group}-"), size, 0);
             for (plane, &spine) in spines.iter().enumerate() {
                 let peers = leaves.iter().copied().chain(earlier.iter().map(|spines| spines[plane]));
-                peers.for_each(|peer| _ = self.cable(spine, peer));
+                for peer in peers {
+                    self.cable(spine, peer);
+                }
             }
             earlier.push(spines);
         }
     }
 
     fn chain(&mut self, length: usize, hosts: usize) {
-        self.row("sw", length, hosts).windows(2).for_each(|pair| _ = self.cable(pair[0], pair[1]));
+        for pair in self.row("sw", length, hosts).windows(2) {
+            self.cable(pair[0], pair[1]);
+        }
     }
 
     fn fat3(&mut self, radix: usize, pods: usize) {
@@ -244,7 +260,9 @@ impl Fabric {
         for pod in 0..pods {
             let leaves = self.row(&format!("leaf{pod}-"), half, half);
             for (spine, cores) in self.row(&format!("spine{pod}-"), half, 0).into_iter().zip(&cores) {
-                leaves.iter().chain(cores).for_each(|&peer| _ = self.cable(spine, peer));
+                for &peer in leaves.iter().chain(cores) {
+                    self.cable(spine, peer);
+                }
             }
         }
     }
@@ -252,8 +270,14 @@ impl Fabric {
     fn dragonfly(&mut self, a: usize, p: usize, h: usize) {
         let pairs = |n: usize| (0..n).flat_map(move |x| (x + 1..n).map(move |y| (x, y)));
         let groups: Vec<_> = (0..=a * h).map(|group| self.row(&format!("g{group}-"), a, p)).collect();
-        groups.iter().for_each(|group| pairs(a).for_each(|(x, y)| _ = self.cable(group[x], group[y])));
-        pairs(groups.len()).for_each(|(g, k)| _ = self.cable(groups[g][(k - 1) / h], groups[k][g / h]));
+        for group in &groups {
+            for (x, y) in pairs(a) {
+                self.cable(group[x], group[y]);
+            }
+        }
+        for (g, k) in pairs(groups.len()) {
+            self.cable(groups[g][(k - 1) / h], groups[k][g / h]);
+        }
     }
 
     fn torus(&mut self, size: [usize; 3], hosts: usize) {
@@ -270,10 +294,14 @@ impl Fabric {
 
     fn random(&mut self, count: usize, degree: usize, hosts: usize) {
         let ring = self.row("sw", count, hosts);
-        ring.iter().for_each(|&at| _ = self.cable(at, (at + 1) % count));
+        for &at in &ring {
+            self.cable(at, (at + 1) % count);
+        }
         let mut stubs = ring.repeat(degree - 2);
         self.rng.shuffle(&mut stubs);
-        stubs.chunks_exact(2).filter(|pair| pair[0] != pair[1]).for_each(|pair| _ = self.cable(pair[0], pair[1]));
+        for pair in stubs.chunks_exact(2).filter(|pair| pair[0] != pair[1]) {
+            self.cable(pair[0], pair[1]);
+        }
     }
 
     /// Without the switches that a manager on the first host cannot reach.
@@ -327,7 +355,9 @@ impl Fabric {
                 }
             }
         }
-        topology.switches.iter_mut().for_each(|switch| switch.links.sort_by_key(|link| link.port));
+        for switch in &mut topology.switches {
+            switch.links.sort_by_key(|link| link.port);
+        }
         topology.endpoints.sort_by_key(|endpoint| endpoint.node);
         topology
     }

@@ -54,11 +54,11 @@ fn a_cable_mended_in_a_damaged_tree_gets_its_share_back() {
         let before = routed(&fabric);
         let cut = after(&before, &mut fabric, |fabric| fabric.cables[cable].present = false);
         for cut in [restarted(&cut, &fabric), cut] {
-            let mended = after(&cut, &mut fabric, |fabric| fabric.cables[cable].present = true);
+            let restored = after(&cut, &mut fabric, |fabric| fabric.cables[cable].present = true);
             let share = routes_over(&before, &fabric, cable);
-            let now = routes_over(&mended, &fabric, cable);
-            assert!(now * 3 >= share * 2 && moved(&cut, &mended) <= now * 5 / 4, "{seed}: {now} of {share}");
-            assert_eq!((detours(&before), detours(&mended)), (0, 0), "{seed}");
+            let now = routes_over(&restored, &fabric, cable);
+            assert!(now * 3 >= share * 2 && moved(&cut, &restored) <= now * 5 / 4, "{seed}: {now} of {share}");
+            assert_eq!((detours(&before), detours(&restored)), (0, 0), "{seed}");
         }
     }
 }
@@ -103,7 +103,9 @@ fn a_spine_whose_links_train_one_by_one_gets_its_very_routes_back() {
     let spine = fabric.named("spine2-1");
     let links = fabric.cables_of(spine);
     let mut routing = after(&before, &mut fabric, |fabric| fabric.switches[spine].present = false);
-    links.iter().for_each(|&cable| fabric.cables[cable].present = false);
+    for &cable in &links {
+        fabric.cables[cable].present = false;
+    }
     fabric.switches[spine].present = true;
     for cable in links {
         routing = after(&routing, &mut fabric, |fabric| fabric.cables[cable].present = true);
@@ -116,12 +118,18 @@ fn uplinks_that_return_share_the_load_of_those_that_do_not_and_of_hosts_that_cam
     for hosts_come_late in [false, true] {
         let mut fabric = Fabric::shape("fat2 16", 1);
         let uplinks = fabric.cables_of(fabric.named("leaf0"));
-        fabric.hosts[..8].iter_mut().for_each(|host| host.present = !hosts_come_late);
+        for host in &mut fabric.hosts[..8] {
+            host.present = !hosts_come_late;
+        }
         let mut routing = routed(&fabric);
         for &cable in &uplinks[1..] {
             routing = after(&routing, &mut fabric, |fabric| fabric.cables[cable].present = false);
         }
-        routing = after(&routing, &mut fabric, |fabric| fabric.hosts.iter_mut().for_each(|host| host.present = true));
+        routing = after(&routing, &mut fabric, |fabric| {
+            for host in &mut fabric.hosts {
+                host.present = true;
+            }
+        });
         for &cable in &uplinks[1..4] {
             routing = after(&routing, &mut fabric, |fabric| fabric.cables[cable].present = true);
         }
@@ -167,11 +175,18 @@ fn a_host_that_reboots_changes_no_table() {
 #[test]
 fn a_host_that_was_away_during_a_cut_comes_back_without_moving_others() {
     let mut fabric = Fabric::shape("fat2 8", 1);
-    let away =
-        after(&routed(&fabric), &mut fabric, |fabric| fabric.hosts[..4].iter_mut().for_each(|h| h.present = false));
+    let away = after(&routed(&fabric), &mut fabric, |fabric| {
+        for host in &mut fabric.hosts[..4] {
+            host.present = false;
+        }
+    });
     let cable = fabric.between("leaf0", "spine1");
     let cut = after(&away, &mut fabric, |fabric| fabric.cables[cable].present = false);
-    let back = after(&cut, &mut fabric, |fabric| fabric.hosts[..4].iter_mut().for_each(|h| h.present = true));
+    let back = after(&cut, &mut fabric, |fabric| {
+        for host in &mut fabric.hosts[..4] {
+            host.present = true;
+        }
+    });
     let routes = host_routes(&back);
     assert!(host_routes(&cut).iter().all(|(pair, path)| routes[pair] == *path));
     assert_eq!(detours(&back), 0);
@@ -181,7 +196,9 @@ fn a_host_that_was_away_during_a_cut_comes_back_without_moving_others() {
 fn hosts_that_boot_one_by_one_into_an_empty_tree_end_up_balanced() {
     let mut fabric = Fabric::shape("fat3 8", 1);
     let ideal = routed(&fabric);
-    fabric.hosts[1..].iter_mut().for_each(|host| host.present = false);
+    for host in &mut fabric.hosts[1..] {
+        host.present = false;
+    }
     let mut routing = routed(&fabric);
     let mut order: Vec<usize> = (1..fabric.hosts.len()).collect();
     fabric.rng.shuffle(&mut order);
@@ -197,7 +214,13 @@ fn hosts_that_boot_one_by_one_into_an_empty_tree_end_up_balanced() {
 fn a_cluster_that_is_switched_on_all_at_once_is_routed_from_scratch_but_not_one_that_reboots() {
     let mut fabric = Fabric::shape("fat3 8", 1);
     let ideal = routed(&fabric);
-    let power = |on: bool| move |fabric: &mut Fabric| fabric.hosts[1..].iter_mut().for_each(|host| host.present = on);
+    let power = |on: bool| {
+        move |fabric: &mut Fabric| {
+            for host in &mut fabric.hosts[1..] {
+                host.present = on;
+            }
+        }
+    };
     let off = after(&ideal, &mut fabric, power(false));
     let never_on = routed(&fabric);
     assert!(shares_all_tables(&after(&off, &mut fabric, power(true)), &ideal));
@@ -221,16 +244,18 @@ fn a_switch_that_refuses_its_tables_carries_only_what_has_no_other_way() {
     let mut fabric = Fabric::shape("fat2 8", 1);
     let before = routed(&fabric);
     let spine = fabric.named("spine1");
-    let shunned = after(&before, &mut fabric, |fabric| fabric.switches[spine].transit = false);
-    assert_eq!((routes_through(&shunned, &fabric, spine), routes_through(&routed(&fabric), &fabric, spine)), (0, 0));
-    assert_eq!(moved(&before, &shunned), routes_through(&before, &fabric, spine));
-    let trusted = after(&shunned, &mut fabric, |fabric| fabric.switches[spine].transit = true);
+    let untrusted = after(&before, &mut fabric, |fabric| fabric.switches[spine].transit = false);
+    assert_eq!((routes_through(&untrusted, &fabric, spine), routes_through(&routed(&fabric), &fabric, spine)), (0, 0));
+    assert_eq!(moved(&before, &untrusted), routes_through(&before, &fabric, spine));
+    let trusted = after(&untrusted, &mut fabric, |fabric| fabric.switches[spine].transit = true);
     assert_eq!(moved(&before, &trusted), 0);
 
     let others = ["spine0", "spine2", "spine3"].map(|other| fabric.between("leaf0", other));
     let needed = after(&trusted, &mut fabric, |fabric| {
         fabric.switches[spine].transit = false;
-        others.iter().for_each(|&cable| fabric.cables[cable].present = false);
+        for &cable in &others {
+            fabric.cables[cable].present = false;
+        }
     });
     assert_eq!(routes_through(&needed, &fabric, spine), 28 + 7 * 4);
 }

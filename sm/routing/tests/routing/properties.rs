@@ -36,7 +36,9 @@ pub fn config() -> ProptestConfig {
 
 fn fabric(shape: &str, seed: u64, lmc: u8) -> Fabric {
     let mut fabric = Fabric::shape(shape, seed).with_lmc(lmc);
-    (0..fabric.rng.u32(..6)).for_each(|_| disturb(&mut fabric));
+    for _ in 0..fabric.rng.u32(..6) {
+        disturb(&mut fabric);
+    }
     fabric
 }
 
@@ -48,17 +50,30 @@ pub fn disturb(fabric: &mut Fabric) {
     let host = rng.choice(0..fabric.hosts.len());
     match (rng.u32(..18), host) {
         (0..5, _) => fabric.cables[cable].present = false,
-        (5..8, _) => fabric.cables.iter_mut().skip(cable).take(8).for_each(|cable| cable.present = true),
+        (5..8, _) => {
+            for cable in fabric.cables.iter_mut().skip(cable).take(8) {
+                cable.present = true;
+            }
+        }
         (8, _) => fabric.switches[switch].present = false,
-        (9, _) => fabric.switches.iter_mut().for_each(|switch| (switch.present, switch.transit) = (true, true)),
+        (9, _) => {
+            for switch in &mut fabric.switches {
+                switch.present = true;
+                switch.transit = true;
+            }
+        }
         (10, _) => fabric.switches[switch].transit = false,
-        (11, _) => _ = fabric.cable(switch, other),
+        (11, _) => {
+            fabric.cable(switch, other);
+        }
         (12, _) => fabric.cables[cable].ends[1] = fabric.free_port(switch),
         (13, Some(host)) => fabric.hosts[host].present ^= true,
         (14, Some(host)) => fabric.hosts[host].lid = fabric.unused_lid(),
         (15, Some(host)) => fabric.hosts[host].at = fabric.free_port(switch),
         (16, _) => fabric.cables[cable].mbps = 2_000,
-        _ => _ = fabric.host(switch),
+        _ => {
+            fabric.host(switch);
+        }
     }
 }
 
@@ -77,7 +92,9 @@ proptest! {
         let mut routing = route(fabric.topology(), &options).unwrap();
         assert_sound(&routing);
         for _ in 0..8 {
-            (0..=fabric.rng.u32(..5) / 3).for_each(|_| disturb(&mut fabric));
+            for _ in 0..=fabric.rng.u32(..5) / 3 {
+disturb(&mut fabric);
+}
             let after = repair(&routing, fabric.topology(), &options).unwrap();
             assert_sound(&after);
             if engine == Engine::Auto {
@@ -102,7 +119,10 @@ proptest! {
         for _ in 0..rng.u32(..40) {
             let at = rng.usize(..tables.len());
             let to = rng.choice(&topology.endpoints).unwrap();
-            let port = rng.choice(&topology.switches[at].links).filter(|_| rng.u32(..8) > 0);
+            let port = match rng.choice(&topology.switches[at].links) {
+                Some(link) if rng.u32(..8) > 0 => Some(link),
+                _ => None,
+            };
             tables[at][to.lid.index()] = port.map_or(rng.u8(..), |link| link.port.0);
         }
         let length = if rng.u32(..4) == 0 { rng.usize(..64) } else { usize::MAX };

@@ -56,14 +56,13 @@ fn a_stray_cable_between_two_spines_does_not_hide_the_tree() {
 }
 
 #[test]
+#[ignore = "needs shared/data/topologies"]
 fn real_clusters_beat_dfsssp() {
     let beside = || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../../shared");
     let folder = std::env::var_os("RSM_SHARED").map_or_else(beside, PathBuf::from).join("data/topologies");
     for (name, random, shift) in [("selene-compute.topo", 0.464, 0.558), ("ndr-topograph.topo", 0.602, 0.662)] {
-        match std::fs::read_to_string(folder.join(name)) {
-            Ok(text) => assert_at_least(&routed(&Fabric::parse(&text)), random, shift),
-            Err(_) => eprintln!("skipped: {name} is not in {}", folder.display()),
-        }
+        let text = std::fs::read_to_string(folder.join(name)).expect(name);
+        assert_at_least(&routed(&Fabric::parse(&text)), random, shift);
     }
 }
 
@@ -87,7 +86,9 @@ fn the_order_of_the_cables_in_a_switch_does_not_matter() {
     let ports: Vec<Vec<u8>> = (0..80).map(shuffled).collect();
     let ends =
         fabric.cables.iter_mut().flat_map(|cable| &mut cable.ends).chain(fabric.hosts.iter_mut().map(|h| &mut h.at));
-    ends.for_each(|(switch, port)| *port = ports[*switch][usize::from(*port) - 1]);
+    for (switch, port) in ends {
+        *port = ports[*switch][usize::from(*port) - 1];
+    }
     assert_at_least(&routed(&fabric), 0.58, 1.0);
 }
 
@@ -110,7 +111,9 @@ fn hosts_on_spines_and_idle_racks_do_not_hide_the_tree() {
     for switch in ["spine0-0", "spine4-3", "core2-1", "core5-5"] {
         fabric.host(fabric.named(switch));
     }
-    fabric.hosts[60..108].iter_mut().for_each(|host| host.present = false);
+    for host in &mut fabric.hosts[60..108] {
+        host.present = false;
+    }
     let routing = routed(&fabric);
     assert_sound(&routing);
     assert_at_least(&routing, 0.56, 0.9);

@@ -87,9 +87,13 @@ fn listed_hosts_that_boot_late_get_the_routes_of_the_list_when_the_fabric_is_qui
     let late = [4, 12, 20, 28];
     let options = with(Tuning { order: late.map(|host| fabric.hosts[host].guid).into(), ..Tuning::default() });
     let wanted = host_routes(&route(fabric.topology(), &options).unwrap());
-    late.iter().for_each(|&host| fabric.hosts[host].present = false);
+    for &host in &late {
+        fabric.hosts[host].present = false;
+    }
     let early = route(fabric.topology(), &options).unwrap();
-    late.iter().for_each(|&host| fabric.hosts[host].present = true);
+    for &host in &late {
+        fabric.hosts[host].present = true;
+    }
     let mut routing = repair(&early, fabric.topology(), &options).unwrap();
     assert_ne!(host_routes(&routing), wanted);
     while let Some(next) = improve(&routing, &options, &AtomicBool::new(false)) {

@@ -1,23 +1,24 @@
-//! Bends the channel order of live tables until the routes that a fault broke can ascend it.
+//! Changes the channel order of live tables until the routes that a fault broke can ascend it. Some routes that still
+//! work have to move for that.
 
 use std::ops::RangeInclusive;
 
 use super::destination::PROHIBITIVE;
-use super::{CHEAP_HOP, Mesh};
+use super::{CHEAP_HOP, MeshRouter};
 use crate::Lft;
 use crate::engines::EFFORT;
-use crate::engines::order::Order;
+use crate::engines::order::ChannelOrder;
 use crate::graph::{Destination, Graph};
 use crate::verify::{Hop, Turns};
 
-const FIRST_FINE: f32 = 0.5;
-const LAST_FINE: f32 = 4e3;
-/// How often the order is revised while the fine rises. The slower it rises, the fewer routes give way.
+const FIRST_PENALTY: f32 = 0.5;
+const LAST_PENALTY: f32 = 4e3;
+/// How often the order is revised while the penalty rises. The slower it rises, the fewer routes give way.
 const STEPS: RangeInclusive<usize> = 8..=96;
 const MOST_TRIES: usize = 16;
 
-/// Tables in which the entries for `hosts` that `live` lacks are filled in. Each try bends the order that the `turns`
-/// have in another way, and with it a few other routes.
+/// Candidate tables, in which the entries for `hosts` that `live` lacks are filled in. Each try starts from the order
+/// that `turns` have and revises it with another random seed, so each moves a different few of the other routes.
 pub(crate) fn ways_to_make_room(
     graph: &Graph,
     hosts: &[Destination],
@@ -28,23 +29,25 @@ pub(crate) fn ways_to_make_room(
     let steps = affordable.clamp(*STEPS.start(), *STEPS.end());
     let tries = (affordable / steps).clamp(1, MOST_TRIES);
     (1..=tries as u64).filter_map(move |seed| {
-        let order = Order::by_key(graph, seed, |channel| turns.level(channel));
-        Mesh::new(graph, hosts, order, CHEAP_HOP).repair(live, steps)
+        let order = ChannelOrder::by_key(graph, seed, |channel| turns.level(channel));
+        MeshRouter::new(graph, hosts, order, CHEAP_HOP).repair(live, steps)
     })
 }
 
-impl Mesh<'_> {
+impl MeshRouter<'_> {
+    /// Forces every route to ascend, and revises the order with a higher penalty whenever some cannot. `None` if
+    /// `steps` revisions are not enough.
     fn repair(mut self, live: &[Lft], steps: usize) -> Option<Vec<Lft>> {
         let graph = self.graph;
-        let count = self.targets.len();
-        self.live = self.targets.iter().map(|target| target.entries(live)).collect();
+        let count = self.destinations.len();
+        self.live = self.destinations.iter().map(|destination| destination.entries(live)).collect();
         self.ports = self.live.clone();
         // The traffic of the live routes that arrive.
         let mut working: Vec<Hop> = Vec::new();
         let mut delivered = Vec::new();
-        for (&target, ports) in self.targets.iter().zip(&self.live) {
-            let delivers = graph.delivering(live, target);
-            for hop in self.hops(target, ports) {
+        for (&destination, ports) in self.destinations.iter().zip(&self.live) {
+            let delivers = graph.delivering(live, destination);
+            for hop in self.hops(destination, ports) {
                 self.load[hop.channel] += hop.flows;
                 if delivers[graph.receiver(hop.channel) as usize] {
                     working.push(hop);
@@ -52,8 +55,8 @@ impl Mesh<'_> {
             }
             delivered.push(delivers);
         }
-        let growth = (LAST_FINE / FIRST_FINE).powf(1.0 / steps as f32);
-        let mut fine = FIRST_FINE;
+        let growth = (LAST_PENALTY / FIRST_PENALTY).powf(1.0 / steps as f32);
+        let mut penalty = FIRST_PENALTY;
         for _ in 0..steps {
             for (index, delivers) in delivered.iter().enumerate() {
                 // The order has changed since its routes gave way, and may now let them go back.
@@ -63,7 +66,7 @@ impl Mesh<'_> {
             }
             let mut all_ascend = true;
             for index in 0..count {
-                if let Some(rerouted) = self.force(index) {
+                if let Some(rerouted) = self.route_unless_ascending(index) {
                     all_ascend &= self.descending(&rerouted.new_hops).is_empty();
                     self.commit(rerouted);
                 }
@@ -72,11 +75,11 @@ impl Mesh<'_> {
                 return Some(self.tables(live.to_vec()));
             }
             for index in 0..count {
-                self.weigh(&self.hops(self.targets[index], &self.ports[index]), fine);
+                self.record_demand(&self.hops(self.destinations[index], &self.ports[index]), penalty);
             }
-            self.weigh(&working, 0.0);
+            self.record_demand(&working, 0.0);
             self.order.revise(0.5);
-            fine *= growth;
+            penalty *= growth;
         }
         None
     }

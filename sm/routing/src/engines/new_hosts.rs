@@ -11,15 +11,20 @@ use crate::names::switch_ranks;
 use crate::{EndpointKind, Lft, Topology};
 
 /// The routes to some hosts.
-pub(crate) struct Newcomers {
+pub(crate) struct NewHostRoutes {
     /// For each switch, its entry for each of the LIDs that were asked for, in that order.
     pub entries: Vec<Lft>,
     /// How many hosts share a leaf's uplink once the leaves are full.
     pub hosts_per_uplink: u32,
 }
 
-/// `None` if the fabric is not a tree, or has ports that arithmetic would not keep to or away from.
-pub(crate) fn route_newcomers(topology: &Topology, graph: &Graph, targets: &[Destination]) -> Option<Newcomers> {
+/// The D-mod-K entries for `destinations`. `None` if the fabric is not a tree, or has hop weights or ignored ports,
+/// which D-mod-K cannot honour.
+pub(crate) fn route_new_hosts(
+    topology: &Topology,
+    graph: &Graph,
+    destinations: &[Destination],
+) -> Option<NewHostRoutes> {
     let level = ranks::levels(&with_all_leaves(graph));
     if !ranks::is_tree(graph, &level) || graph.has_port_costs() {
         return None;
@@ -34,14 +39,16 @@ pub(crate) fn route_newcomers(topology: &Topology, graph: &Graph, targets: &[Des
     }
 
     let uplinks = leaves.iter().map(|&leaf| graph.cables(leaf).len() as u32).max().filter(|&most| most > 0)?;
-    let on_leaves = graph.host_targets().filter(|host| level[host.home as usize] == 0);
+    let on_leaves = graph.host_destinations().filter(|host| level[host.home as usize] == 0);
     let hosts_per_uplink = on_leaves.map(|host| slot(graph, host)).max()? / uplinks + 1;
     let number = |host: Destination| place[host.home as usize] * hosts_per_uplink * uplinks + slot(graph, host);
-    let numbered: Vec<(Destination, u32)> = targets.iter().map(|&target| (target, number(target))).collect();
-    Some(Newcomers { entries: dmodk::entries(graph, &level, &numbered), hosts_per_uplink })
+    let numbered: Vec<(Destination, u32)> =
+        destinations.iter().map(|&destination| (destination, number(destination))).collect();
+    Some(NewHostRoutes { entries: dmodk::entries(graph, &level, &numbered), hosts_per_uplink })
 }
 
-/// The topology with one host on each switch that looks like a leaf, and no other. The switch's own port plays that host.
+/// The topology with one host on each switch that looks like a leaf, and no other. The switch's own port plays that
+/// host.
 pub(super) fn with_stand_ins(topology: &Topology, graph: &Graph) -> Topology {
     let full = with_all_leaves(graph);
     let mut topology = topology.clone();
@@ -64,15 +71,15 @@ fn with_all_leaves(graph: &Graph) -> Graph {
     let ports = |at: u32| graph.cables(at).iter().map(|cable| cable.port);
     let mut hosts_by_cabling = BTreeMap::<Vec<u8>, u32>::new();
     for &leaf in &graph.leaves {
-        *hosts_by_cabling.entry(ports(leaf).collect()).or_default() += graph.senders[leaf as usize];
+        *hosts_by_cabling.entry(ports(leaf).collect()).or_default() += graph.host_counts[leaf as usize];
     }
     let usual =
         hosts_by_cabling.into_iter().max_by_key(|&(_, hosts)| hosts).map(|(ports, _)| ports).unwrap_or_default();
-    let most = graph.senders.iter().copied().max().unwrap_or(0);
+    let most = graph.host_counts.iter().copied().max().unwrap_or(0);
     let mut full = graph.clone();
     for at in graph.switches() {
         if ports(at).eq(usual.iter().copied()) {
-            full.senders[at as usize] = most;
+            full.host_counts[at as usize] = most;
         }
     }
     full.leaves = graph.switches().filter(|&at| full.is_leaf(at)).collect();
