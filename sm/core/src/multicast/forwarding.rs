@@ -12,24 +12,24 @@ use mad_wire::{Guid, Lid, PortNum};
 use rustc_hash::FxHashMap;
 use sm_routing::Routing;
 
-use super::fit::Room;
-use super::mesh::{Junction, Mesh};
-use super::tree::{Group, Preference, Seat, grow};
-use super::{Audience, PortSet, block_of, entry_of};
+use super::fit::TreeFitter;
+use super::graph::{GraphSwitch, SwitchGraph};
+use super::tree::{Group, MftEntry, Preference, grow};
+use super::{MlidMembers, PortSet, block_of, entry_of};
 use crate::Snapshot;
 
 const LEN: u16 = MftBlock::LEN as u16;
 const BLOCKS: u16 = 512;
 
-/// What one SMP reads or writes.
+/// The part of an MFT that one SMP reads or writes: 16 ports of one switch, for 32 MLIDs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Cell {
+pub struct BlockId {
     pub switch: Guid,
     pub block: u16,
     pub position: u8,
 }
 
-/// By block and position. Empty blocks are left out.
+/// One switch's MFT, by block and position. Empty blocks are left out.
 #[derive(Default)]
 struct Blocks(FxHashMap<(u16, u8), MftBlock>);
 
@@ -38,18 +38,21 @@ impl Blocks {
         self.0.get(&(block, position)).copied().unwrap_or(EMPTY)
     }
 
-    fn set(&mut self, cell: Cell, value: MftBlock) {
-        let key = (cell.block, cell.position);
+    fn set(&mut self, block_id: BlockId, value: MftBlock) {
+        let key = (block_id.block, block_id.position);
         if value == EMPTY {
-            self.0.remove(&key)
+            self.0.remove(&key);
         } else {
-            self.0.insert(key, value)
-        };
+            self.0.insert(key, value);
+        }
     }
 
-    fn ports(&self, mlid: Lid, switch: &Junction) -> PortSet {
+    fn ports(&self, mlid: Lid, switch: &GraphSwitch) -> PortSet {
         let mut ports = PortSet::default();
-        for position in (0..switch.positions).filter(|_| !self.0.is_empty()) {
+        if self.0.is_empty() {
+            return ports;
+        }
+        for position in 0..switch.positions {
             let block = self.0.get(&(block_of(mlid), position));
             ports.0[usize::from(position)] = block.map_or(0, |block| block.masks[slot(mlid)]);
         }
@@ -63,7 +66,7 @@ impl Blocks {
     }
 
     /// For each port up to the last that has a link, the MLIDs that use it.
-    fn load(&self, switch: &Junction) -> Vec<u32> {
+    fn load(&self, switch: &GraphSwitch) -> Vec<u32> {
         let ports = switch.links.iter().map(|link| link.port.index() + 1).max().unwrap_or(0);
         let mut load = vec![0; ports];
         for (&(_, position), block) in &self.0 {
@@ -93,8 +96,9 @@ fn slot(mlid: Lid) -> usize {
     usize::from(entry_of(mlid) % LEN)
 }
 
+/// What is known of one switch's MFT.
 #[derive(Default)]
-struct Holding {
+struct SwitchMft {
     epoch: u64,
     held: Blocks,
     /// What it held when this manager took over, less the receivers that have joined since.
@@ -103,41 +107,52 @@ struct Holding {
     known: u16,
     /// The blocks below this need not be read again.
     fresh: u16,
+    /// An SMP to it has failed. It is neither read nor written until [`Forwarding::retry`].
     is_stuck: bool,
 }
 
-/// Every one of `removals` has to be in place before any of `additions` is sent, or old and new links could close a loop.
+/// Every one of `removals` has to be in place before any of `additions` is sent, or old and new links could close a
+/// loop.
 #[derive(Debug, Default)]
 pub struct Steps {
-    pub removals: Vec<(Cell, MftBlock)>,
-    pub additions: Vec<(Cell, MftBlock)>,
+    pub removals: Vec<(BlockId, MftBlock)>,
+    pub additions: Vec<(BlockId, MftBlock)>,
 }
 
+/// The switches' MFTs during one term as master. It does no I/O, and the caller drives it in rounds:
+///
+/// [`Forwarding::follow`] takes the latest snapshot, and [`Forwarding::cover`] the highest MLID in use. The caller
+/// reads what [`Forwarding::take_unread`] gives until that is empty. [`Forwarding::plan`] then gives the Sets. The
+/// outcome of each SMP goes to [`Forwarding::note_read`], [`Forwarding::note_written`] or [`Forwarding::note_failure`].
 #[derive(Default)]
 pub struct Forwarding {
-    mesh: Mesh,
-    /// In the order of the mesh's switches.
-    holdings: Vec<Holding>,
+    graph: SwitchGraph,
+    /// In the order of the graph's switches.
+    mfts: Vec<SwitchMft>,
     index: FxHashMap<Guid, usize>,
-    /// The blocks that are read on every switch.
+    /// How many blocks, from the first, are read and kept right on every switch.
     depth: u16,
     is_inheriting: bool,
-    /// The unicast routes, and what they leave to the trees. That is worked out when a tree first needs it.
+    /// The unicast routes that the trees must fit.
     routing: Option<Arc<Routing>>,
-    room: Option<Room>,
+    /// It is made from `routing` when a tree first needs it.
+    fitter: Option<TreeFitter>,
     may_deadlock: BTreeSet<Lid>,
 }
 
 impl Forwarding {
-    /// With `inherit`, the ports that the switches already serve count as members until [`Forwarding::disinherit`], so
-    /// that hosts have time to join again.
+    /// With `inherit`, the ports that the switches already serve count as members until [`Forwarding::drop_inherited`],
+    /// so that hosts have time to join again.
     pub fn new(inherit: bool) -> Forwarding {
         Forwarding { is_inheriting: inherit, ..Forwarding::default() }
     }
 
-    pub fn disinherit(&mut self) {
+    /// Stops counting the ports that the switches served at the takeover as members.
+    pub fn drop_inherited(&mut self) {
         self.is_inheriting = false;
-        self.holdings.iter_mut().for_each(|holding| holding.inherited = Blocks::default());
+        for mft in &mut self.mfts {
+            mft.inherited = Blocks::default();
+        }
     }
 
     /// Whether any part of the tables is looked after.
@@ -154,87 +169,97 @@ impl Forwarding {
 
     /// Gives whether anything changed that a tree may depend on.
     pub fn follow(&mut self, snapshot: &Snapshot) -> bool {
-        self.follow_mesh(Mesh::of(snapshot), snapshot.plan.as_ref().and_then(|plan| plan.routing.as_ref()))
+        self.follow_graph(SwitchGraph::of(snapshot), snapshot.plan.as_ref().and_then(|plan| plan.routing.as_ref()))
     }
 
-    pub(super) fn follow_mesh(&mut self, mesh: Mesh, routing: Option<&Arc<Routing>>) -> bool {
-        if mesh == self.mesh && routing.map(Arc::as_ptr) == self.routing.as_ref().map(Arc::as_ptr) {
+    pub(super) fn follow_graph(&mut self, graph: SwitchGraph, routing: Option<&Arc<Routing>>) -> bool {
+        if graph == self.graph && routing.map(Arc::as_ptr) == self.routing.as_ref().map(Arc::as_ptr) {
             return false;
         }
         self.routing = routing.cloned();
-        self.room = None;
-        let holdings = mesh.switches.iter().map(|switch| {
-            let before = self.index.get(&switch.guid).map(|&at| std::mem::take(&mut self.holdings[at]));
+        self.fitter = None;
+        let mfts = graph.switches.iter().map(|switch| {
+            let before = self.index.get(&switch.guid).map(|&at| std::mem::take(&mut self.mfts[at]));
             before
                 .filter(|it| it.epoch == switch.epoch)
-                .unwrap_or(Holding { epoch: switch.epoch, ..Holding::default() })
+                .unwrap_or(SwitchMft { epoch: switch.epoch, ..SwitchMft::default() })
         });
-        self.holdings = holdings.collect();
-        self.index = mesh.switches.iter().map(|switch| switch.guid).zip(0..).collect();
-        self.mesh = mesh;
+        self.mfts = mfts.collect();
+        self.index = graph.switches.iter().map(|switch| switch.guid).zip(0..).collect();
+        self.graph = graph;
         true
     }
 
-    fn blocks_of(&self, switch: &Junction) -> u16 {
+    fn blocks_of(&self, switch: &GraphSwitch) -> u16 {
         self.depth.min(switch.capacity.div_ceil(LEN))
     }
 
-    /// What has to be read before a plan can be made. Each cell counts as read from now, unless its switch then fails.
-    pub fn take_unread(&mut self) -> Vec<Cell> {
-        let mut cells = Vec::new();
-        for (at, switch) in self.mesh.switches.iter().enumerate() {
+    /// What has to be read before a plan can be made. Each part counts as read from now, unless its switch then fails.
+    pub fn take_unread(&mut self) -> Vec<BlockId> {
+        let mut block_ids = Vec::new();
+        for (at, switch) in self.graph.switches.iter().enumerate() {
             let blocks = self.blocks_of(switch);
-            let holding = &mut self.holdings[at];
-            if !holding.is_stuck {
-                for block in std::mem::replace(&mut holding.fresh, blocks)..blocks {
-                    cells.extend((0..switch.positions).map(|position| Cell { switch: switch.guid, block, position }));
+            let mft = &mut self.mfts[at];
+            if !mft.is_stuck {
+                for block in mft.fresh..blocks {
+                    block_ids.extend((0..switch.positions).map(|position| BlockId {
+                        switch: switch.guid,
+                        block,
+                        position,
+                    }));
                 }
+                mft.fresh = blocks;
             }
         }
-        cells
+        block_ids
     }
 
-    fn holding(&mut self, switch: Guid) -> Option<&mut Holding> {
-        self.holdings.get_mut(*self.index.get(&switch)?)
+    fn mft(&mut self, switch: Guid) -> Option<&mut SwitchMft> {
+        self.mfts.get_mut(*self.index.get(&switch)?)
     }
 
     /// Takes the reply to a Get.
-    pub fn was_read(&mut self, cell: Cell, value: MftBlock) {
+    pub fn note_read(&mut self, block_id: BlockId, value: MftBlock) {
         let is_inheriting = self.is_inheriting;
         let depth = self.depth;
-        let Some(holding) = self.holding(cell.switch) else { return };
-        holding.held.set(cell, value);
-        if cell.block >= holding.known && value != EMPTY {
+        let Some(mft) = self.mft(block_id.switch) else { return };
+        mft.held.set(block_id, value);
+        if block_id.block >= mft.known && value != EMPTY {
             if is_inheriting {
-                holding.inherited.set(cell, value);
+                mft.inherited.set(block_id, value);
             }
-            self.depth = depth.max(cell.block + 2).min(BLOCKS);
+            self.depth = depth.max(block_id.block + 2).min(BLOCKS);
         }
     }
 
-    pub fn was_written(&mut self, cell: Cell, value: MftBlock) {
-        self.holding(cell.switch).into_iter().for_each(|holding| holding.held.set(cell, value));
+    pub fn note_written(&mut self, block_id: BlockId, value: MftBlock) {
+        if let Some(mft) = self.mft(block_id.switch) {
+            mft.held.set(block_id, value);
+        }
     }
 
-    /// Has trees make do with what the switch holds, until [`Forwarding::retry`]. Gives whether that is news.
-    pub fn has_failed(&mut self, switch: Guid) -> bool {
-        self.holding(switch).is_some_and(|holding| {
-            holding.fresh = 0;
-            !std::mem::replace(&mut holding.is_stuck, true)
-        })
+    /// Has the trees make do with what the switch holds, until [`Forwarding::retry`]. Gives false if they already do.
+    pub fn note_failure(&mut self, switch: Guid) -> bool {
+        let Some(mft) = self.mft(switch) else { return false };
+        let was_stuck = mft.is_stuck;
+        mft.is_stuck = true;
+        mft.fresh = 0;
+        !was_stuck
     }
 
     pub fn has_stuck_switches(&self) -> bool {
-        self.holdings.iter().any(|holding| holding.is_stuck)
+        self.mfts.iter().any(|mft| mft.is_stuck)
     }
 
     pub fn retry(&mut self) {
-        self.holdings.iter_mut().for_each(|holding| holding.is_stuck = false);
+        for mft in &mut self.mfts {
+            mft.is_stuck = false;
+        }
     }
 
     /// The MLIDs that some switch has an entry for.
     pub fn held_mlids(&self) -> BTreeSet<Lid> {
-        self.holdings.iter().flat_map(|holding| holding.held.mlids()).collect()
+        self.mfts.iter().flat_map(|mft| mft.held.mlids()).collect()
     }
 
     /// The MLIDs for which no tree was found that is sure to close no credit loop with the unicast routes.
@@ -242,83 +267,92 @@ impl Forwarding {
         &self.may_deadlock
     }
 
-    /// Adds the tree's links to each seat's `wanted`.
-    fn grow(&mut self, group: Group, seats: &mut Vec<Seat>) {
-        let Some(routing) = &self.routing else { return grow(&self.mesh, group, Preference::Held, seats) };
-        let room = self.room.get_or_insert_with(|| Room::new(&self.mesh, routing));
-        if !room.grow(&self.mesh, group, seats) {
+    /// Adds the tree's links to each switch's `wanted`.
+    fn grow(&mut self, group: Group, entries: &mut Vec<MftEntry>) {
+        let Some(routing) = &self.routing else { return grow(&self.graph, group, Preference::Held, entries) };
+        let fitter = self.fitter.get_or_insert_with(|| TreeFitter::new(&self.graph, routing));
+        if !fitter.grow(&self.graph, group, entries) {
             self.may_deadlock.insert(group.mlid);
         }
     }
 
-    fn seats(&mut self, mlid: Lid, audience: &Audience) -> Vec<Seat> {
-        let mut seats = vec![Seat::default(); self.holdings.len()];
-        for (guid, receives) in &audience.ports {
-            let Some(&(at, port)) = self.mesh.attachments.get(guid) else { continue };
-            seats[at].is_needed = true;
+    /// Each switch's entry for `mlid`, with only the receivers in `wanted`.
+    fn entries(&mut self, mlid: Lid, members: &MlidMembers) -> Vec<MftEntry> {
+        let mut entries = vec![MftEntry::default(); self.mfts.len()];
+        for (guid, receives) in &members.ports {
+            let Some(&(at, port)) = self.graph.attachments.get(guid) else { continue };
+            entries[at].is_needed = true;
             if *receives {
-                seats[at].wanted.insert(port);
-                self.holdings[at].inherited.remove(mlid, port);
+                entries[at].wanted.insert(port);
+                self.mfts[at].inherited.remove(mlid, port);
             }
         }
-        for ((seat, holding), switch) in seats.iter_mut().zip(&self.holdings).zip(&self.mesh.switches) {
-            seat.held = (block_of(mlid) < holding.known).then(|| holding.held.ports(mlid, switch));
-            seat.is_stuck = holding.is_stuck;
-            let inherited = holding.inherited.ports(mlid, switch);
+        for ((entry, mft), switch) in entries.iter_mut().zip(&self.mfts).zip(&self.graph.switches) {
+            entry.held = (block_of(mlid) < mft.known).then(|| mft.held.ports(mlid, switch));
+            entry.is_stuck = mft.is_stuck;
+            let inherited = mft.inherited.ports(mlid, switch);
             let receivers = inherited.shared_with(&switch.exits);
             // A branch that ends with no receiver was there for a sender.
-            seat.is_needed |= receivers.len() > 0 || inherited.len() == 1;
-            seat.wanted = PortSet(std::array::from_fn(|position| seat.wanted.0[position] | receivers.0[position]));
+            entry.is_needed |= receivers.len() > 0 || inherited.len() == 1;
+            entry.wanted = PortSet(std::array::from_fn(|position| entry.wanted.0[position] | receivers.0[position]));
         }
-        seats
+        entries
     }
 
-    /// The Sets that give each of these MLIDs its tree. All of [`Forwarding::take_unread`] has been answered or failed.
-    pub fn plan(&mut self, audiences: &[(Lid, Audience)]) -> Steps {
-        self.holdings.iter_mut().for_each(|holding| holding.known = holding.known.max(holding.fresh));
+    /// The Sets that give each of these MLIDs its tree. Every read that [`Forwarding::take_unread`] gave must have been
+    /// answered, or have failed.
+    pub fn plan(&mut self, by_mlid: &[(Lid, MlidMembers)]) -> Steps {
+        for mft in &mut self.mfts {
+            mft.known = mft.known.max(mft.fresh);
+        }
         let mut wanted: BTreeMap<(u16, usize, u8), MftBlock> = BTreeMap::new();
         let mut load: Vec<Vec<u32>> =
-            self.holdings.iter().zip(&self.mesh.switches).map(|(holding, switch)| holding.held.load(switch)).collect();
-        for (mlid, audience) in audiences {
+            self.mfts.iter().zip(&self.graph.switches).map(|(mft, switch)| mft.held.load(switch)).collect();
+        for (mlid, members) in by_mlid {
             self.may_deadlock.remove(mlid);
-            let mut seats = self.seats(*mlid, audience);
-            if seats.iter().any(|seat| seat.wanted.len() > 0) {
-                self.grow(Group { mlid: *mlid, mtu: audience.mtu, load: &load }, &mut seats);
+            let mut entries = self.entries(*mlid, members);
+            if entries.iter().any(|entry| entry.wanted.len() > 0) {
+                self.grow(Group { mlid: *mlid, mtu: members.mtu, load: &load }, &mut entries);
             }
-            for (at, (seat, switch)) in seats.iter().zip(&self.mesh.switches).enumerate() {
-                let Some(held) = seat.held.filter(|_| !seat.is_stuck && entry_of(*mlid) < switch.capacity) else {
-                    continue;
-                };
-                if held == seat.wanted {
+            for (at, (entry, switch)) in entries.iter().zip(&self.graph.switches).enumerate() {
+                let Some(held) = entry.held else { continue };
+                if entry.is_stuck || entry_of(*mlid) >= switch.capacity || held == entry.wanted {
                     continue;
                 }
                 for link in &switch.links {
                     let count = &mut load[at][link.port.index()];
                     *count =
-                        (*count + u32::from(seat.wanted.has(link.port))).saturating_sub(held.has(link.port).into());
+                        (*count + u32::from(entry.wanted.has(link.port))).saturating_sub(held.has(link.port).into());
                 }
-                for position in
-                    (0..switch.positions).filter(|&p| held.0[usize::from(p)] != seat.wanted.0[usize::from(p)])
-                {
-                    let before = || self.holdings[at].held.get(block_of(*mlid), position);
+                for position in 0..switch.positions {
+                    if held.0[usize::from(position)] == entry.wanted.0[usize::from(position)] {
+                        continue;
+                    }
+                    let before = || self.mfts[at].held.get(block_of(*mlid), position);
                     let block = wanted.entry((block_of(*mlid), at, position)).or_insert_with(before);
-                    block.masks[slot(*mlid)] = seat.wanted.0[usize::from(position)];
+                    block.masks[slot(*mlid)] = entry.wanted.0[usize::from(position)];
                 }
             }
         }
+        self.steps_to(wanted)
+    }
+
+    /// Splits the writes of the `wanted` blocks, which are keyed by block, switch and position. A block that loses a
+    /// link between switches is first written without any of its new links.
+    fn steps_to(&self, wanted: BTreeMap<(u16, usize, u8), MftBlock>) -> Steps {
         let mut steps = Steps::default();
         for ((block, at, position), wanted) in wanted {
-            let switch = &self.mesh.switches[at];
-            let held = self.holdings[at].held.get(block, position);
-            let cell = Cell { switch: switch.guid, block, position };
+            let switch = &self.graph.switches[at];
+            let held = self.mfts[at].held.get(block, position);
+            let block_id = BlockId { switch: switch.guid, block, position };
             let exits = switch.exits.0[usize::from(position)];
             let loses_link = held.masks.iter().zip(wanted.masks).any(|(held, wanted)| held & !wanted & !exits != 0);
             let between = MftBlock { masks: std::array::from_fn(|at| wanted.masks[at] & (held.masks[at] | exits)) };
             if loses_link {
-                steps.removals.push((cell, between));
+                steps.removals.push((block_id, between));
             }
             if !loses_link || between != wanted {
-                steps.additions.push((cell, wanted));
+                steps.additions.push((block_id, wanted));
             }
         }
         steps

@@ -7,8 +7,8 @@ use mad_wire::smp::MftBlock;
 use mad_wire::{Guid, Lid, Mtu, PortNum};
 use sm_routing::{Endpoint, EndpointKind, Options, Routing, Switch, Topology, repair, route, verify_with_multicast};
 
-use super::mesh::{Junction, Link, Mesh};
-use super::{Audience, Cell, Forwarding, PortSet};
+use super::graph::{GraphSwitch, Link, SwitchGraph};
+use super::{BlockId, Forwarding, MlidMembers, PortSet};
 
 const LEAVES: usize = 12;
 const SPINES: usize = 6;
@@ -19,12 +19,12 @@ fn host(leaf: usize) -> Guid {
 }
 
 /// Each leaf has one host. The cables between the leaves and the spines in `cut` are missing.
-fn fabric(cut: &[(usize, usize)]) -> (Mesh, Topology) {
-    let mut mesh = Mesh::default();
+fn fabric(cut: &[(usize, usize)]) -> (SwitchGraph, Topology) {
+    let mut graph = SwitchGraph::default();
     let mut topology = Topology::default();
     for at in 0..LEAVES + SPINES {
         let guid = Guid(at as u64);
-        mesh.switches.push(Junction {
+        graph.switches.push(GraphSwitch {
             guid,
             epoch: 0,
             capacity: 1024,
@@ -35,8 +35,8 @@ fn fabric(cut: &[(usize, usize)]) -> (Mesh, Topology) {
         topology.switches.push(Switch { guid, links: Vec::new(), transit: true });
     }
     for leaf in 0..LEAVES {
-        mesh.switches[leaf].exits.insert(HOST_PORT);
-        mesh.attachments.insert(host(leaf), (leaf, HOST_PORT));
+        graph.switches[leaf].exits.insert(HOST_PORT);
+        graph.attachments.insert(host(leaf), (leaf, HOST_PORT));
         topology.endpoints.push(Endpoint {
             guid: host(leaf),
             node: host(leaf),
@@ -50,7 +50,7 @@ fn fabric(cut: &[(usize, usize)]) -> (Mesh, Topology) {
         for spine in (0..SPINES).filter(|&spine| !cut.contains(&(leaf, spine))) {
             let ends = [(leaf, PortNum(1 + spine as u8)), (LEAVES + spine, PortNum(1 + leaf as u8))];
             for [(at, port), (far, far_port)] in [ends, [ends[1], ends[0]]] {
-                mesh.switches[at].links.push(Link { port, far, far_port, mtu: Mtu::default(), is_shunned: false });
+                graph.switches[at].links.push(Link { port, far, far_port, mtu: Mtu::default(), is_last_resort: false });
                 topology.switches[at].links.push(sm_routing::Link {
                     port,
                     peer: far as u32,
@@ -60,29 +60,29 @@ fn fabric(cut: &[(usize, usize)]) -> (Mesh, Topology) {
             }
         }
     }
-    (mesh, topology)
+    (graph, topology)
 }
 
 /// Plans the groups, lets the switches take the Sets, and gives each group's ports between switches.
 fn program(
     forwarding: &mut Forwarding,
-    held: &mut BTreeMap<Cell, MftBlock>,
-    groups: &[(Lid, Audience)],
+    held: &mut BTreeMap<BlockId, MftBlock>,
+    groups: &[(Lid, MlidMembers)],
 ) -> Vec<Vec<(u32, PortNum)>> {
     for (mlid, _) in groups {
         forwarding.cover(*mlid);
     }
     forwarding.take_unread();
     let steps = forwarding.plan(groups);
-    for (cell, block) in steps.removals.into_iter().chain(steps.additions) {
-        forwarding.was_written(cell, block);
-        held.insert(cell, block);
+    for (block_id, block) in steps.removals.into_iter().chain(steps.additions) {
+        forwarding.note_written(block_id, block);
+        held.insert(block_id, block);
     }
     let mut trees = vec![Vec::new(); groups.len()];
-    for (cell, block) in held.iter() {
-        for (tree, mask) in trees.iter_mut().skip(usize::from(cell.block) * MftBlock::LEN).zip(block.masks) {
+    for (block_id, block) in held.iter() {
+        for (tree, mask) in trees.iter_mut().skip(usize::from(block_id.block) * MftBlock::LEN).zip(block.masks) {
             let ports = (1..HOST_PORT.0).filter(|port| mask >> port & 1 == 1);
-            tree.extend(ports.map(|port| (cell.switch.0 as u32, PortNum(port))));
+            tree.extend(ports.map(|port| (block_id.switch.0 as u32, PortNum(port))));
         }
     }
     trees
@@ -90,25 +90,25 @@ fn program(
 
 /// After each cut the trees have no credit loop. Gives the most groups on one cable at the end.
 fn busiest_cable_after(cuts: &[(usize, usize)], members: impl Fn(u16) -> Vec<usize>) -> usize {
-    let audience = |group| Audience {
+    let members_of = |group| MlidMembers {
         ports: members(group).into_iter().map(|leaf| (host(leaf), true)).collect(),
         mtu: Mtu::default(),
     };
-    let groups: Vec<_> = (0..1000).map(|group| (Lid(Lid::FIRST_MULTICAST.0 + group), audience(group))).collect();
-    let mut forwarding = Forwarding::new(false);
+    let groups: Vec<_> = (0..1000).map(|group| (Lid(Lid::FIRST_MULTICAST.0 + group), members_of(group))).collect();
+    let mut forwarding = Forwarding::default();
     let mut held = BTreeMap::new();
     let mut routing: Arc<Routing> = Arc::new(route(fabric(&[]).1, &Options::default()).unwrap());
     let mut on_cable = BTreeMap::new();
     for count in 0..=cuts.len() {
-        let (mesh, topology) = fabric(&cuts[..count]);
+        let (graph, topology) = fabric(&cuts[..count]);
         routing = Arc::new(repair(&routing, topology, &Options::default()).unwrap());
-        forwarding.follow_mesh(mesh, Some(&routing));
+        forwarding.follow_graph(graph, Some(&routing));
         let trees = program(&mut forwarding, &mut held, &groups);
         assert!(verify_with_multicast(routing.topology(), routing.tables(), &trees).is_sound());
         assert!(forwarding.mlids_that_may_deadlock().is_empty());
         on_cable.clear();
-        for (tree, (_, audience)) in trees.iter().zip(&groups) {
-            assert!(tree.len() >= 2 * audience.ports.len());
+        for (tree, (_, members)) in trees.iter().zip(&groups) {
+            assert!(tree.len() >= 2 * members.ports.len());
             for &end in tree {
                 *on_cable.entry(end).or_insert(0) += 1;
             }

@@ -1,7 +1,8 @@
 //! Alias GUIDs: the further GUIDs of a port, one for each virtual function of an adapter such as ConnectX-3.
 //!
-//! The port's driver asks for them with a Set of GUIDInfoRecord, and asks again whenever its link comes up or it is told
-//! to register again (`mlx4/alias_GUID.c` in Linux). The statuses and replies are those of `osm_sa_guidinfo_record.c`.
+//! The port's driver asks for them with a Set of GUIDInfoRecord, and asks again whenever its link comes up or it is
+//! told to register again (`mlx4/alias_GUID.c` in Linux). The statuses and replies are those of
+//! `osm_sa_guidinfo_record.c`.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -75,8 +76,9 @@ impl std::fmt::Display for AliasRefusal {
     }
 }
 
+/// Whether an alias is in its port's table, or only kept for the tenant that had it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(super) enum AliasState {
     InUse,
     /// It was deleted, or its port went down. The end is a time since 1970, which [`Aliases::expire`] fills in.
     Reserved {
@@ -84,13 +86,14 @@ pub(super) enum Standing {
     },
 }
 
-/// What is left to do about a block.
+/// What is left to do about one block of a port's GUID table.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Duty {
+pub(super) enum Pending {
+    /// The block has to be written.
     Write,
     /// An earlier master wrote it. Another manager may have been master since, so the port's table decides.
     Check,
-    /// It is written again when the port next asks for anything in it.
+    /// The port did not take it. It is written again when the port next asks for anything in it.
     Refused,
 }
 
@@ -98,19 +101,20 @@ pub(super) enum Duty {
 pub(super) struct PortAliases {
     /// The port's P_Keys when it last had an alias in use. They say whose its reserved aliases are.
     pub keys: Arc<[PKey]>,
-    pub by_index: BTreeMap<u8, (Guid, Standing)>,
-    /// By block. The port is known to hold the others.
-    pub duties: BTreeMap<u8, Duty>,
+    pub by_index: BTreeMap<u8, (Guid, AliasState)>,
+    /// By block number. The port is known to hold the blocks that are not here.
+    pub pending: BTreeMap<u8, Pending>,
 }
 
 impl PortAliases {
     pub fn in_use(&self) -> impl Iterator<Item = (u8, Guid)> {
-        let in_use = self.by_index.iter().filter(|(_, (_, standing))| *standing == Standing::InUse);
+        let in_use = self.by_index.iter().filter(|(_, (_, state))| *state == AliasState::InUse);
         in_use.map(|(index, (alias, _))| (*index, *alias))
     }
 
-    /// A virtual machine takes its GUID along to another host of its tenant. Every port is in the default partition, so
-    /// that one makes no tenant.
+    /// Whether `port` may take over an alias that is reserved here. A virtual machine takes its GUID along to another
+    /// host of its tenant, so the two ports must share a partition. The default partition does not count, because every
+    /// port is in it.
     fn may_pass_to(&self, port: &EndPort) -> bool {
         let is_tenants = |key: &PKey| key.is_valid() && key.base() != PKey::DEFAULT;
         let tenants: Vec<PKey> = self.keys.iter().copied().filter(is_tenants).collect();
@@ -118,15 +122,17 @@ impl PortAliases {
     }
 }
 
+/// Every port's alias GUIDs. Requests change them through [`Aliases::change`], and `guid_tables` writes them to the
+/// ports.
 #[derive(Default)]
 pub(super) struct Aliases {
     pub ports: BTreeMap<Guid, PortAliases>,
     /// The port and the index of each alias, in use or reserved.
     places: FxHashMap<Guid, (Guid, u8)>,
     pub index: AliasIndex,
-    /// That of the last GUID which the SA chose.
+    /// The serial number in the last GUID that the SA chose.
     serial: u32,
-    /// Those that are no longer in use. The registry drops what was registered under them.
+    /// The aliases that have just gone out of use. The registry drops what was registered under them.
     pub retired: Vec<Guid>,
 }
 
@@ -136,20 +142,20 @@ impl Aliases {
         Aliases { index, ..Aliases::default() }
     }
 
-    fn at(&self, port: Guid, index: u8) -> Option<(Guid, Standing)> {
+    fn at(&self, port: Guid, index: u8) -> Option<(Guid, AliasState)> {
         self.ports.get(&port)?.by_index.get(&index).copied()
     }
 
     fn in_use_at(&self, port: Guid, index: u8) -> Option<Guid> {
-        let (alias, standing) = self.at(port, index)?;
-        (standing == Standing::InUse).then_some(alias)
+        let (alias, state) = self.at(port, index)?;
+        (state == AliasState::InUse).then_some(alias)
     }
 
     pub fn contains(&self, alias: Guid) -> bool {
         self.places.contains_key(&alias)
     }
 
-    /// What the port should hold there.
+    /// What the port should hold in this block of its GUID table.
     pub fn block(&self, block: GuidBlock) -> GuidInfo {
         let mut table = GuidInfo::default();
         for (entry, index) in table.guids.iter_mut().zip(block.indexes()) {
@@ -158,15 +164,16 @@ impl Aliases {
         table
     }
 
-    /// Puts an alias at an index, in place of whatever either had.
-    pub fn insert(&mut self, port: Guid, index: u8, alias: Guid, standing: Standing) {
+    /// Puts an alias at an index of a port. It leaves the place where it was, and replaces any alias that was at the
+    /// index.
+    pub fn insert(&mut self, port: Guid, index: u8, alias: Guid, state: AliasState) {
         self.remove(alias);
         if let Some((replaced, _)) = self.at(port, index) {
             self.remove(replaced);
         }
-        self.ports.entry(port).or_default().by_index.insert(index, (alias, standing));
+        self.ports.entry(port).or_default().by_index.insert(index, (alias, state));
         self.places.insert(alias, (port, index));
-        if standing == Standing::InUse {
+        if state == AliasState::InUse {
             self.index.0.write().insert(alias, port);
         }
     }
@@ -182,15 +189,15 @@ impl Aliases {
     /// Takes the alias at this index out of use, if there is one.
     pub fn reserve(&mut self, port: Guid, index: u8) {
         let entry = self.ports.get_mut(&port).and_then(|held| held.by_index.get_mut(&index));
-        if let Some((alias, standing @ Standing::InUse)) = entry {
-            *standing = Standing::Reserved { until: None };
+        if let Some((alias, state @ AliasState::InUse)) = entry {
+            *state = AliasState::Reserved { until: None };
             self.index.0.write().remove(alias);
             self.retired.push(*alias);
         }
     }
 
-    pub fn set_duty(&mut self, block: GuidBlock, duty: Duty, changes: &mut Changes) {
-        self.ports.entry(block.port).or_default().duties.insert(block.number, duty);
+    pub fn set_pending(&mut self, block: GuidBlock, pending: Pending, changes: &mut Changes) {
+        self.ports.entry(block.port).or_default().pending.insert(block.number, pending);
         changes.guid_blocks.insert(block);
         changes.unsaved = true;
     }
@@ -235,24 +242,29 @@ impl Aliases {
         }
         // It is written even if nothing has changed, since the driver may have started again unseen.
         if !entries.is_empty() {
-            self.set_duty(block, Duty::Write, changes);
+            self.set_pending(block, Pending::Write, changes);
         }
         Ok(request.sa_record(&GuidInfoRecord { table: self.block(block), ..asked }))
     }
 
-    /// A `wanted` of zero leaves the choice to the SA.
+    /// Gives a port the alias `wanted` at `index`. A `wanted` of zero leaves the choice to the SA.
     fn grant(&mut self, end: &EndPort, index: u8, wanted: Guid, requester: &Requester) -> Result<(), AliasRefusal> {
         let port = end.port.guid;
         let held = self.at(port, index);
-        let alias = match held {
-            _ if wanted != Guid(0) => wanted,
-            Some((alias, standing)) if standing == Standing::InUse || alias.0 >> 40 == OPENIB => alias,
-            _ => self.unused(requester).ok_or(AliasRefusal::Limit)?,
+        let alias = if wanted != Guid(0) {
+            wanted
+        } else if let Some((alias, state)) = held
+            && (state == AliasState::InUse || alias.0 >> 40 == OPENIB)
+        {
+            // A port that asks again keeps its alias, and gets back one that the SA chose for it earlier.
+            alias
+        } else {
+            self.unused(requester).ok_or(AliasRefusal::Limit)?
         };
-        if held == Some((alias, Standing::InUse)) {
+        if held == Some((alias, AliasState::InUse)) {
             return Ok(());
         }
-        if is_a_devices(alias, requester) || self.index.port_of(alias).is_some() {
+        if belongs_to_a_device(alias, requester) || self.index.port_of(alias).is_some() {
             return Err(AliasRefusal::InUse(alias));
         }
         let last_holder = self.places.get(&alias).filter(|(holder, _)| *holder != port);
@@ -263,7 +275,7 @@ impl Aliases {
         if held.is_none() && self.places.len() >= limits::ALIASES && own >= limits::RESERVED_ALIASES {
             return Err(AliasRefusal::Limit);
         }
-        self.insert(port, index, alias, Standing::InUse);
+        self.insert(port, index, alias, AliasState::InUse);
         self.ports.entry(port).or_default().keys = end.keys.into();
         Ok(())
     }
@@ -274,7 +286,7 @@ impl Aliases {
         loop {
             self.serial = self.serial.checked_add(1)?;
             let guid = Guid(start | u64::from(self.serial));
-            if !self.contains(guid) && !is_a_devices(guid, requester) {
+            if !self.contains(guid) && !belongs_to_a_device(guid, requester) {
                 return Some(guid);
             }
         }
@@ -297,7 +309,7 @@ impl Aliases {
                 }
                 Some(_) => {}
                 None => {
-                    held.duties.clear();
+                    held.pending.clear();
                     ended.extend(held.in_use().map(|(index, _)| (port, index)));
                 }
             }
@@ -310,19 +322,19 @@ impl Aliases {
         for (alias, (port, index)) in clashes.map(|(alias, place)| (*alias, *place)).collect::<Vec<_>>() {
             if self.in_use_at(port, index).is_some() {
                 changes.alias_refusals.push((port, AliasRefusal::InUse(alias)));
-                self.set_duty(GuidBlock::holding(port, index), Duty::Write, changes);
+                self.set_pending(GuidBlock::holding(port, index), Pending::Write, changes);
             }
             self.remove(alias);
         }
     }
 
-    /// Gives whether that changed anything.
+    /// Gives new reservations their end, and drops those that have ended. Gives whether that changed anything.
     pub fn expire(&mut self, now: Duration) -> bool {
         let latest = now + limits::ALIAS_RESERVATION;
         let mut has_changed = false;
         let mut over = Vec::new();
-        for (alias, standing) in self.ports.values_mut().flat_map(|held| held.by_index.values_mut()) {
-            let Standing::Reserved { until } = standing else { continue };
+        for (alias, state) in self.ports.values_mut().flat_map(|held| held.by_index.values_mut()) {
+            let AliasState::Reserved { until } = state else { continue };
             // The clock of the manager that saved it may have been ahead.
             if until.is_none_or(|until| until > latest) {
                 *until = Some(latest);
@@ -335,13 +347,13 @@ impl Aliases {
         for alias in over {
             self.remove(alias);
         }
-        self.ports.retain(|_, held| !held.by_index.is_empty() || !held.duties.is_empty());
+        self.ports.retain(|_, held| !held.by_index.is_empty() || !held.pending.is_empty());
         has_changed
     }
 }
 
 /// Whether the GUID is a node's or a port's. That includes ports which are away, and still have a LID kept for them.
-fn is_a_devices(guid: Guid, requester: &Requester) -> bool {
+fn belongs_to_a_device(guid: Guid, requester: &Requester) -> bool {
     let snapshot = requester.snapshot;
     snapshot.by_guid(guid).is_some()
         || snapshot.fabric.node(guid).is_some()
@@ -356,8 +368,8 @@ mod tests {
     fn a_reservation_ends_after_its_time_and_an_alias_in_use_never() {
         let mut aliases = Aliases::default();
         let start = Duration::from_secs(1000);
-        aliases.insert(Guid(1), 1, Guid(0xa), Standing::InUse);
-        aliases.insert(Guid(2), 1, Guid(0xb), Standing::InUse);
+        aliases.insert(Guid(1), 1, Guid(0xa), AliasState::InUse);
+        aliases.insert(Guid(2), 1, Guid(0xb), AliasState::InUse);
         aliases.reserve(Guid(2), 1);
         assert!(aliases.expire(start));
         assert!(!aliases.expire(start + limits::ALIAS_RESERVATION / 2) && aliases.contains(Guid(0xb)));

@@ -10,7 +10,7 @@ use sm_config::Config;
 
 use super::link::with_allowed_code;
 use super::{Changes, Notice, mgid};
-use crate::multicast::Audience;
+use crate::multicast::MlidMembers;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Member {
@@ -31,11 +31,12 @@ pub struct Group {
     pub members: BTreeMap<Guid, Member>,
 }
 
+/// All multicast groups, indexed by MGID and by MLID. `join.rs` adds the methods that answer requests.
 #[derive(Default)]
 pub(super) struct Groups {
     by_mgid: BTreeMap<Gid, Group>,
     by_mlid: BTreeMap<Lid, BTreeSet<Gid>>,
-    /// The memberships of each port, with those by proxy apart.
+    /// The number of memberships, by port and by whether they were made by proxy.
     joined: FxHashMap<(Guid, bool), usize>,
     pub memberships: usize,
     /// Those of `memberships` that are by proxy.
@@ -45,7 +46,7 @@ pub(super) struct Groups {
 }
 
 /// A record with the selectors that every response has.
-pub(super) fn exact() -> McMemberRecord {
+pub(super) fn with_exact_selectors() -> McMemberRecord {
     let exactly = Selector::Exactly;
     McMemberRecord { mtu_selector: exactly, rate_selector: exactly, life_selector: exactly, ..Default::default() }
 }
@@ -82,9 +83,9 @@ impl Groups {
         self.by_mlid.keys().copied().filter(|&mlid| self.at(mlid).any(|group| !group.members.is_empty()))
     }
 
-    pub fn audience(&self, mlid: Lid) -> Audience {
+    pub fn members_of(&self, mlid: Lid) -> MlidMembers {
         let members = self.at(mlid).flat_map(|group| &group.members);
-        Audience {
+        MlidMembers {
             ports: members.map(|(_, member)| (member.port, member.state.receives())).collect(),
             mtu: self.at(mlid).map(|group| group.record.mtu).max().unwrap_or_default(),
         }
@@ -92,12 +93,16 @@ impl Groups {
 
     /// The MLID that a new group with this MGID shares with others.
     pub fn shared_mlid(&self, mgid: Gid, config: &Config) -> Option<Lid> {
-        let range = mgid::solicited_node_range(mgid).filter(|_| config.subnet.share_solicited_node_mlid)?;
+        if !config.subnet.share_solicited_node_mlid {
+            return None;
+        }
+        let range = mgid::solicited_node_range(mgid)?;
         self.by_mgid.range(range).next().map(|(_, sibling)| sibling.record.mlid)
     }
 
-    /// The lowest, so that the tables in the switches stay short.
+    /// The lowest MLID that is free, so that the tables in the switches stay short.
     pub fn free_mlid(&self) -> Option<Lid> {
+        // Both lists rise, so the first place where they differ is a gap.
         let mut used = self.by_mlid.keys();
         let all = (Lid::FIRST_MULTICAST.0..=Lid::MAX_MULTICAST.0).take(self.mlid_capacity.into());
         all.map(Lid).find(|mlid| used.next() != Some(mlid))
@@ -114,18 +119,22 @@ impl Groups {
     /// Gives a port or an alias this membership, or none if its state is empty.
     pub fn set_member(&mut self, mgid: Gid, guid: Guid, member: Member, changes: &mut Changes) {
         let Some(group) = self.by_mgid.get_mut(&mgid) else { return };
-        let now = Some(member).filter(|member| !member.state.is_empty());
+        let now = if member.state.is_empty() { None } else { Some(member) };
         let before = if now.is_some() { group.members.insert(guid, member) } else { group.members.remove(&guid) };
         if before == now {
             return;
         }
         changes.mlids.insert(group.record.mlid);
         changes.unsaved = true;
-        before.inspect(|member| self.tally(member.port, member.is_proxy, -1));
-        now.inspect(|member| self.tally(member.port, member.is_proxy, 1));
+        if let Some(old) = before {
+            self.count_membership(old.port, old.is_proxy, -1);
+        }
+        if let Some(new) = now {
+            self.count_membership(new.port, new.is_proxy, 1);
+        }
     }
 
-    fn tally(&mut self, port: Guid, is_proxy: bool, change: isize) {
+    fn count_membership(&mut self, port: Guid, is_proxy: bool, change: isize) {
         self.memberships = self.memberships.saturating_add_signed(change);
         if is_proxy {
             self.proxy_memberships = self.proxy_memberships.saturating_add_signed(change);
@@ -136,20 +145,20 @@ impl Groups {
         };
     }
 
-    fn expel(&mut self, mgid: Gid, out: impl Fn(&Group, Guid, &Member) -> bool, changes: &mut Changes) {
+    fn remove_members(&mut self, mgid: Gid, must_leave: impl Fn(&Group, Guid, &Member) -> bool, changes: &mut Changes) {
         let Some(group) = self.get(mgid) else { return };
-        let leaving = group.members.iter().filter(|(guid, member)| out(group, **guid, member));
+        let leaving = group.members.iter().filter(|(guid, member)| must_leave(group, **guid, member));
         for (guid, member) in leaving.map(|(guid, member)| (*guid, *member)).collect::<Vec<_>>() {
             self.set_member(mgid, guid, Member { state: JoinState::empty(), ..member }, changes);
         }
     }
 
-    /// Whether this alias is in some group by its own port's doing.
+    /// Whether this alias is in some group that its own port joined, and not a proxy.
     pub fn has_joined_itself(&self, alias: Guid) -> bool {
         self.iter().any(|group| group.members.get(&alias).is_some_and(|member| !member.is_proxy))
     }
 
-    pub fn expel_alias(&mut self, alias: Guid, changes: &mut Changes) {
+    pub fn remove_alias(&mut self, alias: Guid, changes: &mut Changes) {
         let joined = self.iter().filter_map(|group| Some((group.record.mgid, *group.members.get(&alias)?)));
         for (mgid, member) in joined.collect::<Vec<_>>() {
             self.set_member(mgid, alias, Member { state: JoinState::empty(), ..member }, changes);
@@ -158,10 +167,13 @@ impl Groups {
     }
 
     fn delete(&mut self, mgid: Gid, changes: &mut Changes) {
-        self.expel(mgid, |_, _, _| true, changes);
+        self.remove_members(mgid, |_, _, _| true, changes);
         let Some(Group { record, .. }) = self.by_mgid.remove(&mgid) else { return };
-        if self.by_mlid.get_mut(&record.mlid).is_some_and(|mgids| mgids.remove(&mgid) && mgids.is_empty()) {
-            self.by_mlid.remove(&record.mlid);
+        if let Some(mgids) = self.by_mlid.get_mut(&record.mlid) {
+            mgids.remove(&mgid);
+            if mgids.is_empty() {
+                self.by_mlid.remove(&record.mlid);
+            }
         }
         changes.notices.push(Notice::to_group(trap::GROUP_DELETED, &record));
         changes.unsaved = true;
@@ -175,24 +187,26 @@ impl Groups {
         }
     }
 
-    /// Ends each membership that `out` objects to.
-    pub fn expel_all(&mut self, out: impl Fn(&Group, Guid, &Member) -> bool, changes: &mut Changes) {
+    /// Ends each membership for which `must_leave` holds, and deletes the groups that this leaves abandoned.
+    pub fn remove_members_where(&mut self, must_leave: impl Fn(&Group, Guid, &Member) -> bool, changes: &mut Changes) {
         for mgid in self.by_mgid.keys().copied().collect::<Vec<_>>() {
-            self.expel(mgid, &out, changes);
+            self.remove_members(mgid, &must_leave, changes);
             self.delete_if_abandoned(mgid, changes);
         }
     }
 
-    /// A group, and the IPoIB groups that took their parameters from it. Their members have to join again to learn of
-    /// a change.
-    fn disturb(&self, mgid: Gid, changes: &mut Changes) -> Vec<Gid> {
-        let family = self.iter().filter(|group| {
-            group.record.mgid == mgid || group.founder.is_some() && mgid::broadcast_of(group.record.mgid) == Some(mgid)
-        });
+    /// Gives a group and the IPoIB groups that took their parameters from it, and has their members told to register
+    /// again. A member learns of changed parameters only by joining again.
+    fn reregister_family(&self, mgid: Gid, changes: &mut Changes) -> Vec<Gid> {
+        let mut family = Vec::new();
+        for group in self.iter() {
+            let is_derived = group.founder.is_some() && mgid::broadcast_of(group.record.mgid) == Some(mgid);
+            if group.record.mgid == mgid || is_derived {
+                changes.to_reregister.extend(group.members.values().map(|member| member.port));
+                family.push(group.record.mgid);
+            }
+        }
         family
-            .inspect(|group| changes.misinformed.extend(group.members.values().map(|it| it.port)))
-            .map(|it| it.record.mgid)
-            .collect()
     }
 
     /// Makes the groups of the policy what it says. One that stays keeps its MLID and its members.
@@ -201,7 +215,9 @@ impl Groups {
         let named: BTreeSet<Gid> = wanted.iter().map(|record| record.mgid).collect();
         let dropped = self.iter().filter(|group| group.founder.is_none() && !named.contains(&group.record.mgid));
         for mgid in dropped.map(|group| group.record.mgid).collect::<Vec<_>>() {
-            self.disturb(mgid, changes).into_iter().for_each(|mgid| self.delete(mgid, changes));
+            for mgid in self.reregister_family(mgid, changes) {
+                self.delete(mgid, changes);
+            }
         }
         for record in wanted {
             let Some(group) = self.by_mgid.get_mut(&record.mgid) else {
@@ -213,10 +229,12 @@ impl Groups {
             };
             changes.unsaved |= group.founder.take().is_some();
             if group.record != (McMemberRecord { mlid: group.record.mlid, ..record }) {
-                for mgid in self.disturb(record.mgid, changes) {
+                for mgid in self.reregister_family(record.mgid, changes) {
                     let Some(group) = self.by_mgid.get_mut(&mgid) else { continue };
                     group.record = McMemberRecord { mgid, mlid: group.record.mlid, ..record };
-                    changes.mlids.extend(group.members.first_key_value().map(|_| group.record.mlid));
+                    if !group.members.is_empty() {
+                        changes.mlids.insert(group.record.mlid);
+                    }
                 }
                 changes.unsaved = true;
             }
@@ -243,7 +261,7 @@ pub fn policy_groups(config: &Config) -> Vec<McMemberRecord> {
         flow_label: group.flow_label,
         hop_limit: if mgid::scope(group.mgid) == mgid::LINK_LOCAL { 0 } else { u8::MAX },
         scope: mgid::scope(group.mgid),
-        ..exact()
+        ..with_exact_selectors()
     });
     records.collect()
 }

@@ -1,23 +1,24 @@
-//! Getting alias GUIDs into the ports' GUID tables. Those follow hosts' requests and not the plan, so the SA writes them.
+//! Decides the SMPs that put alias GUIDs into the ports' GUID tables. Aliases follow hosts' requests and not the plan,
+//! so the SA writes these tables, and not the reconciler.
 
 use mad_wire::smp::GuidInfo;
 use mad_wire::{Guid, Mad, Method, Status};
 
-use super::aliases::{AliasRefusal, Duty, GuidBlock};
+use super::aliases::{AliasRefusal, GuidBlock, Pending};
 use super::{Changes, Registry};
 use crate::smp::DIRECTED;
 
 impl Registry {
-    fn duty(&self, block: GuidBlock) -> Option<Duty> {
-        self.aliases.ports.get(&block.port)?.duties.get(&block.number).copied()
+    fn pending(&self, block: GuidBlock) -> Option<Pending> {
+        self.aliases.ports.get(&block.port)?.pending.get(&block.number).copied()
     }
 
     /// The SMP that a block of [`Changes::guid_blocks`] still needs.
     pub fn guid_smp(&self, block: GuidBlock) -> Option<Mad> {
-        match self.duty(block)? {
-            Duty::Write => Some(Mad::set(DIRECTED, block.number.into(), &self.aliases.block(block))),
-            Duty::Check => Some(Mad::get::<GuidInfo>(DIRECTED, block.number.into())),
-            Duty::Refused => None,
+        match self.pending(block)? {
+            Pending::Write => Some(Mad::set(DIRECTED, block.number.into(), &self.aliases.block(block))),
+            Pending::Check => Some(Mad::get::<GuidInfo>(DIRECTED, block.number.into())),
+            Pending::Refused => None,
         }
     }
 
@@ -30,12 +31,12 @@ impl Registry {
         let wanted = self.aliases.block(block);
         let held = reply.attribute::<GuidInfo>();
         let Some(port) = self.aliases.ports.get_mut(&block.port) else { return };
-        port.duties.remove(&block.number);
+        port.pending.remove(&block.number);
         changes.unsaved = true;
         let is_accepted = reply.status() == Status::OK;
         if request.method() == Method::Set {
             if !is_accepted || held != wanted {
-                port.duties.insert(block.number, Duty::Refused);
+                port.pending.insert(block.number, Pending::Refused);
                 changes.alias_refusals.push((block.port, AliasRefusal::NotTaken));
             }
         } else if is_accepted {
@@ -53,12 +54,12 @@ impl Registry {
     /// The ports that do not take the alias GUIDs which they were granted.
     pub fn ports_without_their_aliases(&self) -> impl Iterator<Item = Guid> {
         let refusing =
-            self.aliases.ports.iter().filter(|(_, port)| port.duties.values().any(|it| *it == Duty::Refused));
+            self.aliases.ports.iter().filter(|(_, port)| port.pending.values().any(|it| *it == Pending::Refused));
         refusing.map(|(guid, _)| *guid)
     }
 
     /// A block of the port's table as the SA has granted it, or `None` if the port has asked this SA for no alias.
     pub(super) fn guid_block(&self, block: GuidBlock) -> Option<GuidInfo> {
-        self.aliases.ports.contains_key(&block.port).then(|| self.aliases.block(block))
+        if self.aliases.ports.contains_key(&block.port) { Some(self.aliases.block(block)) } else { None }
     }
 }

@@ -4,13 +4,14 @@ use mad_wire::sa::{Components, JoinState, McMemberRecord as R};
 use mad_wire::{Gid, Guid, Lid, Mad, Method, Mtu, PKey, Rate, Status};
 use sm_config::Multicast;
 
-use super::groups::{Group, Groups, Member, exact};
+use super::groups::{Group, Groups, Member, with_exact_selectors};
 use super::link::{Capacity, mtus, with_allowed_code};
+use super::record_set::{Constraint, RecordSet, given};
 use super::refusal::Refusal;
 use super::requester::{EndPort, is_local};
-use super::table::{Constraint, Table, given};
-use super::{Answer, Cause, Changes, Requester, Verdict, limits, mgid};
+use super::{Answer, Cause, Changes, JoinOutcome, Requester, limits, mgid};
 
+/// An MCMemberRecord request, decoded. `R` is that record throughout this file.
 struct Request<'a> {
     mad: &'a Mad,
     requester: &'a Requester<'a>,
@@ -42,11 +43,15 @@ impl<'a> Request<'a> {
         if !is_local(snapshot, self.asked.port_gid) {
             return Err(Status::INVALID_GID);
         }
-        let port = self.requester.port_by_gid(self.asked.port_gid).filter(|port| self.requester.sees(port));
-        port.filter(|_| !self.asked.join_state.is_empty()).ok_or(Status::REQUEST_INVALID)
+        if self.asked.join_state.is_empty() {
+            return Err(Status::REQUEST_INVALID);
+        }
+        let port = self.requester.port_by_gid(self.asked.port_gid);
+        port.filter(|port| self.requester.sees(port)).ok_or(Status::REQUEST_INVALID)
     }
 
-    /// A port's own membership is its own to change. One made by proxy is any partition member's.
+    /// Whether the requester may change this port's membership. The port itself always may, and so may a holder of the
+    /// SA key. Another member of the partition may act as its proxy, unless the port has joined by itself.
     fn may_change(&self, port: &EndPort, group: &R, held: Option<&Member>) -> bool {
         let by_proxy = || self.requester.sees_partition(group.pkey) && held.is_none_or(|member| member.is_proxy);
         port.id == self.requester.end.id || self.requester.is_trusted || by_proxy()
@@ -78,11 +83,14 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// The MTU or the rate that the request demands and the group lacks, with both values.
     fn unmet_constraint(&self, group: &R) -> Option<(String, String)> {
         if !self.mtu.admits(group.mtu) {
             Some((format!("MTU {}", self.mtu), format!("MTU {}", group.mtu)))
+        } else if !self.rate.admits(group.rate) {
+            Some((format!("rate {}", self.rate), format!("rate {}", group.rate)))
         } else {
-            (!self.rate.admits(group.rate)).then(|| (format!("rate {}", self.rate), format!("rate {}", group.rate)))
+            None
         }
     }
 
@@ -92,7 +100,7 @@ impl<'a> Request<'a> {
         difference.map_or(Ok(()), |(asked, held)| Err(Refusal::because(Cause::Parameters, asked, held)))
     }
 
-    /// The same for a join. Its MTU and rate count even if joins are not checked, as in OpenSM.
+    /// As [`Request::agree_with`], unless joins are not checked. The MTU and the rate count even then, as in OpenSM.
     fn may_join(&self, group: &R) -> Result<(), Refusal> {
         if self.settings().check_joins {
             return self.agree_with(group);
@@ -101,7 +109,8 @@ impl<'a> Request<'a> {
         difference.map_or(Ok(()), |(asked, held)| Err(Refusal::because(Cause::Parameters, asked, held)))
     }
 
-    /// The parameters of a group that is the request's own to choose. It has no MLID yet.
+    /// The parameters of a new group that takes them from the request, and not from a broadcast group. It has no MLID
+    /// yet.
     fn chosen_group(&self, mgid: Gid, link: Capacity) -> Result<R, Refusal> {
         let asked = &self.asked;
         let usual_life = self.requester.snapshot.config.subnet.subnet_timeout;
@@ -124,7 +133,7 @@ impl<'a> Request<'a> {
             flow_label: asked.flow_label,
             hop_limit: asked.hop_limit,
             scope: mgid::scope(mgid),
-            ..exact()
+            ..with_exact_selectors()
         })
     }
 
@@ -171,11 +180,12 @@ impl Groups {
         let port = request.port()?;
         let guid = port.port.guid;
         let mgid = request.asked.mgid;
-        // Or a host could have another one blamed for a join that it never asked for.
+        // Only a port's own refusals are recorded. Otherwise a host could have another blamed for a join that it never
+        // asked for.
         let is_on_record = guid == requester.guid() || requester.is_trusted;
         let (group, member) = self.admit(&request, &port).map_err(|Refusal { status, objection }| {
             if is_on_record && objection.is_some() {
-                changes.verdicts.push(Verdict { port: guid, mgid, objection });
+                changes.join_outcomes.push(JoinOutcome { port: guid, mgid, objection });
             }
             status
         })?;
@@ -183,15 +193,18 @@ impl Groups {
             self.create(group, Some(requester.guid()), changes);
         }
         self.set_member(group.mgid, port.guid, member, changes);
-        changes.verdicts.push(Verdict { port: guid, mgid, objection: None });
+        changes.join_outcomes.push(JoinOutcome { port: guid, mgid, objection: None });
         Ok(request.response(&group, member))
     }
 
-    /// The group, which may be still to create, and what the port will be in it.
+    /// Checks a join. Gives the group, which may be still to create, and the membership that the port will have.
     fn admit(&self, request: &Request, port: &EndPort) -> Result<(R, Member), Refusal> {
         let existing = self.get(request.asked.mgid);
         let link = Capacity::of(request.requester.snapshot, port.id);
-        let group = existing.map_or_else(|| self.design(request, port, link), |group| Ok(group.record))?;
+        let group = match existing {
+            Some(group) => group.record,
+            None => self.new_group(request, port, link)?,
+        };
         let held = existing.and_then(|group| group.members.get(&port.guid));
         if !request.may_change(port, &group, held) {
             return Err(Status::REQUEST_INVALID.into());
@@ -225,7 +238,7 @@ impl Groups {
     }
 
     /// The group that a join would create.
-    fn design(&self, request: &Request, port: &EndPort, link: Capacity) -> Result<R, Refusal> {
+    fn new_group(&self, request: &Request, port: &EndPort, link: Capacity) -> Result<R, Refusal> {
         let asked = &request.asked;
         let config = &request.requester.snapshot.config;
         let is_checked = config.multicast.check_new_groups;
@@ -243,7 +256,7 @@ impl Groups {
             return Err(Status::REQUEST_INVALID.into());
         }
         check_partition(port, asked.pkey)?;
-        // Or a host could take another partition's MGID, and keep its members out.
+        // Without this check a host could take another partition's MGID, and keep its members out.
         if mgid::is_foreign(asked.mgid, asked.pkey) {
             return Err(Status::REQUEST_INVALID.into());
         }
@@ -257,7 +270,10 @@ impl Groups {
             }
             _ => request.chosen_group(mgid, link)?,
         };
-        let mlid = self.shared_mlid(mgid, config).map_or_else(|| self.own_mlid(request.requester.guid()), Ok)?;
+        let mlid = match self.shared_mlid(mgid, config) {
+            Some(shared) => shared,
+            None => self.own_mlid(request.requester.guid())?,
+        };
         Ok(R { mlid, sl: config.multicast.sl.unwrap_or(group.sl), ..group })
     }
 
@@ -269,6 +285,7 @@ impl Groups {
         all.find(|&mgid| self.get(mgid).is_none()).ok_or(Status::NO_RESOURCES)
     }
 
+    /// A free MLID for a group that `founder` creates. The last few go only to ports that have taken few.
     fn own_mlid(&self, founder: Guid) -> Result<Lid, Refusal> {
         if (1..=limits::reserved_mlids(self.mlid_capacity)).contains(&self.free_mlids()) {
             let what = "groups created by one port while few MLIDs are left";
@@ -289,7 +306,7 @@ impl Groups {
         let member = Member { state: held.state - leaving, ..*held };
         self.set_member(group.mgid, port.guid, member, changes);
         self.delete_if_abandoned(group.mgid, changes);
-        let state = self.get(group.mgid).map_or(JoinState::empty(), |_| member.state);
+        let state = if self.get(group.mgid).is_some() { member.state } else { JoinState::empty() };
         Ok(request.response(&group, Member { state, ..member }))
     }
 
@@ -301,7 +318,7 @@ impl Groups {
         let port = given(mad, R::PORT_GID, asked.port_gid.guid());
         let state = given(mad, R::JOIN_STATE, asked.join_state);
         let compared = Components(mad.components().0 & (R::MLID | R::SCOPE | R::PROXY_JOIN).0);
-        let mut table = Table::new::<R>(mad, mad.components().without(compared));
+        let mut table = RecordSet::new::<R>(mad, mad.components().without(compared));
         let groups: Vec<_> = match given(mad, R::MGID, asked.mgid) {
             Some(mgid) => self.get(mgid).into_iter().collect(),
             None => self.iter().collect(),
@@ -316,10 +333,10 @@ impl Groups {
             let candidates = members.range(port.map_or(Guid(0)..=Guid(u64::MAX), |port| port..=port));
             let mut matching = candidates.filter(|(_, member)| state.is_none_or(|state| member.state == state));
             if requester.is_trusted {
-                matching.try_for_each(|(port, member)| {
+                for (port, member) in matching {
                     let port_gid = Gid::new(snapshot.prefix(), *port);
-                    table.offer(&R { port_gid, join_state: member.state, proxy_join: member.is_proxy, ..*record })
-                })?;
+                    table.offer(&R { port_gid, join_state: member.state, proxy_join: member.is_proxy, ..*record })?;
+                }
             } else if port.is_none() && state.is_none_or(|it| it == JoinState::FULL) || matching.next().is_some() {
                 table.offer(record)?;
             }
@@ -341,7 +358,7 @@ mod tests {
         let mut granted = 0;
         while granted < 1000 && groups.check_room(port, false, false).is_ok() {
             granted += 1;
-            groups.create(R { mgid: Gid(granted), ..exact() }, None, &mut changes);
+            groups.create(R { mgid: Gid(granted), ..with_exact_selectors() }, None, &mut changes);
             groups.set_member(
                 Gid(granted),
                 port,

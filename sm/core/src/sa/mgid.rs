@@ -27,6 +27,7 @@ pub(super) fn may_be_chosen(mgid: Gid) -> bool {
     mgid.is_multicast() && (broadcast_of(mgid).is_some() || !has_reserved_flags && !is_assigned)
 }
 
+/// The MGID with this serial number among those that the SA gives out.
 pub(super) fn assigned(scope: u8, prefix: u64, serial: u32) -> Gid {
     let head = 0xff10_0000 | u32::from(scope & 0xf) << 16 | u32::from(ASSIGNED);
     Gid(u128::from(head) << 96 | u128::from(prefix) << 32 | u128::from(serial))

@@ -1,7 +1,8 @@
-//! Subnet administration: the answer to each request, from a snapshot and the registry.
+//! Subnet administration (SA): the answer to each request, from a snapshot and the registry. It does no I/O.
 //!
-//! [`Work::of`] sorts a request from a [`Requester`], who decides what may be seen. `paths`, `records` and `device_query` answer
-//! from the fabric. The [`Registry`] holds what hosts have left: `aliases`, `groups`, `services` and `subscriptions`.
+//! The caller finds the [`Requester`], whose partitions decide what it may see, and [`Work::of`] then says which
+//! function answers. `paths`, `records` and `device_query` answer from the fabric. The [`Registry`] holds what hosts
+//! have registered: `aliases`, `groups`, `services` and `subscriptions`.
 
 mod aliases;
 mod device_query;
@@ -15,6 +16,7 @@ mod notice;
 mod paths;
 mod policy_index;
 mod qos;
+mod record_set;
 mod records;
 mod refusal;
 mod registry;
@@ -23,7 +25,6 @@ mod route_index;
 mod saved;
 mod services;
 mod subscriptions;
-mod table;
 
 use std::time::Duration;
 
@@ -42,7 +43,7 @@ pub use groups::{Group, policy_groups};
 pub use mgid::is_broadcast;
 pub use notice::Notice;
 pub use qos::{PortRules, QosMatcher, Traffic};
-pub use refusal::{Cause, Objection, Verdict};
+pub use refusal::{Cause, JoinOutcome, Objection};
 pub use registry::{Changes, Registry};
 pub use requester::Requester;
 pub use route_index::RouteIndex;
@@ -77,22 +78,22 @@ pub const ATTRIBUTES: [(u16, &str); 18] = [
 /// What it takes to answer a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
-    /// Microseconds, and only the snapshot: [`answer_immediately`].
+    /// It takes microseconds and needs only the snapshot. [`answer_immediately`] answers it.
     Immediate,
-    /// [`Registry::change`].
+    /// It changes the registry. [`Registry::change`] answers it.
     Change,
-    /// [`query`], about one port or group.
+    /// It is about one port or group. [`query`] answers it.
     Lookup,
-    /// [`query`], which may go through the whole fabric.
+    /// It may go through the whole fabric. [`query`] answers it.
     Scan,
-    /// A [`DeviceQuery`], which sends SMPs.
+    /// Its records have to be read from the devices. A [`DeviceQuery`] answers it.
     DeviceQuery,
 }
 
 impl Work {
     /// Refuses what the SA does not serve.
     pub fn of(request: &Mad, requester: &Requester) -> Result<Work, Status> {
-        let by = |component| if request.components().has_any(component) { Work::Lookup } else { Work::Scan };
+        let lookup_with = |component| if request.components().has_any(component) { Work::Lookup } else { Work::Scan };
         if request.class_version() != Class::SubnAdm.version() {
             return Err(Status::BAD_VERSION);
         }
@@ -102,11 +103,11 @@ impl Work {
             (Method::Get | Method::GetTable, id) => match id {
                 PathRecord::ID => paths::work(request, requester),
                 McMemberRecord::ID if requester.is_trusted => Work::Scan,
-                McMemberRecord::ID => by(McMemberRecord::MGID),
-                NodeRecord::ID => by(NodeRecord::LID | NodeRecord::PORT_GUID),
-                PortInfoRecord::ID => by(PortInfoRecord::LID),
-                LinkRecord::ID => by(LinkRecord::FROM_LID),
-                SwitchInfoRecord::ID => by(SwitchInfoRecord::LID),
+                McMemberRecord::ID => lookup_with(McMemberRecord::MGID),
+                NodeRecord::ID => lookup_with(NodeRecord::LID | NodeRecord::PORT_GUID),
+                PortInfoRecord::ID => lookup_with(PortInfoRecord::LID),
+                LinkRecord::ID => lookup_with(LinkRecord::FROM_LID),
+                SwitchInfoRecord::ID => lookup_with(SwitchInfoRecord::LID),
                 SmInfoRecord::ID => Work::Lookup,
                 LftRecord::ID | ServiceRecord::ID | InformInfoRecord::ID => Work::Scan,
                 MftRecord::ID | PKeyTableRecord::ID | SlToVlRecord::ID | VlArbRecord::ID | GuidInfoRecord::ID => {
@@ -146,7 +147,7 @@ pub fn query<R: std::ops::Deref<Target = Registry>>(
         McMemberRecord::ID => registry()?.groups.query(request, requester),
         ServiceRecord::ID => registry()?.services.query(request, requester, now),
         InformInfoRecord::ID => registry()?.subscriptions.query(request, requester),
-        MultiPathRecord::ID => paths::among(request, requester, routes),
+        MultiPathRecord::ID => paths::multi_path(request, requester, routes),
         NodeRecord::ID => records::nodes(request, requester),
         PortInfoRecord::ID => records::ports(request, requester),
         LinkRecord::ID => records::links(request, requester),

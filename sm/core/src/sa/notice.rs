@@ -1,4 +1,4 @@
-//! What subscribers are told of.
+//! The notices that subscribers are sent: a port or a group has come or gone, or a port's capabilities have changed.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! PathRecords: what the programmed routes allow.
+//! Answers requests for PathRecords and MultiPathRecords from the routes that the switches hold.
 
 use mad_wire::sa::{MultiPathRecord, PathRecord, Selector};
 use mad_wire::smp::{Capabilities2, NodeType};
@@ -7,8 +7,8 @@ use sm_config::{Qos, QosLevel, QosTables};
 
 use super::link::{Capacity, mtus, with_allowed_code, within_limit};
 use super::qos::Traffic;
+use super::record_set::{Constraint, RecordSet, given};
 use super::requester::EndPort;
-use super::table::{Constraint, Table, given};
 use super::{Answer, Registry, Requester, RouteIndex, Work, limits, mgid};
 
 /// In an SL-to-VL table: drop the packet.
@@ -20,6 +20,7 @@ pub(super) fn is_to_group(request: &Mad) -> bool {
     request.components().has(PathRecord::DGID) && request.attribute::<PathRecord>().dgid.is_multicast()
 }
 
+/// How costly a request for PathRecords is. That depends on how many pairs of LIDs it may have to try.
 pub(super) fn work(request: &Mad, requester: &Requester) -> Work {
     let has = |either| request.components().has_any(either);
     if is_to_group(request) {
@@ -36,6 +37,7 @@ pub(super) fn work(request: &Mad, requester: &Requester) -> Work {
     }
 }
 
+/// A request for paths, decoded. [`Query::path`] answers it for one pair of LIDs.
 struct Query<'a> {
     request: &'a Mad,
     requester: &'a Requester<'a>,
@@ -50,7 +52,7 @@ struct Query<'a> {
 }
 
 /// What one direction of a path is given.
-struct Terms {
+struct PathParameters {
     pkey: PKey,
     sl: u8,
     mtu: Mtu,
@@ -77,7 +79,8 @@ impl<'a> Query<'a> {
         Ok(Query { request, requester, routes, asked, traffic, router, mtu, rate, life })
     }
 
-    /// The ports that one end of the path may be.
+    /// The ports that one end of the path may be: the one that `gid` or `lid` names, or with neither, all that the
+    /// requester may see.
     fn ends(&self, gid: Option<Gid>, lid: Option<Lid>) -> Result<Vec<EndPort<'a>>, Status> {
         let snapshot = self.requester.snapshot;
         let seen = |end: &EndPort| self.requester.sees(end);
@@ -99,7 +102,8 @@ impl<'a> Query<'a> {
         given(self.request, PathRecord::RAW_TRAFFIC, self.asked.raw_traffic) == Some(true)
     }
 
-    /// Unless the request names one, the partition that OpenSM would choose: sites have come to rely on its order.
+    /// The P_Key of the path. Unless the request names one, it is the one that OpenSM would choose, because sites have
+    /// come to rely on its order.
     fn pkey(&self, from: &EndPort, to: &EndPort, level: Option<&QosLevel>) -> Option<PKey> {
         let asked = self.traffic.pkey;
         let usable = from.keys.iter().copied().filter(|key| {
@@ -129,7 +133,13 @@ impl<'a> Query<'a> {
     }
 
     /// `None` if the request, the level and what the route can carry do not agree.
-    fn terms(&self, from: &EndPort, to: &EndPort, capacity: Capacity, level: Option<&QosLevel>) -> Option<Terms> {
+    fn parameters(
+        &self,
+        from: &EndPort,
+        to: &EndPort,
+        capacity: Capacity,
+        level: Option<&QosLevel>,
+    ) -> Option<PathParameters> {
         let config = &self.requester.snapshot.config;
         let knows_2x = |end: &EndPort| end.port.info.capabilities2.contains(Capabilities2::WIDTH_2X);
         let is_known = |rate: &Rate| !RATES_OF_2X.contains(rate) || knows_2x(from) && knows_2x(to);
@@ -141,7 +151,7 @@ impl<'a> Query<'a> {
         let life = level.and_then(|level| level.packet_life).unwrap_or(config.subnet.subnet_timeout);
         let life = if from.id == to.id { 0 } else { life };
         let pkey = self.pkey(from, to, level)?;
-        Some(Terms {
+        Some(PathParameters {
             pkey,
             sl: self.sl(from, to, pkey, level)?,
             mtu: self.mtu.fit(mtu, mtus())?,
@@ -150,6 +160,7 @@ impl<'a> Query<'a> {
         })
     }
 
+    /// The path from `slid` to `dlid`, or `None` if there is no route, or none that meets the request.
     fn path(&self, from: &EndPort, slid: Lid, to: &EndPort, dlid: Lid) -> Option<PathRecord> {
         use PathRecord as P;
         let snapshot = self.requester.snapshot;
@@ -168,13 +179,14 @@ impl<'a> Query<'a> {
             level = Some(matcher.level(ours, theirs, &self.traffic));
             // As in OpenSM, the way back may have another level, but the request has to agree with that too.
             if reversible && ours != theirs {
-                reversible = self.terms(to, from, capacity, Some(matcher.level(theirs, ours, &self.traffic))).is_some();
+                reversible =
+                    self.parameters(to, from, capacity, Some(matcher.level(theirs, ours, &self.traffic))).is_some();
             }
         }
         if !reversible && given(request, P::REVERSIBLE, asked.reversible) == Some(true) {
             return None;
         }
-        let Terms { pkey, sl, mtu, rate, life } = self.terms(from, to, capacity, level)?;
+        let PathParameters { pkey, sl, mtu, rate, life } = self.parameters(from, to, capacity, level)?;
         let local_hop_limit = given(request, P::HOP_LIMIT, asked.hop_limit).unwrap_or(0);
         Some(PathRecord {
             service_id: given(request, P::SERVICE_ID_LOW, asked.service_id).unwrap_or(0),
@@ -192,7 +204,7 @@ impl<'a> Query<'a> {
             mtu,
             rate,
             life,
-            ..exact()
+            ..with_exact_selectors()
         })
     }
 }
@@ -211,7 +223,8 @@ fn is_dropped(qos: &Qos, from: &EndPort, to: &EndPort, sl: u8) -> bool {
     at_source || leaves_a_switch && drops(&qos.switch_external) || ends_at_enhanced_port0 && drops(&qos.switch_port0)
 }
 
-fn exact() -> PathRecord {
+/// A record with the selectors that every response has.
+fn with_exact_selectors() -> PathRecord {
     let exactly = Selector::Exactly;
     PathRecord { mtu_selector: exactly, rate_selector: exactly, life_selector: exactly, ..PathRecord::default() }
 }
@@ -221,13 +234,17 @@ fn lids(end: &EndPort, asked: Option<Lid>) -> (Lid, u16) {
     asked.map_or((end.lid(), 1 << (end.port.info.lmc & 7)), |lid| (lid, 1))
 }
 
-/// With LMC, the pairs of equal offset come first and are preferred, since no two of them share a LID.
-fn lid_pairs(sources: (Lid, u16), targets: (Lid, u16)) -> impl Iterator<Item = (Lid, Lid, u8)> {
-    let equal = (0..sources.1.min(targets.1)).map(|offset| (offset, offset, 0));
-    let mixed = (0..sources.1).flat_map(move |s| (0..targets.1).filter(move |&d| d != s).map(move |d| (s, d, 2)));
-    equal.chain(mixed).map(move |(s, d, preference)| (Lid(sources.0.0 + s), Lid(targets.0.0 + d), preference))
+/// Each SLID and DLID, with the Preference of their path. With LMC, the pairs of equal offset come first and are
+/// preferred, since no two of them share a LID.
+fn lid_pairs(sources: (Lid, u16), destinations: (Lid, u16)) -> impl Iterator<Item = (Lid, Lid, u8)> {
+    let (first_slid, slids) = sources;
+    let (first_dlid, dlids) = destinations;
+    let equal = (0..slids.min(dlids)).map(|offset| (offset, offset, 0));
+    let mixed = (0..slids).flat_map(move |s| (0..dlids).filter(move |&d| d != s).map(move |d| (s, d, 2)));
+    equal.chain(mixed).map(move |(s, d, preference)| (Lid(first_slid.0 + s), Lid(first_dlid.0 + d), preference))
 }
 
+/// Answers a request for the paths between ports.
 pub(super) fn unicast(request: &Mad, requester: &Requester, routes: &RouteIndex) -> Answer {
     use PathRecord as P;
     let query = Query::new(request, requester, routes)?;
@@ -235,28 +252,40 @@ pub(super) fn unicast(request: &Mad, requester: &Requester, routes: &RouteIndex)
     let dlid = given(request, P::DLID, query.asked.dlid);
     let sources = query.ends(given(request, P::SGID, query.asked.sgid), slid)?;
     let dgid = query.router.map(|router| router.gid(requester.snapshot)).or(given(request, P::DGID, query.asked.dgid));
-    let targets = query.ends(dgid, dlid)?;
-    if sources.len().saturating_mul(targets.len()) > limits::PATHS {
+    let destinations = query.ends(dgid, dlid)?;
+    if sources.len().saturating_mul(destinations.len()) > limits::PATHS {
         return Err(Status::NO_RESOURCES);
     }
-    let mut table = Table::unfiltered::<P>(request);
+    let mut table = RecordSet::unfiltered::<P>(request);
     let mut tries = 0;
-    for (from, to) in targets.iter().flat_map(|to| sources.iter().map(move |from| (from, to))) {
-        let pairs = lid_pairs(lids(from, slid), lids(to, dlid)).inspect(|_| tries += 1);
-        let paths =
-            pairs.filter_map(|(slid, dlid, preference)| Some(P { preference, ..query.path(from, slid, to, dlid)? }));
-        paths.take(query.most_per_pair()).try_for_each(|path| table.offer(&path))?;
-        if tries > limits::PATHS {
-            return Err(Status::NO_RESOURCES);
-        } else if request.method() == Method::Get && !table.is_empty() {
-            break;
+    let most = query.most_per_pair();
+    for to in &destinations {
+        for from in &sources {
+            let mut found = 0;
+            let mut pairs = lid_pairs(lids(from, slid), lids(to, dlid));
+            while found < most
+                && let Some((slid, dlid, preference)) = pairs.next()
+            {
+                tries += 1;
+                if let Some(path) = query.path(from, slid, to, dlid) {
+                    table.offer(&P { preference, ..path })?;
+                    found += 1;
+                }
+            }
+            if tries > limits::PATHS {
+                return Err(Status::NO_RESOURCES);
+            }
+            if request.method() == Method::Get && !table.is_empty() {
+                return table.finish();
+            }
         }
     }
     table.finish()
 }
 
-/// Each pair of ports gets its first path before any gets a second, and pairs that share no port come first.
-pub(super) fn among(request: &Mad, requester: &Requester, routes: &RouteIndex) -> Answer {
+/// Answers a request for a MultiPathRecord. Each pair of ports gets its first path before any gets a second, and pairs
+/// that share no port come first.
+pub(super) fn multi_path(request: &Mad, requester: &Requester, routes: &RouteIndex) -> Answer {
     const MOST: usize = 127;
     let asked = request.attribute::<MultiPathRecord>();
     let as_path = MultiPathRecord::as_path_request(request);
@@ -268,30 +297,38 @@ pub(super) fn among(request: &Mad, requester: &Requester, routes: &RouteIndex) -
     let end = |gid| requester.port_by_gid(gid).filter(|end| requester.sees(end));
     let ends: Option<Vec<_>> = MultiPathRecord::gids(request).take(count).map(end).collect();
     let ends = ends.filter(|ends| ends.len() == count).ok_or(Status::INVALID_GID)?;
-    let (sources, targets) = ends.split_at(asked.sources.into());
-    let turned = |by| sources.iter().zip(targets.iter().cycle().skip(by));
-    let mut pairs: std::collections::VecDeque<_> = (0..targets.len())
-        .flat_map(turned)
+    let (sources, destinations) = ends.split_at(asked.sources.into());
+    let rotated = |by| sources.iter().zip(destinations.iter().cycle().skip(by));
+    let mut pairs: std::collections::VecDeque<_> = (0..destinations.len())
+        .flat_map(rotated)
         .map(|(from, to)| (from, to, lid_pairs(lids(from, None), lids(to, None))))
         .collect();
-    let tries = std::iter::from_fn(|| {
-        let (from, to, mut rest) = pairs.pop_front()?;
-        let Some((slid, dlid, preference)) = rest.next() else { return Some(None) };
+    let mut table = RecordSet::unfiltered::<PathRecord>(request);
+    let most = query.most_per_pair().min(MOST);
+    let mut found = 0;
+    let mut tries = 0;
+    while found < most
+        && tries < limits::PATHS
+        && let Some((from, to, mut rest)) = pairs.pop_front()
+    {
+        tries += 1;
+        let Some((slid, dlid, preference)) = rest.next() else { continue };
         pairs.push_back((from, to, rest));
-        Some(query.path(from, slid, to, dlid).map(|path| PathRecord { preference, ..path }))
-    });
-    let mut table = Table::unfiltered::<PathRecord>(request);
-    let mut paths = tries.take(limits::PATHS).flatten().take(query.most_per_pair().min(MOST));
-    paths.try_for_each(|path| table.offer(&path))?;
+        if let Some(path) = query.path(from, slid, to, dlid) {
+            table.offer(&PathRecord { preference, ..path })?;
+            found += 1;
+        }
+    }
     table.finish()
 }
 
+/// Answers a request for the path to a multicast group. A source that it names must be a member.
 pub(super) fn multicast(request: &Mad, requester: &Requester, routes: &RouteIndex, registry: &Registry) -> Answer {
     use PathRecord as P;
     let query = Query::new(request, requester, routes)?;
     let sgid = given(request, P::SGID, query.asked.sgid);
     let slid = given(request, P::SLID, query.asked.slid);
-    let sources = (sgid.is_some() || slid.is_some()).then(|| query.ends(sgid, slid)).transpose()?;
+    let sources = if sgid.is_some() || slid.is_some() { Some(query.ends(sgid, slid)?) } else { None };
     let group = registry.groups.get(query.asked.dgid).filter(|group| {
         let is_member = |end: &EndPort| group.members.contains_key(&end.guid);
         requester.sees_partition(group.record.pkey)
@@ -316,8 +353,8 @@ pub(super) fn multicast(request: &Mad, requester: &Requester, routes: &RouteInde
         mtu: group.mtu,
         rate: group.rate,
         life: group.life,
-        ..exact()
+        ..with_exact_selectors()
     });
     let compared = P::DLID | P::FLOW_LABEL | P::HOP_LIMIT | P::TRAFFIC_CLASS | P::SL;
-    Table::of(request, request.components().without(compared), path)
+    RecordSet::of(request, request.components().without(compared), path)
 }

@@ -1,4 +1,4 @@
-//! What the QoS policy and the prefix routes come to in one snapshot.
+//! Caches what the QoS policy and the prefix routes mean for the ports of one snapshot.
 
 use std::sync::OnceLock;
 

@@ -12,7 +12,7 @@ use mad_wire::{Guid, Lid, Mad, Method, PKey, PortNum};
 use rustc_hash::FxHashMap;
 use sm_config::{Policy, PortGroup, QosLevel, QosPolicy, QosRule, Ranges};
 
-use super::table::given;
+use super::record_set::given;
 use crate::fabric::{Fabric, PortId};
 
 /// What a query for a path says of its traffic. Rules look at this, and at the two ends.
@@ -80,14 +80,17 @@ impl RuleSet {
 fn positions(words: impl Iterator<Item = u64>) -> impl Iterator<Item = usize> {
     words.enumerate().flat_map(|(index, mut word)| {
         std::iter::from_fn(move || {
+            if word == 0 {
+                return None;
+            }
             let bit = word.trailing_zeros() as usize;
-            word &= word.checked_sub(1)?;
+            word &= word - 1;
             Some(index * 64 + bit)
         })
     })
 }
 
-/// The rules that one port can be an end of. The policy treats ports alike whose values of this are equal.
+/// The rules that one port can be an end of. The policy treats two ports alike if these are equal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PortRules {
     as_source: RuleSet,
@@ -124,13 +127,15 @@ impl Condition {
         Condition { asking, accepted: policy.rules.chunks(64).map(union).collect() }
     }
 
-    /// The rules of one word that traffic with this value is sure to fail.
+    /// The rules of one word that traffic with this value is sure to fail: all that ask for anything, if none of them
+    /// accepts the value.
     fn failed(&self, word: usize, value: Option<u64>) -> u64 {
         if value.is_some_and(|value| self.accepted[word].contains(value)) { 0 } else { self.asking.0[word] }
     }
 }
 
-/// A QoS policy, with its names looked up in one fabric and one set of partitions.
+/// A QoS policy, with its names looked up in one fabric and one set of partitions. Get each end's rules from
+/// [`QosMatcher::rules_of`], and pass them to [`QosMatcher::level`].
 pub struct QosMatcher {
     policy: Arc<QosPolicy>,
     /// For each group, the port GUIDs and the P_Keys that its names stand for.

@@ -4,8 +4,8 @@ use mad_wire::sa::{LftRecord, LinkRecord, NodeRecord, PortInfoRecord, SmInfoReco
 use mad_wire::smp::{Capabilities, LftBlock, NodeDescription, NodeInfo, PortInfo, SmInfo};
 use mad_wire::{Key, Lid, Mad, PortNum};
 
+use super::record_set::{RecordSet, given};
 use super::requester::EndPort;
-use super::table::{Table, given};
 use super::{Answer, Requester};
 use crate::fabric::{Port, PortId};
 
@@ -24,7 +24,7 @@ pub(super) fn nodes(request: &Mad, requester: &Requester) -> Answer {
         info: NodeInfo { port_guid: end.port.guid, local_port: end.id.port, ..end.node.info },
         description: NodeDescription::new(&end.node.description),
     });
-    Table::of(request, NodeRecord::LID | NodeRecord::DESCRIPTION, records)
+    RecordSet::of(request, NodeRecord::LID | NodeRecord::DESCRIPTION, records)
 }
 
 pub(super) fn ports(request: &Mad, requester: &Requester) -> Answer {
@@ -45,10 +45,10 @@ pub(super) fn ports(request: &Mad, requester: &Requester) -> Answer {
         let ports = end.ports().filter(move |(_, port)| is_capable(&port.info) && requester.sees_port(&end, port));
         ports.map(move |(id, port)| R { lid: end.lid(), port: id.port, options, info: shown(&end, port, options) })
     });
-    Table::of(request, special, records)
+    RecordSet::of(request, special, records)
 }
 
-/// The key goes before any matching, or a host could search for it.
+/// A port's PortInfo as a requester gets it. The M_Key is cleared before any matching, or a host could search for it.
 fn shown(end: &EndPort, port: &Port, options: u8) -> PortInfo {
     const QDR: u8 = 4;
     let mut info = PortInfo { m_key: Key(0), ..*port.info };
@@ -76,12 +76,12 @@ pub(super) fn links(request: &Mad, requester: &Requester) -> Answer {
     };
     let records =
         requester.subjects(request).flat_map(|from| from.ports().filter_map(move |(id, port)| link(&from, id, port)));
-    Table::of(request, LinkRecord::FROM_LID | LinkRecord::TO_LID, records)
+    RecordSet::of(request, LinkRecord::FROM_LID | LinkRecord::TO_LID, records)
 }
 
 pub(super) fn switches(request: &Mad, requester: &Requester) -> Answer {
     let record = |end: EndPort| Some(SwitchInfoRecord { lid: end.lid(), info: end.node.switch.as_ref()?.info });
-    Table::of(
+    RecordSet::of(
         request,
         SwitchInfoRecord::LID,
         requester.subjects(request).filter(|end| requester.sees(end)).filter_map(record),
@@ -97,7 +97,7 @@ pub(super) fn managers(request: &Mad, requester: &Requester, me: SmInfo) -> Answ
         let record = SmInfoRecord { lid: end.lid(), info: SmInfo { sm_key: Key(0), ..info } };
         lid.is_none_or(|lid| snapshot.by_lid(lid) == Some(end.id)).then_some(record)
     });
-    Table::of(request, SmInfoRecord::LID, records)
+    RecordSet::of(request, SmInfoRecord::LID, records)
 }
 
 pub(super) fn forwarding(request: &Mad, requester: &Requester) -> Answer {
@@ -111,5 +111,5 @@ pub(super) fn forwarding(request: &Mad, requester: &Requester) -> Answer {
             LftRecord { lid, block, table: LftBlock { ports: std::array::from_fn(route) } }
         })
     });
-    Table::of(request, LftRecord::LID, records)
+    RecordSet::of(request, LftRecord::LID, records)
 }

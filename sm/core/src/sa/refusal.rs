@@ -64,7 +64,7 @@ impl Objection {
 
 /// How a port's join of a group ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Verdict {
+pub struct JoinOutcome {
     pub port: Guid,
     pub mgid: Gid,
     /// `None` if it succeeded.

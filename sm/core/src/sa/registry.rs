@@ -1,4 +1,4 @@
-//! All that hosts have left with the SA, kept in step with the fabric and the policy.
+//! All that hosts have registered with the SA, kept in step with the fabric and the policy.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,25 +17,26 @@ use super::notice::NoticeKind;
 use super::requester::EndPort;
 use super::services::Services;
 use super::subscriptions::Subscriptions;
-use super::{AliasIndex, AliasRefusal, Answer, Group, GuidBlock, Notice, Requester, Saved, Subscriber, Verdict};
+use super::{AliasIndex, AliasRefusal, Answer, Group, GuidBlock, JoinOutcome, Notice, Requester, Saved, Subscriber};
 use crate::Snapshot;
-use crate::multicast::Audience;
+use crate::multicast::MlidMembers;
 
-/// What is to be done about changes to the registry.
+/// What the caller has to do after a call that changed the registry. Each such call adds to it.
 #[derive(Debug, Default)]
 pub struct Changes {
+    /// The registry has to be saved.
     pub unsaved: bool,
-    /// Those whose trees have to follow.
+    /// The MLIDs whose members changed, so that their trees have to follow.
     pub mlids: BTreeSet<Lid>,
     pub notices: Vec<Notice>,
-    pub verdicts: Vec<Verdict>,
+    pub join_outcomes: Vec<JoinOutcome>,
     /// Ports whose groups changed under them. They have to be told to register again.
-    pub misinformed: BTreeSet<Guid>,
+    pub to_reregister: BTreeSet<Guid>,
     /// Groups of the policy that the switches have no room for.
     pub without_mlid: Vec<Gid>,
-    /// Those that need [`Registry::guid_smp`].
+    /// The blocks of GUID tables that need [`Registry::guid_smp`].
     pub guid_blocks: BTreeSet<GuidBlock>,
-    /// Each with the GUID of its port.
+    /// The aliases that were refused, each with the GUID of its port.
     pub alias_refusals: Vec<(Guid, AliasRefusal)>,
 }
 
@@ -68,6 +69,10 @@ impl KnownPort {
     }
 }
 
+/// The SA's own state: multicast groups, services, subscriptions and alias GUIDs.
+///
+/// A master makes one when its term begins. It calls [`Registry::follow`] for each new snapshot, [`Registry::change`]
+/// for each Set or Delete, and [`Registry::expire`] now and then, and acts on the [`Changes`] that these fill in.
 #[derive(Default)]
 pub struct Registry {
     pub(super) aliases: Aliases,
@@ -90,7 +95,9 @@ impl Registry {
     ) -> Registry {
         let mut registry =
             Registry { aliases: Aliases::new(index), ports: KnownPort::all(snapshot), ..Registry::default() };
-        saved.inspect(|saved| saved.restore(&mut registry, now, changes));
+        if let Some(saved) = saved {
+            saved.restore(&mut registry, now, changes);
+        }
         changes.notices.clear();
         changes.unsaved = true;
         registry.follow_policy(snapshot, changes);
@@ -98,9 +105,12 @@ impl Registry {
         registry
     }
 
+    /// Catches up with a new snapshot. It makes the notices of ports that came, went or changed, and drops what they
+    /// may no longer have.
     pub fn follow(&mut self, snapshot: &Snapshot, changes: &mut Changes) {
         let before = std::mem::replace(&mut self.ports, KnownPort::all(snapshot));
-        if !self.follow_policy(snapshot, changes) && before == self.ports {
+        let policy_changed = self.follow_policy(snapshot, changes);
+        if !policy_changed && before == self.ports {
             return;
         }
         let mut tell = |kind, port: &Guid, it: &KnownPort| {
@@ -128,20 +138,23 @@ impl Registry {
         self.evict(|port, _| restarted.contains(&port), changes);
     }
 
-    /// Gives whether there was anything new to follow.
+    /// Makes the groups of the policy, if the configuration or the switches' room for MLIDs has changed. Gives whether
+    /// one has.
     fn follow_policy(&mut self, snapshot: &Snapshot, changes: &mut Changes) -> bool {
         let capacities = snapshot.fabric.switches().map(|(_, switch)| switch.info.multicast_fdb_cap);
         let capacity = capacities.filter(|&entries| entries > 0).min().unwrap_or(u16::MAX);
-        let is_new = std::mem::replace(&mut self.groups.mlid_capacity, capacity) != capacity
-            || !self.config.as_ref().is_some_and(|config| Arc::ptr_eq(config, &snapshot.config));
+        let is_same_config = self.config.as_ref().is_some_and(|config| Arc::ptr_eq(config, &snapshot.config));
+        let is_new = !is_same_config || self.groups.mlid_capacity != capacity;
         if is_new {
+            self.groups.mlid_capacity = capacity;
             self.config = Some(snapshot.config.clone());
             self.groups.follow_policy(&snapshot.config, changes);
         }
         is_new
     }
 
-    /// Drops all of ports that are gone or that `has_restarted`, and of others what they may no longer have.
+    /// Drops everything that a port registered, if it is gone or `has_restarted`. Other ports lose what their
+    /// partitions or their MTU no longer allow.
     fn evict(&mut self, has_restarted: impl Fn(Guid, &KnownPort) -> bool, changes: &mut Changes) {
         let present = |port| self.ports.get(&port).filter(|known| !has_restarted(port, known));
         let fits = |group: &McMemberRecord, known: &KnownPort| known.holds(group.pkey) && known.mtu >= group.mtu;
@@ -152,13 +165,13 @@ impl Registry {
         // Nothing else tells a port that its link has become too small for a group.
         for group in self.groups.iter() {
             let is_outgrown = |port: &Guid| present(*port).is_some_and(|it| it.mtu < group.record.mtu);
-            changes.misinformed.extend(group.members.values().map(|member| member.port).filter(is_outgrown));
+            changes.to_reregister.extend(group.members.values().map(|member| member.port).filter(is_outgrown));
         }
         let is_out = |group: &Group, guid, member: &Member| {
             let has_lost_alias = guid != member.port && port_of(guid) != member.port;
             has_lost_alias || !present(member.port).is_some_and(|it| fits(&group.record, it))
         };
-        self.groups.expel_all(is_out, changes);
+        self.groups.remove_members_where(is_out, changes);
         changes.unsaved |= self.services.retain(|service| {
             let may_host = |it: &KnownPort| !service.record.pkey.is_valid() || it.holds(service.record.pkey);
             !retired.contains(&service.host()) && present(port_of(service.host())).is_some_and(may_host)
@@ -169,7 +182,7 @@ impl Registry {
     /// Drops the memberships and services of the aliases that have just gone out of use.
     pub(super) fn forget_retired_aliases(&mut self, changes: &mut Changes) {
         for alias in std::mem::take(&mut self.aliases.retired) {
-            self.groups.expel_alias(alias, changes);
+            self.groups.remove_alias(alias, changes);
             self.services.retain(|service| service.host() != alias);
         }
     }
@@ -222,8 +235,8 @@ impl Registry {
         self.groups.busy_mlids()
     }
 
-    pub fn audience(&self, mlid: Lid) -> Audience {
-        self.groups.audience(mlid)
+    pub fn members_of(&self, mlid: Lid) -> MlidMembers {
+        self.groups.members_of(mlid)
     }
 
     pub fn membership_count(&self) -> usize {

@@ -34,7 +34,7 @@ impl<'a> EndPort<'a> {
         Self::of(snapshot, snapshot.by_guid(guid)?)
     }
 
-    /// The end port that stands for any port.
+    /// The end port that stands for a port: port 0 for any port of a switch, and otherwise the port itself.
     pub fn of(snapshot: &'a Snapshot, id: PortId) -> Option<Self> {
         Self::by_lid(snapshot, snapshot.lid(id)?)
     }
@@ -77,6 +77,8 @@ pub(super) fn can_talk(ours: &[PKey], theirs: &[PKey]) -> bool {
     ours.iter().any(|key| theirs.iter().any(|other| key.reaches(*other)))
 }
 
+/// The port that sent a request. Without the SA key it sees only the ports that it shares a partition with, and every
+/// answer is filtered through its `sees` methods.
 pub struct Requester<'a> {
     pub(super) snapshot: &'a Snapshot,
     aliases: &'a AliasIndex,
@@ -94,13 +96,10 @@ impl<'a> Requester<'a> {
         let key = packet.mad.sa_key();
         let end = EndPort::by_lid(snapshot, packet.address.lid)?;
         let is_trusted = key != Key(0);
-        (!is_trusted || key == snapshot.config.keys.sa_key).then_some(Requester {
-            snapshot,
-            aliases,
-            end,
-            address: packet.address,
-            is_trusted,
-        })
+        if is_trusted && key != snapshot.config.keys.sa_key {
+            return None;
+        }
+        Some(Requester { snapshot, aliases, end, address: packet.address, is_trusted })
     }
 
     pub fn guid(&self) -> Guid {
@@ -113,16 +112,17 @@ impl<'a> Requester<'a> {
         EndPort::by_guid(self.snapshot, guid).or_else(by_alias)
     }
 
-    /// The link-local prefix is as good as the subnet's.
+    /// The port that a GID of this subnet names. The link-local prefix is as good as the subnet's.
     pub(super) fn port_by_gid(&self, gid: Gid) -> Option<EndPort<'a>> {
-        self.port_by_guid(gid.guid()).filter(|_| is_local(self.snapshot, gid))
+        if is_local(self.snapshot, gid) { self.port_by_guid(gid.guid()) } else { None }
     }
 
     pub(super) fn sees(&self, other: &EndPort) -> bool {
         self.is_trusted || self.end.id == other.id || can_talk(self.end.keys, other.keys)
     }
 
-    /// A switch's port goes with the switch, and with the end port that it faces.
+    /// Whether the requester may see one `port` of `owner`. It sees a switch's port if it sees the switch, or the end
+    /// port that the port faces.
     pub(super) fn sees_port(&self, owner: &EndPort, port: &Port) -> bool {
         let faced = || EndPort::of(self.snapshot, port.peer?).filter(|far| !far.node.is_switch());
         self.sees(owner) || owner.node.is_switch() && faced().is_some_and(|far| self.sees(&far))
@@ -135,7 +135,9 @@ impl<'a> Requester<'a> {
     /// The end port whose LID starts the request's record, or all of them if that component is not in the mask.
     pub(super) fn subjects(&self, request: &Mad) -> impl Iterator<Item = EndPort<'a>> + use<'a> {
         let is_named = request.components().has(Components::bit(0));
-        let named = is_named.then(|| EndPort::by_lid(self.snapshot, mad_wire::Field::get(request.data(), 0, 16)));
-        named.flatten().into_iter().chain((!is_named).then(|| EndPort::all(self.snapshot)).into_iter().flatten())
+        let lid = mad_wire::Field::get(request.data(), 0, 16);
+        let one = if is_named { EndPort::by_lid(self.snapshot, lid) } else { None };
+        let all = if is_named { None } else { Some(EndPort::all(self.snapshot)) };
+        one.into_iter().chain(all.into_iter().flatten())
     }
 }

@@ -5,14 +5,14 @@ use std::sync::{Arc, OnceLock};
 use mad_wire::{Guid, Lid, PortNum};
 use rustc_hash::FxHashMap;
 use sm_config::QosRule;
-use sm_routing::Table;
+use sm_routing::Lft;
 
 use super::link::Capacity;
 use super::policy_index::PolicyIndex;
 use super::qos::Traffic;
 use super::requester::EndPort;
 use crate::Snapshot;
-use crate::fabric::{PortId, Switch};
+use crate::fabric::PortId;
 
 /// A snapshot's switches, cut down to what a PathRecord needs of each hop.
 ///
@@ -36,7 +36,7 @@ struct Switches {
 /// One switch.
 #[derive(Default)]
 struct Row {
-    lft: Table,
+    lft: Lft,
     /// The switch forwards no LID above this.
     top: Lid,
     /// By port number.
@@ -119,7 +119,7 @@ impl Switches {
             Exit { capacity: Capacity::of_port(node, id.port), next: self.next(snapshot, id) }
         };
         Row {
-            lft: known_lft(switch),
+            lft: switch.known_lft(),
             top: switch.info.linear_fdb_top,
             exits: (0..=node.info.num_ports).map(exit).collect(),
         }
@@ -140,13 +140,4 @@ impl Switches {
             _ => Next::Nothing,
         }
     }
-}
-
-/// The switch's LFT, with no route where it is not known what the switch holds. It is copied only in that case.
-fn known_lft(switch: &Switch) -> Table {
-    if switch.unsure_blocks.is_empty() {
-        return switch.lft.clone();
-    }
-    let lids = (0..=u16::MAX).take(switch.lft.len());
-    lids.map(|lid| switch.route(Lid(lid)).unwrap_or(PortNum::NONE).0).collect()
 }

@@ -6,7 +6,7 @@ use mad_wire::sa::{InformInfo, JoinState, McMemberRecord, ServiceRecord};
 use mad_wire::{Guid, Layout, PKey};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::aliases::{Duty, GuidBlock, PortAliases, Standing};
+use super::aliases::{AliasState, GuidBlock, Pending, PortAliases};
 use super::groups::Member;
 use super::services::Service;
 use super::subscriptions::Subscription;
@@ -18,17 +18,16 @@ impl<T: Layout> Serialize for Hex<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut bytes = vec![0; T::SIZE];
         self.0.encode(&mut bytes);
-        let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-        serializer.serialize_str(&digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect::<String>())
+        serializer.serialize_str(&hex::encode(bytes))
     }
 }
 
 impl<'de, T: Layout> Deserialize<'de> for Hex<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let digits: Option<Vec<u32>> = String::deserialize(deserializer)?.chars().map(|c| c.to_digit(16)).collect();
-        let digits = digits.filter(|digits| digits.len() == T::SIZE * 2);
-        let digits = digits.ok_or_else(|| serde::de::Error::custom("not a whole record in hex"))?;
-        Ok(Hex(T::decode(&digits.chunks(2).map(|pair| (pair[0] << 4 | pair[1]) as u8).collect::<Vec<_>>())))
+        match hex::decode(String::deserialize(deserializer)?) {
+            Ok(bytes) if bytes.len() == T::SIZE => Ok(Hex(T::decode(&bytes))),
+            _ => Err(serde::de::Error::custom("not a whole record in hex")),
+        }
     }
 }
 
@@ -73,31 +72,30 @@ struct SavedAliases {
 impl SavedAliases {
     fn of((&port, held): (&Guid, &PortAliases)) -> SavedAliases {
         let mut reserved = Vec::new();
-        for (&index, &(alias, standing)) in &held.by_index {
-            if let Standing::Reserved { until } = standing {
+        for (&index, &(alias, state)) in &held.by_index {
+            if let AliasState::Reserved { until } = state {
                 reserved.push((index, alias, until.map(|time| time.as_secs())));
             }
         }
-        let written = held.duties.values().all(|duty| *duty == Duty::Check) && held.in_use().next().is_some();
+        let written = held.pending.values().all(|pending| *pending == Pending::Check) && held.in_use().next().is_some();
         SavedAliases { port, pkeys: held.keys.to_vec(), written, in_use: held.in_use().collect(), reserved }
     }
 
     fn restore(&self, registry: &mut Registry, changes: &mut Changes) {
-        let in_use = self.in_use.iter().map(|&(index, alias)| (index, alias, Standing::InUse));
-        let reserved = self
-            .reserved
-            .iter()
-            .map(|&(index, alias, until)| (index, alias, Standing::Reserved { until: until.map(Duration::from_secs) }));
+        let in_use = self.in_use.iter().map(|&(index, alias)| (index, alias, AliasState::InUse));
+        let reserved = self.reserved.iter().map(|&(index, alias, until)| {
+            (index, alias, AliasState::Reserved { until: until.map(Duration::from_secs) })
+        });
         let aliases = &mut registry.aliases;
         aliases.ports.entry(self.port).or_default().keys = self.pkeys[..].into();
-        for (index, alias, standing) in in_use.chain(reserved) {
+        for (index, alias, state) in in_use.chain(reserved) {
             if index == 0 || alias == Guid(0) || aliases.contains(alias) {
                 continue;
             }
-            aliases.insert(self.port, index, alias, standing);
-            if standing == Standing::InUse {
-                let duty = if self.written { Duty::Check } else { Duty::Write };
-                aliases.set_duty(GuidBlock::holding(self.port, index), duty, changes);
+            aliases.insert(self.port, index, alias, state);
+            if state == AliasState::InUse {
+                let pending = if self.written { Pending::Check } else { Pending::Write };
+                aliases.set_pending(GuidBlock::holding(self.port, index), pending, changes);
             }
         }
     }
@@ -120,6 +118,8 @@ struct SavedSubscription {
     pkey: Option<PKey>,
 }
 
+/// The whole registry, in the form that is written to the state folder and copied to standbys. The field names are part
+/// of that format.
 #[derive(Serialize, Deserialize)]
 pub struct Saved {
     groups: Vec<SavedGroup>,

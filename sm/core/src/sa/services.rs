@@ -6,8 +6,8 @@ use std::time::Duration;
 use mad_wire::sa::ServiceRecord as R;
 use mad_wire::{Gid, Guid, Key, Mad, PKey, Status};
 
+use super::record_set::{RecordSet, given};
 use super::requester::EndPort;
-use super::table::{Table, given};
 use super::{Answer, Requester, limits};
 
 const NO_KEY: [Key; 2] = [Key(0); 2];
@@ -17,7 +17,7 @@ pub(super) struct Service {
     pub record: R,
     /// The port that registered it.
     pub registrar: Guid,
-    /// Since 1970.
+    /// When its lease ends, as a time since 1970. `None` if it never does.
     pub expires: Option<Duration>,
 }
 
@@ -42,7 +42,8 @@ impl Service {
         }
     }
 
-    /// The key lets a service move to another host's care, as a failover needs.
+    /// Its registrar and its host may change it. So may anyone with its ServiceKey, which lets another host take a
+    /// service over in a failover.
     fn may_be_changed_by(&self, requester: &Requester, asked: &R) -> bool {
         let has_key = self.record.key != NO_KEY && self.record.key == asked.key;
         let is_host = requester.port_by_guid(self.host()).is_some_and(|host| host.id == requester.end.id);
@@ -53,7 +54,8 @@ impl Service {
 #[derive(Default)]
 pub(super) struct Services(BTreeMap<(u64, Gid, PKey), Service>);
 
-fn name(record: &R) -> (u64, Gid, PKey) {
+/// What identifies a service: its ID, GID and P_Key.
+fn identity(record: &R) -> (u64, Gid, PKey) {
     (record.id, record.gid, record.pkey)
 }
 
@@ -63,10 +65,10 @@ impl Services {
     }
 
     pub fn insert(&mut self, service: Service) {
-        self.0.insert(name(&service.record), service);
+        self.0.insert(identity(&service.record), service);
     }
 
-    /// Gives whether any went.
+    /// Keeps the services for which `stays` holds, and gives whether any went.
     pub fn retain(&mut self, stays: impl Fn(&Service) -> bool) -> bool {
         self.0.extract_if(.., |_, service| !stays(service)).count() > 0
     }
@@ -89,7 +91,7 @@ impl Services {
         {
             return Err(Status::REQUEST_INVALID);
         }
-        let held = self.0.get(&name(&record)).filter(|held| held.is_alive(now));
+        let held = self.0.get(&identity(&record)).filter(|held| held.is_alive(now));
         if held.is_some_and(|held| !held.may_be_changed_by(requester, &record)) {
             return Err(Status::DENIED);
         }
@@ -106,12 +108,12 @@ impl Services {
 
     pub fn delete(&mut self, request: &Mad, requester: &Requester, now: Duration) -> Answer {
         let asked: R = request.attribute();
-        let held = self.0.get(&name(&asked)).filter(|held| held.is_alive(now) && held.is_seen_by(requester));
+        let held = self.0.get(&identity(&asked)).filter(|held| held.is_alive(now) && held.is_seen_by(requester));
         let held = *held.ok_or(Status::NO_RECORDS)?;
         if !held.may_be_changed_by(requester, &asked) {
             return Err(Status::DENIED);
         }
-        self.0.remove(&name(&asked));
+        self.0.remove(&identity(&asked));
         Ok(request.sa_record(&R { key: NO_KEY, ..held.record }))
     }
 
@@ -119,6 +121,6 @@ impl Services {
         let key = given(request, R::KEY, request.attribute::<R>().key);
         let found = self.iter().filter(|it| key.is_none_or(|key| key == it.record.key) && it.is_alive(now));
         let records = found.filter(|service| service.is_seen_by(requester)).map(|it| R { key: NO_KEY, ..it.record });
-        Table::of(request, R::KEY | R::LEASE, records)
+        RecordSet::of(request, R::KEY | R::LEASE, records)
     }
 }

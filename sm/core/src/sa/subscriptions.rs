@@ -6,8 +6,8 @@ use mad_wire::sa::{Components, InformInfo, InformInfoRecord, Report};
 use mad_wire::smp::trap;
 use mad_wire::{Address, Gid, Guid, Lid, Mad, Method, PKey, Packet, Status};
 
+use super::record_set::RecordSet;
 use super::requester::{EndPort, can_talk, own_keys};
-use super::table::Table;
 use super::{Answer, Notice, Requester, limits};
 use crate::Snapshot;
 
@@ -67,10 +67,12 @@ fn may_subscribe(info: &InformInfo, requester: &Requester) -> bool {
 
 /// A program that was killed leaves its subscriptions behind, and has another QP when it starts again. So a port that
 /// has its share gives up the oldest of another QP.
-fn make_room(held: &mut Vec<Subscription>, qpn: u32) -> Result<(), Status> {
+fn add_subscription(held: &mut Vec<Subscription>, new: Subscription) -> Result<(), Status> {
     if held.len() >= limits::SUBSCRIPTIONS_PER_PORT {
-        held.remove(held.iter().position(|other| other.info.qpn != qpn).ok_or(Status::NO_RESOURCES)?);
+        let oldest = held.iter().position(|other| other.info.qpn != new.info.qpn).ok_or(Status::NO_RESOURCES)?;
+        held.remove(oldest);
     }
+    held.push(new);
     Ok(())
 }
 
@@ -87,6 +89,7 @@ impl Subscriptions {
         self.iter().map(|(port, subscription)| Subscriber { port, qpn: subscription.info.qpn }).collect()
     }
 
+    /// Answers a Set of InformInfo, which subscribes or unsubscribes.
     pub fn set(&mut self, request: &Mad, requester: &Requester) -> Answer {
         let asked: InformInfo = request.attribute();
         let info = InformInfo { subscribe: 1, qpn: requester.address.qpn & 0xff_ffff, ..asked };
@@ -96,10 +99,16 @@ impl Subscriptions {
         let held = self.0.entry(requester.guid()).or_default();
         let same = held.iter().position(|it| InformInfo { resp_time_value: info.resp_time_value, ..it.info } == info);
         let outcome = match (asked.subscribe, same) {
-            (0, Some(at)) => Ok(_ = held.remove(at)),
+            (0, Some(at)) => {
+                held.remove(at);
+                Ok(())
+            }
             (1, _) if !may_subscribe(&info, requester) => Err(Status::REQUEST_INVALID),
-            (1, Some(at)) => Ok(_ = std::mem::replace(&mut held[at], subscription)),
-            (1, None) => make_room(held, info.qpn).map(|()| held.push(subscription)),
+            (1, Some(at)) => {
+                held[at] = subscription;
+                Ok(())
+            }
+            (1, None) => add_subscription(held, subscription),
             _ => Err(Status::REQUEST_INVALID),
         };
         if held.is_empty() {
@@ -114,7 +123,7 @@ impl Subscriptions {
             let info = InformInfo { qpn: if requester.is_trusted { info.qpn } else { 0 }, ..*info };
             Some(InformInfoRecord { subscriber: end.gid(requester.snapshot), number: 0, info })
         });
-        Table::of(request, Components::NONE, records)
+        RecordSet::of(request, Components::NONE, records)
     }
 
     pub fn next_report<'a>(

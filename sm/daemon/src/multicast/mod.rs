@@ -1,6 +1,5 @@
 //! Keeping the switches' multicast tables in line with the groups' members and the cabling.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,10 +7,11 @@ use mad_wire::smp::MftBlock;
 use mad_wire::{Class, Lid, Mad};
 use parking_lot::Mutex;
 use sm_core::Snapshot;
+use sm_core::backoff::BackOff;
 use sm_core::fabric::Fabric;
 use sm_core::fabric::FabricView;
 use sm_core::health::MulticastTrees;
-use sm_core::multicast::{Cell, Forwarding};
+use sm_core::multicast::{BlockId, Forwarding};
 use sm_core::smp::{Failure, Target};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -19,17 +19,17 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::blocking::blocking;
 use crate::events::{Event, Events, MftFailure};
 use crate::published::Published;
-use crate::sa::{Members, Start};
+use crate::sa::{Members, TermStart};
 use crate::sender::Smps;
 use crate::settings::Settings;
 
-/// Joins are gathered for this long after the first, and for [`REST`] after a round that sent something.
+/// Joins are gathered for this long after the first, and for [`PAUSE`] after a round that sent something.
 const GATHER: Duration = Duration::from_millis(1);
-const REST: Duration = Duration::from_millis(20);
+const PAUSE: Duration = Duration::from_millis(20);
 /// How long hosts have to join again after a takeover, before the entries that no one has claimed are cleared.
 const GRACE: Duration = Duration::from_secs(15);
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LAST_RETRY: Duration = Duration::from_secs(60);
+/// How long to wait before the switches that have failed are tried again.
+const RETRY: BackOff = BackOff { first: Duration::from_secs(1), longest: Duration::from_secs(60) };
 /// Half of a sweep's default, so that both together stay within what a switch's agent holds.
 const WINDOW: usize = 32;
 
@@ -70,16 +70,18 @@ pub(crate) struct Handles {
 /// the members or the snapshot change, and each round writes only the blocks that differ.
 struct MftProgrammer<'a> {
     handles: &'a Handles,
-    start: Start,
+    start: TermStart,
     tables: Forwarding,
     /// The snapshot that `tables` follows.
     seen: Option<Arc<Snapshot>>,
     /// Every tree has to be looked at, and not just those whose members changed.
     revise_all: bool,
-    rested_at: Instant,
+    /// Joins start no round before this.
+    next_round_at: Instant,
     grace_ends: Option<Instant>,
     retry_at: Option<Instant>,
-    backoff: Duration,
+    /// The retries that have been scheduled since every switch last held its table.
+    retries: u32,
 }
 
 pub(crate) async fn run(handles: Handles) {
@@ -94,7 +96,7 @@ pub(crate) async fn run(handles: Handles) {
 }
 
 impl<'a> MftProgrammer<'a> {
-    fn new(handles: &'a Handles, start: Start) -> Self {
+    fn new(handles: &'a Handles, start: TermStart) -> Self {
         let mut tables = Forwarding::new(start.was_live);
         if start.may_hold_entries {
             tables.cover(Lid::FIRST_MULTICAST);
@@ -105,14 +107,14 @@ impl<'a> MftProgrammer<'a> {
             tables,
             seen: None,
             revise_all: true,
-            rested_at: start.time,
+            next_round_at: start.time,
             grace_ends: start.was_live.then(|| start.time + GRACE),
             retry_at: None,
-            backoff: FIRST_RETRY,
+            retries: 0,
         }
     }
 
-    /// Until the term ends.
+    /// Runs rounds until the term ends.
     async fn serve(mut self, snapshots: &mut watch::Receiver<Arc<Snapshot>>) {
         while self.round().await.is_some() {
             if self.revise_all {
@@ -124,13 +126,13 @@ impl<'a> MftProgrammer<'a> {
             }));
             if !self.tables.has_stuck_switches() {
                 self.retry_at = None;
-                self.backoff = FIRST_RETRY;
+                self.retries = 0;
             } else if self.retry_at.is_none() {
-                self.retry_at = Some(Instant::now() + self.backoff);
-                self.backoff = (self.backoff * 2).min(LAST_RETRY);
+                self.retries = self.retries.saturating_add(1);
+                self.retry_at = Some(Instant::now() + RETRY.wait_after(self.retries));
             }
             let joins = async {
-                sleep_until(self.rested_at).await;
+                sleep_until(self.next_round_at).await;
                 self.handles.members.changed().await;
                 sleep(GATHER).await;
             };
@@ -138,7 +140,7 @@ impl<'a> MftProgrammer<'a> {
                 _ = snapshots.changed() => {}
                 () = joins => {}
                 () = until(self.grace_ends) => {
-                    self.tables.disinherit();
+                    self.tables.drop_inherited();
                     self.grace_ends = None;
                     self.revise_all = true;
                 }
@@ -151,6 +153,8 @@ impl<'a> MftProgrammer<'a> {
         }
     }
 
+    /// Reads what is not known of the tables, plans the trees that may have changed, and writes the difference. `None`
+    /// if the term has ended.
     async fn round(&mut self) -> Option<()> {
         let (snapshot, top) = self
             .handles
@@ -163,73 +167,82 @@ impl<'a> MftProgrammer<'a> {
             self.revise_all = false;
             return Some(());
         }
-        if !self.seen.replace(snapshot.clone()).is_some_and(|seen| Arc::ptr_eq(&seen, &snapshot)) {
+        if !self.seen.as_ref().is_some_and(|seen| Arc::ptr_eq(seen, &snapshot)) {
+            self.seen = Some(snapshot.clone());
             self.revise_all |= self.tables.follow(&snapshot);
         }
         let mut view = snapshot.view();
         while let unread = self.tables.take_unread()
             && !unread.is_empty()
         {
-            self.exchange(&mut view, unread.into_iter().map(|cell| (cell, None))).await;
+            self.exchange(&mut view, unread.into_iter().map(|block_id| (block_id, None))).await;
             self.revise_all = true;
         }
 
         let mut mlids = self.handles.members.take_changed();
         let revise_all = std::mem::take(&mut self.revise_all);
-        mlids.extend(if revise_all { self.tables.held_mlids() } else { BTreeSet::new() });
-        let audiences: Vec<_> = self.handles.members.read(self.start, |_, registry| {
-            mlids.extend(registry.busy_mlids().filter(|_| revise_all));
-            mlids.into_iter().map(|mlid| (mlid, registry.audience(mlid))).collect()
+        if revise_all {
+            mlids.extend(self.tables.held_mlids());
+        }
+        let by_mlid: Vec<_> = self.handles.members.read(self.start, |_, registry| {
+            if revise_all {
+                mlids.extend(registry.busy_mlids());
+            }
+            mlids.into_iter().map(|mlid| (mlid, registry.members_of(mlid))).collect()
         })?;
-        if audiences.is_empty() {
+        if by_mlid.is_empty() {
             return Some(());
         }
-        // A join that came during the reads can be past them.
-        for (mlid, _) in audiences.iter().filter(|(_, audience)| !audience.ports.is_empty()) {
+        // A join that came during the reads may have an MLID in a block that was not read, which needs another round.
+        for (mlid, _) in by_mlid.iter().filter(|(_, members)| !members.ports.is_empty()) {
             self.revise_all |= self.tables.cover(*mlid);
         }
         let mut tables = std::mem::take(&mut self.tables);
-        let steps;
-        (steps, self.tables) = blocking(move || (tables.plan(&audiences), tables)).await;
+        let (steps, tables) = blocking(move || (tables.plan(&by_mlid), tables)).await;
+        self.tables = tables;
         for sets in [steps.removals, steps.additions] {
             if !sets.is_empty() && !self.revise_all {
-                self.exchange(&mut view, sets.into_iter().map(|(cell, block)| (cell, Some(block)))).await;
-                self.rested_at = Instant::now() + REST;
+                self.exchange(&mut view, sets.into_iter().map(|(block_id, block)| (block_id, Some(block)))).await;
+                self.next_round_at = Instant::now() + PAUSE;
                 self.handles.status.writes.send_replace(());
             }
         }
         Some(())
     }
 
-    /// Writes the cells that come with a block, and reads the others. After a failure the trees are planned again.
-    async fn exchange(&mut self, view: &mut FabricView, jobs: impl Iterator<Item = (Cell, Option<MftBlock>)> + Send) {
+    /// Writes the blocks that come with a value, and reads the others. After a failure the trees are planned again.
+    async fn exchange(
+        &mut self,
+        view: &mut FabricView,
+        jobs: impl Iterator<Item = (BlockId, Option<MftBlock>)> + Send,
+    ) {
         let window = WINDOW.min(self.handles.settings.config().manager.smps_in_flight);
-        let build = |_: &_, (cell, block): &(Cell, Option<MftBlock>)| {
+        let build = |_: &_, (block_id, block): &(BlockId, Option<MftBlock>)| {
             let class = Class::SubnDirected;
-            let modifier = MftBlock::modifier(cell.position, cell.block);
+            let modifier = MftBlock::modifier(block_id.position, block_id.block);
             let mad = block.map_or_else(|| Mad::get::<MftBlock>(class, modifier), |it| Mad::set(class, modifier, &it));
-            Some((Target::switch(cell.switch), mad))
+            Some((Target::switch(block_id.switch), mad))
         };
         let sender = self.handles.smps.sender_with_window(window);
-        let sent = sender.run(view, jobs, build, |fabric, (cell, wanted), result| {
+        let sent = sender.run(view, jobs, build, |fabric, (block_id, wanted), result| {
             match (result.map(|reply| reply.attribute::<MftBlock>()), wanted) {
-                (Ok(held), None) => self.tables.was_read(cell, held),
-                (Ok(held), Some(wanted)) if held == wanted => self.tables.was_written(cell, held),
-                (Ok(_), Some(_)) => self.fail(fabric, cell, Some(MftFailure::Mismatch)),
-                (Err(Failure::Forbidden), _) => self.fail(fabric, cell, None),
-                (Err(failure), _) => self.fail(fabric, cell, Some(MftFailure::Smp(failure))),
+                (Ok(held), None) => self.tables.note_read(block_id, held),
+                (Ok(held), Some(wanted)) if held == wanted => self.tables.note_written(block_id, held),
+                (Ok(_), Some(_)) => self.fail(fabric, block_id, Some(MftFailure::Mismatch)),
+                (Err(Failure::Forbidden), _) => self.fail(fabric, block_id, None),
+                (Err(failure), _) => self.fail(fabric, block_id, Some(MftFailure::Smp(failure))),
             }
         });
         sent.await;
     }
 
-    /// Has the trees make do without the cell's switch. `cause` is `None` if the switch is not to blame.
-    fn fail(&mut self, fabric: &Fabric, cell: Cell, cause: Option<MftFailure>) {
+    /// Has the trees make do with what the block's switch holds. `cause` is `None` if the switch is not to blame.
+    fn fail(&mut self, fabric: &Fabric, block_id: BlockId, cause: Option<MftFailure>) {
         self.revise_all = true;
-        let is_first_failure = self.tables.has_failed(cell.switch) && self.backoff == FIRST_RETRY;
+        let is_first_failure = self.tables.note_failure(block_id.switch) && self.retries == 0;
         if is_first_failure && let Some(cause) = cause {
-            let name = fabric.node_label(cell.switch);
-            self.handles.events.record(Event::MftFailed { switch: cell.switch, name, cause });
+            let name = fabric.node_label(block_id.switch);
+            self.handles.events.record(Event::MftFailed { switch: block_id.switch, name, cause });
         }
     }
 }

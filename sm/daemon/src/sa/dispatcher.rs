@@ -13,8 +13,8 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::Sa;
-use super::allowance::Allowance;
 use super::queue::{Job, Queue};
+use super::rate_limit::RateLimit;
 use super::term::catch_up;
 use crate::blocking::blocking;
 
@@ -22,16 +22,16 @@ use crate::blocking::blocking;
 /// The rest waits its turn in the queues.
 const SLICE: Duration = Duration::from_millis(10);
 const REPLIES_PER_SLICE: u32 = 1000;
-/// So that no host's curiosity competes with a sweep.
+/// It is small, so that no host's queries compete with a sweep.
 const DEVICE_QUERY_WINDOW: usize = 8;
 /// The headers, a MultiPathRecord, and the GIDs of 255 sources and 255 targets.
 const LONGEST_REQUEST: usize = 56 + 24 + 2 * 255 * 16;
 
 /// Sorts each request on the thread that receives it. A cheap one is answered there, and any other waits in a queue.
 pub(super) struct Dispatcher {
-    /// That of the snapshot which the last request was answered from.
+    /// The index of the snapshot that the last request was answered from.
     routes: Mutex<Arc<RouteIndex>>,
-    answers: Allowance,
+    answers: RateLimit,
     quick: Queue,
     scans: Queue,
     device_queries: Queue,
@@ -41,7 +41,7 @@ impl Default for Dispatcher {
     fn default() -> Dispatcher {
         Dispatcher {
             routes: Mutex::new(Arc::new(RouteIndex::new(Arc::default()))),
-            answers: Allowance::new(REPLIES_PER_SLICE, SLICE),
+            answers: RateLimit::new(REPLIES_PER_SLICE, SLICE),
             quick: Queue::new(16_384, 65_536),
             scans: Queue::new(64, 4096),
             device_queries: Queue::new(16, 256),
@@ -64,6 +64,7 @@ impl Dispatcher {
     }
 }
 
+/// Registers the handler of SA requests, and starts one task for each queue.
 pub(super) fn open(sa: &Arc<Sa>, tasks: &mut JoinSet<()>) {
     let weak = Arc::downgrade(sa);
     sa.client.on_request(Class::SubnAdm, move |_, packet| {
@@ -83,12 +84,8 @@ fn receive(sa: &Sa, packet: &Packet) {
     let Some(requester) = requester(sa, routes.snapshot(), packet) else { return };
     let (queue, most_bytes) = match Work::of(&packet.mad, &requester) {
         work @ (Ok(Work::Immediate) | Err(_)) if dispatcher.answers.take(arrived) => {
-            return reply(
-                sa,
-                packet,
-                arrived,
-                work.and_then(|_| sa::answer_immediately(&packet.mad, &requester, &routes)),
-            );
+            let answer = work.and_then(|_| sa::answer_immediately(&packet.mad, &requester, &routes));
+            return reply(sa, packet, arrived, answer);
         }
         Ok(Work::Immediate | Work::Change | Work::Lookup) | Err(_) => (&dispatcher.quick, MAD_SIZE),
         Ok(Work::Scan) => (&dispatcher.scans, LONGEST_REQUEST),
@@ -102,7 +99,7 @@ fn receive(sa: &Sa, packet: &Packet) {
 
 /// `None` unless this manager is master and the request deserves a reply.
 fn requester<'a>(sa: &'a Sa, snapshot: &'a Snapshot, packet: &Packet) -> Option<Requester<'a>> {
-    snapshot.plan.as_ref().and_then(|_| Requester::of(snapshot, &sa.aliases, packet))
+    if snapshot.plan.is_some() { Requester::of(snapshot, &sa.aliases, packet) } else { None }
 }
 
 /// Counts the request and sends its answer, unless that is "busy". Linux hands any status to the caller as an error
@@ -115,27 +112,23 @@ fn reply(sa: &Sa, request: &Packet, arrived: Instant, answer: Answer) {
     }
 }
 
+/// Answers a request that has waited in a queue. It is judged again, since the snapshot may have changed meanwhile.
 fn serve(sa: &Sa, Job { packet, arrived }: &Job) {
     let routes = sa.dispatcher.routes_of(sa.published.snapshot());
-    let answer =
-        requester(sa, routes.snapshot(), packet).and_then(|requester| match Work::of(&packet.mad, &requester) {
-            Err(status) => Some(Err(status)),
-            Ok(Work::Immediate) => Some(sa::answer_immediately(&packet.mad, &requester, &routes)),
-            Ok(Work::Change) => change(sa, packet),
-            Ok(_) => Some(sa::query(
-                &packet.mad,
-                &requester,
-                &routes,
-                || registry(sa),
-                || sa.published.claim().info,
-                sa.now(),
-            )),
-        });
-    if let Some(answer) = answer {
-        reply(sa, packet, *arrived, answer);
-    }
+    let Some(requester) = requester(sa, routes.snapshot(), packet) else { return };
+    let answer = match Work::of(&packet.mad, &requester) {
+        Err(status) => Err(status),
+        Ok(Work::Immediate) => sa::answer_immediately(&packet.mad, &requester, &routes),
+        Ok(Work::Change) => match change(sa, packet) {
+            Some(answer) => answer,
+            None => return,
+        },
+        Ok(_) => sa::query(&packet.mad, &requester, &routes, || registry(sa), || sa.published.claim().info, sa.now()),
+    };
+    reply(sa, packet, *arrived, answer);
 }
 
+/// The registry, brought up to the latest snapshot and locked for reading. `None` unless this manager is master.
 fn registry(sa: &Sa) -> Option<impl std::ops::Deref<Target = sa::Registry>> {
     let mut term = sa.term.write();
     catch_up(sa, &mut term);
@@ -146,9 +139,9 @@ fn change(sa: &Sa, packet: &Packet) -> Option<Answer> {
     let mut term = sa.term.write();
     let mut changes = Changes::default();
     let term = catch_up(sa, &mut term)?;
-    let answer =
-        term.registry.change(&packet.mad, &Requester::of(&term.snapshot, &sa.aliases, packet)?, sa.now(), &mut changes);
-    term.announce(sa, changes);
+    let requester = Requester::of(&term.snapshot, &sa.aliases, packet)?;
+    let answer = term.registry.change(&packet.mad, &requester, sa.now(), &mut changes);
+    term.act_on(sa, changes);
     Some(answer)
 }
 
@@ -179,12 +172,12 @@ async fn serve_device_queries(sa: Arc<Sa>) {
 async fn query_devices(sa: &Sa, snapshot: &Snapshot, request: &Mad, requester: &Requester<'_>) -> Answer {
     let query = DeviceQuery::new(request, requester, &*registry(sa).ok_or(Status::BUSY)?)?;
     let mut view = snapshot.view();
-    let mut sender = sa.smps.sender_with_window(DEVICE_QUERY_WINDOW).impatient();
+    let mut sender = sa.smps.sender_with_window(DEVICE_QUERY_WINDOW).single_route();
     let mut smps = query.smps().enumerate();
     let mut replies = vec![None; query.smps().len()];
     loop {
-        for (number, (port, mad)) in smps.by_ref().take((2 * DEVICE_QUERY_WINDOW).saturating_sub(sender.outstanding()))
-        {
+        let room = (2 * DEVICE_QUERY_WINDOW).saturating_sub(sender.outstanding());
+        for (number, (port, mad)) in smps.by_ref().take(room) {
             sender.send(&view, number, Target::Port(port), mad);
         }
         match sender.next(&mut view).await {

@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use super::Sa;
-use super::allowance::Allowance;
+use super::rate_limit::RateLimit;
 use super::term::catch_up;
 use crate::events::{Event, Events};
 
@@ -24,15 +24,16 @@ const RETRY: Duration = Duration::from_secs(2);
 /// A driver asks again and again for an alias that it was refused.
 const EVENTS_PER_MINUTE: u32 = 20;
 
+/// The blocks that wait for an SMP. [`GuidTables::post`] adds to them, and the task [`program`] sends them.
 pub(super) struct GuidTables {
     stale: Mutex<BTreeSet<GuidBlock>>,
     posted: Notify,
-    events: Allowance,
+    events: RateLimit,
 }
 
 impl Default for GuidTables {
     fn default() -> GuidTables {
-        let events = Allowance::new(EVENTS_PER_MINUTE, Duration::from_secs(60));
+        let events = RateLimit::new(EVENTS_PER_MINUTE, Duration::from_secs(60));
         GuidTables { stale: Mutex::default(), posted: Notify::new(), events }
     }
 }
@@ -71,7 +72,7 @@ pub(super) async fn program(sa: Arc<Sa>) {
 
 /// Returns when no block is stale. Each has one SMP under way at most, so that an earlier Set never undoes a later one.
 async fn send_stale_blocks(sa: &Sa, unanswered: &mut BTreeSet<GuidBlock>) {
-    let mut sender = sa.smps.sender_with_window(WINDOW).impatient();
+    let mut sender = sa.smps.sender_with_window(WINDOW).single_route();
     let mut snapshot = sa.published.snapshot();
     let mut view = snapshot.view();
     let mut under_way: BTreeMap<GuidBlock, Mad> = BTreeMap::new();
@@ -99,16 +100,18 @@ async fn send_stale_blocks(sa: &Sa, unanswered: &mut BTreeSet<GuidBlock>) {
             () = sa.guid_tables.posted.notified() => continue,
         };
         match (under_way.remove(&block), outcome) {
-            (Some(request), Ok(reply) | Err(Failure::Refused(reply))) => enter(sa, block, &request, &reply),
-            _ => drop(unanswered.insert(block)),
+            (Some(request), Ok(reply) | Err(Failure::Refused(reply))) => record_reply(sa, block, &request, &reply),
+            _ => {
+                unanswered.insert(block);
+            }
         }
     }
 }
 
-fn enter(sa: &Sa, block: GuidBlock, request: &Mad, reply: &Mad) {
+fn record_reply(sa: &Sa, block: GuidBlock, request: &Mad, reply: &Mad) {
     if let Some(term) = catch_up(sa, &mut sa.term.write()) {
         let mut changes = Changes::default();
         term.registry.on_guid_reply(block, request, reply, &mut changes);
-        term.announce(sa, changes);
+        term.act_on(sa, changes);
     }
 }

@@ -10,7 +10,7 @@ use sm_core::fabric::PortId;
 use sm_core::sa::Registry;
 
 use super::listings::describe;
-use super::term::{self, Start, catch_up};
+use super::term::{self, TermStart, catch_up};
 use super::{MulticastGroup, RefusedJoin, Sa, SaStats};
 
 /// The manager's handle.
@@ -25,7 +25,7 @@ impl SaControl {
 
     /// The ports whose groups have changed under them since the last call. They need ClientReregister.
     pub fn take_ports_to_reregister(&self) -> Vec<PortId> {
-        term::take_misinformed(&self.0)
+        term::take_ports_to_reregister(&self.0)
     }
 }
 
@@ -34,13 +34,13 @@ pub(crate) struct Members(pub(super) Arc<Sa>);
 
 impl Members {
     /// How this manager's term as master began, or `None` if it is not master.
-    pub fn term_start(&self) -> Option<Start> {
+    pub fn term_start(&self) -> Option<TermStart> {
         catch_up(&self.0, &mut self.0.term.write()).map(|term| term.start)
     }
 
     /// Shows `look` the registry and the snapshot that it is in step with, or gives `None` if the term that began
     /// with `start` has ended. Joins wait meanwhile.
-    pub fn read<T>(&self, start: Start, look: impl FnOnce(&Arc<Snapshot>, &Registry) -> T) -> Option<T> {
+    pub fn read<T>(&self, start: TermStart, look: impl FnOnce(&Arc<Snapshot>, &Registry) -> T) -> Option<T> {
         let mut term = self.0.term.write();
         let term = catch_up(&self.0, &mut term)?;
         if term.start != start {

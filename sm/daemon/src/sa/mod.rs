@@ -1,12 +1,15 @@
-//! Subnet administration: the answers that hosts need before they send a byte.
+//! The tasks of the subnet administrator (SA). `sm_core::sa` works out the answers, and this does the I/O round them.
+//!
+//! `dispatcher` takes requests and replies to them. `term` keeps the registry in step with the snapshot, and saves it.
+//! `notices` sends Reports to subscribers, and `guid_tables` writes alias GUIDs to the ports.
 
-mod allowance;
 mod dispatcher;
 mod guid_tables;
 mod handles;
 mod listings;
 mod notices;
 mod queue;
+mod rate_limit;
 mod refusals;
 mod stats;
 mod term;
@@ -24,7 +27,7 @@ use tokio::task::JoinSet;
 
 pub(crate) use handles::{Members, SaControl, SaStatus};
 pub use listings::{GroupMember, MulticastGroup, RefusedJoin, SaStats};
-pub(crate) use term::Start;
+pub(crate) use term::TermStart;
 
 use crate::events::Events;
 use crate::published::Published;

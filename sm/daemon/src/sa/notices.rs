@@ -39,6 +39,7 @@ impl Log {
     }
 }
 
+/// The notices that some subscriber may still want. [`Outbox::post`] adds to them, and the task [`deliver`] sends them.
 #[derive(Default)]
 pub(super) struct Outbox {
     log: Mutex<Log>,
@@ -62,15 +63,17 @@ struct ReportSender {
     sa: Arc<Sa>,
     /// Each report, with its subscriber and the number of its notice.
     batch: Batch<(Subscriber, usize)>,
-    /// Those with a report under way. All others have had what they want of the notices before `dealt`.
+    /// The subscribers with a report under way.
     busy: FxHashSet<Subscriber>,
-    dealt: usize,
+    /// Each of the other subscribers has had what it wants of the notices before this number.
+    offered: usize,
 }
 
 impl ReportSender {
     /// Starts the idle subscribers on what is new in the log.
-    async fn deal(&mut self) {
-        let from = std::mem::replace(&mut self.dealt, self.sa.notices.log.lock().end());
+    async fn start_idle_subscribers(&mut self) {
+        let from = self.offered;
+        self.offered = self.sa.notices.log.lock().end();
         let subscribers = self.sa.term.read().as_ref().map(|term| term.registry.subscribers());
         for subscriber in subscribers.unwrap_or_default() {
             if !self.busy.contains(&subscriber) {
@@ -85,7 +88,7 @@ impl ReportSender {
         let term = self.sa.term.read();
         let log = self.sa.notices.log.lock();
         let from = from.max(log.first);
-        let unseen = log.notices.range(from - log.first..).take(self.dealt.saturating_sub(from));
+        let unseen = log.notices.range(from - log.first..).take(self.offered.saturating_sub(from));
         let next = term.as_ref().and_then(|term| term.registry.next_report(&term.snapshot, subscriber, unseen));
         if let Some((place, report)) = next {
             // By port, so that the many QPs of one cannot fill the window.
@@ -97,10 +100,10 @@ impl ReportSender {
 
 pub(super) async fn deliver(sa: Arc<Sa>) {
     let batch = sa.client.batch_with(WINDOW, TIMING);
-    let mut sender = ReportSender { sa: sa.clone(), batch, busy: FxHashSet::default(), dealt: 0 };
+    let mut sender = ReportSender { sa: sa.clone(), batch, busy: FxHashSet::default(), offered: 0 };
     loop {
         tokio::select! {
-            () = sa.notices.posted.notified() => sender.deal().await,
+            () = sa.notices.posted.notified() => sender.start_idle_subscribers().await,
             Some(((subscriber, number), result)) = sender.batch.next(), if !sender.busy.is_empty() => {
                 sender.busy.remove(&subscriber);
                 // One that does not answer misses what has happened since, and is tried again with the next notice.
@@ -110,7 +113,7 @@ pub(super) async fn deliver(sa: Arc<Sa>) {
             }
         }
         if sender.busy.is_empty() {
-            sa.notices.log.lock().forget_before(sender.dealt);
+            sa.notices.log.lock().forget_before(sender.offered);
         }
     }
 }

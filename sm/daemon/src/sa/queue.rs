@@ -32,7 +32,9 @@ impl Job {
 #[derive(Default)]
 struct Waiting {
     by_port: FxHashMap<Guid, VecDeque<Job>>,
+    /// The ports that have requests waiting, in the order in which they are served.
     turns: VecDeque<Guid>,
+    /// The LID and TID of each request, by which a retry is recognised.
     transactions: FxHashSet<(Lid, u64)>,
 }
 
@@ -62,7 +64,9 @@ impl Queue {
             return Some(job);
         }
         transactions.insert(job.transaction());
-        turns.extend((own == 0).then_some(port));
+        if own == 0 {
+            turns.push_back(port);
+        }
         by_port.entry(port).or_default().push_back(job);
         self.posted.notify_one();
         None

@@ -6,11 +6,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use mad_wire::{Gid, Guid};
 use sm_core::Snapshot;
-use sm_core::sa::{Verdict, is_broadcast};
+use sm_core::sa::{JoinOutcome, is_broadcast};
 use tokio::time::Instant;
 
 use super::RefusedJoin;
-use super::allowance::Allowance;
+use super::rate_limit::RateLimit;
 use crate::events::{Event, Events};
 
 const KEPT: usize = 16_384;
@@ -22,12 +22,12 @@ const EVENTS_PER_MINUTE: u32 = 20;
 
 pub(super) struct Refusals {
     latest: BTreeMap<(Guid, Gid), (Instant, RefusedJoin)>,
-    events: Allowance,
+    events: RateLimit,
 }
 
 impl Default for Refusals {
     fn default() -> Refusals {
-        Refusals { latest: BTreeMap::new(), events: Allowance::new(EVENTS_PER_MINUTE, Duration::from_secs(60)) }
+        Refusals { latest: BTreeMap::new(), events: RateLimit::new(EVENTS_PER_MINUTE, Duration::from_secs(60)) }
     }
 }
 
@@ -44,7 +44,14 @@ impl Refusals {
         self.latest.retain(|_, (time, _)| time.elapsed() < KEPT_FOR);
     }
 
-    pub fn note(&mut self, events: &Events, snapshot: &Snapshot, Verdict { port: guid, mgid, objection }: Verdict) {
+    /// Records how a join ended. A success forgets the earlier refusal, and a refusal is logged unless it repeats the
+    /// last.
+    pub fn note(
+        &mut self,
+        events: &Events,
+        snapshot: &Snapshot,
+        JoinOutcome { port: guid, mgid, objection }: JoinOutcome,
+    ) {
         let before = self.latest.remove(&(guid, mgid)).map(|(_, refused)| refused);
         let Some((objection, port)) = objection.zip(snapshot.by_guid(guid)) else { return };
         let name = snapshot.fabric.label(port);
@@ -73,7 +80,8 @@ impl Refusals {
         self.latest.insert((guid, mgid), (Instant::now(), refused));
     }
 
-    /// A port that has its share gives up its oldest, and those of broadcast groups last.
+    /// Gives whether there is room for another refusal of this port. A port that has its share gives up its oldest, and
+    /// those of broadcast groups last.
     fn make_room(&mut self, port: Guid) -> bool {
         let own = self.latest.range((port, Gid(0))..=(port, Gid(u128::MAX)));
         if own.clone().count() < KEPT_PER_PORT && self.latest.len() < KEPT {

@@ -24,8 +24,13 @@ pub(super) struct Stats {
 
 impl Default for Stats {
     fn default() -> Stats {
-        let (totals, by_attribute, seconds, minutes) = Default::default();
-        Stats { began: Instant::now(), totals, by_attribute, seconds, minutes }
+        Stats {
+            began: Instant::now(),
+            totals: SaStats::default(),
+            by_attribute: Default::default(),
+            seconds: Default::default(),
+            minutes: Default::default(),
+        }
     }
 }
 
@@ -47,11 +52,13 @@ impl Stats {
         *slot = (second, if slot.0 == second { slot.1 + 1 } else { 1 });
 
         let minute = second / 60;
-        let slot = &mut self.minutes[(second / 60 % 2) as usize];
+        let slot = &mut self.minutes[(minute % 2) as usize];
         if slot.as_ref().is_none_or(|slot| slot.0 != minute) {
             *slot = histogram().map(|latencies| (minute, latencies));
         }
-        if let Some((_, latencies)) = slot.as_mut().filter(|_| status != Status::BUSY) {
+        if status != Status::BUSY
+            && let Some((_, latencies)) = slot
+        {
             latencies.saturating_record((now - arrived).as_micros() as u64);
         }
     }

@@ -14,15 +14,16 @@ use super::Sa;
 use crate::blocking::blocking;
 use crate::events::Event;
 
-/// A change is saved after the first of these, and no more often than the two together allow.
+/// A change is saved after this long, together with those that follow it.
 const GATHER: Duration = Duration::from_millis(50);
-const REST: Duration = Duration::from_millis(200);
+/// The least time between the end of one save and the wait for the next.
+const PAUSE: Duration = Duration::from_millis(200);
 /// How often old refusals, and services whose leases have ended, are forgotten.
 const FORGET_EVERY: Duration = Duration::from_secs(10);
 
 /// How a term began.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Start {
+pub(crate) struct TermStart {
     pub time: Instant,
     /// Hosts were Active already, so the switches may be serving groups.
     pub was_live: bool,
@@ -30,12 +31,14 @@ pub(crate) struct Start {
     pub may_hold_entries: bool,
 }
 
+/// What the SA has from the moment that this manager is master with a plan, until it no longer is. [`catch_up`] begins
+/// and ends it.
 pub(super) struct Term {
-    pub start: Start,
-    /// The one that the registry is in step with.
+    pub start: TermStart,
+    /// The snapshot that the registry is in step with.
     pub snapshot: Arc<Snapshot>,
     pub registry: Registry,
-    misinformed: BTreeSet<Guid>,
+    to_reregister: BTreeSet<Guid>,
 }
 
 impl Term {
@@ -44,12 +47,12 @@ impl Term {
         let registry = Registry::new(saved.as_ref(), &snapshot, sa.aliases.clone(), sa.now(), changes);
         let was_live = snapshot.fabric.end_ports().any(|(_, node, port)| !node.is_switch() && port.is_active());
         let may_hold_entries = if saved.is_some() { !changes.mlids.is_empty() } else { was_live };
-        let start = Start { time: Instant::now(), was_live, may_hold_entries };
-        Term { start, snapshot, registry, misinformed: BTreeSet::new() }
+        let start = TermStart { time: Instant::now(), was_live, may_hold_entries };
+        Term { start, snapshot, registry, to_reregister: BTreeSet::new() }
     }
 
     /// Sets in motion all that follows from a change.
-    pub(super) fn announce(&mut self, sa: &Sa, changes: Changes) {
+    pub(super) fn act_on(&mut self, sa: &Sa, changes: Changes) {
         if changes.unsaved {
             sa.save_wanted.notify_one();
         }
@@ -60,12 +63,12 @@ impl Term {
         if self.registry.has_subscribers() {
             sa.notices.post(changes.notices);
         }
-        for verdict in changes.verdicts {
-            sa.refusals.lock().note(&sa.events, &self.snapshot, verdict);
+        for outcome in changes.join_outcomes {
+            sa.refusals.lock().note(&sa.events, &self.snapshot, outcome);
         }
         sa.guid_tables.post(changes.guid_blocks);
         sa.guid_tables.log(&sa.events, &self.snapshot, changes.alias_refusals);
-        self.misinformed.extend(changes.misinformed);
+        self.to_reregister.extend(changes.to_reregister);
         if let Some(&first) = changes.without_mlid.first() {
             sa.events.record(Event::NoMlid { groups: changes.without_mlid.len(), first });
         }
@@ -90,15 +93,15 @@ pub(super) fn catch_up<'a>(sa: &Sa, term: &'a mut Option<Term>) -> Option<&'a mu
     }
     sa.refusals.lock().follow(&snapshot);
     let term = term.as_mut()?;
-    term.announce(sa, changes);
+    term.act_on(sa, changes);
     Some(term)
 }
 
 /// The ports whose groups have changed under them. The manager tells them to register again.
-pub(super) fn take_misinformed(sa: &Sa) -> Vec<PortId> {
+pub(super) fn take_ports_to_reregister(sa: &Sa) -> Vec<PortId> {
     let mut term = sa.term.write();
     let Some(term) = catch_up(sa, &mut term) else { return Vec::new() };
-    std::mem::take(&mut term.misinformed).into_iter().filter_map(|guid| term.snapshot.by_guid(guid)).collect()
+    std::mem::take(&mut term.to_reregister).into_iter().filter_map(|guid| term.snapshot.by_guid(guid)).collect()
 }
 
 pub(super) async fn follow(sa: Arc<Sa>) {
@@ -107,7 +110,7 @@ pub(super) async fn follow(sa: Arc<Sa>) {
         if let Some(term) = catch_up(&sa, &mut sa.term.write()) {
             let mut changes = Changes::default();
             term.registry.expire(sa.now(), &mut changes);
-            term.announce(&sa, changes);
+            term.act_on(&sa, changes);
         }
         sa.refusals.lock().expire();
         // An SA that gets no requests must not keep an old snapshot in memory.
@@ -123,7 +126,7 @@ pub(super) async fn keep_saved(sa: Arc<Sa>) {
         let saver = sa.clone();
         let began = Instant::now();
         blocking(move || save_now(&saver)).await;
-        sleep(REST.max(began.elapsed() * 10)).await;
+        sleep(PAUSE.max(began.elapsed() * 10)).await;
     }
 }
 
@@ -132,7 +135,9 @@ pub(super) fn save_now(sa: &Sa) {
     let _saving = sa.saving.lock();
     let saved = sa.term.read().as_ref().map(|term| Saved::of(&term.registry));
     // Once another manager is master, the store holds a copy of that one's registry.
-    if let Some(saved) = saved.filter(|_| sa.published.snapshot().plan.is_some()) {
+    if let Some(saved) = saved
+        && sa.published.snapshot().plan.is_some()
+    {
         sa.store.save(&saved);
     }
 }

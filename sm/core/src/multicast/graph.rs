@@ -11,16 +11,18 @@ use crate::fabric::{Node, Port, PortId};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Link {
     pub port: PortNum,
+    /// The index of the switch at the other end.
     pub far: usize,
     pub far_port: PortNum,
     pub mtu: Mtu,
     /// To be used only where there is no other way.
-    pub is_shunned: bool,
+    pub is_last_resort: bool,
 }
 
 #[derive(PartialEq, Eq)]
-pub(super) struct Junction {
+pub(super) struct GraphSwitch {
     pub guid: Guid,
+    /// When it changes, what was known of the switch's table no longer holds.
     pub epoch: u64,
     /// The MLIDs that its table has room for.
     pub capacity: u16,
@@ -30,34 +32,32 @@ pub(super) struct Junction {
     pub exits: PortSet,
 }
 
+/// The switches and their usable links. A switch is named by its index in `switches`.
 #[derive(Default, PartialEq, Eq)]
-pub(super) struct Mesh {
-    pub switches: Vec<Junction>,
+pub(super) struct SwitchGraph {
+    pub switches: Vec<GraphSwitch>,
     /// For each end port's GUID, its switch and the port there.
     pub attachments: FxHashMap<Guid, (usize, PortNum)>,
 }
 
-impl Mesh {
-    pub fn of(snapshot: &Snapshot) -> Mesh {
+impl SwitchGraph {
+    pub fn of(snapshot: &Snapshot) -> SwitchGraph {
         let fabric = &snapshot.fabric;
         let avoid = &snapshot.avoid;
-        let mut mesh = Mesh::default();
+        let mut graph = SwitchGraph::default();
         let index: FxHashMap<Guid, usize> = fabric.switches().map(|(node, _)| node.guid()).zip(0..).collect();
         let link = |node: &Node, (id, port): (PortId, &Port), (peer, far_port): (PortId, &Port)| {
             let either = |test: &dyn Fn(&PortId) -> bool| test(&id) || test(&peer);
             let is_live = port.is_active() && far_port.is_active() && !either(&|end| avoid.dead.contains(end));
-            let is_shunned = either(&|end| {
+            let is_last_resort = either(&|end| {
                 avoid.drained.contains(end) || avoid.held.contains(end) || avoid.distrusted.contains(&end.node)
             });
             let far = *index.get(&peer.node)?;
             let mtu = node.programmed_mtu(id.port);
-            (is_live && peer.node != id.node).then_some(Link {
-                port: id.port,
-                far,
-                far_port: peer.port,
-                mtu,
-                is_shunned,
-            })
+            if !is_live || peer.node == id.node {
+                return None;
+            }
+            Some(Link { port: id.port, far, far_port: peer.port, mtu, is_last_resort })
         };
         for (at, (node, switch)) in fabric.switches().enumerate() {
             let mut links = Vec::new();
@@ -76,14 +76,14 @@ impl Mesh {
                 exits.insert(id.port);
                 // A newcomer may have taken the GUID of a port that is in use.
                 if snapshot.by_guid(end.guid) == Some(end_id) {
-                    mesh.attachments.insert(end.guid, (at, id.port));
+                    graph.attachments.insert(end.guid, (at, id.port));
                 }
             }
             let guid = node.guid();
             let epoch = switch.epoch;
             let capacity = switch.info.multicast_fdb_cap;
-            mesh.switches.push(Junction { guid, epoch, capacity, positions: positions(node), links, exits });
+            graph.switches.push(GraphSwitch { guid, epoch, capacity, positions: positions(node), links, exits });
         }
-        mesh
+        graph
     }
 }

@@ -5,25 +5,32 @@ use mad_wire::{Layout, Mad, Method, Status};
 
 use super::{Answer, limits};
 
-pub(super) struct Table<'a> {
+/// The records of one response. The caller offers each candidate, and those that match the request are kept.
+///
+/// A record is encoded first, and its bytes are then compared with the request's under a mask. So one piece of code
+/// matches every component of every kind of record.
+pub(super) struct RecordSet<'a> {
     request: &'a Mad,
     stride: usize,
     /// The bits in which a record has to equal the request's. Empty if there are none.
-    care: Vec<u8>,
+    compared_bits: Vec<u8>,
     records: Vec<u8>,
 }
 
-impl<'a> Table<'a> {
-    /// The caller sees to the `special` components. All others in the request's mask have to be equal.
+impl<'a> RecordSet<'a> {
+    /// The components in the request's mask have to be equal, except the `special` ones, which the caller checks
+    /// itself.
     pub fn new<R: Record>(request: &'a Mad, special: Components) -> Self {
         let components = request.components().without(special);
-        let mut table = Table::unfiltered::<R>(request);
+        let mut table = RecordSet::unfiltered::<R>(request);
         let mut offset = 0;
         for (&width, number) in R::WIDTHS.iter().zip(0..) {
             let end = offset + usize::from(width);
             if components.has(Components::bit(number)) {
-                table.care.resize(end.div_ceil(8), 0);
-                (offset..end).for_each(|bit| table.care[bit / 8] |= 0x80 >> (bit % 8));
+                table.compared_bits.resize(end.div_ceil(8), 0);
+                for bit in offset..end {
+                    table.compared_bits[bit / 8] |= 0x80 >> (bit % 8);
+                }
             }
             offset = end;
         }
@@ -31,7 +38,7 @@ impl<'a> Table<'a> {
     }
 
     pub fn unfiltered<R: Record>(request: &'a Mad) -> Self {
-        Table { request, stride: R::STRIDE, care: Vec::new(), records: Vec::new() }
+        RecordSet { request, stride: R::STRIDE, compared_bits: Vec::new(), records: Vec::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -48,13 +55,8 @@ impl<'a> Table<'a> {
         self.records.resize(start + self.stride, 0);
         encode(&mut self.records[start..]);
         let asked = self.request.data().iter().chain(std::iter::repeat(&0));
-        if self
-            .care
-            .iter()
-            .zip(&self.records[start..])
-            .zip(asked)
-            .any(|((care, byte), asked)| (byte ^ asked) & care != 0)
-        {
+        let mut compared = self.compared_bits.iter().zip(&self.records[start..]).zip(asked);
+        if compared.any(|((mask, byte), asked)| (byte ^ asked) & mask != 0) {
             self.records.truncate(start);
             Ok(())
         } else if start > 0 && self.request.method() == Method::Get {
@@ -75,8 +77,10 @@ impl<'a> Table<'a> {
 
     /// The answer made of those of `records` that match.
     pub fn of<R: Record>(request: &Mad, special: Components, records: impl IntoIterator<Item = R>) -> Answer {
-        let mut table = Table::new::<R>(request, special);
-        records.into_iter().try_for_each(|record| table.offer(&record))?;
+        let mut table = RecordSet::new::<R>(request, special);
+        for record in records {
+            table.offer(&record)?;
+        }
         table.finish()
     }
 }
