@@ -12,7 +12,7 @@ use mad_wire::{Class, Field, Guid, Layout, MAD_SIZE};
 use crate::names::Names;
 use crate::{Answer, Capture, Data, Subject};
 
-/// It is marked as locally administered, so no maker gives it out.
+/// Where the new GUIDs start. It is marked as locally administered, so no maker gives these out.
 const FIRST_GUID: u64 = 0x02 << 56;
 const SITE_LOCAL: u64 = 0xfec0 << 48;
 
@@ -25,11 +25,13 @@ struct Places {
     size: Option<usize>,
 }
 
-/// `None` for an attribute of which that is not known. Each is named, so that a new one has to be judged.
+/// `None` for an unknown attribute, whose answer is then withheld. The `match` names every subject, so that a new one
+/// has to be judged.
 fn places(subject: Subject) -> Option<Places> {
     let none = Places::default();
     let ending = |size| Places { size: Some(size), ..Places::default() };
-    // It follows the key and the number of the block, and its first two words say what was asked for.
+    // A register starts after 12 bytes of key and block number. Its first 8 bytes say what was asked for, and always
+    // stay.
     let register = |size: usize| ending(12 + size.max(8));
     Some(match subject {
         Subject::NodeInfo => Places { guids: &[4, 12, 20], size: Some(NodeInfo::SIZE), ..none },
@@ -72,18 +74,19 @@ fn serial_place() -> Range<usize> {
     SERIAL_BYTES.start - start..SERIAL_BYTES.end - start
 }
 
-/// With the zeros that [`Data`] leaves off.
+/// The data with the zeros that [`Data`] leaves off.
 fn padded(data: &Data) -> Vec<u8> {
     let mut bytes = data.bytes().to_vec();
     bytes.resize(MAD_SIZE, 0);
     bytes
 }
 
-/// Without its padding, which the two ends of a cable may show differently.
+/// A cable's serial number without its padding, which the two ends may show differently.
 fn serial_in(bytes: &[u8]) -> Vec<u8> {
     bytes[serial_place()].iter().copied().filter(|byte| !matches!(byte, 0 | b' ')).collect()
 }
 
+/// Everything in a capture that has to be replaced.
 #[derive(Default)]
 struct Originals {
     guids: BTreeSet<u64>,

@@ -23,7 +23,7 @@ const LARGEST_TEXT: u64 = 2 << 30;
 const MOST_LINES: usize = 16_000_000;
 const LONGEST_LINE: u64 = 2048;
 
-/// Each reads on from the file's name.
+/// Why a file cannot be read or written. Each message follows the file's name.
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
     #[error("is not a capture: it does not begin with `{MAGIC}`")]
@@ -51,6 +51,7 @@ fn hex_or_dash(data: &Data) -> String {
     if data.bytes().is_empty() {
         return "-".into();
     }
+    // `hex::encode` pushes one character at a time, and a capture can have millions of lines.
     let mut digits = vec![0; data.bytes().len() * 2];
     let _ = hex::encode_to_slice(data.bytes(), &mut digits);
     String::from_utf8(digits).unwrap_or_default()
@@ -188,6 +189,7 @@ impl<'a> Words<'a> {
     }
 }
 
+/// Reads the unpacked text line by line, within the limits, and counts the lines for messages.
 struct Lines<R> {
     text: io::Take<R>,
     line: Vec<u8>,
@@ -205,7 +207,7 @@ struct Body {
 }
 
 impl Body {
-    /// True for the last line.
+    /// Adds one line's record, and gives whether it was the last line.
     fn take(&mut self, words: &mut Words) -> Result<bool, String> {
         match words.word("the keyword")? {
             "get" => {

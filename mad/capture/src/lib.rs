@@ -16,6 +16,7 @@ pub use question::{Answer, Data, Question, Subject};
 /// A port, by its node's GUID.
 pub type End = (Guid, PortNum);
 
+/// How much was asked of the fabric.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Depth {
     #[default]
@@ -24,6 +25,8 @@ pub enum Depth {
     Full,
 }
 
+/// A fabric's cables, and its devices' answers. [`Capture::pack`] and [`Capture::read`] write and read the file, and
+/// [`Capture::anonymize`] makes it fit to share.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Capture {
     /// RFC 3339. Like all else here, it is untrusted if it comes from a file.
@@ -46,6 +49,7 @@ pub struct Device {
     pub readings: Vec<Reading>,
 }
 
+/// One Get, and what became of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reading {
     /// The end port that was asked: port 0 of a switch, or a port of any other node.

@@ -87,8 +87,11 @@ fn is_device(word: &str) -> bool {
     is_joined_so && !word.starts_with(['p', 's', 'f']) && runs(word).len() <= 8 && is_made_of(word, &DEVICES)
 }
 
+/// A piece of a description.
 enum Part<'a> {
+    /// Every site has it, so it stays.
     Stock(&'a str),
+    /// It is the site's own, so it is replaced.
     Own(&'a str),
 }
 
@@ -149,8 +152,12 @@ impl Names {
         let mut numbers = BTreeMap::<&str, BTreeSet<_>>::new();
         for (kind, run, before) in words.iter().flat_map(|word| runs(word)) {
             match kind {
-                Kind::Letters => _ = letters.insert(run),
-                Kind::Digits => _ = numbers.entry(before).or_default().insert(by_value(run)),
+                Kind::Letters => {
+                    letters.insert(run);
+                }
+                Kind::Digits => {
+                    numbers.entry(before).or_default().insert(by_value(run));
+                }
                 Kind::Punctuation => {}
             }
         }

@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mad_wire::{Mad, Packet};
+use mad_wire::{Failure, Mad, Packet, Priority};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::exchange::Done;
-use crate::request::{AgentKey, BatchId, Priority, Queued, Recipient, Revision, Stage};
-use crate::{Client, Failure, Timing};
+use crate::request::{AgentKey, BatchId, Queued, Recipient, Revision, Stage};
+use crate::{Client, Timing};
 
 /// So many requests of one priority are kept at hand, so that the wire stays busy while the batch's task works.
 const BACKLOG: usize = 1024;
@@ -23,20 +23,40 @@ pub struct Batch<Tag> {
     client: Client,
     id: BatchId,
     wake: Arc<Notify>,
+    /// By slot, the caller's tag of each outstanding request.
     tags: Vec<Option<(Tag, Priority)>>,
+    /// The slots that can be used again.
     free: Vec<u32>,
-    /// Pushed since the lock was last taken.
+    /// The requests that were pushed since the last [`Batch::sync`].
     fresh: Vec<Queued>,
     done: VecDeque<Done>,
     /// By priority, the requests whose results have not been taken.
     outstanding: [usize; 3],
-    /// By priority, those that were ready to leave at the last turn, and those pushed since.
+    /// By priority, those that were ready to leave at the last [`Batch::sync`], and those pushed since.
     ready: [usize; 3],
     last_round_trip: Duration,
 }
 
+impl Client {
+    /// Many requests, of which at most `window` are in flight at once.
+    pub fn batch<Tag>(&self, window: usize) -> Batch<Tag> {
+        Batch::new(self.clone(), window, None)
+    }
+
+    /// A batch with a timing of its own.
+    pub fn batch_with<Tag>(&self, window: usize, timing: Timing) -> Batch<Tag> {
+        Batch::new(self.clone(), window, Some(timing))
+    }
+
+    pub async fn request(&self, packet: Packet) -> Result<Mad, Failure> {
+        let mut batch = self.batch(1);
+        batch.push((), 0, packet);
+        batch.next().await.map_or(Err(Failure::Silent), |((), result)| result)
+    }
+}
+
 impl<Tag> Batch<Tag> {
-    pub(crate) fn new(client: Client, window: usize, timing: Option<Timing>) -> Self {
+    fn new(client: Client, window: usize, timing: Option<Timing>) -> Self {
         let wake = Arc::new(Notify::new());
         let id = client.0.exchange.lock().open(window, timing, wake.clone());
         Batch {
@@ -84,14 +104,14 @@ impl<Tag> Batch<Tag> {
         }
         // Those that were just pushed may all turn out to wait for one agent.
         if self.fresh.len() >= FEW_READY {
-            self.turn();
+            self.sync();
         }
         self.ready[priority as usize] < FEW_READY
     }
 
     /// Lets `judge` change or end each request that has no result yet.
     pub fn revise(&mut self, mut judge: impl FnMut(&mut Tag, &mut Packet, Stage) -> Revision) {
-        self.turn();
+        self.sync();
         let tags = &mut self.tags;
         self.client.0.exchange.lock().revise(self.id, |slot, packet, stage| match &mut tags[slot as usize] {
             Some((tag, _)) => judge(tag, packet, stage),
@@ -105,10 +125,10 @@ impl<Tag> Batch<Tag> {
     }
 
     /// Sends what has been pushed, and collects results. It gives the time by which it has to be called again.
-    fn turn(&mut self) -> Instant {
-        let turn = self.client.0.exchange.lock().turn(self.id, &mut self.fresh, &mut self.done);
-        self.ready = turn.ready;
-        turn.check_at
+    fn sync(&mut self) -> Instant {
+        let progress = self.client.0.exchange.lock().sync(self.id, &mut self.fresh, &mut self.done);
+        self.ready = progress.ready;
+        progress.check_at
     }
 
     /// A result that has been collected already.
@@ -135,7 +155,7 @@ impl<Tag> Batch<Tag> {
             if self.outstanding() == 0 {
                 return None;
             }
-            let check_at = self.turn();
+            let check_at = self.sync();
             if self.done.is_empty() {
                 let _ = tokio::time::timeout_at(check_at, self.wake.notified()).await;
             } else {

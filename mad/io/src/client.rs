@@ -3,60 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use mad_wire::{Class, Mad, Packet, Status};
+use mad_wire::{Class, Packet};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::exchange::Exchange;
-use crate::{Batch, LocalPort, Received, Transport};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Timing {
-    /// For each try.
-    pub timeout: Duration,
-    pub retries: u8,
-}
-
-impl Default for Timing {
-    fn default() -> Self {
-        Timing { timeout: Duration::from_millis(200), retries: 3 }
-    }
-}
-
-/// Why a request has no good reply.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Failure {
-    #[error("no reply")]
-    Silent,
-    /// The whole reply, whose status is not success.
-    #[error("refused with {}", .0.status())]
-    Refused(Mad),
-    #[error("not sent, because this manager is not the master")]
-    Forbidden,
-    #[error("not sent: {0}")]
-    NotSent(std::io::ErrorKind),
-}
-
-impl Failure {
-    pub fn status(&self) -> Option<Status> {
-        if let Failure::Refused(mad) = self { Some(mad.status()) } else { None }
-    }
-}
-
-/// Totals since the start.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stats {
-    /// Requests of every class, each retry included.
-    pub sent: u64,
-    pub retries: u64,
-    /// Requests that got no reply to any try.
-    pub timeouts: u64,
-    pub malformed: u64,
-    /// Replies that came late, twice or unasked, and requests that nothing handles.
-    pub unexpected: u64,
-}
+use crate::{LocalPort, Received, Stats, Timing, Transport};
 
 type Handler = Arc<dyn Fn(&Client, Packet) + Send + Sync>;
 
@@ -67,7 +21,10 @@ pub(crate) struct Shared {
     closed: watch::Sender<Option<String>>,
 }
 
-/// Clones share the port.
+/// The MAD traffic of one local port. Clones share the port.
+///
+/// Send requests with [`Client::batch`] or [`Client::request`]. Take what arrives unasked with [`Client::on_request`],
+/// and answer it with [`Client::respond`]. Sets leave only under the lease that [`Client::allow_sets_until`] grants.
 #[derive(Clone)]
 pub struct Client(pub(crate) Arc<Shared>);
 
@@ -98,7 +55,9 @@ impl Client {
             }
             Received::Lost { class, tid } => self.0.exchange.lock().lost(class, tid),
             Received::Malformed => self.0.exchange.lock().stats.malformed += 1,
-            Received::Closed(error) => drop(self.0.closed.send_replace(Some(error.to_string()))),
+            Received::Closed(error) => {
+                self.0.closed.send_replace(Some(error.to_string()));
+            }
         }
     }
 
@@ -147,7 +106,9 @@ impl Client {
         let mut exchange = self.0.exchange.lock();
         let now = Instant::now();
         let has_run_out = exchange.sets_until.take_if(|deadline| *deadline < now).is_some();
-        exchange.sets_until = exchange.sets_until.map(|_| now + time);
+        if let Some(deadline) = &mut exchange.sets_until {
+            *deadline = now + time;
+        }
         !has_run_out
     }
 
@@ -162,22 +123,6 @@ impl Client {
         if let Err(error) = self.0.transport.send(packet, None) {
             tracing::debug!("cannot send {:?}: {error}", packet.mad);
         }
-    }
-
-    /// Many requests, of which at most `window` are in flight at once.
-    pub fn batch<Tag>(&self, window: usize) -> Batch<Tag> {
-        Batch::new(self.clone(), window, None)
-    }
-
-    /// A batch with a timing of its own.
-    pub fn batch_with<Tag>(&self, window: usize, timing: Timing) -> Batch<Tag> {
-        Batch::new(self.clone(), window, Some(timing))
-    }
-
-    pub async fn request(&self, packet: Packet) -> Result<Mad, Failure> {
-        let mut batch = self.batch(1);
-        batch.push((), 0, packet);
-        batch.next().await.map_or(Err(Failure::Silent), |((), result)| result)
     }
 
     /// Counts a request that its handler dropped.

@@ -1,5 +1,8 @@
-//! Sending and receiving management datagrams: the transport trait, the kernel's umad transport, and a windowed
-//! client with timeouts and retries.
+//! Sending and receiving management datagrams (MADs).
+//!
+//! A [`Transport`] carries packets to and from one local port, and [`umad`] is the one for Linux. A [`Client`] adds
+//! timeouts, retries and pacing. A task sends its requests through a [`Batch`], and all batches of a client share one
+//! window.
 
 mod agent;
 mod batch;
@@ -11,6 +14,8 @@ pub mod umad;
 mod window;
 
 pub use batch::Batch;
-pub use client::{Client, Failure, Stats, Timing};
-pub use request::{Priority, Recipient, Revision, Stage};
+pub use client::Client;
+pub use exchange::Stats;
+pub use mad_wire::{Failure, Priority};
+pub use request::{Recipient, Revision, Stage, Timing};
 pub use transport::{HostPort, LocalPort, Received, Sink, Transport};

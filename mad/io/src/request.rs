@@ -3,23 +3,20 @@
 use std::time::Duration;
 
 use mad_wire::smp::{SlToVl, SmInfo, VlArbBlock};
-use mad_wire::{Attribute, Class, Mad, Method, Packet};
+use mad_wire::{Attribute, Class, Mad, Method, Packet, Priority};
 
-use crate::Timing;
-
-/// Which requests leave first, and which may use the part of the window that is kept free.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Priority {
-    /// Traffic is being lost until it is done.
-    Repair,
-    Normal,
-    /// It looks for faults that nothing has reported.
-    Background,
+/// How long a request is waited for, and how often it is repeated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timing {
+    /// For each try.
+    pub timeout: Duration,
+    pub retries: u8,
 }
 
-impl Priority {
-    /// Most urgent first.
-    pub const ALL: [Priority; 3] = [Priority::Repair, Priority::Normal, Priority::Background];
+impl Default for Timing {
+    fn default() -> Self {
+        Timing { timeout: Duration::from_millis(200), retries: 3 }
+    }
 }
 
 /// Who has to hold a request until it is answered. Only a few go to one recipient at a time.
@@ -41,6 +38,7 @@ pub(crate) struct AgentKey {
 
 pub(crate) type BatchId = u64;
 
+/// A request, with what is needed to pace it and to return its result.
 pub(crate) struct Queued {
     pub batch: BatchId,
     /// Where the batch keeps its tag.
@@ -68,8 +66,8 @@ pub enum Revision {
     GiveUp,
 }
 
-/// A switch is slow to map the SLs of many ports at once, and a port's other QoS tables wait behind that. OpenSM allows
-/// 500 ms for it in place of 200.
+/// How long one try of this MAD is waited for. A switch is slow to map the SLs of many ports at once, and a port's
+/// other QoS tables wait behind that. OpenSM allows 500 ms for it in place of 200.
 pub(crate) fn timeout(mad: &Mad, timing: Timing) -> Duration {
     let is_qos = mad.class().is_smp() && matches!(mad.attribute_id(), SlToVl::ID | VlArbBlock::ID);
     if is_qos && mad.method() == Method::Set { timing.timeout * 5 / 2 } else { timing.timeout }

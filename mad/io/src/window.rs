@@ -6,10 +6,11 @@
 
 use std::time::Duration;
 
+use mad_wire::Priority;
 use rustc_hash::FxHashSet;
 use tokio::time::Instant;
 
-use crate::request::{AgentKey, Priority};
+use crate::request::AgentKey;
 
 /// ibsim's shim deadlocks past 256 MADs of all classes.
 pub(crate) const MAX_WINDOW: usize = 128;
@@ -24,7 +25,8 @@ struct Period {
     answered: u32,
     /// The requests that were answered only after a retry. Silence alone may be a node that is not there.
     lost: u32,
-    losers: FxHashSet<AgentKey>,
+    /// The agents that those were for.
+    lossy_agents: FxHashSet<AgentKey>,
 }
 
 impl Period {
@@ -40,6 +42,8 @@ struct BeforeShrinking {
     loss_ratio: f64,
 }
 
+/// Counts the SMPs in flight, and adapts their limit to the losses. The exchange asks whether there is room, calls
+/// [`Window::enter`] and [`Window::leave`] round each try, and reports each reply to [`Window::note_reply`].
 pub(crate) struct Window {
     /// As configured. No more than this are ever in flight.
     size: usize,
@@ -131,7 +135,7 @@ impl Window {
         self.period.answered += 1;
         if was_lost {
             self.period.lost += 1;
-            self.period.losers.insert(agent);
+            self.period.lossy_agents.insert(agent);
         }
         if now >= self.period_began + timeout {
             let period = std::mem::take(&mut self.period);
@@ -140,13 +144,15 @@ impl Window {
         }
     }
 
+    /// Grows the limit by an eighth after a good period, and halves it after one with losses at several nodes. If even
+    /// the smallest limit has not halved the loss, load was not the cause, and the limit goes back up.
     fn judge(&mut self, period: &Period) {
         self.blameless = self.blameless.saturating_sub(1);
         if std::mem::take(&mut self.is_settling) {
             return;
         }
-        // One node that loses SMPs is that node's trouble.
-        if period.losers.len() < 2 || self.blameless > 0 {
+        // Losses at a single node say nothing about the load on the fabric.
+        if period.lossy_agents.len() < 2 || self.blameless > 0 {
             self.before_shrinking = None;
             self.limit = self.size.min(self.limit + self.limit.div_ceil(8));
             return;
@@ -175,7 +181,7 @@ mod tests {
         for _ in 0..periods {
             let lost = losses(window.limit());
             let key = |number| AgentKey { recipient: Recipient::Node(u64::from(number) % nodes), is_smp: true };
-            window.judge(&Period { answered: 1000, lost, losers: (0..lost).map(key).collect() });
+            window.judge(&Period { answered: 1000, lost, lossy_agents: (0..lost).map(key).collect() });
             limits.push(window.limit());
         }
         limits
@@ -193,7 +199,7 @@ mod tests {
     }
 
     #[test]
-    fn loss_that_a_smaller_window_does_not_cure_gets_the_window_back() {
+    fn loss_that_a_smaller_window_does_not_fix_gets_the_window_back() {
         let limits = limits(100, 30, |_| 50);
         assert_eq!(limits[9..], [64; 21]);
     }

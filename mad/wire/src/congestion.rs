@@ -12,8 +12,8 @@ attribute! {
 }
 
 impl CongestionInfo {
-    /// What a Get carries, and an agent overwrites. ibsim, which has no agent, sends it back as a success. It keeps only
-    /// the low four bits of a class, and would take this class's Sets for those of the P_Key and SL-to-VL tables.
+    /// What a Get carries, and an agent overwrites. ibsim, which has no agent, sends it back as a success. It keeps
+    /// only the low four bits of a class, and would take this class's Sets for those of the P_Key and SL-to-VL tables.
     pub const UNANSWERED: CongestionInfo = CongestionInfo { abilities: u16::MAX, table_blocks: u8::MAX };
 }
 

@@ -197,9 +197,10 @@ fn strip_hex_prefix(text: &str) -> Option<&str> {
     text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"))
 }
 
+/// The number that at `most` so many hex digits spell. `from_str_radix` alone would also take a sign.
 fn hex(digits: &str, most: usize) -> Option<u64> {
     let valid = digits.len() <= most && digits.bytes().all(|b| b.is_ascii_hexdigit());
-    u64::from_str_radix(digits, 16).ok().filter(|_| valid)
+    if valid { u64::from_str_radix(digits, 16).ok() } else { None }
 }
 
 newtype_field!(Lid, PortNum, Guid, Gid, PKey, Key);

@@ -12,6 +12,7 @@ pub mod mellanox;
 mod path;
 pub mod pma;
 pub mod registers;
+mod request;
 pub mod sa;
 pub mod smp;
 
@@ -20,3 +21,4 @@ pub use ids::{Gid, Guid, Key, Lid, PKey, ParseError, PortNum};
 pub use link::{LinkSpeed, LinkWidth, Mtu, Rate};
 pub use mad::{Address, Class, Grh, MAD_SIZE, Mad, Malformed, Method, Packet, Status};
 pub use path::DirectedPath;
+pub use request::{Failure, Priority};

@@ -125,13 +125,21 @@ pub enum LinkSpeed {
     Xdr,
 }
 
+/// What is known of one lane at some speed.
+struct SpeedFacts {
+    name: &'static str,
+    /// The nominal speed, which rates are made of.
+    mbps: u32,
+    /// What is left after encoding.
+    data_mbps: u32,
+}
+
 impl LinkSpeed {
     pub const ALL: [LinkSpeed; 9] =
         [Self::Sdr, Self::Ddr, Self::Qdr, Self::Fdr10, Self::Fdr, Self::Edr, Self::Hdr, Self::Ndr, Self::Xdr];
 
-    /// The name, the nominal Mb/s that rates are made of, and the Mb/s that is left after encoding.
-    fn facts(self) -> Option<(&'static str, u32, u32)> {
-        Some(match self {
+    fn facts(self) -> Option<SpeedFacts> {
+        let (name, mbps, data_mbps) = match self {
             Self::Unknown(_) => return None,
             Self::Sdr => ("SDR", 2_500, 2_000),
             Self::Ddr => ("DDR", 5_000, 4_000),
@@ -142,21 +150,22 @@ impl LinkSpeed {
             Self::Hdr => ("HDR", 50_000, 50_000),
             Self::Ndr => ("NDR", 100_000, 100_000),
             Self::Xdr => ("XDR", 200_000, 200_000),
-        })
+        };
+        Some(SpeedFacts { name, mbps, data_mbps })
     }
 
     pub fn from_name(name: &str) -> Option<LinkSpeed> {
-        Self::ALL.into_iter().find(|speed| speed.facts().is_some_and(|facts| facts.0.eq_ignore_ascii_case(name)))
+        Self::ALL.into_iter().find(|speed| speed.facts().is_some_and(|facts| facts.name.eq_ignore_ascii_case(name)))
     }
 
     /// The nominal Mb/s of a link this wide, as `ibstat` and the SA give it.
     pub fn mbps(self, width: LinkWidth) -> Option<u32> {
-        Some(self.facts()?.1 * u32::from(width.lanes()?))
+        Some(self.facts()?.mbps * u32::from(width.lanes()?))
     }
 
     /// The Mb/s that a link this wide has left for packets after its encoding.
     pub fn data_mbps(self, width: LinkWidth) -> Option<u32> {
-        Some(self.facts()?.2 * u32::from(width.lanes()?))
+        Some(self.facts()?.data_mbps * u32::from(width.lanes()?))
     }
 }
 
@@ -164,7 +173,7 @@ impl Display for LinkSpeed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self, self.facts()) {
             (Self::Unknown(code), _) => f.pad(&format!("unknown ({code})")),
-            (_, facts) => f.pad(facts.map_or("", |facts| facts.0)),
+            (_, facts) => f.pad(facts.map_or("", |facts| facts.name)),
         }
     }
 }

@@ -12,6 +12,7 @@ const INITIAL_PATH: usize = 128;
 const RETURN_PATH: usize = 192;
 
 codes! {
+    /// The management class, which says what agent a MAD is for.
     pub enum Class {
         SubnLid = 0x01,
         SubnAdm = 0x03,
@@ -132,6 +133,9 @@ pub enum Malformed {
 }
 
 /// One datagram, or one whole RMPP transfer with a single set of headers.
+///
+/// It holds the bytes as they are on the wire, and each method reads or writes its field in place. Make a request with
+/// [`Mad::get`] or [`Mad::set`], and read the payload of a reply with [`Mad::attribute`].
 #[derive(Clone, PartialEq, Eq)]
 pub struct Mad(Vec<u8>);
 
@@ -331,7 +335,7 @@ pub struct Grh {
     pub flow_label: u32,
 }
 
-/// The far end of a packet: where it goes, or where it came from. Answer to a request's own address.
+/// The far end of a packet: where it goes, or where it came from. A response is sent to its request's address.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Address {
     pub lid: Lid,
@@ -359,6 +363,7 @@ impl Address {
     }
 }
 
+/// A MAD with the address of its far end.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Packet {
     pub address: Address,
@@ -388,7 +393,9 @@ mod tests {
         for _ in 0..20_000 {
             let mut bytes: Vec<u8> = (0..random.usize(..300)).map(|_| random.u8(..)).collect();
             let start = [1, *random.choice(&[0x01, 0x03, 0x04, 0x81, 0x77]).unwrap()];
-            bytes.iter_mut().zip(start).for_each(|(byte, value)| *byte = value);
+            for (byte, value) in bytes.iter_mut().zip(start) {
+                *byte = value;
+            }
             if let Ok(mad) = Mad::parse(bytes) {
                 let response = mad.response(Status::OK).with(&mad.attribute::<PortInfo>());
                 assert_eq!((response.bytes().len(), response.tid()), (MAD_SIZE, mad.tid()));

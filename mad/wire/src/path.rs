@@ -44,7 +44,10 @@ impl DirectedPath {
 impl Display for DirectedPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("0")?;
-        self.ports().iter().try_for_each(|port| write!(f, ",{port}"))
+        for port in self.ports() {
+            write!(f, ",{port}")?;
+        }
+        Ok(())
     }
 }
 

@@ -16,6 +16,7 @@ const OLD_HEADER: usize = 56;
 /// As OpenSM has it. Each waits 2 s for its ACK.
 const SEGMENT_RETRIES: u32 = 3;
 
+/// A kernel agent: one registration of a class on an open umad file. It is not the agent in a device.
 #[derive(Clone, Copy)]
 pub struct Agent {
     pub id: u32,
@@ -24,7 +25,7 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Linux has had the newer ioctl since 3.17.
+    /// Whether ibsim's shim is behind it. Only the shim lacks the newer ioctl, which Linux has had since 3.17.
     pub fn is_shim(self) -> bool {
         self.header == OLD_HEADER
     }
@@ -60,6 +61,7 @@ pub fn register(fd: &Fd, class: Class, methods: &[Method]) -> io::Result<Agent> 
     Ok(Agent { id: native(&request.0, 0), header: OLD_HEADER })
 }
 
+/// The bytes to write to the umad file: the header, and then the MAD.
 pub fn encode(packet: &Packet, agent: Agent, reply_within: Option<Duration>) -> Vec<u8> {
     let address = &packet.address;
     let mut header = [0; HEADER];
@@ -92,7 +94,8 @@ pub fn length(buffer: &[u8]) -> usize {
     native(buffer, 16) as usize
 }
 
-/// `None` for the failure of a response, which its requester will notice.
+/// What one read from the umad file holds. `None` for a response that could not be sent, which its requester will
+/// notice.
 pub fn decode(bytes: &[u8], header_len: usize) -> Option<Received> {
     let Some((header, mad)) = bytes.split_at_checked(header_len) else { return Some(Received::Malformed) };
     if native(header, 4) != 0 {

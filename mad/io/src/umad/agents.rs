@@ -1,8 +1,8 @@
 //! Choosing the kernel agent that sends a MAD.
 //!
-//! Since Linux 6.17 an agent may have only so many requests that await a reply. The kernel queues the rest unsent, where
-//! they would pass for lost, or leave after the lease on Sets has run out. Each try to a silent node takes such a place,
-//! so a file gets more agents as they fill.
+//! Since Linux 6.17 an agent may have only so many requests that await a reply. The kernel queues the rest unsent,
+//! where they would pass for lost, or leave after the lease on Sets has run out. Each try to a silent node takes such a
+//! place, so a file gets more agents as they fill.
 
 use std::io;
 
@@ -13,7 +13,7 @@ use super::abi::Agent;
 /// The kernel allows a file 32 agents. The rest are kept for the first of each class, and for a manager's.
 const MOST_SPARES: usize = 20;
 
-/// With the default size of the kernel's receive queue.
+/// How many requests of this class one agent may have outstanding, with the default size of the kernel's receive queue.
 fn places(class: Class) -> usize {
     match class {
         Class::SubnDirected | Class::SubnLid => 128,
@@ -22,42 +22,49 @@ fn places(class: Class) -> usize {
     }
 }
 
-struct Asker {
+/// An agent that sends requests, and takes only their responses.
+struct Requester {
     class: Class,
     agent: Agent,
     /// The requests for which the kernel has reported neither a reply nor a timeout.
     awaited: usize,
 }
 
+/// The kernel agents of one umad file.
 #[derive(Default)]
 pub struct Agents {
-    /// They take only responses.
-    askers: Vec<Asker>,
-    /// They take requests, in a manager.
+    requesters: Vec<Requester>,
+    /// The agents that take requests. Only a manager has any.
     servers: Vec<(Class, Agent)>,
+    /// How many agents were added because the others were full.
     spares: usize,
 }
 
 impl Agents {
     pub fn add(&mut self, class: Class, methods: &[Method], agent: Agent) {
         match methods {
-            [] => self.askers.push(Asker { class, agent, awaited: 0 }),
+            [] => self.requesters.push(Requester { class, agent, awaited: 0 }),
             _ => self.servers.push((class, agent)),
         }
     }
 
     /// The agent for a MAD that awaits no reply. The kernel hands the ACKs of an RMPP response to the agent that takes
     /// the request's method, so a table that any other agent sends stalls after its first segment.
-    pub fn for_telling(&self, mad: &Mad) -> Option<Agent> {
-        let server = self.servers.iter().find(|(class, _)| *class == Class::SubnAdm && mad.class() == *class);
-        let asker = self.askers.iter().find(|asker| asker.class == mad.class());
-        server.filter(|_| mad.method().is_response()).map(|server| server.1).or(asker.map(|asker| asker.agent))
+    pub fn for_one_way(&self, mad: &Mad) -> Option<Agent> {
+        if mad.class() == Class::SubnAdm
+            && mad.method().is_response()
+            && let Some(&(_, server)) = self.servers.iter().find(|(class, _)| *class == Class::SubnAdm)
+        {
+            return Some(server);
+        }
+        self.requesters.iter().find(|requester| requester.class == mad.class()).map(|requester| requester.agent)
     }
 
     /// The agent for a request, which holds one of its places until [`Agents::release`]. When no more can be had from
     /// `register`, the kernel queues the request at the agent that is least busy.
-    pub fn for_asking(&mut self, class: Class, register: impl FnOnce() -> io::Result<Agent>) -> Option<Agent> {
-        let is_full = self.least_busy(class).map(|asker| asker.awaited >= places(class) && !asker.agent.is_shim())?;
+    pub fn for_request(&mut self, class: Class, register: impl FnOnce() -> io::Result<Agent>) -> Option<Agent> {
+        let is_full =
+            self.least_busy(class).map(|requester| requester.awaited >= places(class) && !requester.agent.is_shim())?;
         if is_full
             && self.spares < MOST_SPARES
             && let Ok(agent) = register()
@@ -66,25 +73,28 @@ impl Agents {
             self.spares += 1;
             self.add(class, &[], agent);
         }
-        let asker = self.least_busy(class)?;
-        asker.awaited += 1;
-        Some(asker.agent)
+        let requester = self.least_busy(class)?;
+        requester.awaited += 1;
+        Some(requester.agent)
     }
 
-    fn least_busy(&mut self, class: Class) -> Option<&mut Asker> {
-        self.askers.iter_mut().filter(|asker| asker.class == class).min_by_key(|asker| asker.awaited)
+    fn least_busy(&mut self, class: Class) -> Option<&mut Requester> {
+        self.requesters
+            .iter_mut()
+            .filter(|requester| requester.class == class)
+            .min_by_key(|requester| requester.awaited)
     }
 
-    /// A request of the agent with this number is over. Nothing else comes to an agent that asks.
+    /// Frees a place of the agent with this number. Whatever comes to a requester ends one of its requests.
     pub fn release(&mut self, id: u32) {
-        if let Some(asker) = self.askers.iter_mut().find(|asker| asker.agent.id == id) {
-            asker.awaited = asker.awaited.saturating_sub(1);
+        if let Some(requester) = self.requesters.iter_mut().find(|requester| requester.agent.id == id) {
+            requester.awaited = requester.awaited.saturating_sub(1);
         }
     }
 
-    /// All agents of a file agree in their header.
+    /// Any of the agents. All of one file have the same kind of header.
     pub fn any(&self) -> Option<Agent> {
-        self.askers.first().map(|asker| asker.agent)
+        self.requesters.first().map(|requester| requester.agent)
     }
 }
 
@@ -109,15 +119,15 @@ mod tests {
     fn ask(agents: &mut Agents, class: Class, count: usize) -> Vec<usize> {
         let mut got = vec![0; 32];
         for _ in 0..count {
-            let next = agent((agents.askers.len() + agents.servers.len()) as u32);
-            got[agents.for_asking(class, || Ok(next)).unwrap().id as usize] += 1;
+            let next = agent((agents.requesters.len() + agents.servers.len()) as u32);
+            got[agents.for_request(class, || Ok(next)).unwrap().id as usize] += 1;
         }
         got
     }
 
     #[test]
     fn a_table_goes_out_by_the_agent_that_gets_its_acks() {
-        let by = |class, method| manager().for_telling(&Mad::new(class, method, 0, 0)).map(|agent| agent.id);
+        let by = |class, method| manager().for_one_way(&Mad::new(class, method, 0, 0)).map(|agent| agent.id);
         assert_eq!(by(Class::SubnAdm, Method::GetTableResp), Some(3));
         assert_eq!([by(Class::SubnDirected, Method::GetResp), by(Class::Vendor, Method::GetResp)], [Some(0), None]);
     }
@@ -134,7 +144,9 @@ mod tests {
     fn a_place_that_was_released_is_used_before_another_agent_is_made() {
         let mut agents = manager();
         ask(&mut agents, Class::SubnAdm, 16);
-        [1, 1, 3].into_iter().for_each(|id| agents.release(id));
+        for id in [1, 1, 3] {
+            agents.release(id);
+        }
         assert_eq!(ask(&mut agents, Class::SubnAdm, 3)[..5], [0, 2, 0, 0, 1]);
     }
 
@@ -144,6 +156,6 @@ mod tests {
         let got = ask(&mut agents, Class::SubnAdm, 21 * 20);
         assert_eq!(got.into_iter().filter(|&count| count > 0).collect::<Vec<_>>(), [20; 21]);
         let mut agents = manager();
-        assert!((0..20).all(|_| agents.for_asking(Class::SubnAdm, || Err(io::ErrorKind::Other.into())).is_some()));
+        assert!((0..20).all(|_| agents.for_request(Class::SubnAdm, || Err(io::ErrorKind::Other.into())).is_some()));
     }
 }

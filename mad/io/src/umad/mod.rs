@@ -20,12 +20,12 @@ use parking_lot::{Mutex, RwLock};
 use crate::{HostPort, LocalPort, Received, Sink, Transport};
 use agents::Agents;
 pub use nvlink::is_nvlink_bridge;
-use ports::Node;
+use ports::SysfsPort;
 use sys::Fd;
 
 const SYSFS: &str = "/sys/class";
-/// Being woken for each MAD costs more than handling it. So a reader that has just found this many waiting lets the next
-/// ones gather for a moment, as a network driver does with interrupts. A MAD that comes alone is taken at once.
+/// Being woken for each MAD costs more than handling it. So a reader that has just found this many waiting lets the
+/// next ones gather for a moment, as a network driver does with interrupts. A MAD that comes alone is taken at once.
 const FLOOD: u64 = 4;
 const GATHER: Duration = Duration::from_micros(30);
 const CLASSES: [Class; 7] = [
@@ -60,7 +60,7 @@ pub enum OpenError {
 }
 
 impl OpenError {
-    /// Whether a driver or a link that is late would explain it.
+    /// Whether waiting may help, because a driver or a link that is late would explain it.
     pub fn may_pass(&self) -> bool {
         match self {
             OpenError::Permission { .. } | OpenError::Register(_) => false,
@@ -95,13 +95,13 @@ struct Device {
 }
 
 impl Device {
-    fn open(node: &Node, classes: Vec<Class>) -> Result<Device, OpenError> {
-        let path = node.device_file("umad");
+    fn open(sysfs_port: &SysfsPort, classes: Vec<Class>) -> Result<Device, OpenError> {
+        let path = sysfs_port.device_file("umad");
         let fd = Fd::open(&path).map_err(|source| match source.kind() {
             io::ErrorKind::PermissionDenied => OpenError::Permission { path: path.clone() },
             _ => OpenError::Open { path: path.clone(), source },
         })?;
-        let device = Device { fd, name: node.port.to_string(), classes, agents: Mutex::default() };
+        let device = Device { fd, name: sysfs_port.port.to_string(), classes, agents: Mutex::default() };
         device.register(|_| Some(&[])).map_err(OpenError::Register)?;
         Ok(device)
     }
@@ -126,8 +126,8 @@ impl Device {
     fn send(&self, packet: &Packet, reply_within: Option<Duration>) -> io::Result<()> {
         let class = packet.mad.class();
         let agent = match reply_within {
-            Some(_) => self.agents.lock().for_asking(class, || abi::register(&self.fd, class, &[])),
-            None => self.agents.lock().for_telling(&packet.mad),
+            Some(_) => self.agents.lock().for_request(class, || abi::register(&self.fd, class, &[])),
+            None => self.agents.lock().for_one_way(&packet.mad),
         };
         let agent = agent.ok_or(io::ErrorKind::NotConnected)?;
         let written = self.fd.write(&abi::encode(packet, agent, reply_within));
@@ -137,6 +137,7 @@ impl Device {
         written
     }
 
+    /// The loop of a reader thread. It runs until `stop` is set or the device goes away.
     fn receive(&self, sink: &Sink, stop: &AtomicBool) {
         let Some(header) = self.agents.lock().any().map(|agent| agent.header) else { return };
         let mut buffer = vec![0; header + 2 * MAD_SIZE];
@@ -146,7 +147,9 @@ impl Device {
                 Ok(Some(len)) => {
                     in_a_row += 1;
                     self.agents.lock().release(abi::agent_id(&buffer));
-                    abi::decode(&buffer[..len], header).into_iter().for_each(|received| sink(received));
+                    if let Some(received) = abi::decode(&buffer[..len], header) {
+                        sink(received);
+                    }
                 }
                 Ok(None) => {
                     if in_a_row >= FLOOD {
@@ -166,6 +169,7 @@ impl Device {
     }
 }
 
+/// One local port, opened through `/dev/infiniband`. Each of its umad files has a thread that reads it.
 pub struct Umad {
     port: LocalPort,
     issm_path: PathBuf,
@@ -202,8 +206,8 @@ impl Umad {
     }
 }
 
-/// ibsim does not refuse what its devices lack. It hands that to whichever program is on the port, whose shim crashes on
-/// a class that it has not registered, or else drops it.
+/// ibsim does not refuse what its devices lack. It hands that to whichever program is on the port, whose shim crashes
+/// on a class that it has not registered, or else drops it.
 fn suits_ibsim(mad: &Mad) -> bool {
     mad.class() != Class::Mellanox && !(mad.class().is_smp() && mad.attribute_id() == MlnxCapabilities::ID)
 }
@@ -256,7 +260,9 @@ impl Transport for Umad {
             _ => error,
         };
         // Agents first: requests come as soon as IsSM is set.
-        self.devices.read().iter().try_for_each(|device| device.register(manager_methods)).map_err(explain)?;
+        for device in self.devices.read().iter() {
+            device.register(manager_methods).map_err(explain)?;
+        }
         let issm = Fd::open(&self.issm_path).map_err(|error| {
             explain(io::Error::new(error.kind(), format!("cannot open {}: {error}", self.issm_path.display())))
         })?;

@@ -14,7 +14,7 @@ const MOST_VPD: u64 = 32 << 10;
 fn is_marked(function: &Path) -> bool {
     let mut data = Vec::new();
     // What was read before an error still counts.
-    _ = File::open(function.join("vpd")).and_then(|file| file.take(MOST_VPD).read_to_end(&mut data));
+    let _ = File::open(function.join("vpd")).and_then(|file| file.take(MOST_VPD).read_to_end(&mut data));
     data.windows(MARK.len()).any(|bytes| bytes == MARK)
 }
 

@@ -30,9 +30,9 @@ impl Network {
     }
 }
 
-/// A port of an RDMA device.
+/// A port of an RDMA device, as sysfs describes it.
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct SysfsPort {
     pub port: LocalPort,
     /// The N of its `umadN` and `issmN`.
     index: Option<u32>,
@@ -43,7 +43,7 @@ pub struct Node {
     sm_lid: Lid,
 }
 
-impl Node {
+impl SysfsPort {
     pub fn device_file(&self, kind: &str) -> PathBuf {
         PathBuf::from(format!("/dev/infiniband/{kind}{}", self.index.unwrap_or_default()))
     }
@@ -71,7 +71,7 @@ fn names_in(folder: &Path) -> Vec<String> {
     names
 }
 
-fn scan(sysfs: &Path) -> Vec<Node> {
+fn scan(sysfs: &Path) -> Vec<SysfsPort> {
     let devices = sysfs.join("infiniband");
     let mad = sysfs.join("infiniband_mad");
     let umads: Vec<(String, String, u32)> = names_in(&mad)
@@ -82,7 +82,7 @@ fn scan(sysfs: &Path) -> Vec<Node> {
             Some((read_line(&folder.join("ibdev"))?, read_line(&folder.join("port"))?, index))
         })
         .collect();
-    let mut nodes = Vec::new();
+    let mut candidates = Vec::new();
     for device in names_in(&devices) {
         let ports = devices.join(&device).join("ports");
         for name in names_in(&ports) {
@@ -90,7 +90,7 @@ fn scan(sysfs: &Path) -> Vec<Node> {
             let read = |file: &str| read_line(&ports.join(&name).join(file)).unwrap_or_default();
             let capabilities = u32::from_str_radix(read("cap_mask").trim_start_matches("0x"), 16).unwrap_or(0);
             let state = read("state").split(':').next().and_then(|code| code.parse().ok()).unwrap_or(0);
-            nodes.push(Node {
+            candidates.push(SysfsPort {
                 index: umads.iter().find(|umad| umad.0 == device && umad.1 == name).map(|umad| umad.2),
                 network: Network::of(&device, &read("link_layer")),
                 sends_smps: capabilities & Capabilities::SM_DISABLED.bits() == 0,
@@ -106,61 +106,68 @@ fn scan(sysfs: &Path) -> Vec<Node> {
             });
         }
     }
-    nodes
+    candidates
 }
 
 /// The InfiniBand ports that can send SMPs. Those that manage NVLink switches are left out.
 pub fn manageable(sysfs: &Path) -> Vec<HostPort> {
-    let mut nodes = scan(sysfs);
-    nodes.retain(|node| node.is_infiniband() && node.sends_smps);
-    nodes.retain(|node| !is_nvlink_bridge(&sysfs.join("infiniband").join(&node.port.device)));
-    nodes.into_iter().map(|Node { port, state, sm_lid, .. }| HostPort { port, state, sm_lid }).collect()
+    let mut candidates = scan(sysfs);
+    candidates.retain(|candidate| candidate.is_infiniband() && candidate.sends_smps);
+    candidates.retain(|candidate| !is_nvlink_bridge(&sysfs.join("infiniband").join(&candidate.port.device)));
+    candidates.into_iter().map(|SysfsPort { port, state, sm_lid, .. }| HostPort { port, state, sm_lid }).collect()
 }
 
 pub fn guids_named(sysfs: &Path, name: &str) -> Vec<Guid> {
     guids_among(&scan(sysfs), name)
 }
 
-fn guids_among(nodes: &[Node], name: &str) -> Vec<Guid> {
-    nodes.iter().filter(|node| node.port.is_named(name)).map(|node| node.port.guid).collect()
+fn guids_among(candidates: &[SysfsPort], name: &str) -> Vec<Guid> {
+    candidates.iter().filter(|candidate| candidate.port.is_named(name)).map(|candidate| candidate.port.guid).collect()
 }
 
 /// The port for SMPs and, where it is another device's, the one for all other classes.
-pub fn choose(sysfs: &Path, wanted: Option<&str>) -> Result<(Node, Option<Node>), OpenError> {
-    let mut nodes = scan(sysfs);
-    for node in nodes.iter_mut().filter(|node| wanted.is_none() && node.is_infiniband() && node.link_up) {
-        if is_nvlink_bridge(&sysfs.join("infiniband").join(&node.port.device)) {
-            node.network = Network::NvLink;
+pub fn choose(sysfs: &Path, wanted: Option<&str>) -> Result<(SysfsPort, Option<SysfsPort>), OpenError> {
+    let mut candidates = scan(sysfs);
+    for candidate in
+        candidates.iter_mut().filter(|candidate| wanted.is_none() && candidate.is_infiniband() && candidate.link_up)
+    {
+        if is_nvlink_bridge(&sysfs.join("infiniband").join(&candidate.port.device)) {
+            candidate.network = Network::NvLink;
         }
     }
-    let list =
-        |nodes: Vec<&Node>, show: fn(&Node) -> String| nodes.into_iter().map(show).collect::<Vec<_>>().join(", ");
-    let excuse = |node: &Node| format!("{} {}", node.port, node.why_unfit().unwrap_or_default());
-    let mut fit: Vec<&Node> = nodes.iter().filter(|node| node.is_infiniband() && node.sends_smps).collect();
+    let list = |candidates: Vec<&SysfsPort>, show: fn(&SysfsPort) -> String| {
+        candidates.into_iter().map(show).collect::<Vec<_>>().join(", ")
+    };
+    let why_passed_over =
+        |candidate: &SysfsPort| format!("{} {}", candidate.port, candidate.why_unfit().unwrap_or_default());
+    let mut fit: Vec<&SysfsPort> =
+        candidates.iter().filter(|candidate| candidate.is_infiniband() && candidate.sends_smps).collect();
     if fit.is_empty() {
-        let reasons = list(nodes.iter().collect(), excuse);
+        let reasons = list(candidates.iter().collect(), why_passed_over);
         return Err(OpenError::NoAdapter {
-            passed_over: if nodes.is_empty() { reasons } else { format!(" ({reasons})") },
+            passed_over: if candidates.is_empty() { reasons } else { format!(" ({reasons})") },
         });
     }
     if let Some(wanted) = wanted {
-        let known = list(fit.clone(), |node| format!("{} ({})", node.port, node.port.guid));
-        let guids = guids_among(&nodes, wanted);
-        fit.retain(|node| guids.contains(&node.port.guid));
+        let known = list(fit.clone(), |candidate| format!("{} ({})", candidate.port, candidate.port.guid));
+        let guids = guids_among(&candidates, wanted);
+        fit.retain(|candidate| guids.contains(&candidate.port.guid));
         if fit.is_empty() {
             return Err(OpenError::NoSuchPort { wanted: wanted.escape_default().to_string(), known });
         }
     }
-    let Some(&smi) = fit.iter().find(|node| node.link_up) else {
-        return Err(OpenError::LinkDown { ports: list(fit, |node| node.port.to_string()) });
+    let Some(&smi) = fit.iter().find(|candidate| candidate.link_up) else {
+        return Err(OpenError::LinkDown { ports: list(fit, |candidate| candidate.port.to_string()) });
     };
-    let gsi = nodes.iter().find(|node| node.is_infiniband() && !node.sends_smps && node.port.guid == smi.port.guid);
-    if let Some(node) = [Some(smi), gsi].into_iter().flatten().find(|node| node.index.is_none()) {
-        return Err(OpenError::NoUmad { device: node.port.to_string() });
+    let gsi = candidates
+        .iter()
+        .find(|candidate| candidate.is_infiniband() && !candidate.sends_smps && candidate.port.guid == smi.port.guid);
+    if let Some(candidate) = [Some(smi), gsi].into_iter().flatten().find(|candidate| candidate.index.is_none()) {
+        return Err(OpenError::NoUmad { device: candidate.port.to_string() });
     }
-    let earlier = nodes.iter().take_while(|node| node.port != smi.port);
-    for node in earlier.filter(|node| wanted.is_none() && node.port.guid != smi.port.guid) {
-        tracing::info!("passed over a port: {}", excuse(node));
+    let earlier = candidates.iter().take_while(|candidate| candidate.port != smi.port);
+    for candidate in earlier.filter(|candidate| wanted.is_none() && candidate.port.guid != smi.port.guid) {
+        tracing::info!("passed over a port: {}", why_passed_over(candidate));
     }
     Ok((smi.clone(), gsi.cloned()))
 }
@@ -246,12 +253,12 @@ mod tests {
             assert_eq!(chosen(&root, wanted), "/dev/infiniband/umad1 Some(\"mlx5_0\")");
         }
         let managed = choose(root.path(), None).unwrap().0.port.guid;
-        let found = ["mlx5_0:1", "smi0:1", "mlx5_1"].map(|name| guids_named(root.path(), name));
-        assert_eq!(found, [vec![managed], vec![managed], vec![]]);
+        let candidate = ["mlx5_0:1", "smi0:1", "mlx5_1"].map(|name| guids_named(root.path(), name));
+        assert_eq!(candidate, [vec![managed], vec![managed], vec![]]);
     }
 
     #[test]
-    fn each_missing_piece_has_its_own_cure() {
+    fn each_missing_piece_has_its_own_fix() {
         assert!(chosen(&sysfs(&[]), None).contains("rsm --simulate"));
         assert!(
             chosen(&sysfs(&[("rxe0", "Ethernet", "4: ACTIVE", "0x0", "0001")]), None).contains("rxe0:1 is Ethernet")

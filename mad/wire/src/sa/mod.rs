@@ -143,7 +143,9 @@ impl Mad {
     /// The records of a table.
     pub fn records<R: Record>(&self) -> impl Iterator<Item = R> {
         let stride = usize::from(self.field::<u16>(ATTRIBUTE_OFFSET, 16)) * 8;
-        self.data().chunks_exact(stride.max(1)).filter(move |_| stride > 0).map(R::decode)
+        // An empty table has a stride of 0, which `chunks_exact` does not take.
+        let data = if stride == 0 { &[][..] } else { self.data() };
+        data.chunks_exact(stride.max(1)).map(R::decode)
     }
 }
 

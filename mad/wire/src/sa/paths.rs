@@ -71,13 +71,18 @@ attribute! {
 }
 
 impl MultiPathRecord {
+    /// The components of `sources` and `targets`.
     pub const COUNTS: Components = Components(0b11 << 19);
 
-    /// The GetTable for PathRecords that has the same wishes as `request`, and no ends.
+    /// The GetTable for PathRecords that has the same constraints as `request`, and names no source or destination.
     pub fn as_path_request(request: &Mad) -> Mad {
         let asked = request.attribute::<Self>();
         let mask = request.components().0;
-        let components = Components((mask & 0xffff) << 6 | mask >> 16 & 1 | (mask >> 21 & 1) << 1);
+        // The same components have other bits in a PathRecord's mask.
+        let path = (mask & 0xffff) << 6;
+        let service_id_high = mask >> 16 & 1;
+        let service_id_low = (mask >> 21 & 1) << 1;
+        let components = Components(path | service_id_high | service_id_low);
         let service_id = u64::from(asked.service_id_high) << 56 | asked.service_id_low;
         let mut mad = Mad::sa_request(Method::GetTable, components, &PathRecord { service_id, ..Default::default() });
         asked.path.put(mad.data_mut(), 352, 104);

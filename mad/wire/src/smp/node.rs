@@ -13,7 +13,9 @@ impl NodeDescription {
     /// Cuts `text` to 64 bytes.
     pub fn new(text: &str) -> NodeDescription {
         let mut bytes = [0; 64];
-        bytes.iter_mut().zip(text.bytes()).for_each(|(slot, byte)| *slot = byte);
+        for (slot, byte) in bytes.iter_mut().zip(text.bytes()) {
+            *slot = byte;
+        }
         NodeDescription { bytes }
     }
 

@@ -36,8 +36,8 @@ attribute! {
 }
 
 attribute! {
-    /// The details of traps 257 and 258: the packet that a port refused. The layout is that of `ntc_257_258` in OpenSM's
-    /// `ib_types.h`.
+    /// The details of traps 257 and 258: the packet that a port refused. The layout is that of `ntc_257_258` in
+    /// OpenSM's `ib_types.h`.
     pub struct KeyViolation {
          16 +  16 => source_lid: Lid,
          32 +  16 => destination_lid: Lid,

@@ -155,6 +155,7 @@ attribute! {
     }
 }
 
+/// The speeds whose bits are set in `mask`. `speeds` says what each bit stands for, from bit 0.
 fn members(mask: u8, speeds: &'static [LinkSpeed]) -> impl Iterator<Item = LinkSpeed> {
     speeds.iter().enumerate().filter(move |(bit, _)| mask >> bit & 1 != 0).map(|(_, speed)| *speed)
 }
@@ -167,35 +168,39 @@ impl PortInfo {
     /// The same for the LinkSpeedExt fields.
     pub const EXT_SPEEDS: [LinkSpeed; 4] = [LinkSpeed::Fdr, LinkSpeed::Edr, LinkSpeed::Hdr, LinkSpeed::Ndr];
 
-    /// Which of the two extended speed fields mean anything on the ports of the end port `self`.
+    /// Whether the LinkSpeedExt fields, and whether the LinkSpeedExt2 fields, mean anything on the ports of the end
+    /// port `self`.
     fn has_extended(&self) -> (bool, bool) {
-        let second = self.capabilities.contains(Capabilities::MASK2)
+        let has_ext2 = self.capabilities.contains(Capabilities::MASK2)
             && self.capabilities2.contains(Capabilities2::EXTENDED_SPEEDS2);
-        (self.capabilities.contains(Capabilities::EXTENDED_SPEEDS), second)
+        (self.capabilities.contains(Capabilities::EXTENDED_SPEEDS), has_ext2)
     }
 
     /// The speed that the link runs at. `end_port` has the capabilities: port 0 of a switch, or else the port itself.
     /// FDR10 shows as QDR here, and only in [`MlnxExtPortInfo`](super::MlnxExtPortInfo).
     pub fn active_speed(&self, end_port: &PortInfo) -> LinkSpeed {
-        let (first, second) = end_port.has_extended();
-        let (code, speeds): (u8, &'static [LinkSpeed]) = if second && self.link_speed_ext2_active != 0 {
+        let (has_ext, has_ext2) = end_port.has_extended();
+        let (code, speeds): (u8, &'static [LinkSpeed]) = if has_ext2 && self.link_speed_ext2_active != 0 {
             (self.link_speed_ext2_active, &[LinkSpeed::Xdr])
-        } else if first && self.link_speed_ext_active != 0 {
+        } else if has_ext && self.link_speed_ext_active != 0 {
             (self.link_speed_ext_active, &Self::EXT_SPEEDS)
         } else {
             (self.link_speed_active, &Self::BASE_SPEEDS)
         };
-        members(code, speeds).next().filter(|_| code.is_power_of_two()).unwrap_or(LinkSpeed::Unknown(code))
+        match members(code, speeds).next() {
+            Some(speed) if code.is_power_of_two() => speed,
+            _ => LinkSpeed::Unknown(code),
+        }
     }
 
     /// The speeds that the link may train at, slowest first. `end_port` is as for [`Self::active_speed`].
     pub fn enabled_speeds(&self, end_port: &PortInfo) -> impl Iterator<Item = LinkSpeed> {
-        let (first, second) = end_port.has_extended();
+        let (has_ext, has_ext2) = end_port.has_extended();
         // 30 turns the extended speeds off, though it has their bits.
-        let extended = if first && self.link_speed_ext_enabled != 30 { self.link_speed_ext_enabled } else { 0 };
+        let extended = if has_ext && self.link_speed_ext_enabled != 30 { self.link_speed_ext_enabled } else { 0 };
         members(self.link_speed_enabled, &Self::BASE_SPEEDS)
             .chain(members(extended, &Self::EXT_SPEEDS))
-            .chain(members(if second { self.link_speed_ext2_enabled } else { 0 }, &[LinkSpeed::Xdr]))
+            .chain(members(if has_ext2 { self.link_speed_ext2_enabled } else { 0 }, &[LinkSpeed::Xdr]))
     }
 
     /// This PortInfo as a Set that changes nothing. Written back as read, the states would be illegal, and the enabled

@@ -4,20 +4,23 @@
 //! A request first waits at its [`Agent`], then in its batch's ready queue for room in the [`Window`], and is then on
 //! the wire until it is answered or has used up its tries.
 
+mod send;
+mod timers;
+
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mad_wire::{Class, Mad, Method, Packet, Status};
+use mad_wire::{Class, Failure, Mad, Method, Packet, Priority, Status};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::agent::Agent;
-use crate::request::{AgentKey, BatchId, Priority, Queued, Recipient, Revision, Stage, needs_lease, timeout};
+use crate::request::{AgentKey, BatchId, Queued, Recipient, Revision, Stage};
 use crate::window::{MAX_WINDOW, Window};
-use crate::{Failure, Stats, Timing, Transport};
+use crate::{Timing, Transport};
 
 /// With plenty queued, the batch's task is woken only for this many results.
 const WAKE_AT: usize = 256;
@@ -29,6 +32,20 @@ const QUICK_TRIES: u8 = 3;
 /// A quick try, and a neighbour's turn, last this fraction of the timeout.
 const QUICK_DIVISOR: u32 = 8;
 
+/// Totals since the start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stats {
+    /// Requests of every class, each retry included.
+    pub sent: u64,
+    pub retries: u64,
+    /// Requests that got no reply to any try.
+    pub timeouts: u64,
+    pub malformed: u64,
+    /// Replies that came late, twice or unasked, and requests that nothing handles.
+    pub unexpected: u64,
+}
+
+/// The result of a request.
 pub(crate) struct Done {
     pub slot: u32,
     pub result: Result<Mad, Failure>,
@@ -77,16 +94,22 @@ struct BatchState {
     check_at: Instant,
 }
 
-/// What a batch learns each time that it turns to the exchange.
-pub(crate) struct Turn {
+/// What a batch learns from [`Exchange::sync`].
+pub(crate) struct Progress {
     pub check_at: Instant,
     /// By priority, the requests that wait only for room in the window.
     pub ready: [usize; 3],
 }
 
+/// All requests of one client that have no result yet. It lies behind the client's lock, and has no task of its own.
+///
+/// The tasks that own batches drive it through [`Exchange::sync`], which also runs the timers. The receiving thread
+/// drives it through [`Exchange::reply`] and [`Exchange::lost`]. Each of these ends by sending what there is room for.
+/// A request that has been sent is named by its key, which is its TID without the bits that count the tries.
 pub(crate) struct Exchange {
     transport: Arc<dyn Transport>,
     pub timing: Timing,
+    /// The end of the lease. No Set leaves after it, or without one.
     pub sets_until: Option<Instant>,
     pub stats: Stats,
     pub window: Window,
@@ -150,7 +173,7 @@ impl Exchange {
     }
 
     /// Takes a batch's new requests, retries all overdue ones, and adds the batch's results to `done`.
-    pub fn turn(&mut self, id: BatchId, fresh: &mut Vec<Queued>, done: &mut VecDeque<Done>) -> Turn {
+    pub fn sync(&mut self, id: BatchId, fresh: &mut Vec<Queued>, done: &mut VecDeque<Done>) -> Progress {
         let now = Instant::now();
         let mut with_waiting_repairs = FxHashSet::default();
         for request in fresh.drain(..) {
@@ -158,7 +181,9 @@ impl Exchange {
             let priority = request.priority;
             match self.agents.entry(key).or_default().offer(request) {
                 Some(request) => self.make_ready(request),
-                None if priority == Priority::Repair => _ = with_waiting_repairs.insert(key),
+                None if priority == Priority::Repair => {
+                    with_waiting_repairs.insert(key);
+                }
                 None => {}
             }
         }
@@ -171,9 +196,9 @@ impl Exchange {
             self.check_timers(batch, now);
         }
         self.fill(now);
-        let Some(batch) = self.batch(id) else { return Turn { check_at: now, ready: [0; 3] } };
+        let Some(batch) = self.batch(id) else { return Progress { check_at: now, ready: [0; 3] } };
         done.append(&mut batch.done);
-        Turn { check_at: batch.check_at, ready: batch.ready.each_ref().map(VecDeque::len) }
+        Progress { check_at: batch.check_at, ready: batch.ready.each_ref().map(VecDeque::len) }
     }
 
     /// Lets `judge` change or end each request of a batch that has no result yet. It is given the request's slot.
@@ -219,6 +244,7 @@ impl Exchange {
         self.fill(now);
     }
 
+    /// Takes a response, and ends the request that it answers.
     pub fn reply(&mut self, mad: Mad) {
         let key = mad.tid() as u32 >> TRY_BITS;
         let answers = |request: &Mad| {
@@ -250,6 +276,7 @@ impl Exchange {
         self.fill(now);
     }
 
+    /// Takes the transport's word that a try has timed out. An earlier try than the latest changes nothing.
     pub fn lost(&mut self, class: Class, tid: u32) {
         let key = tid >> TRY_BITS;
         let is_latest_try = self.in_flight.get(&key).is_some_and(|sent| {
@@ -269,8 +296,8 @@ impl Exchange {
         }
     }
 
-    /// Takes back the room that these agents have given to requests which still wait for the window. Repairs go ahead
-    /// of those there, and so would otherwise pass them one at a time.
+    /// Takes back the room that these agents have given to requests which still wait for the window. Repairs leave
+    /// before those anyway, and without their room could only go one at a time.
     fn make_way_for_repairs(&mut self, agents: &FxHashSet<AgentKey>) {
         let mut recalled = Vec::new();
         for queue in self.batches.iter_mut().flat_map(|batch| &mut batch.ready[Priority::Normal as usize..]) {
@@ -303,98 +330,7 @@ impl Exchange {
         }
     }
 
-    fn check_timers(&mut self, id: BatchId, now: Instant) {
-        let Some(batch) = self.batches.iter_mut().find(|batch| batch.id == id) else { return };
-        let timing = batch.timing;
-        let mut check_at = now + timing.timeout;
-        let mut overdue = Vec::new();
-        let mut turns_over = Vec::new();
-        for (&key, sent) in self.in_flight.iter_mut().filter(|(_, sent)| sent.request.batch == id) {
-            match sent.turn_ends(timing) {
-                Some(end) if end <= now => turns_over.push(key),
-                Some(end) => check_at = check_at.min(end),
-                None => {}
-            }
-            let Some(deadline) = &mut sent.deadline else { continue };
-            // The time that a request spends in its agent's queue does not count.
-            if let Some(since) = self.agents.get(&sent.request.agent).and_then(|agent| agent.turn_of(key)) {
-                *deadline = (*deadline).max(since + timeout(&sent.request.packet.mad, timing));
-            }
-            if *deadline <= now { overdue.push(key) } else { check_at = check_at.min(*deadline) }
-        }
-        batch.check_at = check_at;
-        turns_over.sort_unstable();
-        for key in turns_over {
-            self.end_turn(key);
-        }
-        overdue.sort_unstable();
-        for key in overdue {
-            self.time_out(key, now);
-        }
-        if self.in_flight.is_empty() {
-            self.agents.retain(|_, agent| {
-                agent.relax(now);
-                !agent.can_be_forgotten()
-            });
-        }
-    }
-
-    fn end_turn(&mut self, key: u32) {
-        if let Some(sent) = self.in_flight.get_mut(&key)
-            && std::mem::take(&mut sent.holds_turn)
-        {
-            let agent = sent.request.agent;
-            let priority = sent.request.priority;
-            let was_retried = sent.is_retried;
-            self.release_turn(agent, priority, was_retried);
-        }
-    }
-
-    /// The latest try of a request has gone unanswered.
-    fn time_out(&mut self, key: u32, now: Instant) {
-        let Some(sent) = self.in_flight.get(&key) else { return };
-        if matches!(sent.request.agent.recipient, Recipient::NeighbourOf(_)) {
-            self.end_turn(key);
-        }
-        let Some(sent) = self.in_flight.get_mut(&key) else { return };
-        let Some(batch) = self.batches.iter().find(|batch| batch.id == sent.request.batch) else { return };
-        if sent.tries - sent.extra_tries > batch.timing.retries || sent.tries == MAX_TRIES {
-            let failure = sent.failure.clone();
-            self.stats.timeouts += u64::from(failure == Failure::Silent);
-            return self.finish(key, Err(failure));
-        }
-        let Queued { agent, priority, .. } = sent.request;
-        if agent.is_smp {
-            self.window.leave(priority, sent.is_retried);
-        }
-        if !sent.is_retried
-            && sent.holds_turn
-            && let Some(agent) = self.agents.get_mut(&agent)
-        {
-            agent.note_retry();
-        }
-        sent.is_retried = true;
-        sent.deadline = None;
-        self.stats.retries += 1;
-        if agent.is_smp && priority != Priority::Repair {
-            self.due_retries.push_back(key);
-        } else {
-            self.transmit(key, now);
-        }
-    }
-
-    /// Sends a try in place of one that cannot arrive. That is no fault of the agent's.
-    fn resend(&mut self, key: u32, now: Instant) {
-        let Some(sent) = self.in_flight.get_mut(&key) else { return };
-        if sent.tries < MAX_TRIES && sent.deadline.take().is_some() {
-            sent.extra_tries = sent.tries.min(sent.extra_tries + 1);
-            if sent.request.agent.is_smp {
-                self.window.leave(sent.request.priority, sent.is_retried);
-            }
-            self.transmit(key, now);
-        }
-    }
-
+    /// Gives a request its result, and frees its places in the window and at its agent.
     fn finish(&mut self, key: u32, result: Result<Mad, Failure>) {
         let Some(sent) = self.in_flight.remove(&key) else { return };
         let Queued { batch, slot, priority, agent, .. } = sent.request;
@@ -409,89 +345,6 @@ impl Exchange {
         batch.done.push_back(Done { slot, result, took: sent.began.elapsed() });
         // The request that this result has made room for is about to leave the ready queue.
         if batch.ready[priority as usize].len() <= 1 || batch.done.len() == WAKE_AT || sent.is_retried {
-            batch.wake.notify_one();
-        }
-    }
-
-    /// Sends what the windows have room for, most urgent first.
-    fn fill(&mut self, now: Instant) {
-        while let Some(request) = self.next_ready(Priority::Repair) {
-            self.start(request, now);
-        }
-        while self.window.has_room_for_retry()
-            && let Some(key) = self.due_retries.pop_front()
-        {
-            self.transmit(key, now);
-        }
-        while let Some(request) = self.next_ready(Priority::Normal).or_else(|| self.next_ready(Priority::Background)) {
-            self.start(request, now);
-        }
-    }
-
-    /// Of the batches that could send at this priority, the one with the fewest in flight goes first.
-    fn next_ready(&mut self, priority: Priority) -> Option<Queued> {
-        let has_room_for_smp = self.window.has_room_for_first_try(priority);
-        let can_send = |batch: &&mut BatchState| {
-            let first = batch.ready[priority as usize].front();
-            // Requests that wait for their next try can fill a batch's window, and must not keep a repair out.
-            let has_room = batch.in_flight < batch.window || priority == Priority::Repair && batch.window == MAX_WINDOW;
-            first.is_some_and(|first| has_room_for_smp || !first.agent.is_smp) && has_room
-        };
-        let batch = self.batches.iter_mut().filter(can_send).min_by_key(|batch| batch.in_flight)?;
-        batch.in_flight += 1;
-        batch.ready[priority as usize].pop_front()
-    }
-
-    fn start(&mut self, request: Queued, now: Instant) {
-        let key = self.next_key;
-        self.next_key = key % (u32::MAX >> TRY_BITS) + 1;
-        let sent = InFlight {
-            request,
-            tries: 0,
-            extra_tries: 0,
-            is_retried: false,
-            holds_turn: true,
-            began: now,
-            sent: now,
-            deadline: None,
-            failure: Failure::Silent,
-        };
-        self.in_flight.insert(key, sent);
-        self.transmit(key, now);
-    }
-
-    /// Sends the next try of a request that has no place in the window at present.
-    fn transmit(&mut self, key: u32, now: Instant) {
-        let Some(sent) = self.in_flight.get_mut(&key) else { return };
-        let Some(batch) = self.batches.iter_mut().find(|batch| batch.id == sent.request.batch) else { return };
-        let packet = &mut sent.request.packet;
-        // The clock is read again, since the process may have been frozen since `now`.
-        if needs_lease(&packet.mad) && self.sets_until.is_none_or(|end| end < Instant::now()) {
-            return self.finish(key, Err(Failure::Forbidden));
-        }
-        packet.mad.set_tid(u64::from(key << TRY_BITS | u32::from(sent.tries)));
-        let full_wait = timeout(&packet.mad, batch.timing);
-        // A slow agent's reply to an earlier try is as good as any, so the kernel has to wait for it to the end.
-        let tries_left = u32::from(batch.timing.retries.saturating_sub(sent.tries - sent.extra_tries)) + 1;
-        if let Err(error) = self.transport.send(packet, Some(full_wait * tries_left)) {
-            return self.finish(key, Err(Failure::NotSent(error.kind())));
-        }
-        // A Set is never repeated early, because a late copy of it could undo the next one.
-        let is_quick = packet.mad.method() == Method::Get
-            && sent.extra_tries < QUICK_TRIES
-            && self.agents.get(&sent.request.agent).is_some_and(Agent::is_lossy);
-        let deadline = now + if is_quick { full_wait / QUICK_DIVISOR } else { full_wait };
-        self.stats.sent += 1;
-        sent.tries += 1;
-        sent.extra_tries += u8::from(is_quick);
-        sent.sent = now;
-        sent.deadline = Some(deadline);
-        if sent.request.agent.is_smp {
-            self.window.enter(sent.request.priority, sent.is_retried);
-        }
-        let check_at = sent.turn_ends(batch.timing).unwrap_or(deadline);
-        if check_at < batch.check_at {
-            batch.check_at = check_at;
             batch.wake.notify_one();
         }
     }
