@@ -1,7 +1,5 @@
 """Fixtures for the tests against ibsim."""
-import os
 import re
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,6 +8,7 @@ import pytest
 from playwright.sync_api import Browser, Page
 
 from browser import Tab, chromium
+from needs import need_program
 from rig import topogen
 from served import Served, simulate
 from simlab import Lab
@@ -18,8 +17,7 @@ from simlab import Lab
 @pytest.fixture
 def open_lab(tmp_path: Path) -> Iterator[Callable[[Path | str], Lab]]:
     """Starts ibsim on a topology file, or on a shape of topogen's. A failed test shows the managers' logs."""
-    if not shutil.which("ibsim"):
-        pytest.skip("ibsim is not installed")
+    need_program("ibsim")
     labs: list[Lab] = []
     with ExitStack() as stack:
 
@@ -41,8 +39,7 @@ def simulated() -> Iterator[Callable[..., Served]]:
 
 @pytest.fixture(scope="session")
 def browser() -> Iterator[Browser]:
-    if not shutil.which("chromium") and not os.environ.get("CI"):
-        pytest.skip("chromium is not installed")
+    need_program("chromium")
     with chromium() as started:
         yield started
 

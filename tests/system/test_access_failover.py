@@ -6,8 +6,8 @@ import urllib.request
 from urllib.parse import urlsplit
 
 import pytest
-from test_hardship import need
 
+from needs import need_released_programs
 from rig import RELEASED, RSM, bring_up, node_ids, until_role, wait_for
 from served import Served, serve
 from witness import role as role_of
@@ -137,7 +137,7 @@ def test_root_can_confirm_the_tokens_of_a_manager_that_is_left_alone(pair):
 
 
 def test_the_released_manager_is_a_peer_and_harms_no_token(pair):
-    need((RELEASED / "rsm").exists(), f"the released programs in {RELEASED}, which tests/setup builds")
+    need_released_programs()
     pair.start(pair.second, "MASTER")
     api = serve(pair.lab, pair.second)
     pair.start(pair.first, "MASTER", http=None, program=RELEASED / "rsm")

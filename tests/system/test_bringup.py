@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from rig import RSM, RSMCTL, SHARED, bring_up, log_of, node_ids, wait_for
+from needs import third_party
+from rig import RSM, RSMCTL, bring_up, log_of, node_ids, wait_for
 from routes import Subnet
 from witness import faults, port_info, stranded
 
@@ -42,9 +43,7 @@ def test_a_generated_fabric_comes_up_with_no_credit_loop(open_lab, shape):
 
 @pytest.mark.parametrize("name", CLUSTERS)
 def test_a_real_cluster_comes_up(open_lab, name):
-    path = SHARED / "data/topologies" / f"{name}.topo"
-    if not path.exists():
-        pytest.skip(f"{path} is absent; RSM_SHARED names another folder")
+    path = third_party(f"topologies/{name}.topo")
     comes_up_and_loads_back(open_lab, path)
 
 

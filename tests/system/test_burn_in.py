@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from rig import RSM, RSMCTL, SHARED
+from needs import third_party
+from rig import RSM, RSMCTL
 from routes import Channel, Subnet
 from simlab import Lab
 
@@ -30,9 +31,7 @@ def channels_in_use(net: Subnet) -> set[Channel]:
 
 @pytest.mark.parametrize("cluster", CLUSTERS)
 def test_the_pairs_cross_every_cable_that_any_route_uses(open_lab: Callable[[Path], Lab], cluster: str) -> None:
-    topology = SHARED / f"data/topologies/{cluster}.topo"
-    if not topology.exists():
-        pytest.skip(f"{topology} is absent")
+    topology = third_party(f"topologies/{cluster}.topo")
     lab = open_lab(topology)
     # OpenSM would take much longer over the largest.
     manager = RSM if cluster == "selene-compute" else "opensm"

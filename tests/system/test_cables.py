@@ -10,6 +10,7 @@ import sys
 import pytest
 
 import getreg
+from needs import need
 from rig import ROOT, RSM, RSMCTL, bring_up, node_ids, wait_for
 
 UPLINK = "leaf001/3"
@@ -69,8 +70,7 @@ def simulate(open_lab, tmp_path):
 
 
 def needs_mstflint():
-    if not getreg.LIBRARY.exists():
-        pytest.skip("mstflint is not installed")
+    need(getreg.LIBRARY.exists(), "mstflint")
 
 
 @pytest.mark.parametrize("speed,mode,code", [("FDR", "Fire-code", 1), ("EDR", "RS-FEC", 2), ("HDR", "RS-FEC2", 4)])

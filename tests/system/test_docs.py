@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from needs import need_program
 from pages import Excerpt, Page
 from rig import ROOT, RSM, RSMCTL, wait_for
 
@@ -167,8 +168,7 @@ def check_calls(text: str, keyword: str, pattern: str) -> None:
 
 
 def check_prometheus(shell: Shell, text: str) -> None:
-    if not shutil.which("promtool"):
-        pytest.skip("promtool is not installed")
+    need_program("promtool")
     shutil.copy(ROOT / "configs/rsm-alerts.yml", shell.dir)
     shell.accepts("prometheus.yml", text, "promtool check config")
 

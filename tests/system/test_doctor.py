@@ -1,7 +1,6 @@
 """Faults planted in ibsim are found on the right cable, and the counters agree with perfquery's."""
 import json
 import re
-import shutil
 import socket
 import subprocess
 import urllib.request
@@ -11,7 +10,8 @@ from typing import Any
 
 import pytest
 
-from rig import ROOT, RSM, RSMCTL, SHARED, bring_up, node_ids, topogen, wait_for
+from needs import need_program, third_party
+from rig import ROOT, RSM, RSMCTL, bring_up, node_ids, topogen, wait_for
 from simlab import Lab
 
 OpenLab = Callable[[Path | str], Lab]
@@ -113,9 +113,7 @@ def test_the_credit_loop_of_minhop_on_a_ring_is_printed(open_lab: OpenLab) -> No
 
 @pytest.mark.parametrize("name", ["ibtopotool-3", "loginoff", "ufm-small", "ndr-topograph"])
 def test_real_clusters_raise_no_false_alarm(open_lab: OpenLab, name: str) -> None:
-    topology = SHARED / "data/topologies" / f"{name}.topo"
-    if not topology.exists():
-        pytest.skip(f"{topology} is absent")
+    topology = third_party(f"topologies/{name}.topo")
     lab = open_lab(topology)
     bring_up(lab, RSM)
     # test_rails.py checks the two faults that the NDR cluster does have.
@@ -144,8 +142,7 @@ def test_totals_agree_with_perfquery_and_outlast_its_clear_and_a_restart(open_la
 
 
 def test_promtool_takes_a_scrape_and_the_alert_rules(open_lab: OpenLab, tmp_path: Path) -> None:
-    if not shutil.which("promtool"):
-        pytest.skip("promtool is not installed")
+    need_program("promtool")
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     lab = open_lab(edited(topogen("fat2 4", tmp_path), lambda text: text.replace("node00003", "a\\b{}\x1b")))

@@ -5,7 +5,6 @@ import http.client
 import json
 import os
 import shlex
-import shutil
 import signal
 import socket
 import subprocess
@@ -15,15 +14,11 @@ from pathlib import Path
 
 import pytest
 
+from needs import need, need_program
 from rig import RSM, RSMCTL, bring_up, log_of, node_ids, until_sound, wait_for
 from witness import port_info
 
 MANAGER = f"{RSM} -F /dev/null"
-
-
-def need(is_there, what):
-    if not is_there:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this needs {what}")
 
 
 def heals(lab, leaf="leaf001"):
@@ -111,7 +106,7 @@ def test_a_read_only_state_folder_is_read_and_the_m_key_is_not_changed(open_lab,
 
 @pytest.mark.parametrize("call", ["openat", "write", "fsync", "rename"])
 def test_a_kill_at_any_step_of_a_save_leaves_state_that_opens(open_lab, call):
-    need(shutil.which("strace"), "strace")
+    need_program("strace")
     lab = open_lab("fat2 4")
     manager = bring_up(lab, MANAGER)
     saved = wait_for("saved routing", lambda: next(lab.home().glob("0x*/routing.json"), None))

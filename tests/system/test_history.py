@@ -4,8 +4,9 @@ import sqlite3
 from contextlib import closing
 
 from test_doctor import ask, perfquery, plant
-from test_hardship import disk, heals, need, problems  # noqa: F401
+from test_hardship import disk, heals, problems  # noqa: F401
 
+from needs import need_released_programs
 from rig import RELEASED, RSM, RSMCTL, bring_up, log_of, node_ids, wait_for
 
 MANAGER = f"{RSM} -F /dev/null"
@@ -79,7 +80,7 @@ def test_a_full_disk_is_reported_and_what_happened_meanwhile_is_saved_later(open
 
 
 def test_events_work_between_this_release_and_the_last(open_lab):
-    need((RELEASED / "rsm").exists(), f"the released programs in {RELEASED}, which tests/setup builds")
+    need_released_programs()
     lab = open_lab("fat2 4")
     old = bring_up(lab, f"{RELEASED}/rsm -F /dev/null")
     done = lab.run(f"{RSMCTL} events")

@@ -3,7 +3,6 @@ import gzip
 import json
 import os
 import re
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -16,6 +15,7 @@ from typing import Any
 
 import pytest
 
+from needs import need_program, need_released_programs
 from rig import RELEASED, ROOT, RSM, RSMCTL, bring_up, node_ids, until_role, wait_for
 from simlab import Lab
 
@@ -62,8 +62,7 @@ class Prometheus:
 
 @pytest.fixture
 def stack() -> Iterator[ExitStack]:
-    if not shutil.which("prometheus"):
-        pytest.skip("prometheus is not installed")
+    need_program("prometheus")
     with ExitStack() as stack:
         yield stack
 
@@ -150,8 +149,7 @@ def test_every_query_of_the_dashboard_finds_data_in_both_sets(stack: ExitStack, 
 
 
 def test_a_released_manager_takes_over_a_drained_switch_and_hands_it_back(open_lab: OpenLab) -> None:
-    if not (RELEASED / "rsm").exists():
-        pytest.skip(f"{RELEASED} is absent")
+    need_released_programs()
     lab = open_lab("fat2 4")
     other, old_rsmctl = node_ids(lab.topology)["node00005"], RELEASED / "rsmctl"
     bring_up(lab, f"{RSM} -F /dev/null -p 5")

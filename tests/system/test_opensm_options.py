@@ -3,11 +3,11 @@
 What becomes of each is read from what the programs do. The manual's two tables have to agree with that, both ways.
 """
 import re
-import shutil
 import subprocess
 
 import pytest
 
+from needs import need_program
 from rig import ROOT, RSM, RSMCTL
 
 MANUAL = (ROOT / "docs/from-opensm.md").read_text()
@@ -21,7 +21,10 @@ FLAG_VALUES = {"--routing_engine": "updn", "--part_enforce": "in", "--console": 
 # These end the program, so they cannot go with --check.
 ACTIONS = {"--version": [], "--help": [], "--create-config": ["-"]}
 
-pytestmark = pytest.mark.skipif(not shutil.which("opensm"), reason="opensm is not installed")
+
+@pytest.fixture(autouse=True)
+def opensm_is_installed():
+    need_program("opensm")
 
 
 def run(*words, cwd):

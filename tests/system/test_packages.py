@@ -2,11 +2,11 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 
 import pytest
 
+from needs import need_program
 from rig import ROOT, RSM, RSMCTL, wait_for
 from simlab import SHIM
 from witness import faults
@@ -20,8 +20,7 @@ def run(*command, **options):
 
 @pytest.fixture(scope="module")
 def package(tmp_path_factory):
-    if not shutil.which("rpmbuild") and not os.environ.get("CI"):
-        pytest.skip("rpmbuild is not installed")
+    need_program("rpmbuild")
     env = os.environ | {"RSM": RSM, "RSMCTL": RSMCTL, "CARGO_TARGET_DIR": str(tmp_path_factory.mktemp("target"))}
     # Compressing would take longer than all the rest.
     return run(ROOT / "packaging/rpm", "--define", "_binary_payload w0.gzdio", env=env).strip()

@@ -2,7 +2,6 @@
 import os
 import re
 import shlex
-import shutil
 import signal
 import socket
 import subprocess
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from needs import need, need_program
 from rig import RSM, RSMCTL, bring_up, log_of, wait_for
 from witness import faults
 
@@ -140,6 +140,8 @@ def test_check_lists_the_unset_keys_and_finds_an_error_in_a_named_file(desk):
 def test_a_created_configuration_is_good_and_never_replaces_a_file(desk):
     assert desk.run(f"{RSM} -c rsm.toml").returncode == desk.run(f"{RSM} -c new/rsm.toml").returncode == 0
     assert desk.run(f"{RSM} --check --simulate -F new/rsm.toml").returncode == 0
+    assert desk.run(f"{RSM} -c rsm.toml").returncode == 0
+    assert desk.run(f"{RSM} -c /dev/stdout").stdout == desk.read("rsm.toml") != ""
     (desk.dir / "mine").write_text("sm_priority 3\n")
     assert desk.run(f"{RSM} -c mine").returncode == 1 and desk.read("mine") == "sm_priority 3\n"
 
@@ -194,8 +196,9 @@ print(prometheus.getresponse().read().decode())"""
 
 
 def test_a_metrics_address_that_comes_later_is_waited_for(desk: Desk) -> None:
-    if not all(map(shutil.which, ["ip", "nsenter", "unshare"])) or desk.run("unshare -rn true").returncode:
-        pytest.skip("this needs `ip`, and a network namespace from `unshare -rn`")
+    for program in "ip", "nsenter", "unshare":
+        need_program(program)
+    need(desk.run("unshare -rn true").returncode == 0, "a network namespace from `unshare -rn`")
     # While its loopback interface is down, a new namespace lets any address be bound.
     manager = desk.start(f"unshare -rn sh -c 'ip link set lo up && exec {SIMULATED} --metrics 192.0.2.1:9315 -f log'")
     wait_for("the subnet, or an exit", lambda: "SUBNET UP" in desk.read("log") or manager.poll() is not None)

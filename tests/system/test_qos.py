@@ -15,7 +15,8 @@ from test_sa import GET, LINK_LOCAL, MEMBER, PATH, SET, Request
 
 import qosgen
 from ibdm import ask_sa
-from rig import ROOT, RSM, RSMCTL, SHARED, bring_up, node_ids, wait_for
+from needs import third_party
+from rig import ROOT, RSM, RSMCTL, bring_up, node_ids, wait_for
 
 MANAGERS = ("opensm -d 2", f"{RSM} --no-perfmgr")
 LUSTRE = 0x10603DB
@@ -52,9 +53,7 @@ def side_by_side(lab, flags, ask):
 
 @pytest.mark.parametrize(("name", "sls"), [("levels", {0, 5, 6}), ("ulps", {0, 1, 2, 3, 4})])
 def test_a_sites_policy_gives_the_paths_of_opensm(open_lab, name, sls):
-    policy = SHARED / f"data/qos-policy/{name}.conf"
-    if not policy.exists():
-        pytest.skip(f"{policy} is absent")
+    policy = third_party(f"qos-policy/{name}.conf")
     lab = open_lab("fat2 8")
     kinds = [(0, 0, 0), (LUSTRE, 0, 0xFFFF), (0x17535, 8, 0), (0, 10, 0xFFFF)]
 

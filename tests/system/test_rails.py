@@ -9,18 +9,13 @@ from typing import Any
 
 import pytest
 
+from needs import third_party
 from railcheck import false_claims, short
-from rig import RSM, RSMCTL, SHARED, bring_up, node_ids, topogen, wait_for
+from rig import RSM, RSMCTL, bring_up, node_ids, topogen, wait_for
 from simlab import Lab, ids_by_description
 
 OpenLab = Callable[[Path | str], Lab]
 OF_RAILS = ("crossed_rails", "missing_rail")
-
-
-def shared(name: str) -> Path:
-    if not (path := SHARED / "data" / name).exists():
-        pytest.skip(f"{path} is absent")
-    return path
 
 
 def doctor(lab: Lab, options: str = "", host: str = "") -> Any:
@@ -38,7 +33,7 @@ def servers(finding: Any) -> set[str]:
 
 
 def test_the_ndr_cluster_has_crossed_rails_and_a_missing_leaf(open_lab: OpenLab) -> None:
-    topology = shared("topologies/ndr-topograph.topo")
+    topology = third_party("topologies/ndr-topograph.topo")
     lab = open_lab(topology)
     report = doctor(lab)
     leaf, crossed = of_kind(report, *OF_RAILS)
@@ -55,7 +50,7 @@ def test_the_ndr_cluster_has_crossed_rails_and_a_missing_leaf(open_lab: OpenLab)
 
 @pytest.mark.parametrize("name", ["ibtopotool-3", "loginoff", "ufm-small"])
 def test_clusters_without_rails_give_no_finding_about_servers(open_lab: OpenLab, name: str) -> None:
-    report = doctor(open_lab(shared(f"topologies/{name}.topo")))
+    report = doctor(open_lab(third_party(f"topologies/{name}.topo")))
     assert of_kind(report, *OF_RAILS, "unnamed_adapters", "slow_link") == []
 
 
@@ -110,13 +105,13 @@ def test_a_jobs_routes_are_those_that_ibtracert_follows(open_lab: OpenLab) -> No
 
 @pytest.mark.parametrize("name", ["clean", "from-a-spreadsheet", "installer-columns"])
 def test_three_spellings_of_one_plan_agree(open_lab: OpenLab, name: str) -> None:
-    plan, lab = shared(f"cabling/{name}.csv"), open_lab("rails 1 4 2")
+    plan, lab = third_party(f"cabling/{name}.csv"), open_lab("rails 1 4 2")
     report = doctor(lab, f"--topology {plan}")
     assert (report["plan"]["in_place"], report["plan"]["not_in_plan"], report["punch_list"]) == (16, 0, [])
 
 
 def test_a_plan_of_the_ndr_cluster_with_short_names_shows_only_its_changes(open_lab: OpenLab, tmp_path: Path) -> None:
-    topology = shared("topologies/ndr-topograph.topo")
+    topology = third_party("topologies/ndr-topograph.topo")
     lab, rows = open_lab(topology), []
     for record in topology.read_text().split("\n\n"):
         if switch := re.search(r'^Switch.*# "(.*?)"', record, re.M):

@@ -1,13 +1,13 @@
 """The routes as outside judges see them: Mellanox's ibdmchk for deadlock, and OpenSM's engines for the worst link."""
 import random
 import re
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 import pytest
 
 from ibdm import join_broadcast, judge
+from needs import need_program
 from rig import RSM, bring_up, log_of, until_sound, wait_for
 from simlab import Lab, ids_by_description
 
@@ -33,10 +33,10 @@ def multicast_links(lab: Lab) -> list[tuple[int, int]]:
     return sorted(links)
 
 
-@pytest.mark.skipif(not shutil.which("ibdmchk"), reason="ibutils is not installed")
 @pytest.mark.parametrize("shape", [
     "fat3 8 --cut 20 --seed 3", "dfplus 4 3 2", "dragonfly 4 2 2", "torus 4 4 3 1", "random 32 4 2"])
 def test_a_broadcast_group_of_all_hosts_has_no_credit_loop_before_and_after_cuts(open_lab: OpenLab, shape: str) -> None:
+    need_program("ibdmchk")
     lab = open_lab(shape)
     manager = bring_up(lab, MANAGER)
     join_broadcast(lab, host_ids(lab))

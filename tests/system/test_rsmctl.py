@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from rig import RSM, RSMCTL, SHARED, bring_up, node_ids, until_role, wait_for
+from needs import third_party
+from rig import RSM, RSMCTL, bring_up, node_ids, until_role, wait_for
 from witness import faults, port_info
 
 MANAGER = f"{RSM} -F /dev/null"
@@ -73,9 +74,7 @@ def test_with_no_daemon_it_reads_the_fabric_and_sets_nothing(open_lab):
 
 @pytest.mark.parametrize("name", ["ibtopotool-3", "loginoff", "ndr-topograph", "ufm-small"])
 def test_a_real_clusters_topology_loads_back_into_ibsim(open_lab, tmp_path, name):
-    original = SHARED / "data/topologies" / f"{name}.topo"
-    if not original.exists():
-        pytest.skip(f"{original} is absent")
+    original = third_party(f"topologies/{name}.topo")
     first = open_lab(original)
     (tmp_path / "saved.topo").write_text(first.run(f"{RSMCTL} topology").stdout)
     again = open_lab(tmp_path / "saved.topo")

@@ -9,8 +9,8 @@ import signal
 import subprocess
 
 import pytest
-from test_hardship import need
 
+from needs import need, need_program, need_released_programs
 from rig import RELEASED, RSM, RSMCTL, bring_up, ids_of_adapters, log_of, until_role, wait_for
 from witness import follows
 
@@ -80,7 +80,7 @@ def site(open_lab):
 
 @pytest.fixture
 def released():
-    need((RELEASED / "rsm").exists(), f"the released programs in {RELEASED}, which tests/setup builds")
+    need_released_programs()
     return RELEASED / "rsm"
 
 
@@ -196,7 +196,7 @@ def test_on_a_terminal_a_partition_with_members_is_removed_only_after_a_yes(site
 
 @pytest.mark.parametrize("step, tenant", [("the file", B), ("the record", A)])
 def test_a_kill_in_the_middle_of_a_move_leaves_all_of_it_or_none(site, step, tenant):
-    need(shutil.which("strace"), "strace")
+    need_program("strace")
     manager = site.lead(site.first)
     record = wait_for("the saved policy", lambda: next(site.lab.home(site.first).glob("0x*/policy.json"), None))
     path = site.file(site.first) if step == "the file" else f"{record}.new"

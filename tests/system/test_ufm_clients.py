@@ -12,9 +12,9 @@ import subprocess
 from urllib.parse import quote, urlsplit
 
 import pytest
-from test_hardship import need
 from test_tenants import Site
 
+from needs import need
 from rig import CACHE, RSM, until_role, wait_for
 from served import serve
 from ufm import Ufm

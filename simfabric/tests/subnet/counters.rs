@@ -37,7 +37,9 @@ async fn rates_run_while_the_link_is_up_and_narrow_counters_saturate() {
     assert_eq!(read::<PortCountersExtended>(&mut probe, LEFT, 2).await.rcv_data, 60_000_000_000);
 
     sim.mend(uplink);
-    (0..300).for_each(|_| sim.flap(uplink));
+    for _ in 0..300 {
+        sim.flap(uplink);
+    }
     assert_eq!(read::<PortCounters>(&mut probe, LEFT, 255).await.link_downed, 255);
     assert_eq!(sim.counter(uplink, Counter::LinkDowned), 301);
 }

@@ -157,7 +157,9 @@ async fn a_frozen_manager_holds_its_port_and_hears_everything_when_it_thaws() {
 #[tokio::test(start_paused = true)]
 async fn a_switch_drops_what_floods_its_agent() {
     let (sim, mut probe) = start(&line());
-    (1..=12).for_each(|port| probe.send(directed(LEFT, get::<PortInfo>(port))));
+    for port in 1..=12 {
+        probe.send(directed(LEFT, get::<PortInfo>(port)));
+    }
     assert_eq!((probe.drain().await.len(), sim.take_stats().most_queued), (8, 8));
     assert_eq!(offences(&sim), [Offence::Flood; 4]);
     probe.set_routes(LEFT, &[1]).await;
@@ -170,7 +172,9 @@ async fn a_switch_drops_what_floods_its_agent() {
 async fn a_slow_agent_serves_one_smp_after_another_and_drops_what_it_cannot_hold() {
     let (sim, mut probe) = start(&line());
     sim.set_pace(sim.node("left").unwrap(), WAIT * 2 / 5, 3);
-    (1..=5).for_each(|port| probe.send(directed(LEFT, get::<PortInfo>(port))));
+    for port in 1..=5 {
+        probe.send(directed(LEFT, get::<PortInfo>(port)));
+    }
     assert_eq!((probe.drain().await.len(), sim.stats().smps), (2, 2));
     probe.drain().await;
     assert_eq!((sim.stats().smps, sim.counter(port(&sim, "left/1"), Counter::Vl15Dropped)), (3, 2));

@@ -101,7 +101,9 @@ async fn responses(seed: u64, fault: impl Fn(&Sim)) -> Vec<u32> {
     let sim = Sim::new(&line(), seed);
     fault(&sim);
     let mut probe = Probe::at(&sim, "a");
-    (0..1000).for_each(|_| probe.send(directed(B, get::<NodeInfo>(0))));
+    for _ in 0..1000 {
+        probe.send(directed(B, get::<NodeInfo>(0)));
+    }
     probe.drain().await.iter().map(|packet| packet.mad.tid() as u32).collect()
 }
 

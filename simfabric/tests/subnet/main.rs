@@ -14,12 +14,8 @@ mod traps;
 
 use std::path::PathBuf;
 
-/// The third-party topologies, or `None` where they are absent.
-fn real_topologies() -> Option<PathBuf> {
+/// The folder of third-party topologies, which are not part of this repository.
+fn real_topologies() -> PathBuf {
     let beside = || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../shared");
-    let folder = std::env::var_os("RSM_SHARED").map_or_else(beside, PathBuf::from).join("data/topologies");
-    if !folder.is_dir() {
-        eprintln!("skipped: {} is absent; set RSM_SHARED", folder.display());
-    }
-    folder.is_dir().then_some(folder)
+    std::env::var_os("RSM_SHARED").map_or_else(beside, PathBuf::from).join("data/topologies")
 }

@@ -63,7 +63,9 @@ impl Probe {
     /// Represses the traps that arrive, and gives them.
     pub async fn traps(&mut self) -> Vec<Notice> {
         let traps = self.drain().await;
-        traps.iter().for_each(|trap| self.answer(trap, trap.mad.response(Status::OK)));
+        for trap in traps.iter() {
+            self.answer(trap, trap.mad.response(Status::OK));
+        }
         traps.iter().map(|trap| trap.mad.attribute()).collect()
     }
 

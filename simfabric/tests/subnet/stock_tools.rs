@@ -13,19 +13,17 @@ use tokio::runtime::Runtime;
 
 use crate::topology::cabling;
 
-pub fn skip(missing: &str) {
-    assert!(std::env::var_os("CI").is_none(), "{missing} is absent");
-    eprintln!("skipped: {missing} is absent");
-}
-
-fn program(name: &str) -> Option<PathBuf> {
+fn program(name: &str) -> PathBuf {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&path).chain(["/usr/sbin".into()]).map(|dir| dir.join(name)).find(|file| file.is_file())
+    let mut files = std::env::split_paths(&path).chain(["/usr/sbin".into()]).map(|dir| dir.join(name));
+    files.find(|file| file.is_file()).unwrap_or_else(|| panic!("{name} is not installed"))
 }
 
-fn shim() -> Option<PathBuf> {
+/// The library that connects a program to ibsim's socket in place of a device.
+fn shim() -> PathBuf {
     let dirs = [format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH), "/usr/lib64".into()];
-    dirs.map(|dir| PathBuf::from(dir).join("umad2sim/libumad2sim.so")).into_iter().find(|file| file.is_file())
+    let files = dirs.map(|dir| PathBuf::from(dir).join("umad2sim/libumad2sim.so"));
+    files.into_iter().find(|file| file.is_file()).expect("ibsim's libumad2sim.so is not installed")
 }
 
 fn eventually(what: &str, check: impl Fn() -> Result<(), String>) {
@@ -46,12 +44,8 @@ struct Lab {
 }
 
 impl Lab {
-    fn new(plan: &Blueprint) -> Option<Lab> {
-        if shim().and(program("opensm")).and(program("smpquery")).is_none() {
-            skip("opensm, infiniband-diags or ibsim's shim");
-            return None;
-        }
-        let sim = Sim::new(plan, 1);
+    fn new(blueprint: &Blueprint) -> Lab {
+        let sim = Sim::new(blueprint, 1);
         let dir = TempDir::new().unwrap();
         let name = format!("simfabric{}", dir.path().file_name().unwrap().display());
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
@@ -60,18 +54,18 @@ impl Lab {
         runtime.spawn(async move { serve_ibsim(served, &socket).await.unwrap() });
         eventually("the socket", || {
             let bound = std::fs::read_to_string("/proc/net/unix").unwrap().contains(&format!("@{name}:ctl"));
-            bound.then_some(()).ok_or("is not bound".into())
+            if bound { Ok(()) } else { Err("is not bound".into()) }
         });
-        Some(Lab { sim, dir, name, managers: Vec::new(), _runtime: runtime })
+        Lab { sim, dir, name, managers: Vec::new(), _runtime: runtime }
     }
 
     /// `host` is empty for the first one.
     fn command(&self, host: &str, line: &str) -> Command {
         let mut words = line.split(' ');
-        let mut command = Command::new(program(words.next().unwrap()).unwrap());
+        let mut command = Command::new(program(words.next().unwrap()));
         let dir = self.dir.path();
         command.args(words).current_dir(dir).env_clear().stdin(Stdio::null());
-        command.env("LD_PRELOAD", shim().unwrap()).env("IBSIM_SOCKNAME", &self.name).env("SIM_HOST", host);
+        command.env("LD_PRELOAD", shim()).env("IBSIM_SOCKNAME", &self.name).env("SIM_HOST", host);
         command.env("OSM_CACHE_DIR", dir).env("OSM_TMP_DIR", dir);
         command
     }
@@ -101,9 +95,9 @@ impl Lab {
         assert_eq!(self.sim.violations().iter().take(5).map(ToString::to_string).collect::<Vec<_>>(), [""; 0]);
     }
 
-    fn expect_ibnetdiscover_to_see(&self, plan: &Blueprint) {
+    fn expect_ibnetdiscover_to_see(&self, blueprint: &Blueprint) {
         let seen = Blueprint::parse(&Source::new("ibnetdiscover", &self.run("", "ibnetdiscover"))).unwrap();
-        assert_eq!(cabling(&seen), cabling(plan));
+        assert_eq!(cabling(&seen), cabling(blueprint));
         for node in &seen.nodes {
             assert_eq!(node.description, self.sim.description(node.guid));
             for end in &node.end_ports {
@@ -117,19 +111,21 @@ impl Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         for manager in &mut self.managers {
-            let _ = (manager.kill(), manager.wait());
+            let _ = manager.kill();
+            let _ = manager.wait();
         }
     }
 }
 
 #[test]
+#[ignore = "needs ibsim, opensm, smpquery"]
 fn opensm_brings_up_a_fat_tree_and_heals_it_and_the_stock_tools_agree() {
-    let plan = Blueprint::load("fat-tree:4").unwrap();
-    let Some(mut lab) = Lab::new(&plan) else { return };
+    let blueprint = Blueprint::load("fat-tree:4").unwrap();
+    let mut lab = Lab::new(&blueprint);
     lab.start_opensm("", "routing_engine updn,minhop");
     let sim = lab.sim.clone();
     eventually("bring-up", || sim.check());
-    lab.expect_ibnetdiscover_to_see(&plan);
+    lab.expect_ibnetdiscover_to_see(&blueprint);
 
     let host = sim.port("node00009").unwrap();
     let uplink = sim.port("leaf02-00/3").unwrap();
@@ -165,9 +161,10 @@ fn opensm_brings_up_a_fat_tree_and_heals_it_and_the_stock_tools_agree() {
 }
 
 #[test]
+#[ignore = "needs ibsim, opensm, smpquery"]
 fn opensm_programs_odd_devices_with_keys_partitions_and_qos() {
-    let plan = Blueprint::parse(&Source::new("sample", include_str!("sample.topo"))).unwrap();
-    let Some(mut lab) = Lab::new(&plan) else { return };
+    let blueprint = Blueprint::parse(&Source::new("sample", include_str!("sample.topo"))).unwrap();
+    let mut lab = Lab::new(&blueprint);
     let partitions = "Default=0x7fff : ALL=full;\nblue=0x11 : 0x2c9030000000301=full, 0x2c9030000000400;\n";
     std::fs::write(lab.dir.path().join("partitions.conf"), partitions).unwrap();
     let qos = "qos TRUE\nqos_sl2vl 0,1,2,3,0,1,2,3,0,1,2,3,0,1,2,3\nqos_vlarb_low 0:7,1:9";
@@ -175,7 +172,7 @@ fn opensm_programs_odd_devices_with_keys_partitions_and_qos() {
     let sim = lab.sim.clone();
     eventually("bring-up", || sim.check());
     lab.expect_no_violation();
-    lab.expect_ibnetdiscover_to_see(&plan);
+    lab.expect_ibnetdiscover_to_see(&blueprint);
 
     let host = sim.port("alpha/1").unwrap();
     let facing = sim.port("spine/5").unwrap();
@@ -189,8 +186,9 @@ fn opensm_programs_odd_devices_with_keys_partitions_and_qos() {
 }
 
 #[test]
+#[ignore = "needs ibsim, opensm, smpquery"]
 fn a_standby_opensm_takes_over_from_one_that_is_killed() {
-    let Some(mut lab) = Lab::new(&Blueprint::load("leaf-spine:4").unwrap()) else { return };
+    let mut lab = Lab::new(&Blueprint::load("leaf-spine:4").unwrap());
     let sim = lab.sim.clone();
     let [first, second] = ["node00000", "node00005"].map(|name| sim.port(name).unwrap());
     let is_sm = |port| sim.port_info(port).capabilities.contains(Capabilities::IS_SM);
@@ -211,14 +209,15 @@ fn a_standby_opensm_takes_over_from_one_that_is_killed() {
 }
 
 #[test]
+#[ignore = "needs ibsim, opensm, smpquery, shared/data/topologies"]
 fn opensm_brings_up_real_clusters() {
-    let Some(folder) = crate::real_topologies() else { return };
+    let folder = crate::real_topologies();
     for name in ["ibtopotool-3", "loginoff", "ufm-small"] {
-        let plan = Blueprint::load(folder.join(format!("{name}.topo")).to_str().unwrap()).unwrap();
-        let Some(mut lab) = Lab::new(&plan) else { return };
+        let blueprint = Blueprint::load(folder.join(format!("{name}.topo")).to_str().unwrap()).unwrap();
+        let mut lab = Lab::new(&blueprint);
         lab.start_opensm("", "");
         eventually(name, || lab.sim.check_active().and(lab.sim.check_lids()).and(lab.sim.check_reach()));
         lab.expect_no_violation();
-        lab.expect_ibnetdiscover_to_see(&plan);
+        lab.expect_ibnetdiscover_to_see(&blueprint);
     }
 }

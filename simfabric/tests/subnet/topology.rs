@@ -86,7 +86,7 @@ fn ibsims_own_dialect_is_read() {
 }
 
 #[test]
-fn a_wrong_file_is_refused_with_its_line_and_a_cure() {
+fn a_wrong_file_is_refused_with_its_line_and_a_fix() {
     for (from, to, line, says) in [
         ("caguid=0x2c9030000000400", "caguid=0x2c9030000000300", 34, "is also on line 26"),
         ("\n[1](2c9030000000400)", "\n[1](2c9030000000301)", 36, "is also on line 28"),
@@ -138,8 +138,9 @@ fn a_damaged_file_is_refused_or_runs() {
 }
 
 #[test]
+#[ignore = "needs shared/data/topologies"]
 fn real_clusters_load() {
-    let Some(folder) = crate::real_topologies() else { return };
+    let folder = crate::real_topologies();
     for (name, switches, hosts, cables) in [
         ("ibtopotool-3", 2, 6, 10),
         ("loginoff", 8, 144, 192),
@@ -160,12 +161,11 @@ fn real_clusters_load() {
 }
 
 #[test]
+#[ignore = "needs python3"]
 fn the_trees_are_topogens() {
     for (spec, arguments) in [("leaf-spine:8", ["fat2", "8"]), ("fat-tree:6", ["fat3", "6"])] {
         let topogen = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/tools/topogen");
-        let Ok(output) = std::process::Command::new("python3").arg(topogen).args(arguments).output() else {
-            return crate::stock_tools::skip("python3");
-        };
+        let output = std::process::Command::new("python3").arg(topogen).args(arguments).output().unwrap();
         let theirs = parse(&String::from_utf8_lossy(&output.stdout));
         let ours = Blueprint::load(spec).unwrap();
         let nodes = |plan: &Blueprint| -> Vec<_> {
@@ -183,7 +183,7 @@ fn a_shape_is_built_or_explained() {
     }
     assert_eq!(Blueprint::load("random:9:5"), Blueprint::load("random:9:5"));
     assert_ne!(Blueprint::load("random:9:5"), Blueprint::load("random:9:6"));
-    for (spec, cure) in [
+    for (spec, fix) in [
         ("fat-tree:7", "an even number from 2 to 64"),
         ("fat-tree:9999999999", "an even number from 2 to 64"),
         ("fat-tree", "as in fat-tree:8"),
@@ -191,6 +191,6 @@ fn a_shape_is_built_or_explained() {
         ("random:4:x", "the seed is a number"),
         ("fattree:8", "one of fat-tree:K"),
     ] {
-        assert!(Blueprint::load(spec).unwrap_err().help.unwrap().contains(cure), "{spec}");
+        assert!(Blueprint::load(spec).unwrap_err().help.unwrap().contains(fix), "{spec}");
     }
 }
