@@ -32,6 +32,18 @@ fn hasty() -> Config {
     config
 }
 
+async fn two_managers() -> (Lab, Manager) {
+    let lab = Lab::up_with(shape("leaf-spine:8"), hasty()).await;
+    let other = Manager::start(&lab.sim, Some("node00009"), Mode::Manage, hasty(), Store::default());
+    wait(5.0).await;
+    (lab, other)
+}
+
+/// The two have the same priority, so their GUIDs have decided which is master.
+fn master_and_standby<'a>(one: &'a Manager, other: &'a Manager) -> (&'a Manager, &'a Manager) {
+    if other.daemon.state() == SmState::Master { (other, one) } else { (one, other) }
+}
+
 /// The cables, by their lower ends.
 fn drained(manager: &Manager) -> BTreeSet<PortRef> {
     let snapshot = manager.daemon.snapshot();
@@ -76,7 +88,7 @@ async fn a_link_whose_ber_climbs_is_drained_before_its_flaps_begin() {
         "{events:?}"
     );
     let message = doctor(&lab).await.findings.remove(0).message;
-    assert!(message.contains("rsm has drained it until it has been sound for 30 minutes"), "{message}");
+    assert!(message.contains("rsm has drained it until it has been healthy for 30 minutes"), "{message}");
 
     let routes = lab.routes();
     for _ in 0..5 {
@@ -179,10 +191,8 @@ async fn each_relapse_doubles_the_hold_also_across_a_restart_and_a_new_cable_end
 
 #[tokio::test(start_paused = true)]
 async fn an_operators_release_is_not_fought_and_an_operators_drain_is_not_undone() {
-    let lab = Lab::up_with(shape("leaf-spine:8"), hasty()).await;
-    let standby = Manager::start(&lab.sim, Some("node00009"), Mode::Manage, hasty(), Store::default());
-    wait(5.0).await;
-    let (first, second) = if standby.daemon.state() == SmState::Master { (&standby, &*lab) } else { (&*lab, &standby) };
+    let (lab, other) = two_managers().await;
+    let (first, second) = master_and_standby(&lab, &other);
     let uplink = lab.port(UPLINK);
     lab.sim.set_ber(uplink, symbol(BAD));
     until(|| is_drained(first, uplink)).await;
@@ -207,10 +217,8 @@ async fn an_operators_release_is_not_fought_and_an_operators_drain_is_not_undone
 
 #[tokio::test(start_paused = true)]
 async fn a_standby_that_takes_over_keeps_the_drain_and_releases_it_in_time() {
-    let lab = Lab::up_with(shape("leaf-spine:8"), hasty()).await;
-    let standby = Manager::start(&lab.sim, Some("node00009"), Mode::Manage, hasty(), Store::default());
-    wait(5.0).await;
-    let (first, second) = if standby.daemon.state() == SmState::Master { (&standby, &*lab) } else { (&*lab, &standby) };
+    let (lab, other) = two_managers().await;
+    let (first, second) = master_and_standby(&lab, &other);
     let uplink = lab.port(UPLINK);
     lab.sim.set_ber(uplink, symbol(BAD));
     until(|| is_drained(first, uplink)).await;

@@ -134,7 +134,9 @@ async fn after_a_power_cut_every_port_gets_its_old_lid_even_with_a_newcomer() {
     let lids = |lab: &Lab| [late, early].map(|port| lab.sim.lid(port));
     let before = lids(&lab);
     lab.kill();
-    lab.sim.hosts().into_iter().chain(lab.sim.switches()).for_each(|node| lab.sim.reboot(node));
+    for node in lab.sim.hosts().into_iter().chain(lab.sim.switches()) {
+        lab.sim.reboot(node);
+    }
     lab.sim.power_off(late.node);
     lab.restart(Config::default());
     wait(1.0).await;
@@ -174,7 +176,9 @@ async fn a_single_run_succeeds_only_if_the_subnet_is_up() {
 #[tokio::test(start_paused = true)]
 async fn ports_for_which_no_lid_is_left_stay_in_init_and_are_reported() {
     let mut blueprint = shape("leaf-spine:16");
-    blueprint.nodes.iter_mut().for_each(|node| node.device.linear_fdb_cap = 128);
+    for node in &mut blueprint.nodes {
+        node.device.linear_fdb_cap = 128;
+    }
     let lab = Lab::start(Sim::new(&blueprint, 1), Config::default());
     wait(1.0).await;
     let problems = lab.problems();
@@ -188,7 +192,7 @@ async fn ports_for_which_no_lid_is_left_stay_in_init_and_are_reported() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_idle_subnet_costs_a_get_for_each_switch_and_a_sample_of_ports_and_a_full_sweep_sets_nothing() {
+async fn an_idle_subnet_costs_a_get_for_each_switch_and_a_sample_of_ports_and_a_heavy_sweep_sets_nothing() {
     let mut config = Config::default();
     config.counters.enabled = false;
     let lab = Lab::up_with(shape("fat-tree:4"), config).await;

@@ -110,7 +110,7 @@ async fn the_counters_are_fresh_and_show_a_clear_and_a_silence() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_bit_errors_are_read_afresh_with_the_counters() {
+async fn the_bit_errors_are_read_again_with_the_counters() {
     let lab = Lab::up(shape("leaf-spine:4")).await;
     let port = lab.port("leaf001/3");
     let read = async || {

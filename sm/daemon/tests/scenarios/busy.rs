@@ -186,14 +186,14 @@ async fn pair(mut config: Config) -> (Lab, Manager) {
 async fn a_standby_repairs_and_answers_within_3_s_of_the_masters_death_although_hosts_are_silent() {
     for silence in [hang_crowd, boot_crowd_silently] {
         let (lab, standby) = pair(Config::default()).await;
-        let [asker, other] = Host::several(&lab.sim, [5, 41]);
+        let [requester, other] = Host::several(&lab.sim, [5, 41]);
         silence(&lab.sim);
         lab.kill();
         lab.sim.cut(lab.port("leaf1/1"));
         assert!(broken_pairs(&lab.sim) > 0);
         wait(2.99).await;
         assert_eq!((standby.daemon.state(), broken_pairs(&lab.sim)), (SmState::Master, 0));
-        let path = tokio::time::timeout(Duration::from_millis(10), asker.path_to(&other)).await;
+        let path = tokio::time::timeout(Duration::from_millis(10), requester.path_to(&other)).await;
         assert_eq!(path.unwrap().unwrap().dlid, other.lid());
     }
 }

@@ -44,7 +44,9 @@ pub fn qos(high_limit: u8) -> Option<Qos> {
 #[tokio::test(start_paused = true)]
 async fn switches_that_hold_one_smp_at_a_time_come_up_without_a_complaint() {
     let sim = Sim::new(&shape("leaf-spine:16"), 1);
-    sim.switches().into_iter().for_each(|switch| sim.set_pace(switch, Duration::from_millis(5), 1));
+    for switch in sim.switches() {
+        sim.set_pace(switch, Duration::from_millis(5), 1);
+    }
     let lab = Lab::start(sim, Config::default());
     wait(30.0).await;
     lab.assert_sound();
@@ -135,7 +137,9 @@ async fn new_lanes_wait_for_the_link_and_are_reported_until_both_ends_have_them(
     lab.daemon.command(Command::Port { port: id(port), action: PortAction::Reset, force: false }).await.unwrap();
     wait(1.0).await;
     pending("on 16 links");
-    lab.sim.cables().iter().for_each(|cable| lab.sim.flap(cable.ends[0]));
+    for cable in lab.sim.cables().iter() {
+        lab.sim.flap(cable.ends[0]);
+    }
     wait(5.0).await;
     lab.assert_sound();
     assert_eq!((lab.problems(), lab.sim.port_info(port).operational_vls), (vec![], 4));
@@ -168,8 +172,8 @@ async fn an_mtu_that_a_port_does_not_take_is_reported_and_never_offered() {
     lab.reconfigure(|config| config.subnet.max_mtu = None).await.unwrap();
     let [(Kind::LinkSettings, text)] = &lab.problems()[..] else { panic!("{:?}", lab.problems()) };
     assert!(text.contains("1 link: ") && text.contains("node00003") && text.contains("has MTU 2048"), "{text}");
-    let [asker, stuck, other] = Host::several(&lab.sim, [1, 3, 5]);
-    let paths = [asker.path_to(&stuck).await, asker.path_to(&other).await];
+    let [requester, stuck, other] = Host::several(&lab.sim, [1, 3, 5]);
+    let paths = [requester.path_to(&stuck).await, requester.path_to(&other).await];
     assert_eq!(paths.map(|path| path.unwrap().mtu), [Mtu::B2048, Mtu::B4096]);
 }
 
@@ -177,7 +181,9 @@ async fn an_mtu_that_a_port_does_not_take_is_reported_and_never_offered() {
 async fn agents_that_want_their_settings_apart_or_answer_before_they_act_come_up() {
     for quirk in [Quirk::SettingsApart, Quirk::LateState] {
         let sim = Sim::new(&shape("leaf-spine:4"), 1);
-        sim.hosts().into_iter().chain(sim.switches()).for_each(|node| sim.add_quirk(node, quirk));
+        for node in sim.hosts().into_iter().chain(sim.switches()) {
+            sim.add_quirk(node, quirk);
+        }
         let lab = Lab::start(sim, Config::default());
         wait(5.0).await;
         lab.assert_sound();
@@ -190,7 +196,9 @@ async fn adapters_of_one_model_may_differ_in_having_extended_speeds() {
     let mut blueprint = shape("leaf-spine:8");
     let own = spec(&mut blueprint, "node00000").guid;
     let others = blueprint.cables.iter_mut().filter(|cable| cable.ends.iter().all(|end| end.node != own));
-    others.for_each(|cable| cable.speed = LinkSpeed::Qdr);
+    for cable in others {
+        cable.speed = LinkSpeed::Qdr;
+    }
     let sim = Sim::new(&blueprint, 1);
     let watcher = Manager::start(&sim, None, Mode::Watch, Config::default(), Store::default());
     wait(0.5).await;
@@ -255,7 +263,9 @@ async fn adaptive_routing_is_warned_of_before_a_takeover_which_then_ends_it() {
     let mut lab = Lab::up(blueprint).await;
     let mut adaptive = ["spine000", "spine001"].map(|name| lab.node(name));
     adaptive.sort_unstable();
-    adaptive.into_iter().for_each(|switch| lab.sim.enable_adaptive_routing(switch));
+    for switch in adaptive {
+        lab.sim.enable_adaptive_routing(switch);
+    }
 
     let watcher = Manager::start(&lab.sim, Some("node00001"), Mode::Watch, Config::default(), Store::default());
     wait(0.5).await;

@@ -79,7 +79,9 @@ async fn healthy_fabrics_under_load_give_no_warning() {
 #[tokio::test(start_paused = true)]
 async fn split_ports_older_adapters_and_factory_names_are_no_fault() {
     let mut blueprint = shape("leaf-spine:12");
-    blueprint.cables.iter_mut().for_each(|cable| cable.speed = LinkSpeed::Hdr);
+    for cable in &mut blueprint.cables {
+        cable.speed = LinkSpeed::Hdr;
+    }
     let [split, old] = ["node00002", "node00003"].map(|name| spec(&mut blueprint, name).guid);
     spec(&mut blueprint, "node00003").device.device_id = 0x1013;
     for cable in &mut blueprint.cables {
@@ -113,7 +115,9 @@ async fn a_bad_cable_is_one_finding_until_its_errors_have_stopped() {
         (lab.port("node00009"), Counter::RcvRemotePhysicalErrors, 20.0),
         (lab.port("node00008"), Counter::XmitWait, 1e8),
     ];
-    faults.iter().for_each(|&(port, counter, rate)| lab.sim.set_rate(port, counter, rate));
+    for &(port, counter, rate) in faults.iter() {
+        lab.sim.set_rate(port, counter, rate);
+    }
     lab.sim.set_traffic(bad, 1e9);
     wait(60.0).await;
     let message = expect(&doctor(&lab).await, &[(Kind::LinkErrors, cable(&lab, bad))]);
@@ -121,7 +125,9 @@ async fn a_bad_cable_is_one_finding_until_its_errors_have_stopped() {
     {
         assert!(message.contains(evidence), "{evidence}: {message}");
     }
-    faults.iter().for_each(|&(port, counter, _)| lab.sim.set_rate(port, counter, 0.0));
+    for &(port, counter, _) in faults.iter() {
+        lab.sim.set_rate(port, counter, 0.0);
+    }
     lab.sim.mend(bad);
     wait(140.0).await;
     let reports = [doctor(&lab).await, doctor(&watcher(&lab.sim).await).await];
@@ -141,7 +147,9 @@ async fn the_limit_is_three_errors_a_minute_at_qdr_and_grows_with_the_rate() {
         (LinkSpeed::Hdr, 20.0, true),
     ] {
         let mut blueprint = shape("leaf-spine:4");
-        blueprint.cables.iter_mut().for_each(|cable| cable.speed = speed);
+        for cable in &mut blueprint.cables {
+            cable.speed = speed;
+        }
         let lab = Lab::up(blueprint).await;
         lab.sim.set_rate(lab.port("leaf001/3"), Counter::SymbolErrors, per_minute / 60.0);
         wait(300.0).await;
@@ -159,7 +167,7 @@ async fn slow_links_show_against_their_masks_or_their_siblings() {
     let lab = Lab::up(blueprint).await;
     let masked = lab.port("node00020");
     let trained_low = lab.port("leaf001/7");
-    assert!(expect(&doctor(&lab).await, &[(Kind::SlowLink, cable(&lab, masked))]).contains("3 of 3 like links"));
+    assert!(expect(&doctor(&lab).await, &[(Kind::SlowLink, cable(&lab, masked))]).contains("3 of 3 similar links"));
     lab.sim.cut(masked);
     lab.sim.degrade(trained_low, LinkWidth::from_lanes(1), Some(LinkSpeed::Qdr));
     wait(1.0).await;
@@ -362,7 +370,10 @@ async fn a_table_that_lacks_a_host_is_found_with_the_switch_and_the_host() {
     let lost = lab.sim.lid(lab.port("node00006"));
     let held = lab.sim.lft(leaf);
     let first = lost.index() / LftBlock::LEN * LftBlock::LEN;
-    let route = |at| held.get(first + at).filter(|_| first + at != lost.index()).unwrap_or(&PortNum::NONE).0;
+    let route = |at: usize| match held.get(first + at) {
+        Some(port) if first + at != lost.index() => port.0,
+        _ => PortNum::NONE.0,
+    };
     let block = LftBlock { ports: std::array::from_fn(route) };
     meddle(&host, &[1], Mad::set(Class::SubnLid, (first / LftBlock::LEN) as u32, &block)).await;
     let report = doctor(&watcher(&lab.sim).await).await;
@@ -371,7 +382,7 @@ async fn a_table_that_lacks_a_host_is_found_with_the_switch_and_the_host() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refused_reload_is_a_finding_until_the_file_is_mended() {
+async fn a_refused_reload_is_a_finding_until_the_file_is_fixed() {
     let etc = tempfile::tempdir().unwrap();
     let sim = Sim::new(&shape("leaf-spine:2"), 1);
     let settings = Settings::load(Default::default(), Some(etc.path().into()), Store::default()).unwrap();
@@ -409,10 +420,10 @@ async fn a_multicast_tree_that_may_deadlock_is_named_and_unread_tables_are_not_v
             cables: Default::default(),
             snapshot: &snapshot,
             me: None,
-            ledger: Default::default(),
+            counter_table: Default::default(),
             now: Duration::ZERO,
             memory: Duration::ZERO,
-            mute: Default::default(),
+            failed_agents: Default::default(),
             without_aliases: Vec::new(),
             losses: Default::default(),
             drains: Default::default(),
@@ -454,7 +465,9 @@ async fn a_plan_and_a_saved_report_show_swapped_missing_and_new_cables_and_error
     let [a, b] = ["node00002", "node00017"].map(|name| lab.port(name));
     let swapped = [cable(&lab, a), cable(&lab, b)].concat();
     let [far_a, far_b] = [a, b].map(|p| lab.sim.peer(p).unwrap());
-    [a, b, pulled].into_iter().for_each(|port| lab.sim.cut(port));
+    for port in [a, b, pulled] {
+        lab.sim.cut(port);
+    }
     lab.sim.connect(a, far_b).unwrap();
     lab.sim.connect(b, far_a).unwrap();
     lab.sim.mend(spare);

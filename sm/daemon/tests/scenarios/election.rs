@@ -1,8 +1,8 @@
 //! Several managers on one fabric.
 
 use mad_wire::smp::SmState::{self, Master, NotActive, Standby};
-use mad_wire::smp::{SmControl, SmInfo, SwitchInfo};
-use mad_wire::{Address, Class, Key, Mad, Packet, PortNum};
+use mad_wire::smp::{PKeyBlock, SmControl, SmInfo, SwitchInfo};
+use mad_wire::{Address, Class, Key, Mad, PKey, Packet, PortNum};
 use simfabric::{PortRef, Sim};
 use sm_config::Config;
 use sm_core::problems::Kind;
@@ -152,7 +152,9 @@ async fn two_fabrics_that_are_joined_end_with_one_master_and_no_clashing_lid() {
         .filter(|ends| ends.iter().all(|end| switches.contains(&end.node)))
         .collect();
     let seams = [trunks[0][0], trunks[2][0]];
-    seams.into_iter().for_each(|seam| sim.cut(seam));
+    for seam in seams {
+        sim.cut(seam);
+    }
     let host_on = |switch| {
         sim.hosts()
             .into_iter()
@@ -165,7 +167,9 @@ async fn two_fabrics_that_are_joined_end_with_one_master_and_no_clashing_lid() {
     wait(2.0).await;
     assert_eq!(states([&low, &high]), [Master, Master]);
     let told = sim.reregistrations(simfabric::PortRef::new(a, 1));
-    seams.into_iter().for_each(|seam| sim.mend(seam));
+    for seam in seams {
+        sim.mend(seam);
+    }
     wait(5.0).await;
     assert_eq!((states([&low, &high]), sim.check(), high.is_up()), ([Standby, Master], Ok(()), true));
     assert!(sim.reregistrations(simfabric::PortRef::new(a, 1)) > told);
@@ -248,9 +252,9 @@ async fn a_standby_that_is_restarted_with_the_next_m_key_still_knows_the_one_tha
     let mut config = Config::default();
     rekey(0xb)(&mut config);
     lab.kill();
-    let heir = Manager::start(&lab.sim, Some(&host), Mode::Manage, config, standby.kill());
+    let successor = Manager::start(&lab.sim, Some(&host), Mode::Manage, config, standby.kill());
     wait(60.0).await;
-    assert!(heir.daemon.state() == Master && heir.is_up(), "{:?}", heir.problems());
+    assert!(successor.daemon.state() == Master && successor.is_up(), "{:?}", successor.problems());
     assert_eq!(lab.sim.port_info(lab.port("node00003/1")).m_key, Key(0xb));
 }
 
@@ -337,4 +341,43 @@ async fn a_cut_that_only_a_second_master_heard_of_is_found_when_that_one_hands_o
     send(master, Mad::set(Class::SubnLid, SmControl::Handover.code().into(), &claim)).await;
     wait(5.0).await;
     assert_eq!(lab.sim.check(), Ok(()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_manager_may_have_written_while_it_was_out_of_sight_is_put_right_when_it_appears() {
+    let (lab, standby) = pair().await;
+    let standbys_port = lab.port("node00015/1");
+    lab.sim.cut(standbys_port);
+    wait(1.0).await;
+
+    // The SM LIDs stay as they are, so that no light sweep can tell that another manager was at work.
+    let host = lab.port("node00006/1");
+    let mut keys = [PKey::EMPTY; PKeyBlock::LEN];
+    keys[..2].copy_from_slice(&[PKey(0xffff), PKey(0x8001)]);
+    let rival = mad_io::Client::new(lab.sim.attach(Some("node00004"), None).unwrap(), Default::default());
+    rival.allow_sets_until(Some(tokio::time::Instant::now() + std::time::Duration::from_secs(60)));
+    let mad = Mad::set(Class::SubnLid, 0, &PKeyBlock { keys });
+    rival.request(Packet { address: Address::smp(lab.sim.lid(host)), mad }).await.unwrap();
+    assert_eq!(lab.sim.pkeys(host), keys[..2]);
+
+    lab.sim.mend(standbys_port);
+    wait(30.0).await;
+    assert_eq!(states([&lab, &standby]), [Master, Standby]);
+    assert_eq!(lab.sim.pkeys(host), [PKey(0xffff)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_manager_that_shares_no_policy_does_not_wait_for_that_of_a_master_that_died_out_of_sight() {
+    let (lab, standby) = pair().await;
+    let standbys_port = lab.port("node00015/1");
+    lab.sim.cut(standbys_port);
+    lab.kill();
+    wait(120.0).await;
+    lab.sim.mend(standbys_port);
+    wait(60.0).await;
+    assert!(standby.daemon.state() == Master && standby.is_up(), "{:?}", standby.problems());
+    assert!(!standby.daemon.config().policy.is_provisional);
+
+    standby.reconfigure(|config| config.policy = with_partitions("a=1: ALL=full;").policy).await.unwrap();
+    assert!(lab.sim.pkeys(lab.port("node00006/1")).contains(&PKey(0x8001)));
 }

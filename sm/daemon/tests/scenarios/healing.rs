@@ -256,7 +256,9 @@ async fn cables_that_are_swapped_unseen_are_no_duplicates() {
         let far_a = lab.sim.peer(a).unwrap();
         let far_b = lab.sim.peer(b).unwrap();
         let lid = lab.sim.lid(lab.port("node00002/1"));
-        [a, b].into_iter().for_each(|port| lab.sim.cut(port));
+        for port in [a, b] {
+            lab.sim.cut(port);
+        }
         lab.sim.connect(a, far_b).and(lab.sim.connect(b, far_a)).unwrap();
         wait(15.0).await;
         lab.assert_sound();
@@ -363,4 +365,39 @@ async fn a_cable_can_be_drained_and_disabled_but_not_if_hosts_need_it() {
         lab.assert_sound();
         assert!(lab.load(first) > 0, "{action:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_host_comes_up_although_its_switch_reboots_while_it_is_being_read() {
+    // Each SMP takes 2 ms there and back, so that the reboot falls between each two of them in turn.
+    let one_way = std::time::Duration::from_millis(1);
+    for milliseconds in 0..40 {
+        let lab = Lab::up(shape("leaf-spine:4")).await;
+        lab.sim.set_delay(None, one_way..=one_way);
+        let host = lab.port("node00005/1");
+        lab.sim.reboot(host.node);
+        wait(f64::from(milliseconds) / 1000.0).await;
+        lab.sim.reboot(lab.sim.peer(host).unwrap().node);
+        wait(90.0).await;
+        assert_eq!(lab.sim.check(), Ok(()), "after {milliseconds} ms");
+        assert!(lab.is_up(), "after {milliseconds} ms: {:?}", lab.problems());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn adopted_entries_of_an_unused_lid_make_no_loop_when_the_cable_between_them_comes_back() {
+    let mut lab = Lab::up(shape("leaf-spine:4")).await;
+    let near = lab.trunks("leaf001")[0];
+    let far = lab.sim.peer(near).unwrap();
+    lab.sim.cut(near);
+    wait(1.0).await;
+    // An earlier manager has left each end of the cable routing this LID to the other.
+    for end in [near, far] {
+        lab.sim.set_lft_entry(end.node, mad_wire::Lid(40), end.port);
+    }
+    lab.restart(Config::default());
+    wait(5.0).await;
+    lab.sim.mend(near);
+    wait(5.0).await;
+    assert_eq!(lab.sim.check(), Ok(()));
 }

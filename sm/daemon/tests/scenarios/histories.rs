@@ -12,7 +12,7 @@ use sm_api::{Request, Status};
 use sm_config::Config;
 use sm_core::health::{Finding, Kind, Report};
 use sm_daemon::{Command, Mode, Store};
-use sm_routing::{Options, Table, grade, route};
+use sm_routing::{Lft, Options, grade, route};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
@@ -24,7 +24,7 @@ fn crowding(sim: &Sim, master: &Manager) -> f64 {
     let snapshot = master.daemon.snapshot();
     let topology = snapshot.plan.as_ref().unwrap().routing.as_ref().unwrap().topology();
     let held = |guid| sim.lft(guid).iter().map(|port| port.0).collect();
-    let tables: Vec<Table> = topology.switches.iter().map(|switch| held(switch.guid)).collect();
+    let tables: Vec<Lft> = topology.switches.iter().map(|switch| held(switch.guid)).collect();
     let fresh = route(topology.clone(), &Options::default()).unwrap();
     grade(topology, &tables).shift_worst / grade(topology, fresh.tables()).shift_worst
 }
@@ -306,7 +306,7 @@ async fn status_the_metrics_and_the_doctor_say_what_rerouting_would_gain() {
     let metrics: String = lab.daemon.metrics().collect();
     assert!(metrics.contains(&format!("rsm_shift_worst{{routes=\"now\"}} {worst}\n")), "{metrics}");
     let advice = findings(&lab, Kind::CrowdedRoutes).await;
-    assert!(advice[0].message.contains(&format!("the worst link from {worst:.2} flows to 1.00")), "{advice:?}");
+    assert!(advice[0].message.contains(&format!("the busiest link from {worst:.2} flows to 1.00")), "{advice:?}");
 
     lab.daemon.command(Command::Sweep { reroute: true }).await.unwrap();
     assert_eq!(findings(&lab, Kind::CrowdedRoutes).await, []);

@@ -161,7 +161,9 @@ async fn the_open_pairs_of_random_policies_are_those_that_the_devices_tables_giv
             };
             let found = audit(&lab, names).await;
             let mut pairs: Vec<_> = found.open_pairs.iter().map(|pair| pair.tenants.map(|pkey| pkey.0)).collect();
-            pairs.iter_mut().for_each(|pair| pair.sort_unstable());
+            for pair in pairs.iter_mut() {
+                pair.sort_unstable();
+            }
             pairs.sort_unstable();
             assert_eq!(pairs, open.iter().filter(named).copied().collect::<Vec<_>>(), "{partitions:?} {names:?}");
             assert!(pairs.is_empty() || !found.isolated);

@@ -108,7 +108,7 @@ async fn a_server_that_has_gone_is_still_known_after_a_restart() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn where_a_pass_is_slow_only_the_job_is_read_afresh() {
+async fn where_a_pass_is_slow_only_the_job_is_read_again() {
     let lab = Lab::up(shape("leaf-spine:8")).await;
     let request = |hosts: Option<&str>| Request::PollSparingly { hosts: hosts.map(Into::into), since: Duration::ZERO };
     wait(5.0).await;

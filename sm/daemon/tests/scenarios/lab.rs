@@ -32,31 +32,34 @@ pub fn tampered(
     wire: Arc<dyn Transport>,
     tamper: impl Fn(&mut Mad) -> bool + Send + Sync + 'static,
 ) -> Arc<dyn Transport> {
-    Arc::new(Tampered(wire, tamper))
+    Arc::new(Tampered { wire, tamper })
 }
 
-struct Tampered<F>(Arc<dyn Transport>, F);
+struct Tampered<F> {
+    wire: Arc<dyn Transport>,
+    tamper: F,
+}
 
 impl<F: Fn(&mut Mad) -> bool + Send + Sync> Transport for Tampered<F> {
     fn local_port(&self) -> &LocalPort {
-        self.0.local_port()
+        self.wire.local_port()
     }
 
     fn start(&self, sink: Sink) {
-        self.0.start(sink);
+        self.wire.start(sink);
     }
 
     fn send(&self, packet: &Packet, reply_within: Option<Duration>) -> std::io::Result<()> {
         let mut packet = packet.clone();
-        if self.1(&mut packet.mad) { self.0.send(&packet, reply_within) } else { Ok(()) }
+        if (self.tamper)(&mut packet.mad) { self.wire.send(&packet, reply_within) } else { Ok(()) }
     }
 
     fn claim_sm(&self) -> std::io::Result<()> {
-        self.0.claim_sm()
+        self.wire.claim_sm()
     }
 
     fn close(&self) {
-        self.0.close();
+        self.wire.close();
     }
 }
 
@@ -68,11 +71,14 @@ pub struct Manager {
 }
 
 /// Thaws its manager when it is dropped.
-pub struct Frozen(Sim, Arc<dyn Transport>);
+pub struct Frozen {
+    sim: Sim,
+    transport: Arc<dyn Transport>,
+}
 
 impl Drop for Frozen {
     fn drop(&mut self) {
-        self.0.thaw(&*self.1);
+        self.sim.thaw(&*self.transport);
     }
 }
 
@@ -107,7 +113,7 @@ impl Manager {
     pub fn freeze(&self, sim: &Sim) -> Frozen {
         sim.freeze(&*self.transport);
         self.daemon.client.allow_sets_until(tokio::time::Instant::now().checked_sub(Duration::from_nanos(1)));
-        Frozen(sim.clone(), self.transport.clone())
+        Frozen { sim: sim.clone(), transport: self.transport.clone() }
     }
 
     /// Changes the configuration as a reload does, and waits for the fabric.
@@ -155,6 +161,8 @@ impl Drop for Manager {
     }
 }
 
+/// A simulated fabric and the manager on its first host. A test causes faults through `sim`, lets time pass with
+/// [`wait`], and then looks at both.
 pub struct Lab {
     pub sim: Sim,
     pub manager: Manager,

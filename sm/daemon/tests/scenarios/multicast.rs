@@ -167,7 +167,9 @@ async fn a_switch_that_refuses_its_table_is_gone_round_reported_and_caught_up_wi
     let hosts = Host::several(&lab.sim, [0, 3, 7]);
     let spine = lab.sim.peer(lab.trunks("leaf000")[0]).unwrap().node;
     let leaf = lab.sim.peer(hosts[2].port).unwrap().node;
-    [spine, leaf].into_iter().for_each(|node| lab.sim.refuse_sets(node, Refusal::Attribute(MftBlock::ID)));
+    for node in [spine, leaf] {
+        lab.sim.refuse_sets(node, Refusal::Attribute(MftBlock::ID));
+    }
     for group in [broadcast(0x7fff), ipv4_group(1)] {
         let mut mlid = MLID;
         for host in &hosts {

@@ -66,7 +66,7 @@ async fn a_new_manager_with_an_old_file_takes_the_policy_in_force_and_keeps_a_co
     let first = site.manager("node00000", 1).await;
     first.edit("move b a gpu07").await;
     let was_back = site.watch(GPU07[0], &[B]);
-    let mut second = site.seat("node00015", 9);
+    let mut second = site.sm_host("node00015", 9);
     let own = site.policy([&[], &GPU07, &GPU08]);
     second.write(&own);
     second.start().await;
@@ -95,28 +95,30 @@ async fn an_old_copy_on_a_standby_never_wins_and_a_new_file_there_does() {
 async fn one_file_for_all_managers_goes_into_force_in_any_order_by_reload_or_restart() {
     let site = Site::new();
     let (first, second) = site.pair().await;
-    let mut seats = [first, second];
+    let mut managers = [first, second];
     let files =
         [(site.policy([&GPU07, &GPU08, &[]]), A), (site.policy([&[], &GPU08, &GPU07]), C), (site.first_policy(), B)];
     for (round, (text, key)) in files.iter().cycle().take(12).enumerate() {
         let order = [round % 2, 1 - round % 2];
         let restarts = round / 2 % 2 == 1;
         let is_one_by_one = round / 4 % 2 == 1;
-        for seat in seats.iter().filter(|_| !is_one_by_one) {
-            seat.write(text);
+        if !is_one_by_one {
+            for sm in &managers {
+                sm.write(text);
+            }
         }
         for at in order {
             if is_one_by_one {
-                seats[at].write(text);
+                managers[at].write(text);
             }
-            if restarts { seats[at].restart().await } else { drop(seats[at].reload().await) }
+            if restarts { managers[at].restart().await } else { drop(managers[at].reload().await) }
         }
         assert_eq!(
-            (site.tenants(GPU07[0]), seats[0].read(), seats[1].read()),
+            (site.tenants(GPU07[0]), managers[0].read(), managers[1].read()),
             (vec![*key], text.clone(), text.clone()),
             "{round}"
         );
-        assert!(seats[0].kinds().await.is_empty() && seats[1].kinds().await.is_empty(), "{round}");
+        assert!(managers[0].kinds().await.is_empty() && managers[1].kinds().await.is_empty(), "{round}");
     }
 }
 
@@ -137,7 +139,7 @@ async fn a_hand_edit_of_a_file_that_missed_a_change_keeps_that_change() {
 async fn a_standby_that_has_no_file_holds_the_policy_and_makes_one_at_its_first_edit() {
     let site = Site::new();
     let mut first = site.manager("node00000", 5).await;
-    let mut second = site.seat("node00015", 1);
+    let mut second = site.sm_host("node00015", 1);
     std::fs::remove_file(second.file()).unwrap();
     second.start().await;
     first.die().await;
@@ -151,18 +153,18 @@ async fn a_standby_that_has_no_file_holds_the_policy_and_makes_one_at_its_first_
 #[tokio::test(start_paused = true)]
 async fn the_keys_and_settings_of_an_rsm_toml_stay_where_they_are() {
     let site = Site::new();
-    let mut seats = [site.seat("node00000", 5), site.seat("node00015", 1)];
-    let toml = |seat: &crate::site::Seat| seat.etc.path().join("rsm/rsm.toml");
-    for (seat, (priority, key)) in seats.iter_mut().zip([(5, "0x5ec1e7"), (1, "0x0123")]) {
+    let mut managers = [site.sm_host("node00000", 5), site.sm_host("node00015", 1)];
+    let toml = |sm: &crate::site::SmHost| sm.etc.path().join("rsm/rsm.toml");
+    for (sm, (priority, key)) in managers.iter_mut().zip([(5, "0x5ec1e7"), (1, "0x0123")]) {
         let table = format!("[[partition]]\nname = 'b'\npkey = 2\nfull = ['{}']\n", site.guid(GPU07[0]));
         let group = "[[partition.group]]\nmgid = 'ff12::1'\n";
         let text = format!("[manager]\npriority = {priority}\n{table}[keys]\nsa_key = {key}\n{group}");
-        std::fs::write(toml(seat), text).unwrap();
-        std::fs::remove_file(seat.file()).unwrap();
-        seat.start().await;
+        std::fs::write(toml(sm), text).unwrap();
+        std::fs::remove_file(sm.file()).unwrap();
+        sm.start().await;
     }
-    assert!(seats[0].edit("add c gpu08").await.standbys[0].has_policy);
-    let text = std::fs::read_to_string(toml(&seats[1])).unwrap();
+    assert!(managers[0].edit("add c gpu08").await.standbys[0].has_policy);
+    let text = std::fs::read_to_string(toml(&managers[1])).unwrap();
     assert!(text.contains("priority = 1") && text.contains("0x0123") && !text.contains("0x5ec1e7"), "{text}");
     assert!(text.contains(&site.guid(GPU08[0])), "{text}");
 }
@@ -198,12 +200,12 @@ async fn edits_on_both_sides_of_a_split_are_joined_and_their_conflicts_narrowed(
     // Both sides gave their new partition the next free P_Key, and its members must not meet.
     let held = ["node00012", "node00014", "node00001", "node00015"].map(|it| site.tenants(it));
     assert_eq!(held, [vec![], vec![B], vec![0x8004], vec![]]);
-    for seat in [&first, &second] {
-        let history = seat.history().await;
+    for sm in [&first, &second] {
+        let history = sm.history().await;
         let merge = history.last().unwrap();
         assert_eq!((history.len(), merge.way, merge.conflicts.len()), (10, Way::Merge, 3), "{merge:?}");
-        assert_eq!(seat.kinds().await, ["policy_conflict"]);
-        assert!(seat.events("problem").iter().any(|event| event.contains("3 conflicts")));
+        assert_eq!(sm.kinds().await, ["policy_conflict"]);
+        assert!(sm.events("problem").iter().any(|event| event.contains("3 conflicts")));
     }
     first.edit("restore 9").await;
     assert_eq!((site.tenants("node00012"), first.kinds().await), (vec![C], vec![]));
@@ -213,7 +215,7 @@ async fn edits_on_both_sides_of_a_split_are_joined_and_their_conflicts_narrowed(
 async fn a_manager_with_another_sm_key_neither_gets_nor_gives_a_policy() {
     let site = Site::new();
     let first = site.manager("node00000", 5).await;
-    let mut other = site.seat("node00015", 1);
+    let mut other = site.sm_host("node00015", 1);
     std::fs::write(other.etc.path().join("rsm/rsm.toml"), "[manager]\nstart_inactive = true\n[keys]\nsm_key = 2\n")
         .unwrap();
     other.start().await;
@@ -227,10 +229,10 @@ async fn a_manager_with_another_sm_key_neither_gets_nor_gives_a_policy() {
 #[tokio::test(start_paused = true)]
 async fn edits_made_at_once_are_each_answered_and_recorded_and_a_bad_one_spoils_no_other() {
     let site = Site::new();
-    let mut seat = site.seat("node00000", 0);
+    let mut sm = site.sm_host("node00000", 0);
     let others: String = (0x10..0x40).map(|pkey| format!("# Tenant {pkey}\np{pkey}={pkey} : ;\n")).collect();
-    seat.write(&(site.first_policy() + &others));
-    seat.start().await;
+    sm.write(&(site.first_policy() + &others));
+    sm.start().await;
     let commands = [
         "add p20 node00001",
         "add p30 nobody",
@@ -239,14 +241,14 @@ async fn edits_made_at_once_are_each_answered_and_recorded_and_a_bad_one_spoils_
         "remove p21",
         "add new node00003",
     ];
-    let [a, b, c, d, e, f] = commands.map(|command| seat.try_edit(command));
+    let [a, b, c, d, e, f] = commands.map(|command| sm.try_edit(command));
     let replies = <[_; 6]>::from(tokio::join!(a, b, c, d, e, f));
     let changed =
         replies.map(|reply| reply.ok().map(|edited| (edited.number.unwrap(), edited.preview.partitions.len())));
     assert_eq!(changed, [Some((2, 1)), None, Some((3, 2)), None, Some((4, 1)), Some((5, 1))]);
     assert_eq!(["node00001", GPU07[1], "node00003"].map(|it| site.tenants(it)), [[0x8014], [0x8028], [0x8040]]);
-    let kept: Vec<bool> = seat.history().await.iter().map(|change| change.can_restore).collect();
-    assert_eq!((kept, seat.read().matches("# Tenant").count()), (vec![true, true, false, false, true], 0x30));
+    let kept: Vec<bool> = sm.history().await.iter().map(|change| change.can_restore).collect();
+    assert_eq!((kept, sm.read().matches("# Tenant").count()), (vec![true, true, false, false, true], 0x30));
 }
 
 #[tokio::test(start_paused = true)]
@@ -258,15 +260,15 @@ async fn the_state_of_version_1_opens_whole() {
         std::fs::copy(samples.join(file), folder.path().join(file)).unwrap();
     }
     site.sim.cut(site.port(GPU07[1]));
-    let mut seat = site.seat("node00000", 0);
-    seat.store = Store::open(folder.path().into());
-    seat.write(&site.policy([&GPU08, &GPU07, &["node00003"]]));
-    seat.start().await;
-    let ways: Vec<Way> = seat.history().await.iter().map(|change| change.way).collect();
+    let mut sm = site.sm_host("node00000", 0);
+    sm.store = Store::open(folder.path().into());
+    sm.write(&site.policy([&GPU08, &GPU07, &["node00003"]]));
+    sm.start().await;
+    let ways: Vec<Way> = sm.history().await.iter().map(|change| change.way).collect();
     assert_eq!(ways, [Way::First, Way::Command, Way::Reload]);
-    assert_eq!(seat.edit("remove b gpu07").await.unreached.len(), 1);
-    seat.edit("restore 1").await;
-    assert_eq!(seat.read(), site.first_policy());
+    assert_eq!(sm.edit("remove b gpu07").await.unreached.len(), 1);
+    sm.edit("restore 1").await;
+    assert_eq!(sm.read(), site.first_policy());
     assert!(
         folder.path().read_dir().unwrap().all(|file| !file.unwrap().path().to_string_lossy().contains("unreadable"))
     );
@@ -345,4 +347,23 @@ async fn an_exclusive_partition_is_not_said_to_be_on_a_standby_that_shares_no_po
     let _old = Manager::start(&site.sim, Some("node00015"), Mode::Manage, config, Store::default());
     wait(5.0).await;
     assert!(first.edit("exclusive a").await.standbys[0].reason.as_ref().unwrap().contains("exclusive"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_latin1_comment_outlasts_an_edit_and_a_restore_on_the_master_and_the_standby() {
+    const COMMENT: &[u8] = b"# R\xe9seau\n";
+    let site = Site::new();
+    let mut managers = [site.sm_host("node00000", 5), site.sm_host("node00015", 1)];
+    for manager in &mut managers {
+        std::fs::write(manager.file(), [COMMENT, site.first_policy().as_bytes()].concat()).unwrap();
+        manager.start().await;
+    }
+    let number = managers[0].edit("move b a gpu07").await.number.unwrap();
+    let mut earlier = std::fs::read(managers[0].file()).unwrap();
+    for command in ["move a c gpu07".to_owned(), format!("restore {number}")] {
+        managers[0].edit(&command).await;
+        let [master, standby] = managers.each_ref().map(|manager| std::fs::read(manager.file()).unwrap());
+        assert!(master.starts_with(COMMENT) && master == standby && master != earlier, "{command}");
+        earlier = master;
+    }
 }

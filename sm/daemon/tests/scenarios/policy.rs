@@ -187,7 +187,9 @@ async fn the_18_port_sample_separates_compute_from_storage_by_where_a_host_is_pl
 
     let storage = lab.port("host17/1");
     let compute = lab.port("host2/1");
-    [storage, compute].into_iter().for_each(|port| lab.sim.cut(port));
+    for port in [storage, compute] {
+        lab.sim.cut(port);
+    }
     lab.sim.connect(storage, PortRef::new(switch, 2)).unwrap();
     wait(1.0).await;
     assert_eq!(behind(2).into_iter().filter(|&key| key != 0).collect::<Vec<_>>(), [0x8001]);
@@ -278,7 +280,9 @@ async fn a_host_that_takes_anothers_port_guid_gets_neither_its_lid_nor_its_parti
     let hosts: Vec<_> =
         blueprint.nodes.iter().filter(|node| node.description.starts_with("node")).map(|node| node.guid).collect();
     for (victim, thief) in [(hosts[2], hosts[5]), (hosts[5], hosts[2])] {
-        blueprint.nodes.iter_mut().for_each(|node| node.end_ports.clear());
+        for node in &mut blueprint.nodes {
+            node.end_ports.clear();
+        }
         let stolen = blueprint.node_mut(victim).end_port(PortNum(1));
         blueprint.node_mut(thief).end_ports.push(stolen);
         let sim = Sim::new(&blueprint, 1);

@@ -243,8 +243,8 @@ async fn a_slow_rail_shows_where_the_links_of_its_leaf_hide_it() {
     }
     let messages: Vec<String> = findings(&blueprint).await.into_iter().map(|finding| finding.message).collect();
     let wanted = [
-        "gpu001 mlx5_0/1 <-> unit0-rail0/2 runs at 2x HDR (100 Gb/s), and mlx5_0 at 4x HDR (200 Gb/s) in 11 like servers",
-        "4 links from unit1-rail1 to gpu[004-007] run at 4x EDR (100 Gb/s), and mlx5_1 at 4x HDR (200 Gb/s) in 8 like servers",
+        "gpu001 mlx5_0/1 <-> unit0-rail0/2 runs at 2x HDR (100 Gb/s), but mlx5_0 runs at 4x HDR (200 Gb/s) in 11 similar servers",
+        "4 links from unit1-rail1 to gpu[004-007] run at 4x EDR (100 Gb/s), but mlx5_1 runs at 4x HDR (200 Gb/s) in 8 similar servers",
     ];
     assert_eq!(messages, wanted);
 }

@@ -36,9 +36,9 @@ async fn a_path_has_the_rate_and_mtu_of_its_narrowest_link() {
     assert_eq!((path.mtu, path.rate.mbps(), path.life), (Mtu::B4096, Some(100_000), 18));
     assert_eq!((a.path_to(&old).await.unwrap().mtu, a.path_to(&a).await.unwrap().life), (Mtu::B2048, 0));
 
-    lab.trunks("leaf003")
-        .into_iter()
-        .for_each(|port| lab.sim.degrade(port, LinkWidth::from_lanes(1), Some(LinkSpeed::Edr)));
+    for port in lab.trunks("leaf003") {
+        lab.sim.degrade(port, LinkWidth::from_lanes(1), Some(LinkSpeed::Edr));
+    }
     wait(30.0).await;
     lab.reconfigure(|config| config.subnet.max_mtu = Mtu::from_bytes(1024)).await.unwrap();
     let path = a.path_to(&b).await.unwrap();
@@ -51,7 +51,10 @@ async fn rates_have_the_codes_that_linux_takes() {
     for (lanes, speed, code) in [(2, Hdr, 16), (4, Hdr, 17), (4, Ndr, 21), (4, Xdr, 23), (12, Ndr, 23)] {
         let mut blueprint = shape("leaf-spine:2");
         let width = LinkWidth::from_lanes(lanes).unwrap();
-        blueprint.cables.iter_mut().for_each(|cable| (cable.width, cable.speed) = (width, speed));
+        for cable in &mut blueprint.cables {
+            cable.width = width;
+            cable.speed = speed;
+        }
         let lab = Lab::up(blueprint).await;
         let [a, b] = Host::several(&lab.sim, [0, 1]);
         assert_eq!(a.path_to(&b).await.unwrap().rate, Rate(code), "{width} {speed}");
@@ -126,7 +129,9 @@ fn among(sources: &[&Host], targets: &[&Host], numb_path: u8) -> Mad {
         MultiPathRecord { sources: sources.len() as u8, targets: targets.len() as u8, ..Default::default() };
     asked.path[5] = numb_path;
     let mut mad = Mad::sa_request(Method::GetMulti, MultiPathRecord::COUNTS | Components::bit(6), &asked);
-    sources.iter().chain(targets).zip(0..).for_each(|(host, at)| mad.put((80 + 16 * at) * 8, 128, host.gid()));
+    for (host, at) in sources.iter().chain(targets).zip(0..) {
+        mad.put((80 + 16 * at) * 8, 128, host.gid());
+    }
     mad
 }
 
@@ -347,7 +352,9 @@ async fn a_path_exists_exactly_where_the_tables_lead_however_damaged_they_are() 
         let node = snapshot.fabric.node_mut(switches[random.usize(..switches.len())]).unwrap();
         let switch = node.switch.as_mut().unwrap();
         match round {
-            4 => _ = switch.unsure_blocks.insert(0),
+            4 => {
+                switch.unsure_blocks.insert(0);
+            }
             8 => switch.info.linear_fdb_top = Lid(10),
             _ => {
                 switch.lft = switch.lft.iter().map(|&port| if random.bool() { port } else { random.u8(..6) }).collect()

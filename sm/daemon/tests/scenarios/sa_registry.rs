@@ -171,7 +171,9 @@ async fn one_port_cannot_use_up_the_sa() {
             greedy.ask(Method::Set, Components::NONE, &info).await.err(),
         ];
         assert!(outcomes.iter().flatten().all(|status| *status == Status::NO_RESOURCES));
-        granted.iter_mut().zip(outcomes).for_each(|(count, outcome)| *count += usize::from(outcome.is_none()));
+        for (count, outcome) in granted.iter_mut().zip(outcomes) {
+            *count += usize::from(outcome.is_none());
+        }
     }
     assert_eq!((granted, lab.daemon.refused_joins().len()), ([600, 256, 64], 0));
     other.join(ipv4_group(9999), JoinState::FULL).await.unwrap();
@@ -180,7 +182,9 @@ async fn one_port_cannot_use_up_the_sa() {
 #[tokio::test(start_paused = true)]
 async fn no_mlid_is_given_out_that_a_switch_cannot_hold() {
     let mut blueprint = shape("leaf-spine:2");
-    blueprint.nodes.iter_mut().for_each(|node| node.device.multicast_fdb_cap = 2);
+    for node in &mut blueprint.nodes {
+        node.device.multicast_fdb_cap = 2;
+    }
     let lab = Lab::up(blueprint).await;
     let host = Host::new(&lab.sim, 1);
     host.join(ipv4_group(1), JoinState::FULL).await.unwrap();

@@ -25,11 +25,11 @@ async fn a_server_is_removed_whole_by_a_manager_that_never_saw_one_of_its_adapte
 async fn the_comment_that_add_wrote_tells_of_an_adapter_that_was_down_from_the_start() {
     let site = Site::new();
     site.sim.cut(site.port(GPU07[1]));
-    let mut seat = site.seat("node00000", 0);
+    let mut sm = site.sm_host("node00000", 0);
     let [up, down] = GPU07.map(|it| site.guid(it));
-    seat.write(&format!("b=2 :\n  {up}=full,  # gpu07 mlx5_0/1\n  {down}=full ;  # gpu07 mlx5_1/1\nc=3 : ;\n"));
-    seat.start().await;
-    seat.edit("move b c gpu07").await;
+    sm.write(&format!("b=2 :\n  {up}=full,  # gpu07 mlx5_0/1\n  {down}=full ;  # gpu07 mlx5_1/1\nc=3 : ;\n"));
+    sm.start().await;
+    sm.edit("move b c gpu07").await;
     site.sim.mend(site.port(GPU07[1]));
     wait(1.0).await;
     assert_eq!(GPU07.map(|it| site.tenants(it)), [[C], [C]]);
@@ -39,10 +39,10 @@ async fn the_comment_that_add_wrote_tells_of_an_adapter_that_was_down_from_the_s
 async fn an_adapter_stays_in_its_server_whatever_it_calls_itself() {
     for disguise in ["localhost mlx5_1", "MT4123 ConnectX6 Mellanox Technologies", "other mlx5_1", "gpu07"] {
         let site = Site::new();
-        let seat = site.manager("node00000", 0).await;
+        let sm = site.manager("node00000", 0).await;
         site.describe(GPU07[1], disguise);
         wait(1.0).await;
-        seat.edit("remove b gpu07").await;
+        sm.edit("remove b gpu07").await;
         assert_eq!(GPU07.map(|it| site.tenants(it).len()), [0, 0], "{disguise}");
     }
 }
@@ -50,13 +50,13 @@ async fn an_adapter_stays_in_its_server_whatever_it_calls_itself() {
 #[tokio::test(start_paused = true)]
 async fn a_server_that_was_renamed_goes_whole_by_its_new_name_too() {
     let site = Site::new();
-    let seat = site.manager("node00000", 0).await;
+    let sm = site.manager("node00000", 0).await;
     site.describe(GPU07[0], "vm1 mlx5_0");
     site.describe(GPU07[1], "vm1 mlx5_1");
     wait(1.0).await;
     site.sim.cut(site.port(GPU07[1]));
     wait(1.0).await;
-    seat.edit("move b c vm1").await;
+    sm.edit("move b c vm1").await;
     site.sim.mend(site.port(GPU07[1]));
     wait(1.0).await;
     assert_eq!(GPU07.map(|it| site.tenants(it)), [[C], [C]]);
@@ -65,23 +65,23 @@ async fn a_server_that_was_renamed_goes_whole_by_its_new_name_too() {
 #[tokio::test(start_paused = true)]
 async fn a_host_that_takes_a_servers_name_gains_nothing_until_it_is_admitted() {
     let site = Site::new();
-    let mut seat = site.manager("node00000", 0).await;
+    let mut sm = site.manager("node00000", 0).await;
     site.describe(SPARE, "gpu07 mlx5_2");
     site.describe(GPU08[0], "gpu07 mlx5_3");
     wait(1.0).await;
-    seat.start().await;
-    assert_eq!(seat.edit("add b gpu07").await.preview.notes.len(), 2);
-    seat.edit("move b c gpu07").await;
+    sm.start().await;
+    assert_eq!(sm.edit("add b gpu07").await.preview.notes.len(), 2);
+    sm.edit("move b c gpu07").await;
     assert_eq!([GPU07[1], SPARE, GPU08[0]].map(|it| site.tenants(it)), [vec![C], vec![], vec![A]]);
 
-    let mut findings = seat.findings().await;
+    let mut findings = sm.findings().await;
     findings.sort_by(|a, b| a.kind.cmp(&b.kind));
     assert_eq!(findings.iter().map(|it| &it.kind[..]).collect::<Vec<_>>(), ["left_behind", "new_adapter"]);
     for finding in &findings {
-        seat.obey(finding).await;
+        sm.obey(finding).await;
     }
     assert_eq!([SPARE, GPU08[0]].map(|it| site.tenants(it)), [vec![C], vec![]]);
-    assert!(!seat.kinds().await.contains(&"left_behind".into()));
+    assert!(!sm.kinds().await.contains(&"left_behind".into()));
 }
 
 #[tokio::test(start_paused = true)]
@@ -96,47 +96,47 @@ async fn a_host_that_calls_itself_by_the_guid_of_a_port_that_is_down_is_not_that
 async fn a_replaced_adapter_is_two_findings_whose_commands_put_it_right() {
     let site = Site::new();
     site.sim.power_off(site.port(SPARE).node);
-    let seat = site.manager("node00000", 0).await;
+    let sm = site.manager("node00000", 0).await;
     site.sim.power_off(site.port(GPU07[1]).node);
     wait(1.0).await;
-    assert_eq!(seat.kinds().await, [""; 0], "a link that is down is no finding");
+    assert_eq!(sm.kinds().await, [""; 0], "a link that is down is no finding");
     site.describe(SPARE, "gpu07 mlx5_1");
     site.sim.power_on(site.port(SPARE).node);
     wait(1.0).await;
-    let findings = seat.findings().await;
-    assert_eq!((findings.len(), seat.events("problem").len(), site.tenants(SPARE)), (2, 2, vec![]), "{findings:?}");
+    let findings = sm.findings().await;
+    assert_eq!((findings.len(), sm.events("problem").len(), site.tenants(SPARE)), (2, 2, vec![]), "{findings:?}");
     for finding in &findings {
-        seat.obey(finding).await;
+        sm.obey(finding).await;
     }
-    assert_eq!((site.tenants(SPARE), seat.kinds().await), (vec![B], vec![]));
-    assert!(!seat.read().contains(&site.guid(GPU07[1])));
+    assert_eq!((site.tenants(SPARE), sm.kinds().await), (vec![B], vec![]));
+    assert!(!sm.read().contains(&site.guid(GPU07[1])));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_guid_that_a_hand_edit_leaves_in_a_tenant_is_found_and_can_be_confirmed() {
     let site = Site::new();
-    let seat = site.manager("node00000", 0).await;
+    let sm = site.manager("node00000", 0).await;
     site.sim.cut(site.port(GPU07[1]));
     wait(1.0).await;
-    seat.write(&site.policy([&GPU08, &GPU07[1..], &[]]));
-    seat.reload().await;
-    let findings = seat.findings().await;
+    sm.write(&site.policy([&GPU08, &GPU07[1..], &[]]));
+    sm.reload().await;
+    let findings = sm.findings().await;
     assert!(findings[0].kind == "left_behind" && findings[0].message.contains("the rest of its server has left"));
-    seat.edit(&format!("add b {}", site.guid(GPU07[1]))).await;
-    assert_eq!(seat.kinds().await, [""; 0]);
+    sm.edit(&format!("add b {}", site.guid(GPU07[1]))).await;
+    assert_eq!(sm.kinds().await, [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_adapter_that_is_down_is_not_reported_as_removed_if_its_switch_port_would_let_it_back() {
     let site = Site::new();
-    let mut seat = site.seat("node00000", 0);
+    let mut sm = site.sm_host("node00000", 0);
     let cable = site.sim.peer(site.port(GPU07[1])).unwrap();
     let members = format!("'{}', '{}/{}'", site.guid(GPU07[0]), cable.node, cable.port);
-    seat.write(&format!("[[partition]]\nname = 'b'\npkey = 2\nfull = [{members}]\n"));
-    seat.start().await;
+    sm.write(&format!("[[partition]]\nname = 'b'\npkey = 2\nfull = [{members}]\n"));
+    sm.start().await;
     site.sim.cut(cable);
     wait(1.0).await;
-    let refusal = seat.try_edit("remove b gpu07").await.unwrap_err();
+    let refusal = sm.try_edit("remove b gpu07").await.unwrap_err();
     assert!(refusal.notes[0].message.contains("would still hold gpu07 mlx5_1/1"), "{refusal:?}");
     assert_eq!(site.tenants(GPU07[0]), [B]);
 }
@@ -144,16 +144,16 @@ async fn an_adapter_that_is_down_is_not_reported_as_removed_if_its_switch_port_w
 #[tokio::test(start_paused = true)]
 async fn a_port_with_many_partitions_is_never_in_both_tenants_of_a_move() {
     let site = Site::new();
-    let mut seat = site.seat("node00000", 0);
+    let mut sm = site.sm_host("node00000", 0);
     let guid = site.guid(GPU08[0]);
     // With these its first block is full, so the new key goes into the second.
     let others: String = (0x10..0x2e).map(|pkey| format!("p{pkey}={pkey} : {guid} ;\n")).collect();
-    seat.write(&(site.first_policy() + &others));
-    seat.start().await;
+    sm.write(&(site.first_policy() + &others));
+    sm.start().await;
     site.sim.set_delay(None, std::time::Duration::ZERO..=std::time::Duration::from_millis(30));
     let was_in_both = site.watch(GPU08[0], &[A, C]);
     for (command, key) in [("move a c gpu08", C), ("move c a gpu08", A)].repeat(5) {
-        assert!(seat.edit(command).await.held && site.tenants(GPU08[0]).contains(&key));
+        assert!(sm.edit(command).await.held && site.tenants(GPU08[0]).contains(&key));
     }
     assert!(!was_in_both.has_happened());
 }

@@ -18,16 +18,22 @@ async fn hosts_behind_a_silent_switch_keep_their_routes_and_lids_when_a_new_mana
     // These leaves come last, and so hold the last block of LIDs.
     let late = lab.node("node00001");
     let hidden = ["leaf012", "leaf013", "leaf014", "leaf015"].map(|n| lab.node(n));
-    hidden.iter().chain([&late]).for_each(|&node| lab.sim.power_off(node));
+    for &node in hidden.iter().chain([&late]) {
+        lab.sim.power_off(node);
+    }
     wait(1.0).await;
-    hidden.iter().for_each(|&leaf| lab.sim.power_on(leaf));
+    for &leaf in hidden.iter() {
+        lab.sim.power_on(leaf);
+    }
     wait(1.0).await;
     let hosts = lab.sim.hosts().into_iter().filter(|&host| host != late).map(|host| PortRef::new(host, 1));
     let lids: Vec<(Lid, PortRef)> = hosts.map(|host| (lab.sim.lid(host), host)).collect();
-    hidden.iter().for_each(|&leaf| lab.sim.set_sma_dead(leaf, true));
+    for &leaf in hidden.iter() {
+        lab.sim.set_sma_dead(leaf, true);
+    }
     lab.kill();
 
-    let heir = Manager::start(&lab.sim, None, Mode::Manage, Config::default(), Store::default());
+    let successor = Manager::start(&lab.sim, None, Mode::Manage, Config::default(), Store::default());
     wait(30.0).await;
     lab.sim.power_on(late);
     wait(30.0).await;
@@ -37,9 +43,11 @@ async fn hosts_behind_a_silent_switch_keep_their_routes_and_lids_when_a_new_mana
         assert!(lab.sim.lid(newcomer) > lid);
         assert!(lab.sim.route(lab.port("node00000"), host).is_ok(), "LID {lid}");
     }
-    hidden.iter().for_each(|&leaf| lab.sim.set_sma_dead(leaf, false));
+    for &leaf in hidden.iter() {
+        lab.sim.set_sma_dead(leaf, false);
+    }
     wait(60.0).await;
-    assert!(heir.is_up() && lids.iter().all(|&(lid, host)| lab.sim.lid(host) == lid));
+    assert!(successor.is_up() && lids.iter().all(|&(lid, host)| lab.sim.lid(host) == lid));
     assert_eq!(lab.sim.check(), Ok(()));
 }
 
@@ -47,7 +55,9 @@ async fn hosts_behind_a_silent_switch_keep_their_routes_and_lids_when_a_new_mana
 async fn a_host_that_wakes_does_not_make_the_manager_wait_for_its_silent_neighbours() {
     let sim = Sim::new(&shape("leaf-spine:16"), 1);
     let sleepers = sim.hosts()[8..16].to_vec();
-    sleepers.iter().for_each(|&host| sim.set_sma_dead(host, true));
+    for &host in sleepers.iter() {
+        sim.set_sma_dead(host, true);
+    }
     let lab = Lab::start(sim, Config::default());
     wait(60.0).await;
     lab.sim.set_sma_dead(sleepers[0], false);

@@ -98,29 +98,29 @@ impl Site {
     }
 
     /// Starts a manager on a host, with the first policy in its file.
-    pub async fn manager(&self, host: &str, priority: u8) -> Seat {
-        let mut seat = self.seat(host, priority);
-        seat.start().await;
-        seat
+    pub async fn manager(&self, host: &str, priority: u8) -> SmHost {
+        let mut sm = self.sm_host(host, priority);
+        sm.start().await;
+        sm
     }
 
-    pub fn seat(&self, host: &str, priority: u8) -> Seat {
+    pub fn sm_host(&self, host: &str, priority: u8) -> SmHost {
         let etc = tempfile::tempdir().unwrap();
         fs::create_dir(etc.path().join("rsm")).unwrap();
         fs::write(etc.path().join("rsm/rsm.toml"), format!("[manager]\npriority = {priority}\n")).unwrap();
-        let seat = Seat {
+        let sm = SmHost {
             sim: self.sim.clone(),
             host: self.port(host).node.to_string(),
             etc,
             store: Store::default(),
             manager: None,
         };
-        seat.write(&self.first_policy());
-        seat
+        sm.write(&self.first_policy());
+        sm
     }
 
     /// A master on the first host, and a standby on the last.
-    pub async fn pair(&self) -> (Seat, Seat) {
+    pub async fn pair(&self) -> (SmHost, SmHost) {
         let pair = (self.manager("node00000", 5).await, self.manager("node00015", 1).await);
         assert_eq!((pair.0.state(), pair.1.state()), (SmState::Master, SmState::Standby));
         pair
@@ -136,7 +136,8 @@ impl Site {
     }
 }
 
-pub struct Seat {
+/// A host with a manager's files and state, which outlast its process.
+pub struct SmHost {
     sim: Sim,
     host: String,
     pub etc: TempDir,
@@ -144,7 +145,7 @@ pub struct Seat {
     manager: Option<Manager>,
 }
 
-impl std::ops::Deref for Seat {
+impl std::ops::Deref for SmHost {
     type Target = Manager;
 
     fn deref(&self) -> &Manager {
@@ -152,7 +153,7 @@ impl std::ops::Deref for Seat {
     }
 }
 
-impl Seat {
+impl SmHost {
     pub fn file(&self) -> PathBuf {
         self.etc.path().join("rsm/partitions.conf")
     }

@@ -199,7 +199,9 @@ async fn a_new_switch_in_the_same_place_is_expected_to_get_every_cable() {
     lab.sim.power_off(lab.node("leaf005"));
     wait(600.0).await;
     let forgotten = [lab.port("leaf005/2"), lab.port("leaf005/8")];
-    forgotten.iter().for_each(|&port| lab.sim.cut(port));
+    for &port in forgotten.iter() {
+        lab.sim.cut(port);
+    }
     lab.sim.replace_node(lab.node("leaf005"));
     wait(2.0).await;
     let mut found = alarms(&lab);
@@ -237,7 +239,7 @@ async fn a_pod_that_is_out_of_reach_is_put_down_to_the_switches_at_its_edge() {
     let found = alarms(&lab);
     assert_eq!(found.len(), 2, "{found:#?}");
     assert!(found[0].contains("with 2 switches behind it") && found[0].contains("4 servers (node[00008-00011])"));
-    assert!(found[1].contains("cuts off no other server"), "{found:#?}");
+    assert!(found[1].contains("cuts off only servers that are listed"), "{found:#?}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -33,7 +33,8 @@ async fn kill(manager: Manager) {
 }
 
 fn scope(node: &str) -> Scope {
-    Scope { node: Some(node.into()).filter(|_| !node.is_empty()), ..Scope::default() }
+    let node = if node.is_empty() { None } else { Some(node.into()) };
+    Scope { node, ..Scope::default() }
 }
 
 async fn timeline(manager: &Manager, node: &str) -> Timeline {

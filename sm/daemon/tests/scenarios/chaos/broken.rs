@@ -23,13 +23,13 @@ pub struct Broken {
     wire: Arc<dyn Transport>,
     defect: Defect,
     sink: Mutex<Option<Sink>>,
-    hoard: Mutex<LinkedList<[u8; 64]>>,
+    leaked: Mutex<LinkedList<[u8; 64]>>,
 }
 
 impl Broken {
     pub fn wrap(wire: Arc<dyn Transport>, defect: Option<Defect>) -> Arc<dyn Transport> {
         let Some(defect) = defect else { return wire };
-        Arc::new(Broken { wire, defect, sink: Mutex::default(), hoard: Mutex::default() })
+        Arc::new(Broken { wire, defect, sink: Mutex::default(), leaked: Mutex::default() })
     }
 }
 
@@ -53,7 +53,7 @@ impl Transport for Broken {
                 tokio::spawn(async move { sink(Received::Packet(reply)) });
                 return Ok(());
             }
-            Defect::Leaks => self.hoard.lock().push_back([0; 64]),
+            Defect::Leaks => self.leaked.lock().push_back([0; 64]),
             _ => {}
         }
         self.wire.send(packet, reply_within)

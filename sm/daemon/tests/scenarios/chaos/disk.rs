@@ -10,20 +10,21 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use sm_daemon::{Disk, Store};
 
+/// What a disk holds, and its faults.
 #[derive(Default)]
-pub struct Platter {
+pub struct DiskState {
     files: BTreeMap<String, Vec<u8>>,
     pub is_full: bool,
-    /// Killed at this step from now. Each write has two: before it lands, and after.
-    pub victim: Option<(u32, Client)>,
+    /// The manager to kill, and after how many steps. Each write has two steps: one before it lands, and one after.
+    pub kill_after: Option<(u32, Client)>,
     /// Only the latest process can write, and not once it is killed.
     process: u32,
 }
 
-impl Platter {
+impl DiskState {
     pub fn make_sound(&mut self) {
         self.is_full = false;
-        self.victim = None;
+        self.kill_after = None;
     }
 
     pub fn has_m_key(&self, key: Key) -> bool {
@@ -32,43 +33,48 @@ impl Platter {
     }
 
     fn step(&mut self) {
-        match self.victim.take() {
+        match self.kill_after.take() {
             Some((0, client)) => {
                 client.close();
                 self.process += 1;
             }
-            victim => self.victim = victim.map(|(left, client)| (left - 1, client)),
+            Some((left, client)) => self.kill_after = Some((left - 1, client)),
+            None => {}
         }
     }
 }
 
-struct Mount(Arc<Mutex<Platter>>, u32);
+/// A disk as one process sees it.
+struct Mount {
+    disk: Arc<Mutex<DiskState>>,
+    process: u32,
+}
 
 /// The store of a new process, which knows only what reached the disk.
-pub fn mount(platter: &Arc<Mutex<Platter>>) -> Store {
-    let mut state = platter.lock();
+pub fn mount(disk: &Arc<Mutex<DiskState>>) -> Store {
+    let mut state = disk.lock();
     state.process += 1;
-    state.victim = None;
-    Store::on(Arc::new(Mount(platter.clone(), state.process)))
+    state.kill_after = None;
+    Store::on(Arc::new(Mount { disk: disk.clone(), process: state.process }))
 }
 
 impl Disk for Mount {
     fn name(&self) -> String {
-        "platter".into()
+        "disk".into()
     }
 
     fn read(&self, file: &str) -> io::Result<Option<Vec<u8>>> {
-        Ok(self.0.lock().files.get(file).cloned())
+        Ok(self.disk.lock().files.get(file).cloned())
     }
 
     fn write(&self, file: &str, bytes: &[u8]) -> io::Result<()> {
-        let mut platter = self.0.lock();
-        platter.step();
-        if platter.is_full || platter.process != self.1 {
+        let mut disk = self.disk.lock();
+        disk.step();
+        if disk.is_full || disk.process != self.process {
             return Err(io::ErrorKind::StorageFull.into());
         }
-        platter.files.insert(file.into(), bytes.into());
-        platter.step();
+        disk.files.insert(file.into(), bytes.into());
+        disk.step();
         Ok(())
     }
 

@@ -1,9 +1,11 @@
 //! Seeded runs of everything that can go wrong, in any order.
 //!
+//! A new kind of fault changes what each seed means, so a bug that a seed finds gets a scripted test of its own.
 //! `RSM_SEEDS=0..10000` runs other seeds than the usual few, and `RSM_SEEDS=417..418 RSM_LOG=1` replays one.
 
 mod broken;
 mod disk;
+mod faults;
 mod run;
 mod tenants;
 mod verdicts;
@@ -25,7 +27,7 @@ const PEAK_BYTES: u64 = 5 << 19;
 /// For their records of some hundred edits, and the copies that are on their way.
 const RECORD_BYTES: u64 = 3 << 20;
 /// Tables and queues keep the room of their worst moment, and stay below this however many faults there are.
-const CREEP_BYTES: i64 = 512 << 10;
+const GROWTH_BYTES: i64 = 512 << 10;
 
 /// The edits that took a key away and were acknowledged, in all runs that have passed.
 static ACKNOWLEDGED: AtomicUsize = AtomicUsize::new(0);
@@ -36,9 +38,17 @@ fn seeds(usual: Range<u64>) -> Range<u64> {
     first.parse().unwrap()..end.parse().unwrap()
 }
 
-fn assert_all_pass(seeds: impl IntoIterator<Item = u64>, test: impl Fn(u64) -> Result<(), String>) {
-    let failed = seeds.into_iter().filter_map(|seed| Some(format!("seed {seed}: {}", test(seed).err()?)));
-    let failed: Vec<String> = failed.take(20).collect();
+/// Runs the seeds until 20 have failed, and names each of those.
+fn assert_all_pass(seeds: Range<u64>, test: impl Fn(u64) -> Result<(), String>) {
+    let mut failed = Vec::new();
+    for seed in seeds {
+        if let Err(fault) = test(seed) {
+            failed.push(format!("seed {seed}: {fault}"));
+        }
+        if failed.len() == 20 {
+            break;
+        }
+    }
     assert!(failed.is_empty(), "{}", failed.join("\n"));
 }
 
@@ -48,72 +58,79 @@ fn on_one_thread(test: impl FnOnce(Runtime) -> Result<(), String> + Send) -> Res
     pool.install(|| test(Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()))
 }
 
-async fn three_acts(trial: Trial) -> Result<(), String> {
+/// Three rounds of faults, each followed by time to recover and a check. Then the fabric is repaired and checked again.
+async fn three_rounds(trial: Trial) -> Result<(), String> {
     // The managers number their runs at random, and a replay needs the same numbers.
     fastrand::seed(trial.seed);
     let mut run = Run::new(trial);
-    run.calm().await;
-    run.judge_whole().map_err(|fault| format!("at the start: {fault}"))?;
-    run.judge_multicast().await?;
+    run.end_faults().await;
+    run.check_whole().map_err(|fault| format!("at the start: {fault}"))?;
+    run.check_multicast().await?;
     let lids = run.lids();
     let tasks = Handle::current().metrics().num_alive_tasks();
-    for act in 0..3 {
-        // Edits begin in a calm too, so that most runs have some that were acknowledged.
-        for _ in (0..3).filter(|_| trial.edits) {
-            run.edit_tenants();
-            wait(1.0).await;
+    for round in 0..3 {
+        // Some edits are made while there is no fault, so that most runs have some that were acknowledged.
+        if trial.edits {
+            for _ in 0..3 {
+                run.edit_tenants();
+                wait(1.0).await;
+            }
         }
         for _ in 0..run.random.usize(1..12) {
-            run.upset();
+            run.inject_faults();
             wait([0.0, 0.002, 0.05, 1.0, 6.0][run.random.usize(..5)]).await;
         }
-        run.calm().await;
-        run.judge().map_err(|fault| format!("after act {act}: {fault}"))?;
+        run.end_faults().await;
+        run.check().map_err(|fault| format!("after round {round}: {fault}"))?;
     }
     run.make_whole().await;
-    run.judge_whole().map_err(|fault| format!("at the end: {fault}"))?;
-    run.judge_multicast().await?;
+    run.check_whole().map_err(|fault| format!("at the end: {fault}"))?;
+    run.check_multicast().await?;
     ACKNOWLEDGED.fetch_add(run.tenants.as_ref().map_or(0, |it| it.acknowledged()), Ordering::Relaxed);
-    // A few come and go with the master's errands.
+    // A few come and go with the master's background tasks.
     if Handle::current().metrics().num_alive_tasks() > tasks + 4 {
         return Err("tasks have piled up".into());
     }
     if run.lids() == lids { Ok(()) } else { Err("a LID has changed".into()) }
 }
 
+/// One seed's run, within a bound on the heap.
 fn soak(trial: Trial) -> Result<(), String> {
     on_one_thread(|runtime| {
         let mut outcome = Ok(());
-        let peak = measure(|| outcome = runtime.block_on(three_acts(trial))).bytes_max;
-        outcome.and(if peak > PEAK_BYTES + if trial.edits { RECORD_BYTES } else { 0 } {
-            Err(format!("it took {peak} bytes"))
-        } else {
-            Ok(())
-        })
+        let peak = measure(|| outcome = runtime.block_on(three_rounds(trial))).bytes_max;
+        outcome?;
+        let limit = if trial.edits { PEAK_BYTES + RECORD_BYTES } else { PEAK_BYTES };
+        if peak > limit { Err(format!("it took {peak} bytes")) } else { Ok(()) }
     })
 }
 
-/// No process is killed, so nothing that it keeps is ever let go of but by its own doing.
-fn endure(trial: Trial) -> Result<(), String> {
+/// Checks that 2,000 faults do not make the heap grow. No manager is killed, because that would free what it had
+/// leaked.
+fn soak_for_leaks(trial: Trial) -> Result<(), String> {
     on_one_thread(|runtime| {
         let mut run = runtime.block_on(async { Run::new(Trial { kills: false, ..trial }) });
-        let spell = async |run: &mut Run| {
+        let many_faults = async |run: &mut Run| {
             for _ in 0..250 {
-                run.upset();
+                run.inject_faults();
                 wait([0.002, 0.05, 0.5][run.random.usize(..3)]).await;
             }
             run.make_whole().await;
             run.bytes_of_records()
         };
-        runtime.block_on(run.calm());
-        let before = runtime.block_on(spell(&mut run));
+        runtime.block_on(run.end_faults());
+        let before = runtime.block_on(many_faults(&mut run));
         let mut after = 0;
-        let grown = measure(|| (1..8).for_each(|_| after = runtime.block_on(spell(&mut run)))).bytes_current;
-        let grown = grown - (after - before);
+        let heap = measure(|| {
+            for _ in 1..8 {
+                after = runtime.block_on(many_faults(&mut run));
+            }
+        });
+        let grown = heap.bytes_current - (after - before);
         let _inside = runtime.enter();
-        let verdict = run.judge_whole();
+        let verdict = run.check_whole();
         drop(run);
-        verdict.and(if grown > CREEP_BYTES { Err(format!("it grew by {grown} bytes")) } else { Ok(()) })
+        verdict.and(if grown > GROWTH_BYTES { Err(format!("it grew by {grown} bytes")) } else { Ok(()) })
     })
 }
 
@@ -140,27 +157,7 @@ fn the_check_of_tenants_catches_a_manager_that_forgets_its_edits() {
 
 #[test]
 fn however_long_it_goes_on_memory_does_not_grow() {
-    assert_all_pass(seeds(0..2), |seed| endure(Trial::of(seed)));
-}
-
-#[test]
-fn seeds_that_once_failed_stay_mended() {
-    // A rival's SM LID left on a host, and a host left unread while its switch rebooted.
-    assert_all_pass([85, 251, 2043, 2355, 5074, 6797, 7522], |seed| {
-        soak(Trial { hardships: false, bad_devices: false, ..Trial::of(seed) })
-    });
-    // A forwarding loop for a LID that no port holds, in tables that a new master adopts; a host that
-    // reboots in Init after its P_Keys were written; and a rival that was never seen as master.
-    assert_all_pass([1862, 2289, 3705, 3959, 5275], |seed| soak(Trial::of(seed)));
-    // A cut that only a second master heard of.
-    assert_all_pass([6663], |seed| soak(Trial::of(seed)));
-    // A master that waited for the policy of a manager that shares none.
-    assert_all_pass([493], |seed| soak(Trial::of(seed)));
-}
-
-#[test]
-fn a_manager_that_missed_an_m_key_learns_it_from_another() {
-    assert_all_pass([3475, 4537, 4991, 5119, 6283, 7525], |seed| soak(Trial { bad_devices: false, ..Trial::of(seed) }));
+    assert_all_pass(seeds(0..2), |seed| soak_for_leaks(Trial::of(seed)));
 }
 
 #[test]
@@ -169,7 +166,7 @@ fn the_checks_catch_a_manager_that_is_broken_on_purpose() {
     assert!(soak(broken(0, Defect::LiesAbout(LftBlock::ID))).is_err());
     let fault = soak(broken(0, Defect::LiesAbout(PKeyBlock::ID))).unwrap_err();
     assert!(fault.contains("holds [0xffff], not [0x8002, 0xffff]"), "{fault}");
-    let fault = endure(broken(0, Defect::Leaks)).unwrap_err();
+    let fault = soak_for_leaks(broken(0, Defect::Leaks)).unwrap_err();
     assert!(fault.contains("it grew by"), "{fault}");
     let is_renumbered = |seed| soak(broken(seed, Defect::Forgets)) == Err("a LID has changed".into());
     assert!((0..100).step_by(2).any(is_renumbered));

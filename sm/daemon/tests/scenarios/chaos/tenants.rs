@@ -28,22 +28,30 @@ struct Revocation {
     is_overruled: bool,
 }
 
+/// The edits that may give a host a key: how many have been sent, and how many of those have ended.
 #[derive(Default)]
-struct Ledger {
+struct Grants {
+    sent: usize,
+    ended: usize,
+}
+
+/// What the edits have promised so far.
+#[derive(Default)]
+struct Promises {
     revocations: BTreeMap<Place, Revocation>,
-    /// For each place, the edits that may give it and have been sent, and those of them that have ended.
-    grants: BTreeMap<Place, (usize, usize)>,
+    grants: BTreeMap<Place, Grants>,
     managers: BTreeMap<Guid, Weak<Daemon>>,
     faults: Vec<String>,
     acknowledged: usize,
 }
 
+/// Makes the edits of a run, and checks the ports against them after each Set.
 #[derive(Clone)]
 pub struct Tenants {
     /// The hosts' ports, and their GUIDs.
     ports: Vec<PortRef>,
     guids: Vec<Guid>,
-    ledger: Arc<Mutex<Ledger>>,
+    promises: Arc<Mutex<Promises>>,
 }
 
 /// The tenant that a manager's policy gives a port.
@@ -56,7 +64,7 @@ fn tenants_held(sim: &Sim, port: PortRef) -> Vec<PKey> {
     sim.pkeys(port).into_iter().map(PKey::base).filter(|pkey| TENANTS.contains(pkey)).collect()
 }
 
-impl Ledger {
+impl Promises {
     fn check(&mut self, sim: &Sim, ports: &[PortRef]) {
         for (&(host, pkey), revocation) in &mut self.revocations {
             let guid = sim.port_guid(ports[host]);
@@ -77,15 +85,15 @@ impl Tenants {
         Tenants {
             ports: host_ports(sim),
             guids: host_ports(sim).into_iter().map(|port| sim.port_guid(port)).collect(),
-            ledger: Arc::default(),
+            promises: Arc::default(),
         }
     }
 
     pub fn after_set(&self, sim: &Sim, at: PortRef) {
-        let mut ledger = self.ledger.lock();
-        ledger.check(sim, &self.ports);
+        let mut promises = self.promises.lock();
+        promises.check(sim, &self.ports);
         if self.ports.contains(&at) && tenants_held(sim, at).len() > 1 {
-            ledger.faults.push(format!("{at} is in two exclusive tenants"));
+            promises.faults.push(format!("{at} is in two exclusive tenants"));
         }
     }
 
@@ -101,7 +109,7 @@ impl Tenants {
     }
 
     pub fn note_start(&self, daemon: &Arc<Daemon>) {
-        self.ledger.lock().managers.insert(daemon.client.local_port().guid, Arc::downgrade(daemon));
+        self.promises.lock().managers.insert(daemon.client.local_port().guid, Arc::downgrade(daemon));
     }
 
     /// Moves, removes or adds one host, as this manager's policy allows.
@@ -127,12 +135,12 @@ impl Tenants {
                 )
             }
         };
-        let mut ledger = self.ledger.lock();
+        let mut promises = self.promises.lock();
         if let Some(pkey) = granted {
-            ledger.revocations.remove(&(host, pkey));
-            ledger.grants.entry((host, pkey)).or_default().0 += 1;
+            promises.revocations.remove(&(host, pkey));
+            promises.grants.entry((host, pkey)).or_default().sent += 1;
         }
-        let ended_before = from.map(|pkey| ledger.grants.entry((host, pkey)).or_default().1);
+        let ended_before = from.map(|pkey| promises.grants.entry((host, pkey)).or_default().ended);
         let tenants = self.clone();
         let sim = sim.clone();
         async move {
@@ -140,32 +148,33 @@ impl Tenants {
             let reply = daemon.answer(Request::PartitionsEdit(edit.clone())).await;
             tracing::info!("`{edit}` gets {reply:?}");
             let edited: Option<Edited> = reply.ok().map(|reply| serde_json::from_str(reply.get()).unwrap());
-            let mut ledger = tenants.ledger.lock();
+            let mut promises = tenants.promises.lock();
             if let Some(pkey) = granted {
-                ledger.grants.entry((host, pkey)).or_default().1 += 1;
+                promises.grants.entry((host, pkey)).or_default().ended += 1;
             }
             let Some(edited) = edited.filter(|edited| edited.held && edited.number.is_some()) else { return };
             let took = |pkey: &PKey| edited.preview.partitions.iter().any(|partition| partition.pkey == *pkey);
             // An edit that gives the key back may have been under way beside this one.
-            let Some(pkey) = from.filter(took).filter(|&pkey| Some(ledger.grants[&(host, pkey)].0) == ended_before)
+            let Some(pkey) =
+                from.filter(took).filter(|&pkey| Some(promises.grants[&(host, pkey)].sent) == ended_before)
             else {
                 return;
             };
             let lacking = edited.standbys.iter().filter(|it| !it.has_policy).map(|it| it.port_guid).collect();
             let is_binding = !edited.unreached.contains(&guid);
-            ledger.revocations.insert((host, pkey), Revocation { is_binding, lacking, is_overruled: false });
-            ledger.acknowledged += 1;
-            ledger.check(&sim, &tenants.ports);
+            promises.revocations.insert((host, pkey), Revocation { is_binding, lacking, is_overruled: false });
+            promises.acknowledged += 1;
+            promises.check(&sim, &tenants.ports);
         }
     }
 
     pub fn fault(&self) -> Option<String> {
-        self.ledger.lock().faults.first().cloned()
+        self.promises.lock().faults.first().cloned()
     }
 
     /// How many edits that took a key away were acknowledged.
     pub fn acknowledged(&self) -> usize {
-        self.ledger.lock().acknowledged
+        self.promises.lock().acknowledged
     }
 
     /// The keys that the master's policy gives a host.
@@ -175,17 +184,17 @@ impl Tenants {
     }
 
     /// Once the fabric is whole and every manager runs, they have one policy, and no excuse counts.
-    pub fn judge_whole(&self, sim: &Sim) -> Result<(), String> {
-        let mut ledger = self.ledger.lock();
+    pub fn check_whole(&self, sim: &Sim) -> Result<(), String> {
+        let mut promises = self.promises.lock();
         let policies: Vec<_> =
-            ledger.managers.values().filter_map(Weak::upgrade).map(|it| it.config().policy.clone()).collect();
+            promises.managers.values().filter_map(Weak::upgrade).map(|it| it.config().policy.clone()).collect();
         if policies.iter().any(|policy| policy.is_provisional || policy.fingerprint() != policies[0].fingerprint()) {
             return Err("the managers do not agree on one policy".into());
         }
-        for revocation in ledger.revocations.values_mut() {
+        for revocation in promises.revocations.values_mut() {
             *revocation = Revocation { is_binding: true, lacking: Vec::new(), is_overruled: false };
         }
-        ledger.check(sim, &self.ports);
-        ledger.faults.first().cloned().map_or(Ok(()), Err)
+        promises.check(sim, &self.ports);
+        promises.faults.first().cloned().map_or(Ok(()), Err)
     }
 }
