@@ -7,10 +7,10 @@ use std::sync::LazyLock;
 use std::{env, fs, process};
 
 use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
-use rsm_fuzz::{TARGETS, Target, mutate_json};
+use rsm_fuzz::{FuzzTarget, TARGETS, mutate_json};
 
 /// With no name, it lists them.
-static TARGET: LazyLock<&Target> = LazyLock::new(|| {
+static TARGET: LazyLock<&FuzzTarget> = LazyLock::new(|| {
     let name = env::var("RSM_FUZZ_TARGET").unwrap_or_default();
     rsm_fuzz::target(&name).unwrap_or_else(|| {
         TARGETS.iter().for_each(|target| println!("{}", target.name));

@@ -70,8 +70,10 @@ pub fn settings_seeds() -> Inputs {
                    cc_ca_cong_setting_control_map 1\ncc_ca_cong_setting_ccti_timer 0 150\n";
     let keys = "[keys]\nm_key = 0x5\nm_key_protection = 2\nm_key_lease = '5s'\n[qos]\nenabled = true\n\
                 ca.sl_to_vl = [1, 15]\n[perf]\nhosts = ['n[1-4]']\n";
-    let lines =
-        sm_config::sample().lines().map(|line| line.strip_prefix('#').filter(|_| line.contains(" = ")).unwrap_or(line));
+    let lines = sm_config::sample().lines().map(|line| match line.strip_prefix('#') {
+        Some(uncommented) if line.contains(" = ") => uncommented,
+        _ => line,
+    });
     let is_setting = |line: &&str| !line.starts_with([' ', '#']) && !line.contains("file") && !line.contains("_map");
     let every_key = lines.filter(is_setting).take_while(|line| !line.contains("[[")).collect::<Vec<_>>().join("\n");
     [conf, tuned, devices, keys, &every_key].map(Vec::from).into()

@@ -14,7 +14,9 @@ use crate::{Inputs, Used};
 /// One on each line. The manager has no configuration file, so an edit stays in its memory.
 pub fn requests(input: &[u8]) -> Used {
     let requests: Vec<_> = input.split(|&byte| byte == b'\n').flat_map(decode_request).take(6).collect();
-    requests.first()?;
+    if requests.is_empty() {
+        return None;
+    }
     simulate(async {
         let sim = ring();
         let manager = Manager::start(&sim, Config::default(), Store::default());

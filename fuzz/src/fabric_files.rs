@@ -16,7 +16,7 @@ use crate::{Inputs, Used, accepted, sample, show, text};
 pub fn topology(input: &[u8]) -> Used {
     let sim = Sim::new(&accepted(Blueprint::parse(&text(input)?).map_err(|error| vec![error]))?, 1);
     simulate(async {
-        let manager = Manager::deceived(sim.attach(None, None).ok()?, Config::default(), Store::default(), |_| ());
+        let manager = Manager::with_forgery(sim.attach(None, None).ok()?, Config::default(), Store::default(), |_| ());
         wait(0.5).await;
         manager.assert_alive().await;
         assert!(sim.violations().is_empty(), "{:?}", sim.violations()[0]);
@@ -56,10 +56,10 @@ pub fn table_seeds() -> Inputs {
 pub fn guids(input: &[u8]) -> Used {
     let source = text(input)?;
     let fabric = &SUBNET.fabric;
-    let (book, notes) = parse_guid2lid(&source);
+    let (lid_map, notes) = parse_guid2lid(&source);
     show(&notes);
-    assert!(book.values().all(|lid| lid.is_unicast()));
-    let lids = Lids::assign(fabric, &SUBNET.config.subnet, &book, Earlier::Nothing);
+    assert!(lid_map.values().all(|lid| lid.is_unicast()));
+    let lids = Lids::assign(fabric, &SUBNET.config.subnet, &lid_map, Earlier::Nothing);
     let given: HashSet<Lid> = fabric.end_ports().map(|(id, ..)| lids.of(id).unwrap().0).collect();
     assert_eq!(given.len(), fabric.end_ports().count());
     assert!(!parse_guid2mkey(&source).0.contains_key(&Guid(0)));
@@ -86,7 +86,7 @@ pub fn guids(input: &[u8]) -> Used {
             route_with(&options);
         }
     }
-    (!book.is_empty() || names.is_some() || roots.is_some()).then_some(())
+    (!lid_map.is_empty() || names.is_some() || roots.is_some()).then_some(())
 }
 
 pub fn guid_seeds() -> Inputs {

@@ -48,6 +48,7 @@ pub async fn wait(seconds: f64) {
 
 type Forgery = Arc<dyn Fn(&mut Packet) + Send + Sync>;
 
+/// A transport that forges what it receives, and keeps the manager's sink so that a target can hand it more.
 struct Tap {
     port: Arc<dyn Transport>,
     forgery: Forgery,
@@ -83,7 +84,7 @@ impl Transport for Tap {
     }
 }
 
-/// Dropping it is `kill -9`.
+/// One rsm process. Dropping it is `kill -9`.
 pub struct Manager {
     pub daemon: Arc<Daemon>,
     tap: Arc<Tap>,
@@ -93,11 +94,11 @@ pub struct Manager {
 impl Manager {
     /// On the first host.
     pub fn start(sim: &Sim, config: Config, store: Store) -> Manager {
-        Manager::deceived(sim.attach(None, None).unwrap(), config, store, |_| ())
+        Manager::with_forgery(sim.attach(None, None).unwrap(), config, store, |_| ())
     }
 
     /// `forgery` changes each packet before the manager sees it.
-    pub fn deceived(
+    pub fn with_forgery(
         port: Arc<dyn Transport>,
         config: Config,
         store: Store,

@@ -12,6 +12,7 @@ mod fabric_files;
 mod history;
 mod lab;
 mod mutation;
+mod packet_list;
 mod packets;
 mod plans;
 mod qos;
@@ -32,41 +33,42 @@ use rsm_text::{Diagnostic, Source};
 type Used = Option<()>;
 type Inputs = Vec<Vec<u8>>;
 
-pub struct Target {
+/// One kind of input, and the code that is tried on it.
+pub struct FuzzTarget {
     pub name: &'static str,
     pub run: fn(&[u8]) -> Used,
     /// Sound inputs to start from.
     pub seeds: fn() -> Inputs,
 }
 
-pub const TARGETS: &[Target] = &[
-    Target { name: "mads", run: packets::unasked, seeds: packets::unasked_seeds },
-    Target { name: "replies", run: packets::replies, seeds: packets::reply_seeds },
-    Target { name: "registers", run: registers::replies, seeds: registers::seeds },
-    Target { name: "sa", run: sa::requests, seeds: sa::seeds },
-    Target { name: "sync", run: state::synced, seeds: state::sync_seeds },
-    Target { name: "state", run: state::saved, seeds: state::seeds },
-    Target { name: "history", run: history::changed, seeds: history::seeds },
-    Target { name: "last_good", run: config::last_good, seeds: config::last_good_seeds },
-    Target { name: "settings", run: config::settings, seeds: config::settings_seeds },
-    Target { name: "configured", run: config::configured, seeds: config::settings_seeds },
-    Target { name: "partitions", run: config::partitions, seeds: config::partition_seeds },
-    Target { name: "edits", run: config::edits, seeds: config::partition_seeds },
-    Target { name: "qos_policy", run: qos::policy, seeds: qos::policy_seeds },
-    Target { name: "prefix_routes", run: qos::prefix_routes, seeds: qos::route_seeds },
-    Target { name: "topology", run: fabric_files::topology, seeds: fabric_files::topology_seeds },
-    Target { name: "capture", run: capture::twin, seeds: capture::seeds },
-    Target { name: "tables", run: fabric_files::tables, seeds: fabric_files::table_seeds },
-    Target { name: "guids", run: fabric_files::guids, seeds: fabric_files::guid_seeds },
-    Target { name: "hosts", run: control::hosts, seeds: control::host_seeds },
-    Target { name: "control", run: control::requests, seeds: control::seeds },
-    Target { name: "doctor", run: reports::doctor, seeds: reports::doctor_seeds },
-    Target { name: "cabling", run: plans::plan, seeds: plans::seeds },
-    Target { name: "perf_results", run: rsm_perf::fuzz::results, seeds: reports::perf_seeds },
-    Target { name: "perf_handshake", run: rsm_perf::fuzz::handshake, seeds: rsm_perf::fuzz::handshakes },
+pub const TARGETS: &[FuzzTarget] = &[
+    FuzzTarget { name: "mads", run: packets::unasked, seeds: packets::unasked_seeds },
+    FuzzTarget { name: "replies", run: packets::replies, seeds: packets::reply_seeds },
+    FuzzTarget { name: "registers", run: registers::replies, seeds: registers::seeds },
+    FuzzTarget { name: "sa", run: sa::requests, seeds: sa::seeds },
+    FuzzTarget { name: "sync", run: state::synced, seeds: state::sync_seeds },
+    FuzzTarget { name: "state", run: state::saved, seeds: state::seeds },
+    FuzzTarget { name: "history", run: history::changed, seeds: history::seeds },
+    FuzzTarget { name: "last_good", run: config::last_good, seeds: config::last_good_seeds },
+    FuzzTarget { name: "settings", run: config::settings, seeds: config::settings_seeds },
+    FuzzTarget { name: "configured", run: config::configured, seeds: config::settings_seeds },
+    FuzzTarget { name: "partitions", run: config::partitions, seeds: config::partition_seeds },
+    FuzzTarget { name: "edits", run: config::edits, seeds: config::partition_seeds },
+    FuzzTarget { name: "qos_policy", run: qos::policy, seeds: qos::policy_seeds },
+    FuzzTarget { name: "prefix_routes", run: qos::prefix_routes, seeds: qos::route_seeds },
+    FuzzTarget { name: "topology", run: fabric_files::topology, seeds: fabric_files::topology_seeds },
+    FuzzTarget { name: "capture", run: capture::twin, seeds: capture::seeds },
+    FuzzTarget { name: "tables", run: fabric_files::tables, seeds: fabric_files::table_seeds },
+    FuzzTarget { name: "guids", run: fabric_files::guids, seeds: fabric_files::guid_seeds },
+    FuzzTarget { name: "hosts", run: control::hosts, seeds: control::host_seeds },
+    FuzzTarget { name: "control", run: control::requests, seeds: control::seeds },
+    FuzzTarget { name: "doctor", run: reports::doctor, seeds: reports::doctor_seeds },
+    FuzzTarget { name: "cabling", run: plans::plan, seeds: plans::seeds },
+    FuzzTarget { name: "perf_results", run: rsm_perf::fuzz::results, seeds: reports::perf_seeds },
+    FuzzTarget { name: "perf_handshake", run: rsm_perf::fuzz::handshake, seeds: rsm_perf::fuzz::handshakes },
 ];
 
-pub fn target(name: &str) -> Option<&'static Target> {
+pub fn target(name: &str) -> Option<&'static FuzzTarget> {
     TARGETS.iter().find(|target| target.name == name)
 }
 
@@ -96,6 +98,7 @@ fn show(diagnostics: &[Diagnostic]) {
     }
 }
 
+/// The value, if the input was not refused. A refusal is checked as by [`show`].
 fn accepted<T>(result: Result<T, Vec<Diagnostic>>) -> Option<T> {
     let refused = |errors: &Vec<Diagnostic>| {
         assert_eq!(errors[0].severity, rsm_text::Severity::Error);

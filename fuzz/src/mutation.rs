@@ -7,12 +7,19 @@ use serde_json::{Value, json};
 const EDGES: [u64; 16] =
     [0, 1, 2, 7, 16, 254, 255, 256, 0xbfff, 0xc000, 0xffff, 1 << 30, 0xffff_ffff, 1 << 32, 1 << 63, u64::MAX];
 
+/// Adds the JSON pointer of `value`, which is `here`, and those of all that is in it.
 fn pointers(value: &Value, here: String, all: &mut Vec<String>) {
     match value {
         Value::Array(items) => {
-            items.iter().enumerate().for_each(|(at, item)| pointers(item, format!("{here}/{at}"), all))
+            for (at, item) in items.iter().enumerate() {
+                pointers(item, format!("{here}/{at}"), all);
+            }
         }
-        Value::Object(fields) => fields.iter().for_each(|(key, item)| pointers(item, format!("{here}/{key}"), all)),
+        Value::Object(fields) => {
+            for (key, item) in fields {
+                pointers(item, format!("{here}/{key}"), all);
+            }
+        }
         _ => {}
     }
     all.push(here);
@@ -53,7 +60,9 @@ pub fn mutate_json(input: &[u8], random: &mut Rng, mutate: impl FnOnce(&mut Vec<
         (Value::Object(fields), kind) => {
             let key = random.choice(fields.keys())?.clone();
             let field = fields.remove(&key)?;
-            fields.extend((kind < 5).then(|| (mutated(&key), field)));
+            if kind < 5 {
+                fields.insert(mutated(&key), field);
+            }
         }
     }
     *line = whole.to_string().into();

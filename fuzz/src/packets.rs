@@ -1,33 +1,19 @@
 //! MADs that come to a running master: unasked, and as the replies of devices that lie.
 
 use mad_wire::smp::{Notice, SmInfo, SmState, trap};
-use mad_wire::{Address, Attribute, Class, Guid, Key, Lid, MAD_SIZE, Mad, Method, Packet};
+use mad_wire::{Attribute, Class, Guid, Key, Mad, Method, Packet};
 use sm_config::Config;
 use sm_daemon::Store;
 
 use crate::lab::{Manager, ring, simulate, wait};
+use crate::packet_list::{decode, encode};
 use crate::{Inputs, Used};
 
-/// Each packet is the sender's LID, the MAD's length less one, and the MAD.
-pub fn decode(mut input: &[u8]) -> Vec<Packet> {
-    let mut packets = Vec::new();
-    while let [lid, last, rest @ ..] = input {
-        let bytes;
-        (bytes, input) = rest.split_at(rest.len().min(usize::from(*last) + 1));
-        packets.extend(Mad::parse(bytes.to_vec()).ok().map(|mad| {
-            let address = if mad.class().is_smp() { Address::smp } else { Address::gsi };
-            Packet { address: address(Lid((*lid).into())), mad }
-        }));
-    }
-    packets
-}
-
-pub fn encode(from: Lid, mads: &[Mad]) -> Vec<u8> {
-    mads.iter().flat_map(|mad| [&[from.0 as u8, (MAD_SIZE - 1) as u8], mad.bytes()].concat()).collect()
-}
-
 pub fn unasked(input: &[u8]) -> Used {
-    let packets = Some(decode(input)).filter(|packets| !packets.is_empty())?;
+    let packets = decode(input);
+    if packets.is_empty() {
+        return None;
+    }
     simulate(async {
         let manager = Manager::start(&ring(), Config::default(), Store::default());
         for packet in packets {
@@ -66,7 +52,7 @@ struct Lie {
     attribute: u8,
     /// Bit 7 chooses the performance agents. The others choose among the devices, by route or by LID.
     liars: u8,
-    /// Into the attribute. The last is the status.
+    /// Of the byte in the attribute. 255 stands for the low byte of the status.
     offset: u8,
     value: u8,
 }
@@ -81,8 +67,10 @@ impl Lie {
             && mad.attribute_id() as u8 == self.attribute
             && mad.class().is_smp() == (self.liars & Lie::PERFORMANCE == 0)
             && self.liars >> (device % 7) & 1 != 0;
+        if !is_meant {
+            return;
+        }
         match self.offset {
-            _ if !is_meant => {}
             u8::MAX => mad.put(40, 8, self.value),
             offset => {
                 let data = mad.data_mut();
@@ -95,10 +83,14 @@ impl Lie {
 pub fn replies(input: &[u8]) -> Used {
     let lie = |&[attribute, liars, offset, value]: &[u8; 4]| Lie { attribute, liars, offset, value };
     let lies: Vec<Lie> = input.as_chunks().0.iter().take(8).map(lie).collect();
-    let forgery = move |packet: &mut Packet| lies.iter().for_each(|lie| lie.tell(packet));
+    let forgery = move |packet: &mut Packet| {
+        for lie in &lies {
+            lie.tell(packet);
+        }
+    };
     let config = crate::config::load("settings", "qos TRUE\nlmc 1").unwrap().config;
     simulate(async {
-        let manager = Manager::deceived(ring().attach(None, None).unwrap(), config, Store::default(), forgery);
+        let manager = Manager::with_forgery(ring().attach(None, None).unwrap(), config, Store::default(), forgery);
         wait(1.5).await;
         let _ = manager.ask(sm_api::Request::Poll { name: None, since: Default::default() }).await;
         manager.assert_alive().await;

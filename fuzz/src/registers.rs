@@ -56,7 +56,7 @@ pub fn replies(input: &[u8]) -> Used {
     config.auto_drain.uplink_percent = 100;
     simulate(async {
         let sim = ring();
-        let manager = Manager::deceived(sim.attach(None, None).unwrap(), config, Store::default(), forgery);
+        let manager = Manager::with_forgery(sim.attach(None, None).unwrap(), config, Store::default(), forgery);
         wait(5.5).await;
         let page = manager.ask(Request::Cables { name: None, from: Guid(0) }).await.unwrap();
         // A number that is not finite would not come back.

@@ -12,7 +12,7 @@ use sm_core::Snapshot;
 use sm_core::sa::{self, AliasIndex, Answer, Changes, DeviceQuery, Registry, Requester, RouteIndex, Saved, Work};
 
 use crate::lab::SUBNET;
-use crate::{Inputs, Used, packets};
+use crate::{Inputs, Used, packet_list};
 
 const NOW: Duration = Duration::from_secs(1_800_000_000);
 
@@ -43,7 +43,7 @@ pub fn requests(input: &[u8]) -> Used {
     let mut registry = Registry::new(None, snapshot, aliases.clone(), NOW, &mut changes);
     let routes = RouteIndex::new(SUBNET.clone());
     let is_request = |packet: &Packet| packet.mad.class() == Class::SubnAdm && !packet.mad.method().is_response();
-    for packet in packets::decode(input).into_iter().filter(is_request) {
+    for packet in packet_list::decode(input).into_iter().filter(is_request) {
         let Some(requester) = Requester::of(snapshot, &aliases, &packet) else { continue };
         if let Ok(reply) = answer(&packet.mad, &requester, &routes, &mut registry, &mut changes) {
             assert!(reply.method().is_response() && (reply.tid(), reply.sa_key()) == (packet.mad.tid(), Key(0)));
@@ -66,7 +66,7 @@ pub fn requests(input: &[u8]) -> Used {
 
 pub fn seeds() -> Inputs {
     let (host, stories) = stories(&SUBNET);
-    stories.iter().map(|mads| packets::encode(host, mads)).collect()
+    stories.iter().map(|mads| packet_list::encode(host, mads)).collect()
 }
 
 /// The manager's host, and what it might ask. The first story leaves one of everything in the registry.
@@ -128,6 +128,8 @@ pub fn stories(snapshot: &Snapshot) -> (Lid, Vec<Vec<Mad>>) {
     let trusted = |(attribute, _)| table(attribute).with_sa_key(snapshot.config.keys.sa_key);
     stories.extend(sa::ATTRIBUTES.map(|attribute| vec![subscribe.clone(), trusted(attribute)]));
     // The SA takes a second request with one TID for a retry.
-    stories.iter_mut().flatten().zip(1..).for_each(|(mad, tid)| mad.set_tid(tid));
+    for (mad, tid) in stories.iter_mut().flatten().zip(1..) {
+        mad.set_tid(tid);
+    }
     (slid, stories)
 }

@@ -64,6 +64,7 @@ pub fn saved(input: &[u8]) -> Used {
         manager.assert_alive().await;
         manager.assert_sound(&sim);
     });
+    // A file that was refused has been set aside.
     (disk.0.lock().len() == FILES.len()).then_some(())
 }
 
@@ -75,7 +76,9 @@ pub fn seeds() -> Inputs {
         let manager = Manager::start(&sim, Config::default(), Store::on(disk.clone()));
         wait(1.0).await;
         let (host, mut stories) = crate::sa::stories(&manager.daemon.snapshot());
-        stories.swap_remove(0).into_iter().for_each(|mad| manager.receive(Packet { address: Address::gsi(host), mad }));
+        for mad in stories.swap_remove(0) {
+            manager.receive(Packet { address: Address::gsi(host), mad });
+        }
         sim.add_errors(sim.port("sw001/2").unwrap(), simfabric::Counter::SymbolErrors, 60_000);
         manager.ask(Request::Port { port: "sw000/2".into(), action: PortAction::Drain, force: true }).await.unwrap();
         wait(70.0).await;
@@ -110,10 +113,15 @@ pub fn synced(input: &[u8]) -> Used {
         wait(0.1).await;
         let port = sim.attach(Some("node00001"), None).unwrap();
         let store = Store::on(disk.clone());
-        let standby = Manager::deceived(port, Config::default(), store, move |packet| replace_piece(&state, packet));
+        let standby =
+            Manager::with_forgery(port, Config::default(), store, move |packet| replace_piece(&state, packet));
         wait(0.6).await;
         standby.daemon.store.flush().unwrap();
-        disk.read(FILES[0]).unwrap().filter(|lids| Some(&lids[..]) == lines(input).next())?;
+        let saved_lids = disk.read(FILES[0]).unwrap()?;
+        if Some(&saved_lids[..]) != lines(input).next() {
+            // The standby has refused the copy.
+            return None;
+        }
         drop(master);
         wait(3.0).await;
         assert_eq!(standby.daemon.state(), SmState::Master);

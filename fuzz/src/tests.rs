@@ -6,7 +6,7 @@ const SCRAPS: &str = "; : , = # \n \t \u{a0} é \u{feff} \" ' [ ] { } . / - 0 0x
                       ff12:401b::1 indx0 ipoib s full (null) [[partition]] [[partition.group]] \\u0000";
 
 /// Names the input if it causes a panic.
-fn run(target: &Target, input: &[u8]) -> Used {
+fn run(target: &FuzzTarget, input: &[u8]) -> Used {
     let run = target.run;
     std::panic::catch_unwind(|| run(input)).unwrap_or_else(|_| panic!("{} on {}", target.name, input.escape_ascii()))
 }
@@ -24,7 +24,7 @@ fn every_seed_gets_past_the_parser() {
 
 /// A file's name starts with its target's and a dash.
 #[test]
-fn every_crash_that_was_found_is_mended() {
+fn every_crash_that_was_found_is_fixed() {
     for path in files_in("fuzz/crashes") {
         let name = path.file_name().unwrap().to_str().unwrap().split('-').next().unwrap();
         run(target(name).unwrap(), &fs::read(&path).unwrap());

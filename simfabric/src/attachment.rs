@@ -90,7 +90,9 @@ impl World {
     /// Delivers what came while the transport was not listening.
     pub fn flush(&mut self, id: ClientId) {
         let unread = self.clients.get_mut(&id).map(|client| std::mem::take(&mut client.unread));
-        unread.into_iter().flatten().for_each(|received| self.schedule(Duration::ZERO, Event::Deliver(id, received)));
+        for received in unread.into_iter().flatten() {
+            self.schedule(Duration::ZERO, Event::Deliver(id, received));
+        }
     }
 
     pub fn set_is_sm(&mut self, id: ClientId, is_sm: bool) {
@@ -106,6 +108,7 @@ impl World {
     }
 }
 
+/// The program's side of a transport.
 pub(crate) struct Attachment {
     sim: Sim,
     pub id: ClientId,
@@ -121,7 +124,6 @@ impl Attachment {
         let number = world.fabric[port].number;
         let guid = world.fabric.port_guid(port);
         let local = Arc::new(LocalPort { device: "sim0".into(), number, guid });
-        let (unread, outstanding) = Default::default();
         let client = Client {
             port,
             local: local.clone(),
@@ -129,8 +131,8 @@ impl Attachment {
             uses_sa: false,
             frozen: false,
             sink: None,
-            unread,
-            outstanding,
+            unread: Vec::new(),
+            outstanding: FxHashMap::default(),
         };
         world.clients.insert(id, client);
         Attachment { sim: sim.clone(), id, port, local }
@@ -141,7 +143,8 @@ impl Attachment {
             return Ok(());
         }
         let is_response = mad.method().is_response();
-        if mad.field::<bool>(32, 1) != is_response {
+        let direction_bit: bool = mad.field(32, 1);
+        if direction_bit != is_response {
             return Err(invalid("the direction bit does not suit the method"));
         }
         let starts_here = !is_response && mad.directed_lids()[0] == Lid::PERMISSIVE;
@@ -196,8 +199,8 @@ impl Transport for Attachment {
     fn send(&self, packet: &Packet, reply_within: Option<Duration>) -> io::Result<()> {
         let mut packet = packet.clone();
         let mad = &mut packet.mad;
-        let is_table = mad.class() == Class::SubnAdm && mad.field::<bool>(215, 1);
-        if !is_table {
+        let has_rmpp = mad.class() == Class::SubnAdm && mad.field::<bool>(215, 1);
+        if !has_rmpp {
             if mad.bytes().len() > MAD_SIZE {
                 return Err(invalid("more than 256 bytes without RMPP"));
             }
@@ -216,7 +219,9 @@ impl Transport for Attachment {
             if !mad.method().is_response() {
                 client.uses_sa |= mad.class() == Class::SubnAdm && mad.method() != Method::Report;
                 mad.set_tid(u64::from(self.id.0) << 32 | mad.tid() & 0xffff_ffff);
-                reply_within.map_or(Ok(()), |within| client.expect(mad, world.now, within))?;
+                if let Some(within) = reply_within {
+                    client.expect(mad, world.now, within)?;
+                }
             }
             let port = client.port;
             if is_for_own_agent(mad) {

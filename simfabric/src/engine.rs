@@ -27,6 +27,7 @@ const MOST_VIOLATIONS: usize = 10_000;
 
 pub(crate) type Observer = Arc<dyn Fn(&Sim, &SetEvent) + Send + Sync>;
 
+/// Something that happens in the simulation, now or after a delay.
 pub(crate) enum Event {
     /// A packet leaves an end port.
     Depart(PortId, Packet),
@@ -41,7 +42,7 @@ pub(crate) enum Event {
     Storm(PortId, u16, u32, Duration),
     /// The next trap of the series that has this number.
     RepeatTrap(u64),
-    /// The flows take the ways that the tables give them now.
+    /// The flows take the routes that the tables give them now.
     RouteTraffic,
 }
 
@@ -60,7 +61,7 @@ pub(crate) enum Call {
 
 /// The faults that belong to no one node.
 #[derive(Default)]
-pub(crate) struct Weather {
+pub(crate) struct PacketFaults {
     /// The chance that a packet is lost.
     pub loss: f64,
     pub delay: Option<RangeInclusive<Duration>>,
@@ -68,6 +69,10 @@ pub(crate) struct Weather {
     pub duplicates: f64,
 }
 
+/// All the state of a simulation, which a [`Sim`] keeps behind its lock.
+///
+/// Whatever is to happen is queued with [`World::schedule`]. The task of the `Sim` asks [`World::due`] how many events
+/// are ready, and calls [`World::step`] for each. The agents, traps and traffic add their methods in their own modules.
 pub(crate) struct World {
     pub now: Instant,
     pub fabric: Fabric,
@@ -75,7 +80,7 @@ pub(crate) struct World {
     /// Every port that has had a transport.
     pub attached: Vec<PortId>,
     pub traps: Traps,
-    pub weather: Weather,
+    pub packet_faults: PacketFaults,
     pub transit: Transit,
     pub traffic: Traffic,
     pub in_flight: InFlight,
@@ -98,7 +103,7 @@ impl World {
             clients: BTreeMap::new(),
             attached: Vec::new(),
             traps: Traps::default(),
-            weather: Weather::default(),
+            packet_faults: PacketFaults::default(),
             transit: Transit::default(),
             traffic: Traffic::default(),
             in_flight: InFlight::default(),
@@ -129,6 +134,7 @@ impl World {
         (self.ready.len(), self.later.first_key_value().map(|(key, _)| key.0))
     }
 
+    /// Runs the next event that is due. The caller makes the call that it gives, once it has let go of the lock.
     pub fn step(&mut self) -> Option<Call> {
         match self.ready.pop_front()? {
             Event::Depart(from, packet) => self.depart(from, packet),
@@ -138,7 +144,9 @@ impl World {
             Event::Trap(port, tid) => self.send_trap(port, tid),
             Event::Storm(port, number, left, interval) => self.storm(port, number, left, interval),
             Event::RepeatTrap(series) => self.repeat_trap(series),
-            Event::RouteTraffic => _ = self.route_traffic(),
+            Event::RouteTraffic => {
+                self.route_traffic();
+            }
         }
         None
     }
@@ -162,7 +170,7 @@ impl World {
     }
 
     pub fn send(&mut self, from: PortId, packet: Packet) {
-        let delay = self.draw(self.weather.delay.clone());
+        let delay = self.draw(self.packet_faults.delay.clone());
         self.schedule(delay, Event::Depart(from, packet));
     }
 
@@ -184,7 +192,7 @@ impl World {
         let Some(arrival) = self.fabric.carry(from, packet, &mut visit) else { return };
         self.count_routed(&arrival);
         let [near, far] = [from, arrival.port].map(|port| self.fabric.node_of(port).faults.loss);
-        if arrival.port != from && [self.weather.loss, near, far].into_iter().any(|loss| self.chance(loss)) {
+        if arrival.port != from && [self.packet_faults.loss, near, far].into_iter().any(|loss| self.chance(loss)) {
             return;
         }
         // The last link leads to the destination, which does not pass the packet on.
@@ -200,21 +208,21 @@ impl World {
         match (mad.class(), mad.method()) {
             (class, Method::TrapRepress) if class.is_smp() => {
                 self.repress(&arrival);
-                self.hand_back(arrival);
+                self.deliver_response(arrival);
             }
-            (_, method) if method.is_response() => self.hand_back(arrival),
+            (_, method) if method.is_response() => self.deliver_response(arrival),
             (class, _)
                 if class.is_smp() && !for_manager
                     || matches!(class, Class::Perf | Class::Mellanox | Class::Congestion) =>
             {
                 self.enqueue(arrival)
             }
-            _ => self.hand_up(arrival),
+            _ => self.deliver_request(arrival),
         }
     }
 
     /// Gives a response to the transport that asked, whose number is the top half of the TID.
-    fn hand_back(&mut self, Arrival { port, packet, .. }: Arrival) {
+    fn deliver_response(&mut self, Arrival { port, packet, .. }: Arrival) {
         let id = ClientId((packet.mad.tid() >> 32) as u32);
         let port = self.fabric.end_port(port);
         let client = self.clients.get_mut(&id).filter(|client| client.port == port);
@@ -222,14 +230,14 @@ impl World {
             return;
         }
         self.in_flight.note_response(&packet.mad);
-        if self.chance(self.weather.duplicates) {
+        if self.chance(self.packet_faults.duplicates) {
             self.ready.push_back(Event::Deliver(id, Received::Packet(packet.clone())));
         }
         self.ready.push_back(Event::Deliver(id, Received::Packet(packet)));
     }
 
     /// Gives a request to the port's manager, and the SA's reports to the transports there that use the SA.
-    fn hand_up(&mut self, arrival: Arrival) {
+    fn deliver_request(&mut self, arrival: Arrival) {
         let port = self.fabric.end_port(arrival.port);
         let mad = &arrival.packet.mad;
         let takes = |client: &Client| {
@@ -249,10 +257,11 @@ impl World {
         self.ready.extend(takers.into_iter().map(|id| Event::Deliver(id, Received::Packet(arrival.packet.clone()))));
     }
 
+    /// Puts a request in the queue of its node's agent, or drops it if that is full.
     fn enqueue(&mut self, arrival: Arrival) {
         let node = self.fabric[arrival.port].node;
         let mad = &arrival.packet.mad;
-        let pace = self.fabric[node].faults.pace.filter(|_| mad.class().is_smp());
+        let pace = if mad.class().is_smp() { self.fabric[node].faults.pace } else { None };
         // A manager cannot know whose NodeInfo it asks for, so those do not count as a flood.
         let can_flood = mad.class().is_smp() && mad.attribute_id() != NodeInfo::ID && self.fabric[node].is_switch();
         let slot = if pace.is_some() || can_flood { Slot::Taken } else { Slot::None };
@@ -277,6 +286,7 @@ impl World {
         self.schedule(delay, Event::Serve(arrival, slot));
     }
 
+    /// Has an agent answer a request. After a Set of subnet management it gives the call of the observer.
     fn serve(&mut self, arrival: Arrival, slot: Slot) -> Option<Call> {
         let node = self.fabric[arrival.port].node;
         self.fabric[node].queued -= usize::from(slot == Slot::Taken);
@@ -290,7 +300,7 @@ impl World {
             }
             return None;
         }
-        let is_smp = arrival.packet.mad.class().is_smp();
+        let is_smp_set = arrival.packet.mad.class().is_smp() && arrival.packet.mad.method() == Method::Set;
         let response = match arrival.packet.mad.class() {
             Class::Perf => self.serve_pma(&arrival)?,
             Class::Mellanox => self.serve_mellanox(&arrival)?,
@@ -300,14 +310,16 @@ impl World {
         let status = response.status();
         self.answer(&arrival, response);
         self.report_link_changes();
-        if is_smp && arrival.packet.mad.method() == Method::Set {
-            self.disturb_traffic();
+        if !is_smp_set {
+            return None;
         }
-        let observer = self.observer.clone().filter(|_| is_smp && arrival.packet.mad.method() == Method::Set)?;
+        self.disturb_traffic();
+        let observer = self.observer.clone()?;
         let [from, at] = [arrival.from, arrival.port].map(|port| self.fabric.port_ref(port));
         Some(Call::Observer(observer, SetEvent { number: self.stats.sets, from, at, mad: arrival.packet.mad, status }))
     }
 
+    /// Records that a manager has misused a device.
     pub fn violate(&mut self, request: &Arrival, offence: Offence, what: &str) {
         if self.violations.len() < MOST_VIOLATIONS {
             let message = format!("{:?} in by {}: {what}", request.packet.mad, self.fabric.name(request.port));

@@ -1,4 +1,4 @@
-//! What can go wrong.
+//! The faults that a test or `rsmctl sim` can cause: of cables, nodes, packets, transports and counters.
 
 use std::io;
 use std::ops::RangeInclusive;
@@ -10,7 +10,7 @@ use mad_wire::{Attribute, Guid, LinkSpeed, LinkWidth};
 
 use crate::attachment::ClientId;
 use crate::device::counters::Bank;
-use crate::device::{Fabric, Grade, NodeFaults, Plug, Port, PortId};
+use crate::device::{Fabric, LinkRate, NodeFaults, Plug, Port, PortId};
 use crate::engine::{Event, World};
 use crate::traps::DESCRIPTION_CHANGED;
 use crate::{Counter, Error, PortRef, Sim};
@@ -47,14 +47,18 @@ impl Sim {
 
     /// Puts a pulled cable back, or replaces a degraded one.
     pub fn mend(&self, port: PortRef) {
-        self.change_cable(port, |plug| (plug.cut, plug.limit) = (false, plug.sound));
+        self.change_cable(port, |plug| {
+            plug.cut = false;
+            plug.limit = plug.sound;
+        });
     }
 
     /// Has the link train again, no wider or faster than this, until [`Sim::mend`]. What its ends enable stays. With
     /// `LinkSpeed::Unknown(8)` it reports a code that no speed has.
     pub fn degrade(&self, port: PortRef, width: Option<LinkWidth>, speed: Option<LinkSpeed>) {
         self.change_cable(port, |plug| {
-            plug.limit = Grade { width: width.unwrap_or(plug.limit.width), speed: speed.unwrap_or(plug.limit.speed) };
+            plug.limit =
+                LinkRate { width: width.unwrap_or(plug.limit.width), speed: speed.unwrap_or(plug.limit.speed) };
         });
     }
 
@@ -76,7 +80,7 @@ impl Sim {
                     fabric[old.peer].plug = None;
                 }
             }
-            let limit = fabric[a].grade;
+            let limit = fabric[a].best_rate;
             fabric.lay(a, Plug { peer: b, cut: false, limit, sound: limit });
             fabric.train(a, *now);
             Ok(())
@@ -147,11 +151,15 @@ impl Sim {
 
     /// A hung node keeps its links up, answers nothing, and neither sends nor takes traffic.
     pub fn set_hung(&self, node: Guid, hung: bool) {
-        self.change_node(node, |faults| (faults.dead_sma, faults.dead_pma) = (hung, hung));
+        self.change_node(node, |faults| {
+            faults.dead_sma = hung;
+            faults.dead_pma = hung;
+        });
         self.change(World::disturb_traffic);
     }
 
-    /// Puts a like device with the same name and cables in the node's place, switches it on, and gives its GUID.
+    /// Puts a device of the same model with the same name and cables in the node's place, switches it on, and gives its
+    /// GUID.
     pub fn replace_node(&self, node: Guid) -> Guid {
         self.power_off(node);
         let new = self.lock().fabric.renumber(node);
@@ -214,7 +222,7 @@ impl Sim {
         let each_way = 1.0 - (1.0 - share.clamp(0.0, 1.0)).sqrt();
         match node {
             Some(node) => self.change_node(node, |faults| faults.loss = each_way),
-            None => self.lock().weather.loss = each_way,
+            None => self.lock().packet_faults.loss = each_way,
         }
     }
 
@@ -223,13 +231,13 @@ impl Sim {
     pub fn set_delay(&self, node: Option<Guid>, delay: RangeInclusive<Duration>) {
         match node {
             Some(node) => self.change_node(node, |faults| faults.delay = Some(delay)),
-            None => self.lock().weather.delay = Some(delay),
+            None => self.lock().packet_faults.delay = Some(delay),
         }
     }
 
     /// Has this share of responses arrive twice.
     pub fn duplicate_replies(&self, share: f64) {
-        self.lock().weather.duplicates = share;
+        self.lock().packet_faults.duplicates = share;
     }
 
     /// A trap that is raised meanwhile is lost for good.
@@ -248,13 +256,17 @@ impl Sim {
     /// As if its process were stopped: IsSM stays set, what arrives waits, and what it sends goes nowhere.
     pub fn freeze(&self, transport: &dyn Transport) {
         self.change_client(transport, |world, id| {
-            world.clients.entry(id).and_modify(|client| client.frozen = true);
+            if let Some(client) = world.clients.get_mut(&id) {
+                client.frozen = true;
+            }
         });
     }
 
     pub fn thaw(&self, transport: &dyn Transport) {
         self.change_client(transport, |world, id| {
-            world.clients.entry(id).and_modify(|client| client.frozen = false);
+            if let Some(client) = world.clients.get_mut(&id) {
+                client.frozen = false;
+            }
             world.flush(id);
         });
     }

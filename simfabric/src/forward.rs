@@ -4,6 +4,9 @@ use mad_wire::{Address, Class, DirectedPath, Gid, Grh, Lid, Mad, PKey, Packet, P
 
 use crate::device::{Fabric, PortId};
 
+/// Where HopPointer starts in a directed-route SMP, in bits.
+const HOP_POINTER: usize = 48;
+
 /// A packet at the node that it was meant for.
 pub(crate) struct Arrival {
     /// The sender's port.
@@ -27,12 +30,12 @@ pub(crate) enum Stop {
     Partition,
 }
 
-/// What a packet needs of the ports on its way.
+/// The kind of a packet decides what it needs of the ports on its way.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Lane {
-    /// VL15: links that are up.
-    Management,
-    /// Active ports, and the leave of those that enforce partitions if there is a key.
+pub(crate) enum PacketKind {
+    /// An SMP travels on VL15, and needs only links that are up.
+    Smp,
+    /// Data needs Active ports. With a P_Key, the ports that enforce partitions must also hold that.
     Data(Option<PKey>),
 }
 
@@ -45,11 +48,11 @@ impl Fabric {
         let Packet { address: to, mut mad } = packet;
         let (port, address) = match mad.class() {
             Class::SubnDirected if mad.method().is_response() => {
-                (self.carry_back(from, to.lid, &mut mad, visit)?, Address::DIRECTED)
+                (self.carry_directed_response(from, to.lid, &mut mad, visit)?, Address::DIRECTED)
             }
-            Class::SubnDirected => self.carry_out(from, to.lid, &mut mad, visit)?,
+            Class::SubnDirected => self.carry_directed_request(from, to.lid, &mut mad, visit)?,
             Class::SubnLid => {
-                let port = self.walk(from, to.lid, Lane::Management, visit).ok()?;
+                let port = self.walk(from, to.lid, PacketKind::Smp, visit).ok()?;
                 (port, self.sender(from, port, &to, 0))
             }
             _ => self.carry_data(from, &to)?,
@@ -73,7 +76,7 @@ impl Fabric {
 
     fn carry_data(&mut self, from: PortId, to: &Address) -> Option<(PortId, Address)> {
         let key = *self[from].tables.pkeys().get(usize::from(to.pkey_index)).filter(|key| key.is_valid())?;
-        let port = self.walk(from, to.lid, Lane::Data(Some(key)), |_| ()).ok()?;
+        let port = self.walk(from, to.lid, PacketKind::Data(Some(key)), |_| ()).ok()?;
         let end = self.end_port(port);
         let Some(index) = self[end].tables.pkeys().iter().position(|own| own.reaches(key)) else {
             self[end].info.p_key_violations = self[end].info.p_key_violations.saturating_add(1);
@@ -86,7 +89,7 @@ impl Fabric {
     fn by_lid_unless_permissive(&self, at: PortId, lid: Lid, visit: Visit) -> Option<PortId> {
         match lid {
             Lid::PERMISSIVE => Some(at),
-            _ => self.walk(self.end_port(at), lid, Lane::Management, visit).ok(),
+            _ => self.walk(self.end_port(at), lid, PacketKind::Smp, visit).ok(),
         }
     }
 
@@ -98,7 +101,13 @@ impl Fabric {
         self[out].peer()
     }
 
-    fn carry_out(&self, from: PortId, first_lid: Lid, mad: &mut Mad, visit: Visit) -> Option<(PortId, Address)> {
+    fn carry_directed_request(
+        &self,
+        from: PortId,
+        first_lid: Lid,
+        mad: &mut Mad,
+        visit: Visit,
+    ) -> Option<(PortId, Address)> {
         let [source, destination] = mad.directed_lids();
         let mut at =
             if source == Lid::PERMISSIVE { from } else { self.by_lid_unless_permissive(from, first_lid, visit)? };
@@ -109,19 +118,19 @@ impl Fabric {
             entered[hop] = self[at].number.0;
         }
         mad.set_return_path(&DirectedPath::new(&entered[..path.hops()])?);
-        mad.put(48, 8, mad.hop_count() + 1);
+        mad.put(HOP_POINTER, 8, mad.hop_count() + 1);
         let last_sender = if destination == Lid::PERMISSIVE { destination } else { self[self.end_port(at)].info.lid };
         Some((self.by_lid_unless_permissive(at, destination, visit)?, Address::smp(last_sender)))
     }
 
-    fn carry_back(&self, from: PortId, first_lid: Lid, mad: &mut Mad, visit: Visit) -> Option<PortId> {
+    fn carry_directed_response(&self, from: PortId, first_lid: Lid, mad: &mut Mad, visit: Visit) -> Option<PortId> {
         let [source, destination] = mad.directed_lids();
         let mut at =
             if destination == Lid::PERMISSIVE { from } else { self.by_lid_unless_permissive(from, first_lid, visit)? };
         for (hop, &out) in mad.return_path().ports().iter().rev().enumerate() {
             at = self.hop(at, out, hop == 0 && at == from, visit)?;
         }
-        mad.put(48, 8, 0u8);
+        mad.put(HOP_POINTER, 8, 0u8);
         self.by_lid_unless_permissive(at, source, visit)
     }
 
@@ -131,10 +140,10 @@ impl Fabric {
         &self,
         from: PortId,
         lid: Lid,
-        lane: Lane,
+        kind: PacketKind,
         mut visit: impl FnMut(PortId),
     ) -> Result<PortId, (PortId, Stop)> {
-        if lane != Lane::Management && !self[from].is_active() {
+        if kind != PacketKind::Smp && !self[from].is_active() {
             return Err((from, Stop::NotActive));
         }
         if self[from].owns(lid) {
@@ -143,24 +152,26 @@ impl Fabric {
         let mut at = from;
         if !self.node_of(from).is_switch() {
             visit(from);
-            at = self.cross(from, lane)?;
+            at = self.cross(from, kind)?;
         }
         // Brent's method: a packet that loops comes back to the last node that was marked.
         let mut marked = None;
         for hops in 1u32.. {
-            let Some(out) = self.forward(at, lid, lane)? else { break };
+            let Some(out) = self.forward(at, lid, kind)? else { break };
             if marked == Some(out) {
                 return Err((out, Stop::Loop));
             }
-            marked = if hops.is_power_of_two() { Some(out) } else { marked };
+            if hops.is_power_of_two() {
+                marked = Some(out);
+            }
             visit(out);
-            at = self.cross(out, lane)?;
+            at = self.cross(out, kind)?;
         }
         Ok(at)
     }
 
     /// The port by which a packet that came in by `at` leaves, or `None` if it has arrived.
-    pub fn forward(&self, at: PortId, lid: Lid, lane: Lane) -> Result<Option<PortId>, (PortId, Stop)> {
+    pub fn forward(&self, at: PortId, lid: Lid, kind: PacketKind) -> Result<Option<PortId>, (PortId, Stop)> {
         let node = self.node_of(at);
         let end = self.end_port(at);
         let out = match &node.switch {
@@ -171,7 +182,7 @@ impl Fabric {
             Ok(Some(out))
         } else if !self[end].owns(lid) {
             Err((end, Stop::WrongPort))
-        } else if lane != Lane::Management && !self[end].is_active() {
+        } else if kind != PacketKind::Smp && !self[end].is_active() {
             Err((end, Stop::NotActive))
         } else {
             Ok(None)
@@ -179,9 +190,9 @@ impl Fabric {
     }
 
     /// The far end of the link at `out`.
-    pub fn cross(&self, out: PortId, lane: Lane) -> Result<PortId, (PortId, Stop)> {
+    pub fn cross(&self, out: PortId, kind: PacketKind) -> Result<PortId, (PortId, Stop)> {
         let peer = self[out].peer().ok_or((out, Stop::LinkDown))?;
-        let Lane::Data(key) = lane else { return Ok(peer) };
+        let PacketKind::Data(key) = kind else { return Ok(peer) };
         if let Some(idle) = [out, peer].into_iter().find(|&end| !self[end].is_active()) {
             return Err((idle, Stop::NotActive));
         }

@@ -150,7 +150,7 @@ impl Sim {
         self.lock().stats.clone()
     }
 
-    /// Gives the counts, and starts them afresh.
+    /// Gives the counts, and starts them again from zero.
     pub fn take_stats(&self) -> Stats {
         std::mem::take(&mut self.lock().stats)
     }

@@ -10,10 +10,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::device::{Fabric, PortId};
 use crate::engine::World;
-use crate::forward::{Lane, Stop};
+use crate::forward::{PacketKind, Stop};
 use crate::{PortRef, Sim};
 
-const DATA: Lane = Lane::Data(None);
+const DATA: PacketKind = PacketKind::Data(None);
 
 /// End ports that links and switches join. A host joins nothing, since it does not forward.
 struct Island<'a> {
@@ -79,13 +79,13 @@ impl Fabric {
 
     /// The next switch for `lid`: the port that the packet leaves `switch` by, and that switch's port 0.
     fn next_switch(&self, switch: PortId, lid: Lid) -> Option<(PortId, PortId)> {
-        let out = self.forward(switch, lid, Lane::Management).ok()??;
+        let out = self.forward(switch, lid, PacketKind::Smp).ok()??;
         let peer = self[out].peer().filter(|&peer| self.node_of(peer).is_switch())?;
         Some((out, self.end_port(peer)))
     }
 }
 
-/// Marks on nodes that are all wiped at once.
+/// Which walk along a route has last passed each node. Walks are numbered, so that no marks need to be cleared.
 struct Marks {
     stamps: Vec<u64>,
     stamp: u64,
@@ -322,7 +322,13 @@ impl Sim {
     }
 
     fn judge(&self, checks: &[Check]) -> Result<(), String> {
-        self.lock().islands().iter().try_for_each(|island| checks.iter().try_for_each(|check| check(island)))
+        let world = self.lock();
+        for island in world.islands() {
+            for check in checks {
+                check(&island)?;
+            }
+        }
+        Ok(())
     }
 
     /// The ports that data from `from` to the base LID of `to` leaves by. Any port of a switch stands for its port 0.

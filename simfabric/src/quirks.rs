@@ -9,7 +9,7 @@ use crate::device::tables::SwitchTables;
 use crate::device::{Fabric, PortId};
 use crate::{PortRef, Sim};
 
-/// A habit of a node's subnet management agent.
+/// An oddity of a node's subnet management agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Quirk {
     /// It refuses a change of state in a Set that also changes the MTU or the LID.
@@ -187,6 +187,8 @@ impl Sim {
     fn change_switch(&self, switch: Guid, change: impl FnOnce(&mut SwitchTables)) {
         let fabric = &mut self.lock().fabric;
         let id = fabric.node_id(switch);
-        fabric[id].switch.as_deref_mut().map(change);
+        if let Some(tables) = fabric[id].switch.as_deref_mut() {
+            change(tables);
+        }
     }
 }

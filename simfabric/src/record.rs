@@ -50,16 +50,21 @@ impl Stats {
     }
 
     pub(crate) fn count_smp(&mut self, mad: &Mad) {
-        let is_set = u64::from(mad.method() == Method::Set);
         let tally = self.by_attribute.entry(mad.attribute_id()).or_default();
-        tally.sets += is_set;
-        tally.gets += 1 - is_set;
         self.smps += 1;
-        self.sets += is_set;
-        self.lft_sets += is_set * u64::from(mad.attribute_id() == LftBlock::ID);
+        if mad.method() != Method::Set {
+            tally.gets += 1;
+            return;
+        }
+        tally.sets += 1;
+        self.sets += 1;
+        if mad.attribute_id() == LftBlock::ID {
+            self.lft_sets += 1;
+        }
     }
 }
 
+/// The kinds of [`Violation`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Offence {
     /// A port state that cannot follow the present one.
@@ -73,7 +78,7 @@ pub enum Offence {
     /// More SMPs at once than a switch's agent can hold.
     Flood,
     /// A port was armed with more VLs than its peer has, which makes the link train again.
-    UnequalLanes,
+    UnequalVls,
     /// A port went Active with another MTU than its peer has.
     UnequalMtus,
     /// Hardware takes it, and traffic then suffers.

@@ -40,7 +40,8 @@ pub enum Error {
 struct Shared {
     world: Mutex<World>,
     wake: Arc<Notify>,
-    pump: Mutex<Option<JoinHandle<()>>>,
+    /// The task that runs the events. The first transport starts it.
+    event_task: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Drop for Shared {
@@ -50,6 +51,10 @@ impl Drop for Shared {
 }
 
 /// A simulated subnet. Clones share it.
+///
+/// Make one from a [`Blueprint`], and give a manager the transport from [`Sim::attach`]. A task then moves the packets,
+/// on tokio's clock, which a test may pause. The other methods cause faults, such as [`Sim::cut`]; look at the devices,
+/// such as [`Sim::port_info`]; or judge the whole subnet, such as [`Sim::check`].
 #[derive(Clone)]
 pub struct Sim(Arc<Shared>);
 
@@ -60,7 +65,7 @@ impl Sim {
     /// [`Blueprint::load`] and [`Blueprint::parse`] give never do.
     pub fn new(blueprint: &Blueprint, seed: u64) -> Sim {
         let world = Mutex::new(World::new(blueprint, seed));
-        Sim(Arc::new(Shared { world, wake: Arc::default(), pump: Mutex::default() }))
+        Sim(Arc::new(Shared { world, wake: Arc::default(), event_task: Mutex::default() }))
     }
 
     /// Opens a port, as a program on that node would. Without `node` it is the first cabled host, or else the first
@@ -72,10 +77,10 @@ impl Sim {
 
     pub(crate) fn open(&self, node: Option<&str>, port: Option<PortNum>) -> Result<Attachment, Error> {
         let port = self.lock().fabric.attachment_point(node, port)?;
-        let mut pump = self.0.pump.lock();
-        if pump.as_ref().is_none_or(JoinHandle::is_finished) {
+        let mut event_task = self.0.event_task.lock();
+        if event_task.as_ref().is_none_or(JoinHandle::is_finished) {
             let runtime = Handle::try_current().map_err(|_| Error::NoRuntime)?;
-            *pump = Some(runtime.spawn(run(Arc::downgrade(&self.0), self.0.wake.clone())));
+            *event_task = Some(runtime.spawn(run(Arc::downgrade(&self.0), self.0.wake.clone())));
         }
         Ok(Attachment::new(self, port))
     }

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::device::{Fabric, PortId};
 use crate::engine::{Event, World};
-use crate::forward::Lane;
+use crate::forward::PacketKind;
 use crate::{Counter, PortRef, Sim};
 
 const PACKET_BYTES: f64 = 2048.0;
@@ -73,18 +73,18 @@ impl Fabric {
     }
 
     /// The ports that a flow leaves by, if it arrives.
-    fn way(&self, from: PortId, to: PortId) -> Option<Vec<PortId>> {
+    fn flow_route(&self, from: PortId, to: PortId) -> Option<Vec<PortId>> {
         if self.node_of(from).faults.dead_sma || self.node_of(to).faults.dead_sma {
             return None;
         }
         let mut exits = Vec::new();
-        let end = self.walk(from, self[to].info.lid, Lane::Data(None), |exit| exits.push(exit)).ok()?;
+        let end = self.walk(from, self[to].info.lid, PacketKind::Data(None), |exit| exits.push(exit)).ok()?;
         (end == to && !exits.is_empty()).then_some(exits)
     }
 }
 
 impl World {
-    /// Notes that the flows may have other ways now.
+    /// Notes that the flows may have other routes now.
     pub fn disturb_traffic(&mut self) {
         if !self.traffic.flows.is_empty() && !std::mem::replace(&mut self.traffic.is_due, true) {
             self.schedule(REROUTE_AFTER, Event::RouteTraffic);
@@ -95,19 +95,19 @@ impl World {
     pub fn route_traffic(&mut self) -> usize {
         let World { fabric, traffic, now, .. } = self;
         traffic.is_due = false;
-        let mut ways = Vec::new();
+        let mut routes = Vec::new();
         let mut booked = FxHashMap::<PortId, f64>::default();
         for &(from, to, share) in &traffic.flows {
-            let Some(exits) = fabric.way(from, to) else { continue };
+            let Some(exits) = fabric.flow_route(from, to) else { continue };
             let wanted = share * fabric.capacity(from);
             for &exit in &exits {
                 *booked.entry(exit).or_default() += wanted / fabric.capacity(exit);
             }
-            ways.push((wanted, exits));
+            routes.push((wanted, exits));
         }
 
         let mut loads: FxHashMap<PortId, Load> = traffic.loaded.iter().map(|&port| (port, Load::default())).collect();
-        for (wanted, exits) in &ways {
+        for (wanted, exits) in &routes {
             let worst = exits.iter().map(|exit| booked[exit]).fold(1.0, f64::max);
             let bottleneck = exits.iter().position(|exit| booked[exit] >= worst).unwrap_or(0);
             let rate = wanted / worst;
@@ -141,6 +141,6 @@ impl World {
                 traffic.loaded.push(id);
             }
         }
-        ways.len()
+        routes.len()
     }
 }

@@ -3,7 +3,7 @@
 use mad_wire::smp::NodeType;
 use mad_wire::{Guid, Lid, LinkSpeed, LinkWidth};
 
-/// The part of a line at fault, what is wrong with it, and the cure.
+/// The part of a line at fault, what is wrong with it, and the fix.
 pub(super) struct Fault<'a>(pub &'a str, pub String, pub &'static str);
 
 type Parsed<'a, T> = Result<T, Fault<'a>>;
@@ -67,8 +67,8 @@ pub(super) fn parse(line: &str) -> Parsed<'_, Line<'_>> {
         || ["include", "do"].contains(&word) && rest.contains('"')
         || is("module") && rest.starts_with('=')
     {
-        let cure = "load the file in ibsim, and save what ibnetdiscover prints there";
-        Err(Fault(line, "ibsim's includes, modules, aliases and commands are not supported".into(), cure))
+        let fix = "load the file in ibsim, and save what ibnetdiscover prints there";
+        Err(Fault(line, "ibsim's includes, modules, aliases and commands are not supported".into(), fix))
     } else if !word.is_empty() && rest.starts_with(['=', '+']) {
         let value = rest.strip_prefix('=').unwrap_or(rest).trim_start();
         Ok(Line::Setting { key: word, value: split_while(value, |c| !c.is_whitespace() && !"(#".contains(c)).0 })
@@ -208,8 +208,8 @@ impl Rate {
             if lanes.is_empty() { word.starts_with("undefined") } else { lanes != "0" && rest.starts_with(['x', 'X']) }
         };
         let Some(word) = text.split_whitespace().find(is_rate) else { return Ok(()) };
-        let cure = "write a width of 1x, 2x, 4x, 8x or 12x and a speed from SDR to XDR, as in 4xHDR";
-        let wrong = || Fault(word, format!("`{word}` is not a link's rate"), cure);
+        let fix = "write a width of 1x, 2x, 4x, 8x or 12x and a speed from SDR to XDR, as in 4xHDR";
+        let wrong = || Fault(word, format!("`{word}` is not a link's rate"), fix);
         let undefined = |text: &mut &'a str| enclosed(text, "undefined (", ')')?.parse::<u8>().ok();
         let mut rest = &text[word.as_ptr().addr() - text.as_ptr().addr()..];
         let width = match undefined(&mut rest) {

@@ -37,6 +37,8 @@ impl Display for PortRef {
     }
 }
 
+/// The nodes and cables that a [`Sim`](crate::Sim) is made from. [`Blueprint::load`] gives one for a shape or a
+/// topology file, and a test can build one with [`Blueprint::switch`], [`Blueprint::host`] and [`Blueprint::cable`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Blueprint {
     pub nodes: Vec<NodeSpec>,

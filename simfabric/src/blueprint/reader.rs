@@ -19,12 +19,15 @@ const BOTH_ENDS: &str = "list each cable at both its ends, or at neither; if the
 
 pub(super) fn read(source: &Source) -> Result<Blueprint, Diagnostic> {
     let mut reader = Reader::new(source);
-    let cables = source.lines().try_for_each(|(_, line)| reader.take(line)).and_then(|()| reader.cables());
-    let cables = cables
-        .map_err(|Fault(part, message, cure)| Diagnostic::error(message).at(source, source.span_of(part)).help(cure))?;
+    let located =
+        |Fault(part, message, fix): Fault| Diagnostic::error(message).at(source, source.span_of(part)).help(fix);
+    for (_, line) in source.lines() {
+        reader.take(line).map_err(located)?;
+    }
+    let cables = reader.cables().map_err(located)?;
     if reader.records.is_empty() {
-        let cure = "save what `ibnetdiscover` prints without -l, -p or -H: records that start as Switch 36 \"S-...\"";
-        return Err(Diagnostic::error(format!("{} describes no switch and no host", source.name)).help(cure));
+        let fix = "save what `ibnetdiscover` prints without -l, -p or -H: records that start as Switch 36 \"S-...\"";
+        return Err(Diagnostic::error(format!("{} describes no switch and no host", source.name)).help(fix));
     }
     Ok(Blueprint { nodes: reader.records.into_iter().map(|record| record.spec).collect(), cables })
 }
@@ -125,9 +128,12 @@ impl<'a> Reader<'a> {
 
     fn rebase(&mut self, kind: NodeType, value: &'a str) -> Result<(), Fault<'a>> {
         let pool = self.pool(kind);
-        let offset = value.strip_prefix('+').map(number::<u64>).transpose()?;
-        pool.base = if offset.is_some() { pool.base } else { number(value)? };
-        pool.next = pool.base.wrapping_add(offset.unwrap_or(0));
+        if let Some(offset) = value.strip_prefix('+') {
+            pool.next = pool.base.wrapping_add(number(offset)?);
+        } else {
+            pool.base = number(value)?;
+            pool.next = pool.base;
+        }
         self.preamble.guid = Some(value);
         Ok(())
     }
@@ -144,7 +150,10 @@ impl<'a> Reader<'a> {
         let preamble = std::mem::take(&mut self.preamble);
         let in_name = id.split_once('-').filter(|(kind, _)| kind.len() == 1).and_then(|(_, hex)| hex.parse().ok());
         let pool = self.pool(kind);
-        let guid = in_name.filter(|_| preamble.guid.is_none()).unwrap_or(Guid(pool.next));
+        let guid = match in_name {
+            Some(guid) if preamble.guid.is_none() => guid,
+            _ => Guid(pool.next),
+        };
         pool.next = guid.0.wrapping_add(if kind == NodeType::Switch { 1 } else { u64::from(ports) + 1 });
         claim(self.source, &mut self.node_guids, guid, preamble.guid.unwrap_or(id))?;
         match self.by_id.entry(id) {
@@ -170,9 +179,10 @@ impl<'a> Reader<'a> {
     }
 
     fn port(&mut self, mut port: PortLine<'a>) -> Result<(), Fault<'a>> {
-        let Some(Record { id, spec, ports }) = self.records.last_mut().filter(|_| self.open) else {
-            let cure = "put a line such as Switch 36 \"name\" or Ca 1 \"name\" above it";
-            return Err(Fault(port.text, "this port belongs to no node".into(), cure));
+        let record = if self.open { self.records.last_mut() } else { None };
+        let Some(Record { id, spec, ports }) = record else {
+            let fix = "put a line such as Switch 36 \"name\" or Ca 1 \"name\" above it";
+            return Err(Fault(port.text, "this port belongs to no node".into(), fix));
         };
         let number = PortNum(port.number);
         if port.number > spec.ports {
@@ -202,7 +212,8 @@ impl<'a> Reader<'a> {
                     continue;
                 }
                 let far_node = self.records[far_index].spec.guid;
-                // Where the ends differ the link trains at the lesser, and where both are silent as ibsim's do.
+                // Where the ends differ the link trains at the lesser, and where neither names a rate at 4x SDR, as in
+                // ibsim.
                 let rates = [port.rate, far.rate];
                 cables.push(Cable {
                     ends: [PortRef::new(record.spec.guid, port.number), PortRef::new(far_node, far.number)],
@@ -218,8 +229,8 @@ impl<'a> Reader<'a> {
     fn far_end(&self, record: &Record<'a>, port: &PortLine<'a>) -> Result<(usize, &PortLine<'a>), Fault<'a>> {
         let PortLine { text, peer, peer_port, .. } = *port;
         let Some(&index) = self.by_id.get(peer) else {
-            let cure = "add its record or remove this line; if the file was cut short, save it again";
-            return Err(Fault(peer, format!("the file has no node `{peer}`"), cure));
+            let fix = "add its record or remove this line; if the file was cut short, save it again";
+            return Err(Fault(peer, format!("the file has no node `{peer}`"), fix));
         };
         let far = &self.records[index];
         let message = match far.ports.iter().find(|line| line.number == peer_port) {

@@ -57,7 +57,7 @@ pub(super) fn build(spec: &str) -> Option<Result<Blueprint, Diagnostic>> {
 }
 
 struct Builder {
-    plan: Blueprint,
+    blueprint: Blueprint,
     /// The generator and seed of Python's `random.Random(1)`.
     random: Mt,
     used: FxHashSet<u64>,
@@ -66,7 +66,7 @@ struct Builder {
 
 impl Builder {
     fn new() -> Builder {
-        Builder { plan: Blueprint::default(), random: Mt::new_with_key([1]), used: FxHashSet::default(), hosts: 0 }
+        Builder { blueprint: Blueprint::default(), random: Mt::new_with_key([1]), used: FxHashSet::default(), hosts: 0 }
     }
 
     fn node(&mut self, kind: NodeType, oui: u64, name: &str) -> usize {
@@ -76,8 +76,8 @@ impl Builder {
                 break Guid(guid);
             }
         };
-        self.plan.nodes.push(NodeSpec::new(kind, guid, name, 0));
-        self.plan.nodes.len() - 1
+        self.blueprint.nodes.push(NodeSpec::new(kind, guid, name, 0));
+        self.blueprint.nodes.len() - 1
     }
 
     fn switch(&mut self, name: String, hosts: u32) -> usize {
@@ -92,11 +92,11 @@ impl Builder {
 
     fn cable(&mut self, a: usize, b: usize) {
         let [a, b] = [a, b].map(|index| {
-            let node = &mut self.plan.nodes[index];
+            let node = &mut self.blueprint.nodes[index];
             node.ports += 1;
             PortRef::new(node.guid, node.ports)
         });
-        self.plan.cable_ports(a, b);
+        self.blueprint.cable_ports(a, b);
     }
 
     fn ring(&mut self, switches: u32, hosts: u32) -> Vec<usize> {
@@ -109,9 +109,11 @@ impl Builder {
 
     /// Puts the hosts first, and gives every switch `radix` ports.
     fn finish(mut self, radix: u32) -> Blueprint {
-        self.plan.nodes.sort_by_key(|node| node.kind == NodeType::Switch);
-        self.plan.nodes[self.hosts..].iter_mut().for_each(|switch| switch.ports = radix as u8);
-        self.plan
+        self.blueprint.nodes.sort_by_key(|node| node.kind == NodeType::Switch);
+        for switch in self.blueprint.nodes[self.hosts..].iter_mut() {
+            switch.ports = radix as u8;
+        }
+        self.blueprint
     }
 }
 
@@ -120,7 +122,9 @@ fn leaf_spine(radix: u32) -> Blueprint {
     let leaves: Vec<usize> = (0..radix).map(|i| builder.switch(format!("leaf{i:03}"), radix / 2)).collect();
     for i in 0..radix / 2 {
         let spine = builder.switch(format!("spine{i:03}"), 0);
-        leaves.iter().for_each(|&leaf| builder.cable(leaf, spine));
+        for &leaf in leaves.iter() {
+            builder.cable(leaf, spine);
+        }
     }
     builder.finish(radix)
 }
@@ -134,7 +138,9 @@ fn fat_tree(radix: u32) -> Blueprint {
         let leaves: Vec<usize> = (0..half).map(|i| builder.switch(format!("leaf{pod:02}-{i:02}"), half)).collect();
         for (i, cores) in cores.iter().enumerate() {
             let spine = builder.switch(format!("spine{pod:02}-{i:02}"), 0);
-            leaves.iter().chain(cores).for_each(|&peer| builder.cable(spine, peer));
+            for &peer in leaves.iter().chain(cores) {
+                builder.cable(spine, peer);
+            }
         }
     }
     builder.finish(radix)

@@ -63,7 +63,10 @@ impl Counters {
     pub fn settle(&mut self, now: Instant, was_up: bool) {
         let Some(running) = &mut self.0 else { return };
         let seconds = now.duration_since(std::mem::replace(&mut running.settled, now)).as_secs_f64();
-        for cell in running.cells.iter_mut().filter(|_| was_up) {
+        if !was_up {
+            return;
+        }
+        for cell in &mut running.cells {
             // The margin keeps three a minute from coming to 2.999 after a minute.
             let earned = cell.fraction + cell.per_second * seconds;
             let whole = (earned + 1e-9).floor();
@@ -98,8 +101,12 @@ impl Counters {
 
     /// Clears the counters whose bits, in the order of [`Counter`], are set.
     pub fn clear(&mut self, bank: Bank, select: u32) {
-        let cells = self.0.iter_mut().flat_map(|running| running.cells.iter_mut().enumerate());
-        cells.filter(|(bit, _)| select >> bit & 1 != 0).for_each(|(_, cell)| cell.values[bank as usize] = 0);
+        let Some(running) = &mut self.0 else { return };
+        for (bit, cell) in running.cells.iter_mut().enumerate() {
+            if select >> bit & 1 != 0 {
+                cell.values[bank as usize] = 0;
+            }
+        }
     }
 
     /// The rates stay: they belong to the cable and the load.

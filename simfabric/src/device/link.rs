@@ -13,16 +13,20 @@ const LANES: [u8; 5] = [12, 8, 4, 2, 1];
 /// In LinkSpeedExtEnabled: no extended speed.
 const EXTENDED_OFF: u8 = 30;
 
+/// A width and a speed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Grade {
+pub(crate) struct LinkRate {
     pub width: LinkWidth,
     pub speed: LinkSpeed,
 }
 
-impl Grade {
-    /// A speed of the future comes with all that are known today.
-    pub fn known(self) -> Grade {
-        Grade { speed: if matches!(self.speed, LinkSpeed::Unknown(_)) { LinkSpeed::Xdr } else { self.speed }, ..self }
+impl LinkRate {
+    /// Replaces a speed that has no name yet by the fastest known one, since such a port supports all of those too.
+    pub fn known(self) -> LinkRate {
+        LinkRate {
+            speed: if matches!(self.speed, LinkSpeed::Unknown(_)) { LinkSpeed::Xdr } else { self.speed },
+            ..self
+        }
     }
 
     fn widths(self) -> impl Iterator<Item = LinkWidth> {
@@ -37,21 +41,20 @@ fn mask(speeds: &[LinkSpeed], chosen: impl Fn(LinkSpeed) -> bool) -> u8 {
 
 impl Port {
     pub(super) fn enable_all(&mut self, has_fdr10: bool) {
-        let grade = self.grade;
+        let rate = self.best_rate;
         let info = &mut self.info;
         // 2x came with HDR.
-        let has =
-            |width: &LinkWidth| width.lanes() != Some(2) || *width == grade.width || grade.speed >= LinkSpeed::Hdr;
-        info.link_width_supported = LinkWidth(grade.widths().filter(has).map(|width| width.0).sum());
-        info.link_speed_supported = mask(&BASE, |speed| speed <= grade.speed);
-        info.link_speed_ext_supported = mask(&EXTENDED, |speed| speed <= grade.speed);
-        info.link_speed_ext2_supported = u8::from(grade.speed == LinkSpeed::Xdr);
+        let has = |width: &LinkWidth| width.lanes() != Some(2) || *width == rate.width || rate.speed >= LinkSpeed::Hdr;
+        info.link_width_supported = LinkWidth(rate.widths().filter(has).map(|width| width.0).sum());
+        info.link_speed_supported = mask(&BASE, |speed| speed <= rate.speed);
+        info.link_speed_ext_supported = mask(&EXTENDED, |speed| speed <= rate.speed);
+        info.link_speed_ext2_supported = u8::from(rate.speed == LinkSpeed::Xdr);
         info.link_width_enabled = info.link_width_supported;
         info.link_speed_enabled = info.link_speed_supported;
         info.link_speed_ext_enabled = info.link_speed_ext_supported;
         info.link_speed_ext2_enabled = info.link_speed_ext2_supported;
-        self.fdr10_enabled = has_fdr10 && grade.speed >= LinkSpeed::Fdr10;
-        self.show(Grade { width: grade.width, speed: LinkSpeed::Sdr });
+        self.fdr10_enabled = has_fdr10 && rate.speed >= LinkSpeed::Fdr10;
+        self.set_active_rate(LinkRate { width: rate.width, speed: LinkSpeed::Sdr });
     }
 
     fn enables(&self, wanted: LinkSpeed) -> bool {
@@ -67,8 +70,8 @@ impl Port {
         }
     }
 
-    /// Each older field shows the fastest speed that it can name.
-    fn show(&mut self, Grade { width, speed }: Grade) {
+    /// Sets the active width and speed in PortInfo. Each older field shows the fastest speed that it can name.
+    fn set_active_rate(&mut self, LinkRate { width, speed }: LinkRate) {
         let info = &mut self.info;
         info.link_width_active = width;
         info.link_speed_active = mask(&BASE, |base| base == speed.min(LinkSpeed::Qdr));
@@ -77,16 +80,19 @@ impl Port {
         self.fdr10_active = speed == LinkSpeed::Fdr10;
         match speed {
             // The one free code of the newest field; in the oldest it would mean DDR.
-            LinkSpeed::Unknown(2) => (info.link_speed_active, info.link_speed_ext2_active) = (4, 2),
+            LinkSpeed::Unknown(2) => {
+                info.link_speed_active = 4;
+                info.link_speed_ext2_active = 2;
+            }
             LinkSpeed::Unknown(code) => info.link_speed_active = code,
             _ => {}
         }
     }
 
-    pub(super) fn come_up(&mut self, grade: Grade) {
+    pub(super) fn come_up(&mut self, rate: LinkRate) {
         self.info.state = PortState::Init;
         self.info.phys_state = PhysState::LinkUp;
-        self.show(grade);
+        self.set_active_rate(rate);
     }
 }
 
@@ -109,7 +115,7 @@ impl Fabric {
         let (Some(width), Some(speed)) = (width, speed) else { return };
         for end in ends {
             self[end].counters.settle(now, false);
-            self[end].come_up(Grade { width, speed });
+            self[end].come_up(LinkRate { width, speed });
             self.start_vls(end);
             self.note_change(end);
         }
@@ -135,7 +141,7 @@ impl Fabric {
             port.counters.add(Counter::LinkDowned, 1, now, true);
             port.info.state = PortState::Down;
             port.info.phys_state = PhysState::Polling;
-            port.show(Grade { width: port.grade.width, speed: LinkSpeed::Sdr });
+            port.set_active_rate(LinkRate { width: port.best_rate.width, speed: LinkSpeed::Sdr });
             self.note_change(end);
         }
     }

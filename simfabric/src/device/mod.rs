@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
 use self::counters::Counters;
-pub(crate) use self::link::Grade;
+pub(crate) use self::link::LinkRate;
 use self::tables::{PortTables, SwitchTables};
 use crate::physical::Physical;
 use crate::quirks::{Pace, PlacedQuirk};
@@ -32,6 +32,7 @@ pub(crate) struct NodeId(pub u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct PortId(pub u32);
 
+/// Every device and cable, indexed by [`NodeId`] and [`PortId`]. It has no clock, and sends no packets.
 pub(crate) struct Fabric {
     pub nodes: Vec<Node>,
     pub ports: Vec<Port>,
@@ -79,8 +80,8 @@ pub(crate) struct Plug {
     pub peer: PortId,
     pub cut: bool,
     /// The best that the cable carries now, and when it is sound.
-    pub limit: Grade,
-    pub sound: Grade,
+    pub limit: LinkRate,
+    pub sound: LinkRate,
 }
 
 pub(crate) struct Port {
@@ -88,12 +89,13 @@ pub(crate) struct Port {
     pub number: PortNum,
     pub plug: Option<Plug>,
     /// The best that the port supports.
-    pub grade: Grade,
+    pub best_rate: LinkRate,
     pub info: PortInfo,
     pub fdr10_enabled: bool,
     pub fdr10_active: bool,
     pub tables: PortTables,
     pub counters: Counters,
+    /// When the M_Key's lease runs out, once a wrong key has started it.
     pub lease_ends: Option<Instant>,
     pub reregistrations: u32,
     /// The LIDs of its virtual functions.
@@ -142,7 +144,7 @@ impl Port {
 
     /// The far end of the link, if it is up.
     pub fn peer(&self) -> Option<PortId> {
-        self.plug.filter(|_| self.info.state.is_up()).map(|plug| plug.peer)
+        if self.info.state.is_up() { self.plug.map(|plug| plug.peer) } else { None }
     }
 
     pub fn is_active(&self) -> bool {
@@ -160,24 +162,26 @@ impl Fabric {
             home: None,
             physical: Physical::new(now),
         };
-        blueprint.nodes.iter().for_each(|spec| fabric.add(spec));
+        for spec in &blueprint.nodes {
+            fabric.add(spec);
+        }
         for cable in &blueprint.cables {
             let ends = cable.ends.map(|end| fabric.port_id(end));
-            let limit = Grade { width: cable.width, speed: cable.speed };
+            let limit = LinkRate { width: cable.width, speed: cable.speed };
             for (end, peer) in [(ends[0], ends[1]), (ends[1], ends[0])] {
                 let port = &mut fabric[end];
                 assert!(port.plug.is_none() && port.number.0 != 0, "{:?} cannot take this cable", cable.ends);
                 port.plug = Some(Plug { peer, cut: false, limit, sound: limit });
-                port.grade = limit.known();
+                port.best_rate = limit.known();
             }
         }
         for id in fabric.node_ids() {
             let cabled = fabric[id].ports().filter(|&port| fabric[port].plug.is_some());
-            let fastest = cabled.map(|port| fabric[port].grade.speed).max().unwrap_or(LinkSpeed::Edr);
+            let fastest = cabled.map(|port| fabric[port].best_rate.speed).max().unwrap_or(LinkSpeed::Edr);
             fabric[id].fastest = fastest;
             for port in fabric[id].ports() {
                 if fabric[port].plug.is_none() {
-                    fabric[port].grade.speed = fastest;
+                    fabric[port].best_rate.speed = fastest;
                 }
             }
             fabric.reset(id);
@@ -187,7 +191,9 @@ impl Fabric {
                 fabric[port].info.lmc = preset.lmc & 7;
             }
         }
-        fabric.port_ids().for_each(|port| fabric.train(port, now));
+        for port in fabric.port_ids() {
+            fabric.train(port, now);
+        }
         fabric.changed = Vec::new();
         fabric
     }
@@ -212,7 +218,7 @@ impl Fabric {
             node: id,
             number: PortNum(number),
             plug: None,
-            grade: Grade { width: LinkWidth::X4, speed: LinkSpeed::Edr },
+            best_rate: LinkRate { width: LinkWidth::X4, speed: LinkSpeed::Edr },
             info,
             fdr10_enabled: false,
             fdr10_active: false,
@@ -256,7 +262,7 @@ impl Fabric {
                     PortInfo { capabilities, capabilities2, gid_prefix, guid_cap, resp_time_value: 16, ..port.info };
             }
             if port.number == PortNum::MANAGEMENT {
-                port.come_up(port.grade);
+                port.come_up(port.best_rate);
                 // A base port 0 has no link to bring up.
                 port.info.state = if device.enhanced_port0 { PortState::Init } else { PortState::Active };
             }

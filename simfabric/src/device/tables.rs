@@ -54,10 +54,10 @@ impl SwitchTables {
 
     /// Where the switch sends `lid`, which is [`PortNum::NONE`] past LinearFDBTop.
     pub fn route(&self, lid: Lid) -> PortNum {
-        self.lft
-            .get(lid.index())
-            .filter(|_| lid <= self.info.linear_fdb_top)
-            .map_or(PortNum::NONE, |&port| PortNum(port))
+        match self.lft.get(lid.index()) {
+            Some(&port) if lid <= self.info.linear_fdb_top => PortNum(port),
+            _ => PortNum::NONE,
+        }
     }
 
     /// The ports that get a copy of a packet to `mlid`. A MulticastFDBTop of 0 sets no bound.

@@ -115,7 +115,9 @@ impl Server<'_> {
             request::SET_IS_SM => self.sim.change(|world| world.set_is_sm(attachment.id, false)),
             request::GET_VENDOR => {
                 let vendor = [node.vendor_id, node.device_id.into(), node.revision];
-                vendor.into_iter().enumerate().for_each(|(index, value)| set_word(data, index, value));
+                for (index, value) in vendor.into_iter().enumerate() {
+                    set_word(data, index, value);
+                }
                 data[16..24].copy_from_slice(&1u64.to_ne_bytes());
             }
             // The shim takes the port's GUID to be the node's plus the port's number, and a manager finds its own port
@@ -155,10 +157,9 @@ impl Server<'_> {
         // The shim prints where it was put, unless that is the name that it gave.
         if node.is_empty() {
             let description = self.sim.lock().fabric.node_of(attachment.port).spec.description.clone();
-            data[12..43]
-                .iter_mut()
-                .zip(rsm_text::printable(&description).bytes())
-                .for_each(|(slot, byte)| *slot = byte);
+            for (slot, byte) in data[12..43].iter_mut().zip(rsm_text::printable(&description).bytes()) {
+                *slot = byte;
+            }
         }
         self.clients[id] = Some((attachment, self.tasks.spawn(session.run())));
         Some(())

@@ -16,8 +16,8 @@ use crate::Sim;
 use crate::attachment::Attachment;
 
 /// The shim has no timers: it counts on hearing that a request was lost, and libibmad waits a second for that.
-const PATIENCE: Duration = Duration::from_millis(700);
-const ROUNDS: Duration = Duration::from_millis(100);
+const REPLY_TIMEOUT: Duration = Duration::from_millis(700);
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const ETIMEDOUT: u32 = 110;
 /// The MADs that may wait for a client to read them, and the requests that it may have outstanding.
 const BACKLOG: usize = 1 << 16;
@@ -68,8 +68,8 @@ impl Session {
     pub async fn run(mut self) {
         let (sender, mut arrivals) = mpsc::channel(BACKLOG);
         self.attachment.start(Arc::new(move |received| drop(sender.try_send(received))));
-        let mut rounds = interval(ROUNDS);
-        rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut checks = interval(CHECK_INTERVAL);
+        checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut frame = [0; HEADER + MAD_SIZE];
         let mut alive = Ok(());
         while alive.is_ok() {
@@ -79,7 +79,7 @@ impl Session {
                     Some(Received::Packet(packet)) => self.deliver(packet).await,
                     _ => break,
                 },
-                _ = rounds.tick() => self.do_rounds().await,
+                _ = checks.tick() => self.check_client().await,
                 size = self.socket.waiting.recv(&mut frame) => {
                     size.map(|size| self.forward(&frame[..size]))
                 }
@@ -96,18 +96,17 @@ impl Session {
         let length = u64::get(frame, LENGTH, 64).min(MAD_SIZE as u64) as usize;
         let Some(Ok(mad)) = frame.get(HEADER..HEADER + length).map(|bytes| Mad::parse(bytes.to_vec())) else { return };
         let lid = Lid::get(frame, DLID, 16);
-        let address = match mad.class().is_smp() {
-            true => Address::smp(lid),
-            false => {
-                Address { qpn: u32::get(frame, DQP, 32), pkey_index: self.default_pkey_index(), ..Address::gsi(lid) }
-            }
+        let address = if mad.class().is_smp() {
+            Address::smp(lid)
+        } else {
+            Address { qpn: u32::get(frame, DQP, 32), pkey_index: self.default_pkey_index(), ..Address::gsi(lid) }
         };
         let packet = Packet { address, mad };
         let wants_reply = !packet.mad.method().is_response() && packet.mad.method() != Method::Send;
         if wants_reply && self.requests.len() >= BACKLOG {
             return;
         }
-        let _ = self.attachment.send(&packet, wants_reply.then_some(PATIENCE));
+        let _ = self.attachment.send(&packet, wants_reply.then_some(REPLY_TIMEOUT));
         if wants_reply {
             self.requests.entry(key(&packet.mad)).or_insert((packet, Instant::now()));
         }
@@ -130,9 +129,9 @@ impl Session {
     }
 
     /// Notices a client that was killed, and reports lost requests.
-    async fn do_rounds(&mut self) -> io::Result<()> {
+    async fn check_client(&mut self) -> io::Result<()> {
         self.socket.plain.connect_addr(&self.peer)?;
-        let lost: Vec<_> = self.requests.extract_if(|_, (_, sent)| sent.elapsed() > PATIENCE).collect();
+        let lost: Vec<_> = self.requests.extract_if(|_, (_, sent)| sent.elapsed() > REPLY_TIMEOUT).collect();
         for (_, (request, _)) in lost {
             self.write(frame(&request, ETIMEDOUT)).await?;
         }

@@ -61,7 +61,7 @@ struct BitErrors {
 }
 
 #[derive(Default)]
-struct PortState {
+struct PhysicalPort {
     errors: Option<BitErrors>,
     /// How often its cable has been replaced.
     replacements: u32,
@@ -71,7 +71,7 @@ struct PortState {
 }
 
 #[derive(Default)]
-struct NodeState {
+struct PhysicalNode {
     registers: Registers,
     booted: Option<Instant>,
     celsius: Option<f64>,
@@ -82,8 +82,8 @@ struct NodeState {
 
 pub(crate) struct Physical {
     started: Instant,
-    ports: FxHashMap<PortId, PortState>,
-    nodes: FxHashMap<NodeId, NodeState>,
+    ports: FxHashMap<PortId, PhysicalPort>,
+    nodes: FxHashMap<NodeId, PhysicalNode>,
 }
 
 impl Physical {
@@ -91,11 +91,11 @@ impl Physical {
         Physical { started, ports: FxHashMap::default(), nodes: FxHashMap::default() }
     }
 
-    fn port(&mut self, id: PortId) -> &mut PortState {
+    fn port(&mut self, id: PortId) -> &mut PhysicalPort {
         self.ports.entry(id).or_default()
     }
 
-    fn node(&mut self, id: NodeId) -> &mut NodeState {
+    fn node(&mut self, id: NodeId) -> &mut PhysicalNode {
         self.nodes.entry(id).or_default()
     }
 }
@@ -112,8 +112,8 @@ struct Counted {
 impl Fabric {
     /// That of the cable as it is now, whether or not the link is up.
     fn bits_a_second(&self, id: PortId) -> f64 {
-        let grade = self[id].plug.map_or(self[id].grade, |plug| plug.limit).known();
-        f64::from(grade.speed.mbps(grade.width).unwrap_or(0)) * 1e6
+        let rate = self[id].plug.map_or(self[id].best_rate, |plug| plug.limit).known();
+        f64::from(rate.speed.mbps(rate.width).unwrap_or(0)) * 1e6
     }
 
     fn counted(&mut self, id: PortId, now: Instant) -> Counted {
@@ -252,7 +252,9 @@ impl Sim {
 
     /// `fan` is from 1 to [`FANS`].
     pub fn set_fan(&self, switch: Guid, fan: u8, rpm: u16) {
-        self.change_physical_node(switch, |state| _ = state.fans.insert(fan, rpm));
+        self.change_physical_node(switch, |state| {
+            state.fans.insert(fan, rpm);
+        });
     }
 
     pub fn set_registers(&self, node: Guid, registers: Registers) {
@@ -261,16 +263,18 @@ impl Sim {
 
     /// From now on the node answers this request for a register with the status, the length and the data of `reply`.
     pub fn fix_register(&self, node: Guid, request: &Mad, reply: Mad) {
-        self.change_physical_node(node, |state| _ = state.fixed.insert(registers::key(request), reply));
+        self.change_physical_node(node, |state| {
+            state.fixed.insert(registers::key(request), reply);
+        });
     }
 
-    fn change_physical_port(&self, port: PortRef, change: impl FnOnce(&mut PortState)) {
+    fn change_physical_port(&self, port: PortRef, change: impl FnOnce(&mut PhysicalPort)) {
         let fabric = &mut self.lock().fabric;
         let id = fabric.port_id(port);
         change(fabric.physical.port(id));
     }
 
-    fn change_physical_node(&self, node: Guid, change: impl FnOnce(&mut NodeState)) {
+    fn change_physical_node(&self, node: Guid, change: impl FnOnce(&mut PhysicalNode)) {
         let fabric = &mut self.lock().fabric;
         let id = fabric.node_id(node);
         change(fabric.physical.node(id));

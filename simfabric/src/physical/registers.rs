@@ -11,6 +11,19 @@ use crate::engine::World;
 use crate::forward::Arrival;
 use crate::{Device, Offence};
 
+/// A port's counters, of which group 0x16 has the bit errors.
+const PPCNT: u32 = 0x5008;
+/// A port's diagnostics, of which page 3 is its module and page 6 its last loss of link.
+const PDDR: u32 = 0x5031;
+/// A temperature.
+const MTMP: u32 = 0x900a;
+/// Which fans there are.
+const MFCR: u32 = 0x9001;
+/// Which fans are too slow or too fast.
+const FORE: u32 = 0x9007;
+/// The speed of one fan.
+const MFSM: u32 = 0x9003;
+
 const NO_SUCH_REGISTER: Status = Status(20);
 const BAD_PARAMETER: Status = Status(28);
 /// The bytes of a register that one MAD carries, and where they start in its data.
@@ -83,16 +96,16 @@ fn coded_rate(errors: f64, bits: f64) -> u32 {
 }
 
 impl Fabric {
-    fn habit(&self, node: NodeId) -> Registers {
+    fn register_access(&self, node: NodeId) -> Registers {
         self.physical.nodes.get(&node).map_or(Registers::Offered, |state| state.registers)
     }
 
     pub(crate) fn ignores_mellanox_class(&self, node: NodeId) -> bool {
-        self.habit(node) == Registers::Silent
+        self.register_access(node) == Registers::Silent
     }
 
     pub(crate) fn has_registers(&self, node: NodeId) -> bool {
-        self[node].spec.device.hardware_id().is_some() && self.habit(node) == Registers::Offered
+        self[node].spec.device.hardware_id().is_some() && self.register_access(node) == Registers::Offered
     }
 
     fn fan_speed(&self, node: NodeId, fan: u8) -> u16 {
@@ -104,7 +117,7 @@ impl Fabric {
     fn write_module(&self, id: PortId, register: &mut Register) {
         let Some(serial) = self.serial(id) else { return register.put(8 + 0x04, 4 << 28) };
         let is_optical = self.is_optical(id);
-        let is_cmis = self[id].grade.speed >= LinkSpeed::Ndr;
+        let is_cmis = self[id].best_rate.speed >= LinkSpeed::Ndr;
         // 20 m, or 2 m. An OSFP module gives those as 2 times 10, and as 20 times 0.1.
         let (kind, length) = match (is_optical, is_cmis) {
             (true, false) => (1, 20),
@@ -205,39 +218,41 @@ impl World {
         let first = register.word(0);
         let second = register.word(4);
         let number = PortNum((first >> 16) as u8);
-        let port = self.fabric[node].port(number).filter(|_| number != PortNum::MANAGEMENT).ok_or(BAD_PARAMETER);
+        let port = match number {
+            PortNum::MANAGEMENT => Err(BAD_PARAMETER),
+            _ => self.fabric[node].port(number).ok_or(BAD_PARAMETER),
+        };
         let fans = |is_wanted: &dyn Fn(u16) -> bool| {
             let wanted = (1..=FANS).filter(|&fan| is_wanted(self.fabric.fan_speed(node, fan)));
             wanted.map(|fan| 1u16 << fan).sum::<u16>()
         };
         match id {
-            0x5008 if first & 0x3f == 0x16 => {
+            PPCNT if first & 0x3f == 0x16 => {
                 if second >> 31 != 0 {
                     self.violate(request, Offence::Harmful, "it clears the counts of bit errors");
                 }
                 self.write_bit_errors(port?, register);
             }
-            0x5031 if second & 0xff == 3 => self.fabric.write_module(port?, register),
-            0x5031 if second & 0xff == 6 => self.fabric.write_link_down(port?, register),
-            0x5008 | 0x5031 => return Err(BAD_PARAMETER),
+            PDDR if second & 0xff == 3 => self.fabric.write_module(port?, register),
+            PDDR if second & 0xff == 6 => self.fabric.write_link_down(port?, register),
+            PPCNT | PDDR => return Err(BAD_PARAMETER),
             _ if !self.fabric[node].is_switch() => return Err(NO_SUCH_REGISTER),
-            // MTMP, for the sensor of the ASIC.
-            0x900a if first & 0xfff == 0 => {
+            // Sensor 0 is that of the ASIC.
+            MTMP if first & 0xfff == 0 => {
                 let celsius = self.fabric.physical.nodes.get(&node).and_then(|state| state.celsius).unwrap_or(52.0);
                 register.put_halves(0x04, 0, (celsius * 8.0) as i16 as u16);
                 register.put_halves(0x0c, 0, 105 * 8);
                 register.put_halves(0x10, 0, 95 * 8);
             }
-            // MFCR, FORE and MFSM.
-            0x9001 => register.put_halves(0x04, fans(&|_| true), 1),
-            0x9007 => {
+            MFCR => register.put_halves(0x04, fans(&|_| true), 1),
+            FORE => {
                 register.put_halves(0x00, fans(&|rpm| rpm < FAN_LIMITS[0]), 0);
                 register.put_halves(0x04, fans(&|rpm| rpm > FAN_LIMITS[1]), 0);
             }
-            0x9003 if (1..=FANS).contains(&((first >> 24) as u8)) => {
+            MFSM if (1..=FANS).contains(&((first >> 24) as u8)) => {
                 register.put_halves(0x04, 0, self.fabric.fan_speed(node, (first >> 24) as u8));
             }
-            0x900a | 0x9003 => return Err(BAD_PARAMETER),
+            MTMP | MFSM => return Err(BAD_PARAMETER),
             _ => return Err(NO_SUCH_REGISTER),
         }
         Ok(())

@@ -46,7 +46,8 @@ fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Outcome {
     if holds { Ok(()) } else { Err(Refused::out_of_range(otherwise())) }
 }
 
-/// One request, and the response that is being written.
+/// One request, and the response that is being written. Each attribute has a method that serves both its Get and its
+/// Set.
 struct Exchange<'a> {
     world: &'a mut World,
     request: &'a Arrival,

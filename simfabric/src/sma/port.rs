@@ -248,7 +248,7 @@ impl Exchange<'_> {
         if let Some(fewer) = fabric[id].peer().map(|peer| fabric[peer].info.operational_vls).filter(|&peer| peer < vls)
         {
             let what = format!("port {number} was armed with OperationalVLs {vls}, and its peer has only {fewer}");
-            self.world.violate(self.request, Offence::UnequalLanes, &what);
+            self.world.violate(self.request, Offence::UnequalVls, &what);
         }
     }
 

@@ -94,12 +94,12 @@ impl Exchange<'_> {
     pub(super) fn sl_to_vl(&mut self) -> Outcome {
         let modifier = self.modifier();
         let node = self.node();
-        let (all_inputs, all_outputs) = match node.is_switch() {
-            true => (modifier & SlToVl::ALL_INPUTS != 0, modifier & SlToVl::ALL_OUTPUTS != 0),
-            false => (true, false),
-        };
-        let may = !node.is_switch() || node.spec.device.optimized_sl_to_vl && self.is_set();
-        require(may || !all_inputs && !all_outputs, || "only a Set with optimized programming names all ports".into())?;
+        let all_inputs = !node.is_switch() || modifier & SlToVl::ALL_INPUTS != 0;
+        let all_outputs = node.is_switch() && modifier & SlToVl::ALL_OUTPUTS != 0;
+        let may_name_all = !node.is_switch() || node.spec.device.optimized_sl_to_vl && self.is_set();
+        require(may_name_all || !all_inputs && !all_outputs, || {
+            "only a Set with optimized programming names all ports".into()
+        })?;
         let input = PortNum((modifier >> 8) as u8);
         if !all_inputs {
             self.numbered(input.0)?;

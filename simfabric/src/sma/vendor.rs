@@ -43,7 +43,7 @@ impl Exchange<'_> {
             return Err(Refused::blameless(Status::INVALID_FIELD));
         }
         let port = &mut self.world.fabric[id];
-        let supported = port.grade.speed >= LinkSpeed::Fdr10;
+        let supported = port.best_rate.speed >= LinkSpeed::Fdr10;
         if let Some(wanted) = wanted.filter(|wanted| wanted.state_change_enable & 1 != 0) {
             port.fdr10_enabled = supported && wanted.link_speed_enabled & 1 != 0;
         }

@@ -33,6 +33,7 @@ pub enum Managers {
     Stopped,
 }
 
+/// A capture that is ready to be simulated. [`Twin::start`] makes the [`Sim`].
 pub struct Twin {
     blueprint: Blueprint,
     /// For the first nodes of the blueprint. Those after them stand in for devices that did not say who they are.
