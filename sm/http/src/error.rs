@@ -16,6 +16,10 @@ impl Error {
         Error { status, refusal }
     }
 
+    pub fn not_found(message: impl std::fmt::Display) -> Error {
+        Error::new(StatusCode::NOT_FOUND, Refusal::usage(message))
+    }
+
     pub fn no_token() -> Error {
         let message = "this needs a valid token. `rsmctl token create` makes one, on a manager's host";
         Error::new(StatusCode::UNAUTHORIZED, Refusal::new(RefusalKind::Denied, message))

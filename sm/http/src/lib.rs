@@ -5,10 +5,9 @@
 //! `rsmctl --server` and for a standby that forwards a change.
 
 mod api;
-mod client;
+mod blocking;
 mod console;
 mod error;
-mod forward;
 pub mod remote;
 mod requests;
 mod server;
@@ -16,8 +15,7 @@ mod ufm;
 
 use axum::Router;
 
-pub use client::Client;
-pub use server::{Login, Server, Service, check_certificate};
+pub use server::{Client, Login, Server, Service, check_certificate};
 
 fn routes() -> Router<Server> {
     Router::new().merge(api::routes()).merge(requests::routes()).merge(ufm::routes()).merge(console::routes())

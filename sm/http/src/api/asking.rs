@@ -20,6 +20,7 @@ use tokio::sync::Semaphore;
 
 use super::Reply;
 use super::memory::Memory;
+use crate::blocking::blocking;
 use crate::error::Error;
 use crate::{Client, Server};
 
@@ -90,17 +91,8 @@ impl Encoded {
     }
 }
 
-/// Runs work that grows with the fabric on another thread.
-pub async fn aside<T: Send + 'static>(job: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {
-    tokio::task::spawn_blocking(job).await.map_err(Refusal::unreachable)?
-}
-
 pub fn json(reply: impl Serialize) -> Reply {
     Ok(Json(reply).into_response())
-}
-
-pub fn not_found(message: impl std::fmt::Display) -> Error {
-    Error::new(StatusCode::NOT_FOUND, Refusal::usage(message))
 }
 
 fn tell_unknown_names(error: Error) -> Error {
@@ -115,7 +107,7 @@ impl Api {
 
     pub async fn ask<T: DeserializeOwned + Send + 'static>(&self, request: Request) -> Result<T, Error> {
         let reply = self.client.ask_json(request).await.map_err(tell_unknown_names)?;
-        aside(move || Ok(serde_json::from_str(reply.get()).map_err(Refusal::unreachable)?)).await
+        blocking(move || Ok(serde_json::from_str(reply.get()).map_err(Refusal::unreachable)?)).await
     }
 
     /// Asks one of the questions that take several requests, which only read.
@@ -125,7 +117,7 @@ impl Api {
     ) -> Result<T, Error> {
         let turn = self.shared.composed.clone().acquire_owned().await;
         let asker = Blocking { client: self.client.clone(), runtime: Handle::current() };
-        aside(move || {
+        blocking(move || {
             // The question outlives a client that hangs up, and so must its turn.
             let _turn = turn;
             question(&asker).map_err(|refusal| tell_unknown_names(refusal.into()))
@@ -185,7 +177,7 @@ impl Api {
     ) -> Reply {
         let encode = async {
             let reply = make.await?;
-            let encoded = aside(move || Ok(Encoded::new(&reply).map_err(Refusal::unreachable)?)).await?;
+            let encoded = blocking(move || Ok(Encoded::new(&reply).map_err(Refusal::unreachable)?)).await?;
             let bytes = encoded.plain.len() + encoded.packed.len();
             Ok((encoded, bytes))
         };
@@ -213,11 +205,11 @@ impl Api {
         if let Some(request) = fresh {
             let list: T = self.ask(request).await?;
             let as_of = self.as_of().await?;
-            return aside(move || json(shape(&list, as_of)?)).await;
+            return blocking(move || json(shape(&list, as_of)?)).await;
         }
         self.once_for_all(async {
             let list = self.known::<T>(what).await?;
-            aside(move || shape(&list.reply, list.as_of.clone())).await
+            blocking(move || shape(&list.reply, list.as_of.clone())).await
         })
         .await
     }

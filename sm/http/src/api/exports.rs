@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use utoipa::{IntoParams, ToSchema};
 
-use super::asking::{json, not_found};
+use super::asking::json;
 use super::input::{Nothing, Params, bad_input, comma_list};
 use super::{Api, Reply};
 use crate::error::Error;
@@ -78,7 +78,7 @@ impl Write for Chunks {
     responses((status = 200, body = String, content_type = "text/plain", description = "The file.",
         headers(("Rsm-Complete" = bool, description = "False if some table could not be read. `/dump` names it.")))))]
 pub async fn dump_file(api: Api, file: Result<Path<DumpFile>, PathRejection>, _: Params<Nothing>) -> Reply {
-    let Ok(Path(file)) = file else { return Err(not_found("there is no such file. /api/v1/dump lists them")) };
+    let Ok(Path(file)) = file else { return Err(Error::not_found("there is no such file. /api/v1/dump lists them")) };
     let (tables, turn) = take_dump(&api).await?;
     if !tables.files.contains(&file) {
         return Err(

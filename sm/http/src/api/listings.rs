@@ -9,7 +9,7 @@ use sm_api::{
 use sm_core::health::Kind;
 use utoipa::{IntoParams, ToSchema};
 
-use super::asking::{json, not_found};
+use super::asking::json;
 use super::input::{Nothing, Params, Search, bad_input, comma_list, hex, names_of};
 use super::paging::{Cursor, Limit, Paged, Paging};
 use super::{Api, Reply};
@@ -45,7 +45,7 @@ impl Place {
         if ends.any(|end| end.port.guid == self.guid) {
             return Ok(());
         }
-        Err(not_found(format!("no node has the GUID {}", self.guid)))
+        Err(Error::not_found(format!("no node has the GUID {}", self.guid)))
     }
 
     pub fn has(self, port: &Port) -> bool {

@@ -8,7 +8,6 @@ use sm_api::{
 };
 use utoipa::{IntoParams, ToSchema};
 
-use super::asking::not_found;
 use super::input::{Body, Params, bad_input, hex};
 use super::paging::{Cursor, Limit, Paged, Paging};
 use super::{Api, Reply};
@@ -44,7 +43,7 @@ pub async fn partitions(api: Api, Params(query): Params<PartitionsQuery>) -> Rep
         let wanted = all.partitions.iter().filter(|it| query.name.as_ref().is_none_or(|name| is_called(it, name)));
         let mut page = paging.page(wanted, as_of, |key, it| key.number(it.pkey.0.into()).text(&it.name));
         if let (Some(name), 0) = (&query.name, page.total) {
-            return Err(not_found(format!("there is no partition `{}`", printable(name))));
+            return Err(Error::not_found(format!("there is no partition `{}`", printable(name))));
         }
         let mut members_omitted = 0;
         for partition in &mut page.reply {

@@ -13,11 +13,11 @@ use sm_api::{
 use sm_core::health::Job;
 use utoipa::{IntoParams, ToSchema};
 
-use super::asking::aside;
 use super::input::Params;
 use super::listings::WithDates;
 use super::paging::{Cursor, Limit, Paged, Paging};
 use super::{Api, Reply};
+use crate::blocking::blocking;
 
 /// Long enough for the counters to have rates.
 const FOR_RATES: Duration = Duration::from_secs(1);
@@ -61,7 +61,7 @@ pub async fn counters(api: Api, Params(query): Params<CountersQuery>) -> Reply {
         let get = api.composed(move |asker| sm_api::all_counters(asker, query.node, query.errors));
         let all: Arc<CounterPage> = if is_whole { api.whole_list("counters", get).await? } else { get.await?.into() };
         let paging = Paging { limit: query.limit, after: query.after };
-        aside(move || {
+        blocking(move || {
             let page = paging.page(&all.ports, as_of, |key, row| key.port(&row.port));
             Ok(page.map(|ports| Counters { ports, silent: paging.in_first_page(&all.silent) }))
         })
@@ -105,7 +105,7 @@ pub async fn cables(api: Api, Params(query): Params<CablesQuery>) -> Reply {
         let get = api.composed(move |asker| sm_api::all_cables(asker, query.node));
         let all: Arc<CablePage> = if is_whole { api.whole_list("cables", get).await? } else { get.await?.into() };
         let paging = Paging { limit: query.limit, after: query.after };
-        aside(move || {
+        blocking(move || {
             let page = paging.page(&all.ports, as_of, |key, row| key.port(&row.port));
             Ok(page.map(|ports| Cables { ports, switches: paging.in_first_page(&all.switches) }))
         })

@@ -49,8 +49,12 @@ pub async fn guard(State(server): State<Server>, mut request: Request, next: Nex
     headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
     match status {
         // A challenge for Basic would have a browser ask for a password, and then send it with every request.
-        StatusCode::UNAUTHORIZED => _ = headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
-        StatusCode::TOO_MANY_REQUESTS => _ = headers.insert(RETRY_AFTER, HeaderValue::from_static("1")),
+        StatusCode::UNAUTHORIZED => {
+            headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        StatusCode::TOO_MANY_REQUESTS => {
+            headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
         _ => {}
     }
     response

@@ -2,9 +2,12 @@
 //!
 //! [`listener`] accepts a connection if [`connections`] has room for it, and does TLS with the [`identity`]. Each request
 //! then passes the [`guard`], which checks its origin, its token by [`logins`], and that token's [`quota`].
+//! The route then gets a [`Client`], which asks this manager or has [`forward`] ask the master.
 
 mod certificates;
+mod client;
 mod connections;
+mod forward;
 mod guard;
 mod identity;
 mod listener;
@@ -29,10 +32,10 @@ use tower_http::CompressionLevel;
 use tower_http::compression::CompressionLayer;
 
 pub use self::certificates::check_certificate;
+pub use self::client::Client;
 use self::identity::Identity;
 pub use self::logins::Login;
 use self::logins::Logins;
-pub(crate) use self::quota::Quota;
 use self::quota::Quotas;
 
 const THREADS: usize = 2;

@@ -11,7 +11,7 @@ use sm_config::checksum;
 
 use super::fabric::Fabric;
 use super::input::{Fields, bad, quoted};
-use super::{not_found, ufm_time, with_warnings};
+use super::{ufm_time, with_warnings};
 use crate::Client;
 use crate::error::Error;
 
@@ -125,7 +125,7 @@ pub async fn events(client: Client, query: Fields) -> Result<Response, Error> {
 pub async fn event(client: Client, Path(id): Path<String>) -> Result<Json<Value>, Error> {
     let (fabric, Events { events, .. }) = recent(&client).await?;
     let event = events.iter().find(|event| id.parse() == Ok(event.number));
-    let event = event.ok_or_else(|| not_found(format!("no event has the id {}", quoted(&id))))?;
+    let event = event.ok_or_else(|| Error::not_found(format!("no event has the id {}", quoted(&id))))?;
     Ok(Json(describe_event(&fabric, event)))
 }
 
@@ -168,6 +168,6 @@ pub async fn alarm(client: Client, Path(id): Path<String>) -> Result<Json<Value>
     let (fabric, findings) = fabric_and_findings(&client).await?;
     check_examined(&findings)?;
     let alarm = findings.list.iter().find(|alarm| id.parse() == Ok(alarm_id(alarm)));
-    let alarm = alarm.ok_or_else(|| not_found(format!("no alarm has the id {}", quoted(&id))))?;
+    let alarm = alarm.ok_or_else(|| Error::not_found(format!("no alarm has the id {}", quoted(&id))))?;
     Ok(Json(describe_alarm(&fabric, alarm)))
 }

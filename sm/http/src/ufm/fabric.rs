@@ -7,9 +7,10 @@ use rsm_text::short_name;
 use sm_api::{NodeKind, NodePorts, PortStates, PortStatus, Request};
 use sm_core::fabric::server_name;
 
+use super::bare;
 use super::input::{bad, quoted};
-use super::{aside, bare};
 use crate::Client;
+use crate::blocking::blocking;
 use crate::error::Error;
 
 /// One reading of the ports, grouped and indexed. SHARP's adapters and the switch ports that face them are left out.
@@ -42,7 +43,7 @@ pub struct Port<'a> {
 impl Fabric {
     pub async fn read(client: &Client) -> Result<Fabric, Error> {
         let states: PortStates = client.ask(Request::PortStates).await?;
-        aside(move || Ok(Fabric::of(states.nodes))).await
+        blocking(move || Ok(Fabric::of(states.nodes))).await
     }
 
     fn of(nodes: Vec<NodePorts>) -> Fabric {

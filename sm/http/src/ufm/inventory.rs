@@ -10,11 +10,12 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use sm_api::{NodeKind, Refusal};
 
+use super::bare;
 use super::events::{check_examined, fabric_and_findings, severity_word};
 use super::fabric::{Fabric, Port, System};
 use super::input::{Fields, bad, quoted};
-use super::{aside, bare, not_found};
 use crate::Client;
+use crate::blocking::blocking;
 use crate::error::Error;
 
 const MELLANOX: u32 = 0x02c9;
@@ -73,7 +74,7 @@ impl Inventory {
         list: impl FnOnce(&Inventory) -> Result<Response, Error> + Send + 'static,
     ) -> Result<Response, Error> {
         let (fabric, findings) = fabric_and_findings(client).await?;
-        aside(move || {
+        blocking(move || {
             let is_examined = check_examined(&findings).is_ok();
             let mut inventory = Inventory { fabric, findings: HashMap::new(), is_examined };
             for (number, standing) in findings.list.iter().enumerate() {
@@ -223,7 +224,9 @@ pub async fn named_ports(client: Client, Path(names): Path<String>, query: Field
         let mut rows = Vec::new();
         for name in names.split(',') {
             let port = inventory.fabric.named("name", name)?;
-            rows.push(inventory.port(port.ok_or_else(|| not_found(format!("there is no port {}", quoted(name))))?));
+            rows.push(
+                inventory.port(port.ok_or_else(|| Error::not_found(format!("there is no port {}", quoted(name))))?),
+            );
         }
         query.page(&rows, rows.len())
     })
@@ -278,7 +281,7 @@ pub async fn named_systems(client: Client, Path(ids): Path<String>, query: Field
         let mut rows = Vec::new();
         for id in ids.split(',') {
             let system = id.trim().parse().ok().and_then(|guid| inventory.fabric.system_of(guid));
-            let system = system.ok_or_else(|| not_found(format!("no system has the GUID {}", quoted(id))))?;
+            let system = system.ok_or_else(|| Error::not_found(format!("no system has the GUID {}", quoted(id))))?;
             rows.push(inventory.system(system, has_whole_ports));
         }
         query.page(&rows, rows.len())

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use sm_api::{Refusal, RefusalKind, Request, Serviced};
 
 use super::input::{Fields, quoted};
+use super::ufm_time;
 use super::unhealthy::refuse_if_watching;
-use super::{not_found, ufm_time};
 use crate::Client;
 use crate::error::Error;
 
@@ -135,7 +135,7 @@ impl Jobs {
     fn with<T>(&self, id: &str, read: impl FnOnce(&Job) -> Option<T>) -> Result<T, Error> {
         let parent = id.split('.').next().and_then(|number| number.parse().ok());
         let found = self.0.lock().iter().find(|job| Some(job.id) == parent).and_then(read);
-        found.ok_or_else(|| not_found(format!("this manager has no job {}", quoted(id))))
+        found.ok_or_else(|| Error::not_found(format!("this manager has no job {}", quoted(id))))
     }
 }
 

@@ -14,7 +14,6 @@ mod pkey_edits;
 mod pkeys;
 mod unhealthy;
 
-use std::fmt::Display;
 use std::time::Duration;
 
 use axum::extract::Request;
@@ -58,7 +57,7 @@ pub fn routes() -> Router<Server> {
         .route("/resources/links", get(inventory::links))
         .route("/resources/systems", get(inventory::systems))
         .route("/resources/systems/{id}", get(inventory::named_systems))
-        .route("/resources/vports", get(async || not_found("rsm does not manage virtual ports")))
+        .route("/resources/vports", get(async || Error::not_found("rsm does not manage virtual ports")))
         .route("/app/events", get(events::events))
         .route("/app/events/{id}", get(events::event))
         .route("/app/events/external_event", post(unsupported))
@@ -89,11 +88,7 @@ async fn within_deadline(request: Request, next: Next) -> Response {
 }
 
 async fn unsupported() -> Error {
-    not_found("rsm does not have this route of UFM's. Its manual lists those that it has")
-}
-
-fn not_found(message: impl Display) -> Error {
-    Error::new(StatusCode::NOT_FOUND, Refusal::usage(message))
+    Error::not_found("rsm does not have this route of UFM's. Its manual lists those that it has")
 }
 
 /// Sixteen lower-case digits with no `0x`, which clients compare as text.
@@ -118,9 +113,4 @@ fn with_warnings<T: AsRef<str>>(reply: impl IntoResponse, warnings: impl IntoIte
         }
     }
     response
-}
-
-/// Runs work that grows with the fabric where it holds up no other client.
-async fn aside<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(Refusal::unreachable)?
 }

@@ -6,13 +6,13 @@ use axum::response::Response;
 use mad_wire::{Guid, Mtu, PKey, Rate};
 use rsm_text::{Severity, hostlist};
 use sm_api::{
-    Edit, Edited, Membership, Memberships, PartitionSettings, Provision, ProvisionStep, Request, Subjects, TokenRole,
+    Edit, Edited, Membership, Memberships, PartitionSettings, Provision, ProvisionStep, Request, ProvisionMembers, TokenRole,
     rate_of_gbps,
 };
 
 use super::input::{self, Fields, bad, choose, quoted};
 use super::pkeys::RATES;
-use super::{not_found, with_warnings};
+use super::with_warnings;
 use crate::Client;
 use crate::error::Error;
 
@@ -74,7 +74,7 @@ impl Change {
 }
 
 fn no_partition(pkey: PKey) -> Error {
-    not_found(format!("no partition has the `pkey` {:#x}", pkey.0))
+    Error::not_found(format!("no partition has the `pkey` {:#x}", pkey.0))
 }
 
 /// The policy has the change. The warnings say which ports or standbys may not, and who cannot join the groups.
@@ -115,7 +115,7 @@ fn guids<'a>(texts: impl IntoIterator<Item = &'a str>) -> Result<Vec<Guid>, Erro
 }
 
 /// A membership for each GUID may be under either name, and then no single one may be given.
-fn members(body: &Fields) -> Result<Subjects, Error> {
+fn members(body: &Fields) -> Result<ProvisionMembers, Error> {
     let guids = guids(body.required_list("guids")?)?;
     let is_list = body.get("membership").is_some_and(|value| value.is_array());
     let (field, words) = match body.list("memberships")?.filter(|words| !words.is_empty()) {
@@ -131,16 +131,16 @@ fn members(body: &Fields) -> Result<Subjects, Error> {
     for (guid, word) in guids.into_iter().zip(words) {
         ports.push((guid, choose(field, word, &MEMBERSHIPS)?));
     }
-    Ok(Subjects::Ports(ports))
+    Ok(ProvisionMembers::Ports(ports))
 }
 
 fn leaving(guids: Vec<Guid>) -> ProvisionStep {
-    ProvisionStep::Remove(Subjects::Ports(guids.into_iter().map(|guid| (guid, Membership::Limited)).collect()))
+    ProvisionStep::Remove(ProvisionMembers::Ports(guids.into_iter().map(|guid| (guid, Membership::Limited)).collect()))
 }
 
-fn servers(list: &str, membership: Membership) -> Result<Subjects, Error> {
+fn servers(list: &str, membership: Membership) -> Result<ProvisionMembers, Error> {
     match hostlist::expand(list) {
-        Ok(names) if !names.is_empty() => Ok(Subjects::Servers { list: list.into(), membership }),
+        Ok(names) if !names.is_empty() => Ok(ProvisionMembers::Servers { list: list.into(), membership }),
         Ok(_) => Err(bad("hosts_names", "names no host")),
         Err(_) => Err(bad("hosts_names", format!("is {}, and no list such as node[01-16]", quoted(list)))),
     }

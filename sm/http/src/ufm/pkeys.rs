@@ -9,10 +9,11 @@ use mad_wire::PKey;
 use serde_json::{Value, json};
 use sm_api::{History, Membership, Memberships, PartitionMemberships, PortMembership, Request};
 
+use super::bare;
 use super::fabric::Fabric;
 use super::input::{self, Fields};
-use super::{aside, bare};
 use crate::Client;
+use crate::blocking::blocking;
 use crate::error::Error;
 
 /// The rates that UFM has, in Gb/s. NICo fails on a listing in which any partition has another.
@@ -33,7 +34,10 @@ impl Detail {
         let qos = query.is_set("qos_conf")?;
         let has_port_info = query.is_set("port_info")?;
         let guids = query.is_set("guids_data")? || has_port_info;
-        let most_ports = query.count("max_ports")?.filter(|_| has_port_info).unwrap_or(usize::MAX);
+        let most_ports = match query.count("max_ports")? {
+            Some(most) if has_port_info => most,
+            _ => usize::MAX,
+        };
         let fabric = if has_port_info { Some(Fabric::read(client).await?) } else { None };
         Ok(Detail { guids, qos, fabric, most_ports })
     }
@@ -98,7 +102,7 @@ pub async fn list(client: Client, query: Fields) -> Result<Response, Error> {
     let detail = Detail::of(&client, &query).await?;
     let is_by_key = detail.guids || detail.qos || query.is_set("sharp_state")?;
     let reply: Memberships = client.ask(Request::Memberships { pkey: None, with_ports: detail.guids }).await?;
-    aside(move || {
+    blocking(move || {
         if !is_by_key {
             let keys: Vec<String> = reply.partitions.iter().map(key).collect();
             return query.page(&keys, keys.len());

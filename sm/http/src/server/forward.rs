@@ -7,7 +7,7 @@ use sm_api::{Refusal, RefusalKind, Request};
 use sm_daemon::Endpoint;
 use sm_daemon::control::Master;
 
-use crate::Client;
+use super::Client;
 use crate::error::Error;
 use crate::remote::{Failure, Hop, Remote, Trust};
 

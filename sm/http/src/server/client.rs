@@ -9,11 +9,10 @@ use serde_json::value::RawValue;
 use sm_api::{Refusal, Request, TokenHolder, TokenRole};
 use sm_daemon::control::{Authority, RemoteControl};
 
-use crate::Server;
+use super::quota::Quota;
+use super::{Server, forward};
 use crate::error::Error;
-use crate::forward;
 use crate::remote::Hop;
-use crate::server::Quota;
 
 /// A route takes it as an argument, and is not called without one.
 #[derive(Clone)]
