@@ -33,7 +33,7 @@ impl Port {
     /// The first word of the node's name, unless that is still the one from the factory, which many share.
     pub fn host_name(&self) -> Option<&str> {
         let name = self.name.as_ref().unwrap_or(&self.node);
-        name.split_whitespace().next().filter(|_| !name.contains("Mellanox Technologies"))
+        if name.contains("Mellanox Technologies") { None } else { name.split_whitespace().next() }
     }
 }
 
@@ -43,25 +43,32 @@ impl Display for Port {
     }
 }
 
-/// The nodes of these ports in few words, safe to print: `node[01-16]`, and then the GUIDs of those with no name of their own.
+/// The nodes of these ports in few words, safe to print: `node[01-16]`, and then the GUIDs of those with no name of
+/// their own.
 pub fn host_list<'a>(ports: impl IntoIterator<Item = &'a Port>) -> String {
     let mut names = Vec::new();
     let mut guids = BTreeSet::new();
     for port in ports {
         match port.host_name() {
             Some(name) if !port.ambiguous => names.push(printable(name)),
-            _ => _ = guids.insert(port.guid),
+            _ => {
+                guids.insert(port.guid);
+            }
         }
     }
-    let names = (!names.is_empty()).then(|| rsm_text::hostlist::compress(names.iter().map(|name| &**name)));
-    names.into_iter().chain(guids.iter().map(Guid::to_string)).collect::<Vec<_>>().join(",")
+    let mut parts = Vec::new();
+    if !names.is_empty() {
+        parts.push(rsm_text::hostlist::compress(names.iter().map(|name| &**name)));
+    }
+    parts.extend(guids.iter().map(Guid::to_string));
+    parts.join(",")
 }
 
 /// An error, a warning or a note about a file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Note {
     pub severity: Severity,
-    /// The place, the cause and the cure on one line.
+    /// The place, the cause and the fix on one line.
     pub message: String,
     /// The same for a terminal, with the line at fault.
     pub rendered: String,

@@ -72,7 +72,7 @@ pub struct Links {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Link {
     pub ports: [Port; 2],
-    /// That of the end which is less far on.
+    /// The lower of the two ends' port states.
     pub state: String,
     /// `None`, here and below, for a code that rsm does not know.
     pub lanes: Option<u8>,
@@ -220,7 +220,8 @@ pub struct Route {
 pub struct NamedPorts {
     pub from: Vec<NamedPort>,
     pub to: Vec<NamedPort>,
-    /// Other ports of those servers that the manager remembers: they are down, or go by another name now. Safe to print.
+    /// Other ports of those servers that the manager remembers: they are down, or go by another name now. Safe to
+    /// print.
     pub absent: Vec<String>,
 }
 

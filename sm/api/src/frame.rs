@@ -1,4 +1,4 @@
-//! One line of JSON each way.
+//! The control socket's protocol: the client sends one line of JSON, and the daemon answers with one.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -16,7 +16,7 @@ pub const REQUEST_LIMIT: usize = 32 << 20;
 /// The most bytes in one that holds neither partitions nor a list of ports.
 pub const SMALL_REQUEST: usize = 64 << 10;
 pub const REPLY_LIMIT: u64 = 1 << 30;
-/// Release 0.1.0 says this too.
+/// Clients recognise this text, and release 0.1.0 sends it too, so it must not change.
 const UNKNOWN_REQUEST: &str = "the daemon does not understand this request";
 
 impl Refusal {
@@ -40,8 +40,8 @@ impl Request {
 
     /// Reads one that has no envelope, as over HTTP, where the path has the version.
     pub fn from_json(json: &[u8]) -> Result<Request, Refusal> {
-        let cure = "It may be misspelt, or of a later release";
-        serde_json::from_slice(json).map_err(|_| Refusal::usage(format!("{UNKNOWN_REQUEST}. {cure}")))
+        let fix = "It may be misspelt, or of a later release";
+        serde_json::from_slice(json).map_err(|_| Refusal::usage(format!("{UNKNOWN_REQUEST}. {fix}")))
     }
 }
 
@@ -51,6 +51,7 @@ struct Envelope<T> {
     request: T,
 }
 
+/// The daemon's line. `result` stays raw JSON, because its type depends on the request.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Reply {
     pub simulated: bool,
@@ -74,20 +75,20 @@ pub fn encode_request(request: &Request) -> Vec<u8> {
 }
 
 pub fn decode_request(line: &[u8]) -> Result<Request, Refusal> {
-    const CURE: &str = "Use the rsmctl that came with it, or restart rsm if it was upgraded";
+    const FIX: &str = "Use the rsmctl that came with it, or restart rsm if it was upgraded";
     // The parser's own message would quote the request, at any length.
-    let unknown = |_| Refusal::usage(format!("{UNKNOWN_REQUEST}. {CURE}"));
+    let unknown = |_| Refusal::usage(format!("{UNKNOWN_REQUEST}. {FIX}"));
     let Envelope::<&RawValue> { version, request } = serde_json::from_slice(line).map_err(unknown)?;
     if version != VERSION {
-        return Err(Refusal::usage(format!("the daemon speaks protocol {VERSION}, not {version}. {CURE}")));
+        return Err(Refusal::usage(format!("the daemon speaks protocol {VERSION}, not {version}. {FIX}")));
     }
     serde_json::from_str(request.get()).map_err(unknown)
 }
 
-/// Sends a request, and waits for the reply through at most `patience` of silence.
-pub fn exchange(mut stream: UnixStream, request: &Request, patience: Duration) -> io::Result<Reply> {
-    stream.set_read_timeout(Some(patience))?;
-    stream.set_write_timeout(Some(patience))?;
+/// Sends a request, and waits for the reply through at most `timeout` of silence.
+pub fn exchange(mut stream: UnixStream, request: &Request, timeout: Duration) -> io::Result<Reply> {
+    stream.set_read_timeout(Some(timeout))?;
+    stream.set_write_timeout(Some(timeout))?;
     // A daemon that refuses early closes its end, and its reason is still there to be read.
     let sent = match stream.write_all(&encode_request(request)) {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Err(error),

@@ -54,7 +54,8 @@ pub struct AsOf {
     pub ports_unread: usize,
 }
 
-/// A mark for each thing that a client may show. When a mark differs, that thing may have changed. The marks have no order.
+/// A number for each thing that a client may show. When one differs, that thing may have changed. Compare them only for
+/// equality.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Revisions {
     /// When the daemon started, in RFC 3339.

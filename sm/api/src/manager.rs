@@ -76,11 +76,14 @@ pub struct Quality {
 }
 
 /// The share of line rate that a flow gets when all hosts send at once, and how crowded the worst link is.
+///
+/// `random_bw` is for hosts that are paired at random. `shift_bw` is for shift patterns, in which each host sends to
+/// the one a fixed number of places after it, as ring and all-to-all collectives do.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Bandwidth {
     pub random_bw: f64,
     pub shift_bw: f64,
-    /// The flows on the most crowded link during a shift. The ideal is 1. It is 0 from a daemon that does not say.
+    /// The flows on the most crowded link in a shift pattern. The ideal is 1. It is 0 from a daemon that does not say.
     #[serde(default)]
     pub shift_worst: f64,
 }
@@ -175,7 +178,7 @@ pub struct GroupMember {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Events {
-    /// When the daemon started. Events are numbered afresh from then.
+    /// When the daemon started. Events are numbered from 1 again at each start.
     pub started: String,
     /// Oldest first.
     pub events: Vec<Event>,

@@ -17,12 +17,13 @@ pub enum Membership {
 }
 
 impl Membership {
-    /// What a table of keys makes its port in a partition.
+    /// The membership in `partition` that a P_Key table gives its port. `None` if it holds neither form of the key.
     pub fn of(keys: &[PKey], partition: PKey) -> Option<Membership> {
         match (keys.contains(&partition.full()), keys.contains(&partition.base())) {
             (true, true) => Some(Membership::Both),
             (true, false) => Some(Membership::Full),
-            (false, limited) => limited.then_some(Membership::Limited),
+            (false, true) => Some(Membership::Limited),
+            (false, false) => None,
         }
     }
 }
@@ -80,12 +81,14 @@ pub struct Member {
     pub held: bool,
 }
 
+/// A P_Key that some ports hold although the policy does not give it to them.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Stray {
     pub pkey: PKey,
     pub ports: Vec<Port>,
 }
 
+/// What an edit or another partition file would change.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Preview {
     /// Those that would change.
@@ -118,6 +121,7 @@ pub struct MemberChange {
     pub adapter: Option<String>,
 }
 
+/// The result of an edit, and how far it has reached the ports and the standbys.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Edited {
     /// What was written, if anything was.
@@ -151,6 +155,7 @@ pub struct Standby {
     pub reason: Option<String>,
 }
 
+/// Whether two ports can talk, with the reasons.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Why {
     pub from: Port,

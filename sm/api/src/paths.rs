@@ -27,21 +27,21 @@ pub fn waiting_socket() -> PathBuf {
 
 /// The socket of this user's simulation. It makes the folder, and refuses one that someone else could write to.
 pub fn simulation_socket() -> io::Result<PathBuf> {
-    let made = |folder: &PathBuf| {
-        let _ = fs::DirBuilder::new().mode(0o700).create(folder);
-        is_private(folder)
-    };
     let folders = simulation_folders();
-    let folder = folders.iter().find(|folder| made(folder)).ok_or_else(|| {
-        let names: Vec<_> = folders.iter().map(|folder| folder.display().to_string()).collect();
-        if folders.iter().all(|folder| folder.symlink_metadata().is_err()) {
-            let message = format!("cannot make the folder {}. Give --socket PATH", names.join(" or "));
-            return io::Error::new(io::ErrorKind::NotFound, message);
+    for folder in &folders {
+        // It may exist already. Whether it can be used is checked either way.
+        let _ = fs::DirBuilder::new().mode(0o700).create(folder);
+        if is_private(folder) {
+            return Ok(folder.join(SIMULATION));
         }
-        let message = format!("{} is not a folder of this user's alone. Give --socket PATH", names.join(" or "));
-        io::Error::new(io::ErrorKind::PermissionDenied, message)
-    })?;
-    Ok(folder.join(SIMULATION))
+    }
+    let names: Vec<_> = folders.iter().map(|folder| folder.display().to_string()).collect();
+    if folders.iter().all(|folder| folder.symlink_metadata().is_err()) {
+        let message = format!("cannot make the folder {}. Give --socket PATH", names.join(" or "));
+        return Err(io::Error::new(io::ErrorKind::NotFound, message));
+    }
+    let message = format!("{} is not a folder of this user's alone. Give --socket PATH", names.join(" or "));
+    Err(io::Error::new(io::ErrorKind::PermissionDenied, message))
 }
 
 fn simulation_folders() -> Vec<PathBuf> {
@@ -75,13 +75,14 @@ impl Daemons {
 
     pub fn retain(&mut self, mut keep: impl FnMut(&Path) -> bool) {
         self.real.retain(|socket| keep(socket));
-        self.simulation.take_if(|socket| !keep(socket));
+        self.simulation = self.simulation.take().filter(|socket| keep(socket));
     }
 
     fn find_in(real: &Path, simulations: &[PathBuf]) -> Daemons {
         // One that this user may not open still counts, or a command meant for it would go to a simulation.
-        let listens = |path: &PathBuf| {
-            UnixStream::connect(path).map_or_else(|error| error.kind() == io::ErrorKind::PermissionDenied, |_| true)
+        let listens = |path: &PathBuf| match UnixStream::connect(path) {
+            Ok(_) => true,
+            Err(error) => error.kind() == io::ErrorKind::PermissionDenied,
         };
         let files = fs::read_dir(real).into_iter().flatten().flatten().map(|entry| entry.path());
         let mut real: Vec<_> = files.filter(|path| path.extension() == Some("sock".as_ref())).filter(listens).collect();

@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 
 use crate::{Bandwidth, Note, Port};
 
+/// A preview: the routes that the master would make, and all else that it would change.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Plan {
     pub switches: usize,
@@ -93,7 +94,7 @@ pub struct Changes {
     pub not_compared: Vec<NotCompared>,
 }
 
-/// What a preview answers for.
+/// A kind of setting that a preview compares.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Subject {
@@ -115,7 +116,7 @@ pub enum Subject {
 }
 
 impl Subject {
-    /// Those that ports and switches hold, as against the SA.
+    /// The subjects that ports and switches hold. The others are the SA's.
     pub const OF_DEVICES: [Subject; 10] = [
         Subject::Routes,
         Subject::Lids,

@@ -45,8 +45,8 @@ pub fn rate_of_gbps(gbps: f64) -> Option<Rate> {
 
 /// One edit of the partition with a P_Key, which is never the default one.
 ///
-/// It differs from the other edits as its sender does from a person. It is safe to repeat, and what is gone already is
-/// no error. A claim on a port's index 0 takes that from the partition that had it. Only the master makes it, and the
+/// Its sender is a program, such as a cloud's orchestrator. So it is safe to repeat, and what is gone already is no
+/// error. A claim on a port's index 0 takes that from the partition that had it. Only the master makes it, and the
 /// reply waits only a few seconds for the ports.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Provision {
@@ -64,11 +64,11 @@ pub enum ProvisionStep {
     /// Makes a partition without members, which stays until it is deleted.
     Create,
     /// If this creates the partition, that goes when [`ProvisionStep::Remove`] takes its last member.
-    Add(Subjects),
+    Add(ProvisionMembers),
     /// The same, and all other members leave.
-    Replace(Subjects),
+    Replace(ProvisionMembers),
     /// Their memberships do not matter.
-    Remove(Subjects),
+    Remove(ProvisionMembers),
     /// Changes only the settings, of a partition that exists.
     Configure,
     Delete,
@@ -77,7 +77,7 @@ pub enum ProvisionStep {
 /// The ports that a [`Provision`] is about.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Subjects {
+pub enum ProvisionMembers {
     /// Each GUID is stored as it is, whether or not a port has it.
     Ports(Vec<(Guid, Membership)>),
     /// A list such as `node[01-16]`.
@@ -88,22 +88,22 @@ pub enum Subjects {
 impl Display for Provision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const LISTED: usize = 16;
-        let (verb, subjects) = match &self.step {
+        let (verb, members) = match &self.step {
             ProvisionStep::Create => ("create", None),
-            ProvisionStep::Add(subjects) => ("add", Some(subjects)),
-            ProvisionStep::Replace(subjects) => ("replace", Some(subjects)),
-            ProvisionStep::Remove(subjects) => ("remove", Some(subjects)),
+            ProvisionStep::Add(members) => ("add", Some(members)),
+            ProvisionStep::Replace(members) => ("replace", Some(members)),
+            ProvisionStep::Remove(members) => ("remove", Some(members)),
             ProvisionStep::Configure => ("set", None),
             ProvisionStep::Delete => ("remove", None),
         };
         write!(f, "{verb} {}", self.pkey)?;
-        match subjects {
-            Some(Subjects::Ports(ports)) => {
+        match members {
+            Some(ProvisionMembers::Ports(ports)) => {
                 for (guid, _) in ports.iter().take(LISTED) {
                     write!(f, " {guid}")?;
                 }
             }
-            Some(Subjects::Servers { list, .. }) => write!(f, " {list}")?,
+            Some(ProvisionMembers::Servers { list, .. }) => write!(f, " {list}")?,
             None => {}
         }
         self.settings.fmt(f)

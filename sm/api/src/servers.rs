@@ -35,9 +35,9 @@ pub struct ServerPort {
     pub rail: Option<usize>,
     /// The far end of its cable.
     pub leaf: Option<Port>,
-    /// Port 0 of the leaf that like servers have this port on, if that is another.
+    /// Port 0 of the leaf that similar servers have this port on, if that is another.
     pub belongs_on: Option<Port>,
-    /// Like servers disagree on this port's leaf, and none has a majority.
+    /// Similar servers disagree on this port's leaf, and none has a majority.
     pub disputed: bool,
     pub state: String,
     pub lanes: Option<u8>,
@@ -45,7 +45,7 @@ pub struct ServerPort {
     pub rate_gbps: Option<f64>,
 }
 
-/// A port that like servers have, and that this one does not have under its name.
+/// A port that similar servers have, and that this one does not have under its name.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct MissingRail {
     pub rail: usize,

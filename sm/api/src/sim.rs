@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeAction {
-    /// Start afresh, whether it was on, off or hung.
+    /// Start again, whether it was on, off or hung.
     Boot,
     /// Keep the links up, and answer nothing.
     Hang,

@@ -51,13 +51,13 @@ enum Doubt {
 
 /// What this manager knows of the others' tokens. It is not shared.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Standing {
+struct SyncState {
     /// The policy's list of managers will not do, since it forgets them after a month.
     has_met_others: bool,
     doubt: Doubt,
 }
 
-impl Stored for Standing {
+impl Stored for SyncState {
     const FILE: &'static str = "tokens-standing.json";
     const VERSION: u32 = 1;
 }
@@ -72,7 +72,7 @@ pub(crate) struct Access {
     pub news: Notify,
     /// Whether this manager has read the tokens of all others in reach since it started.
     has_caught_up: AtomicBool,
-    standing: Mutex<Standing>,
+    sync_state: Mutex<SyncState>,
     store: Store,
 }
 
@@ -80,7 +80,7 @@ impl Access {
     pub fn new(store: Store) -> Arc<Access> {
         Arc::new(Access {
             tokens: Tokens::open(store.clone()),
-            standing: Mutex::new(store.load().unwrap_or_default()),
+            sync_state: Mutex::new(store.load().unwrap_or_default()),
             store,
             server: OnceLock::new(),
             endpoints: Mutex::default(),
@@ -99,63 +99,64 @@ impl Access {
 
     /// Whether this manager has just started, and has yet to ask the others for their tokens.
     pub fn is_catching_up(&self) -> bool {
-        !self.has_caught_up.load(Ordering::Relaxed) && self.standing.lock().has_met_others
+        !self.has_caught_up.load(Ordering::Relaxed) && self.sync_state.lock().has_met_others
     }
 
     pub fn note_caught_up(&self) {
         self.has_caught_up.store(true, Ordering::Relaxed);
     }
 
-    fn update(&self, change: impl FnOnce(&mut Standing)) -> Standing {
-        let mut standing = self.standing.lock();
-        let before = *standing;
-        change(&mut standing);
-        if *standing != before {
-            self.store.save(&*standing);
+    fn update(&self, change: impl FnOnce(&mut SyncState)) -> SyncState {
+        let mut sync_state = self.sync_state.lock();
+        let before = *sync_state;
+        change(&mut sync_state);
+        if *sync_state != before {
+            self.store.save(&*sync_state);
         }
-        *standing
+        *sync_state
     }
 
-    /// The manager that may have revoked tokens of which this one knows nothing.
-    pub fn awaited(&self, policy: &SharedPolicy) -> Option<Guid> {
+    /// Brings the doubt up to date with that about the partitions. It gives the manager that may have revoked tokens
+    /// of which this one knows nothing.
+    pub fn update_doubt(&self, policy: &SharedPolicy) -> Option<Guid> {
         if self.tokens.is_unused() {
             // There is none to revoke.
             self.confirm(policy);
             return None;
         }
         let absent_master = policy.awaited().map(|awaited| awaited.manager);
-        let standing = self.update(|standing| {
-            standing.doubt = match (standing.doubt, absent_master) {
+        let sync_state = self.update(|sync_state| {
+            sync_state.doubt = match (sync_state.doubt, absent_master) {
                 (Doubt::Open(manager), _) => Doubt::Open(manager),
                 (Doubt::Settled(manager), Some(absent)) if manager == absent => Doubt::Settled(manager),
                 (_, Some(absent)) => Doubt::Open(absent),
                 (_, None) => Doubt::None,
             }
         });
-        if let Doubt::Open(manager) = standing.doubt { Some(manager) } else { None }
+        if let Doubt::Open(manager) = sync_state.doubt { Some(manager) } else { None }
     }
 
     /// Takes this manager's tokens as they are.
     pub fn confirm(&self, policy: &SharedPolicy) {
         let doubt = policy.awaited().map_or(Doubt::None, |awaited| Doubt::Settled(awaited.manager));
-        self.update(|standing| standing.doubt = doubt);
+        self.update(|sync_state| sync_state.doubt = doubt);
     }
 
     /// Notes that this manager has merged the tokens of another.
     pub fn note_read(&self, other: Guid) {
-        self.update(|standing| {
-            standing.has_met_others = true;
-            if let Doubt::Open(manager) = standing.doubt
+        self.update(|sync_state| {
+            sync_state.has_met_others = true;
+            if let Doubt::Open(manager) = sync_state.doubt
                 && (manager == other || manager == Managers::UNKNOWN)
             {
-                standing.doubt = Doubt::Settled(manager);
+                sync_state.doubt = Doubt::Settled(manager);
             }
         });
     }
 
     /// Why the tokens from before this start are not taken, and what to do.
     pub fn doubt(&self, policy: &SharedPolicy) -> Option<(String, &'static str)> {
-        let manager = self.awaited(policy)?;
+        let manager = self.update_doubt(policy)?;
         let name = policy.managers().name_of(manager);
         let cause = format!("the manager on {name} has been master, is away, and may have revoked tokens");
         Some((cause, "Start that manager. Or revoke here what it has revoked, and run `rsmctl token confirm`."))
@@ -169,7 +170,7 @@ mod tests {
     #[test]
     fn the_sample_of_version_1_opens() {
         let store = Store::default();
-        store.put(Standing::FILE, include_bytes!("../tests/state-v1/tokens-standing.json")[..].into());
-        assert_eq!(store.load(), Some(Standing { has_met_others: true, doubt: Doubt::Open(Guid(0x11)) }));
+        store.put(SyncState::FILE, include_bytes!("../tests/state-v1/tokens-standing.json")[..].into());
+        assert_eq!(store.load(), Some(SyncState { has_met_others: true, doubt: Doubt::Open(Guid(0x11)) }));
     }
 }

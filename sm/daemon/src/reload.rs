@@ -28,7 +28,7 @@ impl Reloader {
     /// Reads the files and waits until the fabric has what they say. It gives their warnings, or their errors.
     pub async fn reload(&self, author: Author) -> Result<Vec<Diagnostic>, Vec<Diagnostic>> {
         let settings = self.settings.clone();
-        let mut notes = blocking(move || settings.turn().reload(author)).await?;
+        let mut notes = blocking(move || settings.lock().reload(author)).await?;
         self.events.record(Event::ConfigurationReloaded);
         if let Some(server) = self.access.server.get().cloned() {
             let config = self.settings.config();

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::blocking::blocking;
-use crate::policy::{self, Author, Decision, History, Offer, Reading, SharedPolicy, Standing};
+use crate::policy::{self, Author, Decision, FileContents, History, LocalPolicy, Offer, SharedPolicy};
 use crate::state::{FILE_LIMIT, POLICY_FILE, Store, Stored};
 
 impl Stored for Sources {
@@ -56,12 +56,12 @@ pub struct Settings {
     refused: Mutex<Vec<Diagnostic>>,
     shared: SharedPolicy,
     /// Why the partition file could not be brought up to the policy in force.
-    file_trouble: Mutex<Option<Diagnostic>>,
-    turn: Mutex<()>,
+    file_error: Mutex<Option<Diagnostic>>,
+    change_lock: Mutex<()>,
 }
 
 /// The sole right to change the configuration. Its holder may wait for the disk, and never for the fabric.
-pub(crate) struct Turn<'a> {
+pub(crate) struct ChangeGuard<'a> {
     settings: &'a Settings,
     _guard: MutexGuard<'a, ()>,
 }
@@ -80,62 +80,59 @@ impl Settings {
         let mut settings = Settings { flags, system, store, ..Settings::fixed(Config::default()) };
         let (mut loaded, origin, errors) = match settings.read(saved.clone()) {
             Ok(loaded) => (loaded, Origin::Disk, None),
-            Err(errors) => {
-                // A start with no files at all is no policy that anyone wrote, and it is wide open.
-                let (last_good, origin) = match saved {
-                    Some(saved) if saved.policy_path().is_some() => {
-                        (sm_config::load_saved(&settings.flags, &saved), Origin::LastGood)
-                    }
-                    Some(saved) if saved.has_qos_policy() => (
-                        sm_config::load_with_last_qos_policy(&settings.flags, &settings.search(Some(saved))),
-                        Origin::Disk,
-                    ),
-                    _ => return Err(errors),
-                };
-                let Ok(loaded) = last_good else { return Err(errors) };
-                (loaded, origin, Some(errors))
-            }
+            Err(errors) => match saved.and_then(|saved| settings.last_good(saved)) {
+                Some((loaded, origin)) => (loaded, origin, Some(errors)),
+                None => return Err(errors),
+            },
         };
         settings.shared = SharedPolicy::open(settings.store.clone(), &loaded.policy_text, &loaded.config.policy);
         if matches!(origin, Origin::LastGood) {
             // The copy may be older than the history, and is nobody's change.
-            loaded.policy_text = settings.shared.standing().file.clone();
+            loaded.policy_text = settings.shared.local_policy().file.clone();
             loaded.config.policy = loaded.policy_text.parse(&loaded.config.policy).map_err(|error| vec![error])?;
         }
-        settings.turn().install(loaded, origin, Author::nobody(Way::Start))?;
+        settings.lock().install(loaded, origin, Author::nobody(Way::Start))?;
         if let Some(errors) = errors {
             settings.refuse(errors);
         }
         Ok(settings)
     }
 
+    /// What to start with when the files are refused.
+    fn last_good(&self, saved: Sources) -> Option<(Loaded, Origin)> {
+        if saved.policy_path().is_some() {
+            Some((sm_config::load_saved(&self.flags, &saved).ok()?, Origin::LastGood))
+        } else if saved.has_qos_policy() {
+            Some((sm_config::load_with_last_qos_policy(&self.flags, &self.search(Some(saved))).ok()?, Origin::Disk))
+        } else {
+            // A start with no files at all is no policy that anyone wrote, and it is wide open.
+            None
+        }
+    }
+
     /// The last good configuration in a port's state folder. It changes nothing there: the folder may be another's.
     pub fn saved_in(folder: &Path) -> Option<Sources> {
+        let file = Source::read(&folder.join(Sources::FILE), FILE_LIMIT).ok()?;
         let store = Store::default();
-        store.put(Sources::FILE, Source::read(&folder.join(Sources::FILE), FILE_LIMIT).ok()?.text.into_bytes().into());
+        store.put(Sources::FILE, file.text.into_bytes().into());
         store.load()
     }
 
     /// A configuration that comes from no file.
     pub fn fixed(config: Config) -> Settings {
-        let (flags, system, store, sources, lost, refused, file_trouble, turn) = Default::default();
-        let qos_digest = AtomicU32::new(qos_digest(&config));
-        let digest = AtomicU64::new(config.policy.digest());
-        let config = watch::Sender::new(Arc::new(config));
-        let shared = SharedPolicy::unshared();
         Settings {
-            flags,
-            system,
-            store,
-            digest,
-            qos_digest,
-            config,
-            sources,
-            lost,
-            refused,
-            shared,
-            file_trouble,
-            turn,
+            flags: Flags::default(),
+            system: None,
+            store: Store::default(),
+            digest: AtomicU64::new(config.policy.digest()),
+            qos_digest: AtomicU32::new(qos_digest(&config)),
+            config: watch::Sender::new(Arc::new(config)),
+            sources: Mutex::default(),
+            lost: Mutex::default(),
+            refused: Mutex::default(),
+            shared: SharedPolicy::unshared(),
+            file_error: Mutex::default(),
+            change_lock: Mutex::default(),
         }
     }
 
@@ -151,7 +148,7 @@ impl Settings {
     fn decide(&self, loaded: &Loaded, author: Author) -> Result<Decision, Vec<Diagnostic>> {
         let managers = self.shared.managers();
         let may_go_back = !managers.was_standby || managers.known.is_empty();
-        let reading = Reading { text: &loaded.policy_text, policy: &loaded.config.policy, author, may_go_back };
+        let reading = FileContents { text: &loaded.policy_text, policy: &loaded.config.policy, author, may_go_back };
         self.shared.decide(reading).map_err(|error| vec![error])
     }
 
@@ -163,9 +160,9 @@ impl Settings {
         *self.refused.lock() = errors;
     }
 
-    /// It blocks while another has the turn.
-    pub(crate) fn turn(&self) -> Turn<'_> {
-        Turn { settings: self, _guard: self.turn.lock() }
+    /// Takes the right to change the configuration. It blocks while another thread has that.
+    pub(crate) fn lock(&self) -> ChangeGuard<'_> {
+        ChangeGuard { settings: self, _guard: self.change_lock.lock() }
     }
 
     /// What a reload would find now, without putting it in force. It blocks.
@@ -225,10 +222,11 @@ impl Settings {
         self.qos_digest.store(qos_digest(&config), Ordering::Relaxed);
         self.config.send_if_modified(|current| {
             config.policy.is_provisional = self.shared.awaited().is_some();
-            **current != config && {
-                *current = Arc::new(config);
-                true
+            if **current == config {
+                return false;
             }
+            *current = Arc::new(config);
+            true
         });
     }
 
@@ -236,13 +234,15 @@ impl Settings {
     pub(crate) fn refresh_doubt(&self) {
         self.config.send_if_modified(|current| {
             let is_provisional = self.shared.awaited().is_some();
-            current.policy.is_provisional != is_provisional && {
-                Arc::make_mut(current).policy.is_provisional = is_provisional;
-                true
+            if current.policy.is_provisional == is_provisional {
+                return false;
             }
+            Arc::make_mut(current).policy.is_provisional = is_provisional;
+            true
         });
     }
 
+    /// Stops waiting for another manager's policy, which makes the one in force final.
     pub(crate) fn end_doubt(&self) {
         self.shared.update_managers(|managers| managers.awaited = None);
         self.refresh_doubt();
@@ -250,29 +250,30 @@ impl Settings {
 
     /// Takes in another manager's policy, as a master does. True if that changes the partitions in force. It blocks.
     pub(crate) fn join(&self, offer: Offer) -> Result<bool, String> {
-        let turn = self.turn();
+        let guard = self.lock();
         let before = self.config();
         if let Some(history) = self.shared.join(&offer, &before.policy).map_err(|error| error.brief())? {
-            turn.adopt(history)?;
+            guard.adopt(history)?;
             self.shared.show(self.shared.stamp());
-            turn.catch_up_file();
+            guard.catch_up_file();
         }
         self.shared.note_judged(offer.stamp());
         self.refresh_doubt();
         Ok(before.policy != self.config().policy)
     }
 
-    /// Takes the master's policy, as a standby does. False if this manager has changes that the master lacks. It blocks.
+    /// Takes the master's policy, as a standby does. False if this manager has changes that the master lacks. It
+    /// blocks.
     pub(crate) fn follow(&self, offer: Offer) -> Result<bool, String> {
-        let turn = self.turn();
+        let guard = self.lock();
         let Some(history) = self.shared.follow(offer) else { return Ok(false) };
-        if history.stamp() != self.shared.standing().history.stamp() {
-            turn.adopt(history)?;
+        if history.stamp() != self.shared.local_policy().history.stamp() {
+            guard.adopt(history)?;
         }
         self.refresh_doubt();
         self.store.flush_file(POLICY_FILE)?;
         self.shared.show(self.shared.stamp());
-        turn.catch_up_file();
+        guard.catch_up_file();
         Ok(true)
     }
 
@@ -281,8 +282,8 @@ impl Settings {
     }
 
     /// Why the partition file lacks some of the policy in force, if there is a file and it does.
-    pub(crate) fn file_trouble(&self) -> Option<Diagnostic> {
-        self.file_trouble.lock().clone().filter(|_| self.shared.standing().is_file_behind)
+    pub(crate) fn file_error(&self) -> Option<Diagnostic> {
+        if self.shared.local_policy().is_file_behind { self.file_error.lock().clone() } else { None }
     }
 
     pub fn config(&self) -> Arc<Config> {
@@ -320,7 +321,7 @@ impl Settings {
     }
 }
 
-impl Turn<'_> {
+impl ChangeGuard<'_> {
     /// Reads the files again, all or nothing, and gives their warnings or their errors.
     pub fn reload(&self, author: Author) -> Result<Vec<Diagnostic>, Vec<Diagnostic>> {
         let settings = self.settings;
@@ -344,7 +345,7 @@ impl Turn<'_> {
     }
 
     /// Puts edits in force that no file has. The next reload takes the files for a change.
-    pub fn rehearse(&self, edits: Edits) {
+    pub fn apply_in_memory(&self, edits: Edits) {
         let settings = self.settings;
         let policy = edits.policy.clone();
         self.record(edits);
@@ -354,15 +355,17 @@ impl Turn<'_> {
 
     fn record(&self, Edits { changes, text, policy }: Edits) {
         let shared = &self.settings.shared;
-        let standing = shared.after_edits(changes, text.clone(), &policy);
-        shared.set(Standing { file: text, is_file_behind: false, ..standing });
+        let local_policy = shared.after_edits(changes, text.clone(), &policy);
+        shared.set(LocalPolicy { file: text, is_file_behind: false, ..local_policy });
         shared.note_own_change();
         shared.show(shared.stamp());
     }
 
+    /// Puts files in force that have been read without error, and saves them as the last good ones. It gives their
+    /// warnings.
     fn install(&self, mut loaded: Loaded, origin: Origin, author: Author) -> Result<Vec<Diagnostic>, Vec<Diagnostic>> {
         let settings = self.settings;
-        let Decision { standing, policy, is_change, notes } = settings.decide(&loaded, author)?;
+        let Decision { local_policy, policy, is_change, notes } = settings.decide(&loaded, author)?;
         let notes = [loaded.notes, notes].concat();
         log(&notes);
         let files: Vec<String> = loaded.sources.paths().iter().map(|path| path.display().to_string()).collect();
@@ -371,10 +374,10 @@ impl Turn<'_> {
             Origin::Disk => tracing::info!("the configuration is read from {}", files.join(", ")),
             Origin::LastGood => tracing::info!("the configuration is the saved copy of {}", files.join(", ")),
         }
-        if !standing.history.text.generated.is_empty() {
+        if !local_policy.history.text.generated.is_empty() {
             loaded.sources.keep_pkeys_of(&policy);
         }
-        settings.shared.set(standing);
+        settings.shared.set(local_policy);
         if is_change {
             settings.shared.note_own_change();
             settings.shared.show(settings.shared.stamp());
@@ -392,16 +395,16 @@ impl Turn<'_> {
     fn adopt(&self, history: History) -> Result<(), String> {
         let settings = self.settings;
         let config = settings.config();
-        let before = settings.shared.standing();
+        let before = settings.shared.local_policy();
         let policy = history.text.parse(&config.policy).map_err(|error| error.brief())?;
         let is_file_behind = before.is_file_behind || policy.partitions != config.policy.partitions;
         let is_dropped =
             is_file_behind && before.history.is_untouched() && !history.has_had_policy(config.policy.fingerprint());
-        if let Some(path) = settings.policy_path().filter(|_| is_dropped) {
+        if is_dropped && let Some(path) = settings.policy_path() {
             policy::file::keep_copy(&path, &before.file);
         }
         settings.sources.lock().keep_pkeys_of(&policy);
-        settings.shared.set(Standing { history, file: before.file.clone(), is_file_behind });
+        settings.shared.set(LocalPolicy { history, file: before.file.clone(), is_file_behind });
         settings.replace(Config { policy, ..Config::clone(&config) });
         settings.shared.save();
         Ok(())
@@ -410,13 +413,16 @@ impl Turn<'_> {
     /// Writes the policy in force into the partition file, if there is one and it is behind.
     pub fn catch_up_file(&self) {
         let settings = self.settings;
-        let standing = settings.shared.standing();
-        let Some(path) = settings.policy_path().filter(|_| standing.is_file_behind) else { return };
+        let local_policy = settings.shared.local_policy();
+        if !local_policy.is_file_behind {
+            return;
+        }
+        let Some(path) = settings.policy_path() else { return };
         let is_settings = settings.sources.lock().toml_path().is_some_and(|toml| toml == path);
-        let written = policy::file::catch_up(&path, is_settings, &standing, &settings.config().policy);
-        *settings.file_trouble.lock() = written.as_ref().err().cloned();
+        let written = policy::file::catch_up(&path, is_settings, &local_policy, &settings.config().policy);
+        *settings.file_error.lock() = written.as_ref().err().cloned();
         let Ok((whole, file)) = written else { return };
-        settings.shared.set(Standing { file, is_file_behind: false, ..Standing::clone(&standing) });
+        settings.shared.set(LocalPolicy { file, is_file_behind: false, ..LocalPolicy::clone(&local_policy) });
         settings.shared.save();
         settings.sources.lock().set_policy_file(whole);
         settings.store.save(&settings.sources());

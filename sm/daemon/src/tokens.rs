@@ -153,7 +153,9 @@ impl Tokens {
         let created = format!("{:.0}", Timestamp::now());
         let token = Token { name: name.into(), role, sha256: Sha256::digest(&secret).into(), created, created_by };
         state.made_in_this_run.insert(token.id());
-        state.change(|list| _ = list.tokens.insert(token));
+        state.change(|list| {
+            list.tokens.insert(token);
+        });
         Ok(secret)
     }
 

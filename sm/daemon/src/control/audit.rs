@@ -26,8 +26,8 @@ struct Failures {
 pub(super) struct Attempt {
     token: String,
     command: String,
-    /// The history of the partitions, or another event, names the token if the change is made.
-    signs_itself: bool,
+    /// If the change is made, the history of the partitions or another event names the token, so it needs none here.
+    is_recorded_elsewhere: bool,
 }
 
 fn shortened(text: &str) -> String {
@@ -36,12 +36,17 @@ fn shortened(text: &str) -> String {
 }
 
 impl Attempt {
+    /// `route` is the method and the path.
+    pub fn of_route(route: &str, token: &str) -> Attempt {
+        Attempt { token: token.into(), command: shortened(route), is_recorded_elsewhere: false }
+    }
+
     /// `None` if the request changes nothing.
     pub fn of(request: &Request, token: &str) -> Option<Attempt> {
         if !request.effect().is_change() {
             return None;
         }
-        let signs_itself = matches!(
+        let is_recorded_elsewhere = matches!(
             request,
             Request::PartitionsEdit(_)
                 | Request::Drain { .. }
@@ -54,10 +59,12 @@ impl Attempt {
             Request::TokenRevoke { .. } => "token revoke".into(),
             _ => shortened(&request.command()),
         };
-        Some(Attempt { token: token.into(), command, signs_itself })
+        Some(Attempt { token: token.into(), command, is_recorded_elsewhere })
     }
 }
 
+/// Records an event for each change that a token makes or is refused. It limits those for refusals, so that one client
+/// cannot flood the log.
 pub(super) struct Audit {
     events: Events,
     /// By the token's name.
@@ -69,9 +76,9 @@ impl Audit {
         Audit { events, failures: Mutex::default() }
     }
 
-    pub fn record(&self, Attempt { token, command, signs_itself }: Attempt, refusal: Option<&Refusal>) {
+    pub fn record(&self, Attempt { token, command, is_recorded_elsewhere }: Attempt, refusal: Option<&Refusal>) {
         let event = match refusal {
-            None if signs_itself => return,
+            None if is_recorded_elsewhere => return,
             None => AccessEvent::Changed { token, command },
             Some(refusal) => {
                 let Some(omitted) = self.admit_failure(&token) else { return };

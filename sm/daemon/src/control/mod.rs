@@ -1,14 +1,15 @@
 //! The control socket, and the answer to each of its requests.
 //!
-//! A request goes from [`server`] to one of the [`handlers`], which may ask the manager, the devices or the disk. They
-//! use [`views`], which are pure functions of a snapshot.
+//! A request comes from [`server`], or over HTTP from [`remote`]. [`Control`] passes it to one of the [`handlers`],
+//! which may ask the manager, the devices or the disk. They build their replies with [`views`], which are pure
+//! functions of a snapshot, and wait in [`queues`] so that no client can starve the manager or another client.
 
 mod audit;
 mod handlers;
+mod identity;
 mod moment;
 mod queues;
 mod remote;
-mod sender;
 mod server;
 mod socket;
 mod views;
@@ -26,16 +27,16 @@ use sm_api::{PortAction, Refusal, Request};
 use sm_core::Snapshot;
 use sm_core::fabric::Fabric;
 
-pub(crate) use handlers::{EditQueue, Grader, Jobs};
+pub(crate) use handlers::{EditQueue, Grader, JobCache};
 pub use handlers::{Flows, Simulation};
 use handlers::{actions, maintenance, sim};
+use identity::Identity;
 pub use moment::moment;
 use queues::{Caller, Queues};
 pub use remote::{Authority, Master, RemoteControl};
-use sender::Sender;
 pub(crate) use server::serve;
 pub use socket::{Socket, bind};
-use views::{listings, names};
+use views::listings;
 pub use waiting::refuse_all;
 
 use crate::access::Access;
@@ -57,6 +58,8 @@ use crate::tenancy::Tenancy;
 
 /// How long a reading of the fabric serves queries, at the least.
 const FRESH_FOR: Duration = Duration::from_millis(500);
+/// On a large fabric it serves for this many times as long as it took, so that queries cannot keep a standby sweeping.
+const FRESH_FOR_SWEEP_TIMES: u32 = 20;
 
 /// A reply as JSON.
 pub type Answer = Result<Box<RawValue>, Refusal>;
@@ -77,7 +80,7 @@ pub(crate) struct Handles {
     pub counters: Arc<Counters>,
     pub cables: Arc<CableMonitor>,
     pub grader: Grader,
-    pub jobs: Jobs,
+    pub jobs: JobCache,
     pub tenancy: Arc<Tenancy>,
     pub findings: Arc<Findings>,
     pub edits: Arc<EditQueue>,
@@ -90,32 +93,38 @@ struct Control {
     handles: Arc<Handles>,
     simulation: Option<Arc<dyn Simulation>>,
     queues: Queues,
+    /// Held during [`Control::catch_up`], so that requests which arrive together share one sweep.
     catching_up: tokio::sync::Mutex<()>,
     other_subnets: OtherSubnets,
 }
 
 /// Answers with no socket, for a command that has read the fabric itself.
 pub(crate) async fn answer(handles: Handles, request: Request) -> Answer {
-    Control::new(handles, None).dispatch(request, Caller::Owner, Sender::this_process()).await
+    Control::new(handles, None).dispatch(request, Caller::Owner, Identity::this_process()).await
 }
 
 impl Control {
     fn new(handles: Handles, simulation: Option<Arc<dyn Simulation>>) -> Control {
-        let (catching_up, other_subnets) = Default::default();
-        Control { handles: Arc::new(handles), simulation, queues: Queues::on(None), catching_up, other_subnets }
+        Control {
+            handles: Arc::new(handles),
+            simulation,
+            queues: Queues::on(None),
+            catching_up: tokio::sync::Mutex::default(),
+            other_subnets: OtherSubnets::default(),
+        }
     }
 
-    async fn answer(&self, request: Request, caller: Caller, sender: Sender) -> Answer {
+    async fn answer(&self, request: Request, caller: Caller, identity: Identity) -> Answer {
         if request.changes_something() && caller != Caller::Owner {
             return Err(Refusal::refused("only root or the daemon's user may change anything. Try sudo"));
         }
         if request.is_about_the_fabric() {
             self.catch_up().await;
         }
-        self.dispatch(request, caller, sender).await
+        self.dispatch(request, caller, identity).await
     }
 
-    async fn dispatch(&self, request: Request, caller: Caller, sender: Sender) -> Answer {
+    async fn dispatch(&self, request: Request, caller: Caller, identity: Identity) -> Answer {
         let handles = &self.handles;
         match request {
             Request::Status => self.status(caller).await,
@@ -134,19 +143,14 @@ impl Control {
             Request::CableCounters => self.cable_counters(caller).await,
             Request::Groups => self.groups(caller).await,
             Request::Path { from, to, traffic } => self.path(caller, from, to, traffic).await,
-            Request::NamedPorts { from, to } => {
-                let tenancy = handles.tenancy.clone();
-                let now = discovered(handles)?;
-                let find = move || json(names::named_ports(&now.fabric, &tenancy.inventory(&now), [from, to])?);
-                self.queues.listing.run(caller, find).await
-            }
+            Request::NamedPorts { from, to } => self.named_ports(caller, from, to).await,
             Request::Plan { without, engines } => self.plan(caller, without, engines).await,
             Request::PlanReload => self.plan_reload(caller).await,
             Request::PlanDrain { port, force } => self.plan_drain(caller, port, force).await,
             Request::Partitions => self.partitions(caller).await,
             Request::PartitionsDiff(file) => self.diff(caller, file).await,
-            Request::PartitionsEdit(edit) => self.edit(edit, sender).await,
-            Request::PartitionsDryRun(edit) => self.dry_run(edit, sender).await,
+            Request::PartitionsEdit(edit) => self.edit(edit, identity).await,
+            Request::PartitionsDryRun(edit) => self.dry_run(edit, identity).await,
             Request::PartitionsHistory { last, about } => self.history(caller, last, about).await,
             Request::Memberships { pkey, with_ports } => self.memberships(caller, pkey, with_ports).await,
             Request::PortStates => self.port_states(caller).await,
@@ -171,24 +175,24 @@ impl Control {
             Request::Revisions => json(self.revisions()),
             Request::Known(what) => self.known(caller, what).await,
             Request::Sweep { reroute } => json(actions::command(handles, Command::Sweep { reroute }).await?),
-            Request::Reload => json(actions::reload(handles, sender).await?),
+            Request::Reload => json(actions::reload(handles, identity).await?),
             Request::Tokens => self.list_tokens().await,
-            Request::TokenCreate { name, role } => self.create_token(name, role, sender).await,
-            Request::TokenConfirm => self.confirm_tokens(sender).await,
-            Request::TokenRevoke { name } => self.revoke_token(name, sender).await,
+            Request::TokenCreate { name, role } => self.create_token(name, role, identity).await,
+            Request::TokenConfirm => self.confirm_tokens(identity).await,
+            Request::TokenRevoke { name } => self.revoke_token(name, identity).await,
             Request::Handover => json(actions::handover(handles).await?),
             Request::HandoverRisks => json(actions::handover_risks(handles).await),
             Request::Port { port, action: PortAction::Drain, force } => {
-                json(maintenance::drain(handles, sender, port, None, force).await?)
+                json(maintenance::drain(handles, identity, port, None, force).await?)
             }
             Request::Port { port, action: PortAction::Release, .. } => {
-                json(maintenance::release(handles, sender, port, None).await?)
+                json(maintenance::release(handles, identity, port, None).await?)
             }
             Request::Drain { target, reason, force } => {
-                json(maintenance::drain(handles, sender, target, reason, force).await?)
+                json(maintenance::drain(handles, identity, target, reason, force).await?)
             }
-            Request::Release { target, reason } => json(maintenance::release(handles, sender, target, reason).await?),
-            Request::Forget { target, reason } => json(maintenance::forget(handles, sender, target, reason).await?),
+            Request::Release { target, reason } => json(maintenance::release(handles, identity, target, reason).await?),
+            Request::Forget { target, reason } => json(maintenance::forget(handles, identity, target, reason).await?),
             Request::SimNodes { nodes, action } => {
                 json(sim::act(handles, self.simulation.clone(), nodes, action).await?)
             }
@@ -212,8 +216,8 @@ impl Control {
         handles.settings.read_guid2lid_again().await;
         let is_stale = sweep.is_some_and(|sweep| {
             let age = Timestamp::now().duration_since(sweep.ended).unsigned_abs();
-            age > FRESH_FOR.max(sweep.took * 20)
-                || !Arc::ptr_eq(&handles.published.snapshot().config, &handles.settings.config())
+            let is_old = age > FRESH_FOR.max(sweep.took * FRESH_FOR_SWEEP_TIMES);
+            is_old || !Arc::ptr_eq(&handles.published.snapshot().config, &handles.settings.config())
         });
         if is_stale {
             let _ = handles.commands.send(Command::Sweep { reroute: false }).await;
@@ -246,9 +250,12 @@ fn json(reply: impl Serialize) -> Answer {
     serde_json::value::to_raw_value(&reply).map_err(Refusal::refused)
 }
 
-/// An empty list would read as an empty fabric.
+/// The latest snapshot. Before the first discovery it refuses, since an empty list would read as an empty fabric.
 fn discovered(handles: &Handles) -> Result<Arc<Snapshot>, Refusal> {
-    Some(handles.published.snapshot()).filter(|snapshot| snapshot.fabric.nodes().len() > 0).ok_or_else(|| {
-        Refusal::unreachable("the daemon has not discovered the fabric yet. `rsmctl status` shows how far it is")
-    })
+    let snapshot = handles.published.snapshot();
+    if snapshot.fabric.nodes().len() == 0 {
+        let message = "the daemon has not discovered the fabric yet. `rsmctl status` shows how far it is";
+        return Err(Refusal::unreachable(message));
+    }
+    Ok(snapshot)
 }

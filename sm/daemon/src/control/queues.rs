@@ -1,4 +1,4 @@
-//! Keeping queries out of the manager's way, and guests out of root's.
+//! The queues that requests wait in. They keep queries out of the manager's way, and other users out of root's.
 
 use std::sync::Arc;
 
@@ -8,10 +8,12 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::blocking::{blocking, blocking_on};
 
+/// How far a client is trusted. Each class waits in queues of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Caller {
     /// Root or the daemon's user, or over HTTP a token that may change something.
     Owner,
+    /// Any other user, or a viewer's token.
     Guest,
 }
 
@@ -29,7 +31,10 @@ impl JobQueue {
     }
 
     pub async fn run<T: Send + 'static>(&self, caller: Caller, job: impl FnOnce() -> T + Send + 'static) -> T {
-        let guest = if caller == Caller::Guest { self.guests.clone().acquire_owned().await.ok() } else { None };
+        let guest = match caller {
+            Caller::Guest => self.guests.clone().acquire_owned().await.ok(),
+            Caller::Owner => None,
+        };
         let turn = self.turn.clone().acquire_owned().await;
         let work = move || {
             // The job outlives a client that hangs up, and so must its turn.
@@ -43,8 +48,8 @@ impl JobQueue {
     }
 }
 
-/// Routing spreads over rayon's threads. Those of the global pool are for healing, so queries get their own.
-pub(super) fn aside<T: Send>(job: impl FnOnce() -> T + Send) -> T {
+/// Runs a job that routes, on a rayon pool of its own. The global pool is kept free for the manager's repairs.
+pub(super) fn on_query_threads<T: Send>(job: impl FnOnce() -> T + Send) -> T {
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2).min(8));
     let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "query".into()).build();
     match pool {
@@ -53,17 +58,19 @@ pub(super) fn aside<T: Send>(job: impl FnOnce() -> T + Send) -> T {
     }
 }
 
+/// One queue for each kind of costly work. A handler runs a job in a [`JobQueue`], or holds a permit while it works.
 pub(super) struct Queues {
     /// For work that grows as the fabric does.
     pub listing: JobQueue,
-    /// For routing, which goes [`aside`], and for files that a client sent.
+    /// For routing, which runs [`on_query_threads`], and for files that a client sent.
     pub costly: JobQueue,
-    /// For packing a capture, which takes too long to stand before the doctor.
+    /// For packing a capture, which takes so long that it would hold up the doctor in `costly`.
     pub packing: JobQueue,
     /// A capture holds every table of the fabric, so there is one at a time.
     pub captures: Semaphore,
     /// For SMPs sent on a client's behalf, by [`Caller`].
     devices: [Semaphore; 2],
+    /// For receiving a request of more than [`sm_api::SMALL_REQUEST`] bytes.
     long_requests: [Semaphore; 2],
     /// A reading of all cables may take minutes, and must hold up nothing else.
     cables: [Semaphore; 2],

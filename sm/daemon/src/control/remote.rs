@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 
 use super::audit::{Attempt, Audit};
 use super::queues::Queues;
-use super::{Answer, Caller, Control, Handles, Sender, Simulation};
+use super::{Answer, Caller, Control, Handles, Identity, Simulation};
 use crate::access::Endpoint;
 use crate::published::Mode;
 
@@ -40,8 +40,14 @@ pub enum Authority {
     Nobody,
 }
 
-fn stopping(_: impl Sized) -> Refusal {
+fn stopping() -> Refusal {
     Refusal::unreachable("the manager is stopping")
+}
+
+/// rayon starts its global pool on first use, and the threads inherit that caller's priority. It must not be a query's,
+/// which is low. The pool may be running already, which is as good.
+fn start_routing_threads() {
+    let _ = rayon::ThreadPoolBuilder::new().build_global();
 }
 
 impl RemoteControl {
@@ -50,8 +56,7 @@ impl RemoteControl {
         simulation: Option<Arc<dyn Simulation>>,
         server_runtime: Handle,
     ) -> RemoteControl {
-        // This starts the threads that route. They would inherit the priority of a query that was the first to use them.
-        rayon::current_num_threads();
+        start_routing_threads();
         let audit = Arc::new(Audit::new(handles.events.clone()));
         let control = Control { queues: Queues::on(Some(server_runtime)), ..Control::new(handles, simulation) };
         RemoteControl { control: control.into(), audit, manager_runtime: Handle::current() }
@@ -108,20 +113,29 @@ impl RemoteControl {
         verdict
     }
 
+    /// Records a change that a route has denied before it had a request to ask.
+    pub fn record_denial(&self, holder: &TokenHolder, route: &str, refusal: &Refusal) {
+        self.audit.record(Attempt::of_route(route, &holder.name), Some(refusal));
+    }
+
     /// Answers the request if the holder's role allows it. Dropping the future ends a query, and never a change.
     pub async fn answer(&self, request: Request, holder: &TokenHolder) -> Answer {
         self.permit(&request, holder)?;
         request.check_length()?;
         let caller = if holder.role == TokenRole::Viewer { Caller::Guest } else { Caller::Owner };
         let attempt = Attempt::of(&request, &holder.name);
-        let sender = Sender::Token(holder.name.clone());
+        let identity = Identity::Token(holder.name.clone());
         let control = self.control.clone();
-        let work = async move { control.answer(request, caller, sender).await };
+        let work = async move { control.answer(request, caller, identity).await };
 
         let Some(attempt) = attempt else {
+            // Unlike a bare task, one in a JoinSet is aborted when this future is dropped.
             let mut query = JoinSet::new();
             query.spawn_on(work, &self.manager_runtime);
-            return query.join_next().await.ok_or(()).map_err(stopping)?.map_err(stopping)?;
+            return match query.join_next().await {
+                Some(Ok(answer)) => answer,
+                _ => Err(stopping()),
+            };
         };
         let audit = self.audit.clone();
         let change = self.manager_runtime.spawn(async move {
@@ -129,6 +143,6 @@ impl RemoteControl {
             audit.record(attempt, answer.as_ref().err());
             answer
         });
-        change.await.map_err(stopping)?
+        change.await.map_err(|_| stopping())?
     }
 }

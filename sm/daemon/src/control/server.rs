@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::queues::Caller;
-use super::{Answer, Control, Sender, Simulation, Socket};
+use super::{Answer, Control, Identity, Simulation, Socket};
 use crate::control::Handles;
 
 /// The most connections. Together they stay far below descriptor 1024, from which ibsim's shim takes over.
@@ -37,25 +37,31 @@ struct Connection {
 struct Connections(Vec<Arc<Connection>>);
 
 impl Connections {
-    /// Where there is no room, the oldest rival that keeps the daemon waiting has to go. Guests never take an owner's.
+    /// Adds a connection. At a limit it evicts the oldest one under that limit that keeps the daemon waiting, or else
+    /// gives `None`. Guests and owners count apart, so a guest never evicts an owner.
     fn admit(&mut self, uid: u32, caller: Caller) -> Option<Arc<Connection>> {
         self.0.retain(|connection| Arc::strong_count(connection) > 1);
-        let rivals = |same_user: bool| {
-            self.0
-                .iter()
-                .enumerate()
-                .filter(move |(_, connection)| connection.caller == caller && (!same_user || connection.uid == uid))
-        };
-        let limits: &[_] = match caller {
-            Caller::Owner => &[(false, OWNER_CONNECTIONS)],
-            Caller::Guest => &[(true, CONNECTIONS_PER_GUEST), (false, GUEST_CONNECTIONS)],
-        };
-        if let Some(&(same_user, _)) = limits.iter().find(|&&(same_user, most)| rivals(same_user).count() >= most) {
-            let (at, _) = rivals(same_user).find(|(_, connection)| !connection.working.load(Ordering::Relaxed))?;
-            self.0.remove(at).evicted.notify_one();
+        let of_class = |other: &Connection| other.caller == caller;
+        let of_user = |other: &Connection| other.caller == caller && other.uid == uid;
+        match caller {
+            Caller::Owner if self.count(of_class) >= OWNER_CONNECTIONS => self.evict(of_class)?,
+            Caller::Guest if self.count(of_user) >= CONNECTIONS_PER_GUEST => self.evict(of_user)?,
+            Caller::Guest if self.count(of_class) >= GUEST_CONNECTIONS => self.evict(of_class)?,
+            _ => {}
         }
         let connection = Connection { uid, caller, working: AtomicBool::new(false), evicted: Notify::new() };
         Some(self.0.push_mut(Arc::new(connection)).clone())
+    }
+
+    fn count(&self, among: impl Fn(&Connection) -> bool) -> usize {
+        self.0.iter().filter(|connection| among(connection)).count()
+    }
+
+    /// `None` if the daemon is working for all of them.
+    fn evict(&mut self, among: impl Fn(&Connection) -> bool) -> Option<()> {
+        let oldest = self.0.iter().position(|it| among(it) && !it.working.load(Ordering::Relaxed))?;
+        self.0.remove(oldest).evicted.notify_one();
+        Some(())
     }
 }
 
@@ -82,41 +88,48 @@ pub(crate) async fn serve(handles: Handles, socket: Socket, simulation: Option<A
         let Ok(uid) = stream.peer_cred().map(|peer| peer.uid()) else { continue };
         let caller = if uid == 0 || uid == geteuid().as_raw() { Caller::Owner } else { Caller::Guest };
         match connections.admit(uid, caller) {
-            Some(connection) => drop(tasks.spawn(converse(control.clone(), stream, connection))),
-            None => turn_away(&control, stream),
+            Some(connection) => {
+                tasks.spawn(serve_connection(control.clone(), stream, connection));
+            }
+            None => refuse_as_busy(&control, stream),
         }
         tokio::task::yield_now().await;
     }
 }
 
-fn turn_away(control: &Control, stream: UnixStream) {
-    let _ = stream.into_std().and_then(|mut stream| std::io::Write::write(&mut stream, &encode(control, Err(busy()))));
+fn refuse_as_busy(control: &Control, stream: UnixStream) {
+    if let Ok(mut stream) = stream.into_std() {
+        // One try that cannot block is all that this client gets.
+        let _ = std::io::Write::write(&mut stream, &encode(control, Err(busy())));
+    }
 }
 
 fn encode(control: &Control, result: Answer) -> Vec<u8> {
     Reply { simulated: control.simulation.is_some(), result }.encode()
 }
 
-async fn converse(control: Arc<Control>, mut stream: UnixStream, connection: Arc<Connection>) {
+/// Receives one request, answers it and sends the reply.
+async fn serve_connection(control: Arc<Control>, mut stream: UnixStream, connection: Arc<Connection>) {
     let received = tokio::select! {
         biased;
-        () = connection.evicted.notified() => return turn_away(&control, stream),
+        () = connection.evicted.notified() => return refuse_as_busy(&control, stream),
         received = timeout(CLIENT_TIMEOUT, receive(&control, &mut stream, connection.caller)) => received,
     };
     connection.working.store(true, Ordering::Relaxed);
-    let sender = Sender::Process { uid: connection.uid, pid: stream.peer_cred().ok().and_then(|peer| peer.pid()) };
+    let identity = Identity::Process { uid: connection.uid, pid: stream.peer_cred().ok().and_then(|peer| peer.pid()) };
     let (result, changed) = match received {
         Err(_) => (Err(Refusal::new(RefusalKind::Busy, "the request took too long to arrive")), false),
         Ok(Err(refusal)) => (Err(refusal), false),
         // A change goes on to its end, whatever becomes of the client.
         Ok(Ok((request, _turn))) if request.changes_something() => {
-            (control.answer(request, connection.caller, sender).await, true)
+            (control.answer(request, connection.caller, identity).await, true)
         }
         Ok(Ok((request, _turn))) => tokio::select! {
-            result = control.answer(request, connection.caller, sender) => (result, false),
+            result = control.answer(request, connection.caller, identity) => (result, false),
             () = hung_up(&stream) => return,
         },
     };
+    // The reply to a change must not be lost to an eviction. That to a query may be.
     connection.working.store(changed, Ordering::Relaxed);
     let reply = encode(&control, result);
     tokio::select! {
@@ -126,7 +139,7 @@ async fn converse(control: Arc<Control>, mut stream: UnixStream, connection: Arc
     }
 }
 
-/// A client that has only finished writing still wants its reply.
+/// Ends when the client has closed its end. One that has only finished writing still wants its reply.
 async fn hung_up(stream: &UnixStream) {
     while stream.ready(tokio::io::Interest::WRITABLE).await.is_ok_and(|ready| !ready.is_write_closed()) {
         sleep(Duration::from_millis(100)).await;

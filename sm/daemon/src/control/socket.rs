@@ -1,4 +1,4 @@
-//! The socket's file.
+//! Creating the control socket's file, and removing it again.
 
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};

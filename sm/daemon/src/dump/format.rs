@@ -98,6 +98,7 @@ fn subnet_list(dump: &Dump, out: &mut impl Write) -> io::Result<()> {
     Ok(())
 }
 
+/// One end of a line of the subnet list. `digits` is the width of the vendor ID.
 fn cable_end(node: &DumpedNode, port: &DumpedPort, digits: usize, device: u32, out: &mut impl Write) -> io::Result<()> {
     write!(out, "{{ {}{} Ports:{:02X} ", type_names(node).0, if port.is_master { "-SM" } else { "" }, node.num_ports)?;
     write!(out, "SystemGUID:{:016x} NodeGUID:{:016x} ", node.system_image_guid.0, node.guid.0)?;

@@ -22,7 +22,7 @@ const WINDOW: usize = 16;
 /// The contents of those of `files` that apply: SL-to-VL tables only with QoS on, and a host order only on a tree.
 pub(crate) async fn gather(smps: &Smps, sa: &SaStatus, snapshot: Arc<Snapshot>, files: Vec<DumpFile>) -> Dump {
     let known = snapshot.clone();
-    let mut dump = blocking(move || copy(&known, files)).await;
+    let mut dump = blocking(move || from_snapshot(&known, files)).await;
     if dump.files.contains(&DumpFile::MulticastFdbs) {
         let groups = sa.multicast_groups();
         let top_in_use = groups.iter().filter(|group| !group.members.is_empty()).map(|group| group.mlid.index()).max();
@@ -41,7 +41,8 @@ pub(crate) async fn gather(smps: &Smps, sa: &SaStatus, snapshot: Arc<Snapshot>, 
     dump
 }
 
-fn copy(snapshot: &Snapshot, mut files: Vec<DumpFile>) -> Dump {
+/// All of the dump that needs no Get.
+fn from_snapshot(snapshot: &Snapshot, mut files: Vec<DumpFile>) -> Dump {
     let fabric = &snapshot.fabric;
     let routing = snapshot.plan.as_ref().and_then(|plan| Some((plan.routing.as_ref()?, &plan.config.routing)));
     let host_order = match routing {
@@ -62,9 +63,9 @@ fn copy(snapshot: &Snapshot, mut files: Vec<DumpFile>) -> Dump {
     dump.nodes = nodes.iter().map(|node| copy_node(node, &index)).collect();
     let has_unicast = dump.files.iter().any(|file| matches!(file, DumpFile::Lfts | DumpFile::Fdbs));
     for (node, dumped) in nodes.iter().zip(&mut dump.nodes) {
-        if let Some(switch) = node.switch.as_ref().filter(|_| has_unicast) {
+        if has_unicast && let Some(switch) = &node.switch {
             let top = switch.info.linear_fdb_top.min(Lid::MAX_UNICAST);
-            dumped.lft = (0..=top.0).map(|lid| switch.route(Lid(lid)).unwrap_or(PortNum::NONE).0).collect();
+            dumped.lft = switch.known_lft().resized(top.index() + 1).to_vec();
             if switch.lft.is_empty() || !switch.unsure_blocks.is_empty() || switch.routes_adaptively {
                 dump.gaps.push(format!("the forwarding table of {} is not known", fabric.node_label(node.guid())));
             }

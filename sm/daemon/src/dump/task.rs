@@ -24,10 +24,10 @@ use crate::sa::SaStatus;
 use crate::sender::Smps;
 
 /// Changes come in bursts, and the first dump waits this long for the rest of one.
-const GATHER: Duration = Duration::from_millis(50);
+const BURST_WAIT: Duration = Duration::from_millis(50);
 /// After a dump, the next waits so many times as long as that took. So dumps take a fifth of a core at most.
 const REST: u32 = 4;
-const RETRY: Duration = Duration::from_secs(60);
+const RETRY_AFTER: Duration = Duration::from_secs(60);
 
 /// Where the files go.
 #[derive(Clone, Debug)]
@@ -72,6 +72,7 @@ impl DumpStatus {
     }
 }
 
+/// Which files have to be written again.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Due {
     Nothing,
@@ -79,6 +80,7 @@ enum Due {
     Everything,
 }
 
+/// The task that writes the dump files after each sweep, each change of the routes and each write to the MFTs.
 pub(crate) struct Dumper {
     pub folder: DumpFolder,
     /// The manager's own port.
@@ -125,7 +127,7 @@ impl Dumper {
                 _ = sweeps.changed() => Due::Everything,
                 _ = multicast.changed() => Due::Multicast,
                 _ = snapshots.changed() => Due::Nothing,
-                () = sleep(RETRY), if trouble.is_some() => Due::Everything,
+                () = sleep(RETRY_AFTER), if trouble.is_some() => Due::Everything,
             };
             // A step of improvement brings other routes with no sweep.
             let has_new_routes = |snapshot: &Snapshot| {
@@ -141,7 +143,7 @@ impl Dumper {
             if due == Due::Nothing {
                 continue;
             }
-            sleep_until(rested_at.max(Instant::now() + GATHER)).await;
+            sleep_until(rested_at.max(Instant::now() + BURST_WAIT)).await;
             if sweeps.has_changed().unwrap_or(false) || has_new_routes(&self.published.snapshot()) {
                 due = Due::Everything;
             }

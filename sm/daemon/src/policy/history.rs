@@ -24,6 +24,7 @@ pub(super) struct Writer {
     pub manager: Guid,
 }
 
+/// One change. `run` and `count` name it among the changes of all managers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Entry {
     run: u64,
@@ -38,7 +39,10 @@ pub(super) struct Entry {
     stamp: Option<u64>,
 }
 
-/// A history holds another if it has seen each of that one's changes. Clocks play no part in that.
+/// The policy's text, and the changes that have led to it.
+///
+/// One history *holds* another if it has seen each of that one's changes. `seen` is a version vector, so clocks play no
+/// part in that.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct History {
     /// For each run, how many of its changes have been taken in. It outlasts the entries.
@@ -62,7 +66,7 @@ pub(super) enum Update {
 }
 
 /// The form of a stamp that fits into SMInfo. 0 stands for none there.
-pub(crate) fn short(stamp: u64) -> u32 {
+pub(crate) fn short_stamp(stamp: u64) -> u32 {
     ((stamp ^ stamp >> 32) as u32).max(1)
 }
 
@@ -96,9 +100,9 @@ impl History {
         !self.entries.is_empty() && self.stamp() == self.work_out_stamp()
     }
 
-    /// Whether another manager's [`short`] stamp is that of this history, now or earlier.
+    /// Whether another manager's [`short_stamp`] stamp is that of this history, now or earlier.
     pub fn has_had_stamp(&self, stamp: u32) -> bool {
-        self.entries.iter().rev().any(|entry| entry.stamp.map(short) == Some(stamp))
+        self.entries.iter().rev().any(|entry| entry.stamp.map(short_stamp) == Some(stamp))
     }
 
     pub fn has_had_policy(&self, fingerprint: u64) -> bool {
@@ -120,11 +124,14 @@ impl History {
 
     /// The changes that `other` has not seen, or `None` if some of them are no longer kept.
     pub(super) fn beyond(&self, other: &History) -> Option<Vec<&Entry>> {
-        let kept = self.entries.iter().map(Arc::as_ref).filter(|entry| !other.has_seen(entry.run, entry.count));
-        let kept: Vec<&Entry> = kept.collect();
-        let unseen =
-            self.seen.iter().map(|(run, count)| count.saturating_sub(other.seen.get(run).copied().unwrap_or(0)));
-        (kept.len() as u64 == unseen.fold(0, u64::saturating_add)).then_some(kept)
+        let entries = self.entries.iter().map(Arc::as_ref);
+        let kept: Vec<&Entry> = entries.filter(|entry| !other.has_seen(entry.run, entry.count)).collect();
+        let mut unseen: u64 = 0;
+        for (run, count) in &self.seen {
+            let seen_by_other = other.seen.get(run).copied().unwrap_or(0);
+            unseen = unseen.saturating_add(count.saturating_sub(seen_by_other));
+        }
+        if kept.len() as u64 == unseen { Some(kept) } else { None }
     }
 
     /// Those that are kept of the changes that `other` has not seen.
@@ -215,15 +222,16 @@ impl History {
         }
     }
 
+    /// Ends a change: stamps the last entry, and keeps the history within its limits.
     fn seal(&mut self) {
         let stamp = self.work_out_stamp();
         if let Some(last) = self.entries.last_mut() {
             Arc::make_mut(last).stamp = Some(stamp);
         }
-        self.forget_the_oldest();
+        self.drop_oldest();
     }
 
-    fn forget_the_oldest(&mut self) {
+    fn drop_oldest(&mut self) {
         let mut kept = 0;
         let mut bytes = 0;
         for entry in self.entries.iter().rev().take(MOST_ENTRIES) {
@@ -240,14 +248,15 @@ impl History {
 
     /// For a manager whose history has this stamp.
     pub(super) fn update_since(&self, stamp: u64) -> Update {
-        match self.entries.iter().rposition(|entry| entry.stamp == Some(stamp)) {
-            Some(position) => Update::Rest {
-                seen: self.seen.clone(),
-                // Managers that began with one file have first entries that differ only in where and when.
-                entries: self.entries[position + usize::from(self.entries[position].count > 0)..].to_vec(),
-                generated: self.text.generated.clone(),
-            },
-            None => Update::Whole(self.clone()),
+        let Some(position) = self.entries.iter().rposition(|entry| entry.stamp == Some(stamp)) else {
+            return Update::Whole(self.clone());
+        };
+        // Managers that began with one file have first entries that differ only in where and when, so that is sent too.
+        let first = if self.entries[position].count == 0 { position } else { position + 1 };
+        Update::Rest {
+            seen: self.seen.clone(),
+            entries: self.entries[first..].to_vec(),
+            generated: self.text.generated.clone(),
         }
     }
 
@@ -263,7 +272,7 @@ impl History {
                 History { seen, entries, text: PolicyText { text: text.into(), generated } }
             }
         };
-        history.forget_the_oldest();
-        Some(history).filter(History::is_intact)
+        history.drop_oldest();
+        if history.is_intact() { Some(history) } else { None }
     }
 }

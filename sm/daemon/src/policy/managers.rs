@@ -19,8 +19,9 @@ pub(crate) fn today() -> i64 {
     Timestamp::now().as_second() / DAY.as_secs() as i64
 }
 
+/// What is remembered of another manager.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Known {
+pub(crate) struct KnownManager {
     /// Of its port. Safe to print.
     pub name: String,
     /// See [`today`].
@@ -37,10 +38,11 @@ pub(crate) struct Awaited {
     pub digest: u64,
 }
 
+/// What `managers.json` holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Managers {
     /// By port GUID.
-    pub known: BTreeMap<Guid, Known>,
+    pub known: BTreeMap<Guid, KnownManager>,
     pub awaited: Option<Awaited>,
     /// Whether this manager's last role was to stand by.
     pub was_standby: bool,
@@ -55,14 +57,14 @@ impl Managers {
     /// Stands for a manager of which only the LID is known.
     pub const UNKNOWN: Guid = Guid(0);
 
-    pub fn note(&mut self, guid: Guid, known: Known) {
-        self.forget_the_long_gone();
+    pub fn note(&mut self, guid: Guid, known: KnownManager) {
+        self.forget_expired();
         if self.known.len() < MOST_MANAGERS || self.known.contains_key(&guid) {
             self.known.insert(guid, known);
         }
     }
 
-    pub fn forget_the_long_gone(&mut self) {
+    pub fn forget_expired(&mut self) {
         let oldest = today() - DAYS_REMEMBERED;
         self.known.retain(|_, known| known.last_heard >= oldest);
     }

@@ -3,6 +3,13 @@
 //! Each manager keeps a [`History`] in its state folder. Its partition file is only one way to change that: a file
 //! counts when it differs from what it was when it was last read. Histories travel in both directions, but only a
 //! master joins two that have gone apart, and a standby takes the master's as soon as that holds its own.
+//!
+//! Three numbers name a policy. A *stamp* names a whole history. A *fingerprint* ([`Policy::fingerprint`]) names the
+//! partitions after one change. A *digest* ([`Policy::digest`]) names what they program, whatever they are
+//! called. It is all that SMInfo tells of a manager that shares no history, such as one of release 0.1.0.
+//!
+//! A master is *in doubt* while an absent manager may have a later policy than its own. That manager is [`Awaited`],
+//! and the policy in force is then provisional.
 
 pub(crate) mod file;
 mod history;
@@ -28,12 +35,12 @@ use sm_core::election::Hello;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
-pub(crate) use self::history::{History, short};
+pub(crate) use self::history::{History, short_stamp};
 use self::history::{Update, Writer};
-pub(crate) use self::managers::{Awaited, Known, Managers, today};
+pub(crate) use self::managers::{Awaited, KnownManager, Managers, today};
 pub(crate) use self::record::{Author, api_membership};
-use self::rules::Owed;
-pub(crate) use self::rules::{Decision, Reading, Standing};
+use self::rules::Override;
+pub(crate) use self::rules::{Decision, FileContents, LocalPolicy};
 use crate::state::{POLICY_FILE, Store, Stored};
 
 /// A standby that heard its master this recently has missed no change that was acknowledged without a warning.
@@ -60,7 +67,7 @@ struct Message {
     version: u32,
     update: Update,
     awaited: Option<Awaited>,
-    known: BTreeMap<Guid, Known>,
+    known: BTreeMap<Guid, KnownManager>,
 }
 
 const MESSAGE_VERSION: u32 = 1;
@@ -72,12 +79,12 @@ pub(crate) struct Offer {
     digest: u64,
     history: History,
     awaited: Option<Awaited>,
-    known: BTreeMap<Guid, Known>,
+    known: BTreeMap<Guid, KnownManager>,
 }
 
 /// What a standby last heard from a master.
 #[derive(Clone, Copy)]
-pub(crate) struct Heard {
+pub(crate) struct LastHello {
     pub master: Guid,
     pub hello: Hello,
     at: Instant,
@@ -86,19 +93,23 @@ pub(crate) struct Heard {
 /// What is not saved.
 #[derive(Default)]
 struct Volatile {
-    heard: Option<Heard>,
+    heard: Option<LastHello>,
     /// Someone has changed the policy here since this manager was last master.
     has_own_change: bool,
     judged_stamps: VecDeque<u32>,
 }
 
-/// This manager's copy of the shared policy. The settings change it, one change at a time, and any task may read it.
+/// This manager's copy of the shared policy, and what it knows of the other managers' copies.
+///
+/// Any task may read it. The settings change the history, one change at a time: by [`SharedPolicy::decide`] for a file,
+/// [`SharedPolicy::after_edits`] for edits, and [`SharedPolicy::join`] or [`SharedPolicy::follow`] for another
+/// manager's [`Offer`]. Each of those only gives the new history, which [`SharedPolicy::set`] then puts in force.
 pub(crate) struct SharedPolicy {
     store: Store,
     /// False for a configuration that comes from no file, and so has no text to share.
     is_shared: bool,
     writer: Mutex<Writer>,
-    standing: watch::Sender<Arc<Standing>>,
+    local_policy: watch::Sender<Arc<LocalPolicy>>,
     changed_at: Mutex<Instant>,
     /// The stamp that SMInfo shows. A standby shows a policy that it has copied only when that is on its disk.
     shown_stamp: AtomicU32,
@@ -121,20 +132,20 @@ impl SharedPolicy {
         let writer = Writer { run: fastrand::u64(..), manager: Guid(0) };
         let saved =
             store.load_if(|saved: &SavedPolicy| saved.history.is_intact() && saved.history.text.parse(policy).is_ok());
-        let standing = match saved {
+        let local_policy = match saved {
             Some(SavedPolicy { history, file, is_file_behind }) => {
-                Standing { file: file.unwrap_or_else(|| history.text.clone()), history, is_file_behind }
+                LocalPolicy { file: file.unwrap_or_else(|| history.text.clone()), history, is_file_behind }
             }
-            None => Standing::first(writer, text, policy),
+            None => LocalPolicy::first(writer, text, policy),
         };
         let mut managers: Managers = store.load().unwrap_or_default();
-        managers.forget_the_long_gone();
+        managers.forget_expired();
         SharedPolicy {
             store,
             is_shared: true,
             writer: Mutex::new(writer),
-            shown_stamp: AtomicU32::new(short(standing.history.stamp())),
-            standing: watch::Sender::new(Arc::new(standing)),
+            shown_stamp: AtomicU32::new(short_stamp(local_policy.history.stamp())),
+            local_policy: watch::Sender::new(Arc::new(local_policy)),
             changed_at: Mutex::new(Instant::now()),
             managers: Mutex::new(managers),
             volatile: Mutex::default(),
@@ -142,12 +153,12 @@ impl SharedPolicy {
         }
     }
 
-    /// Names the manager's port, which is not known when the configuration is first read.
+    /// Records the manager's port, which is not known yet when the configuration is first read.
     pub fn sign(&self, manager: Guid) {
         self.writer.lock().manager = manager;
-        let mut standing = Standing::clone(&self.standing());
-        standing.history.sign(self.writer());
-        self.standing.send_replace(Arc::new(standing));
+        let mut local_policy = LocalPolicy::clone(&self.local_policy());
+        local_policy.history.sign(self.writer());
+        self.local_policy.send_replace(Arc::new(local_policy));
         self.save();
     }
 
@@ -159,17 +170,17 @@ impl SharedPolicy {
         self.is_shared
     }
 
-    pub fn standing(&self) -> Arc<Standing> {
-        self.standing.borrow().clone()
+    pub fn local_policy(&self) -> Arc<LocalPolicy> {
+        self.local_policy.borrow().clone()
     }
 
-    pub fn watch(&self) -> watch::Receiver<Arc<Standing>> {
-        self.standing.subscribe()
+    pub fn watch(&self) -> watch::Receiver<Arc<LocalPolicy>> {
+        self.local_policy.subscribe()
     }
 
     /// Of the history in memory.
     pub fn stamp(&self) -> u32 {
-        short(self.standing.borrow().history.stamp())
+        short_stamp(self.local_policy.borrow().history.stamp())
     }
 
     /// For SMInfo.
@@ -177,6 +188,7 @@ impl SharedPolicy {
         if self.is_shared { self.shown_stamp.load(Ordering::Relaxed) } else { 0 }
     }
 
+    /// Sets the stamp that SMInfo shows.
     pub fn show(&self, stamp: u32) {
         self.shown_stamp.store(stamp, Ordering::Relaxed);
     }
@@ -186,40 +198,41 @@ impl SharedPolicy {
         self.changed_at.lock().elapsed()
     }
 
-    pub fn set(&self, standing: Standing) {
-        if standing.history.stamp() != self.standing().history.stamp() {
+    pub fn set(&self, local_policy: LocalPolicy) {
+        if local_policy.history.stamp() != self.local_policy().history.stamp() {
             *self.changed_at.lock() = Instant::now();
         }
-        self.standing.send_replace(Arc::new(standing));
+        self.local_policy.send_replace(Arc::new(local_policy));
     }
 
     pub fn save(&self) {
-        let Standing { history, file, is_file_behind } = Standing::clone(&self.standing());
+        let LocalPolicy { history, file, is_file_behind } = LocalPolicy::clone(&self.local_policy());
         if self.is_shared {
-            let file = Some(file).filter(|file| *file != history.text);
+            let file = if file == history.text { None } else { Some(file) };
             self.store.save(&SavedPolicy { history, file, is_file_behind });
         }
     }
 
     /// What a file that has been read makes of the policy.
-    pub fn decide(&self, file: Reading) -> Result<Decision, Diagnostic> {
-        self.standing().after_reading(self.writer(), file)
+    pub fn decide(&self, file: FileContents) -> Result<Decision, Diagnostic> {
+        self.local_policy().after_reading(self.writer(), file)
     }
 
-    /// The standing after edits that have led to `text`.
-    pub fn after_edits(&self, changes: Vec<PolicyChange>, text: PolicyText, policy: &Policy) -> Standing {
-        let mut standing = Standing::clone(&self.standing());
+    /// The local policy after edits that have led to `text`.
+    pub fn after_edits(&self, changes: Vec<PolicyChange>, text: PolicyText, policy: &Policy) -> LocalPolicy {
+        let mut local_policy = LocalPolicy::clone(&self.local_policy());
         if !changes.is_empty() {
-            standing.history.append(self.writer(), changes, text, policy.fingerprint());
+            local_policy.history.append(self.writer(), changes, text, policy.fingerprint());
         }
-        standing
+        local_policy
     }
 
     pub fn managers(&self) -> Managers {
         self.managers.lock().clone()
     }
 
-    /// For SMInfo. Two managers that know of the same ones have the same number.
+    /// A checksum of the managers that this one knows, itself included. SMInfo carries it, so that a standby can tell
+    /// whether the master knows of others.
     pub fn roster(&self) -> u16 {
         let of = |guid: &Guid| sm_config::checksum([&guid.0.to_be_bytes()[..]]);
         let own = of(&self.writer().manager);
@@ -254,8 +267,11 @@ impl SharedPolicy {
     pub fn meet(&self, guid: Guid, name: String, hello: &Hello) {
         // The digest of a manager that shares its policy changes with each edit, and is not worth a write.
         let old = self.managers.lock().known.get(&guid).cloned();
-        let digest = old.as_ref().filter(|_| hello.shares_policy()).map_or(hello.policy_digest, |old| old.digest);
-        let known = Known { name, last_heard: today(), digest };
+        let digest = match &old {
+            Some(old) if hello.shares_policy() => old.digest,
+            _ => hello.policy_digest,
+        };
+        let known = KnownManager { name, last_heard: today(), digest };
         if old.as_ref() != Some(&known) {
             self.update_managers(|managers| managers.note(guid, known));
         }
@@ -266,24 +282,28 @@ impl SharedPolicy {
         if !self.is_shared {
             return;
         }
-        self.volatile.lock().heard = Some(Heard { master, hello, at: Instant::now() });
+        self.volatile.lock().heard = Some(LastHello { master, hello, at: Instant::now() });
         let lacked = Some(Awaited { manager: master, digest: hello.policy_digest });
-        let is_known = self.standing().history.has_had_stamp(hello.policy_stamp);
+        let is_known = self.local_policy().history.has_had_stamp(hello.policy_stamp);
         let mut managers = self.managers.lock();
         let is_news = managers.known.get(&master).is_none_or(|known| known.digest != hello.policy_digest);
-        match (hello.shares_policy(), is_known) {
-            (true, false) => managers.awaited = lacked,
-            (true, true) if !hello.doubts_policy => managers.awaited = None,
-            (false, _) if hello.policy_digest == own_digest => managers.awaited = None,
+        if hello.shares_policy() {
+            if !is_known {
+                managers.awaited = lacked;
+            } else if !hello.doubts_policy {
+                managers.awaited = None;
+            }
+        } else if hello.policy_digest == own_digest {
+            managers.awaited = None;
+        } else if is_news {
             // The policy of an earlier release cannot be copied. It is the later one if it has changed last.
-            (false, _) if is_news => managers.awaited = lacked,
-            _ => {}
+            managers.awaited = lacked;
         }
         drop(managers);
         self.master_heard.notify_one();
     }
 
-    pub fn heard(&self) -> Option<Heard> {
+    pub fn heard(&self) -> Option<LastHello> {
         self.volatile.lock().heard
     }
 
@@ -295,9 +315,11 @@ impl SharedPolicy {
             let was_standby = std::mem::take(&mut managers.was_standby);
             let Some(manager) = absent_master else { return };
             let digest = managers.known.get(&manager).map(|known| known.digest);
-            // A manager may have come and gone while this standby was down.
-            let may_be_later =
-                if digest.is_some() { followed != Some(manager) } else { was_standby && followed.is_none() };
+            let may_be_later = match digest {
+                Some(_) => followed != Some(manager),
+                // A manager that is not known may have come and gone while this standby was down.
+                None => was_standby && followed.is_none(),
+            };
             // A manager that shares no policy is never sent another's, so it would wait for ever.
             if may_be_later && !has_own_change && self.is_shared {
                 managers.awaited.get_or_insert(Awaited { manager, digest: digest.unwrap_or_default() });
@@ -312,37 +334,37 @@ impl SharedPolicy {
 
     /// Whether a manager that shows this stamp is known to have nothing new.
     pub fn has_judged(&self, stamp: u32) -> bool {
-        self.standing().history.has_had_stamp(stamp) || self.volatile.lock().judged_stamps.contains(&stamp)
+        self.local_policy().history.has_had_stamp(stamp) || self.volatile.lock().judged_stamps.contains(&stamp)
     }
 
     /// The answer to a manager whose history has this stamp.
     pub fn message_since(&self, stamp: u64) -> Vec<u8> {
         let Managers { known, awaited, .. } = self.managers();
-        let update = self.standing().history.update_since(stamp);
+        let update = self.local_policy().history.update_since(stamp);
         serde_json::to_vec(&Message { version: MESSAGE_VERSION, update, awaited, known }).unwrap_or_default()
     }
 
-    /// The history that a master has once it has taken in `offer`, unless that stays as it is. It also stops waiting for
-    /// the manager that has made the offer.
+    /// The history that a master has once it has taken in `offer`, unless that stays as it is. It also stops waiting
+    /// for the manager that has made the offer.
     pub fn join(&self, offer: &Offer, base: &Policy) -> Result<Option<History>, Diagnostic> {
-        let standing = self.standing();
+        let local_policy = self.local_policy();
         let writer = self.writer();
-        let ours = &standing.history;
+        let ours = &local_policy.history;
         let theirs = &offer.history;
         let awaited = self.awaited().filter(|awaited| awaited.manager == offer.from);
         // A manager that comes from an earlier release has no history to show that its policy is the later one.
         let is_awaiting_us = offer.awaited.is_some_and(|it| it.manager == writer.manager && it.digest == base.digest());
-        let owed = match awaited {
+        let overriding = match awaited {
             Some(awaited) if theirs.is_untouched() && offer.digest != base.digest() => {
                 if awaited.digest != offer.digest {
                     return Ok(None);
                 }
-                Owed::Them
+                Override::Them
             }
-            _ if ours.is_untouched() && is_awaiting_us => Owed::Us,
-            _ => Owed::Nobody,
+            _ if ours.is_untouched() && is_awaiting_us => Override::Us,
+            _ => Override::Nobody,
         };
-        let joined = rules::join(writer, ours, theirs, owed, base)?;
+        let joined = rules::join(writer, ours, theirs, overriding, base)?;
         if awaited.is_some() {
             self.update_managers(|managers| managers.awaited = None);
         }
@@ -360,7 +382,7 @@ impl SharedPolicy {
     pub fn follow(&self, offer: Offer) -> Option<History> {
         let me = self.writer().manager;
         let is_awaiting_us = offer.awaited.is_some_and(|awaited| awaited.manager == me);
-        let may_take = !is_awaiting_us && offer.history.holds(&self.standing().history);
+        let may_take = !is_awaiting_us && offer.history.holds(&self.local_policy().history);
         self.update_managers(|managers| {
             if may_take {
                 managers.awaited = offer.awaited;
@@ -387,6 +409,6 @@ impl Offer {
     }
 
     pub fn stamp(&self) -> u32 {
-        short(self.history.stamp())
+        short_stamp(self.history.stamp())
     }
 }

@@ -57,10 +57,14 @@ impl Author {
     }
 
     /// A change from one text to another, with the names that their comments give the ports.
-    pub(super) fn change_between(self, old: (&PolicyText, &Policy), new: (&PolicyText, &Policy)) -> PolicyChange {
-        let mut names = old.0.comments();
-        names.extend(new.0.comments());
-        self.change(&old.1.differences(new.1), |guid| names.get(&guid).map(|name| (*name).into()))
+    pub(super) fn change_between(
+        self,
+        (old_text, old): (&PolicyText, &Policy),
+        (new_text, new): (&PolicyText, &Policy),
+    ) -> PolicyChange {
+        let mut names = old_text.comments();
+        names.extend(new_text.comments());
+        self.change(&old.differences(new), |guid| names.get(&guid).map(|name| (*name).into()))
     }
 }
 

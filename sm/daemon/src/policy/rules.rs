@@ -8,9 +8,9 @@ use sm_config::{Policy, PolicyText};
 use super::history::{Entry, History, Writer};
 use super::record::{Author, explain, touched_by};
 
-/// A history, and how the manager's own file stands to it.
+/// This manager's history, and how its own partition file compares with that.
 #[derive(Clone, Debug)]
-pub(crate) struct Standing {
+pub(crate) struct LocalPolicy {
     pub history: History,
     /// As it was last read or written. Only a file that differs from this has been changed by someone.
     pub file: PolicyText,
@@ -20,7 +20,7 @@ pub(crate) struct Standing {
 
 /// What is to be put in force.
 pub(crate) struct Decision {
-    pub standing: Standing,
+    pub local_policy: LocalPolicy,
     pub policy: Policy,
     /// Whether this manager has made a change of its own.
     pub is_change: bool,
@@ -28,7 +28,7 @@ pub(crate) struct Decision {
 }
 
 /// A file that has been read.
-pub(crate) struct Reading<'a> {
+pub(crate) struct FileContents<'a> {
     pub text: &'a PolicyText,
     pub policy: &'a Policy,
     pub author: Author,
@@ -36,36 +36,40 @@ pub(crate) struct Reading<'a> {
     pub may_go_back: bool,
 }
 
-impl Standing {
-    pub(super) fn first(writer: Writer, text: &PolicyText, policy: &Policy) -> Standing {
+fn old_copy_warning() -> Diagnostic {
+    Diagnostic::warning("the partitions in this standby's file are earlier ones, and are not used")
+        .help("to put them back, reload the master, or run `rsmctl partitions restore` there")
+}
+
+fn file_behind_note() -> Diagnostic {
+    Diagnostic::note("the partitions in force are later than this manager's file, and stay")
+}
+
+impl LocalPolicy {
+    pub(super) fn first(writer: Writer, text: &PolicyText, policy: &Policy) -> LocalPolicy {
         let change = Author::nobody(Way::First).change(&[], |_| None);
         let history = History::first(writer, change, text.clone(), policy.fingerprint());
-        Standing { history, file: text.clone(), is_file_behind: false }
+        LocalPolicy { history, file: text.clone(), is_file_behind: false }
     }
 
-    pub(super) fn after_reading(&self, writer: Writer, file: Reading) -> Result<Decision, Diagnostic> {
-        let mut standing = Standing { file: file.text.clone(), ..self.clone() };
+    /// Decides whether a file that has just been read changes the policy.
+    pub(super) fn after_reading(&self, writer: Writer, file: FileContents) -> Result<Decision, Diagnostic> {
+        let mut local_policy = LocalPolicy { file: file.text.clone(), ..self.clone() };
         if self.history.text == *file.text {
-            standing.is_file_behind = false;
-            return Ok(Decision { standing, policy: file.policy.clone(), is_change: false, notes: Vec::new() });
+            local_policy.is_file_behind = false;
+            return Ok(Decision { local_policy, policy: file.policy.clone(), is_change: false, notes: Vec::new() });
         }
         let in_force = self.history.text.parse(file.policy)?;
         let fingerprint = file.policy.fingerprint();
-        standing.is_file_behind = fingerprint != in_force.fingerprint();
+        local_policy.is_file_behind = fingerprint != in_force.fingerprint();
         let mut notes = Vec::new();
         let is_unchanged = self.file.text == file.text.text;
         let is_old_copy = !is_unchanged && !file.may_go_back && self.history.has_had_policy(fingerprint);
-        if !standing.is_file_behind || is_unchanged || is_old_copy {
-            if standing.is_file_behind && is_old_copy {
-                let warning =
-                    Diagnostic::warning("the partitions in this standby's file are earlier ones, and are not used");
-                notes.push(
-                    warning.help("to put them back, reload the master, or run `rsmctl partitions restore` there"),
-                );
-            } else if standing.is_file_behind {
-                notes.push(Diagnostic::note("the partitions in force are later than this manager's file, and stay"));
+        if !local_policy.is_file_behind || is_unchanged || is_old_copy {
+            if local_policy.is_file_behind {
+                notes.push(if is_old_copy { old_copy_warning() } else { file_behind_note() });
             }
-            return Ok(Decision { standing, policy: in_force, is_change: false, notes });
+            return Ok(Decision { local_policy, policy: in_force, is_change: false, notes });
         }
         let mut text = file.text.clone();
         let mut policy = file.policy.clone();
@@ -91,15 +95,15 @@ impl Standing {
         let mut change = file.author.change_between((&self.history.text, &in_force), (&text, &policy));
         change.conflicts = conflicts;
         let result = policy.fingerprint();
-        standing.is_file_behind = result != fingerprint;
-        standing.history.append(writer, vec![change], text, result);
-        Ok(Decision { standing, policy, is_change: true, notes })
+        local_policy.is_file_behind = result != fingerprint;
+        local_policy.history.append(writer, vec![change], text, result);
+        Ok(Decision { local_policy, policy, is_change: true, notes })
     }
 }
 
 /// Whose policy is to count whatever the histories say, because one manager could not copy it from the other.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Owed {
+pub(super) enum Override {
     Nobody,
     Us,
     Them,
@@ -125,13 +129,13 @@ pub(super) fn join(
     writer: Writer,
     ours: &History,
     theirs: &History,
-    owed: Owed,
+    overriding: Override,
     base: &Policy,
 ) -> Result<Option<History>, Diagnostic> {
-    if owed != Owed::Them && ours.holds(theirs) {
+    if overriding != Override::Them && ours.holds(theirs) {
         return Ok(None);
     }
-    if owed == Owed::Nobody && theirs.holds(ours) {
+    if overriding == Override::Nobody && theirs.holds(ours) {
         return Ok(Some(theirs.clone()));
     }
     let our_policy = ours.text.parse(base)?;
@@ -141,9 +145,9 @@ pub(super) fn join(
     let have_we_gone_back = went_back(ours, theirs);
     let have_they_gone_back = went_back(theirs, ours);
     let mut has_old_copy = false;
-    let Merged { text, conflicts } = match (owed, ours.beyond(theirs), theirs.beyond(ours)) {
-        (Owed::Us, ..) => whole(&ours.text),
-        (Owed::Them, ..) => whole(&theirs.text),
+    let Merged { text, conflicts } = match (overriding, ours.beyond(theirs), theirs.beyond(ours)) {
+        (Override::Us, ..) => whole(&ours.text),
+        (Override::Them, ..) => whole(&theirs.text),
         _ if our_policy.fingerprint() == their_policy.fingerprint() => whole(&ours.text),
         (_, Some(by_us), Some(by_them)) if only_repeat(&by_them, &by_us) => whole(&ours.text),
         (_, Some(by_us), Some(by_them)) if only_repeat(&by_us, &by_them) => whole(&theirs.text),
@@ -159,7 +163,7 @@ pub(super) fn join(
         }
     };
     let policy = text.parse(base)?;
-    let author = Author::nobody(if owed == Owed::Nobody { Way::Merge } else { Way::Upgrade });
+    let author = Author::nobody(if overriding == Override::Nobody { Way::Merge } else { Way::Upgrade });
     let mut change = author.change_between((&ours.text, &our_policy), (&text, &policy));
     let mut names = theirs.text.comments();
     names.extend(ours.text.comments());

@@ -19,17 +19,17 @@ fn file(ports: &str) -> (PolicyText, Policy) {
 
 fn change(manager: &SharedPolicy, ports: &str) {
     let (text, policy) = file(ports);
-    let reading = Reading { text: &text, policy: &policy, author: Author::nobody(Way::Signal), may_go_back: true };
-    manager.set(manager.decide(reading).unwrap().standing);
+    let reading = FileContents { text: &text, policy: &policy, author: Author::nobody(Way::Signal), may_go_back: true };
+    manager.set(manager.decide(reading).unwrap().local_policy);
 }
 
 fn join(master: &SharedPolicy, message: &[u8]) -> Result<Option<History>, String> {
-    let offer = Offer::read(message, &master.standing().history, Guid(2), 0)?;
+    let offer = Offer::read(message, &master.local_policy().history, Guid(2), 0)?;
     master.join(&offer, &Policy::default()).map_err(|error| error.brief())
 }
 
 fn joined(master: &SharedPolicy, other: &SharedPolicy) -> Option<Policy> {
-    let history = join(master, &other.message_since(master.standing().history.stamp())).unwrap()?;
+    let history = join(master, &other.message_since(master.local_policy().history.stamp())).unwrap()?;
     Some(history.text.parse(&Policy::default()).unwrap())
 }
 
@@ -40,7 +40,7 @@ fn a_record_that_was_cut_short_still_tells_who_is_behind_and_merges_narrowly() {
     for number in 0..history::MOST_ENTRIES {
         change(&busy, &format!("2, {}", 100 + number % 2));
     }
-    let history = &busy.standing().history;
+    let history = &busy.local_policy().history;
     assert_eq!((history.changes().len(), history.text_after(2)), (history::MOST_ENTRIES, None));
     assert_eq!(history.text_after(3).unwrap(), *file("2, 100").0.text);
     assert_eq!((joined(&busy, &idle), joined(&idle, &busy)), (None, Some(file("2, 101").1)));

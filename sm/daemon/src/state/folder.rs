@@ -1,4 +1,4 @@
-//! The state folder on a real disk.
+//! Where the saved state is kept: the [`Disk`] trait, which tests can fake, and the state folder on a real disk.
 
 use std::fs;
 use std::io::{self, Write};
@@ -7,7 +7,22 @@ use std::path::PathBuf;
 
 use rsm_text::{Access, ReadError, Replace, Source, Synced, replace_file};
 
-use super::store::{Disk, FILE_LIMIT};
+pub(crate) const FILE_LIMIT: u64 = 256 << 20;
+
+/// Where the files stay between runs. Each call may block for as long as the disk likes.
+pub trait Disk: Send + Sync {
+    /// For messages.
+    fn name(&self) -> String;
+
+    /// `None` if there is no such file.
+    fn read(&self, file: &str) -> io::Result<Option<Vec<u8>>>;
+
+    /// Replaces a file whole or not at all, even if the process is killed or the power fails.
+    fn write(&self, file: &str, bytes: &[u8]) -> io::Result<()>;
+
+    /// Renames a file so that no write replaces it, and gives its new name.
+    fn set_aside(&self, file: &str) -> io::Result<String>;
+}
 
 /// It is made when there is something to save.
 pub(super) struct Folder(pub PathBuf);

@@ -5,9 +5,11 @@ mod replica;
 mod saved;
 mod store;
 
+pub use folder::Disk;
+pub(crate) use folder::FILE_LIMIT;
 pub(crate) use replica::Replica;
 pub use saved::import_opensm_cache;
 pub(crate) use saved::{AUTO_DRAIN_FILE, MANAGERS_FILE, MISSING_FILE, POLICY_FILE, SERVERS_FILE};
 pub(crate) use saved::{SavedKeys, SavedLids, SavedRouting};
-pub use store::{Disk, Store};
-pub(crate) use store::{FILE_LIMIT, Stored};
+pub use store::Store;
+pub(crate) use store::Stored;

@@ -13,8 +13,9 @@ use mad_wire::smp::SmState;
 use mad_wire::{Address, Attribute, Class, Key, Mad, Method, Packet, Status, attribute};
 use parking_lot::Mutex;
 
+use super::folder::FILE_LIMIT;
 use super::saved::{AUTO_DRAIN_FILE, MISSING_FILE, SERVERS_FILE, SavedLids, SavedRouting};
-use super::store::{FILE_LIMIT, NOTHING, Store, Stored};
+use super::store::{NOTHING, Store, Stored};
 
 /// Each is one line of JSON, and the copy is those lines in this order. A later release may add more at the end.
 const FILES: [&str; 6] =
@@ -44,7 +45,9 @@ pub(crate) struct Replica {
     store: Store,
     /// The version of an unchanged store. It differs between managers, and between runs of one.
     first_version: u64,
+    /// The latest versions that a master has been asked for, each with its bytes.
     served: Mutex<VecDeque<(u64, Arc<[u8]>)>>,
+    /// The version that a standby has copied.
     copied: AtomicU64,
     /// How many of [`FILES`] that copy had.
     files_copied: AtomicUsize,
@@ -99,11 +102,11 @@ impl Replica {
     fn piece(&self, asked: u64, number: usize) -> Option<Piece> {
         let mut served = self.served.lock();
         let version = if asked == 0 { self.version(SmState::Master) } else { asked };
-        if asked == 0 && served.iter().all(|copy| copy.0 != version) {
+        if asked == 0 && served.iter().all(|(kept, _)| *kept != version) {
             served.truncate(KEPT - 1);
             served.push_front((version, join(FILES.map(|file| self.store.bytes(file))).into()));
         }
-        let whole = &served.iter().find(|copy| copy.0 == version)?.1;
+        let (_, whole) = served.iter().find(|(kept, _)| *kept == version)?;
         let mut piece = Piece { version, total_len: whole.len() as u32, ..Piece::default() };
         for (to, from) in piece.bytes.iter_mut().zip(whole.get(number.checked_mul(PIECE)?..)?) {
             *to = *from;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use mad_wire::{Guid, Key};
-use rsm_text::{Source, count};
+use rsm_text::{Diagnostic, Source, count};
 use serde::{Deserialize, Serialize};
 use sm_core::drains::Drains;
 use sm_core::fabric::PortId;
@@ -13,8 +13,8 @@ use sm_core::plan::LidMap;
 use sm_core::sa;
 use sm_core::sweep::Saved;
 
-use super::store::{FILE_LIMIT, Stored};
-use crate::state::Store;
+use super::folder::FILE_LIMIT;
+use super::store::{Store, Stored};
 
 // The files whose contents other modules define.
 pub(crate) const POLICY_FILE: &str = "policy.json";
@@ -60,7 +60,7 @@ impl SavedRouting {
     }
 
     pub fn drains(self) -> Drains {
-        self.drains.with_unsigned(&self.drained, &self.drained_cables)
+        self.drains.with_anonymous(&self.drained, &self.drained_cables)
     }
 }
 
@@ -126,6 +126,12 @@ impl Store {
     }
 }
 
+fn warn_of(notes: &[Diagnostic]) {
+    for note in notes {
+        tracing::warn!("{}", note.brief());
+    }
+}
+
 /// At the first start, takes the LIDs and M_Keys that OpenSM gave out from its cache in `folder`.
 pub fn import_opensm_cache(store: &Store, folder: &Path) {
     let read = |name: &str| match Source::read(&folder.join(name), CACHE_LIMIT) {
@@ -139,14 +145,16 @@ pub fn import_opensm_cache(store: &Store, folder: &Path) {
         return;
     }
     if let Some(source) = read("guid2lid") {
-        let (book, notes) = sm_config::parse_guid2lid(&source);
-        notes.iter().for_each(|note| tracing::warn!("{}", note.brief()));
-        tracing::info!("took {} from {}", count(book.len(), "LID"), source.name);
-        store.save(&SavedLids(book.into()));
+        let (lid_map, notes) = sm_config::parse_guid2lid(&source);
+        warn_of(&notes);
+        tracing::info!("took {} from {}", count(lid_map.len(), "LID"), source.name);
+        store.save(&SavedLids(lid_map.into()));
     }
-    if let Some(source) = read("guid2mkey").filter(|_| store.bytes(SavedKeys::FILE).is_none()) {
+    if let Some(source) = read("guid2mkey")
+        && store.bytes(SavedKeys::FILE).is_none()
+    {
         let (by_port, notes) = sm_config::parse_guid2mkey(&source);
-        notes.iter().for_each(|note| tracing::warn!("{}", note.brief()));
+        warn_of(&notes);
         let keys: BTreeSet<Key> = by_port.into_values().filter(|&key| key != Key(0)).collect();
         if keys.len() > SavedKeys::KEPT {
             let found = count(keys.len(), "M_Key");
@@ -182,7 +190,7 @@ mod tests {
     }
 
     #[test]
-    fn a_file_that_was_mended_on_windows_is_read() {
+    fn a_file_that_was_repaired_on_windows_is_read() {
         let folder = tempfile::tempdir().unwrap();
         let text = "\u{feff}{\"version\": 1,\r\n\"data\": {\"0x11\": 7}}\r\n";
         for bytes in [text.into(), text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>()] {

@@ -2,7 +2,6 @@
 //! read-only disk never holds up the fabric. The latest of each is also kept in memory.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -12,9 +11,8 @@ use parking_lot::{Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::folder::Folder;
+use super::folder::{Disk, Folder};
 
-pub(crate) const FILE_LIMIT: u64 = 256 << 20;
 /// Stands in for a file that is no longer wanted.
 pub(crate) const NOTHING: &[u8] = b"null";
 const RETRY_AFTER: Duration = Duration::from_secs(10);
@@ -42,24 +40,9 @@ struct Files {
     revisions: BTreeMap<&'static str, u64>,
     /// Each file has one writer at a time, so that an older version never lands last.
     turns: BTreeMap<&'static str, Arc<Mutex<()>>>,
-    trouble: Option<String>,
+    save_error: Option<String>,
     /// Why files that a master would start from are not here.
     unread: Vec<String>,
-}
-
-/// Where the files stay between runs. Each call may block for as long as the disk likes.
-pub trait Disk: Send + Sync {
-    /// For messages.
-    fn name(&self) -> String;
-
-    /// `None` if there is no such file.
-    fn read(&self, file: &str) -> io::Result<Option<Vec<u8>>>;
-
-    /// Replaces a file whole or not at all, even if the process is killed or the power fails.
-    fn write(&self, file: &str, bytes: &[u8]) -> io::Result<()>;
-
-    /// Renames a file so that no write replaces it, and gives its new name.
-    fn set_aside(&self, file: &str) -> io::Result<String>;
 }
 
 #[derive(Default)]
@@ -68,7 +51,10 @@ struct Shared {
     disk: Option<Arc<dyn Disk>>,
 }
 
-/// The default keeps nothing on disk.
+/// The saved state of one manager. Clones share it, and the default keeps nothing on disk.
+///
+/// [`Store::save`] returns at once, and a thread writes the file. A caller that must know that it is on disk calls one
+/// of the `flush` methods. [`Store::load`] reads the disk only the first time.
 #[derive(Clone, Default)]
 pub struct Store {
     shared: Arc<Shared>,
@@ -86,7 +72,7 @@ impl Store {
                 let _ = background.flush();
             }
         });
-        store.files().trouble = writer.err().map(|error| format!("cannot save state: {error}"));
+        store.files().save_error = writer.err().map(|error| format!("cannot save state: {error}"));
         store
     }
 
@@ -102,13 +88,13 @@ impl Store {
     /// `None` if there is no such file. One that cannot be understood is set aside, with a warning.
     pub(crate) fn load<T: Stored>(&self) -> Option<T> {
         let bytes = self.bytes(T::FILE).filter(|bytes| **bytes != *NOTHING)?;
-        let parsed = match serde_json::from_slice::<Envelope<serde::de::IgnoredAny>>(&bytes) {
-            Ok(Envelope { version, .. }) if version != T::VERSION => Err(format!("it has format version {version}")),
-            // The parser's own message can quote a key.
-            _ => serde_json::from_slice(&bytes)
-                .map_err(|error| format!("it is damaged at line {}, column {}", error.line(), error.column())),
-        };
-        parsed.map(|Envelope { data, .. }| data).inspect_err(|why| self.set_aside(T::FILE, why)).ok()
+        match parse(&bytes) {
+            Ok(data) => Some(data),
+            Err(why) => {
+                self.set_aside(T::FILE, &why);
+                None
+            }
+        }
     }
 
     /// [`Store::load`] for a file that can be damaged and still parse.
@@ -143,12 +129,21 @@ impl Store {
         if let Some(bytes) = self.files().latest.get(file) {
             return Some(bytes.clone());
         }
-        let disk = self.shared.disk.as_ref().filter(|_| !self.files().missing.contains(file))?;
-        let Some(bytes) = disk.read(file).inspect_err(|error| self.set_aside(file, &error.to_string())).ok()? else {
-            self.files().missing.insert(file);
+        let disk = self.shared.disk.as_ref()?;
+        if self.files().missing.contains(file) {
             return None;
-        };
-        Some(self.files().latest.entry(file).or_insert(bytes.into()).clone())
+        }
+        match disk.read(file) {
+            Ok(Some(bytes)) => Some(self.files().latest.entry(file).or_insert(bytes.into()).clone()),
+            Ok(None) => {
+                self.files().missing.insert(file);
+                None
+            }
+            Err(error) => {
+                self.set_aside(file, &error.to_string());
+                None
+            }
+        }
     }
 
     pub(crate) fn put(&self, file: &'static str, bytes: Arc<[u8]>) {
@@ -182,21 +177,21 @@ impl Store {
     /// Blocks until all that was saved is on disk, or gives the reason why it is not.
     pub fn flush(&self) -> Result<(), String> {
         let Some(disk) = &self.shared.disk else { return Ok(()) };
-        let mut trouble = None;
+        let mut save_error = None;
         // One that is not among the unwritten may be on its way to the disk in another thread.
         let files: Vec<&'static str> = self.files().latest.keys().copied().collect();
         for file in files {
-            trouble = self.flush_file(file).err().or(trouble);
+            save_error = self.flush_file(file).err().or(save_error);
         }
-        let before = std::mem::replace(&mut self.files().trouble, trouble.clone());
-        match (before, &trouble) {
-            (None, Some(trouble)) => tracing::warn!(
-                "{trouble}. The fabric is still managed, and rsm keeps trying. --state-dir names another folder"
+        let before = std::mem::replace(&mut self.files().save_error, save_error.clone());
+        match (before, &save_error) {
+            (None, Some(save_error)) => tracing::warn!(
+                "{save_error}. The fabric is still managed, and rsm keeps trying. --state-dir names another folder"
             ),
             (Some(_), None) => tracing::info!("the state is saved in {} again", disk.name()),
             _ => {}
         }
-        trouble.map_or(Ok(()), Err)
+        save_error.map_or(Ok(()), Err)
     }
 
     /// [`Store::flush`] for a caller that has a fabric to look after, and cannot wait for a disk that hangs.
@@ -228,8 +223,21 @@ impl Store {
     }
 
     /// Why the disk is behind.
-    pub fn trouble(&self) -> Option<String> {
-        self.files().trouble.clone()
+    pub fn save_error(&self) -> Option<String> {
+        self.files().save_error.clone()
+    }
+}
+
+fn parse<T: Stored>(bytes: &[u8]) -> Result<T, String> {
+    if let Ok(Envelope { version, .. }) = serde_json::from_slice::<Envelope<serde::de::IgnoredAny>>(bytes)
+        && version != T::VERSION
+    {
+        return Err(format!("it has format version {version}"));
+    }
+    match serde_json::from_slice::<Envelope<T>>(bytes) {
+        Ok(envelope) => Ok(envelope.data),
+        // The parser's own message could quote an M_Key.
+        Err(error) => Err(format!("it is damaged at line {}, column {}", error.line(), error.column())),
     }
 }
 
@@ -240,7 +248,7 @@ async fn within(limit: Duration, flush: impl FnOnce() -> Result<(), String> + Se
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
+    use std::{fs, io};
 
     use super::*;
 
@@ -256,7 +264,9 @@ mod tests {
     fn what_was_saved_is_there_after_a_restart() {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(folder.path().join("port"));
-        (1..=7).for_each(|number| store.save(&Number(number)));
+        for number in 1..=7 {
+            store.save(&Number(number));
+        }
         store.flush().unwrap();
         assert_eq!(Store::open(folder.path().join("port")).load(), Some(Number(7)));
     }

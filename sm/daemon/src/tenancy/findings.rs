@@ -10,7 +10,7 @@ use sm_config::Policy;
 use sm_core::Snapshot;
 use sm_core::fabric::{PortId, server_name};
 use sm_core::health::{Kind, Remark};
-use sm_core::plan::{Members, pkey_table};
+use sm_core::plan::pkey_table;
 
 use super::inventory::{Adapter, Inventory};
 use crate::settings::Settings;
@@ -19,7 +19,7 @@ use crate::settings::Settings;
 const TIME_TO_COPY: Duration = Duration::from_secs(10);
 
 /// How a command names a partition. A name from a file may be shared, or mean something to a shell.
-fn word(policy: &Policy, pkey: PKey) -> String {
+fn partition_argument(policy: &Policy, pkey: PKey) -> String {
     let Some(name) = policy.partitions.iter().find(|it| it.pkey == pkey).map(|it| &it.name) else {
         return pkey.to_string();
     };
@@ -30,11 +30,12 @@ fn word(policy: &Policy, pkey: PKey) -> String {
 }
 
 fn names(policy: &Policy, pkeys: &[PKey]) -> String {
-    pkeys.iter().map(|&pkey| word(policy, pkey)).collect::<Vec<_>>().join(" and ")
+    pkeys.iter().map(|&pkey| partition_argument(policy, pkey)).collect::<Vec<_>>().join(" and ")
 }
 
 fn removals(policy: &Policy, pkeys: &[PKey], guid: Guid) -> String {
-    let commands = pkeys.iter().map(|&pkey| format!("`rsmctl partitions remove {} {guid}`", word(policy, pkey)));
+    let commands =
+        pkeys.iter().map(|&pkey| format!("`rsmctl partitions remove {} {guid}`", partition_argument(policy, pkey)));
     commands.collect::<Vec<_>>().join(" and ")
 }
 
@@ -44,7 +45,7 @@ fn admission(policy: &Policy, pkey: PKey, guid: Guid, model: Guid) -> String {
     let membership = partition.and_then(|partition| partition.named_ports().get(&model).copied());
     let flag =
         membership.filter(|it| *it != sm_config::Membership::Full).map(|it| format!(" --membership {}", it.name()));
-    format!("`rsmctl partitions add {} {guid}{}`", word(policy, pkey), flag.unwrap_or_default())
+    format!("`rsmctl partitions add {} {guid}{}`", partition_argument(policy, pkey), flag.unwrap_or_default())
 }
 
 /// New adapters, and GUIDs that were left behind.
@@ -87,6 +88,8 @@ fn new_adapter(
             }
         }
     }
+    // An adapter that already has all of its server's tenants needs no decision.
+    let first = *pkeys.first()?;
     let label = adapter.label();
     let server = printable(server);
     let tenants = names(policy, &pkeys);
@@ -96,12 +99,13 @@ fn new_adapter(
         action: format!(
             "If it really is in that server, admit it with {}. To leave it out, run {}.",
             commands.join(" and "),
-            removals(policy, pkeys.get(..1)?, guid)
+            removals(policy, &[first], guid)
         ),
         ports: vec![id],
     })
 }
 
+/// The finding for a port that is still in a tenant, although its server no longer has it or has left that tenant.
 fn left_behind(snapshot: &Snapshot, policy: &Policy, guid: Guid, adapter: &Adapter) -> Option<Remark> {
     let id = snapshot.by_guid(guid);
     let claim = if adapter.is_rejected { None } else { adapter.alias.as_deref().and_then(server_name) };
@@ -118,7 +122,7 @@ fn left_behind(snapshot: &Snapshot, policy: &Policy, guid: Guid, adapter: &Adapt
     if !adapter.is_replaced {
         action += &format!(" If it is to stay, confirm that with {}.", admission(policy, *pkeys.first()?, guid, guid));
     }
-    let of = adapter.server().map(|_| format!(" of {}", adapter.label())).unwrap_or_default();
+    let of = if adapter.server().is_some() { format!(" of {}", adapter.label()) } else { String::new() };
     let message = format!("{guid}{of} is still in {}, although {why}", names(policy, pkeys));
     Some(Remark { kind: Kind::LeftBehind, message, action, ports: id.into_iter().collect() })
 }
@@ -126,12 +130,13 @@ fn left_behind(snapshot: &Snapshot, policy: &Policy, guid: Guid, adapter: &Adapt
 /// The hosts' ports that keep other keys than the policy gives them, because that is provisional.
 pub(crate) fn ports_left_alone(snapshot: &Snapshot) -> Vec<PortId> {
     let Some(plan) = snapshot.plan.as_ref().filter(|plan| plan.config.policy.is_provisional) else { return Vec::new() };
-    let (fabric, members): (_, &Members) = (&snapshot.fabric, &plan.members);
+    let fabric = &snapshot.fabric;
     let settled = Policy { partitions: Vec::new(), is_provisional: false, ..plan.config.policy };
     let keys = |table: &[PKey]| table.iter().copied().filter(|key| key.is_valid()).collect::<BTreeSet<_>>();
     let mut ports = BTreeSet::new();
     for located @ (id, node, port) in fabric.ports().filter(|(_, _, port)| port.pkeys.is_some()) {
-        let [kept, due] = [&plan.config.policy, &settled].map(|policy| pkey_table(fabric, members, policy, located));
+        let [kept, due] =
+            [&plan.config.policy, &settled].map(|policy| pkey_table(fabric, &plan.members, policy, located));
         if kept.as_deref().map(keys) != due.as_deref().map(keys) {
             ports.extend(if node.is_switch() { port.peer } else { Some(id) });
         }
@@ -145,8 +150,8 @@ pub(super) fn of_policy(settings: &Settings, snapshot: &Snapshot, state: SmState
     let mut remarks = Vec::new();
     let mut add =
         |kind, ports, message, action: &str| remarks.push(Remark { kind, message, action: action.into(), ports });
-    let standing = shared.standing();
-    if let Some(last) = standing.history.changes().next_back()
+    let local_policy = shared.local_policy();
+    if let Some(last) = local_policy.history.changes().next_back()
         && let Some(first) = last.conflicts.first()
     {
         let conflicts = count(last.conflicts.len(), "conflict");
@@ -171,14 +176,14 @@ pub(super) fn of_policy(settings: &Settings, snapshot: &Snapshot, state: SmState
         let action = "Start this release of rsm there, or put the right file in force with `rsmctl partitions apply`.";
         add(Kind::PolicyInDoubt, left_alone, message, action);
     }
-    if let (Some(trouble), Some(path)) = (settings.file_trouble(), settings.policy_path()) {
+    if let (Some(error), Some(path)) = (settings.file_error(), settings.policy_path()) {
         let path = printable(&path.to_string_lossy()).into_owned();
-        let message = format!("{path} lacks changes to the partitions in force: {}", printable(&trouble.message));
+        let message = format!("{path} lacks changes to the partitions in force: {}", printable(&error.message));
         let action = "Those changes stay in force. Reload the file if it was changed, or else let rsm write it.";
         add(Kind::PolicyBehind, Vec::new(), message, action);
     }
-    if shared.is_shared() && shared.age() > TIME_TO_COPY {
-        for peer in snapshot.peers.iter().filter(|peer| state == SmState::Master && peer.is(SmState::Standby)) {
+    if state == SmState::Master && shared.is_shared() && shared.age() > TIME_TO_COPY {
+        for peer in snapshot.peers.iter().filter(|peer| peer.is(SmState::Standby)) {
             let hello = peer.claim.and_then(|claim| claim.hello);
             if hello.is_some_and(|hello| hello.shares_policy() && hello.policy_stamp != shared.stamp()) {
                 let message = format!(

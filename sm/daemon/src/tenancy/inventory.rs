@@ -1,4 +1,8 @@
 //! Every host port that the manager has seen or that a tenant names, with the server that it belongs to.
+//!
+//! A host writes its own NodeDescription, so it could take the name of another tenant's server and be given that
+//! tenant's partitions by the next edit that names the server. The inventory remembers which name each port was
+//! admitted under, and marks the ports whose name is in doubt until an administrator decides on them by GUID.
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
@@ -63,7 +67,6 @@ pub(crate) struct Adapter {
 
 impl Adapter {
     fn called(name: Arc<str>, port: PortNum) -> Adapter {
-        let (tenants, left_in) = Default::default();
         Adapter {
             name,
             alias: None,
@@ -73,11 +76,11 @@ impl Adapter {
             is_rejected: false,
             port,
             cabled_to: None,
-            tenants,
+            tenants: Vec::new(),
             absent_since: None,
             is_new: false,
             is_replaced: false,
-            left_in,
+            left_in: Vec::new(),
         }
     }
 
@@ -116,7 +119,8 @@ impl Adapter {
     }
 }
 
-/// By port GUID.
+/// The known host ports, by port GUID. [`Inventory::update`] follows the fabric and the policy, and
+/// [`Inventory::confirm`] takes an administrator's decisions.
 #[derive(Clone, Debug, Default, Hash, Serialize, Deserialize)]
 pub(crate) struct Inventory(pub BTreeMap<Guid, Adapter>);
 
@@ -141,6 +145,16 @@ type Tenancies = FxHashMap<Box<str>, Vec<PKey>>;
 
 /// A member that had no known server, and the name that it has taken.
 type FirstName = (Guid, Arc<str>);
+
+/// What one pass over the fabric's host ports has found.
+#[derive(Default)]
+struct Seen {
+    present: FxHashSet<Guid>,
+    /// Those that have taken the name of another server than before.
+    arrivals: FxHashSet<Guid>,
+    /// The names that have yet to be judged.
+    first_names: Vec<FirstName>,
+}
 
 /// The ports that edits have named by GUID.
 #[derive(Default)]
@@ -167,7 +181,8 @@ impl Inventory {
             };
             self.0.iter().filter(|(_, adapter)| is_it(adapter)).map(|(guid, adapter)| (*guid, adapter)).collect()
         };
-        Some(named(str::eq)).filter(|found| !found.is_empty()).unwrap_or_else(|| named(str::eq_ignore_ascii_case))
+        let exact = named(str::eq);
+        if exact.is_empty() { named(str::eq_ignore_ascii_case) } else { exact }
     }
 
     /// The ports that were admitted as part of another server, and last said that they were in this one.
@@ -183,7 +198,7 @@ impl Inventory {
         let before = FxBuildHasher.hash_one(&*self);
         let earlier = self.tenancies();
         let tenants = tenants_by_port(policy);
-        let (present, mut arrivals, first_names) = self.note_fabric(fabric, &tenants);
+        let Seen { present, mut arrivals, first_names } = self.note_fabric(fabric, &tenants);
         self.judge_first_names(first_names, &tenants, &mut arrivals);
         self.learn_from_comments(&tenants, text);
         let mut left = Vec::new();
@@ -191,9 +206,9 @@ impl Inventory {
         for (guid, adapter) in &mut self.0 {
             let now = tenants.get(guid).map_or(&[][..], Vec::as_slice);
             if adapter.tenants != now {
-                left.extend(
-                    adapter.tenants.iter().filter(|pkey| !now.contains(pkey)).map(|pkey| (adapter.name.clone(), *pkey)),
-                );
+                for &pkey in adapter.tenants.iter().filter(|pkey| !now.contains(pkey)) {
+                    left.push((adapter.name.clone(), pkey));
+                }
                 if adapter.is_new && now.iter().any(|pkey| !adapter.tenants.contains(pkey)) {
                     decided.admitted.insert(*guid);
                 }
@@ -206,35 +221,29 @@ impl Inventory {
         self.confirm(&decided);
         self.mark_replaced();
         self.mark_left_behind(&left);
-        self.forget_the_long_gone(today);
+        self.forget_expired(today);
         FxBuildHasher.hash_one(&*self) != before
     }
 
-    /// Gives the ports that are there, those of them that have come to a server's name, and the names still to be judged.
-    fn note_fabric(
-        &mut self,
-        fabric: &Fabric,
-        tenants: &FxHashMap<Guid, Vec<PKey>>,
-    ) -> (FxHashSet<Guid>, FxHashSet<Guid>, Vec<FirstName>) {
-        let mut present = FxHashSet::default();
-        let mut arrivals = FxHashSet::default();
-        let mut first_names = Vec::new();
+    /// Records each host port's cable, and believes or doubts the name that it has now.
+    fn note_fabric(&mut self, fabric: &Fabric, tenants: &FxHashMap<Guid, Vec<PKey>>) -> Seen {
+        let mut seen = Seen::default();
         for (id, node, port) in fabric.end_ports().filter(|(_, node, _)| node.is_host()) {
-            if !present.insert(port.guid) {
+            if !seen.present.insert(port.guid) {
                 continue;
             }
             let adapter = self.0.entry(port.guid).or_insert_with(|| Adapter::called(Arc::default(), id.port));
             if adapter.name != node.name {
                 let old = adapter.server();
                 let new = server_name(&node.name);
-                if old == new || new.is_some() && !tenants.contains_key(&port.guid) {
+                if old == new || (new.is_some() && !tenants.contains_key(&port.guid)) {
                     if adapter.rename(node.name.clone()) {
-                        arrivals.insert(port.guid);
+                        seen.arrivals.insert(port.guid);
                     }
                 } else if new.is_none() {
                     // A host that is being installed has no name for a while, and is still the same server.
                 } else if adapter.alias.is_none() && (old.is_none() || adapter.is_guess) {
-                    first_names.push((port.guid, node.name.clone()));
+                    seen.first_names.push((port.guid, node.name.clone()));
                 } else {
                     adapter.doubt(node.name.clone());
                 }
@@ -247,7 +256,7 @@ impl Inventory {
             adapter.is_replaced = false;
             adapter.cabled_to = port.peer.or(adapter.cabled_to).or(Some(id));
         }
-        (present, arrivals, first_names)
+        seen
     }
 
     /// The ports that are trusted to be in each server, but for those in `arrivals`.
@@ -285,7 +294,8 @@ impl Inventory {
         }
     }
 
-    /// A member that has been down or nameless since this manager's first start is known only by the comment on its line.
+    /// A member that has been down or nameless since this manager's first start is known only by the comment on its
+    /// line.
     fn learn_from_comments(&mut self, tenants: &FxHashMap<Guid, Vec<PKey>>, text: &PolicyText) {
         if tenants.keys().all(|guid| self.0.get(guid).is_some_and(|adapter| adapter.server().is_some())) {
             return;
@@ -320,6 +330,8 @@ impl Inventory {
         tenancies
     }
 
+    /// Marks the arrivals that have taken the name of a server in a tenant, or have moved into another known server.
+    /// `earlier` is from before this update.
     fn mark_new(&mut self, earlier: &Tenancies, arrivals: &FxHashSet<Guid>) {
         if arrivals.is_empty() {
             return;
@@ -334,7 +346,7 @@ impl Inventory {
             };
             let has_moved = (adapter.is_new || adapter.former.is_some()) && adapter.former.as_deref() != Some(server);
             earlier.contains_key(server)
-                || has_moved && servers.get(server).is_some_and(|it| it.iter().any(is_stranger))
+                || (has_moved && servers.get(server).is_some_and(|it| it.iter().any(is_stranger)))
         };
         let verdicts: Vec<(Guid, bool)> = arrivals.iter().map(|guid| (*guid, is_new(guid))).collect();
         for (guid, is_new) in verdicts {
@@ -342,6 +354,7 @@ impl Inventory {
         }
     }
 
+    /// Marks the absent ports whose cable or whole name a present port has now.
     fn mark_replaced(&mut self) {
         let is_in_question = |adapter: &Adapter| adapter.absent_since.is_some() && !adapter.is_replaced;
         if !self.0.values().any(is_in_question) {
@@ -357,7 +370,8 @@ impl Inventory {
         }
     }
 
-    /// `left` has each adapter that has just left a tenant, by its name.
+    /// Marks the absent ports whose server has left a tenant without them. `left` has the name of each adapter that has
+    /// just left one.
     fn mark_left_behind(&mut self, left: &[(Arc<str>, PKey)]) {
         if left.is_empty() && self.0.values().all(|adapter| adapter.left_in.is_empty()) {
             return;
@@ -381,7 +395,7 @@ impl Inventory {
         }
     }
 
-    fn forget_the_long_gone(&mut self, today: i64) {
+    fn forget_expired(&mut self, today: i64) {
         let mut room = MOST_ABSENT;
         self.0.retain(|_, adapter| match adapter.absent_since {
             Some(since) if adapter.tenants.is_empty() => {
@@ -401,7 +415,8 @@ impl Inventory {
             .is_some_and(|adapter| adapter.is_new || !adapter.left_in.is_empty() || adapter.alias.is_some())
     }
 
-    /// An administrator has named these ports by GUID. Taking one out of a tenant says nothing for the name that it has.
+    /// An administrator has named these ports by GUID. Taking one out of a tenant says nothing for the name that it
+    /// has.
     pub fn confirm(&mut self, decided: &Decided) {
         for guid in &decided.removed {
             self.0.entry(*guid).and_modify(|adapter| adapter.is_rejected |= adapter.is_new);
@@ -427,13 +442,17 @@ impl Inventory {
     /// Whether admitting a port to its tenants also says that it is in the server that it names. One that has been in
     /// another server or tenant must now have the same tenants as an adapter of that server.
     fn fits_its_claim(&self, adapter: &Adapter, servers: &FxHashMap<Box<str>, Vec<Guid>>) -> bool {
-        let Some(server) = adapter.claimed_server().filter(|_| !adapter.tenants.is_empty()) else { return false };
+        let Some(server) = adapter.claimed_server() else { return false };
+        if adapter.tenants.is_empty() {
+            return false;
+        }
         let origin = if adapter.is_new { adapter.former.as_deref() } else { adapter.server() };
-        if origin == Some(server) || origin.is_none() && adapter.alias.is_none() {
+        if origin == Some(server) || (origin.is_none() && adapter.alias.is_none()) {
             return true;
         }
-        let is_alike =
-            |other: &Adapter| other.tenants == adapter.tenants || origin.is_some() && other.former.as_deref() == origin;
+        let is_alike = |other: &Adapter| {
+            other.tenants == adapter.tenants || (origin.is_some() && other.former.as_deref() == origin)
+        };
         servers.get(server).is_none_or(|siblings| siblings.iter().filter_map(|guid| self.0.get(guid)).any(is_alike))
     }
 
@@ -445,7 +464,7 @@ impl Inventory {
             adapter.is_new
                 || adapter.absent_since.is_some()
                 || !adapter.tenants.is_empty()
-                || !tenancies.is_empty() && has_tenants()
+                || (!tenancies.is_empty() && has_tenants())
         };
         Inventory(self.0.iter().filter(|(_, it)| is_worth_it(it)).map(|(guid, it)| (*guid, it.clone())).collect())
     }

@@ -18,7 +18,7 @@ pub(crate) use self::findings::ports_left_alone;
 pub(crate) use self::inventory::{Adapter, Decided, Inventory};
 use crate::blocking::blocking;
 use crate::events::{Event, Events};
-use crate::policy::{History, short, today};
+use crate::policy::{History, short_stamp, today};
 use crate::published::{Mode, Published};
 use crate::settings::Settings;
 use crate::state::{SERVERS_FILE, Store, Stored};
@@ -43,10 +43,18 @@ struct Kept {
     /// Of the store's file when it was last read or written. A standby's copy of the master's state changes it.
     revision: Option<u64>,
     /// The snapshot and the configuration that it was last brought up to date with.
-    as_of: (Weak<Snapshot>, Weak<Config>),
+    snapshot: Weak<Snapshot>,
+    config: Weak<Config>,
 }
 
-/// Owns the inventory of adapters. Its methods block, since they pass over every port.
+struct Review {
+    remarks: Vec<Remark>,
+    /// This master's policy is provisional, but every port holds what it would be given anyway.
+    is_doubt_harmless: bool,
+}
+
+/// Owns the inventory of adapters, and brings it up to date whenever it is asked for. [`Tenancy::run`] is its task. The
+/// other methods block, since they pass over every port.
 pub(crate) struct Tenancy {
     settings: Arc<Settings>,
     published: Published,
@@ -71,19 +79,21 @@ impl Tenancy {
         let mut kept = self.kept.lock();
         let is_copied = kept.revision != Some(self.store.revision(Inventory::FILE));
         let config = self.settings.config();
-        let standing = self.settings.shared().standing();
-        let now = (Arc::downgrade(snapshot), Arc::downgrade(&config));
-        if !is_copied && !is_decided && kept.as_of.0.ptr_eq(&now.0) && kept.as_of.1.ptr_eq(&now.1) {
+        let local_policy = self.settings.shared().local_policy();
+        let is_current =
+            kept.snapshot.as_ptr() == Arc::as_ptr(snapshot) && kept.config.as_ptr() == Arc::as_ptr(&config);
+        if is_current && !is_copied && !is_decided {
             return kept.inventory.clone();
         }
-        kept.as_of = now;
+        kept.snapshot = Arc::downgrade(snapshot);
+        kept.config = Arc::downgrade(&config);
         let inventory = Arc::make_mut(&mut kept.inventory);
         if is_copied {
             inventory.0.extend(self.store.load::<Inventory>().unwrap_or_default().0);
         }
         // Before the first discovery, every port would seem to be away.
         let is_changed = snapshot.fabric.nodes().len() > 0
-            && inventory.update(&snapshot.fabric, &config.policy, &standing.history.text, today());
+            && inventory.update(&snapshot.fabric, &config.policy, &local_policy.history.text, today());
         inventory.confirm(decided);
         if is_changed || is_copied || is_decided {
             self.store.save(&inventory.worth_saving());
@@ -103,8 +113,8 @@ impl Tenancy {
     /// Follows the sweeps and the policy, and logs what is new.
     pub async fn run(self: Arc<Self>) {
         let mut sweeps = self.published.watch_sweeps();
-        let mut standings = self.settings.shared().watch();
-        let mut before = standings.borrow_and_update().clone();
+        let mut policy_changes = self.settings.shared().watch();
+        let mut before = policy_changes.borrow_and_update().clone();
         let mut logged = BTreeSet::new();
         let mut harmless_since = Instant::now();
         loop {
@@ -112,17 +122,17 @@ impl Tenancy {
             tokio::select! {
                 biased;
                 _ = sweeps.changed() => {}
-                _ = standings.changed() => {}
+                _ = policy_changes.changed() => {}
                 () = sleep(RETRY_AFTER), if is_pending => {}
             }
             sleep(PAUSE).await;
             sweeps.mark_unchanged();
-            let now = standings.borrow_and_update().clone();
+            let now = policy_changes.borrow_and_update().clone();
             self.log_changes(&before.history, &now.history);
             before = now;
 
             let tenancy = self.clone();
-            let (remarks, is_doubt_harmless) = blocking(move || tenancy.look()).await;
+            let Review { remarks, is_doubt_harmless } = blocking(move || tenancy.review()).await;
             if !is_doubt_harmless {
                 harmless_since = Instant::now();
             } else if harmless_since.elapsed() > HARMLESS_DOUBT {
@@ -136,18 +146,18 @@ impl Tenancy {
         }
     }
 
-    /// Gives the findings, and whether this master is in a doubt that makes no difference.
-    fn look(&self) -> (Vec<Remark>, bool) {
-        if self.published.mode() == Mode::Manage && self.settings.shared().standing().is_file_behind {
-            self.settings.turn().catch_up_file();
+    /// Writes the partition file if that is behind, and then works out the findings.
+    fn review(&self) -> Review {
+        if self.published.mode() == Mode::Manage && self.settings.shared().local_policy().is_file_behind {
+            self.settings.lock().catch_up_file();
         }
         let snapshot = self.published.snapshot();
         let is_in_doubt = snapshot.plan.is_some() && snapshot.config.policy.is_provisional;
-        (self.findings(), is_in_doubt && ports_left_alone(&snapshot).is_empty())
+        Review { remarks: self.findings(), is_doubt_harmless: is_in_doubt && ports_left_alone(&snapshot).is_empty() }
     }
 
     fn log_changes(&self, before: &History, now: &History) {
-        if before.is_untouched() && !now.has_had_stamp(short(before.stamp())) {
+        if before.is_untouched() && !now.has_had_stamp(short_stamp(before.stamp())) {
             self.events.record(Event::PolicyTaken);
         }
         let me = self.published.claim().info.guid;

@@ -9,14 +9,16 @@ use tokio::time::timeout;
 
 use crate::blocking::blocking;
 use crate::command::Command;
-use crate::control::{Handles, Sender, discovered};
+use crate::control::{Handles, Identity, discovered};
 use crate::policy::Author;
 use crate::tenancy::ports_left_alone;
 use sm_api::PortAction;
 
-pub const FOR_A_SWEEP: Duration = Duration::from_secs(2);
+/// How long a `sim` command waits for the sweep that it has caused.
+pub const SWEEP_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The fabric of `rsm --simulate`.
+/// The fabric of `rsm --simulate`, as `rsmctl sim` acts on it. The program implements it, since the daemon does not
+/// link the simulator.
 pub trait Simulation: Send + Sync {
     /// Says what was done to the cable in `port`, which is `NODE/PORT`, and whether the link changed.
     fn inflict(&self, port: &str, fault: &Fault) -> Result<(String, bool), Refusal>;
@@ -29,16 +31,18 @@ pub trait Simulation: Send + Sync {
 }
 
 pub async fn command(handles: &Handles, command: Command) -> Result<Done, Refusal> {
-    Ok(Done { message: handles.commands.send(command).await.map_err(Refusal::refused)?.to_string(), notes: Vec::new() })
+    let done = handles.commands.send(command).await.map_err(Refusal::refused)?;
+    Ok(Done { message: done.to_string(), notes: Vec::new() })
 }
 
 /// What a handover would put at risk now.
 pub async fn handover_risks(handles: &Handles) -> Done {
-    let warning = |(name, why): (String, &str)| {
+    let mut warnings = Vec::new();
+    if let Some((name, why)) = handles.fabric_reader.unfit_successor().await {
         let warning = Diagnostic::warning(format!("{name} cannot take this manager's partitions: {why}"));
-        warning.help("it would program those of its own file, which may change who can talk. Copy the file there first")
-    };
-    let warnings = Vec::from_iter(handles.fabric_reader.unfit_successor().await.map(warning));
+        let help = "it would program those of its own file, which may change who can talk. Copy the file there first";
+        warnings.push(warning.help(help));
+    }
     Done { message: String::new(), notes: Note::list(&warnings) }
 }
 
@@ -47,9 +51,9 @@ pub async fn handover(handles: &Handles) -> Result<Done, Refusal> {
     Ok(Done { notes: risks.notes, ..command(handles, Command::Handover).await? })
 }
 
-pub async fn reload(handles: &Handles, sender: Sender) -> Result<Done, Refusal> {
-    let author =
-        Author { way: Way::Reload, user: Some(blocking(move || sender.user()).await), command: Some("reload".into()) };
+pub async fn reload(handles: &Handles, identity: Identity) -> Result<Done, Refusal> {
+    let user = blocking(move || identity.user()).await;
+    let author = Author { way: Way::Reload, user: Some(user), command: Some("reload".into()) };
     let before = handles.settings.shared().stamp();
     let refused = |errors: Vec<_>| Refusal::refused("the last good configuration stays in force").because(&errors);
     let mut notes = handles.reloader.reload(author).await.map_err(refused)?;
@@ -68,7 +72,7 @@ pub async fn reload(handles: &Handles, sender: Sender) -> Result<Done, Refusal> 
     Ok(Done { message: "the configuration was read again, and is in force".into(), notes: Note::list(&notes) })
 }
 
-/// A warning, if this manager does not have the policy in force.
+/// A warning, if this standby does not have the policy in force.
 pub fn lacks_policy(standby: &Standby) -> Option<Diagnostic> {
     let message =
         format!("the manager on {} does not have these partitions: {}", standby.name, standby.reason.as_ref()?);
@@ -89,11 +93,11 @@ pub async fn sim(
     // The manager knows LIDs and mapped names, but only the simulation knows a node that is cut off.
     let known = handles.published.snapshot().fabric.find_port(name).ok().map(|id| format!("{}/{}", id.node, id.port));
     let mut sweeps = handles.published.watch_sweeps();
-    let (message, changed) =
-        simulation.ok_or_else(super::sim::real)?.inflict(known.as_deref().unwrap_or(name), &fault)?;
+    let simulation = simulation.ok_or_else(super::sim::not_simulated)?;
+    let (message, changed) = simulation.inflict(known.as_deref().unwrap_or(name), &fault)?;
     if changed {
         // So that the next command of a script sees what the manager made of it.
-        let _ = timeout(FOR_A_SWEEP, sweeps.changed()).await;
+        let _ = timeout(SWEEP_TIMEOUT, sweeps.changed()).await;
     }
     Ok(Done { message, notes: Vec::new() })
 }

@@ -2,10 +2,11 @@
 
 use mad_wire::smp::{LftBlock, NodeInfo, PortInfo, SwitchInfo};
 use mad_wire::{Layout, Lid};
+use serde_json::Value;
 use sm_api::{Attribute, Decoded, Fields, ForwardingTable, PKeyEntry, PKeyTable, Refusal};
-use sm_core::fabric::PortId;
+use sm_core::fabric::{Node, PortId};
 
-use super::devices::Reader;
+use super::devices::DeviceReader;
 use super::qos;
 use crate::control::queues::Caller;
 use crate::control::views::attributes::{fields, find, routes};
@@ -24,21 +25,13 @@ impl Control {
         }
         let port = port(fabric, id);
         let turn = self.queues.devices(caller).await;
-        let mut reader = Reader::new(&self.handles.smps, &snapshot);
+        let mut reader = DeviceReader::new(&self.handles.smps, &snapshot);
         let (attribute, fields) = match attribute {
             Attribute::NodeInfo => (NodeInfo::NAME, fields(&reader.get::<NodeInfo>(id, 0).await?)),
             Attribute::SwitchInfo => (SwitchInfo::NAME, fields(&reader.get::<SwitchInfo>(id, 0).await?)),
             Attribute::PortInfo => {
-                let (mut node, info) = (node.clone(), reader.get(id, node.port_info_modifier(id.port)).await?);
-                if let Some(port) = node.port_mut(id.port) {
-                    *port.info_mut() = info;
-                }
-                let mut fields = fields::<PortInfo>(&info);
-                if info.state.is_up() && !node.is_base_port0(id.port) {
-                    fields.push(("speed".into(), node.speed(id.port).map(|speed| speed.to_string()).into()));
-                    fields.push(("rate_gbps".into(), node.mbps(id.port).map(gbps).into()));
-                }
-                (PortInfo::NAME, fields)
+                let info = reader.get(id, node.port_info_modifier(id.port)).await?;
+                (PortInfo::NAME, port_info_fields(node, id, info))
             }
             Attribute::Pkeys => {
                 let table = reader.pkeys(id).await?;
@@ -61,7 +54,23 @@ impl Control {
     }
 }
 
-async fn forwarding_table(reader: &mut Reader<'_>, switch: PortId) -> Result<(Lid, Vec<u8>), Refusal> {
+/// PortInfo's own fields, and the speed and the rate that follow from them.
+fn port_info_fields(node: &Node, id: PortId, info: PortInfo) -> Vec<(String, Value)> {
+    // The speed depends on the node's capabilities too, so it is worked out on a copy that has the new reading.
+    let mut node = node.clone();
+    if let Some(port) = node.port_mut(id.port) {
+        *port.info_mut() = info;
+    }
+    let mut fields = fields(&info);
+    if info.state.is_up() && !node.is_base_port0(id.port) {
+        fields.push(("speed".into(), node.speed(id.port).map(|speed| speed.to_string()).into()));
+        fields.push(("rate_gbps".into(), node.mbps(id.port).map(gbps).into()));
+    }
+    fields
+}
+
+/// Reads a switch's LinearFDBTop, and its LFT up to there.
+async fn forwarding_table(reader: &mut DeviceReader<'_>, switch: PortId) -> Result<(Lid, Vec<u8>), Refusal> {
     let top = reader.get::<SwitchInfo>(switch, 0).await?.linear_fdb_top.min(Lid::MAX_UNICAST);
     let mut ports = Vec::new();
     for block in 0..=top.index() / LftBlock::LEN {

@@ -1,14 +1,13 @@
 //! What `rsmctl perf --burn-in` asks of the fabric.
 
-use std::sync::Arc;
-
 use mad_wire::{Guid, PortNum};
-use sm_api::{BitCounts, CableCounters, CountedCable, EndCounters, Port, Refusal};
-use sm_core::cables::{BitRecord, Judge, ModuleKind};
+use sm_api::{BitCounts, CableCounters, CountedCable, EndCounters, Port};
+use sm_core::cables::{BitRecord, CableView, ModuleKind};
 use sm_core::counters::{Counter, Record};
 use sm_core::fabric::PortId;
 
-use super::cables::FOR_A_READING;
+use super::cables::READING_TIMEOUT;
+use super::with_lfts;
 use crate::control::queues::Caller;
 use crate::control::views::{burn_in, listings, port};
 use crate::control::{Answer, Control, discovered, json};
@@ -24,11 +23,11 @@ fn bit_counts(BitRecord { latest, .. }: &BitRecord) -> BitCounts {
 }
 
 /// A cable that has never had a link shows only by its module, or by a far end that does not answer.
-fn loose_ends(judge: &Judge) -> Vec<Port> {
-    let fabric = &judge.snapshot.fabric;
+fn loose_ends(cable_view: &CableView) -> Vec<Port> {
+    let fabric = &cable_view.snapshot.fabric;
     let mut ends = Vec::new();
     for (id, end) in fabric.nodes().flat_map(|node| node.ports()) {
-        let has_module = || judge.module(id).is_some_and(|module| module.value.kind() != ModuleKind::Unplugged);
+        let has_module = || cable_view.module(id).is_some_and(|module| module.value.kind() != ModuleKind::Unplugged);
         if id.port != PortNum::MANAGEMENT && end.peer.is_none() && (end.info.state.is_up() || has_module()) {
             ends.push(port(fabric, id));
         }
@@ -52,11 +51,7 @@ fn end_counters(record: &Record, bits: Option<&BitRecord>) -> EndCounters {
 impl Control {
     pub async fn burn_in_pairs(&self, caller: Caller, ports: Option<Vec<Guid>>) -> Answer {
         let _turn = self.queues.preview(caller).await;
-        let mut snapshot = self.handles.published.snapshot();
-        // Only the master keeps track of the forwarding tables.
-        if snapshot.plan.is_none() {
-            snapshot = Arc::new(self.handles.fabric_reader.read().await.map_err(Refusal::unreachable)?);
-        }
+        let snapshot = with_lfts(&self.handles, self.handles.published.snapshot()).await?;
         let findings = self.handles.findings.clone();
         let choose = move || {
             let records = &findings.sources.records;
@@ -72,14 +67,14 @@ impl Control {
         let began = handles.counters.now();
         handles.counters.read(cables.as_flattened()).await;
         let turn = self.queues.cables(caller).await;
-        handles.cables.read_now(None, FOR_A_READING).await;
+        handles.cables.read_now(None, READING_TIMEOUT).await;
         drop(turn);
         let describe = move || {
             let readings = handles.cables.readings();
-            let judge = readings.judge();
+            let cable_view = readings.cable_view();
             let fresh = |id: PortId| {
-                let record = judge.ledger.get(id).filter(|record| record.read_at() >= Some(began))?;
-                let bits = judge.cables.port(id).and_then(|port| port.bits.as_ref());
+                let record = cable_view.counter_table.get(id).filter(|record| record.read_at() >= Some(began))?;
+                let bits = cable_view.cables.port(id).and_then(|port| port.bits.as_ref());
                 Some(end_counters(record, bits.filter(|bits| bits.read_at >= began)))
             };
             let counted = |ends: [PortId; 2]| {
@@ -90,7 +85,7 @@ impl Control {
             let limits = &snapshot.config.cables;
             json(CableCounters {
                 cables: cables.into_iter().map(counted).collect(),
-                loose_ends: loose_ends(&judge),
+                loose_ends: loose_ends(&cable_view),
                 ber_limits: [limits.raw_ber, limits.effective_ber],
             })
         };

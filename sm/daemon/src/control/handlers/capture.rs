@@ -1,4 +1,4 @@
-//! `rsmctl capture`. Whatever the manager knows, the fabric is read afresh, so a capture shows what the devices hold.
+//! `rsmctl capture`. Whatever the manager knows, the fabric is read again, so a capture shows what the devices hold.
 
 use mad_capture::Depth;
 use sm_api::{Captured, Refusal};
@@ -21,7 +21,7 @@ impl Control {
         // What is routed by LID needs the index of the default partition in this port's own table.
         let own_keys = vec![(view.fabric.local, Box::new(ReadPKeys) as Box<dyn Job>)];
         handles.fabric_reader.read_tables(&mut view, own_keys).await;
-        let snapshot = Snapshot::new(view.fabric, view.paths, handles.settings.config());
+        let snapshot = Snapshot::new(view.fabric, view.directed_routes, handles.settings.config());
 
         let depth = if full { Depth::Full } else { Depth::Default };
         let mut capture = capture::take(&handles.client, &handles.smps, &snapshot, depth).await;

@@ -7,7 +7,7 @@ use mad_wire::{Guid, PortNum};
 use rustc_hash::FxHashSet;
 use sm_api::{CounterPage, Polled, PortCounters, Refusal, Top};
 use sm_core::Snapshot;
-use sm_core::counters::{Counter, Ledger, Record, Restart};
+use sm_core::counters::{Counter, CounterTable, Record, Restart};
 use sm_core::fabric::{Fabric, PortId};
 use sm_core::health::{self, Job, Scope};
 
@@ -24,8 +24,11 @@ const PAGE: usize = 2000;
 const SLOW_PASS: Duration = Duration::from_millis(250);
 
 impl Control {
+    /// The ports that `name` stands for. `None`, for no name, means all.
     pub(super) async fn select(&self, caller: Caller, name: Option<String>) -> Result<Option<Selection>, Refusal> {
-        Ok(self.find(caller, move |fabric| name.map(|name| names::select(fabric, name)).transpose()).await?.1)
+        let select = move |fabric: &Fabric| name.map(|name| names::select(fabric, name)).transpose();
+        let (_, selection) = self.find(caller, select).await?;
+        Ok(selection)
     }
 
     pub async fn poll(&self, caller: Caller, name: Option<String>, since: Duration) -> Answer {
@@ -38,7 +41,7 @@ impl Control {
         let snapshot = discovered(&handles)?;
         let is_slow = handles.counters.round().is_some_and(|round| round.busy > SLOW_PASS);
         // Only a master knows a job's routes without reading every switch's table.
-        if !is_slow || hosts.is_some() && snapshot.plan.is_none() {
+        if !is_slow || (hosts.is_some() && snapshot.plan.is_none()) {
             return self.read(caller, None, since, None).await;
         }
         let choose = move || {
@@ -63,14 +66,16 @@ impl Control {
         let handles = self.handles.clone();
         let began = handles.counters.now();
         match &named {
-            Some(ports) => drop(handles.counters.read_since(ports, since).await),
+            Some(ports) => {
+                handles.counters.read_since(ports, since).await;
+            }
             None => handles.counters.read_all(since).await,
         }
         self.list(caller, move |snapshot| {
-            let ledger = handles.counters.ledger();
+            let counter_table = handles.counters.table();
             let fabric = &snapshot.fabric;
             let ports = named.unwrap_or_else(|| fabric.ports().map(|(id, ..)| id).collect());
-            let fresh = ports.iter().filter_map(|&id| ledger.get(id)).filter(|record| record.read_at() >= Some(began));
+            let fresh = ports.iter().filter_map(|&id| counter_table.get(id)).filter(|record| record.read_at() >= Some(began));
             let watched = fresh.clone().map(Record::watched).min().unwrap_or_default();
             Ok(Polled { ports: fresh.count(), watched, doubts: handles.counters.has_doubts(), age_of_others })
         })
@@ -110,7 +115,7 @@ fn ports_around(snapshot: &Snapshot, job: &Job) -> Vec<PortId> {
     ports.into_iter().collect()
 }
 
-fn row(fabric: &Fabric, ledger: &Ledger, now: Duration, (id, record): (PortId, &Record)) -> PortCounters {
+fn row(fabric: &Fabric, counter_table: &CounterTable, now: Duration, (id, record): (PortId, &Record)) -> PortCounters {
     let totals = record.totals();
     let word = Counter::WORD;
     let rate = |counter, unit: u8| record.rate(counter).map(|rate| (rate * f64::from(unit)).round());
@@ -130,54 +135,57 @@ fn row(fabric: &Fabric, ledger: &Ledger, now: Duration, (id, record): (PortId, &
         errors: totals.named_errors(),
         recent_errors: record.recent_errors().named_errors(),
         saturated: record.saturated().iter().map(|counter| counter.name().into()).collect(),
-        restart: ledger.restart(fabric, id).map(|restart| {
+        restart: counter_table.restart(fabric, id).map(|restart| {
             if restart == Restart::Rebooted { sm_api::Restart::Rebooted } else { sm_api::Restart::Cleared }
         }),
     }
 }
 
-fn page(handles: &Handles, fabric: &Fabric, selected: Option<Selection>, errors: bool, from: Guid) -> CounterPage {
-    let ledger = handles.counters.ledger();
+fn page(handles: &Handles, fabric: &Fabric, selected: Option<Selection>, errors_only: bool, from: Guid) -> CounterPage {
+    let counter_table = handles.counters.table();
     let now = handles.counters.now();
     let mut page = CounterPage::default();
     let is_selected = |id: PortId| selected.as_ref().is_none_or(|selected| selected.ports.contains(&id));
     let by_number = |node| selected.iter().flat_map(|selected| &selected.by_number).any(|id| id.node == node);
-    let mute = handles.counters.mute();
+    let failed_agents = handles.counters.failed_agents();
     for node in fabric.nodes().filter(|node| node.guid() >= from) {
         if page.ports.len() >= PAGE {
             page.next = Some(node.guid());
             break;
         }
         let records: Vec<_> = if by_number(node.guid()) {
-            ledger.records(node.guid()).collect()
+            counter_table.records(node.guid()).collect()
         } else {
-            ledger.in_use(fabric, node.guid()).collect()
+            counter_table.in_use(fabric, node.guid()).collect()
         };
-        let wanted =
-            records.into_iter().filter(|(id, record)| is_selected(*id) && (!errors || record.totals().errors() > 0));
-        page.ports.extend(wanted.map(|found| row(fabric, &ledger, now, found)));
-        let is_asked = || node.ports().any(|(id, _)| is_selected(id));
-        page.silent.extend(
-            node.end_ports().filter(|(id, _)| mute.contains_key(id) && is_asked()).map(|(id, _)| port(fabric, id)),
-        );
+        for (id, record) in records {
+            if is_selected(id) && (!errors_only || record.totals().errors() > 0) {
+                page.ports.push(row(fabric, &counter_table, now, (id, record)));
+            }
+        }
+        for (id, _) in node.end_ports() {
+            if failed_agents.contains_key(&id) && node.ports().any(|(id, _)| is_selected(id)) {
+                page.silent.push(port(fabric, id));
+            }
+        }
     }
     page
 }
 
 /// With `among`, traffic counts on those ports alone, and errors at both ends of their cables.
 fn top(handles: &Handles, fabric: &Fabric, rows: usize, among: Option<FxHashSet<PortId>>) -> Top {
-    let ledger = handles.counters.ledger();
+    let counter_table = handles.counters.table();
     let now = handles.counters.now();
-    let mute = handles.counters.mute();
-    let answering = fabric.nodes().filter(|node| !node.end_ports().any(|(id, _)| mute.contains_key(&id)));
+    let failed_agents = handles.counters.failed_agents();
+    let answering = fabric.nodes().filter(|node| !node.end_ports().any(|(id, _)| failed_agents.contains_key(&id)));
     let sends = |id: PortId| among.as_ref().is_none_or(|among| among.contains(&id));
-    let mut records: Vec<_> = answering.flat_map(|node| ledger.in_use(fabric, node.guid())).collect();
+    let mut records: Vec<_> = answering.flat_map(|node| counter_table.in_use(fabric, node.guid())).collect();
     records.retain(|&(id, _)| sends(id) || fabric.peer(id).is_some_and(sends));
     let worst = |measure: &dyn Fn(PortId, &Record) -> Option<f64>| {
         let measured = records.iter().filter_map(|&(id, record)| Some((measure(id, record)?, (id, record))));
         let mut measured: Vec<_> = measured.filter(|(value, _)| *value > 0.0).collect();
         measured.sort_by(|a, b| b.0.total_cmp(&a.0));
-        measured.into_iter().take(rows.min(PAGE / 3)).map(|(_, found)| row(fabric, &ledger, now, found)).collect()
+        measured.into_iter().take(rows.min(PAGE / 3)).map(|(_, found)| row(fabric, &counter_table, now, found)).collect()
     };
     Top {
         ports: records.len(),

@@ -12,20 +12,24 @@ use sm_core::smp::{Failure, Target};
 
 use crate::sender::Smps;
 
-pub struct Reader<'a> {
+/// Reads attributes for one request. It routes its Gets by its own copy of the fabric view.
+pub struct DeviceReader<'a> {
     smps: &'a Smps,
     view: FabricView,
 }
 
-impl<'a> Reader<'a> {
-    pub fn new(smps: &'a Smps, snapshot: &Snapshot) -> Reader<'a> {
-        Reader { smps, view: snapshot.view() }
+impl<'a> DeviceReader<'a> {
+    pub fn new(smps: &'a Smps, snapshot: &Snapshot) -> DeviceReader<'a> {
+        DeviceReader { smps, view: snapshot.view() }
     }
 
     pub async fn get<A: Attribute>(&mut self, id: PortId, modifier: u32) -> Result<A, Refusal> {
-        let mut sender = self.smps.sender().impatient();
+        let mut sender = self.smps.sender().single_route();
         sender.send(&self.view, (), Target::Port(id), Mad::get::<A>(Class::SubnDirected, modifier));
-        let result = sender.next(&mut self.view).await.map_or(Err(Failure::Silent), |((), result)| result);
+        let result = match sender.next(&mut self.view).await {
+            Some(((), result)) => result,
+            None => Err(Failure::Silent),
+        };
         result.map(|reply| reply.attribute()).map_err(|failure| {
             let node = self.view.fabric.node_label(id.node);
             Refusal::unreachable(format!("{node}: Get of its {}: {failure}", A::NAME))

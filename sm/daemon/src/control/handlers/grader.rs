@@ -10,11 +10,11 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::blocking::is_simulation;
-use crate::control::queues::aside;
+use crate::control::queues::on_query_threads;
 use crate::control::views::quality::compare;
 
 /// Enough for a small fabric to have its answer the first time that it is asked for.
-pub const BRIEFLY: Duration = Duration::from_millis(100);
+pub const SHORT_WAIT: Duration = Duration::from_millis(100);
 /// After each grading the grader rests this many times as long, so that polling cannot keep a core busy.
 const REST: u32 = 4;
 
@@ -27,20 +27,24 @@ struct State {
     rests_until: Option<Instant>,
 }
 
-/// Clones share it, so that `status`, the doctor and the metrics have each set of routes graded once.
+/// Compares the routes in force with those that routing from scratch would give, which takes as long as routing does.
+///
+/// Clones share the result, so that `status`, the doctor and the metrics have each set of routes graded once.
 #[derive(Clone, Default)]
 pub struct Grader(watch::Sender<State>);
 
 impl Grader {
     /// The grade of these routes if it is known. If not, the work on it begins, unless the grader is busy or resting.
     pub fn known_quality(&self, routing: &Arc<Routing>, config: &Arc<Config>) -> Option<Quality> {
-        let is_current = |state: &State| state.routing.as_ptr() == Arc::as_ptr(routing);
-        let start = self.0.send_if_modified(|state| {
-            let start = !(is_current(state) || state.working || state.rests_until > Some(Instant::now()));
-            state.working |= start;
-            start
+        let should_start = self.0.send_if_modified(|state| {
+            let is_graded = state.routing.as_ptr() == Arc::as_ptr(routing);
+            if is_graded || state.working || state.rests_until > Some(Instant::now()) {
+                return false;
+            }
+            state.working = true;
+            true
         });
-        if start {
+        if should_start {
             self.start(routing.clone(), config.clone());
         }
         self.graded(routing)
@@ -53,7 +57,7 @@ impl Grader {
     }
 
     /// As [`Grader::known_quality`], but it waits for the grade.
-    pub async fn quality(&self, routing: &Arc<Routing>, config: &Arc<Config>, patience: Duration) -> Option<Quality> {
+    pub async fn quality(&self, routing: &Arc<Routing>, config: &Arc<Config>, limit: Duration) -> Option<Quality> {
         let graded = async {
             let mut changes = self.0.subscribe();
             loop {
@@ -61,10 +65,10 @@ impl Grader {
                     return quality;
                 }
                 // Nothing signals the end of a rest.
-                let _ = timeout(BRIEFLY, changes.changed()).await;
+                let _ = timeout(SHORT_WAIT, changes.changed()).await;
             }
         };
-        timeout(patience, graded).await.ok()
+        timeout(limit, graded).await.ok()
     }
 
     fn start(&self, routing: Arc<Routing>, config: Arc<Config>) {
@@ -73,8 +77,8 @@ impl Grader {
         let state = self.0.clone();
         let grade = move || {
             let began = Instant::now();
-            let quality = Some(aside(|| compare(&routing, &config)));
-            let rests_until = Some(Instant::now() + began.elapsed().saturating_sub(BRIEFLY) * rest);
+            let quality = Some(on_query_threads(|| compare(&routing, &config)));
+            let rests_until = Some(Instant::now() + began.elapsed().saturating_sub(SHORT_WAIT) * rest);
             state.send_replace(State { routing: Arc::downgrade(&routing), quality, working: false, rests_until });
         };
         if is_simulation() {

@@ -1,7 +1,7 @@
 //! The record of changes to the partitions.
 
 use mad_wire::Guid;
-use sm_api::{History, PolicyChange};
+use sm_api::{History, PolicyChange, RecordedMember};
 
 use crate::control::queues::Caller;
 use crate::control::{Answer, Control, Handles, json};
@@ -16,11 +16,11 @@ impl Control {
 fn history(handles: &Handles, last: usize, about: Option<&str>) -> History {
     let snapshot = handles.published.snapshot();
     let shared = handles.settings.shared();
-    let standing = shared.standing();
+    let local_policy = shared.local_policy();
     let managers = shared.managers();
     let inventory = handles.tenancy.inventory(&snapshot);
     let mut changes = Vec::new();
-    for change in standing.history.changes() {
+    for change in local_policy.history.changes() {
         let mut change = change.clone();
         let on_fabric = snapshot.by_guid(change.manager_guid).map(|id| snapshot.fabric.label(id));
         change.manager = on_fabric.or_else(|| managers.known.get(&change.manager_guid).map(|known| known.name.clone()));
@@ -40,13 +40,14 @@ fn history(handles: &Handles, last: usize, about: Option<&str>) -> History {
 fn concerns(change: &PolicyChange, name: &str) -> bool {
     let pkey = name.parse::<mad_wire::PKey>().ok();
     let guid = name.parse::<Guid>().ok().map(|guid| guid.to_string());
+    let is_member = |member: &RecordedMember| {
+        // A member's name is a port's label, such as `gpu07 mlx5_1/1`.
+        let server = member.name.as_deref().and_then(|label| label.split([' ', '/']).next());
+        Some(&member.member) == guid.as_ref() || server.is_some_and(|server| server.eq_ignore_ascii_case(name))
+    };
     change.partitions.iter().any(|partition| {
         let is_named =
             partition.name.eq_ignore_ascii_case(name) || pkey.is_some_and(|pkey| pkey.base() == partition.pkey);
-        is_named
-            || partition.members.iter().any(|member| {
-                let server = member.name.as_deref().and_then(|label| label.split([' ', '/']).next());
-                Some(&member.member) == guid.as_ref() || server.is_some_and(|server| server.eq_ignore_ascii_case(name))
-            })
+        is_named || partition.members.iter().any(is_member)
     })
 }

@@ -1,4 +1,4 @@
-//! Reading the devices afresh for an audit of the partitions. It sends only Gets, and takes nothing from the manager.
+//! Reading the devices again for an audit of the partitions. It sends only Gets, and takes nothing from the manager.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::control::views::isolation::{Reading, Scope, judge, tables_to_read};
 use crate::control::{Answer, Control, Handles, json};
 
 /// How long to wait for the manager to finish what it is writing. After that the tables are judged as they are.
-const FOR_THE_MANAGER: Duration = Duration::from_secs(5);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A reading during which the policy changed mixes two policies, and is made again.
 const TRIES: usize = 3;
 
@@ -26,7 +26,7 @@ impl Control {
         for _ in 0..TRIES {
             let config = handles.settings.config();
             let scope = Scope::new(&config.policy, &names)?;
-            let _ = timeout(FOR_THE_MANAGER, handles.published.idle()).await;
+            let _ = timeout(IDLE_TIMEOUT, handles.published.idle()).await;
             let reading = read(handles).await?;
             if Arc::ptr_eq(&config, &handles.settings.config()) {
                 let file = partition_file(handles);
@@ -37,6 +37,7 @@ impl Control {
     }
 }
 
+/// Discovers the fabric, and reads the P_Key tables of the end ports and of the switch ports that face them.
 pub(super) async fn read(handles: &Handles) -> Result<Reading, Refusal> {
     let (mut view, failures) = handles.fabric_reader.discover().await.map_err(Refusal::unreachable)?;
     let mut jobs = Vec::new();

@@ -17,11 +17,11 @@ use super::doctor::{remembered, trace};
 use super::{partition_file, status};
 use crate::control::queues::Caller;
 use crate::control::views::port_table::{self, Sources};
-use crate::control::views::{listings, partitions, servers, standing};
+use crate::control::views::{self, listings, partitions, servers};
 use crate::control::{Answer, Control, Handles, discovered, json};
 
 /// A repair takes less than this, and a reply that is made in the middle of one would take a core from it.
-const FOR_A_REPAIR: Duration = Duration::from_millis(500);
+const REPAIR_TIMEOUT: Duration = Duration::from_millis(500);
 
 impl Control {
     pub fn revisions(&self) -> Revisions {
@@ -33,10 +33,10 @@ impl Control {
             started: format!("{:.3}", published.started()),
             role: status::role(&self.handles),
             fabric: published.snapshot_number() + published.last_sweep().map_or(0, |sweep| sweep.number),
-            findings: mark((examination.map(|examination| examination.time), is_current)),
-            drains: findings.sources.records.revision() % LARGEST_MARK,
-            partitions: mark(policy),
-            counters: mark(counters.round().map(|round| round.ended)),
+            findings: revision_of((examination.map(|examination| examination.time), is_current)),
+            drains: findings.sources.records.revision() % REVISION_LIMIT,
+            partitions: revision_of(policy),
+            counters: revision_of(counters.round().map(|round| round.ended)),
             events: events.last_number(),
             busy: published.progress().step != Step::Idle,
         }
@@ -44,24 +44,24 @@ impl Control {
 
     pub async fn known(&self, caller: Caller, what: Known) -> Answer {
         let handles = self.handles.clone();
-        let _ = timeout(FOR_A_REPAIR, handles.published.idle()).await;
+        let _ = timeout(REPAIR_TIMEOUT, handles.published.idle()).await;
         let queue = if matches!(what, Known::Job { .. }) { &self.queues.costly } else { &self.queues.listing };
-        queue.run(caller, move || tell(&handles, what)).await
+        queue.run(caller, move || answer_from_memory(&handles, what)).await
     }
 }
 
-/// JavaScript's numbers hold no more.
-const LARGEST_MARK: u64 = 1 << 53;
+/// The console compares the revisions, and JavaScript's numbers hold no larger integers.
+const REVISION_LIMIT: u64 = 1 << 53;
 
-fn mark(value: impl std::hash::Hash) -> u64 {
-    FxBuildHasher.hash_one(value) % LARGEST_MARK
+fn revision_of(value: impl std::hash::Hash) -> u64 {
+    FxBuildHasher.hash_one(value) % REVISION_LIMIT
 }
 
 fn dated(as_of: AsOf, reply: impl Serialize) -> Answer {
     json(Dated { as_of, reply })
 }
 
-fn tell(handles: &Handles, what: Known) -> Answer {
+fn answer_from_memory(handles: &Handles, what: Known) -> Answer {
     // The dates are taken first, so that the reply is no older than it says.
     let as_of = as_of(handles);
     let examination = handles.findings.latest();
@@ -79,7 +79,7 @@ fn tell(handles: &Handles, what: Known) -> Answer {
             dated(as_of, status)
         }
         Known::Findings => {
-            dated(as_of, standing::findings(examination.as_deref(), outdated, Timestamp::now(), usize::MAX))
+            dated(as_of, views::findings::findings(examination.as_deref(), outdated, Timestamp::now(), usize::MAX))
         }
         Known::Nodes => dated(as_of, listings::nodes(&*discovered(handles)?)),
         Known::Links => dated(as_of, listings::links(&*discovered(handles)?)),
@@ -104,7 +104,7 @@ fn tell(handles: &Handles, what: Known) -> Answer {
             let snapshot = &readings.snapshot;
             let records = &handles.findings.sources.records;
             let sources = Sources {
-                judge: &readings.judge(),
+                cable_view: &readings.cable_view(),
                 losses: &records.losses(snapshot),
                 drains: &records.drains(),
                 examination: examination.as_deref(),
@@ -126,15 +126,12 @@ fn as_last_read(handles: &Handles) -> Result<Arc<Snapshot>, Refusal> {
         return Ok(snapshot);
     }
     let mut fabric = snapshot.fabric.clone();
-    if let Some(master) = snapshot.peers.iter().find(|peer| peer.is(SmState::Master))
-        && fabric.port(master.port).is_some()
-    {
-        fabric.local = master.port;
-    }
+    partitions::take_master_for_self(&mut fabric, &snapshot);
     let config = if state == SmState::Standby { handles.settings.config() } else { snapshot.config.clone() };
     Ok(Arc::new(Snapshot::new(fabric, Arc::default(), config)))
 }
 
+/// How old the manager's knowledge of the fabric and of the counters is.
 fn as_of(handles: &Handles) -> AsOf {
     let Handles { published, counters, .. } = handles;
     let now = Timestamp::now();
@@ -143,14 +140,14 @@ fn as_of(handles: &Handles) -> AsOf {
     let light_sweep = if live { published.last_light_sweep() } else { None };
 
     let snapshot = published.snapshot();
-    let ledger = counters.ledger();
+    let counter_table = counters.table();
     let fabric = &snapshot.fabric;
     let is_cabled = |id| fabric.peer(id).and_then(|far| fabric.node(far.node)).is_some_and(|far| !far.is_aggregation());
     let mut oldest = Duration::MAX;
     let mut ports_unread = 0;
     for node in fabric.nodes().filter(|node| !node.is_aggregation()) {
         for (id, _) in node.ports().filter(|&(id, port)| port.is_active() && is_cabled(id)) {
-            match ledger.get(id).and_then(|record| record.read_at()) {
+            match counter_table.get(id).and_then(|record| record.read_at()) {
                 Some(read_at) => oldest = oldest.min(read_at),
                 None => ports_unread += 1,
             }

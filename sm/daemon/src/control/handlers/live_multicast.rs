@@ -7,7 +7,7 @@ use mad_wire::sa::{Components, McMemberRecord};
 use mad_wire::smp::MftBlock;
 use mad_wire::{Class, Gid, Lid, Mad, Method};
 use sm_core::Snapshot;
-use sm_core::multicast::Cell;
+use sm_core::multicast::BlockId;
 use sm_core::smp::Target;
 
 use super::master_sa;
@@ -22,24 +22,26 @@ pub async fn read(handles: &Handles, snapshot: &Snapshot, multicast: &mut Multic
     let is_own_sa = own.info.master_sm_lid == own.info.lid && handles.published.mode() != Mode::Watch;
     if !is_own_sa {
         let mut sa = Sa { client: &handles.client, snapshot, groups: BTreeMap::new() };
-        multicast.shown = sa.ask_for_all(multicast).await.ok().map(|()| sa.groups);
+        if sa.ask_for_all(multicast).await.is_ok() {
+            multicast.shown = Some(sa.groups);
+        }
     }
 }
 
 async fn read_tables(handles: &Handles, snapshot: &Snapshot, multicast: &mut Multicast) {
     let mut view = snapshot.view();
-    while let cells = multicast.tables.take_unread()
-        && !cells.is_empty()
+    while let block_ids = multicast.tables.take_unread()
+        && !block_ids.is_empty()
     {
-        let get = |_: &_, cell: &Cell| {
-            let modifier = MftBlock::modifier(cell.position, cell.block);
-            Some((Target::switch(cell.switch), Mad::get::<MftBlock>(Class::SubnDirected, modifier)))
+        let get = |_: &_, block_id: &BlockId| {
+            let modifier = MftBlock::modifier(block_id.position, block_id.block);
+            Some((Target::switch(block_id.switch), Mad::get::<MftBlock>(Class::SubnDirected, modifier)))
         };
-        let reading = handles.smps.sender().run(&mut view, cells, get, |_, cell, outcome| match outcome {
-            Ok(reply) => multicast.tables.was_read(cell, reply.attribute()),
+        let reading = handles.smps.sender().run(&mut view, block_ids, get, |_, block_id, outcome| match outcome {
+            Ok(reply) => multicast.tables.note_read(block_id, reply.attribute()),
             Err(_) => {
-                multicast.tables.has_failed(cell.switch);
-                multicast.unread.insert(cell.switch);
+                multicast.tables.note_failure(block_id.switch);
+                multicast.unread.insert(block_id.switch);
             }
         });
         reading.await;
@@ -66,7 +68,8 @@ impl Sa<'_> {
         }
         let known: BTreeSet<Lid> = self.groups.values().map(|group| group.mlid).collect();
         let highest = multicast.tables.held_mlids().last().copied().unwrap_or(Lid::FIRST_MULTICAST);
-        for mlid in (Lid::FIRST_MULTICAST.0..=highest.0 | (MftBlock::LEN as u16 - 1)).map(Lid) {
+        let end_of_block = highest.0 | (MftBlock::LEN as u16 - 1);
+        for mlid in (Lid::FIRST_MULTICAST.0..=end_of_block).map(Lid) {
             if !known.contains(&mlid) {
                 self.ask(McMemberRecord::MLID, McMemberRecord { mlid, ..any }).await?;
             }

@@ -14,34 +14,36 @@ use tokio::time::timeout;
 
 use crate::blocking::blocking;
 use crate::command::{Command, CommandError, Done, ServiceAction, ServiceChange};
-use crate::control::views::targets::{Names, Target};
+use crate::control::views::targets::{MaintenanceTarget, NameLookup};
 use crate::control::views::{cable, port_of_end};
-use crate::control::{Handles, Sender, discovered};
+use crate::control::{Handles, Identity, discovered};
 use crate::events::{Event, ManagerEvent};
 use crate::published::Mode;
 
 /// In characters. It is saved, copied to each standby, and shown on one line.
 const LONGEST_REASON: usize = 200;
-const FOR_COUNTERS: Duration = Duration::from_secs(5);
+const COUNTERS_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Looks a name up, off the runtime.
-pub async fn find(handles: &Handles, name: String) -> Result<(Arc<Snapshot>, Target), Refusal> {
+pub async fn find(handles: &Handles, name: String) -> Result<(Arc<Snapshot>, MaintenanceTarget), Refusal> {
     let snapshot = discovered(handles)?;
     let findings = handles.findings.clone();
     blocking(move || {
         let records = &findings.sources.records;
-        let names = Names { fabric: &snapshot.fabric, losses: &records.losses(&snapshot), drains: &records.drains() };
+        let names =
+            NameLookup { fabric: &snapshot.fabric, losses: &records.losses(&snapshot), drains: &records.drains() };
         names.target(&name).map(|target| (snapshot.clone(), target))
     })
     .await
 }
 
-async fn signed(sender: Sender, reason: Option<String>) -> Result<(Drainer, Option<String>), Refusal> {
+/// Who asks and why, as a drain records them.
+async fn who_and_why(identity: Identity, reason: Option<String>) -> Result<(Drainer, Option<String>), Refusal> {
     let reason = reason.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
     if reason.as_ref().is_some_and(|text| text.chars().count() > LONGEST_REASON) {
         return Err(Refusal::usage(format!("a reason may have at most {LONGEST_REASON} characters")));
     }
-    Ok((Drainer::User(blocking(move || sender.user()).await), reason))
+    Ok((Drainer::User(blocking(move || identity.user()).await), reason))
 }
 
 fn is_watcher(handles: &Handles) -> bool {
@@ -54,6 +56,7 @@ fn cables(snapshot: &Snapshot, ports: impl IntoIterator<Item = PortId>) -> Vec<V
     ports.into_iter().filter(|&id| fabric.peer(id).is_some()).map(|id| cable(fabric, id)).collect()
 }
 
+/// Logs a change that did not go through the manager, which logs its own.
 fn record(handles: &Handles, change: ServiceChange) -> Done {
     let done = Done::Service(change);
     handles.events.record(Event::Manager(ManagerEvent::PortCommand(done.clone())));
@@ -67,15 +70,15 @@ async fn mark_maintenance(handles: &Handles) {
 
 pub async fn drain(
     handles: &Handles,
-    sender: Sender,
+    identity: Identity,
     name: String,
     reason: Option<String>,
     force: bool,
 ) -> Result<Serviced, Refusal> {
-    let (by, reason) = signed(sender, reason).await?;
+    let (by, reason) = who_and_why(identity, reason).await?;
     let (snapshot, target) = find(handles, name).await?;
     let cables = cables(&snapshot, target.ports());
-    let drain = target.into_drain(by, reason, handles.findings.sources.records.time());
+    let drain = target.into_drain(by, reason, crate::clock::now().as_second());
     let mut notes = Vec::new();
     if drain.switch.is_some() {
         let drain = drain.clone();
@@ -114,11 +117,11 @@ fn servers_of(snapshot: &Snapshot, drain: &Drain) -> Option<Diagnostic> {
 
 pub async fn release(
     handles: &Handles,
-    sender: Sender,
+    identity: Identity,
     name: String,
     reason: Option<String>,
 ) -> Result<Serviced, Refusal> {
-    let (by, reason) = signed(sender, reason).await?;
+    let (by, reason) = who_and_why(identity, reason).await?;
     let (snapshot, target) = find(handles, name).await?;
     let cables = cables(&snapshot, target.ports());
     let release = target.into_release(by, reason);
@@ -128,7 +131,7 @@ pub async fn release(
     // The work has taken these links down, perhaps several times, and they must not pass for flapping ones now.
     if release.switch.is_some() && !ends.is_disjoint(&in_maintenance) {
         let linked: Vec<PortId> = ends.iter().copied().filter(|&id| snapshot.fabric.peer(id).is_some()).collect();
-        let _ = timeout(FOR_COUNTERS, handles.counters.excuse_link_downs(&linked)).await;
+        let _ = timeout(COUNTERS_TIMEOUT, handles.counters.excuse_link_downs(&linked)).await;
     }
     let done = end_drains(handles, &snapshot, release).await?;
     mark_maintenance(handles).await;
@@ -168,19 +171,23 @@ async fn end_drains(handles: &Handles, snapshot: &Arc<Snapshot>, release: Releas
 
 pub async fn forget(
     handles: &Handles,
-    sender: Sender,
+    identity: Identity,
     name: String,
     reason: Option<String>,
 ) -> Result<Serviced, Refusal> {
-    let (by, reason) = signed(sender, reason).await?;
+    let (by, reason) = who_and_why(identity, reason).await?;
     let (snapshot, target) = find(handles, name).await?;
     if handles.findings.sources.records.follows_master(&snapshot) {
         return Err(Refusal::refused(CommandError::NotMaster));
     }
     let findings = handles.findings.clone();
     let ports = target.ports();
-    let (forgotten, drains) =
-        blocking(move || (findings.sources.records.forget(&ports), findings.sources.records.drains())).await;
+    let (forgotten, drains) = blocking(move || {
+        let records = &findings.sources.records;
+        let forgotten = records.forget(&ports);
+        (forgotten, records.drains())
+    })
+    .await;
     if forgotten.is_empty() {
         return Err(Refusal::refused(format!("no cable of {} is missing, so nothing was forgotten", target.label)));
     }

@@ -19,6 +19,8 @@ use crate::published::Mode;
 
 /// Scripts poll the state during a failover, so a dead peer must not slow the answer.
 const FRESH_WITHIN: Duration = Duration::from_millis(50);
+/// A watcher takes no part in elections, so all that it knows of the managers comes from asking them now.
+const WATCHER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What each manager last said, if it answered.
 type Heard = BTreeMap<PortId, Option<SmInfo>>;
@@ -70,12 +72,13 @@ impl Control {
             let _turn = self.queues.devices(caller).await;
             let ports: Vec<PortId> = heard.keys().copied().collect();
             let get = |_: &_, &id: &PortId| Some((Target::Port(id), Mad::get::<SmInfo>(Class::SubnDirected, 0)));
-            let sender = self.handles.smps.sender().impatient();
-            let note =
-                |_: &mut _, id, reply: Result<Mad, _>| _ = heard.insert(id, reply.ok().map(|mad| mad.attribute()));
+            let sender = self.handles.smps.sender().single_route();
+            let note = |_: &mut _, id, reply: Result<Mad, _>| {
+                heard.insert(id, reply.ok().map(|mad| mad.attribute()));
+            };
             sender.run(&mut snapshot.view(), ports, get, note).await;
         };
-        let _ = timeout(if watching { Duration::from_secs(10) } else { FRESH_WITHIN }, ask_again).await;
+        let _ = timeout(if watching { WATCHER_TIMEOUT } else { FRESH_WITHIN }, ask_again).await;
         let managers = describe(&self.handles, &snapshot, heard);
         let state = match managers.first().filter(|manager| manager.local) {
             Some(local) => local.state.clone(),

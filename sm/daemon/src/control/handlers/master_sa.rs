@@ -12,7 +12,6 @@ pub async fn ask(client: &Client, snapshot: &Snapshot, mad: Mad) -> Result<Mad, 
     if !own.info.master_sm_lid.is_unicast() || has_gone {
         return Err(Failure::Silent);
     }
-    let mut address = snapshot.gsi_address(own.info.master_sm_lid);
-    address.sl = own.info.master_sm_sl;
+    let address = snapshot.fabric.gsi_address(own.info.master_sm_lid);
     client.request(Packet { address, mad }).await
 }

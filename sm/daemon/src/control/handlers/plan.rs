@@ -7,13 +7,23 @@ use sm_api::{Note, Refusal};
 use sm_config::Loaded;
 use sm_core::Snapshot;
 use sm_core::drains::Drainer;
+use sm_core::fabric::PortId;
+use sm_core::program::Job;
 
 use super::{live_multicast, maintenance, master_sa};
 use crate::blocking::blocking;
-use crate::control::queues::{Caller, aside};
-use crate::control::views::plan::{Draft, Question, Readings, Sample, Standing};
+use crate::control::queues::{Caller, on_query_threads};
+use crate::control::views::plan::{Draft, Multicast, Question, Readings, Sample, StartingPoint};
 use crate::control::{Answer, Control, Handles, discovered, json};
 use crate::published::Mode;
+
+/// A plan, and what has to be read before it can be compared with the fabric.
+struct Drafted {
+    draft: Draft,
+    reads: Vec<(PortId, Box<dyn Job>)>,
+    multicast: Option<Multicast>,
+    samples: Vec<Sample>,
+}
 
 impl Control {
     pub async fn plan(&self, caller: Caller, without: Vec<String>, engines: Option<String>) -> Answer {
@@ -42,12 +52,13 @@ impl Control {
         let snapshot = discovered(&self.handles)?;
         let handles = self.handles.clone();
         let make_draft = move || {
-            let draft = aside(|| Draft::new(snapshot, standing(&handles), question))?;
+            let draft = on_query_threads(|| Draft::new(snapshot, starting_point(&handles), question))?;
             let multicast = draft.multicast(|| handles.store.load());
-            Ok((draft.reads(), multicast, draft.paths_to_ask_for(), draft))
+            let reads = draft.reads();
+            let samples = draft.paths_to_ask_for();
+            Ok::<_, Refusal>(Drafted { draft, reads, multicast, samples })
         };
-        let drafted: Result<_, Refusal> = self.queues.costly.run(caller, make_draft).await;
-        let (reads, mut multicast, samples, mut draft) = drafted?;
+        let Drafted { mut draft, reads, mut multicast, samples } = self.queues.costly.run(caller, make_draft).await?;
 
         let faults = self.handles.fabric_reader.read_tables(&mut draft.view, reads).await;
         if let Some(multicast) = &mut multicast {
@@ -55,16 +66,16 @@ impl Control {
         }
         let paths = ask_for_paths(&self.handles.client, &draft.snapshot, samples).await;
         let readings = Readings { faults, multicast, paths, lost_settings };
-        self.queues.costly.run(caller, move || json(aside(|| draft.describe(readings)))).await
+        self.queues.costly.run(caller, move || json(on_query_threads(|| draft.describe(readings)))).await
     }
 }
 
-/// It may read the disk.
-fn standing(handles: &Handles) -> Standing {
+/// What this manager would start from as master. It may read the disk.
+fn starting_point(handles: &Handles) -> StartingPoint {
     let is_watcher = handles.published.mode() == Mode::Watch;
     let awaits_start =
         handles.settings.config().manager.start_inactive && handles.published.state() == SmState::NotActive;
-    Standing {
+    StartingPoint {
         saved: handles.store.saved(),
         unread_files: if is_watcher { handles.store.unread() } else { Vec::new() },
         is_at_start: is_watcher || awaits_start,

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use mad_io::{Client, Failure};
+use mad_io::Client;
 use mad_wire::sa::PathRecord;
 use mad_wire::smp::{Capabilities, SlToVl, VlArbBlock};
-use mad_wire::{Address, Packet, PortNum};
+use mad_wire::{Address, Mad, Packet, PortNum};
 use sm_api::{ArbitrationEntry, ArbitrationTables, Refusal, Service, SlToVlRow, SlToVlTable};
 use sm_core::Snapshot;
 use sm_core::fabric::{Node, PortId};
 use sm_core::sa::{AliasIndex, Requester, RouteIndex, Traffic, answer_immediately};
 
-use super::devices::Reader;
+use super::devices::DeviceReader;
 use super::master_sa;
 use crate::control::views::{gbps, port};
 
@@ -24,25 +24,25 @@ pub async fn service(client: &Client, snapshot: &Arc<Snapshot>, ends: [PortId; 2
     let [Some(slid), Some(dlid)] = ends.map(|id| snapshot.lid(id)) else { return Service::Unknown };
     let mad = traffic.request(slid, dlid);
     let routes = RouteIndex::new(snapshot.clone());
-    let (path, rule, level) = if snapshot.plan.is_some() {
-        let packet = Packet { address: Address::gsi(slid), mad };
-        let no_aliases = AliasIndex::default();
-        let Some(requester) = Requester::of(snapshot, &no_aliases, &packet) else { return Service::Unknown };
-        let rule = routes.qos_rule(ends, &traffic);
-        let level = rule.map(|rule| &rule.level).or(snapshot.config.qos_policy.as_ref().map(|policy| &policy.default));
-        (answer_immediately(&packet.mad, &requester, &routes).ok(), rule, level)
-    } else {
-        match master_sa::ask(client, snapshot, mad).await {
-            Ok(reply) => (Some(reply), None, None),
+    if snapshot.plan.is_none() {
+        return match master_sa::ask(client, snapshot, mad).await {
+            Ok(reply) => service_of(Some(reply), None, None),
             // The master hides the paths of other partitions than this port's, so a refusal proves nothing.
-            Err(Failure::Refused(_) | Failure::Silent | Failure::Forbidden | Failure::NotSent(_)) => {
-                return Service::Unknown;
-            }
-        }
-    };
-    let qos_rule_line = rule.map(|rule| rule.line);
-    let qos_level = level.and_then(|level| level.name.clone());
-    match path.map(|reply| reply.attribute::<PathRecord>()) {
+            Err(_) => Service::Unknown,
+        };
+    }
+    let packet = Packet { address: Address::gsi(slid), mad };
+    let no_aliases = AliasIndex::default();
+    let Some(requester) = Requester::of(snapshot, &no_aliases, &packet) else { return Service::Unknown };
+    let rule = routes.qos_rule(ends, &traffic);
+    let level = rule.map(|rule| &rule.level).or(snapshot.config.qos_policy.as_ref().map(|policy| &policy.default));
+    let reply = answer_immediately(&packet.mad, &requester, &routes).ok();
+    service_of(reply, level.and_then(|level| level.name.clone()), rule.map(|rule| rule.line))
+}
+
+/// `reply` has the PathRecord, unless the SA refused the query.
+fn service_of(reply: Option<Mad>, qos_level: Option<String>, qos_rule_line: Option<usize>) -> Service {
+    match reply.map(|reply| reply.attribute::<PathRecord>()) {
         Some(PathRecord { sl, mtu, rate, pkey, .. }) => {
             Service::Granted { sl, mtu: mtu.bytes(), rate_gbps: rate.mbps().map(gbps), pkey, qos_level, qos_rule_line }
         }
@@ -54,12 +54,22 @@ fn maps_sls(node: &Node, number: PortNum) -> bool {
     node.end_port(number).is_some_and(|port| port.info.capabilities.contains(Capabilities::SL_MAPPING))
 }
 
-async fn read_map(reader: &mut Reader<'_>, node: &Node, input: PortNum, output: PortId) -> Result<SlToVl, Refusal> {
+async fn read_map(
+    reader: &mut DeviceReader<'_>,
+    node: &Node,
+    input: PortNum,
+    output: PortId,
+) -> Result<SlToVl, Refusal> {
     reader.get(output, if node.is_switch() { SlToVl::modifier(input, output.port) } else { 0 }).await
 }
 
 /// The VL on which each cable carries `sl`, by the tables that the devices hold now. `None` where one is not known.
-pub async fn vls(reader: &mut Reader<'_>, snapshot: &Snapshot, cables: &[[PortId; 2]], sl: u8) -> Vec<Option<u8>> {
+pub async fn vls(
+    reader: &mut DeviceReader<'_>,
+    snapshot: &Snapshot,
+    cables: &[[PortId; 2]],
+    sl: u8,
+) -> Vec<Option<u8>> {
     let mut vls = Vec::new();
     let mut input = PortNum::MANAGEMENT;
     for &[output, next] in cables {
@@ -79,7 +89,7 @@ pub async fn vls(reader: &mut Reader<'_>, snapshot: &Snapshot, cables: &[[PortId
 
 /// A switch has a table for each port that a packet can come in by.
 pub async fn sl_to_vl(
-    reader: &mut Reader<'_>,
+    reader: &mut DeviceReader<'_>,
     snapshot: &Snapshot,
     node: &Node,
     id: PortId,
@@ -98,7 +108,7 @@ pub async fn sl_to_vl(
 }
 
 pub async fn arbitration(
-    reader: &mut Reader<'_>,
+    reader: &mut DeviceReader<'_>,
     snapshot: &Snapshot,
     node: &Node,
     id: PortId,

@@ -12,7 +12,7 @@ use sm_core::Snapshot;
 use super::{isolation, partition_file};
 use crate::control::queues::Caller;
 use crate::control::views::partitions::{self, preview};
-use crate::control::views::{listings, port_states};
+use crate::control::views::{listings, names, port_states};
 use crate::control::{Answer, Control, discovered, json};
 
 /// Each message repeats the file's name.
@@ -20,8 +20,8 @@ const LONGEST_NAME: usize = 4096;
 /// The most memberships that a guest's file may make the daemon work out.
 const GUEST_WORK: usize = 5_000_000;
 
-/// The entries that each take a pass over the whole fabric.
-fn sweeping_entries(policy: &Policy) -> usize {
+/// How many members are keywords or switch ports, each of which takes a pass over the whole fabric to resolve.
+fn broad_members(policy: &Policy) -> usize {
     let entries = policy.partitions.iter().flat_map(|partition| &partition.members);
     entries.filter(|(member, _)| !matches!(member, Member::Port(_) | Member::Manager)).count()
 }
@@ -36,21 +36,28 @@ impl Control {
         .await
     }
 
-    /// The subnet with `SELF` as the master. A standby reads the P_Keys afresh, since it does not see them change.
+    pub async fn named_ports(&self, caller: Caller, from: String, to: String) -> Answer {
+        let tenancy = self.handles.tenancy.clone();
+        let snapshot = discovered(&self.handles)?;
+        let find = move || json(names::named_ports(&snapshot.fabric, &tenancy.inventory(&snapshot), [from, to])?);
+        self.queues.listing.run(caller, find).await
+    }
+
+    /// The subnet with `SELF` as the master. A standby reads the P_Keys again, since it does not see them change.
     async fn as_the_master_has_it(&self, caller: Caller) -> Result<Arc<Snapshot>, Refusal> {
         let handles = &self.handles;
         let snapshot = discovered(handles)?;
-        let master = snapshot.peers.iter().find(|peer| peer.is(SmState::Master));
-        let Some(master) = master.filter(|_| handles.published.state() != SmState::Master) else { return Ok(snapshot) };
+        let has_other_master = snapshot.peers.iter().any(|peer| peer.is(SmState::Master));
+        if !has_other_master || handles.published.state() == SmState::Master {
+            return Ok(snapshot);
+        }
         let (mut fabric, config) = if handles.published.state() == SmState::Standby {
             let _turn = self.queues.preview(caller).await;
             (isolation::read(handles).await?.fabric, handles.settings.config())
         } else {
             (snapshot.fabric.clone(), snapshot.config.clone())
         };
-        if fabric.port(master.port).is_some() {
-            fabric.local = master.port;
-        }
+        partitions::take_master_for_self(&mut fabric, &snapshot);
         Ok(Arc::new(Snapshot::new(fabric, Arc::default(), config)))
     }
 
@@ -81,7 +88,7 @@ impl Control {
             let source = Source::new(file.name.chars().take(LONGEST_NAME).collect::<String>(), &file.text);
             let (policy, notes) =
                 sm_config::parse_policy(&source, &snapshot.config.policy).map_err(Refusal::bad_file)?;
-            if caller == Caller::Guest && sweeping_entries(&policy) * snapshot.fabric.nodes().len() > GUEST_WORK {
+            if caller == Caller::Guest && broad_members(&policy) * snapshot.fabric.nodes().len() > GUEST_WORK {
                 return Err(Refusal::refused("only root or the daemon's user may preview so many partitions of ALL"));
             }
             json(Preview { notes: Note::list(&notes), ..preview(&snapshot, &policy) })

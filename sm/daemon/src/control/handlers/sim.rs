@@ -7,11 +7,11 @@ use sm_api::{Done, NodeAction, Pattern, Refusal, SimTraffic};
 use sm_core::fabric::Fabric;
 use tokio::time::timeout;
 
-use super::actions::{FOR_A_SWEEP, Simulation};
+use super::actions::{SWEEP_TIMEOUT, Simulation};
 use crate::blocking::blocking;
 use crate::control::Handles;
 use crate::control::views::names;
-use crate::control::views::targets::Names;
+use crate::control::views::targets::NameLookup;
 
 /// Each name that is no server's takes a pass over every node.
 const MOST_LOOKED_UP: usize = 256;
@@ -28,7 +28,7 @@ pub struct Flows {
     pub load: u8,
 }
 
-pub(super) fn real() -> Refusal {
+pub(super) fn not_simulated() -> Refusal {
     Refusal::refused("this daemon manages a real fabric, and `sim` works only on `rsm --simulate`")
 }
 
@@ -38,14 +38,14 @@ pub async fn act(
     list: String,
     action: NodeAction,
 ) -> Result<Done, Refusal> {
-    let simulation = simulation.ok_or_else(real)?;
+    let simulation = simulation.ok_or_else(not_simulated)?;
     let snapshot = handles.published.snapshot();
     let findings = handles.findings.clone();
     let mut sweeps = handles.published.watch_sweeps();
     let job = move || {
         let fabric = &snapshot.fabric;
         let records = &findings.sources.records;
-        let known = Names { fabric, losses: &records.losses(&snapshot), drains: &Default::default() };
+        let known = NameLookup { fabric, losses: &records.losses(&snapshot), drains: &Default::default() };
         let mut names = names::expand(fabric, &list)?;
         // The manager knows switches by their short and mapped names, and only the simulation knows what is cut off.
         for name in names.iter_mut().take(MOST_LOOKED_UP) {
@@ -65,7 +65,7 @@ pub async fn act(
             while timeout(QUIET, sweeps.changed()).await.is_ok() {}
             handles.published.idle().await;
         };
-        let _ = timeout(FOR_A_SWEEP, settled).await;
+        let _ = timeout(SWEEP_TIMEOUT, settled).await;
     }
     Ok(Done { message, notes: Vec::new() })
 }
@@ -87,7 +87,7 @@ pub async fn traffic(
     simulation: Option<Arc<dyn Simulation>>,
     traffic: SimTraffic,
 ) -> Result<Done, Refusal> {
-    let simulation = simulation.ok_or_else(real)?;
+    let simulation = simulation.ok_or_else(not_simulated)?;
     let snapshot = handles.published.snapshot();
     let message = blocking(move || simulation.send(&flows(&snapshot.fabric, traffic)?)).await?;
     Ok(Done { message, notes: Vec::new() })

@@ -4,16 +4,18 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use rsm_text::Severity;
+use serde::Serialize;
 use sm_api::{MadStats, Problem, Quality, Routing, SaStats, Status, Sweep};
 use sm_core::Snapshot;
+use sm_core::fabric::PortId;
 use sm_core::health::{Finding, Kind, OtherSubnet};
 use sm_core::sweep::{Progress, Step};
 
-use super::grader::BRIEFLY;
+use super::grader::SHORT_WAIT;
 use super::{managers, partition_file};
 use crate::control::Handles;
 use crate::control::queues::Caller;
-use crate::control::views::{cable, port, standing};
+use crate::control::views::{self, cable, port};
 use crate::control::{Answer, Control, json};
 use crate::published::Mode;
 
@@ -23,7 +25,7 @@ impl Control {
         let handles = self.handles.clone();
         let snapshot = self.handles.published.snapshot();
         let quality = match snapshot.plan.as_ref().and_then(|plan| plan.routing.as_ref()) {
-            Some(routing) => handles.grader.quality(routing, &snapshot.config, BRIEFLY).await,
+            Some(routing) => handles.grader.quality(routing, &snapshot.config, SHORT_WAIT).await,
             None => None,
         };
         // Until the first sweep has ended, ports of this subnet would pass for those of another.
@@ -58,7 +60,7 @@ pub(super) fn status(
     let mut problems = problems(handles, snapshot, sweep.as_ref().map_or(&[], |sweep| &sweep.problems));
     for it in examination.iter().flat_map(|examination| &examination.findings) {
         if (it.finding.kind, it.finding.severity) == (Kind::MissingCable, Severity::Error) {
-            problems.push(standing::problem(&it.finding));
+            problems.push(views::findings::problem(&it.finding));
         }
     }
     problems.sort_by_key(|problem| problem.severity);
@@ -66,6 +68,7 @@ pub(super) fn status(
     problems.extend(handles.history.problems());
     let outdated = handles.findings.outdated(examination.as_deref());
     let routing = snapshot.plan.as_ref().and_then(|plan| plan.routing.as_ref());
+    let last_light_sweep = if snapshot.plan.is_some() { handles.published.last_light_sweep() } else { None };
     let mads = handles.client.stats();
     Status {
         version: env!("CARGO_PKG_VERSION").into(),
@@ -92,7 +95,7 @@ pub(super) fn status(
             duration_seconds: sweep.took.as_secs_f64(),
             smps: sweep.smps,
         }),
-        last_light_sweep_age_seconds: snapshot.plan.as_ref().and(handles.published.last_light_sweep()).map(age),
+        last_light_sweep_age_seconds: last_light_sweep.map(age),
         managers: managers::describe(handles, snapshot, managers::heard(snapshot)),
         sa: sa(handles.sa.stats()),
         history: handles.history.status(),
@@ -104,8 +107,13 @@ pub(super) fn status(
             unexpected: mads.unexpected,
         },
         problems,
-        findings: Some(standing::findings(examination.as_deref(), outdated, Timestamp::now(), standing::MOST_LISTED)),
-        drains: standing::drains(fabric, &drains, records.time()),
+        findings: Some(views::findings::findings(
+            examination.as_deref(),
+            outdated,
+            Timestamp::now(),
+            views::findings::MOST_LISTED,
+        )),
+        drains: views::findings::drains(fabric, &drains, crate::clock::now().as_second()),
         http: handles.access.endpoint().map(|endpoint| endpoint.http),
     }
 }
@@ -124,7 +132,11 @@ fn unmanaged(subnet: &OtherSubnet) -> Option<Problem> {
 }
 
 fn activity(Progress { step, done, total }: Progress) -> Option<String> {
-    (step != Step::Idle).then(|| if total == 0 { step.to_string() } else { format!("{step}, {done} of {total}") })
+    match (step, total) {
+        (Step::Idle, _) => None,
+        (_, 0) => Some(step.to_string()),
+        _ => Some(format!("{step}, {done} of {total}")),
+    }
 }
 
 fn sa(stats: crate::sa::SaStats) -> SaStats {
@@ -142,44 +154,55 @@ fn sa(stats: crate::sa::SaStats) -> SaStats {
     }
 }
 
-fn problems(handles: &Handles, snapshot: &Snapshot, found: &[sm_core::problems::Problem]) -> Vec<Problem> {
-    let own = |kind: &str, severity, message, action: &str| Problem {
-        kind: kind.into(),
-        severity,
-        message,
-        action: action.into(),
-        ports: Vec::new(),
-    };
-    let fix = "The last good configuration stays in force. Correct the file, and run `rsmctl reload`.";
-    let refused = handles.settings.refused().into_iter().filter(|error| error.severity == Severity::Error);
-    let refused = refused.map(|error| own("refused_configuration", Severity::Error, error.brief(), fix));
-    let found = found.iter().map(|problem| {
-        let kind = serde_json::to_value(problem.kind).unwrap_or_default();
-        let severity = if problem.kind.keeps_subnet_down() { Severity::Error } else { Severity::Warning };
-        let ports = problem.ports.iter().map(|&id| port(&snapshot.fabric, id)).collect();
-        Problem { ports, ..own(kind.as_str().unwrap_or_default(), severity, problem.message.clone(), problem.action) }
-    });
-    let fix = "Free some space or correct the folder's permissions, or a restart will forget what is not saved.";
-    let unsaved = handles
-        .findings
-        .sources
-        .records
-        .store()
-        .trouble()
-        .map(|trouble| own("state_not_saved", Severity::Warning, trouble, fix));
-    let tenancy = handles.tenancy.findings().into_iter().map(|remark| {
-        let kind = serde_json::to_value(remark.kind).unwrap_or_default();
-        let ports = remark.ports.iter().map(|&id| port(&snapshot.fabric, id)).collect();
-        Problem { ports, ..own(kind.as_str().unwrap_or_default(), Severity::Warning, remark.message, &remark.action) }
-    });
-    let dumps = handles.dumps.finding(snapshot).map(|it| own("dump_files", it.severity, it.message, &it.action));
-    let fix = "Correct the files that [http] names, and run `rsmctl reload`.";
-    let certificate = handles.access.server.get().and_then(|server| server.trouble());
-    let certificate = certificate.map(|trouble| own("certificate", Severity::Warning, trouble, fix));
-    let serves_http = handles.access.server.get().is_some() && handles.published.mode() == Mode::Manage;
-    let doubt = if serves_http { handles.access.doubt(handles.settings.shared()) } else { None };
-    let tokens = doubt.map(|(cause, fix)| {
-        own("tokens_in_doubt", Severity::Warning, format!("tokens from before this start are refused: {cause}"), fix)
-    });
-    refused.chain(found).chain(tenancy).chain(unsaved).chain(dumps).chain(certificate).chain(tokens).collect()
+fn problem(kind: &str, severity: Severity, message: String, action: &str) -> Problem {
+    Problem { kind: kind.into(), severity, message, action: action.into(), ports: Vec::new() }
+}
+
+/// The name that a kind has in JSON.
+fn kind_name(kind: impl Serialize) -> String {
+    serde_json::to_value(kind).unwrap_or_default().as_str().unwrap_or_default().into()
+}
+
+/// The manager's own problems. `of_sweep` are those that the last sweep left.
+fn problems(handles: &Handles, snapshot: &Snapshot, of_sweep: &[sm_core::problems::Problem]) -> Vec<Problem> {
+    let ports = |ids: &[PortId]| -> Vec<_> { ids.iter().map(|&id| port(&snapshot.fabric, id)).collect() };
+    let mut problems = Vec::new();
+    for error in handles.settings.refused().iter().filter(|error| error.severity == Severity::Error) {
+        let fix = "The last good configuration stays in force. Correct the file, and run `rsmctl reload`.";
+        problems.push(problem("refused_configuration", Severity::Error, error.brief(), fix));
+    }
+    for found in of_sweep {
+        let severity = if found.kind.keeps_subnet_down() { Severity::Error } else { Severity::Warning };
+        let described = problem(&kind_name(found.kind), severity, found.message.clone(), found.action);
+        problems.push(Problem { ports: ports(&found.ports), ..described });
+    }
+    for remark in handles.tenancy.findings() {
+        let described = problem(&kind_name(remark.kind), Severity::Warning, remark.message, &remark.action);
+        problems.push(Problem { ports: ports(&remark.ports), ..described });
+    }
+    if let Some(cause) = handles.findings.sources.records.store().save_error() {
+        let fix = "Free some space or correct the folder's permissions, or a restart will forget what is not saved.";
+        problems.push(problem("state_not_saved", Severity::Warning, cause, fix));
+    }
+    if let Some(finding) = handles.dumps.finding(snapshot) {
+        problems.push(problem("dump_files", finding.severity, finding.message, &finding.action));
+    }
+    problems.extend(http_problems(handles));
+    problems
+}
+
+fn http_problems(handles: &Handles) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let Some(server) = handles.access.server.get() else { return problems };
+    if let Some(cause) = server.trouble() {
+        let fix = "Correct the files that [http] names, and run `rsmctl reload`.";
+        problems.push(problem("certificate", Severity::Warning, cause, fix));
+    }
+    if handles.published.mode() == Mode::Manage
+        && let Some((cause, fix)) = handles.access.doubt(handles.settings.shared())
+    {
+        let message = format!("tokens from before this start are refused: {cause}");
+        problems.push(problem("tokens_in_doubt", Severity::Warning, message, fix));
+    }
+    problems
 }

@@ -8,17 +8,17 @@ use tokio::time::timeout;
 use super::doctor::trace;
 use crate::blocking::blocking;
 use crate::control::queues::Caller;
-use crate::control::views::{port, ways};
+use crate::control::views::{job_ports, port};
 use crate::control::{Answer, Control, discovered, json};
 use crate::history::JobPorts;
 
 /// Shorter than the timeout of the client that follows the events.
-const FOR_AN_EVENT: Duration = Duration::from_secs(5);
+const EVENT_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Control {
     pub async fn recent_events(&self, after: u64, wait: bool) -> Answer {
         if wait {
-            let _ = timeout(FOR_AN_EVENT, self.handles.events.wait_past(after)).await;
+            let _ = timeout(EVENT_TIMEOUT, self.handles.events.wait_past(after)).await;
         }
         let history = self.handles.history.clone();
         blocking(move || json(history.recent_events(after, port))).await
@@ -26,18 +26,19 @@ impl Control {
 
     pub async fn find_events(&self, caller: Caller, filter: EventFilter) -> Answer {
         if let Some(after) = filter.after {
-            let _ = timeout(FOR_AN_EVENT, self.handles.events.wait_past(after)).await;
+            let _ = timeout(EVENT_TIMEOUT, self.handles.events.wait_past(after)).await;
         }
         let _turn = self.queues.history(caller).await;
         let events = self.handles.history.events(filter, port).await?;
         blocking(move || json(events)).await
     }
 
-    /// The ways that the job may have taken hardly depend on its routes of the moment, so no table is read again for them.
+    /// The ports that a job's traffic may have crossed. They hardly depend on its present routes, so no LFT is read
+    /// again.
     async fn job_ports(&self, caller: Caller, hosts: String) -> Result<JobPorts, Refusal> {
         let handles = self.handles.clone();
         let snapshot = discovered(&handles)?;
-        let find = move || Ok(ways::job_ports(&snapshot.fabric, &*trace(&handles, &snapshot, &hosts)?));
+        let find = move || Ok(job_ports::find(&snapshot.fabric, &*trace(&handles, &snapshot, &hosts)?));
         self.queues.costly.run(caller, find).await
     }
 

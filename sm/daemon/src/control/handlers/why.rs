@@ -5,16 +5,18 @@ use std::sync::Arc;
 
 use mad_wire::PKey;
 use sm_api::{Membership, Refusal, SharedPartition, Why};
+use sm_config::Group;
 use sm_core::Snapshot;
 use sm_core::fabric::PortId;
 
-use super::devices::Reader;
+use super::devices::DeviceReader;
 use super::path;
 use crate::control::queues::Caller;
-use crate::control::views::partitions::{find, gate, ipoib_group, label, name_of, shortfalls};
+use crate::control::views::partitions::{Shortfall, enforcing_port, find, ipoib_group, label, name_of, shortfalls};
 use crate::control::views::{names, port};
 use crate::control::{Answer, Control, json};
 
+/// The partitions that two ports have in common.
 pub struct Shared {
     pub usable: Vec<SharedPartition>,
     /// Why the other partitions that both hold are of no use.
@@ -22,13 +24,13 @@ pub struct Shared {
     tables: [Arc<[PKey]>; 2],
 }
 
-pub async fn shared(reader: &mut Reader<'_>, snapshot: &Snapshot, ends: [PortId; 2]) -> Result<Shared, Refusal> {
+pub async fn shared(reader: &mut DeviceReader<'_>, snapshot: &Snapshot, ends: [PortId; 2]) -> Result<Shared, Refusal> {
     let fabric = &snapshot.fabric;
     let policy = &snapshot.config.policy;
     let tables = [reader.pkeys(ends[0]).await?, reader.pkeys(ends[1]).await?];
-    let mut gates = Vec::new();
-    for gate in ends.into_iter().filter_map(|end| gate(fabric, end)) {
-        gates.push((gate, reader.pkeys(gate).await?));
+    let mut enforcing_ports = Vec::new();
+    for switch_port in ends.into_iter().filter_map(|end| enforcing_port(fabric, end)) {
+        enforcing_ports.push((switch_port, reader.pkeys(switch_port).await?));
     }
     let mut usable = Vec::new();
     let mut obstacles = Vec::new();
@@ -37,8 +39,11 @@ pub async fn shared(reader: &mut Reader<'_>, snapshot: &Snapshot, ends: [PortId;
         let name = label(policy, pkey);
         if [a, b] == [Membership::Limited; 2] {
             obstacles.push(format!("both are limited members of {name}, and one has to be full"));
-        } else if let Some((gate, _)) = gates.iter().find(|(_, keys)| Membership::of(keys, pkey).is_none()) {
-            obstacles.push(format!("both are in {name}, but {} lacks that key and drops it", fabric.label(*gate)));
+        } else if let Some((switch_port, _)) =
+            enforcing_ports.iter().find(|(_, keys)| Membership::of(keys, pkey).is_none())
+        {
+            obstacles
+                .push(format!("both are in {name}, but {} lacks that key and drops it", fabric.label(*switch_port)));
         } else {
             usable.push(SharedPartition { name: name_of(policy, pkey), pkey, memberships: [a, b] });
         }
@@ -51,15 +56,33 @@ fn holdings(snapshot: &Snapshot, id: PortId, held: &[PKey]) -> Vec<String> {
     let name = snapshot.fabric.label(id);
     let policy = &snapshot.config.policy;
     let entry = |&key: &PKey| format!("{} as {}", label(policy, key), if key.is_full() { "full" } else { "limited" });
-    let list = |keys: &mut dyn Iterator<Item = &PKey>| keys.map(entry).collect::<Vec<_>>().join(", ");
-    let mut lines = vec![match list(&mut held.iter().filter(|key| key.is_valid())) {
-        none if none.is_empty() => format!("{name} holds no P_Key"),
-        keys => format!("{name} holds {keys}"),
-    }];
+    let mut lines = Vec::new();
+    let holds: Vec<String> = held.iter().filter(|key| key.is_valid()).map(entry).collect();
+    if holds.is_empty() {
+        lines.push(format!("{name} holds no P_Key"));
+    } else {
+        lines.push(format!("{name} holds {}", holds.join(", ")));
+    }
     let given = snapshot.plan.as_ref().and_then(|plan| plan.members.of(id)).map_or(&[][..], |keys| &keys.keys);
-    let lacking = list(&mut given.iter().filter(|key| !held.contains(key)).take(8));
-    lines.extend((!lacking.is_empty()).then(|| format!("{name} should hold {lacking}: `rsmctl status` says why not")));
+    let lacks: Vec<String> = given.iter().filter(|key| !held.contains(key)).take(8).map(entry).collect();
+    if !lacks.is_empty() {
+        lines.push(format!("{name} should hold {}: `rsmctl status` says why not", lacks.join(", ")));
+    }
     lines
+}
+
+/// Why either port cannot join the IPoIB group of the partition called `name`.
+fn ipoib_obstacles(snapshot: &Snapshot, ends: [PortId; 2], name: &str, group: &Group) -> Vec<String> {
+    let mut obstacles = Vec::new();
+    for id in ends {
+        for Shortfall { needs, has, .. } in shortfalls(&snapshot.fabric, &snapshot.config, id, group) {
+            let port = snapshot.fabric.label(id);
+            obstacles.push(format!(
+                "{port} cannot join the IPoIB group of {name}: it needs {needs}, and the link has {has}"
+            ));
+        }
+    }
+    obstacles
 }
 
 impl Control {
@@ -68,27 +91,24 @@ impl Control {
         let fabric = &snapshot.fabric;
         let config = &snapshot.config;
         let _turn = self.queues.devices(caller).await;
-        let mut reader = Reader::new(&self.handles.smps, &snapshot);
+        let mut reader = DeviceReader::new(&self.handles.smps, &snapshot);
         let (_, unrouted) = path::there_and_back(&mut reader, &snapshot, ends).await;
         let Shared { usable, obstacles, tables } = shared(&mut reader, &snapshot, ends).await?;
 
         let mut reasons = Vec::from_iter(unrouted.clone());
-        let mut unhindered = false;
+        // Whether in some shared partition no link is too small or too slow for IPoIB.
+        let mut can_use_ipoib = false;
         for shared @ SharedPartition { pkey, .. } in &usable {
             let name = label(&config.policy, *pkey);
             reasons.push(format!("they share {shared}"));
-            let group = find(&config.policy, *pkey).and_then(ipoib_group);
-            let known = reasons.len();
-            for (&id, group) in ends.iter().filter_map(|id| Some((id, group?))) {
-                reasons.extend(shortfalls(fabric, config, id, group).into_iter().map(|found| {
-                    let port = fabric.label(id);
-                    let needs = found.needs;
-                    let has = found.has;
-                    format!("{port} cannot join the IPoIB group of {name}: it needs {needs}, and the link has {has}")
-                }));
-            }
-            unhindered |= reasons.len() == known;
-            reasons.extend(group.is_none().then(|| format!("{name} has no IPoIB group, so it carries RDMA but no IP")));
+            let Some(group) = find(&config.policy, *pkey).and_then(ipoib_group) else {
+                reasons.push(format!("{name} has no IPoIB group, so it carries RDMA but no IP"));
+                can_use_ipoib = true;
+                continue;
+            };
+            let obstacles = ipoib_obstacles(&snapshot, ends, &name, group);
+            can_use_ipoib |= obstacles.is_empty();
+            reasons.extend(obstacles);
         }
         let can_talk = unrouted.is_none() && !usable.is_empty();
         if usable.is_empty() {
@@ -96,10 +116,12 @@ impl Control {
             reasons.push(format!("they have {none}"));
         }
         reasons.extend(obstacles);
-        for (id, held) in ends.into_iter().zip(&tables).filter(|_| usable.is_empty()) {
-            reasons.extend(holdings(&snapshot, id, held));
+        if usable.is_empty() {
+            for (id, held) in ends.into_iter().zip(&tables) {
+                reasons.extend(holdings(&snapshot, id, held));
+            }
         }
         let [from, to] = ends.map(|id| port(fabric, id));
-        json(Why { from, to, can_talk, ipoib_blocked: can_talk && !unhindered, partitions: usable, reasons })
+        json(Why { from, to, can_talk, ipoib_blocked: can_talk && !can_use_ipoib, partitions: usable, reasons })
     }
 }

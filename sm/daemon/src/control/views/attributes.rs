@@ -20,20 +20,28 @@ pub fn find(fabric: &Fabric, attribute: Attribute, name: &str) -> Result<PortId,
 
 /// Numbers and flags keep their types. Keys are left out.
 pub fn fields<A: Layout>(attribute: &A) -> Vec<(String, Value)> {
-    let typed = |(name, text): (&str, String)| {
-        let value = match (name, text.parse::<u64>(), text.parse::<bool>()) {
-            ("m_key", ..) => return None,
-            ("gid_prefix", Ok(prefix), _) => format!("{prefix:#018x}").into(),
-            ("vl_cap" | "operational_vls", Ok(code), _) => data_vls(code).into(),
-            (_, Ok(mask), _) if name.starts_with("link_speed") => speeds(name, mask).into(),
-            (_, Ok(number), _) => number.into(),
-            (_, _, Ok(flag)) => flag.into(),
-            _ if name.starts_with("capabilities") => text.split(['(', ')']).nth(1).unwrap_or_default().into(),
-            _ => text.into(),
+    let shown = attribute.describe().into_iter().filter(|(name, _)| *name != "m_key");
+    shown.map(|(name, text)| (name.to_owned(), value(name, text))).collect()
+}
+
+/// One field as JSON, from the text that [`Layout::describe`] gives it.
+fn value(name: &str, text: String) -> Value {
+    if let Ok(number) = text.parse::<u64>() {
+        return match name {
+            "gid_prefix" => format!("{number:#018x}").into(),
+            "vl_cap" | "operational_vls" => data_vls(number).into(),
+            _ if name.starts_with("link_speed") => speeds(name, number).into(),
+            _ => number.into(),
         };
-        Some((name.to_owned(), value))
-    };
-    attribute.describe().into_iter().filter_map(typed).collect()
+    }
+    if let Ok(flag) = text.parse::<bool>() {
+        return flag.into();
+    }
+    if name.starts_with("capabilities") {
+        // The names of the flags stand in brackets.
+        return text.split(['(', ')']).nth(1).unwrap_or_default().into();
+    }
+    text.into()
 }
 
 /// As `smpquery` has them, since the code 4 would be taken for four lanes.
@@ -59,6 +67,7 @@ fn speeds(field: &str, mask: u64) -> String {
     }
 }
 
+/// The entries of an LFT that are in use, each with the port that has its LID.
 pub fn routes(snapshot: &Snapshot, ports: &[u8]) -> Vec<Route> {
     let entries = (0..).map(Lid).zip(ports.iter().copied().map(PortNum)).skip(1);
     let route =

@@ -50,6 +50,7 @@ struct Routes {
     hosts: Vec<Host>,
 }
 
+/// What [`Routes::worths`] knows of the route from one switch.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Worth {
     Unknown,
@@ -93,7 +94,8 @@ impl Routes {
         Some(self.first_channels[switch] + port.index()).filter(|&channel| channel < self.first_channels[switch + 1])
     }
 
-    /// For each leaf, the sum of `weights` along its route to `to`. Routes join as they go, so each hop is followed once.
+    /// For each leaf, the sum of `weights` along its route to `to`. Routes join as they go, so each hop is followed
+    /// once.
     fn worths(&self, to: &Host, weights: &[i64]) -> Vec<Option<i64>> {
         let mut known = vec![Worth::Unknown; self.switches.len()];
         let mut trail = Vec::new();
@@ -133,9 +135,11 @@ impl Routes {
     }
 }
 
+/// Makes the rounds, one for each call of [`Chooser::next_round`], and remembers what they have crossed.
 struct Chooser<'a> {
     routes: &'a Routes,
-    /// For each host, whether the route from each leaf arrives. A flow needs the way back too, for its acknowledgements.
+    /// For each host, whether the route from each leaf arrives. A flow needs the way back too, for its
+    /// acknowledgements.
     arrives: Vec<Vec<bool>>,
     is_crossed: Vec<bool>,
     has_sent: Vec<bool>,
@@ -180,6 +184,7 @@ impl<'a> Chooser<'a> {
                 round.senders[hosts[host].leaf].push(host);
             }
         }
+        // Only a route with a new channel is worth more than half of `NEW`, however crowded it is.
         let mut idle = Vec::new();
         for to in 0..hosts.len() {
             if !self.pair(&mut round, to, NEW / 2) {
@@ -204,7 +209,9 @@ impl<'a> Chooser<'a> {
             let Some(worth) = worth else { continue };
             let can_send = |&from: &usize| from != to && self.arrives[from][receiver.leaf];
             let Some(place) = round.senders[leaf].iter().position(can_send) else { continue };
-            let worth = worth + if self.has_sent[round.senders[leaf][place]] { 1 } else { NEW };
+            // The sender's own cable is a channel too.
+            let of_uplink = if self.has_sent[round.senders[leaf][place]] { 1 } else { NEW };
+            let worth = worth + of_uplink;
             if worth > most {
                 best = Some((leaf, place));
                 most = worth;
@@ -275,7 +282,9 @@ pub fn choose(
     let numbers: FxHashMap<PortId, usize> = ports.iter().map(|&(id, _)| id).zip(0..).collect();
     for (from, &(id, _)) in ports.iter().enumerate() {
         if let Some(&to) = fabric.peer(id).and_then(|peer| numbers.get(&peer)) {
-            rounds.resize(rounds.len().max(1), Vec::new());
+            if rounds.is_empty() {
+                rounds.push(Vec::new());
+            }
             rounds[0].push([from, to]);
             senders.insert(id);
         }

@@ -19,19 +19,20 @@ pub fn kind(node: &Node) -> NodeKind {
     }
 }
 
-fn place(node: &Node) -> impl Ord {
+/// Switches come first, and then nodes go by name.
+fn sort_key(node: &Node) -> impl Ord {
     (kind(node), &node.name, node.guid())
 }
 
 pub fn in_order(snapshot: &Snapshot) -> Vec<&Node> {
     let mut nodes: Vec<&Node> = snapshot.fabric.nodes().collect();
-    nodes.sort_by_key(|&node| place(node));
+    nodes.sort_by_key(|&node| sort_key(node));
     nodes
 }
 
 pub fn nodes(snapshot: &Snapshot) -> Nodes {
     let describe = |node: &Node| {
-        let named = port(&snapshot.fabric, PortId { node: node.guid(), ..PortId::default() });
+        let named = port(&snapshot.fabric, PortId::whole(node.guid()));
         let ports = node.end_ports().map(|(id, port)| EndPort {
             port: id.port,
             port_guid: port.guid,
@@ -92,7 +93,8 @@ pub fn loose_state(port: &Port) -> Option<&'static str> {
         Some(Obstacle::Silent) => Some("silent"),
         Some(Obstacle::Duplicate { .. }) => Some("duplicate_guid"),
         Some(Obstacle::Unusable) => Some("unusable"),
-        None => (port.info.phys_state == PhysState::Disabled).then_some("disabled"),
+        None if port.info.phys_state == PhysState::Disabled => Some("disabled"),
+        None => None,
     }
 }
 
@@ -103,8 +105,10 @@ pub fn links(snapshot: &Snapshot) -> Links {
     for node in in_order(snapshot) {
         for (id, near) in node.ports() {
             if let Some(peer) = near.peer {
-                let first = fabric.node(peer.node).is_some_and(|far| (place(node), id) <= (place(far), peer));
-                links.extend(first.then(|| link(snapshot, [id, peer])));
+                // Each cable is listed once, from the end that sorts first.
+                if fabric.node(peer.node).is_some_and(|far| (sort_key(node), id) <= (sort_key(far), peer)) {
+                    links.push(link(snapshot, [id, peer]));
+                }
             } else if let Some(state) = loose_state(near) {
                 loose_ports.push(LoosePort { port: port(fabric, id), state: state.into() });
             }

@@ -3,7 +3,9 @@
 pub mod attributes;
 pub mod burn_in;
 pub mod cables;
+pub mod findings;
 pub mod isolation;
+pub mod job_ports;
 pub mod listings;
 pub mod names;
 pub mod partitions;
@@ -12,9 +14,7 @@ pub mod port_states;
 pub mod port_table;
 pub mod quality;
 pub mod servers;
-pub mod standing;
 pub mod targets;
-pub mod ways;
 
 use sm_core::fabric::{Fabric, PortId};
 

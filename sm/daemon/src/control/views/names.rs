@@ -39,7 +39,7 @@ fn expand_few(fabric: &Fabric, lists: &[String]) -> Result<Vec<String>, Refusal>
 pub fn ends(fabric: &Fabric, [from, to]: [String; 2]) -> Result<[PortId; 2], Refusal> {
     let end = |name| {
         let id = fabric.find_port(name).map_err(Refusal::usage)?;
-        Ok(fabric.switch(id.node).map_or(id, |_| PortId::new(id.node, PortNum::MANAGEMENT)))
+        Ok(if fabric.switch(id.node).is_some() { PortId::new(id.node, PortNum::MANAGEMENT) } else { id })
     };
     Ok([end(&from)?, end(&to)?])
 }

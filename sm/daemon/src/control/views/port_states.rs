@@ -13,8 +13,8 @@ use crate::tenancy::Inventory;
 pub fn list(snapshot: &Snapshot, inventory: &Inventory) -> PortStates {
     let mut absent = BTreeMap::<Guid, NodePorts>::new();
     for (&port_guid, adapter) in &inventory.0 {
-        let Some(guid) = adapter.node.filter(|_| !adapter.is_replaced) else { continue };
-        if snapshot.fabric.port(PortId::new(guid, adapter.port)).is_none() {
+        let Some(guid) = adapter.node else { continue };
+        if !adapter.is_replaced && snapshot.fabric.port(PortId::new(guid, adapter.port)).is_none() {
             let name = adapter.name.to_string();
             let node = NodePorts { guid, name, kind: NodeKind::Host, device: None, ports: Vec::new() };
             absent.entry(guid).or_insert(node).ports.push(PortStatus {

@@ -4,7 +4,7 @@ use mad_wire::Guid;
 use rsm_text::Severity;
 use rustc_hash::{FxHashMap, FxHashSet};
 use sm_api::{Map, MapCable, MapNode, MapServer, NodeKind, Port, PortEnd, PortRow, PortTable, Servers};
-use sm_core::cables::Judge;
+use sm_core::cables::CableView;
 use sm_core::counters::Counter;
 use sm_core::drains::Drains;
 use sm_core::fabric::{Node, PortId, server_name};
@@ -15,7 +15,7 @@ use crate::findings::Examination;
 
 /// All that the table and the map go by.
 pub struct Sources<'a> {
-    pub judge: &'a Judge<'a>,
+    pub cable_view: &'a CableView<'a>,
     pub losses: &'a Losses,
     pub drains: &'a Drains,
     pub examination: Option<&'a Examination>,
@@ -54,13 +54,13 @@ fn node_severities(examination: Option<&Examination>) -> FxHashMap<Guid, Severit
     worst
 }
 
-fn end(judge: &Judge, port: Port) -> PortEnd {
+fn end(cable_view: &CableView, port: Port) -> PortEnd {
     let id = id_of(&port);
-    let record = judge.ledger.get(id).filter(|record| record.read_at().is_some());
-    let module = judge.module(id).map(|dated| &dated.value);
-    let load = record.and_then(|record| health::load(&judge.snapshot.fabric, id, record));
-    let [received, _] = judge.light(id);
-    let [raw_ber, _] = judge.corrected_bers(id);
+    let record = cable_view.counter_table.get(id).filter(|record| record.read_at().is_some());
+    let module = cable_view.module(id).map(|dated| &dated.value);
+    let load = record.and_then(|record| health::load(&cable_view.snapshot.fabric, id, record));
+    let [received, _] = cable_view.light(id);
+    let [raw_ber, _] = cable_view.corrected_bers(id);
     PortEnd {
         port,
         load: load.map(|load| (load * 1e3).round() / 1e3),
@@ -68,25 +68,25 @@ fn end(judge: &Judge, port: Port) -> PortEnd {
         errors: record.map(|record| record.totals().errors()),
         recent_errors: record.map(|record| record.recent_errors().errors()),
         raw_ber: raw_ber.map(|measured| measured.rate),
-        symbol_ber: judge.symbol_ber(id).map(|measured| measured.rate),
+        symbol_ber: cable_view.symbol_ber(id).map(|measured| measured.rate),
         temperature_celsius: module.and_then(|module| module.celsius()),
         rx_power_dbm: received.lanes.into_iter().flatten().reduce(f64::min),
         part: module.and_then(|module| module.part()),
         serial: module.and_then(|module| module.serial()),
         length_meters: module.and_then(|module| module.meters()),
-        alarms: judge.alarms(id).iter().map(|alarm| alarm.name().into()).collect(),
+        alarms: cable_view.alarms(id).iter().map(|alarm| alarm.name().into()).collect(),
     }
 }
 
 /// The rows are in no particular order. SHARP's adapters and their links, which are no cables, are left out.
-pub fn table(&Sources { judge, losses, drains, examination }: &Sources) -> PortTable {
-    let fabric = &judge.snapshot.fabric;
+pub fn table(&Sources { cable_view, losses, drains, examination }: &Sources) -> PortTable {
+    let fabric = &cable_view.snapshot.fabric;
     let is_inside = |port: &Port| fabric.node(port.guid).is_some_and(Node::is_aggregation);
     let mut rows = Vec::new();
-    for link in listings::links(judge.snapshot).links {
+    for link in listings::links(cable_view.snapshot).links {
         if !link.ports.iter().any(is_inside) {
             rows.push(PortRow {
-                ends: link.ports.map(|port| end(judge, port)).into(),
+                ends: link.ports.map(|port| end(cable_view, port)).into(),
                 state: link.state,
                 lanes: link.lanes,
                 speed: Some(link.speed),
@@ -109,7 +109,7 @@ pub fn table(&Sources { judge, losses, drains, examination }: &Sources) -> PortT
         missing.extend(ends);
         let cause = ends.iter().find_map(|&id| listings::loose_state(fabric.port(id)?));
         rows.push(PortRow {
-            ends: ends.map(|id| end(judge, port_of_end(&losses.end(id)))).into(),
+            ends: ends.map(|id| end(cable_view, port_of_end(&losses.end(id)))).into(),
             state: cause.unwrap_or("missing").into(),
             ..PortRow::default()
         });
@@ -119,7 +119,7 @@ pub fn table(&Sources { judge, losses, drains, examination }: &Sources) -> PortT
             let is_switch_itself = node.is_switch() && id == PortId::whole(id.node);
             if near.peer.is_none() && !is_switch_itself && !missing.contains(&id) {
                 let state = listings::loose_state(near).map_or_else(|| listings::state(near.info.state), String::from);
-                rows.push(PortRow { ends: vec![end(judge, port(fabric, id))], state, ..PortRow::default() });
+                rows.push(PortRow { ends: vec![end(cable_view, port(fabric, id))], state, ..PortRow::default() });
             }
         }
     }
@@ -139,7 +139,7 @@ pub fn table(&Sources { judge, losses, drains, examination }: &Sources) -> PortT
 
 /// The same cables as a graph. A node that is away is in it for as long as one of its cables is missed.
 pub fn map(sources: &Sources, servers: Servers, findings_current: bool) -> Map {
-    let snapshot = sources.judge.snapshot;
+    let snapshot = sources.cable_view.snapshot;
     let mut map = Map { findings_current, ..Map::default() };
     let mut server_of = FxHashMap::default();
     let mut rail_of = FxHashMap::default();

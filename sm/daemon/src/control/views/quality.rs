@@ -27,12 +27,14 @@ pub fn compare(routing: &Routing, config: &Config) -> Quality {
     Quality { now, rerouted, reroute_advised: gains_much(now, rerouted) }
 }
 
-/// The worst link decides, since a job waits for its slowest flow. The means count where it is about the same.
+/// The worst link decides, since a job waits for its slowest flow. The means count where that link is about the same.
 fn gains_much(now: Bandwidth, rerouted: Bandwidth) -> bool {
     let worst = now.shift_worst / rerouted.shift_worst;
     let random = rerouted.random_bw / now.random_bw;
     let shift = rerouted.shift_bw / now.shift_bw;
-    worst >= MUCH || (worst * MUCH > 1.0 && random.max(shift) >= MUCH && random * shift >= MUCH)
+    let is_worst_link_alike = worst * MUCH > 1.0;
+    let are_means_better = random.max(shift) >= MUCH && random * shift >= MUCH;
+    worst >= MUCH || (is_worst_link_alike && are_means_better)
 }
 
 #[cfg(test)]

@@ -56,11 +56,11 @@ fn select(fabric: &Fabric, servers: &[Server], list: &str) -> Result<(BTreeSet<u
             let message = format!("`{name}` may be {first} or {second}. Give the whole name");
             return Err(Refusal::usage(printable(&message)));
         }
-        other_names += usize::from(alike.is_empty());
-        let nodes =
-            if alike.is_empty() && other_names <= MOST_OTHER_NAMES { fabric.matching(&name) } else { Vec::new() };
-        let named: Vec<usize> =
-            alike.iter().chain(nodes.iter().filter_map(|node| by_adapter.get(&node.guid()))).copied().collect();
+        let mut named = alike;
+        if named.is_empty() && other_names < MOST_OTHER_NAMES {
+            other_names += 1;
+            named.extend(fabric.matching(&name).iter().filter_map(|node| by_adapter.get(&node.guid())));
+        }
         if named.is_empty() {
             unknown.push(name);
         }
@@ -91,7 +91,7 @@ pub struct Remembered {
 fn absent(
     fabric: &Fabric,
     servers: &[Server],
-    mut unknown: Vec<String>,
+    unknown: Vec<String>,
     remembered: impl FnOnce() -> Remembered,
 ) -> Result<BTreeSet<String>, Refusal> {
     let mut absent = BTreeSet::new();
@@ -105,12 +105,16 @@ fn absent(
     for name in inventory.0.values().filter_map(|adapter| adapter.server()).chain(lost) {
         known.entry(host_key(name)).or_default().push(name);
     }
-    unknown.retain(|name| {
-        let own = known.get(&host_key(name)).into_iter().flatten().find(|own| may_be_one(own, name));
-        absent.extend(own.map(|own| own.to_string()));
-        own.is_none()
-    });
-    if unknown.is_empty() { Ok(absent) } else { Err(no_such_servers(servers, &unknown)) }
+    let mut never_seen = Vec::new();
+    for name in unknown {
+        match known.get(&host_key(&name)).into_iter().flatten().find(|own| may_be_one(own, &name)) {
+            Some(own) => {
+                absent.insert(own.to_string());
+            }
+            None => never_seen.push(name),
+        }
+    }
+    if never_seen.is_empty() { Ok(absent) } else { Err(no_such_servers(servers, &never_seen)) }
 }
 
 /// A server that the manager has seen and that is away now is a fault of the job. Any other unknown name is refused.
@@ -143,7 +147,10 @@ pub fn list(
         None => server.ports().find_map(|id| fabric.peer(id)).map(|far| fabric.label(far)).unwrap_or_default(),
     };
     let mut servers: Vec<(String, Server)> = servers.into_iter().map(|server| (place(&server), server)).collect();
-    servers.sort_by(|a, b| b.1.name.is_some().cmp(&a.1.name.is_some()).then_with(|| natural_order(&a.0, &b.0)));
+    servers.sort_by(|(place_of_a, a), (place_of_b, b)| {
+        let named_first = b.name.is_some().cmp(&a.name.is_some());
+        named_first.then_with(|| natural_order(place_of_a, place_of_b))
+    });
 
     let units = rails::units(fabric);
     let mut places = FxHashMap::default();

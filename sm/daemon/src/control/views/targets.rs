@@ -14,13 +14,14 @@ use sm_core::health::{End, Losses};
 use crate::command::CommandError;
 
 /// All that a name is looked up in.
-pub struct Names<'a> {
+pub struct NameLookup<'a> {
     pub fabric: &'a Fabric,
     pub losses: &'a Losses,
     pub drains: &'a Drains,
 }
 
-pub struct Target {
+/// The cables that a drain, a release or a `port forget` is about.
+pub struct MaintenanceTarget {
     /// Set if a whole switch was named.
     pub switch: Option<Guid>,
     /// Safe to print.
@@ -28,7 +29,7 @@ pub struct Target {
     pub cables: BTreeSet<DrainedCable>,
 }
 
-impl Target {
+impl MaintenanceTarget {
     pub fn ports(&self) -> BTreeSet<PortId> {
         self.cables.iter().map(|cable| cable.near).collect()
     }
@@ -69,7 +70,7 @@ fn is_called(end: &End, text: &str) -> bool {
     guid_part(text).parse().ok() == Some(end.guid) || names.iter().any(|name| name.eq_ignore_ascii_case(text))
 }
 
-impl Names<'_> {
+impl NameLookup<'_> {
     /// The node that `text` names among those that are here, or else among those that are missing or in maintenance.
     pub fn node(&self, text: &str) -> Result<Guid, NameError> {
         let unknown = match self.fabric.find_node(text) {
@@ -80,8 +81,11 @@ impl Names<'_> {
         let absent = self.losses.absent_nodes(self.fabric).filter(|end| is_called(end, text));
         let mut found: BTreeSet<Guid> = absent.map(|end| end.guid).collect();
         for drain in self.drains.iter() {
-            found
-                .extend(drain.switch.filter(|&guid| drain.label == text || guid_part(text).parse().ok() == Some(guid)));
+            if let Some(guid) = drain.switch
+                && (drain.label == text || guid_part(text).parse().ok() == Some(guid))
+            {
+                found.insert(guid);
+            }
         }
         match Vec::from_iter(found)[..] {
             [] => Err(unknown),
@@ -123,7 +127,7 @@ impl Names<'_> {
         ports.into_iter().map(cable).collect()
     }
 
-    fn one_port(&self, id: PortId) -> Result<Target, Refusal> {
+    fn one_port(&self, id: PortId) -> Result<MaintenanceTarget, Refusal> {
         let label = match (self.fabric.node(id.node), self.losses.far_port(id)) {
             (_, Some(far)) => format!("{} <-> {}", self.losses.end(id), self.losses.end(far)),
             (Some(_), None) => self.fabric.cable_label(id),
@@ -132,22 +136,22 @@ impl Names<'_> {
         if id.port == PortNum::MANAGEMENT {
             return Err(Refusal::refused(CommandError::NoCablePort { label }));
         }
-        Ok(Target { switch: None, label, cables: self.with_far_ends([id].into()) })
+        Ok(MaintenanceTarget { switch: None, label, cables: self.with_far_ends([id].into()) })
     }
 
-    fn whole_node(&self, guid: Guid) -> Result<Target, Refusal> {
+    fn whole_node(&self, guid: Guid) -> Result<MaintenanceTarget, Refusal> {
         let label = self.node_label(guid);
         let ports = self.ports_of(guid);
         let is_switch =
             self.fabric.switch(guid).is_some() || self.losses.is_switch(guid) || self.maintenance_of(guid).is_some();
         match ports.first() {
-            _ if is_switch => Ok(Target { switch: Some(guid), label, cables: self.with_far_ends(ports) }),
+            _ if is_switch => Ok(MaintenanceTarget { switch: Some(guid), label, cables: self.with_far_ends(ports) }),
             Some(&only) if ports.len() == 1 => self.one_port(only),
             _ => Err(Refusal::usage(NameError::NeedsPort(label))),
         }
     }
 
-    pub fn target(&self, text: &str) -> Result<Target, Refusal> {
+    pub fn target(&self, text: &str) -> Result<MaintenanceTarget, Refusal> {
         match self.fabric.find_port(text) {
             Ok(id) if self.fabric.switch(id.node).is_some() && !self.fabric.matching(text).is_empty() => {
                 return self.whole_node(id.node);
@@ -169,8 +173,9 @@ impl Names<'_> {
         let known = self.ports_of(guid);
         // Of a switch that is away only the cabled ports are known, and a range may span others.
         let is_here = self.fabric.node(guid).is_some();
-        let strange = ports.difference(&known).next();
-        if let Some(id) = strange.filter(|_| is_here || ports.is_disjoint(&known)) {
+        if (is_here || ports.is_disjoint(&known))
+            && let Some(id) = ports.difference(&known).next()
+        {
             let message = format!("{} has no port {} that takes a cable", self.node_label(guid), id.port);
             return Err(Refusal::usage(message));
         }
@@ -178,7 +183,11 @@ impl Names<'_> {
             [only] => self.one_port(only),
             ref many => {
                 let label = format!("{}/{}", self.node_label(guid), range_text(many));
-                Ok(Target { switch: None, label, cables: self.with_far_ends(many.iter().copied().collect()) })
+                Ok(MaintenanceTarget {
+                    switch: None,
+                    label,
+                    cables: self.with_far_ends(many.iter().copied().collect()),
+                })
             }
         }
     }

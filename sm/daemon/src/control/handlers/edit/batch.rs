@@ -8,15 +8,15 @@ use sm_config::{Policy, PolicyText};
 use sm_core::Snapshot;
 use sm_core::fabric::PortId;
 
-use super::Job;
+use super::QueuedEdit;
 use crate::control::views::partitions::{
-    Drafter, Meant, Step, Trust, name_singly, preview, preview_between, problems_under, unchanged,
+    EditedText, Editor, NamedMember, Trust, label_single_ports, preview, preview_between, problems_under, unchanged,
 };
-use crate::policy::{Author, Standing};
+use crate::policy::{Author, LocalPolicy};
 use crate::settings::Edits;
 
 /// One edit that was found sound.
-pub struct Made {
+pub struct CheckedEdit {
     pub preview: Preview,
     /// The ports that it names, and those that it changes by their GUID.
     pub guids: Vec<Guid>,
@@ -28,7 +28,7 @@ pub struct Made {
     pub change: Option<usize>,
 }
 
-impl Made {
+impl CheckedEdit {
     /// The ports on the fabric that it names or changes.
     pub fn ports_on(&self, snapshot: &Snapshot) -> impl Iterator<Item = PortId> {
         let changed = self.preview.partitions.iter().flat_map(|partition| &partition.members);
@@ -36,26 +36,32 @@ impl Made {
         changed.chain(self.guids.iter().filter_map(|&guid| snapshot.by_guid(guid)))
     }
 
-    /// Adds `own`, if it is a change, to `changes`.
+    /// `own` is the edit's entry for the history, if it changes anything. That is appended to `changes`.
     fn new(
         preview: Preview,
-        ports: &[Meant],
+        ports: &[NamedMember],
         is_removal: bool,
         own: Option<PolicyChange>,
         changes: &mut Vec<PolicyChange>,
-    ) -> Made {
+    ) -> CheckedEdit {
         let members = own.iter().flat_map(|change| &change.partitions).flat_map(|partition| &partition.members);
         let changed = members.filter_map(|member| member.member.parse::<Guid>().ok());
         let guids = ports.iter().map(|port| port.guid).chain(changed).collect();
         let decided = ports.iter().filter(|port| port.trust == Trust::Guid).map(|port| port.guid).collect();
-        let change = own.is_some().then_some(changes.len());
+        let change = if own.is_some() { Some(changes.len()) } else { None };
         changes.extend(own);
-        Made { preview, guids, decided, is_removal, change }
+        CheckedEdit { preview, guids, decided, is_removal, change }
     }
 }
 
-/// `None` for an edit that has to be made alone, on the whole text, to find out what is wrong with it.
-pub type Verdict = Option<Result<Made, Refusal>>;
+/// What has become of one edit. `None` means that it has to be made alone, on the whole text, to find out what is wrong
+/// with it.
+pub type Verdict = Option<Result<CheckedEdit, Refusal>>;
+
+/// The edits that were neither refused nor deferred.
+pub fn accepted(verdicts: &[Verdict]) -> impl Iterator<Item = &CheckedEdit> {
+    verdicts.iter().flatten().flatten()
+}
 
 /// A new text that was found sound.
 pub struct Draft {
@@ -67,10 +73,10 @@ pub struct Draft {
 }
 
 /// What the edits start from.
-pub struct Base<'a> {
-    pub drafter: Drafter<'a>,
+pub struct EditBase<'a> {
+    pub editor: Editor<'a>,
     pub in_force: &'a Policy,
-    pub standing: &'a Standing,
+    pub local_policy: &'a LocalPolicy,
 }
 
 /// The partitions that an edit is about, if it is about no others.
@@ -93,7 +99,7 @@ fn refuse_errors(problems: &[Problem]) -> Result<(), Refusal> {
     if errors.is_empty() { Ok(()) } else { Err(unchanged(&errors)) }
 }
 
-impl Base<'_> {
+impl EditBase<'_> {
     fn read(&self, source: &Source) -> Result<(PolicyText, Policy, Vec<Diagnostic>), Refusal> {
         let (text, policy, notes) = PolicyText::read(source, self.in_force).map_err(|errors| unchanged(&errors))?;
         Ok((text, Policy { is_provisional: false, ..policy }, notes))
@@ -102,48 +108,53 @@ impl Base<'_> {
     /// `None` if the two are the same.
     fn change(&self, author: Author, before: &Policy, after: &Policy) -> Option<PolicyChange> {
         let differences = before.differences(after);
-        let name = |guid: Guid| self.drafter.inventory.0.get(&guid).map(|adapter| adapter.label());
+        let name = |guid: Guid| self.editor.inventory.0.get(&guid).map(|adapter| adapter.label());
         let is_same = differences.is_empty() && before.fingerprint() == after.fingerprint();
         (!is_same).then(|| author.change(&differences, name))
     }
 
     /// One edit on the whole text, which may have changes that were never reloaded.
-    pub fn alone(&self, job: &Job, current: &Source) -> Result<Draft, Refusal> {
-        let Step { text, ports, notes, is_removal } = self.drafter.step(&job.edit, current)?;
+    pub fn alone(&self, job: &QueuedEdit, current: &Source) -> Result<Draft, Refusal> {
+        let EditedText { text, ports, notes, is_removal } = self.editor.step(&job.edit, current)?;
         let is_apply = matches!(job.edit, Edit::Apply(_));
         let (policy_text, policy, file_notes) =
             match self.read(&Source { name: current.name.clone(), text: text.clone() }) {
                 // An rsm.toml that has no partitions, and is given none.
-                Err(_) if self.drafter.is_settings && text == current.text && !is_apply => {
-                    (self.standing.history.text.clone(), self.in_force.clone(), Vec::new())
+                Err(_) if self.editor.is_settings && text == current.text && !is_apply => {
+                    (self.local_policy.history.text.clone(), self.in_force.clone(), Vec::new())
                 }
                 read => read?,
             };
         let notes = if is_apply { notes } else { [notes, file_notes].concat() };
-        let mut preview = Preview { notes: Note::list(&notes), ..preview(self.drafter.snapshot, &policy) };
-        name_singly(&mut preview, &self.drafter.snapshot.fabric, self.drafter.inventory);
+        let mut preview = Preview { notes: Note::list(&notes), ..preview(self.editor.snapshot, &policy) };
+        label_single_ports(&mut preview, &self.editor.snapshot.fabric, self.editor.inventory);
         refuse_errors(&preview.problems)?;
 
         let mut changes = Vec::new();
-        let on_disk = if is_apply || current.text == *self.standing.file.text { None } else { self.read(current).ok() };
-        let before = on_disk.as_ref().map_or(self.in_force, |(_, policy, _)| policy);
-        if on_disk.is_some() {
-            changes.extend(self.change(Author { way: Way::Reload, ..job.author.clone() }, self.in_force, before));
+        // What someone has changed in the file since the last reload comes in force too, as a change of its own.
+        let on_disk =
+            if is_apply || current.text == *self.local_policy.file.text { None } else { self.read(current).ok() };
+        let mut before = self.in_force;
+        if let Some((_, of_file, _)) = &on_disk {
+            changes.extend(self.change(Author { way: Way::Reload, ..job.author.clone() }, self.in_force, of_file));
+            before = of_file;
         }
+        let mut own = self.change(job.author.clone(), before, &policy);
         // Putting a merged policy in force again accepts it, which ends the report of its conflicts.
-        let accepts =
-            is_apply && self.standing.history.changes().next_back().is_some_and(|last| !last.conflicts.is_empty());
-        let own = self
-            .change(job.author.clone(), before, &policy)
-            .or_else(|| accepts.then(|| job.author.clone().change(&[], |_| None)));
-        let verdicts = vec![Some(Ok(Made::new(preview, &ports, is_removal, own, &mut changes)))];
+        let has_conflicts =
+            self.local_policy.history.changes().next_back().is_some_and(|last| !last.conflicts.is_empty());
+        if own.is_none() && is_apply && has_conflicts {
+            own = Some(job.author.clone().change(&[], |_| None));
+        }
+        let verdicts = vec![Some(Ok(CheckedEdit::new(preview, &ports, is_removal, own, &mut changes)))];
         Ok(Draft { text, edits: Edits { changes, text: policy_text, policy }, verdicts })
     }
 
-    /// Any number of edits that [`partitions_of`] knows, for about the price of one. `current` holds the policy in force.
-    /// `None` if only making them one at a time can tell which of them is at fault.
-    pub fn together(&self, jobs: &[Job], current: &Source) -> Option<Draft> {
+    /// Any number of edits that [`partitions_of`] knows, for about the price of one. `current` holds the policy in
+    /// force. `None` if only making them one at a time can tell which of them is at fault.
+    pub fn together(&self, jobs: &[QueuedEdit], current: &Source) -> Option<Draft> {
         let names: Vec<String> = jobs.iter().filter_map(|job| partitions_of(&job.edit)).flatten().collect();
+        // The rules of all other partitions are folded away, so that each edit parses only a short text.
         let folded = Folded::around(current, &names.iter().map(String::as_str).collect::<Vec<_>>()).ok()?;
 
         let mut short = folded.short.clone();
@@ -152,34 +163,35 @@ impl Base<'_> {
         let mut changes = Vec::new();
         let mut verdicts = Vec::new();
         for job in jobs {
-            let Step { text, ports, notes, is_removal } = match self.drafter.step(&job.edit, &short) {
+            let EditedText { text, ports, notes, is_removal } = match self.editor.step(&job.edit, &short) {
                 Ok(step) => step,
                 Err(refusal) => {
                     // Any other message may point at a line, and the short text has other lines.
-                    verdicts.push((refusal.kind == RefusalKind::Usage).then_some(Err(refusal)));
+                    verdicts.push(if refusal.kind == RefusalKind::Usage { Some(Err(refusal)) } else { None });
                     continue;
                 }
             };
             let edited = Source { name: short.name.clone(), text };
-            let Some((_, after, _)) = self.read(&edited).ok().filter(|(_, after, _)| !folded.collides_with(after))
-            else {
-                verdicts.push(None);
-                continue;
+            let after = match self.read(&edited) {
+                Ok((_, after, _)) if !folded.collides_with(&after) => after,
+                _ => {
+                    verdicts.push(None);
+                    continue;
+                }
             };
 
-            let preview = preview_between(self.drafter.snapshot, &before, &after);
+            let preview = preview_between(self.editor.snapshot, &before, &after);
             let own = self.change(job.author.clone(), &before, &after);
             let mut preview = Preview { notes: Note::list(&notes), ..preview };
-            name_singly(&mut preview, &self.drafter.snapshot.fabric, self.drafter.inventory);
-            verdicts.push(Some(Ok(Made::new(preview, &ports, is_removal, own, &mut changes))));
+            label_single_ports(&mut preview, &self.editor.snapshot.fabric, self.editor.inventory);
+            verdicts.push(Some(Ok(CheckedEdit::new(preview, &ports, is_removal, own, &mut changes))));
             short = edited;
             before = after;
         }
         let whole = Source { name: current.name.clone(), text: folded.unfold(&short.text) };
         let (text, policy, notes) = self.read(&whole).ok()?;
-        let made = verdicts.iter().flatten().flatten();
-        let ports = made.flat_map(|made| made.ports_on(self.drafter.snapshot)).collect();
-        let problems = problems_under(self.drafter.snapshot, &policy, &ports);
+        let ports = accepted(&verdicts).flat_map(|made| made.ports_on(self.editor.snapshot)).collect();
+        let problems = problems_under(self.editor.snapshot, &policy, &ports);
         refuse_errors(&problems).ok()?;
         for made in verdicts.iter_mut().flatten().flatten() {
             made.preview.problems = problems.clone();

@@ -1,4 +1,7 @@
 //! Edits of the partitions. Those that arrive while others are being made are then made together.
+//!
+//! [`batch`] works out the new text and checks it, [`commit`] writes the file and puts it in force, and [`receipt`]
+//! says how far the change has reached the ports and the standbys.
 
 mod batch;
 mod commit;
@@ -14,11 +17,11 @@ use sm_api::{Edit, Edited, File, PartitionChange, Preview, Refusal, RefusalKind,
 use tokio::sync::oneshot;
 
 use self::batch::partitions_of;
-use self::commit::{Committed, Manner, commit};
-use self::receipt::{Fabric, Reach};
+use self::commit::{CommitMode, Committed, commit};
+use self::receipt::{PortsState, Propagation};
 use crate::blocking::blocking;
 use crate::command::{Command, CommandError};
-use crate::control::{Answer, Control, Handles, Sender, discovered, json};
+use crate::control::{Answer, Control, Handles, Identity, discovered, json};
 use crate::events::{EditedPartition, Event};
 use crate::policy::Author;
 use crate::published::Mode;
@@ -32,12 +35,13 @@ const DISK_TIMEOUT: Duration = Duration::from_secs(5);
 /// longer than that to be given up on.
 const PROVISION_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub struct Job {
+/// An edit that waits to be made, and who has sent it.
+pub struct QueuedEdit {
     edit: Edit,
     author: Author,
 }
 
-impl Job {
+impl QueuedEdit {
     /// Such an edit is sent by a program that reads no message, and takes any reply to mean that the master has it.
     fn is_provision(&self) -> bool {
         matches!(self.edit, Edit::Provision(_))
@@ -46,14 +50,14 @@ impl Job {
 
 type Reply = oneshot::Sender<Result<Edited, Refusal>>;
 
-/// The edits that wait. Whoever gets the turn makes all of them.
+/// The edits that wait. The request that gets `turn` makes all of them, and sends each its reply.
 #[derive(Default)]
 pub struct EditQueue {
-    waiting: Mutex<Vec<(Job, Reply)>>,
+    waiting: Mutex<Vec<(QueuedEdit, Reply)>>,
     turn: tokio::sync::Mutex<()>,
 }
 
-fn edited(preview: &Preview) -> Event {
+fn event_of(preview: &Preview) -> Event {
     let mut listed = Vec::new();
     for PartitionChange { name, pkey, change, members, .. } in preview.partitions.iter().take(LISTED) {
         listed.push(EditedPartition { name: name.clone(), pkey: *pkey, change: change.clone(), ports: members.len() });
@@ -62,85 +66,98 @@ fn edited(preview: &Preview) -> Event {
 }
 
 /// It blocks, since it looks the user up and may have to rebuild an earlier policy.
-fn job(handles: &Handles, edit: Edit, sender: Sender) -> Result<Job, Refusal> {
-    let author = Author { way: Way::Command, user: Some(sender.user()), command: Some(edit.to_string()) };
-    let Edit::Restore { number } = edit else { return Ok(Job { edit, author }) };
-    let Some(text) = handles.settings.shared().standing().history.text_after(number) else {
+fn job(handles: &Handles, edit: Edit, identity: Identity) -> Result<QueuedEdit, Refusal> {
+    let author = Author { way: Way::Command, user: Some(identity.user()), command: Some(edit.to_string()) };
+    let Edit::Restore { number } = edit else { return Ok(QueuedEdit { edit, author }) };
+    let Some(text) = handles.settings.shared().local_policy().history.text_after(number) else {
         let message =
             format!("no policy is kept for change {number}. `rsmctl partitions history` marks those that are");
         return Err(Refusal::usage(message));
     };
-    Ok(Job { edit: Edit::Apply(File { name: format!("the policy after change {number}"), text }), author })
+    Ok(QueuedEdit { edit: Edit::Apply(File { name: format!("the policy after change {number}"), text }), author })
 }
 
 /// Where an edit has to be made.
 #[derive(PartialEq, Eq)]
-enum Place {
+enum EditSite {
     /// On this manager, which is the master or cannot take the master's policy.
     Here,
-    /// On the master with this name. `is_alike` says whether this standby has its policy.
-    Master { name: String, is_alike: bool },
+    /// On the master with this name. `has_same_policy` says whether this standby has the master's policy.
+    Master { name: String, has_same_policy: bool },
     /// There is an election.
     Unknown,
 }
 
-fn place(handles: &Handles) -> Place {
+fn where_to_edit(handles: &Handles) -> EditSite {
     let snapshot = handles.published.snapshot();
     let shared = handles.settings.shared();
     match (handles.published.state(), snapshot.peers.iter().find(|peer| peer.is(SmState::Master))) {
-        (SmState::Master, _) if snapshot.plan.is_some() => Place::Here,
-        (SmState::NotActive, _) => Place::Here,
+        (SmState::Master, _) if snapshot.plan.is_some() => EditSite::Here,
+        (SmState::NotActive, _) => EditSite::Here,
         (SmState::Standby, Some(master)) => {
-            if !shared.is_shared() || !master.claim.and_then(|it| it.hello).is_some_and(|it| it.shares_policy()) {
-                return Place::Here;
+            let hello = master.claim.and_then(|claim| claim.hello);
+            if !shared.is_shared() || !hello.is_some_and(|hello| hello.shares_policy()) {
+                return EditSite::Here;
             }
-            let is_alike =
+            let has_same_policy =
                 shared.heard().is_some_and(|it| it.master == master.guid && it.hello.policy_stamp == shared.stamp());
-            Place::Master { name: snapshot.fabric.label(master.port), is_alike }
+            EditSite::Master { name: snapshot.fabric.label(master.port), has_same_policy }
         }
-        _ => Place::Unknown,
+        _ => EditSite::Unknown,
     }
 }
 
 impl Control {
-    async fn prepare(&self, edit: Edit, sender: Sender) -> Result<Job, Refusal> {
+    async fn prepare(&self, edit: Edit, identity: Identity) -> Result<QueuedEdit, Refusal> {
         let handles = self.handles.clone();
-        blocking(move || job(&handles, edit, sender)).await
+        blocking(move || job(&handles, edit, identity)).await
     }
 
-    async fn commit(&self, jobs: Vec<Job>, manner: Manner) -> (Vec<Job>, Result<Committed, Refusal>) {
+    async fn commit(&self, jobs: Vec<QueuedEdit>, mode: CommitMode) -> (Vec<QueuedEdit>, Result<Committed, Refusal>) {
         let handles = self.handles.clone();
         let is_simulation = self.simulation.is_some();
         blocking(move || {
             let committed =
-                discovered(&handles).and_then(|snapshot| commit(&handles, &snapshot, &jobs, manner, is_simulation));
+                discovered(&handles).and_then(|snapshot| commit(&handles, &snapshot, &jobs, mode, is_simulation));
             (jobs, committed)
         })
         .await
     }
 
-    async fn work_out(&self, job: Job) -> Result<batch::Made, Refusal> {
-        let verdict = self.commit(vec![job], Manner::DryRun).await.1?.verdicts.pop().flatten();
+    /// What an edit would change. Nothing is written.
+    async fn work_out(&self, job: QueuedEdit) -> Result<batch::CheckedEdit, Refusal> {
+        let (_, committed) = self.commit(vec![job], CommitMode::DryRun).await;
+        let verdict = committed?.verdicts.pop().flatten();
         verdict.unwrap_or_else(|| Err(Refusal::refused("the edit could not be worked out")))
     }
 
     /// A standby refuses an edit unless the master has made it. A script may make each on every manager in turn.
-    async fn made_by_master(&self, job: Job, master: &str, is_alike: bool) -> Result<batch::Made, Refusal> {
-        let Some(mut made) = self.work_out(job).await.ok().filter(|made| is_alike && made.change.is_none()) else {
-            let message =
-                format!("this manager is a standby, so nothing was changed. Run this on the master, {master}");
-            return Err(Refusal::refused(message));
+    async fn made_by_master(
+        &self,
+        job: QueuedEdit,
+        master: &str,
+        has_same_policy: bool,
+    ) -> Result<batch::CheckedEdit, Refusal> {
+        let mut made = match self.work_out(job).await {
+            Ok(made) if has_same_policy && made.change.is_none() => made,
+            _ => {
+                let message =
+                    format!("this manager is a standby, so nothing was changed. Run this on the master, {master}");
+                return Err(Refusal::refused(message));
+            }
         };
         // The rest compares with the keys that the ports held when this manager began to stand by.
         made.preview = Preview { notes: made.preview.notes, ..Preview::default() };
         Ok(made)
     }
 
-    pub async fn dry_run(&self, edit: Edit, sender: Sender) -> Answer {
-        let job = self.prepare(edit, sender).await?;
-        let preview = match place(&self.handles) {
-            Place::Master { name, is_alike } => self.made_by_master(job, &name, is_alike).await?.preview,
-            Place::Here | Place::Unknown => self.work_out(job).await?.preview,
+    pub async fn dry_run(&self, edit: Edit, identity: Identity) -> Answer {
+        let job = self.prepare(edit, identity).await?;
+        let preview = match where_to_edit(&self.handles) {
+            EditSite::Master { name, has_same_policy } => {
+                self.made_by_master(job, &name, has_same_policy).await?.preview
+            }
+            EditSite::Here | EditSite::Unknown => self.work_out(job).await?.preview,
         };
         let message = if preview.partitions.is_empty() {
             "Nothing would change"
@@ -150,25 +167,22 @@ impl Control {
         json(Edited { message: message.into(), dry_run: true, preview, ..Edited::default() })
     }
 
-    pub async fn edit(&self, edit: Edit, sender: Sender) -> Answer {
+    pub async fn edit(&self, edit: Edit, identity: Identity) -> Answer {
         let handles = &self.handles;
         if handles.published.mode() == Mode::Watch {
             return Err(Refusal::refused("`rsm --watch` changes nothing. `--dry-run` previews an edit"));
         }
         discovered(handles)?;
-        let job = self.prepare(edit, sender).await?;
+        let job = self.prepare(edit, identity).await?;
         // The first plan of a large fabric takes longer than rsmctl keeps trying.
-        while handles.published.state() == SmState::Master && place(handles) == Place::Unknown {
+        while handles.published.state() == SmState::Master && where_to_edit(handles) == EditSite::Unknown {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
-        if let Place::Master { name: master, is_alike } = place(handles) {
-            let made = self.made_by_master(job, &master, is_alike).await?;
-            let reach = Reach { fabric: Fabric::AsTheMasterHasIt, standbys: Vec::new(), unsaved: None };
-            return json(receipt::complete(
-                Edited { message: commit::NOTHING_TO_DO.into(), ..Edited::default() },
-                made,
-                &reach,
-            ));
+        if let EditSite::Master { name: master, has_same_policy } = where_to_edit(handles) {
+            let made = self.made_by_master(job, &master, has_same_policy).await?;
+            let propagation = Propagation { ports: PortsState::AsTheMasterHasIt, standbys: Vec::new(), unsaved: None };
+            let edited = Edited { message: commit::NOTHING_TO_DO.into(), ..Edited::default() };
+            return json(receipt::complete(edited, made, &propagation));
         }
         if job.is_provision() && handles.published.state() != SmState::Master {
             let message = "this manager is not the master, and cannot pass the change on, so nothing was changed";
@@ -176,6 +190,7 @@ impl Control {
         }
         let (reply, mut replied) = oneshot::channel();
         handles.edits.waiting.lock().push((job, reply));
+        // Either the holder of the turn makes this edit too, or this request gets the turn and makes it.
         tokio::select! {
             biased;
             edited = &mut replied => return json(edited.map_err(Refusal::refused)??),
@@ -186,27 +201,25 @@ impl Control {
 
     async fn make_waiting_edits(&self) {
         let waiting = std::mem::take(&mut *self.handles.edits.waiting.lock());
-        let (together, mut alone): (Vec<_>, Vec<_>) =
+        let (together, alone): (Vec<_>, Vec<_>) =
             waiting.into_iter().partition(|(job, _)| partitions_of(&job.edit).is_some());
-        if !together.is_empty() {
-            alone.splice(..0, self.make(together, Manner::Together).await);
-        }
-        for job in alone {
-            self.make(vec![job], Manner::Alone).await;
+        let deferred = if together.is_empty() { Vec::new() } else { self.make(together, CommitMode::Together).await };
+        for job in deferred.into_iter().chain(alone) {
+            self.make(vec![job], CommitMode::Alone).await;
         }
     }
 
     /// Answers the jobs, but for those that it gives back to be made alone.
-    async fn make(&self, waiting: Vec<(Job, Reply)>, manner: Manner) -> Vec<(Job, Reply)> {
+    async fn make(&self, waiting: Vec<(QueuedEdit, Reply)>, mode: CommitMode) -> Vec<(QueuedEdit, Reply)> {
         let handles = &self.handles;
-        let (jobs, replies): (Vec<Job>, Vec<Reply>) = waiting.into_iter().unzip();
+        let (jobs, replies): (Vec<QueuedEdit>, Vec<Reply>) = waiting.into_iter().unzip();
         let state = handles.published.state();
 
-        let (jobs, committed) = if place(handles) != Place::Here {
+        let (jobs, committed) = if where_to_edit(handles) != EditSite::Here {
             let message = "this manager is in the middle of an election, so nothing was changed. Try again";
             (jobs, Err(Refusal::new(RefusalKind::Busy, message)))
         } else {
-            self.commit(jobs, manner).await
+            self.commit(jobs, mode).await
         };
         let Committed { verdicts, file, done, first_number } = match committed {
             Ok(committed) => committed,
@@ -218,32 +231,34 @@ impl Control {
             }
         };
         let is_any_made = verdicts.iter().flatten().any(Result::is_ok);
-        let limit = if jobs.iter().all(Job::is_provision) { PROVISION_TIMEOUT } else { Duration::MAX };
-        let reach = if is_any_made { Some(self.spread(state, limit).await) } else { None };
+        let limit = if jobs.iter().all(QueuedEdit::is_provision) { PROVISION_TIMEOUT } else { Duration::MAX };
+        let propagation = if is_any_made { Some(self.await_propagation(state, limit).await) } else { None };
         let mut left = Vec::new();
         for ((job, reply), verdict) in jobs.into_iter().zip(replies).zip(verdicts) {
-            match (verdict, &reach) {
-                (Some(Ok(_)), Some(Reach { fabric: Fabric::Interrupted | Fabric::OfAnother, .. }))
-                    if job.is_provision() =>
-                {
+            match (verdict, &propagation) {
+                (
+                    Some(Ok(_)),
+                    Some(Propagation { ports: PortsState::Interrupted | PortsState::UnderAnotherMaster, .. }),
+                ) if job.is_provision() => {
                     let message = "this manager stopped being the master, so the change may not last. Send it again";
                     let _ = reply.send(Err(Refusal::unreachable(message)));
                 }
-                (Some(Ok(made)), Some(reach)) => {
+                (Some(Ok(made)), Some(propagation)) => {
                     if !made.preview.partitions.is_empty() {
-                        handles.events.record(edited(&made.preview));
+                        handles.events.record(event_of(&made.preview));
                     }
                     let number = made.change.map(|position| first_number.saturating_add(position as u64));
-                    let is_idle = manner == Manner::Together && number.is_none();
-                    let (file, message) =
-                        if is_idle { (None, commit::NOTHING_TO_DO.into()) } else { (file.clone(), done.clone()) };
-                    let _ = reply.send(Ok(receipt::complete(
-                        Edited { file, message, number, ..Edited::default() },
-                        made,
-                        reach,
-                    )));
+                    // The file was written for the whole batch, which this edit may have had no part in.
+                    let edited = if mode == CommitMode::Together && number.is_none() {
+                        Edited { message: commit::NOTHING_TO_DO.into(), ..Edited::default() }
+                    } else {
+                        Edited { file: file.clone(), message: done.clone(), number, ..Edited::default() }
+                    };
+                    let _ = reply.send(Ok(receipt::complete(edited, made, propagation)));
                 }
-                (Some(Err(refusal)), _) => drop(reply.send(Err(refusal))),
+                (Some(Err(refusal)), _) => {
+                    let _ = reply.send(Err(refusal));
+                }
                 _ => left.push((job, reply)),
             }
         }
@@ -252,7 +267,7 @@ impl Control {
 
     /// Waits until the policy in force is on the ports, on the standbys and on disk. `state` is what it was before.
     /// The ports are waited for no longer than `limit`.
-    async fn spread(&self, state: SmState, limit: Duration) -> Reach {
+    async fn await_propagation(&self, state: SmState, limit: Duration) -> Propagation {
         let handles = &self.handles;
         let standbys =
             async { if state == SmState::Master { handles.fabric_reader.await_standbys().await } else { Vec::new() } };
@@ -266,12 +281,12 @@ impl Control {
         let is_master = handles.published.role().may_set && snapshot.plan.is_some();
         let is_current = Arc::ptr_eq(&snapshot.config, &handles.settings.config())
             || snapshot.config.policy == handles.settings.config().policy;
-        let fabric = match sweep {
-            Some(sweep) if is_applied && is_master && is_current => Fabric::Programmed(snapshot, sweep),
-            _ if is_master && state == SmState::Master => Fabric::Underway,
-            _ if state == SmState::Master => Fabric::Interrupted,
-            _ => Fabric::OfAnother,
+        let ports = match sweep {
+            Some(sweep) if is_applied && is_master && is_current => PortsState::Programmed(snapshot, sweep),
+            _ if is_master && state == SmState::Master => PortsState::Underway,
+            _ if state == SmState::Master => PortsState::Interrupted,
+            _ => PortsState::UnderAnotherMaster,
         };
-        Reach { fabric, standbys, unsaved: saved.err() }
+        Propagation { ports, standbys, unsaved: saved.err() }
     }
 }

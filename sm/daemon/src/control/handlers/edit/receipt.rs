@@ -11,25 +11,26 @@ use sm_core::fabric::PortId;
 use sm_core::plan::pkey_table;
 use sm_core::problems::Kind;
 
-use super::batch::Made;
+use super::batch::CheckedEdit;
 use crate::control::handlers::actions::lacks_policy;
 use crate::published::Sweep;
 
 /// How far a set of edits has come.
-pub struct Reach {
-    pub fabric: Fabric,
+pub struct Propagation {
+    pub ports: PortsState,
     pub standbys: Vec<Standby>,
     /// Why the record of the edits is not on disk.
     pub unsaved: Option<String>,
 }
 
-pub enum Fabric {
+/// Whether the edits are on the ports.
+pub enum PortsState {
     /// This master has programmed the edits, with this outcome.
     Programmed(Arc<Snapshot>, Arc<Sweep>),
     /// This master is still programming them.
     Underway,
     /// Another manager is the master, and takes no policy from this one.
-    OfAnother,
+    UnderAnotherMaster,
     /// This manager stands by, and has the master's policy.
     AsTheMasterHasIt,
     /// This manager stopped being the master.
@@ -38,15 +39,25 @@ pub enum Fabric {
 
 /// Whether a host's port and the switch port that faces it are both known to hold what the plan gives them.
 fn holds_its_keys(snapshot: &Snapshot, id: PortId) -> bool {
-    let (fabric, Some(plan)) = (&snapshot.fabric, &snapshot.plan) else { return false };
-    [Some(id), fabric.peer(id)].into_iter().flatten().filter_map(|end| fabric.locate(end)).all(|located| {
+    let Some(plan) = &snapshot.plan else { return false };
+    let fabric = &snapshot.fabric;
+    let mut ends = std::iter::once(id).chain(fabric.peer(id)).filter_map(|end| fabric.locate(end));
+    ends.all(|located @ (_, _, port)| {
         let wanted = pkey_table(fabric, &plan.members, &plan.config.policy, located);
-        wanted.is_none_or(|wanted| located.2.pkeys.as_deref() == Some(&*wanted))
+        wanted.is_none_or(|wanted| port.pkeys.as_deref() == Some(&*wanted))
     })
 }
 
-/// What the ports hold now in words, whether those of the edit hold it, and those of them that are not known to.
-fn of_ports(made: &Made, snapshot: &Snapshot, sweep: &Sweep) -> (String, bool, Vec<Guid>) {
+/// What is known of the ports after an edit.
+struct PortsOutcome {
+    message: String,
+    /// Whether the edit's ports that are on the fabric all hold their partitions.
+    held: bool,
+    /// The edit's ports that are away, or not known to hold them.
+    unreached: Vec<Guid>,
+}
+
+fn check_ports(made: &CheckedEdit, snapshot: &Snapshot, sweep: &Sweep) -> PortsOutcome {
     let in_doubt = |kind| matches!(kind, Kind::PkeysNotHeld | Kind::PkeyTableFull | Kind::FailingNode);
     let doubts = sweep.problems.iter().filter(|problem| in_doubt(problem.kind));
     let doubtful: FxHashSet<Guid> = doubts.flat_map(|problem| &problem.ports).map(|id| id.node).collect();
@@ -57,7 +68,7 @@ fn of_ports(made: &Made, snapshot: &Snapshot, sweep: &Sweep) -> (String, bool, V
     ports.retain(|&id| {
         snapshot.fabric.port(id).is_none() || doubtful.contains(&id.node) || !holds_its_keys(snapshot, id)
     });
-    let words = match absent.len() {
+    let message = match absent.len() {
         _ if !ports.is_empty() || !doubtful.is_empty() => {
             "Not every port is known to hold its partitions: `rsmctl status` says why".into()
         }
@@ -71,42 +82,43 @@ fn of_ports(made: &Made, snapshot: &Snapshot, sweep: &Sweep) -> (String, bool, V
     unreached.extend(ports.iter().filter_map(|&id| Some(snapshot.fabric.port(id)?.guid)));
     unreached.sort_unstable();
     unreached.dedup();
-    (words, ports.is_empty(), unreached)
+    PortsOutcome { message, held: ports.is_empty(), unreached }
 }
 
 /// `edited` has what was done, and gets how far that has come.
-pub fn complete(mut edited: Edited, made: Made, reach: &Reach) -> Edited {
-    let (outcome, held) = match &reach.fabric {
-        Fabric::Programmed(snapshot, sweep) => {
-            let (words, held, unreached) = of_ports(&made, snapshot, sweep);
-            edited.unreached = unreached;
-            (words, held)
+pub fn complete(mut edited: Edited, made: CheckedEdit, propagation: &Propagation) -> Edited {
+    let (outcome, held) = match &propagation.ports {
+        PortsState::Programmed(snapshot, sweep) => {
+            let ports = check_ports(&made, snapshot, sweep);
+            edited.unreached = ports.unreached;
+            (ports.message, ports.held)
         }
-        Fabric::Underway => ("The ports are not known to hold their partitions yet, and rsm goes on".into(), false),
-        Fabric::OfAnother => {
+        PortsState::Underway => ("The ports are not known to hold their partitions yet, and rsm goes on".into(), false),
+        PortsState::UnderAnotherMaster => {
             let words =
                 "This manager is not the master, so the ports hold the master's partitions. Make the same change there";
             (words.into(), true)
         }
-        Fabric::AsTheMasterHasIt => ("This standby has the master's partitions".into(), true),
-        Fabric::Interrupted => {
+        PortsState::AsTheMasterHasIt => ("This standby has the master's partitions".into(), true),
+        PortsState::Interrupted => {
             ("This manager stopped being the master before the ports were known to hold their partitions".into(), false)
         }
     };
-    let mut warnings: Vec<Diagnostic> = reach.standbys.iter().filter_map(lacks_policy).collect();
-    edited.message = match (reach.standbys.len(), warnings.len()) {
+    let mut warnings: Vec<Diagnostic> = propagation.standbys.iter().filter_map(lacks_policy).collect();
+    edited.message = match (propagation.standbys.len(), warnings.len()) {
         (0, _) => format!("{}. {outcome}", edited.message),
         (1, 0) => format!("{}. {outcome}. The standby has the same policy", edited.message),
         (_, 0) => format!("{}. {outcome}. Every standby has the same policy", edited.message),
         _ => {
-            let lacking: Vec<&str> = reach.standbys.iter().filter(|it| !it.has_policy).map(|it| &it.name[..]).collect();
+            let lacking: Vec<&str> =
+                propagation.standbys.iter().filter(|it| !it.has_policy).map(|it| &it.name[..]).collect();
             format!("{}. {outcome}. The policy is not on {}", edited.message, lacking.join(", "))
         }
     };
-    if let Some(why) = &reach.unsaved {
+    if let Some(why) = &propagation.unsaved {
         warnings.push(Diagnostic::warning(format!("the record of this change is not on disk yet: {why}")));
     }
     let mut preview = made.preview;
     preview.notes.extend(Note::list(&warnings));
-    Edited { held, preview, standbys: reach.standbys.clone(), ..edited }
+    Edited { held, preview, standbys: propagation.standbys.clone(), ..edited }
 }

@@ -20,7 +20,7 @@ pub(super) fn enforcement(audit: &Audit) -> (EnforcementCounts, Option<Finding>)
     let mut counts = EnforcementCounts::default();
     let mut ports = Vec::new();
     for end in audit.ends.iter().filter(|end| !end.is_switch) {
-        let info = end.gate.map(|(_, gate)| *gate.info).unwrap_or_default();
+        let info = end.switch_port.map(|(_, switch_port)| *switch_port.info).unwrap_or_default();
         match (info.partition_enforcement_inbound, info.partition_enforcement_outbound) {
             (true, true) => {
                 counts.both_ways += 1;
@@ -111,7 +111,8 @@ pub(super) fn m_keys(audit: &Audit, configured: Key) -> (MKeyCounts, Vec<Finding
     (counts, findings)
 }
 
-/// Servers that have one adapter in one tenant and another in a second. A host chooses its own name, so this only warns.
+/// Servers that have one adapter in one tenant and another in a second. A host chooses its own name, so this only
+/// warns.
 pub(super) fn shared_servers(audit: &Audit) -> Option<Finding> {
     let mut servers = BTreeMap::<String, (Vec<PortId>, BTreeSet<&[usize]>)>::new();
     for end in audit.ends.iter().filter(|end| !end.tenants.is_empty()) {

@@ -16,7 +16,7 @@ use sm_api::{DefaultPartition, Isolation, Problem, Refusal, Tenant, host_list, p
 use sm_config::{Config, Policy};
 use sm_core::fabric::{Fabric, PortId};
 
-use self::reading::{Audit, End};
+use self::reading::{Audit, AuditedPort};
 pub use self::reading::{Reading, tables_to_read};
 use super::port;
 
@@ -67,6 +67,7 @@ impl Scope {
     }
 }
 
+/// Audits a reading of the devices. `file` is the partition file's name, for the reply.
 pub fn judge(reading: &Reading, config: &Config, scope: &Scope, file: Option<String>) -> Isolation {
     let audit = Audit::new(reading, &config.policy, scope);
     let pairs = pairs::compare(&audit);
@@ -135,7 +136,7 @@ fn tenants(audit: &Audit) -> Vec<Tenant> {
 
 fn default_partition(audit: &Audit) -> DefaultPartition {
     let mut default = DefaultPartition::default();
-    for End { id, held, .. } in audit.ends.iter().filter(|end| !end.is_switch) {
+    for AuditedPort { id, held, .. } in audit.ends.iter().filter(|end| !end.is_switch) {
         if held.contains(&PKey::DEFAULT.full()) {
             default.full.push(port(audit.fabric, *id));
         } else if held.contains(&PKey::DEFAULT) {

@@ -9,7 +9,7 @@ use sm_api::OpenPair;
 use sm_core::fabric::PortId;
 
 use super::Finding;
-use super::reading::{Audit, End};
+use super::reading::{Audit, AuditedPort};
 use crate::control::views::port;
 
 /// A thousand tenants make half a million pairs, and one open partition opens them all.
@@ -25,15 +25,15 @@ pub(super) struct Pairs {
 /// The hosts' ports that can use one partition's key.
 struct Users<'a> {
     pkey: PKey,
-    full: Vec<&'a End<'a>>,
-    limited: Vec<&'a End<'a>>,
+    full: Vec<&'a AuditedPort<'a>>,
+    limited: Vec<&'a AuditedPort<'a>>,
     /// The tenants with a member among `full`, each with one such port, by their index.
     full_tenants: Vec<(usize, PortId)>,
     /// The tenants that have members among `limited` alone.
     limited_tenants: Vec<(usize, PortId)>,
 }
 
-fn tenants_of(ends: &[&End]) -> BTreeMap<usize, PortId> {
+fn tenants_of(ends: &[&AuditedPort]) -> BTreeMap<usize, PortId> {
     let mut tenants = BTreeMap::new();
     for end in ends {
         for &tenant in &end.tenants {
@@ -49,7 +49,7 @@ fn indexes(tenants: &[(usize, PortId)]) -> Vec<usize> {
 
 /// The users of each key that any host holds, whether or not the policy has that key.
 fn users<'a>(audit: &'a Audit) -> Vec<Users<'a>> {
-    let mut holders = BTreeMap::<PKey, (Vec<&End>, Vec<&End>)>::new();
+    let mut holders = BTreeMap::<PKey, (Vec<&AuditedPort>, Vec<&AuditedPort>)>::new();
     for end in audit.ends.iter().filter(|end| !end.is_switch) {
         let mut keys: Vec<PKey> = end.held.iter().copied().filter(|&key| key.is_valid() && end.passes(key)).collect();
         // Where a port holds both forms of a key, the full one counts.
@@ -74,26 +74,27 @@ fn users<'a>(audit: &'a Audit) -> Vec<Users<'a>> {
 pub(super) fn compare(audit: &Audit) -> Pairs {
     let users = users(audit);
     let mut pairs = Pairs::default();
-    let mut bridges = Vec::new();
+    let mut shared_keys = Vec::new();
     for users in &users {
         if users.joins_tenants(audit) {
             pairs.findings.push(users.open_tenants(audit));
-            bridges.push(users);
+            shared_keys.push(users);
         } else {
             pairs.findings.extend(users.open_default(audit));
         }
         pairs.findings.extend(users.common_peers(audit));
     }
-    count_open_pairs(audit, bridges, &mut pairs);
+    count_open_pairs(audit, shared_keys, &mut pairs);
     pairs
 }
 
 /// Takes one tenant at a time, so that no table of all pairs is ever held.
-fn count_open_pairs(audit: &Audit, mut bridges: Vec<&Users>, pairs: &mut Pairs) {
-    // A key that all share settles a tenant at once, so the widest come first.
-    bridges.sort_by_key(|users| Reverse(users.full_tenants.len() + users.limited_tenants.len()));
+fn count_open_pairs(audit: &Audit, mut shared_keys: Vec<&Users>, pairs: &mut Pairs) {
+    // Once a tenant has met all others its remaining keys are skipped, so the keys with the most tenants come first.
+    shared_keys.sort_by_key(|users| Reverse(users.full_tenants.len() + users.limited_tenants.len()));
+    // For each tenant: the users of each of its keys, its own port there, and the limited tenants that it reaches.
     let mut keys_of = vec![Vec::new(); audit.tenants.len()];
-    for users in bridges {
+    for users in shared_keys {
         for &(tenant, id) in &users.full_tenants {
             keys_of[tenant].push((users, id, &users.limited_tenants[..]));
         }
@@ -110,9 +111,11 @@ fn count_open_pairs(audit: &Audit, mut bridges: Vec<&Users>, pairs: &mut Pairs) 
                 break;
             }
             for &(other, other_port) in users.full_tenants.iter().chain(limited_in_reach) {
-                if std::mem::replace(&mut last_met_by[other], tenant) == tenant {
+                // Two tenants that share several keys are one pair.
+                if last_met_by[other] == tenant {
                     continue;
                 }
+                last_met_by[other] = tenant;
                 met += 1;
                 // A pair of which both are asked about counts from its first tenant.
                 if other <= tenant && is_asked[other] {
@@ -150,10 +153,11 @@ impl Users<'_> {
             _ => format!("each other and members of {limited}"),
         };
         // In a tenant's own partition the cause is the members of others. In any other, it is the full members.
-        let is_foreign = |end: &End| end.tenants.iter().any(|&tenant| audit.tenants[tenant].pkey != self.pkey);
+        let is_foreign = |end: &AuditedPort| end.tenants.iter().any(|&tenant| audit.tenants[tenant].pkey != self.pkey);
         let is_a_tenants = self.tenants().any(|tenant| audit.tenants[tenant].pkey == self.pkey);
         let limited_causes = if is_a_tenants { &self.limited[..] } else { &[] };
-        let causes: Vec<&End> = self.full.iter().chain(limited_causes).copied().filter(|end| is_foreign(end)).collect();
+        let causes: Vec<&AuditedPort> =
+            self.full.iter().chain(limited_causes).copied().filter(|end| is_foreign(end)).collect();
         let ports: Vec<PortId> = causes.iter().map(|end| end.id).collect();
         let how = if is_a_tenants { "held" } else { "held as full" };
         let action = if !causes.iter().all(|end| end.given.iter().any(|key| key.base() == self.pkey)) {
@@ -176,7 +180,7 @@ impl Users<'_> {
         if self.pkey != PKey::DEFAULT {
             return None;
         }
-        let is_asked = |end: &&&End| end.tenants.iter().any(|&tenant| audit.asks_about(tenant));
+        let is_asked = |end: &&&AuditedPort| end.tenants.iter().any(|&tenant| audit.asks_about(tenant));
         let ports: Vec<PortId> = self.full.iter().filter(is_asked).map(|end| end.id).collect();
         let outsiders = self.full.iter().chain(&self.limited).filter(|end| end.tenants.is_empty() && !end.is_master);
         let outsiders: Vec<PortId> = outsiders.map(|end| end.id).collect();

@@ -27,7 +27,8 @@ pub struct Reading {
     pub ended: Timestamp,
 }
 
-/// Whether packets can reach an end port. Its switch decides that, since a host's word for its own state proves nothing.
+/// Whether packets can reach an end port. Its switch decides that, since a host's word for its own state proves
+/// nothing.
 fn carries_traffic(fabric: &Fabric, (_, node, port): Located) -> bool {
     let may_take_data = |port: &Port| !port.is_read() || port.info.state.takes_data();
     node.is_switch() || port.peer.and_then(|peer| fabric.port(peer)).is_none_or(may_take_data)
@@ -44,7 +45,11 @@ pub fn tables_to_read(fabric: &Fabric) -> Vec<PortId> {
     for end @ (id, ..) in fabric.end_ports() {
         if carries_traffic(fabric, end) {
             ports.push(id);
-            ports.extend(facing(fabric, id).filter(|(gate, node, _)| node.pkey_capacity(gate.port) > 0).map(|it| it.0));
+            if let Some((switch_port, switch, _)) = facing(fabric, id)
+                && switch.pkey_capacity(switch_port.port) > 0
+            {
+                ports.push(switch_port);
+            }
         }
     }
     // A node takes only a few SMPs at a time, so neighbours in this list should be on different nodes.
@@ -60,9 +65,9 @@ impl Reading {
         let mut node_faults = FxHashMap::<Guid, String>::default();
         for NodeFault { node, port, fault } in &self.faults {
             match port {
-                Some(number) => drop(reasons.insert(PortId::new(*node, *number), fault.to_string())),
-                None => drop(node_faults.insert(*node, fault.to_string())),
-            }
+                Some(number) => reasons.insert(PortId::new(*node, *number), fault.to_string()),
+                None => node_faults.insert(*node, fault.to_string()),
+            };
         }
         let mut unread = BTreeMap::new();
         let mut note = |id: PortId, otherwise: &str| {
@@ -79,7 +84,7 @@ impl Reading {
         for (node, switch) in fabric.switches() {
             // Without SwitchInfo, the size of its ports' tables is not known.
             if switch.info == Default::default() {
-                note(PortId::new(node.guid(), Default::default()), "its SwitchInfo was not read");
+                note(PortId::whole(node.guid()), "its SwitchInfo was not read");
             }
             for (id, _) in node.ports().filter(|(_, port)| !port.is_read()) {
                 note(id, "its PortInfo was not read");
@@ -122,7 +127,7 @@ impl Reading {
 }
 
 /// An end port that carries traffic, and whose P_Key table was read.
-pub(super) struct End<'a> {
+pub(super) struct AuditedPort<'a> {
     pub id: PortId,
     pub is_switch: bool,
     pub is_master: bool,
@@ -132,14 +137,14 @@ pub(super) struct End<'a> {
     /// Those that it is a member of, as indexes into [`Audit::tenants`].
     pub tenants: Vec<usize>,
     /// The switch port that faces it.
-    pub gate: Option<(PortId, &'a Port)>,
+    pub switch_port: Option<(PortId, &'a Port)>,
 }
 
-impl End<'_> {
+impl AuditedPort<'_> {
     /// Whether packets of this partition get past its switch port in either direction. A table that was not read is
     /// taken to stop nothing, and one with either form of the key to pass both.
     pub fn passes(&self, pkey: PKey) -> bool {
-        let Some((_, Port { info, pkeys: Some(table), .. })) = self.gate else { return true };
+        let Some((_, Port { info, pkeys: Some(table), .. })) = self.switch_port else { return true };
         let checks_both_ways = info.partition_enforcement_inbound && info.partition_enforcement_outbound;
         !checks_both_ways || table.iter().any(|key| key.base() == pkey.base())
     }
@@ -150,7 +155,7 @@ impl End<'_> {
     }
 }
 
-/// A reading beside the policy.
+/// A reading, with what the policy says of each port. The checks in the other files of this module work on it.
 pub(super) struct Audit<'a> {
     pub fabric: &'a Fabric,
     pub policy: &'a Policy,
@@ -160,7 +165,7 @@ pub(super) struct Audit<'a> {
     pub tenants: Vec<&'a Partition>,
     /// For each of those, the members that are away.
     pub absent: Vec<Vec<String>>,
-    pub ends: Vec<End<'a>>,
+    pub ends: Vec<AuditedPort<'a>>,
 }
 
 impl<'a> Audit<'a> {
@@ -192,15 +197,15 @@ impl<'a> Audit<'a> {
                     absent[tenant].push(fabric.label(id));
                 }
             } else if let Some(held) = port.pkeys.as_deref() {
-                let gate = facing(fabric, id).map(|(gate, _, port)| (gate, port));
-                ends.push(End {
+                let switch_port = facing(fabric, id).map(|(switch_port, _, port)| (switch_port, port));
+                ends.push(AuditedPort {
                     id,
                     is_switch: node.is_switch(),
                     is_master: id == master,
                     held,
                     given,
                     tenants: own,
-                    gate,
+                    switch_port,
                 });
             }
         }
@@ -217,7 +222,10 @@ impl<'a> Audit<'a> {
 /// an aggregation node that a keyword takes in, or the manager as `SELF`.
 fn only_serves(partition: &Partition, (_, node, port): Located, is_master: bool) -> bool {
     let lists = |wanted: Member| partition.members.iter().any(|(member, _)| *member == wanted);
-    let by_keyword =
-        is_master && lists(Member::Manager) || node.is_aggregation() && (lists(Member::All) || lists(Member::Cas));
-    node.is_switch() || by_keyword && !lists(Member::Port(port.guid))
+    if node.is_switch() {
+        return true;
+    }
+    let as_manager = is_master && lists(Member::Manager);
+    let as_aggregation_node = node.is_aggregation() && (lists(Member::All) || lists(Member::Cas));
+    (as_manager || as_aggregation_node) && !lists(Member::Port(port.guid))
 }

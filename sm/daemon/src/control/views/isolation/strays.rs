@@ -1,4 +1,5 @@
-//! Keys that devices hold against the policy. Each shows that a Set did not arrive, or that someone else has sent one.
+//! P_Keys that devices hold although the policy does not give them. Each shows that a Set did not arrive, or that
+//! someone else has sent one.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +9,7 @@ use sm_config::Enforcement;
 use sm_core::fabric::PortId;
 
 use super::Finding;
-use super::reading::{Audit, End};
+use super::reading::{Audit, AuditedPort};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Holder {
@@ -19,7 +20,7 @@ enum Holder {
 }
 
 /// Whether it matters to the tenants that were asked about that `end` has this key.
-fn concerns(audit: &Audit, end: &End, key: PKey) -> bool {
+fn concerns(audit: &Audit, end: &AuditedPort, key: PKey) -> bool {
     key.base() == PKey::DEFAULT
         || audit.scope.asks_about(key.base())
         || end.tenants.iter().any(|&tenant| audit.asks_about(tenant))
@@ -33,11 +34,11 @@ pub(super) fn find(audit: &Audit) -> Vec<Finding> {
             let holder = if end.passes(key) { Holder::EndPort } else { Holder::BehindEnforcement };
             strays.entry((holder, key)).or_default().push(end.id);
         }
-        let Some((id, gate)) = end.gate else { continue };
+        let Some((id, switch_port)) = end.switch_port else { continue };
         // With enforcement off, no manager writes a switch port's table and no switch looks at it.
-        let checks = gate.info.partition_enforcement_inbound || gate.info.partition_enforcement_outbound;
+        let checks = switch_port.info.partition_enforcement_inbound || switch_port.info.partition_enforcement_outbound;
         if checks || audit.policy.enforcement != Enforcement::Off {
-            for &key in gate.pkeys.as_deref().unwrap_or_default().iter().filter(is_stray) {
+            for &key in switch_port.pkeys.as_deref().unwrap_or_default().iter().filter(is_stray) {
                 strays.entry((Holder::SwitchPort, key)).or_default().push(id);
             }
         }
@@ -49,14 +50,14 @@ pub(super) fn find(audit: &Audit) -> Vec<Finding> {
         let membership = if key.is_full() { "full" } else { "limited" };
         let label = audit.label(key);
         let who = audit.port_names(&ports);
-        let held = format!("{label} is held as {membership} by {who}, against the policy");
+        let held = format!("{label} is held as {membership} by {who}, which the policy does not allow");
         let message = match holder {
             Holder::EndPort => held,
             Holder::BehindEnforcement => format!("{held}. Only the switch port stops it"),
             Holder::SwitchPort => format!("{held} for the host at the far end"),
         };
         let action =
-            "Run `rsmctl sweep`, which writes the table again. If it was not rsm that failed to, set an M_Key.";
+            "Run `rsmctl sweep`, which writes the table again. If another program wrote this key, set an M_Key.";
         findings.push(Finding { kind: "stray_key", severity: Severity::Error, message, action, ports });
     }
     findings

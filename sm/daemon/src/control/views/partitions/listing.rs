@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use sm_api::{Member, Membership, Partition, Partitions, Stray};
 use sm_core::Snapshot;
 
-use super::{MOST_MEMBERS, gate, group_mtu, ipoib_group, keys_of, members_in_force};
+use super::{MOST_MEMBERS, enforcing_port, group_mtu, ipoib_group, keys_of, members_in_force};
 use crate::control::views::{gbps, port};
 
 pub fn list(snapshot: &Snapshot, file: Option<String>) -> Partitions {
@@ -34,7 +34,9 @@ pub fn list(snapshot: &Snapshot, file: Option<String>) -> Partitions {
     let mut partitions: Vec<Partition> = config.policy.partitions.iter().map(describe).collect();
     let index: FxHashMap<PKey, usize> = partitions.iter().map(|partition| partition.pkey).zip(0..).collect();
     for (pkey, member) in &members.absent {
-        index.get(pkey).into_iter().for_each(|&at| partitions[at].absent.push(member.to_string()));
+        if let Some(&at) = index.get(pkey) {
+            partitions[at].absent.push(member.to_string());
+        }
     }
 
     let mut strays = BTreeMap::<PKey, Vec<_>>::new();
@@ -42,7 +44,7 @@ pub fn list(snapshot: &Snapshot, file: Option<String>) -> Partitions {
     for (id, node, end) in fabric.end_ports() {
         let given = keys_of(&members, id);
         let held = end.pkeys.as_deref().unwrap_or_default();
-        let admitted = gate(fabric, id).and_then(|gate| fabric.port(gate)?.pkeys.as_deref());
+        let admitted = enforcing_port(fabric, id).and_then(|far| fabric.port(far)?.pkeys.as_deref());
         for &pkey in held.iter().filter(|key| key.is_valid() && !given.contains(key)) {
             strays.entry(pkey).or_default().push(port(fabric, id));
         }
@@ -63,7 +65,9 @@ pub fn list(snapshot: &Snapshot, file: Option<String>) -> Partitions {
             }
         }
     }
-    partitions.iter_mut().for_each(|partition| partition.members.sort_by(|a, b| a.port.cmp(&b.port)));
+    for partition in &mut partitions {
+        partition.members.sort_by(|a, b| a.port.cmp(&b.port));
+    }
     let strays = strays.into_iter().map(|(pkey, ports)| Stray { pkey, ports }).collect();
     Partitions { file, partitions, strays, members_omitted: listed.saturating_sub(MOST_MEMBERS) }
 }

@@ -27,8 +27,9 @@ pub enum Trust {
     Foreign,
 }
 
+/// A port that a name in an edit stands for.
 #[derive(Clone, Debug)]
-pub struct Meant {
+pub struct NamedMember {
     pub guid: Guid,
     /// Safe to print. It is empty for a GUID that was never seen.
     pub label: String,
@@ -42,42 +43,51 @@ impl Trust {
     }
 }
 
-/// For each name in the lists, the ports that it may mean. If they are to leave a partition, a switch's ports also mean
-/// the adapters that were last cabled there.
+/// What is to become of the ports that a list names.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Join,
+    /// A switch's ports then also mean the adapters that were last cabled there, and are away now.
+    Leave,
+}
+
+/// For each name in the lists, the ports that it may mean.
 pub fn resolve(
     fabric: &Fabric,
     inventory: &Inventory,
     lists: &[String],
-    are_leaving: bool,
-) -> Result<Vec<(String, Vec<Meant>)>, Refusal> {
+    purpose: Purpose,
+) -> Result<Vec<(String, Vec<NamedMember>)>, Refusal> {
     let mut members = Vec::new();
     for list in lists {
         for name in names::expand(fabric, list)? {
-            let mut meant =
+            let mut found =
                 resolve_one(fabric, inventory, name.trim()).map_err(|error| Refusal::usage(explain(&name, &error)))?;
-            if are_leaving && let Some((switch, numbers)) = switch_ports(fabric, name.trim()) {
+            if purpose == Purpose::Leave
+                && let Some((switch, numbers)) = switch_ports(fabric, name.trim())
+            {
                 let is_there = |cable: PortId| cable.node == switch.guid() && numbers.contains(&cable.port.0);
-                include(&mut meant, inventory, Trust::Place, |adapter| adapter.cabled_to.is_some_and(is_there));
+                include(&mut found, inventory, Trust::Place, |adapter| adapter.cabled_to.is_some_and(is_there));
             }
-            if meant.is_empty() {
+            if found.is_empty() {
                 return Err(Refusal::usage(format!("no host is cabled to {}", printable(&name))));
             }
-            members.push((name, meant));
+            members.push((name, found));
         }
     }
     Ok(members)
 }
 
 /// Adds the remembered ports that `is_meant` picks. `trust` is for those that have not been replaced.
-fn include(ports: &mut Vec<Meant>, inventory: &Inventory, trust: Trust, is_meant: impl Fn(&Adapter) -> bool) {
+fn include(ports: &mut Vec<NamedMember>, inventory: &Inventory, trust: Trust, is_meant: impl Fn(&Adapter) -> bool) {
     for (&guid, adapter) in inventory.0.iter().filter(|(_, adapter)| is_meant(adapter)) {
         if ports.iter().all(|port| port.guid != guid) {
             let trust = match trust {
-                Trust::Sure => meant(guid, adapter).trust,
+                Trust::Sure => from_inventory(guid, adapter).trust,
                 Trust::Place if adapter.is_replaced => Trust::Former,
                 _ => trust,
             };
-            ports.push(Meant { guid, label: adapter.label(), trust });
+            ports.push(NamedMember { guid, label: adapter.label(), trust });
         }
     }
 }
@@ -92,37 +102,44 @@ fn explain(name: &str, error: &NameError) -> String {
     }
 }
 
-fn resolve_one(fabric: &Fabric, inventory: &Inventory, name: &str) -> Result<Vec<Meant>, NameError> {
-    let nodes = fabric.matching(name);
-    let on_fabric = |ports: Vec<PortId>, trust| -> Vec<Meant> {
-        let one = |id| {
-            let guid = fabric.port(id)?.guid;
-            let Some(adapter) = inventory.0.get(&guid) else {
-                return Some(Meant { guid, label: fabric.label(id), trust });
-            };
-            let trust = match trust {
-                Trust::Sure if adapter.alias.is_some() => Trust::Foreign,
-                Trust::Sure if adapter.is_new => Trust::New,
-                _ => trust,
-            };
-            // The label goes into a comment, which is believed, so it must not be a name that is in doubt.
-            Some(Meant { guid, label: if adapter.alias.is_some() { adapter.label() } else { fabric.label(id) }, trust })
+/// Ports that are on the fabric. A name that the inventory doubts lowers `trust`.
+fn on_fabric(fabric: &Fabric, inventory: &Inventory, ports: Vec<PortId>, trust: Trust) -> Vec<NamedMember> {
+    let mut found = Vec::new();
+    for id in ports {
+        let Some(guid) = fabric.port(id).map(|port| port.guid) else { continue };
+        let Some(adapter) = inventory.0.get(&guid) else {
+            found.push(NamedMember { guid, label: fabric.label(id), trust });
+            continue;
         };
-        ports.into_iter().filter_map(one).collect()
-    };
+        let trust = match trust {
+            Trust::Sure if adapter.alias.is_some() => Trust::Foreign,
+            Trust::Sure if adapter.is_new => Trust::New,
+            _ => trust,
+        };
+        // The label goes into a comment, which is believed, so it must not be a name that is in doubt.
+        let label = if adapter.alias.is_some() { adapter.label() } else { fabric.label(id) };
+        found.push(NamedMember { guid, label, trust });
+    }
+    found
+}
+
+/// Tries `name` as a GUID, as a server, as a LID or a switch's ports, and last as an adapter's description.
+fn resolve_one(fabric: &Fabric, inventory: &Inventory, name: &str) -> Result<Vec<NamedMember>, NameError> {
+    let nodes = fabric.matching(name);
+    let present = |ports, trust| on_fabric(fabric, inventory, ports, trust);
     let is_called_so = |node: &&Node| node.host_name().eq_ignore_ascii_case(name) || node.description.trim() == name;
     if let Ok(guid) = name.parse::<Guid>() {
         // A host that describes itself by the GUID of a port that is down does not stand for that port.
         let has_guid = |node: &&Node| node.guid() == guid || node.end_ports().any(|(_, port)| port.guid == guid);
         let is_on_fabric = nodes.iter().any(has_guid);
         if is_on_fabric || nodes.iter().all(is_called_so) {
-            let mut found = if is_on_fabric { on_fabric(ports(fabric, name)?, Trust::Guid) } else { Vec::new() };
+            let mut found = if is_on_fabric { present(ports(fabric, name)?, Trust::Guid) } else { Vec::new() };
             if !inventory.0.contains_key(&guid) {
                 include(&mut found, inventory, Trust::Guid, |adapter| adapter.node == Some(guid));
             }
             if found.is_empty() {
                 let label = inventory.0.get(&guid).map(Adapter::label).unwrap_or_default();
-                found.push(Meant { guid, label, trust: Trust::Guid });
+                found.push(NamedMember { guid, label, trust: Trust::Guid });
             }
             return Ok(found);
         }
@@ -139,16 +156,16 @@ fn resolve_one(fabric: &Fabric, inventory: &Inventory, name: &str) -> Result<Vec
         return server(name, &remembered, &claimants);
     }
     let is_lid = name.parse::<u16>().is_ok() && !nodes.iter().any(is_called_so);
-    if is_lid || nodes.is_empty() && switch_ports(fabric, name).is_some() {
-        return Ok(on_fabric(ports(fabric, name)?, Trust::Place));
+    if is_lid || (nodes.is_empty() && switch_ports(fabric, name).is_some()) {
+        return Ok(present(ports(fabric, name)?, Trust::Place));
     }
     let (mut found, unknown) = match ports(fabric, name) {
-        Ok(ports) => (on_fabric(ports, Trust::Sure), None),
+        Ok(ports) => (present(ports, Trust::Sure), None),
         Err(error @ NameError::Unknown(_)) => (Vec::new(), Some(error)),
         Err(error) => return Err(error),
     };
     include(&mut found, inventory, Trust::Sure, |adapter| {
-        adapter.server().is_some() && adapter.name.trim() == name || adapter.label() == name
+        (adapter.server().is_some() && adapter.name.trim() == name) || adapter.label() == name
     });
     match unknown {
         Some(error) if found.is_empty() => Err(error),
@@ -156,13 +173,13 @@ fn resolve_one(fabric: &Fabric, inventory: &Inventory, name: &str) -> Result<Vec
     }
 }
 
-fn meant(guid: Guid, adapter: &Adapter) -> Meant {
+fn from_inventory(guid: Guid, adapter: &Adapter) -> NamedMember {
     let trust = match adapter {
         Adapter { is_new: true, .. } => Trust::New,
         Adapter { is_replaced: true, .. } | Adapter { cabled_to: None, .. } => Trust::Former,
         _ => Trust::Sure,
     };
-    Meant { guid, label: adapter.label(), trust }
+    NamedMember { guid, label: adapter.label(), trust }
 }
 
 /// All that is or was part of a server, and what says that it is. `claimants` only have its name.
@@ -170,7 +187,7 @@ fn server(
     name: &str,
     remembered: &[(Guid, &Adapter)],
     claimants: &[(Guid, &Adapter)],
-) -> Result<Vec<Meant>, NameError> {
+) -> Result<Vec<NamedMember>, NameError> {
     // A host's adapters have descriptions that differ. Equal ones are two hosts that claim one name.
     let is_established = |adapter: &Adapter| adapter.absent_since.is_none() && !adapter.is_new && !adapter.is_guess;
     let established: Vec<_> = remembered.iter().filter(|(_, adapter)| is_established(adapter)).collect();
@@ -185,8 +202,10 @@ fn server(
             examples: examples.join(", "),
         });
     }
-    let mut ports: Vec<Meant> = remembered.iter().map(|(guid, adapter)| meant(*guid, adapter)).collect();
-    ports.extend(claimants.iter().map(|(guid, adapter)| Meant { trust: Trust::Foreign, ..meant(*guid, adapter) }));
+    let mut ports: Vec<NamedMember> = remembered.iter().map(|(guid, adapter)| from_inventory(*guid, adapter)).collect();
+    ports.extend(
+        claimants.iter().map(|(guid, adapter)| NamedMember { trust: Trust::Foreign, ..from_inventory(*guid, adapter) }),
+    );
     ports.sort_by(|a, b| a.label.cmp(&b.label));
     Ok(ports)
 }
@@ -205,12 +224,16 @@ fn ports(fabric: &Fabric, name: &str) -> Result<Vec<PortId>, NameError> {
     // A host's adapters have descriptions that differ. Equal ones are two hosts that claim one name.
     let descriptions: BTreeSet<&str> = nodes.iter().map(|node| node.name.trim()).collect();
     if descriptions.len() < nodes.len() {
+        // This gives the error that lists them.
         fabric.find_node(name)?;
     }
     let guid = name.parse().ok();
     let lid = name.parse().ok();
     let named = end_ports.clone().find(|(_, port)| Some(port.guid) == guid || Some(port.info.lid.0) == lid);
-    Ok(named.map_or_else(|| end_ports.map(|(id, _)| id).collect(), |(id, _)| vec![id]))
+    match named {
+        Some((id, _)) => Ok(vec![id]),
+        None => Ok(end_ports.map(|(id, _)| id).collect()),
+    }
 }
 
 /// `leaf01/1-16` or `leaf01/7`.

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use mad_wire::smp::SmState;
 use mad_wire::{Guid, PKey};
 use sm_api::{Membership, Memberships, PartitionMemberships, PortMembership};
 use sm_config::{Partition, Policy};
 use sm_core::Snapshot;
 use sm_core::plan::Members;
 
+use super::take_master_for_self;
 use crate::control::views::{gbps, port};
 use crate::policy::api_membership;
 
@@ -45,11 +45,9 @@ fn ports(snapshot: &Snapshot, partition: &Partition) -> Vec<PortMembership> {
 
 /// The hosts on the fabric that are members, each with its membership and whether it claims index 0.
 fn taken_in(snapshot: &Snapshot, partition: &Partition) -> BTreeMap<Guid, (Membership, bool)> {
-    // `SELF` is the master, also when a standby is asked.
     let mut fabric = snapshot.fabric.clone();
-    let master = snapshot.peers.iter().find(|peer| peer.is(SmState::Master) && snapshot.plan.is_none());
-    if let Some(master) = master.filter(|master| fabric.port(master.port).is_some()) {
-        fabric.local = master.port;
+    if snapshot.plan.is_none() {
+        take_master_for_self(&mut fabric, snapshot);
     }
     let policy = Policy { partitions: vec![partition.clone()], allow_both: true, ..Policy::default() };
     let members = Members::resolve(&fabric, &policy);
@@ -58,7 +56,9 @@ fn taken_in(snapshot: &Snapshot, partition: &Partition) -> BTreeMap<Guid, (Membe
     for (id, _, port) in fabric.end_ports().filter(|(_, node, _)| node.is_host()) {
         let Some(keys) = members.of(id) else { continue };
         let Some(membership) = Membership::of(&keys.keys, partition.pkey) else { continue };
-        if partition.pkey != PKey::DEFAULT || Some(membership) != usual && id != fabric.local {
+        // Every host is in the default partition, so only the exceptions are listed there.
+        let is_exception = Some(membership) != usual && id != fabric.local;
+        if partition.pkey != PKey::DEFAULT || is_exception {
             given.insert(port.guid, (membership, keys.index0.is_some()));
         }
     }

@@ -6,21 +6,22 @@ mod listing;
 mod members;
 mod memberships;
 mod preview;
+mod problems;
 mod provision;
-mod troubles;
 
 use std::sync::Arc;
 
+use mad_wire::smp::SmState;
 use mad_wire::{Mtu, PKey};
 use sm_config::{Config, Group, Partition, Policy};
 use sm_core::Snapshot;
 use sm_core::fabric::{Fabric, PortId};
 use sm_core::plan::Members;
 
-pub use adapters::name_singly;
-pub use draft::{Drafter, Step, unchanged};
+pub use adapters::label_single_ports;
+pub use draft::{EditedText, Editor, unchanged};
 pub use listing::list;
-pub use members::{Meant, Trust};
+pub use members::{NamedMember, Trust};
 pub use memberships::memberships;
 pub use preview::{preview, preview_between, problems_under};
 
@@ -49,10 +50,20 @@ fn group_mtu(config: &Config, group: &Group) -> Mtu {
 }
 
 /// The switch port that faces a host, if it checks P_Keys.
-pub fn gate(fabric: &Fabric, host: PortId) -> Option<PortId> {
+pub fn enforcing_port(fabric: &Fabric, host: PortId) -> Option<PortId> {
     let peer = fabric.peer(host).filter(|peer| fabric.switch(peer.node).is_some())?;
     let info = &fabric.port(peer)?.info;
     (info.partition_enforcement_inbound || info.partition_enforcement_outbound).then_some(peer)
+}
+
+/// `SELF` in a policy means the master's port, and [`Members::resolve`] takes the fabric's local port for it. This
+/// makes another master's port the local one of `fabric`, if `snapshot` knows of such a master.
+pub fn take_master_for_self(fabric: &mut Fabric, snapshot: &Snapshot) {
+    if let Some(master) = snapshot.peers.iter().find(|peer| peer.is(SmState::Master))
+        && fabric.port(master.port).is_some()
+    {
+        fabric.local = master.port;
+    }
 }
 
 fn members_in_force(snapshot: &Snapshot) -> Arc<Members> {
@@ -75,12 +86,17 @@ pub struct Shortfall {
 pub fn shortfalls(fabric: &Fabric, config: &Config, id: PortId, group: &Group) -> Vec<Shortfall> {
     let Some(node) = fabric.node(id.node).filter(|node| node.is_host()) else { return Vec::new() };
     let needed = group_mtu(config, group);
-    let small = fabric.link_mtu(id, config.subnet.max_mtu).filter(|&mtu| mtu < needed);
-    let small = small.map(|mtu| Shortfall { kind: "mtu", needs: format!("MTU {needed}"), has: format!("MTU {mtu}") });
-    let slow = node.mbps(id.port).filter(|&mbps| Some(mbps) < group.rate.mbps()).map(|mbps| Shortfall {
-        kind: "rate",
-        needs: format!("a rate of {}", group.rate),
-        has: format!("{} Gb/s", super::gbps(mbps)),
-    });
-    small.into_iter().chain(slow).collect()
+    let mut shortfalls = Vec::new();
+    if let Some(mtu) = fabric.link_mtu(id, config.subnet.max_mtu)
+        && mtu < needed
+    {
+        shortfalls.push(Shortfall { kind: "mtu", needs: format!("MTU {needed}"), has: format!("MTU {mtu}") });
+    }
+    if let Some(mbps) = node.mbps(id.port)
+        && Some(mbps) < group.rate.mbps()
+    {
+        let has = format!("{} Gb/s", super::gbps(mbps));
+        shortfalls.push(Shortfall { kind: "rate", needs: format!("a rate of {}", group.rate), has });
+    }
+    shortfalls
 }

@@ -10,7 +10,7 @@ use sm_core::Snapshot;
 use sm_core::fabric::{Fabric, PortId};
 use sm_core::plan::Members;
 
-use super::{MOST_MEMBERS, keys_of, members_in_force, troubles};
+use super::{MOST_MEMBERS, keys_of, members_in_force, problems};
 use crate::control::views::port;
 
 type ByKey<'a> = FxHashMap<PKey, &'a Partition>;
@@ -23,7 +23,7 @@ pub fn preview(snapshot: &Snapshot, policy: &Policy) -> Preview {
     let old = members_in_force(snapshot);
     let new = Members::resolve(&snapshot.fabric, policy);
     let preview = compare(snapshot, &snapshot.fabric, [(&snapshot.config.policy, &old), (policy, &new)]);
-    Preview { problems: problems(snapshot, policy, &new, |_| true), ..preview }
+    Preview { problems: problems_among(snapshot, policy, &new, |_| true), ..preview }
 }
 
 /// What changes from one policy to another. It leaves out the problems.
@@ -79,17 +79,24 @@ pub fn problems_under(snapshot: &Snapshot, policy: &Policy, ports: &FxHashSet<Po
     }
     let members = Members::resolve(&snapshot.fabric, policy);
     let is_reconfigured = |id| keys_of(&members, id).iter().any(|key| reconfigured.contains(&key.base()));
-    problems(snapshot, policy, &members, |id| ports.contains(&id) || (!reconfigured.is_empty() && is_reconfigured(id)))
+    problems_among(snapshot, policy, &members, |id| {
+        ports.contains(&id) || (!reconfigured.is_empty() && is_reconfigured(id))
+    })
 }
 
-fn problems(snapshot: &Snapshot, policy: &Policy, members: &Members, among: impl Fn(PortId) -> bool) -> Vec<Problem> {
+fn problems_among(
+    snapshot: &Snapshot,
+    policy: &Policy,
+    members: &Members,
+    among: impl Fn(PortId) -> bool,
+) -> Vec<Problem> {
     let was = by_key(&snapshot.config.policy);
     let is = by_key(policy);
     let label = |pkey: PKey| {
         let partition = is.get(&pkey.base()).or(was.get(&pkey.base()));
         sm_api::partition_label(partition.map(|partition| partition.name.as_str()), pkey)
     };
-    troubles::problems(snapshot, policy, members, among, label)
+    problems::list(snapshot, policy, members, among, label)
 }
 
 /// For each partition the ports that would gain or lose, and how many more there are than a reply lists.
@@ -111,20 +118,18 @@ fn moves(snapshot: &Snapshot, part: &Fabric, members: [&Members; 2]) -> (BTreeMa
             let held =
                 |keys: &BTreeSet<PKey>| [pkey, pkey.full()].map(|key| keys.get(&key).copied().unwrap_or_default());
             let [before, after] = [&before, &after].map(|keys| Membership::of(&held(keys), pkey));
-            let change = || MemberChange {
-                port: port(fabric, id),
-                infrastructure: !node.is_host(),
-                before,
-                after,
-                adapter: None,
-            };
+            let changes = moves.entry(pkey).or_default();
             listed += 1;
-            moves.entry(pkey).or_default().extend((listed <= MOST_MEMBERS).then(change));
+            if listed <= MOST_MEMBERS {
+                let infrastructure = !node.is_host();
+                changes.push(MemberChange { port: port(fabric, id), infrastructure, before, after, adapter: None });
+            }
         }
     }
     (moves, listed.saturating_sub(MOST_MEMBERS))
 }
 
+/// One entry for each partition that is added, removed or changed. `moves` has the members that come and go.
 fn changes(
     [was, is]: [&ByKey; 2],
     members: [&Members; 2],
@@ -146,13 +151,20 @@ fn changes(
         {
             let only = these.range(span.clone()).filter(|entry| !others.contains(entry));
             let names: Vec<&str> = only.map(|(_, name)| name.as_str()).collect();
-            details.extend((!names.is_empty()).then(|| format!("{verb}, though absent: {}", names.join(", "))));
+            if !names.is_empty() {
+                details.push(format!("{verb}, though absent: {}", names.join(", ")));
+            }
         }
         let rules = |partition: &Partition| -> BTreeSet<_> {
             partition.members.iter().map(|(member, membership)| (member.to_string(), membership.name())).collect()
         };
-        if members.is_empty() && details.is_empty() && before != after && before.map(rules) != after.map(rules) {
-            details.extend(before.and(after).map(|_| "its rules change, but for no port that is on the fabric".into()));
+        if members.is_empty()
+            && details.is_empty()
+            && let (Some(before), Some(after)) = (before, after)
+            && before != after
+            && rules(before) != rules(after)
+        {
+            details.push("its rules change, but for no port that is on the fabric".into());
         }
         let change = match (before, after) {
             (None, Some(_)) => "added",

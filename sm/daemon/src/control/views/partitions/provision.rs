@@ -4,12 +4,12 @@ use std::collections::HashSet;
 
 use mad_wire::{Guid, PKey};
 use rsm_text::{Diagnostic, Source, printable};
-use sm_api::{PartitionSettings, Provision, ProvisionStep, Refusal, Subjects};
+use sm_api::{PartitionSettings, Provision, ProvisionMembers, ProvisionStep, Refusal};
 use sm_config::Partition;
 use sm_config::edit::{self, Grant, Lifetime, Settings};
 
-use super::draft::{Drafter, Step, existing, own, refuse, with_text};
-use super::members::{Meant, Trust};
+use super::draft::{EditedText, Editor, config_membership, existing, refuse, with_text};
+use super::members::{NamedMember, Purpose, Trust};
 use crate::tenancy::Adapter;
 
 pub(super) fn settings_of(settings: &PartitionSettings) -> Settings {
@@ -63,13 +63,14 @@ impl Work<'_> {
             return Ok(());
         }
         if settings.ipoib == Some(false) && partition.has_ipoib() {
-            self.spare_administrators(partition, "turn its IPoIB off")?;
+            self.refuse_if_handwritten(partition, "turn its IPoIB off")?;
         }
         self.change(|source, key| edit::configure(source, key, &settings))
     }
 
-    /// An orchestrator could not put a keyword or a switch's ports back, and has most likely met the P_Key by chance.
-    fn spare_administrators(&self, partition: &Partition, what: &str) -> Result<(), Refusal> {
+    /// Refuses to do `what` to a partition that has a keyword or a switch's ports among its members. An administrator
+    /// has written that one, an orchestrator could not put it back, and the P_Keys most likely clash by chance.
+    fn refuse_if_handwritten(&self, partition: &Partition, what: &str) -> Result<(), Refusal> {
         if !partition.has_broad_members() {
             return Ok(());
         }
@@ -79,35 +80,35 @@ impl Work<'_> {
     }
 }
 
-impl Drafter<'_> {
-    pub(super) fn provision(&self, current: &Source, provision: &Provision) -> Result<Step, Refusal> {
+impl Editor<'_> {
+    pub(super) fn provision(&self, current: &Source, provision: &Provision) -> Result<EditedText, Refusal> {
         let pkey = provision.pkey.base();
         if pkey == PKey::DEFAULT || !pkey.is_valid() {
             return Err(Refusal::usage("only the partitions from 0x0001 to 0x7ffe can be provisioned"));
         }
         let pinned = edit::pin_pkeys(current, &self.snapshot.config.policy).map_err(refuse)?;
         let mut work = Work { source: with_text(current, pinned.clone()), provision, pkey, key: pkey.to_string() };
-        let mut step = Step::default();
+        let mut step = EditedText::default();
         match (&provision.step, work.partition()?) {
             (ProvisionStep::Create, None) => work.create(Lifetime::UntilDeleted, provision.settings.index0)?,
             (ProvisionStep::Create, Some(partition)) => {
                 // A repeat is harmless. Any other partition is somebody's, and must not pass for a new one.
                 let is_repeat = partition.members.is_empty()
                     && settings_of(&provision.settings).hold_for(&partition)
-                    && !edit::is_spent(&work.source, pkey).map_err(refuse)?;
+                    && !edit::is_due_for_removal(&work.source, pkey).map_err(refuse)?;
                 if !is_repeat {
                     return Err(Refusal::refused(format!("partition {pkey} exists already, so nothing was changed")));
                 }
             }
-            (ProvisionStep::Add(subjects) | ProvisionStep::Replace(subjects), found) => {
-                step = self.admit(&mut work, found, subjects)?;
+            (ProvisionStep::Add(members) | ProvisionStep::Replace(members), found) => {
+                step = self.add_members(&mut work, found, members)?;
             }
-            (ProvisionStep::Remove(subjects), Some(partition)) => {
-                step = self.dismiss(&mut work, &partition, subjects)?
+            (ProvisionStep::Remove(members), Some(partition)) => {
+                step = self.remove_members(&mut work, &partition, members)?
             }
             (ProvisionStep::Configure, _) => work.configure(&existing(&work.source, &work.key)?)?,
             (ProvisionStep::Delete, Some(partition)) => {
-                work.spare_administrators(&partition, "delete it")?;
+                work.refuse_if_handwritten(&partition, "delete it")?;
                 work.change(|source, key| edit::remove(source, key, None))?;
             }
             (ProvisionStep::Remove(_) | ProvisionStep::Delete, None) => {}
@@ -116,18 +117,29 @@ impl Drafter<'_> {
         Ok(step)
     }
 
-    fn by_guid(&self, guid: Guid) -> Meant {
-        Meant { guid, label: self.inventory.0.get(&guid).map(Adapter::label).unwrap_or_default(), trust: Trust::Guid }
+    fn by_guid(&self, guid: Guid) -> NamedMember {
+        NamedMember {
+            guid,
+            label: self.inventory.0.get(&guid).map(Adapter::label).unwrap_or_default(),
+            trust: Trust::Guid,
+        }
     }
 
-    fn admit(&self, work: &mut Work, found: Option<Partition>, subjects: &Subjects) -> Result<Step, Refusal> {
-        let (step, memberships) = match subjects {
-            Subjects::Ports(ports) => {
-                let step =
-                    Step { ports: ports.iter().map(|(guid, _)| self.by_guid(*guid)).collect(), ..Step::default() };
+    fn add_members(
+        &self,
+        work: &mut Work,
+        found: Option<Partition>,
+        members: &ProvisionMembers,
+    ) -> Result<EditedText, Refusal> {
+        let (step, memberships) = match members {
+            ProvisionMembers::Ports(ports) => {
+                let step = EditedText {
+                    ports: ports.iter().map(|(guid, _)| self.by_guid(*guid)).collect(),
+                    ..EditedText::default()
+                };
                 (step, ports.iter().map(|(_, membership)| *membership).collect())
             }
-            Subjects::Servers { list, membership } => {
+            ProvisionMembers::Servers { list, membership } => {
                 let step = self.admitted(&work.key, std::slice::from_ref(list))?;
                 let memberships = vec![*membership; step.ports.len()];
                 (step, memberships)
@@ -138,7 +150,7 @@ impl Drafter<'_> {
             None => work.create(Lifetime::UntilEmpty, None)?,
         }
         if let (ProvisionStep::Replace(_), Some(partition)) = (&work.provision.step, &found) {
-            work.spare_administrators(partition, "replace its members")?;
+            work.refuse_if_handwritten(partition, "replace its members")?;
             let staying: HashSet<Guid> = step.ports.iter().map(|port| port.guid).collect();
             let leaving: Vec<Guid> = partition.named_ports().into_keys().filter(|it| !staying.contains(it)).collect();
             work.change(|source, key| edit::remove(source, key, Some(&leaving)))?;
@@ -147,24 +159,35 @@ impl Drafter<'_> {
         let index0 = work.provision.settings.index0;
         let mut grants = Vec::new();
         for (port, membership) in step.ports.iter().zip(memberships) {
-            grants.push(Grant { guid: port.guid, name: port.label.clone(), membership: own(membership), index0 });
+            grants.push(Grant {
+                guid: port.guid,
+                name: port.label.clone(),
+                membership: config_membership(membership),
+                index0,
+            });
         }
         work.change(|source, _| edit::grant(source, pkey, &grants))?;
         Ok(step)
     }
 
-    fn dismiss(&self, work: &mut Work, partition: &Partition, subjects: &Subjects) -> Result<Step, Refusal> {
-        let ports: Vec<Meant> = match subjects {
-            Subjects::Ports(ports) => ports.iter().map(|(guid, _)| self.by_guid(*guid)).collect(),
-            Subjects::Servers { list, .. } => {
-                self.resolve(std::slice::from_ref(list), true)?.into_iter().flat_map(|(_, ports)| ports).collect()
+    fn remove_members(
+        &self,
+        work: &mut Work,
+        partition: &Partition,
+        members: &ProvisionMembers,
+    ) -> Result<EditedText, Refusal> {
+        let ports: Vec<NamedMember> = match members {
+            ProvisionMembers::Ports(ports) => ports.iter().map(|(guid, _)| self.by_guid(*guid)).collect(),
+            ProvisionMembers::Servers { list, .. } => {
+                let resolved = self.resolve(std::slice::from_ref(list), Purpose::Leave)?;
+                resolved.into_iter().flat_map(|(_, ports)| ports).collect()
             }
         };
         work.source.text = self.take_out(&work.source, &work.key, &ports)?;
-        if edit::is_spent(&work.source, work.pkey).map_err(refuse)? {
+        if edit::is_due_for_removal(&work.source, work.pkey).map_err(refuse)? {
             work.change(|source, key| edit::remove(source, key, None))?;
         }
-        let notes = Vec::from_iter(self.unplaced(partition, &ports));
-        Ok(Step { ports, notes, is_removal: true, ..Step::default() })
+        let notes = Vec::from_iter(self.warn_of_unknown_members(partition, &ports));
+        Ok(EditedText { ports, notes, is_removal: true, ..EditedText::default() })
     }
 }

@@ -18,7 +18,7 @@ use crate::control::views::names;
 
 /// What to preview. A manager that is not the master answers for its takeover.
 pub enum Question {
-    /// The fabric without these nodes and cables, and routed afresh if engines are named.
+    /// The fabric without these nodes and cables, and routed from scratch if engines are named.
     Plan {
         without: Vec<String>,
         engines: Option<String>,
@@ -35,7 +35,7 @@ pub enum Question {
 }
 
 /// What this manager would begin a term as master with.
-pub struct Standing {
+pub struct StartingPoint {
     pub saved: Saved,
     /// Why files that a master would start from could not be read.
     pub unread_files: Vec<String>,
@@ -52,9 +52,9 @@ pub(super) struct Inputs {
 }
 
 impl Inputs {
-    pub fn new(snapshot: &Snapshot, standing: Standing, question: Question) -> Result<Inputs, Refusal> {
-        let is_at_start = standing.is_at_start;
-        let mut input = present_input(snapshot, standing.saved);
+    pub fn new(snapshot: &Snapshot, starting_point: StartingPoint, question: Question) -> Result<Inputs, Refusal> {
+        let is_at_start = starting_point.is_at_start;
+        let mut input = present_input(snapshot, starting_point.saved);
         let mut lost_cables = BTreeSet::new();
         let mut drained = None;
         let mut notes = Vec::new();
@@ -74,8 +74,8 @@ impl Inputs {
                 drained = Some(drain);
             }
         }
-        if input.previous.is_none() && is_at_start && input.config.subnet.reassign_lids {
-            input.scope = Scope::ReassignLids;
+        if input.previous.is_none() && is_at_start {
+            input.scope = input.scope.max(Scope::at_start(&input.config));
         }
         Ok(Inputs { input, lost_cables, drained, notes })
     }
@@ -127,8 +127,8 @@ fn reload(input: &mut PlanInput, config: Arc<Config>) {
         return;
     }
     // A new master adopts the live tables whichever engine is configured.
-    if input.previous.is_some() && config.routing != input.config.routing {
-        input.scope = Scope::Reroute;
+    if input.previous.is_some() {
+        input.scope = Scope::of_reload(&input.config, &config);
     }
     // A partition may choose its members by name.
     input.fabric.follow_name_map(&input.config.node_names, &config.node_names);

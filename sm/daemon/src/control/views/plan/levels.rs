@@ -13,10 +13,11 @@ use sm_core::fabric::{Fabric, PortId};
 use sm_core::plan::Plan;
 use sm_core::sa::{PortRules, QosMatcher, Traffic};
 
-/// Each is about one try of a rule. They take a second or so in all.
+/// Bounds the work to a second or so. A step is about one try of a rule.
 const MOST_STEPS: usize = 100_000_000;
 const MOST_LISTED: usize = 1000;
-const LARGEST_CLASS: u64 = 0xfff;
+/// A PathRecord's QoSClass has 12 bits.
+pub(super) const LARGEST_CLASS: u64 = 0xfff;
 
 /// The policy of one plan.
 pub(super) struct Levels<'a> {
@@ -116,6 +117,9 @@ pub(super) fn end_ports(fabric: &Fabric) -> Vec<PortId> {
     ports.into_iter().map(|(.., id)| id).collect()
 }
 
+/// The comparison has taken [`MOST_STEPS`], or has found [`MOST_LISTED`] changes.
+struct TooLarge;
+
 struct Comparison<'a> {
     fabric: &'a Fabric,
     before: Levels<'a>,
@@ -133,7 +137,7 @@ pub(super) fn compare(fabric: &Fabric, before: &Plan, after: &Plan, changes: &mu
     let before = Levels::of(before, fabric);
     let after = Levels::of(after, fabric);
     let mut comparison = Comparison { fabric, before, after, steps: 0, seen: HashSet::new(), found: Vec::new() };
-    if comparison.run().is_none() {
+    if comparison.run().is_err() {
         let reason = "further paths: the two QoS policies differ in too many ways to go through them all".into();
         let subjects = vec![Subject::PathSls, Subject::Mtus, Subject::Other];
         changes.not_compared.push(NotCompared { subjects, reason, ports: Vec::new() });
@@ -142,54 +146,66 @@ pub(super) fn compare(fabric: &Fabric, before: &Plan, after: &Plan, changes: &mu
 }
 
 impl Comparison<'_> {
-    /// `None` once the comparison has grown too large.
-    fn spend(&mut self, steps: usize) -> Option<()> {
+    fn spend(&mut self, steps: usize) -> Result<(), TooLarge> {
         self.steps = self.steps.saturating_add(steps);
-        (self.steps <= MOST_STEPS && self.found.len() < MOST_LISTED).then_some(())
+        if self.steps <= MOST_STEPS && self.found.len() < MOST_LISTED { Ok(()) } else { Err(TooLarge) }
     }
 
-    fn run(&mut self) -> Option<()> {
+    fn run(&mut self) -> Result<(), TooLarge> {
         let mut members = HashMap::<[PortRules; 2], Vec<(usize, PortId)>>::new();
         for (rank, id) in end_ports(self.fabric).into_iter().enumerate() {
             let rules = [&self.before, &self.after].map(|levels| levels.rules_of(self.fabric, id));
             members.entry(rules).or_default().push((rank, id));
         }
         if self.before.digest() == self.after.digest() && members.keys().all(|[before, after]| before == after) {
-            return Some(());
+            return Ok(());
         }
         let mut classes: Vec<_> = members.into_iter().collect();
         classes.sort_unstable_by_key(|(_, ports)| ports[0]);
 
         let mut compared = HashSet::new();
-        let mut pairs_of = |comparison: &mut Self, is_loopback: bool| {
-            for (from, sources) in &classes {
-                for (to, destinations) in &classes {
-                    let (_, source) = sources[0];
-                    let other = destinations.iter().map(|&(_, id)| id).find(|&id| id != source);
-                    if other.is_none() != is_loopback {
-                        continue;
-                    }
-                    let lists =
-                        [comparison.before.deciding(&from[0], &to[0]), comparison.after.deciding(&from[1], &to[1])];
-                    let words = (comparison.before.rules().len() + comparison.after.rules().len()) / 64;
-                    comparison.spend(words + lists[0].len() + lists[1].len())?;
-                    if !compared.contains(&lists) {
-                        // To remember a list costs more than to make it.
-                        comparison.spend(16 * (lists[0].len() + lists[1].len()))?;
-                        comparison.queries([source, other.unwrap_or(source)], &lists)?;
-                        compared.insert(lists);
-                    }
+        // A port's path to itself is the example only where there is no other, so those pairs of classes come last.
+        let mut loopbacks = Vec::new();
+        for (from, sources) in &classes {
+            let (_, source) = sources[0];
+            for (to, destinations) in &classes {
+                match destinations.iter().find(|&&(_, id)| id != source) {
+                    Some(&(_, destination)) => self.classes(from, to, [source, destination], &mut compared)?,
+                    None => loopbacks.push((from, source)),
                 }
             }
-            Some(())
-        };
-        // A port's path to itself is the example only where there is no other.
-        pairs_of(self, false)?;
-        pairs_of(self, true)
+        }
+        for (class, port) in loopbacks {
+            self.classes(class, class, [port, port], &mut compared)?;
+        }
+        Ok(())
+    }
+
+    /// Compares the paths from one class of ports to another, each with its rules before and after. `ends` are the
+    /// example. `compared` has the lists of deciding rules that have been tried, which many pairs of classes share.
+    fn classes(
+        &mut self,
+        from: &[PortRules; 2],
+        to: &[PortRules; 2],
+        ends: [PortId; 2],
+        compared: &mut HashSet<[Vec<usize>; 2]>,
+    ) -> Result<(), TooLarge> {
+        let lists = [self.before.deciding(&from[0], &to[0]), self.after.deciding(&from[1], &to[1])];
+        let listed = lists[0].len() + lists[1].len();
+        // Finding the lists goes through one bit for each rule.
+        let words = (self.before.rules().len() + self.after.rules().len()) / 64;
+        self.spend(words + listed)?;
+        if !compared.contains(&lists) {
+            // To remember a list costs more than to make it.
+            self.spend(16 * listed)?;
+            self.queries(ends, &lists)?;
+            compared.insert(lists);
+        }
+        Ok(())
     }
 
     /// Tries the queries between two ports, which these rules decide before and after.
-    fn queries(&mut self, ends: [PortId; 2], [old, new]: &[Vec<usize>; 2]) -> Option<()> {
+    fn queries(&mut self, ends: [PortId; 2], [old, new]: &[Vec<usize>; 2]) -> Result<(), TooLarge> {
         let old_rules: Vec<&QosRule> = old.iter().map(|&position| self.before.rule(position)).collect();
         let new_rules: Vec<&QosRule> = new.iter().map(|&position| self.after.rule(position)).collect();
         let all = [&old_rules[..], &new_rules[..]].concat();
@@ -222,7 +238,7 @@ impl Comparison<'_> {
                 }
             }
         }
-        Some(())
+        Ok(())
     }
 
     fn list(&mut self, ends: [PortId; 2], traffic: &Traffic, [old, new]: [usize; 2]) {

@@ -29,7 +29,7 @@ use sm_core::sweep::are_own_tables;
 use sm_routing::{Author, Routing};
 
 use self::inputs::Inputs;
-pub use self::inputs::{Question, Standing};
+pub use self::inputs::{Question, StartingPoint};
 pub use self::multicast::Multicast;
 pub use self::sampled_paths::Sample;
 use self::without::Loss;
@@ -68,11 +68,11 @@ pub struct Readings {
 }
 
 impl Draft {
-    pub fn new(snapshot: Arc<Snapshot>, standing: Standing, question: Question) -> Result<Draft, Refusal> {
-        let unread_files = standing.unread_files.clone();
-        let own_tables = standing.saved.own_tables.clone();
-        let Inputs { input, lost_cables, drained, notes } = Inputs::new(&snapshot, standing, question)?;
-        let view = FabricView { fabric: input.fabric.clone(), paths: snapshot.paths.clone() };
+    pub fn new(snapshot: Arc<Snapshot>, starting_point: StartingPoint, question: Question) -> Result<Draft, Refusal> {
+        let unread_files = starting_point.unread_files.clone();
+        let own_tables = starting_point.saved.own_tables.clone();
+        let Inputs { input, lost_cables, drained, notes } = Inputs::new(&snapshot, starting_point, question)?;
+        let view = FabricView { fabric: input.fabric.clone(), directed_routes: snapshot.directed_routes.clone() };
         let scope = input.scope;
         let has_own_tables = input.previous.is_none() && are_own_tables(&input.fabric, &own_tables);
 
@@ -134,7 +134,8 @@ impl Draft {
 
     /// What a new master would see once it has planned, and before it has written anything.
     fn as_master(&self) -> Snapshot {
-        let mut after = Snapshot::new(self.view.fabric.clone(), self.view.paths.clone(), self.whole.config.clone());
+        let mut after =
+            Snapshot::new(self.view.fabric.clone(), self.view.directed_routes.clone(), self.whole.config.clone());
         after.plan = Some(Plan::clone(&self.whole));
         after
     }
@@ -148,10 +149,11 @@ impl Draft {
         let lost_settings = readings.lost_settings.clone();
         let fabric = &self.view.fabric;
         let is_live = self.is_live();
+        // A fabric that nobody has set up has no routes to lose, so a loss is compared with those that it would get.
         let held =
             if is_live || self.loss.cables.is_empty() { fabric.clone() } else { routes::brought_up(self.context()) };
         let written = routes::blocks_written(Context { fabric: &held, plan: &self.outcome });
-        let changes = is_live.then(|| self.changes(readings));
+        let changes = if is_live { Some(self.changes(readings)) } else { None };
         let takeover = match &changes {
             Some(changes) if self.is_takeover() => Some(takeover::takeover(self, changes)),
             _ => None,

@@ -52,9 +52,9 @@ impl Multicast {
 
         let held = self.tables.held_mlids();
         let claimed = BTreeSet::from_iter(self.registry.busy_mlids());
-        let audiences: Vec<_> = held.union(&claimed).map(|&mlid| (mlid, self.registry.audience(mlid))).collect();
-        let steps = self.tables.plan(&audiences);
-        let written = steps.removals.iter().chain(&steps.additions).map(|(cell, _)| cell.switch).collect();
+        let by_mlid: Vec<_> = held.union(&claimed).map(|&mlid| (mlid, self.registry.members_of(mlid))).collect();
+        let steps = self.tables.plan(&by_mlid);
+        let written = steps.removals.iter().chain(&steps.additions).map(|(block_id, _)| block_id.switch).collect();
         let ports = switches(&written);
         if !ports.is_empty() {
             let setting = "the multicast trees".into();

@@ -8,7 +8,7 @@ use sm_api::{BusiestLink, CreditLoop, Grade};
 use sm_core::fabric::{Fabric, PortId, Switch};
 use sm_core::plan::{Avoid, Lids};
 use sm_core::program::{self, Change, Context};
-use sm_routing::{Endpoint, EndpointKind, Options, Routing, Table, Topology};
+use sm_routing::{Endpoint, EndpointKind, Lft, Options, Routing, Topology};
 
 use crate::control::views::{cable, port, quality};
 
@@ -125,7 +125,7 @@ pub(super) fn grade_held(held: &Fabric, lids: &Lids) -> Option<Grade> {
 }
 
 /// The switch's table, with the entry of each held LID moved to the planned one.
-fn renumbered(switch: &Switch, pairs: &[(Lid, Lid)]) -> Table {
+fn renumbered(switch: &Switch, pairs: &[(Lid, Lid)]) -> Lft {
     let highest = pairs.iter().map(|(_, planned)| planned.index()).max().unwrap_or(0);
     let mut table = vec![PortNum::NONE.0; (highest + 1).next_multiple_of(LftBlock::LEN)];
     for &(held, planned) in pairs {
@@ -134,7 +134,7 @@ fn renumbered(switch: &Switch, pairs: &[(Lid, Lid)]) -> Table {
     table.into()
 }
 
-pub(super) fn grade(fabric: &Fabric, topology: &Topology, tables: &[Table]) -> Grade {
+pub(super) fn grade(fabric: &Fabric, topology: &Topology, tables: &[Lft]) -> Grade {
     let grade = sm_routing::grade(topology, tables);
     let link = |(at, number, routes)| BusiestLink { ports: cable(fabric, port_at(topology, at, number)), routes };
     Grade { bandwidth: quality::bandwidth(&grade), busiest_link: grade.busiest.map(link) }

@@ -5,17 +5,17 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use mad_wire::sa::PathRecord;
-use mad_wire::{Mad, PKey, Packet};
+use mad_wire::{Lid, Mad, PKey, Packet};
 use sm_api::{Changes, NotCompared, Subject};
 use sm_core::Snapshot;
 use sm_core::fabric::{Fabric, PortId};
 use sm_core::plan::Plan;
-use sm_core::sa::{AliasIndex, Requester, RouteIndex, Traffic, answer_immediately};
+use sm_core::sa::{AliasIndex, PortRules, Requester, RouteIndex, Traffic, answer_immediately};
 
-use super::levels::{Levels, describe, end_ports};
+use super::levels::{LARGEST_CLASS, Levels, describe, end_ports};
 use super::sa::note;
 
-const MOST: usize = 1024;
+const MOST_SAMPLES: usize = 1024;
 /// rdma_cm's for Lustre, iSER, NVMe over Fabrics, RDS and NFS. They show a policy that the master has and rsm lacks.
 const STORAGE_SERVICES: [u64; 5] = [0x106_03db, 0x106_0cbc, 0x106_1144, 0x106_48ca, 0x106_4e51];
 
@@ -28,13 +28,20 @@ pub struct Sample {
     sl: Option<u8>,
 }
 
+/// A port that a query can be about.
+struct Endpoint {
+    id: PortId,
+    lid: Lid,
+    rules: PortRules,
+}
+
 /// The usual traffic between two hosts, and one query for each rule of the QoS policy.
 pub(super) fn choose(fabric: &Fabric, plan: &Plan) -> Vec<Sample> {
     let levels = Levels::of(plan, fabric);
     let mut ports = Vec::new();
     for id in end_ports(fabric) {
         if let Some(port) = fabric.port(id).filter(|port| port.info.lid.is_unicast()) {
-            ports.push((id, port.info.lid, levels.rules_of(fabric, id)));
+            ports.push(Endpoint { id, lid: port.info.lid, rules: levels.rules_of(fabric, id) });
         }
     }
     let mut queries = Vec::new();
@@ -44,28 +51,25 @@ pub(super) fn choose(fabric: &Fabric, plan: &Plan) -> Vec<Sample> {
         let storage = STORAGE_SERVICES.map(|id| Traffic { service_id: Some(id), ..ipoib });
         queries.extend([none, ipoib].into_iter().chain(storage).map(|traffic| (from, to, traffic)));
     }
-    for (position, rule) in levels.rules().iter().enumerate().take(MOST - queries.len()) {
-        let Some(from) = ports.iter().find(|(.., rules)| rules.is_source_of(position)) else { continue };
-        let Some(to) = ports.iter().find(|(id, _, rules)| *id != from.0 && rules.is_destination_of(position)) else {
+    for (position, rule) in levels.rules().iter().enumerate().take(MOST_SAMPLES - queries.len()) {
+        let Some(from) = ports.iter().find(|port| port.rules.is_source_of(position)) else { continue };
+        let Some(to) = ports.iter().find(|port| port.id != from.id && port.rules.is_destination_of(position)) else {
             continue;
         };
         let traffic = Traffic {
             service_id: rule.service_ids.first(),
-            qos_class: rule
-                .classes
-                .first()
-                .and_then(|class| u16::try_from(class).ok())
-                .filter(|&class| class < 1 << 12),
+            qos_class: rule.classes.first().filter(|&class| class <= LARGEST_CLASS).map(|class| class as u16),
             pkey: rule.pkeys.first().map(|pkey| PKey(pkey as u16).full()),
         };
-        if !queries.iter().any(|query| (query.0.0, query.1.0, query.2) == (from.0, to.0, traffic)) {
+        let is_asked = queries.iter().any(|(a, b, asked)| a.id == from.id && b.id == to.id && *asked == traffic);
+        if !is_asked {
             queries.push((from, to, traffic));
         }
     }
     let mut samples = Vec::new();
-    for ((from, slid, from_rules), (to, dlid, to_rules), traffic) in queries {
-        let sl = levels.matcher.as_ref().map(|matcher| matcher.level(from_rules, to_rules, &traffic).sl);
-        samples.push(Sample { request: traffic.request(*slid, *dlid), ends: [*from, *to], traffic, sl });
+    for (from, to, traffic) in queries {
+        let sl = levels.matcher.as_ref().map(|matcher| matcher.level(&from.rules, &to.rules, &traffic).sl);
+        samples.push(Sample { request: traffic.request(from.lid, to.lid), ends: [from.id, to.id], traffic, sl });
     }
     samples
 }

@@ -27,7 +27,7 @@ fn warnings(draft: &Draft) -> Vec<String> {
                 .into(),
         ),
         Scope::Reroute => warnings.push(
-            "-R routes afresh, as `rsmctl sweep --reroute` would after the takeover. The takeover itself keeps live \
+            "-R routes from scratch, as `rsmctl sweep --reroute` would after the takeover. The takeover itself keeps live \
              tables that verify"
                 .into(),
         ),

@@ -1,4 +1,4 @@
-//! What is not known of the devices. A preview must not say of that that it stays as it is.
+//! What is not known of the devices. A preview lists it, since it cannot promise that it stays as it is.
 
 use mad_wire::{Key, PortNum};
 use sm_api::{NotCompared, Subject};

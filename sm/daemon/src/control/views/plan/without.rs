@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use mad_wire::PortNum;
 use rustc_hash::FxHashSet;
-use sm_core::fabric::{Fabric, Paths, PortId};
+use sm_core::fabric::{DirectedRoutes, Fabric, PortId};
 
 #[derive(Default)]
 pub(super) struct Loss {
@@ -48,6 +48,6 @@ pub(super) fn remainder(whole: &Fabric, cables: &BTreeSet<PortId>) -> Fabric {
     if let Some((.., switch)) = largest {
         fabric.local = PortId::new(switch, PortNum::MANAGEMENT);
     }
-    fabric.drop_unreachable(&Paths::new(&fabric));
+    fabric.drop_unreachable(&DirectedRoutes::new(&fabric));
     fabric
 }

@@ -6,7 +6,7 @@ use nix::unistd::{Uid, User, geteuid};
 const NO_LOGIN: u32 = u32::MAX;
 
 #[derive(Clone, Debug)]
-pub(crate) enum Sender {
+pub(crate) enum Identity {
     /// The process at the other end of the control socket.
     Process { uid: u32, pid: Option<i32> },
     /// The holder of the token with this name.
@@ -17,16 +17,17 @@ fn name_of(uid: u32) -> String {
     User::from_uid(Uid::from_raw(uid)).ok().flatten().map_or_else(|| format!("uid {uid}"), |user| user.name)
 }
 
-impl Sender {
-    pub fn this_process() -> Sender {
-        Sender::Process { uid: geteuid().as_raw(), pid: None }
+impl Identity {
+    pub fn this_process() -> Identity {
+        Identity::Process { uid: geteuid().as_raw(), pid: None }
     }
 
-    /// `token NAME`, `root`, or `alice as root` after sudo or su, which do not change a process's login user. It blocks.
+    /// `token NAME`, `root`, or `alice as root` after sudo or su, which do not change a process's login user. It
+    /// blocks.
     pub fn user(&self) -> String {
         let (uid, pid) = match self {
-            Sender::Process { uid, pid } => (*uid, *pid),
-            Sender::Token(name) => return format!("token {name}"),
+            Identity::Process { uid, pid } => (*uid, *pid),
+            Identity::Token(name) => return format!("token {name}"),
         };
         let login = pid.and_then(|pid| std::fs::read_to_string(format!("/proc/{pid}/loginuid")).ok());
         match login.and_then(|text| text.trim().parse::<u32>().ok()) {

@@ -14,18 +14,24 @@ use sm_core::plan::{Members, pkey_table};
 use super::{MOST_MEMBERS, Shortfall, keys_of, shortfalls};
 use crate::control::views::port;
 
-/// One kind of trouble, which any number of ports can share.
+/// One kind of problem, which any number of ports can share.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Trouble {
+enum Issue {
     ExclusiveClash(PKey, PKey),
     Index0Clash(PKey, PKey),
+    /// Index 0 of a host's P_Key table would change from the first key to the second.
     Index0(PKey, PKey),
-    TableFull { capacity: usize, first: PKey, left_out: usize },
+    TableFull {
+        capacity: usize,
+        first: PKey,
+        left_out: usize,
+    },
+    /// A link is too small or too slow for the partition's multicast groups.
     Group(PKey, Shortfall),
 }
 
 /// `members` are those of `policy`. Tables and links are looked at only for the ports that `among` picks.
-pub fn problems(
+pub fn list(
     snapshot: &Snapshot,
     policy: &Policy,
     members: &Members,
@@ -34,10 +40,16 @@ pub fn problems(
 ) -> Vec<Problem> {
     // Each lists its ports, so their number bounds the reply.
     let mut room = MOST_MEMBERS;
-    let fits = |(_, ports): &(_, Vec<_>)| room.checked_sub(ports.len()).map(|left| room = left).is_some();
-    let troubles = find(snapshot, policy, members, among).into_iter().take_while(fits);
-    let problems = troubles.map(|(trouble, ports)| problem(snapshot, trouble, ports, &label));
-    problems.chain(members.ambiguous.iter().map(|name| ambiguous(name))).collect()
+    let mut problems = Vec::new();
+    for (issue, ports) in find(snapshot, policy, members, among) {
+        if ports.len() > room {
+            break;
+        }
+        room -= ports.len();
+        problems.push(problem(snapshot, issue, ports, &label));
+    }
+    problems.extend(members.ambiguous.iter().map(|name| ambiguous(name)));
+    problems
 }
 
 /// A group that asks as much of a link as any of the partition's.
@@ -50,67 +62,72 @@ fn find(
     policy: &Policy,
     members: &Members,
     among: impl Fn(PortId) -> bool,
-) -> BTreeMap<Trouble, Vec<PortId>> {
+) -> BTreeMap<Issue, Vec<PortId>> {
     let fabric = &snapshot.fabric;
     let config = &snapshot.config;
     let demands: FxHashMap<PKey, Group> =
         policy.partitions.iter().filter_map(|partition| Some((partition.pkey, hardest_group(partition)?))).collect();
-    let mut troubles = BTreeMap::<Trouble, Vec<PortId>>::new();
-    let mut note = |trouble, id| troubles.entry(trouble).or_default().push(id);
+    let mut issues = BTreeMap::<Issue, Vec<PortId>>::new();
+    let mut note = |issue, id| issues.entry(issue).or_default().push(id);
     for (id, node, end) in fabric.end_ports().filter(|(id, ..)| among(*id)) {
         let wanted = keys_of(members, id);
-        let gate = end
-            .peer
-            .and_then(|peer| Some((peer, fabric.node(peer.node).filter(|far| far.is_switch())?, fabric.port(peer)?)));
-        for holder @ (holder_id, holder_node, _) in std::iter::once((id, node, end)).chain(gate) {
+        let switch_port = end.peer.and_then(|peer| fabric.locate(peer)).filter(|(_, far, _)| far.is_switch());
+        for holder @ (holder_id, holder_node, _) in std::iter::once((id, node, end)).chain(switch_port) {
             let Some(table) = pkey_table(fabric, members, policy, holder) else { continue };
             let mut missing = wanted.iter().filter(|key| !table.contains(key) && !table.contains(&key.full()));
             if let Some(&first) = missing.next() {
                 let capacity = holder_node.pkey_capacity(holder_id.port);
-                note(Trouble::TableFull { capacity, first, left_out: missing.count() + 1 }, holder_id);
+                note(Issue::TableFull { capacity, first, left_out: missing.count() + 1 }, holder_id);
             }
-            if let Some((&held, &next)) = end.pkeys.as_deref().and_then(<[_]>::first).zip(table.first())
-                && (holder_id == id && node.is_host() && held != next)
+            if holder_id == id
+                && node.is_host()
+                && let Some(&held) = end.pkeys.as_deref().and_then(|keys| keys.first())
+                && let Some(&next) = table.first()
+                && held != next
             {
                 let [held, next] = if held.base() == next.base() { [held, next] } else { [held.base(), next.base()] };
-                note(Trouble::Index0(held, next), id);
+                note(Issue::Index0(held, next), id);
             }
         }
         for (pkey, group) in wanted.iter().filter_map(|key| demands.get_key_value(&key.base())) {
-            shortfalls(fabric, config, id, group).into_iter().for_each(|found| note(Trouble::Group(*pkey, found), id));
+            for shortfall in shortfalls(fabric, config, id, group) {
+                note(Issue::Group(*pkey, shortfall), id);
+            }
         }
     }
     for &(id, first, second) in &members.exclusive_clashes {
-        note(Trouble::ExclusiveClash(first, second), id);
+        note(Issue::ExclusiveClash(first, second), id);
     }
-    members.index0_clashes.iter().for_each(|&(id, holder, other)| note(Trouble::Index0Clash(holder, other), id));
-    troubles
+    for &(id, holder, other) in &members.index0_clashes {
+        note(Issue::Index0Clash(holder, other), id);
+    }
+    issues
 }
 
-fn problem(snapshot: &Snapshot, trouble: Trouble, mut ports: Vec<PortId>, label: impl Fn(PKey) -> String) -> Problem {
+fn problem(snapshot: &Snapshot, issue: Issue, mut ports: Vec<PortId>, label: impl Fn(PKey) -> String) -> Problem {
     ports.dedup();
     let ports: Vec<_> = ports.into_iter().map(|id| port(&snapshot.fabric, id)).collect();
     let who = match &ports[..] {
         few if few.len() <= 4 => few.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
         many => format!("{} ({})", count(many.len(), "port"), host_list(many)),
     };
-    let severity = if matches!(trouble, Trouble::ExclusiveClash(..) | Trouble::Index0Clash(..)) {
+    let severity = if matches!(issue, Issue::ExclusiveClash(..) | Issue::Index0Clash(..)) {
         Severity::Error
     } else {
         Severity::Warning
     };
-    let (kind, message, action) = match trouble {
-        Trouble::ExclusiveClash(first, second) => (
+    let (kind, message, action) = match issue {
+        Issue::ExclusiveClash(first, second) => (
             "exclusive_clash",
             format!("{who} would be in both {} and {}, which are exclusive", label(first), label(second)),
             "Leave each port in only one exclusive partition.",
         ),
-        Trouble::Index0Clash(holder, other) => (
+        Issue::Index0Clash(holder, other) => (
             "index0_clash",
             format!("{} and {} both claim index 0 of {who}", label(holder), label(other)),
             "Leave each port in only one partition that has indx0.",
         ),
-        Trouble::Index0(held, next) if held.base() == next.base() => (
+        Issue::Index0(held, next) if held.base() == next.base() => (
             "index0",
             format!("index 0 changes from {held} to {next} on {who}"),
             if next.is_full() {
@@ -119,12 +136,12 @@ fn problem(snapshot: &Snapshot, trouble: Trouble, mut ports: Vec<PortId>, label:
                 "What uses index 0, such as ib0, then reaches only full members."
             },
         ),
-        Trouble::Index0(held, next) => (
+        Issue::Index0(held, next) => (
             "index0",
             format!("index 0 changes from {} to {} on {who}", label(held), label(next)),
             "What uses index 0, such as ib0, moves to the other partition. Restart it.",
         ),
-        Trouble::TableFull { capacity, first, left_out } => (
+        Issue::TableFull { capacity, first, left_out } => (
             "pkey_table_full",
             format!(
                 "the P_Key table of {who} holds {capacity}, which leaves out {}, from {}",
@@ -133,7 +150,7 @@ fn problem(snapshot: &Snapshot, trouble: Trouble, mut ports: Vec<PortId>, label:
             ),
             "Put these ports in fewer partitions.",
         ),
-        Trouble::Group(pkey, Shortfall { kind, needs, has }) => (
+        Issue::Group(pkey, Shortfall { kind, needs, has }) => (
             kind,
             format!("{who} cannot join the groups of {}: they need {needs}, and the link has {has}", label(pkey)),
             "Lower the partition's setting, or give these ports a better link.",

@@ -12,7 +12,7 @@ use crate::history::JobPorts;
 
 /// The job's adapters, and both ends of each cable that is on its routes or on a shortest way between two of its
 /// leaves. A cable that has been lost is on no way any more, so the empty ports of those switches count too.
-pub fn job_ports(fabric: &Fabric, job: &Job) -> JobPorts {
+pub fn find(fabric: &Fabric, job: &Job) -> JobPorts {
     let none = BTreeSet::new();
     let sending = job.scope.as_ref().map_or(&none, |scope| &scope.sending);
     let own = || sending.iter().copied().filter(|id| fabric.switch(id.node).is_none());
@@ -24,7 +24,9 @@ pub fn job_ports(fabric: &Fabric, job: &Job) -> JobPorts {
             Some(node) if node.is_switch() => {
                 ports.extend(node.ports().skip(1).filter(|(_, port)| port.peer.is_none()).map(|(id, _)| id));
             }
-            _ => _ = ports.insert(PortId::whole(guid)),
+            _ => {
+                ports.insert(PortId::whole(guid));
+            }
         }
     }
     let present = own().filter_map(|id| server_name(&fabric.node(id.node)?.name)).map(String::from).collect();

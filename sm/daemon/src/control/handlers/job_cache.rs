@@ -17,11 +17,12 @@ struct Traced {
     job: Arc<Job>,
 }
 
-/// The jobs that were last asked about. One command needs a job's routes in several requests, and `top` in each refresh.
+/// The jobs that were last asked about. One command needs a job's routes in several requests, and `top` in each
+/// refresh.
 #[derive(Default)]
-pub struct Jobs(Mutex<VecDeque<Traced>>);
+pub struct JobCache(Mutex<VecDeque<Traced>>);
 
-impl Jobs {
+impl JobCache {
     /// It blocks.
     pub fn trace(&self, snapshot: &Arc<Snapshot>, members: Members) -> Arc<Job> {
         let snapshot_now = Arc::downgrade(snapshot);
@@ -44,7 +45,7 @@ mod tests {
 
     #[test]
     fn a_job_is_traced_again_only_for_another_snapshot_or_other_servers() {
-        let jobs = Jobs::default();
+        let jobs = JobCache::default();
         let snapshot = Arc::new(Snapshot::default());
         let members = |name: &str| Members { present: Vec::new(), absent: vec![name.into()] };
         let first = jobs.trace(&snapshot, members("a"));

@@ -51,7 +51,9 @@ pub fn findings(
 pub fn drains(fabric: &Fabric, drains: &Drains, now: i64) -> Vec<DrainRecord> {
     let mut records = Vec::new();
     for drain in drains.iter() {
+        // Release 0.1.0 saved neither who made a drain nor when.
         let is_signed = drain.by != Drainer::Unknown;
+        let time = if is_signed { Timestamp::from_second(drain.time).ok() } else { None };
         let linked = drain.cables.iter().filter(|it| fabric.peer(it.near).is_some());
         records.push(DrainRecord {
             name: drain.name(fabric),
@@ -61,7 +63,7 @@ pub fn drains(fabric: &Fabric, drains: &Drains, now: i64) -> Vec<DrainRecord> {
             by: is_signed.then(|| drain.by.to_string()),
             automatic: drain.by == Drainer::Rsm,
             reason: drain.reason.clone(),
-            time: Timestamp::from_second(drain.time).ok().filter(|_| is_signed).map(|time| time.to_string()),
+            time: time.map(|time| time.to_string()),
             age_seconds: is_signed.then(|| now.saturating_sub(drain.time).max(0) as u64),
         });
     }
