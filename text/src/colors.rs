@@ -27,9 +27,14 @@ pub(crate) fn without_colors(text: &str) -> Cow<'_, str> {
     let mut plain = String::with_capacity(text.len());
     let mut rest = text;
     while let Some(at) = rest.find(ESCAPE) {
-        let length = code_length(&rest[at..]);
-        plain += &rest[..if length.is_some() { at } else { at + 1 }];
-        rest = &rest[at + length.unwrap_or(1)..];
+        plain += &rest[..at];
+        match code_length(&rest[at..]) {
+            Some(length) => rest = &rest[at + length..],
+            None => {
+                plain.push(ESCAPE);
+                rest = &rest[at + 1..];
+            }
+        }
     }
     (plain + rest).into()
 }

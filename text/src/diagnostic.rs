@@ -1,4 +1,4 @@
-//! Errors and warnings that show the place in a file and the cure.
+//! Errors and warnings that show the place in a file and how to fix it.
 
 use std::borrow::Cow;
 use std::fmt::{self, Display};
@@ -32,6 +32,10 @@ struct Place {
     excerpt: Option<(String, Range<usize>)>,
 }
 
+/// An error, a warning or a note for a person to read.
+///
+/// Make one with [`Diagnostic::error`] or the like, and add a place with `at` and a fix with `help`. `Display` shows it
+/// as a compiler would, and [`Diagnostic::brief`] on one line.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnostic {
     pub severity: Severity,
@@ -90,12 +94,12 @@ impl Diagnostic {
         self
     }
 
-    /// From 1.
+    /// The number of the line that it points at, from 1.
     pub fn line(&self) -> Option<usize> {
         self.place.as_ref().map(|place| place.line)
     }
 
-    /// All of it on one line: `file:3:45: message. Help`.
+    /// All of it on one line: `file:3:45: message; help`.
     pub fn brief(&self) -> String {
         let place = self.place.as_ref().map(|p| format!("{}:{}:{}: ", p.file, p.line, p.column)).unwrap_or_default();
         let help = self.help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
@@ -142,7 +146,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_error_shows_the_line_and_the_cure() {
+    fn an_error_shows_the_line_and_the_fix() {
         let source = Source::new("p.conf", "a\nALL=ful1 \x1b[2J;\n");
         let error = Diagnostic::error("unknown membership `ful1`").at(&source, 6..10).help("write full");
         let shown = error.to_string();

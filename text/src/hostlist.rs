@@ -21,6 +21,7 @@ pub enum Error {
 
 /// Every name in `list`, in its order. A line end does for a comma, so that `"$(cat hosts)"` is a list.
 pub fn expand(list: &str) -> Result<Vec<String>, Error> {
+    // A comma inside brackets separates ranges, not items.
     let mut inside = false;
     let items = list.split(|c| {
         inside = c == '[' || (inside && c != ']');
@@ -33,13 +34,17 @@ pub fn expand(list: &str) -> Result<Vec<String>, Error> {
     Ok(names)
 }
 
+/// The names of one item such as `r[1-2]n[01-16]`, if there are at most `room` of them.
 fn expand_item(item: &str, room: usize) -> Result<Vec<String>, Error> {
     let bracket = || Error::Bracket(item.to_owned());
     let mut names = vec![String::new()];
     let mut length = 0;
     let mut rest = item;
     while let Some((before, after)) = rest.split_once('[') {
-        let (ranges, after) = after.split_once(']').filter(|_| !before.contains(']')).ok_or_else(bracket)?;
+        if before.contains(']') {
+            return Err(bracket());
+        }
+        let (ranges, after) = after.split_once(']').ok_or_else(bracket)?;
         let numbers = numbers(ranges, room / names.len())?;
         length += before.len() + numbers.iter().map(String::len).max().unwrap_or(0);
         if length > LONGEST_NAME {
@@ -48,11 +53,14 @@ fn expand_item(item: &str, room: usize) -> Result<Vec<String>, Error> {
         names = names.iter().flat_map(|name| numbers.iter().map(move |n| format!("{name}{before}{n}"))).collect();
         rest = after;
     }
-    match rest {
-        _ if rest.contains(']') => Err(bracket()),
-        _ if names.len() > room => Err(Error::TooMany),
-        _ if length + rest.len() > LONGEST_NAME => Err(Error::TooLong),
-        _ => Ok(names.into_iter().map(|name| name + rest).collect()),
+    if rest.contains(']') {
+        Err(bracket())
+    } else if names.len() > room {
+        Err(Error::TooMany)
+    } else if length + rest.len() > LONGEST_NAME {
+        Err(Error::TooLong)
+    } else {
+        Ok(names.into_iter().map(|name| name + rest).collect())
     }
 }
 
@@ -60,9 +68,10 @@ fn numbers(ranges: &str, room: usize) -> Result<Vec<String>, Error> {
     let mut numbers = Vec::new();
     for range in ranges.split(',').map(str::trim) {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let bounds = first.parse::<u64>().ok().zip(last.parse::<u64>().ok()).filter(|(low, high)| low <= high);
-        let (low, high) =
-            bounds.filter(|_| first.len() <= WIDEST_NUMBER).ok_or_else(|| Error::Range(range.to_owned()))?;
+        let (low, high) = match (first.parse::<u64>(), last.parse::<u64>()) {
+            (Ok(low), Ok(high)) if low <= high && first.len() <= WIDEST_NUMBER => (low, high),
+            _ => return Err(Error::Range(range.to_owned())),
+        };
         if high - low >= (room - numbers.len()) as u64 {
             return Err(Error::TooMany);
         }
@@ -83,9 +92,11 @@ struct Numbered<'a> {
 impl<'a> Numbered<'a> {
     fn of(name: &'a str) -> Numbered<'a> {
         let (stem, digits) = name.split_at(name.trim_end_matches(|c: char| c.is_ascii_digit()).len());
-        match digits.parse().ok().filter(|_| digits.len() <= WIDEST_NUMBER) {
-            Some(number) => Numbered { stem, width: digits.len(), number: Some(number), digits },
-            None => Numbered { stem: name, width: 0, number: None, digits: "" },
+        match digits.parse() {
+            Ok(number) if digits.len() <= WIDEST_NUMBER => {
+                Numbered { stem, width: digits.len(), number: Some(number), digits }
+            }
+            _ => Numbered { stem: name, width: 0, number: None, digits: "" },
         }
     }
 

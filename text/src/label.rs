@@ -36,13 +36,16 @@ pub fn guid_part(label: &str) -> &str {
     }
 }
 
-/// The known word that `word` is most likely a slip for.
+/// The known word that `word` is most likely a misspelling of.
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let word = (word.len() <= 64).then(|| word.to_ascii_lowercase())?;
-    let most_slips = (word.len() / 4).clamp(1, 4);
-    let alike = known.into_iter().filter(|name| name.len().abs_diff(word.chars().count()) <= most_slips);
+    if word.len() > 64 {
+        return None;
+    }
+    let word = word.to_ascii_lowercase();
+    let most_typos = (word.len() / 4).clamp(1, 4);
+    let alike = known.into_iter().filter(|name| name.len().abs_diff(word.chars().count()) <= most_typos);
     let scored = alike.map(|name| (strsim::osa_distance(&word, &name.to_ascii_lowercase()), name));
-    scored.min_by_key(|(slips, _)| *slips).filter(|(slips, _)| *slips <= most_slips).map(|(_, name)| name)
+    scored.min_by_key(|(typos, _)| *typos).filter(|(typos, _)| *typos <= most_typos).map(|(_, name)| name)
 }
 
 #[cfg(test)]

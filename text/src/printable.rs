@@ -14,7 +14,13 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         return text.into();
     }
     let mut safe = String::with_capacity(text.len());
-    text.chars().for_each(|c| if is_unsafe(c) { safe.extend(c.escape_default()) } else { safe.push(c) });
+    for c in text.chars() {
+        if is_unsafe(c) {
+            safe.extend(c.escape_default());
+        } else {
+            safe.push(c);
+        }
+    }
     safe.into()
 }
 
@@ -22,10 +28,12 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 pub fn count(number: usize, noun: &str) -> String {
     let digits = number.to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    let ending = match noun {
-        _ if number == 1 => "",
-        _ if noun.ends_with("ch") || noun.ends_with('s') => "es",
-        _ => "s",
+    let ending = if number == 1 {
+        ""
+    } else if noun.ends_with("ch") || noun.ends_with('s') {
+        "es"
+    } else {
+        "s"
     };
     format!("{} {noun}{ending}", groups.join(","))
 }

@@ -30,6 +30,7 @@ pub enum Synced {
     ContentsAndName,
 }
 
+/// The options of [`replace_file`].
 #[derive(Clone, Copy, Debug)]
 pub struct Replace<'a> {
     /// What the file is called until it is whole. A writer that always gives one name clears away what it left when it
@@ -66,6 +67,7 @@ pub fn replace_file(
     Ok(())
 }
 
+/// Creates the temporary file in the folder of `path`, with the mode and owner that it is to have.
 fn create_beside(path: &Path, how: Replace) -> io::Result<NamedTempFile> {
     let (mode, owner) = match (how.access, fs::symlink_metadata(path)) {
         (Access::KeepMode, Ok(old)) if old.is_file() => (Some(old.mode() & 0o777), None),

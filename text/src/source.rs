@@ -1,11 +1,11 @@
-//! Reading a text file, whatever editor saved it.
+//! Reading a text file: with a limit on its size, in UTF-8 or the encoding that its byte-order mark names.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::UTF_8;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use crate::colors::without_colors;
@@ -16,7 +16,8 @@ const BYTE_ORDER_MARK: char = '\u{feff}';
 /// What `copy a + b` leaves at the end of a file on Windows.
 const END_OF_FILE_MARK: char = '\x1a';
 
-/// A file's text, with `\n` for each line end and no byte-order mark.
+/// A file's text, with `\n` for each line end and no byte-order mark. Parsers work on slices of it, and
+/// [`Source::span_of`] turns such a slice into the place that a [`crate::Diagnostic`] points at.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Source {
     /// What messages call it: usually its path.
@@ -30,8 +31,17 @@ pub enum ReadError {
     Io { path: PathBuf, source: io::Error },
     #[error("{} is larger than the limit of {} MiB. Is it the right file?", path.display(), limit >> 20)]
     TooLarge { path: PathBuf, limit: u64 },
-    #[error("{} is not text ({hint})", path.display())]
-    Binary { path: PathBuf, hint: &'static str },
+    #[error(
+        "{} is not text that rsm can read: it has NUL characters. It may be compressed, binary, or UTF-16 without a \
+         byte-order mark. Unpack it, or save it as UTF-8",
+        path.display()
+    )]
+    NotText { path: PathBuf },
+    #[error(
+        "{} begins as UTF-16, but not all of it is. A shell may have added a line to it. Save all of it as UTF-8",
+        path.display()
+    )]
+    BrokenUtf16 { path: PathBuf },
     #[error("{} is a pipe, and nothing was written to it. Save the text in a file", path.display())]
     IdlePipe { path: PathBuf },
 }
@@ -49,28 +59,25 @@ fn open(path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-fn is_compressed(bytes: &[u8]) -> bool {
-    let gzip = b"\x1f\x8b";
-    let zip = b"PK\x03\x04";
-    let xz = b"\xfd7z";
-    let zstd = b"\x28\xb5\x2f\xfd";
-    [&gzip[..], zip, xz, zstd].iter().any(|magic| bytes.starts_with(magic))
-}
-
-fn encoding_of(bytes: &[u8]) -> &'static Encoding {
-    match (bytes, Encoding::for_bom(bytes)) {
-        (_, Some((marked, _))) => marked,
-        ([1..=0x7f, 0, _, 0, ..], _) => UTF_16LE,
-        ([0, 1..=0x7f, 0, _, ..], _) => UTF_16BE,
-        _ if std::str::from_utf8(bytes).is_ok() => UTF_8,
-        _ => WINDOWS_1252,
+/// Reads at most `limit` bytes, so that a wrong file or an endless device is refused quickly.
+pub fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>, ReadError> {
+    let failed = |source| ReadError::Io { path: path.into(), source };
+    let file = open(path).map_err(failed)?;
+    let metadata = file.metadata().map_err(failed)?;
+    let limit = if metadata.file_type().is_char_device() { limit.min(DEVICE_LIMIT) } else { limit };
+    let too_large = || ReadError::TooLarge { path: path.into(), limit };
+    if metadata.len() > limit {
+        return Err(too_large());
     }
-}
-
-/// Whether UTF-16 ends in a line of single bytes, as after `echo ... >> FILE`. It would read as Chinese.
-fn has_narrow_end(bytes: &[u8], encoding: &'static Encoding) -> bool {
-    let ends_line = bytes.ends_with(b"\n");
-    encoding == UTF_16LE && ends_line || encoding == UTF_16BE && ends_line && !bytes.ends_with(b"\0\n")
+    let mut bytes = Vec::new();
+    file.take(limit.saturating_add(1)).read_to_end(&mut bytes).map_err(failed)?;
+    if bytes.len() as u64 > limit {
+        Err(too_large())
+    } else if bytes.is_empty() && metadata.file_type().is_fifo() {
+        Err(ReadError::IdlePipe { path: path.into() })
+    } else {
+        Ok(bytes)
+    }
 }
 
 impl Source {
@@ -83,39 +90,21 @@ impl Source {
         Source { name: name.into(), text }
     }
 
-    /// Reads at most `limit` bytes, so that a wrong file or an endless device is refused quickly.
+    /// Reads and decodes a file of at most `limit` bytes.
     pub fn read(path: &Path, limit: u64) -> Result<Source, ReadError> {
-        let failed = |source| ReadError::Io { path: path.into(), source };
-        let file = open(path).map_err(failed)?;
-        let metadata = file.metadata().map_err(failed)?;
-        let limit = if metadata.file_type().is_char_device() { limit.min(DEVICE_LIMIT) } else { limit };
-        let too_large = || ReadError::TooLarge { path: path.into(), limit };
-        if metadata.len() > limit {
-            return Err(too_large());
-        }
-        let mut bytes = Vec::new();
-        file.take(limit.saturating_add(1)).read_to_end(&mut bytes).map_err(failed)?;
-        if bytes.len() as u64 > limit {
-            Err(too_large())
-        } else if bytes.is_empty() && metadata.file_type().is_fifo() {
-            Err(ReadError::IdlePipe { path: path.into() })
-        } else {
-            Source::decode(path, &bytes)
-        }
+        Source::decode(path, &read_bytes(path, limit)?)
     }
 
-    /// Takes UTF-8, UTF-16 with or without its mark, and else Latin-1. It drops colour codes.
+    /// Decodes UTF-8, or UTF-16 if a byte-order mark says so, and drops colour codes. `path` is only for messages.
+    ///
+    /// Bytes that are not UTF-8 become U+FFFD and are no error, because older files have comments in Latin-1. Whoever
+    /// writes the text back has to call [`crate::restore_undecoded`].
     pub fn decode(path: &Path, bytes: &[u8]) -> Result<Source, ReadError> {
-        let binary = |hint| Err(ReadError::Binary { path: path.into(), hint });
-        if is_compressed(bytes) {
-            return binary("it is compressed: unpack it first");
-        }
-        let encoding = encoding_of(bytes);
-        let (text, is_malformed) = encoding.decode_with_bom_removal(bytes);
+        let (text, encoding, had_errors) = UTF_8.decode(bytes);
         if text.contains('\0') {
-            binary("it holds NUL bytes: save it as UTF-8")
-        } else if is_malformed && encoding != UTF_8 || has_narrow_end(bytes, encoding) {
-            binary("it begins as UTF-16 and does not end so: save all of it as UTF-8")
+            Err(ReadError::NotText { path: path.into() })
+        } else if had_errors && encoding != UTF_8 {
+            Err(ReadError::BrokenUtf16 { path: path.into() })
         } else {
             Ok(Source::new(path.display().to_string(), &without_colors(&text)))
         }
@@ -154,24 +143,37 @@ mod tests {
     }
 
     #[test]
-    fn every_usual_encoding_reads_like_utf8() {
+    fn a_byte_order_mark_names_the_encoding() {
         for bytes in [
             "ab\u{e9}\n".into(),
+            "ab\u{e9}\r".into(),
             "\u{feff}ab\u{e9}\r\n".into(),
-            b"ab\xe9\r".to_vec(),
             utf16("\u{feff}ab\u{e9}\r\n", u16::to_le_bytes),
             utf16("\u{feff}ab\u{e9}\n", u16::to_be_bytes),
-            utf16("ab\u{e9}\n", u16::to_le_bytes),
-            utf16("ab\u{e9}\n", u16::to_be_bytes),
         ] {
             assert_eq!(decode(&bytes).as_deref(), Ok("ab\u{e9}\n"), "{bytes:?}");
         }
     }
 
     #[test]
-    fn what_is_not_text_is_named() {
-        assert!(decode(b"\x1f\x8b\x08\x00").unwrap_err().contains("compressed"));
-        assert!(decode(b"\x7fELF\x02\x01\x00\x00").unwrap_err().contains("NUL"));
+    fn latin1_is_no_error_and_spoils_nothing_around_it() {
+        assert_eq!(decode(b"# caf\xe9\nlmc 1 \xc3\xa9\n").unwrap(), "# caf\u{fffd}\nlmc 1 \u{e9}\n");
+    }
+
+    #[test]
+    fn what_is_not_text_gets_the_likely_causes_and_the_fix() {
+        let gzip = b"\x1f\x8b\x08\x00".to_vec();
+        let program = b"\x7fELF\x02\x01\x00\x00".to_vec();
+        for bytes in [gzip, program, utf16("ab\n", u16::to_le_bytes), utf16("ab\n", u16::to_be_bytes)] {
+            let error = decode(&bytes).unwrap_err();
+            for words in ["NUL", "compressed", "UTF-16 without a byte-order mark", "save it as UTF-8"] {
+                assert!(error.contains(words), "{error}");
+            }
+        }
+    }
+
+    #[test]
+    fn an_endless_device_is_refused() {
         let endless = Source::read(Path::new("/dev/zero"), 1 << 20).unwrap_err();
         assert!(endless.to_string().contains("limit of 1 MiB"));
         let endless = Source::read(Path::new("/dev/zero"), 1 << 30).unwrap_err();
@@ -184,12 +186,14 @@ mod tests {
     }
 
     #[test]
-    fn a_line_that_a_shell_added_to_utf16_is_not_lost_in_silence() {
-        for (order, line) in
-            [u16::to_le_bytes, u16::to_be_bytes].into_iter().flat_map(|o| [(o, "lmc 1\n"), (o, "qos\r\n")])
-        {
-            let bytes = [utf16("\u{feff}# site\r\n", order), line.into()].concat();
-            assert!(decode(&bytes).unwrap_err().contains("begins as UTF-16"), "{bytes:?}");
+    fn a_line_that_a_shell_added_to_utf16_is_an_error_or_is_left_for_the_parser() {
+        for order in [u16::to_le_bytes, u16::to_be_bytes] {
+            let start = utf16("\u{feff}# site\r\n", order);
+            let odd_length = [&start[..], b"qos\r\n"].concat();
+            assert!(decode(&odd_length).unwrap_err().contains("begins as UTF-16"));
+            // Six bytes are three characters of UTF-16, so the decoder sees nothing wrong.
+            let even_length = [&start[..], b"lmc 1\n"].concat();
+            assert_eq!(decode(&even_length).unwrap().strip_prefix("# site\n").unwrap().chars().count(), 3);
         }
     }
 

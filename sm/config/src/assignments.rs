@@ -12,6 +12,7 @@ use crate::{Config, Congestion, qos};
 
 const SECOND: Duration = Duration::from_secs(1);
 
+/// Where an assignment was written.
 #[derive(Clone, Debug)]
 pub(crate) enum Origin {
     RsmToml(Span),
@@ -41,7 +42,7 @@ impl Assignment {
     }
 }
 
-/// `options` with the engines of a list as `-R` takes it, and the warnings that the list earns.
+/// `options` with the engines of a list as `-R` takes it, and the warnings about that list.
 pub fn with_engines(options: &Options, list: &str) -> Result<(Options, Vec<Diagnostic>), Vec<Diagnostic>> {
     let flag = Assignment { key: ENGINES.into(), value: list.into(), written: "-R".into(), origin: Origin::Flag };
     let mut report = Report::default();
@@ -50,7 +51,7 @@ pub fn with_engines(options: &Options, list: &str) -> Result<(Options, Vec<Diagn
     report.finish(Options { engines, no_fallback, ..options.clone() })
 }
 
-/// Assignments in rising precedence.
+/// All the assignments of a configuration. Where several have one key, the last decides.
 pub(crate) struct Assignments<'a> {
     pub list: Vec<Assignment>,
     /// The file that those which are not flags come from.
@@ -70,7 +71,7 @@ impl Assignments<'_> {
         }
     }
 
-    /// The configuration, but for what other files hold.
+    /// The configuration, without the contents of the files that it names.
     pub fn apply(&self, report: &mut Report) -> Config {
         let mut draft = Draft::default();
         for assignment in &self.list {
@@ -84,25 +85,29 @@ impl Assignments<'_> {
             let message = format!("rsm has no routing engine {}: it routes with `auto`", foreign_engines.join(" or "));
             let help = "routes will differ and will be static, with no adaptive routing. `rsmctl plan` shows them";
             self.report(ENGINES, Diagnostic::warning(message).help(help), report);
-            report.lose(&format!("routing_engine {}", foreign_engines.join(",").replace('`', "")));
+            report.note_lost(&format!("routing_engine {}", foreign_engines.join(",").replace('`', "")));
         }
         config.qos = config.policy.qos.then(|| qos.finish());
         let is_table = |assignment: &&Assignment| qos::keys().any(|key| key == assignment.key);
-        if let Some(table) = self.list.iter().filter(|_| config.qos.is_none()).find(is_table) {
+        if config.qos.is_none()
+            && let Some(table) = self.list.iter().find(is_table)
+        {
             let warning = Diagnostic::warning("the QoS tables have no effect, because QoS is off");
             let help = "turn it on with -Q, `qos TRUE` in opensm.conf, or `enabled = true` under [qos]";
             table.report(self.source, warning.help(help), report);
         }
-        self.take_up_congestion(congestion, &mut config, report);
-        self.keep_the_lease_alive(&mut config, report);
+        self.apply_congestion(congestion, &mut config, report);
+        self.fit_m_key_lease_to_sweeps(&mut config, report);
         config
     }
 
     /// Warns of each value that devices will not act on.
-    fn take_up_congestion(&self, congestion: Congestion, config: &mut Config, report: &mut Report) {
+    fn apply_congestion(&self, congestion: Congestion, config: &mut Config, report: &mut Report) {
         if config.congestion.is_none() {
             let first = self.list.iter().find(|assignment| assignment.key.starts_with("congestion."));
-            if let Some(first) = first.filter(|_| congestion != Congestion::default()) {
+            if let Some(first) = first
+                && congestion != Congestion::default()
+            {
                 let warning =
                     Diagnostic::warning("the settings of congestion control have no effect, because it is off");
                 let help =
@@ -121,7 +126,7 @@ impl Assignments<'_> {
     }
 
     /// A port drops its protection when a wrong key is not followed by the right one within the lease.
-    fn keep_the_lease_alive(&self, config: &mut Config, report: &mut Report) {
+    fn fit_m_key_lease_to_sweeps(&self, config: &mut Config, report: &mut Report) {
         let keys = &mut config.keys;
         let interval = &mut config.manager.sweep_interval;
         if keys.m_key == Key(0) || keys.m_key_protection == 0 || keys.m_key_lease == 0 {
@@ -134,7 +139,11 @@ impl Assignments<'_> {
                 keys.m_key_lease = every.as_secs() as u16 + 1;
                 format!("the lease is raised to {} s", keys.m_key_lease)
             }
-            _ => format!("rsm sweeps every {:?}", interval.insert((lease - SECOND).max(SECOND / 2))),
+            _ => {
+                let every = (lease - SECOND).max(SECOND / 2);
+                *interval = Some(every);
+                format!("rsm sweeps every {every:?}")
+            }
         };
         let warning = Diagnostic::warning(format!("the M_Key lease would run out between sweeps, so {change}"));
         self.report("keys.m_key_lease", warning.help("make the lease longer than the sweep interval"), report);

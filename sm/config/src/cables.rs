@@ -52,12 +52,13 @@ pub struct AutoDrain {
     pub uplink_percent: usize,
     /// The losses of link in a window that count as failing.
     pub flaps: u64,
-    /// How long a drained link has to be sound before its first release.
+    /// How long a drained link has to be healthy before its first release.
     pub hold: Duration,
 }
 
 impl Default for AutoDrain {
-    /// An upgrade must move no route by itself, so the default only reports. A boot takes a link down up to three times.
+    /// An upgrade must move no route by itself, so the default only reports. A boot takes a link down up to three
+    /// times.
     fn default() -> Self {
         AutoDrain {
             mode: AutoDrainMode::DryRun,

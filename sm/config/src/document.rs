@@ -5,7 +5,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::report::{Report, Span, line_around};
-use crate::value::{code, integer, trim};
+use crate::value::{integer, trim, without_comment};
 
 const VERSION: u64 = 1;
 /// The parser takes up to fifty bytes of memory for each byte of text.
@@ -15,7 +15,8 @@ pub(crate) type Value<'a> = Spanned<DeValue<'a>>;
 
 /// Tells rsm.toml from OpenSM's two formats, which have no `[section]` and do not begin with `key = value`.
 pub(crate) fn is_toml(source: &Source) -> bool {
-    let mut lines = source.lines().map(|(_, line)| trim(code(line))).filter(|line| !line.is_empty()).peekable();
+    let mut lines =
+        source.lines().map(|(_, line)| trim(without_comment(line))).filter(|line| !line.is_empty()).peekable();
     // A partition's rule also begins with `name=`, but goes on to a colon outside quotes.
     let assigns = |line: &&str| {
         line.split_once('=').is_some_and(|(key, value)| {
@@ -29,14 +30,20 @@ pub(crate) fn is_toml(source: &Source) -> bool {
     lines.peek().is_some_and(assigns) || lines.any(|line| line.starts_with('['))
 }
 
-/// The whole file, if its syntax is sound and its version is one that this release reads.
+/// The whole file, if its syntax is valid and its version is one that this release reads.
 pub(crate) fn parse<'a>(source: &'a Source, report: &mut Report) -> Option<DeTable<'a>> {
     if source.text.len() > TOML_LIMIT {
         let message = format!("{} is larger than the limit of {} MiB for TOML", source.name, TOML_LIMIT >> 20);
         report.add(Diagnostic::error(message).help("keep this many partitions in a partitions.conf"));
         return None;
     }
-    let table = DeTable::parse(&source.text).map_err(|error| report_syntax(source, &error, report)).ok()?.into_inner();
+    let table = match DeTable::parse(&source.text) {
+        Ok(table) => table.into_inner(),
+        Err(error) => {
+            report_syntax(source, &error, report);
+            return None;
+        }
+    };
     let Some(version) = table.get("version") else { return Some(table) };
     let error = match scalar(version).as_deref().and_then(integer) {
         Some(VERSION) => return Some(table),
@@ -60,6 +67,7 @@ fn report_syntax(source: &Source, error: &toml::de::Error, report: &mut Report) 
     let error = Diagnostic::error(format!("this is not valid TOML: {}", error.message())).help(help);
     let before = &source.text[..source.text.floor_char_boundary(span.start)];
     let section = before.lines().rev().map(trim).find(|line| line.starts_with('['));
+    // A line outside any section, or in one such as `[keys]`, may hold a secret.
     if section.is_some_and(|section| !section.to_ascii_lowercase().contains("key")) {
         report.at(source, span, error);
     } else {

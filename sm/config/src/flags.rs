@@ -1,21 +1,22 @@
 //! The command-line flags that change the configuration, with OpenSM's letters and long names.
 
+#[cfg(feature = "clap")]
+mod command_line;
+
 use std::collections::BTreeMap;
 use std::fmt::{self, Debug};
 use std::path::PathBuf;
 
-use clap::parser::ValueSource;
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use mad_wire::Guid;
 use rsm_text::Diagnostic;
 
 use self::Effect::*;
 use crate::assignments::{Assignment, Origin};
 use crate::opensm::{self, Launch, Launcher, NUE_VLS, Settings};
-use crate::options::Draft;
 use crate::report::Report;
 use crate::value::Parsed;
 
+/// What a flag does.
 #[derive(Clone, Copy)]
 enum Effect {
     /// Gives its value, or TRUE, to this key of opensm.conf.
@@ -47,7 +48,7 @@ const FLAGS: &[Flag] = &[
     ("-k --smkey KEY", HexKey("sm_key"), "The SM_Key in hex, the same on every manager. Other users can see a command line, so prefer the file [default: 1]"),
     ("--subnet_prefix PREFIX", HexKey("subnet_prefix"), "The subnet prefix in hex [default: the one in use, or else 0xfe80000000000000]"),
     ("-l --lmc LMC", Key("lmc"), "Give each adapter port 2^LMC LIDs, 0 to 7 [default: 0]"),
-    ("-r --reassign_lids", Key("reassign_lids"), "Number all ports afresh. This disturbs running jobs"),
+    ("-r --reassign_lids", Key("reassign_lids"), "Give every port a new LID. This disturbs running jobs"),
     ("-x --honor_guid2lid", Key("honor_guid2lid_file"), "Give each port the LID that OpenSM's guid2lid has for it, even if it holds another"),
     ("-P --Pconfig FILE", Key("partition_config_file"), "Read the partitions from this file [default: partitions.conf in /etc/rsm, /etc/opensm or /etc/rdma]"),
     ("-Z --part_enforce MODE", Key("part_enforce"), "Where switches check P_Keys: both, in, out or off [default: both]"),
@@ -111,7 +112,8 @@ const FLAGS: &[Flag] = &[
     ("--congestion_control_policy_file FILE", Ignored("congestion_control_policy_file"), ""),
 ];
 
-/// OpenSM's flags and `--metrics`, to be flattened into the command's own.
+/// The flags that were given. With the `clap` feature a program flattens this into its own arguments, and then passes
+/// it to [`crate::load`], where the flags win over the files.
 #[derive(Clone, Default)]
 pub struct Flags {
     /// `-F`.
@@ -121,6 +123,7 @@ pub struct Flags {
     pub(crate) launch: Launch,
 }
 
+/// The parts of a usage such as `-g --guid GUID`.
 struct Spelling {
     short: Option<char>,
     long: &'static str,
@@ -171,24 +174,21 @@ impl Effect {
         let assignment =
             |key: &str, value| Assignment { key: key.into(), value, written: name.clone(), origin: Origin::Flag };
         match (self, text) {
-            (Ignored(_), _) => report.lose(&format!("--{}", spelling.long)),
-            (DebugOption, "0" | "3") => report.lose(&format!("-d {text}")),
+            (Ignored(_), _) => report.note_lost(&format!("--{}", spelling.long)),
+            (DebugOption, "0" | "3") => report.note_lost(&format!("-d {text}")),
             _ if spelling.long == NUE_VLS => settings.nue_vls = Some(assignment(NUE_VLS, text.into())),
             _ => {}
         }
-        match self.setting(spelling.value.map(|_| text)) {
+        let value = if spelling.value.is_some() { Some(text) } else { None };
+        match self.setting(value) {
             Some(Ok((key, value))) => settings.assignments.push(assignment(key, value)),
             Some(Err(help)) => report.add(Diagnostic::error(format!("bad value for {name}")).help(help)),
-            None => self.remark(&name, text).into_iter().for_each(|remark| report.add(remark)),
+            None => {
+                if let Some(remark) = self.remark(&name, text) {
+                    report.add(remark);
+                }
+            }
         }
-    }
-
-    /// Makes a bad value wrong usage. clap repeats the value, so a key is checked later.
-    fn check(self, text: &str) -> Parsed<String> {
-        if let Some(setting) = self.setting(Some(text)).filter(|_| !matches!(self, HexKey("sm_key") | Key("cc_key"))) {
-            setting.and_then(|(key, value)| Draft::default().set(key, &value))?;
-        }
-        Ok(text.into())
     }
 }
 
@@ -205,12 +205,16 @@ impl Flags {
         for &(usage, effect, _) in FLAGS {
             let spelling = Spelling::of(usage);
             let Some(text) = self.given.get(spelling.long) else { continue };
-            match effect {
-                HexKey(key) if text.chars().all(|c| c.is_ascii_hexdigit()) => _ = keys.insert(key, format!("0x{text}")),
-                Key(key) if spelling.value.is_none() => _ = keys.insert(key, "TRUE".into()),
-                Key(key) | HexKey(key) => _ = keys.insert(key, text.clone()),
-                _ => others.push(spelling.shown()),
-            }
+            let (key, value) = match effect {
+                HexKey(key) if text.chars().all(|c| c.is_ascii_hexdigit()) => (key, format!("0x{text}")),
+                Key(key) if spelling.value.is_none() => (key, "TRUE".into()),
+                Key(key) | HexKey(key) => (key, text.clone()),
+                _ => {
+                    others.push(spelling.shown());
+                    continue;
+                }
+            };
+            keys.insert(key, value);
         }
         (keys, others)
     }
@@ -221,7 +225,9 @@ impl Flags {
             match (effect, self.given.get(spelling.long)) {
                 (_, None) => {}
                 (DebugOption, Some(all)) => {
-                    all.split(' ').for_each(|it| effect.add_to(&spelling, it, settings, report))
+                    for option in all.split(' ') {
+                        effect.add_to(&spelling, option, settings, report);
+                    }
                 }
                 (_, Some(text)) => effect.add_to(&spelling, text, settings, report),
             }
@@ -233,51 +239,5 @@ impl Flags {
 impl Debug for Flags {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Flags").field("config", &self.config).field("given", &self.given.keys()).finish()
-    }
-}
-
-impl Args for Flags {
-    fn augment_args(command: Command) -> Command {
-        let config = Arg::new("config")
-            .short('F')
-            .long("config")
-            .value_name("FILE")
-            .value_parser(clap::value_parser!(PathBuf))
-            .help("Read this rsm.toml or opensm.conf [default: /etc/rsm/rsm.toml, or else OpenSM's file]");
-        let others = FLAGS.iter().map(|&(usage, effect, help)| {
-            let Spelling { short, long, value } = Spelling::of(usage);
-            let arg = Arg::new(long).short(short).long(long).help(help).hide(help.is_empty());
-            // As with OpenSM, a flag may be repeated. Each debug option counts, and of any other flag the last.
-            let arg =
-                if matches!(effect, DebugOption) { arg.action(ArgAction::Append) } else { arg.overrides_with(long) };
-            match value {
-                Some(name) => arg.value_name(name).value_parser(move |text: &str| effect.check(text)),
-                None => arg.action(ArgAction::SetTrue),
-            }
-        });
-        let args = [config.overrides_with("config")].into_iter().chain(others);
-        command.args(args.map(|arg| arg.help_heading("Subnet options")))
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        Self::augment_args(command)
-    }
-}
-
-impl FromArgMatches for Flags {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let mut flags = Flags::default();
-        flags.update_from_arg_matches(matches).map(|()| flags)
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        self.config = matches.get_one("config").cloned().or(self.config.take());
-        for Spelling { long, value, .. } in FLAGS.iter().map(|flag| Spelling::of(flag.0)) {
-            if matches.value_source(long) == Some(ValueSource::CommandLine) {
-                let values = value.and_then(|_| matches.get_many::<String>(long)).into_iter().flatten();
-                self.given.insert(long, values.cloned().collect::<Vec<_>>().join(" "));
-            }
-        }
-        Ok(())
     }
 }

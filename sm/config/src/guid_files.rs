@@ -7,12 +7,12 @@ use mad_wire::{Guid, Key, Lid};
 use rsm_text::{Diagnostic, Source};
 
 use crate::report::{Report, quoted};
-use crate::value::{self, code, trim};
+use crate::value::{self, trim, without_comment};
 use crate::{FILE_LIMIT, Subnet};
 
 /// For each line that is more than a comment: its first word, the GUID if that is one, and the rest.
 pub(crate) fn lines(source: &Source) -> impl Iterator<Item = (&str, Option<Guid>, &str)> {
-    source.lines().map(|(_, line)| trim(line)).filter(|line| !code(line).is_empty()).map(|line| {
+    source.lines().map(|(_, line)| trim(line)).filter(|line| !without_comment(line).is_empty()).map(|line| {
         let (word, rest) = line.split_at(line.find(|c: char| c.is_whitespace() || c == '#').unwrap_or(line.len()));
         (word, value::guid(word), trim(rest))
     })
@@ -24,20 +24,20 @@ pub(crate) fn not_a_guid(word: &str) -> Diagnostic {
 }
 
 /// A list of roots or of hosts, in the order of the file.
-pub(crate) fn roots(source: &Source, report: &mut Report) -> Vec<Guid> {
-    let mut roots = Vec::new();
+pub(crate) fn guid_list(source: &Source, report: &mut Report) -> Vec<Guid> {
+    let mut guids = Vec::new();
     for (word, guid, rest) in lines(source) {
         match guid {
-            _ if report.is_hopeless() => break,
+            _ if report.has_too_many_errors() => break,
             None => report.at(source, source.span_of(word), not_a_guid(word)),
             Some(_) if value::hex_digits(rest).is_some() => {
                 let error = Diagnostic::error("a second GUID on this line").help("write one on each line");
                 report.at(source, source.span_of(rest), error);
             }
-            Some(guid) => roots.push(guid),
+            Some(guid) => guids.push(guid),
         }
     }
-    roots
+    guids
 }
 
 /// As in the stock tools, the first name for a GUID stands.
@@ -45,15 +45,21 @@ pub(crate) fn node_names(source: &Source, report: &mut Report) -> BTreeMap<Guid,
     let mut names = BTreeMap::new();
     for (word, guid, rest) in lines(source) {
         let quotes = ['"', '\u{201c}', '\u{201d}'];
-        let name = trim(rest.strip_prefix(quotes).and_then(|rest| rest.split(quotes).next()).unwrap_or(code(rest)));
+        let name =
+            trim(rest.strip_prefix(quotes).and_then(|rest| rest.split(quotes).next()).unwrap_or(without_comment(rest)));
         let problem = match guid {
-            _ if report.is_hopeless() => break,
+            _ if report.has_too_many_errors() => break,
             None => not_a_guid(word),
             Some(_) if name.is_empty() => {
                 Diagnostic::warning("this GUID has no name").help("write it after, in quotes")
             }
-            Some(guid) if names.entry(guid).or_insert_with(|| name.to_owned()) == name => continue,
-            Some(guid) => Diagnostic::warning(format!("a second name for {guid}")).help("the first one is used"),
+            Some(guid) => {
+                let first_name = names.entry(guid).or_insert_with(|| name.to_owned());
+                if first_name == name {
+                    continue;
+                }
+                Diagnostic::warning(format!("a second name for {guid}")).help("the first one is used")
+            }
         };
         report.at(source, source.span_of(word), problem);
     }
@@ -61,7 +67,7 @@ pub(crate) fn node_names(source: &Source, report: &mut Report) -> BTreeMap<Guid,
 }
 
 /// A cache is only a hint, so a damaged line is passed over with a warning.
-fn cache<T>(
+fn parse_cache<T>(
     source: &Source,
     what: &str,
     mut parse: impl FnMut(&str) -> Option<T>,
@@ -70,8 +76,10 @@ fn cache<T>(
     let mut report = Report::default();
     for (word, guid, rest) in lines(source) {
         let guid = guid.filter(|guid| !entries.contains_key(guid));
-        match guid.and_then(|guid| Some((guid, parse(trim(code(rest)))?))) {
-            Some((guid, entry)) => drop(entries.insert(guid, entry)),
+        match guid.and_then(|guid| Some((guid, parse(trim(without_comment(rest)))?))) {
+            Some((guid, entry)) => {
+                entries.insert(guid, entry);
+            }
             None => {
                 let warning = Diagnostic::warning(format!("this line is passed over: it is not a new GUID and {what}"));
                 report.at_unquoted(source, source.span_of(word), warning);
@@ -84,7 +92,7 @@ fn cache<T>(
 /// OpenSM's `guid2lid`: each port's base LID. No two ports get the same one.
 pub fn parse_guid2lid(source: &Source) -> (BTreeMap<Guid, Lid>, Vec<Diagnostic>) {
     let mut taken = HashSet::new();
-    cache(source, "a free range of unicast LIDs", |rest| {
+    parse_cache(source, "a free range of unicast LIDs", |rest| {
         let lids = value::items(rest).map(|lid| value::number(lid, 1..=Lid::MAX_UNICAST.0.into()).ok().map(Lid));
         match lids.collect::<Option<Vec<_>>>()?[..] {
             [first, last] if first <= last && taken.insert(first) => Some(first),
@@ -95,7 +103,7 @@ pub fn parse_guid2lid(source: &Source) -> (BTreeMap<Guid, Lid>, Vec<Diagnostic>)
 
 /// OpenSM's `guid2mkey`: the M_Key that each port was last given.
 pub fn parse_guid2mkey(source: &Source) -> (BTreeMap<Guid, Key>, Vec<Diagnostic>) {
-    cache(source, "its M_Key", |rest| value::integer(rest).map(Key))
+    parse_cache(source, "its M_Key", |rest| value::integer(rest).map(Key))
 }
 
 /// The folder in which OpenSM keeps `guid2lid` and `guid2mkey`.

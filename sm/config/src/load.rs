@@ -1,33 +1,30 @@
 //! Putting the flags and every file together, all or nothing.
 
+mod routing_files;
 mod sa_files;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use mad_wire::PKey;
-use rsm_text::{Diagnostic, Severity, Source, count};
-use sm_routing::Engine;
+use rsm_text::{Diagnostic, ReadError, Source, count};
 
-use crate::assignments::{Assignments, Origin};
+pub use self::sa_files::parse_qos_policy;
+use crate::assignments::{Assignment, Assignments, Origin};
 use crate::opensm::{Launch, Settings};
-use crate::options::{
-    COMPUTE_FILE, ENGINES, IGNORED_FILE, IO_FILE, NAMES_FILE, ORDER_FILE, PARTITION_FILE, ROOTS_FILE, TABLES_FILE,
-    WEIGHTS_FILE,
-};
+use crate::options::{NAMES_FILE, PARTITION_FILE};
 use crate::partitions::{self, Rule};
 use crate::report::Report;
-use crate::sources::{Role, is_stock};
-use crate::{Config, Flags, PolicyText, Search, Sources, Subnet, document, guid_files, opensm, rsm_toml, tuning_files};
+use crate::sources::{FILE_LIMIT, Role, is_stock};
+use crate::{Config, Flags, PolicyText, Search, Sources, Subnet, document, guid_files, opensm, rsm_toml};
 
-/// In bytes, for each file of a configuration but a dump of tables.
-pub const FILE_LIMIT: u64 = 64 << 20;
 /// A dump has a line for each LID on each switch.
 const TABLES_LIMIT: u64 = 1 << 30;
 
 const NOT_IN_THE_COPY: &str =
     "the last good configuration lacks this file. It is read once the one on disk is accepted";
 
+/// A configuration that was accepted, and what there is to say about it.
 #[derive(Clone, Debug)]
 pub struct Loaded {
     pub config: Config,
@@ -44,7 +41,7 @@ pub struct Loaded {
     pub policy_text: PolicyText,
 }
 
-/// The verdict on [`Loaded::lost`], as a clause.
+/// Sums up [`Loaded::lost`] in a clause, such as `1 setting does not carry over from OpenSM: console`.
 pub fn describe_lost(lost: &[String]) -> String {
     const MOST_NAMED: usize = 20;
     let verb = if lost.len() == 1 { "does" } else { "do" };
@@ -69,18 +66,37 @@ pub fn load_with_last_qos_policy(flags: &Flags, search: &Search) -> Result<Loade
     Loader { kept: Some(Role::QosPolicy), ..Loader::new(Store::Disk(search)) }.load(flags)
 }
 
+/// Where the files come from.
 #[derive(Clone, Copy)]
 enum Store<'a> {
     Disk(&'a Search),
     Saved(&'a Sources),
 }
 
+/// One attempt to load a configuration. It copies each file that it reads into `sources`, and goes on after an error so
+/// that `report` has all of them.
 struct Loader<'a> {
     store: Store<'a>,
     /// The file that is taken from the last good configuration, though the others are read from disk.
     kept: Option<Role>,
     sources: Sources,
     report: Report,
+}
+
+/// Whether a person chose this path. Generated files name a stock one, whether or not it exists.
+fn is_chosen(named: &Assignment) -> bool {
+    !matches!(named.origin, Origin::OpensmConf(_)) || !is_stock(Path::new(&named.value))
+}
+
+fn explain_unreadable(error: ReadError, path: &Path, search: &Search) -> Diagnostic {
+    if !error.is_not_found() {
+        error.into()
+    } else if search.was_using(path) {
+        Diagnostic::error(format!("{} was in use and is now missing", path.display()))
+            .help("restore it, or name the file that replaces it")
+    } else {
+        Diagnostic::from(error).help("create the file, or correct its path")
+    }
 }
 
 impl<'a> Loader<'a> {
@@ -100,14 +116,7 @@ impl<'a> Loader<'a> {
             Store::Disk(search) => {
                 let Some(path) = find(search) else { return Ok(None) };
                 let limit = if role == Role::Tables { TABLES_LIMIT } else { FILE_LIMIT };
-                let source = Source::read(&path, limit).map_err(|error| match error.is_not_found() {
-                    true if search.was_using(&path) => {
-                        Diagnostic::error(format!("{} was in use and is now missing", path.display()))
-                            .help("restore it, or name the file that replaces it")
-                    }
-                    true => Diagnostic::from(error).help("create the file, or correct its path"),
-                    false => error.into(),
-                })?;
+                let source = Source::read(&path, limit).map_err(|error| explain_unreadable(error, &path, search))?;
                 Some((std::path::absolute(&path).unwrap_or(path), source))
             }
         };
@@ -127,25 +136,31 @@ impl<'a> Loader<'a> {
     ) -> Option<Source> {
         let named = assignments.get(key);
         let find = |search: &Search| match named {
-            Some(named) if !matches!(named.origin, Origin::OpensmConf(_)) || !is_stock(Path::new(&named.value)) => {
-                Some(PathBuf::from(&named.value)).filter(|_| !named.value.is_empty())
-            }
+            Some(named) if named.value.is_empty() => None,
+            Some(named) if is_chosen(named) => Some(PathBuf::from(&named.value)),
             _ => {
                 let stock = named.and_then(|named| search.locate(Path::new(&named.value)));
                 stock.into_iter().chain(usual(search)).find(|path| search.expects(path))
             }
         };
-        let opened = self.open(role, find).map_err(|error| assignments.report(key, error, &mut self.report));
-        opened.ok().flatten().inspect(|source| {
-            if role != Role::Partitions {
-                self.report.refuse_empty(source);
+        let source = match self.open(role, find) {
+            Ok(source) => source?,
+            Err(error) => {
+                assignments.report(key, error, &mut self.report);
+                return None;
             }
-        })
+        };
+        // The parser of partitions has a message of its own for an empty file.
+        if role != Role::Partitions {
+            self.report.refuse_empty(&source);
+        }
+        Some(source)
     }
 
-    /// Reads the file that `key` names, which protects nothing and which OpenSM runs without. If it is missing, empty or
-    /// faulty, that is a warning, and its last good copy stays in use. `instead` says what happens with no such copy.
-    fn open_hint<T>(
+    /// Reads the file that `key` names, which protects nothing and which OpenSM runs without. If it is missing, empty
+    /// or faulty, that is a warning, and its last good copy stays in use. `instead` says what happens with no such
+    /// copy.
+    fn read_advisory<T>(
         &mut self,
         role: Role,
         key: &str,
@@ -154,12 +169,13 @@ impl<'a> Loader<'a> {
         parse: impl Fn(&Source, &mut Report) -> T,
     ) -> Option<T> {
         let named = assignments.get(key)?;
+        // This file gets a report of its own, so that its errors can become warnings.
         let others = std::mem::take(&mut self.report);
         let parsed = self.open_named(role, key, assignments, |_| Vec::new()).map(|it| parse(&it, &mut self.report));
         let found = std::mem::replace(&mut self.report, others);
-        let is_sound = parsed.is_some() && !found.failed();
+        let is_valid = parsed.is_some() && !found.failed();
         self.report.add_as_warnings(found);
-        if is_sound {
+        if is_valid {
             return parsed;
         }
         self.sources.discard(role);
@@ -172,7 +188,7 @@ impl<'a> Loader<'a> {
             Store::Saved(_) => NOT_IN_THE_COPY,
         };
         named.report(assignments.source, warning.help(help), &mut self.report);
-        self.report.lose(&named.written);
+        self.report.note_lost(&named.written);
         let (path, source) = copy?;
         self.sources.keep(role, path, &source);
         Some(parse(&source, &mut Report::default()))
@@ -185,7 +201,10 @@ impl<'a> Loader<'a> {
             None => search.usual("rsm.toml", "opensm.conf").into_iter().find(|path| search.expects(path)),
         };
         let file = self.open(Role::Settings, find).map_err(|error| vec![error])?;
-        let (mut settings, own_rules) = file.as_ref().map(|source| self.settings(source)).unwrap_or_default();
+        let (mut settings, own_rules) = match &file {
+            Some(source) => self.settings(source),
+            None => Default::default(),
+        };
         // A site that has written an rsm.toml has left OpenSM's launcher behind.
         let launch = if file.as_ref().is_some_and(document::is_toml) { Launch::default() } else { flags.launch };
         launch.add_to(&mut settings);
@@ -230,14 +249,16 @@ impl<'a> Loader<'a> {
         let has_own = !own_rules.is_empty();
         let usual = |search: &Search| if has_own { Vec::new() } else { search.usual_partitions() };
         let file = self.open_named(Role::Partitions, PARTITION_FILE, assignments, usual);
-        if let Some(named) = assignments.get(PARTITION_FILE).filter(|_| has_own) {
+        if has_own && let Some(named) = assignments.get(PARTITION_FILE) {
             let clash = match named.origin {
                 Origin::Flag => Diagnostic::warning("-P overrides the partitions of rsm.toml"),
                 _ => Diagnostic::error("partitions are defined both here and in another file"),
             };
             named.report(assignments.source, clash.help("keep them in one place"), &mut self.report);
         }
-        if let (Store::Disk(search), true, None) = (self.store, has_own, &file)
+        if has_own
+            && file.is_none()
+            && let Store::Disk(search) = self.store
             && let Some(unread) = search.usual_partitions().iter().find(|path| path.exists())
         {
             self.report.add(Diagnostic::note(format!("{} is not read: rsm.toml has partitions", unread.display())));
@@ -246,7 +267,7 @@ impl<'a> Loader<'a> {
             (Some(source), _) => (Role::Partitions, source, partitions::read(source, &mut self.report)),
             (None, Some(source)) if has_own => (Role::Settings, source, own_rules),
             _ => {
-                self.stay_closed();
+                self.refuse_losing_partitions();
                 return PolicyText::default();
             }
         };
@@ -261,8 +282,10 @@ impl<'a> Loader<'a> {
     }
 
     /// The open default is for a site that never had partitions, not for one that lost them.
-    fn stay_closed(&mut self) {
-        if let Some(path) = self.previous().and_then(Sources::policy_path).filter(|_| !self.report.failed()) {
+    fn refuse_losing_partitions(&mut self) {
+        if !self.report.failed()
+            && let Some(path) = self.previous().and_then(Sources::policy_path)
+        {
             let message = format!("the partitions in {} were in force, and now there are none", path.display());
             let help = "restore them. To put every port in one partition, define `Default` with ALL as full members";
             self.report.add(Diagnostic::error(message).help(help));
@@ -273,7 +296,7 @@ impl<'a> Loader<'a> {
         subnet.default_prefix = launch.prefix.unwrap_or(subnet.default_prefix);
         let (lids, notes) = guid_files::honored_lids(subnet);
         if lids.is_empty() && !notes.is_empty() {
-            self.report.lose("guid2lid");
+            self.report.note_lost("guid2lid");
         }
         subnet.guid2lid = lids;
         for note in notes {
@@ -297,99 +320,6 @@ impl<'a> Loader<'a> {
         };
         let instead = "nodes go by their own descriptions";
         config.node_names =
-            self.open_hint(Role::NodeNames, NAMES_FILE, assignments, instead, good_lines).unwrap_or_default();
-    }
-
-    fn routing(&mut self, config: &mut Config, assignments: &Assignments) {
-        // With only some of the roots, all traffic would cross those few.
-        let instead = "rsm finds the roots itself";
-        config.routing.roots =
-            self.open_hint(Role::Roots, ROOTS_FILE, assignments, instead, guid_files::roots).unwrap_or_default();
-        self.tuning(&mut config.routing, assignments);
-        if config.routing.engines.contains(&Engine::File) {
-            self.tables(&mut config.routing, assignments);
-        } else if assignments.get(TABLES_FILE).is_some() {
-            let warning = Diagnostic::warning("the forwarding tables in this file are not used");
-            assignments.report(TABLES_FILE, warning.help("add `file` to the routing engines"), &mut self.report);
-        }
-    }
-
-    fn tuning(&mut self, routing: &mut sm_routing::Options, assignments: &Assignments) {
-        let tuning = &mut routing.tuning;
-        let instead = "rsm routes without it";
-        for (role, key, hosts) in [
-            (Role::ComputeNodes, COMPUTE_FILE, &mut tuning.compute),
-            (Role::IoNodes, IO_FILE, &mut tuning.io),
-            (Role::RoutingOrder, ORDER_FILE, &mut tuning.order),
-        ] {
-            *hosts = self.open_hint(role, key, assignments, instead, guid_files::roots).unwrap_or_default();
-        }
-        let weighs = |engine| matches!(engine, Engine::Auto | Engine::MinHop);
-        if self.is_for_first_engine(WEIGHTS_FILE, weighs, routing, assignments) {
-            let weights =
-                self.open_hint(Role::HopWeights, WEIGHTS_FILE, assignments, instead, tuning_files::hop_weights);
-            routing.tuning.hop_weights = weights.unwrap_or_default();
-        }
-        if self.is_for_first_engine(IGNORED_FILE, |engine| engine != Engine::FatTree, routing, assignments) {
-            let ports =
-                self.open_hint(Role::IgnoredPorts, IGNORED_FILE, assignments, instead, tuning_files::ignored_ports);
-            routing.tuning.ignored_ports = ports.unwrap_or_default();
-        }
-    }
-
-    /// Whether the first engine uses the file that `key` names. If not, it says that the file is not read: one that
-    /// OpenSM has left unread for years must not move routes now.
-    fn is_for_first_engine(
-        &mut self,
-        key: &str,
-        uses_it: fn(Engine) -> bool,
-        routing: &sm_routing::Options,
-        assignments: &Assignments,
-    ) -> bool {
-        let Some(named) = assignments.get(key) else { return false };
-        let mut engines = routing.engines.iter().copied().filter(|&engine| engine != Engine::File);
-        let first = engines.next().unwrap_or(Engine::Auto);
-        if uses_it(first) {
-            return true;
-        }
-        let unread = format!("{} is not read, since {} does not use it", named.value, first.name());
-        let remark = match engines.find(|&engine| uses_it(engine)) {
-            Some(later) => {
-                self.report.lose(&named.written);
-                let warning =
-                    Diagnostic::warning(format!("{unread}. OpenSM would if it fell back on {}", later.name()));
-                warning.help("put that engine first, or stop naming the file")
-            }
-            None if routing.no_fallback => Diagnostic::note(unread),
-            None => Diagnostic::note(format!("{unread}. OpenSM would only if no engine of the list could route")),
-        };
-        named.report(assignments.source, remark, &mut self.report);
-        false
-    }
-
-    /// Without its tables the `file` engine is passed over, unless no other may route.
-    fn tables(&mut self, routing: &mut sm_routing::Options, assignments: &Assignments) {
-        let parse = |source: &Source, report: &mut Report| sm_routing::parse_dump(source).map_err(|it| report.add(it));
-        let is_alone = routing.no_fallback && routing.engines == [Engine::File];
-        let tables = if is_alone {
-            self.open_named(Role::Tables, TABLES_FILE, assignments, |_| Vec::new())
-                .map(|it| parse(&it, &mut self.report))
-        } else {
-            self.open_hint(Role::Tables, TABLES_FILE, assignments, "the next engine routes", parse)
-        };
-        if let Some(Ok(tables)) = tables {
-            routing.file = tables;
-            return;
-        }
-        if assignments.get(TABLES_FILE).is_none() {
-            let severity = if is_alone { Severity::Error } else { Severity::Warning };
-            let help = "name a dump of them with -U, `lfts_file` in opensm.conf, or `tables_file` under [routing]";
-            let lack = Diagnostic::new(severity, "the `file` engine has no tables").help(help);
-            assignments.report(ENGINES, lack, &mut self.report);
-        }
-        routing.engines.retain(|&engine| engine != Engine::File);
-        if routing.engines.is_empty() {
-            routing.engines.push(Engine::Auto);
-        }
+            self.read_advisory(Role::NodeNames, NAMES_FILE, assignments, instead, good_lines).unwrap_or_default();
     }
 }

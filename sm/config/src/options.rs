@@ -9,7 +9,7 @@ use mad_wire::{Gid, Key, Rate};
 use sm_routing::Engine;
 
 use crate::qos::{self, QosDraft};
-use crate::report::{quoted, suggest};
+use crate::report::{nearest, quoted, suggest};
 use crate::value::{self, Parsed, boolean, duration, duration_or_off, lifetime, number};
 use crate::{Config, Congestion, Enforcement, HttpAddress, cables, congestion, link_rates};
 
@@ -64,10 +64,12 @@ pub(crate) struct Draft {
     pub qos: QosDraft,
     /// They count only if `config.congestion` is there to take them.
     pub congestion: Congestion,
-    /// Named, and replaced by `auto`.
+    /// The engines of OpenSM or NVIDIA's manager that were named and that rsm lacks. `auto` routes in their place.
     pub foreign_engines: Vec<String>,
 }
 
+/// Makes two things of one list of `key => what to do with its text`: `PLAIN_KEYS`, and `Draft::set`, which parses one
+/// value. To add a setting, add a line to the list below, and a field to [`Config`].
 macro_rules! settings {
     (|$draft:ident, $config:ident, $text:ident| $($key:expr => $action:expr,)*) => {
         const PLAIN_KEYS: &[&str] = &[$($key),*];
@@ -86,6 +88,8 @@ macro_rules! settings {
     };
 }
 
+// `c` is the `Config`, and `v` the text of the value. The key of a file is only checked here, and `load` reads the
+// file.
 settings! { |draft, c, v|
     "manager.port" => c.manager.port = port(v)?,
     "manager.priority" => c.manager.priority = number(v, 0..=15)?,
@@ -106,7 +110,7 @@ settings! { |draft, c, v|
     CERTIFICATE_FILE => c.http.certificate = Some(path(v)?),
     KEY_FILE => c.http.key = Some(path(v)?),
     "http.url" => c.http.url = Some(url(v)?),
-    NAMES_FILE => drop(path(v)?),
+    NAMES_FILE => check_path(v)?,
     "subnet.prefix" => c.subnet.prefix = Some(prefix(v)?),
     "subnet.lmc" => c.subnet.lmc = number(v, 0..=7)?,
     "subnet.lmc_on_switches" => c.subnet.lmc_on_switches = boolean(v)?,
@@ -134,15 +138,15 @@ settings! { |draft, c, v|
     link_rates::EXTENDED_SPEEDS_KEY => c.ports.link_rates.extended_speeds = link_rates::EXTENDED_SPEEDS.parse(v)?,
     "ports.fdr10" => c.ports.link_rates.fdr10 = link_rates::fdr10(v)?,
     ENGINES => draft.set_engines(v)?,
-    ROOTS_FILE => drop(path(v)?),
-    TABLES_FILE => drop(path(v)?),
-    COMPUTE_FILE => drop(path(v)?),
-    IO_FILE => drop(path(v)?),
-    ORDER_FILE => drop(path(v)?),
-    WEIGHTS_FILE => drop(path(v)?),
-    IGNORED_FILE => drop(path(v)?),
+    ROOTS_FILE => check_path(v)?,
+    TABLES_FILE => check_path(v)?,
+    COMPUTE_FILE => check_path(v)?,
+    IO_FILE => check_path(v)?,
+    ORDER_FILE => check_path(v)?,
+    WEIGHTS_FILE => check_path(v)?,
+    IGNORED_FILE => check_path(v)?,
     "routing.improve" => c.manager.improve_routes = boolean(v)?,
-    PREFIX_ROUTES_FILE => drop(path(v)?),
+    PREFIX_ROUTES_FILE => check_path(v)?,
     // Two keys of opensm.conf set it, and the stricter one counts.
     MAX_RATE_CODE => {
         let rate = value::rate_code(v)?;
@@ -199,24 +203,58 @@ settings! { |draft, c, v|
     DUMP_FOLDER => c.dumps.folder = Some(path(v)?),
     "dumps.tables" => c.dumps.tables = boolean(v)?,
     "perf.hosts" => c.perf_hosts = Some(hosts(v)?),
-    PARTITION_FILE => drop(path(v)?),
+    PARTITION_FILE => check_path(v)?,
     "policy.enforcement" => c.policy.enforcement = enforcement(v)?,
     "policy.allow_both" => c.policy.allow_both = boolean(v)?,
     "qos.enabled" => c.policy.qos = boolean(v)?,
-    QOS_POLICY_FILE => drop(path(v)?),
+    QOS_POLICY_FILE => check_path(v)?,
 }
 
 /// Every key, in the order of the sample.
 pub(crate) static KEYS: LazyLock<Vec<String>> =
     LazyLock::new(|| PLAIN_KEYS.iter().map(|key| (*key).to_owned()).chain(qos::keys()).collect());
 
+/// The keys and sections directly under `prefix`, which is empty or ends in a dot.
+pub(crate) fn names_under(prefix: &str) -> Vec<&'static str> {
+    let mut names = Vec::new();
+    for name in KEYS.iter().filter_map(|key| key.strip_prefix(prefix)?.split('.').next()) {
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    if prefix.is_empty() {
+        names.extend(["version", "partition"]);
+    }
+    names
+}
+
+/// Says what was probably meant by `name`, which is not among the `known` names of its section in rsm.toml: a key of
+/// another section, a misspelt one of this section, or a misspelt one of another.
+pub(crate) fn suggest_key(name: &str, known: &[&str]) -> Option<String> {
+    let sections_and_names = || KEYS.iter().filter_map(|key| key.rsplit_once('.'));
+    let section_of = |name: &str| sections_and_names().find(|(_, own)| *own == name).map(|(section, _)| section);
+    if let Some(section) = section_of(name) {
+        return Some(format!("write `{name}` under [{section}]"));
+    }
+    if let Some(similar) = nearest(name, known.iter().copied()) {
+        return Some(format!("did you mean `{similar}`?"));
+    }
+    let similar = nearest(name, sections_and_names().map(|(_, own)| own))?;
+    Some(format!("did you mean `{similar}` under [{}]?", section_of(similar)?))
+}
+
 /// The names that OpenSM takes in place of a log file's.
 pub(crate) fn is_terminal(name: &str) -> bool {
     matches!(name, "stderr" | "stdout" | "-")
 }
 
+fn check_path(text: &str) -> Parsed<()> {
+    if text.is_empty() { Err("write the file's path".into()) } else { Ok(()) }
+}
+
 fn path(text: &str) -> Parsed<PathBuf> {
-    if text.is_empty() { Err("write the file's path".into()) } else { Ok(text.into()) }
+    check_path(text)?;
+    Ok(text.into())
 }
 
 fn port(text: &str) -> Parsed<Option<String>> {
@@ -225,8 +263,11 @@ fn port(text: &str) -> Parsed<Option<String>> {
     }
     let (device, port) = text.split_once([':', '/']).unwrap_or((text, "1"));
     let named = device.starts_with(char::is_alphabetic) && !device.contains(' ') && port.parse::<u8>().is_ok();
-    let port = value::guid(text).map(|guid| guid.to_string()).or_else(|| named.then(|| text.replace('/', ":")));
-    port.map(Some).ok_or_else(|| "write the port's GUID, or its device and number, such as mlx5_0:1".into())
+    match value::guid(text) {
+        Some(guid) => Ok(Some(guid.to_string())),
+        None if named => Ok(Some(text.replace('/', ":"))),
+        None => Err("write the port's GUID, or its device and number, such as mlx5_0:1".into()),
+    }
 }
 
 fn address(text: &str) -> Parsed<Option<std::net::SocketAddr>> {

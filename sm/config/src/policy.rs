@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use mad_wire::{Gid, Guid, Mtu, PKey, Rate};
 
+/// The partitions of a subnet and how they are enforced, from which the planner makes each port's P_Key table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Policy {
     /// One for each P_Key, in the file's order. The default partition is always among them.
@@ -39,7 +40,7 @@ impl Default for Policy {
 
 impl Policy {
     /// Whether the names of nodes decide who is in a partition.
-    pub fn depends_on_names(&self) -> bool {
+    pub(crate) fn depends_on_names(&self) -> bool {
         self.partitions.iter().flat_map(|partition| &partition.members).any(|(member, _)| match member {
             Member::SwitchPorts { switch, .. } => switch.parse::<Guid>().is_err(),
             Member::All | Member::Cas | Member::Switches | Member::Routers | Member::Manager | Member::Port(_) => false,
@@ -56,6 +57,7 @@ pub enum Enforcement {
     Both,
 }
 
+/// One P_Key and its members, merged from all the rules of a file that have that key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Partition {
     pub name: String,
@@ -104,6 +106,7 @@ impl Partition {
     }
 }
 
+/// The ports that one entry of a partition stands for. All but the last two are *keywords*, such as `ALL_CAS`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Member {
     All,
@@ -136,6 +139,7 @@ impl fmt::Display for Member {
     }
 }
 
+/// A full member may talk to any member, and a limited one only to full members.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Membership {
     Limited,
@@ -143,6 +147,7 @@ pub enum Membership {
     Both,
 }
 
+/// A multicast group that the policy creates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Group {
     /// With its scope and, for an IP group, the partition's full P_Key filled in.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::partitions::{self, Rule};
 use crate::report::Report;
 use crate::value::{self, trim};
-use crate::{Policy, document, edit};
+use crate::{Policy, document};
 
 /// A whole partitions.conf, or the `[[partition]]` tables of an rsm.toml without its settings and keys.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub struct PolicyText {
 /// The open default.
 impl Default for PolicyText {
     fn default() -> Self {
-        PolicyText { text: edit::open_default().into(), generated: BTreeMap::new() }
+        PolicyText { text: partitions::OPEN_CONF.into(), generated: BTreeMap::new() }
     }
 }
 
@@ -65,7 +65,8 @@ impl PolicyText {
         let rules = partitions::read(&source, &mut report);
         partitions::require_rules(&source, &rules, &mut report);
         let built = partitions::build(&source, &rules, base, &self.generated, &mut report);
-        if report.failed() { Err(report.into_list().swap_remove(0)) } else { Ok(built.policy) }
+        report.first_error()?;
+        Ok(built.policy)
     }
 
     /// The comment of each port that has a line to itself. `rsmctl partitions add` puts the port's name there.
@@ -84,6 +85,13 @@ impl PolicyText {
     }
 }
 
+/// Reads a partitions.conf, or the partitions of an rsm.toml. `base` gives everything but the partitions, and a
+/// partition that names no P_Key keeps the one that it has there.
+pub fn parse_policy(source: &Source, base: &Policy) -> Result<(Policy, Vec<Diagnostic>), Vec<Diagnostic>> {
+    PolicyText::read(source, base).map(|(_, policy, notes)| (policy, notes))
+}
+
+/// The `[[partition]]` tables of an rsm.toml, as a file of their own.
 fn tables_alone(source: &Source, rules: &[Rule]) -> String {
     let mut tables = rules.iter().map(|rule| &source.text[rule.extent.clone()]).peekable();
     if tables.peek().is_some_and(|first| first.starts_with('{')) {

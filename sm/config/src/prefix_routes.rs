@@ -4,7 +4,7 @@ use mad_wire::Guid;
 use rsm_text::{Diagnostic, Source, count};
 
 use crate::report::{Report, quoted};
-use crate::value::{self, code};
+use crate::value::{self, without_comment};
 
 /// Each query for another subnet goes through them in turn.
 const MOST: usize = 10_000;
@@ -22,7 +22,7 @@ pub struct PrefixRoute {
 pub(crate) fn read(source: &Source, report: &mut Report) -> Vec<PrefixRoute> {
     let mut routes = Vec::new();
     for (_, line) in source.lines() {
-        let mut words = value::items(code(line));
+        let mut words = value::items(without_comment(line));
         let Some(first) = words.next() else { continue };
         if routes.len() == MOST {
             let error = Diagnostic::error(format!("there are more than {}", count(MOST, "prefix route")));

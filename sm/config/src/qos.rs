@@ -3,7 +3,23 @@
 use mad_wire::smp::VlWeight;
 
 use crate::value::{self, Parsed, number};
-use crate::{Qos, QosTables};
+
+/// The tables for each kind of port, with every default filled in.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Qos {
+    pub ca: QosTables,
+    pub router: QosTables,
+    pub switch_port0: QosTables,
+    pub switch_external: QosTables,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct QosTables {
+    pub high_limit: u8,
+    pub vlarb_high: Vec<VlWeight>,
+    pub vlarb_low: Vec<VlWeight>,
+    pub sl_to_vl: [u8; 16],
+}
 
 /// How the keys for each kind of port begin, in rsm.toml and in opensm.conf. The first is common to all.
 const KINDS: [(&str, &str); 5] = [
@@ -24,15 +40,18 @@ const FIELDS: [(&str, &str, &str); 4] = [
 
 /// Each key in rsm.toml, the same in opensm.conf, and its default there.
 pub(crate) fn names() -> impl Iterator<Item = (String, String, &'static str)> {
-    let fields =
-        |(own, theirs): (&str, &str)| FIELDS.map(|f| (format!("{own}{}", f.0), format!("{theirs}{}", f.1), f.2));
-    KINDS.into_iter().flat_map(fields)
+    KINDS.into_iter().flat_map(|(own_start, opensm_start)| {
+        FIELDS.map(|(own_end, opensm_end, unset)| {
+            (format!("{own_start}{own_end}"), format!("{opensm_start}{opensm_end}"), unset)
+        })
+    })
 }
 
 pub(crate) fn keys() -> impl Iterator<Item = String> {
     names().map(|names| names.0)
 }
 
+/// The tables that the configuration gives for one kind of port.
 #[derive(Default)]
 struct Partial {
     high_limit: Option<u8>,
@@ -41,6 +60,7 @@ struct Partial {
     sl_to_vl: Option<[u8; 16]>,
 }
 
+/// The tables so far, in the order of [`KINDS`].
 #[derive(Default)]
 pub(crate) struct QosDraft([Partial; KINDS.len()]);
 
@@ -57,6 +77,7 @@ impl Partial {
 
 impl QosDraft {
     pub fn set(&mut self, key: &str, text: &str) -> Parsed<()> {
+        // Backwards, because the common prefix begins all the others.
         let mut kinds = KINDS.iter().zip(&mut self.0).rev();
         match kinds.find_map(|(kind, tables)| Some((key.strip_prefix(kind.0)?, tables))) {
             Some(("high_limit", tables)) => tables.high_limit = Some(number(text, 0..=255)?),

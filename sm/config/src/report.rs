@@ -8,17 +8,23 @@ use rsm_text::{Diagnostic, Severity, Source, printable};
 pub(crate) type Span = Range<usize>;
 
 /// The most errors, and the most warnings, that one reading shows. Placing one costs a pass over the file.
-const MOST: usize = 50;
+const MOST_SHOWN: usize = 50;
 /// A file with more bad lines than this is the wrong file, and the rest of it is not read.
-pub(crate) const HOPELESS: usize = 10_000;
+pub(crate) const MOST_BAD_LINES: usize = 10_000;
 /// In bytes, of text from a file in a message.
 const LONGEST_QUOTE: usize = 60;
 
+/// The errors, warnings and notes of one reading of a configuration.
+///
+/// Parsers add to it and carry on, so that the user sees many errors at once. The caller ends with [`Report::finish`].
 #[derive(Default)]
 pub(crate) struct Report {
     items: Vec<Diagnostic>,
+    /// How many were added, including those that `items` had no room for.
     errors: usize,
+    /// The same for warnings and notes.
     others: usize,
+    /// See [`Report::note_lost`].
     lost: Vec<String>,
 }
 
@@ -31,18 +37,17 @@ impl Report {
 
     /// Adds `diagnostic` with its place, which is quoted unless the line may hold a key.
     pub fn at(&mut self, source: &Source, span: Span, diagnostic: Diagnostic) {
-        let hide = self.has_room(diagnostic.severity) && may_hold_key(source, span.start);
-        self.place(source, span, diagnostic, hide);
-    }
-
-    pub fn at_unquoted(&mut self, source: &Source, span: Span, diagnostic: Diagnostic) {
-        self.place(source, span, diagnostic, true);
-    }
-
-    fn place(&mut self, source: &Source, span: Span, diagnostic: Diagnostic, hide: bool) {
         if self.admit(diagnostic.severity) {
+            let is_secret = may_hold_key(source, span.start);
             let placed = diagnostic.at(source, span);
-            self.items.push(if hide { placed.without_excerpt() } else { placed });
+            self.items.push(if is_secret { placed.without_excerpt() } else { placed });
+        }
+    }
+
+    /// Adds `diagnostic` with its place, but without quoting the line.
+    pub fn at_unquoted(&mut self, source: &Source, span: Span, diagnostic: Diagnostic) {
+        if self.admit(diagnostic.severity) {
+            self.items.push(diagnostic.at(source, span).without_excerpt());
         }
     }
 
@@ -59,8 +64,8 @@ impl Report {
     }
 
     /// Records a setting, by the name that its author knows, which OpenSM would act on and rsm runs without. It goes
-    /// with a warning that has the place and the cure.
-    pub fn lose(&mut self, setting: &str) {
+    /// with a warning that has the place and the fix.
+    pub fn note_lost(&mut self, setting: &str) {
         let setting = printable(&setting[..setting.floor_char_boundary(LONGEST_QUOTE)]).into_owned();
         if !self.lost.contains(&setting) {
             self.lost.push(setting);
@@ -79,12 +84,18 @@ impl Report {
     }
 
     pub fn has_room(&self, severity: Severity) -> bool {
-        (if severity == Severity::Error { self.errors } else { self.others }) < MOST
+        let added = if severity == Severity::Error { self.errors } else { self.others };
+        added < MOST_SHOWN
     }
 
+    /// Counts one more diagnostic, and says whether there is room to show it.
     fn admit(&mut self, severity: Severity) -> bool {
         let room = self.has_room(severity);
-        *(if severity == Severity::Error { &mut self.errors } else { &mut self.others }) += 1;
+        if severity == Severity::Error {
+            self.errors += 1;
+        } else {
+            self.others += 1;
+        }
         room
     }
 
@@ -93,8 +104,8 @@ impl Report {
     }
 
     /// Whether to stop reading. Each error costs time, and a wrong file can have millions.
-    pub fn is_hopeless(&self) -> bool {
-        self.errors > HOPELESS
+    pub fn has_too_many_errors(&self) -> bool {
+        self.errors > MOST_BAD_LINES
     }
 
     /// The errors if there are any, and otherwise the warnings and notes.
@@ -102,14 +113,20 @@ impl Report {
         let failed = self.failed();
         self.items.retain(|item| !failed || item.severity == Severity::Error);
         let (total, noun) = if failed { (self.errors, "more error") } else { (self.others, "more warning") };
-        if self.is_hopeless() {
+        if self.has_too_many_errors() {
             self.items.push(Diagnostic::note("there are too many errors to read on. Is it the right file?"));
-        } else if total > MOST {
-            self.items.push(Diagnostic::note(format!("{} not shown", rsm_text::count(total - MOST, noun))));
+        } else if total > MOST_SHOWN {
+            self.items.push(Diagnostic::note(format!("{} not shown", rsm_text::count(total - MOST_SHOWN, noun))));
         }
         self.items
     }
 
+    /// For a caller that shows only one error, and no warnings.
+    pub fn first_error(self) -> Result<(), Diagnostic> {
+        if self.failed() { Err(self.into_list().swap_remove(0)) } else { Ok(()) }
+    }
+
+    /// `value` with the warnings and notes, or else the errors.
     pub fn finish<T>(self, value: T) -> Result<(T, Vec<Diagnostic>), Vec<Diagnostic>> {
         if self.failed() { Err(self.into_list()) } else { Ok((value, self.into_list())) }
     }

@@ -6,10 +6,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mad_wire::smp::VlWeight;
 use mad_wire::{Gid, Guid, Key, Lid, Mtu, Rate};
 
-use crate::{AutoDrain, Cables, Congestion, LinkRates, Policy, PrefixRoute, QosPolicy};
+use crate::{AutoDrain, Cables, Congestion, LinkRates, Policy, PrefixRoute, Qos, QosPolicy};
 
 /// A checked configuration, with the contents of every file that it names.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -61,6 +60,7 @@ pub enum HttpAddress {
     At(SocketAddr),
 }
 
+/// How this manager runs: its port, its rank in the election, its timeouts and its log.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Manager {
     /// The local port: a GUID, or a name such as `mlx5_0:1`.
@@ -71,14 +71,14 @@ pub struct Manager {
     pub keep_master: bool,
     /// The same, but only against priorities up to this one. With 0 it has no effect.
     pub master_priority: u8,
-    /// `routing.improve`. It is not among the routing options, because a change of those routes from scratch.
+    /// `routing.improve`. It is not among the routing options, because changing one of those recomputes all routes.
     pub improve_routes: bool,
     /// `None` sweeps on traps only.
     pub sweep_interval: Option<Duration>,
     pub smps_in_flight: usize,
     pub timeout: Duration,
     pub retries: u8,
-    /// How often a standby asks the master whether it lives.
+    /// How often a standby asks the master whether it is alive.
     pub poll_interval: Duration,
     /// The polls in a row that must fail before a standby takes over.
     pub poll_retries: u8,
@@ -114,6 +114,7 @@ impl Default for Manager {
     }
 }
 
+/// Addresses, and the other settings that hold for the whole subnet.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Subnet {
     /// `None` keeps the prefix that is in use. The plan has the one that counts.
@@ -210,23 +211,7 @@ impl Default for Ports {
     }
 }
 
-/// The tables for each kind of port, with every default filled in.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Qos {
-    pub ca: QosTables,
-    pub router: QosTables,
-    pub switch_port0: QosTables,
-    pub switch_external: QosTables,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct QosTables {
-    pub high_limit: u8,
-    pub vlarb_high: Vec<VlWeight>,
-    pub vlarb_low: Vec<VlWeight>,
-    pub sl_to_vl: [u8; 16],
-}
-
+/// What shapes the answers of the subnet administrator (SA).
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sa {
     pub prefix_routes: Vec<PrefixRoute>,
@@ -237,7 +222,8 @@ pub struct Sa {
 /// How the SA treats the groups that hosts create, and their joins.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Multicast {
-    /// For a new group whose creator leaves the choice to the SA. Without it, the group gets that of the creator's link.
+    /// For a new group whose creator leaves the choice to the SA. Without it, the group gets that of the creator's
+    /// link.
     pub default_mtu: Option<Mtu>,
     pub default_rate: Option<Rate>,
     /// It takes the place of the SL in each request to create or join a group.
@@ -254,6 +240,7 @@ impl Default for Multicast {
     }
 }
 
+/// The secrets that protect management traffic.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Keys {
     pub sm_key: Key,
@@ -272,6 +259,7 @@ impl Default for Keys {
     }
 }
 
+/// The polling of port counters.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Counters {
     pub enabled: bool,

@@ -8,6 +8,9 @@ use mad_wire::PKey;
 use rsm_text::Source;
 use serde::{Deserialize, Serialize};
 
+/// In bytes, for each file of a configuration but a dump of tables.
+pub const FILE_LIMIT: u64 = 64 << 20;
+
 /// Where to look for the files that nothing names.
 #[derive(Clone, Debug, Default)]
 pub struct Search {
@@ -26,10 +29,12 @@ impl Search {
         Some(stock.strip_prefix("/etc").map_or_else(|_| stock.into(), |rest| system.join(rest)))
     }
 
-    /// rsm's file, and then OpenSM's.
+    /// The places where a file is looked for: rsm's folder under the name `own`, and then OpenSM's under `theirs`.
     pub(crate) fn usual(&self, own: &str, theirs: &str) -> Vec<PathBuf> {
-        let paths = |system: &PathBuf| [&[system.join("rsm").join(own)][..], &opensm_paths(system, theirs)].concat();
-        self.system.as_ref().map(paths).unwrap_or_default()
+        let Some(system) = &self.system else { return Vec::new() };
+        let mut paths = vec![system.join("rsm").join(own)];
+        paths.extend(opensm_paths(system, theirs));
+        paths
     }
 
     pub(crate) fn usual_partitions(&self) -> Vec<PathBuf> {
@@ -48,6 +53,7 @@ impl Search {
     }
 }
 
+/// What a file is for. The names are stored in the copy of the last good configuration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Role {
@@ -152,7 +158,8 @@ pub(crate) fn opensm_paths(system: &Path, name: &str) -> [PathBuf; 2] {
     OPENSM_FOLDERS.map(|folder| system.join(folder).join(name))
 }
 
-/// Whether generated files name this path whether or not it exists. Builds from source put it under their prefix.
+/// Whether this is a *stock* path: one that `opensm -c` writes into opensm.conf whether or not the file exists. Builds
+/// from source put it under their prefix.
 pub(crate) fn is_stock(path: &Path) -> bool {
     let etc = ["/etc", "/usr/etc", "/usr/local/etc"].map(Path::new);
     let names = ["partitions.conf", "qos-policy.conf", "prefix-routes.conf", "root_guid.conf"];

@@ -7,13 +7,13 @@ use rsm_text::{Diagnostic, Source};
 
 use crate::guid_files::{lines, not_a_guid};
 use crate::report::Report;
-use crate::value::{self, code};
+use crate::value::{self, without_comment};
 
 /// Each line's switch, and the `N` numbers after it, none of which is 0. `example` shows a good line.
 fn numbered<const N: usize>(source: &Source, example: &str, report: &mut Report) -> Vec<(Guid, [u8; N])> {
     let mut entries = Vec::new();
     for (word, guid, rest) in lines(source) {
-        if report.is_hopeless() {
+        if report.has_too_many_errors() {
             break;
         }
         let Some(guid) = guid else {
@@ -21,7 +21,7 @@ fn numbered<const N: usize>(source: &Source, example: &str, report: &mut Report)
             continue;
         };
         // OpenSM reads no further than the numbers that it needs.
-        let numbers = value::items(code(rest)).take(N).map(|text| value::number::<u8>(text, 1..=255).ok());
+        let numbers = value::items(without_comment(rest)).take(N).map(|text| value::number::<u8>(text, 1..=255).ok());
         match numbers.collect::<Option<Vec<u8>>>().and_then(|numbers| <[u8; N]>::try_from(numbers).ok()) {
             Some(numbers) => entries.push((guid, numbers)),
             None => {

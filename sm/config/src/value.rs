@@ -1,4 +1,5 @@
-//! Single values as people write them. An error is the cure, and never repeats the value, which may be a key.
+//! Single values as people write them. An error says what to write instead, and never repeats the value, which may be a
+//! key.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -6,6 +7,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Span, SpanRelativeTo};
 use mad_wire::{Gid, Guid, Mtu, PKey, Rate};
 
+/// A value, or the help for the user who wrote it wrongly.
 pub(crate) type Parsed<T> = Result<T, String>;
 
 /// Also drops the invisible space that pasting leaves behind.
@@ -14,7 +16,7 @@ pub(crate) fn trim(text: &str) -> &str {
 }
 
 /// A line without its comment.
-pub(crate) fn code(line: &str) -> &str {
+pub(crate) fn without_comment(line: &str) -> &str {
     line.split_once('#').map_or(line, |(code, _)| code)
 }
 
@@ -28,8 +30,12 @@ pub(crate) fn is_octal(text: &str) -> bool {
 
 /// As C reads it, since OpenSM does: `0x` means hexadecimal and a leading `0` octal.
 pub(crate) fn integer(text: &str) -> Option<u64> {
-    let (digits, radix) = hex_digits(text).map_or((text, if is_octal(text) { 8 } else { 10 }), |digits| (digits, 16));
-    u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))
+    let (digits, radix) = match hex_digits(text) {
+        Some(digits) => (digits, 16),
+        None if is_octal(text) => (text, 8),
+        None => (text, 10),
+    };
+    if digits.starts_with('+') { None } else { u64::from_str_radix(digits, radix).ok() }
 }
 
 pub(crate) fn number<T: TryFrom<u64>>(text: &str, range: RangeInclusive<u64>) -> Parsed<T> {

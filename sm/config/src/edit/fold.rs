@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use mad_wire::PKey;
 use rsm_text::{Diagnostic, Source};
 
-use super::{File, splice};
+use super::{ParsedFile, splice};
 use crate::partitions::Rule;
 use crate::report::Span;
 use crate::{Policy, value};
@@ -29,9 +29,9 @@ impl<'a> Folded<'a> {
         Folded { short: source.clone(), runs: Vec::new(), hidden: HashSet::new() }
     }
 
-    /// Keeps the partitions with these names or P_Keys in sight, and those that an edit may need besides.
+    /// Keeps the partitions with these names or P_Keys visible, and those that an edit may need besides.
     pub fn around(source: &'a Source, partitions: &[&str]) -> Result<Folded<'a>, Diagnostic> {
-        let rules = File::rules_in(source)?;
+        let rules = ParsedFile::rules_in(source)?;
         // A generated P_Key depends on every other rule.
         if rules.iter().any(|rule| rule.pkey.is_none()) || source.text.contains(MARK) {
             return Ok(Folded::whole(source));
@@ -74,22 +74,23 @@ impl<'a> Folded<'a> {
     }
 }
 
+/// The P_Keys of the partitions whose rules no edit of `partitions` can need.
 fn hideable(text: &str, rules: &[Rule], partitions: &[&str]) -> HashSet<PKey> {
     let names: HashSet<String> = partitions.iter().map(|name| name.to_ascii_lowercase()).collect();
-    let mut in_sight: HashSet<PKey> = partitions.iter().filter_map(|name| value::pkey(name).ok()).collect();
-    in_sight.insert(PKey::DEFAULT);
+    let mut visible: HashSet<PKey> = partitions.iter().filter_map(|name| value::pkey(name).ok()).collect();
+    visible.insert(PKey::DEFAULT);
     // A new partition gets the key after the highest, and its rule follows the last.
-    in_sight.extend(rules.iter().filter_map(|rule| rule.pkey).filter(|pkey| *pkey != PKey::DEFAULT).max());
-    in_sight.extend(rules.last().and_then(|rule| rule.pkey));
+    visible.extend(rules.iter().filter_map(|rule| rule.pkey).filter(|pkey| *pkey != PKey::DEFAULT).max());
+    visible.extend(rules.last().and_then(|rule| rule.pkey));
     for rule in rules {
         let may_be_meant = rule.name.as_ref().is_none_or(|name| names.contains(&name.to_ascii_lowercase()));
         let is_inline = text[rule.extent.clone()].starts_with('{');
         if may_be_meant || is_inline || splice::own_lines(text, &rule.extent).is_none() {
-            in_sight.extend(rule.pkey);
+            visible.extend(rule.pkey);
         }
     }
     // With one to spare, removing the others never looks like removing the last partition.
-    let spare = rules.iter().filter_map(|rule| rule.pkey).find(|pkey| !in_sight.contains(pkey));
-    in_sight.extend(spare);
-    rules.iter().filter_map(|rule| rule.pkey).filter(|pkey| !in_sight.contains(pkey)).collect()
+    let spare = rules.iter().filter_map(|rule| rule.pkey).find(|pkey| !visible.contains(pkey));
+    visible.extend(spare);
+    rules.iter().filter_map(|rule| rule.pkey).filter(|pkey| !visible.contains(pkey)).collect()
 }

@@ -1,14 +1,14 @@
 //! Making one policy of two that were changed apart.
 //!
-//! What only one side has changed is kept. Where both have changed one port or one partition, neither knew of the other,
-//! so the port gets only what both give it.
+//! What only one side has changed is kept. Where both have changed one port or one partition, neither knew of the
+//! other, so the port gets only what both give it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use mad_wire::{Guid, PKey};
 use rsm_text::{Diagnostic, Source};
 
-use super::{File, splice};
+use super::{ParsedFile, splice};
 use crate::partitions::is_within;
 use crate::{Difference, Member, Membership, Partition, PolicyText};
 
@@ -42,6 +42,7 @@ pub enum Precedence<'a> {
     Ours(&'a Touched),
 }
 
+/// A change of one side that the merged policy does not have in full.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Conflict {
     /// The port does not get this partition as one side gave it.
@@ -56,6 +57,7 @@ pub enum Conflict {
     NotCarried { partition: String },
 }
 
+/// The result of [`merge`].
 pub struct Merged {
     pub text: PolicyText,
     pub conflicts: Vec<Conflict>,
@@ -71,19 +73,19 @@ enum Rules {
     None,
 }
 
-/// The result has the format, comments and layout of `ours`. It fails only if one of the two is unsound.
+/// The result has the format, comments and layout of `ours`. It fails only if one of the two is not valid.
 pub fn merge(ours: &PolicyText, theirs: &PolicyText, precedence: Precedence) -> Result<Merged, Diagnostic> {
     let merger = Merger { names: theirs.comments(), ours: pinned(ours)?, theirs: pinned(theirs)? };
-    // Changes that are sound apart can clash together, as over index 0 or an exclusive partition.
+    // Changes that are valid apart can clash together, as over index 0 or an exclusive partition.
     let unknown = Touched::default();
     let all_in_conflict = Precedence::Equal { ours: &unknown, theirs: &unknown };
     merger.run(precedence).or_else(|_| merger.run(all_in_conflict)).or_else(|_| merger.only_what_is_alike())
 }
 
 /// Writes out the generated P_Keys, so that they stay when rules come and go.
-fn pinned(text: &PolicyText) -> Result<File, Diagnostic> {
-    let file = File::read_keeping(text.source(), &text.generated)?;
-    File::open(&Source { name: file.source.name.clone(), text: file.text_with_every_pkey() })
+fn pinned(text: &PolicyText) -> Result<ParsedFile, Diagnostic> {
+    let file = ParsedFile::read_keeping(text.source(), &text.generated)?;
+    ParsedFile::open(&Source { name: file.source.name.clone(), text: file.text_with_every_pkey() })
 }
 
 fn name_of(difference: &Difference) -> String {
@@ -159,9 +161,10 @@ fn choose_memberships(
     memberships
 }
 
+/// The two files. `run` decides for each partition whose rules it gets and which ports it has, and then edits `ours`.
 struct Merger<'a> {
-    ours: File,
-    theirs: File,
+    ours: ParsedFile,
+    theirs: ParsedFile,
     /// What their text calls each port.
     names: HashMap<Guid, &'a str>,
 }
@@ -182,6 +185,7 @@ impl Merger<'_> {
         Ok(Merged { text: file.text(), conflicts: conflicts.into_iter().collect() })
     }
 
+    /// The last resort, which leaves out every partition that differs.
     fn only_what_is_alike(&self) -> Result<Merged, Diagnostic> {
         let differences = self.ours.built.policy.differences(&self.theirs.built.policy);
         let file = self.with_rules(&differences.iter().map(|difference| (difference.pkey, Rules::None)).collect())?;
@@ -205,7 +209,7 @@ impl Merger<'_> {
         }
     }
 
-    fn with_rules(&self, choices: &HashMap<PKey, Rules>) -> Result<File, Diagnostic> {
+    fn with_rules(&self, choices: &HashMap<PKey, Rules>) -> Result<ParsedFile, Diagnostic> {
         let ours = &self.ours;
         let theirs = &self.theirs;
         let choice = |pkey: &PKey| choices.get(pkey).copied().unwrap_or(Rules::Ours);
@@ -234,11 +238,11 @@ impl Merger<'_> {
         let is_broad = |pkey, member: &Member| {
             choice(&pkey) == Rules::OursByGuid && !matches!(member, Member::Port(_) | Member::Manager)
         };
-        let file = ours.with(text)?;
+        let file = ours.with_text(text)?;
         Ok(file.without_entries(is_broad)?.unwrap_or(file))
     }
 
-    fn with_memberships(&self, file: File, memberships: &Memberships) -> Result<File, Diagnostic> {
+    fn with_memberships(&self, file: ParsedFile, memberships: &Memberships) -> Result<ParsedFile, Diagnostic> {
         let mut to_write = HashMap::<PKey, HashMap<Guid, Option<Membership>>>::new();
         for partition in &file.built.policy.partitions {
             let Some(wanted) = memberships.get(&partition.pkey) else { continue };
@@ -270,7 +274,7 @@ impl Merger<'_> {
                     text = insert(&text, rule, &ports.iter().collect::<Vec<_>>(), membership);
                 }
             }
-            file = file.with(text)?;
+            file = file.with_text(text)?;
         }
         Ok(file)
     }

@@ -11,7 +11,7 @@ use rsm_text::{Diagnostic, Source};
 
 use super::settings::FlagEdits;
 use super::splice::{self, delete, insert};
-use super::{File, NewPartition, check_name};
+use super::{NewPartition, ParsedFile, check_name};
 use crate::partitions::{INDEX0_MARK, Rule, Setting};
 use crate::report::{Span, line_around, quoted};
 use crate::value::trim;
@@ -47,25 +47,27 @@ pub struct Grant {
     pub index0: Option<bool>,
 }
 
-/// A [`Grant`] with nothing left open.
-struct Seat {
+/// What one port is to have, with every default of its [`Grant`] filled in.
+struct MemberChange {
+    /// Its GUID, and the name for its comment.
     port: (Guid, String),
     membership: Membership,
+    /// Whether it claims index 0.
     claims: bool,
 }
 
 /// Writes out the P_Keys that were generated for the policy in force, so that an edit by P_Key finds the partition that
 /// has it on the fabric, and a new partition moves no other.
 pub fn pin_pkeys(source: &Source, in_force: &Policy) -> Result<String, Diagnostic> {
-    if File::rules_in(source)?.iter().all(|rule| rule.pkey.is_some()) {
+    if ParsedFile::rules_in(source)?.iter().all(|rule| rule.pkey.is_some()) {
         return Ok(source.text.clone());
     }
-    Ok(File::read_keeping(source.clone(), &in_force.pkeys())?.text_with_every_pkey())
+    Ok(ParsedFile::read_keeping(source.clone(), &in_force.pkeys())?.text_with_every_pkey())
 }
 
 /// Adds a partition without members.
 pub fn create_partition(source: &Source, name: &str, pkey: PKey, lifetime: Lifetime) -> Result<String, Diagnostic> {
-    let before = File::open(source)?;
+    let before = ParsedFile::open(source)?;
     check_name(name)?;
     if let Some(owner) = before.find(name)? {
         let error = Diagnostic::error(format!("partition {} is named {} already", owner.pkey, quoted(name)));
@@ -75,14 +77,14 @@ pub fn create_partition(source: &Source, name: &str, pkey: PKey, lifetime: Lifet
     let mut rule = splice::rule(name, pkey, &NewPartition::default(), before.is_toml);
     let first_line = line_around(&rule, rule.len() - rule.trim_start().len());
     rule.insert_str(first_line.end, &format!("  {}", lifetime.comment()));
-    let file = before.with(splice::append(&before.source.text, &rule))?;
+    let file = before.with_text(splice::append(&before.source.text, &rule))?;
     let done = file.partition(pkey).is_some();
     file.finish(&before, pkey, done)
 }
 
 /// Whether the partition has no member, and was made to go with its last. One that an administrator wrote never is.
-pub fn is_spent(source: &Source, pkey: PKey) -> Result<bool, Diagnostic> {
-    let file = File::open(source)?;
+pub fn is_due_for_removal(source: &Source, pkey: PKey) -> Result<bool, Diagnostic> {
+    let file = ParsedFile::open(source)?;
     let (Some(partition), Some(rule)) = (file.partition(pkey), file.rules_of(pkey).next()) else { return Ok(false) };
     let first_line = &file.source.text[line_around(&file.source.text, rule.extent.start)];
     let says = |lifetime: Lifetime| first_line.contains(lifetime.comment());
@@ -93,60 +95,61 @@ pub fn is_spent(source: &Source, pkey: PKey) -> Result<bool, Diagnostic> {
 
 /// Makes these ports members of a partition that exists. Of two grants for one port, the first counts.
 pub fn grant(source: &Source, pkey: PKey, grants: &[Grant]) -> Result<String, Diagnostic> {
-    let before = File::open(source)?;
+    let before = ParsedFile::open(source)?;
     let partition = before.partition(pkey).ok_or_else(|| Diagnostic::error(format!("there is no partition {pkey}")))?;
     let named = partition.named_ports();
     let claiming = partition.index0_ports();
     let all_claim = partition.index0 && before.rules_of(pkey).last().is_some_and(|rule| rule.index0);
-    let mut seats = Vec::new();
+    let mut changes = Vec::new();
     let mut seen = HashSet::new();
     for Grant { guid, name, membership, index0 } in grants.iter().filter(|grant| seen.insert(grant.guid)) {
         let has_claim = claiming.contains(guid);
         let claims = index0.unwrap_or(if named.contains_key(guid) { has_claim } else { all_claim });
         if named.get(guid) != Some(membership) || claims != has_claim {
-            seats.push(Seat { port: (*guid, name.clone()), membership: *membership, claims });
+            changes.push(MemberChange { port: (*guid, name.clone()), membership: *membership, claims });
         }
     }
-    if seats.is_empty() {
+    if changes.is_empty() {
         return Ok(source.text.clone());
     }
-    let claimants: BTreeSet<Guid> = seats.iter().filter(|seat| seat.claims).map(|seat| seat.port.0).collect();
-    let mut released: Option<File> = None;
+    let claimants: BTreeSet<Guid> = changes.iter().filter(|change| change.claims).map(|change| change.port.0).collect();
+    let mut released: Option<ParsedFile> = None;
     for other in before.built.policy.partitions.iter().filter(|other| other.index0 && other.pkey != pkey) {
-        let losing = giving_up(other, &claimants);
+        let losing = giving_up_index0(other, &claimants);
         if !losing.is_empty() {
-            released = Some(seat(released.as_ref().unwrap_or(&before), other.pkey, losing)?);
+            released = Some(apply_changes(released.as_ref().unwrap_or(&before), other.pkey, losing)?);
         }
     }
-    Ok(seat(released.as_ref().unwrap_or(&before), pkey, seats)?.source.text)
+    Ok(apply_changes(released.as_ref().unwrap_or(&before), pkey, changes)?.source.text)
 }
 
 /// Those of `ports` that claim index 0 for `partition` by their GUID, as they are without that claim.
-fn giving_up(partition: &Partition, ports: &BTreeSet<Guid>) -> Vec<Seat> {
+fn giving_up_index0(partition: &Partition, ports: &BTreeSet<Guid>) -> Vec<MemberChange> {
     let claiming = partition.index0_ports();
     if claiming.is_disjoint(ports) {
         return Vec::new();
     }
     let named = partition.named_ports();
     let unclaimed =
-        |guid: &Guid| Some(Seat { port: (*guid, String::new()), membership: *named.get(guid)?, claims: false });
+        |guid: &Guid| Some(MemberChange { port: (*guid, String::new()), membership: *named.get(guid)?, claims: false });
     claiming.intersection(ports).filter_map(unclaimed).collect()
 }
 
 /// Changes one partition, and checks that nothing else has changed.
-fn seat(before: &File, pkey: PKey, mut seats: Vec<Seat>) -> Result<File, Diagnostic> {
+fn apply_changes(before: &ParsedFile, pkey: PKey, mut changes: Vec<MemberChange>) -> Result<ParsedFile, Diagnostic> {
     let comments = comments_in(before, pkey);
-    for seat in &mut seats {
-        if let Some(comment) = comments.get(&seat.port.0) {
-            seat.port.1 = (*comment).to_owned();
+    for change in &mut changes {
+        if let Some(comment) = comments.get(&change.port.0) {
+            change.port.1 = (*comment).to_owned();
         }
     }
-    let (mut named, mut claiming) =
-        before.partition(pkey).map(|it| (it.named_ports(), it.index0_ports())).unwrap_or_default();
+    // These two become what the partition must have in the end.
+    let mut named = before.partition(pkey).map(Partition::named_ports).unwrap_or_default();
+    let mut claiming = before.partition(pkey).map(Partition::index0_ports).unwrap_or_default();
     // A table has no rule to move a member to, so there it stays where it is unless its membership changes.
-    let moves = |seat: &&Seat| !before.is_toml || named.get(&seat.port.0) != Some(&seat.membership);
-    let moving: Vec<&Seat> = seats.iter().filter(moves).collect();
-    for Seat { port: (guid, _), membership, claims } in &seats {
+    let moves = |change: &&MemberChange| !before.is_toml || named.get(&change.port.0) != Some(&change.membership);
+    let moving: Vec<&MemberChange> = changes.iter().filter(moves).collect();
+    for MemberChange { port: (guid, _), membership, claims } in &changes {
         named.insert(*guid, *membership);
         if *claims {
             claiming.insert(*guid);
@@ -155,17 +158,17 @@ fn seat(before: &File, pkey: PKey, mut seats: Vec<Seat>) -> Result<File, Diagnos
         }
     }
 
-    let mut file = match before.without(pkey, &moving.iter().map(|seat| seat.port.0).collect())? {
+    let mut file = match before.without(pkey, &moving.iter().map(|change| change.port.0).collect())? {
         Some(file) => file,
-        None => before.with(before.source.text.clone())?,
+        None => before.with_text(before.source.text.clone())?,
     };
     if file.is_toml {
         file = with_claims(&file, pkey, &claiming, named.len())?;
     }
     for claims in [true, false] {
         for membership in Membership::ALL {
-            let alike = moving.iter().filter(|seat| (seat.claims, seat.membership) == (claims, membership));
-            let ports: Vec<&(Guid, String)> = alike.map(|seat| &seat.port).collect();
+            let alike = moving.iter().filter(|change| (change.claims, change.membership) == (claims, membership));
+            let ports: Vec<&(Guid, String)> = alike.map(|change| &change.port).collect();
             if !ports.is_empty() {
                 file = with_members(file, pkey, &ports, membership, claims)?;
             }
@@ -181,7 +184,7 @@ fn seat(before: &File, pkey: PKey, mut seats: Vec<Seat>) -> Result<File, Diagnos
 }
 
 /// The comment of each port that has a line to itself in this partition.
-fn comments_in(file: &File, pkey: PKey) -> HashMap<Guid, &str> {
+fn comments_in(file: &ParsedFile, pkey: PKey) -> HashMap<Guid, &str> {
     let text = &file.source.text;
     let mut comments = HashMap::new();
     for entry in file.rules_of(pkey).flat_map(|rule| &rule.entries) {
@@ -196,22 +199,22 @@ fn comments_in(file: &File, pkey: PKey) -> HashMap<Guid, &str> {
 }
 
 fn with_members(
-    file: File,
+    file: ParsedFile,
     pkey: PKey,
     ports: &[&(Guid, String)],
     membership: Membership,
     claims: bool,
-) -> Result<File, Diagnostic> {
+) -> Result<ParsedFile, Diagnostic> {
     let file = if file.is_toml { file } else { with_rule_for(file, pkey, claims)? };
-    let Some(rule) = open_rules(&file, pkey).into_iter().find(|rule| file.is_toml || rule.index0 == claims) else {
+    let Some(rule) = deciding_rules(&file, pkey).into_iter().find(|rule| file.is_toml || rule.index0 == claims) else {
         return Ok(file);
     };
     let add = if file.is_toml { splice::add_to_table } else { splice::add_to_rule };
-    file.with(add(&file.source.text, rule, ports, membership))
+    file.with_text(add(&file.source.text, rule, ports, membership))
 }
 
 /// The rules, last first, in which a GUID is not overridden by a keyword of a later rule.
-fn open_rules(file: &File, pkey: PKey) -> Vec<&Rule> {
+fn deciding_rules(file: &ParsedFile, pkey: PKey) -> Vec<&Rule> {
     let mut rules: Vec<&Rule> = file.rules_of(pkey).collect();
     let has_keyword = |rule: &&Rule| rule.entries.iter().any(|entry| !matches!(entry.member, Member::Port(_)));
     rules.drain(..rules.iter().rposition(has_keyword).unwrap_or(0));
@@ -219,13 +222,16 @@ fn open_rules(file: &File, pkey: PKey) -> Vec<&Rule> {
     rules
 }
 
-/// Sees to it that one of the [`open_rules`] has `indx0`, or that one lacks it.
-fn with_rule_for(file: File, pkey: PKey, claims: bool) -> Result<File, Diagnostic> {
-    let rules = open_rules(&file, pkey);
-    let Some(last) = rules.first().filter(|_| rules.iter().all(|rule| rule.index0 != claims)) else { return Ok(file) };
+/// Makes sure that one of the [`deciding_rules`] has `indx0`, or that one lacks it.
+fn with_rule_for(file: ParsedFile, pkey: PKey, claims: bool) -> Result<ParsedFile, Diagnostic> {
+    let rules = deciding_rules(&file, pkey);
+    if rules.iter().any(|rule| rule.index0 == claims) {
+        return Ok(file);
+    }
+    let Some(last) = rules.first() else { return Ok(file) };
     let mut edits = FlagEdits::new(&file);
     if let Some(empty) = rules.iter().find(|rule| rule.entries.is_empty()) {
-        edits.turn(empty, Setting::Index0, claims);
+        edits.set_boolean(empty, Setting::Index0, claims);
         return edits.apply();
     }
     // The last rule decides the SL, so the new one repeats it.
@@ -234,20 +240,25 @@ fn with_rule_for(file: File, pkey: PKey, claims: bool) -> Result<File, Diagnosti
     let rule = format!("{name}{pkey}{}{sl} : ;\n", if claims { ", indx0" } else { "" });
     match splice::own_lines(&file.source.text, &last.extent).filter(|lines| lines.end < file.source.text.len()) {
         Some(lines) => edits.changes.push(insert(lines.end, rule)),
-        None => return file.with(splice::append(&file.source.text, &rule)),
+        None => return file.with_text(splice::append(&file.source.text, &rule)),
     }
     edits.apply()
 }
 
 /// The lines of a table that are an [`INDEX0_MARK`].
-pub(super) fn marks_of(file: &File, rule: &Rule) -> Vec<Span> {
+pub(super) fn marks_of(file: &ParsedFile, rule: &Rule) -> Vec<Span> {
     let is_mark = |line: &&str| line.strip_prefix(INDEX0_MARK).is_some_and(|guid| trim(guid).parse::<Guid>().is_ok());
     let lines = file.source.text[rule.extent.clone()].split_inclusive('\n');
     lines.filter(|line| file.is_toml && is_mark(line)).map(|line| file.source.span_of(line)).collect()
 }
 
 /// Has just these ports claim index 0 in a table that is to name `named` ports in all.
-fn with_claims(file: &File, pkey: PKey, claiming: &BTreeSet<Guid>, named: usize) -> Result<File, Diagnostic> {
+fn with_claims(
+    file: &ParsedFile,
+    pkey: PKey,
+    claiming: &BTreeSet<Guid>,
+    named: usize,
+) -> Result<ParsedFile, Diagnostic> {
     let mut edits = FlagEdits::new(file);
     let (Some(partition), Some(rule)) = (file.partition(pkey), file.rules_of(pkey).next()) else {
         return edits.apply();
@@ -258,7 +269,7 @@ fn with_claims(file: &File, pkey: PKey, claiming: &BTreeSet<Guid>, named: usize)
         return Err(Diagnostic::error(message).help(format!("change its `index0` in {}, and reload", file.source.name)));
     }
     let by_key = all_claim && (rule.index0 || !partition.has_broad_members());
-    edits.turn(rule, Setting::Index0, by_key);
+    edits.set_boolean(rule, Setting::Index0, by_key);
     edits.changes.extend(marks_of(file, rule).into_iter().map(delete));
     if !by_key {
         let marks: String = claiming.iter().map(|guid| format!("\n{INDEX0_MARK}{guid}")).collect();
@@ -268,7 +279,7 @@ fn with_claims(file: &File, pkey: PKey, claiming: &BTreeSet<Guid>, named: usize)
 }
 
 /// A mark that outlived its member would claim index 0 for it when it is next added.
-pub(super) fn without_stale_marks(file: File, pkey: PKey) -> Result<File, Diagnostic> {
+pub(super) fn without_stale_marks(file: ParsedFile, pkey: PKey) -> Result<ParsedFile, Diagnostic> {
     let (Some(partition), Some(rule)) = (file.partition(pkey), file.rules_of(pkey).next()) else { return Ok(file) };
     if rule.index0_ports.is_empty() || rule.index0 {
         return Ok(file);

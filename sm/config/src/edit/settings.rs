@@ -4,7 +4,7 @@ use mad_wire::{Mtu, PKey, Rate};
 use rsm_text::{Diagnostic, Source};
 
 use super::splice::{self, delete, insert};
-use super::{File, provision};
+use super::{ParsedFile, provision};
 use crate::partitions::{Rule, Setting};
 use crate::report::{Span, line_around};
 use crate::{Partition, WrittenQos};
@@ -40,12 +40,12 @@ impl Settings {
 
 /// Gathers changes to the flags of some rules of one file.
 pub(super) struct FlagEdits<'a> {
-    file: &'a File,
+    file: &'a ParsedFile,
     pub changes: Vec<(Span, String)>,
 }
 
 impl<'a> FlagEdits<'a> {
-    pub fn new(file: &'a File) -> FlagEdits<'a> {
+    pub fn new(file: &'a ParsedFile) -> FlagEdits<'a> {
         FlagEdits { file, changes: Vec::new() }
     }
 
@@ -72,7 +72,7 @@ impl<'a> FlagEdits<'a> {
         self.write(rule, setting, text);
     }
 
-    pub fn turn(&mut self, rule: &Rule, setting: Setting, is_on: bool) {
+    pub fn set_boolean(&mut self, rule: &Rule, setting: Setting, is_on: bool) {
         if is_on {
             return self.write(rule, setting, if self.file.is_toml { "true" } else { setting.flag() }.into());
         }
@@ -85,16 +85,16 @@ impl<'a> FlagEdits<'a> {
         }
     }
 
-    pub fn apply(mut self) -> Result<File, Diagnostic> {
+    pub fn apply(mut self) -> Result<ParsedFile, Diagnostic> {
         // What is inserted where a deletion begins has to come before it.
         self.changes.sort_by_key(|(span, _)| (span.start, span.end));
-        self.file.with(splice::replace(&self.file.source.text, self.changes))
+        self.file.with_text(splice::replace(&self.file.source.text, self.changes))
     }
 }
 
 /// Gives the partition with this name or P_Key these settings. It leaves a file without that partition as it is.
 pub fn configure(source: &Source, partition: &str, settings: &Settings) -> Result<String, Diagnostic> {
-    let before = File::open(source)?;
+    let before = ParsedFile::open(source)?;
     let Some(found) = before.find(partition)?.filter(|found| !settings.hold_for(found)) else {
         return Ok(source.text.clone());
     };
@@ -112,27 +112,27 @@ pub fn configure(source: &Source, partition: &str, settings: &Settings) -> Resul
 }
 
 /// The default partition needs no rule, and has to get one before it can have flags.
-fn spell_out_default(file: &File, pkey: PKey) -> Result<Option<File>, Diagnostic> {
+fn spell_out_default(file: &ParsedFile, pkey: PKey) -> Result<Option<ParsedFile>, Diagnostic> {
     if file.rules_of(pkey).next().is_some() {
         return Ok(None);
     }
     let rule = if file.is_toml { splice::CLOSED_TOML } else { splice::CLOSED_CONF };
-    file.with(splice::append(&file.source.text, rule)).map(Some)
+    file.with_text(splice::append(&file.source.text, rule)).map(Some)
 }
 
-fn with_settings(file: &File, partition: &Partition, settings: &Settings) -> Result<File, Diagnostic> {
+fn with_settings(file: &ParsedFile, partition: &Partition, settings: &Settings) -> Result<ParsedFile, Diagnostic> {
     let old = partition.written;
     let new = settings.over(partition.written);
     let gains_ipoib = settings.ipoib == Some(true) && !partition.has_ipoib();
     let mut edits = FlagEdits::new(file);
     for (position, rule) in file.rules_of(partition.pkey).enumerate() {
         if gains_ipoib && position == 0 {
-            edits.turn(rule, Setting::Ipoib, true);
+            edits.set_boolean(rule, Setting::Ipoib, true);
         } else if settings.ipoib == Some(false) {
-            edits.turn(rule, Setting::Ipoib, false);
+            edits.set_boolean(rule, Setting::Ipoib, false);
         }
         if let Some(claims) = settings.index0 {
-            edits.turn(rule, Setting::Index0, claims);
+            edits.set_boolean(rule, Setting::Index0, claims);
             edits.changes.extend(provision::marks_of(file, rule).into_iter().map(delete));
         }
         // A rule's groups go by its own flags, and the first rule speaks for a partition that has none.

@@ -6,10 +6,10 @@ use rsm_text::printable;
 use super::NewPartition;
 use crate::partitions::Rule;
 use crate::report::{Span, line_around};
-use crate::value::{code, trim};
+use crate::value::{trim, without_comment};
 use crate::{Membership, document};
 
-pub(super) const OPEN_CONF: &str = "Default=0x7fff, ipoib : ALL=full ;\n";
+// The default partition in each format: open to all, or closed, so that hosts reach only the manager through it.
 pub(super) const CLOSED_CONF: &str = "Default=0x7fff : ALL=limited, SELF=full ;\n";
 pub(super) const OPEN_TOML: &str =
     "\n[[partition]]\nname = \"Default\"\npkey = 0x7fff\nipoib = true\nfull = [\"ALL\"]\n";
@@ -17,7 +17,7 @@ pub(super) const CLOSED_TOML: &str = "\n[[partition]]\nname = \"Default\"\npkey 
 
 const INDENT: &str = "    ";
 
-/// Each span gives way to its text. Spans may overlap.
+/// Replaces each span by its text. Spans may overlap.
 pub(super) fn replace(text: &str, mut changes: Vec<(Span, String)>) -> String {
     changes.sort_by_key(|(span, _)| span.start);
     let mut result = String::with_capacity(text.len());
@@ -38,10 +38,12 @@ pub(super) fn delete(span: Span) -> (Span, String) {
     (span, String::new())
 }
 
+/// Where the blanks begin that come right before `at` on its line.
 fn blanks_before(text: &str, at: usize) -> usize {
     text[..at].trim_end_matches(|c: char| c.is_whitespace() && c != '\n').len()
 }
 
+/// Where the blanks end that begin at `at`, within its line.
 fn blanks_after(text: &str, at: usize) -> usize {
     text.len() - text[at..].trim_start_matches(|c: char| c.is_whitespace() && c != '\n').len()
 }
@@ -128,7 +130,7 @@ pub(super) fn add_to_rule(text: &str, rule: &Rule, members: &[&(Guid, String)], 
     if semicolon.start == line.start {
         lines.remove(0);
     }
-    if trim(code(&text[end..line.end])).is_empty() && semicolon.start != line.start {
+    if trim(without_comment(&text[end..line.end])).is_empty() && semicolon.start != line.start {
         changes.extend([delete(semicolon), insert(line.end, lines)]);
     } else {
         changes.push((semicolon.start..blanks_after(text, end), lines + if end == line.end { "" } else { "\n" }));
@@ -161,7 +163,8 @@ pub(super) fn remove_items(text: &str, items: Vec<Span>, is_toml: bool) -> Strin
         if has_comma && !on_its_line {
             changes.push(delete(next..next + 1));
         }
-        let with_semicolon = text[next..].starts_with(';').then(|| own_lines(text, &(item.start..next + 1))).flatten();
+        let ends_rule = text[next..].starts_with(';');
+        let with_semicolon = if ends_rule { own_lines(text, &(item.start..next + 1)) } else { None };
         changes.push(match (own_lines(text, &span), with_semicolon) {
             (Some(lines), _) => delete(lines),
             (_, Some(lines)) => (lines, ";\n".into()),
@@ -175,28 +178,34 @@ pub(super) fn remove_items(text: &str, items: Vec<Span>, is_toml: bool) -> Strin
 }
 
 /// Moves each rule's `;` up to its last item. OpenSM takes a `;` that starts a line for an error, and opens the subnet.
-pub(super) fn close_up<'a>(text: &str, rules: impl Iterator<Item = &'a Rule>) -> String {
+pub(super) fn move_semicolons_up<'a>(text: &str, rules: impl Iterator<Item = &'a Rule>) -> String {
     let mut changes = Vec::new();
     for rule in rules {
         let semicolon = rule.extent.end - 1..rule.extent.end;
         let gap = &text[rule.tail..semicolon.start];
         let Some((first_line, _)) = gap.split_once('\n') else {
-            changes.extend(gap.contains(',').then(|| (rule.tail..semicolon.start, " ".into())));
+            if gap.contains(',') {
+                changes.push((rule.tail..semicolon.start, " ".into()));
+            }
             continue;
         };
-        changes.push((rule.tail..rule.tail + code(first_line).trim_end().len(), " ;".into()));
+        changes.push((rule.tail..rule.tail + without_comment(first_line).trim_end().len(), " ;".into()));
         let mut start = rule.tail + first_line.len() + 1;
         for line in text[start..semicolon.end].split_inclusive('\n') {
-            changes.push(delete(start..start + code(line).trim_end().len()));
+            changes.push(delete(start..start + without_comment(line).trim_end().len()));
             start += line.len();
         }
         let line = line_around(text, semicolon.start);
-        changes.extend(own_lines(text, &semicolon).filter(|_| !text[line].contains('#')).map(delete));
+        if !text[line].contains('#')
+            && let Some(lines) = own_lines(text, &semicolon)
+        {
+            changes.push(delete(lines));
+        }
     }
     replace(text, changes)
 }
 
-/// Comments above a rule stay: they may speak of more than the rule.
+/// Deletes these rules. Comments above a rule stay: they may speak of more than the rule.
 pub(super) fn remove_rules<'a>(text: &str, rules: impl Iterator<Item = &'a Rule>) -> String {
     let span = |rule: &Rule| match own_lines(text, &rule.extent) {
         Some(lines) if text[..lines.start].ends_with("\n\n") && !text[lines.end..].starts_with(|c| c != '\n') => {

@@ -5,15 +5,22 @@ use std::sync::Arc;
 
 use rsm_text::{Diagnostic, Source};
 
-use super::{Loader, NOT_IN_THE_COPY, Store};
-use crate::assignments::{Assignment, Assignments, Origin};
+use super::{Loader, NOT_IN_THE_COPY, Store, is_chosen};
+use crate::assignments::Assignments;
 use crate::options::{PREFIX_ROUTES_FILE, QOS_POLICY_FILE};
-use crate::sources::{Role, is_stock};
-use crate::{Config, Search, prefix_routes, qos_policy};
+use crate::report::Report;
+use crate::sources::Role;
+use crate::{Config, QosPolicy, Search, prefix_routes, qos_policy};
 
-/// Whether a person chose this path. Generated files name a stock one, whether or not it exists.
-fn is_chosen(named: &Assignment) -> bool {
-    !matches!(named.origin, Origin::OpensmConf(_)) || !is_stock(Path::new(&named.value))
+/// A policy and its warnings, or its error. There is no policy in a file that has only comments. `config` has the
+/// partitions and the tables that the policy is checked against.
+pub fn parse_qos_policy(
+    source: &Source,
+    config: &Config,
+) -> Result<(Option<QosPolicy>, Vec<Diagnostic>), Vec<Diagnostic>> {
+    let mut report = Report::default();
+    let policy = qos_policy::read(source, &config.policy, config.qos.as_ref(), &mut report);
+    report.finish(policy)
 }
 
 impl Loader<'_> {
@@ -29,9 +36,10 @@ impl Loader<'_> {
         let Some(source) = self.open_optional(Role::QosPolicy, QOS_POLICY_FILE, "qos-policy.conf", assignments) else {
             return;
         };
-        config.qos_policy = qos_policy::read(&source, config, &mut self.report).map(Arc::new);
+        config.qos_policy =
+            qos_policy::read(&source, &config.policy, config.qos.as_ref(), &mut self.report).map(Arc::new);
         if config.qos_policy.is_none() {
-            self.release(Role::QosPolicy, &source);
+            self.drop_empty_file(Role::QosPolicy, &source);
         }
     }
 
@@ -40,13 +48,13 @@ impl Loader<'_> {
         let Some(source) = opened else { return };
         config.sa.prefix_routes = prefix_routes::read(&source, &mut self.report);
         if config.sa.prefix_routes.is_empty() {
-            self.release(Role::PrefixRoutes, &source);
+            self.drop_empty_file(Role::PrefixRoutes, &source);
         }
     }
 
     /// A file that says nothing is not in use, so it may be deleted. One that was in use must not be emptied by
     /// accident: a comment in it shows that its author means it.
-    fn release(&mut self, role: Role, source: &Source) {
+    fn drop_empty_file(&mut self, role: Role, source: &Source) {
         if self.previous().is_some_and(|previous| previous.get(role).is_some()) {
             self.report.refuse_empty(source);
         }
@@ -62,17 +70,17 @@ impl Loader<'_> {
     fn open_optional(&mut self, role: Role, key: &str, usual: &str, assignments: &Assignments) -> Option<Source> {
         let named = assignments.get(key);
         if let Some(named) = named.filter(|named| is_chosen(named)) {
-            let lack = match self.store {
+            let problem = match self.store {
                 Store::Disk(search) if !search.expects(Path::new(&named.value)) => {
                     Some(("does not exist", "create the file, or correct its path"))
                 }
                 Store::Saved(saved) if saved.get(role).is_none() => Some(("is not read", NOT_IN_THE_COPY)),
                 _ => None,
             };
-            if let Some((lack, help)) = lack {
-                let warning = Diagnostic::warning(format!("{} {lack}, so rsm runs without it", named.value));
+            if let Some((problem, help)) = problem {
+                let warning = Diagnostic::warning(format!("{} {problem}, so rsm runs without it", named.value));
                 named.report(assignments.source, warning.help(help), &mut self.report);
-                self.report.lose(&named.written);
+                self.report.note_lost(&named.written);
                 return None;
             }
         }

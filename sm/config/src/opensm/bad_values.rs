@@ -35,7 +35,7 @@ fn values_in_force(previous: &Sources) -> BTreeMap<String, String> {
 }
 
 impl Settings {
-    /// Warns of each bad value. The value that was in force stays, so that a slip in `lmc` renumbers no port. It gives
+    /// Warns of each bad value. The value that was in force stays, so that a typo in `lmc` renumbers no port. It gives
     /// the values that stay.
     pub fn pass_over_bad_values(
         &mut self,
@@ -53,7 +53,7 @@ impl Settings {
             let instead = if earlier.is_some() { "the last good one stays" } else { "the default applies" };
             let warning = Diagnostic::warning(format!("bad value for `{}`, so {instead}", assignment.written));
             assignment.report(Some(source), warning.help(help), report);
-            report.lose(&assignment.written);
+            report.note_lost(&assignment.written);
             if let Some(value) = earlier {
                 kept.insert(assignment.key.clone(), value.clone());
                 self.assignments.push(Assignment { value: value.clone(), ..assignment });

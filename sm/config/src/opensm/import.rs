@@ -30,10 +30,11 @@ pub fn import_opensm(source: &Source) -> Result<(String, Vec<Diagnostic>), Vec<D
             assignment.report(Some(source), warning.help("copy its value into rsm.toml"), &mut report);
             Some(format!("\"copy {name} from opensm.conf\""))
         } else {
-            spell(&with_every_sl(assignment, &assignments), &config)
+            toml_value(&with_every_sl(assignment, &assignments), &config)
         };
         let Some(value) = value else { continue };
-        if std::mem::replace(&mut current, section) != section {
+        if section != current {
+            current = section;
             text += &format!("\n[{section}]\n");
         }
         text += &format!("{name} = {value}\n");
@@ -50,14 +51,15 @@ fn with_every_sl(last: &Assignment, all: &Assignments) -> Assignment {
     Assignment { value: values.join(","), ..last.clone() }
 }
 
-/// `None` for a stock path with no file, which rsm.toml would insist on.
-fn spell(assignment: &Assignment, config: &Config) -> Option<String> {
+/// The value as rsm.toml writes it. A stock path with no file gives `None`, because rsm.toml would insist on that file.
+fn toml_value(assignment: &Assignment, config: &Config) -> Option<String> {
     let key = assignment.key.as_str();
     let text = assignment.value.as_str();
     let string = |text: &str| toml::Value::from(text).to_string();
     if PATHS.contains(&key) && !is_terminal(text) {
         let path = std::path::absolute(text).ok()?;
-        return (key == LOG_FILE || !is_stock(&path) || path.exists()).then(|| string(&path.to_string_lossy()));
+        let is_wanted = key == LOG_FILE || !is_stock(&path) || path.exists();
+        return if is_wanted { Some(string(&path.to_string_lossy())) } else { None };
     }
     Some(match (key, value::integer(text)) {
         (ENGINES, _) => {

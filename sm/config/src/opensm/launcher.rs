@@ -13,10 +13,11 @@ use super::Settings;
 use crate::assignments::{Assignment, Origin};
 use crate::report::{Report, quoted};
 use crate::sources::opensm_paths;
-use crate::value::{self, code, trim};
+use crate::value::{self, trim, without_comment};
 
 const FILE_LIMIT: u64 = 1 << 20;
 
+/// The ports on which the launcher starts an OpenSM.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum LauncherPorts {
     /// One OpenSM runs, on the port of its own choice.
@@ -26,6 +27,7 @@ pub enum LauncherPorts {
     Listed(Vec<Guid>),
 }
 
+/// What the files of the distribution say about starting OpenSM.
 #[derive(Clone, Debug, Default)]
 pub struct Launcher {
     pub ports: LauncherPorts,
@@ -78,7 +80,7 @@ fn variables(source: &Source) -> Vec<(&str, &str)> {
             let (inside, _) = source.text[source.span_of(rest).start + 1..].split_once(quote)?;
             Some(inside)
         });
-        let text = in_quotes.unwrap_or(trim(code(rest)));
+        let text = in_quotes.unwrap_or(trim(without_comment(rest)));
         end = source.span_of(text).end;
         found.push((name, trim(text)));
     }

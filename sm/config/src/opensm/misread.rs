@@ -3,7 +3,7 @@
 
 use rsm_text::Diagnostic;
 
-use super::Fate;
+use super::Handling;
 use super::bad_values::is_protective;
 use super::keys::Form;
 use crate::value::{boolean, trim};
@@ -22,7 +22,7 @@ const GUARDED: [&str; 8] = [
 
 /// What rsm does with such a line.
 #[derive(Clone, Copy)]
-pub(super) enum Remedy {
+pub(super) enum Treatment {
     Obey,
     PassOver,
     /// OpenSM finds the key, and takes this for its value.
@@ -30,18 +30,18 @@ pub(super) enum Remedy {
 }
 
 /// One line of a known key.
-pub(super) struct Spelling<'a> {
+pub(super) struct WrittenLine<'a> {
     /// The key in small letters.
     pub name: &'a str,
     pub line: &'a str,
     pub value: &'a str,
 }
 
-impl Spelling<'_> {
-    /// `None` if OpenSM and rsm read the line alike. `follows_sound_line` says that they do so with an earlier line of
-    /// this key.
-    pub fn remedy(&self, fate: &Fate, follows_sound_line: bool) -> Option<Remedy> {
-        let Fate::Applied { form, default, key, .. } = fate else { return None };
+impl WrittenLine<'_> {
+    /// `None` if OpenSM and rsm read the line alike. `follows_well_formed_line` says that they do so with an earlier
+    /// line of this key.
+    pub fn treatment(&self, handling: &Handling, follows_well_formed_line: bool) -> Option<Treatment> {
+        let Handling::Applied { form, default, key, .. } = handling else { return None };
         let is_boolean = matches!(form, Form::Boolean | Form::Unenforced | Form::OriginalRates);
         let is_mode = self.name == "part_enforce";
         let after_key = self.line.strip_prefix(self.name).filter(|rest| !rest.starts_with('='));
@@ -54,21 +54,21 @@ impl Spelling<'_> {
         }
         let is_guarded = GUARDED.contains(&self.name);
         Some(if is_guarded && after_key.is_some() && (is_boolean || is_mode) {
-            Remedy::ReadAs(default)
-        } else if is_guarded || follows_sound_line && is_protective(key) {
-            Remedy::PassOver
+            Treatment::ReadAs(default)
+        } else if is_guarded || follows_well_formed_line && is_protective(key) {
+            Treatment::PassOver
         } else {
-            Remedy::Obey
+            Treatment::Obey
         })
     }
 }
 
-impl Remedy {
+impl Treatment {
     pub fn warning(self, name: &str) -> Diagnostic {
         let message = match self {
-            Remedy::Obey => format!("rsm applies this `{name}`, which OpenSM would not"),
-            Remedy::PassOver => format!("rsm does not apply this `{name}`, since OpenSM would not"),
-            Remedy::ReadAs(value) => format!("rsm reads this `{name}` as {value}, since OpenSM would"),
+            Treatment::Obey => format!("rsm applies this `{name}`, which OpenSM would not"),
+            Treatment::PassOver => format!("rsm does not apply this `{name}`, since OpenSM would not"),
+            Treatment::ReadAs(value) => format!("rsm reads this `{name}` as {value}, since OpenSM would"),
         };
         let help = "OpenSM wants the key in small letters, a space and no `=`, TRUE in capitals, and other words in \
                     small letters";

@@ -1,7 +1,6 @@
 //! opensm.conf, translated into rsm's settings.
 
 mod bad_values;
-mod create;
 mod import;
 mod keys;
 mod launcher;
@@ -14,18 +13,21 @@ use mad_wire::Mtu;
 use rsm_text::{Diagnostic, Severity, Source};
 
 use self::bad_values::{BadValue, is_protective};
-pub use self::create::{OpensmConf, create_opensm_conf};
 pub use self::import::import_opensm;
 use self::keys::{APPLIED, Form, NEEDLESS, TUNING, UNSUPPORTED};
 pub(crate) use self::launcher::Launch;
 pub use self::launcher::{Launcher, LauncherPorts};
-use self::misread::{Remedy, Spelling};
+use self::misread::{Treatment, WrittenLine};
 use crate::assignments::{Assignment, Origin};
-use crate::options::{DATA_VLS, Draft, ENGINES, PARTITION_FILE};
-use crate::report::{HOPELESS, Report, Span, nearest, quoted};
-use crate::value::{self, Parsed, boolean, code, integer, number, trim};
+use crate::options::{DATA_VLS, Draft, ENGINES, PARTITION_FILE, names_under, suggest_key};
+use crate::report::{MOST_BAD_LINES, Report, Span, nearest, quoted};
+use crate::value::{self, Parsed, boolean, integer, number, trim, without_comment};
 use crate::{congestion, link_rates};
 
+/// Every key of OpenSM 3.3.23, with its default.
+pub(crate) const DEFAULTS: &str = include_str!("defaults.conf");
+
+/// What OpenSM writes for a text that is not set.
 const NULL: &str = "(null)";
 
 /// The name of a key and of a flag.
@@ -37,54 +39,63 @@ const WIDEST_WINDOW: u64 = 256;
 /// `OSM_LOG_ROUTING`, in `log_flags`.
 const LOG_ROUTING: u64 = 0x40;
 
-enum Fate {
+/// What rsm does with one of OpenSM's keys.
+enum Handling {
+    /// It sets `key` of rsm.toml. A `tuning` key that has its `default` counts as not set.
     Applied { default: &'static str, form: Form, key: String, tuning: bool },
+    /// It gets a warning, unless it has one of the `harmless` values, which `|` separates.
     Unsupported { harmless: &'static str, instead: &'static str },
+    /// It is ignored without a word.
     Needless,
 }
 
-static FATES: LazyLock<BTreeMap<String, Fate>> = LazyLock::new(|| {
-    let mut fates: BTreeMap<_, _> = value::items(NEEDLESS).map(|name| (name.to_owned(), Fate::Needless)).collect();
+static HANDLING: LazyLock<BTreeMap<String, Handling>> = LazyLock::new(|| {
+    let mut by_name: BTreeMap<_, _> =
+        value::items(NEEDLESS).map(|name| (name.to_owned(), Handling::Needless)).collect();
     for (table, tuning) in [(APPLIED, false), (TUNING, true)] {
         for &(name, default, form, key) in table {
-            fates.insert(name.into(), Fate::Applied { default, form, key: key.into(), tuning });
+            by_name.insert(name.into(), Handling::Applied { default, form, key: key.into(), tuning });
         }
     }
     for (key, name, default) in crate::qos::names() {
-        fates.insert(name, Fate::Applied { default, form: Form::Same, key, tuning: false });
+        by_name.insert(name, Handling::Applied { default, form: Form::Same, key, tuning: false });
     }
     for &(instead, keys) in UNSUPPORTED {
         for key in value::items(keys) {
             let (name, harmless) = key.split_once('=').unwrap_or((key, "(null)|FALSE|0"));
-            fates.insert(name.into(), Fate::Unsupported { harmless, instead });
+            by_name.insert(name.into(), Handling::Unsupported { harmless, instead });
         }
     }
-    fates
+    by_name
 });
 
-fn fate(name: &str) -> Option<&'static Fate> {
+/// By the key's own name, or else by a family of keys such as `hm_*`.
+fn handling_of(name: &str) -> Option<&'static Handling> {
     let family = |end: usize| {
         let start = &name[..=end];
-        let fate = FATES.get(&format!("{start}*"))?;
-        // A family must not hide a slip in the name of a member that matters.
-        let members = FATES.range(start.to_owned()..).take_while(|(known, _)| known.starts_with(start));
-        let weighty = members.filter(|(_, fate)| !matches!(fate, Fate::Needless)).map(|(known, _)| known.as_str());
-        nearest(name, weighty).is_none().then_some(fate)
+        let handling = HANDLING.get(&format!("{start}*"))?;
+        // A family must not hide a misspelling of one of its members that matters.
+        let members = HANDLING.range(start.to_owned()..).take_while(|(known, _)| known.starts_with(start));
+        let important =
+            members.filter(|(_, handling)| !matches!(handling, Handling::Needless)).map(|(known, _)| known.as_str());
+        nearest(name, important).is_none().then_some(handling)
     };
-    FATES.get(name).or_else(|| name.match_indices('_').take(4).find_map(|(end, _)| family(end)))
+    HANDLING.get(name).or_else(|| name.match_indices('_').take(4).find_map(|(end, _)| family(end)))
 }
 
 /// rsm.toml's name for one of OpenSM's keys.
 pub(crate) fn own_name(name: &str) -> Option<&'static str> {
-    match FATES.get(name)? {
-        Fate::Applied { key, .. } => Some(key),
+    match HANDLING.get(name)? {
+        Handling::Applied { key, .. } => Some(key),
         _ => None,
     }
 }
 
 /// rsm's key and value for one of OpenSM's keys that is applied.
 pub(crate) fn translate(name: &str, text: &str) -> Parsed<(&'static str, String)> {
-    let Some(Fate::Applied { form, key, .. }) = FATES.get(name) else { return Err("rsm has no such setting".into()) };
+    let Some(Handling::Applied { form, key, .. }) = HANDLING.get(name) else {
+        return Err("rsm has no such setting".into());
+    };
     let count = || number::<u64>(text, 0..=u32::MAX.into());
     let truth = || boolean(text).map_err(|_| "write TRUE or FALSE");
     let value = match form {
@@ -92,7 +103,10 @@ pub(crate) fn translate(name: &str, text: &str) -> Parsed<(&'static str, String)
         Form::Boolean => truth()?.to_string(),
         Form::Seconds => format!("{}s", count()?),
         Form::Milliseconds => format!("{}ms", count()?),
-        Form::Window => Some(count()?).filter(|count| (1..=4096).contains(count)).unwrap_or(WIDEST_WINDOW).to_string(),
+        Form::Window => match count()? {
+            window @ 1..=4096 => window.to_string(),
+            _ => WIDEST_WINDOW.to_string(),
+        },
         Form::VlCode => DATA_VLS[number::<usize>(text, 1..=5)? - 1].to_string(),
         Form::MtuCode => Mtu(number(text, 1..=5)?).to_string(),
         Form::RateCode => value::rate_code(text)?.to_string(),
@@ -118,13 +132,14 @@ fn checked(name: &str, text: &str) -> Parsed<String> {
 
 /// What rsm does in place of what one of OpenSM's keys asks for.
 pub(crate) fn instead_of(name: &str) -> Option<&'static str> {
-    match FATES.get(name)? {
-        Fate::Unsupported { instead, .. } => Some(instead),
+    match HANDLING.get(name)? {
+        Handling::Unsupported { instead, .. } => Some(instead),
         _ => None,
     }
 }
 
-fn equal(text: &str, known: &str) -> bool {
+/// Whether `text` means the same as the `known` value, in which a leading `*` stands for any start.
+pub(crate) fn is_same_value(text: &str, known: &str) -> bool {
     match known {
         NULL => text.is_empty() || text.eq_ignore_ascii_case(NULL),
         "TRUE" | "FALSE" => boolean(text) == boolean(known),
@@ -133,6 +148,7 @@ fn equal(text: &str, known: &str) -> bool {
     }
 }
 
+/// What the configuration file and the flags say, before it is applied to a [`crate::Config`].
 #[derive(Default)]
 pub(crate) struct Settings {
     pub assignments: Vec<Assignment>,
@@ -157,21 +173,21 @@ impl Settings {
         {
             let warning = Diagnostic::warning("rsm does not spread routes over several VLs, as `nue` would");
             vls.report(source, warning.help("it routes with `auto`, on one VL. `rsmctl plan` grades that"), report);
-            report.lose(&vls.written);
+            report.note_lost(&vls.written);
         }
     }
 }
 
 /// A key and its value. People also write `key=value`, and OpenSM takes a value in quotes.
-fn split(line: &str) -> (&str, &str) {
+pub(crate) fn split_line(line: &str) -> (&str, &str) {
     let (name, rest) = line.split_at(line.find(|c: char| c.is_whitespace() || c == '=').unwrap_or(line.len()));
     let text = trim(trim(rest).strip_prefix('=').unwrap_or(rest));
     let unquoted = ['"', '\''].iter().find_map(|&quote| text.strip_prefix(quote)?.strip_suffix(quote));
     (name, unquoted.unwrap_or(text))
 }
 
-/// A known key's fate, the place of its line, and its value.
-type Line<'a> = (&'static Fate, Span, &'a str);
+/// What rsm does with a known key, the place of its line, and its value.
+type Line<'a> = (&'static Handling, Span, &'a str);
 
 /// The last line of each known key, by its name and the SL that the line is for. The keys that OpenSM would
 /// misread are added to `misread`.
@@ -183,16 +199,16 @@ fn last_lines<'a>(
     let mut last = BTreeMap::new();
     let mut first_unknown = None;
     let mut unknowns = 0;
-    let mut sound = BTreeSet::new();
+    let mut well_formed = BTreeSet::new();
     let mut has_known_key = false;
-    for line in source.lines().map(|(_, line)| trim(code(line))).filter(|line| !line.is_empty()) {
-        let (written, mut text) = split(line);
+    for line in source.lines().map(|(_, line)| trim(without_comment(line))).filter(|line| !line.is_empty()) {
+        let (written, mut text) = split_line(line);
         let name = written.to_ascii_lowercase();
-        let Some(fate) = fate(&name) else {
-            first_unknown.get_or_insert(written);
-            unknown(source, written, report);
+        let Some(handling) = handling_of(&name) else {
+            first_unknown.get_or_insert(line);
+            report_unknown_key(source, written, report);
             unknowns += 1;
-            if unknowns > HOPELESS {
+            if unknowns > MOST_BAD_LINES {
                 let error = Diagnostic::error(format!("{} has too many lines with no known key", source.name));
                 report.add(error.help("check that it is the right file"));
                 break;
@@ -200,68 +216,99 @@ fn last_lines<'a>(
             continue;
         };
         has_known_key = true;
-        match (Spelling { name: &name, line, value: text }).remedy(fate, sound.contains(&name)) {
-            None => _ = sound.insert(name.clone()),
-            Some(remedy) => {
-                report.at(source, source.span_of(written), remedy.warning(&name));
+        match (WrittenLine { name: &name, line, value: text }).treatment(handling, well_formed.contains(&name)) {
+            None => {
+                well_formed.insert(name.clone());
+            }
+            Some(treatment) => {
+                report.at(source, source.span_of(written), treatment.warning(&name));
                 misread.insert(name.clone());
-                match remedy {
-                    Remedy::Obey => {}
-                    Remedy::PassOver => continue,
-                    Remedy::ReadAs(value) => text = value,
+                match treatment {
+                    Treatment::Obey => {}
+                    Treatment::PassOver => continue,
+                    Treatment::ReadAs(value) => text = value,
                 }
             }
         }
-        let sl = match fate {
-            Fate::Applied { form: Form::BySl, .. } => value::items(text).next().and_then(|sl| number(sl, 0..=15).ok()),
+        let sl = match handling {
+            Handling::Applied { form: Form::BySl, .. } => {
+                value::items(text).next().and_then(|sl| number(sl, 0..=15).ok())
+            }
             _ => None,
         };
-        last.insert((name, sl), (fate, source.span_of(line), text));
+        last.insert((name, sl), (handling, source.span_of(line), text));
     }
-    if let Some(written) = first_unknown.filter(|_| !has_known_key) {
-        let error = Diagnostic::error(format!("{} has no setting of rsm.toml or of opensm.conf", source.name));
-        let help = "name a partition file with -P. `rsm -c FILE` writes a configuration to start from";
-        report.at_unquoted(source, source.span_of(written), error.help(help));
+    if !has_known_key && let Some(line) = first_unknown {
+        report_no_known_key(source, line, report);
     }
     last
 }
 
+/// A file without one known key is the wrong file, or else its only key is misspelt. `line` is its first.
+fn report_no_known_key(source: &Source, line: &str, report: &mut Report) {
+    let (written, _) = split_line(line);
+    let as_opensm_key = || nearest(written, known_keys()).map(|name| format!("did you mean `{name}`?"));
+    // An rsm.toml ends up here if it has no section and its first value is a bare number or word.
+    let as_toml_key = || suggest_key(written, &names_under(""));
+    let suggestion = if line.contains(';') {
+        // This is a partition's rule, and its name may resemble any key.
+        None
+    } else if line.contains('=') {
+        as_toml_key().or_else(as_opensm_key)
+    } else {
+        as_opensm_key().or_else(as_toml_key)
+    };
+    let otherwise = "name a partition file with -P. `rsm -c FILE` writes a configuration to start from";
+    let error = Diagnostic::error(format!("{} has no setting of rsm.toml or of opensm.conf", source.name));
+    report.at_unquoted(source, source.span_of(written), error.help(suggestion.unwrap_or_else(|| otherwise.into())));
+}
+
+fn known_keys<'a>() -> impl Iterator<Item = &'a str> {
+    HANDLING.keys().map(String::as_str).filter(|name| !name.ends_with('*'))
+}
+
+/// Translates an opensm.conf into assignments to the keys of rsm.toml.
 pub(crate) fn read(source: &Source, report: &mut Report) -> Settings {
     let mut settings = Settings::default();
     let last = last_lines(source, &mut settings.misread, report);
     let mut lines: Vec<_> = last.into_iter().map(|((name, _), line)| (name, line)).collect();
     // The older key overrides `part_enforce` wherever it stands.
     lines.sort_by_key(|(name, (_, span, _))| (name == "no_partition_enforcement", span.start));
-    for (name, (fate, span, text)) in lines {
+    for (name, (handling, span, text)) in lines {
         let origin = Origin::OpensmConf(span.clone());
         let assignment = |key: &str, value| Assignment { key: key.into(), value, written: name.clone(), origin };
-        match fate {
-            Fate::Applied { default, tuning: true, .. } if equal(text, default) => {
+        match handling {
+            Handling::Applied { default, tuning: true, .. } if is_same_value(text, default) => {
                 settings.unset.push(format!("{name} {default}"));
             }
-            Fate::Applied { key, .. } if key == PARTITION_FILE && text.is_empty() => {
+            Handling::Applied { key, .. } if key == PARTITION_FILE && text.is_empty() => {
                 settings.assignments.push(assignment(key, String::new()));
             }
-            Fate::Applied { default, .. } if equal(text, default) || text == NULL && default.starts_with('/') => {}
+            Handling::Applied { default, .. }
+                if is_same_value(text, default) || text == NULL && default.starts_with('/') => {}
             // NVIDIA's manager writes this for its default.
-            Fate::Applied { form: Form::Fdr10Code, .. } if equal(text, "255") => {}
+            Handling::Applied { form: Form::Fdr10Code, .. } if is_same_value(text, "255") => {}
             // OpenSM takes the lesser of this code and the link's own, so a code past the last one is no limit.
-            Fate::Applied { form: Form::VlCode, .. } if integer(text).is_some_and(|code| (6..=255).contains(&code)) => {
+            Handling::Applied { form: Form::VlCode, .. }
+                if integer(text).is_some_and(|code| (6..=255).contains(&code)) =>
+            {
                 let warning = Diagnostic::warning(format!("`{name} {text}` sets no limit, since the value is a code"));
                 report.at(source, span, warning.help("write 1, 2, 3, 4 or 5, for 1, 2, 4, 8 or 15 VLs"));
             }
-            Fate::Applied { key, .. } => match checked(&name, text) {
+            Handling::Applied { key, .. } => match checked(&name, text) {
                 Ok(value) => settings.assignments.push(assignment(key, value)),
                 Err(help) if is_protective(key) => {
                     report.at(source, span, Diagnostic::error(format!("bad value for `{name}`")).help(help));
                 }
                 Err(help) => settings.bad_values.push(BadValue { assignment: assignment(key, String::new()), help }),
             },
-            Fate::Unsupported { harmless, instead } if !harmless.split('|').any(|known| equal(text, known)) => {
+            Handling::Unsupported { harmless, instead }
+                if !harmless.split('|').any(|known| is_same_value(text, known)) =>
+            {
                 report.at(source, span, Diagnostic::warning(format!("`{name}` is not supported")).help(*instead));
-                report.lose(&name);
+                report.note_lost(&name);
             }
-            Fate::Needless if name == NUE_VLS => settings.nue_vls = Some(assignment(NUE_VLS, text.into())),
+            Handling::Needless if name == NUE_VLS => settings.nue_vls = Some(assignment(NUE_VLS, text.into())),
             _ => {}
         }
     }
@@ -269,19 +316,29 @@ pub(crate) fn read(source: &Source, report: &mut Report) -> Settings {
 }
 
 /// Each release of NVIDIA's manager adds keys, so an unknown one is only a warning. Its line may hold a key.
-fn unknown(source: &Source, written: &str, report: &mut Report) {
+fn report_unknown_key(source: &Source, written: &str, report: &mut Report) {
+    // A line that a shell has added to a file in UTF-16 is read as text without any ASCII, not even a line end.
+    let rest_of_file = &source.text[source.span_of(written).start..];
+    if !rest_of_file.contains(|c: char| c.is_ascii()) {
+        let help = "if the file is UTF-16 and a shell has added this line, save all of it as UTF-8";
+        let error = Diagnostic::error("the last line cannot be read").help(help);
+        return report.at_unquoted(source, source.span_of(written), error);
+    }
     let lower = written.to_ascii_lowercase();
     let may_end_in_key = lower.split_once("key").is_some_and(|(_, rest)| rest.contains(|c: char| c.is_ascii_digit()));
     let may_be_key = may_end_in_key || lower.contains("0x") || value::guid(written).is_some();
     let is_word = written.starts_with(char::is_alphabetic) && !may_be_key;
     let message = if is_word { format!("unknown key {}", quoted(written)) } else { "this line has no key".into() };
     if is_word {
-        report.lose(written);
+        report.note_lost(written);
     }
-    let shown = report.has_room(Severity::Warning);
-    let known = FATES.keys().map(String::as_str).take_while(|_| shown).filter(|name| !name.ends_with('*'));
-    let known = known.chain(["partition_config_file"]);
-    let diagnostic = match nearest(written, known) {
+    // The search is costly, so a warning that will not be shown gets no suggestion.
+    let similar = if report.has_room(Severity::Warning) {
+        nearest(written, known_keys())
+    } else {
+        nearest(written, ["partition_config_file"])
+    };
+    let diagnostic = match similar {
         // To pass over this one would put every host in one partition.
         Some(name @ "partition_config_file") => Diagnostic::error(message).help(format!("did you mean `{name}`?")),
         Some(name) => Diagnostic::warning(message).help(format!("did you mean `{name}`? The line is ignored")),

@@ -18,6 +18,7 @@ const SCOPE_SHIFT: u32 = 112;
 const SIGNATURE_SHIFT: u32 = 96;
 const PKEY_SHIFT: u32 = 80;
 
+/// The result of [`build`].
 pub(crate) struct Built {
     pub policy: Policy,
     /// The partition of each rule.
@@ -100,7 +101,8 @@ impl Builder<'_> {
             members.extend([(Member::All, Membership::Limited), (Member::Manager, Membership::Full)]);
         }
         let index0 = rules.iter().any(|rule| rule.index0) || entries().any(|(_, claims)| claims);
-        let mut index0_exempt: Vec<usize> = (0..members.len()).filter(|_| index0).collect();
+        // The entries that were implied above claim nothing.
+        let mut index0_exempt: Vec<usize> = if index0 { (0..members.len()).collect() } else { Vec::new() };
         // Only a keyword's last entry counts, and each would cost a pass over the fabric.
         let keywords = entries().map(|(entry, _)| entry).filter(|entry| entry.member.is_keyword());
         let last: HashMap<&Member, &Entry> = keywords.map(|entry| (&entry.member, entry)).collect();
@@ -115,27 +117,21 @@ impl Builder<'_> {
             _ if pkey == PKey::DEFAULT => "Default".into(),
             name => name.unwrap_or_else(|| format!("{:04x}", pkey.0)),
         };
-        let sl = rules.last().and_then(|rule| rule.flags.sl).filter(|_| qos).unwrap_or(0);
+        let written = written_qos(rules);
+        let sl = if qos { written.sl } else { 0 };
         if let Some(rule) = rules.iter().find(|rule| rule.flags.sl.is_some_and(|wanted| wanted != sl)) {
             let help = if qos { "its last rule decides, so repeat `sl` there" } else { "turn QoS on, as with -Q" };
             self.warn(&rule.head, format!("partition {} uses SL {sl}, not the one written here", quoted(&name)), help);
         }
         let exclusive = rules.iter().any(|rule| matches!(rule.exclusive, Some((true, _))));
-        if let Some(rule) = rules.first().filter(|_| exclusive && pkey == PKey::DEFAULT) {
+        if exclusive
+            && pkey == PKey::DEFAULT
+            && let Some(rule) = rules.first()
+        {
             let error = Diagnostic::error("the default partition cannot be exclusive").help("every port is in it");
             self.report.at(self.source, rule.head.clone(), error);
         }
-        Partition {
-            name,
-            pkey,
-            exclusive,
-            index0,
-            index0_exempt,
-            sl,
-            written: written_qos(rules),
-            members,
-            groups: Vec::new(),
-        }
+        Partition { name, pkey, exclusive, index0, index0_exempt, sl, written, members, groups: Vec::new() }
     }
 
     fn add_groups(&mut self, rule: &Rule, partition: &mut Partition, qos: bool) {
@@ -223,6 +219,7 @@ impl Builder<'_> {
         }
     }
 
+    /// Reports what is wrong with the policy as a whole. `merged` has the rules of each partition, in the same order.
     fn check(&mut self, policy: &Policy, merged: &[(PKey, Vec<&Rule>)]) {
         let partitions = || policy.partitions.iter().zip(merged.iter().map(|(_, rules)| rules));
         for (partition, rules) in partitions().filter(|(partition, _)| partition.pkey == PKey::DEFAULT) {

@@ -3,9 +3,9 @@
 use mad_wire::{Mtu, PKey, Rate};
 use rsm_text::{Diagnostic, Source};
 
-use super::{Entry, GroupFlags, GroupRule, KEYWORDS, Rule, Setting, Tally, keyword};
+use super::{Entry, GroupFlags, GroupRule, ItemCount, KEYWORDS, Rule, Setting, keyword};
 use crate::report::{Report, nearest, quoted, suggest};
-use crate::value::{self, code, trim};
+use crate::value::{self, trim, without_comment};
 use crate::{Member, Membership};
 
 /// In the order in which OpenSM tries abbreviations, so `s` is `scope`. The first seven are a group's too.
@@ -18,6 +18,8 @@ const GROUP_FLAGS: [&str; 7] = ["mtu", "rate", "scope", "qkey", "traffic_class",
 /// OpenSM reads a longer line in pieces.
 const OPENSM_LINE: usize = 4093;
 
+/// Reads one rule after another. [`read`] calls `begin` with the text that opens a rule, and `body` with each further
+/// line of it, up to its `;`.
 struct Parser<'a> {
     source: &'a Source,
     report: &'a mut Report,
@@ -26,7 +28,7 @@ struct Parser<'a> {
     /// The rule cannot be made sense of, so the rest of it is passed over.
     broken: bool,
     warned: Vec<&'static str>,
-    tally: Tally,
+    counted: ItemCount,
 }
 
 pub(super) fn read(source: &Source, report: &mut Report) -> Vec<Rule> {
@@ -37,37 +39,41 @@ pub(super) fn read(source: &Source, report: &mut Report) -> Vec<Rule> {
         default_membership: Membership::Limited,
         broken: false,
         warned: Vec::new(),
-        tally: Tally::default(),
+        counted: ItemCount::default(),
     };
     let mut rules = Vec::new();
-    let mut open = false;
+    let mut is_in_rule = false;
     for (_, line) in source.lines() {
         if line.len() > OPENSM_LINE {
-            parser.differs(&line[..0], "a line this long", "break it after a comma");
+            parser.warn_opensm_differs(&line[..0], "a line this long", "break it after a comma");
         }
-        for piece in code(line).split_inclusive(';') {
+        for piece in without_comment(line).split_inclusive(';') {
             let text = trim(piece.strip_suffix(';').unwrap_or(piece));
-            match (open, text.is_empty()) {
+            match (is_in_rule, text.is_empty()) {
                 (false, true) => continue,
                 (false, false) => parser.begin(text),
                 (true, false) => parser.body(text),
                 (true, true) if piece.ends_with(';') => {
-                    parser.differs(piece, "a `;` on a line of its own", "put it right after the last member");
+                    parser.warn_opensm_differs(
+                        piece,
+                        "a `;` on a line of its own",
+                        "put it right after the last member",
+                    );
                 }
                 (true, true) => {}
             }
-            open = !piece.ends_with(';');
-            if !open {
+            is_in_rule = !piece.ends_with(';');
+            if !is_in_rule {
                 parser.rule.extent.end = source.span_of(piece).end;
                 rules.push(std::mem::take(&mut parser.rule));
             }
             if parser.must_stop() {
-                parser.tally.refuse_if_over(source, parser.report);
+                parser.counted.refuse_if_over(source, parser.report);
                 return rules;
             }
         }
     }
-    if open {
+    if is_in_rule {
         parser.end_without_semicolon();
         rules.push(parser.rule);
     }
@@ -92,7 +98,7 @@ fn holds_a_header(text: &str) -> bool {
 
 impl Parser<'_> {
     fn must_stop(&self) -> bool {
-        self.tally.says_stop(self.report)
+        self.counted.must_stop(self.report)
     }
 
     fn error(&mut self, part: &str, message: impl Into<String>, help: impl Into<String>) {
@@ -100,7 +106,7 @@ impl Parser<'_> {
     }
 
     /// Warns, once for each kind, of a spelling that would do harm on going back to OpenSM.
-    fn differs(&mut self, part: &str, what: &'static str, help: &str) {
+    fn warn_opensm_differs(&mut self, part: &str, what: &'static str, help: &str) {
         if !self.warned.contains(&what) {
             self.warned.push(what);
             let warning = Diagnostic::warning(format!("OpenSM would misread {what}")).help(help);
@@ -110,14 +116,14 @@ impl Parser<'_> {
 
     fn check_case(&mut self, word: &str, name: &str) {
         if !name.starts_with(word) {
-            self.differs(word, "a word in this letter case", &format!("write `{name}`"));
+            self.warn_opensm_differs(word, "a word in this letter case", &format!("write `{name}`"));
         }
     }
 
     fn begin(&mut self, text: &str) {
         self.default_membership = Membership::Limited;
         self.broken = false;
-        self.tally.rules += 1;
+        self.counted.rules += 1;
         let Some((header, body)) = text.split_once(':') else {
             self.broken = true;
             let help = "write a rule as `name=P_Key, flags : members ;`, and start a comment with `#`";
@@ -134,6 +140,11 @@ impl Parser<'_> {
         if name.starts_with('[') {
             self.error(name, "a name cannot start with `[`", "at the start of a line that marks an rsm.toml");
         }
+        // Such a rule gets its P_Key by its name, and names that differ only in undecoded bytes would count as one.
+        if pkey.is_none() && name.contains(char::REPLACEMENT_CHARACTER) {
+            let help = "save the file as UTF-8, or write the partition's P_Key after its name";
+            self.error(name, "this name is not UTF-8, and the rule has no P_Key", help);
+        }
         self.rule.name = Some(name.to_owned()).filter(|name| !name.is_empty());
         self.rule.pkey = pkey.and_then(|text| self.pkey(text));
         for item in items.map(trim).filter(|item| !item.is_empty()) {
@@ -146,8 +157,13 @@ impl Parser<'_> {
     }
 
     fn pkey(&mut self, text: &str) -> Option<PKey> {
-        let pkey = value::pkey(text).map_err(|help| self.error(text, format!("{} is not a P_Key", quoted(text)), help));
-        let pkey = pkey.ok()?;
+        let pkey = match value::pkey(text) {
+            Ok(pkey) => pkey,
+            Err(help) => {
+                self.error(text, format!("{} is not a P_Key", quoted(text)), help);
+                return None;
+            }
+        };
         if value::is_octal(text) && pkey.0 > 7 {
             let warning = Diagnostic::warning(format!("a leading 0 means octal, so this P_Key is {pkey}"));
             self.report.at(self.source, self.source.span_of(text), warning.help("write it with `0x`"));
@@ -207,9 +223,9 @@ impl Parser<'_> {
             };
             self.error(item, format!("bad value in {}", quoted(item)), help + codes);
         } else if let ("mtu", Some(Mtu(code))) = (name, flags.mtu) {
-            self.differs(item, "an MTU in bytes", &format!("write mtu={code}"));
+            self.warn_opensm_differs(item, "an MTU in bytes", &format!("write mtu={code}"));
         } else if let ("rate", Some(Rate(code))) = (name, flags.rate) {
-            self.differs(item, "a rate in Gb/s", &format!("write rate={code}"));
+            self.warn_opensm_differs(item, "a rate in Gb/s", &format!("write rate={code}"));
         }
         flags
     }
@@ -240,8 +256,10 @@ impl Parser<'_> {
             return self.error(&self.source.text[tail..tail], "this rule has no end", help);
         }
         let mut items = text.split(',').map(trim).filter(|item| !item.is_empty());
-        while let Some(item) = items.next().filter(|_| !self.must_stop()) {
-            self.tally.items += 1;
+        while !self.must_stop()
+            && let Some(item) = items.next()
+        {
+            self.counted.items += 1;
             self.rule.tail = self.source.span_of(item).end;
             match name_and_value(item) {
                 (word, mgid) if word.eq_ignore_ascii_case("mgid") => {
@@ -249,11 +267,10 @@ impl Parser<'_> {
                     self.group(item, mgid.unwrap_or_default(), &mut items);
                 }
                 (word, membership) => {
-                    let member = self.member(word);
-                    let membership = membership.filter(|_| member.is_some());
+                    let Some(member) = self.member(word) else { continue };
                     let membership = membership.map_or(self.default_membership, |word| self.membership(word));
                     let span = self.source.span_of(item);
-                    self.rule.entries.extend(member.map(|member| Entry { member, membership, span }));
+                    self.rule.entries.push(Entry { member, membership, span });
                 }
             }
         }
@@ -262,7 +279,9 @@ impl Parser<'_> {
     /// A group takes the rest of its line as flags.
     fn group<'t>(&mut self, first: &str, mgid: &str, rest: &mut impl Iterator<Item = &'t str>) {
         let mut flags = GroupFlags::default();
-        while let Some(item) = rest.next().filter(|_| !self.must_stop()) {
+        while !self.must_stop()
+            && let Some(item) = rest.next()
+        {
             self.rule.tail = self.source.span_of(item).end;
             if let Some(index) = self.flag_index(name_and_value(item).0, &FLAGS[..GROUP_FLAGS.len()]) {
                 flags = self.group_flag(flags, index, item);
@@ -278,7 +297,7 @@ impl Parser<'_> {
     fn member(&mut self, word: &str) -> Option<Member> {
         if let Some(guid) = value::guid(word) {
             if value::hex_digits(word).is_none() && value::integer(word) != Some(guid.0) {
-                self.differs(word, "a GUID in this form", &format!("write {guid}"));
+                self.warn_opensm_differs(word, "a GUID in this form", &format!("write {guid}"));
             }
             return Some(Member::Port(guid));
         }
@@ -312,7 +331,8 @@ impl Parser<'_> {
         let text = &self.source.text;
         let tail = self.rule.tail;
         self.rule.extent.end = tail;
-        let unfinished = text[..tail].ends_with(':') || text[tail..].lines().any(|line| code(line).contains(','));
+        let unfinished =
+            text[..tail].ends_with(':') || text[tail..].lines().any(|line| without_comment(line).contains(','));
         let diagnostic = if unfinished {
             Diagnostic::error("the file ends in the middle of a rule")
                 .help("restore the rest, or end the rule with `;`")

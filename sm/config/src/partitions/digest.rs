@@ -61,7 +61,7 @@ impl Policy {
             digest.number(meaning.named.len() as u64);
             for (named, grants) in &meaning.named {
                 let (number, switch, port) = match *named {
-                    Named::Cable(switch, port) => (switch.len() as u64, switch, port),
+                    Named::SwitchPort(switch, port) => (switch.len() as u64, switch, port),
                     Named::Port(guid) => (guid.0, "", 0),
                 };
                 digest.bytes(&[port]);

@@ -18,14 +18,17 @@ const SWITCH: usize = 1;
 const ROUTER: usize = 2;
 const AS_MANAGER: usize = 3;
 
+/// A port that an entry names: by the switch port that it is cabled to, or by its GUID.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Named<'a> {
-    Cable(&'a str, u8),
+    SwitchPort(&'a str, u8),
     Port(Guid),
 }
 
+/// One partition's members in a normal form, so that two partitions that would be programmed alike compare equal.
 pub(super) struct Meaning<'a> {
     pub named: BTreeMap<Named<'a>, Grants>,
+    /// What the keywords give a port that no entry names.
     pub others: Grants,
 }
 
@@ -37,8 +40,8 @@ impl<'a> Meaning<'a> {
             let membership =
                 if *membership == Membership::Both && !allow_both { Membership::Full } else { *membership };
             let grant = (membership, partition.index0 && partition.index0_exempt.binary_search(&position).is_err());
-            let others = meaning.others;
-            let mut name = |named| _ = meaning.named.entry(named).or_insert(others.map(|other| other.or(Some(grant))));
+            // A port that is named here keeps what the keywords after this entry have given it.
+            let if_named = meaning.others.map(|later| later.or(Some(grant)));
             let classes: &[usize] = match member {
                 Member::All => &[0, 1, 2, 3, 4, 5],
                 Member::Cas => &[ADAPTER, AS_MANAGER + ADAPTER],
@@ -46,20 +49,24 @@ impl<'a> Meaning<'a> {
                 Member::Routers => &[ROUTER, AS_MANAGER + ROUTER],
                 Member::Manager => &[AS_MANAGER + ADAPTER, AS_MANAGER + SWITCH, AS_MANAGER + ROUTER],
                 Member::Port(guid) => {
-                    name(Named::Port(*guid));
+                    meaning.named.entry(Named::Port(*guid)).or_insert(if_named);
                     continue;
                 }
                 Member::SwitchPorts { switch, ports } => {
-                    ports.clone().for_each(|port| name(Named::Cable(switch, port)));
+                    for port in ports.clone() {
+                        meaning.named.entry(Named::SwitchPort(switch, port)).or_insert(if_named);
+                    }
                     continue;
                 }
             };
-            classes.iter().for_each(|&class| _ = meaning.others[class].get_or_insert(grant));
+            for &class in classes {
+                meaning.others[class].get_or_insert(grant);
+            }
         }
         // A GUID that repeats what the keywords say still matters if it may override a switch port.
         let others = meaning.others;
         meaning.named.retain(|named, grants| matches!(named, Named::Port(_)) || *grants != others);
-        if !matches!(meaning.named.first_key_value(), Some((Named::Cable(..), _))) {
+        if !matches!(meaning.named.first_key_value(), Some((Named::SwitchPort(..), _))) {
             meaning.named.retain(|_, grants| *grants != others);
         }
         meaning
@@ -97,6 +104,7 @@ pub(super) fn exclusive_clash(policy: &Policy) -> Option<(String, usize, usize)>
     clash(policy, |partition| partition.exclusive, Option::is_some)
 }
 
+/// Looks for a port that two of the partitions that `competes` picks both claim.
 fn clash(
     policy: &Policy,
     competes: fn(&Partition) -> bool,
@@ -113,6 +121,7 @@ fn clash(
             }
         }
     }
+    // A named port may be of any type, so a claim counts only if it holds for each.
     let surely = |grants: &Grants| grants[..AS_MANAGER].iter().all(claims);
     let mut by_name = BTreeMap::new();
     for (at, meaning) in &claimants {
@@ -121,7 +130,7 @@ fn clash(
                 .filter(|(other, all)| other != at && surely(all.named.get(named).unwrap_or(&all.others)));
             if let Some(other) = by_name.insert(named, *at).or(by_keyword.map(|(other, _)| other)) {
                 let port = match named {
-                    Named::Cable(switch, port) => format!("the port on {switch}/{port}"),
+                    Named::SwitchPort(switch, port) => format!("the port on {switch}/{port}"),
                     Named::Port(guid) => format!("port {guid}"),
                 };
                 return Some((port, other.min(*at), other.max(*at)));

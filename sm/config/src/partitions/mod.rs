@@ -19,27 +19,30 @@ pub use self::digest::checksum;
 pub(crate) use self::meaning::is_within;
 pub(crate) use self::tables::{INDEX0_MARK, read as read_tables};
 use crate::report::{Report, Span};
-use crate::{Group, Member, Membership, Policy, PolicyText, document, value};
+use crate::{Group, Member, Membership, Policy, document, value};
+
+/// The partitions.conf that means the same as having none.
+pub(crate) const OPEN_CONF: &str = "Default=0x7fff, ipoib : ALL=full ;\n";
 
 /// What one file may hold. A rule or a member can be two bytes of text, and takes a hundred in memory.
 const MOST_RULES: usize = 100_000;
 const MOST_ITEMS: usize = 4_000_000;
 
-/// Counts what has been read of a file.
+/// Counts what has been read of a file, so that a parser stops at the limits above.
 #[derive(Default)]
-struct Tally {
+struct ItemCount {
     rules: usize,
     /// Members and groups.
     items: usize,
 }
 
-impl Tally {
+impl ItemCount {
     fn is_over(&self) -> bool {
         self.rules > MOST_RULES || self.items > MOST_ITEMS
     }
 
-    fn says_stop(&self, report: &Report) -> bool {
-        self.is_over() || report.is_hopeless()
+    fn must_stop(&self, report: &Report) -> bool {
+        self.is_over() || report.has_too_many_errors()
     }
 
     fn refuse_if_over(&self, source: &Source, report: &mut Report) {
@@ -117,18 +120,21 @@ impl Rule {
     }
 }
 
+/// One member as a rule lists it.
 pub(crate) struct Entry {
     pub member: Member,
     pub membership: Membership,
     pub span: Span,
 }
 
+/// One multicast group that a rule defines.
 pub(crate) struct GroupRule {
     pub mgid: Gid,
     pub flags: GroupFlags,
     pub span: Span,
 }
 
+/// The multicast parameters that a rule or a group gives. What is `None` is inherited.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct GroupFlags {
     pub mtu: Option<Mtu>,
@@ -232,10 +238,4 @@ pub(crate) fn require_rules(source: &Source, rules: &[Rule], report: &mut Report
         let state = if value::trim(&source.text).is_empty() { "is empty" } else { "defines no partition" };
         report.add(Diagnostic::error(format!("{} {state}", source.name)).help(help));
     }
-}
-
-/// Reads a partitions.conf, or the partitions of an rsm.toml. `base` gives everything but the partitions, and a
-/// partition that names no P_Key keeps the one that it has there.
-pub fn parse_policy(source: &Source, base: &Policy) -> Result<(Policy, Vec<Diagnostic>), Vec<Diagnostic>> {
-    PolicyText::read(source, base).map(|(_, policy, notes)| (policy, notes))
 }

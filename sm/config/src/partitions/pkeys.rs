@@ -1,7 +1,7 @@
 //! The P_Key of each rule.
 //!
 //! A rule without one continues the partition of its name, or gets the next free key. OpenSM looks only at the rules
-//! above, and so merges it with a stranger further down; here that key is not free.
+//! above, and so may give it the key of an unrelated partition further down. Here such a key is not free.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
@@ -12,6 +12,7 @@ use rsm_text::{Diagnostic, Source};
 use super::Rule;
 use crate::report::Report;
 
+/// Finds P_Keys for the rules that name none.
 struct Generator<'a> {
     /// The keys that the file spells out, each with the name in its first rule.
     written: HashMap<PKey, Option<&'a str>>,
@@ -62,7 +63,8 @@ pub(super) fn assign(source: &Source, rules: &[Rule], kept: &BTreeMap<String, PK
             report.at(source, rule.head.clone(), announce(generated));
             generated.unwrap_or(PKey::EMPTY)
         });
-        if let (true, Some(name)) = (generator.used.insert(pkey), name) {
+        let is_first_rule = generator.used.insert(pkey);
+        if is_first_rule && let Some(name) = name {
             lowest_by_name.entry(name).and_modify(|lowest| *lowest = pkey.min(*lowest)).or_insert(pkey);
         }
         pkeys.push(pkey);

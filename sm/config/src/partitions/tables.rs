@@ -6,7 +6,7 @@ use mad_wire::{Guid, PKey};
 use rsm_text::{Diagnostic, Source};
 use toml::de::DeTable;
 
-use super::{Entry, GroupFlags, GroupRule, Rule, Setting, Tally, keyword};
+use super::{Entry, GroupFlags, GroupRule, ItemCount, Rule, Setting, keyword};
 use crate::document::{Value, fields, scalar};
 use crate::report::{Report, Span, quoted, suggest};
 use crate::value::{self, Parsed};
@@ -26,11 +26,11 @@ const LONGEST_SWITCH_NAME: usize = 255;
 struct Reader<'a> {
     source: &'a Source,
     report: &'a mut Report,
-    tally: Tally,
+    counted: ItemCount,
 }
 
 pub(crate) fn read(source: &Source, document: &DeTable, report: &mut Report) -> Vec<Rule> {
-    let mut reader = Reader { source, report, tally: Tally::default() };
+    let mut reader = Reader { source, report, counted: ItemCount::default() };
     let mut rules = Vec::new();
     let mut names = HashSet::new();
     let mut pkeys = HashSet::new();
@@ -39,19 +39,23 @@ pub(crate) fn read(source: &Source, document: &DeTable, report: &mut Report) -> 
             break;
         }
         let rule = reader.partition(span, table);
-        if let Some(name) = rule.name.as_ref().filter(|name| !names.insert(name.to_lowercase())) {
+        if let Some(name) = &rule.name
+            && !names.insert(name.to_lowercase())
+        {
             reader.error(rule.head.clone(), format!("a second partition named {}", quoted(name)), "rename one");
-        } else if let Some(pkey) = rule.pkey.filter(|pkey| !pkeys.insert(*pkey)) {
+        } else if let Some(pkey) = rule.pkey
+            && !pkeys.insert(pkey)
+        {
             let help = "give each its own. The top bit, 0x8000, does not tell two P_Keys apart";
             reader.error(rule.head.clone(), format!("a second partition with P_Key {pkey}"), help);
         }
         rules.push(rule);
     }
-    reader.tally.refuse_if_over(source, reader.report);
+    reader.counted.refuse_if_over(source, reader.report);
     rules
 }
 
-/// The more exactly an entry names a port, the later it comes, so that it decides. Among equals the least does.
+/// The more exactly an entry names a port, the later it comes, so that it decides. Among equals, a limited one decides.
 fn precedence(entry: &Entry) -> (u8, bool) {
     let exactness = match entry.member {
         Member::All => 0,
@@ -94,7 +98,7 @@ fn ports_named(member: &Member) -> usize {
 
 impl Reader<'_> {
     fn must_stop(&self) -> bool {
-        self.tally.says_stop(self.report)
+        self.counted.must_stop(self.report)
     }
 
     fn error(&mut self, span: Span, message: impl Into<String>, help: impl Into<String>) {
@@ -129,7 +133,7 @@ impl Reader<'_> {
 
     fn partition(&mut self, span: Span, table: &DeTable) -> Rule {
         let mut rule = Rule { head: span.clone(), tail: span.end, extent: span, ..Rule::default() };
-        self.tally.rules += 1;
+        self.counted.rules += 1;
         for field in fields(table) {
             let (key, _, value) = field;
             if key != "group" {
@@ -192,15 +196,18 @@ impl Reader<'_> {
                 return;
             }
             let members = self.value(membership.name(), item, members).unwrap_or_default();
-            self.tally.items += members.iter().map(ports_named).sum::<usize>();
+            self.counted.items += members.iter().map(ports_named).sum::<usize>();
             rule.entries.extend(members.into_iter().map(|member| Entry { member, membership, span: item.span() }));
         }
     }
 
+    /// Puts the entries in the order of [`precedence`], since a [`crate::Partition`] lets the last match decide.
     fn order(&mut self, rule: &mut Rule) {
         let mut seen = HashMap::new();
         for entry in &rule.entries {
-            if let Some(other) = seen.insert(&entry.member, entry.membership).filter(|other| *other != entry.membership)
+            let earlier = seen.insert(&entry.member, entry.membership);
+            if let Some(other) = earlier
+                && other != entry.membership
             {
                 let message = format!("this member is also listed under `{}`", other.name());
                 self.error(entry.span.clone(), message, "keep it in one list");

@@ -14,9 +14,10 @@ use mad_wire::{Mtu, PKey, PortNum, Rate};
 use rsm_text::{Diagnostic, Source};
 
 pub use self::ranges::Ranges;
-use crate::Config;
 use crate::report::Report;
+use crate::{Policy, Qos};
 
+/// A parsed qos-policy.conf. For each path query the SA looks for the first rule that matches, and applies its level.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QosPolicy {
     /// Rules refer to them by position. A line of `qos-ulps` that names GUIDs has a group of its own.
@@ -51,6 +52,7 @@ pub struct PortGroup {
     pub has_manager: bool,
 }
 
+/// The SL and the limits that a matching path gets.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct QosLevel {
     /// The levels of `qos-ulps` have none.
@@ -79,39 +81,34 @@ pub struct QosRule {
     pub level: Arc<QosLevel>,
 }
 
-/// A policy and its warnings, or its error. There is no policy in a file that has only comments. `config` has the
-/// partitions and the tables that the policy is checked against.
-pub fn parse_qos_policy(
+/// There is no policy in a file that has only comments. It is checked against the `partitions` and the QoS `tables`.
+pub(crate) fn read(
     source: &Source,
-    config: &Config,
-) -> Result<(Option<QosPolicy>, Vec<Diagnostic>), Vec<Diagnostic>> {
-    let mut report = Report::default();
-    let policy = read(source, config, &mut report);
-    report.finish(policy)
-}
-
-pub(crate) fn read(source: &Source, config: &Config, report: &mut Report) -> Option<QosPolicy> {
-    match parser::parse(source, config, report) {
+    partitions: &Policy,
+    tables: Option<&Qos>,
+    report: &mut Report,
+) -> Option<QosPolicy> {
+    match parser::parse(source, partitions, tables, report) {
         Ok(policy) => policy,
-        Err(mistake) => {
-            report.at(source, source.span_of(mistake.place), Diagnostic::error(mistake.message).help(mistake.cure));
+        Err(error) => {
+            report.at(source, source.span_of(error.place), Diagnostic::error(error.message).help(error.help));
             None
         }
     }
 }
 
 /// The first error in a file. What follows a misplaced keyword cannot be read with any confidence.
-struct Mistake<'a> {
+struct ParseError<'a> {
     /// A slice of the file's text.
     place: &'a str,
     message: String,
-    cure: String,
+    help: String,
 }
 
-impl<'a> Mistake<'a> {
-    fn new(place: &'a str, message: impl Into<String>, cure: impl Into<String>) -> Mistake<'a> {
-        Mistake { place, message: message.into(), cure: cure.into() }
+impl<'a> ParseError<'a> {
+    fn new(place: &'a str, message: impl Into<String>, help: impl Into<String>) -> ParseError<'a> {
+        ParseError { place, message: message.into(), help: help.into() }
     }
 }
 
-type Read<'a, T> = Result<T, Mistake<'a>>;
+type ParseResult<'a, T> = Result<T, ParseError<'a>>;

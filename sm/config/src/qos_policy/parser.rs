@@ -9,9 +9,9 @@ use rsm_text::{Diagnostic, Severity, Source, count};
 use super::tokens::{Cursor, Kind, Token, tokenize};
 use super::ulps::{self, Traffic};
 use super::values::{Numbers, Value};
-use super::{Mistake, PortGroup, QosLevel, QosPolicy, QosRule, Ranges, Read};
+use super::{ParseError, ParseResult, PortGroup, QosLevel, QosPolicy, QosRule, Ranges};
 use crate::report::{Report, nearest, quoted, suggest};
-use crate::{Config, Group, Partition};
+use crate::{Group, Partition, Policy, Qos};
 
 /// Of rules, of port groups and of levels, each.
 const MOST: usize = 10_000;
@@ -34,10 +34,11 @@ struct NamedRule<'a> {
     destinations: Vec<Value<'a>>,
 }
 
+/// Reads the tokens once, block by block, and collects groups, levels and rules. It stops at the first error.
 struct Parser<'a, 'b> {
     source: &'a Source,
     cursor: Cursor<'a>,
-    config: &'b Config,
+    tables: Option<&'b Qos>,
     partitions: BTreeMap<u64, &'b Partition>,
     partition_names: BTreeSet<&'b str>,
     report: &'b mut Report,
@@ -51,15 +52,20 @@ struct Parser<'a, 'b> {
     ulp_default: Option<(Token<'a>, u8)>,
 }
 
-pub(super) fn parse<'a>(source: &'a Source, config: &Config, report: &mut Report) -> Read<'a, Option<QosPolicy>> {
+pub(super) fn parse<'a>(
+    source: &'a Source,
+    policy: &Policy,
+    tables: Option<&Qos>,
+    report: &mut Report,
+) -> ParseResult<'a, Option<QosPolicy>> {
     let tokens = tokenize(source)?;
     let Some(first) = tokens.first() else { return Ok(None) };
     let parser = Parser {
         source,
         cursor: Cursor { rest: &tokens },
-        config,
-        partitions: config.policy.partitions.iter().map(|partition| (partition.pkey.0.into(), partition)).collect(),
-        partition_names: config.policy.partitions.iter().map(|partition| partition.name.as_str()).collect(),
+        tables,
+        partitions: policy.partitions.iter().map(|partition| (partition.pkey.0.into(), partition)).collect(),
+        partition_names: policy.partitions.iter().map(|partition| partition.name.as_str()).collect(),
         report,
         groups: Vec::new(),
         group_names: HashMap::new(),
@@ -69,9 +75,9 @@ pub(super) fn parse<'a>(source: &'a Source, config: &Config, report: &mut Report
         ulp_rules: Vec::new(),
         ulp_default: None,
     };
-    // The parser's mistakes borrow from the tokens, which end here.
-    let lasting = |it: Mistake| Mistake::new(&source.text[source.span_of(it.place)], it.message, it.cure);
-    parser.policy(*first).map(Some).map_err(lasting)
+    // The parser's errors borrow from the tokens, which end here.
+    let reborrow = |it: ParseError| ParseError::new(&source.text[source.span_of(it.place)], it.message, it.help);
+    parser.policy(*first).map(Some).map_err(reborrow)
 }
 
 impl<'a> Parser<'a, '_> {
@@ -79,7 +85,7 @@ impl<'a> Parser<'a, '_> {
         self.report.at(self.source, self.source.span_of(place), diagnostic);
     }
 
-    fn policy(mut self, first: Token<'a>) -> Read<'a, QosPolicy> {
+    fn policy(mut self, first: Token<'a>) -> ParseResult<'a, QosPolicy> {
         while let Some(section) = self.cursor.next() {
             match SECTIONS.iter().find(|name| section.is(name)) {
                 Some(&name @ "port-groups") => self.list(section, name, "port-group", Self::port_group)?,
@@ -92,9 +98,9 @@ impl<'a> Parser<'a, '_> {
                 }
                 Some(_) => self.setup(section)?,
                 None => {
-                    let cure = format!("{}. A comment starts with `#`", suggest(section.text, &SECTIONS));
+                    let help = format!("{}. A comment starts with `#`", suggest(section.text, &SECTIONS));
                     let message = format!("{} opens no section of a QoS policy", quoted(section.text));
-                    return Err(Mistake::new(section.text, message, cure.replace("?.", "?")));
+                    return Err(ParseError::new(section.text, message, help.replace("?.", "?")));
                 }
             }
         }
@@ -108,17 +114,17 @@ impl<'a> Parser<'a, '_> {
     }
 
     /// The next token in the block that `opener` began, or `None` at its end. Only `child` may begin in it.
-    fn inside(&mut self, opener: Token<'a>, block: &str, child: Option<&str>) -> Read<'a, Option<Token<'a>>> {
+    fn inside(&mut self, opener: Token<'a>, block: &str, child: Option<&str>) -> ParseResult<'a, Option<Token<'a>>> {
         match self.cursor.next() {
             Some(token) if token.closes(block) => Ok(None),
             Some(token) if !token.is_bracket() || child.is_some_and(|child| token.is(child)) => Ok(Some(token)),
             Some(token) => {
                 let message = format!("{} stands inside the `{block}` of line {}", quoted(token.text), opener.line);
-                Err(Mistake::new(token.text, message, format!("close that first, with `end-{block}`")))
+                Err(ParseError::new(token.text, message, format!("close that first, with `end-{block}`")))
             }
             None => {
-                let cure = format!("add `end-{block}`. If the file was cut short, restore it");
-                Err(Mistake::new(opener.text, format!("this `{block}` never ends"), cure))
+                let help = format!("add `end-{block}`. If the file was cut short, restore it");
+                Err(ParseError::new(opener.text, format!("this `{block}` never ends"), help))
             }
         }
     }
@@ -129,12 +135,12 @@ impl<'a> Parser<'a, '_> {
         opener: Token<'a>,
         section: &str,
         child: &str,
-        read: fn(&mut Self, Token<'a>) -> Read<'a, ()>,
-    ) -> Read<'a, ()> {
+        read: fn(&mut Self, Token<'a>) -> ParseResult<'a, ()>,
+    ) -> ParseResult<'a, ()> {
         while let Some(token) = self.inside(opener, section, Some(child))? {
             if !token.is(child) {
-                let cure = format!("begin each entry with `{child}`, and end the section with `end-{section}`");
-                return Err(Mistake::new(token.text, format!("unexpected {}", quoted(token.text)), cure));
+                let help = format!("begin each entry with `{child}`, and end the section with `end-{section}`");
+                return Err(ParseError::new(token.text, format!("unexpected {}", quoted(token.text)), help));
             }
             read(self, token)?;
             self.check_limits(token)?;
@@ -142,7 +148,7 @@ impl<'a> Parser<'a, '_> {
         Ok(())
     }
 
-    fn check_limits(&self, place: Token<'a>) -> Read<'a, ()> {
+    fn check_limits(&self, place: Token<'a>) -> ParseResult<'a, ()> {
         for (number, most, noun) in [
             (self.rules.len() + self.ulp_rules.len(), MOST, "rule"),
             (self.groups.len(), MOST, "port group"),
@@ -151,7 +157,7 @@ impl<'a> Parser<'a, '_> {
         ] {
             if number > most {
                 let message = format!("the policy has more than {}", count(most, noun));
-                return Err(Mistake::new(place.text, message, "merge those that lead to the same level"));
+                return Err(ParseError::new(place.text, message, "merge those that lead to the same level"));
             }
         }
         Ok(())
@@ -163,15 +169,15 @@ impl<'a> Parser<'a, '_> {
         opener: Token<'a>,
         block: &str,
         keys: &[&'static str],
-    ) -> Read<'a, Option<(&'static str, Value<'a>)>> {
+    ) -> ParseResult<'a, Option<(&'static str, Value<'a>)>> {
         while let Some(token) = self.inside(opener, block, None)? {
             let Some(&key) = keys.iter().find(|key| token.is(key)) else {
                 let end = format!("end-{block}");
-                let cure = suggest(token.text, &[keys, &[&end]].concat());
-                return Err(Mistake::new(token.text, format!("a `{block}` has no {}", quoted(token.text)), cure));
+                let help = suggest(token.text, &[keys, &[&end]].concat());
+                return Err(ParseError::new(token.text, format!("a `{block}` has no {}", quoted(token.text)), help));
             };
             if self.cursor.accept(Kind::Colon).is_none() {
-                return Err(Mistake::new(
+                return Err(ParseError::new(
                     token.text,
                     format!("`{key}` lacks its colon"),
                     format!("write `{key}: VALUE`"),
@@ -185,7 +191,7 @@ impl<'a> Parser<'a, '_> {
         Ok(None)
     }
 
-    fn port_group(&mut self, opener: Token<'a>) -> Read<'a, ()> {
+    fn port_group(&mut self, opener: Token<'a>) -> ParseResult<'a, ()> {
         let mut group = PortGroup::default();
         let mut name = None;
         let mut guids = Vec::new();
@@ -202,14 +208,16 @@ impl<'a> Parser<'a, '_> {
         }
         let name = name.ok_or_else(|| lacks(opener, "name", "NAME"))?;
         match self.group_names.entry(name.name().to_ascii_lowercase()) {
-            Entry::Vacant(free) => drop(free.insert(self.groups.len())),
-            Entry::Occupied(_) => self.warn_of_namesake(name, "port group"),
+            Entry::Vacant(free) => {
+                free.insert(self.groups.len());
+            }
+            Entry::Occupied(_) => self.warn_of_duplicate_name(name, "port group"),
         }
         self.groups.push(PortGroup { guids: Ranges::from_iter(guids), pkeys: Ranges::from_iter(pkeys), ..group });
         Ok(())
     }
 
-    fn add_port_names(&mut self, group: &mut PortGroup, value: Value<'a>) -> Read<'a, ()> {
+    fn add_port_names(&mut self, group: &mut PortGroup, value: Value<'a>) -> ParseResult<'a, ()> {
         for item in value.items() {
             let (node, port) = item.port_name()?;
             // To match the name as it is written would change SLs in the move from OpenSM.
@@ -225,22 +233,22 @@ impl<'a> Parser<'a, '_> {
     fn partition_name(&mut self, item: Value<'a>) -> String {
         let name = item.name();
         if self.report.has_room(Severity::Warning) && !self.partition_names.contains(name.as_str()) {
-            let cure = match nearest(&name, self.partition_names.iter().copied()) {
+            let help = match nearest(&name, self.partition_names.iter().copied()) {
                 Some(similar) => format!("did you mean {}?", quoted(similar)),
                 None => "name a partition of the partition file, or give its `pkey`".into(),
             };
             let warning = Diagnostic::warning(format!("there is no partition {}, so it adds no port", quoted(&name)));
-            self.remark(item.written(), warning.help(cure));
+            self.remark(item.written(), warning.help(help));
         }
         name
     }
 
-    fn warn_of_namesake(&mut self, name: Value<'a>, noun: &str) {
+    fn warn_of_duplicate_name(&mut self, name: Value<'a>, noun: &str) {
         let message = format!("an earlier {noun} is called {} too, so this one is never used", quoted(&name.name()));
         self.remark(name.written(), Diagnostic::warning(message).help("give it a name of its own"));
     }
 
-    fn level(&mut self, opener: Token<'a>) -> Read<'a, ()> {
+    fn level(&mut self, opener: Token<'a>) -> ParseResult<'a, ()> {
         let mut level = QosLevel::default();
         let mut name = None;
         let mut sl = None;
@@ -263,15 +271,17 @@ impl<'a> Parser<'a, '_> {
         let sl = sl.ok_or_else(|| lacks(opener, "sl", "0"))?;
         let level = QosLevel { name: Some(name.name()), sl, pkeys: Ranges::from_iter(pkeys), ..level };
         match self.levels.entry(name.name().to_ascii_lowercase()) {
-            Entry::Vacant(free) => drop(free.insert(Arc::new(level))),
-            Entry::Occupied(_) => self.warn_of_namesake(name, "level"),
+            Entry::Vacant(free) => {
+                free.insert(Arc::new(level));
+            }
+            Entry::Occupied(_) => self.warn_of_duplicate_name(name, "level"),
         }
         Ok(())
     }
 
-    fn sl(&mut self, value: Value<'a>) -> Read<'a, u8> {
+    fn sl(&mut self, value: Value<'a>) -> ParseResult<'a, u8> {
         let sl = value.sl()?;
-        if let Some(qos) = &self.config.qos
+        if let Some(qos) = self.tables
             && [&qos.ca, &qos.switch_external].iter().any(|tables| tables.sl_to_vl[usize::from(sl)] == DROP)
         {
             let warning =
@@ -281,10 +291,13 @@ impl<'a> Parser<'a, '_> {
         Ok(sl)
     }
 
-    fn match_rule(&mut self, opener: Token<'a>) -> Read<'a, ()> {
+    fn match_rule(&mut self, opener: Token<'a>) -> ParseResult<'a, ()> {
         let mut level = None;
-        let [mut sources, mut destinations] = [const { Vec::new() }; 2];
-        let [mut service_ids, mut classes, mut pkeys] = [const { Vec::new() }; 3];
+        let mut sources = Vec::new();
+        let mut destinations = Vec::new();
+        let mut service_ids = Vec::new();
+        let mut classes = Vec::new();
+        let mut pkeys = Vec::new();
         while let Some((key, value)) = self.entry(opener, "qos-match-rule", &RULE_KEYS)? {
             match key {
                 "qos-level-name" => set_once(&mut level, value, value)?,
@@ -303,7 +316,7 @@ impl<'a> Parser<'a, '_> {
         Ok(())
     }
 
-    fn ulp(&mut self, protocol: Token<'a>) -> Read<'a, ()> {
+    fn ulp(&mut self, protocol: Token<'a>) -> ParseResult<'a, ()> {
         let (traffic, sl) = ulps::read(self.source, protocol, &mut self.cursor)?;
         let sl = self.sl(sl)?;
         let level = Arc::new(QosLevel { sl, ..QosLevel::default() });
@@ -350,13 +363,13 @@ impl<'a> Parser<'a, '_> {
         if let Some(partition) = named.into_iter().find(|partition| differs(partition)) {
             let name = quoted(&partition.name);
             let note = format!("as in OpenSM, this moves IPoIB's paths to SL {sl}, but not the multicast of {name}");
-            let cure = format!("to move that too, give the partition `sl={sl}`");
-            self.remark(protocol.text, Diagnostic::note(note).help(cure));
+            let help = format!("to move that too, give the partition `sl={sl}`");
+            self.remark(protocol.text, Diagnostic::note(note).help(help));
         }
     }
 
     /// OpenSM reads this section, and then uses nothing of it.
-    fn setup(&mut self, opener: Token<'a>) -> Read<'a, ()> {
+    fn setup(&mut self, opener: Token<'a>) -> ParseResult<'a, ()> {
         let mut is_empty = true;
         while let Some(token) = self.cursor.rest.first() {
             if token.closes("qos-setup") || SECTIONS.iter().any(|section| token.is(section)) {
@@ -367,13 +380,13 @@ impl<'a> Parser<'a, '_> {
         }
         self.inside(opener, "qos-setup", None)?;
         if !is_empty {
-            let cure = "set the tables with `qos_sl2vl` and `qos_vlarb_low` in opensm.conf, or under [qos] in rsm.toml";
-            self.remark(opener.text, Diagnostic::warning("`qos-setup` has no effect, here as in OpenSM").help(cure));
+            let help = "set the tables with `qos_sl2vl` and `qos_vlarb_low` in opensm.conf, or under [qos] in rsm.toml";
+            self.remark(opener.text, Diagnostic::warning("`qos-setup` has no effect, here as in OpenSM").help(help));
         }
         Ok(())
     }
 
-    fn default_level(&mut self, first: Token<'a>) -> Read<'a, Arc<QosLevel>> {
+    fn default_level(&mut self, first: Token<'a>) -> ParseResult<'a, Arc<QosLevel>> {
         match (self.levels.get("default").cloned(), self.ulp_default) {
             (Some(level), Some((place, sl))) if level.sl != sl => {
                 let message = format!("the level DEFAULT decides, so the default is SL {} and not {sl}", level.sl);
@@ -383,14 +396,14 @@ impl<'a> Parser<'a, '_> {
             (Some(level), _) => Ok(level),
             (None, Some((_, sl))) => Ok(Arc::new(QosLevel { sl, ..QosLevel::default() })),
             (None, None) => {
-                let cure = "add `default : 0` to `qos-ulps`, or a `qos-level` with `name: DEFAULT`";
-                Err(Mistake::new(first.text, "the policy has no default for what no rule matches", cure))
+                let help = "add `default : 0` to `qos-ulps`, or a `qos-level` with `name: DEFAULT`";
+                Err(ParseError::new(first.text, "the policy has no default for what no rule matches", help))
             }
         }
     }
 
-    fn resolve(&self, named: NamedRule<'a>) -> Read<'a, QosRule> {
-        let groups = |names: Vec<Value<'a>>| -> Read<'a, Vec<usize>> {
+    fn resolve(&self, named: NamedRule<'a>) -> ParseResult<'a, QosRule> {
+        let groups = |names: Vec<Value<'a>>| -> ParseResult<'a, Vec<usize>> {
             names.into_iter().map(|name| look_up(&self.group_names, name, "port-group")).collect()
         };
         Ok(QosRule {
@@ -402,7 +415,7 @@ impl<'a> Parser<'a, '_> {
     }
 }
 
-fn add_node_types<'a>(group: &mut PortGroup, value: Value<'a>) -> Read<'a, ()> {
+fn add_node_types<'a>(group: &mut PortGroup, value: Value<'a>) -> ParseResult<'a, ()> {
     for item in value.items() {
         match item.name().to_ascii_uppercase().as_str() {
             "CA" => group.has_cas = true,
@@ -412,36 +425,36 @@ fn add_node_types<'a>(group: &mut PortGroup, value: Value<'a>) -> Read<'a, ()> {
             "SELF" => group.has_manager = true,
             _ => {
                 let message = format!("unknown node type {}", quoted(item.written()));
-                return Err(Mistake::new(item.written(), message, suggest(item.written(), &NODE_TYPES)));
+                return Err(ParseError::new(item.written(), message, suggest(item.written(), &NODE_TYPES)));
             }
         }
     }
     Ok(())
 }
 
-fn set_once<'a, T>(field: &mut Option<T>, parsed: T, value: Value<'a>) -> Read<'a, ()> {
+fn set_once<'a, T>(field: &mut Option<T>, parsed: T, value: Value<'a>) -> ParseResult<'a, ()> {
     if field.replace(parsed).is_some() {
         let message = format!("a second {} in one block", quoted(value.key.text));
-        return Err(Mistake::new(value.key.text, message, "keep one, or end the block before it"));
+        return Err(ParseError::new(value.key.text, message, "keep one, or end the block before it"));
     }
     Ok(())
 }
 
-fn lacks<'a>(opener: Token<'a>, key: &str, example: &str) -> Mistake<'a> {
+fn lacks<'a>(opener: Token<'a>, key: &str, example: &str) -> ParseError<'a> {
     let message = format!("this {} has no `{key}`", quoted(opener.text));
-    Mistake::new(opener.text, message, format!("add `{key}: {example}` to it"))
+    ParseError::new(opener.text, message, format!("add `{key}: {example}` to it"))
 }
 
-fn look_up<'a, T: Clone>(known: &HashMap<String, T>, name: Value<'a>, block: &str) -> Read<'a, T> {
+fn look_up<'a, T: Clone>(known: &HashMap<String, T>, name: Value<'a>, block: &str) -> ParseResult<'a, T> {
     let wanted = name.name();
     if let Some(found) = known.get(&wanted.to_ascii_lowercase()) {
         return Ok(found.clone());
     }
     let mut names: Vec<&str> = known.keys().map(String::as_str).collect();
     names.sort_unstable();
-    let cure = match nearest(&wanted, names) {
+    let help = match nearest(&wanted, names) {
         Some(similar) => format!("did you mean {}?", quoted(similar)),
         None => format!("define it in `{block}s`"),
     };
-    Err(Mistake::new(name.written(), format!("no `{block}` is called {}", quoted(&wanted)), cure))
+    Err(ParseError::new(name.written(), format!("no `{block}` is called {}", quoted(&wanted)), help))
 }

@@ -4,7 +4,7 @@
 
 use rsm_text::{Source, count};
 
-use super::{Mistake, Read};
+use super::{ParseError, ParseResult};
 
 /// A group that lists every port of the largest subnet takes a tenth of them.
 const MOST_TOKENS: usize = 1_000_000;
@@ -85,7 +85,7 @@ fn measure(rest: &str, first: char) -> (Kind, usize) {
     (Kind::Word, first.len_utf8() + end.unwrap_or(after_first.len()))
 }
 
-pub(super) fn tokenize(source: &Source) -> Read<'_, Vec<Token<'_>>> {
+pub(super) fn tokenize(source: &Source) -> ParseResult<'_, Vec<Token<'_>>> {
     let mut tokens = Vec::new();
     for ((_, mut rest), line) in source.lines().zip(1..) {
         loop {
@@ -97,7 +97,7 @@ pub(super) fn tokenize(source: &Source) -> Read<'_, Vec<Token<'_>>> {
             let (text, after) = rest.split_at(length);
             if tokens.len() == MOST_TOKENS {
                 let message = format!("the policy has more than {}, commas and colons", count(MOST_TOKENS, "word"));
-                return Err(Mistake::new(text, message, "name many ports at once, by a range or a partition"));
+                return Err(ParseError::new(text, message, "name many ports at once, by a range or a partition"));
             }
             tokens.push(Token { kind, text, line });
             rest = after;

@@ -7,7 +7,7 @@ use rsm_text::Source;
 
 use super::tokens::{Cursor, Kind, Token, goes_on};
 use super::values::{Numbers, Value};
-use super::{Mistake, Ranges, Read};
+use super::{ParseError, ParseResult, Ranges};
 use crate::report::{quoted, suggest};
 
 /// A service ID is one of these plus a TCP port. RDS and iSER connect through rdma_cm. The numbers are those of
@@ -46,13 +46,17 @@ pub(super) fn read<'a>(
     source: &'a Source,
     first: Token<'a>,
     cursor: &mut Cursor<'a>,
-) -> Read<'a, (Traffic, Value<'a>)> {
+) -> ParseResult<'a, (Traffic, Value<'a>)> {
     let Some(&(protocol, criteria)) = PROTOCOLS.iter().find(|(name, _)| first.is(name)) else {
-        let cure = suggest(first.text, &PROTOCOLS.map(|(name, _)| name));
-        return Err(Mistake::new(first.text, format!("unknown protocol {}", quoted(first.text)), cure));
+        let help = suggest(first.text, &PROTOCOLS.map(|(name, _)| name));
+        return Err(ParseError::new(first.text, format!("unknown protocol {}", quoted(first.text)), help));
     };
     let Some(length) = length_before_sl(first, cursor.rest) else {
-        return Err(Mistake::new(first.text, "this line gives no SL", "end it with a colon and the SL, as in `: 1`"));
+        return Err(ParseError::new(
+            first.text,
+            "this line gives no SL",
+            "end it with a colon and the SL, as in `: 1`",
+        ));
     };
     let mut head = Cursor { rest: cursor.take(length) };
     cursor.accept(Kind::Colon);
@@ -67,16 +71,16 @@ pub(super) fn read<'a>(
             "rds" => services(RDMA_CM_SERVICES, &[RDS_PORT..=RDS_PORT]),
             "sdp" => services(SDP_SERVICES, &[0..=0xffff]),
             _ => {
-                let cure = format!("follow it with a comma and {}", criteria.join(", or "));
-                return Err(Mistake::new(first.text, format!("`{protocol}` does not say what to match"), cure));
+                let help = format!("follow it with a comma and {}", criteria.join(", or "));
+                return Err(ParseError::new(first.text, format!("`{protocol}` does not say what to match"), help));
             }
         };
         return Ok((traffic, sl));
     };
     let Some(&name) = criteria.iter().find(|name| criterion.is(name)) else {
         let message = format!("`{protocol}` cannot be matched by {}", quoted(criterion.text));
-        let cure = if criteria.is_empty() { "write `default : SL`".into() } else { suggest(criterion.text, criteria) };
-        return Err(Mistake::new(criterion.text, message, cure));
+        let help = if criteria.is_empty() { "write `default : SL`".into() } else { suggest(criterion.text, criteria) };
+        return Err(ParseError::new(criterion.text, message, help));
     };
     let value = Value::new(source, criterion, head.rest)?;
     let set_of = |numbers| value.ranges(numbers).map(Ranges::from_iter);

@@ -6,7 +6,7 @@ use mad_wire::{Mtu, PKey, PortNum, Rate};
 use rsm_text::Source;
 
 use super::tokens::{DASHES, Kind, Token};
-use super::{Mistake, Read};
+use super::{ParseError, ParseResult};
 use crate::report::quoted;
 use crate::value::{self, Parsed};
 
@@ -51,10 +51,10 @@ pub(super) struct Value<'a> {
 }
 
 impl<'a> Value<'a> {
-    pub fn new(source: &'a Source, key: Token<'a>, tokens: &'a [Token<'a>]) -> Read<'a, Value<'a>> {
+    pub fn new(source: &'a Source, key: Token<'a>, tokens: &'a [Token<'a>]) -> ParseResult<'a, Value<'a>> {
         if tokens.iter().all(|token| token.kind == Kind::Comma) {
             let message = format!("{} has no value", quoted(key.text));
-            return Err(Mistake::new(key.text, message, "write one after it, or take the line out"));
+            return Err(ParseError::new(key.text, message, "write one after it, or take the line out"));
         }
         Ok(Value { source, key, tokens })
     }
@@ -81,22 +81,22 @@ impl<'a> Value<'a> {
         self.written().len() > self.tokens.iter().map(|token| token.text.len()).sum()
     }
 
-    fn parsed<T>(&self, parse: impl FnOnce(&str) -> Parsed<T>) -> Read<'a, T> {
+    fn parsed<T>(&self, parse: impl FnOnce(&str) -> Parsed<T>) -> ParseResult<'a, T> {
         let message = || format!("bad value for {}", quoted(self.key.text));
-        parse(self.written()).map_err(|cure| Mistake::new(self.written(), message(), cure))
+        parse(self.written()).map_err(|help| ParseError::new(self.written(), message(), help))
     }
 
-    pub fn sl(&self) -> Read<'a, u8> {
+    pub fn sl(&self) -> ParseResult<'a, u8> {
         let message = || format!("{} is no SL", quoted(self.written()));
-        value::number(self.written(), 0..=15).map_err(|cure| Mistake::new(self.written(), message(), cure))
+        value::number(self.written(), 0..=15).map_err(|help| ParseError::new(self.written(), message(), help))
     }
 
-    pub fn packet_life(&self) -> Read<'a, u8> {
+    pub fn packet_life(&self) -> ParseResult<'a, u8> {
         self.parsed(|text| value::number(text, 0..=63))
     }
 
     /// OpenSM has never applied a policy with a size in this place, so a size is refused and not guessed at.
-    pub fn mtu(&self) -> Read<'a, Mtu> {
+    pub fn mtu(&self) -> ParseResult<'a, Mtu> {
         self.parsed(|text| match (value::number(text, 1..=5), value::mtu(text)) {
             (Ok(code), _) => Ok(Mtu(code)),
             (_, Ok(size)) => Err(format!("write {}, which is the code of {size} bytes", size.0)),
@@ -104,7 +104,7 @@ impl<'a> Value<'a> {
         })
     }
 
-    pub fn rate(&self) -> Read<'a, Rate> {
+    pub fn rate(&self) -> ParseResult<'a, Rate> {
         self.parsed(|text| match (value::rate_code(text), value::rate(text)) {
             (Err(_), Ok(rate)) => Err(format!("write {}, which is the code of {rate}", rate.0)),
             (code, _) => code,
@@ -112,17 +112,17 @@ impl<'a> Value<'a> {
     }
 
     /// As in OpenSM, a range may be written backwards, and a P_Key counts without its full-member bit.
-    pub fn ranges(self, numbers: Numbers) -> Read<'a, Vec<RangeInclusive<u64>>> {
+    pub fn ranges(self, numbers: Numbers) -> ParseResult<'a, Vec<RangeInclusive<u64>>> {
         let mut ranges = Vec::new();
         for item in self.items() {
             let written = item.written();
             // A range may go on in the next line, after a comment.
-            let text = written.lines().map(value::code).collect::<Vec<_>>().join(" ");
+            let text = written.lines().map(value::without_comment).collect::<Vec<_>>().join(" ");
             let (first, last) = text.split_once(DASHES).unwrap_or((&text, &text));
             let [Some(mut first), Some(mut last)] = [first, last].map(|end| numbers.parse(value::trim(end))) else {
                 let (name, example) = numbers.name_and_example();
-                let cure = format!("write numbers or ranges with commas between them, such as {example}");
-                return Err(Mistake::new(written, format!("{} is no {name}", quoted(written)), cure));
+                let help = format!("write numbers or ranges with commas between them, such as {example}");
+                return Err(ParseError::new(written, format!("{} is no {name}", quoted(written)), help));
             };
             if numbers == Numbers::PKeys {
                 [first, last] = [first, last].map(|key| PKey(key as u16).base().0.into());
@@ -133,7 +133,7 @@ impl<'a> Value<'a> {
     }
 
     /// A node's name and its port, from `name/P1`.
-    pub fn port_name(&self) -> Read<'a, (String, PortNum)> {
+    pub fn port_name(&self) -> ParseResult<'a, (String, PortNum)> {
         let name = self.name();
         if let Some((node, port)) = name.rsplit_once('/')
             && let Some(digits) = port.strip_prefix(['P', 'p'])
@@ -141,7 +141,7 @@ impl<'a> Value<'a> {
         {
             return Ok((node.into(), PortNum(number)));
         }
-        let cure = "write the node's description, /P and the port's number, in quotes: \"node01 mlx5_0/P1\"";
-        Err(Mistake::new(self.written(), format!("{} is no port name", quoted(self.written())), cure))
+        let help = "write the node's description, /P and the port's number, in quotes: \"node01 mlx5_0/P1\"";
+        Err(ParseError::new(self.written(), format!("{} is no port name", quoted(self.written())), help))
     }
 }

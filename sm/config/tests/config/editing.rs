@@ -3,7 +3,7 @@
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use mad_wire::Mtu;
-use sm_config::edit::{self, NewPartition};
+use sm_config::edit::{self, NewPartition, Rewrite};
 use sm_config::{Member, Membership, sample};
 
 use super::*;
@@ -71,7 +71,9 @@ fn every_layout_takes_an_edit_that_opensm_can_read_too() {
     ] {
         let others = |text: &str| {
             let mut policy = policy(text);
-            policy.partitions.iter_mut().for_each(|p| p.members.retain(|(member, _)| *member != Member::Port(it)));
+            for partition in &mut policy.partitions {
+                partition.members.retain(|(member, _)| *member != Member::Port(it));
+            }
             policy
         };
         let added = add(&text, "a", &[1]);
@@ -137,11 +139,16 @@ fn edits_at_once_all_land_and_keep_the_mode_and_the_link() {
     std::os::unix::fs::symlink(&real, &link).unwrap();
     std::thread::scope(|scope| {
         for (number, path) in (1..=8).zip([&real, &link].into_iter().cycle()) {
-            scope.spawn(move || assert!(edit::update(path, |source| Ok(add(&source.text, "web", &[number]))).unwrap()));
+            scope.spawn(move || {
+                let written = edit::update(path, Rewrite::Edit, |source| Ok(add(&source.text, "web", &[number])));
+                assert!(written.unwrap().is_some());
+            });
         }
     });
     assert_eq!(partition(&policy(&read(&real).text), 0x11).members.len(), 8);
-    assert!(link.is_symlink() && !edit::update(&link, |source| Ok(source.text.clone())).unwrap());
+    assert!(
+        link.is_symlink() && edit::update(&link, Rewrite::Edit, |source| Ok(source.text.clone())).unwrap().is_none()
+    );
     assert_eq!((real.metadata().unwrap().mode() & 0o777, fs::read_dir(site.path("real")).unwrap().count()), (0o640, 1));
 }
 

@@ -76,7 +76,9 @@ fn a_file_that_was_replaced_on_purpose_may_go() {
     let site = Site::with(&[("opensm/opensm.conf", "partition_config_file @/old"), ("old", TENANTS)]);
     let good = site.load("").unwrap();
     site.write("rsm/rsm.toml", EIGHTEEN_PORTS);
-    good.sources.paths().iter().for_each(|path| fs::remove_file(path).unwrap());
+    for path in good.sources.paths() {
+        fs::remove_file(path).unwrap();
+    }
     assert_eq!(site.reload("", &good).unwrap().config.policy, policy(EIGHTEEN_PORTS));
 }
 
@@ -89,7 +91,9 @@ fn the_saved_copy_outlives_the_files_with_its_generated_pkeys() {
     site.write("p", "b : 0x2 ;");
     let good = site.reload(flags, &first).unwrap();
     assert_eq!(partition(&good.config.policy, 2).name, "b");
-    good.sources.paths().iter().for_each(|path| fs::write(path, "garbage").unwrap());
+    for path in good.sources.paths() {
+        fs::write(path, "garbage").unwrap();
+    }
     let saved: Sources = serde_json::from_str(&serde_json::to_string(&good.sources).unwrap()).unwrap();
     let restored = load_saved(&site.flags(flags), &saved).unwrap();
     assert_eq!((restored.config, restored.sources), (good.config, good.sources));
@@ -117,4 +121,20 @@ fn the_wrong_file_gives_a_short_list_of_errors() {
     let errors = parse(&"no rule here;\n".repeat(10_000)).unwrap_err();
     assert_eq!((errors.len(), errors[50].message.as_str()), (51, "9,950 more errors not shown"));
     assert_says(&Site::with(&[]).load("-P /dev/zero").unwrap_err(), "limit of 64 MiB");
+}
+
+#[test]
+fn a_file_whose_only_key_is_misspelt_gets_a_suggestion() {
+    for (text, words) in [
+        ("sm_prority 3", "did you mean `sm_priority`?"),
+        ("sm_prority = 3", "did you mean `sm_priority`?"),
+        ("prority = 3", "did you mean `priority` under [manager]?"),
+        ("priority = 3", "write `priority` under [manager]"),
+        ("verison = 1", "did you mean `version`?"),
+        ("sweep_intervall = \"3s\"", "did you mean `sweep_interval` under [manager]?"),
+        ("lms=1 : ALL ;", "name a partition file with -P"),
+        ("zzzzzz = \"a\"", "write one of manager, http, subnet,"),
+    ] {
+        assert_says(&configure(text).unwrap_err(), words);
+    }
 }

@@ -2,6 +2,7 @@
 
 mod devices;
 mod editing;
+mod encodings;
 mod launcher;
 mod limits;
 mod loading;
@@ -40,7 +41,9 @@ struct Site(tempfile::TempDir);
 impl Site {
     fn with(files: &[(&str, &str)]) -> Site {
         let site = Site(tempfile::tempdir().unwrap());
-        files.iter().for_each(|(name, text)| drop(site.write(name, text)));
+        for (name, text) in files {
+            site.write(name, text);
+        }
         site
     }
 
@@ -115,13 +118,10 @@ fn read(path: &Path) -> Source {
 }
 
 /// A file of a third party, which is not part of this repository.
-fn shared(name: &str) -> Option<Source> {
+fn shared(name: &str) -> Source {
     let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared");
     let path = std::env::var_os("RSM_SHARED").map_or_else(beside, PathBuf::from).join("data").join(name);
-    if !path.exists() {
-        eprintln!("skipped: {} is absent", path.display());
-    }
-    path.exists().then(|| read(&path))
+    read(&path)
 }
 
 fn host(number: u64) -> Guid {

@@ -65,29 +65,29 @@ fn a_limit_on_vls_is_told_from_none_also_in_the_saved_copy() {
 }
 
 #[test]
+#[ignore = "needs opensm"]
 fn the_file_that_opensm_generates_changes_nothing() {
     let site = Site::with(&[]);
-    let generated =
-        std::process::Command::new("opensm").args(["-F", "/dev/null", "-c"]).arg(site.path("conf")).output();
-    if generated.is_err() {
-        return eprintln!("skipped: opensm is not installed");
-    }
+    std::process::Command::new("opensm").args(["-F", "/dev/null", "-c"]).arg(site.path("conf")).output().unwrap();
     let loaded = site.load("-F @/conf").unwrap();
     assert_eq!((loaded.config, loaded.notes, loaded.unset.len()), (Config::default(), vec![], 11));
 }
 
 #[test]
+#[ignore = "needs shared/data/opensm-conf"]
 fn real_sites_files_load_with_no_unknown_key() {
     for (name, warned) in [
         ("chester-gillon.conf", &["QoS is off"][..]),
         ("qnib.conf", &[]),
         ("harvard-fasrc-mlnx.conf.erb", &["virt_enabled", "sharp_enabled", "ar_updn", "root_guid.conf"]),
     ] {
-        let Some(source) = shared(&format!("opensm-conf/{name}")) else { continue };
+        let source = shared(&format!("opensm-conf/{name}"));
         let text = source.text.replace("<%= @sm_priority %>", "7");
         let loaded = configure(&text).unwrap();
         assert_eq!(loaded.notes.len(), warned.len(), "{}", shown(&loaded.notes));
-        warned.iter().for_each(|words| assert_says(&loaded.notes, words));
+        for words in warned {
+            assert_says(&loaded.notes, words);
+        }
         let imported = import_opensm(&Source::new(name, &text)).unwrap().0;
         assert_eq!(configure(&imported).unwrap().config, loaded.config);
     }

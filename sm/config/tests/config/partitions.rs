@@ -80,14 +80,13 @@ fn each_refused_file_is_refused_at_its_line_with_a_cure() {
 }
 
 #[test]
+#[ignore = "needs shared/data/partitions"]
 fn third_parties_files_are_read() {
-    if let Some(source) = shared("partitions/accept/esos.conf") {
-        assert_eq!(policy(&source.text), Policy::default());
-    }
-    if let Some(source) = shared("partitions/accept/bentwire.conf") {
-        let keys = table(&policy(&source.text), host(1), false, false).0;
-        assert_eq!(keys, [0x8001, 0x8002, 0x8003, 0x9000, 0xffff].map(PKey));
-    }
+    let source = shared("partitions/accept/esos.conf");
+    assert_eq!(policy(&source.text), Policy::default());
+    let source = shared("partitions/accept/bentwire.conf");
+    let keys = table(&policy(&source.text), host(1), false, false).0;
+    assert_eq!(keys, [0x8001, 0x8002, 0x8003, 0x9000, 0xffff].map(PKey));
 }
 
 #[test]

@@ -69,17 +69,17 @@ fn a_claim_by_a_keyword_or_a_switchs_ports_is_not_taken_away() {
 
 #[test]
 fn only_a_partition_that_was_made_to_go_is_spent_when_it_is_empty() {
-    let is_spent = |text: &str| edit::is_spent(&source(text), PKey(1)).unwrap();
+    let is_due_for_removal = |text: &str| edit::is_due_for_removal(&source(text), PKey(1)).unwrap();
     for text in [CONF, TOML] {
         for (lifetime, goes) in [(Lifetime::UntilEmpty, true), (Lifetime::UntilDeleted, false)] {
             let filled = grant(&create(text, 1, lifetime), 1, &[1], true);
-            assert!(!is_spent(&filled));
+            assert!(!is_due_for_removal(&filled));
             let emptied = edit::remove(&source(&filled), "t1", Some(&[host(1)])).unwrap();
-            assert_eq!(is_spent(&emptied), goes);
+            assert_eq!(is_due_for_removal(&emptied), goes);
             assert_eq!(edit::remove(&source(&emptied), "t1", None).unwrap(), text);
         }
     }
-    assert!(is_spent("api_pkey_0x1=1 : ;") && !is_spent("storage=1 : ;"));
+    assert!(is_due_for_removal("api_pkey_0x1=1 : ;") && !is_due_for_removal("storage=1 : ;"));
 }
 
 #[test]

@@ -5,34 +5,33 @@ use std::path::{Path, PathBuf};
 
 use rsm_text::{Diagnostic, Source};
 use sm_api::{Edit, Refusal};
-use sm_config::{FILE_LIMIT, edit};
+use sm_config::FILE_LIMIT;
+use sm_config::edit::{self, Rewrite, Written};
 
 use super::batch::Draft;
 use crate::control::Handles;
 use crate::control::views::partitions::unchanged;
-use crate::policy::{self, Standing};
+use crate::policy::{self, LocalPolicy};
 
 /// The file that holds the partitions, or is to.
 #[derive(Clone)]
-pub struct Home {
+pub struct PolicyFile {
     pub path: PathBuf,
-    /// It is the rsm.toml, so it holds more.
+    /// Whether it is the rsm.toml, which holds settings as well as partitions.
     pub is_settings: bool,
 }
 
 /// How to take a write back.
 pub enum Undo {
     Remove,
-    Restore {
-        old: String,
-        written: String,
-    },
+    Restore(Written),
     /// What was there could not be read.
     Impossible,
 }
 
-/// A view's first partitions go in the rsm.toml that -F names, or else in the first place that rsm looks for them.
-pub fn home(handles: &Handles, edit: &Edit) -> Result<Option<Home>, Refusal> {
+/// The file that `edit` is to be written to. A site's first partitions go in the rsm.toml that -F names, or else in the
+/// first place where rsm looks for them. It is `None` if there is no such place.
+pub fn policy_file(handles: &Handles, edit: &Edit) -> Result<Option<PolicyFile>, Refusal> {
     let mut sources = handles.settings.sources();
     if sources.policy_path().is_none() {
         // A file that has appeared since the last reload must not be hidden behind a new one.
@@ -44,13 +43,22 @@ pub fn home(handles: &Handles, edit: &Edit) -> Result<Option<Home>, Refusal> {
             .is_ok_and(|settings| edit::replace(Some(&settings), &Source::new("", &file.text)).is_ok()),
         _ => true,
     };
-    let named = || toml.clone().filter(|path| handles.settings.is_named() && fits_toml(path));
-    let usual = || handles.settings.system().map(|system| system.join("rsm/partitions.conf"));
-    let path = sources.policy_path().map(Path::to_owned).or_else(named).or_else(usual);
-    Ok(path.map(|path| Home { is_settings: Some(&path) == toml.as_ref(), path }))
+    let path = if let Some(path) = sources.policy_path() {
+        path.to_owned()
+    } else if let Some(path) = &toml
+        && handles.settings.is_named()
+        && fits_toml(path)
+    {
+        path.clone()
+    } else if let Some(system) = handles.settings.system() {
+        system.join("rsm/partitions.conf")
+    } else {
+        return Ok(None);
+    };
+    Ok(Some(PolicyFile { is_settings: Some(&path) == toml.as_ref(), path }))
 }
 
-/// By its name, or by where its links lead.
+/// Whether `path` is in `folder`, by its name or by where its links lead.
 pub fn is_under(path: &Path, folder: impl AsRef<Path>) -> bool {
     path.starts_with(&folder) || path.canonicalize().is_ok_and(|real| real.starts_with(&folder))
 }
@@ -65,19 +73,19 @@ enum Start {
     Replacement { exists: bool },
 }
 
-/// The file of a set of edits, and the policy in force.
-pub struct Target<'a> {
-    pub home: &'a Home,
-    pub standing: &'a Standing,
+/// The file that a set of edits goes to, with the policy in force. A dry run calls `read`, and a real edit `write`.
+pub struct Destination<'a> {
+    pub file: &'a PolicyFile,
+    pub local_policy: &'a LocalPolicy,
     /// Whether any file holds partitions now.
     pub has_policy_file: bool,
     /// Whether the edit puts a whole policy in place of the one in force.
     pub replaces_all: bool,
 }
 
-impl Target<'_> {
+impl Destination<'_> {
     fn start(&self) -> Start {
-        let Home { path, is_settings } = self.home;
+        let PolicyFile { path, is_settings } = self.file;
         let exists = path.symlink_metadata().is_ok();
         if !exists && !self.has_policy_file {
             Start::NewFile
@@ -89,29 +97,30 @@ impl Target<'_> {
     }
 
     fn in_force(&self) -> Source {
-        Source { name: self.home.path.display().to_string(), ..self.standing.history.text.source() }
+        Source { name: self.file.path.display().to_string(), ..self.local_policy.history.text.source() }
     }
 
     /// `file` with the changes that it has missed.
     fn caught_up(&self, file: &Source) -> Result<Source, Refusal> {
-        if !self.standing.is_file_behind || self.replaces_all {
+        if !self.local_policy.is_file_behind || self.replaces_all {
             return Ok(file.clone());
         }
-        // A file that could be brought up to date has been by now, and one that has just appeared is nobody's to change.
-        if self.has_policy_file || !self.home.is_settings {
+        // A file that could be brought up to date has been by now, and one that has just appeared is nobody's to
+        // change.
+        if self.has_policy_file || !self.file.is_settings {
             let error = Diagnostic::error(format!("{} lacks changes to the partitions in force", file.name));
             return Err(unchanged(&[error.help("`rsmctl status` says why. Reload it if it was changed")]));
         }
         let text =
-            policy::file::holding(file, true, &self.standing.history.text).map_err(|error| unchanged(&[error]))?;
+            policy::file::holding(file, true, &self.local_policy.history.text).map_err(|error| unchanged(&[error]))?;
         Ok(Source { name: file.name.clone(), text })
     }
 
-    /// The text that [`Target::write`] would start from.
+    /// The text that [`Destination::write`] would start from.
     pub fn read(&self) -> Result<Source, Refusal> {
         match self.start() {
             Start::File => {
-                self.caught_up(&Source::read(&self.home.path, FILE_LIMIT).map_err(|it| unchanged(&[it.into()]))?)
+                self.caught_up(&Source::read(&self.file.path, FILE_LIMIT).map_err(|it| unchanged(&[it.into()]))?)
             }
             Start::NewFile | Start::Replacement { .. } => Ok(self.in_force()),
         }
@@ -122,7 +131,7 @@ impl Target<'_> {
         &self,
         make: impl FnOnce(&Source) -> Result<Option<Draft>, Refusal>,
     ) -> Result<Option<(Draft, Option<Undo>)>, Refusal> {
-        let path = &self.home.path;
+        let path = &self.file.path;
         let failed = |error| unchanged(&[error]);
         let start = self.start();
         if matches!(start, Start::File) {
@@ -132,7 +141,7 @@ impl Target<'_> {
         let undo = if let Start::Replacement { exists } = start {
             edit::write_atomically(path, &draft.text).map_err(failed)?;
             Some(if exists { Undo::Impossible } else { Undo::Remove })
-        } else if draft.text != *self.standing.history.text.text {
+        } else if draft.text != *self.local_policy.history.text.text {
             let fix = "give rsm a partition file that it may write, with -P or `file` under [policy]";
             edit::create(path, &draft.text).map_err(|error| failed(error.help(fix)))?;
             Some(Undo::Remove)
@@ -146,30 +155,29 @@ impl Target<'_> {
         &self,
         make: impl FnOnce(&Source) -> Result<Option<Draft>, Refusal>,
     ) -> Result<Option<(Draft, Option<Undo>)>, Refusal> {
-        let path = &self.home.path;
+        let path = &self.file.path;
+        let rewrite = if self.replaces_all { Rewrite::Replacement } else { Rewrite::Edit };
         let mut outcome = Ok(None);
-        let mut old = String::new();
-        let changed = edit::update(path, |current| {
-            // As it is on disk, with its own line ends.
-            old = fs::read_to_string(path).unwrap_or_else(|_| current.text.clone());
+        let written = edit::update(path, rewrite, |current| {
             outcome = self.caught_up(current).and_then(|current| make(&current));
-            Ok(outcome.iter().flatten().next().map_or(&current.text, |draft| &draft.text).clone())
+            match &outcome {
+                Ok(Some(draft)) => Ok(draft.text.clone()),
+                Ok(None) | Err(_) => Ok(current.text.clone()),
+            }
         });
-        let changed = changed.map_err(|error| unchanged(&[error]))?;
-        Ok(outcome?.map(|draft| {
-            let undo = changed.then(|| Undo::Restore { old, written: draft.text.clone() });
-            (draft, undo)
-        }))
+        let written = written.map_err(|error| unchanged(&[error]))?;
+        if let Some(written) = &written {
+            policy::file::warn_of_unknown_bytes(path, written);
+        }
+        Ok(outcome?.map(|draft| (draft, written.map(Undo::Restore))))
     }
 }
 
-/// Leaves alone a file that someone else has changed meanwhile.
+/// Takes a write back. A file that someone else has changed since is not restored.
 pub fn undo(path: &Path, undo: Undo) -> Result<(), Diagnostic> {
     let name = path.display();
     match undo {
-        Undo::Restore { old, written } => {
-            edit::update(path, |now| Ok(if now.text == written { old } else { now.text.clone() })).map(drop)
-        }
+        Undo::Restore(written) => written.undo(path),
         Undo::Remove => fs::remove_file(path).map_err(|e| Diagnostic::error(format!("cannot remove {name}: {e}"))),
         Undo::Impossible => {
             Err(Diagnostic::error(format!("{name} could not be read before, so it cannot be put back")))
@@ -182,11 +190,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_link_does_not_lead_a_rehearsal_into_the_systems_files() {
+    fn a_link_does_not_lead_a_simulation_into_the_systems_files() {
         let root = tempfile::tempdir().unwrap();
         let [system, real, link, own] = ["etc", "etc/p.conf", "link", "own"].map(|name| root.path().join(name));
         fs::create_dir(&system).unwrap();
-        [&real, &own].into_iter().for_each(|file| fs::write(file, "").unwrap());
+        for file in [&real, &own] {
+            fs::write(file, "").unwrap();
+        }
         std::os::unix::fs::symlink(&real, &link).unwrap();
         let system = system.canonicalize().unwrap();
         assert_eq!([real, link, own].map(|path| is_under(&path, &system)), [true, true, false]);

@@ -4,13 +4,11 @@ use std::collections::BTreeMap;
 
 use rsm_text::{Diagnostic, Source};
 
-use super::{equal, split};
-use crate::value::{code, trim};
+use crate::opensm::{DEFAULTS, is_same_value, split_line};
+use crate::value::{trim, without_comment};
 use crate::{Flags, document};
 
-/// Every key of OpenSM 3.3.23, with its default.
-const DEFAULTS: &str = include_str!("defaults.conf");
-
+/// A generated opensm.conf.
 pub struct OpensmConf {
     pub text: String,
     /// Whether it holds a key that is not the default, and so is for its owner's eyes only.
@@ -29,8 +27,8 @@ pub fn create_opensm_conf(flags: &Flags, in_force: Option<&Source>) -> OpensmCon
             conf.warnings.push(Diagnostic::warning(format!("the values of {} are not written", source.name)));
         }
         Some(source) => {
-            for line in source.lines().map(|(_, line)| trim(code(line))).filter(|line| !line.is_empty()) {
-                let (name, value) = split(line);
+            for line in source.lines().map(|(_, line)| trim(without_comment(line))).filter(|line| !line.is_empty()) {
+                let (name, value) = split_line(line);
                 values.entry(name.to_ascii_lowercase()).or_default().push(value);
             }
         }
@@ -45,7 +43,7 @@ pub fn create_opensm_conf(flags: &Flags, in_force: Option<&Source>) -> OpensmCon
     }
 
     for line in DEFAULTS.lines() {
-        let (name, default) = split(line);
+        let (name, default) = split_line(line);
         match values.remove(name) {
             Some(values) => conf.add(name, &values, default),
             None => conf.text += &format!("{line}\n"),
@@ -63,7 +61,7 @@ pub fn create_opensm_conf(flags: &Flags, in_force: Option<&Source>) -> OpensmCon
 impl OpensmConf {
     fn add(&mut self, name: &str, values: &[&str], default: &str) {
         for value in values {
-            self.has_secret |= name.ends_with("key") && !equal(value, default);
+            self.has_secret |= name.ends_with("key") && !is_same_value(value, default);
             self.text += &format!("{name} {value}\n");
         }
     }
