@@ -1,3 +1,5 @@
+//! The subnet manager.
+
 fn main() -> std::process::ExitCode {
     rsm::daemon::main()
 }

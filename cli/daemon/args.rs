@@ -14,22 +14,24 @@ a standby and exit.
 Exit status: 0 stopped as asked; 1 a refused configuration, a port that is already managed, or with -o a subnet that \
 is not up; 2 wrong usage; 3 no usable port.
 
-Other flags of OpenSM are accepted with a note, or with a warning if rsm runs without them. rsmctl talks to the running manager.";
+Other flags of OpenSM are accepted with a note, or with a warning if rsm runs without them. rsmctl talks to the \
+running manager.";
 
 /// An InfiniBand subnet manager. It takes OpenSM's flags and files.
 #[derive(Parser)]
 #[command(name = "rsm", version, disable_version_flag = true, args_override_self = true, after_help = AFTER_HELP)]
 pub struct Args {
-    /// Manage a simulated fabric: a file of `rsmctl capture` or of ibnetdiscover, fat-tree:K, leaf-spine:K, ring:N or random:N[:SEED]. Needs no
-    /// root, touches no device, reads nothing under /etc and saves nothing [default: fat-tree:8]
+    /// Manage a simulated fabric: a file of `rsmctl capture` or of ibnetdiscover, fat-tree:K, leaf-spine:K,
+    /// rails:UNITS:SERVERS:RAILS, ring:N or random:N[:SEED]. Needs no root, touches no device, reads nothing under /etc
+    /// and saves nothing [default: fat-tree:8]
     #[arg(long, value_name = "FABRIC", num_args = 0..=1, default_missing_value = "fat-tree:8")]
     pub simulate: Option<String>,
 
-    /// Let programs under ibsim's shim attach to the simulated fabric, with IBSIM_SOCKNAME=NAME
+    /// Let other InfiniBand tools use the simulated fabric, as `IBSIM_SOCKNAME=NAME ibsim-run TOOL`
     #[arg(long, value_name = "NAME", requires = "simulate")]
     pub ibsim_socket: Option<String>,
 
-    /// Discover, poll counters and answer rsmctl beside any other manager, and change nothing
+    /// Only observe, while another manager runs the subnet: discover it, poll counters and answer rsmctl
     #[arg(long, conflicts_with = "once")]
     pub watch: bool,
 
@@ -58,7 +60,8 @@ pub struct Args {
     pub pidfile: Option<PathBuf>,
 
     /// Keep saved state here, in a folder for each port
-    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, env = "RSM_STATE_DIR", default_value = "/var/lib/rsm")]
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    #[arg(env = "RSM_STATE_DIR", default_value = "/var/lib/rsm")]
     pub state_dir: PathBuf,
 
     /// Keep the history in this file [default: history.sqlite in the port's state folder, or with --simulate in memory]
@@ -100,7 +103,8 @@ impl Args {
         }
     }
 
-    /// A single run keeps none.
+    /// Tells the daemon where to keep its history: in `--history-file`, or else in `usual`. With `--once` it keeps
+    /// none.
     pub fn keep_history(&self, daemon: &Daemon, usual: Place) {
         if !self.once {
             let named = self.history_file.as_ref().map(|file| std::path::absolute(file).unwrap_or(file.clone()));
@@ -108,13 +112,13 @@ impl Args {
         }
     }
 
-    /// Where the files that nothing names are looked for.
+    /// The folder in which to look for configuration files that no flag names. A simulation has none.
     pub fn system(&self) -> Option<PathBuf> {
         self.simulate.is_none().then(|| "/etc".into())
     }
 
-    /// A rehearsal leaves alone what belongs to the real manager: its state, and the log that its file names.
-    pub fn is_rehearsal(&self) -> bool {
+    /// Such an rsm may run beside the real manager, so it must not use the saved state or the log file of that one.
+    pub fn is_watcher_or_simulation(&self) -> bool {
         self.watch || self.simulate.is_some()
     }
 }

@@ -3,6 +3,7 @@
 use mad_io::umad::OpenError;
 use rsm_text::Diagnostic;
 
+/// What ends rsm: the errors to print, and the exit status.
 pub struct Failure {
     pub status: u8,
     pub errors: Vec<Diagnostic>,

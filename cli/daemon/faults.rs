@@ -6,30 +6,30 @@ use simfabric::{Counter, PortRef, Sim};
 use sm_api::{Fault, NodeAction, Refusal};
 use sm_daemon::control::{Flows, Simulation};
 
-use super::simulated_nodes;
+use super::{physical_faults, simulated_nodes};
 
-use super::physical_faults;
-
-pub struct Breakable {
+/// The simulator, as the daemon's handlers of `rsmctl sim` drive it.
+pub struct SimulatedFabric {
     pub sim: Sim,
+    /// Whether it was made from a capture, whose cable and sensor readings are fixed.
     pub is_twin: bool,
 }
 
-impl Breakable {
+impl SimulatedFabric {
     fn label(&self, port: PortRef) -> String {
         let name = self.sim.description(port.node);
         let is_ambiguous = self.sim.node(&name).ok() != Some(port.node);
         format!("{}/{}", node_label(&name, port.node, is_ambiguous), port.port)
     }
 
-    /// A few symbol errors spoil a packet.
+    /// Sets the rate of symbol errors. Receive errors come at a tenth of that, since several symbols spoil one packet.
     fn set_errors(&self, port: PortRef, per_second: f64) {
         self.sim.set_rate(port, Counter::SymbolErrors, per_second);
         self.sim.set_rate(port, Counter::RcvErrors, per_second / 10.0);
     }
 }
 
-impl Simulation for Breakable {
+impl Simulation for SimulatedFabric {
     fn act(&self, names: &[String], action: NodeAction) -> Result<(String, bool), Refusal> {
         simulated_nodes::act(&self.sim, names, action)
     }
@@ -42,7 +42,8 @@ impl Simulation for Breakable {
         if let Fault::Physical(fault) = fault {
             if self.is_twin {
                 return Err(Refusal::refused(
-                    "a twin's cables and sensors stay as they were captured. To change them, simulate what `rsmctl topology` prints",
+                    "a twin's cables and sensors stay as they were captured. To change them, \
+                     simulate what `rsmctl topology` prints",
                 ));
             }
             return physical_faults::inflict(&self.sim, port, fault, |port| self.label(port));
@@ -60,9 +61,12 @@ impl Simulation for Breakable {
             Fault::Mend => {
                 sim.mend(near);
                 sim.clean_cable(near);
-                [near, far].into_iter().for_each(|end| self.set_errors(end, 0.0));
+                self.set_errors(near, 0.0);
+                self.set_errors(far, 0.0);
             }
-            _ if before.is_none() => return Err(Refusal::refused(format!("{name} is cut. Mend it first"))),
+            _ if before.is_none() => {
+                return Err(Refusal::refused(format!("{name} is cut. Run `rsmctl sim mend` first")));
+            }
             Fault::Degrade { lanes, speed } => {
                 let width = lanes.map(|lanes| LinkWidth::from_lanes(lanes).ok_or("a width is 1x, 2x, 4x, 8x or 12x"));
                 let speed = speed.as_deref().map(|name| LinkSpeed::from_name(name).ok_or("a speed is SDR to XDR"));
@@ -77,7 +81,10 @@ impl Simulation for Breakable {
                 return Ok((format!("{name}: the first end counts {per_second} symbol errors a second"), false));
             }
         }
-        let state = cable().map_or("cut".into(), |cable| format!("good for at most {} {}", cable.width, cable.speed));
-        Ok((format!("{name} is {state}"), cable() != before))
+        let state = match cable() {
+            Some(cable) => format!("can run at up to {} {}", cable.width, cable.speed),
+            None => "is cut".into(),
+        };
+        Ok((format!("{name} {state}"), cable() != before))
     }
 }

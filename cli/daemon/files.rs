@@ -18,15 +18,19 @@ fn load(args: &Args, previous: Option<Sources>) -> Result<Loaded, Vec<Diagnostic
     sm_config::load(&args.flags, &Search { system: args.system(), in_use, previous })
 }
 
-pub fn flags_alone(args: &Args) -> Manager {
+/// The manager's settings as the flags alone give them, without any file.
+pub fn settings_of_flags(args: &Args) -> Manager {
     sm_config::load_saved(&args.flags, &Sources::default()).map(|loaded| loaded.config.manager).unwrap_or_default()
 }
 
 /// What this command line last ran with. State is kept by port, and the port may be named only in a file that is now
 /// broken or gone, so every port's folder is looked at.
 fn last_good(args: &Args) -> Option<Loaded> {
-    let folders = fs::read_dir(&args.state_dir).ok().filter(|_| !args.is_rehearsal())?.flatten();
-    let named_port = flags_alone(args).port;
+    if args.is_watcher_or_simulation() {
+        return None;
+    }
+    let folders = fs::read_dir(&args.state_dir).ok()?.flatten();
+    let named_port = settings_of_flags(args).port;
     let is_ours = |loaded: &Loaded| match (&args.flags.config, loaded.sources.paths().first()) {
         (Some(named), saved) if named != Path::new("/dev/null") => std::path::absolute(named).ok().as_ref() == saved,
         (_, saved) => loaded.config.manager.port == named_port || saved.is_some_and(|path| path.starts_with("/etc")),
@@ -39,7 +43,7 @@ fn last_good(args: &Args) -> Option<Loaded> {
 }
 
 /// The settings that are needed before the port, and with it the saved state, is known.
-pub fn first_look(args: &Args) -> Result<Manager, Failure> {
+pub fn startup_settings(args: &Args) -> Result<Manager, Failure> {
     let is_missing_a_file = |saved: &Loaded| saved.sources.paths().iter().any(|path| !path.exists());
     let loaded = match load(args, None) {
         Ok(fresh) if fresh.config.manager.port.is_some() => fresh,
@@ -47,15 +51,15 @@ pub fn first_look(args: &Args) -> Result<Manager, Failure> {
         Err(errors) => last_good(args).ok_or(errors)?,
     };
     let mut manager = loaded.config.manager;
-    if args.is_rehearsal() {
-        let Manager { log_file, log_limit, log_append, .. } = flags_alone(args);
+    if args.is_watcher_or_simulation() {
+        let Manager { log_file, log_limit, log_append, .. } = settings_of_flags(args);
         manager = Manager { log_file, log_limit, log_append, ..manager };
     }
     Ok(manager)
 }
 
-/// The last good configuration that a start on this port would find. With no port named, it is the only one there is, or
-/// else the one that this command line last ran with.
+/// The last good configuration that a start on this port would find. With no port named, it is the only one there is,
+/// or else the one that this command line last ran with.
 fn saved_for(args: &Args, port: Option<&str>) -> io::Result<Option<Sources>> {
     let folders = match port {
         Some(name) => {
@@ -117,7 +121,9 @@ pub fn check(args: &Args) -> Result<String, Failure> {
         loaded.notes.push(Diagnostic::note(format!("OpenSM's launcher has PRIORITY={priority}, which rsm takes too")));
     }
     sm_http::check_certificate(&loaded.config.http)?;
-    args.simulate.as_deref().map(twin::check).transpose()?;
+    if let Some(fabric) = &args.simulate {
+        twin::check(fabric)?;
+    }
     let mut lines: Vec<String> = loaded.notes.iter().map(|note| format!("{note}\n")).collect();
     if !loaded.unset.is_empty() {
         lines.push("These keys have OpenSM's default, so they count as unset and rsm uses its own:".into());

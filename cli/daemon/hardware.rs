@@ -21,8 +21,9 @@ use super::session::{self, End};
 use super::supervisor::{Request, Supervisor, notify};
 use super::{files, launcher, log};
 
-const LOOK_AGAIN: Duration = Duration::from_millis(500);
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
+/// Runs the manager on the `wanted` port until rsm is stopped. If the device goes away, it waits for that same port.
 pub async fn manage(args: &Args, supervisor: &mut Supervisor, mut wanted: Option<String>) -> Result<(), Failure> {
     let launcher = launcher::read(args);
     while let Some(umad) = wait_for_port(args, supervisor, &launcher, &mut wanted).await? {
@@ -36,10 +37,8 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, mut wanted: Option
         let watcher_folder = folder.with_extension("watch");
         let own_folder = if args.watch { watcher_folder.clone() } else { folder.clone() };
         let history = Place::in_folder(&own_folder);
-        let (_lock, store) = match args.watch {
-            true => (None, Store::copy_of(&folder)),
-            false => (PidFile::lock_state(&folder, &port)?, Store::open(folder)),
-        };
+        let _lock = if args.watch { None } else { PidFile::lock_state(&folder, &port)? };
+        let store = if args.watch { Store::copy_of(&folder) } else { Store::open(folder) };
         let flags = args.flags.with_launcher(&launcher, Some(port.guid));
         let settings = Settings::load(flags, args.system(), store.clone())?;
         sm_daemon::import_opensm_cache(&store, &sm_config::opensm_cache());
@@ -55,9 +54,9 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, mut wanted: Option
             End::DeviceGone(cause) if args.once => return Err(Failure::no_device(format!("lost {port}: {cause}"))),
             End::DeviceGone(cause) => tracing::error!(event = "device_gone", "lost {port}: {cause}"),
         }
-        // Another port that is up by now leads to another subnet.
+        // Only this port will do from now on, since another that is up may lead to another subnet.
         wanted = Some(port.guid.to_string());
-        tokio::time::sleep(LOOK_AGAIN).await;
+        tokio::time::sleep(RETRY_INTERVAL).await;
     }
     Ok(())
 }
@@ -79,14 +78,15 @@ fn keep_dumps(daemon: &Daemon) {
     daemon.keep_dumps_in(DumpFolder::ByDefault(usual));
 }
 
-/// `None` if rsm was told to stop first.
+/// Opens the port, and keeps trying while it is absent or down. Meanwhile the control socket tells rsmctl why rsm
+/// waits. Gives `None` if rsm is told to stop first.
 async fn wait_for_port(
     args: &Args,
     supervisor: &mut Supervisor,
     launcher: &Launcher,
     wanted: &mut Option<String>,
 ) -> Result<Option<Umad>, Failure> {
-    let (excuse, excuses) = watch::channel(String::new());
+    let (set_reason, reason) = watch::channel(String::new());
     let mut answering = JoinSet::new();
     let outcome = loop {
         let listed = || launcher::first_port(launcher, &umad::ports()).map(|port| port.guid.to_string());
@@ -96,10 +96,12 @@ async fn wait_for_port(
             Err(error) => break Err(error.into()),
         };
         let message = format!("rsm is running, but waits for a port: {why}");
-        if excuse.send_replace(message.clone()) != message {
+        if set_reason.send_replace(message.clone()) != message {
             if answering.is_empty() {
                 match control::bind(&args.socket.clone().unwrap_or_else(sm_api::waiting_socket)) {
-                    Ok(socket) => drop(answering.spawn(control::refuse_all(socket, excuses.clone()))),
+                    Ok(socket) => {
+                        answering.spawn(control::refuse_all(socket, reason.clone()));
+                    }
                     Err(error) => log::tell(&Diagnostic::warning(format!("rsmctl will not find this rsm: {error}"))),
                 }
             }
@@ -108,11 +110,11 @@ async fn wait_for_port(
             supervisor.running();
             supervisor.ready();
         }
-        match tokio::time::timeout(LOOK_AGAIN, supervisor.request()).await {
+        match tokio::time::timeout(RETRY_INTERVAL, supervisor.request()).await {
             Ok(Request::Stop) => break Ok(None),
-            Ok(Request::Reload) => match files::first_look(args) {
-                Ok(first) => *wanted = first.port.or(wanted.take()),
-                Err(failure) => failure.errors.iter().for_each(log::tell),
+            Ok(Request::Reload) => match files::startup_settings(args) {
+                Ok(settings) => *wanted = settings.port.or(wanted.take()),
+                Err(failure) => log::tell_all(&failure.errors),
             },
             Err(_) => {}
         }

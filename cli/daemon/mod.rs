@@ -1,4 +1,7 @@
 //! The `rsm` command: everything between the process and [`sm_daemon::Daemon::run`].
+//!
+//! `main` parses the flags and starts the log. Then `hardware` opens a real port, or `simulate` a simulated one, and
+//! `session` runs the manager on it with its servers. `supervisor` passes on signals and reports to systemd.
 
 mod allocator;
 mod args;
@@ -24,22 +27,23 @@ mod twin;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches};
 
 use self::args::Args;
 use self::failure::Failure;
 use self::supervisor::Supervisor;
 
-/// The command line, for man pages and completions.
+/// The definition of the command line, from which the help, the manual page and the completions are made too.
 pub fn command() -> clap::Command {
-    Args::command()
+    crate::examples::add_to(Args::command())
 }
 
 pub fn main() -> ExitCode {
     allocator::tune();
     let words = spelling::normalise(command(), std::env::args_os()).unwrap_or_else(|error| error.exit());
-    let status = start(&Args::parse_from(words)).unwrap_or_else(|failure| {
-        failure.errors.iter().for_each(log::tell);
+    let args = Args::from_arg_matches(&command().get_matches_from(words)).unwrap_or_else(|error| error.exit());
+    let status = start(&args).unwrap_or_else(|failure| {
+        log::tell_all(&failure.errors);
         ExitCode::from(failure.status)
     });
     log::flush();
@@ -63,15 +67,15 @@ fn start(args: &Args) -> Result<ExitCode, Failure> {
 }
 
 fn manage(args: &Args) -> Result<(), Failure> {
-    let first = files::first_look(args)?;
-    log::start(args, &first)?;
+    let settings = files::startup_settings(args)?;
+    log::start(args, &settings)?;
     let runtime = process::runtime().map_err(|error| Failure::refused(format!("cannot start threads: {error}")))?;
     let outcome = runtime.block_on(async {
         let supervisor = &mut Supervisor::new(args)?;
         let work = async {
             match &args.simulate {
                 Some(fabric) => simulate::manage(args, supervisor, fabric).await,
-                None => hardware::manage(args, supervisor, first.port).await,
+                None => hardware::manage(args, supervisor, settings.port).await,
             }
         };
         tokio::select! {

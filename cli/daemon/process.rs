@@ -20,8 +20,8 @@ use super::log;
 /// Set in the copy of itself that `-B` starts.
 const IN_BACKGROUND: &str = "RSM_IN_BACKGROUND";
 
-/// From here on a panic anywhere ends the process. A manager that had lost one task would still answer polls, and so
-/// keep its standby from taking over.
+/// Starts the runtime, and makes any later panic end the process. A manager that had lost one task would still answer
+/// polls, and so keep its standby from taking over.
 pub fn runtime() -> io::Result<Runtime> {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -68,7 +68,7 @@ pub fn detach() -> io::Result<()> {
 pub struct PidFile {
     path: PathBuf,
     file: File,
-    /// Until it is written, what it holds may be another manager's.
+    /// Whether to remove the file at the end. Until it is written, it may hold another manager's process ID.
     is_ours: bool,
 }
 

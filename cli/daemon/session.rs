@@ -27,7 +27,8 @@ pub enum End {
     DeviceGone(String),
 }
 
-/// Leaves the state on disk and the port closed, however it ends. `folder` is the state folder, if there is one.
+/// Runs the manager until it ends. However it ends, the state is saved and the port is closed. `folder` is the state
+/// folder, if there is one.
 pub async fn run(
     daemon: &Arc<Daemon>,
     supervisor: &mut Supervisor,
@@ -38,8 +39,8 @@ pub async fn run(
     let exit = serve(daemon, supervisor, socket, folder, simulation).await;
     // A watcher's other store is in memory only.
     let (saved, ()) = tokio::join!(daemon.records_store().flush_within(SAVE_LIMIT), daemon.history.close(SAVE_LIMIT));
-    if let Err(trouble) = saved {
-        tracing::warn!("{trouble}");
+    if let Err(error) = saved {
+        tracing::warn!("{error}");
     }
     daemon.client.close();
     match exit? {
@@ -88,7 +89,7 @@ async fn serve(
     // The manager comes last: a busy one uses up the task's budget, and whatever follows it would starve.
     let exit = tokio::select! {
         biased;
-        () = obey(daemon, supervisor) => Exit::Stopped,
+        () = obey_signals(daemon, supervisor) => Exit::Stopped,
         never = status::tell_systemd(daemon) => match never {},
         never = status::show_progress(daemon) => match never {},
         exit = daemon.clone().run() => exit,
@@ -97,8 +98,9 @@ async fn serve(
     Ok(exit)
 }
 
-/// A fabric can be managed with no control socket, as in a container whose root is read-only. A socket that is in use
-/// shows that another rsm runs, and a watcher that nobody can ask is of no use.
+/// Binds the control socket. A failure is only a warning, since a fabric can be managed without one, as in a container
+/// whose root is read-only. It is an error if another rsm has the socket, or if this is a watcher that nobody could
+/// ask.
 fn bind(daemon: &Daemon, path: &Path) -> Result<Option<Socket>, Failure> {
     let is_served = daemon.config().manager.metrics.is_some() || daemon.http_status().is_some();
     let is_needed = daemon.mode == Mode::Watch && !is_served;
@@ -112,8 +114,9 @@ fn bind(daemon: &Daemon, path: &Path) -> Result<Option<Socket>, Failure> {
     }
 }
 
-/// Returns only if the manager does not stop when it is told to.
-async fn obey(daemon: &Arc<Daemon>, supervisor: &mut Supervisor) {
+/// Reloads and stops the manager when a signal says so, and tells the supervisor when it is ready. Returns only if the
+/// manager has not stopped in time, or on a second signal to stop.
+async fn obey_signals(daemon: &Arc<Daemon>, supervisor: &mut Supervisor) {
     // A port that is held must be refused before the pid file is written, and the manager claims it at once.
     tokio::task::yield_now().await;
     supervisor.running();

@@ -12,7 +12,7 @@ use sm_daemon::{Daemon, Settings, Store};
 
 use super::args::Args;
 use super::failure::Failure;
-use super::faults::Breakable;
+use super::faults::SimulatedFabric;
 use super::supervisor::Supervisor;
 use super::{http, log, session, status, twin};
 
@@ -48,7 +48,7 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, fabric: &str) -> R
             None => std::future::pending().await,
         }
     };
-    let simulation = Arc::new(Breakable { sim: sim.clone(), is_twin });
+    let simulation = Arc::new(SimulatedFabric { sim: sim.clone(), is_twin });
     tokio::select! {
         biased;
         Err(error) = ibsim => return Err(Failure::refused(error)),
@@ -61,12 +61,16 @@ pub async fn manage(args: &Args, supervisor: &mut Supervisor, fabric: &str) -> R
     Ok(())
 }
 
+/// Once the fabric is up, prints its size, the link to the console and some commands to try.
 async fn introduce(args: &Args, daemon: &Daemon, fabric: &str, socket: Option<&Path>) -> Infallible {
     if !args.once {
         status::settled(daemon).await;
-        let suggestions = socket.filter(|it| it.exists()).map(|it| suggestions(args, it, &daemon.snapshot()));
-        let console = http::console_link(daemon).await.map(|link| format!("The console is at {link}\n"));
-        let [console, suggestions] = [console, suggestions].map(Option::unwrap_or_default);
+        let suggestions = match socket {
+            Some(socket) if socket.exists() => suggestions(args, socket, &daemon.snapshot()),
+            _ => String::new(),
+        };
+        let link = http::console_link(daemon).await;
+        let console = link.map(|link| format!("The console is at {link}\n")).unwrap_or_default();
         log::print(&format!("\n{}\n{console}{suggestions}", summary(daemon, fabric)));
     }
     std::future::pending().await
@@ -80,8 +84,8 @@ fn summary(daemon: &Daemon, fabric: &str) -> String {
     format!("SIMULATED {}: {}. {outcome}", printable(fabric), status::size(daemon))
 }
 
-/// A name that a shell passes on as it is, and that means this node alone.
-fn word(snapshot: &Snapshot, node: &Node) -> String {
+/// How a suggested command names a node: by its host name if that is unique and needs no quotes, or else by its GUID.
+fn node_argument(snapshot: &Snapshot, node: &Node) -> String {
     let name = node.host_name();
     let is_plain = name.starts_with(char::is_alphabetic)
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
@@ -95,24 +99,34 @@ fn suggestions(args: &Args, socket: &Path, snapshot: &Snapshot) -> String {
     hosts.sort_by_key(|host| host.host_name());
     let mut commands = vec![("status".to_owned(), "the manager and the subnet")];
     if let [first, .., last] = hosts[..] {
-        commands.push((format!("path {} {}", word(snapshot, first), word(snapshot, last)), "a route, hop by hop"));
+        commands.push((
+            format!("path {} {}", node_argument(snapshot, first), node_argument(snapshot, last)),
+            "a route, hop by hop",
+        ));
     }
     let trunk = fabric.links().find(|(a, b)| fabric.switch(a.node).and(fabric.switch(b.node)).is_some());
     if let Some((switch, port)) = trunk.and_then(|(end, _)| Some((fabric.node(end.node)?, end.port))) {
-        commands.push((format!("sim cut {}/{port}", word(snapshot, switch)), "pull a cable"));
-        commands.push(("events".into(), "how the manager healed it"));
+        commands.push((format!("sim cut {}/{port}", node_argument(snapshot, switch)), "pull a cable"));
+        commands.push(("events".into(), "how the manager routed around it"));
     }
     commands.push(("doctor".into(), "what is wrong, and what to do"));
 
     // Beside a real daemon, rsmctl would ask that one.
     let is_found =
         args.socket.is_none() && Daemons::find().choose(false).is_ok_and(|found| found.as_deref() == Some(socket));
-    let socket = if is_found { String::new() } else { format!(" --socket '{}'", socket.display()) };
+    let socket = if is_found { String::new() } else { format!(" --socket {}", shell_word(&socket.to_string_lossy())) };
     let width = commands.iter().map(|(command, _)| command.len()).max().unwrap_or_default();
     let mut text = String::from("In another terminal, try:\n");
     text.extend(commands.iter().map(|(command, what)| format!("  {}{socket} {command:width$}  # {what}\n", rsmctl())));
-    text.extend(args.ibsim_socket.iter().map(|name| format!("  IBSIM_SOCKNAME={name} ibsim-run ibnetdiscover\n")));
+    if let Some(name) = &args.ibsim_socket {
+        text += &format!("  IBSIM_SOCKNAME={} ibsim-run ibnetdiscover\n", shell_word(name));
+    }
     text + "Ctrl-C ends the simulation.\n"
+}
+
+/// Quotes a path or an argument for the user's shell. Quoting fails only for a NUL, which neither can hold.
+fn shell_word(text: &str) -> String {
+    shlex::try_quote(text).map_or_else(|_| text.into(), String::from)
 }
 
 /// How to run the rsmctl that belongs to this rsm.
@@ -125,7 +139,7 @@ fn rsmctl() -> String {
     } else if beside.exists() && !std::env::split_paths(&path).any(|folder| folder.join("rsmctl") == beside) {
         let here = std::env::current_dir().unwrap_or_default();
         let relative = beside.strip_prefix(here).ok().filter(|relative| relative.components().count() > 1);
-        relative.unwrap_or(&beside).display().to_string()
+        shell_word(&relative.unwrap_or(&beside).to_string_lossy())
     } else {
         "rsmctl".into()
     }

@@ -9,7 +9,7 @@ use sm_api::{NodeAction, Pattern, Refusal};
 use sm_core::fabric::server_name;
 use sm_daemon::control::Flows;
 
-/// The simulator follows each of them again whenever a route changes.
+/// Flows are limited, because the simulator traces each of them again whenever a route changes.
 const MOST_FLOWS: usize = 100_000;
 
 #[derive(Clone, Default)]
@@ -19,10 +19,12 @@ struct Server {
     ports: Vec<PortRef>,
 }
 
-/// By name. An adapter that gives no name is a server of its own, and goes by its GUID.
+/// Groups the adapters into servers by their host names. An adapter without one is a server of its own, named by its
+/// GUID.
 fn servers(sim: &Sim) -> BTreeMap<String, Server> {
     let mut adapters = sim.adapters();
-    adapters.sort_by(|a, b| (a.1.len(), &a.1).cmp(&(b.1.len(), &b.1)));
+    // Shorter descriptions come first, so that mlx5_2 is before mlx5_10.
+    adapters.sort_by(|(_, a, _), (_, b, _)| (a.len(), a).cmp(&(b.len(), b)));
     let mut servers = BTreeMap::<String, Server>::new();
     for (guid, description, ports) in adapters {
         let server = servers.entry(server_name(&description).map_or(guid.to_string(), String::from)).or_default();
@@ -32,6 +34,7 @@ fn servers(sim: &Sim) -> BTreeMap<String, Server> {
     servers
 }
 
+/// Boots, hangs, powers or replaces nodes. Says what was done, and whether a link changed.
 pub fn act(sim: &Sim, names: &[String], action: NodeAction) -> Result<(String, bool), Refusal> {
     let servers = servers(sim);
     let switches = sim.switches();
@@ -40,7 +43,9 @@ pub fn act(sim: &Sim, names: &[String], action: NodeAction) -> Result<(String, b
     for name in names {
         match servers.get(name.trim()) {
             Some(server) => nodes.extend(&server.adapters),
-            None => _ = nodes.insert(sim.node(name).map_err(Refusal::usage)?),
+            None => {
+                nodes.insert(sim.node(name).map_err(Refusal::usage)?);
+            }
         }
     }
     let switch_count = nodes.iter().filter(|node| switches.contains(node)).count();

@@ -12,7 +12,7 @@ pub fn normalise(mut command: Command, words: impl Iterator<Item = OsString>) ->
     // The first word is the program.
     let mut is_value = true;
     for word in words {
-        let text = word.to_str().filter(|text| !is_value && text.starts_with('-'));
+        let text = if is_value { None } else { word.to_str().filter(|text| text.starts_with('-')) };
         let Some(text) = text else {
             is_value = false;
             normal.push(word);

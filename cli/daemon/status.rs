@@ -15,7 +15,7 @@ use super::supervisor::notify;
 /// Work that ends sooner than this shows no bar.
 const BAR_DELAY: Duration = Duration::from_millis(500);
 
-/// `128 hosts, 80 switches, 384 links`.
+/// The size of the fabric, as in `128 adapters, 80 switches, 384 links`.
 pub fn size(daemon: &Daemon) -> String {
     let fabric = &daemon.snapshot().fabric;
     let hosts = hosts_and_routers(fabric.host_count(), fabric.router_count());
@@ -59,9 +59,9 @@ pub async fn tell_systemd(daemon: &Daemon) -> Infallible {
 pub async fn settled(daemon: &Daemon) {
     let mut role = daemon.published.watch_role();
     let mut sweep = daemon.published.watch_sweeps();
-    let steps_back = |state| daemon.mode != Mode::Watch && matches!(state, SmState::Standby | SmState::NotActive);
+    let is_passive = |state| daemon.mode != Mode::Watch && matches!(state, SmState::Standby | SmState::NotActive);
     tokio::select! {
-        _ = async { role.wait_for(|role| steps_back(role.state)).await.map(drop) } => {}
+        _ = async { role.wait_for(|role| is_passive(role.state)).await.map(drop) } => {}
         _ = async { sweep.wait_for(|sweep| sweep.is_some() && daemon.state() != SmState::Discovering).await.map(drop) } => {}
     }
 }

@@ -15,6 +15,8 @@ pub enum Request {
     Stop,
 }
 
+/// rsm's side of the contract with whoever started it. The caller awaits [`Supervisor::request`] for signals, and
+/// reports its progress with [`Supervisor::running`] and then [`Supervisor::ready`].
 pub struct Supervisor {
     hangup: Signal,
     reopen: Signal,
@@ -29,7 +31,8 @@ pub fn notify(states: &[NotifyState<'_>]) {
     let _ = sd_notify::notify(false, states);
 }
 
-/// Never ends. It runs on the manager's thread and waits for a worker, so systemd hears nothing if either is stuck.
+/// Feeds systemd's watchdog for ever. It runs on the manager's thread and waits for a worker thread, so the watchdog
+/// fires if either is stuck.
 pub async fn feed_watchdog() -> std::convert::Infallible {
     let mut microseconds = 0;
     while sd_notify::watchdog_enabled(false, &mut microseconds) {
@@ -66,7 +69,7 @@ impl Supervisor {
         }
     }
 
-    /// Nothing can refuse the start any more.
+    /// Writes the pid file. Call it once nothing can refuse the start any more.
     pub fn running(&mut self) {
         if let Some(Err(error)) = self.pid_file.as_mut().map(PidFile::write) {
             tracing::warn!("cannot write the pid file: {error}");

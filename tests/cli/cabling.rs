@@ -1,13 +1,13 @@
 //! The doctor with a cabling plan.
 
-use crate::desk::{Desk, items};
+use crate::sandbox::{Sandbox, items};
 
 const DOCTOR: &str = "doctor --interval 0.25";
 
 /// The fabric's own cables as a plan, with semicolons and a label for each.
-fn spreadsheet(desk: &Desk) -> String {
+fn spreadsheet(sandbox: &Sandbox) -> String {
     let mut text = String::from("Hall 2\nCable;Source;Source port;Destination;Destination port\n");
-    for (number, link) in items(&desk.json("links")["links"]).iter().enumerate() {
+    for (number, link) in items(&sandbox.json("links")["links"]).iter().enumerate() {
         let ends =
             items(&link["ports"]).iter().map(|end| format!("{};Port {}", end["node"].as_str().unwrap(), end["port"]));
         text += &format!("=C{number};{}\n", ends.collect::<Vec<_>>().join(";"));
@@ -17,32 +17,33 @@ fn spreadsheet(desk: &Desk) -> String {
 
 #[test]
 fn the_punch_list_has_the_installers_labels_and_never_replaces_the_plan() {
-    let desk = Desk::simulating("rails:1:4:2");
-    let plan = spreadsheet(&desk);
+    let sandbox = Sandbox::simulating("rails:1:4:2");
+    let plan = spreadsheet(&sandbox);
     // It is known by its header, whatever the file is called.
-    desk.write("plan.txt", &plan);
-    desk.run(&format!("{DOCTOR} --topology plan.txt --csv punch.csv"))
+    sandbox.write("plan.txt", &plan);
+    sandbox
+        .run(&format!("{DOCTOR} --topology plan.txt --csv punch.csv"))
         .exits(0)
         .says("In place: 16 of the plan's 16 cables.");
-    assert_eq!(desk.read("punch.csv").lines().count(), 1);
+    assert_eq!(sandbox.read("punch.csv").lines().count(), 1);
 
-    desk.run("sim cut spine00/1").exits(0);
-    desk.run("sim degrade spine01/1 --width 1x").exits(0);
-    desk.run("sweep").exits(0);
-    desk.run(&format!("{DOCTOR} --topology plan.txt --csv punch.csv")).exits(1).says("Punch list");
-    let punch_list = desk.read("punch.csv");
+    sandbox.run("sim cut spine00/1").exits(0);
+    sandbox.run("sim degrade spine01/1 --width 1x").exits(0);
+    sandbox.run("sweep").exits(0);
+    sandbox.run(&format!("{DOCTOR} --topology plan.txt --csv punch.csv")).exits(1).says("Punch list");
+    let punch_list = sandbox.read("punch.csv");
     let rows: Vec<&str> = punch_list.lines().skip(1).collect();
     assert_eq!(rows.len(), 2, "{punch_list}");
     assert!(rows[0].starts_with("'=C0,,spine00,Port 1,unit0-rail0,Port 5,missing_cable,"), "{punch_list}");
     assert!(rows[1].starts_with("'=C4,,spine01,Port 1,unit0-rail0,Port 7,slow_link,"), "{punch_list}");
 
-    desk.run("doctor --topology plan.txt --csv ./plan.txt").exits(2).says("overwritten");
-    assert_eq!(desk.read("plan.txt"), plan);
+    sandbox.run("doctor --topology plan.txt --csv ./plan.txt").exits(2).says("overwritten");
+    assert_eq!(sandbox.read("plan.txt"), plan);
 }
 
 #[test]
 fn a_topology_file_with_short_names_and_made_up_guids_gives_no_false_swap() {
-    let plan = Desk::simulating("rails:1:4:2").run("topology").out;
+    let plan = Sandbox::simulating("rails:1:4:2").run("topology").out;
     let mut fabric = plan
         .replace("\"spine00\"", "\"Quantum Mellanox Technologies\"")
         .replace("0c42a1", "0c42a2")
@@ -52,14 +53,14 @@ fn a_topology_file_with_short_names_and_made_up_guids_gives_no_false_swap() {
         fabric = fabric.replace(&format!("\"unit0-rail{rail}\""), &format!("\"MF0;UNIT0-RAIL{rail}:MQM9701/U1\""));
         fabric = fabric.replace(&format!("gpu002 mlx5_{rail}"), "MT4129 ConnectX7 Mellanox Technologies");
     }
-    let desk = Desk::new().with("plan.topo", &plan).with("fabric.topo", &fabric).simulate("fabric.topo");
-    desk.run(&format!("{DOCTOR} --topology plan.topo")).exits(0);
+    let sandbox = Sandbox::new().with("plan.topo", &plan).with("fabric.topo", &fabric).simulate("fabric.topo");
+    sandbox.run(&format!("{DOCTOR} --topology plan.topo")).exits(0);
 
-    let links = desk.run("links").says("UNIT0-RAIL1/1 ").out;
+    let links = sandbox.run("links").says("UNIT0-RAIL1/1 ").out;
     assert!(!links.contains("MF0"), "{links}");
     for name in ["UNIT0-RAIL1/1", "unit0-rail1/1", "MF0;UNIT0-RAIL1:MQM9701/U1/1"] {
-        assert_eq!(desk.json(&format!("smquery portinfo {name}"))["node"], "MF0;UNIT0-RAIL1:MQM9701/U1");
+        assert_eq!(sandbox.json(&format!("smquery portinfo {name}"))["node"], "MF0;UNIT0-RAIL1:MQM9701/U1");
     }
-    desk.run("sim cut UNIT0-RAIL1/2").exits(0).says("UNIT0-RAIL1/2 <-> gpu001 mlx5_1/1");
-    desk.run("sim mend UNIT0-RAIL1/2").exits(0);
+    sandbox.run("sim cut UNIT0-RAIL1/2").exits(0).says("UNIT0-RAIL1/2 <-> gpu001 mlx5_1/1");
+    sandbox.run("sim mend UNIT0-RAIL1/2").exits(0);
 }

@@ -3,14 +3,15 @@
 mod cabling;
 mod capture;
 mod check;
-mod desk;
 mod dumps;
+mod help;
 mod names;
 mod output;
 mod partitions;
 mod plan;
 mod qos;
 mod queries;
+mod sandbox;
 mod simulation;
 mod socket;
 mod surface;

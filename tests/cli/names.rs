@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::desk::{Desk, RSMCTL, Run, items};
+use crate::sandbox::{RSMCTL, Run, Sandbox, items, words};
 
 /// Two unmanaged leaves and a spine, a router, and hosts whose names are taken or look like something else.
 const FABRIC: &str = r#"
@@ -37,25 +37,25 @@ Rt 1 "R-c000000000000010" # "gateway"
 [1] "S-a000000000000002"[3] # 4xEDR
 "#;
 
-fn desk() -> Desk {
-    Desk::new().with("fabric.topo", &FABRIC.replace("BELL", "\x07")).simulate("fabric.topo")
+fn sandbox() -> Sandbox {
+    Sandbox::new().with("fabric.topo", &FABRIC.replace("BELL", "\x07")).simulate("fabric.topo")
 }
 
 /// Runs rsmctl with a last argument that has spaces.
-fn run_on(desk: &Desk, words: &str, name: &str) -> Run {
-    Run::of(desk.program(RSMCTL).args(words.split(' ')).arg(name))
+fn run_on(sandbox: &Sandbox, arguments: &str, name: &str) -> Run {
+    Run::of(sandbox.program(RSMCTL).args(words(arguments)).arg(name))
 }
 
 #[test]
 fn each_port_that_links_prints_finds_that_port() {
-    let desk = desk();
-    let table = desk.run("links").out;
-    let links = desk.json("links");
+    let sandbox = sandbox();
+    let table = sandbox.run("links").out;
+    let links = sandbox.json("links");
     let mut seen = BTreeSet::new();
     for (line, link) in table.lines().skip(1).zip(items(&links["links"])) {
         let columns = line.split("  ").map(str::trim).filter(|column| !column.is_empty());
         for (label, port) in columns.zip(items(&link["ports"])) {
-            let found = run_on(&desk, "--json smquery portinfo", label).exits(0).json();
+            let found = run_on(&sandbox, "--json smquery portinfo", label).exits(0).json();
             assert_eq!((&found["guid"], &found["port"]), (&port["guid"], &port["port"]), "{label}");
             seen.insert(label);
         }
@@ -65,21 +65,21 @@ fn each_port_that_links_prints_finds_that_port() {
 
 #[test]
 fn the_cable_that_the_doctor_names_can_be_drained_and_cut() {
-    let desk = desk();
+    let sandbox = sandbox();
     let label = "SwitchIB Mellanox Technologies (0xa000000000000002)/8";
     let cable = format!("{label} <-> spine/4");
-    desk.run("doctor --interval 0.25").exits(1).says(&format!("{cable} runs at 4x DDR"));
-    run_on(&desk, "port drain", label).exits(0).says(&cable);
-    run_on(&desk, "sim cut", label).exits(0).says(&cable);
-    desk.run("events").says(label);
+    sandbox.run("doctor --interval 0.25").exits(1).says(&format!("{cable} runs at 4x DDR"));
+    run_on(&sandbox, "port drain", label).exits(0).says(&cable);
+    run_on(&sandbox, "sim cut", label).exits(0).says(&cable);
+    sandbox.run("events").says(label);
 }
 
 #[test]
 fn a_router_is_counted_as_a_router() {
-    let desk = desk();
+    let sandbox = sandbox();
     for command in ["status", "plan", "doctor --interval 0.25"] {
-        desk.run(command).says("5 adapters, 1 router");
-        let reply = desk.run(&format!("--json {command}")).json();
+        sandbox.run(command).says("5 adapters, 1 router");
+        let reply = sandbox.run(&format!("--json {command}")).json();
         let counts = reply.get("summary").unwrap_or(&reply);
         assert_eq!((counts["hosts"].as_u64(), counts["routers"].as_u64()), (Some(5), Some(1)), "{command}");
     }
@@ -88,10 +88,10 @@ fn a_router_is_counted_as_a_router() {
 #[test]
 fn a_topology_with_colour_codes_reads_like_a_clean_one() {
     let mut colored = FABRIC.replace("\"SwitchIB Mellanox Technologies\"", "\"SwitchIB\" base port 0 lid 0 lmc 0");
-    let desk = Desk::new().with("clean.topo", &colored);
+    let sandbox = Sandbox::new().with("clean.topo", &colored);
     for word in ["Switch ", "lmc 0", "4xEDR", "S-a000000000000003"] {
         colored = colored.replace(word, &format!("\x1b[01;31m\x1b[K{word}\x1b[m\x1b[K"));
     }
-    desk.write("colored.topo", &colored);
-    assert_eq!(desk.json("plan --topology colored.topo"), desk.json("plan --topology clean.topo"));
+    sandbox.write("colored.topo", &colored);
+    assert_eq!(sandbox.json("plan --topology colored.topo"), sandbox.json("plan --topology clean.topo"));
 }

@@ -2,56 +2,57 @@
 
 use serde_json::json;
 
-use crate::desk::{Desk, items};
+use crate::sandbox::{Sandbox, items};
 
 const CLOSED: &str = "# Ask Storage before changing this\nDefault=0x7fff, ipoib : ALL=limited, SELF=full ;\n";
 
-fn with_file() -> Desk {
-    Desk::new().with("p.conf", CLOSED).simulate("fat-tree:4 -P p.conf")
+fn with_file() -> Sandbox {
+    Sandbox::new().with("p.conf", CLOSED).simulate("fat-tree:4 -P p.conf")
 }
 
 #[test]
 fn hosts_are_added_by_name_stored_by_guid_and_removed_again() {
-    let desk = with_file();
-    desk.run("partitions why node00004 node00005").exits(1).says("both are limited members of Default");
-    desk.run("partitions add storage node[00004-00005] --pkey 0x8002 --ipoib --mtu 4092")
+    let sandbox = with_file();
+    sandbox.run("partitions why node00004 node00005").exits(1).says("both are limited members of Default");
+    sandbox
+        .run("partitions add storage node[00004-00005] --pkey 0x8002 --ipoib --mtu 4092")
         .exits(0)
         .says("node[00004-00005]");
-    let text = desk.read("p.conf");
-    let guid = desk.json("smquery nodeinfo node00004")["fields"]["port_guid"].clone();
+    let text = sandbox.read("p.conf");
+    let guid = sandbox.json("smquery nodeinfo node00004")["fields"]["port_guid"].clone();
     assert!(text.starts_with(CLOSED) && text.contains(guid.as_str().unwrap()), "{text}");
-    assert_eq!(desk.pkeys("node00004"), ["0x7fff", "0x8002"]);
-    desk.run("partitions why node00004 node00005").exits(0).says("storage (0x0002), in which both are full");
-    desk.run("path node00004 node00006").exits(1).says("none in which they can talk");
+    assert_eq!(sandbox.pkeys("node00004"), ["0x7fff", "0x8002"]);
+    sandbox.run("partitions why node00004 node00005").exits(0).says("storage (0x0002), in which both are full");
+    sandbox.run("path node00004 node00006").exits(1).says("none in which they can talk");
 
-    desk.run("partitions add storage node[00004-00005]").exits(0).says("Nothing had to change");
-    assert_eq!(desk.read("p.conf"), text);
-    desk.run("partitions remove storage node00004").exits(0).says("loses: node00004");
-    assert_eq!(desk.pkeys("node00004"), ["0x7fff"]);
-    desk.run("partitions remove storage").exits(0);
-    desk.run("partitions remove storage").exits(0).says("Nothing had to change");
-    assert_eq!(desk.read("p.conf"), CLOSED);
+    sandbox.run("partitions add storage node[00004-00005]").exits(0).says("Nothing had to change");
+    assert_eq!(sandbox.read("p.conf"), text);
+    sandbox.run("partitions remove storage node00004").exits(0).says("loses: node00004");
+    assert_eq!(sandbox.pkeys("node00004"), ["0x7fff"]);
+    sandbox.run("partitions remove storage").exits(0);
+    sandbox.run("partitions remove storage").exits(0).says("Nothing had to change");
+    assert_eq!(sandbox.read("p.conf"), CLOSED);
 }
 
 #[test]
 fn the_listing_has_members_and_absent_guids() {
-    let desk = with_file();
-    desk.run("partitions add tenant leaf01-00/1-4 0xdead").exits(0);
-    desk.run("partitions add tenant node00009 --membership limited").exits(0);
-    let listed = desk.run("partitions").exits(0).says("full: node[00004-00005]; limited: node00009");
+    let sandbox = with_file();
+    sandbox.run("partitions add tenant leaf01-00/1-4 0xdead").exits(0);
+    sandbox.run("partitions add tenant node00009 --membership limited").exits(0);
+    let listed = sandbox.run("partitions").exits(0).says("full: node[00004-00005]; limited: node00009");
     listed.says("absent from the fabric: 0x000000000000dead");
-    let tenant = &desk.json("partitions")["partitions"][1];
+    let tenant = &sandbox.json("partitions")["partitions"][1];
     assert_eq!((&tenant["member_count"], &tenant["held_count"]), (&json!(3), &json!(3)));
-    desk.run("partitions remove tenant 0xdead").exits(0).says("loses, though absent");
+    sandbox.run("partitions remove tenant 0xdead").exits(0).says("loses, though absent");
 }
 
 #[test]
 fn one_bad_name_adds_nobody() {
-    let desk = with_file();
-    desk.run("partitions add storage node[00015-00016]").exits(2).says("no node is called `node00016`");
-    desk.run("partitions add storage ALL").exits(2).says("is a keyword");
-    desk.run("partitions add bad;name node00001").exits(1);
-    assert_eq!((desk.read("p.conf"), desk.pkeys("node00015")), (CLOSED.into(), vec!["0x7fff".into()]));
+    let sandbox = with_file();
+    sandbox.run("partitions add storage node[00015-00016]").exits(2).says("no node is called `node00016`");
+    sandbox.run("partitions add storage ALL").exits(2).says("is a keyword");
+    sandbox.run("partitions add bad;name node00001").exits(1);
+    assert_eq!((sandbox.read("p.conf"), sandbox.pkeys("node00015")), (CLOSED.into(), vec!["0x7fff".into()]));
 }
 
 #[test]
@@ -61,67 +62,70 @@ fn two_hosts_that_claim_one_name_are_not_both_let_in() {
     topology.extend((1..=4).map(|port| format!("[{port}] \"h{port}\"[1]\n")));
     topology
         .extend(hosts.iter().zip(1..).map(|(name, at)| format!("\nCa 1 \"h{at}\" # \"{name}\"\n[1] \"s\"[{at}]\n")));
-    let desk = Desk::new().with("t.topo", &topology).simulate("t.topo");
-    desk.run("partitions add secret db").exits(2).says("names 2 nodes");
-    assert_eq!(items(&desk.json("partitions add rails gpu")["partitions"][0]["members"]).len(), 2);
+    let sandbox = Sandbox::new().with("t.topo", &topology).simulate("t.topo");
+    sandbox.run("partitions add secret db").exits(2).says("names 2 nodes");
+    assert_eq!(items(&sandbox.json("partitions add rails gpu")["partitions"][0]["members"]).len(), 2);
 }
 
 #[test]
 fn edits_made_at_once_all_land() {
-    let desk = &with_file();
+    let sandbox = &with_file();
     std::thread::scope(|scope| {
         for host in 0..16 {
-            scope.spawn(move || desk.run(&format!("partitions add storage node{host:05}")).exits(0));
+            scope.spawn(move || sandbox.run(&format!("partitions add storage node{host:05}")).exits(0));
         }
     });
-    assert_eq!(desk.json("partitions")["partitions"][1]["held_count"], 16);
+    assert_eq!(sandbox.json("partitions")["partitions"][1]["held_count"], 16);
 }
 
 #[test]
 fn a_typo_changes_nothing_and_names_its_line() {
-    let desk = with_file().with("new.conf", "Default=0x7fff : ALL=limited ;\nx=0x1 : ALL=ful1 ;\n");
+    let sandbox = with_file().with("new.conf", "Default=0x7fff : ALL=limited ;\nx=0x1 : ALL=ful1 ;\n");
     for command in ["check", "diff", "apply"] {
-        desk.run(&format!("partitions {command} new.conf")).exits(1).says("new.conf:2:");
+        sandbox.run(&format!("partitions {command} new.conf")).exits(1).says("new.conf:2:");
     }
-    assert_eq!((desk.read("p.conf"), &desk.json("status")["problems"]), (CLOSED.into(), &json!([])));
+    assert_eq!((sandbox.read("p.conf"), &sandbox.json("status")["problems"]), (CLOSED.into(), &json!([])));
 
-    desk.write("p.conf", &desk.read("new.conf"));
-    desk.run("reload").exits(1).says("p.conf:2:").says("stays in force");
-    desk.run("status").exits(0).says("p.conf:2:");
-    assert_eq!(desk.pkeys("node00005"), ["0x7fff"]);
-    desk.write("good.conf", CLOSED);
-    desk.run("partitions apply good.conf").exits(0);
-    assert_eq!((desk.read("p.conf"), &desk.json("status")["problems"]), (CLOSED.into(), &json!([])));
+    sandbox.write("p.conf", &sandbox.read("new.conf"));
+    sandbox.run("reload").exits(1).says("p.conf:2:").says("stays in force");
+    sandbox.run("status").exits(0).says("p.conf:2:");
+    assert_eq!(sandbox.pkeys("node00005"), ["0x7fff"]);
+    sandbox.write("good.conf", CLOSED);
+    sandbox.run("partitions apply good.conf").exits(0);
+    assert_eq!((sandbox.read("p.conf"), &sandbox.json("status")["problems"]), (CLOSED.into(), &json!([])));
 }
 
 #[test]
 fn an_edit_is_undone_if_another_file_spoils_the_reload() {
     let crlf = CLOSED.replace('\n', "\r\n");
-    let desk = Desk::new()
+    let sandbox = Sandbox::new()
         .with("p.conf", &crlf)
         .with("rsm.toml", "version = 1\n")
         .simulate("fat-tree:4 -F rsm.toml -P p.conf");
-    desk.write("rsm.toml", "version = 1\n[manager\n");
-    desk.run("partitions add storage node00004").exits(1).says("rsm.toml:2").says("nothing was changed");
-    assert_eq!((desk.read("p.conf"), desk.pkeys("node00004")), (crlf, vec!["0x7fff".into()]));
+    sandbox.write("rsm.toml", "version = 1\n[manager\n");
+    sandbox.run("partitions add storage node00004").exits(1).says("rsm.toml:2").says("nothing was changed");
+    assert_eq!((sandbox.read("p.conf"), sandbox.pkeys("node00004")), (crlf, vec!["0x7fff".into()]));
 }
 
 #[test]
 fn a_preview_flags_index_0_slow_links_and_full_tables() {
-    let desk = with_file();
-    desk.run("partitions diff p.conf").exits(0).says("No partition would change");
+    let sandbox = with_file();
+    sandbox.run("partitions diff p.conf").exits(0).says("No partition would change");
     let many: String = (0x10..0x18).map(|pkey| format!("p{pkey}={pkey:#x} : ALL_SWITCHES=full ;\n")).collect();
-    desk.write("new.conf", &format!("{CLOSED}fast=0x5, indx0, ipoib, rate=17 : ALL_CAS=full ;\n{many}"));
-    let preview = desk.run("partitions diff new.conf --json").exits(1).json();
+    sandbox.write("new.conf", &format!("{CLOSED}fast=0x5, indx0, ipoib, rate=17 : ALL_CAS=full ;\n{many}"));
+    let preview = sandbox.run("partitions diff new.conf --json").exits(1).json();
     let flagged: Vec<_> =
         items(&preview["problems"]).iter().map(|p| (p["kind"].as_str().unwrap(), items(&p["ports"]).len())).collect();
     assert_eq!(flagged, [("index0", 16), ("pkey_table_full", 20), ("rate", 16)]);
-    assert_eq!(desk.pkeys("node00004"), ["0x7fff"]);
+    assert_eq!(sandbox.pkeys("node00004"), ["0x7fff"]);
 
-    desk.run("partitions apply new.conf").exits(1).says("Not every port is known to hold");
-    assert_eq!(desk.pkeys("node00004"), ["0x8005", "0x7fff"]);
-    desk.run("partitions").says("is NOT HELD by 20 ports");
-    desk.run("partitions why node00004 node00005").exits(1).says("needs a rate of 200 Gb/s, and the link has 100 Gb/s");
+    sandbox.run("partitions apply new.conf").exits(1).says("Not every port is known to hold");
+    assert_eq!(sandbox.pkeys("node00004"), ["0x8005", "0x7fff"]);
+    sandbox.run("partitions").says("is MISSING from the P_Key tables of 20 ports");
+    sandbox
+        .run("partitions why node00004 node00005")
+        .exits(1)
+        .says("needs a rate of 200 Gb/s, and the link has 100 Gb/s");
 }
 
 #[test]
@@ -129,45 +133,45 @@ fn partitions_in_rsm_toml_are_replaced_and_its_other_settings_kept() {
     let table = |name, pkey, ports| {
         format!("[[partition]]\nname = \"{name}\"\npkey = {pkey}\nindex0 = true\nfull = [\"{ports}\"]\n")
     };
-    let desk = Desk::new().with("rsm.toml", "version = 1\n# Above the standby\n[manager]\npriority = 7\n");
-    let desk = desk.simulate("fat-tree:4 -F rsm.toml");
-    desk.run("partitions remove nothing").exits(0).says("Nothing had to change");
-    desk.run("partitions add first node00004").exits(0).says("rsm.toml");
-    desk.write("new.toml", &format!("version = 1\n{}", table("second", 9, "leaf01-00/2")));
-    desk.run("partitions apply new.toml").exits(0).says("first (0x0001): removed");
-    let text = desk.read("rsm.toml");
+    let sandbox = Sandbox::new().with("rsm.toml", "version = 1\n# Above the standby\n[manager]\npriority = 7\n");
+    let sandbox = sandbox.simulate("fat-tree:4 -F rsm.toml");
+    sandbox.run("partitions remove nothing").exits(0).says("Nothing had to change");
+    sandbox.run("partitions add first node00004").exits(0).says("rsm.toml");
+    sandbox.write("new.toml", &format!("version = 1\n{}", table("second", 9, "leaf01-00/2")));
+    sandbox.run("partitions apply new.toml").exits(0).says("first (0x0001): removed");
+    let text = sandbox.read("rsm.toml");
     assert!(text.contains("# Above the standby\n[manager]\npriority = 7") && !text.contains("first"), "{text}");
-    assert_eq!(desk.pkeys("node00005"), ["0x8009", "0x7fff"]);
+    assert_eq!(sandbox.pkeys("node00005"), ["0x8009", "0x7fff"]);
 
-    desk.write("clash.toml", &(desk.read("new.toml") + &table("third", 10, "ALL_CAS")));
-    desk.run("partitions apply clash.toml").exits(1).says("index 0");
-    desk.write("p.conf", CLOSED);
-    desk.run("partitions apply p.conf").exits(1).says("which is TOML");
-    assert_eq!(desk.read("rsm.toml"), text);
+    sandbox.write("clash.toml", &(sandbox.read("new.toml") + &table("third", 10, "ALL_CAS")));
+    sandbox.run("partitions apply clash.toml").exits(1).says("index 0");
+    sandbox.write("p.conf", CLOSED);
+    sandbox.run("partitions apply p.conf").exits(1).says("which is TOML");
+    assert_eq!(sandbox.read("rsm.toml"), text);
 }
 
 #[test]
 fn a_simulation_with_no_file_keeps_its_edits_in_memory() {
-    let desk = Desk::simulating("fat-tree:4");
-    assert_eq!(desk.json("partitions add a node00004")["file"], json!(null));
-    desk.run("partitions add b node00004").exits(0).says("Kept in memory");
-    assert_eq!(desk.pkeys("node00004"), ["0xffff", "0x8001", "0x8002"]);
-    desk.run("reload").exits(0);
-    desk.run("partitions add c node00005").exits(0);
-    assert_eq!(desk.pkeys("node00004"), ["0xffff"]);
+    let sandbox = Sandbox::simulating("fat-tree:4");
+    assert_eq!(sandbox.json("partitions add a node00004")["file"], json!(null));
+    sandbox.run("partitions add b node00004").exits(0).says("Kept in memory");
+    assert_eq!(sandbox.pkeys("node00004"), ["0xffff", "0x8001", "0x8002"]);
+    sandbox.run("reload").exits(0);
+    sandbox.run("partitions add c node00005").exits(0);
+    assert_eq!(sandbox.pkeys("node00004"), ["0xffff"]);
 }
 
 #[test]
 fn a_rehearsed_edit_that_changes_nothing_says_so() {
-    Desk::simulating("fat-tree:4").run("partitions remove misspelt").exits(0).says("Nothing had to change");
+    Sandbox::simulating("fat-tree:4").run("partitions remove misspelt").exits(0).says("Nothing had to change");
 }
 
 #[test]
 fn a_refused_reload_does_not_delete_the_file_that_replaced_an_unreadable_one() {
-    let desk = Desk::new().with("p.conf", CLOSED).with("new.conf", CLOSED).with("opensm.conf", "sm_priority 1\n");
-    let desk = desk.simulate("fat-tree:4 -P p.conf -F opensm.conf");
-    desk.write("p.conf", "\u{7f}ELF\u{2}\u{1}\0\0");
-    desk.write("opensm.conf", "m_key_protection_level 9\n");
-    desk.run("partitions apply new.conf").exits(1).says("p.conf was changed, but is not in force");
-    assert_eq!(desk.read("p.conf"), CLOSED);
+    let sandbox = Sandbox::new().with("p.conf", CLOSED).with("new.conf", CLOSED).with("opensm.conf", "sm_priority 1\n");
+    let sandbox = sandbox.simulate("fat-tree:4 -P p.conf -F opensm.conf");
+    sandbox.write("p.conf", "\u{7f}ELF\u{2}\u{1}\0\0");
+    sandbox.write("opensm.conf", "m_key_protection_level 9\n");
+    sandbox.run("partitions apply new.conf").exits(1).says("p.conf was changed, but is not in force");
+    assert_eq!(sandbox.read("p.conf"), CLOSED);
 }

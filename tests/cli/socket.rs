@@ -11,20 +11,20 @@ use std::process::Stdio;
 use mad_wire::{Mtu, PKey};
 use sm_api::{Attribute, Edit, Fault, File, Membership, PortAction, REQUEST_LIMIT, Reply, Request, encode_request};
 
-use crate::desk::{Desk, RSMCTL, Run, wait_until};
+use crate::sandbox::{RSMCTL, Run, Sandbox, wait_until, words};
 
-fn connect(desk: &Desk) -> UnixStream {
-    UnixStream::connect(desk.path("socket")).unwrap()
+fn connect(sandbox: &Sandbox) -> UnixStream {
+    UnixStream::connect(sandbox.path("socket")).unwrap()
 }
 
 /// Every request gets one well-formed reply, whatever it is.
-fn send(desk: &Desk, bytes: &[u8]) -> Reply {
-    let mut stream = connect(desk);
+fn send(sandbox: &Sandbox, bytes: &[u8]) -> Reply {
+    let mut stream = connect(sandbox);
     let mut reply = Vec::new();
     let _ = stream.write_all(bytes).and_then(|()| stream.shutdown(Shutdown::Write));
     let _ = stream.read_to_end(&mut reply);
     let request = String::from_utf8_lossy(&bytes[..bytes.len().min(400)]);
-    serde_json::from_slice(&reply).unwrap_or_else(|error| panic!("{error} for {request}\n{}", desk.read("log")))
+    serde_json::from_slice(&reply).unwrap_or_else(|error| panic!("{error} for {request}\n{}", sandbox.read("log")))
 }
 
 fn any_request(random: &mut fastrand::Rng) -> Request {
@@ -89,7 +89,7 @@ fn any_request(random: &mut fastrand::Rng) -> Request {
 
 #[test]
 fn fuzzed_requests_each_get_a_reply_and_leave_the_subnet_up() {
-    let desk = Desk::simulating("fat-tree:4");
+    let sandbox = Sandbox::simulating("fat-tree:4");
     let mut random = fastrand::Rng::with_seed(1);
     let mut answered = 0;
     for round in 0..1500 {
@@ -103,48 +103,49 @@ fn fuzzed_requests_each_get_a_reply_and_leave_the_subnet_up() {
                 _ => bytes.insert(at, random.digit(10) as u8),
             }
         }
-        answered += usize::from(send(&desk, &bytes).result.is_ok());
+        answered += usize::from(send(&sandbox, &bytes).result.is_ok());
     }
     assert!(answered > 100, "only {answered} requests got past the parser");
-    desk.run("sweep").exits(0).says("SUBNET UP");
-    assert!(!desk.read("log").contains("panicked"));
+    sandbox.run("sweep").exits(0).says("SUBNET UP");
+    assert!(!sandbox.read("log").contains("panicked"));
 }
 
 #[test]
 fn an_endless_request_and_another_version_are_refused() {
-    let desk = Desk::simulating("fat-tree:4");
-    assert!(send(&desk, &vec![b' '; REQUEST_LIMIT + 1]).result.unwrap_err().message.contains("at most 32 MiB"));
-    assert!(send(&desk, br#"{"version":2,"request":"status"}"#).result.unwrap_err().message.contains("restart rsm"));
+    let sandbox = Sandbox::simulating("fat-tree:4");
+    assert!(send(&sandbox, &vec![b' '; REQUEST_LIMIT + 1]).result.unwrap_err().message.contains("at most 32 MiB"));
+    assert!(send(&sandbox, br#"{"version":2,"request":"status"}"#).result.unwrap_err().message.contains("restart rsm"));
 }
 
 #[test]
 fn stalled_clients_hold_up_neither_healing_nor_other_clients() {
-    let desk = Desk::simulating("fat-tree:4");
+    let sandbox = Sandbox::simulating("fat-tree:4");
     let stall = |_| {
-        let mut stream = connect(&desk);
+        let mut stream = connect(&sandbox);
         let _ = stream.write_all(b"{\"vers");
         stream
     };
     let stalled: Vec<UnixStream> = (0..600).map(stall).collect();
-    desk.run("sim cut leaf01-00/3").exits(0);
-    wait_until("the repair", || desk.json("status")["links"] == 47);
-    let descriptors = fs::read_dir(format!("/proc/{}/fd", desk.daemon_id())).unwrap().count();
+    sandbox.run("sim cut leaf01-00/3").exits(0);
+    wait_until("the repair", || sandbox.json("status")["links"] == 47);
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", sandbox.daemon_id())).unwrap().count();
     assert!(descriptors < 200, "{descriptors} descriptors for {} clients", stalled.len());
 }
 
 #[test]
+#[ignore = "needs root"]
 fn anyone_may_look_and_only_the_owner_may_change() {
     const NOBODY: u32 = 65534;
-    if !nix::unistd::geteuid().is_root() {
-        return eprintln!("skipped: it takes root to be another user");
-    }
-    let desk = Desk::simulating("fat-tree:4").with("p.conf", "Default=0x7fff : ALL=limited ;\n");
+    assert!(nix::unistd::geteuid().is_root(), "it takes root to be another user");
+    let sandbox = Sandbox::simulating("fat-tree:4").with("p.conf", "Default=0x7fff : ALL=limited ;\n");
     // The build folder may be closed to others. A child's copy leaves no descriptor open for a parallel test to inherit.
-    Run::of(desk.program("cp").args([RSMCTL, "rsmctl"])).exits(0);
+    Run::of(sandbox.program("cp").args([RSMCTL, "rsmctl"])).exits(0);
     for name in ["", "rsmctl", "p.conf"] {
-        fs::set_permissions(desk.path(name), Permissions::from_mode(0o755)).unwrap();
+        fs::set_permissions(sandbox.path(name), Permissions::from_mode(0o755)).unwrap();
     }
-    let guest = |words: &str| Run::of(desk.program(desk.path("rsmctl")).args(words.split(' ')).uid(NOBODY).gid(NOBODY));
+    let guest = |arguments: &str| {
+        Run::of(sandbox.program(sandbox.path("rsmctl")).args(words(arguments)).uid(NOBODY).gid(NOBODY))
+    };
     for query in ["status", "links", "plan", "path node00000 node00005", "smquery lft leaf00-00"] {
         guest(query).exits(0);
     }
@@ -156,25 +157,28 @@ fn anyone_may_look_and_only_the_owner_may_change() {
     {
         guest(change).exits(1).says("only root or the daemon's user");
     }
-    assert_eq!((desk.json("status")["links"].as_u64(), desk.pkeys("node00001")), (Some(48), vec!["0xffff".into()]));
+    assert_eq!(
+        (sandbox.json("status")["links"].as_u64(), sandbox.pkeys("node00001")),
+        (Some(48), vec!["0xffff".into()])
+    );
 }
 
 #[test]
 fn a_command_whose_daemon_ends_does_not_go_on_with_the_real_fabric() {
-    let desk = Desk::simulating("fat-tree:4");
-    let mut command = desk.program(RSMCTL);
+    let sandbox = Sandbox::simulating("fat-tree:4");
+    let mut command = sandbox.program(RSMCTL);
     command.args(["counters", "--interval", "5", "-g", "sim0:1"]).stdout(Stdio::null()).stderr(Stdio::piped());
     let mut counters = command.spawn().unwrap();
     let mut remarks = BufReader::new(counters.stderr.take().unwrap()).lines().map(Result::unwrap);
     assert!(remarks.any(|line| line.contains("watching the counters")));
-    drop(desk);
+    drop(sandbox);
     assert!(remarks.last().unwrap().ends_with("socket any more"));
     assert_eq!(counters.wait().unwrap().code(), Some(3));
 }
 
 #[test]
 fn the_ports_of_a_large_job_fit_in_a_request() {
-    let desk = Desk::simulating("fat-tree:14");
-    let top = desk.json("top --interval 0.25 --hosts node[00000-00685]");
+    let sandbox = Sandbox::simulating("fat-tree:14");
+    let top = sandbox.json("top --interval 0.25 --hosts node[00000-00685]");
     assert_eq!(top["ports"], 6 * 686);
 }

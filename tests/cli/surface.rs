@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::desk::{Desk, RSM, Run, wait_until};
+use crate::sandbox::{RSM, Run, Sandbox, wait_until};
 
 const LIST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/surface.txt");
 
@@ -48,28 +48,30 @@ impl Surface {
         lines.join("\n") + "\n"
     }
 
-    fn beyond(&self, other: &Surface) -> Vec<String> {
+    fn missing_from(&self, other: &Surface) -> Vec<String> {
         let names = self.0.iter().flat_map(|(heading, names)| names.iter().map(move |name| (heading, name)));
         let only = names.filter(|(heading, name)| !other.0.get(*heading).is_some_and(|names| names.contains(*name)));
         only.map(|(heading, name)| format!("{heading}: {name}")).collect()
     }
 }
 
-fn flags(surface: &mut Surface, path: &str, command: &clap::Command) {
+fn add_flags(surface: &mut Surface, path: &str, command: &clap::Command) {
     let heading = format!("arguments of {path}");
     for argument in command.get_arguments().filter(|argument| argument.get_long() != Some("write-manuals")) {
         let longs = argument.get_long().into_iter().chain(argument.get_all_aliases().unwrap_or_default());
         let short = argument.get_short().map(|short| format!("-{short}"));
         let env = argument.get_env().map(|name| format!("${}", name.display()));
         surface.add(&heading, longs.map(|long| format!("--{long}")).chain(short).chain(env));
-        if let Some(long) = argument.get_long().filter(|_| argument.get_action().takes_values()) {
+        if let Some(long) = argument.get_long()
+            && argument.get_action().takes_values()
+        {
             let values = argument.get_possible_values();
             surface.add(&heading, values.iter().map(|value| format!("--{long}={}", value.get_name())));
         }
     }
     for next in command.get_subcommands().filter(|next| !next.is_hide_set()) {
         surface.add(&heading, [next.get_name()]);
-        flags(surface, &format!("{path} {}", next.get_name()), next);
+        add_flags(surface, &format!("{path} {}", next.get_name()), next);
     }
 }
 
@@ -90,7 +92,7 @@ fn fields(prefix: &str, value: &Value) -> Vec<String> {
 }
 
 /// A RoCE port with a PCIe link.
-fn write_sysfs(desk: &Desk) {
+fn write_sysfs(sandbox: &Sandbox) {
     let gid = "0000:0000:0000:0000:0000:ffff:c000:0201";
     let port = [("link_layer", "Ethernet"), ("state", "4: ACTIVE"), ("rate", "100 Gb/sec (4X EDR)"), ("gids/0", gid)];
     let port = port.into_iter().chain([("gid_attrs/types/0", "RoCE v2"), ("gid_attrs/ndevs/0", "eth0")]);
@@ -99,7 +101,7 @@ fn write_sysfs(desk: &Desk) {
     let port = port.map(|(file, text)| (format!("infiniband/mlx5_0/ports/1/{file}"), text));
     let pcie = pcie.map(|(file, text)| (format!("infiniband/mlx5_0/device/{file}"), text));
     for (file, text) in port.chain(pcie).chain([("net/eth0/mtu".into(), "1500")]) {
-        let path = desk.path("sys/class").join(file);
+        let path = sandbox.path("sys/class").join(file);
         fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, text)).unwrap();
     }
 }
@@ -158,7 +160,7 @@ fn fields_of<T: Serialize + DeserializeOwned>(prefix: &str, sample: &Value) -> V
 }
 
 /// What a small simulation with one manager and no traffic leaves empty.
-fn rare_fields(surface: &mut Surface) {
+fn add_rare_fields(surface: &mut Surface) {
     let port = json!({ "node": "a", "guid": "0x0000000000000001", "port": 1 });
     let with_port = |mut more: Value| {
         more.as_object_mut().unwrap().extend(port.as_object().unwrap().clone());
@@ -219,14 +221,15 @@ fn rare_fields(surface: &mut Surface) {
     surface.add("JSON of history", fields_of::<sm_api::Timeline>("", &past));
 }
 
-fn json(surface: &mut Surface, desk: &Desk) {
-    rare_fields(surface);
-    write_sysfs(desk);
-    desk.write("index0.conf", "first=0x0005, indx0 : ALL_CAS=full ;\n");
-    desk.write("plan.csv", "from,to,length\nnode00000,leaf00-00/2,3 m\n");
-    desk.write("opensm.conf", "virt_enabled 2\n");
+fn add_json_fields(surface: &mut Surface, sandbox: &Sandbox) {
+    add_rare_fields(surface);
+    write_sysfs(sandbox);
+    sandbox.write("index0.conf", "first=0x0005, indx0 : ALL_CAS=full ;\n");
+    sandbox.write("plan.csv", "from,to,length\nnode00000,leaf00-00/2,3 m\n");
+    sandbox.write("opensm.conf", "virt_enabled 2\n");
     let mut ask = |heading: &str, words: &str| {
-        surface.add(&format!("JSON of {heading}"), fields("", &desk.run(&format!("--json {}", words.trim())).json()));
+        surface
+            .add(&format!("JSON of {heading}"), fields("", &sandbox.run(&format!("--json {}", words.trim())).json()));
     };
     for (command, arguments) in COMMANDS {
         ask(command, &format!("{command} {arguments}"));
@@ -234,10 +237,10 @@ fn json(surface: &mut Surface, desk: &Desk) {
     ask("a failure", "partitions check opensm.conf");
     ask("partitions add, remove and apply", "partitions apply index0.conf");
     ask("partitions history", "partitions history");
-    wait_until("the grade", || desk.json("status")["routing"]["quality"].is_object());
+    wait_until("the grade", || sandbox.json("status")["routing"]["quality"].is_object());
     ask("status", "status");
     // It holds what the JSON of history does.
-    let has_history = desk.run("--json doctor --since 1h").json()["history"].is_object();
+    let has_history = sandbox.run("--json doctor --since 1h").json()["history"].is_object();
     surface.add("JSON of doctor", has_history.then_some("history"));
     // A list or an object that was empty in one place says nothing more than its fields in another.
     for names in surface.0.iter_mut().filter(|(heading, _)| heading.starts_with("JSON")).map(|(_, names)| names) {
@@ -246,7 +249,7 @@ fn json(surface: &mut Surface, desk: &Desk) {
     }
 }
 
-fn metrics(surface: &mut Surface, address: &str) {
+fn add_metrics(surface: &mut Surface, address: &str) {
     let mut page = String::new();
     wait_until("the grade among the metrics", || {
         page.clear();
@@ -260,8 +263,9 @@ fn metrics(surface: &mut Surface, address: &str) {
     surface.add("labels of metrics", labels.filter_map(|label| Some(label.split_once('=')?.0)));
 }
 
-/// Those of the sample and of the list that rsm knows. Every value is wrong, so that none has to be right.
-fn keys(surface: &mut Surface, desk: &Desk, released: &Surface) {
+/// Adds each key of the sample file and of the released list that rsm knows. It tries each with a wrong value, since
+/// the error then tells a known key from an unknown one without the test knowing any right values.
+fn add_config_keys(surface: &mut Surface, sandbox: &Sandbox, released: &Surface) {
     let mut keys = released.0["keys of rsm.toml"].clone();
     let mut table = "";
     for line in sm_config::sample().lines().map(|line| line.trim_start_matches(['#', ' '])) {
@@ -279,8 +283,8 @@ fn keys(surface: &mut Surface, desk: &Desk, released: &Surface) {
             "partition.group" => "[[partition]]\nname = 'a'\npkey = 1\n[[partition.group]]".into(),
             _ => format!("[{table}]"),
         };
-        desk.write("key.toml", &format!("{header}\n{key} = [[]]\n"));
-        let run = Run::of(desk.program(RSM).args(["--simulate", "--check", "-F", "key.toml"])).exits(1);
+        sandbox.write("key.toml", &format!("{header}\n{key} = [[]]\n"));
+        let run = Run::of(sandbox.program(RSM).args(["--simulate", "--check", "-F", "key.toml"])).exits(1);
         !run.err.contains("unknown key")
     };
     assert!(!is_known(&"manager.misspelt".into()) && !is_known(&"partition.group.misspelt".into()));
@@ -288,7 +292,7 @@ fn keys(surface: &mut Surface, desk: &Desk, released: &Surface) {
 }
 
 /// Nothing lists the kinds, so only the loss of one is seen.
-fn kinds(surface: &mut Surface, released: &Surface) {
+fn add_finding_kinds(surface: &mut Surface, released: &Surface) {
     let again = |name: &String| serde_json::from_value::<sm_core::health::Kind>(json!(name)).map(|kind| json!(kind));
     let is_known = |name: &&String| again(name).is_ok_and(|again| again == **name);
     surface.add("kinds of findings", released.0["kinds of findings"].iter().filter(is_known));
@@ -301,16 +305,16 @@ fn no_released_name_goes_away_and_no_new_one_goes_unlisted() {
     let released = Surface::parse(&text);
     let mut found = Surface::default();
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-    let desk = Desk::simulating(&format!("fat-tree:4 --metrics {address}"));
-    flags(&mut found, "rsm", &rsm::daemon::command());
-    flags(&mut found, "rsmctl", &rsm::ctl::command());
-    json(&mut found, &desk);
-    metrics(&mut found, &address);
-    keys(&mut found, &desk, &released);
-    kinds(&mut found, &released);
+    let sandbox = Sandbox::simulating(&format!("fat-tree:4 --metrics {address}"));
+    add_flags(&mut found, "rsm", &rsm::daemon::command());
+    add_flags(&mut found, "rsmctl", &rsm::ctl::command());
+    add_json_fields(&mut found, &sandbox);
+    add_metrics(&mut found, &address);
+    add_config_keys(&mut found, &sandbox, &released);
+    add_finding_kinds(&mut found, &released);
 
-    let gone = released.beyond(&found);
-    let new = found.beyond(&released);
+    let gone = released.missing_from(&found);
+    let new = found.missing_from(&released);
     assert!(gone.is_empty(), "scripts rely on these, and they are gone: {gone:#?}");
     if std::env::var_os("RSM_EXTEND").is_some() {
         let preface: String = text.split_inclusive('\n').take_while(|line| line.starts_with('#')).collect();

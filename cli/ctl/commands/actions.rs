@@ -1,23 +1,24 @@
-//! Acting on the manager and its links.
+//! The commands that change something and get a message back: `port`, `sweep`, `reload` and `handover`.
 
 use rsm_text::{Diagnostic, printable};
 use sm_api::{Done, PortAction, Refusal, RefusalKind, Request, Serviced};
 
+use super::arguments::OnePort;
 use crate::ctl::session::remark;
 use crate::ctl::{Outcome, Session};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum PortCommand {
     /// Move the routes off a link, and turn it off
-    Disable(Risky),
+    Disable(ForcedPort),
     /// Turn a disabled port on again
-    Enable(Target),
+    Enable(OnePort),
     /// Take a link down, and let it train again
-    Reset(Risky),
+    Reset(ForcedPort),
     /// Move the routes off a link, a range of ports or a whole switch, and leave the links up
     ///
     /// A whole switch is then in maintenance, and raises no alarm until it is released. Under `rsm --watch` no route
-    /// moves, and only the alarms end.
+    /// moves, and a drain only silences the alarms.
     Drain {
         #[command(flatten)]
         cables: Cables,
@@ -28,9 +29,9 @@ pub enum PortCommand {
         #[arg(long)]
         dry_run: bool,
     },
-    /// Route over links again that were drained, or held for flapping, and end a switch's maintenance
+    /// Route again over links that were drained or avoided for flapping, and end a switch's maintenance
     Release(Cables),
-    /// Say that a missing cable or switch is gone for good, which ends its finding
+    /// Stop reporting a missing cable or switch that is gone for good
     Forget(Cables),
 }
 
@@ -45,48 +46,44 @@ pub struct Cables {
 }
 
 #[derive(Debug, clap::Args)]
-pub struct Target {
-    /// Such as leaf01/7. While the link is up, either end will do
-    #[arg(value_name = "NODE/PORT")]
-    pub port: String,
-}
-
-#[derive(Debug, clap::Args)]
-pub struct Risky {
+pub struct ForcedPort {
     #[command(flatten)]
-    target: Target,
+    target: OnePort,
     /// Do it even if it cuts hosts off
     #[arg(long)]
     force: bool,
 }
 
 pub(super) fn port(session: &Session, command: PortCommand) -> Outcome {
-    let set = |action, Target { port }, force| change(session, &Request::Port { port, action, force });
+    let set = |action, OnePort { port }, force| change(session, &Request::Port { port, action, force });
     match command {
-        PortCommand::Disable(Risky { target, force }) => set(PortAction::Disable, target, force),
+        PortCommand::Disable(ForcedPort { target, force }) => set(PortAction::Disable, target, force),
         PortCommand::Enable(target) => set(PortAction::Enable, target, false),
-        PortCommand::Reset(Risky { target, force }) => set(PortAction::Reset, target, force),
+        PortCommand::Reset(ForcedPort { target, force }) => set(PortAction::Reset, target, force),
         PortCommand::Drain { cables, force, dry_run: true } => {
             super::plan::dry_run(session, &Request::PlanDrain { port: cables.target, force })
         }
         PortCommand::Drain { cables: Cables { target, reason }, force, dry_run: false } => {
-            let earlier = Request::Port { port: target.clone(), action: PortAction::Drain, force };
-            service(session, reason.is_none().then_some(earlier), &Request::Drain { target, reason, force })
+            let fallback = Request::Port { port: target.clone(), action: PortAction::Drain, force };
+            change_drains(session, reason.is_none().then_some(fallback), &Request::Drain { target, reason, force })
         }
         PortCommand::Release(Cables { target, reason }) => {
-            let earlier = Request::Port { port: target.clone(), action: PortAction::Release, force: false };
-            service(session, reason.is_none().then_some(earlier), &Request::Release { target, reason })
+            let fallback = Request::Port { port: target.clone(), action: PortAction::Release, force: false };
+            change_drains(session, reason.is_none().then_some(fallback), &Request::Release { target, reason })
         }
-        PortCommand::Forget(Cables { target, reason }) => service(session, None, &Request::Forget { target, reason }),
+        PortCommand::Forget(Cables { target, reason }) => {
+            change_drains(session, None, &Request::Forget { target, reason })
+        }
     }
 }
 
-/// `earlier` is the same request for a daemon of release 0.1.0, as in the middle of an upgrade.
-fn service(session: &Session, earlier: Option<Request>, request: &Request) -> Outcome {
-    let done: Serviced = match (session.ask(request), earlier) {
-        (Err(refusal), Some(earlier)) if refusal.is_of_an_unknown_request() => {
+/// Sends a drain, release or forget. A daemon of release 0.1.0, as in the middle of an upgrade, does not know those
+/// requests, and gets `fallback` instead.
+fn change_drains(session: &Session, fallback: Option<Request>, request: &Request) -> Outcome {
+    let done: Serviced = match (session.ask(request), fallback) {
+        (Err(refusal), Some(fallback)) if refusal.is_of_an_unknown_request() => {
             let note = Diagnostic::warning("the daemon is of an earlier release, which takes one cable at a time");
-            session.ask(&earlier).map_err(|refusal| refusal.because(&[note]))?
+            session.ask(&fallback).map_err(|refusal| refusal.because(&[note]))?
         }
         (done, _) => done?,
     };
@@ -110,7 +107,7 @@ pub(super) fn handover(session: &Session, is_confirmed: bool) -> Outcome {
     for risk in &risks {
         remark(&risk.rendered);
     }
-    if !risks.is_empty() && !is_confirmed && session.can_ask() {
+    if !risks.is_empty() && !is_confirmed && session.is_interactive() {
         session.confirm("Hand over all the same?")?;
     }
     show(session, session.ask(&Request::Handover)?)

@@ -3,7 +3,7 @@
 use rsm_text::{count, printable};
 use sm_api::{Path, ServerPaths, ServersWhy, Why, left_out};
 
-use super::path::Ends;
+use super::arguments::Ends;
 use crate::ctl::{Outcome, Session};
 
 pub(super) fn show_why(session: &Session, ends: &Ends, servers: ServersWhy, explain: fn(&Why) -> String) -> Outcome {
@@ -16,15 +16,16 @@ pub(super) fn show_why(session: &Session, ends: &Ends, servers: ServersWhy, expl
         let from = printable(&ends.from);
         let to = printable(&ends.to);
         let all = count(pairs.len(), "pair");
-        let each = digest(pairs, explain);
+        let each = explain_distinct(pairs, explain);
         let absent = left_out(absent);
         format!("{each}{absent}{from} and {to} {verdict} of the {all} of their ports on the fabric.\n")
     })?;
     Ok(servers.pairs.iter().any(|pair| pair.can_talk && !pair.ipoib_blocked))
 }
 
-/// Explains one pair of each kind. Two servers of eight adapters have 64 pairs, which mostly differ only in their names.
-fn digest(pairs: &[Why], explain: fn(&Why) -> String) -> String {
+/// Explains one pair of each kind. Two servers of eight adapters have 64 pairs, which mostly differ only in their
+/// names.
+fn explain_distinct(pairs: &[Why], explain: fn(&Why) -> String) -> String {
     let mut kinds: Vec<(String, Vec<&Why>)> = Vec::new();
     for pair in pairs {
         let nameless = explain(pair).replace(&pair.from.to_string(), "A").replace(&pair.to.to_string(), "B");
@@ -43,7 +44,7 @@ fn digest(pairs: &[Why], explain: fn(&Why) -> String) -> String {
     text
 }
 
-/// A job uses every rail, so each has to work.
+/// Prints the path on each rail. It succeeds only if all of them work, since a job uses every rail.
 pub(super) fn show_paths(
     session: &Session,
     servers: ServerPaths,

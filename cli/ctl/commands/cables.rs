@@ -4,12 +4,14 @@ use std::time::{Duration, Instant};
 
 use rsm_text::{Table, count};
 use serde::Serialize;
-use sm_api::{CableModule, CablePage, CablePort, FanState, MeasuredRate, Refusal, Request, SwitchSensors};
+use sm_api::{
+    CableModule, CablePage, CablePort, FanState, MeasuredRate, Poller, Ports, Refusal, Request, SwitchSensors,
+};
 
-use super::counters::{Poller, Ports, seconds};
+use super::arguments::seconds;
 use crate::ctl::Outcome;
+use crate::ctl::formatting::{Summary, duration, or_dash};
 use crate::ctl::session::{Session, remark};
-use crate::ctl::words::{Summary, duration, or_dash};
 
 const UNKNOWN: &str = "unknown";
 
@@ -25,7 +27,7 @@ pub struct Args {
     interval: Option<Duration>,
 }
 
-fn known(value: Option<impl ToString>) -> String {
+fn or_unknown(value: Option<impl ToString>) -> String {
     value.map_or_else(|| UNKNOWN.into(), |value| value.to_string())
 }
 
@@ -33,42 +35,44 @@ fn exponent(rate: f64) -> String {
     if rate == 0.0 { "0".into() } else { format!("{rate:.1e}") }
 }
 
-/// What a module says, or a dash for what its kind cannot have.
-fn sensed(port: &CablePort, value: impl FnOnce(&CableModule) -> Option<String>) -> String {
+/// A reading of a module's sensor, or a dash if there is no module or it is passive copper, which has no sensors.
+fn sensor_value(port: &CablePort, value: impl FnOnce(&CableModule) -> Option<String>) -> String {
     match &port.module {
         Some(module) if matches!(module.kind.as_str(), "passive_copper" | "unplugged") => "-".into(),
-        module => known(module.as_ref().and_then(value)),
+        module => or_unknown(module.as_ref().and_then(value)),
     }
 }
 
-fn printed_on(port: &CablePort, value: impl FnOnce(&CableModule) -> Option<String>) -> String {
+/// A fixed fact of a module, such as its serial number, or a dash if there is no module.
+fn label_value(port: &CablePort, value: impl FnOnce(&CableModule) -> Option<String>) -> String {
     match &port.module {
         Some(module) if module.kind == "unplugged" => "-".into(),
-        module => known(module.as_ref().and_then(value)),
+        module => or_unknown(module.as_ref().and_then(value)),
     }
 }
 
 fn temperature(port: &CablePort) -> String {
-    sensed(port, |module| Some(format!("{:.1} C", module.temperature_celsius?)))
+    sensor_value(port, |module| Some(format!("{:.1} C", module.temperature_celsius?)))
 }
 
 fn length(port: &CablePort) -> String {
-    printed_on(port, |module| Some(format!("{} m", module.length_meters?)))
+    label_value(port, |module| Some(format!("{} m", module.length_meters?)))
 }
 
-fn weakest(lanes: &[Option<f64>]) -> Option<String> {
+/// The lowest optical power of any lane, with a question mark if some lane is unknown.
+fn weakest_lane(lanes: &[Option<f64>]) -> Option<String> {
     let doubt = if lanes.contains(&None) { "?" } else { "" };
     Some(format!("{:.1} dBm{doubt}", lanes.iter().flatten().copied().min_by(f64::total_cmp)?))
 }
 
 fn by_lane(lanes: &[Option<f64>]) -> Option<String> {
-    weakest(lanes)?;
-    let each: Vec<String> = lanes.iter().map(|dbm| known(dbm.map(|dbm| format!("{dbm:.1}")))).collect();
+    weakest_lane(lanes)?;
+    let each: Vec<String> = lanes.iter().map(|dbm| or_unknown(dbm.map(|dbm| format!("{dbm:.1}")))).collect();
     Some(format!("{} dBm", each.join(", ")))
 }
 
-/// With one reading only, rsm has measured nothing yet, and the device's own figure stands in. After a change of
-/// cable that figure is the old cable's, and the daemon gives no raw rate either.
+/// The symbol error rate. After one reading rsm has measured none yet, so it shows the device's own figure. That is
+/// left out after a change of cable, which the lack of a raw rate shows, since it is then the old cable's.
 fn symbol_rate(port: &CablePort) -> Option<f64> {
     match (&port.symbol_ber, &port.raw_ber) {
         (Some(measured), _) => Some(measured.rate),
@@ -77,7 +81,7 @@ fn symbol_rate(port: &CablePort) -> Option<f64> {
     }
 }
 
-fn remarks(port: &CablePort) -> String {
+fn alarms(port: &CablePort) -> String {
     let all: Vec<&str> = port.alarms.iter().chain(&port.auto_drain).map(String::as_str).collect();
     all.join(",")
 }
@@ -98,20 +102,21 @@ fn ports_table(ports: &[CablePort]) -> String {
         "ALARMS",
     ]);
     for port in ports {
-        let rate = |measured: &Option<MeasuredRate>| known(measured.as_ref().map(|measured| exponent(measured.rate)));
+        let rate =
+            |measured: &Option<MeasuredRate>| or_unknown(measured.as_ref().map(|measured| exponent(measured.rate)));
         table.row(&[
             &port.port,
             &or_dash(port.peer.as_ref()),
-            &printed_on(port, |module| module.part.clone()),
-            &printed_on(port, |module| module.serial.clone()),
+            &label_value(port, |module| module.part.clone()),
+            &label_value(port, |module| module.serial.clone()),
             &length(port),
             &temperature(port),
-            &sensed(port, |module| weakest(&module.rx_power_dbm)),
-            &known(port.fec.as_ref().map(|fec| &fec.mode)),
+            &sensor_value(port, |module| weakest_lane(&module.rx_power_dbm)),
+            &or_unknown(port.fec.as_ref().map(|fec| &fec.mode)),
             &rate(&port.raw_ber),
             &rate(&port.effective_ber),
-            &known(symbol_rate(port).map(exponent)),
-            &remarks(port),
+            &or_unknown(symbol_rate(port).map(exponent)),
+            &alarms(port),
         ]);
     }
     table.to_string()
@@ -119,13 +124,13 @@ fn ports_table(ports: &[CablePort]) -> String {
 
 fn switches_table(switches: &[SwitchSensors]) -> String {
     let mut table = Table::new(&["SWITCH", "TEMP", "LIMIT", "FANS (RPM)", "ALARMS"]);
-    let celsius = |value: Option<f64>| known(value.map(|value| format!("{value:.1} C")));
+    let celsius = |value: Option<f64>| or_unknown(value.map(|value| format!("{value:.1} C")));
     let fan = |fan: &FanState| match fan.state.as_deref() {
-        Some("ok") | None => known(fan.rpm),
-        Some(state) => format!("{}({state})", known(fan.rpm)),
+        Some("ok") | None => or_unknown(fan.rpm),
+        Some(state) => format!("{}({state})", or_unknown(fan.rpm)),
     };
     for switch in switches {
-        let fans = known(switch.fans.as_ref().map(|fans| fans.iter().map(fan).collect::<Vec<_>>().join(" ")));
+        let fans = or_unknown(switch.fans.as_ref().map(|fans| fans.iter().map(fan).collect::<Vec<_>>().join(" ")));
         let now = celsius(switch.temperature_celsius);
         let limit = celsius(switch.temperature_limit_celsius);
         table.row(&[&switch.port.node_label(), &now, &limit, &fans, &switch.alarms.join(",")]);
@@ -133,10 +138,10 @@ fn switches_table(switches: &[SwitchSensors]) -> String {
     table.to_string()
 }
 
-fn judged(measured: &MeasuredRate) -> String {
+fn rate_and_verdict(measured: &MeasuredRate) -> String {
     let verdict = match measured.verdict.as_str() {
         "over" => "over the limit of",
-        "stopped" => "they have stopped, but were over the limit of",
+        "stopped" => "the errors have stopped, but were over the limit of",
         "within" => "within the limit of",
         _ => "too early to judge by the limit of",
     };
@@ -145,40 +150,40 @@ fn judged(measured: &MeasuredRate) -> String {
     format!("{} ({errors} in {time}): {verdict} {:e}", exponent(measured.rate), measured.limit)
 }
 
-fn in_full(port: &CablePort) -> String {
+fn port_details(port: &CablePort) -> String {
     let mut lines = Summary::default();
     lines.line("Port", &port.port);
     lines.line("Peer", or_dash(port.peer.as_ref()));
-    lines.line("Kind", known(port.module.as_ref().map(|module| module.kind.replace('_', " "))));
-    lines.line("Vendor", printed_on(port, |module| module.vendor.clone()));
-    lines.line("Part", printed_on(port, |module| module.part.clone()));
-    lines.line("Revision", printed_on(port, |module| module.revision.clone()));
-    lines.line("Serial", printed_on(port, |module| module.serial.clone()));
+    lines.line("Kind", or_unknown(port.module.as_ref().map(|module| module.kind.replace('_', " "))));
+    lines.line("Vendor", label_value(port, |module| module.vendor.clone()));
+    lines.line("Part", label_value(port, |module| module.part.clone()));
+    lines.line("Revision", label_value(port, |module| module.revision.clone()));
+    lines.line("Serial", label_value(port, |module| module.serial.clone()));
     lines.line("Length", length(port));
     lines.line("Temperature", temperature(port));
-    lines.line("Receives", sensed(port, |module| by_lane(&module.rx_power_dbm)));
-    lines.line("Sends", sensed(port, |module| by_lane(&module.tx_power_dbm)));
+    lines.line("Receives", sensor_value(port, |module| by_lane(&module.rx_power_dbm)));
+    lines.line("Sends", sensor_value(port, |module| by_lane(&module.tx_power_dbm)));
     let fec = port.fec.as_ref().map(|fec| match (fec.corrected_blocks, fec.uncorrectable_blocks) {
         (Some(corrected), Some(lost)) => format!("{}; {corrected} blocks corrected, {lost} not", fec.mode),
         _ => fec.mode.clone(),
     });
-    lines.line("FEC", known(fec));
-    lines.line("Raw BER", known(port.raw_ber.as_ref().map(judged)));
-    lines.line("Effective BER", known(port.effective_ber.as_ref().map(judged)));
-    lines.line("Symbol BER", known(port.symbol_ber.as_ref().map(judged)));
+    lines.line("FEC", or_unknown(fec));
+    lines.line("Raw BER", or_unknown(port.raw_ber.as_ref().map(rate_and_verdict)));
+    lines.line("Effective BER", or_unknown(port.effective_ber.as_ref().map(rate_and_verdict)));
+    lines.line("Symbol BER", or_unknown(port.symbol_ber.as_ref().map(rate_and_verdict)));
     let since_clear = port.since_clear.as_ref().map(|own| {
         let rates = [own.raw_ber, own.effective_ber, own.symbol_ber];
-        let [raw, effective, symbol] = rates.map(|rate| known(rate.map(exponent)));
+        let [raw, effective, symbol] = rates.map(|rate| or_unknown(rate.map(exponent)));
         format!("raw {raw}, effective {effective}, symbol {symbol}, over {}", duration(own.seconds))
     });
-    lines.line("Since its clear", known(since_clear));
+    lines.line("Since cleared", or_unknown(since_clear));
     let down = port.link_down.as_ref().map(|down| match &down.reason {
         Some(reason) => format!("because of {reason}"),
-        None => "not that the device remembers".into(),
+        None => "the device has no record of one".into(),
     });
-    lines.line("Last down", known(down));
-    if !remarks(port).is_empty() {
-        lines.line("Alarms", remarks(port));
+    lines.line("Last link down", or_unknown(down));
+    if !alarms(port).is_empty() {
+        lines.line("Alarms", alarms(port));
     }
     lines.text()
 }
@@ -187,7 +192,7 @@ fn render(all: &CablePage, is_one_port: bool) -> String {
     let mut parts = Vec::new();
     match &all.ports[..] {
         [] => {}
-        [only] if is_one_port => parts.push(in_full(only)),
+        [only] if is_one_port => parts.push(port_details(only)),
         ports => parts.push(ports_table(ports)),
     }
     if !all.switches.is_empty() {
@@ -196,9 +201,10 @@ fn render(all: &CablePage, is_one_port: bool) -> String {
     parts.join("\n")
 }
 
-/// What is shown, and how much of it is in doubt. With `--alarms`, the lists alone would not tell.
+/// The readings to print, with counts of those that are missing or old. With `--alarms`, empty lists would otherwise
+/// look like a clean result.
 #[derive(Serialize)]
-struct Shown {
+struct Readings {
     #[serde(flatten)]
     all: CablePage,
     unknown_ports: usize,
@@ -207,9 +213,10 @@ struct Shown {
     stale_ports: usize,
 }
 
-impl Shown {
-    /// Says what is in doubt. `took` is the time since the last reading began.
-    fn with_notes(all: CablePage, took: Duration) -> Shown {
+impl Readings {
+    /// Counts the missing and old readings, and prints a note on each kind. `took` is the time since the last reading
+    /// began.
+    fn with_notes(all: CablePage, took: Duration) -> Readings {
         let is_unknown =
             |port: &&CablePort| port.peer.is_some() && (port.module.is_none() || port.since_clear.is_none());
         let unknown_ports = all.ports.iter().filter(is_unknown).count();
@@ -223,7 +230,9 @@ impl Shown {
         }
         if !unknown.is_empty() {
             let unknown = unknown.join(" and ");
-            remark(&format!("note: not all is known of {unknown}: the devices do not offer it, or did not answer"));
+            remark(&format!(
+                "note: some readings of {unknown} are unknown: the devices do not offer them, or did not answer"
+            ));
         }
         let ages = all.ports.iter().filter_map(|port| Some((port.since_clear.as_ref()?.age_seconds, &port.port)));
         let stale: Vec<_> = ages.filter(|&(age, _)| age > took.as_secs()).collect();
@@ -232,33 +241,33 @@ impl Shown {
             let ports = count(stale_ports, "port");
             let age = duration(age as f64);
             remark(&format!(
-                "note: {ports} did not answer now, so earlier readings stand in. That of {port} is {age} old"
+                "note: {ports} did not answer now, so earlier readings are shown. That of {port} is {age} old"
             ));
         }
-        Shown { all, unknown_ports, unknown_switches, stale_ports }
+        Readings { all, unknown_ports, unknown_switches, stale_ports }
     }
 }
 
-fn read(session: &Session, args: &Args) -> Result<Shown, Refusal> {
+fn read(session: &Session, args: &Args) -> Result<Readings, Refusal> {
     let read_once = || session.ask::<()>(&Request::ReadCables { name: args.node.clone() });
     if args.interval.is_some() {
         // The counters say when a link goes down, and give the symbol errors of devices that have no registers.
         let mut poller = Poller::new(session, Ports::Named(args.node.clone()));
         let first = poller.poll()?;
         read_once()?;
-        poller.go_on(first, args.interval, Duration::ZERO)?;
+        poller.finish_watch(first, args.interval, Duration::ZERO)?;
     }
     let began = Instant::now();
     read_once()?;
     let all = sm_api::all_cables(session, args.node.clone())?;
-    Ok(Shown::with_notes(all, began.elapsed()))
+    Ok(Readings::with_notes(all, began.elapsed()))
 }
 
 pub(super) fn run(session: &Session, args: Args) -> Outcome {
     let mut shown = read(session, &args)?;
     let all = &mut shown.all;
     if args.alarms {
-        all.ports.retain(|port| !remarks(port).is_empty());
+        all.ports.retain(|port| !alarms(port).is_empty());
         all.switches.retain(|switch| !switch.alarms.is_empty());
     }
     all.ports.sort_by_cached_key(|row| (row.port.node_label(), row.port.guid, row.port.port));

@@ -8,7 +8,7 @@ use rsm_text::{Access, count};
 use serde::Serialize;
 use sm_api::{CaptureException, CaptureOutcome, CaptureSummary, Captured, Refusal, Request};
 
-use crate::ctl::words::Summary;
+use crate::ctl::formatting::Summary;
 use crate::ctl::{Outcome, Session};
 
 #[derive(Debug, clap::Args)]

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use rsm_text::Table;
 use sm_api::{CounterPage, PortCounters, Refusal, Restart};
-pub(super) use sm_api::{Poller, Ports};
 
+use super::arguments::seconds;
 use crate::ctl::Outcome;
 use crate::ctl::session::{Session, remark};
 
@@ -22,13 +22,8 @@ pub struct Args {
     interval: Option<Duration>,
 }
 
-pub(super) fn seconds(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().filter(|seconds| (0.25..=86_400.0).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or_else(|| "give a number of seconds from 0.25 to 86400".into())
-}
-
-/// `12.5 GB`, `300 k`.
-pub(super) fn scaled(value: f64, unit: &str) -> String {
+/// A value with three digits and an SI prefix, as in `12.5 GB` or `300 k`.
+fn scaled(value: f64, unit: &str) -> String {
     let power = (1..=6).take_while(|&power| value >= 999.5 * 1000f64.powi(power - 1)).last().unwrap_or(0);
     let value = value / 1000f64.powi(power);
     let prefix = ["", "k", "M", "G", "T", "P", "E"][power as usize];
@@ -36,7 +31,7 @@ pub(super) fn scaled(value: f64, unit: &str) -> String {
     format!("{value:.decimals$} {prefix}{unit}").trim_end().into()
 }
 
-/// Never a rate of zero for a counter that cannot move.
+/// A counter that is saturated cannot rise, so it is shown as that and not as a rate of zero.
 fn rate(port: &PortCounters, counter: &str, per_second: Option<f64>, unit: &str) -> String {
     match per_second {
         _ if port.saturated.iter().any(|name| name == counter) => "saturated".into(),
@@ -45,7 +40,7 @@ fn rate(port: &PortCounters, counter: &str, per_second: Option<f64>, unit: &str)
     }
 }
 
-/// Sending, receiving and waiting.
+/// The rates of sending, of receiving and of PortXmitWait.
 pub(super) fn rates(port: &PortCounters) -> [String; 3] {
     [
         rate(port, "PortXmitData", port.xmit_bytes_per_second.map(|bytes| bytes * 8.0), "b"),
@@ -114,11 +109,5 @@ mod tests {
     fn sizes_keep_three_digits() {
         let sizes = [0.0, 999.0, 999.6, 12.5e9, 99.96e6, u64::MAX as f64].map(|size| scaled(size, "B"));
         assert_eq!(sizes, ["0 B", "999 B", "1.0 kB", "12.5 GB", "100 MB", "18.4 EB"]);
-    }
-
-    #[test]
-    fn an_interval_is_a_sane_number_of_seconds() {
-        assert_eq!(seconds("0.5"), Ok(Duration::from_millis(500)));
-        assert!(["0", "-1", "NaN", "inf", "1e30", "5m", ""].iter().all(|text| seconds(text).is_err()));
     }
 }

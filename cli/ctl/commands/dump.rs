@@ -6,7 +6,7 @@ use rsm_text::printable;
 use serde::Serialize;
 use sm_api::{Dump, DumpFile, Refusal, Request};
 
-use crate::ctl::words::Summary;
+use crate::ctl::formatting::Summary;
 use crate::ctl::{Outcome, Session};
 
 #[derive(Serialize)]
@@ -36,7 +36,7 @@ fn render(dumped: &Dumped) -> String {
         if *name == DumpFile::SlToVl.name() {
             format!("{name}, since QoS is off")
         } else {
-            format!("{name}, which only a master has that routes a tree with ftree or auto")
+            format!("{name}, since it needs a master that routes a fat tree with ftree or auto")
         }
     };
     let mut summary = Summary::default();

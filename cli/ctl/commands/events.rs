@@ -1,11 +1,11 @@
 //! `rsmctl events`.
 
-use rsm_text::printable;
-use sm_api::{Event, EventFilter, Events, Lapse, Refusal, RefusalKind, Request};
+use sm_api::{EventFilter, Events, Lapse, Refusal, RefusalKind, Request};
 
-use super::timeline::{self, PeriodArgs};
+use super::arguments::PeriodArgs;
+use super::history;
 use crate::ctl::session::remark;
-use crate::ctl::{Outcome, Session};
+use crate::ctl::{Outcome, Session, formatting};
 
 /// As many as a daemon has in memory.
 const USUAL_LAST: u16 = 4096;
@@ -24,15 +24,12 @@ pub struct Args {
     #[arg(long, value_name = "NODE[/PORT]")]
     node: Option<String>,
     /// List the last N that match
-    #[arg(short = 'n', long, value_name = "N", default_value_t = USUAL_LAST, value_parser = clap::value_parser!(u16).range(1..=20_000))]
+    #[arg(short = 'n', long, value_name = "N", default_value_t = USUAL_LAST)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=20_000))]
     last: u16,
 }
 
-pub(super) fn line(event: &Event) -> String {
-    format!("{}  {:7}  {:17}  {}\n", event.time, event.severity, printable(&event.kind), printable(&event.message))
-}
-
-/// On standard error, so that each line of the output is an event.
+/// Names the gaps in the record. That goes to standard error, so that each line of the output is an event.
 fn tell_what_is_missing(session: &Session, filter: &EventFilter, found: &Events) {
     if session.json() && filter.after.is_none() {
         return;
@@ -40,10 +37,10 @@ fn tell_what_is_missing(session: &Session, filter: &EventFilter, found: &Events)
     if found.has_earlier {
         remark("note: earlier events match too. -n lists more, and --until goes further back");
     }
-    // Whoever asks for all that there is can see where it begins.
+    // Without --since, the first event shows where the record begins, so that gap needs no note.
     let is_evident = |reason| reason == Lapse::NotBegun && filter.scope.since.is_none() && !found.events.is_empty();
     let gaps: Vec<_> = found.unrecorded.iter().filter(|gap| !is_evident(gap.reason)).cloned().collect();
-    for line in timeline::unrecorded(&gaps) {
+    for line in history::unrecorded(&gaps) {
         remark(&format!("note: not on record {line}"));
     }
 }
@@ -52,7 +49,7 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
     let kinds = args.kind.iter().map(|kind| kind.trim().to_ascii_lowercase().replace('-', "_")).collect();
     let mut filter =
         EventFilter { scope: args.period.scope(args.node), kinds, severity: None, last: args.last.into(), after: None };
-    // This much a daemon of the first release can answer too.
+    // A daemon of release 0.1.0 has no filters, but can answer a request that uses none.
     let is_plain = filter == EventFilter { last: USUAL_LAST.into(), ..EventFilter::default() };
     let request = |filter: &EventFilter, after| match after {
         Some(after) if is_plain => Request::Events { after, wait: true },
@@ -67,7 +64,7 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
         latest => latest?,
     };
     if !args.follow {
-        session.show(&latest, |latest| latest.events.iter().map(line).collect())?;
+        session.show(&latest, |latest| latest.events.iter().map(formatting::event).collect())?;
         tell_what_is_missing(session, &filter, &latest);
         return Ok(true);
     }
@@ -75,7 +72,9 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
     filter.after = Some(0);
     loop {
         tell_what_is_missing(session, &filter, &latest);
-        latest.events.iter().try_for_each(|event| session.show(event, line))?;
+        for event in &latest.events {
+            session.show(event, formatting::event)?;
+        }
         if session.pipe_closed() {
             return Ok(true);
         }
@@ -85,6 +84,7 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
         let started = latest.started;
         latest = session.ask(&request(&filter, Some(after)))?;
         if latest.started != started {
+            // The daemon has restarted, and numbers its events from the beginning again.
             after = 0;
             latest.last_number = 0;
             latest.events = Vec::new();

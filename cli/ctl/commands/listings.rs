@@ -3,7 +3,7 @@
 use rsm_text::Table;
 use sm_api::{Groups, Links, NodeKind, Nodes, Request, host_list, partition_label};
 
-use crate::ctl::words::{self, or_dash};
+use crate::ctl::formatting::{self, or_dash};
 use crate::ctl::{Outcome, Session};
 
 pub(super) fn nodes(session: &Session) -> Outcome {
@@ -36,7 +36,7 @@ pub(super) fn links(session: &Session) -> Outcome {
                 near,
                 far,
                 &link.state,
-                &words::grade(link),
+                &formatting::width_and_speed(link),
                 &or_dash(link.rate_gbps),
                 &or_dash(link.mtu),
                 &note,

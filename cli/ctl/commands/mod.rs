@@ -1,6 +1,7 @@
 //! The commands: their arguments, the requests that they make, and their replies as text.
 
 mod actions;
+mod arguments;
 mod between_servers;
 mod cables;
 mod capture;
@@ -10,7 +11,6 @@ mod dump;
 mod events;
 mod history;
 mod import;
-mod isolation;
 mod listings;
 mod partitions;
 mod path;
@@ -18,10 +18,8 @@ mod perf;
 mod plan;
 mod servers;
 mod sim;
-mod sim_physical;
 mod smquery;
 mod status;
-mod timeline;
 mod token;
 mod top;
 mod topology;
@@ -35,14 +33,14 @@ use super::{Outcome, Session};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Show the role, counts, routing engine, last sweep, open problems and the fabric's faults
+    /// Show the manager's state, the subnet's size and routing, and any problems
     Status,
-    /// Show the managers, or one attribute as its device holds it now
+    /// Show the subnet managers, or read one attribute from a device, as sminfo and smpquery do
     #[command(subcommand)]
     Smquery(smquery::Query),
     /// List the switches and adapters
     Nodes,
-    /// List the servers, with their adapters, rails and leaves
+    /// List the servers, with the leaf switch and the rail of each adapter
     Servers {
         /// Only these, as gpu[01-16]
         list: Vec<String>,
@@ -51,10 +49,10 @@ pub enum Command {
     Links,
     /// List the multicast groups
     Groups,
-    /// List what has happened, also before a restart
+    /// List events, such as links that went down, including those from before a restart
     Events(events::Args),
     /// Show what happened at a server, a switch or a port, and when: findings, events, errors, traffic and cables
-    History(timeline::Args),
+    History(history::Args),
     /// Print the cabling
     Topology {
         /// For ibsim and `rsm --simulate`, for Graphviz, or as Slurm's topology.conf
@@ -71,7 +69,7 @@ pub enum Command {
     Capture(capture::Args),
     /// Show each hop from A to B with its rate, MTU and errors, and the partitions that they share
     Path(path::Args),
-    /// Show what would change, and how good the routes would be. Changes nothing
+    /// Preview a takeover, a lost cable or switch, or another routing engine. Changes nothing
     Plan(plan::Args),
     /// List, check, preview, edit and explain partitions
     Partitions(partitions::Args),
@@ -79,20 +77,20 @@ pub enum Command {
     Counters(counters::Args),
     /// Show each cable's part, serial number, temperature, light and bit error rates, and the switches' sensors
     Cables(cables::Args),
-    /// Show the busiest, most congested and sickest links, live
+    /// Show the links with the most traffic, congestion and errors, live
     Top(top::Args),
     /// Look for faults, and name each one's cable and what to do. Exits with 1 if it finds any
     Doctor(doctor::Args),
-    /// Act on a link, or put a switch in maintenance
+    /// Disable, enable, reset or drain a link, or put a switch in maintenance
     #[command(subcommand)]
     Port(actions::PortCommand),
-    /// Read the whole fabric again, mend what differs, and wait for the result
+    /// Read the whole fabric again, reprogram whatever is wrong, and wait for the result
     Sweep {
-        /// Route afresh, where a sweep moves only the routes that have to move
+        /// Compute all routes from scratch. Without this, only the routes that have to move are changed
         #[arg(long)]
         reroute: bool,
     },
-    /// Read the configuration again, all or nothing, and wait until the fabric has it
+    /// Read the configuration again, and wait until the fabric has it. If any of it is wrong, nothing changes
     Reload {
         /// Only show what the files on disk would change
         #[arg(long)]
@@ -107,7 +105,7 @@ pub enum Command {
     /// Make, list and revoke the tokens of the HTTP API
     #[command(subcommand)]
     Token(token::TokenCommand),
-    /// Load or break the fabric of `rsm --simulate`
+    /// Cause faults or traffic in the fabric of `rsm --simulate`
     #[command(subcommand)]
     Sim(sim::SimCommand),
     /// Print the rsm.toml for an opensm.conf, and name the settings that do not carry over
@@ -140,7 +138,7 @@ pub(super) fn run(session: &Session, command: Command) -> Outcome {
         Command::ImportOpensm { file } => import::run(session, file),
         Command::Perf(command) => perf::run(session, command),
         Command::Events(args) => events::run(session, args),
-        Command::History(args) => timeline::run(session, args),
+        Command::History(args) => history::run(session, args),
         Command::Port(command) => actions::port(session, command),
         Command::Sweep { reroute } => actions::change(session, &Request::Sweep { reroute }),
         Command::Reload { dry_run: false } => actions::change(session, &Request::Reload),

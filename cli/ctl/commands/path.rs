@@ -4,19 +4,10 @@ use mad_wire::PKey;
 use rsm_text::Table;
 use sm_api::{Hop, Path, PathReply, Service, Traffic};
 
+use super::arguments::Ends;
 use super::between_servers;
-use crate::ctl::words::{self, Summary, or_dash};
+use crate::ctl::formatting::{self, Summary, or_dash};
 use crate::ctl::{Outcome, Session};
-
-#[derive(Debug, clap::Args)]
-pub struct Ends {
-    /// A server, a node, or NODE/PORT
-    #[arg(value_name = "A")]
-    pub from: String,
-    /// Another
-    #[arg(value_name = "B")]
-    pub to: String,
-}
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -51,19 +42,24 @@ fn works(path: &Path) -> bool {
 }
 
 fn errors(hop: &Hop) -> String {
-    let ends = hop.link.ports.iter().zip(&hop.counters).filter_map(|(port, totals)| {
-        let Some(totals) = totals else { return Some(format!("{port} not read")) };
-        let counted: Vec<_> = totals.errors.iter().map(|(name, total)| format!("{name} {total}")).collect();
-        (!counted.is_empty()).then(|| format!("{port}: {}", counted.join(", ")))
-    });
-    match ends.collect::<Vec<_>>() {
-        _ if hop.counters == [None, None] => "not read".into(),
-        ends if ends.is_empty() => "0".into(),
-        ends => ends.join("; "),
+    if hop.counters == [None, None] {
+        return "not read".into();
     }
+    let mut ends = Vec::new();
+    for (port, totals) in hop.link.ports.iter().zip(&hop.counters) {
+        let Some(totals) = totals else {
+            ends.push(format!("{port} not read"));
+            continue;
+        };
+        let counted: Vec<_> = totals.errors.iter().map(|(name, total)| format!("{name} {total}")).collect();
+        if !counted.is_empty() {
+            ends.push(format!("{port}: {}", counted.join(", ")));
+        }
+    }
+    if ends.is_empty() { "0".into() } else { ends.join("; ") }
 }
 
-fn service(path: &Path) -> String {
+fn service_level(path: &Path) -> String {
     let because = |level: &Option<String>, line: &Option<usize>| match (level, line) {
         (Some(level), Some(line)) => format!(", by line {line} of the QoS policy (level {level})"),
         (None, Some(line)) => format!(", by line {line} of the QoS policy"),
@@ -94,7 +90,7 @@ fn render(path: &Path) -> String {
             &number,
             from,
             to,
-            &words::grade(link),
+            &formatting::width_and_speed(link),
             &or_dash(link.rate_gbps),
             &or_dash(link.mtu),
             &or_dash(hop.vl),
@@ -108,7 +104,7 @@ fn render(path: &Path) -> String {
         None => summary.line("Path", format!("{} Gb/s, MTU {}", or_dash(path.rate_gbps), or_dash(path.mtu))),
     }
     if path.obstacle.is_none() && !path.partitions.is_empty() || path.sl.is_some() {
-        summary.line("SL", service(path));
+        summary.line("SL", service_level(path));
     }
     summary.lines("Partitions", path.partitions.iter().map(ToString::to_string));
     if path.partitions.is_empty() {

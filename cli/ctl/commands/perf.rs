@@ -13,7 +13,7 @@ use crate::ctl::{Outcome, Session};
 pub(super) fn run(session: &Session, command: Command) -> Outcome {
     let mut context = Context { json: session.json(), manager: None, cabling: session, configured_hosts: None };
     if matches!(command, Command::Perf(_)) {
-        let daemons_hosts = session.ask_real::<Option<String>>(&Request::PerfHosts);
+        let daemons_hosts = session.ask_real_daemon::<Option<String>>(&Request::PerfHosts);
         context.manager = daemons_hosts.is_some().then_some(session as &dyn Manager);
         context.configured_hosts = daemons_hosts.flatten().or_else(|| host_config().perf_hosts);
     }
@@ -26,8 +26,11 @@ pub(super) fn run(session: &Session, command: Command) -> Outcome {
 
 impl Manager for Session {
     fn path(&self, from: Guid, to: Guid) -> Option<Vec<Hop>> {
-        let path: Path =
-            self.ask_real(&Request::Path { from: from.to_string(), to: to.to_string(), traffic: Default::default() })?;
+        let path: Path = self.ask_real_daemon(&Request::Path {
+            from: from.to_string(),
+            to: to.to_string(),
+            traffic: Default::default(),
+        })?;
         path.obstacle.is_none().then(|| path.hops.into_iter().map(hop).collect())
     }
 }
@@ -58,7 +61,8 @@ fn as_error(Refusal { kind, message, .. }: Refusal) -> Error {
     }
 }
 
-/// Zeros too, since a counter that the first reading lacks is not compared.
+/// Adds up the error and wait counters of a cable's two ends. Zeros are included, since a counter that the first
+/// reading lacks is not compared.
 fn sum(ends: [HopCounters; 2]) -> BTreeMap<String, u64> {
     let total = |counter: Counter| {
         let [near, far] = ends.each_ref().map(|end| match counter {
@@ -95,9 +99,9 @@ mod tests {
     use super::*;
     use crate::ctl::Options;
 
-    struct Rehearsal;
+    struct StubSimulation;
 
-    impl Simulation for Rehearsal {
+    impl Simulation for StubSimulation {
         fn act(&self, _: &[String], _: sm_api::NodeAction) -> Result<(String, bool), Refusal> {
             unreachable!()
         }
@@ -158,7 +162,7 @@ mod tests {
 
     #[test]
     fn real_traffic_is_never_judged_by_a_simulations_paths() {
-        with_daemon(Some(Arc::new(Rehearsal)), |_, session, [from, to]| {
+        with_daemon(Some(Arc::new(StubSimulation)), |_, session, [from, to]| {
             assert_eq!((session.path(from, to), session.claim_simulated()), (None, false));
         });
     }

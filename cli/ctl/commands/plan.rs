@@ -7,8 +7,8 @@ use sm_api::{
     BusiestLink, Change, Changes, Grade, NotCompared, Plan, Port, Request, SettingChange, Subject, host_list,
 };
 
+use crate::ctl::formatting::{self, Summary, joined};
 use crate::ctl::session::Direct;
-use crate::ctl::words::{self, Summary, joined};
 use crate::ctl::{Outcome, Session};
 
 const MOST_PORTS_NAMED: usize = 3;
@@ -38,7 +38,8 @@ pub struct Args {
     /// Plan as if this node, or the cable in this port, were gone. Repeat it, or write leaf[01-04], for several
     #[arg(long, value_name = "NODE[/PORT]")]
     without: Vec<String>,
-    /// Route afresh with this engine, or list of them: auto, minhop, updn, dnup, ftree, file, no_fallback
+    /// Route from scratch with the first of these engines that works: auto, minhop, updn, dnup, ftree, file,
+    /// no_fallback
     #[arg(short = 'R', long = "routing_engine", value_name = "ENGINE")]
     engines: Option<String>,
 }
@@ -71,6 +72,14 @@ fn busiest(grade: &Grade) -> String {
 
 fn render(plan: &Plan) -> String {
     let mut summary = Summary::default();
+    add_fabric(&mut summary, plan);
+    add_routes(&mut summary, plan);
+    add_settings(&mut summary, plan);
+    summary.text()
+}
+
+/// Adds what the plan was made for.
+fn add_fabric(summary: &mut Summary, plan: &Plan) {
     summary.line(
         "Fabric",
         format!("{}, {}", count(plan.switches, "switch"), rsm_text::hosts_and_routers(plan.hosts, plan.routers)),
@@ -88,6 +97,9 @@ fn render(plan: &Plan) -> String {
             summary.line("", "it would still carry what has no other way");
         }
     }
+}
+
+fn add_routes(summary: &mut Summary, plan: &Plan) {
     for cycle in &plan.credit_loops {
         let ports: Vec<_> = cycle.ports.iter().chain(cycle.ports.first()).collect();
         summary.line(
@@ -95,11 +107,17 @@ fn render(plan: &Plan) -> String {
             format!("{} would deadlock, so it is not used: {}", cycle.engine, joined(&ports, " -> ")),
         );
     }
-    summary.line("Engine", words::engine(&plan.engine, &plan.reason));
-    summary
-        .line("Hosts cut off", if plan.cut_off.is_empty() { "none".into() } else { words::hosts(plan.cut_off.iter()) });
-    summary.lines("", plan.manager_cut_off.then(|| "the manager too, so only a standby could route the rest".into()));
-    summary.lines("Routes moved", plan.routes_moved.map(|moved| format!("{moved} of {}", plan.routes)));
+    summary.line("Engine", formatting::engine(&plan.engine, &plan.reason));
+    summary.line(
+        "Hosts cut off",
+        if plan.cut_off.is_empty() { "none".into() } else { formatting::hosts(plan.cut_off.iter()) },
+    );
+    if plan.manager_cut_off {
+        summary.line("", "the manager too, so only a standby could route the rest");
+    }
+    if let Some(moved) = plan.routes_moved {
+        summary.line("Routes moved", format!("{moved} of {}", plan.routes));
+    }
     if plan.changes.as_ref().is_some_and(|changes| !is_compared(changes, Subject::Routes)) {
         summary.line("", "as far as is known: see \"Not compared\"");
     }
@@ -118,7 +136,11 @@ fn render(plan: &Plan) -> String {
         std::iter::once(after).chain(before.map(|before| format!("before: {before}")))
     };
     summary.lines("Busiest link", compare(busiest));
-    summary.lines("Bandwidth", compare(|grade| words::bandwidth(grade.bandwidth)));
+    summary.lines("Bandwidth", compare(|grade| formatting::bandwidth(grade.bandwidth)));
+}
+
+/// Adds what would change besides the routes.
+fn add_settings(summary: &mut Summary, plan: &Plan) {
     if let Some(takeover) = &plan.takeover {
         summary.line("Takeover", "this is what rsm would do if it became the master");
         if let Some(why) = &takeover.tables_refused {
@@ -138,7 +160,6 @@ fn render(plan: &Plan) -> String {
         summary.line("Lost", sm_config::describe_lost(&plan.lost_settings));
         summary.line("", "`rsm --check` says what rsm does in place of each");
     }
-    summary.text()
 }
 
 fn is_compared(changes: &Changes, subject: Subject) -> bool {

@@ -4,11 +4,11 @@ use mad_wire::PortNum;
 use rsm_text::{Table, count};
 use sm_api::{Request, Server, Servers};
 
-use crate::ctl::words::or_dash;
+use crate::ctl::formatting::or_dash;
 use crate::ctl::{Outcome, Session};
 
 /// `mlx5_0`, with the port's number if that is not 1.
-fn slot(device: &str, port: PortNum) -> String {
+fn adapter_label(device: &str, port: PortNum) -> String {
     match (device, port) {
         ("", PortNum(1)) => "-".into(),
         (_, PortNum(1)) => device.into(),
@@ -22,15 +22,15 @@ fn rows(server: &Server) -> Vec<(Option<usize>, [String; 5])> {
     for port in &server.ports {
         let note = match &port.belongs_on {
             Some(leaf) => format!("belongs on {}", leaf.node_label()),
-            None if port.disputed => "like servers disagree on this leaf".into(),
-            None if server.name.is_none() => "gives no name".into(),
+            None if port.disputed => "similar servers disagree on which leaf this belongs on".into(),
+            None if server.name.is_none() => "its description has no host name".into(),
             None => String::new(),
         };
         let device = if server.name.is_some() { port.device.clone() } else { port.port.guid.to_string() };
         let link = format!("{}x {}", port.lanes.map_or_else(|| "?".into(), |lanes| lanes.to_string()), port.speed);
         rows.push((
             port.rail,
-            [slot(&device, port.port.port), or_dash(port.leaf.as_ref()), link, port.state.clone(), note],
+            [adapter_label(&device, port.port.port), or_dash(port.leaf.as_ref()), link, port.state.clone(), note],
         ));
     }
     for missing in &server.missing_rails {
@@ -40,7 +40,7 @@ fn rows(server: &Server) -> Vec<(Option<usize>, [String; 5])> {
         };
         rows.push((
             Some(missing.rail),
-            [slot(&missing.device, missing.port), "-".into(), "-".into(), "-".into(), note],
+            [adapter_label(&missing.device, missing.port), "-".into(), "-".into(), "-".into(), note],
         ));
     }
     if server.adapters == 0 {

@@ -7,7 +7,7 @@ use sm_api::{
     SlToVlTable,
 };
 
-use crate::ctl::words::or_dash;
+use crate::ctl::formatting::or_dash;
 use crate::ctl::{Outcome, Session};
 
 #[derive(Debug, clap::Subcommand)]
@@ -98,7 +98,9 @@ fn pkeys(reply: &PKeyTable) -> String {
 
 fn routes(reply: &ForwardingTable) -> String {
     let mut table = Table::new(&["LID", "PORT", "DESTINATION"]);
-    reply.routes.iter().for_each(|route| table.row(&[&route.lid, &route.port, &or_dash(route.destination.as_ref())]));
+    for route in &reply.routes {
+        table.row(&[&route.lid, &route.port, &or_dash(route.destination.as_ref())]);
+    }
     let name = reply.port.node_label();
     let routes = count(reply.routes.len(), "route");
     format!("Forwarding table of {name} ({}): {routes}, up to LID {}\n{table}", reply.port.guid, reply.top_lid)
@@ -122,7 +124,7 @@ fn sl_to_vl(reply: &SlToVlTable) -> String {
 
 /// The entries are written as the configuration has them, without those that have no weight.
 fn arbitration(reply: &ArbitrationTables) -> String {
-    let mut table = Table::new(&["PRIORITY", "ROOM", "VL:WEIGHT"]);
+    let mut table = Table::new(&["PRIORITY", "TABLE SIZE", "VL:WEIGHT"]);
     for (priority, entries) in [("high", &reply.high), ("low", &reply.low)] {
         let show = |entry: &ArbitrationEntry| format!("{}:{}", entry.vl, entry.weight);
         let used: Vec<String> = entries.iter().filter(|entry| entry.weight > 0).map(show).collect();

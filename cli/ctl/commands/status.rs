@@ -3,8 +3,8 @@
 use rsm_text::{Severity, count};
 use sm_api::{DrainRecord, Findings, MadStats, Manager, Problem, Request, SaStats, Status};
 
+use crate::ctl::formatting::{self, Summary, duration};
 use crate::ctl::session::SIMULATED;
-use crate::ctl::words::{self, Summary, duration};
 use crate::ctl::{Outcome, Session};
 
 pub(super) fn run(session: &Session) -> Outcome {
@@ -16,6 +16,15 @@ pub(super) fn run(session: &Session) -> Outcome {
 
 fn render(status: &Status) -> String {
     let mut summary = Summary::default();
+    add_manager(&mut summary, status);
+    add_subnet(&mut summary, status);
+    add_activity(&mut summary, status);
+    let faults = faults(status);
+    add_verdict(&mut summary, status.findings.as_ref(), &faults);
+    summary.text() + &formatting::problems(&faults.listed)
+}
+
+fn add_manager(summary: &mut Summary, status: &Status) {
     let local = status.managers.iter().find(|manager| manager.local && status.state != "WATCHING");
     let place = local.map(|local| format!(" ({}, LID {}, priority {})", local.port, local.lid, status.priority));
     summary.line("State", &status.state);
@@ -30,7 +39,9 @@ fn render(status: &Status) -> String {
     let others = status.managers.iter().filter(|manager| local.is_none() || !manager.local);
     summary.lines("Others", others.map(|Manager { port, state, .. }| format!("{state} on {port}")));
     summary.lines("Busy", status.activity.clone());
+}
 
+fn add_subnet(summary: &mut Summary, status: &Status) {
     let health = match status.last_sweep {
         None => "not swept yet",
         Some(_) if status.subnet_up => "UP",
@@ -47,31 +58,37 @@ fn render(status: &Status) -> String {
         inactive => format!(" ({inactive} not Active)"),
     };
     summary.line("Subnet", format!("{health}: {sizes}{inactive}"));
+    // A daemon of release 0.1.0 has no findings, and lists its drains only in this older form.
     if status.findings.is_none() {
-        summary.lines("Drained", status.drained.iter().map(|ends| words::joined(ends, " <-> ")));
+        summary.lines("Drained", status.drained.iter().map(|ends| formatting::joined(ends, " <-> ")));
     }
     summary.lines("Maintenance", status.drains.iter().filter(|it| it.switch.is_some()).map(drain));
     summary.lines("Drained", status.drains.iter().filter(|it| it.switch.is_none()).map(drain));
     if let Some(routing) = &status.routing {
-        summary.line("Routing", words::engine(&routing.engine, &routing.reason));
+        summary.line("Routing", formatting::engine(&routing.engine, &routing.reason));
         match routing.quality {
             None => summary.line("Bandwidth", "being worked out; ask again"),
-            Some(quality) => summary.line("Bandwidth", words::bandwidth(quality.now)),
+            Some(quality) => summary.line("Bandwidth", formatting::bandwidth(quality.now)),
         }
-        let advice = routing.quality.filter(|quality| quality.reroute_advised);
-        summary.lines(
-            "",
-            advice.map(|gain| format!("`rsmctl sweep --reroute` would give {}", words::bandwidth(gain.rerouted))),
-        );
+        if let Some(quality) = routing.quality
+            && quality.reroute_advised
+        {
+            summary
+                .line("", format!("`rsmctl sweep --reroute` would give {}", formatting::bandwidth(quality.rerouted)));
+        }
     }
     let file = status.partition_file.as_ref().map(|file| format!(", from {file}")).unwrap_or_default();
     summary.line("Partitions", format!("{}{file}", status.partitions));
+}
+
+fn add_activity(summary: &mut Summary, status: &Status) {
     if let Some(sweep) = &status.last_sweep {
         let took = duration(sweep.duration_seconds);
         let smps = count(sweep.smps as usize, "SMP");
         let mut lines = vec![format!("{} ago ({}), {took}, {smps}", duration(sweep.age_seconds), sweep.cause)];
         if let Some(age) = status.last_light_sweep_age_seconds.filter(|&age| age < sweep.age_seconds) {
-            lines = vec![format!("{} ago (light)", duration(age)), format!("the last with work to do: {}", lines[0])];
+            lines =
+                vec![format!("{} ago (light)", duration(age)), format!("the last that was not light: {}", lines[0])];
         }
         summary.lines("Last sweep", lines);
     }
@@ -81,10 +98,7 @@ fn render(status: &Status) -> String {
     let MadStats { sent, retries, timeouts, malformed, unexpected } = status.mads;
     let lost = format!("{retries} retried, {timeouts} unanswered");
     summary.line("MADs", format!("{sent} sent, {lost}; {malformed} malformed and {unexpected} unexpected dropped"));
-    summary.lines("History", super::timeline::summary(status.history.as_ref()));
-    let faults = faults(status);
-    verdict(&mut summary, status.findings.as_ref(), &faults);
-    summary.text() + &words::problems(&faults.listed)
+    summary.lines("History", super::history::summary(status.history.as_ref()));
 }
 
 /// `spine01, by alice, 5 min ago: a fan has failed`.
@@ -110,15 +124,14 @@ fn faults(status: &Status) -> Faults {
         findings.list.iter().map(|it| &it.finding).filter(|it| it.severity != Severity::Note).collect();
     faults.unlisted = (findings.errors + findings.warnings).saturating_sub(alarms.len());
     // The doctor repeats each of the manager's problems, and may add what follows from it.
-    let is_news =
-        |finding: &&Problem| !status.problems.iter().any(|problem| finding.message.contains(&problem.message));
-    faults.listed.extend(alarms.into_iter().filter(is_news).cloned());
+    let is_new = |finding: &&Problem| !status.problems.iter().any(|problem| finding.message.contains(&problem.message));
+    faults.listed.extend(alarms.into_iter().filter(is_new).cloned());
     faults.listed.sort_by_key(|fault| fault.severity);
     faults
 }
 
-/// It says "none" only of a fabric that has been examined as it is now.
-fn verdict(summary: &mut Summary, findings: Option<&Findings>, faults: &Faults) {
+/// Adds the number of problems. It says "none" only if the fabric has been examined since it last changed.
+fn add_verdict(summary: &mut Summary, findings: Option<&Findings>, faults: &Faults) {
     match findings {
         None => summary.line("Examined", "never: the daemon is of an earlier release. Run `rsmctl doctor`"),
         Some(Findings { age_seconds, outdated, list, .. }) => {

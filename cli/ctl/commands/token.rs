@@ -10,16 +10,20 @@ use crate::ctl::{Outcome, Session};
 pub enum TokenCommand {
     /// Make a token, and print its secret, which is shown only this once
     Create {
-        /// What its changes are recorded under
+        /// A name for it, under which its changes are recorded
         name: String,
+        /// What it may do
         #[arg(long, value_enum)]
         role: Role,
     },
     /// List the tokens that are in force
     List,
-    /// End a token, and name the managers that do not know that yet
-    Revoke { name: String },
-    /// Take the listed tokens again, although a manager that is away may have revoked some
+    /// Revoke a token, and name the managers that do not know that yet
+    Revoke {
+        /// As `rsmctl token list` shows it
+        name: String,
+    },
+    /// Accept the listed tokens again, although a manager that cannot be reached may have revoked some
     Confirm,
 }
 

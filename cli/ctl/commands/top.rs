@@ -9,17 +9,18 @@ use ratatui::style::Stylize;
 use ratatui::text::{Line, Text};
 use rsm_text::{Table, count};
 use serde::Serialize;
-use sm_api::{PortCounters, Refusal, Request, Top};
+use sm_api::{Poller, PortCounters, Ports, Refusal, Request, Top};
 use sm_core::health::Job;
 
-use super::counters::{Poller, Ports, errors, peer, rates, seconds};
-use crate::ctl::{Outcome, Session, words};
+use super::arguments::seconds;
+use super::counters::{errors, peer, rates};
+use crate::ctl::{Outcome, Session, formatting};
 
 /// The rows of each list, where there is no screen to fill.
 const ROWS: usize = 10;
 const INTERVAL: Duration = Duration::from_secs(2);
 /// How often a job's routes are followed again. Away from the master, that reads every switch's table.
-const ROUTES_LAST: Duration = Duration::from_secs(60);
+const ROUTES_REFRESH: Duration = Duration::from_secs(60);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -68,7 +69,7 @@ impl View<'_> {
     fn preface(&self) -> Vec<String> {
         let Some(job) = self.job else { return Vec::new() };
         let findings = job.findings.iter().map(|finding| format!("{}: {}", finding.severity, finding.message));
-        let scope = format!("{} The counters include other jobs' traffic.", words::job(job));
+        let scope = format!("{} The counters include other jobs' traffic.", formatting::job(job));
         std::iter::once(scope).chain(findings).map(|line| rsm_text::printable(&line).into_owned()).collect()
     }
 
@@ -90,7 +91,7 @@ fn lists(top: &Top, rows: usize) -> [(&'static str, String); 3] {
         }
         if ports.is_empty() { "none\n".into() } else { table.to_string() }
     };
-    [("Busiest", table(&top.busiest)), ("Most congested", table(&top.congested)), ("Sickest", table(&top.sickest))]
+    [("Busiest", table(&top.busiest)), ("Most congested", table(&top.congested)), ("Most errors", table(&top.sickest))]
 }
 
 fn screen<'a>(view: &View, height: u16, simulated: bool) -> Text<'a> {
@@ -106,6 +107,13 @@ fn screen<'a>(view: &View, height: u16, simulated: bool) -> Text<'a> {
     text
 }
 
+fn is_quit(event: &Event) -> bool {
+    let Event::Key(key) = event else { return false };
+    let is_ctrl_c = key.code == KeyCode::Char('c') && key.modifiers.contains(KeyModifiers::CONTROL);
+    is_ctrl_c || matches!(key.code, KeyCode::Char('q') | KeyCode::Esc)
+}
+
+/// Polls and redraws until the user quits. Any other event, such as a resize, only redraws.
 fn live(
     session: &Session,
     poller: &mut Poller<Session>,
@@ -115,7 +123,7 @@ fn live(
 ) -> Outcome {
     let broken = |error| Refusal::refused(format!("cannot use the terminal: {error}"));
     loop {
-        if let Some(old) = routes.take_if(|routes| routes.read_at.elapsed() > ROUTES_LAST) {
+        if let Some(old) = routes.take_if(|routes| routes.read_at.elapsed() > ROUTES_REFRESH) {
             routes = Some(Routes::read(session, old.hosts)?);
         }
         let view = View::ask(session, routes.as_ref(), 100)?;
@@ -127,10 +135,8 @@ fn live(
                 .map_err(broken)?;
             if !event::poll(due.saturating_duration_since(Instant::now())).map_err(broken)? {
                 break;
-            } else if let Event::Key(key) = event::read().map_err(broken)?
-                && (matches!(key.code, KeyCode::Char('q') | KeyCode::Esc)
-                    || key.code == KeyCode::Char('c') && key.modifiers.contains(KeyModifiers::CONTROL))
-            {
+            }
+            if is_quit(&event::read().map_err(broken)?) {
                 return Ok(true);
             }
         }
@@ -138,7 +144,7 @@ fn live(
     }
 }
 
-/// Into a pipe, or as JSON, it prints once.
+/// Shows the live screen on a terminal. Into a pipe, or as JSON, it prints once.
 pub(super) fn run(session: &Session, Args { interval, hosts }: Args) -> Outcome {
     let routes = hosts.clone().map(|hosts| Routes::read(session, hosts)).transpose()?;
     let mut poller = Poller::new(session, if hosts.is_some() { Ports::Sparingly(hosts) } else { Ports::Named(None) });
@@ -150,9 +156,10 @@ pub(super) fn run(session: &Session, Args { interval, hosts }: Args) -> Outcome 
         None if first.age_of_others.is_some() => None,
         _ => Some(interval.unwrap_or(INTERVAL)),
     };
-    if poller.go_on(first, pause, INTERVAL)?.ports == 0 {
+    if poller.finish_watch(first, pause, INTERVAL)?.ports == 0 {
         return Err(Refusal::unreachable("no counters could be read. `rsmctl doctor` says why"));
-    } else if once {
+    }
+    if once {
         session.show(&View::ask(session, routes.as_ref(), ROWS)?, View::text)?;
         return Ok(true);
     }

@@ -1,4 +1,4 @@
-//! Choosing a daemon, and talking to it.
+//! Choosing among the daemons on this host, and talking to one over its control socket.
 
 use std::io::{self, ErrorKind};
 use std::os::unix::net::UnixStream;
@@ -12,32 +12,33 @@ use super::decode;
 use crate::ctl::Options;
 
 /// How long to keep asking a daemon that has too many connections.
-pub const WHILE_BUSY: Duration = Duration::from_secs(10);
+pub const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// By its socket.
-pub struct Daemon(PathBuf);
+/// A daemon on this host, known by the path of its control socket. Each request makes a new connection.
+pub struct LocalDaemon(PathBuf);
 
-/// Says that there is no daemon to ask, which some commands can do without.
+/// The message that there is no daemon to ask. It is no error yet, since some commands can do without one.
 #[derive(Clone)]
-pub struct Absent(pub String);
+pub struct NoDaemon(pub String);
 
-impl Daemon {
-    /// Refuses to guess among several.
-    pub fn choose(options: &Options, request: &Request) -> Result<Result<Daemon, Absent>, Refusal> {
+impl LocalDaemon {
+    /// Finds the daemon that the options mean. The outer error says that there are several, among which it will not
+    /// guess.
+    pub fn choose(options: &Options, request: &Request) -> Result<Result<LocalDaemon, NoDaemon>, Refusal> {
         let mut daemons = options.socket.clone().map_or_else(Daemons::find, Daemons::named);
         let mut absent = String::from("no rsm daemon runs");
         if let Some(wanted) = &options.local_port {
             let mut others = Vec::new();
-            daemons.retain(|socket| Daemon::is_on(socket, wanted, &mut others));
+            daemons.retain(|socket| LocalDaemon::is_on(socket, wanted, &mut others));
             absent = format!("no rsm daemon is known on {wanted}");
             absent.extend(others.iter().map(|other| format!(" ({other})")));
         }
-        Ok(daemons.choose(request.changes_something())?.map(Daemon).ok_or(Absent(absent)))
+        Ok(daemons.choose(request.changes_something())?.map(LocalDaemon).ok_or(NoDaemon(absent)))
     }
 
-    /// Adds to `others` what a daemon says that is not on this port.
+    /// Whether the daemon on this socket runs on the `wanted` port. If not, `others` gets what to tell the user of it.
     fn is_on(socket: &Path, wanted: &str, others: &mut Vec<String>) -> bool {
-        let Ok(reply) = Daemon(socket.into()).ask(&Request::LocalPort) else { return false };
+        let Ok(reply) = LocalDaemon(socket.into()).ask(&Request::LocalPort) else { return false };
         let port = reply.result.and_then(|port| decode(&port));
         match port.map(|(device, number, guid)| LocalPort { device, number, guid }) {
             Ok(port) if port.is_named(wanted) || umad::guids_named(wanted).contains(&port.guid) => return true,
@@ -47,7 +48,7 @@ impl Daemon {
         false
     }
 
-    pub fn ask(&self, request: &Request) -> Result<Reply, Absent> {
+    pub fn ask(&self, request: &Request) -> Result<Reply, NoDaemon> {
         let name = self.0.display();
         let start = Instant::now();
         let failed = |message: String| Ok(Reply { simulated: false, result: Err(Refusal::unreachable(message)) });
@@ -55,22 +56,27 @@ impl Daemon {
             let stream = match UnixStream::connect(&self.0) {
                 Ok(stream) => stream,
                 Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
-                    return Err(Absent(format!("no rsm daemon listens on {name}")));
+                    return Err(NoDaemon(format!("no rsm daemon listens on {name}")));
                 }
                 Err(error) => return failed(format!("cannot connect to {name}: {error}")),
             };
             match sm_api::exchange(stream, request, request.timeout()) {
                 Ok(Reply { result: Err(Refusal { kind: RefusalKind::Busy, .. }), .. })
-                    if start.elapsed() < WHILE_BUSY => {}
+                    if start.elapsed() < BUSY_TIMEOUT => {}
                 Ok(reply) => return Ok(reply),
-                Err(error) => return failed(format!("the daemon on {name} did not answer: {}", why(&error, request))),
+                Err(error) => {
+                    return failed(format!(
+                        "the daemon on {name} did not answer: {}",
+                        describe_failure(&error, request)
+                    ));
+                }
             }
             std::thread::sleep(Duration::from_millis(50));
         }
     }
 }
 
-fn why(error: &io::Error, request: &Request) -> String {
+fn describe_failure(error: &io::Error, request: &Request) -> String {
     let cause = match error.kind() {
         ErrorKind::WouldBlock => format!("nothing came in {} s", request.timeout().as_secs()),
         _ => error.to_string(),

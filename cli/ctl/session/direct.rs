@@ -1,4 +1,4 @@
-//! Answering with no daemon, from a reading of the fabric that changes nothing.
+//! Answering requests when no daemon runs, by discovering the fabric in this process.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -15,27 +15,28 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::decode;
 
+/// A daemon in watch mode inside `rsmctl`, so it changes nothing. It discovers the fabric once, at the first request.
 pub struct Direct {
     daemon: Arc<Daemon>,
-    read: Cell<bool>,
+    has_discovered: Cell<bool>,
     runtime: Runtime,
 }
 
-/// The defaults, unless this user can read this host's configuration and it is sound.
+/// This host's configuration, or the defaults if this user cannot read it or it has errors.
 pub fn host_config() -> Config {
     let search = Search { system: Some("/etc".into()), ..Search::default() };
     sm_config::load(&Flags::default(), &search).map(|loaded| loaded.config).unwrap_or_default()
 }
 
 impl Direct {
-    /// This host's configuration gives the M_Key, the node names and, unless one is named, the port.
+    /// Opens a real port. This host's configuration gives the M_Key, the node names and, unless one is named, the port.
     pub fn open(port: Option<&str>) -> Result<Direct, String> {
         let config = host_config();
         let port = port.map(String::from).or(config.manager.port.clone());
         Direct::over(config, || Ok(Arc::new(Umad::open(port.as_deref()).map_err(|error| error.to_string())?)))
     }
 
-    /// Over a simulation of a topology file, or of a shape such as `fat-tree:8`.
+    /// Opens a simulation of a topology file, or of a shape such as `fat-tree:8`.
     pub fn topology(spec: &str) -> Result<Direct, Refusal> {
         let blueprint = Blueprint::load(spec).map_err(|error| Refusal::bad_file(vec![error]))?;
         let attach = || Sim::new(&blueprint, 0).attach(None, None).map_err(|error| error.to_string());
@@ -48,7 +49,7 @@ impl Direct {
             let _inside = runtime.enter();
             Daemon::new(open()?, Mode::Watch, Settings::fixed(config), Store::default())
         };
-        Ok(Direct { daemon, read: Cell::new(false), runtime })
+        Ok(Direct { daemon, has_discovered: Cell::new(false), runtime })
     }
 
     pub fn port(&self) -> &LocalPort {
@@ -68,9 +69,9 @@ impl Direct {
     pub(super) fn answer(&self, request: &Request) -> Answer {
         self.runtime.block_on(async {
             // A capture discovers the fabric itself.
-            if !self.read.get() && !matches!(request, Request::Capture { .. }) {
+            if !self.has_discovered.get() && !matches!(request, Request::Capture { .. }) {
                 self.daemon.discover().await.map_err(Refusal::unreachable)?;
-                self.read.set(true);
+                self.has_discovered.set(true);
             }
             self.daemon.answer(request.clone()).await
         })

@@ -1,4 +1,4 @@
-//! Where a command's answers come from, a daemon or else the fabric itself, and where they go.
+//! Where a command's answers come from, and how they are printed.
 
 mod daemon;
 mod direct;
@@ -13,21 +13,28 @@ use sm_api::{Refusal, Request};
 use sm_daemon::control::Answer;
 use sm_http::remote::Remote;
 
-use self::daemon::{Absent, Daemon};
+use self::daemon::{LocalDaemon, NoDaemon};
 pub(super) use self::direct::{Direct, host_config};
 pub(super) use self::output::{SIMULATED, remark};
 use super::Options;
 
+/// One run of `rsmctl`. A command gets its replies from [`Session::ask`], and prints them with [`Session::show`].
+///
+/// The replies come from the manager that `--server` names, or else from a daemon on this host. If there is no daemon,
+/// a request that only reads is answered by discovering the fabric in this process.
 #[derive(Default)]
 pub(super) struct Session {
     options: Options,
     /// Chosen once, so that a command never goes on with another daemon.
-    daemon: OnceCell<Result<Daemon, Absent>>,
+    daemon: OnceCell<Result<LocalDaemon, NoDaemon>>,
+    /// Set once there has turned out to be no daemon.
     direct: OnceCell<Direct>,
     /// With `--server`, nothing else is asked.
     server: Option<Result<Remote, Refusal>>,
     was_answered: Cell<bool>,
+    /// Whether the last reply came from a simulation.
     simulated: Cell<bool>,
+    /// Whether the user has been told so.
     said_simulated: Cell<bool>,
     pipe_closed: Cell<bool>,
 }
@@ -44,7 +51,7 @@ impl Session {
             _ => match self.ask_daemon(request) {
                 Ok(answer) => answer,
                 // What began on a simulation must not go on with the real fabric.
-                Err(Absent(absent)) if self.was_answered.get() => {
+                Err(NoDaemon(absent)) if self.was_answered.get() => {
                     Err(Refusal::unreachable(format!("{absent} any more")))
                 }
                 Err(absent) => self.ask_fabric(request, absent),
@@ -54,13 +61,16 @@ impl Session {
     }
 
     /// Asks a daemon that manages a real fabric, if there is one.
-    pub fn ask_real<T: DeserializeOwned>(&self, request: &Request) -> Option<T> {
-        let reply = self.ask_daemon(request).ok()?.ok();
-        // Nothing that follows is about the simulation, so nothing is to be marked.
-        decode(&reply.filter(|_| !self.simulated.take())?).ok()
+    pub fn ask_real_daemon<T: DeserializeOwned>(&self, request: &Request) -> Option<T> {
+        let reply = self.ask_daemon(request).ok()?.ok()?;
+        // A simulation's reply is dropped, so the output that follows must not be marked as simulated.
+        if self.simulated.take() {
+            return None;
+        }
+        decode(&reply).ok()
     }
 
-    fn ask_daemon(&self, request: &Request) -> Result<Answer, Absent> {
+    fn ask_daemon(&self, request: &Request) -> Result<Answer, NoDaemon> {
         if let Some(remote) = &self.server {
             let reply = remote.as_ref().map_err(Refusal::clone).and_then(|remote| server::ask(remote, request));
             return Ok(reply.and_then(|reply| {
@@ -70,21 +80,21 @@ impl Session {
         }
         let daemon = match self.daemon.get() {
             Some(chosen) => chosen,
-            None => match Daemon::choose(&self.options, request) {
+            None => match LocalDaemon::choose(&self.options, request) {
                 Ok(chosen) => self.daemon.get_or_init(|| chosen),
                 Err(ambiguous) => return Ok(Err(ambiguous)),
             },
         };
-        let reply = daemon.as_ref().map_err(Absent::clone)?.ask(request)?;
+        let reply = daemon.as_ref().map_err(NoDaemon::clone)?.ask(request)?;
         self.was_answered.set(true);
         self.simulated.set(reply.simulated);
         Ok(reply.result)
     }
 
-    fn ask_fabric(&self, request: &Request, Absent(absent): Absent) -> Answer {
+    fn ask_fabric(&self, request: &Request, NoDaemon(absent): NoDaemon) -> Answer {
         if !request.without_daemon() {
-            let cure = "Start it with `systemctl start rsm`, or try `rsm --simulate`";
-            return Err(Refusal::unreachable(format!("{absent}. {cure}")));
+            let help = "Start it with `systemctl start rsm`, or try `rsm --simulate`";
+            return Err(Refusal::unreachable(format!("{absent}. {help}")));
         }
         let neither = |error| Refusal::unreachable(format!("{absent}, and the fabric cannot be read: {error}"));
         let direct = Direct::open(self.options.local_port.as_deref()).map_err(neither)?;

@@ -21,7 +21,8 @@ impl Session {
         self.simulated.get()
     }
 
-    /// On standard error, so that what is piped on is the same in a rehearsal.
+    /// Tells the user once that the fabric is simulated. That goes to standard error, so that a pipe gets the same
+    /// output as from a real fabric.
     fn say_simulated(&self) {
         if self.simulated.get() && !self.said_simulated.replace(true) {
             remark(SIMULATED);
@@ -43,25 +44,24 @@ impl Session {
         self.print(&(escape_json(&json.map_err(Refusal::refused)?) + "\n"))
     }
 
-    /// A reader that has gone is no error, and leaves the exit status as it would be.
+    /// Writes to standard output. A closed pipe, as after `| head`, is no error and does not change the exit status.
     fn print(&self, text: &str) -> Result<(), Refusal> {
         self.say_simulated();
         let mut output = io::stdout().lock();
         match output.write_all(text.as_bytes()).and_then(|()| output.flush()) {
-            Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-                return Err(Refusal::refused(format!("cannot write the output: {error}")));
-            }
-            written => self.pipe_closed.set(written.is_err() || self.pipe_closed.get()),
+            Ok(()) => {}
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => self.pipe_closed.set(true),
+            Err(error) => return Err(Refusal::refused(format!("cannot write the output: {error}"))),
         }
         Ok(())
     }
 
     /// Whether a person is there to answer a question. A script is never asked.
-    pub fn can_ask(&self) -> bool {
+    pub fn is_interactive(&self) -> bool {
         io::stdin().is_terminal() && io::stderr().is_terminal() && !self.json()
     }
 
-    /// Refuses unless the answer is yes.
+    /// Asks the user a question, and gives an error unless the answer is yes.
     pub fn confirm(&self, question: &str) -> Result<(), Refusal> {
         self.say_simulated();
         let _ = write!(io::stderr(), "{} [y/N] ", printable(question));
@@ -76,30 +76,38 @@ impl Session {
         self.pipe_closed.get()
     }
 
-    /// JSON has them in the reply.
+    /// Prints a reply's notes on standard error. With `--json` they are part of the reply instead.
     pub fn warn(&self, notes: &[Note]) {
-        notes.iter().filter(|_| !self.json()).for_each(|note| remark(&note.rendered));
+        if self.json() {
+            return;
+        }
+        for note in notes {
+            remark(&note.rendered);
+        }
     }
 
-    pub fn complain(&self, refusal: &Refusal) {
+    pub fn print_error(&self, refusal: &Refusal) {
         self.say_simulated();
-        refusal.notes.iter().for_each(|note| remark(&note.rendered));
+        for note in &refusal.notes {
+            remark(&note.rendered);
+        }
         remark(&format!("error: {refusal}"));
-        self.show_refusal(refusal);
+        self.print_error_as_json(refusal);
     }
 
-    /// Only JSON has a failure on standard output.
-    pub fn show_refusal(&self, refusal: &Refusal) {
+    /// With `--json`, prints a failure on standard output, where the script expects a reply. Without, it prints
+    /// nothing.
+    pub fn print_error_as_json(&self, refusal: &Refusal) {
         #[derive(Serialize)]
-        struct Complaint<'a> {
+        struct JsonError<'a> {
             error: &'a str,
             notes: &'a [Note],
         }
-        let _ = self.show(&Complaint { error: &refusal.message, notes: &refusal.notes }, |_| String::new());
+        let _ = self.show(&JsonError { error: &refusal.message, notes: &refusal.notes }, |_| String::new());
     }
 }
 
-/// A message on standard error.
+/// Prints a message on standard error, with any control characters escaped.
 pub fn remark(text: &str) {
     let lines: String = text.lines().map(|line| printable(line).into_owned() + "\n").collect();
     let _ = io::stderr().write_all(lines.as_bytes());

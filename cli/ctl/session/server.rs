@@ -5,7 +5,7 @@ use std::time::Instant;
 use sm_api::{Refusal, RefusalKind, Reply, Request};
 use sm_http::remote::{Answer, Failure, Hop, Remote, Trust};
 
-use super::daemon::WHILE_BUSY;
+use super::daemon::BUSY_TIMEOUT;
 use crate::ctl::Options;
 
 const BUSY_PAUSE: std::time::Duration = std::time::Duration::from_millis(250);
@@ -52,8 +52,8 @@ pub fn ask(remote: &Remote, request: &Request) -> Result<Reply, Refusal> {
             Failure::Unanswered(cause) => Refusal::unreachable(format!("{url} did not answer: {cause}")),
         })?;
         match reply.result.as_ref().map_err(|refusal| refusal.kind) {
-            Err(RefusalKind::Busy) if start.elapsed() < WHILE_BUSY => std::thread::sleep(BUSY_PAUSE),
-            // A script must not take a wrong token for the answer no.
+            Err(RefusalKind::Busy) if start.elapsed() < BUSY_TIMEOUT => std::thread::sleep(BUSY_PAUSE),
+            // A wrong token exits with 3, so that a script does not mistake it for a failed check.
             Err(kind) if status == UNAUTHORIZED || (kind == RefusalKind::Denied && status != FORBIDDEN) => {
                 return Err(Refusal::unreachable(format!("{url} does not take the token in RSM_TOKEN")));
             }

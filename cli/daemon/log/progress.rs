@@ -32,7 +32,11 @@ impl Bar {
 
 impl Drop for Bar {
     fn drop(&mut self) {
-        writer::later(|| BAR.lock().take().iter().for_each(ProgressBar::finish_and_clear));
+        writer::later(|| {
+            if let Some(bar) = BAR.lock().take() {
+                bar.finish_and_clear();
+            }
+        });
     }
 }
 

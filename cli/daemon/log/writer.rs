@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
-/// What waits beyond this is dropped.
+/// The most jobs that may wait. Any more are dropped.
 const BACKLOG: usize = 4096;
 
 type Job = Box<dyn FnOnce() + Send>;
@@ -16,12 +16,17 @@ static LOST: AtomicUsize = AtomicUsize::new(0);
 
 pub fn start() -> std::io::Result<()> {
     let (jobs, queue) = sync_channel::<Job>(BACKLOG);
-    std::thread::Builder::new().name("log".into()).spawn(move || queue.into_iter().for_each(|job| job()))?;
+    std::thread::Builder::new().name("log".into()).spawn(move || {
+        for job in queue {
+            job();
+        }
+    })?;
     let _ = JOBS.set(jobs);
     Ok(())
 }
 
-/// Runs `job` after those that came before it, and never waits. Before [`start`] it runs at once. False if it was dropped.
+/// Runs `job` after those that came before it, and never waits. Before [`start`] it runs at once. Gives `false` if the
+/// queue was full and the job was dropped.
 pub fn later(job: impl FnOnce() + Send + 'static) -> bool {
     match JOBS.get() {
         Some(jobs) => jobs.try_send(Box::new(job)).is_ok(),
@@ -35,7 +40,9 @@ pub fn later(job: impl FnOnce() + Send + 'static) -> bool {
 /// Waits until what is queued is written, but no longer than `limit`.
 pub fn flush(limit: Duration) {
     let (done, is_done) = sync_channel(1);
-    later(move || _ = done.send(()));
+    later(move || {
+        let _ = done.send(());
+    });
     let _ = is_done.recv_timeout(limit);
 }
 

@@ -82,8 +82,8 @@ fn script() -> String {
 
 /// Turns a module into a function that is called at once, and whose exports become constants for the modules after it.
 ///
-/// It knows what the console's formatter writes: `import { .. } from ".."` and `export function`, `class` or `const`, each
-/// from the start of a line.
+/// It knows only what the console's formatter writes: `import { .. } from ".."` and `export function`, `class` or
+/// `const`, each from the start of a line.
 fn enclose(module: &str) -> String {
     let mut body = String::new();
     let mut exports = Vec::new();

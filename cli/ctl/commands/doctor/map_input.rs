@@ -8,7 +8,7 @@ use serde::Serialize;
 use sm_core::fabric::{PortId, server_name};
 use sm_core::health::{End, Kind, NodeKind, Report, Severity};
 
-use crate::ctl::words;
+use crate::ctl::formatting;
 
 #[derive(Serialize)]
 pub struct MapInput<'a> {
@@ -125,7 +125,7 @@ impl<'a> MapInput<'a> {
             nodes: nodes.collect(),
             cables: cables.collect(),
             findings: findings.collect(),
-            job: report.job.as_ref().map(|job| Job { summary: words::job(job), sending }),
+            job: report.job.as_ref().map(|job| Job { summary: formatting::job(job), sending }),
             examined: if report.job.is_some() { Examined::Job } else { Examined::Fabric },
         };
         input.add_missing(report);

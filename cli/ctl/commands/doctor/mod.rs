@@ -1,4 +1,5 @@
-//! `rsmctl doctor`.
+//! `rsmctl doctor`: watches the counters, asks for the daemon's report, and compares that with a plan or an older
+//! report.
 
 mod html;
 mod map_input;
@@ -11,14 +12,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rsm_text::{Source, count};
-use sm_api::{Refusal, Request};
+use sm_api::{Poller, Ports, Refusal, Request};
 use sm_cabling::PunchList;
 use sm_core::health::{Job, Report, Severity, compare_with_first, compare_with_saved};
 
 use self::plan::{Cabling, Intended};
-use super::counters::{Poller, Ports, seconds};
+use super::arguments::seconds;
 use crate::ctl::session::remark;
-use crate::ctl::{Outcome, Session, words};
+use crate::ctl::{Outcome, Session, formatting};
 
 /// Long enough to tell rising errors from old ones, where there is no earlier reading.
 const LEAST_WATCH: Duration = Duration::from_secs(2);
@@ -38,7 +39,7 @@ pub struct Args {
     /// Compare the cables with the intended ones: a CSV or xlsx plan, or a file in ibnetdiscover's format
     #[arg(long, value_name = "FILE")]
     topology: Option<String>,
-    /// Also write the work for the installer, as a spreadsheet
+    /// Also write a punch list: the cables that the installer has to fix, as a spreadsheet
     #[arg(long, value_name = "FILE")]
     csv: Option<PathBuf>,
     /// Only what concerns these servers and the routes between them, as gpu[01-16]
@@ -57,21 +58,23 @@ struct Shown<'a> {
     cabling: Option<&'a Cabling>,
 }
 
-fn saved(path: &Path) -> Result<Report, Refusal> {
+fn read_saved_report(path: &Path) -> Result<Report, Refusal> {
     let source = Source::read(path, REPORT_LIMIT).map_err(Refusal::refused)?;
     Report::parse(&source).map_err(|error| Refusal::refused("the saved report is refused").because(&[error]))
 }
 
 /// What was found, and what was checked.
 fn verdict(report: &Report) -> [String; 2] {
-    let tally = |severity: Severity| {
-        let found = report.findings.iter().filter(|finding| finding.severity == severity).count();
-        (found > 0).then(|| count(found, &severity.to_string()))
-    };
-    let faults =
-        report.is_healthy().then(|| if report.job.is_some() { "No faults for this job" } else { "No faults" }.into());
-    let found =
-        faults.into_iter().chain([Severity::Error, Severity::Warning, Severity::Note].into_iter().filter_map(tally));
+    let mut found = Vec::new();
+    if report.is_healthy() {
+        found.push(if report.job.is_some() { "No faults for this job" } else { "No faults" }.to_owned());
+    }
+    for severity in [Severity::Error, Severity::Warning, Severity::Note] {
+        let number = report.findings.iter().filter(|finding| finding.severity == severity).count();
+        if number > 0 {
+            found.push(count(number, &severity.to_string()));
+        }
+    }
     let summary = &report.summary;
     let bit_errors = match summary.bit_errors {
         Some(read) if read.ports > 0 => {
@@ -89,20 +92,20 @@ fn verdict(report: &Report) -> [String; 2] {
         count(summary.firmware_read, "node"),
     );
     if let Some(job) = &report.job {
-        checked += &format!("\n{}", words::job(job));
+        checked += &format!("\n{}", formatting::job(job));
         if job.findings_elsewhere > 0 {
             checked +=
                 &format!(" Left out: {} about the rest of the fabric.", count(job.findings_elsewhere, "finding"));
         }
     }
-    [found.collect::<Vec<_>>().join(", "), checked]
+    [found.join(", "), checked]
 }
 
 fn render(report: &Report) -> String {
     let mut text = String::new();
     for alike in report.findings.chunk_by(|a, b| (a.kind, a.severity) == (b.kind, b.severity)) {
         for finding in alike.iter().take(SHOWN) {
-            let _ = writeln!(text, "{}", words::finding(finding.severity, &finding.message, &finding.action));
+            let _ = writeln!(text, "{}", formatting::finding(finding.severity, &finding.message, &finding.action));
         }
         if alike.len() > SHOWN {
             let _ = writeln!(text, "... and {} more of this kind, which --json and --html list\n", alike.len() - SHOWN);
@@ -112,22 +115,18 @@ fn render(report: &Report) -> String {
     format!("{text}{found}. {checked}\n")
 }
 
-pub(super) fn run(session: &Session, args: Args) -> Outcome {
-    // A wrong file is refused before the wait.
-    let (since, file) = since::time_or_file(args.since.as_deref())?;
-    let past = sm_api::Scope { since, hosts: args.hosts.clone(), ..Default::default() };
-    let saved = file.map(saved).transpose()?;
-    plan::check_apart(args.topology.as_deref(), args.csv.as_deref())?;
-    let plan = args.topology.as_deref().map(Intended::read).transpose()?;
-    let notes = plan.as_ref().map(Intended::notes).unwrap_or_default();
-    session.warn(&notes);
-    if let (Some(hosts), Some(_)) = (&args.hosts, args.interval.filter(|&interval| interval > LEAST_WATCH)) {
-        // So is a wrong name.
+/// Has the counters read twice, so that rising errors can be told from old ones. With `--interval`, it gives the report
+/// from the start of that time.
+fn watch_counters(session: &Session, args: &Args, has_since_time: bool) -> Result<Option<Report>, Refusal> {
+    if let Some(hosts) = &args.hosts
+        && args.interval.is_some_and(|interval| interval > LEAST_WATCH)
+    {
+        // This refuses a wrong name before a long wait.
         session.ask::<Job>(&Request::Job { hosts: hosts.clone() })?;
     }
-    let is_narrow = args.interval.is_none() && (args.hosts.is_some() || since.is_some());
-    let mut poller =
-        Poller::new(session, if is_narrow { Ports::Sparingly(args.hosts.clone()) } else { Ports::Named(None) });
+    let is_narrow = args.interval.is_none() && (args.hosts.is_some() || has_since_time);
+    let ports = if is_narrow { Ports::Sparingly(args.hosts.clone()) } else { Ports::Named(None) };
+    let mut poller = Poller::new(session, ports);
     let polled = poller.poll()?;
     if let Some(age) = polled.age_of_others {
         let which = if args.hosts.is_some() { "the counters away from the job's switches" } else { "the counters" };
@@ -136,14 +135,33 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
             "note: {which} are those of the daemon's polls, up to {seconds} s old. --interval reads them now"
         ));
     }
-    let first: Option<Report> = args.interval.map(|_| session.ask(&Request::Doctor { cabling: true })).transpose()?;
-    poller.go_on(polled, args.interval, LEAST_WATCH)?;
+    let first = match args.interval {
+        Some(_) => Some(session.ask(&Request::Doctor { cabling: true })?),
+        None => None,
+    };
+    poller.finish_watch(polled, args.interval, LEAST_WATCH)?;
+    Ok(first)
+}
+
+pub(super) fn run(session: &Session, args: Args) -> Outcome {
+    // A wrong file is refused before the wait.
+    let (since, file) = since::time_or_file(args.since.as_deref())?;
+    let past = sm_api::Scope { since, hosts: args.hosts.clone(), ..Default::default() };
+    let saved = file.map(read_saved_report).transpose()?;
+    plan::refuse_to_overwrite(args.topology.as_deref(), args.csv.as_deref())?;
+    let plan = args.topology.as_deref().map(Intended::read).transpose()?;
+    let notes = plan.as_ref().map(Intended::notes).unwrap_or_default();
+    session.warn(&notes);
+    let first = watch_counters(session, &args, since.is_some())?;
     let cabling = session.json() || args.html.is_some() || saved.is_some() || plan.is_some() || first.is_some();
     let mut report: Report = session.ask(&match args.hosts {
         Some(hosts) => Request::JobDoctor { hosts, cabling },
         None => Request::Doctor { cabling },
     })?;
-    let comparison = plan.as_ref().map(|plan| plan.compare(&mut report)).transpose()?.flatten();
+    let comparison = match &plan {
+        Some(plan) => plan.compare(&mut report)?,
+        None => None,
+    };
     if let Some(saved) = saved {
         compare_with_saved(&mut report, &saved);
     }

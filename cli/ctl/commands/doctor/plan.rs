@@ -78,8 +78,8 @@ impl Cabling {
     }
 }
 
-/// A punch list in the plan's place would destroy it.
-pub fn check_apart(plan: Option<&str>, csv: Option<&Path>) -> Result<(), Refusal> {
+/// Refuses a `--csv` that is the same file as the plan, which the punch list would destroy.
+pub fn refuse_to_overwrite(plan: Option<&str>, csv: Option<&Path>) -> Result<(), Refusal> {
     let real = |path: Option<&Path>| path?.canonicalize().ok();
     if real(csv).is_some() && real(csv) == real(plan.map(Path::new)) {
         return Err(Refusal::usage("--csv names the plan itself, which would be overwritten. Name another file"));

@@ -1,14 +1,15 @@
-//! `rsmctl doctor --since 12h`: after the faults of now, what the history has of the time since.
+//! `rsmctl doctor --since 12h`, which prints the recorded faults of that period after the present ones.
 
 use std::path::Path;
 
 use serde::Serialize;
 use sm_api::{Moment, Refusal, Request, Scope, Timeline};
+use sm_daemon::control::moment;
 
 use crate::ctl::Session;
-use crate::ctl::commands::timeline::{self, moment};
+use crate::ctl::commands::history;
 
-/// A file that exists is a saved report, whatever it is called.
+/// Reads `--since` as a time or as the path of a saved report. A file that exists is a report, whatever it is called.
 pub(super) fn time_or_file(since: Option<&Path>) -> Result<(Option<Moment>, Option<&Path>), Refusal> {
     let Some(text) = since.filter(|path| !path.exists()).and_then(Path::to_str) else { return Ok((None, since)) };
     let looks_like_a_time = text.starts_with(|c: char| c.is_ascii_digit()) && !text.contains(['.', '/']);
@@ -40,7 +41,7 @@ pub(super) fn show<T: Serialize>(
     let place =
         if scope.hosts.is_some() { "At these servers and on the ways between them" } else { "In the whole fabric" };
     let history: Timeline = session.ask(&Request::Timeline(scope))?;
-    let text = |_: &WithHistory<T>| format!("Now:\n{}\n{}", render(report), timeline::render_fabric(&history, place));
+    let text = |_: &WithHistory<T>| format!("Now:\n{}\n{}", render(report), history::render_fabric(&history, place));
     session.show(&WithHistory { report, history: &history }, text)?;
     Ok(history.has_faults())
 }

@@ -2,7 +2,7 @@
 
 use sm_api::{Link, NodeKind, Topology};
 
-use crate::ctl::words;
+use crate::ctl::formatting;
 
 /// A label may also hold HTML's entities.
 fn quoted(text: &str) -> String {
@@ -18,7 +18,12 @@ pub(super) fn render(topology: &Topology) -> String {
     }
     for link @ Link { ports: [a, b], .. } in &topology.links {
         let style = if link.state == "Active" && link.avoided.is_none() { "" } else { ", style=dashed" };
-        let labels = format!("taillabel={}, headlabel={}, tooltip={}", a.port, b.port, quoted(&words::grade(link)));
+        let labels = format!(
+            "taillabel={}, headlabel={}, tooltip={}",
+            a.port,
+            b.port,
+            quoted(&formatting::width_and_speed(link))
+        );
         text += &format!("  \"{}\" -- \"{}\" [{labels}{style}];\n", a.guid, b.guid);
     }
     text + "}\n"

@@ -13,7 +13,7 @@ struct Switch {
 }
 
 /// The node's host name, if it has one that Slurm can take. Nodes choose their own, so nothing else gets through.
-fn word(node: &Node) -> Option<String> {
+fn slurm_name(node: &Node) -> Option<String> {
     let port = node.port(PortNum::MANAGEMENT);
     let name = port.host_name()?;
     let name = name.strip_prefix("MF0;").and_then(|rest| rest.split(':').next()).unwrap_or(name);
@@ -27,21 +27,24 @@ fn switches(topology: &Topology) -> (Vec<Switch>, usize) {
     let index: HashMap<Guid, usize> = nodes.iter().map(|node| node.guid).zip(0..).collect();
     let cables = super::cables(topology);
     let mut uses = HashMap::<_, usize>::new();
-    nodes.iter().for_each(|node| *uses.entry(word(node)).or_default() += 1);
+    for node in &nodes {
+        *uses.entry(slurm_name(node)).or_default() += 1;
+    }
     let switch = |node: &&Node| {
         let peers = || cables[&node.guid].values().map(|cable| cable.peer);
-        let name = word(node).filter(|_| uses[&word(node)] == 1);
+        let name = if uses[&slurm_name(node)] == 1 { slurm_name(node) } else { None };
         Switch {
             name: name.unwrap_or_else(|| format!("switch-{:016x}", node.guid.0)),
-            hosts: peers().filter(|peer| peer.kind == NodeKind::Host).filter_map(word).collect(),
+            hosts: peers().filter(|peer| peer.kind == NodeKind::Host).filter_map(slurm_name).collect(),
             neighbours: peers().filter_map(|peer| index.get(&peer.guid).copied()).collect(),
         }
     };
-    let nameless = topology.nodes.iter().filter(|node| node.kind == NodeKind::Host && word(node).is_none());
+    let nameless = topology.nodes.iter().filter(|node| node.kind == NodeKind::Host && slurm_name(node).is_none());
     (nodes.iter().map(switch).collect(), nameless.count())
 }
 
-/// Upwards from the leaves. A spine with a few service hosts is no leaf: it stands above several fuller switches.
+/// Sorts the switches into levels, from the leaves upwards. A spine with a few service hosts is no leaf, which shows in
+/// its being cabled to several switches with many more hosts.
 fn levels(switches: &[Switch]) -> Vec<BTreeSet<usize>> {
     let is_leaf = |&at: &usize| {
         let fuller = |far: &&usize| switches[**far].hosts.len() > 2 * switches[at].hosts.len();
@@ -75,13 +78,18 @@ pub(super) fn render(topology: &Topology) -> String {
     for (height, level) in levels.iter().enumerate() {
         for &at in level {
             let Switch { name, hosts, neighbours } = &switches[at];
-            reach[at].extend((!hosts.is_empty()).then_some(at));
+            if !hosts.is_empty() {
+                reach[at].insert(at);
+            }
             let Some(lower) = height.checked_sub(1).map(|lower| &levels[lower]) else {
                 text += &line(name, "Nodes", hosts);
                 continue;
             };
+            // A switch cannot have both nodes and switches below it, so its hosts go under a made-up one.
             let own = (!hosts.is_empty()).then(|| format!("{name}-hosts"));
-            text.extend(own.iter().map(|own| line(own, "Nodes", hosts)));
+            if let Some(own) = &own {
+                text += &line(own, "Nodes", hosts);
+            }
             let below: Vec<usize> = neighbours.intersection(lower).copied().collect();
             text += &line(name, "Switches", below.iter().map(|&at| &switches[at].name).chain(&own));
             reach[at] = below.iter().chain([&at]).flat_map(|&at| &reach[at]).copied().collect();

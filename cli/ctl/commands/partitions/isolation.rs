@@ -3,12 +3,13 @@
 use rsm_text::{Severity, count, printable};
 use sm_api::{EnforcementCounts, Isolation, MKeyCounts, Request, host_list};
 
-use crate::ctl::words::{self, Summary};
+use crate::ctl::formatting::{self, Summary};
 use crate::ctl::{Outcome, Session};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Tenants by name or P_Key. One is compared with every other, and several with each other [default: all]
+    /// The tenants' partitions, by name or P_Key. One is compared with every other, and several with each other
+    /// [default: all]
     #[arg(value_name = "NAME")]
     names: Vec<String>,
     /// Also exit with 1 for a warning, such as a port with no M_Key or no enforcement
@@ -19,10 +20,10 @@ pub struct Args {
 pub(super) fn run(session: &Session, Args { names, strict }: Args) -> Outcome {
     let isolation: Isolation = session.ask(&Request::Isolation { names })?;
     session.show(&isolation, render)?;
-    Ok(isolation.isolated && !(strict && findings(&isolation, Severity::Warning) > 0))
+    Ok(isolation.isolated && !(strict && count_findings(&isolation, Severity::Warning) > 0))
 }
 
-fn findings(isolation: &Isolation, severity: Severity) -> usize {
+fn count_findings(isolation: &Isolation, severity: Severity) -> usize {
     isolation.findings.iter().filter(|finding| finding.severity == severity).count()
 }
 
@@ -36,8 +37,8 @@ fn shares(counts: &[(usize, &str)], noun: &str) -> String {
 fn render(isolation: &Isolation) -> String {
     let Isolation { tenants, default_partition: default, .. } = isolation;
     let mut summary = Summary::default();
-    summary.line("Read", &isolation.read_at);
-    summary.line("Members by", isolation.file.as_deref().unwrap_or("the policy in force"));
+    summary.line("Read at", &isolation.read_at);
+    summary.line("Policy", isolation.file.as_deref().unwrap_or("the policy in force"));
     let members = tenants.iter().map(|tenant| tenant.ports_read).sum();
     summary.line("Compared", format!("{} with {}", count(tenants.len(), "tenant"), count(members, "member")));
     let full = if default.full.is_empty() { "none".into() } else { host_list(&default.full) };
@@ -50,13 +51,13 @@ fn render(isolation: &Isolation) -> String {
     let away = tenants.iter().filter(|tenant| !tenant.absent.is_empty());
     summary.lines("Absent", away.map(|tenant| format!("{}: {}", printable(&tenant.name), tenant.absent.join(", "))));
     summary.lines("Not read", isolation.unread.iter().map(|unread| format!("{}: {}", unread.port, unread.reason)));
-    let findings = words::problems(&isolation.findings);
+    let findings = formatting::problems(&isolation.findings);
     format!("{}\n{findings}{}{}\n", summary.text(), if findings.is_empty() { "" } else { "\n" }, verdict(isolation))
 }
 
 fn verdict(isolation: &Isolation) -> String {
     let pairs = format!("{} of tenants", count(isolation.pair_count as usize, "pair"));
-    let mut verdict = match (isolation.open_pair_count, findings(isolation, Severity::Error)) {
+    let mut verdict = match (isolation.open_pair_count, count_findings(isolation, Severity::Error)) {
         (open @ 1.., _) => format!("NOT ISOLATED: members can talk in {open} of {pairs}."),
         (0, errors @ 1..) => format!("NOT ISOLATED: {} above.", count(errors, "error")),
         (0, 0) if !isolation.isolated => {
@@ -67,7 +68,7 @@ fn verdict(isolation: &Isolation) -> String {
     if !isolation.unread.is_empty() {
         verdict += &format!(" {} could not be read.", count(isolation.unread.len(), "port"));
     }
-    if let warnings @ 1.. = findings(isolation, Severity::Warning)
+    if let warnings @ 1.. = count_findings(isolation, Severity::Warning)
         && isolation.isolated
     {
         verdict += &format!(" A host could undo that: see {} above.", count(warnings, "warning"));

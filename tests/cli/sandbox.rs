@@ -1,4 +1,4 @@
-//! A folder of its own with a simulation in it.
+//! What the tests share: a temporary folder, a simulation that runs in it, and the outcome of a command.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -11,6 +11,7 @@ use tempfile::TempDir;
 pub const RSM: &str = env!("CARGO_BIN_EXE_rsm");
 pub const RSMCTL: &str = env!("CARGO_BIN_EXE_rsmctl");
 
+/// The outcome of one command. Its assertions return it, so that they can be chained.
 #[derive(Debug)]
 pub struct Run {
     pub status: i32,
@@ -31,7 +32,7 @@ impl Run {
         self
     }
 
-    /// On either stream.
+    /// Asserts that the text is on standard output or standard error.
     #[track_caller]
     pub fn says(self, text: &str) -> Run {
         assert!(self.out.contains(text) || self.err.contains(text), "no `{text}` in:\n{}{}", self.out, self.err);
@@ -44,12 +45,14 @@ impl Run {
     }
 }
 
-pub struct Desk {
+/// A temporary folder in which commands run, with its own control socket and at most one `rsm --simulate`. Dropping it
+/// ends the simulation and removes the folder.
+pub struct Sandbox {
     folder: TempDir,
     daemon: Option<Child>,
 }
 
-/// The limit only ends a hang.
+/// Polls until `done` holds. The time limit is generous, since it is only there to end a test that hangs.
 #[track_caller]
 pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
     let began = Instant::now();
@@ -59,24 +62,30 @@ pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
     }
 }
 
+/// Splits a command line as a shell would.
+#[track_caller]
+pub fn words(line: &str) -> Vec<String> {
+    shlex::split(line).unwrap_or_else(|| panic!("a quote is left open in `{line}`"))
+}
+
 pub fn items(list: &Value) -> &[Value] {
     list.as_array().unwrap_or_else(|| panic!("{list} is no list"))
 }
 
-impl Desk {
-    pub fn new() -> Desk {
-        Desk { folder: tempfile::tempdir().unwrap(), daemon: None }
+impl Sandbox {
+    pub fn new() -> Sandbox {
+        Sandbox { folder: tempfile::tempdir().unwrap(), daemon: None }
     }
 
     /// `arguments` follow `rsm --simulate`.
-    pub fn simulating(arguments: &str) -> Desk {
-        Desk::new().simulate(arguments)
+    pub fn simulating(arguments: &str) -> Sandbox {
+        Sandbox::new().simulate(arguments)
     }
 
-    pub fn simulate(mut self, arguments: &str) -> Desk {
+    pub fn simulate(mut self, arguments: &str) -> Sandbox {
         let log = File::create(self.path("log")).unwrap();
         let mut rsm = self.program(RSM);
-        rsm.arg("--simulate").args(arguments.split(' ')).stdout(log.try_clone().unwrap()).stderr(log);
+        rsm.arg("--simulate").args(words(arguments)).stdout(log.try_clone().unwrap()).stderr(log);
         let mut daemon = rsm.spawn().unwrap();
         wait_until("the first sweep", || {
             assert!(daemon.try_wait().unwrap().is_none(), "rsm ended: {}", self.read("log"));
@@ -86,7 +95,7 @@ impl Desk {
         self
     }
 
-    pub fn with(self, name: &str, text: &str) -> Desk {
+    pub fn with(self, name: &str, text: &str) -> Sandbox {
         self.write(name, text);
         self
     }
@@ -103,16 +112,16 @@ impl Desk {
         self.folder.path().join(name)
     }
 
-    /// With the socket named, so that no test can reach another daemon.
+    /// Prepares a command that runs in the folder. It names the socket, so that no test can reach another daemon.
     pub fn program(&self, program: impl Into<PathBuf>) -> Command {
         let mut command = Command::new(program.into());
         command.current_dir(self.folder.path()).env("RSM_SOCKET", self.path("socket")).stdin(Stdio::null());
         command
     }
 
-    /// Runs `rsmctl` with these words.
+    /// Runs `rsmctl` with these arguments, which are split as a shell would split them.
     pub fn run(&self, arguments: &str) -> Run {
-        Run::of(self.program(RSMCTL).args(arguments.split(' ')))
+        Run::of(self.program(RSMCTL).args(words(arguments)))
     }
 
     #[track_caller]
@@ -127,7 +136,7 @@ impl Desk {
         items(&table["pkeys"]).iter().map(|entry| entry["pkey"].as_str().unwrap().into()).collect()
     }
 
-    /// `kill -9`.
+    /// Ends the simulation with SIGKILL, as a crash would.
     pub fn kill(&mut self) {
         if let Some(mut daemon) = self.daemon.take() {
             let _ = daemon.kill().and_then(|()| daemon.wait());
@@ -139,7 +148,7 @@ impl Desk {
     }
 }
 
-impl Drop for Desk {
+impl Drop for Sandbox {
     fn drop(&mut self) {
         self.kill();
     }

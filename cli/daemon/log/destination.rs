@@ -36,7 +36,7 @@ impl std::fmt::Display for Line {
     }
 }
 
-pub(super) enum Target {
+pub(super) enum Destination {
     Stderr,
     Stdout,
     File {
@@ -48,10 +48,10 @@ pub(super) enum Target {
     Journal(Dispatch),
 }
 
-impl Target {
-    pub fn named(path: &Path, settings: &Manager) -> Result<Target, Diagnostic> {
+impl Destination {
+    pub fn named(path: &Path, settings: &Manager) -> Result<Destination, Diagnostic> {
         if matches!(path.to_str(), Some("stdout" | "-")) {
-            return Ok(Target::Stdout);
+            return Ok(Destination::Stdout);
         }
         let failed = |error| {
             Diagnostic::error(format!("cannot open the log file {}: {error}", path.display()))
@@ -61,32 +61,33 @@ impl Target {
         if !settings.log_append {
             empty_if_reached(&file, 0).map_err(failed)?;
         }
-        Ok(Target::File { path: path.into(), file: Mutex::new(file), limit: settings.log_limit })
+        Ok(Destination::File { path: path.into(), file: Mutex::new(file), limit: settings.log_limit })
     }
 
     /// Standard error, or the journal if that is where it leads.
-    pub fn inherited(level: LevelFilter) -> Target {
-        let Some(layer) = tracing_journald::layer().ok().filter(|_| stderr_is_the_journal()) else {
-            return Target::Stderr;
-        };
+    pub fn inherited(level: LevelFilter) -> Destination {
+        if !stderr_is_the_journal() {
+            return Destination::Stderr;
+        }
+        let Ok(layer) = tracing_journald::layer() else { return Destination::Stderr };
         let priorities =
             PriorityMappings { info: Priority::Informational, debug: Priority::Debug, ..Default::default() };
         let layer = layer.with_field_prefix(Some("RSM".into())).with_priority_mappings(priorities);
-        Target::Journal(Dispatch::new(tracing_subscriber::registry().with(level).with(layer)))
+        Destination::Journal(Dispatch::new(tracing_subscriber::registry().with(level).with(layer)))
     }
 
     pub fn write(&self, line: &Line) -> io::Result<()> {
         match self {
-            Target::Stderr => progress::around(|| io::stderr().write_all(line.to_string().as_bytes())),
-            Target::Stdout => progress::around(|| io::stdout().write_all(line.to_string().as_bytes())),
-            Target::File { file, limit, .. } => {
+            Destination::Stderr => progress::around(|| io::stderr().write_all(line.to_string().as_bytes())),
+            Destination::Stdout => progress::around(|| io::stdout().write_all(line.to_string().as_bytes())),
+            Destination::File { file, limit, .. } => {
                 let mut file = file.lock();
                 if let Some(limit) = limit {
                     empty_if_reached(&file, *limit)?;
                 }
                 file.write_all(line.to_string().as_bytes())
             }
-            Target::Journal(journal) => {
+            Destination::Journal(journal) => {
                 let event = line.event.as_deref();
                 let text = printable(&line.text);
                 tracing::dispatcher::with_default(journal, || match line.level {
@@ -101,7 +102,7 @@ impl Target {
     }
 
     pub fn reopen(&self) {
-        if let Target::File { path, file, .. } = self {
+        if let Destination::File { path, file, .. } = self {
             match open(path) {
                 Ok(new) => *file.lock() = new,
                 Err(error) => tracing::warn!("cannot reopen the log file {}: {error}", path.display()),

@@ -1,20 +1,22 @@
-//! `rsmctl sim`.
+//! `rsmctl sim`: faults and traffic for the fabric of `rsm --simulate`.
+
+mod physical;
 
 use sm_api::{Fault, NodeAction, Pattern, Request, SimTraffic};
 
-use super::actions::Target;
-use super::sim_physical::PhysicalCommand;
+use self::physical::PhysicalCommand;
+use super::arguments::OnePort;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum SimCommand {
     /// Pull a cable
-    Cut(Target),
-    /// Put a sound cable in place of one that is cut, degraded or has errors
-    Mend(Target),
-    /// Have a link train narrower or slower
+    Cut(OnePort),
+    /// Repair a cable that is cut, degraded or has errors
+    Mend(OnePort),
+    /// Make a link narrower or slower
     Degrade {
         #[command(flatten)]
-        target: Target,
+        target: OnePort,
         /// 1x, 2x, 4x, 8x or 12x [default: 1x, unless a speed is given]
         #[arg(long, value_parser = lanes)]
         width: Option<u8>,
@@ -22,31 +24,33 @@ pub enum SimCommand {
         #[arg(long)]
         speed: Option<String>,
     },
-    /// Have a port count symbol and receive errors until it is mended
+    /// Make a port count symbol and receive errors, until `sim mend`
     Errors {
         #[command(flatten)]
-        target: Target,
+        target: OnePort,
         /// Symbol errors in a second
         #[arg(long, value_name = "N", default_value_t = 100)]
         rate: u32,
     },
     #[command(flatten)]
     Physical(PhysicalCommand),
-    /// Have servers send along the programmed routes, in place of what they sent before
+    /// Make servers send traffic along the programmed routes. It replaces what they sent before
     Traffic(Traffic),
-    /// Start servers or switches afresh, whether they are on, off or hung
+    /// Reboot servers or switches, whether they are on, off or hung
     Boot(Nodes),
-    /// Have servers or switches answer nothing, with their links up, until they are booted
+    /// Make servers or switches stop answering while their links stay up, until `sim boot`
     Hang(Nodes),
     /// Switch servers or switches off or on
     Power {
+        /// What they are switched to
         #[arg(value_enum, ignore_case = true)]
         state: Power,
         #[command(flatten)]
         nodes: Nodes,
     },
-    /// Put a switch with a new GUID in the place of one, with the same name and cables
+    /// Replace a switch by one with a new GUID, and the same name and cables
     ReplaceSwitch {
+        /// Such as spine01
         #[arg(value_name = "SWITCH")]
         switch: String,
     },
@@ -66,7 +70,7 @@ pub enum Power {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Among {
+enum TrafficPattern {
     Ring,
     AllToAll,
 }
@@ -78,11 +82,11 @@ pub struct Traffic {
     servers: Option<String>,
     /// Each sends to the next in the list, or to all the others
     #[arg(long, value_enum, default_value = "ring")]
-    pattern: Among,
+    pattern: TrafficPattern,
     /// Send to these servers, and not to each other
     #[arg(long, value_name = "LIST", conflicts_with = "pattern")]
     to: Option<String>,
-    /// What each adapter tries to send, of its link's rate
+    /// How much each adapter tries to send, as a share of its link's rate
     #[arg(long, value_name = "PERCENT", default_value = "90", value_parser = percent)]
     load: u8,
     /// End these servers' traffic
@@ -94,8 +98,8 @@ impl Traffic {
     fn request(self) -> Request {
         let pattern = match (self.to, self.pattern) {
             (Some(list), _) => Pattern::To(list),
-            (None, Among::Ring) => Pattern::Ring,
-            (None, Among::AllToAll) => Pattern::AllToAll,
+            (None, TrafficPattern::Ring) => Pattern::Ring,
+            (None, TrafficPattern::AllToAll) => Pattern::AllToAll,
         };
         Request::SimTraffic(SimTraffic { servers: self.servers, pattern, load: if self.stop { 0 } else { self.load } })
     }
@@ -112,7 +116,7 @@ fn lanes(text: &str) -> Result<u8, &'static str> {
 impl SimCommand {
     pub fn request(self) -> Request {
         let act = |Nodes { nodes }, action| Request::SimNodes { nodes, action };
-        let (Target { port }, fault) = match self {
+        let (OnePort { port }, fault) = match self {
             SimCommand::Traffic(traffic) => return traffic.request(),
             SimCommand::Boot(nodes) => return act(nodes, NodeAction::Boot),
             SimCommand::Hang(nodes) => return act(nodes, NodeAction::Hang),
@@ -122,11 +126,12 @@ impl SimCommand {
             SimCommand::Cut(target) => (target, Fault::Cut),
             SimCommand::Mend(target) => (target, Fault::Mend),
             SimCommand::Degrade { target, width, speed } => {
-                (target, Fault::Degrade { lanes: width.or(speed.is_none().then_some(1)), speed })
+                let lanes = if width.is_none() && speed.is_none() { Some(1) } else { width };
+                (target, Fault::Degrade { lanes, speed })
             }
             SimCommand::Physical(command) => {
                 let (port, fault) = command.fault();
-                (Target { port }, Fault::Physical(fault))
+                (OnePort { port }, Fault::Physical(fault))
             }
             SimCommand::Errors { target, rate } => (target, Fault::Errors { per_second: rate }),
         };

@@ -4,21 +4,21 @@ use std::ops::RangeInclusive;
 
 use sm_api::PhysicalFault;
 
-use super::actions::Target;
+use crate::ctl::commands::arguments::OnePort;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum PhysicalCommand {
-    /// Have a port receive with bit errors until it is mended
+    /// Give a port a bit error rate, until `sim mend`
     Ber {
         #[command(flatten)]
-        target: Target,
+        target: OnePort,
         /// The share of bits that are wrong after all correction, such as 1e-11
         #[arg(value_parser = rate)]
         symbol: f64,
-        /// The same after FEC [default: as SYMBOL]
+        /// The share that is wrong after FEC [default: as SYMBOL]
         #[arg(long, value_name = "RATE", value_parser = rate)]
         effective: Option<f64>,
-        /// The same before FEC [default: 1e-6, or the effective rate if that is more]
+        /// The share that is wrong before FEC [default: 1e-6, or the effective rate if that is more]
         #[arg(long, value_name = "RATE", value_parser = rate)]
         raw: Option<f64>,
     },
@@ -26,26 +26,29 @@ pub enum PhysicalCommand {
     Temperature {
         /// SWITCH, or SWITCH/PORT
         target: String,
+        /// The temperature in degrees Celsius
         #[arg(allow_negative_numbers = true, value_parser = within(PhysicalFault::CELSIUS))]
         celsius: f64,
     },
     /// Set the light that a port receives on its first lane
     Light {
         #[command(flatten)]
-        target: Target,
+        target: OnePort,
+        /// The optical power in dBm
         #[arg(allow_negative_numbers = true, value_parser = within(PhysicalFault::DBM))]
         dbm: f64,
     },
     /// Set the speed of a switch's fan
     Fan {
+        /// Such as leaf01
         switch: String,
-        /// From 1 to 6
+        /// Which fan, from 1 to 6
         number: u8,
         /// 0 stops it, and 9000 is usual
         rpm: u16,
     },
-    /// Pull a cable, and put in a sound one with another serial number
-    Replace(Target),
+    /// Pull a cable, and put in a good one with another serial number
+    Replace(OnePort),
 }
 
 fn within(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Clone {

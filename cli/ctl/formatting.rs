@@ -1,9 +1,9 @@
-//! Values as a terminal shows them.
+//! Formats the values that several commands print.
 
 use std::fmt::Display;
 
 use rsm_text::{Severity, count, printable};
-use sm_api::{Bandwidth, Link, Port, Problem, host_list};
+use sm_api::{Bandwidth, Event, Link, Port, Problem, host_list};
 
 /// The most lines of one kind that a summary has. JSON has them all.
 const MOST_LINES: usize = 20;
@@ -12,8 +12,8 @@ pub(super) fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".into(), |value| value.to_string())
 }
 
-/// `4x HDR`.
-pub(super) fn grade(link: &Link) -> String {
+/// A link as in `4x HDR`.
+pub(super) fn width_and_speed(link: &Link) -> String {
     format!("{} {}", link.lanes.map_or_else(|| "?x".into(), |lanes| format!("{lanes}x")), link.speed)
 }
 
@@ -21,15 +21,20 @@ pub(super) fn joined(items: &[impl ToString], between: &str) -> String {
     items.iter().map(ToString::to_string).collect::<Vec<_>>().join(between)
 }
 
-/// `16 ports: node[01-16]`.
+/// A number of ports and their hosts, as in `16 ports: node[01-16]`.
 pub(super) fn hosts<'a>(ports: impl Iterator<Item = &'a Port> + Clone) -> String {
     format!("{}: {}", count(ports.clone().count(), "port"), host_list(ports))
 }
 
+/// The estimated quality of the routes. The "ordered all-to-all" is the shift pattern, in each round of which every
+/// host sends to the one a fixed number of places further on.
 pub(super) fn bandwidth(Bandwidth { random_bw, shift_bw, shift_worst }: Bandwidth) -> String {
-    let means =
-        format!("{:.0}% of line rate for random traffic, {:.0}% for shifts", random_bw * 100.0, shift_bw * 100.0);
-    if shift_worst == 0.0 { means } else { format!("{means}, {shift_worst:.2} flows on the worst link") }
+    let means = format!(
+        "{:.0}% of line rate for random traffic, {:.0}% for an ordered all-to-all",
+        random_bw * 100.0,
+        shift_bw * 100.0
+    );
+    if shift_worst == 0.0 { means } else { format!("{means} ({shift_worst:.2} flows on its worst link)") }
 }
 
 /// What one job's view covers.
@@ -44,7 +49,7 @@ pub(super) fn job(job: &sm_core::health::Job) -> String {
     )
 }
 
-/// The reason for adopted tables says so itself.
+/// The routing engine and why it was chosen. Adopted tables have no engine, and their reason already says so.
 pub(super) fn engine(engine: &str, reason: &str) -> String {
     if engine == "adopted" { reason.into() } else { format!("{engine}: {reason}") }
 }
@@ -70,12 +75,15 @@ impl Summary {
         self.0.push((name, printable(&value.to_string()).into_owned()));
     }
 
-    /// The first few, one under the other.
-    pub fn lines(&mut self, mut name: &'static str, values: impl IntoIterator<Item = String>) {
+    /// Adds a line for each value, with the name on the first. Past [`MOST_LINES`], it only counts them.
+    pub fn lines(&mut self, name: &'static str, values: impl IntoIterator<Item = String>) {
         let mut values = values.into_iter();
-        values.by_ref().take(MOST_LINES).for_each(|value| self.line(std::mem::take(&mut name), value));
-        if let more @ 1.. = values.count() {
-            self.line("", and_more(more));
+        for (index, value) in values.by_ref().take(MOST_LINES).enumerate() {
+            self.line(if index == 0 { name } else { "" }, value);
+        }
+        let left_out = values.count();
+        if left_out > 0 {
+            self.line("", and_more(left_out));
         }
     }
 
@@ -90,6 +98,11 @@ fn and_more(more: usize) -> String {
     format!("and {more} more, which --json lists")
 }
 
+/// An event as one line.
+pub(super) fn event(event: &Event) -> String {
+    format!("{}  {:7}  {:17}  {}\n", event.time, event.severity, printable(&event.kind), printable(&event.message))
+}
+
 /// A problem or a finding, laid out as an error in a file is.
 pub(super) fn finding(severity: Severity, message: &str, action: &str) -> String {
     format!("{severity}: {}\n  = help: {}\n", printable(message), printable(action))
@@ -97,6 +110,10 @@ pub(super) fn finding(severity: Severity, message: &str, action: &str) -> String
 
 pub(super) fn problems(problems: &[Problem]) -> String {
     let (shown, rest) = problems.split_at(problems.len().min(MOST_LINES));
-    let shown = shown.iter().map(|problem| finding(problem.severity, &problem.message, &problem.action));
-    shown.chain((!rest.is_empty()).then(|| and_more(rest.len()) + "\n")).collect()
+    let mut text: String =
+        shown.iter().map(|problem| finding(problem.severity, &problem.message, &problem.action)).collect();
+    if !rest.is_empty() {
+        text += &format!("{}\n", and_more(rest.len()));
+    }
+    text
 }

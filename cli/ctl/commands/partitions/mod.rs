@@ -1,37 +1,39 @@
-//! `rsmctl partitions`.
+//! `rsmctl partitions`: its arguments and requests. `render` has the replies as text.
 
-use std::collections::BTreeMap;
+mod history;
+mod isolation;
+mod render;
+
 use std::path::{Path, PathBuf};
 
 use clap::builder::TypedValueParser;
 use mad_wire::{Mtu, PKey, Rate};
-use rsm_text::{Source, Table, count, printable};
+use rsm_text::{Source, count, printable};
 use serde::Serialize;
 use sm_api::{
-    Edit, Edited, File, Membership, Note, Partition, PartitionChange, PartitionSettings, Partitions, Port, Preview,
-    REQUEST_LIMIT, Refusal, Request, Why, WhyReply, host_list, partition_label,
+    Edit, Edited, File, Membership, Note, Partition, PartitionSettings, Partitions, Preview, REQUEST_LIMIT, Refusal,
+    Request, Why, WhyReply, partition_label,
 };
 use sm_config::Policy;
 
+use self::render::{changes, explanation, listing, member_list};
+use super::arguments::Ends;
 use super::between_servers;
-use super::history;
-use super::path::Ends;
-use crate::ctl::words::{self, or_dash};
 use crate::ctl::{Outcome, Session};
 
 /// Half of what a request may hold, which leaves room for JSON's escapes.
 const FILE_LIMIT: u64 = REQUEST_LIMIT as u64 / 2;
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Alone, it lists each partition's P_Key, MTU and members, and whether the ports hold it.")]
+#[command(after_help = "With no command, it lists the partitions. PROGRAMMED says whether all members have the P_Key.")]
 pub struct Args {
     #[command(subcommand)]
     command: Option<Command>,
 }
 
 #[derive(Debug, clap::Args)]
-struct Trial {
-    /// Only show who would gain and lose
+struct DryRun {
+    /// Only show which ports would join or leave which partitions
     #[arg(long)]
     dry_run: bool,
 }
@@ -40,14 +42,14 @@ struct Trial {
 enum Command {
     /// Validate a partitions.conf, or the partitions of an rsm.toml. Needs no daemon
     Check(PartitionFile),
-    /// Preview who would gain and lose under a file. Exits with 1 if anything would change
+    /// Show which ports would join or leave which partitions under a file. Exits with 1 if anything would change
     Diff(PartitionFile),
     /// Replace the daemon's partitions by those of a file, and put them in force
     Apply {
         #[command(flatten)]
         file: PartitionFile,
         #[command(flatten)]
-        trial: Trial,
+        preview: DryRun,
     },
     /// Add hosts to a partition, which is created if need be, and put that in force
     Add {
@@ -72,9 +74,9 @@ enum Command {
         #[arg(long)]
         exclusive: bool,
         #[command(flatten)]
-        trial: Trial,
+        preview: DryRun,
     },
-    /// Take hosts out of a partition, or with none remove it, and put that in force
+    /// Take hosts out of a partition, or remove the whole partition if no hosts are named
     Remove {
         /// The partition's name or P_Key
         name: String,
@@ -84,7 +86,7 @@ enum Command {
         #[arg(short, long)]
         yes: bool,
         #[command(flatten)]
-        trial: Trial,
+        preview: DryRun,
     },
     /// Move hosts from one partition to another, in one change in which no port is in both
     Move {
@@ -99,26 +101,26 @@ enum Command {
         #[arg(long, value_name = "KIND", value_parser = membership())]
         membership: Option<Membership>,
         #[command(flatten)]
-        trial: Trial,
+        preview: DryRun,
     },
     /// Mark a partition as exclusive, so that its members can be in no other exclusive one
     Exclusive {
         /// The partition's name or P_Key
         name: String,
-        /// Take the mark away
+        /// Make it an ordinary partition again
         #[arg(long)]
         off: bool,
         #[command(flatten)]
-        trial: Trial,
+        preview: DryRun,
     },
-    /// Change a partition's IPoIB group, MTU, rate, SL or claim on index 0, and put that in force
+    /// Change a partition's IPoIB group, MTU, rate or SL, or whether its P_Key is first in its members' tables
     Set {
         /// The partition's name or P_Key
         name: String,
         #[command(flatten)]
         settings: Settings,
         #[command(flatten)]
-        trial: Trial,
+        preview: DryRun,
     },
     /// List the changes to the partitions: who, when, how, and which ports gained or lost what
     History {
@@ -133,12 +135,13 @@ enum Command {
         /// The change's number
         number: u64,
         #[command(flatten)]
-        trial: Trial,
+        preview: DryRun,
     },
-    /// Explain why two hosts can or cannot talk
+    /// Explain why the partitions do or do not let two hosts talk
     Why(Ends),
-    /// Read from the devices whether members of different partitions can talk. Exits with 1 if any can, or if it cannot tell
-    Isolation(super::isolation::Args),
+    /// Read from the devices whether members of different partitions can talk. Exits with 1 if any can, or if it cannot
+    /// tell
+    Isolation(isolation::Args),
 }
 
 #[derive(Debug, clap::Args)]
@@ -147,7 +150,7 @@ struct Settings {
     /// Whether it has an IPoIB broadcast group
     #[arg(long, value_name = "STATE", value_parser = on_or_off())]
     ipoib: Option<bool>,
-    /// Whether all of its members hold its key at index 0
+    /// Whether its P_Key is at index 0 of each member's table, which many programs use by default
     #[arg(long, value_name = "STATE", value_parser = on_or_off())]
     index0: Option<bool>,
     /// The MTU of its groups. A link with a smaller one cannot join them
@@ -195,52 +198,70 @@ fn file(path: &Path) -> Result<File, Refusal> {
     read(path).map(|Source { name, text }| File { name, text })
 }
 
+/// A request carries text, so bytes of the file that are not UTF-8 do not reach the manager.
+fn file_to_apply(session: &Session, path: &Path) -> Result<File, Refusal> {
+    let source = read(path)?;
+    if let Some(at) = source.text.find(char::REPLACEMENT_CHARACTER) {
+        let message = format!("line {} of {} has bytes that are not UTF-8", source.line_number(at), source.name);
+        let help = "the manager's file gets U+FFFD for those that it does not have already. To keep them, save this \
+                    file as UTF-8";
+        session.warn(&Note::list(&[rsm_text::Diagnostic::warning(message).help(help)]));
+    }
+    Ok(File { name: source.name, text: source.text })
+}
+
 pub(super) fn run(session: &Session, args: Args) -> Outcome {
-    let (edit, trial) = match args.command {
+    let (edit, preview) = match args.command {
         None => return session.show(&session.ask(&Request::Partitions)?, listing).map(|()| true),
         Some(Command::Check(PartitionFile { file })) => return check(session, &read(&file)?),
-        Some(Command::Diff(PartitionFile { file: path })) => {
-            let preview: Preview = session.ask(&Request::PartitionsDiff(file(&path)?))?;
-            let same = preview.partitions.is_empty();
-            session.warn(&preview.notes);
-            session
-                .show(&preview, |preview| changes(preview) + if same { "No partition would change.\n" } else { "" })?;
-            return Ok(same);
-        }
-        Some(Command::Isolation(args)) => return super::isolation::run(session, args),
-        Some(Command::Why(ends)) => {
-            let why: Why = match sm_api::why_between(session, &ends.from, &ends.to)? {
-                WhyReply::OfPorts(why) => why,
-                WhyReply::OfServers(pairs) => return between_servers::show_why(session, &ends, pairs, explanation),
-            };
-            session.show(&why, explanation)?;
-            return Ok(why.can_talk && !why.ipoib_blocked);
-        }
+        Some(Command::Diff(PartitionFile { file })) => return diff(session, &file),
+        Some(Command::Isolation(args)) => return isolation::run(session, args),
+        Some(Command::Why(ends)) => return why(session, &ends),
         Some(Command::History { name, last }) => return history::run(session, name, last),
-        Some(Command::Apply { file: PartitionFile { file: path }, trial }) => (Edit::Apply(file(&path)?), trial),
-        Some(Command::Add { name, members, membership, pkey, mtu, ipoib, exclusive, trial }) => {
-            (Edit::Add { name, members, membership, pkey, mtu, ipoib, exclusive }, trial)
+        Some(Command::Apply { file: PartitionFile { file: path }, preview }) => {
+            (Edit::Apply(file_to_apply(session, &path)?), preview)
         }
-        Some(Command::Remove { name, members, yes, trial }) => {
-            if members.is_empty() && !yes && !trial.dry_run && session.can_ask() {
+        Some(Command::Add { name, members, membership, pkey, mtu, ipoib, exclusive, preview }) => {
+            (Edit::Add { name, members, membership, pkey, mtu, ipoib, exclusive }, preview)
+        }
+        Some(Command::Remove { name, members, yes, preview }) => {
+            if members.is_empty() && !yes && !preview.dry_run && session.is_interactive() {
                 confirm_removal(session, &name)?;
             }
-            (Edit::Remove { name, members }, trial)
+            (Edit::Remove { name, members }, preview)
         }
-        Some(Command::Move { from, to, members, membership, trial }) => {
-            (Edit::Move { from, to, members, membership }, trial)
+        Some(Command::Move { from, to, members, membership, preview }) => {
+            (Edit::Move { from, to, members, membership }, preview)
         }
-        Some(Command::Exclusive { name, off, trial }) => (Edit::Exclusive { name, exclusive: !off }, trial),
-        Some(Command::Set { name, settings: Settings { ipoib, index0, mtu, rate, sl }, trial }) => {
-            (Edit::Set { name, settings: PartitionSettings { ipoib, index0, mtu, rate, sl } }, trial)
+        Some(Command::Exclusive { name, off, preview }) => (Edit::Exclusive { name, exclusive: !off }, preview),
+        Some(Command::Set { name, settings: Settings { ipoib, index0, mtu, rate, sl }, preview }) => {
+            (Edit::Set { name, settings: PartitionSettings { ipoib, index0, mtu, rate, sl } }, preview)
         }
-        Some(Command::Restore { number, trial }) => (Edit::Restore { number }, trial),
+        Some(Command::Restore { number, preview }) => (Edit::Restore { number }, preview),
     };
-    let request = if trial.dry_run { Request::PartitionsDryRun(edit) } else { Request::PartitionsEdit(edit) };
+    let request = if preview.dry_run { Request::PartitionsDryRun(edit) } else { Request::PartitionsEdit(edit) };
     let edited: Edited = session.ask(&request)?;
     session.warn(&edited.preview.notes);
     session.show(&edited, |edited| format!("{}{}.\n", changes(&edited.preview), printable(&edited.message)))?;
     Ok(edited.held || edited.dry_run)
+}
+
+/// Succeeds only if nothing would change, as `diff` does.
+fn diff(session: &Session, path: &Path) -> Outcome {
+    let preview: Preview = session.ask(&Request::PartitionsDiff(file(path)?))?;
+    let is_same = preview.partitions.is_empty();
+    session.warn(&preview.notes);
+    session.show(&preview, |preview| changes(preview) + if is_same { "No partition would change.\n" } else { "" })?;
+    Ok(is_same)
+}
+
+fn why(session: &Session, ends: &Ends) -> Outcome {
+    let why: Why = match sm_api::why_between(session, &ends.from, &ends.to)? {
+        WhyReply::OfPorts(why) => why,
+        WhyReply::OfServers(pairs) => return between_servers::show_why(session, ends, pairs, explanation),
+    };
+    session.show(&why, explanation)?;
+    Ok(why.can_talk && !why.ipoib_blocked)
 }
 
 fn confirm_removal(session: &Session, name: &str) -> Result<(), Refusal> {
@@ -252,7 +273,7 @@ fn confirm_removal(session: &Session, name: &str) -> Result<(), Refusal> {
     if members == 0 || partition.pkey == PKey::DEFAULT {
         return Ok(());
     }
-    let who = roster(partition.members.iter().map(|member| (&member.port, member.infrastructure)));
+    let who = member_list(partition.members.iter().map(|member| (&member.port, member.infrastructure)));
     let label = partition_label(Some(&partition.name), partition.pkey);
     let who = who.map(|it| format!(": {it}"));
     session.confirm(&format!("{label} has {}{}. Remove it?", count(members, "member"), who.unwrap_or_default()))
@@ -280,82 +301,4 @@ fn check(session: &Session, source: &Source) -> Outcome {
         format!("{} is valid: {}\n", printable(checked.file), count(checked.partitions.len(), "partition"))
     })?;
     Ok(true)
-}
-
-/// Hosts by name, and the ports that are marked as infrastructure by their number.
-fn roster<'a>(members: impl Iterator<Item = (&'a Port, bool)>) -> Option<String> {
-    let (others, hosts): (Vec<_>, Vec<_>) = members.partition(|member| member.1);
-    let hosts = (!hosts.is_empty()).then(|| host_list(hosts.iter().map(|member| member.0)));
-    let others = (!others.is_empty()).then(|| count(others.len(), "switch port"));
-    Some(hosts.into_iter().chain(others).collect::<Vec<_>>().join(" and ")).filter(|text| !text.is_empty())
-}
-
-fn listing(reply: &Partitions) -> String {
-    let mut table = Table::new(&["NAME", "P_KEY", "FULL KEY", "MTU", "FLAGS", "PORTS", "HELD", "MEMBERS"]);
-    let mut below = String::new();
-    for partition in &reply.partitions {
-        let Partition { name, pkey, member_count, held_count, members, .. } = partition;
-        let sl = format!("sl={}", partition.sl);
-        let flags = [
-            (partition.exclusive, "exclusive"),
-            (partition.ipoib, "ipoib"),
-            (partition.index0, "index0"),
-            (partition.sl != 0, &sl),
-        ];
-        let flags: Vec<_> = flags.into_iter().filter(|flag| flag.0).map(|flag| flag.1).collect();
-        let flags = or_dash(Some(flags.join(",")).filter(|flags| !flags.is_empty()));
-        let held = if held_count == member_count { "yes".into() } else { format!("only {held_count}") };
-        let kinds = [Membership::Full, Membership::Both, Membership::Limited].into_iter().filter_map(|kind| {
-            let members = members.iter().filter(|member| member.membership == kind);
-            Some(format!("{kind}: {}", roster(members.map(|member| (&member.port, member.infrastructure)))?))
-        });
-        let kinds = kinds.collect::<Vec<_>>().join("; ");
-        table.row(&[name, pkey, &pkey.full(), &or_dash(partition.mtu), &flags, member_count, &held, &kinds]);
-
-        let label = partition_label(Some(name), *pkey);
-        let lacking = members.iter().filter(|member| !member.held).map(|member| &member.port);
-        below.extend(lacking.clone().next().map(|_| format!("{label} is NOT HELD by {}\n", words::hosts(lacking))));
-        let absent = printable(&partition.absent.join(", ")).into_owned();
-        below.extend((!absent.is_empty()).then(|| format!("{label} also names, absent from the fabric: {absent}\n")));
-    }
-    for stray in &reply.strays {
-        below += &format!("{} is held against the policy by {}\n", stray.pkey, words::hosts(stray.ports.iter()));
-    }
-    format!("{table}{}{below}{}", if below.is_empty() { "" } else { "\n" }, omitted(reply.members_omitted))
-}
-
-fn omitted(members: usize) -> String {
-    if members == 0 { String::new() } else { format!("{} not listed.\n", count(members, "more member")) }
-}
-
-fn changes(preview: &Preview) -> String {
-    let partition = |change: &PartitionChange| {
-        let name = Some(change.name.as_str()).filter(|name| !name.is_empty());
-        let mut text = format!("{}: {}\n", partition_label(name, change.pkey), change.change);
-        text.extend(change.details.iter().map(|detail| format!("  {}\n", printable(detail))));
-        let mut moves = BTreeMap::<_, Vec<_>>::new();
-        for member in &change.members {
-            moves.entry((member.before, member.after)).or_default().push(member);
-        }
-        for ((before, after), members) in moves {
-            let whole = members.iter().filter(|member| member.adapter.is_none());
-            let mut names = Vec::from_iter(roster(whole.map(|member| (&member.port, member.infrastructure))));
-            names.extend(members.iter().filter_map(|member| member.adapter.clone()));
-            text += &format!("  {}: {}\n", history::verb(before, after), names.join(", "));
-        }
-        text
-    };
-    preview.partitions.iter().map(partition).collect::<String>()
-        + &omitted(preview.members_omitted)
-        + &words::problems(&preview.problems)
-}
-
-fn explanation(why: &Why) -> String {
-    let verdict = match (why.can_talk, why.ipoib_blocked) {
-        (false, _) => "cannot talk",
-        (true, true) => "cannot talk over IPoIB, only by RDMA that does without it",
-        (true, false) => "can talk",
-    };
-    let reasons: String = why.reasons.iter().map(|reason| format!("  {}\n", printable(reason))).collect();
-    format!("{} and {} {verdict}:\n{reasons}", why.from, why.to)
 }
