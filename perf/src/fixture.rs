@@ -8,6 +8,7 @@ use tempfile::TempDir;
 
 const EMPTY_GID: &str = "0000:0000:0000:0000:0000:0000:0000:0000";
 
+/// A temporary folder that stands for /sys. Tests add adapters to it, and then overwrite single files to plant faults.
 pub struct Tree(TempDir);
 
 impl Tree {
@@ -76,7 +77,9 @@ impl Tree {
             ("pkeys/0", "0xffff"),
             ("pkeys/1", "0x0000"),
         ];
-        files.into_iter().for_each(|(file, text)| _ = self.port(device, file, text));
+        for (file, text) in files {
+            self.port(device, file, text);
+        }
         self
     }
 

@@ -47,7 +47,9 @@ impl GidEntry {
 impl Display for GidEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "GID {} ({}", self.index, self.address())?;
-        self.roce_version.iter().try_for_each(|version| write!(f, ", RoCE v{version}"))?;
+        if let Some(version) = self.roce_version {
+            write!(f, ", RoCE v{version}")?;
+        }
         f.write_str(")")
     }
 }
@@ -150,7 +152,7 @@ impl Port {
         let lid = |file| u16::from_str_radix(read(folder.join(file))?.trim_start_matches("0x"), 16).ok().map(Lid);
         let ethernet = read(folder.join("link_layer")).is_some_and(|layer| layer == "Ethernet");
         let gid = |index: u8| {
-            let attribute = |name| read(folder.join(format!("gid_attrs/{name}/{index}"))).filter(|_| ethernet);
+            let attribute = |name| if ethernet { read(folder.join(format!("gid_attrs/{name}/{index}"))) } else { None };
             let gid = number::<Gid>(folder.join(format!("gids/{index}"))).filter(|gid| gid.guid().0 != 0)?;
             let roce_version = attribute("types").map(|kind| if kind.ends_with("v2") { 2 } else { 1 });
             Some(GidEntry { index, gid, roce_version, netdev: attribute("ndevs") })

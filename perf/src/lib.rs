@@ -1,7 +1,8 @@
-//! Verbs measurements, and the host and RoCE audit.
+//! Verbs measurements, and the host and RoCE audits: `rsmctl perf`, `rsmctl host` and `rsmctl roce`.
 //!
-//! The commands are `perf`, `host` and `roce`. `perf` either runs one `measure`ment over `verbs`, or a `check` of many on
-//! a `fleet` of far ends. `inventory` and `survey` say what a host has, and `link` carries messages between processes.
+//! `measure` runs one test between two ports, as perftest does, over the bindings in `verbs`. `check` runs many such
+//! tests to accept a cluster, through the `fleet` of agents that it starts on the hosts by ssh or srun. `inventory` and
+//! `host_info` say what a host has, and `link` carries messages between processes.
 
 mod check;
 mod error;
@@ -11,6 +12,7 @@ mod fixture;
 mod fleet;
 mod group;
 mod host;
+mod host_info;
 mod inventory;
 mod link;
 mod measure;
@@ -20,7 +22,6 @@ mod perf;
 mod port_counters;
 mod progress;
 mod roce;
-mod survey;
 mod verbs;
 
 /// The fuzz targets that need what is private here.
@@ -39,7 +40,7 @@ pub use error::Error;
 
 #[derive(clap::Subcommand, Debug)]
 pub enum Command {
-    /// Prove that the hosts get the bandwidth and latency that their links should give
+    /// Measure the bandwidth and latency between hosts, and find the adapter or cable that is slow
     Perf(Box<perf::Args>),
     /// Audit adapters: port state, rate, firmware, driver, PCIe link and the memlock limit
     Host(host::Args),
@@ -55,9 +56,9 @@ pub trait Manager {
 
 /// The routes and counters of a whole InfiniBand subnet, from a daemon or from the fabric itself.
 pub trait Cabling {
-    /// Among the ports with these port GUIDs, or else among all adapters.
+    /// Pairs whose routes cover the cables, chosen among the ports with these GUIDs, or else among all adapters.
     fn pairs(&self, ports: Option<Vec<Guid>>) -> Result<BurnInPairs, Error>;
-    /// Read afresh.
+    /// The counters at both ends of every cable, read now and not taken from an earlier poll.
     fn counters(&self) -> Result<CableCounters, Error>;
     /// Whether the last answer came from a simulation.
     fn is_simulated(&self) -> bool;
@@ -74,15 +75,16 @@ pub struct Hop {
     pub counters: BTreeMap<String, u64>,
 }
 
+/// What the commands need from `rsmctl`, which knows how to reach a daemon.
 pub struct Context<'a> {
     pub json: bool,
     pub manager: Option<&'a dyn Manager>,
     pub cabling: &'a dyn Cabling,
-    /// A host list.
+    /// The host list of the configuration, for when `--hosts` is not given.
     pub configured_hosts: Option<String>,
 }
 
-/// Prints its own output, and says whether all is well.
+/// Runs a command, which prints its own output. Gives `false` if it found a fault.
 pub fn run(command: Command, context: &Context) -> Result<bool, Error> {
     match &command {
         Command::Perf(args) => perf::run(args, context),

@@ -19,9 +19,9 @@ const VERSION: &str = "1";
 const LONGEST_LINE: u64 = 1 << 20;
 const HEARTBEAT: Duration = Duration::from_secs(2);
 
-/// What to expect of the other end.
+/// What to put up with from the other end before giving up on it.
 #[derive(Clone, Copy)]
-pub struct Manners {
+pub struct Tolerance {
     /// How long it may be silent.
     pub silence: Duration,
     /// How many other lines may come before its greeting. Login scripts print some.
@@ -31,6 +31,7 @@ pub struct Manners {
 /// The stream is closed when every clone of this has been dropped.
 pub type Outbox<T> = Sender<T>;
 
+/// The receiving half of a link. A thread fills it, and notes when the peer was last heard, heartbeats included.
 pub struct Inbox<T> {
     messages: Receiver<Result<T>>,
     heard: Arc<Mutex<Instant>>,
@@ -67,11 +68,12 @@ fn closed() -> Error {
     Error::Unreachable("the connection was closed: it has ended or died".into())
 }
 
-/// Also gives the thread that writes, which ends once the outbox is dropped and all in it is sent.
+/// Starts the threads that read and write a link. It also gives the writing thread, which ends once the outbox is
+/// dropped and all in it is sent.
 pub fn open<In, Out>(
     reader: impl Read + Send + 'static,
     writer: impl Write + Send + 'static,
-    manners: Manners,
+    tolerance: Tolerance,
 ) -> Result<(Inbox<In>, Outbox<Out>, JoinHandle<()>)>
 where
     In: DeserializeOwned + Send + 'static,
@@ -81,9 +83,9 @@ where
     let (deliver, messages) = mpsc::sync_channel(4);
     let (outbox, outgoing) = mpsc::channel();
     let heard = Arc::new(Mutex::new(Instant::now()));
-    let inbox = Inbox { messages, heard: heard.clone(), silence: manners.silence };
+    let inbox = Inbox { messages, heard: heard.clone(), silence: tolerance.silence };
     spawn(move || {
-        if let Err(error) = read_all(BufReader::new(reader), manners.noise, &heard, &deliver) {
+        if let Err(error) = read_all(BufReader::new(reader), tolerance.noise, &heard, &deliver) {
             let _ = deliver.send(Err(error));
         }
     })?;
@@ -162,7 +164,7 @@ mod tests {
     const WAIT: Duration = Duration::from_secs(30);
 
     fn first(bytes: impl Read + Send + 'static, noise: usize) -> std::result::Result<Option<u32>, String> {
-        let (inbox, _, _) = open::<u32, ()>(bytes, io::sink(), Manners { silence: WAIT, noise }).unwrap();
+        let (inbox, _, _) = open::<u32, ()>(bytes, io::sink(), Tolerance { silence: WAIT, noise }).unwrap();
         inbox.receive(WAIT).map_err(|error| error.to_string())
     }
 
@@ -187,8 +189,8 @@ mod tests {
     #[test]
     fn a_frozen_peer_is_given_up() {
         let (ours, _theirs) = UnixStream::pair().unwrap();
-        let manners = Manners { silence: Duration::from_millis(5), noise: 0 };
-        let (inbox, _, _) = open::<u32, ()>(ours, io::sink(), manners).unwrap();
+        let tolerance = Tolerance { silence: Duration::from_millis(5), noise: 0 };
+        let (inbox, _, _) = open::<u32, ()>(ours, io::sink(), tolerance).unwrap();
         assert!(inbox.receive(Duration::from_millis(10)).unwrap_err().to_string().contains("silent"));
     }
 }

@@ -67,7 +67,7 @@ fn is_routable(gid: &GidEntry) -> bool {
     gid.roce_version == Some(2) && !gid.is_link_local()
 }
 
-/// What is wrong with `NCCL_IB_GID_INDEX` on a RoCE port, and the cure. An address moves to another index when its
+/// What is wrong with `NCCL_IB_GID_INDEX` on a RoCE port, and the fix. An address moves to another index when its
 /// interface is brought down and up while a program has the old one in use.
 pub fn gid_index_fault(index: u8, gids: &[GidEntry]) -> Option<(String, String)> {
     let routable: Vec<&GidEntry> = gids.iter().filter(|gid| is_routable(gid)).collect();
@@ -99,7 +99,7 @@ mod tests {
         let files = ["NCCL_IB_TC=106\r\n", "#NCCL_IB_HCA=x\nNCCL_IB_TC=2\nNCCL_IB_GID_INDEX=3\n"];
         let files = files.map(|text| Source::new("nccl.conf", text));
         let read = |index: Option<&str>| {
-            Nccl::of(|name| index.filter(|_| name == "NCCL_IB_GID_INDEX").map(String::from), &files)
+            Nccl::of(|name| if name == "NCCL_IB_GID_INDEX" { index.map(String::from) } else { None }, &files)
         };
         assert_eq!(read(None), Nccl { gid_index: Some(3), traffic_class: Some(106), adapters: None });
         assert_eq!((read(Some("5")).gid_index, read(Some("-1")).gid_index), (Some(5), None));

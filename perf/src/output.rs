@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use rsm_text::printable;
 use serde::Serialize;
 
-/// Says whether anyone is still reading.
+/// Prints on standard output. Gives `false` if the pipe is closed, so that a command that prints for ever can stop.
 pub fn print(text: impl Display) -> bool {
     let mut stdout = io::stdout().lock();
     write!(stdout, "{text}").and_then(|()| stdout.flush()).is_ok()
@@ -31,12 +31,16 @@ pub fn or_unknown(value: Option<impl Display>) -> String {
 
 /// `64 KiB`, or bytes where no larger unit divides it.
 pub fn size(bytes: u64) -> String {
-    let unit = [(30, "GiB"), (20, "MiB"), (10, "KiB")].into_iter().find(|unit| bytes.trailing_zeros() >= unit.0);
-    unit.filter(|_| bytes > 0).map_or(format!("{bytes} bytes"), |(shift, unit)| format!("{} {unit}", bytes >> shift))
+    for (shift, unit) in [(30, "GiB"), (20, "MiB"), (10, "KiB")] {
+        if bytes > 0 && bytes.trailing_zeros() >= shift {
+            return format!("{} {unit}", bytes >> shift);
+        }
+    }
+    format!("{bytes} bytes")
 }
 
-/// One word for a POSIX shell.
+/// Quotes text as one word for a POSIX shell.
 pub fn shell_word(text: &str) -> String {
-    let plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:".contains(c));
-    if plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    let quoted = shlex::Quoter::new().allow_nul(true).quote(text);
+    quoted.expect("only a NUL is refused").into_owned()
 }

@@ -23,7 +23,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand, Debug)]
 enum Command {
-    /// Be the far end of measurements, one after another
+    /// Be the server for the tests below, one client at a time
     Serve(Serve),
     /// The bandwidth of RDMA writes
     WriteBw(Client),
@@ -43,7 +43,7 @@ enum Command {
     AtomicLat(Client),
     /// Whether a host can be reached over RDMA
     Ping(Client),
-    /// The far end that --hosts starts
+    /// Take orders from `rsmctl perf --hosts`, on standard input
     #[command(hide = true)]
     Agent,
 }
@@ -66,7 +66,7 @@ struct Local {
     /// The server's TCP port
     #[arg(short, long, default_value_t = 18515)]
     port: u16,
-    /// The transport
+    /// The transport. Accepted for perftest's sake: only RC is supported
     #[arg(short, long, value_parser = ["RC"], ignore_case = true)]
     connection: Option<String>,
     /// Accepted and not needed: times come from the monotonic clock
@@ -212,18 +212,19 @@ impl Serve {
 }
 
 impl Args {
-    /// clap can refuse these too, but would then also refuse the global options here.
+    /// Refuses the check's options together with a test's name. clap could refuse them too, but would then also refuse
+    /// the global options in that place.
     fn check_order(&self) -> Result<()> {
         if self.command.is_some() && !self.check.are_defaults() {
             return Err(Error::Usage(
-                "options before the test's name belong to the check. Put a test's after it".into(),
+                "put a test's options after its name. Those before it are only for `rsmctl perf` with no test".into(),
             ));
         }
         Ok(())
     }
 }
 
-/// Says whether the answer is yes.
+/// Runs the check, the server or one test. Gives `false` if the check found a fault.
 pub fn run(args: &Args, context: &Context) -> Result<bool> {
     args.check_order()?;
     let (test, client) = match &args.command {

@@ -16,9 +16,12 @@ pub const LOST_PACKETS: &str = "packet_seq_err";
 /// The bytes that a port has sent and received.
 pub fn bytes(sysfs: &Path, port: &Port, netdev: Option<&str>) -> [Option<u64>; 2] {
     // The port's counters count four-byte words. Soft-RoCE has none, and its packets pass through the interface.
-    [("port_xmit_data", "tx"), ("port_rcv_data", "rx")].map(|(counter, way)| match port.software {
-        true => number(sysfs.join(format!("class/net/{}/statistics/{way}_bytes", netdev?))),
-        false => number::<u64>(port.folder(sysfs).join("counters").join(counter))?.checked_mul(4),
+    [("port_xmit_data", "tx"), ("port_rcv_data", "rx")].map(|(counter, way)| {
+        if port.software {
+            number(sysfs.join(format!("class/net/{}/statistics/{way}_bytes", netdev?)))
+        } else {
+            number::<u64>(port.folder(sysfs).join("counters").join(counter))?.checked_mul(4)
+        }
     })
 }
 

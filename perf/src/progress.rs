@@ -32,6 +32,8 @@ impl Progress {
     }
 
     pub fn advance(&self, steps: usize) {
-        self.0.iter().for_each(|bar| bar.inc(steps as u64));
+        if let Some(bar) = &self.0 {
+            bar.inc(steps as u64);
+        }
     }
 }

@@ -6,10 +6,11 @@ use mad_wire::Guid;
 
 use crate::finding::{Finding, Severity};
 use crate::group::group;
+use crate::host_info::HostInfos;
 use crate::inventory::{LinkLayer, Port};
 use crate::measure::Selection;
-use crate::survey::Surveys;
 
+/// One port of one host. The rest of the check names it by its index in the list that [`usable`] gives.
 #[derive(Clone, Debug)]
 pub struct Endpoint {
     pub host: String,
@@ -24,7 +25,10 @@ impl Endpoint {
 
     /// What a subnet manager knows it by.
     pub fn guid(&self) -> Option<Guid> {
-        self.port.gids.first().filter(|_| self.port.link_layer == LinkLayer::InfiniBand).map(|entry| entry.gid.guid())
+        match self.port.link_layer {
+            LinkLayer::InfiniBand => self.port.gids.first().map(|entry| entry.gid.guid()),
+            LinkLayer::Ethernet => None,
+        }
     }
 
     /// In whole Gb/s, and 0 if unknown.
@@ -44,9 +48,9 @@ impl Endpoint {
 
 /// The usable ports, in the order of their hosts, and a finding for those left out. Ethernet ports beside InfiniBand
 /// ones are mostly for management, so they are taken only if `named`.
-pub fn usable(surveys: &Surveys, named: bool) -> (Vec<Endpoint>, Option<Finding>) {
+pub fn usable(host_infos: &HostInfos, named: bool) -> (Vec<Endpoint>, Option<Finding>) {
     let ports =
-        || surveys.iter().flat_map(|(host, survey)| survey.iter().flat_map(|s| &s.ports).map(move |p| (host, p)));
+        || host_infos.iter().flat_map(|(host, info)| info.iter().flat_map(|s| &s.ports).map(move |p| (host, p)));
     let infiniband =
         !named && ports().any(|(_, port)| port.link_layer == LinkLayer::InfiniBand && port.state != "DOWN");
     let working = ports().filter(|(_, port)| port.is_active() && port.verbs_error.is_none());
@@ -79,14 +83,15 @@ pub fn rails(endpoints: &[Endpoint]) -> Vec<Vec<usize>> {
     all
 }
 
-/// Pairs that cover a rail, given with neighbours together. Each is half the rail apart, and so crosses the spines
-/// unless one leaf holds most of the hosts.
+/// Pairs every endpoint of a rail, which must be sorted by leaf switch. Partners are half the rail apart, so their
+/// traffic crosses the spines unless one leaf holds most of the hosts.
 pub fn pairs(rail: &[usize]) -> Vec<(usize, usize)> {
     let half = rail.len() / 2;
     (0..rail.len().div_ceil(2)).map(|index| (rail[index], rail[index + half])).collect()
 }
 
-/// The same, and then pairs of equals for the ports that those join only to slower ones, which prove little of them.
+/// Gives [`pairs`], and more pairs for the ports whose partners there are all slower. A slower partner cannot show that
+/// a port reaches its full rate.
 pub fn pairs_at_full_rate(rail: &[usize], endpoints: &[Endpoint]) -> Vec<(usize, usize)> {
     let mut all = pairs(rail);
     let rate = |index: usize| endpoints[index].rate();

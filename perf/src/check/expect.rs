@@ -36,7 +36,7 @@ pub struct Limits {
     /// The bandwidth that every pair must reach, whatever its path
     #[arg(long, value_name = "GBPS", value_parser = positive, conflicts_with = "min_percent")]
     pub min_gbps: Option<f64>,
-    /// The latency that no pair may pass [default: 3 through one switch, more through several]
+    /// The latency that no pair may exceed [default: 3 through one switch, more through several]
     #[arg(long, value_name = "US", value_parser = positive)]
     pub max_latency: Option<f64>,
 }

@@ -1,4 +1,7 @@
 //! `rsmctl perf`: the acceptance check.
+//!
+//! `endpoint` pairs the hosts' ports, `trials` measures each pair against what `expect` says its path should give,
+//! `search` retests to find the port or cable at fault, and `verdict` drives those steps and words the findings.
 
 mod burn_in;
 mod endpoint;
@@ -20,16 +23,16 @@ use rsm_text::{count, hostlist};
 use self::endpoint::Endpoint;
 use self::expect::{Framing, Limits, Metric};
 use self::report::Report;
-use self::trials::{Bench, Lab};
+use self::trials::{Bench, PairTester};
 use crate::Context;
 use crate::error::{Error, Result};
 use crate::finding::{Severity, faults};
 use crate::fleet::{self, Fleet, Hosts};
 use crate::host;
+use crate::host_info::HostInfos;
 use crate::measure::{Length, Spec, Test};
 use crate::output::{print_json, print_line, remark};
 use crate::progress::Progress;
-use crate::survey::Surveys;
 
 #[derive(clap::Parser, Debug, PartialEq)]
 #[group(skip)]
@@ -60,7 +63,7 @@ pub struct Args {
     /// Compare with saved results
     #[arg(long, value_name = "FILE")]
     since: Option<PathBuf>,
-    /// In place of the check, load every cable for this long, such as 30m, and judge each by its counters
+    /// Do not measure speed, but load every cable for this long, such as 30m, and judge each by its counters
     #[arg(long, value_name = "DURATION", value_parser = burn_in::duration)]
     #[arg(conflicts_with_all = ["duration", "since", "min_percent", "min_gbps", "max_latency"])]
     burn_in: Option<u32>,
@@ -104,22 +107,29 @@ impl Args {
     }
 
     /// Drops the ports that -d does not name. A host left with none has failed.
-    fn narrow(&self, surveys: &mut Surveys) {
-        for (_, survey) in surveys.iter_mut().filter(|_| !self.ib_dev.is_empty()) {
-            let Ok(found) = survey else { continue };
+    fn narrow(&self, host_infos: &mut HostInfos) {
+        if self.ib_dev.is_empty() {
+            return;
+        }
+        for (_, info) in host_infos.iter_mut() {
+            let Ok(found) = info else { continue };
             found.ports.retain(|port| self.ib_dev.iter().any(|name| port.is_called(name)));
             if found.ports.is_empty() {
-                *survey = Err(Error::Unreachable(format!("it has no {}", self.ib_dev.join(" or "))));
+                *info = Err(Error::Unreachable(format!("it has no {}", self.ib_dev.join(" or "))));
             }
         }
     }
 }
 
-struct RealHosts<'a>(&'a Fleet, &'a Args);
+/// Measures on the hosts' own adapters. The tests have a model in its place.
+struct RealHosts<'a> {
+    fleet: &'a Fleet,
+    args: &'a Args,
+}
 
 impl Bench for RealHosts<'_> {
     fn measure(&self, metric: Metric, ends: [&Endpoint; 2]) -> Result<(f64, Framing)> {
-        let measurement = self.0.measure(ends.map(Endpoint::selection), &self.1.spec(metric))?;
+        let measurement = self.fleet.measure(ends.map(Endpoint::selection), &self.args.spec(metric))?;
         let row = measurement.rows.first().ok_or_else(|| Error::Failed("the run gave no figure".into()))?;
         Ok((row.headline(), Framing { mtu: measurement.route.mtu, grh: measurement.route.grh }))
     }
@@ -131,7 +141,9 @@ pub fn run(args: &Args, context: &Context) -> Result<bool> {
     let list = args.hosts.hosts.as_ref().or(context.configured_hosts.as_ref());
     let hosts = list.map(|list| fleet::names(list)).transpose()?;
     let earlier = args.since.as_deref().map(Report::load).transpose()?;
-    args.save.as_deref().map(report::can_save).transpose()?;
+    if let Some(path) = &args.save {
+        report::can_save(path)?;
+    }
     if args.dry_run && hosts.is_none() {
         return burn_in::show_for_fabric(context);
     }
@@ -143,38 +155,44 @@ pub fn run(args: &Args, context: &Context) -> Result<bool> {
         print_line(&scope);
     }
     let progress = if context.json { Progress::hidden() } else { Progress::shown() };
-    let (fleet, mut surveys) = match &hosts {
+    let (fleet, mut host_infos) = match &hosts {
         Some(hosts) => Fleet::start(hosts, args.hosts.commands()?, &progress),
         None => Fleet::local()?,
     };
-    args.narrow(&mut surveys);
-    host::require_one(&surveys)?;
-    progress.stage("Checking the links", surveys.len());
-    let mut findings = host::audit(&surveys);
-    let (endpoints, left_out) = endpoint::usable(&surveys, !args.ib_dev.is_empty());
+    args.narrow(&mut host_infos);
+    host::require_one(&host_infos)?;
+    progress.stage("Checking the links", host_infos.len());
+    let mut findings = host::audit(&host_infos);
+    let (endpoints, left_out) = endpoint::usable(&host_infos, !args.ib_dev.is_empty());
     if endpoints.is_empty() {
         let reasons: Vec<_> = findings.iter().take(3).map(|finding| finding.message.as_str()).collect();
         return Err(Error::Unreachable(format!("no port can carry traffic. {}", reasons.join("; "))));
     }
-    let bench = RealHosts(&fleet, args);
+    let bench = RealHosts { fleet: &fleet, args };
     if let Some(seconds) = args.burn_in {
         // The rest of the audit is about speed, which a burn-in does not judge.
         findings.retain(|finding| finding.severity == Severity::Error);
         findings.extend(left_out);
-        return burn_in::run((args, seconds), context, &bench, &endpoints, findings, progress);
+        return burn_in::run(seconds, context, &bench, &endpoints, findings, progress);
     }
-    let (trials, more) = verdict::examine(&mut Lab::new(&endpoints, &bench, context.manager, args.limits, &progress));
-    drop((progress, fleet));
+    let (trials, more) =
+        verdict::examine(&mut PairTester::new(&endpoints, &bench, context.manager, args.limits, &progress));
+    drop(progress);
+    drop(fleet);
 
     findings.extend(more.into_iter().chain(left_out));
     let mut report = Report::new(trials, findings);
-    earlier.iter().for_each(|earlier| report.compare(earlier));
+    if let Some(earlier) = &earlier {
+        report.compare(earlier);
+    }
     report.findings.sort_by_key(|finding| finding.severity);
     if context.json {
         print_json(&report);
     } else {
         report.show();
     }
-    args.save.as_deref().map(|path| report.save(path)).transpose()?;
+    if let Some(path) = &args.save {
+        report.save(path)?;
+    }
     Ok(faults(&report.findings) == 0)
 }

@@ -19,6 +19,7 @@ const LARGEST_FILE: u64 = 256 << 20;
 const WORSE_BANDWIDTH: f64 = 0.9;
 const WORSE_LATENCY: f64 = 1.2;
 
+/// The result of a check. `--save` writes it as JSON, and `--since` reads it back, so its fields are a stored format.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     version: u64,
@@ -79,10 +80,8 @@ impl Report {
         for trial in &self.results {
             let (Some(now), Some(&then)) = (trial.measured, before.get(&key(trial))) else { continue };
             compared += 1;
-            if !trial
-                .metric
-                .meets(now, then * if trial.metric == Metric::Bandwidth { WORSE_BANDWIDTH } else { WORSE_LATENCY })
-            {
+            let share = if trial.metric == Metric::Bandwidth { WORSE_BANDWIDTH } else { WORSE_LATENCY };
+            if !trial.metric.meets(now, then * share) {
                 let [now, then] = [now, then].map(|figure| trial.metric.show(figure));
                 let message =
                     format!("{} to {} gives {now}, and gave {then} at {}", trial.from, trial.to, earlier.time);

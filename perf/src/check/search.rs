@@ -7,16 +7,17 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::expect::Metric;
-use super::trials::{Lab, Pair, Trial, Verdict};
+use super::trials::{Pair, PairTester, Trial, Verdict};
 
 /// The other partners that a suspect is tried with.
-const CHANCES: usize = 3;
+const RETESTS_PER_SUSPECT: usize = 3;
 /// With this many retests and no good trial at all, the cause is common to all pairs.
-const DESPAIR: usize = 12;
+const MOST_FRUITLESS_RETESTS: usize = 12;
 const NEIGHBOURS: usize = 8;
-const STRANGERS: usize = 96;
+const DISTANT_PARTNERS: usize = 96;
 
-/// A port stands also for its host and its own cable.
+/// Something that can make a pair slow. A port is named by the index of its endpoint, and stands also for its host and
+/// its own cable.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Part {
     Sender(usize),
@@ -43,10 +44,22 @@ pub struct Blame {
     pub trials: Vec<usize>,
 }
 
+/// What speaks against one suspect.
+#[derive(Clone, Default, PartialEq)]
+struct Evidence {
+    /// Whether some bad trial has no other suspect.
+    is_only_suspect: bool,
+    /// The bad trials that it would explain.
+    trials: Vec<usize>,
+}
+
+/// The search for one metric. It starts from the trials of the first pass. [`Search::investigate`] adds retests, and
+/// then [`Search::blame`] names the parts at fault.
 pub struct Search<'l, 'a> {
-    lab: &'l mut Lab<'a>,
+    tester: &'l mut PairTester<'a>,
     metric: Metric,
     pub trials: Vec<Trial>,
+    /// The parts that each of `trials` used.
     parts: Vec<BTreeSet<Part>>,
     /// The best figure of the good trials that used a part.
     proven: HashMap<Part, f64>,
@@ -54,22 +67,24 @@ pub struct Search<'l, 'a> {
 }
 
 impl<'l, 'a> Search<'l, 'a> {
-    pub fn new(lab: &'l mut Lab<'a>, metric: Metric, trials: Vec<Trial>) -> Self {
+    pub fn new(tester: &'l mut PairTester<'a>, metric: Metric, trials: Vec<Trial>) -> Self {
         let mut search = Search {
-            lab,
+            tester,
             metric,
             trials: Vec::new(),
             parts: Vec::new(),
             proven: HashMap::new(),
             tried: HashSet::new(),
         };
-        trials.into_iter().for_each(|trial| search.record(trial));
+        for trial in trials {
+            search.record(trial);
+        }
         search
     }
 
     fn parts_of(&mut self, (from, to): Pair) -> BTreeSet<Part> {
         let mut cables = |pair| {
-            let route = self.lab.route(pair);
+            let route = self.tester.route(pair);
             let between = route.get(1..route.len().saturating_sub(1)).unwrap_or_default();
             between.iter().map(|hop| (hop.from.clone(), hop.to.clone())).collect::<Vec<_>>()
         };
@@ -83,7 +98,9 @@ impl<'l, 'a> Search<'l, 'a> {
 
     fn record(&mut self, trial: Trial) {
         let parts = self.parts_of(trial.pair);
-        if let Some(figure) = trial.measured.filter(|_| !trial.is_bad()) {
+        if let Some(figure) = trial.measured
+            && !trial.is_bad()
+        {
             for part in &parts {
                 self.proven.entry(part.clone()).and_modify(|best| *best = best.max(figure)).or_insert(figure);
             }
@@ -96,12 +113,17 @@ impl<'l, 'a> Search<'l, 'a> {
         self.trials.push(trial);
     }
 
-    /// Keeping up with a slower partner does not show that a part can do what this trial asked.
+    /// The parts of a bad trial that no good trial has cleared.
     fn suspects(&self, index: usize) -> Vec<Part> {
         let trial = &self.trials[index];
-        let needed = trial.limit.filter(|_| self.metric == Metric::Bandwidth && trial.verdict == Verdict::Slow);
-        let cleared = |part: &Part| self.proven.get(part).is_some_and(|&best| best >= needed.unwrap_or(0.0));
-        self.parts[index].iter().filter(|part| trial.is_bad() && !cleared(part)).cloned().collect()
+        if !trial.is_bad() {
+            return Vec::new();
+        }
+        // Keeping up with a slower partner does not show that a part can do what this trial asked.
+        let was_too_slow = self.metric == Metric::Bandwidth && trial.verdict == Verdict::Slow;
+        let needed = if was_too_slow { trial.limit.unwrap_or(0.0) } else { 0.0 };
+        let is_cleared = |part: &Part| self.proven.get(part).is_some_and(|&best| best >= needed);
+        self.parts[index].iter().filter(|part| !is_cleared(part)).cloned().collect()
     }
 
     /// Pairs that share something with `pair`. Neighbours come first: they are reached without the spines.
@@ -115,13 +137,13 @@ impl<'l, 'a> Search<'l, 'a> {
         };
         let senders = near(from);
         let receivers = near(to);
-        let mut strangers = rail.to_vec();
-        fastrand::Rng::with_seed(from as u64).shuffle(&mut strangers);
-        strangers.truncate(STRANGERS);
+        let mut distant = rail.to_vec();
+        fastrand::Rng::with_seed(from as u64).shuffle(&mut distant);
+        distant.truncate(DISTANT_PARTNERS);
         let beside = senders.iter().map(|&other| (from, other)).chain(receivers.iter().map(|&other| (other, to)));
         // The nearest neighbours on both sides, then far partners in case a whole neighbourhood is bad.
         let mut pairs: Vec<Pair> = beside.collect();
-        pairs.extend(strangers.iter().flat_map(|&other| [(from, other), (other, to)]));
+        pairs.extend(distant.iter().flat_map(|&other| [(from, other), (other, to)]));
         pairs.extend(senders.iter().flat_map(|&sender| receivers.iter().map(move |&receiver| (sender, receiver))));
         pairs.retain(|pair| pair.0 != pair.1 && !self.tried.contains(pair));
         pairs
@@ -131,7 +153,7 @@ impl<'l, 'a> Search<'l, 'a> {
     fn next_pair(&mut self, part: &Part, index: usize, rail: &[usize]) -> Option<Pair> {
         let suspects: HashSet<_> = (0..self.trials.len()).flat_map(|index| self.suspects(index)).collect();
         let rate = |(a, b): Pair| {
-            [a, b].map(|end| self.lab.endpoints[end].port.data_gbps().unwrap_or(0.0) as u64).into_iter().min()
+            [a, b].map(|end| self.tester.endpoints[end].port.data_gbps().unwrap_or(0.0) as u64).into_iter().min()
         };
         let original = self.trials[index].pair;
         let mut candidates = self.candidates(original, rail);
@@ -144,46 +166,49 @@ impl<'l, 'a> Search<'l, 'a> {
                 Part::Port(end) => pair.0 == end || pair.1 == end,
                 Part::Cable(..) => true,
             };
-            let parts = if possible { self.parts_of(pair) } else { continue };
+            if !possible {
+                continue;
+            }
+            let parts = self.parts_of(pair);
             let others = parts.iter().filter(|&other| other != part && suspects.contains(other)).count();
-            if parts.contains(part) && best.is_none_or(|best| others < best.0) {
+            if parts.contains(part) && best.is_none_or(|(fewest, _)| others < fewest) {
                 best = Some((others, pair));
                 if others == 0 {
                     break;
                 }
             }
         }
-        best.map(|best| best.1)
+        best.map(|(_, pair)| pair)
     }
 
     /// Retests the suspects of every bad trial.
     pub fn investigate(&mut self, rails: &[Vec<usize>]) {
         let bad: Vec<_> = (0..self.trials.len()).filter(|&index| self.trials[index].is_bad()).collect();
         if !bad.is_empty() {
-            self.lab.progress.stage("Retesting with other partners", bad.len());
+            self.tester.progress.stage("Retesting with other partners", bad.len());
         }
         let covered = self.trials.len();
-        let mut chances = HashMap::<Part, usize>::new();
+        let mut retests = HashMap::<Part, usize>::new();
         for index in bad {
             let Some(rail) = rails.iter().find(|rail| rail.contains(&self.trials[index].pair.0)) else { continue };
             // In rounds, since clearing one suspect opens cleaner trials for the others.
-            for _ in 0..CHANCES {
+            for _ in 0..RETESTS_PER_SUSPECT {
                 for part in self.suspects(index) {
-                    if self.proven.is_empty() && self.trials.len() >= covered + DESPAIR {
+                    if self.proven.is_empty() && self.trials.len() >= covered + MOST_FRUITLESS_RETESTS {
                         return;
                     }
-                    let used = chances.entry(part.clone()).or_default();
-                    if *used < CHANCES
+                    let used = retests.entry(part.clone()).or_default();
+                    if *used < RETESTS_PER_SUSPECT
                         && self.suspects(index).contains(&part)
                         && let Some(pair) = self.next_pair(&part, index, rail)
                     {
                         *used += 1;
-                        let trial = self.lab.run(self.metric, &[pair]).remove(0);
+                        let trial = self.tester.run(self.metric, &[pair]).remove(0);
                         self.record(Trial { retest: true, ..trial });
                     }
                 }
             }
-            self.lab.progress.advance(1);
+            self.tester.progress.advance(1);
         }
     }
 
@@ -195,37 +220,40 @@ impl<'l, 'a> Search<'l, 'a> {
     /// The fewest parts that explain every bad trial.
     pub fn blame(&self) -> Vec<Blame> {
         let bad = (0..self.trials.len()).filter(|&index| self.trials[index].is_bad());
-        let (mut open, mysteries): (Vec<_>, Vec<_>) =
-            bad.map(|i| (i, self.suspects(i))).partition(|case| !case.1.is_empty());
+        let (mut open, unexplained): (Vec<_>, Vec<_>) =
+            bad.map(|index| (index, self.suspects(index))).partition(|(_, suspects)| !suspects.is_empty());
         let mut blames: Vec<Blame> = Vec::new();
         loop {
-            // For each suspect: whether it is a trial's only one, and the trials that it would explain.
-            let mut evidence = BTreeMap::<Part, (bool, Vec<usize>)>::new();
+            let mut evidence = BTreeMap::<Part, Evidence>::new();
             for (index, suspects) in &open {
                 for part in suspects {
-                    let entry = evidence.entry(part.clone()).or_default();
-                    entry.0 |= suspects.len() == 1;
-                    entry.1.push(*index);
+                    let against = evidence.entry(part.clone()).or_default();
+                    against.is_only_suspect |= suspects.len() == 1;
+                    against.trials.push(*index);
                 }
             }
-            let Some(best) = evidence.values().max_by_key(|case| (case.0, case.1.len())).cloned() else { break };
-            open.retain(|case| !best.1.contains(&case.0));
-            let parts: Vec<_> = evidence.into_iter().filter(|case| case.1 == best).map(|case| case.0).collect();
+            let strongest = evidence.values().max_by_key(|against| (against.is_only_suspect, against.trials.len()));
+            let Some(strongest) = strongest.cloned() else { break };
+            open.retain(|(index, _)| !strongest.trials.contains(index));
+            evidence.retain(|_, against| *against == strongest);
+            let parts: Vec<Part> = evidence.into_keys().collect();
             // The two directions of one port or cable are one fault.
-            let things = |parts: &[Part]| Vec::from_iter(parts.iter().map(Part::either_way).collect::<BTreeSet<_>>());
-            let whole = things(&parts);
-            match blames.iter_mut().find(|blame| things(&blame.parts) == whole) {
+            let undirected =
+                |parts: &[Part]| Vec::from_iter(parts.iter().map(Part::either_way).collect::<BTreeSet<_>>());
+            let whole = undirected(&parts);
+            match blames.iter_mut().find(|blame| undirected(&blame.parts) == whole) {
                 Some(same) => {
                     same.parts = whole;
-                    same.trials.extend(best.1);
+                    same.trials.extend(strongest.trials);
                 }
                 None => {
-                    blames.push(Blame { parts: if whole.len() < parts.len() { whole } else { parts }, trials: best.1 })
+                    let parts = if whole.len() < parts.len() { whole } else { parts };
+                    blames.push(Blame { parts, trials: strongest.trials });
                 }
             }
         }
         blames.sort_by_key(|blame| blame.trials[0]);
-        blames.extend(mysteries.into_iter().map(|(index, _)| Blame { parts: Vec::new(), trials: vec![index] }));
+        blames.extend(unexplained.into_iter().map(|(index, _)| Blame { parts: Vec::new(), trials: vec![index] }));
         blames
     }
 }

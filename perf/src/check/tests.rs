@@ -9,14 +9,14 @@ use parking_lot::Mutex;
 use super::endpoint::{self, Endpoint};
 use super::expect::{self, Framing, Limits, Metric};
 use super::report::{self, Report};
-use super::trials::{Bench, Lab, Trial, Verdict};
+use super::trials::{Bench, PairTester, Trial, Verdict};
 use super::verdict::examine;
 use crate::error::{Error, Result};
 use crate::finding::{Finding, Severity};
 use crate::fixture::Tree;
+use crate::host_info::HostInfo;
 use crate::inventory::{self, PcieLink};
 use crate::progress::Progress;
-use crate::survey::Survey;
 use crate::{Hop, Manager};
 
 const LIMITS: Limits = Limits { min_percent: 90, min_gbps: None, max_latency: None };
@@ -103,7 +103,7 @@ fn names(list: &[&str]) -> Vec<String> {
 
 fn check(fabric: &Fabric, endpoints: &[Endpoint], managed: bool) -> (Vec<Trial>, Vec<Finding>) {
     let manager = managed.then_some(fabric as &dyn Manager);
-    examine(&mut Lab::new(endpoints, fabric, manager, LIMITS, &Progress::hidden()))
+    examine(&mut PairTester::new(endpoints, fabric, manager, LIMITS, &Progress::hidden()))
 }
 
 /// Each problem's kind and subjects.
@@ -133,7 +133,9 @@ fn every_host_sends_and_receives_across_the_spines_whatever_the_lists_order() {
 fn a_fast_port_meets_an_equal_or_the_report_says_that_it_did_not() {
     for fast in [1, 2, 4, 7] {
         let mut endpoints = hosts(8);
-        endpoints[fast..].iter_mut().for_each(|end| end.port.rate = Some("100 Gb/sec (4X EDR)".into()));
+        for end in &mut endpoints[fast..] {
+            end.port.rate = Some("100 Gb/sec (4X EDR)".into());
+        }
         let (trials, findings) = check(&tree(), &endpoints, true);
         let at_full_rate = trials.iter().filter(|trial| trial.measured > Some(150.0));
         let senders: BTreeSet<_> = at_full_rate.map(|trial| trial.pair.0).collect();
@@ -262,10 +264,10 @@ fn the_latency_limit_grows_with_the_switches_crossed() {
 
 #[test]
 fn rails_are_kept_apart_and_management_ports_left_out() {
-    let survey =
-        || Survey::take(Tree::new().infiniband("mlx5_0").infiniband("mlx5_1").roce("mlx5_2", "eth0", 1).root());
-    let surveys = vec![("a".into(), survey()), ("b".into(), survey())];
-    let (endpoints, note) = endpoint::usable(&surveys, false);
+    let info =
+        || HostInfo::read(Tree::new().infiniband("mlx5_0").infiniband("mlx5_1").roce("mlx5_2", "eth0", 1).root());
+    let host_infos = vec![("a".into(), info()), ("b".into(), info())];
+    let (endpoints, note) = endpoint::usable(&host_infos, false);
     assert_eq!(endpoint::rails(&endpoints), [[0, 2], [1, 3]]);
     assert_eq!(note.unwrap().subjects, ["a mlx5_2:1", "b mlx5_2:1"]);
     assert_eq!(endpoint::rails(&endpoints[..2]), [[0, 1]], "one host's ports are paired with each other");

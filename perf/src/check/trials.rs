@@ -42,6 +42,7 @@ pub struct Cable {
     pub rose: BTreeMap<String, u64>,
 }
 
+/// One measurement of one pair, with its verdict.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trial {
     #[serde(skip)]
@@ -65,7 +66,10 @@ impl Trial {
     }
 }
 
-pub struct Lab<'a> {
+/// Measures pairs of endpoints and judges each against its path, which it asks the manager for and remembers.
+/// [`PairTester::cover`] makes the first pass over all pairs, and the search for faults calls [`PairTester::run`] for
+/// its retests.
+pub struct PairTester<'a> {
     pub endpoints: &'a [Endpoint],
     pub progress: &'a Progress,
     bench: &'a dyn Bench,
@@ -74,26 +78,31 @@ pub struct Lab<'a> {
     routes: HashMap<Pair, Rc<[Hop]>>,
 }
 
-impl<'a> Lab<'a> {
+impl<'a> PairTester<'a> {
     pub fn new(
         endpoints: &'a [Endpoint],
         bench: &'a dyn Bench,
         manager: Option<&'a dyn Manager>,
         limits: Limits,
         progress: &'a Progress,
-    ) -> Lab<'a> {
-        Lab { endpoints, progress, bench, manager, limits, routes: HashMap::new() }
+    ) -> PairTester<'a> {
+        PairTester { endpoints, progress, bench, manager, limits, routes: HashMap::new() }
     }
 
     fn ends(&self, pair: Pair) -> [&'a Endpoint; 2] {
         [&self.endpoints[pair.0], &self.endpoints[pair.1]]
     }
 
-    /// Empty where no manager knows it.
+    /// Asks the manager for a pair's cables and their present counters. The list is empty if no manager knows the path.
     fn read_route(&mut self, pair: Pair) -> Rc<[Hop]> {
         let [from, to] = self.ends(pair);
-        let ask = || self.manager.filter(|_| !from.is_same_port(to))?.path(from.guid()?, to.guid()?);
-        let route: Rc<[Hop]> = ask().unwrap_or_default().into();
+        let path = match (self.manager, from.guid(), to.guid()) {
+            (Some(manager), Some(from_guid), Some(to_guid)) if !from.is_same_port(to) => {
+                manager.path(from_guid, to_guid)
+            }
+            _ => None,
+        };
+        let route: Rc<[Hop]> = path.unwrap_or_default().into();
         self.routes.insert(pair, route.clone());
         route
     }
@@ -133,13 +142,15 @@ impl<'a> Lab<'a> {
 
     fn judge(&mut self, metric: Metric, pair: Pair, path: &[Hop], result: Result<(f64, Framing)>) -> Trial {
         let ends = self.ends(pair);
-        let framing = result.as_ref().ok().filter(|_| metric == Metric::Bandwidth).map(|sample| sample.1);
-        let expected = framing.and_then(|framing| expect::bandwidth(ends, path, framing));
+        let expected = match (&result, metric) {
+            (Ok((_, framing)), Metric::Bandwidth) => expect::bandwidth(ends, path, *framing),
+            _ => None,
+        };
         let limit = match metric {
             Metric::Bandwidth => self.limits.bandwidth(expected),
             Metric::Latency => self.limits.latency(ends, path),
         };
-        let measured = result.as_ref().ok().map(|sample| sample.0);
+        let measured = result.as_ref().ok().map(|&(figure, _)| figure);
         let verdict = match (measured, limit) {
             (None, _) => Verdict::Failed,
             (_, None) => Verdict::Unjudged,
@@ -160,36 +171,43 @@ impl<'a> Lab<'a> {
         Trial { pair, metric, from, to, measured, expected, limit, verdict, error, retest: false, path }
     }
 
-    /// Measures every pair. Those that share no host and no known cable run together, and one that falls short is
-    /// tried again alone, since the others may have been in its way. Also gives the pairs that had no such excuse.
+    /// Takes pairs out of `waiting` that share no host and no known cable, and so can run at the same time.
+    fn next_batch(&mut self, waiting: &mut Vec<Pair>) -> Vec<Pair> {
+        let mut batch = Vec::new();
+        let mut busy = HashSet::new();
+        for pair in std::mem::take(waiting) {
+            if batch.len() == PAIRS_AT_ONCE {
+                waiting.push(pair);
+                continue;
+            }
+            let route = self.route(pair);
+            let hosts = self.ends(pair).map(|end| end.host.clone());
+            let uses: Vec<_> = route.iter().map(|hop| hop.from.clone()).chain(hosts).collect();
+            if uses.iter().any(|part| busy.contains(part)) {
+                waiting.push(pair);
+            } else {
+                busy.extend(uses);
+                batch.push(pair);
+            }
+        }
+        batch
+    }
+
+    /// Measures every pair, in batches. One that falls short is tried again alone, since the others may have been in
+    /// its way. The second list has the first tries that went badly for no such reason, although the second went well.
     pub fn cover(&mut self, metric: Metric, pairs: &[Pair]) -> (Vec<Trial>, Vec<Trial>) {
         let mut waiting = pairs.to_vec();
         let mut trials = Vec::new();
         let mut unsteady = Vec::new();
-        let mut relapses = 0;
+        let mut bad_trials = 0;
         while !waiting.is_empty() {
-            let mut batch = Vec::new();
-            let mut busy = HashSet::new();
-            waiting.retain(|&pair| {
-                if batch.len() == PAIRS_AT_ONCE {
-                    return true;
-                }
-                let route = self.route(pair);
-                let hosts = self.ends(pair).map(|end| end.host.clone());
-                let uses: Vec<_> = route.iter().map(|hop| hop.from.clone()).chain(hosts).collect();
-                let clashes = uses.iter().any(|part| busy.contains(part));
-                if !clashes {
-                    busy.extend(uses);
-                    batch.push(pair);
-                }
-                clashes
-            });
+            let batch = self.next_batch(&mut waiting);
             for first in self.run(metric, &batch) {
                 // When nothing at all passes, a second try of each of thousands of pairs would only waste time.
-                let hopeless = relapses >= PAIRS_AT_ONCE && relapses == trials.len();
+                let hopeless = bad_trials >= PAIRS_AT_ONCE && bad_trials == trials.len();
                 let trial =
                     if first.is_bad() && !hopeless { self.run(metric, &[first.pair]).remove(0) } else { first.clone() };
-                relapses += usize::from(trial.is_bad());
+                bad_trials += usize::from(trial.is_bad());
                 if first.is_bad() && !trial.is_bad() && (batch.len() == 1 || first.verdict == Verdict::Failed) {
                     unsteady.push(first);
                 }

@@ -1,54 +1,63 @@
 //! The stages of a check, and its findings in words.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rsm_text::count;
 
 use super::endpoint::{self, Endpoint};
 use super::expect::{Metric, USUAL_SWITCHES};
 use super::search::{Blame, Part, Search};
-use super::trials::{Lab, Trial, Verdict};
+use super::trials::{PairTester, Trial, Verdict};
 use crate::finding::{Finding, Severity};
 use crate::group::group;
 
 /// Measures bandwidth, then latency, and finds what is at fault.
-pub fn examine(lab: &mut Lab) -> (Vec<Trial>, Vec<Finding>) {
-    let endpoints = lab.endpoints;
+pub fn examine(tester: &mut PairTester) -> (Vec<Trial>, Vec<Finding>) {
+    let endpoints = tester.endpoints;
     let mut rails = endpoint::rails(endpoints);
-    rails.iter_mut().for_each(|rail| lab.sort_by_leaf(rail));
+    for rail in &mut rails {
+        tester.sort_by_leaf(rail);
+    }
     let pairs: Vec<_> = rails.iter().flat_map(|rail| endpoint::pairs_at_full_rate(rail, endpoints)).collect();
     // The way back is another route.
     let mut both_ways = pairs.clone();
     both_ways.extend(pairs.iter().filter(|pair| pair.0 != pair.1).map(|&(a, b)| (b, a)));
 
-    lab.progress.stage("Measuring bandwidth", both_ways.len());
-    let (mut trials, mut findings) = stage(lab, Metric::Bandwidth, &both_ways, &rails);
+    tester.progress.stage("Measuring bandwidth", both_ways.len());
+    let (mut trials, mut findings) = stage(tester, Metric::Bandwidth, &both_ways, &rails);
     // A port that never connected is explained already, and its partner needs another.
     let reached: BTreeSet<_> =
         trials.iter().filter(|t| t.measured.is_some()).flat_map(|t| [t.pair.0, t.pair.1]).collect();
-    rails.iter_mut().for_each(|rail| rail.retain(|index| reached.contains(index)));
+    for rail in &mut rails {
+        rail.retain(|index| reached.contains(index));
+    }
     let pairs: Vec<_> = rails.iter().flat_map(|rail| endpoint::pairs(rail)).collect();
-    lab.progress.stage("Measuring latency", pairs.len());
-    let (latencies, more) = stage(lab, Metric::Latency, &pairs, &rails);
+    tester.progress.stage("Measuring latency", pairs.len());
+    let (latencies, more) = stage(tester, Metric::Latency, &pairs, &rails);
     trials.extend(latencies);
     findings.extend(more);
     findings.extend(narrow_cables(&trials));
     findings.extend(caveats(&trials, endpoints));
-    findings.extend(unequalled(&trials, endpoints));
+    findings.extend(only_slower_partners(&trials, endpoints));
     (trials, findings)
 }
 
-fn stage(lab: &mut Lab, metric: Metric, pairs: &[(usize, usize)], rails: &[Vec<usize>]) -> (Vec<Trial>, Vec<Finding>) {
-    let endpoints = lab.endpoints;
-    let (trials, unsteady) = lab.cover(metric, pairs);
-    let mut search = Search::new(lab, metric, trials);
+fn stage(
+    tester: &mut PairTester,
+    metric: Metric,
+    pairs: &[(usize, usize)],
+    rails: &[Vec<usize>],
+) -> (Vec<Trial>, Vec<Finding>) {
+    let endpoints = tester.endpoints;
+    let (trials, unsteady) = tester.cover(metric, pairs);
+    let mut search = Search::new(tester, metric, trials);
     search.investigate(rails);
     let mut findings: Vec<_> = if search.all_bad() {
         let message = format!("every pair falls short, such as {}", outcome(&search.trials[0]));
         let action = "Look for a common cause: the limits, the partition, other traffic, CPU power saving, the IOMMU.";
         vec![Finding::new(Severity::Error, "all_pairs", message, action)]
     } else {
-        search.blame().iter().map(|blame| accuse(blame, &search.trials, endpoints)).collect()
+        search.blame().iter().map(|blame| blame_finding(blame, &search.trials, endpoints)).collect()
     };
     findings.extend(unsteady.iter().map(|first| {
         let message = format!("a pair passed only at the second try; at the first, {}", outcome(first));
@@ -68,7 +77,7 @@ fn outcome(trial: &Trial) -> String {
     format!("{} to {} {result}", trial.from, trial.to)
 }
 
-fn accuse(blame: &Blame, trials: &[Trial], endpoints: &[Endpoint]) -> Finding {
+fn blame_finding(blame: &Blame, trials: &[Trial], endpoints: &[Endpoint]) -> Finding {
     let first = &trials[blame.trials[0]];
     let describe = |part: &Part| match part {
         Part::Sender(end) => format!("{} when sending", endpoints[*end].name()),
@@ -118,26 +127,34 @@ fn accuse(blame: &Blame, trials: &[Trial], endpoints: &[Endpoint]) -> Finding {
 
 /// A slow cable between switches lowers what its path should give, so its pair may pass all the same.
 fn narrow_cables(trials: &[Trial]) -> Vec<Finding> {
-    let narrow = trials.iter().flat_map(|trial| {
-        let hosts = trial.path.first().zip(trial.path.last()).and_then(|(a, b)| a.data_mbps.min(b.data_mbps));
-        trial.path.iter().filter_map(move |cable| {
-            let mut ends = [&cable.from, &cable.to];
-            ends.sort();
-            Some(((ends, cable.data_mbps.filter(|&mbps| Some(mbps) < hosts)?), hosts?))
-        })
-    });
-    let finding = |(([a, b], mbps), hosts): (([&String; 2], u32), Vec<u32>)| {
+    // For each such cable and its rate, the rate of the hosts of the first pair that used it.
+    let mut narrow = BTreeMap::new();
+    for trial in trials {
+        let (Some(first), Some(last)) = (trial.path.first(), trial.path.last()) else { continue };
+        let Some(hosts_mbps) = first.data_mbps.min(last.data_mbps) else { continue };
+        for cable in &trial.path {
+            if let Some(mbps) = cable.data_mbps
+                && mbps < hosts_mbps
+            {
+                let mut ends = [&cable.from, &cable.to];
+                ends.sort();
+                narrow.entry((ends, mbps)).or_insert(hosts_mbps);
+            }
+        }
+    }
+    let mut findings = Vec::new();
+    for (([a, b], mbps), hosts_mbps) in narrow {
         let own = mbps / 1000;
-        let hosts = hosts[0] / 1000;
+        let hosts = hosts_mbps / 1000;
         let message = format!("the cable from {a} to {b} carries {own} Gb/s, and hosts that use it {hosts} Gb/s");
-        Finding::new(Severity::Warning, "narrow_cable", message, "See `rsmctl doctor` for what its ends can do.")
-            .about([a, b])
-    };
-    group(narrow).into_iter().map(finding).collect()
+        let action = "See `rsmctl doctor` for what its ends can do.";
+        findings.push(Finding::new(Severity::Warning, "narrow_cable", message, action).about([a, b]));
+    }
+    findings
 }
 
 /// Ports whose every partner was slower.
-fn unequalled(trials: &[Trial], endpoints: &[Endpoint]) -> Option<Finding> {
+fn only_slower_partners(trials: &[Trial], endpoints: &[Endpoint]) -> Option<Finding> {
     let measured = trials.iter().filter(|trial| trial.metric == Metric::Bandwidth && trial.measured.is_some());
     let partners = group(measured.flat_map(|trial| [trial.pair, (trial.pair.1, trial.pair.0)]));
     let fastest = partners.iter().filter(|(own, others)| {
@@ -155,10 +172,12 @@ fn caveats(trials: &[Trial], endpoints: &[Endpoint]) -> Vec<Finding> {
     let looped = |trial: &Trial| ends(trial)[0].is_same_port(ends(trial)[1]);
     let software = |trial: &Trial| ends(trial).iter().any(|end| end.port.software);
     let unjudged = |trial: &Trial| trial.verdict == Verdict::Unjudged && !looped(trial);
-    let blind = |trial: &Trial| trial.path.is_empty() && !looped(trial) && !software(trial);
+    let has_no_path = |trial: &Trial| trial.path.is_empty() && !looped(trial) && !software(trial);
     let mut notes = Vec::new();
     let mut note = |applies: &dyn Fn(&Trial) -> bool, kind, message: &str, action| {
-        notes.extend(trials.iter().any(applies).then(|| Finding::new(Severity::Note, kind, message, action)));
+        if trials.iter().any(applies) {
+            notes.push(Finding::new(Severity::Note, kind, message, action));
+        }
     };
     let limits = "Set limits with --min-gbps and --max-latency.";
     let guess = format!(
@@ -172,6 +191,6 @@ fn caveats(trials: &[Trial], endpoints: &[Endpoint]) -> Vec<Finding> {
     );
     note(&|t| unjudged(t) && software(t), "unjudged", "Soft-RoCE runs at the CPU's speed, so it is not judged", limits);
     note(&|t| unjudged(t) && !software(t), "unjudged", "a port's rate is unknown, so it is not judged", limits);
-    note(&blind, "no_path", &guess, "");
+    note(&has_no_path, "no_path", &guess, "");
     notes
 }

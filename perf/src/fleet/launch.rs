@@ -21,7 +21,7 @@ pub struct Hosts {
     /// The hosts, such as node[01-16]
     #[arg(long, value_name = "LIST")]
     pub hosts: Option<String>,
-    /// How to start the far ends [default: srun inside a Slurm job, else ssh]
+    /// How to start rsmctl on the hosts [default: srun inside a Slurm job, else ssh]
     #[arg(long)]
     launcher: Option<Launcher>,
     /// Where rsmctl is on the hosts [default: where this one is]
@@ -104,7 +104,7 @@ mod tests {
             let words: Vec<_> = command.get_args().map(|word| word.to_str().unwrap()).collect();
             words[words.len() - 5..].join("|")
         };
-        assert_eq!(tail(Launcher::Ssh), r"--|n1|'/opt/it'\''s here/rsmctl'|perf|agent");
+        assert_eq!(tail(Launcher::Ssh), r#"--|n1|"/opt/it's here/rsmctl"|perf|agent"#);
         assert_eq!(tail(Launcher::Srun), "--nodelist=n1|--|/opt/it's here/rsmctl|perf|agent");
     }
 }

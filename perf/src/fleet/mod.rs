@@ -20,27 +20,29 @@ use nix::unistd::Pid;
 use parking_lot::Mutex;
 use sm_api::EndCounters;
 
-use self::agent::{Job, MANNERS, Order, Reply};
+use self::agent::{Job, Order, Reply, TOLERANCE};
 pub use self::launch::{Hosts, names};
 use crate::error::{Error, Result};
+use crate::host_info::{HostInfo, HostInfos, own_name};
 use crate::link::{self, Inbox, Outbox};
 use crate::measure::{Measurement, Selection, Spec};
 use crate::progress::Progress;
-use crate::survey::{Survey, Surveys, own_name};
 
 const LOGINS_AT_ONCE: usize = 32;
-const LOGIN: Duration = Duration::from_secs(30);
-const FAREWELL: Duration = Duration::from_secs(3);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Where an agent's replies go, by job; or why there will be no more.
 type Jobs = Arc<Mutex<Result<HashMap<Job, Sender<Reply>>>>>;
 
+/// The connection to the agent on one host.
 struct Agent {
     outbox: Outbox<Order>,
     jobs: Jobs,
 }
 
-/// Dropping it ends every agent.
+/// The agents on all hosts of a check. [`Fleet::start`] logs in to each, and then [`Fleet::measure`] runs a test
+/// between any two. Several threads may measure at once. Dropping it ends every agent.
 #[derive(Default)]
 pub struct Fleet {
     agents: HashMap<String, Agent>,
@@ -49,22 +51,29 @@ pub struct Fleet {
 }
 
 impl Agent {
-    fn meet(reader: impl Read + Send + 'static, writer: impl Write + Send + 'static) -> Result<(Agent, Survey)> {
-        let (inbox, outbox, _) = link::open(reader, writer, MANNERS)?;
-        let Some(Reply::Survey(survey)) = inbox.receive(LOGIN)? else {
+    /// Stops passing on the replies for a job.
+    fn forget(&self, job: Job) {
+        if let Ok(jobs) = &mut *self.jobs.lock() {
+            jobs.remove(&job);
+        }
+    }
+
+    fn connect(reader: impl Read + Send + 'static, writer: impl Write + Send + 'static) -> Result<(Agent, HostInfo)> {
+        let (inbox, outbox, _) = link::open(reader, writer, TOLERANCE)?;
+        let Some(Reply::HostInfo(info)) = inbox.receive(LOGIN_TIMEOUT)? else {
             return Err(Error::Unreachable(format!(
                 "rsmctl did not start in {} s: the login is slow, or the host is busy",
-                LOGIN.as_secs()
+                LOGIN_TIMEOUT.as_secs()
             )));
         };
-        let survey = survey?;
+        let info = info?;
         let jobs = Arc::new(Mutex::new(Ok(HashMap::new())));
         let shared = jobs.clone();
         link::spawn(move || dispatch(&inbox, &shared))?;
-        Ok((Agent { outbox, jobs }, survey))
+        Ok((Agent { outbox, jobs }, info))
     }
 
-    fn launch(mut command: Command, launchers: &Mutex<Vec<Child>>) -> Result<(Agent, Survey)> {
+    fn launch(mut command: Command, launchers: &Mutex<Vec<Child>>) -> Result<(Agent, HostInfo)> {
         let program = command.get_program().display().to_string();
         let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child =
@@ -72,14 +81,15 @@ impl Agent {
         let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         launchers.lock().push(child);
         let (Some(stdin), Some(stdout), Some(stderr)) = pipes else { unreachable!("all three are piped") };
-        let complaint = link::spawn(move || last_line(stderr))?;
-        Agent::meet(stdout, stdin).map_err(|error| match finished(complaint) {
+        let error_line = link::spawn(move || last_line(stderr))?;
+        Agent::connect(stdout, stdin).map_err(|error| match join_soon(error_line) {
             Some(line) if error.to_string().contains("without a greeting") => Error::Unreachable(line),
             _ => error,
         })
     }
 }
 
+/// Reads a launcher's standard error to its end, and gives the line most likely to say why it failed.
 fn last_line(stream: impl Read) -> Option<String> {
     let mut stream = BufReader::new(stream);
     let lines = stream.by_ref().take(1 << 16).lines().map_while(io::Result::ok);
@@ -89,7 +99,8 @@ fn last_line(stream: impl Read) -> Option<String> {
     lines.iter().find(|line| line.starts_with("error")).or(lines.last()).map(|line| format!("{:.300}", line.trim()))
 }
 
-fn within(time: Duration, mut done: impl FnMut() -> bool) -> bool {
+/// Polls `done` for at most `time`, and says whether it came true.
+fn wait_until(time: Duration, mut done: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !done() {
         if start.elapsed() > time {
@@ -100,15 +111,20 @@ fn within(time: Duration, mut done: impl FnMut() -> bool) -> bool {
     true
 }
 
-fn finished(thread: JoinHandle<Option<String>>) -> Option<String> {
-    within(FAREWELL, || thread.is_finished()).then(|| thread.join().ok())??
+fn join_soon(thread: JoinHandle<Option<String>>) -> Option<String> {
+    if wait_until(EXIT_TIMEOUT, || thread.is_finished()) { thread.join().ok()? } else { None }
 }
 
+/// Passes each of an agent's replies to the run that waits for it. When the connection fails, it ends all those runs.
 fn dispatch(inbox: &Inbox<Reply>, jobs: &Jobs) {
     let error = loop {
         match inbox.receive(Duration::from_secs(1)) {
             Ok(Some(reply @ (Reply::Forward(job, _) | Reply::Ended(job, _) | Reply::Counted(job, _)))) => {
-                let _ = jobs.lock().as_ref().ok().and_then(|jobs| jobs.get(&job)).map(|run| run.send(reply));
+                if let Ok(jobs) = &*jobs.lock()
+                    && let Some(run) = jobs.get(&job)
+                {
+                    let _ = run.send(reply);
+                }
             }
             Ok(_) => {}
             Err(error) => break error,
@@ -121,58 +137,65 @@ fn dispatch(inbox: &Inbox<Reply>, jobs: &Jobs) {
 
 impl Fleet {
     /// This host alone, with its agent in a thread.
-    pub fn local() -> Result<(Fleet, Surveys)> {
+    pub fn local() -> Result<(Fleet, HostInfos)> {
         let pipe = || io::pipe().map_err(|error| Error::Failed(format!("cannot make a pipe: {error}")));
-        let orders = pipe()?;
-        let replies = pipe()?;
-        link::spawn(move || agent::serve(orders.0, replies.1))?;
-        let (agent, survey) = Agent::meet(replies.0, orders.1)?;
+        let (order_reader, order_writer) = pipe()?;
+        let (reply_reader, reply_writer) = pipe()?;
+        link::spawn(move || agent::serve(order_reader, reply_writer))?;
+        let (agent, info) = Agent::connect(reply_reader, order_writer)?;
         let mut fleet = Fleet::default();
         fleet.agents.insert(own_name(), agent);
-        Ok((fleet, vec![(own_name(), Ok(survey))]))
+        Ok((fleet, vec![(own_name(), Ok(info))]))
     }
 
-    pub fn start(hosts: &[String], command: impl Fn(&str) -> Command + Sync, progress: &Progress) -> (Fleet, Surveys) {
+    pub fn start(
+        hosts: &[String],
+        command: impl Fn(&str) -> Command + Sync,
+        progress: &Progress,
+    ) -> (Fleet, HostInfos) {
         // Each host takes three descriptors.
         let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
-        progress.stage("Starting the far ends", hosts.len());
+        progress.stage("Starting rsmctl on the hosts", hosts.len());
         let next = AtomicUsize::new(0);
         let launchers = Mutex::default();
-        let met = Mutex::new(HashMap::new());
+        let launched = Mutex::new(HashMap::new());
         thread::scope(|scope| {
             for _ in 0..LOGINS_AT_ONCE.min(hosts.len()) {
                 scope.spawn(|| {
                     while let Some(host) = hosts.get(next.fetch_add(1, Ordering::Relaxed)) {
                         let result = Agent::launch(command(host), &launchers);
-                        met.lock().insert(host, result);
+                        launched.lock().insert(host, result);
                         progress.advance(1);
                     }
                 });
             }
         });
         let mut fleet = Fleet::default();
-        let mut met = met.into_inner();
+        let mut launched = launched.into_inner();
         fleet.launchers = launchers.into_inner();
-        let surveys = hosts.iter().filter_map(|host| {
-            let survey = met.remove(host)?.map(|(agent, survey)| {
-                fleet.agents.insert(host.clone(), agent);
-                survey
-            });
-            Some((host.clone(), survey))
-        });
-        let surveys = surveys.collect();
-        (fleet, surveys)
+        let mut host_infos = Vec::new();
+        for host in hosts {
+            match launched.remove(host) {
+                Some(Ok((agent, info))) => {
+                    fleet.agents.insert(host.clone(), agent);
+                    host_infos.push((host.clone(), Ok(info)));
+                }
+                Some(Err(error)) => host_infos.push((host.clone(), Err(error))),
+                None => {}
+            }
+        }
+        (fleet, host_infos)
     }
 
     /// Has a host read the counters of one of its Ethernet ports.
     pub fn count(&self, host: &str, port: String) -> Result<EndCounters> {
         let agent = &self.agents[host];
         let job = self.next_job.fetch_add(1, Ordering::Relaxed);
-        let (asker, replies) = mpsc::channel();
-        agent.jobs.lock().as_mut().map_err(|error| error.clone())?.insert(job, asker);
+        let (sender, replies) = mpsc::channel();
+        agent.jobs.lock().as_mut().map_err(|error| error.clone())?.insert(job, sender);
         let _ = agent.outbox.send(Order::Count(job, port));
-        let reply = replies.recv_timeout(LOGIN);
-        let _ = agent.jobs.lock().as_mut().map(|jobs| jobs.remove(&job));
+        let reply = replies.recv_timeout(LOGIN_TIMEOUT);
+        agent.forget(job);
         match reply {
             Ok(Reply::Counted(_, counters)) => counters,
             _ => Err(Error::Unreachable(format!("{host} did not give its counters"))),
@@ -185,7 +208,7 @@ impl Fleet {
         let agents = ends.each_ref().map(|end| &self.agents[end.0]);
         let jobs = [first, first + 1];
         let (run, replies) = mpsc::channel();
-        let converse = || {
+        let relay_messages = || {
             for side in 0..2 {
                 let mut waiting = agents[side].jobs.lock();
                 waiting.as_mut().map_err(|error| error.clone().at(ends[side].0))?.insert(jobs[side], run.clone());
@@ -215,9 +238,9 @@ impl Fleet {
             }
             measurement.map(|boxed| *boxed).ok_or_else(|| Error::Failed("the run ended without a result".into()))
         };
-        let result = converse();
+        let result = relay_messages();
         for (agent, job) in agents.into_iter().zip(jobs) {
-            let _ = agent.jobs.lock().as_mut().map(|jobs| jobs.remove(&job));
+            agent.forget(job);
             let _ = agent.outbox.send(Order::Abandon(job));
         }
         result
@@ -229,7 +252,7 @@ impl Drop for Fleet {
         self.agents.clear();
         // srun cancels its step on SIGTERM, and cannot on SIGKILL.
         for signal in [Signal::SIGTERM, Signal::SIGKILL] {
-            within(FAREWELL, || {
+            wait_until(EXIT_TIMEOUT, || {
                 self.launchers.retain_mut(|child| matches!(child.try_wait(), Ok(None)));
                 self.launchers.is_empty()
             });
@@ -249,7 +272,7 @@ mod tests {
     use crate::measure::Test;
 
     /// Each host is a shell script that stands for ssh and what it starts.
-    fn fleet(scripts: &[&str]) -> (Fleet, Surveys) {
+    fn fleet(scripts: &[&str]) -> (Fleet, HostInfos) {
         let hosts: Vec<_> = (0..scripts.len()).map(|index| index.to_string()).collect();
         let command = |host: &str| {
             let mut shell = Command::new("sh");
@@ -265,10 +288,10 @@ mod tests {
     #[test]
     fn a_host_that_does_not_start_gives_its_own_reason() {
         let refused = "echo 'Permission denied (publickey).' >&2; exit 255";
-        let (_, surveys) = fleet(&[refused, "echo rsm-perf protocol 9", ARRIVES]);
-        assert_eq!(surveys[0].1.as_ref().unwrap_err().to_string(), "Permission denied (publickey).");
-        assert!(surveys[1].1.as_ref().unwrap_err().to_string().contains("version 9"));
-        assert_eq!(surveys[2].1.as_ref().unwrap().kernel.as_deref(), Some("6.1"));
+        let (_, host_infos) = fleet(&[refused, "echo rsm-perf protocol 9", ARRIVES]);
+        assert_eq!(host_infos[0].1.as_ref().unwrap_err().to_string(), "Permission denied (publickey).");
+        assert!(host_infos[1].1.as_ref().unwrap_err().to_string().contains("version 9"));
+        assert_eq!(host_infos[2].1.as_ref().unwrap().kernel.as_deref(), Some("6.1"));
     }
 
     #[test]

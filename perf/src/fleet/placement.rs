@@ -16,7 +16,11 @@ fn among(list: &str, allowed: &CpuSet) -> Option<CpuSet> {
     for range in list.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         let cpus = first.parse().ok()?..=last.parse::<usize>().ok()?.min(CpuSet::count());
-        cpus.filter(|&cpu| allowed.is_set(cpu) == Ok(true)).try_for_each(|cpu| near.set(cpu)).ok()?;
+        for cpu in cpus {
+            if allowed.is_set(cpu) == Ok(true) {
+                near.set(cpu).ok()?;
+            }
+        }
     }
     (near != CpuSet::new()).then_some(near)
 }
@@ -45,7 +49,9 @@ mod tests {
     #[test]
     fn only_cpus_that_the_job_may_use_are_taken() {
         let mut allowed = CpuSet::new();
-        [2, 3, 8, 33].into_iter().for_each(|cpu| allowed.set(cpu).unwrap());
+        for cpu in [2, 3, 8, 33] {
+            allowed.set(cpu).unwrap();
+        }
         assert_eq!(among("0-7,33", &allowed).map(|near| cpus(&near)), Some(vec![2, 3, 33]));
         assert_eq!(["16-31", "", "0-x"].map(|list| among(list, &allowed)), [None; 3]);
     }

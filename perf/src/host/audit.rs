@@ -1,4 +1,4 @@
-//! What is wrong with a port, and which ports differ from their like.
+//! What is wrong with a port, and which ports differ from those of similar hosts.
 
 use std::collections::BTreeSet;
 
@@ -7,10 +7,10 @@ use rsm_text::{count, hostlist};
 use crate::error::{Error, Result};
 use crate::finding::{Finding, Severity};
 use crate::group::group;
+use crate::host_info::{HostInfo, HostInfos, Memlock};
 use crate::inventory::{LinkLayer, Port};
 use crate::nccl::gid_index_fault;
 use crate::output::{or_unknown, size};
-use crate::survey::{Memlock, Survey, Surveys};
 
 /// MPI and NCCL register far more than the 8 MiB that many systems allow by default.
 const ENOUGH_MEMLOCK: u64 = 1 << 30;
@@ -20,20 +20,20 @@ const LEAST_GBPS: f64 = 32.0;
 
 /// A port, with the host that it is in.
 #[derive(Clone, Copy)]
-pub(super) struct Seat<'a> {
+pub(super) struct HostPort<'a> {
     pub host: &'a str,
-    pub survey: &'a Survey,
+    pub info: &'a HostInfo,
     pub port: &'a Port,
 }
 
-pub(super) fn seats(surveys: &Surveys) -> Vec<Seat<'_>> {
-    let reached = surveys.iter().filter_map(|(host, survey)| Some((host, survey.as_ref().ok()?)));
-    reached.flat_map(|(host, survey)| survey.ports.iter().map(move |port| Seat { host, survey, port })).collect()
+pub(super) fn host_ports(host_infos: &HostInfos) -> Vec<HostPort<'_>> {
+    let reached = host_infos.iter().filter_map(|(host, info)| Some((host, info.as_ref().ok()?)));
+    reached.flat_map(|(host, info)| info.ports.iter().map(move |port| HostPort { host, info, port })).collect()
 }
 
 /// `node[01-03] mlx5_0:1, node07 mlx5_1:1`.
-fn name_all(seats: &[Seat]) -> String {
-    let by_port = group(seats.iter().map(|seat| (seat.port.name(), seat.host)));
+fn name_all(host_ports: &[HostPort]) -> String {
+    let by_port = group(host_ports.iter().map(|at| (at.port.name(), at.host)));
     by_port
         .into_iter()
         .map(|(port, hosts)| format!("{} {port}", hostlist::compress(hosts)))
@@ -41,139 +41,173 @@ fn name_all(seats: &[Seat]) -> String {
         .join(", ")
 }
 
-fn finding(severity: Severity, kind: &str, seats: &[Seat], what: &str, action: &str) -> Finding {
-    Finding::new(severity, kind, format!("{}: {what}", name_all(seats)), action)
-        .about(seats.iter().map(|seat| format!("{} {}", seat.host, seat.port.name())))
+fn finding(severity: Severity, kind: &str, host_ports: &[HostPort], what: &str, action: &str) -> Finding {
+    Finding::new(severity, kind, format!("{}: {what}", name_all(host_ports)), action)
+        .about(host_ports.iter().map(|at| format!("{} {}", at.host, at.port.name())))
 }
 
-/// What is wrong with a port taken alone. `cabled` says whether it is evidently meant to be up.
-fn port_faults(port: &Port, cabled: bool) -> Vec<(Severity, &'static str, String, &'static str)> {
-    let mut found = Vec::new();
-    let state = format!("the port is {} ({})", port.state, or_unknown(port.physical_state.as_ref()));
-    match port.state.as_str() {
-        "ACTIVE" => {}
+/// What is wrong with one port. Ports with equal faults share a finding.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct PortFault {
+    severity: Severity,
+    kind: &'static str,
+    what: String,
+    action: &'static str,
+}
+
+/// `is_cabled` says whether the port is evidently meant to be up.
+fn state_fault(port: &Port, is_cabled: bool) -> Option<PortFault> {
+    let (severity, kind, action) = match port.state.as_str() {
+        "ACTIVE" => return None,
         "INIT" | "ARMED" => {
-            found.push((
-                Severity::Error,
-                "no_manager",
-                state,
-                "The link is up but not configured: start rsm on this subnet.",
-            ));
+            (Severity::Error, "no_manager", "The link is up but not configured: start rsm on this subnet.")
         }
-        _ if cabled => found.push((Severity::Error, "port_down", state, "Check the cable and the switch's port.")),
-        _ => found.push((Severity::Note, "port_down", state, "No host uses this port, so it may have no cable.")),
-    }
-    if let Some(error) = port.verbs_error.as_ref().filter(|_| port.is_active()) {
-        found.push((Severity::Error, "no_verbs", error.clone(), ""));
-    }
-    if port.is_active()
-        && port.link_layer == LinkLayer::InfiniBand
-        && port.data_gbps().is_some_and(|gbps| gbps < LEAST_GBPS)
-    {
-        // Only PCIe 3 and later shows that the adapter is younger than QDR.
-        let is_recent = port.pcie_capable.is_some_and(|capable| capable.gigatransfers >= 8.0);
-        found.push((
-            if is_recent { Severity::Warning } else { Severity::Note },
-            "low_rate",
-            format!("the rate is only {}", or_unknown(port.rate.as_ref())),
-            "Reseat or replace the cable; `rsmctl doctor` shows what both of its ends can do.",
-        ));
-    }
-    if let Some(pcie) = port.pcie {
-        let limits = port.is_active() && port.data_gbps().is_some_and(|link| pcie.data_gbps() < 0.95 * link);
-        let effect =
-            if limits { format!(", which limits the port to {:.0} Gb/s", pcie.data_gbps()) } else { String::new() };
-        match port.pcie_capable.filter(|capable| capable.data_gbps() > pcie.data_gbps()) {
-            Some(capable) => found.push((
-                if limits { Severity::Warning } else { Severity::Note },
-                "pcie_degraded",
-                format!("PCIe runs at {pcie} of the adapter's {capable}{effect}"),
-                "Reseat the adapter or move it to a faster slot, and check the slot's settings in the BIOS.",
-            )),
-            None if limits => found.push((Severity::Note, "pcie_limit", format!("PCIe is {pcie}{effect}"), "")),
-            None => {}
-        }
-    }
-    found
+        _ if is_cabled => (Severity::Error, "port_down", "Check the cable and the switch's port."),
+        _ => (Severity::Note, "port_down", "No host uses this port, so it may have no cable."),
+    };
+    let what = format!("the port is {} ({})", port.state, or_unknown(port.physical_state.as_ref()));
+    Some(PortFault { severity, kind, what, action })
 }
 
-/// A property that like ports should share.
-struct Trait {
+fn verbs_fault(port: &Port) -> Option<PortFault> {
+    if !port.is_active() {
+        return None;
+    }
+    Some(PortFault { severity: Severity::Error, kind: "no_verbs", what: port.verbs_error.clone()?, action: "" })
+}
+
+fn rate_fault(port: &Port) -> Option<PortFault> {
+    let is_slow = port.data_gbps().is_some_and(|gbps| gbps < LEAST_GBPS);
+    if !(port.is_active() && port.link_layer == LinkLayer::InfiniBand && is_slow) {
+        return None;
+    }
+    // Only PCIe 3 and later shows that the adapter is younger than QDR.
+    let is_recent = port.pcie_capable.is_some_and(|capable| capable.gigatransfers >= 8.0);
+    Some(PortFault {
+        severity: if is_recent { Severity::Warning } else { Severity::Note },
+        kind: "low_rate",
+        what: format!("the rate is only {}", or_unknown(port.rate.as_ref())),
+        action: "Reseat or replace the cable; `rsmctl doctor` shows what both of its ends can do.",
+    })
+}
+
+fn pcie_fault(port: &Port) -> Option<PortFault> {
+    let pcie = port.pcie?;
+    let is_bottleneck = port.is_active() && port.data_gbps().is_some_and(|link| pcie.data_gbps() < 0.95 * link);
+    let effect =
+        if is_bottleneck { format!(", which limits the port to {:.0} Gb/s", pcie.data_gbps()) } else { String::new() };
+    match port.pcie_capable {
+        Some(capable) if capable.data_gbps() > pcie.data_gbps() => Some(PortFault {
+            severity: if is_bottleneck { Severity::Warning } else { Severity::Note },
+            kind: "pcie_degraded",
+            what: format!("PCIe runs at {pcie} of the adapter's {capable}{effect}"),
+            action: "Reseat the adapter or move it to a faster slot, and check the slot's settings in the BIOS.",
+        }),
+        _ if is_bottleneck => {
+            let what = format!("PCIe is {pcie}{effect}");
+            Some(PortFault { severity: Severity::Note, kind: "pcie_limit", what, action: "" })
+        }
+        _ => None,
+    }
+}
+
+/// Judges each port by itself. Only whether a port that is down should be up is taken from the other hosts.
+fn port_faults(host_ports: &[HostPort], findings: &mut Vec<Finding>) {
+    // An adapter that was replaced, or is in the wrong mode, still has its place in the server.
+    let places = |at: &HostPort| {
+        let in_server = at.info.model.as_ref().map(|model| format!("{model} {}", at.port.name()));
+        position(at).into_iter().chain(in_server)
+    };
+    let up: BTreeSet<_> = host_ports.iter().filter(|at| at.port.is_active()).flat_map(places).collect();
+    let mut faults = Vec::new();
+    for at in host_ports {
+        let is_cabled = places(at).any(|place| up.contains(&place)) || !at.info.ports.iter().any(Port::is_active);
+        let found = [state_fault(at.port, is_cabled), verbs_fault(at.port), rate_fault(at.port), pcie_fault(at.port)];
+        faults.extend(found.into_iter().flatten().map(|fault| (fault, *at)));
+    }
+    for (PortFault { severity, kind, what, action }, host_ports) in group(faults) {
+        findings.push(finding(severity, kind, &host_ports, &what, action));
+    }
+}
+
+/// A property that similar ports should share.
+struct Property {
     kind: &'static str,
     name: &'static str,
     /// Which ports are alike.
-    class: fn(&Seat) -> Option<String>,
+    class: fn(&HostPort) -> Option<String>,
     /// The value, and its merit where more is better.
-    value: fn(&Seat) -> Option<(String, f64)>,
+    value: fn(&HostPort) -> Option<(String, f64)>,
     action: &'static str,
 }
 
 /// Hosts of one model cable the same port to the same network.
-fn position(seat: &Seat) -> Option<String> {
-    Some(format!("{:?} {:?} {}", seat.port.board, seat.port.link_layer, seat.port.name()))
+fn position(at: &HostPort) -> Option<String> {
+    Some(format!("{:?} {:?} {}", at.port.board, at.port.link_layer, at.port.name()))
 }
 
-const TRAITS: [Trait; 4] = [
-    Trait {
+const PROPERTIES: [Property; 4] = [
+    Property {
         kind: "odd_rate",
         name: "the rate",
         class: position,
-        value: |seat| Some((seat.port.rate.clone().filter(|_| seat.port.is_active())?, seat.port.data_gbps()?)),
+        value: |at| if at.port.is_active() { at.port.rate.clone().zip(at.port.data_gbps()) } else { None },
         action: "Reseat or replace the cable; `rsmctl doctor` shows both of its ends.",
     },
-    Trait {
+    Property {
         kind: "odd_pcie",
         name: "PCIe",
         class: position,
-        value: |seat| seat.port.pcie.map(|pcie| (pcie.to_string(), pcie.data_gbps())),
+        value: |at| at.port.pcie.map(|pcie| (pcie.to_string(), pcie.data_gbps())),
         action: "Compare the slot and the BIOS settings with the other hosts'.",
     },
-    Trait {
+    Property {
         kind: "odd_firmware",
         name: "the firmware",
-        class: |seat| seat.port.board.clone(),
-        value: |seat| Some((seat.port.firmware.clone()?, 0.0)),
+        class: |at| at.port.board.clone(),
+        value: |at| Some((at.port.firmware.clone()?, 0.0)),
         action: "Put the same firmware on every adapter of this model.",
     },
-    Trait {
+    Property {
         kind: "odd_driver",
         name: "the driver",
-        class: |seat| seat.port.driver.clone(),
-        value: |seat| Some((seat.survey.driver(seat.port)?, 0.0)),
+        class: |at| at.port.driver.clone(),
+        value: |at| Some((at.info.driver(at.port)?, 0.0)),
         action: "Install the same driver on every host.",
     },
 ];
 
-/// The commonest value is the norm, and of equally common ones the best.
-fn odd_ones(seats: &[Seat], of: &Trait, findings: &mut Vec<Finding>) {
-    for alike in group(seats.iter().filter_map(|seat| Some(((of.class)(seat)?, *seat)))).into_values() {
+/// Reports the ports whose value differs from the commonest one among similar ports. Of equally common values, the best
+/// counts as normal.
+fn find_outliers(host_ports: &[HostPort], property: &Property, findings: &mut Vec<Finding>) {
+    for alike in group(host_ports.iter().filter_map(|at| Some(((property.class)(at)?, *at)))).into_values() {
         let valued =
-            alike.into_iter().filter_map(|seat| (of.value)(&seat).map(|(value, merit)| ((merit as u64, value), seat)));
+            alike.into_iter().filter_map(|at| (property.value)(&at).map(|(value, merit)| ((merit as u64, value), at)));
         let mut values: Vec<_> = group(valued).into_iter().collect();
-        values.sort_by_key(|((merit, _), seats)| (seats.len(), *merit));
+        values.sort_by_key(|((merit, _), host_ports)| (host_ports.len(), *merit));
         let Some(((_, norm), normal)) = values.pop() else { continue };
         for ((_, value), odd) in values {
-            let what = format!("{} is {value}, and {norm} on {}", of.name, count(normal.len(), "like port"));
-            findings.push(finding(Severity::Warning, of.kind, &odd, &what, of.action));
+            let what = format!("{} is {value}, and {norm} on {}", property.name, count(normal.len(), "similar port"));
+            findings.push(finding(Severity::Warning, property.kind, &odd, &what, property.action));
         }
     }
 }
 
 /// An adapter that has fallen off the bus leaves no trace but the count. It also renumbers the ones after it.
-fn missing_ports(surveys: &Surveys, findings: &mut Vec<Finding>) {
-    let reached = surveys.iter().filter_map(|(host, survey)| Some((host.as_str(), survey.as_ref().ok()?)));
+fn missing_ports(host_infos: &HostInfos, findings: &mut Vec<Finding>) {
+    let reached = host_infos.iter().filter_map(|(host, info)| Some((host.as_str(), info.as_ref().ok()?)));
     // Ethernet ports beside InfiniBand ones are mostly for management, and vary.
-    let layer = seats(surveys).iter().map(|seat| seat.port.link_layer).min();
-    let ports = |survey: &Survey| survey.ports.iter().filter(|port| Some(port.link_layer) == layer).count();
-    for (model, alike) in group(reached.map(|(host, survey)| (&survey.model, (ports(survey), host)))) {
+    let layer = host_ports(host_infos).iter().map(|at| at.port.link_layer).min();
+    let ports = |info: &HostInfo| info.ports.iter().filter(|port| Some(port.link_layer) == layer).count();
+    for (model, alike) in group(reached.map(|(host, info)| (&info.model, (ports(info), host)))) {
         let by_count = group(alike);
         let Some((&norm, normal)) = by_count.iter().max_by_key(|(ports, hosts)| (hosts.len(), **ports)) else {
             continue;
         };
         for (&ports, hosts) in by_count.range(..norm) {
             let names = hostlist::compress(hosts.iter().copied());
-            let like = count(normal.len(), "like host");
-            let message = format!("{names}: {} against {norm} on {like}", count(ports, "port"));
+            let similar = count(normal.len(), "similar host");
+            let message = format!("{names}: {}, but {norm} on {similar}", count(ports, "port"));
             let action =
                 "Look for the missing adapter with lspci and dmesg. If hosts differ by design, check each kind apart.";
             // With no model or no majority to go by, the hosts may not be meant to be alike.
@@ -184,41 +218,31 @@ fn missing_ports(surveys: &Surveys, findings: &mut Vec<Finding>) {
     }
 }
 
-fn gid_indexes(seats: &[Seat], findings: &mut Vec<Finding>) {
-    let used = seats.iter().filter(|seat| seat.survey.nccl.uses(seat.port));
-    let faults = used.filter_map(|seat| Some((gid_index_fault(seat.survey.nccl.gid_index?, &seat.port.gids)?, *seat)));
-    for ((what, action), seats) in group(faults) {
-        findings.push(finding(Severity::Error, "gid_index", &seats, &what, &action));
+fn gid_indexes(host_ports: &[HostPort], findings: &mut Vec<Finding>) {
+    let used = host_ports.iter().filter(|at| at.info.nccl.uses(at.port));
+    let faults = used.filter_map(|at| Some((gid_index_fault(at.info.nccl.gid_index?, &at.port.gids)?, *at)));
+    for ((what, action), host_ports) in group(faults) {
+        findings.push(finding(Severity::Error, "gid_index", &host_ports, &what, &action));
     }
 }
 
-/// Worst first.
-pub fn audit(surveys: &Surveys) -> Vec<Finding> {
+/// Gives all findings about these hosts, the worst first.
+pub fn audit(host_infos: &HostInfos) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let lost = surveys.iter().filter_map(|(host, survey)| Some((survey.as_ref().err()?.to_string(), host.as_str())));
+    let lost = host_infos.iter().filter_map(|(host, info)| Some((info.as_ref().err()?.to_string(), host.as_str())));
     for (reason, hosts) in group(lost) {
         let message = format!("{}: {reason}", hostlist::compress(hosts.iter().copied()));
         let action = "Each host needs an adapter, a login with no password, and rsmctl (see --remote-program).";
         findings.push(Finding::new(Severity::Error, "host_unchecked", message, action).about(hosts));
     }
-    let seats = seats(surveys);
-    // An adapter that was replaced, or is in the wrong mode, still has its place in the server.
-    let places = |seat: &Seat| {
-        let in_server = seat.survey.model.as_ref().map(|model| format!("{model} {}", seat.port.name()));
-        position(seat).into_iter().chain(in_server)
-    };
-    let up: BTreeSet<_> = seats.iter().filter(|seat| seat.port.is_active()).flat_map(places).collect();
-    let faults = seats.iter().flat_map(|seat| {
-        let cabled = places(seat).any(|place| up.contains(&place)) || !seat.survey.ports.iter().any(Port::is_active);
-        port_faults(seat.port, cabled).into_iter().map(|fault| (fault, *seat))
-    });
-    for ((severity, kind, what, action), seats) in group(faults) {
-        findings.push(finding(severity, kind, &seats, &what, action));
+    let host_ports = host_ports(host_infos);
+    port_faults(&host_ports, &mut findings);
+    gid_indexes(&host_ports, &mut findings);
+    for property in &PROPERTIES {
+        find_outliers(&host_ports, property, &mut findings);
     }
-    gid_indexes(&seats, &mut findings);
-    TRAITS.iter().for_each(|of| odd_ones(&seats, of, &mut findings));
-    missing_ports(surveys, &mut findings);
-    let limits = surveys.iter().filter_map(|(host, survey)| match survey.as_ref().ok()?.memlock? {
+    missing_ports(host_infos, &mut findings);
+    let limits = host_infos.iter().filter_map(|(host, info)| match info.as_ref().ok()?.memlock? {
         Memlock::Bytes(bytes) if bytes < ENOUGH_MEMLOCK => Some((bytes, host.as_str())),
         _ => None,
     });
@@ -232,11 +256,11 @@ pub fn audit(surveys: &Surveys) -> Vec<Finding> {
     findings
 }
 
-/// An error if no host could be surveyed.
-pub fn require_one(surveys: &Surveys) -> Result<()> {
-    if surveys.iter().any(|(_, survey)| survey.is_ok()) {
+/// An error if no host could be read.
+pub fn require_one(host_infos: &HostInfos) -> Result<()> {
+    if host_infos.iter().any(|(_, info)| info.is_ok()) {
         return Ok(());
     }
-    let reasons: Vec<_> = audit(surveys).into_iter().take(3).map(|finding| finding.message).collect();
+    let reasons: Vec<_> = audit(host_infos).into_iter().take(3).map(|finding| finding.message).collect();
     Err(Error::Unreachable(format!("no host could be checked. {}", reasons.join("; "))))
 }

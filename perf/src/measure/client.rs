@@ -1,4 +1,4 @@
-//! `perf TEST HOST`.
+//! The client of `rsmctl perf TEST HOST`, which connects to a server and prints the rows as they come.
 
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
@@ -7,15 +7,15 @@ use std::{io, thread};
 use rsm_text::count;
 
 use super::offer::Selection;
-use super::protocol::{Peer, SILENCE, Tcp};
+use super::protocol::{Peer, SILENCE_TIMEOUT, Tcp};
 use super::row::Row;
-use super::session::{Event, lead};
+use super::session::{Event, run_client};
 use super::spec::{Spec, Test};
 use crate::error::{Error, Result};
 use crate::output::{print_json, print_line, remark};
 
 /// A script starts the server and the client together, so a refusal is tried again for this long.
-const GRACE: Duration = Duration::from_secs(2);
+const CONNECT_RETRY_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 pub struct Style {
@@ -27,7 +27,7 @@ pub fn dial(host: &str, port: u16) -> Result<TcpStream> {
     let addresses = (host, port).to_socket_addrs();
     let addresses: Vec<_> = addresses.map_err(|e| Error::Unreachable(format!("cannot find {host}: {e}")))?.collect();
     let start = Instant::now();
-    let share = SILENCE / addresses.len().max(1) as u32;
+    let share = SILENCE_TIMEOUT / addresses.len().max(1) as u32;
     let mut last = io::Error::other("it has no address");
     loop {
         for address in &addresses {
@@ -36,7 +36,7 @@ pub fn dial(host: &str, port: u16) -> Result<TcpStream> {
                 Err(error) => last = error,
             }
         }
-        if start.elapsed() > GRACE {
+        if start.elapsed() > CONNECT_RETRY_TIME {
             return Err(Error::Unreachable(format!(
                 "cannot reach {host} on TCP port {port}: {last}. Run `rsmctl perf serve` there, and check the firewall"
             )));
@@ -50,13 +50,16 @@ pub fn run(host: &str, port: u16, spec: &Spec, selection: &Selection, style: Sty
     let mut offers = selection.offers(None)?;
     let stream = dial(host, port)?;
     let dialled = stream.local_addr().ok().map(|address| address.ip().to_canonical());
-    offers.iter_mut().for_each(|offer| offer.dialled = dialled);
+    for offer in &mut offers {
+        offer.dialled = dialled;
+    }
     let mut tcp = Tcp::new(stream)?;
     let mut peer = Peer::new(&mut tcp, host);
     let mut waited = false;
-    let result = lead(&mut peer, spec, offers, &mut |event| match event {
-        Event::Queued if !std::mem::replace(&mut waited, true) => {
-            remark(&format!("{host} is busy; waiting for our turn"))
+    let result = run_client(&mut peer, spec, offers, &mut |event| match event {
+        Event::Queued if !waited => {
+            waited = true;
+            remark(&format!("{host} is busy; waiting for our turn"));
         }
         Event::Connected(route) if !style.json => {
             let ways = if spec.bidirectional { ", both directions" } else { "" };

@@ -35,7 +35,9 @@ impl Pattern<'_> {
             for (word, value) in self.slot(memory, layout.source(queue)).iter().zip(self.words(side, queue)) {
                 word.store(if counters { 0 } else { value.to_le() }, Relaxed);
             }
-            self.slot(memory, layout.sink(queue)).iter().for_each(|word| word.store(0, Relaxed));
+            for word in self.slot(memory, layout.sink(queue)) {
+                word.store(0, Relaxed);
+            }
         }
         std::sync::atomic::fence(SeqCst);
     }
@@ -43,7 +45,8 @@ impl Pattern<'_> {
     /// Checks what landed at `side`, after the peer has finished `peer_sent` requests.
     pub fn check(&self, memory: &[AtomicU64], side: Side, peer_sent: u64) -> Result<()> {
         std::sync::atomic::fence(SeqCst);
-        let (initiator, target) = self.spec.roles(side);
+        let initiator = self.spec.is_initiator(side);
+        let target = self.spec.is_target(side);
         match self.spec.test.verb() {
             Verb::Write | Verb::Send if target => self.check_bytes(memory, side),
             Verb::Read if initiator => self.check_bytes(memory, side),

@@ -7,21 +7,21 @@ use mad_wire::{Gid, Guid, Lid, Mtu, PKey};
 
 use super::loops::Flow;
 use super::offer::Offer;
-use super::protocol::SILENCE;
+use super::protocol::SILENCE_TIMEOUT;
 use super::route::choose;
 use super::row::Row;
 use super::spec::Side;
 use super::{Allowance, Carrier, Message, Peer, Request, Spec, Test};
 use crate::error::{Error, Result};
 use crate::inventory::{GidEntry, LinkLayer, Port};
-use crate::link::{self, Manners};
+use crate::link::{self, Tolerance};
 use crate::verbs::Abilities;
 
 const ALLOWANCE: Allowance = Allowance { memory: 64 << 20, time: Duration::from_secs(60) };
 
-struct Said(Option<Message>);
+struct OneMessage(Option<Message>);
 
-impl Carrier for Said {
+impl Carrier for OneMessage {
     fn send(&mut self, _: Message) {}
 
     fn receive(&mut self, _: Duration) -> Result<Option<Message>> {
@@ -60,7 +60,7 @@ fn take(message: Message) -> Result<String> {
     Ok(match &message {
         Message::Request { offers: theirs, .. } => {
             let Request { spec, .. } =
-                Request::receive(&mut Peer::new(&mut Said(Some(message.clone())), ""), ALLOWANCE)?;
+                Request::receive(&mut Peer::new(&mut OneMessage(Some(message.clone())), ""), ALLOWANCE)?;
             assert!((1..=ALLOWANCE.memory).contains(&(spec.shape(Side::Server).bytes as u64)));
             choose(&spec, theirs, &offers())?.client.to_string()
         }
@@ -73,9 +73,9 @@ fn take(message: Message) -> Result<String> {
 
 /// Reads a connection's bytes. `None` if no message in them is taken.
 pub fn handshake(input: &[u8]) -> Option<()> {
-    let manners = Manners { silence: SILENCE, noise: 0 };
-    let (inbox, ..) = link::open::<Message, ()>(Cursor::new(input.to_vec()), io::sink(), manners).unwrap();
-    let messages = std::iter::from_fn(|| inbox.receive(SILENCE).ok()?);
+    let tolerance = Tolerance { silence: SILENCE_TIMEOUT, noise: 0 };
+    let (inbox, ..) = link::open::<Message, ()>(Cursor::new(input.to_vec()), io::sink(), tolerance).unwrap();
+    let messages = std::iter::from_fn(|| inbox.receive(SILENCE_TIMEOUT).ok()?);
     messages.flat_map(take).last().map(drop)
 }
 

@@ -27,14 +27,16 @@ pub struct Flow {
     pub peak: f64,
 }
 
+/// The work requests of one queue pair: how many were posted, have completed, and are to be posted in all.
 #[derive(Clone, Copy, Default)]
-struct Lane {
+struct QueueProgress {
     posted: u64,
     completed: u64,
     limit: u64,
 }
 
-/// One end's part in the run of one size.
+/// One end's part in the run of one message size. The caller runs [`Run::stream`] for bandwidth, or [`Run::time_trips`]
+/// against [`Run::answer`] for latency, and then [`Run::finish`].
 pub struct Run<'a, 'p, Q> {
     queues: &'a mut Q,
     peer: &'a mut Peer<'p>,
@@ -42,11 +44,11 @@ pub struct Run<'a, 'p, Q> {
     side: Side,
     size: u32,
     layout: Layout,
-    lanes: Vec<Lane>,
+    progress: Vec<QueueProgress>,
     completed: u64,
     received: u64,
     /// Receives that were used up and not yet replaced, by queue pair.
-    owed: Vec<usize>,
+    receives_to_post: Vec<usize>,
     turns: usize,
     peer_sent: Option<u64>,
 }
@@ -61,13 +63,13 @@ pub fn post_receive(queues: &mut impl Queues, layout: Layout, queue: usize) -> R
 impl<'a, 'p, Q: Queues> Run<'a, 'p, Q> {
     pub fn new(queues: &'a mut Q, peer: &'a mut Peer<'p>, spec: &'a Spec, side: Side, size: u32) -> Self {
         let limit = match spec.length {
-            _ if !spec.roles(side).0 => 0,
+            _ if !spec.is_initiator(side) => 0,
             Length::Iterations(count) => count.into(),
             Length::Seconds(_) => u64::MAX,
         };
-        let lanes = vec![Lane { limit, ..Lane::default() }; spec.queues as usize];
+        let progress = vec![QueueProgress { limit, ..QueueProgress::default() }; spec.queues as usize];
         let layout = spec.layout();
-        let owed = Vec::with_capacity(BATCH);
+        let receives_to_post = Vec::with_capacity(BATCH);
         Run {
             queues,
             peer,
@@ -75,10 +77,10 @@ impl<'a, 'p, Q: Queues> Run<'a, 'p, Q> {
             side,
             size,
             layout,
-            lanes,
+            progress,
             completed: 0,
             received: 0,
-            owed,
+            receives_to_post,
             turns: 0,
             peer_sent: None,
         }
@@ -93,39 +95,40 @@ impl<'a, 'p, Q: Queues> Run<'a, 'p, Q> {
 
     #[inline]
     fn post(&mut self, queue: usize, offset: usize, signaled: bool) -> Result<()> {
-        let lane = &mut self.lanes[queue];
-        lane.posted += 1;
+        let pair = &mut self.progress[queue];
+        pair.posted += 1;
         let source = self.layout.source(queue) + offset;
         let sink = self.layout.sink(queue) + offset;
         let (local, remote) = match self.spec.test.verb() {
             Verb::Write | Verb::Send => (source, sink),
             Verb::Read | Verb::Atomic => (sink, source),
         };
-        let id = (queue as u64) << QUEUE_SHIFT | lane.posted;
+        let id = (queue as u64) << QUEUE_SHIFT | pair.posted;
         self.queues.post(Work { id, queue, local, remote, length: self.size, signaled })
     }
 
     #[inline]
     fn replace_receives(&mut self) -> Result<()> {
-        while let Some(queue) = self.owed.pop() {
+        while let Some(queue) = self.receives_to_post.pop() {
             post_receive(self.queues, self.layout, queue)?;
         }
         Ok(())
     }
 
+    /// Counts the turns of a loop, and now and then checks that the peer is alive.
     #[inline]
     fn turn(&mut self, weight: usize) -> Result<()> {
         self.turns += weight;
         if self.turns >= TURNS {
             self.turns = 0;
-            self.peer_sent = self.peer.look(self.completed + self.received)?;
+            self.peer_sent = self.peer.check_alive(self.completed + self.received)?;
         }
         Ok(())
     }
 
     /// Polls once, and says whether anything finished.
     #[inline]
-    fn reap(&mut self) -> Result<bool> {
+    fn poll_completions(&mut self) -> Result<bool> {
         self.replace_receives()?;
         let mut ids = [0; BATCH];
         let count = self.queues.poll(&mut ids)?;
@@ -133,11 +136,11 @@ impl<'a, 'p, Q: Queues> Run<'a, 'p, Q> {
             let queue = ((id & !RECEIVE) >> QUEUE_SHIFT) as usize;
             if id & RECEIVE != 0 {
                 self.received += 1;
-                self.owed.push(queue);
+                self.receives_to_post.push(queue);
             } else {
                 // A queue pair finishes its requests in order, so this one speaks for the unsignaled before it.
                 let upto = id & ((1 << QUEUE_SHIFT) - 1);
-                self.completed += upto - std::mem::replace(&mut self.lanes[queue].completed, upto);
+                self.completed += upto - std::mem::replace(&mut self.progress[queue].completed, upto);
             }
         }
         self.turn(1 + count * TURNS_PER_COMPLETION)?;
@@ -152,31 +155,35 @@ impl<'a, 'p, Q: Queues> Run<'a, 'p, Q> {
         let unsignaled = if self.size > 8192 { 0 } else { (1 << (depth / 4).clamp(1, 64).ilog2()) - 1 };
         // Every send lands at the start of its slot, so all must come from one place for the data to be checked.
         let (step, wrap) = if self.spec.test.verb() == Verb::Send { (0, 0) } else { Layout::stride(self.size) };
-        let stretch = 8 * depth * self.lanes.len() as u64;
+        let stretch = 8 * depth * self.progress.len() as u64;
         let start = Instant::now();
         let mut posted = 0;
         let mut elapsed = Duration::ZERO;
         let mut peak = 0f64;
-        let mut mark = (0, Duration::ZERO);
-        while self.lanes.iter().any(|lane| lane.completed < lane.limit) {
-            for queue in 0..self.lanes.len() {
-                let lane = self.lanes[queue];
-                for number in lane.posted..lane.limit.min(lane.completed + depth) {
-                    let signaled = number & unsignaled == unsignaled || number + 1 == lane.limit;
+        let mut posted_before_stretch = 0;
+        let mut stretch_start = Duration::ZERO;
+        while self.progress.iter().any(|pair| pair.completed < pair.limit) {
+            for queue in 0..self.progress.len() {
+                let pair = self.progress[queue];
+                for number in pair.posted..pair.limit.min(pair.completed + depth) {
+                    let signaled = number & unsignaled == unsignaled || number + 1 == pair.limit;
                     self.post(queue, (number as usize).wrapping_mul(step) & wrap, signaled)?;
                     posted += 1;
                 }
             }
-            while !self.reap()? {}
+            while !self.poll_completions()? {}
             elapsed = start.elapsed();
             // Only messages both posted and finished within a stretch count, so a burst of completions is no peak.
-            if self.completed >= mark.0 + stretch {
-                peak = peak.max(rate(self.completed - mark.0, elapsed - mark.1));
-                mark = (posted, elapsed);
+            if self.completed >= posted_before_stretch + stretch {
+                peak = peak.max(rate(self.completed - posted_before_stretch, elapsed - stretch_start));
+                posted_before_stretch = posted;
+                stretch_start = elapsed;
             }
             if elapsed >= duration {
                 // One more on each, signaled, tells when the rest have arrived.
-                self.lanes.iter_mut().for_each(|lane| lane.limit = lane.posted + 1);
+                for pair in &mut self.progress {
+                    pair.limit = pair.posted + 1;
+                }
                 duration = Duration::MAX;
             }
         }
@@ -187,9 +194,9 @@ impl<'a, 'p, Q: Queues> Run<'a, 'p, Q> {
     /// Swaps results with the peer, and takes its sends until all of them have arrived.
     pub fn finish(&mut self, ours: Flow) -> Result<Flow> {
         self.peer.send(Message::Done(ours));
-        if self.spec.test.verb() == Verb::Send && self.spec.roles(self.side).1 {
+        if self.spec.test.verb() == Verb::Send && self.spec.is_target(self.side) {
             while self.peer_sent.is_none_or(|sent| self.received < sent) {
-                self.reap()?;
+                self.poll_completions()?;
             }
         }
         self.replace_receives()?;
@@ -203,7 +210,7 @@ impl<'a, 'p, Q: Queues> Run<'a, 'p, Q> {
     }
 
     #[inline]
-    fn serve_ball(&mut self, number: u64) -> Result<()> {
+    fn send_numbered(&mut self, number: u64) -> Result<()> {
         if self.spec.test.verb() == Verb::Write {
             let (word, byte) = self.last_byte(self.layout.source(0));
             let word = &self.queues.memory()[word];
@@ -211,15 +218,15 @@ impl<'a, 'p, Q: Queues> Run<'a, 'p, Q> {
             bytes[byte] = number as u8;
             word.store(u64::from_ne_bytes(bytes), Release);
         }
-        while self.lanes[0].posted - self.completed >= self.spec.depth.into() {
-            self.reap()?;
+        while self.progress[0].posted - self.completed >= self.spec.depth.into() {
+            self.poll_completions()?;
         }
         self.post(0, 0, true)
     }
 
     /// Waits for message `number`, or for the answer to it. False if the client has finished instead.
     #[inline]
-    fn await_ball(&mut self, number: u64) -> Result<bool> {
+    fn await_numbered(&mut self, number: u64) -> Result<bool> {
         let verb = self.spec.test.verb();
         let (word, byte) = self.last_byte(self.layout.sink(0));
         loop {
@@ -231,10 +238,10 @@ impl<'a, 'p, Q: Queues> Run<'a, 'p, Q> {
             if arrived || (self.side == Side::Server && self.peer_sent.is_some()) {
                 return Ok(arrived);
             }
-            if verb == Verb::Write && self.completed == self.lanes[0].posted {
+            if verb == Verb::Write && self.completed == self.progress[0].posted {
                 self.turn(1)?;
             } else {
-                self.reap()?;
+                self.poll_completions()?;
             }
         }
     }
@@ -245,11 +252,13 @@ impl<'a, 'p, Q: Queues> Run<'a, 'p, Q> {
         let duration = self.duration();
         let mut before = Duration::ZERO;
         let mut unrecorded = None;
-        for number in 1..=self.lanes[0].limit {
-            self.serve_ball(number)?;
+        for number in 1..=self.progress[0].limit {
+            self.send_numbered(number)?;
             // The bookkeeping is done while the message is under way.
-            unrecorded.take().into_iter().for_each(|trip| trips.saturating_record(trip));
-            self.await_ball(number)?;
+            if let Some(trip) = unrecorded.take() {
+                trips.saturating_record(trip);
+            }
+            self.await_numbered(number)?;
             let now = start.elapsed();
             unrecorded = Some((now - before).as_nanos() as u64);
             before = now;
@@ -257,23 +266,25 @@ impl<'a, 'p, Q: Queues> Run<'a, 'p, Q> {
                 break;
             }
         }
-        unrecorded.into_iter().for_each(|trip| trips.saturating_record(trip));
-        self.settle()
+        if let Some(trip) = unrecorded {
+            trips.saturating_record(trip);
+        }
+        self.await_own_sends()
     }
 
     /// The server of a ping-pong.
     pub fn answer(&mut self) -> Result<Flow> {
         let mut number = 1;
-        while self.await_ball(number)? {
-            self.serve_ball(number)?;
+        while self.await_numbered(number)? {
+            self.send_numbered(number)?;
             number += 1;
         }
-        self.settle()
+        self.await_own_sends()
     }
 
-    fn settle(&mut self) -> Result<Flow> {
-        while self.completed < self.lanes[0].posted {
-            self.reap()?;
+    fn await_own_sends(&mut self) -> Result<Flow> {
+        while self.completed < self.progress[0].posted {
+            self.poll_completions()?;
         }
         Ok(Flow { messages: self.completed, ..Flow::default() })
     }

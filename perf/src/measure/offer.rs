@@ -14,7 +14,7 @@ use crate::verbs::{Abilities, Device};
 pub const MOST_PORTS: usize = 256;
 pub const MOST_ENTRIES: usize = 8192;
 
-/// What the user of one end has fixed.
+/// The flags with which the user of one end narrows the choice of its port.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Selection {
     pub device: Option<String>,
@@ -23,10 +23,12 @@ pub struct Selection {
     pub mtu: Option<Mtu>,
 }
 
+/// A port that one end could use for a run, with all that the server needs to choose a pair of them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Offer {
     pub port: Port,
     pub abilities: Abilities,
+    /// Whether the user named the GID with `-x`.
     pub gid_given: bool,
     /// The addresses of the port's IPoIB interfaces, each with its partition.
     pub ipoib: Vec<(PKey, IpAddr)>,
@@ -58,7 +60,9 @@ impl Selection {
             return Err(Error::Unreachable(format!("no port is active: {fitting}. See `rsmctl host`")));
         }
         if let Some(index) = self.gid_index {
-            ports.iter_mut().for_each(|port| port.gids.retain(|gid| gid.index == index));
+            for port in &mut ports {
+                port.gids.retain(|gid| gid.index == index);
+            }
             ports.retain(|port| !port.gids.is_empty());
             if ports.is_empty() {
                 return Err(Error::Unreachable(format!("GID {index} is empty. Leave out -x to have one chosen")));
@@ -86,7 +90,10 @@ impl Selection {
                 Err(error) => refusal = refusal.or(Some(error)),
             }
         }
-        refusal.filter(|_| offers.is_empty()).map_or(Ok(offers), Err)
+        match refusal {
+            Some(error) if offers.is_empty() => Err(error),
+            _ => Ok(offers),
+        }
     }
 }
 

@@ -12,16 +12,16 @@ use super::offer::Offer;
 use super::route::Route;
 use super::spec::Spec;
 use crate::error::{Error, Result};
-use crate::link::{self, Inbox, Manners, Outbox};
+use crate::link::{self, Inbox, Outbox, Tolerance};
 use crate::verbs::RemoteMemory;
 
 /// How long a peer may be silent, or take to connect.
-pub const SILENCE: Duration = Duration::from_secs(10);
+pub const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a live peer may take over one step, and a run may go without finishing a message.
-pub const STEP: Duration = Duration::from_secs(30);
+pub const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How often a wait for a message checks the time that is left.
-const LOOK_AT_CLOCK: Duration = Duration::from_millis(250);
+const DEADLINE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// In the order in which they are sent. The last three come once for each size.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -66,11 +66,11 @@ impl Tcp {
     pub fn new(stream: TcpStream) -> Result<Tcp> {
         let prepare = || -> io::Result<_> {
             stream.set_nodelay(true)?;
-            stream.set_write_timeout(Some(SILENCE))?;
+            stream.set_write_timeout(Some(SILENCE_TIMEOUT))?;
             Ok((stream.try_clone()?, stream.try_clone()?))
         };
         let (reader, writer) = prepare().map_err(|error| Error::Unreachable(error.to_string()))?;
-        let (inbox, outbox, writing) = link::open(reader, writer, Manners { silence: SILENCE, noise: 0 })?;
+        let (inbox, outbox, writing) = link::open(reader, writer, Tolerance { silence: SILENCE_TIMEOUT, noise: 0 })?;
         Ok(Tcp { stream, inbox, outgoing: Some((outbox, writing)) })
     }
 }
@@ -98,7 +98,8 @@ impl Drop for Tcp {
     }
 }
 
-/// The other end of a run.
+/// The other end of a run. It exchanges [`Message`]s through a [`Carrier`], and turns the peer's failure, silence or a
+/// passed deadline into an error that names it.
 pub struct Peer<'a> {
     carrier: &'a mut dyn Carrier,
     name: &'a str,
@@ -108,12 +109,14 @@ pub struct Peer<'a> {
     done: Option<Flow>,
     /// A message for the step after the loop.
     early: Option<Message>,
-    progress: (u64, Instant),
+    /// The last `progress` that the timed loop reported, and when that changed.
+    progress: u64,
+    progressed_at: Instant,
 }
 
 impl<'a> Peer<'a> {
     pub fn new(carrier: &'a mut dyn Carrier, name: &'a str) -> Peer<'a> {
-        Peer { carrier, name, deadline: None, done: None, early: None, progress: (0, Instant::now()) }
+        Peer { carrier, name, deadline: None, done: None, early: None, progress: 0, progressed_at: Instant::now() }
     }
 
     pub fn allow(&mut self, time: Duration) {
@@ -144,33 +147,37 @@ impl<'a> Peer<'a> {
         }
     }
 
-    pub fn next(&mut self, patience: Duration) -> Result<Message> {
+    pub fn next(&mut self, timeout: Duration) -> Result<Message> {
         if let Some(message) = self.early.take() {
             return Ok(message);
         }
         let start = Instant::now();
-        while start.elapsed() < patience {
-            if let Some(message) = self.receive(LOOK_AT_CLOCK)? {
+        while start.elapsed() < timeout {
+            if let Some(message) = self.receive(DEADLINE_CHECK_INTERVAL)? {
                 return Ok(message);
             }
         }
-        Err(Error::Unreachable(format!("no answer in {} s", patience.as_secs())).at(self.name))
+        Err(Error::Unreachable(format!("no answer in {} s", timeout.as_secs())).at(self.name))
     }
 
     /// Sends [`Message::Ready`] or [`Message::Checked`], and waits for the same.
-    pub fn meet(&mut self, at: Message) -> Result<()> {
+    pub fn synchronise(&mut self, at: Message) -> Result<()> {
         let expected = std::mem::discriminant(&at);
         self.send(at);
-        if std::mem::discriminant(&self.next(STEP)?) != expected {
+        if std::mem::discriminant(&self.next(STEP_TIMEOUT)?) != expected {
             return Err(self.unexpected());
         }
-        self.progress = (0, Instant::now());
+        self.progress = 0;
+        self.progressed_at = Instant::now();
         Ok(())
     }
 
     /// Waits for its [`Message::Done`]. Its loop may run for long yet, and its heartbeat shows that it lives.
     pub fn result(&mut self) -> Result<Flow> {
-        match self.done.take().map_or_else(|| self.next(Duration::MAX), |flow| Ok(Message::Done(flow)))? {
+        if let Some(theirs) = self.done.take() {
+            return Ok(theirs);
+        }
+        match self.next(Duration::MAX)? {
             Message::Done(theirs) => Ok(theirs),
             _ => Err(self.unexpected()),
         }
@@ -178,7 +185,7 @@ impl<'a> Peer<'a> {
 
     /// For the timed loops: notices a dead peer or a stalled run. `progress` is any number that changes when a message
     /// gets through. Once the peer is done, gives how many messages it sent.
-    pub fn look(&mut self, progress: u64) -> Result<Option<u64>> {
+    pub fn check_alive(&mut self, progress: u64) -> Result<Option<u64>> {
         match self.receive(Duration::ZERO)? {
             None => {}
             Some(Message::Done(flow)) if self.done.is_none() => self.done = Some(flow),
@@ -188,12 +195,13 @@ impl<'a> Peer<'a> {
             }
             Some(_) => return Err(self.unexpected()),
         }
-        if progress != self.progress.0 {
-            self.progress = (progress, Instant::now());
+        if progress != self.progress {
+            self.progress = progress;
+            self.progressed_at = Instant::now();
         }
-        match self.progress.1.elapsed() {
-            stalled if stalled > STEP => {
-                return Err(Error::Unreachable(format!("no message got through in {} s", STEP.as_secs())));
+        match self.progressed_at.elapsed() {
+            stalled if stalled > STEP_TIMEOUT => {
+                return Err(Error::Unreachable(format!("no message got through in {} s", STEP_TIMEOUT.as_secs())));
             }
             // The other end, or Soft-RoCE's own work, may be waiting for this CPU.
             stalled if stalled > Duration::from_millis(1) => thread::yield_now(),

@@ -36,6 +36,7 @@ impl Display for End {
     }
 }
 
+/// How the two ends of a run reach each other. The server chooses it and sends it to the client.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Route {
     pub client: End,
@@ -143,7 +144,8 @@ fn between(spec: &Spec, offers: [&Offer; 2]) -> Result<Route> {
         let gid = gids[side];
         let (pkey_index, pkey) = keys[side];
         let address = match link_layer {
-            LinkLayer::Ethernet => Some(gid.address()).filter(|_| !gid.is_link_local()),
+            LinkLayer::Ethernet if gid.is_link_local() => None,
+            LinkLayer::Ethernet => Some(gid.address()),
             LinkLayer::InfiniBand => offer.ipoib.iter().find(|(key, _)| key.base() == pkey.base()).map(|own| own.1),
         };
         if spec.rdma_cm && address.is_none() {

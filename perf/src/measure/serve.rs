@@ -20,6 +20,8 @@ use crate::output::{print_json, print_line};
 /// Connections at once: the run, and those that wait for their turn.
 const MOST_CLIENTS: usize = 16;
 
+/// Serves each client on a thread of its own, but lets only one run at a time, so that runs do not slow each other
+/// down.
 pub struct Server {
     selection: Selection,
     allowance: Allowance,
@@ -54,7 +56,9 @@ impl Server {
             let client = client.ip().to_canonical();
             if Arc::strong_count(&server) > MOST_CLIENTS {
                 let busy = Error::Unreachable(format!("{MOST_CLIENTS} clients are connected already; try later"));
-                let _ = Tcp::new(stream).map(|mut tcp| Peer::new(&mut tcp, "client").send(Message::Failed(busy)));
+                if let Ok(mut tcp) = Tcp::new(stream) {
+                    Peer::new(&mut tcp, "client").send(Message::Failed(busy));
+                }
                 continue;
             }
             let server = server.clone();
@@ -76,7 +80,7 @@ impl Server {
                 }
                 peer.send(Message::Queued);
             };
-            request.follow(&mut peer, &self.selection, dialled).map(|()| request.spec.test)
+            request.run_server(&mut peer, &self.selection, dialled).map(|()| request.spec.test)
         });
         peer.conclude(result)
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::data::Pattern;
 use super::loops::{Run, post_receive};
 use super::offer::{MOST_ENTRIES, MOST_PORTS, Offer, Selection};
-use super::protocol::{Message, Peer, SILENCE, STEP};
+use super::protocol::{Message, Peer, SILENCE_TIMEOUT, STEP_TIMEOUT};
 use super::route::{self, End, Route};
 use super::row::{Row, histogram};
 use super::spec::{Allowance, Side, Spec, Test};
@@ -39,10 +39,15 @@ pub struct Request {
 }
 
 /// The client's part.
-pub fn lead(peer: &mut Peer, spec: &Spec, offers: Vec<Offer>, tell: &mut dyn FnMut(Event)) -> Result<Measurement> {
+pub fn run_client(
+    peer: &mut Peer,
+    spec: &Spec,
+    offers: Vec<Offer>,
+    tell: &mut dyn FnMut(Event),
+) -> Result<Measurement> {
     peer.send(Message::Request { spec: spec.clone(), offers: offers.clone() });
     let (mut route, seed, cm_port) = loop {
-        match peer.next(STEP)? {
+        match peer.next(STEP_TIMEOUT)? {
             Message::Queued => tell(Event::Queued),
             Message::Accepted { route, seed, cm_port } => break (*route, seed, cm_port),
             _ => return Err(peer.unexpected()),
@@ -52,8 +57,8 @@ pub fn lead(peer: &mut Peer, spec: &Spec, offers: Vec<Offer>, tell: &mut dyn FnM
         return Err(Error::Failed("the server chose a port that was not offered".into()));
     }
     let path = path(spec, &route, &route.client, &route.server)?;
-    let mut manager = spec.rdma_cm.then(|| ConnectionManager::new(seed)).transpose()?;
-    let (mut adapter, theirs) = swap_queues(peer, spec, Side::Client, &route.client)?;
+    let mut manager = if spec.rdma_cm { Some(ConnectionManager::new(seed)?) } else { None };
+    let (mut adapter, theirs) = exchange_queue_numbers(peer, spec, Side::Client, &route.client)?;
     if let Some(manager) = &mut manager {
         let from = address(&route.client)?;
         let to = SocketAddr::new(address(&route.server)?, cm_port);
@@ -63,13 +68,13 @@ pub fn lead(peer: &mut Peer, spec: &Spec, offers: Vec<Offer>, tell: &mut dyn FnM
         adapter.connect(&path, &theirs, seed as u32)?;
     }
     tell(Event::Connected(&route));
-    let rows = exercise(&mut adapter, peer, spec, Side::Client, seed, &mut |row| tell(Event::Measured(row)))?;
+    let rows = run_all_sizes(&mut adapter, peer, spec, Side::Client, seed, &mut |row| tell(Event::Measured(row)))?;
     Ok(Measurement { test: spec.test, route, rows })
 }
 
 impl Request {
     pub fn receive(peer: &mut Peer, allowance: Allowance) -> Result<Request> {
-        let Message::Request { spec, offers } = peer.next(SILENCE)? else { return Err(peer.unexpected()) };
+        let Message::Request { spec, offers } = peer.next(SILENCE_TIMEOUT)? else { return Err(peer.unexpected()) };
         spec.admit(allowance)?;
         let entries: usize = offers.iter().map(|offer| offer.port.gids.len() + offer.port.pkeys.len()).sum();
         if offers.len() > MOST_PORTS || entries > MOST_ENTRIES {
@@ -79,21 +84,24 @@ impl Request {
     }
 
     /// The server's part.
-    pub fn follow(&self, peer: &mut Peer, selection: &Selection, dialled: Option<IpAddr>) -> Result<()> {
+    pub fn run_server(&self, peer: &mut Peer, selection: &Selection, dialled: Option<IpAddr>) -> Result<()> {
         peer.allow(self.time);
         let spec = &self.spec;
         let seed = fastrand::u64(..);
         let route = route::choose(spec, &self.offers, &selection.offers(dialled)?)?;
         let path = path(spec, &route, &route.server, &route.client)?;
-        let mut manager = spec.rdma_cm.then(|| ConnectionManager::new(seed)).transpose()?;
-        let cm_port = manager.as_mut().map(|manager| manager.listen(address(&route.server)?, &path)).transpose()?;
-        peer.send(Message::Accepted { route: Box::new(route.clone()), seed, cm_port: cm_port.unwrap_or(0) });
-        let (mut adapter, theirs) = swap_queues(peer, spec, Side::Server, &route.server)?;
+        let mut manager = if spec.rdma_cm { Some(ConnectionManager::new(seed)?) } else { None };
+        let cm_port = match &mut manager {
+            Some(manager) => manager.listen(address(&route.server)?, &path)?,
+            None => 0,
+        };
+        peer.send(Message::Accepted { route: Box::new(route.clone()), seed, cm_port });
+        let (mut adapter, theirs) = exchange_queue_numbers(peer, spec, Side::Server, &route.server)?;
         match &mut manager {
             Some(manager) => manager.accept(&adapter, &route.server.device, &path)?,
             None => adapter.connect(&path, &theirs, seed as u32)?,
         }
-        exercise(&mut adapter, peer, spec, Side::Server, seed, &mut |_| ()).map(drop)
+        run_all_sizes(&mut adapter, peer, spec, Side::Server, seed, &mut |_| ()).map(drop)
     }
 }
 
@@ -115,12 +123,12 @@ fn path(spec: &Spec, route: &Route, ours: &End, theirs: &End) -> Result<Path> {
 }
 
 /// Makes our queue pairs, and learns the numbers of the peer's.
-fn swap_queues(peer: &mut Peer, spec: &Spec, side: Side, end: &End) -> Result<(Adapter, Vec<u32>)> {
+fn exchange_queue_numbers(peer: &mut Peer, spec: &Spec, side: Side, end: &End) -> Result<(Adapter, Vec<u32>)> {
     let mut adapter = Adapter::new(Device::open(&end.device)?, spec.shape(side))?;
     peer.send(Message::Queues { numbers: adapter.numbers(), memory: adapter.exposed_memory() });
-    match peer.next(STEP)? {
+    match peer.next(STEP_TIMEOUT)? {
         Message::Queues { numbers, memory } if numbers.len() == spec.queues as usize => {
-            adapter.aim_at(memory);
+            adapter.set_remote_memory(memory);
             Ok((adapter, numbers))
         }
         _ => Err(peer.unexpected()),
@@ -128,7 +136,7 @@ fn swap_queues(peer: &mut Peer, spec: &Spec, side: Side, end: &End) -> Result<(A
 }
 
 /// Runs every size on connected queue pairs. A row is given out only once both ends have checked its data.
-pub fn exercise(
+pub fn run_all_sizes(
     queues: &mut impl Queues,
     peer: &mut Peer,
     spec: &Spec,
@@ -136,10 +144,12 @@ pub fn exercise(
     seed: u64,
     tell: &mut dyn FnMut(&Row),
 ) -> Result<Vec<Row>> {
-    if spec.test.verb() == Verb::Send && spec.roles(side).1 {
+    if spec.test.verb() == Verb::Send && spec.is_target(side) {
         let shape = spec.shape(side);
         for queue in 0..shape.queues {
-            (0..shape.receive_depth).try_for_each(|_| post_receive(queues, spec.layout(), queue))?;
+            for _ in 0..shape.receive_depth {
+                post_receive(queues, spec.layout(), queue)?;
+            }
         }
     }
     let mut rows = Vec::new();
@@ -148,7 +158,7 @@ pub fn exercise(
         let pattern = Pattern { spec, seed, size };
         pattern.fill(queues.memory(), side);
         trips.reset();
-        peer.meet(Message::Ready)?;
+        peer.synchronise(Message::Ready)?;
         let mut run = Run::new(queues, peer, spec, side, size);
         let ours = match side {
             Side::Client if !spec.test.is_bandwidth() => run.time_trips(&mut trips)?,
@@ -157,7 +167,7 @@ pub fn exercise(
         };
         let theirs = run.finish(ours)?;
         pattern.check(queues.memory(), side, theirs.messages)?;
-        peer.meet(Message::Checked)?;
+        peer.synchronise(Message::Checked)?;
         let row = if spec.test.is_bandwidth() {
             Row::bandwidth(size, ours, theirs)
         } else {

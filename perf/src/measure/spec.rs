@@ -71,6 +71,7 @@ pub enum Side {
     Server,
 }
 
+/// The parameters of one run, which the client chooses and sends to the server.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spec {
     pub test: Test,
@@ -136,7 +137,12 @@ impl Spec {
             (self.sl.is_none_or(|sl| sl < 16), "-S takes 0 to 15"),
             (self.pkey.is_none_or(PKey::is_valid), "--pkey takes a P_Key's value, such as 0x8001, and not its index"),
         ];
-        rules.iter().find(|rule| !rule.0).map_or(Ok(()), |rule| Err(Error::Usage(rule.1.into())))
+        for (holds, help) in rules {
+            if !holds {
+                return Err(Error::Usage(help.into()));
+            }
+        }
+        Ok(())
     }
 
     /// Whether a server with this allowance takes the run.
@@ -167,10 +173,18 @@ impl Spec {
         self.sizes.iter().copied().max().unwrap_or(0)
     }
 
-    /// Whether this side posts requests of its own, and whether it is the target of the other's.
-    pub fn roles(&self, side: Side) -> (bool, bool) {
-        let both = self.bidirectional || self.test.is_ping_pong();
-        (both || side == Side::Client, both || side == Side::Server)
+    /// Whether this side posts work requests of its own.
+    pub fn is_initiator(&self, side: Side) -> bool {
+        side == Side::Client || self.goes_both_ways()
+    }
+
+    /// Whether this side is the target of the other's work requests.
+    pub fn is_target(&self, side: Side) -> bool {
+        side == Side::Server || self.goes_both_ways()
+    }
+
+    fn goes_both_ways(&self) -> bool {
+        self.bidirectional || self.test.is_ping_pong()
     }
 
     pub fn layout(&self) -> Layout {
@@ -179,7 +193,7 @@ impl Spec {
 
     pub fn shape(&self, side: Side) -> Shape {
         let verb = self.test.verb();
-        let (_, target) = self.roles(side);
+        let target = self.is_target(side);
         Shape {
             verb,
             queues: self.queues as usize,

@@ -55,6 +55,8 @@ pub fn ranges(numbers: &[u8]) -> String {
     if numbers.is_empty() { "none".into() } else { runs.collect::<Vec<_>>().join(", ") }
 }
 
+/// Collects the findings about one port. Each method checks one step of the way, and gives the command that would fix
+/// it.
 struct Auditor<'a> {
     settings: &'a Settings,
     /// The interface, as a word of a command.
@@ -138,12 +140,13 @@ impl Auditor<'_> {
                 }
                 return wanted.or(mapped);
             }
-            (Some(Trust::Dscp), None) => self.classless(wanted),
+            (Some(Trust::Dscp), None) => self.without_class(wanted),
         }
         wanted
     }
 
-    fn classless(&mut self, wanted: Option<u8>) {
+    /// Says which DSCPs would reach a lossless priority, when the application's traffic class is not known.
+    fn without_class(&mut self, wanted: Option<u8>) {
         let lossless = wanted.map(|priority| vec![priority]).or(self.settings.pfc.clone()).unwrap_or_default();
         let leading = self.settings.dscp_to_priority.iter().filter(|entry| lossless.contains(entry.1));
         let leading: Vec<_> = leading.map(|entry| *entry.0).collect();
@@ -169,6 +172,7 @@ impl Auditor<'_> {
             |priority: &dyn std::fmt::Display| format!("dcb pfc set dev {} prio-pfc {priority}:on", self.netdev);
         match priority {
             Some(priority) if !pfc.contains(&priority) => {
+                // The class is named only if it is what leads to this priority.
                 let mapped = class.filter(|class| self.settings.dscp_to_priority.get(&(class >> 2)) == Some(&priority));
                 let chain = mapped.map(|class| format!("traffic class {class} is DSCP {}, which gets ", class >> 2));
                 let message = match chain {
@@ -251,7 +255,7 @@ impl Auditor<'_> {
     }
 }
 
-fn switch(settings: &Settings, dscp: Option<u8>, priorities: &[u8]) -> Vec<String> {
+fn switch_requirements(settings: &Settings, dscp: Option<u8>, priorities: &[u8]) -> Vec<String> {
     let priority =
         if priorities.is_empty() { "the RoCE priority".into() } else { format!("priority {}", ranges(priorities)) };
     let dscp = dscp.map_or("the application's DSCP".into(), |dscp| format!("DSCP {dscp}"));
@@ -297,7 +301,7 @@ pub fn audit(settings: &Settings, intent: Intent) -> Audit {
         priority,
         bypass,
         verdict,
-        switch: switch(settings, dscp, &priorities),
+        switch: switch_requirements(settings, dscp, &priorities),
         findings,
     }
 }

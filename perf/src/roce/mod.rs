@@ -29,7 +29,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
-    /// The priority that RoCE is meant to have [default: where the traffic class leads]
+    /// The priority that RoCE is meant to have [default: the one that its traffic class maps to]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(0..8))]
     priority: Option<u8>,
     /// The application's traffic class [default: NCCL_IB_TC, or else the driver's or rdma_cm's]
@@ -92,12 +92,14 @@ fn describe(Examined { settings, audit, .. }: &Examined) -> String {
     ];
     if let Some(Bypass { traffic_class, dscp, priority }) = audit.bypass {
         let chain = format!("class {traffic_class} -> DSCP {dscp} -> priority {}", or_unknown(priority));
-        rows.insert(1, ("past the driver", chain));
+        rows.insert(1, ("bypassing the driver", chain));
     }
     rows.extend(settings.gids.iter().map(|gid| ("address", format!("{gid} on {}", or_unknown(gid.netdev.as_ref())))));
     rows.extend(audit.switch.iter().map(|line| ("the switch must", line.clone())));
     let mut table = Table::new(&[]);
-    rows.iter().for_each(|(name, value)| table.row(&[&format!("  {name}"), value]));
+    for (name, value) in &rows {
+        table.row(&[&format!("  {name}"), value]);
+    }
     let title = format!("{} on {}, {}", settings.name(), or_unknown(settings.netdev.as_ref()), settings.state);
     format!("{}{table}\n", rsm_text::printable(&title))
 }
@@ -141,7 +143,8 @@ pub fn run(args: &Args, json: bool) -> Result<bool> {
 
     let read = |(port, examined): (&Port, &Examined)| {
         let netdev = examined.settings.netdev.as_deref();
-        Reading::take(sysfs, port, netdev, netdev.filter(|_| live).and_then(rates::ethtool).as_deref())
+        let statistics = if live { netdev.and_then(rates::ethtool) } else { None };
+        Reading::take(sysfs, port, netdev, statistics.as_deref())
     };
     let mut readings: Vec<_> = ports.iter().zip(&examined).map(read).collect();
     let mut sample = |examined: &mut [Examined]| {
@@ -164,7 +167,7 @@ pub fn run(args: &Args, json: bool) -> Result<bool> {
         print(format_args!("{}\n", rate_table(&examined)));
         print_findings(&findings);
         print_line(match (faulty, unknown) {
-            (true, _) => "FAULTY: mend the settings above",
+            (true, _) => "FAULTY: fix the settings above",
             (_, true) => "UNKNOWN: no fault found, but not everything could be checked",
             _ => "LOSSLESS on this host's side; the switch has to match",
         });
@@ -173,10 +176,16 @@ pub fn run(args: &Args, json: bool) -> Result<bool> {
     if json && !args.follow {
         print_json(&report(&examined));
     }
-    while args.follow && if json { print_json(&report(&examined)) } else { print("\n") } {
-        sample(&mut examined);
-        if !json {
-            print(rate_table(&examined));
+    if args.follow {
+        loop {
+            let is_being_read = if json { print_json(&report(&examined)) } else { print("\n") };
+            if !is_being_read {
+                break;
+            }
+            sample(&mut examined);
+            if !json {
+                print(rate_table(&examined));
+            }
         }
     }
     Ok(!faulty)

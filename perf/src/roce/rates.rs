@@ -43,7 +43,7 @@ fn pauses(statistics: &str, way: &str) -> Option<u64> {
     sum(statistics.lines().filter_map(|line| {
         let (name, count) = line.trim().split_once(": ")?;
         let scope = name.strip_prefix(way)?.strip_suffix("_pause")?;
-        count.parse().ok().filter(|_| scope == "_global" || scope.starts_with("_prio"))
+        if scope == "_global" || scope.starts_with("_prio") { count.parse().ok() } else { None }
     }))
 }
 

@@ -1,3 +1,5 @@
+//! The RoCE audit, on trees like /sys.
+
 use std::time::Duration;
 
 use super::audit::{Audit, Intent, Verdict, audit};
@@ -30,7 +32,7 @@ fn examine(tree: &Tree, dcb: Option<Dcb>, class: Option<u8>, priority: Option<u8
 }
 
 /// The commands that it prints.
-fn cures(audit: &Audit) -> Vec<&str> {
+fn commands(audit: &Audit) -> Vec<&str> {
     audit.findings.iter().filter(|finding| finding.severity != Severity::Note).map(|f| f.action.as_str()).collect()
 }
 
@@ -60,8 +62,11 @@ fn the_applications_class_maps_to_a_priority_without_pfc() {
         audit.findings[0].message,
         "mlx5_0:1: traffic class 160 is DSCP 40, which gets priority 5, and that has no PFC (on: 3)"
     );
-    assert_eq!(cures(&audit), ["dcb pfc set dev eth2 prio-pfc 5:on  # or: dcb app replace dev eth2 dscp-prio 40:3"]);
-    assert_eq!(cures(&examine(&host(), lossless(), Some(160), Some(3))), ["dcb app replace dev eth2 dscp-prio 40:3"]);
+    assert_eq!(commands(&audit), ["dcb pfc set dev eth2 prio-pfc 5:on  # or: dcb app replace dev eth2 dscp-prio 40:3"]);
+    assert_eq!(
+        commands(&examine(&host(), lossless(), Some(160), Some(3))),
+        ["dcb app replace dev eth2 dscp-prio 40:3"]
+    );
 }
 
 #[test]
@@ -108,7 +113,7 @@ fn ecn_has_to_be_on_at_both_ends_of_the_loop() {
         let file = format!("class/net/eth2/ecn/{point}/enable/3");
         tree.write(&file, "0");
         for dcb in [lossless(), None] {
-            assert_eq!(cures(&examine(&tree, dcb, Some(106), Some(3))), [format!("echo 1 > /sys/{file}")]);
+            assert_eq!(commands(&examine(&tree, dcb, Some(106), Some(3))), [format!("echo 1 > /sys/{file}")]);
         }
     }
 }
@@ -116,7 +121,9 @@ fn ecn_has_to_be_on_at_both_ends_of_the_loop() {
 #[test]
 fn ecn_that_is_off_everywhere_is_a_fault_whatever_the_priority() {
     let tree = host();
-    (0..8).for_each(|priority| _ = tree.write(&format!("class/net/eth2/ecn/roce_rp/enable/{priority}"), "0"));
+    for priority in 0..8 {
+        tree.write(&format!("class/net/eth2/ecn/roce_rp/enable/{priority}"), "0");
+    }
     assert!(examine(&tree, None, None, None).findings[0].message.contains("roce_rp is off for every priority"));
 }
 
@@ -125,7 +132,7 @@ fn cnps_that_queue_with_the_data_are_moved() {
     let tree = host();
     tree.write("class/net/eth2/ecn/roce_np/cnp_dscp", "26");
     let audit = examine(&tree, lossless(), Some(106), None);
-    assert!(cures(&audit)[0].starts_with("echo 48 > /sys/class/net/eth2/ecn/roce_np/cnp_dscp"));
+    assert!(commands(&audit)[0].starts_with("echo 48 > /sys/class/net/eth2/ecn/roce_np/cnp_dscp"));
 }
 
 #[test]
@@ -139,7 +146,7 @@ fn a_port_as_it_leaves_the_factory_gets_a_command_for_each_fault() {
         "dcb pfc set dev eth2 prio-pfc 3:on",
         "ip link set dev eth2 mtu 4200",
     ];
-    assert_eq!(cures(&examine(&tree, factory(), Some(106), Some(3))), expected);
+    assert_eq!(commands(&examine(&tree, factory(), Some(106), Some(3))), expected);
 }
 
 #[test]
@@ -148,7 +155,7 @@ fn trusting_vlan_tags_is_right_on_a_vlan() {
     tree.gid("mlx5_0", 5, "0000:0000:0000:0000:0000:ffff:c633:6401", "RoCE v2", "eth2.100");
     tree.write("class/net/eth2.100/uevent", "DEVTYPE=vlan\nINTERFACE=eth2.100\nIFINDEX=9");
     let audit = examine(&tree, Some(Dcb { pfc: Some(vec![3]), dscp: [].into() }), None, Some(3));
-    assert!(cures(&audit).is_empty() && audit.switch[0].contains("PCP"), "{audit:?}");
+    assert!(commands(&audit).is_empty() && audit.switch[0].contains("PCP"), "{audit:?}");
 }
 
 #[test]
@@ -172,12 +179,12 @@ fn rates_count_four_byte_words_and_survive_a_reset() {
     let tree = host();
     let port = &roce_ports(tree.root(), None).unwrap()[0];
     let read = |words: u64, events: u64, handled: u64| {
-        let set = |file, value: u64| _ = tree.port("mlx5_0", file, &value.to_string());
+        let set = |file, value: u64| tree.port("mlx5_0", file, &value.to_string());
         set("counters/port_xmit_data", words);
         set("hw_counters/rp_cnp_handled", handled);
-        ["hw_counters/np_cnp_sent", "hw_counters/packet_seq_err", "hw_counters/local_ack_timeout_err"]
-            .into_iter()
-            .for_each(|f| set(f, events));
+        for file in ["hw_counters/np_cnp_sent", "hw_counters/packet_seq_err", "hw_counters/local_ack_timeout_err"] {
+            set(file, events);
+        }
         let ethtool =
             format!("NIC statistics:\n     rx_prio3_pause: {events}\n     rx_prio3_pause_duration: {words}\n");
         Reading::take(tree.root(), port, Some("eth2"), Some(&ethtool))

@@ -53,6 +53,7 @@ fn status(code: libc::c_int) -> io::Result<()> {
     }
 }
 
+/// Turns a failed call into an error that says "cannot ..." and what was tried.
 trait Doing<T> {
     fn doing(self, what: &str) -> Result<T>;
 }

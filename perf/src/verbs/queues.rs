@@ -55,6 +55,7 @@ pub trait Queues {
     fn memory(&self) -> &[AtomicU64];
 }
 
+/// The queues and the buffer that an [`Adapter`] is to have.
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
     pub verb: Verb,
@@ -92,6 +93,8 @@ pub struct Path {
 
 type Post<T> = unsafe extern "C" fn(*mut ibv_qp, *mut T, *mut *mut T) -> c_int;
 
+/// One end's queue pairs, with their buffer and completion queue. The ends exchange [`Adapter::numbers`] and
+/// [`Adapter::exposed_memory`], and connect. The timed loops then use it as [`Queues`].
 pub struct Adapter {
     pairs: Vec<Owned<ibv_qp>>,
     completions: Owned<ibv_cq>,
@@ -219,7 +222,7 @@ impl Adapter {
         if self.shape.remote_access() == 0 { RemoteMemory::default() } else { memory }
     }
 
-    pub fn aim_at(&mut self, remote: RemoteMemory) {
+    pub fn set_remote_memory(&mut self, remote: RemoteMemory) {
         self.remote = remote;
     }
 

@@ -11,15 +11,15 @@ use crate::port_counters::{CRC_ERRORS, LINK_DOWNS, LOST_PACKETS};
 
 /// The errors of single symbols and packets, of which `--max-errors` allows some. PortRcvRemotePhysicalErrors is not
 /// among them: it counts packets that an earlier cable damaged.
-const DAMAGE: [&str; 4] = [SYMBOL_COUNTER, SYMBOL_REGISTER, "PortRcvErrors", CRC_ERRORS];
+const DATA_ERRORS: [&str; 4] = [SYMBOL_COUNTER, SYMBOL_REGISTER, "PortRcvErrors", CRC_ERRORS];
 const SYMBOL_COUNTER: &str = "SymbolErrorCounter";
 const SYMBOL_REGISTER: &str = "symbol_errors";
 /// The register's errors before and after FEC. They are listed only if their rate is over its limit.
 const CORRECTED: [&str; 2] = ["raw_errors", "effective_errors"];
 /// It takes more errors than this to show a rate. With fewer, chance would decide.
 const FEWEST_ERRORS: u64 = 5;
-/// One of these is too many.
-const BREAKS: [&str; 5] = [
+/// The counters of a link that failed or had to recover. Any rise fails the cable, whatever `--max-errors` says.
+const LINK_FAILURES: [&str; 5] = [
     "LinkDownedCounter",
     "LinkErrorRecoveryCounter",
     "LocalLinkIntegrityErrors",
@@ -41,6 +41,7 @@ pub enum Verdict {
     Failed,
 }
 
+/// Why a cable has not passed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
@@ -80,8 +81,9 @@ impl Reason {
         }
     }
 
-    /// Whether it follows from the hosts that were chosen or from a drain, or may be a spare cable.
-    pub fn was_foreseen(self) -> bool {
+    /// Whether a burn-in can succeed in spite of this: it follows from the choice of hosts or from a drain, or the
+    /// cable may be a spare.
+    pub fn is_expected(self) -> bool {
         matches!(self, Reason::NoRoute | Reason::OneWay | Reason::Drained | Reason::NoFarEnd)
     }
 
@@ -131,6 +133,7 @@ pub struct Cable {
     pub bit_errors_judged: bool,
 }
 
+/// The limits by which the cables of one burn-in are judged.
 #[derive(Clone, Copy)]
 pub struct Rules {
     /// For how long each round was to run, in all its turns.
@@ -141,21 +144,21 @@ pub struct Rules {
 }
 
 /// What one end has counted between two readings.
-struct Gain {
+struct Increase {
     xmit_bytes: u64,
     rcv_bytes: u64,
     errors: Vec<Rise>,
     /// Why errors may have gone uncounted.
-    blind: Option<Reason>,
+    doubt: Option<Reason>,
     has_bits: bool,
 }
 
 fn is_judged(counter: &str) -> bool {
-    DAMAGE.contains(&counter) || BREAKS.contains(&counter)
+    DATA_ERRORS.contains(&counter) || LINK_FAILURES.contains(&counter)
 }
 
-impl Gain {
-    fn new(end: &str, before: &EndCounters, after: &EndCounters) -> Gain {
+impl Increase {
+    fn new(end: &str, before: &EndCounters, after: &EndCounters) -> Increase {
         let total = |reading: &EndCounters, counter: &str| reading.errors.get(counter).copied().unwrap_or(0);
         let mut errors = Vec::new();
         for (counter, &now) in &after.errors {
@@ -167,7 +170,7 @@ impl Gain {
         let has_fallen = before.errors.iter().any(|(counter, &then)| total(after, counter) < then)
             || after.xmit_bytes < before.xmit_bytes
             || after.rcv_bytes < before.rcv_bytes;
-        let blind = if after.saturated.iter().any(|counter| is_judged(counter)) {
+        let doubt = if after.saturated.iter().any(|counter| is_judged(counter)) {
             Some(Reason::Saturated)
         } else if has_fallen || after.clears != before.clears {
             Some(Reason::Cleared)
@@ -175,14 +178,20 @@ impl Gain {
             None
         };
         let xmit_bytes = after.xmit_bytes.saturating_sub(before.xmit_bytes);
-        Gain { xmit_bytes, rcv_bytes: after.rcv_bytes.saturating_sub(before.rcv_bytes), errors, blind, has_bits: false }
+        Increase {
+            xmit_bytes,
+            rcv_bytes: after.rcv_bytes.saturating_sub(before.rcv_bytes),
+            errors,
+            doubt,
+            has_bits: false,
+        }
     }
 
     /// Adds what the port's bit error register shows. A device that has none goes by its counters alone.
     fn add_bits(&mut self, end: &str, readings: [Option<&BitCounts>; 2], limits: [f64; 2], seconds_apart: u64) {
         let [Some(before), Some(after)] = readings else {
             if readings != [None; 2] {
-                self.blind.get_or_insert(Reason::Unread);
+                self.doubt.get_or_insert(Reason::Unread);
             }
             return;
         };
@@ -202,9 +211,9 @@ impl Gain {
         // After a clear the counts may have passed their old values again, but the register's clock is behind.
         let is_behind = seconds.saturating_add(1 + seconds_apart / 100) < seconds_apart;
         if is_behind || now.iter().zip(then).any(|(&now, then)| now < then) {
-            self.blind.get_or_insert(Reason::Cleared);
+            self.doubt.get_or_insert(Reason::Cleared);
         } else if bits == 0 {
-            self.blind.get_or_insert(Reason::Unread);
+            self.doubt.get_or_insert(Reason::Unread);
         } else {
             self.has_bits = true;
             for ((counter, errors), limit) in CORRECTED.into_iter().zip([raw, effective]).zip(limits) {
@@ -226,14 +235,14 @@ impl Rules {
             let rises = errors.iter().filter(|rise| counters.contains(&rise.counter.as_str()));
             rises.fold(0u64, |sum, rise| sum.saturating_add(rise.by))
         };
-        sum(&BREAKS) > 0 || sum(&DAMAGE) > self.max_errors
+        sum(&LINK_FAILURES) > 0 || sum(&DATA_ERRORS) > self.max_errors
     }
 
     fn least_bytes(&self, gbps: f64) -> f64 {
         gbps * 1e9 / 8.0 * self.round_seconds * LEAST_SHARE
     }
 
-    /// Every cable that the fabric had at any of the three looks at it.
+    /// Judges every cable that the fabric had when the pairs were chosen, at the first reading or at the last.
     pub fn judge_fabric(&self, planned: &[CrossedCable], before: CableCounters, after: CableCounters) -> Vec<Cable> {
         let plans: HashMap<_, _> = planned.iter().map(|cable| (identity(&cable.ports), cable)).collect();
         let [earlier, later] = [&before, &after].map(|reading| {
@@ -280,18 +289,23 @@ impl Rules {
     ) -> Cable {
         let (crossed, condition) = planned.map_or(([false; 2], None), |cable| (cable.crossed, cable.condition));
         let names = ports.each_ref().map(Port::to_string);
-        let gains = [0, 1].map(|end| {
+        let increases = [0, 1].map(|end| {
             let before = before?.counters[end].as_ref()?;
             let after = after?.counters[end].as_ref()?;
-            let mut gain = Gain::new(&names[end], before, after);
-            gain.add_bits(&names[end], [before.bits.as_deref(), after.bits.as_deref()], ber_limits, self.seconds_apart);
-            Some(gain)
+            let mut increase = Increase::new(&names[end], before, after);
+            increase.add_bits(
+                &names[end],
+                [before.bits.as_deref(), after.bits.as_deref()],
+                ber_limits,
+                self.seconds_apart,
+            );
+            Some(increase)
         });
-        let errors: Vec<Rise> = gains.iter().flatten().flat_map(|gain| gain.errors.clone()).collect();
+        let errors: Vec<Rise> = increases.iter().flatten().flat_map(|increase| increase.errors.clone()).collect();
         // Both ends have to agree that it was carried.
-        let (bytes, blind) = match &gains {
+        let (bytes, doubt) = match &increases {
             [Some(a), Some(b)] => {
-                (Some([a.xmit_bytes.min(b.rcv_bytes), b.xmit_bytes.min(a.rcv_bytes)]), a.blind.or(b.blind))
+                (Some([a.xmit_bytes.min(b.rcv_bytes), b.xmit_bytes.min(a.rcv_bytes)]), a.doubt.or(b.doubt))
             }
             _ => (None, Some(Reason::Unread)),
         };
@@ -308,12 +322,12 @@ impl Rules {
             Some(Reason::of(condition))
         } else if !before.is_some_and(|cable| cable.active) {
             Some(Reason::NotUp)
-        } else if blind.is_none() && is_loaded == [true; 2] {
+        } else if doubt.is_none() && is_loaded == [true; 2] {
             None
         } else if crossed == [false; 2] {
             Some(Reason::NoRoute)
-        } else if blind.is_some() {
-            blind
+        } else if doubt.is_some() {
+            doubt
         } else if least.is_none() {
             Some(Reason::UnknownRate)
         } else if (0..2).any(|end| crossed[end] && !is_loaded[end]) {
@@ -323,7 +337,8 @@ impl Rules {
         };
         let [from, to] = names;
         let verdict = reason.map_or(Verdict::Passed, Reason::verdict);
-        let bit_errors_judged = gains.iter().all(|gain| gain.as_ref().is_some_and(|gain| gain.has_bits));
+        let bit_errors_judged =
+            increases.iter().all(|increase| increase.as_ref().is_some_and(|increase| increase.has_bits));
         Cable { from, to: Some(to), ports: ports.to_vec(), verdict, reason, bytes, errors, bit_errors_judged }
     }
 
@@ -336,25 +351,25 @@ impl Rules {
         readings: Option<(EndCounters, EndCounters)>,
     ) -> Cable {
         let from = end.name();
-        let gain = readings.map(|(before, after)| Gain::new(&from, &before, &after));
+        let increase = readings.map(|(before, after)| Increase::new(&from, &before, &after));
         let least = if end.port.software {
             Some(LEAST_IN_SOFTWARE)
         } else {
             end.port.data_gbps().map(|gbps| self.least_bytes(gbps))
         };
-        let reason = match (&gain, least) {
-            (Some(gain), _) if self.has_failed(&gain.errors) => Some(Reason::Errors),
+        let reason = match (&increase, least) {
+            (Some(increase), _) if self.has_failed(&increase.errors) => Some(Reason::Errors),
             _ if !has_partner => Some(Reason::NoRoute),
             (None, _) => Some(Reason::Unread),
-            (Some(gain), _) if gain.blind.is_some() => gain.blind,
+            (Some(increase), _) if increase.doubt.is_some() => increase.doubt,
             (_, None) => Some(Reason::UnknownRate),
-            (Some(gain), Some(least)) if (gain.xmit_bytes.min(gain.rcv_bytes) as f64) < least => {
+            (Some(increase), Some(least)) if (increase.xmit_bytes.min(increase.rcv_bytes) as f64) < least => {
                 Some(Reason::LittleLoad)
             }
             // Soft-RoCE counts gaps even between two ends of a veth pair, where there is no cable.
             _ if end.port.software => None,
-            (Some(gain), _)
-                if gain.errors.iter().any(|rise| rise.counter == LOST_PACKETS && rise.by > self.max_errors) =>
+            (Some(increase), _)
+                if increase.errors.iter().any(|rise| rise.counter == LOST_PACKETS && rise.by > self.max_errors) =>
             {
                 Some(Reason::LostPackets)
             }
@@ -366,8 +381,8 @@ impl Rules {
             ports: Vec::new(),
             verdict: reason.map_or(Verdict::Passed, Reason::verdict),
             reason,
-            bytes: gain.as_ref().map(|gain| [gain.xmit_bytes, gain.rcv_bytes]),
-            errors: gain.map(|gain| gain.errors).unwrap_or_default(),
+            bytes: increase.as_ref().map(|increase| [increase.xmit_bytes, increase.rcv_bytes]),
+            errors: increase.map(|increase| increase.errors).unwrap_or_default(),
             bit_errors_judged: false,
         }
     }

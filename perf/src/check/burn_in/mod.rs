@@ -16,11 +16,11 @@ use rsm_text::count;
 use sm_api::{BrokenRoutes, BurnInPairs, CableCounters, EndCounters};
 
 use self::judge::{Cable, Rules, Verdict};
-use self::report::{Choice, Report};
+use self::report::{DryRun, Report};
+use super::RealHosts;
 use super::endpoint::{self, Endpoint};
 use super::report::save_json;
 use super::trials::Pair;
-use super::{Args, RealHosts};
 use crate::error::{Error, Result};
 use crate::finding::{Finding, Severity, faults};
 use crate::group::group;
@@ -39,7 +39,7 @@ const BETWEEN_TRIES: Duration = Duration::from_secs(10);
 /// Each pair has a thread here, which only passes messages on.
 const STACK: usize = 256 << 10;
 
-/// In seconds.
+/// Parses a time such as `30m` into seconds.
 pub fn duration(text: &str) -> std::result::Result<u32, &'static str> {
     let with_unit = || {
         let span: jiff::Span = text.parse().ok()?;
@@ -60,16 +60,16 @@ impl Load for RealHosts<'_> {
     fn send(&self, ends: [&Endpoint; 2], seconds: u32) -> Result<()> {
         // A server of eight adapters takes part in 16 runs at once, whose buffers fit under a memlock limit of 8 MiB.
         let plain = Spec { queues: 2, depth: 16, length: Length::Seconds(seconds), ..Spec::new(Test::WriteBw) };
-        let spec = Spec { pkey: self.1.pkey, sl: self.1.sl, traffic_class: self.1.tos, ..plain };
-        self.0.measure(ends.map(Endpoint::selection), &spec).map(drop)
+        let spec = Spec { pkey: self.args.pkey, sl: self.args.sl, traffic_class: self.args.tos, ..plain };
+        self.fleet.measure(ends.map(Endpoint::selection), &spec).map(drop)
     }
 
     fn count(&self, end: &Endpoint) -> Result<EndCounters> {
-        self.0.count(&end.host, end.port.name())
+        self.fleet.count(&end.host, end.port.name())
     }
 }
 
-/// Who sends to whom.
+/// Who sends to whom. The pairs of one round send at the same time, and the rounds take turns.
 struct Plan {
     /// By index into the endpoints.
     rounds: Vec<Vec<Pair>>,
@@ -80,7 +80,8 @@ struct Plan {
     findings: Vec<Finding>,
 }
 
-/// Cables that such routes should cross would otherwise look as if these hosts had no use for them.
+/// Warns of routes that cannot be followed. Without it, the cables that they should cross would look merely unused by
+/// these hosts.
 fn broken_routes(pairs: &BurnInPairs) -> Option<Finding> {
     let BrokenRoutes { count: routes, example: [from, to] } = pairs.broken_routes.as_ref()?;
     let routes = count(*routes, "route");
@@ -146,7 +147,8 @@ impl Plan {
     }
 }
 
-/// The round and the seconds of each turn. Every round gets one at least, and all get as many.
+/// Divides the time into turns of at most a minute, and gives the round and the seconds of each. All rounds get the
+/// same number of turns, and at least one.
 fn turns(rounds: usize, seconds: u32) -> Vec<(usize, u32)> {
     let all = (rounds * (seconds as usize).div_ceil(rounds * LONGEST_TURN as usize)) as u64;
     let start = |turn: u64| u64::from(seconds) * turn / all;
@@ -167,7 +169,9 @@ fn run_round(load: &dyn Load, endpoints: &[Endpoint], pairs: &[Pair], seconds: u
                 Ok(run) => run.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
                 Err(error) => Err(Error::Failed(format!("cannot start a thread for it: {error}. See `ulimit -u`"))),
             };
-            failed.extend(result.err().map(|error| (pair, error)));
+            if let Err(error) = result {
+                failed.push((pair, error));
+            }
         }
         failed
     })
@@ -191,6 +195,7 @@ fn counters_only(cables: &[Cable]) -> Option<Finding> {
     (unjudged > 0).then(|| Finding::new(Severity::Note, "counters_only", message, action))
 }
 
+/// One burn-in: it reads the counters, runs the rounds of a [`Plan`], reads them again and judges each cable.
 struct BurnIn<'a> {
     endpoints: &'a [Endpoint],
     load: &'a dyn Load,
@@ -224,9 +229,10 @@ impl BurnIn<'_> {
         let mut failed = BTreeMap::new();
         let mut loaded = 0;
         for (round, seconds) in turns {
-            // The totals keep what each reading has seen, whoever clears the counters later.
+            // Each reading adds to the daemon's totals, so these errors count even if another tool clears the
+            // counters later. Nothing else is needed from it.
             if loaded > 0 {
-                _ = read_fabric();
+                let _ = read_fabric();
             }
             let failures = run_round(load, endpoints, &plan.rounds[round], seconds);
             let is_hopeless = failures.len() == plan.rounds[round].len();
@@ -268,25 +274,26 @@ pub(super) fn show_for_fabric(context: &Context) -> Result<bool> {
         pairs.rounds.iter().map(|round| round.iter().map(|&[from, to]| (from, to)).collect()).collect::<Vec<_>>();
     let ports: Vec<_> = pairs.ports.iter().map(|named| (named.port.to_string(), Some(named.port_guid))).collect();
     let findings = Vec::from_iter(broken_routes(&pairs));
-    Choice::new(&ports, &rounds, Some(&pairs), context.cabling.is_simulated(), &findings).show(context.json);
+    DryRun::new(&ports, &rounds, Some(&pairs), context.cabling.is_simulated(), &findings).show(context.json);
     Ok(!rounds.is_empty() && faults(&findings) == 0)
 }
 
 /// Says whether all that was to be loaded has passed. `findings` are those about the hosts.
 pub(super) fn run(
-    (args, seconds): (&Args, u32),
+    seconds: u32,
     context: &Context,
     hosts: &RealHosts,
     endpoints: &[Endpoint],
     findings: Vec<Finding>,
     progress: Progress,
 ) -> Result<bool> {
+    let args = hosts.args;
     let mut plan = Plan::new(endpoints, context.cabling)?;
     let is_simulated = plan.fabric.is_some() && context.cabling.is_simulated();
     if args.dry_run {
         drop(progress);
         let ports: Vec<_> = endpoints.iter().map(|end| (end.name(), end.guid())).collect();
-        Choice::new(&ports, &plan.rounds, plan.fabric.as_ref(), is_simulated, &plan.findings).show(context.json);
+        DryRun::new(&ports, &plan.rounds, plan.fabric.as_ref(), is_simulated, &plan.findings).show(context.json);
         return Ok(faults(&plan.findings) == 0);
     }
     if is_simulated {
@@ -304,6 +311,8 @@ pub(super) fn run(
     } else {
         report.show();
     }
-    args.save.as_deref().map(|path| save_json(path, &report)).transpose()?;
+    if let Some(path) = &args.save {
+        save_json(path, &report)?;
+    }
     Ok(report.is_fine())
 }

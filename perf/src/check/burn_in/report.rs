@@ -46,7 +46,7 @@ impl Report {
 
     /// Whether every cable has passed that these hosts can load.
     pub fn is_fine(&self) -> bool {
-        let is_fine = |cable: &Cable| cable.reason.is_none_or(Reason::was_foreseen);
+        let is_fine = |cable: &Cable| cable.reason.is_none_or(Reason::is_expected);
         self.passed > 0 && faults(&self.findings) == 0 && self.cables.iter().all(is_fine)
     }
 
@@ -74,6 +74,7 @@ impl Report {
                 Verdict::NotCovered => "not covered",
                 Verdict::Failed => "FAILED",
             };
+            // The counters that rose say more than the word "errors".
             let reason = cable.reason.filter(|&reason| reason != Reason::Errors).map(|reason| reason.text().to_owned());
             let rises = cable.errors.iter().map(|rise| format!("{} {} +{}", rise.end, rise.counter, rise.by));
             let why = reason.into_iter().chain(rises).collect::<Vec<_>>().join("; ");
@@ -96,7 +97,7 @@ struct Flow<'a> {
 
 /// The pairs that a burn-in would run.
 #[derive(Serialize)]
-pub struct Choice<'a> {
+pub struct DryRun<'a> {
     simulated: bool,
     rounds: Vec<Vec<Flow<'a>>>,
     /// Those of the InfiniBand subnet.
@@ -104,7 +105,7 @@ pub struct Choice<'a> {
     findings: &'a [Finding],
 }
 
-impl<'a> Choice<'a> {
+impl<'a> DryRun<'a> {
     /// `rounds` has indexes into `ports`, which has each port's name and GUID.
     pub fn new(
         ports: &'a [(String, Option<Guid>)],
@@ -112,14 +113,14 @@ impl<'a> Choice<'a> {
         fabric: Option<&'a BurnInPairs>,
         simulated: bool,
         findings: &'a [Finding],
-    ) -> Choice<'a> {
+    ) -> DryRun<'a> {
         let flow = |&(from, to): &Pair| {
             let from = ports.get(from)?;
             let to = ports.get(to)?;
             Some(Flow { from: &from.0, to: &to.0, from_guid: from.1, to_guid: to.1 })
         };
         let rounds = rounds.iter().map(|round| round.iter().filter_map(flow).collect()).collect();
-        Choice { simulated, rounds, cables: fabric.map_or(&[], |fabric| &fabric.cables), findings }
+        DryRun { simulated, rounds, cables: fabric.map_or(&[], |fabric| &fabric.cables), findings }
     }
 
     pub fn show(&self, json: bool) {

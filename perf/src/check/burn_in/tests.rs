@@ -32,8 +32,8 @@ fn ends(host: usize) -> [Port; 2] {
 
 struct Model {
     cables: Mutex<Vec<CountedCable>>,
-    /// What befalls the cables with each run.
-    mishap: fn(&mut Vec<CountedCable>),
+    /// What happens to the cables with each run.
+    fault: fn(&mut Vec<CountedCable>),
     /// Whether traffic really flows when a run reports success.
     carries: bool,
     seconds: u32,
@@ -47,14 +47,14 @@ struct Model {
 }
 
 impl Model {
-    fn new(mishap: fn(&mut Vec<CountedCable>)) -> Model {
+    fn new(fault: fn(&mut Vec<CountedCable>)) -> Model {
         let old = EndCounters { errors: [("SymbolErrorCounter".into(), 900)].into(), ..EndCounters::default() };
         let counters = [Some(old.clone()), Some(old)];
         let cable =
             |host| CountedCable { ports: ends(host), active: true, data_gbps: Some(200.0), counters: counters.clone() };
         Model {
             cables: Mutex::new((0..HOSTS).map(cable).collect()),
-            mishap,
+            fault,
             carries: true,
             seconds: 10,
             broken_routes: None,
@@ -120,8 +120,12 @@ impl Load for Model {
         // The sender's cable is crossed from its first end, and the receiver's from its second.
         for (start, end) in ends.into_iter().enumerate() {
             let Some(cable) = cables.iter_mut().find(|cable| Some(cable.ports[0].guid) == end.guid()) else { continue };
-            cable.counters[start].iter_mut().for_each(|counters| counters.xmit_bytes += bytes);
-            cable.counters[1 - start].iter_mut().for_each(|counters| counters.rcv_bytes += bytes);
+            if let Some(counters) = &mut cable.counters[start] {
+                counters.xmit_bytes += bytes;
+            }
+            if let Some(counters) = &mut cable.counters[1 - start] {
+                counters.rcv_bytes += bytes;
+            }
         }
         let receiver = cables.iter_mut().filter(|cable| Some(cable.ports[0].guid) == ends[1].guid());
         for bits in receiver.flat_map(|cable| &mut cable.counters).flatten().flat_map(|end| &mut end.bits) {
@@ -129,7 +133,7 @@ impl Load for Model {
             bits.received_bits += bytes * 8;
             bits.raw_errors += 1000;
         }
-        (self.mishap)(&mut cables);
+        (self.fault)(&mut cables);
         Ok(())
     }
 
@@ -160,8 +164,8 @@ fn sound_cables_pass_whatever_they_counted_before() {
 
 #[test]
 fn a_cable_passes_only_on_the_word_of_both_its_ends() {
-    type Mishap = fn(&mut Vec<CountedCable>);
-    let cases: [(Mishap, Reason, &str); 7] = [
+    type Fault = fn(&mut Vec<CountedCable>);
+    let cases: [(Fault, Reason, &str); 7] = [
         (|cables| add(cables, "SymbolErrorCounter"), Reason::Errors, "FAIL"),
         (|cables| cables.retain(|cable| cable.ports[0].node != "n2"), Reason::WentDown, "FAIL"),
         (|cables| cables[2].counters[0] = None, Reason::Unread, "INCOMPLETE"),
@@ -170,16 +174,16 @@ fn a_cable_passes_only_on_the_word_of_both_its_ends() {
         (|cables| switch_end(cables).errors.clear(), Reason::Cleared, "INCOMPLETE"),
         (|cables| switch_end(cables).rcv_bytes = 0, Reason::LittleLoad, "INCOMPLETE"),
     ];
-    for (mishap, reason, word) in cases {
-        let report = Model::new(mishap).burn_in(HOSTS, 0);
+    for (fault, reason, word) in cases {
+        let report = Model::new(fault).burn_in(HOSTS, 0);
         assert_eq!((reasons(&report), report.is_fine()), (vec![("n2/1", reason)], false));
         assert!(report.last_line().starts_with(word), "{}", report.last_line());
     }
 }
 
 /// With ports that have bit error registers, and many errors from before in them.
-fn with_registers(mishap: fn(&mut Vec<CountedCable>)) -> Model {
-    let model = Model::new(mishap);
+fn with_registers(fault: fn(&mut Vec<CountedCable>)) -> Model {
+    let model = Model::new(fault);
     let old =
         BitCounts { seconds: 5, received_bits: 1 << 30, raw_errors: 9, effective_errors: 1 << 20, symbol_errors: 70 };
     for end in model.cables.lock().iter_mut().flat_map(|cable| &mut cable.counters).flatten() {
@@ -194,8 +198,8 @@ fn register(cables: &mut [CountedCable]) -> &mut BitCounts {
 
 #[test]
 fn bit_errors_fail_a_cable_whose_counters_are_clean() {
-    type Mishap = fn(&mut Vec<CountedCable>);
-    let cases: [(Mishap, Reason); 7] = [
+    type Fault = fn(&mut Vec<CountedCable>);
+    let cases: [(Fault, Reason); 7] = [
         (|cables| register(cables).effective_errors += 10_000, Reason::BitErrors),
         (|cables| register(cables).raw_errors += 10_000_000, Reason::BitErrors),
         (|cables| register(cables).symbol_errors += 1, Reason::Errors),
@@ -204,8 +208,8 @@ fn bit_errors_fail_a_cable_whose_counters_are_clean() {
         (|cables| register(cables).received_bits = 1 << 30, Reason::Unread),
         (|cables| switch_end(cables).bits = None, Reason::Unread),
     ];
-    for (mishap, reason) in cases {
-        let report = with_registers(mishap).burn_in(HOSTS, 0);
+    for (fault, reason) in cases {
+        let report = with_registers(fault).burn_in(HOSTS, 0);
         assert_eq!((reasons(&report), report.is_fine()), (vec![("n2/1", reason)], false));
     }
     let sound = with_registers(|cables| register(cables).effective_errors += 1000).burn_in(HOSTS, 0);
@@ -249,7 +253,7 @@ fn runs_that_report_success_prove_nothing_by_themselves() {
 
 #[test]
 fn some_symbol_errors_can_be_allowed_and_no_loss_of_link() {
-    let fails = |mishap, allowed| !Model::new(mishap).burn_in(HOSTS, allowed).is_fine();
+    let fails = |fault, allowed| !Model::new(fault).burn_in(HOSTS, allowed).is_fine();
     assert!(
         fails(|cables| add(cables, "SymbolErrorCounter"), 3) && !fails(|cables| add(cables, "SymbolErrorCounter"), 4)
     );

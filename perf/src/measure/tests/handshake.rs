@@ -1,3 +1,5 @@
+//! What a server does with requests that are too large, damaged or out of turn.
+
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpStream};
 use std::time::Duration;
@@ -67,9 +69,17 @@ fn a_damaged_handshake_always_gets_an_error_back() {
 fn mutate(value: &mut Value, random: &mut fastrand::Rng) {
     let extremes = [0u64, 1, 7, 255, 1024, 15_000, 65_535, 1 << 24, 1 << 30, u32::MAX.into()];
     match value {
-        Value::Object(fields) => fields.values_mut().for_each(|field| mutate(field, random)),
+        Value::Object(fields) => {
+            for field in fields.values_mut() {
+                mutate(field, random);
+            }
+        }
         Value::Array(items) if random.u8(..20) == 0 => items.clear(),
-        Value::Array(items) => items.iter_mut().for_each(|item| mutate(item, random)),
+        Value::Array(items) => {
+            for item in items {
+                mutate(item, random);
+            }
+        }
         Value::Number(_) if random.u8(..20) == 0 => *value = json!(random.choice(extremes)),
         Value::Bool(flag) if random.u8(..4) == 0 => *flag = !*flag,
         _ => {}

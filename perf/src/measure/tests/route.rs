@@ -1,3 +1,5 @@
+//! The choice of ports, GIDs, P_Keys and MTU for a run.
+
 use mad_wire::{Mtu, PKey};
 
 use super::offers;
@@ -40,7 +42,9 @@ fn a_gid_given_at_one_end_is_matched_at_the_other() {
 fn infiniband_wins_over_the_management_port_that_the_host_name_leads_to() {
     let mut ends = [1, 2].map(|host| offers(&Tree::new().roce("mlx5_0", "eth0", host).infiniband("mlx5_1")));
     for (offers, host) in ends.iter_mut().zip([1, 2]) {
-        offers.iter_mut().for_each(|offer| offer.dialled = Some([192, 0, 2, host].into()));
+        for offer in offers {
+            offer.dialled = Some([192, 0, 2, host].into());
+        }
     }
     let route = choose(&spec(), &ends[0], &ends[1]).unwrap();
     assert_eq!((route.client.device.as_str(), route.server.device.as_str(), route.grh), ("mlx5_1", "mlx5_1", false));
@@ -52,7 +56,9 @@ fn infiniband_wins_over_the_management_port_that_the_host_name_leads_to() {
 fn of_two_roce_ports_the_one_that_was_dialled_is_used() {
     let client = offers(&Tree::new().roce("mlx5_0", "eth2", 1));
     let mut server = offers(&Tree::new().roce("mlx5_0", "eth2", 2).roce("mlx5_1", "eth3", 3));
-    server.iter_mut().for_each(|offer| offer.dialled = Some([192, 0, 2, 3].into()));
+    for offer in &mut server {
+        offer.dialled = Some([192, 0, 2, 3].into());
+    }
     assert_eq!(choose(&spec(), &client, &server).unwrap().server.device, "mlx5_1");
 }
 
@@ -94,7 +100,7 @@ fn a_partition_is_found_by_its_value_at_each_ends_own_index() {
 fn rdma_cm_uses_the_ipoib_interface_of_the_partition() {
     let tree = infiniband();
     for (interface, key) in [("ib0", "ff:ff"), ("ib0.8005", "80:05")] {
-        let write = |file: &str, text: &str| _ = tree.write(&format!("class/net/{interface}/{file}"), text);
+        let write = |file: &str, text: &str| tree.write(&format!("class/net/{interface}/{file}"), text);
         write("address", "00:00:10:49:fe:80:00:00:00:00:00:00:b8:ce:f6:03:00:12:34:56");
         write("broadcast", &format!("00:ff:ff:ff:ff:12:40:1b:{key}:00:00:00:00:00:00:ff:ff:ff:ff"));
     }

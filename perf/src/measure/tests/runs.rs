@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::link;
 use crate::measure::loops::{Flow, Run};
 use crate::measure::row::{Row, histogram};
-use crate::measure::session::exercise;
+use crate::measure::session::run_all_sizes;
 use crate::measure::spec::Side;
 use crate::measure::{Carrier, Length, Message, Peer, Spec, Test};
 use crate::verbs::{BATCH, Queues, Verb, Work};
@@ -70,7 +70,9 @@ impl<'a> Model<'a> {
                 self.far.completions.lock().push_back(receive.id);
             }
         }
-        self.own.completions.lock().extend(work.signaled.then_some(work.id));
+        if work.signaled {
+            self.own.completions.lock().push_back(work.id);
+        }
     }
 }
 
@@ -127,7 +129,7 @@ fn run(spec: &Spec, faulty: bool) -> Result<Vec<Row>> {
     let [ours, theirs] = wires();
     let end = |side, own, far, mut wire: Wire| {
         let mut peer = Peer::new(&mut wire, "peer");
-        let result = exercise(&mut Model::new(spec, own, far, faulty), &mut peer, spec, side, 7, &mut |_| ());
+        let result = run_all_sizes(&mut Model::new(spec, own, far, faulty), &mut peer, spec, side, 7, &mut |_| ());
         peer.conclude(result)
     };
     thread::scope(|scope| {
@@ -215,7 +217,9 @@ fn the_columns_are_worked_out_as_perftests_are() {
     assert_eq!(words(Row::bandwidth(65_536, flow, Flow::default()), false), "65536 5000 7812.50 6250.00 0.100000");
     assert_eq!(words(Row::bandwidth(65_536, flow, flow), true), "65536 5000 131.07 104.86 0.200000");
     let mut trips = histogram();
-    (1..=100).for_each(|step| trips.saturating_record(step * 20));
+    for step in 1..=100 {
+        trips.saturating_record(step * 20);
+    }
     assert_eq!(words(Row::latency(Test::SendLat, 2, &trips), false), "2 100 0.01 1.00 0.50 0.51 0.29 0.99 1.00");
     assert_eq!(Row::latency(Test::ReadLat, 2, &trips).headline(), 1.0);
 }

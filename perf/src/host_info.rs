@@ -10,7 +10,7 @@ use crate::nccl::Nccl;
 use crate::verbs::Device;
 
 /// Each host's name, with what it has or why that is unknown.
-pub type Surveys = Vec<(String, Result<Survey>)>;
+pub type HostInfos = Vec<(String, Result<HostInfo>)>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -20,9 +20,10 @@ pub enum Memlock {
     Bytes(u64),
 }
 
-/// The running system's facts are unknown for a copy of sysfs.
+/// One host's RDMA ports and the settings of its system, which its agent sends first. The kernel and the memlock limit
+/// are unknown when it is read from a copy of sysfs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Survey {
+pub struct HostInfo {
     /// The product name of the server.
     pub model: Option<String>,
     pub kernel: Option<String>,
@@ -32,19 +33,19 @@ pub struct Survey {
     pub nccl: Nccl,
 }
 
-impl Survey {
-    pub fn take(sysfs: &Path) -> Result<Survey> {
+impl HostInfo {
+    pub fn read(sysfs: &Path) -> Result<HostInfo> {
         let model = inventory::read(sysfs.join("class/dmi/id/product_name"));
         let ports = inventory::fabric_ports(sysfs)?;
-        let mut survey = Survey { model, kernel: None, memlock: None, ports, nccl: Nccl::read() };
+        let mut info = HostInfo { model, kernel: None, memlock: None, ports, nccl: Nccl::read() };
         if sysfs == Path::new(SYSFS) {
-            survey.kernel = inventory::read("/proc/sys/kernel/osrelease");
-            survey.memlock = Some(inventory::memlock_limit().map_or(Memlock::Unlimited, Memlock::Bytes));
-            for port in &mut survey.ports {
+            info.kernel = inventory::read("/proc/sys/kernel/osrelease");
+            info.memlock = Some(inventory::memlock_limit().map_or(Memlock::Unlimited, Memlock::Bytes));
+            for port in &mut info.ports {
                 port.verbs_error = Device::open(&port.device).err().map(|error| error.to_string());
             }
         }
-        Ok(survey)
+        Ok(info)
     }
 
     pub fn driver(&self, port: &Port) -> Option<String> {
