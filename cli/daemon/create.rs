@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use rsm_text::{Diagnostic, Source};
+use rsm_text::{Access, Diagnostic, Source, save_file};
 use sm_config::{FILE_LIMIT, OpensmConf};
 
 use super::args::{Args, Format};
@@ -31,12 +31,12 @@ fn opensm_conf(args: &Args, target: &Path) -> Result<OpensmConf, Diagnostic> {
 }
 
 pub fn create(args: &Args, path: &Path) -> Result<(), Failure> {
-    let (text, mode) = match args.config_format.unwrap_or_else(|| format_for(path)) {
-        Format::Toml => (sm_config::sample().to_owned(), 0o666),
+    let (text, access) = match args.config_format.unwrap_or_else(|| format_for(path)) {
+        Format::Toml => (sm_config::sample().to_owned(), Access::Umask),
         Format::Opensm => {
             let conf = opensm_conf(args, path)?;
             conf.warnings.iter().for_each(log::tell);
-            (conf.text, if conf.has_secret { 0o600 } else { 0o666 })
+            (conf.text, if conf.has_secret { Access::Private } else { Access::Umask })
         }
     };
     let has_text = fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0);
@@ -44,10 +44,13 @@ pub fn create(args: &Args, path: &Path) -> Result<(), Failure> {
         let help = "name a new file. `rsmctl import-opensm` turns an opensm.conf into rsm.toml";
         return Err(Diagnostic::error(format!("{} exists, and is left as it is", path.display())).help(help).into());
     }
-    write(path, &text, mode).map_err(|error| Failure::refused(format!("cannot write {}: {error}", path.display())))
+    if has_text {
+        return Ok(());
+    }
+    write(path, &text, access).map_err(|error| Failure::refused(format!("cannot write {}: {error}", path.display())))
 }
 
-fn write(path: &Path, text: &str, mode: u32) -> io::Result<()> {
+fn write(path: &Path, text: &str, access: Access) -> io::Result<()> {
     if path == Path::new("-") {
         return io::stdout().write_all(text.as_bytes());
     }
@@ -55,5 +58,11 @@ fn write(path: &Path, text: &str, mode: u32) -> io::Result<()> {
     if let Some(folder) = path.parent() {
         fs::create_dir_all(folder)?;
     }
+    if path.symlink_metadata().is_err() {
+        return save_file(path, access, |out| out.write_all(text.as_bytes()));
+    }
+    // What is there already is /dev/stdout, a pipe, a link or an empty file that the caller has prepared. A rename
+    // would put another file in its place.
+    let mode = if access == Access::Private { 0o600 } else { 0o666 };
     File::options().write(true).create(true).truncate(true).mode(mode).open(path)?.write_all(text.as_bytes())
 }

@@ -141,6 +141,6 @@ def test_a_folder_that_cannot_be_written_is_reported_and_a_name_cannot_forge_a_l
 
     (lab.dir / "blocked").unlink()
     lab.run(f"{RSMCTL} sweep").check_returncode()
-    wait_for("the files", lambda: "no longer behind" in log_of(lab))
+    wait_for("the files", lambda: "up to date again" in log_of(lab))
     assert "Scanned:56 CA to CA paths" in ibdmchk(lab.dir / "blocked/dumps")
     assert all(line.count("}") == 4 for line in texts(lab.dir / "blocked/dumps")[LIST].splitlines())

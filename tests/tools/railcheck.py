@@ -68,7 +68,7 @@ def false_claims(topology: Path, findings: list[dict[str, Any]]) -> list[str]:
                     holds = holds and leaf[1] not in cabling.switches
             case "unnamed_adapters":
                 holds = int(message.split()[0].replace(",", "")) == cabling.nameless == len(adapters)
-            case "slow_link" if "like server" in message:
+            case "slow_link" if "similar server" in message:
                 holds = all(len({cabling.links[f"{server} {it}"] for it in cabling.leaves[server]}) > 1
                             for server, _ in adapters)
             case _:

@@ -125,7 +125,7 @@ fn each_fault_is_one_finding_and_a_task_for_each_of_its_cables() {
         FABRIC.replace("gpu1 mlx5_0", "x").replace("gpu1 mlx5_1", "gpu1 mlx5_0").replace("x/", "gpu1 mlx5_1/");
     let outcome = check(&crossed, PLAN).unwrap();
     assert_eq!(outcome.faults(), [Kind::SwappedCable]);
-    let exchange = "C1 C4: Exchange the plugs in gpu1 mlx5_0/1 and gpu1 mlx5_1/1, which also mends row 6.";
+    let exchange = "C1 C4: Exchange the plugs in gpu1 mlx5_0/1 and gpu1 mlx5_1/1, which also fixes row 6.";
     assert_eq!(outcome.actions(), [exchange]);
 
     // Two plugs that are each a port off are not in each other's places.
@@ -186,7 +186,7 @@ fn what_is_left_out_or_refused_is_named_with_its_row() {
     for (old, new, note) in [
         ("label", "lable", "row 1: the column `lable` is unknown, and is left out; did you mean `label`?"),
         ("C2,gpu2 mlx5_0,1", "\n\nC2,,", "row 6: it does not name two nodes"),
-        ("2,NDR,B", "2,fast,B", "row 9: `fast` is no speed"),
+        ("2,NDR,B", "2,fast,B", "row 9: `fast` is not a speed"),
     ] {
         let notes = check(FABRIC, PLAN.replace(old, new)).unwrap().notes;
         assert!(notes.contains(note), "{notes}");

@@ -6,8 +6,8 @@ use axum::response::Response;
 use mad_wire::{Guid, Mtu, PKey, Rate};
 use rsm_text::{Severity, hostlist};
 use sm_api::{
-    Edit, Edited, Membership, Memberships, PartitionSettings, Provision, ProvisionStep, Request, ProvisionMembers, TokenRole,
-    rate_of_gbps,
+    Edit, Edited, Membership, Memberships, PartitionSettings, Provision, ProvisionMembers, ProvisionStep, Request,
+    TokenRole, rate_of_gbps,
 };
 
 use super::input::{self, Fields, bad, choose, quoted};

@@ -75,7 +75,8 @@ impl Control {
             let counter_table = handles.counters.table();
             let fabric = &snapshot.fabric;
             let ports = named.unwrap_or_else(|| fabric.ports().map(|(id, ..)| id).collect());
-            let fresh = ports.iter().filter_map(|&id| counter_table.get(id)).filter(|record| record.read_at() >= Some(began));
+            let fresh =
+                ports.iter().filter_map(|&id| counter_table.get(id)).filter(|record| record.read_at() >= Some(began));
             let watched = fresh.clone().map(Record::watched).min().unwrap_or_default();
             Ok(Polled { ports: fresh.count(), watched, doubts: handles.counters.has_doubts(), age_of_others })
         })
@@ -185,7 +186,11 @@ fn top(handles: &Handles, fabric: &Fabric, rows: usize, among: Option<FxHashSet<
         let measured = records.iter().filter_map(|&(id, record)| Some((measure(id, record)?, (id, record))));
         let mut measured: Vec<_> = measured.filter(|(value, _)| *value > 0.0).collect();
         measured.sort_by(|a, b| b.0.total_cmp(&a.0));
-        measured.into_iter().take(rows.min(PAGE / 3)).map(|(_, found)| row(fabric, &counter_table, now, found)).collect()
+        measured
+            .into_iter()
+            .take(rows.min(PAGE / 3))
+            .map(|(_, found)| row(fabric, &counter_table, now, found))
+            .collect()
     };
     Top {
         ports: records.len(),

@@ -4,7 +4,7 @@ use mad_wire::{Guid, PortNum};
 use sm_api::{
     CableModule, CablePage, CablePort, FanState, FecState, LinkDownReason, MeasuredRate, SinceClear, SwitchSensors,
 };
-use sm_core::cables::{Fan, CableView, Measured, ModuleKind};
+use sm_core::cables::{CableView, Fan, Measured, ModuleKind};
 use sm_core::fabric::{Node, PortId};
 
 use super::names::Selection;
