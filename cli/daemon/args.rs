@@ -23,7 +23,7 @@ running manager.";
 pub struct Args {
     /// Manage a simulated fabric: a file of `rsmctl capture` or of ibnetdiscover, fat-tree:K, leaf-spine:K,
     /// rails:UNITS:SERVERS:RAILS, ring:N or random:N[:SEED]. Needs no root, touches no device, reads nothing under /etc
-    /// and saves nothing [default: fat-tree:8]
+    /// and keeps no state. Edits of partitions are written to a file that you name with -F or -P [default: fat-tree:8]
     #[arg(long, value_name = "FABRIC", num_args = 0..=1, default_missing_value = "fat-tree:8")]
     pub simulate: Option<String>,
 

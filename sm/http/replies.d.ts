@@ -184,6 +184,7 @@ declare namespace Api {
     mtu: Reading;
     member_count: number;
     held_count: number;
+    full_host_count: number;
     members: Member[];
     absent: string[];
   };

@@ -207,11 +207,11 @@ def test_a_change_goes_on_when_its_client_hangs_up(simulated):
     wait_for("its record", lambda: any("sweep --reroute" in it for it in messages(api, "request")))
 
 
-def make_certificate(folder, name):
+def make_certificate(folder, name, is_authority="FALSE"):
     need_program("openssl")
     subprocess.run(["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
                     "-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1", "-addext",
-                    "basicConstraints=CA:FALSE", "-keyout", f"{name}.key", "-out", f"{name}.pem"],
+                    f"basicConstraints=CA:{is_authority}", "-keyout", f"{name}.key", "-out", f"{name}.pem"],
                    cwd=folder, check=True, capture_output=True)
     return hashlib.sha256(ssl.PEM_cert_to_DER_cert((folder / f"{name}.pem").read_text())).hexdigest()
 
@@ -222,7 +222,7 @@ def shown_fingerprint(api):
 
 
 def test_the_certificate_of_the_site_is_used_checked_and_reloaded(simulated, tmp_path):
-    first, second = make_certificate(tmp_path, "site"), make_certificate(tmp_path, "next")
+    first, second = make_certificate(tmp_path, "site"), make_certificate(tmp_path, "next", "TRUE")
     settings = tmp_path / "rsm.toml"
     settings.write_text('[http]\naddress = "127.0.0.1:0"\ncertificate_file = "site.pem"\nkey_file = "site.key"\n')
     api = simulated("ring:3", "-F", str(settings))
@@ -247,4 +247,5 @@ def test_the_certificate_of_the_site_is_used_checked_and_reloaded(simulated, tmp
     shutil.copy(tmp_path / "next.key", tmp_path / "site.key")
     api.process.send_signal(signal.SIGHUP)
     wait_for("the new certificate", lambda: shown_fingerprint(api) == second)
+    assert remotely(api, f"nodes --ca-file {tmp_path}/next.pem").returncode == 0
     assert "certificate" not in [problem["kind"] for problem in api.rsmctl("status")["problems"]]

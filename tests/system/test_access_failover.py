@@ -71,7 +71,8 @@ def test_a_standby_forwards_over_tls_and_takes_over_with_the_tokens(pair):
     assert not any(secret in certificate.with_name("tokens.json").read_text() for secret in master.tokens.values())
 
     def add(name, status):
-        done = standby.run(f"partitions add {name} node00003", RSM_SERVER=standby.url, RSM_TOKEN=master.tokens["tenants"])
+        done = standby.run(f"partitions add {name} node00003", RSM_SERVER=standby.url,
+                           RSM_TOKEN=master.tokens["tenants"])
         assert done.returncode == status, done.stderr
 
     add("blue", 0)

@@ -153,6 +153,10 @@ def test_a_wrong_request_is_told_why_and_changes_nothing(unchanged, method, addr
     assert (now["drains"], now["partitions"]) == ([], 1)
 
 
+def test_a_handover_with_no_standby_is_not_previewed_as_safe(unchanged):
+    assert "would be refused" in post(unchanged, "handover", dry_run=True)["message"]
+
+
 def test_the_manual_lists_every_route(unchanged):
     listed = set(re.findall(r"`(/[\w/{}.-]+)`", (ROOT / "docs/api.md").read_text()))
     routes = {path.removeprefix("/api/v1") for path in get(unchanged, "openapi.json")["paths"]}
@@ -293,9 +297,11 @@ def test_a_console_makes_no_manager_send_a_mad(open_lab):
 
 def test_schemathesis_finds_no_fault(simulated, tmp_path):
     api = simulated("fat-tree:4")
-    command = [Path(sys.executable).with_name("schemathesis"), "--config-file", HERE / "schemathesis.toml", "--no-color",
-               "run", f"{api.url}/api/v1/openapi.json", "--header", f"Authorization: Bearer {api.tokens['operator']}",
+    command = [Path(sys.executable).with_name("schemathesis"), "--config-file", HERE / "schemathesis.toml",
+               "--no-color", "run", f"{api.url}/api/v1/openapi.json",
+               "--header", f"Authorization: Bearer {api.tokens['operator']}",
                "--checks", "all", "--seed", "1", "--max-examples", "5", "--generation-database", "none"]
-    done = subprocess.run(command, cwd=tmp_path, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
+    done = subprocess.run(command, cwd=tmp_path, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+                          check=False)
     assert done.returncode == 0, done.stdout[-30_000:]
     assert api.process.poll() is None

@@ -192,6 +192,12 @@ def test_only_what_was_previewed_is_applied(tenants, console):
     assert members(tenants, "red") == ["node00001", "node00002", "node00006"]
 
 
+def test_tenants_that_the_default_partition_joins_are_said_not_to_be_apart(simulated, console):
+    api = simulated("fat-tree:4")
+    api.rsmctl("partitions add red node00001")
+    expect(console(api, "#/tenants").get_by_text("Tenants are not kept apart: 15 ports")).to_be_visible()
+
+
 def test_a_tenant_is_created_and_loses_a_server(tenants, console):
     page = console(tenants, "#/tenants", role="tenants")
     dialog = page.get_by_role("dialog")

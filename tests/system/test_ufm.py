@@ -148,7 +148,8 @@ def test_clients_that_run_at_once_lose_no_change(policy):
         members = [ufm.members(hex(key)) for key in (1, 2, 3)]
         assert [sorted(it.keys() - {contested}) for it in members] == [guids[0::3], guids[1::3], guids[2::3]]
         assert sorted(it[contested][1] for it in members) == [False, False, True]
-        list(pool.map(lambda n: ufm.send("DELETE", f"{PKEYS}/{hex(1 + n % 3)}/guids/{guids[n]},{contested}"), range(24)))
+        list(pool.map(lambda n: ufm.send("DELETE", f"{PKEYS}/{hex(1 + n % 3)}/guids/{guids[n]},{contested}"),
+                      range(24)))
     assert file.read_text() == text
 
 
@@ -159,6 +160,23 @@ def test_a_change_is_answered_while_hosts_hang_and_says_that_they_lack_it(simula
     assert "not known to hold" in ufm.add("0x5", guids).headers["Rsm-Warning"]
     assert len(ufm.members("0x5")) == 3
     wait_for("the other host", lambda: "0x8005" in ufm.api.run("smquery pkeys node00003").stdout)
+
+
+def test_a_stale_name_in_a_removal_keeps_no_other_host_in(simulated):
+    ufm = Ufm(simulated("fat-tree:4"))
+    ufm.send("POST", f"{PKEYS}/hosts", {"pkey": "0x40", "hosts_names": "node0000[1-2]"})
+    ufm.refused("DELETE", f"{PKEYS}/0x40/hosts/gone01")
+    assert "gone01" in ufm.send("DELETE", f"{PKEYS}/0x40/hosts/node00001,gone01,node00002").headers["Rsm-Warning"]
+    assert ufm.is_gone("0x40")
+
+
+def test_what_lies_behind_a_hung_switch_is_not_called_healthy(simulated):
+    ufm = Ufm(simulated("fat-tree:4"), "viewer")
+    ufm.api.rsmctl("sim hang leaf03-01")
+    ufm.api.run("sweep")
+    wait_for("the finding", lambda: ufm.get("/app/alarms?severity=Critical"))
+    assert ufm.get("/resources/ports?system=node00015")[0]["severity"] != "Info"
+    assert [row["state"] for row in ufm.api.get("/api/v1/ports?q=leaf03-01&show=faults")["ports"]] == ["silent"] * 4
 
 
 def test_smconf_tells_a_default_key_from_a_secret_one(policy):
@@ -196,7 +214,8 @@ def test_each_prefix_takes_its_credential_and_a_session_dies_with_its_token(quie
 GOOD = {"pkey": "0x9", "guids": ["0002c90300aa0011"]}
 BAD_VALUES = {
     "pkey": [None, 9, "9", "0x0", "0x8000", "0x10000", "0x", "0xg", "", ["0x9"], "0x9\n;"],
-    "guids": [None, "0002c90300aa0011", [1], ["node00001"], ["ALL"], ["0" * 16], ["0x" + "1" * 17], [""], ["1"] * 70000],
+    "guids": [None, "0002c90300aa0011", [1], ["node00001"], ["ALL"], ["0" * 16], ["0x" + "1" * 17], [""],
+              ["1"] * 70000],
     "index0": [1, "maybe", []], "ip_over_ib": ["", {}],
     "membership": ["both", 1, [], ["full", "full"]], "memberships": ["full", ["some"], ["full", "full"]],
     "mtu_limit": [0, 3, 5, 4096, "big", True], "service_level": [-1, 16, 1.5, 1e99], "rate_limit": [0, 400, 2.4, "nan"],
@@ -219,7 +238,8 @@ def test_bad_input_is_refused_by_its_field_and_changes_nothing(quiet):
         ("guids", "POST", f"{PKEYS}/add", GOOD), ("guids", "DELETE", f"{PKEYS}/0x9/guids/1,2", None),
         ("mtu_limit", "PUT", f"{PKEYS}/qos_conf", {"pkey": "0x9"}), ("pkey", "GET", f"{PKEYS}/nine", None),
         *(("hosts_names", "POST", f"{PKEYS}/hosts", {"pkey": "0x9", "hosts_names": hosts})
-          for hosts in (None, ",", "node[1", "node[1-99999999]", "node00001,nobody", "ALL", ["node00001"])),
+          for hosts in (None, ",", "node[1", "node[1-99999999]", "node00001,nobody", "ALL", "22", "leaf00-00",
+                         ["node00001"])),
         *((query.split("=")[0], "GET", f"/resources/{route}?{query}", None) for route, query in [
             ("pkeys", "guids_data=2"), ("ports", "sys_type=Toaster"), ("ports", "cable_info=true"), ("ports", "rpp=0"),
             ("links", "page_number=x&rpp=1"), ("systems", "type=cable"), ("systems", "ip=10.0.0.1")]),
@@ -299,7 +319,8 @@ def test_an_unhealthy_port_is_drained_unless_that_cuts_a_host_off(simulated):
     for _ in range(2):
         ufm.send("PUT", "/app/unhealthy_ports", isolate)
     [listed] = ufm.get("/app/unhealthy_ports")
-    assert (listed["PeerPort"], listed["UnhealthyPort"], listed["Condition"]) == (trunk["name"], trunk["peer"], "MANUAL")
+    assert (listed["PeerPort"], listed["UnhealthyPort"]) == (trunk["name"], trunk["peer"])
+    assert listed["Condition"] == "MANUAL"
     assert "operator" in ufm.api.rsmctl("status")["drains"][0]["by"]
     assert "0 of 1" in ufm.refused("PUT", "/app/unhealthy_ports", isolate | {"ports": [host["peer"]]}, 409)
     for _ in range(2):

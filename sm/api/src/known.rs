@@ -83,7 +83,7 @@ pub struct PortTable {
 pub struct PortRow {
     pub ends: Vec<PortEnd>,
     /// `Active`, `Armed`, `Init` or `Down`; `missing` for a cable that was there; or `disabled`, `silent`,
-    /// `duplicate_guid` or `unusable`.
+    /// `duplicate_guid` or `unusable`. A `silent` cable has an end that does not answer, and may still carry traffic.
     pub state: String,
     pub lanes: Option<u8>,
     /// Of one lane, such as `HDR`.

@@ -65,6 +65,9 @@ pub struct Partition {
     pub member_count: usize,
     /// The members whose ports are known to hold its key as the policy gives it.
     pub held_count: usize,
+    /// The ports of hosts that are full members, apart from the manager's own. They can talk to every member.
+    #[serde(default)]
+    pub full_host_count: usize,
     pub members: Vec<Member>,
     /// The GUIDs and switch ports that it names, and that are not on the fabric.
     pub absent: Vec<String>,

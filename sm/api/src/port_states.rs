@@ -19,6 +19,8 @@ pub struct NodePorts {
     pub kind: NodeKind,
     /// `None` for an adapter that is only remembered.
     pub device: Option<DeviceIdentity>,
+    /// It is silent or behind a silent switch, so nothing has been checked of it.
+    pub is_out_of_reach: bool,
     /// All that take a cable, as far as they are known.
     pub ports: Vec<PortStatus>,
 }

@@ -47,6 +47,12 @@ impl Snapshot {
         behind
     }
 
+    /// The nodes whose present state is not known: those that are silent, and those behind a silent switch.
+    pub fn nodes_out_of_reach(&self) -> FxHashSet<Guid> {
+        let silent = self.failures.iter().filter(|(_, failure)| failure.fault.is_silence()).map(|(&guid, _)| guid);
+        silent.chain(self.behind_silent_switches().into_keys()).collect()
+    }
+
     /// Whether a switch forwards some known host's packets by this port of its own.
     pub fn carries_host_routes(&self, id: PortId) -> bool {
         let Some(switch) = self.fabric.switch(id.node) else { return false };

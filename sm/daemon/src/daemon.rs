@@ -1,5 +1,6 @@
 //! Assembling the tasks of one manager, and running them.
 
+use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 
 use mad_io::{Client, Transport};
@@ -32,6 +33,10 @@ use crate::settings::{Settings, timing};
 use crate::state::{Replica, Store};
 use crate::tenancy::Tenancy;
 use crate::{metrics, multicast};
+
+/// A boxed future is compiled once, in this crate and with its optimisation. That of an `async fn` would be compiled
+/// again in each crate that awaits it.
+type Task<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// One subnet manager on one port: the only type that knows every task.
 ///
@@ -183,7 +188,11 @@ impl Daemon {
     }
 
     /// Runs the manager to its end. Dropping the future ends every task at once.
-    pub async fn run(self: Arc<Self>) -> Exit {
+    pub fn run(self: Arc<Self>) -> Task<'static, Exit> {
+        Box::pin(self.run_tasks())
+    }
+
+    async fn run_tasks(self: Arc<Self>) -> Exit {
         let Some(commands) = self.command_receiver.lock().take() else {
             return Exit::Refused("this manager has run before".into());
         };
@@ -239,8 +248,14 @@ impl Daemon {
     }
 
     /// Answers requests until it is dropped, which also ends the connections and removes the socket.
-    pub async fn serve_control(self: Arc<Self>, socket: Socket, simulation: Option<Arc<dyn Simulation>>) {
-        control::serve(self.control_handles(), socket, simulation).await;
+    pub fn serve_control(
+        self: Arc<Self>,
+        socket: Socket,
+        simulation: Option<Arc<dyn Simulation>>,
+    ) -> Task<'static, ()> {
+        Box::pin(async move {
+            control::serve(self.control_handles(), socket, simulation).await;
+        })
     }
 
     /// Takes note of the HTTP server, and gives the handle by which that asks this manager. Call it on the manager's
@@ -265,8 +280,8 @@ impl Daemon {
     }
 
     /// Answers a request of the control socket without a socket, with the rights of root.
-    pub async fn answer(&self, request: Request) -> Answer {
-        control::answer(self.control_handles(), request).await
+    pub fn answer(&self, request: Request) -> Task<'_, Answer> {
+        Box::pin(async move { control::answer(self.control_handles(), request).await })
     }
 
     fn control_handles(&self) -> control::Handles {
@@ -295,8 +310,10 @@ impl Daemon {
     }
 
     /// Answers Prometheus's scrapes until it is dropped.
-    pub async fn serve_metrics(self: Arc<Self>, listener: TcpListener) {
-        metrics::serve(Arc::new(self.metrics_handles()), listener).await;
+    pub fn serve_metrics(self: Arc<Self>, listener: TcpListener) -> Task<'static, ()> {
+        Box::pin(async move {
+            metrics::serve(Arc::new(self.metrics_handles()), listener).await;
+        })
     }
 
     /// The text of one scrape, in pieces.
@@ -318,8 +335,8 @@ impl Daemon {
     }
 
     /// Discovers the nodes and cables without a Set, and publishes them. It is for a daemon that is not run.
-    pub async fn discover(&self) -> Result<(), Blindness> {
-        manager::observe(&self.manager, manager::Tables::Skip).await
+    pub fn discover(&self) -> Task<'_, Result<(), Blindness>> {
+        Box::pin(async move { manager::observe(&self.manager, manager::Tables::Skip).await })
     }
 
     /// Has the manager carry out `command`, and waits for the result.

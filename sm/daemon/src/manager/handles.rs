@@ -92,9 +92,9 @@ impl FabricReader {
         token_sync::await_others(&self.0).await
     }
 
-    /// The manager that a handover would go to and why, if that cannot take the policy in force.
-    pub async fn unfit_successor(&self) -> Option<(String, &'static str)> {
-        policy_sync::unfit_successor(&self.0).await
+    /// The manager that a handover would go to, and any reason why it cannot take the policy in force.
+    pub async fn successor(&self) -> Option<(String, Option<&'static str>)> {
+        policy_sync::successor(&self.0).await
     }
 
     /// Enters in `view` what the jobs of [`sm_core::program::reads`] find, and gives their faults.

@@ -213,7 +213,7 @@ pub(super) fn why_unfit(handles: &Handles, successor: &Peer) -> Option<&'static 
         .or(Some("it runs an earlier rsm, although its own file has the same ones now"))
 }
 
-pub(crate) async fn unfit_successor(handles: &Handles) -> Option<(String, &'static str)> {
+pub(crate) async fn successor(handles: &Handles) -> Option<(String, Option<&'static str>)> {
     let snapshot = handles.snapshot();
     if handles.state() != SmState::Master {
         return None;
@@ -223,7 +223,7 @@ pub(crate) async fn unfit_successor(handles: &Handles) -> Option<(String, &'stat
         peers::ask(handles, &snapshot.view(), peer).await;
     }
     let successor = election::successor(&handles.claim(), &peers)?;
-    Some((snapshot.fabric.label(successor.port), why_unfit(handles, &successor)?))
+    Some((snapshot.fabric.label(successor.port), why_unfit(handles, &successor)))
 }
 
 /// Tells each standby of the policy in force, and waits until it has that on its disk. It lists every manager that is

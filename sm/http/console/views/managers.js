@@ -180,14 +180,7 @@ function openHandover(view) {
       /** @type {Api.Done} */
       const risks = await view.post("/handover", { dry_run: true });
       return {
-        shown: [
-          h(
-            "p",
-            null,
-            "The best standby becomes master, and this manager a standby. This page stays with this manager.",
-          ),
-          noteList(risks.notes),
-        ],
+        shown: [h("p", null, `${capital(risks.message)}. This page stays with this manager.`), noteList(risks.notes)],
         apply: async () => doneNotice(await view.post("/handover")),
       };
     },

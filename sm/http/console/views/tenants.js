@@ -45,7 +45,9 @@ export function mount(view) {
     /** @type {Api.Partitions} */
     const page = await view.get("/partitions", { members: false, after, limit: PARTITIONS_PER_PAGE });
     names = page.partitions.map((partition) => partition.name);
-    update(list, listCard(view, page, after));
+    /** @type {Api.Partitions} */
+    const defaults = await view.get("/partitions", { members: false, name: "0x7fff" });
+    update(list, listCard(view, page, after, defaults.partitions[0]));
   }, ["partitions", "fabric"]);
   view.live(async () => {
     memberSearch.hidden = !view.param("name");
@@ -65,8 +67,9 @@ function holding({ member_count: members, held_count: held }) {
  * @param {View} view
  * @param {Api.Partitions} page
  * @param {string} after
+ * @param {Api.Partition | undefined} defaultPartition The default partition, which may be on another page.
  */
-function listCard(view, page, after) {
+function listCard(view, page, after, defaultPartition) {
   /** @param {Api.Partition} partition */
   const link = ({ name, exclusive }) => [
     h(
@@ -87,9 +90,17 @@ function listCard(view, page, after) {
     { title: "Ports", class: "number", cell: (partition) => number(partition.member_count) },
     { title: "Hold the key", cell: holding },
   ];
+  const isOpen = defaultPartition !== undefined && defaultPartition.full_host_count > 0;
   return card(
     count(page.total, "partition"),
     null,
+    isOpen &&
+      page.total > 1 &&
+      notice(
+        "warning",
+        `Tenants are not kept apart: ${count(defaultPartition.full_host_count, "port")} can reach every host through the default partition. `,
+        "Make its members limited in the partition file.",
+      ),
     page.strays.map((stray) =>
       notice("warning", `Ports hold ${stray.pkey}, which the policy does not give them: `, portLinks(stray.ports, 4)),
     ),

@@ -90,11 +90,13 @@ impl Inventory {
 
     /// The severity of the worst finding about these ports, and how many there are.
     fn judge<'a>(&self, ports: impl IntoIterator<Item = Port<'a>>) -> (&'static str, usize) {
-        let places = ports.into_iter().flat_map(|port| [port.id(), (port.node.guid, PortNum::MANAGEMENT)]);
+        let ports: Vec<Port> = ports.into_iter().collect();
+        let is_examined = self.is_examined && !ports.iter().any(|port| port.node.is_out_of_reach);
+        let places = ports.iter().flat_map(|port| [port.id(), (port.node.guid, PortNum::MANAGEMENT)]);
         let found: HashMap<usize, Severity> =
             places.filter_map(|place| self.findings.get(&place)).flatten().copied().collect();
         let worst = [Severity::Error, Severity::Warning].into_iter().find(|it| found.values().any(|own| own == it));
-        (worst.map_or(if self.is_examined { "Info" } else { "Unknown" }, severity_word), found.len())
+        (worst.map_or(if is_examined { "Info" } else { "Unknown" }, severity_word), found.len())
     }
 
     fn port(&self, port: Port) -> Value {

@@ -35,15 +35,19 @@ pub async fn command(handles: &Handles, command: Command) -> Result<Done, Refusa
     Ok(Done { message: done.to_string(), notes: Vec::new() })
 }
 
-/// What a handover would put at risk now.
+/// Whom a handover would go to now, and what it would put at risk.
 pub async fn handover_risks(handles: &Handles) -> Done {
     let mut warnings = Vec::new();
-    if let Some((name, why)) = handles.fabric_reader.unfit_successor().await {
+    let Some((name, why_unfit)) = handles.fabric_reader.successor().await else {
+        let message = "a handover would be refused: this manager is not the master, or knows no standby".into();
+        return Done { message, notes: Vec::new() };
+    };
+    if let Some(why) = why_unfit {
         let warning = Diagnostic::warning(format!("{name} cannot take this manager's partitions: {why}"));
         let help = "it would program those of its own file, which may change who can talk. Copy the file there first";
         warnings.push(warning.help(help));
     }
-    Done { message: String::new(), notes: Note::list(&warnings) }
+    Done { message: format!("{name} would become master"), notes: Note::list(&warnings) }
 }
 
 pub async fn handover(handles: &Handles) -> Result<Done, Refusal> {

@@ -16,7 +16,8 @@ pub fn list(snapshot: &Snapshot, inventory: &Inventory) -> PortStates {
         let Some(guid) = adapter.node else { continue };
         if !adapter.is_replaced && snapshot.fabric.port(PortId::new(guid, adapter.port)).is_none() {
             let name = adapter.name.to_string();
-            let node = NodePorts { guid, name, kind: NodeKind::Host, device: None, ports: Vec::new() };
+            let node =
+                NodePorts { guid, name, kind: NodeKind::Host, device: None, is_out_of_reach: false, ports: Vec::new() };
             absent.entry(guid).or_insert(node).ports.push(PortStatus {
                 port: adapter.port,
                 port_guid,
@@ -24,6 +25,7 @@ pub fn list(snapshot: &Snapshot, inventory: &Inventory) -> PortStates {
             });
         }
     }
+    let out_of_reach = snapshot.nodes_out_of_reach();
     let mut nodes = Vec::new();
     for node in in_order(snapshot) {
         let cabled = node.ports().filter(|(id, _)| id.port != PortNum::MANAGEMENT);
@@ -39,6 +41,7 @@ pub fn list(snapshot: &Snapshot, inventory: &Inventory) -> PortStates {
                 vendor_id: info.vendor_id,
                 device_id: info.device_id,
             }),
+            is_out_of_reach: out_of_reach.contains(&node.guid()),
             ports,
         });
     }

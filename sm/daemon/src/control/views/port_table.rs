@@ -82,12 +82,15 @@ fn end(cable_view: &CableView, port: Port) -> PortEnd {
 pub fn table(&Sources { cable_view, losses, drains, examination }: &Sources) -> PortTable {
     let fabric = &cable_view.snapshot.fabric;
     let is_inside = |port: &Port| fabric.node(port.guid).is_some_and(Node::is_aggregation);
+    let out_of_reach = cable_view.snapshot.nodes_out_of_reach();
     let mut rows = Vec::new();
     for link in listings::links(cable_view.snapshot).links {
         if !link.ports.iter().any(is_inside) {
+            // What a node last said of its port is not the state now.
+            let is_silent = link.ports.iter().any(|port| out_of_reach.contains(&port.guid));
             rows.push(PortRow {
                 ends: link.ports.map(|port| end(cable_view, port)).into(),
-                state: link.state,
+                state: if is_silent { "silent".into() } else { link.state },
                 lanes: link.lanes,
                 speed: Some(link.speed),
                 rate_gbps: link.rate_gbps,

@@ -27,6 +27,7 @@ pub fn list(snapshot: &Snapshot, file: Option<String>) -> Partitions {
             rate_gbps: group.and_then(|group| group.rate.mbps()).map(gbps),
             member_count: 0,
             held_count: 0,
+            full_host_count: 0,
             members: Vec::new(),
             absent: Vec::new(),
         }
@@ -57,6 +58,9 @@ pub fn list(snapshot: &Snapshot, file: Option<String>) -> Partitions {
             let held = passes && Membership::of(held, pkey) == Some(membership);
             partition.member_count += 1;
             partition.held_count += usize::from(held);
+            if membership != Membership::Limited && node.is_host() && id != fabric.local {
+                partition.full_host_count += 1;
+            }
             listed += 1;
             if listed <= MOST_MEMBERS {
                 let port = port(fabric, id);

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use mad_wire::{Guid, PKey};
-use rsm_text::{Diagnostic, Source, printable};
+use rsm_text::{Diagnostic, Source, hostlist, printable};
 use sm_api::{PartitionSettings, Provision, ProvisionMembers, ProvisionStep, Refusal};
 use sm_config::Partition;
 use sm_config::edit::{self, Grant, Lifetime, Settings};
@@ -125,6 +125,13 @@ impl Editor<'_> {
         }
     }
 
+    /// The names in a host list that are servers', and those that are not. A scheduler never means a LID or a switch.
+    fn split_servers(&self, list: &str) -> Result<(Vec<String>, Vec<String>), Refusal> {
+        let is_server =
+            |name: &String| !self.inventory.of_server(name).is_empty() || !self.inventory.claimants_of(name).is_empty();
+        Ok(hostlist::expand(list).map_err(Refusal::usage)?.into_iter().partition(is_server))
+    }
+
     fn add_members(
         &self,
         work: &mut Work,
@@ -140,7 +147,11 @@ impl Editor<'_> {
                 (step, ports.iter().map(|(_, membership)| *membership).collect())
             }
             ProvisionMembers::Servers { list, membership } => {
-                let step = self.admitted(&work.key, std::slice::from_ref(list))?;
+                let (known, unknown) = self.split_servers(list)?;
+                if !unknown.is_empty() {
+                    return Err(Refusal::usage(no_such_servers(&unknown)));
+                }
+                let step = self.admitted(&work.key, &known)?;
                 let memberships = vec![*membership; step.ports.len()];
                 (step, memberships)
             }
@@ -176,10 +187,19 @@ impl Editor<'_> {
         partition: &Partition,
         members: &ProvisionMembers,
     ) -> Result<EditedText, Refusal> {
+        let mut notes = Vec::new();
         let ports: Vec<NamedMember> = match members {
             ProvisionMembers::Ports(ports) => ports.iter().map(|(guid, _)| self.by_guid(*guid)).collect(),
             ProvisionMembers::Servers { list, .. } => {
-                let resolved = self.resolve(std::slice::from_ref(list), Purpose::Leave)?;
+                // An epilog only logs a refusal, so one stale name must not leave the other servers in the job's partition.
+                let (known, unknown) = self.split_servers(list)?;
+                if known.is_empty() {
+                    return Err(Refusal::usage(no_such_servers(&unknown)));
+                }
+                if !unknown.is_empty() {
+                    notes.push(Diagnostic::warning(format!("{}. The others were removed", no_such_servers(&unknown))));
+                }
+                let resolved = self.resolve(&known, Purpose::Leave)?;
                 resolved.into_iter().flat_map(|(_, ports)| ports).collect()
             }
         };
@@ -187,7 +207,15 @@ impl Editor<'_> {
         if edit::is_due_for_removal(&work.source, work.pkey).map_err(refuse)? {
             work.change(|source, key| edit::remove(source, key, None))?;
         }
-        let notes = Vec::from_iter(self.warn_of_unknown_members(partition, &ports));
+        notes.extend(self.warn_of_unknown_members(partition, &ports));
         Ok(EditedText { ports, notes, is_removal: true, ..EditedText::default() })
+    }
+}
+
+fn no_such_servers(names: &[String]) -> String {
+    let first = printable(names.first().map_or("", String::as_str));
+    match names.len() {
+        0 | 1 => format!("rsm knows no server `{first}`"),
+        count => format!("rsm knows no server `{first}`, nor {} more of the list", count - 1),
     }
 }
