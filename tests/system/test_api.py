@@ -103,7 +103,7 @@ def test_replies_have_what_rsmctl_prints(unchanged):
     ]:
         printed = json.loads(api.run(f"--json {command}").stdout)
         assert printed.keys() - {"simulated"} <= get(api, route, **query).keys(), route
-    assert get(api, "plan", without=["core00-00", "core00-01"])["switches"] == 18
+    assert len(get(api, "plan", without=["core00-00", "core00-01"])["without"]) == 8
     api.rsmctl("dump files")
     assert api.request("GET", "/api/v1/dump/lfts").body == (api.home / "files/opensm-lfts.dump").read_bytes()
     packed = api.request("GET", "/api/v1/nodes", headers={"Accept-Encoding": "gzip"})
