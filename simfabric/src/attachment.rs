@@ -4,71 +4,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mad_io::{HostPort, LocalPort, Received, Sink, Transport};
+use mad_io::{HostPort, LocalPort, Sink, Transport};
 use mad_wire::smp::{Capabilities, SmInfo};
-use mad_wire::{Attribute, Class, Lid, MAD_SIZE, Mad, Method, Packet};
-use rustc_hash::FxHashMap;
-use tokio::time::Instant;
+use mad_wire::{Attribute, Class, Lid, MAD_SIZE, Mad, Method, Packet, PortNum};
 
-use crate::Sim;
+use crate::client::{Client, ClientId, invalid};
 use crate::device::PortId;
-use crate::engine::{Call, Event, World};
-use crate::forward::Arrival;
-
-/// The kernel drops what comes beyond this many unread MADs.
-const MOST_UNREAD: usize = 200_000;
-
-/// Also the top half of the TID of the transport's requests.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct ClientId(pub u32);
-
-/// The simulation's side of a transport.
-pub(crate) struct Client {
-    pub port: PortId,
-    /// Shared with the [`Attachment`], so that its address tells which transport this is.
-    pub local: Arc<LocalPort>,
-    pub is_sm: bool,
-    /// Whether it has asked the SA anything, and so may have subscribed to its reports.
-    pub uses_sa: bool,
-    pub frozen: bool,
-    pub sink: Option<Sink>,
-    unread: Vec<Received>,
-    /// Until when each request's response is wanted, by class and the low half of its TID.
-    outstanding: FxHashMap<(Class, u32), Instant>,
-}
-
-impl Client {
-    pub fn take(&mut self, received: Received) -> Option<Call> {
-        match &self.sink {
-            Some(sink) if !self.frozen => return Some(Call::Sink(sink.clone(), received)),
-            _ if self.unread.len() < MOST_UNREAD => self.unread.push(received),
-            _ => {}
-        }
-        None
-    }
-
-    /// Whether `response` is the first to a request, and in time.
-    pub fn awaits(&mut self, response: &Mad, now: Instant) -> bool {
-        self.outstanding.remove(&(response.class(), response.tid() as u32)).is_some_and(|until| now <= until)
-    }
-
-    fn expect(&mut self, request: &Mad, now: Instant, within: Duration) -> io::Result<()> {
-        if self.outstanding.len() == self.outstanding.capacity() {
-            self.outstanding.retain(|_, until| now <= *until);
-            self.outstanding.reserve(self.outstanding.len());
-        }
-        let key = (request.class(), request.tid() as u32);
-        if self.outstanding.get(&key).is_some_and(|&until| now < until) {
-            return Err(invalid("a request with this class and TID is still outstanding"));
-        }
-        self.outstanding.insert(key, now + within.min(Duration::from_millis(u32::MAX.into())));
-        Ok(())
-    }
-}
-
-fn invalid(what: &str) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidInput, what)
-}
+use crate::packet::Arrival;
+use crate::world::{Event, World};
+use crate::{Error, Sim};
 
 /// The kernel hands these to the driver inside `write`, so one that the agent drops makes that fail.
 fn is_for_own_agent(mad: &Mad) -> bool {
@@ -84,6 +28,21 @@ fn host_and_device(description: &str) -> Option<(&str, &str)> {
 
 fn closed() -> io::Error {
     io::Error::new(io::ErrorKind::NotConnected, "the simulated port is closed")
+}
+
+impl Sim {
+    /// Opens a port, as a program on that node would. Without `node` it is the first cabled host, or else the first
+    /// switch; without `port` it is the one whose GUID `node` is, or else the first cabled one. Packets move on the
+    /// runtime that first calls this.
+    pub fn attach(&self, node: Option<&str>, port: Option<PortNum>) -> Result<Arc<dyn Transport>, Error> {
+        Ok(Arc::new(self.open(node, port)?))
+    }
+
+    pub(crate) fn open(&self, node: Option<&str>, port: Option<PortNum>) -> Result<Attachment, Error> {
+        let port = self.lock().fabric.attachment_point(node, port)?;
+        self.start_event_task()?;
+        Ok(Attachment::new(self, port))
+    }
 }
 
 impl World {
@@ -124,17 +83,7 @@ impl Attachment {
         let number = world.fabric[port].number;
         let guid = world.fabric.port_guid(port);
         let local = Arc::new(LocalPort { device: "sim0".into(), number, guid });
-        let client = Client {
-            port,
-            local: local.clone(),
-            is_sm: false,
-            uses_sa: false,
-            frozen: false,
-            sink: None,
-            unread: Vec::new(),
-            outstanding: FxHashMap::default(),
-        };
-        world.clients.insert(id, client);
+        world.clients.insert(id, Client::new(port, local.clone()));
         Attachment { sim: sim.clone(), id, port, local }
     }
 
@@ -231,7 +180,7 @@ impl Transport for Attachment {
                 }
             }
             if let Some(timeout) = reply_within {
-                world.count_sent(&packet.mad, timeout);
+                world.in_flight.count_sent(&packet.mad, timeout, world.now, &mut world.stats);
             }
             world.send(port, packet);
             Ok(())

@@ -1,142 +1,76 @@
-//! The queue of things that are about to happen, and who gets each packet.
+//! The task that runs the events, and who gets each packet.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
 use mad_io::{Received, Sink};
 use mad_wire::smp::{NodeInfo, SmInfo};
-use mad_wire::{Attribute, Class, Mad, Method, Packet, Status};
-use tokio::time::Instant;
+use mad_wire::{Attribute, Class, Method, Packet, Status};
+use parking_lot::MutexGuard;
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, timeout_at};
 
-use crate::attachment::{Client, ClientId};
-use crate::device::{Fabric, NodeId, PortId};
-use crate::forward::Arrival;
-use crate::in_flight::InFlight;
-use crate::traffic::Traffic;
-use crate::transit::{Journey, Transit};
-use crate::traps::Traps;
+use crate::client::{Client, ClientId};
+use crate::device::PortId;
+use crate::packet::{Arrival, Journey};
+use crate::sim::WeakSim;
 use crate::twin::Replayed;
-use crate::{Blueprint, Counter, Offence, SetEvent, Sim, Stats, Violation};
+use crate::world::{Event, Observer, Slot, World};
+use crate::{Counter, Error, Offence, SetEvent, Sim};
 
 /// The SMPs that a switch's agent can hold.
 const AGENT_QUEUE: usize = 8;
-/// So that a simulation that runs for days does not grow.
-const MOST_VIOLATIONS: usize = 10_000;
-
-pub(crate) type Observer = Arc<dyn Fn(&Sim, &SetEvent) + Send + Sync>;
-
-/// Something that happens in the simulation, now or after a delay.
-pub(crate) enum Event {
-    /// A packet leaves an end port.
-    Depart(PortId, Packet),
-    /// A switch gets round to an SMP that passes through it.
-    PassOn(NodeId, Box<Journey>),
-    /// An agent gets round to a request.
-    Serve(Arrival, Slot),
-    Deliver(ClientId, Received),
-    /// The trap with this TID is sent, unless it has been repressed.
-    Trap(PortId, u64),
-    /// One trap of a storm, and how many follow at what interval.
-    Storm(PortId, u16, u32, Duration),
-    /// The next trap of the series that has this number.
-    RepeatTrap(u64),
-    /// The flows take the routes that the tables give them now.
-    RouteTraffic,
-}
-
-/// Whether a request takes up room in its agent's queue.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Slot {
-    Taken,
-    None,
-}
 
 /// A call to the outside, which is made without the lock.
-pub(crate) enum Call {
+enum Call {
     Sink(Sink, Received),
     Observer(Observer, SetEvent),
 }
 
-/// The faults that belong to no one node.
-#[derive(Default)]
-pub(crate) struct PacketFaults {
-    /// The chance that a packet is lost.
-    pub loss: f64,
-    pub delay: Option<RangeInclusive<Duration>>,
-    /// The chance that a response arrives twice.
-    pub duplicates: f64,
+impl Sim {
+    /// Starts the task on the current runtime, unless it is running.
+    pub(crate) fn start_event_task(&self) -> Result<(), Error> {
+        let mut event_task = self.event_task();
+        if event_task.as_ref().is_none_or(JoinHandle::is_finished) {
+            let runtime = Handle::try_current().map_err(|_| Error::NoRuntime)?;
+            *event_task = Some(runtime.spawn(run(self.downgrade(), self.wake())));
+        }
+        Ok(())
+    }
+
+    /// Runs the events that are due, but not those that they cause, so that packets sent together also arrive
+    /// together. Gives whether there were any, and when the next timed one is due.
+    fn run_round(&self) -> (bool, Option<Instant>) {
+        let mut world = self.lock();
+        let (due, next) = world.due();
+        for _ in 0..due {
+            if let Some(call) = world.step() {
+                MutexGuard::unlocked(&mut world, || match call {
+                    Call::Sink(sink, received) => sink(received),
+                    Call::Observer(observer, event) => observer(&event),
+                });
+            }
+        }
+        (due > 0, next)
+    }
 }
 
-/// All the state of a simulation, which a [`Sim`] keeps behind its lock.
-///
-/// Whatever is to happen is queued with [`World::schedule`]. The task of the `Sim` asks [`World::due`] how many events
-/// are ready, and calls [`World::step`] for each. The agents, traps and traffic add their methods in their own modules.
-pub(crate) struct World {
-    pub now: Instant,
-    pub fabric: Fabric,
-    pub clients: BTreeMap<ClientId, Client>,
-    /// Every port that has had a transport.
-    pub attached: Vec<PortId>,
-    pub traps: Traps,
-    pub packet_faults: PacketFaults,
-    pub transit: Transit,
-    pub traffic: Traffic,
-    pub in_flight: InFlight,
-    pub stats: Stats,
-    pub violations: Vec<Violation>,
-    pub observer: Option<Observer>,
-    random: fastrand::Rng,
-    ready: VecDeque<Event>,
-    /// The number keeps events of one instant in order.
-    later: BTreeMap<(Instant, u64), Event>,
-    scheduled: u64,
+async fn run(sim: WeakSim, wake: Arc<Notify>) {
+    while let Some(round) = sim.upgrade().map(|sim| sim.run_round()) {
+        match round {
+            (true, _) => tokio::task::yield_now().await,
+            (false, Some(next)) => drop(timeout_at(next, wake.notified()).await),
+            (false, None) => wake.notified().await,
+        }
+    }
 }
 
 impl World {
-    pub fn new(blueprint: &Blueprint, seed: u64) -> World {
-        let now = Instant::now();
-        World {
-            now,
-            fabric: Fabric::new(blueprint, now),
-            clients: BTreeMap::new(),
-            attached: Vec::new(),
-            traps: Traps::default(),
-            packet_faults: PacketFaults::default(),
-            transit: Transit::default(),
-            traffic: Traffic::default(),
-            in_flight: InFlight::default(),
-            stats: Stats::default(),
-            violations: Vec::new(),
-            observer: None,
-            random: fastrand::Rng::with_seed(seed),
-            ready: VecDeque::new(),
-            later: BTreeMap::new(),
-            scheduled: 0,
-        }
-    }
-
-    pub fn schedule(&mut self, after: Duration, event: Event) {
-        if after.is_zero() {
-            self.ready.push_back(event);
-        } else if let Some(due) = self.now.checked_add(after) {
-            self.scheduled += 1;
-            self.later.insert((due, self.scheduled), event);
-        }
-    }
-
-    /// How many events are due, and when the next one after them is.
-    pub fn due(&mut self) -> (usize, Option<Instant>) {
-        while let Some(entry) = self.later.first_entry().filter(|entry| entry.key().0 <= self.now) {
-            self.ready.push_back(entry.remove());
-        }
-        (self.ready.len(), self.later.first_key_value().map(|(key, _)| key.0))
-    }
-
     /// Runs the next event that is due. The caller makes the call that it gives, once it has let go of the lock.
-    pub fn step(&mut self) -> Option<Call> {
-        match self.ready.pop_front()? {
+    fn step(&mut self) -> Option<Call> {
+        match self.next_event()? {
             Event::Depart(from, packet) => self.depart(from, packet),
             Event::PassOn(switch, journey) => self.pass_on(switch, *journey),
             Event::Serve(arrival, slot) => return self.serve(arrival, slot),
@@ -153,29 +87,11 @@ impl World {
 
     fn deliver(&mut self, id: ClientId, received: Received) -> Option<Call> {
         let is_last = matches!(received, Received::Closed(_));
-        let call = self.clients.get_mut(&id)?.take(received)?;
+        let (sink, received) = self.clients.get_mut(&id)?.take(received)?;
         if is_last {
             self.clients.remove(&id);
         }
-        Some(call)
-    }
-
-    fn chance(&mut self, probability: f64) -> bool {
-        probability > 0.0 && self.random.f64() < probability
-    }
-
-    fn draw(&mut self, delay: Option<RangeInclusive<Duration>>) -> Duration {
-        let Some((least, most)) = delay.map(RangeInclusive::into_inner) else { return Duration::ZERO };
-        least + most.saturating_sub(least).mul_f64(self.random.f64())
-    }
-
-    pub fn send(&mut self, from: PortId, packet: Packet) {
-        let delay = self.draw(self.packet_faults.delay.clone());
-        self.schedule(delay, Event::Depart(from, packet));
-    }
-
-    pub fn answer(&mut self, request: &Arrival, response: Mad) {
-        self.send(self.fabric.end_port(request.port), Packet { address: request.packet.address, mad: response });
+        Some(Call::Sink(sink, received))
     }
 
     fn depart(&mut self, from: PortId, packet: Packet) {
@@ -190,7 +106,7 @@ impl World {
             }
         };
         let Some(arrival) = self.fabric.carry(from, packet, &mut visit) else { return };
-        self.count_routed(&arrival);
+        self.in_flight.count_routed(&arrival, &self.fabric, self.now, &mut self.stats);
         let [near, far] = [from, arrival.port].map(|port| self.fabric.node_of(port).faults.loss);
         if arrival.port != from && [self.packet_faults.loss, near, far].into_iter().any(|loss| self.chance(loss)) {
             return;
@@ -231,9 +147,9 @@ impl World {
         }
         self.in_flight.note_response(&packet.mad);
         if self.chance(self.packet_faults.duplicates) {
-            self.ready.push_back(Event::Deliver(id, Received::Packet(packet.clone())));
+            self.schedule(Duration::ZERO, Event::Deliver(id, Received::Packet(packet.clone())));
         }
-        self.ready.push_back(Event::Deliver(id, Received::Packet(packet)));
+        self.schedule(Duration::ZERO, Event::Deliver(id, Received::Packet(packet)));
     }
 
     /// Gives a request to the port's manager, and the SA's reports to the transports there that use the SA.
@@ -254,7 +170,9 @@ impl World {
                 Some(Replayed::Silence) | None => {}
             }
         }
-        self.ready.extend(takers.into_iter().map(|id| Event::Deliver(id, Received::Packet(arrival.packet.clone()))));
+        for id in takers {
+            self.schedule(Duration::ZERO, Event::Deliver(id, Received::Packet(arrival.packet.clone())));
+        }
     }
 
     /// Puts a request in the queue of its node's agent, or drops it if that is full.
@@ -317,13 +235,5 @@ impl World {
         let observer = self.observer.clone()?;
         let [from, at] = [arrival.from, arrival.port].map(|port| self.fabric.port_ref(port));
         Some(Call::Observer(observer, SetEvent { number: self.stats.sets, from, at, mad: arrival.packet.mad, status }))
-    }
-
-    /// Records that a manager has misused a device.
-    pub fn violate(&mut self, request: &Arrival, offence: Offence, what: &str) {
-        if self.violations.len() < MOST_VIOLATIONS {
-            let message = format!("{:?} in by {}: {what}", request.packet.mad, self.fabric.name(request.port));
-            self.violations.push(Violation { offence, at: self.fabric.port_ref(request.port), message });
-        }
     }
 }

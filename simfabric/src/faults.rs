@@ -5,38 +5,16 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use mad_io::{Received, Transport};
-use mad_wire::smp::{Capabilities, LftBlock, MftBlock, NodeDescription};
-use mad_wire::{Attribute, Guid, LinkSpeed, LinkWidth};
+use mad_wire::smp::{Capabilities, NodeDescription};
+use mad_wire::{Guid, LinkSpeed, LinkWidth};
 
-use crate::attachment::ClientId;
+use crate::client::ClientId;
 use crate::device::counters::Bank;
-use crate::device::{Fabric, LinkRate, NodeFaults, Plug, Port, PortId};
-use crate::engine::{Event, World};
+use crate::device::faults::NodeFaults;
+use crate::device::{Fabric, LinkRate, Plug, Port, PortId};
 use crate::traps::DESCRIPTION_CHANGED;
-use crate::{Counter, Error, PortRef, Sim};
-
-/// The Sets that an agent answers with an error.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Refusal {
-    #[default]
-    None,
-    /// Those of the unicast and multicast forwarding tables.
-    Tables,
-    /// Those of the attribute with this ID.
-    Attribute(u16),
-    All,
-}
-
-impl Refusal {
-    pub(crate) fn covers(self, attribute: u16) -> bool {
-        match self {
-            Refusal::None => false,
-            Refusal::Tables => matches!(attribute, LftBlock::ID | MftBlock::ID),
-            Refusal::Attribute(id) => id == attribute,
-            Refusal::All => true,
-        }
-    }
-}
+use crate::world::{Event, World};
+use crate::{Counter, Error, PortRef, Refusal, Sim};
 
 /// Cables.
 impl Sim {

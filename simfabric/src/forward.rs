@@ -3,21 +3,10 @@
 use mad_wire::{Address, Class, DirectedPath, Gid, Grh, Lid, Mad, PKey, Packet, PortNum};
 
 use crate::device::{Fabric, PortId};
+use crate::packet::Arrival;
 
 /// Where HopPointer starts in a directed-route SMP, in bits.
 const HOP_POINTER: usize = 48;
-
-/// A packet at the node that it was meant for.
-pub(crate) struct Arrival {
-    /// The sender's port.
-    pub from: PortId,
-    /// The port that it came in by.
-    pub port: PortId,
-    /// The queue pair that it was sent to.
-    pub qpn: u32,
-    /// With its sender's address.
-    pub packet: Packet,
-}
 
 /// Why a LID-routed packet went no further than a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

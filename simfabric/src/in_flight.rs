@@ -8,10 +8,10 @@ use mad_wire::{Attribute, Class, Mad, Method};
 use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
-use crate::attachment::ClientId;
-use crate::device::NodeId;
-use crate::engine::World;
-use crate::forward::Arrival;
+use crate::Stats;
+use crate::client::ClientId;
+use crate::device::{Fabric, NodeId};
+use crate::packet::Arrival;
 
 /// What a request and its response have in common. The top half of the TID names the transport.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -70,45 +70,42 @@ impl InFlight {
             self.remove(id);
         }
     }
-}
 
-fn is_smp_request(mad: &Mad) -> bool {
-    mad.class().is_smp() && matches!(mad.method(), Method::Get | Method::Set)
-}
-
-impl World {
     /// A transport has sent `mad`, and waits `timeout` for the response.
-    pub fn count_sent(&mut self, mad: &Mad, timeout: Duration) {
+    pub fn count_sent(&mut self, mad: &Mad, timeout: Duration, now: Instant, stats: &mut Stats) {
         if !is_smp_request(mad) {
             return;
         }
-        let Some(deadline) = self.now.checked_add(timeout) else { return };
-        let in_flight = &mut self.in_flight;
+        let Some(deadline) = now.checked_add(timeout) else { return };
         let id = RequestId::of(mad);
-        in_flight.expire(self.now);
-        in_flight.remove(id);
-        in_flight.requests.insert(id, Request { deadline, node: None });
-        in_flight.deadlines.insert((deadline, id));
-        self.stats.most_in_flight = self.stats.most_in_flight.max(in_flight.requests.len());
+        self.expire(now);
+        self.remove(id);
+        self.requests.insert(id, Request { deadline, node: None });
+        self.deadlines.insert((deadline, id));
+        stats.most_in_flight = stats.most_in_flight.max(self.requests.len());
     }
 
     /// Counts a request for the node that its route leads to, whether or not it is lost on the way.
-    pub fn count_routed(&mut self, arrival: &Arrival) {
+    pub fn count_routed(&mut self, arrival: &Arrival, fabric: &Fabric, now: Instant, stats: &mut Stats) {
         let mad = &arrival.packet.mad;
         // A manager cannot know whose NodeInfo it asks for.
         if !is_smp_request(mad) || mad.attribute_id() == NodeInfo::ID {
             return;
         }
-        self.in_flight.expire(self.now);
-        let Some(request) = self.in_flight.requests.get_mut(&RequestId::of(mad)) else { return };
+        self.expire(now);
+        let Some(request) = self.requests.get_mut(&RequestId::of(mad)) else { return };
         if request.node.is_some() {
             return;
         }
-        let node = self.fabric[arrival.port].node;
+        let node = fabric[arrival.port].node;
         request.node = Some(node);
-        let count = self.in_flight.by_node.entry(node).or_default();
+        let count = self.by_node.entry(node).or_default();
         *count += 1;
-        let most = self.stats.most_in_flight_by_node.entry(self.fabric[node].spec.guid).or_default();
+        let most = stats.most_in_flight_by_node.entry(fabric[node].spec.guid).or_default();
         *most = (*most).max(*count);
     }
+}
+
+fn is_smp_request(mad: &Mad) -> bool {
+    mad.class().is_smp() && matches!(mad.method(), Method::Get | Method::Set)
 }

@@ -8,7 +8,7 @@ use mad_wire::{Guid, Lid, PKey, PortNum};
 use crate::device::counters::Bank;
 use crate::device::tables::SwitchTables;
 use crate::device::{Fabric, PortId};
-use crate::engine::{Observer, World};
+use crate::world::{Observer, World};
 use crate::{Cable, Counter, PortRef, SetEvent, Sim, Stats, Violation};
 
 impl Sim {
@@ -164,7 +164,12 @@ impl Sim {
     /// observer. It may inspect the subnet, cause faults and close transports. A panic in it stops the simulation
     /// rather than the test, so have it collect what it finds.
     pub fn on_set(&self, observer: impl Fn(&Sim, &SetEvent) + Send + Sync + 'static) {
-        let observer: Observer = Arc::new(observer);
+        let sim = self.downgrade();
+        let observer: Observer = Arc::new(move |event| {
+            if let Some(sim) = sim.upgrade() {
+                observer(&sim, event);
+            }
+        });
         // The earlier one may own transports, so it is dropped after the lock.
         let earlier = self.lock().observer.replace(observer);
         drop(earlier);

@@ -4,8 +4,8 @@ use mad_wire::mellanox::GeneralInfo;
 use mad_wire::pma::ClassPortInfo;
 use mad_wire::{Attribute, Mad, Method, Status};
 
-use crate::engine::World;
-use crate::forward::Arrival;
+use crate::packet::Arrival;
+use crate::world::World;
 
 const ADDRESS_SPACE: u16 = 0x50;
 const ACCESS_REGISTER: u16 = 0x51;

@@ -9,8 +9,8 @@ use mad_wire::{Lid, PortNum};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::device::{Fabric, PortId};
-use crate::engine::World;
 use crate::forward::{PacketKind, Stop};
+use crate::world::World;
 use crate::{PortRef, Sim};
 
 const DATA: PacketKind = PacketKind::Data(None);

@@ -5,8 +5,8 @@ use mad_wire::{Attribute, Mad, Method, PKey, PortNum, Status};
 
 use crate::device::PortId;
 use crate::device::counters::Bank;
-use crate::engine::World;
-use crate::forward::Arrival;
+use crate::packet::Arrival;
+use crate::world::World;
 use crate::{Counter, Offence, Pma};
 
 const ALL_PORTS: PortNum = PortNum(255);

@@ -1,20 +1,17 @@
-//! The handle on a running subnet, and the task that moves its packets.
+//! The handle on a running subnet, and the names by which it finds nodes and ports.
 
 use std::sync::{Arc, Weak};
 
-use mad_io::Transport;
 use mad_wire::smp::NodeType;
 use mad_wire::{Guid, PortNum};
 use parking_lot::{Mutex, MutexGuard};
 use rsm_text::printable;
-use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
-use crate::attachment::Attachment;
 use crate::device::{Fabric, NodeId, PortId};
-use crate::engine::{Call, World};
+use crate::world::World;
 use crate::{Blueprint, PortRef};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -68,23 +65,6 @@ impl Sim {
         Sim(Arc::new(Shared { world, wake: Arc::default(), event_task: Mutex::default() }))
     }
 
-    /// Opens a port, as a program on that node would. Without `node` it is the first cabled host, or else the first
-    /// switch; without `port` it is the one whose GUID `node` is, or else the first cabled one. Packets move on the
-    /// runtime that first calls this.
-    pub fn attach(&self, node: Option<&str>, port: Option<PortNum>) -> Result<Arc<dyn Transport>, Error> {
-        Ok(Arc::new(self.open(node, port)?))
-    }
-
-    pub(crate) fn open(&self, node: Option<&str>, port: Option<PortNum>) -> Result<Attachment, Error> {
-        let port = self.lock().fabric.attachment_point(node, port)?;
-        let mut event_task = self.0.event_task.lock();
-        if event_task.as_ref().is_none_or(JoinHandle::is_finished) {
-            let runtime = Handle::try_current().map_err(|_| Error::NoRuntime)?;
-            *event_task = Some(runtime.spawn(run(Arc::downgrade(&self.0), self.0.wake.clone())));
-        }
-        Ok(Attachment::new(self, port))
-    }
-
     /// A node by its description, the first word of that, or a GUID of the node or one of its ports.
     pub fn node(&self, name: &str) -> Result<Guid, Error> {
         let fabric = &self.lock().fabric;
@@ -113,30 +93,26 @@ impl Sim {
         result
     }
 
-    /// Runs the events that are due, but not those that they cause, so that packets sent together also arrive
-    /// together. Gives whether there were any, and when the next timed one is due.
-    fn run_round(&self) -> (bool, Option<Instant>) {
-        let mut world = self.lock();
-        let (due, next) = world.due();
-        for _ in 0..due {
-            if let Some(call) = world.step() {
-                MutexGuard::unlocked(&mut world, || match call {
-                    Call::Sink(sink, received) => sink(received),
-                    Call::Observer(observer, event) => observer(self, &event),
-                });
-            }
-        }
-        (due > 0, next)
+    /// What [`Sim::change`] notifies, and so does the drop of the last handle.
+    pub(crate) fn wake(&self) -> Arc<Notify> {
+        self.0.wake.clone()
+    }
+
+    pub(crate) fn event_task(&self) -> MutexGuard<'_, Option<JoinHandle<()>>> {
+        self.0.event_task.lock()
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakSim {
+        WeakSim(Arc::downgrade(&self.0))
     }
 }
 
-async fn run(shared: Weak<Shared>, wake: Arc<Notify>) {
-    while let Some(round) = shared.upgrade().map(|shared| Sim(shared).run_round()) {
-        match round {
-            (true, _) => tokio::task::yield_now().await,
-            (false, Some(next)) => drop(timeout_at(next, wake.notified()).await),
-            (false, None) => wake.notified().await,
-        }
+/// A handle that does not keep the simulation alive, for its own task and its observer.
+pub(crate) struct WeakSim(Weak<Shared>);
+
+impl WeakSim {
+    pub fn upgrade(&self) -> Option<Sim> {
+        self.0.upgrade().map(Sim)
     }
 }
 
@@ -198,7 +174,7 @@ impl Fabric {
         }
     }
 
-    fn attachment_point(&self, name: Option<&str>, number: Option<PortNum>) -> Result<PortId, Error> {
+    pub(crate) fn attachment_point(&self, name: Option<&str>, number: Option<PortNum>) -> Result<PortId, Error> {
         if let (None, None, Some(home)) = (name, number, self.home) {
             return Ok(home);
         }

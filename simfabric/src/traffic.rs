@@ -9,8 +9,8 @@ use mad_wire::LinkSpeed;
 use rustc_hash::FxHashMap;
 
 use crate::device::{Fabric, PortId};
-use crate::engine::{Event, World};
 use crate::forward::PacketKind;
+use crate::world::{Event, World};
 use crate::{Counter, PortRef, Sim};
 
 const PACKET_BYTES: f64 = 2048.0;
@@ -26,14 +26,6 @@ pub struct Flow {
     pub to: PortRef,
     /// What it tries to send, as a share of the rate of the sender's link.
     pub share: f64,
-}
-
-#[derive(Default)]
-pub(crate) struct Traffic {
-    flows: Vec<(PortId, PortId, f64)>,
-    /// The ports whose rates the flows have set.
-    loaded: Vec<PortId>,
-    is_due: bool,
 }
 
 /// What a port does in a second.

@@ -1,50 +1,12 @@
 //! SMPs on their way through switches. VL15 has no flow control, so a switch whose buffer is full drops them.
 
-use std::collections::VecDeque;
-use std::time::Duration;
-
 use mad_wire::Guid;
-use rustc_hash::FxHashMap;
-use tokio::time::Instant;
 
-use crate::device::{NodeId, PortId};
-use crate::engine::{Event, World};
-use crate::forward::Arrival;
-use crate::{Counter, Sim};
-
-/// How fast a switch passes SMPs on. Requests, responses and traps share the one buffer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TransitLimit {
-    /// The time that the switch takes over each SMP, one after another.
-    pub each: Duration,
-    /// The SMPs that it holds, with the one that it is passing on.
-    pub room: usize,
-}
-
-#[derive(Default)]
-pub(crate) struct Transit {
-    limits: FxHashMap<NodeId, TransitLimit>,
-    buffers: FxHashMap<NodeId, Buffer>,
-}
-
-/// The SMPs that one switch holds.
-struct Buffer {
-    held: usize,
-    empty_at: Instant,
-}
-
-/// An SMP whose route is decided, and which has yet to arrive.
-pub(crate) struct Journey {
-    pub arrival: Arrival,
-    /// The ports by which it will enter the switches that it only passes through.
-    pub ahead: VecDeque<PortId>,
-}
-
-impl Transit {
-    pub fn is_limited(&self) -> bool {
-        !self.limits.is_empty()
-    }
-}
+use crate::device::NodeId;
+use crate::packet::Journey;
+use crate::world::transit::Buffer;
+use crate::world::{Event, World};
+use crate::{Counter, Sim, TransitLimit};
 
 impl World {
     /// Takes the SMP to the next switch that has a limit, or else to its destination.

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use mad_wire::smp::{KeyViolation, Notice, trap};
 use mad_wire::{Address, Attribute, Class, Field, Gid, Guid, Layout, Mad, Method, PKey, Packet};
-use rustc_hash::FxHashMap;
 
 use crate::device::PortId;
-use crate::engine::{Event, World};
-use crate::forward::Arrival;
+use crate::packet::Arrival;
+use crate::world::traps::Series;
+use crate::world::{Event, World};
 use crate::{Counter, PortRef, Sim};
 
 /// About what the usual SubnetTimeOut allows.
@@ -21,30 +21,6 @@ pub(crate) const DESCRIPTION_CHANGED: u16 = 1;
 pub enum BadKey {
     PKey(PKey),
     QKey(u32),
-}
-
-/// A trap that a port raises again and again.
-#[derive(Clone, Copy)]
-struct Series {
-    port: PortId,
-    number: u16,
-    interval: Duration,
-}
-
-#[derive(Default)]
-pub(crate) struct Traps {
-    pub dropped: bool,
-    /// Each end port's latest trap of each number, with its TID.
-    unanswered: FxHashMap<PortId, Vec<(u64, Notice)>>,
-    last_tid: u64,
-    series: FxHashMap<u64, Series>,
-    last_series: u64,
-}
-
-impl Traps {
-    pub fn forget(&mut self, port: PortId) {
-        self.unanswered.remove(&port);
-    }
 }
 
 impl World {

@@ -1,11 +1,16 @@
 //! The state of every node and port.
 
+pub(crate) mod blocks;
+pub(crate) mod congestion;
 pub(crate) mod counters;
+pub(crate) mod faults;
 mod link;
+pub(crate) mod physical;
+pub(crate) mod quirks;
+pub(crate) mod recording;
 pub(crate) mod tables;
 
-use std::ops::{Index, IndexMut, RangeInclusive};
-use std::time::Duration;
+use std::ops::{Index, IndexMut};
 
 use mad_wire::smp::{Capabilities, Capabilities2, NodeType, PhysState, PortInfo, PortState, SwitchInfo};
 use mad_wire::{Gid, Guid, Lid, LinkSpeed, LinkWidth, Mtu, PortNum};
@@ -14,12 +19,13 @@ use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
 use self::counters::Counters;
+use self::faults::NodeFaults;
 pub(crate) use self::link::LinkRate;
+use self::physical::Physical;
+use self::quirks::Quirk;
+use self::recording::Recording;
 use self::tables::{PortTables, SwitchTables};
-use crate::physical::Physical;
-use crate::quirks::{Pace, PlacedQuirk};
-use crate::twin::Recording;
-use crate::{Blueprint, NodeSpec, PortRef, Quirk, Refusal};
+use crate::{Blueprint, NodeSpec, PortRef};
 
 /// The entries of each VL arbitration table.
 const VL_ARB_CAP: u8 = 8;
@@ -54,24 +60,11 @@ pub(crate) struct Node {
     pub switch: Option<Box<SwitchTables>>,
     /// The SMPs that wait for the agent.
     pub queued: usize,
-    /// When an agent with a [`Pace`] will have served them.
+    /// When an agent with a [`Pace`](faults::Pace) will have served them.
     pub busy_until: Option<Instant>,
     pub faults: NodeFaults,
     /// In a twin, what the real device answered.
     pub recording: Option<Box<Recording>>,
-}
-
-#[derive(Default)]
-pub(crate) struct NodeFaults {
-    /// The chance that a packet to or from the node is lost.
-    pub loss: f64,
-    pub delay: Option<RangeInclusive<Duration>>,
-    pub dead_sma: bool,
-    pub dead_pma: bool,
-    pub busy_pma: bool,
-    pub refusal: Refusal,
-    pub pace: Option<Pace>,
-    pub quirks: Vec<PlacedQuirk>,
 }
 
 /// A cable as one of its ends sees it.

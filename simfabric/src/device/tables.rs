@@ -6,20 +6,8 @@ use mad_wire::smp::{LftBlock, MftBlock, PortInfo, SlToVl, SwitchInfo, VlArbBlock
 use mad_wire::{Guid, Layout, Lid, PKey, PortNum};
 use rustc_hash::FxHashMap;
 
-use crate::CongestionSettings;
-
-/// Reads `N` entries from `start`; those that were never written are `blank`.
-pub(crate) fn read_block<T: Copy, const N: usize>(table: &[T], start: usize, blank: T) -> [T; N] {
-    std::array::from_fn(|i| table.get(start + i).copied().unwrap_or(blank))
-}
-
-pub(crate) fn write_block<T: Copy>(table: &mut Vec<T>, start: usize, block: &[T], blank: T) {
-    let end = start + block.len();
-    if table.len() < end {
-        table.resize(end, blank);
-    }
-    table[start..end].copy_from_slice(block);
-}
+use super::blocks::{read_block, write_block};
+use super::congestion::CongestionSettings;
 
 pub(crate) struct SwitchTables {
     pub info: SwitchInfo,

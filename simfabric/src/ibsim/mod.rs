@@ -18,7 +18,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use self::session::Session;
 use crate::Sim;
 use crate::attachment::Attachment;
-use crate::device::tables::read_block;
+use crate::device::blocks::read_block;
 
 const MAGIC: u32 = 0xdead_beef;
 const MOST_CLIENTS: usize = 64;

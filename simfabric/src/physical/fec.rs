@@ -3,8 +3,8 @@
 use mad_wire::{LinkSpeed, Mad, PortNum, Status};
 
 use crate::device::{Fabric, PortId};
-use crate::engine::World;
-use crate::forward::Arrival;
+use crate::packet::Arrival;
+use crate::world::World;
 
 const NO_FEC: u16 = 0;
 const FIRE_CODE: u16 = 1;

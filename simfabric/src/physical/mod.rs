@@ -1,104 +1,20 @@
 //! The physical side of the subnet: what is plugged in, how cleanly it carries bits, and the switches' sensors.
-//!
-//! A sound device costs no memory here. What it reports follows from where it is.
 
 mod fec;
 mod registers;
 
-use mad_wire::smp::{NodeType, PhysState};
+use mad_wire::smp::NodeType;
 use mad_wire::{Guid, LinkSpeed, Mad};
-use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
 use crate::device::counters::Bank;
-use crate::device::{Fabric, NodeId, PortId};
-use crate::engine::World;
-use crate::{Counter, PortRef, Sim};
+use crate::device::physical::{BitErrors, PhysicalNode, PhysicalPort};
+use crate::device::{Fabric, PortId};
+use crate::world::World;
+use crate::{Ber, Counter, PortRef, Registers, Sim};
 
 /// The tachometers of a switch. They are numbered from 1.
 pub const FANS: u8 = 6;
-
-/// Reasons for a loss of link, as PDDR codes them.
-mod reason {
-    pub const UNKNOWN: u8 = 1;
-    pub const HIGH_BER: u8 = 2;
-    pub const COMMAND: u8 = 22;
-    pub const UNPLUGGED: u8 = 23;
-}
-
-/// The share of the bits that a port receives wrongly: before FEC, after it, and after retransmission too.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Ber {
-    pub raw: f64,
-    pub effective: f64,
-    pub symbol: f64,
-}
-
-impl Ber {
-    /// Even a sound link has errors before FEC.
-    pub const SOUND: Ber = Ber { raw: 2e-10, effective: 0.0, symbol: 0.0 };
-}
-
-/// What a device does when it is asked for a register.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Registers {
-    /// It answers, if its model has registers.
-    #[default]
-    Offered,
-    Refused,
-    /// It answers nothing in Mellanox's class, as with a VS_Key that the sender lacks.
-    Silent,
-}
-
-/// Errors before FEC and after it. Symbol errors are among the port's counters.
-#[derive(Clone, Copy)]
-struct BitErrors {
-    ber: Ber,
-    since: Instant,
-    /// What had been counted by then.
-    raw: f64,
-    effective: f64,
-}
-
-#[derive(Default)]
-struct PhysicalPort {
-    errors: Option<BitErrors>,
-    /// How often its cable has been replaced.
-    replacements: u32,
-    celsius: Option<f64>,
-    received_dbm: Option<f64>,
-    down_reason: u8,
-}
-
-#[derive(Default)]
-struct PhysicalNode {
-    registers: Registers,
-    booted: Option<Instant>,
-    celsius: Option<f64>,
-    fans: FxHashMap<u8, u16>,
-    /// Replies that are given as they are, by [`registers::key`].
-    fixed: FxHashMap<(u32, u64), Mad>,
-}
-
-pub(crate) struct Physical {
-    started: Instant,
-    ports: FxHashMap<PortId, PhysicalPort>,
-    nodes: FxHashMap<NodeId, PhysicalNode>,
-}
-
-impl Physical {
-    pub fn new(started: Instant) -> Physical {
-        Physical { started, ports: FxHashMap::default(), nodes: FxHashMap::default() }
-    }
-
-    fn port(&mut self, id: PortId) -> &mut PhysicalPort {
-        self.ports.entry(id).or_default()
-    }
-
-    fn node(&mut self, id: NodeId) -> &mut PhysicalNode {
-        self.nodes.entry(id).or_default()
-    }
-}
 
 /// What a port's physical layer has counted since its node was switched on.
 struct Counted {
@@ -141,39 +57,6 @@ impl Fabric {
         let per_second = ber.symbol * self.bits_a_second(id);
         let is_up = self[id].info.state.is_up();
         self[id].counters.set_rate(Counter::SymbolErrors, per_second, now, is_up);
-    }
-
-    /// A node that is switched on counts from zero. The rates stay, since they belong to its cables.
-    pub(crate) fn start_counting_bits(&mut self, node: NodeId, now: Instant) {
-        self.physical.node(node).booted = Some(now);
-        for id in self[node].ports() {
-            if let Some(port) = self.physical.ports.get_mut(&id) {
-                port.errors = port.errors.map(|old| BitErrors { since: now, raw: 0.0, effective: 0.0, ..old });
-                port.down_reason = 0;
-            }
-        }
-    }
-
-    /// Notes why the link of these two ports is about to go down.
-    pub(crate) fn note_down_reason(&mut self, ends: [PortId; 2]) {
-        for end in ends {
-            let errors = self.physical.ports.get(&end).and_then(|port| port.errors);
-            let reason = if self[end].plug.is_none_or(|plug| plug.cut) {
-                reason::UNPLUGGED
-            } else if errors.is_some_and(|errors| errors.ber.symbol > 0.0) {
-                reason::HIGH_BER
-            } else {
-                reason::UNKNOWN
-            };
-            self.physical.port(end).down_reason = reason;
-        }
-    }
-
-    fn down_reason(&self, id: PortId) -> u8 {
-        if self[id].info.phys_state == PhysState::Disabled {
-            return reason::COMMAND;
-        }
-        self.physical.ports.get(&id).map_or(0, |port| port.down_reason)
     }
 
     /// Both ends of a cable have the same. `None` if nothing is plugged in.

@@ -5,11 +5,12 @@
 
 use mad_wire::{LinkSpeed, Mad, PortNum, Status};
 
-use super::{FANS, Registers, reason};
+use super::FANS;
+use crate::device::physical::reason;
 use crate::device::{Fabric, NodeId, PortId};
-use crate::engine::World;
-use crate::forward::Arrival;
-use crate::{Device, Offence};
+use crate::packet::Arrival;
+use crate::world::World;
+use crate::{Device, Offence, Registers};
 
 /// A port's counters, of which group 0x16 has the bit errors.
 const PPCNT: u32 = 0x5008;

@@ -13,8 +13,8 @@ use mad_wire::smp::{
 use mad_wire::{Attribute, Field, Key, Layout, Lid, Mad, Method, PortNum, Status};
 
 use crate::device::{Fabric, Node, PortId};
-use crate::engine::World;
-use crate::forward::Arrival;
+use crate::packet::Arrival;
+use crate::world::World;
 use crate::{Offence, Quirk};
 
 const PORT_INFO_EXTENDED: u16 = 0x0033;

@@ -6,7 +6,8 @@ use mad_wire::{Guid, PKey, PortNum, Status};
 use super::{Exchange, Outcome, Refused, require};
 use crate::Quirk;
 use crate::device::PortId;
-use crate::device::tables::{SwitchTables, read_block, write_block};
+use crate::device::blocks::{read_block, write_block};
+use crate::device::tables::SwitchTables;
 
 /// The first entry of `block`, if that lies within a table of `cap` entries.
 fn block_start(block: u32, per_block: usize, cap: u16) -> Result<usize, Refused> {

@@ -20,8 +20,9 @@ use rsm_text::Diagnostic;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::gaps::Gaps;
-pub(crate) use self::replay::{Recording, Replayed};
+pub(crate) use self::replay::Replayed;
 use crate::blueprint::{MOST_NODES, MOST_PORTS};
+use crate::device::recording::Recording;
 use crate::{Blueprint, Cable, Device, EndPort, NodeSpec, Pma, PortRef, Sim};
 
 /// What becomes of the subnet managers that the capture found.

@@ -1,87 +1,16 @@
 //! Answering a Get as the captured device did.
 
-use mad_capture::{Answer, Question, Reading, Subject};
-use mad_wire::smp::{PortInfo, SmInfo};
-use mad_wire::{Class, Layout, Mad, Method, PortNum, Status};
-use rustc_hash::FxHashMap;
+use mad_capture::{Answer, Question, Subject};
+use mad_wire::smp::SmInfo;
+use mad_wire::{Class, Mad, Method, Status};
 
-use crate::engine::World;
-use crate::forward::Arrival;
-
-/// A device's answers, by the end port that was asked. Those that the simulator has taken over are removed.
-pub(crate) struct Recording(FxHashMap<(PortNum, Question), Answer>);
+use crate::device::recording::is_modelled;
+use crate::packet::Arrival;
+use crate::world::World;
 
 pub(crate) enum Replayed {
     Response(Mad),
     Silence,
-}
-
-impl Recording {
-    pub(super) fn new(readings: Vec<Reading>) -> Recording {
-        Recording(readings.into_iter().map(|reading| ((reading.port, reading.question), reading.answer)).collect())
-    }
-
-    /// In rising order.
-    pub(super) fn end_ports(&self) -> Vec<PortNum> {
-        let asked = self.0.keys().filter(|(_, question)| question.subject() == Subject::NodeInfo);
-        let mut ports: Vec<PortNum> = asked.map(|&(port, _)| port).collect();
-        ports.sort_unstable();
-        ports.dedup();
-        ports
-    }
-
-    pub(super) fn was_asked(&self, port: PortNum, question: Question) -> bool {
-        self.0.contains_key(&(port, question))
-    }
-
-    pub(super) fn get<A: Layout>(&self, port: PortNum, question: Question) -> Option<A> {
-        match self.0.get(&(port, question))? {
-            Answer::Data(data) => Some(data.decode()),
-            _ => None,
-        }
-    }
-
-    pub(super) fn port_info(&self, agent: PortNum, port: PortNum) -> Option<PortInfo> {
-        let ask = |bits: u32| self.get(agent, Question::smp::<PortInfo>(u32::from(port.0) | bits));
-        ask(PortInfo::EXTENDED_SPEEDS).or_else(|| ask(0))
-    }
-
-    /// Keeps only what is to be replayed.
-    pub(super) fn into_replay(mut self, keeps: impl Fn(Subject) -> bool) -> Recording {
-        self.0.retain(|(_, question), answer| {
-            let subject = question.subject();
-            match answer {
-                // The simulator does not model all of the vendor's PortInfo, so that is replayed until it is set.
-                Answer::Data(_) => keeps(subject) && (!is_modelled(subject) || subject == Subject::MlnxExtPortInfo),
-                Answer::Refused(_) | Answer::Silent | Answer::Skipped => keeps(subject),
-                Answer::Unsent | Answer::Withheld => false,
-            }
-        });
-        self.0.shrink_to_fit();
-        self
-    }
-}
-
-/// Whether the simulator holds it as a device's state, which Sets and faults can change.
-fn is_modelled(subject: Subject) -> bool {
-    matches!(
-        subject,
-        Subject::NodeInfo
-            | Subject::NodeDescription
-            | Subject::SwitchInfo
-            | Subject::PortInfo
-            | Subject::MlnxExtPortInfo
-            | Subject::AdaptiveRoutingInfo
-            | Subject::GuidInfo
-            | Subject::PKeyTable
-            | Subject::SlToVlTable
-            | Subject::VlArbitrationTable
-            | Subject::LinearForwardingTable
-            | Subject::MulticastForwardingTable
-            | Subject::PortCounters
-            | Subject::PortCountersExtended
-            | Subject::CongestionSettings
-    )
 }
 
 impl World {
@@ -98,11 +27,11 @@ impl World {
         let key = (port, Question::of(mad));
         let subject = key.1.subject();
         if mad.method() == Method::Set && subject == Subject::MlnxExtPortInfo {
-            recording.0.remove(&key);
+            recording.forget(&key);
         }
         let is_for_manager = subject == Subject::SmInfo || mad.class() == Class::SubnAdm;
         let has_manager = recording.was_asked(port, Question::smp::<SmInfo>(0));
-        let response = match recording.0.get(&key) {
+        let response = match recording.answer(&key) {
             Some(Answer::Data(data)) if mad.method() == Method::Get => data.put_in(mad.response(Status::OK)),
             Some(Answer::Refused(status)) if mad.method() == Method::Get => mad.response(*status),
             Some(_) if mad.method() == Method::Get => return Some(Replayed::Silence),

@@ -10,9 +10,10 @@ use mad_wire::smp::{
 use mad_wire::{Attribute, Class, Key, Lid, PortNum};
 use tokio::time::Instant;
 
-use super::{Managers, Recording};
+use super::Managers;
 use crate::Counter;
 use crate::device::counters::Bank;
+use crate::device::recording::Recording;
 use crate::device::tables::SwitchTables;
 use crate::device::{Fabric, NodeId, Port};
 

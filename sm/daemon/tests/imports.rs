@@ -23,11 +23,6 @@ const CRATES: [&str; 15] = [
     "text/src",
 ];
 
-/// The crates that still have cycles. The test fails for one that has none left, so this list can only shrink.
-///
-/// In simfabric, each part of the simulation adds its state to `World` and its methods to `World` and `Sim`.
-const WITH_CYCLES: &[&str] = &["simfabric/src"];
-
 /// Each top-level module, with the others that it names.
 type Imports = BTreeMap<String, BTreeSet<String>>;
 
@@ -144,9 +139,7 @@ fn no_crate_has_an_import_cycle() {
     let mut cycles = BTreeMap::new();
     for folder in CRATES {
         let modules = in_cycles(imports_of(folder));
-        if WITH_CYCLES.contains(&folder) {
-            assert!(!modules.is_empty(), "{folder} has no cycle any more: take it out of WITH_CYCLES");
-        } else if !modules.is_empty() {
+        if !modules.is_empty() {
             cycles.insert(folder, modules);
         }
     }
