@@ -35,7 +35,7 @@ pub fn create(args: &Args, path: &Path) -> Result<(), Failure> {
         Format::Toml => (sm_config::sample().to_owned(), Access::Umask),
         Format::Opensm => {
             let conf = opensm_conf(args, path)?;
-            conf.warnings.iter().for_each(log::tell);
+            log::tell_all(&conf.warnings);
             (conf.text, if conf.has_secret { Access::Private } else { Access::Umask })
         }
     };

@@ -13,7 +13,9 @@ use rsm_fuzz::{FuzzTarget, TARGETS, mutate_json};
 static TARGET: LazyLock<&FuzzTarget> = LazyLock::new(|| {
     let name = env::var("RSM_FUZZ_TARGET").unwrap_or_default();
     rsm_fuzz::target(&name).unwrap_or_else(|| {
-        TARGETS.iter().for_each(|target| println!("{}", target.name));
+        for target in TARGETS {
+            println!("{}", target.name);
+        }
         process::exit(if name.is_empty() { 0 } else { 2 })
     })
 });

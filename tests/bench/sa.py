@@ -1,5 +1,6 @@
 """The SA's rate of PathRecords beside OpenSM's, on a quiet fabric and while cables are pulled."""
 import re
+import statistics
 import subprocess
 import tempfile
 import threading
@@ -12,6 +13,7 @@ from tables import duration, is_quick, ratio, row, table
 WINDOW = 64
 # Seconds between cuts.
 PAUSE = 1.0
+MANAGERS = {"OpenSM with `-A`": "opensm -d 2 -A", "rsm": f"{RSM} --no-perfmgr"}
 
 
 def pull_cables(lab: Lab, leaves: list[str], uplink: int, stop: threading.Event) -> None:
@@ -26,8 +28,8 @@ def load(lab: Lab, host: str, count: int, last_lid: int) -> dict[str, int]:
     return {name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", output)}
 
 
-def measure(topology: Path, radix: int, count: int, name: str, command: str) -> tuple[int, int]:
-    """Gives the quiet rate, and the longest wait during the cuts."""
+def measure(topology: Path, radix: int, count: int, command: str) -> dict[str, dict[str, int]]:
+    """Gives saload's figures for each state of the fabric."""
     nodes = node_ids(topology)
     with Lab(topology) as lab:
         subprocess.run(["cc", "-O2", "-o", lab.dir / "saload", ROOT / "tests/tools/saload.c", "-libumad"], check=True)
@@ -42,24 +44,33 @@ def measure(topology: Path, radix: int, count: int, name: str, command: str) -> 
         busy = load(lab, nodes["node00001"], count, len(nodes))
         stop.set()
         puller.join()
-        for state, run in (("quiet", quiet), ("cables pulled", busy)):
-            waits = (duration(run[key] / 1e6) for key in ("p50_us", "p99_us", "max_us"))
-            row(name, state, run["qps"], *waits, run["failures"])
-        return quiet["qps"], busy["max_us"]
+        return {"quiet": quiet, "cables pulled": busy}
 
 
 def main() -> None:
-    radix, count = (6, 20_000) if is_quick(__doc__) else (24, 150_000)
+    radix, count, rounds = (6, 20_000, 1) if is_quick(__doc__) else (24, 150_000, 3)
     table("PathRecord queries", f"`saload` on `fat3 {radix}` on ibsim: {count:,} queries between all kinds of port, "
           f"{WINDOW} at a time. In the second run a leaf loses an uplink every {PAUSE:g} s. "
-          "`saload` gives up after 2 s without a reply, and counts what is left as failed.",
+          "`saload` gives up after 2 s without a reply, and counts what is left as failed. "
+          f"The managers take turns, and each figure is the median of {rounds}.",
           "Manager", "Fabric", "Queries a second", "Median wait", "99th percentile", "Longest", "Failed")
     with tempfile.TemporaryDirectory() as folder:
         topology = topogen(f"fat3 {radix}", Path(folder))
-        theirs = measure(topology, radix, count, "OpenSM with `-A`", "opensm -d 2 -A")
-        ours = measure(topology, radix, count, "rsm", f"{RSM} --no-perfmgr")
-    print(f"\nrsm's quiet rate is {ratio(ours[0], theirs[0])} times OpenSM's. "
-          f"While cables are pulled, OpenSM's longest wait is {ratio(theirs[1], ours[1])} times rsm's.")
+        runs = [{name: measure(topology, radix, count, command) for name, command in MANAGERS.items()}
+                for _ in range(rounds)]
+
+    def median(name: str, state: str, figure: str) -> int:
+        return statistics.median_low(run[name][state][figure] for run in runs)
+
+    for name in MANAGERS:
+        for state in "quiet", "cables pulled":
+            waits = [duration(median(name, state, wait) / 1e6) for wait in ("p50_us", "p99_us", "max_us")]
+            row(name, state, median(name, state, "qps"), *waits, median(name, state, "failures"))
+    theirs, ours = MANAGERS
+    rates = ratio(median(ours, "quiet", "qps"), median(theirs, "quiet", "qps"))
+    longest = ratio(median(theirs, "cables pulled", "max_us"), median(ours, "cables pulled", "max_us"))
+    print(f"\nrsm's quiet rate is {rates} times OpenSM's. "
+          f"While cables are pulled, OpenSM's longest wait is {longest} times rsm's.")
 
 
 if __name__ == "__main__":

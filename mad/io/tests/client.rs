@@ -126,7 +126,9 @@ async fn a_slow_reply_counts_once_and_strays_are_dropped() {
 /// Starts `count` requests to one agent.
 fn ask_one_agent(client: &Client, count: u32) {
     let mut batch = client.batch(10);
-    (0..count).for_each(|n| batch.push((), 0, get(n)));
+    for n in 0..count {
+        batch.push((), 0, get(n));
+    }
     tokio::spawn(async move { while batch.next().await.is_some() {} });
 }
 
@@ -192,7 +194,9 @@ async fn a_repair_leaves_at_once_although_silent_nodes_fill_the_window_and_its_a
     client.set_smp_window(16);
     ask_one_agent(&client, 8);
     let mut probes = client.batch(128);
-    (1..500).for_each(|node| probes.push((), node, get(0)));
+    for node in 1..500 {
+        probes.push((), node, get(0));
+    }
     tokio::spawn(async move { while probes.next().await.is_some() {} });
     wire.take_after(500).await;
 
@@ -206,7 +210,9 @@ async fn a_repair_leaves_at_once_although_silent_nodes_fill_the_window_and_its_a
 async fn silent_neighbours_of_a_switch_soon_let_the_next_be_asked() {
     let (wire, client) = Wire::with_client();
     let mut probes = client.batch(64);
-    (0..12).for_each(|port| probes.push_at(Priority::Normal, (), Recipient::NeighbourOf(1), get(port)));
+    for port in 0..12 {
+        probes.push_at(Priority::Normal, (), Recipient::NeighbourOf(1), get(port));
+    }
     tokio::spawn(async move { while probes.next().await.is_some() {} });
     assert_eq!([wire.take_after(1).await.len(), wire.take_after(60).await.len()], [4, 8]);
 }
@@ -215,7 +221,9 @@ async fn silent_neighbours_of_a_switch_soon_let_the_next_be_asked() {
 async fn a_request_can_be_sent_another_way_or_given_up() {
     let (wire, client) = Wire::with_client();
     let mut batch = client.batch(10);
-    (0..6).for_each(|number| batch.push(number, 0, get(number)));
+    for number in 0..6 {
+        batch.push(number, 0, get(number));
+    }
     batch.revise(|&mut number, packet, _| match number {
         0 => {
             *packet = get(100);

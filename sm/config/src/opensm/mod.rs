@@ -324,6 +324,12 @@ fn report_unknown_key(source: &Source, written: &str, report: &mut Report) {
         let error = Diagnostic::error("the last line cannot be read").help(help);
         return report.at_unquoted(source, source.span_of(written), error);
     }
+    // A no-break space in Latin-1 joins a key to its value, and the setting would be lost.
+    if written.split(char::REPLACEMENT_CHARACTER).any(|part| part != written && HANDLING.contains_key(part)) {
+        let help = "write a plain space there, or save the file as UTF-8";
+        let error = Diagnostic::error("there is a byte beside this key that is not UTF-8").help(help);
+        return report.at_unquoted(source, source.span_of(written), error);
+    }
     let lower = written.to_ascii_lowercase();
     let may_end_in_key = lower.split_once("key").is_some_and(|(_, rest)| rest.contains(|c: char| c.is_ascii_digit()));
     let may_be_key = may_end_in_key || lower.contains("0x") || value::guid(written).is_some();

@@ -76,6 +76,14 @@ fn names_that_differ_only_in_undecoded_bytes_do_not_become_one_partition() {
 }
 
 #[test]
+fn a_setting_is_not_lost_to_a_no_break_space_in_latin1() {
+    for line in [&b"partition_config_file\xa0/etc/p\n"[..], b"\xa0sm_priority 3\n"] {
+        let (site, _) = site_with(&[b"lmc 1\n", line].concat());
+        assert_says(&site.load("-F @/file").unwrap_err(), "beside this key that is not UTF-8");
+    }
+}
+
+#[test]
 fn a_line_that_a_shell_added_to_utf16_is_an_error_in_every_format() {
     for (flag, text, line) in [
         ("-P", "a=1 : ALL ;\r\n", "b=2 : ALL ;"),

@@ -97,7 +97,7 @@ fn the_digest_sees_every_change_and_is_the_same_in_every_release() {
 
 #[test]
 fn an_error_has_its_line_and_its_cure() {
-    for (text, line, cure) in [
+    for (text, line, fix) in [
         (ulps("ipoib : 16"), 3, "from 0 to 15"),
         (ulps("ipoib\nsdp : 1"), 3, "end it with a colon and the SL"),
         (ulps("ipoib :\nsdp : 1"), 3, "end it with a colon and the SL"),
@@ -131,7 +131,7 @@ fn an_error_has_its_line_and_its_cure() {
     ] {
         let errors = parse(&text).expect_err(&text);
         assert_eq!(errors[0].line(), Some(line), "{}", shown(&errors));
-        assert_says(&errors, cure);
+        assert_says(&errors, fix);
     }
 }
 
