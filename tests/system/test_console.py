@@ -137,6 +137,7 @@ def test_a_plot_draws_no_line_across_a_gap(simulated, console):
 def test_errors_are_plotted_as_none_only_where_none_were_counted(simulated, console):
     """The errors' steps lie a second off the traffic's, and are not all of one length."""
     page = console(simulated(FABRIC), "#/managers")
+    expect(page.get_by_role("heading", name="Managers", exact=True).first).to_be_visible()
     page.evaluate("""async () => {
         const { HistoryPlots } = await import("./console/views/link/history.js");
         const plots = new HistoryPlots();
