@@ -133,7 +133,10 @@ def main() -> None:
         if not topology.exists():
             return
         with Lab(topology) as lab:
-            manager = bring_up(lab, f"{RSM} -F /dev/null -s 0 --http 127.0.0.1:0", limit=600)
+            # Without a file of its own, the manager would write the edits to this machine's /etc.
+            policy = Path(folder) / "partitions.conf"
+            policy.write_text("Default=0x7fff, ipoib : ALL=full ;\n")
+            manager = bring_up(lab, f"{RSM} -F /dev/null -P {policy} -s 0 --http 127.0.0.1:0", limit=600)
             api = serve(lab)
             # A daemon that has run for a while has counters to show.
             api.run("doctor")
