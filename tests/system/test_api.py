@@ -158,7 +158,7 @@ def test_a_handover_with_no_standby_is_not_previewed_as_safe(unchanged):
 
 
 def test_the_manual_lists_every_route(unchanged):
-    listed = set(re.findall(r"`(/[\w/{}.-]+)`", (ROOT / "docs/api.md").read_text()))
+    listed = set(re.findall(r"`(?:/api/v1)?(/[\w/{}.-]+)`", (ROOT / "docs/api.md").read_text()))
     routes = {path.removeprefix("/api/v1") for path in get(unchanged, "openapi.json")["paths"]}
     assert routes - listed == set()
 
