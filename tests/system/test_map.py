@@ -296,6 +296,14 @@ def test_a_jobs_routes_are_the_cables_of_its_paths(simulated, show):
 def test_load_is_shown_where_it_is_and_what_a_jobs_report_left_out_is_not_healthy(simulated, saved):
     api = simulated("leaf-spine:8")
     api.rsmctl("sim traffic node00001 --to node00005 --load 90")
+
+    # A rate takes two readings in a row that are 250 ms or more apart, which the short interval may not give.
+    def has_rates():
+        api.get("/api/v1/counters?fresh=true")
+        loads = [end["load"] for row in api.get("/api/v1/ports")["ports"] for end in row["ends"]]
+        return None not in loads and max(loads) > 0.8
+
+    wait_for("the rates", has_rates, pause=0.5)
     page = saved(api, "--hosts node0000[1,5]")
     expect(device(page, "leaf003")).to_have_class(has_class("is-unread"))
     page.get_by_role("button", name="Load", exact=True).click()
