@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import select
 import shutil
 import signal
 import socket
@@ -187,9 +188,14 @@ def test_stalled_clients_harm_only_themselves(simulated):
         strangers = [stack.enter_context(connect(api)) for _ in range(450)]
         assert strangers[0].recv(1) == b""
         head = f"POST {REQUESTS} HTTP/1.1\r\nAuthorization: Bearer {api.tokens['viewer']}\r\nContent-Length: 9\r\n\r\n"
+        stalled = select.poll()
         for _ in range(260):
-            stack.enter_context(connect(api)).sendall(head.encode())
-        wait_for("the token's limit", lambda: api.request("GET", "/metrics", "viewer").status == 429)
+            connection = stack.enter_context(connect(api))
+            connection.sendall(head.encode())
+            stalled.register(connection, select.POLLIN)
+        # A request that asked for the limit meanwhile could take the place of one of these, and then give it back.
+        wait_for("the refusal of the four past the token's limit", lambda: len(stalled.poll(0)) >= 4)
+        assert api.request("GET", "/metrics", "viewer").status == 429
         assert len(os.listdir(f"/proc/{api.process.pid}/fd")) < 450
         assert remotely(api, "sim cut leaf01-00/3").returncode == 0
         wait_for("the repair", lambda: api.get("/api/v1/status", "tenants")["links"] == 47)
@@ -202,7 +208,7 @@ def test_a_change_goes_on_when_its_client_hangs_up(simulated):
     # A hung node makes the sweep outlast the client.
     api.rsmctl("sim hang node00003")
     connection.request("POST", REQUESTS, b'{"sweep":{"reroute":true}}', bearer(api.tokens["operator"]))
-    wait_for("the sweep", lambda: api.rsmctl("status")["mads"]["retries"])
+    wait_for("the new routes", lambda: api.log().count("routed with") > 1)
     connection.close()
     wait_for("its record", lambda: any("sweep --reroute" in it for it in messages(api, "request")))
 

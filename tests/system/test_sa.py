@@ -20,6 +20,8 @@ SIZES = {INFORM: 36, NODE: 108, PORT: 68, SWITCH: 24, LFT: 72, SM_INFO: 25, LINK
          SERVICE: 168, PKEYS: 72, PATH: 58, MEMBER: 50}
 # The bytes of a record that may differ: ActCount, LinearFDBTop, and the MLID in the reply to a leave.
 EXCUSED = {(GET, SM_INFO): range(20, 24), (GET, SWITCH): range(10, 12), (DELETE, MEMBER): range(36, 38)}
+# In a switch's PortInfo, LocalPortNum is the port by which the manager's SMP came in, so it follows the directed route.
+LOCAL_PORT_NUM = 32
 LINK_LOCAL = 0xFE80 << 112
 
 
@@ -40,7 +42,7 @@ class Request(NamedTuple):
             mad[56 + offset:56 + offset + width] = value.to_bytes(width)
         return mad.hex()
 
-    def outcome(self, reply):
+    def outcome(self, reply, switches):
         """The reply's method and status, and the record that came with a success."""
         if reply == "silent":
             return reply
@@ -48,6 +50,8 @@ class Request(NamedTuple):
         record = bytearray(mad[56:56 + SIZES[self.attribute]] if mad[4:6] == bytes(2) else b"")
         for offset in EXCUSED.get((self.method, self.attribute), []) if record else []:
             record[offset] = 0
+        if self.attribute == PORT and int.from_bytes(record[:2]) in switches:
+            record[LOCAL_PORT_NUM] = 0
         return f"{mad[3]:#x} {mad[4:6].hex()} {record.hex(' ', -4)}"
 
 
@@ -129,13 +133,16 @@ def test_the_replies_are_those_of_opensm(open_lab, default, lmc):
         manager = bring_up(lab, f"{command} -F /dev/null -s 0 -l {lmc} -P {policy}")
         lab.settle(manager, quiet=0.5)
         if not requests:
-            lids = sorted({int(lid) for lid in re.findall(r"lid (\d+)", lab.run("ibnetdiscover").stdout)})
+            fabric = lab.run("ibnetdiscover").stdout
+            lids = sorted({int(lid) for lid in re.findall(r"lid (\d+)", fabric)})
+            switches = {int(lid) for lid in re.findall(r"^Switch.* lid (\d+)", fabric, re.MULTILINE)}
             requests = [*fabric_requests(lids, default == "ALL=full"), *path_requests(lids, me, peer),
                         *multicast_requests(me), *registration_requests(me)]
             (lab.dir / "requests").write_text("\n".join(request.encode() for request in requests))
         sm_lid = re.findall(r"sm lid (\d+)", lab.run("sminfo", hosts[2]).stdout)[0]
         replies = lab.run(f"{sys.executable} {ROOT}/tests/tools/saprobe.py requests {sm_lid}", hosts[2]).stdout.split()
-        outcomes.append([request.outcome(reply) for request, reply in zip(requests, replies, strict=True)])
+        outcomes.append([request.outcome(reply, switches)
+                         for request, reply in zip(requests, replies, strict=True)])
         manager.terminate()
         manager.wait()
 
