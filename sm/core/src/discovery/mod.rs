@@ -30,6 +30,7 @@ use self::cables::Sighting;
 use self::looks::{LookLimit, NodeWork};
 use self::probes::Probe;
 use self::tables::TableRead;
+pub use self::tables::forget_lfts_that_a_master_skips;
 use crate::fabric::{Fabric, FabricView, Node, PortId};
 use crate::smp::{DIRECTED, Effort, NodeFault, Outcome, Priority, Request, Target};
 
@@ -215,12 +216,9 @@ impl Discovery {
         self.may_set = true;
     }
 
-    /// Takes up a configuration, and gives the nodes the names that it has for them.
-    pub fn reconfigure(&mut self, view: &mut FabricView, config: Arc<Config>) {
-        let old = std::mem::replace(&mut self.config, config.clone());
-        if old.node_names != config.node_names {
-            view.fabric.follow_name_map(&old.node_names, &config.node_names);
-        }
+    /// Takes up a configuration. The nodes that are known already keep their names.
+    pub(crate) fn reconfigure(&mut self, config: Arc<Config>) {
+        self.config = config;
     }
 
     pub fn set_time(&mut self, now: Instant) {

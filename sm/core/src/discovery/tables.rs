@@ -7,7 +7,7 @@ use mad_wire::{Guid, Mad, PortNum};
 use rustc_hash::FxBuildHasher;
 
 use super::{Depth, Discovery, Observation, Query, QueryKind, port0};
-use crate::fabric::{FabricView, Switch};
+use crate::fabric::{Fabric, FabricView, Switch};
 use crate::smp::Priority;
 
 /// The blocks of one table that are asked for at a time. Each reply asks for the next.
@@ -21,6 +21,23 @@ pub(super) struct TableRead {
 
 pub(super) fn fingerprint(switch: &Switch, block: u16) -> u32 {
     FxBuildHasher.hash_one(switch.block(block)) as u32
+}
+
+/// Whether a master leaves this switch's LFT unread, and so writes it whole. The table of a switch that routes adaptively
+/// says nothing of where packets go.
+fn master_skips_lft(switch: &Switch) -> bool {
+    switch.routes_adaptively
+}
+
+/// Turns what a standby or a watcher has read into what a new master would have read, for the preview of a takeover.
+pub fn forget_lfts_that_a_master_skips(fabric: &mut Fabric) {
+    let skipped: Vec<Guid> =
+        fabric.switches().filter(|(_, switch)| master_skips_lft(switch)).map(|(node, _)| node.guid()).collect();
+    for guid in skipped {
+        if let Some(switch) = fabric.switch_mut(guid) {
+            switch.lft = Default::default();
+        }
+    }
 }
 
 impl Discovery {
@@ -60,8 +77,7 @@ impl Discovery {
             return self.ask(port0(guid), QueryKind::VendorCapabilities, priority);
         }
         let is_in_use = node.ports().skip(1).any(|(_, port)| port.is_active());
-        // The table of a switch that routes adaptively says nothing, and is written whole.
-        if !self.reads_tables || !is_in_use || (switch.routes_adaptively && self.may_set) {
+        if !self.reads_tables || !is_in_use || (self.may_set && master_skips_lft(switch)) {
             return;
         }
         let is_heavy_sweep = ended == Some(Depth::Thorough) && priority == Priority::Background;

@@ -45,7 +45,7 @@ pub struct PlanInput {
     pub scope: Scope,
 }
 
-/// How much of what is in use a plan may discard.
+/// How much of what is in use a plan may discard. Where several scopes apply, the largest counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
     /// Nothing that works. It repairs the previous routes, or else adopts the live tables if they verify.
@@ -56,17 +56,23 @@ pub enum Scope {
     ReassignLids,
 }
 
-/// The master and the previews both go by these rules. Where several apply, the largest scope counts.
 impl Scope {
-    /// For the first plan of a manager that is master from its start.
+    /// For the first plan of a manager that is master from its start. The master and the previews both go by it.
     pub fn at_start(config: &Config) -> Scope {
         if config.subnet.reassign_lids { Scope::ReassignLids } else { Scope::Keep }
     }
+}
 
-    /// For a master that has routes, and gets a new configuration.
-    pub fn of_reload(old: &Config, new: &Config) -> Scope {
-        if old.routing != new.routing { Scope::Reroute } else { Scope::Keep }
+/// Brings `fabric` in line with a new configuration, and gives the scope of the plan that is to follow it. The master
+/// and the preview of a reload both call this.
+///
+/// `has_planned` is false before a master's first plan, which adopts the live tables whichever engine is configured.
+pub fn follow_reload(fabric: &mut Fabric, old: &Config, new: &Config, has_planned: bool) -> Scope {
+    // A partition may choose its members by name.
+    if old.node_names != new.node_names {
+        fabric.follow_name_map(&old.node_names, &new.node_names);
     }
+    if has_planned && old.routing != new.routing { Scope::Reroute } else { Scope::Keep }
 }
 
 /// What every device should hold: LIDs, partitions, link settings and verified routes.

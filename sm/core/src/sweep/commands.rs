@@ -9,7 +9,7 @@ use super::{Action, Cause, Command, Reconciler, Ticket};
 use crate::discovery::Depth;
 use crate::drains::{Drainer, Drains, Release};
 use crate::fabric::{DirectedRoutes, PortId};
-use crate::plan::Scope;
+use crate::plan::{Scope, follow_reload};
 use crate::program::{self, Doubt};
 use crate::smp::Priority;
 
@@ -29,7 +29,7 @@ impl Reconciler {
             Command::HeavySweep { reroute } => {
                 self.start_heavy_sweep();
                 if reroute {
-                    self.reroute();
+                    self.widen_next_scope(Scope::Reroute);
                 }
                 self.await_report(ticket);
             }
@@ -111,11 +111,9 @@ impl Reconciler {
         }
     }
 
-    /// Has the next overhaul route from scratch.
-    fn reroute(&mut self) {
-        if self.planning.next_scope == Scope::Keep {
-            self.planning.next_scope = Scope::Reroute;
-        }
+    /// Lets the next overhaul discard at least what `scope` allows.
+    fn widen_next_scope(&mut self, scope: Scope) {
+        self.planning.next_scope = self.planning.next_scope.max(scope);
     }
 
     fn configure(&mut self, config: Arc<Config>) {
@@ -124,10 +122,10 @@ impl Reconciler {
         }
         let old = std::mem::replace(&mut self.config, config.clone());
         self.begin_sweep(Cause::Reload);
-        self.discovery.reconfigure(&mut self.view, config.clone());
-        if Scope::of_reload(&old, &config) == Scope::Reroute && !self.planning.is_untouched() {
-            self.reroute();
-        }
+        self.discovery.reconfigure(config.clone());
+        let has_planned = !self.planning.is_untouched();
+        let scope = follow_reload(&mut self.view.fabric, &old, &config, has_planned);
+        self.widen_next_scope(scope);
         if old.manager.sweep_interval != config.manager.sweep_interval {
             self.light_sweep.reschedule(self.now, config.manager.sweep_interval);
         }

@@ -1,17 +1,16 @@
-//! The inputs that the master would plan from. The master's side of this is `sm_core::sweep`.
+//! The inputs that the master would plan from. The rules that shape them are the master's own, in `sm_core`.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use mad_wire::Guid;
 use sm_api::{Note, Refusal};
 use sm_config::Config;
 use sm_core::Snapshot;
 use sm_core::drains::Drain;
-use sm_core::fabric::{Fabric, PortId};
-use sm_core::plan::{Avoid, PlanInput, Scope};
-use sm_core::program;
+use sm_core::fabric::PortId;
+use sm_core::plan::{Avoid, PlanInput, Scope, follow_reload};
 use sm_core::sweep::Saved;
+use sm_core::{discovery, program};
 
 use crate::command::{CommandError, check_drain};
 use crate::control::views::names;
@@ -97,20 +96,9 @@ fn present_input(snapshot: &Snapshot, saved: Saved) -> PlanInput {
             input.avoid = snapshot.avoid.clone();
             input.previous = Some(Arc::new(in_force.clone()));
         }
-        None => forget_adaptive_tables(&mut input.fabric),
+        None => discovery::forget_lfts_that_a_master_skips(&mut input.fabric),
     }
     input
-}
-
-/// A new master does not read the table of a switch that routes adaptively, and writes it whole.
-fn forget_adaptive_tables(fabric: &mut Fabric) {
-    let adaptive: Vec<Guid> =
-        fabric.switches().filter(|(_, switch)| switch.routes_adaptively).map(|(node, _)| node.guid()).collect();
-    for guid in adaptive {
-        if let Some(switch) = fabric.switch_mut(guid) {
-            switch.lft = Default::default();
-        }
-    }
 }
 
 /// Gives the warnings about the list of engines.
@@ -126,12 +114,9 @@ fn reload(input: &mut PlanInput, config: Arc<Config>) {
     if config == input.config {
         return;
     }
-    // A new master adopts the live tables whichever engine is configured.
-    if input.previous.is_some() {
-        input.scope = Scope::of_reload(&input.config, &config);
-    }
-    // A partition may choose its members by name.
-    input.fabric.follow_name_map(&input.config.node_names, &config.node_names);
+    let has_planned = input.previous.is_some();
+    input.scope = follow_reload(&mut input.fabric, &input.config, &config, has_planned);
+    // The master does this when it puts the new plan in force.
     program::forget_refusals(&mut input.fabric);
     input.config = config;
 }
