@@ -40,6 +40,13 @@ pub fn unasked_seeds() -> Inputs {
     let rival = SmInfo { guid: Guid(1), sm_key: Key(1), act_count: 1, priority: 15, state: SmState::Master };
     seeds.extend((1..=5).map(|control| vec![Mad::set(Class::SubnLid, control, &rival)]));
     seeds.push(vec![Mad::get::<SmInfo>(Class::SubnDirected, 0).with(&rival)]);
+    // Another manager's questions about the policy, the tokens, and a piece of either.
+    for kind in 1..=3 {
+        let mut question = Mad::get::<SmInfo>(Class::SubnDirected, 0).with(&rival);
+        question.data_mut()[24..28].copy_from_slice(b"rsmD");
+        question.data_mut()[28] = kind;
+        seeds.push(vec![question]);
+    }
     // A standby's request for the first piece of the state, which starts with the SM_Key.
     let mut piece = Mad::new(Class::Vendor, Method::Get, 0xff10, 0);
     piece.data_mut()[..8].copy_from_slice(&rival.sm_key.0.to_be_bytes());

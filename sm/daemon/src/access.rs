@@ -12,9 +12,10 @@ use sm_api::HttpStatus;
 use sm_config::Config;
 use tokio::sync::Notify;
 
+use crate::document::Document;
 use crate::policy::{Managers, SharedPolicy};
 use crate::state::{Store, Stored};
-use crate::tokens::{Document, Tokens};
+use crate::tokens::Tokens;
 
 /// The HTTP server, as far as the manager has to know it.
 pub trait HttpServer: Send + Sync {

@@ -12,6 +12,7 @@ mod command;
 pub mod control;
 mod counters;
 mod daemon;
+mod document;
 mod dump;
 mod events;
 mod findings;

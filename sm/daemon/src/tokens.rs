@@ -15,6 +15,7 @@ use sha2::{Digest, Sha256};
 use sm_api::{Refusal, TokenHolder, TokenRecord, TokenRole};
 use subtle::ConstantTimeEq;
 
+use crate::document::Document;
 use crate::state::{Store, Stored};
 
 const MOST_IN_FORCE: usize = 256;
@@ -55,24 +56,6 @@ struct List {
 impl Stored for List {
     const FILE: &'static str = "tokens.json";
     const VERSION: u32 = 1;
-}
-
-/// JSON that other managers read, named by its digest.
-#[derive(Clone)]
-pub(crate) struct Document {
-    pub digest: u64,
-    pub bytes: Arc<[u8]>,
-}
-
-impl Document {
-    pub fn new(bytes: Vec<u8>) -> Document {
-        let hash = Sha256::digest(&bytes);
-        Document { digest: u64::from_be_bytes(std::array::from_fn(|at| hash[at])), bytes: bytes.into() }
-    }
-
-    pub fn of(value: &impl Serialize) -> Document {
-        Document::new(serde_json::to_vec(value).unwrap_or_default())
-    }
 }
 
 struct State {

@@ -9,6 +9,7 @@ use sm_core::election::{Claim, RoleEvent};
 use sm_core::smp::Target;
 use sm_core::sweep::Trap;
 
+use super::transfer::{self, Piece, Question};
 use super::{Handles, m_keys, policy_sync, policy_transfer, token_sync};
 
 pub(crate) fn listen(handles: &Arc<Handles>) {
@@ -65,11 +66,9 @@ fn on_sm_info(handles: &Handles, mad: &Mad) -> Option<Mad> {
     }
     // At protection level 0 any port shows its M_Key, so a caller proves nothing by having it.
     let passes_m_key_check = holds_m_key || keys.m_key_protection == 0;
-    if mad.method() == Method::Get && policy_transfer::is_request(mad) {
-        return Some(policy_transfer::answer(handles, mad, passes_m_key_check));
-    }
-    if mad.method() == Method::Get && token_sync::is_request(mad) {
-        return Some(token_sync::answer(handles, mad, passes_m_key_check));
+    if mad.method() == Method::Get && transfer::is_request(mad) {
+        let answer = if passes_m_key_check { on_transfer_request(handles, mad, keys.sm_key) } else { None };
+        return Some(answer.unwrap_or_else(|| transfer::refusal(mad)));
     }
     let caller = Claim::read(mad);
     let is_trusted = handles.claim().trusts(&caller);
@@ -102,6 +101,19 @@ fn on_sm_info(handles: &Handles, mad: &Mad) -> Option<Mad> {
     let mut reply = mad.response(status);
     reply.data_mut().fill(0);
     Some(me.write(reply))
+}
+
+/// Answers a manager that reads this one's policy or tokens. It gives `None` if the request is to be refused.
+fn on_transfer_request(handles: &Handles, mad: &Mad, sm_key: Key) -> Option<Mad> {
+    match Question::read(mad, sm_key)? {
+        Question::Policy { since } => Some(transfer::reply(mad, &policy_transfer::summary(handles, since)?)),
+        Question::Tokens { digest } => Some(transfer::reply(mad, &token_sync::summary(handles, digest))),
+        Question::Piece { digest, number } => {
+            let document =
+                policy_transfer::document(handles, digest).or_else(|| token_sync::document(handles, digest))?;
+            Some(transfer::reply(mad, &Piece::of(&document, number)?))
+        }
+    }
 }
 
 /// Whether a manager's state, rank or policy is other than the master last heard.

@@ -22,6 +22,7 @@ mod role;
 mod standby;
 mod succession;
 mod token_sync;
+mod transfer;
 mod trap_queue;
 
 use std::sync::Arc;

@@ -1,140 +1,69 @@
-//! Reading another manager's policy, in Gets of SMInfo.
-//!
-//! A manager has to know the latest policy before its first Set. Only directed routes work then, and SMInfo is the one
-//! attribute that every adapter passes on to its manager. Each request carries the SM_Key.
+//! The policy's side of a [`transfer`](super::transfer): offering the changes that another manager lacks, and fetching
+//! those that this one lacks.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
-use std::time::Duration;
 
-use mad_io::Failure;
-use mad_wire::smp::SmInfo;
-use mad_wire::{Class, Key, Layout, Mad, Status, attribute};
+use mad_wire::attribute;
 use parking_lot::Mutex;
 use sm_core::election::Peer;
 use sm_core::fabric::FabricView;
-use tokio::time::timeout;
 
+use super::transfer::{Descriptor, Limits, MAGIC, Question, Reader};
 use super::{Handles, peers};
 use crate::blocking::blocking;
+use crate::document::Document;
 use crate::policy::Offer;
 use crate::state::FILE_LIMIT;
 
-const PIECE: usize = 56;
-const PIECES_IN_FLIGHT: usize = 4;
-/// The messages that other managers may still be in the middle of.
+/// How many documents are kept for managers that may still be in the middle of them.
 const KEPT: usize = 4;
-const LONGEST_TRANSFER: Duration = Duration::from_secs(60);
-/// How often a piece is asked for again, after the retries of its own request.
-const MOST_FAILURES: usize = 16;
+const MOST_LOST_PIECES: usize = 16;
 
 attribute! {
-    /// It has the SM_Key where SMInfo has it, and its magic where a `Hello` has its own.
-    struct Request {
-         64 + 64 => sm_key: Key,
+    /// The answer to [`Question::Policy`].
+    pub(super) struct Summary {
+          0 + 96 => changes: Descriptor,
         192 + 32 => magic: u32,
-        /// The stamp of the history that the sender has.
-        256 + 64 => since: u64,
-        /// 0 asks for a new message.
-        320 + 32 => message: u32,
-        352 + 32 => piece: u32,
     }
 }
 
-attribute! {
-    struct Piece {
-          0 +  32 => message: u32,
-         32 +  32 => total_len: u32,
-         64 + 448 => bytes: [u8; PIECE],
-    }
-}
-
-const MAGIC: u32 = u32::from_be_bytes(*b"rsmP");
-
-/// The messages that were last asked for, newest first.
+/// The documents that were last asked for, newest first. Each is made for one reader's stamp, and is kept so that an
+/// edit does not interrupt that reader.
 #[derive(Default)]
-pub(crate) struct Outbox(Mutex<VecDeque<(u32, Arc<[u8]>)>>);
+pub(crate) struct Outbox(Mutex<VecDeque<Document>>);
 
-pub(super) fn is_request(mad: &Mad) -> bool {
-    mad.attribute::<Request>().magic == MAGIC
+/// Makes the document for a manager whose history has the stamp `since`. It gives `None` if the policy is not shared.
+pub(super) fn summary(handles: &Handles, since: u64) -> Option<Summary> {
+    let shared = handles.settings.shared();
+    if !shared.is_shared() {
+        return None;
+    }
+    let document = Document::new(shared.message_since(since));
+    let changes = Descriptor::of(&document);
+    let mut kept = handles.outbox.0.lock();
+    kept.retain(|other| other.digest != document.digest);
+    kept.truncate(KEPT - 1);
+    kept.push_front(document);
+    Some(Summary { changes, magic: MAGIC })
 }
 
-/// `has_m_key` says whether the request has passed the M_Key's check.
-pub(super) fn answer(handles: &Handles, mad: &Mad, has_m_key: bool) -> Mad {
-    let request = mad.attribute::<Request>();
-    let sm_key = handles.config().keys.sm_key;
-    let is_trusted = has_m_key && (sm_key == Key(0) || request.sm_key == sm_key);
-    let piece = if is_trusted && handles.settings.shared().is_shared() { piece(handles, &request) } else { None };
-    let mut reply = mad.response(if piece.is_some() { Status::OK } else { Status::INVALID_FIELD });
-    piece.unwrap_or_default().encode(reply.data_mut());
-    reply
-}
-
-fn piece(handles: &Handles, request: &Request) -> Option<Piece> {
-    let mut messages = handles.outbox.0.lock();
-    let mut message = request.message;
-    if message == 0 {
-        message = fastrand::u32(1..);
-        messages.truncate(KEPT - 1);
-        messages.push_front((message, handles.settings.shared().message_since(request.since).into()));
+/// The document that has this digest, if it is still kept.
+pub(super) fn document(handles: &Handles, digest: u64) -> Option<Document> {
+    if !handles.settings.shared().is_shared() {
+        return None;
     }
-    let (_, whole) = messages.iter().find(|(number, _)| *number == message)?;
-    let mut piece = Piece { message, total_len: whole.len() as u32, ..Piece::default() };
-    for (to, from) in piece.bytes.iter_mut().zip(whole.get((request.piece as usize).checked_mul(PIECE)?..)?) {
-        *to = *from;
-    }
-    Some(piece)
+    handles.outbox.0.lock().iter().find(|document| document.digest == digest).cloned()
 }
 
 /// Reads the policy of a trusted manager that shares one. `digest` is from its SMInfo.
 pub(super) async fn fetch(handles: &Handles, view: FabricView, peer: &Peer, digest: u64) -> Result<Offer, String> {
-    let standing = handles.settings.shared().local_policy();
-    let bytes = timeout(LONGEST_TRANSFER, read(handles, view, peer, standing.history.stamp())).await;
-    let bytes = bytes.map_err(|_| "it takes too long")??;
+    let local_policy = handles.settings.shared().local_policy();
+    let question = Question::Policy { since: local_policy.history.stamp() };
+    // A new master that cannot read this is left in doubt, so every route and every M_Key is tried.
+    let tries = peers::ROUTES.max(peers::keys_to_try(handles, &view).len());
+    let limits = Limits { longest_document: FILE_LIMIT, tries, lost_pieces: MOST_LOST_PIECES };
+    let (reader, summary) = Reader::open::<Summary>(handles, view, peer.port, question, limits).await?;
+    let changes = reader.read(summary.changes).await?;
     let from = peer.guid;
-    blocking(move || Offer::read(&bytes, &standing.history, from, digest)).await
-}
-
-async fn read(handles: &Handles, mut view: FabricView, peer: &Peer, since: u64) -> Result<Vec<u8>, String> {
-    let sm_key = handles.config().keys.sm_key;
-    let request = |message, piece: usize| {
-        let request = Request { sm_key, magic: MAGIC, since, message, piece: piece as u32 };
-        Mad::get::<SmInfo>(Class::SubnDirected, 0).with(&request)
-    };
-    let keys = peers::keys_to_try(handles, &view);
-    let mut opened = Err(Failure::Silent);
-    for &key in keys.iter().cycle().take(peers::ROUTES.max(keys.len())) {
-        opened = peers::request(handles, &view, peer.port, key, request(0, 0), None).await.map(|reply| (key, reply));
-        if opened.is_ok() {
-            break;
-        }
-        view.detour([peer.port]);
-    }
-    let (key, reply) = opened.map_err(|failure| failure.to_string())?;
-    let first: Piece = reply.attribute();
-    if u64::from(first.total_len) > FILE_LIMIT {
-        return Err(format!("it is larger than {} MiB", FILE_LIMIT >> 20));
-    }
-    let packet = |number| peers::packet(&view, peer.port, key, request(first.message, number));
-    let mut pieces = vec![first.bytes];
-    let numbers = 1..(first.total_len as usize).div_ceil(PIECE);
-    let mut requests = numbers.clone().filter_map(|number| Some((number, peer.port.node.0, packet(number)?)));
-    let mut batch = handles.client.batch(PIECES_IN_FLIGHT);
-    let mut failures = 0;
-    while let Some((number, reply)) = batch.next_from(&mut requests).await {
-        match (reply, packet(number)) {
-            (Ok(reply), _) => {
-                pieces.resize(pieces.len().max(number + 1), [0; PIECE]);
-                pieces[number] = reply.attribute::<Piece>().bytes;
-            }
-            (Err(Failure::Silent), Some(again)) if failures < MOST_FAILURES => {
-                failures += 1;
-                batch.push(number, peer.port.node.0, again);
-            }
-            (Err(failure), _) => return Err(failure.to_string()),
-        }
-    }
-    let mut bytes = pieces.into_flattened();
-    bytes.truncate(first.total_len as usize);
-    Ok(bytes)
+    blocking(move || Offer::read(&changes.bytes, &local_policy.history, from, digest)).await
 }
