@@ -33,9 +33,8 @@ fn media_type(name: &str) -> Option<&'static str> {
 
 /// A browser may keep a file, but asks each time whether it has changed. So a reload is cheap, and an upgrade is seen.
 fn file(name: &str, request: &HeaderMap) -> Response {
-    let (Some(media_type), Some(file)) = (media_type(name), Files::get(name)) else {
-        return StatusCode::NOT_FOUND.into_response();
-    };
+    let Some(media_type) = media_type(name) else { return StatusCode::NOT_FOUND.into_response() };
+    let Some(file) = Files::get(name) else { return StatusCode::NOT_FOUND.into_response() };
     let digest = hex::encode(file.metadata.sha256_hash());
     // The tag is weak because the same one goes with the file whether it is compressed or not.
     let caching = [(ETAG, format!("W/\"{digest}\"")), (CACHE_CONTROL, "no-cache".into())];

@@ -5,6 +5,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use sm_api::{Refusal, RefusalKind};
 
+/// What a route returns when it fails. A `Refusal` converts into one, with the status that its kind stands for.
 #[derive(Debug)]
 pub struct Error {
     pub status: StatusCode,

@@ -15,7 +15,8 @@ mod ufm;
 
 use axum::Router;
 
-pub use server::{Client, Login, Server, Service, check_certificate};
+use server::{Client, Login, Server};
+pub use server::{Service, check_certificate};
 
 fn routes() -> Router<Server> {
     Router::new().merge(api::routes()).merge(requests::routes()).merge(ufm::routes()).merge(console::routes())

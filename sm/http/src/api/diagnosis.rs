@@ -14,13 +14,14 @@ use sm_cabling::{Coverage, PunchList};
 use sm_core::health::Report;
 use utoipa::{IntoParams, ToSchema};
 
-use super::asking::{Blocking, json};
+use super::call::{BlockingClient, json};
 use super::input::{Params, Time, bad_input, comma_list, hex, media_type, wrong_media_type};
 use super::{Api, Reply};
 
 /// Long enough to tell rising errors from old ones, where there is no earlier reading.
 const LEAST_WATCH: Duration = Duration::from_secs(2);
-const XLSX: &str = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
+/// The media types of a cabling plan: CSV and Excel.
+const PLAN_TYPES: [&str; 2] = ["text/csv", "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"];
 const LARGEST_QOS_CLASS: u16 = 4095;
 
 #[derive(Deserialize, IntoParams)]
@@ -56,16 +57,17 @@ struct Diagnosis {
     notes: Option<Vec<Note>>,
 }
 
-fn examine(asker: &Blocking, query: DoctorQuery, file: Option<Bytes>) -> Result<Diagnosis, Refusal> {
+/// Does what `rsmctl doctor` does: watches the counters, gets the report, and compares it with the plan in `file`.
+fn examine(requester: &BlockingClient, query: DoctorQuery, file: Option<Bytes>) -> Result<Diagnosis, Refusal> {
     let bad_file = |errors| Refusal { kind: RefusalKind::Usage, ..Refusal::bad_file(errors) };
     // A wrong file is refused before the wait.
     let intended =
         file.map(|bytes| sm_cabling::Plan::parse("the plan".as_ref(), &bytes)).transpose().map_err(bad_file)?;
     let is_narrow = query.hosts.is_some() || query.since.is_some();
     let ports = if is_narrow { Ports::Sparingly(query.hosts.clone()) } else { Ports::Named(None) };
-    Poller::new(asker, ports).watch(None, LEAST_WATCH)?;
+    Poller::new(requester, ports).watch(None, LEAST_WATCH)?;
     let cabling = query.cabling != Some(false) || intended.is_some();
-    let mut report: Report = asker.ask(&match query.hosts.clone() {
+    let mut report: Report = requester.ask(&match query.hosts.clone() {
         Some(hosts) => Request::JobDoctor { hosts, cabling },
         None => Request::Doctor { cabling },
     })?;
@@ -79,8 +81,11 @@ fn examine(asker: &Blocking, query: DoctorQuery, file: Option<Bytes>) -> Result<
         report.nodes.clear();
         report.cables.clear();
     }
-    let past = query.since.map(|since| Scope { since: Some(since.0), hosts: query.hosts, ..Scope::default() });
-    let history: Option<Timeline> = past.map(|scope| asker.ask(&Request::Timeline(scope))).transpose()?;
+    let mut history: Option<Timeline> = None;
+    if let Some(Time(since)) = query.since {
+        let scope = Scope { since: Some(since), hosts: query.hosts, ..Scope::default() };
+        history = Some(requester.ask(&Request::Timeline(scope))?);
+    }
     Ok(Diagnosis {
         healthy: report.is_healthy() && !history.as_ref().is_some_and(Timeline::has_faults),
         report,
@@ -97,7 +102,7 @@ fn examine(asker: &Blocking, query: DoctorQuery, file: Option<Bytes>) -> Result<
 #[utoipa::path(get, path = "/doctor", tag = "health", params(DoctorQuery),
     responses((status = 200, body = Diagnosis, description = "The report, whether or not there are faults.")))]
 pub async fn doctor(api: Api, Params(query): Params<DoctorQuery>) -> Reply {
-    json(api.composed(move |asker| examine(asker, query, None)).await?)
+    json(api.composed(move |requester| examine(requester, query, None)).await?)
 }
 
 /// Look for faults, and compare the cables with a cabling plan. It changes nothing.
@@ -110,10 +115,10 @@ pub async fn doctor(api: Api, Params(query): Params<DoctorQuery>) -> Reply {
     )),
     responses((status = 200, body = Diagnosis, description = "The report, whether or not there are faults.")))]
 pub async fn doctor_with_plan(api: Api, Params(query): Params<DoctorQuery>, headers: HeaderMap, file: Bytes) -> Reply {
-    if !["text/csv", XLSX].contains(&media_type(&headers).as_str()) {
-        return Err(wrong_media_type(&format!("text/csv` or `Content-Type: {XLSX}")));
+    if !PLAN_TYPES.contains(&media_type(&headers).as_str()) {
+        return Err(wrong_media_type(&PLAN_TYPES));
     }
-    json(api.composed(move |asker| examine(asker, query, Some(file))).await?)
+    json(api.composed(move |requester| examine(requester, query, Some(file))).await?)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -142,12 +147,12 @@ pub struct PathQuery {
 #[utoipa::path(get, path = "/path", tag = "fabric", params(PathQuery),
     responses((status = 200, body = PathReply, description = "The path, whether or not it works.")))]
 pub async fn trace_path(api: Api, Params(query): Params<PathQuery>) -> Reply {
-    if query.qos_class > Some(LARGEST_QOS_CLASS) {
+    if query.qos_class.is_some_and(|class| class > LARGEST_QOS_CLASS) {
         return Err(bad_input(format!("qos_class: give a number from 0 to {LARGEST_QOS_CLASS}")));
     }
     // A service ID has 64 bits, and is written as a GUID is.
     let traffic = Traffic { service_id: query.service_id.map(|id| id.0), qos_class: query.qos_class, pkey: query.pkey };
-    json(api.composed(move |asker| sm_api::paths_between(asker, &query.from, &query.to, traffic)).await?)
+    json(api.composed(move |requester| sm_api::paths_between(requester, &query.from, &query.to, traffic)).await?)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -166,7 +171,7 @@ pub struct WhyQuery {
 #[utoipa::path(get, path = "/partitions/why", tag = "partitions", params(WhyQuery),
     responses((status = 200, body = WhyReply, description = "The answer, with its reasons.")))]
 pub async fn why(api: Api, Params(WhyQuery { from, to }): Params<WhyQuery>) -> Reply {
-    json(api.composed(move |asker| sm_api::why_between(asker, &from, &to)).await?)
+    json(api.composed(move |requester| sm_api::why_between(requester, &from, &to)).await?)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -181,7 +186,7 @@ pub struct IsolationQuery {
 #[utoipa::path(get, path = "/partitions/isolation", tag = "partitions", params(IsolationQuery),
     responses((status = 200, body = Isolation, description = "The verdict is `isolated`.")))]
 pub async fn isolation(api: Api, Params(query): Params<IsolationQuery>) -> Reply {
-    api.pass_on(Request::Isolation { names: comma_list(query.names.as_deref()) }).await
+    api.relay(Request::Isolation { names: comma_list(query.names.as_deref()) }).await
 }
 
 /// Plan the routes, and say what would change and how good they would be. It changes nothing.
@@ -204,5 +209,5 @@ pub async fn plan(api: Api, Params(pairs): Params<Vec<(String, String)>>) -> Rep
             _ => return Err(bad_input(format!("in the query, `{name}` is neither `without` nor the one `engines`"))),
         }
     }
-    api.pass_on(Request::Plan { without, engines }).await
+    api.relay(Request::Plan { without, engines }).await
 }

@@ -114,12 +114,13 @@ fn document() -> Value {
     document
 }
 
+/// Adds the least role and the possible errors to an operation.
 fn complete(operation: &mut Value, method: &str, role: TokenRole) {
-    operation["x-role"] = json!(role);
-    let own = operation["description"].as_str().unwrap_or_default();
     let role = json!(role);
-    operation["description"] =
-        json!(format!("{own}\n\nLeast role: `{}`.", role.as_str().unwrap_or_default()).trim_start());
+    let own = operation["description"].as_str().unwrap_or_default();
+    let description = format!("{own}\n\nLeast role: `{}`.", role.as_str().unwrap_or_default());
+    operation["x-role"] = role;
+    operation["description"] = json!(description.trim_start());
     let has_input = method == "post" || operation.get("parameters").is_some();
     for (status, name, _) in ERRORS {
         let is_possible = match status {

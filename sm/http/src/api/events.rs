@@ -39,7 +39,7 @@ struct EventPage {
 #[derive(Clone, Copy)]
 struct Boundary {
     millisecond: i64,
-    /// So many of that millisecond's events, the latest, have been listed.
+    /// How many of that millisecond's events the earlier pages have listed. They are its latest ones.
     listed: u32,
 }
 
@@ -73,10 +73,10 @@ pub async fn events(api: Api, Params(query): Params<EventsQuery>) -> Reply {
         scope: Scope { since: query.since.map(|time| time.0), until, node: query.node, hosts: None },
         kinds: comma_list(query.kind.as_deref()),
         severity: query.severity,
-        last: Limit::or_usual(query.limit) + listed,
+        last: Limit::or_default(query.limit) + listed,
         after: None,
     };
-    api.once_for_all(async {
+    api.cached(async {
         let mut found: Events = api.ask(Request::FindEvents(filter)).await?;
         let oldest = found.events.first().map(millisecond).unwrap_or_default();
         let of_that_time = found.events.iter().take_while(|event| millisecond(event) == oldest).count();
@@ -107,7 +107,8 @@ pub async fn history(api: Api, Params(query): Params<HistoryQuery>) -> Reply {
     if query.node.is_some() && query.hosts.is_some() {
         return Err(bad_input("give `node` or `hosts`, and not both"));
     }
-    let [since, until] = [query.since, query.until].map(|time| time.map(|time| time.0));
+    let since = query.since.map(|time| time.0);
+    let until = query.until.map(|time| time.0);
     let request = Request::Timeline(Scope { since, until, node: query.node, hosts: query.hosts });
-    api.once_for_all(api.ask::<Box<serde_json::value::RawValue>>(request)).await
+    api.cached(api.ask::<Box<serde_json::value::RawValue>>(request)).await
 }

@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use utoipa::{IntoParams, ToSchema};
 
-use super::asking::json;
+use super::call::json;
 use super::input::{Nothing, Params, bad_input, comma_list};
 use super::{Api, Reply};
 use crate::error::Error;
@@ -30,7 +30,7 @@ const COMPLETE: &str = "rsm-complete";
 #[utoipa::path(get, path = "/topology", tag = "exports",
     responses((status = 200, body = Topology, description = "The cabling.")))]
 pub async fn topology(api: Api, _: Params<Nothing>) -> Reply {
-    api.pass_on(Request::Topology).await
+    api.relay(Request::Topology).await
 }
 
 #[derive(Serialize, ToSchema)]
@@ -43,15 +43,15 @@ struct DumpContents {
 
 async fn take_dump(api: &Api) -> Result<(Dump, OwnedSemaphorePermit), Error> {
     let busy = |_| Refusal::new(RefusalKind::Busy, "other clients are taking dumps. Ask again when they have ended");
-    let turn = api.shared.dumps.clone().try_acquire_owned().map_err(busy)?;
-    Ok((api.ask(Request::Dump).await?, turn))
+    let permit = api.shared.dumps.clone().try_acquire_owned().map_err(busy)?;
+    Ok((api.ask(Request::Dump).await?, permit))
 }
 
 /// Which of OpenSM's dump files apply to this fabric, and what they would lack.
 #[utoipa::path(get, path = "/dump", tag = "exports",
     responses((status = 200, body = DumpContents, description = "The files.")))]
 pub async fn dump(api: Api, _: Params<Nothing>) -> Reply {
-    let (Dump { files, gaps, .. }, _turn) = take_dump(&api).await?;
+    let (Dump { files, gaps, .. }, _permit) = take_dump(&api).await?;
     json(DumpContents { files, gaps })
 }
 
@@ -79,7 +79,7 @@ impl Write for Chunks {
         headers(("Rsm-Complete" = bool, description = "False if some table could not be read. `/dump` names it.")))))]
 pub async fn dump_file(api: Api, file: Result<Path<DumpFile>, PathRejection>, _: Params<Nothing>) -> Reply {
     let Ok(Path(file)) = file else { return Err(Error::not_found("there is no such file. /api/v1/dump lists them")) };
-    let (tables, turn) = take_dump(&api).await?;
+    let (tables, permit) = take_dump(&api).await?;
     if !tables.files.contains(&file) {
         return Err(
             Refusal::refused(format!("{} does not apply here. /api/v1/dump lists those that do", file.name())).into()
@@ -90,9 +90,9 @@ pub async fn dump_file(api: Api, file: Result<Path<DumpFile>, PathRejection>, _:
     let (sender, chunks) = mpsc::channel(2);
     let mut out = BufWriter::with_capacity(CHUNK, Chunks { sender, runtime: Handle::current() });
     let writer = tokio::task::spawn_blocking(move || {
-        let _turn = turn;
+        let _permit = permit;
         let written = sm_daemon::write_dump_file(&tables, file, &mut out).and_then(|()| out.flush());
-        // Dropping it whole would try the stalled client once more.
+        // Dropping the BufWriter itself would flush it, and so wait for a stalled client once more.
         drop(out.into_parts());
         written
     });
@@ -125,7 +125,7 @@ pub struct CaptureQuery {
 #[utoipa::path(get, path = "/capture", tag = "exports", params(CaptureQuery),
     responses((status = 200, body = Captured, description = "The file, and what it lacks.")))]
 pub async fn capture(api: Api, Params(CaptureQuery { full, anonymize }): Params<CaptureQuery>) -> Reply {
-    api.pass_on(Request::Capture { full, anonymize }).await
+    api.relay(Request::Capture { full, anonymize }).await
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -140,16 +140,19 @@ pub struct PairsQuery {
 #[utoipa::path(get, path = "/burn-in/pairs", tag = "exports", params(PairsQuery),
     responses((status = 200, body = BurnInPairs, description = "The pairs, and the cables that they cross.")))]
 pub async fn burn_in_pairs(api: Api, Params(query): Params<PairsQuery>) -> Reply {
-    let parse = |list: String| comma_list(Some(&list)).iter().map(|guid| guid.parse::<Guid>()).collect();
-    let ports = query.ports.map(parse).transpose().map_err(|error| bad_input(format!("ports: {error}")))?;
-    api.pass_on(Request::BurnInPairs { ports }).await
+    let mut ports = None;
+    if let Some(list) = &query.ports {
+        let guids: Result<Vec<Guid>, _> = comma_list(Some(list)).iter().map(|guid| guid.parse()).collect();
+        ports = Some(guids.map_err(|error| bad_input(format!("ports: {error}")))?);
+    }
+    api.relay(Request::BurnInPairs { ports }).await
 }
 
 /// Read the counters at both ends of every cable, for before and after a load test.
 #[utoipa::path(get, path = "/burn-in/counters", tag = "exports",
     responses((status = 200, body = CableCounters, description = "The counters.")))]
 pub async fn burn_in_counters(api: Api, _: Params<Nothing>) -> Reply {
-    api.pass_on(Request::CableCounters).await
+    api.relay(Request::CableCounters).await
 }
 
 #[derive(Serialize, ToSchema)]

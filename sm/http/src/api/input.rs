@@ -8,8 +8,7 @@ use axum::extract::{FromRequest, FromRequestParts, Query, Request};
 use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
-use rsm_text::hostlist;
-use rsm_text::printable;
+use rsm_text::{hostlist, printable};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 use sm_api::{Moment, Refusal};
@@ -55,8 +54,9 @@ pub fn media_type(headers: &HeaderMap) -> String {
     value.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
 }
 
-pub fn wrong_media_type(wanted: &str) -> Error {
-    let message = format!("this route needs the header `Content-Type: {wanted}`");
+pub fn wrong_media_type(accepted: &[&str]) -> Error {
+    let headers: Vec<String> = accepted.iter().map(|media_type| format!("`Content-Type: {media_type}`")).collect();
+    let message = format!("this route needs the header {}", headers.join(" or "));
     Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, Refusal::usage(message))
 }
 
@@ -75,7 +75,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
         let bytes = Bytes::from_request(request, state).await;
         let bytes = bytes.map_err(|rejection| Error::new(rejection.status(), Refusal::usage(rejection.body_text())))?;
         if !bytes.is_empty() && !is_json {
-            return Err(wrong_media_type("application/json"));
+            return Err(wrong_media_type(&["application/json"]));
         }
         // PowerShell saves a file with a byte-order mark.
         let text = if bytes.is_empty() { b"{}" } else { bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes) };
@@ -125,7 +125,7 @@ pub struct Search {
     words: Vec<Vec<String>>,
 }
 
-/// For all the words of one search.
+/// The most names that the words of one search may expand to, in all.
 const MOST_NAMES: usize = 1024;
 
 impl Search {

@@ -9,7 +9,7 @@ use sm_api::{
 use sm_core::health::Kind;
 use utoipa::{IntoParams, ToSchema};
 
-use super::asking::json;
+use super::call::json;
 use super::input::{Nothing, Params, Search, bad_input, comma_list, hex, names_of};
 use super::paging::{Cursor, Limit, Paged, Paging};
 use super::{Api, Reply};
@@ -226,7 +226,7 @@ pub async fn groups(api: Api, Params(PageQuery { limit, after }): Params<PageQue
 #[utoipa::path(get, path = "/map", tag = "fabric",
     responses((status = 200, body = WithDates<Map>, description = "The graph.")))]
 pub async fn map(api: Api, _: Params<Nothing>) -> Reply {
-    api.once_for_all(async {
+    api.cached(async {
         let sm_api::Dated::<Map> { as_of, reply } = api.ask(Request::Known(Known::Map)).await?;
         Ok(WithDates { reply, as_of })
     })

@@ -51,7 +51,7 @@ enum Drained {
 pub async fn drain(api: Api, Body(DrainOrder { target, reason, force, dry_run }): Body<DrainOrder>) -> Reply {
     let request =
         if dry_run { Request::PlanDrain { port: target, force } } else { Request::Drain { target, reason, force } };
-    api.pass_on(request).await
+    api.relay(request).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -68,14 +68,14 @@ pub struct ServiceOrder {
 #[utoipa::path(post, path = "/ports/release", tag = "ports", request_body = ServiceOrder,
     responses((status = 200, body = Serviced, description = "Routes may use it again.")))]
 pub async fn release(api: Api, Body(ServiceOrder { target, reason }): Body<ServiceOrder>) -> Reply {
-    api.pass_on(Request::Release { target, reason }).await
+    api.relay(Request::Release { target, reason }).await
 }
 
 /// Stop expecting a cable or a switch that is missing.
 #[utoipa::path(post, path = "/ports/forget", tag = "ports", request_body = ServiceOrder,
     responses((status = 200, body = Serviced, description = "It is no fault any more.")))]
 pub async fn forget(api: Api, Body(ServiceOrder { target, reason }): Body<ServiceOrder>) -> Reply {
-    api.pass_on(Request::Forget { target, reason }).await
+    api.relay(Request::Forget { target, reason }).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -99,19 +99,19 @@ impl PortOrder {
 #[utoipa::path(post, path = "/ports/disable", tag = "ports", request_body = PortOrder,
     responses((status = 200, body = Done, description = "The port is off.")))]
 pub async fn disable(api: Api, Body(order): Body<PortOrder>) -> Reply {
-    api.pass_on(order.request(PortAction::Disable)).await
+    api.relay(order.request(PortAction::Disable)).await
 }
 
 /// Turn a port on again.
 #[utoipa::path(post, path = "/ports/enable", tag = "ports", request_body = PortOrder,
     responses((status = 200, body = Done, description = "The port is on.")))]
 pub async fn enable(api: Api, Body(order): Body<PortOrder>) -> Reply {
-    api.pass_on(order.request(PortAction::Enable)).await
+    api.relay(order.request(PortAction::Enable)).await
 }
 
 /// Take a link down, and let it train again.
 #[utoipa::path(post, path = "/ports/reset", tag = "ports", request_body = PortOrder,
     responses((status = 200, body = Done, description = "The link was reset.")))]
 pub async fn reset(api: Api, Body(order): Body<PortOrder>) -> Reply {
-    api.pass_on(order.request(PortAction::Reset)).await
+    api.relay(order.request(PortAction::Reset)).await
 }

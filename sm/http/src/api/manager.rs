@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use sm_api::{AsOf, Done, Known, Managers, Plan, Request, Status, TokenList, TokenRevoked, TokenRole};
 use utoipa::ToSchema;
 
-use super::asking::json;
+use super::call::json;
 use super::input::{Body, Nothing, Params};
 use super::{Api, Reply};
 
@@ -66,7 +66,7 @@ pub async fn overview(api: Api, _: Params<Nothing>) -> Reply {
 #[utoipa::path(get, path = "/managers", tag = "manager",
     responses((status = 200, body = Managers, description = "The managers.")))]
 pub async fn managers(api: Api, _: Params<Nothing>) -> Reply {
-    api.pass_on(Request::Managers).await
+    api.relay(Request::Managers).await
 }
 
 #[derive(Serialize, ToSchema)]
@@ -97,7 +97,7 @@ pub struct SweepOptions {
 #[utoipa::path(post, path = "/sweep", tag = "manager", request_body = Option<SweepOptions>,
     responses((status = 200, body = Done, description = "The sweep has ended.")))]
 pub async fn sweep(api: Api, Body(body): Body<SweepOptions>) -> Reply {
-    api.pass_on(Request::Sweep { reroute: body.reroute }).await
+    api.relay(Request::Sweep { reroute: body.reroute }).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -121,7 +121,7 @@ enum Reloaded {
 #[utoipa::path(post, path = "/reload", tag = "manager", request_body = Option<Trial>,
     responses((status = 200, body = Reloaded, description = "The fabric has the configuration, or would.")))]
 pub async fn reload(api: Api, Body(body): Body<Trial>) -> Reply {
-    api.pass_on(if body.dry_run { Request::PlanReload } else { Request::Reload }).await
+    api.relay(if body.dry_run { Request::PlanReload } else { Request::Reload }).await
 }
 
 /// Make a standby the master.
@@ -130,7 +130,7 @@ pub async fn reload(api: Api, Body(body): Body<Trial>) -> Reply {
 #[utoipa::path(post, path = "/handover", tag = "manager", request_body = Option<Trial>,
     responses((status = 200, body = Done, description = "The result.")))]
 pub async fn handover(api: Api, Body(body): Body<Trial>) -> Reply {
-    api.pass_on(if body.dry_run { Request::HandoverRisks } else { Request::Handover }).await
+    api.relay(if body.dry_run { Request::HandoverRisks } else { Request::Handover }).await
 }
 
 /// The tokens in force, without their secrets.
@@ -139,7 +139,7 @@ pub async fn handover(api: Api, Body(body): Body<Trial>) -> Reply {
 #[utoipa::path(get, path = "/tokens", tag = "manager",
     responses((status = 200, body = TokenList, description = "The tokens.")))]
 pub async fn tokens(api: Api, _: Params<Nothing>) -> Reply {
-    api.pass_on(Request::Tokens).await
+    api.relay(Request::Tokens).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -154,5 +154,5 @@ pub struct Revocation {
 #[utoipa::path(post, path = "/tokens/revoke", tag = "manager", request_body = Revocation,
     responses((status = 200, body = TokenRevoked, description = "This manager refuses the token from now on.")))]
 pub async fn revoke_token(api: Api, Body(Revocation { name }): Body<Revocation>) -> Reply {
-    api.pass_on(Request::TokenRevoke { name }).await
+    api.relay(Request::TokenRevoke { name }).await
 }

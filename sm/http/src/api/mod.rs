@@ -3,7 +3,8 @@
 //! A route takes an [`Api`] and its input, and turns that into the requests of `sm_api`. Its `utoipa::path` attribute is
 //! both its registration and its entry in the OpenAPI document, and its comment is what users read there.
 
-mod asking;
+mod cache;
+mod call;
 mod diagnosis;
 mod document;
 mod events;
@@ -12,7 +13,6 @@ mod input;
 mod listings;
 mod maintenance;
 mod manager;
-mod memory;
 mod paging;
 mod partitions;
 mod port_table;
@@ -32,7 +32,7 @@ use sm_api::{Refusal, TokenRole};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use self::asking::{Api, Shared};
+use self::call::{Api, Shared};
 use crate::error::Error;
 use crate::{Client, Server};
 
@@ -123,7 +123,8 @@ pub fn routes() -> Router<Server> {
     Router::new().nest(PREFIX, routes).layer(Extension(Arc::new(Shared::default())))
 }
 
-/// The manager checks each request too. This comes before the body is looked at, and is what the document promises.
+/// Refuses a token whose role is below the route's `x-role`, before the route parses its input. The manager checks the
+/// role of each request again.
 async fn check_role(
     State(role): State<TokenRole>,
     Extension(client): Extension<Client>,
@@ -140,7 +141,7 @@ async fn wrong_method(method: Method) -> Error {
 }
 
 async fn no_such_route() -> Error {
-    Error::new(StatusCode::NOT_FOUND, Refusal::usage("there is no such route. /api/v1/openapi.json lists them"))
+    Error::not_found("there is no such route. /api/v1/openapi.json lists them")
 }
 
 #[cfg(test)]

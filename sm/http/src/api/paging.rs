@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use sm_api::{AsOf, Port};
 use utoipa::ToSchema;
 
-const USUAL_LIMIT: u16 = 500;
+const DEFAULT_LIMIT: u16 = 500;
 const LARGEST_LIMIT: u16 = 5000;
 
 /// The most items in a page.
@@ -19,8 +19,8 @@ pub struct Limit(u16);
 impl Limit {
     pub const RANGE: std::ops::RangeInclusive<u32> = 1..=LARGEST_LIMIT as u32;
 
-    pub fn or_usual(limit: Option<Limit>) -> usize {
-        limit.map_or(USUAL_LIMIT, |limit| limit.0).into()
+    pub fn or_default(limit: Option<Limit>) -> usize {
+        limit.map_or(DEFAULT_LIMIT, |limit| limit.0).into()
     }
 }
 
@@ -71,6 +71,7 @@ impl Cursor {
         self
     }
 
+    /// The bits are arranged so that they sort as the numbers do.
     pub fn real(self, number: f64) -> Cursor {
         let bits = number.to_bits();
         self.number(if number.is_sign_negative() { !bits } else { bits | 1 << 63 })
@@ -100,7 +101,12 @@ impl Cursor {
         self.name(port.name.as_ref().unwrap_or(&port.node)).number(port.guid.0).byte(port.port.0)
     }
 
-    /// Turns round the order of the parts so far.
+    pub fn append(mut self, parts: Cursor) -> Cursor {
+        self.0.extend(parts.0);
+        self
+    }
+
+    /// Reverses the order of the parts so far.
     pub fn reversed(self) -> Cursor {
         Cursor(self.0.into_iter().map(|byte| !byte).collect())
     }
@@ -115,8 +121,8 @@ pub struct Paged<T> {
     pub total: usize,
     /// What to give as `after` for the next page. `None` in the last one.
     #[schema(value_type = Option<String>)]
-    pub next: Option<Cursor>,
-    pub as_of: AsOf,
+    next: Option<Cursor>,
+    as_of: AsOf,
 }
 
 impl<T> Paged<T> {
@@ -141,9 +147,11 @@ impl Paging {
     ) -> Paged<Vec<T>> {
         let mut keyed: Vec<(Cursor, &T)> = items.into_iter().map(|item| (key(Cursor::default(), item), item)).collect();
         let total = keyed.len();
-        keyed.retain(|(key, _)| Some(key) > self.after.as_ref());
+        if let Some(after) = &self.after {
+            keyed.retain(|(key, _)| key > after);
+        }
         keyed.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        let limit = Limit::or_usual(self.limit);
+        let limit = Limit::or_default(self.limit);
         let next = (keyed.len() > limit).then(|| keyed[limit - 1].0.clone());
         Paged { reply: keyed.into_iter().take(limit).map(|(_, item)| item.clone()).collect(), total, next, as_of }
     }

@@ -42,7 +42,9 @@ pub async fn partitions(api: Api, Params(query): Params<PartitionsQuery>) -> Rep
     let shape = move |all: &Partitions, as_of| {
         let wanted = all.partitions.iter().filter(|it| query.name.as_ref().is_none_or(|name| is_called(it, name)));
         let mut page = paging.page(wanted, as_of, |key, it| key.number(it.pkey.0.into()).text(&it.name));
-        if let (Some(name), 0) = (&query.name, page.total) {
+        if let Some(name) = &query.name
+            && page.total == 0
+        {
             return Err(Error::not_found(format!("there is no partition `{}`", printable(name))));
         }
         let mut members_omitted = 0;
@@ -74,7 +76,7 @@ pub struct RecordQuery {
 #[utoipa::path(get, path = "/partitions/history", tag = "partitions", params(RecordQuery),
     responses((status = 200, body = Paged<History>, description = "A page of `changes`.")))]
 pub async fn partition_history(api: Api, Params(query): Params<RecordQuery>) -> Reply {
-    api.once_for_all(async {
+    api.cached(async {
         let as_of = api.as_of().await?;
         let all: History = api.ask(Request::PartitionsHistory { last: usize::MAX, about: query.about }).await?;
         let paging = Paging { limit: query.limit, after: query.after };
@@ -89,10 +91,10 @@ pub async fn partition_history(api: Api, Params(query): Params<RecordQuery>) -> 
 }
 
 async fn edit(api: &Api, edit: Edit, dry_run: bool) -> Reply {
-    api.pass_on(if dry_run { Request::PartitionsDryRun(edit) } else { Request::PartitionsEdit(edit) }).await
+    api.relay(if dry_run { Request::PartitionsDryRun(edit) } else { Request::PartitionsEdit(edit) }).await
 }
 
-/// At least one.
+/// The members that an edit names, of which there is at least one.
 #[derive(Deserialize)]
 #[serde(try_from = "Vec<String>")]
 struct Members(Vec<String>);
@@ -266,7 +268,7 @@ pub struct NewSettings {
     responses((status = 200, body = Edited, description = "The change is saved.")))]
 pub async fn set_partition(api: Api, Body(body): Body<NewSettings>) -> Reply {
     let NewSettings { name, ipoib, index0, mtu, rate_gbps, sl, dry_run } = body;
-    if sl > Some(HIGHEST_SL) {
+    if sl.is_some_and(|sl| sl > HIGHEST_SL) {
         return Err(bad_input(format!("in the body, sl: give a number from 0 to {HIGHEST_SL}")));
     }
     let wrong_rate = || bad_input("in the body, rate_gbps: write a link's rate, such as 10, 56, 100 or 400");
@@ -334,5 +336,5 @@ pub struct PartitionFile {
 #[utoipa::path(post, path = "/partitions/diff", tag = "partitions", request_body = PartitionFile,
     responses((status = 200, body = Preview, description = "The partitions that would change.")))]
 pub async fn diff_partitions(api: Api, Body(PartitionFile { text, name }): Body<PartitionFile>) -> Reply {
-    api.pass_on(Request::PartitionsDiff(file(name, text))).await
+    api.relay(Request::PartitionsDiff(file(name, text))).await
 }

@@ -33,10 +33,10 @@ impl Show {
         match self {
             Show::Cabled => !is_empty,
             Show::All => true,
-            Show::Faults => is_down || has_alarm || row.severity.is_some() || !is_empty && row.avoided.is_some(),
+            Show::Faults => is_down || has_alarm || row.severity.is_some() || (!is_empty && row.avoided.is_some()),
             Show::Drained => row.avoided.as_deref() == Some("drained"),
             Show::Down => is_down,
-            Show::Errors => row.ends.iter().any(|end| end.errors > Some(0)),
+            Show::Errors => row.ends.iter().any(|end| end.errors.is_some_and(|count| count > 0)),
         }
     }
 }
@@ -136,13 +136,19 @@ pub async fn ports(api: Api, Params(query): Params<PortsQuery>) -> Reply {
     let first_end = move |row: &PortRow| row.ends.iter().position(|end| place.is_none_or(|it| it.has(&end.port)));
     let key = move |key: Cursor, row: &PortRow| {
         let first = &row.ends[first_end(row).unwrap_or(0)];
-        let value = match (query.sort.unwrap_or_default().key(row, first), query.order.unwrap_or_default()) {
-            (Some(value), Order::Asc) => Cursor([&[0], &value.0[..]].concat()),
-            (Some(value), Order::Desc) => Cursor([&[0], &value.reversed().0[..]].concat()),
+        // The first byte puts the rows whose value is unknown last.
+        let mut key = match (query.sort.unwrap_or_default().key(row, first), query.order.unwrap_or_default()) {
+            (Some(value), Order::Asc) => key.byte(0).append(value),
+            (Some(value), Order::Desc) => key.byte(0).append(value.reversed()),
             (None, _) => key.byte(1),
         };
-        // A port that has been recabled is in two rows: its cable's, and that of the cable which is missing.
-        row.ends.iter().fold(value.port(&first.port), |key, end| key.number(end.port.guid.0).byte(end.port.port.0))
+        key = key.port(&first.port);
+        // A port that has been recabled is in two rows: its cable's, and that of the cable which is missing. Only both
+        // ends tell those apart.
+        for end in &row.ends {
+            key = key.number(end.port.guid.0).byte(end.port.port.0);
+        }
+        key
     };
     let shape = move |table: &PortTable, as_of| {
         let is_wanted = |row: &&PortRow| first_end(row).is_some() && show.has(row) && search.finds(|| text_of(row));

@@ -20,8 +20,8 @@ use super::{Api, Reply};
 use crate::blocking::blocking;
 
 /// Long enough for the counters to have rates.
-const FOR_RATES: Duration = Duration::from_secs(1);
-const USUAL_ROWS: u8 = 20;
+const WATCH_FOR_RATES: Duration = Duration::from_secs(1);
+const DEFAULT_ROWS: u8 = 20;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -52,13 +52,13 @@ struct Counters {
 pub async fn counters(api: Api, Params(query): Params<CountersQuery>) -> Reply {
     if query.fresh {
         let node = query.node.clone();
-        api.composed(move |asker| sm_api::read_counters(asker, node, None)).await?;
-        api.note_fresh_reading();
+        api.composed(move |requester| sm_api::read_counters(requester, node, None)).await?;
+        api.clear_caches();
     }
-    api.once_for_all(async {
+    api.cached(async {
         let as_of = api.as_of().await?;
         let is_whole = query.node.is_none() && !query.errors;
-        let get = api.composed(move |asker| sm_api::all_counters(asker, query.node, query.errors));
+        let get = api.composed(move |requester| sm_api::all_counters(requester, query.node, query.errors));
         let all: Arc<CounterPage> = if is_whole { api.whole_list("counters", get).await? } else { get.await?.into() };
         let paging = Paging { limit: query.limit, after: query.after };
         blocking(move || {
@@ -97,12 +97,12 @@ struct Cables {
 pub async fn cables(api: Api, Params(query): Params<CablesQuery>) -> Reply {
     if query.fresh {
         api.ask::<()>(Request::ReadCables { name: query.node.clone() }).await?;
-        api.note_fresh_reading();
+        api.clear_caches();
     }
-    api.once_for_all(async {
+    api.cached(async {
         let as_of = api.as_of().await?;
         let is_whole = query.node.is_none();
-        let get = api.composed(move |asker| sm_api::all_cables(asker, query.node));
+        let get = api.composed(move |requester| sm_api::all_cables(requester, query.node));
         let all: Arc<CablePage> = if is_whole { api.whole_list("cables", get).await? } else { get.await?.into() };
         let paging = Paging { limit: query.limit, after: query.after };
         blocking(move || {
@@ -128,6 +128,7 @@ pub struct TopQuery {
     fresh: bool,
 }
 
+/// The ports by which a job's routes leave their nodes.
 fn sending(traced: &Job) -> Vec<(Guid, PortNum)> {
     traced.scope.iter().flat_map(|scope| &scope.sending).map(|id| (id.node, id.port)).collect()
 }
@@ -139,16 +140,16 @@ pub async fn top(api: Api, Params(query): Params<TopQuery>) -> Reply {
     let mut traced = None;
     if query.fresh {
         let hosts = query.hosts.clone();
-        let read = api.composed(move |asker| {
-            let traced = hosts.map(|hosts| asker.ask::<Job>(&Request::Job { hosts })).transpose()?;
-            Poller::new(asker, Ports::Named(None)).watch(None, FOR_RATES)?;
+        let read = api.composed(move |requester| {
+            let traced = hosts.map(|hosts| requester.ask::<Job>(&Request::Job { hosts })).transpose()?;
+            Poller::new(requester, Ports::Named(None)).watch(None, WATCH_FOR_RATES)?;
             Ok(traced)
         });
         traced = read.await?;
-        api.note_fresh_reading();
+        api.clear_caches();
     }
-    let rows = query.rows.unwrap_or(USUAL_ROWS).into();
-    api.once_for_all(async {
+    let rows = query.rows.unwrap_or(DEFAULT_ROWS).into();
+    api.cached(async {
         let as_of = api.as_of().await?;
         let request = match (traced, query.hosts) {
             (Some(traced), _) => Request::TopAmong { ports: sending(&traced), rows },
@@ -225,5 +226,5 @@ enum AttributeValue {
 #[utoipa::path(get, path = "/attributes", tag = "fabric", params(AttributeQuery),
     responses((status = 200, body = AttributeValue, description = "What the device holds now.")))]
 pub async fn attributes(api: Api, Params(AttributeQuery { name, attribute }): Params<AttributeQuery>) -> Reply {
-    api.pass_on(Request::Attribute { attribute, name }).await
+    api.relay(Request::Attribute { attribute, name }).await
 }

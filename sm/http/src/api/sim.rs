@@ -10,7 +10,7 @@ use super::input::{Body, bad_input};
 use super::{Api, Reply};
 use crate::error::Error;
 
-const USUAL_LOAD: u8 = 90;
+const DEFAULT_LOAD: u8 = 90;
 
 /// Each `target` is a port as `NODE/PORT`, unless it says otherwise.
 #[derive(Deserialize, ToSchema)]
@@ -77,7 +77,7 @@ pub async fn sim_fault(api: Api, Body(body): Body<SimFault>) -> Reply {
         SimFault::Fan { target, number, rpm } => (target, Fault::Physical(PhysicalFault::Fan { number, rpm })),
         SimFault::Replace { target } => (target, Fault::Physical(PhysicalFault::NewCable)),
     };
-    api.pass_on(Request::Sim { port, fault }).await
+    api.relay(Request::Sim { port, fault }).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -93,7 +93,7 @@ pub struct SimNodes {
 #[utoipa::path(post, path = "/sim/nodes", tag = "simulation", request_body = SimNodes,
     responses((status = 200, body = Done, description = "What was done.")))]
 pub async fn sim_nodes(api: Api, Body(SimNodes { nodes, action }): Body<SimNodes>) -> Reply {
-    api.pass_on(Request::SimNodes { nodes, action }).await
+    api.relay(Request::SimNodes { nodes, action }).await
 }
 
 /// Each server sends to the next in the list, or to all the others.
@@ -128,6 +128,6 @@ pub async fn sim_traffic(api: Api, Body(body): Body<SimLoad>) -> Reply {
         (None, Some(TrafficPattern::AllToAll)) => Pattern::AllToAll,
         (None, Some(TrafficPattern::Ring) | None) => Pattern::Ring,
     };
-    let traffic = SimTraffic { servers: body.servers, pattern, load: body.load.unwrap_or(USUAL_LOAD) };
-    api.pass_on(Request::SimTraffic(traffic)).await
+    let traffic = SimTraffic { servers: body.servers, pattern, load: body.load.unwrap_or(DEFAULT_LOAD) };
+    api.relay(Request::SimTraffic(traffic)).await
 }

@@ -22,7 +22,7 @@ use super::input::{Params, bad_input, comma_list};
 use super::{Api, Reply};
 use crate::error::Error;
 
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const HEARTBEAT: Duration = Duration::from_secs(10);
 /// Clients ask for more when they hear of a change, so they are not told in the middle of a repair, unless it is long.
 const LONGEST_HOLD: Duration = Duration::from_secs(2);
@@ -75,8 +75,8 @@ impl std::fmt::Display for Position {
     }
 }
 
-/// One client's stream. [`Follower::next`] is called whenever the connection can take another message.
-struct Follower {
+/// One client's stream. [`EventStream::next`] is called whenever the connection can take another message.
+struct EventStream {
     api: Api,
     filter: EventFilter,
     /// All events up to here have been sent, are waiting, or were not wanted.
@@ -85,7 +85,7 @@ struct Follower {
     told: Revisions,
     waiting: VecDeque<Message>,
     last_sent: Instant,
-    /// Since when the news has been held back for a busy manager.
+    /// Since when the messages have been held back because the manager is busy.
     held_since: Option<Instant>,
     ends: Option<Instant>,
     has_ended: bool,
@@ -95,7 +95,7 @@ fn message(name: &str, data: impl Serialize) -> Message {
     Message::default().event(name).data(json!(data).to_string())
 }
 
-impl Follower {
+impl EventStream {
     async fn next(&mut self) -> Option<Message> {
         while !self.has_ended {
             if !self.api.client.is_in_force() {
@@ -108,8 +108,8 @@ impl Follower {
             if self.ends.is_some_and(|ends| Instant::now() >= ends) {
                 break;
             }
-            sleep(LOOK_EVERY).await;
-            if let Err(error) = self.look().await {
+            sleep(POLL_INTERVAL).await;
+            if let Err(error) = self.poll().await {
                 return self.end(error);
             }
             if self.waiting.is_empty() && self.last_sent.elapsed() >= HEARTBEAT {
@@ -124,7 +124,8 @@ impl Follower {
         Some(message("end", error.refusal))
     }
 
-    async fn look(&mut self) -> Result<(), Error> {
+    /// Queues the new events, and a `changed` message if a revision has changed.
+    async fn poll(&mut self) -> Result<(), Error> {
         let now = self.api.revisions().await?;
         if now.busy && self.held_since.get_or_insert_with(Instant::now).elapsed() < LONGEST_HOLD {
             return Ok(());
@@ -154,7 +155,9 @@ impl Follower {
             return Ok(());
         }
         let recent = self.api.events_after(after, now).await?;
-        if let Some(first) = recent.events.first().filter(|first| first.number > after + 1) {
+        if let Some(first) = recent.events.first()
+            && first.number > after + 1
+        {
             self.waiting.push_back(message("missed", json!({ "count": first.number - after - 1 })));
         }
         // Only the history knows what a name stands for.
@@ -214,7 +217,7 @@ pub async fn event_stream(api: Api, headers: HeaderMap, Params(query): Params<St
     if is_of_another_run {
         waiting.push_back(message("restarted", json!({ "started": now.started })).id(position.to_string()));
     }
-    let mut follower = Follower {
+    let mut stream = EventStream {
         api,
         filter,
         position,
@@ -225,9 +228,9 @@ pub async fn event_stream(api: Api, headers: HeaderMap, Params(query): Params<St
         ends: query.seconds.map(|seconds| Instant::now() + Duration::from_secs(seconds.into())),
         has_ended: false,
     };
-    follower.take_events(&now).await?;
-    let messages = futures_util::stream::unfold(follower, |mut follower| async move {
-        Some((Ok::<_, Infallible>(follower.next().await?), follower))
+    stream.take_events(&now).await?;
+    let messages = futures_util::stream::unfold(stream, |mut stream| async move {
+        Some((Ok::<_, Infallible>(stream.next().await?), stream))
     });
     // nginx would otherwise hold the messages back until its buffer is full.
     Ok(([("x-accel-buffering", "no")], Sse::new(messages)).into_response())

@@ -13,6 +13,7 @@ use ureq::unversioned::transport::{
 
 const BUFFER: usize = 64 << 10;
 
+/// The step after TCP in ureq's chain of connectors. It completes the handshake before any of the request is sent.
 #[derive(Debug)]
 pub struct TlsConnector {
     /// `None` for plain HTTP.

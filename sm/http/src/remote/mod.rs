@@ -35,7 +35,7 @@ pub enum Hop {
     Forwarded,
 }
 
-/// Each has a cause that is safe to print.
+/// Why a request got no reply. Each cause is safe to print.
 #[derive(Debug)]
 pub enum Failure {
     /// Neither the request nor the token has left this machine.
@@ -44,6 +44,7 @@ pub enum Failure {
     Unanswered(String),
 }
 
+/// A server's reply or refusal, with its HTTP status.
 pub struct Answer {
     pub status: u16,
     pub reply: Reply,
@@ -60,7 +61,8 @@ pub struct Remote {
     hop: Hop,
 }
 
-fn bare_host(uri: &Uri) -> &str {
+/// The host, without the brackets of an IPv6 address.
+pub(crate) fn bare_host(uri: &Uri) -> &str {
     uri.host().unwrap_or_default().trim_matches(['[', ']'])
 }
 
@@ -96,7 +98,7 @@ impl Remote {
         self.is_loopback
     }
 
-    /// It blocks.
+    /// Sends one request, and blocks until its reply has come.
     pub fn ask(&self, request: &Request) -> Result<Answer, Failure> {
         let is_connected = Arc::new(AtomicBool::new(false));
         self.exchange(request, is_connected.clone()).map_err(|cause| {

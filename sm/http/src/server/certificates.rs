@@ -41,7 +41,7 @@ fn read(chain: &Path, key: &Path) -> Result<CertifiedKey, String> {
     parse(&read(chain)?, &read(key)?)
 }
 
-/// `None` if the configuration names none.
+/// Reads the certificate that the configuration names. `None` if it names none.
 pub fn configured(settings: &Http) -> Result<Option<CertifiedKey>, String> {
     match (&settings.certificate, &settings.key) {
         (None, None) => Ok(None),
@@ -50,7 +50,7 @@ pub fn configured(settings: &Http) -> Result<Option<CertifiedKey>, String> {
     }
 }
 
-/// For `rsm --check`.
+/// Checks that the configured certificate can be used, for `rsm --check`.
 pub fn check_certificate(settings: &Http) -> Result<(), Diagnostic> {
     configured(settings).map(drop).map_err(|cause| Diagnostic::error(format!("cannot use the certificate: {cause}")))
 }
@@ -72,7 +72,7 @@ fn save(folder: &Path, file: &Source, access: Access) -> io::Result<()> {
     replace_file(&folder.join(&file.name), how, |out| out.write_all(file.text.as_bytes()))
 }
 
-/// The one in `folder`, or else a new one for these names and addresses, which is then kept there.
+/// The certificate in `folder`, or else a new one for these names and addresses, which is then kept there.
 pub fn generated(folder: Option<&Path>, names: Vec<String>) -> Result<CertifiedKey, String> {
     if let Some(folder) = folder
         && folder.join(CERTIFICATE_FILE).exists()

@@ -14,7 +14,10 @@ use super::{Server, forward};
 use crate::error::Error;
 use crate::remote::Hop;
 
-/// A route takes it as an argument, and is not called without one.
+/// The sender of one HTTP request, with its token. The guard makes it, and a route takes it as an argument.
+///
+/// The route then calls [`Client::ask`] for each request to the manager. That checks the token and its role again, and
+/// on a standby it forwards what only the master can answer.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) holder: TokenHolder,
@@ -41,10 +44,12 @@ impl Client {
         matches!(self.manager().authenticate(&self.secret), Ok(Some(_)))
     }
 
-    /// For a route that has to know before it asks.
+    /// Refuses a token with a lower role, for a route that must do so before it parses its input.
     pub fn require(&self, role: TokenRole) -> Result<(), Error> {
         let verdict = self.holder.require(role);
-        if let (Err(refusal), Some(change)) = (&verdict, &self.change) {
+        if let Err(refusal) = &verdict
+            && let Some(change) = &self.change
+        {
             self.manager().record_denial(&self.holder, change, refusal);
         }
         Ok(verdict?)

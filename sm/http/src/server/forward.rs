@@ -47,9 +47,9 @@ pub async fn to_master(client: &Client, master: Master, request: Request) -> Res
     let unanswered = |cause: String| Refusal::unreachable(format!("{master}, did not answer: {cause}"));
 
     let remote = remote(client, &endpoint).map_err(unreached)?;
-    let turn = client.server.forwarding.clone().acquire_owned().await;
+    let permit = client.server.forwarding.clone().acquire_owned().await;
     let exchange = tokio::task::spawn_blocking(move || {
-        let _turn = turn;
+        let _permit = permit;
         remote.ask(&request)
     });
     match exchange.await.map_err(|error| unanswered(error.to_string()))? {

@@ -14,7 +14,7 @@ use sm_config::{Config, Http};
 use sm_daemon::{Endpoint, HttpServer};
 
 use super::certificates;
-use crate::remote::fingerprint_of;
+use crate::remote::{bare_host, fingerprint_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scheme {
@@ -22,6 +22,7 @@ pub enum Scheme {
     Https,
 }
 
+/// The part of an [`Identity`] that a reload can change.
 #[derive(Debug, Default)]
 struct Current {
     url: String,
@@ -32,6 +33,9 @@ struct Current {
     trouble: Option<String>,
 }
 
+/// The server's URL and certificate. rustls asks it for the certificate at each handshake, and the daemon calls it
+/// through [`HttpServer`] for its status and at each reload.
+///
 /// A certificate that cannot be used never keeps the manager from starting. It is reported until a reload fixes it.
 #[derive(Debug)]
 pub struct Identity {
@@ -117,10 +121,10 @@ impl Identity {
     }
 }
 
-/// Those that a generated certificate is for.
+/// The host names and addresses that a generated certificate is for.
 fn names(url: &str) -> Vec<String> {
     let uri: Uri = url.parse().unwrap_or_default();
-    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+    let host = bare_host(&uri);
     let mut names = Vec::new();
     for name in [host, &kernel_value("hostname"), "localhost", "127.0.0.1", "::1"].map(String::from) {
         if !name.is_empty() && name.is_ascii() && !names.contains(&name) {

@@ -8,11 +8,11 @@ use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use sm_api::{NodeKind, PortAction, Request, TokenRole};
 
-use super::fabric::Fabric;
+use super::fabric::UfmFabric;
 use super::input::{self, Fields, bad, quoted};
 use super::jobs::{Jobs, Task};
 use super::unhealthy::Health;
-use super::{PREFIXES, bare};
+use super::{PREFIXES, bare_guid};
 use crate::Client;
 use crate::error::Error;
 
@@ -35,7 +35,7 @@ const ACTIONS: [(&str, Action); 7] = [
     ("mark_device_healthy", Action::OnSwitch(Health::Healthy)),
 ];
 
-fn on_port(fabric: &Fabric, params: &Fields, action: PortAction) -> Result<Vec<Task>, Error> {
+fn on_port(fabric: &UfmFabric, params: &Fields, action: PortAction) -> Result<Vec<Task>, Error> {
     let port = fabric.required("port_id", params.required_text("port_id")?)?;
     // A host's cable is the only way to it. Whoever resets that means to, and the link comes back by itself.
     let is_of_a_host = !port.is_on_switch() || fabric.peer(port).is_some_and(|peer| !peer.is_on_switch());
@@ -43,7 +43,7 @@ fn on_port(fabric: &Fabric, params: &Fields, action: PortAction) -> Result<Vec<T
     Ok(vec![Task { object: port.name(), request: Request::Port { port: port.target(), action, force } }])
 }
 
-fn on_switches(fabric: &Fabric, body: &Fields, params: &Fields, health: Health) -> Result<Vec<Task>, Error> {
+fn on_switches(fabric: &UfmFabric, body: &Fields, params: &Fields, health: Health) -> Result<Vec<Task>, Error> {
     let health = params.choice("device_policy", &Health::WORDS)?.unwrap_or(health);
     health.check_action(params)?;
     let ids = body.required_list("object_ids")?;
@@ -54,7 +54,7 @@ fn on_switches(fabric: &Fabric, body: &Fields, params: &Fields, health: Health) 
     for id in ids {
         let system = fabric.system_of(input::guid("object_ids", id)?).filter(|it| it.kind == NodeKind::Switch);
         let system = system.ok_or_else(|| bad("object_ids", format!("has {}, which is no switch", quoted(id))))?;
-        tasks.push(Task { object: bare(system.guid), request: health.request(system.guid.to_string()) });
+        tasks.push(Task { object: bare_guid(system.guid), request: health.request(system.guid.to_string()) });
     }
     Ok(tasks)
 }
@@ -73,7 +73,7 @@ pub async fn start(
     body.choice("identifier", &[("id", ())])?;
     let params = body.object("params")?;
     let description = body.text("description")?.unwrap_or_default();
-    let fabric = Fabric::read(&client).await?;
+    let fabric = UfmFabric::read(&client).await?;
     let tasks = match action {
         Action::OnPort(action) => on_port(&fabric, &params, action)?,
         Action::OnSwitch(health) => on_switches(&fabric, &body, &params, health)?,

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use sm_api::{Dated, Event, Events, Findings, Known, Outdated, Port, Refusal, Request, StandingFinding};
 use sm_config::checksum;
 
-use super::fabric::Fabric;
+use super::fabric::UfmFabric;
 use super::input::{Fields, bad, quoted};
 use super::{ufm_time, with_warnings};
 use crate::Client;
@@ -26,7 +26,10 @@ const CODES: [(&str, &str, &str); 6] = [
 ];
 
 fn code_and_name(kind: &str) -> (&str, &str) {
-    CODES.iter().find(|it| it.0 == kind).map_or(("0", kind), |it| (it.1, it.2))
+    match CODES.into_iter().find(|(known, ..)| *known == kind) {
+        Some((_, code, name)) => (code, name),
+        None => ("0", kind),
+    }
 }
 
 pub fn severity_word(severity: Severity) -> &'static str {
@@ -37,9 +40,9 @@ pub fn severity_word(severity: Severity) -> &'static str {
     }
 }
 
-pub async fn fabric_and_findings(client: &Client) -> Result<(Fabric, Findings), Error> {
+pub async fn fabric_and_findings(client: &Client) -> Result<(UfmFabric, Findings), Error> {
     let findings = client.ask::<Dated<Findings>>(Request::Known(Known::Findings));
-    let (fabric, findings) = tokio::try_join!(Fabric::read(client), findings)?;
+    let (fabric, findings) = tokio::try_join!(UfmFabric::read(client), findings)?;
     Ok((fabric, findings.reply))
 }
 
@@ -52,22 +55,24 @@ pub fn check_examined(findings: &Findings) -> Result<(), Error> {
 }
 
 /// The kind, the name and the path of what is concerned. Of a cable's ends it gives one that is on a switch.
-fn object(fabric: &Fabric, ports: &[Port]) -> (&'static str, String, String) {
+fn object(fabric: &UfmFabric, ports: &[Port]) -> (&'static str, String, String) {
     let is_on_switch = |port: &&Port| fabric.port(port.guid, port.port).is_some_and(|found| found.is_on_switch());
     let Some(port) = ports.iter().take(2).find(is_on_switch).or(ports.first()) else {
         return ("Site", "Site".into(), "default".into());
     };
-    let kind = match ports.len() {
-        _ if port.port == PortNum::MANAGEMENT => "Node",
-        2 => "Link",
-        _ => "IBPort",
+    let kind = if port.port == PortNum::MANAGEMENT {
+        "Node"
+    } else if ports.len() == 2 {
+        "Link"
+    } else {
+        "IBPort"
     };
     let (name, path) = fabric.object(port);
     (kind, name, path)
 }
 
 /// Whether the query's `object_name` is any of these ports or their systems.
-fn concerns(query: &Fields, fabric: &Fabric, ports: &[Port]) -> bool {
+fn concerns(query: &Fields, fabric: &UfmFabric, ports: &[Port]) -> bool {
     if query.get("object_name").is_none() || ports.is_empty() {
         return query.admits("object_name", &["Site"]);
     }
@@ -91,7 +96,7 @@ fn check_filters(query: &Fields) -> Result<(), Error> {
     }
 }
 
-fn describe_event(fabric: &Fabric, event: &Event) -> Value {
+fn describe_event(fabric: &UfmFabric, event: &Event) -> Value {
     let (code, name) = code_and_name(&event.kind);
     let (kind, object_name, object_path) = object(fabric, &event.ports);
     json!({
@@ -110,8 +115,8 @@ fn describe_event(fabric: &Fabric, event: &Event) -> Value {
     })
 }
 
-async fn recent(client: &Client) -> Result<(Fabric, Events), Error> {
-    tokio::try_join!(Fabric::read(client), client.ask(Request::Events { after: 0, wait: false }))
+async fn recent(client: &Client) -> Result<(UfmFabric, Events), Error> {
+    tokio::try_join!(UfmFabric::read(client), client.ask(Request::Events { after: 0, wait: false }))
 }
 
 pub async fn events(client: Client, query: Fields) -> Result<Response, Error> {
@@ -134,7 +139,7 @@ fn alarm_id(alarm: &StandingFinding) -> u64 {
     checksum([alarm.key.as_bytes()]) >> 12
 }
 
-fn describe_alarm(fabric: &Fabric, alarm: &StandingFinding) -> Value {
+fn describe_alarm(fabric: &UfmFabric, alarm: &StandingFinding) -> Value {
     let finding = &alarm.finding;
     let (code, name) = code_and_name(&finding.kind);
     let (kind, object_name, object_path) = object(fabric, &finding.ports);

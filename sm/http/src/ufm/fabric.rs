@@ -7,14 +7,16 @@ use rsm_text::short_name;
 use sm_api::{NodeKind, NodePorts, PortStates, PortStatus, Request};
 use sm_core::fabric::server_name;
 
-use super::bare;
+use super::bare_guid;
 use super::input::{bad, quoted};
 use crate::Client;
 use crate::blocking::blocking;
 use crate::error::Error;
 
-/// One reading of the ports, grouped and indexed. SHARP's adapters and the switch ports that face them are left out.
-pub struct Fabric {
+/// The manager's list of ports, grouped into systems and indexed. Each route makes its own with [`UfmFabric::read`].
+///
+/// SHARP's adapters and the switch ports that face them are left out.
+pub struct UfmFabric {
     pub systems: Vec<System>,
     /// By node GUID, the positions of its system and of the node in that.
     places: HashMap<Guid, (usize, usize)>,
@@ -23,43 +25,47 @@ pub struct Fabric {
 }
 
 pub struct System {
-    /// The lowest of its nodes'.
+    /// The lowest GUID among its nodes.
     pub guid: Guid,
-    /// Untrusted.
+    /// It comes from a NodeDescription, so it is untrusted.
     pub name: String,
     pub kind: NodeKind,
     pub nodes: Vec<NodePorts>,
 }
 
+/// A port, with the node and the system that it belongs to.
 #[derive(Clone, Copy)]
-pub struct Port<'a> {
+pub struct UfmPort<'a> {
     pub system: &'a System,
     pub node: &'a NodePorts,
-    /// Of its node in its system, from 1.
+    /// The position of its node in its system, counted from 1.
     adapter: usize,
     pub status: &'a PortStatus,
 }
 
-impl Fabric {
-    pub async fn read(client: &Client) -> Result<Fabric, Error> {
+impl UfmFabric {
+    pub async fn read(client: &Client) -> Result<UfmFabric, Error> {
         let states: PortStates = client.ask(Request::PortStates).await?;
-        blocking(move || Ok(Fabric::of(states.nodes))).await
+        blocking(move || Ok(UfmFabric::of(states.nodes))).await
     }
 
-    fn of(nodes: Vec<NodePorts>) -> Fabric {
-        let (inner, nodes): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|node| node.kind == NodeKind::Aggregation);
-        let inner: HashSet<Guid> = inner.iter().map(|node| node.guid).collect();
+    fn of(nodes: Vec<NodePorts>) -> UfmFabric {
+        let (sharp, nodes): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|node| node.kind == NodeKind::Aggregation);
+        let sharp: HashSet<Guid> = sharp.iter().map(|node| node.guid).collect();
         let mut systems: Vec<System> = Vec::new();
         let mut servers = HashMap::new();
         for mut node in nodes {
-            node.ports.retain(|port| port.peer.is_none_or(|(peer, _)| !inner.contains(&peer)));
+            node.ports.retain(|port| port.peer.is_none_or(|(peer, _)| !sharp.contains(&peer)));
             let server = if node.kind == NodeKind::Host { server_name(&node.name) } else { None };
-            let position =
-                server.map_or(systems.len(), |name| *servers.entry(name.to_owned()).or_insert(systems.len()));
+            // The adapters of one server share a system. Any other node begins a new one.
+            let position = match server {
+                Some(name) => *servers.entry(name.to_owned()).or_insert(systems.len()),
+                None => systems.len(),
+            };
             if position == systems.len() {
                 let name = match server {
                     Some(name) => name.to_owned(),
-                    None if node.kind == NodeKind::Host || node.name.trim().is_empty() => bare(node.guid),
+                    None if node.kind == NodeKind::Host || node.name.trim().is_empty() => bare_guid(node.guid),
                     None => short_name(node.name.trim()).into_owned(),
                 };
                 systems.push(System { guid: node.guid, name, kind: node.kind, nodes: Vec::new() });
@@ -76,10 +82,10 @@ impl Fabric {
                 owners.extend(node.ports.iter().map(|port| (port.port_guid, node.guid)));
             }
         }
-        Fabric { systems, places, owners }
+        UfmFabric { systems, places, owners }
     }
 
-    pub fn ports(&self) -> impl Iterator<Item = Port<'_>> {
+    pub fn ports(&self) -> impl Iterator<Item = UfmPort<'_>> {
         self.systems.iter().flat_map(System::ports)
     }
 
@@ -87,20 +93,20 @@ impl Fabric {
         Some(&self.systems[self.places.get(&node)?.0])
     }
 
-    pub fn port(&self, node: Guid, number: PortNum) -> Option<Port<'_>> {
+    pub fn port(&self, node: Guid, number: PortNum) -> Option<UfmPort<'_>> {
         let &(system, adapter) = self.places.get(&node)?;
         let system = &self.systems[system];
         let node = &system.nodes[adapter];
         let status = node.ports.iter().find(|port| port.port == number)?;
-        Some(Port { system, node, adapter: adapter + 1, status })
+        Some(UfmPort { system, node, adapter: adapter + 1, status })
     }
 
-    pub fn peer(&self, port: Port) -> Option<Port<'_>> {
+    pub fn peer(&self, port: UfmPort) -> Option<UfmPort<'_>> {
         port.status.peer.and_then(|(node, number)| self.port(node, number))
     }
 
     /// The port with a name such as `0002c90300bb0000_7`. The GUID may also be its node's.
-    pub fn named(&self, field: &str, name: &str) -> Result<Option<Port<'_>>, Error> {
+    pub fn named(&self, field: &str, name: &str) -> Result<Option<UfmPort<'_>>, Error> {
         let parts =
             name.trim().rsplit_once('_').and_then(|(guid, port)| Some((guid.parse().ok()?, port.parse().ok()?)));
         let Some((guid, number)) = parts else {
@@ -110,7 +116,7 @@ impl Fabric {
     }
 
     /// The same, for a port that has to exist.
-    pub fn required(&self, field: &str, name: &str) -> Result<Port<'_>, Error> {
+    pub fn required(&self, field: &str, name: &str) -> Result<UfmPort<'_>, Error> {
         self.named(field, name)?.ok_or_else(|| bad(field, format!("has {}, and there is no such port", quoted(name))))
     }
 
@@ -118,30 +124,31 @@ impl Fabric {
     pub fn object(&self, port: &sm_api::Port) -> (String, String) {
         match (self.port(port.guid, port.port), self.system_of(port.guid)) {
             (Some(found), _) => (found.name(), found.system.name.clone()),
-            (None, Some(system)) if port.port == PortNum::MANAGEMENT => (bare(system.guid), system.name.clone()),
-            (None, None) if port.port == PortNum::MANAGEMENT => (bare(port.guid), port.node_label()),
-            (None, _) => (format!("{}_{}", bare(port.guid), port.port), port.node_label()),
+            (None, Some(system)) if port.port == PortNum::MANAGEMENT => (bare_guid(system.guid), system.name.clone()),
+            (None, None) if port.port == PortNum::MANAGEMENT => (bare_guid(port.guid), port.node_label()),
+            (None, _) => (format!("{}_{}", bare_guid(port.guid), port.port), port.node_label()),
         }
     }
 }
 
 impl System {
-    pub fn ports(&self) -> impl Iterator<Item = Port<'_>> {
+    pub fn ports(&self) -> impl Iterator<Item = UfmPort<'_>> {
         self.nodes.iter().zip(1..).flat_map(move |(node, adapter)| {
-            node.ports.iter().map(move |status| Port { system: self, node, adapter, status })
+            node.ports.iter().map(move |status| UfmPort { system: self, node, adapter, status })
         })
     }
 }
 
-impl Port<'_> {
+impl UfmPort<'_> {
     pub fn name(&self) -> String {
-        format!("{}_{}", bare(self.status.port_guid), self.status.port)
+        format!("{}_{}", bare_guid(self.status.port_guid), self.status.port)
     }
 
     pub fn is_on_switch(&self) -> bool {
         self.node.kind == NodeKind::Switch
     }
 
+    /// UFM's field `dname`: a switch port's number, or such as `HCA-2/1` for an adapter's port.
     pub fn dname(&self) -> String {
         if self.is_on_switch() {
             self.status.port.to_string()

@@ -10,9 +10,9 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use sm_api::{NodeKind, Refusal};
 
-use super::bare;
+use super::bare_guid;
 use super::events::{check_examined, fabric_and_findings, severity_word};
-use super::fabric::{Fabric, Port, System};
+use super::fabric::{System, UfmFabric, UfmPort};
 use super::input::{Fields, bad, quoted};
 use crate::Client;
 use crate::blocking::blocking;
@@ -23,15 +23,15 @@ const ASK_THE_API: &str = "/api/v1/cables and /api/v1/counters have the readings
 
 /// The fabric, with what the standing findings say of it.
 struct Inventory {
-    fabric: Fabric,
-    /// Of each finding that names the port. Port 0 stands for its node.
+    fabric: UfmFabric,
+    /// For each port, the index and the severity of each finding that names it. Port 0 stands for its node.
     findings: HashMap<(Guid, PortNum), Vec<(usize, Severity)>>,
     /// Whether a port that no finding names is known to be sound.
     is_examined: bool,
 }
 
 /// A row as text takes a tenth of the memory that it does as a tree.
-fn packed(row: Value) -> Result<Box<RawValue>, Error> {
+fn as_text(row: Value) -> Result<Box<RawValue>, Error> {
     Ok(to_raw_value(&row).map_err(Refusal::unreachable)?)
 }
 
@@ -39,7 +39,7 @@ fn width(lanes: &u8) -> String {
     format!("{lanes}x")
 }
 
-fn logical_state<'a>(port: Port<'a>) -> &'a str {
+fn logical_state<'a>(port: UfmPort<'a>) -> &'a str {
     match port.status.state.as_deref() {
         Some("Init") => "Initialize",
         Some(state @ ("Active" | "Armed")) => state,
@@ -48,7 +48,7 @@ fn logical_state<'a>(port: Port<'a>) -> &'a str {
     }
 }
 
-fn physical_state<'a>(port: Port<'a>) -> &'a str {
+fn physical_state<'a>(port: UfmPort<'a>) -> &'a str {
     match port.status.physical_state.as_deref() {
         Some("LinkUp") => "Link Up",
         Some(state) => state,
@@ -65,10 +65,11 @@ fn system_type(system: &System) -> &'static str {
 }
 
 fn is_of(query: &Fields, system: &System) -> bool {
-    query.admits("system", &[&bare(system.guid), &system.guid.to_string(), &system.name])
+    query.admits("system", &[&bare_guid(system.guid), &system.guid.to_string(), &system.name])
 }
 
 impl Inventory {
+    /// Gets the ports and the findings from the manager, and runs `list` on a thread that may block.
     async fn answer(
         client: &Client,
         list: impl FnOnce(&Inventory) -> Result<Response, Error> + Send + 'static,
@@ -89,8 +90,8 @@ impl Inventory {
     }
 
     /// The severity of the worst finding about these ports, and how many there are.
-    fn judge<'a>(&self, ports: impl IntoIterator<Item = Port<'a>>) -> (&'static str, usize) {
-        let ports: Vec<Port> = ports.into_iter().collect();
+    fn severity_and_alarms<'a>(&self, ports: impl IntoIterator<Item = UfmPort<'a>>) -> (&'static str, usize) {
+        let ports: Vec<UfmPort> = ports.into_iter().collect();
         let is_examined = self.is_examined && !ports.iter().any(|port| port.node.is_out_of_reach);
         let places = ports.iter().flat_map(|port| [port.id(), (port.node.guid, PortNum::MANAGEMENT)]);
         let found: HashMap<usize, Severity> =
@@ -99,14 +100,14 @@ impl Inventory {
         (worst.map_or(if is_examined { "Info" } else { "Unknown" }, severity_word), found.len())
     }
 
-    fn port(&self, port: Port) -> Value {
+    fn port(&self, port: UfmPort) -> Value {
         let status = port.status;
         let peer = self.fabric.peer(port);
-        let of_peer = |field: fn(Port) -> Value| peer.map_or("N/A".into(), field);
+        let of_peer = |field: fn(UfmPort) -> Value| peer.map_or("N/A".into(), field);
         json!({
             "name": port.name(),
-            "guid": bare(status.port_guid),
-            "systemID": bare(port.system.guid),
+            "guid": bare_guid(status.port_guid),
+            "systemID": bare_guid(port.system.guid),
             "system_name": port.system.name,
             "dname": port.dname(),
             "lid": status.lid.0,
@@ -116,15 +117,15 @@ impl Inventory {
             "external_number": status.port.0,
             "node_description": port.description(),
             "mtu": status.mtu,
-            "severity": self.judge([port]).0,
+            "severity": self.severity_and_alarms([port]).0,
             "active_speed": status.speed,
             "enabled_speed": status.enabled_speeds,
             "active_width": status.lanes.as_ref().map(width),
             "enabled_width": status.enabled_lanes.iter().map(width).collect::<Vec<_>>(),
             "supported_width": status.supported_lanes.iter().map(width).collect::<Vec<_>>(),
             "peer": of_peer(|peer| peer.name().into()),
-            "peer_guid": of_peer(|peer| bare(peer.status.port_guid).into()),
-            "peer_node_guid": of_peer(|peer| bare(peer.system.guid).into()),
+            "peer_guid": of_peer(|peer| bare_guid(peer.status.port_guid).into()),
+            "peer_node_guid": of_peer(|peer| bare_guid(peer.system.guid).into()),
             "peer_lid": of_peer(|peer| peer.status.lid.0.into()),
             "peer_node_name": of_peer(|peer| peer.system.name.as_str().into()),
             "peer_port_dname": of_peer(|peer| peer.dname().into()),
@@ -132,15 +133,15 @@ impl Inventory {
         })
     }
 
-    fn link(&self, source: Port, destination: Port) -> Value {
+    fn link(&self, source: UfmPort, destination: UfmPort) -> Value {
         let mut link = json!({
             "name": format!("{}:{}", source.name(), destination.name()),
             "width": source.status.lanes.as_ref().map(width),
-            "severity": self.judge([source, destination]).0,
+            "severity": self.severity_and_alarms([source, destination]).0,
             "capabilities": [],
         });
         for (end, port) in [("source", source), ("destination", destination)] {
-            link[format!("{end}_guid")] = bare(port.system.guid).into();
+            link[format!("{end}_guid")] = bare_guid(port.system.guid).into();
             link[format!("{end}_port")] = port.status.port.to_string().into();
             link[format!("{end}_port_dname")] = port.dname().into();
             link[format!("{end}_port_name")] = port.name().into();
@@ -164,11 +165,11 @@ impl Inventory {
         let vendor = |id| if id == MELLANOX { "Mellanox".into() } else { format!("{id:#08x}") };
         let speeds = system.ports().filter_map(|port| mad_wire::LinkSpeed::from_name(port.status.speed.as_ref()?));
         let ports = system.ports().map(|port| if has_whole_ports { self.port(port) } else { port.name().into() });
-        let (severity, alarms) = self.judge(system.ports());
+        let (severity, alarms) = self.severity_and_alarms(system.ports());
         json!({
-            "guid": bare(system.guid),
-            "name": bare(system.guid),
-            "system_guid": bare(device.map_or(system.guid, |device| device.system_image_guid)),
+            "guid": bare_guid(system.guid),
+            "name": bare_guid(system.guid),
+            "system_guid": bare_guid(device.map_or(system.guid, |device| device.system_image_guid)),
             "system_name": system.name,
             "type": system_type(system),
             "role": self.role(system),
@@ -209,10 +210,10 @@ pub async fn ports(client: Client, query: Fields) -> Result<Response, Error> {
         for port in inventory.fabric.ports() {
             total += 1;
             let kind = if port.system.kind == NodeKind::Host { "Computer" } else { system_type(port.system) };
-            let is_hidden =
-                only_active && logical_state(port) != "Active" || hides_disabled && physical_state(port) == "Disabled";
+            let is_hidden = (only_active && logical_state(port) != "Active")
+                || (hides_disabled && physical_state(port) == "Disabled");
             if !is_hidden && query.admits("sys_type", &[kind]) && is_of(&query, port.system) {
-                rows.push(packed(inventory.port(port))?);
+                rows.push(as_text(inventory.port(port))?);
             }
         }
         query.page(&rows, total)
@@ -226,9 +227,8 @@ pub async fn named_ports(client: Client, Path(names): Path<String>, query: Field
         let mut rows = Vec::new();
         for name in names.split(',') {
             let port = inventory.fabric.named("name", name)?;
-            rows.push(
-                inventory.port(port.ok_or_else(|| Error::not_found(format!("there is no port {}", quoted(name))))?),
-            );
+            let port = port.ok_or_else(|| Error::not_found(format!("there is no port {}", quoted(name))))?;
+            rows.push(inventory.port(port));
         }
         query.page(&rows, rows.len())
     })
@@ -246,7 +246,7 @@ pub async fn links(client: Client, query: Fields) -> Result<Response, Error> {
             if (source.is_on_switch(), source.id()) < (destination.is_on_switch(), destination.id()) {
                 total += 1;
                 if is_of(&query, source.system) || is_of(&query, destination.system) {
-                    rows.push(packed(inventory.link(source, destination))?);
+                    rows.push(as_text(inventory.link(source, destination))?);
                 }
             }
         }
@@ -269,7 +269,7 @@ pub async fn systems(client: Client, query: Fields) -> Result<Response, Error> {
                 && query.admits("role", &[inventory.role(system)])
                 && query.admits("model", &[&model(system)])
             {
-                rows.push(packed(inventory.system(system, has_whole_ports))?);
+                rows.push(as_text(inventory.system(system, has_whole_ports))?);
             }
         }
         query.page(&rows, inventory.fabric.systems.len())

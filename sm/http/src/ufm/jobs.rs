@@ -21,7 +21,7 @@ const MOST_KEPT: usize = 1000;
 const MOST_RUNNING: usize = 64;
 const LONGEST_TEXT: usize = 400;
 
-/// What a job does to one port or switch. UFM calls it a sub-job.
+/// What a job is to do to one port or switch. It is reported as a sub-job.
 pub struct Task {
     pub object: String,
     pub request: Request,
@@ -38,10 +38,10 @@ struct Job {
     created_by: String,
     created: Timestamp,
     updated: Timestamp,
-    parts: Vec<Part>,
+    sub_jobs: Vec<SubJob>,
 }
 
-struct Part {
+struct SubJob {
     object: String,
     /// The manager's words, once it has answered.
     outcome: Option<Result<String, String>>,
@@ -53,38 +53,43 @@ fn cut_short(text: &str) -> String {
 
 impl Job {
     fn is_running(&self) -> bool {
-        self.parts.iter().any(|part| part.outcome.is_none())
+        self.sub_jobs.iter().any(|sub_job| sub_job.outcome.is_none())
     }
 
-    /// The whole job, or with one of its parts a sub-job.
-    fn describe(&self, id: String, parts: &[Part]) -> Value {
-        let outcomes: Vec<_> = parts.iter().filter_map(|part| part.outcome.as_ref()).collect();
-        let status = match outcomes.len() {
-            done if done < parts.len() => "Running",
-            _ if outcomes.iter().any(|outcome| outcome.is_err()) => "Completed With Errors",
-            _ => "Completed",
+    /// Describes the whole job if it is given all the sub-jobs, and otherwise the one that it is given.
+    fn describe(&self, id: String, sub_jobs: &[SubJob]) -> Value {
+        let outcomes: Vec<_> = sub_jobs.iter().filter_map(|sub_job| sub_job.outcome.as_ref()).collect();
+        let status = if outcomes.len() < sub_jobs.len() {
+            "Running"
+        } else if outcomes.iter().any(|outcome| outcome.is_err()) {
+            "Completed With Errors"
+        } else {
+            "Completed"
         };
         let words: Vec<&str> = outcomes.iter().map(|(Ok(words) | Err(words))| words.as_str()).collect();
         json!({
             "ID": id,
             "Status": status,
-            "Progress": 100 * outcomes.len() / parts.len().max(1),
+            "Progress": 100 * outcomes.len() / sub_jobs.len().max(1),
             "Summary": words.join("\n"),
             "Description": self.description,
             "Created": ufm_time(&self.created.to_string()),
             "LastUpdated": ufm_time(&self.updated.to_string()),
             "CreatedBy": self.created_by,
             "Operation": self.operation,
-            "RelatedObjects": parts.iter().map(|part| &part.object).collect::<Vec<_>>(),
+            "RelatedObjects": sub_jobs.iter().map(|sub_job| &sub_job.object).collect::<Vec<_>>(),
         })
     }
 
-    fn whole(&self) -> Value {
-        self.describe(self.id.to_string(), &self.parts)
+    fn describe_whole(&self) -> Value {
+        self.describe(self.id.to_string(), &self.sub_jobs)
     }
 
-    fn sub_jobs(&self) -> impl Iterator<Item = Value> {
-        self.parts.chunks(1).zip(1..).map(|(part, number)| self.describe(format!("{}.{number}", self.id), part))
+    fn describe_sub_jobs(&self) -> impl Iterator<Item = Value> {
+        self.sub_jobs
+            .chunks(1)
+            .zip(1..)
+            .map(|(sub_job, number)| self.describe(format!("{}.{number}", self.id), sub_job))
     }
 }
 
@@ -111,7 +116,7 @@ impl Jobs {
             created_by: client.holder().name.clone(),
             created: now,
             updated: now,
-            parts: tasks.iter().map(|task| Part { object: task.object.clone(), outcome: None }).collect(),
+            sub_jobs: tasks.iter().map(|task| SubJob { object: task.object.clone(), outcome: None }).collect(),
         });
         tokio::spawn(self.clone().run(client, id, tasks));
         Ok(id)
@@ -126,7 +131,7 @@ impl Jobs {
                 Err(error) => Err(cut_short(&error.refusal.message)),
             };
             if let Some(job) = self.0.lock().iter_mut().find(|job| job.id == id) {
-                job.parts[position].outcome = Some(outcome);
+                job.sub_jobs[position].outcome = Some(outcome);
                 job.updated = Timestamp::now();
             }
         }
@@ -141,12 +146,13 @@ impl Jobs {
 
 pub async fn list(_: Client, Extension(jobs): Extension<Jobs>, query: Fields) -> Result<Response, Error> {
     let rows: Vec<Value> = match query.text("parent_id")? {
-        Some(id) => jobs.with(id, |job| Some(job.sub_jobs().collect()))?,
-        None => jobs.0.lock().iter().map(Job::whole).collect(),
+        Some(id) => jobs.with(id, |job| Some(job.describe_sub_jobs().collect()))?,
+        None => jobs.0.lock().iter().map(Job::describe_whole).collect(),
     };
     query.page(&rows, rows.len())
 }
 
 pub async fn one(_: Client, Extension(jobs): Extension<Jobs>, Path(id): Path<String>) -> Result<Json<Value>, Error> {
-    jobs.with(&id, |job| std::iter::once(job.whole()).chain(job.sub_jobs()).find(|it| it["ID"] == id)).map(Json)
+    jobs.with(&id, |job| std::iter::once(job.describe_whole()).chain(job.describe_sub_jobs()).find(|it| it["ID"] == id))
+        .map(Json)
 }

@@ -92,7 +92,7 @@ async fn unsupported() -> Error {
 }
 
 /// Sixteen lower-case digits with no `0x`, which clients compare as text.
-fn bare(guid: Guid) -> String {
+fn bare_guid(guid: Guid) -> String {
     format!("{:016x}", guid.0)
 }
 

@@ -17,7 +17,7 @@ use crate::Client;
 use crate::error::Error;
 
 const MEMBERSHIPS: [(&str, Membership); 2] = [("full", Membership::Full), ("limited", Membership::Limited)];
-/// Those of UFM's manual.
+/// The settings of a new partition, as UFM's manual gives them.
 const DEFAULTS: PartitionSettings =
     PartitionSettings { ipoib: Some(true), index0: None, mtu: None, rate: Some(Rate::SLOWEST), sl: None };
 
@@ -95,17 +95,18 @@ fn body_of(client: &Client, body: &Bytes) -> Result<Fields, Error> {
 }
 
 fn qos(body: &Fields) -> Result<PartitionSettings, Error> {
-    let mtu = |kib| [(2.0, Mtu::B2048), (4.0, Mtu::B4096)].into_iter().find(|it| it.0 == kib).map(|it| it.1);
+    let mtu = |kib: f64| match kib {
+        2.0 => Some(Mtu::B2048),
+        4.0 => Some(Mtu::B4096),
+        _ => None,
+    };
+    let rate = |gbps| if RATES.contains(&gbps) { rate_of_gbps(gbps) } else { None };
+    let sl = |number| (0..=15).find(|sl| f64::from(*sl) == number);
     let rates = format!("one of {}", RATES.map(|rate| rate.to_string()).join(", "));
     Ok(PartitionSettings {
         mtu: body.number("mtu_limit", "2 or 4, in KiB", mtu)?,
-        rate: body.number(
-            "rate_limit",
-            &rates,
-            |gbps| if RATES.contains(&gbps) { rate_of_gbps(gbps) } else { None },
-        )?,
-        sl: body
-            .number("service_level", "a whole number from 0 to 15", |sl| (0..=15).find(|it| f64::from(*it) == sl))?,
+        rate: body.number("rate_limit", &rates, rate)?,
+        sl: body.number("service_level", "a whole number from 0 to 15", sl)?,
         ..PartitionSettings::default()
     })
 }
@@ -134,7 +135,8 @@ fn members(body: &Fields) -> Result<ProvisionMembers, Error> {
     Ok(ProvisionMembers::Ports(ports))
 }
 
-fn leaving(guids: Vec<Guid>) -> ProvisionStep {
+/// The step that takes these ports out of a partition.
+fn removal_of(guids: Vec<Guid>) -> ProvisionStep {
     ProvisionStep::Remove(ProvisionMembers::Ports(guids.into_iter().map(|guid| (guid, Membership::Limited)).collect()))
 }
 
@@ -164,9 +166,8 @@ pub async fn replace(client: Client, body: Bytes) -> Result<Response, Error> {
     let body = body_of(&client, &body)?;
     let change = Change::of_body(&body)?;
     if body.get("guids").is_none() && qos(&body)? != PartitionSettings::default() {
-        return Change { settings: PartitionSettings { index0: None, ..change.settings }, ..change }
-            .configure(&client)
-            .await;
+        let settings = PartitionSettings { index0: None, ..change.settings };
+        return Change { settings, ..change }.configure(&client).await;
     }
     change.answer(&client, ProvisionStep::Replace(members(&body)?)).await
 }
@@ -200,12 +201,12 @@ pub async fn add_hosts(client: Client, body: Bytes) -> Result<Response, Error> {
 pub async fn remove(client: Client, body: Bytes) -> Result<Response, Error> {
     let body = body_of(&client, &body)?;
     let change = Change::of_key(body.required_text("pkey")?)?;
-    change.answer(&client, leaving(guids(body.required_list("guids")?)?)).await
+    change.answer(&client, removal_of(guids(body.required_list("guids")?)?)).await
 }
 
 pub async fn remove_listed(client: Client, Path((pkey, list)): Path<(String, String)>) -> Result<Response, Error> {
     client.require(TokenRole::Tenants)?;
-    Change::of_key(&pkey)?.answer(&client, leaving(guids(list.split(','))?)).await
+    Change::of_key(&pkey)?.answer(&client, removal_of(guids(list.split(','))?)).await
 }
 
 pub async fn remove_hosts(client: Client, Path((pkey, list)): Path<(String, String)>) -> Result<Response, Error> {

@@ -9,8 +9,8 @@ use mad_wire::PKey;
 use serde_json::{Value, json};
 use sm_api::{History, Membership, Memberships, PartitionMemberships, PortMembership, Request};
 
-use super::bare;
-use super::fabric::Fabric;
+use super::bare_guid;
+use super::fabric::UfmFabric;
 use super::input::{self, Fields};
 use crate::Client;
 use crate::blocking::blocking;
@@ -25,7 +25,7 @@ struct Detail {
     guids: bool,
     qos: bool,
     /// With `port_info`, where each member is.
-    fabric: Option<Fabric>,
+    fabric: Option<UfmFabric>,
     most_ports: usize,
 }
 
@@ -38,7 +38,7 @@ impl Detail {
             Some(most) if has_port_info => most,
             _ => usize::MAX,
         };
-        let fabric = if has_port_info { Some(Fabric::read(client).await?) } else { None };
+        let fabric = if has_port_info { Some(UfmFabric::read(client).await?) } else { None };
         Ok(Detail { guids, qos, fabric, most_ports })
     }
 
@@ -60,8 +60,11 @@ impl Detail {
     }
 
     fn member(&self, member: &PortMembership) -> Value {
-        let mut fields =
-            json!({ "guid": bare(member.port_guid), "index0": member.index0, "membership": word(member.membership) });
+        let mut fields = json!({
+            "guid": bare_guid(member.port_guid),
+            "index0": member.index0,
+            "membership": word(member.membership),
+        });
         let Some(fabric) = &self.fabric else { return fields };
         let port = member.port.as_ref().and_then(|port| fabric.port(port.guid, port.port));
         fields["port_type"] = if port.is_some() { "physical" } else { "N/A" }.into();

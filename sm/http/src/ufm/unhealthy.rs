@@ -7,9 +7,9 @@ use axum::response::Response;
 use serde_json::{Value, json};
 use sm_api::{Dated, Known, Refusal, Request, Serviced, Status, TokenRole};
 
-use super::fabric::{Fabric, Port};
+use super::fabric::{UfmFabric, UfmPort};
 use super::input::{Fields, bad};
-use super::{bare, ufm_time, with_warnings};
+use super::{bare_guid, ufm_time, with_warnings};
 use crate::Client;
 use crate::error::Error;
 
@@ -43,7 +43,7 @@ impl Health {
 }
 
 /// UFM calls the port that was named the peer, and the far end of its cable the unhealthy one.
-fn describe(fabric: &Fabric, named: Port, condition: &str, time: Option<&str>) -> Value {
+fn describe(fabric: &UfmFabric, named: UfmPort, condition: &str, time: Option<&str>) -> Value {
     let mut row = json!({
         "Condition": condition,
         "State": "Info",
@@ -51,8 +51,8 @@ fn describe(fabric: &Fabric, named: Port, condition: &str, time: Option<&str>) -
         "PeerLID": named.status.lid.0.to_string(),
     });
     for (end, port) in [("Peer", Some(named)), ("Unhealthy", fabric.peer(named))] {
-        let of_port = |field: fn(Port) -> Value| port.map_or("N/A".into(), field);
-        row[format!("{end}GUID")] = of_port(|port| bare(port.system.guid).into());
+        let of_port = |field: fn(UfmPort) -> Value| port.map_or("N/A".into(), field);
+        row[format!("{end}GUID")] = of_port(|port| bare_guid(port.system.guid).into());
         row[format!("{end}Node")] = of_port(|port| port.system.name.as_str().into());
         row[format!("{end}Port")] = of_port(|port| port.name().into());
         row[format!("{end}PortNumber")] = of_port(|port| port.status.port.0.into());
@@ -63,10 +63,10 @@ fn describe(fabric: &Fabric, named: Port, condition: &str, time: Option<&str>) -
 
 pub async fn list(client: Client, query: Fields) -> Result<Response, Error> {
     let status = client.ask::<Dated<Status>>(Request::Known(Known::Status));
-    let (fabric, Dated { reply: status, .. }) = tokio::try_join!(Fabric::read(&client), status)?;
+    let (fabric, Dated { reply: status, .. }) = tokio::try_join!(UfmFabric::read(&client), status)?;
     let mut rows = Vec::new();
     let mut listed = HashSet::new();
-    let mut add = |port: Port, condition: &str, time: Option<&str>| {
+    let mut add = |port: UfmPort, condition: &str, time: Option<&str>| {
         if listed.insert(port.id()) {
             listed.extend(port.status.peer);
             rows.push(describe(&fabric, port, condition, time));
@@ -98,7 +98,7 @@ pub async fn set(client: Client, body: Bytes) -> Result<Response, Error> {
     if names.is_empty() || names.len() > MOST_PORTS {
         return Err(bad("ports", format!("must name from 1 to {MOST_PORTS} ports")));
     }
-    let fabric = Fabric::read(&client).await?;
+    let fabric = UfmFabric::read(&client).await?;
     let mut ports = Vec::new();
     for name in names {
         let port = fabric.required("ports", name)?;

@@ -1,4 +1,4 @@
-//! The ways in which a route gets its answer from the manager.
+//! One call of a route, and the ways in which it gets its answer from the manager.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -19,24 +19,24 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use super::Reply;
-use super::memory::Memory;
+use super::cache::Cache;
 use crate::blocking::blocking;
 use crate::error::Error;
 use crate::{Client, Server};
 
-/// So many questions of several requests are asked at once. Each holds a thread.
+/// The most calls of [`Api::composed`] that run at once. Each holds a thread.
 const MOST_COMPOSED: usize = 8;
-/// A dump holds every table of the fabric for as long as its client reads.
+/// The most dumps at once. Each holds every table of the fabric in memory for as long as its client reads.
 const MOST_DUMPS: usize = 2;
 /// About what an event takes in memory.
 const BYTES_OF_AN_EVENT: usize = 1024;
 
-/// What all clients share.
+/// The caches and the limits that the calls of all clients share.
 pub struct Shared {
     /// The manager's whole lists, decoded. There is one of each kind at most, so they are not counted in bytes.
-    lists: Memory,
-    /// Finished replies by their address, and the latest events.
-    replies: Memory,
+    lists: Cache,
+    /// Finished replies by their URI, and the latest events.
+    replies: Cache,
     composed: Arc<Semaphore>,
     pub dumps: Arc<Semaphore>,
 }
@@ -44,24 +44,24 @@ pub struct Shared {
 impl Default for Shared {
     fn default() -> Shared {
         Shared {
-            lists: Memory::default(),
-            replies: Memory::default(),
+            lists: Cache::default(),
+            replies: Cache::default(),
             composed: Arc::new(Semaphore::new(MOST_COMPOSED)),
             dumps: Arc::new(Semaphore::new(MOST_DUMPS)),
         }
     }
 }
 
-/// One client's call of a route.
+/// One client's call of a route under `/api/v1`. The route takes it as an argument, and reaches the manager through it.
 ///
-/// [`Api::pass_on`] and [`Api::ask`] make one request, and [`Api::composed`] several. [`Api::listing`] and
-/// [`Api::once_for_all`] are for what a console asks again and again.
+/// [`Api::relay`] and [`Api::ask`] make one request, and [`Api::composed`] several. [`Api::listing`] and
+/// [`Api::cached`] share their replies between clients, and are for the routes that every open console polls.
 #[derive(Clone)]
 pub struct Api {
     pub client: Client,
     pub shared: Arc<Shared>,
     uri: Uri,
-    takes_gzip: bool,
+    accepts_gzip: bool,
 }
 
 impl FromRequestParts<Server> for Api {
@@ -71,23 +71,23 @@ impl FromRequestParts<Server> for Api {
         let client = Client::from_request_parts(parts, server).await?;
         let Extension(shared) = Extension::from_request_parts(parts, server).await.map_err(Refusal::unreachable)?;
         let encodings = parts.headers.get(ACCEPT_ENCODING).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        let takes_gzip = encodings.split(',').any(|encoding| encoding.trim() == "gzip");
-        Ok(Api { client, shared, uri: parts.uri.clone(), takes_gzip })
+        let accepts_gzip = encodings.split(',').any(|encoding| encoding.trim() == "gzip");
+        Ok(Api { client, shared, uri: parts.uri.clone(), accepts_gzip })
     }
 }
 
-/// A reply's JSON, plain and packed, so that neither is made again for each client.
+/// A reply's JSON, plain and gzipped, so that neither is made again for each client.
 struct Encoded {
     plain: Bytes,
-    packed: Bytes,
+    gzipped: Bytes,
 }
 
 impl Encoded {
     fn new(reply: &impl Serialize) -> std::io::Result<Encoded> {
         let plain = serde_json::to_vec(reply)?;
-        let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
-        packer.write_all(&plain)?;
-        Ok(Encoded { plain: plain.into_boxed_slice().into(), packed: packer.finish()?.into_boxed_slice().into() })
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(&plain)?;
+        Ok(Encoded { plain: plain.into_boxed_slice().into(), gzipped: encoder.finish()?.into_boxed_slice().into() })
     }
 }
 
@@ -95,32 +95,33 @@ pub fn json(reply: impl Serialize) -> Reply {
     Ok(Json(reply).into_response())
 }
 
-fn tell_unknown_names(error: Error) -> Error {
+fn unknown_name_as_not_found(error: Error) -> Error {
     if error.refusal.is_of_an_unknown_name() { Error::new(StatusCode::NOT_FOUND, error.refusal) } else { error }
 }
 
 impl Api {
     /// Replies with the manager's own JSON.
-    pub async fn pass_on(&self, request: Request) -> Reply {
-        json(self.client.ask_json(request).await.map_err(tell_unknown_names)?)
+    pub async fn relay(&self, request: Request) -> Reply {
+        json(self.client.ask_json(request).await.map_err(unknown_name_as_not_found)?)
     }
 
     pub async fn ask<T: DeserializeOwned + Send + 'static>(&self, request: Request) -> Result<T, Error> {
-        let reply = self.client.ask_json(request).await.map_err(tell_unknown_names)?;
+        let reply = self.client.ask_json(request).await.map_err(unknown_name_as_not_found)?;
         blocking(move || Ok(serde_json::from_str(reply.get()).map_err(Refusal::unreachable)?)).await
     }
 
-    /// Asks one of the questions that take several requests, which only read.
+    /// Runs a question that takes several requests, such as those of `sm_api::composed`, on a thread that may block.
+    /// The question must only read.
     pub async fn composed<T: Send + 'static>(
         &self,
-        question: impl FnOnce(&Blocking) -> Result<T, Refusal> + Send + 'static,
+        question: impl FnOnce(&BlockingClient) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Error> {
-        let turn = self.shared.composed.clone().acquire_owned().await;
-        let asker = Blocking { client: self.client.clone(), runtime: Handle::current() };
+        let permit = self.shared.composed.clone().acquire_owned().await;
+        let requester = BlockingClient { client: self.client.clone(), runtime: Handle::current() };
         blocking(move || {
-            // The question outlives a client that hangs up, and so must its turn.
-            let _turn = turn;
-            question(&asker).map_err(|refusal| tell_unknown_names(refusal.into()))
+            // The question outlives a client that hangs up, and so must its permit.
+            let _permit = permit;
+            question(&requester).map_err(|refusal| unknown_name_as_not_found(refusal.into()))
         })
         .await
     }
@@ -133,13 +134,13 @@ impl Api {
         Ok(self.known::<()>(Known::Dates).await?.as_of.clone())
     }
 
-    /// Drops what is remembered, after a reading of the devices that changes no revision.
-    pub fn note_fresh_reading(&self) {
-        self.shared.lists.forget_all();
-        self.shared.replies.forget_all();
+    /// Call it after reading the devices in a way that changes no revision, since the caches cannot notice that.
+    pub fn clear_caches(&self) {
+        self.shared.lists.clear();
+        self.shared.replies.clear();
     }
 
-    /// What the manager holds in memory.
+    /// Gets a list that the manager holds in memory, which costs no MAD. One without a parameter is cached.
     pub async fn known<T: DeserializeOwned + Send + Sync + 'static>(
         &self,
         what: Known,
@@ -150,7 +151,8 @@ impl Api {
         if has_parameter { asked.await.map(Arc::new) } else { self.whole_list(&name, asked).await }
     }
 
-    /// `name` must be one of a few, since these lists are large.
+    /// Gives the list that is cached under `name`, or else awaits `get`. These lists are large and their size is not
+    /// counted, so `name` must not depend on a client's input.
     pub async fn whole_list<T: Send + Sync + 'static>(
         &self,
         name: &str,
@@ -170,28 +172,26 @@ impl Api {
         self.shared.replies.answer(&format!("events after {after}"), revisions.clone(), get).await
     }
 
-    /// Replies with what `make` gives, or with what it has just given to another client for the same address.
-    pub async fn once_for_all<T: Serialize + Send + 'static>(
-        &self,
-        make: impl Future<Output = Result<T, Error>>,
-    ) -> Reply {
+    /// Replies with what `make` gives, or with what it has just given to another client for the same URI.
+    pub async fn cached<T: Serialize + Send + 'static>(&self, make: impl Future<Output = Result<T, Error>>) -> Reply {
         let encode = async {
             let reply = make.await?;
             let encoded = blocking(move || Ok(Encoded::new(&reply).map_err(Refusal::unreachable)?)).await?;
-            let bytes = encoded.plain.len() + encoded.packed.len();
+            let bytes = encoded.plain.len() + encoded.gzipped.len();
             Ok((encoded, bytes))
         };
         let revisions = Revisions { busy: false, ..self.revisions().await? };
         let encoded = self.shared.replies.answer(&self.uri.to_string(), revisions, encode).await?;
         let headers = [(CONTENT_TYPE, "application/json"), (VARY, "accept-encoding")];
-        Ok(if self.takes_gzip {
-            (headers, [(CONTENT_ENCODING, "gzip")], encoded.packed.clone()).into_response()
+        Ok(if self.accepts_gzip {
+            (headers, [(CONTENT_ENCODING, "gzip")], encoded.gzipped.clone()).into_response()
         } else {
             (headers, encoded.plain.clone()).into_response()
         })
     }
 
-    /// Replies with what `shape` makes of a list: the one in the manager's memory, or else the reply to `fresh`.
+    /// Replies with what `shape` makes of a list. The list is the reply to `fresh` if that is given, and otherwise the
+    /// one in the manager's memory.
     pub async fn listing<T, R>(
         &self,
         what: Known,
@@ -207,7 +207,7 @@ impl Api {
             let as_of = self.as_of().await?;
             return blocking(move || json(shape(&list, as_of)?)).await;
         }
-        self.once_for_all(async {
+        self.cached(async {
             let list = self.known::<T>(what).await?;
             blocking(move || shape(&list.reply, list.as_of.clone())).await
         })
@@ -215,17 +215,17 @@ impl Api {
     }
 }
 
-/// Lets a thread that may block ask as a client.
-pub struct Blocking {
+/// A [`Client`] for a thread that may block, which is what the questions of [`Api::composed`] need.
+pub struct BlockingClient {
     client: Client,
     runtime: Handle,
 }
 
-impl Ask for Blocking {
+impl Ask for BlockingClient {
     fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Refusal> {
         self.runtime.block_on(self.client.ask(request.clone())).map_err(|error| error.refusal)
     }
 
-    /// No person is watching.
+    /// A remark on progress is for a terminal, so it is dropped.
     fn remark(&self, _: &str) {}
 }

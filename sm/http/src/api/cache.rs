@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use crate::error::Error;
 
 /// Some things change with no new revision, such as a cable's temperature, so nothing is used for longer than this.
-const KEPT_FOR: Duration = Duration::from_secs(5);
+const LIFETIME: Duration = Duration::from_secs(5);
 const MOST_ANSWERS: usize = 256;
 const MOST_BYTES: usize = 32 << 20;
 
@@ -32,16 +32,19 @@ struct Slot {
 #[derive(Default)]
 struct Slots {
     by_question: HashMap<String, Slot>,
-    is_being_tidied: bool,
+    has_expiry_task: bool,
 }
 
 /// Recent answers, by their questions. Clones share them.
 ///
+/// [`Cache::answer`] reuses an answer while the manager's revisions stay the same, for at most [`LIFETIME`]. A task of
+/// the cache's own drops those that nobody asks for any more.
+///
 /// Only what a viewer may read is put here, since an answer goes to whoever asks next, with any role.
 #[derive(Clone, Default)]
-pub struct Memory(Arc<Mutex<Slots>>);
+pub struct Cache(Arc<Mutex<Slots>>);
 
-impl Memory {
+impl Cache {
     /// The answer for these `revisions`. `compute` gives it with its size in bytes, and is awaited only if need be.
     pub async fn answer<T: Any + Send + Sync>(
         &self,
@@ -53,8 +56,11 @@ impl Memory {
         let mut answer = self.slot(question).lock_owned().await;
         if let Some(known) = &*answer {
             // One that was begun while this client waited is as new as one of its own would be.
-            let is_current = known.began > asked || known.revisions == revisions && known.began + KEPT_FOR > asked;
-            if is_current && let Ok(value) = known.value.clone().downcast() {
+            let began_since = known.began > asked;
+            let is_current = known.revisions == revisions && known.began + LIFETIME > asked;
+            if (began_since || is_current)
+                && let Ok(value) = known.value.clone().downcast()
+            {
                 return Ok(value);
             }
         }
@@ -71,14 +77,15 @@ impl Memory {
         Ok(value)
     }
 
-    pub fn forget_all(&self) {
+    pub fn clear(&self) {
         self.0.lock().by_question.clear();
     }
 
     fn slot(&self, question: &str) -> Arc<tokio::sync::Mutex<Option<Answer>>> {
         let mut slots = self.0.lock();
-        if !std::mem::replace(&mut slots.is_being_tidied, true) {
-            tokio::spawn(self.clone().tidy());
+        if !slots.has_expiry_task {
+            slots.has_expiry_task = true;
+            tokio::spawn(self.clone().expire());
         }
         let used = Instant::now();
         let empty = || Slot { answer: Arc::default(), used, bytes: question.len() };
@@ -90,13 +97,13 @@ impl Memory {
     }
 
     /// Gives the memory back when the clients have gone.
-    async fn tidy(self) {
+    async fn expire(self) {
         loop {
-            sleep(KEPT_FOR).await;
+            sleep(LIFETIME).await;
             let mut slots = self.0.lock();
-            slots.by_question.retain(|_, slot| slot.used.elapsed() < KEPT_FOR);
+            slots.by_question.retain(|_, slot| slot.used.elapsed() < LIFETIME);
             if slots.by_question.is_empty() {
-                slots.is_being_tidied = false;
+                slots.has_expiry_task = false;
                 return;
             }
         }
@@ -121,41 +128,52 @@ mod tests {
     use super::*;
 
     fn revisions(fabric: u64) -> Revisions {
-        let (started, role) = Default::default();
-        Revisions { started, role, fabric, findings: 0, drains: 0, partitions: 0, counters: 0, events: 0, busy: false }
+        Revisions {
+            started: Default::default(),
+            role: Default::default(),
+            fabric,
+            findings: 0,
+            drains: 0,
+            partitions: 0,
+            counters: 0,
+            events: 0,
+            busy: false,
+        }
     }
 
     /// The number of the computation that gave the answer.
-    async fn ask(memory: &Memory, computed: &AtomicUsize, question: &str, fabric: u64, bytes: usize) -> usize {
+    async fn ask(cache: &Cache, computed: &AtomicUsize, question: &str, fabric: u64, bytes: usize) -> usize {
         let compute = async {
             sleep(Duration::from_millis(10)).await;
             Ok((computed.fetch_add(1, Ordering::Relaxed) + 1, bytes))
         };
-        *memory.answer(question, revisions(fabric), compute).await.unwrap()
+        *cache.answer(question, revisions(fabric), compute).await.unwrap()
     }
 
     #[tokio::test(start_paused = true)]
     async fn equal_questions_are_computed_once_for_each_state_and_not_kept_for_long() {
-        let (memory, computed) = Default::default();
-        let all = futures_util::future::join_all((0..50).map(|_| ask(&memory, &computed, "a", 1, 0))).await;
+        let cache = Cache::default();
+        let computed = AtomicUsize::new(0);
+        let all = futures_util::future::join_all((0..50).map(|_| ask(&cache, &computed, "a", 1, 0))).await;
         assert_eq!(all, [1; 50]);
-        assert_eq!(ask(&memory, &computed, "b", 1, 0).await, 2);
-        assert_eq!(ask(&memory, &computed, "a", 2, 0).await, 3);
-        assert_eq!(ask(&memory, &computed, "a", 2, 0).await, 3);
-        sleep(KEPT_FOR).await;
-        assert_eq!(ask(&memory, &computed, "a", 2, 0).await, 4);
-        sleep(3 * KEPT_FOR).await;
-        assert!(memory.0.lock().by_question.is_empty());
+        assert_eq!(ask(&cache, &computed, "b", 1, 0).await, 2);
+        assert_eq!(ask(&cache, &computed, "a", 2, 0).await, 3);
+        assert_eq!(ask(&cache, &computed, "a", 2, 0).await, 3);
+        sleep(LIFETIME).await;
+        assert_eq!(ask(&cache, &computed, "a", 2, 0).await, 4);
+        sleep(3 * LIFETIME).await;
+        assert!(cache.0.lock().by_question.is_empty());
     }
 
     #[tokio::test(start_paused = true)]
     async fn many_different_questions_stay_within_the_limits() {
-        let (memory, computed) = Default::default();
+        let cache = Cache::default();
+        let computed = AtomicUsize::new(0);
         for (bytes, kept) in [(0, MOST_ANSWERS), (MOST_BYTES / 4, 3)] {
             for number in 0..2 * MOST_ANSWERS {
-                ask(&memory, &computed, &format!("{bytes} {number}"), 1, bytes).await;
+                ask(&cache, &computed, &format!("{bytes} {number}"), 1, bytes).await;
             }
-            assert_eq!(memory.0.lock().by_question.len(), kept);
+            assert_eq!(cache.0.lock().by_question.len(), kept);
         }
     }
 }
