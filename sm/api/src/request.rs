@@ -10,8 +10,8 @@ use crate::{Edit, File};
 
 /// One question or command to a daemon. `rsmctl`, the HTTP API and the console all send these.
 ///
-/// Each variant names the type of its reply. A new one also needs its lines in `handling.rs` and `roles.rs`, and a
-/// handler in the daemon's `Control::dispatch`. The compiler asks for each of those.
+/// Each variant names the type of its reply. A new one also needs its row in `handling.rs`, and a handler in
+/// the daemon's `Control::dispatch`. The compiler asks for each of those.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
