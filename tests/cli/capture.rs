@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::sandbox::{RSM, Run, Sandbox, items};
+use crate::sandbox::{RSM, Run, Sandbox, items, wait_until};
 
 /// `rsm --simulate leaf-spine:4 -P FILE`, with node00003 in the partition 0x0005, as format 1 has it.
 const SAMPLE: &[u8] = include_bytes!("capture-v1.gz");
@@ -22,7 +22,7 @@ fn format_1_still_makes_its_twin() {
     sandbox.run("path node00000 node00007").exits(0).says("spine00");
     let preview = sandbox.json("plan");
     assert_eq!((&preview["routes_moved"], items(&preview["takeover"]["pkeys"]).len()), (&0.into(), 1));
-    assert!(sandbox.read("log").contains("It does not reproduce:\n  - what the managers do"));
+    wait_until("the summary", || sandbox.read("log").contains("It does not reproduce:\n  - what the managers do"));
 }
 
 #[test]

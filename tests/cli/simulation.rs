@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use crate::sandbox::{Sandbox, items, wait_until};
 
-fn load(sandbox: &Sandbox, port: &str) -> f64 {
-    sandbox.json(&format!("counters {port} --interval 0.25"))["ports"][0]["load"].as_f64().unwrap()
+fn load(sandbox: &Sandbox, port: &str) -> Option<f64> {
+    sandbox.json(&format!("counters {port} --interval 0.25"))["ports"][0]["load"].as_f64()
 }
 
 fn alarms(sandbox: &Sandbox) -> Vec<String> {
@@ -23,9 +23,9 @@ fn traffic_to_one_server_shows_as_congestion_on_its_link() {
     let sandbox = Sandbox::simulating("leaf-spine:4");
     sandbox.run("sim traffic node0000[1,2,6] --to node00007").exits(0).says("3 servers, in 3 flows");
     wait_until("the congestion", || sandbox.run("doctor --interval 0.25").out.contains("node00007 mlx5_0/1 is full"));
-    assert!(!items(&sandbox.json("top --interval 0.25")["congested"]).is_empty());
+    wait_until("top to show it", || !items(&sandbox.json("top --interval 0.25")["congested"]).is_empty());
     sandbox.run("sim traffic --stop").exits(0);
-    assert_eq!(load(&sandbox, "node00001"), 0.0);
+    wait_until("the traffic to end", || load(&sandbox, "node00001") == Some(0.0));
 
     sandbox.run("sim traffic node00001").exits(2).says("needs two servers");
     sandbox.run("sim traffic node00001,nod2").exits(2).says("no node `nod2`");

@@ -15,7 +15,7 @@ fn sandbox() -> Sandbox {
 fn last_night_is_still_there_after_a_kill() {
     let mut sandbox = sandbox();
     wait_until("a reading", || {
-        sandbox.json("history node00003")["traffic"]["ports"][0]["total"]["seconds_read"] != 0.0
+        sandbox.json("history node00003")["traffic"]["ports"][0]["total"]["seconds_read"].as_f64() > Some(0.0)
     });
     sandbox.run("sim cut leaf01-00/3").exits(0);
     sandbox.run("sim errors node00003 --rate 1000").exits(0);

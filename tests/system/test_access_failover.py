@@ -8,9 +8,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from needs import need_released_programs
-from rig import RELEASED, RSM, bring_up, node_ids, until_role, wait_for
+from rig import RELEASED, RSM, bring_up, node_ids, until_role, until_standby_known, wait_for
 from served import Served, serve
-from witness import role as role_of
 
 REQUESTS = "/api/v1/requests"
 SWEEP = {"sweep": {"reroute": False}}
@@ -32,9 +31,8 @@ class Pair:
             self.processes[host] = bring_up(self.lab, command, host)
         else:
             self.processes[host] = self.lab.start(command, host)
-            wait_for(role, lambda: role_of(self.lab, host) == role, limit=15)
-            master = Served(self.lab.home(self.first if host == self.second else self.second))
-            wait_for("the master to know it", lambda: "STANDBY" in master.run("status").stdout)
+            until_role(self.lab, host, role)
+            until_standby_known(self.lab, self.first if host == self.second else self.second)
 
     def kill(self, host):
         self.processes[host].kill()
@@ -84,6 +82,7 @@ def test_a_standby_forwards_over_tls_and_takes_over_with_the_tokens(pair):
 
     pair.kill(pair.first)
     until_role(pair.lab, pair.second, "MASTER")
+    wait_for("the new master's sweep", lambda: standby.run("sweep").returncode == 0)
     add("red", 0)
     assert {"blue", "red"} <= {it["name"] for it in standby.rsmctl("partitions")["partitions"]}
 
@@ -120,7 +119,7 @@ def test_a_manager_that_was_down_neither_revives_a_token_nor_loses_one(pair):
             assert verdict(api, "operator") != 200
             return [verdict(api, role) for role in ("viewer", "late", "rescue")] == [200] * 3
         wait_for("the merged tokens", is_settled, pause=0.3)
-    assert first.rsmctl("token list")["behind"] == []
+    wait_for("no manager to be behind", lambda: first.rsmctl("token list")["behind"] == [])
 
 
 def test_root_can_confirm_the_tokens_of_a_manager_that_is_left_alone(pair):

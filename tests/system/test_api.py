@@ -178,10 +178,11 @@ def test_pages_list_each_item_once_while_the_fabric_changes(simulated):
         paged = [row for page in pages(api, route, limit=5, **query) for row in page[field]]
         whole = get(api, route, **query)
         assert len(paged) == whole["total"] > 5 and len({str(row) for row in paged}) == len(paged)
-    # The lost links share their millisecond, or nearly so.
+
+    # The lost links share their millisecond, or nearly so. The repair may still add an event, which ends the list.
     events = get(api, "events", kind="link_down,node_gone,subnet_up")["events"]
     paged = [page["events"] for page in pages(api, "events", kind="link_down,node_gone,subnet_up", limit=1)]
-    assert len(events) > 2 and [event for page in reversed(paged) for event in page][-len(events):] == events
+    assert len(events) > 2 and [event for page in reversed(paged) for event in page][:len(events)] == events
 
 
 def test_the_table_and_the_map_show_a_cut_a_drain_and_errors(simulated):
@@ -286,7 +287,7 @@ def test_a_console_makes_no_manager_send_a_mad(open_lab):
 
     # The first tries may meet the readings that a manager makes once, after its start.
     for api in master, watcher:
-        wait_for("a round of questions with no MAD", lambda: is_silent(api), limit=30)  # noqa: B023
+        wait_for("a round of questions with no MAD", lambda: is_silent(api))  # noqa: B023
     as_of = get(watcher, "ports")["as_of"]
     assert not as_of["live"] and as_of["counters_read_at"] is None and as_of["ports_unread"] > 0
     assert all(end["errors"] is None for row in get(watcher, "ports")["ports"] for end in row["ends"])

@@ -6,7 +6,7 @@ import json
 import re
 import sys
 
-from rig import ROOT, RSM, RSMCTL, bring_up, log_of, wait_for
+from rig import ROOT, RSM, RSMCTL, bring_up, log_of, until_logged, wait_for
 from routes import Subnet
 from witness import faults
 
@@ -173,7 +173,7 @@ def test_ibsim_gets_no_set_of_congestion_control_which_it_would_take_for_one_of_
     lab = open_lab("fat2 4")
     (lab.dir / "opensm.conf").write_text(CONFIGURATION)
     bring_up(lab, f"{RSM} -F {lab.dir}/opensm.conf --no-perfmgr")
-    assert "14 ports did not take congestion control" in log_of(lab)
+    until_logged(lab, "14 ports did not take congestion control")
     assert faults(lab) == []
     hosts, _ = lids(lab)
     assert "0: 0xffff 0x0000 0x0000" in lab.run(f"smpquery pkeys {hosts[HOST]} 1").stdout

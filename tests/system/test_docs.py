@@ -120,7 +120,7 @@ def output_of(shell: Shell, command: str, expected: str) -> str:
         return outputs[-1] == expected or not command.startswith("rsmctl doctor")
 
     with suppress(TimeoutError):
-        wait_for("the findings", is_final, limit=20)
+        wait_for("the findings", is_final, limit=60)
     return outputs[-1]
 
 
@@ -205,7 +205,7 @@ def test_an_example_holds(shell: Shell, example: Excerpt) -> None:
 @pytest.mark.parametrize("language, text", [
     ("", "rsmctl status\n"),
     ("sh", "error: a message that was indented\n"),
-    ("sh", "sudo rsm --check && rsmctl sweep --afresh\n"),
+    ("sh", "sudo rsm --check && rsmctl sweep --no-such-flag\n"),
     ("sh", "rsm -p 16\n"),
     ("toml", "[manager]\nprio = 1\n"),
     ("opensm", "m_key_protection_level 9\n"),

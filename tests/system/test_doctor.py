@@ -99,7 +99,7 @@ def test_with_no_daemon_it_reads_under_opensm_and_changes_nothing(open_lab: Open
     plant(lab, ids["leaf001"], 5, "SymbolErrorCounter", 65400)
     lab.console(f'Unlink "{ids["leaf006"]}"[7]')
     pulled = {"leaf006/7", "spine002/7"}
-    wait_for("OpenSM to reroute", lambda: faults(lab) == [slow, ("uneven_uplinks", pulled), twins], limit=60)
+    wait_for("OpenSM to reroute", lambda: faults(lab) == [slow, ("uneven_uplinks", pulled), twins])
     assert faults(lab, f"--interval 0.25 --topology {plan}") == [("missing_cable", pulled), slow, twins]
     assert faults(lab, f"--interval 0.25 --since {saved}")[0] == ("link_errors", {"leaf001/5", "spine000/2"})
 

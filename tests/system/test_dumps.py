@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from ibdm import join_broadcast, multicast_tables
-from rig import RSM, RSMCTL, bring_up, log_of, node_ids, topogen, until_role, until_sound, wait_for
+from rig import RSM, RSMCTL, bring_up, log_of, node_ids, topogen, until_logged, until_role, until_sound, wait_for
 
 MANAGER = f"{RSM} -F /dev/null -s 0 --no-perfmgr"
 LIST, LFTS, FDBS, MCFDBS = "opensm-subnet.lst", "opensm-lfts.dump", "opensm.fdbs", "opensm.mcfdbs"
@@ -93,7 +93,7 @@ def test_the_files_follow_joins_and_cuts_and_ibdmchk_accepts_them(open_lab):
     wait_for("the files to be those of now", lambda: texts(home) == dump(lab))
     assert texts(home)[LFTS] != before[LFTS] and held_open.read() == before[LIST]
     ibdmchk(home)
-    assert not list(home.glob(".*"))
+    wait_for("no temporary file to be left", lambda: not list(home.glob(".*")))
 
 
 def test_only_the_master_writes_and_by_default_only_the_subnet_list(open_lab):
@@ -125,7 +125,7 @@ def test_the_host_order_fits_the_routes_that_were_adopted_from_opensm(open_lab):
     assert lab.run(f"opensm -F /dev/null -o -f {lab.dir}/log -R ftree").returncode == 0
     (lab.home() / ORDER).unlink()
     bring_up(lab, f"{MANAGER} -R ftree")
-    assert "adopted" in log_of(lab)
+    until_logged(lab, "adopted")
     assert worst_shift(lab, wait_for("the order", lambda: texts(lab.home()).get(ORDER))) == 1
 
 

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from rig import RSM, RSMCTL, bring_up, node_ids, until_role, until_sound, wait_for
+from rig import RSM, RSMCTL, bring_up, node_ids, until_role, until_sound, until_standby_known, wait_for
 from witness import faults, follows, role
 
 MANAGER = f"{RSM} -F /dev/null"
@@ -21,6 +21,8 @@ class Pair:
         self.master = bring_up(self.lab, f"{master} -p 5", self.first)
         self.standby = self.lab.start(f"{standby} -p 1", self.second)
         until_role(self.lab, self.second, "STANDBY")
+        if master == MANAGER:
+            until_standby_known(self.lab, self.first)
         self.before, self.lft_sets = self.lab.subnet(), self.lab.tap().lft_sets
 
     def led_by(self, host):
@@ -64,6 +66,7 @@ def test_a_clean_stop_hands_over_to_a_standby_that_would_not_miss_the_master(pai
 def test_rsmctl_handover_swaps_the_roles_and_back(pair):
     pair.start(MANAGER, MANAGER)
     for old, new in [(pair.first, pair.second), (pair.second, pair.first)]:
+        until_standby_known(pair.lab, old)
         done = pair.lab.run(f"{RSMCTL} handover", old)
         assert done.returncode == 0, done.stderr
         pair.led_by(new)

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from needs import need, need_program
-from rig import RSM, RSMCTL, bring_up, log_of, node_ids, until_sound, wait_for
+from rig import RSM, RSMCTL, bring_up, log_of, node_ids, until_logged, until_sound, wait_for
 from witness import port_info
 
 MANAGER = f"{RSM} -F /dev/null"
@@ -63,9 +63,9 @@ def test_a_full_disk_is_reported_loses_no_saved_state_and_is_caught_up_with(open
     lab = open_lab("fat2 4")
     bring_up(lab, f"{MANAGER} --state-dir {disk.path}")
     saved = wait_for("saved routing", lambda: next(disk.path.glob("0x*/routing.json"), None))
-    before = saved.read_bytes()
     wait_for("saved groups", saved.with_name("registry.json").exists)
     disk.fill()
+    before = saved.read_bytes()
     assert lab.run(f"{RSMCTL} port drain leaf002/4").returncode == 0
     wait_for("the warning", lambda: "No space left on device" in log_of(lab))
     heals(lab)
@@ -97,7 +97,8 @@ def test_a_read_only_state_folder_is_read_and_the_m_key_is_not_changed(open_lab,
     assert first.wait(60) == 0 and disk.run(f"mount -o remount,ro {disk.folder}")
     config.write_text('version = 1\n[keys]\nm_key = "0xb"\n')
     second = bring_up(lab, command)
-    assert "Read-only file system" in log_of(lab) and "the M_Key was not changed" in log_of(lab)
+    until_logged(lab, "Read-only file system")
+    until_logged(lab, "the M_Key was not changed")
     assert "drained" in lab.run(f"{RSMCTL} links").stdout
     heals(lab)
     second.terminate()
@@ -119,7 +120,8 @@ def test_a_kill_at_any_step_of_a_save_leaves_state_that_opens(open_lab, call):
         assert manager.wait(60) == -signal.SIGKILL
     assert saved.read_bytes() == before
     bring_up(lab, MANAGER)
-    assert "cannot use" not in log_of(lab) and "adopted the tables" in log_of(lab)
+    until_logged(lab, "adopted the tables")
+    assert "cannot use" not in log_of(lab)
     assert lab.run(f"{RSMCTL} port drain leaf002/4").returncode == 0 and port_info(lab, "-D 0")["Lid"] == lid
     wait_for("the next save", lambda: saved.read_bytes() != before)
 
@@ -153,7 +155,7 @@ def test_a_log_on_a_full_disk_says_afterwards_how_much_it_lost(open_lab, disk):
 
 
 @contextmanager
-def pestering(connect, request):
+def stalling_and_flooding(connect, request):
     """Clients that say nothing, stop half-way or never read the answer, and one that asks without pause."""
     stalled, over = [], threading.Event()
 
@@ -193,7 +195,7 @@ def test_clients_that_stall_and_flood_the_socket_keep_out_neither_rsmctl_nor_hea
     with connect() as client:
         client.sendall(request)
         assert b"subnet_up" in client.recv(1 << 16)
-    with pestering(connect, request):
+    with stalling_and_flooding(connect, request):
         heals(lab)
         assert lab.run(f"{RSMCTL} status").returncode == 0
         assert len(os.listdir(f"/proc/{manager.pid}/fd")) < 200
@@ -208,7 +210,7 @@ def test_a_host_that_stalls_and_floods_the_metrics_keeps_out_neither_prometheus_
     def connect():
         return socket.create_connection(address, timeout=60, source_address=("127.0.0.2", 0))
 
-    with pestering(connect, b"GET /metrics HTTP/1.1\r\nHost: rsm\r\n\r\n"):
+    with stalling_and_flooding(connect, b"GET /metrics HTTP/1.1\r\nHost: rsm\r\n\r\n"):
         heals(lab)
         prometheus = http.client.HTTPConnection(*address, timeout=60)
         prometheus.request("GET", "/metrics")

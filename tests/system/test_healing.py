@@ -9,11 +9,15 @@ MANAGER = f"{RSM} -F /dev/null -s 0 --no-perfmgr"
 
 
 class Running:
-    """A three-level tree of 54 hosts that rsm has brought up."""
+    """A three-level tree of 54 hosts that rsm has brought up.
+
+    Improvement is off, because it would move routes 5 s after a repair, while a slow machine is still reading them.
+    """
 
     def __init__(self, lab):
         self.lab, self.ids = lab, node_ids(lab.topology)
-        self.manager = bring_up(lab, MANAGER)
+        (lab.dir / "rsm.toml").write_text("routing.improve = false\n")
+        self.manager = bring_up(lab, MANAGER.replace("/dev/null", f"{lab.dir}/rsm.toml"))
         self.before = lab.subnet()
 
     def console(self, verb, node, rest=""):
@@ -33,7 +37,7 @@ def fabric(open_lab):
     return Running(open_lab("fat3 6"))
 
 
-def test_a_cut_moves_little_more_than_it_must_and_a_mend_gives_the_cable_its_share_back(fabric):
+def test_a_cut_moves_little_more_than_it_must_and_a_repair_gives_the_cable_its_share_back(fabric):
     leaf, before = fabric.guid("leaf05-02"), fabric.before
     fabric.console("Unlink", "leaf05-02", "[6]")
     cut = fabric.healed()
@@ -45,9 +49,9 @@ def test_a_cut_moves_little_more_than_it_must_and_a_mend_gives_the_cable_its_sha
         return sum(net.lft[leaf][host.lid] == 6 for host in net.hosts)
 
     fabric.console("ReLink", "leaf05-02", "[6]")
-    wait_for("routes over the mended cable", lambda: share(fabric.healed()) >= share(before) - 1)
-    mended = fabric.healed().grade()
-    assert not mended["credit_loop"] and mended["busiest_link"] <= 1.1 * before.grade()["busiest_link"]
+    wait_for("routes over the repaired cable", lambda: share(fabric.healed()) >= share(before) - 1)
+    repaired = fabric.healed().grade()
+    assert not repaired["credit_loop"] and repaired["busiest_link"] <= 1.1 * before.grade()["busiest_link"]
 
 
 def test_a_lost_switch_is_routed_round_and_used_again_after_its_reboot(fabric):
@@ -68,9 +72,10 @@ def test_a_lost_switch_is_routed_round_and_used_again_after_its_reboot(fabric):
 def test_a_restart_writes_no_forwarding_block(fabric, state):
     lab = fabric.lab
     fabric.console("Unlink", "leaf05-02", "[6]")
-    before = fabric.healed()
+    fabric.healed()
     fabric.manager.kill()
     fabric.manager.wait()
+    before = lab.subnet()
     written = lab.tap().lft_sets
     lab.settle(bring_up(lab, MANAGER + (f" --state-dir {lab.dir}/new" if state == "lost" else "")), quiet=0.5)
     assert lab.tap().lft_sets == written

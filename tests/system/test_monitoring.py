@@ -10,13 +10,14 @@ import urllib.parse
 import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from needs import need_program, need_released_programs
-from rig import RELEASED, ROOT, RSM, RSMCTL, bring_up, node_ids, until_role, wait_for
+from rig import RELEASED, ROOT, RSM, RSMCTL, bring_up, node_ids, until_role, until_standby_known, wait_for
 from simlab import Lab
 
 OpenLab = Callable[[Path | str], Lab]
@@ -127,16 +128,22 @@ def test_every_query_of_the_dashboard_finds_data_in_both_sets(stack: ExitStack, 
     instances = {series["metric"][label] for series in prometheus.query(metric)}
     assert instances == {"full", "small"}
     targets = [(panel["title"], target) for panel in dashboard["panels"] for target in panel["targets"]]
-    for instance in instances:
+
+    def shows_the_faults_and_the_load(instance: str) -> bool:
         values = {}
         for title, target in targets:
             query = target["expr"].replace("$instance", instance).replace("$__rate_interval", "10s")
-            found = wait_for(f"data for {query}", lambda query=query: prometheus.query(query), limit=30)
+            found = wait_for(f"data for {query}", lambda query=query: prometheus.query(query))
             for name in re.findall(r"\{\{(\w+)\}\}", target.get("legendFormat", "")):
                 assert all(name in series["metric"] for series in found), query
             values[title] = max(float(series["value"][1]) for series in found)
-        assert [values[title] for title in ("Switches", "Adapters", "In maintenance", "Standbys")] == [11, 28, 1, 0]
-        assert values["Errors"] >= 1 and 0.9 < values["Busiest ports"] < 1.1 and values["Traffic"] > 1e9
+        print(instance, values)
+        return ([values[title] for title in ("Switches", "Adapters", "In maintenance", "Standbys")] == [11, 28, 1, 0]
+                and values["Errors"] >= 1 and 0.9 < values["Busiest ports"] < 1.1 and values["Traffic"] > 1e9)
+
+    # The first scrapes may be from before the commands, and the rates are averages over 10 s.
+    for instance in instances:
+        wait_for(f"the values of {instance}", partial(shows_the_faults_and_the_load, instance), pause=1)
 
     def scrape(query: str, headers: dict[str, str]) -> bytes:
         return bytes(OPENER.open(urllib.request.Request(f"http://{address}/metrics{query}", headers=headers)).read())
@@ -155,6 +162,7 @@ def test_a_released_manager_takes_over_a_drained_switch_and_hands_it_back(open_l
     bring_up(lab, f"{RSM} -F /dev/null -p 5")
     lab.start(f"{RELEASED}/rsm -F /dev/null", other)
     until_role(lab, other, "STANDBY")
+    until_standby_known(lab, "")
     assert lab.run(f"{RSMCTL} port drain spine001/2-4 --reason cleaning").returncode == 0
     assert lab.run(f"{old_rsmctl} port release spine001/4").returncode == 0
     assert len(status(lab, "", old_rsmctl)["drained"]) == 2
@@ -166,6 +174,7 @@ def test_a_released_manager_takes_over_a_drained_switch_and_hands_it_back(open_l
     assert lab.run(f"{RSMCTL} port release spine001/3", other).returncode == 0
 
     until_role(lab, "", "STANDBY")
+    until_standby_known(lab, other)
     assert lab.run(f"{old_rsmctl} handover", other).returncode == 0
     wait_for("the drain", lambda: len(status(lab)["drained"]) == 1)
     assert [(drain["by"], len(drain["cables"])) for drain in status(lab)["drains"]] == [(None, 1)]

@@ -105,7 +105,7 @@ def test_random_policies_give_the_paths_and_groups_of_opensm(open_lab):
                 + qosgen.random_policy(rng, ports, names))
             manager.send_signal(signal.SIGHUP)
             wait_for("the policy", lambda it=marker: re.search("000e81..bf", outcomes(lab, [it])[0].replace(" ", "")),
-                     limit=30, pause=0.01)
+                     pause=0.01)
             requests = [random_query(rng, lids) for _ in range(400)] + [Request(MEMBER, (0,), {0: (BROADCAST, 16)})]
             cases = (f"seed {seed}: {request}" for request in requests)
             results += zip(cases, outcomes(lab, requests), strict=True)

@@ -8,7 +8,7 @@ import pytest
 
 from ibdm import join_broadcast, judge
 from needs import need_program
-from rig import RSM, bring_up, log_of, until_sound, wait_for
+from rig import RSM, bring_up, until_logged, until_sound, wait_for
 from simlab import Lab, ids_by_description
 
 OpenLab = Callable[[Path | str], Lab]
@@ -40,6 +40,7 @@ def test_a_broadcast_group_of_all_hosts_has_no_credit_loop_before_and_after_cuts
     lab = open_lab(shape)
     manager = bring_up(lab, MANAGER)
     join_broadcast(lab, host_ids(lab))
+    leaves = {host.switch for host in lab.subnet().hosts}
     rng = random.Random(1)
     for cuts in range(3):
         if cuts:
@@ -47,10 +48,9 @@ def test_a_broadcast_group_of_all_hosts_has_no_credit_loop_before_and_after_cuts
             lab.console(f'Unlink "S-{switch:016x}"[{port}]')
         lab.settle(manager, quiet=0.5)
         until_sound(lab)
+        wait_for("the tree to reach every leaf", lambda: leaves <= {switch for switch, _ in multicast_links(lab)})
         verdict = judge(lab, multicast=True)
         assert (verdict.credit_loop, verdict.groups) == (False, 1), f"after {cuts} cuts: {verdict}"
-        leaves = {host.switch for host in lab.subnet().hosts}
-        assert leaves <= {switch for switch, _ in multicast_links(lab)}
 
 
 @pytest.mark.parametrize("shape", ["fat2 16 --cut 3", "fat3 8 --cut 3", "rails 2 8 4 --cut 5"])
@@ -95,8 +95,13 @@ def test_a_leaf_whose_cables_return_in_random_order_ends_with_routes_as_good_as_
     for port in ports:
         lab.console(f'ReLink "S-{leaf:016x}"[{port}]')
         lab.settle(manager, quiet=0.05)
-    wait_for("the improvement", lambda: "improved the routes" in log_of(lab), limit=30)
-    until_sound(lab)
-    after = lab.subnet().grade()
-    assert after["hosts"] == before["hosts"]
-    assert after["shift_worst"] <= 1.05 * before["shift_worst"]
+    until_logged(lab, "improved the routes")
+
+    # That line may be from a pause between two cables, in which case another improvement is still to come.
+    def is_as_good() -> bool:
+        until_sound(lab)
+        after = lab.subnet().grade()
+        print(after)
+        return bool(after["hosts"] == before["hosts"] and after["shift_worst"] <= 1.05 * before["shift_worst"])
+
+    wait_for("routes as good as before", is_as_good)

@@ -88,9 +88,9 @@ def test_ndr_links_no_lids_and_awkward_names_load_into_ibsim(open_lab, tmp_path)
     text += "".join(f'\nCa 1 "h{n}" # "{name}"\n[1] "s"[{n}] # lid 0 lmc 0 "" lid 0 4xNDR\n'
                     for n, name in enumerate(names, 1))
     (tmp_path / "awkward.topo").write_text(text)
-    desk = open_lab("fat3 4")
-    desk.start(f"{RSM} --simulate {tmp_path}/awkward.topo --watch")
-    saved = wait_for("the simulation", lambda: (done := desk.run(f"{RSMCTL} topology")).stderr.count("SIMULATED")
+    simulation = open_lab("fat3 4")
+    simulation.start(f"{RSM} --simulate {tmp_path}/awkward.topo --watch")
+    saved = wait_for("the simulation", lambda: (done := simulation.run(f"{RSMCTL} topology")).stderr.count("SIMULATED")
                      and done.stdout)
     assert saved.count("lid 0 4xNDR") == 2 * len(names)
 
@@ -143,7 +143,7 @@ def test_a_standby_answers_from_the_fabric_as_it_is_now(open_lab):
     assert [m["state"] for m in ask(lab, "smquery state", standby)["managers"]] == ["STANDBY", "MASTER"]
     assert "only the master" in ask(lab, "port drain leaf01-00/3", standby, status=1)["error"]
     ask(lab, "port disable leaf01-00/3", master)
-    wait_for("the standby to see it", lambda: len(ask(lab, "links", standby)["links"]) == 47, limit=30)
+    wait_for("the standby to see it", lambda: len(ask(lab, "links", standby)["links"]) == 47)
 
     wait_for("the master to know its standby", lambda: len(ask(lab, "smquery state", master)["managers"]) == 2)
     ask(lab, "handover", master)

@@ -11,7 +11,7 @@ import subprocess
 import pytest
 
 from needs import need, need_program, need_released_programs
-from rig import RELEASED, RSM, RSMCTL, bring_up, ids_of_adapters, log_of, until_role, wait_for
+from rig import RELEASED, RSM, RSMCTL, bring_up, ids_of_adapters, log_of, until_role, until_standby_known, wait_for
 from witness import follows
 
 A, B = 0x8001, 0x8002
@@ -41,8 +41,7 @@ class Site:
     def stand_by(self, host, program=RSM):
         manager = self.lab.start(self.command(host, program), host)
         until_role(self.lab, host, "STANDBY")
-        master = self.first if host == self.second else self.second
-        wait_for("the master to know it", lambda: "STANDBY" in self.lab.run(f"{RSMCTL} status", master).stdout)
+        until_standby_known(self.lab, self.first if host == self.second else self.second)
         return manager
 
     def ask(self, host, command, status=0, program=RSMCTL):
@@ -64,12 +63,14 @@ class Site:
         assert rows, f"smpquery read no table from {adapter}"
         return {int(key, 16) for row in rows for key in row.split()} - {0, 0x7FFF, 0xFFFF}
 
+    def switch_port_keys(self, adapter):
+        port = re.search(r"LocalPort:\.*(\d+)", self.lab.run("smpquery -D nodeinfo 0,1", adapter).stdout)[1]
+        return self.keys(adapter, f"-D 0,1 {port}")
+
     def tenants(self, server):
         """The keys of each adapter, which the switch port that faces it must have too."""
         held = [self.keys(adapter) for adapter in self.ids[server]]
-        for adapter, keys in zip(self.ids[server], held, strict=True):
-            port = re.search(r"LocalPort:\.*(\d+)", self.lab.run("smpquery -D nodeinfo 0,1", adapter).stdout)[1]
-            assert self.keys(adapter, f"-D 0,1 {port}") == keys
+        assert [self.switch_port_keys(adapter) for adapter in self.ids[server]] == held
         return held
 
 
@@ -108,6 +109,7 @@ def test_a_server_that_was_moved_stays_through_a_handover_and_a_failover(site):
     site.led_by(site.second)
     assert site.tenants("gpu007") == [{A}, {A}]
     until_role(site.lab, site.first, "STANDBY")
+    until_standby_known(site.lab, site.second)
     site.ask(site.second, "partitions move A B gpu006")
     second.kill()
     site.led_by(site.first)
@@ -151,6 +153,7 @@ def test_a_released_standby_is_named_by_an_edit_and_a_handover_and_takes_over(si
     site.led_by(site.second)
     assert site.tenants("gpu007") == [set(), set()] and "no copy" not in log_of(lab, site.first)
     until_role(lab, site.first, "STANDBY")
+    until_standby_known(lab, site.second)
     site.ask(site.second, "handover")
     site.led_by(site.first)
     new.kill()
@@ -165,7 +168,7 @@ def test_opensm_reads_an_exclusive_partition_and_a_handover_to_it_warns(site):
     shutil.copy(site.file(site.first), site.file(site.second))
     lab.start(f"opensm -F /dev/null -d 2 -p 1 -P {site.file(site.second)}", site.second)
     until_role(lab, site.second, "STANDBY")
-    wait_for("the master to know it", lambda: "STANDBY" in lab.run(f"{RSMCTL} status", site.first).stdout)
+    until_standby_known(lab, site.first)
     assert "it is not rsm" in site.ask(site.first, "partitions move B A gpu007")["standbys"][0]["reason"]
     assert "it is not rsm" in site.ask(site.first, "handover")["notes"][0]["message"]
     for manager in lab.managers:

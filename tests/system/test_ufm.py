@@ -30,10 +30,16 @@ def host_guids(ufm):
     return [port["guid"] for port in ufm.get("/resources/ports?sys_type=Computer")][1:]
 
 
+def until_examined(api):
+    """Before the first examination, the routes for alarms answer with 503."""
+    wait_for("the first examination", lambda: api.get("/api/v1/findings")["current"])
+
+
 @pytest.fixture(scope="module")
 def quiet():
     """For the tests that change nothing."""
     with simulate("fat-tree:4") as api:
+        until_examined(api)
         yield api
 
 
@@ -63,6 +69,8 @@ def test_partitions_come_change_and_go_and_leave_the_file_as_it_was(policy):
     ufm.send("PUT", PKEYS, {"pkey": "0x21", "guids": [b, c], "membership": ["full", "full"], "ip_over_ib": False})
     assert ufm.members("0x21") == {b: ("full", False), c: ("full", False)}
     assert ufm.get(f"{PKEYS}/0x21?qos_conf=True") == {"partition": "web", "ip_over_ib": False, "qos_conf": qos}
+    # A reply does not wait long for the ports.
+    wait_for("the ports", lambda: ufm.api.run("partitions why node00002 node00003").returncode == 0)
     assert ufm.api.rsmctl("partitions why node00002 node00003")["can_talk"]
     ufm.send("DELETE", PKEYS, {"pkey": "0x21", "guids": [b]})
     ufm.send("DELETE", f"{PKEYS}/0x21/guids/{a},{c}")
@@ -98,7 +106,7 @@ def test_the_latest_claim_has_index_0_in_a_file_that_the_last_release_reads(poli
     shared = file.with_stem("shared")
     shared.write_text(file.read_text())
     ufm.send("DELETE", f"{PKEYS}/0x2")
-    assert at_index_0("node00001") == "0x7fff"
+    wait_for("the default partition at index 0", lambda: at_index_0("node00001") == "0x7fff")
     need_released_programs()
     subprocess.run([RELEASED / "rsmctl", "partitions", "check", shared], check=True)
 
@@ -172,6 +180,7 @@ def test_a_stale_name_in_a_removal_keeps_no_other_host_in(simulated):
 
 def test_what_lies_behind_a_hung_switch_is_not_called_healthy(simulated):
     ufm = Ufm(simulated("fat-tree:4"), "viewer")
+    until_examined(ufm.api)
     ufm.api.rsmctl("sim hang leaf03-01")
     ufm.api.run("sweep")
     wait_for("the finding", lambda: ufm.get("/app/alarms?severity=Critical"))

@@ -37,10 +37,12 @@ class ServedSite(Site):
         return {int(re.search(r"^ *0: *(\S+)", table, re.M)[1], 16) for table in tables}
 
     def holds(self, server, *keys, first=LIMITED_DEFAULT):
-        """A reply does not wait long for the ports, and this machine may be busy."""
-        wanted = [set(keys)] * 2
-        wait_for(f"{server} to hold {wanted}", lambda: [self.keys(it) for it in self.ids[server]] == wanted, 30)
-        assert self.tenants(server) == wanted and self.at_index_0(server) == {first}
+        """Waits for both adapters and the switch ports that face them, since a reply does not wait long for those."""
+        def is_held():
+            tables = [read(adapter) for adapter in self.ids[server] for read in (self.keys, self.switch_port_keys)]
+            return tables == [set(keys)] * 4 and self.at_index_0(server) == {first}
+
+        wait_for(f"{server} to hold {keys}, with {first} at index 0", is_held)
 
 
 @pytest.fixture

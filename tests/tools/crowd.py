@@ -69,7 +69,7 @@ class Caller:
 
     def console(self, paths: list[str]) -> None:
         """Follow the stream, and ask for all of `paths` again after each message that tells of a change."""
-        news = threading.Event()
+        changed = threading.Event()
 
         def follow() -> None:
             stream = self.connect()
@@ -77,16 +77,16 @@ class Caller:
             response = stream.getresponse()
             for line in response:
                 if line.strip() in (b"event: hello", b"event: changed", b"event: event"):
-                    news.set()
+                    changed.set()
             self.tally.note(False)
 
         threading.Thread(target=follow, daemon=True).start()
         connection = self.connect()
         rest_until = 0.0
         while True:
-            news.wait(PERIOD)
+            changed.wait(PERIOD)
             time.sleep(max(GATHER, rest_until - time.monotonic()) + random.random() * JITTER)
-            news.clear()
+            changed.clear()
             began = time.monotonic()
             for path in paths:
                 self.ask(connection, path)

@@ -62,6 +62,11 @@ def log_of(lab: Lab, host: str = "") -> str:
     return log.read_text(errors="replace") if log.exists() else ""
 
 
+def until_logged(lab: Lab, text: str, host: str = "") -> None:
+    """Wait for a line of the log, which a thread of its own writes and which may follow SUBNET UP."""
+    wait_for(f"`{text}` in the log", lambda: text in log_of(lab, host))
+
+
 def bring_up(lab: Lab, command: str, host: str = "", limit: float = 120) -> subprocess.Popen[bytes]:
     """Start a manager, and wait until it logs SUBNET UP. OpenSM needs `-d 2` to write that at once."""
     earlier = log_of(lab, host).count("SUBNET UP")
@@ -89,6 +94,12 @@ def until_sound(lab: Lab, host: str = "") -> None:
 
 def until_role(lab: Lab, host: str, wanted: str) -> None:
     wait_for(f"{wanted} on {host}", lambda: role(lab, host) == wanted)
+
+
+def until_standby_known(lab: Lab, master: str) -> None:
+    """Wait until the rsm on `master` lists a standby. Before that, it has nobody to hand over or copy an edit to."""
+    until_role(lab, master, "MASTER")
+    wait_for("the master to know its standby", lambda: "STANDBY" in lab.run(f"{RSMCTL} status", master).stdout)
 
 
 def smbench(topology: Path, command: str, *flags: str) -> dict[str, dict[str, Any]]:

@@ -27,7 +27,8 @@ first=$!
 eventually 'the adapters become ACTIVE' all_active
 eventually 'rsmctl says MASTER' is sim0 MASTER
 check 'sminfo agrees' prints "guid $(guid sim0),.* priority 9 .*SMINFO_MASTER" sminfo -C sim2
-check 'rsmctl has the LID that the kernel has' prints " $(guid sim2) +$(lid sim2) +Active +node00004" ctl sim0 nodes
+eventually 'rsmctl has the LID that the kernel has' \
+    prints " $(guid sim2) +$(lid sim2) +Active +node00004" ctl sim0 nodes
 check 'ibnetdiscover and rsmctl topology agree' diff <(cabling ibnetdiscover -C sim2) <(cabling ctl sim0 topology)
 check 'the kernel refuses a second manager, which names the first' \
     prints "rsm \\(process $first\\) already manages sim0:1" \
@@ -54,6 +55,7 @@ eventually 'new neighbours resolve' ping_from 2 3
 
 start_sm sim2 -p 0
 eventually 'a third manager stands by' is sim2 STANDBY
+eventually 'and the master knows it' prints STANDBY ctl sim1 status
 kill -TERM "$second"
 check 'a clean stop exits with 0' wait "$second"
 eventually 'and has handed over' is sim2 MASTER

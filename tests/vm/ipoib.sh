@@ -15,7 +15,7 @@ trees() {
 ctl() { "$RSMCTL" --socket /run/rsm/sim0:1.sock "$@"; }
 
 eventually 'each receiver gets one copy from each member' prints '^0xc000 has 4 members' trees
-check "the partition's tree has only its members" prints '^0xc001 has 3 members' trees
+eventually "the partition's tree has only its members" prints '^0xc001 has 3 members' trees
 ibsim-console "Unlink $(trees | sed -n 's/^0xc000 .* uses //p')" > /dev/null
 eventually 'the trees go round a pulled cable' prints '^0xc000 has 4 members' trees
 check 'rsmctl lists the groups' prints 'ff12:401b:8002::ffff:ffff' ctl groups

@@ -74,7 +74,7 @@ check 'a write too long to go inline, past the 256th' measures 5001 300 write-la
 ip link set roce1 mtu 1500
 check 'the lower MTU is used and named' prints 'MTU is 4096 and the server.s 1024, so the run uses 1024' \
     rsmctl perf write-bw 192.0.2.2 -n 10
-check 'roce names the small MTU and its cure' exits 1 'ip link set dev roce1 mtu 4200' rsmctl roce
+check 'roce names the small MTU and its fix' exits 1 'ip link set dev roce1 mtu 4200' rsmctl roce
 ip link set roce1 mtu 9000
 
 check 'an absent partition' exits 3 'cannot talk in partition 0x0005' rsmctl perf ping 192.0.2.2 --pkey 0x8005

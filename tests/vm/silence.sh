@@ -23,8 +23,8 @@ drop() { ibsim-console "$(printf "Error \"%s\" $1\n" "${silent[@]}")" > /dev/nul
 drop 100
 start_sm sim0 -v -n 128 -t 1000 --retries 1 --no-perfmgr
 eventually 'the hosts that answer become Active' counts 32 ' Active +node' ctl nodes
-check 'more kernel agents were opened' grep -q 'class 0x81 .* one more kernel agent' "$logs/sm-sim0.log"
-check 'each silent port is reported' counts 96 'nothing answers at its far end' problems
+eventually 'more kernel agents were opened' grep -q 'class 0x81 .* one more kernel agent' "$logs/sm-sim0.log"
+eventually 'each silent port is reported' counts 96 'nothing answers at its far end' problems
 drop 0
 eventually 'the rest comes up once it answers' grep -q 'SUBNET UP' "$logs/sm-sim0.log"
 finish

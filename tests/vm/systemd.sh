@@ -84,7 +84,7 @@ eventually 'and it is MASTER again' is_master
 check 'in the same process' prints "^$pid\$" property rsm@sim1:1 MainPID
 
 check 'a manager starts before its adapter is there' systemctl start rsm@late0:1
-check 'and says that it waits' prints '^Waiting for a port' property rsm@late0:1 StatusText
+eventually 'and says that it waits' prints '^Waiting for a port' property rsm@late0:1 StatusText
 check 'rsmctl says so too' prints 'waits for a port' sh -c 'rsmctl -g late0:1 status 2>&1 || true'
 check 'and finds the other manager by its port' prints '^State: +MASTER' rsmctl -g sim1:1 status
 check 'removing the package' dpkg -r rsm

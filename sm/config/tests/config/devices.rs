@@ -87,7 +87,7 @@ fn a_value_that_devices_would_ignore_is_a_warning() {
 }
 
 #[test]
-fn a_bad_value_is_named_with_its_cure() {
+fn a_bad_value_is_named_with_its_fix() {
     for (text, words) in [
         ("ports.link_speeds = ['EDR']", "SDR, DDR, QDR"),
         ("ports.link_widths = 'off'", "1x, 4x, 8x, 12x, 2x"),

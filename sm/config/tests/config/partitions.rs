@@ -71,7 +71,7 @@ fn files_as_people_save_them_read_like_the_clean_one() {
 }
 
 #[test]
-fn each_refused_file_is_refused_at_its_line_with_a_cure() {
+fn each_refused_file_is_refused_at_its_line_with_a_fix() {
     for path in samples("refuse") {
         let errors = parse_policy(&read(&path), &Policy::default()).unwrap_err();
         let line = path.file_name().unwrap().to_str().unwrap().split('-').nth(1).map(|line| line.parse().unwrap());

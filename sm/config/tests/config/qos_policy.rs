@@ -96,7 +96,7 @@ fn the_digest_sees_every_change_and_is_the_same_in_every_release() {
 }
 
 #[test]
-fn an_error_has_its_line_and_its_cure() {
+fn an_error_has_its_line_and_its_fix() {
     for (text, line, fix) in [
         (ulps("ipoib : 16"), 3, "from 0 to 15"),
         (ulps("ipoib\nsdp : 1"), 3, "end it with a colon and the SL"),

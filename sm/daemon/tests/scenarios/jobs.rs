@@ -176,7 +176,7 @@ async fn a_servers_cable_that_was_drained_and_pulled_is_still_a_fault_for_its_jo
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_doctor_brings_on_an_examination_only_if_it_has_news() {
+async fn the_doctor_brings_on_an_examination_only_if_it_finds_something_new() {
     let lab = Lab::up(shape("leaf-spine:8")).await;
     report(&lab, "node0000[0-1]").await;
     wait(3.0).await;
