@@ -28,6 +28,13 @@ pub(super) struct Fall {
     pub traffic_too: bool,
 }
 
+/// What the counters of [`TRAFFIC`] gained in some time.
+#[derive(Clone, Debug)]
+struct Traffic {
+    elapsed: Duration,
+    gained: [u64; TRAFFIC.len()],
+}
+
 #[derive(Clone, Debug, Default)]
 struct Incidents {
     /// Oldest first.
@@ -48,6 +55,8 @@ struct Live {
     watched: Option<(Duration, Duration)>,
     /// By [`TRAFFIC`], in counts a second.
     rates: Option<[f32; TRAFFIC.len()]>,
+    /// The traffic since `rates` were taken, while that time is too short for new ones. Few ports have any.
+    unrated: Option<Box<Traffic>>,
     incidents: Option<Box<Incidents>>,
 }
 
@@ -131,6 +140,7 @@ impl Record {
             _ => {
                 live.watched = Some((now, now));
                 live.rates = None;
+                live.unrated = None;
                 live.incidents = None;
             }
         }
@@ -190,7 +200,7 @@ impl Record {
     }
 
     /// Counts a second between the last two readings, for data, packets and XmitWait. A saturated counter gives the
-    /// least that it can have been.
+    /// least that it can have been. Readings that are closer than a quarter of a second are taken together.
     pub fn least_rate(&self, counter: Counter) -> Option<f64> {
         if !self.present().contains(counter) {
             return None;
@@ -233,12 +243,27 @@ impl Record {
 }
 
 impl Live {
+    /// Takes new rates from the traffic between two readings. If those are too close, their traffic is added up with
+    /// that of the next ones, so that frequent readings do not leave the rates stale.
+    fn update_rates(&mut self, mut traffic: Traffic) {
+        if let Some(earlier) = self.unrated.take()
+            && traffic.elapsed < SHORTEST_RATE
+        {
+            traffic.elapsed += earlier.elapsed;
+            for (sum, gained) in traffic.gained.iter_mut().zip(earlier.gained) {
+                *sum = sum.saturating_add(gained);
+            }
+        }
+        if traffic.elapsed < SHORTEST_RATE {
+            self.unrated = Some(Box::new(traffic));
+        } else {
+            self.rates = Some(traffic.gained.map(|gained| (gained as f64 / traffic.elapsed.as_secs_f64()) as f32));
+        }
+    }
+
     /// Enters what the counters gained between two readings, and drops the incidents that are older than `memory`.
     fn note(&mut self, gained: Counts, fall: Option<Fall>, from: Duration, to: Duration, memory: Duration) {
-        let elapsed = to.saturating_sub(from);
-        if elapsed >= SHORTEST_RATE {
-            self.rates = Some(TRAFFIC.map(|counter| (gained[counter] as f64 / elapsed.as_secs_f64()) as f32));
-        }
+        self.update_rates(Traffic { elapsed: to.saturating_sub(from), gained: TRAFFIC.map(|counter| gained[counter]) });
         if self.incidents.is_none() && fall.is_none() && gained.errors() == 0 {
             return;
         }

@@ -133,6 +133,39 @@ mod tests {
     }
 
     #[test]
+    fn rates_follow_the_traffic_however_often_the_port_is_read() {
+        for step in [1, 100, 249, 250, 251] {
+            let mut counter_table = CounterTable::default();
+            let mut millis = 0;
+            let mut words = 0;
+            for words_per_milli in [7, 0, 3] {
+                for _ in 0..1000 / step {
+                    millis += step;
+                    words += step * words_per_milli;
+                    counter_table.update(
+                        PORT,
+                        &reading(symbols(0), Some(words)),
+                        Duration::from_millis(millis),
+                        MEMORY,
+                    );
+                }
+                let rate = counter_table.get(PORT).unwrap().rate(Counter::XmitData);
+                assert_eq!(rate, Some(words_per_milli as f64 * 1000.0), "a reading every {step} ms");
+            }
+        }
+    }
+
+    #[test]
+    fn two_close_readings_give_no_rate_and_do_not_blur_the_next_one() {
+        let mut counter_table = CounterTable::default();
+        let mut rate_at = |millis, words| {
+            let now = Duration::from_millis(millis);
+            counter_table.update(PORT, &reading(symbols(0), Some(words)), now, MEMORY).rate(Counter::XmitData)
+        };
+        assert_eq!([rate_at(0, 0), rate_at(100, 9000), rate_at(350, 9010)], [None, None, Some(40.0)]);
+    }
+
+    #[test]
     fn a_wrap_is_no_clear() {
         let mut counter_table = CounterTable::default();
         let waits = |xmit_wait| PortCounters { xmit_wait, ..symbols(3) };
