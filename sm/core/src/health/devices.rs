@@ -141,8 +141,12 @@ pub(super) fn unread_counters(diagnosis: &mut Diagnosis) {
         diagnosis.add(Kind::NotChecked, Severity::Note, &[], message, "Run the doctor again when that switch answers.");
     }
     if diagnosis.records().next().is_none() && !diagnosis.has(Kind::NoCounters) {
-        let message = "no counters could be read, so errors and congestion were not checked".into();
-        let action = "Counters travel only between ports that a manager has brought up.";
+        let (cause, action) = if diagnosis.evidence.has_asked_for_counters {
+            ("no counters could be read", "Counters travel only between ports that a manager has brought up.")
+        } else {
+            ("the counters have not been read yet", "`rsmctl doctor` reads them now.")
+        };
+        let message = format!("{cause}, so errors and congestion were not checked");
         diagnosis.add(Kind::NotChecked, Severity::Note, &[], message, action);
     }
 }

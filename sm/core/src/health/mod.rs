@@ -112,6 +112,8 @@ pub struct Evidence<'a> {
     /// This manager, if it takes part in the election.
     pub me: Option<Claim>,
     pub counter_table: CounterTable,
+    /// Whether every port has been asked for its counters at least once.
+    pub has_asked_for_counters: bool,
     pub cables: Cables,
     pub now: Duration,
     /// For how long the counter table keeps errors as recent.

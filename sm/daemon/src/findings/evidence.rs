@@ -46,10 +46,13 @@ impl Sources {
     pub fn evidence<'a>(&self, snapshot: &'a Snapshot, asked: Answers) -> Evidence<'a> {
         // Senders probe for groups that do not exist all the time.
         let refusals = self.sa.refused_joins().into_iter().filter(|join| join.is_broadcast || join.kind != "no_group");
+        // This comes before the table is copied, or a round that ends in between would seem to have read nothing.
+        let has_asked_for_counters = self.counters.round().is_some();
         Evidence {
             snapshot,
             me: if self.published.mode() == Mode::Watch { None } else { Some(self.published.claim()) },
             counter_table: self.counters.table(),
+            has_asked_for_counters,
             cables: self.cables.readings().cables,
             now: self.counters.now(),
             memory: self.counters.memory(Duration::ZERO),

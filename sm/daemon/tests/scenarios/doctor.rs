@@ -421,6 +421,7 @@ async fn a_multicast_tree_that_may_deadlock_is_named_and_unread_tables_are_not_v
             snapshot: &snapshot,
             me: None,
             counter_table: Default::default(),
+            has_asked_for_counters: false,
             now: Duration::ZERO,
             memory: Duration::ZERO,
             failed_agents: Default::default(),

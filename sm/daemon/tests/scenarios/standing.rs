@@ -263,3 +263,22 @@ async fn the_records_of_version_1_open_whole() {
     let drains = ask::<Status>(&manager, Request::Status).await.drains;
     assert_eq!((drains[0].by.as_deref(), drains[0].reason.as_deref()), (Some("root"), Some("a fan")));
 }
+
+#[tokio::test(start_paused = true)]
+async fn counters_are_called_unreadable_only_after_they_were_asked_for() {
+    let says = |manager: &Manager, words: &str| {
+        manager.daemon.findings.latest().unwrap().findings.iter().any(|it| it.finding.message.starts_with(words))
+    };
+    let (_lab, standby) = pair("leaf-spine:4").await;
+    wait(2.0).await;
+    assert!(says(&standby, "the counters have not been read yet") && !says(&standby, "no counters could be read"));
+    doctor(&standby).await;
+    wait(2.0).await;
+    assert!(!says(&standby, "the counters have not been read yet"));
+
+    // No manager has brought this fabric up, so the watcher's polls reach no port.
+    let sim = Sim::new(&shape("leaf-spine:4"), 1);
+    let watcher = Manager::start(&sim, None, Mode::Watch, Config::default(), Store::default());
+    wait(10.0).await;
+    assert!(says(&watcher, "no counters could be read"));
+}
