@@ -175,3 +175,28 @@ fn a_refused_reload_does_not_delete_the_file_that_replaced_an_unreadable_one() {
     sandbox.run("partitions apply new.conf").exits(1).says("p.conf was changed, but is not in force");
     assert_eq!(sandbox.read("p.conf"), CLOSED);
 }
+
+#[test]
+fn ipoib_is_a_switch_or_has_a_state_and_never_swallows_a_name() {
+    let sandbox = with_file();
+    for (command, name, has_ipoib) in [
+        ("add --ipoib a node00004", "a", true),
+        ("add b --ipoib node00004", "b", true),
+        ("add --ipoib off node00004", "off", true),
+        ("add c node00004 --ipoib=on", "c", true),
+        ("add d --ipoib=off node00004", "d", false),
+        ("set d --ipoib", "d", true),
+        ("set --ipoib off d", "d", false),
+        ("set d --ipoib --mtu 4096", "d", true),
+        ("set d --ipoib=off", "d", false),
+    ] {
+        sandbox.run(&format!("partitions {command}")).exits(0);
+        let listed = sandbox.json("partitions");
+        let partition = items(&listed["partitions"]).iter().find(|partition| partition["name"] == name).unwrap();
+        assert_eq!(partition["ipoib"], has_ipoib, "{command}");
+    }
+    let text = sandbox.read("p.conf");
+    sandbox.run("partitions add e node00004 --ipoib off").exits(2).says("write `--ipoib=off`");
+    sandbox.run("partitions add a node00005 --ipoib=off").exits(1).says("exists already, with IPoIB");
+    assert_eq!(sandbox.read("p.conf"), text);
+}

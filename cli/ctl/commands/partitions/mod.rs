@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::TypedValueParser;
 use mad_wire::{Mtu, PKey, Rate};
-use rsm_text::{Source, count, printable};
+use rsm_text::{Diagnostic, Source, count, printable};
 use serde::Serialize;
 use sm_api::{
     Edit, Edited, File, Membership, Note, Partition, PartitionSettings, Partitions, Preview, REQUEST_LIMIT, Refusal,
@@ -68,8 +68,10 @@ enum Command {
         #[arg(long, value_name = "BYTES", value_parser = mtu)]
         mtu: Option<Mtu>,
         /// Give a new partition an IPoIB broadcast group
-        #[arg(long)]
-        ipoib: bool,
+        // The state needs its `=`, since the word after `--ipoib` may be the partition or a member.
+        #[arg(long, value_name = "STATE", value_parser = on_or_off())]
+        #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "on")]
+        ipoib: Option<bool>,
         /// Make a new partition exclusive, so that its members can be in no other exclusive one
         #[arg(long)]
         exclusive: bool,
@@ -147,11 +149,11 @@ enum Command {
 #[derive(Debug, clap::Args)]
 #[group(required = true, multiple = true)]
 struct Settings {
-    /// Whether it has an IPoIB broadcast group
-    #[arg(long, value_name = "STATE", value_parser = on_or_off())]
+    /// Whether it has an IPoIB broadcast group. Alone, it means on
+    #[arg(long, value_name = "STATE", value_parser = on_or_off(), num_args = 0..=1, default_missing_value = "on")]
     ipoib: Option<bool>,
-    /// Whether its P_Key is at index 0 of each member's table, which many programs use by default
-    #[arg(long, value_name = "STATE", value_parser = on_or_off())]
+    /// Whether its P_Key is at index 0 of each member's table, which many programs use by default. Alone, it means on
+    #[arg(long, value_name = "STATE", value_parser = on_or_off(), num_args = 0..=1, default_missing_value = "on")]
     index0: Option<bool>,
     /// The MTU of its groups. A link with a smaller one cannot join them
     #[arg(long, value_name = "BYTES", value_parser = mtu)]
@@ -205,7 +207,7 @@ fn file_to_apply(session: &Session, path: &Path) -> Result<File, Refusal> {
         let message = format!("line {} of {} has bytes that are not UTF-8", source.line_number(at), source.name);
         let help = "the manager's file gets U+FFFD for those that it does not have already. To keep them, save this \
                     file as UTF-8";
-        session.warn(&Note::list(&[rsm_text::Diagnostic::warning(message).help(help)]));
+        session.warn(&Note::list(&[Diagnostic::warning(message).help(help)]));
     }
     Ok(File { name: source.name, text: source.text })
 }
@@ -222,7 +224,10 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
             (Edit::Apply(file_to_apply(session, &path)?), preview)
         }
         Some(Command::Add { name, members, membership, pkey, mtu, ipoib, exclusive, preview }) => {
-            (Edit::Add { name, members, membership, pkey, mtu, ipoib, exclusive }, preview)
+            if ipoib == Some(false) {
+                check_has_no_ipoib(session, &name)?;
+            }
+            (Edit::Add { name, members, membership, pkey, mtu, ipoib: ipoib == Some(true), exclusive }, preview)
         }
         Some(Command::Remove { name, members, yes, preview }) => {
             if members.is_empty() && !yes && !preview.dry_run && session.is_interactive() {
@@ -239,11 +244,47 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
         }
         Some(Command::Restore { number, preview }) => (Edit::Restore { number }, preview),
     };
+    let stray_state = state_taken_for_a_name(&edit);
     let request = if preview.dry_run { Request::PartitionsDryRun(edit) } else { Request::PartitionsEdit(edit) };
-    let edited: Edited = session.ask(&request)?;
+    let edited: Edited = session.ask(&request).map_err(|mut refusal| {
+        if let Some(state) = stray_state
+            && refusal.is_of_an_unknown_name()
+        {
+            let hint = format!("`{state}` was taken for a name. If it is meant for --ipoib, write `--ipoib={state}`");
+            refusal.notes.extend(Note::list(&[Diagnostic::note(hint)]));
+        }
+        refusal
+    })?;
     session.warn(&edited.preview.notes);
     session.show(&edited, |edited| format!("{}{}.\n", changes(&edited.preview), printable(&edited.message)))?;
     Ok(edited.held || edited.dry_run)
+}
+
+/// The `on` or `off` among the names of an `add --ipoib`, if there is one.
+fn state_taken_for_a_name(edit: &Edit) -> Option<&'static str> {
+    let Edit::Add { name, members, ipoib: true, .. } = edit else { return None };
+    ["on", "off"].into_iter().find(|state| name == state || members.iter().any(|member| member == state))
+}
+
+/// An [`Edit::Add`] cannot ask for no IPoIB, so the manager would not see that `--ipoib=off` contradicts the partition.
+fn check_has_no_ipoib(session: &Session, name: &str) -> Result<(), Refusal> {
+    match look_up(session, name)? {
+        Some(partition) if partition.ipoib => {
+            let message = format!("partition `{}` exists already, with IPoIB", printable(&partition.name));
+            let help =
+                format!("leave that option out, or first run `rsmctl partitions set {} --ipoib=off`", partition.pkey);
+            Err(Refusal::refused("nothing was changed").because(&[Diagnostic::error(message).help(help)]))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The partition in force that has this name or P_Key.
+fn look_up(session: &Session, name: &str) -> Result<Option<Partition>, Refusal> {
+    let listed: Partitions = session.ask(&Request::Partitions)?;
+    let pkey = name.parse::<PKey>().ok().map(PKey::base);
+    let is_meant = |partition: &Partition| partition.name.eq_ignore_ascii_case(name) || Some(partition.pkey) == pkey;
+    Ok(listed.partitions.into_iter().find(is_meant))
 }
 
 /// Succeeds only if nothing would change, as `diff` does.
@@ -265,10 +306,7 @@ fn why(session: &Session, ends: &Ends) -> Outcome {
 }
 
 fn confirm_removal(session: &Session, name: &str) -> Result<(), Refusal> {
-    let listed: Partitions = session.ask(&Request::Partitions)?;
-    let pkey = name.parse::<PKey>().ok().map(PKey::base);
-    let is_meant = |partition: &&Partition| partition.name.eq_ignore_ascii_case(name) || Some(partition.pkey) == pkey;
-    let Some(partition) = listed.partitions.iter().find(is_meant) else { return Ok(()) };
+    let Some(partition) = look_up(session, name)? else { return Ok(()) };
     let members = partition.member_count + partition.absent.len();
     if members == 0 || partition.pkey == PKey::DEFAULT {
         return Ok(());
