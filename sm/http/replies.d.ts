@@ -56,6 +56,8 @@ declare namespace Api {
     hosts: number;
     links: number;
     active_links: number;
+    cables: number;
+    active_cables: number;
     routing: {
       engine: string;
       reason: string;

@@ -67,6 +67,23 @@ def test_a_cut_cable_appears_without_a_reload_and_disturbs_nothing(simulated, co
     expect(card(page, "Events")).to_contain_text("Link up")
 
 
+def test_the_count_of_active_links_leaves_out_those_inside_a_switch_as_the_table_does(simulated, console, tmp_path):
+    topology = tmp_path / "sharp.topo"
+    names = ["node1 mlx5_0", "node2 mlx5_0", "Mellanox Technologies Aggregation Node"]
+    switch = 'Switch 3 "s" # "leaf"\n' + "".join(f'[{port}] "h{port}"[1]\n' for port in (1, 2, 3))
+    adapters = [f'\nCa 1 "h{port}" # "{name}"\n[1] "s"[{port}]\n' for port, name in enumerate(names, 1)]
+    topology.write_text(switch + "".join(adapters))
+    api = simulated(str(topology))
+    status = api.rsmctl("status")
+    assert (status["active_links"], status["cables"], status["active_cables"]) == (3, 2, 2)
+    page = console(api)
+    expect(card(page, "Findings")).to_contain_text("2 adapters and 2 links")
+    tile = page.locator(".tile", has_text="Active links")
+    expect(tile.locator("strong")).to_have_text("2")
+    tile.click()
+    expect(page.get_by_role("heading", name="2 links")).to_be_visible()
+
+
 def test_a_link_is_found_drained_and_released(simulated, console):
     api = simulated(FABRIC)
     page = console(api, "#/ports")

@@ -25,6 +25,12 @@ pub struct Status {
     pub routers: usize,
     pub links: usize,
     pub active_links: usize,
+    /// The links, without those to SHARP's aggregation nodes, which lie inside a switch.
+    #[serde(default)]
+    pub cables: usize,
+    /// The cables that are known to be Active. One with a silent end is not.
+    #[serde(default)]
+    pub active_cables: usize,
     /// Both ends of each.
     pub drained: Vec<Vec<Port>>,
     /// Only a master has one.

@@ -90,12 +90,12 @@ function tiles(view) {
     const value = amount > 0 || findings?.current ? number(amount) : UNKNOWN;
     return tile(label, value, address("findings", { severity }), amount > 0 && severity);
   };
-  const inactive = status.links > status.active_links && muted(`of ${number(status.links)}`);
+  const inactive = status.cables > status.active_cables && muted(`of ${number(status.cables)}`);
   return [
     faults("Errors", findings?.errors ?? 0, "error"),
     faults("Warnings", findings?.warnings ?? 0, "warning"),
     tile("Drains", number(status.drains.length), address("ports", { show: "drained" })),
-    tile("Active links", [number(status.active_links), inactive], address("ports")),
+    tile("Active links", [number(status.active_cables), inactive], address("ports")),
     tile("Switches", number(status.switches), address("map")),
     tile("Adapters", number(status.hosts), address("servers")),
     sweep && tile("Last sweep", ago(view.statusTime() - sweep.age_seconds * 1000), address("managers")),
@@ -169,7 +169,7 @@ function coverage(status, found) {
     return null;
   }
   const { time, counters_read_at: countersRead, ports_unread: unread } = found.as_of;
-  const size = `${count(status.switches, "switch")}, ${count(status.hosts, "adapter")} and ${count(status.links, "link")}`;
+  const size = `${count(status.switches, "switch")}, ${count(status.hosts, "adapter")} and ${count(status.cables, "link")}`;
   return h(
     "p",
     { class: "card-foot" },

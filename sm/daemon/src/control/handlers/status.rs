@@ -7,7 +7,7 @@ use rsm_text::Severity;
 use serde::Serialize;
 use sm_api::{MadStats, Problem, Quality, Routing, SaStats, Status, Sweep};
 use sm_core::Snapshot;
-use sm_core::fabric::PortId;
+use sm_core::fabric::{Node, PortId};
 use sm_core::health::{Finding, Kind, OtherSubnet};
 use sm_core::sweep::{Progress, Step};
 
@@ -49,6 +49,10 @@ pub(super) fn status(
     let sweep = handles.published.last_sweep();
     let age = |time| Timestamp::now().duration_since(time).as_secs_f64().max(0.0);
     let is_active = |id| fabric.port(id).is_some_and(|port| port.is_active());
+    let is_inside = |id: PortId| fabric.node(id.node).is_some_and(Node::is_aggregation);
+    let cables = fabric.links().filter(|&(a, b)| !is_inside(a) && !is_inside(b));
+    let out_of_reach = snapshot.nodes_out_of_reach();
+    let is_known_active = |id: PortId| is_active(id) && !out_of_reach.contains(&id.node);
     let records = &handles.findings.sources.records;
     let drains = records.drains();
     // A switch in maintenance has its empty ports drained too, which are no links.
@@ -83,6 +87,8 @@ pub(super) fn status(
         routers: fabric.router_count(),
         links: fabric.links().count(),
         active_links: fabric.links().filter(|&(a, b)| is_active(a) && is_active(b)).count(),
+        cables: cables.clone().count(),
+        active_cables: cables.filter(|&(a, b)| is_known_active(a) && is_known_active(b)).count(),
         drained: drained.into_iter().map(|id| cable(fabric, id)).collect(),
         routing: routing.map(|made| Routing { engine: made.source().into(), reason: made.history(), quality }),
         partitions: config.policy.partitions.len(),
