@@ -9,7 +9,7 @@ use crate::{Port, Problem};
 /// A tenant is any partition but the default one.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Isolation {
-    /// True only if everything was read, and no finding is an error.
+    /// True only if everything was read, the members of at least two tenants were compared, and no finding is an error.
     pub isolated: bool,
     /// When the reading of the devices ended, in RFC 3339.
     pub read_at: String,

@@ -60,6 +60,9 @@ fn verdict(isolation: &Isolation) -> String {
     let mut verdict = match (isolation.open_pair_count, count_findings(isolation, Severity::Error)) {
         (open @ 1.., _) => format!("NOT ISOLATED: members can talk in {open} of {pairs}."),
         (0, errors @ 1..) => format!("NOT ISOLATED: {} above.", count(errors, "error")),
+        (0, 0) if isolation.findings.iter().any(|finding| finding.kind == "no_pairs") => {
+            "CANNOT TELL: no pair of tenants was compared.".into()
+        }
         (0, 0) if !isolation.isolated => {
             format!("CANNOT TELL: among the ports that were read, none of {pairs} can talk.")
         }

@@ -65,6 +65,12 @@ impl Scope {
         let others = tenants.saturating_sub(1);
         if self.0.len() == 1 { others } else { tenants * others / 2 }
     }
+
+    /// Whether some pair had a member's table to compare on each side.
+    fn has_compared_any(&self, tenants: &[Tenant]) -> bool {
+        let read: Vec<&Tenant> = tenants.iter().filter(|tenant| tenant.ports_read > 0).collect();
+        read.len() >= 2 && read.iter().any(|tenant| self.asks_about(tenant.pkey))
+    }
 }
 
 /// Audits a reading of the devices. `file` is the partition file's name, for the reply.
@@ -74,13 +80,25 @@ pub fn judge(reading: &Reading, config: &Config, scope: &Scope, file: Option<Str
     let (enforcement, unenforced) = guards::enforcement(&audit);
     let (m_key, unprotected) = guards::m_keys(&audit, config.keys.m_key);
 
+    let tenants = tenants(&audit);
+    let has_compared_any = scope.has_compared_any(&tenants);
+
     let mut findings = pairs.findings;
-    if audit.tenants.is_empty() {
+    if tenants.is_empty() {
         findings.push(Finding {
             kind: "no_tenants",
             severity: Severity::Error,
             message: "the policy has no partition but the default one, so there are no tenants to keep apart".into(),
             action: "Put each tenant's hosts in a partition with `rsmctl partitions add`.",
+            ports: Vec::new(),
+        });
+    } else if !has_compared_any {
+        findings.push(Finding {
+            kind: "no_pairs",
+            severity: Severity::Note,
+            message: "there was nothing to compare, since that takes two tenants, each with a member that was read"
+                .into(),
+            action: "Run this again when two tenants have members on the fabric.",
             ports: Vec::new(),
         });
     }
@@ -100,11 +118,12 @@ pub fn judge(reading: &Reading, config: &Config, scope: &Scope, file: Option<Str
     findings.sort_by_key(|finding| finding.severity);
 
     let unread = reading.unread();
+    let has_error = findings.iter().any(|finding| finding.severity == Severity::Error);
     Isolation {
-        isolated: unread.is_empty() && findings.iter().all(|finding| finding.severity != Severity::Error),
+        isolated: has_compared_any && unread.is_empty() && !has_error,
         read_at: format!("{:.0}", reading.ended),
         file,
-        tenants: tenants(&audit),
+        tenants,
         pair_count: scope.pair_count(audit.tenants.len() as u64),
         open_pair_count: pairs.open_count,
         open_pairs: pairs.open,
