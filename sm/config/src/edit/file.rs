@@ -6,7 +6,9 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rsm_text::{Access, Diagnostic, Replace, Source, Synced, folder_of, read_bytes, replace_file, restore_undecoded};
+use rsm_text::{
+    Access, Diagnostic, Replace, Restored, Source, Synced, folder_of, read_bytes, replace_file, restore_undecoded,
+};
 
 use crate::FILE_LIMIT;
 use crate::report::quoted;
@@ -117,15 +119,30 @@ pub fn update(
     if text == source.text {
         return Ok(None);
     }
-    let restored = restore_undecoded(&old_bytes, &text);
+    let restored = encode(path, rewrite, &old_bytes, &text)?;
+    file.write(&restored.bytes).map_err(cannot_write(path))?;
+    Ok(Some(Written { old_bytes, new_bytes: restored.bytes, line_with_unknown_bytes: restored.unknown_line }))
+}
+
+/// Refuses `text` if an [`update`] to it would be refused over the file's bytes. It writes and locks nothing.
+pub fn check_update(path: &Path, rewrite: Rewrite, text: &str) -> Result<(), Diagnostic> {
+    let old_bytes = read_bytes(path, FILE_LIMIT)?;
+    if text != Source::decode(path, &old_bytes)?.text {
+        encode(path, rewrite, &old_bytes, text)?;
+    }
+    Ok(())
+}
+
+/// The bytes to write for `text`, in place of `old_bytes`.
+fn encode(path: &Path, rewrite: Rewrite, old_bytes: &[u8], text: &str) -> Result<Restored, Diagnostic> {
+    let restored = restore_undecoded(old_bytes, text);
     if let Some(line) = restored.unknown_line
         && restored.has_dropped_bytes
         && rewrite == Rewrite::Edit
     {
-        return Err(would_damage(path, &text, line));
+        return Err(would_damage(path, text, line));
     }
-    file.write(&restored.bytes).map_err(cannot_write(path))?;
-    Ok(Some(Written { old_bytes, new_bytes: restored.bytes, line_with_unknown_bytes: restored.unknown_line }))
+    Ok(restored)
 }
 
 fn would_damage(path: &Path, new_text: &str, line: usize) -> Diagnostic {

@@ -17,7 +17,7 @@ use mad_wire::{Guid, Mtu, PKey};
 use rsm_text::{Diagnostic, Source};
 
 #[cfg(feature = "write")]
-pub use self::file::{Rewrite, Written, create, update, write_atomically, write_copy};
+pub use self::file::{Rewrite, Written, check_update, create, update, write_atomically, write_copy};
 pub use self::fold::Folded;
 pub use self::merge::{Conflict, Merged, Precedence, Touched, merge};
 pub use self::provision::{Grant, Lifetime, create_partition, grant, is_due_for_removal, pin_pkeys};

@@ -90,11 +90,11 @@ pub fn commit(
         file.as_ref().map(|file| Destination { file, local_policy: &local_policy, has_policy_file, replaces_all });
     let in_memory = || Source { name: "the simulation".into(), ..local_policy.history.text.source() };
     if mode == CommitMode::DryRun {
-        let current = match &target {
-            Some(target) => target.read()?,
-            None => in_memory(),
+        let draft = match &target {
+            Some(target) => target.rehearse(|current| base.alone(first, current))?,
+            None => base.alone(first, &in_memory())?,
         };
-        return base.alone(first, &current).map(Committed::nothing);
+        return Ok(Committed::nothing(draft));
     }
     let made = match &target {
         Some(target) => target.write(make)?,

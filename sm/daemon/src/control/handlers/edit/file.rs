@@ -73,7 +73,7 @@ enum Start {
     Replacement { exists: bool },
 }
 
-/// The file that a set of edits goes to, with the policy in force. A dry run calls `read`, and a real edit `write`.
+/// The file that a set of edits goes to, with the policy in force. A dry run calls `rehearse`, and a real edit `write`.
 pub struct Destination<'a> {
     pub file: &'a PolicyFile,
     pub local_policy: &'a LocalPolicy,
@@ -116,14 +116,20 @@ impl Destination<'_> {
         Ok(Source { name: file.name.clone(), text })
     }
 
-    /// The text that [`Destination::write`] would start from.
-    pub fn read(&self) -> Result<Source, Refusal> {
-        match self.start() {
-            Start::File => {
-                self.caught_up(&Source::read(&self.file.path, FILE_LIMIT).map_err(|it| unchanged(&[it.into()]))?)
-            }
-            Start::NewFile | Start::Replacement { .. } => Ok(self.in_force()),
+    fn rewrite(&self) -> Rewrite {
+        if self.replaces_all { Rewrite::Replacement } else { Rewrite::Edit }
+    }
+
+    /// What [`Destination::write`] would write. It refuses a text that could not be written without damage to the file.
+    pub fn rehearse(&self, make: impl FnOnce(&Source) -> Result<Draft, Refusal>) -> Result<Draft, Refusal> {
+        if !matches!(self.start(), Start::File) {
+            return make(&self.in_force());
         }
+        let path = &self.file.path;
+        let current = Source::read(path, FILE_LIMIT).map_err(|error| unchanged(&[error.into()]))?;
+        let draft = make(&self.caught_up(&current)?)?;
+        edit::check_update(path, self.rewrite(), &draft.text).map_err(|error| unchanged(&[error]))?;
+        Ok(draft)
     }
 
     /// Writes what `make` makes of the file, if it makes anything. It gives no [`Undo`] if the file is as it was.
@@ -156,9 +162,8 @@ impl Destination<'_> {
         make: impl FnOnce(&Source) -> Result<Option<Draft>, Refusal>,
     ) -> Result<Option<(Draft, Option<Undo>)>, Refusal> {
         let path = &self.file.path;
-        let rewrite = if self.replaces_all { Rewrite::Replacement } else { Rewrite::Edit };
         let mut outcome = Ok(None);
-        let written = edit::update(path, rewrite, |current| {
+        let written = edit::update(path, self.rewrite(), |current| {
             outcome = self.caught_up(current).and_then(|current| make(&current));
             match &outcome {
                 Ok(Some(draft)) => Ok(draft.text.clone()),
