@@ -91,3 +91,62 @@ fn the_record_says_who_changed_what_and_how_and_a_policy_can_be_put_back() {
     sandbox.run("partitions restore 3").exits(0).says("all (0x0009): removed");
     assert_eq!((sandbox.read("p.conf"), sandbox.pkeys("node00005")), (before, vec!["0x7fff".into(), "0x8001".into()]));
 }
+
+#[test]
+fn the_refusal_of_a_clash_names_the_host() {
+    let sandbox = with_tenants();
+    let guid = sandbox.json("smquery nodeinfo node00004")["fields"]["port_guid"].clone();
+    let guid = guid.as_str().unwrap();
+    let port = format!("node00004 mlx5_0/1 ({guid})");
+    let clash = format!("{port} would be in both");
+    sandbox.run("partitions add blue node00004").exits(1).says(&clash);
+    sandbox.run("partitions add blue node00004 --dry-run --json").exits(1).says(&clash);
+    sandbox.run("partitions add green node00004").exits(0);
+    sandbox.run("partitions exclusive green").exits(1).says(&clash);
+    sandbox.run("partitions set red --index0").exits(0);
+    sandbox.run("partitions set green --index0").exits(1).says(&format!("both claim index 0 of {port}"));
+
+    let both = format!("a=1, exclusive : {guid} ;\nb=2, exclusive : {guid} ;\n");
+    sandbox.write("p.conf", &both);
+    for command in ["partitions diff p.conf", "partitions apply p.conf", "reload --dry-run", "reload"] {
+        sandbox.run(command).exits(1).says(&clash);
+    }
+    sandbox.write("p.conf", &both.replace(guid, "0x7"));
+    sandbox.run("reload").exits(1).says("port 0x0000000000000007 would be in both");
+}
+
+#[test]
+fn a_dry_run_foresees_that_an_edit_would_damage_bytes_that_are_not_utf8() {
+    // Without 0x2, one line goes and the other changes, and both comments read alike.
+    let old = b"a=1 :\n  0x1,  # \xe9\n  0x2 ;  # \xe0\n";
+    let sandbox = Sandbox::new();
+    std::fs::write(sandbox.path("p.conf"), old).unwrap();
+    let sandbox = sandbox.simulate("fat-tree:4 -P p.conf");
+    for flag in ["--dry-run", ""] {
+        sandbox.run(&format!("partitions remove a 0x2 {flag}")).exits(1).says("this edit would damage those in");
+    }
+    sandbox.run("partitions add b node00004 --dry-run").exits(0);
+    assert_eq!(std::fs::read(sandbox.path("p.conf")).unwrap(), old);
+}
+
+#[test]
+fn tenants_are_called_isolated_only_if_some_pair_was_compared() {
+    let sandbox =
+        Sandbox::new().with("p.conf", "Default=0x7fff : ALL=limited, SELF=full ;\n").simulate("fat-tree:4 -P p.conf");
+    let cannot_tell = |names: &str| {
+        let command = format!("partitions isolation {names}");
+        sandbox.run(&command).exits(1).says("CANNOT TELL: no pair of tenants was compared");
+        assert_eq!(sandbox.run(&format!("{command} --json")).json()["isolated"], false);
+    };
+    sandbox.run("partitions add red node00004").exits(0);
+    cannot_tell("");
+    cannot_tell("red");
+    sandbox.run("partitions add absent 0xdead").exits(0);
+    cannot_tell("");
+    sandbox.run("partitions add blue node00006").exits(0);
+    cannot_tell("absent");
+    cannot_tell("absent red");
+    for names in ["", "red", "red blue"] {
+        sandbox.run(&format!("partitions isolation {names}")).exits(0).says("Isolated: ");
+    }
+}

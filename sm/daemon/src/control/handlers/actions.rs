@@ -9,6 +9,7 @@ use tokio::time::timeout;
 
 use crate::blocking::blocking;
 use crate::command::Command;
+use crate::control::views::partitions::name_ports;
 use crate::control::{Handles, Identity, discovered};
 use crate::policy::Author;
 use crate::tenancy::ports_left_alone;
@@ -59,7 +60,10 @@ pub async fn reload(handles: &Handles, identity: Identity) -> Result<Done, Refus
     let user = blocking(move || identity.user()).await;
     let author = Author { way: Way::Reload, user: Some(user), command: Some("reload".into()) };
     let before = handles.settings.shared().stamp();
-    let refused = |errors: Vec<_>| Refusal::refused("the last good configuration stays in force").because(&errors);
+    let refused = |errors: Vec<_>| {
+        let refusal = Refusal::refused("the last good configuration stays in force").because(&errors);
+        name_ports(refusal, &handles.published.snapshot(), None)
+    };
     let mut notes = handles.reloader.reload(author).await.map_err(refused)?;
     if handles.settings.shared().stamp() != before && handles.published.state() == SmState::Master {
         notes.extend(handles.fabric_reader.await_standbys().await.iter().filter_map(lacks_policy));

@@ -13,6 +13,7 @@ use sm_core::program::Job;
 use super::{live_multicast, maintenance, master_sa};
 use crate::blocking::blocking;
 use crate::control::queues::{Caller, on_query_threads};
+use crate::control::views::partitions::name_ports;
 use crate::control::views::plan::{Draft, Multicast, Question, Readings, Sample, StartingPoint};
 use crate::control::{Answer, Control, Handles, discovered, json};
 use crate::published::Mode;
@@ -33,8 +34,10 @@ impl Control {
     pub async fn plan_reload(&self, caller: Caller) -> Answer {
         let settings = self.handles.settings.clone();
         let loaded = blocking(move || settings.config_on_disk()).await;
-        let Loaded { config, notes, lost, .. } =
-            loaded.map_err(|errors| Refusal::refused("a reload would be refused").because(&errors))?;
+        let Loaded { config, notes, lost, .. } = loaded.map_err(|errors| {
+            let refusal = Refusal::refused("a reload would be refused").because(&errors);
+            name_ports(refusal, &self.handles.published.snapshot(), None)
+        })?;
         self.preview(caller, Question::Reload { config: config.into(), notes: Note::list(&notes) }, lost).await
     }
 

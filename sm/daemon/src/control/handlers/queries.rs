@@ -86,8 +86,8 @@ impl Control {
         let snapshot = self.as_the_master_has_it(caller).await?;
         let job = move || {
             let source = Source::new(file.name.chars().take(LONGEST_NAME).collect::<String>(), &file.text);
-            let (policy, notes) =
-                sm_config::parse_policy(&source, &snapshot.config.policy).map_err(Refusal::bad_file)?;
+            let (policy, notes) = sm_config::parse_policy(&source, &snapshot.config.policy)
+                .map_err(|errors| partitions::name_ports(Refusal::bad_file(errors), &snapshot, None))?;
             if caller == Caller::Guest && broad_members(&policy) * snapshot.fabric.nodes().len() > GUEST_WORK {
                 return Err(Refusal::refused("only root or the daemon's user may preview so many partitions of ALL"));
             }

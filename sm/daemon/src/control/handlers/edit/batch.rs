@@ -10,7 +10,8 @@ use sm_core::fabric::PortId;
 
 use super::QueuedEdit;
 use crate::control::views::partitions::{
-    EditedText, Editor, NamedMember, Trust, label_single_ports, preview, preview_between, problems_under, unchanged,
+    EditedText, Editor, NamedMember, Trust, label_single_ports, name_ports, preview, preview_between, problems_under,
+    unchanged,
 };
 use crate::policy::{Author, LocalPolicy};
 use crate::settings::Edits;
@@ -115,7 +116,8 @@ impl EditBase<'_> {
 
     /// One edit on the whole text, which may have changes that were never reloaded.
     pub fn alone(&self, job: &QueuedEdit, current: &Source) -> Result<Draft, Refusal> {
-        let EditedText { text, ports, notes, is_removal } = self.editor.step(&job.edit, current)?;
+        let with_names = |refusal| name_ports(refusal, self.editor.snapshot, Some(self.editor.inventory));
+        let EditedText { text, ports, notes, is_removal } = self.editor.step(&job.edit, current).map_err(with_names)?;
         let is_apply = matches!(job.edit, Edit::Apply(_));
         let (policy_text, policy, file_notes) =
             match self.read(&Source { name: current.name.clone(), text: text.clone() }) {
@@ -123,7 +125,7 @@ impl EditBase<'_> {
                 Err(_) if self.editor.is_settings && text == current.text && !is_apply => {
                     (self.local_policy.history.text.clone(), self.in_force.clone(), Vec::new())
                 }
-                read => read?,
+                read => read.map_err(with_names)?,
             };
         let notes = if is_apply { notes } else { [notes, file_notes].concat() };
         let mut preview = Preview { notes: Note::list(&notes), ..preview(self.editor.snapshot, &policy) };

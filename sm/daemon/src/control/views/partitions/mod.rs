@@ -8,6 +8,7 @@ mod memberships;
 mod preview;
 mod problems;
 mod provision;
+mod refusals;
 
 use std::sync::Arc;
 
@@ -24,6 +25,7 @@ pub use listing::list;
 pub use members::{NamedMember, Trust};
 pub use memberships::memberships;
 pub use preview::{preview, preview_between, problems_under};
+pub use refusals::name_ports;
 
 /// The most members in one reply, which bounds its size however many partitions each port is in.
 const MOST_MEMBERS: usize = 250_000;
