@@ -27,7 +27,7 @@ impl Graph {
 /// Each switch's place in the natural order of their names, and among equal names in that of their GUIDs.
 pub(crate) fn switch_ranks(topology: &Topology) -> Vec<u32> {
     let mut names = vec![""; topology.switches.len()];
-    for endpoint in &topology.endpoints {
+    for endpoint in topology.endpoints.iter() {
         if endpoint.kind == EndpointKind::Switch {
             names[endpoint.switch as usize] = &endpoint.name;
         }

@@ -9,7 +9,8 @@ pub struct Topology {
     /// Sorted by GUID. They need not all be connected.
     pub switches: Vec<Switch>,
     /// Every port with a LID that hangs on a switch, the switches' own ports too, sorted by node GUID and then port.
-    pub endpoints: Vec<Endpoint>,
+    /// They are shared, since most changes of cabling leave them as they are.
+    pub endpoints: Arc<Vec<Endpoint>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

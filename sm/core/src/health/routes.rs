@@ -1,6 +1,7 @@
 //! The rules for the forwarding tables that the switches hold, whoever wrote them.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use mad_wire::{Guid, PortNum};
 use sm_config::Subnet;
@@ -18,7 +19,7 @@ fn live_topology(diagnosis: &Diagnosis) -> Topology {
     let snapshot = diagnosis.evidence.snapshot;
     let lids = Lids::assign(diagnosis.fabric, &Subnet::default(), &LidMap::new(), Earlier::Nothing);
     let mut topology = plan::topology(diagnosis.fabric, &lids, &Avoid::default());
-    topology.endpoints.retain_mut(|endpoint| {
+    Arc::make_mut(&mut topology.endpoints).retain_mut(|endpoint| {
         let port = snapshot.by_guid(endpoint.guid).and_then(|id| diagnosis.fabric.port(id));
         let Some(port) = port.filter(|port| port.info.lid == endpoint.lid && port.is_active()) else { return false };
         endpoint.lmc = port.info.lmc;

@@ -37,7 +37,7 @@ fn fabric(cut: &[(usize, usize)]) -> (SwitchGraph, Topology) {
     for leaf in 0..LEAVES {
         graph.switches[leaf].exits.insert(HOST_PORT);
         graph.attachments.insert(host(leaf), (leaf, HOST_PORT));
-        topology.endpoints.push(Endpoint {
+        std::sync::Arc::make_mut(&mut topology.endpoints).push(Endpoint {
             guid: host(leaf),
             node: host(leaf),
             name: "host".into(),

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use mad_wire::Guid;
 use rustc_hash::FxHasher;
 use sm_config::{Config, LinkRates};
-use sm_routing::{Lft, Routing};
+use sm_routing::{Endpoint, Lft, Routing};
 
 pub use lids::{Earlier, LidMap, Lids};
 pub use members::{Keys, Members};
@@ -101,8 +101,10 @@ pub struct Plan {
     pub routing_error: Option<RoutingError>,
     /// How the routes came about, unless they are the previous ones or a repair of them.
     pub routing_notes: Vec<RoutingNote>,
-    /// The fingerprint of what `lids` and `members` were worked out from.
-    end_ports: u64,
+    /// The end ports as routing sees them.
+    endpoints: Arc<Vec<Endpoint>>,
+    /// Of what `lids`, `members` and `endpoints` were worked out from.
+    fingerprints: Fingerprints,
 }
 
 impl Plan {
@@ -132,11 +134,12 @@ pub struct Avoid {
 pub fn plan(input: PlanInput) -> Plan {
     let PlanInput { fabric, config, mut lid_map, avoid, previous, scope } = input;
     let previous = previous.as_deref();
-    let end_ports = fingerprint_end_ports(&fabric);
+    let fingerprints = Fingerprints::of(&fabric);
     // A cut between two switches changes no LID and no partition, and its repair should not wait for them.
     let unchanged = previous.filter(|previous| {
         let is_complete = previous.lids.unserved.is_empty() && previous.lids.duplicates.is_empty();
-        let is_same = previous.end_ports == end_ports && Arc::ptr_eq(&previous.config, &config);
+        let is_same =
+            previous.fingerprints.end_ports == fingerprints.end_ports && Arc::ptr_eq(&previous.config, &config);
         is_same && is_complete && scope != Scope::ReassignLids
     });
     let lids = match unchanged {
@@ -156,6 +159,10 @@ pub fn plan(input: PlanInput) -> Plan {
         Some(unchanged) => unchanged.members.clone(),
         None => Arc::new(Members::resolve(&fabric, &config.policy)),
     };
+    let endpoints = match unchanged {
+        Some(unchanged) if unchanged.fingerprints == fingerprints => unchanged.endpoints.clone(),
+        _ => topology::endpoints(&fabric, &lids),
+    };
     let prefix = prefix::choose(&fabric, &config.subnet, previous);
     let vl_limit = match previous {
         Some(previous) if previous.config.ports == config.ports => previous.vl_limit,
@@ -165,7 +172,8 @@ pub fn plan(input: PlanInput) -> Plan {
 
     let earlier_routes = previous.and_then(|previous| previous.routing.as_ref());
     let mut routing_notes = Vec::new();
-    let routed = routes::route(&fabric, &lids, &avoid, &config.routing, earlier_routes, scope, &mut routing_notes);
+    let subject = routes::Subject { fabric: &fabric, lids: &lids, avoid: &avoid, endpoints: endpoints.clone() };
+    let routed = routes::route(subject, &config.routing, earlier_routes, scope, &mut routing_notes);
     let (routing, routing_error) = match routed {
         Ok(routing) => (Some(routing), None),
         Err(error) => (earlier_routes.cloned(), Some(error)),
@@ -183,18 +191,32 @@ pub fn plan(input: PlanInput) -> Plan {
         routing,
         routing_error,
         routing_notes,
-        end_ports,
+        endpoints,
+        fingerprints,
     }
 }
 
-/// Changes with all that LIDs and memberships depend on, besides the configuration and the LIDs that ports hold.
-fn fingerprint_end_ports(fabric: &Fabric) -> u64 {
-    let mut hasher = FxHasher::default();
-    for (id, node, port) in fabric.end_ports() {
-        (id, port.guid, port.peer, port.linked_at, port.is_read()).hash(&mut hasher);
-        if let Some(switch) = &node.switch {
-            (&node.name, &node.description, switch.info.linear_fdb_cap, switch.info.enhanced_port0).hash(&mut hasher);
+/// They tell which parts of the previous plan still hold.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Fingerprints {
+    /// Changes with all that LIDs and memberships depend on, besides the configuration and the LIDs that ports hold.
+    end_ports: u64,
+    /// Changes with what else routing knows of a node: its description, and what kind of device it is.
+    identities: u64,
+}
+
+impl Fingerprints {
+    fn of(fabric: &Fabric) -> Fingerprints {
+        let mut end_ports = FxHasher::default();
+        let mut identities = FxHasher::default();
+        for (id, node, port) in fabric.end_ports() {
+            (id, port.guid, port.peer, port.linked_at, port.is_read()).hash(&mut end_ports);
+            if let Some(switch) = &node.switch {
+                let info = &switch.info;
+                (&node.name, &node.description, info.linear_fdb_cap, info.enhanced_port0).hash(&mut end_ports);
+            }
+            (&node.description, node.is_aggregation()).hash(&mut identities);
         }
+        Fingerprints { end_ports: end_ports.finish(), identities: identities.finish() }
     }
-    hasher.finish()
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use mad_wire::{Guid, PortNum};
 use rsm_text::count;
-use sm_routing::{Engine, Options, Report, Routing};
+use sm_routing::{Endpoint, Engine, Options, Report, Routing};
 
-use super::topology::{adopt, topology};
+use super::topology::{adopt, topology_with};
 use super::{Avoid, Lids, Scope};
 use crate::fabric::{Fabric, PortId};
 
@@ -101,12 +101,18 @@ pub(crate) fn describe_cycle(fabric: &Fabric, cycle: &[PortId]) -> String {
     cycle.iter().chain(cycle.first()).map(|&id| fabric.label(id)).collect::<Vec<_>>().join(" -> ")
 }
 
+/// What is to be routed.
+pub(super) struct Subject<'a> {
+    pub fabric: &'a Fabric,
+    pub lids: &'a Lids,
+    pub avoid: &'a Avoid,
+    pub endpoints: Arc<Vec<Endpoint>>,
+}
+
 /// Gives verified routes for the fabric. Where `scope` allows, it repairs the `earlier` routes or else the live tables,
 /// and otherwise it routes from scratch. It adds to `notes` what the log should say of that.
 pub(super) fn route(
-    fabric: &Fabric,
-    lids: &Lids,
-    avoid: &Avoid,
+    Subject { fabric, lids, avoid, endpoints }: Subject,
     options: &Options,
     earlier: Option<&Arc<Routing>>,
     scope: Scope,
@@ -117,7 +123,7 @@ pub(super) fn route(
         (Scope::Keep, Some(earlier)) if !is_outgrown(earlier, fabric) => Some(earlier.clone()),
         (Scope::Keep, _) => adopt_live_tables(fabric, lids, avoid, options, notes).or(earlier.cloned()),
     };
-    let topology = topology(fabric, lids, avoid);
+    let topology = topology_with(fabric, lids, avoid, endpoints);
     let switches: Vec<Guid> = topology.switches.iter().map(|switch| switch.guid).collect();
     let routed = match &start {
         Some(start) if *start.topology() == topology => return Ok(start.clone()),

@@ -81,7 +81,7 @@ impl Settled {
         }
         let mut unseen: BTreeMap<Guid, &Endpoint> = earlier.endpoints.iter().map(|it| (it.guid, it)).collect();
         let place = |it: &Endpoint| (it.lid, it.lmc, it.switch, it.port);
-        for endpoint in &topology.endpoints {
+        for endpoint in topology.endpoints.iter() {
             let Some(known) = unseen.remove(&endpoint.guid) else { return false };
             let is_renamed = known.name != endpoint.name && !self.have_left.contains(&endpoint.guid);
             if is_renamed || place(known) != place(endpoint) {

@@ -44,6 +44,7 @@ pub struct Switch {
 pub struct Fake {
     pub ports: BTreeMap<PortId, Port>,
     pub switches: BTreeMap<Guid, Switch>,
+    pub descriptions: BTreeMap<Guid, &'static str>,
 }
 
 impl Fake {
@@ -145,7 +146,10 @@ impl Fake {
         let about = |number: u32| if is_switch { PortId::new(entry.node, PortNum(number as u8)) } else { entry };
         match request.attribute_id() {
             NodeInfo::ID => reply.with(&self.node_info(entry)),
-            NodeDescription::ID => reply,
+            NodeDescription::ID => match self.descriptions.get(&entry.node) {
+                Some(text) => reply.with(&NodeDescription::new(text)),
+                None => reply,
+            },
             PortInfo::ID => self.answer_port_info(about(request.modifier()), request),
             PKeyBlock::ID => {
                 let port = self.ports.get_mut(&about(request.modifier() >> 16)).unwrap();

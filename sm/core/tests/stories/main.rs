@@ -6,4 +6,5 @@ mod late_plans;
 mod order;
 mod overtaking;
 mod reboots;
+mod reuse;
 mod story;

@@ -4,6 +4,7 @@
 //! in: the place of its leaf among the leaves, and of its port among the leaf's ports for hosts.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::{dmodk, ranks};
 use crate::graph::{Destination, Graph};
@@ -52,8 +53,9 @@ pub(crate) fn route_new_hosts(
 pub(super) fn with_stand_ins(topology: &Topology, graph: &Graph) -> Topology {
     let full = with_all_leaves(graph);
     let mut topology = topology.clone();
-    topology.endpoints.retain(|endpoint| endpoint.kind == EndpointKind::Switch && full.is_leaf(endpoint.switch));
-    for endpoint in &mut topology.endpoints {
+    let endpoints = Arc::make_mut(&mut topology.endpoints);
+    endpoints.retain(|endpoint| endpoint.kind == EndpointKind::Switch && full.is_leaf(endpoint.switch));
+    for endpoint in endpoints {
         endpoint.kind = EndpointKind::Host;
     }
     topology

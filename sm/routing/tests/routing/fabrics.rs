@@ -323,6 +323,7 @@ impl Fabric {
         let mut present: Vec<usize> = (0..self.switches.len()).filter(|&at| self.switches[at].present).collect();
         present.sort_by_key(|&at| self.switches[at].guid);
         let mut topology = Topology::default();
+        let mut endpoints = Vec::new();
         let mut index = vec![None; self.switches.len()];
         for (switch, at) in (0..).zip(present) {
             let Node { ref name, guid, lid, transit, .. } = self.switches[at];
@@ -330,13 +331,13 @@ impl Fabric {
             topology.switches.push(Switch { guid, links: Vec::new(), transit });
             let name = name.as_str().into();
             let kind = EndpointKind::Switch;
-            topology.endpoints.push(Endpoint { guid, node: guid, name, kind, lid, lmc: 0, switch, port: PortNum(0) });
+            endpoints.push(Endpoint { guid, node: guid, name, kind, lid, lmc: 0, switch, port: PortNum(0) });
         }
         for &Host { ref name, guid, lid, kind, at, .. } in self.hosts.iter().filter(|host| host.present) {
             let name = name.as_str().into();
             let lmc = self.lmc;
             let port = PortNum(at.1);
-            topology.endpoints.extend(index[at.0].map(|switch| Endpoint {
+            endpoints.extend(index[at.0].map(|switch| Endpoint {
                 guid,
                 node: guid,
                 name,
@@ -358,7 +359,8 @@ impl Fabric {
         for switch in &mut topology.switches {
             switch.links.sort_by_key(|link| link.port);
         }
-        topology.endpoints.sort_by_key(|endpoint| endpoint.node);
+        endpoints.sort_by_key(|endpoint| endpoint.node);
+        topology.endpoints = endpoints.into();
         topology
     }
 }

@@ -118,7 +118,7 @@ disturb(&mut fabric);
         let mut tables: Vec<Vec<u8>> = route(topology.clone(), &Options::default()).unwrap().tables().iter().map(|t| t.to_vec()).collect();
         for _ in 0..rng.u32(..40) {
             let at = rng.usize(..tables.len());
-            let to = rng.choice(&topology.endpoints).unwrap();
+            let to = rng.choice(topology.endpoints.iter()).unwrap();
             let port = match rng.choice(&topology.switches[at].links) {
                 Some(link) if rng.u32(..8) > 0 => Some(link),
                 _ => None,
