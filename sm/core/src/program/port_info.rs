@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use mad_wire::smp::{Capabilities, PortInfo, PortState};
-use mad_wire::{Mad, Mtu, PortNum, Status};
+use mad_wire::{Mad, Mtu, PKey, PortNum, Status};
 
 use super::{Change, Context, Doubt, Job, Routes, Step, TABLES, Table, require_success};
 use crate::fabric::{
@@ -348,7 +348,9 @@ impl Job for SetPort {
             _ => return Err(Fault::NotTaken { what: "its LID, LMC or SM LID" }),
         };
         // An adapter that reboots while in Init shows no sign of it, but has lost its P_Keys. From Armed on it would.
-        port.doubts_pkeys |= is_adapter && self.state == PortState::Armed && port.pkeys.is_some();
+        // A table with only full membership of the default partition is the one that it starts with, so that is no loss.
+        let has_keys_to_lose = port.pkeys.as_deref().is_some_and(|keys| keys != [PKey::DEFAULT.full()]);
+        port.doubts_pkeys |= is_adapter && self.state == PortState::Armed && has_keys_to_lose;
         self.on_success(port, settings);
         Ok(())
     }
