@@ -175,6 +175,7 @@ impl Mad {
         }
     }
 
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
         &self.0
     }
@@ -196,6 +197,7 @@ impl Mad {
         self.0.resize(len.max(self.class().data_offset()), 0);
     }
 
+    #[inline]
     pub fn class(&self) -> Class {
         self.field(8, 8)
     }
@@ -204,27 +206,33 @@ impl Mad {
         self.field(16, 8)
     }
 
+    #[inline]
     pub fn method(&self) -> Method {
         self.field(24, 8)
     }
 
     /// Without a directed route's direction bit.
+    #[inline]
     pub fn status(&self) -> Status {
         Status(if self.class() == Class::SubnDirected { self.field(33, 15) } else { self.field(32, 16) })
     }
 
+    #[inline]
     pub fn tid(&self) -> u64 {
         self.field(64, 64)
     }
 
+    #[inline]
     pub fn set_tid(&mut self, tid: u64) {
         self.put(64, 64, tid);
     }
 
+    #[inline]
     pub fn attribute_id(&self) -> u16 {
         self.field(128, 16)
     }
 
+    #[inline]
     pub fn modifier(&self) -> u32 {
         self.field(160, 32)
     }
@@ -265,6 +273,7 @@ impl Mad {
 
 /// The headers that only SMPs have.
 impl Mad {
+    #[inline]
     pub fn m_key(&self) -> Key {
         self.field(192, 64)
     }
