@@ -15,9 +15,9 @@ const CONNECTIONS_PER_ADDRESS: usize = 384;
 
 /// The first of these gives way first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Standing {
+enum Activity {
     /// It has shown no valid token.
-    Stranger,
+    Unauthenticated,
     Idle,
     /// It has a request under way, with a valid token.
     Working,
@@ -43,13 +43,13 @@ impl Connection {
         Work(self.clone())
     }
 
-    fn standing(&self) -> Standing {
+    fn activity(&self) -> Activity {
         if self.requests.load(Ordering::Relaxed) > 0 {
-            Standing::Working
+            Activity::Working
         } else if self.has_logged_in.load(Ordering::Relaxed) {
-            Standing::Idle
+            Activity::Idle
         } else {
-            Standing::Stranger
+            Activity::Unauthenticated
         }
     }
 }
@@ -72,33 +72,30 @@ impl Connections {
             address => address,
         };
         self.0.retain(|connection| Arc::strong_count(connection) > 1);
-        if self.0.len() >= CONNECTIONS_PER_ADDRESS {
-            self.make_room(address)?;
+        if self.0.len() >= CONNECTIONS_PER_ADDRESS && !self.make_room(address) {
+            return None;
         }
         let connection =
             Connection { address, evicted: Notify::new(), has_logged_in: false.into(), requests: AtomicUsize::new(0) };
         Some(self.0.push_mut(Arc::new(connection)).clone())
     }
 
-    /// The lowest standing goes first, then the address that has the most, then the oldest. Work is never cut off for
-    /// a newcomer, who may be anyone.
-    fn make_room(&mut self, newcomer: IpAddr) -> Option<()> {
+    /// The least active goes first, then the address that has the most, then the oldest. Work is never cut off for
+    /// a newcomer, who may be anyone. False if there is no room.
+    fn make_room(&mut self, newcomer: IpAddr) -> bool {
         let mut held = HashMap::from([(newcomer, 0)]);
         for connection in &self.0 {
             *held.entry(connection.address).or_default() += 1;
         }
         let is_at_own_limit = held[&newcomer] >= CONNECTIONS_PER_ADDRESS;
         if !is_at_own_limit && self.0.len() < CONNECTIONS {
-            return Some(());
+            return true;
         }
         let rivals = self.0.iter().enumerate().filter(|(_, rival)| !is_at_own_limit || rival.address == newcomer);
-        let (standing, _, at) =
-            rivals.map(|(at, rival)| (rival.standing(), Reverse(held[&rival.address]), at)).min()?;
-        if standing == Standing::Working {
-            return None;
-        }
+        let first_to_go = rivals.map(|(at, rival)| (rival.activity(), Reverse(held[&rival.address]), at)).min();
+        let Some((Activity::Unauthenticated | Activity::Idle, _, at)) = first_to_go else { return false };
         self.0.remove(at).evicted.notify_one();
-        Some(())
+        true
     }
 }
 

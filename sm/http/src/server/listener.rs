@@ -46,12 +46,12 @@ pub async fn accept(listener: TcpListener, router: Router, identity: Arc<Identit
             continue;
         };
         let Some(connection) = connections.admit(peer.ip()) else { continue };
-        let conversation = converse(stream, tls.clone(), router.clone(), connection.clone());
+        let serving = serve_connection(stream, tls.clone(), router.clone(), connection.clone());
         tokio::spawn(async move {
             tokio::select! {
                 biased;
                 () = connection.evicted.notified() => {}
-                _ = conversation => {}
+                _ = serving => {}
             }
         });
         // The one that was evicted gets to close its descriptor.
@@ -59,7 +59,7 @@ pub async fn accept(listener: TcpListener, router: Router, identity: Arc<Identit
     }
 }
 
-async fn converse(
+async fn serve_connection(
     mut stream: TcpStream,
     tls: Option<TlsAcceptor>,
     router: Router,
