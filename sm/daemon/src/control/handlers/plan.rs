@@ -3,7 +3,7 @@
 use mad_io::{Client, Failure};
 use mad_wire::sa::PathRecord;
 use mad_wire::smp::SmState;
-use sm_api::{Note, Refusal};
+use sm_api::{Note, Refusal, RefusalKind};
 use sm_config::Loaded;
 use sm_core::Snapshot;
 use sm_core::drains::Drainer;
@@ -53,6 +53,11 @@ impl Control {
     async fn preview(&self, caller: Caller, question: Question, lost_settings: Vec<String>) -> Answer {
         let _turn = self.queues.preview(caller).await;
         let snapshot = discovered(&self.handles)?;
+        // The snapshot is still that of a standby, and would preview a takeover that is under way already.
+        if self.handles.published.state() == SmState::Master && snapshot.plan.is_none() {
+            let message = "this manager has just become master, and is still programming the fabric. Try again";
+            return Err(Refusal::new(RefusalKind::Busy, message));
+        }
         let handles = self.handles.clone();
         let make_draft = move || {
             let draft = on_query_threads(|| Draft::new(snapshot, starting_point(&handles), question))?;
