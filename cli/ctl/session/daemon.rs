@@ -33,7 +33,7 @@ impl LocalDaemon {
             absent = format!("no rsm daemon is known on {wanted}");
             absent.extend(others.iter().map(|other| format!(" ({other})")));
         }
-        Ok(daemons.choose(request.changes_something())?.map(LocalDaemon).ok_or(NoDaemon(absent)))
+        Ok(daemons.choose(request.is_for_owner())?.map(LocalDaemon).ok_or(NoDaemon(absent)))
     }
 
     /// Whether the daemon on this socket runs on the `wanted` port. If not, `others` gets what to tell the user of it.
@@ -81,5 +81,5 @@ fn describe_failure(error: &io::Error, request: &Request) -> String {
         ErrorKind::WouldBlock => format!("nothing came in {} s", request.timeout().as_secs()),
         _ => error.to_string(),
     };
-    if request.changes_something() { cause + ". The change may or may not have been made" } else { cause }
+    if request.effect().is_change() { cause + ". The change may or may not have been made" } else { cause }
 }

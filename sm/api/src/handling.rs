@@ -155,7 +155,7 @@ impl Request {
 
     /// Whether only root and the daemon's user may send it to the control socket. That includes some requests that only
     /// read, such as the list of tokens.
-    pub fn changes_something(&self) -> bool {
+    pub fn is_for_owner(&self) -> bool {
         self.handling().socket_user == SocketUser::Owner
     }
 

@@ -92,12 +92,10 @@ impl Daemons {
     }
 
     /// The one socket, or `None` if no daemon runs.
-    pub fn choose(self, changes_something: bool) -> Result<Option<PathBuf>, Refusal> {
+    pub fn choose(self, is_for_owner: bool) -> Result<Option<PathBuf>, Refusal> {
         let why = match (&self.real[..], &self.simulation) {
             ([], _) => return Ok(self.simulation),
-            ([_], Some(_)) if changes_something => {
-                "a real daemon and a simulation both run, and this changes something"
-            }
+            ([_], Some(_)) if is_for_owner => "a real daemon and a simulation both run, and this changes something",
             ([only], _) => return Ok(Some(only.clone())),
             _ => "several daemons run",
         };

@@ -115,7 +115,7 @@ impl Control {
     }
 
     async fn answer(&self, request: Request, caller: Caller, identity: Identity) -> Answer {
-        if request.changes_something() && caller != Caller::Owner {
+        if request.is_for_owner() && caller != Caller::Owner {
             return Err(Refusal::refused("only root or the daemon's user may change anything. Try sudo"));
         }
         if request.is_about_the_fabric() {

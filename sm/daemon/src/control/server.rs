@@ -121,7 +121,7 @@ async fn serve_connection(control: Arc<Control>, mut stream: UnixStream, connect
         Err(_) => (Err(Refusal::new(RefusalKind::Busy, "the request took too long to arrive")), false),
         Ok(Err(refusal)) => (Err(refusal), false),
         // A change goes on to its end, whatever becomes of the client.
-        Ok(Ok((request, _turn))) if request.changes_something() => {
+        Ok(Ok((request, _turn))) if request.is_for_owner() => {
             (control.answer(request, connection.caller, identity).await, true)
         }
         Ok(Ok((request, _turn))) => tokio::select! {
