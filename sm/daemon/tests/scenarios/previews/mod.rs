@@ -8,12 +8,13 @@ pub mod process;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::time::Duration;
 
 use fastrand::Rng;
 use mad_wire::smp::{PKeyBlock, SlToVl, SmState};
 use mad_wire::{Attribute, Lid};
 use simfabric::{PortRef, Quirk, Sim};
-use sm_api::{Changes, Plan, Request, Subject};
+use sm_api::{Changes, Plan, RefusalKind, Request, Subject};
 use sm_daemon::{Command, Mode, PortAction, Store};
 
 use self::devices::{Devices, Difference};
@@ -206,6 +207,24 @@ async fn a_standby_foretells_its_takeover() {
         assert_came_true(&plan, &before, &sim, &case).await;
         assert_groups_came_true(&plan, &groups, &standby, &case);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_takeover_that_is_under_way_gives_no_preview() {
+    let sim = Sim::new(&shape("fat-tree:4"), 1);
+    let old = Process::start(&sim, 0, Mode::Manage, &Files::with_options("sm_priority 15\n"), Store::default()).await;
+    let standby = Process::start(&sim, 1, Mode::Manage, &Files::with_options("lmc 1\n"), Store::default()).await;
+    sim.set_delay(None, Duration::from_millis(2)..=Duration::from_millis(2));
+    drop(old);
+    for _ in 0..30_000 {
+        if standby.daemon.state() != SmState::Master {
+            wait(0.001).await;
+        }
+    }
+    assert_eq!(standby.ask(Request::PlanReload).await.err().map(|refusal| refusal.kind), Some(RefusalKind::Busy));
+
+    wait(5.0).await;
+    assert_eq!(standby.ask(Request::PlanReload).await.unwrap().routes_moved, Some(0));
 }
 
 #[tokio::test(start_paused = true)]
