@@ -1,5 +1,6 @@
 //! What is cabled, and what each device is known to hold.
 
+mod block_set;
 mod directed_routes;
 mod extras;
 mod names;
@@ -15,6 +16,7 @@ use mad_wire::{Address, Guid, Lid, LinkSpeed, Mtu, PKey, PortNum};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
+pub use block_set::BlockSet;
 pub use directed_routes::DirectedRoutes;
 pub use extras::{CongestionState, Extras, PortExtras};
 pub use names::NameError;

@@ -1,6 +1,5 @@
 //! Nodes and their ports.
 
-use std::collections::BTreeSet;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,7 +10,7 @@ use mad_wire::smp::{
 use mad_wire::{Guid, Lid, LinkSpeed, Mtu, PKey, PortNum};
 use sm_routing::Lft;
 
-use super::{Extras, OptionalSettings, PortId, PortSettings, SetStyle, Stamp};
+use super::{BlockSet, Extras, OptionalSettings, PortId, PortSettings, SetStyle, Stamp};
 
 /// A switch, an adapter or a router.
 #[derive(Clone, Debug)]
@@ -37,7 +36,7 @@ pub struct Switch {
     /// The forwarding table, as far as it has been read or written.
     pub lft: Lft,
     /// Blocks of `lft` whose Set failed, so that the switch may hold anything there.
-    pub unsure_blocks: BTreeSet<u16>,
+    pub unsure_blocks: BlockSet,
     /// Changes whenever the switch may have lost what was programmed.
     pub epoch: u64,
     /// Another manager has turned adaptive routing on, so the switch forwards by other tables than `lft`.
@@ -174,13 +173,13 @@ impl Switch {
     /// One block of the forwarding table, if the switch is known to hold it.
     pub fn block(&self, number: u16) -> Option<&[u8; LftBlock::LEN]> {
         let block = self.lft.block(number.into())?;
-        (!self.unsure_blocks.contains(&number)).then_some(block)
+        (!self.unsure_blocks.contains(number)).then_some(block)
     }
 
     /// Enters one block of the forwarding table.
     pub fn set_block(&mut self, number: u16, ports: &[u8; LftBlock::LEN]) {
         self.lft.set_block(number.into(), ports);
-        self.unsure_blocks.remove(&number);
+        self.unsure_blocks.remove(number);
     }
 
     /// Whether the switch is known to hold all of `table`.
@@ -199,7 +198,7 @@ impl Switch {
 
     /// The port by which the switch is known to forward `lid`.
     pub fn route(&self, lid: Lid) -> Option<PortNum> {
-        let sure = lid <= self.info.linear_fdb_top && !self.unsure_blocks.contains(&(lid.0 / LftBlock::LEN as u16));
+        let sure = lid <= self.info.linear_fdb_top && !self.unsure_blocks.contains(lid.0 / LftBlock::LEN as u16);
         self.lft.get(lid.index()).map(|&port| PortNum(port)).filter(|&port| sure && port != PortNum::NONE)
     }
 }

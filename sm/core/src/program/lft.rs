@@ -5,7 +5,7 @@ use mad_wire::PortNum;
 use mad_wire::smp::LftBlock;
 
 use super::{Change, Context, Doubt, Routes, Step, Table};
-use crate::fabric::{Located, Node, PortId};
+use crate::fabric::{BlockSet, Located, Node, PortId};
 
 pub(super) struct Lft;
 
@@ -28,7 +28,7 @@ impl Table for Lft {
     fn forget(&self, node: &mut Node, id: PortId, doubt: Doubt) {
         if let (PortNum::MANAGEMENT, Doubt::Reset, Some(switch)) = (id.port, doubt, &mut node.switch) {
             switch.lft = Default::default();
-            switch.unsure_blocks.clear();
+            switch.unsure_blocks = BlockSet::default();
         }
     }
 }

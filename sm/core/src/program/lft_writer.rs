@@ -81,8 +81,12 @@ fn port0_stamp(fabric: &Fabric, switch: Guid) -> Option<Stamp> {
 fn resize(switch: &mut Switch, planned: &Lft) {
     let known = switch.lft.len().min(planned.len());
     let blocks = (planned.len() / LEN) as u16;
-    switch.unsure_blocks.retain(|&block| block < blocks);
-    switch.unsure_blocks.extend((known / LEN) as u16..blocks);
+    for block in switch.unsure_blocks.starting_at(blocks) {
+        switch.unsure_blocks.remove(block);
+    }
+    for block in (known / LEN) as u16..blocks {
+        switch.unsure_blocks.insert(block);
+    }
     let mut table = planned.clone();
     for block in 0..known / LEN {
         if let Some(held) = switch.lft.block(block) {
@@ -127,7 +131,7 @@ impl LftWriter {
             }
             let Some(held) = fabric.switch(guid) else { continue };
             // A gap with an earlier routing's write in flight is filled by that, or else the writer stops.
-            for &block in &held.unsure_blocks {
+            for block in held.unsure_blocks.starting_at(0) {
                 if !self.in_flight.contains_key(&BlockTag { switch: guid, block }) {
                     self.blocks.entry(block).or_default().gaps += 1;
                 }
@@ -323,9 +327,9 @@ impl LftWriter {
             let (at, from) = self.filling.pop_front()?;
             let routing = self.routing.as_ref()?;
             let guid = routing.topology().switches[at as usize].guid;
-            let mut unsure = fabric.switch(guid).into_iter().flat_map(|switch| switch.unsure_blocks.range(from..));
-            let is_unsent = |&&block: &&u16| !self.in_flight.contains_key(&BlockTag { switch: guid, block });
-            let Some(&block) = unsure.find(is_unsent) else { continue };
+            let mut unsure = fabric.switch(guid).into_iter().flat_map(|switch| switch.unsure_blocks.starting_at(from));
+            let is_unsent = |&block: &u16| !self.in_flight.contains_key(&BlockTag { switch: guid, block });
+            let Some(block) = unsure.find(is_unsent) else { continue };
             let Some(&ports) = routing.tables()[at as usize].block(block.into()) else { continue };
             self.filling.push_back((at, block + 1));
             let progress = self.blocks.entry(block).or_default();
@@ -397,5 +401,5 @@ fn record(switch: &mut Switch, planned: Option<&Lft>, block: u16, ports: &Block)
             None => switch.lft.set_block(block.into(), ports),
         }
     }
-    switch.unsure_blocks.remove(&block);
+    switch.unsure_blocks.remove(block);
 }
