@@ -26,6 +26,14 @@ def package(tmp_path_factory):
     return run(ROOT / "packaging/rpm", "--define", "_binary_payload w0.gzdio", env=env).strip()
 
 
+def test_every_link_of_the_packaged_manual_leads_to_a_packaged_file(tmp_path):
+    run(ROOT / "packaging/stage", tmp_path, env=os.environ | {"RSM": RSM, "RSMCTL": RSMCTL})
+    manual = tmp_path / "share/doc/rsm"
+    links = [(page.name, link) for page in manual.glob("*.md")
+             for link in re.findall(r"\]\((?!\w+:)([^)#\s]+)", page.read_text())]
+    assert links and not [(page, link) for page, link in links if ".." in link or not (manual / link).exists()]
+
+
 def test_the_rpm_installs_verifies_and_goes_again(package, tmp_path):
     assert "digests OK" in run("rpm", "--checksig", package)
     assert run("rpm", "-qp", "--qf", "%{NAME} %{VERSION}\n", package) == run(RSM, "--version")
