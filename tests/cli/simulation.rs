@@ -70,3 +70,9 @@ fn cables_passes_off_no_old_reading_as_new() {
     assert_eq!(unmanaged.json("cables --alarms")["unknown_ports"], 32);
     unmanaged.run("perf --burn-in 1m --dry-run").exits(1).says("not Active");
 }
+
+#[test]
+fn the_status_says_what_it_has_no_reading_of() {
+    let sandbox = Sandbox::simulating("fat-tree:4");
+    wait_until("the first examination", || sandbox.run("status").out.contains("rsm has no reading of the"));
+}

@@ -60,6 +60,24 @@ fn multicast(diagnosis: &mut Diagnosis) {
     }
 }
 
+/// Each figure is given as it is now and as it would be. One that would stay the same is left out.
+fn describe_gain(busiest_link: [String; 2], all_to_all: [String; 2], random: [String; 2]) -> String {
+    let figures = [
+        ("in an all-to-all exchange the busiest link would carry", "flows at a time", busiest_link),
+        ("in an all-to-all exchange the average flow would get", "of line rate", all_to_all),
+        ("between random pairs of hosts the average flow would get", "of line rate", random),
+    ];
+    let mut message = String::from("routing from scratch would give better routes");
+    let mut separator = ':';
+    for (what, unit, [now, then]) in figures {
+        if now != then {
+            message += &format!("{separator} {what} {then} {unit} instead of {now}");
+            separator = ';';
+        }
+    }
+    message
+}
+
 /// Says what routing from scratch would gain, if that is much.
 pub(super) fn crowding(diagnosis: &mut Diagnosis) {
     match &diagnosis.evidence.reroute {
@@ -69,16 +87,10 @@ pub(super) fn crowding(diagnosis: &mut Diagnosis) {
             diagnosis.add(Kind::NotChecked, Severity::Note, &[], message, "Run the doctor again later.");
         }
         Reroute::Advised { gain: Gain { now, from_scratch }, author } => {
-            let message = format!(
-                "routing from scratch would give better routes: in each phase of an all-to-all exchange it would take the \
-                 busiest link from {:.2} flows to {:.2}, and the mean flow from {:.0}% of line rate to {:.0}%; between \
-                 random pairs of hosts it would take the mean flow from {:.0}% to {:.0}%",
-                now.shift_worst,
-                from_scratch.shift_worst,
-                now.shift_bw * 100.0,
-                from_scratch.shift_bw * 100.0,
-                now.random_bw * 100.0,
-                from_scratch.random_bw * 100.0,
+            let message = describe_gain(
+                [now.shift_worst, from_scratch.shift_worst].map(|flows| format!("{flows:.2}")),
+                [now.shift_bw, from_scratch.shift_bw].map(|share| format!("{:.0}%", share * 100.0)),
+                [now.random_bw, from_scratch.random_bw].map(|share| format!("{:.0}%", share * 100.0)),
             );
             let action = match author {
                 Author::Other => {
@@ -173,5 +185,21 @@ fn broken_route(diagnosis: &mut Diagnosis, topology: &Topology) {
             format!("some live routes do not arrive, such as from {leaf} to {name} (LID {}): {why}", host.lid);
         let action = "Have the master sweep the fabric, and see its log.";
         diagnosis.add(Kind::Unrouted, Severity::Error, &[from], message, action);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_figure_that_would_stay_the_same_is_left_out() {
+        let [link, all_to_all, random] =
+            [["2.00", "2.00"], ["80%", "100%"], ["78%", "78%"]].map(|it| it.map(String::from));
+        assert_eq!(
+            describe_gain(link, all_to_all, random),
+            "routing from scratch would give better routes: in an all-to-all exchange the average flow would get \
+             100% of line rate instead of 80%"
+        );
     }
 }

@@ -306,7 +306,10 @@ async fn status_the_metrics_and_the_doctor_say_what_rerouting_would_gain() {
     let metrics: String = lab.daemon.metrics().collect();
     assert!(metrics.contains(&format!("rsm_shift_worst{{routes=\"now\"}} {worst}\n")), "{metrics}");
     let advice = findings(&lab, Kind::CrowdedRoutes).await;
-    assert!(advice[0].message.contains(&format!("the busiest link from {worst:.2} flows to 1.00")), "{advice:?}");
+    assert!(
+        advice[0].message.contains(&format!("would carry 1.00 flows at a time instead of {worst:.2}")),
+        "{advice:?}"
+    );
 
     lab.daemon.command(Command::Sweep { reroute: true }).await.unwrap();
     assert_eq!(findings(&lab, Kind::CrowdedRoutes).await, []);

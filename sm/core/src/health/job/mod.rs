@@ -171,7 +171,7 @@ impl Job {
     fn add_findings(&mut self, fabric: &Fabric, traces: &routes::Traces, switches: &BTreeSet<Guid>) {
         if !self.absent.is_empty() {
             let message = format!(
-                "no adapter on the fabric has the name of {} any more",
+                "{} can no longer be found on the fabric: down, unplugged or renamed",
                 servers(self.absent.iter().map(String::as_str))
             );
             let action = "Check the server's power and driver, then its cables.";
