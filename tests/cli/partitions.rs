@@ -200,3 +200,24 @@ fn ipoib_is_a_switch_or_has_a_state_and_never_swallows_a_name() {
     sandbox.run("partitions add a node00005 --ipoib=off").exits(1).says("exists already, with IPoIB");
     assert_eq!(sandbox.read("p.conf"), text);
 }
+
+#[test]
+fn a_table_that_could_not_be_written_is_not_confirmed_and_not_missing() {
+    for (hung, removed) in [("node00005", "node00005"), ("leaf01-01", "node00006")] {
+        let sandbox = with_file();
+        sandbox.run("partitions add blue node[00004-00007]").exits(0);
+        assert_eq!(sandbox.json("partitions")["unconfirmed"], json!([]));
+        sandbox.run(&format!("sim hang {hung}")).exits(0);
+        sandbox.run(&format!("partitions remove blue {removed}")).exits(1);
+        let run = sandbox.run("partitions").says("35, and 1 not confirmed").says("NOT CONFIRMED: the P_Key tables of");
+        assert!(!run.out.contains("MISSING") && run.out.lines().any(|it| it.starts_with("NOT") && it.contains(hung)));
+    }
+}
+
+#[test]
+fn a_setting_that_is_turned_off_is_said_to_be_off() {
+    let sandbox = with_file();
+    sandbox.run("partitions add blue node00004 --exclusive --ipoib").exits(0);
+    sandbox.run("partitions exclusive blue --off").exits(0).says("exclusive: yes -> no\n");
+    sandbox.run("partitions set blue --ipoib off").exits(0).says("IPoIB: on -> off\n");
+}

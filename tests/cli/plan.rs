@@ -125,3 +125,25 @@ fn a_dry_run_of_a_drain_refuses_what_the_drain_refuses_and_cuts_nobody_off() {
     sandbox.run("port drain leaf01-00/3 --dry-run").exits(1).says("is the only way to 2 host ports");
     sandbox.run("port drain leaf01-00/3 --dry-run --force").exits(0).says("would still carry what has no other way");
 }
+
+#[test]
+fn a_dry_run_of_a_reload_names_the_managers_own_settings_without_their_values() {
+    let sandbox = Sandbox::new().with("rsm.toml", "[manager]\npriority = 1\n").simulate("fat-tree:4 -F rsm.toml");
+    assert_eq!(sandbox.json("reload --dry-run")["manager_settings"], json!([]));
+    sandbox.write("rsm.toml", "[manager]\npriority = 2\n[counters]\nenabled = false\n[keys]\ncc_key = '0x5ec2e7'\n");
+    let run = sandbox.run("reload --dry-run").exits(0).says("can make another manager the master");
+    let run = run.says("would change: manager.priority, counters.enabled, keys.cc_key\n");
+    assert!(!run.out.contains("5ec2e7"));
+}
+
+#[test]
+fn the_drain_of_a_leafs_last_uplink_says_that_drained_cables_still_carry_traffic() {
+    let sandbox = Sandbox::simulating("fat-tree:4");
+    assert_eq!(sandbox.json("port drain leaf01-00/3")["notes"], json!([]));
+    for _ in 0..2 {
+        let run = sandbox.run("port drain leaf01-00/4").exits(0);
+        run.says(
+            "drained cables still carry the traffic of 2 servers (node[00004-00005]), because there is no other way",
+        );
+    }
+}

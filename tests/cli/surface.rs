@@ -182,6 +182,7 @@ fn add_rare_fields(surface: &mut Surface) {
     }
     let stray = json!({ "pkey": "0x0001", "ports": [port] });
     surface.add("JSON of partitions", fields_of::<sm_api::Stray>("strays.", &stray));
+    surface.add("JSON of partitions", fields_of::<sm_api::Port>("unconfirmed.", &port));
     let member = with_port(json!({ "port_guid": port["guid"], "join_states": [] }));
     surface.add("JSON of groups", fields_of::<sm_api::GroupMember>("groups.members.", &member));
     let problem = json!({ "kind": "", "severity": "error", "message": "", "action": "", "ports": [port] });

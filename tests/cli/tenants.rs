@@ -147,6 +147,9 @@ fn tenants_are_called_isolated_only_if_some_pair_was_compared() {
     cannot_tell("absent");
     cannot_tell("absent red");
     for names in ["", "red", "red blue"] {
-        sandbox.run(&format!("partitions isolation {names}")).exits(0).says("Isolated: ");
+        sandbox
+            .run(&format!("partitions isolation {names}"))
+            .exits(0)
+            .says("Isolated: no member of one tenant can talk");
     }
 }

@@ -73,6 +73,7 @@ fn busiest(grade: &Grade) -> String {
 fn render(plan: &Plan) -> String {
     let mut summary = Summary::default();
     add_fabric(&mut summary, plan);
+    add_manager_settings(&mut summary, plan);
     add_routes(&mut summary, plan);
     add_settings(&mut summary, plan);
     summary.text()
@@ -96,6 +97,22 @@ fn add_fabric(summary: &mut Summary, plan: &Plan) {
         if drain.still_used {
             summary.line("", "it would still carry what has no other way");
         }
+    }
+}
+
+/// Adds the manager's own settings that a reload would change.
+fn add_manager_settings(summary: &mut Summary, plan: &Plan) {
+    let names = &plan.manager_settings;
+    if names.is_empty() {
+        return;
+    }
+    summary.line("Manager", format!("these settings would change: {}", names.join(", ")));
+    let has = |name: &str| names.iter().any(|it| it == name);
+    if has("manager.priority") || has("manager.keep_master") || has("manager.master_priority") {
+        summary.line("", "that can make another manager the master, which this preview does not cover");
+    }
+    if has("subnet.reassign_lids") {
+        summary.line("", "subnet.reassign_lids acts only when rsm starts");
     }
 }
 

@@ -45,6 +45,10 @@ pub struct Partitions {
     pub partitions: Vec<Partition>,
     /// Keys that ports hold and that the policy does not give them.
     pub strays: Vec<Stray>,
+    /// The end ports whose P_Key tables are not known. On a master, also the enforcing switch ports that are not known
+    /// to hold what the policy gives them. They may lack a key, or hold one that was taken away.
+    #[serde(default)]
+    pub unconfirmed: Vec<Port>,
     /// The members past the most that one reply lists.
     pub members_omitted: usize,
 }
@@ -65,6 +69,9 @@ pub struct Partition {
     pub member_count: usize,
     /// The members whose ports are known to hold its key as the policy gives it.
     pub held_count: usize,
+    /// The members that are neither known to hold its key nor known to lack it.
+    #[serde(default)]
+    pub unconfirmed_count: usize,
     /// The ports of hosts that are full members, apart from the manager's own. They can talk to every member.
     #[serde(default)]
     pub full_host_count: usize,
@@ -82,6 +89,9 @@ pub struct Member {
     pub infrastructure: bool,
     pub membership: Membership,
     pub held: bool,
+    /// It is neither known to hold the key nor known to lack it.
+    #[serde(default)]
+    pub unconfirmed: bool,
 }
 
 /// A P_Key that some ports hold although the policy does not give it to them.

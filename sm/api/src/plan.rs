@@ -41,6 +41,9 @@ pub struct Plan {
     /// All that would change besides the routes. `None` where no manager has set the fabric up yet.
     #[serde(default)]
     pub changes: Option<Changes>,
+    /// The manager's own settings that a reload would change, by their names in rsm.toml.
+    #[serde(default)]
+    pub manager_settings: Vec<String>,
     /// Only where another manager has set the fabric up.
     pub takeover: Option<Takeover>,
     /// The settings of the configuration that OpenSM would act on and rsm runs without.

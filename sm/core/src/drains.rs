@@ -93,11 +93,27 @@ impl Drain {
     /// A drain of several cables also counts those that are `drained` already as gone. Otherwise one spine after the
     /// other could be drained without a word, until all traffic shares the few cables that keep the fabric whole.
     pub fn cut_off(&self, fabric: &Fabric, drained: &BTreeSet<PortId>) -> Vec<PortId> {
+        if self.is_of_one_cable() {
+            self.cut_off_after(fabric, &BTreeSet::new())
+        } else {
+            self.cut_off_after(fabric, drained)
+        }
+    }
+
+    /// The hosts' ports that this drain leaves with no way but over drained cables, be they its own or others.
+    pub fn left_on_drained_cables(&self, fabric: &Fabric, drained: &BTreeSet<PortId>) -> Vec<PortId> {
+        let mut others = drained.clone();
+        for end in self.ends() {
+            others.remove(&end);
+        }
+        self.cut_off_after(fabric, &others)
+    }
+
+    /// The hosts' ports that losing these cables would cut off, once those between switches among `gone` are lost.
+    fn cut_off_after(&self, fabric: &Fabric, gone: &BTreeSet<PortId>) -> Vec<PortId> {
         let mut rest = fabric.clone();
-        if !self.is_of_one_cable() {
-            for &id in drained.iter().filter(|&&id| fabric.is_trunk(id)) {
-                rest.unlink(id);
-            }
+        for &id in gone.iter().filter(|&&id| fabric.is_trunk(id)) {
+            rest.unlink(id);
         }
         let before = FabricView::new(rest.clone());
         for end in self.ends() {

@@ -56,17 +56,21 @@ fn render(isolation: &Isolation) -> String {
 }
 
 fn verdict(isolation: &Isolation) -> String {
-    let pairs = format!("{} of tenants", count(isolation.pair_count as usize, "pair"));
+    let compared = format!("{} of tenants compared", count(isolation.pair_count as usize, "pair"));
     let mut verdict = match (isolation.open_pair_count, count_findings(isolation, Severity::Error)) {
-        (open @ 1.., _) => format!("NOT ISOLATED: members can talk in {open} of {pairs}."),
+        (open @ 1.., _) => {
+            format!(
+                "NOT ISOLATED: members of different tenants can talk to each other ({compared}, {open} not isolated)."
+            )
+        }
         (0, errors @ 1..) => format!("NOT ISOLATED: {} above.", count(errors, "error")),
         (0, 0) if isolation.findings.iter().any(|finding| finding.kind == "no_pairs") => {
             "CANNOT TELL: no pair of tenants was compared.".into()
         }
         (0, 0) if !isolation.isolated => {
-            format!("CANNOT TELL: among the ports that were read, none of {pairs} can talk.")
+            format!("CANNOT TELL: of the ports that were read, none can talk to another tenant ({compared}).")
         }
-        (0, 0) => format!("Isolated: members can talk in 0 of {pairs}."),
+        (0, 0) => format!("Isolated: no member of one tenant can talk to a member of another ({compared})."),
     };
     if !isolation.unread.is_empty() {
         verdict += &format!(" {} could not be read.", count(isolation.unread.len(), "port"));

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use rsm_text::{Table, count, printable};
-use sm_api::{Membership, Partition, PartitionChange, Partitions, Port, Preview, Why, host_list, partition_label};
+use sm_api::{
+    Member, Membership, Partition, PartitionChange, Partitions, Port, Preview, Why, host_list, partition_label,
+};
 
 use crate::ctl::formatting::{self, or_dash};
 
@@ -54,19 +56,30 @@ fn members_by_kind(partition: &Partition) -> String {
     kinds.join("; ")
 }
 
+fn programmed(&Partition { member_count, held_count, unconfirmed_count, .. }: &Partition) -> String {
+    if unconfirmed_count > 0 {
+        format!("{held_count}, and {unconfirmed_count} not confirmed")
+    } else if held_count < member_count {
+        format!("only {held_count}")
+    } else {
+        "yes".into()
+    }
+}
+
 pub(super) fn listing(reply: &Partitions) -> String {
     let mut table = Table::new(&["NAME", "P_KEY", "FULL KEY", "MTU", "FLAGS", "PORTS", "PROGRAMMED", "MEMBERS"]);
     let mut below = String::new();
     for partition in &reply.partitions {
-        let Partition { name, pkey, member_count, held_count, members, .. } = partition;
-        let programmed = if held_count == member_count { "yes".into() } else { format!("only {held_count}") };
+        let Partition { name, pkey, member_count, members, .. } = partition;
+        let programmed = programmed(partition);
         let mtu = or_dash(partition.mtu);
         let kinds = members_by_kind(partition);
         table.row(&[name, pkey, &pkey.full(), &mtu, &flags(partition), member_count, &programmed, &kinds]);
 
         let label = partition_label(Some(name), *pkey);
-        if members.iter().any(|member| !member.held) {
-            let lacking = members.iter().filter(|member| !member.held).map(|member| &member.port);
+        let is_missing = |member: &&Member| !member.held && !member.unconfirmed;
+        if members.iter().any(|member| is_missing(&member)) {
+            let lacking = members.iter().filter(is_missing).map(|member| &member.port);
             below += &format!("{label} is MISSING from the P_Key tables of {}\n", formatting::hosts(lacking));
         }
         let absent = partition.absent.join(", ");
@@ -77,6 +90,10 @@ pub(super) fn listing(reply: &Partitions) -> String {
     for stray in &reply.strays {
         let ports = formatting::hosts(stray.ports.iter());
         below += &format!("{} should not be in the P_Key tables of {ports}\n", stray.pkey);
+    }
+    if !reply.unconfirmed.is_empty() {
+        below += &format!("NOT CONFIRMED: the P_Key tables of {}\n", formatting::hosts(reply.unconfirmed.iter()));
+        below += "They may lack a key, or still hold one that was taken away. See `rsmctl status`.\n";
     }
     format!("{table}{}{below}{}", if below.is_empty() { "" } else { "\n" }, omitted(reply.members_omitted))
 }

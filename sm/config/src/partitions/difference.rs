@@ -84,12 +84,15 @@ impl Partition {
     pub fn settings_since(&self, before: Option<&Partition>) -> Vec<String> {
         let Some(before) = before else {
             let settings = self.settings().into_iter().skip(1);
-            return settings.filter_map(|(name, value)| Some(format!("{name}: {}", value?))).collect();
+            return settings.filter_map(|(name, value, _)| Some(format!("{name}: {}", value?))).collect();
         };
-        let shown = |value: Option<String>| value.unwrap_or_else(|| "none".into());
-        let differing = before.settings().into_iter().zip(self.settings()).filter(|(old, new)| old != new);
-        let mut details: Vec<_> =
-            differing.map(|((name, old), (_, new))| format!("{name}: {} -> {}", shown(old), shown(new))).collect();
+        let mut details = Vec::new();
+        for ((name, old, unset), (_, new, _)) in before.settings().into_iter().zip(self.settings()) {
+            if old != new {
+                let [old, new] = [old, new].map(|value| value.unwrap_or_else(|| unset.into()));
+                details.push(format!("{name}: {old} -> {new}"));
+            }
+        }
         if details.is_empty() && before.groups != self.groups {
             details.push("its multicast groups change".into());
         }
@@ -111,17 +114,18 @@ impl Partition {
         details
     }
 
-    fn settings(&self) -> [(&'static str, Option<String>); 7] {
+    /// Each setting's name, its value if it is set, and what to call it if it is not.
+    fn settings(&self) -> [(&'static str, Option<String>, &'static str); 7] {
         let broadcast = self.groups.iter().find(|group| group.mgid == Group::ipoib_broadcast(self.pkey).mgid);
         let group = broadcast.or(self.groups.first());
         [
-            ("name", Some(self.name.clone())),
-            ("exclusive", self.exclusive.then(|| "yes".into())),
-            ("IPoIB", broadcast.map(|_| "on".into())),
-            ("MTU", group.map(|group| group.mtu.to_string())),
-            ("rate", group.map(|group| group.rate.to_string())),
-            ("SL", (self.sl != 0).then(|| self.sl.to_string())),
-            ("index 0", self.index0.then(|| "claimed".into())),
+            ("name", Some(self.name.clone()), "none"),
+            ("exclusive", self.exclusive.then(|| "yes".into()), "no"),
+            ("IPoIB", broadcast.map(|_| "on".into()), "off"),
+            ("MTU", group.map(|group| group.mtu.to_string()), "none"),
+            ("rate", group.map(|group| group.rate.to_string()), "none"),
+            ("SL", (self.sl != 0).then(|| self.sl.to_string()), "0"),
+            ("index 0", self.index0.then(|| "claimed".into()), "not claimed"),
         ]
     }
 

@@ -55,7 +55,9 @@ pub async fn partitions(api: Api, Params(query): Params<PartitionsQuery>) -> Rep
             members_omitted += partition.member_count.saturating_sub(partition.members.len());
         }
         let strays = paging.in_first_page(&all.strays);
-        Ok(page.map(|found| Partitions { file: all.file.clone(), partitions: found, strays, members_omitted }))
+        let file = all.file.clone();
+        let unconfirmed = paging.in_first_page(&all.unconfirmed);
+        Ok(page.map(|found| Partitions { file, partitions: found, strays, unconfirmed, members_omitted }))
     };
     api.listing(Known::Partitions, query.fresh.then_some(Request::Partitions), shape).await
 }

@@ -81,8 +81,13 @@ pub async fn drain(
     let drain = target.into_drain(by, reason, crate::clock::now().as_second());
     let mut notes = Vec::new();
     if drain.switch.is_some() {
+        let snapshot = snapshot.clone();
         let drain = drain.clone();
         notes.extend(blocking(move || servers_of(&snapshot, &drain)).await);
+    }
+    if notes.is_empty() && !is_watcher(handles) {
+        let drain = drain.clone();
+        notes.extend(blocking(move || traffic_that_stays(&snapshot, &drain)).await);
     }
     let done = if !is_watcher(handles) {
         handles.commands.send(Command::Drain { drain, force }).await.map_err(Refusal::refused)?
@@ -113,6 +118,19 @@ fn servers_of(snapshot: &Snapshot, drain: &Drain) -> Option<Diagnostic> {
         Diagnostic::warning(message)
             .help("rsm raises no alarm for them, and stops no job. Drain them in the scheduler"),
     )
+}
+
+/// Warns if the drain leaves servers with no way but over drained cables.
+fn traffic_that_stays(snapshot: &Snapshot, drain: &Drain) -> Option<Diagnostic> {
+    let fabric = &snapshot.fabric;
+    let ports = drain.left_on_drained_cables(fabric, &snapshot.avoid.drained);
+    if ports.is_empty() {
+        return None;
+    }
+    let adapters: Vec<End> = ports.into_iter().map(|id| End::of(fabric, id)).collect();
+    let servers = describe_cut_off(fabric, &adapters);
+    let message = format!("drained cables still carry the traffic of {servers}, because there is no other way");
+    Some(Diagnostic::warning(message).help("pulling them cuts that traffic off. `rsmctl status` lists the drains"))
 }
 
 pub async fn release(

@@ -6,6 +6,8 @@ use mad_wire::PKey;
 use rustc_hash::FxHashMap;
 use sm_api::{Member, Membership, Partition, Partitions, Stray};
 use sm_core::Snapshot;
+use sm_core::fabric::PortId;
+use sm_core::plan::pkey_table;
 
 use super::{MOST_MEMBERS, enforcing_port, group_mtu, ipoib_group, keys_of, members_in_force};
 use crate::control::views::{gbps, port};
@@ -27,6 +29,7 @@ pub fn list(snapshot: &Snapshot, file: Option<String>) -> Partitions {
             rate_gbps: group.and_then(|group| group.rate.mbps()).map(gbps),
             member_count: 0,
             held_count: 0,
+            unconfirmed_count: 0,
             full_host_count: 0,
             members: Vec::new(),
             absent: Vec::new(),
@@ -41,11 +44,21 @@ pub fn list(snapshot: &Snapshot, file: Option<String>) -> Partitions {
     }
 
     let mut strays = BTreeMap::<PKey, Vec<_>>::new();
+    let mut unconfirmed_ports = Vec::new();
     let mut listed = 0;
     for (id, node, end) in fabric.end_ports() {
         let given = keys_of(&members, id);
         let held = end.pkeys.as_deref().unwrap_or_default();
-        let admitted = enforcing_port(fabric, id).and_then(|far| fabric.port(far)?.pkeys.as_deref());
+        let switch_port = enforcing_port(fabric, id);
+        let admitted = switch_port.and_then(|far| fabric.port(far)?.pkeys.as_deref());
+        let unconfirmed_switch_port = switch_port.filter(|&far| awaits_its_table(snapshot, far));
+        let is_known = end.pkeys.is_some();
+        if !is_known {
+            unconfirmed_ports.push(port(fabric, id));
+        }
+        if let Some(far) = unconfirmed_switch_port {
+            unconfirmed_ports.push(port(fabric, far));
+        }
         for &pkey in held.iter().filter(|key| key.is_valid() && !given.contains(key)) {
             strays.entry(pkey).or_default().push(port(fabric, id));
         }
@@ -55,9 +68,12 @@ pub fn list(snapshot: &Snapshot, file: Option<String>) -> Partitions {
             let (Some(&at), Some(membership)) = (index.get(&pkey), Membership::of(keys, pkey)) else { continue };
             let passes = admitted.is_none_or(|keys| Membership::of(keys, pkey).is_some());
             let partition = &mut partitions[at];
-            let held = passes && Membership::of(held, pkey) == Some(membership);
+            let is_missing = !passes || (is_known && Membership::of(held, pkey) != Some(membership));
+            let unconfirmed = !is_missing && (!is_known || unconfirmed_switch_port.is_some());
+            let held = !is_missing && !unconfirmed;
             partition.member_count += 1;
             partition.held_count += usize::from(held);
+            partition.unconfirmed_count += usize::from(unconfirmed);
             if membership != Membership::Limited && node.is_host() && id != fabric.local {
                 partition.full_host_count += 1;
             }
@@ -65,7 +81,14 @@ pub fn list(snapshot: &Snapshot, file: Option<String>) -> Partitions {
             if listed <= MOST_MEMBERS {
                 let port = port(fabric, id);
                 let infrastructure = !node.is_host();
-                partition.members.push(Member { port, port_guid: end.guid, infrastructure, membership, held });
+                partition.members.push(Member {
+                    port,
+                    port_guid: end.guid,
+                    infrastructure,
+                    membership,
+                    held,
+                    unconfirmed,
+                });
             }
         }
     }
@@ -73,5 +96,15 @@ pub fn list(snapshot: &Snapshot, file: Option<String>) -> Partitions {
         partition.members.sort_by(|a, b| a.port.cmp(&b.port));
     }
     let strays = strays.into_iter().map(|(pkey, ports)| Stray { pkey, ports }).collect();
-    Partitions { file, partitions, strays, members_omitted: listed.saturating_sub(MOST_MEMBERS) }
+    unconfirmed_ports.sort();
+    let members_omitted = listed.saturating_sub(MOST_MEMBERS);
+    Partitions { file, partitions, strays, unconfirmed: unconfirmed_ports, members_omitted }
+}
+
+/// Whether the master has a P_Key table for this switch port, and the port is not known to hold it.
+fn awaits_its_table(snapshot: &Snapshot, id: PortId) -> bool {
+    let Some(plan) = &snapshot.plan else { return false };
+    let Some(located @ (_, _, port)) = snapshot.fabric.locate(id) else { return false };
+    let wanted = pkey_table(&snapshot.fabric, &plan.members, &plan.config.policy, located);
+    wanted.is_some_and(|table| port.pkeys.as_deref() != Some(&*table))
 }

@@ -12,6 +12,7 @@ use sm_core::plan::{Avoid, PlanInput, Scope, follow_reload};
 use sm_core::sweep::Saved;
 use sm_core::{discovery, program};
 
+use super::manager;
 use crate::command::{CommandError, check_drain};
 use crate::control::views::names;
 
@@ -47,6 +48,8 @@ pub(super) struct Inputs {
     /// They are still in `input`, and go after that has been planned.
     pub lost_cables: BTreeSet<PortId>,
     pub drained: Option<Drain>,
+    /// Those that a reload would change.
+    pub manager_settings: Vec<String>,
     pub notes: Vec<Note>,
 }
 
@@ -56,6 +59,7 @@ impl Inputs {
         let mut input = present_input(snapshot, starting_point.saved);
         let mut lost_cables = BTreeSet::new();
         let mut drained = None;
+        let mut manager_settings = Vec::new();
         let mut notes = Vec::new();
         match question {
             Question::Plan { without, engines } => {
@@ -65,6 +69,7 @@ impl Inputs {
                 }
             }
             Question::Reload { config, notes: warnings } => {
+                manager_settings = manager::changed_settings(&input.config, &config);
                 reload(&mut input, config);
                 notes = warnings;
             }
@@ -76,7 +81,7 @@ impl Inputs {
         if input.previous.is_none() && is_at_start {
             input.scope = input.scope.max(Scope::at_start(&input.config));
         }
-        Ok(Inputs { input, lost_cables, drained, notes })
+        Ok(Inputs { input, lost_cables, drained, manager_settings, notes })
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod inputs;
 mod levels;
+mod manager;
 mod multicast;
 mod ports;
 mod routes;
@@ -51,6 +52,7 @@ pub struct Draft {
     /// Whether this manager would take over tables that rsm wrote.
     has_own_tables: bool,
     drained: Option<drains::Drain>,
+    manager_settings: Vec<String>,
     unread_files: Vec<String>,
     notes: Vec<Note>,
 }
@@ -71,7 +73,8 @@ impl Draft {
     pub fn new(snapshot: Arc<Snapshot>, starting_point: StartingPoint, question: Question) -> Result<Draft, Refusal> {
         let unread_files = starting_point.unread_files.clone();
         let own_tables = starting_point.saved.own_tables.clone();
-        let Inputs { input, lost_cables, drained, notes } = Inputs::new(&snapshot, starting_point, question)?;
+        let Inputs { input, lost_cables, drained, manager_settings, notes } =
+            Inputs::new(&snapshot, starting_point, question)?;
         let view = FabricView { fabric: input.fabric.clone(), directed_routes: snapshot.directed_routes.clone() };
         let scope = input.scope;
         let has_own_tables = input.previous.is_none() && are_own_tables(&input.fabric, &own_tables);
@@ -89,7 +92,20 @@ impl Draft {
             outcome = Arc::new(plan(PlanInput { fabric: rest, previous, lid_map, scope: Scope::Keep, ..input }));
             routing = routes_of(&outcome)?;
         }
-        Ok(Draft { snapshot, view, whole, scope, loss, outcome, routing, has_own_tables, drained, unread_files, notes })
+        Ok(Draft {
+            snapshot,
+            view,
+            whole,
+            scope,
+            loss,
+            outcome,
+            routing,
+            has_own_tables,
+            drained,
+            manager_settings,
+            unread_files,
+            notes,
+        })
     }
 
     /// Whether some manager has set the fabric up.
@@ -178,6 +194,7 @@ impl Draft {
             after: routes::grade(fabric, self.routing.topology(), self.routing.tables()),
             credit_loops: routes::credit_loops(fabric, &self.routing),
             changes,
+            manager_settings: self.manager_settings.clone(),
             takeover,
             lost_settings,
             notes: self.notes.clone(),
