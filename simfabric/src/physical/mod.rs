@@ -104,6 +104,7 @@ impl Sim {
         self.clean_cable(port);
         for end in [Some(port), self.peer(port)].into_iter().flatten() {
             self.change_physical_port(end, |state| state.replacements += 1);
+            self.set_rate(end, Counter::RcvErrors, 0.0);
         }
         self.mend(port);
     }
