@@ -10,6 +10,9 @@ use utoipa::ToSchema;
 
 use crate::{CablePage, CounterPage, NamedPort, NamedPorts, Path, Polled, Refusal, RefusalKind, Request, Traffic, Why};
 
+/// Long enough for the doctor to tell rising errors from old ones.
+pub const DOCTORS_WATCH: Duration = Duration::from_secs(2);
+
 /// A client of a daemon, over the control socket or inside the HTTP server. It blocks, and so does every function here.
 pub trait Ask {
     fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Refusal>;
@@ -52,6 +55,13 @@ impl<'a, A: Ask> Poller<'a, A> {
     pub fn watch(&mut self, interval: Option<Duration>, least: Duration) -> Result<Polled, Refusal> {
         let first = self.poll()?;
         self.finish_watch(first, interval, least)
+    }
+
+    /// Takes the second reading that the doctor needs, if it needs one. A few new errors may be the first of many, so
+    /// they are watched before they are called harmless.
+    pub fn finish_doctors_watch(&mut self, first: Polled, interval: Option<Duration>) -> Result<Polled, Refusal> {
+        let interval = if first.few_new_errors { interval.or(Some(DOCTORS_WATCH)) } else { interval };
+        self.finish_watch(first, interval, DOCTORS_WATCH)
     }
 
     /// The rest of [`Poller::watch`], after its first reading.

@@ -18,6 +18,9 @@ pub struct Polled {
     pub watched: Duration,
     /// Some device failed to answer for the first time.
     pub doubts: bool,
+    /// Some port has counted errors since its reading before, but too few to say whether its cable is bad.
+    #[serde(default)]
+    pub few_new_errors: bool,
     /// If some ports were left to the daemon's polls, the age of the oldest of their readings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub age_of_others: Option<Duration>,

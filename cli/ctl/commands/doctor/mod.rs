@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rsm_text::{Source, count};
-use sm_api::{Poller, Ports, Refusal, Request};
+use sm_api::{DOCTORS_WATCH, Poller, Ports, Refusal, Request};
 use sm_cabling::PunchList;
 use sm_core::health::{Job, Report, Severity, compare_with_first, compare_with_saved};
 
@@ -21,8 +21,6 @@ use super::arguments::seconds;
 use crate::ctl::session::remark;
 use crate::ctl::{Outcome, Session, formatting};
 
-/// Long enough to tell rising errors from old ones, where there is no earlier reading.
-const LEAST_WATCH: Duration = Duration::from_secs(2);
 const REPORT_LIMIT: u64 = 256 << 20;
 /// Of one kind, this many findings are printed.
 const SHOWN: usize = 50;
@@ -45,7 +43,7 @@ pub struct Args {
     /// Only what concerns these servers and the routes between them, as gpu[01-16]
     #[arg(long, value_name = "LIST")]
     hosts: Option<String>,
-    /// Watch the counters for this long [default: 2, unless the daemon has been watching them]
+    /// Watch the counters for this long [default: 2, unless the daemon has been watching them and no errors are new]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     interval: Option<Duration>,
 }
@@ -119,7 +117,7 @@ fn render(report: &Report) -> String {
 /// from the start of that time.
 fn watch_counters(session: &Session, args: &Args, has_since_time: bool) -> Result<Option<Report>, Refusal> {
     if let Some(hosts) = &args.hosts
-        && args.interval.is_some_and(|interval| interval > LEAST_WATCH)
+        && args.interval.is_some_and(|interval| interval > DOCTORS_WATCH)
     {
         // This refuses a wrong name before a long wait.
         session.ask::<Job>(&Request::Job { hosts: hosts.clone() })?;
@@ -139,7 +137,7 @@ fn watch_counters(session: &Session, args: &Args, has_since_time: bool) -> Resul
         Some(_) => Some(session.ask(&Request::Doctor { cabling: true })?),
         None => None,
     };
-    poller.finish_watch(polled, args.interval, LEAST_WATCH)?;
+    poller.finish_doctors_watch(polled, args.interval)?;
     Ok(first)
 }
 

@@ -11,5 +11,6 @@ mod table;
 
 pub use kinds::{Counter, CounterSet, Counts, Sparse};
 pub use reading::{AgentCapabilities, Reading};
+pub(crate) use record::merging_time;
 pub use record::{Burst, Record};
 pub use table::{CounterTable, Restart};

@@ -9,6 +9,7 @@ use super::{AgentCapabilities, Counter, CounterSet, Counts, Reading, Sparse};
 
 /// Readings closer than this say more about the reader's timing than about the traffic.
 const SHORTEST_RATE: Duration = Duration::from_millis(250);
+const MOST_UNMERGED_BURSTS: usize = 32;
 const TRAFFIC: [Counter; 5] =
     [Counter::XmitData, Counter::RcvData, Counter::XmitPackets, Counter::RcvPackets, Counter::XmitWait];
 
@@ -18,6 +19,17 @@ pub struct Burst {
     pub from: Duration,
     pub to: Duration,
     pub errors: Sparse,
+}
+
+impl Burst {
+    pub fn has_link_down(&self) -> bool {
+        self.errors.get(Counter::LinkDowned) > 0
+    }
+}
+
+/// Errors that come within this time count as one [`Burst`].
+pub(crate) fn merging_time(memory: Duration) -> Duration {
+    memory / 10
 }
 
 /// Counters fell between two times, and not because this manager cleared them.
@@ -223,7 +235,7 @@ impl Record {
     /// stay.
     pub fn excuse_link_downs(&mut self) {
         if let Some(incidents) = &mut self.live.incidents {
-            incidents.bursts.retain(|burst| burst.errors.get(Counter::LinkDowned) == 0);
+            incidents.bursts.retain(|burst| !burst.has_link_down());
         }
     }
 
@@ -271,10 +283,13 @@ impl Live {
         *last_fall = fall.or(*last_fall).filter(|fall| fall.to + memory > to);
         bursts.retain(|burst| burst.to + memory > to);
         let errors = Counts(Counter::ALL.map(|counter| if counter.is_error() { gained[counter] } else { 0 }));
+        // Merging bounds the history, however often the port is read. A loss of link is kept apart while there is
+        // room, because a reboot or a new cable excuses the errors up to it, and none of the later ones.
+        let has_link_down = errors[Counter::LinkDowned] > 0 || bursts.last().is_some_and(Burst::has_link_down);
+        let is_kept_apart = has_link_down && bursts.len() < MOST_UNMERGED_BURSTS;
         match bursts.last_mut() {
             _ if errors.errors() == 0 => {}
-            // Merging bounds the history, however often the port is read.
-            Some(last) if last.from + memory / 10 > to => {
+            Some(last) if !is_kept_apart && last.from + merging_time(memory) > to => {
                 last.to = to;
                 last.errors = errors.plus(&last.errors).into();
             }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use mad_wire::Guid;
 use serde::{Deserialize, Serialize};
 
-use super::{Counter, Reading, Record};
+use super::{Reading, Record};
 use crate::fabric::{Fabric, PortId};
 
 /// Why a port's counters lately started again from zero.
@@ -75,7 +75,7 @@ impl CounterTable {
     pub fn restart(&self, fabric: &Fabric, id: PortId) -> Option<Restart> {
         let fall = self.get(id)?.fall()?;
         let far = fabric.peer(id).and_then(|peer| self.get(peer)).map(Record::bursts).unwrap_or_default();
-        let mut downs = far.iter().filter(|burst| burst.errors.get(Counter::LinkDowned) > 0);
+        let mut downs = far.iter().filter(|burst| burst.has_link_down());
         let bounced = downs.any(|burst| burst.from <= fall.to && fall.from <= burst.to);
         Some(if fall.traffic_too && bounced { Restart::Rebooted } else { Restart::Cleared })
     }
@@ -95,7 +95,7 @@ mod tests {
     use mad_wire::pma::{ClassPortInfo, PortCounters, PortCountersExtended, capability};
 
     use super::*;
-    use crate::counters::AgentCapabilities;
+    use crate::counters::{AgentCapabilities, Counter};
 
     const PORT: PortId = PortId { node: Guid(7), port: PortNum(1) };
     const MEMORY: Duration = Duration::from_secs(300);

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::diagnosis::Diagnosis;
 use super::finding::{some_of, span};
 use super::{Kind, Severity};
-use crate::counters::{Counter, Counts, Record, Restart};
+use crate::counters::{Counter, Counts, Record, Restart, merging_time};
 use crate::fabric::PortId;
 
 /// Counted by the end that receives a damaged signal. PortRcvRemotePhysicalErrors is not among them: it counts packets
@@ -56,6 +56,13 @@ pub fn is_bad_signal(errors: &Counts, time: Duration, mbps: Option<u32>) -> bool
         || errors[Counter::ExcessiveBufferOverruns] > 0
 }
 
+/// Whether the port's last reading showed signal errors, but too few to judge by. They may have only just begun.
+pub fn has_few_new_errors(record: &Record, mbps: Option<u32>) -> bool {
+    let Some(last) = record.bursts().last().filter(|burst| Some(burst.to) == record.read_at()) else { return false };
+    let errors = last.errors.counts();
+    sum(&errors, &SIGNAL) > 0 && !is_bad_signal(&errors, last.to.saturating_sub(last.from), mbps)
+}
+
 pub(super) fn describe_signal(port: &str, errors: &Counts, time: Duration, mbps: Option<u32>) -> String {
     let limit = (limit(mbps) * 10.0).round() / 10.0;
     format!("{port} counted {} in {}, where the limit is {limit} a minute", list(errors, &SIGNAL), span(time))
@@ -93,18 +100,19 @@ fn mbps(diagnosis: &Diagnosis, id: PortId) -> Option<u32> {
     diagnosis.fabric.node(id.node)?.mbps(id.port)
 }
 
-/// When the reboot of one end was over, if that explains the cable's losses of link. Each of them counts errors.
-fn rebooted(diagnosis: &Diagnosis, id: PortId) -> Option<Duration> {
+/// Whether the reboot of one end explains the cable's losses of link. Each of them counts errors.
+fn has_rebooted(diagnosis: &Diagnosis, id: PortId) -> bool {
     let counter_table = &diagnosis.evidence.counter_table;
     let ends = || [Some(id), diagnosis.fabric.peer(id)].into_iter().flatten();
     let downs = ends().filter_map(|end| Some(counter_table.get(end)?.recent_errors()[Counter::LinkDowned])).max();
-    let end = ends().find(|&end| counter_table.restart(diagnosis.fabric, end) == Some(Restart::Rebooted))?;
-    if downs > Some(DOWNS_IN_A_BOOT) {
-        return None;
-    }
-    let back = counter_table.get(end)?.restarted_at()?;
-    let bursts = ends().filter_map(|end| counter_table.get(end)).flat_map(Record::bursts);
-    bursts.filter(|burst| burst.errors.get(Counter::LinkDowned) > 0).map(|burst| burst.to).chain([back]).max()
+    downs <= Some(DOWNS_IN_A_BOOT)
+        && ends().any(|end| counter_table.restart(diagnosis.fabric, end) == Some(Restart::Rebooted))
+}
+
+/// The last reading of a port that showed a sign of a reboot at either end of its cable.
+fn booted(record: &Record) -> Duration {
+    let last_down = record.bursts().iter().rfind(|burst| burst.has_link_down()).map(|burst| burst.to);
+    last_down.max(record.restarted_at()).unwrap_or_default()
 }
 
 fn is_down(diagnosis: &Diagnosis, id: PortId) -> bool {
@@ -114,22 +122,35 @@ fn is_down(diagnosis: &Diagnosis, id: PortId) -> bool {
 /// Reports the cables that flap, or whose signal is damaged.
 pub(super) fn bad_cables(diagnosis: &mut Diagnosis) {
     for (cable, ends) in diagnosis.cables_where(|record| !record.bursts().is_empty()) {
-        let booted = rebooted(diagnosis, cable);
-        // What an earlier cable counted says nothing of this one.
-        let replaced = diagnosis.evidence.cables.replaced_at(cable);
-        if booted.is_none() {
-            flapping(diagnosis, &ends, replaced.unwrap_or_default());
+        // What an earlier cable counted says nothing of this one. Each end goes by the times of its own readings.
+        let noticed = diagnosis.evidence.cables.replaced_at(cable);
+        let replaced = |record: &Record| noticed.map_or(Duration::ZERO, |noticed| plugged_in(record, noticed));
+        if has_rebooted(diagnosis, cable) {
+            bad_signal(diagnosis, &ends, |record| booted(record).max(replaced(record)));
+        } else {
+            flapping(diagnosis, &ends, replaced);
+            bad_signal(diagnosis, &ends, replaced);
         }
-        bad_signal(diagnosis, &ends, booted.max(replaced).unwrap_or_default());
     }
 }
 
-/// Checks one cable's losses of link from the time `since`, by the end that counted more of them.
-fn flapping(diagnosis: &mut Diagnosis, ends: &[(PortId, &Record)], since: Duration) {
+/// The time from which a port's errors are those of the new cable whose serial number was read at `noticed`. That is
+/// the reading which showed the old one being pulled, once it is sure that the port has been read since.
+fn plugged_in(record: &Record, noticed: Duration) -> Duration {
+    if record.read_at() < Some(noticed) {
+        return noticed;
+    }
+    let pulled = record.bursts().iter().rfind(|burst| burst.has_link_down() && burst.from < noticed);
+    pulled.map_or(noticed, |burst| burst.to)
+}
+
+/// Checks one cable's losses of link from the time that `since` gives, by the end that counted more of them.
+fn flapping(diagnosis: &mut Diagnosis, ends: &[(PortId, &Record)], since: impl Fn(&Record) -> Duration) {
     let now = diagnosis.evidence.now;
     let by_end = ends.iter().filter_map(|&(id, record)| {
+        let since = since(record);
         let bursts = record.bursts().iter().filter(|burst| burst.from >= since);
-        let first = bursts.clone().find(|burst| burst.errors.get(Counter::LinkDowned) > 0)?;
+        let first = bursts.clone().find(|burst| burst.has_link_down())?;
         let downs = bursts.fold(0u64, |sum, burst| sum.saturating_add(burst.errors.get(Counter::LinkDowned)));
         Some((downs, now.saturating_sub(first.from), id))
     });
@@ -141,8 +162,8 @@ fn flapping(diagnosis: &mut Diagnosis, ends: &[(PortId, &Record)], since: Durati
     }
 }
 
-/// Checks the errors that one cable's ends have counted from the time `since`.
-fn bad_signal(diagnosis: &mut Diagnosis, ends: &[(PortId, &Record)], since: Duration) {
+/// Checks the errors that one cable's ends have counted from the time that `since` gives.
+fn bad_signal(diagnosis: &mut Diagnosis, ends: &[(PortId, &Record)], since: impl Fn(&Record) -> Duration) {
     let mut first_bad_end = None;
     let mut evidence = Vec::new();
     for &(id, record) in ends {
@@ -151,7 +172,7 @@ fn bad_signal(diagnosis: &mut Diagnosis, ends: &[(PortId, &Record)], since: Dura
         }
         let mbps = mbps(diagnosis, id);
         let is_bad = |errors: &Counts, time| is_bad_signal(errors, time, mbps);
-        if let Some((errors, time)) = stretch(diagnosis, record, since, &SIGNAL, is_bad) {
+        if let Some((errors, time)) = stretch(diagnosis, record, since(record), &SIGNAL, is_bad) {
             first_bad_end = first_bad_end.or(Some(id));
             evidence.push(describe_signal(&diagnosis.fabric.label(id), &errors, time, mbps));
         }
@@ -177,7 +198,12 @@ pub(super) fn dropped_packets(diagnosis: &mut Diagnosis, congested: &FxHashSet<P
     for (id, record) in diagnosis.records().filter(|(_, record)| !record.bursts().is_empty()) {
         // What is routed to a port while it is down is discarded there.
         let last = record.bursts().iter().rfind(|burst| burst.errors.get(Counter::XmitDiscards) > 0);
-        let was_down = is_down(diagnosis, id) || last.is_some_and(|burst| burst.errors.get(Counter::LinkDowned) > 0);
+        let went_down = record.bursts().iter().rfind(|burst| burst.has_link_down());
+        let came_with_the_loss = last.zip(went_down).is_some_and(|(last, down)| {
+            let is_near = last.to.max(down.to) < last.from.min(down.from) + merging_time(diagnosis.evidence.memory);
+            last.has_link_down() || is_near
+        });
+        let was_down = is_down(diagnosis, id) || came_with_the_loss;
         if !was_down
             && !congested.contains(&id)
             && let Some(evidence) = discards(diagnosis, id)

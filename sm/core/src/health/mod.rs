@@ -35,7 +35,7 @@ use sm_routing::{Author, Gain};
 pub use cabling::describe_cut_off;
 pub use compare::{compare_with_first, compare_with_plan, compare_with_saved, merge};
 pub use congestion::load;
-pub use errors::is_bad_signal;
+pub use errors::{has_few_new_errors, is_bad_signal};
 pub use finding::{End, Finding, Kind, some_of};
 pub use identity::keys;
 pub use job::{CrowdedLink, Job, Members, Scope};

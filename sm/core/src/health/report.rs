@@ -169,7 +169,10 @@ impl Report {
         let fabric = &evidence.snapshot.fabric;
         let counter_table = &evidence.counter_table;
         let records = fabric.nodes().flat_map(|node| counter_table.in_use(fabric, node.guid()));
-        let mut watched: Vec<_> = records.map(|(_, record)| record.watched().min(evidence.memory)).collect();
+        // The record of a port that has stopped answering is an old one. Port 0 answers for all of a switch.
+        let agent = |id: PortId| if fabric.switch(id.node).is_some() { PortId::whole(id.node) } else { id };
+        let answering = records.filter(|&(id, _)| !evidence.failed_agents.contains_key(&agent(id)));
+        let mut watched: Vec<_> = answering.map(|(_, record)| record.watched().min(evidence.memory)).collect();
         watched.sort_unstable();
         let mut diagnosis = super::investigate(evidence);
         on_examined(&diagnosis.findings);

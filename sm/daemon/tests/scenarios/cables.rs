@@ -208,6 +208,28 @@ async fn a_new_serial_number_is_a_new_cable_with_a_clean_record() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_new_cable_that_is_bad_too_is_blamed_as_soon_as_it_has_been_read_twice() {
+    let lab = Lab::up(shape("leaf-spine:4")).await;
+    let uplink = lab.port("leaf001/3");
+    lab.sim.set_rate(uplink, Counter::RcvErrors, 10.0);
+    wait(MINUTE + 3.0).await;
+    expect(&doctor(&lab).await, &[(Kind::LinkErrors, cable(&lab, uplink))]);
+
+    for is_bad in [true, false] {
+        lab.sim.replace_cable(uplink);
+        if is_bad {
+            lab.sim.set_rate(uplink, Counter::RcvErrors, 10.0);
+        }
+        wait(4.0).await;
+        doctor(&lab).await;
+        wait(4.0).await;
+        let findings = doctor(&lab).await.findings;
+        assert_eq!(findings.iter().any(|finding| finding.kind == Kind::LinkErrors), is_bad, "{findings:?}");
+    }
+    assert_eq!(lab.events("cable_replaced").len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_old_cables_last_errors_are_not_the_new_ones_when_its_serial_number_is_read_first() {
     let lab = Lab::up(shape("leaf-spine:4")).await;
     let uplink = lab.port("leaf001/3");

@@ -5,7 +5,7 @@ use std::time::Duration;
 use mad_wire::smp::{LftBlock, PhysState, PortInfo, PortState};
 use mad_wire::{Address, Class, DirectedPath, Lid, LinkSpeed, LinkWidth, Mad, Mtu, Packet, PortNum};
 use simfabric::{Blueprint, Counter, NodeSpec, PortRef, Sim};
-use sm_api::Request;
+use sm_api::{Polled, Request};
 use sm_config::Config;
 use sm_core::health::{Evidence, MulticastTrees, Reroute, examine};
 use sm_core::health::{Kind, Report, Severity, compare_with_first, compare_with_plan, compare_with_saved};
@@ -486,4 +486,39 @@ async fn a_plan_and_a_saved_report_show_swapped_missing_and_new_cables_and_error
     compare_with_saved(&mut report, &saved);
     let message = expect(&report, &[&[(Kind::LinkErrors, cable(&lab, noisy))], &rewired[..]].concat());
     assert!(message.contains("SymbolErrorCounter 900 "), "{message}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn ports_that_have_stopped_answering_are_not_counted_as_checked() {
+    let lab = Lab::up(shape("leaf-spine:4")).await;
+    let all = doctor(&lab).await.summary.counters_read;
+    lab.sim.set_pma_dead(lab.node("node00005"), true);
+    assert_eq!(doctor(&lab).await.summary.counters_read, all - 1);
+    lab.sim.set_pma_dead(lab.node("leaf001"), true);
+    assert_eq!(doctor(&lab).await.summary.counters_read, all - 1 - 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn errors_after_a_reboot_are_not_excused_by_it() {
+    let lab = Lab::up(shape("leaf-spine:4")).await;
+    let facing = lab.sim.peer(lab.port("node00005/1")).unwrap();
+    lab.sim.set_traffic(lab.port("node00005/1"), 1e9);
+    doctor(&lab).await;
+    lab.sim.reboot(lab.node("node00005"));
+    wait(1.0).await;
+    expect(&doctor(&lab).await, &[]);
+    lab.sim.set_rate(facing, Counter::RcvErrors, 10.0);
+    expect(&doctor(&lab).await, &[(Kind::LinkErrors, cable(&lab, facing))]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reading_says_when_errors_are_too_new_to_judge() {
+    let lab = Lab::up(shape("leaf-spine:4")).await;
+    let mut answers = Vec::new();
+    for errors in [0, 2, 0, 500] {
+        lab.sim.add_errors(lab.port("leaf001/3"), Counter::SymbolErrors, errors);
+        wait(0.1).await;
+        answers.push(ask::<Polled>(&lab, Request::Poll { name: None, since: Duration::ZERO }).await.few_new_errors);
+    }
+    assert_eq!(answers, [false, true, false, false]);
 }

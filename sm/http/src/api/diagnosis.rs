@@ -1,7 +1,5 @@
 //! The questions that read the devices or make a plan: the doctor, paths, isolation and previews.
 
-use std::time::Duration;
-
 use axum::body::Bytes;
 use axum::http::HeaderMap;
 use mad_wire::PKey;
@@ -18,8 +16,6 @@ use super::call::{BlockingClient, json};
 use super::input::{Params, Time, bad_input, comma_list, hex, media_type, wrong_media_type};
 use super::{Api, Reply};
 
-/// Long enough to tell rising errors from old ones, where there is no earlier reading.
-const LEAST_WATCH: Duration = Duration::from_secs(2);
 /// The media types of a cabling plan: CSV and Excel.
 const PLAN_TYPES: [&str; 2] = ["text/csv", "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"];
 const LARGEST_QOS_CLASS: u16 = 4095;
@@ -65,7 +61,9 @@ fn examine(requester: &BlockingClient, query: DoctorQuery, file: Option<Bytes>) 
         file.map(|bytes| sm_cabling::Plan::parse("the plan".as_ref(), &bytes)).transpose().map_err(bad_file)?;
     let is_narrow = query.hosts.is_some() || query.since.is_some();
     let ports = if is_narrow { Ports::Sparingly(query.hosts.clone()) } else { Ports::Named(None) };
-    Poller::new(requester, ports).watch(None, LEAST_WATCH)?;
+    let mut poller = Poller::new(requester, ports);
+    let first = poller.poll()?;
+    poller.finish_doctors_watch(first, None)?;
     let cabling = query.cabling != Some(false) || intended.is_some();
     let mut report: Report = requester.ask(&match query.hosts.clone() {
         Some(hosts) => Request::JobDoctor { hosts, cabling },

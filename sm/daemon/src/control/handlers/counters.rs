@@ -75,10 +75,16 @@ impl Control {
             let counter_table = handles.counters.table();
             let fabric = &snapshot.fabric;
             let ports = named.unwrap_or_else(|| fabric.ports().map(|(id, ..)| id).collect());
-            let fresh =
-                ports.iter().filter_map(|&id| counter_table.get(id)).filter(|record| record.read_at() >= Some(began));
-            let watched = fresh.clone().map(Record::watched).min().unwrap_or_default();
-            Ok(Polled { ports: fresh.count(), watched, doubts: handles.counters.has_doubts(), age_of_others })
+            let records = ports.iter().filter_map(|&id| Some((id, counter_table.get(id)?)));
+            let fresh: Vec<(PortId, &Record)> = records.filter(|(_, record)| record.read_at() >= Some(began)).collect();
+            let mbps = |id: PortId| fabric.node(id.node)?.mbps(id.port);
+            Ok(Polled {
+                ports: fresh.len(),
+                watched: fresh.iter().map(|(_, record)| record.watched()).min().unwrap_or_default(),
+                doubts: handles.counters.has_doubts(),
+                few_new_errors: fresh.iter().any(|&(id, record)| sm_core::health::has_few_new_errors(record, mbps(id))),
+                age_of_others,
+            })
         })
         .await
     }
