@@ -73,6 +73,7 @@ async fn serve(
     let mut servers = JoinSet::new();
     if daemon.mode != Mode::Once {
         http::start(daemon, folder, simulation.clone(), &mut servers).await?;
+        servers.spawn(super::allocator::trim_after_first_sweep(daemon.clone()));
         if let Some(path) = socket
             && let Some(socket) = bind(daemon, path)?
         {
