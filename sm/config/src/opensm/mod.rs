@@ -315,21 +315,7 @@ pub(crate) fn read(source: &Source, report: &mut Report) -> Settings {
     settings
 }
 
-/// The keys of opensm.conf that set a secret key, its protection, or how partitions are kept apart.
-static GUARDING_KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| {
-    let is_guarding = |key: &str| key.starts_with("keys.") || key.starts_with("policy.");
-    known_keys().filter(|name| own_name(name).is_some_and(is_guarding)).collect()
-});
-
-/// The guarding key that `word` has joined to its value, as in `m_key0x12`, or cut short, as in `m_key_protection`.
-fn mangled_guarding_key(word: &str) -> Option<&'static str> {
-    let stem = word.split(|c: char| !c.is_ascii_alphabetic() && c != '_').next()?;
-    let is_cut_from = |name: &str| stem.contains("_key_") && name.starts_with(stem);
-    GUARDING_KEYS.iter().copied().find(|name| *name == stem || is_cut_from(name))
-}
-
-/// Each release of NVIDIA's manager adds keys, so an unknown one is only a warning, unless it is a near miss of one of
-/// the [`GUARDING_KEYS`]. Its line may hold a key.
+/// Each release of NVIDIA's manager adds keys, so an unknown one is only a warning. Its line may hold a key.
 fn report_unknown_key(source: &Source, written: &str, report: &mut Report) {
     // A line that a shell has added to a file in UTF-16 is read as text without any ASCII, not even a line end.
     let rest_of_file = &source.text[source.span_of(written).start..];
@@ -353,14 +339,14 @@ fn report_unknown_key(source: &Source, written: &str, report: &mut Report) {
         report.note_lost(written);
     }
     // The search is costly, so a warning that will not be shown gets no suggestion.
-    let is_worth_a_search =
-        report.has_room(Severity::Warning) || nearest(written, GUARDING_KEYS.iter().copied()).is_some();
-    let similar = if is_worth_a_search { nearest(written, known_keys()) } else { None };
-    let diagnostic = match similar.or_else(|| mangled_guarding_key(&lower)) {
-        // To pass over one of these could leave the subnet without a secret key, or put every host in one partition.
-        Some(name) if GUARDING_KEYS.contains(&name) => {
-            Diagnostic::error(message).help(format!("did you mean `{name}`?"))
-        }
+    let similar = if report.has_room(Severity::Warning) {
+        nearest(written, known_keys())
+    } else {
+        nearest(written, ["partition_config_file"])
+    };
+    let diagnostic = match similar {
+        // To pass over this one would put every host in one partition.
+        Some(name @ "partition_config_file") => Diagnostic::error(message).help(format!("did you mean `{name}`?")),
         Some(name) => Diagnostic::warning(message).help(format!("did you mean `{name}`? The line is ignored")),
         None => Diagnostic::warning(message).help("the line is ignored. A comment starts with `#`"),
     };
