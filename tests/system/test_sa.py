@@ -42,7 +42,7 @@ class Request(NamedTuple):
             mad[56 + offset:56 + offset + width] = value.to_bytes(width)
         return mad.hex()
 
-    def outcome(self, reply, switches):
+    def outcome(self, reply, switches=()):
         """The reply's method and status, and the record that came with a success."""
         if reply == "silent":
             return reply
