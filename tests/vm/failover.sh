@@ -2,7 +2,7 @@
 # Through the real kernel, the stock tools agree with rsmctl, and IPoIB carries on when the master dies or stops.
 # shellcheck source-path=SCRIPTDIR
 . "$(dirname "$0")/../tools/ibvm/tests/lib.sh"
-enter_guest "${fabric[@]}" --timeout 900
+enter_guest "${fabric[@]}"
 SM="$RSM -F /dev/null"
 
 ctl() { "$RSMCTL" --socket "/run/rsm/$1:1.sock" "${@:2}"; }

@@ -8,7 +8,7 @@ if [[ ! -d /run/ibvm ]]; then
     "$tests/../../topogen" fat2 16 > "$topology"
     # In a shell of its own, which it replaces.
     arguments=("$topology")
-    (enter_guest --fabric "$topology" --hca 'node00000 mlx5_0' --hca 'node00001 mlx5_0' --timeout 600)
+    (enter_guest --fabric "$topology" --hca 'node00000 mlx5_0' --hca 'node00001 mlx5_0')
     exit
 fi
 enter_guest

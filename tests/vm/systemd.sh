@@ -5,7 +5,7 @@
 if [[ ! -d /run/ibvm ]]; then
     arguments=("$(RSM=$RSM RSMCTL=$RSMCTL "$(dirname "$self")/../../packaging/deb" --fast | tail -n 1)")
 fi
-enter_guest "${fabric[@]}" --systemd --timeout 900
+enter_guest "${fabric[@]}" --systemd
 package=$1
 
 journal() { journalctl --no-pager -u 'rsm*' "$@"; }
