@@ -45,8 +45,8 @@ pub struct Partitions {
     pub partitions: Vec<Partition>,
     /// Keys that ports hold and that the policy does not give them.
     pub strays: Vec<Stray>,
-    /// The end ports whose P_Key tables are not known. On a master, also the enforcing switch ports that are not known
-    /// to hold what the policy gives them. They may lack a key, or hold one that was taken away.
+    /// The end ports whose P_Key tables are not known, and the enforcing switch ports that are not known to hold what
+    /// the policy gives them. They may lack a key, or hold one that was taken away.
     #[serde(default)]
     pub unconfirmed: Vec<Port>,
     /// The members past the most that one reply lists.

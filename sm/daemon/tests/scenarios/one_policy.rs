@@ -1,10 +1,16 @@
 //! One policy for all managers, through takeovers, changed files and splits.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use mad_wire::smp::PKeyBlock;
 use mad_wire::smp::SmState::{Master, Standby};
+use mad_wire::{Attribute, Mad};
+use simfabric::Refusal;
 use sm_api::{Edit, Edited, File, Partitions, Preview, Request, Way};
 use sm_daemon::{Command, Mode, Store};
 
-use crate::lab::{Manager, wait, with_partitions};
+use crate::lab::{Manager, tampered, wait, with_partitions};
 use crate::site::{A, B, C, GPU07, GPU08, Site};
 
 #[tokio::test(start_paused = true)]
@@ -337,6 +343,51 @@ async fn a_standby_shows_the_partitions_as_the_master_does_and_refuses_a_dry_run
         |name: &str| Request::PartitionsDryRun(Edit::Remove { name: name.into(), members: vec!["gpu07".into()] });
     assert!(second.ask::<Edited>(trial("a")).await.unwrap_err().message.contains("is a standby"));
     assert_eq!(second.ask::<Edited>(trial("b")).await.unwrap().message, "Nothing would change");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_does_not_confirm_a_switch_port_that_still_passes_a_key_that_was_taken_away() {
+    let site = Site::new();
+    let (first, second) = site.pair().await;
+    let switch_port = site.sim.peer(site.port(GPU08[0])).unwrap();
+    assert!(second.ask::<Partitions>(Request::Partitions).await.unwrap().unconfirmed.is_empty());
+    site.sim.refuse_sets(switch_port.node, Refusal::Attribute(PKeyBlock::ID));
+    assert!(!first.edit("remove a gpu08").await.held);
+    for manager in [&first, &second] {
+        let listed: Partitions = manager.ask(Request::Partitions).await.unwrap();
+        let unconfirmed: Vec<_> = listed.unconfirmed.iter().map(|port| (port.guid, port.port)).collect();
+        assert_eq!(unconfirmed, [(switch_port.node, switch_port.port)]);
+    }
+}
+
+/// Turns a request for the second piece of a document into one for the first.
+fn ask_for_the_wrong_piece(mad: &mut Mad) {
+    let data = mad.data_mut();
+    if data[24..29] == *b"rsmD\x03" && data[43] == 1 {
+        data[43] = 0;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_policy_that_arrives_damaged_is_not_taken_and_is_read_again() {
+    let site = Site::new();
+    let first = site.manager("node00000", 5).await;
+    let mut second = site.sm_host("node00015", 1);
+    let is_damaging = Arc::new(AtomicBool::new(false));
+    let flag = is_damaging.clone();
+    let damage = move |mad: &mut Mad| {
+        if flag.load(Ordering::Relaxed) {
+            ask_for_the_wrong_piece(mad);
+        }
+        true
+    };
+    second.start_on(|wire| tampered(wire, damage)).await;
+    is_damaging.store(true, Ordering::Relaxed);
+    let edited = first.edit("move b a gpu07").await;
+    assert!(!edited.standbys[0].has_policy && second.read() == site.first_policy(), "{edited:?}");
+    is_damaging.store(false, Ordering::Relaxed);
+    wait(60.0).await;
+    assert_eq!(second.read(), first.read());
 }
 
 #[tokio::test(start_paused = true)]

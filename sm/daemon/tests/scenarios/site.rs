@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use mad_io::Transport;
 use mad_wire::smp::SmState;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -167,9 +168,14 @@ impl SmHost {
     }
 
     pub async fn start(&mut self) {
+        self.start_on(|wire| wire).await;
+    }
+
+    /// Starts the manager on what `wrap` makes of its port's transport.
+    pub async fn start_on(&mut self, wrap: impl FnOnce(Arc<dyn Transport>) -> Arc<dyn Transport>) {
         self.manager = None;
         let settings = Settings::load(Default::default(), Some(self.etc.path().into()), self.store.clone()).unwrap();
-        let transport = self.sim.attach(Some(&self.host), None).unwrap();
+        let transport = wrap(self.sim.attach(Some(&self.host), None).unwrap());
         self.manager = Some(Manager::with_settings(transport, Mode::Manage, settings, self.store.clone()));
         wait(5.0).await;
     }

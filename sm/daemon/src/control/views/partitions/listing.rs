@@ -51,7 +51,7 @@ pub fn list(snapshot: &Snapshot, file: Option<String>) -> Partitions {
         let held = end.pkeys.as_deref().unwrap_or_default();
         let switch_port = enforcing_port(fabric, id);
         let admitted = switch_port.and_then(|far| fabric.port(far)?.pkeys.as_deref());
-        let unconfirmed_switch_port = switch_port.filter(|&far| awaits_its_table(snapshot, far));
+        let unconfirmed_switch_port = switch_port.filter(|&far| is_in_doubt(snapshot, far, given));
         let is_known = end.pkeys.is_some();
         if !is_known {
             unconfirmed_ports.push(port(fabric, id));
@@ -101,10 +101,14 @@ pub fn list(snapshot: &Snapshot, file: Option<String>) -> Partitions {
     Partitions { file, partitions, strays, unconfirmed: unconfirmed_ports, members_omitted }
 }
 
-/// Whether the master has a P_Key table for this switch port, and the port is not known to hold it.
-fn awaits_its_table(snapshot: &Snapshot, id: PortId) -> bool {
-    let Some(plan) = &snapshot.plan else { return false };
+/// Whether an enforcing switch port is not known to hold the right P_Key table. `given` are the keys of its host.
+fn is_in_doubt(snapshot: &Snapshot, id: PortId, given: &[PKey]) -> bool {
     let Some(located @ (_, _, port)) = snapshot.fabric.locate(id) else { return false };
+    let Some(plan) = &snapshot.plan else {
+        // Only the master knows the exact table, but any manager can tell a partition that the host is not in.
+        let is_foreign = |key: &PKey| key.is_valid() && Membership::of(given, key.base()).is_none();
+        return port.pkeys.as_deref().is_none_or(|held| held.iter().any(is_foreign));
+    };
     let wanted = pkey_table(&snapshot.fabric, &plan.members, &plan.config.policy, located);
     wanted.is_some_and(|table| port.pkeys.as_deref() != Some(&*table))
 }
