@@ -50,9 +50,9 @@ impl<'a> DeviceReader<'a> {
             let fabric = &self.view.fabric;
             let keys = match result {
                 Ok(reply) => reply.attribute::<PKeyBlock>().keys,
-                // A port that will not show its table is taken to hold what the manager last knew.
-                Err(Failure::Refused(_)) => {
-                    return Ok(fabric.port(id).and_then(|port| port.pkeys.clone()).unwrap_or_default());
+                // A port that will not show its table is taken to hold what the manager last knew, if it knew any.
+                Err(Failure::Refused(_)) if let Some(known) = fabric.port(id).and_then(|port| port.pkeys.clone()) => {
+                    return Ok(known);
                 }
                 Err(failure) => {
                     let port = fabric.label(id);
