@@ -177,4 +177,4 @@ def test_on_ibsim_all_is_unknown_and_the_doctor_says_so(open_lab):
         assert done.returncode == 0 and re.search(r"^Serial:\s+unknown$", done.stdout, re.M), done.stdout + done.stderr
         assert "the devices do not offer them" in done.stderr
     doctor = lab.run(f"{RSMCTL} doctor").stdout
-    assert "not known, and so not checked: the raw and effective BER on 32 of 32 ports" in doctor
+    assert "rsm has no reading of the raw and effective BER on 32 of 32 ports" in doctor

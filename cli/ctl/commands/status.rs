@@ -141,7 +141,7 @@ fn add_verdict(summary: &mut Summary, findings: Option<&Findings>, faults: &Faul
                 (Some(age), Some(why)) => summary.line("Examined", format!("{age} ago, which is not current: {why}")),
             }
             let gaps = list.iter().filter(|it| it.finding.kind == "not_checked");
-            summary.lines("Unchecked", gaps.map(|it| unchecked(&it.finding.message)));
+            summary.lines("Unchecked", gaps.map(|it| it.finding.message.clone()));
         }
     }
     match faults.listed.len() + faults.unlisted {
@@ -166,12 +166,4 @@ fn sa(stats: &SaStats) -> [String; 2] {
         count(stats.subscriptions, "subscription"),
     ];
     [load, held.join(", ")]
-}
-
-/// A gap's message as it reads after the heading "Unchecked", which it should not repeat.
-fn unchecked(message: &str) -> String {
-    match message.strip_prefix("not known, and so not checked: ") {
-        Some(what) => format!("rsm has no reading of {what}"),
-        None => message.into(),
-    }
 }

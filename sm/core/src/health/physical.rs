@@ -231,11 +231,12 @@ pub(super) fn unknown(diagnosis: &mut Diagnosis) {
     let missing = parts.into_iter().filter(|&(_, number, _)| number > 0);
     let missing: Vec<String> = missing.map(|(what, number, of)| format!("{what} on {number} of {of}")).collect();
     if !missing.is_empty() {
-        let message = format!("not known, and so not checked: {}", missing.join("; "));
+        let message = format!("rsm has no reading of {}", missing.join("; "));
         let action = if diagnosis.evidence.snapshot.config.cables.enabled {
-            "Those devices do not offer it, or have not answered yet. `rsmctl cables` shows which."
+            "This is not checked, because those devices do not offer it or have not answered yet. \
+             `rsmctl cables` shows which."
         } else {
-            "`cables.enabled` is false. `rsmctl cables` reads them once."
+            "This is not checked, because `cables.enabled` is false. `rsmctl cables` reads them once."
         };
         diagnosis.add(Kind::NotChecked, Severity::Note, &[], message, action);
     }

@@ -155,7 +155,7 @@ async function standingCard(view, kinds) {
       ),
     pager(view, after, found, found.list.length),
     coverage(view.status(), found),
-    unchecked.list.map((gap) => h("p", { class: "card-foot" }, h("b", null, "Unchecked: "), gapText(gap.message))),
+    unchecked.list.map((gap) => h("p", { class: "card-foot" }, h("b", null, "Unchecked: "), gap.message)),
   );
 }
 
@@ -254,12 +254,4 @@ async function eventsCard(view, kinds) {
     found.next && h("div", { class: "card-foot", "data-key": "more" }, earlier),
     gapList(found.unrecorded),
   );
-}
-
-/**
- * A gap's message as it reads after the heading "Unchecked", which it should not repeat.
- * @param {string} message
- */
-function gapText(message) {
-  return message.replace("not known, and so not checked: ", "rsm has no reading of ");
 }
