@@ -47,7 +47,7 @@ async fn read(manager: &Manager, name: &str) -> CablePort {
 
 fn unchecked(report: &Report) -> String {
     let notes = report.findings.iter().filter(|finding| finding.kind == Kind::NotChecked);
-    notes.map(|note| note.message.as_str()).filter(|message| message.contains("not known")).collect()
+    notes.map(|note| note.message.as_str()).filter(|message| message.contains("no reading of")).collect()
 }
 
 #[tokio::test(start_paused = true)]
