@@ -29,6 +29,10 @@ impl Reconciler {
             Observation::LinkDown { near, far, label, is_trunk } => self.on_link_down([near, far], label, is_trunk),
             Observation::LinkUp(port) => {
                 self.faults.forget_obstacle(port);
+                // The far end has just answered a probe. If it had hung, it has probably been restarted.
+                if let Some(far) = self.view.fabric.peer(port) {
+                    self.faults.retry_soon(far.node, self.now);
+                }
                 self.damper.came_up(self.view.fabric.cable(port), self.now);
                 self.reporting.links_up.push(port);
             }

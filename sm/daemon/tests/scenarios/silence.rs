@@ -72,6 +72,21 @@ async fn a_host_that_wakes_does_not_make_the_manager_wait_for_its_silent_neighbo
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_host_that_is_restarted_after_a_long_hang_does_not_wait_for_its_next_try() {
+    for hung_seconds in [60.0, 70.0, 80.0] {
+        let lab = Lab::up(shape("fat-tree:4")).await;
+        let host = lab.node("node00012");
+        lab.sim.set_hung(host, true);
+        wait(hung_seconds).await;
+        assert!(!lab.is_up());
+        lab.sim.set_hung(host, false);
+        lab.sim.reboot(host);
+        wait(2.0).await;
+        assert_eq!(lab.sim.port_info(PortRef::new(host, 1)).state, PortState::Active, "after {hung_seconds} s");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_link_that_falls_during_the_first_discovery_is_not_called_silent() {
     let sim = Sim::new(&shape("leaf-spine:4"), 1);
     let host = sim.hosts()[5];
