@@ -148,6 +148,7 @@ declare namespace Api {
     drain: { still_used: boolean } | null;
     cut_off: Port[];
     manager_cut_off: boolean;
+    failing_switches: Port[];
     routes_moved: number | null;
     routes: number;
     blocks_written: number;

@@ -147,3 +147,14 @@ fn the_drain_of_a_leafs_last_uplink_says_that_drained_cables_still_carry_traffic
         );
     }
 }
+
+#[test]
+fn a_loss_is_not_called_harmless_if_its_repair_needs_a_switch_that_has_hung() {
+    let sandbox = Sandbox::simulating("fat-tree:4");
+    sandbox.run("plan --without spine03-00").exits(0).says("Hosts cut off: none");
+    sandbox.run("sim hang leaf03-00").exits(0);
+    sandbox.run("sweep");
+    let run = sandbox.run("plan --without spine03-00").exits(1).says("Hosts cut off: not known");
+    run.says("needs a new table, and does not answer or refuses Sets");
+    assert_eq!(sandbox.json("plan")["failing_switches"], json!([]));
+}

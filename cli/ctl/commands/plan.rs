@@ -60,7 +60,8 @@ pub(super) fn dry_run(session: &Session, request: &Request) -> Outcome {
 fn show(session: &Session, plan: &Plan) -> Outcome {
     session.warn(&plan.notes);
     session.show(plan, render)?;
-    Ok(plan.cut_off.is_empty() && plan.credit_loops.is_empty())
+    let is_repair_in_doubt = !plan.without.is_empty() && !plan.failing_switches.is_empty();
+    Ok(plan.cut_off.is_empty() && plan.credit_loops.is_empty() && !is_repair_in_doubt)
 }
 
 fn busiest(grade: &Grade) -> String {
@@ -116,6 +117,23 @@ fn add_manager_settings(summary: &mut Summary, plan: &Plan) {
     }
 }
 
+fn add_hosts_cut_off(summary: &mut Summary, plan: &Plan) {
+    let hosts = if !plan.cut_off.is_empty() {
+        formatting::hosts(plan.cut_off.iter())
+    } else if plan.failing_switches.is_empty() {
+        "none".into()
+    } else {
+        "not known: all keep a way by cable, but the switches below may lose their traffic".into()
+    };
+    summary.line("Hosts cut off", hosts);
+    if plan.manager_cut_off {
+        summary.line("", "the manager too, so only a standby could route the rest");
+    }
+    let failing =
+        |switch: &Port| format!("{} needs a new table, and does not answer or refuses Sets", switch.node_label());
+    summary.lines("Failing", plan.failing_switches.iter().map(failing));
+}
+
 fn add_routes(summary: &mut Summary, plan: &Plan) {
     for cycle in &plan.credit_loops {
         let ports: Vec<_> = cycle.ports.iter().chain(cycle.ports.first()).collect();
@@ -125,13 +143,7 @@ fn add_routes(summary: &mut Summary, plan: &Plan) {
         );
     }
     summary.line("Engine", formatting::engine(&plan.engine, &plan.reason));
-    summary.line(
-        "Hosts cut off",
-        if plan.cut_off.is_empty() { "none".into() } else { formatting::hosts(plan.cut_off.iter()) },
-    );
-    if plan.manager_cut_off {
-        summary.line("", "the manager too, so only a standby could route the rest");
-    }
+    add_hosts_cut_off(summary, plan);
     if let Some(moved) = plan.routes_moved {
         summary.line("Routes moved", format!("{moved} of {}", plan.routes));
     }

@@ -24,6 +24,10 @@ pub struct Plan {
     /// The hosts' ports that would be outside the largest part of the fabric.
     pub cut_off: Vec<Port>,
     pub manager_cut_off: bool,
+    /// The switches whose tables would have to change, and that do not answer or have refused a Set. If they keep their
+    /// old tables, hosts that are not in `cut_off` may lose traffic too.
+    #[serde(default)]
+    pub failing_switches: Vec<Port>,
     /// From a switch with hosts to a host. `None` where the switches hold no tables yet.
     pub routes_moved: Option<usize>,
     pub routes: usize,

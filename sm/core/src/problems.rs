@@ -149,7 +149,10 @@ impl Finder<'_> {
             let mut message = format!("{}: {failure}", self.fabric.node_label(guid));
             let is_crossed = self.fabric.switch(guid).is_some() && snapshot.is_crossed_by_traffic(guid);
             message += match (snapshot.avoid.distrusted.contains(&guid), is_crossed) {
-                (true, true) => "; routes go round it where they can, but some traffic still crosses it",
+                (true, true) => {
+                    "; routes go round it where they can, but some traffic still crosses it, and its \
+                     outdated table may lose that"
+                }
                 (true, false) => "; routes go round it",
                 (false, true) if failure.fault.is_silence() => {
                     "; traffic still crosses it, by the tables that it last held"

@@ -74,6 +74,8 @@ function planSummary(plan) {
     plan.drain?.still_used &&
       notice("warning", "Some traffic has no other way. It stays on this cable, and is lost if the cable is pulled."),
     plan.manager_cut_off && notice("error", "Without this cable the manager is cut off from the fabric."),
+    plan.failing_switches.length > 0 &&
+      notice("warning", "A switch that needs a new table does not answer or refuses Sets, so routes may not move."),
     noteList(plan.notes),
   ];
 }

@@ -185,10 +185,11 @@ impl Draft {
             reason: self.reason(),
             cut_off: self.loss.hosts.iter().map(|&id| port(fabric, id)).collect(),
             manager_cut_off: is_live && self.loss.has_manager,
+            failing_switches: written.keys().filter(|id| self.is_failing(**id)).map(|&id| port(fabric, id)).collect(),
             routes_moved: has_tables.then(|| routes::moved(&held, &self.routing)),
             routes: routes::total(self.routing.topology()),
             routes_improved_later: self.would_improve(),
-            blocks_written: written.iter().sum(),
+            blocks_written: written.values().sum(),
             switches_written: written.len(),
             before: routes::grade_held(&held, &self.whole.lids),
             after: routes::grade(fabric, self.routing.topology(), self.routing.tables()),
@@ -199,6 +200,11 @@ impl Draft {
             lost_settings,
             notes: self.notes.clone(),
         }
+    }
+
+    /// Whether the switch with this port has failed as a whole, so that the master cannot count on writing to it.
+    fn is_failing(&self, id: PortId) -> bool {
+        self.snapshot.failures.get(&id.node).is_some_and(|failure| failure.port.is_none())
     }
 
     /// Only a first plan has a reason of its own. Any other starts from routes that were made earlier.

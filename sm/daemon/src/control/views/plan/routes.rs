@@ -1,5 +1,7 @@
 //! The planned routes against the forwarding tables that the switches hold.
 
+use std::collections::BTreeMap;
+
 use mad_wire::smp::LftBlock;
 use mad_wire::{Guid, Lid, PortNum};
 use rayon::prelude::*;
@@ -28,12 +30,12 @@ pub(super) fn brought_up(Context { fabric, plan }: Context) -> Fabric {
     after
 }
 
-/// For each switch that would be written to, the number of blocks.
-pub(super) fn blocks_written(context: Context) -> Vec<usize> {
-    let mut written = Vec::new();
-    for (_, change) in program::preview(context) {
+/// For port 0 of each switch that would be written to, the number of blocks.
+pub(super) fn blocks_written(context: Context) -> BTreeMap<PortId, usize> {
+    let mut written = BTreeMap::new();
+    for (id, change) in program::preview(context) {
         if let Change::LftBlocks(blocks) = change {
-            written.push(blocks);
+            written.insert(id, blocks);
         }
     }
     written
