@@ -221,3 +221,29 @@ fn a_setting_that_is_turned_off_is_said_to_be_off() {
     sandbox.run("partitions exclusive blue --off").exits(0).says("exclusive: yes -> no\n");
     sandbox.run("partitions set blue --ipoib off").exits(0).says("IPoIB: on -> off\n");
 }
+
+#[test]
+fn hosts_are_not_said_to_be_apart_because_a_device_has_hung() {
+    for hung in ["node00005", "leaf01-00", "spine01-00 spine01-01"] {
+        let sandbox = with_file();
+        sandbox.run("partitions add blue node00001 node00005").exits(0);
+        sandbox.run("partitions why node00005 node00001").exits(0);
+        for node in hung.split(' ') {
+            sandbox.run(&format!("sim hang {node}")).exits(0);
+        }
+        let run = sandbox.run("path node00005 node00001").exits(1).says("not known: ");
+        assert!(!run.out.contains("does not reach") && !run.out.contains("none in which"), "{}", run.out);
+        sandbox.run("partitions why node00005 node00001").exits(3).says("no reply");
+    }
+}
+
+#[test]
+fn a_reload_is_not_said_to_be_in_force_on_a_host_that_has_hung() {
+    let sandbox = with_file();
+    sandbox.run("reload").exits(0).says("and is in force");
+    let before = sandbox.read("p.conf");
+    sandbox.run("partitions add blue node00005").exits(0);
+    sandbox.run("sim hang node00005").exits(0);
+    sandbox.write("p.conf", &before);
+    sandbox.run("reload").exits(0).says("not every device is known to hold it");
+}

@@ -90,7 +90,7 @@ pub enum Command {
         #[arg(long)]
         reroute: bool,
     },
-    /// Read the configuration again, and wait until the fabric has it. If any of it is wrong, nothing changes
+    /// Read the configuration again, and program the fabric by it. If any of it is wrong, nothing changes
     Reload {
         /// Only show what the files on disk would change
         #[arg(long)]

@@ -98,7 +98,9 @@ fn render(path: &Path) -> String {
         ]);
     }
     let mut summary = Summary::default();
+    let is_unread = path.obstacle == path.unread_route || path.obstacle == path.unread_pkeys;
     match &path.obstacle {
+        Some(obstacle) if is_unread => summary.line("Path", format!("not known: {obstacle}")),
         Some(obstacle) => summary.line("No path", format!("{} does not reach {}: {obstacle}", path.from, path.to)),
         None if path.hops.is_empty() => summary.line("Path", format!("both are {}", path.from)),
         None => summary.line("Path", format!("{} Gb/s, MTU {}", or_dash(path.rate_gbps), or_dash(path.mtu))),
@@ -107,7 +109,9 @@ fn render(path: &Path) -> String {
         summary.line("SL", service_level(path));
     }
     summary.lines("Partitions", path.partitions.iter().map(ToString::to_string));
-    if path.partitions.is_empty() {
+    if let Some(why) = &path.unread_pkeys {
+        summary.line("Partitions", format!("not known: {why}"));
+    } else if path.partitions.is_empty() {
         summary.line("Partitions", "none in which they can talk. `rsmctl partitions why` explains");
     }
     if path.hops.is_empty() { summary.text() } else { format!("{table}\n{}", summary.text()) }

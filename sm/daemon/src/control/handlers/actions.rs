@@ -77,7 +77,13 @@ pub async fn reload(handles: &Handles, identity: Identity) -> Result<Done, Refus
         );
         notes.push(Diagnostic::warning(message).help("`rsmctl status` says what to do"));
     }
-    Ok(Done { message: "the configuration was read again, and is in force".into(), notes: Note::list(&notes) })
+    let is_incomplete = handles.published.last_sweep().is_some_and(|sweep| !sweep.subnet_up);
+    let message = if is_incomplete && handles.published.state() == SmState::Master {
+        "the configuration was read again, but not every device is known to hold it"
+    } else {
+        "the configuration was read again, and is in force"
+    };
+    Ok(Done { message: message.into(), notes: Note::list(&notes) })
 }
 
 /// A warning, if this standby does not have the policy in force.

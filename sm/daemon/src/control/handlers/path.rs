@@ -14,15 +14,23 @@ use crate::control::queues::Caller;
 use crate::control::views::{listings, names, port};
 use crate::control::{Answer, Control, json};
 
-/// Adds each cable that a packet crosses to `hops`, and says why it would not arrive.
+/// Why a route could not be followed to its end.
+pub enum Stop {
+    /// A packet would be lost there.
+    Lost(String),
+    /// A switch did not show its table. It may well forward the packet.
+    Unread(String),
+}
+
+/// Adds each cable that a packet crosses to `hops`, and says why it is not known to arrive.
 async fn follow(
     reader: &mut DeviceReader<'_>,
     snapshot: &Snapshot,
     [from, to]: [PortId; 2],
     hops: &mut Vec<[PortId; 2]>,
-) -> Result<(), String> {
+) -> Result<(), Stop> {
     let fabric = &snapshot.fabric;
-    let lid = snapshot.lid(to).ok_or_else(|| format!("{} has no LID of its own", fabric.label(to)))?;
+    let lid = snapshot.lid(to).ok_or_else(|| Stop::Lost(format!("{} has no LID of its own", fabric.label(to))))?;
     let mut at = from;
     while at != to {
         let name = fabric.node_label(at.node);
@@ -32,41 +40,49 @@ async fn follow(
                 let port = if lid > switch.info.linear_fdb_top {
                     PortNum::NONE
                 } else {
-                    PortNum(block.map_err(|refusal| refusal.message)?.ports[lid.index() % LftBlock::LEN])
+                    PortNum(block.map_err(|refusal| Stop::Unread(refusal.message))?.ports[lid.index() % LftBlock::LEN])
                 };
                 PortId::new(at.node, port)
             }
             None if hops.is_empty() => at,
-            None => return Err(format!("the route to LID {lid} ends at {}", fabric.label(at))),
+            None => return Err(Stop::Lost(format!("the route to LID {lid} ends at {}", fabric.label(at)))),
         };
         at = match (out.port, fabric.peer(out)) {
             _ if out == to => return Ok(()),
-            (PortNum::NONE, _) => return Err(format!("{name} has no route to LID {lid}")),
-            (PortNum::MANAGEMENT, _) => return Err(format!("{name} takes LID {lid} for its own")),
-            (_, None) => return Err(format!("the route leaves by {}, which has no link", fabric.label(out))),
-            _ if hops.iter().any(|hop| hop[0] == out) => return Err(format!("the route loops back to {name}")),
+            (PortNum::NONE, _) => return Err(Stop::Lost(format!("{name} has no route to LID {lid}"))),
+            (PortNum::MANAGEMENT, _) => return Err(Stop::Lost(format!("{name} takes LID {lid} for its own"))),
+            (_, None) => {
+                return Err(Stop::Lost(format!("the route leaves by {}, which has no link", fabric.label(out))));
+            }
+            _ if hops.iter().any(|hop| hop[0] == out) => {
+                return Err(Stop::Lost(format!("the route loops back to {name}")));
+            }
             (_, Some(peer)) => peer,
         };
         hops.push([out, at]);
         if [out, at].iter().any(|&id| !fabric.port(id).is_some_and(|port| port.is_active())) {
-            return Err(format!("{} is not Active", fabric.cable_label(out)));
+            return Err(Stop::Lost(format!("{} is not Active", fabric.cable_label(out))));
         }
     }
     Ok(())
 }
 
-/// The cables from the first port to the second, and why a packet or its reply would be lost.
+/// The cables from the first port to the second, and why a packet or its reply is not known to arrive.
 pub async fn there_and_back(
     reader: &mut DeviceReader<'_>,
     snapshot: &Snapshot,
     [from, to]: [PortId; 2],
-) -> (Vec<[PortId; 2]>, Option<String>) {
+) -> (Vec<[PortId; 2]>, Option<Stop>) {
     let mut hops = Vec::new();
     if let Err(why) = follow(reader, snapshot, [from, to], &mut hops).await {
         return (hops, Some(why));
     }
-    let back = follow(reader, snapshot, [to, from], &mut Vec::new()).await;
-    (hops, back.err().map(|why| format!("on the way back, {why}")))
+    let stop = match follow(reader, snapshot, [to, from], &mut Vec::new()).await {
+        Ok(()) => None,
+        Err(Stop::Lost(why)) => Some(Stop::Lost(format!("on the way back, {why}"))),
+        Err(Stop::Unread(why)) => Some(Stop::Unread(format!("on the way back, {why}"))),
+    };
+    (hops, stop)
 }
 
 fn totals(counts: Counts) -> HopCounters {
@@ -91,10 +107,21 @@ impl Control {
         let (snapshot, ends) = self.find(caller, |fabric| names::ends(fabric, [from, to])).await?;
         let _turn = self.queues.devices(caller).await;
         let mut reader = DeviceReader::new(&self.handles.smps, &snapshot);
-        let (cables, mut obstacle) = there_and_back(&mut reader, &snapshot, ends).await;
+        let (cables, stop) = there_and_back(&mut reader, &snapshot, ends).await;
+        let mut unread_route = None;
+        let mut obstacle = match stop {
+            None => None,
+            Some(Stop::Lost(why)) => Some(why),
+            Some(Stop::Unread(why)) => {
+                unread_route = Some(why.clone());
+                Some(why)
+            }
+        };
+        let mut unread_pkeys = None;
         let partitions = match why::shared(&mut reader, &snapshot, ends).await {
             Ok(shared) => shared.usable,
             Err(refusal) => {
+                unread_pkeys = Some(refusal.message.clone());
                 obstacle.get_or_insert(refusal.message);
                 Vec::new()
             }
@@ -118,6 +145,6 @@ impl Control {
         let mtu = if obstacle.is_none() { path_mtu(&snapshot, ends, &hops) } else { None };
         let rate_gbps = if obstacle.is_none() { path_rate_gbps(&hops) } else { None };
         let [from, to] = ends.map(|id| port(&snapshot.fabric, id));
-        json(Path { from, to, hops, obstacle, rate_gbps, mtu, partitions, sl: sa.sl(), sa })
+        json(Path { from, to, hops, obstacle, rate_gbps, mtu, partitions, unread_route, unread_pkeys, sl: sa.sl(), sa })
     }
 }

@@ -10,7 +10,7 @@ use sm_core::Snapshot;
 use sm_core::fabric::PortId;
 
 use super::devices::DeviceReader;
-use super::path;
+use super::path::{self, Stop};
 use crate::control::queues::Caller;
 use crate::control::views::partitions::{Shortfall, enforcing_port, find, ipoib_group, label, name_of, shortfalls};
 use crate::control::views::{names, port};
@@ -92,8 +92,18 @@ impl Control {
         let config = &snapshot.config;
         let _turn = self.queues.devices(caller).await;
         let mut reader = DeviceReader::new(&self.handles.smps, &snapshot);
-        let (_, unrouted) = path::there_and_back(&mut reader, &snapshot, ends).await;
+        let (_, stop) = path::there_and_back(&mut reader, &snapshot, ends).await;
         let Shared { usable, obstacles, tables } = shared(&mut reader, &snapshot, ends).await?;
+        let unrouted = match stop {
+            Some(Stop::Lost(why)) => Some(why),
+            // With no partition to talk in, the answer does not depend on the route.
+            Some(Stop::Unread(why)) if !usable.is_empty() => {
+                return Err(Refusal::unreachable(format!(
+                    "they share a partition, but their route is not known: {why}"
+                )));
+            }
+            Some(Stop::Unread(_)) | None => None,
+        };
 
         let mut reasons = Vec::from_iter(unrouted.clone());
         // Whether in some shared partition no link is too small or too slow for IPoIB.
