@@ -177,6 +177,9 @@ pub(super) async fn follow(handles: &Handles, leader: Peer) -> Infallible {
                     sleep(RETRY_AFTER).await;
                 }
             }
+        } else if hello.shares_policy() {
+            // There is nothing to copy, but hearing this master may have ended a doubt from an earlier term.
+            handles.settings.refresh_doubt();
         }
         if !hello.shares_policy() {
             shared.save_managers();

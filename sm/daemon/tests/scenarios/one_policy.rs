@@ -360,6 +360,19 @@ async fn a_standby_does_not_confirm_a_switch_port_that_still_passes_a_key_that_w
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_master_in_doubt_that_hands_over_to_one_with_the_same_policy_doubts_no_more() {
+    let site = Site::new();
+    let (_first, mut second) = site.pair().await;
+    second.die().await;
+    site.set_split(true).await;
+    second.start().await;
+    assert!(second.state() == Master && second.daemon.config().policy.is_provisional);
+    site.set_split(false).await;
+    assert_eq!(second.state(), Standby);
+    assert!(!second.daemon.config().policy.is_provisional);
+}
+
 /// Turns a request for the second piece of a document into one for the first.
 fn ask_for_the_wrong_piece(mad: &mut Mad) {
     let data = mad.data_mut();
