@@ -21,6 +21,13 @@ from witness import port_info
 MANAGER = f"{RSM} -F /dev/null"
 
 
+def settled_routing(state_folder):
+    """routing.json after a start's last save, which adds the checksums of the tables that were written."""
+    saved = wait_for("saved routing", lambda: next(state_folder.glob("0x*/routing.json"), None))
+    wait_for("the tables' checksums", lambda: json.loads(saved.read_text())["data"]["own_tables"])
+    return saved
+
+
 def heals(lab, leaf="leaf001"):
     """A cable is pulled and put back, and each time the stock tools find the fabric sound again."""
     for command in "Unlink", "ReLink":
@@ -62,7 +69,7 @@ def disk(tmp_path):
 def test_a_full_disk_is_reported_loses_no_saved_state_and_is_caught_up_with(open_lab, disk):
     lab = open_lab("fat2 4")
     bring_up(lab, f"{MANAGER} --state-dir {disk.path}")
-    saved = wait_for("saved routing", lambda: next(disk.path.glob("0x*/routing.json"), None))
+    saved = settled_routing(disk.path)
     wait_for("saved groups", saved.with_name("registry.json").exists)
     disk.fill()
     before = saved.read_bytes()
@@ -110,7 +117,7 @@ def test_a_kill_at_any_step_of_a_save_leaves_state_that_opens(open_lab, call):
     need_program("strace")
     lab = open_lab("fat2 4")
     manager = bring_up(lab, MANAGER)
-    saved = wait_for("saved routing", lambda: next(lab.home().glob("0x*/routing.json"), None))
+    saved = settled_routing(lab.home())
     before, lid = saved.read_bytes(), port_info(lab, "-D 0")["Lid"]
     calls = "/^rename" if call == "rename" else call
     trace = f"strace -f -p {manager.pid} -P {saved}.new -e trace={calls} -e inject={calls}:signal=KILL"
