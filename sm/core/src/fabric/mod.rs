@@ -148,6 +148,23 @@ impl Fabric {
         self.port(id)?.peer
     }
 
+    /// Whether the link of this switch port is in use, and leads to an unidentified node that may be a host.
+    ///
+    /// It does not if the manager before has treated the link as one between switches: the port checks no P_Keys, and
+    /// forwards more LIDs than one host has. To check P_Keys there would cut off all that lies beyond a silent switch.
+    pub(crate) fn may_face_unidentified_host(&self, id: PortId) -> bool {
+        let (Some(switch), Some(port)) = (self.switch(id.node), self.port(id)) else { return false };
+        if !port.faces_unidentified_node() {
+            return false;
+        }
+        if port.info.partition_enforcement_inbound || port.info.partition_enforcement_outbound {
+            return true;
+        }
+        let lids_of_a_host = self.port(self.local).map_or(1, |own| 1 << own.info.lmc);
+        let entries = switch.lft.iter().take(switch.info.linear_fdb_top.index() + 1);
+        entries.filter(|&&out| out == id.port.0).count() <= lids_of_a_host
+    }
+
     /// The lower end of the cable in this port, which names the cable.
     pub fn cable(&self, id: PortId) -> PortId {
         self.peer(id).map_or(id, |peer| peer.min(id))

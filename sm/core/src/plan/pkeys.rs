@@ -43,7 +43,7 @@ pub fn pkey_table<'a>(
     let Keys { keys, index0 } = match port.peer {
         _ if policy.enforcement == Enforcement::Off => return None,
         Some(peer) => members.of(peer)?,
-        None if port.faces_unidentified_node() => &members.of_unidentified_node,
+        None if fabric.may_face_unidentified_host(id) => &members.of_unidentified_node,
         None => return None,
     };
     if held == &keys[..] && keys.len() == 1 {

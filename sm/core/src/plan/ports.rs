@@ -68,7 +68,7 @@ impl Plan {
             Some((.., far)) => self.agree_on_link(&mut settings, port, far),
             // A host must not escape enforcement by keeping silent.
             None if node.is_switch() && port.info.state.takes_data() && far.is_some() && !faces_switch => {}
-            None if node.is_switch() && port.faces_unidentified_node() => {}
+            None if fabric.may_face_unidentified_host(id) => {}
             None => return None,
         }
         match node.info.node_type {

@@ -87,10 +87,40 @@ async fn a_host_cannot_keep_a_partition_by_keeping_silent() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_new_manager_leaves_the_tenants_behind_a_silent_switch_their_links() {
+    for (spec, silent) in [("leaf-spine:8", "leaf002"), ("leaf-spine:8", "spine001"), ("fat-tree:4", "leaf01-00")] {
+        let sim = Sim::new(&shape(spec), 1);
+        let config = tenants(&sim, &[("a=1", &["node00001", "node00004", "node00009"])]);
+        let mut lab = Lab::start(sim.clone(), config.clone());
+        wait(1.0).await;
+        let gates: Vec<PortRef> = lab.trunks(silent).into_iter().filter_map(|port| sim.peer(port)).collect();
+        let is_enforcing = |&gate: &PortRef| {
+            let info = sim.port_info(gate);
+            info.partition_enforcement_inbound || info.partition_enforcement_outbound
+        };
+        sim.set_sma_dead(lab.node(silent), true);
+        lab.restart(config);
+        wait(20.0).await;
+        let after = tenants(&sim, &[("a=1", &["node00001", "node00002", "node00004", "node00009"])]);
+        lab.reconfigure(|config| *config = after).await.unwrap_err();
+        let closed: Vec<PortRef> = gates.iter().copied().filter(is_enforcing).collect();
+        for (pair, route) in lab.routes() {
+            let mut ports = route.iter().flat_map(|&port| [Some(port), sim.peer(port)]).flatten();
+            assert!(!ports.any(|port| closed.contains(&port)), "{silent}: {pair:?} crosses one of {closed:?}");
+        }
+        assert_eq!(lab.routes().len(), sim.hosts().len().pow(2));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_switch_that_was_silent_at_the_start_carries_every_partition_once_it_answers() {
     let config = with_partitions("a=1: ALL=full; b=2: ALL=full, 0x1234=limited; c=3: ALL_CAS=full;");
     let mut lab = Lab::up_with(shape("leaf-spine:4"), config.clone()).await;
     let gates: Vec<PortRef> = lab.trunks("spine001").into_iter().filter_map(|port| lab.sim.peer(port)).collect();
+    // With no route by it, nothing tells this link from that of a host.
+    for (lid, _) in (0..).zip(&lab.tables()[&gates[0].node]).filter(|(_, port)| **port == gates[0].port) {
+        lab.sim.set_lft_entry(gates[0].node, mad_wire::Lid(lid), lab.trunks("leaf000")[0].port);
+    }
     lab.sim.set_sma_dead(lab.node("spine001"), true);
     lab.restart(config);
     wait(20.0).await;
