@@ -1,6 +1,6 @@
 //! `rsmctl history`, and the parts of the history that `status`, `events` and `doctor` print.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use mad_wire::PortNum;
@@ -102,12 +102,14 @@ fn when(finding: &PastFinding) -> String {
 /// A fault that came again and again is one entry. The worst come first.
 fn findings(timeline: &Timeline) -> String {
     const SHOWN_TIMES: usize = 3;
-    let mut by_key = BTreeMap::<&str, Vec<&PastFinding>>::new();
+    // A finding that gathers many devices keeps its key while they come and go, and its message names only some.
+    let mut by_fault = BTreeMap::<(&str, BTreeSet<_>), Vec<&PastFinding>>::new();
     for finding in &timeline.findings {
-        by_key.entry(&finding.key).or_default().push(finding);
+        let nodes = finding.ports.iter().map(|port| port.guid).collect();
+        by_fault.entry((&finding.key, nodes)).or_default().push(finding);
     }
     let mut faults = Vec::new();
-    for times in by_key.into_values() {
+    for times in by_fault.into_values() {
         if let Some(worst) = times.iter().copied().min_by_key(|finding| finding.severity) {
             faults.push((worst, times));
         }

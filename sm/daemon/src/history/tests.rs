@@ -145,6 +145,21 @@ fn after_a_day_steps_become_hours_with_the_same_sums_and_their_peaks() {
 }
 
 #[test]
+fn a_port_that_stops_answering_in_the_present_step_was_read_only_until_then() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut archive = open(&folder.path().join(FILE_NAME));
+    let read_until = |to: Millis| {
+        let totals = move || Totals { port: PORT, read: Period { from: 0, to }, counts: [Some(to as u64); 3] };
+        move |shard| if shard == shard_of(PORT.node) { vec![totals()] } else { Vec::new() }
+    };
+    archive.sample(START, &read_until(1000)).unwrap();
+    let mut seconds = Vec::new();
+    let note = |_, means: Vec<(PortId, Mean)>| seconds.extend(means.iter().map(|(_, mean)| mean.seconds));
+    archive.each_step(ALWAYS, &[PORT.node], (START + 200_000, &read_until(31_000)), note).unwrap();
+    assert_eq!(seconds, [30.0]);
+}
+
+#[test]
 fn what_is_too_old_goes_and_the_horizon_says_so() {
     let mut archive = Archive::open(None, START, Lapse::NotBegun).unwrap();
     live(&mut archive, 36, 1, (HOUR, ROOMY), || ());

@@ -31,6 +31,9 @@ const STEP_ENTRY: usize = 6;
 const HOUR_ENTRY: usize = 12;
 const TOTALS_ENTRY: usize = 32;
 
+/// Three rates, each in its two bytes.
+type StepEntry = [[u8; 2]; 3];
+
 /// Gives the totals of the ports in a shard, in the order of the ports.
 pub type Source<'a> = &'a dyn Fn(u8) -> Vec<Totals>;
 
@@ -157,11 +160,12 @@ fn row_id(step: i64, shard: u8) -> i64 {
     step.saturating_mul(SHARDS.into()).saturating_add(shard.into())
 }
 
-/// The blob of a step, for the ports that have been read again since `last_totals` with no gap.
-fn rates_since(last_totals: &[u8], totals: &[Totals]) -> Result<Vec<u8>> {
+/// Each port that has been read again since `last_totals` with no gap, the time between the two readings, and its entry
+/// for the step.
+fn rates_since(last_totals: &[u8], totals: &[Totals]) -> Result<Vec<(PortId, Millis, StepEntry)>> {
     const UNITS: [f32; 3] = [Counter::WORD as f32, Counter::WORD as f32, 1.0];
     let mut earlier = unpack(last_totals, TOTALS_ENTRY)?.into_iter().peekable();
-    let mut packer = Packer::default();
+    let mut rates = Vec::new();
     for Totals { port, read, counts } in totals {
         while earlier.next_if(|(id, _)| id < port).is_some() {}
         let Some((_, entry)) = earlier.next_if(|(id, _)| id == port) else { continue };
@@ -173,9 +177,9 @@ fn rates_since(last_totals: &[u8], totals: &[Totals]) -> Result<Vec<u8>> {
         let seconds = (read.to - read_before) as f32 / 1000.0;
         // A total that was unknown is stored as the largest number, so nothing can be taken from it.
         let rate = |at: usize| Some(counts[at]?.checked_sub(number(at + 1))? as f32 * UNITS[at] / seconds);
-        packer.push(*port, [0, 1, 2].map(|at| encode(rate(at)).to_be_bytes()).as_flattened());
+        rates.push((*port, read.to - read_before, [0, 1, 2].map(|at| encode(rate(at)).to_be_bytes())));
     }
-    Ok(packer.blob)
+    Ok(rates)
 }
 
 fn pack_totals(totals: &[Totals]) -> Vec<u8> {
@@ -235,7 +239,13 @@ impl Archive {
             if after != before {
                 self.db.prepare_cached("INSERT OR REPLACE INTO last_totals VALUES (?, ?)")?.execute((shard, after))?;
             }
-            if began.is_some() { rates_since(&before, &totals) } else { Ok(Vec::new()) }
+            let mut packer = Packer::default();
+            if began.is_some() {
+                for (port, _, entry) in rates_since(&before, &totals)? {
+                    packer.push(port, entry.as_flattened());
+                }
+            }
+            Ok(packer.blob)
         })?;
         transaction.commit()?;
         self.sampled = Some(now);
@@ -297,24 +307,30 @@ impl Archive {
         let mut shards: Vec<u8> = nodes.iter().map(|&node| shard_of(node)).collect();
         shards.sort_unstable();
         shards.dedup();
-        let mut visit_blobs = |period, entry_len, blob_of: &dyn Fn(u8) -> Result<Vec<u8>>| -> Result<()> {
+        for step in self.steps("ended > ? AND began < ?", [period.from, period.to])? {
             let mut means = Vec::new();
             for &shard in &shards {
-                for (port, entry) in unpack(&blob_of(shard)?, entry_len)? {
+                for (port, entry) in unpack(&self.traffic_blob(step.id, shard)?, step.entry_len)? {
                     if nodes.contains(&port.node) {
-                        means.push((port, Mean::of_entry(entry, period)));
+                        means.push((port, Mean::of_entry(entry, step.period)));
                     }
                 }
             }
-            visit(period, means);
-            Ok(())
-        };
-        for step in self.steps("ended > ? AND began < ?", [period.from, period.to])? {
-            visit_blobs(step.period, step.entry_len, &|shard| self.traffic_blob(step.id, shard))?;
+            visit(step.period, means);
         }
         if let Some(began) = self.sampled.filter(|&began| began < period.to.min(now)) {
-            let blob_of = |shard| rates_since(&self.last_totals(shard)?, &source(shard));
-            visit_blobs(Period { from: began, to: now }, STEP_ENTRY, &blob_of)?;
+            let step = Period { from: began, to: now };
+            let mut means = Vec::new();
+            for &shard in &shards {
+                let mut totals = source(shard);
+                totals.retain(|it| nodes.contains(&it.port.node));
+                for (port, span, rates) in rates_since(&self.last_totals(shard)?, &totals)? {
+                    // A port that has stopped answering counts as read only until its last reply.
+                    let read = Period { from: began, to: now.min(began.saturating_add(span)) };
+                    means.push((port, Mean::of_entry(rates.as_flattened(), read)));
+                }
+            }
+            visit(step, means);
         }
         Ok(())
     }
