@@ -52,6 +52,34 @@ fn a_switch_is_switched_off_and_on_and_servers_hang_and_boot() {
 }
 
 #[test]
+fn a_switch_that_dies_behind_a_hung_one_is_not_passed_off_as_unplugged_cables() {
+    let sandbox = Sandbox::simulating("leaf-spine:4");
+    assert_eq!(sandbox.json("doctor")["summary"]["nodes_out_of_reach"], 0);
+    sandbox.run("sim hang spine001").exits(0);
+    sandbox.run("sim power off leaf002").exits(0);
+    sandbox.run("sweep").exits(1);
+    let run = sandbox.run("doctor").exits(1).says("leaf002 is out of reach, so it may be that switch that has failed");
+    // They are the two switches, and the leaf's two hosts.
+    run.says("Check the power of leaf002 first").says("Out of reach, and counted as last seen: 4 nodes.");
+}
+
+#[test]
+fn a_host_that_has_hung_is_not_counted_as_read_nor_blamed_for_another() {
+    let sandbox = Sandbox::simulating("leaf-spine:4");
+    sandbox.run("doctor").exits(0).says("the bit errors of 32 ports");
+    sandbox.run("cables --alarms").exits(0).says("No reading that rsm has is past a limit");
+    for host in ["node00003", "node00006"] {
+        let complaint = format!("counters can no longer be read from {host} mlx5_0\n");
+        sandbox.run(&format!("sim hang {host}")).exits(0);
+        wait_until("the finding", || sandbox.run("doctor --interval 0.25").out.contains(&complaint));
+        wait_until("its record", || sandbox.run("doctor --since 1h").out.contains(&complaint));
+        sandbox.run("doctor").says("the bit errors of 31 ports");
+        sandbox.run(&format!("sim boot {host}")).exits(0);
+        wait_until("its end", || !sandbox.run("doctor --interval 0.25").out.contains("can no longer be read"));
+    }
+}
+
+#[test]
 fn cables_passes_off_no_old_reading_as_new() {
     let sandbox = Sandbox::simulating("leaf-spine:4 --sweep 0");
     sandbox.run("sim ber leaf001/3 1e-6").exits(0);

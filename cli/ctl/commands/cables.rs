@@ -272,6 +272,11 @@ pub(super) fn run(session: &Session, args: Args) -> Outcome {
     }
     all.ports.sort_by_cached_key(|row| (row.port.node_label(), row.port.guid, row.port.port));
     all.switches.sort_by_cached_key(|row| (row.port.node_label(), row.port.guid));
-    session.show(&shown, |shown| render(&shown.all, args.node.is_some() && !args.alarms))?;
+    session.show(&shown, |Readings { all, .. }| {
+        if args.alarms && all.ports.is_empty() && all.switches.is_empty() {
+            return "No reading that rsm has is past a limit.\n".into();
+        }
+        render(all, args.node.is_some() && !args.alarms)
+    })?;
     Ok(true)
 }

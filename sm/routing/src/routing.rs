@@ -147,7 +147,7 @@ impl Routing {
             (true, false) => ADOPTED.into(),
             (true, true) => format!("{ADOPTED}, with repairs since"),
             (false, false) => self.reason().into(),
-            (false, true) => format!("a repair of the routes for an earlier fabric ({})", self.reason()),
+            (false, true) => format!("routes that were repaired after they were made ({})", self.reason()),
         }
     }
 

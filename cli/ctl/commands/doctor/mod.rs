@@ -89,6 +89,10 @@ fn verdict(report: &Report) -> [String; 2] {
         summary.watched_seconds,
         count(summary.firmware_read, "node"),
     );
+    if summary.nodes_out_of_reach > 0 {
+        let nodes = count(summary.nodes_out_of_reach, "node");
+        checked += &format!(" Out of reach, and counted as last seen: {nodes}.");
+    }
     if let Some(job) = &report.job {
         checked += &format!("\n{}", formatting::job(job));
         if job.findings_elsewhere > 0 {

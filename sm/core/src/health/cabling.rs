@@ -189,6 +189,7 @@ fn lost_cables(diagnosis: &mut Diagnosis) {
     // A person drains a cable in order to pull it. One that rsm has drained may have failed altogether.
     let by_hand = drains.iter().filter(|drain| drain.by != Drainer::Rsm && drain.switch.is_none());
     let drained: BTreeSet<PortId> = by_hand.flat_map(Drain::ends).collect();
+    let out_of_reach = diagnosis.evidence.snapshot.nodes_out_of_reach();
     for cable in losses.cables() {
         let [near, far] = near_and_far(fabric, cable.ends);
         let is_trunk = losses.is_switch(near.node) && losses.is_switch(far.node);
@@ -200,6 +201,12 @@ fn lost_cables(diagnosis: &mut Diagnosis) {
         let gap = Gap { near: losses.end(near), far: losses.end(far), far_is_switch: losses.is_switch(far.node) };
         for mut finding in missing(vec![gap], |guid| fabric.node(guid).is_some()) {
             finding.also(&when(diagnosis, cable));
+            // A switch that loses its power stays in the model while it has a cable to a silent one, which cannot tell.
+            if let Some(end) = [near, far].into_iter().find(|end| is_trunk && out_of_reach.contains(&end.node)) {
+                let switch = fabric.node_label(end.node);
+                finding.also(&format!("{switch} is out of reach, so it may be that switch that has failed"));
+                finding.action = format!("Check the power of {switch} first. {}", finding.action);
+            }
             if drained.contains(&near) || drained.contains(&far) {
                 finding.also("it is drained");
                 finding.severity = Severity::Note;

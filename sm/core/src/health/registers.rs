@@ -16,8 +16,8 @@ pub(super) struct Registers {
     pub earlier_errors: Vec<(PortId, Measured)>,
     pub cable_ends: usize,
     pub unknown: Unknown,
-    /// For how long each end whose bit errors were read has been watched, shortest first.
-    watched: Vec<Duration>,
+    /// For how long each end whose bit errors were read has been watched.
+    watched: Vec<(PortId, Duration)>,
 }
 
 /// At how many ends of cables each thing is not known.
@@ -53,17 +53,19 @@ impl Registers {
             registers.unknown.bits += usize::from(corrected.contains(&None));
             registers.unknown.count_module(cable_view, id);
             if cable_view.bits(id).is_some() {
-                registers.watched.push(symbol.map(|measured| measured.time).unwrap_or_default());
+                registers.watched.push((id, symbol.map(|measured| measured.time).unwrap_or_default()));
             }
         }
         registers.earlier_errors.sort_by_key(|(id, _)| *id);
-        registers.watched.sort_unstable();
         registers
     }
 
-    pub fn bit_errors_read(&self) -> BitErrorsRead {
-        let median = self.watched.get(self.watched.len() / 2);
-        BitErrorsRead { ports: self.watched.len(), watched_seconds: median.map_or(0.0, Duration::as_secs_f64) }
+    /// It counts only the ports that still answer, since the reading of any other is an old one.
+    pub fn bit_errors_read(&self, answers: impl Fn(PortId) -> bool) -> BitErrorsRead {
+        let mut watched: Vec<Duration> = self.watched.iter().filter(|(id, _)| answers(*id)).map(|it| it.1).collect();
+        watched.sort_unstable();
+        let median = watched.get(watched.len() / 2);
+        BitErrorsRead { ports: watched.len(), watched_seconds: median.map_or(0.0, Duration::as_secs_f64) }
     }
 }
 

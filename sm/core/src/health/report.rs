@@ -38,6 +38,9 @@ pub struct Summary {
     #[serde(default)]
     pub routers: usize,
     pub cables: usize,
+    /// How many of the nodes above do not answer, or lie behind a switch that does not. They are as last seen.
+    #[serde(default)]
+    pub nodes_out_of_reach: usize,
     /// The ports whose counters were read, and the nodes whose firmware was.
     pub counters_read: usize,
     pub firmware_read: usize,
@@ -171,7 +174,8 @@ impl Report {
         let records = fabric.nodes().flat_map(|node| counter_table.in_use(fabric, node.guid()));
         // The record of a port that has stopped answering is an old one. Port 0 answers for all of a switch.
         let agent = |id: PortId| if fabric.switch(id.node).is_some() { PortId::whole(id.node) } else { id };
-        let answering = records.filter(|&(id, _)| !evidence.failed_agents.contains_key(&agent(id)));
+        let answers = |id: PortId| !evidence.failed_agents.contains_key(&agent(id));
+        let answering = records.filter(|&(id, _)| answers(id));
         let mut watched: Vec<_> = answering.map(|(_, record)| record.watched().min(evidence.memory)).collect();
         watched.sort_unstable();
         let mut diagnosis = super::investigate(evidence);
@@ -181,9 +185,10 @@ impl Report {
             hosts: fabric.host_count(),
             routers: fabric.router_count(),
             cables: super::links::cables(fabric).count(),
+            nodes_out_of_reach: evidence.snapshot.nodes_out_of_reach().len(),
             counters_read: watched.len(),
             firmware_read: evidence.firmware.len(),
-            bit_errors: Some(diagnosis.registers.bit_errors_read()),
+            bit_errors: Some(diagnosis.registers.bit_errors_read(answers)),
             watched_seconds: watched.get(watched.len() / 2).map_or(0.0, |time| time.as_secs_f64()),
         };
         let (nodes, cables) = match detail {

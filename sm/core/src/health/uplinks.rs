@@ -124,12 +124,12 @@ pub(super) fn uneven(diagnosis: &mut Diagnosis) {
                 ends.extend(ports);
             }
         }
-        let mut message = format!(
-            "{} has {}, where most of the {} have {usual}",
-            fabric.node_label(guid),
-            count(own.uplinks(), "uplink"),
-            count(siblings.len(), "similar switch"),
-        );
+        let others = match siblings.len() {
+            1 => "the one similar switch has".into(),
+            several => format!("most of the {several} similar switches have"),
+        };
+        let uplinks = count(own.uplinks(), "uplink");
+        let mut message = format!("{} has {uplinks}, where {others} {usual}", fabric.node_label(guid));
         if !short.is_empty() {
             message += &format!("; it lacks cables to {}", some_of(short.iter().map(|(at, _)| fabric.node_label(*at))));
         }

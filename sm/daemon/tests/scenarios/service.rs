@@ -112,7 +112,7 @@ async fn adopted_and_repaired_routes_are_not_passed_off_as_an_engines() {
     assert!(routing(&lab).await.starts_with("auto: D-mod-K"));
     lab.sim.cut(lab.trunks("leaf001")[0]);
     wait(1.0).await;
-    assert!(routing(&lab).await.starts_with("auto: a repair of the routes for an earlier fabric (D-mod-K"));
+    assert!(routing(&lab).await.starts_with("auto: routes that were repaired after they were made (D-mod-K"));
 
     let mut config = Config::default();
     config.routing.engines = vec![sm_routing::Engine::FatTree];
