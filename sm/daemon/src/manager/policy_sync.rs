@@ -177,10 +177,10 @@ pub(super) async fn follow(handles: &Handles, leader: Peer) -> Infallible {
                     sleep(RETRY_AFTER).await;
                 }
             }
-        } else if hello.shares_policy() {
-            // There is nothing to copy, but hearing this master may have ended a doubt from an earlier term.
-            handles.settings.refresh_doubt();
         }
+        // Hearing a master begins or ends a doubt, whether or not anything was copied. It counts only now, so that an
+        // edit which is copied at once does not make the policy provisional for a moment.
+        handles.settings.refresh_doubt();
         if !hello.shares_policy() {
             shared.save_managers();
         }
