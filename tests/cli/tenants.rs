@@ -130,6 +130,26 @@ fn a_dry_run_foresees_that_an_edit_would_damage_bytes_that_are_not_utf8() {
 }
 
 #[test]
+fn tenants_that_share_a_leaf_which_is_cut_off_are_not_called_isolated() {
+    let sandbox =
+        Sandbox::new().with("p.conf", "Default=0x7fff : ALL=limited, SELF=full ;\n").simulate("fat-tree:4 -P p.conf");
+    sandbox.run("partitions add red node[00001-00005]").exits(0);
+    sandbox.run("partitions add blue node[00006-00007]").exits(0);
+    sandbox.run("sim cut leaf01-00/3").exits(0);
+    sandbox.run("sim cut leaf01-00/4").exits(0);
+    sandbox.run("partitions isolation").exits(0).says("Absent:");
+    sandbox.run("partitions move red blue node00004").exits(0);
+    sandbox.run("partitions isolation").exits(1).says("members of red and blue were last cabled").says("CANNOT TELL");
+
+    sandbox.run("sim mend leaf01-00/3").exits(0);
+    sandbox.run("sweep").exits(0);
+    sandbox.run("partitions isolation").exits(0);
+    sandbox.run("sim hang leaf01-00").exits(0);
+    let run = sandbox.run("partitions isolation").exits(1).says("Not read:");
+    assert!(!run.out.contains("Absent:"), "{}", run.out);
+}
+
+#[test]
 fn tenants_are_called_isolated_only_if_some_pair_was_compared() {
     let sandbox =
         Sandbox::new().with("p.conf", "Default=0x7fff : ALL=limited, SELF=full ;\n").simulate("fat-tree:4 -P p.conf");

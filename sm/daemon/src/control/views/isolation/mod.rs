@@ -111,6 +111,9 @@ pub fn judge(reading: &Reading, config: &Config, scope: &Scope, file: Option<Str
             ports: Vec::new(),
         });
     }
+    let unreached = unreached_tenants(&audit);
+    let has_unreached_pair = unreached.is_some();
+    findings.extend(unreached);
     findings.extend(strays::find(&audit));
     findings.extend(unenforced);
     findings.extend(unprotected);
@@ -120,7 +123,7 @@ pub fn judge(reading: &Reading, config: &Config, scope: &Scope, file: Option<Str
     let unread = reading.unread();
     let has_error = findings.iter().any(|finding| finding.severity == Severity::Error);
     Isolation {
-        isolated: has_compared_any && unread.is_empty() && !has_error,
+        isolated: has_compared_any && unread.is_empty() && !has_unreached_pair && !has_error,
         read_at: format!("{:.0}", reading.ended),
         file,
         tenants,
@@ -133,6 +136,25 @@ pub fn judge(reading: &Reading, config: &Config, scope: &Scope, file: Option<Str
         findings: problems(audit.fabric, findings),
         unread,
     }
+}
+
+/// A part of the fabric that is cut off from the manager goes on working, with the keys that it had.
+fn unreached_tenants(audit: &Audit) -> Option<Finding> {
+    let tenants: Vec<usize> = audit.out_of_reach.iter().copied().collect();
+    if tenants.len() < 2 || !tenants.iter().any(|&tenant| audit.asks_about(tenant)) {
+        return None;
+    }
+    let names = audit.tenant_names(&tenants);
+    Some(Finding {
+        kind: "out_of_reach",
+        severity: Severity::Warning,
+        message: format!(
+            "members of {names} were last cabled to switches that rsm cannot reach. If those are still on, these members \
+             may talk to each other with the keys that they had"
+        ),
+        action: "Run this again when the switches are back. Remove members that are gone for good.",
+        ports: Vec::new(),
+    })
 }
 
 fn tenants(audit: &Audit) -> Vec<Tenant> {

@@ -1,6 +1,6 @@
 //! What was read of the devices, what could not be, and whose each port is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -25,6 +25,16 @@ pub struct Reading {
     /// Whether the manager that read it is the master.
     pub by_master: bool,
     pub ended: Timestamp,
+}
+
+/// What is known of a member that the reading did not find.
+enum Whereabouts {
+    /// Its link is down, or it was never seen.
+    Away,
+    /// Its link is in use, and is listed as not read.
+    OnSilentLink,
+    /// Its switch may be off. It may as well be silent or cut off, and go on forwarding.
+    BehindUnreachedSwitch,
 }
 
 /// Whether packets can reach an end port. Its switch decides that, since a host's word for its own state proves
@@ -107,11 +117,17 @@ impl Reading {
         unread
     }
 
-    /// Whether a member that was not found was last on a link that is in use. That link is listed as not read.
-    fn is_silent(&self, member: &Member) -> bool {
-        let Member::Port(guid) = member else { return false };
-        let cable = self.inventory.0.get(guid).and_then(|adapter| self.fabric.port(adapter.cabled_to?));
-        cable.is_some_and(|port| port.peer.is_none() && port.info.state.takes_data())
+    /// Where a member that was not found may be.
+    fn whereabouts(&self, member: &Member) -> Whereabouts {
+        let Member::Port(guid) = member else { return Whereabouts::Away };
+        let Some(last) = self.inventory.0.get(guid).and_then(|adapter| adapter.cabled_to) else {
+            return Whereabouts::Away;
+        };
+        match self.fabric.port(last) {
+            Some(port) if port.peer.is_none() && port.info.state.takes_data() => Whereabouts::OnSilentLink,
+            Some(_) => Whereabouts::Away,
+            None => Whereabouts::BehindUnreachedSwitch,
+        }
     }
 
     /// The port that `SELF` stands for, which is the master's whichever manager has read the fabric.
@@ -165,6 +181,8 @@ pub(super) struct Audit<'a> {
     pub tenants: Vec<&'a Partition>,
     /// For each of those, the members that are away.
     pub absent: Vec<Vec<String>>,
+    /// Those with members whose switch was not reached.
+    pub out_of_reach: BTreeSet<usize>,
     pub ends: Vec<AuditedPort<'a>>,
 }
 
@@ -180,9 +198,19 @@ impl<'a> Audit<'a> {
         let tenants: Vec<&Partition> = policy.partitions.iter().filter(is_compared).collect();
         let index: FxHashMap<PKey, usize> = tenants.iter().map(|tenant| tenant.pkey).zip(0..).collect();
         let mut absent = vec![Vec::new(); tenants.len()];
-        for (pkey, member) in members.absent.iter().filter(|(_, member)| !reading.is_silent(member)) {
-            if let Some(&tenant) = index.get(pkey) {
-                absent[tenant].push(member.to_string());
+        let mut out_of_reach = BTreeSet::new();
+        let has_silent_link = fabric.ports().any(|(.., port)| port.faces_unidentified_node());
+        for (pkey, member) in &members.absent {
+            let Some(&tenant) = index.get(pkey) else { continue };
+            match reading.whereabouts(member) {
+                Whereabouts::Away => absent[tenant].push(member.to_string()),
+                Whereabouts::OnSilentLink => {}
+                Whereabouts::BehindUnreachedSwitch => {
+                    out_of_reach.insert(tenant);
+                    if !has_silent_link {
+                        absent[tenant].push(member.to_string());
+                    }
+                }
             }
         }
 
@@ -210,7 +238,7 @@ impl<'a> Audit<'a> {
             }
         }
         let partitions = policy.partitions.iter().map(|partition| (partition.pkey, partition)).collect();
-        Audit { fabric, policy, scope, partitions, tenants, absent, ends }
+        Audit { fabric, policy, scope, partitions, tenants, absent, out_of_reach, ends }
     }
 
     pub fn asks_about(&self, tenant: usize) -> bool {
