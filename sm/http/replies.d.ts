@@ -191,7 +191,11 @@ declare namespace Api {
     members: Member[];
     absent: string[];
   };
-  type Partitions = Page & { partitions: Partition[]; strays: { pkey: string; ports: Port[] }[] };
+  type Partitions = Page & {
+    partitions: Partition[];
+    strays: { pkey: string; ports: Port[] }[];
+    unconfirmed: Port[];
+  };
   type Transition = { before: string | null; after: string | null };
   type PartitionChange<Who> = {
     name: string;

@@ -140,11 +140,10 @@ fn a_dry_run_of_a_reload_names_the_managers_own_settings_without_their_values() 
 fn the_drain_of_a_leafs_last_uplink_says_that_drained_cables_still_carry_traffic() {
     let sandbox = Sandbox::simulating("fat-tree:4");
     assert_eq!(sandbox.json("port drain leaf01-00/3")["notes"], json!([]));
+    let warning = "the traffic of 2 servers (node[00004-00005]) stays on drained cables, because there is no other way";
+    sandbox.run("port drain leaf01-00/4 --dry-run").says(warning);
     for _ in 0..2 {
-        let run = sandbox.run("port drain leaf01-00/4").exits(0);
-        run.says(
-            "drained cables still carry the traffic of 2 servers (node[00004-00005]), because there is no other way",
-        );
+        sandbox.run("port drain leaf01-00/4").exits(0).says(warning);
     }
 }
 

@@ -108,6 +108,17 @@ def test_a_link_is_found_drained_and_released(simulated, console):
     expect(button(page, "Drain…")).to_be_visible()
 
 
+def test_a_drain_is_not_called_harmless_if_it_needs_a_switch_that_has_hung(simulated, console):
+    api = simulated(FABRIC)
+    api.rsmctl("sim hang leaf002")
+    api.run("sweep")
+    page = console(api, link_address(api, "leaf002/3"))
+    button(page, "Drain…").click()
+    dialog = page.get_by_role("dialog")
+    expect(dialog).to_contain_text("Hosts cut offnot known")
+    expect(dialog).to_contain_text(re.compile("do not answer or refuse Sets: .*leaf002"))
+
+
 def test_the_only_cable_of_a_host_is_drained_only_on_purpose(simulated, console):
     api = simulated(FABRIC)
     page = console(api, link_address(api, "node00005/1"))
@@ -214,6 +225,12 @@ def test_tenants_that_the_default_partition_joins_are_said_not_to_be_apart(simul
     api = simulated("fat-tree:4")
     api.rsmctl("partitions add red node00001")
     expect(console(api, "#/tenants").get_by_text("Tenants are not kept apart: 15 ports")).to_be_visible()
+
+
+def test_a_hung_host_that_has_left_a_tenant_is_not_confirmed(tenants, console):
+    tenants.rsmctl("sim hang node00002")
+    tenants.run("partitions remove red node00002")
+    expect(console(tenants, "#/tenants").get_by_text("P_Keys are not confirmed")).to_contain_text("node00002")
 
 
 def test_a_tenant_is_created_and_loses_a_server(tenants, console):

@@ -104,6 +104,12 @@ function listCard(view, page, after, defaultPartition) {
     page.strays.map((stray) =>
       notice("warning", `Ports hold ${stray.pkey}, which the policy does not give them: `, portLinks(stray.ports, 4)),
     ),
+    page.unconfirmed.length > 0 &&
+      notice(
+        "warning",
+        "These ports' P_Keys are not confirmed. They may lack a key, or still hold one that was taken away: ",
+        portLinks(page.unconfirmed, 4),
+      ),
     table("Partitions", columns, page.partitions, (partition) => partition.pkey),
     pager(view, after, page, page.partitions.length),
     h("p", { class: "card-foot" }, "A tenant is any partition but the default one."),

@@ -79,16 +79,7 @@ pub async fn drain(
     let (snapshot, target) = find(handles, name).await?;
     let cables = cables(&snapshot, target.ports());
     let drain = target.into_drain(by, reason, crate::clock::now().as_second());
-    let mut notes = Vec::new();
-    if drain.switch.is_some() {
-        let snapshot = snapshot.clone();
-        let drain = drain.clone();
-        notes.extend(blocking(move || servers_of(&snapshot, &drain)).await);
-    }
-    if notes.is_empty() && !is_watcher(handles) {
-        let drain = drain.clone();
-        notes.extend(blocking(move || traffic_that_stays(&snapshot, &drain)).await);
-    }
+    let notes = warnings(handles, snapshot, drain.clone()).await;
     let done = if !is_watcher(handles) {
         handles.commands.send(Command::Drain { drain, force }).await.map_err(Refusal::refused)?
     } else if drain.is_of_one_cable() && drain.reason.is_none() {
@@ -103,7 +94,20 @@ pub async fn drain(
     };
     mark_maintenance(handles).await;
     let watching = is_watcher(handles);
-    Ok(Serviced { message: done.to_string(), notes: Note::list(&notes), cables, moved_routes: !watching, watching })
+    Ok(Serviced { message: done.to_string(), notes, cables, moved_routes: !watching, watching })
+}
+
+/// What a drain, and its dry run, says of the servers that depend on its cables.
+pub async fn warnings(handles: &Handles, snapshot: Arc<Snapshot>, drain: Drain) -> Vec<Note> {
+    let moves_routes = !is_watcher(handles);
+    blocking(move || {
+        let mut warning = if drain.switch.is_some() { servers_of(&snapshot, &drain) } else { None };
+        if warning.is_none() && moves_routes {
+            warning = traffic_that_stays(&snapshot, &drain);
+        }
+        Note::list(warning.as_slice())
+    })
+    .await
 }
 
 /// What will become of the servers that depend on a switch.
@@ -129,7 +133,7 @@ fn traffic_that_stays(snapshot: &Snapshot, drain: &Drain) -> Option<Diagnostic> 
     }
     let adapters: Vec<End> = ports.into_iter().map(|id| End::of(fabric, id)).collect();
     let servers = describe_cut_off(fabric, &adapters);
-    let message = format!("drained cables still carry the traffic of {servers}, because there is no other way");
+    let message = format!("the traffic of {servers} stays on drained cables, because there is no other way");
     Some(Diagnostic::warning(message).help("pulling them cuts that traffic off. `rsmctl status` lists the drains"))
 }
 

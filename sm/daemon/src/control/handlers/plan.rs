@@ -42,12 +42,13 @@ impl Control {
     }
 
     pub async fn plan_drain(&self, caller: Caller, port: String, force: bool) -> Answer {
-        let (_, target) = {
+        let (snapshot, target) = {
             let _turn = self.queues.preview(caller).await;
             maintenance::find(&self.handles, port).await?
         };
         let drain = target.into_drain(Drainer::Unknown, None, 0);
-        self.preview(caller, Question::Drain { drain, force }, Vec::new()).await
+        let notes = maintenance::warnings(&self.handles, snapshot, drain.clone()).await;
+        self.preview(caller, Question::Drain { drain, force, notes }, Vec::new()).await
     }
 
     async fn preview(&self, caller: Caller, question: Question, lost_settings: Vec<String>) -> Answer {

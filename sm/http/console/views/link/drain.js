@@ -49,6 +49,14 @@ export function openDrain(view, target, label) {
 }
 
 /** @param {Api.Plan} plan */
+function hostsCutOff(plan) {
+  if (plan.cut_off.length > 0) {
+    return portLinks(plan.cut_off, 6);
+  }
+  return plan.failing_switches.length > 0 ? "not known" : "none";
+}
+
+/** @param {Api.Plan} plan */
 function planSummary(plan) {
   const { before, after } = plan;
   /** @param {"random_bw" | "shift_bw"} traffic */
@@ -68,14 +76,18 @@ function planSummary(plan) {
         `${count(plan.blocks_written, "forwarding block")} on ${count(plan.switches_written, "switch")}`,
       ],
       ["Random traffic gets", bandwidth("random_bw")],
-      ["Shifts get", bandwidth("shift_bw")],
-      ["Hosts cut off", plan.cut_off.length > 0 ? portLinks(plan.cut_off, 6) : "none"],
+      ["An ordered all-to-all gets", bandwidth("shift_bw")],
+      ["Hosts cut off", hostsCutOff(plan)],
     ]),
     plan.drain?.still_used &&
       notice("warning", "Some traffic has no other way. It stays on this cable, and is lost if the cable is pulled."),
     plan.manager_cut_off && notice("error", "Without this cable the manager is cut off from the fabric."),
     plan.failing_switches.length > 0 &&
-      notice("warning", "A switch that needs a new table does not answer or refuses Sets, so routes may not move."),
+      notice(
+        "warning",
+        "Routes may not move, because these switches need a new table and do not answer or refuse Sets: ",
+        portLinks(plan.failing_switches, 6),
+      ),
     noteList(plan.notes),
   ];
 }

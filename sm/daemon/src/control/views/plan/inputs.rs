@@ -19,18 +19,14 @@ use crate::control::views::names;
 /// What to preview. A manager that is not the master answers for its takeover.
 pub enum Question {
     /// The fabric without these nodes and cables, and routed from scratch if engines are named.
-    Plan {
-        without: Vec<String>,
-        engines: Option<String>,
-    },
+    Plan { without: Vec<String>, engines: Option<String> },
     /// `notes` are the warnings of the configuration's files.
-    Reload {
-        config: Arc<Config>,
-        notes: Vec<Note>,
-    },
+    Reload { config: Arc<Config>, notes: Vec<Note> },
     Drain {
         drain: Drain,
         force: bool,
+        /// The warnings that the drain itself would give.
+        notes: Vec<Note>,
     },
 }
 
@@ -73,8 +69,9 @@ impl Inputs {
                 reload(&mut input, config);
                 notes = warnings;
             }
-            Question::Drain { drain, force } => {
+            Question::Drain { drain, force, notes: warnings } => {
                 add_drain(&mut input, &drain, force)?;
+                notes = warnings;
                 drained = Some(drain);
             }
         }
