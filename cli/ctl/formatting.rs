@@ -26,6 +26,15 @@ pub(super) fn hosts<'a>(ports: impl Iterator<Item = &'a Port> + Clone) -> String
     format!("{}: {}", count(ports.clone().count(), "port"), host_list(ports))
 }
 
+/// Ports with their numbers, as long as they are few.
+pub(super) fn ports(ports: &[Port]) -> String {
+    const MOST_NUMBERED: usize = 4;
+    if ports.len() > MOST_NUMBERED {
+        return hosts(ports.iter());
+    }
+    ports.iter().map(Port::to_string).collect::<Vec<_>>().join(", ")
+}
+
 /// The estimated quality of the routes. The "ordered all-to-all" is the shift pattern, in each round of which every
 /// host sends to the one a fixed number of places further on.
 pub(super) fn bandwidth(Bandwidth { random_bw, shift_bw, shift_worst }: Bandwidth) -> String {

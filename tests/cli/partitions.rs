@@ -211,7 +211,40 @@ fn a_table_that_could_not_be_written_is_not_confirmed_and_not_missing() {
         sandbox.run(&format!("partitions remove blue {removed}")).exits(1);
         let run = sandbox.run("partitions").says("35, and 1 not confirmed").says("NOT CONFIRMED: the P_Key tables of");
         assert!(!run.out.contains("MISSING") && run.out.lines().any(|it| it.starts_with("NOT") && it.contains(hung)));
+        let blue = run.out.lines().find(|line| line.starts_with("blue")).unwrap();
+        assert!(!blue.contains("yes"), "{blue}");
     }
+}
+
+#[test]
+fn an_edit_that_names_no_port_keeps_failing_while_a_hung_host_lacks_it() {
+    for edit in ["set blue --index0", "remove blue --yes", "apply old.conf", "restore 1"] {
+        let sandbox = with_file();
+        sandbox.write("old.conf", &sandbox.read("p.conf"));
+        sandbox.run("partitions add blue node[00004-00007]").exits(0);
+        sandbox.run("sim hang node00005").exits(0);
+        for _ in 0..2 {
+            let edited = sandbox.run(&format!("--json partitions {edit}")).exits(1).json();
+            assert_eq!((&edited["held"], items(&edited["unreached"]).len()), (&json!(false), 1), "{edit}");
+        }
+        sandbox.run("partitions add green node00001").exits(0);
+    }
+}
+
+#[test]
+fn a_watcher_that_cannot_read_a_host_does_not_say_that_nothing_would_change() {
+    let mut sandbox = with_file();
+    sandbox.run("partitions add blue node[00004-00007]").exits(0);
+    sandbox.run("capture whole.capture").exits(0);
+    sandbox.run("sim hang node00005").exits(0);
+    sandbox.run("capture hung.capture").exits(1);
+    sandbox.kill();
+    let mut sandbox = sandbox.simulate("whole.capture -P p.conf --watch");
+    sandbox.run("partitions diff p.conf").exits(0).says("No partition would change");
+    sandbox.kill();
+    let sandbox = sandbox.simulate("hung.capture -P p.conf --watch");
+    let run = sandbox.run("partitions diff p.conf").exits(1).says("were not read, so they may change too");
+    assert!(!run.out.contains("No partition would change"), "{}", run.out);
 }
 
 #[test]
@@ -232,6 +265,7 @@ fn hosts_are_not_said_to_be_apart_because_a_device_has_hung() {
             sandbox.run(&format!("sim hang {node}")).exits(0);
         }
         let run = sandbox.run("path node00005 node00001").exits(1).says("not known: ");
+        assert_eq!(sandbox.run("--json path node00005 node00001").json()["unknown"], true);
         assert!(!run.out.contains("does not reach") && !run.out.contains("none in which"), "{}", run.out);
         sandbox.run("partitions why node00005 node00001").exits(3).says("no reply");
     }

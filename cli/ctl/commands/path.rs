@@ -98,9 +98,8 @@ fn render(path: &Path) -> String {
         ]);
     }
     let mut summary = Summary::default();
-    let is_unread = path.obstacle == path.unread_route || path.obstacle == path.unread_pkeys;
     match &path.obstacle {
-        Some(obstacle) if is_unread => summary.line("Path", format!("not known: {obstacle}")),
+        Some(obstacle) if path.unknown => summary.line("Path", format!("not known: {obstacle}")),
         Some(obstacle) => summary.line("No path", format!("{} does not reach {}: {obstacle}", path.from, path.to)),
         None if path.hops.is_empty() => summary.line("Path", format!("both are {}", path.from)),
         None => summary.line("Path", format!("{} Gb/s, MTU {}", or_dash(path.rate_gbps), or_dash(path.mtu))),

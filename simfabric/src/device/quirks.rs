@@ -16,6 +16,8 @@ pub enum Quirk {
     FixedMtu,
     /// It refuses a Get of the linear forwarding table.
     UnreadableLft,
+    /// It refuses every Get and Set of a P_Key table.
+    RefusesPkeys,
     /// A switch advertises MulticastFDBTop, and refuses the whole of a Set of SwitchInfo that changes it.
     RefusesMulticastFdbTop,
     /// It refuses a Set of an SL-to-VL table. On a switch, the table belongs to the output port.

@@ -65,6 +65,9 @@ impl Exchange<'_> {
     pub(super) fn pkeys(&mut self) -> Outcome {
         let id = self.table_port((self.modifier() >> 16) as u8)?;
         let cap = self.world.fabric.pkey_cap(id);
+        if self.has(id, Quirk::RefusesPkeys) {
+            return Err(Refused::blameless(Status::INVALID_FIELD));
+        }
         let start = block_start(self.modifier() & 0xffff, PKeyBlock::LEN, cap)?;
         if let Some(wanted) = self.wanted::<PKeyBlock>() {
             let (kept, lost) = wanted.keys.split_at(PKeyBlock::LEN.min(usize::from(cap) - start));

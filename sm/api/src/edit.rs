@@ -5,7 +5,7 @@ use std::fmt;
 use mad_wire::{Mtu, PKey};
 use serde::{Deserialize, Serialize};
 
-use crate::Membership;
+use crate::{Membership, ProvisionStep};
 
 /// A partition file that a client has read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +59,24 @@ pub enum Edit {
     Restore {
         number: u64,
     },
+}
+
+impl Edit {
+    /// Whether it may change the P_Key tables of ports that it does not name. When such an edit is repeated, nothing
+    /// tells which those were, so it is done only when every port holds its keys.
+    pub fn concerns_unnamed_ports(&self) -> bool {
+        match self {
+            Edit::Apply(_) | Edit::Restore { .. } => true,
+            Edit::Remove { members, .. } => members.is_empty(),
+            Edit::Set { settings, .. } => settings.index0.is_some(),
+            Edit::Provision(provision) => match provision.step {
+                ProvisionStep::Replace(_) | ProvisionStep::Delete => true,
+                ProvisionStep::Configure => provision.settings.index0.is_some(),
+                ProvisionStep::Create | ProvisionStep::Add(_) | ProvisionStep::Remove(_) => false,
+            },
+            Edit::Add { .. } | Edit::Move { .. } | Edit::Exclusive { .. } => false,
+        }
+    }
 }
 
 /// The command without its options, cut short if it is long.

@@ -110,14 +110,14 @@ pub struct Path {
     pub hops: Vec<Hop>,
     /// Why a packet or its reply would be lost on the way, or else why it is not known to arrive.
     pub obstacle: Option<String>,
+    /// The obstacle is only that a table could not be read, so packets may arrive all the same.
+    #[serde(default)]
+    pub unknown: bool,
     /// The least of any hop.
     pub rate_gbps: Option<f64>,
     pub mtu: Option<u16>,
     /// Those in which the two can talk.
     pub partitions: Vec<SharedPartition>,
-    /// Why a switch's table could not be read. Packets may arrive all the same.
-    #[serde(default)]
-    pub unread_route: Option<String>,
     /// Why a P_Key table could not be read. `partitions` is then empty, although the two may share some.
     #[serde(default)]
     pub unread_pkeys: Option<String>,

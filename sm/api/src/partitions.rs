@@ -111,6 +111,16 @@ pub struct Preview {
     pub notes: Vec<Note>,
 }
 
+impl Preview {
+    /// The kind of the problem that names the ports whose P_Keys could not be read.
+    pub const NOT_COMPARED: &str = "not_compared";
+
+    /// Whether every port was compared, and none would change.
+    pub fn changes_nothing(&self) -> bool {
+        self.partitions.is_empty() && self.problems.iter().all(|problem| problem.kind != Preview::NOT_COMPARED)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct PartitionChange {
     pub name: String,

@@ -346,7 +346,7 @@ impl Daemon {
 
     /// Reads the configuration again and waits until the fabric has it. It gives the files' warnings, or their errors.
     pub async fn reload(&self) -> Result<Vec<Diagnostic>, Vec<Diagnostic>> {
-        self.reloader.reload(Author::nobody(Way::Signal)).await
+        self.reloader.reload(Author::nobody(Way::Signal)).await.map(|reloaded| reloaded.warnings)
     }
 
     pub fn config(&self) -> Arc<Config> {

@@ -20,23 +20,31 @@ pub(crate) struct Reloader {
     access: Arc<Access>,
 }
 
+/// The outcome of a reload whose files were accepted.
+pub(crate) struct Reloaded {
+    pub warnings: Vec<Diagnostic>,
+    /// False if a master could not program every device. The warnings then say why.
+    pub is_applied: bool,
+}
+
 impl Reloader {
     pub fn new(settings: Arc<Settings>, commands: Commands, events: Events, access: Arc<Access>) -> Reloader {
         Reloader { settings, commands, events, access }
     }
 
-    /// Reads the files and waits until the fabric has what they say. It gives their warnings, or their errors.
-    pub async fn reload(&self, author: Author) -> Result<Vec<Diagnostic>, Vec<Diagnostic>> {
+    /// Reads the files and waits until the fabric has what they say. If they are refused, it gives their errors.
+    pub async fn reload(&self, author: Author) -> Result<Reloaded, Vec<Diagnostic>> {
         let settings = self.settings.clone();
-        let mut notes = blocking(move || settings.lock().reload(author)).await?;
+        let mut warnings = blocking(move || settings.lock().reload(author)).await?;
         self.events.record(Event::ConfigurationReloaded);
         if let Some(server) = self.access.server.get().cloned() {
             let config = self.settings.config();
-            notes.extend(blocking(move || server.reload(&config)).await);
+            warnings.extend(blocking(move || server.reload(&config)).await);
         }
-        if let Err(why) = self.commands.send(Command::Apply).await {
-            notes.push(Diagnostic::warning(why.to_string()));
+        let applied = self.commands.send(Command::Apply).await;
+        if let Err(why) = &applied {
+            warnings.push(Diagnostic::warning(why.to_string()));
         }
-        Ok(notes)
+        Ok(Reloaded { warnings, is_applied: applied.is_ok() })
     }
 }

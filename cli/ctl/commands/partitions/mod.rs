@@ -290,7 +290,7 @@ fn look_up(session: &Session, name: &str) -> Result<Option<Partition>, Refusal> 
 /// Succeeds only if nothing would change, as `diff` does.
 fn diff(session: &Session, path: &Path) -> Outcome {
     let preview: Preview = session.ask(&Request::PartitionsDiff(file(path)?))?;
-    let is_same = preview.partitions.is_empty();
+    let is_same = preview.changes_nothing();
     session.warn(&preview.notes);
     session.show(&preview, |preview| changes(preview) + if is_same { "No partition would change.\n" } else { "" })?;
     Ok(is_same)

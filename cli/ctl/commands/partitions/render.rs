@@ -56,11 +56,17 @@ fn members_by_kind(partition: &Partition) -> String {
     kinds.join("; ")
 }
 
-fn programmed(&Partition { member_count, held_count, unconfirmed_count, .. }: &Partition) -> String {
+/// A partition is programmed if its members hold its key, and no other port does or may.
+fn programmed(partition: &Partition, reply: &Partitions) -> String {
+    let &Partition { pkey, member_count, held_count, unconfirmed_count, .. } = partition;
     if unconfirmed_count > 0 {
         format!("{held_count}, and {unconfirmed_count} not confirmed")
     } else if held_count < member_count {
         format!("only {held_count}")
+    } else if reply.strays.iter().any(|stray| stray.pkey.base() == pkey) {
+        "on other ports too".into()
+    } else if !reply.unconfirmed.is_empty() {
+        "on its members".into()
     } else {
         "yes".into()
     }
@@ -71,7 +77,7 @@ pub(super) fn listing(reply: &Partitions) -> String {
     let mut below = String::new();
     for partition in &reply.partitions {
         let Partition { name, pkey, member_count, members, .. } = partition;
-        let programmed = programmed(partition);
+        let programmed = programmed(partition, reply);
         let mtu = or_dash(partition.mtu);
         let kinds = members_by_kind(partition);
         table.row(&[name, pkey, &pkey.full(), &mtu, &flags(partition), member_count, &programmed, &kinds]);
@@ -92,7 +98,7 @@ pub(super) fn listing(reply: &Partitions) -> String {
         below += &format!("{} should not be in the P_Key tables of {ports}\n", stray.pkey);
     }
     if !reply.unconfirmed.is_empty() {
-        below += &format!("NOT CONFIRMED: the P_Key tables of {}\n", formatting::hosts(reply.unconfirmed.iter()));
+        below += &format!("NOT CONFIRMED: the P_Key tables of {}\n", formatting::ports(&reply.unconfirmed));
         below += "They may lack a key, or still hold one that was taken away. See `rsmctl status`.\n";
     }
     format!("{table}{}{below}{}", if below.is_empty() { "" } else { "\n" }, omitted(reply.members_omitted))

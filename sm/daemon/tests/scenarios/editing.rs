@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use mad_wire::{Mtu, PKey};
 use serde::de::DeserializeOwned;
-use simfabric::{Blueprint, Sim};
+use simfabric::{Blueprint, Quirk, Sim};
 use sm_api::{Edit, Edited, File, Membership, Refusal, Request, Why};
 use sm_daemon::{Daemon, Mode, Settings, Store};
 
-use crate::lab::{shape, wait};
+use crate::lab::{Lab, shape, wait};
 
 async fn manage(blueprint: &Blueprint, etc: &Path) -> (Sim, Arc<Daemon>) {
     let sim = Sim::new(blueprint, 1);
@@ -100,4 +100,39 @@ async fn a_member_whose_link_allows_only_2048_is_named_with_both_values() {
     );
     let why: Why = ask(&daemon, Request::Why { from: "node00004".into(), to: "node00005".into() }).await.unwrap();
     assert!(!why.ipoib_blocked && why.reasons.iter().any(|reason| reason.contains("needs MTU 4096")), "{why:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_edit_that_would_damage_undecoded_bytes_fails_no_other_edit_of_its_batch() {
+    let etc = tempfile::tempdir().unwrap();
+    fs::create_dir(etc.path().join("rsm")).unwrap();
+    // Without 0x2, one line goes and the other changes, and both comments read alike.
+    fs::write(etc.path().join("rsm/partitions.conf"), b"a=1 :\n  0x1,  # \xe9\n  0x2 ;  # \xe0\n").unwrap();
+    let (sim, daemon) = manage(&shape("fat-tree:4"), etc.path()).await;
+    let remove = || Request::PartitionsEdit(Edit::Remove { name: "a".into(), members: vec!["0x2".into()] });
+    let hosts = ["node00004", "node00005", "node00006", "node00007"];
+    // The first edit has its turn at once, and the others gather behind it.
+    let (first, second, damaging, third, fourth) = tokio::join!(
+        add(&daemon, hosts[0]),
+        add(&daemon, hosts[1]),
+        ask::<Edited>(&daemon, remove()),
+        add(&daemon, hosts[2]),
+        add(&daemon, hosts[3]),
+    );
+    assert!(format!("{:?}", damaging.unwrap_err()).contains("would damage"));
+    for (edited, host) in [first, second, third, fourth].into_iter().zip(hosts) {
+        edited.unwrap();
+        assert!(sim.pkeys(sim.port(host).unwrap()).contains(&PKey(0x8002)), "{host}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_p_key_table_that_was_never_shown_is_not_taken_to_be_empty() {
+    let sim = Sim::new(&shape("fat-tree:4"), 1);
+    sim.add_quirk(sim.node("node00005").unwrap(), Quirk::RefusesPkeys);
+    let lab = Lab::start(sim, Default::default());
+    wait(5.0).await;
+    let why = Request::Why { from: "node00004".into(), to: "node00005".into() };
+    let refusal = ask::<Why>(&lab.daemon, why).await.unwrap_err();
+    assert!(refusal.message.contains("node00005 mlx5_0/1: Get of its P_Key table"), "{refusal:?}");
 }

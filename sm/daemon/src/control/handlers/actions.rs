@@ -12,6 +12,7 @@ use crate::command::Command;
 use crate::control::views::partitions::name_ports;
 use crate::control::{Handles, Identity, discovered};
 use crate::policy::Author;
+use crate::reload::Reloaded;
 use crate::tenancy::ports_left_alone;
 use sm_api::PortAction;
 
@@ -64,7 +65,7 @@ pub async fn reload(handles: &Handles, identity: Identity) -> Result<Done, Refus
         let refusal = Refusal::refused("the last good configuration stays in force").because(&errors);
         name_ports(refusal, &handles.published.snapshot(), None)
     };
-    let mut notes = handles.reloader.reload(author).await.map_err(refused)?;
+    let Reloaded { warnings: mut notes, is_applied } = handles.reloader.reload(author).await.map_err(refused)?;
     if handles.settings.shared().stamp() != before && handles.published.state() == SmState::Master {
         notes.extend(handles.fabric_reader.await_standbys().await.iter().filter_map(lacks_policy));
     }
@@ -77,11 +78,10 @@ pub async fn reload(handles: &Handles, identity: Identity) -> Result<Done, Refus
         );
         notes.push(Diagnostic::warning(message).help("`rsmctl status` says what to do"));
     }
-    let is_incomplete = handles.published.last_sweep().is_some_and(|sweep| !sweep.subnet_up);
-    let message = if is_incomplete && handles.published.state() == SmState::Master {
-        "the configuration was read again, but not every device is known to hold it"
-    } else {
+    let message = if is_applied {
         "the configuration was read again, and is in force"
+    } else {
+        "the configuration was read again, but not every device is known to hold it"
     };
     Ok(Done { message: message.into(), notes: Note::list(&notes) })
 }

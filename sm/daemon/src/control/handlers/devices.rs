@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mad_wire::smp::PKeyBlock;
+use mad_wire::smp::{LftBlock, PKeyBlock};
 use mad_wire::{Attribute, Class, Mad, PKey};
 use sm_api::Refusal;
 use sm_core::Snapshot;
@@ -32,7 +32,8 @@ impl<'a> DeviceReader<'a> {
         };
         result.map(|reply| reply.attribute()).map_err(|failure| {
             let node = self.view.fabric.node_label(id.node);
-            Refusal::unreachable(format!("{node}: Get of its {}: {failure}", A::NAME))
+            let what = if A::ID == LftBlock::ID { "forwarding table" } else { A::NAME };
+            Refusal::unreachable(format!("{node}: Get of its {what}: {failure}"))
         })
     }
 

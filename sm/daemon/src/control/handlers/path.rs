@@ -18,7 +18,7 @@ use crate::control::{Answer, Control, json};
 pub enum Stop {
     /// A packet would be lost there.
     Lost(String),
-    /// A switch did not show its table. It may well forward the packet.
+    /// A device did not show its table. The packet may well arrive.
     Unread(String),
 }
 
@@ -107,22 +107,13 @@ impl Control {
         let (snapshot, ends) = self.find(caller, |fabric| names::ends(fabric, [from, to])).await?;
         let _turn = self.queues.devices(caller).await;
         let mut reader = DeviceReader::new(&self.handles.smps, &snapshot);
-        let (cables, stop) = there_and_back(&mut reader, &snapshot, ends).await;
-        let mut unread_route = None;
-        let mut obstacle = match stop {
-            None => None,
-            Some(Stop::Lost(why)) => Some(why),
-            Some(Stop::Unread(why)) => {
-                unread_route = Some(why.clone());
-                Some(why)
-            }
-        };
+        let (cables, mut stop) = there_and_back(&mut reader, &snapshot, ends).await;
         let mut unread_pkeys = None;
         let partitions = match why::shared(&mut reader, &snapshot, ends).await {
             Ok(shared) => shared.usable,
             Err(refusal) => {
                 unread_pkeys = Some(refusal.message.clone());
-                obstacle.get_or_insert(refusal.message);
+                stop.get_or_insert(Stop::Unread(refusal.message));
                 Vec::new()
             }
         };
@@ -131,10 +122,14 @@ impl Control {
         let mut vls = vec![None; cables.len()];
         if let Some(sl) = sa.sl() {
             vls = qos::vls(&mut reader, &snapshot, &cables, sl).await;
-            if let Some(at) = vls.iter().position(|&vl| vl == Some(qos::DROP)) {
-                obstacle.get_or_insert(format!("{} drops SL {sl}", snapshot.fabric.label(cables[at][0])));
+            if let Some(at) = vls.iter().position(|&vl| vl == Some(qos::DROP))
+                && !matches!(stop, Some(Stop::Lost(_)))
+            {
+                stop = Some(Stop::Lost(format!("{} drops SL {sl}", snapshot.fabric.label(cables[at][0]))));
             }
         }
+        let unknown = matches!(stop, Some(Stop::Unread(_)));
+        let obstacle = stop.map(|(Stop::Lost(why) | Stop::Unread(why))| why);
         let mut counts = self.handles.counters.read(cables.as_flattened()).await.into_iter();
         let mut hops = Vec::new();
         for (&cable, vl) in cables.iter().zip(vls) {
@@ -145,6 +140,6 @@ impl Control {
         let mtu = if obstacle.is_none() { path_mtu(&snapshot, ends, &hops) } else { None };
         let rate_gbps = if obstacle.is_none() { path_rate_gbps(&hops) } else { None };
         let [from, to] = ends.map(|id| port(&snapshot.fabric, id));
-        json(Path { from, to, hops, obstacle, rate_gbps, mtu, partitions, unread_route, unread_pkeys, sl: sa.sl(), sa })
+        json(Path { from, to, hops, obstacle, unknown, rate_gbps, mtu, partitions, unread_pkeys, sl: sa.sl(), sa })
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use mad_wire::smp::SmState;
 use rsm_text::{Diagnostic, Source};
 use sm_api::{Edit, Refusal, Way};
+use sm_config::edit::{Rewrite, check_update};
 use sm_core::Snapshot;
 
 use super::QueuedEdit;
@@ -82,7 +83,7 @@ pub fn commit(
     let base = EditBase { editor, in_force: &config.policy, local_policy: &local_policy };
     let make = |current: &Source| match mode {
         CommitMode::Together if !holds_policy_in_force(handles, snapshot, current) => Ok(None),
-        CommitMode::Together => Ok(base.together(jobs, current)),
+        CommitMode::Together => Ok(base.together(jobs, current).filter(|draft| !would_damage(file.as_ref(), draft))),
         CommitMode::Alone | CommitMode::DryRun => base.alone(first, current).map(Some),
     };
     let has_policy_file = settings.policy_path().is_some();
@@ -172,4 +173,11 @@ fn put_in_force(
     }
     handles.settings.recheck();
     Err(unchanged(&errors))
+}
+
+/// Whether the draft would be refused over bytes of the file that are not UTF-8. That is the fault of one edit, and must
+/// not fail the others of its batch.
+fn would_damage(file: Option<&PolicyFile>, draft: &Draft) -> bool {
+    draft.text.contains(char::REPLACEMENT_CHARACTER)
+        && file.is_some_and(|file| check_update(&file.path, Rewrite::Edit, &draft.text).is_err())
 }

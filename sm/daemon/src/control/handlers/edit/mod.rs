@@ -159,7 +159,7 @@ impl Control {
             }
             EditSite::Here | EditSite::Unknown => self.work_out(job).await?.preview,
         };
-        let message = if preview.partitions.is_empty() {
+        let message = if preview.changes_nothing() {
             "Nothing would change"
         } else {
             "This was a dry run, so nothing was changed"
@@ -179,10 +179,11 @@ impl Control {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         if let EditSite::Master { name: master, has_same_policy } = where_to_edit(handles) {
+            let edit = job.edit.clone();
             let made = self.made_by_master(job, &master, has_same_policy).await?;
             let propagation = Propagation { ports: PortsState::AsTheMasterHasIt, standbys: Vec::new(), unsaved: None };
             let edited = Edited { message: commit::NOTHING_TO_DO.into(), ..Edited::default() };
-            return json(receipt::complete(edited, made, &propagation));
+            return json(receipt::complete(edited, &edit, made, &propagation));
         }
         if job.is_provision() && handles.published.state() != SmState::Master {
             let message = "this manager is not the master, and cannot pass the change on, so nothing was changed";
@@ -254,7 +255,7 @@ impl Control {
                     } else {
                         Edited { file: file.clone(), message: done.clone(), number, ..Edited::default() }
                     };
-                    let _ = reply.send(Ok(receipt::complete(edited, made, propagation)));
+                    let _ = reply.send(Ok(receipt::complete(edited, &job.edit, made, propagation)));
                 }
                 (Some(Err(refusal)), _) => {
                     let _ = reply.send(Err(refusal));

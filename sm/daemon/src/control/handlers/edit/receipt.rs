@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mad_wire::Guid;
 use rsm_text::{Diagnostic, count};
 use rustc_hash::FxHashSet;
-use sm_api::{Edited, Note, Standby};
+use sm_api::{Edit, Edited, Note, Standby};
 use sm_core::Snapshot;
 use sm_core::fabric::PortId;
 use sm_core::plan::pkey_table;
@@ -57,7 +57,7 @@ struct PortsOutcome {
     unreached: Vec<Guid>,
 }
 
-fn check_ports(made: &CheckedEdit, snapshot: &Snapshot, sweep: &Sweep) -> PortsOutcome {
+fn check_ports(edit: &Edit, made: &CheckedEdit, snapshot: &Snapshot, sweep: &Sweep) -> PortsOutcome {
     let in_doubt = |kind| matches!(kind, Kind::PkeysNotHeld | Kind::PkeyTableFull | Kind::FailingNode);
     let doubts = sweep.problems.iter().filter(|problem| in_doubt(problem.kind));
     let doubtful: FxHashSet<Guid> = doubts.flat_map(|problem| &problem.ports).map(|id| id.node).collect();
@@ -68,6 +68,10 @@ fn check_ports(made: &CheckedEdit, snapshot: &Snapshot, sweep: &Sweep) -> PortsO
     ports.retain(|&id| {
         snapshot.fabric.port(id).is_none() || doubtful.contains(&id.node) || !holds_its_keys(snapshot, id)
     });
+    if edit.concerns_unnamed_ports() {
+        let in_use = snapshot.fabric.end_ports().filter(|(.., port)| port.info.state.takes_data());
+        ports.extend(in_use.map(|(id, ..)| id).filter(|&id| !holds_its_keys(snapshot, id)));
+    }
     let message = match absent.len() {
         _ if !ports.is_empty() || !doubtful.is_empty() => {
             "Not every port is known to hold its partitions: `rsmctl status` says why".into()
@@ -86,10 +90,10 @@ fn check_ports(made: &CheckedEdit, snapshot: &Snapshot, sweep: &Sweep) -> PortsO
 }
 
 /// `edited` has what was done, and gets how far that has come.
-pub fn complete(mut edited: Edited, made: CheckedEdit, propagation: &Propagation) -> Edited {
+pub fn complete(mut edited: Edited, edit: &Edit, made: CheckedEdit, propagation: &Propagation) -> Edited {
     let (outcome, held) = match &propagation.ports {
         PortsState::Programmed(snapshot, sweep) => {
-            let ports = check_ports(&made, snapshot, sweep);
+            let ports = check_ports(edit, &made, snapshot, sweep);
             edited.unreached = ports.unreached;
             (ports.message, ports.held)
         }

@@ -23,7 +23,11 @@ pub fn preview(snapshot: &Snapshot, policy: &Policy) -> Preview {
     let old = members_in_force(snapshot);
     let new = Members::resolve(&snapshot.fabric, policy);
     let preview = compare(snapshot, &snapshot.fabric, [(&snapshot.config.policy, &old), (policy, &new)]);
-    Preview { problems: problems_among(snapshot, policy, &new, |_| true), ..preview }
+    let mut problems = problems_among(snapshot, policy, &new, |_| true);
+    if snapshot.plan.is_none() {
+        problems.extend(problems::not_compared(snapshot));
+    }
+    Preview { problems, ..preview }
 }
 
 /// What changes from one policy to another. It leaves out the problems.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use mad_wire::PKey;
 use rsm_text::{Severity, count};
 use rustc_hash::FxHashMap;
-use sm_api::{Problem, host_list};
+use sm_api::{Preview, Problem, host_list};
 use sm_config::{Group, Partition, Policy};
 use sm_core::Snapshot;
 use sm_core::fabric::PortId;
@@ -157,6 +157,27 @@ fn problem(snapshot: &Snapshot, issue: Issue, mut ports: Vec<PortId>, label: imp
         ),
     };
     Problem { kind: kind.into(), severity, message, action: action.into(), ports }
+}
+
+/// A manager that is not the master compares a policy with what the ports hold. This names those that it could not read.
+pub fn not_compared(snapshot: &Snapshot) -> Option<Problem> {
+    let mut ports = Vec::new();
+    for (id, node, state) in snapshot.fabric.ports() {
+        let is_unread = node.is_end_port(id.port) && state.info.state.takes_data() && state.pkeys.is_none();
+        if is_unread || state.faces_unidentified_node() {
+            ports.push(port(&snapshot.fabric, id));
+        }
+    }
+    let example = ports.first()?;
+    let links = count(ports.len(), "link");
+    Some(Problem {
+        kind: Preview::NOT_COMPARED.into(),
+        severity: Severity::Warning,
+        message: format!("the P_Keys on {links}, such as that of {example}, were not read, so they may change too"),
+        action: "Try again when those devices answer. `rsmctl plan` shows what a takeover would do to their links."
+            .into(),
+        ports,
+    })
 }
 
 fn ambiguous(name: &str) -> Problem {
