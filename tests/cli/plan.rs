@@ -148,6 +148,18 @@ fn the_drain_of_a_leafs_last_uplink_says_that_drained_cables_still_carry_traffic
 }
 
 #[test]
+fn a_switch_that_has_hung_fails_a_drain_only_if_traffic_crosses_it() {
+    let sandbox = Sandbox::simulating("leaf-spine:8");
+    sandbox.run("port drain spine002").exits(0);
+    sandbox.run("sim hang spine002").exits(0);
+    sandbox.run("sweep").exits(1);
+    sandbox.run("port drain spine001").exits(0);
+    sandbox.run("sim hang leaf003").exits(0);
+    sandbox.run("sweep").exits(1);
+    sandbox.run("port drain spine003").exits(1).says("may still carry routes");
+}
+
+#[test]
 fn a_loss_is_not_called_harmless_if_its_repair_needs_a_switch_that_has_hung() {
     let sandbox = Sandbox::simulating("fat-tree:4");
     sandbox.run("plan --without spine03-00").exits(0).says("Hosts cut off: none");

@@ -62,7 +62,7 @@ impl Snapshot {
     }
 
     /// Whether hosts are cabled to a switch, or its neighbours send it their packets.
-    pub(crate) fn is_crossed_by_traffic(&self, switch: Guid) -> bool {
+    pub fn is_crossed_by_traffic(&self, switch: Guid) -> bool {
         let peers =
             self.fabric.node(switch).into_iter().flat_map(|node| node.ports()).filter_map(|(_, port)| port.peer);
         let is_sending = |id| self.fabric.locate(id).is_some_and(|(_, node, port)| node.is_host() && port.is_active());

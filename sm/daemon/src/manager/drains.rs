@@ -51,7 +51,11 @@ fn may_keep_old_routes(snapshot: &Snapshot, problem: &Problem) -> bool {
     let is_on_a_switch = |id: &PortId| snapshot.fabric.switch(id.node).is_some();
     match problem.kind {
         Kind::SilentPort => problem.ports.iter().any(|&id| snapshot.carries_host_routes(id)),
-        Kind::FailingNode | Kind::NotActive | Kind::DuplicateGuid => problem.ports.iter().all(is_on_a_switch),
+        // The table of a switch that nothing is sent to, such as a spine in maintenance, does not matter.
+        Kind::FailingNode => {
+            problem.ports.iter().all(|id| is_on_a_switch(id) && snapshot.is_crossed_by_traffic(id.node))
+        }
+        Kind::NotActive | Kind::DuplicateGuid => problem.ports.iter().all(is_on_a_switch),
         Kind::PkeysNotHeld => false,
         kind => kind.keeps_subnet_down(),
     }
