@@ -13,7 +13,10 @@ use super::{Fabric, Node, PortId};
 /// Why a name that a user has typed does not lead to one node or port.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NameError {
-    #[error("no node is called `{0}`. Give a description, a host name, a GUID or a LID, as `rsmctl nodes` lists them")]
+    #[error(
+        "no node is called `{0}`. Give a description, a host name, a GUID or a LID, as `rsmctl nodes` lists them. \
+         For one that has gone down, see `rsmctl history`"
+    )]
     Unknown(String),
     #[error("`{name}` names {count} nodes ({examples}). Give the whole description or the GUID")]
     Ambiguous { name: String, count: usize, examples: String },

@@ -140,7 +140,8 @@ impl Remote {
         let mut bytes = Vec::new();
         let mut reader = response.into_body().into_reader().take(REPLY_LIMIT);
         reader.read_to_end(&mut bytes).map_err(|error| error.to_string())?;
-        let foreign = || format!("its reply, with the status {status}, is not rsm's. Is the URL right?");
+        let hint = "Is the URL right, with its http:// or https://?";
+        let foreign = || format!("its reply, with the status {status}, is not rsm's. {hint}");
         let result = match (status.is_success(), simulated) {
             (true, Some(_)) => Ok(serde_json::from_slice(&bytes).map_err(|_| foreign())?),
             (true, None) => return Err(foreign()),

@@ -84,9 +84,14 @@ pub(super) fn explain(error: &io::Error) -> String {
         Some(Error::InvalidCertificate(CertificateError::ApplicationVerificationFailure)) => {
             "its certificate has another fingerprint".into()
         }
-        Some(Error::InvalidCertificate(_)) => format!(
-            "{error}. Name its authority with --ca-file, or give --fingerprint what `rsmctl status` shows on its host"
-        ),
+        Some(Error::InvalidCertificate(why)) => {
+            // rustls has no words for this kind, which a self-signed certificate from `openssl req -x509` gets.
+            let has_words = !matches!(why, CertificateError::Other(_));
+            let cause = if has_words { error.to_string() } else { "its certificate is not trusted".into() };
+            format!(
+                "{cause}. Name its authority with --ca-file, or give --fingerprint what `rsmctl status` shows on its host"
+            )
+        }
         Some(Error::InvalidMessage(_)) => "it does not speak TLS. On a loopback address, try http://".into(),
         _ => error.to_string(),
     }
