@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::sandbox::{Sandbox, items};
+use crate::sandbox::{Sandbox, items, wait_until};
 
 const CLOSED: &str = "# Ask Storage before changing this\nDefault=0x7fff, ipoib : ALL=limited, SELF=full ;\n";
 
@@ -245,6 +245,23 @@ fn a_watcher_that_cannot_read_a_host_does_not_say_that_nothing_would_change() {
     let sandbox = sandbox.simulate("hung.capture -P p.conf --watch");
     let run = sandbox.run("partitions diff p.conf").exits(1).says("were not read, so they may change too");
     assert!(!run.out.contains("No partition would change"), "{}", run.out);
+}
+
+#[test]
+fn an_edit_is_not_said_to_hold_behind_a_switch_that_was_silent_at_the_takeover() {
+    let mut sandbox = with_file();
+    sandbox.write("old.conf", &sandbox.read("p.conf"));
+    sandbox.run("partitions add blue node00001 node00005").exits(0);
+    let behind = items(&sandbox.json("nodes")["nodes"]).iter().find(|it| it["node"] == "node00005 mlx5_0").cloned();
+    let guid = behind.unwrap()["ports"][0]["port_guid"].as_str().unwrap().to_owned();
+    sandbox.run("sim hang leaf01-00").exits(0);
+    sandbox.run("capture hung.capture").exits(1);
+    sandbox.kill();
+    let sandbox = sandbox.simulate("hung.capture -P p.conf");
+    wait_until("the silent links", || !items(&sandbox.json("partitions")["unconfirmed"]).is_empty());
+    sandbox.run("partitions add blue node00002").exits(0);
+    sandbox.run(&format!("partitions remove blue {guid}")).exits(1).says("Not every port is known");
+    sandbox.run("partitions apply old.conf").exits(1).says("Not every port is known");
 }
 
 #[test]

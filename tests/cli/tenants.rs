@@ -150,6 +150,17 @@ fn tenants_that_share_a_leaf_which_is_cut_off_are_not_called_isolated() {
 }
 
 #[test]
+fn nor_are_tenants_that_are_given_by_the_ports_of_such_a_leaf() {
+    let policy = "[[partition]]\nname = 'red'\npkey = 1\nfull = ['leaf000/2', 'leaf001/1']\n\
+                  [[partition]]\nname = 'blue'\npkey = 2\nfull = ['leaf002/1-2', 'leaf001/2']\n";
+    let sandbox = Sandbox::new().with("rsm.toml", policy).simulate("leaf-spine:4 -F rsm.toml");
+    sandbox.run("partitions isolation").exits(0);
+    sandbox.run("sim cut leaf001/3").exits(0);
+    sandbox.run("sim cut leaf001/4").exits(0);
+    sandbox.run("partitions isolation").exits(1).says("CANNOT TELL");
+}
+
+#[test]
 fn tenants_are_called_isolated_only_if_some_pair_was_compared() {
     let sandbox =
         Sandbox::new().with("p.conf", "Default=0x7fff : ALL=limited, SELF=full ;\n").simulate("fat-tree:4 -P p.conf");

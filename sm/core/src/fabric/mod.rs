@@ -154,11 +154,8 @@ impl Fabric {
     /// forwards more LIDs than one host has. To check P_Keys there would cut off all that lies beyond a silent switch.
     pub(crate) fn may_face_unidentified_host(&self, id: PortId) -> bool {
         let (Some(switch), Some(port)) = (self.switch(id.node), self.port(id)) else { return false };
-        if !port.faces_unidentified_node() {
-            return false;
-        }
-        if port.info.partition_enforcement_inbound || port.info.partition_enforcement_outbound {
-            return true;
+        if !port.is_open_to_unidentified_node() {
+            return port.faces_unidentified_node();
         }
         let lids_of_a_host = self.port(self.local).map_or(1, |own| 1 << own.info.lmc);
         let entries = switch.lft.iter().take(switch.info.linear_fdb_top.index() + 1);

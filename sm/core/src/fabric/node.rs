@@ -112,6 +112,12 @@ impl Port {
         self.info.state.takes_data() && matches!(self.obstacle.as_deref(), Some(Obstacle::Silent | Obstacle::Unusable))
     }
 
+    /// Whether packets of any partition may pass to and from such a node, which may be a switch with hosts behind it.
+    pub fn is_open_to_unidentified_node(&self) -> bool {
+        let checks_pkeys = self.info.partition_enforcement_inbound || self.info.partition_enforcement_outbound;
+        self.faces_unidentified_node() && !checks_pkeys
+    }
+
     /// Whether traffic may be passing to ports that are not known, because the far end or this port has not answered.
     pub fn may_hide_ports(&self) -> bool {
         let is_duplicate = matches!(self.obstacle.as_deref(), Some(Obstacle::Duplicate { .. }));

@@ -72,11 +72,15 @@ fn check_ports(edit: &Edit, made: &CheckedEdit, snapshot: &Snapshot, sweep: &Swe
         let in_use = snapshot.fabric.end_ports().filter(|(.., port)| port.info.state.takes_data());
         ports.extend(in_use.map(|(id, ..)| id).filter(|&id| !holds_its_keys(snapshot, id)));
     }
+    // A port that was not found may be in use behind a silent device, with its old keys.
+    let may_miss_ports = (edit.concerns_unnamed_ports() || !absent.is_empty())
+        && snapshot.fabric.ports().any(|(.., port)| port.is_open_to_unidentified_node());
+    let held = ports.is_empty() && !may_miss_ports;
     let message = match absent.len() {
-        _ if !ports.is_empty() || !doubtful.is_empty() => {
+        _ if !held || !doubtful.is_empty() => {
             "Not every port is known to hold its partitions: `rsmctl status` says why".into()
         }
-        0 => "Every port holds its partitions".into(),
+        0 => "Every port on the fabric holds its partitions".into(),
         away => format!(
             "Every port on the fabric holds its partitions. rsm cannot reach {} now, and programs each when it returns",
             count(away, "other")
@@ -86,7 +90,7 @@ fn check_ports(edit: &Edit, made: &CheckedEdit, snapshot: &Snapshot, sweep: &Swe
     unreached.extend(ports.iter().filter_map(|&id| Some(snapshot.fabric.port(id)?.guid)));
     unreached.sort_unstable();
     unreached.dedup();
-    PortsOutcome { message, held: ports.is_empty(), unreached }
+    PortsOutcome { message, held, unreached }
 }
 
 /// `edited` has what was done, and gets how far that has come.

@@ -8,7 +8,7 @@ use mad_wire::{Guid, PKey};
 use rustc_hash::FxHashMap;
 use sm_api::Unread;
 use sm_config::{Member, Partition, Policy};
-use sm_core::fabric::{Fabric, Located, Obstacle, Port, PortId};
+use sm_core::fabric::{Fabric, Located, Node, Obstacle, Port, PortId};
 use sm_core::plan::Members;
 use sm_core::smp::NodeFault;
 
@@ -119,7 +119,13 @@ impl Reading {
 
     /// Where a member that was not found may be.
     fn whereabouts(&self, member: &Member) -> Whereabouts {
-        let Member::Port(guid) = member else { return Whereabouts::Away };
+        let guid = match member {
+            Member::Port(guid) => guid,
+            Member::SwitchPorts { switch, .. } if self.fabric.matching_among(switch, Node::is_switch).is_empty() => {
+                return Whereabouts::BehindUnreachedSwitch;
+            }
+            _ => return Whereabouts::Away,
+        };
         let Some(last) = self.inventory.0.get(guid).and_then(|adapter| adapter.cabled_to) else {
             return Whereabouts::Away;
         };

@@ -92,6 +92,8 @@ pub fn list(snapshot: &Snapshot, file: Option<String>) -> Partitions {
             }
         }
     }
+    let open_links = fabric.ports().filter(|(.., state)| state.is_open_to_unidentified_node());
+    unconfirmed_ports.extend(open_links.map(|(id, ..)| port(fabric, id)));
     for partition in &mut partitions {
         partition.members.sort_by(|a, b| a.port.cmp(&b.port));
     }
