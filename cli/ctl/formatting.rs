@@ -26,6 +26,11 @@ pub(super) fn hosts<'a>(ports: impl Iterator<Item = &'a Port> + Clone) -> String
     format!("{}: {}", count(ports.clone().count(), "port"), host_list(ports))
 }
 
+/// A port's state, which is only the last known one if its device cannot be asked.
+pub(super) fn port_state(state: &str, is_out_of_reach: bool) -> String {
+    if is_out_of_reach { format!("out of reach, was {state}") } else { state.into() }
+}
+
 /// Ports with their numbers, as long as they are few.
 pub(super) fn ports(ports: &[Port]) -> String {
     const MOST_NUMBERED: usize = 4;

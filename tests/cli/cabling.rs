@@ -16,6 +16,13 @@ fn spreadsheet(sandbox: &Sandbox) -> String {
 }
 
 #[test]
+fn a_plan_that_is_not_utf8_is_told_so() {
+    let sandbox = Sandbox::simulating("fat-tree:4");
+    std::fs::write(sandbox.path("plan.csv"), b"from,from port,to,to port\nleaf01-00,1,node00004\xa0,1\n").unwrap();
+    sandbox.run("doctor --topology plan.csv").says("is not UTF-8, so some characters are not read, first in line 2");
+}
+
+#[test]
 fn the_punch_list_has_the_installers_labels_and_never_replaces_the_plan() {
     let sandbox = Sandbox::simulating("rails:1:4:2");
     let plan = spreadsheet(&sandbox);

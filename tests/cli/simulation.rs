@@ -80,6 +80,31 @@ fn a_host_that_has_hung_is_not_counted_as_read_nor_blamed_for_another() {
 }
 
 #[test]
+fn nothing_behind_hung_switches_is_said_to_be_sound() {
+    let sandbox = Sandbox::simulating("fat-tree:4");
+    sandbox.write("plan.csv", "from,from port,to,to port\nleaf01-00,1,node00004,1\nleaf00-00,2,node00001,1\n");
+    sandbox.run("doctor --hosts node0000[4-5]").exits(0);
+    sandbox.run("sim hang spine01-0[0-1]").exits(0);
+    sandbox.run("sim power off leaf01-00").exits(0);
+    sandbox.run("sweep").exits(1);
+    sandbox.run("doctor --hosts node0000[4-5]").exits(1).says("so the job's state is not known");
+    sandbox.run("doctor --hosts node0000[0-1]").exits(0);
+    sandbox.run("doctor --topology plan.csv").says("In place: 1 of the plan's 2 cables. Out of reach: 1 cable.");
+    for listing in ["nodes", "links", "servers"] {
+        let table = sandbox.run(listing).exits(0).out;
+        let is_marked = |host| table.lines().any(|row| row.contains(host) && row.contains("out of reach, was Active"));
+        assert!(is_marked("node00004") && !is_marked("node00001"), "{table}");
+    }
+}
+
+#[test]
+fn a_host_that_hangs_before_it_has_given_counters_is_a_fault() {
+    let sandbox = Sandbox::simulating("leaf-spine:4 --no-perfmgr");
+    sandbox.run("sim hang node00003").exits(0);
+    sandbox.run("doctor").exits(1).says("node00003");
+}
+
+#[test]
 fn cables_passes_off_no_old_reading_as_new() {
     let sandbox = Sandbox::simulating("leaf-spine:4 --sweep 0");
     sandbox.run("sim ber leaf001/3 1e-6").exits(0);

@@ -19,7 +19,8 @@ pub(super) fn nodes(session: &Session) -> Outcome {
             let lids = end.lid.range(end.lmc).skip(1).last().map(|last| format!("-{last}")).unwrap_or_default();
             let lids = format!("{}{lids}", end.lid);
             let name = node.port(end.port).node_label();
-            table.row(&[&kind, &node.guid, &end.port, &end.port_guid, &lids, &end.state, &name]);
+            let state = formatting::port_state(&end.state, node.out_of_reach);
+            table.row(&[&kind, &node.guid, &end.port, &end.port_guid, &lids, &state, &name]);
         }
         table.to_string()
     })?;
@@ -35,7 +36,7 @@ pub(super) fn links(session: &Session) -> Outcome {
             table.row(&[
                 near,
                 far,
-                &link.state,
+                &formatting::port_state(&link.state, link.out_of_reach),
                 &formatting::width_and_speed(link),
                 &or_dash(link.rate_gbps),
                 &or_dash(link.mtu),

@@ -4,7 +4,7 @@ use mad_wire::PortNum;
 use rsm_text::{Table, count};
 use sm_api::{Request, Server, Servers};
 
-use crate::ctl::formatting::or_dash;
+use crate::ctl::formatting::{or_dash, port_state};
 use crate::ctl::{Outcome, Session};
 
 /// `mlx5_0`, with the port's number if that is not 1.
@@ -28,9 +28,10 @@ fn rows(server: &Server) -> Vec<(Option<usize>, [String; 5])> {
         };
         let device = if server.name.is_some() { port.device.clone() } else { port.port.guid.to_string() };
         let link = format!("{}x {}", port.lanes.map_or_else(|| "?".into(), |lanes| lanes.to_string()), port.speed);
+        let state = port_state(&port.state, port.out_of_reach);
         rows.push((
             port.rail,
-            [adapter_label(&device, port.port.port), or_dash(port.leaf.as_ref()), link, port.state.clone(), note],
+            [adapter_label(&device, port.port.port), or_dash(port.leaf.as_ref()), link, state, note],
         ));
     }
     for missing in &server.missing_rails {

@@ -43,6 +43,9 @@ pub struct Node {
     pub device_id: u16,
     pub num_ports: u8,
     pub enhanced_port0: bool,
+    /// It does not answer, or lies behind a switch that does not, so it is given as it was last seen.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub out_of_reach: bool,
     /// Those that have LIDs: a switch's port 0, and the cabled ports of any other node.
     pub ports: Vec<EndPort>,
 }
@@ -84,6 +87,9 @@ pub struct Link {
     pub mtu: Option<u16>,
     /// Why routes keep off it: `drained`, `flapping` or `failed`.
     pub avoided: Option<String>,
+    /// Neither end can be asked, so a list of links gives it as it was last seen.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub out_of_reach: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

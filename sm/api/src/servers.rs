@@ -39,6 +39,9 @@ pub struct ServerPort {
     pub belongs_on: Option<Port>,
     /// Similar servers disagree on this port's leaf, and none has a majority.
     pub disputed: bool,
+    /// The adapter does not answer, or lies behind a switch that does not, so it is given as it was last seen.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub out_of_reach: bool,
     pub state: String,
     pub lanes: Option<u8>,
     pub speed: String,

@@ -27,6 +27,8 @@ pub struct Coverage {
     pub in_place: usize,
     /// Those that lead from the planned port to a node that has no name, or another.
     pub unconfirmed: usize,
+    /// Those that were as planned when last seen, and neither of whose nodes can be asked now.
+    pub out_of_reach: usize,
     /// The cables of the fabric that the plan says nothing about.
     pub not_in_plan: usize,
     /// The rows of the plan that do not name two nodes.
@@ -355,7 +357,10 @@ impl Checker<'_> {
             let has_link = ports_of(row).any(|id| self.live.peer(id).is_some());
             if self.is_in_place(row) {
                 let is_named = row.ends.iter().all(|end| matches!(end, Meaning::Named(_)));
-                if is_named {
+                let is_out_of_reach = |id: PortId| self.live.nodes.get(&id.node).is_some_and(|node| node.out_of_reach);
+                if ports_of(row).all(|id| is_out_of_reach(id) && self.live.peer(id).is_some_and(is_out_of_reach)) {
+                    self.coverage.out_of_reach += 1;
+                } else if is_named {
                     self.coverage.in_place += 1;
                 } else {
                     self.coverage.unconfirmed += 1;

@@ -200,7 +200,15 @@ impl Plan {
 
     fn from_text(source: &Source) -> Result<Plan, Vec<Diagnostic>> {
         let sheet = sheet::csv(&source.name, &source.text, separator(source).0, usize::MAX);
-        Plan::from_sheets(&source.name, vec![sheet.map_err(|error| vec![error])?])
+        let mut plan = Plan::from_sheets(&source.name, vec![sheet.map_err(|error| vec![error])?])?;
+        if let Some(at) = source.text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)) {
+            let message =
+                format!("{} is not UTF-8, so some characters are not read, first in line {}", source.name, at + 1);
+            plan.notes.push(
+                Diagnostic::note(message).help("a name with one cannot match. Save it as `CSV UTF-8`, or as xlsx"),
+            );
+        }
+        Ok(plan)
     }
 
     fn from_sheets(file: &str, sheets: Vec<Sheet>) -> Result<Plan, Vec<Diagnostic>> {

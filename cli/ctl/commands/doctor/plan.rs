@@ -57,13 +57,16 @@ pub struct Cabling {
 
 impl Cabling {
     pub fn text(&self) -> String {
-        let Some(Coverage { cables, in_place, unconfirmed, rows_left_out, .. }) = self.plan else {
+        let Some(Coverage { cables, in_place, unconfirmed, out_of_reach, rows_left_out, .. }) = self.plan else {
             return String::new();
         };
         let mut text =
             format!("\n{}In place: {in_place} of the plan's {}", self.punch_list.text(), count(cables, "cable"));
         if unconfirmed > 0 {
             text += &format!(", and {unconfirmed} more whose nodes do not confirm their names");
+        }
+        if out_of_reach > 0 {
+            text += &format!(". Out of reach: {}", count(out_of_reach, "cable"));
         }
         if rows_left_out > 0 {
             text += &format!(". Not checked: {} without two nodes", count(rows_left_out, "row"));

@@ -270,7 +270,7 @@ pub fn compare_with_first(report: &mut Report, first: &Report) {
 
 /// Adds the cables that differ from those of `plan`.
 pub fn compare_with_plan(report: &mut Report, plan: &Fabric) {
-    let (nodes, cables) = super::report::nodes_and_cables(plan, &CounterTable::default());
+    let (nodes, cables) = super::report::nodes_and_cables(plan, &CounterTable::default(), &Default::default());
     let expected = Wiring::new(&nodes, &cables, &matching::in_plan(report, &nodes, &cables));
     let mut comparison = Comparison::new(report, expected, "the plan");
     comparison.cabling();

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use mad_wire::smp::NodeType;
 use mad_wire::{Guid, PortNum};
 use rsm_text::{Diagnostic, Source};
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -79,6 +80,9 @@ pub struct ReportNode {
     pub ambiguous: bool,
     pub guid: Guid,
     pub kind: NodeKind,
+    /// It does not answer, or lies behind a switch that does not, so it is given as it was last seen.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub out_of_reach: bool,
     /// 0 for hosts, 1 for their switches, and so on up.
     pub tier: u8,
     /// 0 in the report of an earlier release.
@@ -180,12 +184,13 @@ impl Report {
         watched.sort_unstable();
         let mut diagnosis = super::investigate(evidence);
         on_examined(&diagnosis.findings);
+        let out_of_reach = evidence.snapshot.nodes_out_of_reach();
         let summary = Summary {
             switches: fabric.switches().count(),
             hosts: fabric.host_count(),
             routers: fabric.router_count(),
             cables: super::links::cables(fabric).count(),
-            nodes_out_of_reach: evidence.snapshot.nodes_out_of_reach().len(),
+            nodes_out_of_reach: out_of_reach.len(),
             counters_read: watched.len(),
             firmware_read: evidence.firmware.len(),
             bit_errors: Some(diagnosis.registers.bit_errors_read(answers)),
@@ -193,7 +198,7 @@ impl Report {
         };
         let (nodes, cables) = match detail {
             Detail::FindingsOnly => (Vec::new(), Vec::new()),
-            Detail::WithCabling => nodes_and_cables(fabric, counter_table),
+            Detail::WithCabling => nodes_and_cables(fabric, counter_table, &out_of_reach),
         };
         if let Some(job) = &mut job {
             job.raise_notes(&mut diagnosis);
@@ -230,7 +235,11 @@ impl Report {
     }
 }
 
-pub(super) fn nodes_and_cables(fabric: &Fabric, counter_table: &CounterTable) -> (Vec<ReportNode>, Vec<Cable>) {
+pub(super) fn nodes_and_cables(
+    fabric: &Fabric,
+    counter_table: &CounterTable,
+    out_of_reach: &FxHashSet<Guid>,
+) -> (Vec<ReportNode>, Vec<Cable>) {
     let tiers = uplinks::tiers(fabric);
     let nodes = fabric.nodes().filter(|node| !node.is_aggregation()).map(|node| ReportNode {
         name: node.name.to_string(),
@@ -242,6 +251,7 @@ pub(super) fn nodes_and_cables(fabric: &Fabric, counter_table: &CounterTable) ->
             NodeType::Router => NodeKind::Router,
             _ => NodeKind::Host,
         },
+        out_of_reach: out_of_reach.contains(&node.guid()),
         tier: tiers.get(&node.guid()).copied().unwrap_or(1),
         num_ports: node.info.num_ports,
     });

@@ -161,6 +161,7 @@ impl Job {
             ..Job::default()
         };
         job.add_findings(fabric, &traces, &switches);
+        job.add_unreached(snapshot, members, &switches);
         job
     }
 
@@ -217,6 +218,21 @@ impl Job {
             let action = "Repair any slow or missing uplink there, or give the job servers that fill whole leaves. \
                           `rsmctl top --hosts` shows whether these links are full.";
             self.add(Kind::CrowdedRoutes, Severity::Note, ports, message, action);
+        }
+    }
+
+    /// The silent switch that hides a part of the job need not lie on its routes, and then has no finding here.
+    fn add_unreached(&mut self, snapshot: &Snapshot, members: &Members, switches: &BTreeSet<Guid>) {
+        let behind = snapshot.behind_silent_switches();
+        let adapters = members.present.iter().flatten().map(|id| id.node);
+        let hidden: BTreeSet<Guid> =
+            switches.iter().copied().chain(adapters).filter(|guid| behind.contains_key(guid)).collect();
+        if !hidden.is_empty() {
+            let names = some_of(hidden.iter().map(|&guid| snapshot.fabric.node_label(guid)));
+            let message =
+                format!("a switch that does not answer is the only way to {names}, so the job's state is not known");
+            let action = "Run `rsmctl doctor` for the whole fabric.";
+            self.add(Kind::NotChecked, Severity::Warning, Vec::new(), message, action);
         }
     }
 

@@ -4,9 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use mad_wire::smp::NodeInfo;
+use mad_wire::{Class, Mad};
 use sm_api::{Bandwidth, Refusal};
 use sm_core::Snapshot;
-use sm_core::health::{Detail, Evidence, Finding, Job, Report, Reroute};
+use sm_core::fabric::PortId;
+use sm_core::health::{AgentFailure, Detail, Evidence, Finding, Job, Report, Reroute};
+use sm_core::smp::{Failure, Target};
 use sm_routing::{Gain, Grade};
 use tokio::time::timeout;
 
@@ -29,7 +33,8 @@ impl Control {
         let _ = timeout(SWEEP_TIMEOUT, handles.published.idle()).await;
         let turn = self.queues.devices(caller).await;
         let snapshot = with_lfts(&handles, discovered(&handles)?).await?;
-        let (firmware, other_subnets, sa_failure, ()) = tokio::join!(
+        let (hung, firmware, other_subnets, sa_failure, ()) = tokio::join!(
+            hung_agents(&handles, &snapshot),
             firmware(&handles.client, snapshot.clone(), Pace::Foreground),
             other_subnets(&handles.client, &snapshot),
             sa_failure(&handles.client, &snapshot),
@@ -40,7 +45,8 @@ impl Control {
         let examine = move || {
             let job = hosts.map(|hosts| trace(&handles, &snapshot, &hosts)).transpose()?;
             let asked = Answers { firmware, other_subnets, sa_failure };
-            let evidence = Evidence { reroute, ..handles.findings.sources.evidence(&snapshot, asked.clone()) };
+            let mut evidence = Evidence { reroute, ..handles.findings.sources.evidence(&snapshot, asked.clone()) };
+            evidence.failed_agents.extend(hung.into_iter().map(|id| (id, AgentFailure::Stopped)));
             let started = unix_seconds(handles.published.started());
             let now = unix_seconds(Timestamp::now());
             let share = |found: &[Finding]| handles.findings.agree_with_doctor(asked, found);
@@ -77,6 +83,26 @@ pub(super) fn remembered(handles: &Handles, snapshot: &Snapshot) -> servers::Rem
         inventory: handles.tenancy.inventory(&handles.published.snapshot()),
         losses: handles.findings.sources.records.losses(snapshot),
     }
+}
+
+/// Of the devices that have never given counters, those that answer no SMP either. They have hung, and do not just lack
+/// a performance agent.
+async fn hung_agents(handles: &Handles, snapshot: &Snapshot) -> Vec<PortId> {
+    let known = snapshot.nodes_out_of_reach();
+    let mut view = snapshot.view();
+    let mut sender = handles.smps.sender();
+    for (&id, &failure) in handles.counters.failed_agents().iter() {
+        if failure == AgentFailure::NoAgent && !known.contains(&id.node) && snapshot.fabric.port(id).is_some() {
+            sender.send(&view, id, Target::Port(id), Mad::get::<NodeInfo>(Class::SubnDirected, 0));
+        }
+    }
+    let mut hung = Vec::new();
+    while let Some((id, result)) = sender.next(&mut view).await {
+        if matches!(result, Err(Failure::Silent)) {
+            hung.push(id);
+        }
+    }
+    hung
 }
 
 async fn read_cables(handles: &Handles) {

@@ -31,6 +31,7 @@ pub fn in_order(snapshot: &Snapshot) -> Vec<&Node> {
 }
 
 pub fn nodes(snapshot: &Snapshot) -> Nodes {
+    let out_of_reach = snapshot.nodes_out_of_reach();
     let describe = |node: &Node| {
         let named = port(&snapshot.fabric, PortId::whole(node.guid()));
         let ports = node.end_ports().map(|(id, port)| EndPort {
@@ -51,6 +52,7 @@ pub fn nodes(snapshot: &Snapshot) -> Nodes {
             device_id: node.info.device_id,
             num_ports: node.info.num_ports,
             enhanced_port0: node.switch.as_ref().is_some_and(|switch| switch.info.enhanced_port0),
+            out_of_reach: out_of_reach.contains(&node.guid()),
             ports: ports.collect(),
         }
     };
@@ -84,6 +86,7 @@ pub fn link(snapshot: &Snapshot, ends: [PortId; 2]) -> Link {
         data_gbps: speed.data_mbps(width).map(gbps),
         mtu: known.map(|(_, info)| info.neighbor_mtu).min().and_then(Mtu::bytes),
         avoided: avoided(snapshot, ends),
+        out_of_reach: false,
     }
 }
 
@@ -102,12 +105,14 @@ pub fn links(snapshot: &Snapshot) -> Links {
     let fabric = &snapshot.fabric;
     let mut links = Vec::new();
     let mut loose_ports = Vec::new();
+    let unreached = snapshot.nodes_out_of_reach();
     for node in in_order(snapshot) {
         for (id, near) in node.ports() {
             if let Some(peer) = near.peer {
                 // Each cable is listed once, from the end that sorts first.
                 if fabric.node(peer.node).is_some_and(|far| (sort_key(node), id) <= (sort_key(far), peer)) {
-                    links.push(link(snapshot, [id, peer]));
+                    let out_of_reach = unreached.contains(&id.node) && unreached.contains(&peer.node);
+                    links.push(Link { out_of_reach, ..link(snapshot, [id, peer]) });
                 }
             } else if let Some(state) = loose_state(near) {
                 loose_ports.push(LoosePort { port: port(fabric, id), state: state.into() });

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use mad_wire::PortNum;
 use mad_wire::smp::NodeType;
+use mad_wire::{Guid, PortNum};
 use rsm_text::{hostlist, printable};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sm_api::{MissingRail, Refusal, ServerPort, Servers};
 use sm_core::Snapshot;
 use sm_core::fabric::{Fabric, PortId, Server, device_name, server_name};
@@ -157,9 +157,10 @@ pub fn list(
     for (number, unit) in units.iter().enumerate() {
         places.extend(unit.servers.iter().map(|server| (server.name, (number, unit, server))));
     }
+    let out_of_reach = snapshot.nodes_out_of_reach();
     let mut listed = Vec::new();
     for (_, server) in &servers {
-        let mut described = describe(snapshot, server);
+        let mut described = describe(snapshot, server, &out_of_reach);
         if let Some(&(number, unit, cabled)) = server.name.and_then(|name| places.get(name)) {
             described.unit = Some(number);
             add_rails(fabric, &mut described, unit, cabled);
@@ -174,7 +175,7 @@ pub fn list(
     Ok(Servers { servers: listed })
 }
 
-fn describe(snapshot: &Snapshot, server: &Server) -> sm_api::Server {
+fn describe(snapshot: &Snapshot, server: &Server, out_of_reach: &FxHashSet<Guid>) -> sm_api::Server {
     let fabric = &snapshot.fabric;
     let mut ports = Vec::new();
     for adapter in &server.adapters {
@@ -187,6 +188,7 @@ fn describe(snapshot: &Snapshot, server: &Server) -> sm_api::Server {
                 leaf: near.peer.map(|far| port(fabric, far)),
                 belongs_on: None,
                 disputed: false,
+                out_of_reach: out_of_reach.contains(&id.node),
                 state: link.state,
                 lanes: link.lanes,
                 speed: link.speed,
