@@ -124,7 +124,8 @@ def test_a_plan_of_the_ndr_cluster_with_short_names_shows_only_its_changes(open_
     plan = tmp_path / "plan.csv"
     plan.write_text("from,from_port,to,to_port\n" + "".join(rows))
     report = doctor(lab, f"--topology {plan}")
-    assert report["plan"] == {"cables": 1074, "in_place": 1005, "unconfirmed": 69, "not_in_plan": 0, "rows_left_out": 0}
+    assert report["plan"] == {"cables": 1074, "in_place": 1005, "unconfirmed": 69, "out_of_reach": 0, "not_in_plan": 0,
+                              "rows_left_out": 0}
     assert report["punch_list"] == [] and [it["severity"] for it in of_kind(report, *OF_RAILS)] == ["note", "note"]
 
     text = plan.read_text().replace("08-c01 HCA-5", "\0").replace("08-c01 HCA-6", "08-c01 HCA-5")
