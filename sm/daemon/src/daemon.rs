@@ -232,6 +232,7 @@ impl Daemon {
                 cause = self.client.closed() => return Exit::DeviceGone(cause),
                 exit = &mut manager => {
                     self.counters.save();
+                    self.tenancy.save();
                     self.findings.sources.records.save();
                     if let (Exit::Once { subnet_up: true }, Some(dumper)) = (&exit, self.dumper()) {
                         dumper.write_once().await;

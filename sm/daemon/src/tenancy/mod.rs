@@ -102,6 +102,13 @@ impl Tenancy {
         kept.inventory.clone()
     }
 
+    /// Saves the adapters that the task has not yet looked at. It is for a manager that is about to end.
+    pub fn save(&self) {
+        if self.published.last_sweep().is_some() {
+            self.inventory(&self.published.snapshot());
+        }
+    }
+
     /// For `status` and the doctor.
     pub fn findings(&self) -> Vec<Remark> {
         let snapshot = self.published.snapshot();
@@ -117,6 +124,7 @@ impl Tenancy {
         let mut before = policy_changes.borrow_and_update().clone();
         let mut logged = BTreeSet::new();
         let mut harmless_since = Instant::now();
+        let mut has_seen_a_sweep = false;
         loop {
             let is_pending = before.is_file_behind || self.settings.config().policy.is_provisional;
             tokio::select! {
@@ -125,8 +133,11 @@ impl Tenancy {
                 _ = policy_changes.changed() => {}
                 () = sleep(RETRY_AFTER), if is_pending => {}
             }
-            sleep(PAUSE).await;
-            sweeps.mark_unchanged();
+            // An adapter that went down during a pause after the first sweep would never be known.
+            if has_seen_a_sweep {
+                sleep(PAUSE).await;
+            }
+            has_seen_a_sweep = sweeps.borrow_and_update().is_some();
             let now = policy_changes.borrow_and_update().clone();
             self.log_changes(&before.history, &now.history);
             before = now;

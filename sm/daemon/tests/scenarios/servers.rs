@@ -22,6 +22,34 @@ async fn a_server_is_removed_whole_by_a_manager_that_never_saw_one_of_its_adapte
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_adapter_that_goes_down_just_after_the_first_sweep_is_remembered() {
+    let site = Site::new();
+    let mut sm = site.sm_host("node00000", 0);
+    sm.launch(|wire| wire);
+    sm.daemon.published.watch_sweeps().wait_for(Option::is_some).await.unwrap();
+    site.sim.cut(site.port(GPU07[1]));
+    wait(1.0).await;
+    assert_eq!(sm.edit("remove b gpu07").await.unreached, [site.guid(GPU07[1]).parse().unwrap()]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_adapter_that_came_up_just_before_a_stop_is_remembered() {
+    let site = Site::new();
+    site.sim.cut(site.port(GPU07[1]));
+    let mut sm = site.manager("node00000", 0).await;
+    let mut sweeps = sm.daemon.published.watch_sweeps();
+    site.sim.mend(site.port(GPU07[1]));
+    while site.tenants(GPU07[1]).is_empty() {
+        sweeps.changed().await.unwrap();
+    }
+    sm.daemon.command(sm_daemon::Command::Stop).await.unwrap();
+    wait(1.0).await;
+    site.sim.cut(site.port(GPU07[1]));
+    sm.start().await;
+    assert_eq!(sm.edit("remove b gpu07").await.unreached, [site.guid(GPU07[1]).parse().unwrap()]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_comment_that_add_wrote_tells_of_an_adapter_that_was_down_from_the_start() {
     let site = Site::new();
     site.sim.cut(site.port(GPU07[1]));

@@ -173,11 +173,16 @@ impl SmHost {
 
     /// Starts the manager on what `wrap` makes of its port's transport.
     pub async fn start_on(&mut self, wrap: impl FnOnce(Arc<dyn Transport>) -> Arc<dyn Transport>) {
+        self.launch(wrap);
+        wait(5.0).await;
+    }
+
+    /// The same, without waiting for the manager to settle.
+    pub fn launch(&mut self, wrap: impl FnOnce(Arc<dyn Transport>) -> Arc<dyn Transport>) {
         self.manager = None;
         let settings = Settings::load(Default::default(), Some(self.etc.path().into()), self.store.clone()).unwrap();
         let transport = wrap(self.sim.attach(Some(&self.host), None).unwrap());
         self.manager = Some(Manager::with_settings(transport, Mode::Manage, settings, self.store.clone()));
-        wait(5.0).await;
     }
 
     pub async fn die(&mut self) {
